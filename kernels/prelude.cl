@@ -1,0 +1,159 @@
+// Shared by every kernel: the thirteen dtypes, at every vector width, in OpenCL C 1.2 with no extension.
+//
+// A dtype is named as in Rust (f16, u8), except that bool is b8. A width is 1, 2, 4, 8 or 16.
+// Each dtype has a stored type and a value type of 32 or 64 bits in which kernels compute:
+//
+//   STORED(f16) is ushort          UNPACK(f16, 4, bits)  turns a ushort4 into a float4
+//   VALUE(f16) is float            PACK(f16, 4, value)   rounds a float4 to a ushort4
+//   VECTOR(float, 4) is float4     ROUND(f16, 4, value)  rounds a float4 to the nearest f16 values
+
+#ifdef cl_khr_fp64
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+#endif
+
+#define UNROLL _Pragma("unroll")
+#define PASTE_NOW(a, b) a##b
+#define PASTE(a, b) PASTE_NOW(a, b)
+
+// A long launch is cut into several, with global offsets that get_group_id does not count.
+#define GROUP_ID (get_group_id(0) + get_global_offset(0) / get_local_size(0))
+
+// ---- Vectors. Width 1 is the plain type, so that one text serves every width. ----
+
+#define SUFFIX_1
+#define SUFFIX_2 2
+#define SUFFIX_4 4
+#define SUFFIX_8 8
+#define SUFFIX_16 16
+#define VECTOR(name, width) PASTE(name, PASTE(SUFFIX_, width))
+
+#define CONVERT(type, width, x) VECTOR(PASTE(convert_, type), width)(x)
+#define AS(type, width, x) VECTOR(PASTE(as_, type), width)(x)
+
+// These need only the alignment of one element.
+#define vload1(index, pointer) ((pointer)[index])
+#define vstore1(value, index, pointer) ((pointer)[index] = (value))
+#define VLOAD(width, pointer) PASTE(vload, width)(0, pointer)
+#define VSTORE(width, value, pointer) PASTE(vstore, width)(value, 0, pointer)
+
+// ---- Dtypes ----
+
+#define STORED(dtype) PASTE(STORED_, dtype)
+#define VALUE(dtype) PASTE(VALUE_, dtype)
+#define UNPACK(dtype, width, bits) PASTE(UNPACK_, dtype)(dtype, width, bits)
+#define PACK(dtype, width, value) PASTE(PACK_, dtype)(dtype, width, value)
+#define ROUND(dtype, width, value) UNPACK(dtype, width, PACK(dtype, width, value))
+
+// Scalars arrive as the low bits of a ulong, in their value type.
+#define FROM_WORD(dtype, word) PASTE(FROM_WORD_, VALUE(dtype))(word)
+#define FROM_WORD_int(word) as_int((uint)(word))
+#define FROM_WORD_uint(word) ((uint)(word))
+#define FROM_WORD_float(word) as_float((uint)(word))
+#define FROM_WORD_long(word) as_long(word)
+#define FROM_WORD_ulong(word) (word)
+#define FROM_WORD_double(word) as_double(word)
+
+// The unsigned type of the same size, in which signed arithmetic wraps instead of being undefined.
+#define UNSIGNED(type) PASTE(UNSIGNED_, type)
+#define UNSIGNED_int uint
+#define UNSIGNED_uint uint
+#define UNSIGNED_float uint
+#define UNSIGNED_long ulong
+#define UNSIGNED_ulong ulong
+#define UNSIGNED_double ulong
+
+// The type of a comparison between vectors of a value type. True is -1 there, and 1 for scalars.
+#define MASK(type) PASTE(MASK_, UNSIGNED(type))
+#define MASK_uint int
+#define MASK_ulong long
+
+#define WIDEN(dtype, width, bits) CONVERT(VALUE(dtype), width, bits)
+#define NARROW(dtype, width, value) CONVERT(STORED(dtype), width, value)
+#define UNCHANGED(dtype, width, x) (x)
+
+#define STORED_b8 uchar
+#define VALUE_b8 int
+#define UNPACK_b8(dtype, width, bits) ((CONVERT(int, width, bits) != 0) & 1)
+#define PACK_b8(dtype, width, value) CONVERT(uchar, width, ((value) != 0) & 1)
+
+#define STORED_u8 uchar
+#define VALUE_u8 int
+#define UNPACK_u8 WIDEN
+#define PACK_u8 NARROW
+
+#define STORED_i8 char
+#define VALUE_i8 int
+#define UNPACK_i8 WIDEN
+#define PACK_i8 NARROW
+
+#define STORED_u16 ushort
+#define VALUE_u16 int
+#define UNPACK_u16 WIDEN
+#define PACK_u16 NARROW
+
+#define STORED_i16 short
+#define VALUE_i16 int
+#define UNPACK_i16 WIDEN
+#define PACK_i16 NARROW
+
+#define STORED_u32 uint
+#define VALUE_u32 uint
+#define UNPACK_u32 UNCHANGED
+#define PACK_u32 UNCHANGED
+
+#define STORED_i32 int
+#define VALUE_i32 int
+#define UNPACK_i32 UNCHANGED
+#define PACK_i32 UNCHANGED
+
+#define STORED_u64 ulong
+#define VALUE_u64 ulong
+#define UNPACK_u64 UNCHANGED
+#define PACK_u64 UNCHANGED
+
+#define STORED_i64 long
+#define VALUE_i64 long
+#define UNPACK_i64 UNCHANGED
+#define PACK_i64 UNCHANGED
+
+#define STORED_f32 float
+#define VALUE_f32 float
+#define UNPACK_f32 UNCHANGED
+#define PACK_f32 UNCHANGED
+
+#define STORED_f64 double
+#define VALUE_f64 double
+#define UNPACK_f64 UNCHANGED
+#define PACK_f64 UNCHANGED
+
+#define STORED_f16 ushort
+#define VALUE_f16 float
+#define UNPACK_f16(dtype, width, bits) PASTE(unpack_f16_, width)(bits)
+#define PACK_f16(dtype, width, value) PASTE(pack_f16_, width)(value)
+
+#define STORED_bf16 ushort
+#define VALUE_bf16 float
+#define UNPACK_bf16(dtype, width, bits) AS(float, width, CONVERT(uint, width, bits) << 16)
+#define PACK_bf16(dtype, width, value) PASTE(pack_bf16_, width)(value)
+
+// Halves convert in private memory: on NVIDIA, vload_half straight from global memory gets half the bandwidth.
+// Both formats round to nearest, ties to even, and keep NaN.
+#define DEFINE_HALVES(width)                                                                                  \
+    static inline VECTOR(float, width) unpack_f16_##width(VECTOR(ushort, width) bits) {                       \
+        return VECTOR(vload_half, width)(0, (const private half*)&bits);                                      \
+    }                                                                                                         \
+    static inline VECTOR(ushort, width) pack_f16_##width(VECTOR(float, width) value) {                        \
+        VECTOR(ushort, width) bits;                                                                           \
+        PASTE(VECTOR(vstore_half, width), _rte)(value, 0, (private half*)&bits);                              \
+        return bits;                                                                                          \
+    }                                                                                                         \
+    static inline VECTOR(ushort, width) pack_bf16_##width(VECTOR(float, width) value) {                       \
+        const VECTOR(uint, width) bits = AS(uint, width, value);                                              \
+        const VECTOR(uint, width) rounded = bits + 0x7FFFu + (bits >> 16 & 1u);                               \
+        return CONVERT(ushort, width, (value != value ? bits | 0x400000u : rounded) >> 16);                   \
+    }
+DEFINE_HALVES(1)
+DEFINE_HALVES(2)
+DEFINE_HALVES(4)
+DEFINE_HALVES(8)
+DEFINE_HALVES(16)

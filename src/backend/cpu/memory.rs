@@ -1,0 +1,43 @@
+//! Host memory behind a buffer.
+//!
+//! The lock is never contended: only an unshared buffer is written. It is what lets safe code write through `&Buffer`.
+
+use std::sync::{PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+
+use bytemuck::Pod;
+
+use crate::backend::Buffer;
+
+/// Whole words, so that the memory is aligned for every dtype.
+pub(super) struct HostBlock(RwLock<Box<[u64]>>);
+
+impl HostBlock {
+    pub fn new(bytes: usize) -> Option<HostBlock> {
+        bytemuck::try_zeroed_slice_box(bytes.div_ceil(8)).ok().map(|words| HostBlock(RwLock::new(words)))
+    }
+}
+
+pub(super) struct Reading<'a>(RwLockReadGuard<'a, Box<[u64]>>);
+pub(super) struct Writing<'a>(RwLockWriteGuard<'a, Box<[u64]>>);
+
+pub(super) fn read(buffer: &Buffer) -> Reading<'_> {
+    Reading(buffer.block::<HostBlock>().0.read().unwrap_or_else(PoisonError::into_inner))
+}
+
+pub(super) fn write(buffer: &Buffer) -> Writing<'_> {
+    Writing(buffer.block::<HostBlock>().0.write().unwrap_or_else(PoisonError::into_inner))
+}
+
+impl Reading<'_> {
+    /// The whole buffer, which may be longer than its tensor.
+    pub fn elements<T: Pod>(&self) -> &[T] {
+        bytemuck::cast_slice(&self.0)
+    }
+}
+
+impl Writing<'_> {
+    /// The whole buffer, which may be longer than its tensor.
+    pub fn elements<T: Pod>(&mut self) -> &mut [T] {
+        bytemuck::cast_slice_mut(&mut self.0)
+    }
+}

@@ -1,0 +1,74 @@
+//! The plain-Rust backend: the fallback where there is no OpenCL, and the witness that kernels are checked against.
+
+mod memory;
+
+use std::sync::Arc;
+
+use super::{Backend, Buffer, Counters, Pool};
+use crate::plan::Plan;
+use crate::{DeviceInfo, Result};
+use memory::{HostBlock, read, write};
+
+pub(crate) struct Cpu {
+    info: DeviceInfo,
+    pool: Arc<Pool>,
+    counters: Counters,
+}
+
+impl Cpu {
+    pub fn new() -> Cpu {
+        let info = DeviceInfo::host();
+        Cpu { pool: Pool::new(&info), info, counters: Counters::default() }
+    }
+}
+
+impl Backend for Cpu {
+    fn info(&self) -> &DeviceInfo {
+        &self.info
+    }
+
+    fn pool(&self) -> &Arc<Pool> {
+        &self.pool
+    }
+
+    fn counters(&self) -> &Counters {
+        &self.counters
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<Buffer> {
+        self.pool.take(bytes, |capacity| {
+            let retry = || {
+                self.pool.empty();
+                HostBlock::new(capacity)
+            };
+            let refused = || self.pool.out_of_memory(bytes, "the system's allocator refused".into());
+            HostBlock::new(capacity).or_else(retry).ok_or_else(refused)
+        })
+    }
+
+    fn upload(&self, data: &[u8]) -> Result<Buffer> {
+        let buffer = self.allocate(data.len())?;
+        write(&buffer).elements::<u8>()[..data.len()].copy_from_slice(data);
+        Ok(buffer)
+    }
+
+    fn download(&self, buffer: &Buffer, offset: usize, into: &mut [u8]) -> Result<()> {
+        into.copy_from_slice(&read(buffer).elements::<u8>()[offset..][..into.len()]);
+        Ok(())
+    }
+
+    fn run(&self, plan: &Plan<'_>) -> Result<()> {
+        self.counters.launches.increment();
+        match *plan {
+            Plan::Unused(_) => Ok(()),
+        }
+    }
+
+    fn synchronize(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn maps_in_place(&self) -> bool {
+        false
+    }
+}

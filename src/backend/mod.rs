@@ -1,0 +1,45 @@
+//! What a device must be able to do: hold buffers and run plans.
+
+pub(crate) mod cpu;
+mod pool;
+mod stats;
+
+use std::any::Any;
+use std::sync::Arc;
+
+pub(crate) use pool::{Buffer, Pool};
+pub use stats::Stats;
+pub(crate) use stats::{Counter, Counters};
+
+use crate::plan::Plan;
+use crate::{DeviceInfo, Result};
+
+/// Work runs in the order it was given. A call that fails has changed no buffer that existed before it.
+///
+/// Empty tensors never get this far: no buffer, transfer or plan has size zero.
+pub(crate) trait Backend: Any + Send + Sync {
+    fn info(&self) -> &DeviceInfo;
+
+    fn pool(&self) -> &Arc<Pool>;
+
+    fn counters(&self) -> &Counters;
+
+    /// A buffer of at least `bytes` bytes, with arbitrary contents.
+    fn allocate(&self, bytes: usize) -> Result<Buffer>;
+
+    /// A new buffer that holds `data`.
+    fn upload(&self, data: &[u8]) -> Result<Buffer>;
+
+    /// Waits for earlier work, then fills `into` from `buffer`, starting `offset` bytes in.
+    fn download(&self, buffer: &Buffer, offset: usize, into: &mut [u8]) -> Result<()>;
+
+    /// Starts a plan. It may still be running when this returns.
+    fn run(&self, plan: &Plan<'_>) -> Result<()>;
+
+    /// Waits for all the work that has been started.
+    fn synchronize(&self) -> Result<()>;
+
+    /// Whether a map may be given an input's buffer as an output. Other threads then wait for `run` to return,
+    /// so a backend that runs on rayon must say no: it could steal the very task that waits for it.
+    fn maps_in_place(&self) -> bool;
+}

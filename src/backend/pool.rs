@@ -1,0 +1,219 @@
+//! Buffers, and the pool that they return to.
+//!
+//! A fresh buffer costs about ten times as much as a launch. Reuse needs no waiting, because each device runs its
+//! work in order: whatever still reads a returned buffer is ahead of whatever writes it next.
+
+use std::any::Any;
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::{Arc, Mutex};
+
+use crate::sync::lock;
+use crate::{DeviceInfo, Error, Result};
+
+/// A backend's own handle to its memory. Dropping it frees the memory.
+type Block = Box<dyn Any + Send + Sync>;
+
+const SMALLEST_BLOCK: usize = 256;
+/// Idle memory may reach the larger of this and the peak in use, and never more than half of the device.
+const IDLE_BYTES_ALWAYS_ALLOWED: u64 = 256 << 20;
+/// Drivers keep state for each buffer, however small.
+const MAX_IDLE_BLOCKS: usize = 4096;
+
+/// Device memory that goes back to its pool when dropped.
+pub(crate) struct Buffer {
+    block: Option<Block>,
+    capacity: usize,
+    pool: Arc<Pool>,
+}
+
+impl Buffer {
+    /// The handle that the backend made for this buffer.
+    pub fn block<T: Any>(&self) -> &T {
+        self.block.as_ref().and_then(|block| block.downcast_ref()).expect("a buffer stays with its own backend")
+    }
+
+    /// The size in bytes, which is at least what was asked for.
+    pub fn capacity(&self) -> usize {
+        self.capacity
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        if let Some(block) = self.block.take() {
+            self.pool.give_back(block, self.capacity);
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Usage {
+    pub allocations: u64,
+    pub in_use: u64,
+    pub cached: u64,
+    pub peak: u64,
+}
+
+#[derive(Default)]
+struct State {
+    /// Idle blocks by capacity, oldest first, each with the time at which it came back.
+    idle: BTreeMap<usize, VecDeque<(u64, Block)>>,
+    idle_blocks: usize,
+    clock: u64,
+    usage: Usage,
+}
+
+impl State {
+    fn reuse(&mut self, capacity: usize) -> Option<Block> {
+        let (_, block) = self.idle.get_mut(&capacity)?.pop_back()?;
+        self.idle_blocks -= 1;
+        self.usage.cached -= capacity as u64;
+        Some(block)
+    }
+
+    /// Removes the blocks that have been idle longest, for the caller to drop once it has let go of the lock.
+    fn evict_down_to(&mut self, bytes: u64) -> Vec<Block> {
+        let mut evicted = Vec::new();
+        while self.usage.cached > bytes || self.idle_blocks > MAX_IDLE_BLOCKS {
+            let oldest =
+                self.idle.iter_mut().min_by_key(|(_, blocks)| blocks.front().map_or(u64::MAX, |first| first.0));
+            let Some((&capacity, blocks)) = oldest else { break };
+            evicted.extend(blocks.pop_front().map(|(_, block)| block));
+            self.idle_blocks -= 1;
+            self.usage.cached -= capacity as u64;
+        }
+        evicted
+    }
+}
+
+pub(crate) struct Pool {
+    device: String,
+    memory: u64,
+    max_allocation: u64,
+    state: Mutex<State>,
+}
+
+impl Pool {
+    pub fn new(info: &DeviceInfo) -> Arc<Pool> {
+        let (memory, max_allocation) = (info.global_memory, info.max_allocation);
+        Arc::new(Pool { device: info.name.clone(), memory, max_allocation, state: Mutex::default() })
+    }
+
+    /// A buffer of at least `bytes` bytes. When none is idle, `create` makes a block of the capacity it is given.
+    ///
+    /// A request past the device's limits is refused here, because some drivers abort or hang instead.
+    pub fn take<T: Any + Send + Sync>(
+        self: &Arc<Pool>,
+        bytes: usize,
+        create: impl FnOnce(usize) -> Result<T>,
+    ) -> Result<Buffer> {
+        let mut state = lock(&self.state);
+        let capacity = self.capacity_for(bytes, state.usage.in_use)?;
+        state.usage.in_use += capacity as u64;
+        let block = match state.reuse(capacity) {
+            Some(block) => block,
+            None => {
+                let room = self.memory - state.usage.in_use;
+                let evicted = state.evict_down_to(room);
+                drop(state);
+                drop(evicted);
+                let created = create(capacity);
+                state = lock(&self.state);
+                let block = created.inspect_err(|_| state.usage.in_use -= capacity as u64)?;
+                state.usage.allocations += 1;
+                Box::new(block)
+            }
+        };
+        state.usage.peak = state.usage.peak.max(state.usage.in_use);
+        Ok(Buffer { block: Some(block), capacity, pool: Arc::clone(self) })
+    }
+
+    /// Rounds up to one of eight sizes per doubling, unless only the exact size fits.
+    fn capacity_for(&self, bytes: usize, in_use: u64) -> Result<usize> {
+        let free = self.memory - in_use;
+        if bytes as u64 > self.max_allocation {
+            let limit = self.max_allocation;
+            return Err(self.out_of_memory(bytes, format!("its largest buffer is {limit} bytes; split the tensor")));
+        }
+        if bytes as u64 > free {
+            return Err(self.out_of_memory(bytes, format!("{in_use} of its {} bytes are in use", self.memory)));
+        }
+        let step = (bytes.next_power_of_two() / 16).max(SMALLEST_BLOCK);
+        let rounded = bytes.max(1).next_multiple_of(step);
+        Ok(if rounded as u64 <= free.min(self.max_allocation) { rounded } else { bytes })
+    }
+
+    pub fn out_of_memory(&self, bytes: usize, detail: String) -> Error {
+        Error::OutOfMemory { device: self.device.clone(), requested: bytes as u64, detail }
+    }
+
+    fn give_back(&self, block: Block, capacity: usize) {
+        let mut state = lock(&self.state);
+        state.clock += 1;
+        let now = state.clock;
+        state.idle.entry(capacity).or_default().push_back((now, block));
+        state.idle_blocks += 1;
+        state.usage.in_use -= capacity as u64;
+        state.usage.cached += capacity as u64;
+        let cap = state.usage.peak.max(IDLE_BYTES_ALWAYS_ALLOWED).min(self.memory / 2);
+        let evicted = state.evict_down_to(cap);
+        drop(state);
+        drop(evicted);
+    }
+
+    /// Frees every idle buffer.
+    pub fn empty(&self) {
+        let evicted = lock(&self.state).evict_down_to(0);
+        drop(evicted);
+    }
+
+    pub fn usage(&self) -> Usage {
+        lock(&self.state).usage
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn pool(global_memory: u64, max_allocation: u64) -> Arc<Pool> {
+        Pool::new(&DeviceInfo { global_memory, max_allocation, ..DeviceInfo::host() })
+    }
+
+    fn take(pool: &Arc<Pool>, bytes: usize) -> Result<Buffer> {
+        pool.take(bytes, Ok)
+    }
+
+    #[test]
+    fn a_nearby_size_reuses_a_returned_buffer() {
+        let pool = pool(1 << 30, 1 << 30);
+        drop(take(&pool, 1_000_000));
+        let again = take(&pool, 1_020_000).unwrap();
+        assert_eq!((pool.usage().allocations, pool.usage().cached, again.capacity()), (1, 0, 1 << 20));
+    }
+
+    #[test]
+    fn rounding_never_passes_the_maximum_allocation() {
+        let pool = pool(1 << 30, 1_000_001);
+        assert_eq!(*take(&pool, 1_000_000).unwrap().block::<usize>(), 1_000_000);
+        let message = take(&pool, 1_000_002).err().unwrap().to_string();
+        assert!(message.contains("1000002") && message.contains("1000001"), "{message}");
+    }
+
+    #[test]
+    fn idle_buffers_make_way_and_held_ones_refuse() {
+        let pool = pool(4096, 4096);
+        drop(take(&pool, 2048));
+        let _held = take(&pool, 3072).unwrap();
+        assert_eq!(pool.usage().cached, 0);
+        assert!(matches!(take(&pool, 2048), Err(Error::OutOfMemory { requested: 2048, .. })));
+    }
+
+    #[test]
+    fn a_failed_creation_is_not_counted() {
+        let pool = pool(4096, 4096);
+        assert!(pool.take::<()>(512, |bytes| Err(pool.out_of_memory(bytes, "refused".into()))).is_err());
+        let usage = pool.usage();
+        assert_eq!((usage.in_use, usage.peak, usage.allocations), (0, 0, 0));
+    }
+}

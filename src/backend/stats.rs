@@ -1,0 +1,71 @@
+//! Counters that show what a device has done.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use super::Backend;
+
+/// Counters since the device was opened.
+///
+/// ```
+/// use cltensor::{DType, Device, Tensor};
+///
+/// let device = Device::cpu();
+/// let before = device.stats();
+/// (Tensor::ones([8], DType::F32, &device)?.exp() * 2.0).eval()?;
+/// assert_eq!(device.stats().launches - before.launches, 1);
+/// # Ok::<(), cltensor::Error>(())
+/// ```
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Kernels launched.
+    pub launches: u64,
+    /// Programs built from source. Those found in a cache do not count.
+    pub compiles: u64,
+    /// Buffers asked of the driver. Those taken from the pool do not count.
+    pub allocations: u64,
+    /// Writes that had to copy their destination first, because something else could still see it.
+    pub copies_on_write: u64,
+    /// The size of the buffers that tensors hold.
+    pub bytes_in_use: u64,
+    /// The size of the idle buffers in the pool.
+    pub bytes_cached: u64,
+    /// The highest that `bytes_in_use` has been.
+    pub peak_bytes: u64,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Counter(AtomicU64);
+
+impl Counter {
+    pub fn increment(&self) {
+        self.0.fetch_add(1, Relaxed);
+    }
+
+    pub fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+}
+
+/// The counts that the pool does not keep.
+#[derive(Debug, Default)]
+pub(crate) struct Counters {
+    pub launches: Counter,
+    pub compiles: Counter,
+    pub copies_on_write: Counter,
+}
+
+impl Stats {
+    pub(crate) fn of(backend: &dyn Backend) -> Stats {
+        let (counters, usage) = (backend.counters(), backend.pool().usage());
+        Stats {
+            launches: counters.launches.get(),
+            compiles: counters.compiles.get(),
+            copies_on_write: counters.copies_on_write.get(),
+            allocations: usage.allocations,
+            bytes_in_use: usage.in_use,
+            bytes_cached: usage.cached,
+            peak_bytes: usage.peak,
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! The handle to a device.
+
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::sync::{Arc, LazyLock};
+
+use crate::backend::Backend;
+use crate::backend::cpu::Cpu;
+use crate::{DType, DeviceInfo, Result, Stats};
+
+/// A cheap, shareable handle to a device. Opening the same device twice gives equal handles.
+#[derive(Clone)]
+pub struct Device(Arc<dyn Backend>);
+
+impl Device {
+    /// The plain-Rust backend: the fallback, and the reference that kernels are checked against.
+    pub fn cpu() -> Device {
+        static CPU: LazyLock<Device> = LazyLock::new(|| Device::new(Cpu::new()));
+        CPU.clone()
+    }
+
+    /// The device's name and limits.
+    pub fn info(&self) -> &DeviceInfo {
+        self.0.info()
+    }
+
+    /// Whether tensors of this dtype can live here. Only `F64` can be missing.
+    pub fn supports(&self, dtype: DType) -> bool {
+        dtype != DType::F64 || self.info().fp64
+    }
+
+    /// Waits for launched work. Pending elementwise work is launched by `eval` or a read.
+    pub fn synchronize(&self) -> Result<()> {
+        self.0.synchronize()
+    }
+
+    /// Counters since the device was opened.
+    pub fn stats(&self) -> Stats {
+        Stats::of(self.backend())
+    }
+
+    /// Frees the idle buffers that the device keeps for reuse.
+    pub fn empty_cache(&self) {
+        self.0.pool().empty();
+    }
+
+    pub(crate) fn new(backend: impl Backend) -> Device {
+        Device(Arc::new(backend))
+    }
+
+    pub(crate) fn backend(&self) -> &dyn Backend {
+        &*self.0
+    }
+}
+
+impl PartialEq for Device {
+    fn eq(&self, other: &Device) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Device {}
+
+impl Hash for Device {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        Arc::as_ptr(&self.0).cast::<()>().hash(state);
+    }
+}
+
+impl fmt::Display for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.info().name)
+    }
+}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Device({self})")
+    }
+}

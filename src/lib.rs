@@ -1,0 +1,23 @@
+//! Tensors on any OpenCL device.
+
+mod backend;
+mod device;
+mod dtype;
+mod error;
+mod info;
+mod layout;
+mod operand;
+mod plan;
+mod scalar;
+mod sync;
+
+pub use half::{bf16, f16};
+pub use ndarray;
+
+pub use backend::Stats;
+pub use device::Device;
+pub use dtype::{DType, Element};
+pub use error::{Error, Result};
+pub use info::{DeviceInfo, DeviceKind};
+pub use operand::Operand;
+pub use scalar::Scalar;
