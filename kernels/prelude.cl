@@ -33,8 +33,11 @@
 // These need only the alignment of one element.
 #define vload1(index, pointer) ((pointer)[index])
 #define vstore1(value, index, pointer) ((pointer)[index] = (value))
-#define VLOAD(width, pointer) PASTE(vload, width)(0, pointer)
-#define VSTORE(width, value, pointer) PASTE(vstore, width)(value, 0, pointer)
+#define VLOAD(width, pointer) VLOAD_NOW(width, pointer)
+#define VSTORE(width, value, pointer) VSTORE_NOW(width, value, pointer)
+// Pasted without PASTE, which would first expand the bare names: PoCL defines those as macros.
+#define VLOAD_NOW(width, pointer) vload##width(0, pointer)
+#define VSTORE_NOW(width, value, pointer) vstore##width(value, 0, pointer)
 
 // ---- Dtypes ----
 
