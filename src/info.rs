@@ -14,20 +14,105 @@ pub enum DeviceKind {
     Cpu,
 }
 
-/// A device's name and limits.
-#[derive(Debug, Clone)]
+/// One OpenCL driver, with its devices.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct PlatformInfo {
+    /// The name that the driver gives.
+    pub name: String,
+    /// Who made the driver.
+    pub vendor: String,
+    /// The OpenCL version, followed by the vendor's own words.
+    pub version: String,
+    /// Its devices, usable or not.
+    pub devices: Vec<DeviceInfo>,
+    /// Why its devices could not be listed, if they could not.
+    pub problem: Option<String>,
+}
+
+/// The vector width that a device prefers for each type, at least 1.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct VectorWidths {
+    /// For `char`.
+    pub i8: usize,
+    /// For `short`.
+    pub i16: usize,
+    /// For `int`.
+    pub i32: usize,
+    /// For `long`.
+    pub i64: usize,
+    /// For `float`.
+    pub f32: usize,
+    /// For `double`.
+    pub f64: usize,
+}
+
+/// A device's name and limits. Text that a driver would not give is empty.
+///
+/// ```
+/// let device = cltensor::Device::best()?;
+/// let info = device.info();
+/// println!("{}: {} compute units, buffers up to {} bytes", info.name, info.compute_units, info.max_allocation);
+/// # Ok::<(), cltensor::Error>(())
+/// ```
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct DeviceInfo {
     /// The name that the driver gives.
     pub name: String,
     /// What sort of processor it is.
     pub kind: DeviceKind,
+    /// What opens this device in [`Device::open`](crate::Device::open), such as `opencl:0`.
+    pub selector: String,
+    /// Who made the device.
+    pub vendor: String,
+    /// The vendor's number: its PCI id, where it has one.
+    pub vendor_id: u32,
+    /// The name of its platform.
+    pub platform: String,
+    /// The OpenCL version, followed by the vendor's own words.
+    pub version: String,
+    /// The version of OpenCL C that it compiles.
+    pub c_version: String,
+    /// The driver's own version.
+    pub driver_version: String,
+    /// Cores, multiprocessors or execution units, as the vendor counts them.
+    pub compute_units: usize,
+    /// The highest clock in MHz, or 0 where it is not known.
+    pub clock_mhz: u32,
     /// The device's memory in bytes.
     pub global_memory: u64,
     /// The size of the largest single buffer in bytes.
     pub max_allocation: u64,
+    /// The cache in front of its memory, in bytes.
+    pub global_cache: u64,
+    /// The local memory of one work-group in bytes.
+    pub local_memory: usize,
+    /// Whether its memory is the host's.
+    pub unified_memory: bool,
+    /// The most work-items in one work-group. A given kernel may allow fewer.
+    pub max_group_size: usize,
+    /// The most work-items along each dimension of a work-group.
+    pub max_item_sizes: [usize; 3],
+    /// The total size of a kernel's arguments in bytes.
+    pub max_parameter_size: usize,
+    /// The vector widths that it prefers.
+    pub vector_widths: VectorWidths,
+    /// Whether it computes in f16 itself. Tensors of f16 do not need that.
+    pub fp16: bool,
     /// Whether it computes in f64.
     pub fp64: bool,
+    /// Whether it offers correctly rounded f32 division and square root.
+    pub exact_division: bool,
+    /// Whether f32 denormals are kept, and not flushed to zero.
+    pub denormals: bool,
+    /// NVIDIA's compute capability, as (major, minor).
+    pub compute_capability: Option<(u32, u32)>,
+    /// The names of its OpenCL extensions.
+    pub extensions: Vec<String>,
+    /// Why the crate cannot use it, if it cannot.
+    pub problem: Option<String>,
 }
 
 impl DeviceInfo {
@@ -37,9 +122,37 @@ impl DeviceInfo {
         DeviceInfo {
             name: "plain Rust".into(),
             kind: DeviceKind::Cpu,
+            selector: "cpu".into(),
+            vendor: String::new(),
+            vendor_id: 0,
+            platform: String::new(),
+            version: String::new(),
+            c_version: String::new(),
+            driver_version: env!("CARGO_PKG_VERSION").into(),
+            compute_units: std::thread::available_parallelism().map_or(1, usize::from),
+            clock_mhz: 0,
             global_memory: limit,
             max_allocation: limit,
+            global_cache: 0,
+            local_memory: 0,
+            unified_memory: true,
+            max_group_size: 1,
+            max_item_sizes: [1; 3],
+            // It has no such limit. This is OpenCL's usual one, so that both backends fuse alike.
+            max_parameter_size: 1024,
+            vector_widths: VectorWidths { i8: 1, i16: 1, i32: 1, i64: 1, f32: 1, f64: 1 },
+            fp16: false,
             fp64: true,
+            exact_division: true,
+            denormals: true,
+            compute_capability: None,
+            extensions: Vec::new(),
+            problem: None,
         }
+    }
+
+    /// The selector and the name, which tell two cards of one model apart.
+    pub(crate) fn label(&self) -> String {
+        format!("{} ({})", self.selector, self.name)
     }
 }

@@ -9,15 +9,16 @@ mod layout;
 mod operand;
 mod plan;
 mod scalar;
+mod settings;
 mod sync;
 
 pub use half::{bf16, f16};
 pub use ndarray;
 
 pub use backend::Stats;
-pub use device::Device;
+pub use device::{Device, platforms};
 pub use dtype::{DType, Element};
 pub use error::{Error, Result};
-pub use info::{DeviceInfo, DeviceKind};
+pub use info::{DeviceInfo, DeviceKind, PlatformInfo, VectorWidths};
 pub use operand::Operand;
 pub use scalar::Scalar;

@@ -96,7 +96,7 @@ pub(crate) struct Pool {
 impl Pool {
     pub fn new(info: &DeviceInfo) -> Arc<Pool> {
         let (memory, max_allocation) = (info.global_memory, info.max_allocation);
-        Arc::new(Pool { device: info.name.clone(), memory, max_allocation, state: Mutex::default() })
+        Arc::new(Pool { device: info.label(), memory, max_allocation, state: Mutex::default() })
     }
 
     /// A buffer of at least `bytes` bytes. When none is idle, `create` makes a block of the capacity it is given.

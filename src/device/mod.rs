@@ -1,14 +1,31 @@
 //! The handle to a device.
 
+mod open;
+mod selector;
+
+use std::any::Any;
+use std::ffi::c_void;
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::{Arc, LazyLock};
 
+pub use open::platforms;
+
 use crate::backend::Backend;
 use crate::backend::cpu::Cpu;
+use crate::backend::opencl::Runtime;
 use crate::{DType, DeviceInfo, Result, Stats};
 
 /// A cheap, shareable handle to a device. Opening the same device twice gives equal handles.
+///
+/// It prints as its selector and name, such as `opencl:0 (NVIDIA H100 80GB HBM3)`.
+///
+/// ```
+/// let device = cltensor::Device::best()?;
+/// println!("running on {device}");
+/// assert_eq!(device, cltensor::Device::open(&device.info().selector)?);
+/// # Ok::<(), cltensor::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Device(Arc<dyn Backend>);
 
@@ -30,6 +47,10 @@ impl Device {
     }
 
     /// Waits for launched work. Pending elementwise work is launched by `eval` or a read.
+    ///
+    /// A thread that opened a device or gave it work does this as it ends, because drivers crash if the process
+    /// exits under them. Pool threads such as rayon's never end: if only they have used the device, call this
+    /// before leaving `main`.
     pub fn synchronize(&self) -> Result<()> {
         self.0.synchronize()
     }
@@ -42,6 +63,18 @@ impl Device {
     /// Frees the idle buffers that the device keeps for reuse.
     pub fn empty_cache(&self) {
         self.0.pool().empty();
+    }
+
+    /// The device's in-order `cl_command_queue`, so that other OpenCL code can work on tensors. `None` on `cpu()`.
+    ///
+    /// The queue lasts as long as the process. It is lent, not given: retain it before handing it to an owner that
+    /// will release it. See `Tensor::raw_buffer` for the other half.
+    pub fn raw_queue(&self) -> Option<*mut c_void> {
+        self.opencl().map(Runtime::raw_queue)
+    }
+
+    pub(crate) fn opencl(&self) -> Option<&Runtime> {
+        (&*self.0 as &dyn Any).downcast_ref()
     }
 
     pub(crate) fn new(backend: impl Backend) -> Device {
@@ -69,7 +102,7 @@ impl Hash for Device {
 
 impl fmt::Display for Device {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&self.info().name)
+        f.pad(&self.info().label())
     }
 }
 

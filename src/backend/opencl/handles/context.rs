@@ -1,0 +1,53 @@
+//! A context of one device, and the memory in it.
+
+use std::ptr::null;
+use std::sync::{Arc, Mutex};
+
+use opencl3::context::context::CL_CONTEXT_PLATFORM;
+use opencl3::memory::CL_MEM_READ_WRITE;
+
+use super::{DeviceId, Outcome, Owned};
+use crate::backend::opencl::loader::{Api, Raw};
+use crate::sync::lock;
+
+pub(in crate::backend::opencl) struct Context {
+    pub(super) handle: Owned,
+    pub(super) device: DeviceId,
+    pub(super) api: &'static Api,
+}
+
+impl Context {
+    pub fn new(device: DeviceId) -> Outcome<Arc<Context>> {
+        // Drivers set a device up on its first context, and some do not guard that.
+        static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+        let _turn = lock(&ONE_AT_A_TIME);
+        let api = device.api;
+        let properties = [CL_CONTEXT_PLATFORM, device.platform.expose_provenance() as isize, 0];
+        // SAFETY: the property list ends in zero, and the list of devices holds one id from that platform.
+        let raw = unsafe { create!(api, clCreateContext(properties.as_ptr(), 1, &device.raw, null(), null())) }?;
+        Ok(Arc::new(Context { handle: Owned { raw, release: api.clReleaseContext }, device, api }))
+    }
+}
+
+/// A buffer object.
+pub(in crate::backend::opencl) struct Memory {
+    pub(super) handle: Owned,
+    _context: Arc<Context>,
+}
+
+impl Memory {
+    pub fn new(context: &Arc<Context>, bytes: usize) -> Outcome<Memory> {
+        Memory::with_flags(context, bytes, CL_MEM_READ_WRITE)
+    }
+
+    pub(super) fn with_flags(context: &Arc<Context>, bytes: usize, flags: u64) -> Outcome<Memory> {
+        let api = context.api;
+        // SAFETY: the context is alive, and no host memory is lent.
+        let raw = unsafe { create!(api, clCreateBuffer(context.handle.raw, flags, bytes, null())) }?;
+        Ok(Memory { handle: Owned { raw, release: api.clReleaseMemObject }, _context: Arc::clone(context) })
+    }
+
+    pub fn raw(&self) -> Raw {
+        self.handle.raw
+    }
+}

@@ -1,0 +1,146 @@
+//! Programs, and the kernels in them.
+
+use std::ffi::CStr;
+use std::ptr::{null, null_mut};
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use opencl3::error_codes::CL_INVALID_BINARY;
+use opencl3::program::{CL_PROGRAM_BINARIES, CL_PROGRAM_BINARY_SIZES, CL_PROGRAM_BUILD_LOG};
+
+use super::{Answer, Context, Failure, Memory, Outcome, Owned, enumerate};
+use crate::backend::Buffer;
+use crate::sync::lock;
+
+/// One argument of a kernel.
+#[derive(Clone, Copy)]
+pub(crate) enum Arg<'a> {
+    Buffer(&'a Buffer),
+    /// A scalar, or a struct passed by value.
+    Value(&'a [u8]),
+    /// This many bytes of local memory.
+    Local(usize),
+}
+
+impl<'a> Arg<'a> {
+    pub fn value<T: bytemuck::Pod>(value: &'a T) -> Arg<'a> {
+        Arg::Value(bytemuck::bytes_of(value))
+    }
+}
+
+pub(in crate::backend::opencl) struct ProgramHandle {
+    handle: Owned,
+    context: Arc<Context>,
+}
+
+impl ProgramHandle {
+    pub fn from_source(context: &Arc<Context>, text: &str) -> Outcome<ProgramHandle> {
+        // A length of zero means "up to the terminator", and some drivers look for one whatever the length.
+        let terminated = [text.as_bytes(), b"\0"].concat();
+        let (api, start) = (context.api, terminated.as_ptr().cast());
+        // SAFETY: one string is passed, which is terminated and holds at least the stated length. It is copied.
+        let raw = unsafe { create!(api, clCreateProgramWithSource(context.handle.raw, 1, &start, &text.len())) }?;
+        Ok(ProgramHandle { handle: Owned { raw, release: api.clReleaseProgram }, context: Arc::clone(context) })
+    }
+
+    /// Drivers do not check binaries well: this one must have come, whole, from the same driver.
+    pub fn from_binary(context: &Arc<Context>, binary: &[u8]) -> Outcome<ProgramHandle> {
+        // NVIDIA's binaries are text.
+        let terminated = [binary, b"\0"].concat();
+        let (api, device, start) = (context.api, context.device.raw, terminated.as_ptr());
+        // SAFETY: each list has one entry, and the binary holds at least the stated length. It is copied.
+        let raw = unsafe {
+            create!(api, clCreateProgramWithBinary(context.handle.raw, 1, &device, &binary.len(), &start, null_mut()))
+        }?;
+        Ok(ProgramHandle { handle: Owned { raw, release: api.clReleaseProgram }, context: Arc::clone(context) })
+    }
+
+    pub fn build(&self, options: &CStr) -> Outcome {
+        let Context { api, device, .. } = *self.context;
+        // SAFETY: the list holds the context's one device. With no callback, the build ends before the call does.
+        unsafe { call!(api, clBuildProgram(self.handle.raw, 1, &device.raw, options.as_ptr(), null(), null())) }
+    }
+
+    pub fn log(&self) -> Outcome<Answer> {
+        let Context { api, device, .. } = *self.context;
+        // SAFETY: the program is alive, and `Answer::to` passes space for `size` bytes.
+        Answer::to(|size, space, used| unsafe {
+            call!(api, clGetProgramBuildInfo(self.handle.raw, device.raw, CL_PROGRAM_BUILD_LOG, size, space, used))
+        })
+    }
+
+    pub fn binary(&self) -> Outcome<Vec<u8>> {
+        let (api, raw, word) = (self.context.api, self.handle.raw, size_of::<usize>());
+        let mut size = 0usize;
+        // SAFETY: the program has one device, so the answer is one `size_t`.
+        unsafe {
+            call!(api, clGetProgramInfo(raw, CL_PROGRAM_BINARY_SIZES, word, (&raw mut size).cast(), null_mut()))
+        }?;
+        if size == 0 {
+            return Err(Failure { call: "clGetProgramInfo", code: CL_INVALID_BINARY });
+        }
+        let mut binary = vec![0u8; size];
+        let mut start = binary.as_mut_ptr();
+        // SAFETY: the argument is a list of one pointer, to as many bytes as the driver has just asked for.
+        unsafe { call!(api, clGetProgramInfo(raw, CL_PROGRAM_BINARIES, word, (&raw mut start).cast(), null_mut())) }?;
+        Ok(binary)
+    }
+
+    pub fn kernels(self: &Arc<Self>) -> Outcome<Vec<KernelHandle>> {
+        let (api, raw) = (self.context.api, self.handle.raw);
+        // SAFETY: the program is alive, and `enumerate` passes space for `capacity` handles.
+        let kernels = enumerate(|capacity, space, count| unsafe {
+            call!(api, clCreateKernelsInProgram(raw, capacity, space, count))
+        })?;
+        let own = |raw| KernelHandle {
+            handle: Mutex::new(Owned { raw, release: api.clReleaseKernel }),
+            program: Arc::clone(self),
+        };
+        Ok(kernels.into_iter().map(own).collect())
+    }
+}
+
+pub(in crate::backend::opencl) struct KernelHandle {
+    /// A kernel object holds its arguments, so one thread must have it from the first argument to the enqueue.
+    handle: Mutex<Owned>,
+    program: Arc<ProgramHandle>,
+}
+
+impl KernelHandle {
+    pub fn query(&self, what: u32) -> Outcome<Answer> {
+        let (api, kernel) = (self.program.context.api, lock(&self.handle));
+        // SAFETY: the kernel is alive, and `Answer::to` passes space for `size` bytes.
+        Answer::to(|size, space, used| unsafe { call!(api, clGetKernelInfo(kernel.raw, what, size, space, used)) })
+    }
+
+    pub fn query_group(&self, what: u32) -> Outcome<Answer> {
+        let (Context { api, device, .. }, kernel) = (&*self.program.context, lock(&self.handle));
+        // SAFETY: as in `query`, and the kernel was built for this device.
+        Answer::to(|size, space, used| unsafe {
+            call!(api, clGetKernelWorkGroupInfo(kernel.raw, device.raw, what, size, space, used))
+        })
+    }
+
+    pub fn query_argument(&self, index: u32, what: u32) -> Outcome<Answer> {
+        let (api, kernel) = (self.program.context.api, lock(&self.handle));
+        // SAFETY: as in `query`. The driver checks the index.
+        Answer::to(|size, space, used| unsafe {
+            call!(api, clGetKernelArgInfo(kernel.raw, index, what, size, space, used))
+        })
+    }
+
+    /// Sets the arguments, which stay as they are until the guard is dropped.
+    pub(super) fn bind(&self, args: &[Arg<'_>]) -> Outcome<MutexGuard<'_, Owned>> {
+        let (api, kernel) = (self.program.context.api, lock(&self.handle));
+        for (index, arg) in (0..).zip(args) {
+            let (size, value) = match *arg {
+                Arg::Buffer(buffer) => (size_of::<usize>(), (&raw const buffer.block::<Memory>().handle.raw).cast()),
+                Arg::Value(bytes) => (bytes.len(), bytes.as_ptr().cast()),
+                Arg::Local(bytes) => (bytes, null()),
+            };
+            // SAFETY: `value` is null or holds `size` bytes, which are copied, and the lock is held. No value is
+            // taken for a handle: the crate's kernels match their callers, and users' arguments are checked.
+            unsafe { call!(api, clSetKernelArg(kernel.raw, index, size, value)) }?;
+        }
+        Ok(kernel)
+    }
+}

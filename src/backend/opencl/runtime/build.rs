@@ -1,0 +1,136 @@
+//! From source text to kernels, by way of the cache folder.
+
+use std::ffi::CString;
+use std::sync::Arc;
+use std::time::Instant;
+
+use opencl3::error_codes::{CL_BUILD_PROGRAM_FAILURE, CL_INVALID_BINARY};
+use opencl3::kernel::{CL_KERNEL_FUNCTION_NAME, CL_KERNEL_WORK_GROUP_SIZE};
+
+use super::Runtime;
+use crate::backend::opencl::handles::{Failure, KernelHandle, Outcome, ProgramHandle};
+use crate::{Error, Result};
+
+/// Rewrites a built binary, which is then loaded again. This is the only way to NVIDIA's sm_90a target.
+pub(crate) type Retarget = fn(&[u8]) -> Option<Vec<u8>>;
+
+pub(crate) struct Source {
+    /// For errors, logs and the profiler, such as `map(mul,tanh)`.
+    pub name: String,
+    /// The whole source, prelude included.
+    pub text: String,
+    pub retarget: Option<Retarget>,
+}
+
+impl Source {
+    pub fn new(name: impl Into<String>, text: String) -> Source {
+        Source { name: name.into(), text, retarget: None }
+    }
+}
+
+pub(crate) struct Program {
+    name: String,
+    kernels: Vec<Kernel>,
+}
+
+impl Program {
+    pub fn kernel(&self, name: &str) -> Result<&Kernel> {
+        self.kernels.iter().find(|kernel| kernel.function == name).ok_or_else(|| {
+            let names: Vec<_> = self.kernels.iter().map(|kernel| kernel.function.as_str()).collect();
+            let log = format!("the source has no kernel named {name}; it has [{}]", names.join(", "));
+            Error::Build { name: self.name.clone(), log }
+        })
+    }
+}
+
+pub(crate) struct Kernel {
+    pub(super) handle: KernelHandle,
+    function: String,
+    /// The profiler's name for it.
+    pub(super) label: Arc<str>,
+    max_group_size: usize,
+}
+
+impl Kernel {
+    /// The largest one-dimensional work-group. It can be below the device's limit, and as low as 1.
+    pub fn max_group_size(&self) -> usize {
+        self.max_group_size
+    }
+}
+
+impl Runtime {
+    pub(super) fn build(&self, source: &Source) -> Result<Program> {
+        self.check_alive()?;
+        let (name, started) = (source.name.as_str(), Instant::now());
+        // Without -w, PoCL counts its warnings on standard error.
+        let options = self.options("-cl-std=CL1.2 -w");
+        let key = format!("{}\n{options:?}\nretargeted: {}\n{}", self.identity, source.retarget.is_some(), source.text);
+
+        if let Some(binary) = self.cache.as_ref().and_then(|cache| cache.read_program(&key)) {
+            let loaded = ProgramHandle::from_binary(&self.context, &binary)
+                .and_then(|handle| handle.build(&options).and_then(|()| self.describe(name, &Arc::new(handle))));
+            match loaded {
+                Ok(program) if !program.kernels.is_empty() => {
+                    log::debug!("loaded {name} from the cache in {:.0?}", started.elapsed());
+                    return Ok(program);
+                }
+                _ => log::warn!("the driver refused the cached {name}; building it again"),
+            }
+        }
+
+        let mut handle = self.compile(name, &options, || ProgramHandle::from_source(&self.context, &source.text))?;
+        self.counters.compiles.increment();
+        let binary = match source.retarget {
+            Some(retarget) => {
+                let unsuitable = || Error::Build { name: name.into(), log: "its binary cannot be retargeted".into() };
+                let binary = retarget(&self.attempt(0, || handle.binary())?).ok_or_else(unsuitable)?;
+                handle = self.compile(name, &options, || ProgramHandle::from_binary(&self.context, &binary))?;
+                Some(binary)
+            }
+            None => self.cache.as_ref().and_then(|_| handle.binary().ok()),
+        };
+        if let Some((cache, binary)) = self.cache.as_ref().zip(binary) {
+            cache.write_program(&key, &binary);
+        }
+        log::debug!("built {name} in {:.0?}", started.elapsed());
+        let handle = Arc::new(handle);
+        self.attempt(0, || self.describe(name, &handle))
+    }
+
+    pub(super) fn options(&self, flags: &str) -> CString {
+        let rounding = if self.info.exact_division { " -cl-fp32-correctly-rounded-divide-sqrt" } else { "" };
+        CString::new(format!("{flags}{rounding}")).unwrap_or_default()
+    }
+
+    pub(super) fn compile(
+        &self,
+        name: &str,
+        options: &CString,
+        create: impl Fn() -> Outcome<ProgramHandle>,
+    ) -> Result<ProgramHandle> {
+        self.attempt(0, || {
+            let handle = create()?;
+            match handle.build(options) {
+                Ok(()) => Ok(Ok(handle)),
+                Err(failure @ Failure { code: CL_BUILD_PROGRAM_FAILURE | CL_INVALID_BINARY, .. }) => {
+                    let log = handle.log().map(|answer| answer.text()).ok().filter(|log| !log.is_empty());
+                    Ok(Err(Error::Build { name: name.into(), log: log.unwrap_or_else(|| failure.to_string()) }))
+                }
+                Err(failure) => Err(failure),
+            }
+        })?
+    }
+
+    pub(super) fn describe(&self, name: &str, handle: &Arc<ProgramHandle>) -> Outcome<Program> {
+        let handles = handle.kernels()?;
+        let alone = handles.len() == 1;
+        let describe = |handle: KernelHandle| {
+            let function = handle.query(CL_KERNEL_FUNCTION_NAME)?.text();
+            let limit = handle.query_group(CL_KERNEL_WORK_GROUP_SIZE)?.number() as usize;
+            let max_group_size = limit.min(self.info.max_group_size).min(self.info.max_item_sizes[0]).max(1);
+            let label = if alone || function == name { name.into() } else { format!("{name}/{function}").into() };
+            Ok(Kernel { handle, function, label, max_group_size })
+        };
+        Ok(Program { name: name.into(), kernels: handles.into_iter().map(describe).collect::<Outcome<_>>()? })
+    }
+}

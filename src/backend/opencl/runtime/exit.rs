@@ -1,0 +1,43 @@
+//! Drains the queues before the process ends.
+//!
+//! A driver that is still compiling or running a kernel crashes once `exit` destroys its statics. An `atexit` handler
+//! is too late for that, but the exiting thread's thread-local destructors run first. So every thread that opens a
+//! device or gives it work waits for that device as it ends.
+
+use std::cell::RefCell;
+use std::sync::{Arc, Mutex, Weak};
+
+use super::{Runtime, Stream};
+use crate::backend::opencl::system::driver_is_gone;
+use crate::sync::lock;
+
+struct Drain(RefCell<Vec<Weak<Mutex<Stream>>>>);
+
+thread_local! {
+    static DRAIN: Drain = const { Drain(RefCell::new(Vec::new())) };
+}
+
+impl Drop for Drain {
+    fn drop(&mut self) {
+        if driver_is_gone() {
+            return;
+        }
+        for stream in self.0.get_mut().iter().filter_map(Weak::upgrade) {
+            // There is nobody left to tell of a failure. A lost device fails again for whoever uses it next.
+            let _ = lock(&stream).queue.finish();
+        }
+    }
+}
+
+impl Runtime {
+    /// Returns false if the thread is already ending, so that its caller must wait for its own work.
+    pub fn drain_when_this_thread_ends(&self) -> bool {
+        let enrol = |drain: &Drain| {
+            let mut streams = drain.0.borrow_mut();
+            if !streams.iter().any(|stream| stream.as_ptr() == Arc::as_ptr(&self.stream)) {
+                streams.push(Arc::downgrade(&self.stream));
+            }
+        };
+        DRAIN.try_with(enrol).is_ok()
+    }
+}

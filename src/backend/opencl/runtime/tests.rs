@@ -1,0 +1,60 @@
+//! The runtime on the real driver.
+
+use super::*;
+use crate::Device;
+use crate::backend::opencl::{Arg, PRELUDE};
+
+const NUMBER: &str = "kernel void number(global uint* out, uint first) { out[get_global_id(0)] = first + GROUP_ID; }";
+
+fn number(runtime: &Runtime) -> Arc<Program> {
+    runtime.program(&"number", || Source::new("number", format!("{PRELUDE}{NUMBER}"))).unwrap()
+}
+
+fn read_words(runtime: &Runtime, buffer: &Buffer, count: usize) -> Vec<u32> {
+    let mut words = vec![0; count];
+    runtime.download(buffer, 0, bytemuck::cast_slice_mut(&mut words)).unwrap();
+    words
+}
+
+#[test]
+fn a_huge_launch_is_split_and_still_numbers_its_groups() {
+    let Some(device) = Device::for_tests_with(KernelShape::Gpu, |info| info.kind = DeviceKind::Gpu) else { return };
+    let runtime = device.opencl().unwrap();
+    let (program, groups) = (number(runtime), 16 * device.info().compute_units + 1);
+    let (buffer, grid) = (runtime.allocate(4 * groups).unwrap(), Grid { groups, group_size: 1 });
+    let cost = Cost { bytes: 0, flops: 1 << 60, splittable: true };
+    runtime.launch(program.kernel("number").unwrap(), &[Arg::Buffer(&buffer), Arg::value(&7u32)], grid, cost).unwrap();
+    assert_eq!(lock(&runtime.stream).queue.in_flight(), 5);
+    assert_eq!(read_words(runtime, &buffer, groups), (7..).take(groups).collect::<Vec<_>>());
+    assert!(Arc::ptr_eq(&program, &number(runtime)));
+    assert_eq!((device.stats().launches, device.stats().compiles), (1, 1));
+}
+
+#[test]
+fn only_a_discrete_device_stages_large_transfers() {
+    for unified in [false, true] {
+        let Some(device) = Device::for_tests_with(KernelShape::Gpu, |info| info.unified_memory = unified) else {
+            return;
+        };
+        let runtime = device.opencl().unwrap();
+        for bytes in [1, 20_000, 4 << 20, (13 << 20) + 3] {
+            let data: Vec<u8> = (0..bytes).map(|index: usize| (index % 251) as u8).collect();
+            let (buffer, offset) = (runtime.upload(&data).unwrap(), bytes / 7);
+            let mut back = vec![0; bytes - offset];
+            runtime.download(&buffer, offset, &mut back).unwrap();
+            assert!(back == data[offset..], "{bytes} bytes");
+            assert_eq!(lock(&runtime.stream).staging.is_some(), !unified && bytes > 1 << 20);
+        }
+    }
+}
+
+#[test]
+fn a_retargeted_program_is_loaded_from_the_rewritten_binary() {
+    let Some(device) = Device::for_tests(KernelShape::Gpu) else { return };
+    let runtime = device.opencl().unwrap();
+    let source =
+        |retarget| Source { retarget: Some(retarget), ..Source::new("empty", "kernel void empty() {}".into()) };
+    let refused = runtime.program(&0, || source(|_| None));
+    assert!(matches!(refused, Err(Error::Build { log, .. }) if log.contains("retargeted")));
+    assert!(runtime.program(&0, || source(|binary| Some(binary.to_vec()))).unwrap().kernel("empty").is_ok());
+}

@@ -1,0 +1,155 @@
+//! Finding and opening devices.
+
+use std::collections::BTreeMap;
+use std::sync::{Mutex, OnceLock};
+
+use super::Device;
+use super::selector::{FORMS, Selector};
+use crate::backend::opencl::{CacheFolder, Discovery, KernelShape, Runtime};
+use crate::sync::lock;
+use crate::{Error, PlatformInfo, Result, settings};
+
+/// Every OpenCL platform with its devices: what `gpuinfo` prints.
+///
+/// The result is an error when no OpenCL library loads. A library with no driver gives an empty list.
+///
+/// ```
+/// for platform in cltensor::platforms().unwrap_or_default() {
+///     for device in &platform.devices {
+///         println!("{}: {} on {}", device.selector, device.name, platform.name);
+///     }
+/// }
+/// ```
+pub fn platforms() -> Result<Vec<PlatformInfo>> {
+    Ok(Discovery::get()?.platforms.clone())
+}
+
+impl Device {
+    /// The device that `CLTENSOR_DEVICE` selects, if it is set; otherwise the best GPU, then an OpenCL CPU, then
+    /// [`cpu`](Device::cpu).
+    ///
+    /// It fails only for a wrong setting, or when the selected device is missing: a selection never falls back.
+    pub fn best() -> Result<Device> {
+        if let Some(selector) = settings::text(settings::DEVICE) {
+            return Device::open(&selector).map_err(|error| match error {
+                Error::NoDevice { selector, detail } => {
+                    Error::NoDevice { selector, detail: format!("{detail} (it was selected by {})", settings::DEVICE) }
+                }
+                other => other,
+            });
+        }
+        KernelShape::from_settings()?;
+        Ok(best_opencl().clone().map_or_else(|_| Device::cpu(), Device::used_by_this_thread))
+    }
+
+    /// Opens `cpu`, `gpu`, `opencl`, `opencl:<number>` or `opencl:<part of a name>`. It never falls back.
+    ///
+    /// Numbers count from 0 in the order of [`platforms`]. A name is the device's or its platform's, in any case.
+    /// Where several devices match, the best one that opens is taken.
+    ///
+    /// ```
+    /// use cltensor::Device;
+    ///
+    /// assert_eq!(Device::open("cpu")?, Device::cpu());
+    /// assert!(Device::open("opencl:no such card").is_err());
+    /// # Ok::<(), cltensor::Error>(())
+    /// ```
+    pub fn open(selector: &str) -> Result<Device> {
+        let missing = |detail| Error::NoDevice { selector: selector.into(), detail };
+        let parsed = Selector::parse(selector).ok_or_else(|| missing(format!("a selector is {FORMS}")))?;
+        if parsed == Selector::Cpu {
+            return Ok(Device::cpu());
+        }
+        let shape = KernelShape::from_settings()?;
+        let discovery = Discovery::get()?;
+        let infos: Vec<_> = discovery.devices.iter().map(|found| &found.info).collect();
+        let mut failures = Vec::new();
+        for index in parsed.matches(&infos) {
+            match open_once(discovery, index, shape) {
+                Ok(device) => return Ok(device),
+                Err(error) => {
+                    let reason = infos[index].problem.clone().unwrap_or_else(|| error.to_string());
+                    let failure = format!("{} does not open: {reason}", infos[index].label());
+                    log::warn!("{failure}");
+                    failures.push(failure);
+                }
+            }
+        }
+        Err(missing(if failures.is_empty() { what_there_is(discovery) } else { failures.join("; ") }))
+    }
+
+    /// Every OpenCL device that opens, in the order of [`platforms`].
+    pub fn all() -> Vec<Device> {
+        let (Ok(discovery), Ok(shape)) = (Discovery::get(), KernelShape::from_settings()) else { return Vec::new() };
+        (0..discovery.devices.len()).filter_map(|index| open_once(discovery, index, shape).ok()).collect()
+    }
+
+    /// Why [`best`](Device::best) falls back to the plain-Rust backend, where it does.
+    ///
+    /// ```
+    /// if let Some(reason) = cltensor::Device::fallback_reason() {
+    ///     eprintln!("running without OpenCL: {reason}");
+    /// }
+    /// ```
+    pub fn fallback_reason() -> Option<Error> {
+        let chooses = settings::get(settings::DEVICE).is_none() && KernelShape::from_settings().is_ok();
+        chooses.then(|| best_opencl().clone().err()).flatten()
+    }
+
+    /// The thread that asks for a device is usually the main one, even where others do the work.
+    fn used_by_this_thread(self) -> Device {
+        if let Some(runtime) = self.opencl() {
+            runtime.drain_when_this_thread_ends();
+        }
+        self
+    }
+
+    /// A runtime of its own, with no cache folder, on the device that `best` picks. `None` where that is not OpenCL.
+    #[cfg(test)]
+    pub(crate) fn for_tests(shape: KernelShape) -> Option<Device> {
+        Device::for_tests_with(shape, |_| ())
+    }
+
+    /// Like `for_tests`, on a device that is believed to be as `alter` leaves it.
+    #[cfg(test)]
+    pub(crate) fn for_tests_with(shape: KernelShape, alter: impl FnOnce(&mut crate::DeviceInfo)) -> Option<Device> {
+        let best = Device::best().unwrap();
+        best.opencl()?;
+        let mut found = Discovery::get().unwrap().devices.iter().find(|found| found.info == *best.info())?.clone();
+        alter(&mut found.info);
+        Some(Device::new(Runtime::open(&found, Some(shape), None).unwrap()))
+    }
+}
+
+/// Chosen once, so that a passing failure cannot leave one program's tensors on two devices.
+fn best_opencl() -> &'static Result<Device> {
+    static BEST: OnceLock<Result<Device>> = OnceLock::new();
+    BEST.get_or_init(|| Device::open("opencl").inspect_err(|error| log::warn!("falling back to plain Rust: {error}")))
+}
+
+/// An open device stays open. A failure is not kept.
+fn open_once(discovery: &Discovery, index: usize, shape: Option<KernelShape>) -> Result<Device> {
+    static OPEN: Mutex<BTreeMap<usize, Device>> = Mutex::new(BTreeMap::new());
+    let mut open = lock(&OPEN);
+    let device = match open.get(&index) {
+        Some(device) => device.clone(),
+        None => Device::new(Runtime::open(&discovery.devices[index], shape, CacheFolder::from_settings())?),
+    };
+    open.insert(index, device.clone());
+    Ok(device.used_by_this_thread())
+}
+
+fn what_there_is(discovery: &Discovery) -> String {
+    let list = |names: Vec<String>| names.join(", ");
+    if discovery.platforms.is_empty() {
+        "an OpenCL library loaded but found no driver; cltensor::diagnose() or the gpuinfo example names the fix".into()
+    } else if discovery.devices.is_empty() {
+        let describe = |platform: &PlatformInfo| match &platform.problem {
+            Some(problem) => format!("{} ({problem})", platform.name),
+            None => platform.name.clone(),
+        };
+        format!("no OpenCL platform has a device: {}", list(discovery.platforms.iter().map(describe).collect()))
+    } else {
+        format!("the OpenCL devices are {}", list(discovery.devices.iter().map(|found| found.info.label()).collect()))
+    }
+}
