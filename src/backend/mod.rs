@@ -3,12 +3,15 @@
 pub(crate) mod cpu;
 pub(crate) mod opencl;
 mod pool;
+mod recorder;
 mod stats;
 
 use std::any::Any;
 use std::sync::Arc;
 
 pub(crate) use pool::{Buffer, Pool};
+pub use recorder::Activity;
+pub(crate) use recorder::{Recorder, Span, Work};
 pub use stats::Stats;
 pub(crate) use stats::{Counter, Counters};
 

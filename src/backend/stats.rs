@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use super::Backend;
+use super::{Backend, Recorder};
 
 /// Counters since the device was opened.
 ///
@@ -53,6 +53,7 @@ pub(crate) struct Counters {
     pub launches: Counter,
     pub compiles: Counter,
     pub copies_on_write: Counter,
+    pub recorder: Recorder,
 }
 
 impl Stats {

@@ -9,7 +9,7 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::{Arc, LazyLock};
 
-pub use open::platforms;
+pub use open::{diagnose, platforms};
 
 use crate::backend::Backend;
 use crate::backend::cpu::Cpu;

@@ -5,9 +5,9 @@ use std::sync::{Mutex, OnceLock};
 
 use super::Device;
 use super::selector::{FORMS, Selector};
-use crate::backend::opencl::{CacheFolder, Discovery, KernelShape, Runtime};
+use crate::backend::opencl::{CacheFolder, Discovery, KernelShape, Runtime, Survey};
 use crate::sync::lock;
-use crate::{Error, PlatformInfo, Result, settings};
+use crate::{Diagnosis, Error, PlatformInfo, Result, settings};
 
 /// Every OpenCL platform with its devices: what `gpuinfo` prints.
 ///
@@ -22,6 +22,20 @@ use crate::{Error, PlatformInfo, Result, settings};
 /// ```
 pub fn platforms() -> Result<Vec<PlatformInfo>> {
     Ok(Discovery::get()?.platforms.clone())
+}
+
+/// Looks for the reason that there is no usable GPU, and for wrong settings: the last part of what `gpuinfo` prints.
+///
+/// It opens the best device and loads the drivers that it finds, so it is for reports, not for every start.
+///
+/// ```
+/// let diagnosis = cltensor::diagnose();
+/// if !diagnosis.findings.is_empty() {
+///     eprintln!("{diagnosis}");
+/// }
+/// ```
+pub fn diagnose() -> Diagnosis {
+    Survey::take(Device::open("gpu").err(), Device::best().err()).conclude()
 }
 
 impl Device {

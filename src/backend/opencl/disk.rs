@@ -8,6 +8,8 @@ use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use tempfile::NamedTempFile;
+
 use crate::settings;
 
 const MAGIC: &[u8; 8] = b"cltensr1";
@@ -62,15 +64,23 @@ impl CacheFolder {
 
     /// Replaces a file in one step. After an error the old one is as it was.
     pub fn write(&self, name: &str, contents: &[u8]) -> io::Result<()> {
-        let mut folder = DirBuilder::new();
-        #[cfg(unix)]
-        std::os::unix::fs::DirBuilderExt::mode(&mut folder, 0o700);
-        folder.recursive(true).create(&self.path)?;
-        let mut file = tempfile::Builder::new().prefix(UNFINISHED_PREFIX).tempfile_in(&self.path)?;
+        let mut file = self.unfinished_file()?;
         file.write_all(&header(contents))?;
         file.write_all(contents)?;
         file.persist(self.path.join(name))?;
         Ok(())
+    }
+
+    pub(super) fn check_writable(&self) -> io::Result<()> {
+        self.unfinished_file()?.write_all(MAGIC)
+    }
+
+    fn unfinished_file(&self) -> io::Result<NamedTempFile> {
+        let mut folder = DirBuilder::new();
+        #[cfg(unix)]
+        std::os::unix::fs::DirBuilderExt::mode(&mut folder, 0o700);
+        folder.recursive(true).create(&self.path)?;
+        tempfile::Builder::new().prefix(UNFINISHED_PREFIX).tempfile_in(&self.path)
     }
 
     /// The binary that was stored for exactly this key. The file holds the key, so a hash collision is a miss.

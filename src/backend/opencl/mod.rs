@@ -1,5 +1,6 @@
 //! The OpenCL backend, in layers: loader, safe handles, discovery, runtime, kernel families.
 
+mod diagnosis;
 mod discovery;
 mod disk;
 mod families;
@@ -11,10 +12,13 @@ mod runtime;
 #[allow(unsafe_code)]
 mod system;
 
+pub(crate) use diagnosis::Survey;
+pub use diagnosis::{Diagnosis, Finding, Probe};
 pub(crate) use discovery::{Discovery, Found};
 pub(crate) use disk::{CacheFolder, checksum};
 pub(crate) use handles::Arg;
 pub(crate) use runtime::{Cost, Grid, Kernel, KernelShape, Program, Runtime, Source};
+pub(crate) use runtime::{Parameter, Signature, Space, UserProgram};
 
 use crate::DType;
 

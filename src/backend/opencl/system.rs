@@ -1,5 +1,7 @@
 //! The few facts about the process that the standard library does not give.
 
+use std::path::Path;
+
 #[cfg(unix)]
 pub(super) fn user_id() -> u32 {
     // SAFETY: POSIX gives `geteuid` this signature, and it cannot fail.
@@ -23,4 +25,22 @@ pub(super) fn driver_is_gone() -> bool {
 #[cfg(not(windows))]
 pub(super) fn driver_is_gone() -> bool {
     false
+}
+
+/// Asks without opening: opening a device file can wake the hardware.
+#[cfg(unix)]
+pub(super) fn may_read_and_write(path: &Path) -> bool {
+    use std::ffi::{CString, c_char, c_int};
+    const READ_AND_WRITE: c_int = 4 | 2;
+    unsafe extern "C" {
+        fn access(path: *const c_char, mode: c_int) -> c_int;
+    }
+    let Ok(path) = CString::new(path.as_os_str().as_encoded_bytes()) else { return false };
+    // SAFETY: POSIX gives `access` this signature, and the path is terminated.
+    unsafe { access(path.as_ptr(), READ_AND_WRITE) == 0 }
+}
+
+#[cfg(not(unix))]
+pub(super) fn may_read_and_write(_: &Path) -> bool {
+    true
 }

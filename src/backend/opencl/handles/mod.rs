@@ -33,7 +33,7 @@ pub(super) use context::{Context, Memory};
 pub(super) use platform::{DeviceId, PlatformId};
 pub(crate) use program::Arg;
 pub(super) use program::{KernelHandle, ProgramHandle};
-pub(super) use queue::{Queue, Range};
+pub(super) use queue::{Event, Queue, Range};
 pub(super) use staging::Staging;
 
 use super::loader::Raw;

@@ -3,9 +3,10 @@
 use std::ffi::c_void;
 use std::ptr::{null, null_mut};
 use std::sync::Arc;
+use std::time::Duration;
 
 use opencl3::command_queue::CL_QUEUE_PROFILING_ENABLE;
-use opencl3::event::{CL_PROFILING_COMMAND_END, CL_PROFILING_COMMAND_START};
+use opencl3::event::{CL_PROFILING_COMMAND_END, CL_PROFILING_COMMAND_QUEUED, CL_PROFILING_COMMAND_START};
 use opencl3::types::{CL_BLOCKING, CL_NON_BLOCKING};
 
 use super::{Answer, Arg, Context, KernelHandle, Memory, Outcome, Owned};
@@ -160,14 +161,16 @@ pub(in crate::backend::opencl) struct Event {
 }
 
 impl Event {
-    /// When the command started and ended, in nanoseconds of the device's clock. It must be complete.
-    pub fn times(&self) -> Outcome<(u64, u64)> {
+    /// How long the command waited, and how long it ran. It must be complete.
+    pub fn times(&self) -> Outcome<(Duration, Duration)> {
         let time = |what| {
             // SAFETY: the event is alive, and `Answer::to` passes space for `size` bytes.
             Answer::to(|size, space, used| unsafe {
                 call!(self.api, clGetEventProfilingInfo(self.handle.raw, what, size, space, used))
             })
         };
-        Ok((time(CL_PROFILING_COMMAND_START)?.number(), time(CL_PROFILING_COMMAND_END)?.number()))
+        let between = |from, to| Ok(Duration::from_nanos(time(to)?.number().saturating_sub(time(from)?.number())));
+        let waited = between(CL_PROFILING_COMMAND_QUEUED, CL_PROFILING_COMMAND_START)?;
+        Ok((waited, between(CL_PROFILING_COMMAND_START, CL_PROFILING_COMMAND_END)?))
     }
 }

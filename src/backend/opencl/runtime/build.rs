@@ -30,12 +30,16 @@ impl Source {
 
 pub(crate) struct Program {
     name: String,
-    kernels: Vec<Kernel>,
+    pub(super) kernels: Vec<Kernel>,
 }
 
 impl Program {
     pub fn kernel(&self, name: &str) -> Result<&Kernel> {
-        self.kernels.iter().find(|kernel| kernel.function == name).ok_or_else(|| {
+        Ok(&self.kernels[self.place_of(name)?])
+    }
+
+    pub(super) fn place_of(&self, name: &str) -> Result<usize> {
+        self.kernels.iter().position(|kernel| kernel.function == name).ok_or_else(|| {
             let names: Vec<_> = self.kernels.iter().map(|kernel| kernel.function.as_str()).collect();
             let log = format!("the source has no kernel named {name}; it has [{}]", names.join(", "));
             Error::Build { name: self.name.clone(), log }

@@ -24,7 +24,7 @@ impl Drop for Drain {
         }
         for stream in self.0.get_mut().iter().filter_map(Weak::upgrade) {
             // There is nobody left to tell of a failure. A lost device fails again for whoever uses it next.
-            let _ = lock(&stream).queue.finish();
+            let _ = lock(&stream).finish();
         }
     }
 }

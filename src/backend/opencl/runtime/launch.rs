@@ -50,8 +50,8 @@ impl Runtime {
         let largest = args.iter().map(|arg| if let Arg::Buffer(buffer) = arg { buffer.capacity() } else { 0 }).max();
         let submitted = self.attempt(largest.unwrap_or(0), || {
             let mut stream = lock(&self.stream);
-            stream.ready()?.launch(&kernel.handle, args, range)?;
-            Ok(if drained_later { stream.launched(cost) } else { stream.queue.finish() })
+            stream.launch(kernel, args, range, cost)?;
+            Ok(if drained_later { stream.submit(cost) } else { stream.finish() })
         })?;
         // The kernel is queued and may write in place, so from here a passing failure must not invite a second run.
         submitted.or_else(|failure| self.check_after(failure))

@@ -9,6 +9,7 @@ mod stream;
 #[cfg(test)]
 mod tests;
 mod transfer;
+mod user;
 
 use std::ffi::c_void;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -16,6 +17,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 pub(crate) use build::{Kernel, Program, Source};
 pub(crate) use launch::{Cost, Grid};
+pub(crate) use user::{Parameter, Signature, Space, UserProgram};
 
 use super::handles::{Context, Memory};
 use super::{CacheFolder, Found, families};
@@ -60,7 +62,7 @@ pub(crate) struct Runtime {
     context: Arc<Context>,
     pool: Arc<Pool>,
     programs: Programs,
-    counters: Counters,
+    counters: Arc<Counters>,
     /// Bytes asked of the driver since the last wait for that reason.
     created_bytes: AtomicU64,
     /// Set for good once the device is lost.
@@ -74,7 +76,7 @@ impl Runtime {
             bail!(Unsupported, "open", "{problem}");
         }
         let suited = if info.kind == DeviceKind::OpenClCpu { KernelShape::Cpu } else { KernelShape::Gpu };
-        let context = Context::new(found.id)?;
+        let (context, counters) = (Context::new(found.id)?, Arc::default());
         let DeviceInfo { name, vendor, version, driver_version, platform, .. } = &info;
         let identity: [&str; 8] = [
             concat!("cltensor ", env!("CARGO_PKG_VERSION")),
@@ -91,11 +93,11 @@ impl Runtime {
             shape: shape.unwrap_or(suited),
             identity: identity.join("\n"),
             cache,
-            stream: Arc::new(Mutex::new(Stream::new(&context)?)),
+            stream: Arc::new(Mutex::new(Stream::new(&context, &counters)?)),
             context,
             pool: Pool::new(&info),
             programs: Programs::default(),
-            counters: Counters::default(),
+            counters,
             created_bytes: AtomicU64::new(0),
             lost: OnceLock::new(),
             info,
@@ -117,7 +119,7 @@ impl Runtime {
 
     pub fn raw_queue(&self) -> *mut c_void {
         self.drain_when_this_thread_ends();
-        lock(&self.stream).queue.raw()
+        lock(&self.stream).lend()
     }
 
     pub fn raw_buffer(buffer: &Buffer) -> *mut c_void {
@@ -168,7 +170,7 @@ impl Backend for Runtime {
     }
 
     fn synchronize(&self) -> Result<()> {
-        self.attempt(0, || lock(&self.stream).queue.finish())
+        self.attempt(0, || lock(&self.stream).finish())
     }
 
     fn maps_in_place(&self) -> bool {

@@ -69,7 +69,7 @@ impl Runtime {
         let fatal = if means_lost(failure.code) {
             Some(failure)
         } else {
-            let finished = lock(&self.stream).queue.finish();
+            let finished = lock(&self.stream).finish();
             finished.err().filter(|failure| failure.code != CL_OUT_OF_HOST_MEMORY)
         };
         if let Some(failure) = fatal {

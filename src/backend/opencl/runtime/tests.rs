@@ -24,7 +24,7 @@ fn a_huge_launch_is_split_and_still_numbers_its_groups() {
     let (buffer, grid) = (runtime.allocate(4 * groups).unwrap(), Grid { groups, group_size: 1 });
     let cost = Cost { bytes: 0, flops: 1 << 60, splittable: true };
     runtime.launch(program.kernel("number").unwrap(), &[Arg::Buffer(&buffer), Arg::value(&7u32)], grid, cost).unwrap();
-    assert_eq!(lock(&runtime.stream).queue.in_flight(), 5);
+    assert_eq!(lock(&runtime.stream).in_flight(), 5);
     assert_eq!(read_words(runtime, &buffer, groups), (7..).take(groups).collect::<Vec<_>>());
     assert!(Arc::ptr_eq(&program, &number(runtime)));
     assert_eq!((device.stats().launches, device.stats().compiles), (1, 1));
@@ -43,7 +43,7 @@ fn only_a_discrete_device_stages_large_transfers() {
             let mut back = vec![0; bytes - offset];
             runtime.download(&buffer, offset, &mut back).unwrap();
             assert!(back == data[offset..], "{bytes} bytes");
-            assert_eq!(lock(&runtime.stream).staging.is_some(), !unified && bytes > 1 << 20);
+            assert_eq!(lock(&runtime.stream).has_staged(), !unified && bytes > 1 << 20);
         }
     }
 }

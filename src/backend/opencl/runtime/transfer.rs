@@ -1,8 +1,10 @@
 //! Chooses how bytes cross between the host and the device.
 
-use super::{Runtime, Stream};
+use super::Runtime;
+use super::stream::{Route, Stream};
 use crate::Result;
-use crate::backend::opencl::handles::{Memory, Queue, Staging};
+use crate::backend::opencl::handles::{Memory, Outcome};
+use crate::backend::{Backend, Work};
 use crate::sync::lock;
 
 /// Up to this size, copying the data is cheaper than waiting for the queue.
@@ -12,36 +14,31 @@ const STAGED_FROM: usize = 1 << 20;
 
 impl Runtime {
     pub(super) fn write(&self, memory: &Memory, data: &[u8]) -> Result<()> {
-        let deferred = data.len() <= DEFERRED_UP_TO && self.drain_when_this_thread_ends();
-        self.attempt(data.len(), || {
-            let mut stream = lock(&self.stream);
-            match self.staging_for(&mut stream, data.len()) {
-                Some((staging, queue)) => staging.write(queue, memory, data),
-                None if deferred => stream.ready()?.write_later(memory, data),
-                None => stream.ready()?.write(memory, data),
-            }
-        })
+        let defer =
+            data.len() <= DEFERRED_UP_TO && !self.counters.recorder.is_on() && self.drain_when_this_thread_ends();
+        let route = if defer { Route::Deferred } else { self.route(data.len()) };
+        self.transfer("upload", data.len(), |stream| stream.write(memory, data, route))
     }
 
     pub(super) fn read(&self, memory: &Memory, offset: usize, into: &mut [u8]) -> Result<()> {
-        self.attempt(into.len(), || {
-            let mut stream = lock(&self.stream);
-            match self.staging_for(&mut stream, into.len()) {
-                Some((staging, queue)) => staging.read(queue, memory, offset, into),
-                None => stream.queue.read(memory, offset, into),
-            }
-        })
+        let route = self.route(into.len());
+        self.transfer("download", into.len(), |stream| stream.read(memory, offset, into, route))
     }
 
-    /// Where memory is shared with the host, staging would only add a copy. Where none can be pinned, the plain
-    /// transfer still works.
-    fn staging_for<'a>(&self, stream: &'a mut Stream, bytes: usize) -> Option<(&'a mut Staging, &'a mut Queue)> {
-        if self.info.unified_memory || bytes < STAGED_FROM {
-            return None;
+    /// Where memory is shared with the host, staging would only add a copy.
+    fn route(&self, bytes: usize) -> Route {
+        if self.info.unified_memory || bytes < STAGED_FROM { Route::Direct } else { Route::Staged }
+    }
+
+    fn transfer(&self, direction: &str, bytes: usize, mut copy: impl FnMut(&mut Stream) -> Outcome) -> Result<()> {
+        let recorder = &self.counters.recorder;
+        if recorder.is_on() {
+            // Otherwise the transfer would be charged for the kernels ahead of it.
+            self.synchronize()?;
         }
-        if stream.staging.is_none() {
-            stream.staging = Staging::new(&mut stream.queue).ok();
-        }
-        Some((stream.staging.as_mut()?, &mut stream.queue))
+        self.attempt(bytes, || {
+            let mut stream = lock(&self.stream);
+            recorder.time(|| Work::transfer(direction, bytes), || copy(&mut stream))
+        })
     }
 }
