@@ -1,27 +1,31 @@
 //! Tensors on any OpenCL device.
 
+mod args;
 mod backend;
 mod device;
 mod dtype;
 mod error;
+mod graph;
 mod info;
 mod layout;
-mod operand;
+mod ops;
 mod plan;
 mod profile;
 mod scalar;
 mod settings;
 mod sync;
+mod tensor;
 
 pub use half::{bf16, f16};
 pub use ndarray;
 
+pub use args::{Axes, Axis, INFER, Operand, Position, Slice, keep};
 pub use backend::opencl::{Diagnosis, Finding, Probe};
 pub use backend::{Activity, Stats};
 pub use device::{Device, diagnose, platforms};
 pub use dtype::{DType, Element};
 pub use error::{Error, Result};
 pub use info::{DeviceInfo, DeviceKind, PlatformInfo, VectorWidths};
-pub use operand::Operand;
 pub use profile::{Profile, ProfileRow};
 pub use scalar::Scalar;
+pub use tensor::{Rng, Tensor, eval};

@@ -6,6 +6,7 @@ use half::{bf16, f16};
 
 use crate::DType;
 use crate::dtype::Kind;
+use crate::error::{Result, bail};
 
 /// Any [`Element`](crate::Element) or `usize`. Its kind (bool, integer, float) counts in promotion; its width does not.
 ///
@@ -38,7 +39,7 @@ macro_rules! scalars {
 }
 scalars!(Bool bool::from, bool);
 scalars!(Integer i128::from, u8, i8, u16, i16, u32, i32, u64, i64);
-scalars!(Integer | value | value as i128, usize);
+scalars! { Integer |value| value as i128, usize }
 scalars!(Float f64::from, f16, bf16, f32, f64);
 
 impl Scalar {
@@ -79,6 +80,14 @@ impl Scalar {
     /// Whether an integer dtype can hold this value once it is truncated. Floats and `Bool` take anything.
     pub(crate) fn fits(self, dtype: DType) -> bool {
         !dtype.is_integer() || (!self.to_f64().is_nan() && dtype.integer_range().contains(&self.to_i128()))
+    }
+
+    pub(crate) fn check_fits(self, op: &'static str, dtype: DType) -> Result<()> {
+        if !self.fits(dtype) {
+            let (min, max) = dtype.integer_range().into_inner();
+            bail!(DType, op, "the scalar {self} does not fit {dtype}, which holds {min} to {max}; use a wider dtype");
+        }
+        Ok(())
     }
 
     /// This value converted to `dtype`, as the bits of the type that `dtype` is computed in.

@@ -1,11 +1,16 @@
 //! Plans: the few primitives that a backend runs, as data. Their arguments have been checked.
 
+mod fused;
+
+pub(crate) use fused::{Action, Expression, Fused, Input, Map, Reduce, Reduction, Step};
+
 use crate::DType;
 use crate::backend::Buffer;
 use crate::layout::Layout;
 
 pub(crate) enum Plan<'a> {
-    Unused(Strided<'a>),
+    Map(Map<'a>),
+    Reduce(Reduce<'a>),
 }
 
 /// Elements of a buffer, as a layout picks them.

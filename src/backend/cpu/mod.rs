@@ -1,6 +1,13 @@
 //! The plain-Rust backend: the fallback where there is no OpenCL, and the witness that kernels are checked against.
 
+mod apply;
+mod fold;
+mod interpreter;
+mod lanes;
+mod map;
 mod memory;
+mod reduce;
+mod walk;
 
 use std::sync::Arc;
 
@@ -59,9 +66,11 @@ impl Backend for Cpu {
 
     fn run(&self, plan: &Plan<'_>) -> Result<()> {
         self.counters.launches.increment();
-        match *plan {
-            Plan::Unused(_) => Ok(()),
+        match plan {
+            Plan::Map(plan) => map::run(plan),
+            Plan::Reduce(plan) => reduce::run(plan),
         }
+        Ok(())
     }
 
     fn synchronize(&self) -> Result<()> {

@@ -1,11 +1,17 @@
 //! Kernel families: each turns one kind of plan into source text and launches.
 
+mod fused;
+mod map;
+mod reduce;
+mod space;
+
 use super::Runtime;
 use crate::Result;
 use crate::plan::Plan;
 
 pub(super) fn run(runtime: &Runtime, plan: &Plan<'_>) -> Result<()> {
-    match *plan {
-        Plan::Unused(_) => Ok(()),
+    match plan {
+        Plan::Map(plan) => map::run(runtime, plan),
+        Plan::Reduce(plan) => reduce::run(runtime, plan),
     }
 }

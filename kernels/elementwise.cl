@@ -1,0 +1,90 @@
+// What the expressions in the table of elementwise operations may use.
+//
+// WIDTH  The number of elements that a work-item handles at once: 1, 2, 4, 8 or 16.
+// TYPE   The value type of the current step's operands. The fused expression redefines it as it goes.
+
+// Every operation rounds on its own, so that fusing changes no result.
+#pragma OPENCL FP_CONTRACT OFF
+
+#define INLINE static inline __attribute__((always_inline))
+#define WIDE(type) VECTOR(type, WIDTH)
+
+#define T WIDE(TYPE)
+#define TYPED(function) PASTE(function##_of_, TYPE)
+#define REAL(number) PASTE(REAL_, TYPE)(number)
+#define REAL_float(number) number##f
+#define REAL_double(number) number
+#define WRAP(x, operator, y) AS(TYPE, WIDTH, AS(UNSIGNED(TYPE), WIDTH, x) operator AS(UNSIGNED(TYPE), WIDTH, y))
+
+// A comparison as a bool, and a bool as the condition for choosing between values of a type.
+#define TRUTH(comparison) CONVERT(int, WIDTH, (comparison) & 1)
+#define WHERE(type, truth) (CONVERT(MASK(type), WIDTH, truth) != 0)
+
+// Float to integer as Rust's `as`. Not every driver's saturating conversion turns NaN into 0.
+#define SATURATE(dtype, x) UNPACK(dtype, WIDTH, PASTE(WIDE(PASTE(convert_, STORED(dtype))), _sat)(x != x ? (T)0 : x))
+
+#if WIDTH == 1
+#define ANY(comparison) (comparison)
+#else
+#define ANY(comparison) any(comparison)
+#endif
+
+// Division by zero is unspecified and MIN / -1 may trap, so both divide by 1 and are put right afterwards.
+#define DEFINE_INTEGER_FUNCTIONS(type, V, U, is_signed)                                                       \
+    INLINE V safe_divisor_of_##type(V y) { return y == (V)0 || y == (V)(-is_signed) ? (V)1 : y; }             \
+    INLINE V floor_remainder_of_##type(V x, V y) {                                                            \
+        const V rest = x % safe_divisor_of_##type(y);                                                         \
+        return rest + (rest != (V)0 && (rest ^ y) < (V)0 ? y : (V)0);                                         \
+    }                                                                                                         \
+    INLINE V floor_divide_of_##type(V x, V y) {                                                               \
+        const V divisor = safe_divisor_of_##type(y), quotient = x / divisor, rest = x - quotient * divisor;   \
+        const V floored = quotient - (rest != (V)0 && (rest ^ y) < (V)0 ? (V)1 : (V)0);                       \
+        const V negated = AS(type, WIDTH, (U)0 - AS(UNSIGNED(type), WIDTH, x));                               \
+        return y == (V)0 ? (V)0 : y != divisor ? negated : floored;                                           \
+    }                                                                                                         \
+    static inline V power_of_##type(V x, V y) {                                                               \
+        U result = 1, base = AS(UNSIGNED(type), WIDTH, x);                                                    \
+        for (V rest = y < (V)0 ? y & (V)1 : y; ANY(rest != (V)0); rest >>= 1, base *= base)                   \
+            result *= (rest & (V)1) != (V)0 ? base : (U)1;                                                    \
+        return y < (V)0 && x != (V)1 && x != (V)(-1) ? (V)0 : AS(type, WIDTH, result);                        \
+    }
+DEFINE_INTEGER_FUNCTIONS(int, WIDE(int), WIDE(uint), 1)
+DEFINE_INTEGER_FUNCTIONS(uint, WIDE(uint), WIDE(uint), 0)
+DEFINE_INTEGER_FUNCTIONS(long, WIDE(long), WIDE(ulong), 1)
+DEFINE_INTEGER_FUNCTIONS(ulong, WIDE(ulong), WIDE(ulong), 0)
+
+// Taking the remainder off first keeps a quotient from rounding up to the next integer.
+#define DEFINE_FLOAT_FUNCTIONS(type, V)                                                                       \
+    static inline V floor_remainder_of_##type(V x, V y) {                                                     \
+        const V rest = fmod(x, y);                                                                            \
+        return rest != 0 && (rest < 0) != (y < 0) ? rest + y : rest;                                          \
+    }                                                                                                         \
+    static inline V floor_divide_of_##type(V x, V y) {                                                        \
+        const V rest = fmod(x, y);                                                                            \
+        const V quotient = (x - rest) / y - (rest != 0 && (rest < 0) != (y < 0) ? (V)1 : (V)0);               \
+        return y == 0 ? x / y : copysign(rint(quotient), x / y);                                              \
+    }                                                                                                         \
+    INLINE V tanh_of_##type(V x) { return tanh(x); }
+DEFINE_FLOAT_FUNCTIONS(float, WIDE(float))
+#ifdef cl_khr_fp64
+DEFINE_FLOAT_FUNCTIONS(double, WIDE(double))
+#endif
+
+// Philox4x32-10 for the counter (position, stream) and the key `seed`: the first or second half of its block.
+INLINE WIDE(ulong) random_word(WIDE(ulong) position, WIDE(ulong) stream, WIDE(ulong) seed, bool second) {
+    WIDE(uint) a = CONVERT(uint, WIDTH, position), b = CONVERT(uint, WIDTH, position >> 32);
+    WIDE(uint) c = CONVERT(uint, WIDTH, stream), d = CONVERT(uint, WIDTH, stream >> 32);
+    WIDE(uint) low_key = CONVERT(uint, WIDTH, seed), high_key = CONVERT(uint, WIDTH, seed >> 32);
+    UNROLL for (int round_number = 0; round_number < 10; round_number++) {
+        const WIDE(ulong) left = CONVERT(ulong, WIDTH, a) * 0xD2511F53UL;
+        const WIDE(ulong) right = CONVERT(ulong, WIDTH, c) * 0xCD9E8D57UL;
+        a = CONVERT(uint, WIDTH, right >> 32) ^ b ^ low_key;
+        c = CONVERT(uint, WIDTH, left >> 32) ^ d ^ high_key;
+        b = CONVERT(uint, WIDTH, right);
+        d = CONVERT(uint, WIDTH, left);
+        low_key += 0x9E3779B9u;
+        high_key += 0xBB67AE85u;
+    }
+    if (second) return CONVERT(ulong, WIDTH, c) << 32 | CONVERT(ulong, WIDTH, d);
+    return CONVERT(ulong, WIDTH, a) << 32 | CONVERT(ulong, WIDTH, b);
+}

@@ -1,0 +1,22 @@
+// Runs a fused expression over every element. `evaluate` loads, computes and stores up to WIDTH of them.
+//
+// GPU_SHAPE  1: each work-item takes one vector of its group's tile. 0: a group is one work-item, which loops.
+// BUFFERS    The operands' pointers as parameters; PASS_BUFFERS is the same as arguments. An output may be an input.
+
+kernel void map(SPACE_ARGUMENT, BUFFERS) {
+    OPEN_SPACE
+    const Tile tile = own_tile(space);
+#if GPU_SHAPE
+    const INDEX row = tile.row + ITEM_DOWN, column = tile.column + ITEM_ACROSS * WIDTH;
+    if (row >= tile.end_row || column >= tile.end_column) return;
+    const INDEX count = min(tile.end_column - column, (INDEX)WIDTH);
+    if (space->aligned && count == WIDTH) evaluate(space, PASS_BUFFERS, row, column, WIDTH, true);
+    else evaluate(space, PASS_BUFFERS, row, column, count, false);
+#else
+    for (INDEX row = tile.row; row < tile.end_row; row++) {
+        INDEX column = tile.column;
+        for (; column + WIDTH <= tile.end_column; column += WIDTH) evaluate(space, PASS_BUFFERS, row, column, WIDTH, true);
+        if (column < tile.end_column) evaluate(space, PASS_BUFFERS, row, column, tile.end_column - column, false);
+    }
+#endif
+}

@@ -1,0 +1,154 @@
+// Reduces a fused expression. `evaluate` gives up to WIDTH of its values, and the last operand is the output.
+//
+// ALONG_COLUMNS  1: each row is a result. 0: each column is a result, so that a vector serves WIDTH of them.
+// GPU_SHAPE      1: a group's work-items share a tile and combine in local memory. 0: a group is one work-item.
+// MAX_GROUP      The largest work-group. Its size is a power of two.
+// STRIP          For the CPU shape, the most vectors across a tile when each column is a result.
+//
+// When there are too few results to fill the device, several tiles share each. They leave `parts` states per result,
+// which `finish` combines. The order of every operation is fixed by the sizes.
+
+#define OUTPUT (OPERANDS - 1)
+#define RESULTS global STORED(RESULT)* output, global State* partials
+// Values are added plainly in blocks of this many, and the blocks go into a running total.
+#define BLOCK 16
+#if GPU_SHAPE
+#define OVERLAP_LOADS _Pragma("unroll 4")
+#else
+#define OVERLAP_LOADS
+#endif
+
+INLINE States lift(WIDE(NUMBER) values, INDEX row, INDEX column) {
+    const States states = {values, (WIDE(OTHER))(OTHER_OF(values, ALONG_COLUMNS ? column + LANES : (WIDE(INDEX))row))};
+    return states;
+}
+
+// Folds `steps` vectors, starting at (row, column) and moving `stride` rows or columns along the reduced direction.
+INLINE States fold(SPACE space, BUFFERS, INDEX row, INDEX column, INDEX stride, INDEX steps) {
+    const INDEX down = ALONG_COLUMNS ? 0 : stride, right = ALONG_COLUMNS ? stride : 0;
+    const bool last_is_short = column + (steps - 1) * right + WIDTH > (INDEX)space->columns;
+    const INDEX whole_steps = !space->aligned || !steps ? 0 : !last_is_short ? steps : ALONG_COLUMNS ? steps - 1 : 0;
+    Totals totals = no_total_all();
+    for (INDEX step = 0; step < steps;) {
+        const INDEX end = min(step + BLOCK, steps), whole_end = min(end, whole_steps);
+        States block = identity_all();
+        OVERLAP_LOADS for (; step < whole_end; step++, row += down, column += right)
+            block = combine_all(block, lift(evaluate(space, PASS_BUFFERS, row, column, WIDTH, true), row, column));
+        for (; step < end; step++, row += down, column += right) {
+            const INDEX count = min((INDEX)space->columns - column, (INDEX)WIDTH);
+            const WIDE(NUMBER) values = evaluate(space, PASS_BUFFERS, row, column, count, false);
+            const WIDE(NUMBER) masked = CONVERT(MASK(NUMBER), WIDTH, LANES < count) ? values : (WIDE(NUMBER))(IDENTITY);
+            block = combine_all(block, lift(masked, row, column));
+        }
+        totals = add_all(totals, block);
+    }
+    return settle_all(totals);
+}
+
+// The number of steps of 2^stride_log2 from `first` that stay below `end`.
+INLINE INDEX steps_between(INDEX first, INDEX end, uint stride_log2) {
+    return first < end ? ((end - first - 1) >> stride_log2) + 1 : 0;
+}
+
+INLINE State combine_lanes(States states) {
+    State lanes[WIDTH];
+    separate(states, lanes);
+    UNROLL for (int span = WIDTH / 2; span > 0; span /= 2)
+        UNROLL for (int lane = 0; lane < span; lane++) lanes[lane] = combine_one(lanes[lane], lanes[lane + span]);
+    return lanes[0];
+}
+
+// Combines the states of work-items that are multiples of `nearest` apart within each `block` of them. The first
+// `nearest` of a block get the answers. Every work-item must call it.
+INLINE State combine_items(local State* shared, State state, uint nearest, uint block) {
+    const uint item = get_local_id(0);
+    for (uint span = block / 2; span >= nearest; span /= 2) {
+        shared[item] = state;
+        barrier(CLK_LOCAL_MEM_FENCE);
+        if ((item & (block - 1)) < span) state = combine_one(state, shared[item + span]);
+        barrier(CLK_LOCAL_MEM_FENCE);
+    }
+    return state;
+}
+
+INLINE void store_result(SPACE space, global STORED(RESULT)* output, INDEX result, State state) {
+    const INDEX at = ALONG_COLUMNS ? row_start(space, OUTPUT, result) : position_of(space, OUTPUT, 0, result);
+    const VALUE(RESULT) value = FINISH(state);
+    output[at] = PACK(RESULT, 1, value);
+}
+
+INLINE void store_state(SPACE space, RESULTS, INDEX result, INDEX part, State state) {
+    if (space->parts == 1) store_result(space, output, result, state);
+    else partials[result * (INDEX)space->parts + part] = state;
+}
+
+kernel void reduce(SPACE_ARGUMENT, BUFFERS, RESULTS) {
+    OPEN_SPACE
+    const Tile tile = own_tile(space);
+
+#if GPU_SHAPE && ALONG_COLUMNS
+    local State shared[MAX_GROUP];
+    const INDEX row = tile.row + ITEM_DOWN, column = tile.column + ITEM_ACROSS * WIDTH;
+    const uint stride_log2 = (uint)space->across_log2 + 31 - clz((uint)WIDTH);
+    const INDEX steps = row < tile.end_row ? steps_between(column, tile.end_column, stride_log2) : 0;
+    const State own = combine_lanes(fold(space, PASS_BUFFERS, row, column, ITEMS_ACROSS * WIDTH, steps));
+    const State state = combine_items(shared, own, 1, ITEMS_ACROSS);
+    if (ITEM_ACROSS == 0 && row < tile.end_row) store_state(space, output, partials, row, tile.across, state);
+
+#elif GPU_SHAPE
+    local State shared[MAX_GROUP];
+    const INDEX row = tile.row + ITEM_DOWN, column = tile.column + ITEM_ACROSS * WIDTH;
+    const uint items_down = get_local_size(0) >> (uint)space->across_log2;
+    const INDEX steps = column < tile.end_column ? steps_between(row, tile.end_row, 31 - clz(items_down)) : 0;
+    State lanes[WIDTH];
+    separate(fold(space, PASS_BUFFERS, row, column, items_down, steps), lanes);
+    // Each lane in turn moves to the front, which keeps them in registers without repeating the barriers' code.
+    for (int lane = 0; lane < WIDTH; lane++) {
+        const State state = combine_items(shared, lanes[0], ITEMS_ACROSS, get_local_size(0));
+        if (ITEM_DOWN == 0 && column + lane < tile.end_column)
+            store_state(space, output, partials, column + lane, tile.down, state);
+        UNROLL for (int next = 1; next < WIDTH; next++) lanes[next - 1] = lanes[next];
+    }
+
+#elif ALONG_COLUMNS
+    const INDEX steps = (tile.end_column - tile.column + WIDTH - 1) / WIDTH;
+    for (INDEX row = tile.row; row < tile.end_row; row++) {
+        const State state = combine_lanes(fold(space, PASS_BUFFERS, row, tile.column, WIDTH, steps));
+        store_state(space, output, partials, row, tile.across, state);
+    }
+
+#else
+    // A few rows at a time across the whole strip, so that each row is read as a stream.
+    const INDEX vectors = (tile.end_column - tile.column + WIDTH - 1) / WIDTH;
+    Totals totals[STRIP];
+    for (INDEX vector = 0; vector < vectors; vector++) totals[vector] = no_total_all();
+    for (INDEX row = tile.row; row < tile.end_row; row += 8)
+        for (INDEX vector = 0; vector < vectors; vector++) {
+            const INDEX column = tile.column + vector * WIDTH, steps = min(tile.end_row - row, (INDEX)8);
+            totals[vector] = add_all(totals[vector], fold(space, PASS_BUFFERS, row, column, 1, steps));
+        }
+    for (INDEX vector = 0, column = tile.column; vector < vectors; vector++) {
+        State lanes[WIDTH];
+        separate(settle_all(totals[vector]), lanes);
+        for (int lane = 0; lane < WIDTH && column < tile.end_column; lane++, column++)
+            store_state(space, output, partials, column, tile.down, lanes[lane]);
+    }
+#endif
+}
+
+// 2^sharing_log2 neighbouring work-items share a result; for the CPU shape that is 1.
+kernel void finish(SPACE_ARGUMENT, RESULTS, uint sharing_log2) {
+    OPEN_SPACE
+    const INDEX results = ALONG_COLUMNS ? space->rows : space->columns, parts = space->parts;
+    const INDEX sharing = 1 << sharing_log2, result = get_global_id(0) >> sharing_log2;
+    const INDEX first = get_global_id(0) & (sharing - 1);
+    Total total = no_total_one();
+    if (result < results)
+        for (INDEX part = first; part < parts; part += sharing) total = add_one(total, partials[result * parts + part]);
+    State state = settle_one(total);
+#if GPU_SHAPE
+    local State shared[MAX_GROUP];
+    state = combine_items(shared, state, 1, sharing);
+#endif
+    if (first == 0 && result < results) store_result(space, output, result, state);
+}

@@ -1,0 +1,114 @@
+// What each reduction keeps while it runs, for one result (State) and for WIDTH of them (States).
+//
+// One of TAKES_SUM, _PROD, _MAX, _MIN, _ARGMAX, _ARGMIN and _VARIANCE is defined.
+// VALUES    The dtype that is reduced, in its value type. Integer sums and products are given u64, which wraps.
+// FLOATING  Whether that is a float.
+// IDENTITY  A value that changes no result.
+// RESULT    The output's dtype.
+
+#define NUMBER VALUE(VALUES)
+
+#if defined(TAKES_MAX) || defined(TAKES_ARGMAX)
+#define BEYOND >
+#else
+#define BEYOND <
+#endif
+// Whether x is strictly more extreme than y. NaN is the most extreme.
+#define BEATS(x, y) (x BEYOND y || (x != x && y == y))
+
+// Beside its value, a state keeps a position, or a sum of squares, or nothing.
+#if defined(TAKES_ARGMAX) || defined(TAKES_ARGMIN)
+#define OTHER INDEX
+#define NO_OTHER ((INDEX)(-1))
+#define OTHER_OF(value, position) (position)
+#define COMBINE(width, a, b)                                                                                \
+    const VECTOR(MASK(NUMBER), width) earlier = CONVERT(MASK(NUMBER), width, b.other < a.other);            \
+    const VECTOR(MASK(NUMBER), width) take = BEATS(b.value, a.value) || (earlier && !BEATS(a.value, b.value)); \
+    a.value = take ? b.value : a.value;                                                                     \
+    a.other = CONVERT(MASK(INDEX), width, take) ? b.other : a.other;
+#define FINISH(state) (long)state.other
+#else
+#define OTHER NUMBER
+#define NO_OTHER 0
+#endif
+
+#if defined(TAKES_VARIANCE)
+#define OTHER_OF(value, position) ((value) * (value))
+#define COMBINE(width, a, b) a.value += b.value; a.other += b.other;
+#define FINISH(state) spread(state.value, state.other, FROM_WORD(VALUES, space->count)) / FROM_WORD(VALUES, space->divisor)
+static inline NUMBER spread(NUMBER sum, NUMBER squares, NUMBER count) {
+    const NUMBER corrected = isinf(squares) ? squares : squares - sum / count * sum;
+    return corrected < 0 ? 0 : corrected;
+}
+#elif !defined(OTHER_OF)
+#define OTHER_OF(value, position) 0
+#endif
+
+#if defined(TAKES_SUM)
+#define COMBINE(width, a, b) a.value += b.value;
+#elif defined(TAKES_PROD)
+#define COMBINE(width, a, b) a.value *= b.value;
+#elif defined(TAKES_MAX) || defined(TAKES_MIN)
+#define COMBINE(width, a, b) a.value = b.value BEYOND a.value || b.value != b.value ? b.value : a.value;
+#endif
+
+#if defined(TAKES_SUM) && FLOATING
+#define FINISH(state) state.value / FROM_WORD(VALUES, space->divisor)
+#elif !defined(FINISH)
+#define FINISH(state) (VALUE(RESULT)) state.value
+#endif
+
+// A running total takes states one after another. For float sums it also gathers what each addition rounds away
+// (Knuth's two-sum), so that its error does not grow with its length. That is dropped if the total is not finite.
+#if FLOATING && (defined(TAKES_SUM) || defined(TAKES_VARIANCE))
+#define GATHER_ERROR(width, error, before, added, after)                      \
+    {                                                                         \
+        const VECTOR(NUMBER, width) taken = after - before;                   \
+        error += (before - (after - taken)) + (added - taken);                \
+    }
+#define CORRECT(total, error) total = error - error == 0 ? total + error : total;
+#else
+#define GATHER_ERROR(width, error, before, added, after)
+#define CORRECT(total, error)
+#endif
+
+#define DEFINE_STATE(State, Total, suffix, width)                                             \
+    typedef struct { VECTOR(NUMBER, width) value; VECTOR(OTHER, width) other; } State;        \
+    typedef struct { State sum, error; } Total;                                               \
+    INLINE State identity##suffix(void) {                                                     \
+        const State state = {(VECTOR(NUMBER, width))(IDENTITY), (VECTOR(OTHER, width))(NO_OTHER)}; \
+        return state;                                                                         \
+    }                                                                                         \
+    INLINE State combine##suffix(State a, State b) {                                          \
+        COMBINE(width, a, b)                                                                  \
+        return a;                                                                             \
+    }                                                                                         \
+    INLINE Total no_total##suffix(void) {                                                     \
+        const Total total = {identity##suffix(), identity##suffix()};                         \
+        return total;                                                                         \
+    }                                                                                         \
+    INLINE Total add##suffix(Total total, State added) {                                      \
+        const State after = combine##suffix(total.sum, added);                                \
+        GATHER_ERROR(width, total.error.value, total.sum.value, added.value, after.value)     \
+        GATHER_ERROR(width, total.error.other, total.sum.other, added.other, after.other)     \
+        total.sum = after;                                                                    \
+        return total;                                                                         \
+    }                                                                                         \
+    INLINE State settle##suffix(Total total) {                                                \
+        CORRECT(total.sum.value, total.error.value)                                           \
+        CORRECT(total.sum.other, total.error.other)                                           \
+        return total.sum;                                                                     \
+    }
+DEFINE_STATE(State, Total, _one, 1)
+DEFINE_STATE(States, Totals, _all, WIDTH)
+
+INLINE void separate(States states, State* lanes) {
+    NUMBER values[WIDTH];
+    OTHER others[WIDTH];
+    VSTORE(WIDTH, states.value, values);
+    VSTORE(WIDTH, states.other, others);
+    UNROLL for (int lane = 0; lane < WIDTH; lane++) {
+        lanes[lane].value = values[lane];
+        lanes[lane].other = others[lane];
+    }
+}

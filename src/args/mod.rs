@@ -1,0 +1,21 @@
+//! The argument types that let calls be written briefly.
+
+mod axes;
+mod operand;
+mod slice;
+
+pub use axes::{Axes, Axis, Position, keep};
+pub use operand::Operand;
+pub(crate) use operand::Value;
+pub use slice::Slice;
+
+/// In a `reshape`, the one size to be worked out; in an `expand`, a size to keep.
+///
+/// ```
+/// use cltensor::{DType, Device, INFER, Tensor};
+///
+/// let x = Tensor::zeros([2, 6], DType::F32, &Device::cpu())?;
+/// assert_eq!(x.reshape([INFER, 4])?.shape(), [3, 4]);
+/// # Ok::<(), cltensor::Error>(())
+/// ```
+pub const INFER: usize = usize::MAX;

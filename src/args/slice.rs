@@ -1,0 +1,121 @@
+//! The `s!` macro and what it builds.
+
+use std::ops::{Bound, Range, RangeBounds, RangeFrom, RangeFull, RangeInclusive, RangeTo, RangeToInclusive};
+
+use super::Position;
+use super::axes::wrap;
+use crate::error::{Result, bail};
+use crate::layout::Layout;
+
+/// One entry of [`s!`](crate::s): a position, which drops its axis, or a range with an optional positive step.
+///
+/// Build entries directly when their number is known only at run time:
+///
+/// ```
+/// use cltensor::{DType, Device, Slice, Tensor};
+///
+/// let x = Tensor::zeros([4, 4, 4], DType::F32, &Device::cpu())?;
+/// let every_other = vec![Slice::from(..).step(2); x.ndim()];
+/// assert_eq!(x.slice(every_other)?.shape(), [2, 2, 2]);
+/// # Ok::<(), cltensor::Error>(())
+/// ```
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Slice {
+    extent: Extent,
+    step: i128,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+enum Extent {
+    At(Position),
+    Between(Position, Bound<Position>),
+}
+
+/// The entries for [`Tensor::slice`](crate::Tensor::slice) and [`Tensor::assign`](crate::Tensor::assign), one per axis.
+///
+/// An entry is a position, which drops its axis, or a range with an optional `;step`. Negative numbers count from the
+/// end. A bound past the end is an error, and a range that ends before it starts is empty.
+///
+/// ```
+/// use cltensor::{DType, Device, Tensor, s};
+///
+/// let x = Tensor::arange(0, 24, 1, DType::I32, &Device::cpu())?.reshape([2, 3, 4])?;
+/// assert_eq!(x.slice(s![1, 1..-1, ..;2])?.to_vec::<i32>()?, [16, 18]);
+/// # Ok::<(), cltensor::Error>(())
+/// ```
+#[macro_export]
+macro_rules! s {
+    () => { [$crate::Slice::from(..); 0] };
+    ($($entry:expr $(; $step:expr)?),+ $(,)?) => {{
+        #[allow(clippy::reversed_empty_ranges)]
+        let entries = [$($crate::Slice::from($entry)$(.step($step))?),+];
+        entries
+    }};
+}
+
+impl Slice {
+    /// Takes every `step`-th element of this range. The call that uses the entry refuses a step below 1.
+    #[must_use]
+    pub fn step(self, step: impl Into<Position>) -> Slice {
+        Slice { step: step.into().0, ..self }
+    }
+
+    fn between<P: Into<Position> + Copy>(range: impl RangeBounds<P>) -> Slice {
+        let start = if let Bound::Included(&start) = range.start_bound() { start.into() } else { Position(0) };
+        Slice { extent: Extent::Between(start, range.end_bound().map(|&end| end.into())), step: 1 }
+    }
+
+    /// The part of `layout` that the entries pick.
+    pub(crate) fn apply(op: &'static str, entries: &[Slice], layout: &Layout) -> Result<Layout> {
+        if entries.len() > layout.shape.len() {
+            bail!(Shape, op, "{} entries are too many for the shape {:?}", entries.len(), layout.shape);
+        }
+        let mut part = layout.clone();
+        // From the last axis, so that dropping one does not renumber those still to come.
+        for (axis, &Slice { extent, step }) in entries.iter().enumerate().rev() {
+            let size = layout.shape[axis];
+            part = match extent {
+                Extent::At(_) if step != 1 => bail!(InvalidArgument, op, "a position cannot have the step {step}"),
+                Extent::At(position) => part.select(axis, position.along(op, axis, size)?),
+                _ if step < 1 => bail!(InvalidArgument, op, "the step {step} is not positive; reverse with flip"),
+                Extent::Between(start, end) => {
+                    let bound = |Position(bound)| match wrap(bound, size, size + 1) {
+                        Some(bound) => Ok(bound),
+                        None => bail!(Index, op, "the bound {bound} is out of range for axis {axis}, of size {size}"),
+                    };
+                    let start = bound(start)?;
+                    let end = match end {
+                        Bound::Excluded(end) => bound(end)?,
+                        Bound::Included(last) => last.along(op, axis, size)? + 1,
+                        Bound::Unbounded => size,
+                    };
+                    part.narrow(axis, start, end.saturating_sub(start).div_ceil(step as usize), step as isize)
+                }
+            };
+        }
+        Ok(part)
+    }
+}
+
+impl<P: Into<Position>> From<P> for Slice {
+    fn from(position: P) -> Slice {
+        Slice { extent: Extent::At(position.into()), step: 1 }
+    }
+}
+
+impl From<RangeFull> for Slice {
+    fn from(range: RangeFull) -> Slice {
+        Slice::between::<Position>(range)
+    }
+}
+
+macro_rules! from_ranges {
+    ($($range:ident),*) => {$(
+        impl<P: Into<Position> + Copy> From<$range<P>> for Slice {
+            fn from(range: $range<P>) -> Slice {
+                Slice::between(range)
+            }
+        }
+    )*};
+}
+from_ranges!(Range, RangeFrom, RangeTo, RangeInclusive, RangeToInclusive);

@@ -1,0 +1,183 @@
+//! What each reduction does with its values, apart from the order in which it meets them.
+
+use std::marker::PhantomData;
+
+use multiversion::multiversion;
+
+use super::lanes::Lane;
+
+pub(super) trait Fold: Sized + Sync {
+    type Value: Lane;
+    type State: Copy + Send;
+
+    /// The state of one value, which is the `index`-th of its result.
+    fn lift(value: Self::Value, index: usize) -> Self::State;
+    /// Associative and commutative, up to rounding.
+    fn combine(left: Self::State, right: Self::State) -> Self::State;
+    /// The result, as a word of the type that the output is computed in.
+    fn finish(&self, state: Self::State) -> u64;
+}
+
+/// Folds one result's values, of which there is at least one, in independent lanes and then as a tree.
+#[multiversion(targets("x86_64+avx2"))]
+pub(super) fn fold_along<F: Fold>(values: &[F::Value], first_index: usize) -> F::State {
+    const LANES: usize = 32;
+    let (chunks, rest) = values.as_chunks::<LANES>();
+    let lift_rest = |offset: usize| F::lift(rest[offset], first_index + chunks.len() * LANES + offset);
+    let Some((first, later)) = chunks.split_first() else {
+        return (1..rest.len()).map(lift_rest).fold(lift_rest(0), F::combine);
+    };
+    let mut states: [F::State; LANES] = std::array::from_fn(|lane| F::lift(first[lane], first_index + lane));
+    for (number, chunk) in later.iter().enumerate() {
+        for lane in 0..LANES {
+            states[lane] = F::combine(states[lane], F::lift(chunk[lane], first_index + (number + 1) * LANES + lane));
+        }
+    }
+    for (lane, state) in states.iter_mut().enumerate().take(rest.len()) {
+        *state = F::combine(*state, lift_rest(lane));
+    }
+    for half in [16, 8, 4, 2, 1] {
+        for lane in 0..half {
+            states[lane] = F::combine(states[lane], states[lane + half]);
+        }
+    }
+    states[0]
+}
+
+/// Adds the `index`-th value of each of several results to their states.
+#[multiversion(targets("x86_64+avx2"))]
+pub(super) fn fold_across<F: Fold>(states: &mut [F::State], values: &[F::Value], index: usize) {
+    for (state, &value) in states.iter_mut().zip(values) {
+        *state = F::combine(*state, F::lift(value, index));
+    }
+}
+
+/// The types that sums and products are taken in.
+pub(super) trait Arithmetic: Lane {
+    fn plus(self, other: Self) -> Self;
+    fn times(self, other: Self) -> Self;
+    fn over(self, divisor: f64) -> Self;
+}
+
+macro_rules! arithmetic {
+    ($($T:ty: $plus:expr, $times:expr, $over:expr;)*) => {$(
+        impl Arithmetic for $T {
+            #[inline(always)]
+            fn plus(self, other: $T) -> $T {
+                $plus(self, other)
+            }
+
+            #[inline(always)]
+            fn times(self, other: $T) -> $T {
+                $times(self, other)
+            }
+
+            fn over(self, divisor: f64) -> $T {
+                $over(self, divisor)
+            }
+        }
+    )*};
+}
+arithmetic! {
+    f32: |x, y| x + y, |x, y| x * y, |x, divisor| x / divisor as f32;
+    f64: |x, y| x + y, |x, y| x * y, |x, divisor| x / divisor;
+    u64: u64::wrapping_add, u64::wrapping_mul, |x, _| x;
+}
+
+/// A sum or a product, over a divisor.
+pub(super) struct Total<T, const PRODUCT: bool>(pub f64, pub PhantomData<T>);
+
+impl<T: Arithmetic, const PRODUCT: bool> Fold for Total<T, PRODUCT> {
+    type Value = T;
+    type State = T;
+
+    #[inline(always)]
+    fn lift(value: T, _: usize) -> T {
+        value
+    }
+
+    #[inline(always)]
+    fn combine(left: T, right: T) -> T {
+        if PRODUCT { left.times(right) } else { left.plus(right) }
+    }
+
+    fn finish(&self, state: T) -> u64 {
+        state.over(self.0).to_word()
+    }
+}
+
+pub(super) struct Variance<T> {
+    pub count: f64,
+    pub divisor: f64,
+    pub lane: PhantomData<T>,
+}
+
+impl<T: Arithmetic + ndarray::NdFloat> Fold for Variance<T> {
+    type Value = T;
+    type State = (T, T);
+
+    #[inline(always)]
+    fn lift(value: T, _: usize) -> (T, T) {
+        (value, value * value)
+    }
+
+    #[inline(always)]
+    fn combine(left: (T, T), right: (T, T)) -> (T, T) {
+        (left.0 + right.0, left.1 + right.1)
+    }
+
+    fn finish(&self, (sum, squares): (T, T)) -> u64 {
+        let spread = if squares.is_infinite() { squares } else { squares - sum.over(self.count) * sum };
+        if spread < T::zero() { T::zero() } else { spread }.over(self.divisor).to_word()
+    }
+}
+
+/// Whether `challenger` is strictly more extreme than `holder`. NaN is the most extreme.
+#[inline(always)]
+#[allow(clippy::eq_op, reason = "the test for NaN that also serves integers")]
+fn beats<T: PartialOrd, const MAX: bool>(challenger: T, holder: T) -> bool {
+    (if MAX { challenger > holder } else { challenger < holder }) | ((challenger != challenger) & (holder == holder))
+}
+
+pub(super) struct Extreme<T, const MAX: bool>(pub PhantomData<T>);
+
+impl<T: Lane, const MAX: bool> Fold for Extreme<T, MAX> {
+    type Value = T;
+    type State = T;
+
+    #[inline(always)]
+    fn lift(value: T, _: usize) -> T {
+        value
+    }
+
+    #[inline(always)]
+    fn combine(left: T, right: T) -> T {
+        if beats::<T, MAX>(right, left) { right } else { left }
+    }
+
+    fn finish(&self, state: T) -> u64 {
+        state.to_word()
+    }
+}
+
+pub(super) struct ExtremeIndex<T, const MAX: bool>(pub PhantomData<T>);
+
+impl<T: Lane, const MAX: bool> Fold for ExtremeIndex<T, MAX> {
+    type Value = T;
+    type State = (T, usize);
+
+    #[inline(always)]
+    fn lift(value: T, index: usize) -> (T, usize) {
+        (value, index)
+    }
+
+    #[inline(always)]
+    fn combine(left: (T, usize), right: (T, usize)) -> (T, usize) {
+        let (first, second) = if left.1 < right.1 { (left, right) } else { (right, left) };
+        if beats::<T, MAX>(second.0, first.0) { second } else { first }
+    }
+
+    fn finish(&self, state: (T, usize)) -> u64 {
+        state.1 as u64
+    }
+}

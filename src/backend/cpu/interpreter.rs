@@ -1,0 +1,95 @@
+//! Evaluates a fused expression a block of elements at a time, so that intermediate values stay in cache.
+
+use std::ops::Range;
+
+use bytemuck::{cast_slice, cast_slice_mut};
+
+use super::apply::apply;
+use super::lanes::{Convert, Lane, with_lane};
+use super::memory::{Reading, read};
+use super::walk::Walk;
+use crate::dtype::with_element;
+use crate::layout::Layout;
+use crate::plan::{Action, Fused};
+
+/// Elements per block.
+pub(super) const BLOCK: usize = 512;
+/// Elements per task: enough work to repay waking a thread.
+pub(super) const TASK: usize = 64 * BLOCK;
+
+/// An expression with its inputs open for reading. Threads share it.
+pub(super) struct Interpreter<'a> {
+    fused: &'a Fused<'a>,
+    inputs: Vec<(Option<Reading<'a>>, Walk)>,
+}
+
+/// One thread's block for each step, and one to spare.
+pub(super) struct Registers {
+    words: Vec<u64>,
+    capacity: usize,
+}
+
+impl<'a> Interpreter<'a> {
+    /// Elements are numbered in the row-major order of the layouts that `arrange` gives.
+    pub fn new(fused: &'a Fused<'a>, arrange: impl Fn(&Layout) -> Walk) -> Interpreter<'a> {
+        Interpreter {
+            fused,
+            inputs: fused.inputs.iter().map(|input| (input.buffer.map(read), arrange(input.layout))).collect(),
+        }
+    }
+
+    pub fn registers(&self) -> Registers {
+        let (steps, capacity) = (&self.fused.expression.steps, BLOCK.min(self.fused.shape.iter().product()));
+        let mut words = vec![0; (steps.len() + 1) * capacity];
+        for (step, register) in steps.iter().zip(words.chunks_mut(capacity)) {
+            if let Action::Scalar(index) = step.action {
+                with_lane!(step.dtype, T => cast_slice_mut(register).fill(T::from_word(self.fused.scalars[usize::from(index)])));
+            }
+        }
+        Registers { words, capacity }
+    }
+
+    /// Computes every step for at most `BLOCK` elements.
+    pub fn evaluate(&self, elements: Range<usize>, registers: &mut Registers) {
+        let (steps, size) = (&self.fused.expression.steps, registers.capacity * 8);
+        let (bytes, scratch) = cast_slice_mut::<u64, u8>(&mut registers.words).split_at_mut(steps.len() * size);
+        for (index, step) in steps.iter().enumerate() {
+            let (earlier, rest) = bytes.split_at_mut(index * size);
+            let result = &mut rest[..elements.len() * step.dtype.computed_in().size()];
+            match step.action {
+                Action::Scalar(_) => {}
+                Action::Load(input) | Action::Position(input) => match &self.inputs[usize::from(input)] {
+                    (Some(memory), walk) => {
+                        with_element!(step.dtype, E => load::<E>(memory.elements(), walk, elements.clone(), cast_slice_mut(result)));
+                    }
+                    (None, walk) => walk.runs(elements.clone(), |run| {
+                        let lanes = &mut cast_slice_mut::<u8, i64>(result)[run.lanes.clone()];
+                        lanes.iter_mut().zip(run.positions()).for_each(|(lane, position)| *lane = position as i64);
+                    }),
+                },
+                Action::Apply(op, arguments) => {
+                    let from = steps[usize::from(arguments[0])].dtype;
+                    let arguments = arguments.map(|argument| &earlier[usize::from(argument) * size..][..size]);
+                    apply(op, from, step.dtype, arguments, result, scratch);
+                }
+            }
+        }
+    }
+
+    /// The first `len` lanes of one of the expression's results.
+    pub fn result<'r, T: Lane>(&self, registers: &'r Registers, result: usize, len: usize) -> &'r [T] {
+        let step = usize::from(self.fused.expression.results[result]);
+        &cast_slice(&registers.words[step * registers.capacity..])[..len]
+    }
+}
+
+fn load<E: Convert>(memory: &[E::Stored], walk: &Walk, elements: Range<usize>, lanes: &mut [E::Lane]) {
+    walk.runs(elements, |run| {
+        let lanes = &mut lanes[run.lanes.clone()];
+        match run.stride {
+            0 => lanes.fill(E::widen(memory[run.position])),
+            1 if lanes.len() >= 8 => E::widen_all(&memory[run.position..][..lanes.len()], lanes),
+            _ => lanes.iter_mut().zip(run.positions()).for_each(|(lane, position)| *lane = E::widen(memory[position])),
+        }
+    });
+}

@@ -1,0 +1,75 @@
+//! Stores the results of a fused expression.
+
+use std::ops::Range;
+
+use bytemuck::cast_slice_mut;
+
+use super::interpreter::{BLOCK, Interpreter, TASK};
+use super::lanes::Convert;
+use super::memory::write;
+use super::walk::Walk;
+use crate::DType;
+use crate::dtype::with_element;
+use crate::plan::Map;
+
+/// The stretch of an output that one task may write.
+struct Part<'a> {
+    dtype: DType,
+    walk: &'a Walk,
+    /// The position of the first element of `bytes`.
+    first: usize,
+    bytes: &'a mut [u8],
+}
+
+pub(super) fn run(plan: &Map<'_>) {
+    let mut memories: Vec<_> =
+        plan.outputs.iter().map(|output| (write(output.buffer), Walk::new(&output.layout))).collect();
+    let parts = memories.iter_mut().zip(plan.outputs);
+    let parts =
+        parts.map(|((memory, walk), output)| Part { dtype: output.dtype, walk, first: 0, bytes: memory.elements() });
+    fill(&Interpreter::new(&plan.fused, Walk::new), 0..plan.fused.shape.iter().product(), parts.collect());
+}
+
+fn fill(interpreter: &Interpreter<'_>, elements: Range<usize>, mut parts: Vec<Part<'_>>) {
+    // Tasks can own separate stretches of an output only if it ascends.
+    if elements.len() > TASK && parts.iter().all(|part| part.walk.ascends()) {
+        let middle = elements.start + (elements.len() / 2).next_multiple_of(BLOCK);
+        let (front, back) = parts.into_iter().map(|part| part.split(middle)).unzip();
+        rayon::join(
+            || fill(interpreter, elements.start..middle, front),
+            || fill(interpreter, middle..elements.end, back),
+        );
+        return;
+    }
+    let mut registers = interpreter.registers();
+    for start in elements.clone().step_by(BLOCK) {
+        let block = start..elements.end.min(start + BLOCK);
+        interpreter.evaluate(block.clone(), &mut registers);
+        for (index, part) in parts.iter_mut().enumerate() {
+            with_element!(part.dtype, E => part.store::<E>(block.clone(), interpreter.result(&registers, index, block.len())));
+        }
+    }
+}
+
+impl<'a> Part<'a> {
+    fn split(self, element: usize) -> (Part<'a>, Part<'a>) {
+        let Part { dtype, walk, first, bytes } = self;
+        let middle = walk.position(element);
+        let (front, back) = bytes.split_at_mut((middle - first) * dtype.size());
+        (Part { dtype, walk, first, bytes: front }, Part { dtype, walk, first: middle, bytes: back })
+    }
+
+    fn store<E: Convert>(&mut self, elements: Range<usize>, lanes: &[E::Lane]) {
+        let memory: &mut [E::Stored] = cast_slice_mut(self.bytes);
+        self.walk.runs(elements, |run| {
+            let lanes = &lanes[run.lanes.clone()];
+            if run.stride == 1 {
+                E::narrow_all(lanes, &mut memory[run.position - self.first..][..lanes.len()]);
+            } else {
+                run.positions()
+                    .zip(lanes)
+                    .for_each(|(position, &lane)| memory[position - self.first] = E::narrow(lane));
+            }
+        });
+    }
+}

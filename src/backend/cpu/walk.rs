@@ -1,0 +1,94 @@
+//! Visits a layout's elements in row-major order, a run of evenly spaced ones at a time.
+
+use std::ops::Range;
+
+use smallvec::SmallVec;
+
+use crate::layout::Layout;
+
+/// A layout with its axes merged where they continue each other.
+pub(super) struct Walk {
+    offset: usize,
+    /// (size, stride), innermost first. There is at least one.
+    axes: SmallVec<[(usize, isize); 4]>,
+}
+
+/// Elements at `position`, `position + stride` and so on.
+pub(super) struct Run {
+    /// Their place among the elements being visited.
+    pub lanes: Range<usize>,
+    pub position: usize,
+    pub stride: isize,
+}
+
+impl Run {
+    pub fn positions(&self) -> impl Iterator<Item = usize> + use<> {
+        let (position, stride) = (self.position, self.stride);
+        (0..self.lanes.len()).map(move |step| position.wrapping_add_signed(step as isize * stride))
+    }
+}
+
+impl Walk {
+    pub fn new(layout: &Layout) -> Walk {
+        let mut axes: SmallVec<[(usize, isize); 4]> = SmallVec::new();
+        for (size, stride) in layout.axes().rev().filter(|&(size, _)| size > 1) {
+            match axes.last_mut() {
+                Some(inner) if inner.0 as isize * inner.1 == stride => inner.0 *= size,
+                _ => axes.push((size, stride)),
+            }
+        }
+        if axes.is_empty() {
+            axes.push((1, 1));
+        }
+        Walk { offset: layout.offset, axes }
+    }
+
+    /// The position of the `index`-th element.
+    pub fn position(&self, mut index: usize) -> usize {
+        self.axes.iter().fold(self.offset, |position, &(size, stride)| {
+            let along = index % size;
+            index /= size;
+            position.wrapping_add_signed(along as isize * stride)
+        })
+    }
+
+    /// Whether each element lies after the one before it.
+    pub fn ascends(&self) -> bool {
+        let mut reach = 0;
+        self.axes.iter().all(|&(size, stride)| {
+            let beyond = stride > reach;
+            reach += stride * (size - 1) as isize;
+            beyond
+        })
+    }
+
+    pub fn runs(&self, elements: Range<usize>, mut visit: impl FnMut(Run)) {
+        if let [(_, stride)] = self.axes[..] {
+            let position = self.offset.wrapping_add_signed(elements.start as isize * stride);
+            return visit(Run { lanes: 0..elements.len(), position, stride });
+        }
+        let (mut indices, mut outer) = (SmallVec::<[usize; 4]>::new(), elements.start);
+        for &(size, _) in &self.axes {
+            indices.push(outer % size);
+            outer /= size;
+        }
+        let (mut position, mut done) = (self.position(elements.start), 0);
+        while done < elements.len() {
+            let (size, stride) = self.axes[0];
+            let len = (size - indices[0]).min(elements.len() - done);
+            visit(Run { lanes: done..done + len, position, stride });
+            done += len;
+            // Back to the start of the run's axis, then one step along the next that has room.
+            position = position.wrapping_add_signed(-(std::mem::take(&mut indices[0]) as isize) * stride);
+            for (index, &(size, stride)) in indices.iter_mut().zip(&self.axes).skip(1) {
+                *index += 1;
+                position = position.wrapping_add_signed(stride);
+                if *index < size {
+                    break;
+                }
+                *index = 0;
+                position = position.wrapping_add_signed(-(size as isize) * stride);
+            }
+        }
+    }
+}

@@ -1,0 +1,218 @@
+//! What the map and reduce families share: a fused expression's program key, its source text, and its launch.
+
+use std::fmt::Write;
+
+use smallvec::SmallVec;
+
+use super::space::{Access, Space, Tiling, Words};
+use crate::backend::opencl::{Arg, Cost, Grid, Kernel, KernelShape, PRELUDE, Runtime, Source, dtype_token};
+use crate::backend::{Backend, Buffer};
+use crate::ops::{Op, Rule};
+use crate::plan::{Action, Expression, Fused};
+use crate::{DType, Result};
+
+const ELEMENTWISE: &str = include_str!("../../../../kernels/elementwise.cl");
+const SPACE: &str = include_str!("../../../../kernels/space.cl");
+
+/// The work-group size for the GPU shape, where the kernel allows it.
+pub(super) const GROUP_SIZE: usize = 256;
+/// Below this many elements the arrangement that suits most shapes is kept, since another would cost a build.
+pub(super) const WORTH_SPECIALISING: usize = 1 << 16;
+
+/// Elements per vector: 16 bytes of the widest stored dtype on a GPU, and a whole register on a CPU.
+pub(super) fn vector_width(runtime: &Runtime, stored: impl Iterator<Item = DType>) -> usize {
+    match runtime.shape() {
+        KernelShape::Gpu => 16 / stored.map(DType::size).max().unwrap_or(4),
+        KernelShape::Cpu => {
+            if runtime.info().vector_widths.f32 >= 16 {
+                16
+            } else {
+                8
+            }
+        }
+    }
+}
+
+/// The largest power of two up to `GROUP_SIZE` that a kernel can be launched with.
+pub(super) fn group_size(kernel: &Kernel) -> usize {
+    1 << kernel.max_group_size().clamp(1, GROUP_SIZE).ilog2()
+}
+
+/// Everything that a fused program's text depends on: no size, stride or scalar.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct Key {
+    expression: Expression,
+    /// For the inputs, then the outputs.
+    accesses: SmallVec<[Access; 16]>,
+    axes: (usize, usize),
+    width: usize,
+    wide_index: bool,
+    spilled: bool,
+}
+
+impl Key {
+    /// The kernel has `outputs` operands after the inputs.
+    pub fn new(runtime: &Runtime, fused: &Fused<'_>, space: &Space, outputs: usize) -> Key {
+        let operands = fused.inputs.len() + outputs;
+        // Beside the operands' pointers, a kernel takes at most two more words.
+        let argument_bytes = space.packed_size(fused.scalars.len()) + 8 * (operands + 2);
+        let access = |operand: usize| match fused.inputs.get(operand) {
+            Some(input) if input.buffer.is_none() => Access::Gathered,
+            _ => space.access(operand),
+        };
+        Key {
+            expression: fused.expression.clone(),
+            accesses: (0..operands).map(access).collect(),
+            axes: (space.rows.len(), space.columns.len()),
+            width: space.width,
+            wide_index: space.wide_index,
+            spilled: argument_bytes > runtime.info().max_parameter_size,
+        }
+    }
+
+    /// The text up to the family's own: `evaluate` either stores its results, or returns its one result.
+    pub fn source(&self, runtime: &Runtime, family: &str, stores: bool) -> Source {
+        let Expression { steps, results } = &self.expression;
+        let inputs = steps.iter().filter(|step| matches!(step.action, Action::Load(_) | Action::Position(_))).count();
+        let loads = steps.iter().filter_map(|step| match step.action {
+            Action::Load(input) => Some(("const ", step.dtype, usize::from(input))),
+            _ => None,
+        });
+        let outputs = (0..results.len())
+            .filter(|_| stores)
+            .map(|result| ("", self.expression.result_dtype(result), inputs + result));
+        let mut buffers: Vec<_> = loads.chain(outputs.clone()).collect();
+        if buffers.is_empty() {
+            buffers.push(("const ", DType::U8, 0)); // never read; C has no empty place in a parameter list
+        }
+        let declare = |&(qualifier, dtype, operand): &(&str, DType, usize)| {
+            format!("{qualifier}global STORED({})* buffer{operand}", dtype_token(dtype))
+        };
+
+        let mut text = String::from(PRELUDE);
+        let scalars = steps.iter().filter(|step| matches!(step.action, Action::Scalar(_))).count();
+        define(&mut text, "GPU_SHAPE", u8::from(runtime.shape() == KernelShape::Gpu));
+        define(&mut text, "WIDTH", self.width);
+        define(&mut text, "INDEX_BITS", if self.wide_index { 64 } else { 32 });
+        define(&mut text, "ROW_AXES", self.axes.0);
+        define(&mut text, "COLUMN_AXES", self.axes.1);
+        define(&mut text, "OPERANDS", self.accesses.len());
+        define(&mut text, "SCALARS", scalars.max(1));
+        define(&mut text, "SPILLED", u8::from(self.spilled));
+        define(&mut text, "BUFFERS", buffers.iter().map(declare).collect::<Vec<_>>().join(", "));
+        define(
+            &mut text,
+            "PASS_BUFFERS",
+            buffers.iter().map(|buffer| format!("buffer{}", buffer.2)).collect::<Vec<_>>().join(", "),
+        );
+        text.extend([ELEMENTWISE, SPACE]);
+
+        let returns = if stores {
+            "void".into()
+        } else {
+            format!("WIDE(VALUE({}))", dtype_token(self.expression.result_dtype(0)))
+        };
+        text += &format!(
+            "\nINLINE {returns} evaluate(SPACE space, BUFFERS, INDEX row, INDEX column, INDEX count, bool whole) {{\n"
+        );
+        // Loads come first: they overlap that way, and an output may be an input.
+        let is_load = |&step: &usize| matches!(steps[step].action, Action::Load(_));
+        let order = (0..steps.len()).filter(is_load).chain((0..steps.len()).filter(|step| !is_load(step)));
+        text.extend(order.map(|step| self.statement(step)));
+        for ((_, dtype, operand), step) in outputs.zip(results) {
+            text += &format!("    STORE({}, {operand}, {}, step{step})\n", self.access(operand), dtype_token(dtype));
+        }
+        text += &if stores { "}\n\n".into() } else { format!("    return step{};\n}}\n\n", results[0]) };
+
+        let operations: Vec<_> = self.expression.operations().map(Op::name).collect();
+        Source::new(
+            format!("{family}({})", if operations.is_empty() && stores { "copy".into() } else { operations.join(",") }),
+            text,
+        )
+    }
+
+    fn access(&self, operand: usize) -> String {
+        format!("{:?}", self.accesses[operand]).to_uppercase()
+    }
+
+    fn statement(&self, index: usize) -> String {
+        let step = self.expression.steps[index];
+        let dtype = dtype_token(step.dtype);
+        let (op, [x, y, z]) = match step.action {
+            Action::Load(input) => {
+                return format!("    LOAD({}, {input}, {dtype}, step{index})\n", self.access(input.into()));
+            }
+            Action::Position(input) => return format!("    POSITION({input}, step{index})\n"),
+            Action::Scalar(scalar) => return format!("    SCALAR({scalar}, {dtype}, step{index})\n"),
+            Action::Apply(op, arguments) => (op, arguments),
+        };
+        let from = self.expression.steps[usize::from(x)].dtype;
+        let row = |row: &crate::ops::Row| match row.rule {
+            Rule::Test => format!("TRUTH({})", row.opencl(from)),
+            _ => row.opencl(from).into(),
+        };
+        let value = match op {
+            Op::Cast if step.dtype == DType::Bool => "TRUTH(x != (T)0)".into(),
+            Op::Cast if from.is_float() && step.dtype.is_integer() => format!("SATURATE({dtype}, x)"),
+            Op::Cast => format!("CONVERT(VALUE({dtype}), WIDTH, x)"),
+            Op::Unary(op) => row(op.row()),
+            Op::Binary(op) => row(op.row()),
+            Op::Select => format!("WHERE(VALUE({dtype}), x) ? step{y} : step{z}"),
+            Op::Random { second } => format!("random_word(x, step{y}, step{z}, {second})"),
+        };
+        let second = if matches!(op, Op::Binary(_)) { format!(", y = step{y}") } else { String::new() };
+        format!(
+            "#undef TYPE\n#define TYPE VALUE({})\n    WIDE(VALUE({dtype})) step{index};\n    \
+             {{ const T x = step{x}{second}; step{index} = {value}; step{index} = ROUND({dtype}, WIDTH, step{index}); }}\n",
+            dtype_token(from)
+        )
+    }
+
+    /// The first argument of each of the program's kernels.
+    pub fn space_argument(&self, runtime: &Runtime, words: Words) -> Result<SpaceArgument> {
+        let spilled = if self.spilled { Some(runtime.upload(bytemuck::cast_slice(&words))?) } else { None };
+        Ok(SpaceArgument { words, spilled })
+    }
+}
+
+pub(super) fn define(text: &mut String, name: &str, value: impl std::fmt::Display) {
+    writeln!(text, "#define {name} {value}").expect("a String takes any text");
+}
+
+pub(super) struct SpaceArgument {
+    words: Words,
+    spilled: Option<Buffer>,
+}
+
+impl SpaceArgument {
+    pub fn arg(&self) -> Arg<'_> {
+        self.spilled.as_ref().map_or(Arg::Value(bytemuck::cast_slice(&self.words)), Arg::Buffer)
+    }
+}
+
+pub(super) fn input_args<'a>(fused: &Fused<'a>) -> impl Iterator<Item = Arg<'a>> {
+    fused.inputs.iter().filter_map(|input| input.buffer.map(Arg::Buffer))
+}
+
+/// Whether the kernel may cast pointers to vectors of the inputs and of `outputs` more operands. The CPU shape never does.
+pub(super) fn is_aligned(runtime: &Runtime, fused: &Fused<'_>, space: &Space, outputs: usize) -> bool {
+    let in_memory = |&operand: &usize| fused.inputs.get(operand).is_none_or(|input| input.buffer.is_some());
+    runtime.shape() == KernelShape::Cpu
+        || (0..fused.inputs.len() + outputs).filter(in_memory).all(|operand| space.is_aligned(operand))
+}
+
+pub(super) fn grid(space: &Space, tiling: Tiling) -> Grid {
+    let (down, across) = space.tiles(tiling);
+    Grid { groups: down * across, group_size: tiling.group_size }
+}
+
+/// Counts each element of an input once, however often it is broadcast.
+pub(super) fn cost(fused: &Fused<'_>, bytes_written: usize, splittable: bool) -> Cost {
+    let stored = fused.inputs.iter().filter(|input| input.buffer.is_some());
+    let read = stored.map(|input| {
+        input.dtype.size() * input.layout.axes().filter(|axis| axis.1 != 0).map(|axis| axis.0).product::<usize>()
+    });
+    let flops = (fused.shape.iter().product::<usize>() as u64)
+        .saturating_mul(fused.expression.operations().count().max(1) as u64);
+    Cost { bytes: read.fold(bytes_written, usize::saturating_add) as u64, flops, splittable }
+}

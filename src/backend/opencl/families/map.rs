@@ -1,0 +1,118 @@
+//! Launches `kernels/map.cl`, or `kernels/transpose.cl` for a plain transposing copy on a GPU.
+
+use std::cmp::Reverse;
+
+use smallvec::SmallVec;
+
+use super::fused::{self, Key, WORTH_SPECIALISING, define};
+use super::space::{self, Access, Axes, Space, Tiling};
+use crate::Result;
+use crate::backend::opencl::{Arg, KernelShape, Runtime};
+use crate::layout::Layout;
+use crate::plan::Map;
+
+const MAP: &str = include_str!("../../../../kernels/map.cl");
+const TRANSPOSE: &str = include_str!("../../../../kernels/transpose.cl");
+
+/// Elements in a tile of the CPU shape: enough to repay handing it to a thread.
+const CPU_TILE: usize = 1 << 15;
+const TRANSPOSE_SIDE: usize = 32;
+
+pub(super) fn run(runtime: &Runtime, plan: &Map<'_>) -> Result<()> {
+    let Map { fused, outputs } = plan;
+    let layouts: SmallVec<[&Layout; 4]> =
+        fused.inputs.iter().map(|input| input.layout).chain(outputs.iter().map(|output| &output.layout)).collect();
+    let loaded = || (0..fused.inputs.len()).filter(|&input| fused.inputs[input].buffer.is_some());
+    let stored = loaded().map(|input| fused.inputs[input].dtype).chain(outputs.iter().map(|output| output.dtype));
+    let mut space = arrange(&layouts, fused::vector_width(runtime, stored));
+
+    // An input that is read across the grain has its neighbours in the nearest rows, so that a tile uses whole lines.
+    let grain = loaded().filter(|&input| space.access(input) == Access::Gathered).find_map(|input| {
+        let along_columns = space.columns[0].strides[input].unsigned_abs();
+        space
+            .rows
+            .iter()
+            .position(|axis| axis.size > 1 && (1..along_columns).contains(&axis.strides[input].unsigned_abs()))
+    });
+    if let Some(axis) = grain {
+        space.rows[..=axis].rotate_right(1);
+    }
+    let is_copy = fused.expression.operations().next().is_none() && layouts.len() == 2;
+    let large =
+        layouts[0].numel() >= WORTH_SPECIALISING && space.rows[0].size.min(space.columns[0].size) >= TRANSPOSE_SIDE / 2;
+    let transposes = runtime.shape() == KernelShape::Gpu && grain.is_some() && is_copy && large;
+    if transposes {
+        space.width = 1;
+    }
+
+    let key = (Key::new(runtime, fused, &space, outputs.len()), transposes);
+    let name = if transposes { "transpose" } else { "map" };
+    let program = runtime.program(&key, || {
+        let mut source = key.0.source(runtime, name, true);
+        if transposes {
+            define(
+                &mut source.text,
+                "BITS",
+                ["uchar", "ushort", "uint", "ulong"][outputs[0].dtype.size().ilog2() as usize],
+            );
+            define(&mut source.text, "SIDE", TRANSPOSE_SIDE);
+        }
+        source.text += if transposes { TRANSPOSE } else { MAP };
+        source
+    })?;
+    let kernel = program.kernel(name)?;
+    let tiling = match (runtime.shape(), fused::group_size(kernel)) {
+        (KernelShape::Cpu, _) => cpu_tiling(&space, grain.is_some()),
+        (_, group_size) if transposes => {
+            Tiling { rows: TRANSPOSE_SIDE, vectors: TRANSPOSE_SIDE, across: 1, group_size }
+        }
+        (_, group_size) => gpu_tiling(&space, grain.is_some(), group_size),
+    };
+
+    let aligned = fused::is_aligned(runtime, fused, &space, outputs.len());
+    let packed = key.0.space_argument(runtime, space.pack(tiling, aligned, [0; 3], fused.scalars))?;
+    let mut args = SmallVec::<[Arg<'_>; 8]>::new();
+    args.push(packed.arg());
+    args.extend(fused::input_args(fused).chain(outputs.iter().map(|output| Arg::Buffer(output.buffer))));
+    let written = outputs.iter().map(|output| output.layout.numel() * output.dtype.size()).sum();
+    // A map may write in place, so a launch that failed halfway could not be repeated. It is cut only where it must be.
+    let grid = fused::grid(&space, tiling);
+    runtime.launch(kernel, &args, grid, fused::cost(fused, written, grid.groups * grid.group_size > i32::MAX as usize))
+}
+
+/// The columns are the output's innermost axis, and more axes if that one cannot fill a vector.
+fn arrange(layouts: &[&Layout], width: usize) -> Space {
+    let output = layouts[layouts.len() - 1];
+    let mut order: SmallVec<[usize; 4]> = (0..output.shape.len()).collect();
+    order.sort_by_key(|&axis| Reverse(output.strides[axis].unsigned_abs()));
+    let mut rows = space::merge(layouts, order.into_iter());
+    let wasteful =
+        |columns: usize| columns < 4 * width && !columns.is_multiple_of(width) && output.numel() >= WORTH_SPECIALISING;
+    let mut taken = rows.len().min(1);
+    while taken < rows.len() && wasteful(space::count(&rows[..taken])) {
+        taken += 1;
+    }
+    let columns: Axes = rows.drain(..taken).collect();
+    Space::new(layouts, rows, columns, width)
+}
+
+fn cpu_tiling(space: &Space, across_the_grain: bool) -> Tiling {
+    let vectors = space.vector_count().min(if across_the_grain { 64 } else { CPU_TILE } / space.width);
+    let rows = (CPU_TILE / (vectors * space.width)).min(space.row_count());
+    Tiling { rows, vectors, across: 1, group_size: 1 }
+}
+
+fn gpu_tiling(space: &Space, across_the_grain: bool, group_size: usize) -> Tiling {
+    let (rows, vectors) = (space.row_count(), space.vector_count());
+    // Four vectors by eight rows make whole 32-byte sectors for a warp both ways. Otherwise a group stands abreast,
+    // unless too much of it would hang over the end of each row.
+    let suited = if across_the_grain {
+        4
+    } else if vectors >= 8 * group_size {
+        group_size
+    } else {
+        32
+    };
+    let across = suited.min(vectors.next_power_of_two()).max(group_size / rows.next_power_of_two()).min(group_size);
+    Tiling { rows: group_size / across, vectors: across, across, group_size }
+}

@@ -1,0 +1,160 @@
+//! Launches `kernels/reduce.cl`, tiled so that any shape fills the device.
+
+use smallvec::SmallVec;
+
+use super::fused::{self, GROUP_SIZE, Key, WORTH_SPECIALISING, define};
+use super::space::{self, Space, Tiling};
+use crate::backend::Backend;
+use crate::backend::opencl::{Arg, Cost, Grid, KernelShape, Runtime, Source, dtype_token};
+use crate::layout::Layout;
+use crate::plan::{Reduce, Reduction};
+use crate::{DType, Result, Scalar};
+
+const STATE: &str = include_str!("../../../../kernels/reduce_state.cl");
+const REDUCE: &str = include_str!("../../../../kernels/reduce.cl");
+
+/// The largest `State`: two 64-bit fields.
+const STATE_BYTES: usize = 16;
+/// Elements in a tile of the CPU shape, and the most vectors across one that keeps a total for each.
+const CPU_TILE: usize = 1 << 16;
+const STRIP: usize = 64;
+/// A GPU is full with this many groups per compute unit. A work-item takes at least the first number of vectors, to
+/// repay combining, and at most the second, so that a long launch has pieces to be cut into.
+const GROUPS_PER_UNIT: usize = 16;
+const STEPS: std::ops::RangeInclusive<usize> = 8..=1024;
+
+pub(super) fn run(runtime: &Runtime, plan: &Reduce<'_>) -> Result<()> {
+    let (fused, output_layout) = (&plan.fused, plan.output_layout());
+    let layouts: SmallVec<[&Layout; 4]> =
+        fused.inputs.iter().map(|input| input.layout).chain([&output_layout]).collect();
+    let (space, along_columns) = arrange(runtime, plan, &layouts);
+    let key = (Key::new(runtime, fused, &space, 1), plan.reduction, plan.dtype, along_columns);
+    let program = runtime.program(&key, || source(runtime, &key.0, plan, along_columns))?;
+    let kernel = program.kernel("reduce")?;
+
+    let tiling = match runtime.shape() {
+        KernelShape::Cpu => cpu_tiling(&space, along_columns),
+        KernelShape::Gpu => gpu_tiling(&space, along_columns, fused::group_size(kernel), runtime.info().compute_units),
+    };
+    let (rows, columns, (down, across)) = (space.row_count(), space::count(&space.columns), space.tiles(tiling));
+    let (results, count, parts) = if along_columns { (rows, columns, across) } else { (columns, rows, down) };
+    let word = |number: f64| Scalar::from(number).to_word(fused.expression.result_dtype(0).computed_in());
+    let words = [parts as u64, word(plan.divisor), word(count as f64)];
+    let packed = space.pack(tiling, fused::is_aligned(runtime, fused, &space, 0), words, fused.scalars);
+    let packed = key.0.space_argument(runtime, packed)?;
+    let partials = if parts > 1 { Some(runtime.allocate(results * parts * STATE_BYTES)?) } else { None };
+    let (output, partials) = (plan.output, partials.as_ref().unwrap_or(plan.output));
+
+    let mut args = SmallVec::<[Arg<'_>; 8]>::new();
+    args.push(packed.arg());
+    args.extend(fused::input_args(fused));
+    if args.len() == 1 {
+        args.push(Arg::Buffer(output)); // stands in the place that an expression with no input leaves
+    }
+    args.extend([Arg::Buffer(output), Arg::Buffer(partials)]);
+    runtime.launch(
+        kernel,
+        &args,
+        fused::grid(&space, tiling),
+        fused::cost(fused, results * plan.dtype.size(), true),
+    )?;
+    if parts == 1 {
+        return Ok(());
+    }
+
+    let finish = program.kernel("finish")?;
+    let (group_size, sharing) = match (runtime.shape(), fused::group_size(finish)) {
+        (KernelShape::Cpu, group_size) => (group_size.min(16), 1),
+        (KernelShape::Gpu, group_size) => (group_size, parts.div_ceil(4).next_power_of_two().min(group_size)),
+    };
+    let grid = Grid { groups: (results * sharing).div_ceil(group_size), group_size };
+    let cost = Cost { bytes: (results * parts * STATE_BYTES) as u64, flops: 0, splittable: true };
+    runtime.launch(
+        finish,
+        &[packed.arg(), Arg::Buffer(output), Arg::Buffer(partials), Arg::value(&sharing.ilog2())],
+        grid,
+        cost,
+    )
+}
+
+/// The columns are whichever of the reduced and the kept axes hold the one that is nearest in memory. Gives whether
+/// they are the reduced ones.
+fn arrange(runtime: &Runtime, plan: &Reduce<'_>, layouts: &[&Layout]) -> (Space, bool) {
+    let order = plan.axes_by_stride();
+    let merged =
+        |reduced: bool| space::merge(layouts, order.iter().copied().filter(|&axis| plan.reduced[axis] == reduced));
+    let mut along_columns = order.last().is_none_or(|&axis| plan.reduced[axis]);
+    let (mut columns, mut rows) = (merged(along_columns), merged(!along_columns));
+
+    let stored = plan.fused.inputs.iter().filter(|input| input.buffer.is_some()).map(|input| input.dtype);
+    let mut width = fused::vector_width(runtime, stored);
+    let length = space::count(&columns);
+    if layouts[0].numel() >= WORTH_SPECIALISING {
+        match runtime.shape() {
+            // Neighbouring work-items still read neighbours.
+            KernelShape::Gpu if length < 4 * width && !length.is_multiple_of(width) => width = 1,
+            // Gathering whole vectors beats filling a few lanes.
+            KernelShape::Cpu if length < width => {
+                std::mem::swap(&mut columns, &mut rows);
+                along_columns = !along_columns;
+            }
+            _ => {}
+        }
+    }
+    (Space::new(layouts, rows, columns, width), along_columns)
+}
+
+fn cpu_tiling(space: &Space, along_columns: bool) -> Tiling {
+    let vectors = space.vector_count().min(if along_columns { CPU_TILE / space.width } else { STRIP });
+    // Each tile leaves a state per column, so it must be deep enough that those are few.
+    let rows = (CPU_TILE / (vectors * space.width)).max(if along_columns { 1 } else { 512 });
+    Tiling { rows: rows.min(space.row_count()), vectors, across: 1, group_size: 1 }
+}
+
+fn gpu_tiling(space: &Space, along_columns: bool, group_size: usize, compute_units: usize) -> Tiling {
+    let (rows, vectors) = (space.row_count(), space.vector_count());
+    // How far one tile reaches along the reduced direction, when `sharing` work-items take turns.
+    let reach = |length: usize, sharing: usize, groups: usize| {
+        let parts = (compute_units * GROUPS_PER_UNIT / groups).max(1);
+        length.div_ceil(parts * sharing).clamp(*STEPS.start(), *STEPS.end()) * sharing
+    };
+    if along_columns {
+        // At least a 128-byte line abreast, and more while each work-item keeps enough to do.
+        let across = vectors.div_ceil(*STEPS.start()).max(vectors.min(8)).next_power_of_two().min(group_size);
+        let down = group_size / across;
+        Tiling { rows: down, vectors: reach(vectors, across, rows.div_ceil(down)), across, group_size }
+    } else {
+        let down = rows.div_ceil(*STEPS.start()).next_power_of_two();
+        let across = (group_size / down).max(32).min(vectors.next_power_of_two()).min(group_size);
+        Tiling { rows: reach(rows, group_size / across, vectors.div_ceil(across)), vectors: across, across, group_size }
+    }
+}
+
+fn source(runtime: &Runtime, key: &Key, plan: &Reduce<'_>, along_columns: bool) -> Source {
+    let (values, name) = (plan.fused.expression.result_dtype(0), format!("{:?}", plan.reduction).to_uppercase());
+    let (lowest, highest) = match values.computed_in() {
+        DType::I32 => ("INT_MIN", "INT_MAX"),
+        DType::U32 => ("0", "UINT_MAX"),
+        DType::I64 => ("LONG_MIN", "LONG_MAX"),
+        DType::U64 => ("0", "ULONG_MAX"),
+        _ => ("(-INFINITY)", "INFINITY"),
+    };
+    let identity = match plan.reduction {
+        Reduction::Sum | Reduction::Variance => "0",
+        Reduction::Prod => "1",
+        Reduction::Max | Reduction::ArgMax => lowest,
+        Reduction::Min | Reduction::ArgMin => highest,
+    };
+    let mut source = key.source(runtime, &name.to_lowercase(), false);
+    let text = &mut source.text;
+    define(text, &format!("TAKES_{name}"), "");
+    define(text, "VALUES", dtype_token(values));
+    define(text, "FLOATING", u8::from(values.is_float()));
+    define(text, "IDENTITY", format_args!("((NUMBER){identity})"));
+    define(text, "RESULT", dtype_token(plan.dtype));
+    define(text, "ALONG_COLUMNS", u8::from(along_columns));
+    define(text, "MAX_GROUP", GROUP_SIZE);
+    define(text, "STRIP", STRIP);
+    text.extend([STATE, REDUCE]);
+    source
+}

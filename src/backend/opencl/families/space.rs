@@ -1,0 +1,172 @@
+//! The host's side of `kernels/space.cl`: arranges operands' axes as rows by columns, and packs them for a kernel.
+
+use smallvec::SmallVec;
+
+use crate::layout::Layout;
+
+/// Work-items index with 32 bits below this, which leaves room for a tile to reach past the end.
+const NARROW_LIMIT: usize = (1 << 31) - (1 << 24);
+
+pub(super) type Words = SmallVec<[u64; 48]>;
+
+/// How an operand's elements lie along the columns. `space.cl` explains each.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Access {
+    Dense,
+    Run,
+    Uniform,
+    Gathered,
+}
+
+#[derive(Clone)]
+pub(super) struct Axis {
+    pub size: usize,
+    /// One for each operand.
+    pub strides: SmallVec<[isize; 4]>,
+}
+
+/// Axes, innermost first.
+pub(super) type Axes = SmallVec<[Axis; 2]>;
+
+/// The axes of operands of one shape, given outermost first, merged wherever every operand allows it.
+pub(super) fn merge(layouts: &[&Layout], order: impl DoubleEndedIterator<Item = usize>) -> Axes {
+    let mut axes = Axes::new();
+    for axis in order.rev().filter(|&axis| layouts[0].shape[axis] > 1) {
+        let (size, strides) = (layouts[0].shape[axis], layouts.iter().map(|layout| layout.strides[axis]));
+        match axes.last_mut() {
+            Some(inner) if strides.clone().eq(inner.strides.iter().map(|stride| stride * inner.size as isize)) => {
+                inner.size *= size;
+            }
+            _ => axes.push(Axis { size, strides: strides.collect() }),
+        }
+    }
+    axes
+}
+
+pub(super) fn count(axes: &[Axis]) -> usize {
+    axes.iter().map(|axis| axis.size).product()
+}
+
+/// How work-groups divide a space.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Tiling {
+    pub rows: usize,
+    pub vectors: usize,
+    /// The work-items abreast in a group, a power of two.
+    pub across: usize,
+    pub group_size: usize,
+}
+
+pub(super) struct Space {
+    pub columns: Axes,
+    pub rows: Axes,
+    /// Elements per vector.
+    pub width: usize,
+    offsets: SmallVec<[usize; 4]>,
+    pub wide_index: bool,
+}
+
+impl Space {
+    pub fn new(layouts: &[&Layout], mut rows: Axes, mut columns: Axes, width: usize) -> Space {
+        for axes in [&mut rows, &mut columns].into_iter().filter(|axes| axes.is_empty()) {
+            axes.push(Axis { size: 1, strides: smallvec::smallvec![1; layouts.len()] });
+        }
+        let largest = layouts.iter().map(|layout| layout.last_position()).fold(layouts[0].numel(), usize::max);
+        let offsets = layouts.iter().map(|layout| layout.offset).collect();
+        Space { columns, rows, width, offsets, wide_index: largest >= NARROW_LIMIT }
+    }
+
+    pub fn row_count(&self) -> usize {
+        count(&self.rows)
+    }
+
+    pub fn vector_count(&self) -> usize {
+        count(&self.columns).div_ceil(self.width)
+    }
+
+    /// The number of tiles down and across.
+    pub fn tiles(&self, tiling: Tiling) -> (usize, usize) {
+        (self.row_count().div_ceil(tiling.rows), self.vector_count().div_ceil(tiling.vectors))
+    }
+
+    pub fn access(&self, operand: usize) -> Access {
+        let inner = &self.columns[0];
+        if (0..self.columns.len())
+            .all(|axis| self.columns[axis].strides[operand] == count(&self.columns[..axis]) as isize)
+        {
+            Access::Dense
+        } else if self.columns.iter().all(|axis| axis.strides[operand] == 0) {
+            Access::Uniform
+        } else if inner.strides[operand] == 1 && inner.size.is_multiple_of(self.width) {
+            Access::Run
+        } else {
+            Access::Gathered
+        }
+    }
+
+    /// Whether a pointer to any whole vector of this operand may be cast to a vector type.
+    pub fn is_aligned(&self, operand: usize) -> bool {
+        let columns = match self.access(operand) {
+            Access::Dense => &[][..],
+            Access::Run => &self.columns[1..],
+            Access::Uniform | Access::Gathered => return true,
+        };
+        let strides = columns.iter().chain(&self.rows).filter(|axis| axis.size > 1).map(|axis| axis.strides[operand]);
+        strides.map(isize::unsigned_abs).chain([self.offsets[operand]]).all(|step| step.is_multiple_of(self.width))
+    }
+
+    /// The `Space` struct. `reduction` is its parts, divisor and count.
+    pub fn pack(&self, tiling: Tiling, aligned: bool, reduction: [u64; 3], scalars: &[u64]) -> Words {
+        let sizes =
+            [self.row_count(), count(&self.columns), tiling.rows, tiling.vectors, tiling.across.ilog2() as usize];
+        let mut words: Words = sizes.into_iter().map(|size| size as u64).collect();
+        words.extend(self.divisor(self.tiles(tiling).1));
+        words.push(aligned.into());
+        words.extend(reduction);
+        words.extend_from_slice(if scalars.is_empty() { &[0] } else { scalars });
+        let axes = || self.columns.iter().chain(&self.rows);
+        words.extend(axes().flat_map(|axis| self.divisor(axis.size)));
+        for (operand, &offset) in self.offsets.iter().enumerate() {
+            words.push(offset as u64);
+            words.extend(axes().map(|axis| axis.strides[operand] as u64));
+        }
+        words
+    }
+
+    /// The length in bytes of what `pack` gives.
+    pub fn packed_size(&self, scalars: usize) -> usize {
+        let axes = self.columns.len() + self.rows.len();
+        8 * (12 + scalars.max(1) + 3 * axes + self.offsets.len() * (1 + axes))
+    }
+
+    fn divisor(&self, size: usize) -> [u64; 3] {
+        divisor(size as u64, if self.wide_index { 64 } else { 32 })
+    }
+}
+
+/// Granlund and Montgomery's constants: for `x` below `2^(bits - 1)`, `x / size` is
+/// `((x * multiplier >> bits) + x) >> shift`.
+fn divisor(size: u64, bits: u32) -> [u64; 3] {
+    let power = size.next_power_of_two();
+    let multiplier = if power == size { 1 } else { (u128::from(power - size) << bits) / u128::from(size) + 1 };
+    [size, multiplier as u64, power.ilog2().into()]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::divisor;
+
+    #[test]
+    fn prepared_divisors_divide_exactly_up_to_the_index_limit() {
+        for bits in [32, 64] {
+            let limit = (1u64 << (bits - 1)) - 1;
+            for size in [1, 2, 3, 7, 641, 4096, 65_537, limit / 2, limit / 2 + 2, limit] {
+                let [_, multiplier, shift] = divisor(size, bits);
+                for x in [0, size - 1, size, limit / size * size - 1, limit / size * size, limit] {
+                    let high = ((u128::from(x) * u128::from(multiplier)) >> bits) as u64;
+                    assert_eq!((high + x) >> shift, x / size, "{x} / {size} in {bits} bits");
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,182 @@
+//! Evaluates pending nodes: snapshot under the graph lock, run without it, publish under it again.
+//!
+//! Two threads may compute one node at the same time; the first to publish wins. The exception is a kernel that
+//! overwrites an input, which claims its outputs so that others wait for it.
+
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+
+use smallvec::{SmallVec, smallvec};
+
+use super::node::{Node, View};
+use super::trace::{MAX_KERNEL_BUFFERS, Obstacle, Trace};
+use crate::backend::{Backend, Buffer};
+use crate::layout::Layout;
+use crate::plan::{Fused, Map, Plan, Strided};
+use crate::sync::lock;
+use crate::{Error, Result};
+
+/// The graph lock. It guards the number of threads that wait for a claim to end.
+static GRAPH: Mutex<usize> = Mutex::new(0);
+static CLAIM_ENDED: Condvar = Condvar::new();
+
+type Group = SmallVec<[Arc<Node>; 2]>;
+type Buffers = SmallVec<[Option<Arc<Buffer>>; 4]>;
+
+/// Stores the pending ones among `nodes`, sharing kernels between those of one shape.
+pub(crate) fn evaluate<'a>(backend: &dyn Backend, nodes: impl IntoIterator<Item = &'a Arc<Node>>) -> Result<()> {
+    let mut work: SmallVec<[Group; 2]> = SmallVec::new();
+    for node in nodes.into_iter().filter(|node| node.is_pending()) {
+        match work.iter_mut().rfind(|group| group[0].shape == node.shape && group.len() < MAX_KERNEL_BUFFERS) {
+            Some(group) if group.iter().any(|other| Arc::ptr_eq(other, node)) => {}
+            Some(group) => group.push(node.clone()),
+            None => work.push(smallvec![node.clone()]),
+        }
+    }
+    work.reverse();
+
+    let mut frugal = false;
+    while let Some(mut group) = work.pop() {
+        let graph = lock(&GRAPH);
+        group.retain(|node| node.is_pending());
+        if group.is_empty() {
+            continue;
+        }
+        match trace_group(&group, frugal) {
+            Ok(trace) => {
+                let has_extras = trace.outputs.len() > group.len();
+                match Launch::prepare(backend, trace, graph).run(backend) {
+                    Err(Error::OutOfMemory { .. }) if has_extras => {
+                        frugal = true;
+                        work.push(group);
+                    }
+                    result => result?,
+                }
+            }
+            Err(Obstacle::Needs(first)) => work.extend([group, smallvec![first]]),
+            Err(Obstacle::Claimed) => {
+                wait_for_claim(graph);
+                work.push(group);
+            }
+            Err(Obstacle::TooLarge) if group.len() > 1 => {
+                let front = group.drain(..group.len() / 2).collect();
+                work.extend([group, front]);
+            }
+            Err(Obstacle::TooLarge) => {
+                let inputs = group[0].inputs();
+                work.push(group);
+                work.extend(inputs.into_iter().map(|view| smallvec![view.node]));
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Hands `kernel` an expression for a view's elements, with as much of their pending work fused in as fits.
+pub(crate) fn consume(backend: &dyn Backend, view: &View, kernel: impl FnOnce(Fused<'_>) -> Result<()>) -> Result<()> {
+    loop {
+        let graph = lock(&GRAPH);
+        let mut trace = Trace::new(&view.layout.shape);
+        let first = match trace.add_value(view).map(|()| trace.growing_state().cloned()) {
+            Ok(None) => {
+                trace.mark_inlined();
+                drop(graph);
+                return trace.with_fused(kernel);
+            }
+            Ok(Some(first)) | Err(Obstacle::Needs(first)) => first,
+            Err(Obstacle::TooLarge) => view.node.clone(),
+            Err(Obstacle::Claimed) => {
+                wait_for_claim(graph);
+                continue;
+            }
+        };
+        drop((graph, trace));
+        evaluate(backend, [&first])?;
+    }
+}
+
+fn wait_for_claim(mut graph: MutexGuard<'_, usize>) {
+    *graph += 1;
+    *CLAIM_ENDED.wait(graph).unwrap_or_else(PoisonError::into_inner) -= 1;
+}
+
+/// One kernel for nodes of one shape. Unless `frugal`, it also stores the held nodes whose work is being repeated.
+fn trace_group(group: &Group, frugal: bool) -> Result<Trace, Obstacle> {
+    let mut trace = Trace::new(&group[0].shape);
+    group.iter().try_for_each(|node| trace.add_output(node))?;
+    for index in if frugal { SmallVec::new() } else { trace.repeating() } {
+        let node = &trace.visited[index].node;
+        if node.numel() < group[0].numel() {
+            return Err(Obstacle::Needs(node.clone()));
+        }
+        if trace.buffers() < MAX_KERNEL_BUFFERS {
+            trace.add_extra_output(index);
+        }
+    }
+    Ok(trace)
+}
+
+/// A snapshot on its way to the device. Dropping it ends its claim, whether or not it ran.
+struct Launch {
+    trace: Trace,
+    buffers: Buffers,
+    claimed: bool,
+    ran: bool,
+}
+
+impl Launch {
+    fn prepare(backend: &dyn Backend, trace: Trace, _graph: MutexGuard<'_, usize>) -> Launch {
+        let mut donors = if backend.maps_in_place() { trace.dying_inputs() } else { SmallVec::new() };
+        let outputs = || trace.outputs.iter().map(|&index| &trace.visited[index].node);
+        let buffers: Buffers = outputs()
+            .map(|output| {
+                let donor = donors.iter().position(|donor| donor.dtype == output.dtype)?;
+                donors.remove(donor).buffer.get().cloned()
+            })
+            .collect();
+        drop(donors);
+        let claimed = buffers.iter().any(Option::is_some);
+        for output in outputs().filter(|_| claimed) {
+            lock(&output.pending).iter_mut().for_each(|pending| pending.claimed = true);
+        }
+        Launch { trace, buffers, claimed, ran: false }
+    }
+
+    fn run(mut self, backend: &dyn Backend) -> Result<()> {
+        let mut outputs = SmallVec::<[Strided<'_>; 2]>::new();
+        for (buffer, &index) in self.buffers.iter_mut().zip(&self.trace.outputs) {
+            let node = &self.trace.visited[index].node;
+            let buffer = match buffer {
+                Some(donated) => donated,
+                None => buffer.insert(Arc::new(backend.allocate(node.bytes())?)),
+            };
+            outputs.push(Strided { buffer, dtype: node.dtype, layout: Layout::contiguous(&self.trace.shape) });
+        }
+        self.trace.with_fused(|fused| backend.run(&Plan::Map(Map { fused, outputs: &outputs })))?;
+        drop(outputs);
+        self.ran = true;
+        Ok(())
+    }
+}
+
+impl Drop for Launch {
+    fn drop(&mut self) {
+        // The trace still holds every input, so dropping a recipe here frees no buffer under the lock.
+        let waiting = lock(&GRAPH);
+        for (buffer, &index) in self.buffers.iter().zip(&self.trace.outputs) {
+            let node = &self.trace.visited[index].node;
+            let mut pending = lock(&node.pending);
+            if let (true, Some(buffer)) = (self.ran, buffer) {
+                node.buffer.get_or_init(|| buffer.clone());
+                *pending = None;
+            } else if let (true, Some(pending)) = (self.claimed, pending.as_mut()) {
+                pending.claimed = false;
+            }
+        }
+        if self.ran {
+            self.trace.mark_inlined();
+        }
+        if self.claimed && *waiting > 0 {
+            CLAIM_ENDED.notify_all();
+        }
+    }
+}

@@ -1,0 +1,277 @@
+//! Elementwise methods: broadcasting and promotion, then a pending node.
+
+use smallvec::smallvec;
+
+use super::Tensor;
+use super::storage::check_new;
+use crate::args::Value;
+use crate::error::{Result, bail};
+use crate::graph::Argument;
+use crate::layout::{Shape, broadcast_shapes, check_shape};
+use crate::ops::table::{binary_table, unary_table};
+use crate::ops::{Binary, Op, Rule, Unary};
+use crate::{DType, Device, Operand};
+
+macro_rules! unary_methods {
+    ($($(#[$doc:meta])* $variant:ident $visibility:vis $method:ident: $rule:ident $cost:literal, $($kind:ident $code:tt)+;)*) => {
+        /// # Functions of one tensor
+        ///
+        /// These cannot fail: where the result is a float, integers and bools become f32.
+        ///
+        /// ```
+        /// # use cltensor::{Device, Tensor};
+        /// let x = Tensor::from_vec(vec![-4, 9], [2], &Device::cpu())?;
+        /// assert_eq!(x.abs().sqrt().to_vec::<f32>()?, [2.0, 3.0]);
+        /// assert_eq!(x.sqrt().isnan().to_vec::<bool>()?, [true, false]);
+        /// # Ok::<(), cltensor::Error>(())
+        /// ```
+        impl Tensor {$(
+            $(#[$doc])*
+            $visibility fn $method(&self) -> Tensor {
+                self.unary(Unary::$variant)
+            }
+        )*}
+    };
+}
+unary_table!(unary_methods);
+
+macro_rules! binary_methods {
+    ($($(#[$doc:meta])* $variant:ident $visibility:vis $method:ident: $rule:ident $cost:literal, $($kind:ident $code:tt)+;)*) => {
+        /// # Functions of two operands
+        ///
+        /// The other operand is a tensor or a scalar. Shapes broadcast and dtypes promote as in PyTorch.
+        ///
+        /// ```
+        /// # use cltensor::{Device, Tensor};
+        /// let x = Tensor::from_vec(vec![7, -7], [2], &Device::cpu())?;
+        /// assert_eq!(x.remainder(3)?.to_vec::<i32>()?, [1, 2]);
+        /// assert_eq!(x.gt(x.unsqueeze(1)?)?.to_vec::<bool>()?, [false, false, true, false]);
+        /// # Ok::<(), cltensor::Error>(())
+        /// ```
+        impl Tensor {$(
+            $(#[$doc])*
+            $visibility fn $method(&self, other: impl Into<Operand>) -> Result<Tensor> {
+                Tensor::binary(Binary::$variant, self.into(), other.into())
+            }
+        )*}
+    };
+}
+binary_table!(binary_methods);
+
+impl Tensor {
+    /// Converts the elements. Floats round to nearest; float to integer is Rust's `as`; integers wrap; and anything
+    /// but zero is a true bool.
+    ///
+    /// ```
+    /// # use cltensor::{DType, Device, Tensor};
+    /// let x = Tensor::from_vec(vec![1.9f32, -1.0, 300.0, f32::NAN], [4], &Device::cpu())?;
+    /// assert_eq!(x.to_dtype(DType::U8)?.to_vec::<u8>()?, [1, 0, 255, 0]);
+    /// # Ok::<(), cltensor::Error>(())
+    /// ```
+    pub fn to_dtype(&self, dtype: DType) -> Result<Tensor> {
+        check_new("to_dtype", self.shape(), dtype, self.device())?;
+        Ok(self.cast(dtype))
+    }
+
+    /// `-self`, with an error where the operator panics: for bools.
+    pub fn try_neg(&self) -> Result<Tensor> {
+        Rule::NoBool.check("neg", self.dtype())?;
+        Ok(self.negate())
+    }
+
+    /// `!self`, with an error where the operator panics: for floats. It inverts a bool, or an integer's bits.
+    pub fn try_not(&self) -> Result<Tensor> {
+        Rule::Bits.check("not", self.dtype())?;
+        Ok(if self.dtype() == DType::Bool { self.logical_not() } else { self.invert_bits() })
+    }
+
+    /// `self` to the power `other`. Integers refuse a negative integer scalar, and truncate for a negative element.
+    ///
+    /// ```
+    /// # use cltensor::{Device, Tensor};
+    /// let x = Tensor::from_vec(vec![4, 9], [2], &Device::cpu())?;
+    /// assert_eq!(x.pow(2)?.to_vec::<i32>()?, [16, 81]);
+    /// assert_eq!(x.pow(0.5)?.to_vec::<f32>()?, [2.0, 3.0]);
+    /// # Ok::<(), cltensor::Error>(())
+    /// ```
+    pub fn pow(&self, other: impl Into<Operand>) -> Result<Tensor> {
+        let other = other.into();
+        let Value::Scalar(exponent) = other.0 else { return self.general_pow(other) };
+        let (dtype, _) = Rule::Numeric.dtypes(exponent.promote(self.dtype()));
+        // As in PyTorch, the common exponents avoid the general function, which is many times slower.
+        match exponent.to_f64() {
+            2.0 => Ok(self.cast(dtype).square()),
+            3.0 => {
+                let base = self.cast(dtype).cast(dtype.computed_in());
+                Ok(base.square().try_mul(base)?.cast(dtype))
+            }
+            0.5 => Ok(self.sqrt()),
+            ..0.0 if !dtype.is_float() => {
+                bail!(InvalidArgument, "pow", "{dtype} cannot be raised to the power {exponent}; use a float exponent")
+            }
+            _ => self.general_pow(other),
+        }
+    }
+
+    /// `minimum(maximum(self, min), max)`. NaN passes through.
+    ///
+    /// ```
+    /// # use cltensor::{Device, Tensor};
+    /// let x = Tensor::from_vec(vec![-5, 1, 5], [3], &Device::cpu())?;
+    /// assert_eq!(x.clamp(0, 2)?.to_vec::<i32>()?, [0, 1, 2]);
+    /// # Ok::<(), cltensor::Error>(())
+    /// ```
+    pub fn clamp(&self, min: impl Into<Operand>, max: impl Into<Operand>) -> Result<Tensor> {
+        let (min, max) = (min.into(), max.into());
+        let dtype = common_dtype("clamp", [&self.into(), &min, &max])?;
+        let raised = Tensor::binary_named("clamp", Binary::Maximum, self.cast(dtype).into(), min)?;
+        Tensor::binary_named("clamp", Binary::Minimum, raised.into(), max)
+    }
+
+    /// `if_true` where this tensor of bools is true, and `if_false` elsewhere. All three broadcast.
+    ///
+    /// ```
+    /// # use cltensor::{Device, Tensor};
+    /// let x = Tensor::from_vec(vec![-2.0f32, 3.0], [2], &Device::cpu())?;
+    /// assert_eq!(x.gt(0)?.where_cond(&x, &x * 0.5)?.to_vec::<f32>()?, [-1.0, 3.0]);
+    /// # Ok::<(), cltensor::Error>(())
+    /// ```
+    pub fn where_cond(&self, if_true: impl Into<Operand>, if_false: impl Into<Operand>) -> Result<Tensor> {
+        let (if_true, if_false) = (if_true.into(), if_false.into());
+        let dtype = common_dtype("where_cond", [&if_true, &if_false])?;
+        self.choose("where_cond", if_true, if_false, dtype)
+    }
+
+    /// This tensor with `value`, converted to its dtype, wherever `mask` is true.
+    ///
+    /// ```
+    /// # use cltensor::{Device, Tensor};
+    /// let x = Tensor::from_vec(vec![1.0f32, f32::NAN], [2], &Device::cpu())?;
+    /// assert_eq!(x.masked_fill(&x.isnan(), 0)?.to_vec::<f32>()?, [1.0, 0.0]);
+    /// # Ok::<(), cltensor::Error>(())
+    /// ```
+    pub fn masked_fill(&self, mask: &Tensor, value: impl Into<Operand>) -> Result<Tensor> {
+        mask.choose("masked_fill", value.into(), self.into(), self.dtype())
+    }
+
+    /// `to_dtype`, for a dtype that the device is known to have.
+    pub(crate) fn cast(&self, dtype: DType) -> Tensor {
+        if dtype == self.dtype() { self.clone() } else { self.pending_copy(dtype) }
+    }
+
+    /// This tensor in the float dtype that it is computed in: f32, or f64 if it is f64.
+    pub(crate) fn widened(&self) -> Tensor {
+        self.cast(self.dtype().or_f32().computed_in())
+    }
+
+    pub(crate) fn check_mask(&self, op: &'static str) -> Result<()> {
+        if self.dtype() != DType::Bool {
+            bail!(DType, op, "the mask must be bool, not {}; make one with a comparison", self.dtype());
+        }
+        Ok(())
+    }
+
+    /// The dtype must be one that the operation's rule allows.
+    pub(crate) fn unary(&self, op: Unary) -> Tensor {
+        let (operand, result) = op.row().rule.dtypes(self.dtype());
+        Tensor::defer(
+            Op::Unary(op),
+            smallvec![Argument::View(self.cast(operand).view)],
+            self.shape(),
+            result,
+            self.device(),
+        )
+    }
+
+    /// At least one operand must be a tensor.
+    pub(crate) fn binary(op: Binary, left: Operand, right: Operand) -> Result<Tensor> {
+        Tensor::binary_named(op.row().name(), op, left, right)
+    }
+
+    pub(super) fn binary_named(name: &'static str, op: Binary, left: Operand, right: Operand) -> Result<Tensor> {
+        let (shape, device) = common_shape(name, [&left, &right])?;
+        let rule = op.row().rule;
+        rule.check(name, left.dtype())?;
+        rule.check(name, right.dtype())?;
+        let (dtype, result) = rule.dtypes(common_dtype(name, [&left, &right])?);
+        // A comparison rounds its scalar as the tensor's elements were rounded, so that f16 0.1 equals 0.1.
+        let scalars = if rule == Rule::Test || !dtype.is_float() { dtype } else { dtype.computed_in() };
+        let arguments = smallvec![left.argument(name, dtype, scalars)?, right.argument(name, dtype, scalars)?];
+        Ok(Tensor::defer(Op::Binary(op), arguments, &shape, result, &device))
+    }
+
+    fn choose(&self, op: &'static str, if_true: Operand, if_false: Operand, dtype: DType) -> Result<Tensor> {
+        self.check_mask(op)?;
+        let (shape, device) = common_shape(op, [&self.into(), &if_true, &if_false])?;
+        let (if_true, if_false) = (if_true.argument(op, dtype, dtype)?, if_false.argument(op, dtype, dtype)?);
+        Ok(Tensor::defer(
+            Op::Select,
+            smallvec![Argument::View(self.view.clone()), if_true, if_false],
+            &shape,
+            dtype,
+            &device,
+        ))
+    }
+}
+
+impl Operand {
+    fn tensor(&self) -> Option<&Tensor> {
+        if let Value::Tensor(tensor) = &self.0 { Some(tensor) } else { None }
+    }
+
+    fn dtype(&self) -> DType {
+        match &self.0 {
+            Value::Tensor(tensor) => tensor.dtype(),
+            Value::Scalar(scalar) => scalar.default_dtype(),
+        }
+    }
+
+    /// This operand in `dtype`. A scalar keeps the precision of `scalars`.
+    fn argument(self, op: &'static str, dtype: DType, scalars: DType) -> Result<Argument> {
+        match self.0 {
+            Value::Tensor(tensor) if tensor.dtype() == dtype => Ok(Argument::View(tensor.view)),
+            Value::Tensor(tensor) => Ok(Argument::View(tensor.cast(dtype).view)),
+            Value::Scalar(scalar) => {
+                scalar.check_fits(op, dtype).map(|()| Argument::Scalar { dtype, word: scalar.to_word(scalars) })
+            }
+        }
+    }
+}
+
+/// The dtype in which two tensors meet.
+pub(crate) fn promote(op: &'static str, left: DType, right: DType) -> Result<DType> {
+    let Some(dtype) = left.promote(right) else {
+        bail!(DType, op, "no dtype holds both {left} and {right}; convert one with to_dtype");
+    };
+    Ok(dtype)
+}
+
+/// Tensors promote with each other, and then scalars can only raise the kind.
+fn common_dtype<const N: usize>(op: &'static str, operands: [&Operand; N]) -> Result<DType> {
+    let mut dtype = DType::Bool;
+    for tensor in operands.iter().filter_map(|operand| operand.tensor()) {
+        dtype = promote(op, dtype, tensor.dtype())?;
+    }
+    for operand in operands {
+        if let Value::Scalar(scalar) = operand.0 {
+            dtype = scalar.promote(dtype);
+        }
+    }
+    Ok(dtype)
+}
+
+fn common_shape<const N: usize>(op: &'static str, operands: [&Operand; N]) -> Result<(Shape, Device)> {
+    let mut tensors = operands.iter().filter_map(|operand| operand.tensor());
+    let first = tensors.next().expect("one operand is a tensor");
+    let mut shape = Shape::from_slice(first.shape());
+    for tensor in tensors {
+        first.same_device(op, tensor)?;
+        let Some(both) = broadcast_shapes(&shape, tensor.shape()) else {
+            let other = tensor.shape();
+            bail!(Shape, op, "cannot broadcast {shape:?} with {other:?}: from the right, sizes must be equal or 1");
+        };
+        check_shape(op, &both)?;
+        shape = both;
+    }
+    Ok((shape, first.device.clone()))
+}

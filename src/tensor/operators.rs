@@ -1,0 +1,82 @@
+//! Rust's operators. Each panics, at the caller's line, where its `try_` method returns an error.
+
+use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Neg, Not, Sub};
+use std::ops::{AddAssign, BitAndAssign, BitOrAssign, BitXorAssign, DivAssign, MulAssign, SubAssign};
+
+use super::Tensor;
+use crate::ops::Binary;
+use crate::{Operand, Result};
+
+#[track_caller]
+fn or_panic<T>(result: Result<T>) -> T {
+    match result {
+        Ok(value) => value,
+        Err(error) => panic!("{error}"),
+    }
+}
+
+macro_rules! infix {
+    ($($op:ident $method:ident $assign:ident $assign_method:ident $try_assign:ident $symbol:literal;)*) => {$(
+        infix!(@ $op $method [R: Into<Operand>] Tensor, R);
+        infix!(@ $op $method [R: Into<Operand>] &Tensor, R);
+        // With more scalar types on the left, `(2.0 * &x).exp()` would not infer its type.
+        infix!(@ $op $method [] f64, Tensor);
+        infix!(@ $op $method [] f64, &Tensor);
+        infix!(@ $op $method [] i64, Tensor);
+        infix!(@ $op $method [] i64, &Tensor);
+
+        impl Tensor {
+            #[doc = concat!("`self ", $symbol, " other`, with an error where the operator panics.")]
+            ///
+            /// The shape and dtype of `self` are kept, and after an error so is its value.
+            pub fn $try_assign(&mut self, other: impl Into<Operand>) -> Result<()> {
+                self.update(stringify!($assign_method), Binary::$op, other.into())
+            }
+        }
+
+        impl<R: Into<Operand>> $assign<R> for Tensor {
+            #[track_caller]
+            fn $assign_method(&mut self, other: R) {
+                or_panic(self.$try_assign(other));
+            }
+        }
+    )*};
+    (@ $op:ident $method:ident [$($generics:tt)*] $left:ty, $right:ty) => {
+        impl<$($generics)*> $op<$right> for $left {
+            type Output = Tensor;
+
+            #[track_caller]
+            fn $method(self, other: $right) -> Tensor {
+                or_panic(Tensor::binary(Binary::$op, self.into(), other.into()))
+            }
+        }
+    };
+}
+infix! {
+    Add add AddAssign add_assign try_add_assign "+=";
+    Sub sub SubAssign sub_assign try_sub_assign "-=";
+    Mul mul MulAssign mul_assign try_mul_assign "*=";
+    Div div DivAssign div_assign try_div_assign "/=";
+    BitAnd bitand BitAndAssign bitand_assign try_bitand_assign "&=";
+    BitOr bitor BitOrAssign bitor_assign try_bitor_assign "|=";
+    BitXor bitxor BitXorAssign bitxor_assign try_bitxor_assign "^=";
+}
+
+macro_rules! prefix {
+    ($($op:ident $method:ident $try:ident $operand:ty;)*) => {$(
+        impl $op for $operand {
+            type Output = Tensor;
+
+            #[track_caller]
+            fn $method(self) -> Tensor {
+                or_panic(self.$try())
+            }
+        }
+    )*};
+}
+prefix! {
+    Neg neg try_neg Tensor;
+    Neg neg try_neg &Tensor;
+    Not not try_not Tensor;
+    Not not try_not &Tensor;
+}

@@ -1,0 +1,56 @@
+//! From a case's operation name to the public method.
+
+use cltensor::{Axes, Result, Tensor};
+use serde_json::Value;
+
+use super::values::{Input, dtype, float, sizes};
+
+fn axis_list(list: &Value) -> Axes {
+    list.as_array().map_or((..).into(), |axes| axes.iter().map(|axis| axis.as_i64().unwrap() as isize).collect())
+}
+
+/// `None` for an unknown operation.
+pub fn call(op: &str, inputs: &[Input], args: &Value) -> Option<Result<Vec<Tensor>>> {
+    let (tensor, operand) = (|index: usize| inputs[index].tensor(), |index: usize| inputs[index].operand());
+    let signed = |name: &str| args[name].as_i64().unwrap() as isize;
+    let size = |name: &str| args[name].as_u64().unwrap() as usize;
+    let axes =
+        || if args["keep"] == true { cltensor::keep(axis_list(&args["axes"])) } else { axis_list(&args["axes"]) };
+    let x = tensor(0);
+
+    macro_rules! by_name {
+        ($arguments:tt $wrap:expr; $($method:ident)*) => {
+            $(if op == stringify!($method).trim_start_matches("try_") {
+                return Some($wrap(x.$method $arguments).map(|result| vec![result]));
+            })*
+        };
+    }
+    use std::convert::identity;
+    by_name!(() Ok; abs sign square reciprocal sqrt rsqrt exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan
+        sinh cosh tanh asinh acosh atanh erf erfc floor ceil round trunc frac sigmoid relu gelu gelu_tanh silu softplus
+        isnan isinf isfinite logical_not flatten contiguous t);
+    by_name!(() identity; try_neg try_not);
+    by_name!((operand(1)) identity; try_add try_sub try_mul try_div try_bitand try_bitor try_bitxor pow remainder fmod
+        floor_divide atan2 hypot maximum minimum eq ne lt le gt ge);
+    by_name!((operand(1), operand(2)) identity; clamp where_cond);
+    by_name!((axes()) identity; sum prod mean max min all any logsumexp argmax argmin);
+    by_name!((axes(), size("correction")) identity; var std);
+    by_name!((sizes(&args["shape"])) identity; reshape expand);
+    by_name!((signed("axis")) identity; squeeze unsqueeze flip);
+
+    let result = match op {
+        "to_dtype" => x.to_dtype(dtype(&args["dtype"])),
+        "masked_fill" => x.masked_fill(tensor(1), operand(2)),
+        "norm" => x.norm(axes(), float(&args["p"])),
+        "permute" => x.permute(axis_list(&args["order"])),
+        "transpose" => x.transpose(signed("a"), signed("b")),
+        "narrow" => x.narrow(signed("axis"), size("start"), size("len")),
+        "select" => x.select(signed("axis"), signed("index")),
+        "unfold" => x.unfold(signed("axis"), size("size"), size("step")),
+        "diagonal" => x.diagonal(signed("offset")),
+        "split" => return Some(x.split(sizes(&args["sizes"]), signed("axis"))),
+        "chunk" => return Some(x.chunk(size("count"), signed("axis"))),
+        _ => return None,
+    };
+    Some(result.map(|result| vec![result]))
+}
