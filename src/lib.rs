@@ -20,6 +20,7 @@ pub use half::{bf16, f16};
 pub use ndarray;
 
 pub use args::{Axes, Axis, INFER, Operand, Position, Slice, keep};
+pub use backend::opencl::gemm::{Trial, TuneProgress, TuneReport};
 pub use backend::opencl::{Diagnosis, Finding, Probe};
 pub use backend::{Activity, Stats};
 pub use device::{Device, diagnose, platforms};

@@ -1,6 +1,8 @@
 //! What a device must be able to do: hold buffers and run plans.
 
 pub(crate) mod cpu;
+#[cfg(test)]
+mod gemm_cases;
 pub(crate) mod opencl;
 mod pool;
 mod recorder;

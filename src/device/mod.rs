@@ -2,6 +2,7 @@
 
 mod open;
 mod selector;
+mod tune;
 
 use std::any::Any;
 use std::ffi::c_void;

@@ -3,6 +3,7 @@
 mod fused;
 
 pub(crate) use fused::{Action, Expression, Fused, Input, Map, Reduce, Reduction, Step};
+pub(crate) mod gemm;
 
 use crate::DType;
 use crate::backend::Buffer;
@@ -11,6 +12,7 @@ use crate::layout::Layout;
 pub(crate) enum Plan<'a> {
     Map(Map<'a>),
     Reduce(Reduce<'a>),
+    Gemm(gemm::Gemm<'a>),
 }
 
 /// Elements of a buffer, as a layout picks them.

@@ -3,6 +3,7 @@
 mod create;
 mod display;
 mod elementwise;
+mod matmul;
 mod operators;
 mod random;
 mod reduce;

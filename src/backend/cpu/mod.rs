@@ -2,6 +2,7 @@
 
 mod apply;
 mod fold;
+mod gemm;
 mod interpreter;
 mod lanes;
 mod map;
@@ -69,6 +70,7 @@ impl Backend for Cpu {
         match plan {
             Plan::Map(plan) => map::run(plan),
             Plan::Reduce(plan) => reduce::run(plan),
+            Plan::Gemm(plan) => gemm::run(plan),
         }
         Ok(())
     }

@@ -16,6 +16,7 @@ pub(crate) use diagnosis::Survey;
 pub use diagnosis::{Diagnosis, Finding, Probe};
 pub(crate) use discovery::{Discovery, Found};
 pub(crate) use disk::{CacheFolder, checksum};
+pub(crate) use families::gemm;
 pub(crate) use handles::Arg;
 pub(crate) use runtime::{Cost, Grid, Kernel, KernelShape, Program, Runtime, Source};
 pub(crate) use runtime::{Parameter, Signature, Space, UserProgram};

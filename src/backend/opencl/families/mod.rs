@@ -1,6 +1,7 @@
 //! Kernel families: each turns one kind of plan into source text and launches.
 
 mod fused;
+pub(crate) mod gemm;
 mod map;
 mod reduce;
 mod space;
@@ -13,5 +14,6 @@ pub(super) fn run(runtime: &Runtime, plan: &Plan<'_>) -> Result<()> {
     match plan {
         Plan::Map(plan) => map::run(runtime, plan),
         Plan::Reduce(plan) => reduce::run(runtime, plan),
+        Plan::Gemm(plan) => gemm::run(runtime, plan),
     }
 }

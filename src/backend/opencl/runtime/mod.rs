@@ -63,6 +63,7 @@ pub(crate) struct Runtime {
     pool: Arc<Pool>,
     programs: Programs,
     counters: Arc<Counters>,
+    pub(super) gemm: families::gemm::Knowledge,
     /// Bytes asked of the driver since the last wait for that reason.
     created_bytes: AtomicU64,
     /// Set for good once the device is lost.
@@ -98,6 +99,7 @@ impl Runtime {
             pool: Pool::new(&info),
             programs: Programs::default(),
             counters,
+            gemm: Default::default(),
             created_bytes: AtomicU64::new(0),
             lost: OnceLock::new(),
             info,

@@ -1,0 +1,165 @@
+//! The kernels that can compute a product, and every configuration of them.
+
+use std::fmt;
+
+use crate::{DType, DeviceInfo, DeviceKind};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Method {
+    /// `panels.cl`, with a register tile of `rows` by `vectors` vectors of `vector_bytes`.
+    Panels { rows: usize, vectors: usize, vector_bytes: usize },
+    /// `streams.cl`.
+    Streams { vector_bytes: usize },
+    /// `tiled.cl`, where each work-item owns `own` results.
+    Tiled { tile: Tile, own: [usize; 2] },
+    /// `rows.cl`.
+    Rows,
+    /// `direct.cl`.
+    Direct,
+    /// `mma.cl`, where each warp owns `own` results.
+    Mma { tile: Tile, own: [usize; 2], stages: usize },
+    /// `wgmma.cl`.
+    Wgmma { tile: Tile },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Tile {
+    pub m: usize,
+    pub n: usize,
+    pub k: usize,
+}
+
+const fn tile(m: usize, n: usize, k: usize) -> Tile {
+    Tile { m, n, k }
+}
+
+pub(super) const TILED_HUGE: Method = Method::Tiled { tile: tile(128, 128, 8), own: [16, 8] };
+pub(super) const TILED_LARGE: Method = Method::Tiled { tile: tile(128, 128, 8), own: [8, 8] };
+pub(super) const TILED_TALL: Method = Method::Tiled { tile: tile(128, 64, 8), own: [8, 8] };
+pub(super) const TILED_MEDIUM: Method = Method::Tiled { tile: tile(64, 64, 8), own: [8, 4] };
+pub(super) const TILED_SMALL: Method = Method::Tiled { tile: tile(32, 32, 16), own: [4, 4] };
+
+pub(super) const MMA_LARGE: Method = Method::Mma { tile: tile(128, 128, 32), own: [64, 64], stages: 4 };
+/// Fits the 48 KiB of local memory that the driver promises.
+pub(super) const MMA_SHALLOW: Method = Method::Mma { tile: tile(128, 128, 32), own: [64, 64], stages: 3 };
+pub(super) const MMA_SMALL: Method = Method::Mma { tile: tile(64, 64, 32), own: [32, 32], stages: 4 };
+pub(super) const MMA_F64_LARGE: Method = Method::Mma { tile: tile(128, 128, 8), own: [64, 32], stages: 4 };
+pub(super) const MMA_F64_SMALL: Method = Method::Mma { tile: tile(64, 64, 8), own: [32, 32], stages: 4 };
+pub(super) const WGMMA_LARGE: Method = Method::Wgmma { tile: tile(128, 256, 64) };
+pub(super) const WGMMA_SMALL: Method = Method::Wgmma { tile: tile(128, 128, 64) };
+
+/// The configurations of the GPU shape for products of any size.
+pub(super) const GPU_METHODS: [Method; 13] = [
+    WGMMA_LARGE,
+    WGMMA_SMALL,
+    MMA_LARGE,
+    MMA_SHALLOW,
+    MMA_SMALL,
+    MMA_F64_LARGE,
+    MMA_F64_SMALL,
+    TILED_HUGE,
+    TILED_LARGE,
+    TILED_TALL,
+    TILED_MEDIUM,
+    TILED_SMALL,
+    Method::Direct,
+];
+
+/// The register tiles of the CPU shape, as (rows, vectors): two for 32 vector registers and one for 16.
+pub(super) const REGISTER_TILES: [(usize, usize); 3] = [(12, 2), (6, 4), (6, 2)];
+
+/// The most rows that `Rows` and `Streams` take.
+pub(super) const FEW_ROWS: usize = 16;
+/// The largest work-group of `Rows`.
+pub(super) const ROWS_ITEMS: usize = 256;
+
+pub(super) fn sum_bytes(dtype: DType) -> usize {
+    dtype.computed_in().size()
+}
+
+impl Method {
+    pub fn uses_tensor_cores(self) -> bool {
+        matches!(self, Method::Mma { .. } | Method::Wgmma { .. })
+    }
+
+    pub fn tile(self) -> Option<Tile> {
+        match self {
+            Method::Tiled { tile, .. } | Method::Mma { tile, .. } | Method::Wgmma { tile } => Some(tile),
+            _ => None,
+        }
+    }
+
+    /// The work-group size, where the kernel needs a certain one.
+    pub fn items(self) -> Option<usize> {
+        match self {
+            Method::Panels { .. } | Method::Streams { .. } => Some(1),
+            Method::Tiled { tile, own } => Some(tile.m / own[0] * (tile.n / own[1])),
+            Method::Mma { tile, own, .. } => Some(tile.m / own[0] * (tile.n / own[1]) * 32),
+            Method::Wgmma { .. } => Some(256),
+            Method::Rows | Method::Direct => None,
+        }
+    }
+
+    /// Whether what the device reports leaves this worth trying.
+    pub fn suits(self, info: &DeviceInfo, dtype: DType) -> bool {
+        let (bytes, is_half) = (sum_bytes(dtype), matches!(dtype, DType::F16 | DType::BF16));
+        let capability = info.compute_capability.unwrap_or_default();
+        let fits = self.items().is_none_or(|items| items <= info.max_group_size.min(info.max_item_sizes[0]));
+        // NVIDIA's driver runs kernels with more local memory than it reports, so those are simply tried.
+        fits && match self {
+            Method::Panels { .. } | Method::Streams { .. } | Method::Direct => true,
+            Method::Tiled { tile, own } => {
+                2 * tile.k * (tile.m + tile.n + 8) * bytes <= info.local_memory && own[0] * own[1] * bytes <= 512
+            }
+            Method::Rows => ROWS_ITEMS * 40 <= info.local_memory,
+            // Only the data-centre chips have tensor cores for f64.
+            Method::Mma { tile: Tile { k: 8, .. }, .. } => dtype == DType::F64 && matches!(capability, (8..=10, 0)),
+            Method::Mma { .. } => is_half && capability >= (8, 0),
+            Method::Wgmma { .. } => is_half && capability == (9, 0),
+        }
+    }
+}
+
+/// Also its name in a tuning file.
+impl fmt::Display for Method {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Method::Panels { rows, vectors, vector_bytes } => {
+                write!(f, "panels {rows}x{vectors} vectors of {} bits", vector_bytes * 8)
+            }
+            Method::Streams { .. } => f.write_str("streams"),
+            Method::Tiled { tile, own } => write!(f, "tiled {}x{}, {}x{} per item", tile.m, tile.n, own[0], own[1]),
+            Method::Rows => f.write_str("rows"),
+            Method::Direct => f.write_str("direct"),
+            Method::Mma { tile, stages, .. } => write!(f, "mma.sync {}x{}, {stages} stages", tile.m, tile.n),
+            Method::Wgmma { tile } => write!(f, "wgmma {}x{}", tile.m, tile.n),
+        }
+    }
+}
+
+/// The memory in which one work-group of the CPU shape keeps its blocks. Sizes count sums.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Workspace {
+    /// A multiple of every register tile's rows, as `columns` is of their columns.
+    pub rows: usize,
+    pub columns: usize,
+    pub depth: usize,
+    pub stream_sums: usize,
+    pub is_local: bool,
+}
+
+impl Workspace {
+    /// PoCL reports the second-level cache as local memory, which is just the size to aim for.
+    pub fn of(info: &DeviceInfo, dtype: DType) -> Workspace {
+        // With too little, a CPU can use its stack. A GPU cannot.
+        let is_local = info.local_memory >= 192 << 10 || info.kind != DeviceKind::OpenClCpu;
+        let (rows, column_bytes, depth_bytes, stream_bytes) = match info.local_memory >> 10 {
+            704.. => (192, 1024, 1024, 32768),
+            320.. => (96, 768, 768, 32768),
+            kib if kib >= 192 || !is_local => (96, 512, 512, 32768),
+            _ => (12, 256, 128, 4096),
+        };
+        let [columns, depth, stream_sums] = [column_bytes, depth_bytes, stream_bytes].map(|all| all / sum_bytes(dtype));
+        Workspace { rows, columns, depth, stream_sums, is_local }
+    }
+}

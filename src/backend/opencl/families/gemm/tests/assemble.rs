@@ -1,0 +1,92 @@
+//! Assembles the kernels for NVIDIA cards with no card, which shows errors in the PTX and registers that spill.
+
+use std::path::Path;
+use std::process::Command;
+
+use rayon::prelude::*;
+
+use super::super::method::*;
+use super::super::variant::Variant;
+use super::selection::nvidia;
+use crate::DType;
+use crate::layout::Layout;
+use crate::plan::gemm::Product;
+
+type Job = (Variant, u32);
+
+fn variant(method: Method, dtype: DType, [m, n, k]: [usize; 3], transposed: [bool; 2]) -> Variant {
+    let lay = |rows, columns, transposed| match transposed {
+        false => Layout::contiguous(&[rows, columns]),
+        true => Layout::contiguous(&[columns, rows]).transpose(0, 1),
+    };
+    Variant::new(method, dtype, &Product::new(&lay(m, k, transposed[0]), &lay(k, n, transposed[1]), None))
+}
+
+/// Every tensor-core program, and the f32 programs that need the most registers.
+fn jobs() -> Vec<Job> {
+    let mut jobs = Vec::new();
+    for transposed in [[false, false], [false, true], [true, false], [true, true]] {
+        for method in GPU_METHODS.into_iter().filter(|method| method.uses_tensor_cores()) {
+            // The halves differ by one word, so one is assembled for Ampere where that has the instruction.
+            let first = if matches!(method, Method::Wgmma { .. }) { 9 } else { 8 };
+            let targets = [(DType::F16, 9), (DType::BF16, first), (DType::F64, 8), (DType::F64, 9)];
+            let suited = targets.into_iter().filter(|&(dtype, major)| method.suits(&nvidia((major, 0)), dtype));
+            jobs.extend(suited.map(|(dtype, major)| (variant(method, dtype, [512; 3], transposed), major)));
+        }
+        jobs.extend([512, 511].map(|size| (variant(TILED_HUGE, DType::F32, [size; 3], transposed), 9)));
+    }
+    for (m, transposed) in [(1, false), (1, true), (16, false), (16, true)] {
+        jobs.push((variant(Method::Rows, DType::F32, [m, 512, 512], [false, transposed]), 9));
+    }
+    jobs
+}
+
+fn run(command: &mut Command) -> Result<String, String> {
+    let output = command.output().map_err(|error| format!("cannot run {:?}: {error}", command.get_program()))?;
+    let log = String::from_utf8_lossy(&output.stderr).into_owned();
+    if output.status.success() { Ok(log) } else { Err(log) }
+}
+
+fn assemble((variant, major): Job, folder: &Path) -> Result<String, String> {
+    let (source, [cl, ptx, cubin]) =
+        (variant.source(&nvidia((major, 0))), ["cl", "ptx", "cubin"].map(|end| folder.join(format!("kernel.{end}"))));
+    // libclc has no such function for this target.
+    std::fs::write(&cl, format!("#define get_global_offset(axis) 0\n{}", source.text)).unwrap();
+    run(Command::new("clang-15")
+        .args("-x cl -cl-std=CL1.2 -target nvptx64-nvidia-nvcl -march=sm_80 -O3 -S -w".split(' '))
+        .args(["-Xclang", "-mlink-builtin-bitcode", "-Xclang", "/usr/lib/clc/nvptx64--nvidiacl.bc", "-o"])
+        .args([&ptx, &cl]))?;
+
+    // Make it what the driver would hand over. Unlike the driver, ptxas refuses an array of more than 48 KiB.
+    let edit = |line: &str| match line.split_once("ring[") {
+        Some((declaration, _)) if line.contains(".shared .align") => format!("{declaration}ring[49152];\n"),
+        _ if line.starts_with(".version") => ".version 8.0\n".into(),
+        _ => line.replace(".target sm_80", &format!(".target sm_{major}0")) + "\n",
+    };
+    let text: String = std::fs::read_to_string(&ptx).unwrap().lines().map(edit).collect();
+    let (binary, target) = match source.retarget {
+        Some(retarget) => (retarget(text.as_bytes()).ok_or("cannot retarget")?, "-arch=sm_90a".into()),
+        None => (text.clone().into_bytes(), format!("-arch=sm_{major}0")),
+    };
+    std::fs::write(&ptx, binary).unwrap();
+    let log = run(Command::new("ptxas").args(["-v", &target, "-o"]).args([&cubin, &ptx]))?;
+
+    if !log.contains(" 0 bytes stack frame, 0 bytes spill stores") || log.contains("warning") || log.contains("Loss") {
+        return Err(log);
+    }
+    if variant.widths[1] == 4 && !text.contains("ld.global.nc.v4") && !text.contains("ld.global.v4") {
+        return Err("it has no 16-byte loads".into());
+    }
+    Ok(log.lines().find_map(|line| line.split_once("Used ")?.1.split(',').next()).unwrap_or_default().into())
+}
+
+#[test]
+#[ignore = "needs clang-15, libclc and ptxas; .ci/assemble-ptx installs them and runs this"]
+fn the_kernels_for_nvidia_assemble_without_spills() {
+    let failures = jobs().into_par_iter().filter(|&job @ (Variant { method, dtype, along_k, widths, .. }, major)| {
+        let outcome = assemble(job, tempfile::tempdir().unwrap().path());
+        println!("sm_{major}0 {dtype} {method}, along k {along_k:?}, widths {widths:?}: {outcome:?}");
+        outcome.is_err()
+    });
+    assert_eq!(failures.count(), 0);
+}

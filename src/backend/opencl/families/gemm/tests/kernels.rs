@@ -1,0 +1,188 @@
+//! Every configuration, forced, around every edge of its tiles and at one large oblong size.
+
+use super::super::defaults::{candidates, vector_bytes};
+use super::super::method::*;
+use super::{Choice, Variant, check, force, launch, with_tensor_cores};
+use crate::backend::gemm_cases::Lay::{self, *};
+use crate::backend::gemm_cases::{Case, assortment};
+use crate::backend::opencl::KernelShape;
+use crate::{DType, Device};
+
+const ALIGNED: [[Lay; 2]; 4] = [[Rows, Rows], [Rows, Columns], [Columns, Rows], [Columns, Columns]];
+const ODD: [[Lay; 2]; 4] = [[OddRows, OddRows], [OddRows, OddColumns], [OddColumns, OddRows], [OddColumns, OddColumns]];
+const OBLONG: [usize; 3] = [1100, 392, 300];
+
+/// Sizes a step below, at and a step above one tile, each way, and the least and several tiles.
+fn around(Tile { m, n, k }: Tile, step: usize) -> Vec<[usize; 3]> {
+    let near = |size: usize| [size - step, size, size + step];
+    let (ms, ns, ks) = (near(m), near(n), near(k));
+    let mixed = (0..9).map(|i| [ms[i / 3], ns[i % 3], ks[(i / 3 + i) % 3]]);
+    mixed.chain([[step; 3], [2 * m + step, step, 5 * k + step], [step, 2 * n + step, 2 * k]]).collect()
+}
+
+/// Sizes in multiples of `step` keep an aligned layout on its program for wide loads.
+fn force_edges(device: &Device, method: Method, dtype: DType, lays: [Lay; 2], tile: Tile, step: usize) {
+    for sizes in around(tile, step) {
+        force(device, method, 1, &Case::new(dtype, sizes, lays));
+    }
+    let case = Case::new(dtype, [tile.m + step, tile.n + step, 132], lays);
+    force(device, method, 1, &case.clone().adding(Rows).batched(&[2, 2]));
+    force(device, method, 1, &case.clone().adding(OddColumns));
+    force(device, method, 3, &case.adding(Repeated).batched(&[2]));
+}
+
+#[test]
+fn every_tiled_configuration_is_right() {
+    let Some(device) = Device::for_tests(KernelShape::Gpu) else { return };
+    let methods = GPU_METHODS.into_iter().filter(|method| matches!(method, Method::Tiled { .. }));
+    // A program takes PoCL seconds, so the configurations share the layouts out. Each reads both ways, both widths.
+    for (i, method) in methods.enumerate() {
+        force_edges(&device, method, DType::F32, ALIGNED[i % 4], method.tile().unwrap(), 4);
+        force_edges(&device, method, DType::F32, ODD[3 - i % 4], method.tile().unwrap(), 1);
+        force(&device, method, 1, &Case::new(DType::F32, OBLONG, ALIGNED[i % 4]));
+        force(&device, method, 2, &Case::new(DType::F32, [45, 70, 131], [Reversed, Reversed]));
+    }
+}
+
+#[test]
+fn the_tiled_kernel_takes_every_width_of_element() {
+    let Some(device) = Device::for_tests(KernelShape::Gpu) else { return };
+    for (dtype, lays) in [(DType::F16, [Rows, OddRows]), (DType::F64, [Columns, Columns]), (DType::I8, [OddRows, Rows])]
+    {
+        force_edges(&device, TILED_SMALL, dtype, lays, TILED_SMALL.tile().unwrap(), 4);
+    }
+}
+
+#[test]
+fn the_tiled_kernel_is_right_with_long_offsets() {
+    let Some(device) = Device::for_tests(KernelShape::Gpu) else { return };
+    let suits = TILED_SMALL.suits(device.info(), DType::F32);
+    Case::new(DType::F32, [45, 70, 131], [Reversed, Rows]).check(device.backend(), |gemm| {
+        let variant = Variant::new(if suits { TILED_SMALL } else { Method::Direct }, DType::F32, &gemm.product);
+        let choice = Choice { variant: Variant { long_offsets: true, ..variant }, transposed: false, splits: 1 };
+        launch::run(device.opencl().unwrap(), gemm, choice)
+    });
+}
+
+#[test]
+fn the_direct_kernel_is_right() {
+    let Some(device) = Device::for_tests(KernelShape::Gpu) else { return };
+    for lays in ALIGNED.into_iter().chain(ODD).chain([[Reversed, Repeated], [Repeated, Reversed]]) {
+        force_edges(&device, Method::Direct, DType::F32, lays, Tile { m: 4, n: 4, k: 4 }, 1);
+    }
+    force(&device, Method::Direct, 1, &Case::new(DType::F32, OBLONG, [Rows, Rows]).adding(Rows));
+    for dtype in [DType::BF16, DType::I64] {
+        force_edges(&device, Method::Direct, dtype, [Rows, Columns], Tile { m: 8, n: 8, k: 8 }, 4);
+    }
+}
+
+#[test]
+fn the_gpu_kernel_for_few_rows_is_right() {
+    // One size of work-group, since PoCL compiles again for each.
+    let Some(device) =
+        Device::for_tests_with(KernelShape::Gpu, |info| info.max_group_size = info.max_group_size.min(32))
+    else {
+        return;
+    };
+    let programs = [
+        (DType::F32, [1, 1], [Rows, Rows], 4),
+        (DType::F32, [1, 1], [Rows, Columns], 1),
+        (DType::F16, [2, 4], [OddRows, Rows], 8),
+        (DType::BF16, [5, 8], [Rows, Columns], 1),
+        (DType::F64, [9, 16], [Reversed, OddColumns], 1),
+        (DType::I32, [9, 16], [Rows, OddRows], 1),
+    ];
+    for (dtype, rows, lays, step) in programs {
+        for (m, n, k) in rows.into_iter().flat_map(|m| [(m, 256 - step, 255), (m, 256, 256), (m, 256 + step, 257)]) {
+            force(&device, Method::Rows, 1, &Case::new(dtype, [m, n, k], lays));
+        }
+        force(&device, Method::Rows, 1, &Case::new(dtype, [rows[1], 520, 3], lays).adding(OddRows).batched(&[2, 2]));
+        force(&device, Method::Rows, 5, &Case::new(dtype, [rows[0], 8, 3001], lays).adding(Rows).batched(&[2]));
+        force(&device, Method::Rows, 1, &Case::new(dtype, [rows[1], 2008, 700], lays));
+    }
+}
+
+#[test]
+fn every_register_tile_of_the_cpu_shape_is_right() {
+    let Some(device) = Device::for_tests(KernelShape::Cpu) else { return };
+    let mut methods = candidates(device.info(), KernelShape::Cpu, DType::F32);
+    methods.push(Method::Panels { rows: 6, vectors: 4, vector_bytes: 16 });
+    let space = Workspace::of(device.info(), DType::F32);
+    for method in methods {
+        let Method::Panels { rows, vectors, vector_bytes } = method else { unreachable!() };
+        let tile = Tile { m: rows, n: vectors * vector_bytes / 4, k: vector_bytes / 4 };
+        for lays in ODD.into_iter().chain([[Reversed, Repeated], [Repeated, Reversed]]) {
+            force_edges(&device, method, DType::F32, lays, tile, 1);
+        }
+        for (sizes, lays) in
+            around(Tile { m: space.rows, n: space.columns, k: space.depth }, 1).into_iter().step_by(4).zip(ODD)
+        {
+            force(&device, method, 1, &Case::new(DType::F32, sizes, lays));
+        }
+        force(&device, method, 1, &Case::new(DType::F32, OBLONG, [Rows, Rows]));
+    }
+}
+
+#[test]
+fn the_cpu_kernels_for_few_rows_are_right() {
+    let Some(device) = Device::for_tests(KernelShape::Cpu) else { return };
+    let method = Method::Streams { vector_bytes: vector_bytes(device.info()) };
+    for lays in [[OddRows, OddRows], [Reversed, OddColumns], [Rows, Columns]] {
+        for m in 1..=FEW_ROWS {
+            for (n, k) in [(2, 2), (15, 17), (16, 16), (17, 7), (33, 9), (8192 / m + 17, 23), (6, 8192 / m + 17)] {
+                force(&device, method, 1, &Case::new(DType::F32, [m, n, k], lays));
+            }
+        }
+        force(&device, method, 3, &Case::new(DType::F32, [5, 700, 900], lays).adding(Rows).batched(&[2]));
+    }
+}
+
+#[test]
+fn the_cpu_shape_picks_right_kernels_for_every_kind_of_product() {
+    let Some(device) = Device::for_tests(KernelShape::Cpu) else { return };
+    for dtype in [DType::F32, DType::F16, DType::I64] {
+        assortment(dtype).iter().for_each(|case| check(&device, case));
+    }
+}
+
+#[test]
+fn the_cpu_shape_is_right_in_every_size_of_workspace() {
+    for local_memory in [512 << 10, 32 << 10] {
+        let shrink = |info: &mut crate::DeviceInfo| info.local_memory = info.local_memory.min(local_memory);
+        let Some(device) = Device::for_tests_with(KernelShape::Cpu, shrink) else { return };
+        check(&device, &Case::new(DType::F64, [205, 210, 215], [Rows, Columns]).adding(Rows));
+    }
+}
+
+fn force_tensor_cores(programs: &[(Method, DType, usize)]) {
+    let Some(device) = with_tensor_cores() else { return };
+    let is_real = !super::is_emulated(device.info());
+    for &(method, dtype, own_layout) in programs {
+        let tile = method.tile().unwrap();
+        // A real card builds quickly enough to try every layout, and is quick enough for the large size.
+        for layout in (0..4).filter(|&layout| is_real || layout == own_layout) {
+            let edges = around(tile, 1).into_iter().step_by(if is_real { 1 } else { 2 });
+            edges.for_each(|sizes| force(&device, method, 1, &Case::new(dtype, sizes, ALIGNED[layout])));
+            let case = |sizes, lays| Case::new(dtype, sizes, lays);
+            force(&device, method, 1, &case([tile.m, tile.n + 4, 6 * tile.k], ALIGNED[layout]).adding(Rows));
+            force(&device, method, 2, &case([21, 27, 70], ODD[layout]).adding(Repeated).batched(&[2]));
+            force(&device, method, 2, &case([20, 28, 70], ALIGNED[layout]));
+            if is_real {
+                force(&device, method, 1, &case(OBLONG, ALIGNED[layout]));
+                force(&device, method, 1, &case([150, 170, 90], [Reversed, Shared]).batched(&[2, 3]));
+            }
+        }
+    }
+}
+
+#[test]
+fn every_mma_configuration_is_right() {
+    use DType::{BF16, F16, F64};
+    force_tensor_cores(&[(MMA_LARGE, F16, 0), (MMA_SHALLOW, BF16, 3), (MMA_SMALL, BF16, 2), (MMA_SMALL, F16, 1)]);
+    force_tensor_cores(&[(MMA_F64_LARGE, F64, 2), (MMA_F64_SMALL, F64, 1)]);
+}
+
+#[test]
+fn every_wgmma_configuration_is_right() {
+    force_tensor_cores(&[(WGMMA_LARGE, DType::BF16, 2), (WGMMA_SMALL, DType::BF16, 1), (WGMMA_SMALL, DType::F16, 0)]);
+}

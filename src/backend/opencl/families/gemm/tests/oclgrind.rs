@@ -1,0 +1,38 @@
+//! One small product for each path of each portable kernel, for a simulator that logs races and bad reads.
+//!
+//! Set `CLTENSOR_OPENCL_LIBRARY` to `liboclgrind-rt.so`, `OCLGRIND_DATA_RACES=1` and `OCLGRIND_LOG`, which must stay
+//! empty. `OCLGRIND_UNINITIALIZED=1` also needs `OCLGRIND_BUILD_OPTIONS=-cl-opt-disable`, and suits only the GPU
+//! kernels: with it, Oclgrind 21.10 crashes on the CPU ones.
+
+use super::super::method::*;
+use crate::backend::gemm_cases::{Case, Lay::*};
+use crate::backend::opencl::KernelShape;
+use crate::{DType, Device};
+
+fn run(general: &[Method], for_few_rows: Method) {
+    // Oclgrind loses track of what is initialised in a buffer that the pool hands out again.
+    let force =
+        |method, splits, case| super::force(&Device::for_tests(KernelShape::Gpu).unwrap(), method, splits, &case);
+    let case = |sizes, lays| Case::new(DType::F32, sizes, lays);
+    for &method in general {
+        force(method, 1, case([36, 44, 20], [Rows, Rows]).adding(Rows));
+        force(method, 1, case([8, 4, 4], [Columns, Columns]));
+        force(method, 2, case([7, 9, 19], [OddColumns, Reversed]).adding(OddRows));
+    }
+    for lays in [[Rows, Rows], [Rows, Columns], [OddRows, OddRows], [OddColumns, OddColumns]] {
+        force(for_few_rows, 1, case([1, 20, 37], lays).adding(Rows));
+        force(for_few_rows, 2, case([9, 12, 35], lays).batched(&[2]));
+    }
+}
+
+#[test]
+#[ignore = "adds nothing unless it runs under Oclgrind"]
+fn gpu_kernels() {
+    run(&[TILED_HUGE, TILED_LARGE, TILED_TALL, TILED_MEDIUM, TILED_SMALL, Method::Direct], Method::Rows);
+}
+
+#[test]
+#[ignore = "adds nothing unless it runs under Oclgrind"]
+fn cpu_kernels() {
+    run(&[Method::Panels { rows: 6, vectors: 2, vector_bytes: 16 }], Method::Streams { vector_bytes: 16 });
+}

@@ -1,0 +1,194 @@
+//! Matrix products: out = alpha * a * b + beta * addend, for each batch.
+
+use smallvec::SmallVec;
+
+use crate::backend::Buffer;
+use crate::layout::Layout;
+use crate::{DType, Scalar};
+
+/// The places of the four matrices in [`Product::matrices`] and [`BatchAxis::strides`].
+pub(crate) const A: usize = 0;
+pub(crate) const B: usize = 1;
+pub(crate) const ADDEND: usize = 2;
+pub(crate) const OUT: usize = 3;
+
+/// All four matrices have one dtype, which is not `Bool`.
+#[derive(Clone)]
+pub(crate) struct Gemm<'a> {
+    pub dtype: DType,
+    pub product: Product,
+    pub a: &'a Buffer,
+    pub b: &'a Buffer,
+    /// Absent where beta is zero.
+    pub addend: Option<&'a Buffer>,
+    pub out: &'a Buffer,
+    pub alpha: Scalar,
+    pub beta: Scalar,
+}
+
+/// The dtype that does the work. Signed integers wrap as the unsigned ones do, so they share their code.
+pub(crate) fn arithmetic(dtype: DType) -> DType {
+    match dtype {
+        DType::I8 => DType::U8,
+        DType::I16 => DType::U16,
+        DType::I32 => DType::U32,
+        DType::I64 => DType::U64,
+        other => other,
+    }
+}
+
+impl Gemm<'_> {
+    /// Alpha and beta, as the bits of the type in which sums are kept.
+    pub fn factors(&self) -> [u64; 2] {
+        let beta = if self.addend.is_some() { self.beta } else { 0.into() };
+        [self.alpha, beta].map(|factor| factor.to_word(self.dtype.computed_in()))
+    }
+
+    /// The same work with the operands swapped: the transpose of a * b is the transpose of b times that of a.
+    pub fn transposed(&self) -> Self {
+        Gemm { a: self.b, b: self.a, product: self.product.transposed(), ..*self }
+    }
+}
+
+/// Where one matrix lies in its buffer, in elements. An axis of size 1 has the stride 0.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Matrix {
+    pub offset: isize,
+    pub row: isize,
+    pub column: isize,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct BatchAxis {
+    pub size: usize,
+    pub strides: [isize; 4],
+}
+
+/// The geometry of [m, k] times [k, n]. No size is zero.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Product {
+    pub m: usize,
+    pub n: usize,
+    pub k: usize,
+    pub matrices: [Matrix; 4],
+    /// Outermost first. As `new` leaves them, each batch's results are m * n neighbours, in this order.
+    pub batch: SmallVec<[BatchAxis; 2]>,
+}
+
+impl Product {
+    /// The layouts have the same batch axes, and the result is contiguous.
+    ///
+    /// Batch axes are merged where they can be, and batches that share one operand become one larger matrix.
+    pub fn new(a: &Layout, b: &Layout, addend: Option<&Layout>) -> Product {
+        let axes = a.shape.len() - 2;
+        let (m, k, n) = (a.shape[axes], a.shape[axes + 1], b.shape[axes + 1]);
+        let mut shape = a.shape.clone();
+        shape[axes + 1] = n;
+        let out = Layout::contiguous(&shape);
+        let layouts = [a, b, addend.unwrap_or(&out), &out];
+        let strides = |axis| layouts.map(|layout| if layout.shape[axis] == 1 { 0 } else { layout.strides[axis] });
+        let (rows, columns) = (strides(axes), strides(axes + 1));
+        let matrices =
+            std::array::from_fn(|i| Matrix { offset: layouts[i].offset as isize, row: rows[i], column: columns[i] });
+
+        let mut batch = SmallVec::<[BatchAxis; 2]>::new();
+        for axis in (0..axes).filter(|&axis| shape[axis] > 1) {
+            let inner = BatchAxis { size: shape[axis], strides: strides(axis) };
+            match batch.last_mut() {
+                Some(outer) if outer.strides == inner.strides.map(|stride| stride * inner.size as isize) => {
+                    *outer = BatchAxis { size: outer.size * inner.size, ..inner };
+                }
+                _ => batch.push(inner),
+            }
+        }
+        let product = Product { m, n, k, matrices, batch };
+        let into_columns = || Some(product.transposed().batch_as_rows()?.transposed());
+        product.batch_as_rows().or_else(into_columns).unwrap_or(product)
+    }
+
+    /// Turns the innermost batch axis into more rows, if it shares b and the other matrices' rows run on evenly.
+    fn batch_as_rows(&self) -> Option<Product> {
+        let BatchAxis { size, strides } = *self.batch.last().filter(|axis| axis.strides[B] == 0)?;
+        let mut folded = Product { m: self.m * size, ..self.clone() };
+        folded.batch.pop();
+        for place in [A, ADDEND, OUT] {
+            let row = &mut folded.matrices[place].row;
+            if self.m == 1 {
+                *row = strides[place];
+            } else if strides[place] != *row * self.m as isize {
+                return None;
+            }
+        }
+        Some(folded)
+    }
+
+    pub fn transposed(&self) -> Product {
+        let mut matrices = self.matrices.map(|matrix| Matrix { row: matrix.column, column: matrix.row, ..matrix });
+        matrices.swap(A, B);
+        let mut batch = self.batch.clone();
+        batch.iter_mut().for_each(|axis| axis.strides.swap(A, B));
+        Product { m: self.n, n: self.m, k: self.k, matrices, batch }
+    }
+
+    pub fn batches(&self) -> usize {
+        self.batch.iter().map(|axis| axis.size).product()
+    }
+
+    pub fn results(&self) -> usize {
+        self.batches() * self.m * self.n
+    }
+
+    /// Multiplications in all.
+    pub fn work(&self) -> usize {
+        self.results().saturating_mul(self.k)
+    }
+
+    /// Keeps `len` positions of a batch axis, from `start` on. An axis that is left with one goes.
+    pub fn narrow(&self, axis: usize, start: usize, len: usize) -> Product {
+        let mut part = self.clone();
+        for (matrix, stride) in part.matrices.iter_mut().zip(self.batch[axis].strides) {
+            matrix.offset += start as isize * stride;
+        }
+        part.batch[axis].size = len;
+        part.batch.retain(|axis| axis.size > 1);
+        part
+    }
+
+    /// The matrices of the batch with this number.
+    pub fn matrices_of(&self, mut batch: usize) -> [Matrix; 4] {
+        let mut matrices = self.matrices;
+        for axis in self.batch.iter().rev() {
+            for (matrix, stride) in matrices.iter_mut().zip(axis.strides) {
+                matrix.offset += (batch % axis.size) as isize * stride;
+            }
+            batch /= axis.size;
+        }
+        matrices
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn sizes(a: Layout, b: Layout) -> (Vec<usize>, usize, usize) {
+        let product = Product::new(&a, &b, None);
+        (product.batch.iter().map(|axis| axis.size).collect(), product.m, product.n)
+    }
+
+    #[test]
+    fn batches_that_share_an_operand_become_one_matrix() {
+        let dense = Layout::contiguous;
+        assert_eq!(sizes(dense(&[2, 3, 4, 5]), dense(&[5, 6]).broadcast_to(&[2, 3, 5, 6])), (vec![], 24, 6));
+        assert_eq!(sizes(dense(&[4, 5]).broadcast_to(&[7, 4, 5]), dense(&[7, 5, 1])), (vec![], 4, 7));
+        assert_eq!(sizes(dense(&[2, 3, 1, 5]), dense(&[2, 1, 5, 6]).broadcast_to(&[2, 3, 5, 6])), (vec![2], 3, 6));
+    }
+
+    #[test]
+    fn batch_axes_merge_only_where_every_matrix_allows_it() {
+        let dense = Layout::contiguous;
+        assert_eq!(sizes(dense(&[2, 3, 4, 5]), dense(&[2, 3, 5, 6])), (vec![6], 4, 6));
+        assert_eq!(sizes(dense(&[2, 4, 3, 5]).transpose(1, 2), dense(&[2, 3, 5, 6])), (vec![2, 3], 4, 6));
+        assert_eq!(sizes(dense(&[3, 5, 4]).transpose(1, 2), dense(&[5, 6]).broadcast_to(&[3, 5, 6])), (vec![3], 4, 6));
+    }
+}
