@@ -79,7 +79,7 @@ impl Runtime {
         let suited = if info.kind == DeviceKind::OpenClCpu { KernelShape::Cpu } else { KernelShape::Gpu };
         let (context, counters) = (Context::new(found.id)?, Arc::default());
         let DeviceInfo { name, vendor, version, driver_version, platform, .. } = &info;
-        let identity: [&str; 8] = [
+        let identity: [&str; 9] = [
             concat!("cltensor ", env!("CARGO_PKG_VERSION")),
             platform,
             &found.platform_version,
@@ -88,6 +88,7 @@ impl Runtime {
             version,
             driver_version,
             &info.extensions.join(" "),
+            &format!("work-groups of {}", info.max_group_size),
         ];
         log::info!("opened {} ({name}), driver {driver_version}", info.selector);
         Ok(Runtime {

@@ -1,0 +1,151 @@
+//! The cache folder: small files that are whole or absent, private to their user, and bounded in total.
+//!
+//! Nothing here fails: a file that cannot be written or trusted is a miss. There are no lock files, which hang on
+//! NFS and outlive a kill; a file appears by rename, and carries its length and checksum.
+
+#[cfg(all(test, unix))]
+mod tests;
+
+use std::fs::{self, DirBuilder, File, Metadata};
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use tempfile::NamedTempFile;
+
+use crate::settings;
+
+const MAGIC: &[u8; 8] = b"cltensr1";
+const HEADER_BYTES: usize = 24;
+/// The total size of the compiled programs.
+const CAPACITY: u64 = 256 << 20;
+/// Only files named like these are ever deleted: the folder may hold others.
+const PROGRAM_SUFFIX: &str = ".clprogram";
+const UNFINISHED_PREFIX: &str = ".cltensor-unfinished-";
+/// An unfinished file of this age was left by a process that died.
+const ABANDONED_AFTER: Duration = Duration::from_secs(3600);
+
+#[derive(Debug, Clone)]
+pub(crate) struct CacheFolder {
+    path: PathBuf,
+    capacity: u64,
+}
+
+impl CacheFolder {
+    /// `CLTENSOR_CACHE_DIR`, or a folder in the user's cache. `None` for a user with no home.
+    pub fn from_settings() -> Option<CacheFolder> {
+        let default = || Some(dirs::cache_dir()?.join("cltensor"));
+        settings::get(settings::CACHE_DIR).map(PathBuf::from).or_else(default).map(CacheFolder::at)
+    }
+
+    pub fn at(path: impl Into<PathBuf>) -> CacheFolder {
+        CacheFolder { path: path.into(), capacity: CAPACITY }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// What `write` stored under this name, if it is there, whole, and the user's own.
+    pub fn read(&self, name: &str) -> Option<Vec<u8>> {
+        let path = self.path.join(name);
+        // Opening a pipe would block.
+        let mut file = File::open(Some(&path).filter(|path| path.is_file())?).ok()?;
+        let metadata = file.metadata().ok()?;
+        let mut bytes = Vec::new();
+        if is_private(&metadata) && metadata.len() <= self.capacity {
+            file.read_to_end(&mut bytes).ok()?;
+        }
+        if bytes.split_at_checked(HEADER_BYTES).is_none_or(|(stored, contents)| stored != header(contents)) {
+            log::warn!("ignoring {}: it is damaged, or another user could have written it", path.display());
+            return None;
+        }
+        // Eviction goes by this time. A read-only folder refuses, and then evicts nothing either.
+        let _ = file.set_modified(SystemTime::now());
+        Some(bytes.split_off(HEADER_BYTES))
+    }
+
+    /// Replaces a file in one step. After an error the old one is as it was.
+    pub fn write(&self, name: &str, contents: &[u8]) -> io::Result<()> {
+        let mut file = self.unfinished_file()?;
+        file.write_all(&header(contents))?;
+        file.write_all(contents)?;
+        file.persist(self.path.join(name))?;
+        Ok(())
+    }
+
+    pub(super) fn check_writable(&self) -> io::Result<()> {
+        self.unfinished_file()?.write_all(MAGIC)
+    }
+
+    fn unfinished_file(&self) -> io::Result<NamedTempFile> {
+        let mut folder = DirBuilder::new();
+        #[cfg(unix)]
+        std::os::unix::fs::DirBuilderExt::mode(&mut folder, 0o700);
+        folder.recursive(true).create(&self.path)?;
+        tempfile::Builder::new().prefix(UNFINISHED_PREFIX).tempfile_in(&self.path)
+    }
+
+    /// The binary that was stored for exactly this key. The file holds the key, so a hash collision is a miss.
+    pub(super) fn read_program(&self, key: &str) -> Option<Vec<u8>> {
+        let contents = self.read(&program_name(key))?;
+        Some(contents.strip_prefix(key.as_bytes())?.strip_prefix(b"\0")?.to_vec())
+    }
+
+    pub(super) fn write_program(&self, key: &str, binary: &[u8]) {
+        if let Err(error) = self.write(&program_name(key), &[key.as_bytes(), b"\0", binary].concat()) {
+            log::warn!("cannot keep a compiled program in {}: {error}", self.path.display());
+        }
+        self.trim();
+    }
+
+    /// Deletes abandoned files, and the programs least recently used beyond the capacity.
+    fn trim(&self) {
+        let mut programs = Vec::new();
+        for entry in fs::read_dir(&self.path).into_iter().flatten().flatten() {
+            let name = entry.file_name().to_string_lossy().into_owned();
+            let Ok((used, bytes)) = entry.metadata().and_then(|data| Ok((data.modified()?, data.len()))) else {
+                continue;
+            };
+            if name.ends_with(PROGRAM_SUFFIX) {
+                programs.push((used, bytes, entry.path()));
+            } else if name.starts_with(UNFINISHED_PREFIX) && used.elapsed().is_ok_and(|age| age > ABANDONED_AFTER) {
+                let _ = fs::remove_file(entry.path());
+            }
+        }
+        programs.sort();
+        let mut kept = 0;
+        for (_, bytes, path) in programs.into_iter().rev() {
+            kept += bytes;
+            if kept > self.capacity {
+                let _ = fs::remove_file(path);
+            }
+        }
+    }
+}
+
+fn program_name(key: &str) -> String {
+    format!("{:016x}{PROGRAM_SUFFIX}", checksum(key.as_bytes()))
+}
+
+fn header(contents: &[u8]) -> Vec<u8> {
+    [*MAGIC, (contents.len() as u64).to_le_bytes(), checksum(contents).to_le_bytes()].concat()
+}
+
+/// FNV-1a, which is the same in every release and on every machine.
+pub(crate) fn checksum(bytes: &[u8]) -> u64 {
+    bytes.iter().fold(0xcbf2_9ce4_8422_2325, |hash, &byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
+}
+
+/// A cached binary is code that this process will run, so nobody else may have been able to write it.
+#[cfg(unix)]
+fn is_private(metadata: &Metadata) -> bool {
+    use std::os::unix::fs::MetadataExt;
+    metadata.uid() == super::system::user_id() && metadata.mode() & 0o022 == 0
+}
+
+/// The default folder lies in the user's profile, whose access list keeps others out.
+#[cfg(not(unix))]
+fn is_private(_: &Metadata) -> bool {
+    true
+}
