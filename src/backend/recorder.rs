@@ -79,14 +79,21 @@ impl Recorder {
         }
     }
 
-    /// Times `run` by the host's clock, and records it if it succeeds.
+    /// Times the rest of the caller's scope by the host's clock.
     #[inline]
-    pub fn time<T, E>(&self, work: impl FnOnce() -> Work, run: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
-        let start = self.is_on().then(Instant::now);
-        let result = run()?;
-        if let Some(start) = start {
-            self.record(Span { duration: start.elapsed(), work: work(), start });
-        }
-        Ok(result)
+    pub fn time(&self, work: impl FnOnce() -> Work) -> Option<Stopwatch<'_>> {
+        self.is_on().then(|| Stopwatch { recorder: self, work: work(), start: Instant::now() })
+    }
+}
+
+pub(crate) struct Stopwatch<'a> {
+    recorder: &'a Recorder,
+    work: Work,
+    start: Instant,
+}
+
+impl Drop for Stopwatch<'_> {
+    fn drop(&mut self) {
+        self.recorder.record(Span { duration: self.start.elapsed(), work: self.work.clone(), start: self.start });
     }
 }

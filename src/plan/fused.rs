@@ -43,6 +43,12 @@ impl Expression {
     pub fn operations(&self) -> impl Iterator<Item = Op> + '_ {
         self.steps.iter().filter_map(|step| if let Action::Apply(op, _) = step.action { Some(op) } else { None })
     }
+
+    /// Such as `map(mul,tanh)`, for errors and the profiler. A kernel that `stores` what it loads is a copy.
+    pub fn name(&self, family: &str, stores: bool) -> String {
+        let operations: Vec<_> = self.operations().map(Op::name).collect();
+        format!("{family}({})", if operations.is_empty() && stores { "copy".into() } else { operations.join(",") })
+    }
 }
 
 pub(crate) struct Input<'a> {
@@ -59,6 +65,22 @@ pub(crate) struct Fused<'a> {
     pub inputs: &'a [Input<'a>],
     /// As [`Scalar::to_word`](crate::Scalar::to_word) gives them.
     pub scalars: &'a [u64],
+}
+
+impl Fused<'_> {
+    /// Counts each element of an input once, however often it is broadcast.
+    pub fn bytes_read(&self) -> usize {
+        let stored = self.inputs.iter().filter(|input| input.buffer.is_some());
+        let read = stored.map(|input| {
+            input.dtype.size() * input.layout.axes().filter(|axis| axis.1 != 0).map(|axis| axis.0).product::<usize>()
+        });
+        read.fold(0, usize::saturating_add)
+    }
+
+    /// Counts every operation as one.
+    pub fn flops(&self) -> u64 {
+        (self.shape.iter().product::<usize>() as u64).saturating_mul(self.expression.operations().count().max(1) as u64)
+    }
 }
 
 /// Stores each result of an expression in an output of the same shape and dtype.

@@ -33,7 +33,7 @@ pub struct ProfileRow {
     pub time: Duration,
     /// The bytes that they had to read and write.
     pub bytes: u64,
-    /// The arithmetic in them, where it is counted: in matrix products.
+    /// The arithmetic in them. Each elementwise operation counts as one, and a user's kernel as none.
     pub flops: u64,
 }
 

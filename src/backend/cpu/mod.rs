@@ -1,6 +1,7 @@
 //! The plain-Rust backend: the fallback where there is no OpenCL, and the witness that kernels are checked against.
 
 mod apply;
+mod describe;
 mod fold;
 mod gemm;
 mod interpreter;
@@ -12,7 +13,7 @@ mod walk;
 
 use std::sync::Arc;
 
-use super::{Backend, Buffer, Counters, Pool};
+use super::{Backend, Buffer, Counters, Pool, Work};
 use crate::plan::Plan;
 use crate::{DeviceInfo, Result};
 use memory::{HostBlock, read, write};
@@ -55,17 +56,20 @@ impl Backend for Cpu {
     }
 
     fn upload(&self, data: &[u8]) -> Result<Buffer> {
+        let _timing = self.counters.recorder.time(|| Work::transfer("upload", data.len()));
         let buffer = self.allocate(data.len())?;
         write(&buffer).elements::<u8>()[..data.len()].copy_from_slice(data);
         Ok(buffer)
     }
 
     fn download(&self, buffer: &Buffer, offset: usize, into: &mut [u8]) -> Result<()> {
+        let _timing = self.counters.recorder.time(|| Work::transfer("download", into.len()));
         into.copy_from_slice(&read(buffer).elements::<u8>()[offset..][..into.len()]);
         Ok(())
     }
 
     fn run(&self, plan: &Plan<'_>) -> Result<()> {
+        let _timing = self.counters.recorder.time(|| describe::describe(plan));
         self.counters.launches.increment();
         match plan {
             Plan::Map(plan) => map::run(plan),

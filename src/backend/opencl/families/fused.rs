@@ -124,11 +124,7 @@ impl Key {
         }
         text += &if stores { "}\n\n".into() } else { format!("    return step{};\n}}\n\n", results[0]) };
 
-        let operations: Vec<_> = self.expression.operations().map(Op::name).collect();
-        Source::new(
-            format!("{family}({})", if operations.is_empty() && stores { "copy".into() } else { operations.join(",") }),
-            text,
-        )
+        Source::new(self.expression.name(family, stores), text)
     }
 
     fn access(&self, operand: usize) -> String {
@@ -206,13 +202,6 @@ pub(super) fn grid(space: &Space, tiling: Tiling) -> Grid {
     Grid { groups: down * across, group_size: tiling.group_size }
 }
 
-/// Counts each element of an input once, however often it is broadcast.
 pub(super) fn cost(fused: &Fused<'_>, bytes_written: usize, splittable: bool) -> Cost {
-    let stored = fused.inputs.iter().filter(|input| input.buffer.is_some());
-    let read = stored.map(|input| {
-        input.dtype.size() * input.layout.axes().filter(|axis| axis.1 != 0).map(|axis| axis.0).product::<usize>()
-    });
-    let flops = (fused.shape.iter().product::<usize>() as u64)
-        .saturating_mul(fused.expression.operations().count().max(1) as u64);
-    Cost { bytes: read.fold(bytes_written, usize::saturating_add) as u64, flops, splittable }
+    Cost { bytes: fused.bytes_read().saturating_add(bytes_written) as u64, flops: fused.flops(), splittable }
 }

@@ -8,6 +8,7 @@ use opencl3::error_codes::{CL_BUILD_PROGRAM_FAILURE, CL_INVALID_BINARY};
 use opencl3::kernel::{CL_KERNEL_FUNCTION_NAME, CL_KERNEL_WORK_GROUP_SIZE};
 
 use super::Runtime;
+use crate::backend::Work;
 use crate::backend::opencl::handles::{Failure, KernelHandle, Outcome, ProgramHandle};
 use crate::{Error, Result};
 
@@ -66,6 +67,7 @@ impl Runtime {
     pub(super) fn build(&self, source: &Source) -> Result<Program> {
         self.check_alive()?;
         let (name, started) = (source.name.as_str(), Instant::now());
+        let _timing = self.counters.recorder.time(|| Work::build(name));
         // Without -w, PoCL counts its warnings on standard error.
         let options = self.options("-cl-std=CL1.2 -w");
         let key = format!("{}\n{options:?}\nretargeted: {}\n{}", self.identity, source.retarget.is_some(), source.text);

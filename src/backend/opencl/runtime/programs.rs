@@ -8,7 +8,6 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::{Program, Runtime, Source};
 use crate::Result;
-use crate::backend::Work;
 use crate::sync::lock;
 
 /// A built program holds up to a few megabytes in the driver.
@@ -91,7 +90,7 @@ impl Runtime {
         if let Some(program) = cached() {
             return Ok(program);
         }
-        let program = Arc::new(self.counters.recorder.time(|| Work::build(&source.name), || self.build(&source))?);
+        let program = Arc::new(self.build(&source)?);
         let evicted = lock(&self.programs.built).insert(key.clone(), Arc::clone(&program));
         drop(evicted);
         Ok(program)

@@ -27,7 +27,7 @@ fn means_full(code: i32) -> bool {
 }
 
 impl Runtime {
-    pub(super) fn check_alive(&self) -> Result<()> {
+    pub fn check_alive(&self) -> Result<()> {
         self.lost.get().map_or(Ok(()), |error| Err(error.clone()))
     }
 

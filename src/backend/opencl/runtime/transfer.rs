@@ -38,7 +38,8 @@ impl Runtime {
         }
         self.attempt(bytes, || {
             let mut stream = lock(&self.stream);
-            recorder.time(|| Work::transfer(direction, bytes), || copy(&mut stream))
+            let _timing = recorder.time(|| Work::transfer(direction, bytes));
+            copy(&mut stream)
         })
     }
 }

@@ -57,8 +57,8 @@ impl Runtime {
     pub fn build_user_program(&self, text: &str, name: &str) -> Result<UserProgram> {
         let _turn = lock(&self.programs.building);
         let options = self.options("-cl-std=CL1.2 -w -cl-kernel-arg-info");
-        let compile = || self.compile(name, &options, || ProgramHandle::from_source(&self.context, text));
-        let handle = Arc::new(self.counters.recorder.time(|| Work::build(name), compile)?);
+        let _timing = self.counters.recorder.time(|| Work::build(name));
+        let handle = Arc::new(self.compile(name, &options, || ProgramHandle::from_source(&self.context, text))?);
         self.counters.compiles.increment();
         let program = self.attempt(0, || self.describe(name, &handle))?;
         let signatures = program.kernels.iter().map(|kernel| self.signature(kernel)).collect::<Result<_>>()?;

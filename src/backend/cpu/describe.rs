@@ -1,0 +1,21 @@
+//! What the profiler says about a plan, in the words that the OpenCL backend uses.
+
+use crate::backend::{Activity, Work};
+use crate::plan::Plan;
+
+pub(super) fn describe(plan: &Plan<'_>) -> Work {
+    #[allow(unreachable_patterns)]
+    let (name, bytes, flops) = match plan {
+        Plan::Map(plan) => {
+            let written = plan.outputs.iter().map(|output| output.dtype.size() * output.layout.numel());
+            let bytes = plan.fused.bytes_read().saturating_add(written.sum());
+            (plan.fused.expression.name("map", true), bytes, plan.fused.flops())
+        }
+        Plan::Reduce(plan) => {
+            let family = format!("{:?}", plan.reduction).to_lowercase();
+            (plan.fused.expression.name(&family, false), plan.fused.bytes_read(), plan.fused.flops())
+        }
+        _ => ("kernel".into(), 0, 0),
+    };
+    Work { activity: Activity::Kernel, name: name.into(), bytes: bytes as u64, flops }
+}
