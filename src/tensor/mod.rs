@@ -1,5 +1,6 @@
 //! The public methods. Each checks its arguments, works out the result's shape and dtype, and makes a node or a plan.
 
+mod copies;
 mod create;
 mod display;
 mod elementwise;
