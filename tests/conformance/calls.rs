@@ -32,6 +32,7 @@ pub fn call(op: &str, inputs: &[Input], args: &Value) -> Option<Result<Vec<Tenso
     by_name!(() identity; try_neg try_not);
     by_name!((operand(1)) identity; try_add try_sub try_mul try_div try_bitand try_bitor try_bitxor pow remainder fmod
         floor_divide atan2 hypot maximum minimum eq ne lt le gt ge);
+    by_name!((tensor(1)) identity; matmul dot outer);
     by_name!((operand(1), operand(2)) identity; clamp where_cond);
     by_name!((axes()) identity; sum prod mean max min all any logsumexp argmax argmin);
     by_name!((axes(), size("correction")) identity; var std);
@@ -41,6 +42,7 @@ pub fn call(op: &str, inputs: &[Input], args: &Value) -> Option<Result<Vec<Tenso
     let result = match op {
         "to_dtype" => x.to_dtype(dtype(&args["dtype"])),
         "masked_fill" => x.masked_fill(tensor(1), operand(2)),
+        "addmm" => x.addmm(tensor(1), tensor(2), float(&args["beta"]), float(&args["alpha"])),
         "norm" => x.norm(axes(), float(&args["p"])),
         "permute" => x.permute(axis_list(&args["order"])),
         "transpose" => x.transpose(signed("a"), signed("b")),
