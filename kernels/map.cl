@@ -3,7 +3,7 @@
 // GPU_SHAPE  1: each work-item takes one vector of its group's tile. 0: a group is one work-item, which loops.
 // BUFFERS    The operands' pointers as parameters; PASS_BUFFERS is the same as arguments. An output may be an input.
 
-kernel void map(SPACE_ARGUMENT, BUFFERS) {
+kernel SHAPED void map(SPACE_ARGUMENT, BUFFERS) {
     OPEN_SPACE
     const Tile tile = own_tile(space);
 #if GPU_SHAPE
@@ -13,10 +13,8 @@ kernel void map(SPACE_ARGUMENT, BUFFERS) {
     if (space->aligned && count == WIDTH) evaluate(space, PASS_BUFFERS, row, column, WIDTH, true);
     else evaluate(space, PASS_BUFFERS, row, column, count, false);
 #else
-    for (INDEX row = tile.row; row < tile.end_row; row++) {
-        INDEX column = tile.column;
-        for (; column + WIDTH <= tile.end_column; column += WIDTH) evaluate(space, PASS_BUFFERS, row, column, WIDTH, true);
-        if (column < tile.end_column) evaluate(space, PASS_BUFFERS, row, column, tile.end_column - column, false);
-    }
+    for (INDEX row = tile.row; row < tile.end_row; row++)
+        for (INDEX column = tile.column; column < tile.end_column; column += WIDTH)
+            evaluate(space, PASS_BUFFERS, row, column, min(tile.end_column - column, (INDEX)WIDTH), false);
 #endif
 }

@@ -12,11 +12,6 @@
 #define RESULTS global STORED(RESULT)* output, global State* partials
 // Values are added plainly in blocks of this many, and the blocks go into a running total.
 #define BLOCK 16
-#if GPU_SHAPE
-#define OVERLAP_LOADS _Pragma("unroll 4")
-#else
-#define OVERLAP_LOADS
-#endif
 
 INLINE States lift(WIDE(NUMBER) values, INDEX row, INDEX column) {
     const States states = {values, (WIDE(OTHER))(OTHER_OF(values, ALONG_COLUMNS ? column + LANES : (WIDE(INDEX))row))};
@@ -26,16 +21,18 @@ INLINE States lift(WIDE(NUMBER) values, INDEX row, INDEX column) {
 // Folds `steps` vectors, starting at (row, column) and moving `stride` rows or columns along the reduced direction.
 INLINE States fold(SPACE space, BUFFERS, INDEX row, INDEX column, INDEX stride, INDEX steps) {
     const INDEX down = ALONG_COLUMNS ? 0 : stride, right = ALONG_COLUMNS ? stride : 0;
-    const bool last_is_short = column + (steps - 1) * right + WIDTH > (INDEX)space->columns;
+    const bool last_is_short = column + (steps - 1) * right + WIDTH > space->columns;
     const INDEX whole_steps = !space->aligned || !steps ? 0 : !last_is_short ? steps : ALONG_COLUMNS ? steps - 1 : 0;
     Totals totals = no_total_all();
     for (INDEX step = 0; step < steps;) {
-        const INDEX end = min(step + BLOCK, steps), whole_end = min(end, whole_steps);
+        const INDEX end = min(step + BLOCK, steps);
         States block = identity_all();
-        OVERLAP_LOADS for (; step < whole_end; step++, row += down, column += right)
+#if GPU_SHAPE // a loop with no branch in it, so that several loads are in flight
+        _Pragma("unroll 4") for (; step < min(end, whole_steps); step++, row += down, column += right)
             block = combine_all(block, lift(evaluate(space, PASS_BUFFERS, row, column, WIDTH, true), row, column));
+#endif
         for (; step < end; step++, row += down, column += right) {
-            const INDEX count = min((INDEX)space->columns - column, (INDEX)WIDTH);
+            const INDEX count = min(space->columns - column, (INDEX)WIDTH);
             const WIDE(NUMBER) values = evaluate(space, PASS_BUFFERS, row, column, count, false);
             const WIDE(NUMBER) masked = CONVERT(MASK(NUMBER), WIDTH, LANES < count) ? values : (WIDE(NUMBER))(IDENTITY);
             block = combine_all(block, lift(masked, row, column));
@@ -79,17 +76,17 @@ INLINE void store_result(SPACE space, global STORED(RESULT)* output, INDEX resul
 
 INLINE void store_state(SPACE space, RESULTS, INDEX result, INDEX part, State state) {
     if (space->parts == 1) store_result(space, output, result, state);
-    else partials[result * (INDEX)space->parts + part] = state;
+    else partials[result * space->parts + part] = state;
 }
 
-kernel void reduce(SPACE_ARGUMENT, BUFFERS, RESULTS) {
+kernel SHAPED void reduce(SPACE_ARGUMENT, BUFFERS, RESULTS) {
     OPEN_SPACE
     const Tile tile = own_tile(space);
 
 #if GPU_SHAPE && ALONG_COLUMNS
     local State shared[MAX_GROUP];
     const INDEX row = tile.row + ITEM_DOWN, column = tile.column + ITEM_ACROSS * WIDTH;
-    const uint stride_log2 = (uint)space->across_log2 + 31 - clz((uint)WIDTH);
+    const uint stride_log2 = space->across_log2 + 31 - clz((uint)WIDTH);
     const INDEX steps = row < tile.end_row ? steps_between(column, tile.end_column, stride_log2) : 0;
     const State own = combine_lanes(fold(space, PASS_BUFFERS, row, column, ITEMS_ACROSS * WIDTH, steps));
     const State state = combine_items(shared, own, 1, ITEMS_ACROSS);
@@ -98,7 +95,7 @@ kernel void reduce(SPACE_ARGUMENT, BUFFERS, RESULTS) {
 #elif GPU_SHAPE
     local State shared[MAX_GROUP];
     const INDEX row = tile.row + ITEM_DOWN, column = tile.column + ITEM_ACROSS * WIDTH;
-    const uint items_down = get_local_size(0) >> (uint)space->across_log2;
+    const uint items_down = get_local_size(0) >> space->across_log2;
     const INDEX steps = column < tile.end_column ? steps_between(row, tile.end_row, 31 - clz(items_down)) : 0;
     State lanes[WIDTH];
     separate(fold(space, PASS_BUFFERS, row, column, items_down, steps), lanes);

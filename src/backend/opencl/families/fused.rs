@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use smallvec::SmallVec;
 
-use super::space::{Access, Space, Tiling, Words};
+use super::space::{Access, Space, Tiling, Totals, Words};
 use crate::backend::opencl::{Arg, Cost, Grid, Kernel, KernelShape, PRELUDE, Runtime, Source, dtype_token};
 use crate::backend::{Backend, Buffer};
 use crate::ops::{Op, Rule};
@@ -13,6 +13,7 @@ use crate::{DType, Result};
 
 const ELEMENTWISE: &str = include_str!("../../../../kernels/elementwise.cl");
 const SPACE: &str = include_str!("../../../../kernels/space.cl");
+const OPERANDS: &str = include_str!("../../../../kernels/operands.cl");
 
 /// The work-group size for the GPU shape, where the kernel allows it.
 pub(super) const GROUP_SIZE: usize = 256;
@@ -42,28 +43,42 @@ pub(super) fn group_size(kernel: &Kernel) -> usize {
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct Key {
     expression: Expression,
-    /// For the inputs, then the outputs.
-    accesses: SmallVec<[Access; 16]>,
-    axes: (usize, usize),
+    operands: usize,
+    /// `None` for the CPU shape, whose programs serve every class.
+    class: Option<LayoutClass>,
+    /// For inner axes.
+    room: usize,
     width: usize,
     wide_index: bool,
     spilled: bool,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct LayoutClass {
+    /// For the inputs, then the outputs.
+    accesses: SmallVec<[Access; 16]>,
+    inner_axes: (usize, usize),
 }
 
 impl Key {
     /// The kernel has `outputs` operands after the inputs.
     pub fn new(runtime: &Runtime, fused: &Fused<'_>, space: &Space, outputs: usize) -> Key {
         let operands = fused.inputs.len() + outputs;
-        // Beside the operands' pointers, a kernel takes at most two more words.
-        let argument_bytes = space.packed_size(fused.scalars.len()) + 8 * (operands + 2);
         let access = |operand: usize| match fused.inputs.get(operand) {
             Some(input) if input.buffer.is_none() => Access::Gathered,
             _ => space.access(operand),
         };
+        let inner_axes = space.inner_axes();
+        let class = (runtime.shape() == KernelShape::Gpu)
+            .then(|| LayoutClass { accesses: (0..operands).map(access).collect(), inner_axes });
+        let room = (inner_axes.0 + inner_axes.1).max(1).next_multiple_of(if class.is_some() { 1 } else { 3 });
+        // Beside the operands' pointers, a kernel takes at most two more words.
+        let argument_bytes = space.packed_size(room, fused.scalars.len()) + 8 * (operands + 2);
         Key {
             expression: fused.expression.clone(),
-            accesses: (0..operands).map(access).collect(),
-            axes: (space.rows.len(), space.columns.len()),
+            operands,
+            class,
+            room,
             width: space.width,
             wide_index: space.wide_index,
             spilled: argument_bytes > runtime.info().max_parameter_size,
@@ -71,7 +86,7 @@ impl Key {
     }
 
     /// The text up to the family's own: `evaluate` either stores its results, or returns its one result.
-    pub fn source(&self, runtime: &Runtime, family: &str, stores: bool) -> Source {
+    pub fn source(&self, family: &str, stores: bool) -> Source {
         let Expression { steps, results } = &self.expression;
         let inputs = steps.iter().filter(|step| matches!(step.action, Action::Load(_) | Action::Position(_))).count();
         let loads = steps.iter().filter_map(|step| match step.action {
@@ -91,12 +106,15 @@ impl Key {
 
         let mut text = String::from(PRELUDE);
         let scalars = steps.iter().filter(|step| matches!(step.action, Action::Scalar(_))).count();
-        define(&mut text, "GPU_SHAPE", u8::from(runtime.shape() == KernelShape::Gpu));
+        define(&mut text, "GPU_SHAPE", u8::from(self.class.is_some()));
         define(&mut text, "WIDTH", self.width);
         define(&mut text, "INDEX_BITS", if self.wide_index { 64 } else { 32 });
-        define(&mut text, "ROW_AXES", self.axes.0);
-        define(&mut text, "COLUMN_AXES", self.axes.1);
-        define(&mut text, "OPERANDS", self.accesses.len());
+        define(&mut text, "INNER_AXES", self.room);
+        let fixed = self.class.as_ref().map(|class| (class.inner_axes.0.to_string(), class.inner_axes.1.to_string()));
+        let (columns, rows) = fixed.unwrap_or(("space->inner_column_axes".into(), "space->inner_row_axes".into()));
+        define(&mut text, "INNER_COLUMN_AXES", columns);
+        define(&mut text, "INNER_ROW_AXES", rows);
+        define(&mut text, "OPERANDS", self.operands);
         define(&mut text, "SCALARS", scalars.max(1));
         define(&mut text, "SPILLED", u8::from(self.spilled));
         define(&mut text, "BUFFERS", buffers.iter().map(declare).collect::<Vec<_>>().join(", "));
@@ -105,7 +123,7 @@ impl Key {
             "PASS_BUFFERS",
             buffers.iter().map(|buffer| format!("buffer{}", buffer.2)).collect::<Vec<_>>().join(", "),
         );
-        text.extend([ELEMENTWISE, SPACE]);
+        text.extend([ELEMENTWISE, SPACE, OPERANDS]);
 
         let returns = if stores {
             "void".into()
@@ -128,7 +146,10 @@ impl Key {
     }
 
     fn access(&self, operand: usize) -> String {
-        format!("{:?}", self.accesses[operand]).to_uppercase()
+        match &self.class {
+            Some(class) => format!("{:?}", class.accesses[operand]).to_uppercase(),
+            None => format!("space->operands[{operand}].access"),
+        }
     }
 
     fn statement(&self, index: usize) -> String {
@@ -165,7 +186,19 @@ impl Key {
     }
 
     /// The first argument of each of the program's kernels.
-    pub fn space_argument(&self, runtime: &Runtime, words: Words) -> Result<SpaceArgument> {
+    pub fn space_argument(
+        &self,
+        runtime: &Runtime,
+        fused: &Fused<'_>,
+        space: &Space,
+        tiling: Tiling,
+        totals: Option<Totals>,
+    ) -> Result<SpaceArgument> {
+        // A reduction stores its results one at a time, and the CPU shape casts no pointer.
+        let mut moved = (0..self.operands - usize::from(totals.is_some()))
+            .filter(|&operand| fused.inputs.get(operand).is_none_or(|input| input.buffer.is_some()));
+        let aligned = self.class.is_some() && moved.all(|operand| space.is_aligned(operand));
+        let words = space.pack(tiling, self.room, aligned, fused.scalars, totals.unwrap_or_default());
         let spilled = if self.spilled { Some(runtime.upload(bytemuck::cast_slice(&words))?) } else { None };
         Ok(SpaceArgument { words, spilled })
     }
@@ -188,13 +221,6 @@ impl SpaceArgument {
 
 pub(super) fn input_args<'a>(fused: &Fused<'a>) -> impl Iterator<Item = Arg<'a>> {
     fused.inputs.iter().filter_map(|input| input.buffer.map(Arg::Buffer))
-}
-
-/// Whether the kernel may cast pointers to vectors of the inputs and of `outputs` more operands. The CPU shape never does.
-pub(super) fn is_aligned(runtime: &Runtime, fused: &Fused<'_>, space: &Space, outputs: usize) -> bool {
-    let in_memory = |&operand: &usize| fused.inputs.get(operand).is_none_or(|input| input.buffer.is_some());
-    runtime.shape() == KernelShape::Cpu
-        || (0..fused.inputs.len() + outputs).filter(in_memory).all(|operand| space.is_aligned(operand))
 }
 
 pub(super) fn grid(space: &Space, tiling: Tiling) -> Grid {

@@ -48,7 +48,7 @@ pub(super) fn run(runtime: &Runtime, plan: &Map<'_>) -> Result<()> {
     let key = (Key::new(runtime, fused, &space, outputs.len()), transposes);
     let name = if transposes { "transpose" } else { "map" };
     let program = runtime.program(&key, || {
-        let mut source = key.0.source(runtime, name, true);
+        let mut source = key.0.source(name, true);
         if transposes {
             define(
                 &mut source.text,
@@ -69,8 +69,7 @@ pub(super) fn run(runtime: &Runtime, plan: &Map<'_>) -> Result<()> {
         (_, group_size) => gpu_tiling(&space, grain.is_some(), group_size),
     };
 
-    let aligned = fused::is_aligned(runtime, fused, &space, outputs.len());
-    let packed = key.0.space_argument(runtime, space.pack(tiling, aligned, [0; 3], fused.scalars))?;
+    let packed = key.0.space_argument(runtime, fused, &space, tiling, None)?;
     let mut args = SmallVec::<[Arg<'_>; 8]>::new();
     args.push(packed.arg());
     args.extend(fused::input_args(fused).chain(outputs.iter().map(|output| Arg::Buffer(output.buffer))));

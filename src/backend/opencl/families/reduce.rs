@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use super::fused::{self, GROUP_SIZE, Key, WORTH_SPECIALISING, define};
-use super::space::{self, Space, Tiling};
+use super::space::{self, Space, Tiling, Totals};
 use crate::backend::Backend;
 use crate::backend::opencl::{Arg, Cost, Grid, KernelShape, Runtime, Source, dtype_token};
 use crate::layout::Layout;
@@ -29,7 +29,7 @@ pub(super) fn run(runtime: &Runtime, plan: &Reduce<'_>) -> Result<()> {
         fused.inputs.iter().map(|input| input.layout).chain([&output_layout]).collect();
     let (space, along_columns) = arrange(runtime, plan, &layouts);
     let key = (Key::new(runtime, fused, &space, 1), plan.reduction, plan.dtype, along_columns);
-    let program = runtime.program(&key, || source(runtime, &key.0, plan, along_columns))?;
+    let program = runtime.program(&key, || source(&key.0, plan, along_columns))?;
     let kernel = program.kernel("reduce")?;
 
     let tiling = match runtime.shape() {
@@ -39,9 +39,8 @@ pub(super) fn run(runtime: &Runtime, plan: &Reduce<'_>) -> Result<()> {
     let (rows, columns, (down, across)) = (space.row_count(), space::count(&space.columns), space.tiles(tiling));
     let (results, count, parts) = if along_columns { (rows, columns, across) } else { (columns, rows, down) };
     let word = |number: f64| Scalar::from(number).to_word(fused.expression.result_dtype(0).computed_in());
-    let words = [parts as u64, word(plan.divisor), word(count as f64)];
-    let packed = space.pack(tiling, fused::is_aligned(runtime, fused, &space, 0), words, fused.scalars);
-    let packed = key.0.space_argument(runtime, packed)?;
+    let totals = Totals { parts, divisor: word(plan.divisor), count: word(count as f64) };
+    let packed = key.0.space_argument(runtime, fused, &space, tiling, Some(totals))?;
     let partials = if parts > 1 { Some(runtime.allocate(results * parts * STATE_BYTES)?) } else { None };
     let (output, partials) = (plan.output, partials.as_ref().unwrap_or(plan.output));
 
@@ -130,7 +129,7 @@ fn gpu_tiling(space: &Space, along_columns: bool, group_size: usize, compute_uni
     }
 }
 
-fn source(runtime: &Runtime, key: &Key, plan: &Reduce<'_>, along_columns: bool) -> Source {
+fn source(key: &Key, plan: &Reduce<'_>, along_columns: bool) -> Source {
     let (values, name) = (plan.fused.expression.result_dtype(0), format!("{:?}", plan.reduction).to_uppercase());
     let (lowest, highest) = match values.computed_in() {
         DType::I32 => ("INT_MIN", "INT_MAX"),
@@ -145,7 +144,7 @@ fn source(runtime: &Runtime, key: &Key, plan: &Reduce<'_>, along_columns: bool) 
         Reduction::Max | Reduction::ArgMax => lowest,
         Reduction::Min | Reduction::ArgMin => highest,
     };
-    let mut source = key.source(runtime, &name.to_lowercase(), false);
+    let mut source = key.source(&name.to_lowercase(), false);
     let text = &mut source.text;
     define(text, &format!("TAKES_{name}"), "");
     define(text, "VALUES", dtype_token(values));

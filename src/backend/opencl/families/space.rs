@@ -1,5 +1,7 @@
 //! The host's side of `kernels/space.cl`: arranges operands' axes as rows by columns, and packs them for a kernel.
 
+use std::iter::repeat;
+
 use smallvec::SmallVec;
 
 use crate::layout::Layout;
@@ -7,9 +9,9 @@ use crate::layout::Layout;
 /// Work-items index with 32 bits below this, which leaves room for a tile to reach past the end.
 const NARROW_LIMIT: usize = (1 << 31) - (1 << 24);
 
-pub(super) type Words = SmallVec<[u64; 48]>;
+pub(super) type Words = SmallVec<[u32; 64]>;
 
-/// How an operand's elements lie along the columns. `space.cl` explains each.
+/// How an operand's elements lie along the columns. `space.cl` explains each, and numbers them in this order.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Access {
     Dense,
@@ -55,6 +57,14 @@ pub(super) struct Tiling {
     /// The work-items abreast in a group, a power of two.
     pub across: usize,
     pub group_size: usize,
+}
+
+/// The fields of the `Space` struct that only reductions use.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Totals {
+    pub parts: usize,
+    pub divisor: u64,
+    pub count: u64,
 }
 
 pub(super) struct Space {
@@ -115,28 +125,55 @@ impl Space {
         strides.map(isize::unsigned_abs).chain([self.offsets[operand]]).all(|step| step.is_multiple_of(self.width))
     }
 
-    /// The `Space` struct. `reduction` is its parts, divisor and count.
-    pub fn pack(&self, tiling: Tiling, aligned: bool, reduction: [u64; 3], scalars: &[u64]) -> Words {
+    /// How many axes the columns and the rows have besides their outermost.
+    pub fn inner_axes(&self) -> (usize, usize) {
+        (self.columns.len() - 1, self.rows.len() - 1)
+    }
+
+    /// The `Space` struct, with `room` for inner axes.
+    pub fn pack(&self, tiling: Tiling, room: usize, aligned: bool, scalars: &[u64], totals: Totals) -> Words {
+        let mut words = Words::new();
+        let scalars = if scalars.is_empty() { &[0] } else { scalars };
+        words.extend_from_slice(bytemuck::cast_slice(scalars));
+        words.extend_from_slice(bytemuck::cast_slice(&[totals.divisor, totals.count]));
+        let mut push = |indices: &[u64]| match self.wide_index {
+            true => words.extend_from_slice(bytemuck::cast_slice(indices)),
+            false => words.extend(indices.iter().map(|&index| index as u32)),
+        };
+        let (inner_columns, inner_rows) = self.inner_axes();
         let sizes =
             [self.row_count(), count(&self.columns), tiling.rows, tiling.vectors, tiling.across.ilog2() as usize];
-        let mut words: Words = sizes.into_iter().map(|size| size as u64).collect();
-        words.extend(self.divisor(self.tiles(tiling).1));
-        words.push(aligned.into());
-        words.extend(reduction);
-        words.extend_from_slice(if scalars.is_empty() { &[0] } else { scalars });
-        let axes = || self.columns.iter().chain(&self.rows);
-        words.extend(axes().flat_map(|axis| self.divisor(axis.size)));
+        push(&sizes.map(|size| size as u64));
+        push(&self.divisor(self.tiles(tiling).1));
+        push(&[totals.parts, aligned.into(), inner_columns, inner_rows].map(|number| number as u64));
+        let inner = || {
+            self.columns[..inner_columns]
+                .iter()
+                .chain(&self.rows[..inner_rows])
+                .map(Some)
+                .chain(repeat(None))
+                .take(room)
+        };
+        inner().for_each(|axis| push(&self.divisor(axis.map_or(1, |axis| axis.size))));
         for (operand, &offset) in self.offsets.iter().enumerate() {
-            words.push(offset as u64);
-            words.extend(axes().map(|axis| axis.strides[operand] as u64));
+            let stride = |axis: &Axis| axis.strides[operand] as u64;
+            push(&[
+                self.access(operand) as u64,
+                offset as u64,
+                stride(&self.columns[inner_columns]),
+                stride(&self.rows[inner_rows]),
+            ]);
+            inner().for_each(|axis| push(&[axis.map_or(0, stride)]));
         }
+        words.resize(words.len().next_multiple_of(2), 0);
+        debug_assert_eq!(words.len() * 4, self.packed_size(room, scalars.len()));
         words
     }
 
     /// The length in bytes of what `pack` gives.
-    pub fn packed_size(&self, scalars: usize) -> usize {
-        let axes = self.columns.len() + self.rows.len();
-        8 * (12 + scalars.max(1) + 3 * axes + self.offsets.len() * (1 + axes))
+    pub fn packed_size(&self, room: usize, scalars: usize) -> usize {
+        let indices = 12 + 3 * room + self.offsets.len() * (4 + room);
+        8 * (scalars.max(1) + 2 + if self.wide_index { indices } else { indices.div_ceil(2) })
     }
 
     fn divisor(&self, size: usize) -> [u64; 3] {
