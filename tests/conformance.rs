@@ -88,3 +88,12 @@ fn offset_inputs() {
 fn stepped_inputs() {
     check(|x| embedded(&x, |size| 3 * size, |_| s![..;3][0]));
 }
+
+#[test]
+fn the_self_test_passes() {
+    for device in common::devices() {
+        let report = cltensor::self_test(&device);
+        println!("{report}");
+        assert!(report.failures.is_empty() && report.passed > 0);
+    }
+}

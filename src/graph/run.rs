@@ -41,8 +41,9 @@ pub(crate) fn evaluate<'a>(backend: &dyn Backend, nodes: impl IntoIterator<Item 
         if group.is_empty() {
             continue;
         }
-        match trace_group(&group, frugal) {
-            Ok(trace) => {
+        let mut trace = Trace::new(&group[0].shape);
+        match trace_group(&mut trace, &group, frugal) {
+            Ok(()) => {
                 let has_extras = trace.outputs.len() > group.len();
                 match Launch::prepare(backend, trace, graph).run(backend) {
                     Err(Error::OutOfMemory { .. }) if has_extras => {
@@ -54,11 +55,12 @@ pub(crate) fn evaluate<'a>(backend: &dyn Backend, nodes: impl IntoIterator<Item 
             }
             Err(Obstacle::Needs(first)) => work.extend([group, smallvec![first]]),
             Err(Obstacle::Claimed) => {
+                drop(trace);
                 wait_for_claim(graph);
                 work.push(group);
             }
             Err(Obstacle::TooLarge) if group.len() > 1 => {
-                let front = group.drain(..group.len() / 2).collect();
+                let front = group.drain(..trace.outputs.len().max(1)).collect();
                 work.extend([group, front]);
             }
             Err(Obstacle::TooLarge) => {
@@ -100,8 +102,7 @@ fn wait_for_claim(mut graph: MutexGuard<'_, usize>) {
 }
 
 /// One kernel for nodes of one shape. Unless `frugal`, it also stores the held nodes whose work is being repeated.
-fn trace_group(group: &Group, frugal: bool) -> Result<Trace, Obstacle> {
-    let mut trace = Trace::new(&group[0].shape);
+fn trace_group(trace: &mut Trace, group: &Group, frugal: bool) -> Result<(), Obstacle> {
     group.iter().try_for_each(|node| trace.add_output(node))?;
     for index in if frugal { SmallVec::new() } else { trace.repeating() } {
         let node = &trace.visited[index].node;
@@ -112,7 +113,7 @@ fn trace_group(group: &Group, frugal: bool) -> Result<Trace, Obstacle> {
             trace.add_extra_output(index);
         }
     }
-    Ok(trace)
+    Ok(())
 }
 
 /// A snapshot on its way to the device. Dropping it ends its claim, whether or not it ran.

@@ -79,14 +79,18 @@ impl Trace {
     /// Adds a pending node of the kernel's shape as a result to store.
     pub fn add_output(&mut self, node: &Arc<Node>) -> Result<(), Obstacle> {
         let (step, visited) = self.compute(node, &Layout::contiguous(&node.shape))?;
+        self.add_result(step)?;
         self.outputs.push(visited);
-        self.expression.results.push(step);
-        if self.buffers() > MAX_KERNEL_BUFFERS { Err(Obstacle::TooLarge) } else { Ok(()) }
+        Ok(())
     }
 
     /// Adds a view as a result that the kernel consumes.
     pub fn add_value(&mut self, view: &View) -> Result<(), Obstacle> {
         let (step, _) = self.read(view)?;
+        self.add_result(step)
+    }
+
+    fn add_result(&mut self, step: u8) -> Result<(), Obstacle> {
         self.expression.results.push(step);
         if self.buffers() >= MAX_KERNEL_BUFFERS { Err(Obstacle::TooLarge) } else { Ok(()) }
     }

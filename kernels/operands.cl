@@ -1,0 +1,79 @@
+// The statements with which a fused expression reads and writes its operands, `buffer0`, `buffer1` and so on.
+//
+// They work where these are in scope: `space`, `row`, `column`, the `count` of columns to take, and `whole`, which
+// promises that `count` is WIDTH and that the space is aligned. `access` is a constant, or the field of the Space.
+
+#if GPU_SHAPE
+#define LANE_BY_LANE INLINE
+#define READ_UNALIGNED(type, pointer) VLOAD(WIDTH, pointer)
+#define WRITE_UNALIGNED(type, value, pointer) VSTORE(WIDTH, value, pointer)
+#else
+// One copy serves all the operands of a type, which halves the time to build.
+#define LANE_BY_LANE static __attribute__((noinline))
+// PoCL's vloadn and vstoren move a vector in several pieces.
+#define READ_UNALIGNED(type, pointer) (((const global PASTE(Unaligned_, type)*)(pointer))->lanes)
+#define WRITE_UNALIGNED(type, value, pointer) ((global PASTE(Unaligned_, type)*)(pointer))->lanes = (value)
+#endif
+
+// Gathering and scattering suit any access, and any count.
+#define DEFINE_ACCESS(type)                                                                                       \
+    typedef struct __attribute__((packed)) { WIDE(type) lanes; } Unaligned_##type;                                \
+    LANE_BY_LANE WIDE(type) gather_##type(SPACE space, int operand, const global type* buffer, INDEX start,       \
+                                          INDEX column, INDEX count) {                                            \
+        INDEX at[WIDTH];                                                                                          \
+        type lanes[WIDTH];                                                                                        \
+        VSTORE(WIDTH, start + column_distances(space, operand, column, count), at);                               \
+        UNROLL for (int lane = 0; lane < WIDTH; lane++) lanes[lane] = buffer[at[lane]];                           \
+        return VLOAD(WIDTH, lanes);                                                                               \
+    }                                                                                                             \
+    LANE_BY_LANE void scatter_##type(SPACE space, int operand, global type* buffer, INDEX start, INDEX column,    \
+                                     INDEX count, WIDE(type) bits) {                                              \
+        INDEX at[WIDTH];                                                                                          \
+        type lanes[WIDTH];                                                                                        \
+        VSTORE(WIDTH, start + column_distances(space, operand, column, count), at);                               \
+        VSTORE(WIDTH, bits, lanes);                                                                               \
+        SHORT_LOOP for (int lane = 0; lane < WIDTH; lane++) if (lane < count) buffer[at[lane]] = lanes[lane];      \
+    }
+DEFINE_ACCESS(uchar)
+DEFINE_ACCESS(char)
+DEFINE_ACCESS(ushort)
+DEFINE_ACCESS(short)
+DEFINE_ACCESS(uint)
+DEFINE_ACCESS(int)
+DEFINE_ACCESS(ulong)
+DEFINE_ACCESS(long)
+DEFINE_ACCESS(float)
+#ifdef cl_khr_fp64
+DEFINE_ACCESS(double)
+#endif
+
+#define VECTOR_AT(access, operand) \
+    (buffer##operand + (INDEX)(start + (access == DENSE ? column : column_distance(space, operand, column))))
+
+#define LOAD(access, operand, dtype, result)                                                                      \
+    WIDE(VALUE(dtype)) result;                                                                                    \
+    {                                                                                                             \
+        const INDEX start = row_start(space, operand, row);                                                       \
+        WIDE(STORED(dtype)) bits;                                                                                 \
+        if (access <= RUN && whole) bits = *(const global WIDE(STORED(dtype))*)VECTOR_AT(access, operand);        \
+        else if (access <= RUN && count == WIDTH) bits = READ_UNALIGNED(STORED(dtype), VECTOR_AT(access, operand)); \
+        else if (access == UNIFORM) bits = (WIDE(STORED(dtype)))buffer##operand[start];                           \
+        else bits = PASTE(gather_, STORED(dtype))(space, operand, buffer##operand, start, column, count);         \
+        result = UNPACK(dtype, WIDTH, bits);                                                                      \
+    }
+
+#define STORE(access, operand, dtype, value)                                                                      \
+    {                                                                                                             \
+        const INDEX start = row_start(space, operand, row);                                                       \
+        const WIDE(STORED(dtype)) bits = PACK(dtype, WIDTH, value);                                               \
+        if (access <= RUN && whole) *(global WIDE(STORED(dtype))*)VECTOR_AT(access, operand) = bits;              \
+        else if (access <= RUN && count == WIDTH) WRITE_UNALIGNED(STORED(dtype), bits, VECTOR_AT(access, operand)); \
+        else PASTE(scatter_, STORED(dtype))(space, operand, buffer##operand, start, column, count, bits);         \
+    }
+
+#define POSITION(operand, result) \
+    const WIDE(long) result =     \
+        CONVERT(long, WIDTH, row_start(space, operand, row) + column_distances(space, operand, column, count));
+
+#define SCALAR(index, dtype, result) \
+    const WIDE(VALUE(dtype)) result = (WIDE(VALUE(dtype)))FROM_WORD(dtype, space->scalars[index]);

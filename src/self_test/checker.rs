@@ -1,0 +1,135 @@
+//! Runs checks and keeps the score.
+
+use crate::{DType, Device, Result, Rng, Scalar, Tensor};
+
+/// How close a float must be. Integers and bools must be equal.
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Tolerance {
+    Exact,
+    /// A few units in the last place of the dtype.
+    Relative,
+    /// That, or the same error beside this magnitude: for results whose terms cancel.
+    Beside(f64),
+}
+
+/// A result to compare, with its name for the report.
+pub(super) type Named = (String, Tolerance, Tensor);
+
+pub(super) struct Checker {
+    pub device: Device,
+    pub passed: usize,
+    pub failures: Vec<String>,
+}
+
+impl Checker {
+    pub fn new(device: &Device) -> Checker {
+        Checker { device: device.clone(), passed: 0, failures: Vec::new() }
+    }
+
+    /// Those of `dtypes` that the device has.
+    pub fn supported(&self, dtypes: &[DType]) -> Vec<DType> {
+        dtypes.iter().copied().filter(|&dtype| self.device.supports(dtype)).collect()
+    }
+
+    /// `large`, or `small` on a simulator, which runs thousands of times slower than hardware.
+    pub fn size(&self, large: usize, small: usize) -> usize {
+        if self.device.info().name.contains("Oclgrind") { small } else { large }
+    }
+
+    /// Runs `compute` on the device and on the plain-Rust backend, and compares each result. They are evaluated
+    /// together, so pending results of one shape share kernels.
+    pub fn compare(&mut self, name: &str, compute: impl Fn(&Device) -> Result<Vec<Named>>) {
+        let run = |device: &Device| {
+            let results = compute(device)?;
+            crate::eval(results.iter().map(|(_, _, tensor)| tensor)).map(|()| results)
+        };
+        match run(&self.device).and_then(|got| Ok((got, run(&Device::cpu())?))) {
+            Ok((got, expected)) => {
+                for ((part, tolerance, got), (_, _, expected)) in got.into_iter().zip(expected) {
+                    let outcome = expected.to_scalars().and_then(|expected| difference(&got, &expected, tolerance));
+                    self.record(&format!("{name} {part}"), outcome);
+                }
+            }
+            Err(error) => self.record(name, Err(error)),
+        }
+    }
+
+    /// Compares a tensor from the device with a known answer.
+    pub fn expect<S: Into<Scalar> + Copy>(
+        &mut self,
+        name: &str,
+        got: Result<Tensor>,
+        expected: &[S],
+        tolerance: Tolerance,
+    ) {
+        let expected: Vec<Scalar> = expected.iter().map(|&value| value.into()).collect();
+        self.record(name, got.and_then(|got| difference(&got, &expected, tolerance)));
+    }
+
+    fn record(&mut self, name: &str, outcome: Result<Option<String>>) {
+        match outcome.unwrap_or_else(|error| Some(error.to_string())) {
+            None => self.passed += 1,
+            Some(problem) => self.failures.push(format!("{name}: {problem}")),
+        }
+    }
+}
+
+/// Seeded data that is made on the host, so that it costs no build: normal floats, or integers from -100 to 99.
+pub(super) fn sample(shape: &[usize], dtype: DType, seed: u64, device: &Device) -> Result<Tensor> {
+    let (mut rng, host) = (Rng::new(seed), Device::cpu());
+    let data = match dtype {
+        DType::Bool => rng.bernoulli(shape, 0.5, &host)?,
+        _ if dtype.is_float() => rng.normal(shape, dtype, &host)?,
+        _ => rng.randint(shape, -100..100, &host)?.cast(dtype),
+    };
+    data.to_device(device)
+}
+
+fn difference(got: &Tensor, expected: &[Scalar], tolerance: Tolerance) -> Result<Option<String>> {
+    let values = got.to_scalars()?;
+    if values.len() != expected.len() {
+        return Ok(Some(format!("{} elements, not {}", values.len(), expected.len())));
+    }
+    let relative = match got.dtype() {
+        DType::BF16 => 1.6e-2,
+        DType::F16 => 2e-3,
+        DType::F32 => 1e-5,
+        _ => 1e-12,
+    };
+    // Denormals are optional, apart from those of f16, which are converted and never computed in.
+    let tiny = if got.dtype() == DType::F16 { 1e-7 } else { f64::from(f32::MIN_POSITIVE) };
+    let agrees = |value: Scalar, exact: Scalar| {
+        if !got.dtype().is_float() {
+            return value.to_i128() == exact.to_i128();
+        }
+        let (value, exact) = (value.to_f64(), exact.to_f64());
+        let allowed = match tolerance {
+            Tolerance::Exact => 0.0,
+            Tolerance::Relative => relative * exact.abs() + tiny,
+            Tolerance::Beside(magnitude) => relative * (exact.abs() + magnitude),
+        };
+        value == exact || (value.is_nan() && exact.is_nan()) || (exact.is_finite() && (value - exact).abs() <= allowed)
+    };
+    let mut wrong = (0..values.len()).filter(|&index| !agrees(values[index], expected[index]));
+    Ok(wrong.next().map(|first| {
+        let (value, exact, count) = (values[first], expected[first], wrong.count() + 1);
+        format!("element {first} is {value}, not {exact} ({count} of {} differ)", values.len())
+    }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_wrong_value_a_wrong_length_and_an_error_all_fail() {
+        let mut checker = Checker::new(&Device::cpu());
+        let one = || Tensor::ones([1], DType::F32, &Device::cpu());
+        checker.expect("close", one(), &[1.000_001], Tolerance::Relative);
+        checker.expect("far", one(), &[1.001], Tolerance::Relative);
+        checker.expect("nan", one(), &[f64::NAN], Tolerance::Beside(1e9));
+        checker.expect("long", one(), &[1.0, 1.0], Tolerance::Exact);
+        checker.expect("error", one().and_then(|x| x.reshape([2])), &[1.0], Tolerance::Exact);
+        assert_eq!((checker.passed, checker.failures.len()), (1, 4));
+    }
+}

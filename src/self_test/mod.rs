@@ -1,0 +1,86 @@
+//! Vets a device: every operation against the plain-Rust backend, and against known answers.
+//!
+//! A build can take a second, so a check puts as many operations as it can into one kernel.
+
+mod checker;
+mod elementwise;
+mod reductions;
+mod storage;
+
+use std::fmt;
+use std::time::{Duration, Instant};
+
+use crate::Device;
+use checker::Checker;
+
+type Group = (&'static str, fn(&mut Checker));
+
+const GROUPS: &[Group] = &[
+    ("transfers", storage::transfers),
+    ("views and writes", storage::views_and_writes),
+    ("creation and random", storage::creation),
+    ("float functions", elementwise::floats),
+    ("integer functions", elementwise::integers),
+    ("conversions", elementwise::conversions),
+    ("reductions", reductions::all),
+];
+
+/// What [`self_test`] found. It prints as a line per group, each failure, and a total.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct SelfTestReport {
+    /// The number of checks that passed.
+    pub passed: usize,
+    /// One line for each check that failed.
+    pub failures: Vec<String>,
+    device: String,
+    groups: Vec<GroupReport>,
+}
+
+#[derive(Debug, Clone)]
+struct GroupReport {
+    name: &'static str,
+    passed: usize,
+    failed: usize,
+    time: Duration,
+}
+
+/// Runs every operation on `device`, against [`Device::cpu`] and against known answers, as `cltorch.test()` does.
+///
+/// Most of its time goes to building kernels: a minute or two on an OpenCL CPU whose cache is cold.
+///
+/// ```
+/// let report = cltensor::self_test(&cltensor::Device::cpu());
+/// println!("{report}");
+/// assert!(report.failures.is_empty());
+/// ```
+pub fn self_test(device: &Device) -> SelfTestReport {
+    let mut report = SelfTestReport { passed: 0, failures: Vec::new(), device: device.to_string(), groups: Vec::new() };
+    for &(name, run) in GROUPS {
+        let (mut checker, started) = (Checker::new(device), Instant::now());
+        run(&mut checker);
+        let group =
+            GroupReport { name, passed: checker.passed, failed: checker.failures.len(), time: started.elapsed() };
+        log::info!("self-test: {group}");
+        report.passed += group.passed;
+        report.failures.extend(checker.failures.iter().map(|failure| format!("{name}: {failure}")));
+        report.groups.push(group);
+    }
+    report
+}
+
+impl fmt::Display for GroupReport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let GroupReport { name, passed, failed, time } = self;
+        write!(f, "{name:<22} {passed:>4} passed {failed:>3} failed {:>6.1} s", time.as_secs_f64())
+    }
+}
+
+impl fmt::Display for SelfTestReport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "self-test of {}", self.device)?;
+        self.groups.iter().try_for_each(|group| writeln!(f, "  {group}"))?;
+        self.failures.iter().try_for_each(|failure| writeln!(f, "FAILED {failure}"))?;
+        write!(f, "{} passed, {} failed", self.passed, self.failures.len())
+    }
+}
