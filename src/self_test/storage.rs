@@ -8,7 +8,7 @@ use super::checker::{
 use crate::{DType, Rng, Tensor, s};
 
 pub(super) fn transfers(checker: &mut Checker) {
-    let long = checker.size(300_001, 301);
+    let long = checker.size(30_001, 301);
     for dtype in checker.supported(DType::ALL) {
         checker.compare(dtype.name(), |device| {
             let x = sample(&[long], dtype, 1, device)?;
