@@ -40,6 +40,12 @@ pub(crate) fn broadcast_shapes(left: &[usize], right: &[usize]) -> Option<Shape>
     Some(shape)
 }
 
+/// The number of elements before an axis, along it and after it. A shape with no axes passes as a vector of one.
+pub(crate) fn around_axis(shape: &[usize], axis: usize) -> [usize; 3] {
+    let Some(&size) = shape.get(axis) else { return [1; 3] };
+    [shape[..axis].iter().product(), size, shape[axis + 1..].iter().product()]
+}
+
 /// The methods here trust their arguments: `tensor/` has checked them.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Layout {

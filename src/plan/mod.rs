@@ -1,8 +1,12 @@
 //! Plans: the few primitives that a backend runs, as data. Their arguments have been checked.
 
 mod fused;
+mod indexed;
+mod rows;
 
 pub(crate) use fused::{Action, Expression, Fused, Input, Map, Reduce, Reduction, Step};
+pub(crate) use indexed::Indexed;
+pub(crate) use rows::{Normalization, Normalize};
 pub(crate) mod gemm;
 
 use crate::DType;
@@ -13,6 +17,9 @@ pub(crate) enum Plan<'a> {
     Map(Map<'a>),
     Reduce(Reduce<'a>),
     Gemm(gemm::Gemm<'a>),
+    Normalize(Normalize<'a>),
+    /// Copies from the table to a list that is contiguous.
+    Gather(Indexed<'a>),
 }
 
 /// Elements of a buffer, as a layout picks them.
@@ -21,4 +28,11 @@ pub(crate) struct Strided<'a> {
     pub buffer: &'a Buffer,
     pub dtype: DType,
     pub layout: Layout,
+}
+
+impl Strided<'_> {
+    /// The size of its elements together.
+    pub fn bytes(&self) -> usize {
+        self.layout.numel() * self.dtype.size()
+    }
 }

@@ -38,12 +38,17 @@ pub fn call(op: &str, inputs: &[Input], args: &Value) -> Option<Result<Vec<Tenso
     by_name!((axes(), size("correction")) identity; var std);
     by_name!((sizes(&args["shape"])) identity; reshape expand);
     by_name!((signed("axis")) identity; squeeze unsqueeze flip);
+    by_name!((signed("axis")) identity; softmax log_softmax);
+    by_name!((signed("axis"), tensor(1)) identity; index_select gather);
+    let optional = |index: usize| inputs.get(index).map(Input::tensor);
 
     let result = match op {
         "to_dtype" => x.to_dtype(dtype(&args["dtype"])),
         "masked_fill" => x.masked_fill(tensor(1), operand(2)),
         "addmm" => x.addmm(tensor(1), tensor(2), float(&args["beta"]), float(&args["alpha"])),
         "norm" => x.norm(axes(), float(&args["p"])),
+        "layer_norm" => x.layer_norm(optional(1), optional(2), float(&args["eps"])),
+        "rms_norm" => x.rms_norm(optional(1), float(&args["eps"])),
         "permute" => x.permute(axis_list(&args["order"])),
         "transpose" => x.transpose(signed("a"), signed("b")),
         "narrow" => x.narrow(signed("axis"), size("start"), size("len")),

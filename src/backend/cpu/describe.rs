@@ -15,6 +15,8 @@ pub(super) fn describe(plan: &Plan<'_>) -> Work {
             let family = format!("{:?}", plan.reduction).to_lowercase();
             (plan.fused.expression.name(&family, false), plan.fused.bytes_read(), plan.fused.flops())
         }
+        Plan::Normalize(plan) => (plan.kind.name().into(), 2 * plan.input.bytes(), 0),
+        Plan::Gather(plan) => ("gather".into(), 2 * plan.list.bytes(), 0),
         _ => ("kernel".into(), 0, 0),
     };
     Work { activity: Activity::Kernel, name: name.into(), bytes: bytes as u64, flops }

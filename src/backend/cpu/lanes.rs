@@ -41,6 +41,17 @@ macro_rules! with_lane {
 }
 pub(super) use with_lane;
 
+/// Evaluates `$body` with `$T` standing for the unsigned integer of a dtype's size.
+macro_rules! with_bits {
+    ($dtype:expr, $T:ident => $body:expr) => {
+        $crate::backend::cpu::lanes::with_bits!(@ $dtype, $T, $body, 1 => u8, 2 => u16, 4 => u32, _ => u64)
+    };
+    (@ $dtype:expr, $T:ident, $body:expr, $($size:pat => $rust:ty),*) => {
+        match $dtype.size() { $($size => { type $T = $rust; $body })* }
+    };
+}
+pub(super) use with_bits;
+
 /// How an element's stored form becomes a lane, and back.
 pub(super) trait Convert: Element {
     type Lane: Lane;

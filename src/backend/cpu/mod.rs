@@ -4,10 +4,12 @@ mod apply;
 mod describe;
 mod fold;
 mod gemm;
+mod indexed;
 mod interpreter;
 mod lanes;
 mod map;
 mod memory;
+mod normalize;
 mod reduce;
 mod walk;
 
@@ -75,6 +77,8 @@ impl Backend for Cpu {
             Plan::Map(plan) => map::run(plan),
             Plan::Reduce(plan) => reduce::run(plan),
             Plan::Gemm(plan) => gemm::run(plan),
+            Plan::Normalize(plan) => normalize::run(plan),
+            Plan::Gather(plan) => indexed::gather(plan),
         }
         Ok(())
     }

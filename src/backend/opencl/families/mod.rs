@@ -1,8 +1,11 @@
 //! Kernel families: each turns one kind of plan into source text and launches.
 
+mod fixed;
 mod fused;
 pub(crate) mod gemm;
+mod indexed;
 mod map;
+mod normalize;
 mod reduce;
 mod space;
 
@@ -15,5 +18,7 @@ pub(super) fn run(runtime: &Runtime, plan: &Plan<'_>) -> Result<()> {
         Plan::Map(plan) => map::run(runtime, plan),
         Plan::Reduce(plan) => reduce::run(runtime, plan),
         Plan::Gemm(plan) => gemm::run(runtime, plan),
+        Plan::Normalize(plan) => normalize::run(runtime, plan),
+        Plan::Gather(plan) => indexed::run(runtime, plan, true),
     }
 }

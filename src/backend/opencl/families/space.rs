@@ -183,7 +183,7 @@ impl Space {
 
 /// Granlund and Montgomery's constants: for `x` below `2^(bits - 1)`, `x / size` is
 /// `((x * multiplier >> bits) + x) >> shift`.
-fn divisor(size: u64, bits: u32) -> [u64; 3] {
+pub(super) fn divisor(size: u64, bits: u32) -> [u64; 3] {
     let power = size.next_power_of_two();
     let multiplier = if power == size { 1 } else { (u128::from(power - size) << bits) / u128::from(size) + 1 };
     [size, multiplier as u64, power.ilog2().into()]

@@ -1,0 +1,187 @@
+// Softmax and the norms along rows. Each finds a row's centre (its maximum, its mean, or zero), sums a term of each
+// element's distance from it, and scales the elements by that sum.
+//
+// One of SOFTMAX, LOG_SOFTMAX, LAYER_NORM and RMS_NORM is defined.
+// DTYPE      The float dtype of the input and the output.
+// AFFINE     The dtype of the weight and the bias.
+// HELD       The vectors that a work-item keeps in registers. Any more of its share are read again in each pass.
+//            It is 0 in the CPU shape, where the cache holds the row.
+// MAX_GROUP  The largest work-group.
+
+#define NUMBER VALUE(DTYPE)
+#define NUMBERS WIDE(NUMBER)
+
+typedef struct {
+    ulong rows, length, offset, row_stride;
+    // In the GPU shape 2^sharing_log2 work-items share a row. In the CPU shape each takes `rows_each`.
+    ulong sharing_log2, rows_each;
+    ulong has_weight, weight_offset, has_bias, bias_offset, eps;
+} Job;
+
+#define ADD(x, y) ((x) + (y))
+// This passes over NaN, which reaches every result through the sum.
+#define LARGER(x, y) ((y) > (x) ? (y) : (x))
+
+#if defined(SOFTMAX) || defined(LOG_SOFTMAX)
+#define EXPONENTIAL 1
+#define CENTRE LARGER
+#define PADDING (-INFINITY)
+#else
+#define EXPONENTIAL 0
+#define CENTRE ADD
+#define PADDING 0
+#endif
+
+// Exponentials are the costly part on a CPU, so they wait in the output if that does not round them.
+#if defined(SOFTMAX) && !GPU_SHAPE
+#define PARKS (sizeof(STORED(DTYPE)) == sizeof(NUMBER))
+#else
+#define PARKS 0
+#endif
+
+// Sums are taken in blocks of this many vectors, so that their error grows slowly with the length.
+#define BLOCK 64
+
+DEFINE_LOAD(load, DTYPE, NUMBER)
+DEFINE_LOAD(load_affine, AFFINE, NUMBER)
+DEFINE_STORE(store, DTYPE)
+DEFINE_JOIN_LANES(centre_of_lanes, NUMBER, CENTRE)
+DEFINE_JOIN_LANES(sum_of_lanes, NUMBER, ADD)
+
+#if GPU_SHAPE
+// Joins one value from each work-item of a row, and gives all of them the result: 16 ways, then 16 ways again.
+#define DEFINE_JOIN_ITEMS(name, JOIN)                                                                     \
+    INLINE NUMBER name(local NUMBER* scratch, NUMBER value, int member, int sharing) {                    \
+        local NUMBER* values = scratch + get_local_id(0) - member;                                        \
+        values[member] = value;                                                                           \
+        barrier(CLK_LOCAL_MEM_FENCE);                                                                     \
+        if (member < 16) {                                                                                \
+            for (int other = member + 16; other < sharing; other += 16) value = JOIN(value, values[other]); \
+            values[member] = value;                                                                       \
+        }                                                                                                 \
+        barrier(CLK_LOCAL_MEM_FENCE);                                                                     \
+        NUMBER all = values[0];                                                                           \
+        for (int other = 1; other < min(sharing, 16); other++) all = JOIN(all, values[other]);            \
+        return all;                                                                                       \
+    }
+DEFINE_JOIN_ITEMS(centre_of_items, CENTRE)
+DEFINE_JOIN_ITEMS(sum_of_items, ADD)
+#else
+#define centre_of_items(scratch, value, member, sharing) (value)
+#define sum_of_items(scratch, value, member, sharing) (value)
+#endif
+
+// What the last pass needs of an element.
+INLINE NUMBERS centred(NUMBERS values, NUMBER centre) {
+#ifdef SOFTMAX
+    return exp(values - centre);
+#else
+    return values - centre;
+#endif
+}
+
+// What a centred element adds to its row's sum. Padding adds nothing.
+INLINE NUMBERS term(NUMBERS values, int column, int length) {
+#if defined(SOFTMAX)
+    return values;
+#elif defined(LOG_SOFTMAX)
+    return exp(values);
+#else
+    if (column >= 0 && column + WIDTH <= length) return values * values;
+    NUMBER lanes[WIDTH];
+    VSTORE(WIDTH, values * values, lanes);
+    UNROLL for (int lane = 0; lane < WIDTH; lane++) if ((uint)(column + lane) >= (uint)length) lanes[lane] = 0;
+    return VLOAD(WIDTH, lanes);
+#endif
+}
+
+#define BUFFERS                                                                                                  \
+    const global STORED(DTYPE)* input, const global STORED(AFFINE)* weight, const global STORED(AFFINE)* bias, \
+        global STORED(DTYPE)* output
+
+INLINE void finish(const Job* job, BUFFERS, ulong to, int column, int length, NUMBERS values, NUMBER scale) {
+#ifdef LOG_SOFTMAX
+    values -= scale;
+#else
+    values *= scale;
+#endif
+    if (!EXPONENTIAL && job->has_weight) values *= load_affine(weight, job->weight_offset, column, length, 0);
+    if (!EXPONENTIAL && job->has_bias) values += load_affine(bias, job->bias_offset, column, length, 0);
+    store(output, to, column, length, values);
+}
+
+// A work-item's share of a row: first what it holds, then the rest, a block at a time.
+#define EACH_HELD UNROLL for (int slot = 0, column = first; slot < HELD; slot++, column += step)
+#define EACH_BLOCK for (int block = first + HELD * step; block < length; block += BLOCK * step)
+#define EACH_IN_BLOCK for (int column = block, end = min(length, block + BLOCK * step); column < end; column += step)
+
+INLINE void normalize_row(const Job* job, BUFFERS, local NUMBER* scratch, ulong row, int member, int sharing) {
+    // Work-items past the last row have nothing to do but reach the barriers.
+    const int length = row < job->rows ? job->length : 0;
+    const ulong from = job->offset + row * job->row_stride, to = row * job->length;
+    // A GPU starts before the row if that aligns its vectors.
+    const int first = member * WIDTH - (GPU_SHAPE ? (int)(to % WIDTH) : 0), step = sharing * WIDTH;
+
+    NUMBERS held[HELD + 1];
+    EACH_HELD held[slot] = column < length ? load(input, from, column, length, PADDING) : (NUMBERS)(PADDING);
+
+#ifdef RMS_NORM
+    const NUMBER centre = 0;
+#else
+    NUMBERS centres = PADDING;
+    EACH_HELD centres = CENTRE(centres, held[slot]);
+    EACH_BLOCK {
+        NUMBERS part = PADDING;
+        EACH_IN_BLOCK {
+            const NUMBERS values = load(input, from, column, length, PADDING);
+            part = CENTRE(part, values);
+        }
+        centres = CENTRE(centres, part);
+    }
+    NUMBER centre = centre_of_items(scratch, centre_of_lanes(centres), member, sharing);
+    if (!EXPONENTIAL) centre /= (NUMBER)job->length;
+#endif
+
+    NUMBERS sums = 0;
+    EACH_HELD if (column < length) {
+        held[slot] = centred(held[slot], centre);
+        sums += term(held[slot], column, length);
+    }
+    EACH_BLOCK {
+        NUMBERS part = 0;
+        EACH_IN_BLOCK {
+            const NUMBERS values = centred(load(input, from, column, length, PADDING), centre);
+            if (PARKS) store(output, to, column, length, values);
+            part += term(values, column, length);
+        }
+        sums += part;
+    }
+    const NUMBER sum = sum_of_items(scratch + MAX_GROUP, sum_of_lanes(sums), member, sharing);
+#if defined(SOFTMAX)
+    const NUMBER scale = 1 / sum;
+#elif defined(LOG_SOFTMAX)
+    const NUMBER scale = log(sum);
+#else
+    const NUMBER scale = 1 / sqrt(sum / (NUMBER)job->length + FROM_WORD(DTYPE, job->eps));
+#endif
+
+    EACH_HELD if (column < length) finish(job, input, weight, bias, output, to, column, length, held[slot], scale);
+    for (int column = first + HELD * step; column < length; column += step) {
+        const NUMBERS values =
+            PARKS ? load(output, to, column, length, 0) : centred(load(input, from, column, length, PADDING), centre);
+        finish(job, input, weight, bias, output, to, column, length, values, scale);
+    }
+}
+
+kernel void normalize_rows(const Job job, BUFFERS) {
+    const ulong item = get_global_id(0);
+#if GPU_SHAPE
+    local NUMBER scratch[2 * MAX_GROUP];
+    const int sharing = 1 << (int)job.sharing_log2;
+    normalize_row(&job, input, weight, bias, output, scratch, item >> job.sharing_log2, item & (sharing - 1), sharing);
+#else
+    const ulong end = min(job.rows, (item + 1) * job.rows_each);
+    for (ulong row = item * job.rows_each; row < end; row++)
+        normalize_row(&job, input, weight, bias, output, 0, row, 0, 1);
+#endif
+}

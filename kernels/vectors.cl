@@ -1,0 +1,55 @@
+// Reads and writes a line of elements a vector at a time, for kernels that have no fused expression.
+//
+// GPU_SHAPE  1 if work-items are many and small, and 0 if each takes a long stretch alone.
+// WIDTH      The elements in a vector: 2, 4, 8 or 16.
+//
+// A line is the `length` elements from position `start` of a buffer. A vector starts at `column` of it, and may hang
+// over either end. A GPU moves it in one access if it is whole and aligned.
+
+#define INLINE static inline __attribute__((always_inline))
+#define WIDE(type) VECTOR(type, WIDTH)
+
+#define IS_WHOLE(start, column, length) \
+    ((column) >= 0 && (column) + WIDTH <= (length) && (!GPU_SHAPE || ((uint)(start) + (column)) % WIDTH == 0))
+
+// Defines `name`, which gives elements of `dtype` as `type`, with `padding` in the lanes outside the line.
+#define DEFINE_LOAD(name, dtype, type)                                                                         \
+    INLINE WIDE(type) name(const global STORED(dtype)* buffer, ulong start, int column, int length, type padding) { \
+        const global STORED(dtype)* line = buffer + start;                                                     \
+        if (IS_WHOLE(start, column, length)) {                                                                 \
+            const WIDE(STORED(dtype)) bits =                                                                   \
+                GPU_SHAPE ? *(const global WIDE(STORED(dtype))*)(line + column) : VLOAD(WIDTH, line + column); \
+            return CONVERT(type, WIDTH, UNPACK(dtype, WIDTH, bits));                                           \
+        }                                                                                                      \
+        type lanes[WIDTH];                                                                                     \
+        UNROLL for (int lane = 0; lane < WIDTH; lane++)                                                        \
+            lanes[lane] = (uint)(column + lane) < (uint)length ? (type)UNPACK(dtype, 1, line[column + lane]) : padding; \
+        return VLOAD(WIDTH, lanes);                                                                            \
+    }
+
+// Defines `name`, which rounds values to `dtype` and stores the lanes inside the line.
+#define DEFINE_STORE(name, dtype)                                                                              \
+    INLINE void name(global STORED(dtype)* buffer, ulong start, int column, int length, WIDE(VALUE(dtype)) values) { \
+        global STORED(dtype)* line = buffer + start;                                                           \
+        const WIDE(STORED(dtype)) bits = PACK(dtype, WIDTH, values);                                           \
+        if (!IS_WHOLE(start, column, length)) {                                                                \
+            STORED(dtype) lanes[WIDTH];                                                                        \
+            VSTORE(WIDTH, bits, lanes);                                                                        \
+            UNROLL for (int lane = 0; lane < WIDTH; lane++)                                                    \
+                if ((uint)(column + lane) < (uint)length) line[column + lane] = lanes[lane];                   \
+        } else if (GPU_SHAPE) {                                                                                \
+            *(global WIDE(STORED(dtype))*)(line + column) = bits;                                              \
+        } else {                                                                                               \
+            VSTORE(WIDTH, bits, line + column);                                                                \
+        }                                                                                                      \
+    }
+
+// Defines `name`, which joins the lanes of a vector pairwise with `JOIN(x, y)`.
+#define DEFINE_JOIN_LANES(name, type, JOIN)                                                                    \
+    INLINE type name(WIDE(type) values) {                                                                      \
+        type lanes[WIDTH];                                                                                     \
+        VSTORE(WIDTH, values, lanes);                                                                          \
+        UNROLL for (int gap = WIDTH / 2; gap > 0; gap /= 2)                                                    \
+            UNROLL for (int lane = 0; lane < gap; lane++) lanes[lane] = JOIN(lanes[lane], lanes[lane + gap]);  \
+        return lanes[0];                                                                                       \
+    }

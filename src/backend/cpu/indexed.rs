@@ -1,0 +1,73 @@
+//! Gathers and scatters.
+
+use std::ops::Range;
+
+use bytemuck::Pod;
+use rayon::prelude::*;
+
+use super::interpreter::TASK;
+use super::lanes::with_bits;
+use super::memory::{read, write};
+use crate::layout::Layout;
+use crate::plan::Indexed;
+
+pub(super) fn gather(plan: &Indexed<'_>) {
+    with_bits!(plan.table.dtype, T => with_bits!(plan.index.dtype, I => gather_as::<T, I>(plan)));
+}
+
+fn gather_as<T: Pod + Send + Sync, I: Pod + Sync + Into<u64>>(plan: &Indexed<'_>) {
+    let (table, indices, mut list) = (read(plan.table.buffer), read(plan.index.buffer), write(plan.list.buffer));
+    let (table, indices) = (table.elements::<T>(), indices.elements::<I>());
+    list.elements()[..plan.list.layout.numel()].par_chunks_mut(TASK).enumerate().for_each(|(task, list)| {
+        let first = task * TASK;
+        runs(plan, first..first + list.len(), |run| match run.side_by_side(indices) {
+            Some((from, to)) => list[to - first..][..run.len].copy_from_slice(&table[from..][..run.len]),
+            None => run.pairs(indices).for_each(|(from, to)| list[to - first] = table[from]),
+        });
+    });
+}
+
+/// Elements along one axis of the list. Each operand has a position and a stride.
+pub(super) struct Run {
+    pub len: usize,
+    table: (usize, isize),
+    index: (usize, isize),
+    list: (usize, isize),
+    /// How far one step of an index moves through the table.
+    step: isize,
+}
+
+impl Run {
+    /// Each element's position in the table, and in the list.
+    pub fn pairs<I: Copy + Into<u64>>(&self, indices: &[I]) -> impl Iterator<Item = (usize, usize)> {
+        (0..self.len as isize).map(move |element| {
+            let at = |(position, stride): (usize, isize)| position.wrapping_add_signed(element * stride);
+            let index = indices[at(self.index)].into() as isize;
+            (at(self.table).wrapping_add_signed(index * self.step), at(self.list))
+        })
+    }
+
+    /// The first pair, if the rest follow it in both the table and the list.
+    pub fn side_by_side<I: Copy + Into<u64>>(&self, indices: &[I]) -> Option<(usize, usize)> {
+        self.pairs(indices).next().filter(|_| (self.table.1, self.index.1, self.list.1) == (1, 0, 1))
+    }
+}
+
+/// Visits some of the list's elements in row-major order.
+pub(super) fn runs(plan: &Indexed<'_>, elements: Range<usize>, mut visit: impl FnMut(Run)) {
+    let (shape, mut unpicked) = (plan.shape(), plan.table.layout.clone());
+    let step = std::mem::take(&mut unpicked.strides[1]);
+    let along = shape.iter().rposition(|&size| size > 1).unwrap_or(0);
+    let mut element = elements.start;
+    while element < elements.end {
+        let place = [element / shape[2] / shape[1], element / shape[2] % shape[1], element % shape[2]];
+        let start = |layout: &Layout| {
+            let distance = place.iter().zip(&layout.strides).map(|(&steps, stride)| steps as isize * stride).sum();
+            (layout.offset.wrapping_add_signed(distance), layout.strides[along])
+        };
+        let len = (shape[along] - place[along]).min(elements.end - element);
+        let [table, index, list] = [&unpicked, &plan.index.layout, &plan.list.layout].map(start);
+        visit(Run { len, table, index, list, step });
+        element += len;
+    }
+}

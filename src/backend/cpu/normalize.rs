@@ -1,0 +1,118 @@
+//! Softmax and the norms, a row at a time in the type that they are computed in.
+
+use std::ops::{Add, Div, Mul, Sub};
+
+use multiversion::multiversion;
+use rayon::prelude::*;
+
+use super::interpreter::TASK;
+use super::lanes::{Convert, Lane};
+use super::memory::{read, write};
+use crate::ops::math::VectorMath;
+use crate::plan::{Normalization, Normalize, Strided};
+use crate::{DType, Scalar, bf16, f16};
+
+/// Running totals that are kept side by side, and the most elements that they take before sums go pairwise.
+const LANES: usize = 16;
+const BLOCK: usize = 64 * LANES;
+
+trait Real:
+    Lane + VectorMath + From<f32> + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> + Div<Output = Self>
+{
+    fn through_f64(self, function: fn(f64) -> f64) -> Self;
+}
+
+impl Real for f32 {
+    fn through_f64(self, function: fn(f64) -> f64) -> f32 {
+        function(self.into()) as f32
+    }
+}
+
+impl Real for f64 {
+    fn through_f64(self, function: fn(f64) -> f64) -> f64 {
+        function(self)
+    }
+}
+
+pub(super) fn run(plan: &Normalize<'_>) {
+    match plan.input.dtype {
+        DType::F16 => rows::<f16>(plan),
+        DType::BF16 => rows::<bf16>(plan),
+        DType::F32 => rows::<f32>(plan),
+        _ => rows::<f64>(plan),
+    }
+}
+
+fn rows<E: Convert<Lane: Real>>(plan: &Normalize<'_>) {
+    let layout = &plan.input.layout;
+    let (length, eps) = (layout.shape[1], E::Lane::from_word(Scalar::from(plan.eps).to_word(E::DTYPE.computed_in())));
+    let widened = |vector: &Strided<'_>| {
+        let (memory, mut lanes) = (read(vector.buffer), vec![0.0.into(); length]);
+        if vector.dtype == E::DTYPE {
+            E::widen_all(&memory.elements()[vector.layout.offset..][..length], &mut lanes);
+        } else {
+            lanes.copy_from_slice(&memory.elements()[vector.layout.offset..][..length]);
+        }
+        lanes
+    };
+    let (weight, bias) = (plan.weight.as_ref().map(widened), plan.bias.as_ref().map(widened));
+    let (input, mut output, rows_each) = (read(plan.input.buffer), write(plan.output), TASK.div_ceil(length));
+    let (input, output) = (input.elements(), &mut output.elements()[..layout.numel()]);
+    output.par_chunks_mut(rows_each * length).enumerate().for_each(|(task, output)| {
+        let mut values = vec![0.0.into(); length];
+        for (row, output) in (task * rows_each..).zip(output.chunks_mut(length)) {
+            let start = layout.offset.wrapping_add_signed(row as isize * layout.strides[0]);
+            E::widen_all(&input[start..][..length], &mut values);
+            normalize(plan.kind, &mut values, eps, weight.as_deref(), bias.as_deref());
+            E::narrow_all(&values, output);
+        }
+    });
+}
+
+#[multiversion(targets("x86_64+avx2"))]
+fn normalize<T: Real>(kind: Normalization, row: &mut [T], eps: T, weight: Option<&[T]>, bias: Option<&[T]>) {
+    let (count, one) = (T::from(row.len() as f32), T::from(1.0));
+    let centre = match kind {
+        // This passes over NaN, which reaches every result through the sum.
+        Normalization::Softmax | Normalization::LogSoftmax => {
+            fold(row, f32::NEG_INFINITY.into(), |x| x, |x, y| if y > x { y } else { x })
+        }
+        Normalization::LayerNorm => sum(row, |x| x) / count,
+        Normalization::RmsNorm => 0.0.into(),
+    };
+    if kind == Normalization::Softmax {
+        row.iter_mut().for_each(|x| *x = (*x - centre).vector_exp());
+    } else {
+        row.iter_mut().for_each(|x| *x = *x - centre);
+    }
+    let scale = match kind {
+        Normalization::Softmax => one / sum(row, |x| x),
+        Normalization::LogSoftmax => {
+            let shift = sum(row, T::vector_exp).through_f64(f64::ln);
+            return row.iter_mut().for_each(|x| *x = *x - shift);
+        }
+        _ => one / (sum(row, |x| x * x) / count + eps).through_f64(f64::sqrt),
+    };
+    match weight {
+        Some(weight) => row.iter_mut().zip(weight).for_each(|(x, &weight)| *x = *x * scale * weight),
+        None => row.iter_mut().for_each(|x| *x = *x * scale),
+    }
+    row.iter_mut().zip(bias.unwrap_or_default()).for_each(|(x, &bias)| *x = *x + bias);
+}
+
+fn sum<T: Real>(values: &[T], term: impl Fn(T) -> T + Copy) -> T {
+    if values.len() <= BLOCK {
+        return fold(values, 0.0.into(), term, T::add);
+    }
+    let (front, back) = values.split_at((values.len() / 2).next_multiple_of(LANES));
+    sum(front, term) + sum(back, term)
+}
+
+#[multiversion(targets("x86_64+avx2"))]
+fn fold<T: Real, F: Fn(T) -> T, J: Fn(T, T) -> T>(values: &[T], identity: T, term: F, join: J) -> T {
+    let (mut totals, (vectors, rest)) = ([identity; LANES], values.as_chunks::<LANES>());
+    for vector in vectors {
+        totals = std::array::from_fn(|lane| join(totals[lane], term(vector[lane])));
+    }
+    rest.iter().map(|&x| term(x)).chain(totals).fold(identity, join)
+}

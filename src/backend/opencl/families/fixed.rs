@@ -1,0 +1,37 @@
+//! What the families with no fused expression share: their source is fixed text after a few definitions.
+
+use std::fmt::Display;
+
+use super::fused::{GROUP_SIZE, define};
+use crate::backend::opencl::{Cost, KernelShape, PRELUDE, Runtime, Source};
+
+pub(super) const VECTORS: &str = include_str!("../../../../kernels/vectors.cl");
+pub(super) const INDICES: &str = include_str!("../../../../kernels/indices.cl");
+
+/// Elements for one work-item of the CPU shape: enough to repay handing it to a thread.
+pub(super) const CPU_STRETCH: usize = 1 << 14;
+
+pub(super) fn is_gpu(runtime: &Runtime) -> bool {
+    runtime.shape() == KernelShape::Gpu
+}
+
+pub(super) fn source(runtime: &Runtime, name: &str, defines: &[(&str, &dyn Display)], files: &[&str]) -> Source {
+    let mut text = String::from(PRELUDE);
+    define(&mut text, "GPU_SHAPE", u8::from(is_gpu(runtime)));
+    define(&mut text, "MAX_GROUP", GROUP_SIZE);
+    for (name, value) in defines {
+        define(&mut text, name, value);
+    }
+    text.extend(files.iter().copied());
+    Source::new(name, text)
+}
+
+/// The type that holds `bytes` bytes, up to 16.
+pub(super) fn bits_type(bytes: usize) -> &'static str {
+    ["uchar", "ushort", "uint", "ulong", "uint4"][bytes.ilog2() as usize]
+}
+
+/// The cost of a kernel that moves `bytes` bytes and writes only to fresh buffers.
+pub(super) fn moving(bytes: usize) -> Cost {
+    Cost { bytes: bytes as u64, flops: 0, splittable: true }
+}

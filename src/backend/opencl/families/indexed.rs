@@ -1,0 +1,75 @@
+//! Launches `kernels/indexed.cl`.
+
+use smallvec::{SmallVec, smallvec};
+
+use super::fixed::{self, CPU_STRETCH, INDICES};
+use super::fused;
+use super::space::{self, Axis};
+use crate::Result;
+use crate::backend::opencl::{Arg, Cost, Grid, Runtime};
+use crate::layout::Layout;
+use crate::plan::Indexed;
+
+const INDEXED: &str = include_str!("../../../../kernels/indexed.cl");
+
+/// The places of the operands among an axis's strides.
+const TABLE: usize = 0;
+const INDEX: usize = 1;
+const LIST: usize = 2;
+/// Units for one work-item of the GPU shape.
+const GPU_BATCH: usize = 4;
+/// A scatter writes in place, so it must fit one enqueue.
+const MAX_ITEMS: usize = 1 << 30;
+
+pub(super) fn run(runtime: &Runtime, plan: &Indexed<'_>, gathers: bool) -> Result<()> {
+    let Indexed { table, index, list } = plan;
+    let mut unpicked = Layout { shape: list.layout.shape.clone(), ..table.layout.clone() };
+    let mut step = std::mem::take(&mut unpicked.strides[1]);
+    let mut axes = space::merge(&[&unpicked, &index.layout, &list.layout], 0..3);
+    axes.resize(3, Axis { size: 1, strides: smallvec![0; 3] });
+    let mut offsets = [table, index, list].map(|operand| operand.layout.offset);
+    let unit = table.dtype.size() * join_neighbours(&mut axes, &mut offsets, &mut step, 16 / table.dtype.size());
+
+    let name = if gathers { "gather" } else { "scatter" };
+    let program = runtime.program(&(name, unit), || {
+        let defines: [(_, &dyn std::fmt::Display); 2] =
+            [("GATHERS", &u8::from(gathers)), ("UNIT", &fixed::bits_type(unit))];
+        fixed::source(runtime, name, &defines, &[INDICES, INDEXED])
+    })?;
+    let kernel = program.kernel("copy_indexed")?;
+    let count = space::count(&axes);
+    let (least, group_size) =
+        if fixed::is_gpu(runtime) { (GPU_BATCH, fused::group_size(kernel)) } else { (CPU_STRETCH, 1) };
+    let units_each = least.max(count.div_ceil(MAX_ITEMS));
+
+    let mut job: SmallVec<[u64; 23]> = smallvec![count as u64, units_each as u64];
+    job.extend(axes[..2].iter().flat_map(|axis| space::divisor(axis.size as u64, 64)));
+    for operand in [TABLE, INDEX, LIST] {
+        job.push(offsets[operand] as u64);
+        job.extend(axes.iter().map(|axis| axis.strides[operand] as u64));
+    }
+    job.extend([table.layout.shape[1] as u64, step as u64, index.dtype.size() as u64]);
+    let indices: usize = axes.iter().filter(|axis| axis.strides[INDEX] != 0).map(|axis| axis.size).product();
+    let cost = Cost { splittable: gathers, ..fixed::moving(2 * count * unit + indices * index.dtype.size()) };
+    let [table, index, list] = [table, index, list].map(|operand| Arg::Buffer(operand.buffer));
+    let grid = Grid { groups: count.div_ceil(units_each * group_size), group_size };
+    runtime.launch(kernel, &[Arg::Value(bytemuck::cast_slice(&job)), table, index, list], grid, cost)
+}
+
+/// Where neighbours share an index, counts in aligned units of up to `most` of them. Gives how many are in a unit.
+fn join_neighbours(axes: &mut [Axis], offsets: &mut [usize; 3], step: &mut isize, most: usize) -> usize {
+    let [columns, rows @ ..] = axes else { return 1 };
+    if columns.strides[..] != [1, 0, 1] {
+        return 1;
+    }
+    let strides = rows.iter().flat_map(|axis| [axis.strides[TABLE], axis.strides[LIST]]).chain([*step]);
+    let distances = strides.map(isize::unsigned_abs).chain([columns.size, offsets[TABLE], offsets[LIST]]);
+    let joined = 1 << distances.fold(most, |bits, distance| bits | distance).trailing_zeros();
+    columns.size /= joined;
+    *step /= joined as isize;
+    for operand in [TABLE, LIST] {
+        offsets[operand] /= joined;
+        rows.iter_mut().for_each(|axis| axis.strides[operand] /= joined as isize);
+    }
+    joined
+}
