@@ -15,11 +15,11 @@ INLINE uint place(const bool along_k, const int across, uint line, uint chunk) {
 
 // Of 16 rows of a or columns of b, lane i holds numbers i / 4 and i / 4 + 8, at position i % 4 of k.
 typedef double Fragment[2];
-#define LOAD_FRAGMENT(to, tile, along_k, across, first, i, step, is_b)                                         \
-    UNROLL for (int h = 0; h < 2; h++) {                                                                       \
-        const uint x = first + i * 16 + h * 8 + lane / 4, k = step * STEP_K + lane % 4;                                 \
+#define LOAD_FRAGMENT(to, tile, along_k, across, first, i, step, is_b)                                                 \
+    UNROLL for (int h = 0; h < 2; h++) {                                                                               \
+        const uint x = first + i * 16 + h * 8 + lane / 4, k = step * STEP_K + lane % 4;                                \
         const uint offset = along_k ? place(1, across, x, k / 2) + k % 2 * 8 : place(0, across, k, x / 2) + x % 2 * 8; \
-        to[h] = *(local const double*)(ring + (tile + offset));                                                \
+        to[h] = *(local const double*)(ring + (tile + offset));                                                        \
     }
 
 #else
@@ -31,21 +31,21 @@ INLINE uint place(const bool along_k, const int across, uint line, uint chunk) {
 // 16 rows of a or columns of b, at 16 positions of k, as four 8 x 8 matrices. Those of a go down the rows first.
 // Those of b go along k first, so that each pair is the operand of one product.
 typedef uint Fragment[4];
-#define LOAD_FRAGMENT(to, tile, along_k, across, first, i, step, is_b)                                         \
-    {                                                                                                          \
-        const uint x = first + (is_b ? lane / 16 : lane / 8 % 2) * 8;                                          \
-        const uint k = step * STEP_K + (is_b ? lane / 8 % 2 : lane / 16) * 8;                                  \
-        if (along_k) LOAD_MATRICES(to, base + tile + place(1, across, x + lane % 8, k / 8) + i * 16 * 64);     \
-        else LOAD_MATRICES_TRANSPOSED(to, base + tile + place(0, across, k + lane % 8, x / 8 + i * 2));        \
+#define LOAD_FRAGMENT(to, tile, along_k, across, first, i, step, is_b)                                     \
+    {                                                                                                      \
+        const uint x = first + (is_b ? lane / 16 : lane / 8 % 2) * 8;                                      \
+        const uint k = step * STEP_K + (is_b ? lane / 8 % 2 : lane / 16) * 8;                              \
+        if (along_k) LOAD_MATRICES(to, base + tile + place(1, across, x + lane % 8, k / 8) + i * 16 * 64); \
+        else LOAD_MATRICES_TRANSPOSED(to, base + tile + place(0, across, k + lane % 8, x / 8 + i * 2));    \
     }
 
 #endif
 
 // Loads this warp's operands for the first (step 0) or second (step 1) half of a stage.
-#define LOAD_FRAGMENTS(stage, step)                                                                            \
-    UNROLL for (int i = 0; i < WARP_M / 16; i++)                                                               \
-        LOAD_FRAGMENT(a_reg[step][i], stage * STAGE_BYTES, A_ALONG_K, TILE_M, own_m, i, step, 0)               \
-    UNROLL for (int j = 0; j < PATCH_COLUMNS / 16; j++)                                                        \
+#define LOAD_FRAGMENTS(stage, step)                                                              \
+    UNROLL for (int i = 0; i < WARP_M / 16; i++)                                                 \
+        LOAD_FRAGMENT(a_reg[step][i], stage * STAGE_BYTES, A_ALONG_K, TILE_M, own_m, i, step, 0) \
+    UNROLL for (int j = 0; j < PATCH_COLUMNS / 16; j++)                                          \
         LOAD_FRAGMENT(b_reg[step][j], stage * STAGE_BYTES + A_BYTES, B_ALONG_K, TILE_N, own_n, j, step, 1)
 
 #define EACH_FRAGMENT UNROLL for (int i = 0; i < WARP_M / 16; i++) UNROLL for (int j = 0; j < PATCH_COLUMNS / 8; j++)

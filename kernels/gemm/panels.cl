@@ -16,7 +16,8 @@
 // Multiplies TILE_ROWS rows of a by the first `vectors` vectors of a panel of b.
 INLINE void multiply_tile(SPACE SUM* sums, SPACE const SUM* a, SPACE const SUM* b,
                           long depth, bool is_first, const int vectors) {
-#define EACH_SUM UNROLL for (int i = 0; i < TILE_ROWS; i++) UNROLL for (int j = 0; j < TILE_VECTORS; j++) if (j < vectors)
+#define EACH_SUM \
+    UNROLL for (int i = 0; i < TILE_ROWS; i++) UNROLL for (int j = 0; j < TILE_VECTORS; j++) if (j < vectors)
     Sums tile[TILE_ROWS][TILE_VECTORS];
     EACH_SUM tile[i][j] = 0;
     _Pragma("unroll 2") for (long k = 0; k < depth; k++)

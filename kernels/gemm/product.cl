@@ -120,16 +120,16 @@ INLINE void finish(const Target to, int row, int column, SUM sum) {
 
 // Stores the results of `count` pieces of four sums, where `to.in_fours`. The other arguments are expressions in `i`.
 // Each step is a loop of its own, so that the reads of the addend are in flight together.
-#define FINISH_FOURS(to, own, count, piece, row, column, round)                                                \
-    UNROLL for (int i = 0; i < (count); i++) piece *= to.alpha;                                                \
-    if (to.has_addend) UNROLL for (int i = 0; i < (count); i++)                                                \
-        piece += to.beta * TO_SUMS(4, ALIGNED(4, to.addend + min((int)(row), own.rows - 1) * to.addend_row +   \
-                                                     min((int)(column), own.columns - 4)));                    \
-    if (to.is_partial) {                                                                                       \
-        UNROLL for (int i = 0; i < (count); i++) if ((row) < own.rows && (column) < own.columns)               \
-            *(global SUMS(4)*)(to.partial + (row) * to.out_row + (column)) = piece;                            \
-    } else {                                                                                                   \
-        UNROLL for (int i = 0; i < (count); i++) if ((row) < own.rows && (column) < own.columns)               \
-            *(global ELEMENTS(4)*)(to.out + (row) * to.out_row + (column)) = round(piece);                     \
+#define FINISH_FOURS(to, own, count, piece, row, column, round)                                              \
+    UNROLL for (int i = 0; i < (count); i++) piece *= to.alpha;                                              \
+    if (to.has_addend) UNROLL for (int i = 0; i < (count); i++)                                              \
+        piece += to.beta * TO_SUMS(4, ALIGNED(4, to.addend + min((int)(row), own.rows - 1) * to.addend_row + \
+                                                     min((int)(column), own.columns - 4)));                  \
+    if (to.is_partial) {                                                                                     \
+        UNROLL for (int i = 0; i < (count); i++) if ((row) < own.rows && (column) < own.columns)             \
+            *(global SUMS(4)*)(to.partial + (row) * to.out_row + (column)) = piece;                          \
+    } else {                                                                                                 \
+        UNROLL for (int i = 0; i < (count); i++) if ((row) < own.rows && (column) < own.columns)             \
+            *(global ELEMENTS(4)*)(to.out + (row) * to.out_row + (column)) = round(piece);                   \
     }
 #define ROUND_FOUR(sums) PACK(DTYPE, 4, sums)

@@ -35,13 +35,13 @@ INLINE void copy_up_to_16_bytes(Address to, global const void* from, int bytes) 
 
 // 16 x 8 sums += 16 x 4 of a times 4 x 8 of b.
 #if HOPPER
-#define MMA(sum, a, b, side)                                                                                   \
+#define MMA(sum, a, b, side)                                                                                         \
     __asm__ volatile("mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 {%0,%1,%2,%3}, {%4,%5}, {%6}, {%0,%1,%2,%3};" \
                      : "+d"(sum[0]), "+d"(sum[1]), "+d"(sum[2]), "+d"(sum[3]) : "d"(a[0]), "d"(a[1]), "d"(b[side]))
 #else
-#define MMA(sum, a, b, side)                                                                                   \
-    UNROLL for (int h = 0; h < 2; h++)                                                                         \
-        __asm__ volatile("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0,%1}, {%2}, {%3}, {%0,%1};"       \
+#define MMA(sum, a, b, side)                                                                             \
+    UNROLL for (int h = 0; h < 2; h++)                                                                   \
+        __asm__ volatile("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0,%1}, {%2}, {%3}, {%0,%1};" \
                          : "+d"(sum[2 * h]), "+d"(sum[2 * h + 1]) : "d"(a[h]), "d"(b[side]))
 #endif
 
@@ -55,17 +55,17 @@ INLINE uint round_pair(float low, float high) {
 #define ROUND_SUMS(sums) as_ushort4((uint2)(round_pair(sums.x, sums.y), round_pair(sums.z, sums.w)))
 
 // Loads four 8 x 8 matrices. Lane i gives the address of row i % 8 of matrix i / 8.
-#define LDMATRIX(flavour, to, address)                                                                         \
-    __asm__ volatile("ldmatrix.sync.aligned.m8n8.x4" flavour ".shared.b16 {%0,%1,%2,%3}, [%4];"                \
+#define LDMATRIX(flavour, to, address)                                                          \
+    __asm__ volatile("ldmatrix.sync.aligned.m8n8.x4" flavour ".shared.b16 {%0,%1,%2,%3}, [%4];" \
                      : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "r"(address))
 #define LOAD_MATRICES(to, address) LDMATRIX("", to, address)
 #define LOAD_MATRICES_TRANSPOSED(to, address) LDMATRIX(".trans", to, address)
 
 // 16 x 8 sums += 16 x 16 of a times 16 x 8 of b.
-#define MMA(sum, a, b, side)                                                                                   \
-    __asm__ volatile("mma.sync.aligned.m16n8k16.row.col.f32." TEXT(DTYPE) "." TEXT(DTYPE) ".f32 "              \
-                     "{%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"                                   \
-                     : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])                                  \
+#define MMA(sum, a, b, side)                                                                      \
+    __asm__ volatile("mma.sync.aligned.m16n8k16.row.col.f32." TEXT(DTYPE) "." TEXT(DTYPE) ".f32 " \
+                     "{%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"                      \
+                     : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])                     \
                      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[(side) * 2]), "r"(b[(side) * 2 + 1]))
 
 #endif
@@ -80,15 +80,15 @@ INLINE uint round_pair(float low, float high) {
 #define BIND_4(i) "+f"(sum[i][0]), "+f"(sum[i][1]), "+f"(sum[i][2]), "+f"(sum[i][3])
 #define BIND_16(i) BIND_4(i), BIND_4(i + 1), BIND_4(i + 2), BIND_4(i + 3)
 #define BIND_64(i) BIND_16(i), BIND_16(i + 4), BIND_16(i + 8), BIND_16(i + 12)
-#define FIRST_64                                                           \
-    "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,"               \
-    "%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31,"     \
-    "%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,"     \
+#define FIRST_64                                                       \
+    "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,"           \
+    "%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31," \
+    "%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47," \
     "%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
-#define SECOND_64                                                                      \
-    "%64,%65,%66,%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79,"                 \
-    "%80,%81,%82,%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95,"                 \
-    "%96,%97,%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111,"     \
+#define SECOND_64                                                                  \
+    "%64,%65,%66,%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79,"             \
+    "%80,%81,%82,%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95,"             \
+    "%96,%97,%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111," \
     "%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127"
 #if TILE_N == 256
 #define BIND_SUMS BIND_64(0), BIND_64(16)
@@ -101,9 +101,9 @@ INLINE uint round_pair(float low, float high) {
 #define TRANSPOSED_1 "0"
 
 // 64 x TILE_N of the array `sum` += 64 x 16 of a times 16 x TILE_N of b, both given by descriptors.
-#define WGMMA(a, b)                                                                                            \
-    __asm__ volatile(SM90A "wgmma.mma_async.sync.aligned.m64n" TEXT(TILE_N) "k16.f32." TEXT(DTYPE) "."         \
-                     TEXT(DTYPE) " " WGMMA_OPERANDS ", 1, 1, 1, " PASTE(TRANSPOSED_, A_ALONG_K) ", "           \
+#define WGMMA(a, b)                                                                                    \
+    __asm__ volatile(SM90A "wgmma.mma_async.sync.aligned.m64n" TEXT(TILE_N) "k16.f32." TEXT(DTYPE) "." \
+                     TEXT(DTYPE) " " WGMMA_OPERANDS ", 1, 1, 1, " PASTE(TRANSPOSED_, A_ALONG_K) ", "   \
                      PASTE(TRANSPOSED_, B_ALONG_K) ";" : BIND_SUMS : "l"(a), "l"(b))
 #define PUBLISH_COPIES() __asm__ volatile("fence.proxy.async.shared::cta;" ::: "memory")
 #define BEGIN_WGMMAS() __asm__ volatile(SM90A "wgmma.fence.sync.aligned;" ::: "memory")

@@ -16,10 +16,10 @@
 #define EACH_STEP UNROLL for (int s = 0; s < STEP; s++)
 
 // Spreads one aligned load over an array, `stride` apart.
-#define SPREAD(width, to, stride, from)                                          \
-    {                                                                            \
+#define SPREAD(width, to, stride, from)                                                                   \
+    {                                                                                                     \
         const union { SUMS(width) all; SUM each[width]; } piece = {TO_SUMS(width, ALIGNED(width, from))}; \
-        UNROLL for (int e = 0; e < width; e++) (to)[e * (stride)] = piece.each[e];  \
+        UNROLL for (int e = 0; e < width; e++) (to)[e * (stride)] = piece.each[e];                        \
     }
 
 kernel void product(PRODUCT_ARGUMENTS) {
@@ -35,8 +35,8 @@ kernel void product(PRODUCT_ARGUMENTS) {
 #define A_ROW(i) (a + min(i, own.rows - 1) * p.a.row)
     global const Element* column[COLUMNS];
     const int first = team * COLUMNS;
-    EACH_COLUMN
-        column[j] = b + (B_ALONG_K ? min(first + j, own.columns - 1) : min(first, own.columns - COLUMNS) + j) * p.b.column;
+    EACH_COLUMN column[j] =
+        b + (B_ALONG_K ? min(first + j, own.columns - 1) : min(first, own.columns - COLUMNS) + j) * p.b.column;
 
     SUM sum[ROWS][COLUMNS];
     EACH_ROW EACH_COLUMN sum[i][j] = 0;

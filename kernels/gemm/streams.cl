@@ -16,7 +16,7 @@
 #define TOTAL(v) PASTE(TOTAL_, WIDTH)(v)
 
 // Adds the dot products of `rows` packed rows of a with four columns of b.
-INLINE void add_dots(SPACE SUM* sums, int stride, SPACE const SUM* a, int a_stride,
+INLINE void add_dots(SPACE SUM* sums, int stride, SPACE const SUM* a, int pitch,
                      global const Element* b[4], int depth, const int rows) {
 #define EACH_ROW UNROLL for (int i = 0; i < DOT_ROWS; i++) if (i < rows)
     SUMS(4) totals[DOT_ROWS];
@@ -28,13 +28,13 @@ INLINE void add_dots(SPACE SUM* sums, int stride, SPACE const SUM* a, int a_stri
         ROLLED for (; k + WIDTH <= depth; k += WIDTH)
             UNROLL for (int j = 0; j < 4; j++) {
                 const Sums right = LOAD(WIDTH, b[j] + k);
-                EACH_ROW dots[i][j] += AT(a + i * a_stride + k) * right;
+                EACH_ROW dots[i][j] += AT(a + i * pitch + k) * right;
             }
         EACH_ROW totals[i] = (SUMS(4))(TOTAL(dots[i][0]), TOTAL(dots[i][1]), TOTAL(dots[i][2]), TOTAL(dots[i][3]));
     }
     ROLLED for (; k < depth; k++) {
         const SUMS(4) right = TO_SUMS(4, (ELEMENTS(4))(b[0][k], b[1][k], b[2][k], b[3][k]));
-        EACH_ROW totals[i] += a[i * a_stride + k] * right;
+        EACH_ROW totals[i] += a[i * pitch + k] * right;
     }
     EACH_ROW *(SPACE SUMS(4)*)(sums + i * stride) += totals[i];
 }
@@ -43,16 +43,16 @@ INLINE void add_dots(SPACE SUM* sums, int stride, SPACE const SUM* a, int a_stri
 
 #define RUN 8 // rows of b that are added in one pass over the sums
 #define EACH_K UNROLL for (int k = 0; k < RUN; k++) if (k < run)
-#define ADD_COLUMNS(width)                                                                  \
-    ROLLED for (; column + width <= own.columns; column += width) {                         \
-        SUMS(width) right[RUN];                                                             \
-        EACH_K right[k] = LOAD(width, b + k * p.b.row + column);                            \
-        ROLLED for (int row = 0; row < own.rows; row++) {                                   \
-            SPACE SUMS(width)* place = (SPACE SUMS(width)*)(sums + row * stride + column);  \
-            SUMS(width) sum = *place;                                                       \
-            EACH_K sum += left[row][k] * right[k];                                          \
-            *place = sum;                                                                   \
-        }                                                                                   \
+#define ADD_COLUMNS(width)                                                                 \
+    ROLLED for (; column + width <= own.columns; column += width) {                        \
+        SUMS(width) right[RUN];                                                            \
+        EACH_K right[k] = LOAD(width, b + k * p.b.row + column);                           \
+        ROLLED for (int row = 0; row < own.rows; row++) {                                  \
+            SPACE SUMS(width)* place = (SPACE SUMS(width)*)(sums + row * stride + column); \
+            SUMS(width) sum = *place;                                                      \
+            EACH_K sum += left[row][k] * right[k];                                         \
+            *place = sum;                                                                  \
+        }                                                                                  \
     }
 
 // Adds multiples of `run` rows of b to each row of sums, which stay in the first-level cache.
@@ -79,17 +79,17 @@ kernel __attribute__((reqd_work_group_size(1, 1, 1))) void product(PRODUCT_ARGUM
     WORKSPACE(a_block, MOST_SUMS);
     const int most_depth = MOST_SUMS / 16 / own.rows * 16;
     for (long k = 0; k < own.depth; k += most_depth) {
-        const int depth = min(own.depth - k, (long)most_depth), a_stride = ROUND_UP(depth, WIDTH);
+        const int depth = min(own.depth - k, (long)most_depth), pitch = ROUND_UP(depth, WIDTH);
         for (int row = 0; row < own.rows; row++)
-            pack(a_block + row * a_stride, MOST_SUMS, 0, a + row * p.a.row + k * p.a.column, 0, p.a.column, 1, depth);
+            pack(a_block + row * pitch, MOST_SUMS, 0, a + row * p.a.row + k * p.a.column, 0, p.a.column, 1, depth);
         for (int column = 0; column < own.columns; column += 4) {
             global const Element* right[4];
             UNROLL for (int j = 0; j < 4; j++) right[j] = b + min(column + j, own.columns - 1) * p.b.column + k;
             int row = 0;
             for (; row + DOT_ROWS <= own.rows; row += DOT_ROWS)
-                add_dots(sums + row * stride + column, stride, a_block + row * a_stride, a_stride, right, depth, DOT_ROWS);
+                add_dots(sums + row * stride + column, stride, a_block + row * pitch, pitch, right, depth, DOT_ROWS);
             for (; row < own.rows; row++)
-                add_dots(sums + row * stride + column, stride, a_block + row * a_stride, a_stride, right, depth, 1);
+                add_dots(sums + row * stride + column, stride, a_block + row * pitch, pitch, right, depth, 1);
         }
     }
 #else

@@ -34,14 +34,14 @@
 
 // Works out where this work-item reads, fetches the first tile, and leaves `from` one whole tile before the second.
 // Where there is no second, the fetch in the loop is pointed at the first element.
-#define FETCH_FIRST(X, from, count, across_stride, k_stride)                                                    \
-    EACH_LOAD(X) {                                                                                              \
-        const int across = min(ACROSS_OF(X, i), count - (X##_ALONG_K ? 1 : X##_WIDTH));                         \
-        const OFFSET offset = across * (OFFSET)across_stride + K_OF(X, i) * (OFFSET)k_stride;                   \
-        X##_offset[i] = tiles_left > 0 ? offset : 0;                                                            \
-        X##_next[i] = 0;                                                                                        \
-        if (K_OF(X, i) < first_depth) X##_next[i] = ALIGNED(X##_WIDTH, from + offset);                          \
-    }                                                                                                           \
+#define FETCH_FIRST(X, from, count, across_stride, k_stride)                                  \
+    EACH_LOAD(X) {                                                                            \
+        const int across = min(ACROSS_OF(X, i), count - (X##_ALONG_K ? 1 : X##_WIDTH));       \
+        const OFFSET offset = across * (OFFSET)across_stride + K_OF(X, i) * (OFFSET)k_stride; \
+        X##_offset[i] = tiles_left > 0 ? offset : 0;                                          \
+        X##_next[i] = 0;                                                                      \
+        if (K_OF(X, i) < first_depth) X##_next[i] = ALIGNED(X##_WIDTH, from + offset);        \
+    }                                                                                         \
     if (tiles_left > 0) from += (first_depth - TILE_K) * k_stride;
 
 #define FETCH(X, from) EACH_LOAD(X) X##_next[i] = ALIGNED(X##_WIDTH, from + X##_offset[i]);
@@ -65,10 +65,10 @@ INLINE void store_4(local SUM* to, ELEMENTS(4) bits, const int stride) {
     }
 }
 
-#define LOAD_REGISTERS(slot, k)                                                                                 \
-    UNROLL for (int i = 0; i < REG_M / 4; i++)                                                                  \
-        a_reg[slot][i] = *(local SUMS(4)*)&A_tile[stage][k][own_m + i * LANES_M * 4];                           \
-    UNROLL for (int j = 0; j < REG_N / 4; j++)                                                                  \
+#define LOAD_REGISTERS(slot, k)                                                       \
+    UNROLL for (int i = 0; i < REG_M / 4; i++)                                        \
+        a_reg[slot][i] = *(local SUMS(4)*)&A_tile[stage][k][own_m + i * LANES_M * 4]; \
+    UNROLL for (int j = 0; j < REG_N / 4; j++)                                        \
         b_reg[slot][j] = *(local SUMS(4)*)&B_tile[stage][k][own_n + j * LANES_N * 4];
 
 #define PART(piece, i) ((i) == 0 ? piece.x : (i) == 1 ? piece.y : (i) == 2 ? piece.z : piece.w)
@@ -123,7 +123,8 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void product(PRODUCT_A
 
     const Target to = OWN_TARGET(own);
     if (to.in_fours) {
-        FINISH_FOURS(to, own, REG_M * PIECES, sum[i / PIECES][i % PIECES], ROW(i / PIECES), COLUMN(i % PIECES), ROUND_FOUR)
+        FINISH_FOURS(to, own, REG_M * PIECES, sum[i / PIECES][i % PIECES],
+                     ROW(i / PIECES), COLUMN(i % PIECES), ROUND_FOUR)
     } else {
         // The rows move up past one copy of the code, because an index that varies would put them in memory.
         ROLLED for (int row = 0; row < REG_M && ROW(row) < own.rows; row++) {

@@ -4,6 +4,7 @@
 
 mod checker;
 mod elementwise;
+mod products;
 mod reductions;
 mod storage;
 
@@ -23,6 +24,7 @@ const GROUPS: &[Group] = &[
     ("integer functions", elementwise::integers),
     ("conversions", elementwise::conversions),
     ("reductions", reductions::all),
+    ("matrix products", products::all),
 ];
 
 /// What [`self_test`] found. It prints as a line per group, each failure, and a total.
