@@ -5,6 +5,8 @@
 
 mod node;
 mod run;
+#[cfg(test)]
+mod tests;
 mod trace;
 mod weight;
 

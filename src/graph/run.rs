@@ -26,7 +26,7 @@ type Buffers = SmallVec<[Option<Arc<Buffer>>; 4]>;
 pub(crate) fn evaluate<'a>(backend: &dyn Backend, nodes: impl IntoIterator<Item = &'a Arc<Node>>) -> Result<()> {
     let mut work: SmallVec<[Group; 2]> = SmallVec::new();
     for node in nodes.into_iter().filter(|node| node.is_pending()) {
-        match work.iter_mut().rfind(|group| group[0].shape == node.shape && group.len() < MAX_KERNEL_BUFFERS) {
+        match work.iter_mut().rfind(|group| group[0].shape == node.shape) {
             Some(group) if group.iter().any(|other| Arc::ptr_eq(other, node)) => {}
             Some(group) => group.push(node.clone()),
             None => work.push(smallvec![node.clone()]),

@@ -8,6 +8,8 @@ mod map;
 mod normalize;
 mod reduce;
 mod space;
+#[cfg(test)]
+mod tile_edges;
 
 use super::Runtime;
 use crate::Result;

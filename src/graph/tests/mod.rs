@@ -1,0 +1,153 @@
+//! The graph's promises, on a backend that can be made to fail and that overwrites inputs whenever it is allowed to.
+
+mod programs;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use crate::backend::cpu::Cpu;
+use crate::backend::{Backend, Buffer, Counters, Pool};
+use crate::plan::{Fused, Input, Map, Plan};
+use crate::{DType, Device, DeviceInfo, Error, Result, Tensor};
+
+/// The plain-Rust backend, taught to map in place by copying the inputs aside.
+struct Reckless {
+    cpu: Cpu,
+    aside: Cpu,
+    failing: Arc<AtomicBool>,
+}
+
+/// A new device, and the switch that makes its launches fail.
+fn reckless() -> (Device, Arc<AtomicBool>) {
+    let failing = Arc::new(AtomicBool::new(false));
+    (Device::new(Reckless { cpu: Cpu::new(), aside: Cpu::new(), failing: failing.clone() }), failing)
+}
+
+impl Backend for Reckless {
+    fn info(&self) -> &DeviceInfo {
+        self.cpu.info()
+    }
+
+    fn pool(&self) -> &Arc<Pool> {
+        self.cpu.pool()
+    }
+
+    fn counters(&self) -> &Counters {
+        self.cpu.counters()
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<Buffer> {
+        self.cpu.allocate(bytes)
+    }
+
+    fn upload(&self, data: &[u8]) -> Result<Buffer> {
+        self.cpu.upload(data)
+    }
+
+    fn download(&self, buffer: &Buffer, offset: usize, into: &mut [u8]) -> Result<()> {
+        self.cpu.download(buffer, offset, into)
+    }
+
+    fn run(&self, plan: &Plan<'_>) -> Result<()> {
+        if self.failing.load(Relaxed) {
+            return Err(self.pool().out_of_memory(0, "told to fail".into()));
+        }
+        let Plan::Map(Map { fused, outputs }) = plan else { return self.cpu.run(plan) };
+        let copy = |input: &Input<'_>| {
+            let buffer = input.buffer?;
+            for output in outputs.iter().filter(|output| std::ptr::eq(output.buffer, buffer)) {
+                assert!(input.layout.is_contiguous() && input.layout.offset == 0 && input.dtype == output.dtype);
+            }
+            let mut bytes = vec![0; buffer.capacity()];
+            self.cpu.download(buffer, 0, &mut bytes).and_then(|()| self.aside.upload(&bytes)).ok()
+        };
+        let copies: Vec<_> = fused.inputs.iter().map(copy).collect();
+        let inputs: Vec<_> =
+            fused.inputs.iter().zip(&copies).map(|(input, copy)| Input { buffer: copy.as_ref(), ..*input }).collect();
+        self.cpu.run(&Plan::Map(Map { fused: Fused { inputs: &inputs, ..*fused }, outputs }))
+    }
+
+    fn synchronize(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn maps_in_place(&self) -> bool {
+        true
+    }
+}
+
+fn stored(device: &Device) -> Tensor {
+    Tensor::from_vec(vec![1, 2, 3], [3], device).unwrap()
+}
+
+#[test]
+fn an_input_that_nothing_else_needs_gives_its_buffer() {
+    let (device, _) = reckless();
+    let mut x = stored(&device);
+    x += 1;
+    x *= 2;
+    assert_eq!((x.to_vec::<i32>().unwrap(), device.stats().allocations), (vec![4, 6, 8], 1));
+}
+
+#[test]
+fn an_input_that_a_held_pending_node_needs_is_left_alone() {
+    let (device, _) = reckless();
+    let a = stored(&device) + 1;
+    assert_eq!(a.square().to_vec::<i32>().unwrap(), [4, 9, 16]);
+    assert_eq!(a.to_vec::<i32>().unwrap(), [2, 3, 4]);
+}
+
+#[test]
+fn a_long_chain_survives_a_failure_and_is_dropped_without_recursion() {
+    let (device, failing) = reckless();
+    failing.store(true, Relaxed);
+    let chain = |length| (0..length).fold(stored(&device), |x, _| x + 1);
+    let x = chain(3000);
+    drop(chain(200_000));
+    assert!(matches!(x.eval(), Err(Error::OutOfMemory { .. })));
+    assert!(x.to_string().contains("told to fail"));
+    failing.store(false, Relaxed);
+    assert_eq!(x.to_vec::<i32>().unwrap(), [3001, 3002, 3003]);
+}
+
+#[test]
+fn pending_graphs_keep_few_operations_and_few_buffers() {
+    let (device, _) = reckless();
+    let x = (0..320).fold(stored(&device), |x, _| x + 1);
+    assert_eq!((device.stats().launches, x.to_vec::<i32>().unwrap()), (9, vec![321, 322, 323]));
+    let total = (0..100).fold(x, |total, _| total + stored(&device));
+    assert!(device.stats().allocations <= 14, "{:?}", device.stats());
+    assert_eq!(total.to_vec::<i32>().unwrap(), [421, 522, 623]);
+}
+
+#[test]
+fn only_an_expensive_producer_is_stored_before_it_is_broadcast() {
+    let (device, _) = reckless();
+    let (row, matrix) = (stored(&device), Tensor::ones([4, 3], DType::F32, &device).unwrap());
+    (&matrix + &row * 2).eval().unwrap();
+    assert_eq!(device.stats().launches, 1);
+    (&matrix + row.exp()).eval().unwrap();
+    assert_eq!(device.stats().launches, 3);
+}
+
+#[test]
+fn threads_that_race_to_evaluate_in_place_all_read_one_value() {
+    let (device, _) = reckless();
+    for _ in 0..200 {
+        let (x, start) = (stored(&device) * 2, std::sync::Barrier::new(4));
+        std::thread::scope(|scope| {
+            for thread in 0..4 {
+                let (x, start) = (&x, &start);
+                scope.spawn(move || {
+                    start.wait();
+                    let last = if thread % 2 == 0 {
+                        x.to_vec::<i32>().unwrap()[2]
+                    } else {
+                        x.max(..).unwrap().item().unwrap()
+                    };
+                    assert_eq!(last, 6);
+                });
+            }
+        });
+    }
+}

@@ -1,0 +1,138 @@
+//! Fusion, pooling and in-place writes, shown by counting: a broken optimisation still gives right answers.
+
+mod common;
+
+use std::f64::consts::PI;
+use std::sync::Mutex;
+
+use cltensor::{DType, Device, Result, Rng, Tensor, s};
+
+/// Counters belong to a device, so the tests take turns.
+fn on_each_device(test: impl Fn(&Device) -> Result<()>) {
+    static TURN: Mutex<()> = Mutex::new(());
+    let _turn = TURN.lock();
+    for device in common::devices() {
+        test(&device).unwrap();
+    }
+}
+
+fn normal(shape: &[usize], seed: u64, device: &Device) -> Result<Tensor> {
+    Rng::new(seed).normal(shape, DType::F32, &Device::cpu())?.to_device(device)
+}
+
+#[test]
+fn a_written_out_gelu_is_one_launch_and_a_new_size_compiles_nothing() {
+    on_each_device(|device| {
+        for (round, size) in [1000, 7, 100_001].into_iter().enumerate() {
+            let (x, before) = (normal(&[size], 1, device)?, device.stats());
+            let gelu = 0.5 * &x * (1.0 + ((2.0 / PI).sqrt() * (&x + 0.044715 * &x * &x * &x)).tanh());
+            gelu.eval()?;
+            assert_eq!(device.stats().launches - before.launches, 1);
+            assert!(round == 0 || device.stats().compiles == before.compiles);
+            let host = Device::cpu();
+            assert!(gelu.to_device(&host)?.allclose(&x.to_device(&host)?.gelu_tanh(), 1e-5, 1e-6)?);
+        }
+        Ok(())
+    });
+}
+
+/// The memory that `work` needs at its peak, beyond what was held: with the pool emptied, all of it ends up cached.
+fn memory_needed<T>(device: &Device, work: impl FnOnce() -> Result<T>) -> Result<(T, u64)> {
+    device.empty_cache();
+    let before = device.stats().bytes_in_use;
+    let result = work()?;
+    Ok((result, device.stats().bytes_in_use + device.stats().bytes_cached - before))
+}
+
+#[test]
+fn a_reduction_stores_nothing_of_its_input_s_size() {
+    on_each_device(|device| {
+        let (x, y) = (normal(&[1 << 18], 1, device)?, normal(&[1 << 18], 2, device)?);
+        let (error, bytes) = memory_needed(device, || (&x - &y).square().mean(..)?.item::<f32>())?;
+        assert!((error - 2.0).abs() < 0.05 && bytes < 1 << 14, "{error} in {bytes} bytes");
+
+        let (points, centres) = (x.reshape([4096, 1, 64])?, y.narrow(0, 0, 32 * 64)?.reshape([32, 64])?);
+        let squares = (points - centres).square();
+        let (_, bytes) = memory_needed(device, || Ok([squares.sum(-1)?, squares.sum(-1)?]))?;
+        assert_eq!(bytes, 2 * 4096 * 32 * 4);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_training_loop_with_changing_scalars_stops_compiling_and_allocating() {
+    on_each_device(|device| {
+        let target = normal(&[256], 1, device)?;
+        let (mut weights, mut mean, mut spread) =
+            (normal(&[256], 2, device)?, target.zeros_like(), target.zeros_like());
+        let mut settled = device.stats();
+        for step in 1..=80 {
+            // Adam. Its two states are read only through the weights.
+            let gradient = &weights - &target;
+            mean = mean * 0.9 + &gradient * 0.1;
+            spread = spread * 0.99 + gradient.square() * 0.01;
+            let rate = 0.2 * (1.0 - 0.99f64.powi(step)).sqrt() / (1.0 - 0.9f64.powi(step));
+            weights -= rate * &mean / (spread.sqrt() + 1e-8);
+            weights.eval()?;
+            if step == 6 {
+                settled = device.stats();
+            }
+        }
+        let now = device.stats();
+        assert_eq!(
+            (now.compiles, now.allocations, now.launches),
+            (settled.compiles, settled.allocations, settled.launches + 74)
+        );
+        assert!(weights.to_device(&Device::cpu())?.allclose(&target.to_device(&Device::cpu())?, 0.0, 0.2)?);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_state_that_is_only_ever_reduced_stops_compiling() {
+    on_each_device(|device| {
+        let (mut state, mut settled) = (Tensor::from_vec(vec![0.0f32; 64], [64], device)?, 0);
+        for step in 1..=40 {
+            state += 1.0;
+            assert_eq!(state.sum(..)?.item::<i32>()?, 64 * step);
+            if step == 3 {
+                settled = device.stats().compiles;
+            }
+        }
+        assert_eq!(device.stats().compiles, settled);
+        Ok(())
+    });
+}
+
+#[test]
+fn writing_rows_one_at_a_time_copies_no_matrix() {
+    on_each_device(|device| {
+        let (mut matrix, before) = (Tensor::zeros([64, 1024], DType::F32, device)?, device.stats());
+        let ((), bytes) = memory_needed(device, || {
+            (1..64).try_for_each(|row| match row % 2 {
+                0 => matrix.assign(s![row], matrix.select(0, row - 1)?),
+                _ => matrix.assign(s![row], matrix.select(0, row - 1)? + 1.0),
+            })
+        })?;
+        assert_eq!((device.stats().copies_on_write, bytes), (before.copies_on_write, 65 * 1024 * 4));
+
+        let snapshot = matrix.clone();
+        matrix.assign(s![-1], matrix.select(0, 0)?)?;
+        assert_eq!(device.stats().copies_on_write, before.copies_on_write + 1);
+        assert_eq!((matrix.slice(s![-1, -1])?.item::<f32>()?, snapshot.slice(s![-1, -1])?.item::<f32>()?), (0.0, 32.0));
+        Ok(())
+    });
+}
+
+#[test]
+fn printing_reads_only_the_edges() {
+    on_each_device(|device| {
+        let x = Tensor::from_vec((0..1_000_000).collect::<Vec<i32>>(), [1000, 1000], device)?;
+        let (text, bytes) = memory_needed(device, || Ok(x.to_string()))?;
+        assert!(
+            text.ends_with("[999000 999001 999002 ... 999997 999998 999999]]") && bytes <= 256,
+            "{bytes} bytes for {text}"
+        );
+        Ok(())
+    });
+}
