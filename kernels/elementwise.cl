@@ -63,8 +63,7 @@ DEFINE_INTEGER_FUNCTIONS(ulong, WIDE(ulong), WIDE(ulong), 0)
         const V rest = fmod(x, y);                                                                            \
         const V quotient = (x - rest) / y - (rest != 0 && (rest < 0) != (y < 0) ? (V)1 : (V)0);               \
         return y == 0 ? x / y : copysign(rint(quotient), x / y);                                              \
-    }                                                                                                         \
-    INLINE V tanh_of_##type(V x) { return tanh(x); }
+    }
 DEFINE_FLOAT_FUNCTIONS(float, WIDE(float))
 #ifdef cl_khr_fp64
 DEFINE_FLOAT_FUNCTIONS(double, WIDE(double))

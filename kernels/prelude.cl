@@ -15,8 +15,8 @@
 #define PASTE_NOW(a, b) a##b
 #define PASTE(a, b) PASTE_NOW(a, b)
 
-// A long launch is cut into several, with global offsets that get_group_id does not count.
-#define GROUP_ID (get_group_id(0) + get_global_offset(0) / get_local_size(0))
+// A long launch is cut into several, with global offsets that get_group_id does not count. Only those divide.
+#define GROUP_ID (get_group_id(0) + (get_global_offset(0) ? get_global_offset(0) / get_local_size(0) : 0))
 
 // ---- Vectors. Width 1 is the plain type, so that one text serves every width. ----
 

@@ -48,11 +48,11 @@ INLINE INDEX steps_between(INDEX first, INDEX end, uint stride_log2) {
 }
 
 INLINE State combine_lanes(States states) {
-    State lanes[WIDTH];
-    separate(states, lanes);
-    UNROLL for (int span = WIDTH / 2; span > 0; span /= 2)
-        UNROLL for (int lane = 0; lane < span; lane++) lanes[lane] = combine_one(lanes[lane], lanes[lane + span]);
-    return lanes[0];
+    State lanes[2 * WIDTH]; // a binary tree, with its leaves in the second half
+    separate(states, lanes + WIDTH);
+    // Level by level, in one loop of a fixed length: nested ones are not unrolled, and leave the lanes in memory.
+    UNROLL for (int at = WIDTH - 1; at > 0; at--) lanes[at] = combine_one(lanes[2 * at], lanes[2 * at + 1]);
+    return lanes[1];
 }
 
 // Combines the states of work-items that are multiples of `nearest` apart within each `block` of them. The first
