@@ -1,4 +1,22 @@
-//! Tensors on any OpenCL device.
+//! Tensors on any OpenCL device, with PyTorch's semantics, fused kernels and a plain-Rust fallback.
+//!
+//! ```
+//! use cltensor::{Device, Tensor, keep};
+//!
+//! let device = Device::best()?; // a GPU, else an OpenCL CPU, else plain Rust
+//! let x = Tensor::from_vec(vec![1.0f32, 3.0, 2.0, 2.0], [2, 2], &device)?;
+//! let shares = &x / x.sum(keep(-1))?;
+//! assert_eq!(shares.to_string(), "[[0.25 0.75]\n [0.5  0.5 ]]");
+//! # Ok::<(), cltensor::Error>(())
+//! ```
+//!
+//! Start at [`Tensor`] and [`Device`]. Three things differ from what a PyTorch user expects:
+//!
+//! - A tensor is a value. Views and clones share storage, but a write never shows through another handle.
+//! - Elementwise operations are lazy. They run, fused, when something reads them or at [`Tensor::eval`].
+//! - Methods return an [`Error`] from the call that is wrong. Only operators panic, and each has a `try_` twin.
+//!
+//! The library prints nothing. It reports its choices, builds, transfers and fallbacks through the `log` crate.
 
 mod args;
 mod backend;
@@ -34,3 +52,7 @@ pub use profile::{Profile, ProfileRow};
 pub use scalar::Scalar;
 pub use self_test::{SelfTestReport, self_test};
 pub use tensor::{Rng, Tensor, eval};
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;
