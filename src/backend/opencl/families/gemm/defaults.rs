@@ -44,11 +44,10 @@ const FAMILIES: [Family; 6] = [
 const UNKNOWN: Family = Family { vendor_ids: &[], words: &[], peak: 64.0, shares: [0.0, 0.0, 0.0, 0.55, 0.35, 0.15] };
 
 /// As multiples of the f32 peak.
-const TENSOR_CORES: [(Method, f64); 7] = [
+const TENSOR_CORES: [(Method, f64); 6] = [
     (WGMMA_LARGE, 10.0),
     (WGMMA_SMALL, 7.5),
     (MMA_LARGE, 6.5),
-    (MMA_SHALLOW, 6.0),
     (MMA_SMALL, 4.0),
     (MMA_F64_LARGE, 1.7),
     (MMA_F64_SMALL, 1.3),

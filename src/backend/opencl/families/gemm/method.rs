@@ -41,7 +41,6 @@ pub(super) const TILED_SMALL: Method = Method::Tiled { tile: tile(32, 32, 16), o
 
 pub(super) const MMA_LARGE: Method = Method::Mma { tile: tile(128, 128, 32), own: [64, 64], stages: 4 };
 /// Fits the 48 KiB of local memory that the driver promises.
-pub(super) const MMA_SHALLOW: Method = Method::Mma { tile: tile(128, 128, 32), own: [64, 64], stages: 3 };
 pub(super) const MMA_SMALL: Method = Method::Mma { tile: tile(64, 64, 32), own: [32, 32], stages: 4 };
 pub(super) const MMA_F64_LARGE: Method = Method::Mma { tile: tile(128, 128, 8), own: [64, 32], stages: 4 };
 pub(super) const MMA_F64_SMALL: Method = Method::Mma { tile: tile(64, 64, 8), own: [32, 32], stages: 4 };
@@ -49,11 +48,10 @@ pub(super) const WGMMA_LARGE: Method = Method::Wgmma { tile: tile(128, 256, 64) 
 pub(super) const WGMMA_SMALL: Method = Method::Wgmma { tile: tile(128, 128, 64) };
 
 /// The configurations of the GPU shape for products of any size.
-pub(super) const GPU_METHODS: [Method; 13] = [
+pub(super) const GPU_METHODS: [Method; 12] = [
     WGMMA_LARGE,
     WGMMA_SMALL,
     MMA_LARGE,
-    MMA_SHALLOW,
     MMA_SMALL,
     MMA_F64_LARGE,
     MMA_F64_SMALL,

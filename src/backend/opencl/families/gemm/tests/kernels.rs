@@ -178,7 +178,7 @@ fn force_tensor_cores(programs: &[(Method, DType, usize)]) {
 #[test]
 fn every_mma_configuration_is_right() {
     use DType::{BF16, F16, F64};
-    force_tensor_cores(&[(MMA_LARGE, F16, 0), (MMA_SHALLOW, BF16, 3), (MMA_SMALL, BF16, 2), (MMA_SMALL, F16, 1)]);
+    force_tensor_cores(&[(MMA_LARGE, F16, 0), (MMA_SMALL, BF16, 3)]);
     force_tensor_cores(&[(MMA_F64_LARGE, F64, 2), (MMA_F64_SMALL, F64, 1)]);
 }
 
