@@ -23,6 +23,7 @@ mod backend;
 mod device;
 mod dtype;
 mod error;
+mod expr;
 mod graph;
 mod info;
 mod kernel;

@@ -54,6 +54,7 @@ impl Rule {
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Row {
     method: &'static str,
+    visibility: &'static str,
     pub rule: Rule,
     /// Roughly, in simple instructions.
     pub cost: u32,
@@ -65,6 +66,11 @@ impl Row {
     /// The name in messages and profiles: the method's, or for an operator its trait's.
     pub fn name(&self) -> &'static str {
         self.method.trim_start_matches("try_").trim_start_matches("general_")
+    }
+
+    /// Whether users can call the method, and so the function in `from_expr`.
+    pub fn is_public(&self) -> bool {
+        self.visibility.trim() == "pub"
     }
 
     /// The OpenCL expression for operands of this dtype, which the rule has chosen.
@@ -86,6 +92,7 @@ macro_rules! operations {
                 match self {
                     $($name::$variant => &Row {
                         method: stringify!($method),
+                        visibility: stringify!($visibility),
                         rule: Rule::$rule,
                         cost: $cost,
                         float: operations!(@option $($float_text)?),

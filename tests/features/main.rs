@@ -3,6 +3,7 @@
 #[path = "../common/mod.rs"]
 mod common;
 mod copies;
+mod expr;
 
 use proptest::test_runner::{Config, RngSeed};
 

@@ -1,0 +1,134 @@
+//! What an expression can call, and how each call becomes tensor methods.
+
+use super::constants;
+use crate::args::Value;
+use crate::ops::{Binary, Rule, Unary};
+use crate::scalar::Number;
+use crate::{DType, Device, Operand, Result, Scalar, Tensor};
+
+/// Names from C and NumPy, with the method that does the same.
+const SYNONYMS: [(&str, &str); 8] = [
+    ("fabs", "abs"),
+    ("max", "maximum"),
+    ("fmax", "maximum"),
+    ("min", "minimum"),
+    ("fmin", "minimum"),
+    ("rint", "round"),
+    ("clip", "clamp"),
+    ("where", "where_cond"),
+];
+
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Function {
+    Unary(Unary),
+    Binary(Binary),
+    Negate,
+    Invert,
+    /// A bitwise operation on whether each operand is non-zero.
+    Logic(Binary),
+    /// `?:` and `where_cond`.
+    Choose,
+    Clamp,
+    MaskedFill,
+}
+
+impl Function {
+    /// The function of a public elementwise method, or why there is none.
+    pub fn named(name: &str) -> Result<Function, String> {
+        let unary = Unary::ALL.iter().map(|&op| (op.row(), Function::Unary(op)));
+        let binary = Binary::ALL.iter().map(|&op| (op.row(), Function::Binary(op)));
+        let rows = unary.chain(binary).filter(|(row, _)| row.is_public()).map(|(row, function)| (row.name(), function));
+        let others = [
+            ("pow", Function::Binary(Binary::Pow)),
+            ("clamp", Function::Clamp),
+            ("where_cond", Function::Choose),
+            ("masked_fill", Function::MaskedFill),
+        ];
+        rows.chain(others).find(|known| known.0 == name).map(|known| known.1).ok_or_else(|| {
+            let synonym = SYNONYMS.iter().find(|synonym| synonym.0 == name);
+            let advice = synonym.map_or("the name of an elementwise method of Tensor", |synonym| synonym.1);
+            format!("there is no function `{name}`: use {advice}")
+        })
+    }
+
+    pub fn arity(self) -> usize {
+        match self {
+            Function::Unary(_) | Function::Negate | Function::Invert => 1,
+            Function::Binary(_) | Function::Logic(_) => 2,
+            Function::Choose | Function::Clamp | Function::MaskedFill => 3,
+        }
+    }
+
+    /// Takes the arguments off the top of `stack`. `device` is for a scalar that stands where a method needs a tensor.
+    pub fn apply(self, stack: &mut Vec<Value>, device: &Device) -> Result<Value> {
+        let mut arguments = stack.drain(stack.len() - self.arity()..);
+        let mut next = || arguments.next().expect("the parser counts the arguments");
+        let tensor = match (self, next()) {
+            (Function::Unary(op), value) => return unary(op, value),
+            (Function::Binary(op), value) => return binary(op, value, next()),
+            (Function::Logic(op), value) => return binary(op, truth(value)?, truth(next())?),
+            (Function::Choose, value) => return choose(truth(value)?, next(), next(), device),
+            (Function::Negate, Value::Tensor(tensor)) => tensor.try_neg()?,
+            (Function::Negate, Value::Scalar(scalar)) => return constants::negate(scalar).map(Value::Scalar),
+            (Function::Invert, Value::Tensor(tensor)) => tensor.try_not()?,
+            (Function::Invert, value @ Value::Scalar(Scalar(Number::Bool(_)))) => {
+                return unary(Unary::LogicalNot, value);
+            }
+            (Function::Invert, Value::Scalar(scalar)) => {
+                Rule::Bits.check("not", scalar.default_dtype())?;
+                return Ok(Value::Scalar(Scalar(Number::Integer(!scalar.to_i128()))));
+            }
+            (Function::Clamp, Value::Tensor(tensor)) => tensor.clamp(Operand(next()), Operand(next()))?,
+            (Function::Clamp, value) => {
+                return binary(Binary::Minimum, binary(Binary::Maximum, value, next())?, next());
+            }
+            (Function::MaskedFill, value) => {
+                to_tensor(value, device)?.masked_fill(&to_tensor(truth(next())?, device)?, Operand(next()))?
+            }
+        };
+        Ok(Value::Tensor(tensor))
+    }
+}
+
+/// A scalar becomes a tensor with no axes: bool, i64 or f32.
+pub(super) fn to_tensor(value: Value, device: &Device) -> Result<Tensor> {
+    match value {
+        Value::Tensor(tensor) => Ok(tensor),
+        Value::Scalar(scalar) => Tensor::filled("from_expr", &[], scalar, scalar.default_dtype(), device),
+    }
+}
+
+/// Whether a value is non-zero, as C's conditions ask.
+fn truth(value: Value) -> Result<Value> {
+    Ok(match value {
+        Value::Tensor(tensor) => Value::Tensor(tensor.to_dtype(DType::Bool)?),
+        Value::Scalar(scalar) => Value::Scalar((scalar.to_f64() != 0.0).into()),
+    })
+}
+
+fn unary(op: Unary, value: Value) -> Result<Value> {
+    match value {
+        Value::Tensor(tensor) => {
+            op.row().rule.check(op.row().name(), tensor.dtype())?;
+            Ok(Value::Tensor(tensor.unary(op)))
+        }
+        Value::Scalar(scalar) => constants::unary(op, scalar).map(Value::Scalar),
+    }
+}
+
+fn binary(op: Binary, left: Value, right: Value) -> Result<Value> {
+    match (op, left, right) {
+        (_, Value::Scalar(left), Value::Scalar(right)) => constants::binary(op, left, right).map(Value::Scalar),
+        (Binary::Pow, Value::Tensor(base), exponent) => base.pow(Operand(exponent)).map(Value::Tensor),
+        (_, left, right) => Tensor::binary(op, Operand(left), Operand(right)).map(Value::Tensor),
+    }
+}
+
+fn choose(condition: Value, if_true: Value, if_false: Value, device: &Device) -> Result<Value> {
+    if let (Value::Scalar(condition), &Value::Scalar(if_true), &Value::Scalar(if_false)) =
+        (&condition, &if_true, &if_false)
+    {
+        return Ok(Value::Scalar(constants::choose(condition.to_f64() != 0.0, if_true, if_false)));
+    }
+    to_tensor(condition, device)?.where_cond(Operand(if_true), Operand(if_false)).map(Value::Tensor)
+}
