@@ -145,6 +145,14 @@ pub enum Error {
     },
 }
 
+impl Error {
+    /// The host has no room for `count` values of `T`.
+    pub(crate) fn host_is_full<T>(count: usize) -> Error {
+        let requested = count as u64 * size_of::<T>() as u64;
+        Error::OutOfMemory { device: "the host".into(), requested, detail: "the system's allocator refused".into() }
+    }
+}
+
 /// Returns an [`Error`] of one of the `{ op, detail }` variants: `bail!(Shape, "matmul", "…{a:?}…")`.
 macro_rules! bail {
     ($variant:ident, $op:expr, $($message:tt)+) => {

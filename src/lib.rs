@@ -26,6 +26,8 @@ mod error;
 mod expr;
 mod graph;
 mod info;
+#[cfg(any(feature = "npy", feature = "safetensors"))]
+pub mod io;
 mod kernel;
 mod layout;
 mod ops;

@@ -69,7 +69,7 @@ impl Tensor {
             return upload(data);
         }
         let mut data = Vec::new();
-        data.try_reserve_exact(count).map_err(|_| host_is_full::<T>(count))?;
+        data.try_reserve_exact(count).map_err(|_| Error::host_is_full::<T>(count))?;
         array.iter().for_each(|&element| data.push(element));
         upload(&data)
     }
@@ -118,7 +118,7 @@ impl Tensor {
             if self.layout().is_contiguous() && !partly_pending { self } else { &self.pending_copy(self.dtype()) };
         let (stored, size) = (source.stored()?, self.dtype().size());
         let count = self.numel() * size / size_of::<W>();
-        let mut words = bytemuck::allocation::try_zeroed_vec(count).map_err(|()| host_is_full::<W>(count))?;
+        let mut words = bytemuck::allocation::try_zeroed_vec(count).map_err(|()| Error::host_is_full::<W>(count))?;
         self.backend().download(stored.buffer, stored.layout.offset * size, bytemuck::cast_slice_mut(&mut words))?;
         Ok(words)
     }
@@ -177,9 +177,4 @@ fn from_scalar<T: Element>(value: Scalar) -> T {
         dtype => value.to_word(dtype),
     };
     <T as Sealed>::from_stored(bytemuck::pod_read_unaligned(&word.to_le_bytes()[..size_of::<T>()]))
-}
-
-fn host_is_full<T>(count: usize) -> Error {
-    let requested = count as u64 * size_of::<T>() as u64;
-    Error::OutOfMemory { device: "the host".into(), requested, detail: "the system's allocator refused".into() }
 }

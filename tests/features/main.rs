@@ -4,6 +4,8 @@
 mod common;
 mod copies;
 mod expr;
+#[cfg(all(feature = "npz", feature = "safetensors"))]
+mod files;
 
 use proptest::test_runner::{Config, RngSeed};
 

@@ -1,0 +1,84 @@
+//! `cltensor::io`, on files that are put together here byte by byte. `.ci/files` checks it against the real packages.
+
+mod reading;
+mod refusing;
+mod writing;
+
+use std::collections::BTreeMap;
+use std::io::{Cursor, Write};
+use std::path::Path;
+
+use cltensor::{Device, Result, Tensor, io};
+use zip::CompressionMethod;
+
+type Tensors = BTreeMap<String, Tensor>;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Format {
+    Npy,
+    Npz,
+    Safetensors,
+}
+
+const FORMATS: [Format; 3] = [Format::Npy, Format::Npz, Format::Safetensors];
+
+impl Format {
+    /// The tensor of a `.npy` file has the name `x`.
+    fn read(self, path: &Path, device: &Device) -> Result<Tensors> {
+        match self {
+            Format::Npy => Ok([("x".into(), io::read_npy(path, device)?)].into()),
+            Format::Npz => io::read_npz(path, device),
+            Format::Safetensors => io::read_safetensors(path, device),
+        }
+    }
+
+    /// A `.npy` file takes the last tensor.
+    fn write(self, path: &Path, tensors: &[(&str, &Tensor)]) -> Result<()> {
+        match self {
+            Format::Npy => io::write_npy(path, tensors[tensors.len() - 1].1),
+            Format::Npz => io::write_npz(path, tensors.iter().copied()),
+            Format::Safetensors => io::write_safetensors(path, tensors.iter().copied()),
+        }
+    }
+
+    /// What a file of these bytes gives, and the most memory that reading it held at once.
+    fn measure(self, bytes: &[u8]) -> (Result<Tensors>, u64) {
+        let (mut file, device, mut result) = (tempfile::NamedTempFile::new().unwrap(), Device::cpu(), None);
+        file.write_all(bytes).unwrap();
+        let memory = allocation_counter::measure(|| result = Some(self.read(file.path(), &device)));
+        (result.unwrap(), memory.bytes_max)
+    }
+
+    fn parse(self, bytes: &[u8]) -> Result<Tensors> {
+        self.measure(bytes).0
+    }
+}
+
+fn npy_with_header(version: u8, header: &str, data: &[u8]) -> Vec<u8> {
+    let size = (header.len() as u32 + 1).to_le_bytes();
+    [b"\x93NUMPY", &[version, 0][..], &size[..if version == 1 { 2 } else { 4 }], header.as_bytes(), b"\n", data]
+        .concat()
+}
+
+fn npy(descr: &str, shape: &str, data: &[u8]) -> Vec<u8> {
+    npy_with_header(1, &format!("{{'descr': {descr}, 'fortran_order': False, 'shape': {shape}, }}"), data)
+}
+
+fn npz(method: CompressionMethod, members: &[(&str, &[u8])]) -> Vec<u8> {
+    let mut archive = zip::ZipWriter::new(Cursor::new(Vec::new()));
+    for (name, bytes) in members {
+        archive.start_file(name, zip::write::SimpleFileOptions::default().compression_method(method)).unwrap();
+        archive.write_all(bytes).unwrap();
+    }
+    archive.finish().unwrap().into_inner()
+}
+
+/// Tensors given as name, dtype, shape and size in bytes.
+fn safetensors(tensors: &[(&str, &str, &str, usize)], data: &[u8]) -> Vec<u8> {
+    let (mut header, mut end) = (String::from(r#"{"__metadata__":{"format":"pt"}"#), 0);
+    for (name, dtype, shape, size) in tensors {
+        header += &format!(r#","{name}":{{"dtype":"{dtype}","shape":{shape},"data_offsets":[{end},{}]}}"#, end + size);
+        end += size;
+    }
+    [&(header.len() as u64 + 1).to_le_bytes()[..], header.as_bytes(), b"}", data].concat()
+}
