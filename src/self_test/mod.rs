@@ -3,6 +3,7 @@
 //! A build can take a second, so a check puts as many operations as it can into one kernel.
 
 mod checker;
+mod copies;
 mod elementwise;
 mod products;
 mod reductions;
@@ -20,6 +21,7 @@ const GROUPS: &[Group] = &[
     ("transfers", storage::transfers),
     ("views and writes", storage::views_and_writes),
     ("creation and random", storage::creation),
+    ("copies and from_expr", copies::all),
     ("float functions", elementwise::floats),
     ("integer functions", elementwise::integers),
     ("conversions", elementwise::conversions),

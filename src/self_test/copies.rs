@@ -1,0 +1,23 @@
+//! What is composed from other operations: the copies, and `from_expr`.
+
+use super::checker::{Checker, Tolerance::Exact, sample};
+use crate::{DType, Tensor};
+
+pub(super) fn all(checker: &mut Checker) {
+    let side = checker.size(259, 19);
+    checker.compare("f32", |device| {
+        let x = sample(&[side, side + 2], DType::F32, 4, device)?;
+        Ok(vec![
+            ("cat".into(), Exact, Tensor::cat(&[&x, &x.narrow(1, 1, 5)?, &x], 1)?),
+            ("stack".into(), Exact, Tensor::stack(&[&x, &x.flip(0)?], 1)?),
+            ("repeat".into(), Exact, x.repeat([2, 1, 2])?),
+            ("roll".into(), Exact, x.roll(-7, 1)?),
+            ("pad".into(), Exact, x.pad(1, 3, 2, -1.5)?),
+            ("tril".into(), Exact, x.tril(1)?),
+            ("triu".into(), Exact, x.triu(-2)?),
+            ("from_expr".into(), Exact, Tensor::from_expr("x > 0 ? x * (1 / 4) : floor(-x)", &[("x", &x)])?),
+        ])
+    });
+    let x = Tensor::from_vec(vec![1.0f32, 2.0, 3.0, 4.0], [2, 2], &checker.device);
+    checker.expect("roll and pad", x.and_then(|x| x.roll(1, 1)?.pad(1, 1, 0, 9)), &[9, 2, 1, 9, 4, 3], Exact);
+}
