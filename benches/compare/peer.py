@@ -88,7 +88,8 @@ def main() -> None:
     for line in sys.stdin:
         try:
             print(answer(json.loads(line)), flush=True)
-        except Exception as error:  # one workload that a peer cannot run must not end the comparison
+        except (RuntimeError, TypeError, AttributeError, MemoryError) as error:
+            # One workload that a peer cannot run must not end the comparison.
             print(repr(error), flush=True)
 
 
