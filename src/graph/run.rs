@@ -11,7 +11,7 @@ use super::node::{Node, View};
 use super::trace::{MAX_KERNEL_BUFFERS, Obstacle, Trace};
 use crate::backend::{Backend, Buffer};
 use crate::layout::Layout;
-use crate::plan::{Fused, Map, Plan, Strided};
+use crate::plan::{Fused, Map, Strided};
 use crate::sync::lock;
 use crate::{Error, Result};
 
@@ -152,7 +152,7 @@ impl Launch {
             };
             outputs.push(Strided { buffer, dtype: node.dtype, layout: Layout::contiguous(&self.trace.shape) });
         }
-        self.trace.with_fused(|fused| backend.run(&Plan::Map(Map { fused, outputs: &outputs })))?;
+        self.trace.with_fused(|fused| Map { fused, outputs: &outputs }.with_plan(|plan| backend.run(plan)))?;
         drop(outputs);
         self.ran = true;
         Ok(())

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::Strided;
+use super::{Plan, Strided};
 use crate::DType;
 use crate::backend::Buffer;
 use crate::layout::Layout;
@@ -89,6 +89,21 @@ impl Fused<'_> {
 pub(crate) struct Map<'a> {
     pub fused: Fused<'a>,
     pub outputs: &'a [Strided<'a>],
+}
+
+impl Map<'_> {
+    /// Hands `run` this plan. A plain copy of f16 or bf16 becomes one of u16, since a trip through f32 changes NaNs' bits.
+    pub fn with_plan<R>(self, run: impl FnOnce(&Plan<'_>) -> R) -> R {
+        let ([Step { action: Action::Load(_), dtype: DType::F16 | DType::BF16 }], [input], [output]) =
+            (&self.fused.expression.steps[..], self.fused.inputs, self.outputs)
+        else {
+            return run(&Plan::Map(self));
+        };
+        let (dtype, mut expression) = (DType::U16, self.fused.expression.clone());
+        expression.steps[0].dtype = dtype;
+        let fused = Fused { expression: &expression, inputs: &[Input { dtype, ..*input }], ..self.fused };
+        run(&Plan::Map(Map { fused, outputs: &[Strided { dtype, ..output.clone() }] }))
+    }
 }
 
 /// Floats are accumulated in the type they are computed in. Integer sums and products are given u64.

@@ -5,7 +5,7 @@ use crate::args::Value;
 use crate::error::{Result, bail};
 use crate::layout::{Layout, broadcast_shapes};
 use crate::ops::Binary;
-use crate::plan::{Map, Plan, Strided};
+use crate::plan::{Map, Strided};
 use crate::{DType, Operand, Slice};
 
 impl Tensor {
@@ -78,7 +78,7 @@ impl Tensor {
             return Ok(());
         }
         let source = self.with_layout(Layout::broadcast_to(self.layout(), &destination.layout.shape));
-        source.consume(|fused| self.backend().run(&Plan::Map(Map { fused, outputs: &[destination] })))
+        source.consume(|fused| Map { fused, outputs: &[destination] }.with_plan(|plan| self.backend().run(plan)))
     }
 
     /// An assigning operator. It stays lazy: the kernel that evaluates it reuses the old buffer if nothing else needs it.

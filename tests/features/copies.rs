@@ -115,6 +115,18 @@ fn every_dtype_is_kept() -> Result<()> {
 }
 
 #[test]
+fn copies_keep_every_bit_of_f16_and_bf16() -> Result<()> {
+    let bits: Vec<u8> = (0..=u16::MAX).flat_map(u16::to_le_bytes).collect();
+    for device in common::devices() {
+        for dtype in [DType::F16, DType::BF16] {
+            let x = Tensor::from_bytes(&bits, [1 << 16], dtype, &device)?;
+            assert!(x.copy().roll(1, 0)?.roll(-1, 0)?.to_bytes()? == bits, "{dtype} on {device}");
+        }
+    }
+    Ok(())
+}
+
+#[test]
 fn edge_cases_follow_pytorch() -> Result<()> {
     let device = Device::cpu();
     let x = Tensor::full([2, 2], f32::NAN, DType::F32, &device)?;
