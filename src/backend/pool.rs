@@ -117,6 +117,7 @@ impl Pool {
                 let evicted = state.evict_down_to(room);
                 drop(state);
                 drop(evicted);
+                log::trace!("allocating {capacity} bytes");
                 let created = create(capacity);
                 state = lock(&self.state);
                 let block = created.inspect_err(|_| state.usage.in_use -= capacity as u64)?;

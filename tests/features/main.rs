@@ -6,6 +6,7 @@ mod copies;
 mod expr;
 #[cfg(all(feature = "npz", feature = "safetensors"))]
 mod files;
+mod logging;
 
 use proptest::test_runner::{Config, RngSeed};
 

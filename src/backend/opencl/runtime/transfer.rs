@@ -31,6 +31,7 @@ impl Runtime {
     }
 
     fn transfer(&self, direction: &str, bytes: usize, mut copy: impl FnMut(&mut Stream) -> Outcome) -> Result<()> {
+        log::trace!("{direction} of {bytes} bytes on {}", self.info.selector);
         let recorder = &self.counters.recorder;
         if recorder.is_on() {
             // Otherwise the transfer would be charged for the kernels ahead of it.
