@@ -137,6 +137,17 @@ impl DType {
         }
     }
 
+    /// The unsigned twin of a signed integer, whose sums have the same bits. Any other dtype is its own.
+    pub(crate) const fn wrapping(self) -> DType {
+        match self {
+            DType::I8 => DType::U8,
+            DType::I16 => DType::U16,
+            DType::I32 => DType::U32,
+            DType::I64 => DType::U64,
+            other => other,
+        }
+    }
+
     /// The dtype of a result that must be a float.
     pub(crate) const fn or_f32(self) -> DType {
         if self.is_float() { self } else { DType::F32 }

@@ -98,6 +98,12 @@ impl Layout {
         })
     }
 
+    /// The position of the element at `indices`.
+    pub fn position(&self, indices: &[usize]) -> usize {
+        let distances = indices.iter().zip(&self.strides).map(|(&index, stride)| index as isize * stride);
+        self.offset.wrapping_add_signed(distances.sum())
+    }
+
     /// The highest position that an element has, or the offset if there are none.
     pub fn last_position(&self) -> usize {
         self.offset + self.axes().map(|(size, stride)| size.saturating_sub(1) * stride.max(0) as usize).sum::<usize>()

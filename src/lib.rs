@@ -42,7 +42,7 @@ mod tensor;
 pub use half::{bf16, f16};
 pub use ndarray;
 
-pub use args::{Axes, Axis, INFER, Operand, Position, Slice, keep};
+pub use args::{Axes, Axis, INFER, Operand, Order, Position, Slice, keep};
 pub use backend::opencl::gemm::{Trial, TuneProgress, TuneReport};
 pub use backend::opencl::{Diagnosis, Finding, Probe};
 pub use backend::{Activity, Stats};

@@ -10,7 +10,7 @@ mod values;
 use cltensor::{Result, Tensor, s};
 use serde_json::Value;
 
-const FILES: [&str; 1] = ["core.jsonl"];
+const FILES: [&str; 2] = ["core.jsonl", "surface.jsonl"];
 
 fn cases() -> Vec<Value> {
     let files: Vec<std::path::PathBuf> = match std::env::var_os("CLTENSOR_CASES") {

@@ -2,11 +2,13 @@
 
 mod axes;
 mod operand;
+mod order;
 mod slice;
 
 pub use axes::{Axes, Axis, Position, keep};
 pub use operand::Operand;
 pub(crate) use operand::Value;
+pub use order::Order;
 pub use slice::Slice;
 
 /// In a `reshape`, the one size to be worked out; in an `expand`, a size to keep.

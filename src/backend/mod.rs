@@ -48,4 +48,9 @@ pub(crate) trait Backend: Any + Send + Sync {
     /// Whether a map may be given an input's buffer as an output. Other threads then wait for `run` to return,
     /// so a backend that runs on rayon must say no: it could steal the very task that waits for it.
     fn maps_in_place(&self) -> bool;
+
+    /// How many work-items keep the device busy, if it needs many. `None` where a thread for each core will do.
+    fn work_items_to_fill(&self) -> Option<usize> {
+        None
+    }
 }

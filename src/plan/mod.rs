@@ -5,8 +5,8 @@ mod indexed;
 mod rows;
 
 pub(crate) use fused::{Action, Expression, Fused, Input, Map, Reduce, Reduction, Step};
-pub(crate) use indexed::Indexed;
-pub(crate) use rows::{Normalization, Normalize};
+pub(crate) use indexed::{Accumulate, Compact, Indexed, Sharing};
+pub(crate) use rows::{Keys, Normalization, Normalize, Scan, Sort};
 pub(crate) mod gemm;
 
 use crate::DType;
@@ -20,6 +20,12 @@ pub(crate) enum Plan<'a> {
     Normalize(Normalize<'a>),
     /// Copies from the table to a list that is contiguous.
     Gather(Indexed<'a>),
+    /// Copies from the list to the table.
+    Scatter(Indexed<'a>),
+    Accumulate(Accumulate<'a>),
+    Compact(Compact<'a>),
+    Scan(Scan<'a>),
+    Sort(Sort<'a>),
 }
 
 /// Elements of a buffer, as a layout picks them.

@@ -5,8 +5,10 @@
 mod checker;
 mod copies;
 mod elementwise;
+mod indexing;
 mod products;
 mod reductions;
+mod rows;
 mod storage;
 
 use std::fmt;
@@ -27,6 +29,9 @@ const GROUPS: &[Group] = &[
     ("conversions", elementwise::conversions),
     ("reductions", reductions::all),
     ("matrix products", products::all),
+    ("softmax and norms", rows::softmax_and_norms),
+    ("scans and sorts", rows::scans_and_sorts),
+    ("indexing", indexing::all),
 ];
 
 /// What [`self_test`] found. It prints as a line per group, each failure, and a total.

@@ -9,7 +9,7 @@ use crate::{Axis, DType};
 
 /// An index whose dtype and shape suit a table and one of its axes.
 pub(super) struct Picks {
-    op: &'static str,
+    pub op: &'static str,
     pub axis: usize,
     /// The size of that axis.
     pub size: usize,
@@ -49,6 +49,11 @@ impl Picks {
             bail!(Shape, op, "the index {given:?} is larger than the tensor {shape:?} along axis {other}");
         }
         Ok(picks)
+    }
+
+    /// Each element of a vector is a row-major position in a table of `size` elements and any shape.
+    pub fn of_positions(op: &'static str, size: usize, index: Tensor) -> Picks {
+        Picks { op, axis: 0, size, shape: index.shape().into(), index, slices: true }
     }
 
     fn new(op: &'static str, table: &Tensor, axis: Axis, index: &Tensor, slices: bool) -> Result<Picks> {
@@ -158,6 +163,11 @@ impl Tensor {
             let plan = Indexed { table: table.stored()?, index: index.stored_as(&shape)?, list };
             self.backend().run(&Plan::Gather(plan))
         })
+    }
+
+    /// A view in a shape that this tensor is known to broadcast to.
+    pub(super) fn broadcast(&self, shape: &[usize]) -> Tensor {
+        self.with_layout(self.layout().broadcast_to(shape))
     }
 
     /// `stored`, broadcast to a shape.

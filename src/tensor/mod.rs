@@ -5,11 +5,17 @@ mod create;
 mod display;
 mod elementwise;
 mod index;
+mod masked;
 mod matmul;
+#[cfg(test)]
+mod model_tests;
 mod normalize;
 mod operators;
 mod random;
 mod reduce;
+mod scan;
+mod scatter;
+mod sort;
 mod storage;
 mod transfer;
 mod view;

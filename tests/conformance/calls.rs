@@ -38,8 +38,13 @@ pub fn call(op: &str, inputs: &[Input], args: &Value) -> Option<Result<Vec<Tenso
     by_name!((axes(), size("correction")) identity; var std);
     by_name!((sizes(&args["shape"])) identity; reshape expand);
     by_name!((signed("axis")) identity; squeeze unsqueeze flip);
-    by_name!((signed("axis")) identity; softmax log_softmax);
+    by_name!((signed("axis")) identity; softmax log_softmax cumsum cumprod);
     by_name!((signed("axis"), tensor(1)) identity; index_select gather);
+    let order = if args["descending"] == true { cltensor::Order::Descending } else { cltensor::Order::Ascending };
+    let written = |write: &dyn Fn(&mut Tensor) -> Result<()>| {
+        let mut destination = x.clone();
+        write(&mut destination).map(|()| destination)
+    };
     let optional = |index: usize| inputs.get(index).map(Input::tensor);
 
     let result = match op {
@@ -49,6 +54,15 @@ pub fn call(op: &str, inputs: &[Input], args: &Value) -> Option<Result<Vec<Tenso
         "norm" => x.norm(axes(), float(&args["p"])),
         "layer_norm" => x.layer_norm(optional(1), optional(2), float(&args["eps"])),
         "rms_norm" => x.rms_norm(optional(1), float(&args["eps"])),
+        "sort" => return Some(x.sort(signed("axis"), order).map(|(values, indices)| vec![values, indices])),
+        "topk" => return Some(x.topk(size("k"), signed("axis"), order).map(|(values, indices)| vec![values, indices])),
+        "scatter" => written(&|x| x.scatter_(signed("axis"), tensor(1), operand(2))),
+        "scatter_add" => written(&|x| x.scatter_add_(signed("axis"), tensor(1), operand(2))),
+        "index_copy" => written(&|x| x.index_copy_(signed("axis"), tensor(1), operand(2))),
+        "index_add" => written(&|x| x.index_add_(signed("axis"), tensor(1), operand(2))),
+        "masked_scatter" => written(&|x| x.masked_scatter_(tensor(1), tensor(2))),
+        "masked_select" => x.masked_select(tensor(1)),
+        "nonzero" => x.nonzero(),
         "permute" => x.permute(axis_list(&args["order"])),
         "transpose" => x.transpose(signed("a"), signed("b")),
         "narrow" => x.narrow(signed("axis"), size("start"), size("len")),

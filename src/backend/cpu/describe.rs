@@ -17,6 +17,11 @@ pub(super) fn describe(plan: &Plan<'_>) -> Work {
         }
         Plan::Normalize(plan) => (plan.kind.name().into(), 2 * plan.input.bytes(), 0),
         Plan::Gather(plan) => ("gather".into(), 2 * plan.list.bytes(), 0),
+        Plan::Scatter(plan) => ("scatter".into(), 2 * plan.list.bytes(), 0),
+        Plan::Accumulate(plan) => ("scatter_add".into(), 3 * plan.operands.list.bytes(), 0),
+        Plan::Compact(plan) => ("compact".into(), plan.length, 0),
+        Plan::Scan(plan) => (plan.name().into(), 2 * plan.input.bytes(), 0),
+        Plan::Sort(plan) => ("sort".into(), plan.input.bytes(), 0),
         _ => ("kernel".into(), 0, 0),
     };
     Work { activity: Activity::Kernel, name: name.into(), bytes: bytes as u64, flops }

@@ -3,11 +3,11 @@
 use std::ops::Range;
 
 use bytemuck::Pod;
-use rayon::prelude::*;
 
 use super::interpreter::TASK;
 use super::lanes::with_bits;
 use super::memory::{read, write};
+use super::tasks::for_each_chunk;
 use crate::layout::Layout;
 use crate::plan::Indexed;
 
@@ -15,15 +15,29 @@ pub(super) fn gather(plan: &Indexed<'_>) {
     with_bits!(plan.table.dtype, T => with_bits!(plan.index.dtype, I => gather_as::<T, I>(plan)));
 }
 
-fn gather_as<T: Pod + Send + Sync, I: Pod + Sync + Into<u64>>(plan: &Indexed<'_>) {
+fn gather_as<T: Pod + Sync, I: Pod + Sync + Into<u64>>(plan: &Indexed<'_>) {
     let (table, indices, mut list) = (read(plan.table.buffer), read(plan.index.buffer), write(plan.list.buffer));
     let (table, indices) = (table.elements::<T>(), indices.elements::<I>());
-    list.elements()[..plan.list.layout.numel()].par_chunks_mut(TASK).enumerate().for_each(|(task, list)| {
+    for_each_chunk(&mut list.elements()[..plan.list.layout.numel()], TASK, |task, list| {
         let first = task * TASK;
         runs(plan, first..first + list.len(), |run| match run.side_by_side(indices) {
             Some((from, to)) => list[to - first..][..run.len].copy_from_slice(&table[from..][..run.len]),
             None => run.pairs(indices).for_each(|(from, to)| list[to - first] = table[from]),
         });
+    });
+}
+
+/// On one thread, since any two elements may go to one place.
+pub(super) fn scatter(plan: &Indexed<'_>) {
+    with_bits!(plan.table.dtype, T => with_bits!(plan.index.dtype, I => scatter_as::<T, I>(plan)));
+}
+
+fn scatter_as<T: Pod, I: Pod + Into<u64>>(plan: &Indexed<'_>) {
+    let (mut table, indices, list) = (write(plan.table.buffer), read(plan.index.buffer), read(plan.list.buffer));
+    let (table, indices, list) = (table.elements::<T>(), indices.elements::<I>(), list.elements::<T>());
+    runs(plan, 0..plan.list.layout.numel(), |run| match run.side_by_side(indices) {
+        Some((to, from)) => table[to..][..run.len].copy_from_slice(&list[from..][..run.len]),
+        None => run.pairs(indices).for_each(|(to, from)| table[to] = list[from]),
     });
 }
 
@@ -61,10 +75,7 @@ pub(super) fn runs(plan: &Indexed<'_>, elements: Range<usize>, mut visit: impl F
     let mut element = elements.start;
     while element < elements.end {
         let place = [element / shape[2] / shape[1], element / shape[2] % shape[1], element % shape[2]];
-        let start = |layout: &Layout| {
-            let distance = place.iter().zip(&layout.strides).map(|(&steps, stride)| steps as isize * stride).sum();
-            (layout.offset.wrapping_add_signed(distance), layout.strides[along])
-        };
+        let start = |layout: &Layout| (layout.position(&place), layout.strides[along]);
         let len = (shape[along] - place[along]).min(elements.end - element);
         let [table, index, list] = [&unpicked, &plan.index.layout, &plan.list.layout].map(start);
         visit(Run { len, table, index, list, step });

@@ -1,6 +1,8 @@
 //! The plain-Rust backend: the fallback where there is no OpenCL, and the witness that kernels are checked against.
 
+mod accumulate;
 mod apply;
+mod compact;
 mod describe;
 mod fold;
 mod gemm;
@@ -11,6 +13,9 @@ mod map;
 mod memory;
 mod normalize;
 mod reduce;
+mod scan;
+mod sort;
+mod tasks;
 mod walk;
 
 use std::sync::Arc;
@@ -79,6 +84,11 @@ impl Backend for Cpu {
             Plan::Gemm(plan) => gemm::run(plan),
             Plan::Normalize(plan) => normalize::run(plan),
             Plan::Gather(plan) => indexed::gather(plan),
+            Plan::Scatter(plan) => indexed::scatter(plan),
+            Plan::Accumulate(plan) => accumulate::run(plan),
+            Plan::Compact(plan) => compact::run(plan),
+            Plan::Scan(plan) => scan::run(plan),
+            Plan::Sort(plan) => sort::run(plan),
         }
         Ok(())
     }

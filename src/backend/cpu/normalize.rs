@@ -3,11 +3,11 @@
 use std::ops::{Add, Div, Mul, Sub};
 
 use multiversion::multiversion;
-use rayon::prelude::*;
 
 use super::interpreter::TASK;
 use super::lanes::{Convert, Lane};
 use super::memory::{read, write};
+use super::tasks::for_each_chunk;
 use crate::ops::math::VectorMath;
 use crate::plan::{Normalization, Normalize, Strided};
 use crate::{DType, Scalar, bf16, f16};
@@ -58,7 +58,7 @@ fn rows<E: Convert<Lane: Real>>(plan: &Normalize<'_>) {
     let (weight, bias) = (plan.weight.as_ref().map(widened), plan.bias.as_ref().map(widened));
     let (input, mut output, rows_each) = (read(plan.input.buffer), write(plan.output), TASK.div_ceil(length));
     let (input, output) = (input.elements(), &mut output.elements()[..layout.numel()]);
-    output.par_chunks_mut(rows_each * length).enumerate().for_each(|(task, output)| {
+    for_each_chunk(output, rows_each * length, |task, output| {
         let mut values = vec![0.0.into(); length];
         for (row, output) in (task * rows_each..).zip(output.chunks_mut(length)) {
             let start = layout.offset.wrapping_add_signed(row as isize * layout.strides[0]);

@@ -2,7 +2,7 @@
 
 use smallvec::{SmallVec, smallvec};
 
-use super::fixed::{self, CPU_STRETCH, INDICES};
+use super::fixed::{self, CPU_STRETCH, INDICES, MAX_ITEMS};
 use super::fused;
 use super::space::{self, Axis};
 use crate::Result;
@@ -18,8 +18,6 @@ const INDEX: usize = 1;
 const LIST: usize = 2;
 /// Units for one work-item of the GPU shape.
 const GPU_BATCH: usize = 4;
-/// A scatter writes in place, so it must fit one enqueue.
-const MAX_ITEMS: usize = 1 << 30;
 
 pub(super) fn run(runtime: &Runtime, plan: &Indexed<'_>, gathers: bool) -> Result<()> {
     let Indexed { table, index, list } = plan;

@@ -1,5 +1,7 @@
 //! Kernel families: each turns one kind of plan into source text and launches.
 
+mod accumulate;
+mod compact;
 mod fixed;
 mod fused;
 pub(crate) mod gemm;
@@ -7,6 +9,8 @@ mod indexed;
 mod map;
 mod normalize;
 mod reduce;
+mod scan;
+mod sort;
 mod space;
 #[cfg(test)]
 mod tile_edges;
@@ -22,5 +26,10 @@ pub(super) fn run(runtime: &Runtime, plan: &Plan<'_>) -> Result<()> {
         Plan::Gemm(plan) => gemm::run(runtime, plan),
         Plan::Normalize(plan) => normalize::run(runtime, plan),
         Plan::Gather(plan) => indexed::run(runtime, plan, true),
+        Plan::Scatter(plan) => indexed::run(runtime, plan, false),
+        Plan::Accumulate(plan) => accumulate::run(runtime, plan),
+        Plan::Compact(plan) => compact::run(runtime, plan),
+        Plan::Scan(plan) => scan::run(runtime, plan),
+        Plan::Sort(plan) => sort::run(runtime, plan),
     }
 }

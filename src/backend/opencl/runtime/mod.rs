@@ -179,4 +179,8 @@ impl Backend for Runtime {
     fn maps_in_place(&self) -> bool {
         true
     }
+
+    fn work_items_to_fill(&self) -> Option<usize> {
+        (self.shape == KernelShape::Gpu).then_some(512 * self.info.compute_units.max(1))
+    }
 }

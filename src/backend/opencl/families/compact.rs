@@ -1,0 +1,28 @@
+//! Launches `kernels/compact.cl`.
+
+use super::fixed::{self, GROUP_SCAN, VECTORS};
+use super::fused;
+use crate::Result;
+use crate::backend::opencl::{Arg, Grid, Runtime};
+use crate::plan::Compact;
+
+const COMPACT: &str = include_str!("../../../../kernels/compact.cl");
+
+pub(super) fn run(runtime: &Runtime, plan: &Compact<'_>) -> Result<()> {
+    let Compact { mask, length, ends, output } = *plan;
+    let program = runtime.program(&"compact", || {
+        let defines: [(_, &dyn std::fmt::Display); 5] = [
+            ("TILE", &Compact::TILE),
+            ("WIDTH", &16),
+            ("SCANNED", &"int"),
+            ("JOIN(x, y)", &"((x) + (y))"),
+            ("IDENTITY", &0),
+        ];
+        fixed::source(runtime, "compact", &defines, &[VECTORS, GROUP_SCAN, COMPACT])
+    })?;
+    let kernel = program.kernel("compact")?;
+    let group_size = if fixed::is_gpu(runtime) { fused::group_size(kernel) } else { 1 };
+    let job = [length as u64, ends.is_none().into()];
+    let args = [Arg::value(&job), Arg::Buffer(mask), Arg::Buffer(ends.unwrap_or(mask)), Arg::Buffer(output)];
+    runtime.launch(kernel, &args, Grid { groups: length.div_ceil(Compact::TILE), group_size }, fixed::moving(length))
+}

@@ -1,0 +1,78 @@
+//! Launches `kernels/scan.cl`: the tiles' totals, a scan of those, and then the tiles.
+
+use super::fixed::{self, CPU_STRETCH, GROUP_SCAN, VECTORS};
+use super::fused;
+use crate::backend::Backend;
+use crate::backend::opencl::{Arg, Grid, Runtime, dtype_token};
+use crate::layout::Layout;
+use crate::plan::{Scan, Strided};
+use crate::{DType, Result};
+
+const SCAN: &str = include_str!("../../../../kernels/scan.cl");
+
+/// Across lines: the vectors that a CPU's work-item takes abreast, and the rows in a tile.
+const CPU_STRIP: usize = 64;
+const TILE_ROWS: std::ops::RangeInclusive<usize> = 32..=2048;
+
+pub(super) fn run(runtime: &Runtime, plan: &Scan<'_>) -> Result<()> {
+    let Scan { multiplies, input, output } = plan;
+    let ([outer, length, inner], gpu) = (plan.shape(), fixed::is_gpu(runtime));
+    let result = if input.dtype.is_float() { input.dtype } else { DType::U64 };
+    let total = result.computed_in();
+    let width = if gpu && result.size() > 2 { 4 } else { 8 };
+    let (steps, strip) = (16 / total.size(), if gpu { 1 } else { CPU_STRIP });
+    let program = runtime.program(&(plan.name(), input.dtype, inner == 1), || {
+        let defines: [(_, &dyn std::fmt::Display); 10] = [
+            ("INPUT", &dtype_token(input.dtype)),
+            ("OUTPUT", &result),
+            ("TOTAL", &total),
+            ("JOIN(x, y)", if *multiplies { &"((x) * (y))" } else { &"((x) + (y))" }),
+            ("IDENTITY", &u8::from(*multiplies)),
+            ("ALONG_ROWS", &u8::from(inner == 1)),
+            ("WIDTH", &width),
+            ("STEPS", &steps),
+            ("SCANNED", &"VECTOR(VALUE(TOTAL), STEPS)"),
+            ("STRIP", &strip),
+        ];
+        fixed::source(runtime, plan.name(), &defines, &[VECTORS, GROUP_SCAN, SCAN])
+    })?;
+    let kernel = program.kernel("scan")?;
+
+    let group_size = if gpu { fused::group_size(kernel) } else { 1 };
+    let (vectors, strips) = (length.div_ceil(width), inner.div_ceil(strip * width));
+    let (tile, sharing) = match (inner, gpu) {
+        (1, true) => {
+            // At least a 128-byte line abreast.
+            let sharing = vectors.div_ceil(steps).max(vectors.min(8)).next_power_of_two().min(group_size);
+            (sharing * steps * width, sharing)
+        }
+        (1, false) => (CPU_STRETCH, 1),
+        _ => {
+            // Lines are cut short only to fill the device, since that costs a second reading.
+            let wanted = runtime.work_items_to_fill().unwrap_or(runtime.info().compute_units).div_ceil(outer * strips);
+            (length.div_ceil(wanted).clamp(*TILE_ROWS.start(), *TILE_ROWS.end()), 1)
+        }
+    };
+    let tiles = length.div_ceil(tile);
+    let tasks_each = if gpu { 1 } else { CPU_STRETCH.div_ceil(tile.min(length) * inner.min(strip * width)) };
+    let grid = Grid { groups: (outer * tiles * strips * sharing).div_ceil(tasks_each * group_size), group_size };
+    let launch = |totals, writes_totals: bool| {
+        let sharing_log2 = sharing.ilog2() as usize;
+        let job =
+            [outer, length, inner, input.layout.offset, tile, tiles, writes_totals.into(), sharing_log2, tasks_each];
+        let job = job.map(|word| word as u64);
+        let args = [Arg::value(&job), Arg::Buffer(input.buffer), Arg::Buffer(totals), Arg::Buffer(output)];
+        let written = if writes_totals { 0 } else { input.layout.numel() * result.size() };
+        runtime.launch(kernel, &args, grid, fixed::moving(input.bytes() + written))
+    };
+    if tiles == 1 {
+        return launch(output, false);
+    }
+    let layout = Layout::contiguous(&[outer, tiles, inner]);
+    let bytes = layout.numel() * total.size();
+    let (totals, scanned) = (runtime.allocate(bytes)?, runtime.allocate(bytes)?);
+    launch(&totals, true)?;
+    let input = Strided { buffer: &totals, dtype: total, layout };
+    run(runtime, &Scan { multiplies: *multiplies, input, output: &scanned })?;
+    launch(&scanned, false)
+}

@@ -1,0 +1,109 @@
+//! Reading and writing where a mask is true. Each finds the positions, and then gathers or scatters by them.
+
+use super::Tensor;
+use super::index::Picks;
+use crate::DType;
+use crate::error::{Result, bail};
+use crate::layout::{Layout, broadcast_shapes, check_shape};
+use crate::plan::{Compact, Plan};
+
+/// # Masks
+///
+/// These need the number of true elements, so they wait for the device.
+impl Tensor {
+    /// The elements where `mask` is true, as a vector in row-major order. The two shapes broadcast.
+    ///
+    /// ```
+    /// # use cltensor::{Device, Tensor};
+    /// let x = Tensor::from_vec(vec![3, -1, -2, 5], [2, 2], &Device::cpu())?;
+    /// assert_eq!(x.masked_select(&x.gt(0)?)?.to_vec::<i32>()?, [3, 5]);
+    /// # Ok::<(), cltensor::Error>(())
+    /// ```
+    pub fn masked_select(&self, mask: &Tensor) -> Result<Tensor> {
+        let op = "masked_select";
+        self.same_device(op, mask)?;
+        mask.check_mask(op)?;
+        let Some(shape) = broadcast_shapes(self.shape(), mask.shape()) else {
+            let (shape, given) = (self.shape(), mask.shape());
+            bail!(
+                Shape,
+                op,
+                "cannot broadcast {shape:?} with the mask {given:?}: from the right, sizes must be equal or 1"
+            );
+        };
+        let count = check_shape(op, &shape)?;
+        let picks = Picks::of_positions(op, count, mask.broadcast(&shape).true_positions()?);
+        self.broadcast(&shape).pick_in_range(&picks)
+    }
+
+    /// The indices of the elements that are not zero, as i64: a row for each, in row-major order.
+    ///
+    /// ```
+    /// # use cltensor::{Device, Tensor};
+    /// let x = Tensor::from_vec(vec![0, 7, 8, 0], [2, 2], &Device::cpu())?;
+    /// assert_eq!(x.nonzero()?.to_vec::<i64>()?, [0, 1, 1, 0]);
+    /// # Ok::<(), cltensor::Error>(())
+    /// ```
+    pub fn nonzero(&self) -> Result<Tensor> {
+        let positions = self.cast(DType::Bool).true_positions()?;
+        let (column, axes) = (positions.reshaped(&[positions.numel(), 1]), self.ndim());
+        if axes == 1 {
+            return Ok(column);
+        }
+        let for_each_axis = |numbers: Vec<i64>| Tensor::from_vec(numbers, [axes], self.device());
+        let strides =
+            for_each_axis(Layout::contiguous(self.shape()).strides.iter().map(|&stride| stride as i64).collect())?;
+        let sizes = for_each_axis(self.shape().iter().map(|&size| size as i64).collect())?;
+        let indices = column.floor_divide(strides)?.remainder(sizes)?;
+        indices.eval().map(|()| indices)
+    }
+
+    /// Writes the elements of `source`, in row-major order, to the places where `mask` is true.
+    ///
+    /// The mask broadcasts to this tensor's shape. The source has its dtype, any shape, and enough elements.
+    ///
+    /// ```
+    /// # use cltensor::{Device, Tensor};
+    /// let mut x = Tensor::from_vec(vec![3, -1, -2, 5], [4], &Device::cpu())?;
+    /// x.masked_scatter_(&x.lt(0)?, &Tensor::from_vec(vec![10, 20, 30], [3], &Device::cpu())?)?;
+    /// assert_eq!(x.to_vec::<i32>()?, [3, 10, 20, 5]);
+    /// # Ok::<(), cltensor::Error>(())
+    /// ```
+    pub fn masked_scatter_(&mut self, mask: &Tensor, source: &Tensor) -> Result<()> {
+        let (op, shape, given) = ("masked_scatter_", self.shape(), mask.shape());
+        self.same_device(op, mask)?;
+        mask.check_mask(op)?;
+        self.check_source(op, source)?;
+        if broadcast_shapes(shape, given).is_none_or(|both| both[..] != *shape) {
+            bail!(Shape, op, "cannot broadcast the mask {given:?} to the tensor's shape {shape:?}");
+        }
+        // Evaluated, a mask that was made from this tensor no longer holds its storage.
+        mask.eval()?;
+        let positions = mask.broadcast(shape).true_positions()?;
+        let (needed, available) = (positions.numel(), source.numel());
+        if available < needed {
+            bail!(Shape, op, "the mask has {needed} true elements, but the source has only {available}");
+        }
+        source.eval()?;
+        let list = source.flatten().narrow(0, 0, needed)?;
+        self.write_in_range(Picks::of_positions(op, self.numel(), positions), list, false)
+    }
+
+    /// The row-major positions of this mask's true elements.
+    fn true_positions(&self) -> Result<Tensor> {
+        let (length, device) = (self.numel(), self.device());
+        if length == 0 {
+            return Tensor::zeros([0], DType::I64, device);
+        }
+        let mask = self.dense()?;
+        let compact = |count: usize, ends: Option<&Tensor>| {
+            Tensor::produce(&[count], DType::I64, device, |output| {
+                let (mask, ends) = (mask.stored()?.buffer, ends.map(Tensor::stored).transpose()?);
+                self.backend().run(&Plan::Compact(Compact { mask, length, ends: ends.map(|ends| ends.buffer), output }))
+            })
+        };
+        let counts = compact(length.div_ceil(Compact::TILE), None)?;
+        let ends = if counts.numel() == 1 { counts } else { counts.cumsum(0)? };
+        compact(ends.select(0, -1)?.item::<i64>()? as usize, Some(&ends))
+    }
+}

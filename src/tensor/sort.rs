@@ -1,0 +1,65 @@
+//! Sorting, and the first few of a sort.
+
+use super::Tensor;
+use crate::error::{Result, bail};
+use crate::layout::{Shape, around_axis};
+use crate::plan::{Keys, Plan, Sort};
+use crate::{Axis, DType, Order};
+
+/// # Sorting
+///
+/// Both methods give the values, and their positions along the axis as i64. They are stable: equal elements keep their
+/// order, in either direction. NaN is the largest value, and the two zeros are equal.
+impl Tensor {
+    /// Sorts each line along an axis.
+    ///
+    /// ```
+    /// # use cltensor::{Device, Order, Tensor};
+    /// let x = Tensor::from_vec(vec![3, 1, 3, 2], [4], &Device::cpu())?;
+    /// let (values, indices) = x.sort(0, Order::Descending)?;
+    /// assert_eq!(values.to_vec::<i32>()?, [3, 3, 2, 1]);
+    /// assert_eq!(indices.to_vec::<i64>()?, [0, 2, 3, 1]);
+    /// # Ok::<(), cltensor::Error>(())
+    /// ```
+    pub fn sort(&self, axis: impl Into<Axis>, order: Order) -> Result<(Tensor, Tensor)> {
+        let axis = axis.into().among("sort", self.shape(), self.ndim().max(1))?;
+        self.first_in_order(around_axis(self.shape(), axis)[1], axis, order)
+    }
+
+    /// The first `k` of [`sort`](Self::sort), at far less cost where `k` is small. `Descending` gives the largest.
+    ///
+    /// ```
+    /// # use cltensor::{Device, Order, Tensor};
+    /// let logits = Tensor::from_vec(vec![0.1f32, 0.7, -2.0, 0.4], [4], &Device::cpu())?;
+    /// let (best, tokens) = logits.topk(2, -1, Order::Descending)?;
+    /// assert_eq!((best.to_vec::<f32>()?, tokens.to_vec::<i64>()?), (vec![0.7, 0.4], vec![1, 3]));
+    /// # Ok::<(), cltensor::Error>(())
+    /// ```
+    pub fn topk(&self, k: usize, axis: impl Into<Axis>, order: Order) -> Result<(Tensor, Tensor)> {
+        let (shape, axis) = (self.shape(), axis.into().among("topk", self.shape(), self.ndim().max(1))?);
+        let [_, size, _] = around_axis(shape, axis);
+        if k > size {
+            bail!(InvalidArgument, "topk", "k is {k}, but axis {axis} of the shape {shape:?} has only {size} elements");
+        }
+        self.first_in_order(k, axis, order)
+    }
+
+    fn first_in_order(&self, kept: usize, axis: usize, order: Order) -> Result<(Tensor, Tensor)> {
+        let Some(last) = self.ndim().checked_sub(1) else {
+            let (values, indices) = self.reshaped(&[1]).first_in_order(kept, 0, order)?;
+            let shape: &[usize] = if kept == 1 { &[] } else { &[0] };
+            return Ok((values.reshaped(shape), indices.reshaped(shape)));
+        };
+        let swapped = |tensor: &Tensor| tensor.with_layout(tensor.layout().clone().transpose(axis, last));
+        let (lines, device) = (swapped(self), self.device());
+        let ([rows, length, _], mut shape) = (around_axis(lines.shape(), last), Shape::from_slice(lines.shape()));
+        shape[last] = kept;
+        let indices = Tensor::produce(&shape, DType::I64, device, |_| Ok(()))?;
+        let values = Tensor::produce(&shape, self.dtype(), device, |values| {
+            let (input, keys) = (lines.contiguous().reshaped(&[rows, length]), Keys::new(self.dtype(), order));
+            let plan = Sort { input: input.stored()?, keys, kept, values, indices: indices.stored()?.buffer };
+            self.backend().run(&Plan::Sort(plan))
+        })?;
+        Ok((swapped(&values), swapped(&indices)))
+    }
+}
