@@ -6,10 +6,15 @@
 
 use std::cell::RefCell;
 use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
 
 use super::{Runtime, Stream};
 use crate::backend::opencl::system::driver_is_gone;
-use crate::sync::lock;
+use crate::sync::lock_within;
+
+/// A thread that keeps a stream for longer is waiting for the device itself, and will drain it as it ends. If the
+/// driver never answers it, as when a remote server has died, the process must still be able to exit.
+const PATIENCE: Duration = Duration::from_secs(2);
 
 struct Drain(RefCell<Vec<Weak<Mutex<Stream>>>>);
 
@@ -24,7 +29,7 @@ impl Drop for Drain {
         }
         for stream in self.0.get_mut().iter().filter_map(Weak::upgrade) {
             // There is nobody left to tell of a failure. A lost device fails again for whoever uses it next.
-            let _ = lock(&stream).finish();
+            let _ = lock_within(&stream, PATIENCE).map(|mut stream| stream.finish());
         }
     }
 }

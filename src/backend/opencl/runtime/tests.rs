@@ -58,3 +58,14 @@ fn a_retargeted_program_is_loaded_from_the_rewritten_binary() {
     assert!(matches!(refused, Err(Error::Build { log, .. }) if log.contains("retargeted")));
     assert!(runtime.program(&0, || source(|binary| Some(binary.to_vec()))).unwrap().kernel("empty").is_ok());
 }
+
+#[test]
+fn a_thread_can_end_while_another_is_stuck_in_the_driver() {
+    let Some(device) = Device::for_tests(KernelShape::Gpu) else { return };
+    let _stuck = lock(&device.opencl().unwrap().stream);
+    let (ended, wait) = std::sync::mpsc::channel();
+    let same = device.clone();
+    let user = std::thread::spawn(move || same.opencl().unwrap().drain_when_this_thread_ends());
+    std::thread::spawn(move || ended.send(user.join().unwrap()));
+    assert_eq!(wait.recv_timeout(std::time::Duration::from_secs(30)), Ok(true));
+}
