@@ -1,0 +1,103 @@
+"""Times GPT-2 on cltensor and on transformers, on the same tokens, and prints both.
+
+Needs cargo, torch and transformers. cltensor runs on its best device; PyTorch on CUDA if it has it.
+"""
+
+import argparse
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from transformers import GPT2Config, GPT2LMHeadModel
+
+DTYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
+
+
+@dataclass
+class Measurement:
+    """What the Rust benchmark did and found. `seconds` leaves out the first `untimed` tokens."""
+
+    prompt: list[int]
+    tokens: list[int]
+    untimed: int
+    runs: int
+    seconds: float
+
+
+def run_cltensor(model: str, dtype: str) -> tuple[str, Measurement, Measurement]:
+    manifest = str(Path(__file__).with_name("Cargo.toml"))
+    cargo = ["cargo", "run", "--quiet", "--release", "--manifest-path", manifest, "--bin", "benchmark"]
+    report = json.loads(subprocess.check_output([*cargo, "--", "--model", model, "--dtype", dtype]))
+    return report["device"], Measurement(**report["decoding"]), Measurement(**report["prefill"])
+
+
+def greedy(model: GPT2LMHeadModel, prompt: list[int], count: int) -> tuple[list[int], list[float]]:
+    """A bare loop, which is faster than `generate`, with logits for the last position alone."""
+    tokens: list[int] = []
+    times: list[float] = []
+    cache = None
+    with torch.inference_mode():
+        for _ in range(count):
+            start = time.perf_counter()
+            unseen = torch.tensor([tokens[-1:] or prompt], device=model.device)
+            output = model(unseen, past_key_values=cache, use_cache=True, logits_to_keep=1)
+            cache = output.past_key_values
+            tokens.append(int(output.logits.argmax()))
+            times.append(time.perf_counter() - start)
+    return tokens, times
+
+
+def repeat(model: GPT2LMHeadModel, work: Measurement) -> tuple[list[int], float]:
+    """The tokens and the median time of transformers for the same work."""
+    count = len(work.tokens)
+    tokens, _ = greedy(model, work.prompt, count)
+    runs = [sum(greedy(model, work.prompt, count)[1][work.untimed :]) for _ in range(work.runs)]
+    return tokens, statistics.median(runs)
+
+
+def compare(name: str, dtype: str) -> bool:
+    """Prints the table, and tells whether both sides chose the same tokens."""
+    device, decoding, prefill = run_cltensor(name, dtype)
+    torch_device = "cuda" if torch.cuda.is_available() else "cpu"
+    model = GPT2LMHeadModel.from_pretrained(name, dtype=DTYPES[dtype]).to(torch_device)
+    print(f"{name} in {dtype}, median of {decoding.runs} warm runs")
+    print(f"cltensor on {device}")
+    print(f"transformers on PyTorch {torch.__version__}, {torch_device}, {torch.get_num_threads()} threads\n")
+    print(f"{'tokens per second':24}{'cltensor':>10}{'transformers':>14}{'ratio':>7}  same tokens")
+    agreed = True
+    for title, work, count in [
+        ("decoding", decoding, len(decoding.tokens) - decoding.untimed),
+        ("prefill", prefill, len(prefill.prompt)),
+    ]:
+        tokens, seconds = repeat(model, work)
+        same = tokens == work.tokens
+        agreed &= same
+        speeds = f"{count / work.seconds:10.1f}{count / seconds:14.1f}{seconds / work.seconds:7.2f}"
+        print(f"{f'{title}, {count} tokens':24}{speeds}  {'yes' if same else 'no'}")
+    return agreed
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", default="distilbert/distilgpt2", help="a Hugging Face id or a folder")
+    parser.add_argument("--dtype", choices=DTYPES, default="f32")
+    parser.add_argument("--random", action="store_true", help="use random weights of distilgpt2's size: no download")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        if options.random:
+            torch.manual_seed(0)
+            GPT2LMHeadModel(GPT2Config(n_layer=6)).save_pretrained(folder)
+        agreed = compare(folder if options.random else options.model, options.dtype)
+    # In 16 bits, rounding decides between close tokens.
+    if options.dtype == "f32" and not agreed:
+        sys.exit("the two sides chose different tokens")
+
+
+if __name__ == "__main__":
+    main()

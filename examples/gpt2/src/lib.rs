@@ -1,0 +1,34 @@
+//! GPT-2 on cltensor: the model with its cache, sampling, and downloads from Hugging Face.
+
+pub mod hub;
+pub mod model;
+pub mod sampler;
+
+use std::path::Path;
+
+use anyhow::{Result, anyhow, bail};
+use cltensor::DType;
+use tokenizers::Tokenizer;
+
+/// The model that is used unless `--model` names another.
+pub const DEFAULT_MODEL: &str = "distilbert/distilgpt2";
+
+/// The file that [`read_tokenizer`] reads.
+pub const TOKENIZER: &str = "tokenizer.json";
+
+pub fn read_tokenizer(folder: &Path) -> Result<Tokenizer> {
+    let path = folder.join(TOKENIZER);
+    // Not `Tokenizer::from_file`, which is generic, and would have the whole parser optimised in this crate.
+    let read = || std::fs::read_to_string(&path)?.parse();
+    read().map_err(|error: tokenizers::Error| anyhow!("cannot read {}: {error}", path.display()))
+}
+
+/// Reads the value of `--dtype`.
+pub fn parse_dtype(name: &str) -> Result<DType> {
+    Ok(match name {
+        "f32" => DType::F32,
+        "f16" => DType::F16,
+        "bf16" => DType::BF16,
+        _ => bail!("--dtype is f32, f16 or bf16"),
+    })
+}

@@ -1,0 +1,117 @@
+//! Continues a text with GPT-2.
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+use std::time::Instant;
+
+use anyhow::{Error, Result, anyhow};
+use cltensor::{DType, Device};
+use gpt2::hub::Hub;
+use gpt2::model::{FILES, Model};
+use gpt2::sampler::Sampler;
+use lexopt::prelude::*;
+
+const USAGE: &str = "Continues a text with GPT-2, on the best device or the one that CLTENSOR_DEVICE selects.
+
+  --prompt TEXT      the start of the text (default: none)
+  --tokens N         the most tokens to add (default: 50)
+  --temperature T    0 always takes the likeliest token (default: 0.8)
+  --top-k K          draw from the K likeliest tokens (default: 40)
+  --seed N           the seed of the draws (default: 0)
+  --dtype TYPE       f32, f16 or bf16 (default: f32)
+  --model MODEL      a Hugging Face id or a folder (default: distilbert/distilgpt2)";
+
+struct Options {
+    prompt: String,
+    tokens: usize,
+    temperature: f64,
+    top_k: usize,
+    seed: u64,
+    dtype: DType,
+    model: String,
+}
+
+/// `None` asks for help.
+fn parse_options() -> Result<Option<Options>, lexopt::Error> {
+    let (prompt, model) = (String::new(), gpt2::DEFAULT_MODEL.into());
+    let mut options = Options { prompt, tokens: 50, temperature: 0.8, top_k: 40, seed: 0, dtype: DType::F32, model };
+    let mut parser = lexopt::Parser::from_env();
+    while let Some(argument) = parser.next()? {
+        match argument {
+            Long("prompt") => options.prompt = parser.value()?.string()?,
+            Long("tokens") => options.tokens = parser.value()?.parse()?,
+            Long("temperature") => options.temperature = parser.value()?.parse()?,
+            Long("top-k") => options.top_k = parser.value()?.parse()?,
+            Long("seed") => options.seed = parser.value()?.parse()?,
+            Long("dtype") => options.dtype = parser.value()?.parse_with(gpt2::parse_dtype)?,
+            Long("model") => options.model = parser.value()?.string()?,
+            Short('h') | Long("help") => return Ok(None),
+            _ => return Err(argument.unexpected()),
+        }
+    }
+    Ok(Some(options))
+}
+
+fn generate(options: &Options) -> Result<()> {
+    let mut sampler = Sampler::new(options.temperature, options.top_k, options.seed)?;
+    let device = Device::best()?;
+    eprintln!("{} in {} on {device}", options.model, options.dtype);
+    let folder = Hub::from_environment()?.folder(&options.model, &[&FILES[..], &[gpt2::TOKENIZER]].concat())?;
+    let model = Model::load(&folder, options.dtype, &device)?;
+    let tokenizer = gpt2::read_tokenizer(&folder)?;
+
+    let mut unseen = tokenizer.encode(&*options.prompt, false).map_err(Error::from_boxed)?.get_ids().to_vec();
+    if unseen.is_empty() {
+        // In training, each document followed the end of another.
+        unseen.push(model.config.end_of_text);
+    }
+    let prompt_tokens = unseen.len();
+    let mut cache = model.cache(prompt_tokens.saturating_add(options.tokens))?;
+    // A token can end within a character, which the stream then holds back.
+    let mut text = tokenizer.decode_stream(true);
+    let mut times = Vec::new();
+    show(&options.prompt)?;
+    for _ in 0..options.tokens {
+        let start = Instant::now();
+        let token = sampler.pick(&model.forward(&unseen, &mut cache)?)?;
+        times.push(start.elapsed().as_secs_f64());
+        if token == model.config.end_of_text {
+            break;
+        }
+        show(&text.step(token).map_err(Error::from_boxed)?.unwrap_or_default())?;
+        unseen = vec![token];
+    }
+    show("\n")?;
+
+    if let [prefill, steps @ ..] = &times[..] {
+        eprintln!("prompt: {prompt_tokens} tokens in {prefill:.2} s");
+        if !steps.is_empty() {
+            eprintln!("decoding: {:.1} tokens per second", steps.len() as f64 / steps.iter().sum::<f64>());
+        }
+    }
+    Ok(())
+}
+
+fn show(text: &str) -> io::Result<()> {
+    let mut output = io::stdout();
+    output.write_all(text.as_bytes())?;
+    output.flush()
+}
+
+fn main() -> ExitCode {
+    let outcome = match parse_options() {
+        Ok(Some(options)) => generate(&options),
+        Ok(None) => show(&format!("{USAGE}\n")).map_err(Error::from),
+        Err(mistake) => Err(anyhow!("{mistake}; see --help")),
+    };
+    // A closed pipe, as in `gpt2 | head`, only means that the reader has had enough.
+    let closed =
+        |error: &Error| error.downcast_ref().is_some_and(|io: &io::Error| io.kind() == io::ErrorKind::BrokenPipe);
+    match outcome {
+        Err(error) if !closed(&error) => {
+            eprintln!("gpt2: {error:#}");
+            ExitCode::FAILURE
+        }
+        _ => ExitCode::SUCCESS,
+    }
+}

@@ -1,0 +1,204 @@
+//! The transformer, and the cache that lets each step compute only its new tokens.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use cltensor::{DType, Device, INFER, Tensor, s};
+use serde::Deserialize;
+
+/// The files that [`Model::load`] reads.
+pub const FILES: [&str; 2] = ["config.json", "model.safetensors"];
+
+/// What is needed of `config.json`.
+#[derive(Deserialize)]
+pub struct Config {
+    #[serde(rename = "n_layer")]
+    pub layers: usize,
+    #[serde(rename = "n_head")]
+    pub heads: usize,
+    #[serde(rename = "n_embd")]
+    pub width: usize,
+    #[serde(rename = "n_positions")]
+    pub positions: usize,
+    #[serde(rename = "layer_norm_epsilon")]
+    pub epsilon: f64,
+    #[serde(rename = "eos_token_id")]
+    pub end_of_text: u32,
+    activation_function: String,
+    #[serde(default)]
+    scale_attn_by_inverse_layer_idx: bool,
+    scale_attn_weights: Option<bool>,
+}
+
+impl Config {
+    fn read(path: &Path) -> Result<Config> {
+        let config: Config = serde_json::from_slice(&std::fs::read(path)?)?;
+        let Config { width, heads, activation_function: activation, .. } = &config;
+        ensure!(*heads > 0 && width % heads == 0, "{heads} heads do not divide the width {width}");
+        ensure!(activation == "gelu_new", "the activation is {activation}, and only gelu_new is supported");
+        let usual_scale = config.scale_attn_weights != Some(false) && !config.scale_attn_by_inverse_layer_idx;
+        ensure!(usual_scale, "only GPT-2's own scaling of attention is supported");
+        Ok(config)
+    }
+}
+
+/// The weight and bias of a linear layer or of a layer norm.
+struct Affine {
+    weight: Tensor,
+    bias: Tensor,
+}
+
+impl Affine {
+    fn linear(&self, x: &Tensor) -> cltensor::Result<Tensor> {
+        self.bias.addmm(x, &self.weight, 1.0, 1.0)
+    }
+
+    fn normalise(&self, x: &Tensor, config: &Config) -> cltensor::Result<Tensor> {
+        x.layer_norm(Some(&self.weight), Some(&self.bias), config.epsilon)
+    }
+}
+
+struct Block {
+    attention_norm: Affine,
+    attention_in: Affine,
+    attention_out: Affine,
+    mlp_norm: Affine,
+    mlp_in: Affine,
+    mlp_out: Affine,
+}
+
+impl Block {
+    /// `x` is `[tokens, width]` and follows the `start` tokens in `cache`. `future` marks what each token must not see.
+    fn forward(
+        &self,
+        x: Tensor,
+        cache: &mut Tensor,
+        start: usize,
+        future: Option<&Tensor>,
+        config: &Config,
+    ) -> cltensor::Result<Tensor> {
+        let [tokens, width] = x.dims()?;
+        let end = start + tokens;
+        let projected = self.attention_in.linear(&self.attention_norm.normalise(&x, config)?)?;
+        // [query, key or value; head; token; feature]
+        let projected = projected.reshape([tokens, 3, config.heads, INFER])?.permute([1, 2, 0, 3])?;
+
+        // This is in place, because the views of the cache below are gone before the next step.
+        cache.assign(s![.., .., start..end], projected.slice(s![1..])?)?;
+        let (keys, values) = (cache.slice(s![0, .., ..end])?, cache.slice(s![1, .., ..end])?);
+
+        let mut scores = projected.select(0, 0)?.matmul(&keys.t())? * ((width / config.heads) as f64).powf(-0.5);
+        if let Some(future) = future {
+            scores = scores.masked_fill(future, f64::NEG_INFINITY)?;
+        }
+        let attended = scores.softmax(-1)?.matmul(&values)?.transpose(0, 1)?.reshape([tokens, width])?;
+        let x = x + self.attention_out.linear(&attended)?;
+
+        let hidden = self.mlp_in.linear(&self.mlp_norm.normalise(&x, config)?)?.gelu_tanh();
+        Ok(x + self.mlp_out.linear(&hidden)?)
+    }
+}
+
+/// The keys and values of the tokens so far.
+pub struct Cache {
+    /// For each block, `[key or value, head, token, feature]`.
+    blocks: Vec<Tensor>,
+    filled: usize,
+    capacity: usize,
+}
+
+pub struct Model {
+    pub config: Config,
+    token_embedding: Tensor,
+    position_embedding: Tensor,
+    blocks: Vec<Block>,
+    final_norm: Affine,
+    output_embedding: Tensor,
+}
+
+impl Model {
+    /// Reads [`FILES`] from `folder`, and converts the weights to `dtype` on `device`.
+    pub fn load(folder: &Path, dtype: DType, device: &Device) -> Result<Model> {
+        let [config, weights] = FILES.map(|name| folder.join(name));
+        let config = Config::read(&config).with_context(|| format!("cannot use {} for GPT-2", config.display()))?;
+        let mut weights = Weights { stored: cltensor::io::read_safetensors(weights, device)?, dtype };
+        let block = |index| {
+            let mut part = |name| weights.take_affine(&format!("h.{index}.{name}"));
+            Ok(Block {
+                attention_norm: part("ln_1")?,
+                attention_in: part("attn.c_attn")?,
+                attention_out: part("attn.c_proj")?,
+                mlp_norm: part("ln_2")?,
+                mlp_in: part("mlp.c_fc")?,
+                mlp_out: part("mlp.c_proj")?,
+            })
+        };
+        let blocks = (0..config.layers).map(block).collect::<Result<_>>()?;
+        let token_embedding = weights.take("wte.weight")?;
+        let tied = !weights.stored.contains_key("lm_head.weight");
+        Ok(Model {
+            position_embedding: weights.take("wpe.weight")?,
+            final_norm: weights.take_affine("ln_f")?,
+            output_embedding: if tied { token_embedding.clone() } else { weights.take("lm_head.weight")? },
+            token_embedding,
+            blocks,
+            config,
+        })
+    }
+
+    /// An empty cache with room for `capacity` tokens.
+    pub fn cache(&self, capacity: usize) -> Result<Cache> {
+        let Config { heads, width, positions, .. } = self.config;
+        ensure!(capacity <= positions, "{capacity} tokens are too many: the model sees {positions}, prompt included");
+        let (dtype, device) = (self.token_embedding.dtype(), self.token_embedding.device());
+        let blocks = self.blocks.iter().map(|_| Tensor::zeros([2, heads, capacity, width / heads], dtype, device));
+        Ok(Cache { blocks: blocks.collect::<Result<_, _>>()?, filled: 0, capacity })
+    }
+
+    /// Adds `tokens` to the text in `cache`, and gives the logits of the token that follows them.
+    pub fn forward(&self, tokens: &[u32], cache: &mut Cache) -> Result<Tensor> {
+        let (start, end) = (cache.filled, cache.filled + tokens.len());
+        ensure!(
+            start < end && end <= cache.capacity,
+            "cannot put tokens {start}..{end} in a cache of {}",
+            cache.capacity
+        );
+        let device = self.token_embedding.device();
+        let ids = Tensor::from_slice(tokens, [tokens.len()], device)?;
+        let mut x = self.token_embedding.index_select(0, &ids)? + self.position_embedding.slice(s![start..end])?;
+
+        let mut future = None;
+        if tokens.len() > 1 {
+            let positions = Tensor::arange(0, end, 1, DType::I32, device)?;
+            future = Some(positions.gt(positions.slice(s![start..])?.unsqueeze(1)?)?);
+        }
+        for (block, cached) in self.blocks.iter().zip(&mut cache.blocks) {
+            x = block.forward(x, cached, start, future.as_ref(), &self.config)?;
+        }
+        let last = self.final_norm.normalise(&x.select(0, -1)?, &self.config)?;
+        let logits = self.output_embedding.matmul(&last)?;
+        cache.filled = end;
+        Ok(logits)
+    }
+}
+
+struct Weights {
+    stored: BTreeMap<String, Tensor>,
+    dtype: DType,
+}
+
+impl Weights {
+    /// Some checkpoints put `transformer.` before each name, and some do not.
+    fn take(&mut self, name: &str) -> Result<Tensor> {
+        let stored = self.stored.remove(name).or_else(|| self.stored.remove(&format!("transformer.{name}")));
+        let weight = stored.with_context(|| format!("{} has no tensor {name}", FILES[1]))?.to_dtype(self.dtype)?;
+        // Converting now frees the original.
+        weight.eval()?;
+        Ok(weight)
+    }
+
+    fn take_affine(&mut self, name: &str) -> Result<Affine> {
+        Ok(Affine { weight: self.take(&format!("{name}.weight"))?, bias: self.take(&format!("{name}.bias"))? })
+    }
+}

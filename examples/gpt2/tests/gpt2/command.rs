@@ -1,0 +1,36 @@
+use std::process::Command;
+use std::sync::LazyLock;
+
+use crate::{FOLDER, PROMPT};
+
+/// Whether it succeeded, its standard output, and its standard error.
+fn gpt2(arguments: &[&str]) -> (bool, String, String) {
+    LazyLock::force(&FOLDER);
+    let output = Command::new(env!("CARGO_BIN_EXE_gpt2")).args(arguments).output().unwrap();
+    (output.status.success(), String::from_utf8(output.stdout).unwrap(), String::from_utf8(output.stderr).unwrap())
+}
+
+#[test]
+fn the_greedy_text_is_that_of_transformers() {
+    let (succeeded, text, report) = gpt2(&["--prompt", PROMPT, "--tokens", "20", "--temperature", "0"]);
+    assert!(succeeded && report.contains("tokens per second"), "{report}");
+    let continuation = " that it's not a graphics card. It's a graphics card that's not a graphics card.";
+    assert_eq!(text, format!("{PROMPT}{continuation}\n"));
+}
+
+#[test]
+fn a_mistake_is_named_and_no_text_is_written() {
+    let empty = tempfile::tempdir().unwrap();
+    for (arguments, message) in [
+        (["--dtype", "f8"], "f32, f16 or bf16"),
+        (["--temperature", "-1"], "0 or more, not -1"),
+        (["--top-k", "0"], "1 or more"),
+        (["--token", "5"], "--help"),
+        (["--tokens", "1024"], "1025 tokens are too many"),
+        (["--model", "./no/such/folder"], "neither a folder nor a model id"),
+        (["--model", empty.path().to_str().unwrap()], "config.json"),
+    ] {
+        let (succeeded, text, report) = gpt2(&arguments);
+        assert!(!succeeded && text.is_empty() && report.contains(message), "{arguments:?}: {report}");
+    }
+}
