@@ -62,7 +62,9 @@ fn share(stars: &Tensor, devices: &[Device]) -> Result<Vec<Piece>, Box<dyn Error
         let (device, stars, next, done) = (device.clone(), stars.clone(), next.clone(), done.clone());
         // Not a scoped thread, since a scope would wait for one that is stuck in its driver.
         std::thread::spawn(move || {
-            work(&device, &stars, index * PIECE, &next, &done).or_else(|error| done.send(Err(error))).ok();
+            if let Err(error) = work(&device, &stars, index * PIECE, &next, &done) {
+                done.send(Err(error)).ok();
+            }
         });
     }
     drop(done);
