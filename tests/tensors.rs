@@ -194,3 +194,12 @@ fn allclose_tells_large_integers_apart_and_never_accepts_nan() -> Result<()> {
     assert!(!cpu(&[f32::NAN], &[]).allclose(&cpu(&[f32::NAN], &[]), 0.1, 0.1)?);
     Ok(())
 }
+
+#[test]
+fn ramps_may_span_more_than_the_largest_f32() -> Result<()> {
+    let (device, far) = (Device::cpu(), 2f32.powi(127));
+    assert_eq!(Tensor::arange(-far, f32::MAX, far, DType::F32, &device)?.to_vec::<f32>()?, [-far, 0.0, far]);
+    assert_eq!(Tensor::arange(0, 1, 1e300, DType::F32, &device)?.to_vec::<f32>()?, [0.0]);
+    assert_eq!(Tensor::linspace(f32::MIN, f32::MAX, 2, DType::F32, &device)?.to_vec::<f32>()?, [f32::MIN, f32::MAX]);
+    Ok(())
+}

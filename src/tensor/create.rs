@@ -159,10 +159,15 @@ impl Tensor {
         if dtype == DType::F64 {
             return counts.try_mul(step)?.try_add(start);
         }
+        // From far below zero to far above, the values fit f32 where the distance between them does not.
+        let (reach, largest) = (step.abs() * self.numel() as f64, f64::from(f32::MAX));
+        let scale = if reach > largest { 4.0 } else { 1.0 };
+        let (start, step) = (start / scale, (step / scale).clamp(-largest, largest));
         // Without f64, split both numbers: the leading 12 bits of the step multiply exactly, and the rest is small.
         let (start_high, step_high) = (start as f32, f32::from_bits((step as f32).to_bits() & !0xFFF));
         let low = counts.try_mul(step - f64::from(step_high))?.try_add(start - f64::from(start_high))?;
-        counts.try_mul(step_high)?.try_add(start_high)?.try_add(low)
+        let ramp = counts.try_mul(step_high)?.try_add(start_high)?.try_add(low)?;
+        if reach > largest { ramp.try_mul(scale) } else { Ok(ramp) }
     }
 }
 
