@@ -63,3 +63,7 @@ struct Readme;
 #[cfg(doctest)]
 #[doc = include_str!("../docs/guide.md")]
 struct Guide;
+
+#[cfg(all(doctest, feature = "npy"))]
+#[doc = include_str!("../docs/porting.md")]
+struct Porting;
