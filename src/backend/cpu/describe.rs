@@ -2,9 +2,9 @@
 
 use crate::backend::{Activity, Work};
 use crate::plan::Plan;
+use crate::plan::gemm::Gemm;
 
 pub(super) fn describe(plan: &Plan<'_>) -> Work {
-    #[allow(unreachable_patterns)]
     let (name, bytes, flops) = match plan {
         Plan::Map(plan) => {
             let written = plan.outputs.iter().map(|output| output.dtype.size() * output.layout.numel());
@@ -22,7 +22,10 @@ pub(super) fn describe(plan: &Plan<'_>) -> Work {
         Plan::Compact(plan) => ("compact".into(), plan.length, 0),
         Plan::Scan(plan) => (plan.name().into(), 2 * plan.input.bytes(), 0),
         Plan::Sort(plan) => ("sort".into(), plan.input.bytes(), 0),
-        _ => ("kernel".into(), 0, 0),
+        Plan::Gemm(Gemm { dtype, product, .. }) => {
+            let elements = product.batches() * (product.m + product.n) * product.k + product.results();
+            (format!("gemm({dtype})"), elements.saturating_mul(dtype.size()), (product.work() as u64).saturating_mul(2))
+        }
     };
     Work { activity: Activity::Kernel, name: name.into(), bytes: bytes as u64, flops }
 }
