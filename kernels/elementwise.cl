@@ -17,7 +17,7 @@
 #define WRAP(x, operator, y) AS(TYPE, WIDTH, AS(UNSIGNED(TYPE), WIDTH, x) operator AS(UNSIGNED(TYPE), WIDTH, y))
 
 // A comparison as a bool, and a bool as the condition for choosing between values of a type.
-#define TRUTH(comparison) CONVERT(int, WIDTH, (comparison) & 1)
+#define TRUTH(comparison) ONE_IF(int, WIDTH, comparison)
 #define WHERE(type, truth) (CONVERT(MASK(type), WIDTH, truth) != 0)
 
 // Float to integer as Rust's `as`. Not every driver's saturating conversion turns NaN into 0.
@@ -31,7 +31,10 @@
 
 // Division by zero is unspecified and MIN / -1 may trap, so both divide by 1 and are put right afterwards.
 #define DEFINE_INTEGER_FUNCTIONS(type, V, U, is_signed)                                                       \
-    INLINE V safe_divisor_of_##type(V y) { return y == (V)0 || y == (V)(-is_signed) ? (V)1 : y; }             \
+    INLINE V safe_divisor_of_##type(V y) {                                                                    \
+        const V divisor = y == (V)(-is_signed) ? (V)0 : y;                                                    \
+        return divisor | ONE_IF(type, WIDTH, divisor == (V)0);                                                \
+    }                                                                                                         \
     INLINE V floor_remainder_of_##type(V x, V y) {                                                            \
         const V rest = x % safe_divisor_of_##type(y);                                                         \
         return rest + (rest != (V)0 && (rest ^ y) < (V)0 ? y : (V)0);                                         \

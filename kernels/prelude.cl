@@ -30,6 +30,9 @@
 #define CONVERT(type, width, x) VECTOR(PASTE(convert_, type), width)(x)
 #define AS(type, width, x) VECTOR(PASTE(as_, type), width)(x)
 
+// A comparison as 1 or 0. Written with `& 1` or `?:`, it is optimised to a widening for which Oclgrind gives 255.
+#define ONE_IF(type, width, comparison) CONVERT(type, width, abs(comparison))
+
 // These need only the alignment of one element.
 #define vload1(index, pointer) ((pointer)[index])
 #define vstore1(value, index, pointer) ((pointer)[index] = (value))
@@ -76,8 +79,8 @@
 
 #define STORED_b8 uchar
 #define VALUE_b8 int
-#define UNPACK_b8(dtype, width, bits) ((CONVERT(int, width, bits) != 0) & 1)
-#define PACK_b8(dtype, width, value) CONVERT(uchar, width, ((value) != 0) & 1)
+#define UNPACK_b8(dtype, width, bits) ONE_IF(int, width, CONVERT(int, width, bits) != 0)
+#define PACK_b8(dtype, width, value) ONE_IF(uchar, width, (value) != 0)
 
 #define STORED_u8 uchar
 #define VALUE_u8 int

@@ -18,7 +18,7 @@ macro_rules! unary_table {
             /// -1, 0 or 1, by the sign. NaN gives 0.
             Sign pub sign: Keep 1,
                 float(|x| T::from(i8::from(x > 0.0) - i8::from(x < 0.0)), "x > 0 ? (T)1 : x < 0 ? (T)(-1) : (T)0")
-                int(|x| x.sign(), "x > (T)0 ? (T)1 : x == (T)0 ? (T)0 : (T)(-1)");
+                int(|x| x.sign(), "x < (T)0 ? (T)(-1) : min(x, (T)1)");
             /// `x * x`.
             Square pub square: Numeric 1, float(|x| x * x, "x * x") int(|x| x.wrapping_mul(x), "WRAP(x, *, x)");
             /// `1 / x`.
