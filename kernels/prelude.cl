@@ -18,6 +18,9 @@
 // A long launch is cut into several, with global offsets that get_group_id does not count. Only those divide.
 #define GROUP_ID (get_group_id(0) + (get_global_offset(0) ? get_global_offset(0) / get_local_size(0) : 0))
 
+// Unsigned `x % y`, where `x / y` is wanted too. Without the `abs` it compiles to a `freeze`, which stops Oclgrind.
+#define REST(x, y) ((x) - abs((x) / (y)) * (y))
+
 // ---- Vectors. Width 1 is the plain type, so that one text serves every width. ----
 
 #define SUFFIX_1

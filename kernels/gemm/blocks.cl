@@ -28,7 +28,7 @@ INLINE void transpose(Sums rows[WIDTH]) {
 INLINE void pack(SPACE SUM* panels, const int panel_columns, const int panel_size,
                  global const Element* from, long row_stride, long column_stride, int rows, int columns) {
 #define PLACE(row, column) \
-    (panels + (uint)(column) / panel_columns * panel_size + (row) * panel_columns + (uint)(column) % panel_columns)
+    (panels + (uint)(column) / panel_columns * panel_size + (row) * panel_columns + REST((uint)(column), panel_columns))
     const int whole_columns = columns / WIDTH * WIDTH;
     int whole_rows = 0;
     if (column_stride == 1) {

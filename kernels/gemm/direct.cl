@@ -44,7 +44,7 @@ kernel void product(PRODUCT_ARGUMENTS) {
     own.rows = min(p.m - own.row, 4L);
     own.columns = min(p.n - own.column, 4L);
     own.batch = (uint)layer / p.splits;
-    own.split = (uint)layer % p.splits;
+    own.split = REST((uint)layer, p.splits);
     own.first_k = own.split * p.depth;
     own.depth = min(p.k - own.first_k, p.depth);
     a += START(a, own.batch) + own.row * p.a.row + own.first_k * p.a.column;

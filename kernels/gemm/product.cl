@@ -47,7 +47,8 @@ typedef struct {
 
 // The position of the first element of one batch's matrix.
 #define START(view, batch)                                                                                     \
-    (p.view.offset + (batch) / p.inner_batches * p.view.outer_batch + (batch) % p.inner_batches * p.view.inner_batch)
+    (p.view.offset + (batch) / p.inner_batches * p.view.outer_batch +                                    \
+     REST(batch, p.inner_batches) * p.view.inner_batch)
 
 // The part of the product that one work-group owns.
 typedef struct {
@@ -62,12 +63,12 @@ INLINE Block own_block(const Product p, const int rows, const int columns) {
     const uint id = GROUP_ID, layer = id / (down * across), place = id - layer * down * across;
     const uint band = place / across & ~7u, in_band = place - band * across, height = min(down - band, 8u);
     Block own;
-    own.row = (long)(band + in_band % height) * rows;
+    own.row = (long)(band + REST(in_band, height)) * rows;
     own.column = (long)(in_band / height) * columns;
     own.rows = min(p.m - own.row, (long)rows);
     own.columns = min(p.n - own.column, (long)columns);
     own.batch = layer / p.splits;
-    own.split = layer % p.splits;
+    own.split = REST(layer, p.splits);
     own.first_k = own.split * p.depth;
     own.depth = min(p.k - own.first_k, p.depth);
     return own;

@@ -26,7 +26,7 @@ kernel void product(PRODUCT_ARGUMENTS) {
     local SUM shared[MOST_ITEMS * (COLUMNS + 1)];
     const uint item = get_local_id(0), items = get_local_size(0);
     const uint teams = p.block_columns / COLUMNS, lanes = items / teams;
-    const uint team = B_ALONG_K ? item / lanes : item % teams, lane = B_ALONG_K ? item % lanes : item / teams;
+    const uint team = B_ALONG_K ? item / lanes : REST(item, teams), lane = B_ALONG_K ? REST(item, lanes) : item / teams;
     const Block own = own_block(p, ROWS, p.block_columns);
     a += START(a, own.batch) + own.row * p.a.row + own.first_k * p.a.column;
     b += START(b, own.batch) + own.column * p.b.column + own.first_k * p.b.row;

@@ -17,7 +17,8 @@ kernel void join(PRODUCT_ARGUMENTS) {
 kernel void align(PRODUCT_ARGUMENTS) {
     enum { PIECE = 16 / sizeof(Element) };
     const Block own = own_block(p, p.block_rows, p.block_columns * PIECE);
-    const int row = (uint)get_local_id(0) / p.block_columns, column = (uint)get_local_id(0) % p.block_columns * PIECE;
+    const uint item = get_local_id(0);
+    const int row = item / p.block_columns, column = REST(item, p.block_columns) * PIECE;
     if (row >= own.rows || column >= own.columns) return;
     a += START(a, own.batch) + (own.row + row) * p.a.row + (own.column + column) * p.a.column;
     union { uint4 all; Element each[PIECE]; } piece;
