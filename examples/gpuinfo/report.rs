@@ -1,0 +1,176 @@
+//! The command line, and the report in text or JSON.
+
+use cltensor::{DType, Device, DeviceInfo, Diagnosis, PlatformInfo, Probe};
+use serde_json::{Value, json};
+
+use super::facts;
+
+const USAGE: &str = "\
+Usage: gpuinfo [--json] [--test] [--device SELECTOR]
+
+Shows the OpenCL devices, which one cltensor picks, and what is wrong when there is no GPU.
+
+  --json             Print the same as JSON.
+  --test             Run the self-test on the device.
+  --device SELECTOR  Use this device: cpu, gpu, opencl, opencl:1 or opencl:<part of a name>.
+                     The default is CLTENSOR_DEVICE, or else the best one.
+
+Exits with 1 if the requested device is missing or fails its self-test, and with 2 for a wrong argument.";
+
+const LABEL_WIDTH: usize = 24;
+const LINE_WIDTH: usize = 110;
+
+#[derive(Default)]
+struct Options {
+    json: bool,
+    test: bool,
+    selector: Option<String>,
+}
+
+/// Returns the exit status, or the message for a wrong command line.
+pub fn run(arguments: &[String], mut print: impl FnMut(&str)) -> Result<u8, String> {
+    let mut options = Options::default();
+    let mut arguments = arguments.iter().map(String::as_str);
+    while let Some(argument) = arguments.next() {
+        match argument.split_once('=').map_or((argument, None), |(name, value)| (name, Some(value))) {
+            ("--json", None) => options.json = true,
+            ("--test", None) => options.test = true,
+            ("--device", value) => {
+                let missing = || format!("gpuinfo: --device needs a selector\n\n{USAGE}");
+                options.selector = Some(value.or_else(|| arguments.next()).ok_or_else(missing)?.into());
+            }
+            ("-h" | "--help", None) => {
+                print(USAGE);
+                return Ok(0);
+            }
+            _ => return Err(format!("gpuinfo: unknown argument {argument}\n\n{USAGE}")),
+        }
+    }
+
+    let survey = Survey {
+        platforms: cltensor::platforms().unwrap_or_default(),
+        diagnosis: cltensor::diagnose(),
+        best: Device::best(),
+        requested: options.selector.as_deref().map(Device::open),
+    };
+    if !options.json {
+        print(&survey.devices());
+        // This part builds kernels. If a driver crashes on one, the part above has already been seen.
+        print(&survey.choices());
+    }
+    let device = survey.requested.as_ref().unwrap_or(&survey.best);
+    let test = device.as_ref().ok().filter(|_| options.test).map(|device| {
+        if !options.json {
+            print(&format!("\nTesting {device}. The first run compiles its kernels, which can take a minute."));
+        }
+        cltensor::self_test(device)
+    });
+    if options.json {
+        let mut all = survey.json();
+        all["self_test"] = json!(test.as_ref().map(|test| json!({ "passed": test.passed, "failures": test.failures })));
+        print(&format!("{all:#}"));
+    } else if let Some(test) = &test {
+        print(&test.to_string());
+    }
+    Ok(u8::from(device.is_err() || test.is_some_and(|test| !test.failures.is_empty())))
+}
+
+struct Survey {
+    platforms: Vec<PlatformInfo>,
+    diagnosis: Diagnosis,
+    best: cltensor::Result<Device>,
+    requested: Option<cltensor::Result<Device>>,
+}
+
+impl Survey {
+    fn devices(&self) -> String {
+        let library = self.diagnosis.library().map(|library| library.target.as_ref().unwrap_or(&library.name));
+        let mut lines = vec![format!("OpenCL library: {}", library.map_or("none", String::as_str))];
+        for platform in &self.platforms {
+            lines.push(format!("\nPlatform: {}", platform.name));
+            lines.extend([row(2, "Vendor", &platform.vendor), row(2, "Version", &platform.version)]);
+            if platform.devices.is_empty() {
+                lines.push(row(2, "Devices", platform.problem.as_deref().unwrap_or("none")));
+            }
+            for device in &platform.devices {
+                lines.push(format!("\n  {}: {}", device.selector, device.name));
+                lines.extend(facts::rows(device).iter().map(|(label, value)| row(4, label, value)));
+            }
+        }
+        lines.join("\n")
+    }
+
+    fn choices(&self) -> String {
+        let mut lines = Vec::new();
+        for device in Device::all() {
+            lines.push(format!("\nLarge matrix products on {device}"));
+            lines.extend(matmul_kernels(&device).map(|(dtype, kernel)| row(2, dtype, &kernel)));
+        }
+        let outcome = |device: &cltensor::Result<Device>| match device {
+            Ok(device) => format!("picks {device}"),
+            Err(error) => format!("fails: {error}"),
+        };
+        lines.push(format!("\nDevice::best() {}", outcome(&self.best)));
+        lines.extend(self.requested.iter().map(|device| format!("--device {}", outcome(device))));
+        if !self.diagnosis.findings.is_empty() {
+            lines.push(format!("\n{}", self.diagnosis));
+        }
+        lines.join("\n")
+    }
+
+    fn json(&self) -> Value {
+        let probe = |probe: &Probe| json!({ "name": probe.name, "target": probe.target, "problem": probe.problem });
+        let device = |info: &DeviceInfo| {
+            let mut facts = facts::json(info);
+            facts["matmul"] =
+                json!(Device::open(&info.selector).ok().map(|open| Value::from_iter(matmul_kernels(&open))));
+            facts
+        };
+        let platform = |platform: &PlatformInfo| {
+            json!({
+                "name": platform.name,
+                "vendor": platform.vendor,
+                "version": platform.version,
+                "problem": platform.problem,
+                "devices": Value::from_iter(platform.devices.iter().map(device)),
+            })
+        };
+        let outcome = |device: &cltensor::Result<Device>| match device {
+            Ok(device) => json!({ "selector": device.info().selector, "name": device.info().name }),
+            Err(error) => json!({ "error": error.to_string() }),
+        };
+        let findings =
+            self.diagnosis.findings.iter().map(|found| json!({ "problem": found.problem, "fix": found.fix }));
+        json!({
+            "library": self.diagnosis.library().map(|library| library.target.as_ref().unwrap_or(&library.name)),
+            "platforms": Value::from_iter(self.platforms.iter().map(platform)),
+            "best": outcome(&self.best),
+            "requested": self.requested.as_ref().map(outcome),
+            "libraries_tried": Value::from_iter(self.diagnosis.libraries.iter().map(probe)),
+            "drivers": Value::from_iter(self.diagnosis.drivers.iter().map(probe)),
+            "findings": Value::from_iter(findings),
+        })
+    }
+}
+
+/// Each answer costs a build, and only on NVIDIA's tensor cores does the method depend on the dtype.
+fn matmul_kernels(device: &Device) -> impl Iterator<Item = (&'static str, String)> {
+    let all = [DType::F32, DType::F16, DType::BF16, DType::F64];
+    let dtypes = all.into_iter().take(if device.info().compute_capability.is_some() { all.len() } else { 1 });
+    dtypes.map(|dtype| (dtype.name(), device.matmul_kernel(dtype).unwrap_or_else(|error| error.to_string())))
+}
+
+/// A label, and a value that wraps in its own column.
+fn row(indent: usize, label: &str, value: &str) -> String {
+    let mut text = format!("{:indent$}{label:width$}", "", width = LABEL_WIDTH - indent - 1);
+    let mut column = text.len();
+    for word in value.split_whitespace() {
+        if column + word.len() >= LINE_WIDTH && column >= LABEL_WIDTH {
+            column = LABEL_WIDTH - 1;
+            text += &format!("\n{:column$}", "");
+        }
+        text += &format!(" {word}");
+        column += 1 + word.len();
+    }
+    text
+}
