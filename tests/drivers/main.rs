@@ -1,0 +1,22 @@
+//! The crate against the faults of real drivers, staged with a shim library and PoCL's switches.
+//!
+//! The library, the device list and the settings are fixed once a process has read them. So each test runs its body in
+//! child processes: this same program, asked for that one test. Without OpenCL, most of them do nothing.
+
+#![cfg(target_os = "linux")]
+#![allow(unsafe_code)]
+
+mod cache;
+mod diagnosis;
+mod discovery;
+mod faults;
+mod harness;
+mod limits;
+mod load;
+mod user_kernels;
+mod workload;
+
+#[path = "../../examples/gpuinfo/facts.rs"]
+mod facts;
+#[path = "../../examples/gpuinfo/report.rs"]
+mod report;

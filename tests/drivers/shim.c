@@ -1,0 +1,432 @@
+// An OpenCL library for tests. It wraps the real one, and does what no switch of a real driver does: it poses as
+// other devices, fails on request, counts handles, and notes every breach of the rules that real drivers punish.
+//
+// Load it through CLTENSOR_OPENCL_LIBRARY. Set its knobs with shim_set(), or as SHIM_<name> in the environment, and
+// read them and its counts with shim_get(). SHIM_REAL names the real library, and SHIM_DUMP a folder that receives
+// the source of every program. SHIM_REWRITE is a shell command that may rewrite each built binary, whose path is in
+// $binary. It needs no OpenCL headers.
+
+#include <dlfcn.h>
+#include <pthread.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define VARIABLES(X)                                                                                            \
+    X(broken_platform) /* a first platform on which every call fails */                                         \
+    X(empty_platform)  /* then one with no device */                                                            \
+    X(gpu)             /* a last platform, whose discrete GPU is the real device in disguise */                 \
+    X(gpu_refuses)     /* ...on which no context can be made */                                                 \
+    X(gpu_lost)        /* ...on whose queue every command gives this code */                                    \
+    X(strict)          /* OpenCL 1.2, no optional f32 features, 1024 x 1 x 1 items, 256 bytes of arguments */   \
+    X(no_fp64)                                                                                                  \
+    X(kernel_limit)    /* each kernel's work-group limit */                                                     \
+    X(local_memory)                                                                                             \
+    X(max_allocation)                                                                                           \
+    X(global_memory)                                                                                            \
+    X(true_memory)     /* buffers beyond this are made, and fail when used */                                   \
+    X(driver_update)   /* another driver version */                                                             \
+    X(refuse_binaries)                                                                                          \
+    X(failing_query)   /* this device query always fails */                                                     \
+    X(slow)            /* widens the windows in which threads could race */                                     \
+    X(must_drain)      /* it is a breach to end the process with commands in flight */                          \
+    X(fail_at)         /* the call of this number fails... */                                                   \
+    X(fail_count)      /* ...with this many in all... */                                                        \
+    X(fail_code)       /* ...giving this code */                                                                \
+    X(calls) X(failures) X(breaches) X(enumerations) X(enqueues) X(flushes) X(maps) X(events_made)              \
+    X(in_flight) X(most_in_flight) X(bytes) X(contexts) X(queues) X(buffers) X(programs) X(kernels) X(events)
+
+#define DECLARE(name) static _Atomic int64_t name;
+VARIABLES(DECLARE)
+#define ROW(name) {#name, &name},
+static const struct { const char* name; _Atomic int64_t* value; } variables[] = {VARIABLES(ROW)};
+#define VARIABLE_COUNT (sizeof variables / sizeof *variables)
+
+static _Atomic int64_t* variable(const char* name) {
+    for (size_t i = 0; i < VARIABLE_COUNT; i++)
+        if (!strcmp(variables[i].name, name)) return variables[i].value;
+    fprintf(stderr, "shim: no variable %s\n", name);
+    abort();
+}
+void shim_set(const char* name, int64_t value) { *variable(name) = value; }
+int64_t shim_get(const char* name) { return *variable(name); }
+
+typedef void* handle;
+typedef uint32_t uint;
+enum {
+    DEVICE_NOT_FOUND = -1, ALLOCATION_FAILURE = -4, OUT_OF_RESOURCES = -5, OUT_OF_HOST_MEMORY = -6, INVALID_VALUE = -30,
+    INVALID_BINARY = -42, INVALID_WORK_GROUP_SIZE = -54,
+};
+enum {
+    PLATFORM_NAME = 0x902, DEVICE_TYPE = 0x1000, MAX_ITEM_SIZES = 0x1005, MAX_ALLOCATION = 0x1010,
+    MAX_PARAMETER_SIZE = 0x1017, SINGLE_FP_CONFIG = 0x101B, GLOBAL_MEMORY = 0x101F, LOCAL_MEMORY = 0x1023,
+    DEVICE_NAME = 0x102B, DRIVER_VERSION = 0x102D, DEVICE_VERSION = 0x102F, EXTENSIONS = 0x1030,
+    UNIFIED_MEMORY = 0x1035, LAST_QUERY_OF_1_2 = 0x1049, MEM_SIZE = 0x1102, KERNEL_NUM_ARGS = 0x1191,
+    KERNEL_GROUP_SIZE = 0x11B0, KERNEL_LOCAL_MEMORY = 0x11B2, PROGRAM_CONTEXT = 0x1161, BINARY_SIZES = 0x1165,
+    BINARIES = 0x1166,
+};
+
+// ---- The real library ----
+
+static void* real_library;
+static handle real_platform, real_device, gpu_queue;
+static char broken_tag, empty_tag, gpu_tag;
+#define REAL(name) ((__typeof__(&name))dlsym(real_library, #name))
+static handle undisguised(handle device) { return device == &gpu_tag ? real_device : device; }
+
+__attribute__((constructor)) static void start(void) {
+    real_library = dlopen(getenv("SHIM_REAL") ?: "libOpenCL.so.1", RTLD_NOW | RTLD_LOCAL);
+    if (!real_library) abort();
+    for (size_t i = 0; i < VARIABLE_COUNT; i++) {
+        char setting[64];
+        snprintf(setting, sizeof setting, "SHIM_%s", variables[i].name);
+        if (getenv(setting)) *variables[i].value = strtoll(getenv(setting), NULL, 0);
+    }
+}
+
+// ---- Failures and breaches ----
+
+static int injected(void) {
+    const int64_t number = ++calls;
+    if (number < fail_at || number - fail_at >= fail_count) return 0;
+    failures++;
+    return (int)fail_code;
+}
+#define MAY_FAIL for (int code = injected(); code;) return code
+#define REFUSE(code) return *status = (code), NULL
+#define MAY_FAIL_TO_CREATE for (int code = injected(); code;) REFUSE(code)
+
+static int breach_if(int condition, const char* rule) {
+    if (condition && breaches++ < 10) fprintf(stderr, "shim: breach: %s\n", rule);
+    return condition;
+}
+
+__attribute__((destructor)) static void end(void) { breach_if(must_drain && in_flight, "an exit with work in flight"); }
+
+static _Atomic int setting_up;
+static void set_up_alone(void) {
+    breach_if(setting_up++ > 0, "two threads enumerate or make contexts at once");
+    if (slow) usleep(20000);
+    setting_up--;
+}
+
+// ---- Platforms and devices ----
+
+static int answer(const void* value, size_t size, size_t room, void* space, size_t* used) {
+    if (space && room < size) return INVALID_VALUE;
+    if (space) memcpy(space, value, size);
+    if (used) *used = size;
+    return 0;
+}
+#define ANSWER(type, ...) return answer((type[]){__VA_ARGS__}, sizeof((type[]){__VA_ARGS__}), room, space, used)
+#define ANSWER_TEXT(text) return answer(text, sizeof text, room, space, used)
+
+int clGetDeviceIDs(handle platform, uint64_t type, uint room, handle* space, uint* count) {
+    MAY_FAIL;
+    if (platform == &broken_tag) return OUT_OF_HOST_MEMORY;
+    if (platform == &empty_tag) return DEVICE_NOT_FOUND;
+    const int status = REAL(clGetDeviceIDs)(real_platform, type, 1, &real_device, NULL);
+    if (room) *space = platform == &gpu_tag ? &gpu_tag : real_device;
+    if (count) *count = 1;
+    return status;
+}
+
+int clGetPlatformIDs(uint room, handle* space, uint* count) {
+    MAY_FAIL;
+    set_up_alone();
+    enumerations += room > 0;
+    const int status = REAL(clGetPlatformIDs)(1, &real_platform, NULL);
+    const handle all[] = {broken_platform ? &broken_tag : NULL, empty_platform ? &empty_tag : NULL, real_platform, gpu ? &gpu_tag : NULL};
+    uint found = 0;
+    for (int i = 0; i < 4; i++)
+        if (all[i] && found++ < room) space[found - 1] = all[i];
+    if (count) *count = found;
+    return status;
+}
+
+int clGetPlatformInfo(handle platform, uint what, size_t room, void* space, size_t* used) {
+    MAY_FAIL;
+    if (platform == &broken_tag) return OUT_OF_HOST_MEMORY;
+    if (platform == &empty_tag && what == PLATFORM_NAME) ANSWER_TEXT("Empty Platform");
+    if (platform == &gpu_tag && what == PLATFORM_NAME) ANSWER_TEXT("Shim Platform");
+    return REAL(clGetPlatformInfo)(real_platform, what, room, space, used);
+}
+
+int clGetDeviceInfo(handle device, uint what, size_t room, void* space, size_t* used) {
+    MAY_FAIL;
+    if (what == failing_query || breach_if(strict && what > LAST_QUERY_OF_1_2, "a query from after 1.2")) return INVALID_VALUE;
+    if (device == &gpu_tag && what == DEVICE_TYPE) ANSWER(uint64_t, 1 << 2);
+    if (device == &gpu_tag && what == DEVICE_NAME) ANSWER_TEXT("Shim GPU");
+    if (device == &gpu_tag && what == UNIFIED_MEMORY) ANSWER(uint, 0);
+    if (strict && what == DEVICE_VERSION) ANSWER_TEXT("OpenCL 1.2 shim");
+    if (strict && what == SINGLE_FP_CONFIG) ANSWER(uint64_t, 1 << 1 | 1 << 2);
+    if (strict && what == MAX_ITEM_SIZES) ANSWER(size_t, 1024, 1, 1);
+    if (strict && what == MAX_PARAMETER_SIZE) ANSWER(size_t, 256);
+    if (no_fp64 && what == EXTENSIONS) ANSWER_TEXT("cl_khr_byte_addressable_store cl_khr_global_int32_base_atomics");
+    if (local_memory && what == LOCAL_MEMORY) ANSWER(uint64_t, local_memory);
+    if (max_allocation && what == MAX_ALLOCATION) ANSWER(uint64_t, max_allocation);
+    if (global_memory && what == GLOBAL_MEMORY) ANSWER(uint64_t, global_memory);
+    if (driver_update && what == DRIVER_VERSION) ANSWER_TEXT("999.0");
+    return REAL(clGetDeviceInfo)(undisguised(device), what, room, space, used);
+}
+
+// ---- Objects. A release that reports failure has still released. ----
+
+static handle counted(_Atomic int64_t* count, handle made) {
+    if (made) ++*count;
+    return made;
+}
+
+#define RELEASE(name, count)  \
+    int name(handle object) { \
+        count--;              \
+        REAL(name)(object);   \
+        return injected();    \
+    }
+RELEASE(clReleaseContext, contexts)
+RELEASE(clReleaseCommandQueue, queues)
+RELEASE(clReleaseProgram, programs)
+RELEASE(clReleaseKernel, kernels)
+RELEASE(clReleaseEvent, events)
+
+handle clCreateContext(const intptr_t* properties, uint count, const handle* devices, void* notify, void* data, int* status) {
+    MAY_FAIL_TO_CREATE;
+    set_up_alone();
+    if (*devices == &gpu_tag && gpu_refuses) REFUSE(OUT_OF_RESOURCES);
+    const intptr_t real_properties[] = {properties[0], (intptr_t)real_platform, 0};
+    return counted(&contexts, REAL(clCreateContext)(real_properties, count, &real_device, notify, data, status));
+}
+
+handle clCreateCommandQueue(handle context, handle device, uint64_t properties, int* status) {
+    MAY_FAIL_TO_CREATE;
+    handle queue = counted(&queues, REAL(clCreateCommandQueue)(context, real_device, properties, status));
+    if (device == &gpu_tag && !gpu_queue) gpu_queue = queue;
+    return queue;
+}
+
+handle clCreateBuffer(handle context, uint64_t flags, size_t size, void* host, int* status) {
+    MAY_FAIL_TO_CREATE;
+    breach_if(size == 0, "an empty buffer");
+    breach_if(max_allocation && (int64_t)size > max_allocation, "a buffer past the maximum allocation");
+    breach_if(global_memory && bytes + (int64_t)size > global_memory, "buffers past the device's memory");
+    handle buffer = counted(&buffers, REAL(clCreateBuffer)(context, flags, size, host, status));
+    if (buffer) bytes += size;
+    return buffer;
+}
+
+int clGetMemObjectInfo(handle, uint, size_t, void*, size_t*);
+int clReleaseMemObject(handle buffer) {
+    size_t size = 0;
+    REAL(clGetMemObjectInfo)(buffer, MEM_SIZE, sizeof size, &size, NULL);
+    bytes -= size;
+    buffers--;
+    REAL(clReleaseMemObject)(buffer);
+    return injected();
+}
+
+// ---- Programs ----
+
+handle clCreateProgramWithSource(handle context, uint count, const char** texts, const size_t* lengths, int* status) {
+    MAY_FAIL_TO_CREATE;
+    static _Atomic int dumped;
+    if (getenv("SHIM_DUMP")) {
+        char path[4096];
+        snprintf(path, sizeof path, "%s/%d-%d.cl", getenv("SHIM_DUMP"), getpid(), dumped++);
+        FILE* file = fopen(path, "w");
+        if (!file || count != 1 || fwrite(*texts, 1, *lengths, file) != *lengths || fclose(file)) abort();
+    }
+    // PoCL still knows doubles, but not under these names.
+    const char* both[] = {no_fp64 ? "#undef cl_khr_fp64\n#define double no_fp64\n#define double4 no_fp64\n" : "\n", *texts};
+    return counted(&programs, REAL(clCreateProgramWithSource)(context, 2, both, (size_t[]){0, *lengths}, status));
+}
+
+handle clCreateProgramWithBinary(handle context, uint count, const handle* devices, const size_t* lengths, const char** binaries, int* each, int* status) {
+    MAY_FAIL_TO_CREATE;
+    if (refuse_binaries) REFUSE(INVALID_BINARY);
+    return counted(&programs, REAL(clCreateProgramWithBinary)(context, count, &real_device, lengths, binaries, each, status));
+}
+
+int clBuildProgram(handle program, uint count, const handle* devices, const char* options, void* notify, void* data) {
+    MAY_FAIL;
+    breach_if(!strstr(options, "-cl-std=CL1.2"), "a language other than OpenCL C 1.2");
+    breach_if(strstr(options, "math") || strstr(options, "mad-enable"), "a fast-math flag");
+    uint64_t features = 0;
+    REAL(clGetDeviceInfo)(real_device, SINGLE_FP_CONFIG, sizeof features, &features, NULL);
+    const int offered = !strict && features >> 7 & 1, asked = strstr(options, "correctly-rounded") != NULL;
+    breach_if(!failures && offered != asked, "exact division not as the device offers it");
+    return REAL(clBuildProgram)(program, count, &real_device, options, notify, data);
+}
+
+int clGetProgramInfo(handle, uint, size_t, void*, size_t*);
+// A program made from this one's binary, after SHIM_REWRITE has been over it.
+static handle rewritten(handle program) {
+    char path[] = "/tmp/shim-binary-XXXXXX", command[1024];
+    handle context;
+    size_t size;
+    REAL(clGetProgramInfo)(program, PROGRAM_CONTEXT, sizeof context, &context, NULL);
+    REAL(clGetProgramInfo)(program, BINARY_SIZES, sizeof size, &size, NULL);
+    const size_t room = 2 * size;
+    char* binary = malloc(room);
+    REAL(clGetProgramInfo)(program, BINARIES, sizeof binary, &binary, NULL);
+    FILE* file = fdopen(mkstemp(path), "w");
+    if (!file || fwrite(binary, 1, size, file) != size || fclose(file)) abort();
+    snprintf(command, sizeof command, "binary=%s; %s", path, getenv("SHIM_REWRITE"));
+    if (system(command) || !(file = fopen(path, "r"))) abort();
+    size = fread(binary, 1, room, file);
+    if (size == room || fclose(file) || unlink(path)) abort();
+    program = REAL(clCreateProgramWithBinary)(context, 1, &real_device, &size, (const char**)&binary, NULL, NULL);
+    if (!program || REAL(clBuildProgram)(program, 1, &real_device, "", NULL, NULL)) abort();
+    free(binary);
+    return program;
+}
+
+int clCreateKernelsInProgram(handle program, uint room, handle* space, uint* count) {
+    MAY_FAIL;
+    const handle used = room && getenv("SHIM_REWRITE") ? rewritten(program) : program;
+    const int status = REAL(clCreateKernelsInProgram)(used, room, space, count);
+    if (used != program) REAL(clReleaseProgram)(used);
+    if (!status) kernels += room;
+    return status;
+}
+
+#define QUERY(name) \
+    int name(handle object, uint what, size_t room, void* space, size_t* used) { \
+        MAY_FAIL; \
+        return REAL(name)(object, what, room, space, used); \
+    }
+QUERY(clGetProgramInfo)
+QUERY(clGetKernelInfo)
+QUERY(clGetEventProfilingInfo)
+
+int clGetProgramBuildInfo(handle program, handle device, uint what, size_t room, void* space, size_t* used) {
+    MAY_FAIL;
+    return REAL(clGetProgramBuildInfo)(program, real_device, what, room, space, used);
+}
+
+int clGetKernelArgInfo(handle kernel, uint index, uint what, size_t room, void* space, size_t* used) {
+    MAY_FAIL;
+    return REAL(clGetKernelArgInfo)(kernel, index, what, room, space, used);
+}
+
+int clGetKernelWorkGroupInfo(handle kernel, handle device, uint what, size_t room, void* space, size_t* used) {
+    MAY_FAIL;
+    if (kernel_limit && what == KERNEL_GROUP_SIZE) ANSWER(size_t, kernel_limit);
+    return REAL(clGetKernelWorkGroupInfo)(kernel, real_device, what, room, space, used);
+}
+
+// ---- Commands ----
+
+static __thread size_t argument_bytes;
+static __thread uint arguments_set;
+// For each kernel (by hash), the thread that last set an argument.
+static struct { handle kernel; pthread_t thread; } setters[4096];
+#define SETTER(kernel) setters[(uintptr_t)(kernel) / 16 % 4096]
+// Non-blocking writes, with what their memory held at the enqueue.
+static struct { handle queue; const char* memory; size_t size; char first[64]; } writes[4096];
+static size_t write_count;
+static pthread_mutex_t tables = PTHREAD_MUTEX_INITIALIZER;
+
+int clSetKernelArg(handle kernel, uint index, size_t size, const void* value) {
+    MAY_FAIL;
+    if (index == 0) argument_bytes = arguments_set = 0;
+    // A struct is aligned as its widest member, which is never more than a long.
+    const size_t bytes = value ? size : sizeof(handle), alignment = bytes < 8 ? bytes : 8;
+    argument_bytes = (argument_bytes + alignment - 1) / alignment * alignment + bytes, arguments_set++;
+    pthread_mutex_lock(&tables);
+    breach_if(index > 0 && SETTER(kernel).kernel == kernel && !pthread_equal(SETTER(kernel).thread, pthread_self()), "two threads set one kernel's arguments");
+    SETTER(kernel).kernel = kernel, SETTER(kernel).thread = pthread_self();
+    pthread_mutex_unlock(&tables);
+    if (slow) usleep(20);
+    return REAL(clSetKernelArg)(kernel, index, size, value);
+}
+
+static int command(handle queue, const handle* event) {
+    MAY_FAIL;
+    if (queue == gpu_queue && gpu_lost) return (int)gpu_lost;
+    if (true_memory && bytes > true_memory) return ALLOCATION_FAILURE;
+    if (++in_flight > most_in_flight) most_in_flight = in_flight;
+    events += event != NULL;
+    events_made += event != NULL;
+    return 0;
+}
+#define COMMAND for (int code = command(queue, event); code;) return code
+
+static int drained(handle queue, int status) {
+    pthread_mutex_lock(&tables);
+    for (size_t i = write_count; i--;) {
+        if (writes[i].queue != queue) continue;
+        breach_if(memcmp(writes[i].memory, writes[i].first, writes[i].size), "memory changed under a non-blocking write");
+        writes[i] = writes[--write_count];
+    }
+    pthread_mutex_unlock(&tables);
+    in_flight = 0;
+    return status;
+}
+
+int clEnqueueNDRangeKernel(handle queue, handle kernel, uint dimensions, const size_t* offset, const size_t* global, const size_t* local, uint waits, const handle* after, handle* event) {
+    if (breach_if(!local, "no local size")) return INVALID_WORK_GROUP_SIZE;
+    size_t group = 1, items = 1;
+    for (uint i = 0; i < dimensions; i++) group *= local[i], items *= global[i];
+    uint64_t local_bytes = 0;
+    uint parameters = 0;
+    REAL(clGetKernelWorkGroupInfo)(kernel, real_device, KERNEL_LOCAL_MEMORY, sizeof local_bytes, &local_bytes, NULL);
+    REAL(clGetKernelInfo)(kernel, KERNEL_NUM_ARGS, sizeof parameters, &parameters, NULL);
+    if (breach_if(items == 0 || items >> 31, "an empty launch, or one of 2^31 work-items") ||
+        breach_if(parameters && parameters != arguments_set, "arguments left over from an earlier launch") ||
+        breach_if(kernel_limit && (int64_t)group > kernel_limit, "a work-group past the kernel's limit") ||
+        breach_if(strict && (group != local[0] || group > 1024), "a work-group past the item sizes") ||
+        breach_if(strict && parameters && argument_bytes > 256, "too many bytes of arguments") ||
+        breach_if(local_memory && (int64_t)local_bytes > local_memory, "too much local memory"))
+        return OUT_OF_RESOURCES;
+    COMMAND;
+    enqueues++;
+    return REAL(clEnqueueNDRangeKernel)(queue, kernel, dimensions, offset, global, local, waits, after, event);
+}
+
+int clEnqueueReadBuffer(handle queue, handle buffer, uint blocking, size_t offset, size_t size, void* into, uint waits, const handle* after, handle* event) {
+    COMMAND;
+    breach_if(size == 0, "an empty read");
+    const int status = REAL(clEnqueueReadBuffer)(queue, buffer, blocking, offset, size, into, waits, after, event);
+    return blocking ? drained(queue, status) : status;
+}
+
+int clEnqueueWriteBuffer(handle queue, handle buffer, uint blocking, size_t offset, size_t size, const void* from, uint waits, const handle* after, handle* event) {
+    COMMAND;
+    breach_if(size == 0, "an empty write");
+    pthread_mutex_lock(&tables);
+    if (!blocking && write_count < sizeof writes / sizeof *writes) {
+        __typeof__(*writes)* write = &writes[write_count++];
+        write->queue = queue, write->memory = from, write->size = size < sizeof write->first ? size : sizeof write->first;
+        memcpy(write->first, from, write->size);
+    }
+    pthread_mutex_unlock(&tables);
+    return REAL(clEnqueueWriteBuffer)(queue, buffer, blocking, offset, size, from, waits, after, event);
+}
+
+void* clEnqueueMapBuffer(handle queue, handle buffer, uint blocking, uint64_t flags, size_t offset, size_t size, uint waits, const handle* after, handle* event, int* status) {
+    for (int code = command(queue, event); code;) REFUSE(code);
+    maps++;
+    return REAL(clEnqueueMapBuffer)(queue, buffer, blocking, flags, offset, size, waits, after, event, status);
+}
+
+int clEnqueueUnmapMemObject(handle queue, handle buffer, void* mapped, uint waits, const handle* after, handle* event) {
+    COMMAND;
+    return REAL(clEnqueueUnmapMemObject)(queue, buffer, mapped, waits, after, event);
+}
+
+int clFinish(handle queue) {
+    MAY_FAIL;
+    // Whatever the story, the real driver must be idle before the process ends.
+    const int status = drained(queue, REAL(clFinish)(queue));
+    return queue == gpu_queue && gpu_lost ? (int)gpu_lost : status;
+}
+
+#ifndef WITHOUT_FLUSH
+int clFlush(handle queue) {
+    MAY_FAIL;
+    flushes++;
+    return queue == gpu_queue && gpu_lost ? (int)gpu_lost : REAL(clFlush)(queue);
+}
+#endif
