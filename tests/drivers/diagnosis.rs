@@ -108,7 +108,7 @@ fn each_of_our_settings_set_wrongly() {
         assert_explains(status, &[name, value, part]);
     } else if has_pocl() {
         for (name, value, ..) in cases {
-            Child::on_shim(crate::limits::MEAGRE).role(name).env(name, value).run();
+            Child::on_shim(&[]).role(name).env(name, value).run();
         }
     }
 }

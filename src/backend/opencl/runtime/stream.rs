@@ -114,6 +114,7 @@ impl Stream {
     }
 
     pub fn read(&mut self, memory: &Memory, offset: usize, into: &mut [u8], route: Route) -> Outcome {
+        self.unflushed_work = 0;
         self.finish_timed()?;
         self.pin_for(route);
         match (route, &mut self.staging) {
@@ -123,6 +124,7 @@ impl Stream {
     }
 
     pub fn finish(&mut self) -> Outcome {
+        self.unflushed_work = 0;
         self.finish_timed()?;
         self.plain.finish()
     }
