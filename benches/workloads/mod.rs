@@ -157,6 +157,7 @@ fn memory_bound(device: &Device) -> Vec<Workload> {
         case("row argmax", &[matrix], 1, |t| t[0].argmax(1), "x.argmax(1)", 0.97, None),
         case("row softmax", &[matrix], 2, |t| t[0].softmax(1), "softmax(x)", 1.0, None),
         case("row layer norm", &[matrix, row, row], 2, layer_norm, "layer_norm(x, y, z)", 1.0, None),
+        case("flat cumsum", &[matrix], 2, |t| t[0].flatten().cumsum(0), "x.flatten().cumsum(0)", 0.7, None),
         case("256-element add", &[&[256], &[256]], 3, add, "x + y", 1.0, None),
     ]
 }
