@@ -7,7 +7,7 @@
 // TOTAL           The dtype of the totals: the one that OUTPUT is computed in.
 // JOIN, IDENTITY  Addition and 0, or multiplication and 1.
 // ALONG_ROWS      1 if `inner` is 1. Then a vector holds neighbours in one line, and otherwise it crosses WIDTH lines.
-// WIDTH           4 or 8.
+// WIDTH           8, or on a GPU 4.
 // STEPS           Along rows, the vectors that a GPU's work-item takes. SCANNED is a vector of that many totals.
 // STRIP           Across lines, the vectors that a work-item takes abreast.
 
@@ -36,17 +36,23 @@ DEFINE_STORE(store, OUTPUT)
 
 DEFINE_JOIN_LANES(join_lanes, NUMBER, JOIN)
 
+#define LAST PASTE(LAST_OF_, WIDTH)
+#define LAST_OF_4 s3
+#define LAST_OF_8 s7
+
 INLINE NUMBERS scan_lanes(NUMBERS x) {
-    const NUMBERS none = IDENTITY;
-#if WIDTH == 4
-#define LAST s3
-    x = JOIN((NUMBERS)(none.s0, x.s012), x);
+#if GPU_SHAPE || (defined(__SPIR__) && !defined(__OPTIMIZE__))
+    // A GPU's lanes are separate registers. Oclgrind comes here too: shuffles crash its check for uninitialised reads.
+    NUMBER lanes[WIDTH];
+    VSTORE(WIDTH, x, lanes);
+    UNROLL for (int lane = 1; lane < WIDTH; lane++) lanes[lane] = JOIN(lanes[lane - 1], lanes[lane]);
+    return VLOAD(WIDTH, lanes);
 #else
-#define LAST s7
+    const NUMBERS none = IDENTITY;
     x = JOIN((NUMBERS)(none.s0, x.s012, x.s3456), x);
     x = JOIN((NUMBERS)(none.s01, x.s01, x.s2345), x);
-#endif
     return JOIN((NUMBERS)(none.lo, x.lo), x);
+#endif
 }
 
 typedef struct { ulong start; int length; NUMBER before; } Tile;
