@@ -4,35 +4,39 @@
 // promises that `count` is WIDTH and that the space is aligned. `access` is a constant, or the field of the Space.
 
 #if GPU_SHAPE
-#define LANE_BY_LANE INLINE
 #define READ_UNALIGNED(type, pointer) VLOAD(WIDTH, pointer)
 #define WRITE_UNALIGNED(type, value, pointer) VSTORE(WIDTH, value, pointer)
+#define IN_PLACE(access) (access <= RUN)
+#define ALONG(access, operand) (access == DENSE ? column : column_distance(space, operand, column))
 #else
-// One copy serves all the operands of a type, which halves the time to build.
-#define LANE_BY_LANE static __attribute__((noinline))
 // PoCL's vloadn and vstoren move a vector in several pieces.
 #define READ_UNALIGNED(type, pointer) (((const global PASTE(Unaligned_, type)*)(pointer))->lanes)
 #define WRITE_UNALIGNED(type, value, pointer) ((global PASTE(Unaligned_, type)*)(pointer))->lanes = (value)
+// The time to build grows with the branches and loops of each operand, so runs are left to the shared functions.
+#define IN_PLACE(access) (access == DENSE)
+#define ALONG(access, operand) column
 #endif
 
 // Gathering and scattering suit any access, and any count.
 #define DEFINE_ACCESS(type)                                                                                       \
     typedef struct __attribute__((packed)) { WIDE(type) lanes; } Unaligned_##type;                                \
-    LANE_BY_LANE WIDE(type) gather_##type(SPACE space, int operand, const global type* buffer, INDEX start,       \
-                                          INDEX column, INDEX count) {                                            \
+    SHARED WIDE(type) gather_##type(SPACE space, int operand, const global type* buffer, INDEX start,             \
+                                    INDEX column, INDEX count) {                                                  \
         INDEX at[WIDTH];                                                                                          \
         type lanes[WIDTH];                                                                                        \
         VSTORE(WIDTH, start + column_distances(space, operand, column, count), at);                               \
+        if (!GPU_SHAPE && count == WIDTH && space->operands[operand].access == RUN)                               \
+            return READ_UNALIGNED(type, buffer + at[0]);                                                          \
         UNROLL for (int lane = 0; lane < WIDTH; lane++) lanes[lane] = buffer[at[lane]];                           \
         return VLOAD(WIDTH, lanes);                                                                               \
     }                                                                                                             \
-    LANE_BY_LANE void scatter_##type(SPACE space, int operand, global type* buffer, INDEX start, INDEX column,    \
-                                     INDEX count, WIDE(type) bits) {                                              \
+    SHARED void scatter_##type(SPACE space, int operand, global type* buffer, INDEX start, INDEX column,          \
+                               INDEX count, WIDE(type) bits) {                                                    \
         INDEX at[WIDTH];                                                                                          \
         type lanes[WIDTH];                                                                                        \
         VSTORE(WIDTH, start + column_distances(space, operand, column, count), at);                               \
         VSTORE(WIDTH, bits, lanes);                                                                               \
-        SHORT_LOOP for (int lane = 0; lane < WIDTH; lane++) if (lane < count) buffer[at[lane]] = lanes[lane];      \
+        SHORT_LOOP for (int lane = 0; lane < WIDTH; lane++) if (lane < count) buffer[at[lane]] = lanes[lane];     \
     }
 DEFINE_ACCESS(uchar)
 DEFINE_ACCESS(char)
@@ -47,16 +51,15 @@ DEFINE_ACCESS(float)
 DEFINE_ACCESS(double)
 #endif
 
-#define VECTOR_AT(access, operand) \
-    (buffer##operand + (INDEX)(start + (access == DENSE ? column : column_distance(space, operand, column))))
+#define VECTOR_AT(access, operand) (buffer##operand + (INDEX)(start + ALONG(access, operand)))
 
 #define LOAD(access, operand, dtype, result)                                                                      \
     WIDE(VALUE(dtype)) result;                                                                                    \
     {                                                                                                             \
-        const INDEX start = row_start(space, operand, row);                                                       \
+        const INDEX start = row->starts[operand];                                                                 \
         WIDE(STORED(dtype)) bits;                                                                                 \
-        if (access <= RUN && whole) bits = *(const global WIDE(STORED(dtype))*)VECTOR_AT(access, operand);        \
-        else if (access <= RUN && count == WIDTH) bits = READ_UNALIGNED(STORED(dtype), VECTOR_AT(access, operand)); \
+        if (whole && IN_PLACE(access)) bits = *(const global WIDE(STORED(dtype))*)VECTOR_AT(access, operand);     \
+        else if (IN_PLACE(access) && count == WIDTH) bits = READ_UNALIGNED(STORED(dtype), VECTOR_AT(access, operand)); \
         else if (access == UNIFORM) bits = (WIDE(STORED(dtype)))buffer##operand[start];                           \
         else bits = PASTE(gather_, STORED(dtype))(space, operand, buffer##operand, start, column, count);         \
         result = UNPACK(dtype, WIDTH, bits);                                                                      \
@@ -64,16 +67,15 @@ DEFINE_ACCESS(double)
 
 #define STORE(access, operand, dtype, value)                                                                      \
     {                                                                                                             \
-        const INDEX start = row_start(space, operand, row);                                                       \
+        const INDEX start = row->starts[operand];                                                                 \
         const WIDE(STORED(dtype)) bits = PACK(dtype, WIDTH, value);                                               \
-        if (access <= RUN && whole) *(global WIDE(STORED(dtype))*)VECTOR_AT(access, operand) = bits;              \
-        else if (access <= RUN && count == WIDTH) WRITE_UNALIGNED(STORED(dtype), bits, VECTOR_AT(access, operand)); \
+        if (whole && IN_PLACE(access)) *(global WIDE(STORED(dtype))*)VECTOR_AT(access, operand) = bits;           \
+        else if (IN_PLACE(access) && count == WIDTH) WRITE_UNALIGNED(STORED(dtype), bits, VECTOR_AT(access, operand)); \
         else PASTE(scatter_, STORED(dtype))(space, operand, buffer##operand, start, column, count, bits);         \
     }
 
 #define POSITION(operand, result) \
-    const WIDE(long) result =     \
-        CONVERT(long, WIDTH, row_start(space, operand, row) + column_distances(space, operand, column, count));
+    const WIDE(long) result = CONVERT(long, WIDTH, row->starts[operand] + column_distances(space, operand, column, count));
 
 #define SCALAR(index, dtype, result) \
     const WIDE(VALUE(dtype)) result = (WIDE(VALUE(dtype)))FROM_WORD(dtype, space->scalars[index]);

@@ -53,13 +53,16 @@ typedef struct {
 #define OPEN_SPACE SPACE space = &space_argument;
 #endif
 
-// A GPU keeps an array in registers only if its loops are unrolled. On a CPU that would only lengthen the build.
+// A GPU keeps an array in registers only if its loops are unrolled and its functions inlined. On a CPU that would only
+// lengthen the build.
 #if GPU_SHAPE
 #define SHAPED
 #define SHORT_LOOP UNROLL
+#define SHARED INLINE
 #else
 #define SHAPED __attribute__((reqd_work_group_size(1, 1, 1)))
 #define SHORT_LOOP _Pragma("nounroll")
+#define SHARED static __attribute__((noinline))
 #endif
 
 // The distance in an operand's buffer to position `index` among `count` inner axes and an outermost one.
@@ -82,6 +85,13 @@ INLINE INDEX row_start(SPACE space, int operand, INDEX row) {
     return space->operands[operand].offset + distance_to(space, operand, row, INNER_COLUMN_AXES, INNER_ROW_AXES, stride);
 }
 
+// Where one row starts in each operand.
+typedef struct { INDEX starts[OPERANDS]; } Row;
+
+INLINE void find_row(SPACE space, INDEX row, Row* found) {
+    SHORT_LOOP for (int operand = 0; operand < OPERANDS; operand++) found->starts[operand] = row_start(space, operand, row);
+}
+
 INLINE INDEX column_distance(SPACE space, int operand, INDEX column) {
     return distance_to(space, operand, column, 0, INNER_COLUMN_AXES, space->operands[operand].column_stride);
 }
@@ -98,7 +108,7 @@ INLINE INDEX position_of(SPACE space, int operand, INDEX row, INDEX column) {
 #define LANES ((WIDE(INDEX))(PASTE(LANES_, WIDTH)))
 
 // The distances from a row's start to `count` columns. Further lanes repeat the last, so that they can be read too.
-INLINE WIDE(INDEX) column_distances(SPACE space, int operand, INDEX column, INDEX count) {
+SHARED WIDE(INDEX) column_distances(SPACE space, int operand, INDEX column, INDEX count) {
     const WIDE(INDEX) columns = column + (LANES < count ? LANES : (WIDE(INDEX))(count - 1));
     return distances_to(space, operand, columns, 0, INNER_COLUMN_AXES, space->operands[operand].column_stride);
 }

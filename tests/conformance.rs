@@ -7,10 +7,24 @@ mod common;
 #[path = "conformance/values.rs"]
 mod values;
 
-use cltensor::{Result, Tensor, s};
+use std::process::{Command, Stdio};
+
+use cltensor::{Device, Result, Tensor, s};
 use serde_json::Value;
 
 const FILES: [&str; 2] = ["core.jsonl", "surface.jsonl"];
+/// Tells a child process which share of its test to do.
+const SHARE: &str = "CONFORMANCE_SHARE";
+
+/// Lays a tensor out in another way, and keeps its values.
+type Arrange = fn(Tensor) -> Result<Tensor>;
+
+const LAYOUTS: [(&str, Arrange); 4] = [
+    ("contiguous", Ok),
+    ("transposed", transposed),
+    ("offset", |x| embedded(&x, |size| size + 3, |size| s![1..size + 1][0])),
+    ("stepped", |x| embedded(&x, |size| 3 * size, |_| s![..;3][0])),
+];
 
 fn cases() -> Vec<Value> {
     let files: Vec<std::path::PathBuf> = match std::env::var_os("CLTENSOR_CASES") {
@@ -30,9 +44,9 @@ fn cases() -> Vec<Value> {
     cases
 }
 
-/// Runs every case with its inputs passed through `arrange`, which keeps their values.
-fn check(arrange: fn(Tensor) -> Result<Tensor>) {
-    let (cases, mut failures) = (cases(), Vec::new());
+/// The failures among `cases`.
+fn check(cases: &[Value], layout: &str, arrange: Arrange) -> Vec<String> {
+    let mut failures = Vec::new();
     for device in common::devices() {
         let mut results = Vec::new();
         for case in cases.iter().filter(|case| device.info().fp64 || !case.to_string().contains("\"f64\"")) {
@@ -49,15 +63,15 @@ fn check(arrange: fn(Tensor) -> Result<Tensor>) {
                 (Some(Err(_)), Some(_)) => Ok(()),
                 (Some(Err(error)), None) => Err(error.to_string()),
             };
-            failures.extend(verdict.err().map(|why| format!("{} on {device}: {why}", case["name"])));
+            failures.extend(verdict.err().map(|why| format!("{}, {layout}, on {device}: {why}", case["name"])));
         }
     }
-    assert!(failures.is_empty(), "{} failures in {} cases:\n{}", failures.len(), cases.len(), failures.join("\n"));
+    failures
 }
 
 /// `x` on the host, at the positions that `pick` chooses in a tensor of ones whose sizes are `grow` of its own.
 fn embedded(x: &Tensor, grow: fn(usize) -> usize, pick: fn(usize) -> cltensor::Slice) -> Result<Tensor> {
-    let host = x.to_device(&cltensor::Device::cpu())?;
+    let host = x.to_device(&Device::cpu())?;
     let entries: Vec<_> = x.shape().iter().map(|&size| pick(size)).collect();
     let mut large =
         Tensor::ones(x.shape().iter().map(|&size| grow(size)).collect::<Vec<_>>(), x.dtype(), host.device())?;
@@ -65,35 +79,55 @@ fn embedded(x: &Tensor, grow: fn(usize) -> usize, pick: fn(usize) -> cltensor::S
     large.to_device(x.device())?.slice(entries)
 }
 
-#[test]
-fn contiguous_inputs() {
-    check(Ok);
+fn transposed(x: Tensor) -> Result<Tensor> {
+    let reversed: Vec<usize> = (0..x.ndim()).rev().collect();
+    let host = x.to_device(&Device::cpu())?.permute(reversed.clone())?.contiguous();
+    host.to_device(x.device())?.permute(reversed)
+}
+
+/// Runs each share of the current test in a process of its own.
+///
+/// Nearly all the time goes to building kernels, which a device does one at a time, and which takes PoCL twice as long
+/// if the programs are kept. So the processes run together, with a file in the place of their cache folder.
+fn in_shares(shares: usize, work: impl Fn(usize)) {
+    if let Ok(share) = std::env::var(SHARE) {
+        return work(share.parse().unwrap());
+    }
+    common::devices();
+    let (program, thread) = (std::env::current_exe().unwrap(), std::thread::current());
+    let start = |share: usize| {
+        let mut child = Command::new(&program);
+        child.args([thread.name().unwrap(), "--exact", "--show-output"]).stdout(Stdio::piped()).stderr(Stdio::piped());
+        child.env(SHARE, share.to_string()).env("CLTENSOR_CACHE_DIR", &program).spawn().unwrap()
+    };
+    let children: Vec<_> = (0..shares).map(start).collect();
+    let mut passed = true;
+    for output in children.into_iter().map(|child| child.wait_with_output().unwrap()) {
+        let text = String::from_utf8_lossy(&output.stdout);
+        println!("{text}{}", String::from_utf8_lossy(&output.stderr));
+        passed &= output.status.success() && text.contains("ok. 1 passed");
+    }
+    assert!(passed, "a share failed");
 }
 
 #[test]
-fn transposed_inputs() {
-    check(|x| {
-        let reversed: Vec<usize> = (0..x.ndim()).rev().collect();
-        let host = x.to_device(&cltensor::Device::cpu())?.permute(reversed.clone())?.contiguous();
-        host.to_device(x.device())?.permute(reversed)
+fn every_case_passes_in_every_layout() {
+    const SHARES: usize = 2;
+    in_shares(SHARES, |share| {
+        // Neighbouring cases tend to share kernels, so they stay together.
+        let cases: Vec<_> = cases().chunks(48).skip(share).step_by(SHARES).flatten().cloned().collect();
+        let failures: Vec<_> = LAYOUTS.iter().flat_map(|&(layout, arrange)| check(&cases, layout, arrange)).collect();
+        assert!(failures.is_empty(), "{} failures in {} cases:\n{}", failures.len(), cases.len(), failures.join("\n"));
     });
 }
 
 #[test]
-fn offset_inputs() {
-    check(|x| embedded(&x, |size| size + 3, |size| s![1..size + 1][0]));
-}
-
-#[test]
-fn stepped_inputs() {
-    check(|x| embedded(&x, |size| 3 * size, |_| s![..;3][0]));
-}
-
-#[test]
 fn the_self_test_passes() {
-    for device in common::devices() {
-        let report = cltensor::self_test(&device);
-        println!("{report}");
-        assert!(report.failures.is_empty() && report.passed > 0);
-    }
+    in_shares(1, |_| {
+        for device in common::devices() {
+            let report = cltensor::self_test(&device);
+            println!("{report}");
+            assert!(report.failures.is_empty() && report.passed > 0);
+        }
+    });
 }

@@ -203,3 +203,14 @@ fn ramps_may_span_more_than_the_largest_f32() -> Result<()> {
     assert_eq!(Tensor::linspace(f32::MIN, f32::MAX, 2, DType::F32, &device)?.to_vec::<f32>()?, [f32::MIN, f32::MAX]);
     Ok(())
 }
+
+#[test]
+fn tanh_reaches_one_so_that_gelu_reaches_zero() {
+    for device in common::devices() {
+        let x = Tensor::from_slice(&[-1e30f32, -20.0, 9.1, f32::INFINITY], [4], &device).unwrap();
+        let (tanh, gelu) = (x.tanh(), x.gelu_tanh());
+        cltensor::eval([&tanh, &gelu]).unwrap();
+        assert_eq!(tanh.to_vec::<f32>().unwrap(), [-1.0, -1.0, 1.0, 1.0]);
+        assert_eq!(gelu.to_vec::<f32>().unwrap(), [0.0, 0.0, 9.1, f32::INFINITY]);
+    }
+}

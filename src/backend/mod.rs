@@ -14,8 +14,8 @@ use std::sync::Arc;
 pub(crate) use pool::{Buffer, Pool};
 pub use recorder::Activity;
 pub(crate) use recorder::{Recorder, Span, Work};
+pub(crate) use stats::Counters;
 pub use stats::Stats;
-pub(crate) use stats::{Counter, Counters};
 
 use crate::plan::Plan;
 use crate::{DeviceInfo, Result};

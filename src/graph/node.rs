@@ -133,10 +133,3 @@ impl Recipe {
         arguments.iter().filter_map(|argument| if let Argument::View(view) = argument { Some(view) } else { None })
     }
 }
-
-impl View {
-    /// Whether this is its node, element for element.
-    pub fn is_whole(&self) -> bool {
-        self.layout.shape == self.node.shape && self.layout.offset == 0 && self.layout.is_contiguous()
-    }
-}

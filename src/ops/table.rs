@@ -58,7 +58,7 @@ macro_rules! unary_table {
             /// The hyperbolic cosine.
             Cosh pub cosh: Float 32, float(|x| x.cosh(), "cosh(x)");
             /// The hyperbolic tangent.
-            Tanh pub tanh: Float 32, float(|x| x.vector_tanh(), "tanh(x)");
+            Tanh pub tanh: Float 32, float(|x| x.vector_tanh(), "TYPED(saturating_tanh)(x)");
             /// The inverse hyperbolic sine.
             Asinh pub asinh: Float 32, float(Libm::<T>::asinh, "asinh(x)");
             /// The inverse hyperbolic cosine.
@@ -91,7 +91,7 @@ macro_rules! unary_table {
             /// The `tanh` approximation of [`gelu`](Self::gelu), as in GPT-2.
             GeluTanh pub gelu_tanh: Float 32,
                 float(|x| 0.5 * x * (1.0 + (0.7978845608028654_f64 as T * (x + 0.044715 * x * x * x)).vector_tanh()),
-                      "REAL(0.5) * x * (1 + tanh(REAL(0.7978845608028654) * (x + REAL(0.044715) * x * x * x)))");
+                      "x / (1 + exp(REAL(-1.5957691216057308) * (x + REAL(0.044715) * x * x * x)))");
             /// `x * sigmoid(x)`.
             Silu pub silu: Float 32, float(|x| x / (1.0 + (-x).vector_exp()), "x / (1 + exp(-x))");
             /// `log(1 + exp(x))`, without overflow.

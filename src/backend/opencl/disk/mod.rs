@@ -93,10 +93,18 @@ impl CacheFolder {
     }
 
     pub(super) fn write_program(&self, key: &str, binary: &[u8]) {
-        if let Err(error) = self.write(&program_name(key), &[key.as_bytes(), b"\0", binary].concat()) {
-            log::warn!("cannot keep a compiled program in {}: {error}", self.path.display());
-        }
+        self.report(self.write(&program_name(key), &[key.as_bytes(), b"\0", binary].concat()));
         self.trim();
+    }
+
+    pub(super) fn accepts_programs(&self) -> bool {
+        self.report(self.check_writable())
+    }
+
+    /// Whether a write succeeded.
+    fn report(&self, written: io::Result<()>) -> bool {
+        let warn = |error: &_| log::warn!("cannot keep a compiled program in {}: {error}", self.path.display());
+        written.inspect_err(warn).is_ok()
     }
 
     /// Deletes abandoned files, and the programs least recently used beyond the capacity.

@@ -131,7 +131,7 @@ impl Key {
             format!("WIDE(VALUE({}))", dtype_token(self.expression.result_dtype(0)))
         };
         text += &format!(
-            "\nINLINE {returns} evaluate(SPACE space, BUFFERS, INDEX row, INDEX column, INDEX count, bool whole) {{\n"
+            "\nINLINE {returns} evaluate(SPACE space, BUFFERS, const Row* row, INDEX column, INDEX count, bool whole) {{\n"
         );
         // Loads come first: they overlap that way, and an output may be an input.
         let is_load = |&step: &usize| matches!(steps[step].action, Action::Load(_));

@@ -93,7 +93,8 @@ impl Runtime {
                 handle = self.compile(name, &options, || ProgramHandle::from_binary(&self.context, &binary))?;
                 Some(binary)
             }
-            None => self.cache.as_ref().and_then(|_| handle.binary().ok()),
+            // Asking for the binary makes PoCL compile every kernel once more, so it must have somewhere to go.
+            None => self.cache.as_ref().filter(|cache| cache.accepts_programs()).and_then(|_| handle.binary().ok()),
         };
         if let Some((cache, binary)) = self.cache.as_ref().zip(binary) {
             cache.write_program(&key, &binary);
