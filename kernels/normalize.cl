@@ -1,5 +1,6 @@
 // Softmax and the norms along rows. Each finds a row's centre (its maximum, its mean, or zero), sums a term of each
-// element's distance from it, and scales the elements by that sum.
+// element's distance from it, and scales the elements by that sum. A mean is rounded, which the scale would magnify in
+// a nearly constant row, so the layer norm also takes off the mean of the distances: their drift.
 //
 // One of SOFTMAX, LOG_SOFTMAX, LAYER_NORM and RMS_NORM is defined.
 // DTYPE      The float dtype of the input and the output.
@@ -80,18 +81,25 @@ INLINE NUMBERS centred(NUMBERS values, NUMBER centre) {
 #endif
 }
 
-// What a centred element adds to its row's sum. Padding adds nothing.
-INLINE NUMBERS term(NUMBERS values, int column, int length) {
-#if defined(SOFTMAX)
-    return values;
-#elif defined(LOG_SOFTMAX)
-    return exp(values);
-#else
-    if (column >= 0 && column + WIDTH <= length) return values * values;
+// Sets the lanes outside the row to zero.
+INLINE NUMBERS inside(NUMBERS values, int column, int length) {
+    if (column >= 0 && column + WIDTH <= length) return values;
     NUMBER lanes[WIDTH];
-    VSTORE(WIDTH, values * values, lanes);
+    VSTORE(WIDTH, values, lanes);
     UNROLL for (int lane = 0; lane < WIDTH; lane++) if ((uint)(column + lane) >= (uint)length) lanes[lane] = 0;
     return VLOAD(WIDTH, lanes);
+}
+
+// Adds centred elements to their row's sums. Padding adds nothing.
+INLINE void add_terms(NUMBERS* sums, NUMBERS* drifts, NUMBERS values, int column, int length) {
+#if defined(SOFTMAX)
+    *sums += values;
+#elif defined(LOG_SOFTMAX)
+    *sums += exp(values);
+#else
+    values = inside(values, column, length);
+    *sums += values * values;
+    *drifts += values;
 #endif
 }
 
@@ -99,12 +107,9 @@ INLINE NUMBERS term(NUMBERS values, int column, int length) {
     const global STORED(DTYPE)* input, const global STORED(AFFINE)* weight, const global STORED(AFFINE)* bias, \
         global STORED(DTYPE)* output
 
-INLINE void finish(const Job* job, BUFFERS, ulong to, int column, int length, NUMBERS values, NUMBER scale) {
-#ifdef LOG_SOFTMAX
-    values -= scale;
-#else
-    values *= scale;
-#endif
+INLINE void finish(const Job* job, BUFFERS, ulong to, int column, int length, NUMBERS values, NUMBER shift,
+                   NUMBER scale) {
+    values = (values - shift) * scale;
     if (!EXPONENTIAL && job->has_weight) values *= load_affine(weight, job->weight_offset, column, length, 0);
     if (!EXPONENTIAL && job->has_bias) values += load_affine(bias, job->bias_offset, column, length, 0);
     store(output, to, column, length, values);
@@ -142,39 +147,46 @@ INLINE void normalize_row(const Job* job, BUFFERS, local NUMBER* scratch, ulong 
     if (!EXPONENTIAL) centre /= (NUMBER)job->length;
 #endif
 
-    NUMBERS sums = 0;
+    NUMBERS sums = 0, drifts = 0;
     EACH_HELD if (column < length) {
         held[slot] = centred(held[slot], centre);
-        sums += term(held[slot], column, length);
+        add_terms(&sums, &drifts, held[slot], column, length);
     }
     EACH_BLOCK {
-        NUMBERS part = 0;
+        NUMBERS part = 0, drift = 0;
         EACH_IN_BLOCK {
             const NUMBERS values = centred(load(input, from, column, length, PADDING), centre);
             if (PARKS) store(output, to, column, length, values);
-            part += term(values, column, length);
+            add_terms(&part, &drift, values, column, length);
         }
         sums += part;
+        drifts += drift;
     }
     const NUMBER sum = sum_of_items(scratch + MAX_GROUP, sum_of_lanes(sums), member, sharing);
 #if defined(SOFTMAX)
-    const NUMBER scale = 1 / sum;
+    const NUMBER shift = 0, scale = 1 / sum;
 #elif defined(LOG_SOFTMAX)
-    const NUMBER scale = log(sum);
+    const NUMBER shift = log(sum), scale = 1;
 #else
-    const NUMBER scale = 1 / sqrt(sum / (NUMBER)job->length + FROM_WORD(DTYPE, job->eps));
+#ifdef LAYER_NORM
+    const NUMBER shift = sum_of_items(scratch, sum_of_lanes(drifts), member, sharing) / (NUMBER)job->length;
+#else
+    const NUMBER shift = 0;
+#endif
+    const NUMBER spread = sum / (NUMBER)job->length - shift * shift;
+    const NUMBER scale = 1 / sqrt((spread < 0 ? 0 : spread) + FROM_WORD(DTYPE, job->eps));
 #endif
 
-    EACH_HELD if (column < length) finish(job, input, weight, bias, output, to, column, length, held[slot], scale);
+    EACH_HELD if (column < length) finish(job, input, weight, bias, output, to, column, length, held[slot], shift, scale);
     for (int column = first + HELD * step; column < length; column += step) {
         const NUMBERS values =
             PARKS ? load(output, to, column, length, 0) : centred(load(input, from, column, length, PADDING), centre);
-        finish(job, input, weight, bias, output, to, column, length, values, scale);
+        finish(job, input, weight, bias, output, to, column, length, values, shift, scale);
     }
 }
 
 kernel void normalize_rows(const Job job, BUFFERS) {
-    const ulong item = get_global_id(0);
+    const ulong item = GLOBAL_ID;
 #if GPU_SHAPE
     local NUMBER scratch[2 * MAX_GROUP];
     const int sharing = 1 << (int)job.sharing_log2;

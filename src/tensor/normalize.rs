@@ -110,10 +110,11 @@ impl Tensor {
         [weight, bias]: [Option<&Tensor>; 2],
         eps: f64,
     ) -> Result<Tensor> {
-        let wide = self.widened();
+        let (wide, less_mean) = (self.widened(), |x: &Tensor| x.try_sub(x.mean(keep(axis))?));
         let centred = match kind {
             Normalization::Softmax | Normalization::LogSoftmax => wide.try_sub(wide.max(keep(axis))?)?,
-            Normalization::LayerNorm => wide.try_sub(wide.mean(keep(axis))?)?,
+            // Twice, since the first mean is rounded.
+            Normalization::LayerNorm => less_mean(&less_mean(&wide)?)?,
             Normalization::RmsNorm => wide.clone(),
         };
         let mut result = match kind {

@@ -77,7 +77,12 @@ fn normalize<T: Real>(kind: Normalization, row: &mut [T], eps: T, weight: Option
         Normalization::Softmax | Normalization::LogSoftmax => {
             fold(row, f32::NEG_INFINITY.into(), |x| x, |x, y| if y > x { y } else { x })
         }
-        Normalization::LayerNorm => sum(row, |x| x) / count,
+        // The mean is rounded, and the scale would magnify that in a nearly constant row. So it is taken off twice.
+        Normalization::LayerNorm => {
+            let mean = sum(row, |x| x) / count;
+            row.iter_mut().for_each(|x| *x = *x - mean);
+            sum(row, |x| x) / count
+        }
         Normalization::RmsNorm => 0.0.into(),
     };
     if kind == Normalization::Softmax {

@@ -97,6 +97,20 @@ fn a_row_kernel_is_one_launch_on_spaced_rows_and_keeps_nan_to_its_own_row() {
 }
 
 #[test]
+fn the_rounding_of_a_mean_does_not_reach_the_layer_norm() {
+    let constant = |length, value: f32| Tensor::from_vec(vec![value; length], [length], &Device::cpu()).unwrap();
+    let far = Tensor::from_vec(vec![1e9f32 + 64.0, 1e9, 1e9 + 128.0], [3], &Device::cpu()).unwrap();
+    for (name, device) in devices(F32, &[]) {
+        for x in [constant(768, 0.1), constant(768, 12_345.678), constant(20_001, 1000.1), far.clone()] {
+            let got = placed(&x, 0, device).layer_norm(None, None, 1e-5).unwrap();
+            assert_close(&got, &map_lines(&x, 0, layer_norm), 1e-6, 1e-6, name);
+        }
+    }
+    let composed = constant(crate::plan::Normalize::LONGEST_ROW + 1, 1000.1).layer_norm(None, None, 1e-5).unwrap();
+    assert!(composed.abs().max(..).unwrap().item::<f32>().unwrap() < 1e-6);
+}
+
+#[test]
 fn other_axes_and_enormous_rows_are_composed_to_the_same_answers() {
     let mut rng = Rng::new(2);
     let x = sample(&mut rng, &[3, 50, 7], F32);
