@@ -26,7 +26,7 @@ INLINE Task find_task(const Job* job, ulong number) {
 }
 
 #define EACH_TASK                                                                                               \
-    for (ulong number = get_global_id(0) * job.tasks_each, last = min(job.tasks, number + job.tasks_each); \
+    for (ulong number = GLOBAL_ID * job.tasks_each, last = min(job.tasks, number + job.tasks_each); \
          number < last; number++)
 #define EACH_COLUMN for (ulong column = task.column; column < task.end_column; column++)
 

@@ -54,7 +54,7 @@ kernel void copy_indexed(const Job job, global UNIT* table, const global uchar* 
             if (unit + turn * items < end) TO(places[turn].table, places[turn].list) = units[turn];
     }
 #else
-    ulong unit = get_global_id(0) * job.units_each;
+    ulong unit = GLOBAL_ID * job.units_each;
     for (const ulong end = min(job.count, unit + job.units_each); unit < end;) {
         Place at = place_of(&job, unit);
         const ulong run = min(job.axes[0].size - at.column, end - unit);

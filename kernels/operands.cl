@@ -58,7 +58,7 @@ DEFINE_ACCESS(double)
     {                                                                                                             \
         const INDEX start = row->starts[operand];                                                                 \
         WIDE(STORED(dtype)) bits;                                                                                 \
-        if (whole && IN_PLACE(access)) bits = *(const global WIDE(STORED(dtype))*)VECTOR_AT(access, operand);     \
+        if (whole && IN_PLACE(access)) bits = READ_ALIGNED(STORED(dtype), WIDTH, VECTOR_AT(access, operand));     \
         else if (IN_PLACE(access) && count == WIDTH) bits = READ_UNALIGNED(STORED(dtype), VECTOR_AT(access, operand)); \
         else if (access == UNIFORM) bits = (WIDE(STORED(dtype)))buffer##operand[start];                           \
         else bits = PASTE(gather_, STORED(dtype))(space, operand, buffer##operand, start, column, count);         \
@@ -69,7 +69,7 @@ DEFINE_ACCESS(double)
     {                                                                                                             \
         const INDEX start = row->starts[operand];                                                                 \
         const WIDE(STORED(dtype)) bits = PACK(dtype, WIDTH, value);                                               \
-        if (whole && IN_PLACE(access)) *(global WIDE(STORED(dtype))*)VECTOR_AT(access, operand) = bits;           \
+        if (whole && IN_PLACE(access)) WRITE_ALIGNED(STORED(dtype), WIDTH, bits, VECTOR_AT(access, operand));     \
         else if (IN_PLACE(access) && count == WIDTH) WRITE_UNALIGNED(STORED(dtype), bits, VECTOR_AT(access, operand)); \
         else PASTE(scatter_, STORED(dtype))(space, operand, buffer##operand, start, column, count, bits);         \
     }

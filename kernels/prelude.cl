@@ -15,8 +15,10 @@
 #define PASTE_NOW(a, b) a##b
 #define PASTE(a, b) PASTE_NOW(a, b)
 
-// A long launch is cut into several, with global offsets that get_group_id does not count. Only those divide.
-#define GROUP_ID (get_group_id(0) + (get_global_offset(0) ? get_global_offset(0) / get_local_size(0) : 0))
+// A long launch is cut into several, and the global offset of each is the number of its first group. It does not count
+// work-items, and get_global_id is never used, because NVIDIA computes both in 32 signed bits.
+#define GROUP_ID (get_group_id(0) + get_global_offset(0))
+#define GLOBAL_ID ((ulong)GROUP_ID * get_local_size(0) + get_local_id(0))
 
 // Unsigned `x % y`, where `x / y` is wanted too. Without the `abs` it compiles to a `freeze`, which stops Oclgrind.
 #define REST(x, y) ((x) - abs((x) / (y)) * (y))
@@ -44,6 +46,51 @@
 // Pasted without PASTE, which would first expand the bare names: PoCL defines those as macros.
 #define VLOAD_NOW(width, pointer) vload##width(0, pointer)
 #define VSTORE_NOW(width, value, pointer) vstore##width(value, 0, pointer)
+
+// One access to a vector of `type` in global memory, at a multiple of its size.
+#define READ_ALIGNED(type, width, pointer) PASTE(READ_AS_, PARTS(type, width))(VECTOR(type, width), pointer)
+#define WRITE_ALIGNED(type, width, value, pointer) PASTE(WRITE_AS_, PARTS(type, width))(VECTOR(type, width), value, pointer)
+#define READ_AS_ITSELF(V, pointer) (*(const global V*)(pointer))
+#define WRITE_AS_ITSELF(V, value, pointer) (*(global V*)(pointer) = (value))
+
+// NVIDIA moves at most four lanes at a time, so 16 bytes of shorts or chars travel as four words. A plain `as_ushort8`
+// or `as_uint4` would be folded back into the narrow accesses.
+#define READ_AS_SHORTS(V, pointer) PASTE(as_, V)(shorts_of(READ_AS_ITSELF(uint4, pointer)))
+#define READ_AS_CHARS(V, pointer) PASTE(as_, V)(chars_of(READ_AS_ITSELF(uint4, pointer)))
+#define WRITE_AS_SHORTS(V, value, pointer) WRITE_AS_ITSELF(uint4, words_of_shorts(as_ushort8(value)), pointer)
+#define WRITE_AS_CHARS(V, value, pointer) WRITE_AS_ITSELF(uint4, words_of_chars(as_uchar16(value)), pointer)
+#ifdef __ENDIAN_LITTLE__
+#define PAIR(V, x, bits) (convert_##V(x.even) | convert_##V(x.odd) << (V)(bits))
+#else
+#define PAIR(V, x, bits) (convert_##V(x.odd) | convert_##V(x.even) << (V)(bits))
+#endif
+static inline ushort8 shorts_of(uint4 w) { return (ushort8)(as_ushort2(w.x), as_ushort2(w.y), as_ushort2(w.z), as_ushort2(w.w)); }
+static inline uchar16 chars_of(uint4 w) { return (uchar16)(as_uchar4(w.x), as_uchar4(w.y), as_uchar4(w.z), as_uchar4(w.w)); }
+static inline uint4 words_of_shorts(ushort8 shorts) { return PAIR(uint4, shorts, 16); }
+static inline uint4 words_of_chars(uchar16 chars) { return words_of_shorts(PAIR(ushort8, chars, 8)); }
+
+#define PARTS(type, width) PASTE(PARTS_, width)(PASTE(LANE_, type))
+#define PARTS_1(lane) ITSELF
+#define PARTS_2(lane) ITSELF
+#define PARTS_4(lane) ITSELF
+#define PARTS_8(lane) PASTE(EIGHT_, lane)
+#define PARTS_16(lane) PASTE(SIXTEEN_, lane)
+#define EIGHT_CHAR ITSELF
+#define EIGHT_SHORT SHORTS
+#define EIGHT_WORD ITSELF
+#define SIXTEEN_CHAR CHARS
+#define SIXTEEN_SHORT ITSELF
+#define SIXTEEN_WORD ITSELF
+#define LANE_char CHAR
+#define LANE_uchar CHAR
+#define LANE_short SHORT
+#define LANE_ushort SHORT
+#define LANE_int WORD
+#define LANE_uint WORD
+#define LANE_float WORD
+#define LANE_long WORD
+#define LANE_ulong WORD
+#define LANE_double WORD
 
 // ---- Dtypes ----
 

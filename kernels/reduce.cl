@@ -147,8 +147,8 @@ kernel SHAPED void reduce(SPACE_ARGUMENT, BUFFERS, RESULTS) {
 kernel void finish(SPACE_ARGUMENT, RESULTS, uint sharing_log2) {
     OPEN_SPACE
     const INDEX results = ALONG_COLUMNS ? space->rows : space->columns, parts = space->parts;
-    const INDEX sharing = 1 << sharing_log2, result = get_global_id(0) >> sharing_log2;
-    const INDEX first = get_global_id(0) & (sharing - 1);
+    const INDEX sharing = 1 << sharing_log2, result = GLOBAL_ID >> sharing_log2;
+    const INDEX first = GLOBAL_ID & (sharing - 1);
     Total total = no_total_one();
     if (result < results)
         for (INDEX part = first; part < parts; part += sharing) total = add_one(total, partials[result * parts + part]);

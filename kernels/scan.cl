@@ -70,7 +70,7 @@ INLINE Tile find_tile(const Job* job, const global NUMBER* totals, ulong number)
 // The work-items that share a tile stand abreast and take STEPS strides down it, whose totals are scanned together.
 kernel void scan(const Job job, BUFFERS) {
     local ScanScratch scratch;
-    const ulong number = get_global_id(0) >> job.sharing_log2;
+    const ulong number = GLOBAL_ID >> job.sharing_log2;
     const int sharing = 1 << (int)job.sharing_log2, member = get_local_id(0) & (sharing - 1);
     const Tile tile = find_tile(&job, totals, number);
 
@@ -97,7 +97,7 @@ kernel void scan(const Job job, BUFFERS) {
 }
 #else
 kernel void scan(const Job job, BUFFERS) {
-    const ulong first = get_global_id(0) * job.tasks_each, last = min(job.outer * job.tiles, first + job.tasks_each);
+    const ulong first = GLOBAL_ID * job.tasks_each, last = min(job.outer * job.tiles, first + job.tasks_each);
     for (ulong number = first; number < last; number++) {
         const Tile tile = find_tile(&job, totals, number);
         NUMBER done = IDENTITY;
@@ -135,7 +135,7 @@ DEFINE_STORE(store_totals, TOTAL)
 
 // A work-item walks down a tile with a strip of lines.
 kernel void scan(const Job job, BUFFERS) {
-    const ulong strips = (job.inner + STRIP * WIDTH - 1) / (STRIP * WIDTH), first_task = get_global_id(0) * job.tasks_each;
+    const ulong strips = (job.inner + STRIP * WIDTH - 1) / (STRIP * WIDTH), first_task = GLOBAL_ID * job.tasks_each;
     for (ulong task = first_task; task < min(job.outer * job.tiles * strips, first_task + job.tasks_each); task++) {
         const ulong number = task / strips, left = (task - number * strips) * (STRIP * WIDTH);
         const ulong outer = number / job.tiles, top = (number - outer * job.tiles) * job.tile;

@@ -106,7 +106,7 @@ static global Entry* sort_entries(global Entry* entries, global Entry* spare, ui
 // A work-item takes `share` parts, and has two arrays of `room` entries. Whenever one fills, it is sorted and cut to
 // `kept`, and from then on only keys that beat the last of those are let in.
 kernel void sort_parts(const Job job, BUFFERS, global Entry* scratch) {
-    const ulong item = get_global_id(0);
+    const ulong item = GLOBAL_ID;
     global Entry* const front = scratch + 2 * item * job.room;
     global Entry* const back = front + job.room;
     for (ulong number = item * job.share; number < min(job.rows * job.parts, (item + 1) * job.share); number++) {

@@ -18,7 +18,7 @@
         const global STORED(dtype)* line = buffer + start;                                                     \
         if (IS_WHOLE(start, column, length)) {                                                                 \
             const WIDE(STORED(dtype)) bits =                                                                   \
-                GPU_SHAPE ? *(const global WIDE(STORED(dtype))*)(line + column) : VLOAD(WIDTH, line + column); \
+                GPU_SHAPE ? READ_ALIGNED(STORED(dtype), WIDTH, line + column) : VLOAD(WIDTH, line + column); \
             return CONVERT(type, WIDTH, UNPACK(dtype, WIDTH, bits));                                           \
         }                                                                                                      \
         type lanes[WIDTH];                                                                                     \
@@ -38,7 +38,7 @@
             UNROLL for (int lane = 0; lane < WIDTH; lane++)                                                    \
                 if ((uint)(column + lane) < (uint)length) line[column + lane] = lanes[lane];                   \
         } else if (GPU_SHAPE) {                                                                                \
-            *(global WIDE(STORED(dtype))*)(line + column) = bits;                                              \
+            WRITE_ALIGNED(STORED(dtype), WIDTH, bits, line + column);                                          \
         } else {                                                                                               \
             VSTORE(WIDTH, bits, line + column);                                                                \
         }                                                                                                      \

@@ -35,7 +35,7 @@ INLINE void add_outer_product(SUMS(4) sum[4], SUMS(4) left, SUMS(4) right) {
 }
 
 kernel void product(PRODUCT_ARGUMENTS) {
-    const ulong id = get_global_id(0), down = (ulong)(p.m + 3) / 4, across = (ulong)(p.n + 3) / 4;
+    const ulong id = GLOBAL_ID, down = (ulong)(p.m + 3) / 4, across = (ulong)(p.n + 3) / 4;
     const ulong line = id / across, layer = line / down;
     if (layer >= (ulong)p.batches * p.splits) return;
     Block own;

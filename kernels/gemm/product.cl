@@ -43,7 +43,7 @@ typedef struct {
 #define TO_SUMS(width, bits) CONVERT(SUM, width, UNPACK(DTYPE, width, bits))
 #define LOAD(width, pointer) TO_SUMS(width, VLOAD(width, pointer))
 // One wide access, for an address that is known to be a multiple of its size.
-#define ALIGNED(width, pointer) (*(global const ELEMENTS(width)*)(pointer))
+#define ALIGNED(width, pointer) READ_ALIGNED(STORED(DTYPE), width, pointer)
 
 // The position of the first element of one batch's matrix.
 #define START(view, batch)                                                                                     \

@@ -20,7 +20,7 @@ pub(crate) struct Grid {
 pub(crate) struct Cost {
     pub bytes: u64,
     pub flops: u64,
-    /// Whether the kernel may run as several enqueues: it finds its place by `GROUP_ID` or `get_global_id`, never
+    /// Whether the kernel may run as several enqueues: it finds its place by `GROUP_ID` or `GLOBAL_ID`, never
     /// asks for the grid's size, and writes only to a fresh buffer.
     pub splittable: bool,
 }
@@ -35,7 +35,7 @@ impl Runtime {
         for first in (0..groups).step_by(step) {
             let range = Range {
                 dimensions: 1,
-                offset: [first * group_size, 0, 0],
+                offset: [first, 0, 0], // as `GROUP_ID` reads it
                 global: [step.min(groups - first) * group_size, 1, 1],
                 local: [group_size, 1, 1],
             };

@@ -4,7 +4,7 @@ use super::*;
 use crate::Device;
 use crate::backend::opencl::{Arg, PRELUDE};
 
-const NUMBER: &str = "kernel void number(global uint* out, uint first) { out[get_global_id(0)] = first + GROUP_ID; }";
+const NUMBER: &str = "kernel void number(global uint* out, uint first) { out[GLOBAL_ID] = first + GROUP_ID; }";
 
 fn number(runtime: &Runtime) -> Arc<Program> {
     runtime.program(&"number", || Source::new("number", format!("{PRELUDE}{NUMBER}"))).unwrap()
@@ -21,11 +21,13 @@ fn a_huge_launch_is_split_and_still_numbers_its_groups() {
     let Some(device) = Device::for_tests_with(KernelShape::Gpu, |info| info.kind = DeviceKind::Gpu) else { return };
     let runtime = device.opencl().unwrap();
     let (program, groups) = (number(runtime), 16 * device.info().compute_units + 1);
-    let (buffer, grid) = (runtime.allocate(4 * groups).unwrap(), Grid { groups, group_size: 1 });
+    let group_size = program.kernel("number").unwrap().max_group_size().min(4);
+    let (buffer, grid) = (runtime.allocate(4 * groups * group_size).unwrap(), Grid { groups, group_size });
     let cost = Cost { bytes: 0, flops: 1 << 60, splittable: true };
     runtime.launch(program.kernel("number").unwrap(), &[Arg::Buffer(&buffer), Arg::value(&7u32)], grid, cost).unwrap();
     assert_eq!(lock(&runtime.stream).in_flight(), 5);
-    assert_eq!(read_words(runtime, &buffer, groups), (7..).take(groups).collect::<Vec<_>>());
+    let expected: Vec<u32> = (7..).take(groups).flat_map(|group| [group].repeat(group_size)).collect();
+    assert_eq!(read_words(runtime, &buffer, expected.len()), expected);
     assert!(Arc::ptr_eq(&program, &number(runtime)));
     assert_eq!((device.stats().launches, device.stats().compiles), (1, 1));
 }

@@ -160,8 +160,10 @@ impl Variant {
 pub(super) fn scratch_program(runtime: &Runtime, dtype: DType) -> Result<Arc<Program>> {
     #[derive(Clone, PartialEq, Eq, Hash)]
     struct Scratch(DType);
-    runtime
-        .program(&Scratch(dtype), || Source::new(format!("matmul {dtype}"), shared_source(dtype) + kernels!("scratch")))
+    runtime.program(&Scratch(dtype), || {
+        let text = format!("#define PIECE {}\n{}{}", 16 / dtype.size(), shared_source(dtype), kernels!("scratch"));
+        Source::new(format!("matmul {dtype}"), text)
+    })
 }
 
 fn shared_source(dtype: DType) -> String {

@@ -44,11 +44,12 @@ fn force(device: &Device, method: Method, splits: usize, case: &Case) {
     if !device.supports(dtype) || !method.suits(device.info(), dtype) {
         return;
     }
+    // A GPU may lack the registers or the local memory. A CPU has no excuse, nor has Hopper, which the tiles are made for.
+    let may_refuse = device.info().kind != DeviceKind::OpenClCpu && device.info().compute_capability != Some((9, 0));
     case.check(device.backend(), |gemm| {
         let variant = Variant::new(method, dtype, &gemm.product);
         match launch::run(runtime, gemm, Choice { variant, transposed: false, splits }) {
-            // A GPU may lack the registers or the local memory. A CPU has no excuse.
-            Err(error) if device.info().kind != DeviceKind::OpenClCpu => {
+            Err(error) if may_refuse => {
                 eprintln!("{device} does not run {method} for {dtype}: {error}");
                 super::run(runtime, gemm)
             }
