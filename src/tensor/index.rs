@@ -109,6 +109,26 @@ impl Picks {
         part
     }
 
+    /// A table whose axes do not fold into three would have to be copied. Where that costs more than the picking, this
+    /// gives its whole storage as a vector, and the picks as positions in that.
+    pub fn in_storage_of(&self, table: &Tensor) -> Result<Option<(Tensor, Picks)>> {
+        let part = self.reached(table.layout());
+        if 4 * self.shape.iter().product::<usize>() > part.numel() || part.reshape(&self.table_shape()).is_some() {
+            return Ok(None);
+        }
+        let mut lines = Layout { shape: self.shape.clone(), ..part };
+        let step = std::mem::take(&mut lines.strides[self.axis]) as i64;
+        let mut along = self.shape.clone();
+        if self.slices {
+            along.fill(1);
+            along[self.axis] = self.index.numel();
+        }
+        let size = table.view.node.numel();
+        let starts = Tensor::positions(&[size], table.device()).with_layout(lines);
+        let positions = starts.try_add(self.index.reshaped(&along).cast(DType::I64).try_mul(step)?)?.flatten();
+        Ok(Some((table.with_layout(Layout::contiguous(&[size])), Picks::of_positions(self.op, size, positions))))
+    }
+
     /// The index along the three axes of [`Indexed`], not yet broadcast.
     pub fn folded_index(&self) -> Tensor {
         let [outer, count, inner] = self.list_shape();
@@ -156,6 +176,9 @@ impl Tensor {
 
     /// The elements that an index picks, which is known to be in range.
     pub(super) fn pick_in_range(&self, picks: &Picks) -> Result<Tensor> {
+        if let Some((storage, positions)) = picks.in_storage_of(self)? {
+            return Ok(storage.pick_in_range(&positions)?.reshaped(&picks.shape));
+        }
         Tensor::produce(&picks.shape, self.dtype(), self.device(), |buffer| {
             let table = self.with_layout(picks.reached(self.layout())).reshaped(&picks.table_shape());
             let (index, shape) = (picks.folded_index(), picks.list_shape());

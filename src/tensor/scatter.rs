@@ -126,6 +126,14 @@ impl Tensor {
             return Ok(());
         }
         self.open_for_writing([&mut list, &mut picks.index])?;
+        match picks.in_storage_of(self)? {
+            Some((storage, positions)) => storage.write_list(&positions, &list.broadcast(&picks.shape).flatten(), adds),
+            None => self.write_list(&picks, &list, adds),
+        }
+    }
+
+    /// This tensor is open for writing.
+    fn write_list(&self, picks: &Picks, list: &Tensor, adds: bool) -> Result<()> {
         let part = self.with_layout(picks.reached(self.layout()));
         let in_place = part.layout().reshape(&picks.table_shape()).is_some();
         let (table, index, shape) = (part.reshaped(&picks.table_shape()), picks.folded_index(), picks.list_shape());

@@ -86,7 +86,7 @@ fn empty_tensors_give_empty_results() -> Result<()> {
 
 #[test]
 fn a_tensor_with_no_axes_passes_as_a_vector_of_one() -> Result<()> {
-    let (mut x, zero) = (ones(&[], I32) * 5, ones(&[], I64) * 0);
+    let (mut x, zero) = (ones(&[], I32) * 5, ones(&[], I64) - 1);
     let (values, indices) = x.sort(-1, Order::Descending)?;
     let results = [x.softmax(0)?, x.cumsum(0)?, values, indices, x.gather(0, &zero)?, x.index_select(0, &zero)?];
     assert!(results.iter().all(|result| result.ndim() == 0));

@@ -40,6 +40,28 @@ fn distinct(rng: &mut Rng, shape: &[usize], axis: usize, size: usize) -> Tensor 
 }
 
 #[test]
+fn a_few_picks_from_a_view_that_does_not_fold_copy_no_table() {
+    let mut rng = Rng::new(5);
+    let host = sample(&mut rng, &[6, 500, 9], I32).cast(F32);
+    let view = |x: Tensor| x.transpose(0, 1).unwrap().flip(0).unwrap().narrow(2, 1, 7).unwrap();
+    let (table, list) = (view(host.clone()), sample(&mut rng, &[3, 6, 7], I32).cast(F32));
+    let (vector, each) = (distinct(&mut rng, &[3], 0, 500), distinct(&mut rng, &[3, 6, 7], 0, 500));
+    let alone = ("a backend of its own", Device::new(crate::backend::cpu::Cpu::new()));
+    for (name, device) in devices(F32, &[]).take(2).cloned().chain([alone.clone()]) {
+        let device = &device;
+        let on = |host: &Tensor| placed(host, 0, device);
+        let mut x = view(on(&host));
+        assert_equal(&x.index_select(0, &on(&vector)).unwrap(), &gathered(&table, &[3, 6, 7], 0, &vector), name);
+        assert_equal(&x.gather(0, &on(&each)).unwrap(), &gathered(&table, &[3, 6, 7], 0, &each), name);
+        x.index_copy_(0, &on(&vector), on(&list)).unwrap();
+        x.scatter_add_(0, &on(&each), on(&list)).unwrap();
+        assert!(*device != alone.1 || device.stats().peak_bytes < 5 * host.numel() as u64, "{:?}", device.stats());
+        let copied = Tensor::from_ndarray(&scattered(&table, 0, &vector, &list, |_, new| new), host.device()).unwrap();
+        assert_equal(&x, &scattered(&copied, 0, &each, &list, |old, new| old + new), name);
+    }
+}
+
+#[test]
 fn gathers_and_scatters_match_the_model() {
     let mut rng = Rng::new(1);
     let cases: [Case; 6] = [
