@@ -29,6 +29,10 @@ pub(super) struct Pending {
     pub claimed: bool,
 }
 
+#[allow(
+    clippy::large_enum_variant,
+    reason = "nearly every recipe is the large one, and a box would cost an allocation"
+)]
 pub(super) enum Recipe {
     /// Each element is its own position, as i64.
     Positions,
@@ -50,7 +54,7 @@ pub(crate) struct View {
 }
 
 impl Node {
-    fn new(
+    fn whole(
         dtype: DType,
         shape: &[usize],
         buffer: OnceLock<Arc<Buffer>>,
@@ -63,12 +67,12 @@ impl Node {
     }
 
     pub fn stored(dtype: DType, shape: &[usize], buffer: Buffer) -> View {
-        Node::new(dtype, shape, Arc::new(buffer).into(), None, Weight::default())
+        Node::whole(dtype, shape, Arc::new(buffer).into(), None, Weight::default())
     }
 
     /// For a shape with no elements.
     pub fn empty(dtype: DType, shape: &[usize]) -> View {
-        Node::new(dtype, shape, OnceLock::new(), None, Weight::default())
+        Node::whole(dtype, shape, OnceLock::new(), None, Weight::default())
     }
 
     /// 0, 1, 2 and so on in row-major order, as i64. Any view of it fuses, so it need never be stored.
@@ -77,7 +81,7 @@ impl Node {
     }
 
     pub(super) fn pending(dtype: DType, shape: &[usize], recipe: Recipe, weight: Weight) -> View {
-        Node::new(dtype, shape, OnceLock::new(), (!shape.contains(&0)).then_some(recipe), weight)
+        Node::whole(dtype, shape, OnceLock::new(), (!shape.contains(&0)).then_some(recipe), weight)
     }
 
     pub fn numel(&self) -> usize {

@@ -19,6 +19,10 @@ use crate::{Error, Result};
 static GRAPH: Mutex<usize> = Mutex::new(0);
 static CLAIM_ENDED: Condvar = Condvar::new();
 
+/// Bounds on the nodes that may share kernels, and on the search for their group, which keep `evaluate` linear.
+const MAX_GROUP: usize = 256;
+const GROUPS_SEARCHED: usize = 256;
+
 type Group = SmallVec<[Arc<Node>; 2]>;
 type Buffers = SmallVec<[Option<Arc<Buffer>>; 4]>;
 
@@ -26,10 +30,10 @@ type Buffers = SmallVec<[Option<Arc<Buffer>>; 4]>;
 pub(crate) fn evaluate<'a>(backend: &dyn Backend, nodes: impl IntoIterator<Item = &'a Arc<Node>>) -> Result<()> {
     let mut work: SmallVec<[Group; 2]> = SmallVec::new();
     for node in nodes.into_iter().filter(|node| node.is_pending()) {
-        match work.iter_mut().rfind(|group| group[0].shape == node.shape) {
+        match work.iter_mut().rev().take(GROUPS_SEARCHED).find(|group| group[0].shape == node.shape) {
             Some(group) if group.iter().any(|other| Arc::ptr_eq(other, node)) => {}
-            Some(group) => group.push(node.clone()),
-            None => work.push(smallvec![node.clone()]),
+            Some(group) if group.len() < MAX_GROUP => group.push(node.clone()),
+            _ => work.push(smallvec![node.clone()]),
         }
     }
     work.reverse();

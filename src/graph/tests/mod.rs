@@ -121,6 +121,16 @@ fn pending_graphs_keep_few_operations_and_few_buffers() {
 }
 
 #[test]
+fn thousands_of_results_share_kernels_and_a_repeated_one_is_stored_once() {
+    let (device, _) = reckless();
+    let x = stored(&device);
+    let results: Vec<_> = (0..2000).map(|step| &x + step).collect();
+    crate::eval(results.iter().chain(&results)).unwrap();
+    assert!(device.stats().launches < 100 && device.stats().allocations == 2001, "{:?}", device.stats());
+    assert!((1..).zip(&results).all(|(first, result)| result.to_vec::<i32>().unwrap()[0] == first));
+}
+
+#[test]
 fn only_an_expensive_producer_is_stored_before_it_is_broadcast() {
     let (device, _) = reckless();
     let (row, matrix) = (stored(&device), Tensor::ones([4, 3], DType::F32, &device).unwrap());
