@@ -59,15 +59,15 @@ impl Function {
         }
     }
 
-    /// Takes the arguments off the top of `stack`. `device` is for a scalar that stands where a method needs a tensor.
-    pub fn apply(self, stack: &mut Vec<Value>, device: &Device) -> Result<Value> {
+    /// Takes the arguments off the top of `stack`.
+    pub fn apply(self, stack: &mut Vec<Value>, home: Home<'_>) -> Result<Value> {
         let mut arguments = stack.drain(stack.len() - self.arity()..);
         let mut next = || arguments.next().expect("the parser counts the arguments");
         let tensor = match (self, next()) {
             (Function::Unary(op), value) => return unary(op, value),
             (Function::Binary(op), value) => return binary(op, value, next()),
             (Function::Logic(op), value) => return binary(op, truth(value)?, truth(next())?),
-            (Function::Choose, value) => return choose(truth(value)?, next(), next(), device),
+            (Function::Choose, value) => return choose(truth(value)?, next(), next(), home),
             (Function::Negate, Value::Tensor(tensor)) => tensor.try_neg()?,
             (Function::Negate, Value::Scalar(scalar)) => return constants::negate(scalar).map(Value::Scalar),
             (Function::Invert, Value::Tensor(tensor)) => tensor.try_not()?,
@@ -83,18 +83,31 @@ impl Function {
                 return binary(Binary::Minimum, binary(Binary::Maximum, value, next())?, next());
             }
             (Function::MaskedFill, value) => {
-                to_tensor(value, device)?.masked_fill(&to_tensor(truth(next())?, device)?, Operand(next()))?
+                home.tensor(value)?.masked_fill(&home.tensor(truth(next())?)?, Operand(next()))?
             }
         };
         Ok(Value::Tensor(tensor))
     }
 }
 
-/// A scalar becomes a tensor with no axes: bool, i64 or f32.
-pub(super) fn to_tensor(value: Value, device: &Device) -> Result<Tensor> {
-    match value {
-        Value::Tensor(tensor) => Ok(tensor),
-        Value::Scalar(scalar) => Tensor::filled("from_expr", &[], scalar, scalar.default_dtype(), device),
+/// What a scalar becomes where a tensor is needed.
+#[derive(Clone, Copy)]
+pub(super) struct Home<'a> {
+    pub device: &'a Device,
+    /// f32, or f64 where the text names such an input, whose precision a constant must not spoil.
+    pub float: DType,
+}
+
+impl Home<'_> {
+    /// A scalar becomes a tensor with no axes: bool, i64 or a float.
+    pub fn tensor(self, value: Value) -> Result<Tensor> {
+        match value {
+            Value::Tensor(tensor) => Ok(tensor),
+            Value::Scalar(scalar) => {
+                let dtype = if scalar.default_dtype().is_float() { self.float } else { scalar.default_dtype() };
+                Tensor::filled("from_expr", &[], scalar, dtype, self.device)
+            }
+        }
     }
 }
 
@@ -124,11 +137,18 @@ fn binary(op: Binary, left: Value, right: Value) -> Result<Value> {
     }
 }
 
-fn choose(condition: Value, if_true: Value, if_false: Value, device: &Device) -> Result<Value> {
-    if let (Value::Scalar(condition), &Value::Scalar(if_true), &Value::Scalar(if_false)) =
-        (&condition, &if_true, &if_false)
-    {
-        return Ok(Value::Scalar(constants::choose(condition.to_f64() != 0.0, if_true, if_false)));
-    }
-    to_tensor(condition, device)?.where_cond(Operand(if_true), Operand(if_false)).map(Value::Tensor)
+fn choose(condition: Value, if_true: Value, if_false: Value, home: Home<'_>) -> Result<Value> {
+    let (if_true, if_false) = match (&condition, if_true, if_false) {
+        (Value::Scalar(condition), Value::Scalar(if_true), Value::Scalar(if_false)) => {
+            return Ok(Value::Scalar(constants::choose(condition.to_f64() != 0.0, if_true, if_false)));
+        }
+        (_, float @ Value::Scalar(Scalar(Number::Float(_))), other @ Value::Scalar(_)) => {
+            (Value::Tensor(home.tensor(float)?), other)
+        }
+        (_, other @ Value::Scalar(_), float @ Value::Scalar(Scalar(Number::Float(_)))) => {
+            (other, Value::Tensor(home.tensor(float)?))
+        }
+        (_, if_true, if_false) => (if_true, if_false),
+    };
+    home.tensor(condition)?.where_cond(Operand(if_true), Operand(if_false)).map(Value::Tensor)
 }

@@ -5,9 +5,10 @@ mod functions;
 mod parse;
 mod tokens;
 
-use crate::Tensor;
 use crate::args::Value;
 use crate::error::{Error, Result, bail};
+use crate::{DType, Tensor};
+use functions::Home;
 use parse::Step;
 
 const OP: &str = "from_expr";
@@ -46,7 +47,8 @@ impl Tensor {
     /// | `&&`, then `\|\|`, then `c ? a : b` | Anything but zero is true. Both sides are always computed. |
     ///
     /// A part that holds no input is worked out at once, in f64 or i64, and counts as a scalar. Inputs that the text
-    /// does not name do not affect the result; if it names none, the result has no axes.
+    /// does not name do not affect the result; if it names none, the result has no axes. A choice between two
+    /// scalars, one a float, gives f32, or f64 if the text names an f64 input.
     ///
     /// # Errors
     ///
@@ -67,18 +69,21 @@ impl Tensor {
             Ok(steps) => steps,
             Err(Mistake { at, problem }) => bail!(InvalidArgument, OP, "{}: {problem}", place(expression, at)),
         };
+        let names_f64 =
+            steps.iter().any(|step| matches!(*step, Step::Input(index) if inputs[index].1.dtype() == DType::F64));
+        let home = Home { device: first.device(), float: if names_f64 { DType::F64 } else { DType::F32 } };
         let mut stack = Vec::new();
         for step in steps {
             let value = match step {
                 Step::Input(index) => Value::Tensor(inputs[index].1.clone()),
                 Step::Constant(scalar) => Value::Scalar(scalar),
                 Step::Apply { function, at } => {
-                    function.apply(&mut stack, first.device()).map_err(|error| placed(error, &place(expression, at)))?
+                    function.apply(&mut stack, home).map_err(|error| placed(error, &place(expression, at)))?
                 }
             };
             stack.push(value);
         }
-        functions::to_tensor(stack.pop().expect("the steps leave one value"), first.device())
+        home.tensor(stack.pop().expect("the steps leave one value"))
     }
 }
 

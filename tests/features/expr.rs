@@ -21,6 +21,16 @@ fn values(tensor: &Tensor) -> Vec<f64> {
 }
 
 #[test]
+fn a_choice_between_constants_keeps_the_precision_of_f64() -> Result<()> {
+    let x = Tensor::from_vec(vec![1.0f64, 2.0], [2], &Device::cpu())?;
+    for (text, expected) in [("x * (x > 1 ? 0.1 : 0.2)", [0.2, 0.2]), ("x > 1 ? 1 : 0.1", [0.1, 1.0])] {
+        assert_eq!(Tensor::from_expr(text, &[("x", &x)])?.to_vec::<f64>()?, expected);
+    }
+    assert_eq!(run("x > 1 ? 1 : 0.1")?.dtype(), DType::F32);
+    Ok(())
+}
+
+#[test]
 fn operators_have_the_precedence_of_c_and_the_meaning_of_the_methods() -> Result<()> {
     use DType::{Bool, F32, I32, I64};
     let cases = [
