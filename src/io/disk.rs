@@ -2,10 +2,13 @@
 
 use std::fs::{self, File};
 use std::io::{BufReader, BufWriter, Read, Seek, Write};
-use std::path::Path;
+use std::iter::successors;
+use std::path::{Path, PathBuf};
 
 use super::Job;
 use crate::Result;
+
+const MAX_LINKS: usize = 40;
 
 /// What a file that begins so is, if that is known, and the function that reads it.
 fn recognise(start: &[u8]) -> Option<(&'static str, Option<&'static str>)> {
@@ -14,6 +17,9 @@ fn recognise(start: &[u8]) -> Option<(&'static str, Option<&'static str>)> {
         // Its first bytes are a length, which could be any of the signatures below but for these zeros.
         [_, _, _, _, 0, 0, 0, 0, b'{', ..] => ("a safetensors file", Some("read_safetensors")),
         [0x93, b'N', b'U', b'M', b'P', b'Y', ..] => ("a .npy file", Some("read_npy")),
+        [b'P', b'K', 3, 4, ..] if start.windows(9).any(|name| name == b"/data.pkl") => {
+            ("a pickle from torch.save; write it with safetensors.torch.save_file", None)
+        }
         [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => ("a zip archive", Some("read_npz")),
         _ if start.starts_with(b"version https://git-lfs") => ("a Git LFS pointer; run git lfs pull", None),
         _ => return None,
@@ -29,7 +35,7 @@ impl Job<'_> {
         }
         let mut start = Vec::new();
         let opened = File::open(self.path).and_then(|mut file| {
-            (&file).take(32).read_to_end(&mut start)?;
+            (&file).take(320).read_to_end(&mut start)?;
             file.rewind()?;
             let length = file.metadata()?.len();
             Ok((BufReader::new(file), length))
@@ -47,7 +53,12 @@ impl Job<'_> {
     /// As with a write in place, a link is followed and the old file's permissions stay.
     pub(super) fn replace(self, fill: impl FnOnce(&mut BufWriter<&File>) -> Result<()>) -> Result<()> {
         let failed = |error: std::io::Error| self.error(error);
-        let target = fs::canonicalize(self.path).unwrap_or_else(|_| self.path.into());
+        // Step by step, since the last link may name a file that is not there yet.
+        let followed = |link: &PathBuf| Some(link.parent()?.join(fs::read_link(link).ok()?));
+        let target = successors(Some(self.path.into()), followed).take(MAX_LINKS).last().unwrap_or_default();
+        if target.is_symlink() {
+            return Err(self.error("its links form a loop"));
+        }
         let permissions = match fs::metadata(&target) {
             Ok(old) if !old.is_file() => return Err(self.error("it is not a regular file")),
             Ok(old) if old.permissions().readonly() => return Err(self.error("it is read-only")),

@@ -33,9 +33,6 @@ pub fn read_npz(path: impl AsRef<Path>, device: &Device) -> Result<BTreeMap<Stri
     let (file, mut left) = job.open()?;
     let mut archive = ZipArchive::new(file)
         .map_err(|error| job.error(format!("it is cut off, damaged or not a .npz file: {error}")))?;
-    if archive.file_names().any(|name| name.ends_with("/data.pkl")) {
-        return Err(job.error("it is a pickle from torch.save; save with safetensors.torch.save_file"));
-    }
 
     // Every header is checked before any tensor is made.
     let mut members = BTreeMap::new();

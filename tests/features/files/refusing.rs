@@ -121,12 +121,12 @@ fn another_kind_of_file_is_named() {
             assert_refused(format, &bytes, &format!("; use read_{actual:?}").to_lowercase());
         }
         assert_refused(format, b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer");
+        assert_refused(format, &npz(Stored, &[("model/data.pkl", b"\x80\x02")]), "torch.save");
         assert_refused(format, b"1.0, 2.0, 3.0\n", " not ");
         let message = |path: &std::path::Path| format.read(path, &Device::cpu()).unwrap_err().to_string();
         assert!(message(folder.path()).ends_with("it is not a regular file"));
         assert!(message(&folder.path().join("missing")).contains("missing: "));
     }
-    assert_refused(Npz, &npz(Stored, &[("model/data.pkl", b"\x80\x02")]), "torch.save");
 }
 
 proptest! {

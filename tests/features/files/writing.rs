@@ -82,6 +82,12 @@ fn links_and_permissions_are_as_after_a_write_in_place() -> Result<()> {
     Npy.write(&link, &[("x", &byte(2))])?;
     assert_eq!((link.is_symlink(), mode(&path)), (true, 0o640));
 
+    let [dangling, circular] = ["dangling", "circular"].map(|name| folder.path().join(name));
+    symlink("new", &dangling).and_then(|()| symlink("circular", &circular)).unwrap();
+    Npy.write(&dangling, &[("x", &byte(4))])?;
+    assert!(dangling.is_symlink() && folder.path().join("new").is_file());
+    assert!(Npy.write(&circular, &[("x", &byte(4))]).unwrap_err().to_string().ends_with("loop"));
+
     fs::set_permissions(&path, fs::Permissions::from_mode(0o440)).unwrap();
     assert!(Npy.write(&path, &[("x", &byte(3))]).unwrap_err().to_string().ends_with("it is read-only"));
     assert_eq!(Npy.read(&path, &Device::cpu())?["x"].item::<u8>()?, 2);
