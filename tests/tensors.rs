@@ -55,9 +55,10 @@ fn a_refused_write_changes_nothing() {
 }
 
 #[test]
-#[should_panic(expected = "add: cannot broadcast [2] with [3]")]
 fn operators_panic_with_the_error_s_message() {
-    let _ = cpu(&[1, 2], &[2]) + cpu(&[1, 2, 3], &[3]);
+    let (x, y) = (cpu(&[1, 2], &[2]), cpu(&[1, 2, 3], &[3]));
+    let message = std::panic::catch_unwind(|| &x + &y).unwrap_err().downcast::<String>().unwrap();
+    assert!(message.starts_with("add: cannot broadcast [2] with [3]"), "{message}");
 }
 
 #[test]
@@ -125,6 +126,11 @@ fn tensors_print_as_numpy_prints_them() {
         (cpu(&[f16::from_f32(0.1)], &[1]), "[0.1]"),
         (cpu(&[true, false], &[2]), "[ True False]"),
         (cpu(&[3.0f32], &[]), "3.0"),
+        (cpu(&[0.1f32], &[]), "0.1"),
+        (cpu(&[123_456_789.123f64], &[]), "123456789.123"),
+        (cpu(&[-1.5e-7f32], &[]), "-1.5e-07"),
+        (cpu(&[1e16f64], &[]), "1e+16"),
+        (cpu(&[f32::NAN], &[]), "nan"),
         (cpu::<u8>(&[], &[0, 3]), "[]"),
         (ramp(4).reshape([2, 1, 2]).unwrap(), "[[[0 1]]\n\n [[2 3]]]"),
         (ramp(26), "[ 0  1  2  3  4  5  6  7  8  9 10 11 12 13 14 15 16 17 18 19 20 21 22 23\n 24 25]"),

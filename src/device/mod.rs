@@ -30,6 +30,10 @@ use crate::{DType, DeviceInfo, Result, Stats};
 #[derive(Clone)]
 pub struct Device(Arc<dyn Backend>);
 
+// Operators panic before they change anything, and no lock in the crate stays poisoned.
+impl std::panic::UnwindSafe for Device {}
+impl std::panic::RefUnwindSafe for Device {}
+
 impl Device {
     /// The plain-Rust backend: the fallback, and the reference that kernels are checked against.
     pub fn cpu() -> Device {

@@ -37,6 +37,10 @@ pub struct Kernel {
     device: Device,
 }
 
+// For the same reasons as `Device`.
+impl std::panic::UnwindSafe for Kernel {}
+impl std::panic::RefUnwindSafe for Kernel {}
+
 /// The arguments of one launch of a [`Kernel`], in the order of its parameters.
 #[derive(Debug)]
 #[must_use = "nothing runs until `launch` is called"]

@@ -31,10 +31,12 @@ impl fmt::Display for Tensor {
             Ok(values) => values,
             Err(error) => return write!(f, "<{self:?}: {error}>"),
         };
+        if self.ndim() == 0 && self.dtype().is_float() && f.precision().is_none() {
+            return f.write_str(&shortest(values[0].to_f64(), self.dtype()));
+        }
         let cells = cells(&values, self.dtype(), f.precision());
         if self.ndim() == 0 {
-            let cell = cells[0].trim();
-            return write!(f, "{cell}{}", if cell.ends_with('.') { "0" } else { "" });
+            return f.write_str(cells[0].trim());
         }
         Printer { shape: self.shape(), summarise, cells: cells.iter() }.axis(f, 0)
     }
@@ -106,6 +108,24 @@ fn cells(values: &[Scalar], dtype: DType, decimals: Option<usize>) -> Vec<String
     texts.iter().map(|text| format!("{text:>width$}")).collect()
 }
 
+fn is_same(left: f64, right: f64, dtype: DType) -> bool {
+    Scalar::from(left).to_word(dtype) == Scalar::from(right).to_word(dtype)
+}
+
+/// A float on its own, with the fewest digits that name it in its dtype.
+fn shortest(value: f64, dtype: DType) -> String {
+    let rounded = |decimals: usize| format!("{value:.decimals$e}").parse().ok();
+    let value = (0..16).filter_map(rounded).find(|&other| is_same(other, value, dtype)).unwrap_or(value);
+    with_signed_exponent(&format!("{value:?}").to_lowercase(), "", 2)
+}
+
+/// Rewrites Rust's `1e5` as C's `1e+05`, with `point` after the digits.
+fn with_signed_exponent(text: &str, point: &str, width: usize) -> String {
+    let Some((digits, exponent)) = text.split_once('e') else { return format!("{text}{point}") };
+    let (sign, exponent) = exponent.strip_prefix('-').map_or(('+', exponent), |rest| ('-', rest));
+    format!("{digits}{point}e{sign}{exponent:0>width$}")
+}
+
 /// Floats whose points line up once they are aligned to the right.
 fn floats(values: &[f64], dtype: DType, fixed_decimals: Option<usize>) -> Vec<String> {
     let finite = || values.iter().copied().filter(|value| value.is_finite());
@@ -119,7 +139,7 @@ fn floats(values: &[f64], dtype: DType, fixed_decimals: Option<usize>) -> Vec<St
     // The fewest decimals that still name the value in its dtype, or that show all that the limit allows.
     let needed = |value: f64| {
         let read_back = |decimals| print(value, decimals).parse::<f64>().unwrap_or(f64::NAN);
-        let same = |other: f64| Scalar::from(other).to_word(dtype) == Scalar::from(value).to_word(dtype);
+        let same = |other: f64| is_same(other, value, dtype);
         let enough = |&decimals: &usize| same(read_back(decimals)) || read_back(decimals) == read_back(MAX_DECIMALS);
         fixed_decimals.or((0..MAX_DECIMALS).find(enough)).unwrap_or(MAX_DECIMALS)
     };
@@ -132,13 +152,7 @@ fn floats(values: &[f64], dtype: DType, fixed_decimals: Option<usize>) -> Vec<St
         }
         let decimals = if scientific { most } else { needed(value) };
         let (text, point) = (print(value, decimals), if decimals == 0 && fixed_decimals.is_none() { "." } else { "" });
-        match text.split_once('e') {
-            Some((digits, exponent)) => {
-                let (sign, exponent) = exponent.strip_prefix('-').map_or(('+', exponent), |rest| ('-', rest));
-                format!("{digits}{point}e{sign}{exponent:0>exponent_digits$}")
-            }
-            None => format!("{text}{point}{}", " ".repeat(most - decimals)),
-        }
+        with_signed_exponent(&text, point, exponent_digits) + &" ".repeat(most - decimals)
     };
     values.iter().copied().map(cell).collect()
 }

@@ -52,6 +52,10 @@ pub struct Tensor {
     device: Device,
 }
 
+// For the same reasons as `Device`.
+impl std::panic::UnwindSafe for Tensor {}
+impl std::panic::RefUnwindSafe for Tensor {}
+
 impl Tensor {
     /// The size of each axis.
     pub fn shape(&self) -> &[usize] {
