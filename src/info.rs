@@ -116,6 +116,10 @@ pub struct DeviceInfo {
 }
 
 impl DeviceInfo {
+    pub(crate) fn is_simulator(&self) -> bool {
+        self.name.contains("Oclgrind")
+    }
+
     /// Describes the plain-Rust backend.
     pub(crate) fn host() -> DeviceInfo {
         let limit = isize::MAX as u64;

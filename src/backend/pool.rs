@@ -90,13 +90,21 @@ pub(crate) struct Pool {
     device: String,
     memory: u64,
     max_allocation: u64,
+    /// Every buffer is new and of the size asked for, so that a simulator sees each overrun and each unwritten byte.
+    exact: bool,
     state: Mutex<State>,
 }
 
 impl Pool {
     pub fn new(info: &DeviceInfo) -> Arc<Pool> {
         let (memory, max_allocation) = (info.global_memory, info.max_allocation);
-        Arc::new(Pool { device: info.label(), memory, max_allocation, state: Mutex::default() })
+        Arc::new(Pool {
+            device: info.label(),
+            memory,
+            max_allocation,
+            exact: info.is_simulator(),
+            state: Mutex::default(),
+        })
     }
 
     /// A buffer of at least `bytes` bytes. When none is idle, `create` makes a block of the capacity it is given.
@@ -141,7 +149,7 @@ impl Pool {
         }
         let step = (bytes.next_power_of_two() / 16).max(SMALLEST_BLOCK);
         let rounded = bytes.max(1).next_multiple_of(step);
-        Ok(if rounded as u64 <= free.min(self.max_allocation) { rounded } else { bytes })
+        Ok(if !self.exact && rounded as u64 <= free.min(self.max_allocation) { rounded } else { bytes })
     }
 
     pub fn out_of_memory(&self, bytes: usize, detail: String) -> Error {
@@ -157,7 +165,7 @@ impl Pool {
         state.usage.in_use -= capacity as u64;
         state.usage.cached += capacity as u64;
         let cap = state.usage.peak.max(IDLE_BYTES_ALWAYS_ALLOWED).min(self.memory / 2);
-        let evicted = state.evict_down_to(cap);
+        let evicted = state.evict_down_to(if self.exact { 0 } else { cap });
         drop(state);
         drop(evicted);
     }

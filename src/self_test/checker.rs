@@ -33,7 +33,7 @@ impl Checker {
 
     /// `large`, or `small` on a simulator, which runs thousands of times slower than hardware.
     pub fn size(&self, large: usize, small: usize) -> usize {
-        if self.device.info().name.contains("Oclgrind") { small } else { large }
+        if self.device.info().is_simulator() { small } else { large }
     }
 
     /// Runs `compute` on the device and on the plain-Rust backend, and compares each result. They are evaluated

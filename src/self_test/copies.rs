@@ -15,6 +15,8 @@ pub(super) fn all(checker: &mut Checker) {
             ("pad".into(), Exact, x.pad(1, 3, 2, -1.5)?),
             ("tril".into(), Exact, x.tril(1)?),
             ("triu".into(), Exact, x.triu(-2)?),
+            ("clamp".into(), Exact, x.clamp(-0.5, 1)?),
+            ("masked_fill".into(), Exact, x.masked_fill(&x.lt(0)?, 7)?),
             ("from_expr".into(), Exact, Tensor::from_expr("x > 0 ? x * (1 / 4) : floor(-x)", &[("x", &x)])?),
         ])
     });

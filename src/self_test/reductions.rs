@@ -36,6 +36,19 @@ pub(super) fn all(checker: &mut Checker) {
         }
         Ok(results)
     });
+    checker.compare("composed:", |device| {
+        let x = sample(&[5, 37], DType::F32, 3, device)?;
+        let (first, second) = (x.select(0, 0)?, x.select(0, 1)?);
+        let close = [first.allclose(&first, 0.0, 0.0)?, first.allclose(&second, 0.0, 0.0)?];
+        Ok(vec![
+            ("std".into(), Tolerance::Relative, x.std(1, 0)?),
+            ("logsumexp".into(), Tolerance::Relative, x.logsumexp(1)?),
+            ("any".into(), Tolerance::Exact, x.gt(2.0)?.any(1)?),
+            ("dot".into(), Tolerance::Beside(6.0), first.dot(&second)?),
+            ("outer".into(), Tolerance::Exact, first.outer(&second)?),
+            ("allclose".into(), Tolerance::Exact, Tensor::from_slice(&close, [2], device)?),
+        ])
+    });
     let count = checker.size(1 << 22, 1 << 11);
     let tenths = Tensor::from_vec(vec![0.1f32; count], [count], &checker.device).and_then(|x| x.sum(..));
     checker.expect("a long sum does not drift", tenths, &[count as f64 * 0.1], Tolerance::Relative);

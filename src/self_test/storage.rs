@@ -26,6 +26,8 @@ pub(super) fn views_and_writes(checker: &mut Checker) {
         Ok(vec![
             ("transposed".into(), Exact, before.t().copy()),
             ("permuted and flipped".into(), Exact, cube.permute([2, 0, 1])?.flip(1)?.copy()),
+            ("unfolded".into(), Exact, cube.unfold(2, 3, 2)?.copy()),
+            ("diagonal".into(), Exact, before.diagonal(1)?.copy()),
             ("stepped write".into(), Exact, x),
             ("the source of a write".into(), Exact, before),
         ])

@@ -1,8 +1,5 @@
 //! One small product for each path of each portable kernel, for a simulator that logs races and bad reads.
-//!
-//! Set `CLTENSOR_OPENCL_LIBRARY` to `liboclgrind-rt.so`, `OCLGRIND_DATA_RACES=1` and `OCLGRIND_LOG`, which must stay
-//! empty. `OCLGRIND_UNINITIALIZED=1` also needs `OCLGRIND_BUILD_OPTIONS=-cl-opt-disable`, and suits only the GPU
-//! kernels: with it, Oclgrind 21.10 crashes on the CPU ones.
+//! `.ci/drivers` runs these on Oclgrind.
 
 use super::super::method::*;
 use crate::backend::gemm_cases::{Case, Lay::*};
@@ -10,9 +7,8 @@ use crate::backend::opencl::KernelShape;
 use crate::{DType, Device};
 
 fn run(general: &[Method], for_few_rows: Method) {
-    // Oclgrind loses track of what is initialised in a buffer that the pool hands out again.
-    let force =
-        |method, splits, case| super::force(&Device::for_tests(KernelShape::Gpu).unwrap(), method, splits, &case);
+    let device = Device::for_tests(KernelShape::Gpu).unwrap();
+    let force = |method, splits, case| super::force(&device, method, splits, &case);
     let case = |sizes, lays| Case::new(DType::F32, sizes, lays);
     for &method in general {
         force(method, 1, case([36, 44, 20], [Rows, Rows]).adding(Rows));
