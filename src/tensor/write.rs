@@ -14,6 +14,9 @@ impl Tensor {
     /// The write is in place unless another handle or pending work can see this tensor's storage; then the tensor is
     /// copied first. After an error it is unchanged.
     ///
+    /// A temporary view lives to the end of its statement. So in `x.assign(s![1], x.select(0, 0)?.tanh())` it still sees
+    /// `x`, which is copied; give the value a `let` of its own first.
+    ///
     /// ```
     /// # use cltensor::{DType, Device, Tensor, s};
     /// let mut x = Tensor::zeros([2, 3], DType::I32, &Device::cpu())?;

@@ -9,7 +9,7 @@ use cltensor::Device;
 pub fn devices() -> Vec<Device> {
     static SAID: Once = Once::new();
     let best = Device::best().unwrap();
-    // Written directly, because the harness captures `eprintln!`.
+    #[allow(clippy::explicit_write, reason = "the harness captures `eprintln!`")]
     SAID.call_once(|| writeln!(std::io::stderr(), "testing on {best}").unwrap());
     let mut devices = vec![best, Device::cpu()];
     devices.dedup();

@@ -20,6 +20,7 @@ use crate::plan::{Reduce, Reduction};
 const SEQUENCE: usize = 16;
 
 type States<F> = SmallVec<[<F as Fold>::State; 1]>;
+type Compute<'a> = dyn Fn(Range<usize>, &mut Registers) -> SmallVec<[u64; 1]> + Sync + 'a;
 
 pub(super) fn run(plan: &Reduce<'_>) {
     let (shape, by_stride) = (plan.fused.shape, plan.axes_by_stride());
@@ -68,7 +69,7 @@ impl Job<'_> {
     }
 
     /// Fills the output with the words that `compute` gives, asking for as many results at once as share a block.
-    fn store(&self, compute: &(dyn Fn(Range<usize>, &mut Registers) -> SmallVec<[u64; 1]> + Sync)) {
+    fn store(&self, compute: &Compute<'_>) {
         let (dtype, batch) = (self.plan.dtype, if self.along { (BLOCK / self.count).max(1) } else { BLOCK });
         let per_task = (TASK / self.count).max(1).next_multiple_of(batch);
         let task = |(number, bytes): (usize, &mut [u8])| {
