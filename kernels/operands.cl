@@ -51,6 +51,9 @@ DEFINE_ACCESS(float)
 DEFINE_ACCESS(double)
 #endif
 
+// The bytes that a CPU asks for in advance, since its own prefetcher stops at the end of each page.
+#define AHEAD 2048
+
 #define VECTOR_AT(access, operand) (buffer##operand + (INDEX)(start + ALONG(access, operand)))
 
 #define LOAD(access, operand, dtype, result)                                                                      \
@@ -58,6 +61,7 @@ DEFINE_ACCESS(double)
     {                                                                                                             \
         const INDEX start = row->starts[operand];                                                                 \
         WIDE(STORED(dtype)) bits;                                                                                 \
+        if (!GPU_SHAPE) PREFETCH(VECTOR_AT(access, operand) + AHEAD / sizeof(STORED(dtype)));                     \
         if (whole && IN_PLACE(access)) bits = READ_ALIGNED(STORED(dtype), WIDTH, VECTOR_AT(access, operand));     \
         else if (IN_PLACE(access) && count == WIDTH) bits = READ_UNALIGNED(STORED(dtype), VECTOR_AT(access, operand)); \
         else if (access == UNIFORM) bits = (WIDE(STORED(dtype)))buffer##operand[start];                           \

@@ -23,6 +23,13 @@
 // Unsigned `x % y`, where `x / y` is wanted too. Without the `abs` it compiles to a `freeze`, which stops Oclgrind.
 #define REST(x, y) ((x) - abs((x) / (y)) * (y))
 
+// A hint, which may point anywhere. PoCL's own `prefetch` does nothing.
+#if defined(__clang__) && (defined(__x86_64__) || defined(__aarch64__))
+#define PREFETCH(pointer) __builtin_prefetch((const void*)(size_t)(pointer))
+#else
+#define PREFETCH(pointer) ((void)0)
+#endif
+
 // ---- Vectors. Width 1 is the plain type, so that one text serves every width. ----
 
 #define SUFFIX_1

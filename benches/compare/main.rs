@@ -1,18 +1,21 @@
 //! Runs cltensor and the peers that are present on one device, checks every result, and prints a Markdown table.
 //!
-//! `cargo bench --bench compare -- [--sweep] [PART OF A NAME]...`. `CLTENSOR_DEVICE` picks the device, and `PYTHON` the
-//! interpreter that has NumPy or PyTorch.
+//! `cargo bench --bench compare -- [--sweep] [--rounds=N] [PART OF A NAME]...`. `CLTENSOR_DEVICE` picks the device, and
+//! `PYTHON` the interpreter that has NumPy or PyTorch. In each round all take a turn, which evens out a noisy machine.
 
 mod python;
 #[path = "../workloads/mod.rs"]
 mod workloads;
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use cltensor::{DType, Device, Result, Tensor};
 use python::Peer;
 use workloads::clblast::ClBlast;
 use workloads::{Work, Workload, is_gpu, time_calls};
+
+const USAGE: &str = "[--sweep] [--rounds=N] [PART OF A NAME]...";
 
 type Outcome<T> = Result<T, Box<dyn std::error::Error>>;
 
@@ -22,9 +25,12 @@ fn median_time(device: &Device, mut call: impl FnMut() -> Result<()>) -> Result<
     time(1)?;
     let once = time(1)?.min(time(1)?);
     let (calls, samples) = (((0.01 / once) as u64).max(1), ((1.0 / once) as usize).clamp(5, 31));
-    let mut times = (0..samples).map(|_| time(calls)).collect::<Result<Vec<_>>>()?;
-    times.sort_by(f64::total_cmp);
-    Ok(times[times.len() / 2])
+    (0..samples).map(|_| time(calls)).collect::<Result<_>>().map(median)
+}
+
+fn median(mut numbers: Vec<f64>) -> f64 {
+    numbers.sort_by(f64::total_cmp);
+    numbers[numbers.len() / 2]
 }
 
 /// Refuses a result whose distance from the reference is more than its dtype explains.
@@ -50,6 +56,7 @@ struct Comparison {
     copy_bandwidth: f64,
     clblast: Option<ClBlast>,
     peers: Vec<Peer>,
+    rounds: usize,
 }
 
 impl Comparison {
@@ -60,20 +67,37 @@ impl Comparison {
         let reference = (workload.run)(&host.iter().map(|x| x.to_dtype(wide)).collect::<Result<Vec<_>>>()?)?;
         let inputs = host.iter().map(|x| x.to_device(&self.device)).collect::<Result<Vec<_>>>()?;
         check(&(workload.run)(&inputs)?, &reference, workload.dtype)?;
-        let seconds = median_time(&self.device, || (workload.run)(&inputs)?.eval())?;
+        let ours = || (workload.run)(&inputs)?.eval();
+        self.race(workload, ours, &inputs, &host, |result| check(result, &reference, workload.dtype))
+    }
 
-        let mut peers: Vec<(&str, Outcome<(f64, Tensor)>)> = Vec::new();
-        if let Some(clblast) = self.clblast.as_ref().filter(|_| workload.has_clblast_twin(&self.device)) {
-            let mut matrices =
-                [inputs[0].copy(), inputs[1].copy(), Tensor::zeros(reference.shape(), DType::F32, &self.device)?];
-            let seconds = median_time(&self.device, || clblast.multiply(&mut matrices))?;
-            peers.push(("CLBlast", Ok((seconds, matrices[2].clone()))));
+    /// Times cltensor and each peer in turn, and gives the row's cells. A ratio is the median of the rounds' ratios.
+    fn race(
+        &mut self,
+        workload: &Workload,
+        ours: impl Fn() -> Result<()>,
+        inputs: &[Tensor],
+        host: &[Tensor],
+        check: impl Fn(&Tensor) -> Outcome<()>,
+    ) -> Outcome<String> {
+        let (mut times, mut ratios) = (Vec::new(), BTreeMap::<_, Vec<Outcome<f64>>>::new());
+        for _ in 0..self.rounds {
+            let seconds = median_time(&self.device, &ours)?;
+            times.push(seconds);
+            let mut peers = run_peers(&mut self.peers, workload, host);
+            if let Some(clblast) = self.clblast.as_ref().filter(|_| workload.has_clblast_twin(&self.device)) {
+                let result = Tensor::zeros([inputs[0].size(0)?, inputs[1].size(1)?], DType::F32, &self.device)?;
+                let mut matrices = [inputs[0].copy(), inputs[1].copy(), result];
+                let seconds = median_time(&self.device, || clblast.multiply(&mut matrices))?;
+                peers.push(("CLBlast", Ok((seconds, matrices[2].clone()))));
+            }
+            for (name, outcome) in peers {
+                let ratio = outcome.and_then(|(theirs, result)| check(&result).map(|()| theirs / seconds));
+                ratios.entry(name).or_default().push(ratio);
+            }
         }
-        peers.extend(run_peers(&mut self.peers, workload, &host));
-        let checked = peers.into_iter().map(|(name, outcome)| {
-            (name, outcome.and_then(|(seconds, result)| check(&result, &reference, workload.dtype).map(|()| seconds)))
-        });
-        Ok(self.cells(workload, seconds, checked))
+        let ratios = ratios.into_iter().map(|(name, all)| (name, all.into_iter().collect::<Outcome<_>>().map(median)));
+        Ok(self.cells(workload, median(times), ratios))
     }
 
     /// The upload of 256 MiB from ordinary host memory.
@@ -92,18 +116,14 @@ impl Comparison {
         let (cpu, device) = (Device::cpu(), self.device.clone());
         let host = [upload(&cpu)?];
         check(&upload(&device)?, &host[0], DType::F64)?;
-        let seconds = median_time(&device, || upload(&device).map(drop))?;
-        let peers = run_peers(&mut self.peers, &workload, &host).into_iter().map(|(name, outcome)| {
-            (name, outcome.and_then(|(seconds, result)| check(&result, &host[0], DType::F64).map(|()| seconds)))
-        });
-        Ok(self.cells(&workload, seconds, peers))
+        self.race(&workload, || upload(&device).map(drop), &[], &host, |result| check(result, &host[0], DType::F64))
     }
 
     fn cells(
         &self,
         workload: &Workload,
         seconds: f64,
-        peers: impl Iterator<Item = (&'static str, Outcome<f64>)>,
+        ratios: impl Iterator<Item = (&'static str, Outcome<f64>)>,
     ) -> String {
         let (throughput, share) = match workload.work {
             Work::Flops(flops) => (format!("{:.1} GFLOP/s", flops as f64 / seconds / 1e9), String::new()),
@@ -112,7 +132,7 @@ impl Comparison {
                 (format!("{:.1} GB/s", rate / 1e9), format!("{:.0}%", 100.0 * rate / self.copy_bandwidth))
             }
         };
-        let describe = |(name, outcome): (&str, Outcome<f64>)| match outcome.map(|theirs| theirs / seconds) {
+        let describe = |(name, outcome): (&str, Outcome<f64>)| match outcome {
             Err(error) => format!("{name}: {error}"),
             Ok(ratio) => match workload.targets.iter().find(|target| target.0 == name) {
                 Some((_, target)) => format!(
@@ -122,7 +142,7 @@ impl Comparison {
                 None => format!("{ratio:.2} x {name}"),
             },
         };
-        format!("{} | {throughput} | {share} | {}", spell(seconds), peers.map(describe).collect::<Vec<_>>().join("; "))
+        format!("{} | {throughput} | {share} | {}", spell(seconds), ratios.map(describe).collect::<Vec<_>>().join("; "))
     }
 }
 
@@ -147,14 +167,20 @@ fn copy_bandwidth(device: &Device) -> Result<f64> {
 fn main() -> Outcome<()> {
     let (flags, filters): (Vec<String>, Vec<String>) =
         std::env::args().skip(1).partition(|word| word.starts_with("--"));
-    if let Some(flag) = flags.iter().find(|flag| !["--sweep", "--bench"].contains(&flag.as_str())) {
-        return Err(format!("unknown option {flag}; the usage is: compare [--sweep] [PART OF A NAME]...").into());
+    let (mut sweep, mut rounds) = (false, 1);
+    for flag in flags {
+        match (flag.as_str(), flag.strip_prefix("--rounds=").and_then(|count| count.parse().ok())) {
+            ("--bench", _) => {}
+            ("--sweep", _) => sweep = true,
+            (_, Some(count @ 1..)) => rounds = count,
+            _ => return Err(format!("cannot use {flag}; the usage is: compare {USAGE}").into()),
+        }
     }
-    let (device, sweep) = (Device::best()?, flags.iter().any(|flag| flag == "--sweep"));
+    let device = Device::best()?;
     let names = if is_gpu(&device) { ["PyTorch", "torch.compile"] } else { ["NumPy", "PyTorch"] };
     let peers: Vec<Peer> = names.into_iter().filter_map(|name| Peer::start(name, is_gpu(&device))).collect();
     let mut comparison =
-        Comparison { copy_bandwidth: copy_bandwidth(&device)?, clblast: ClBlast::load(), peers, device };
+        Comparison { copy_bandwidth: copy_bandwidth(&device)?, clblast: ClBlast::load(), peers, rounds, device };
 
     let (info, copy) = (comparison.device.info(), comparison.copy_bandwidth / 1e9);
     println!(

@@ -11,6 +11,10 @@ typedef SUMS(WIDTH) Sums;
 #define AT(pointer) (*(SPACE Sums*)(pointer))
 #define ROUND_UP(count, step) (((count) + (step) - 1) / (step) * (step))
 
+// PoCL's vloadn and vstoren move a vector in several pieces.
+typedef struct __attribute__((packed)) { ELEMENTS(WIDTH) lanes; } Unaligned;
+#define LOAD_VECTOR(pointer) TO_SUMS(WIDTH, ((global const Unaligned*)(pointer))->lanes)
+
 // Each round gathers the even elements in the first half of the rows, and log2(WIDTH) rounds transpose them.
 INLINE void transpose(Sums rows[WIDTH]) {
     UNROLL for (int round = 1; round < WIDTH; round *= 2) {
@@ -35,14 +39,14 @@ INLINE void pack(SPACE SUM* panels, const int panel_columns, const int panel_siz
         whole_rows = rows;
         for (int row = 0; row < rows; row++)
             ROLLED for (int column = 0; column < whole_columns; column += WIDTH)
-                AT(PLACE(row, column)) = LOAD(WIDTH, from + row * row_stride + column);
+                AT(PLACE(row, column)) = LOAD_VECTOR(from + row * row_stride + column);
     } else if (row_stride == 1) {
         whole_rows = rows / WIDTH * WIDTH;
         for (int column = 0; column < whole_columns; column += WIDTH)
             for (int row = 0; row < whole_rows; row += WIDTH) {
                 Sums square[WIDTH];
                 UNROLL for (int i = 0; i < WIDTH; i++)
-                    square[i] = LOAD(WIDTH, from + (column + i) * column_stride + row);
+                    square[i] = LOAD_VECTOR(from + (column + i) * column_stride + row);
                 transpose(square);
                 UNROLL for (int i = 0; i < WIDTH; i++) AT(PLACE(row + i, column)) = square[i];
             }
@@ -56,15 +60,15 @@ INLINE void pack(SPACE SUM* panels, const int panel_columns, const int panel_siz
 }
 
 // Stores the results of a block of sums, whose rows are `stride` apart.
-INLINE void finish_block(const Target to, const Block own, SPACE const SUM* sums, int stride) {
+INLINE void finish_block(const Target to, int rows, int columns, SPACE const SUM* sums, int stride) {
     const bool in_vectors = !to.is_partial && to.out_column == 1 && (!to.has_addend || to.addend_column == 1);
-    for (int row = 0; row < own.rows; row++, sums += stride) {
+    for (int row = 0; row < rows; row++, sums += stride) {
         int column = 0;
-        if (in_vectors) ROLLED for (; column + WIDTH <= own.columns; column += WIDTH) {
+        if (in_vectors) ROLLED for (; column + WIDTH <= columns; column += WIDTH) {
             Sums result = AT(sums + column) * to.alpha;
-            if (to.has_addend) result += to.beta * LOAD(WIDTH, to.addend + row * to.addend_row + column);
-            VSTORE(WIDTH, PACK(DTYPE, WIDTH, result), to.out + row * to.out_row + column);
+            if (to.has_addend) result += to.beta * LOAD_VECTOR(to.addend + row * to.addend_row + column);
+            ((global Unaligned*)(to.out + row * to.out_row + column))->lanes = PACK(DTYPE, WIDTH, result);
         }
-        ROLLED for (; column < own.columns; column++) finish(to, row, column, sums[column]);
+        ROLLED for (; column < columns; column++) finish(to, row, column, sums[column]);
     }
 }

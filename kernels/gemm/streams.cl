@@ -27,7 +27,7 @@ INLINE void add_dots(SPACE SUM* sums, int stride, SPACE const SUM* a, int pitch,
         EACH_ROW UNROLL for (int j = 0; j < 4; j++) dots[i][j] = 0;
         ROLLED for (; k + WIDTH <= depth; k += WIDTH)
             UNROLL for (int j = 0; j < 4; j++) {
-                const Sums right = LOAD(WIDTH, b[j] + k);
+                const Sums right = LOAD_VECTOR(b[j] + k);
                 EACH_ROW dots[i][j] += AT(a + i * pitch + k) * right;
             }
         EACH_ROW totals[i] = (SUMS(4))(TOTAL(dots[i][0]), TOTAL(dots[i][1]), TOTAL(dots[i][2]), TOTAL(dots[i][3]));
@@ -97,5 +97,5 @@ kernel __attribute__((reqd_work_group_size(1, 1, 1))) void product(PRODUCT_ARGUM
     for (; k + RUN <= own.depth; k += RUN) add_rows(sums, stride, a + k * p.a.column, b + k * p.b.row, p, own, RUN);
     for (; k < own.depth; k++) add_rows(sums, stride, a + k * p.a.column, b + k * p.b.row, p, own, 1);
 #endif
-    finish_block(OWN_TARGET(own), own, sums, stride);
+    finish_block(OWN_TARGET(own), own.rows, own.columns, sums, stride);
 }

@@ -91,6 +91,7 @@ pub(crate) struct Pool {
     memory: u64,
     max_allocation: u64,
     /// Every buffer is new and of the size asked for, so that a simulator sees each overrun and each unwritten byte.
+    /// Idle ones are kept all the same: Oclgrind would confuse a new buffer with a freed one whose number it got.
     exact: bool,
     state: Mutex<State>,
 }
@@ -118,7 +119,8 @@ impl Pool {
         let mut state = lock(&self.state);
         let capacity = self.capacity_for(bytes, state.usage.in_use)?;
         state.usage.in_use += capacity as u64;
-        let block = match state.reuse(capacity) {
+        let idle = if self.exact { None } else { state.reuse(capacity) };
+        let block = match idle {
             Some(block) => block,
             None => {
                 let room = self.memory - state.usage.in_use;
@@ -165,7 +167,7 @@ impl Pool {
         state.usage.in_use -= capacity as u64;
         state.usage.cached += capacity as u64;
         let cap = state.usage.peak.max(IDLE_BYTES_ALWAYS_ALLOWED).min(self.memory / 2);
-        let evicted = state.evict_down_to(if self.exact { 0 } else { cap });
+        let evicted = state.evict_down_to(cap);
         drop(state);
         drop(evicted);
     }

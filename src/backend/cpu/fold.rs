@@ -16,11 +16,16 @@ pub(super) trait Fold: Sized + Sync {
     fn combine(left: Self::State, right: Self::State) -> Self::State;
     /// The result, as a word of the type that the output is computed in.
     fn finish(&self, state: Self::State) -> u64;
+
+    /// The state of one result's values, of which there is at least one.
+    fn along(values: &[Self::Value], first_index: usize) -> Self::State {
+        fold_along::<Self>(values, first_index)
+    }
 }
 
-/// Folds one result's values, of which there is at least one, in independent lanes and then as a tree.
+/// Folds values in independent lanes and then as a tree.
 #[multiversion(targets("x86_64+avx2"))]
-pub(super) fn fold_along<F: Fold>(values: &[F::Value], first_index: usize) -> F::State {
+fn fold_along<F: Fold>(values: &[F::Value], first_index: usize) -> F::State {
     const LANES: usize = 32;
     let (chunks, rest) = values.as_chunks::<LANES>();
     let lift_rest = |offset: usize| F::lift(rest[offset], first_index + chunks.len() * LANES + offset);
@@ -180,4 +185,18 @@ impl<T: Lane, const MAX: bool> Fold for ExtremeIndex<T, MAX> {
     fn finish(&self, state: (T, usize)) -> u64 {
         state.1 as u64
     }
+
+    /// Pairs do not vectorise, so this finds the extreme first and then looks for it.
+    fn along(values: &[T], first_index: usize) -> (T, usize) {
+        let extreme = fold_along::<Extreme<T, MAX>>(values, 0);
+        (extreme, first_index + first_unbeaten::<T, MAX>(values, extreme))
+    }
+}
+
+#[multiversion(targets("x86_64+avx2"))]
+fn first_unbeaten<T: Lane, const MAX: bool>(values: &[T], extreme: T) -> usize {
+    let is_beaten = |&value: &T| beats::<T, MAX>(extreme, value);
+    let all_beaten = |chunk: &&[T; 32]| chunk.iter().fold(true, |all, value| all & is_beaten(value));
+    let skipped = 32 * values.as_chunks().0.iter().take_while(all_beaten).count();
+    skipped + values[skipped..].iter().take_while(|value| is_beaten(value)).count()
 }

@@ -27,7 +27,12 @@ pub(super) struct Interpreter<'a> {
 pub(super) struct Registers {
     words: Vec<u64>,
     capacity: usize,
+    /// For each step, where its block lies in an input, if it needs no conversion and so was not copied.
+    in_place: Vec<Option<InPlace>>,
 }
+
+/// An input, and a range of its bytes.
+type InPlace = (usize, Range<usize>);
 
 impl<'a> Interpreter<'a> {
     /// Elements are numbered in the row-major order of the layouts that `arrange` gives.
@@ -46,13 +51,14 @@ impl<'a> Interpreter<'a> {
                 with_lane!(step.dtype, T => cast_slice_mut(register).fill(T::from_word(self.fused.scalars[usize::from(index)])));
             }
         }
-        Registers { words, capacity }
+        Registers { words, capacity, in_place: vec![None; steps.len()] }
     }
 
     /// Computes every step for at most `BLOCK` elements.
     pub fn evaluate(&self, elements: Range<usize>, registers: &mut Registers) {
         let (steps, size) = (&self.fused.expression.steps, registers.capacity * 8);
-        let (bytes, scratch) = cast_slice_mut::<u64, u8>(&mut registers.words).split_at_mut(steps.len() * size);
+        let Registers { words, in_place, .. } = registers;
+        let (bytes, scratch) = cast_slice_mut::<u64, u8>(words).split_at_mut(steps.len() * size);
         for (index, step) in steps.iter().enumerate() {
             let (earlier, rest) = bytes.split_at_mut(index * size);
             let result = &mut rest[..elements.len() * step.dtype.computed_in().size()];
@@ -60,7 +66,13 @@ impl<'a> Interpreter<'a> {
                 Action::Scalar(_) => {}
                 Action::Load(input) | Action::Position(input) => match &self.inputs[usize::from(input)] {
                     (Some(memory), walk) => {
-                        with_element!(step.dtype, E => load::<E>(memory.elements(), walk, elements.clone(), cast_slice_mut(result)));
+                        let start =
+                            walk.side_by_side(elements.clone()).filter(|_| step.dtype == step.dtype.computed_in());
+                        let start = start.map(|position| position * step.dtype.size());
+                        in_place[index] = start.map(|start| (input.into(), start..start + result.len()));
+                        if start.is_none() {
+                            with_element!(step.dtype, E => load::<E>(memory.elements(), walk, elements.clone(), cast_slice_mut(result)));
+                        }
                     }
                     (None, walk) => walk.runs(elements.clone(), |run| {
                         let lanes = &mut cast_slice_mut::<u8, i64>(result)[run.lanes.clone()];
@@ -69,7 +81,9 @@ impl<'a> Interpreter<'a> {
                 },
                 Action::Apply(op, arguments) => {
                     let from = steps[usize::from(arguments[0])].dtype;
-                    let arguments = arguments.map(|argument| &earlier[usize::from(argument) * size..][..size]);
+                    let arguments = arguments
+                        .map(usize::from)
+                        .map(|step| self.block(&in_place[step], &earlier[step * size..][..size]));
                     apply(op, from, step.dtype, arguments, result, scratch);
                 }
             }
@@ -77,9 +91,15 @@ impl<'a> Interpreter<'a> {
     }
 
     /// The first `len` lanes of one of the expression's results.
-    pub fn result<'r, T: Lane>(&self, registers: &'r Registers, result: usize, len: usize) -> &'r [T] {
+    pub fn result<'r, T: Lane>(&'r self, registers: &'r Registers, result: usize, len: usize) -> &'r [T] {
         let step = usize::from(self.fused.expression.results[result]);
-        &cast_slice(&registers.words[step * registers.capacity..])[..len]
+        let register = cast_slice(&registers.words[step * registers.capacity..]);
+        &cast_slice(self.block(&registers.in_place[step], register))[..len]
+    }
+
+    fn block<'r>(&'r self, in_place: &Option<InPlace>, register: &'r [u8]) -> &'r [u8] {
+        let in_input = |(input, bytes): &InPlace| Some(&self.inputs[*input].0.as_ref()?.elements()[bytes.clone()]);
+        in_place.as_ref().and_then(in_input).unwrap_or(register)
     }
 }
 

@@ -8,7 +8,7 @@ use bytemuck::cast_slice_mut;
 use rayon::prelude::*;
 use smallvec::SmallVec;
 
-use super::fold::{Extreme, ExtremeIndex, Fold, Total, Variance, fold_across, fold_along};
+use super::fold::{Extreme, ExtremeIndex, Fold, Total, Variance, fold_across};
 use super::interpreter::{BLOCK, Interpreter, Registers, TASK};
 use super::lanes::{Convert, Lane, with_lane};
 use super::memory::write;
@@ -116,7 +116,7 @@ impl Job<'_> {
             let (first, len) = (results.start * self.count + values.start, results.len() * values.len());
             self.interpreter.evaluate(first..first + len, registers);
             let lanes = self.interpreter.result(registers, 0, len);
-            states.extend(lanes.chunks(values.len()).map(|lanes| fold_along::<F>(lanes, values.start)));
+            states.extend(lanes.chunks(values.len()).map(|lanes| F::along(lanes, values.start)));
             return states;
         }
         // When the results are few, one block holds several values of each.

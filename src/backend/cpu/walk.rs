@@ -52,6 +52,15 @@ impl Walk {
         })
     }
 
+    /// The position of the first of `elements`, if they are all neighbours in one run.
+    pub fn side_by_side(&self, elements: Range<usize>) -> Option<usize> {
+        match self.axes[..] {
+            [(_, 1)] => Some(self.offset + elements.start),
+            [(size, 1), ..] if elements.start % size + elements.len() <= size => Some(self.position(elements.start)),
+            _ => None,
+        }
+    }
+
     /// Whether each element lies after the one before it.
     pub fn ascends(&self) -> bool {
         let mut reach = 0;

@@ -1,9 +1,10 @@
-//! Launches `kernels/map.cl`, or `kernels/transpose.cl` for a plain transposing copy on a GPU.
+//! Launches `kernels/map.cl`, or `kernels/transpose.cl` for a plain transposing copy.
 
 use std::cmp::Reverse;
 
 use smallvec::SmallVec;
 
+use super::fixed::bits_type;
 use super::fused::{self, Key, WORTH_SPECIALISING, define};
 use super::space::{self, Access, Axes, Space, Tiling};
 use crate::Result;
@@ -16,7 +17,8 @@ const TRANSPOSE: &str = include_str!("../../../../kernels/transpose.cl");
 
 /// Elements in a tile of the CPU shape: enough to repay handing it to a thread.
 const CPU_TILE: usize = 1 << 15;
-const TRANSPOSE_SIDE: usize = 32;
+/// The shortest side that is worth transposing in tiles.
+const LEAST_SIDE: usize = 16;
 
 pub(super) fn run(runtime: &Runtime, plan: &Map<'_>) -> Result<()> {
     let Map { fused, outputs } = plan;
@@ -38,9 +40,9 @@ pub(super) fn run(runtime: &Runtime, plan: &Map<'_>) -> Result<()> {
         space.rows[..=axis].rotate_right(1);
     }
     let is_copy = fused.expression.operations().next().is_none() && layouts.len() == 2;
-    let large =
-        layouts[0].numel() >= WORTH_SPECIALISING && space.rows[0].size.min(space.columns[0].size) >= TRANSPOSE_SIDE / 2;
-    let transposes = runtime.shape() == KernelShape::Gpu && grain.is_some() && is_copy && large;
+    let large = layouts[0].numel() >= WORTH_SPECIALISING && space.rows[0].size.min(space.columns[0].size) >= LEAST_SIDE;
+    let transposes = grain.is_some() && is_copy && large;
+    let side = if runtime.shape() == KernelShape::Gpu { 32 } else { 64 };
     if transposes {
         space.width = 1;
     }
@@ -50,22 +52,17 @@ pub(super) fn run(runtime: &Runtime, plan: &Map<'_>) -> Result<()> {
     let program = runtime.program(&key, || {
         let mut source = key.0.source(name, true);
         if transposes {
-            define(
-                &mut source.text,
-                "BITS",
-                ["uchar", "ushort", "uint", "ulong"][outputs[0].dtype.size().ilog2() as usize],
-            );
-            define(&mut source.text, "SIDE", TRANSPOSE_SIDE);
+            define(&mut source.text, "BITS", bits_type(outputs[0].dtype.size()));
+            define(&mut source.text, "SIDE", side);
         }
         source.text += if transposes { TRANSPOSE } else { MAP };
         source
     })?;
     let kernel = program.kernel(name)?;
     let tiling = match (runtime.shape(), fused::group_size(kernel)) {
+        (KernelShape::Cpu, _) if transposes => Tiling { rows: side, vectors: side, across: 1, group_size: 1 },
+        (_, group_size) if transposes => Tiling { rows: side, vectors: side, across: 1, group_size },
         (KernelShape::Cpu, _) => cpu_tiling(&space, grain.is_some()),
-        (_, group_size) if transposes => {
-            Tiling { rows: TRANSPOSE_SIDE, vectors: TRANSPOSE_SIDE, across: 1, group_size }
-        }
         (_, group_size) => gpu_tiling(&space, grain.is_some(), group_size),
     };
 

@@ -151,13 +151,16 @@ impl Workspace {
     pub fn of(info: &DeviceInfo, dtype: DType) -> Workspace {
         // With too little, a CPU can use its stack. A GPU cannot.
         let is_local = info.local_memory >= 192 << 10 || info.kind != DeviceKind::OpenClCpu;
-        let (rows, column_bytes, depth_bytes, stream_bytes) = match info.local_memory >> 10 {
-            704.. => (192, 1024, 1024, 32768),
-            320.. => (96, 768, 768, 32768),
-            kib if kib >= 192 || !is_local => (96, 512, 512, 32768),
-            _ => (12, 256, 128, 4096),
+        // The bytes across a block of b and its depth, then the rows and bytes across a block whose sums wait here.
+        let (column_bytes, depth, with_sums, stream_bytes) = match info.local_memory >> 10 {
+            704.. => (2048, 256, (240, 1024), 32768),
+            512.. => (1536, 192, (240, 1024), 32768),
+            kib if kib >= 192 || !is_local => (1024, 96, (96, 512), 32768),
+            _ => (256, 32, (12, 256), 4096),
         };
-        let [columns, depth, stream_sums] = [column_bytes, depth_bytes, stream_bytes].map(|all| all / sum_bytes(dtype));
+        // As `IN_OUTPUT` in `panels.cl`.
+        let (rows, column_bytes) = if dtype.size() == sum_bytes(dtype) { (768, column_bytes) } else { with_sums };
+        let [columns, stream_sums] = [column_bytes, stream_bytes].map(|all| all / sum_bytes(dtype));
         Workspace { rows, columns, depth, stream_sums, is_local }
     }
 }
