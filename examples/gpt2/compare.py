@@ -61,25 +61,31 @@ def repeat(model: GPT2LMHeadModel, work: Measurement) -> tuple[list[int], float]
     return tokens, statistics.median(runs)
 
 
-def compare(name: str, dtype: str) -> bool:
+def compare(name: str, dtype: str, rounds: int) -> bool:
     """Prints the table, and tells whether both sides chose the same tokens."""
-    device, decoding, prefill = run_cltensor(name, dtype)
     torch_device = "cuda" if torch.cuda.is_available() else "cpu"
     model = GPT2LMHeadModel.from_pretrained(name, dtype=DTYPES[dtype]).to(torch_device)
-    print(f"{name} in {dtype}, median of {decoding.runs} warm runs")
+    # For each kind of work: both speeds and their ratio, in each round.
+    figures: dict[str, list[tuple[float, float, float]]] = {}
+    agreed = True
+    for _ in range(rounds):
+        device, decoding, prefill = run_cltensor(name, dtype)
+        for title, work, count in [
+            ("decoding", decoding, len(decoding.tokens) - decoding.untimed),
+            ("prefill", prefill, len(prefill.prompt)),
+        ]:
+            tokens, seconds = repeat(model, work)
+            agreed &= tokens == work.tokens
+            speeds = (count / work.seconds, count / seconds, seconds / work.seconds)
+            figures.setdefault(f"{title}, {count} tokens", []).append(speeds)
+    print(f"{name} in {dtype}, medians of {rounds} rounds of {decoding.runs} warm runs")
     print(f"cltensor on {device}")
     print(f"transformers on PyTorch {torch.__version__}, {torch_device}, {torch.get_num_threads()} threads\n")
-    print(f"{'tokens per second':24}{'cltensor':>10}{'transformers':>14}{'ratio':>7}  same tokens")
-    agreed = True
-    for title, work, count in [
-        ("decoding", decoding, len(decoding.tokens) - decoding.untimed),
-        ("prefill", prefill, len(prefill.prompt)),
-    ]:
-        tokens, seconds = repeat(model, work)
-        same = tokens == work.tokens
-        agreed &= same
-        speeds = f"{count / work.seconds:10.1f}{count / seconds:14.1f}{seconds / work.seconds:7.2f}"
-        print(f"{f'{title}, {count} tokens':24}{speeds}  {'yes' if same else 'no'}")
+    print(f"{'tokens per second':24}{'cltensor':>10}{'transformers':>14}{'ratio':>7}")
+    for title, rows in figures.items():
+        ours, theirs, ratio = map(statistics.median, zip(*rows, strict=True))
+        print(f"{title:24}{ours:10.1f}{theirs:14.1f}{ratio:7.2f}")
+    print(f"\nThe two chose {'the same' if agreed else 'different'} tokens.")
     return agreed
 
 
@@ -88,15 +94,18 @@ def main() -> None:
     parser.add_argument("--model", default="distilbert/distilgpt2", help="a Hugging Face id or a folder")
     parser.add_argument("--dtype", choices=DTYPES, default="f32")
     parser.add_argument("--random", action="store_true", help="use random weights of distilgpt2's size: no download")
+    parser.add_argument("--rounds", type=int, default=1, help="how many turns each side takes")
     options = parser.parse_args()
+    if options.rounds < 1:
+        parser.error(f"--rounds must be 1 or more, not {options.rounds}")
     with tempfile.TemporaryDirectory() as folder:
         if options.random:
             torch.manual_seed(0)
             GPT2LMHeadModel(GPT2Config(n_layer=6)).save_pretrained(folder)
-        agreed = compare(folder if options.random else options.model, options.dtype)
+        agreed = compare(folder if options.random else options.model, options.dtype, options.rounds)
     # In 16 bits, rounding decides between close tokens.
     if options.dtype == "f32" and not agreed:
-        sys.exit("the two sides chose different tokens")
+        sys.exit(1)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ use super::memory::{Reading, read};
 use super::walk::Walk;
 use crate::dtype::with_element;
 use crate::layout::Layout;
-use crate::plan::{Action, Fused};
+use crate::plan::{Action, Expression, Fused, Step};
 
 /// Elements per block.
 pub(super) const BLOCK: usize = 512;
@@ -56,12 +56,25 @@ impl<'a> Interpreter<'a> {
 
     /// Computes every step for at most `BLOCK` elements.
     pub fn evaluate(&self, elements: Range<usize>, registers: &mut Registers) {
+        self.evaluate_into(elements, registers, None);
+    }
+
+    /// Whether the only result is an operation at the end, whose lanes are its stored form.
+    pub fn ends_in_its_result(&self) -> bool {
+        let Expression { steps, results } = self.fused.expression;
+        let is_plain = |step: &Step| matches!(step.action, Action::Apply(..)) && step.dtype == step.dtype.computed_in();
+        matches!(results[..], [result] if usize::from(result) + 1 == steps.len()) && steps.last().is_some_and(is_plain)
+    }
+
+    /// `evaluate`, with `last` in the place of the last step's register.
+    pub fn evaluate_into(&self, elements: Range<usize>, registers: &mut Registers, mut last: Option<&mut [u8]>) {
         let (steps, size) = (&self.fused.expression.steps, registers.capacity * 8);
         let Registers { words, in_place, .. } = registers;
         let (bytes, scratch) = cast_slice_mut::<u64, u8>(words).split_at_mut(steps.len() * size);
         for (index, step) in steps.iter().enumerate() {
             let (earlier, rest) = bytes.split_at_mut(index * size);
-            let result = &mut rest[..elements.len() * step.dtype.computed_in().size()];
+            let register = last.take_if(|_| index + 1 == steps.len()).unwrap_or(rest);
+            let result = &mut register[..elements.len() * step.dtype.computed_in().size()];
             match step.action {
                 Action::Scalar(_) => {}
                 Action::Load(input) | Action::Position(input) => match &self.inputs[usize::from(input)] {

@@ -41,9 +41,13 @@ fn fill(interpreter: &Interpreter<'_>, elements: Range<usize>, mut parts: Vec<Pa
         );
         return;
     }
-    let mut registers = interpreter.registers();
+    let (mut registers, is_direct) = (interpreter.registers(), interpreter.ends_in_its_result());
     for start in elements.clone().step_by(BLOCK) {
         let block = start..elements.end.min(start + BLOCK);
+        if is_direct && let Some(bytes) = parts[0].side_by_side(block.clone()) {
+            interpreter.evaluate_into(block, &mut registers, Some(bytes));
+            continue;
+        }
         interpreter.evaluate(block.clone(), &mut registers);
         for (index, part) in parts.iter_mut().enumerate() {
             with_element!(part.dtype, E => part.store::<E>(block.clone(), interpreter.result(&registers, index, block.len())));
@@ -57,6 +61,11 @@ impl<'a> Part<'a> {
         let middle = walk.position(element);
         let (front, back) = bytes.split_at_mut((middle - first) * dtype.size());
         (Part { dtype, walk, first, bytes: front }, Part { dtype, walk, first: middle, bytes: back })
+    }
+
+    fn side_by_side(&mut self, elements: Range<usize>) -> Option<&mut [u8]> {
+        let start = self.walk.side_by_side(elements)? - self.first;
+        Some(&mut self.bytes[start * self.dtype.size()..])
     }
 
     fn store<E: Convert>(&mut self, elements: Range<usize>, lanes: &[E::Lane]) {

@@ -18,8 +18,8 @@ const TINY_WORK: usize = 512;
 const PACKED_DEPTH: usize = 256;
 /// Positions of k in one dot product, so that the rows of a stay in cache.
 const DOT_DEPTH: usize = 4096;
-/// Independent sums in a dot product: four vector registers of f32.
-const DOT_LANES: usize = 32;
+/// Independent sums in a dot product: two vector registers of f32.
+const DOT_LANES: usize = 16;
 
 #[derive(Debug, Clone, Copy)]
 pub(super) enum Method {
@@ -35,7 +35,7 @@ pub(super) enum Method {
 pub(super) struct Scratch<S> {
     /// Row-major.
     pub sums: Vec<S>,
-    copies: [Vec<S>; 4],
+    copies: [Vec<S>; 5],
 }
 
 impl<S> Default for Scratch<S> {
@@ -50,7 +50,7 @@ impl Method {
         let b = product.matrices[B];
         if T::IS_FLOAT && m > FEW_ROWS && (m * n).saturating_mul(k) > TINY_WORK {
             Method::Packed
-        } else if k >= DOT_LANES && (n < 8 || b.row.unsigned_abs() < b.column.unsigned_abs()) {
+        } else if k >= 2 * DOT_LANES && (n < 8 || b.row.unsigned_abs() < b.column.unsigned_abs()) {
             Method::ByColumns
         } else {
             Method::ByRows
@@ -108,13 +108,15 @@ fn by_rows<T: Number>(a: ArrayView2<'_, T>, b: ArrayView2<'_, T>, Scratch { sums
 }
 
 fn by_columns<T: Number>(a: ArrayView2<'_, T>, b: ArrayView2<'_, T>, scratch: &mut Scratch<T::Sum>) {
-    let Scratch { sums, copies: [a_copy, b_copy, ..] } = scratch;
+    let Scratch { sums, copies: [a_copy, b_copies @ ..] } = scratch;
     for (a, b) in a.axis_chunks_iter(Axis(1), DOT_DEPTH).zip(b.axis_chunks_iter(Axis(0), DOT_DEPTH)) {
         copy_rows(a, a_copy);
-        for column in 0..b.ncols() {
-            let right = line(b.column(column), b_copy);
-            for (left, sum) in a_copy.chunks_exact(a.ncols()).zip(sums[column..].iter_mut().step_by(b.ncols())) {
-                *sum = *sum + dot(left, right);
+        for first in (0..b.ncols()).step_by(4) {
+            let mut copies = b_copies.iter_mut();
+            let column = |i: usize| b.index_axis_move(Axis(1), (first + i).min(b.ncols() - 1));
+            let right = from_fn(|i| line(column(i), copies.next().expect("four copies")));
+            for (left, sums) in a_copy.chunks_exact(a.ncols()).zip(sums.chunks_exact_mut(b.ncols())) {
+                sums[first..].iter_mut().zip(dots(left, right)).for_each(|(sum, dot)| *sum = *sum + dot);
             }
         }
     }
@@ -128,16 +130,30 @@ fn add_multiples<S: Sum, const N: usize>(sums: &mut [S], factors: [S; N], lines:
     }
 }
 
+/// Four at a time, because memory serves several streams faster than one.
+fn dots<S: Sum>(left: &[S], right: [&[S]; 4]) -> [S; 4] {
+    let (vectors, rest) = left.as_chunks();
+    let lanes = dots_by_lane(vectors, right.map(|right| right.as_chunks().0));
+    from_fn(|column| {
+        let total = lanes[column].into_iter().fold(S::zeroed(), |total, lane| total + lane);
+        let right_rest = &right[column][left.len() - rest.len()..];
+        rest.iter().zip(right_rest).fold(total, |total, (&left, &right)| total + left * right)
+    })
+}
+
+/// Where the sums of the lanes are in sight, the compiler vectorises across the four products, which is far slower.
 #[multiversion(targets("x86_64+avx2"))]
-fn dot<S: Sum>(left: &[S], right: &[S]) -> S {
-    let ((left, left_rest), (right, right_rest)) = (left.as_chunks::<DOT_LANES>(), right.as_chunks::<DOT_LANES>());
-    let mut lanes = [S::zeroed(); DOT_LANES];
-    for (left, right) in left.iter().zip(right) {
-        lanes = from_fn(|i| lanes[i] + left[i] * right[i]);
+#[inline(never)]
+fn dots_by_lane<S: Sum>(left: &[[S; DOT_LANES]], right: [&[[S; DOT_LANES]]; 4]) -> [[S; DOT_LANES]; 4] {
+    let (mut lanes, right) = ([[S::zeroed(); DOT_LANES]; 4], right.map(|right| &right[..left.len()]));
+    for (place, left) in left.iter().enumerate() {
+        for column in 0..4 {
+            for lane in 0..DOT_LANES {
+                lanes[column][lane] = lanes[column][lane] + left[lane] * right[column][place][lane];
+            }
+        }
     }
-    let eight: [S; 8] = from_fn(|i| (lanes[i] + lanes[i + 8]) + (lanes[i + 16] + lanes[i + 24]));
-    let total = eight.into_iter().fold(S::zeroed(), |total, lane| total + lane);
-    left_rest.iter().zip(right_rest).fold(total, |total, (&left, &right)| total + left * right)
+    lanes
 }
 
 /// A row or column as contiguous sums: where it lies if it can be, else in `copy`.
