@@ -26,7 +26,7 @@ INLINE Task find_task(const Job* job, ulong number) {
 }
 
 #define EACH_TASK                                                                                               \
-    for (ulong number = GLOBAL_ID * job.tasks_each, last = min(job.tasks, number + job.tasks_each); \
+    for (ulong number = GLOBAL_ID * job.tasks_each, last = min(job.tasks, number + job.tasks_each);        \
          number < last; number++)
 #define EACH_COLUMN for (ulong column = task.column; column < task.end_column; column++)
 
@@ -43,6 +43,8 @@ INLINE void add_to(global STORED(TABLE)* element, TOTAL value) {
 
 #if !SORTED
 
+#define FITS_CACHE 65536
+
 kernel void add_lines(const Job job, BUFFERS) {
     const ulong parts = job.pieces.size, each = (job.count + parts - 1) / parts;
     EACH_TASK {
@@ -54,6 +56,8 @@ kernel void add_lines(const Job job, BUFFERS) {
         const bool whole_rows = job.index.strides[0] == 0 && job.table.strides[0] == 1 && job.list.strides[0] == 1;
         if (GPU_SHAPE || job.inner == 1) {
             for (ulong j = first; j < end; j += step) {
+                if (!GPU_SHAPE && job.size > FITS_CACHE && j + AHEAD < end)
+                    PREFETCH(copy + position_in(job.table, 0, INDEX_AT(0, j + AHEAD), task.outer));
                 const ulong to = position_in(job.table, task.column, INDEX_AT(task.column, j), task.outer);
                 add_to(copy + to, LIST_AT(task.column, j));
             }

@@ -64,6 +64,8 @@ kernel void copy_indexed(const Job job, global UNIT* table, const global uchar* 
                 TO(at.table + next, at.list + next) = FROM(at.table + next, at.list + next);
         } else {
             for (ulong next = 0; next < run; next++) {
+                if (next + AHEAD < run)
+                    PREFETCH(table + at.table + distance_picked(&job, indices, at.index + AHEAD * job.index.strides[0]));
                 const ulong picked = at.table + distance_picked(&job, indices, at.index);
                 TO(picked, at.list) = FROM(picked, at.list);
                 at.table += job.table.strides[0];

@@ -2,6 +2,9 @@
 
 #define INLINE static inline __attribute__((always_inline))
 
+// How many indices ahead a CPU asks for the element that one picks.
+#define AHEAD 32
+
 // An index of any integer dtype, `bytes` wide. Indices have been checked, so none is negative.
 INLINE ulong read_index(const global uchar* indices, uint bytes, ulong position) {
     if (bytes == 8) return ((const global ulong*)indices)[position];
