@@ -60,21 +60,21 @@
 #define READ_AS_ITSELF(V, pointer) (*(const global V*)(pointer))
 #define WRITE_AS_ITSELF(V, value, pointer) (*(global V*)(pointer) = (value))
 
-// NVIDIA moves at most four lanes at a time, so 16 bytes of shorts or chars travel as four words. A plain `as_ushort8`
-// or `as_uint4` would be folded back into the narrow accesses.
+// NVIDIA moves at most four lanes at a time, so there 16 bytes of shorts or chars travel as four words. A plain
+// `as_ushort8` or `as_uint4` would be folded back into the narrow accesses. PoCL does the same, so that tests reach this.
+#if !defined(__NV_CL_C_VERSION) && !defined(__x86_64__)
+#define PARTS(type, width) ITSELF
+#else
 #define READ_AS_SHORTS(V, pointer) PASTE(as_, V)(shorts_of(READ_AS_ITSELF(uint4, pointer)))
 #define READ_AS_CHARS(V, pointer) PASTE(as_, V)(chars_of(READ_AS_ITSELF(uint4, pointer)))
 #define WRITE_AS_SHORTS(V, value, pointer) WRITE_AS_ITSELF(uint4, words_of_shorts(as_ushort8(value)), pointer)
 #define WRITE_AS_CHARS(V, value, pointer) WRITE_AS_ITSELF(uint4, words_of_chars(as_uchar16(value)), pointer)
-#ifdef __ENDIAN_LITTLE__
-#define PAIR(V, x, bits) (convert_##V(x.even) | convert_##V(x.odd) << (V)(bits))
-#else
-#define PAIR(V, x, bits) (convert_##V(x.odd) | convert_##V(x.even) << (V)(bits))
-#endif
-static inline ushort8 shorts_of(uint4 w) { return (ushort8)(as_ushort2(w.x), as_ushort2(w.y), as_ushort2(w.z), as_ushort2(w.w)); }
-static inline uchar16 chars_of(uint4 w) { return (uchar16)(as_uchar4(w.x), as_uchar4(w.y), as_uchar4(w.z), as_uchar4(w.w)); }
-static inline uint4 words_of_shorts(ushort8 shorts) { return PAIR(uint4, shorts, 16); }
-static inline uint4 words_of_chars(uchar16 chars) { return words_of_shorts(PAIR(ushort8, chars, 8)); }
+#define QUARTERS(as, words) as(words.x), as(words.y), as(words.z), as(words.w)
+#define PAIRS(V, x, bits) (convert_##V(x.even) | convert_##V(x.odd) << (V)(bits))
+static inline ushort8 shorts_of(uint4 words) { return (ushort8)(QUARTERS(as_ushort2, words)); }
+static inline uchar16 chars_of(uint4 words) { return (uchar16)(QUARTERS(as_uchar4, words)); }
+static inline uint4 words_of_shorts(ushort8 shorts) { return PAIRS(uint4, shorts, 16); }
+static inline uint4 words_of_chars(uchar16 chars) { return words_of_shorts(PAIRS(ushort8, chars, 8)); }
 
 #define PARTS(type, width) PASTE(PARTS_, width)(PASTE(LANE_, type))
 #define PARTS_1(lane) ITSELF
@@ -98,6 +98,7 @@ static inline uint4 words_of_chars(uchar16 chars) { return words_of_shorts(PAIR(
 #define LANE_long WORD
 #define LANE_ulong WORD
 #define LANE_double WORD
+#endif
 
 // ---- Dtypes ----
 

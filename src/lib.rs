@@ -38,6 +38,8 @@ mod self_test;
 mod settings;
 mod sync;
 mod tensor;
+#[cfg(test)]
+mod testing;
 
 pub use half::{bf16, f16};
 pub use ndarray;

@@ -4,6 +4,7 @@ use ndarray::{ArrayD, Axis, IxDyn, Zip};
 use proptest::prelude::Rng as _;
 use proptest::test_runner::{RngAlgorithm, TestRng};
 
+use crate::testing::{ran_apart, rerun_with};
 use crate::{DType, Device, Result, Slice, Tensor, keep, settings};
 
 /// A tensor, and the value that it must have whenever it is read.
@@ -171,7 +172,12 @@ fn with_buffers_reused_wherever_allowed() {
 /// Each new fused expression costs a build, so this runs few programs; unfused, they share a handful of kernels.
 #[test]
 fn on_the_best_device_fused_and_unfused() {
-    let device = Device::best().unwrap();
+    if ran_apart() {
+        return;
+    }
+    let best = Device::best().unwrap();
+    // One of its own, which stores no programs and so builds them in half the time.
+    let device = best.opencl().and_then(|runtime| Device::for_tests(runtime.shape())).unwrap_or(best);
     if settings::text(settings::FUSION).as_deref() == Some("0") {
         let (cpu, x) = (Device::cpu(), super::stored(&Device::cpu()));
         ((x + 1) * 2).eval().unwrap();
@@ -179,9 +185,5 @@ fn on_the_best_device_fused_and_unfused() {
         return run(&device, 200);
     }
     run(&device, 4);
-    let name = "graph::tests::programs::on_the_best_device_fused_and_unfused";
-    let mut unfused = std::process::Command::new(std::env::current_exe().unwrap());
-    let output = unfused.args(["--exact", name]).env(settings::FUSION, "0").output().unwrap();
-    let text = String::from_utf8_lossy(&output.stdout);
-    assert!(text.contains("ok. 1 passed"), "{text}");
+    rerun_with(settings::FUSION, "0");
 }

@@ -4,6 +4,7 @@ use ndarray::{Array1, Array2, ArrayD, Axis, Dimension};
 
 use super::{assert_close, assert_equal, devices, numbers, placed, sample};
 use crate::DType::{self, Bool, F16, F32, F64, I8, I32, I64, U8, U16};
+use crate::testing::ran_apart;
 use crate::{Device, Order, Rng, Tensor, s};
 
 /// A table's shape, the axis, and how many indices lie along it.
@@ -63,6 +64,9 @@ fn a_few_picks_from_a_view_that_does_not_fold_copy_no_table() {
 
 #[test]
 fn gathers_and_scatters_match_the_model() {
+    if ran_apart() {
+        return;
+    }
     let mut rng = Rng::new(1);
     let cases: [Case; 6] = [
         (&[1], 0, 1),
@@ -134,6 +138,9 @@ fn an_index_may_reach_only_a_corner_of_a_permuted_table() {
 
 #[test]
 fn sums_match_the_model_by_every_route() {
+    if ran_apart() {
+        return;
+    }
     let mut rng = Rng::new(4);
     // In place; in many copies; and sorted, on a GPU or for f16.
     let cases: [Case; 7] = [

@@ -4,6 +4,7 @@ use ndarray::{ArrayD, Axis};
 
 use super::{assert_close, assert_equal, devices, epsilon, numbers, placed, sample};
 use crate::DType::{self, BF16, Bool, F16, F32, F64, I8, I64};
+use crate::testing::ran_apart;
 use crate::{Device, Order, Rng, Tensor, s};
 
 fn map_lines(input: &Tensor, axis: usize, function: impl Fn(&[f64]) -> Vec<f64>) -> ArrayD<f64> {
@@ -51,6 +52,9 @@ fn layer_norm(line: &[f64]) -> Vec<f64> {
 
 #[test]
 fn row_kernels_match_the_model_around_what_registers_hold() {
+    if ran_apart() {
+        return;
+    }
     let mut rng = Rng::new(1);
     let short = [[1, 1], [300, 3], [70, 16], [9, 37], [3, 768], [2, 4090]];
     for (shape, dtype) in short.into_iter().flat_map(|shape| [F32, F16, BF16, F64].map(|dtype| (shape, dtype))) {
@@ -125,6 +129,9 @@ fn other_axes_and_enormous_rows_are_composed_to_the_same_answers() {
 
 #[test]
 fn scans_match_the_model_across_tiles_and_levels() {
+    if ran_apart() {
+        return;
+    }
     let mut rng = Rng::new(3);
     let rows = [[1, 1, 1], [300, 3, 1], [5, 33, 1], [3, 4096, 1], [2, 4097, 1], [2, 70_001, 1]];
     for shape in rows.into_iter().chain([[2, 5, 3], [3, 33, 8], [1, 2100, 3], [2, 70, 531], [1, 17_000, 2]]) {

@@ -2,9 +2,13 @@
 //! The data is integers, so that any element that is missed or taken twice shows.
 
 use crate::backend::opencl::KernelShape;
+use crate::testing::ran_apart;
 use crate::{DType, Device, Result, Rng, Tensor, s};
 
 fn on_both_shapes(alter: fn(&mut crate::DeviceInfo), test: impl Fn(&Device)) {
+    if ran_apart() {
+        return;
+    }
     [KernelShape::Gpu, KernelShape::Cpu]
         .into_iter()
         .filter_map(|shape| Device::for_tests_with(shape, alter))

@@ -6,6 +6,7 @@ use super::{Choice, Variant, check, force, launch, with_tensor_cores};
 use crate::backend::gemm_cases::Lay::{self, *};
 use crate::backend::gemm_cases::{Case, assortment};
 use crate::backend::opencl::KernelShape;
+use crate::testing::ran_apart;
 use crate::{DType, Device};
 
 const ALIGNED: [[Lay; 2]; 4] = [[Rows, Rows], [Rows, Columns], [Columns, Rows], [Columns, Columns]];
@@ -33,6 +34,9 @@ fn force_edges(device: &Device, method: Method, dtype: DType, lays: [Lay; 2], ti
 
 #[test]
 fn every_tiled_configuration_is_right() {
+    if ran_apart() {
+        return;
+    }
     let Some(device) = Device::for_tests(KernelShape::Gpu) else { return };
     let methods = GPU_METHODS.into_iter().filter(|method| matches!(method, Method::Tiled { .. }));
     // A program takes PoCL seconds, so the configurations share the layouts out. Each reads both ways, both widths.
@@ -78,6 +82,9 @@ fn the_direct_kernel_is_right() {
 
 #[test]
 fn the_gpu_kernel_for_few_rows_is_right() {
+    if ran_apart() {
+        return;
+    }
     // One size of work-group, since PoCL compiles again for each.
     let Some(device) =
         Device::for_tests_with(KernelShape::Gpu, |info| info.max_group_size = info.max_group_size.min(32))
@@ -104,6 +111,9 @@ fn the_gpu_kernel_for_few_rows_is_right() {
 
 #[test]
 fn every_register_tile_of_the_cpu_shape_is_right() {
+    if ran_apart() {
+        return;
+    }
     let Some(device) = Device::for_tests(KernelShape::Cpu) else { return };
     let mut methods = candidates(device.info(), KernelShape::Cpu, DType::F32);
     methods.push(Method::Panels { rows: 6, vectors: 4, vector_bytes: 16 });
@@ -139,6 +149,9 @@ fn the_cpu_kernels_for_few_rows_are_right() {
 
 #[test]
 fn the_cpu_shape_picks_right_kernels_for_every_kind_of_product() {
+    if ran_apart() {
+        return;
+    }
     let Some(device) = Device::for_tests(KernelShape::Cpu) else { return };
     for dtype in [DType::F32, DType::F16, DType::I64] {
         assortment(dtype).iter().for_each(|case| check(&device, case));
@@ -177,6 +190,9 @@ fn force_tensor_cores(programs: &[(Method, DType, usize)]) {
 
 #[test]
 fn every_mma_configuration_is_right() {
+    if ran_apart() {
+        return;
+    }
     use DType::{BF16, F16, F64};
     force_tensor_cores(&[(MMA_LARGE, F16, 0), (MMA_SMALL, BF16, 3)]);
     force_tensor_cores(&[(MMA_F64_LARGE, F64, 2), (MMA_F64_SMALL, F64, 1)]);
@@ -184,5 +200,8 @@ fn every_mma_configuration_is_right() {
 
 #[test]
 fn every_wgmma_configuration_is_right() {
+    if ran_apart() {
+        return;
+    }
     force_tensor_cores(&[(WGMMA_LARGE, DType::BF16, 2), (WGMMA_SMALL, DType::BF16, 1), (WGMMA_SMALL, DType::F16, 0)]);
 }
