@@ -56,7 +56,7 @@ struct GroupReport {
 
 /// Runs every operation on `device`, against [`Device::cpu`] and against known answers, as `cltorch.test()` does.
 ///
-/// Most of its time goes to building kernels: a minute or two on an OpenCL CPU whose cache is cold.
+/// Most of its time goes to building kernels: a minute or so on an OpenCL CPU. They are not kept in the cache folder.
 ///
 /// ```
 /// let report = cltensor::self_test(&cltensor::Device::cpu());
@@ -67,7 +67,10 @@ pub fn self_test(device: &Device) -> SelfTestReport {
     let mut report = SelfTestReport { passed: 0, failures: Vec::new(), device: device.to_string(), groups: Vec::new() };
     for &(name, run) in GROUPS {
         let (mut checker, started) = (Checker::new(device), Instant::now());
-        run(&mut checker);
+        match device.opencl() {
+            Some(runtime) => runtime.without_storing(|| run(&mut checker)),
+            None => run(&mut checker),
+        }
         let group =
             GroupReport { name, passed: checker.passed, failed: checker.failures.len(), time: started.elapsed() };
         log::info!("self-test: {group}");

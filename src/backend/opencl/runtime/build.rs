@@ -2,6 +2,7 @@
 
 use std::ffi::CString;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use opencl3::error_codes::{CL_BUILD_PROGRAM_FAILURE, CL_INVALID_BINARY};
@@ -93,8 +94,9 @@ impl Runtime {
                 handle = self.compile(name, &options, || ProgramHandle::from_binary(&self.context, &binary))?;
                 Some(binary)
             }
-            // Asking for the binary makes PoCL compile every kernel once more, so it must have somewhere to go.
-            None => self.cache.as_ref().filter(|cache| cache.accepts_programs()).and_then(|_| handle.binary().ok()),
+            // Asking for the binary makes PoCL compile every kernel once more.
+            None if self.stores_programs() => handle.binary().ok(),
+            None => None,
         };
         if let Some((cache, binary)) = self.cache.as_ref().zip(binary) {
             cache.write_program(&key, &binary);
@@ -102,6 +104,18 @@ impl Runtime {
         log::debug!("built {name} in {:.0?}", started.elapsed());
         let handle = Arc::new(handle);
         self.attempt(0, || self.describe(name, &handle))
+    }
+
+    /// Runs work whose programs will not be wanted again.
+    pub fn without_storing<T>(&self, work: impl FnOnce() -> T) -> T {
+        self.not_storing.fetch_add(1, Relaxed);
+        let result = work();
+        self.not_storing.fetch_sub(1, Relaxed);
+        result
+    }
+
+    fn stores_programs(&self) -> bool {
+        self.not_storing.load(Relaxed) == 0 && self.cache.as_ref().is_some_and(|cache| cache.accepts_programs())
     }
 
     pub(super) fn options(&self, flags: &str) -> CString {

@@ -58,6 +58,8 @@ pub(crate) struct Runtime {
     /// Everything about the device and its driver that a cached file depends on.
     identity: String,
     cache: Option<CacheFolder>,
+    /// How many callers are inside `without_storing`.
+    not_storing: AtomicU64,
     stream: Arc<Mutex<Stream>>,
     context: Arc<Context>,
     pool: Arc<Pool>,
@@ -95,6 +97,7 @@ impl Runtime {
             shape: shape.unwrap_or(suited),
             identity: identity.join("\n"),
             cache,
+            not_storing: AtomicU64::new(0),
             stream: Arc::new(Mutex::new(Stream::new(&context, &counters)?)),
             context,
             pool: Pool::new(&info),

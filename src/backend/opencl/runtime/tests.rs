@@ -33,6 +33,19 @@ fn a_huge_launch_is_split_and_still_numbers_its_groups() {
 }
 
 #[test]
+fn programs_that_will_not_be_wanted_again_are_not_stored() {
+    let Some(device) = Device::for_tests(KernelShape::Gpu) else { return };
+    let (folder, discovery) = (tempfile::tempdir().unwrap(), crate::backend::opencl::Discovery::get().unwrap());
+    let found = discovery.devices.iter().find(|found| found.info == *device.info()).unwrap();
+    let runtime = Runtime::open(found, None, Some(CacheFolder::at(folder.path()))).unwrap();
+    let files_after = |key: u8| {
+        runtime.program(&key, || Source::new("empty", format!("kernel void empty{key}() {{}}"))).unwrap();
+        std::fs::read_dir(folder.path()).unwrap().count()
+    };
+    assert_eq!([runtime.without_storing(|| files_after(0)), files_after(1)], [0, 1]);
+}
+
+#[test]
 fn only_a_discrete_device_stages_large_transfers() {
     for unified in [false, true] {
         let Some(device) = Device::for_tests_with(KernelShape::Gpu, |info| info.unified_memory = unified) else {
