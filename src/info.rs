@@ -120,6 +120,11 @@ impl DeviceInfo {
         self.name.contains("Oclgrind")
     }
 
+    /// How many parts of the device each run work-groups of their own.
+    pub(crate) fn cores(&self) -> usize {
+        self.compute_units
+    }
+
     /// Describes the plain-Rust backend.
     pub(crate) fn host() -> DeviceInfo {
         let limit = isize::MAX as u64;

@@ -99,6 +99,8 @@ impl Case {
         let product = Product::new(&a.layout, &b.layout, addend.as_ref().map(|addend| &addend.layout));
         let (a_buffer, b_buffer) = (&upload(&a.bytes), &upload(&b.bytes));
         let gemm = Gemm {
+            b_dtype: dtype,
+            epilogue: None,
             dtype,
             product,
             a: a_buffer,

@@ -17,6 +17,9 @@ pub(crate) enum Action {
     Position(u8),
     /// A scalar. For f16 and bf16 it is a full f32.
     Scalar(u8),
+    /// In the epilogue of a matrix product, its result.
+    #[allow(dead_code)]
+    Product,
     /// An operation on earlier steps, rounded to this step's dtype. Unused arguments repeat the first.
     Apply(Op, [u8; 3]),
 }

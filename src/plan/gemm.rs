@@ -2,6 +2,7 @@
 
 use smallvec::SmallVec;
 
+use super::Fused;
 use crate::backend::Buffer;
 use crate::layout::Layout;
 use crate::{DType, Scalar};
@@ -12,7 +13,7 @@ pub(crate) const B: usize = 1;
 pub(crate) const ADDEND: usize = 2;
 pub(crate) const OUT: usize = 3;
 
-/// All four matrices have one dtype, which is not `Bool`.
+/// The matrices have one dtype, which is not `Bool`, except that b may be narrower.
 #[derive(Clone)]
 pub(crate) struct Gemm<'a> {
     pub dtype: DType,
@@ -24,7 +25,23 @@ pub(crate) struct Gemm<'a> {
     pub out: &'a Buffer,
     pub alpha: Scalar,
     pub beta: Scalar,
+    /// `dtype`; or f16 or bf16 where that is f32, and then each element of b is converted as it is read.
+    #[allow(dead_code)]
+    pub b_dtype: DType,
+    #[allow(dead_code)]
+    pub epilogue: Option<&'a Epilogue<'a>>,
 }
+
+/// Elementwise work on a float product with no batch axes, whose one result is stored in place of the product's.
+///
+/// Its shape is [m, n], and its result has the product's dtype. `Action::Product` is what would have been stored, after
+/// rounding. It reads no positions, and at most [`MAX_EPILOGUE_INPUTS`] inputs and [`MAX_EPILOGUE_SCALARS`] scalars.
+pub(crate) type Epilogue<'a> = Fused<'a>;
+
+#[allow(dead_code)]
+pub(crate) const MAX_EPILOGUE_INPUTS: usize = 4;
+#[allow(dead_code)]
+pub(crate) const MAX_EPILOGUE_SCALARS: usize = 8;
 
 /// The dtype that does the work. Signed integers wrap as the unsigned ones do, so they share their code.
 pub(crate) fn arithmetic(dtype: DType) -> DType {

@@ -174,6 +174,8 @@ impl<'a> Operands<'a> {
                 out,
                 alpha,
                 beta,
+                b_dtype: dtype,
+                epilogue: None,
             }))
         })
     }

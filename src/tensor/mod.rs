@@ -4,6 +4,7 @@ mod copies;
 mod create;
 mod display;
 mod elementwise;
+mod functions;
 mod index;
 mod masked;
 mod matmul;

@@ -85,7 +85,7 @@ impl Tensor {
 
     fn normalize(&self, kind: Normalization, axis: usize, affine: [Option<&Tensor>; 2], eps: f64) -> Result<Tensor> {
         let (dtype, [rows, length, inner]) = (self.dtype().or_f32(), around_axis(self.shape(), axis));
-        let longest = if rows < self.device().info().compute_units { LONG_ROW } else { Normalize::LONGEST_ROW };
+        let longest = if rows < self.device().info().cores() { LONG_ROW } else { Normalize::LONGEST_ROW };
         if self.numel() > 0 && (inner > 1 || length > longest) {
             let result = self.normalize_in_steps(kind, axis, affine, eps)?.cast(dtype);
             return result.eval().map(|()| result);

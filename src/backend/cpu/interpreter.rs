@@ -76,7 +76,7 @@ impl<'a> Interpreter<'a> {
             let register = last.take_if(|_| index + 1 == steps.len()).unwrap_or(rest);
             let result = &mut register[..elements.len() * step.dtype.computed_in().size()];
             match step.action {
-                Action::Scalar(_) => {}
+                Action::Scalar(_) | Action::Product => {}
                 Action::Load(input) | Action::Position(input) => match &self.inputs[usize::from(input)] {
                     (Some(memory), walk) => {
                         let start =

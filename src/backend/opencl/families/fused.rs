@@ -4,14 +4,13 @@ use std::fmt::Write;
 
 use smallvec::SmallVec;
 
+use super::operation::{self, ELEMENTWISE};
 use super::space::{Access, Space, Tiling, Totals, Words};
 use crate::backend::opencl::{Arg, Cost, Grid, Kernel, KernelShape, PRELUDE, Runtime, Source, dtype_token};
 use crate::backend::{Backend, Buffer};
-use crate::ops::{Op, Rule};
 use crate::plan::{Action, Expression, Fused};
 use crate::{DType, Result};
 
-const ELEMENTWISE: &str = include_str!("../../../../kernels/elementwise.cl");
 const SPACE: &str = include_str!("../../../../kernels/space.cl");
 const OPERANDS: &str = include_str!("../../../../kernels/operands.cl");
 
@@ -155,34 +154,13 @@ impl Key {
     fn statement(&self, index: usize) -> String {
         let step = self.expression.steps[index];
         let dtype = dtype_token(step.dtype);
-        let (op, [x, y, z]) = match step.action {
-            Action::Load(input) => {
-                return format!("    LOAD({}, {input}, {dtype}, step{index})\n", self.access(input.into()));
-            }
-            Action::Position(input) => return format!("    POSITION({input}, step{index})\n"),
-            Action::Scalar(scalar) => return format!("    SCALAR({scalar}, {dtype}, step{index})\n"),
-            Action::Apply(op, arguments) => (op, arguments),
-        };
-        let from = self.expression.steps[usize::from(x)].dtype;
-        let row = |row: &crate::ops::Row| match row.rule {
-            Rule::Test => format!("TRUTH({})", row.opencl(from)),
-            _ => row.opencl(from).into(),
-        };
-        let value = match op {
-            Op::Cast if step.dtype == DType::Bool => "TRUTH(x != (T)0)".into(),
-            Op::Cast if from.is_float() && step.dtype.is_integer() => format!("SATURATE({dtype}, x)"),
-            Op::Cast => format!("CONVERT(VALUE({dtype}), WIDTH, x)"),
-            Op::Unary(op) => row(op.row()),
-            Op::Binary(op) => row(op.row()),
-            Op::Select => format!("WHERE(VALUE({dtype}), x) ? step{y} : step{z}"),
-            Op::Random { second } => format!("random_word(x, step{y}, step{z}, {second})"),
-        };
-        let second = if matches!(op, Op::Binary(_)) { format!(", y = step{y}") } else { String::new() };
-        format!(
-            "#undef TYPE\n#define TYPE VALUE({})\n    WIDE(VALUE({dtype})) step{index};\n    \
-             {{ const T x = step{x}{second}; step{index} = {value}; step{index} = ROUND({dtype}, WIDTH, step{index}); }}\n",
-            dtype_token(from)
-        )
+        match step.action {
+            Action::Load(input) => format!("    LOAD({}, {input}, {dtype}, step{index})\n", self.access(input.into())),
+            Action::Position(input) => format!("    POSITION({input}, step{index})\n"),
+            Action::Scalar(scalar) => format!("    SCALAR({scalar}, {dtype}, step{index})\n"),
+            Action::Product => unreachable!("only an epilogue reads a product"),
+            Action::Apply(op, arguments) => operation::statement(&self.expression.steps, index, op, arguments),
+        }
     }
 
     /// The first argument of each of the program's kernels.

@@ -8,6 +8,7 @@ pub(crate) mod gemm;
 mod indexed;
 mod map;
 mod normalize;
+mod operation;
 mod reduce;
 mod scan;
 mod sort;

@@ -37,7 +37,7 @@ pub(super) fn run(runtime: &Runtime, plan: &Normalize<'_>) -> Result<()> {
     let (sharing, rows_each, grid) = if gpu {
         let group_size = fused::group_size(kernel);
         // At least a 128-byte line abreast, and more where the rows are too few to fill the device.
-        let to_fill = runtime.info().compute_units * group_size / rows;
+        let to_fill = runtime.info().cores() * group_size / rows;
         let sharing = vectors.div_ceil(held).max(vectors.min(to_fill.max(8))).next_power_of_two().min(group_size);
         (sharing, 1, Grid { groups: rows.div_ceil(group_size / sharing), group_size })
     } else {

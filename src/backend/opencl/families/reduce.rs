@@ -34,7 +34,7 @@ pub(super) fn run(runtime: &Runtime, plan: &Reduce<'_>) -> Result<()> {
 
     let tiling = match runtime.shape() {
         KernelShape::Cpu => cpu_tiling(&space, along_columns),
-        KernelShape::Gpu => gpu_tiling(&space, along_columns, fused::group_size(kernel), runtime.info().compute_units),
+        KernelShape::Gpu => gpu_tiling(&space, along_columns, fused::group_size(kernel), runtime.info().cores()),
     };
     let (rows, columns, (down, across)) = (space.row_count(), space::count(&space.columns), space.tiles(tiling));
     let (results, count, parts) = if along_columns { (rows, columns, across) } else { (columns, rows, down) };
@@ -110,11 +110,11 @@ fn cpu_tiling(space: &Space, along_columns: bool) -> Tiling {
     Tiling { rows: rows.min(space.row_count()), vectors, across: 1, group_size: 1 }
 }
 
-fn gpu_tiling(space: &Space, along_columns: bool, group_size: usize, compute_units: usize) -> Tiling {
+fn gpu_tiling(space: &Space, along_columns: bool, group_size: usize, cores: usize) -> Tiling {
     let (rows, vectors) = (space.row_count(), space.vector_count());
     // How far one tile reaches along the reduced direction, when `sharing` work-items take turns.
     let reach = |length: usize, sharing: usize, groups: usize| {
-        let parts = (compute_units * GROUPS_PER_UNIT / groups).max(1);
+        let parts = (cores * GROUPS_PER_UNIT / groups).max(1);
         length.div_ceil(parts * sharing).clamp(*STEPS.start(), *STEPS.end()) * sharing
     };
     if along_columns {

@@ -49,7 +49,7 @@ pub(super) fn run(runtime: &Runtime, plan: &Scan<'_>) -> Result<()> {
         (1, false) => (CPU_STRETCH, 1),
         _ => {
             // Lines are cut short only to fill the device, since that costs a second reading.
-            let wanted = runtime.work_items_to_fill().unwrap_or(runtime.info().compute_units).div_ceil(outer * strips);
+            let wanted = runtime.work_items_to_fill().unwrap_or(runtime.info().cores()).div_ceil(outer * strips);
             (length.div_ceil(wanted).clamp(*TILE_ROWS.start(), *TILE_ROWS.end()), 1)
         }
     };

@@ -32,7 +32,7 @@ impl Pass {
             length.next_power_of_two().min(tile(runtime, plan))
         } else {
             // A radix sort beats merging, so rows are cut only to give every core a part.
-            let parts = runtime.info().compute_units.div_ceil(plan.input.layout.shape[0]);
+            let parts = runtime.info().cores().div_ceil(plan.input.layout.shape[0]);
             length.div_ceil(parts.max(length.div_ceil(CPU_PART))).max(CPU_STRETCH).min(length)
         };
         Pass { merges: false, length, span, kept: plan.kept.min(span) }
@@ -110,7 +110,7 @@ fn launch(runtime: &Runtime, plan: &Sort<'_>, pass: Pass, from: Rows<'_>, to: Ro
     } else {
         let room = if 2 * pass.kept < INSERTION { INSERTION } else { 16 * pass.kept }.min(pass.span);
         // Several work-items for each core even out the load, unless their scratch would be large.
-        let items = runtime.info().compute_units * if room > CPU_STRETCH { 1 } else { 8 };
+        let items = runtime.info().cores() * if room > CPU_STRETCH { 1 } else { 8 };
         let share = parts.div_ceil(items).max(CPU_STRETCH / pass.span);
         let entry_bytes = 2 * size.max(4);
         scratch = Some(runtime.allocate(parts.div_ceil(share) * 2 * room * entry_bytes)?);

@@ -63,7 +63,18 @@ fn check_product(
     let (alpha, beta) = (0.5.into(), 2.0.into());
     launch::run(
         runtime,
-        &Gemm { dtype, product, a: &a, b: &b, addend: Some(&addend), out: &out, alpha, beta },
+        &Gemm {
+            dtype,
+            product,
+            a: &a,
+            b: &b,
+            addend: Some(&addend),
+            out: &out,
+            alpha,
+            beta,
+            b_dtype: dtype,
+            epilogue: None,
+        },
         choice,
     )?;
     runtime.download(&out, 0, &mut results)?;

@@ -107,7 +107,7 @@ impl Chooser<'_> {
                 KernelShape::Cpu => consider(cpu_splits(self.info, product, cpu_block(self.info, variant, product))),
                 KernelShape::Gpu => {
                     // Past a few work-groups for each compute unit, more only add work.
-                    let useful = (8 * self.info.compute_units).div_ceil(groups(method, product, 1));
+                    let useful = (8 * self.info.cores()).div_ceil(groups(method, product, 1));
                     let most = useful.min(product.k / LEAST_DEPTH).max(1);
                     std::iter::successors(Some(1), |splits| Some(splits + (splits / 3).max(1)))
                         .take_while(|&splits| splits <= most)
@@ -119,7 +119,7 @@ impl Chooser<'_> {
     }
 
     fn moving_time(&self, bytes: usize) -> f64 {
-        LAUNCH_NANOSECONDS + 2.0 * bytes as f64 / (BYTES_PER_NANOSECOND * self.info.compute_units as f64)
+        LAUNCH_NANOSECONDS + 2.0 * bytes as f64 / (BYTES_PER_NANOSECOND * self.info.cores() as f64)
     }
 
     fn joining_time(&self, product: &Product, splits: usize) -> f64 {
@@ -155,9 +155,9 @@ pub(super) fn load(info: &DeviceInfo, method: Method, product: &Product, splits:
         Method::Mma { tile, .. } => (tile.m * tile.n, tile.k, 4 * tile.k, 256),
         Method::Wgmma { tile } => (tile.m * tile.n, tile.k, 5 * tile.k, 256),
         Method::Direct => (16 * USUAL_ITEMS, 1, 4, 1024),
-        _ => return product.work() as f64 / info.compute_units as f64,
+        _ => return product.work() as f64 / info.cores() as f64,
     };
-    let turns = groups(method, product, splits).div_ceil(info.compute_units) as f64;
+    let turns = groups(method, product, splits).div_ceil(info.cores()) as f64;
     let occupancy = (turns * method.items().unwrap_or(USUAL_ITEMS) as f64 / f64::from(enough_items)).min(1.0);
     let depth = depth(method, product, splits).min(product.k).next_multiple_of(step) + overhead;
     turns * results as f64 * depth as f64 / (0.4 + 0.6 * occupancy)
@@ -167,7 +167,7 @@ pub(super) fn load(info: &DeviceInfo, method: Method, product: &Product, splits:
 fn streaming_items(info: &DeviceInfo, variant: Variant) -> usize {
     let [_, columns, step] = variant.own;
     // Compilers keep about four loads of a step in flight.
-    info.compute_units * BYTES_IN_FLIGHT / (columns * step * variant.dtype.size()).clamp(16, 64)
+    info.cores() * BYTES_IN_FLIGHT / (columns * step * variant.dtype.size()).clamp(16, 64)
 }
 
 /// The teams and lanes in a work-group of `Rows` that has at most `items` work-items, a power of two.
@@ -196,7 +196,7 @@ fn rows_splits(info: &DeviceInfo, variant: Variant, product: &Product) -> usize 
 
 /// The cores that a product has work for.
 fn cores(info: &DeviceInfo, product: &Product) -> usize {
-    (product.work() / WORK_PER_CORE).clamp(1, info.compute_units)
+    (product.work() / WORK_PER_CORE).clamp(1, info.cores())
 }
 
 /// The rows and columns of a block of the CPU shape: even in size, and in a number that keeps every core busy.

@@ -137,7 +137,7 @@ fn measure(runtime: &Runtime, method: Method, dtype: DType, sizes: &[usize]) -> 
         let product = Product::new(&layout, &layout, None);
         let choice = Choice { variant: Variant::new(method, dtype, &product), transposed: false, splits: 1 };
         let (a, b, alpha, beta) = (&operand, &operand, 1.into(), 0.into());
-        let gemm = Gemm { dtype, product, a, b, addend: None, out: &out, alpha, beta };
+        let gemm = Gemm { dtype, product, a, b, addend: None, out: &out, alpha, beta, b_dtype: dtype, epilogue: None };
         let time = |repeats: u32| -> Result<Duration> {
             let started = Instant::now();
             (0..repeats).try_for_each(|_| launch::run(runtime, &gemm, choice))?;

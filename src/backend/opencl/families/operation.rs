@@ -1,0 +1,35 @@
+//! One step of a fused expression as OpenCL C.
+
+use crate::DType;
+use crate::backend::opencl::dtype_token;
+use crate::ops::{Op, Rule};
+use crate::plan::Step;
+
+/// What the statements use. It follows the prelude and a definition of `WIDTH`.
+pub(super) const ELEMENTWISE: &str = include_str!("../../../../kernels/elementwise.cl");
+
+/// Declares `step{index}`, a vector of `WIDTH` values, and computes it from the earlier steps `x`, `y` and `z`.
+pub(super) fn statement(steps: &[Step], index: usize, op: Op, [x, y, z]: [u8; 3]) -> String {
+    let step = steps[index];
+    let dtype = dtype_token(step.dtype);
+    let from = steps[usize::from(x)].dtype;
+    let row = |row: &crate::ops::Row| match row.rule {
+        Rule::Test => format!("TRUTH({})", row.opencl(from)),
+        _ => row.opencl(from).into(),
+    };
+    let value = match op {
+        Op::Cast if step.dtype == DType::Bool => "TRUTH(x != (T)0)".into(),
+        Op::Cast if from.is_float() && step.dtype.is_integer() => format!("SATURATE({dtype}, x)"),
+        Op::Cast => format!("CONVERT(VALUE({dtype}), WIDTH, x)"),
+        Op::Unary(op) => row(op.row()),
+        Op::Binary(op) => row(op.row()),
+        Op::Select => format!("WHERE(VALUE({dtype}), x) ? step{y} : step{z}"),
+        Op::Random { second } => format!("random_word(x, step{y}, step{z}, {second})"),
+    };
+    let second = if matches!(op, Op::Binary(_)) { format!(", y = step{y}") } else { String::new() };
+    format!(
+        "#undef TYPE\n#define TYPE VALUE({})\n    WIDE(VALUE({dtype})) step{index};\n    \
+             {{ const T x = step{x}{second}; step{index} = {value}; step{index} = ROUND({dtype}, WIDTH, step{index}); }}\n",
+        dtype_token(from)
+    )
+}
