@@ -1,25 +1,26 @@
-//! Runs a unit test in another process.
+//! What the unit tests share with the test programs.
 
-use std::process::Command;
+#![allow(dead_code, reason = "the unit tests use a part")]
+
+#[path = "../tests/common/child.rs"]
+pub(crate) mod child;
+#[path = "../tests/common/random.rs"]
+pub(crate) mod random;
 
 use crate::{Device, DeviceKind};
+use child::{Child, role};
 
-/// Runs the current test again with one more variable set, and fails if it does.
 pub(crate) fn rerun_with(variable: &str, value: &str) {
-    let (mut child, thread) = (Command::new(std::env::current_exe().unwrap()), std::thread::current());
-    let output = child.args(["--exact", thread.name().unwrap()]).env(variable, value).output().unwrap();
-    let [text, errors] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
-    assert!(output.status.success() && text.contains("ok. 1 passed"), "{}:\n{text}\n{errors}", output.status);
+    Child::this_test().env(variable, value).run();
 }
 
 /// Whether the current test has now run in a process of its own, and has nothing left to do here.
 ///
 /// PoCL compiles one kernel at a time in each process, so tests that build many would otherwise wait for each other.
 pub(crate) fn ran_apart() -> bool {
-    const APART: &str = "TEST_RUNS_APART";
-    let parts = std::env::var_os(APART).is_none() && Device::best().unwrap().info().kind == DeviceKind::OpenClCpu;
+    let parts = role().is_none() && Device::best().unwrap().info().kind == DeviceKind::OpenClCpu;
     if parts {
-        rerun_with(APART, "1");
+        print!("{}", Child::this_test().run());
     }
     parts
 }

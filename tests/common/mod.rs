@@ -1,5 +1,11 @@
 //! What several test programs share.
 
+#![allow(dead_code, reason = "each program uses a part")]
+
+pub mod child;
+pub mod random;
+pub mod shim;
+
 use std::io::Write;
 use std::sync::Once;
 
@@ -9,9 +15,19 @@ use cltensor::Device;
 pub fn devices() -> Vec<Device> {
     static SAID: Once = Once::new();
     let best = Device::best().unwrap();
-    #[allow(clippy::explicit_write, reason = "the harness captures `eprintln!`")]
-    SAID.call_once(|| writeln!(std::io::stderr(), "testing on {best}").unwrap());
+    SAID.call_once(|| say(&format!("testing on {best}")));
     let mut devices = vec![best, Device::cpu()];
     devices.dedup();
     devices
+}
+
+/// Says that the current test, or a part of it, cannot run here.
+pub fn skip(reason: &str) {
+    say(&format!("skipped in {}: {reason}", std::thread::current().name().unwrap_or("a test")));
+}
+
+/// Prints a line that shows even if the test passes.
+pub fn say(line: &str) {
+    #[allow(clippy::explicit_write, reason = "the harness captures `eprintln!`")]
+    writeln!(std::io::stderr(), "{line}").unwrap();
 }
