@@ -1,6 +1,8 @@
 # Shared by the scripts here, which source it from the root of the checkout.
 
 target=$(realpath -m "${CARGO_TARGET_DIR:-target}")
+# Compilers and drivers that the scripts download. Every checkout shares them.
+toolchains=$(realpath -m "${CI_TOOLCHAINS:-${XDG_CACHE_HOME:-$HOME/.cache}/cltensor-toolchains}")
 
 # Installs Debian packages, unless all of them are there.
 install_packages() {
@@ -11,17 +13,46 @@ install_packages() {
     $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@" >/dev/null
 }
 
-# Makes a Python environment in the target folder, unless it is there, and installs packages from PyPI into it.
+# Makes a Python environment, unless it is there, and installs packages from PyPI into it. A bare name is in the target folder.
 install_python() {
-    local venv=$target/$1
+    local venv=$1
+    [[ $venv == /* ]] || venv=$target/$1
     [ -x "$venv/bin/pip" ] || python3 -m venv "$venv" || { install_packages python3-venv && python3 -m venv "$venv"; }
     "$venv/bin/pip" install --quiet --disable-pip-version-check "${@:2}"
 }
 
+# Fills a folder by running a command, unless that has been done. A second caller waits for the first.
+once() {
+    mkdir -p "$(dirname "$1")"
+    (
+        flock 9
+        [ ! -e "$1/.complete" ] || exit 0
+        rm -rf "$1"
+        "${@:2}"
+        touch "$1/.complete"
+    ) 9>"$1.lock"
+}
+
 # Makes a folder of packages from conda-forge, unless it is there.
-install_conda() {
-    [ ! -e "$1/.complete" ] || return 0
+install_conda() { once "$1" fetch_conda "$@"; }
+fetch_conda() {
     command -v micromamba >/dev/null || { echo "${*: -1} comes from conda-forge: install micromamba" >&2; return 1; }
     micromamba create -y -q -p "$1" -c conda-forge "${@:2}"
-    touch "$1/.complete"
+}
+
+# Unpacks packages of a later Debian release into a folder, with all that they depend on, unless it is there. Nothing is
+# installed. Takes the folder, the release and the packages.
+unpack_debian() { once "$1" fetch_debian "$@"; }
+fetch_debian() {
+    local root=$1 apt=$1/.apt mirror deb
+    mirror=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' "Release: $(. /etc/os-release && echo "$VERSION_CODENAME")" | sed -n 1p)
+    mkdir -p "$apt"/{lists/partial,archives/partial,none} "$root"/{proc,dev,sys,tmp}
+    echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror $2 main" >"$apt/sources.list"
+    local options=(-qq -o Dir::Etc::SourceList="$apt/sources.list" -o Dir::Etc::SourceParts="$apt/none" -o Dir::Cache="$apt"
+        -o Dir::State::Lists="$apt/lists" -o Dir::State::status=/dev/null -o APT::Sandbox::User="$(id -un)")
+    apt-get "${options[@]}" update --error-on=any
+    apt-get "${options[@]}" install -y --download-only --no-install-recommends "${@:3}"
+    for deb in "$apt"/archives/*.deb; do dpkg -x "$deb" "$root"; done
+    ln -s usr/{lib,lib64,bin} "$root"
+    rm -r "$apt"
 }
