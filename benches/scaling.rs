@@ -1,11 +1,14 @@
 //! How time grows from 2^20 to 2^24 elements for scans, sorts and indexing, on `Device::best()`.
 //!
-//! Throughput is in elements, so work that grows in step with its input shows the same figure at every size.
+//! Times are for each element, so work that grows in step with its input shows the same figure at every size.
+//!
+//! `cargo bench --bench scaling -- [--rounds=N] [--small] [--skip=PART OF A NAME]... [PART OF A NAME]...`
 
-use std::time::Duration;
+mod workloads;
 
 use cltensor::{DType, Device, Order, Result, Rng, Tensor};
-use criterion::{BenchmarkId, Criterion, SamplingMode, Throughput};
+use workloads::timing::median_time;
+use workloads::{Options, Outcome, Table};
 
 /// Normal f32 values, and as many random indices into themselves and into ten bins.
 struct Inputs {
@@ -42,26 +45,18 @@ const JOBS: [Job; 7] = [
     ("index_add_ into as many bins", |inputs| inputs.add_into(inputs.values.numel(), &inputs.anywhere)),
 ];
 
-fn main() -> Result<()> {
-    let device = Device::best()?;
-    eprintln!("on {device}");
-    let sizes = [20, 22, 24].into_iter().map(|power| Ok((power, Inputs::new(1 << power, &device)?)));
-    let sizes = sizes.collect::<Result<Vec<_>>>()?;
-    let quick = Criterion::default().sample_size(10).warm_up_time(Duration::from_millis(100));
-    let mut criterion = quick.measurement_time(Duration::from_millis(500)).configure_from_args();
-    for (name, job) in JOBS {
-        let mut group = criterion.benchmark_group(name);
-        group.sampling_mode(SamplingMode::Flat);
-        for (power, inputs) in &sizes {
-            let run = || job(inputs).and_then(|_| device.synchronize()).expect("the job runs");
-            group.throughput(Throughput::Elements(1 << power));
-            group.bench_function(BenchmarkId::from_parameter(format!("2^{power}")), |bencher| {
-                run(); // builds the kernels
-                bencher.iter(run);
-            });
-        }
-        group.finish();
+fn main() -> Outcome<()> {
+    let (options, device) = (Options::parse(&[])?, Device::best()?);
+    println!("{}. Nanoseconds per f32 element:\n", workloads::describe(&device));
+    let powers = if options.small { [8, 10, 12] } else { [20, 22, 24] };
+    let sizes = powers.iter().map(|power| Inputs::new(1 << power, &device)).collect::<Result<Vec<_>>>()?;
+    let mut table = Table::start(&format!("Job | {}", powers.map(|power| format!("2^{power}")).join(" | ")), "lrrr");
+    for (name, job) in JOBS.into_iter().filter(|(name, _)| options.wants(name)) {
+        let cell = |inputs: &Inputs| {
+            let seconds = options.median_of_rounds(|| median_time(&device, || job(inputs)?.eval()))?;
+            Ok(format!("{:.3}", seconds * 1e9 / inputs.values.numel() as f64))
+        };
+        table.row(name, sizes.iter().map(cell).collect::<Outcome<Vec<_>>>().map(|cells| cells.join(" | ")));
     }
-    criterion.final_summary();
-    Ok(())
+    table.finish()
 }

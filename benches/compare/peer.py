@@ -1,7 +1,7 @@
 """Times NumPy or PyTorch for the comparison, which starts this with the peer's name and "gpu" or "cpu".
 
 It first prints the peer's version. Then, for each line of JSON that it reads, it prints the seconds per call and leaves
-the result, as float64, in the file that the request names. The method is that of `median_time` in main.rs.
+the result, as float64, in the file that the request names. The method is that of gpuinfo's `median_time`.
 """
 
 import importlib

@@ -5,8 +5,7 @@ use std::process::{Child, ChildStdout, Command, Stdio};
 
 use cltensor::{DType, Device, Tensor};
 
-use crate::Outcome;
-use crate::workloads::Workload;
+use crate::workloads::{Outcome, Workload};
 
 pub struct Peer {
     pub name: &'static str,

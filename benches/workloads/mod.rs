@@ -2,16 +2,34 @@
 #![allow(dead_code, reason = "each benchmark uses some of this")]
 
 pub mod clblast;
-
-use std::time::{Duration, Instant};
+mod options;
+mod table;
+#[path = "../../examples/gpuinfo/timing.rs"]
+pub mod timing;
 
 use cltensor::{DType, Device, DeviceKind, Result, Rng, Tensor};
+#[allow(unused_imports, reason = "each benchmark uses some of this")]
+pub use {
+    options::Options,
+    table::{Table, beside_target},
+};
+
+pub type Outcome<T> = Result<T, Box<dyn std::error::Error>>;
 
 #[derive(Clone, Copy)]
 pub enum Work {
     /// The least that must be read and written.
     Bytes(usize),
     Flops(usize),
+}
+
+impl Work {
+    pub fn rate(self, seconds: f64) -> String {
+        match self {
+            Work::Bytes(bytes) => format!("{:.1} GB/s", bytes as f64 / seconds / 1e9),
+            Work::Flops(flops) => format!("{:.1} GFLOP/s", flops as f64 / seconds / 1e9),
+        }
+    }
 }
 
 /// The ratio to aim for: this many times as fast as the peer.
@@ -53,8 +71,24 @@ pub fn is_gpu(device: &Device) -> bool {
     matches!(device.info().kind, DeviceKind::Gpu | DeviceKind::Accelerator)
 }
 
+pub fn describe(device: &Device) -> String {
+    format!("{device}, driver {}, {} compute units", device.info().driver_version, device.info().compute_units)
+}
+
+/// The shape of the memory-bound workloads' matrix.
+pub fn matrix_shape(device: &Device, small: bool) -> [usize; 2] {
+    if small {
+        [256, 256]
+    } else if is_gpu(device) {
+        [8192, 16384]
+    } else {
+        [4096, 4096]
+    }
+}
+
 /// `sizes` is the batch, if any, then M, N and K.
-fn gemm(dtype: DType, sizes: &[usize], transposed: bool) -> Workload {
+fn gemm(dtype: DType, sizes: &[usize], transposed: bool, small: bool) -> Workload {
+    let sizes: Vec<usize> = sizes.iter().map(|&size| if small { size.div_ceil(16) } else { size }).collect();
     let (batch, &[m, n, k]) = sizes.split_last_chunk().expect("there are three sizes");
     let spelled = sizes.iter().map(usize::to_string).collect::<Vec<_>>().join("x");
     Workload {
@@ -69,20 +103,20 @@ fn gemm(dtype: DType, sizes: &[usize], transposed: bool) -> Workload {
 }
 
 /// Square f32 products from 64 to 4096, with odd sizes on both sides of the tiles' edges.
-pub fn sweep() -> Vec<Workload> {
+pub fn sweep(small: bool) -> Vec<Workload> {
     let sizes =
         [64, 65, 96, 127, 128, 129, 191, 256, 257, 383, 512, 513, 767, 1000, 1024, 1025, 1536, 2047, 2048, 3001, 4096];
-    sizes.into_iter().map(|size| gemm(DType::F32, &[size; 3], false)).collect()
+    sizes.into_iter().map(|size| gemm(DType::F32, &[size; 3], false, small)).collect()
 }
 
-pub fn standard(device: &Device) -> Vec<Workload> {
-    let mut workloads = if is_gpu(device) { gpu_products() } else { cpu_products(device) };
-    workloads.extend(memory_bound(device));
+pub fn standard(device: &Device, small: bool) -> Vec<Workload> {
+    let mut workloads = if is_gpu(device) { gpu_products(small) } else { cpu_products(device, small) };
+    workloads.extend(memory_bound(device, &matrix_shape(device, small)));
     workloads.retain(|workload| device.supports(workload.dtype));
     workloads
 }
 
-fn gpu_products() -> Vec<Workload> {
+fn gpu_products(small: bool) -> Vec<Workload> {
     use DType::{BF16, F16, F32, F64};
     let rows: [(DType, &[usize], bool, f64); 13] = [
         (F32, &[4096; 3], false, 0.9),
@@ -100,23 +134,23 @@ fn gpu_products() -> Vec<Workload> {
         (F16, &[96, 512, 512, 64], false, 0.7),
     ];
     rows.into_iter()
-        .map(|(dtype, sizes, transposed, ratio)| gemm(dtype, sizes, transposed).aim("PyTorch", ratio))
+        .map(|(dtype, sizes, transposed, ratio)| gemm(dtype, sizes, transposed, small).aim("PyTorch", ratio))
         .collect()
 }
 
-fn cpu_products(device: &Device) -> Vec<Workload> {
-    let headline = gemm(DType::F32, &[1536; 3], false);
+fn cpu_products(device: &Device, small: bool) -> Vec<Workload> {
+    let headline = gemm(DType::F32, &[1536; 3], false, small);
     vec![
         if device.raw_queue().is_some() {
             headline.aim("CLBlast", 7.0).aim("NumPy", 0.9)
         } else {
             headline.aim("NumPy", 0.7)
         },
-        gemm(DType::F64, &[1536; 3], false),
-        gemm(DType::F32, &[1000, 1001, 999], false),
-        gemm(DType::F32, &[1, 4096, 4096], false),
-        gemm(DType::F32, &[1, 4096, 4096], true),
-        gemm(DType::F32, &[24, 512, 512, 64], false),
+        gemm(DType::F64, &[1536; 3], false, small),
+        gemm(DType::F32, &[1000, 1001, 999], false, small),
+        gemm(DType::F32, &[1, 4096, 4096], false, small),
+        gemm(DType::F32, &[1, 4096, 4096], true, small),
+        gemm(DType::F32, &[24, 512, 512, 64], false, small),
     ]
 }
 
@@ -125,8 +159,7 @@ fn gelu(t: &[Tensor]) -> Result<Tensor> {
     Ok(0.5 * x * (1.0 + (0.7978845608 * (x + 0.044715 * x * x * x)).tanh()))
 }
 
-fn memory_bound(device: &Device) -> Vec<Workload> {
-    let matrix: &[usize] = if is_gpu(device) { &[8192, 16384] } else { &[4096, 4096] };
+fn memory_bound(device: &Device, matrix: &[usize]) -> Vec<Workload> {
     let row = &matrix[1..];
     // `passes` counts the matrix-sized reads and writes. The targets are beside PyTorch on a GPU and NumPy on a CPU.
     let case = |name: &str, inputs: &[&[usize]], passes: usize, run, python, on_gpu: f64, on_cpu: Option<f64>| {
@@ -162,9 +195,16 @@ fn memory_bound(device: &Device) -> Vec<Workload> {
     ]
 }
 
-/// The time for `calls` calls and one wait at the end.
-pub fn time_calls(device: &Device, calls: u64, mut call: impl FnMut() -> Result<()>) -> Result<Duration> {
-    let started = Instant::now();
-    (0..calls).try_for_each(|_| call())?;
-    device.synchronize().map(|()| started.elapsed())
+/// Refuses a result whose distance from the reference is more than its dtype explains.
+pub fn check(result: &Tensor, reference: &Tensor, dtype: DType) -> Outcome<()> {
+    let flat = |x: &Tensor| x.to_device(&Device::cpu())?.flatten().to_dtype(DType::F64);
+    let norm = |x: Tensor| x.norm(.., 2.0)?.item::<f64>();
+    let error = norm(flat(result)?.try_sub(flat(reference)?)?)? / norm(flat(reference)?)?;
+    let allowed = match dtype {
+        DType::BF16 => 1e-2,
+        DType::F16 => 2e-3,
+        DType::F32 => 2e-4,
+        _ => 1e-12,
+    };
+    if error <= allowed { Ok(()) } else { Err(format!("WRONG, by {error:.1e} of the norm").into()) }
 }

@@ -1,0 +1,198 @@
+//! Work as people write it, beside a yardstick: the same job arranged to suit the machine. Both run on the best device.
+//!
+//! `cargo bench --bench yardsticks -- [--rounds=N] [--small] [--skip=PART OF A NAME]... [PART OF A NAME]...`
+
+mod workloads;
+
+use cltensor::{DType, Device, Order, Result, Rng, Tensor, s};
+use workloads::timing::{median, median_time, spell};
+use workloads::{Options, Outcome, Table, beside_target, check};
+
+/// The work's name, the yardstick's, the ratio of their speeds to aim for, and the two themselves.
+type Row = (&'static str, &'static str, f64, fn(&mut Inputs) -> Result<Pair>);
+
+const ROWS: &[Row] = &[
+    ("pad the last axis", "the first axis", 0.67, padding),
+    ("five-point stencil with padding", "a grid padded beforehand", 0.5, stencil),
+    ("distances with a last axis of 3", "separate coordinates", 0.67, distances),
+    ("normalise images, channels last", "channels first", 0.67, images),
+    ("pow(4)", "square().square()", 0.67, fourth_power),
+    ("ten nearest neighbours", "stored blocks of distances", 1.0, neighbours),
+    ("conjugate gradients with no eval", "the loop with eval", 0.9, conjugate_gradients),
+];
+
+type Job = Box<dyn Fn() -> Result<Tensor>>;
+
+struct Pair {
+    work: Job,
+    yardstick: Job,
+    /// Turns the yardstick's result into what the work must give.
+    expected: Box<dyn Fn(Tensor) -> Result<Tensor>>,
+}
+
+impl Pair {
+    /// Both sides get the same `inputs`.
+    fn new<T: Clone + 'static>(inputs: T, work: fn(&T) -> Result<Tensor>, yardstick: fn(&T) -> Result<Tensor>) -> Pair {
+        let same = inputs.clone();
+        Pair {
+            work: Box::new(move || work(&inputs)),
+            yardstick: Box::new(move || yardstick(&same)),
+            expected: Box::new(Ok),
+        }
+    }
+
+    fn expect(self, expected: impl Fn(Tensor) -> Result<Tensor> + 'static) -> Pair {
+        Pair { expected: Box::new(expected), ..self }
+    }
+}
+
+struct Inputs {
+    device: Device,
+    rng: Rng,
+    small: bool,
+}
+
+impl Inputs {
+    /// The length of a long axis.
+    fn long(&self, size: usize) -> usize {
+        if self.small { size.min(100) } else { size }
+    }
+
+    fn normal(&mut self, shape: &[usize]) -> Result<Tensor> {
+        stored(self.rng.normal(shape, DType::F32, &self.device)?)
+    }
+
+    fn grid(&mut self) -> Result<Tensor> {
+        self.normal(&[self.long(if workloads::is_gpu(&self.device) { 8192 } else { 4096 }); 2])
+    }
+}
+
+/// Contiguous and evaluated, so that making an input is not timed.
+fn stored(x: Tensor) -> Result<Tensor> {
+    let x = x.contiguous();
+    x.eval().map(|()| x)
+}
+
+fn padding(inputs: &mut Inputs) -> Result<Pair> {
+    let grid = inputs.grid()?;
+    let both = (stored(grid.t())?, grid);
+    Ok(Pair::new(both, |(_, x)| x.pad(1, 1, 1, 0.0), |(turned, _)| turned.pad(0, 1, 1, 0.0)).expect(|x| Ok(x.t())))
+}
+
+fn stencil(inputs: &mut Inputs) -> Result<Pair> {
+    fn pad(grid: &Tensor) -> Result<Tensor> {
+        grid.pad(0, 1, 1, 0.0)?.pad(1, 1, 1, 0.0)
+    }
+    fn laplacian(padded: &Tensor) -> Result<Tensor> {
+        let size = padded.size(0)? - 2;
+        let at = |row: usize, column: usize| padded.slice(s![row..row + size, column..column + size]);
+        Ok(at(0, 1)? + at(2, 1)? + at(1, 0)? + at(1, 2)? - 4.0 * at(1, 1)?)
+    }
+    let grid = inputs.grid()?;
+    let both = (stored(pad(&grid)?)?, grid);
+    Ok(Pair::new(both, |(_, grid)| laplacian(&pad(grid)?), |(padded, _)| laplacian(padded)))
+}
+
+/// The squared distances between two sets of points, each `[3, count]`, written coordinate by coordinate.
+fn by_coordinate(from: &Tensor, to: &Tensor) -> Result<Tensor> {
+    let along = |axis: usize| <Result<_>>::Ok((from.select(0, axis)?.unsqueeze(1)? - to.select(0, axis)?).square());
+    Ok(along(0)? + along(1)? + along(2)?)
+}
+
+fn distances(inputs: &mut Inputs) -> Result<Pair> {
+    let points = inputs.normal(&[inputs.long(4096), 3])?;
+    let both = (stored(points.t())?, points);
+    Ok(Pair::new(both, |(_, p)| (p.unsqueeze(1)? - p).square().sum(-1), |(xyz, _)| by_coordinate(xyz, xyz)))
+}
+
+fn images(inputs: &mut Inputs) -> Result<Pair> {
+    let last = inputs.normal(&[8, inputs.long(224), inputs.long(224), 3])?;
+    let first = stored(last.permute([0, 3, 1, 2])?)?;
+    let mean = Tensor::from_slice(&[0.485f32, 0.456, 0.406], [3], &inputs.device)?;
+    let std = Tensor::from_slice(&[0.229f32, 0.224, 0.225], [3], &inputs.device)?;
+    let pair = Pair::new(
+        [last, first, mean, std],
+        |[image, _, mean, std]| Ok((image - mean) / std),
+        |[_, image, mean, std]| Ok((image - mean.reshape([3, 1, 1])?) / std.reshape([3, 1, 1])?),
+    );
+    Ok(pair.expect(|first| first.permute([0, 2, 3, 1])))
+}
+
+fn fourth_power(inputs: &mut Inputs) -> Result<Pair> {
+    Ok(Pair::new(inputs.grid()?, |x| x.pow(4), |x| Ok(x.square().square())))
+}
+
+fn neighbours(inputs: &mut Inputs) -> Result<Pair> {
+    fn nearest(distances: Tensor) -> Result<Tensor> {
+        Ok(distances.topk(10, 1, Order::Ascending)?.0)
+    }
+    let in_blocks = |points: &Tensor| {
+        let block = |some: &Tensor| nearest(stored(by_coordinate(some, points)?)?);
+        Tensor::cat(&points.chunk(20, 1)?.iter().map(block).collect::<Result<Vec<_>>>()?, 0)
+    };
+    let points = inputs.normal(&[3, inputs.long(20_000)])?;
+    Ok(Pair::new(points, |points| nearest(by_coordinate(points, points)?), in_blocks))
+}
+
+fn conjugate_gradients(inputs: &mut Inputs) -> Result<Pair> {
+    fn solve((matrix, b): &(Tensor, Tensor), with_eval: bool) -> Result<Tensor> {
+        let (mut x, mut r, mut p, mut squares) = (b.zeros_like(), b.clone(), b.clone(), b.dot(b)?);
+        for _ in 0..30 {
+            let product = matrix.matmul(&p)?;
+            let step = &squares / p.dot(&product)?;
+            x += &step * &p;
+            r -= &step * &product;
+            if with_eval {
+                cltensor::eval([&x, &r])?;
+            }
+            let next = r.dot(&r)?;
+            p = &r + &next / &squares * &p;
+            if with_eval {
+                p.eval()?;
+            }
+            squares = next;
+        }
+        Ok(x)
+    }
+    let size = inputs.long(1024);
+    let root = inputs.normal(&[size, size])?;
+    let matrix = root.matmul(&root.t())? / size as f64 + 0.2 * Tensor::eye(size, DType::F32, &inputs.device)?;
+    let system = (stored(matrix)?, inputs.normal(&[size])?);
+    Ok(Pair::new(system, |system| solve(system, false), |system| solve(system, true)))
+}
+
+/// The launches of one call, and the MiB of buffers that it needs, its result included.
+fn costs(device: &Device, job: &Job) -> Result<(u64, f64)> {
+    device.empty_cache();
+    let before = device.stats();
+    let result = job()?;
+    result.eval()?;
+    let after = device.stats();
+    let bytes = (after.bytes_in_use + after.bytes_cached).saturating_sub(before.bytes_in_use);
+    Ok((after.launches - before.launches, bytes as f64 / (1 << 20) as f64))
+}
+
+/// A ratio is the median of the rounds' ratios.
+fn cells(&(_, yardstick, target, make): &Row, device: &Device, options: &Options) -> Outcome<String> {
+    let pair = make(&mut Inputs { device: device.clone(), rng: Rng::new(1), small: options.small })?;
+    check(&(pair.work)()?, &(pair.expected)((pair.yardstick)()?)?, DType::F32)?;
+    let (launches, memory) = costs(device, &pair.work)?;
+    let (mut ours, mut theirs) = (Vec::new(), Vec::new());
+    for _ in 0..options.rounds {
+        ours.push(median_time(device, || (pair.work)()?.eval())?);
+        theirs.push(median_time(device, || (pair.yardstick)()?.eval())?);
+    }
+    let ratio = median(ours.iter().zip(&theirs).map(|(ours, theirs)| theirs / ours).collect());
+    let [ours, theirs] = [ours, theirs].map(|times| spell(median(times)));
+    Ok(format!("{ours} | {launches} | {memory:.1} MiB | {theirs} | {}", beside_target(ratio, yardstick, target)))
+}
+
+fn main() -> Outcome<()> {
+    let (options, device) = (Options::parse(&[])?, Device::best()?);
+    println!("{}.\n", workloads::describe(&device));
+    let mut table = Table::start("Work | Time | Launches | Memory | Yardstick's time | Speed beside it", "lrrrrl");
+    for row in ROWS.iter().filter(|row| options.wants(row.0)) {
+        table.row(row.0, cells(row, &device, &options));
+    }
+    table.finish()
+}
