@@ -10,10 +10,6 @@ pub(crate) mod random;
 use crate::{Device, DeviceKind};
 use child::{Child, role};
 
-pub(crate) fn rerun_with(variable: &str, value: &str) {
-    Child::this_test().env(variable, value).run();
-}
-
 /// Whether the current test has now run in a process of its own, and has nothing left to do here.
 ///
 /// PoCL compiles one kernel at a time in each process, so tests that build many would otherwise wait for each other.

@@ -8,8 +8,6 @@ mod functions;
 mod index;
 mod masked;
 mod matmul;
-#[cfg(test)]
-mod model_tests;
 mod normalize;
 mod operators;
 mod random;

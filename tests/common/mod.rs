@@ -23,7 +23,7 @@ pub fn devices() -> Vec<Device> {
 
 /// Says that the current test, or a part of it, cannot run here.
 pub fn skip(reason: &str) {
-    say(&format!("skipped in {}: {reason}", std::thread::current().name().unwrap_or("a test")));
+    say(&format!("skipped: {reason} ({})", std::thread::current().name().unwrap_or("a test")));
 }
 
 /// Prints a line that shows even if the test passes.

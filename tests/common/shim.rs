@@ -14,14 +14,13 @@ pub fn build_shim(name: &str, flags: &[&str]) -> Option<PathBuf> {
     if shipped.exists() {
         return Some(shipped);
     }
-    let target = Path::new(env!("CARGO_TARGET_TMPDIR"));
-    let folder = if target.is_dir() { target } else { shipped.parent().unwrap() };
-    let unfinished = tempfile::NamedTempFile::new_in(folder).unwrap().into_temp_path();
+    let built = shipped.with_file_name(format!("built-{name}"));
+    let unfinished = tempfile::NamedTempFile::new_in(built.parent().unwrap()).unwrap().into_temp_path();
     let mut cc = Command::new("cc");
     cc.args(["-shared", "-fPIC", "-Wall", "-o"]).arg(&unfinished).arg("tests/drivers/shim.c").args(flags);
     assert!(cc.args(["-ldl", "-lpthread"]).status().ok()?.success(), "the shim does not compile");
-    unfinished.persist(folder.join(name)).unwrap();
-    Some(folder.join(name))
+    unfinished.persist(&built).unwrap();
+    Some(built)
 }
 
 pub fn shim_path() -> Option<&'static Path> {

@@ -1,5 +1,6 @@
 //! The graph's promises, on a backend that can be made to fail and that overwrites inputs whenever it is allowed to.
 
+#[path = "../../../tests/model/programs.rs"]
 mod programs;
 
 use std::sync::Arc;
@@ -8,6 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use crate::backend::cpu::Cpu;
 use crate::backend::{Backend, Buffer, Counters, Pool};
 use crate::plan::{Fused, Input, Map, Plan};
+use crate::testing::random;
 use crate::{DType, Device, DeviceInfo, Error, Result, Tensor};
 
 /// The plain-Rust backend, taught to map in place by copying the inputs aside.
@@ -78,6 +80,13 @@ impl Backend for Reckless {
 
 fn stored(device: &Device) -> Tensor {
     Tensor::from_vec(vec![1, 2, 3], [3], device).unwrap()
+}
+
+#[test]
+fn random_programs_hold_with_buffers_reused_wherever_allowed() {
+    let (device, _) = reckless();
+    programs::run(&device, 1000);
+    assert_eq!(device.stats().bytes_in_use, 0);
 }
 
 #[test]

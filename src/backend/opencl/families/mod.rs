@@ -14,7 +14,7 @@ mod scan;
 mod sort;
 mod space;
 #[cfg(test)]
-mod tile_edges;
+mod tests;
 
 use super::Runtime;
 use crate::Result;

@@ -1,7 +1,7 @@
 //! Wrong arguments, and tensors with no elements or no axes.
 
-use super::devices;
 use crate::DType::{Bool, F32, F64, I8, I32, I64, U64};
+use crate::configurations::device;
 use crate::{Device, Error, Order, Result, Tensor};
 
 type Write = fn(&mut Tensor, usize, &Tensor, Tensor) -> Result<()>;
@@ -19,20 +19,19 @@ fn assert_says<T: std::fmt::Debug>(result: Result<T>, words: &str) {
 
 #[test]
 fn an_index_out_of_range_is_named_and_changes_nothing() {
-    for (name, device) in devices(F32, &[]) {
-        let mut x = Tensor::from_vec(vec![1.0f32, 2.0, 3.0], [3], device).unwrap();
-        for wrong in [3, -1, i64::MIN, 1 << 32] {
-            let index = Tensor::from_vec(vec![0, wrong, 2], [3], device).unwrap();
-            let words = format!("index {wrong} is out of range for axis 0, of size 3");
-            assert_says(x.gather(0, &index), &format!("gather: {words}"));
-            assert!(matches!(x.index_select(0, &index), Err(Error::Index { op: "index_select", .. })));
-            for write in WRITES {
-                let source = x.zeros_like();
-                assert_says(write(&mut x, 0, &index, source), &words);
-            }
+    let device = &device();
+    let mut x = Tensor::from_vec(vec![1.0f32, 2.0, 3.0], [3], device).unwrap();
+    for wrong in [3, -1, i64::MIN, 1 << 32] {
+        let index = Tensor::from_vec(vec![0, wrong, 2], [3], device).unwrap();
+        let words = format!("index {wrong} is out of range for axis 0, of size 3");
+        assert_says(x.gather(0, &index), &format!("gather: {words}"));
+        assert!(matches!(x.index_select(0, &index), Err(Error::Index { op: "index_select", .. })));
+        for write in WRITES {
+            let source = x.zeros_like();
+            assert_says(write(&mut x, 0, &index, source), &words);
         }
-        assert_eq!(x.to_vec::<f32>().unwrap(), [1.0, 2.0, 3.0], "{name}");
     }
+    assert_eq!(x.to_vec::<f32>().unwrap(), [1.0, 2.0, 3.0]);
     let x = ones(&[300], F32);
     assert_says(x.gather(0, &(ones(&[1], I8) * -2)), "index -2 is out of range");
     assert_says(x.gather(0, &(ones(&[1], U64) * u64::MAX)), "index 18446744073709551615 is out of range");
@@ -62,8 +61,10 @@ fn wrong_shapes_and_dtypes_are_named() {
         x.masked_scatter_(&ones(&[3], Bool), &ones(&[11], F32)),
         "12 true elements, but the source has only 11",
     );
-    let elsewhere = Tensor::ones([2], I64, &Device::new(crate::backend::cpu::Cpu::new())).unwrap();
-    assert!(matches!(x.index_select(0, &elsewhere), Err(Error::DeviceMismatch { .. })));
+    if device() != Device::cpu() {
+        let elsewhere = Tensor::ones([2], I64, &device()).unwrap();
+        assert!(matches!(x.index_select(0, &elsewhere), Err(Error::DeviceMismatch { .. })));
+    }
     assert_eq!(x.to_vec::<f32>().unwrap(), [1.0; 12]);
 }
 

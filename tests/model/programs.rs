@@ -1,31 +1,31 @@
 //! Seeded random programs of views, broadcasts, writes, and held and dropped handles, against an ndarray model.
 
-use ndarray::{ArrayD, Axis, IxDyn, Zip};
-use proptest::prelude::Rng as _;
-use proptest::test_runner::{RngAlgorithm, TestRng};
+use crate::ndarray::{self, ArrayD, Axis, IxDyn, Zip};
 
-use crate::testing::{ran_apart, rerun_with};
-use crate::{DType, Device, Result, Slice, Tensor, keep, settings};
+use super::random::Random;
+use crate::{DType, Device, Result, Slice, Tensor, keep};
 
 /// A tensor, and the value that it must have whenever it is read.
 #[derive(Clone)]
 struct Pair(Tensor, ArrayD<i32>);
 
 struct Program<'a> {
-    rng: TestRng,
+    rng: Random,
     seed: u64,
     device: &'a Device,
     held: Vec<Pair>,
 }
 
 fn combine(left: &ArrayD<i32>, right: &ArrayD<i32>, function: fn(i32, i32) -> i32) -> Option<ArrayD<i32>> {
-    let shape = ndarray::IxDyn(&crate::layout::broadcast_shapes(left.shape(), right.shape())?);
+    let size = |array: &ArrayD<i32>, back: usize| *array.shape().iter().rev().nth(back).unwrap_or(&1);
+    let both = |back| if size(left, back) == 1 { size(right, back) } else { size(left, back) };
+    let shape = IxDyn(&(0..left.ndim().max(right.ndim())).rev().map(both).collect::<Vec<_>>());
     Some(Zip::from(left.broadcast(shape.clone())?).and(right.broadcast(shape)?).map_collect(|&x, &y| function(x, y)))
 }
 
 impl Program<'_> {
     fn below(&mut self, end: usize) -> usize {
-        self.rng.next_u32() as usize % end
+        self.rng.below(end)
     }
 
     fn fresh(&mut self) -> Result<Pair> {
@@ -145,9 +145,9 @@ impl Program<'_> {
     }
 }
 
-fn run(device: &Device, seeds: u64) {
+pub fn run(device: &Device, seeds: u64) {
     for seed in 0..seeds {
-        let rng = TestRng::from_seed(RngAlgorithm::ChaCha, &[seed.to_le_bytes(); 4].concat());
+        let rng = Random(seed);
         let mut program = Program { rng, seed, device, held: Vec::new() };
         let outcome = (0..60).try_for_each(|_| program.step());
         let outcome = outcome.and_then(|()| {
@@ -155,35 +155,4 @@ fn run(device: &Device, seeds: u64) {
         });
         outcome.unwrap_or_else(|error| panic!("seed {seed} on {device}: {error}"));
     }
-}
-
-#[test]
-fn on_the_plain_rust_backend() {
-    run(&Device::cpu(), 1000);
-}
-
-#[test]
-fn with_buffers_reused_wherever_allowed() {
-    let (device, _) = super::reckless();
-    run(&device, 1000);
-    assert_eq!(device.stats().bytes_in_use, 0);
-}
-
-/// Each new fused expression costs a build, so this runs few programs; unfused, they share a handful of kernels.
-#[test]
-fn on_the_best_device_fused_and_unfused() {
-    if ran_apart() {
-        return;
-    }
-    let best = Device::best().unwrap();
-    // One of its own, which stores no programs and so builds them in half the time.
-    let device = best.opencl().and_then(|runtime| Device::for_tests(runtime.shape())).unwrap_or(best);
-    if settings::text(settings::FUSION).as_deref() == Some("0") {
-        let (cpu, x) = (Device::cpu(), super::stored(&Device::cpu()));
-        ((x + 1) * 2).eval().unwrap();
-        assert_eq!(cpu.stats().launches, 2);
-        return run(&device, 200);
-    }
-    run(&device, 4);
-    rerun_with(settings::FUSION, "0");
 }

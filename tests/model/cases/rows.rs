@@ -1,11 +1,15 @@
 //! Softmax, the norms, scans and sorts.
 
-use ndarray::{ArrayD, Axis};
+use cltensor::ndarray::{self, ArrayD, Axis};
 
-use super::{assert_close, assert_equal, devices, epsilon, numbers, placed, sample};
+use super::{assert_close, assert_equal, computed_in, epsilon, next_sample, numbers, placed};
 use crate::DType::{self, BF16, Bool, F16, F32, F64, I8, I64};
-use crate::testing::ran_apart;
+use crate::common::child::alone;
+use crate::configurations::{device, in_groups_of_3, on_plain_rust, takes};
 use crate::{Device, Order, Rng, Tensor, s};
+
+/// One more than the row kernels take.
+const ENORMOUS: usize = (1 << 22) + 1;
 
 fn map_lines(input: &Tensor, axis: usize, function: impl Fn(&[f64]) -> Vec<f64>) -> ArrayD<f64> {
     let mut array = numbers(input);
@@ -52,9 +56,6 @@ fn layer_norm(line: &[f64]) -> Vec<f64> {
 
 #[test]
 fn row_kernels_match_the_model_around_what_registers_hold() {
-    if ran_apart() {
-        return;
-    }
     let mut rng = Rng::new(1);
     let short = [[1, 1], [300, 3], [70, 16], [9, 37], [3, 768], [2, 4090]];
     for (shape, dtype) in short.into_iter().flat_map(|shape| [F32, F16, BF16, F64].map(|dtype| (shape, dtype))) {
@@ -67,61 +68,69 @@ fn row_kernels_match_the_model_around_what_registers_hold() {
 
 /// Short rows try every kind in f32. The rest try two, since each costs a build.
 fn check_row_kernels(rng: &mut Rng, shape: [usize; 2], dtype: DType, short: bool) {
-    let x = sample(rng, &shape, dtype) * 3.0;
-    let [weight, bias] = [dtype, dtype.computed_in()].map(|dtype| sample(rng, &shape[1..], dtype));
-    let tolerance = epsilon(dtype).max(16.0 * epsilon(dtype.computed_in()));
-    for (number, (name, device)) in devices(dtype, &[F16]).enumerate().take(if short { 4 } else { 3 }) {
-        let (case, input) = (format!("{dtype} {shape:?} on {name}"), placed(&x, shape[0] % 4, device));
-        let (on_weight, on_bias) = (placed(&weight, 1, device), placed(&bias, 0, device));
-        assert_close(&input.softmax(1).unwrap(), &map_lines(&x, 1, softmax), tolerance, tolerance * 1e-4, &case);
-        let expected = map_lines(&x, 1, layer_norm) * numbers(&weight) + numbers(&bias);
-        let got = input.layer_norm(Some(&on_weight), Some(&on_bias), 1e-5).unwrap();
-        assert_close(&got, &expected, tolerance, 4.0 * tolerance, &case);
-        if number == 0 || (short && dtype == F32 && number < 3) {
-            assert_close(&input.log_softmax(1).unwrap(), &map_lines(&x, 1, log_softmax), tolerance, tolerance, &case);
-            let expected = map_lines(&x, 1, rms_norm) * numbers(&weight);
-            assert_close(&input.rms_norm(Some(&on_weight), 1e-5).unwrap(), &expected, tolerance, 1e-7, &case);
-        }
+    if !takes(dtype, &[F16]) || (in_groups_of_3() && !short) {
+        return;
+    }
+    let x = next_sample(rng, &shape, dtype) * 3.0;
+    let [weight, bias] = [dtype, computed_in(dtype)].map(|dtype| next_sample(rng, &shape[1..], dtype));
+    let tolerance = epsilon(dtype).max(16.0 * epsilon(computed_in(dtype)));
+    let device = &device();
+    let (case, input) = (format!("{dtype} {shape:?}"), placed(&x, shape[0] % 4, device));
+    let (on_weight, on_bias) = (placed(&weight, 1, device), placed(&bias, 0, device));
+    assert_close(&input.softmax(1).unwrap(), &map_lines(&x, 1, softmax), tolerance, tolerance * 1e-4, &case);
+    let expected = map_lines(&x, 1, layer_norm) * numbers(&weight) + numbers(&bias);
+    let got = input.layer_norm(Some(&on_weight), Some(&on_bias), 1e-5).unwrap();
+    assert_close(&got, &expected, tolerance, 4.0 * tolerance, &case);
+    if on_plain_rust() || (short && dtype == F32 && !in_groups_of_3()) {
+        assert_close(&input.log_softmax(1).unwrap(), &map_lines(&x, 1, log_softmax), tolerance, tolerance, &case);
+        let expected = map_lines(&x, 1, rms_norm) * numbers(&weight);
+        assert_close(&input.rms_norm(Some(&on_weight), 1e-5).unwrap(), &expected, tolerance, 1e-7, &case);
     }
 }
 
 #[test]
-fn a_row_kernel_is_one_launch_on_spaced_rows_and_keeps_nan_to_its_own_row() {
+fn a_row_kernel_keeps_nan_to_its_own_row() {
     let (inf, nan) = (f32::INFINITY, f32::NAN);
     let rows = [[0.0, -inf, 0.0, 9.0], [-inf, -inf, -inf, 9.0], [1.0, inf, 1.0, 9.0], [1.0, nan, 2.0, 9.0], [7e37; 4]];
     let host = Tensor::from_slice(rows.as_flattened(), [5, 4], &Device::cpu()).unwrap();
     let view = |x: &Tensor| x.slice(s![.., ..3]).unwrap().flip(0).unwrap();
-    for (name, device) in devices(F32, &[]) {
-        let expected = map_lines(&view(&host), 1, softmax);
-        assert_close(&view(&placed(&host, 0, device)).softmax(1).unwrap(), &expected, 1e-6, 0.0, name);
-    }
-    let alone = Device::new(crate::backend::cpu::Cpu::new());
-    view(&placed(&host, 0, &alone)).softmax(1).unwrap().eval().unwrap();
-    assert_eq!(alone.stats().launches, 1);
+    let device = &device();
+    let expected = map_lines(&view(&host), 1, softmax);
+    assert_close(&view(&placed(&host, 0, device)).softmax(1).unwrap(), &expected, 1e-6, 0.0, "");
+}
+
+#[test]
+fn a_row_kernel_is_one_launch_on_spaced_rows_on_plain_rust() {
+    alone(|| {
+        let x = Tensor::from_vec(vec![1.0f32; 20], [5, 4], &Device::cpu()).unwrap();
+        x.slice(s![.., ..3]).unwrap().flip(0).unwrap().softmax(1).unwrap().eval().unwrap();
+        assert_eq!(Device::cpu().stats().launches, 1);
+    });
 }
 
 #[test]
 fn the_rounding_of_a_mean_does_not_reach_the_layer_norm() {
     let constant = |length, value: f32| Tensor::from_vec(vec![value; length], [length], &Device::cpu()).unwrap();
     let far = Tensor::from_vec(vec![1e9f32 + 64.0, 1e9, 1e9 + 128.0], [3], &Device::cpu()).unwrap();
-    for (name, device) in devices(F32, &[]) {
-        for x in [constant(768, 0.1), constant(768, 12_345.678), constant(20_001, 1000.1), far.clone()] {
-            let got = placed(&x, 0, device).layer_norm(None, None, 1e-5).unwrap();
-            assert_close(&got, &map_lines(&x, 0, layer_norm), 1e-6, 1e-6, name);
-        }
+    let device = &device();
+    for x in [constant(768, 0.1), constant(768, 12_345.678), constant(20_001, 1000.1), far.clone()] {
+        let got = placed(&x, 0, device).layer_norm(None, None, 1e-5).unwrap();
+        assert_close(&got, &map_lines(&x, 0, layer_norm), 1e-6, 1e-6, "");
     }
-    let composed = constant(crate::plan::Normalize::LONGEST_ROW + 1, 1000.1).layer_norm(None, None, 1e-5).unwrap();
-    assert!(composed.abs().max(..).unwrap().item::<f32>().unwrap() < 1e-6);
+    if on_plain_rust() {
+        let composed = constant(ENORMOUS, 1000.1).layer_norm(None, None, 1e-5).unwrap();
+        assert!(composed.abs().max(..).unwrap().item::<f32>().unwrap() < 1e-6);
+    }
 }
 
 #[test]
-fn other_axes_and_enormous_rows_are_composed_to_the_same_answers() {
+fn other_axes_and_enormous_rows_are_composed_to_the_same_answers_on_plain_rust() {
     let mut rng = Rng::new(2);
-    let x = sample(&mut rng, &[3, 50, 7], F32);
+    let x = next_sample(&mut rng, &[3, 50, 7], F32);
     assert_close(&x.softmax(1).unwrap(), &map_lines(&x, 1, softmax), 2e-6, 0.0, "softmax");
     assert_close(&x.log_softmax(0).unwrap(), &map_lines(&x, 0, log_softmax), 2e-6, 1e-6, "log_softmax");
-    let length = crate::plan::Normalize::LONGEST_ROW + 1;
-    let [x, weight] = [(); 2].map(|()| sample(&mut rng, &[length], F32));
+    let length = ENORMOUS;
+    let [x, weight] = [(); 2].map(|()| next_sample(&mut rng, &[length], F32));
     let expected = map_lines(&x, 0, layer_norm) * numbers(&weight) + numbers(&weight);
     assert_close(&x.layer_norm(Some(&weight), Some(&weight), 1e-5).unwrap(), &expected, 2e-6, 4e-6, "layer_norm");
     assert_close(&x.rms_norm(None, 1e-5).unwrap(), &map_lines(&x, 0, rms_norm), 2e-6, 0.0, "rms_norm");
@@ -129,29 +138,28 @@ fn other_axes_and_enormous_rows_are_composed_to_the_same_answers() {
 
 #[test]
 fn scans_match_the_model_across_tiles_and_levels() {
-    if ran_apart() {
-        return;
-    }
     let mut rng = Rng::new(3);
     let rows = [[1, 1, 1], [300, 3, 1], [5, 33, 1], [3, 4096, 1], [2, 4097, 1], [2, 70_001, 1]];
     for shape in rows.into_iter().chain([[2, 5, 3], [3, 33, 8], [1, 2100, 3], [2, 70, 531], [1, 17_000, 2]]) {
-        for &dtype in DType::ALL {
-            let x = sample(&mut rng, &shape, dtype);
+        for &dtype in DType::ALL.iter().filter(|&&dtype| takes(dtype, if shape[2] == 1 { &[I8] } else { &[BF16] })) {
+            let x = next_sample(&mut rng, &shape, dtype);
             let x = if dtype == DType::U64 { x.remainder(100).unwrap() } else { x };
             let expected = map_lines(&x, 1, |line| running_sums(line.iter().copied()).collect());
-            let atol = 16.0 * epsilon(dtype.computed_in()) * (shape[1] as f64).sqrt();
-            for (name, device) in devices(dtype, if shape[2] == 1 { &[I8] } else { &[BF16] }) {
-                let got = placed(&x, shape[0] % 3, device).cumsum(1).unwrap();
-                assert_eq!(got.dtype(), if dtype.is_float() { dtype } else { I64 });
-                assert_close(&got, &expected, epsilon(dtype), atol, &format!("{dtype} {shape:?} on {name}"));
-            }
+            let atol = 16.0 * epsilon(computed_in(dtype)) * (shape[1] as f64).sqrt();
+            let device = &device();
+            let got = placed(&x, shape[0] % 3, device).cumsum(1).unwrap();
+            assert_eq!(got.dtype(), if dtype.is_float() { dtype } else { I64 });
+            assert_close(&got, &expected, epsilon(dtype), atol, &format!("{dtype} {shape:?}"));
         }
     }
 }
 
 #[test]
 fn integer_products_wrap() {
-    let odd = (sample(&mut Rng::new(4), &[2, 70_001], I64) * 2 + 1).to_vec::<i64>().unwrap();
+    if !takes(I64, &[I64]) {
+        return;
+    }
+    let odd = (next_sample(&mut Rng::new(4), &[2, 70_001], I64) * 2 + 1).to_vec::<i64>().unwrap();
     let running = |row: &[i64]| {
         let products = row.iter().scan(1i64, |product, &factor| {
             *product = product.wrapping_mul(factor);
@@ -160,20 +168,21 @@ fn integer_products_wrap() {
         products.collect::<Vec<_>>()
     };
     let expected: Vec<i64> = odd.chunks(70_001).flat_map(running).collect();
-    for (name, device) in devices(I64, &[I64]) {
-        let got = Tensor::from_slice(&odd, [2, 70_001], device).unwrap().cumprod(1).unwrap();
-        assert!(got.to_vec::<i64>().unwrap() == expected, "{name}");
-    }
+    let device = &device();
+    let got = Tensor::from_slice(&odd, [2, 70_001], device).unwrap().cumprod(1).unwrap();
+    assert!(got.to_vec::<i64>().unwrap() == expected);
 }
 
 #[test]
 fn a_long_running_sum_does_not_drift() {
+    if in_groups_of_3() {
+        return;
+    }
     for shape in [[1 << 20, 1], [1 << 18, 4]] {
         let x = Tensor::full(shape, 0.1, F32, &Device::cpu()).unwrap();
         let expected = map_lines(&x, 0, |line| running_sums(line.iter().copied()).collect());
-        for (name, device) in devices(F32, &[]).take(3) {
-            assert_close(&placed(&x, 0, device).cumsum(0).unwrap(), &expected, 4e-6, 0.0, name);
-        }
+        let device = &device();
+        assert_close(&placed(&x, 0, device).cumsum(0).unwrap(), &expected, 4e-6, 0.0, "");
     }
 }
 
@@ -194,7 +203,7 @@ fn sorted(x: &Tensor, k: usize, axis: usize, order: Order) -> [ArrayD<f64>; 2] {
 
 /// Many ties; and for floats both zeros, both infinities, and NaNs of both signs.
 fn awkward(rng: &mut Rng, shape: &[usize], dtype: DType) -> Tensor {
-    let x = sample(rng, shape, dtype);
+    let x = next_sample(rng, shape, dtype);
     if !dtype.is_float() {
         return if dtype == DType::U64 { x.remainder(1000).unwrap() } else { x };
     }
@@ -210,15 +219,15 @@ fn sorts_are_stable_across_tiles_and_merges() {
     let mut rng = Rng::new(5);
     let shapes = [[1, 1], [1500, 3], [70, 48], [5, 49], [3, 1024], [2, 2048], [3, 2049], [2, 7000], [1, 70_001]];
     for (number, shape) in shapes.into_iter().enumerate() {
-        for &dtype in DType::ALL.iter().filter(|&&dtype| shape[1] < 10_000 || dtype == F32 || dtype == I64) {
+        let taken = DType::ALL.iter().filter(|&&dtype| takes(dtype, &[Bool, I8, DType::I32, DType::U32, I64, F64]));
+        for &dtype in taken.filter(|&&dtype| shape[1] < 10_000 || dtype == F32 || dtype == I64) {
             let (x, order) = (awkward(&mut rng, &shape, dtype), [Order::Ascending, Order::Descending][number % 2]);
             let [values, indices] = sorted(&x, shape[1], 1, order);
-            for (name, device) in devices(dtype, &[Bool, I8, DType::I32, DType::U32, I64, F64]) {
-                let got = placed(&x, number % 3, device).sort(1, order).unwrap();
-                let case = format!("{dtype} {shape:?} {order:?} on {name}");
-                assert_equal(&got.1, &indices, &case);
-                assert_equal(&got.0, &values, &case);
-            }
+            let device = &device();
+            let got = placed(&x, number % 3, device).sort(1, order).unwrap();
+            let case = format!("{dtype} {shape:?} {order:?}");
+            assert_equal(&got.1, &indices, &case);
+            assert_equal(&got.0, &values, &case);
         }
     }
 }
@@ -229,17 +238,16 @@ fn topk_is_the_start_of_a_sort() {
     let mut inputs =
         [[200, 9], [3, 1500], [2, 4100], [1, 140_001]].map(|shape| awkward(&mut rng, &shape, F32)).to_vec();
     // In one direction, every element beats all before it.
-    inputs.push(Tensor::arange(0, 40_000, 1, F32, &Device::cpu()).unwrap().reshaped(&[1, 40_000]));
+    inputs.push(Tensor::arange(0, 40_000, 1, F32, &Device::cpu()).unwrap().unsqueeze(0).unwrap());
     for (x, order) in inputs.iter().flat_map(|x| [(x, Order::Ascending), (x, Order::Descending)]) {
         let all = sorted(x, x.shape()[1], 1, order);
         for k in [1, 5, 24, 256, 257, 3000, 20_000].into_iter().filter(|&k| k <= x.shape()[1]) {
             let [values, indices] = all.each_ref().map(|all| all.slice_axis(Axis(1), (..k).into()).to_owned());
-            for (name, device) in devices(F32, &[]) {
-                let got = placed(x, 1, device).topk(k, 1, order).unwrap();
-                let case = format!("{k} of {:?} {order:?} on {name}", x.shape());
-                assert_equal(&got.1, &indices, &case);
-                assert_equal(&got.0, &values, &case);
-            }
+            let device = &device();
+            let got = placed(x, 1, device).topk(k, 1, order).unwrap();
+            let case = format!("{k} of {:?} {order:?}", x.shape());
+            assert_equal(&got.1, &indices, &case);
+            assert_equal(&got.0, &values, &case);
         }
     }
 }
@@ -254,9 +262,8 @@ fn sorting_takes_any_axis_and_gives_back_the_bits_it_was_given() {
         assert_equal(&got.1, &indices, "indices");
     }
     let bits = [0xFFC0_0001u32, 0, 0x7FC0_0002, 0x8000_0000, 0];
-    for (name, device) in devices(F32, &[]) {
-        let x = Tensor::from_bytes(bytemuck::cast_slice(&bits), [5], F32, device).unwrap();
-        let got = x.sort(0, Order::Ascending).unwrap().0.to_vec::<f32>().unwrap();
-        assert_eq!(bytemuck::cast_slice::<f32, u32>(&got), [1, 3, 4, 0, 2].map(|position| bits[position]), "{name}");
-    }
+    let device = &device();
+    let x = Tensor::from_bytes(bytemuck::cast_slice(&bits), [5], F32, device).unwrap();
+    let got = x.sort(0, Order::Ascending).unwrap().0.to_vec::<f32>().unwrap();
+    assert_eq!(bytemuck::cast_slice::<f32, u32>(&got), [1, 3, 4, 0, 2].map(|position| bits[position]));
 }
