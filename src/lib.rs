@@ -55,7 +55,7 @@ pub use info::{DeviceInfo, DeviceKind, PlatformInfo, VectorWidths};
 pub use kernel::{Kernel, Launch};
 pub use profile::{Profile, ProfileRow};
 pub use scalar::Scalar;
-pub use self_test::{SelfTestReport, self_test};
+pub use self_test::{SelfTestReport, self_test, self_test_group, self_test_groups};
 pub use tensor::{Rng, Tensor, eval};
 
 #[cfg(doctest)]

@@ -1,5 +1,6 @@
 //! Locking that outlives a panic in another thread.
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError, TryLockError};
 use std::time::{Duration, Instant};
 
@@ -20,4 +21,17 @@ pub(crate) fn lock_within<T>(mutex: &Mutex<T>, patience: Duration) -> Option<Mut
             Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(1)),
         }
     }
+}
+
+/// Runs `work` with `callers` one higher, and lowers it again after a panic too.
+pub(crate) fn while_counted<T>(callers: &AtomicU64, work: impl FnOnce() -> T) -> T {
+    struct Leave<'a>(&'a AtomicU64);
+    impl Drop for Leave<'_> {
+        fn drop(&mut self) {
+            self.0.fetch_sub(1, Relaxed);
+        }
+    }
+    callers.fetch_add(1, Relaxed);
+    let _leave = Leave(callers);
+    work()
 }

@@ -51,28 +51,30 @@ impl Selector {
     }
 }
 
-/// Memory comes before compute units, which each vendor counts differently.
+/// Memory comes before speed, which is only an estimate.
 fn merit(info: &DeviceInfo) -> impl Ord + use<> {
-    // Accelerators come last: the usual one is an FPGA emulator.
-    let kind = [DeviceKind::OpenClCpu, DeviceKind::Gpu].iter().position(|&kind| kind == info.kind);
+    let kind = match info.kind {
+        // A runtime that is made for the CPU is faster on it.
+        DeviceKind::Gpu if info.is_imitation() => 1,
+        DeviceKind::Gpu => 3,
+        DeviceKind::OpenClCpu => 2,
+        // The usual accelerator is an FPGA emulator.
+        _ => 0,
+    };
     let native = !LAYERED_PLATFORMS.contains(&info.platform.to_lowercase().as_str());
-    let speed = info.compute_units as u64 * u64::from(info.clock_mhz);
-    (kind, !info.unified_memory, native, info.global_memory >> 30, speed)
+    (kind, !info.is_integrated(), native, info.global_memory >> 30, info.hardware().flops as u64)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn device(name: &str, platform: &str, kind: DeviceKind, unified_memory: bool, gib: u64) -> DeviceInfo {
+        let (name, platform) = (name.into(), platform.into());
+        DeviceInfo { name, platform, kind, unified_memory, global_memory: gib << 30, ..DeviceInfo::host() }
+    }
+
     fn ranked(selector: &str) -> Vec<usize> {
-        let device = |name: &str, platform: &str, kind, unified_memory, gib: u64| DeviceInfo {
-            name: name.into(),
-            platform: platform.into(),
-            kind,
-            unified_memory,
-            global_memory: gib << 30,
-            ..DeviceInfo::host()
-        };
         let devices = [
             device("FPGA Emulation Device", "Intel(R) FPGA", DeviceKind::Accelerator, true, 64),
             device("pthread-avx512", "Portable Computing Language", DeviceKind::OpenClCpu, true, 64),
@@ -88,6 +90,32 @@ mod tests {
     fn a_discrete_gpu_under_its_own_driver_wins_wherever_it_is_listed() {
         assert_eq!(ranked("opencl"), [4, 5, 3, 2, 1, 0]);
         assert_eq!(ranked(" GPU "), [4, 5, 3, 2]);
+    }
+
+    #[test]
+    fn a_real_gpu_beats_an_apu_that_poses_as_discrete_and_a_cpu_beats_an_imitation() {
+        let devices = [
+            device("Microsoft Basic Render Driver", "OpenCLOn12", DeviceKind::Gpu, false, 64),
+            device("llvmpipe (LLVM 19.1.7, 256 bits)", "rusticl", DeviceKind::Gpu, true, 64),
+            device("pthread-avx512", "Portable Computing Language", DeviceKind::OpenClCpu, true, 64),
+            device("Mali-G52 (Panfrost)", "rusticl", DeviceKind::Gpu, true, 2),
+            device("gfx90c:xnack-", "AMD Accelerated Parallel Processing", DeviceKind::Gpu, false, 16),
+            device("gfx1032", "AMD Accelerated Parallel Processing", DeviceKind::Gpu, false, 8),
+        ];
+        assert_eq!(Selector::OpenCl.matches(&devices.each_ref()), [5, 4, 3, 2, 0, 1]);
+    }
+
+    #[test]
+    fn with_equal_memory_the_faster_card_wins_however_its_vendor_counts_units() {
+        let card = |vendor: &str, compute_units, clock_mhz| DeviceInfo {
+            vendor: vendor.into(),
+            compute_units,
+            clock_mhz,
+            ..device("", "", DeviceKind::Gpu, false, 16)
+        };
+        // An Arc A770 and an RTX 4080.
+        let devices = [card("Intel(R) Corporation", 512, 2400), card("NVIDIA Corporation", 76, 2505)];
+        assert_eq!(Selector::Gpu.matches(&devices.each_ref()), [1, 0]);
     }
 
     #[test]

@@ -14,7 +14,8 @@ mod storage;
 use std::fmt;
 use std::time::{Duration, Instant};
 
-use crate::Device;
+use crate::error::bail;
+use crate::{Device, Result};
 use checker::Checker;
 
 type Group = (&'static str, fn(&mut Checker));
@@ -64,8 +65,35 @@ struct GroupReport {
 /// assert!(report.failures.is_empty());
 /// ```
 pub fn self_test(device: &Device) -> SelfTestReport {
+    run_groups(device, GROUPS)
+}
+
+/// The names of the groups that [`self_test`] runs, in order. This does not load OpenCL.
+pub fn self_test_groups() -> impl Iterator<Item = &'static str> {
+    GROUPS.iter().map(|&(name, _)| name)
+}
+
+/// Runs one group of [`self_test`]: to show progress, or to give each a process that the driver may crash.
+///
+/// ```
+/// let device = cltensor::Device::cpu();
+/// for name in cltensor::self_test_groups().take(2) {
+///     assert!(cltensor::self_test_group(&device, name)?.failures.is_empty());
+/// }
+/// assert!(cltensor::self_test_group(&device, "spelling").is_err());
+/// # Ok::<(), cltensor::Error>(())
+/// ```
+pub fn self_test_group(device: &Device, name: &str) -> Result<SelfTestReport> {
+    let Some(&group) = GROUPS.iter().find(|group| group.0 == name) else {
+        let names = Vec::from_iter(self_test_groups());
+        bail!(InvalidArgument, "self_test_group", "there is no group {name:?}; the groups are {names:?}");
+    };
+    Ok(run_groups(device, &[group]))
+}
+
+fn run_groups(device: &Device, groups: &[Group]) -> SelfTestReport {
     let mut report = SelfTestReport { passed: 0, failures: Vec::new(), device: device.to_string(), groups: Vec::new() };
-    for &(name, run) in GROUPS {
+    for &(name, run) in groups {
         let (mut checker, started) = (Checker::new(device), Instant::now());
         match device.opencl() {
             Some(runtime) => runtime.without_storing(|| run(&mut checker)),

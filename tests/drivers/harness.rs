@@ -33,11 +33,20 @@ pub fn has_pocl() -> bool {
     found
 }
 
+/// A folder that outlasts one run of the tests.
+fn scratch() -> PathBuf {
+    std::env::current_exe().unwrap().parent().unwrap().into()
+}
+
 /// Compiles the shim, with preprocessor flags.
 pub fn build_shim(name: &str, flags: &[&str]) -> PathBuf {
-    let folder = Path::new(env!("CARGO_TARGET_TMPDIR"));
-    let unfinished = tempfile::NamedTempFile::new_in(folder).unwrap().into_temp_path();
-    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/drivers/shim.c");
+    // The folder for a machine with no compiler brings the shim built.
+    if let Ok(built) = std::fs::canonicalize(format!("tests/drivers/libshim{}.so", flags.concat())) {
+        return built;
+    }
+    let folder = scratch();
+    let unfinished = tempfile::NamedTempFile::new_in(&folder).unwrap().into_temp_path();
+    let source = "tests/drivers/shim.c";
     let mut cc = Command::new("cc");
     cc.args(["-shared", "-fPIC", "-Wall", "-o"]).arg(&unfinished).arg(source).args(flags).args(["-ldl", "-lpthread"]);
     assert!(cc.status().expect("the shim needs a C compiler").success());
@@ -62,7 +71,7 @@ impl Child {
         for name in ["CLTENSOR_DEVICE", "CLTENSOR_KERNELS", "CLTENSOR_FUSION", LIBRARY] {
             command.env_remove(name);
         }
-        command.env("CLTENSOR_CACHE_DIR", Path::new(env!("CARGO_TARGET_TMPDIR")).join("driver-tests"));
+        command.env("CLTENSOR_CACHE_DIR", scratch().join("driver-tests"));
         Child(command)
     }
 

@@ -4,10 +4,14 @@
 // Load it through CLTENSOR_OPENCL_LIBRARY. Set its knobs with shim_set(), or as SHIM_<name> in the environment, and
 // read them and its counts with shim_get(). SHIM_REAL names the real library, and SHIM_DUMP a folder that receives
 // the source of every program. SHIM_REWRITE is a shell command that may rewrite each built binary, whose path is in
-// $binary. It needs no OpenCL headers.
+// $binary. SHIM_DEVICE_NAME names every device, and with SHIM_BUILD_LOG every build fails and gives that log.
+// SHIM_CRASH_IN and SHIM_HANG_IN act at the first launch of a process whose command line holds their text.
+// It needs no OpenCL headers.
 
+#define _GNU_SOURCE
 #include <dlfcn.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -35,6 +39,8 @@
     X(fail_at)         /* the call of this number fails... */                                                   \
     X(fail_count)      /* ...with this many in all... */                                                        \
     X(fail_code)       /* ...giving this code */                                                                \
+    X(crash_at)        /* the call of this number crashes */                                                    \
+    X(hang_at)         /* the call of this number never returns */                                              \
     X(calls) X(failures) X(breaches) X(enumerations) X(enqueues) X(flushes) X(maps) X(events_made)              \
     X(in_flight) X(most_in_flight) X(bytes) X(contexts) X(queues) X(buffers) X(programs) X(kernels) X(events)
 
@@ -57,7 +63,7 @@ typedef void* handle;
 typedef uint32_t uint;
 enum {
     DEVICE_NOT_FOUND = -1, ALLOCATION_FAILURE = -4, OUT_OF_RESOURCES = -5, OUT_OF_HOST_MEMORY = -6, INVALID_VALUE = -30,
-    INVALID_BINARY = -42, INVALID_WORK_GROUP_SIZE = -54,
+    BUILD_FAILURE = -11, INVALID_BINARY = -42, INVALID_WORK_GROUP_SIZE = -54,
 };
 enum {
     PLATFORM_NAME = 0x902, DEVICE_TYPE = 0x1000, MAX_ITEM_SIZES = 0x1005, MAX_ALLOCATION = 0x1010,
@@ -88,8 +94,26 @@ __attribute__((constructor)) static void start(void) {
 
 // ---- Failures and breaches ----
 
+static void crash_or_hang(int crashes, int hangs) {
+    if (crashes || hangs) fprintf(stderr, "shim: %s\n", crashes ? "crashing" : "hanging");
+    if (crashes) signal(SIGSEGV, SIG_DFL), raise(SIGSEGV);
+    while (hangs) pause();
+}
+
+// Whether the command line holds the text that a setting has.
+static int command_line_holds(const char* setting) {
+    const char* text = getenv(setting);
+    if (!text) return 0;
+    char line[4096];
+    FILE* file = fopen("/proc/self/cmdline", "r");
+    const size_t length = fread(line, 1, sizeof line, file);
+    fclose(file);
+    return memmem(line, length, text, strlen(text)) != NULL;
+}
+
 static int injected(void) {
     const int64_t number = ++calls;
+    crash_or_hang(number == crash_at, number == hang_at);
     if (number < fail_at || number - fail_at >= fail_count) return 0;
     failures++;
     return (int)fail_code;
@@ -121,7 +145,7 @@ static int answer(const void* value, size_t size, size_t room, void* space, size
     return 0;
 }
 #define ANSWER(type, ...) return answer((type[]){__VA_ARGS__}, sizeof((type[]){__VA_ARGS__}), room, space, used)
-#define ANSWER_TEXT(text) return answer(text, sizeof text, room, space, used)
+#define ANSWER_TEXT(text) return answer(text, strlen(text) + 1, room, space, used)
 
 int clGetDeviceIDs(handle platform, uint64_t type, uint room, handle* space, uint* count) {
     MAY_FAIL;
@@ -157,6 +181,7 @@ int clGetPlatformInfo(handle platform, uint what, size_t room, void* space, size
 int clGetDeviceInfo(handle device, uint what, size_t room, void* space, size_t* used) {
     MAY_FAIL;
     if (what == failing_query || breach_if(strict && what > LAST_QUERY_OF_1_2, "a query from after 1.2")) return INVALID_VALUE;
+    if (getenv("SHIM_DEVICE_NAME") && what == DEVICE_NAME) ANSWER_TEXT(getenv("SHIM_DEVICE_NAME"));
     if (device == &gpu_tag && what == DEVICE_TYPE) ANSWER(uint64_t, 1 << 2);
     if (device == &gpu_tag && what == DEVICE_NAME) ANSWER_TEXT("Shim GPU");
     if (device == &gpu_tag && what == UNIFIED_MEMORY) ANSWER(uint, 0);
@@ -250,7 +275,9 @@ handle clCreateProgramWithBinary(handle context, uint count, const handle* devic
 
 int clBuildProgram(handle program, uint count, const handle* devices, const char* options, void* notify, void* data) {
     MAY_FAIL;
-    breach_if(!strstr(options, "-cl-std=CL1.2"), "a language other than OpenCL C 1.2");
+    if (getenv("SHIM_BUILD_LOG")) return BUILD_FAILURE;
+    breach_if(strict && !strstr(options, "-cl-std=CL1.2"), "a language other than OpenCL C 1.2");
+    breach_if(!strstr(options, "-cl-std=CL"), "no choice of language");
     breach_if(strstr(options, "math") || strstr(options, "mad-enable"), "a fast-math flag");
     uint64_t features = 0;
     REAL(clGetDeviceInfo)(real_device, SINGLE_FP_CONFIG, sizeof features, &features, NULL);
@@ -302,6 +329,7 @@ QUERY(clGetEventProfilingInfo)
 
 int clGetProgramBuildInfo(handle program, handle device, uint what, size_t room, void* space, size_t* used) {
     MAY_FAIL;
+    if (getenv("SHIM_BUILD_LOG")) ANSWER_TEXT(getenv("SHIM_BUILD_LOG"));
     return REAL(clGetProgramBuildInfo)(program, real_device, what, room, space, used);
 }
 
@@ -366,6 +394,7 @@ static int drained(handle queue, int status) {
 }
 
 int clEnqueueNDRangeKernel(handle queue, handle kernel, uint dimensions, const size_t* offset, const size_t* global, const size_t* local, uint waits, const handle* after, handle* event) {
+    crash_or_hang(command_line_holds("SHIM_CRASH_IN"), command_line_holds("SHIM_HANG_IN"));
     if (breach_if(!local, "no local size")) return INVALID_WORK_GROUP_SIZE;
     size_t group = 1, items = 1;
     for (uint i = 0; i < dimensions; i++) group *= local[i], items *= global[i];

@@ -2,12 +2,13 @@
 
 use std::sync::OnceLock;
 
-use opencl3::device::*;
-use opencl3::platform::platform::{CL_PLATFORM_NAME, CL_PLATFORM_VENDOR, CL_PLATFORM_VERSION};
-
 use super::handles::{DeviceId, PlatformId};
 use super::loader::Search;
+use super::names::*;
 use crate::{DeviceInfo, DeviceKind, PlatformInfo, Result, VectorWidths};
+
+/// From `cl_intel_required_subgroup_size`.
+const DEVICE_SUB_GROUP_SIZES_INTEL: u32 = 0x4108;
 
 pub(crate) struct Discovery {
     pub platforms: Vec<PlatformInfo>,
@@ -69,6 +70,16 @@ fn describe(id: DeviceId, index: usize, platform: &str) -> DeviceInfo {
     let nvidia =
         || (number(CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV) as u32, number(CL_DEVICE_COMPUTE_CAPABILITY_MINOR_NV) as u32);
 
+    let version = text(CL_DEVICE_VERSION);
+    let has_sub_group_query = !["OpenCL 1.", "OpenCL 2.0"].iter().any(|old| version.starts_with(old));
+    let mut sub_group_sizes = if has("cl_intel_required_subgroup_size") {
+        id.query(DEVICE_SUB_GROUP_SIZES_INTEL).map(|answer| answer.list()).unwrap_or_default()
+    } else {
+        Vec::from_iter(has("cl_amd_device_attribute_query").then(|| count(CL_DEVICE_WAVEFRONT_WIDTH_AMD)))
+    };
+    sub_group_sizes.retain(|&size| size > 0);
+    sub_group_sizes.sort_unstable();
+
     let mut info = DeviceInfo {
         name: Some(text(CL_DEVICE_NAME)).filter(|name| !name.is_empty()).unwrap_or_else(|| "unnamed device".into()),
         kind,
@@ -76,7 +87,7 @@ fn describe(id: DeviceId, index: usize, platform: &str) -> DeviceInfo {
         vendor: text(CL_DEVICE_VENDOR),
         vendor_id: number(CL_DEVICE_VENDOR_ID) as u32,
         platform: platform.into(),
-        version: text(CL_DEVICE_VERSION),
+        version,
         c_version: text(CL_DEVICE_OPENCL_C_VERSION),
         driver_version: text(CL_DRIVER_VERSION),
         compute_units: count(CL_DEVICE_MAX_COMPUTE_UNITS).max(1),
@@ -105,6 +116,8 @@ fn describe(id: DeviceId, index: usize, platform: &str) -> DeviceInfo {
         compute_capability: has("cl_nv_device_attribute_query").then(nvidia).filter(|&(major, _)| major > 0),
         extensions: extensions.clone(),
         problem: None,
+        max_sub_groups: if has_sub_group_query { count(CL_DEVICE_MAX_NUM_SUB_GROUPS) } else { 0 },
+        sub_group_sizes,
     };
 
     let old = ["OpenCL 1.0", "OpenCL 1.1"].iter().any(|old| info.version.starts_with(old));

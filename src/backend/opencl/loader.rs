@@ -5,8 +5,8 @@ use std::ffi::{OsStr, OsString, c_char, c_void};
 use std::sync::OnceLock;
 
 use libloading::Library;
-use opencl3::types::{cl_bitfield, cl_bool, cl_int, cl_uint};
 
+use super::names::{cl_bitfield, cl_bool, cl_int, cl_uint};
 use crate::{Error, Result, settings};
 
 /// Any OpenCL object.

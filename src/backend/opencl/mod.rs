@@ -1,5 +1,6 @@
 //! The OpenCL backend, in layers: loader, safe handles, discovery, runtime, kernel families.
 
+mod backend;
 mod diagnosis;
 mod discovery;
 mod disk;
@@ -8,6 +9,7 @@ mod families;
 mod handles;
 #[allow(unsafe_code)]
 mod loader;
+mod names;
 mod runtime;
 #[allow(unsafe_code)]
 mod system;

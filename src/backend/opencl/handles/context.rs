@@ -3,11 +3,9 @@
 use std::ptr::null;
 use std::sync::{Arc, Mutex};
 
-use opencl3::context::context::CL_CONTEXT_PLATFORM;
-use opencl3::memory::CL_MEM_READ_WRITE;
-
 use super::{DeviceId, Outcome, Owned};
 use crate::backend::opencl::loader::{Api, Raw};
+use crate::backend::opencl::names::{CL_CONTEXT_PLATFORM, CL_MEM_READ_WRITE};
 use crate::sync::lock;
 
 pub(in crate::backend::opencl) struct Context {

@@ -27,7 +27,6 @@ use std::fmt;
 use std::ptr::null_mut;
 
 use bytemuck::Pod;
-use opencl3::error_codes::{CL_OUT_OF_RESOURCES, CL_SUCCESS, error_text};
 
 pub(super) use context::{Context, Memory};
 pub(super) use platform::{DeviceId, PlatformId};
@@ -39,6 +38,7 @@ pub(super) use staging::Staging;
 use super::loader::Raw;
 use super::system::driver_is_gone;
 use crate::Error;
+use crate::backend::opencl::names::{CL_OUT_OF_RESOURCES, CL_SUCCESS, error_text};
 
 /// A driver call that did not succeed.
 #[derive(Debug, Clone, Copy)]

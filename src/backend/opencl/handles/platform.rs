@@ -1,10 +1,8 @@
 //! Platforms and devices. The driver owns them, and they last as long as the process.
 
-use opencl3::device::CL_DEVICE_TYPE_ALL;
-use opencl3::error_codes::{CL_DEVICE_NOT_FOUND, CL_PLATFORM_NOT_FOUND_KHR};
-
 use super::{Answer, Failure, Outcome, enumerate};
 use crate::backend::opencl::loader::{Api, Raw};
+use crate::backend::opencl::names::{CL_DEVICE_NOT_FOUND, CL_DEVICE_TYPE_ALL, CL_PLATFORM_NOT_FOUND_KHR};
 
 #[derive(Clone, Copy)]
 pub(in crate::backend::opencl) struct PlatformId {

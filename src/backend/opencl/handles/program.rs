@@ -4,11 +4,11 @@ use std::ffi::CStr;
 use std::ptr::{null, null_mut};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use opencl3::error_codes::CL_INVALID_BINARY;
-use opencl3::program::{CL_PROGRAM_BINARIES, CL_PROGRAM_BINARY_SIZES, CL_PROGRAM_BUILD_LOG};
-
 use super::{Answer, Context, Failure, Memory, Outcome, Owned, enumerate};
 use crate::backend::Buffer;
+use crate::backend::opencl::names::{
+    CL_INVALID_BINARY, CL_PROGRAM_BINARIES, CL_PROGRAM_BINARY_SIZES, CL_PROGRAM_BUILD_LOG,
+};
 use crate::sync::lock;
 
 /// One argument of a kernel.

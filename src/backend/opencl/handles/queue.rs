@@ -5,12 +5,12 @@ use std::ptr::{null, null_mut};
 use std::sync::Arc;
 use std::time::Duration;
 
-use opencl3::command_queue::CL_QUEUE_PROFILING_ENABLE;
-use opencl3::event::{CL_PROFILING_COMMAND_END, CL_PROFILING_COMMAND_QUEUED, CL_PROFILING_COMMAND_START};
-use opencl3::types::{CL_BLOCKING, CL_NON_BLOCKING};
-
 use super::{Answer, Arg, Context, KernelHandle, Memory, Outcome, Owned};
 use crate::backend::opencl::loader::{Api, Raw};
+use crate::backend::opencl::names::{
+    CL_BLOCKING, CL_NON_BLOCKING, CL_PROFILING_COMMAND_END, CL_PROFILING_COMMAND_QUEUED, CL_PROFILING_COMMAND_START,
+    CL_QUEUE_PROFILING_ENABLE,
+};
 use crate::backend::opencl::system::driver_is_gone;
 
 /// The work-items of one enqueue, in up to three dimensions.

@@ -6,10 +6,10 @@
 
 use std::ptr::{copy_nonoverlapping, null, null_mut};
 
-use opencl3::memory::{CL_MAP_READ, CL_MAP_WRITE, CL_MEM_ALLOC_HOST_PTR, CL_MEM_READ_WRITE};
-use opencl3::types::{CL_BLOCKING, CL_NON_BLOCKING};
-
 use super::{Memory, Outcome, Queue};
+use crate::backend::opencl::names::{
+    CL_BLOCKING, CL_MAP_READ, CL_MAP_WRITE, CL_MEM_ALLOC_HOST_PTR, CL_MEM_READ_WRITE, CL_NON_BLOCKING,
+};
 
 /// Small enough to stay in the host's cache, and large enough to hide the cost of a wait.
 const SLOT_BYTES: usize = 4 << 20;

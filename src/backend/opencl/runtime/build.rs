@@ -5,12 +5,13 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
-use opencl3::error_codes::{CL_BUILD_PROGRAM_FAILURE, CL_INVALID_BINARY};
-use opencl3::kernel::{CL_KERNEL_FUNCTION_NAME, CL_KERNEL_WORK_GROUP_SIZE};
-
 use super::Runtime;
 use crate::backend::Work;
 use crate::backend::opencl::handles::{Failure, KernelHandle, Outcome, ProgramHandle};
+use crate::backend::opencl::names::{
+    CL_BUILD_PROGRAM_FAILURE, CL_INVALID_BINARY, CL_KERNEL_FUNCTION_NAME, CL_KERNEL_WORK_GROUP_SIZE,
+};
+use crate::sync::while_counted;
 use crate::{Error, Result};
 
 /// Rewrites a built binary, which is then loaded again. This is the only way to NVIDIA's sm_90a target.
@@ -22,11 +23,13 @@ pub(crate) struct Source {
     /// The whole source, prelude included.
     pub text: String,
     pub retarget: Option<Retarget>,
+    /// Whether it calls sub-group functions, which only a device with [`Runtime::sub_groups`] may be asked for.
+    pub sub_groups: bool,
 }
 
 impl Source {
     pub fn new(name: impl Into<String>, text: String) -> Source {
-        Source { name: name.into(), text, retarget: None }
+        Source { name: name.into(), text, retarget: None, sub_groups: false }
     }
 }
 
@@ -70,7 +73,8 @@ impl Runtime {
         let (name, started) = (source.name.as_str(), Instant::now());
         let _timing = self.counters.recorder.time(|| Work::build(name));
         // Without -w, PoCL counts its warnings on standard error.
-        let options = self.options("-cl-std=CL1.2 -w");
+        let language = self.info.sub_group_language().filter(|_| source.sub_groups).unwrap_or("-cl-std=CL1.2");
+        let options = self.options(&format!("{language} -w"));
         let key = format!("{}\n{options:?}\nretargeted: {}\n{}", self.identity, source.retarget.is_some(), source.text);
 
         if let Some(binary) = self.cache.as_ref().and_then(|cache| cache.read_program(&key)) {
@@ -106,12 +110,16 @@ impl Runtime {
         self.attempt(0, || self.describe(name, &handle))
     }
 
+    /// Whether a [`Source`] may ask for sub-groups. Their size is the compiler's choice for each kernel, and drivers
+    /// claim more than they do well, so a family checks such a kernel before it trusts it.
+    #[allow(dead_code)]
+    pub fn sub_groups(&self) -> bool {
+        self.info.sub_group_language().is_some()
+    }
+
     /// Runs work whose programs will not be wanted again.
     pub fn without_storing<T>(&self, work: impl FnOnce() -> T) -> T {
-        self.not_storing.fetch_add(1, Relaxed);
-        let result = work();
-        self.not_storing.fetch_sub(1, Relaxed);
-        result
+        while_counted(&self.not_storing, work)
     }
 
     fn stores_programs(&self) -> bool {

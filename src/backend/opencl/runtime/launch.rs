@@ -1,12 +1,18 @@
 //! Launching a kernel, in pieces if it would run for too long.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use super::{Kernel, Runtime};
 use crate::backend::opencl::handles::{Arg, Range};
-use crate::sync::lock;
-use crate::{DeviceInfo, DeviceKind, Result};
+use crate::info::Hardware;
+use crate::sync::{lock, while_counted};
+use crate::{DType, DeviceKind, Result};
 
 /// Drivers count the work-items of one enqueue in 32 bits, some of them signed.
 const MAX_ITEMS: usize = i32::MAX as usize;
+/// How long one enqueue may take, if it reaches no more than this share of the device's peak.
+const LONGEST_SECONDS: f64 = 0.5;
+const LEAST_SHARE: f64 = 0.25;
 
 /// Always one-dimensional, since some devices have no other dimension.
 #[derive(Debug, Clone, Copy)]
@@ -15,21 +21,48 @@ pub(crate) struct Grid {
     pub group_size: usize,
 }
 
-/// The work in a launch, for the profiler and for splitting.
+/// The work in a launch, for the profiler and for cutting it into pieces.
+///
+/// Any launch may be cut, so a kernel finds its place by `GROUP_ID` or `GLOBAL_ID` and never asks for the grid's size.
+/// A work-group is never cut, so each must be short.
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Cost {
     pub bytes: u64,
     pub flops: u64,
-    /// Whether the kernel may run as several enqueues: it finds its place by `GROUP_ID` or `GLOBAL_ID`, never
-    /// asks for the grid's size, and writes only to a fresh buffer.
     pub splittable: bool,
 }
 
+#[allow(dead_code)]
+impl Cost {
+    /// For a kernel that writes only to buffers which nothing else has seen yet.
+    pub fn new(bytes: u64, flops: u64) -> Cost {
+        Cost { bytes, flops, splittable: true }
+    }
+
+    /// Says whether the kernel may change a buffer that a tensor already holds.
+    pub fn in_place(self, in_place: bool) -> Cost {
+        Cost { splittable: !in_place, ..self }
+    }
+
+    /// Says that the kernel may take as long as this many f32 additions, if that is more than its `flops`.
+    pub fn as_slow_as(self, _additions: u64) -> Cost {
+        self
+    }
+
+    /// Says which type the arithmetic is in.
+    pub fn computed_in(self, _dtype: DType) -> Cost {
+        self
+    }
+}
+
 impl Runtime {
-    /// After an error the kernel has not run, unless it is splittable or the device is lost.
+    /// After an error, no tensor has changed or the device is lost.
     pub fn launch(&self, kernel: &Kernel, args: &[Arg<'_>], grid: Grid, cost: Cost) -> Result<()> {
         let Grid { groups, group_size } = grid;
-        let step = groups_per_enqueue(&self.info, grid, cost);
+        let mut step = self.groups_per_enqueue(grid, cost);
+        if self.cutting.load(Relaxed) > 0 {
+            step = step.min(groups.div_ceil(3)).max(1);
+        }
         let pieces = groups.div_ceil(step).max(1) as u64;
         let share = Cost { bytes: cost.bytes / pieces, flops: cost.flops / pieces, ..cost };
         for first in (0..groups).step_by(step) {
@@ -39,10 +72,34 @@ impl Runtime {
                 global: [step.min(groups - first) * group_size, 1, 1],
                 local: [group_size, 1, 1],
             };
-            self.enqueue(kernel, args, &range, share)?;
+            match self.enqueue(kernel, args, &range, share) {
+                // Neither going on nor running it again would give the tensor its right value.
+                Err(error) if first > 0 && !cost.splittable => {
+                    return Err(
+                        self.give_up(format_args!("{} stopped half way through a write: {error}", kernel.label))
+                    );
+                }
+                outcome => outcome?,
+            }
+            if pieces > 1 {
+                // A watchdog times what is submitted together.
+                self.flush()?;
+            }
         }
         self.counters.launches.increment();
         Ok(())
+    }
+
+    /// Runs work with every launch of several work-groups cut, as only long ones otherwise are.
+    #[allow(dead_code)]
+    pub fn cutting_every_launch<T>(&self, work: impl FnOnce() -> T) -> T {
+        while_counted(&self.cutting, work)
+    }
+
+    /// Starts what is queued. A passing failure is not reported: the work will run, and must not be asked for again.
+    pub(super) fn flush(&self) -> Result<()> {
+        let flushed = lock(&self.stream).flush();
+        flushed.or_else(|failure| self.check_after(failure))
     }
 
     pub(super) fn enqueue(&self, kernel: &Kernel, args: &[Arg<'_>], range: &Range, cost: Cost) -> Result<()> {
@@ -56,23 +113,17 @@ impl Runtime {
         // The kernel is queued and may write in place, so from here a passing failure must not invite a second run.
         submitted.or_else(|failure| self.check_after(failure))
     }
-}
 
-/// Keeps each enqueue to a fraction of a second: a display's watchdog resets the device after about two.
-fn groups_per_enqueue(info: &DeviceInfo, Grid { groups, group_size }: Grid, cost: Cost) -> usize {
-    if !cost.splittable {
-        return groups.max(1);
+    /// Keeps each enqueue to a fraction of a second: a display's watchdog resets the device after about two.
+    fn groups_per_enqueue(&self, Grid { groups, group_size }: Grid, cost: Cost) -> usize {
+        let Hardware { cores, flops, least_bandwidth } = self.hardware;
+        let seconds = (cost.flops as f64 / (flops * LEAST_SHARE)).max(cost.bytes as f64 / least_bandwidth);
+        let timely = if self.info.kind != DeviceKind::OpenClCpu && seconds > LONGEST_SECONDS {
+            // A piece too small to fill the device would take no less time.
+            ((groups as f64 * LONGEST_SECONDS / seconds) as usize).max(4 * cores)
+        } else {
+            groups
+        };
+        timely.min(MAX_ITEMS / group_size).max(1)
     }
-    // Low estimates of speed. An integrated GPU's compute unit is far narrower than a discrete one's.
-    let (flops_per_cycle, max_bytes) = if info.unified_memory { (2, 2 << 30) } else { (32, 8 << 30) };
-    let max_flops = info.compute_units as u64 * u64::from(info.clock_mhz.max(500)) * 1_000_000 * flops_per_cycle;
-    let too_long = info.kind != DeviceKind::OpenClCpu && (cost.flops > max_flops || cost.bytes > max_bytes);
-    let timely = if too_long {
-        let pieces = cost.flops.div_ceil(max_flops).max(cost.bytes.div_ceil(max_bytes));
-        // A piece too small to fill the device would take no less time.
-        ((groups as u64).div_ceil(pieces) as usize).max(4 * info.compute_units)
-    } else {
-        groups
-    };
-    timely.min(MAX_ITEMS / group_size).max(1)
 }

@@ -3,6 +3,7 @@
 mod build;
 mod exit;
 mod launch;
+mod notes;
 mod programs;
 mod recovery;
 mod stream;
@@ -21,11 +22,12 @@ pub(crate) use user::{Parameter, Signature, Space, UserProgram};
 
 use super::handles::{Context, Memory};
 use super::{CacheFolder, Found, families};
-use crate::backend::{Backend, Buffer, Counters, Pool};
+use crate::backend::{Buffer, Counters, Pool};
 use crate::error::bail;
-use crate::plan::Plan;
+use crate::info::Hardware;
 use crate::sync::lock;
 use crate::{DeviceInfo, DeviceKind, Error, Result, settings};
+use notes::Notes;
 use programs::Programs;
 use stream::Stream;
 
@@ -53,18 +55,22 @@ impl KernelShape {
 }
 
 pub(crate) struct Runtime {
-    info: DeviceInfo,
+    pub(super) info: DeviceInfo,
+    hardware: Hardware,
     shape: KernelShape,
     /// Everything about the device and its driver that a cached file depends on.
     identity: String,
     cache: Option<CacheFolder>,
     /// How many callers are inside `without_storing`.
     not_storing: AtomicU64,
+    /// How many callers are inside `cutting_every_launch`.
+    cutting: AtomicU64,
     stream: Arc<Mutex<Stream>>,
     context: Arc<Context>,
-    pool: Arc<Pool>,
+    pub(super) pool: Arc<Pool>,
     programs: Programs,
-    counters: Arc<Counters>,
+    pub(super) counters: Arc<Counters>,
+    notes: Notes,
     pub(super) gemm: families::gemm::Knowledge,
     /// Bytes asked of the driver since the last wait for that reason.
     created_bytes: AtomicU64,
@@ -94,15 +100,18 @@ impl Runtime {
         ];
         log::info!("opened {} ({name}), driver {driver_version}", info.selector);
         Ok(Runtime {
+            hardware: info.hardware(),
             shape: shape.unwrap_or(suited),
             identity: identity.join("\n"),
             cache,
             not_storing: AtomicU64::new(0),
+            cutting: AtomicU64::new(0),
             stream: Arc::new(Mutex::new(Stream::new(&context, &counters)?)),
             context,
             pool: Pool::new(&info),
             programs: Programs::default(),
             counters,
+            notes: Notes::default(),
             gemm: Default::default(),
             created_bytes: AtomicU64::new(0),
             lost: OnceLock::new(),
@@ -132,58 +141,29 @@ impl Runtime {
         buffer.block::<Memory>().raw()
     }
 
+    /// What a kernel family has learnt about this device: its one value of a type that the family defines.
+    #[allow(dead_code)]
+    pub fn notes<T: Default + Send + Sync + 'static>(&self) -> &T {
+        self.notes.get()
+    }
+
+    /// Waits for all the work that has been started.
+    pub(super) fn finish(&self) -> Result<()> {
+        self.attempt(0, || lock(&self.stream).finish())
+    }
+
+    pub(super) fn take_buffer(&self, bytes: usize) -> Result<Buffer> {
+        self.check_alive()?;
+        self.pool.take(bytes, |capacity| self.create(capacity))
+    }
+
     fn create(&self, bytes: usize) -> Result<Memory> {
         // A released buffer lives on while queued work uses it, so a host that ran far ahead could fill the device
         // behind the pool's back.
         if self.created_bytes.fetch_add(bytes as u64, Relaxed) + bytes as u64 > self.info.global_memory / 8 {
             self.created_bytes.store(0, Relaxed);
-            self.synchronize()?;
+            self.finish()?;
         }
         self.attempt(bytes, || Memory::new(&self.context, bytes))
-    }
-}
-
-impl Backend for Runtime {
-    fn info(&self) -> &DeviceInfo {
-        &self.info
-    }
-
-    fn pool(&self) -> &Arc<Pool> {
-        &self.pool
-    }
-
-    fn counters(&self) -> &Counters {
-        &self.counters
-    }
-
-    fn allocate(&self, bytes: usize) -> Result<Buffer> {
-        self.check_alive()?;
-        self.pool.take(bytes, |capacity| self.create(capacity))
-    }
-
-    fn upload(&self, data: &[u8]) -> Result<Buffer> {
-        let buffer = self.allocate(data.len())?;
-        self.write(buffer.block(), data)?;
-        Ok(buffer)
-    }
-
-    fn download(&self, buffer: &Buffer, offset: usize, into: &mut [u8]) -> Result<()> {
-        self.read(buffer.block(), offset, into)
-    }
-
-    fn run(&self, plan: &Plan<'_>) -> Result<()> {
-        families::run(self, plan)
-    }
-
-    fn synchronize(&self) -> Result<()> {
-        self.attempt(0, || lock(&self.stream).finish())
-    }
-
-    fn maps_in_place(&self) -> bool {
-        true
-    }
-
-    fn work_items_to_fill(&self) -> Option<usize> {
-        (self.shape == KernelShape::Gpu).then_some(512 * self.info.compute_units.max(1))
     }
 }

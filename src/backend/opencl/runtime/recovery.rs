@@ -1,9 +1,10 @@
 //! What happens when a driver call fails: make room and try once more, or give the device up for lost.
 
-use opencl3::error_codes::*;
+use std::fmt::Display;
 
 use super::Runtime;
 use crate::backend::opencl::handles::{Failure, Outcome};
+use crate::backend::opencl::names::*;
 use crate::sync::lock;
 use crate::{Error, Result};
 
@@ -72,11 +73,14 @@ impl Runtime {
             let finished = lock(&self.stream).finish();
             finished.err().filter(|failure| failure.code != CL_OUT_OF_HOST_MEMORY)
         };
-        if let Some(failure) = fatal {
-            log::error!("{} is lost: {failure}", self.info.name);
-            let detail = format!("{failure}; restart the program to use it again");
-            let _ = self.lost.set(Error::DeviceLost { device: self.info.label(), detail });
-        }
-        self.check_alive()
+        fatal.map_or_else(|| self.check_alive(), |failure| Err(self.give_up(failure)))
+    }
+
+    /// Makes every later call fail. The first cause is the one that they give.
+    #[cold]
+    pub(super) fn give_up(&self, cause: impl Display) -> Error {
+        log::error!("{} is lost: {cause}", self.info.name);
+        let detail = format!("{cause}; restart the program to use it again");
+        self.lost.get_or_init(|| Error::DeviceLost { device: self.info.label(), detail }).clone()
     }
 }

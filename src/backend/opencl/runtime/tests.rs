@@ -2,6 +2,7 @@
 
 use super::*;
 use crate::Device;
+use crate::backend::Backend;
 use crate::backend::opencl::{Arg, PRELUDE};
 
 const NUMBER: &str = "kernel void number(global uint* out, uint first) { out[GLOBAL_ID] = first + GROUP_ID; }";
@@ -20,7 +21,7 @@ fn read_words(runtime: &Runtime, buffer: &Buffer, count: usize) -> Vec<u32> {
 fn a_huge_launch_is_split_and_still_numbers_its_groups() {
     let Some(device) = Device::for_tests_with(KernelShape::Gpu, |info| info.kind = DeviceKind::Gpu) else { return };
     let runtime = device.opencl().unwrap();
-    let (program, groups) = (number(runtime), 16 * device.info().compute_units + 1);
+    let (program, groups) = (number(runtime), 16 * device.info().cores() + 1);
     let group_size = program.kernel("number").unwrap().max_group_size().min(4);
     let (buffer, grid) = (runtime.allocate(4 * groups * group_size).unwrap(), Grid { groups, group_size });
     let cost = Cost { bytes: 0, flops: 1 << 60, splittable: true };

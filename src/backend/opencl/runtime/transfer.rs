@@ -3,8 +3,8 @@
 use super::Runtime;
 use super::stream::{Route, Stream};
 use crate::Result;
+use crate::backend::Work;
 use crate::backend::opencl::handles::{Memory, Outcome};
-use crate::backend::{Backend, Work};
 use crate::sync::lock;
 
 /// Up to this size, copying the data is cheaper than waiting for the queue.
@@ -13,14 +13,14 @@ const DEFERRED_UP_TO: usize = 16 << 10;
 const STAGED_FROM: usize = 1 << 20;
 
 impl Runtime {
-    pub(super) fn write(&self, memory: &Memory, data: &[u8]) -> Result<()> {
+    pub(in crate::backend::opencl) fn write(&self, memory: &Memory, data: &[u8]) -> Result<()> {
         let defer =
             data.len() <= DEFERRED_UP_TO && !self.counters.recorder.is_on() && self.drain_when_this_thread_ends();
         let route = if defer { Route::Deferred } else { self.route(data.len()) };
         self.transfer("upload", data.len(), |stream| stream.write(memory, data, route))
     }
 
-    pub(super) fn read(&self, memory: &Memory, offset: usize, into: &mut [u8]) -> Result<()> {
+    pub(in crate::backend::opencl) fn read(&self, memory: &Memory, offset: usize, into: &mut [u8]) -> Result<()> {
         let route = self.route(into.len());
         self.transfer("download", into.len(), |stream| stream.read(memory, offset, into, route))
     }
@@ -35,7 +35,7 @@ impl Runtime {
         let recorder = &self.counters.recorder;
         if recorder.is_on() {
             // Otherwise the transfer would be charged for the kernels ahead of it.
-            self.synchronize()?;
+            self.finish()?;
         }
         self.attempt(bytes, || {
             let mut stream = lock(&self.stream);

@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
-use opencl3::kernel::*;
-
 use super::{Cost, Kernel, Program, Runtime};
 use crate::Result;
 use crate::backend::Work;
 use crate::backend::opencl::handles::{Arg, ProgramHandle, Range};
+use crate::backend::opencl::names::*;
 use crate::sync::lock;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -105,7 +104,6 @@ impl Runtime {
         self.enqueue(kernel, args, &range, Cost { bytes, ..Cost::default() })?;
         self.counters.launches.increment();
         // Nothing says how long it runs, so it starts at once.
-        let flushed = lock(&self.stream).flush();
-        flushed.or_else(|failure| self.check_after(failure))
+        self.flush()
     }
 }

@@ -1,5 +1,10 @@
 //! What a device reports about itself.
 
+mod hardware;
+
+#[allow(unused_imports)]
+pub(crate) use hardware::{Hardware, Maker};
+
 /// What sort of processor a device is.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -113,6 +118,10 @@ pub struct DeviceInfo {
     pub extensions: Vec<String>,
     /// Why the crate cannot use it, if it cannot.
     pub problem: Option<String>,
+    /// The most sub-groups in a work-group, or 0 where the driver has none or is older than OpenCL 2.1.
+    pub(crate) max_sub_groups: usize,
+    /// Intel's sub-group sizes or AMD's wavefront width, smallest first. Empty where the driver names none.
+    pub(crate) sub_group_sizes: Vec<usize>,
 }
 
 impl DeviceInfo {
@@ -120,9 +129,21 @@ impl DeviceInfo {
         self.name.contains("Oclgrind")
     }
 
-    /// How many parts of the device each run work-groups of their own.
-    pub(crate) fn cores(&self) -> usize {
-        self.compute_units
+    pub(crate) fn has_extension(&self, name: &str) -> bool {
+        self.extensions.iter().any(|extension| extension == name)
+    }
+
+    /// The build options under which the device offers sub-group functions, if it has any.
+    pub(crate) fn sub_group_language(&self) -> Option<&'static str> {
+        // Rusticl lists no extension, and has them as a feature of OpenCL C 3.0.
+        let standard = self.has_extension("cl_khr_subgroups") || self.max_sub_groups > 0;
+        match self.version.strip_prefix("OpenCL ")?.bytes().next()? {
+            _ if self.has_extension("cl_intel_subgroups") => Some("-cl-std=CL1.2"),
+            // From 2.0 a compiler must otherwise allow for a last work-group that is smaller.
+            b'2' if standard => Some("-cl-std=CL2.0 -cl-uniform-work-group-size"),
+            b'3'..=b'9' if standard => Some("-cl-std=CL3.0 -cl-uniform-work-group-size"),
+            _ => None,
+        }
     }
 
     /// Describes the plain-Rust backend.
@@ -157,11 +178,32 @@ impl DeviceInfo {
             compute_capability: None,
             extensions: Vec::new(),
             problem: None,
+            max_sub_groups: 0,
+            sub_group_sizes: Vec::new(),
         }
     }
 
     /// The selector and the name, which tell two cards of one model apart.
     pub(crate) fn label(&self) -> String {
         format!("{} ({})", self.selector, self.name)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sub_groups_are_asked_for_in_the_language_that_has_them() {
+        let language = |version: &str, extension: &str, max_sub_groups| {
+            let (version, extensions) = (version.into(), vec![extension.into()]);
+            let options = DeviceInfo { version, extensions, max_sub_groups, ..DeviceInfo::host() }.sub_group_language();
+            options.map(|options| &options["-cl-std=".len()..][..5])
+        };
+        assert_eq!(language("OpenCL 3.0 NEO", "cl_intel_subgroups", 128), Some("CL1.2"));
+        assert_eq!(language("OpenCL 2.0", "cl_khr_subgroups", 0), Some("CL2.0"));
+        assert_eq!(language("OpenCL 3.0", "cl_khr_il_program", 32), Some("CL3.0"));
+        assert_eq!(language("OpenCL 3.0 CUDA", "cl_khr_fp64", 0), None);
+        assert_eq!(language("OpenCL 1.2", "cl_khr_subgroups", 0), None);
     }
 }
