@@ -4,25 +4,11 @@ use std::fmt;
 
 use half::{bf16, f16};
 
-use crate::{Operand, Scalar};
-
-/// The Rust type of a [`DType`]. This trait is sealed.
-///
-/// ```
-/// use cltensor::{DType, Element};
-///
-/// assert_eq!(f32::DTYPE, DType::F32);
-/// ```
-pub trait Element:
-    Copy + fmt::Debug + PartialOrd + Send + Sync + 'static + Into<Scalar> + Into<Operand> + sealed::Sealed
-{
-    /// The dtype of a tensor that holds this type.
-    const DTYPE: DType;
-}
-
 pub(crate) mod sealed {
     /// How an element crosses to and from device memory.
     pub trait Sealed: bytemuck::NoUninit {
+        /// The dtype of this type.
+        const STORED_AS: super::DType;
         /// The same bytes as a type for which every bit pattern is valid, as `bool`'s are not.
         type Stored: bytemuck::Pod + Send + Sync;
         /// Reads a stored element.
@@ -65,11 +51,8 @@ macro_rules! dtypes {
         }
 
         $(
-            impl Element for $rust {
-                const DTYPE: DType = DType::$variant;
-            }
-
             impl sealed::Sealed for $rust {
+                const STORED_AS: DType = DType::$variant;
                 type Stored = $stored;
                 #[inline(always)]
                 fn from_stored(stored: $stored) -> $rust {

@@ -20,6 +20,7 @@
 
 mod args;
 mod backend;
+mod buffer;
 mod device;
 mod dtype;
 mod error;
@@ -32,6 +33,7 @@ mod kernel;
 mod layout;
 mod ops;
 mod plan;
+mod primitives;
 mod profile;
 mod scalar;
 mod self_test;
@@ -44,19 +46,20 @@ mod testing;
 pub use half::{bf16, f16};
 pub use ndarray;
 
-pub use args::{Axes, Axis, INFER, Operand, Order, Position, Slice, keep};
+pub use args::{Axes, Axis, Element, INFER, Operand, Order, Position, Slice, keep};
 pub use backend::opencl::gemm::{Trial, TuneProgress, TuneReport};
 pub use backend::opencl::{Diagnosis, Finding, Probe};
 pub use backend::{Activity, Stats};
 pub use device::{Device, diagnose, platforms};
-pub use dtype::{DType, Element};
+pub use dtype::DType;
 pub use error::{Error, Result};
 pub use info::{DeviceInfo, DeviceKind, PlatformInfo, VectorWidths};
 pub use kernel::{Kernel, Launch};
+pub use primitives::{Tensor, eval};
 pub use profile::{Profile, ProfileRow};
 pub use scalar::Scalar;
 pub use self_test::{SelfTestReport, self_test, self_test_group, self_test_groups};
-pub use tensor::{Rng, Tensor, eval};
+pub use tensor::Rng;
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

@@ -1,11 +1,13 @@
 //! The argument types that let calls be written briefly.
 
 mod axes;
+mod element;
 mod operand;
 mod order;
 mod slice;
 
 pub use axes::{Axes, Axis, Position, keep};
+pub use element::Element;
 pub use operand::Operand;
 pub(crate) use operand::Value;
 pub use order::Order;

@@ -4,14 +4,13 @@ pub(crate) mod cpu;
 #[cfg(test)]
 mod gemm_cases;
 pub(crate) mod opencl;
-mod pool;
 mod recorder;
 mod stats;
 
 use std::any::Any;
 use std::sync::Arc;
 
-pub(crate) use pool::{Buffer, Pool};
+pub(crate) use crate::buffer::{Buffer, Pool};
 pub use recorder::Activity;
 pub(crate) use recorder::{Recorder, Span, Work};
 pub(crate) use stats::Counters;
@@ -45,8 +44,7 @@ pub(crate) trait Backend: Any + Send + Sync {
     /// Waits for all the work that has been started.
     fn synchronize(&self) -> Result<()>;
 
-    /// Whether a map may be given an input's buffer as an output. Other threads then wait for `run` to return,
-    /// so a backend that runs on rayon must say no: it could steal the very task that waits for it.
+    /// Whether a map may be given an input's buffer as an output. Other threads then wait for `run` to return.
     fn maps_in_place(&self) -> bool;
 
     /// How many work-items keep the device busy, if it needs many. `None` where a thread for each core will do.

@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 
 use super::{Plan, Strided};
 use crate::DType;
-use crate::backend::Buffer;
+use crate::buffer::Buffer;
 use crate::layout::Layout;
 use crate::ops::Op;
 

@@ -1,7 +1,7 @@
 //! Plans that take indices.
 
 use super::Strided;
-use crate::backend::Buffer;
+use crate::buffer::Buffer;
 
 /// Pairs each `list[o, j, i]` with `table[o, index[o, j, i], i]`.
 ///

@@ -10,7 +10,7 @@ pub(crate) use rows::{Keys, Normalization, Normalize, Scan, Sort};
 pub(crate) mod gemm;
 
 use crate::DType;
-use crate::backend::Buffer;
+use crate::buffer::Buffer;
 use crate::layout::Layout;
 
 pub(crate) enum Plan<'a> {

@@ -1,9 +1,9 @@
 //! Plans that work along one axis.
 
 use super::Strided;
-use crate::backend::Buffer;
+use crate::buffer::Buffer;
 use crate::dtype::Kind;
-use crate::{DType, Order, bf16, f16};
+use crate::{DType, bf16, f16};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Normalization {
@@ -82,7 +82,7 @@ pub(crate) struct Keys {
 }
 
 impl Keys {
-    pub fn new(dtype: DType, order: Order) -> Keys {
+    pub fn new(dtype: DType, descending: bool) -> Keys {
         let all = u64::MAX >> (64 - 8 * dtype.size());
         let infinity = match dtype {
             DType::F16 => f16::INFINITY.to_bits().into(),
@@ -95,7 +95,7 @@ impl Keys {
             sign: if matches!(dtype.kind(), Kind::Signed | Kind::Float) { all / 2 + 1 } else { 0 },
             infinity,
             largest: if dtype == DType::Bool { 1 } else { all },
-            flip: if order == Order::Descending { all } else { 0 },
+            flip: if descending { all } else { 0 },
         }
     }
 

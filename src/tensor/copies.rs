@@ -1,14 +1,13 @@
-//! Copies that join, tile, rotate or mask tensors, composed from views and strided writes.
+//! Copies that join, tile, rotate or mask tensors.
 
 use std::borrow::Borrow;
 
 use super::Tensor;
-use super::elementwise::promote;
+use super::check::promote;
 use crate::error::{Result, bail};
-use crate::layout::{Layout, Shape, check_shape};
+use crate::layout::{Shape, check_shape};
 use crate::ops::Binary;
-use crate::plan::Strided;
-use crate::{Axis, DType, Scalar};
+use crate::{Axis, DType, Scalar, primitives};
 
 impl Tensor {
     /// Joins tensors along an axis. Their other sizes must be equal, and their dtypes promote.
@@ -47,12 +46,7 @@ impl Tensor {
         let mut shape = Shape::from_slice(first);
         shape.insert(axis, parts.len());
         check_shape("stack", &shape)?;
-        Tensor::produce(&shape, dtype, parts[0].device(), |buffer| {
-            parts.iter().enumerate().try_for_each(|(index, part)| {
-                let layout = Layout::contiguous(&shape).select(axis, index);
-                part.cast(dtype).write_into(Strided { buffer, dtype, layout })
-            })
-        })
+        primitives::stack(&parts, axis, dtype)
     }
 
     /// Tiles this tensor `times[i]` times along axis `i`. Extra counts add axes in front.
@@ -70,16 +64,10 @@ impl Tensor {
         let Some(added) = times.len().checked_sub(sizes.len()) else {
             bail!(Shape, "repeat", "the counts {times:?} are too few: give one for each axis of {sizes:?}");
         };
-        let axes = || std::iter::repeat_n((1, 0), added).chain(self.layout().axes()).zip(times);
-        let shape: Shape = axes().map(|((size, _), count)| size.saturating_mul(*count)).collect();
+        let sizes = std::iter::repeat_n(&1, added).chain(sizes);
+        let shape: Shape = sizes.zip(times).map(|(size, &count)| size.saturating_mul(count)).collect();
         check_shape("repeat", &shape)?;
-        Tensor::produce(&shape, self.dtype(), self.device(), |buffer| {
-            // Each axis becomes two, the copy and the position in it. Backends take any number of axes.
-            let halves = axes().flat_map(|(axis, &count)| [(count, 0), axis]).filter(|&(size, _)| size > 1);
-            let (shape, strides) = halves.unzip();
-            let tiles = self.with_layout(Layout { shape, strides, offset: self.layout().offset });
-            tiles.write_into(Strided { buffer, dtype: self.dtype(), layout: Layout::contiguous(tiles.shape()) })
-        })
+        primitives::repeat(self, times, &shape)
     }
 
     /// Moves the elements `shift` places along an axis. Those that pass one end come back at the other.
@@ -156,18 +144,10 @@ fn common_dtype(op: &'static str, parts: &[&Tensor]) -> Result<DType> {
     parts.iter().try_fold(start, |dtype, part| promote(op, dtype, part.dtype()))
 }
 
-/// Lays parts, whose other sizes are equal, end to end along an axis. Each one's pending work fuses into its write.
+/// Lays parts, whose other sizes are equal, end to end along an axis.
 fn join(op: &'static str, parts: &[&Tensor], axis: usize, dtype: DType) -> Result<Tensor> {
     let mut shape = Shape::from_slice(parts[0].shape());
     shape[axis] = parts.iter().map(|part| part.shape()[axis]).fold(0, usize::saturating_add);
     check_shape(op, &shape)?;
-    Tensor::produce(&shape, dtype, parts[0].device(), |buffer| {
-        let mut start = 0;
-        for part in parts {
-            let layout = Layout::contiguous(&shape).narrow(axis, start, part.shape()[axis], 1);
-            start += part.shape()[axis];
-            part.cast(dtype).write_into(Strided { buffer, dtype, layout })?;
-        }
-        Ok(())
-    })
+    primitives::join(parts, axis, &shape, dtype)
 }

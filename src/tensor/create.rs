@@ -1,13 +1,9 @@
 //! Constants and ramps. All are lazy, and fuse into the kernel that reads them.
 
-use smallvec::smallvec;
-
 use super::Tensor;
-use super::storage::check_new;
+use super::check::check_new;
 use crate::error::{Result, bail};
-use crate::graph::{Argument, Node};
 use crate::layout::Layout;
-use crate::ops::Op;
 use crate::{DType, Device, Scalar};
 
 impl Tensor {
@@ -21,7 +17,8 @@ impl Tensor {
         Tensor::filled("ones", shape.as_ref(), 1.into(), dtype, device)
     }
 
-    /// A tensor with `value` everywhere. An integer dtype truncates it, and refuses it if it does not fit.
+    /// A tensor with `value` everywhere. An integer dtype truncates it, and refuses it if it does not fit. A float
+    /// dtype rounds it: past 65504 f16 has only infinity, so there -1e9 becomes `-inf`.
     ///
     /// ```
     /// # use cltensor::{DType, Device, Tensor};
@@ -66,7 +63,7 @@ impl Tensor {
                 let count = (end - start).unsigned_abs().div_ceil(step.unsigned_abs()) as f64;
                 count * ((end - start).signum() * step.signum()) as f64
             }
-            _ => (end.to_f64() - start.to_f64()) / step.to_f64(),
+            _ => quotient_of_span(start.to_f64(), end.to_f64(), step.to_f64()),
         };
         if !(steps.is_finite() && steps >= 0.0 && step.to_f64().is_finite()) {
             bail!(InvalidArgument, "arange", "steps of {step} do not lead from {start} to {end}");
@@ -109,7 +106,8 @@ impl Tensor {
         if count < 2 {
             return Ok(Tensor::constant(&[count], start, dtype, device));
         }
-        let step = (end.to_f64() - start.to_f64()) / (count - 1) as f64;
+        // Two values are the ends themselves, and need no step, which might not be finite.
+        let step = if count == 2 { 0.0 } else { quotient_of_span(start.to_f64(), end.to_f64(), (count - 1) as f64) };
         let precision = if dtype.is_float() || !device.supports(DType::F64) { dtype.or_f32() } else { DType::F64 };
         // Each half counts from its own end, so that both ends are exact.
         let positions = Tensor::positions(&[count], device);
@@ -132,11 +130,6 @@ impl Tensor {
         Ok(rows.eq(columns)?.cast(dtype))
     }
 
-    /// 0, 1, 2 and so on in row-major order, as i64. Every view of it fuses, so it is never stored.
-    pub(crate) fn positions(shape: &[usize], device: &Device) -> Tensor {
-        Tensor::from_view(Node::positions(shape), device)
-    }
-
     pub(crate) fn filled(
         op: &'static str,
         shape: &[usize],
@@ -149,29 +142,31 @@ impl Tensor {
         Ok(Tensor::constant(shape, value, dtype, device))
     }
 
-    fn constant(shape: &[usize], value: Scalar, dtype: DType, device: &Device) -> Tensor {
-        Tensor::defer(Op::Cast, smallvec![Argument::Scalar { dtype, word: value.to_word(dtype) }], shape, dtype, device)
-    }
-
     /// `start + step * self`, in the type that the float `dtype` is computed in.
     fn ramp(&self, start: f64, step: f64, dtype: DType) -> Result<Tensor> {
         let counts = self.cast(dtype.computed_in());
-        if dtype == DType::F64 {
-            return counts.try_mul(step)?.try_add(start);
-        }
-        // From far below zero to far above, the values fit f32 where the distance between them does not.
-        let (reach, largest) = (step.abs() * self.numel() as f64, f64::from(f32::MAX));
+        // From far below zero to far above, the values fit the dtype where the distance between them does not.
+        let largest = if dtype == DType::F64 { f64::MAX } else { f32::MAX.into() };
+        let reach = step.abs() * self.numel() as f64;
         let scale = if reach > largest { 4.0 } else { 1.0 };
         let (start, step) = (start / scale, (step / scale).clamp(-largest, largest));
+        let unscaled = |ramp: Tensor| if reach > largest { ramp.try_mul(scale) } else { Ok(ramp) };
+        if dtype == DType::F64 {
+            return unscaled(counts.try_mul(step)?.try_add(start)?);
+        }
         // Without f64, split both numbers: the leading 12 bits of the step multiply exactly, and the rest is small.
         let (start_high, step_high) = (start as f32, f32::from_bits((step as f32).to_bits() & !0xFFF));
         let low = counts.try_mul(step - f64::from(step_high))?.try_add(start - f64::from(start_high))?;
-        let ramp = counts.try_mul(step_high)?.try_add(start_high)?.try_add(low)?;
-        if reach > largest { ramp.try_mul(scale) } else { Ok(ramp) }
+        unscaled(counts.try_mul(step_high)?.try_add(start_high)?.try_add(low)?)
     }
 }
 
 /// The scalar as an integer, if it is one and 64 bits can hold it.
 fn whole(scalar: Scalar) -> Option<i128> {
     (scalar.to_f64().fract() == 0.0 && (scalar.fits(DType::I64) || scalar.fits(DType::U64))).then(|| scalar.to_i128())
+}
+
+/// `(end - start) / divisor`, also where the difference overflows.
+fn quotient_of_span(start: f64, end: f64, divisor: f64) -> f64 {
+    if (end - start).is_finite() { (end - start) / divisor } else { (end / 2.0 - start / 2.0) / divisor * 2.0 }
 }

@@ -3,12 +3,13 @@
 use smallvec::smallvec;
 
 use super::Tensor;
-use super::storage::check_new;
+use super::check::{check_new, promote};
 use crate::args::Value;
 use crate::error::{Result, bail};
 use crate::graph::Argument;
 use crate::layout::{Shape, broadcast_shapes, check_shape};
-use crate::ops::{Binary, Op, Rule, Unary};
+use crate::ops::{Binary, Op, Rule};
+use crate::primitives::apply;
 use crate::{DType, Device, Operand};
 
 impl Tensor {
@@ -97,6 +98,9 @@ impl Tensor {
 
     /// This tensor with `value`, converted to its dtype, wherever `mask` is true.
     ///
+    /// In f16 a fill such as -1e9 becomes `-inf`, and the softmax of a row of those is NaN. [`f16::MIN`](crate::f16::MIN)
+    /// stays finite.
+    ///
     /// ```
     /// # use cltensor::{Device, Tensor};
     /// let x = Tensor::from_vec(vec![1.0f32, f32::NAN], [2], &Device::cpu())?;
@@ -105,35 +109,6 @@ impl Tensor {
     /// ```
     pub fn masked_fill(&self, mask: &Tensor, value: impl Into<Operand>) -> Result<Tensor> {
         mask.choose("masked_fill", value.into(), self.into(), self.dtype())
-    }
-
-    /// `to_dtype`, for a dtype that the device is known to have.
-    pub(crate) fn cast(&self, dtype: DType) -> Tensor {
-        if dtype == self.dtype() { self.clone() } else { self.pending_copy(dtype) }
-    }
-
-    /// This tensor in the float dtype that it is computed in: f32, or f64 if it is f64.
-    pub(crate) fn widened(&self) -> Tensor {
-        self.cast(self.dtype().or_f32().computed_in())
-    }
-
-    pub(crate) fn check_mask(&self, op: &'static str) -> Result<()> {
-        if self.dtype() != DType::Bool {
-            bail!(DType, op, "the mask must be bool, not {}; make one with a comparison", self.dtype());
-        }
-        Ok(())
-    }
-
-    /// The dtype must be one that the operation's rule allows.
-    pub(crate) fn unary(&self, op: Unary) -> Tensor {
-        let (operand, result) = op.row().rule.dtypes(self.dtype());
-        Tensor::defer(
-            Op::Unary(op),
-            smallvec![Argument::View(self.cast(operand).view)],
-            self.shape(),
-            result,
-            self.device(),
-        )
     }
 
     /// At least one operand must be a tensor.
@@ -150,20 +125,14 @@ impl Tensor {
         // A comparison rounds its scalar as the tensor's elements were rounded, so that f16 0.1 equals 0.1.
         let scalars = if rule == Rule::Test || !dtype.is_float() { dtype } else { dtype.computed_in() };
         let arguments = smallvec![left.argument(name, dtype, scalars)?, right.argument(name, dtype, scalars)?];
-        Ok(Tensor::defer(Op::Binary(op), arguments, &shape, result, &device))
+        Ok(apply(Op::Binary(op), arguments, &shape, result, &device))
     }
 
     fn choose(&self, op: &'static str, if_true: Operand, if_false: Operand, dtype: DType) -> Result<Tensor> {
         self.check_mask(op)?;
         let (shape, device) = common_shape(op, [&self.into(), &if_true, &if_false])?;
         let (if_true, if_false) = (if_true.argument(op, dtype, dtype)?, if_false.argument(op, dtype, dtype)?);
-        Ok(Tensor::defer(
-            Op::Select,
-            smallvec![Argument::View(self.view.clone()), if_true, if_false],
-            &shape,
-            dtype,
-            &device,
-        ))
+        Ok(apply(Op::Select, smallvec![self.clone().into_argument(), if_true, if_false], &shape, dtype, &device))
     }
 }
 
@@ -182,21 +151,13 @@ impl Operand {
     /// This operand in `dtype`. A scalar keeps the precision of `scalars`.
     fn argument(self, op: &'static str, dtype: DType, scalars: DType) -> Result<Argument> {
         match self.0 {
-            Value::Tensor(tensor) if tensor.dtype() == dtype => Ok(Argument::View(tensor.view)),
-            Value::Tensor(tensor) => Ok(Argument::View(tensor.cast(dtype).view)),
+            Value::Tensor(tensor) if tensor.dtype() == dtype => Ok(tensor.into_argument()),
+            Value::Tensor(tensor) => Ok(tensor.cast(dtype).into_argument()),
             Value::Scalar(scalar) => {
                 scalar.check_fits(op, dtype).map(|()| Argument::Scalar { dtype, word: scalar.to_word(scalars) })
             }
         }
     }
-}
-
-/// The dtype in which two tensors meet.
-pub(crate) fn promote(op: &'static str, left: DType, right: DType) -> Result<DType> {
-    let Some(dtype) = left.promote(right) else {
-        bail!(DType, op, "no dtype holds both {left} and {right}; convert one with to_dtype");
-    };
-    Ok(dtype)
 }
 
 /// Tensors promote with each other, and then scalars can only raise the kind.
@@ -226,5 +187,5 @@ fn common_shape<const N: usize>(op: &'static str, operands: [&Operand; N]) -> Re
         check_shape(op, &both)?;
         shape = both;
     }
-    Ok((shape, first.device.clone()))
+    Ok((shape, first.device().clone()))
 }

@@ -1,11 +1,10 @@
 //! Reading and writing where a mask is true. Each finds the positions, and then gathers or scatters by them.
 
 use super::Tensor;
-use super::index::Picks;
 use crate::DType;
 use crate::error::{Result, bail};
 use crate::layout::{Layout, broadcast_shapes, check_shape};
-use crate::plan::{Compact, Plan};
+use crate::primitives::{Picks, gather, scatter_to_positions, true_positions};
 
 /// # Masks
 ///
@@ -32,8 +31,9 @@ impl Tensor {
             );
         };
         let count = check_shape(op, &shape)?;
-        let picks = Picks::of_positions(op, count, mask.broadcast(&shape).true_positions()?);
-        self.broadcast(&shape).pick_in_range(&picks)
+        let positions = true_positions(&mask.broadcast(&shape))?;
+        let flat = self.broadcast(&shape).reshaped(&[count]);
+        gather(&flat, &Picks::of_positions(&flat, positions))
     }
 
     /// The indices of the elements that are not zero, as i64: a row for each, in row-major order.
@@ -45,7 +45,7 @@ impl Tensor {
     /// # Ok::<(), cltensor::Error>(())
     /// ```
     pub fn nonzero(&self) -> Result<Tensor> {
-        let positions = self.cast(DType::Bool).true_positions()?;
+        let positions = true_positions(&self.cast(DType::Bool))?;
         let (column, axes) = (positions.reshaped(&[positions.numel(), 1]), self.ndim());
         if axes == 1 {
             return Ok(column);
@@ -79,31 +79,13 @@ impl Tensor {
         }
         // Evaluated, a mask that was made from this tensor no longer holds its storage.
         mask.eval()?;
-        let positions = mask.broadcast(shape).true_positions()?;
+        let positions = true_positions(&mask.broadcast(shape))?;
         let (needed, available) = (positions.numel(), source.numel());
         if available < needed {
             bail!(Shape, op, "the mask has {needed} true elements, but the source has only {available}");
         }
         source.eval()?;
         let list = source.flatten().narrow(0, 0, needed)?;
-        self.write_in_range(Picks::of_positions(op, self.numel(), positions), list, false)
-    }
-
-    /// The row-major positions of this mask's true elements.
-    fn true_positions(&self) -> Result<Tensor> {
-        let (length, device) = (self.numel(), self.device());
-        if length == 0 {
-            return Tensor::zeros([0], DType::I64, device);
-        }
-        let mask = self.dense()?;
-        let compact = |count: usize, ends: Option<&Tensor>| {
-            Tensor::produce(&[count], DType::I64, device, |output| {
-                let (mask, ends) = (mask.stored()?.buffer, ends.map(Tensor::stored).transpose()?);
-                self.backend().run(&Plan::Compact(Compact { mask, length, ends: ends.map(|ends| ends.buffer), output }))
-            })
-        };
-        let counts = compact(length.div_ceil(Compact::TILE), None)?;
-        let ends = if counts.numel() == 1 { counts } else { counts.cumsum(0)? };
-        compact(ends.select(0, -1)?.item::<i64>()? as usize, Some(&ends))
+        scatter_to_positions(self, positions, list)
     }
 }

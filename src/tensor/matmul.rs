@@ -1,11 +1,10 @@
 //! Products of vectors and matrices.
 
 use super::Tensor;
-use super::storage::check_new;
+use super::check::{check_new, promote};
 use crate::error::{Result, bail};
-use crate::layout::{Layout, Shape, broadcast_shapes};
-use crate::plan::Plan;
-use crate::plan::gemm::{Gemm, Product};
+use crate::layout::{Shape, broadcast_shapes};
+use crate::primitives::Factors;
 use crate::{DType, Scalar};
 
 impl Tensor {
@@ -27,7 +26,7 @@ impl Tensor {
     /// # Ok::<(), cltensor::Error>(())
     /// ```
     pub fn matmul(&self, other: &Tensor) -> Result<Tensor> {
-        let operands = Operands::new("matmul", self, other)?;
+        let operands = factors("matmul", self, other)?;
         if operands.shape.is_empty() { self.dot(other) } else { operands.multiply(None, 0.into(), 1.into()) }
     }
 
@@ -46,7 +45,7 @@ impl Tensor {
     /// # Ok::<(), cltensor::Error>(())
     /// ```
     pub fn addmm(&self, a: &Tensor, b: &Tensor, beta: f64, alpha: f64) -> Result<Tensor> {
-        let operands = Operands::new("addmm", a, b)?;
+        let operands = factors("addmm", a, b)?;
         check_alike("addmm", self, a)?;
         let (own, product) = (self.shape(), &operands.shape);
         if broadcast_shapes(own, product).as_ref() != Some(product) {
@@ -96,98 +95,38 @@ impl Tensor {
         let (&[rows], &[columns]) = (left, right) else {
             bail!(Shape, "outer", "needs two vectors, not {left:?} and {right:?}; flatten them first");
         };
-        let Some(dtype) = self.dtype().promote(other.dtype()) else {
-            bail!(
-                DType,
-                "outer",
-                "no dtype holds both {} and {}; convert one with to_dtype",
-                self.dtype(),
-                other.dtype()
-            );
-        };
+        let dtype = promote("outer", self.dtype(), other.dtype())?;
         check_new("outer", &[rows, columns], dtype, self.device())?;
         self.unsqueeze(1)?.try_mul(other)
     }
 }
 
-/// Two tensors that can be multiplied.
-struct Operands<'a> {
-    a: &'a Tensor,
-    b: &'a Tensor,
-    batch: Shape,
-    /// m, k and n, where a vector counts as a matrix.
-    sizes: [usize; 3],
-    /// The result's.
-    shape: Shape,
-}
-
-impl<'a> Operands<'a> {
-    fn new(op: &'static str, a: &'a Tensor, b: &'a Tensor) -> Result<Operands<'a>> {
-        check_alike(op, a, b)?;
-        let (left, right) = (a.shape(), b.shape());
-        let ((a_batch, m, k), (b_batch, depth, n)) = match (left, right) {
-            (&[k], &[depth]) => ((&[][..], None, k), (&[][..], depth, None)),
-            (&[k], &[ref batch @ .., depth, n]) => ((&[][..], None, k), (batch, depth, Some(n))),
-            (&[ref batch @ .., m, k], &[depth]) => ((batch, Some(m), k), (&[][..], depth, None)),
-            (&[ref a_batch @ .., m, k], &[ref b_batch @ .., depth, n]) => {
-                ((a_batch, Some(m), k), (b_batch, depth, Some(n)))
-            }
-            _ => bail!(Shape, op, "cannot multiply {left:?} by {right:?}: both need an axis; to scale, use *"),
-        };
-        if k != depth {
-            bail!(Shape, op, "cannot multiply {left:?} by {right:?}: the inner sizes {k} and {depth} differ");
+/// Checks that two tensors can be multiplied.
+fn factors<'a>(op: &'static str, a: &'a Tensor, b: &'a Tensor) -> Result<Factors<'a>> {
+    check_alike(op, a, b)?;
+    let (left, right) = (a.shape(), b.shape());
+    let ((a_batch, m, k), (b_batch, depth, n)) = match (left, right) {
+        (&[k], &[depth]) => ((&[][..], None, k), (&[][..], depth, None)),
+        (&[k], &[ref batch @ .., depth, n]) => ((&[][..], None, k), (batch, depth, Some(n))),
+        (&[ref batch @ .., m, k], &[depth]) => ((batch, Some(m), k), (&[][..], depth, None)),
+        (&[ref a_batch @ .., m, k], &[ref b_batch @ .., depth, n]) => {
+            ((a_batch, Some(m), k), (b_batch, depth, Some(n)))
         }
-        let Some(batch) = broadcast_shapes(a_batch, b_batch) else {
-            bail!(
-                Shape,
-                op,
-                "cannot multiply {left:?} by {right:?}: the batches {a_batch:?} and {b_batch:?} do not broadcast"
-            );
-        };
-        let shape: Shape = batch.iter().copied().chain(m).chain(n).collect();
-        check_new(op, &shape, a.dtype(), a.device())?;
-        Ok(Operands { a, b, batch, sizes: [m.unwrap_or(1), k, n.unwrap_or(1)], shape })
+        _ => bail!(Shape, op, "cannot multiply {left:?} by {right:?}: both need an axis; to scale, use *"),
+    };
+    if k != depth {
+        bail!(Shape, op, "cannot multiply {left:?} by {right:?}: the inner sizes {k} and {depth} differ");
     }
-
-    fn multiply(&self, addend: Option<&Tensor>, beta: Scalar, alpha: Scalar) -> Result<Tensor> {
-        let (&Operands { a, b, sizes: [m, k, n], .. }, dtype) = (self, self.a.dtype());
-        if k == 0 {
-            let zeros = || Tensor::zeros(&self.shape, dtype, a.device());
-            return addend.map_or_else(zeros, |addend| addend.expand(&self.shape)?.try_mul(beta));
-        }
-        Tensor::produce(&self.shape, dtype, a.device(), |out| {
-            let (is_row, is_column) = (a.ndim() == 1, b.ndim() == 1);
-            let (a, b, addend) = (a.stored()?, b.stored()?, addend.map(Tensor::stored).transpose()?);
-            let addend_layout = addend.as_ref().map(|addend| addend.layout.broadcast_to(&self.shape));
-            let product = Product::new(
-                &self.as_matrices(a.layout, [m, k], [is_row, false]),
-                &self.as_matrices(b.layout, [k, n], [false, is_column]),
-                addend_layout.map(|layout| self.as_matrices(layout, [m, n], [is_row, is_column])).as_ref(),
-            );
-            let addend = addend.map(|addend| addend.buffer);
-            self.a.backend().run(&Plan::Gemm(Gemm {
-                dtype,
-                product,
-                a: a.buffer,
-                b: b.buffer,
-                addend,
-                out,
-                alpha,
-                beta,
-                b_dtype: dtype,
-                epilogue: None,
-            }))
-        })
-    }
-
-    /// Gives a layout the axis of rows or columns that it `lacks`, and all the batch axes.
-    fn as_matrices(&self, mut layout: Layout, sizes: [usize; 2], lacks: [bool; 2]) -> Layout {
-        for from_end in [0, 1].into_iter().filter(|from_end| lacks[1 - from_end]) {
-            let axis = layout.shape.len() - from_end;
-            layout = layout.insert_axis(axis, 1, 0);
-        }
-        layout.broadcast_to(&self.batch.iter().copied().chain(sizes).collect::<Shape>())
-    }
+    let Some(batch) = broadcast_shapes(a_batch, b_batch) else {
+        bail!(
+            Shape,
+            op,
+            "cannot multiply {left:?} by {right:?}: the batches {a_batch:?} and {b_batch:?} do not broadcast"
+        );
+    };
+    let shape: Shape = batch.iter().copied().chain(m).chain(n).collect();
+    check_new(op, &shape, a.dtype(), a.device())?;
+    Ok(Factors { a, b, batch, sizes: [m.unwrap_or(1), k, n.unwrap_or(1)], shape })
 }
 
 fn check_alike(op: &'static str, left: &Tensor, right: &Tensor) -> Result<()> {

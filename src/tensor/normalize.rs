@@ -3,8 +3,8 @@
 use super::Tensor;
 use crate::error::{Result, bail};
 use crate::layout::around_axis;
-use crate::plan::{Normalization, Normalize, Plan};
-use crate::{Axis, keep};
+use crate::plan::{Normalization, Normalize};
+use crate::{Axis, keep, primitives};
 
 /// Rows longer than this are worth spreading over the device, unless there are enough of them to fill it.
 const LONG_ROW: usize = 1 << 16;
@@ -87,20 +87,11 @@ impl Tensor {
         let (dtype, [rows, length, inner]) = (self.dtype().or_f32(), around_axis(self.shape(), axis));
         let longest = if rows < self.device().info().cores() { LONG_ROW } else { Normalize::LONGEST_ROW };
         if self.numel() > 0 && (inner > 1 || length > longest) {
+            self.check_room(dtype)?;
             let result = self.normalize_in_steps(kind, axis, affine, eps)?.cast(dtype);
             return result.eval().map(|()| result);
         }
-        Tensor::produce(self.shape(), dtype, self.device(), |output| {
-            let input = self.cast(dtype).reshaped(&[rows, length]).with_contiguous_rows()?;
-            let alike = affine.iter().flatten().all(|vector| vector.dtype() == dtype);
-            let affine_dtype = if alike { dtype } else { dtype.computed_in() };
-            let [weight, bias] =
-                affine.map(|vector| vector.map(|vector| vector.cast(affine_dtype).with_contiguous_rows()).transpose());
-            let (weight, bias) = (weight?, bias?);
-            let [weight, bias] = [&weight, &bias].map(|vector| vector.as_ref().map(Tensor::stored).transpose());
-            let plan = Normalize { kind, input: input.stored()?, weight: weight?, bias: bias?, eps, output };
-            self.backend().run(&Plan::Normalize(plan))
-        })
+        primitives::normalize(&self.cast(dtype), kind, [rows, length], affine, eps)
     }
 
     fn normalize_in_steps(
@@ -126,11 +117,5 @@ impl Tensor {
             result = result.try_mul(weight.cast(wide.dtype()))?;
         }
         bias.map_or(Ok(result.clone()), |bias| result.try_add(bias.cast(wide.dtype())))
-    }
-
-    /// The same elements, side by side along the last axis. It copies only if they are not.
-    fn with_contiguous_rows(self) -> Result<Tensor> {
-        let contiguous = self.layout().axes().next_back().is_none_or(|(size, stride)| size == 1 || stride == 1);
-        if contiguous { Ok(self) } else { self.dense() }
     }
 }

@@ -6,10 +6,11 @@ use std::ops::Range;
 use smallvec::smallvec;
 
 use super::Tensor;
-use super::storage::check_new;
+use super::check::check_new;
 use crate::error::{Result, bail};
 use crate::graph::Argument;
 use crate::ops::Op;
+use crate::primitives::apply;
 use crate::{DType, Device};
 
 /// A Philox4x32-10 generator. A seed gives the same uniform and integer draws on every device, in every release.
@@ -103,8 +104,8 @@ impl Tensor {
     pub(crate) fn random_words(&self, stream: u64, seed: u64) -> [Tensor; 2] {
         let scalar = |word| Argument::Scalar { dtype: DType::U64, word };
         [false, true].map(|second| {
-            let arguments = smallvec![Argument::View(self.view.clone()), scalar(stream), scalar(seed)];
-            Tensor::defer(Op::Random { second }, arguments, self.shape(), DType::U64, self.device())
+            let arguments = smallvec![self.clone().into_argument(), scalar(stream), scalar(seed)];
+            apply(Op::Random { second }, arguments, self.shape(), DType::U64, self.device())
         })
     }
 }

@@ -1,10 +1,9 @@
 //! Running sums and products.
 
 use super::Tensor;
+use crate::Axis;
 use crate::error::Result;
-use crate::layout::around_axis;
-use crate::plan::{Plan, Scan};
-use crate::{Axis, DType};
+use crate::primitives::scan;
 
 /// # Scans
 ///
@@ -20,10 +19,10 @@ impl Tensor {
     /// # Ok::<(), cltensor::Error>(())
     /// ```
     pub fn cumsum(&self, axis: impl Into<Axis>) -> Result<Tensor> {
-        self.scan(axis.into().among("cumsum", self.shape(), self.ndim().max(1))?, false)
+        scan(self, axis.into().among("cumsum", self.shape(), self.ndim().max(1))?, false)
     }
 
-    /// The running product along an axis. It is `inf` or NaN from where a group of the factors overflows.
+    /// The running product along an axis. It overflows or underflows only where a running product does.
     ///
     /// ```
     /// # use cltensor::{Device, Tensor};
@@ -32,18 +31,6 @@ impl Tensor {
     /// # Ok::<(), cltensor::Error>(())
     /// ```
     pub fn cumprod(&self, axis: impl Into<Axis>) -> Result<Tensor> {
-        self.scan(axis.into().among("cumprod", self.shape(), self.ndim().max(1))?, true)
-    }
-
-    fn scan(&self, axis: usize, multiplies: bool) -> Result<Tensor> {
-        let dtype = if self.dtype().is_float() { self.dtype() } else { DType::I64 };
-        Tensor::produce(self.shape(), dtype, self.device(), |output| {
-            let input = self.contiguous().reshaped(&around_axis(self.shape(), axis));
-            let mut input = input.stored()?;
-            if input.dtype == DType::I64 {
-                input.dtype = DType::U64;
-            }
-            self.backend().run(&Plan::Scan(Scan { multiplies, input, output }))
-        })
+        scan(self, axis.into().among("cumprod", self.shape(), self.ndim().max(1))?, true)
     }
 }

@@ -2,9 +2,9 @@
 
 use super::Tensor;
 use crate::error::{Result, bail};
-use crate::layout::{Shape, around_axis};
-use crate::plan::{Keys, Plan, Sort};
-use crate::{Axis, DType, Order};
+use crate::layout::around_axis;
+use crate::primitives::first_in_order;
+use crate::{Axis, Order};
 
 /// # Sorting
 ///
@@ -23,7 +23,7 @@ impl Tensor {
     /// ```
     pub fn sort(&self, axis: impl Into<Axis>, order: Order) -> Result<(Tensor, Tensor)> {
         let axis = axis.into().among("sort", self.shape(), self.ndim().max(1))?;
-        self.first_in_order(around_axis(self.shape(), axis)[1], axis, order)
+        first_in_order(self, around_axis(self.shape(), axis)[1], axis, order == Order::Descending)
     }
 
     /// The first `k` of [`sort`](Self::sort), at far less cost where `k` is small. `Descending` gives the largest.
@@ -41,25 +41,6 @@ impl Tensor {
         if k > size {
             bail!(InvalidArgument, "topk", "k is {k}, but axis {axis} of the shape {shape:?} has only {size} elements");
         }
-        self.first_in_order(k, axis, order)
-    }
-
-    fn first_in_order(&self, kept: usize, axis: usize, order: Order) -> Result<(Tensor, Tensor)> {
-        let Some(last) = self.ndim().checked_sub(1) else {
-            let (values, indices) = self.reshaped(&[1]).first_in_order(kept, 0, order)?;
-            let shape: &[usize] = if kept == 1 { &[] } else { &[0] };
-            return Ok((values.reshaped(shape), indices.reshaped(shape)));
-        };
-        let swapped = |tensor: &Tensor| tensor.with_layout(tensor.layout().clone().transpose(axis, last));
-        let (lines, device) = (swapped(self), self.device());
-        let ([rows, length, _], mut shape) = (around_axis(lines.shape(), last), Shape::from_slice(lines.shape()));
-        shape[last] = kept;
-        let indices = Tensor::produce(&shape, DType::I64, device, |_| Ok(()))?;
-        let values = Tensor::produce(&shape, self.dtype(), device, |values| {
-            let (input, keys) = (lines.contiguous().reshaped(&[rows, length]), Keys::new(self.dtype(), order));
-            let plan = Sort { input: input.stored()?, keys, kept, values, indices: indices.stored()?.buffer };
-            self.backend().run(&Plan::Sort(plan))
-        })?;
-        Ok((swapped(&values), swapped(&indices)))
+        first_in_order(self, k, axis, order == Order::Descending)
     }
 }

@@ -3,10 +3,11 @@
 use ndarray::{ArrayD, ArrayRef, Dimension};
 
 use super::Tensor;
-use super::storage::check_new;
+use super::check::check_new;
 use crate::dtype::sealed::Sealed;
 use crate::dtype::with_element;
 use crate::error::{Error, Result, bail};
+use crate::primitives::{download, upload};
 use crate::{DType, Device, Element, Scalar};
 
 impl Tensor {
@@ -63,15 +64,15 @@ impl Tensor {
     /// ```
     pub fn from_ndarray<T: Element, D: Dimension>(array: &ArrayRef<T, D>, device: &Device) -> Result<Tensor> {
         let count = check_new("from_ndarray", array.shape(), T::DTYPE, device)?;
-        let upload =
+        let send =
             |data: &[T]| Tensor::upload("from_ndarray", bytemuck::cast_slice(data), array.shape(), T::DTYPE, device);
         if let Some(data) = array.as_slice() {
-            return upload(data);
+            return send(data);
         }
         let mut data = Vec::new();
         data.try_reserve_exact(count).map_err(|_| Error::host_is_full::<T>(count))?;
         array.iter().for_each(|&element| data.push(element));
-        upload(&data)
+        send(&data)
     }
 
     fn upload(op: &'static str, bytes: &[u8], shape: &[usize], dtype: DType, device: &Device) -> Result<Tensor> {
@@ -79,7 +80,7 @@ impl Tensor {
         if given != needed {
             bail!(Shape, op, "the shape {shape:?} needs {needed} elements, but {given} were given");
         }
-        Tensor::from_buffer(shape, dtype, device, |_| device.backend().upload(bytes))
+        upload(bytes, shape, dtype, device)
     }
 
     /// The elements in row-major order, whatever the layout. `T` must be the tensor's dtype.
@@ -94,7 +95,7 @@ impl Tensor {
 
     /// The elements as little-endian bytes in row-major order, as [`from_bytes`](Self::from_bytes) takes them.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
-        let mut bytes = self.download::<u8>()?;
+        let mut bytes = download::<u8>(self)?;
         if self.dtype() == DType::Bool {
             bytes.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
         }
@@ -105,22 +106,7 @@ impl Tensor {
         if T::DTYPE != self.dtype() {
             bail!(DType, op, "the tensor holds {}, not {}; convert it with to_dtype", self.dtype(), T::DTYPE);
         }
-        Ok(self.download::<T::Stored>()?.into_iter().map(T::from_stored).collect())
-    }
-
-    /// The elements' bytes, as words no wider than an element.
-    fn download<W: bytemuck::Pod>(&self) -> Result<Vec<W>> {
-        if self.numel() == 0 {
-            return Ok(Vec::new());
-        }
-        let partly_pending = self.view.node.is_pending() && self.numel() < self.view.node.numel();
-        let source =
-            if self.layout().is_contiguous() && !partly_pending { self } else { &self.pending_copy(self.dtype()) };
-        let (stored, size) = (source.stored()?, self.dtype().size());
-        let count = self.numel() * size / size_of::<W>();
-        let mut words = bytemuck::allocation::try_zeroed_vec(count).map_err(|()| Error::host_is_full::<W>(count))?;
-        self.backend().download(stored.buffer, stored.layout.offset * size, bytemuck::cast_slice_mut(&mut words))?;
-        Ok(words)
+        Ok(download::<T::Stored>(self)?.into_iter().map(T::from_stored).collect())
     }
 
     /// The element of a tensor that has exactly one. It converts between floats freely, and otherwise only where the
@@ -165,7 +151,7 @@ impl Tensor {
             return Ok(self.clone());
         }
         check_new("to_device", self.shape(), self.dtype(), device)?;
-        Tensor::upload("to_device", &self.download::<u8>()?, self.shape(), self.dtype(), device)
+        Tensor::upload("to_device", &download::<u8>(self)?, self.shape(), self.dtype(), device)
     }
 }
 

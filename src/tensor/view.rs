@@ -2,7 +2,7 @@
 
 use super::Tensor;
 use crate::error::{Result, bail};
-use crate::layout::{Layout, Shape, check_shape};
+use crate::layout::{Shape, check_shape};
 use crate::{Axes, Axis, INFER, Position, Slice};
 
 /// # Views
@@ -37,14 +37,6 @@ impl Tensor {
             (Some(_), Some(_)) => "only one size can be inferred".into(),
         };
         bail!(Shape, "reshape", "cannot view {:?} as {}: {problem}", self.shape(), spell(asked))
-    }
-
-    /// `reshape`, to a checked shape of the same count.
-    pub(crate) fn reshaped(&self, shape: &[usize]) -> Tensor {
-        match self.layout().reshape(shape) {
-            Some(layout) => self.with_layout(layout),
-            None => self.copy().with_layout(Layout::contiguous(shape)),
-        }
     }
 
     /// Repeats axes of size 1, and adds leading axes, to reach `shape`. [`INFER`] keeps an axis as it is.
@@ -99,18 +91,14 @@ impl Tensor {
 
     /// This tensor with its elements side by side in row-major order. It copies only if they are not.
     pub fn contiguous(&self) -> Tensor {
-        if self.layout().is_contiguous() { self.clone() } else { self.copy() }
+        self.in_order()
     }
 
     /// A tensor with storage of its own, so that it no longer keeps its source alive.
     ///
     /// The copy is launched at once. If that fails, it stays pending and the next read reports why.
     pub fn copy(&self) -> Tensor {
-        let copy = self.pending_copy(self.dtype());
-        if let Err(error) = copy.eval() {
-            log::debug!("a copy stays pending: {error}");
-        }
-        copy
+        self.duplicate()
     }
 
     /// Swaps the last two axes; a vector or scalar is returned as it is.
@@ -233,6 +221,29 @@ impl Tensor {
             parts.push(self.narrow(axis, start, len.min(size - start))?);
         }
         Ok(parts)
+    }
+}
+
+/// # Sizes
+impl Tensor {
+    /// The shape as an array, or an error if there are not `N` axes.
+    ///
+    /// ```
+    /// # use cltensor::{DType, Device, Tensor};
+    /// let [rows, columns] = Tensor::zeros([2, 3], DType::F32, &Device::cpu())?.dims()?;
+    /// assert_eq!((rows, columns), (2, 3));
+    /// # Ok::<(), cltensor::Error>(())
+    /// ```
+    pub fn dims<const N: usize>(&self) -> Result<[usize; N]> {
+        let Ok(dims) = self.shape().try_into() else {
+            bail!(Shape, "dims", "expected {N} axes, but the shape is {:?}", self.shape());
+        };
+        Ok(dims)
+    }
+
+    /// The size of one axis.
+    pub fn size(&self, axis: impl Into<Axis>) -> Result<usize> {
+        Ok(self.shape()[axis.into().of("size", self.shape())?])
     }
 }
 

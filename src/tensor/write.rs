@@ -1,11 +1,11 @@
-//! Writes, and the gate that keeps them from showing through other handles.
+//! Writes over a slice, and the assigning operators.
 
 use super::Tensor;
 use crate::args::Value;
 use crate::error::{Result, bail};
-use crate::layout::{Layout, broadcast_shapes};
+use crate::layout::broadcast_shapes;
 use crate::ops::Binary;
-use crate::plan::{Map, Strided};
+use crate::primitives::assign;
 use crate::{DType, Operand, Slice};
 
 impl Tensor {
@@ -30,13 +30,8 @@ impl Tensor {
     pub fn assign(&mut self, slice: impl AsRef<[Slice]>, value: impl Into<Operand>) -> Result<()> {
         let slice = slice.as_ref();
         let shape = Slice::apply("assign", slice, self.layout())?.shape;
-        let mut value = self.value_to_write("assign", value.into(), &shape)?;
-        if shape.contains(&0) {
-            return Ok(());
-        }
-        self.open_for_writing([&mut value])?;
-        let part = Slice::apply("assign", slice, self.layout())?;
-        value.write_into(Strided { layout: part, ..self.stored()? })
+        let value = self.value_to_write("assign", value.into(), &shape)?;
+        if shape.contains(&0) { Ok(()) } else { assign(self, |layout| Slice::apply("assign", slice, layout), value) }
     }
 
     /// An operand in this tensor's dtype, checked to broadcast to `shape` but not yet broadcast.
@@ -54,34 +49,6 @@ impl Tensor {
             bail!(Shape, op, "cannot write a value of shape {:?} over a part of shape {shape:?}", value.shape());
         }
         Ok(value.with_layout(layout).cast(self.dtype()))
-    }
-
-    /// The gate for every write. Afterwards this tensor is evaluated, does not overlap itself, and nothing else can see
-    /// its storage, not even `sources`, which the write will read.
-    ///
-    /// The sources let go of the storage first. In the other order, `x.assign(s![0], x.select(0, 1)?)` would copy all of
-    /// `x`, and not one row.
-    pub(crate) fn open_for_writing<const N: usize>(&mut self, sources: [&mut Tensor; N]) -> Result<()> {
-        for source in sources {
-            if self.is_shared() {
-                source.eval()?;
-                if std::sync::Arc::ptr_eq(&source.view.node, &self.view.node) {
-                    *source = source.pending_copy(source.dtype());
-                    source.eval()?;
-                }
-            }
-        }
-        let distinct = !self.layout().may_overlap();
-        self.copy_for_writing_unless(distinct)
-    }
-
-    /// Stores this tensor, broadcast, in a destination of its dtype that it does not depend on. Pending work is fused in.
-    pub(crate) fn write_into(&self, destination: Strided<'_>) -> Result<()> {
-        if destination.layout.numel() == 0 {
-            return Ok(());
-        }
-        let source = self.with_layout(Layout::broadcast_to(self.layout(), &destination.layout.shape));
-        source.consume(|fused| Map { fused, outputs: &[destination] }.with_plan(|plan| self.backend().run(plan)))
     }
 
     /// An assigning operator. It stays lazy: the kernel that evaluates it reuses the old buffer if nothing else needs it.

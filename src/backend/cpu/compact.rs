@@ -1,30 +1,41 @@
 //! Counts or lists a mask's true elements.
 
-use rayon::prelude::*;
-
 use super::interpreter::TASK;
 use super::memory::{read, write};
+use super::tasks::{for_each_chunk, join};
 use crate::plan::Compact;
+
+const TILES_EACH: usize = TASK.div_ceil(Compact::TILE);
 
 pub(super) fn run(plan: &Compact<'_>) {
     let (mask, mut output) = (read(plan.mask), write(plan.output));
-    let (mask, mut output) = (&mask.elements::<u8>()[..plan.length], output.elements::<u64>());
-    let tiles = mask.par_chunks(Compact::TILE).with_min_len(TASK.div_ceil(Compact::TILE));
+    let (mask, output) = (&mask.elements::<u8>()[..plan.length], output.elements::<u64>());
+    let tiles = plan.length.div_ceil(Compact::TILE);
     let Some(ends) = plan.ends.map(read) else {
-        return tiles
-            .zip(output)
-            .for_each(|(tile, count)| *count = tile.iter().filter(|&&byte| byte != 0).count() as u64);
+        return for_each_chunk(&mut output[..tiles], TILES_EACH, |task, counts| {
+            for (count, tile) in counts.iter_mut().zip(mask.chunks(Compact::TILE).skip(task * TILES_EACH)) {
+                *count = tile.iter().filter(|&&byte| byte != 0).count() as u64;
+            }
+        });
     };
-    let (mut before, ends) = (0, &ends.elements::<u64>()[..tiles.len()]);
-    let counts = ends.iter().map(|&end| (end - std::mem::replace(&mut before, end)) as usize);
-    let shares: Vec<_> = counts.filter_map(|count| output.split_off_mut(..count)).collect();
-    tiles.zip(shares).enumerate().for_each(|(number, (tile, share))| {
-        // Every position is written, and the next overwrites it unless it was true: a branch could not be predicted.
-        let mut rank = 0;
-        for (position, &byte) in (number * Compact::TILE..).zip(tile) {
-            let Some(slot) = share.get_mut(rank) else { break };
-            *slot = position as u64;
-            rank += usize::from(byte != 0);
-        }
-    });
+    let ends = &ends.elements::<u64>()[..tiles];
+    list(mask, 0, ends, &mut output[..ends[tiles - 1] as usize]);
+}
+
+/// Fills `output` with the positions in the tiles that have these `ends`, the first of which starts at `start`.
+fn list(mask: &[u8], start: usize, ends: &[u64], output: &mut [u64]) {
+    if ends.len() > TILES_EACH {
+        let (front, back) = ends.split_at(ends.len() / 2);
+        let later = (back[back.len() - 1] - front[front.len() - 1]) as usize;
+        let (first, second) = output.split_at_mut(output.len() - later);
+        join(|| list(mask, start, front, first), || list(mask, start + front.len() * Compact::TILE, back, second));
+        return;
+    }
+    // Every position is written, and the next overwrites it unless it was true: a branch could not be predicted.
+    let mut rank = 0;
+    for (position, &byte) in (start..).zip(&mask[start..]) {
+        let Some(slot) = output.get_mut(rank) else { break };
+        *slot = position as u64;
+        rank += usize::from(byte != 0);
+    }
 }

@@ -5,7 +5,7 @@ use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 use multiversion::multiversion;
 
-use crate::Element;
+use crate::dtype::sealed::Sealed;
 
 /// One of the six types that a dtype is computed in.
 pub(super) trait Lane: Pod + PartialOrd + Send + Sync {
@@ -53,7 +53,7 @@ macro_rules! with_bits {
 pub(super) use with_bits;
 
 /// How an element's stored form becomes a lane, and back.
-pub(super) trait Convert: Element {
+pub(super) trait Convert: Sealed {
     type Lane: Lane;
     fn widen(stored: Self::Stored) -> Self::Lane;
     fn narrow(lane: Self::Lane) -> Self::Stored;

@@ -7,6 +7,7 @@ use bytemuck::cast_slice_mut;
 use super::interpreter::{BLOCK, Interpreter, TASK};
 use super::lanes::Convert;
 use super::memory::write;
+use super::tasks::join;
 use super::walk::Walk;
 use crate::DType;
 use crate::dtype::with_element;
@@ -35,10 +36,7 @@ fn fill(interpreter: &Interpreter<'_>, elements: Range<usize>, mut parts: Vec<Pa
     if elements.len() > TASK && parts.iter().all(|part| part.walk.ascends()) {
         let middle = elements.start + (elements.len() / 2).next_multiple_of(BLOCK);
         let (front, back) = parts.into_iter().map(|part| part.split(middle)).unzip();
-        rayon::join(
-            || fill(interpreter, elements.start..middle, front),
-            || fill(interpreter, middle..elements.end, back),
-        );
+        join(|| fill(interpreter, elements.start..middle, front), || fill(interpreter, middle..elements.end, back));
         return;
     }
     let (mut registers, is_direct) = (interpreter.registers(), interpreter.ends_in_its_result());

@@ -82,13 +82,13 @@ impl Backend for Cpu {
             Plan::Map(plan) => map::run(plan),
             Plan::Reduce(plan) => reduce::run(plan),
             Plan::Gemm(plan) => gemm::run(plan),
-            Plan::Normalize(plan) => normalize::run(plan),
+            Plan::Normalize(plan) => normalize::run(plan)?,
             Plan::Gather(plan) => indexed::gather(plan),
             Plan::Scatter(plan) => indexed::scatter(plan),
             Plan::Accumulate(plan) => accumulate::run(plan),
             Plan::Compact(plan) => compact::run(plan),
             Plan::Scan(plan) => scan::run(plan),
-            Plan::Sort(plan) => sort::run(plan),
+            Plan::Sort(plan) => sort::run(plan)?,
         }
         Ok(())
     }

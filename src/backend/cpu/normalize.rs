@@ -6,11 +6,11 @@ use multiversion::multiversion;
 
 use super::interpreter::TASK;
 use super::lanes::{Convert, Lane};
-use super::memory::{read, write};
-use super::tasks::for_each_chunk;
+use super::memory::{read, scratch, write};
+use super::tasks::try_for_each_chunk;
 use crate::ops::math::VectorMath;
 use crate::plan::{Normalization, Normalize, Strided};
-use crate::{DType, Scalar, bf16, f16};
+use crate::{DType, Error, Result, Scalar, bf16, f16};
 
 /// Running totals that are kept side by side, and the most elements that they take before sums go pairwise.
 const LANES: usize = 16;
@@ -34,7 +34,7 @@ impl Real for f64 {
     }
 }
 
-pub(super) fn run(plan: &Normalize<'_>) {
+pub(super) fn run(plan: &Normalize<'_>) -> Result<()> {
     match plan.input.dtype {
         DType::F16 => rows::<f16>(plan),
         DType::BF16 => rows::<bf16>(plan),
@@ -43,30 +43,32 @@ pub(super) fn run(plan: &Normalize<'_>) {
     }
 }
 
-fn rows<E: Convert<Lane: Real>>(plan: &Normalize<'_>) {
+fn rows<E: Convert<Lane: Real>>(plan: &Normalize<'_>) -> Result<()> {
     let layout = &plan.input.layout;
-    let (length, eps) = (layout.shape[1], E::Lane::from_word(Scalar::from(plan.eps).to_word(E::DTYPE.computed_in())));
+    let (length, eps) =
+        (layout.shape[1], E::Lane::from_word(Scalar::from(plan.eps).to_word(E::STORED_AS.computed_in())));
     let widened = |vector: &Strided<'_>| {
-        let (memory, mut lanes) = (read(vector.buffer), vec![0.0.into(); length]);
-        if vector.dtype == E::DTYPE {
+        let (memory, mut lanes) = (read(vector.buffer), scratch::<E::Lane>(length)?);
+        if vector.dtype == E::STORED_AS {
             E::widen_all(&memory.elements()[vector.layout.offset..][..length], &mut lanes);
         } else {
             lanes.copy_from_slice(&memory.elements()[vector.layout.offset..][..length]);
         }
-        lanes
+        Ok::<_, Error>(lanes)
     };
-    let (weight, bias) = (plan.weight.as_ref().map(widened), plan.bias.as_ref().map(widened));
+    let (weight, bias) = (plan.weight.as_ref().map(widened).transpose()?, plan.bias.as_ref().map(widened).transpose()?);
     let (input, mut output, rows_each) = (read(plan.input.buffer), write(plan.output), TASK.div_ceil(length));
     let (input, output) = (input.elements(), &mut output.elements()[..layout.numel()]);
-    for_each_chunk(output, rows_each * length, |task, output| {
-        let mut values = vec![0.0.into(); length];
+    try_for_each_chunk(output, rows_each * length, |task, output| {
+        let mut values = scratch::<E::Lane>(length)?;
         for (row, output) in (task * rows_each..).zip(output.chunks_mut(length)) {
             let start = layout.offset.wrapping_add_signed(row as isize * layout.strides[0]);
             E::widen_all(&input[start..][..length], &mut values);
             normalize(plan.kind, &mut values, eps, weight.as_deref(), bias.as_deref());
             E::narrow_all(&values, output);
         }
-    });
+        Ok(())
+    })
 }
 
 #[multiversion(targets("x86_64+avx2"))]

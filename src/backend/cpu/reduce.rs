@@ -5,13 +5,13 @@ use std::marker::PhantomData;
 use std::ops::Range;
 
 use bytemuck::cast_slice_mut;
-use rayon::prelude::*;
 use smallvec::SmallVec;
 
 use super::fold::{Extreme, ExtremeIndex, Fold, Total, Variance, fold_across};
 use super::interpreter::{BLOCK, Interpreter, Registers, TASK};
 use super::lanes::{Convert, Lane, with_lane};
 use super::memory::write;
+use super::tasks::{for_each_chunk, join};
 use super::walk::Walk;
 use crate::dtype::with_element;
 use crate::plan::{Reduce, Reduction};
@@ -72,7 +72,7 @@ impl Job<'_> {
     fn store(&self, compute: &Compute<'_>) {
         let (dtype, batch) = (self.plan.dtype, if self.along { (BLOCK / self.count).max(1) } else { BLOCK });
         let per_task = (TASK / self.count).max(1).next_multiple_of(batch);
-        let task = |(number, bytes): (usize, &mut [u8])| {
+        let task = |number: usize, bytes: &mut [u8]| {
             let mut registers = self.interpreter.registers();
             for (start, bytes) in (number * per_task..).step_by(batch).zip(bytes.chunks_mut(batch * dtype.size())) {
                 let words = compute(start..start + bytes.len() / dtype.size(), &mut registers);
@@ -83,11 +83,7 @@ impl Job<'_> {
         };
         let mut memory = write(self.plan.output);
         let bytes = &mut memory.elements::<u8>()[..self.results * dtype.size()];
-        if self.results <= per_task {
-            task((0, bytes));
-        } else {
-            bytes.par_chunks_mut(per_task * dtype.size()).enumerate().for_each(task);
-        }
+        for_each_chunk(bytes, per_task * dtype.size(), task);
     }
 
     /// The states of some results, over some of their values.
@@ -99,7 +95,7 @@ impl Job<'_> {
         let middle = values.start + (values.len() / 2).next_multiple_of(unit);
         let half = |values, registers: &mut Registers| self.states::<F>(results.clone(), values, registers);
         let (mut front, back) = if results.len() * values.len() > 2 * TASK {
-            rayon::join(
+            join(
                 || half(values.start..middle, registers),
                 || half(middle..values.end, &mut self.interpreter.registers()),
             )

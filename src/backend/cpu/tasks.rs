@@ -1,17 +1,104 @@
-//! Spreads an output over the threads.
+//! Spreads work over threads. Nothing else in this backend may wait for rayon.
+//!
+//! A rayon worker that waits runs other tasks of its pool meanwhile. In the caller's pool, one of those could block on a
+//! lock that the caller holds, or every worker could be blocked on it already. So the work goes to a pool of our own,
+//! whose tasks take no such lock, and the caller's thread sleeps until it is done.
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, OnceLock};
 
 use bytemuck::{Pod, cast_slice_mut};
-use rayon::prelude::*;
+use rayon::{ThreadPool, ThreadPoolBuilder};
 
-/// Calls `task` with the number and the elements of each chunk of `len`, in parallel.
-///
-/// Rayon's code is compiled anew for each type of closure, so callers that exist once per dtype share one copy here.
-pub(super) fn for_each_chunk<T: Pod>(output: &mut [T], len: usize, task: impl Fn(usize, &mut [T]) + Sync) {
-    in_bytes(cast_slice_mut(output), len * size_of::<T>(), &|number, chunk| task(number, cast_slice_mut(chunk)));
+use crate::Result;
+use crate::sync::lock;
+
+thread_local! {
+    static IS_OURS: Cell<bool> = const { Cell::new(false) };
 }
 
-type Task<'a> = dyn Fn(usize, &mut [u8]) + Sync + 'a;
+/// As many as the caller's rayon pool has, so that `RAYON_NUM_THREADS` and `ThreadPool::install` set it.
+pub(super) fn threads() -> usize {
+    rayon::current_num_threads()
+}
 
-fn in_bytes(output: &mut [u8], len: usize, task: &Task<'_>) {
-    output.par_chunks_mut(len).enumerate().for_each(|(number, chunk)| task(number, chunk));
+/// Runs both, at the same time if a thread is free.
+pub(super) fn join<A: Send, B: Send>(first: impl FnOnce() -> A + Send, second: impl FnOnce() -> B + Send) -> (A, B) {
+    let (mut first, mut second, mut a, mut b) = (Some(first), Some(second), None, None);
+    both(&mut || a = first.take().map(|first| first()), &mut || b = second.take().map(|second| second()));
+    a.zip(b).expect("both have run")
+}
+
+/// Calls `task` with the number and the elements of each chunk of `len`, in parallel.
+pub(super) fn for_each_chunk<T: Pod>(output: &mut [T], len: usize, task: impl Fn(usize, &mut [T]) + Sync) {
+    chunks(cast_slice_mut(output), len * size_of::<T>(), 0, &|number, chunk| task(number, cast_slice_mut(chunk)));
+}
+
+/// Calls `work` once, and tells it whether it may use rayon. It may unless the system has refused a thread.
+pub(super) fn with_pool(work: &mut (dyn FnMut(bool) + Send)) {
+    if IS_OURS.get() {
+        return work(true);
+    }
+    let ran = match (pool(), rayon::current_thread_index()) {
+        (None, _) => None,
+        (Some(pool), None) => Some(pool.install(|| work(true))),
+        // `install` would keep a worker of another pool busy with that pool's tasks. A plain thread only waits.
+        (Some(pool), Some(_)) => std::thread::scope(|scope| {
+            let waiter = std::thread::Builder::new().spawn_scoped(scope, || pool.install(|| work(true)));
+            waiter.ok()?.join().map_err(std::panic::resume_unwind).ok()
+        }),
+    };
+    ran.unwrap_or_else(|| work(false));
+}
+
+fn pool() -> Option<Arc<ThreadPool>> {
+    static BY_SIZE: Mutex<BTreeMap<usize, Arc<ThreadPool>>> = Mutex::new(BTreeMap::new());
+    let (threads, mut pools) = (threads(), lock(&BY_SIZE));
+    if let Some(pool) = pools.get(&threads) {
+        return Some(pool.clone());
+    }
+    let builder = ThreadPoolBuilder::new().num_threads(threads).thread_name(|index| format!("cltensor-{index}"));
+    let pool = Arc::new(builder.start_handler(|_| IS_OURS.set(true)).build().ok()?);
+    Some(pools.entry(threads).or_insert(pool).clone())
+}
+
+// These two take trait objects, because rayon's code is compiled anew for each type of closure.
+fn both(first: &mut (dyn FnMut() + Send), second: &mut (dyn FnMut() + Send)) {
+    with_pool(&mut |parallel| {
+        if parallel {
+            rayon::join(&mut *first, &mut *second);
+        } else {
+            first();
+            second();
+        }
+    });
+}
+
+fn chunks(output: &mut [u8], len: usize, first: usize, task: &(dyn Fn(usize, &mut [u8]) + Sync)) {
+    match output.len().div_ceil(len) {
+        0 => {}
+        1 => task(first, output),
+        count => {
+            let (front, back) = output.split_at_mut(count / 2 * len);
+            both(&mut || chunks(front, len, first, task), &mut || chunks(back, len, first + count / 2, task));
+        }
+    }
+}
+
+/// `for_each_chunk`, for tasks that can fail. It gives one of their errors, and starts no task after that.
+pub(super) fn try_for_each_chunk<T: Pod>(
+    output: &mut [T],
+    len: usize,
+    task: impl Fn(usize, &mut [T]) -> Result<()> + Sync,
+) -> Result<()> {
+    let failure = OnceLock::new();
+    for_each_chunk(output, len, |number, chunk| {
+        if failure.get().is_none()
+            && let Err(error) = task(number, chunk)
+        {
+            failure.get_or_init(|| error);
+        }
+    });
+    failure.into_inner().map_or(Ok(()), Err)
 }

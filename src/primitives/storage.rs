@@ -1,17 +1,12 @@
 //! Between tensors and buffers: evaluation, and the pieces that operations which launch at once are built from.
 
-use std::sync::Arc;
-
 use smallvec::SmallVec;
 
 use super::Tensor;
-use crate::backend::{Backend, Buffer};
-use crate::error::{Error, Result, bail};
-use crate::graph::{self, Argument, Node, View};
-use crate::layout::{Layout, check_shape};
-use crate::ops::Op;
+use crate::buffer::Buffer;
+use crate::graph::{self, Node};
 use crate::plan::{Fused, Strided};
-use crate::{DType, Device};
+use crate::{DType, Device, Result};
 
 /// Launches the pending work of several tensors together, so that those of one shape share a kernel.
 ///
@@ -34,14 +29,6 @@ pub fn eval<'a>(tensors: impl IntoIterator<Item = &'a Tensor>) -> Result<()> {
     Ok(())
 }
 
-/// Refuses a shape or a dtype that no tensor on `device` can have, and gives the element count.
-pub(crate) fn check_new(op: &'static str, shape: &[usize], dtype: DType, device: &Device) -> Result<usize> {
-    if !device.supports(dtype) {
-        bail!(Unsupported, op, "{device} has no {dtype}; use f32, or another device such as Device::cpu()");
-    }
-    check_shape(op, shape)
-}
-
 impl Tensor {
     /// Launches this tensor's pending work, without waiting for it.
     ///
@@ -62,49 +49,8 @@ impl Tensor {
         }
     }
 
-    pub(crate) fn backend(&self) -> &dyn Backend {
-        self.device.backend()
-    }
-
-    pub(crate) fn layout(&self) -> &Layout {
-        &self.view.layout
-    }
-
-    /// Another view of the same storage.
-    pub(crate) fn with_layout(&self, layout: Layout) -> Tensor {
-        Tensor::from_view(View { node: self.view.node.clone(), layout }, &self.device)
-    }
-
-    pub(super) fn from_view(view: View, device: &Device) -> Tensor {
-        Tensor { view, device: device.clone() }
-    }
-
-    pub(crate) fn same_device(&self, op: &'static str, other: &Tensor) -> Result<()> {
-        if self.device == other.device {
-            return Ok(());
-        }
-        Err(Error::DeviceMismatch { op, left: self.device.to_string(), right: other.device.to_string() })
-    }
-
-    /// A pending tensor.
-    pub(super) fn defer(
-        op: Op,
-        arguments: SmallVec<[Argument; 2]>,
-        shape: &[usize],
-        dtype: DType,
-        device: &Device,
-    ) -> Tensor {
-        Tensor::from_view(graph::defer(device.backend(), op, arguments, dtype, shape), device)
-    }
-
-    /// A pending, contiguous copy in any dtype.
-    pub(super) fn pending_copy(&self, dtype: DType) -> Tensor {
-        let source = smallvec::smallvec![Argument::View(self.view.clone())];
-        Tensor::defer(Op::Cast, source, self.shape(), dtype, &self.device)
-    }
-
     /// A contiguous tensor of a checked shape, whose buffer `fill` writes. `fill` is not called if it is empty.
-    pub(crate) fn produce(
+    pub(super) fn produce(
         shape: &[usize],
         dtype: DType,
         device: &Device,
@@ -117,7 +63,7 @@ impl Tensor {
     }
 
     /// Like `produce`, for callers that get the buffer themselves, given its size in bytes.
-    pub(crate) fn from_buffer(
+    pub(super) fn from_buffer(
         shape: &[usize],
         dtype: DType,
         device: &Device,
@@ -137,44 +83,28 @@ impl Tensor {
         Ok(Strided { buffer, dtype: self.dtype(), layout: self.layout().clone() })
     }
 
+    /// `stored`, broadcast to a shape.
+    pub(super) fn stored_as(&self, shape: &[usize]) -> Result<Strided<'_>> {
+        Ok(Strided { layout: self.layout().broadcast_to(shape), ..self.stored()? })
+    }
+
+    /// Fails as storing a tensor of this shape in `dtype` would. For work that would otherwise find out at its end.
+    pub(crate) fn check_room(&self, dtype: DType) -> Result<()> {
+        Tensor::produce(self.shape(), dtype, self.device(), |_| Ok(())).map(drop)
+    }
+
     /// The same elements, evaluated, in row-major order from the start of their buffer. It copies only if it must.
     pub(crate) fn dense(&self) -> Result<Tensor> {
         let dense = if self.is_dense() { self.clone() } else { self.pending_copy(self.dtype()) };
         dense.eval().map(|()| dense)
     }
 
-    fn is_dense(&self) -> bool {
+    pub(super) fn is_dense(&self) -> bool {
         self.layout().offset == 0 && self.layout().is_contiguous()
     }
 
-    /// Whether anything else can see this tensor's storage: another handle, or pending work.
-    pub(super) fn is_shared(&mut self) -> bool {
-        Arc::get_mut(&mut self.view.node).is_none()
-    }
-
-    /// Makes this tensor evaluated, dense and unshared, so that a kernel may write to its buffer.
-    pub(crate) fn make_unique(&mut self) -> Result<()> {
-        let dense = self.is_dense();
-        self.copy_for_writing_unless(dense)
-    }
-
-    /// Evaluates this tensor, and moves it to dense storage of its own unless it is `suitable` and unshared.
-    pub(super) fn copy_for_writing_unless(&mut self, suitable: bool) -> Result<()> {
-        let shared = self.is_shared();
-        if (suitable && !shared) || self.numel() == 0 {
-            return self.eval();
-        }
-        let copy = self.pending_copy(self.dtype());
-        copy.eval()?;
-        if shared && !self.view.node.is_pending() {
-            self.backend().counters().copies_on_write.increment();
-        }
-        *self = copy;
-        Ok(())
-    }
-
     /// Hands `kernel` this tensor, which must not be empty, as an expression with its pending work fused in.
-    pub(crate) fn consume(&self, kernel: impl FnOnce(Fused<'_>) -> Result<()>) -> Result<()> {
+    pub(super) fn consume(&self, kernel: impl FnOnce(Fused<'_>) -> Result<()>) -> Result<()> {
         graph::consume(self.backend(), &self.view, kernel)
     }
 }

@@ -1,0 +1,58 @@
+//! Adding by indices, with the work shared out so that no two threads add to one element.
+
+use super::picks::paired;
+use super::{Over, Tensor, first_in_order, reduce};
+use crate::layout::around_axis;
+use crate::ops::Binary;
+use crate::plan::{Accumulate, Plan, Reduction, Sharing};
+use crate::{DType, Result};
+
+/// Adds to a table that is open for writing. All three have the axes of `Indexed`.
+pub(super) fn add_list(table: &Tensor, index: &Tensor, list: &Tensor) -> Result<()> {
+    let run = |table: &Tensor, index: &Tensor, sharing: Sharing<'_>| {
+        table.backend().run(&Plan::Accumulate(Accumulate { operands: paired(table, index, list)?, sharing }))
+    };
+    let (dtype, shape) = (table.dtype(), around_axis(table.shape(), 1));
+    let total = if dtype.is_float() { dtype.computed_in() } else { dtype };
+    let width = table.backend().work_items_to_fill();
+    match parts_for_adding(shape, list.shape()[1], total != dtype, width) {
+        Some(1) if total == dtype => run(table, index, Sharing::Parts(1)),
+        Some(parts) => {
+            let copies = Tensor::constant(&[parts, shape[0], shape[1], shape[2]], 0.into(), total, table.device());
+            run(&copies.at(0, 0), index, Sharing::Parts(parts))?;
+            let (terms, over) =
+                (if dtype.is_float() { total } else { DType::U64 }, Over::new(copies.shape(), &[0], false));
+            let sums = reduce(&copies.cast(terms), &over, Reduction::Sum, 1.0, terms)?;
+            table.cast(total).combined(Binary::Add, &sums.cast(total)).cast(dtype).dense()?.write_into(table.stored()?)
+        }
+        None => {
+            let keys = if u32::try_from(shape[1]).is_ok() { index.cast(DType::U32) } else { index.clone() };
+            let (sorted, order) = first_in_order(&keys, keys.shape()[1], 1, false)?;
+            run(table, &sorted, Sharing::Sorted { order: order.stored()?.buffer })
+        }
+    }
+}
+
+/// Into how many parts to deal `count` additions along each line of a table, or `None` to sort them instead.
+///
+/// Each part has its own copy of the table, so together they are kept no larger than the list. `needs_copy` says that
+/// the table is too narrow to add in. `gpu_items` is as `Backend::work_items_to_fill` gives it.
+fn parts_for_adding(
+    [outer, size, inner]: [usize; 3],
+    count: usize,
+    needs_copy: bool,
+    gpu_items: Option<usize>,
+) -> Option<usize> {
+    /// Steps that are too few to be worth sharing out on a GPU and on a CPU, and too many for one work-item of a GPU.
+    const GPU_STEPS: usize = 32;
+    const CPU_STEPS: usize = 4096;
+    const LONG_WALK: usize = 512;
+    if needs_copy && size > 4 * count.max(GPU_STEPS) {
+        return None;
+    }
+    let Some(items) = gpu_items else { return Some((count / CPU_STEPS.max(16 * size)).max(1)) };
+    // Beyond what fills the device, parts only keep walks short.
+    let (lines, wanted) = (outer * inner, (items / (outer * inner)).max(count / LONG_WALK));
+    let parts = wanted.min(count / GPU_STEPS.max(size)).max(1);
+    (count / parts <= 2 * LONG_WALK || lines * parts >= items).then_some(parts)
+}

@@ -1,0 +1,23 @@
+//! From a mask to indices.
+
+use super::{Tensor, download, scan};
+use crate::plan::{Compact, Plan};
+use crate::{DType, Result};
+
+/// The row-major positions of a mask's true elements, as i64. It waits for the device, to learn how many there are.
+pub(crate) fn true_positions(mask: &Tensor) -> Result<Tensor> {
+    let (length, device) = (mask.numel(), mask.device());
+    if length == 0 {
+        return Ok(Tensor::constant(&[0], 0.into(), DType::I64, device));
+    }
+    let dense = mask.dense()?;
+    let compact = |count: usize, ends: Option<&Tensor>| {
+        Tensor::produce(&[count], DType::I64, device, |output| {
+            let (mask, ends) = (dense.stored()?.buffer, ends.map(Tensor::stored).transpose()?);
+            dense.backend().run(&Plan::Compact(Compact { mask, length, ends: ends.map(|ends| ends.buffer), output }))
+        })
+    };
+    let counts = compact(length.div_ceil(Compact::TILE), None)?;
+    let ends = if counts.numel() == 1 { counts } else { scan(&counts, 0, false)? };
+    compact(download::<u64>(&ends.at(0, ends.numel() - 1))?[0] as usize, Some(&ends))
+}

@@ -1,0 +1,80 @@
+//! The handle to a tensor: a view of a node, on a device.
+
+use std::fmt;
+
+use crate::backend::Backend;
+use crate::graph::View;
+use crate::layout::Layout;
+use crate::{DType, Device};
+
+/// An array of up to 16 axes on a device.
+///
+/// A tensor is a value: `clone` and views are cheap and share storage, and writing to one handle never changes another.
+/// Elementwise operations are lazy. They are fused into one kernel, which runs when something reads the result.
+///
+/// ```
+/// use cltensor::{Device, Tensor, s};
+///
+/// let x = Tensor::from_vec(vec![1.0f32, 2.0, 3.0, 4.0], [2, 2], &Device::cpu())?;
+/// let mut y = (&x * 2.0 + 1.0).t();
+/// y.assign(s![0], 0.0)?;
+/// assert_eq!(y.to_vec::<f32>()?, [0.0, 0.0, 5.0, 9.0]);
+/// assert_eq!(x.sum(..)?.item::<f32>()?, 10.0);
+/// # Ok::<(), cltensor::Error>(())
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct Tensor {
+    pub(super) view: View,
+    pub(super) device: Device,
+}
+
+// For the same reasons as `Device`.
+impl std::panic::UnwindSafe for Tensor {}
+impl std::panic::RefUnwindSafe for Tensor {}
+
+impl Tensor {
+    /// The size of each axis.
+    pub fn shape(&self) -> &[usize] {
+        &self.view.layout.shape
+    }
+
+    /// The number of axes.
+    pub fn ndim(&self) -> usize {
+        self.shape().len()
+    }
+
+    /// The number of elements.
+    pub fn numel(&self) -> usize {
+        self.view.layout.numel()
+    }
+
+    /// The type of the elements.
+    pub fn dtype(&self) -> DType {
+        self.view.node.dtype
+    }
+
+    /// The device that holds the elements.
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
+    pub(crate) fn backend(&self) -> &dyn Backend {
+        self.device.backend()
+    }
+
+    pub(crate) fn layout(&self) -> &Layout {
+        &self.view.layout
+    }
+
+    pub(super) fn from_view(view: View, device: &Device) -> Tensor {
+        Tensor { view, device: device.clone() }
+    }
+}
+
+/// Describes the tensor without evaluating it. `Display` shows the elements.
+impl fmt::Debug for Tensor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Tensor({:?}, {}, {})", self.shape(), self.dtype(), self.device)
+    }
+}

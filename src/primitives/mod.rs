@@ -1,0 +1,38 @@
+//! The [`Tensor`] handle, and the few operations that all others are composed from, a file for each.
+//!
+//! A primitive trusts its arguments, which `tensor` has checked. It works out its result's shape, and then makes a
+//! pending node or runs a plan. It may call other primitives, and nothing above them.
+
+mod accumulate;
+mod compact;
+mod elementwise;
+mod gather;
+mod handle;
+mod join;
+mod matmul;
+mod normalize;
+mod picks;
+mod reduce;
+mod scan;
+mod scatter;
+mod sort;
+mod storage;
+mod transfer;
+mod view;
+mod write;
+
+pub(crate) use compact::true_positions;
+pub(crate) use elementwise::apply;
+pub(crate) use gather::gather;
+pub use handle::Tensor;
+pub(crate) use join::{join, repeat, stack};
+pub(crate) use matmul::Factors;
+pub(crate) use normalize::normalize;
+pub(crate) use picks::Picks;
+pub(crate) use reduce::{Over, reduce};
+pub(crate) use scan::scan;
+pub(crate) use scatter::{scatter, scatter_to_positions};
+pub(crate) use sort::first_in_order;
+pub use storage::eval;
+pub(crate) use transfer::{download, upload};
+pub(crate) use write::assign;

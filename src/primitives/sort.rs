@@ -1,0 +1,26 @@
+//! Sorting, and the first few of a sort.
+
+use super::Tensor;
+use crate::layout::{Shape, around_axis};
+use crate::plan::{Keys, Plan, Sort};
+use crate::{DType, Result};
+
+/// The first `kept` elements of each line along an axis in a stable order, and their positions there as i64.
+pub(crate) fn first_in_order(input: &Tensor, kept: usize, axis: usize, descending: bool) -> Result<(Tensor, Tensor)> {
+    let Some(last) = input.ndim().checked_sub(1) else {
+        let (values, indices) = first_in_order(&input.reshaped(&[1]), kept, 0, descending)?;
+        let shape: &[usize] = if kept == 1 { &[] } else { &[0] };
+        return Ok((values.reshaped(shape), indices.reshaped(shape)));
+    };
+    let swapped = |tensor: &Tensor| tensor.with_layout(tensor.layout().clone().transpose(axis, last));
+    let (lines, device) = (swapped(input), input.device());
+    let ([rows, length, _], mut shape) = (around_axis(lines.shape(), last), Shape::from_slice(lines.shape()));
+    shape[last] = kept;
+    let indices = Tensor::produce(&shape, DType::I64, device, |_| Ok(()))?;
+    let values = Tensor::produce(&shape, input.dtype(), device, |values| {
+        let (input, keys) = (lines.in_order().reshaped(&[rows, length]), Keys::new(input.dtype(), descending));
+        let plan = Sort { input: input.stored()?, keys, kept, values, indices: indices.stored()?.buffer };
+        lines.backend().run(&Plan::Sort(plan))
+    })?;
+    Ok((swapped(&values), swapped(&indices)))
+}

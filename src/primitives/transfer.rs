@@ -1,0 +1,24 @@
+//! Copies between the host and a device.
+
+use super::Tensor;
+use crate::{DType, Device, Error, Result};
+
+/// A tensor of `bytes`, which are its elements in row-major order.
+pub(crate) fn upload(bytes: &[u8], shape: &[usize], dtype: DType, device: &Device) -> Result<Tensor> {
+    Tensor::from_buffer(shape, dtype, device, |_| device.backend().upload(bytes))
+}
+
+/// The elements' bytes, as words no wider than an element.
+pub(crate) fn download<W: bytemuck::Pod>(tensor: &Tensor) -> Result<Vec<W>> {
+    if tensor.numel() == 0 {
+        return Ok(Vec::new());
+    }
+    let partly_pending = tensor.view.node.is_pending() && tensor.numel() < tensor.view.node.numel();
+    let source =
+        if tensor.layout().is_contiguous() && !partly_pending { tensor } else { &tensor.pending_copy(tensor.dtype()) };
+    let (stored, size) = (source.stored()?, tensor.dtype().size());
+    let count = tensor.numel() * size / size_of::<W>();
+    let mut words = bytemuck::allocation::try_zeroed_vec(count).map_err(|()| Error::host_is_full::<W>(count))?;
+    tensor.backend().download(stored.buffer, stored.layout.offset * size, bytemuck::cast_slice_mut(&mut words))?;
+    Ok(words)
+}
