@@ -3,16 +3,32 @@
 //! `cargo run --release --example gpuinfo -- --help`
 
 mod facts;
+mod page;
 mod report;
+mod timing;
 
+use std::ffi::OsString;
 use std::io::Write;
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
-    let arguments: Vec<_> =
-        std::env::args_os().skip(1).map(|argument| argument.to_string_lossy().into_owned()).collect();
-    // A closed pipe, as in `gpuinfo | head`, is no reason to panic.
-    let status = report::run(&arguments, |text| drop(writeln!(std::io::stdout(), "{text}")));
+    let arguments: Vec<OsString> = std::env::args_os().skip(1).collect();
+    if let [flag, part, findings, selector @ ..] = &arguments[..]
+        && flag == page::PART_FLAG
+    {
+        return page::serve(
+            &part.to_string_lossy(),
+            findings.as_ref(),
+            selector.first().and_then(|word| word.to_str()),
+        );
+    }
+    let status = if page::Request::is_among(&arguments) {
+        page::Request::parse(&arguments).and_then(|request| page::write(&request))
+    } else {
+        let arguments: Vec<_> = arguments.iter().map(|argument| argument.to_string_lossy().into_owned()).collect();
+        // A closed pipe, as in `gpuinfo | head`, is no reason to panic.
+        report::run(&arguments, |text| drop(writeln!(std::io::stdout(), "{text}")))
+    };
     status
         .unwrap_or_else(|mistake| {
             eprintln!("{mistake}");

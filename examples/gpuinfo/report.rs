@@ -5,8 +5,9 @@ use serde_json::{Value, json};
 
 use super::facts;
 
-const USAGE: &str = "\
+pub const USAGE: &str = "\
 Usage: gpuinfo [--json] [--test] [--device SELECTOR]
+       gpuinfo --report FILE [--only WORD]... [--time-limit SECONDS] [--device SELECTOR]
 
 Shows the OpenCL devices, which one cltensor picks, and what is wrong when there is no GPU.
 
@@ -14,8 +15,13 @@ Shows the OpenCL devices, which one cltensor picks, and what is wrong when there
   --test             Run the self-test on the device.
   --device SELECTOR  Use this device: cpu, gpu, opencl, opencl:1 or opencl:<part of a name>.
                      The default is CLTENSOR_DEVICE, or else the best one.
+  --report FILE      Write a Markdown page for a bug report: the device and its driver, the self-test, the kernels
+                     chosen and their speed. A driver that crashes or hangs in one part loses only that part.
+  --only WORD        Run only the report's parts whose names contain this.
+  --time-limit SECONDS
+                     Stop a part of the report after this long. The default is 300.
 
-Exits with 1 if the requested device is missing or fails its self-test, and with 2 for a wrong argument.";
+Exits with 1 if the requested device is missing or fails a test, and with 2 for a wrong argument.";
 
 const LABEL_WIDTH: usize = 24;
 const LINE_WIDTH: usize = 110;
@@ -84,20 +90,8 @@ struct Survey {
 
 impl Survey {
     fn devices(&self) -> String {
-        let library = self.diagnosis.library().map(|library| library.target.as_ref().unwrap_or(&library.name));
-        let mut lines = vec![format!("OpenCL library: {}", library.map_or("none", String::as_str))];
-        for platform in &self.platforms {
-            lines.push(format!("\nPlatform: {}", platform.name));
-            lines.extend([row(2, "Vendor", &platform.vendor), row(2, "Version", &platform.version)]);
-            if platform.devices.is_empty() {
-                lines.push(row(2, "Devices", platform.problem.as_deref().unwrap_or("none")));
-            }
-            for device in &platform.devices {
-                lines.push(format!("\n  {}: {}", device.selector, device.name));
-                lines.extend(facts::rows(device).iter().map(|(label, value)| row(4, label, value)));
-            }
-        }
-        lines.join("\n")
+        let library = format!("OpenCL library: {}", library(&self.diagnosis).unwrap_or("none"));
+        if self.platforms.is_empty() { library } else { format!("{library}\n{}", list_platforms(&self.platforms)) }
     }
 
     fn choices(&self) -> String {
@@ -142,7 +136,7 @@ impl Survey {
         let findings =
             self.diagnosis.findings.iter().map(|found| json!({ "problem": found.problem, "fix": found.fix }));
         json!({
-            "library": self.diagnosis.library().map(|library| library.target.as_ref().unwrap_or(&library.name)),
+            "library": library(&self.diagnosis),
             "platforms": Value::from_iter(self.platforms.iter().map(platform)),
             "best": outcome(&self.best),
             "requested": self.requested.as_ref().map(outcome),
@@ -151,6 +145,26 @@ impl Survey {
             "findings": Value::from_iter(findings),
         })
     }
+}
+
+pub fn library(diagnosis: &Diagnosis) -> Option<&str> {
+    diagnosis.library().map(|library| library.target.as_deref().unwrap_or(&library.name))
+}
+
+pub fn list_platforms(platforms: &[PlatformInfo]) -> String {
+    let mut lines = Vec::new();
+    for platform in platforms {
+        lines.push(format!("\nPlatform: {}", platform.name));
+        lines.extend([row(2, "Vendor", &platform.vendor), row(2, "Version", &platform.version)]);
+        if platform.devices.is_empty() {
+            lines.push(row(2, "Devices", platform.problem.as_deref().unwrap_or("none")));
+        }
+        for device in &platform.devices {
+            lines.push(format!("\n  {}: {}", device.selector, device.name));
+            lines.extend(facts::rows(device).iter().map(|(label, value)| row(4, label, value)));
+        }
+    }
+    lines.join("\n")
 }
 
 /// Each answer costs a build, and only on NVIDIA's tensor cores does the method depend on the dtype.
