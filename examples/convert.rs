@@ -1,47 +1,110 @@
 //! Lists the tensors in a `.npy`, `.npz` or `.safetensors` file, and writes them in any of those formats.
 //!
 //! `cargo run --example convert -- weights.npz weights.safetensors`
+//!
+//! The input may also be the `.json` index of a sharded model. Of an input with named tensors, `--only NAME` takes that
+//! one, and may be repeated; `--list` reads none. Metadata passes from safetensors to safetensors.
 
 use std::collections::BTreeMap;
 use std::error::Error;
+use std::io::{ErrorKind, Write, stdout};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use cltensor::{Device, Tensor, io};
+use cltensor::io::{self, Entry, Npz, Safetensors};
+use cltensor::{Device, Tensor};
 
+const USAGE: &str = "usage: convert [--only NAME]... INPUT [OUTPUT...]\n       convert --list INPUT";
+
+type Result<T> = std::result::Result<T, Box<dyn Error>>;
 type Tensors = BTreeMap<String, Tensor>;
+type Metadata = BTreeMap<String, String>;
 
-fn unknown(path: &Path) -> Box<dyn Error> {
-    format!("{} does not end in .npy, .npz or .safetensors", path.display()).into()
+#[derive(Default)]
+struct Options {
+    list: bool,
+    only: Vec<String>,
 }
 
-fn read(path: &Path, device: &Device) -> Result<Tensors, Box<dyn Error>> {
-    Ok(match path.extension().and_then(|extension| extension.to_str()) {
-        Some("npy") => [("arr_0".into(), io::read_npy(path, device)?)].into(),
-        Some("npz") => io::read_npz(path, device)?,
-        Some("safetensors") => io::read_safetensors(path, device)?,
-        _ => return Err(unknown(path)),
+impl Options {
+    /// Lists the entries that are wanted, and gives them to `read` unless a list is all that is wanted.
+    fn take<'a>(
+        &self,
+        entries: impl Iterator<Item = &'a Entry>,
+        read: impl Fn(&str, &Device) -> cltensor::Result<Tensor>,
+    ) -> Result<Tensors> {
+        let mut names = self.only.clone();
+        for entry in entries.filter(|entry| self.only.is_empty() || self.only.iter().any(|name| name == entry.name())) {
+            let dtype =
+                entry.dtype().map_or(format!("unsupported {}", entry.stored_dtype()), |dtype| dtype.to_string());
+            print_row(entry.name(), &dtype, entry.shape())?;
+            names.extend(self.only.is_empty().then(|| entry.name().into()));
+        }
+        if self.list {
+            return Ok(Tensors::new());
+        }
+        let device = Device::best()?;
+        names.into_iter().map(|name| Ok((name.clone(), read(&name, &device)?))).collect()
+    }
+}
+
+fn print_row(name: &str, dtype: &str, shape: &[usize]) -> Result<()> {
+    // A file's text must not move the terminal's cursor, or start a row of its own.
+    let show = |letter: char| if letter.is_control() { letter.escape_debug().to_string() } else { letter.into() };
+    let [name, dtype] = [name, dtype].map(|text| text.chars().map(show).collect::<String>());
+    match writeln!(stdout(), "{name}\t{dtype}\t{shape:?}") {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
+fn extension(path: &Path) -> String {
+    path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
+}
+
+fn read(path: &Path, options: &Options) -> Result<(Tensors, Metadata)> {
+    Ok(match &extension(path)[..] {
+        "npy" => {
+            let tensor = io::read_npy(path, &Device::best()?)?;
+            print_row("arr_0", &tensor.dtype().to_string(), tensor.shape())?;
+            ([("arr_0".into(), tensor)].into(), Metadata::new())
+        }
+        "npz" => {
+            let file = Npz::open(path)?;
+            (options.take(file.entries(), |name, device| file.tensor(name, device))?, Metadata::new())
+        }
+        // Given a file of another format, the reader names it.
+        _ => {
+            let file = Safetensors::open(path)?;
+            (options.take(file.entries(), |name, device| file.tensor(name, device))?, file.metadata().clone())
+        }
     })
 }
 
-fn write(path: &Path, tensors: &Tensors) -> Result<(), Box<dyn Error>> {
-    match (path.extension().and_then(|extension| extension.to_str()), &Vec::from_iter(tensors.values())[..]) {
-        (Some("npy"), [tensor]) => io::write_npy(path, tensor)?,
-        (Some("npy"), all) => return Err(format!("a .npy file holds one tensor, not {}", all.len()).into()),
-        (Some("npz"), _) => io::write_npz(path, tensors)?,
-        (Some("safetensors"), _) => io::write_safetensors(path, tensors)?,
-        _ => return Err(unknown(path)),
+fn write(path: &Path, tensors: &Tensors, metadata: &Metadata) -> Result<()> {
+    match (&extension(path)[..], &Vec::from_iter(tensors.values())[..]) {
+        ("npy", [tensor]) => io::write_npy(path, tensor)?,
+        ("npy", all) => return Err(format!("a .npy file holds one tensor, not {}; use --only", all.len()).into()),
+        ("npz", _) => io::write_npz(path, tensors)?,
+        ("safetensors", _) => Safetensors::write(path, tensors, metadata)?,
+        _ => return Err(format!("{} does not end in .npy, .npz or .safetensors", path.display()).into()),
     }
     Ok(())
 }
 
-fn run() -> Result<(), Box<dyn Error>> {
-    let mut paths = std::env::args_os().skip(1).map(PathBuf::from);
-    let tensors = read(&paths.next().ok_or("usage: convert INPUT [OUTPUT...]")?, &Device::best()?)?;
-    for (name, tensor) in &tensors {
-        println!("{name}\t{}\t{:?}", tensor.dtype(), tensor.shape());
+fn run() -> Result<()> {
+    let (mut arguments, mut options, mut paths) = (std::env::args_os().skip(1), Options::default(), Vec::new());
+    while let Some(argument) = arguments.next() {
+        match argument.to_str() {
+            Some("--list") => options.list = true,
+            Some("--only") => options.only.push(arguments.next().ok_or(USAGE)?.to_string_lossy().into()),
+            Some("--help" | "-h") => return Err(USAGE.into()),
+            _ => paths.push(PathBuf::from(argument)),
+        }
     }
-    paths.try_for_each(|path| write(&path, &tensors))
+    let (input, outputs) = paths.split_first().filter(|(_, rest)| !options.list || rest.is_empty()).ok_or(USAGE)?;
+    let (tensors, metadata) = read(input, &options)?;
+    outputs.iter().try_for_each(|path| write(path, &tensors, &metadata))
 }
 
 fn main() -> ExitCode {

@@ -1,14 +1,19 @@
 //! `cltensor::io`, on files that are put together here byte by byte. `.ci/files` checks it against the real packages.
 
+mod archives;
+mod limits;
+mod listing;
 mod reading;
 mod refusing;
+mod shards;
+mod temporary;
 mod writing;
 
 use std::collections::BTreeMap;
 use std::io::{Cursor, Write};
 use std::path::Path;
 
-use cltensor::{Device, Result, Tensor, io};
+use cltensor::{Device, Error, Result, Tensor, io};
 use zip::CompressionMethod;
 
 type Tensors = BTreeMap<String, Tensor>;
@@ -43,8 +48,7 @@ impl Format {
 
     /// What a file of these bytes gives, and the most memory that reading it held at once.
     fn measure(self, bytes: &[u8]) -> (Result<Tensors>, u64) {
-        let (mut file, device, mut result) = (tempfile::NamedTempFile::new().unwrap(), Device::cpu(), None);
-        file.write_all(bytes).unwrap();
+        let (file, device, mut result) = (file_of(bytes), Device::cpu(), None);
         let memory = allocation_counter::measure(|| result = Some(self.read(file.path(), &device)));
         (result.unwrap(), memory.bytes_max)
     }
@@ -80,5 +84,39 @@ fn safetensors(tensors: &[(&str, &str, &str, usize)], data: &[u8]) -> Vec<u8> {
         header += &format!(r#","{name}":{{"dtype":"{dtype}","shape":{shape},"data_offsets":[{end},{}]}}"#, end + size);
         end += size;
     }
-    [&(header.len() as u64 + 1).to_le_bytes()[..], header.as_bytes(), b"}", data].concat()
+    safetensors_with_header(&(header + "}"), data)
+}
+
+fn safetensors_with_header(header: &str, data: &[u8]) -> Vec<u8> {
+    [&(header.len() as u64).to_le_bytes()[..], header.as_bytes(), data].concat()
+}
+
+fn file_of(bytes: &[u8]) -> tempfile::NamedTempFile {
+    let mut file = tempfile::NamedTempFile::new().unwrap();
+    file.write_all(bytes).unwrap();
+    file
+}
+
+fn byte(value: u8) -> Tensor {
+    Tensor::from_vec(vec![value], [1], &Device::cpu()).unwrap()
+}
+
+/// Room for buffers and the inflater's window, and far less than any tensor that these files claim.
+const LITTLE_MEMORY: u64 = 1 << 18;
+
+#[track_caller]
+fn assert_refused(format: Format, bytes: &[u8], expected: &str) {
+    let (result, memory) = format.measure(bytes);
+    let message = assert_fails(result, expected);
+    assert!(memory < LITTLE_MEMORY, "{memory} bytes were allocated before: {message}");
+}
+
+/// The message is also one short line.
+#[track_caller]
+fn assert_fails<T>(result: Result<T>, expected: &str) -> String {
+    let Err(error) = result else { panic!("no error, where {expected:?} is expected") };
+    let message = error.to_string();
+    assert!(message.len() < 800 && !message.contains(char::is_control), "{message:.2000}");
+    assert!(matches!(error, Error::File { .. }) && message.contains(expected), "{expected:?} is not in {message}");
+    message
 }

@@ -4,7 +4,7 @@ use cltensor::{DType, Result, bf16};
 use zip::CompressionMethod::{Deflated, Stored};
 
 use super::Format::{Npy, Npz, Safetensors};
-use super::{npy, npy_with_header, npz, safetensors};
+use super::{file_of, npy, npy_with_header, npz, safetensors};
 
 #[test]
 fn every_version_order_and_byte_order_of_npy_reads() -> Result<()> {
@@ -36,6 +36,49 @@ fn npy_of_no_axes_no_elements_bf16_and_other_writers_reads() -> Result<()> {
     assert_eq!(read(reordered)?.to_vec::<i8>()?, [-1]);
     let appended = [npy("'|u1'", "(1,)", &[7]), npy("'|u1'", "(1,)", &[8])].concat();
     assert_eq!(read(appended)?.to_vec::<u8>()?, [7], "the first array, as numpy.load gives");
+    Ok(())
+}
+
+#[test]
+fn dtypes_read_in_the_other_spellings_that_numpy_takes() -> Result<()> {
+    let spellings = [
+        (DType::Bool, &["'?'", "'|?'", "'bool'", "'b1'"][..]),
+        (DType::I8, &["'b'", "'int8'", "'byte'"]),
+        (DType::U16, &["'<H'", "'uint16'", "'=u2'"]),
+        (DType::U64, &["'u8'", "'Q'"]),
+        (DType::F16, &["'e'", "'half'"]),
+        (DType::F32, &["'float32'", "u'<f4'", "\"f\"", "'single'"]),
+        (DType::F64, &["'<d'", "'float'", "'double'", "'float64'"]),
+    ];
+    for (dtype, spellings) in spellings {
+        for descr in spellings {
+            assert_eq!(Npy.parse(&npy(descr, "()", &[0; 8]))?["x"].dtype(), dtype, "{descr}");
+        }
+    }
+    assert_eq!(Npy.parse(&npy("'>d'", "()", &1.5f64.to_be_bytes()))?["x"].item::<f64>()?, 1.5);
+    let spaced = "{ u'descr' : u'|u1',\r\n u'fortran_order': False, 'note': 'it\\'s ({,', u'shape': ( 1 , 2 ) }";
+    assert_eq!(Npy.parse(&npy_with_header(1, spaced, &[7, 8]))?["x"].shape(), [1, 2]);
+    Ok(())
+}
+
+/// `.ci/files` compares all 256 values of each with `ml_dtypes`.
+#[test]
+fn floats_of_8_bits_widen_exactly() -> Result<()> {
+    let (bytes, nan, inf) = ([0x00, 0x01, 0x38, 0x7C, 0x7E, 0x7F, 0x80, 0xFC, 0xFF], f64::NAN, f64::INFINITY);
+    let two_to = |power: i32| f64::from_bits(((1023 + power) as u64) << 52);
+    let kinds = [
+        ("F8_E4M3", [0.0, two_to(-9), 1.0, 384.0, 448.0, nan, -0.0, -384.0, nan]),
+        ("F8_E5M2", [0.0, two_to(-16), 0.5, inf, nan, nan, -0.0, -inf, nan]),
+        ("F8_E4M3FNUZ", [0.0, two_to(-10), 0.5, 192.0, 224.0, 240.0, nan, -192.0, -240.0]),
+        ("F8_E5M2FNUZ", [0.0, two_to(-17), 0.25, 32768.0, 49152.0, 57344.0, nan, -32768.0, -57344.0]),
+        ("F8_E8M0", [two_to(-127), two_to(-126), two_to(-71), 0.125, 0.5, 1.0, 2.0, two_to(125), nan]),
+    ];
+    for (kind, expected) in kinds {
+        let x = &Safetensors.parse(&safetensors(&[("x", kind, "[3,3]", 9)], &bytes))?["x"];
+        let found = Vec::from_iter(x.to_vec::<bf16>()?.into_iter().map(bf16::to_f64));
+        assert_eq!((x.shape(), format!("{found:?}")), (&[3, 3][..], format!("{expected:?}")), "{kind}");
+    }
+    assert_eq!(Npy.parse(&npy("'<f1'", "()", &[0x3E]))?["x"].item::<bf16>()?.to_f32(), 1.5);
     Ok(())
 }
 
@@ -73,8 +116,7 @@ fn loading_holds_one_tensor_at_a_time_on_the_host() -> Result<()> {
         (Safetensors, safetensors(&names.map(|name| (name, "U8", &shape[..], SIZE)), &vec![1; 6 * SIZE])),
     ];
     for (format, bytes) in files {
-        let mut file = tempfile::NamedTempFile::new().unwrap();
-        std::io::Write::write_all(&mut file, &bytes).unwrap();
+        let file = file_of(&bytes);
         for device in crate::common::devices() {
             let mut tensors = None;
             let memory = allocation_counter::measure(|| tensors = Some(format.read(file.path(), &device)));

@@ -1,23 +1,13 @@
 //! Files that are unsupported, cut off or wrong about their own size.
 
 use cltensor::{Device, Error};
-use proptest::prelude::*;
 use zip::CompressionMethod::{Deflated, Stored};
 
 use super::Format::{self, Npy, Npz, Safetensors};
-use super::{FORMATS, npy, npy_with_header, npz, safetensors};
+use super::{FORMATS, LITTLE_MEMORY, assert_refused, npy, npy_with_header, npz, safetensors, safetensors_with_header};
+use crate::common::random::Random;
 
-/// Room for buffers and the inflater's window, and far less than any tensor that these files claim.
-const LITTLE_MEMORY: u64 = 1 << 18;
 const LARGE: usize = 1 << 21;
-
-#[track_caller]
-fn assert_refused(format: Format, bytes: &[u8], expected: &str) {
-    let (result, memory) = format.measure(bytes);
-    let error = result.expect_err(expected);
-    assert!(matches!(error, Error::File { .. }) && error.to_string().contains(expected), "{error}");
-    assert!(memory < LITTLE_MEMORY, "{memory} bytes were allocated before: {error}");
-}
 
 fn small_files() -> [(Format, Vec<u8>); 4] {
     let member = npy("'<i2'", "(2, 2)", &[1; 8]);
@@ -42,6 +32,7 @@ fn unsupported_arrays_are_refused_by_name() {
         ("'<c8'", "complex arrays"),
         ("'<M8[ns]'", "datetime arrays"),
         ("[('a', '<f4'), ('b', '<i2', (2,))]", "structured arrays"),
+        ("'<V1'", "untyped arrays"),
         ("'<f16'", "these arrays (\"<f16\")"),
     ];
     let large = npy("'|u1'", &format!("({LARGE},)"), &vec![0; LARGE]);
@@ -50,8 +41,7 @@ fn unsupported_arrays_are_refused_by_name() {
         assert_refused(Npy, &odd, kind);
         assert_refused(Npz, &npz(Stored, &[("large.npy", &large), ("odd.npy", &odd)]), &format!("\"odd\": {kind}"));
     }
-    for (dtype, shape, kind) in [("C64", "[1]", "complex tensors (C64)"), ("F8_E4M3", "[8]", "these tensors (F8_E4M3)")]
-    {
+    for (dtype, shape, kind) in [("C64", "[1]", "complex tensors (C64)"), ("F4", "[16]", "these tensors (\"F4\")")] {
         let entries = [("large", "U8", &format!("[{LARGE}]")[..], LARGE), ("odd", dtype, shape, 8)];
         assert_refused(Safetensors, &safetensors(&entries, &vec![0; LARGE + 8]), &format!("\"odd\": {kind}"));
     }
@@ -107,7 +97,7 @@ fn damage_is_named() {
     assert_refused(Npz, &npz(Stored, &[("x.npy", &member), ("x", &member)]), "two members have this name");
     assert_refused(Npy, &npy_with_header(4, "{}", &[]), "its version is 4.0");
     assert_refused(Npy, &npy("'|u1'", &format!("({})", "1,".repeat(17)), &[0]), "has 17 axes");
-    for shape in ["(-1,)", "(1.5,)", "3", "(99999999999999999999,)", &"(".repeat(5000)] {
+    for shape in ["(-1,)", "(1.5,)", "3", "(3)", "(,)", "(1,,3)", "[3]", "(99999999999999999999,)", &"(".repeat(5000)] {
         assert_refused(Npy, &npy("'|u1'", shape, &[0; 3]), "the header is malformed");
     }
     assert_refused(Safetensors, &safetensors(&[("a", "U8", "[1]", 1)], &[0; 2]), "but 2 follow the header");
@@ -120,7 +110,21 @@ fn another_kind_of_file_is_named() {
         for (actual, bytes) in small_files().into_iter().filter(|(actual, _)| *actual != format) {
             assert_refused(format, &bytes, &format!("; use read_{actual:?}").to_lowercase());
         }
-        assert_refused(format, b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer");
+        let starts: [(&[u8], _); 12] = [
+            (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
+            (b"GGUF\x03\0\0\0\x02\0\0\0\0\0\0\0", "a GGUF file"),
+            (b"\x80\x02\x8A\x0A\x6C\xFC\x9C\x46\xF9\x20\x6A\xA8\x50\x19.", "torch.save"),
+            (b"\x80\x04\x95\x20\0\0\0\0\0\0\0}", "a Python pickle"),
+            (b"\x89HDF\r\n\x1A\n\0\0", "an HDF5 file"),
+            (b"MATLAB 5.0 MAT-file", "a MATLAB file"),
+            (b"\x08\x09\x12\x07pytorch", "an ONNX model"),
+            (b"\n<!DOCTYPE html>\n<html>", "an HTML or XML page"),
+            (b"Entry not found", "text, not tensors: \"Entry not found\""),
+            (br#"{"error": "Access is restricted"}"#, "Access is restricted"),
+            (b"\x1F\x8B\x08\0\0\0\0\0\0\x03", "gzip"),
+            (&[0; 4096], "unfinished"),
+        ];
+        starts.into_iter().for_each(|(start, name)| assert_refused(format, start, name));
         assert_refused(format, &npz(Stored, &[("model/data.pkl", b"\x80\x02")]), "torch.save");
         assert_refused(format, b"1.0, 2.0, 3.0\n", " not ");
         let message = |path: &std::path::Path| format.read(path, &Device::cpu()).unwrap_err().to_string();
@@ -129,19 +133,38 @@ fn another_kind_of_file_is_named() {
     }
 }
 
-proptest! {
-    #![proptest_config(crate::seeded(3000))]
+#[test]
+fn a_header_that_could_mean_two_things_is_refused() {
+    let tensor = |start| format!(r#"{{"dtype":"U8","shape":[1],"data_offsets":[{start},{}]}}"#, start + 1);
+    let [first, second, third] = [0, 1, 2].map(tensor);
+    let headers = [
+        (format!(r#"{{"a":{first},"a":{second}}}"#), 2, "\"a\": two members have this name"),
+        (format!(r#"{{"a":{first},"\u0061":{second}}}"#), 2, "\"a\": two members have this name"),
+        (format!(r#"{{"a":{first},"a":{first}}}"#), 1, "starts at 0, and should at 1"),
+        (format!(r#"{{"a":{first},"b":{third}}}"#), 3, "starts at 2, and should at 1"),
+        (format!(r#"{{"a":{{"dtype":"I8",{}}}"#, &first[1..]), 1, "\"dtype\": the key is repeated"),
+        (r#"{"__metadata__":{"k":"1","k":"2"}}"#.into(), 0, "\"k\": the key is repeated"),
+        (r#"{"__metadata__":{},"__metadata__":{}}"#.into(), 0, "the key is repeated"),
+        ("{}{}".into(), 0, "trailing characters"),
+    ];
+    for (header, data, expected) in headers {
+        assert_refused(Safetensors, &safetensors_with_header(&header, &vec![0; data]), expected);
+    }
+    assert_refused(Npy, &npy("'|u1', 'descr': '|i1'", "(1,)", &[0]), "the header is malformed");
+}
 
-    #[test]
-    fn changed_bytes_cause_no_panic_and_no_large_allocation(
-        file in 0..4usize,
-        changes in prop::collection::vec((any::<prop::sample::Index>(), prop_oneof![any::<u8>(), b'0'..=b'9']), 1..4),
-    ) {
-        static FILES: std::sync::LazyLock<[(Format, Vec<u8>); 4]> = std::sync::LazyLock::new(small_files);
-        let (format, mut bytes) = FILES[file].clone();
-        changes.into_iter().for_each(|(at, byte)| *at.get_mut(&mut bytes) = byte);
+#[test]
+fn changed_bytes_cause_no_panic_no_large_allocation_and_no_missing_tensor() {
+    let (files, mut random) = (small_files(), Random(3));
+    for _ in 0..3000 {
+        let (format, mut bytes) = random.pick(&files);
+        for _ in 0..=random.below(3) {
+            let at = random.below(bytes.len());
+            bytes[at] = if random.one_in(2) { random.bits() as u8 } else { b'0' + random.below(10) as u8 };
+        }
         let (result, memory) = format.measure(&bytes);
-        prop_assert!(matches!(result, Ok(_) | Err(Error::File { .. })), "{result:?}");
-        prop_assert!(memory < LITTLE_MEMORY, "{memory} bytes");
+        let count = result.map(|tensors| (format, tensors.len()));
+        assert!(matches!(count, Ok((Npy, 1) | (_, 2)) | Err(Error::File { .. })), "{count:?} from {bytes:?}");
+        assert!(memory < LITTLE_MEMORY, "{memory} bytes for {bytes:?}");
     }
 }

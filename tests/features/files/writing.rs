@@ -4,12 +4,8 @@ use std::fs;
 
 use cltensor::{DType, Device, Error, Result, Tensor};
 
-use super::FORMATS;
 use super::Format::{Npy, Npz, Safetensors};
-
-fn byte(value: u8) -> Tensor {
-    Tensor::from_vec(vec![value], [1], &Device::cpu()).unwrap()
-}
+use super::{FORMATS, byte};
 
 #[test]
 fn every_dtype_and_view_reads_back() -> Result<()> {
@@ -26,6 +22,19 @@ fn every_dtype_and_view_reads_back() -> Result<()> {
                 assert!(format == Npy || tensors["重み"].item::<u8>()? == 1);
             }
         }
+    }
+    Ok(())
+}
+
+#[test]
+fn every_name_reads_back_as_it_was_given() -> Result<()> {
+    let (folder, x, long) = (tempfile::tempdir().unwrap(), byte(1), "n".repeat(65_531));
+    let mut names = ["", "a", "a.npy", "a/", "/a", "../é", "é\\\"\n", "__MACOSX/._a", ".DS_Store", "!/data.pkl", &long];
+    names.sort();
+    for (format, first) in [(Npz, 0), (Npz, 1), (Safetensors, 0)] {
+        let path = folder.path().join("file");
+        format.write(&path, &names.map(|name| (name, &x))[first..])?;
+        assert_eq!(Vec::from_iter(format.read(&path, &Device::cpu())?.into_keys()), names[first..]);
     }
     Ok(())
 }

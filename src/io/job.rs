@@ -1,0 +1,90 @@
+//! What a call is working on, which its errors name.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::io::{self, Read, Write};
+use std::path::Path;
+
+use crate::error::bail;
+use crate::{Error, Result};
+
+/// Room for the longest names in real models.
+const MAX_QUOTED: usize = 120;
+
+/// Text from a file or a caller, for a message: in quotes, escaped, and cut short.
+pub(super) fn quote(text: &str) -> String {
+    let mut room = MAX_QUOTED;
+    let overflows = |letter: char| {
+        room = room.saturating_sub(letter.escape_debug().len());
+        room == 0
+    };
+    text.find(overflows).map_or_else(|| format!("{text:?}"), |end| format!("{:?}...", &text[..end]))
+}
+
+/// A call's work on a file, or on one tensor in it.
+#[derive(Clone, Copy)]
+pub(super) struct Job<'a> {
+    pub op: &'static str,
+    pub path: &'a Path,
+    tensor: Option<&'a str>,
+}
+
+impl<'a> Job<'a> {
+    pub fn new(op: &'static str, path: &'a Path) -> Job<'a> {
+        Job { op, path, tensor: None }
+    }
+
+    pub fn on(self, tensor: &'a str) -> Job<'a> {
+        Job { tensor: Some(tensor), ..self }
+    }
+
+    pub fn describe(self, problem: impl Display) -> String {
+        self.tensor.map_or_else(|| problem.to_string(), |name| format!("{}: {problem}", quote(name)))
+    }
+
+    pub fn error(self, problem: impl Display) -> Error {
+        Error::File { op: self.op, path: self.path.into(), detail: self.describe(problem) }
+    }
+
+    /// Refuses a claim of more bytes than are left.
+    pub fn check_holds(self, what: impl Display, claimed: u64, left: u64) -> Result<()> {
+        if claimed <= left {
+            return Ok(());
+        }
+        Err(self.error(format!("{what} needs {claimed} bytes, but {left} are left: the file is cut off or damaged")))
+    }
+
+    /// The next `count` bytes. Their memory is touched only as they arrive.
+    pub fn read(self, reader: &mut impl Read, count: usize) -> Result<Vec<u8>> {
+        let mut bytes = zeros(count)?;
+        reader.read_exact(&mut bytes).map_err(|error| match error.kind() {
+            io::ErrorKind::UnexpectedEof => self.error("it ends too soon: the file is cut off or damaged"),
+            _ => self.error(error),
+        })?;
+        Ok(bytes)
+    }
+
+    pub fn write(self, writer: &mut impl Write, bytes: &[u8]) -> Result<()> {
+        writer.write_all(bytes).map_err(|error| self.error(error))
+    }
+
+    /// A caller's items in the order of their names, so that the same ones always give the same file.
+    pub fn by_name<T>(
+        self,
+        what: &str,
+        items: impl IntoIterator<Item = (impl AsRef<str>, T)>,
+    ) -> Result<BTreeMap<String, T>> {
+        let mut named = BTreeMap::new();
+        for (name, item) in items {
+            let name = name.as_ref();
+            if named.insert(name.to_owned(), item).is_some() {
+                bail!(InvalidArgument, self.op, "two {what} have the name {}; rename one", quote(name));
+            }
+        }
+        Ok(named)
+    }
+}
+
+pub(super) fn zeros(bytes: usize) -> Result<Vec<u8>> {
+    bytemuck::allocation::try_zeroed_vec(bytes).map_err(|()| Error::host_is_full::<u8>(bytes))
+}

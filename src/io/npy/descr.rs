@@ -1,0 +1,92 @@
+//! NumPy's ways to spell a dtype. It writes only codes such as `<f4`, but reads all of these, so other writers use them.
+
+use std::ffi::c_long;
+
+use crate::DType;
+use crate::dtype::Kind;
+use crate::io::entry::Encoding;
+use crate::io::float8::Float8;
+use crate::io::job::quote;
+
+/// As in NumPy, C's `long` and a pointer have their sizes on the system that reads the file.
+const LONG: usize = size_of::<c_long>();
+const POINTER: usize = size_of::<usize>();
+
+/// NumPy's code for a dtype, without the byte order.
+pub fn code(dtype: DType) -> String {
+    format!("{}{}", letter(dtype), dtype.size())
+}
+
+/// bf16 is two raw bytes, as `ml_dtypes` has it.
+fn letter(dtype: DType) -> char {
+    match dtype.kind() {
+        Kind::Bool => 'b',
+        Kind::Unsigned => 'u',
+        Kind::Signed => 'i',
+        Kind::Float if dtype == DType::BF16 => 'V',
+        Kind::Float => 'f',
+    }
+}
+
+/// The letter and the size in the code that a spelling stands for.
+fn letter_and_size(spelling: &str) -> Option<(char, usize)> {
+    let bits = |prefix| Some(spelling.strip_prefix(prefix)?.parse::<usize>().ok().filter(|bits| bits % 8 == 0)? / 8);
+    Some(match spelling {
+        "?" | "bool" | "bool_" | "bool8" => ('b', 1),
+        "b" | "byte" => ('i', 1),
+        "B" | "ubyte" => ('u', 1),
+        "h" | "short" => ('i', 2),
+        "H" | "ushort" => ('u', 2),
+        "i" | "intc" => ('i', 4),
+        "I" | "uintc" => ('u', 4),
+        "l" | "long" => ('i', LONG),
+        "L" | "ulong" => ('u', LONG),
+        "q" | "longlong" => ('i', 8),
+        "Q" | "ulonglong" => ('u', 8),
+        "n" | "p" | "int" | "int_" | "intp" => ('i', POINTER),
+        "N" | "P" | "uint" | "uintp" => ('u', POINTER),
+        "e" | "half" => ('f', 2),
+        "f" | "single" => ('f', 4),
+        "d" | "double" | "float" | "float_" => ('f', 8),
+        "bfloat16" => ('V', 2),
+        "F" | "D" | "G" | "csingle" | "cdouble" | "clongdouble" => ('c', 0),
+        "c" | "str" | "str_" | "bytes" | "bytes_" | "unicode" => ('S', 0),
+        "object" | "object_" => ('O', 0),
+        _ if spelling.starts_with("datetime") => ('M', 0),
+        _ if spelling.starts_with("timedelta") => ('m', 0),
+        _ => {
+            let named = [("int", 'i'), ("uint", 'u'), ("float", 'f')].map(|(name, letter)| Some((letter, bits(name)?)));
+            let mut letters = spelling.chars();
+            named.into_iter().flatten().next().or(Some((letters.next()?, letters.as_str().parse().unwrap_or(0))))?
+        }
+    })
+}
+
+/// How the elements are held, or why they cannot be read.
+pub fn encoding(descr: &str) -> Result<Encoding, String> {
+    let spelling = descr.strip_prefix(['<', '>', '|', '=']).unwrap_or(descr);
+    let float8 = match spelling {
+        // `ml_dtypes` saves this one as `f1`, and the others all as `V1`.
+        "float8_e5m2" | "f1" => Some(Float8::E5M2),
+        "float8_e4m3fn" => Some(Float8::E4M3),
+        "float8_e4m3fnuz" => Some(Float8::E4M3Fnuz),
+        "float8_e5m2fnuz" => Some(Float8::E5M2Fnuz),
+        "float8_e8m0fnu" => Some(Float8::E8M0),
+        _ => None,
+    };
+    let code = letter_and_size(spelling);
+    let plain = DType::ALL.iter().copied().find(|&dtype| code == Some((letter(dtype), dtype.size())));
+    float8.map(Encoding::Float8).or(plain.map(Encoding::Plain)).ok_or_else(|| {
+        let (kind, advice) = match code.unwrap_or_default() {
+            ('O', _) => ("object", "they hold pickled Python, so convert with astype"),
+            ('S' | 'U' | 'a', _) => ("string", "save numbers only"),
+            ('c', _) => ("complex", "save the real and imaginary parts"),
+            ('M', _) => ("datetime", "convert with astype('int64')"),
+            ('m', _) => ("timedelta", "convert with astype('int64')"),
+            ('[' | '(', _) => ("structured", "save each field as an array"),
+            ('V', 1) => ("untyped", "the file does not say which 8-bit float this is, so save with safetensors"),
+            _ => ("these", "convert with astype('float32')"),
+        };
+        format!("{kind} arrays ({}) are not supported; {advice}", quote(descr))
+    })
+}

@@ -1,0 +1,113 @@
+//! The header of a `.npy` file.
+//!
+//! The crates that parse it need a C compiler, and allocate what a header claims before they check it.
+
+use std::io::Read;
+
+use super::{Arrangement, descr};
+use crate::io::entry::{Entry, MAX_LISTED_AXES};
+use crate::io::job::{Job, quote};
+use crate::{Result, Tensor};
+
+const SIGNATURE: &[u8] = b"\x93NUMPY";
+/// What version 1 can hold. Only structured arrays have ever needed more.
+const MAX_HEADER: usize = u16::MAX as usize;
+/// NumPy starts the elements at a multiple of this.
+const ALIGNMENT: usize = 64;
+
+/// All that comes before a tensor's elements.
+pub fn header_of(tensor: &Tensor) -> Vec<u8> {
+    let dtype = tensor.dtype();
+    let (order, code) = (if dtype.size() == 1 { '|' } else { '<' }, descr::code(dtype));
+    let sizes: String = tensor.shape().iter().map(|size| format!("{size},")).collect();
+    let dict = format!("{{'descr': '{order}{code}', 'fortran_order': False, 'shape': ({sizes}), }}");
+    let before = SIGNATURE.len() + 4;
+    let width = (before + dict.len() + 1).next_multiple_of(ALIGNMENT) - before - 1;
+    let text = format!("{dict:width$}\n");
+    [SIGNATURE, &[1, 0], &(text.len() as u16).to_le_bytes(), text.as_bytes()].concat()
+}
+
+/// Reads up to the elements, and checks that `length` bytes in all hold them.
+pub fn read_header(job: Job<'_>, name: &str, reader: &mut impl Read, length: u64) -> Result<(Entry, Arrangement)> {
+    if !SIGNATURE.starts_with(&job.read(reader, length.min(SIGNATURE.len() as u64) as usize)?) {
+        return Err(job.error("it is not in the .npy format"));
+    }
+    let version = job.read(reader, 2)?;
+    let width = match (version[0], version[1]) {
+        (1, 0) => 2,
+        (2 | 3, 0) => 4,
+        (major, minor) => return Err(job.error(format!("its version is {major}.{minor}, not 1.0 to 3.0"))),
+    };
+    let size = job.read(reader, width)?.iter().rfold(0, |size, &byte| size << 8 | usize::from(byte));
+    let before = SIGNATURE.len() + version.len() + width;
+    let left = length.saturating_sub(before as u64);
+    job.check_holds("the header", size as u64, left)?;
+    if size > MAX_HEADER {
+        return Err(job.error(format!("the header has {size} bytes, and the limit is {MAX_HEADER}")));
+    }
+
+    let text = job.read(reader, size)?;
+    let text = String::from_utf8_lossy(&text);
+    let malformed = || job.error(format!("the header is malformed: {}", quote(text.trim())));
+    let (descr, fortran_order, shape) = parse(text.trim()).ok_or_else(malformed)?;
+    if shape.len() > MAX_LISTED_AXES {
+        return Err(job.error(format!("its shape has more than {MAX_LISTED_AXES} axes")));
+    }
+    let entry = Entry::new(name.into(), shape, descr, descr::encoding(descr));
+    if let Some(bytes) = entry.bytes() {
+        let what = format!("the shape {:?} of {}", entry.shape(), entry.dtype().ok_or_else(malformed)?);
+        job.check_holds(what, bytes as u64, left - size as u64)?;
+    }
+    Ok((entry, Arrangement { start: before + size, big_endian: descr.starts_with('>'), fortran_order }))
+}
+
+/// The dtype, the order and the shape in a Python dict. A shape of too many axes is cut off after one too many.
+fn parse(dict: &str) -> Option<(&str, bool, Vec<usize>)> {
+    let (mut descr, mut fortran_order, mut shape) = (None, None, None);
+    for item in items(dict, '{', '}')? {
+        let (key, value) = item.split_once(':')?;
+        let field = match string(key.trim_end())? {
+            "descr" => &mut descr,
+            "fortran_order" => &mut fortran_order,
+            "shape" => &mut shape,
+            _ => continue,
+        };
+        if field.replace(value.trim_start()).is_some() {
+            return None;
+        }
+    }
+    let (descr, shape) = (descr?, shape?);
+    // A list or a tuple describes a structured array, and stays as it is written.
+    let descr = if descr.starts_with(['[', '(']) { descr } else { string(descr)? };
+    let fortran_order = ["False", "True"].iter().position(|&word| Some(word) == fortran_order)? == 1;
+    // Python 2 wrote sizes as `3L`.
+    let sizes = items(shape, '(', ')')?.map(|size| size.strip_suffix('L').unwrap_or(size).parse().ok());
+    let sizes: Vec<usize> = sizes.take(MAX_LISTED_AXES + 1).collect::<Option<_>>()?;
+    // `(3)` is a number, not a tuple.
+    (sizes.len() != 1 || shape.contains(',')).then_some((descr, fortran_order, sizes))
+}
+
+/// The items of a Python dict or tuple: what lies between the commas that are outside strings and inner brackets.
+fn items(text: &str, open: char, close: char) -> Option<impl Iterator<Item = &str>> {
+    let (mut depth, mut in_string, mut escaped) = (0, None, false);
+    let separates = move |letter| {
+        match (in_string, letter) {
+            _ if escaped => escaped = false,
+            (Some(_), '\\') => escaped = true,
+            (Some(mark), _) if letter == mark => in_string = None,
+            (None, '\'' | '"') => in_string = Some(letter),
+            (None, '(' | '[' | '{') => depth += 1,
+            (None, ')' | ']' | '}') => depth -= 1,
+            (None, ',') => return depth == 0,
+            _ => {}
+        }
+        false
+    };
+    Some(text.strip_prefix(open)?.strip_suffix(close)?.trim().split_terminator(separates).map(str::trim))
+}
+
+/// What is inside the quotes of a Python string. Python 2 wrote some as `u'<f4'`.
+fn string(literal: &str) -> Option<&str> {
+    let literal = literal.strip_prefix(['u', 'U', 'r', 'R']).unwrap_or(literal);
+    ['\'', '"'].into_iter().find_map(|mark| literal.strip_prefix(mark)?.strip_suffix(mark))
+}

@@ -1,0 +1,105 @@
+//! The members of a zip archive.
+//!
+//! `rawzip` gives every record of the directory as it stands, where other crates drop a repeated name, trust the end
+//! record's count, and search the whole file for another end record if that one fails.
+
+use std::io::{BufReader, Read};
+use std::ops::Range;
+
+use flate2::bufread::DeflateDecoder;
+use rawzip::extra_fields::ExtraFieldId;
+use rawzip::{CompressionMethod, FileReader, ZipFileHeaderRecord, ZipLocator};
+
+use crate::Result;
+use crate::io::job::Job;
+use crate::io::source::Source;
+
+/// The end record and the longest comment that can follow it.
+const MAX_TAIL: u64 = 22 + u16::MAX as u64;
+/// Room for a record with the longest name.
+const BUFFER: usize = 1 << 17;
+/// The header of a member with no name. The checksum and sizes that may follow a member are shorter.
+const SMALLEST_MEMBER: u64 = 30;
+/// The most that deflate can shrink anything: 258 bytes to two bits.
+const MAX_DEFLATE_RATIO: u64 = 1032;
+/// The upper half of code page 437, which is the format's encoding for a name that is not marked as UTF-8.
+const CP437: &str = "ÇüéâäàåçêëèïîìÄÅÉæÆôöòûùÿÖÜ¢£¥₧ƒáíóúñÑªº¿⌐¬½¼¡«»░▒▓│┤╡╢╖╕╣║╗╝╜╛┐\
+                     └┴┬├─┼╞╟╚╔╩╦╠═╬╧╨╤╥╙╘╒╓╫╪┘┌█▄▌▐▀αßΓπΣσµτΦΘΩδ∞φε∩≡±≥≤⌠⌡÷≈°∙·√ⁿ²■\u{A0}";
+
+#[derive(Debug)]
+pub struct Member {
+    header: u64,
+    pub packed: Range<u64>,
+    pub size: u64,
+    pub checksum: u32,
+    method: CompressionMethod,
+    encrypted: bool,
+}
+
+impl Member {
+    /// A reader of the contents, which may give more or fewer bytes than `size` claims.
+    pub fn open<'a>(&self, job: Job<'_>, source: &'a Source) -> Result<Box<dyn Read + 'a>> {
+        let (data, size) = (source.part(self.packed.clone()), self.size);
+        let (reader, ratio): (Box<dyn Read>, _) = match self.method {
+            _ if self.encrypted => return Err(job.error("it is encrypted; unpack the archive, and zip it again")),
+            CompressionMethod::STORE => (Box::new(data), 1),
+            CompressionMethod::DEFLATE => (Box::new(DeflateDecoder::new(BufReader::new(data))), MAX_DEFLATE_RATIO),
+            other => return Err(job.error(format!("its compression is {other}; write it with numpy.savez_compressed"))),
+        };
+        let packed = self.packed.end - self.packed.start;
+        if size > packed.saturating_mul(ratio) {
+            return Err(job.error(format!("it claims {size} bytes, more than its {packed} in the archive can hold")));
+        }
+        Ok(reader)
+    }
+}
+
+/// Every member with its path, or an error if the directory does not account for the whole file.
+pub fn read(job: Job<'_>, source: &Source) -> Result<Vec<(String, Member)>> {
+    let damaged = |error: rawzip::Error| job.error(format!("it is cut off, damaged or not a .npz file: {error}"));
+    let file = FileReader::from(source.file.try_clone().map_err(|error| job.error(error))?);
+    let (mut buffer, mut members) = (vec![0; BUFFER], Vec::new());
+    let archive = ZipLocator::new().max_search_space(MAX_TAIL).locate_in_reader(file, &mut buffer, source.length);
+    let archive = archive.map_err(|(_, error)| damaged(error))?;
+    // The records are read to the directory's end, whatever their declared count: some writers let that wrap around.
+    let mut records = archive.entries(&mut buffer);
+    while let Some(record) = records.next_entry().map_err(damaged)? {
+        let (start, end) = archive.get_entry(record.wayfinder()).map_err(damaged)?.compressed_data_range();
+        let path = path(&record);
+        job.on(&path).check_holds("the member", end - start, archive.directory_offset().saturating_sub(start))?;
+        let (header, size, checksum) = (record.local_header_offset(), record.uncompressed_size_hint(), record.crc32());
+        let (method, encrypted) = (record.compression_method(), record.flags().is_encrypted());
+        members.push((path, Member { header, packed: start..end, size, checksum, method, encrypted }));
+    }
+    let (declared, found) = (archive.entries_hint(), members.len());
+    if declared > found as u64 {
+        return Err(job.error(format!("it is damaged: it declares {declared} members, and lists {found}")));
+    }
+
+    members.sort_by_key(|(_, member)| member.header);
+    let spans = members.iter().map(|(_, member)| member.header..member.packed.end);
+    let mut reached = 0;
+    for span in spans.chain(std::iter::once(archive.directory_offset()..source.length)) {
+        // Members that shared their bytes could inflate them any number of times.
+        let gap = span.start.checked_sub(reached).ok_or_else(|| job.error("it is damaged: its members overlap"))?;
+        if gap >= SMALLEST_MEMBER {
+            let problem = format!("its directory leaves out {gap} bytes at {reached}, so arrays may be missing");
+            return Err(job.error(format!("{problem}: it is cut off, damaged or several archives in a row")));
+        }
+        reached = span.end;
+    }
+    Ok(members)
+}
+
+fn path(record: &ZipFileHeaderRecord<'_>) -> String {
+    let bytes = record.file_path().as_bytes();
+    // This field is a version, the checksum of the name that it stands for, and that name in UTF-8.
+    let stands_for = [&[1][..], &rawzip::crc32(bytes).to_le_bytes()].concat();
+    let mut fields = record.extra_fields().filter(|(id, _)| *id == ExtraFieldId::INFO_ZIP_UNICODE_PATH);
+    let utf8 = fields.find_map(|(_, field)| field.strip_prefix(&stands_for[..]));
+    let letter = |&byte: &u8| byte.checked_sub(128).and_then(|at| CP437.chars().nth(at.into())).unwrap_or(byte.into());
+    match utf8.or(record.flags().is_utf8().then_some(bytes)) {
+        Some(name) => String::from_utf8_lossy(name).into(),
+        None => bytes.iter().map(letter).collect(),
+    }
+}
