@@ -23,7 +23,7 @@ kernel void compact(const Job job, const global uchar* mask, const global ulong*
     int total, place = scan_items(&scratch, sum_of_lanes(counts), items, &total);
     for (int column = first; column < end && !job.counts_only; column += WIDTH) {
         int lanes[WIDTH];
-        VSTORE(WIDTH, load(mask, start, column, length, 0), lanes);
+        TO_LANES(int, WIDTH, load(mask, start, column, length, 0), lanes)
         UNROLL for (int lane = 0; lane < WIDTH; lane++) if (lanes[lane]) found[place++] = column + lane;
     }
     barrier(CLK_LOCAL_MEM_FENCE);

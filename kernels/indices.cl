@@ -1,7 +1,5 @@
 // What the kernels that take indices share.
 
-#define INLINE static inline __attribute__((always_inline))
-
 // How many indices ahead a CPU asks for the element that one picks.
 #define AHEAD 32
 

@@ -11,7 +11,19 @@
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
 #endif
 
+// Mesa's Rusticl does not name itself. It runs clang with no optimisation and with no target's macros.
+#if defined(__NO_INLINE__) && !defined(__SPIR__) && !defined(__x86_64__) && !defined(__aarch64__)
+#define RUSTICL
+#endif
+
+// A GPU keeps an array in registers only if its functions are inlined and its loops unrolled. Rusticl inlines all by
+// itself, and its newer versions leave in memory the arrays of any function that clang has inlined first.
+#define INLINE static inline __attribute__((always_inline))
+#if defined(RUSTICL) && __clang_major__ >= 20
+#define always_inline
+#endif
 #define UNROLL _Pragma("unroll")
+
 #define PASTE_NOW(a, b) a##b
 #define PASTE(a, b) PASTE_NOW(a, b)
 
@@ -44,6 +56,20 @@
 
 // A comparison as 1 or 0. Written with `& 1` or `?:`, it is optimised to a widening for which Oclgrind gives 255.
 #define ONE_IF(type, width, comparison) CONVERT(type, width, abs(comparison))
+
+// Between a vector and a private array of its lanes. Through `vloadn` and `vstoren`, Rusticl would keep it in memory.
+#define FROM_LANES(type, width, lanes) ((VECTOR(type, width))(PASTE(LIST_, width)(lanes, 0)))
+#define TO_LANES(type, width, value, lanes) { const VECTOR(type, width) unsplit = value; PASTE(SPLIT_, width)(unsplit, lanes, 0) }
+#define LIST_1(lanes, at) (lanes)[at]
+#define LIST_2(lanes, at) LIST_1(lanes, at), LIST_1(lanes, at + 1)
+#define LIST_4(lanes, at) LIST_2(lanes, at), LIST_2(lanes, at + 2)
+#define LIST_8(lanes, at) LIST_4(lanes, at), LIST_4(lanes, at + 4)
+#define LIST_16(lanes, at) LIST_8(lanes, at), LIST_8(lanes, at + 8)
+#define SPLIT_1(x, lanes, at) (lanes)[at] = x;
+#define SPLIT_2(x, lanes, at) SPLIT_1(x.lo, lanes, at) SPLIT_1(x.hi, lanes, at + 1)
+#define SPLIT_4(x, lanes, at) SPLIT_2(x.lo, lanes, at) SPLIT_2(x.hi, lanes, at + 2)
+#define SPLIT_8(x, lanes, at) SPLIT_4(x.lo, lanes, at) SPLIT_4(x.hi, lanes, at + 4)
+#define SPLIT_16(x, lanes, at) SPLIT_8(x.lo, lanes, at) SPLIT_8(x.hi, lanes, at + 8)
 
 // These need only the alignment of one element.
 #define vload1(index, pointer) ((pointer)[index])
@@ -200,15 +226,25 @@ static inline uint4 words_of_chars(uchar16 chars) { return words_of_shorts(PAIRS
 #define UNPACK_bf16(dtype, width, bits) AS(float, width, CONVERT(uint, width, bits) << 16)
 #define PACK_bf16(dtype, width, value) PASTE(pack_bf16_, width)(value)
 
-// Halves convert in private memory: on NVIDIA, vload_half straight from global memory gets half the bandwidth.
+// Halves convert in a variable: on NVIDIA, vload_half straight from global memory gets half the bandwidth. Rusticl would
+// keep that variable in memory, so it uses the half type if it can.
+#if defined(RUSTICL) && defined(cl_khr_fp16)
+#pragma OPENCL EXTENSION cl_khr_fp16 : enable
+#define FROM_HALVES(width, bits) CONVERT(float, width, AS(half, width, bits))
+#define TO_HALVES(width, value, bits) bits = AS(ushort, width, PASTE(VECTOR(convert_half, width), _rte)(value))
+#else
+#define FROM_HALVES(width, bits) VECTOR(vload_half, width)(0, (const private half*)&bits)
+#define TO_HALVES(width, value, bits) PASTE(VECTOR(vstore_half, width), _rte)(value, 0, (private half*)&bits)
+#endif
+
 // Both formats round to nearest, ties to even, and keep NaN.
 #define DEFINE_HALVES(width)                                                                                  \
     static inline VECTOR(float, width) unpack_f16_##width(VECTOR(ushort, width) bits) {                       \
-        return VECTOR(vload_half, width)(0, (const private half*)&bits);                                      \
+        return FROM_HALVES(width, bits);                                                                      \
     }                                                                                                         \
     static inline VECTOR(ushort, width) pack_f16_##width(VECTOR(float, width) value) {                        \
         VECTOR(ushort, width) bits;                                                                           \
-        PASTE(VECTOR(vstore_half, width), _rte)(value, 0, (private half*)&bits);                              \
+        TO_HALVES(width, value, bits);                                                                        \
         return bits;                                                                                          \
     }                                                                                                         \
     static inline VECTOR(ushort, width) pack_bf16_##width(VECTOR(float, width) value) {                       \

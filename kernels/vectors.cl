@@ -6,7 +6,6 @@
 // A line is the `length` elements from position `start` of a buffer. A vector starts at `column` of it, and may hang
 // over either end. A GPU moves it in one access if it is whole and aligned.
 
-#define INLINE static inline __attribute__((always_inline))
 #define WIDE(type) VECTOR(type, WIDTH)
 
 #define IS_WHOLE(start, column, length) \
@@ -24,7 +23,7 @@
         type lanes[WIDTH];                                                                                     \
         UNROLL for (int lane = 0; lane < WIDTH; lane++)                                                        \
             lanes[lane] = (uint)(column + lane) < (uint)length ? (type)UNPACK(dtype, 1, line[column + lane]) : padding; \
-        return VLOAD(WIDTH, lanes);                                                                            \
+        return FROM_LANES(type, WIDTH, lanes);                                                                 \
     }
 
 // Defines `name`, which rounds values to `dtype` and stores the lanes inside the line.
@@ -34,7 +33,7 @@
         const WIDE(STORED(dtype)) bits = PACK(dtype, WIDTH, values);                                           \
         if (!IS_WHOLE(start, column, length)) {                                                                \
             STORED(dtype) lanes[WIDTH];                                                                        \
-            VSTORE(WIDTH, bits, lanes);                                                                        \
+            TO_LANES(STORED(dtype), WIDTH, bits, lanes)                                                        \
             UNROLL for (int lane = 0; lane < WIDTH; lane++)                                                    \
                 if ((uint)(column + lane) < (uint)length) line[column + lane] = lanes[lane];                   \
         } else if (GPU_SHAPE) {                                                                                \
@@ -44,12 +43,15 @@
         }                                                                                                      \
     }
 
+// One level of a tree. NVIDIA's compiler would not unroll a loop over the levels, and would leave the lanes in memory.
+#define JOIN_HALVES(JOIN, part) \
+    UNROLL for (int lane = 0; lane < WIDTH / part; lane++) lanes[lane] = JOIN(lanes[lane], lanes[lane + WIDTH / part]);
+
 // Defines `name`, which joins the lanes of a vector pairwise with `JOIN(x, y)`.
 #define DEFINE_JOIN_LANES(name, type, JOIN)                                                                    \
     INLINE type name(WIDE(type) values) {                                                                      \
         type lanes[WIDTH];                                                                                     \
-        VSTORE(WIDTH, values, lanes);                                                                          \
-        UNROLL for (int gap = WIDTH / 2; gap > 0; gap /= 2)                                                    \
-            UNROLL for (int lane = 0; lane < gap; lane++) lanes[lane] = JOIN(lanes[lane], lanes[lane + gap]);  \
+        TO_LANES(type, WIDTH, values, lanes)                                                                   \
+        JOIN_HALVES(JOIN, 2) JOIN_HALVES(JOIN, 4) JOIN_HALVES(JOIN, 8) JOIN_HALVES(JOIN, 16)                   \
         return lanes[0];                                                                                       \
     }
