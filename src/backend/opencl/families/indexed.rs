@@ -2,11 +2,11 @@
 
 use smallvec::{SmallVec, smallvec};
 
-use super::fixed::{self, CPU_STRETCH, INDICES, MAX_ITEMS};
+use super::fixed::{self, CPU_STRETCH, INDICES};
 use super::fused;
 use super::space::{self, Axis};
 use crate::Result;
-use crate::backend::opencl::{Arg, Cost, Grid, Runtime};
+use crate::backend::opencl::{Arg, Grid, Runtime};
 use crate::layout::Layout;
 use crate::plan::Indexed;
 
@@ -36,9 +36,8 @@ pub(super) fn run(runtime: &Runtime, plan: &Indexed<'_>, gathers: bool) -> Resul
     })?;
     let kernel = program.kernel("copy_indexed")?;
     let count = space::count(&axes);
-    let (least, group_size) =
+    let (units_each, group_size) =
         if fixed::is_gpu(runtime) { (GPU_BATCH, fused::group_size(kernel)) } else { (CPU_STRETCH, 1) };
-    let units_each = least.max(count.div_ceil(MAX_ITEMS));
 
     let mut job: SmallVec<[u64; 23]> = smallvec![count as u64, units_each as u64];
     job.extend(axes[..2].iter().flat_map(|axis| space::divisor(axis.size as u64, 64)));
@@ -48,7 +47,9 @@ pub(super) fn run(runtime: &Runtime, plan: &Indexed<'_>, gathers: bool) -> Resul
     }
     job.extend([table.layout.shape[1] as u64, step as u64, index.dtype.size() as u64]);
     let indices: usize = axes.iter().filter(|axis| axis.strides[INDEX] != 0).map(|axis| axis.size).product();
-    let cost = Cost { splittable: gathers, ..fixed::moving(2 * count * unit + indices * index.dtype.size()) };
+    let moved = 2 * count * unit + indices * index.dtype.size();
+    // Scattered units each cost a whole sector of memory.
+    let cost = fixed::moving(moved).as_slow_as(512 * count as u64).in_place(!gathers);
     let [table, index, list] = [table, index, list].map(|operand| Arg::Buffer(operand.buffer));
     let grid = Grid { groups: count.div_ceil(units_each * group_size), group_size };
     runtime.launch(kernel, &[Arg::Value(bytemuck::cast_slice(&job)), table, index, list], grid, cost)
