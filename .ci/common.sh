@@ -56,3 +56,7 @@ fetch_debian() {
     ln -s usr/{lib,lib64,bin} "$root"
     rm -r "$apt"
 }
+
+# "${within_debian[@]}" FOLDER COMMAND runs a command that sees such a folder's /usr in place of the system's. The mount
+# is in a namespace of its own, so nothing else sees it.
+within_debian=(unshare --map-root-user --mount sh -c 'mount --bind "$0/usr" /usr && exec "$@"')

@@ -4,11 +4,12 @@ import argparse
 import hashlib
 import json
 import os
+import re
 import shutil
 import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import vendors
@@ -18,7 +19,16 @@ GROUPS = {
     "amd": ["gfx906", "gfx942", "gfx1030", "gfx1100", "gfx1201"],
     "intel": ["tgllp", "dg2", "bmg"],
     "nvidia": ["sm_90"],
+    "mesa": list(vendors.MESA),
 }
+# The self-test packs some twenty operations into one kernel, which takes ten times as long to compile as the others.
+# So a kernel with more results than this is compiled for one chip of each vendor. bmg stands in where dg2 lacks f64.
+MANY_RESULTS = 8
+SAMPLED = {"gfx1030", "dg2", "sm_90"}
+# To reduce a large argument, a driver's own sine may keep an array in private memory.
+WITHOUT_LIBRARY = "".join(f"#undef {name}\n#define {name}(x) (x)\n" for name in ("sin", "cos", "tan"))
+# Maps and reductions whose vectors are 16 bytes of shorts or chars, and lie side by side.
+NARROW = re.compile(r"#define WIDTH (8|16)\n.*    LOAD\(DENSE", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -29,18 +39,29 @@ class Job:
 
 
 def compile_anew(job: Job) -> list[Usage]:
-    with tempfile.TemporaryDirectory() as folder:
-        usages = vendors.compiler_for(job.chip)(job.source.resolve(), job.chip, Path(folder))
+    compiler, text = vendors.compiler_for(job.chip), job.source.read_text()
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        usages = compiler(job.source.resolve(), job.chip, folder)
+        if not usages:
+            raise Refused("the compiler's report names no kernel")
         if job.listings:
             shutil.copytree(folder, job.listings / f"{job.source.stem}.{job.chip}", dirs_exist_ok=True)
-    if not usages:
-        raise Refused("the compiler's report names no kernel")
+        if any(usage.private for usage in usages) and re.search(r"\b(sin|cos|tan)\b", text):
+            (folder / "ours.cl").write_text(WITHOUT_LIBRARY + text)
+            ours = {usage.kernel: usage.private for usage in compiler(folder / "ours.cl", job.chip, folder)}
+            for index, usage in enumerate(usages):
+                if usage.private and not usage.spills and not ours[usage.kernel]:
+                    remark = f"{usage.remark}; the driver's sin, cos or tan has {usage.private} private bytes"
+                    usages[index] = replace(usage, private=0, remark=remark)
     return usages
 
 
 def compile_once(job: Job) -> list[Usage] | Refused | NeedsF64:
     """Results are kept under a hash of the source, the chip, and the code that calls the compiler."""
-    key = hashlib.sha256(Path(vendors.__file__).read_bytes() + job.chip.encode() + job.source.read_bytes())
+    key = hashlib.sha256(job.chip.encode())
+    for path in (job.source, __file__, vendors.__file__):
+        key.update(Path(path).read_bytes())
     kept = Path(os.environ["RESULTS"]) / key.hexdigest()
     if kept.exists() and not job.listings:
         return [Usage(**fields) for fields in json.loads(kept.read_text())]
@@ -61,7 +82,14 @@ def row(job: Job, usage: Usage) -> str:
     )
 
 
-def check(jobs: list[Job], lanes: int, quiet: bool) -> bool:
+def fault(job: Job, usage: Usage, self_test: bool) -> str | None:
+    if usage.spills or usage.private:
+        return "a spill" if usage.spills else "private memory"
+    narrow = self_test and job.chip.startswith("sm_") and NARROW.search(job.source.read_text())
+    return "no 16-byte load" if narrow and "16-byte loads" not in usage.remark else None
+
+
+def check(jobs: list[Job], lanes: int, quiet: bool, self_test: bool) -> bool:
     failures = lacking = 0
     with ProcessPoolExecutor(lanes) as pool:
         for job, outcome in zip(jobs, pool.map(compile_once, jobs), strict=True):
@@ -72,12 +100,29 @@ def check(jobs: list[Job], lanes: int, quiet: bool) -> bool:
                 print(f"FAILED {job.chip} refuses {job.source}:\n{str(outcome)[:3000]}", flush=True)
             else:
                 for usage in outcome:
-                    failed = bool(usage.spills or usage.private)
-                    failures += failed
-                    if failed or not quiet:
-                        print("FAILED" if failed else "ok    ", row(job, usage), flush=True)
+                    if found := fault(job, usage, self_test):
+                        failures += 1
+                        print(f"FAILED {row(job, usage)} ({found})", flush=True)
+                    elif not quiet or "the driver's" in usage.remark:
+                        print(f"ok     {row(job, usage)}", flush=True)
     print(f"{len(jobs) - lacking} builds, {failures} failures; {lacking} left out, which need f64 on a card with none")
     return not failures
+
+
+def choose_from_self_test(jobs: list[Job], every_chip: bool) -> list[Job]:
+    """Leaves out matrix products, whose kernels are chosen for each card, and not as they were for the CPU."""
+    texts = {job.source: job.source.read_text() for job in jobs}
+    if not any(map(NARROW.search, texts.values())):
+        sys.exit("no program has narrow vectors, so these are not the self-test's")
+    chosen = []
+    for job in jobs:
+        text = texts[job.source]
+        stands_in = job.chip == "bmg" and re.search(r"(VALUE|STORED)\(f64\)", text)
+        wanted = every_chip or text.count("\n    STORE(") <= MANY_RESULTS or job.chip in SAMPLED or stands_in
+        if wanted and not re.search(r"\bvoid product\(", text):
+            chosen.append(job)
+    print(f"{len(texts)} programs; {len(jobs) - len(chosen)} builds of products or of many results are left out")
+    return chosen
 
 
 def main() -> None:
@@ -87,6 +132,8 @@ def main() -> None:
     parser.add_argument("--listings", type=Path, help="keep the compilers' output in this folder")
     parser.add_argument("--lanes", type=int, default=len(os.sched_getaffinity(0)), help="compilers at a time")
     parser.add_argument("--quiet", action="store_true", help="print only failures")
+    parser.add_argument("--self-test", action="store_true", help="the programs are those that the self-test built")
+    parser.add_argument("--every-chip", action="store_true", help="even for the self-test's largest programs")
     options = parser.parse_args()
 
     sources = [options.programs] if options.programs.is_file() else sorted(options.programs.glob("*.cl"))
@@ -94,7 +141,9 @@ def main() -> None:
         parser.error(f"{options.programs} holds no .cl file")
     chips = [chip for name in options.chips for chip in GROUPS.get(name, [name])]
     jobs = [Job(source, chip, options.listings) for source in sources for chip in chips]
-    sys.exit(not check(jobs, options.lanes, options.quiet))
+    if options.self_test:
+        jobs = choose_from_self_test(jobs, options.every_chip)
+    sys.exit(not check(jobs, options.lanes, options.quiet, options.self_test))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
-"""Drives AMD's, Intel's and NVIDIA's OpenCL compilers, which need no card, and reads what each kernel takes.
+"""Drives AMD's, Intel's, NVIDIA's and Mesa's OpenCL compilers, which need no card, and reads what each kernel takes.
 
-.ci/compilers installs them, and says where they are in ROCM_LIBRARIES, INTEL_ROOT, NVIDIA_NVVM and PTXAS.
+.ci/compilers installs them, and says in the environment where they are.
 """
 
 import ctypes
@@ -12,9 +12,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-# What the crate passes. It adds the last flag where the device offers it.
-OPTIONS = ["-cl-std=CL1.2", "-w"]
+# The crate adds this where the device offers it.
 EXACT_DIVISION = "-cl-fp32-correctly-rounded-divide-sqrt"
+# For each of Mesa's cards: its driver, the library that poses as its kernel driver, and the model to pose as.
+MESA = {
+    "mesa-navi31": ("radeonsi", "libamdgpu_noop_drm_shim.so", {"AMDGPU_GPU_ID": "navi31"}),
+    "mesa-adreno740": ("msm", "libfreedreno_noop_drm_shim.so", {"FD_GPU_ID": "740"}),
+}
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,13 @@ class Refused(Exception):
 
 class NeedsF64(Exception):
     """The crate would not send this program to this card."""
+
+
+def options_for(source: Path, sub_group_language: str) -> list[str]:
+    """What the crate passes, on a driver that offers sub-groups in this version of the language."""
+    if "#define SUB_GROUPS 1" in source.read_text() and sub_group_language != "CL1.2":
+        return [f"-cl-std={sub_group_language}", "-cl-uniform-work-group-size", "-w"]
+    return ["-cl-std=CL1.2", "-w"]
 
 
 def run(*command: str | Path, folder: Path, **variables: str) -> str:
@@ -62,7 +73,8 @@ def number(text: str, pattern: str) -> int:
 
 def amd(source: Path, chip: str, folder: Path) -> list[Usage]:
     run(
-        *("clang-19", "-x", "cl", *OPTIONS, EXACT_DIVISION, "-target", "amdgcn-amd-amdhsa", f"-mcpu={chip}", "-O3"),
+        *("clang-19", "-x", "cl", *options_for(source, "CL2.0"), EXACT_DIVISION),
+        *("-target", "amdgcn-amd-amdhsa", f"-mcpu={chip}", "-O3"),
         *(f"--rocm-device-lib-path={os.environ['ROCM_LIBRARIES']}", "-S", "-o", "program.s", source),
         folder=folder,
     )
@@ -86,7 +98,7 @@ def amd(source: Path, chip: str, folder: Path) -> list[Usage]:
 def intel(source: Path, chip: str, folder: Path) -> list[Usage]:
     root = Path(os.environ["INTEL_ROOT"])
     has_f64 = chip not in ("tgllp", "dg2")
-    options = " ".join(OPTIONS + [EXACT_DIVISION] * has_f64)
+    options = " ".join(options_for(source, "CL1.2") + [EXACT_DIVISION] * has_f64)
     try:
         # The compiler is of a later Debian than the system, so it runs on its own C library.
         run(
@@ -131,7 +143,7 @@ def nvvm() -> ctypes.CDLL:
 
 def nvidia(source: Path, chip: str, folder: Path) -> list[Usage]:
     content = source.read_bytes()
-    options = " ".join([*OPTIONS, EXACT_DIVISION, "-cl-nv-cstd=CL1.2", "-cl-nv-arch", chip, "-nv-m64"]).encode()
+    options = f"-cl-std=CL1.2 -w {EXACT_DIVISION} -cl-nv-cstd=CL1.2 -cl-nv-arch {chip} -nv-m64".encode()
     text, length = ctypes.c_char_p(content), ctypes.c_size_t(len(content))
     log, ptx = ctypes.c_char_p(), ctypes.c_char_p()
     if nvvm().NvCliCompileProgram(ctypes.byref(text), 1, ctypes.byref(length), options, *map(ctypes.byref, (log, ptx))):
@@ -152,6 +164,25 @@ def nvidia(source: Path, chip: str, folder: Path) -> list[Usage]:
     ]
 
 
+def mesa(source: Path, chip: str, folder: Path) -> list[Usage]:
+    """Rusticl tells only of private and local memory, as they are before the card's own compiler runs."""
+    root, (driver, card, model) = Path(os.environ["MESA_ROOT"]), MESA[chip]
+    report = run(
+        *("bash", "-c", f'source "{Path(__file__).parent}/common.sh" && "${{within_debian[@]}}" "$@" <"$0"', source),
+        *(root, "/lib64/ld-linux-x86-64.so.2", "--preload", card, root / "private_memory"),
+        " ".join(options_for(source, "CL3.0")),
+        folder=folder,
+        OCL_ICD_VENDORS=str(root / "etc/OpenCL/vendors/rusticl.icd"),
+        RUSTICL_ENABLE=driver,
+        RUSTICL_FEATURES="fp64",
+        **model,
+    )
+    kernels = re.findall(r"^kernel (\w+) (\d+) (\d+)$", report, re.MULTILINE)
+    return [Usage(name, 0, 0, int(private), int(local), "registers not told") for name, private, local in kernels]
+
+
 def compiler_for(chip: str) -> Callable[[Path, str, Path], list[Usage]]:
     """A function of the source, the chip, and a folder in which it leaves its listings."""
+    if chip in MESA:
+        return mesa
     return amd if chip.startswith("gfx") else nvidia if chip.startswith("sm_") else intel
