@@ -1,13 +1,20 @@
 """Writes files with NumPy and safetensors, passes them through the `convert` example, and reads what it wrote.
 
 Each file goes into every format, so a mistake in a reader cannot be undone by the same one in a writer.
+Hostile headers are given under a cap on memory and processor time, and a write is made to fail.
 """
 
+import io
 import json
 import os
+import resource
+import signal
+import struct
 import subprocess
 import sys
 import tempfile
+import warnings
+import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -27,6 +34,7 @@ DTYPES: dict[str, np.dtype[Any]] = {
 }
 SHAPES = [(), (0,), (3, 0, 2), (5,), (2, 3, 4), (1,) * 14 + (2, 3), (131, 259)]
 NAMES = ["重み", "вес", "وزن", "🙂", "layer.0/w b", 'a"\\b', "x.npy", ""]
+FLOAT8 = ["float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz", "float8_e8m0fnu"]
 RANDOM = np.random.default_rng(3)
 
 
@@ -48,15 +56,37 @@ def load(path: Path) -> Arrays:
     return {name: a.view(DTYPES["bf16"]) if a.dtype == "V2" else a for name, a in arrays.items()}
 
 
-def convert(*paths: Path, device: str | None = "cpu") -> subprocess.CompletedProcess[str]:
+def convert(
+    *arguments: Path | str, device: str | None = "cpu", limits: dict[int, int] | None = None
+) -> subprocess.CompletedProcess[str]:
+    def restrict() -> None:
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)  # so that a write past the limit fails, as on a full disk
+        for kind, value in (limits or {}).items():
+            resource.setrlimit(kind, (value, value))
+
     environment = os.environ | ({"CLTENSOR_DEVICE": device} if device else {})
-    return subprocess.run([sys.argv[1], *paths], env=environment, capture_output=True, encoding="utf-8", check=False)
+    command = [sys.argv[1], *map(str, arguments)]
+    return subprocess.run(
+        command, env=environment, preexec_fn=restrict, capture_output=True, encoding="utf-8", check=False
+    )
 
 
-def check(path: Path, expected: Arrays, device: str | None = "cpu") -> None:
+def converted(output: Path, *arguments: Path | str) -> Path:
+    result = convert(*arguments, output)
+    assert result.returncode == 0, result.stderr
+    return output
+
+
+def assert_refused(result: subprocess.CompletedProcess[str], words: str) -> None:
+    """With one short line, which is the example's own: the library prints nothing."""
+    brief = len(result.stderr) < 500 and len(result.stderr.splitlines()) == 1
+    assert result.returncode == 1 and words in result.stderr and brief, f"{words}: {result.stderr[:1000]}"
+
+
+def check(path: Path, expected: Arrays, *options: str, device: str | None = "cpu") -> None:
     suffixes = [".npz", ".safetensors"] + [".npy"] * (path.suffix == ".npy")
     outputs = [path.with_name("output" + suffix) for suffix in suffixes]
-    result = convert(path, *outputs, device=device)
+    result = convert(*options, path, *outputs, device=device)
     assert result.returncode == 0, result.stderr
 
     rows = (line.split("\t") for line in result.stdout.splitlines())
@@ -106,17 +136,133 @@ def check_refusals(folder: Path) -> None:
         ("structured", np.zeros(2, [("é", "f4"), ("b", "i2", (2,))])),
         ("V1", np.zeros(2, ml_dtypes.float8_e4m3fn)),
     ]
+    fine = np.arange(3.0)
     for word, array in arrays:
         np.save(folder / "refused.npy", array)
-        np.savez(folder / "refused.npz", fine=np.zeros(2), odd=array)
+        np.savez(folder / "refused.npz", fine=fine, odd=array)
         paths = [folder / "refused.npy", folder / "refused.npz"]
         if word == "complex":
             paths.append(folder / "refused.safetensors")
-            safetensors.numpy.save_file({"odd": array}, paths[-1])
+            safetensors.numpy.save_file({"fine": fine, "odd": array}, paths[-1])
         for path in paths:
-            result = convert(path)
-            assert result.returncode == 1 and word in result.stderr, f"{word} in {path.name}: {result.stderr}"
+            assert_refused(result := convert(path), word)
             assert path.suffix == ".npy" or '"odd"' in result.stderr, result.stderr
+        for path in paths[1:]:
+            rows = convert("--list", path).stdout.splitlines()
+            assert rows[0] == "fine\tf64\t[3]" and rows[1].startswith("odd\tunsupported "), rows
+            assert json.loads(rows[1].split("\t")[2]) == list(array.shape), rows
+            assert np.array_equal(np.load(converted(folder / "fine.npy", "--only", "fine", path)), fine)
+
+
+def check_spellings(folder: Path) -> int:
+    """Whichever of these NumPy reads as one of the thirteen dtypes gives the same array, and no other dtype is read."""
+    codes = [*np.typecodes["All"], *(f"{kind}{size}" for kind in "biufcV" for size in (1, 2, 3, 4, 8, 16))]
+    spellings = [order + code for order in ("", "<", ">", "=", "|") for code in codes] + list(np.sctypeDict)
+    expected: Arrays = {}
+    unsupported = []
+    with zipfile.ZipFile(path := folder / "spellings.npz", "w") as archive, warnings.catch_warnings(action="ignore"):
+        for literal in sorted({prefix + repr(spelling) for prefix in ("", "u") for spelling in spellings}):
+            try:
+                dtype = np.dtype(literal.removeprefix("u").strip("'"))
+            except TypeError:
+                continue
+            if dtype.name in FLOAT8:
+                continue
+            native = DTYPES["bf16"] if dtype == "V2" else dtype.newbyteorder("=")
+            # Raw bytes have no order in NumPy, but `ml_dtypes` writes the machine's.
+            if literal.endswith(">V2'"):
+                continue
+            supported = native in DTYPES.values()
+            header = f"{{'descr': {literal}, 'fortran_order': False, 'shape': (3,)}}".encode()
+            data = sample(native, (3,)).tobytes() if supported else bytes(3 * dtype.itemsize)
+            file = b"\x93NUMPY\1\0" + struct.pack("<H", len(header)) + header + data
+            archive.writestr(f"{literal}.npy", file)
+            if supported:
+                array = np.load(io.BytesIO(file))
+                expected[literal] = (array if dtype.isnative else array.byteswap()).view(native)
+            else:
+                unsupported.append(literal)
+    rows = (row.split("\t") for row in convert("--list", path).stdout.splitlines())
+    refused = [name for name, dtype, _ in rows if dtype.startswith("unsupported")]
+    assert refused == unsupported, set(refused) ^ set(unsupported)
+    check(path, expected, *(word for name in expected for word in ("--only", name)))
+    return len(expected)
+
+
+def check_float8(folder: Path) -> None:
+    """All 256 values of each kind."""
+    arrays = {name: np.arange(256, dtype=np.uint8).view(getattr(ml_dtypes, name)).reshape(16, 16) for name in FLOAT8}
+    safetensors.numpy.save_file(arrays, folder / "float8.safetensors")
+    np.savez(folder / "float8.npz", float8_e5m2=arrays["float8_e5m2"].copy(order="F"))
+    for path, count in ((folder / "float8.safetensors", len(FLOAT8)), (folder / "float8.npz", 1)):
+        widened = load(converted(folder / "widened.safetensors", path))
+        assert len(widened) == count
+        for name, array in widened.items():
+            with np.errstate(invalid="ignore"):
+                values = [str(a.astype(np.float32).tolist()) for a in (array, arrays[name])]
+            assert array.dtype == DTYPES["bf16"] and values[0] == values[1], name
+
+
+def check_shards_and_metadata(folder: Path) -> None:
+    arrays = {f"layers.{number}.weight": sample(dtype, (4, 3)) for number, dtype in enumerate(DTYPES.values())}
+    homes = {name: f"model-{number % 3 + 1:05}-of-00003.safetensors" for number, name in enumerate(arrays)}
+    metadata = {"format": "pt"} | {name: name + "\n\0" for name in NAMES}
+    for shard in set(homes.values()):
+        safetensors.numpy.save_file({k: a for k, a in arrays.items() if homes[k] == shard}, folder / shard, metadata)
+    index = folder / "model.safetensors.index.json"
+    index.write_text(json.dumps({"metadata": {"total_size": 0}, "weight_map": homes}, indent=2))
+    check(index, arrays)
+    with safetensors.safe_open(folder / "output.safetensors", "numpy") as file:
+        assert file.metadata() == metadata, file.metadata()
+
+
+def check_archives(folder: Path) -> None:
+    path, arrays = folder / "archive.npz", {name: sample(DTYPES["u8"], (2,)) for name in "abc"}
+    np.savez(path, allow_pickle=False, **arrays)
+    whole = path.read_bytes()
+    path.write_bytes(whole[:-14] + struct.pack("<HH", 1, 1) + whole[-10:])
+    assert load(path).keys() == arrays.keys()
+    check(path, arrays)
+    path.write_bytes(whole.replace(b"c.npy", b"a.npy"))
+    assert_refused(convert(path), "two members have this name")
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_BZIP2) as archive:
+        archive.writestr("a.npy", b"")
+    assert_refused(convert(path), "BZIP2")
+
+    # More members than 16 bits can count, so that both directions need the 64-bit end record.
+    with zipfile.ZipFile(path, "w") as archive:
+        np.save(member := io.BytesIO(), arrays["a"])
+        for number in range(65_540):
+            archive.writestr(f"{number}.npy", member.getvalue())
+    with np.load(converted(folder / "many.npz", path)) as many:
+        assert len(many) == 65_540 and np.array_equal(many["65539"], arrays["a"])
+
+
+def check_limits(folder: Path) -> None:
+    shape = b"1," * 45_000_000 + b"1"
+    header = b'{"a":{"dtype":"U8","data_offsets":[0,1],"shape":[' + shape + b"]}}"
+    hostile = [
+        ("axes.safetensors", struct.pack("<Q", len(header)) + header + b"\0", "more than 64"),
+        ("axes.npy", b"\x93NUMPY\2\0" + struct.pack("<I", len(shape)) + shape, "the limit is 65535"),
+        ("ends.npz", struct.pack("<4s4H2IH", b"PK\5\6", 0, 0, 1, 1, 46, 0, 0) * 1_000_000, "damaged"),
+        ("index.json", b'{"weight_map":{' + b'"a":"absent",' * 5_000_000, "absent"),
+    ]
+    for name, contents, words in hostile:
+        (path := folder / name).write_bytes(contents)
+        assert_refused(convert(path, limits={resource.RLIMIT_AS: 64 << 20, resource.RLIMIT_CPU: 1}), words)
+        path.unlink()
+
+
+def check_failed_writes(folder: Path) -> None:
+    np.save(source := folder / "source.npy", np.zeros(10_000))
+    (folder := folder / "full").mkdir()
+    for suffix in ("npy", "npz", "safetensors"):
+        path = converted(folder / f"old.{suffix}", source)
+        old = path.read_bytes()
+        for room in (0, 20_000, len(old) - 1):
+            assert_refused(convert(source, path, limits={resource.RLIMIT_FSIZE: room}), "too large")
+            assert path.read_bytes() == old
+    assert len(list(folder.iterdir())) == 3
 
 
 def main() -> None:
@@ -130,7 +276,13 @@ def main() -> None:
         np.save(folder / "device.npy", big_endian(array).copy(order="F"))
         check(folder / "device.npy", {"arr_0": array}, device=None)
         check_refusals(folder)
-    print(f"{count + 1} files agree with NumPy {np.__version__} and safetensors in both directions")
+        spellings = check_spellings(folder)
+        check_float8(folder)
+        check_shards_and_metadata(folder)
+        check_archives(folder)
+        check_limits(folder)
+        check_failed_writes(folder)
+    print(f"{count + 1} files and {spellings} spellings of dtypes agree with NumPy {np.__version__} and safetensors")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-//! NumPy's ways to spell a dtype. It writes only codes such as `<f4`, but reads all of these, so other writers use them.
+//! NumPy's ways to spell a dtype. It writes only codes such as `<f4`, but reads the others, so other tools use them.
 
 use std::ffi::c_long;
 

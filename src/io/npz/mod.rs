@@ -134,7 +134,9 @@ pub fn read_npz(path: impl AsRef<Path>, device: &Device) -> Result<BTreeMap<Stri
     Npz::open_for(job)?.catalog.tensors(job.op, device)
 }
 
-/// Writes named tensors for `numpy.load`, uncompressed like `numpy.savez`. For bf16, see [`write_npy`](super::write_npy).
+/// Writes named tensors for `numpy.load`, uncompressed like `numpy.savez`.
+///
+/// For bf16, see [`write_npy`](super::write_npy).
 pub fn write_npz<'a>(
     path: impl AsRef<Path>,
     tensors: impl IntoIterator<Item = (impl AsRef<str>, &'a Tensor)>,
