@@ -18,10 +18,11 @@ from rust_imports import Crate, Import, Name
 LAYERS = [
     ["io", "expr", "self_test", "kernel"],
     ["tensor"],
+    ["args"],
     ["primitives"],
     ["graph", "device", "profile"],
     ["backend"],
-    ["plan", "ops", "buffer", "args"],
+    ["plan", "ops", "buffer"],
 ]
 MAY_RUN_PLANS = {"primitives", "graph", "backend", "plan"}
 RUNS_A_PLAN = re.compile(r"\bBackend :: run\b|backend( \( \))? \. run \(")

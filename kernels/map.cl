@@ -1,9 +1,20 @@
 // Runs a fused expression over every element. `evaluate` loads, computes and stores up to WIDTH of them.
 //
 // GPU_SHAPE  1: each work-item takes one vector of its group's tile. 0: a group is one work-item, which loops.
-// BUFFERS    The operands' pointers as parameters; PASS_BUFFERS is the same as arguments. An output may be an input.
+//
+// An output may be an input.
 
-kernel SHAPED void map(SPACE_ARGUMENT, BUFFERS) {
+#if KEPT
+// Whether an input among the bits of KEPT_INPUTS starts this row elsewhere than the one before.
+INLINE bool kept_inputs_move(SPACE space, INDEX row) {
+    bool moves = false;
+    SHORT_LOOP for (int operand = 0; operand < OPERANDS; operand++)
+        if (KEPT_INPUTS >> operand & 1) moves |= row_start(space, operand, row) != row_start(space, operand, row - 1);
+    return moves;
+}
+#endif
+
+kernel SHAPED void map(SPACE_ARGUMENT, OPERAND_BUFFERS) {
     OPEN_SPACE
     const Tile tile = own_tile(space);
     Row found;
@@ -12,13 +23,25 @@ kernel SHAPED void map(SPACE_ARGUMENT, BUFFERS) {
     if (row >= tile.end_row || column >= tile.end_column) return;
     const INDEX count = min(tile.end_column - column, (INDEX)WIDTH);
     find_row(space, row, &found);
-    if (space->aligned && count == WIDTH) evaluate(space, PASS_BUFFERS, &found, column, WIDTH, true);
-    else evaluate(space, PASS_BUFFERS, &found, column, count, false);
+    if (space->aligned && count == WIDTH) evaluate(space, PASS_OPERANDS, &found, column, WIDTH, true);
+    else evaluate(space, PASS_OPERANDS, &found, column, count, false);
+#elif KEPT
+    WIDE(ulong) kept[KEPT][KEPT_VECTORS];
+    found.kept = kept;
+    for (INDEX row = tile.row; row < tile.end_row; row++) {
+        find_row(space, row, &found);
+        found.is_new = row == tile.row || kept_inputs_move(space, row);
+        found.slot = 0;
+        for (INDEX column = tile.column; column < tile.end_column; column += WIDTH) {
+            evaluate(space, PASS_OPERANDS, &found, column, min(tile.end_column - column, (INDEX)WIDTH), false);
+            if (++found.slot == space->period) found.slot = found.is_new = 0;
+        }
+    }
 #else
     for (INDEX row = tile.row; row < tile.end_row; row++) {
         find_row(space, row, &found);
         for (INDEX column = tile.column; column < tile.end_column; column += WIDTH)
-            evaluate(space, PASS_BUFFERS, &found, column, min(tile.end_column - column, (INDEX)WIDTH), false);
+            evaluate(space, PASS_OPERANDS, &found, column, min(tile.end_column - column, (INDEX)WIDTH), false);
     }
 #endif
 }

@@ -8,6 +8,8 @@
 // HELD       The vectors that a work-item keeps in registers. Any more of its share are read again in each pass.
 //            It is 0 in the CPU shape, where the cache holds the row.
 // MAX_GROUP  The largest work-group.
+// FUSED      1 if the input is a fused expression. Each row is then computed into the output, which rounds it no further,
+//            and is normalised there while the cache still holds it.
 
 #define NUMBER VALUE(DTYPE)
 #define NUMBERS WIDE(NUMBER)
@@ -85,9 +87,9 @@ INLINE NUMBERS centred(NUMBERS values, NUMBER centre) {
 INLINE NUMBERS inside(NUMBERS values, int column, int length) {
     if (column >= 0 && column + WIDTH <= length) return values;
     NUMBER lanes[WIDTH];
-    VSTORE(WIDTH, values, lanes);
+    TO_LANES(NUMBER, WIDTH, values, lanes)
     UNROLL for (int lane = 0; lane < WIDTH; lane++) if ((uint)(column + lane) >= (uint)length) lanes[lane] = 0;
-    return VLOAD(WIDTH, lanes);
+    return FROM_LANES(NUMBER, WIDTH, lanes);
 }
 
 // Adds centred elements to their row's sums. Padding adds nothing.
@@ -185,15 +187,48 @@ INLINE void normalize_row(const Job* job, BUFFERS, local NUMBER* scratch, ulong 
     }
 }
 
-kernel void normalize_rows(const Job job, BUFFERS) {
+#if FUSED
+#define INPUT_PARAMETERS SPACE_ARGUMENT, OPERAND_BUFFERS
+#define INPUT output
+#define COMPUTE_ROW(row, member, sharing) compute_row(space, PASS_OPERANDS, row, member, sharing)
+
+INLINE void compute_row(SPACE space, OPERAND_BUFFERS, ulong row, int member, int sharing) {
+    const INDEX length = row < space->rows ? space->columns : 0;
+    Row found;
+    find_row(space, row, &found);
+    for (INDEX column = member * WIDTH; column < length; column += sharing * WIDTH) {
+        const INDEX count = min(length - column, (INDEX)WIDTH);
+        if (GPU_SHAPE && space->aligned && count == WIDTH) evaluate(space, PASS_OPERANDS, &found, column, WIDTH, true);
+        else evaluate(space, PASS_OPERANDS, &found, column, count, false);
+    }
+#if GPU_SHAPE
+    barrier(CLK_GLOBAL_MEM_FENCE);
+#endif
+}
+#else
+#define INPUT_PARAMETERS const global STORED(DTYPE)* input, global STORED(DTYPE)* output
+#define INPUT input
+#define OPEN_SPACE
+#define COMPUTE_ROW(row, member, sharing)
+#endif
+
+kernel void normalize_rows(INPUT_PARAMETERS, const global STORED(AFFINE)* weight, const global STORED(AFFINE)* bias,
+                           const Job job) {
+    OPEN_SPACE
+#if FUSED
+    global STORED(DTYPE)* const output = OUTPUT_BUFFER;
+#endif
     const ulong item = GLOBAL_ID;
 #if GPU_SHAPE
     local NUMBER scratch[2 * MAX_GROUP];
-    const int sharing = 1 << (int)job.sharing_log2;
-    normalize_row(&job, input, weight, bias, output, scratch, item >> job.sharing_log2, item & (sharing - 1), sharing);
+    const int sharing = 1 << (int)job.sharing_log2, member = item & (sharing - 1);
+    COMPUTE_ROW(item >> job.sharing_log2, member, sharing);
+    normalize_row(&job, INPUT, weight, bias, output, scratch, item >> job.sharing_log2, member, sharing);
 #else
     const ulong end = min(job.rows, (item + 1) * job.rows_each);
-    for (ulong row = item * job.rows_each; row < end; row++)
-        normalize_row(&job, input, weight, bias, output, 0, row, 0, 1);
+    for (ulong row = item * job.rows_each; row < end; row++) {
+        COMPUTE_ROW(row, 0, 1);
+        normalize_row(&job, INPUT, weight, bias, output, 0, row, 0, 1);
+    }
 #endif
 }

@@ -18,68 +18,78 @@
 #endif
 
 // Gathering and scattering suit any access, and any count.
-#define DEFINE_ACCESS(type)                                                                                       \
-    typedef struct __attribute__((packed)) { WIDE(type) lanes; } Unaligned_##type;                                \
-    SHARED WIDE(type) gather_##type(SPACE space, int operand, const global type* buffer, INDEX start,             \
-                                    INDEX column, INDEX count) {                                                  \
-        INDEX at[WIDTH];                                                                                          \
-        type lanes[WIDTH];                                                                                        \
-        VSTORE(WIDTH, start + column_distances(space, operand, column, count), at);                               \
-        if (!GPU_SHAPE && count == WIDTH && space->operands[operand].access == RUN)                               \
-            return READ_UNALIGNED(type, buffer + at[0]);                                                          \
-        UNROLL for (int lane = 0; lane < WIDTH; lane++) lanes[lane] = buffer[at[lane]];                           \
-        return VLOAD(WIDTH, lanes);                                                                               \
-    }                                                                                                             \
-    SHARED void scatter_##type(SPACE space, int operand, global type* buffer, INDEX start, INDEX column,          \
-                               INDEX count, WIDE(type) bits) {                                                    \
-        INDEX at[WIDTH];                                                                                          \
-        type lanes[WIDTH];                                                                                        \
-        VSTORE(WIDTH, start + column_distances(space, operand, column, count), at);                               \
-        VSTORE(WIDTH, bits, lanes);                                                                               \
-        SHORT_LOOP for (int lane = 0; lane < WIDTH; lane++) if (lane < count) buffer[at[lane]] = lanes[lane];     \
+#define DEFINE_ACCESS(type)                                                                                        \
+    typedef struct __attribute__((packed)) { WIDE(type) lanes; } Unaligned_##type;                                 \
+    SHARED WIDE(type) gather_##type(SPACE space, int operand, const global type* buffer, INDEX start,              \
+                                    INDEX column, INDEX count) {                                                   \
+        INDEX at[WIDTH];                                                                                           \
+        type lanes[WIDTH];                                                                                         \
+        const bool is_even = !GPU_SHAPE && count == WIDTH && INNER_COLUMN_AXES == 0;                               \
+        if (is_even) TO_LANES(INDEX, WIDTH, start + (column + LANES) * space->operands[operand].column_stride, at) \
+        else TO_LANES(INDEX, WIDTH, start + column_distances(space, operand, column, count), at)                   \
+        if (!GPU_SHAPE && count == WIDTH && space->operands[operand].access == RUN)                                \
+            return READ_UNALIGNED(type, buffer + at[0]);                                                           \
+        UNROLL for (int lane = 0; lane < WIDTH; lane++) lanes[lane] = buffer[at[lane]];                            \
+        return FROM_LANES(type, WIDTH, lanes);                                                                     \
+    }                                                                                                              \
+    SHARED void scatter_##type(SPACE space, int operand, global type* buffer, INDEX start, INDEX column,           \
+                               INDEX count, WIDE(type) bits) {                                                     \
+        INDEX at[WIDTH];                                                                                           \
+        type lanes[WIDTH];                                                                                         \
+        TO_LANES(INDEX, WIDTH, start + column_distances(space, operand, column, count), at)                        \
+        TO_LANES(type, WIDTH, bits, lanes)                                                                         \
+        SHORT_LOOP for (int lane = 0; lane < WIDTH; lane++) if (lane < count) buffer[at[lane]] = lanes[lane];      \
     }
-DEFINE_ACCESS(uchar)
-DEFINE_ACCESS(char)
-DEFINE_ACCESS(ushort)
-DEFINE_ACCESS(short)
-DEFINE_ACCESS(uint)
-DEFINE_ACCESS(int)
-DEFINE_ACCESS(ulong)
-DEFINE_ACCESS(long)
-DEFINE_ACCESS(float)
+
 #ifdef cl_khr_fp64
-DEFINE_ACCESS(double)
+#define EACH_FLOAT_TYPE(DO) DO(float) DO(double)
+#else
+#define EACH_FLOAT_TYPE(DO) DO(float)
 #endif
+#define EACH_STORED_TYPE(DO) DO(uchar) DO(char) DO(ushort) DO(short) DO(uint) DO(int) DO(ulong) DO(long) EACH_FLOAT_TYPE(DO)
+EACH_STORED_TYPE(DEFINE_ACCESS)
 
 // The bytes that a CPU asks for in advance, since its own prefetcher stops at the end of each page.
 #define AHEAD 2048
 
 #define VECTOR_AT(access, operand) (buffer##operand + (INDEX)(start + ALONG(access, operand)))
 
-#define LOAD(access, operand, dtype, result)                                                                      \
-    WIDE(VALUE(dtype)) result;                                                                                    \
-    {                                                                                                             \
-        const INDEX start = row->starts[operand];                                                                 \
-        WIDE(STORED(dtype)) bits;                                                                                 \
-        if (!GPU_SHAPE) PREFETCH(VECTOR_AT(access, operand) + AHEAD / sizeof(STORED(dtype)));                     \
-        if (whole && IN_PLACE(access)) bits = READ_ALIGNED(STORED(dtype), WIDTH, VECTOR_AT(access, operand));     \
+#define LOAD(access, operand, dtype, result)                                                                           \
+    WIDE(VALUE(dtype)) result;                                                                                         \
+    {                                                                                                                  \
+        const INDEX start = row->starts[operand];                                                                      \
+        WIDE(STORED(dtype)) bits;                                                                                      \
+        if (!GPU_SHAPE) PREFETCH(VECTOR_AT(access, operand) + AHEAD / sizeof(STORED(dtype)));                          \
+        if (whole && IN_PLACE(access)) bits = READ_ALIGNED(STORED(dtype), WIDTH, VECTOR_AT(access, operand));          \
         else if (IN_PLACE(access) && count == WIDTH) bits = READ_UNALIGNED(STORED(dtype), VECTOR_AT(access, operand)); \
-        else if (access == UNIFORM) bits = (WIDE(STORED(dtype)))buffer##operand[start];                           \
-        else bits = PASTE(gather_, STORED(dtype))(space, operand, buffer##operand, start, column, count);         \
-        result = UNPACK(dtype, WIDTH, bits);                                                                      \
+        else if (access == UNIFORM) bits = (WIDE(STORED(dtype)))buffer##operand[start];                                \
+        else bits = PASTE(gather_, STORED(dtype))(space, operand, buffer##operand, start, column, count);              \
+        result = UNPACK(dtype, WIDTH, bits);                                                                           \
     }
 
-#define STORE(access, operand, dtype, value)                                                                      \
-    {                                                                                                             \
-        const INDEX start = row->starts[operand];                                                                 \
-        const WIDE(STORED(dtype)) bits = PACK(dtype, WIDTH, value);                                               \
-        if (whole && IN_PLACE(access)) WRITE_ALIGNED(STORED(dtype), WIDTH, bits, VECTOR_AT(access, operand));     \
+// For an input that would be gathered again and again from the same places, such as the mean of each colour.
+#define LOAD_KEPT(number, operand, dtype, result)                                                                      \
+    WIDE(VALUE(dtype)) result;                                                                                         \
+    {                                                                                                                  \
+        WIDE(STORED(dtype))* const bits = (WIDE(STORED(dtype))*)row->kept[number] + row->slot;                         \
+        if (row->is_new)                                                                                               \
+            *bits = PASTE(gather_, STORED(dtype))(space, operand, buffer##operand, row->starts[operand], column, count); \
+        result = UNPACK(dtype, WIDTH, *bits);                                                                          \
+    }
+
+#define STORE(access, operand, dtype, value)                                                                           \
+    {                                                                                                                  \
+        const INDEX start = row->starts[operand];                                                                      \
+        const WIDE(STORED(dtype)) bits = PACK(dtype, WIDTH, value);                                                    \
+        if (whole && IN_PLACE(access)) WRITE_ALIGNED(STORED(dtype), WIDTH, bits, VECTOR_AT(access, operand));          \
         else if (IN_PLACE(access) && count == WIDTH) WRITE_UNALIGNED(STORED(dtype), bits, VECTOR_AT(access, operand)); \
-        else PASTE(scatter_, STORED(dtype))(space, operand, buffer##operand, start, column, count, bits);         \
+        else PASTE(scatter_, STORED(dtype))(space, operand, buffer##operand, start, column, count, bits);              \
     }
 
-#define POSITION(operand, result) \
-    const WIDE(long) result = CONVERT(long, WIDTH, row->starts[operand] + column_distances(space, operand, column, count));
+// Under padding a position can be negative.
+#define POSITION(operand, result)                  \
+    const WIDE(long) result = CONVERT(long, WIDTH, \
+        AS(SIGNED_INDEX, WIDTH, row->starts[operand] + column_distances(space, operand, column, count)));
 
 #define SCALAR(index, dtype, result) \
     const WIDE(VALUE(dtype)) result = (WIDE(VALUE(dtype)))FROM_WORD(dtype, space->scalars[index]);

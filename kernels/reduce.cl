@@ -16,13 +16,12 @@
 #define DEPTH 8
 
 INLINE States lift(WIDE(NUMBER) values, INDEX row, INDEX column) {
-    const States states = {values, (WIDE(OTHER))(OTHER_OF(values, ALONG_COLUMNS ? column + LANES : (WIDE(INDEX))row))};
-    return states;
+    return states_of(values, ALONG_COLUMNS ? column + LANES : (WIDE(INDEX))row);
 }
 
 // Folds `steps` vectors, starting at (row, column) and moving `stride` rows or columns along the reduced direction.
 // The CPU shape has `found` the rows already; the GPU shape finds each there.
-INLINE States fold(SPACE space, BUFFERS, Row* found, INDEX row, INDEX column, INDEX stride, INDEX steps) {
+INLINE States fold(SPACE space, OPERAND_BUFFERS, Row* found, INDEX row, INDEX column, INDEX stride, INDEX steps) {
     const INDEX down = ALONG_COLUMNS ? 0 : stride, right = ALONG_COLUMNS ? stride : 0;
     const bool last_is_short = column + (steps - 1) * right + WIDTH > space->columns;
     const INDEX whole_steps = !space->aligned || !steps ? 0 : !last_is_short ? steps : ALONG_COLUMNS ? steps - 1 : 0;
@@ -33,14 +32,14 @@ INLINE States fold(SPACE space, BUFFERS, Row* found, INDEX row, INDEX column, IN
 #if GPU_SHAPE // a loop with no branch in it, so that several loads are in flight
         _Pragma("unroll 4") for (; step < min(end, whole_steps); step++, row += down, column += right) {
             find_row(space, row, found);
-            block = combine_all(block, lift(evaluate(space, PASS_BUFFERS, found, column, WIDTH, true), row, column));
+            block = combine_all(block, lift(evaluate(space, PASS_OPERANDS, found, column, WIDTH, true), row, column));
         }
 #endif
         for (; step < end; step++, row += down, column += right) {
             if (GPU_SHAPE) find_row(space, row, found);
             const Row* own = GPU_SHAPE || ALONG_COLUMNS ? found : found + step;
             const INDEX count = min(space->columns - column, (INDEX)WIDTH);
-            const WIDE(NUMBER) values = evaluate(space, PASS_BUFFERS, own, column, count, false);
+            const WIDE(NUMBER) values = evaluate(space, PASS_OPERANDS, own, column, count, false);
             const WIDE(NUMBER) masked = CONVERT(MASK(NUMBER), WIDTH, LANES < count) ? values : (WIDE(NUMBER))(IDENTITY);
             block = combine_all(block, lift(masked, row, column));
         }
@@ -86,7 +85,7 @@ INLINE void store_state(SPACE space, RESULTS, INDEX result, INDEX part, State st
     else partials[result * space->parts + part] = state;
 }
 
-kernel SHAPED void reduce(SPACE_ARGUMENT, BUFFERS, RESULTS) {
+kernel SHAPED void reduce(SPACE_ARGUMENT, OPERAND_BUFFERS, RESULTS) {
     OPEN_SPACE
     const Tile tile = own_tile(space);
     Row found[GPU_SHAPE || ALONG_COLUMNS ? 1 : DEPTH];
@@ -96,7 +95,7 @@ kernel SHAPED void reduce(SPACE_ARGUMENT, BUFFERS, RESULTS) {
     const INDEX row = tile.row + ITEM_DOWN, column = tile.column + ITEM_ACROSS * WIDTH;
     const uint stride_log2 = space->across_log2 + 31 - clz((uint)WIDTH);
     const INDEX steps = row < tile.end_row ? steps_between(column, tile.end_column, stride_log2) : 0;
-    const State own = combine_lanes(fold(space, PASS_BUFFERS, found, row, column, ITEMS_ACROSS * WIDTH, steps));
+    const State own = combine_lanes(fold(space, PASS_OPERANDS, found, row, column, ITEMS_ACROSS * WIDTH, steps));
     const State state = combine_items(shared, own, 1, ITEMS_ACROSS);
     if (ITEM_ACROSS == 0 && row < tile.end_row) store_state(space, output, partials, row, tile.across, state);
 
@@ -106,7 +105,7 @@ kernel SHAPED void reduce(SPACE_ARGUMENT, BUFFERS, RESULTS) {
     const uint items_down = get_local_size(0) >> space->across_log2;
     const INDEX steps = column < tile.end_column ? steps_between(row, tile.end_row, 31 - clz(items_down)) : 0;
     State lanes[WIDTH];
-    separate(fold(space, PASS_BUFFERS, found, row, column, items_down, steps), lanes);
+    separate(fold(space, PASS_OPERANDS, found, row, column, items_down, steps), lanes);
     // Each lane in turn moves to the front, which keeps them in registers without repeating the barriers' code.
     for (int lane = 0; lane < WIDTH; lane++) {
         const State state = combine_items(shared, lanes[0], ITEMS_ACROSS, get_local_size(0));
@@ -119,7 +118,7 @@ kernel SHAPED void reduce(SPACE_ARGUMENT, BUFFERS, RESULTS) {
     const INDEX steps = (tile.end_column - tile.column + WIDTH - 1) / WIDTH;
     for (INDEX row = tile.row; row < tile.end_row; row++) {
         find_row(space, row, found);
-        const State state = combine_lanes(fold(space, PASS_BUFFERS, found, row, tile.column, WIDTH, steps));
+        const State state = combine_lanes(fold(space, PASS_OPERANDS, found, row, tile.column, WIDTH, steps));
         store_state(space, output, partials, row, tile.across, state);
     }
 
@@ -132,7 +131,7 @@ kernel SHAPED void reduce(SPACE_ARGUMENT, BUFFERS, RESULTS) {
         const INDEX steps = min(tile.end_row - row, (INDEX)DEPTH);
         SHORT_LOOP for (INDEX step = 0; step < steps; step++) find_row(space, row + step, found + step);
         for (INDEX vector = 0, column = tile.column; vector < vectors; vector++, column += WIDTH)
-            totals[vector] = add_all(totals[vector], fold(space, PASS_BUFFERS, found, row, column, 1, steps));
+            totals[vector] = add_all(totals[vector], fold(space, PASS_OPERANDS, found, row, column, 1, steps));
     }
     for (INDEX vector = 0, column = tile.column; vector < vectors; vector++) {
         State lanes[WIDTH];

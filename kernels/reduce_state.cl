@@ -16,15 +16,15 @@
 // Whether x is strictly more extreme than y. NaN is the most extreme.
 #define BEATS(x, y) (x BEYOND y || (x != x && y == y))
 
-// Beside its value, a state keeps a position, or a sum of squares, or nothing.
+// Beside its value, a state keeps a position, a sum of squares, a power of two, or nothing.
 #if defined(TAKES_ARGMAX) || defined(TAKES_ARGMIN)
 #define OTHER INDEX
 #define NO_OTHER ((INDEX)(-1))
 #define OTHER_OF(value, position) (position)
-#define COMBINE(width, a, b)                                                                                \
-    const VECTOR(MASK(NUMBER), width) earlier = CONVERT(MASK(NUMBER), width, b.other < a.other);            \
+#define COMBINE(width, a, b)                                                                                   \
+    const VECTOR(MASK(NUMBER), width) earlier = CONVERT(MASK(NUMBER), width, b.other < a.other);               \
     const VECTOR(MASK(NUMBER), width) take = BEATS(b.value, a.value) || (earlier && !BEATS(a.value, b.value)); \
-    a.value = take ? b.value : a.value;                                                                     \
+    a.value = take ? b.value : a.value;                                                                        \
     a.other = CONVERT(MASK(INDEX), width, take) ? b.other : a.other;
 #define FINISH(state) (long)state.other
 #else
@@ -46,6 +46,13 @@ static inline NUMBER spread(NUMBER sum, NUMBER squares, NUMBER count) {
 
 #if defined(TAKES_SUM)
 #define COMBINE(width, a, b) a.value += b.value;
+#elif defined(TAKES_PROD) && FLOATING
+// The value is a fraction from 1 to 2, so that no group of factors can overflow or underflow.
+#define COMBINE(width, a, b)                               \
+    a.value *= b.value;                                    \
+    a.other += fabs(a.value) >= 2 ? b.other + 1 : b.other; \
+    a.value = fabs(a.value) >= 2 ? a.value / 2 : a.value;
+#define FINISH(state) ldexp(state.value, (int)clamp(state.other, (NUMBER)(-4096), (NUMBER)4096))
 #elif defined(TAKES_PROD)
 #define COMBINE(width, a, b) a.value *= b.value;
 #elif defined(TAKES_MAX) || defined(TAKES_MIN)
@@ -61,10 +68,10 @@ static inline NUMBER spread(NUMBER sum, NUMBER squares, NUMBER count) {
 // A running total takes states one after another. For float sums it also gathers what each addition rounds away
 // (Knuth's two-sum), so that its error does not grow with its length. That is dropped if the total is not finite.
 #if FLOATING && (defined(TAKES_SUM) || defined(TAKES_VARIANCE))
-#define GATHER_ERROR(width, error, before, added, after)                      \
-    {                                                                         \
-        const VECTOR(NUMBER, width) taken = after - before;                   \
-        error += (before - (after - taken)) + (added - taken);                \
+#define GATHER_ERROR(width, error, before, added, after)       \
+    {                                                          \
+        const VECTOR(NUMBER, width) taken = after - before;    \
+        error += (before - (after - taken)) + (added - taken); \
     }
 #define CORRECT(total, error) total = error - error == 0 ? total + error : total;
 #else
@@ -72,41 +79,59 @@ static inline NUMBER spread(NUMBER sum, NUMBER squares, NUMBER count) {
 #define CORRECT(total, error)
 #endif
 
-#define DEFINE_STATE(State, Total, suffix, width)                                             \
-    typedef struct { VECTOR(NUMBER, width) value; VECTOR(OTHER, width) other; } State;        \
-    typedef struct { State sum, error; } Total;                                               \
-    INLINE State identity##suffix(void) {                                                     \
-        const State state = {(VECTOR(NUMBER, width))(IDENTITY), (VECTOR(OTHER, width))(NO_OTHER)}; \
-        return state;                                                                         \
-    }                                                                                         \
-    INLINE State combine##suffix(State a, State b) {                                          \
-        COMBINE(width, a, b)                                                                  \
-        return a;                                                                             \
-    }                                                                                         \
-    INLINE Total no_total##suffix(void) {                                                     \
-        const Total total = {identity##suffix(), identity##suffix()};                         \
-        return total;                                                                         \
-    }                                                                                         \
-    INLINE Total add##suffix(Total total, State added) {                                      \
-        const State after = combine##suffix(total.sum, added);                                \
-        GATHER_ERROR(width, total.error.value, total.sum.value, added.value, after.value)     \
-        GATHER_ERROR(width, total.error.other, total.sum.other, added.other, after.other)     \
-        total.sum = after;                                                                    \
-        return total;                                                                         \
-    }                                                                                         \
-    INLINE State settle##suffix(Total total) {                                                \
-        CORRECT(total.sum.value, total.error.value)                                           \
-        CORRECT(total.sum.other, total.error.other)                                           \
-        return total.sum;                                                                     \
+// The errors are no State of their own, which Intel's compiler would keep in private memory.
+#define DEFINE_STATE(State, Total, suffix, width)                                                             \
+    typedef struct { VECTOR(NUMBER, width) value; VECTOR(OTHER, width) other; } State;                        \
+    typedef struct { State sum; VECTOR(NUMBER, width) value_error; VECTOR(OTHER, width) other_error; } Total; \
+    INLINE State identity##suffix(void) {                                                                     \
+        const State state = {(VECTOR(NUMBER, width))(IDENTITY), (VECTOR(OTHER, width))(NO_OTHER)};            \
+        return state;                                                                                         \
+    }                                                                                                         \
+    INLINE State combine##suffix(State a, State b) {                                                          \
+        COMBINE(width, a, b)                                                                                  \
+        return a;                                                                                             \
+    }                                                                                                         \
+    INLINE Total no_total##suffix(void) {                                                                     \
+        const Total total = {identity##suffix(), (VECTOR(NUMBER, width))0, (VECTOR(OTHER, width))0};          \
+        return total;                                                                                         \
+    }                                                                                                         \
+    INLINE Total add##suffix(Total total, State added) {                                                      \
+        const State after = combine##suffix(total.sum, added);                                                \
+        GATHER_ERROR(width, total.value_error, total.sum.value, added.value, after.value)                     \
+        GATHER_ERROR(width, total.other_error, total.sum.other, added.other, after.other)                     \
+        total.sum = after;                                                                                    \
+        return total;                                                                                         \
+    }                                                                                                         \
+    INLINE State settle##suffix(Total total) {                                                                \
+        CORRECT(total.sum.value, total.value_error)                                                           \
+        CORRECT(total.sum.other, total.other_error)                                                           \
+        return total.sum;                                                                                     \
     }
 DEFINE_STATE(State, Total, _one, 1)
 DEFINE_STATE(States, Totals, _all, WIDTH)
 
+// The states of some values, which have these positions among those of their results.
+INLINE States states_of(WIDE(NUMBER) values, WIDE(INDEX) positions) {
+#if defined(TAKES_PROD) && FLOATING
+#define BITS_OF(x) AS(UNSIGNED(NUMBER), WIDTH, (WIDE(NUMBER))(x))
+    const uint digits = sizeof(NUMBER) == 4 ? 23 : 52;
+    const WIDE(NUMBER) raised = fabs(values) < 1 ? values * 0x1p64f : values;
+    const WIDE(UNSIGNED(NUMBER)) exponents = BITS_OF(raised) & BITS_OF(INFINITY);
+    const WIDE(NUMBER) fractions = AS(NUMBER, WIDTH, BITS_OF(raised) ^ exponents | BITS_OF(1));
+    const WIDE(NUMBER) powers = CONVERT(NUMBER, WIDTH, CONVERT(int, WIDTH, exponents >> digits) - (sizeof(NUMBER) == 4 ? 127 : 1023));
+    const WIDE(MASK(NUMBER)) is_plain = raised != 0 && fabs(raised) < INFINITY;
+    const States states = {is_plain ? fractions : values, fabs(values) < 1 ? powers - 64 : powers};
+#else
+    const States states = {values, (WIDE(OTHER))(OTHER_OF(values, positions))};
+#endif
+    return states;
+}
+
 INLINE void separate(States states, State* lanes) {
     NUMBER values[WIDTH];
     OTHER others[WIDTH];
-    VSTORE(WIDTH, states.value, values);
-    VSTORE(WIDTH, states.other, others);
+    TO_LANES(NUMBER, WIDTH, states.value, values)
+    TO_LANES(OTHER, WIDTH, states.other, others)
     UNROLL for (int lane = 0; lane < WIDTH; lane++) {
         lanes[lane].value = values[lane];
         lanes[lane].other = others[lane];

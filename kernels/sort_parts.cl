@@ -3,7 +3,41 @@
 // TILE       On a GPU, the keys that a work-group holds in local memory.
 // INSERTION  On a CPU, the most keys that are sorted by insertion.
 
+// ELEMENT gives the bits of one element of a part. A fused kernel computes those that it keeps a second time.
+#if FUSED
+#define EXPRESSION SPACE_ARGUMENT, OPERAND_BUFFERS,
+#define ELEMENT(part, position) one_element(space, PASS_OPERANDS, (part).row, (part).column + (position))
+
+// Fills `bits` with `count` elements of a row, and then to the end of a vector.
+SHARED void compute(SPACE space, OPERAND_BUFFERS, INDEX row, INDEX column, uint count, STORED(DTYPE)* bits) {
+    Row found;
+    find_row(space, row, &found);
+    for (uint done = 0; done < count; done += WIDTH) {
+        const WIDE(VALUE(DTYPE)) values = evaluate(space, PASS_OPERANDS, &found, column + done, min(count - done, (uint)WIDTH), false);
+        TO_LANES(STORED(DTYPE), WIDTH, PACK(DTYPE, WIDTH, values), (bits + done))
+    }
+}
+
+INLINE KEY one_element(SPACE space, OPERAND_BUFFERS, INDEX row, INDEX column) {
+    STORED(DTYPE) bits[WIDTH];
+    compute(space, PASS_OPERANDS, row, column, 1, bits);
+    return PASTE(as_, KEY)(bits[0]);
+}
+#else
+#define EXPRESSION
+#define OPEN_SPACE
+#define ELEMENT(part, position) values[(part).from + (position)]
+#endif
+
 #if GPU_SHAPE
+
+// The part that is `later` whole rows after another.
+INLINE Part later_part(const Job* job, Part part, uint later) {
+    part.row += later;
+    part.from += later * job->length;
+    part.to += later * job->output_length;
+    return part;
+}
 
 // Positions break ties, which makes the network stable and puts padding last.
 INLINE void order_pair(local KEY* keys, local ushort* positions, uint low, uint high) {
@@ -19,7 +53,8 @@ INLINE void order_pair(local KEY* keys, local ushort* positions, uint low, uint 
 
 // A bitonic network, on as many parts as fit a tile; there are several only if each is a whole row. The span is
 // 2^share. Blocks double in size, but only the first 2^room keys of each stay in play, so a small `kept` costs little.
-kernel void sort_parts(const Job job, BUFFERS) {
+kernel void sort_parts(EXPRESSION const Job job, BUFFERS) {
+    OPEN_SPACE
     local KEY keys[TILE];
     local ushort positions[TILE];
     const uint item = get_local_id(0), items = get_local_size(0), span_log2 = job.share, span = job.span;
@@ -29,8 +64,8 @@ kernel void sort_parts(const Job job, BUFFERS) {
 
     for (uint slot = item; slot < used; slot += items) {
         const uint position = slot & (span - 1);
-        const ulong from = leading.from + (slot >> span_log2) * job.length + position;
-        keys[slot] = position < leading.length ? key_of(&job, values[from]) : (KEY)(-1);
+        const Part part = later_part(&job, leading, slot >> span_log2);
+        keys[slot] = position < leading.length ? key_of(&job, ELEMENT(part, position)) : (KEY)(-1);
         positions[slot] = position;
     }
     barrier(CLK_LOCAL_MEM_FENCE);
@@ -55,11 +90,10 @@ kernel void sort_parts(const Job job, BUFFERS) {
     }
 
     for (uint slot = item; slot < used; slot += items) {
-        Part part = leading;
-        part.from += (slot >> span_log2) * job.length;
-        part.to += (slot >> span_log2) * job.output_length;
-        const uint rank = slot & (span - 1);
-        if (rank < min(job.kept, part.length)) emit(&job, values, indices, output, output_indices, part, positions[slot], rank);
+        const Part part = later_part(&job, leading, slot >> span_log2);
+        const uint rank = slot & (span - 1), source = positions[slot];
+        if (rank < min(job.kept, part.length))
+            emit_bits(&job, values, indices, output, output_indices, part, source, rank, ELEMENT(part, source));
     }
 }
 
@@ -105,7 +139,19 @@ static global Entry* sort_entries(global Entry* entries, global Entry* spare, ui
 
 // A work-item takes `share` parts, and has two arrays of `room` entries. Whenever one fills, it is sorted and cut to
 // `kept`, and from then on only keys that beat the last of those are let in.
-kernel void sort_parts(const Job job, BUFFERS, global Entry* scratch) {
+kernel void sort_parts(EXPRESSION const Job job, BUFFERS, global Entry* scratch) {
+    OPEN_SPACE
+#if FUSED
+    // The elements are wanted in order, so they are computed a stretch at a time.
+#define STRETCH 512
+    STORED(DTYPE) stretch[STRETCH];
+#define NEXT_ELEMENT                                                                                                   \
+    (position % STRETCH ? (void)0                                                                                      \
+        : compute(space, PASS_OPERANDS, part.row, part.column + position, min(part.length - position, (ulong)STRETCH), stretch), \
+     PASTE(as_, KEY)(stretch[position % STRETCH]))
+#else
+#define NEXT_ELEMENT ELEMENT(part, position)
+#endif
     const ulong item = GLOBAL_ID;
     global Entry* const front = scratch + 2 * item * job.room;
     global Entry* const back = front + job.room;
@@ -114,20 +160,22 @@ kernel void sort_parts(const Job job, BUFFERS, global Entry* scratch) {
         global Entry* entries = front;
         uint count = 0, position = 0;
         for (; position < min(part.length, job.room); position++) {
-            const Entry entry = {key_of(&job, values[part.from + position]), position};
+            const Entry entry = {key_of(&job, NEXT_ELEMENT), position};
             entries[count++] = entry;
         }
         entries = sort_entries(entries, back, count);
         while (position < part.length) {
             count = job.kept;
             for (const KEY last = entries[count - 1].key; position < part.length && count < job.room; position++) {
-                const Entry entry = {key_of(&job, values[part.from + position]), position};
+                const Entry entry = {key_of(&job, NEXT_ELEMENT), position};
                 if (entry.key < last) entries[count++] = entry;
             }
             entries = sort_entries(entries, entries == front ? back : front, count);
         }
-        for (uint rank = 0; rank < min(job.kept, part.length); rank++)
-            emit(&job, values, indices, output, output_indices, part, entries[rank].position, rank);
+        for (uint rank = 0; rank < min(job.kept, part.length); rank++) {
+            const uint source = entries[rank].position;
+            emit_bits(&job, values, indices, output, output_indices, part, source, rank, ELEMENT(part, source));
+        }
     }
 }
 

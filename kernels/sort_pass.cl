@@ -1,7 +1,8 @@
 // What the passes of a sort share. A pass cuts each row into parts of `span` elements, and writes the first `kept` of
 // each part in order, with their indices. Equal elements keep their order.
 //
-// KEY  The unsigned type of an element's size.
+// KEY    The unsigned type of an element's size.
+// FUSED  1 in a first pass whose elements come from a fused expression of the dtype DTYPE, and not from `values`.
 
 typedef struct {
     // The input's rows, which start at `offset`. Its indices are `input_index_bytes` wide, or 0 for their positions.
@@ -35,11 +36,17 @@ INLINE Part find_part(const Job* job, ulong number) {
     return part;
 }
 
-// Writes the part's element `source` as its `rank`-th.
-INLINE void emit(const Job* job, BUFFERS, Part part, ulong source, ulong rank) {
-    const ulong index =
-        job->input_index_bytes ? read_index(indices, job->input_index_bytes, part.from + source) : part.column + source;
-    output[part.to + rank] = values[part.from + source];
+// Writes the part's element `source`, which has these bits, as its `rank`-th.
+INLINE void emit_bits(const Job* job, BUFFERS, Part part, ulong source, ulong rank, KEY bits) {
+    ulong index = part.column + source;
+#if !FUSED
+    if (job->input_index_bytes) index = read_index(indices, job->input_index_bytes, part.from + source);
+#endif
+    output[part.to + rank] = bits;
     if (job->output_index_bytes == 8) ((global ulong*)output_indices)[part.to + rank] = index;
     else ((global uint*)output_indices)[part.to + rank] = index;
+}
+
+INLINE void emit(const Job* job, BUFFERS, Part part, ulong source, ulong rank) {
+    emit_bits(job, values, indices, output, output_indices, part, source, rank, values[part.from + source]);
 }

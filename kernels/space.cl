@@ -9,12 +9,16 @@
 // OPERANDS    The number of inputs and outputs.
 // SCALARS     The number of scalars, at least 1.
 // SPILLED     1 if the Space is too large for the device's kernel arguments, and comes in a buffer.
+// KEPT        For the CPU shape of a map, how many inputs are gathered once and kept, KEPT_VECTORS of each.
+// OPERAND_BUFFERS  The operands' pointers as parameters. PASS_OPERANDS is the same as arguments.
 
 #if INDEX_BITS == 32
 #define INDEX uint
+#define SIGNED_INDEX int
 #define MULTIPLY_HIGH(width, x, y) CONVERT(uint, width, CONVERT(ulong, width, x) * (ulong)(y) >> 32)
 #else
 #define INDEX ulong
+#define SIGNED_INDEX long
 #define MULTIPLY_HIGH(width, x, y) mul_hi(x, (VECTOR(ulong, width))(y))
 #endif
 
@@ -37,6 +41,7 @@ typedef struct {
     INDEX tile_rows, tile_vectors, across_log2;
     Divisor tiles_across;
     INDEX parts;   // for reductions, how many tiles share a result
+    INDEX period;  // for maps, the vectors after which the inputs that are kept start again
     INDEX aligned; // whether each vector that lies side by side starts at a multiple of WIDTH
     INDEX inner_column_axes, inner_row_axes;
     Divisor inner_axes[INNER_AXES]; // innermost first: those of the columns, then those of the rows
@@ -86,7 +91,14 @@ INLINE INDEX row_start(SPACE space, int operand, INDEX row) {
 }
 
 // Where one row starts in each operand.
-typedef struct { INDEX starts[OPERANDS]; } Row;
+typedef struct {
+    INDEX starts[OPERANDS];
+#if KEPT
+    // The inputs that are kept, the place of the current vector among them, and whether it is still to be gathered.
+    WIDE(ulong) (*kept)[KEPT_VECTORS];
+    uint slot, is_new;
+#endif
+} Row;
 
 INLINE void find_row(SPACE space, INDEX row, Row* found) {
     SHORT_LOOP for (int operand = 0; operand < OPERANDS; operand++) found->starts[operand] = row_start(space, operand, row);

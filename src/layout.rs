@@ -104,9 +104,54 @@ impl Layout {
         self.offset.wrapping_add_signed(distances.sum())
     }
 
-    /// The highest position that an element has, or the offset if there are none.
+    /// The position that is farthest from zero, without its sign: the coordinates of padding can be negative.
     pub fn last_position(&self) -> usize {
-        self.offset + self.axes().map(|(size, stride)| size.saturating_sub(1) * stride.max(0) as usize).sum::<usize>()
+        let spans = self.axes().map(|(size, stride)| size.saturating_sub(1) as i128 * stride as i128);
+        let start = self.offset as isize as i128;
+        let (low, high) = spans.fold((start, start), |(low, high), span| (low + span.min(0), high + span.max(0)));
+        usize::try_from(high.max(-low)).unwrap_or(usize::MAX)
+    }
+
+    /// The axes of more than one element, innermost first, merged where they continue each other.
+    pub fn merged_axes(&self) -> SmallVec<[(usize, isize); 4]> {
+        let mut axes = SmallVec::<[(usize, isize); 4]>::new();
+        for (size, stride) in self.axes().rev().filter(|&(size, _)| size > 1) {
+            match axes.last_mut() {
+                Some(inner) if (inner.0 as isize).wrapping_mul(inner.1) == stride => inner.0 *= size,
+                _ => axes.push((size, stride)),
+            }
+        }
+        axes
+    }
+
+    /// What `view` would pick from a contiguous copy of these elements, as a layout over the elements themselves.
+    ///
+    /// There is one if each step of the view always changes the indices by the same amounts, with no carry from one
+    /// axis to the next. So there is for slices and transposes, but not for flattening what does not lie flat.
+    pub fn through(&self, view: &Layout) -> Option<Layout> {
+        let axes = self.merged_axes();
+        let indices = |mut position: usize| -> Strides {
+            let mut next = |size: usize| {
+                let index = position % size;
+                position /= size;
+                index as isize
+            };
+            axes.iter().map(|&(size, _)| next(size)).collect()
+        };
+        let distance = |indices: &Strides| indices.iter().zip(&axes).map(|(index, axis)| index * axis.1).sum::<isize>();
+        let first = indices(view.offset);
+        let (mut lowest, mut highest, mut strides) = (first.clone(), first.clone(), Strides::new());
+        for (size, stride) in view.axes() {
+            let second = indices(if size > 1 { view.offset.wrapping_add_signed(stride) } else { view.offset });
+            for (axis, (first, second)) in first.iter().zip(&second).enumerate() {
+                let span = (second - first).checked_mul(size as isize - 1)?;
+                lowest[axis] = lowest[axis].checked_add(span.min(0)).filter(|&index| index >= 0)?;
+                highest[axis] =
+                    highest[axis].checked_add(span.max(0)).filter(|&index| index < axes[axis].0 as isize)?;
+            }
+            strides.push(distance(&second) - distance(&first));
+        }
+        Some(Layout { shape: view.shape.clone(), strides, offset: self.offset.wrapping_add_signed(distance(&first)) })
     }
 
     /// Repeats axes of size 1, and adds leading axes, to reach `shape`.

@@ -46,7 +46,7 @@ mod testing;
 pub use half::{bf16, f16};
 pub use ndarray;
 
-pub use args::{Axes, Axis, Element, INFER, Operand, Order, Position, Slice, keep};
+pub use args::{Axes, Axis, Edge, Element, INFER, Operand, Order, Position, Slice, keep};
 pub use backend::opencl::gemm::{Trial, TuneProgress, TuneReport};
 pub use backend::opencl::{Diagnosis, Finding, Probe};
 pub use backend::{Activity, Stats};
@@ -59,7 +59,7 @@ pub use primitives::{Tensor, eval};
 pub use profile::{Profile, ProfileRow};
 pub use scalar::Scalar;
 pub use self_test::{SelfTestReport, self_test, self_test_group, self_test_groups};
-pub use tensor::Rng;
+pub use tensor::{Rng, Weight};
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

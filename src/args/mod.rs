@@ -1,12 +1,14 @@
 //! The argument types that let calls be written briefly.
 
 mod axes;
+mod edge;
 mod element;
 mod operand;
 mod order;
 mod slice;
 
 pub use axes::{Axes, Axis, Position, keep};
+pub use edge::Edge;
 pub use element::Element;
 pub use operand::Operand;
 pub(crate) use operand::Value;

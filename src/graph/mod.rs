@@ -1,15 +1,29 @@
-//! Pending elementwise work, and the choice of what to fuse and what to store.
+//! Pending work, and the choice of what to fuse and what to store. Nothing here knows which backend runs it.
 //!
-//! `node` is the data, `weight` keeps pending graphs small, `trace` turns one into an expression, and `run` takes it
-//! through a backend. Nothing here knows which backend that is.
+//! | File | Job |
+//! |---|---|
+//! | `node` | The data. |
+//! | `weight`, `carried` | Keep pending graphs small as they are made. |
+//! | `trace`, `reading`, `guards` | Turn a graph into one expression, pushing views and padding down to its inputs. |
+//! | `liveness` | Says which of its nodes are worth storing, and which buffers are free. |
+//! | `product` | Makes an expression the epilogue of a matrix product. |
+//! | `run` | Takes it through a backend. |
+//! | `readers` | Frees a tensor from pending work before it is written to. |
 
+mod carried;
+mod guards;
+mod liveness;
 mod node;
+mod product;
+mod readers;
+mod reading;
 mod run;
 #[cfg(test)]
 mod tests;
 mod trace;
 mod weight;
 
-pub(crate) use node::{Argument, Node, View};
+pub(crate) use node::{Argument, Linear, Node, Padding, Recipe, View};
+pub(crate) use readers::release;
 pub(crate) use run::{consume, evaluate};
 pub(crate) use weight::defer;

@@ -1,14 +1,15 @@
 //! The values that tensors look at.
 
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 
 use smallvec::SmallVec;
 
 use super::weight::Weight;
 use crate::DType;
-use crate::backend::Buffer;
+use crate::buffer::Buffer;
 use crate::layout::{Layout, Shape};
 use crate::ops::Op;
+use crate::plan::Wrap;
 use crate::sync::lock;
 
 /// A contiguous array: stored in a buffer, pending as a recipe, or empty and neither.
@@ -19,12 +20,14 @@ pub(crate) struct Node {
     pub(super) buffer: OnceLock<Arc<Buffer>>,
     pub(super) pending: Mutex<Option<Pending>>,
     pub(super) weight: Weight,
+    /// Some of the pending nodes that keep this one alive, for `readers`.
+    pub(super) readers: Mutex<SmallVec<[Weak<Node>; 2]>>,
 }
 
 pub(super) struct Pending {
     pub recipe: Recipe,
-    /// A kernel has computed this value without storing it.
-    pub inlined: bool,
+    /// How many of its elements kernels have computed without storing them.
+    pub computed: usize,
     /// A thread is storing this value over one of its inputs, so no other may compute it.
     pub claimed: bool,
 }
@@ -33,11 +36,31 @@ pub(super) struct Pending {
     clippy::large_enum_variant,
     reason = "nearly every recipe is the large one, and a box would cost an allocation"
 )]
-pub(super) enum Recipe {
+pub(crate) enum Recipe {
     /// Each element is its own position, as i64.
     Positions,
     /// The arguments broadcast to the node's shape.
     Apply(Op, SmallVec<[Argument; 2]>),
+    Pad(View, Padding),
+    Linear(Box<Linear>),
+}
+
+/// How a node extends a view that has as many axes, and is not empty.
+pub(crate) struct Padding {
+    /// For each axis, where the view starts in the node. Below zero, its start is cut off.
+    pub before: SmallVec<[isize; 4]>,
+    pub wrap: Wrap,
+    /// A scalar that takes the place of whatever lies outside the view.
+    pub fill: Option<u64>,
+}
+
+/// `input @ weight.T + bias`, from `[m, k]`, `[n, k]` and `[n]`. The node has any shape of m * n elements.
+#[derive(Clone)]
+pub(crate) struct Linear {
+    pub input: View,
+    /// Of the input's dtype, or f16 or bf16 where that is f32.
+    pub weight: View,
+    pub bias: Option<View>,
 }
 
 #[derive(Clone)]
@@ -61,8 +84,8 @@ impl Node {
         recipe: Option<Recipe>,
         weight: Weight,
     ) -> View {
-        let pending = Mutex::new(recipe.map(|recipe| Pending { recipe, inlined: false, claimed: false }));
-        let node = Node { dtype, shape: Shape::from_slice(shape), buffer, pending, weight };
+        let pending = Mutex::new(recipe.map(|recipe| Pending { recipe, computed: 0, claimed: false }));
+        let node = Node { dtype, shape: Shape::from_slice(shape), buffer, pending, weight, readers: Mutex::default() };
         View { node: Arc::new(node), layout: Layout::contiguous(shape) }
     }
 
@@ -105,21 +128,16 @@ impl Node {
         lock(&self.pending).iter().flat_map(|pending| pending.recipe.views()).cloned().collect()
     }
 
-    fn take_inputs(&mut self) -> impl Iterator<Item = Arc<Node>> + use<> {
-        let arguments = match self.pending.get_mut().unwrap_or_else(PoisonError::into_inner).take() {
-            Some(Pending { recipe: Recipe::Apply(_, arguments), .. }) => arguments,
-            _ => SmallVec::new(),
-        };
-        arguments
-            .into_iter()
-            .filter_map(|argument| if let Argument::View(view) = argument { Some(view.node) } else { None })
+    fn take_inputs(&mut self) -> SmallVec<[Arc<Node>; 3]> {
+        let pending = self.pending.get_mut().unwrap_or_else(PoisonError::into_inner).take();
+        pending.iter().flat_map(|pending| pending.recipe.views()).map(|view| view.node.clone()).collect()
     }
 }
 
 /// A chain grows without bound while its device keeps failing, so it is dropped without recursion.
 impl Drop for Node {
     fn drop(&mut self) {
-        let mut orphans: SmallVec<[Arc<Node>; 8]> = self.take_inputs().collect();
+        let mut orphans: SmallVec<[Arc<Node>; 8]> = self.take_inputs().into_iter().collect();
         while let Some(orphan) = orphans.pop() {
             if let Some(mut node) = Arc::into_inner(orphan) {
                 orphans.extend(node.take_inputs());
@@ -130,10 +148,27 @@ impl Drop for Node {
 
 impl Recipe {
     pub fn views(&self) -> impl Iterator<Item = &View> {
-        let arguments = match self {
-            Recipe::Positions => &[][..],
-            Recipe::Apply(_, arguments) => arguments,
+        let (arguments, others) = match self {
+            Recipe::Positions => (&[][..], [None; 3]),
+            Recipe::Apply(_, arguments) => (&arguments[..], [None; 3]),
+            Recipe::Pad(view, _) => (&[][..], [Some(view), None, None]),
+            Recipe::Linear(linear) => (&[][..], [Some(&linear.input), Some(&linear.weight), linear.bias.as_ref()]),
         };
-        arguments.iter().filter_map(|argument| if let Argument::View(view) = argument { Some(view) } else { None })
+        let views =
+            arguments.iter().filter_map(|argument| if let Argument::View(view) = argument { Some(view) } else { None });
+        views.chain(others.into_iter().flatten())
+    }
+
+    /// Visits each node under this recipe once. `visit` says whether to look under that node too.
+    pub(super) fn walk(&self, mut visit: impl FnMut(&Arc<Node>) -> bool) {
+        let mut found: SmallVec<[Arc<Node>; 8]> = self.views().map(|view| view.node.clone()).collect();
+        let mut next = 0;
+        while let Some(node) = found.get(next).cloned() {
+            if !found[..next].iter().any(|earlier| Arc::ptr_eq(earlier, &node)) && visit(&node) {
+                let pending = lock(&node.pending);
+                found.extend(pending.iter().flat_map(|pending| pending.recipe.views()).map(|view| view.node.clone()));
+            }
+            next += 1;
+        }
     }
 }

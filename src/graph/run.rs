@@ -8,8 +8,9 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use smallvec::{SmallVec, smallvec};
 
 use super::node::{Node, View};
-use super::trace::{MAX_KERNEL_BUFFERS, Obstacle, Trace};
-use crate::backend::{Backend, Buffer};
+use super::trace::{Obstacle, Trace};
+use crate::backend::Backend;
+use crate::buffer::Buffer;
 use crate::layout::Layout;
 use crate::plan::{Fused, Map, Strided};
 use crate::sync::lock;
@@ -82,7 +83,7 @@ pub(crate) fn consume(backend: &dyn Backend, view: &View, kernel: impl FnOnce(Fu
     loop {
         let graph = lock(&GRAPH);
         let mut trace = Trace::new(&view.layout.shape);
-        let first = match trace.add_value(view).map(|()| trace.growing_state().cloned()) {
+        let first = match trace.add_value(view).map(|()| needed_by_consumer(&trace, view)) {
             Ok(None) => {
                 trace.mark_inlined();
                 drop(graph);
@@ -100,6 +101,15 @@ pub(crate) fn consume(backend: &dyn Backend, view: &View, kernel: impl FnOnce(Fu
     }
 }
 
+/// Only a product's own kernel can compute it. It takes the work on top as its epilogue, if all of that is wanted.
+fn needed_by_consumer(trace: &Trace, view: &View) -> Option<Arc<Node>> {
+    match trace.product {
+        Some(_) if view.node.numel() == view.layout.numel() => Some(view.node.clone()),
+        Some((_, product)) => Some(trace.visited[product].node.clone()),
+        None => trace.growing_state().cloned(),
+    }
+}
+
 fn wait_for_claim(mut graph: MutexGuard<'_, usize>) {
     *graph += 1;
     *CLAIM_ENDED.wait(graph).unwrap_or_else(PoisonError::into_inner) -= 1;
@@ -107,13 +117,21 @@ fn wait_for_claim(mut graph: MutexGuard<'_, usize>) {
 
 /// One kernel for nodes of one shape. Unless `frugal`, it also stores the held nodes whose work is being repeated.
 fn trace_group(trace: &mut Trace, group: &Group, frugal: bool) -> Result<(), Obstacle> {
-    group.iter().try_for_each(|node| trace.add_output(node))?;
-    for index in if frugal { SmallVec::new() } else { trace.repeating() } {
-        let node = &trace.visited[index].node;
-        if node.numel() < group[0].numel() {
+    for node in group {
+        trace.add_output(node)?;
+        // A product's kernel has one output.
+        if trace.product.is_some() && group.len() > 1 {
             return Err(Obstacle::Needs(node.clone()));
         }
-        if trace.buffers() < MAX_KERNEL_BUFFERS {
+    }
+    if let Some((linear, product)) = &trace.product {
+        return trace.needed_by_product(linear, *product).map_or(Ok(()), |node| Err(Obstacle::Needs(node)));
+    }
+    for index in if frugal { SmallVec::new() } else { trace.repeating() } {
+        if trace.visited[index].whole.is_none() {
+            return Err(Obstacle::Needs(trace.visited[index].node.clone()));
+        }
+        if !trace.is_full() {
             trace.add_extra_output(index);
         }
     }
@@ -130,7 +148,8 @@ struct Launch {
 
 impl Launch {
     fn prepare(backend: &dyn Backend, trace: Trace, _graph: MutexGuard<'_, usize>) -> Launch {
-        let mut donors = if backend.maps_in_place() { trace.dying_inputs() } else { SmallVec::new() };
+        let mut donors =
+            if backend.maps_in_place() && trace.product.is_none() { trace.dying_inputs() } else { SmallVec::new() };
         let outputs = || trace.outputs.iter().map(|&index| &trace.visited[index].node);
         let buffers: Buffers = outputs()
             .map(|output| {
@@ -156,7 +175,12 @@ impl Launch {
             };
             outputs.push(Strided { buffer, dtype: node.dtype, layout: Layout::contiguous(&self.trace.shape) });
         }
-        self.trace.with_fused(|fused| Map { fused, outputs: &outputs }.with_plan(|plan| backend.run(plan)))?;
+        match &self.trace.product {
+            Some((linear, _)) => self.trace.run_product(backend, linear, outputs[0].buffer)?,
+            None => {
+                self.trace.with_fused(|fused| Map { fused, outputs: &outputs }.with_plan(|plan| backend.run(plan)))?
+            }
+        }
         drop(outputs);
         self.ran = true;
         Ok(())

@@ -1,28 +1,31 @@
-//! Turns a pending graph into one expression, and says which of its nodes are worth storing.
+//! Turns a pending graph into one expression. A view of a pending node becomes a view of each of that node's inputs.
 //!
 //! The caller holds the graph lock, so the graph does not change meanwhile.
 
-use std::sync::atomic::{Ordering, fence};
 use std::sync::{Arc, LazyLock};
 
 use smallvec::SmallVec;
 
-use super::node::{Argument, Node, Recipe, View};
+use super::guards::Guard;
+use super::node::{Argument, Linear, Node, Recipe, View};
+use super::reading::Reading;
 use super::weight::MAX_OPERATIONS;
 use crate::DType;
 use crate::layout::{Layout, Shape};
-use crate::ops::Op;
-use crate::plan::{Action, Expression, Fused, Input, Step};
+use crate::ops::{Binary, Op};
+use crate::plan::{Action, Expression, Fused, Input};
 use crate::settings;
 use crate::sync::lock;
 
-/// Room for several results that are evaluated together. 24 pointers leave space in 256 bytes of arguments.
+/// Room for several results that are evaluated together.
 const MAX_KERNEL_NODES: usize = 2 * MAX_OPERATIONS as usize;
-pub(super) const MAX_KERNEL_BUFFERS: usize = 24;
-/// Steps are numbered by a byte, and a node adds up to four.
-const MAX_STEPS: usize = 250;
-/// A producer that costs more than this is stored before it is broadcast.
+/// A producer that costs more than this, or reads more buffers, is stored rather than computed again.
 const MAX_RECOMPUTED_COST: u32 = 4;
+const MAX_REREAD_BUFFERS: u32 = 2;
+/// But a large one that is broadcast only over a few coordinates costs less to repeat than to store and load.
+const FEW_COORDINATES: usize = 4;
+const LARGE: usize = 1 << 12;
+const MAX_COST_FOR_FEW: u32 = 64;
 
 static FUSION: LazyLock<bool> = LazyLock::new(|| settings::get(settings::FUSION).is_none_or(|value| value != "0"));
 
@@ -38,17 +41,26 @@ pub(super) enum Obstacle {
 /// A node that the expression touches. Inputs come before the nodes that use them.
 pub(super) struct Visited {
     pub node: Arc<Node>,
-    /// The step that computes it; `None` for a node that is loaded or generated.
-    step: Option<u8>,
+    /// The step that holds all of its elements in order, if one computes them.
+    pub whole: Option<u8>,
     /// One entry for each reference that its recipe holds.
-    inputs: SmallVec<[usize; 3]>,
-    inlined_before: bool,
+    pub inputs: SmallVec<[usize; 3]>,
+    /// How many of its elements this kernel computes, and how many earlier ones did.
+    pub computed: usize,
+    pub computed_before: usize,
 }
 
-struct Source {
+/// One of the kernel's inputs.
+pub(super) struct Source {
+    /// The entry in `visited` whose buffer it reads, unless it gives only positions.
+    pub loaded: Option<usize>,
+    pub layout: Layout,
+}
+
+/// The step that holds one reading of a node.
+struct Value {
     visited: usize,
-    layout: Layout,
-    loaded: bool,
+    reading: Reading,
     step: u8,
 }
 
@@ -57,11 +69,18 @@ pub(super) struct Trace {
     pub visited: SmallVec<[Visited; 4]>,
     /// The entries of `visited` that the kernel stores, in the order of the expression's results.
     pub outputs: SmallVec<[usize; 4]>,
-    expression: Expression,
-    sources: SmallVec<[Source; 3]>,
-    scalars: SmallVec<[u64; 4]>,
+    /// The product that the expression finishes, and its entry in `visited`.
+    pub product: Option<(Box<Linear>, usize)>,
+    pub expression: Expression,
+    pub sources: SmallVec<[Source; 3]>,
+    pub scalars: SmallVec<[u64; 4]>,
+    values: SmallVec<[Value; 4]>,
+    pub guards: Vec<Guard>,
     entered: usize,
 }
+
+/// A step, and the entry in `visited` of the node that it reads.
+type Traced = Result<(u8, usize), Obstacle>;
 
 impl Trace {
     pub fn new(shape: &[usize]) -> Trace {
@@ -69,16 +88,19 @@ impl Trace {
             shape: Shape::from_slice(shape),
             visited: SmallVec::new(),
             outputs: SmallVec::new(),
+            product: None,
             expression: Expression::default(),
             sources: SmallVec::new(),
             scalars: SmallVec::new(),
+            values: SmallVec::new(),
+            guards: Vec::new(),
             entered: 0,
         }
     }
 
     /// Adds a pending node of the kernel's shape as a result to store.
     pub fn add_output(&mut self, node: &Arc<Node>) -> Result<(), Obstacle> {
-        let (step, visited) = self.compute(node, &Layout::contiguous(&node.shape))?;
+        let (step, visited) = self.compute(node, Reading::new(&Layout::contiguous(&node.shape)))?;
         self.add_result(step)?;
         self.outputs.push(visited);
         Ok(())
@@ -86,184 +108,183 @@ impl Trace {
 
     /// Adds a view as a result that the kernel consumes.
     pub fn add_value(&mut self, view: &View) -> Result<(), Obstacle> {
-        let (step, _) = self.read(view)?;
+        let (step, _) = self.read(&view.node, Reading::new(&view.layout))?;
         self.add_result(step)
     }
 
     fn add_result(&mut self, step: u8) -> Result<(), Obstacle> {
         self.expression.results.push(step);
-        if self.buffers() >= MAX_KERNEL_BUFFERS { Err(Obstacle::TooLarge) } else { Ok(()) }
+        if self.is_full() { Err(Obstacle::TooLarge) } else { Ok(()) }
     }
 
-    /// Also stores a node that the expression computes anyway.
+    /// Also stores a node that the expression computes whole.
     pub fn add_extra_output(&mut self, visited: usize) {
         self.outputs.push(visited);
-        self.expression.results.extend(self.visited[visited].step);
+        self.expression.results.extend(self.visited[visited].whole);
     }
 
-    pub fn buffers(&self) -> usize {
-        self.sources.len() + self.outputs.len()
+    pub fn is_full(&self) -> bool {
+        self.sources.len() + self.outputs.len() >= Fused::MAX_BUFFERS
     }
 
     pub fn with_fused<R>(&self, kernel: impl FnOnce(Fused<'_>) -> R) -> R {
-        let inputs = self.sources.iter().map(|source| {
-            let node = &self.visited[source.visited].node;
-            Input { buffer: node.buffer().filter(|_| source.loaded), dtype: node.dtype, layout: &source.layout }
-        });
+        let inputs = self.sources.iter().map(|source| self.input(source, &source.layout));
         let inputs: SmallVec<[_; 4]> = inputs.collect();
         kernel(Fused { expression: &self.expression, shape: &self.shape, inputs: &inputs, scalars: &self.scalars })
     }
 
-    /// Gives the step that holds a view's elements, and its node's entry in `visited`.
-    fn read(&mut self, view: &View) -> Result<(u8, usize), Obstacle> {
-        if view.node.is_pending() {
-            if *FUSION { self.compute(&view.node, &view.layout) } else { Err(Obstacle::Needs(view.node.clone())) }
-        } else {
-            Ok(self.source(&view.node, &view.layout, true))
+    pub fn input<'a>(&'a self, source: &Source, layout: &'a Layout) -> Input<'a> {
+        let node = source.loaded.map(|visited| &self.visited[visited].node);
+        Input { buffer: node.and_then(|node| node.buffer()), dtype: node.map_or(DType::I64, |node| node.dtype), layout }
+    }
+
+    fn read(&mut self, node: &Arc<Node>, reading: Reading) -> Traced {
+        match node.is_pending() {
+            true if *FUSION => self.compute(node, reading),
+            true => Err(Obstacle::Needs(node.clone())),
+            false => self.source(node, reading, true),
         }
     }
 
     /// The recursion is no deeper than `MAX_KERNEL_NODES`.
-    fn compute(&mut self, node: &Arc<Node>, layout: &Layout) -> Result<(u8, usize), Obstacle> {
+    fn compute(&mut self, node: &Arc<Node>, reading: Reading) -> Traced {
         let guard = lock(&node.pending);
         let pending = guard.as_ref().expect("a node is published only under the graph lock");
         if pending.claimed {
             return Err(Obstacle::Claimed);
         }
-        let Recipe::Apply(op, arguments) = &pending.recipe else {
-            return Ok(self.source(node, layout, false));
-        };
-        // A constant is the same under any view. Other nodes fuse only whole, or cheaply broadcast.
-        let constant = pending.recipe.views().next().is_none();
-        let whole = layout.shape == node.shape && layout.offset == 0 && layout.is_contiguous();
-        let repeated = node.numel() < self.shape.iter().product();
-        if !constant && (!whole || (repeated && node.weight.cost > MAX_RECOMPUTED_COST)) {
-            return Err(Obstacle::Needs(node.clone()));
+        if let Recipe::Positions = pending.recipe {
+            return self.source(node, reading, false);
         }
-        if let Some(visited) = self.find(node) {
-            return Ok((self.visited[visited].step.expect("it is computed"), visited));
+        // A constant is the same under any view.
+        let (constant, known) = (pending.recipe.views().next().is_none(), self.find(node));
+        if let Some(value) =
+            self.values.iter().find(|value| Some(value.visited) == known && (constant || value.reading == reading))
+        {
+            return Ok((value.step, value.visited));
+        }
+        let unfused = || Obstacle::Needs(node.clone());
+        if !constant
+            && !is_worth_computing(node, known.map_or(0, |visited| self.visited[visited].computed), reading.count)
+        {
+            return Err(unfused());
         }
         self.entered += 1;
         if self.entered > MAX_KERNEL_NODES {
             return Err(Obstacle::TooLarge);
         }
 
-        let (mut steps, mut inputs) = (SmallVec::<[u8; 3]>::new(), SmallVec::new());
-        for argument in arguments {
-            steps.push(match argument {
-                Argument::View(view) => self.read(view).map(|(step, visited)| {
-                    inputs.push(visited);
-                    step
-                })?,
-                &Argument::Scalar { dtype, word } => {
-                    self.scalars.push(word);
-                    self.push(Action::Scalar((self.scalars.len() - 1) as u8), dtype)
+        let mut inputs = SmallVec::new();
+        let mut read = |trace: &mut Trace, view: &View, reading: Option<Reading>| {
+            let (step, visited) = trace.read(&view.node, reading.ok_or_else(unfused)?)?;
+            inputs.push(visited);
+            Ok(step)
+        };
+        let step = match &pending.recipe {
+            Recipe::Positions => unreachable!("positions are a source"),
+            Recipe::Apply(op, arguments) => {
+                let mut steps = SmallVec::<[u8; 3]>::new();
+                for argument in arguments {
+                    steps.push(match argument {
+                        Argument::View(view) => read(self, view, reading.of_argument(&node.shape, view))?,
+                        &Argument::Scalar { dtype, word } => self.scalar(word, dtype),
+                    });
                 }
-            });
-        }
-        if self.expression.steps.len() > MAX_STEPS {
-            return Err(Obstacle::TooLarge);
-        }
-        let copies = *op == Op::Cast && !constant && self.expression.steps[usize::from(steps[0])].dtype == node.dtype;
-        let arguments = [0, 1, 2].map(|index| *steps.get(index).unwrap_or(&steps[0]));
-        let step = if copies { steps[0] } else { self.push(Action::Apply(*op, arguments), node.dtype) };
-        self.visited.push(Visited { node: node.clone(), step: Some(step), inputs, inlined_before: pending.inlined });
-        Ok((step, self.visited.len() - 1))
+                match op {
+                    Op::Cast if !constant => self.expression.cast(steps[0], node.dtype),
+                    _ => self.expression.apply(*op, &steps, node.dtype),
+                }
+            }
+            Recipe::Pad(view, padding) => {
+                let inner = reading.of_padded(&node.shape, (view, padding), |axis| self.guard(axis, padding.wrap));
+                let own =
+                    inner.as_ref().map(|inner| SmallVec::<[u8; 8]>::from_slice(&inner.guards[reading.guards.len()..]));
+                let step = read(self, view, inner)?;
+                self.filled(step, &own.unwrap_or_default(), padding, node.dtype)
+            }
+            Recipe::Linear(linear) => {
+                if let Some(operand) = pending.recipe.views().find(|view| view.node.is_pending()) {
+                    return Err(Obstacle::Needs(operand.node.clone()));
+                }
+                // The first of two products is stored, and the second reads it.
+                if let Some((_, first)) = self.product {
+                    return Err(Obstacle::Needs(self.visited[first].node.clone()));
+                }
+                if !reading.is_whole(node.numel()) {
+                    return Err(unfused());
+                }
+                self.product = Some((linear.clone(), self.visited.len()));
+                self.expression.push(Action::Product, node.dtype)
+            }
+        };
+        let visited = self.remember(node, reading.clone(), step)?;
+        let entry = &mut self.visited[visited];
+        entry.whole = entry.whole.or(reading.is_whole(node.numel()).then_some(step));
+        (entry.inputs, entry.computed_before) = (inputs, pending.computed);
+        entry.computed = entry.computed.saturating_add(reading.count);
+        Ok((step, visited))
     }
 
-    fn source(&mut self, node: &Arc<Node>, layout: &Layout, loaded: bool) -> (u8, usize) {
+    /// Reads a stored node, or the positions in one that is not `loaded`.
+    fn source(&mut self, node: &Arc<Node>, reading: Reading, loaded: bool) -> Traced {
+        let known = self.find(node);
+        if let Some(value) = self.values.iter().find(|value| Some(value.visited) == known && value.reading == reading) {
+            return Ok((value.step, value.visited));
+        }
+        if self.expression.steps.len() + 5 * reading.guards.len() + 4 > Fused::MAX_STEPS {
+            return Err(Obstacle::TooLarge);
+        }
+        let (layout, distance) = self.unguarded(&reading);
+        let input = self.sources.len() as u8;
+        let step = match (distance, loaded) {
+            (None, true) => self.expression.push(Action::Load(input), node.dtype),
+            (Some(distance), true) => self.expression.push(Action::LoadMoved(input, distance), node.dtype),
+            (_, false) => {
+                let position = self.expression.push(Action::Position(input), DType::I64);
+                distance.map_or(position, |distance| {
+                    let distance = self.expression.cast(distance, DType::I64);
+                    self.expression.apply(Op::Binary(Binary::Add), &[position, distance], DType::I64)
+                })
+            }
+        };
+        let visited = self.remember(node, reading, step)?;
+        self.sources.push(Source { loaded: loaded.then_some(visited), layout });
+        Ok((step, visited))
+    }
+
+    pub fn scalar(&mut self, word: u64, dtype: DType) -> u8 {
+        self.scalars.push(word);
+        self.expression.push(Action::Scalar((self.scalars.len() - 1) as u8), dtype)
+    }
+
+    /// Notes the step that holds a reading of a node, and gives the node's entry in `visited`.
+    fn remember(&mut self, node: &Arc<Node>, reading: Reading, step: u8) -> Result<usize, Obstacle> {
+        if self.expression.steps.len() > Fused::MAX_STEPS {
+            return Err(Obstacle::TooLarge);
+        }
         let visited = self.find(node).unwrap_or_else(|| {
-            self.visited.push(Visited {
-                node: node.clone(),
-                step: None,
-                inputs: SmallVec::new(),
-                inlined_before: false,
-            });
+            let inputs = SmallVec::new();
+            self.visited.push(Visited { node: node.clone(), whole: None, inputs, computed: 0, computed_before: 0 });
             self.visited.len() - 1
         });
-        let layout = layout.broadcast_to(&self.shape);
-        if let Some(same) = self.sources.iter().find(|source| source.visited == visited && source.layout == layout) {
-            return (same.step, visited);
-        }
-        let input = self.sources.len() as u8;
-        let step = self.push(if loaded { Action::Load(input) } else { Action::Position(input) }, node.dtype);
-        self.sources.push(Source { visited, layout, loaded, step });
-        (step, visited)
+        self.values.push(Value { visited, reading, step });
+        Ok(visited)
     }
 
     fn find(&self, node: &Arc<Node>) -> Option<usize> {
         self.visited.iter().position(|visited| Arc::ptr_eq(&visited.node, node))
     }
+}
 
-    fn push(&mut self, action: Action, dtype: DType) -> u8 {
-        self.expression.steps.push(Step { action, dtype });
-        (self.expression.steps.len() - 1) as u8
-    }
-
-    /// For each node, whether anything refers to it besides this trace and the nodes in it: a tensor, another pending
-    /// node, or another thread's trace.
-    fn held(&self) -> SmallVec<[bool; 16]> {
-        let mut references: SmallVec<[usize; 16]> = smallvec::smallvec![1; self.visited.len()];
-        self.visited.iter().flat_map(|visited| &visited.inputs).for_each(|&input| references[input] += 1);
-        self.visited.iter().zip(references).map(|(visited, known)| Arc::strong_count(&visited.node) > known).collect()
-    }
-
-    /// Held nodes that repeat an earlier kernel's work, lowest first.
-    ///
-    /// A state such as momentum is updated every step, and read only through a value derived from it. Unless it is
-    /// stored, its graph grows, and each step needs a new program.
-    pub fn repeating(&self) -> SmallVec<[usize; 4]> {
-        let (held, mut repeats) = (self.held(), SmallVec::<[bool; 16]>::new());
-        for visited in &self.visited {
-            repeats.push(visited.inlined_before || visited.inputs.iter().any(|&input| repeats[input]));
-        }
-        (0..repeats.len()).filter(|index| repeats[*index] && held[*index] && !self.outputs.contains(index)).collect()
-    }
-
-    /// The lowest such state, by a stricter test, for kernels that would need another launch to store it: a new held
-    /// node built on an earlier one that only it keeps alive. A tensor that is merely reduced twice does not count,
-    /// nor does one that is larger than everything it is made from.
-    pub fn growing_state(&self) -> Option<&Arc<Node>> {
-        let (held, mut buried) = (self.held(), SmallVec::<[bool; 16]>::new());
-        let largest = self.sources.iter().filter(|source| source.loaded);
-        let largest = largest.map(|source| self.visited[source.visited].node.numel()).max().unwrap_or(usize::MAX);
-        for (visited, held) in self.visited.iter().zip(held) {
-            let below = visited.inputs.iter().any(|&input| buried[input]);
-            if held && below && !visited.inlined_before && visited.node.numel() <= largest {
-                return Some(&visited.node);
-            }
-            buried.push(!held && (below || visited.inlined_before));
-        }
-        None
-    }
-
-    /// Records that the kernel computes its nodes without storing them.
-    pub fn mark_inlined(&self) {
-        for visited in self.visited.iter().filter(|visited| !visited.inputs.is_empty()) {
-            if let Some(pending) = lock(&visited.node.pending).as_mut() {
-                pending.inlined = true;
-            }
-        }
-    }
-
-    /// Stored nodes whose buffers the outputs may overwrite: each is read only at the position being written, and
-    /// every node that can reach it is either stored by this kernel or dies with it.
-    pub fn dying_inputs(&self) -> SmallVec<[&Arc<Node>; 4]> {
-        let mut released: SmallVec<[usize; 16]> = smallvec::smallvec![1; self.visited.len()];
-        let mut dying = SmallVec::new();
-        for (index, visited) in self.visited.iter().enumerate().rev() {
-            let dies = Arc::strong_count(&visited.node) == released[index];
-            if dies || self.outputs.contains(&index) {
-                visited.inputs.iter().for_each(|&input| released[input] += 1);
-            }
-            let aligned = |source: &Source| source.loaded && source.layout.offset == 0 && source.layout.is_contiguous();
-            let same_size = || visited.node.numel() == self.shape.iter().product::<usize>();
-            let mut reads = self.sources.iter().filter(|source| source.visited == index);
-            if dies && visited.step.is_none() && same_size() && reads.all(aligned) {
-                dying.push(&visited.node);
-            }
-        }
-        fence(Ordering::Acquire); // whoever dropped the other references has finished launching with them
-        dying
+/// Whether a kernel that computes `earlier` elements of a node for other readings should compute `count` more.
+fn is_worth_computing(node: &Node, earlier: usize, count: usize) -> bool {
+    let (weight, numel) = (node.weight, node.numel());
+    if earlier.saturating_add(count) <= numel {
+        true
+    } else if earlier > 0 {
+        weight.cost <= MAX_RECOMPUTED_COST && weight.buffers <= MAX_REREAD_BUFFERS
+    } else {
+        let over_few = numel >= LARGE && count / numel <= FEW_COORDINATES;
+        weight.cost <= if over_few { MAX_COST_FOR_FEW } else { MAX_RECOMPUTED_COST }
     }
 }

@@ -2,27 +2,35 @@
 
 use std::sync::Arc;
 
-use smallvec::SmallVec;
-
-use super::evaluate;
-use super::node::{Argument, Node, Recipe, View};
+use super::carried::{self, Pattern};
+use super::node::{Node, Recipe, View};
+use super::{evaluate, readers};
 use crate::DType;
 use crate::backend::Backend;
-use crate::ops::Op;
 
 pub(super) const MAX_OPERATIONS: u32 = 32;
 const MAX_BUFFERS: u32 = 12;
 /// More than this many buffers may keep alive a quarter of the device's memory, or `MAX_BYTES`.
 const BUFFERS_OF_ANY_SIZE: u32 = 4;
 const MAX_BYTES: u64 = 4 << 30;
+/// The most pending products that may each wait for the one before.
+const MAX_PRODUCTS: u32 = 4;
+/// In simple instructions, as the table of operations counts them.
+const PADDING_COST: u32 = 8;
+const PRODUCT_COST: u32 = 1000;
 
 /// An upper bound on the pending graph under a node: shared parts may be counted twice.
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Weight {
     pub cost: u32,
     operations: u32,
-    buffers: u32,
+    pub buffers: u32,
     bytes: u64,
+    /// The longest chain of pending products.
+    products: u32,
+    /// Whether the node is a product itself. A kernel above it sees a buffer, and nothing of what lies below.
+    is_product: bool,
+    pub pattern: Pattern,
     /// Evaluating something below has failed. The next read will try again and report it; new nodes do not.
     stalled: bool,
 }
@@ -33,6 +41,7 @@ impl Weight {
         self.operations = self.operations.saturating_add(other.operations);
         self.buffers = self.buffers.saturating_add(other.buffers);
         self.bytes = self.bytes.saturating_add(other.bytes);
+        self.products = self.products.max(other.products);
         self.stalled |= other.stalled;
     }
 
@@ -40,24 +49,46 @@ impl Weight {
         Weight { buffers: 1, bytes: node.bytes() as u64, ..Weight::default() }
     }
 
-    fn estimate(op: Op, recipe: &Recipe) -> Weight {
-        let mut weight = Weight { cost: op.cost(), operations: 1, ..Weight::default() };
+    fn estimate(recipe: &Recipe) -> Weight {
+        let mut weight = Weight { operations: 1, ..Weight::default() };
         for View { node, .. } in recipe.views() {
             weight.add(if node.is_pending() { node.weight } else { Weight::of_buffer(node) });
         }
-        weight
+        let own = match recipe {
+            Recipe::Positions => 0,
+            Recipe::Apply(op, _) => op.cost(),
+            Recipe::Pad(..) => PADDING_COST,
+            Recipe::Linear(linear) => {
+                let (products, bytes) = (weight.products + 1, linear.input.node.bytes() as u64);
+                return Weight {
+                    cost: PRODUCT_COST,
+                    operations: 1,
+                    buffers: 1,
+                    bytes,
+                    products,
+                    is_product: true,
+                    ..weight
+                };
+            }
+        };
+        Weight { cost: weight.cost.saturating_add(own), ..weight }
     }
 
     /// Tightens an estimate by walking the graph, counting each node and each view of a buffer once.
     fn recount(self, recipe: &Recipe) -> Weight {
-        let mut weight = Weight { cost: self.cost, operations: 1, ..Weight::default() };
+        if self.is_product {
+            return self;
+        }
+        let mut weight = Weight { cost: self.cost, products: self.products, operations: 1, ..Weight::default() };
         let mut unvisited: Vec<View> = recipe.views().cloned().collect();
         let mut visited: Vec<View> = Vec::new();
         while let Some(view) = unvisited.pop() {
             let same_node = || visited.iter().filter(|other| Arc::ptr_eq(&other.node, &view.node));
             let new_node = same_node().next().is_none();
             if view.node.is_pending() {
-                if new_node {
+                if new_node && view.node.weight.is_product {
+                    weight.add(Weight { cost: 0, ..view.node.weight });
+                } else if new_node {
                     let inputs = view.node.inputs();
                     weight.operations += u32::from(!inputs.is_empty());
                     unvisited.extend(inputs);
@@ -75,21 +106,21 @@ impl Weight {
     fn fits(&self, backend: &dyn Backend) -> bool {
         let memory = (backend.info().global_memory / 4).min(MAX_BYTES);
         self.operations <= MAX_OPERATIONS
+            && self.products <= MAX_PRODUCTS
             && self.buffers <= MAX_BUFFERS
             && (self.buffers <= BUFFERS_OF_ANY_SIZE || self.bytes <= memory)
     }
 }
 
-/// A pending node for `op` of `arguments`. It cannot fail: a failure to evaluate an input waits for the next read.
-pub(crate) fn defer(
-    backend: &dyn Backend,
-    op: Op,
-    arguments: SmallVec<[Argument; 2]>,
-    dtype: DType,
-    shape: &[usize],
-) -> View {
-    let recipe = Recipe::Apply(op, arguments);
-    let mut weight = Weight::estimate(op, &recipe);
+/// A pending node. It cannot fail: a failure to evaluate an input waits for the next read.
+pub(crate) fn defer(backend: &dyn Backend, recipe: Recipe, dtype: DType, shape: &[usize]) -> View {
+    let pattern = Pattern::of(&recipe, backend.counters().launches.get());
+    if let Some(state) = carried::state_under(&recipe, pattern, shape)
+        && let Err(error) = evaluate(backend, [&state])
+    {
+        log::debug!("a loop's state stays pending: {error}");
+    }
+    let mut weight = Weight::estimate(&recipe);
     while !weight.fits(backend) && !weight.stalled {
         weight = weight.recount(&recipe);
         let pending = recipe.views().map(|view| &view.node).filter(|node| node.is_pending());
@@ -97,12 +128,17 @@ pub(crate) fn defer(
             break;
         };
         match evaluate(backend, [heaviest]) {
-            Ok(()) => weight = Weight::estimate(op, &recipe),
+            Ok(()) => weight = Weight::estimate(&recipe),
             Err(error) => {
                 log::debug!("pending work stays pending: {error}");
                 weight.stalled = true;
             }
         }
     }
-    Node::pending(dtype, shape, recipe, weight)
+    let pads = matches!(recipe, Recipe::Pad(..));
+    let view = Node::pending(dtype, shape, recipe, Weight { pattern, ..weight });
+    if pads {
+        readers::note(&view.node);
+    }
+    view
 }

@@ -1,4 +1,4 @@
-//! Fused elementwise expressions, and the two plans that consume them.
+//! Fused elementwise expressions, and the plan that stores them.
 
 use smallvec::SmallVec;
 
@@ -17,11 +17,37 @@ pub(crate) enum Action {
     Position(u8),
     /// A scalar. For f16 and bf16 it is a full f32.
     Scalar(u8),
+    /// Like `Load`, from as many elements further on as an earlier step says, which is i32 or i64. Without that
+    /// distance, the input's layout may lead outside its buffer.
+    LoadMoved(u8, u8),
+    /// What must be added to an input's position, which may be negative, to bring it below the size in a scalar.
+    Overhang(u8, u8, Wrap),
     /// In the epilogue of a matrix product, its result.
-    #[allow(dead_code)]
     Product,
     /// An operation on earlier steps, rounded to this step's dtype. Unused arguments repeat the first.
     Apply(Op, [u8; 3]),
+}
+
+impl Action {
+    /// The input whose layout this follows.
+    pub fn input(self) -> Option<usize> {
+        match self {
+            Action::Load(input)
+            | Action::Position(input)
+            | Action::LoadMoved(input, _)
+            | Action::Overhang(input, ..) => Some(input.into()),
+            Action::Scalar(_) | Action::Product | Action::Apply(..) => None,
+        }
+    }
+}
+
+/// Which element of an axis stands in for a position beyond its ends. `kernels/edges.cl` numbers them in this order.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Wrap {
+    Nearest,
+    /// The one as far inside the end, which is itself not repeated.
+    Reflect,
+    Circular,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -39,6 +65,26 @@ pub(crate) struct Expression {
 }
 
 impl Expression {
+    /// Adds a step, and gives its number.
+    pub fn push(&mut self, action: Action, dtype: DType) -> u8 {
+        self.steps.push(Step { action, dtype });
+        (self.steps.len() - 1) as u8
+    }
+
+    /// Adds an operation on one to three earlier steps.
+    pub fn apply(&mut self, op: Op, arguments: &[u8], dtype: DType) -> u8 {
+        self.push(Action::Apply(op, [0, 1, 2].map(|index| *arguments.get(index).unwrap_or(&arguments[0]))), dtype)
+    }
+
+    /// A step in `dtype`: itself, or a new one.
+    pub fn cast(&mut self, step: u8, dtype: DType) -> u8 {
+        if self.steps[usize::from(step)].dtype == dtype { step } else { self.apply(Op::Cast, &[step], dtype) }
+    }
+
+    pub fn moves_input(&self, input: usize) -> bool {
+        self.steps.iter().any(|step| matches!(step.action, Action::LoadMoved(moved, _) if usize::from(moved) == input))
+    }
+
     pub fn result_dtype(&self, result: usize) -> DType {
         self.steps[usize::from(self.results[result])].dtype
     }
@@ -49,7 +95,8 @@ impl Expression {
 
     /// Such as `map(mul,tanh)`, for errors and the profiler. A kernel that `stores` what it loads is a copy.
     pub fn name(&self, family: &str, stores: bool) -> String {
-        let operations: Vec<_> = self.operations().map(Op::name).collect();
+        let pads = self.steps.iter().any(|step| matches!(step.action, Action::Overhang(..)));
+        let operations: Vec<_> = pads.then_some("pad").into_iter().chain(self.operations().map(Op::name)).collect();
         format!("{family}({})", if operations.is_empty() && stores { "copy".into() } else { operations.join(",") })
     }
 }
@@ -70,7 +117,44 @@ pub(crate) struct Fused<'a> {
     pub scalars: &'a [u64],
 }
 
-impl Fused<'_> {
+impl<'a> Fused<'a> {
+    /// Limits of one kernel. Steps are numbered by a byte, and 24 pointers leave space in 256 bytes of arguments.
+    pub const MAX_STEPS: usize = 250;
+    pub const MAX_BUFFERS: usize = 24;
+
+    pub fn numel(&self) -> usize {
+        self.shape.iter().product()
+    }
+
+    /// The dtype of the first result.
+    pub fn dtype(&self) -> DType {
+        self.expression.result_dtype(0)
+    }
+
+    /// The elements themselves, if the expression only loads them.
+    pub fn as_stored(&self) -> Option<Strided<'a>> {
+        let ([_], [Input { buffer, dtype, layout }]) = (&self.expression.steps[..], self.inputs) else { return None };
+        Some(Strided { buffer: (*buffer)?, dtype: *dtype, layout: (*layout).clone() })
+    }
+
+    /// The name of a kernel that takes these elements: the family's own, unless it computes them.
+    pub fn name(&self, family: &str) -> String {
+        if self.as_stored().is_some() { family.into() } else { self.expression.name(family, false) }
+    }
+
+    /// A bound on the magnitude of every position that the expression works with.
+    pub fn reach(&self) -> usize {
+        let reach = |(number, input): (usize, &Input<'_>)| {
+            let anywhere = input.buffer.filter(|_| self.expression.moves_input(number));
+            input.layout.last_position().max(anywhere.map_or(0, |buffer| buffer.capacity() / input.dtype.size()))
+        };
+        let sizes = self.expression.steps.iter().filter_map(|step| match step.action {
+            Action::Overhang(_, size, _) => Some(self.scalars[usize::from(size)] as usize),
+            _ => None,
+        });
+        self.inputs.iter().enumerate().map(reach).chain(sizes).fold(self.numel(), usize::max)
+    }
+
     /// Counts each element of an input once, however often it is broadcast.
     pub fn bytes_read(&self) -> usize {
         let stored = self.inputs.iter().filter(|input| input.buffer.is_some());
@@ -82,7 +166,7 @@ impl Fused<'_> {
 
     /// Counts every operation as one.
     pub fn flops(&self) -> u64 {
-        (self.shape.iter().product::<usize>() as u64).saturating_mul(self.expression.operations().count().max(1) as u64)
+        (self.numel() as u64).saturating_mul(self.expression.operations().count().max(1) as u64)
     }
 }
 
@@ -106,51 +190,5 @@ impl Map<'_> {
         expression.steps[0].dtype = dtype;
         let fused = Fused { expression: &expression, inputs: &[Input { dtype, ..*input }], ..self.fused };
         run(&Plan::Map(Map { fused, outputs: &[Strided { dtype, ..output.clone() }] }))
-    }
-}
-
-/// Floats are accumulated in the type they are computed in. Integer sums and products are given u64.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) enum Reduction {
-    /// A float sum is divided by the plan's divisor.
-    Sum,
-    Prod,
-    Max,
-    Min,
-    /// The row-major position among the reduced axes of the first extreme, which NaN is.
-    ArgMax,
-    ArgMin,
-    /// `(Σx² - (Σx)² / n) / divisor`. Given deviations from a rounded mean, the second term corrects that rounding.
-    Variance,
-}
-
-/// Reduces the one result of an expression over some axes, into a contiguous output.
-pub(crate) struct Reduce<'a> {
-    pub fused: Fused<'a>,
-    pub reduction: Reduction,
-    /// For each axis, whether it is reduced.
-    pub reduced: &'a [bool],
-    pub divisor: f64,
-    pub output: &'a Buffer,
-    pub dtype: DType,
-}
-
-impl Reduce<'_> {
-    /// Where each element of the expression ends up in the output: the stride of a reduced axis is zero.
-    pub fn output_layout(&self) -> Layout {
-        let kept = self.fused.shape.iter().zip(self.reduced).map(|(&size, &reduced)| if reduced { 1 } else { size });
-        Layout::contiguous(&kept.collect::<SmallVec<[_; 4]>>()).broadcast_to(self.fused.shape)
-    }
-
-    /// The axes of more than one element, from the farthest apart in memory to the nearest.
-    pub fn axes_by_stride(&self) -> SmallVec<[usize; 4]> {
-        let mut axes: SmallVec<[_; 4]> = (0..self.reduced.len()).filter(|&axis| self.fused.shape[axis] > 1).collect();
-        let counts_positions = matches!(self.reduction, Reduction::ArgMax | Reduction::ArgMin);
-        if !counts_positions || axes.iter().filter(|&&axis| self.reduced[axis]).count() == 1 {
-            let stride =
-                |axis: usize| self.fused.inputs.iter().map(move |input| input.layout.strides[axis].unsigned_abs());
-            axes.sort_by_key(|&axis| std::cmp::Reverse(stride(axis).max()));
-        }
-        axes
     }
 }

@@ -2,10 +2,12 @@
 
 mod fused;
 mod indexed;
+mod reduce;
 mod rows;
 
-pub(crate) use fused::{Action, Expression, Fused, Input, Map, Reduce, Reduction, Step};
+pub(crate) use fused::{Action, Expression, Fused, Input, Map, Step, Wrap};
 pub(crate) use indexed::{Accumulate, Compact, Indexed, Sharing};
+pub(crate) use reduce::{Reduce, Reduction};
 pub(crate) use rows::{Keys, Normalization, Normalize, Scan, Sort};
 pub(crate) mod gemm;
 

@@ -1,6 +1,6 @@
 //! Plans that work along one axis.
 
-use super::Strided;
+use super::{Fused, Strided};
 use crate::buffer::Buffer;
 use crate::dtype::Kind;
 use crate::{DType, bf16, f16};
@@ -24,11 +24,11 @@ impl Normalization {
     }
 }
 
-/// Normalises each row of a float matrix, into a contiguous output of its dtype.
+/// Normalises the floats of an expression along its last axis, into a contiguous output of its dtype.
 pub(crate) struct Normalize<'a> {
     pub kind: Normalization,
-    /// Each row is contiguous, and at most [`Normalize::LONGEST_ROW`] long.
-    pub input: Strided<'a>,
+    /// That axis is at most [`Normalize::LONGEST_ROW`] long.
+    pub input: Fused<'a>,
     /// Contiguous rows of one dtype: the input's, or the one that it is computed in.
     pub weight: Option<Strided<'a>>,
     pub bias: Option<Strided<'a>>,
@@ -38,6 +38,14 @@ pub(crate) struct Normalize<'a> {
 
 impl Normalize<'_> {
     pub const LONGEST_ROW: usize = 1 << 22;
+}
+
+impl Fused<'_> {
+    /// The number of lines along the last axis, and their length.
+    pub fn rows_and_length(&self) -> [usize; 2] {
+        let length = self.shape[self.shape.len() - 1];
+        [self.numel() / length, length]
+    }
 }
 
 /// Running sums or products along the middle of three axes, into a contiguous output. Floats keep their dtype, and
@@ -61,8 +69,8 @@ impl Scan<'_> {
 
 /// Writes the first `kept` elements of each row in the order of their keys, and their positions as i64. It is stable.
 pub(crate) struct Sort<'a> {
-    /// A contiguous matrix, at any offset.
-    pub input: Strided<'a>,
+    /// Its last axis holds the rows.
+    pub input: Fused<'a>,
     pub keys: Keys,
     pub kept: usize,
     pub values: &'a Buffer,

@@ -3,7 +3,7 @@
 use smallvec::{SmallVec, smallvec};
 
 use super::Tensor;
-use crate::graph::{self, Argument, Node};
+use crate::graph::{self, Argument, Node, Recipe};
 use crate::layout::broadcast_shapes;
 use crate::ops::{Binary, Op, Unary};
 use crate::{DType, Device, Scalar};
@@ -16,7 +16,7 @@ pub(crate) fn apply(
     dtype: DType,
     device: &Device,
 ) -> Tensor {
-    Tensor::from_view(graph::defer(device.backend(), op, arguments, dtype, shape), device)
+    Tensor::from_view(graph::defer(device.backend(), Recipe::Apply(op, arguments), dtype, shape), device)
 }
 
 impl Tensor {

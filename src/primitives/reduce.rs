@@ -43,7 +43,8 @@ pub(crate) fn reduce(values: &Tensor, over: &Over, reduction: Reduction, divisor
     Tensor::produce(&shape, dtype, device, |output| {
         values.consume(|fused| {
             let plan = Reduce { fused, reduction, reduced: &over.reduced, divisor, output, dtype };
-            values.backend().run(&Plan::Reduce(plan))
+            let as_map = plan.written_out(|map| values.backend().run(&Plan::Map(map)));
+            as_map.unwrap_or_else(|| values.backend().run(&Plan::Reduce(plan)))
         })
     })
 }

@@ -18,9 +18,14 @@ pub(crate) fn first_in_order(input: &Tensor, kept: usize, axis: usize, descendin
     shape[last] = kept;
     let indices = Tensor::produce(&shape, DType::I64, device, |_| Ok(()))?;
     let values = Tensor::produce(&shape, input.dtype(), device, |values| {
-        let (input, keys) = (lines.in_order().reshaped(&[rows, length]), Keys::new(input.dtype(), descending));
-        let plan = Sort { input: input.stored()?, keys, kept, values, indices: indices.stored()?.buffer };
-        lines.backend().run(&Plan::Sort(plan))
+        // A kernel computes the values that it keeps a second time, which pays only if it drops most.
+        let fuses = lines.view.node.is_pending() && 2 * kept <= length;
+        let lines = if fuses { lines.clone() } else { lines.in_order().reshaped(&[rows, length]) };
+        if !fuses {
+            lines.eval()?;
+        }
+        let (keys, indices) = (Keys::new(lines.dtype(), descending), indices.stored()?.buffer);
+        lines.consume(|input| lines.backend().run(&Plan::Sort(Sort { input, keys, kept, values, indices })))
     })?;
     Ok((swapped(&values), swapped(&indices)))
 }

@@ -1,11 +1,12 @@
 //! Writes, and the gate that keeps them from showing through other handles.
 
 use std::sync::Arc;
+use std::sync::atomic::{Ordering, fence};
 
 use super::Tensor;
-use crate::Result;
 use crate::layout::Layout;
 use crate::plan::{Map, Strided};
+use crate::{Result, graph};
 
 /// Writes a value of the destination's dtype, broadcast, over the part that `pick` takes from its layout.
 pub(crate) fn assign(
@@ -24,6 +25,7 @@ impl Tensor {
     /// The sources let go of the storage first. In the other order, `x.assign(s![0], x.select(0, 1)?)` would copy all of
     /// `x`, and not one row.
     pub(super) fn open_for_writing<const N: usize>(&mut self, sources: [&mut Tensor; N]) -> Result<()> {
+        self.release();
         for source in sources {
             if self.is_shared() {
                 source.eval()?;
@@ -33,6 +35,7 @@ impl Tensor {
                 }
             }
         }
+        self.release();
         let distinct = !self.layout().may_overlap();
         self.copy_for_writing_unless(distinct)
     }
@@ -47,12 +50,22 @@ impl Tensor {
     }
 
     /// Whether anything else can see this tensor's storage: another handle, or pending work.
-    fn is_shared(&mut self) -> bool {
-        Arc::get_mut(&mut self.view.node).is_none()
+    fn is_shared(&self) -> bool {
+        let shared = Arc::strong_count(&self.view.node) > 1;
+        fence(Ordering::Acquire); // whoever dropped the other references has finished launching with them
+        shared
+    }
+
+    /// Stores the pending work that would cost more to leave in the way of a write.
+    fn release(&self) {
+        if self.is_shared() {
+            graph::release(self.backend(), &self.view.node);
+        }
     }
 
     /// Makes this tensor evaluated, dense and unshared, so that a kernel may write to its buffer.
     pub(crate) fn make_unique(&mut self) -> Result<()> {
+        self.release();
         let dense = self.is_dense();
         self.copy_for_writing_unless(dense)
     }

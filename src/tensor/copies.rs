@@ -7,7 +7,7 @@ use super::check::promote;
 use crate::error::{Result, bail};
 use crate::layout::{Shape, check_shape};
 use crate::ops::Binary;
-use crate::{Axis, DType, Scalar, primitives};
+use crate::{Axis, DType, primitives};
 
 impl Tensor {
     /// Joins tensors along an axis. Their other sizes must be equal, and their dtypes promote.
@@ -76,7 +76,6 @@ impl Tensor {
     /// # use cltensor::{Device, Tensor};
     /// let x = Tensor::from_vec(vec![1, 2, 3], [3], &Device::cpu())?;
     /// assert_eq!(x.roll(1, 0)?.to_vec::<i32>()?, [3, 1, 2]);
-    /// assert_eq!(x.pad(0, 1, 2, -1)?.to_vec::<i32>()?, [-1, 1, 2, 3, -1, -1]);
     /// # Ok::<(), cltensor::Error>(())
     /// ```
     pub fn roll(&self, shift: isize, axis: impl Into<Axis>) -> Result<Tensor> {
@@ -88,17 +87,6 @@ impl Tensor {
         }
         let (front, back) = (self.narrow(axis, 0, size - shift)?, self.narrow(axis, size - shift, shift)?);
         join("roll", &[&back, &front], axis, self.dtype())
-    }
-
-    /// Adds `before` and `after` positions of `value`, converted to this tensor's dtype, at the ends of an axis.
-    pub fn pad(&self, axis: impl Into<Axis>, before: usize, after: usize, value: impl Into<Scalar>) -> Result<Tensor> {
-        let (axis, value) = (axis.into().of("pad", self.shape())?, value.into());
-        let border = |size: usize| {
-            let mut shape = Shape::from_slice(self.shape());
-            shape[axis] = size;
-            Tensor::filled("pad", &shape, value, self.dtype(), self.device())
-        };
-        join("pad", &[&border(before)?, self, &border(after)?], axis, self.dtype())
     }
 
     /// Keeps the elements on and below a diagonal of the last two axes, and zeroes the rest. A positive `offset` is

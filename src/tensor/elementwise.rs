@@ -39,34 +39,6 @@ impl Tensor {
         Ok(if self.dtype() == DType::Bool { self.logical_not() } else { self.invert_bits() })
     }
 
-    /// `self` to the power `other`. Integers refuse a negative integer scalar, and truncate for a negative element.
-    ///
-    /// ```
-    /// # use cltensor::{Device, Tensor};
-    /// let x = Tensor::from_vec(vec![4, 9], [2], &Device::cpu())?;
-    /// assert_eq!(x.pow(2)?.to_vec::<i32>()?, [16, 81]);
-    /// assert_eq!(x.pow(0.5)?.to_vec::<f32>()?, [2.0, 3.0]);
-    /// # Ok::<(), cltensor::Error>(())
-    /// ```
-    pub fn pow(&self, other: impl Into<Operand>) -> Result<Tensor> {
-        let other = other.into();
-        let Value::Scalar(exponent) = other.0 else { return self.general_pow(other) };
-        let (dtype, _) = Rule::Numeric.dtypes(exponent.promote(self.dtype()));
-        // As in PyTorch, the common exponents avoid the general function, which is many times slower.
-        match exponent.to_f64() {
-            2.0 => Ok(self.cast(dtype).square()),
-            3.0 => {
-                let base = self.cast(dtype).cast(dtype.computed_in());
-                Ok(base.square().try_mul(base)?.cast(dtype))
-            }
-            0.5 => Ok(self.sqrt()),
-            ..0.0 if !dtype.is_float() => {
-                bail!(InvalidArgument, "pow", "{dtype} cannot be raised to the power {exponent}; use a float exponent")
-            }
-            _ => self.general_pow(other),
-        }
-    }
-
     /// `minimum(maximum(self, min), max)`. NaN passes through.
     ///
     /// ```

@@ -7,10 +7,13 @@ mod display;
 mod elementwise;
 mod functions;
 mod index;
+mod linear;
 mod masked;
 mod matmul;
 mod normalize;
 mod operators;
+mod pad;
+mod power;
 mod random;
 mod reduce;
 mod scan;
@@ -21,6 +24,7 @@ mod transfer;
 mod view;
 mod write;
 
+pub use linear::Weight;
 pub use random::Rng;
 
 use crate::Tensor;

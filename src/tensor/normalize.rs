@@ -91,7 +91,7 @@ impl Tensor {
             let result = self.normalize_in_steps(kind, axis, affine, eps)?.cast(dtype);
             return result.eval().map(|()| result);
         }
-        primitives::normalize(&self.cast(dtype), kind, [rows, length], affine, eps)
+        primitives::normalize(&self.cast(dtype), kind, axis, affine, eps)
     }
 
     fn normalize_in_steps(

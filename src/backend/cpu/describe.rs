@@ -1,8 +1,8 @@
 //! What the profiler says about a plan, in the words that the OpenCL backend uses.
 
 use crate::backend::{Activity, Work};
-use crate::plan::Plan;
 use crate::plan::gemm::Gemm;
+use crate::plan::{Normalize, Plan};
 
 pub(super) fn describe(plan: &Plan<'_>) -> Work {
     let (name, bytes, flops) = match plan {
@@ -15,13 +15,15 @@ pub(super) fn describe(plan: &Plan<'_>) -> Work {
             let family = format!("{:?}", plan.reduction).to_lowercase();
             (plan.fused.expression.name(&family, false), plan.fused.bytes_read(), plan.fused.flops())
         }
-        Plan::Normalize(plan) => (plan.kind.name().into(), 2 * plan.input.bytes(), 0),
+        Plan::Normalize(Normalize { kind, input, .. }) => {
+            (input.name(kind.name()), input.bytes_read().saturating_add(input.numel() * input.dtype().size()), 0)
+        }
         Plan::Gather(plan) => ("gather".into(), 2 * plan.list.bytes(), 0),
         Plan::Scatter(plan) => ("scatter".into(), 2 * plan.list.bytes(), 0),
         Plan::Accumulate(plan) => ("scatter_add".into(), 3 * plan.operands.list.bytes(), 0),
         Plan::Compact(plan) => ("compact".into(), plan.length, 0),
         Plan::Scan(plan) => (plan.name().into(), 2 * plan.input.bytes(), 0),
-        Plan::Sort(plan) => ("sort".into(), plan.input.bytes(), 0),
+        Plan::Sort(plan) => (plan.input.name("sort"), plan.input.bytes_read(), 0),
         Plan::Gemm(Gemm { dtype, product, .. }) => {
             let elements = product.batches() * (product.m + product.n) * product.k + product.results();
             (format!("gemm({dtype})"), elements.saturating_mul(dtype.size()), (product.work() as u64).saturating_mul(2))

@@ -111,6 +111,39 @@ impl<T: Arithmetic, const PRODUCT: bool> Fold for Total<T, PRODUCT> {
     }
 }
 
+/// A product of floats, as a fraction and a power of two, so that no group of factors can overflow or underflow.
+pub(super) struct Product<T>(pub PhantomData<T>);
+
+macro_rules! products {
+    ($($T:ty),*) => {$(
+        impl Fold for Product<$T> {
+            type Value = $T;
+            type State = ($T, $T);
+
+            /// The fraction's magnitude is from 1 to 2, unless it is zero or not finite.
+            #[inline(always)]
+            fn lift(value: $T, _: usize) -> ($T, $T) {
+                let (one, exponents) = (<$T>::to_bits(1.0), <$T>::INFINITY.to_bits());
+                let (raised, less) = if value.abs() < 1.0 { (value * (1u128 << 64) as $T, 64.0) } else { (value, 0.0) };
+                let exponent = |number: $T| ((number.to_bits() & exponents) >> (<$T>::MANTISSA_DIGITS - 1)) as i32 as $T;
+                let parts = (<$T>::from_bits(raised.to_bits() & !exponents | one), exponent(raised) - exponent(1.0) - less);
+                if raised.is_normal() { parts } else { (value, 0.0) }
+            }
+
+            #[inline(always)]
+            fn combine(left: ($T, $T), right: ($T, $T)) -> ($T, $T) {
+                let (fraction, exponent) = (left.0 * right.0, left.1 + right.1);
+                if fraction.abs() >= 2.0 { (fraction * 0.5, exponent + 1.0) } else { (fraction, exponent) }
+            }
+
+            fn finish(&self, (fraction, exponent): ($T, $T)) -> u64 {
+                libm::Libm::<$T>::ldexp(fraction, exponent as i32).to_word()
+            }
+        }
+    )*};
+}
+products!(f32, f64);
+
 pub(super) struct Variance<T> {
     pub count: f64,
     pub divisor: f64,

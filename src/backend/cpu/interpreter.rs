@@ -2,15 +2,16 @@
 
 use std::ops::Range;
 
-use bytemuck::{cast_slice, cast_slice_mut};
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
 use super::apply::apply;
 use super::lanes::{Convert, Lane, with_lane};
 use super::memory::{Reading, read};
 use super::walk::Walk;
+use crate::DType;
 use crate::dtype::with_element;
 use crate::layout::Layout;
-use crate::plan::{Action, Expression, Fused, Step};
+use crate::plan::{Action, Expression, Fused, Input, Step, Wrap};
 
 /// Elements per block.
 pub(super) const BLOCK: usize = 512;
@@ -20,7 +21,24 @@ pub(super) const TASK: usize = 64 * BLOCK;
 /// An expression with its inputs open for reading. Threads share it.
 pub(super) struct Interpreter<'a> {
     fused: &'a Fused<'a>,
-    inputs: Vec<(Option<Reading<'a>>, Walk)>,
+    inputs: Vec<(Option<Memory<'a>>, Walk)>,
+}
+
+/// The most elements of an input that are copied side by side, to be read faster.
+const MOST_PACKED: usize = 1 << 16;
+
+enum Memory<'a> {
+    Buffer(Reading<'a>),
+    Packed(Vec<u64>),
+}
+
+impl Memory<'_> {
+    fn elements<T: Pod>(&self) -> &[T] {
+        match self {
+            Memory::Buffer(buffer) => buffer.elements(),
+            Memory::Packed(words) => cast_slice(words),
+        }
+    }
 }
 
 /// One thread's block for each step, and one to spare.
@@ -37,10 +55,25 @@ type InPlace = (usize, Range<usize>);
 impl<'a> Interpreter<'a> {
     /// Elements are numbered in the row-major order of the layouts that `arrange` gives.
     pub fn new(fused: &'a Fused<'a>, arrange: impl Fn(&Layout) -> Walk) -> Interpreter<'a> {
-        Interpreter {
-            fused,
-            inputs: fused.inputs.iter().map(|input| (input.buffer.map(read), arrange(input.layout))).collect(),
-        }
+        let open = |(number, input): (usize, &Input<'a>)| {
+            let (Some(buffer), walk) = (input.buffer.map(read), arrange(input.layout)) else {
+                return (None, arrange(input.layout));
+            };
+            let can_pack =
+                |(distinct, _): &(Walk, Walk)| distinct.count() <= MOST_PACKED && !fused.expression.moves_input(number);
+            let Some((distinct, packed)) = walk.packed().filter(can_pack) else {
+                return (Some(Memory::Buffer(buffer)), walk);
+            };
+            let (size, bytes) = (input.dtype.size(), buffer.elements::<u8>());
+            let mut words = vec![0; (distinct.count() * size).div_ceil(8)];
+            for (index, element) in
+                cast_slice_mut::<u64, u8>(&mut words).chunks_mut(size).take(distinct.count()).enumerate()
+            {
+                element.copy_from_slice(&bytes[distinct.position(index) * size..][..size]);
+            }
+            (Some(Memory::Packed(words)), packed)
+        };
+        Interpreter { fused, inputs: fused.inputs.iter().enumerate().map(open).collect() }
     }
 
     pub fn registers(&self) -> Registers {
@@ -77,21 +110,26 @@ impl<'a> Interpreter<'a> {
             let result = &mut register[..elements.len() * step.dtype.computed_in().size()];
             match step.action {
                 Action::Scalar(_) | Action::Product => {}
-                Action::Load(input) | Action::Position(input) => match &self.inputs[usize::from(input)] {
-                    (Some(memory), walk) => {
-                        let start =
-                            walk.side_by_side(elements.clone()).filter(|_| step.dtype == step.dtype.computed_in());
-                        let start = start.map(|position| position * step.dtype.size());
-                        in_place[index] = start.map(|start| (input.into(), start..start + result.len()));
-                        if start.is_none() {
-                            with_element!(step.dtype, E => load::<E>(memory.elements(), walk, elements.clone(), cast_slice_mut(result)));
-                        }
+                Action::Load(input) => in_place[index] = self.load(input.into(), step.dtype, elements.clone(), result),
+                Action::LoadMoved(input, by) => {
+                    let (input, by) = (usize::from(input), usize::from(by));
+                    let distances = &earlier[by * size..][..elements.len() * steps[by].dtype.size()];
+                    in_place[index] = None;
+                    if distances.iter().fold(0, |any, byte| any | byte) == 0 {
+                        in_place[index] = self.load(input, step.dtype, elements.clone(), result);
+                    } else if let (Some(memory), walk) = &self.inputs[input] {
+                        let wide = steps[by].dtype == DType::I64;
+                        with_element!(step.dtype, E => load_moved::<E>(memory.elements(), walk, elements.clone(), (distances, wide), cast_slice_mut(result)));
                     }
-                    (None, walk) => walk.runs(elements.clone(), |run| {
-                        let lanes = &mut cast_slice_mut::<u8, i64>(result)[run.lanes.clone()];
-                        lanes.iter_mut().zip(run.positions()).for_each(|(lane, position)| *lane = position as i64);
-                    }),
-                },
+                }
+                Action::Position(input) => self.inputs[usize::from(input)].1.runs(elements.clone(), |run| {
+                    let lanes = &mut cast_slice_mut::<u8, i64>(result)[run.lanes.clone()];
+                    lanes.iter_mut().zip(run.positions()).for_each(|(lane, position)| *lane = position as i64);
+                }),
+                Action::Overhang(input, scalar, wrap) => {
+                    let (walk, size) = (&self.inputs[usize::from(input)].1, self.fused.scalars[usize::from(scalar)]);
+                    overhangs(walk, elements.clone(), size as usize, wrap, result);
+                }
                 Action::Apply(op, arguments) => {
                     let from = steps[usize::from(arguments[0])].dtype;
                     let arguments = arguments
@@ -101,6 +139,29 @@ impl<'a> Interpreter<'a> {
                 }
             }
         }
+    }
+
+    /// Fills `lanes` from an input, or gives the place where they lie already.
+    fn load(&self, input: usize, dtype: DType, elements: Range<usize>, lanes: &mut [u8]) -> Option<InPlace> {
+        let (Some(memory), walk) = &self.inputs[input] else { unreachable!("a load's input has a buffer") };
+        if let Some(start) = walk.side_by_side(elements.clone()).filter(|_| dtype == dtype.computed_in()) {
+            return Some((input, start * dtype.size()..start * dtype.size() + lanes.len()));
+        }
+        let distinct = elements.start..walk.period(&elements).map_or(elements.end, |period| elements.start + period);
+        let mut done = distinct.len() * dtype.computed_in().size();
+        with_element!(dtype, E => load::<E>(memory.elements(), walk, distinct, cast_slice_mut(lanes)));
+        while done < lanes.len() {
+            let more = done.min(lanes.len() - done);
+            lanes.copy_within(..more, done);
+            done += more;
+        }
+        None
+    }
+
+    /// The lanes that an epilogue's product must be put in before each block.
+    pub fn product<'r>(&self, registers: &'r mut Registers) -> &'r mut [u8] {
+        let step = self.fused.expression.steps.iter().position(|step| step.action == Action::Product);
+        cast_slice_mut(&mut registers.words[step.expect("an epilogue reads its product") * registers.capacity..])
     }
 
     /// The first `len` lanes of one of the expression's results.
@@ -123,6 +184,45 @@ fn load<E: Convert>(memory: &[E::Stored], walk: &Walk, elements: Range<usize>, l
             0 => lanes.fill(E::widen(memory[run.position])),
             1 if lanes.len() >= 8 => E::widen_all(&memory[run.position..][..lanes.len()], lanes),
             _ => lanes.iter_mut().zip(run.positions()).for_each(|(lane, position)| *lane = E::widen(memory[position])),
+        }
+    });
+}
+
+/// `distances` are i64 if they are `wide`, and otherwise i32.
+fn load_moved<E: Convert>(
+    memory: &[E::Stored],
+    walk: &Walk,
+    elements: Range<usize>,
+    (distances, wide): (&[u8], bool),
+    lanes: &mut [E::Lane],
+) {
+    let (short, long): (&[i32], &[i64]) =
+        if wide { (&[], cast_slice(distances)) } else { (cast_slice(distances), &[]) };
+    walk.runs(elements, |run| {
+        for (lane, position) in run.lanes.clone().zip(run.positions()) {
+            let distance = if wide { long[lane] as isize } else { short[lane] as isize };
+            lanes[lane] = E::widen(memory[position.wrapping_add_signed(distance)]);
+        }
+    });
+}
+
+/// Fills `lanes`, as i32 or i64, with what brings each coordinate below `size`.
+fn overhangs(walk: &Walk, elements: Range<usize>, size: usize, wrap: Wrap, lanes: &mut [u8]) {
+    let (bytes, last) = (lanes.len() / elements.len(), size as isize - 1);
+    lanes.fill(0);
+    walk.runs(elements, |run| {
+        let end = run.position.wrapping_add_signed((run.lanes.len() - 1) as isize * run.stride);
+        if run.position < size && end < size {
+            return;
+        }
+        for (lane, position) in run.lanes.clone().zip(run.positions()).filter(|&(_, position)| position >= size) {
+            let coordinate = position as isize;
+            let inside = match wrap {
+                Wrap::Nearest => coordinate.clamp(0, last),
+                Wrap::Reflect => last - (last - coordinate.abs()).abs(),
+                Wrap::Circular => coordinate.rem_euclid(last + 1),
+            };
+            lanes[lane * bytes..][..bytes].copy_from_slice(&((inside - coordinate) as i64).to_le_bytes()[..bytes]);
         }
     });
 }

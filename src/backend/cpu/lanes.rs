@@ -41,6 +41,20 @@ macro_rules! with_lane {
 }
 pub(super) use with_lane;
 
+/// Evaluates `$body` with `$E` standing for the Rust type of a float dtype.
+macro_rules! with_float {
+    ($dtype:expr, $E:ident => $body:expr) => {
+        $crate::backend::cpu::lanes::with_float!(@ $dtype, $E, $body, F16 half::f16, BF16 half::bf16, F32 f32, F64 f64)
+    };
+    (@ $dtype:expr, $E:ident, $body:expr, $($variant:ident $rust:ty),*) => {
+        match $dtype {
+            $($crate::DType::$variant => { type $E = $rust; $body })*
+            other => unreachable!("{other} is not a float"),
+        }
+    };
+}
+pub(super) use with_float;
+
 /// Evaluates `$body` with `$T` standing for the unsigned integer of a dtype's size.
 macro_rules! with_bits {
     ($dtype:expr, $T:ident => $body:expr) => {

@@ -5,13 +5,15 @@ use std::ops::Range;
 use bytemuck::cast_slice_mut;
 
 use super::interpreter::{BLOCK, Interpreter, TASK};
-use super::lanes::Convert;
+use super::lanes::{Convert, with_float};
 use super::memory::write;
-use super::tasks::join;
+use super::tasks::{for_each_chunk, join};
 use super::walk::Walk;
 use crate::DType;
+use crate::buffer::Buffer;
 use crate::dtype::with_element;
-use crate::plan::Map;
+use crate::layout::Layout;
+use crate::plan::{Fused, Map};
 
 /// The stretch of an output that one task may write.
 struct Part<'a> {
@@ -29,6 +31,32 @@ pub(super) fn run(plan: &Map<'_>) {
     let parts =
         parts.map(|((memory, walk), output)| Part { dtype: output.dtype, walk, first: 0, bytes: memory.elements() });
     fill(&Interpreter::new(&plan.fused, Walk::new), 0..plan.fused.shape.iter().product(), parts.collect());
+}
+
+/// Stores some of the elements of an expression's one result, side by side.
+pub(super) fn store_some(interpreter: &Interpreter<'_>, elements: Range<usize>, dtype: DType, bytes: &mut [u8]) {
+    let walk = Walk::new(&Layout::contiguous(&[elements.end]));
+    fill(interpreter, elements.clone(), vec![Part { dtype, walk: &walk, first: elements.start, bytes }]);
+}
+
+/// Replaces each result of a matrix product by what its epilogue makes of it.
+pub(super) fn finish_product(epilogue: &Fused<'_>, out: &Buffer) {
+    fn finish<E: Convert>(interpreter: &Interpreter<'_>, first: usize, results: &mut [E::Stored]) {
+        let mut registers = interpreter.registers();
+        for (start, block) in (first..).step_by(BLOCK).zip(results.chunks_mut(BLOCK)) {
+            E::widen_all(block, &mut cast_slice_mut(interpreter.product(&mut registers))[..block.len()]);
+            interpreter.evaluate(start..start + block.len(), &mut registers);
+            E::narrow_all(interpreter.result(&registers, 0, block.len()), block);
+        }
+    }
+    let (interpreter, mut memory, dtype) = (Interpreter::new(epilogue, Walk::new), write(out), epilogue.dtype());
+    for_each_chunk(
+        &mut memory.elements::<u8>()[..epilogue.numel() * dtype.size()],
+        TASK * dtype.size(),
+        |task, bytes| {
+            with_float!(dtype, E => finish::<E>(&interpreter, task * TASK, cast_slice_mut(bytes)));
+        },
+    );
 }
 
 fn fill(interpreter: &Interpreter<'_>, elements: Range<usize>, mut parts: Vec<Part<'_>>) {

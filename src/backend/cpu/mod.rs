@@ -81,7 +81,10 @@ impl Backend for Cpu {
         match plan {
             Plan::Map(plan) => map::run(plan),
             Plan::Reduce(plan) => reduce::run(plan),
-            Plan::Gemm(plan) => gemm::run(plan),
+            Plan::Gemm(plan) => {
+                gemm::run(plan);
+                plan.epilogue.inspect(|epilogue| map::finish_product(epilogue, plan.out));
+            }
             Plan::Normalize(plan) => normalize::run(plan)?,
             Plan::Gather(plan) => indexed::gather(plan),
             Plan::Scatter(plan) => indexed::scatter(plan),

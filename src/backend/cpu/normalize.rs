@@ -4,13 +4,14 @@ use std::ops::{Add, Div, Mul, Sub};
 
 use multiversion::multiversion;
 
-use super::interpreter::TASK;
-use super::lanes::{Convert, Lane};
+use super::interpreter::{self, Interpreter, TASK};
+use super::lanes::{Convert, Lane, with_float};
 use super::memory::{read, scratch, write};
 use super::tasks::try_for_each_chunk;
+use super::walk::Walk;
 use crate::ops::math::VectorMath;
 use crate::plan::{Normalization, Normalize, Strided};
-use crate::{DType, Error, Result, Scalar, bf16, f16};
+use crate::{Error, Result, Scalar};
 
 /// Running totals that are kept side by side, and the most elements that they take before sums go pairwise.
 const LANES: usize = 16;
@@ -35,18 +36,12 @@ impl Real for f64 {
 }
 
 pub(super) fn run(plan: &Normalize<'_>) -> Result<()> {
-    match plan.input.dtype {
-        DType::F16 => rows::<f16>(plan),
-        DType::BF16 => rows::<bf16>(plan),
-        DType::F32 => rows::<f32>(plan),
-        _ => rows::<f64>(plan),
-    }
+    with_float!(plan.input.dtype(), E => rows::<E>(plan))
 }
 
 fn rows<E: Convert<Lane: Real>>(plan: &Normalize<'_>) -> Result<()> {
-    let layout = &plan.input.layout;
-    let (length, eps) =
-        (layout.shape[1], E::Lane::from_word(Scalar::from(plan.eps).to_word(E::STORED_AS.computed_in())));
+    let [_, length] = plan.input.rows_and_length();
+    let eps = E::Lane::from_word(Scalar::from(plan.eps).to_word(E::STORED_AS.computed_in()));
     let widened = |vector: &Strided<'_>| {
         let (memory, mut lanes) = (read(vector.buffer), scratch::<E::Lane>(length)?);
         if vector.dtype == E::STORED_AS {
@@ -57,15 +52,22 @@ fn rows<E: Convert<Lane: Real>>(plan: &Normalize<'_>) -> Result<()> {
         Ok::<_, Error>(lanes)
     };
     let (weight, bias) = (plan.weight.as_ref().map(widened).transpose()?, plan.bias.as_ref().map(widened).transpose()?);
-    let (input, mut output, rows_each) = (read(plan.input.buffer), write(plan.output), TASK.div_ceil(length));
-    let (input, output) = (input.elements(), &mut output.elements()[..layout.numel()]);
-    try_for_each_chunk(output, rows_each * length, |task, output| {
-        let mut values = scratch::<E::Lane>(length)?;
-        for (row, output) in (task * rows_each..).zip(output.chunks_mut(length)) {
-            let start = layout.offset.wrapping_add_signed(row as isize * layout.strides[0]);
-            E::widen_all(&input[start..][..length], &mut values);
-            normalize(plan.kind, &mut values, eps, weight.as_deref(), bias.as_deref());
-            E::narrow_all(&values, output);
+    let (interpreter, mut output) = (Interpreter::new(&plan.input, Walk::new), write(plan.output));
+    // A batch of rows fills a block, and a task is some batches.
+    let batch = (interpreter::BLOCK / length).max(1) * length;
+    let each = TASK.next_multiple_of(batch);
+    try_for_each_chunk(&mut output.elements()[..plan.input.numel()], each, |task, output| {
+        let (mut values, mut registers) = (scratch::<E::Lane>(batch)?, interpreter.registers());
+        for (first, output) in (task * each..).step_by(batch).zip(output.chunks_mut(batch)) {
+            let values = &mut values[..output.len()];
+            for (start, block) in (first..).step_by(interpreter::BLOCK).zip(values.chunks_mut(interpreter::BLOCK)) {
+                interpreter.evaluate(start..start + block.len(), &mut registers);
+                block.copy_from_slice(interpreter.result(&registers, 0, block.len()));
+            }
+            values
+                .chunks_mut(length)
+                .for_each(|row| normalize(plan.kind, row, eps, weight.as_deref(), bias.as_deref()));
+            E::narrow_all(values, output);
         }
         Ok(())
     })

@@ -7,7 +7,7 @@ use std::ops::Range;
 use bytemuck::cast_slice_mut;
 use smallvec::SmallVec;
 
-use super::fold::{Extreme, ExtremeIndex, Fold, Total, Variance, fold_across};
+use super::fold::{Extreme, ExtremeIndex, Fold, Product, Total, Variance, fold_across};
 use super::interpreter::{BLOCK, Interpreter, Registers, TASK};
 use super::lanes::{Convert, Lane, with_lane};
 use super::memory::write;
@@ -38,9 +38,10 @@ pub(super) fn run(plan: &Reduce<'_>) {
         Reduction::Sum => {
             with_lane!(@ dtype, T, job.run(&Total::<T, false>(divisor, PhantomData)), U64 u64, F32 f32, F64 f64)
         }
-        Reduction::Prod => {
-            with_lane!(@ dtype, T, job.run(&Total::<T, true>(divisor, PhantomData)), U64 u64, F32 f32, F64 f64)
+        Reduction::Prod if dtype.is_float() => {
+            with_lane!(@ dtype, T, job.run(&Product::<T>(PhantomData)), F32 f32, F64 f64)
         }
+        Reduction::Prod => job.run(&Total::<u64, true>(divisor, PhantomData)),
         Reduction::Variance => {
             with_lane!(@ dtype, T, job.run(&Variance::<T> { count: count as f64, divisor, lane: PhantomData }), F32 f32, F64 f64);
         }

@@ -1,12 +1,14 @@
 //! Sorts keys that are packed with their positions. No two are then equal, so an unstable sort gives the stable order.
 
-use bytemuck::Pod;
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use rayon::prelude::*;
 
-use super::interpreter::TASK;
+use super::interpreter::{Interpreter, TASK};
 use super::lanes::with_bits;
-use super::memory::{read, write};
+use super::map;
+use super::memory::{read, scratch, write};
 use super::tasks::{for_each_chunk, try_for_each_chunk, with_pool};
+use super::walk::Walk;
 use crate::plan::Sort;
 use crate::{Error, Result};
 
@@ -31,16 +33,47 @@ macro_rules! entries {
 }
 entries!(u64: u32, u128: u64);
 
+/// The elements of an expression that are computed before they are sorted, unless one row is longer.
+const BATCH: usize = 1 << 18;
+
 pub(super) fn run(plan: &Sort<'_>) -> Result<()> {
-    let narrow = plan.input.dtype.size() <= 4 && u32::try_from(plan.input.layout.shape[1]).is_ok();
-    with_bits!(plan.input.dtype, T => if narrow { sort::<T, u64>(plan) } else { sort::<T, u128>(plan) })
+    let ([rows, length], dtype, kept) = (plan.input.rows_and_length(), plan.input.dtype(), plan.kept);
+    let (mut values, mut indices, size) = (write(plan.values), write(plan.indices), dtype.size());
+    let (values, indices) =
+        (&mut values.elements::<u8>()[..rows * kept * size], &mut indices.elements()[..rows * kept]);
+    let sort_rows = |input: &[u8], values: &mut [u8], indices: &mut [u64]| {
+        with_bits!(dtype, T => match size_of::<T>() <= 4 && u32::try_from(length).is_ok() {
+            true => sort::<T, u64>(plan, length, cast_slice(input), cast_slice_mut(values), indices),
+            false => sort::<T, u128>(plan, length, cast_slice(input), cast_slice_mut(values), indices),
+        })
+    };
+    if let Some(stored) = plan.input.as_stored().filter(|stored| stored.layout.is_contiguous()) {
+        return sort_rows(
+            &read(stored.buffer).elements()[stored.layout.offset * size..][..stored.bytes()],
+            values,
+            indices,
+        );
+    }
+    let (interpreter, each) = (Interpreter::new(&plan.input, Walk::new), (BATCH / length).clamp(1, rows));
+    let mut words = scratch::<u64>((each * length * size).div_ceil(8))?;
+    let batches = values.chunks_mut(each * kept * size).zip(indices.chunks_mut(each * kept));
+    for (first, (values, indices)) in (0..).step_by(each * length).zip(batches) {
+        let count = indices.len() / kept * length;
+        let input = &mut cast_slice_mut(&mut words)[..count * size];
+        map::store_some(&interpreter, first..first + count, dtype, input);
+        sort_rows(input, values, indices)?;
+    }
+    Ok(())
 }
 
-fn sort<T: Pod + Sync + Into<u64>, E: Entry>(plan: &Sort<'_>) -> Result<()> {
-    let (layout, keys, kept) = (&plan.input.layout, plan.keys, plan.kept);
-    let (input, mut values, mut indices) = (read(plan.input.buffer), write(plan.values), write(plan.indices));
-    let (input, rows, length) = (&input.elements::<T>()[layout.offset..], layout.shape[0], layout.shape[1]);
-    let (indices, rows_each) = (&mut indices.elements::<u64>()[..rows * kept], TASK.div_ceil(length));
+fn sort<T: Pod + Sync + Into<u64>, E: Entry>(
+    plan: &Sort<'_>,
+    length: usize,
+    input: &[T],
+    values: &mut [T],
+    indices: &mut [u64],
+) -> Result<()> {
+    let (keys, kept, rows_each) = (plan.keys, plan.kept, TASK.div_ceil(length));
     let stretch = TASK.max(16 * kept);
     try_for_each_chunk(indices, rows_each * kept, |task, indices| {
         let mut entries = Vec::new();
@@ -80,7 +113,7 @@ fn sort<T: Pod + Sync + Into<u64>, E: Entry>(plan: &Sort<'_>) -> Result<()> {
         }
         Ok(())
     })?;
-    for_each_chunk(&mut values.elements::<T>()[..rows * kept], TASK, |task, values| {
+    for_each_chunk(values, TASK, |task, values| {
         let first = task * TASK;
         let (mut start, mut rank) = (first / kept * length, first % kept);
         for (value, &index) in values.iter_mut().zip(&indices[first..]) {

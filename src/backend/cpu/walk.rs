@@ -30,13 +30,7 @@ impl Run {
 
 impl Walk {
     pub fn new(layout: &Layout) -> Walk {
-        let mut axes: SmallVec<[(usize, isize); 4]> = SmallVec::new();
-        for (size, stride) in layout.axes().rev().filter(|&(size, _)| size > 1) {
-            match axes.last_mut() {
-                Some(inner) if inner.0 as isize * inner.1 == stride => inner.0 *= size,
-                _ => axes.push((size, stride)),
-            }
-        }
+        let mut axes = layout.merged_axes();
         if axes.is_empty() {
             axes.push((1, 1));
         }
@@ -55,10 +49,38 @@ impl Walk {
     /// The position of the first of `elements`, if they are all neighbours in one run.
     pub fn side_by_side(&self, elements: Range<usize>) -> Option<usize> {
         match self.axes[..] {
-            [(_, 1)] => Some(self.offset + elements.start),
+            [(_, 1)] => Some(self.offset.wrapping_add(elements.start)),
             [(size, 1), ..] if elements.start % size + elements.len() <= size => Some(self.position(elements.start)),
             _ => None,
         }
+    }
+
+    /// The number of elements after which `elements` start again, if they are a few that repeat.
+    pub fn period(&self, elements: &Range<usize>) -> Option<usize> {
+        let repeated = self.axes.iter().position(|axis| axis.1 == 0).filter(|&axis| axis > 0)?;
+        let period: usize = self.axes[..repeated].iter().map(|axis| axis.0).product();
+        let stretch = period * self.axes[repeated].0;
+        (2 * period <= elements.len() && elements.start % stretch + elements.len() <= stretch).then_some(period)
+    }
+
+    /// If scattered elements are visited many times: a walk over each of them once, and this walk over a copy in that order.
+    pub fn packed(&self) -> Option<(Walk, Walk)> {
+        const LEAST_VISITS: usize = 8;
+        let visits: usize = self.axes.iter().filter(|axis| axis.1 == 0).map(|axis| axis.0).product();
+        if matches!(self.axes[0].1, 0 | 1) || visits < LEAST_VISITS {
+            return None;
+        }
+        let (mut axes, mut count) = (self.axes.clone(), 1);
+        for (size, stride) in axes.iter_mut().filter(|axis| axis.1 != 0) {
+            *stride = count;
+            count *= *size as isize;
+        }
+        let distinct = self.axes.iter().copied().filter(|axis| axis.1 != 0).collect();
+        Some((Walk { offset: self.offset, axes: distinct }, Walk { offset: 0, axes }))
+    }
+
+    pub fn count(&self) -> usize {
+        self.axes.iter().map(|axis| axis.0).product()
     }
 
     /// Whether each element lies after the one before it.

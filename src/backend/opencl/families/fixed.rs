@@ -21,12 +21,17 @@ pub(super) fn is_gpu(runtime: &Runtime) -> bool {
 pub(super) fn source(runtime: &Runtime, name: &str, defines: &[(&str, &dyn Display)], files: &[&str]) -> Source {
     let mut text = String::from(PRELUDE);
     define(&mut text, "GPU_SHAPE", u8::from(is_gpu(runtime)));
-    define(&mut text, "MAX_GROUP", GROUP_SIZE);
+    continued(Source::new(name, text), defines, files)
+}
+
+/// A source, followed by more definitions and files.
+pub(super) fn continued(mut source: Source, defines: &[(&str, &dyn Display)], files: &[&str]) -> Source {
+    define(&mut source.text, "MAX_GROUP", GROUP_SIZE);
     for (name, value) in defines {
-        define(&mut text, name, value);
+        define(&mut source.text, name, value);
     }
-    text.extend(files.iter().copied());
-    Source::new(name, text)
+    source.text.extend(files.iter().copied());
+    source
 }
 
 /// The type that holds `bytes` bytes, up to 16.
@@ -36,5 +41,5 @@ pub(super) fn bits_type(bytes: usize) -> &'static str {
 
 /// The cost of a kernel that moves `bytes` bytes and writes only to fresh buffers.
 pub(super) fn moving(bytes: usize) -> Cost {
-    Cost { bytes: bytes as u64, flops: 0, splittable: true }
+    Cost::new(bytes as u64, 0)
 }

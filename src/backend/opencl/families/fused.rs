@@ -1,4 +1,4 @@
-//! What the map and reduce families share: a fused expression's program key, its source text, and its launch.
+//! What the families that take a fused expression share: its program key, its source text, and its launch.
 
 use std::fmt::Write;
 
@@ -12,12 +12,16 @@ use crate::plan::{Action, Expression, Fused};
 use crate::{DType, Result};
 
 const SPACE: &str = include_str!("../../../../kernels/space.cl");
+const EDGES: &str = include_str!("../../../../kernels/edges.cl");
 const OPERANDS: &str = include_str!("../../../../kernels/operands.cl");
 
 /// The work-group size for the GPU shape, where the kernel allows it.
 pub(super) const GROUP_SIZE: usize = 256;
 /// Below this many elements the arrangement that suits most shapes is kept, since another would cost a build.
 pub(super) const WORTH_SPECIALISING: usize = 1 << 16;
+
+/// The most vectors of an input that a work-item keeps.
+pub(super) const KEPT_VECTORS: usize = 128;
 
 /// Elements per vector: 16 bytes of the widest stored dtype on a GPU, and a whole register on a CPU.
 pub(super) fn vector_width(runtime: &Runtime, stored: impl Iterator<Item = DType>) -> usize {
@@ -50,6 +54,8 @@ pub(super) struct Key {
     width: usize,
     wide_index: bool,
     spilled: bool,
+    /// A bit for each input that the CPU shape of a map gathers once and keeps.
+    kept: u32,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -60,9 +66,9 @@ struct LayoutClass {
 }
 
 impl Key {
-    /// The kernel has `outputs` operands after the inputs.
-    pub fn new(runtime: &Runtime, fused: &Fused<'_>, space: &Space, outputs: usize) -> Key {
-        let operands = fused.inputs.len() + outputs;
+    /// Besides the space and its operands' pointers, the kernel takes at most `other_words` of 8 bytes.
+    pub fn new(runtime: &Runtime, fused: &Fused<'_>, space: &Space, other_words: usize) -> Key {
+        let operands = space.operands();
         let access = |operand: usize| match fused.inputs.get(operand) {
             Some(input) if input.buffer.is_none() => Access::Gathered,
             _ => space.access(operand),
@@ -71,8 +77,7 @@ impl Key {
         let class = (runtime.shape() == KernelShape::Gpu)
             .then(|| LayoutClass { accesses: (0..operands).map(access).collect(), inner_axes });
         let room = (inner_axes.0 + inner_axes.1).max(1).next_multiple_of(if class.is_some() { 1 } else { 3 });
-        // Beside the operands' pointers, a kernel takes at most two more words.
-        let argument_bytes = space.packed_size(room, fused.scalars.len()) + 8 * (operands + 2);
+        let argument_bytes = space.packed_size(room, fused.scalars.len()) + 8 * (operands + other_words);
         Key {
             expression: fused.expression.clone(),
             operands,
@@ -81,15 +86,20 @@ impl Key {
             width: space.width,
             wide_index: space.wide_index,
             spilled: argument_bytes > runtime.info().max_parameter_size,
+            kept: 0,
         }
+    }
+
+    pub fn keeping(self, inputs: u32) -> Key {
+        Key { kept: inputs, ..self }
     }
 
     /// The text up to the family's own: `evaluate` either stores its results, or returns its one result.
     pub fn source(&self, family: &str, stores: bool) -> Source {
         let Expression { steps, results } = &self.expression;
-        let inputs = steps.iter().filter(|step| matches!(step.action, Action::Load(_) | Action::Position(_))).count();
+        let inputs = steps.iter().filter_map(|step| step.action.input()).count();
         let loads = steps.iter().filter_map(|step| match step.action {
-            Action::Load(input) => Some(("const ", step.dtype, usize::from(input))),
+            Action::Load(input) | Action::LoadMoved(input, _) => Some(("const ", step.dtype, usize::from(input))),
             _ => None,
         });
         let outputs = (0..results.len())
@@ -104,7 +114,10 @@ impl Key {
         };
 
         let mut text = String::from(PRELUDE);
-        let scalars = steps.iter().filter(|step| matches!(step.action, Action::Scalar(_))).count();
+        let scalars = steps.iter().filter_map(|step| match step.action {
+            Action::Scalar(scalar) | Action::Overhang(_, scalar, _) => Some(usize::from(scalar) + 1),
+            _ => None,
+        });
         define(&mut text, "GPU_SHAPE", u8::from(self.class.is_some()));
         define(&mut text, "WIDTH", self.width);
         define(&mut text, "INDEX_BITS", if self.wide_index { 64 } else { 32 });
@@ -114,15 +127,21 @@ impl Key {
         define(&mut text, "INNER_COLUMN_AXES", columns);
         define(&mut text, "INNER_ROW_AXES", rows);
         define(&mut text, "OPERANDS", self.operands);
-        define(&mut text, "SCALARS", scalars.max(1));
+        define(&mut text, "SCALARS", scalars.max().unwrap_or(1));
+        define(&mut text, "KEPT", self.kept.count_ones());
+        define(&mut text, "KEPT_INPUTS", self.kept);
+        define(&mut text, "KEPT_VECTORS", KEPT_VECTORS);
         define(&mut text, "SPILLED", u8::from(self.spilled));
-        define(&mut text, "BUFFERS", buffers.iter().map(declare).collect::<Vec<_>>().join(", "));
+        define(&mut text, "OPERAND_BUFFERS", buffers.iter().map(declare).collect::<Vec<_>>().join(", "));
         define(
             &mut text,
-            "PASS_BUFFERS",
+            "PASS_OPERANDS",
             buffers.iter().map(|buffer| format!("buffer{}", buffer.2)).collect::<Vec<_>>().join(", "),
         );
         text.extend([ELEMENTWISE, SPACE, OPERANDS]);
+        if steps.iter().any(|step| matches!(step.action, Action::Overhang(..))) {
+            text += EDGES;
+        }
 
         let returns = if stores {
             "void".into()
@@ -130,14 +149,22 @@ impl Key {
             format!("WIDE(VALUE({}))", dtype_token(self.expression.result_dtype(0)))
         };
         text += &format!(
-            "\nINLINE {returns} evaluate(SPACE space, BUFFERS, const Row* row, INDEX column, INDEX count, bool whole) {{\n"
+            "\nINLINE {returns} evaluate(SPACE space, OPERAND_BUFFERS, const Row* row, INDEX column, INDEX count, bool whole) {{\n"
         );
         // Loads come first: they overlap that way, and an output may be an input.
         let is_load = |&step: &usize| matches!(steps[step].action, Action::Load(_));
-        let order = (0..steps.len()).filter(is_load).chain((0..steps.len()).filter(|step| !is_load(step)));
-        text.extend(order.map(|step| self.statement(step)));
-        for ((_, dtype, operand), step) in outputs.zip(results) {
-            text += &format!("    STORE({}, {operand}, {}, step{step})\n", self.access(operand), dtype_token(dtype));
+        text.extend((0..steps.len()).filter(is_load).map(|step| self.statement(step)));
+        for step in 0..steps.len() {
+            if !is_load(&step) {
+                text += &self.statement(step);
+            }
+            // Each result leaves as soon as it is made, which frees its registers.
+            for ((_, dtype, operand), _) in
+                outputs.clone().zip(results).filter(|(_, result)| usize::from(**result) == step)
+            {
+                text +=
+                    &format!("    STORE({}, {operand}, {}, step{step})\n", self.access(operand), dtype_token(dtype));
+            }
         }
         text += &if stores { "}\n\n".into() } else { format!("    return step{};\n}}\n\n", results[0]) };
 
@@ -155,6 +182,15 @@ impl Key {
         let step = self.expression.steps[index];
         let dtype = dtype_token(step.dtype);
         match step.action {
+            Action::Load(input) if self.kept >> input & 1 == 1 => {
+                format!("    LOAD_KEPT({}, {input}, {dtype}, step{index})\n", (self.kept % (1 << input)).count_ones())
+            }
+            Action::LoadMoved(input, by) => {
+                format!("    LOAD_MOVED({}, {input}, {dtype}, step{by}, step{index})\n", self.access(input.into()))
+            }
+            Action::Overhang(input, size, wrap) => {
+                format!("    OVERHANG({input}, {size}, {}, {dtype}, step{index})\n", format!("{wrap:?}").to_uppercase())
+            }
             Action::Load(input) => format!("    LOAD({}, {input}, {dtype}, step{index})\n", self.access(input.into())),
             Action::Position(input) => format!("    POSITION({input}, step{index})\n"),
             Action::Scalar(scalar) => format!("    SCALAR({scalar}, {dtype}, step{index})\n"),
@@ -201,11 +237,31 @@ pub(super) fn input_args<'a>(fused: &Fused<'a>) -> impl Iterator<Item = Arg<'a>>
     fused.inputs.iter().filter_map(|input| input.buffer.map(Arg::Buffer))
 }
 
+/// The first arguments of a kernel whose `evaluate` returns its result. `spare` stands in if it loads nothing.
+pub(super) fn reading_args<'a>(
+    packed: &'a SpaceArgument,
+    fused: &Fused<'a>,
+    spare: &'a Buffer,
+) -> SmallVec<[Arg<'a>; 8]> {
+    let mut args: SmallVec<_> = std::iter::once(packed.arg()).chain(input_args(fused)).collect();
+    if args.len() == 1 {
+        args.push(Arg::Buffer(spare));
+    }
+    args
+}
+
 pub(super) fn grid(space: &Space, tiling: Tiling) -> Grid {
     let (down, across) = space.tiles(tiling);
     Grid { groups: down * across, group_size: tiling.group_size }
 }
 
-pub(super) fn cost(fused: &Fused<'_>, bytes_written: usize, splittable: bool) -> Cost {
-    Cost { bytes: fused.bytes_read().saturating_add(bytes_written) as u64, flops: fused.flops(), splittable }
+/// Besides the expression, each element takes as long as `additions`.
+pub(super) fn cost(fused: &Fused<'_>, bytes_written: usize, additions: u64) -> Cost {
+    /// What finding an element takes, and reading it again where it is broadcast, in additions.
+    const FINDING: u64 = 8;
+    let each = FINDING + additions + fused.expression.operations().map(|op| 2 * u64::from(op.cost())).sum::<u64>();
+    let has_f64 = fused.expression.steps.iter().any(|step| step.dtype == DType::F64);
+    Cost::new(fused.bytes_read().saturating_add(bytes_written) as u64, fused.flops())
+        .as_slow_as((fused.numel() as u64).saturating_mul(each))
+        .computed_in(if has_f64 { DType::F64 } else { DType::F32 })
 }

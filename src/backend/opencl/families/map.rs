@@ -5,12 +5,12 @@ use std::cmp::Reverse;
 use smallvec::SmallVec;
 
 use super::fixed::bits_type;
-use super::fused::{self, Key, WORTH_SPECIALISING, define};
-use super::space::{self, Access, Axes, Space, Tiling};
+use super::fused::{self, KEPT_VECTORS, Key, WORTH_SPECIALISING, define};
+use super::space::{self, Access, Axes, Axis, Space, Tiling};
 use crate::Result;
 use crate::backend::opencl::{Arg, KernelShape, Runtime};
 use crate::layout::Layout;
-use crate::plan::Map;
+use crate::plan::{Fused, Map};
 
 const MAP: &str = include_str!("../../../../kernels/map.cl");
 const TRANSPOSE: &str = include_str!("../../../../kernels/transpose.cl");
@@ -26,7 +26,7 @@ pub(super) fn run(runtime: &Runtime, plan: &Map<'_>) -> Result<()> {
         fused.inputs.iter().map(|input| input.layout).chain(outputs.iter().map(|output| &output.layout)).collect();
     let loaded = || (0..fused.inputs.len()).filter(|&input| fused.inputs[input].buffer.is_some());
     let stored = loaded().map(|input| fused.inputs[input].dtype).chain(outputs.iter().map(|output| output.dtype));
-    let mut space = arrange(&layouts, fused::vector_width(runtime, stored));
+    let mut space = arrange(fused, &layouts, fused::vector_width(runtime, stored));
 
     // An input that is read across the grain has its neighbours in the nearest rows, so that a tile uses whole lines.
     let grain = loaded().filter(|&input| space.access(input) == Access::Gathered).find_map(|input| {
@@ -39,7 +39,7 @@ pub(super) fn run(runtime: &Runtime, plan: &Map<'_>) -> Result<()> {
     if let Some(axis) = grain {
         space.rows[..=axis].rotate_right(1);
     }
-    let is_copy = fused.expression.operations().next().is_none() && layouts.len() == 2;
+    let is_copy = fused.as_stored().is_some() && outputs.len() == 1;
     let large = layouts[0].numel() >= WORTH_SPECIALISING && space.rows[0].size.min(space.columns[0].size) >= LEAST_SIDE;
     let transposes = grain.is_some() && is_copy && large;
     let side = if runtime.shape() == KernelShape::Gpu { 32 } else { 64 };
@@ -47,7 +47,11 @@ pub(super) fn run(runtime: &Runtime, plan: &Map<'_>) -> Result<()> {
         space.width = 1;
     }
 
-    let key = (Key::new(runtime, fused, &space, outputs.len()), transposes);
+    let may_keep = runtime.shape() == KernelShape::Cpu && !transposes && fused.numel() >= WORTH_SPECIALISING;
+    let (kept, period) = if may_keep { inputs_to_keep(fused, &space) } else { (0, None) };
+    space.period = period.unwrap_or(KEPT_VECTORS);
+
+    let key = (Key::new(runtime, fused, &space, 0).keeping(kept), transposes);
     let name = if transposes { "transpose" } else { "map" };
     let program = runtime.program(&key, || {
         let mut source = key.0.source(name, true);
@@ -62,7 +66,9 @@ pub(super) fn run(runtime: &Runtime, plan: &Map<'_>) -> Result<()> {
     let tiling = match (runtime.shape(), fused::group_size(kernel)) {
         (KernelShape::Cpu, _) if transposes => Tiling { rows: side, vectors: side, across: 1, group_size: 1 },
         (_, group_size) if transposes => Tiling { rows: side, vectors: side, across: 1, group_size },
-        (KernelShape::Cpu, _) => cpu_tiling(&space, grain.is_some()),
+        (KernelShape::Cpu, _) if grain.is_some() => cpu_tiling(&space, 64),
+        (KernelShape::Cpu, _) if kept != 0 && period.is_none() => cpu_tiling(&space, KEPT_VECTORS * space.width),
+        (KernelShape::Cpu, _) => cpu_tiling(&space, CPU_TILE),
         (_, group_size) => gpu_tiling(&space, grain.is_some(), group_size),
     };
 
@@ -71,13 +77,11 @@ pub(super) fn run(runtime: &Runtime, plan: &Map<'_>) -> Result<()> {
     args.push(packed.arg());
     args.extend(fused::input_args(fused).chain(outputs.iter().map(|output| Arg::Buffer(output.buffer))));
     let written = outputs.iter().map(|output| output.layout.numel() * output.dtype.size()).sum();
-    // A map may write in place, so a launch that failed halfway could not be repeated. It is cut only where it must be.
-    let grid = fused::grid(&space, tiling);
-    runtime.launch(kernel, &args, grid, fused::cost(fused, written, grid.groups * grid.group_size > i32::MAX as usize))
+    runtime.launch(kernel, &args, fused::grid(&space, tiling), fused::cost(fused, written, 0).in_place(true))
 }
 
 /// The columns are the output's innermost axis, and more axes if that one cannot fill a vector.
-fn arrange(layouts: &[&Layout], width: usize) -> Space {
+fn arrange(fused: &Fused<'_>, layouts: &[&Layout], width: usize) -> Space {
     let output = layouts[layouts.len() - 1];
     let mut order: SmallVec<[usize; 4]> = (0..output.shape.len()).collect();
     order.sort_by_key(|&axis| Reverse(output.strides[axis].unsigned_abs()));
@@ -89,11 +93,30 @@ fn arrange(layouts: &[&Layout], width: usize) -> Space {
         taken += 1;
     }
     let columns: Axes = rows.drain(..taken).collect();
-    Space::new(layouts, rows, columns, width)
+    Space::new(fused, layouts, rows, columns, width)
 }
 
-fn cpu_tiling(space: &Space, across_the_grain: bool) -> Tiling {
-    let vectors = space.vector_count().min(if across_the_grain { 64 } else { CPU_TILE } / space.width);
+/// The inputs that are scattered along the columns and read many times, as bits. Either they start again along each row,
+/// after the number of vectors given, or else they are the same in row after row.
+fn inputs_to_keep(fused: &Fused<'_>, space: &Space) -> (u32, Option<usize>) {
+    const LEAST_READS: usize = 8;
+    let repeated_along = |axis: &Axis| -> u32 {
+        let is_loaded = |input: usize| fused.inputs[input].buffer.is_some() && !fused.expression.moves_input(input);
+        let repeats =
+            |&input: &usize| axis.strides[input] == 0 && is_loaded(input) && space.access(input) == Access::Gathered;
+        (0..fused.inputs.len()).filter(|_| axis.size >= LEAST_READS).filter(repeats).map(|input| 1 << input).sum()
+    };
+    let (outermost, inner) = space.columns.split_last().expect("a space has columns");
+    let length = space::count(inner);
+    let period = length >> length.trailing_zeros().min(space.width.ilog2());
+    match repeated_along(outermost) {
+        periodic @ 1.. if period <= KEPT_VECTORS => (periodic, Some(period)),
+        _ => (repeated_along(&space.rows[0]), None),
+    }
+}
+
+fn cpu_tiling(space: &Space, most_columns: usize) -> Tiling {
+    let vectors = space.vector_count().min(most_columns / space.width);
     let rows = (CPU_TILE / (vectors * space.width)).min(space.row_count());
     Tiling { rows, vectors, across: 1, group_size: 1 }
 }

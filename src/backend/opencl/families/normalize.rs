@@ -1,20 +1,28 @@
 //! Launches `kernels/normalize.cl`.
 
+use smallvec::SmallVec;
+
 use super::fixed::{self, CPU_STRETCH, VECTORS};
-use super::fused::{self, GROUP_SIZE};
+use super::fused::{self, GROUP_SIZE, Key};
+use super::space::{Space, Tiling};
 use crate::backend::Backend;
 use crate::backend::opencl::{Arg, Grid, Runtime, dtype_token};
-use crate::plan::Normalize;
+use crate::plan::{Normalize, Strided};
 use crate::{Result, Scalar};
 
 const NORMALIZE: &str = include_str!("../../../../kernels/normalize.cl");
 
 /// The bytes of a row that a GPU's work-item keeps in registers: few where that is enough, so that more groups run.
 const HELD_BYTES: [usize; 2] = [64, 256];
+/// An exponential and three passes take as long as this many additions.
+const ADDITIONS_EACH: u64 = 64;
+const JOB_WORDS: usize = 11;
 
 pub(super) fn run(runtime: &Runtime, plan: &Normalize<'_>) -> Result<()> {
     let Normalize { kind, input, weight, bias, eps, output } = plan;
-    let (dtype, rows, length) = (input.dtype, input.layout.shape[0], input.layout.shape[1]);
+    let (dtype, [rows, length]) = (input.dtype(), input.rows_and_length());
+    let stored = input.as_stored().and_then(|stored| Some((stored.buffer, stored.layout.reshape(&[rows, length])?)));
+    let stored = stored.filter(|(_, layout)| length == 1 || layout.strides[1] == 1);
     let affine = weight.iter().chain(bias).next().map_or(dtype, |affine| affine.dtype);
     let (gpu, width) = (fixed::is_gpu(runtime), fused::vector_width(runtime, [dtype].into_iter()));
     // A row that starts inside a vector may reach into one more.
@@ -25,12 +33,24 @@ pub(super) fn run(runtime: &Runtime, plan: &Normalize<'_>) -> Result<()> {
         true => many,
         false => 0,
     };
-    let program = runtime.program(&(*kind, dtype, affine, held), || {
+    let space = stored.is_none().then(|| Space::along_last_axis(input, width));
+    let key = space.as_ref().map(|space| Key::new(runtime, input, space, JOB_WORDS + 2));
+    let program = runtime.program(&(*kind, dtype, affine, held, key.clone()), || {
         let (name, dtype, affine) = (kind.name(), dtype_token(dtype), dtype_token(affine));
-        let upper = name.to_uppercase();
-        let defines: [(_, &dyn std::fmt::Display); 5] =
-            [(&*upper, &""), ("DTYPE", &dtype), ("AFFINE", &affine), ("WIDTH", &width), ("HELD", &held)];
-        fixed::source(runtime, name, &defines, &[VECTORS, NORMALIZE])
+        let (upper, output) = (name.to_uppercase(), format!("buffer{}", input.inputs.len()));
+        let start = match &key {
+            Some(key) => key.source(name, true),
+            None => fixed::source(runtime, name, &[("WIDTH", &width)], &[]),
+        };
+        let defines: [(_, &dyn std::fmt::Display); 6] = [
+            (&*upper, &""),
+            ("DTYPE", &dtype),
+            ("AFFINE", &affine),
+            ("HELD", &held),
+            ("FUSED", &u8::from(key.is_some())),
+            ("OUTPUT_BUFFER", &output),
+        ];
+        fixed::continued(start, &defines, &[VECTORS, NORMALIZE])
     })?;
     let kernel = program.kernel("normalize_rows")?;
 
@@ -44,21 +64,30 @@ pub(super) fn run(runtime: &Runtime, plan: &Normalize<'_>) -> Result<()> {
         let rows_each = CPU_STRETCH.div_ceil(length);
         (1, rows_each, Grid { groups: rows.div_ceil(rows_each), group_size: 1 })
     };
-    let [weight, bias] = [weight, bias].map(|affine| (affine.is_some(), affine.as_ref().unwrap_or(input)));
-    let job: [u64; 11] = [
+    let (offset, row_stride) =
+        stored.as_ref().map_or((0, length as isize), |(_, layout)| (layout.offset, layout.strides[0]));
+    let start = |affine: &Option<Strided<'_>>| affine.as_ref().map_or(0, |affine| affine.layout.offset as u64);
+    let job: [u64; JOB_WORDS] = [
         rows as u64,
         length as u64,
-        input.layout.offset as u64,
-        input.layout.strides[0] as u64,
+        offset as u64,
+        row_stride as u64,
         sharing.ilog2().into(),
         rows_each as u64,
-        weight.0.into(),
-        weight.1.layout.offset as u64,
-        bias.0.into(),
-        bias.1.layout.offset as u64,
+        weight.is_some().into(),
+        start(weight),
+        bias.is_some().into(),
+        start(bias),
         Scalar::from(*eps).to_word(dtype.computed_in()),
     ];
-    let cost = fixed::moving(2 * input.bytes());
-    let [input, weight, bias, output] = [input.buffer, weight.1.buffer, bias.1.buffer, output].map(Arg::Buffer);
-    runtime.launch(kernel, &[Arg::value(&job), input, weight, bias, output], grid, cost)
+    let packed = key
+        .zip(space)
+        .map(|(key, space)| key.space_argument(runtime, input, &space, Tiling::NONE, None))
+        .transpose()?;
+    let mut args: SmallVec<[Arg<'_>; 8]> =
+        packed.iter().map(|packed| packed.arg()).chain(fused::input_args(input)).collect();
+    args.push(Arg::Buffer(output));
+    args.extend([weight, bias].map(|affine| Arg::Buffer(affine.as_ref().map_or(output, |affine| affine.buffer))));
+    args.push(Arg::value(&job));
+    runtime.launch(kernel, &args, grid, fused::cost(input, input.numel() * dtype.size(), ADDITIONS_EACH))
 }

@@ -28,7 +28,7 @@ pub(super) fn run(runtime: &Runtime, plan: &Reduce<'_>) -> Result<()> {
     let layouts: SmallVec<[&Layout; 4]> =
         fused.inputs.iter().map(|input| input.layout).chain([&output_layout]).collect();
     let (space, along_columns) = arrange(runtime, plan, &layouts);
-    let key = (Key::new(runtime, fused, &space, 1), plan.reduction, plan.dtype, along_columns);
+    let key = (Key::new(runtime, fused, &space, 2), plan.reduction, plan.dtype, along_columns);
     let program = runtime.program(&key, || source(&key.0, plan, along_columns))?;
     let kernel = program.kernel("reduce")?;
 
@@ -44,19 +44,9 @@ pub(super) fn run(runtime: &Runtime, plan: &Reduce<'_>) -> Result<()> {
     let partials = if parts > 1 { Some(runtime.allocate(results * parts * STATE_BYTES)?) } else { None };
     let (output, partials) = (plan.output, partials.as_ref().unwrap_or(plan.output));
 
-    let mut args = SmallVec::<[Arg<'_>; 8]>::new();
-    args.push(packed.arg());
-    args.extend(fused::input_args(fused));
-    if args.len() == 1 {
-        args.push(Arg::Buffer(output)); // stands in the place that an expression with no input leaves
-    }
+    let mut args = fused::reading_args(&packed, fused, output);
     args.extend([Arg::Buffer(output), Arg::Buffer(partials)]);
-    runtime.launch(
-        kernel,
-        &args,
-        fused::grid(&space, tiling),
-        fused::cost(fused, results * plan.dtype.size(), true),
-    )?;
+    runtime.launch(kernel, &args, fused::grid(&space, tiling), fused::cost(fused, results * plan.dtype.size(), 2))?;
     if parts == 1 {
         return Ok(());
     }
@@ -67,7 +57,7 @@ pub(super) fn run(runtime: &Runtime, plan: &Reduce<'_>) -> Result<()> {
         (KernelShape::Gpu, group_size) => (group_size, parts.div_ceil(4).next_power_of_two().min(group_size)),
     };
     let grid = Grid { groups: (results * sharing).div_ceil(group_size), group_size };
-    let cost = Cost { bytes: (results * parts * STATE_BYTES) as u64, flops: 0, splittable: true };
+    let cost = Cost::new((results * parts * STATE_BYTES) as u64, 0);
     runtime.launch(
         finish,
         &[packed.arg(), Arg::Buffer(output), Arg::Buffer(partials), Arg::value(&sharing.ilog2())],
@@ -88,19 +78,20 @@ fn arrange(runtime: &Runtime, plan: &Reduce<'_>, layouts: &[&Layout]) -> (Space,
     let stored = plan.fused.inputs.iter().filter(|input| input.buffer.is_some()).map(|input| input.dtype);
     let mut width = fused::vector_width(runtime, stored);
     let length = space::count(&columns);
+    let nearest = |axes: &space::Axes| axes.first().map_or(1, |axis| axis.size);
     if layouts[0].numel() >= WORTH_SPECIALISING {
         match runtime.shape() {
             // Neighbouring work-items still read neighbours.
             KernelShape::Gpu if length < 4 * width && !length.is_multiple_of(width) => width = 1,
-            // Gathering whole vectors beats filling a few lanes.
-            KernelShape::Cpu if length < width => {
+            // Gathering evenly spaced elements beats filling a few lanes, or finding each lane's place among several axes.
+            KernelShape::Cpu if length < width || (nearest(&columns) < width && nearest(&rows) >= 4 * width) => {
                 std::mem::swap(&mut columns, &mut rows);
                 along_columns = !along_columns;
             }
             _ => {}
         }
     }
-    (Space::new(layouts, rows, columns, width), along_columns)
+    (Space::new(&plan.fused, layouts, rows, columns, width), along_columns)
 }
 
 fn cpu_tiling(space: &Space, along_columns: bool) -> Tiling {

@@ -1,11 +1,10 @@
 //! Launches the passes of a sort: `kernels/sort_parts.cl`, and then `kernels/sort_merge.cl` until a row is one part.
 
-use std::sync::Arc;
-
 use super::fixed::{self, CPU_STRETCH, INDICES};
-use super::fused;
+use super::fused::{self, Key};
+use super::space::{Space, Tiling};
 use crate::Result;
-use crate::backend::opencl::{Arg, Grid, Program, Runtime};
+use crate::backend::opencl::{Arg, Grid, Runtime, dtype_token};
 use crate::backend::{Backend, Buffer};
 use crate::plan::Sort;
 
@@ -16,6 +15,9 @@ const MERGE: &str = include_str!("../../../../kernels/sort_merge.cl");
 /// The longest part for one work-item of the CPU shape, and the most keys that it sorts by insertion.
 const CPU_PART: usize = 1 << 22;
 const INSERTION: usize = 48;
+/// Ordering two keys takes as long as this many additions.
+const COMPARISON: u64 = 32;
+const JOB_WORDS: usize = 15;
 
 /// Cuts rows of `length` into parts of `span`, and writes the first `kept` of each in order.
 #[derive(Clone, Copy)]
@@ -32,7 +34,7 @@ impl Pass {
             length.next_power_of_two().min(tile(runtime, plan))
         } else {
             // A radix sort beats merging, so rows are cut only to give every core a part.
-            let parts = runtime.info().cores().div_ceil(plan.input.layout.shape[0]);
+            let parts = runtime.info().cores().div_ceil(plan.input.rows_and_length()[0]);
             length.div_ceil(parts.max(length.div_ceil(CPU_PART))).max(CPU_STRETCH).min(length)
         };
         Pass { merges: false, length, span, kept: plan.kept.min(span) }
@@ -65,18 +67,19 @@ struct Rows<'a> {
 }
 
 pub(super) fn run(runtime: &Runtime, plan: &Sort<'_>) -> Result<()> {
-    let (input, rows, length) = (&plan.input, plan.input.layout.shape[0], plan.input.layout.shape[1]);
+    let [rows, length] = plan.input.rows_and_length();
     let index_bytes = if u32::try_from(length).is_ok() { 4 } else { 8 };
     let (mut pass, mut earlier) = (Pass::of_parts(runtime, plan, length), None);
-    let first = Rows { values: input.buffer, offset: input.layout.offset, indices: None };
+    let stored = plan.input.as_stored().filter(|stored| stored.layout.is_contiguous());
+    let first = stored.map(|stored| Rows { values: stored.buffer, offset: stored.layout.offset, indices: None });
     loop {
-        let from = earlier.as_ref().map_or(first, |pair| Rows::between_passes(pair, index_bytes));
+        let from = earlier.as_ref().map_or(first, |pair| Some(Rows::between_passes(pair, index_bytes)));
         if pass.parts() == 1 {
             let to = Rows { values: plan.values, offset: 0, indices: Some((plan.indices, 8)) };
             return launch(runtime, plan, pass, from, to);
         }
         let count = rows * pass.output_length();
-        let pair = [runtime.allocate(count * input.dtype.size())?, runtime.allocate(count * index_bytes)?];
+        let pair = [runtime.allocate(count * plan.input.dtype().size())?, runtime.allocate(count * index_bytes)?];
         launch(runtime, plan, pass, from, Rows::between_passes(&pair, index_bytes))?;
         (pass, earlier) = (pass.next(runtime, plan), Some(pair));
     }
@@ -94,10 +97,30 @@ impl<'a> Rows<'a> {
     }
 }
 
-fn launch(runtime: &Runtime, plan: &Sort<'_>, pass: Pass, from: Rows<'_>, to: Rows<'_>) -> Result<()> {
-    let (rows, size, tile) = (plan.input.layout.shape[0], plan.input.dtype.size(), tile(runtime, plan));
-    let (name, text) = if pass.merges { ("sort_merge", MERGE) } else { ("sort_parts", PARTS) };
-    let program = program(runtime, name, text, size, tile)?;
+/// With no rows to read `from`, the pass computes the plan's expression.
+fn launch(runtime: &Runtime, plan: &Sort<'_>, pass: Pass, from: Option<Rows<'_>>, to: Rows<'_>) -> Result<()> {
+    let ([rows, _], dtype, tile) = (plan.input.rows_and_length(), plan.input.dtype(), tile(runtime, plan));
+    let (size, (name, text)) = (dtype.size(), if pass.merges { ("sort_merge", MERGE) } else { ("sort_parts", PARTS) });
+    // On a GPU, neighbouring work-items take neighbouring elements.
+    let width = if fixed::is_gpu(runtime) { 1 } else { fused::vector_width(runtime, [dtype].into_iter()) };
+    let space = from.is_none().then(|| Space::along_last_axis(&plan.input, width));
+    let key = space.as_ref().map(|space| Key::new(runtime, &plan.input, space, JOB_WORDS + 5));
+    let program = runtime.program(&(name, size, key.clone()), || {
+        let start = match &key {
+            Some(key) => {
+                fixed::continued(key.source(name, false), &[("FUSED", &1), ("DTYPE", &dtype_token(dtype))], &[])
+            }
+            None => fixed::source(runtime, name, &[("FUSED", &0)], &[INDICES]),
+        };
+        let defines: [(_, &dyn std::fmt::Display); 3] =
+            [("KEY", &fixed::bits_type(size)), ("TILE", &tile), ("INSERTION", &INSERTION)];
+        fixed::continued(start, &defines, &[PASS, text])
+    })?;
+    let packed = key
+        .zip(space)
+        .map(|(key, space)| key.space_argument(runtime, &plan.input, &space, Tiling::NONE, None))
+        .transpose()?;
+    let from = from.unwrap_or(Rows { indices: None, ..to });
     let (kernel, gpu, parts) = (program.kernel(name)?, fixed::is_gpu(runtime), rows * pass.parts());
 
     let mut scratch = None;
@@ -120,26 +143,30 @@ fn launch(runtime: &Runtime, plan: &Sort<'_>, pass: Pass, from: Rows<'_>, to: Ro
     let ((inputs, input_index_bytes), (outputs, output_index_bytes)) = (from.args(), to.args());
     let input = [rows, pass.length, from.offset, input_index_bytes];
     let output = [pass.span, pass.parts(), pass.kept, pass.output_length(), output_index_bytes];
-    let mut job: smallvec::SmallVec<[u64; 15]> = input.into_iter().chain(output).map(|word| word as u64).collect();
+    let mut job: smallvec::SmallVec<[u64; JOB_WORDS]> =
+        input.into_iter().chain(output).map(|word| word as u64).collect();
     let keys = plan.keys;
     job.extend([keys.sign, keys.infinity, keys.largest, keys.flip, share as u64, room as u64]);
-    let mut args = smallvec::SmallVec::<[Arg<'_>; 6]>::new();
+    let mut args =
+        packed.as_ref().map(|packed| fused::reading_args(packed, &plan.input, to.values)).unwrap_or_default();
     args.push(Arg::Value(bytemuck::cast_slice(&job)));
     args.extend(inputs.into_iter().chain(outputs).chain(scratch.as_ref().map(Arg::Buffer)));
-    let bytes = rows * (pass.length * (size + input_index_bytes) + pass.output_length() * (size + output_index_bytes));
+    let bytes = (pass.length * (size + input_index_bytes) + pass.output_length() * (size + output_index_bytes))
+        .saturating_mul(rows);
     let grid = Grid { groups, group_size: if gpu { fused::group_size(kernel) } else { 1 } };
-    runtime.launch(kernel, &args, grid, fixed::moving(bytes))
+    let comparisons = if pass.merges { 2 } else { u64::from(pass.span.max(2).ilog2()).pow(2) / 2 + 1 };
+    let cost = match packed.is_some() {
+        true => fused::cost(
+            &plan.input,
+            rows * pass.output_length() * (size + output_index_bytes),
+            COMPARISON * comparisons,
+        ),
+        false => fixed::moving(bytes).as_slow_as(COMPARISON * comparisons * (rows * pass.length) as u64),
+    };
+    runtime.launch(kernel, &args, grid, cost)
 }
 
 /// The elements for one work-group. On a GPU their keys and 16-bit positions take at most 12 KiB.
 fn tile(runtime: &Runtime, plan: &Sort<'_>) -> usize {
-    if fixed::is_gpu(runtime) { 8192 / plan.input.dtype.size().max(4) } else { CPU_STRETCH }
-}
-
-fn program(runtime: &Runtime, name: &'static str, text: &str, size: usize, tile: usize) -> Result<Arc<Program>> {
-    runtime.program(&(name, size), || {
-        let defines: [(_, &dyn std::fmt::Display); 3] =
-            [("KEY", &fixed::bits_type(size)), ("TILE", &tile), ("INSERTION", &INSERTION)];
-        fixed::source(runtime, name, &defines, &[INDICES, PASS, text])
-    })
+    if fixed::is_gpu(runtime) { 8192 / plan.input.dtype().size().max(4) } else { CPU_STRETCH }
 }

@@ -5,6 +5,7 @@ use std::iter::repeat;
 use smallvec::SmallVec;
 
 use crate::layout::Layout;
+use crate::plan::Fused;
 
 /// Work-items index with 32 bits below this, which leaves room for a tile to reach past the end.
 const NARROW_LIMIT: usize = (1 << 31) - (1 << 24);
@@ -59,6 +60,11 @@ pub(super) struct Tiling {
     pub group_size: usize,
 }
 
+impl Tiling {
+    /// For a kernel that shares out the space by rules of its own.
+    pub const NONE: Tiling = Tiling { rows: 1, vectors: 1, across: 1, group_size: 1 };
+}
+
 /// The fields of the `Space` struct that only reductions use.
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Totals {
@@ -74,16 +80,31 @@ pub(super) struct Space {
     pub width: usize,
     offsets: SmallVec<[usize; 4]>,
     pub wide_index: bool,
+    /// The vectors after which the inputs that are kept start again.
+    pub period: usize,
 }
 
 impl Space {
-    pub fn new(layouts: &[&Layout], mut rows: Axes, mut columns: Axes, width: usize) -> Space {
+    /// `layouts` are those of the inputs of `fused`, and then of one output or more.
+    pub fn new(fused: &Fused<'_>, layouts: &[&Layout], mut rows: Axes, mut columns: Axes, width: usize) -> Space {
         for axes in [&mut rows, &mut columns].into_iter().filter(|axes| axes.is_empty()) {
             axes.push(Axis { size: 1, strides: smallvec::smallvec![1; layouts.len()] });
         }
-        let largest = layouts.iter().map(|layout| layout.last_position()).fold(layouts[0].numel(), usize::max);
+        let largest =
+            layouts[fused.inputs.len()..].iter().map(|layout| layout.last_position()).fold(fused.reach(), usize::max);
         let offsets = layouts.iter().map(|layout| layout.offset).collect();
-        Space { columns, rows, width, offsets, wide_index: largest >= NARROW_LIMIT }
+        Space { columns, rows, width, offsets, wide_index: largest >= NARROW_LIMIT, period: 1 }
+    }
+
+    /// The last axis of `fused` as the columns, with a contiguous output.
+    pub fn along_last_axis(fused: &Fused<'_>, width: usize) -> Space {
+        let (output, last) = (Layout::contiguous(fused.shape), fused.shape.len() - 1);
+        let layouts: SmallVec<[&Layout; 4]> = fused.inputs.iter().map(|input| input.layout).chain([&output]).collect();
+        Space::new(fused, &layouts, merge(&layouts, 0..last), merge(&layouts, last..=last), width)
+    }
+
+    pub fn operands(&self) -> usize {
+        self.offsets.len()
     }
 
     pub fn row_count(&self) -> usize {
@@ -145,7 +166,7 @@ impl Space {
             [self.row_count(), count(&self.columns), tiling.rows, tiling.vectors, tiling.across.ilog2() as usize];
         push(&sizes.map(|size| size as u64));
         push(&self.divisor(self.tiles(tiling).1));
-        push(&[totals.parts, aligned.into(), inner_columns, inner_rows].map(|number| number as u64));
+        push(&[totals.parts, self.period, aligned.into(), inner_columns, inner_rows].map(|number| number as u64));
         let inner = || {
             self.columns[..inner_columns]
                 .iter()
@@ -172,7 +193,7 @@ impl Space {
 
     /// The length in bytes of what `pack` gives.
     pub fn packed_size(&self, room: usize, scalars: usize) -> usize {
-        let indices = 12 + 3 * room + self.offsets.len() * (4 + room);
+        let indices = 13 + 3 * room + self.offsets.len() * (4 + room);
         8 * (scalars.max(1) + 2 + if self.wide_index { indices } else { indices.div_ceil(2) })
     }
 

@@ -1,11 +1,13 @@
 //! Fusion, pooling and in-place writes, shown by counting: a broken optimisation still gives right answers.
 
+#[path = "../common/mod.rs"]
 mod common;
+mod views;
 
 use std::f64::consts::PI;
 use std::sync::Mutex;
 
-use cltensor::{DType, Device, Result, Rng, Tensor, s};
+use cltensor::{Activity, DType, Device, Result, Rng, Tensor, s};
 
 /// Counters belong to a device, so the tests take turns.
 fn on_each_device(test: impl Fn(&Device) -> Result<()>) {
@@ -133,6 +135,89 @@ fn printing_reads_only_the_edges() {
             text.ends_with("[999000 999001 999002 ... 999997 999998 999999]]") && bytes <= 256,
             "{bytes} bytes for {text}"
         );
+        Ok(())
+    });
+}
+
+/// What `work` gives, and the kernels that it launches. It runs twice, since a GPU checks some kernels on first use.
+fn launches<T>(device: &Device, work: impl Fn() -> Result<T>) -> Result<(T, u64)> {
+    work()?;
+    let before = device.stats().launches;
+    let result = work()?;
+    Ok((result, device.stats().launches - before))
+}
+
+fn numbers(tensor: &Tensor) -> Vec<f64> {
+    tensor.to_device(&Device::cpu()).and_then(|host| host.to_dtype(DType::F64)?.to_vec()).unwrap()
+}
+
+/// Compares with what `exact` gives for each row-major position.
+#[track_caller]
+fn assert_near(got: &Tensor, tolerance: f64, exact: impl Fn(usize) -> f64) {
+    assert!(got.numel() > 0);
+    for (position, value) in numbers(got).into_iter().enumerate() {
+        let exact = exact(position);
+        assert!(
+            (value - exact).abs() <= tolerance * (1.0 + exact.abs()),
+            "[{position}] of {got:?} is {value}, not {exact}"
+        );
+    }
+}
+
+fn evaluated(tensor: Tensor) -> Result<Tensor> {
+    tensor.eval().map(|()| tensor)
+}
+
+#[test]
+fn conjugate_gradients_settle_without_eval() {
+    const N: usize = 48;
+    on_each_device(|device| {
+        let root = normal(&[N, N], 1, &Device::cpu())?;
+        let matrix =
+            (root.matmul(&root.t())? / N as f64 + Tensor::eye(N, DType::F32, root.device())?).to_device(device)?;
+        let b = normal(&[N], 2, device)?;
+        let (mut x, mut r, mut p, mut squares) = (b.zeros_like(), b.clone(), b.clone(), b.dot(&b)?);
+        let (outcome, profile) =
+            device.profile(|| (0..4).try_for_each(|_| step(&matrix, [&mut x, &mut r, &mut p, &mut squares])))?;
+        let mut settled = outcome.map(|()| device.stats())?;
+        let kernels = profile.rows().iter().filter(|row| row.activity == Activity::Kernel).count();
+        assert!(kernels <= 9, "{profile}");
+        for _ in 0..16 {
+            step(&matrix, [&mut x, &mut r, &mut p, &mut squares])?;
+            let now = device.stats();
+            // With `eval` a step is a product, two dot products, two quotients and two updates.
+            assert_eq!((now.compiles, now.launches), (settled.compiles, settled.launches + 7));
+            assert!(now.bytes_in_use <= settled.bytes_in_use + 256);
+            settled = now;
+        }
+        x.eval()?;
+        assert_eq!(device.stats().compiles, settled.compiles);
+        let b = numbers(&b);
+        assert_near(&matrix.matmul(&x)?, 1e-3, |row| b[row]);
+        Ok(())
+    });
+
+    fn step(matrix: &Tensor, [x, r, p, squares]: [&mut Tensor; 4]) -> Result<()> {
+        let product = matrix.matmul(p)?;
+        let length = &*squares / p.dot(&product)?;
+        *x += &length * &*p;
+        *r -= &length * &product;
+        let next = r.dot(r)?;
+        *p = &*r + &next / &*squares * &*p;
+        *squares = next;
+        Ok(())
+    }
+}
+
+#[test]
+fn small_whole_and_half_powers_are_multiplications() {
+    let (device, x) = (Device::cpu(), Tensor::from_vec(vec![0.3f32, 1.7, 40.0], [3], &Device::cpu()).unwrap());
+    on_each_device(|_| {
+        for exponent in [-8.0, -2.0, -1.5, -1.0, 1.5, 3.0, 4.0, 7.5, 12.0] {
+            let (power, profile) = device.profile(|| evaluated(x.pow(exponent)?))?;
+            assert!(profile.rows().iter().all(|row| !row.name.contains("pow")), "{exponent}: {profile}");
+            assert_near(&(power? / x.to_dtype(DType::F64)?.log().try_mul(exponent)?.exp()), 1e-6, |_| 1.0);
+        }
         Ok(())
     });
 }

@@ -1,0 +1,107 @@
+//! What a trace's nodes are to the rest of the program: which are held elsewhere, which are worth storing, and whose
+//! buffers are free. All of it follows from counting references, under the graph lock.
+
+use std::sync::Arc;
+use std::sync::atomic::{Ordering, fence};
+
+use smallvec::{SmallVec, smallvec};
+
+use super::node::Node;
+use super::readers;
+use super::trace::Trace;
+use crate::sync::lock;
+
+/// One for each of the trace's visited nodes.
+type Flags = SmallVec<[bool; 16]>;
+
+impl Trace {
+    /// For each node, whether anything refers to it besides this trace and the nodes in it: a tensor, another pending
+    /// node, or another thread's trace.
+    pub fn held(&self) -> Flags {
+        let mut references: SmallVec<[usize; 16]> = smallvec![1; self.visited.len()];
+        self.visited.iter().flat_map(|visited| &visited.inputs).for_each(|&input| references[input] += 1);
+        self.visited.iter().zip(references).map(|(visited, known)| Arc::strong_count(&visited.node) > known).collect()
+    }
+
+    /// Held nodes that repeat an earlier kernel's work, lowest first. Reading another part of a node repeats nothing.
+    ///
+    /// A state such as momentum is updated every step, and read only through a value derived from it. Unless it is
+    /// stored, its graph grows, and each step needs a new program.
+    pub fn repeating(&self) -> SmallVec<[usize; 4]> {
+        let (held, mut touched, mut repeating) = (self.held(), Flags::new(), SmallVec::new());
+        for (index, visited) in self.visited.iter().enumerate() {
+            let below = visited.inputs.iter().any(|&input| touched[input]);
+            touched.push(below || visited.computed_before > 0);
+            let repeats = match visited.computed_before {
+                0 => below,
+                before => before.saturating_add(visited.computed) > visited.node.numel(),
+            };
+            if repeats && held[index] && !self.outputs.contains(&index) {
+                repeating.push(index);
+            }
+        }
+        repeating
+    }
+
+    /// The lowest such state, by a stricter test, for kernels that would need another launch to store it: a new held
+    /// node built on an earlier one that only it keeps alive. A tensor that is merely reduced twice does not count,
+    /// nor does one that is larger than everything it is made from.
+    pub fn growing_state(&self) -> Option<&Arc<Node>> {
+        let (held, mut buried) = (self.held(), Flags::new());
+        let loaded = self.sources.iter().filter_map(|source| source.loaded);
+        let largest = loaded.map(|visited| self.visited[visited].node.numel()).max().unwrap_or(usize::MAX);
+        for (visited, held) in self.visited.iter().zip(held) {
+            let (below, is_new) = (visited.inputs.iter().any(|&input| buried[input]), visited.computed_before == 0);
+            if held && below && is_new && visited.node.numel() <= largest {
+                return Some(&visited.node);
+            }
+            buried.push(!held && (below || !is_new));
+        }
+        None
+    }
+
+    /// Records that the kernel computes its nodes without storing them.
+    pub fn mark_inlined(&self) {
+        // A node that has just been stored has dropped its inputs, so only pending ones are counted.
+        let mut references: SmallVec<[usize; 16]> = smallvec![1; self.visited.len()];
+        for (index, visited) in self.visited.iter().enumerate().rev() {
+            let first_time = match lock(&visited.node.pending).as_mut().filter(|_| !visited.inputs.is_empty()) {
+                Some(pending) => {
+                    let total = pending.computed.saturating_add(visited.computed);
+                    std::mem::replace(&mut pending.computed, total) == 0
+                }
+                None => continue,
+            };
+            visited.inputs.iter().for_each(|&input| references[input] += 1);
+            if first_time && Arc::strong_count(&visited.node) > references[index] {
+                readers::note(&visited.node);
+            }
+        }
+    }
+
+    /// Stored nodes whose buffers the outputs may overwrite: each is read only at the position being written, and
+    /// every node that can reach it is either stored by this kernel or dies with it.
+    pub fn dying_inputs(&self) -> SmallVec<[&Arc<Node>; 4]> {
+        let mut released: SmallVec<[usize; 16]> = smallvec![1; self.visited.len()];
+        let mut dying = SmallVec::new();
+        for (index, visited) in self.visited.iter().enumerate().rev() {
+            let dies = Arc::strong_count(&visited.node) == released[index];
+            if dies || self.outputs.contains(&index) {
+                visited.inputs.iter().for_each(|&input| released[input] += 1);
+            }
+            let mut reads =
+                self.sources.iter().enumerate().filter(|(_, source)| source.loaded == Some(index)).peekable();
+            if dies
+                && reads.peek().is_some()
+                && visited.node.numel() == self.shape.iter().product::<usize>()
+                && reads.all(|(input, source)| {
+                    source.layout.offset == 0 && source.layout.is_contiguous() && !self.expression.moves_input(input)
+                })
+            {
+                dying.push(&visited.node);
+            }
+        }
+        fence(Ordering::Acquire); // whoever dropped the other references has finished launching with them
+        dying
+    }
+}

@@ -1,0 +1,76 @@
+//! A pending matrix product, with the elementwise work that follows it as its epilogue.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::node::{Linear, Node, View};
+use super::trace::Trace;
+use crate::Result;
+use crate::backend::Backend;
+use crate::buffer::Buffer;
+use crate::layout::Layout;
+use crate::plan::gemm::{Gemm, MAX_EPILOGUE_INPUTS, MAX_EPILOGUE_SCALARS, Product};
+use crate::plan::{Action, Fused, Plan};
+
+/// The expression is repeated in the kernel's text for each piece of a tile, and lengthens its build.
+const MAX_EPILOGUE_STEPS: usize = 32;
+
+impl Linear {
+    fn result_shape(&self) -> [usize; 2] {
+        [self.input.layout.shape[0], self.weight.layout.shape[0]]
+    }
+}
+
+impl Trace {
+    /// What must be stored before this trace, which has one output, can run as its product's epilogue.
+    pub fn needed_by_product(&self, linear: &Linear, product: usize) -> Option<Arc<Node>> {
+        let (node, output) = (&self.visited[product].node, self.outputs[0]);
+        // A product is never computed twice, so a value that outlives this kernel gets a launch of its own.
+        let (held, mut needs_product) = (self.held(), SmallVec::<[bool; 16]>::new());
+        for (index, visited) in self.visited.iter().enumerate() {
+            needs_product.push(index == product || visited.inputs.iter().any(|&input| needs_product[input]));
+            if needs_product[index] && held[index] && index != output {
+                return Some(visited.node.clone());
+            }
+        }
+        let is_plain =
+            |action| matches!(action, Action::Load(_) | Action::Scalar(_) | Action::Product | Action::Apply(..));
+        let fits = self.visited[output].node.dtype == node.dtype
+            && self.expression.steps.len() <= MAX_EPILOGUE_STEPS
+            && self.expression.steps.iter().all(|step| is_plain(step.action))
+            && self.scalars.len() <= MAX_EPILOGUE_SCALARS
+            && self.sources.len() <= MAX_EPILOGUE_INPUTS
+            && self.sources.iter().all(|source| source.layout.reshape(&linear.result_shape()).is_some());
+        if !fits {
+            return Some(node.clone());
+        }
+        self.repeating().first().map(|&index| self.visited[index].node.clone())
+    }
+
+    /// Launches the product, once nothing is needed.
+    pub fn run_product(&self, backend: &dyn Backend, linear: &Linear, out: &Buffer) -> Result<()> {
+        fn buffer(view: &View) -> &Buffer {
+            view.node.buffer().expect("the operands were stored first")
+        }
+        let (Linear { input, weight, bias }, shape) = (linear, linear.result_shape());
+        let as_matrix = |layout: &Layout| layout.reshape(&shape).expect("the epilogue fits");
+        let layouts: SmallVec<[_; 4]> = self.sources.iter().map(|source| as_matrix(&source.layout)).collect();
+        let inputs: SmallVec<[_; 4]> =
+            self.sources.iter().zip(&layouts).map(|(source, layout)| self.input(source, layout)).collect();
+        let epilogue = Fused { expression: &self.expression, shape: &shape, inputs: &inputs, scalars: &self.scalars };
+        let addend = bias.as_ref().map(|bias| bias.layout.broadcast_to(&shape));
+        backend.run(&Plan::Gemm(Gemm {
+            dtype: input.node.dtype,
+            product: Product::new(&input.layout, &weight.layout.clone().transpose(0, 1), addend.as_ref()),
+            a: buffer(input),
+            b: buffer(weight),
+            addend: bias.as_ref().map(buffer),
+            out,
+            alpha: 1.into(),
+            beta: 1.into(),
+            b_dtype: weight.node.dtype,
+            epilogue: (self.expression.steps.len() > 1).then_some(&epilogue),
+        }))
+    }
+}

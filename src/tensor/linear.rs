@@ -1,0 +1,114 @@
+//! Matrices of weights, and products with them.
+
+use super::Tensor;
+use super::check::check_new;
+use crate::error::{Result, bail};
+use crate::layout::Shape;
+use crate::{DType, primitives};
+
+/// A matrix `[outputs, inputs]` for [`Tensor::linear`], in any float dtype. It is cheap to clone.
+///
+/// ```
+/// use cltensor::{DType, Device, Tensor, Weight};
+///
+/// let weight = Weight::from(&Tensor::ones([4, 3], DType::BF16, &Device::cpu())?);
+/// assert_eq!(weight.to_tensor(DType::F32)?.shape(), weight.shape());
+/// # Ok::<(), cltensor::Error>(())
+/// ```
+#[derive(Debug, Clone)]
+pub struct Weight(Tensor);
+
+impl Weight {
+    /// The size of each axis.
+    pub fn shape(&self) -> &[usize] {
+        self.0.shape()
+    }
+
+    /// The weights as a tensor of `dtype`.
+    pub fn to_tensor(&self, dtype: DType) -> Result<Tensor> {
+        check_new("to_tensor", self.shape(), dtype, self.0.device())?;
+        Ok(self.0.cast(dtype))
+    }
+}
+
+impl From<Tensor> for Weight {
+    fn from(tensor: Tensor) -> Weight {
+        Weight(tensor)
+    }
+}
+
+impl From<&Tensor> for Weight {
+    fn from(tensor: &Tensor) -> Weight {
+        Weight(tensor.clone())
+    }
+}
+
+impl From<&Weight> for Weight {
+    fn from(weight: &Weight) -> Weight {
+        weight.clone()
+    }
+}
+
+impl Tensor {
+    /// `self @ weight.T + bias`, in the dtype of `self`, from the shapes `[.., inputs]`, `[outputs, inputs]` and `[outputs]`.
+    ///
+    /// All are floats, of any dtypes. f32 reads f16 and bf16 weights where they lie, in either layout. Other pairs of dtypes
+    /// convert a few megabytes of the weights at a time.
+    ///
+    /// It is lazy, and the elementwise work that follows joins its launch, provided that nothing else holds the product.
+    /// A temporary is held to the end of its statement, so end the statement before reading the result:
+    ///
+    /// ```
+    /// # use cltensor::{DType, Device, Tensor};
+    /// let x = Tensor::from_vec(vec![1.0f32, 2.0], [1, 2], &Device::cpu())?;
+    /// let weight = Tensor::from_vec(vec![1.0f32, 1.0, 1.0, -1.0], [2, 2], x.device())?.to_dtype(DType::BF16)?;
+    /// let bias = Tensor::from_vec(vec![10.0f32, 0.0], [2], x.device())?;
+    /// let y = x.linear(&weight, Some(&bias))?.relu() + &x;
+    /// assert_eq!(y.to_vec::<f32>()?, [14.0, 2.0]);
+    /// # Ok::<(), cltensor::Error>(())
+    /// ```
+    pub fn linear(&self, weight: impl Into<Weight>, bias: Option<&Tensor>) -> Result<Tensor> {
+        let (op, Weight(weight), dtype) = ("linear", weight.into(), self.dtype());
+        for (name, operand) in [("input", Some(self)), ("weight", Some(&weight)), ("bias", bias)] {
+            let Some(operand) = operand else { continue };
+            self.same_device(op, operand)?;
+            if !operand.dtype().is_float() {
+                bail!(
+                    DType,
+                    op,
+                    "the {name} must be a float, not {}; convert it with to_dtype, or use matmul",
+                    operand.dtype()
+                );
+            }
+        }
+        let (given, &[outputs, inputs]) = (self.shape(), weight.shape()) else {
+            bail!(Shape, op, "the weight must be a matrix [outputs, inputs], but its shape is {:?}", weight.shape());
+        };
+        if given.last() != Some(&inputs) {
+            bail!(
+                Shape,
+                op,
+                "the weight {:?} takes {inputs} inputs along the last axis, but the shape is {given:?}",
+                weight.shape()
+            );
+        }
+        if let Some(bias) = bias.filter(|bias| !matches!(bias.shape(), [] | [1]) && bias.shape() != [outputs]) {
+            bail!(
+                Shape,
+                op,
+                "the bias has the shape {:?}, but the weight {:?} needs [{outputs}]",
+                bias.shape(),
+                weight.shape()
+            );
+        }
+        let shape: Shape = given[..given.len() - 1].iter().copied().chain([outputs]).collect();
+        let bias = bias.map(|bias| bias.cast(dtype).broadcast(&[outputs]));
+        if check_new(op, &shape, dtype, self.device())? == 0 || inputs == 0 {
+            return Ok(bias.map_or_else(
+                || Tensor::constant(&shape, 0.into(), dtype, self.device()),
+                |bias| bias.broadcast(&shape),
+            ));
+        }
+        primitives::linear(self, &weight, bias.as_ref(), &shape)
+    }
+}
