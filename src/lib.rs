@@ -50,7 +50,7 @@ pub use args::{Axes, Axis, Edge, Element, INFER, Operand, Order, Position, Slice
 pub use backend::opencl::gemm::{Trial, TuneProgress, TuneReport};
 pub use backend::opencl::{Diagnosis, Finding, Probe};
 pub use backend::{Activity, Stats};
-pub use device::{Device, diagnose, platforms};
+pub use device::{BuildProgress, Device, diagnose, platforms};
 pub use dtype::DType;
 pub use error::{Error, Result};
 pub use info::{DeviceInfo, DeviceKind, PlatformInfo, VectorWidths};
@@ -72,3 +72,7 @@ struct Guide;
 #[cfg(all(doctest, feature = "npy"))]
 #[doc = include_str!("../docs/porting.md")]
 struct Porting;
+
+#[cfg(all(doctest, feature = "safetensors"))]
+#[doc = include_str!("../docs/files.md")]
+struct Files;

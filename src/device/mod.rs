@@ -3,6 +3,7 @@
 mod open;
 mod selector;
 mod tune;
+mod warm_up;
 
 use std::any::Any;
 use std::ffi::c_void;
@@ -11,6 +12,7 @@ use std::hash::{Hash, Hasher};
 use std::sync::{Arc, LazyLock};
 
 pub use open::{diagnose, platforms};
+pub use warm_up::BuildProgress;
 
 use crate::backend::Backend;
 use crate::backend::cpu::Cpu;
@@ -55,7 +57,7 @@ impl Device {
     ///
     /// A thread that opened a device or gave it work does this as it ends, because drivers crash if the process
     /// exits under them. Pool threads such as rayon's never end: if only they have used the device, call this
-    /// before leaving `main`.
+    /// before leaving `main`. On Windows no thread can safely wait as it ends, so none does.
     pub fn synchronize(&self) -> Result<()> {
         self.0.synchronize()
     }

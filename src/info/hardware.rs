@@ -120,6 +120,11 @@ impl DeviceInfo {
         lanes as f64 * f64::from(if self.clock_mhz < 100 { assumed } else { self.clock_mhz }) / 1000.0
     }
 
+    /// The unit of its events' times. Apple's driver gives the ticks of Apple silicon's 24 MHz clock as they are.
+    pub(crate) fn tick_nanoseconds(&self) -> f64 {
+        if self.platform == "Apple" && self.maker() == Maker::Apple { 125.0 / 3.0 } else { 1.0 }
+    }
+
     /// This reads the names, so it is for opening a device and not for each launch.
     pub(crate) fn hardware(&self) -> Hardware {
         let cores = self.cores();

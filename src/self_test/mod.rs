@@ -6,6 +6,7 @@ mod checker;
 mod copies;
 mod elementwise;
 mod indexing;
+mod pieces;
 mod products;
 mod reductions;
 mod rows;
@@ -33,6 +34,7 @@ const GROUPS: &[Group] = &[
     ("softmax and norms", rows::softmax_and_norms),
     ("scans and sorts", rows::scans_and_sorts),
     ("indexing", indexing::all),
+    ("cut launches", pieces::all),
 ];
 
 /// What [`self_test`] found. It prints as a line per group, each failure, and a total.

@@ -51,7 +51,7 @@ fn no_loader() {
     }
     // These toolkits bring a loader at a fixed path, which nothing can hide.
     if ["/opt/rocm", "/usr/local/cuda"].iter().any(|toolkit| fs::exists(toolkit).unwrap()) {
-        return;
+        return skip("a toolkit's loader is installed");
     }
     let parts = ["OpenCL library: none", "libOpenCL.so.1: ", "file too short", "libmali.so: ", "ocl-icd-libopencl1"];
     in_child(|| Child::plain().env("LD_LIBRARY_PATH", folder.path()), || assert_explains(0, &parts));
@@ -61,6 +61,18 @@ fn no_loader() {
 fn a_vendors_setting_that_points_nowhere() {
     let parts = ["Registered drivers: none", "/no/such/folder, which holds no .icd file", "unset OCL_ICD_VENDORS"];
     in_child(|| Child::plain().env("OCL_ICD_VENDORS", "/no/such/folder"), || assert_explains(0, &parts));
+}
+
+#[test]
+fn a_vendors_setting_that_names_the_usual_folder_is_left_alone() {
+    if role().is_some() {
+        let text = gpuinfo(&[]).1;
+        assert!(text.contains("Likely fix") && !text.contains("OCL_ICD_VENDORS"), "{text}");
+    } else if has_pocl() {
+        for spelling in ["/etc/OpenCL/vendors/", "/etc/OpenCL/../OpenCL/vendors"] {
+            Child::on_shim(&[]).env("OCL_ICD_VENDORS", spelling).run();
+        }
+    }
 }
 
 #[test]

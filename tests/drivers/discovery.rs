@@ -1,9 +1,11 @@
 //! Finding the library and the devices.
 
 use std::os::unix::fs::symlink;
+use std::time::Duration;
 
-use cltensor::{Device, DeviceKind, Error, Tensor, platforms};
+use cltensor::{Device, DeviceKind, Error, Kernel, Tensor, platforms};
 
+use crate::common::shim::build_shim;
 use crate::harness::*;
 
 fn assert_works(device: &Device) {
@@ -21,7 +23,7 @@ fn either_name_of_the_library_is_enough() {
         return;
     }
     let real = cltensor::diagnose().library().unwrap().target.clone().unwrap();
-    let incomplete = build_shim("libincomplete.so", &["-DWITHOUT_FLUSH"]);
+    let incomplete = build_shim("libnoflush.so", &["-DWITHOUT_FLUSH"]).unwrap();
     for (present, useless) in [("libOpenCL.so.1", "libOpenCL.so"), ("libOpenCL.so", "libOpenCL.so.1")] {
         let folder = tempfile::tempdir().unwrap();
         symlink(shim_path(), folder.path().join(present)).unwrap();
@@ -37,7 +39,8 @@ fn either_name_of_the_library_is_enough() {
 
 #[test]
 fn a_named_library_that_lacks_a_symbol_is_not_replaced_by_another() {
-    let child = || Child::plain().env("CLTENSOR_OPENCL_LIBRARY", build_shim("libnoflush.so", &["-DWITHOUT_FLUSH"]));
+    let child =
+        || Child::plain().env("CLTENSOR_OPENCL_LIBRARY", build_shim("libnoflush.so", &["-DWITHOUT_FLUSH"]).unwrap());
     in_child(child, || {
         assert!(matches!(platforms(), Err(Error::NoOpenCl { .. })));
         assert_eq!((Device::best().unwrap(), Device::all()), (Device::cpu(), vec![]));
@@ -95,6 +98,30 @@ fn a_failing_query_hides_only_its_own_fact() {
         assert_eq!(device.info().clock_mhz, 0);
         assert_works(&device);
     });
+}
+
+#[test]
+fn apples_driver_gives_true_limits_and_times() {
+    on_shim(&[("gpu", 1), ("apple", 1), ("no_size_queries", 1), ("kernel_limit", 48)], || {
+        let device = Device::open("gpu").unwrap();
+        let source = "kernel __attribute__((reqd_work_group_size(4, 1, 1))) void put(global int* out) { *out = 1; }";
+        let kernel = Kernel::build(source, "put", &device).unwrap();
+        assert_eq!(kernel.max_group_size(), 48);
+        let mut out = Tensor::from_slice(&[0], [1], &device).unwrap();
+        // SAFETY: the work-items write the one element.
+        let (launched, profile) =
+            device.profile(|| unsafe { kernel.args().output(&mut out).launch(&[8], None) }).unwrap();
+        launched.unwrap();
+        assert_eq!((&*profile.rows()[0].name, profile.rows()[0].time), ("put", Duration::from_millis(1)));
+    });
+}
+
+#[test]
+fn a_cpu_runtime_is_picked_before_a_software_gpu() {
+    in_child(
+        || Child::on_shim(&[("gpu", 1)]).env("SHIM_DEVICE_NAME", "llvmpipe (LLVM 19.1.7, 256 bits)"),
+        || assert_eq!(Device::best().unwrap().info().kind, DeviceKind::OpenClCpu),
+    );
 }
 
 #[test]

@@ -111,9 +111,9 @@ fn a_failure_at_any_call_of_a_profile_leaks_nothing_and_turns_it_off() {
             fail(spared, UNTIL_STOPPED, OUT_OF_HOST_MEMORY);
             drop(profile());
             stop_failing();
-            let events = get("events_made");
+            let events = get("timed_launches");
             workload::one_kernel(&device).unwrap();
-            assert_eq!((handles(&device), get("events_made")), (idle, events), "call {spared}");
+            assert_eq!((handles(&device), get("timed_launches")), (idle, events), "call {spared}");
         }
     });
 }
@@ -166,6 +166,27 @@ fn a_lost_device_says_so_from_then_on_and_others_go_on_working() {
     } else if has_pocl() {
         for code in [OUT_OF_RESOURCES, INVALID_COMMAND_QUEUE] {
             Child::on_shim(&[("gpu", 1)]).role(&code.to_string()).run();
+        }
+    }
+}
+
+#[test]
+fn a_reset_that_shows_only_in_events_is_never_read_as_data() {
+    if let Some(wait) = role() {
+        let gpu = Device::open("gpu").unwrap();
+        let count = if wait == "staged read" { 3 << 20 } else { 3 };
+        let x = Tensor::from_vec(vec![1u8; count], [count], &gpu).unwrap();
+        set("gpu_reset", if wait == "read" { OUT_OF_HOST_MEMORY } else { OUT_OF_RESOURCES });
+        let first = if wait == "synchronize" { gpu.synchronize() } else { x.to_vec::<u8>().map(drop) };
+        set("gpu_reset", 0);
+        for result in [first, x.to_vec::<u8>().map(drop)] {
+            assert!(matches!(result, Err(Error::DeviceLost { .. })), "{result:?}");
+            assert_mentions(result.unwrap_err(), &["queued work failed with CL_OUT_OF_"]);
+        }
+        assert_eq!(get("events"), 0);
+    } else if has_pocl() {
+        for wait in ["read", "staged read", "synchronize"] {
+            Child::on_shim(&[("gpu", 1)]).role(wait).run();
         }
     }
 }

@@ -96,7 +96,7 @@ fn a_host_that_never_waits_is_held_back_and_asks_for_no_events() {
         assert_eq!(total.to_vec::<i32>().unwrap(), [2999 * 3000 / 2; 4]);
         assert!(get("most_in_flight") <= 1025, "{}", get("most_in_flight"));
         assert!((50..300).contains(&get("flushes")), "{}", get("flushes"));
-        assert_eq!(get("events_made"), 0);
+        assert_eq!(get("timed_launches"), 0);
     });
 }
 
@@ -130,7 +130,8 @@ fn integer_division_by_zero_does_not_trap() {
     in_child(
         || Child::plain().env("POCL_SIGFPE_HANDLER", "0"),
         || {
-            let tensor = |values: [i32; 2]| Tensor::from_slice(&values, [2], &Device::open("opencl").unwrap()).unwrap();
+            let tensor =
+                |values: [i32; 2]| Tensor::from_slice(&values, [2], &Device::open("opencl:0").unwrap()).unwrap();
             let (x, y) = (tensor([7, i32::MIN]), tensor([0, -1]));
             let all = x.floor_divide(&y).unwrap() + x.remainder(&y).unwrap() + x.fmod(&y).unwrap();
             assert_eq!(all.to_vec::<i32>().unwrap(), [0, i32::MIN]);

@@ -6,6 +6,7 @@
 #![cfg(target_os = "linux")]
 #![allow(unsafe_code)]
 
+mod builds;
 mod cache;
 mod diagnosis;
 mod discovery;
@@ -16,6 +17,8 @@ mod load;
 mod user_kernels;
 mod workload;
 
+#[path = "../common/mod.rs"]
+mod common;
 #[path = "../../examples/gpuinfo/facts.rs"]
 mod facts;
 #[path = "../../examples/gpuinfo/report.rs"]

@@ -24,6 +24,11 @@
     X(gpu)             /* a last platform, whose discrete GPU is the real device in disguise */                 \
     X(gpu_refuses)     /* ...on which no context can be made */                                                 \
     X(gpu_lost)        /* ...on whose queue every command gives this code */                                    \
+    X(gpu_reset)       /* ...or every call succeeds, and events have this status */                             \
+    X(apple)           /* ...which is an M1 under Apple's driver, where each kernel takes 24,000 ticks */       \
+    X(no_size_queries) /* the size of a work-group's or an event's answer cannot be asked */                    \
+    X(held_builds)     /* this many builds from source wait, until it is set to 0 */                            \
+    X(fail_enqueue)    /* the launch of this number fails, and every later one, with fail_code */               \
     X(strict)          /* OpenCL 1.2, no optional f32 features, 1024 x 1 x 1 items, 256 bytes of arguments */   \
     X(no_fp64)                                                                                                  \
     X(kernel_limit)    /* each kernel's work-group limit */                                                     \
@@ -41,7 +46,8 @@
     X(fail_code)       /* ...giving this code */                                                                \
     X(crash_at)        /* the call of this number crashes */                                                    \
     X(hang_at)         /* the call of this number never returns */                                              \
-    X(calls) X(failures) X(breaches) X(enumerations) X(enqueues) X(flushes) X(maps) X(events_made)              \
+    X(calls) X(failures) X(breaches) X(enumerations) X(enqueues) X(flushes) X(maps) X(timed_launches)           \
+    X(waiting_builds) X(offset_enqueues)                                                                        \
     X(in_flight) X(most_in_flight) X(bytes) X(contexts) X(queues) X(buffers) X(programs) X(kernels) X(events)
 
 #define DECLARE(name) static _Atomic int64_t name;
@@ -71,7 +77,7 @@ enum {
     DEVICE_NAME = 0x102B, DRIVER_VERSION = 0x102D, DEVICE_VERSION = 0x102F, EXTENSIONS = 0x1030,
     UNIFIED_MEMORY = 0x1035, LAST_QUERY_OF_1_2 = 0x1049, MEM_SIZE = 0x1102, KERNEL_NUM_ARGS = 0x1191,
     KERNEL_GROUP_SIZE = 0x11B0, KERNEL_LOCAL_MEMORY = 0x11B2, PROGRAM_CONTEXT = 0x1161, BINARY_SIZES = 0x1165,
-    BINARIES = 0x1166,
+    BINARIES = 0x1166, DEVICE_VENDOR = 0x102C, EVENT_QUEUE = 0x11D0, EVENT_STATUS = 0x11D3, COMMAND_END = 0x1283,
 };
 
 // ---- The real library ----
@@ -174,7 +180,7 @@ int clGetPlatformInfo(handle platform, uint what, size_t room, void* space, size
     MAY_FAIL;
     if (platform == &broken_tag) return OUT_OF_HOST_MEMORY;
     if (platform == &empty_tag && what == PLATFORM_NAME) ANSWER_TEXT("Empty Platform");
-    if (platform == &gpu_tag && what == PLATFORM_NAME) ANSWER_TEXT("Shim Platform");
+    if (platform == &gpu_tag && what == PLATFORM_NAME) ANSWER_TEXT(apple ? "Apple" : "Shim Platform");
     return REAL(clGetPlatformInfo)(real_platform, what, room, space, used);
 }
 
@@ -183,7 +189,8 @@ int clGetDeviceInfo(handle device, uint what, size_t room, void* space, size_t* 
     if (what == failing_query || breach_if(strict && what > LAST_QUERY_OF_1_2, "a query from after 1.2")) return INVALID_VALUE;
     if (getenv("SHIM_DEVICE_NAME") && what == DEVICE_NAME) ANSWER_TEXT(getenv("SHIM_DEVICE_NAME"));
     if (device == &gpu_tag && what == DEVICE_TYPE) ANSWER(uint64_t, 1 << 2);
-    if (device == &gpu_tag && what == DEVICE_NAME) ANSWER_TEXT("Shim GPU");
+    if (device == &gpu_tag && what == DEVICE_NAME) ANSWER_TEXT(apple ? "Apple M1" : "Shim GPU");
+    if (device == &gpu_tag && what == DEVICE_VENDOR) ANSWER_TEXT(apple ? "Apple" : "Shim");
     if (device == &gpu_tag && what == UNIFIED_MEMORY) ANSWER(uint, 0);
     if (strict && what == DEVICE_VERSION) ANSWER_TEXT("OpenCL 1.2 shim");
     if (strict && what == SINGLE_FP_CONFIG) ANSWER(uint64_t, 1 << 1 | 1 << 2);
@@ -255,6 +262,8 @@ int clReleaseMemObject(handle buffer) {
 
 handle clCreateProgramWithSource(handle context, uint count, const char** texts, const size_t* lengths, int* status) {
     MAY_FAIL_TO_CREATE;
+    if (waiting_builds < held_builds)
+        for (waiting_builds++; held_builds;) usleep(1000);
     static _Atomic int dumped;
     if (getenv("SHIM_DUMP")) {
         char path[4096];
@@ -325,7 +334,21 @@ int clCreateKernelsInProgram(handle program, uint room, handle* space, uint* cou
     }
 QUERY(clGetProgramInfo)
 QUERY(clGetKernelInfo)
-QUERY(clGetEventProfilingInfo)
+
+int clGetEventProfilingInfo(handle event, uint what, size_t room, void* space, size_t* used) {
+    MAY_FAIL;
+    if (no_size_queries && !space) return INVALID_VALUE;
+    if (apple) ANSWER(uint64_t, what == COMMAND_END ? 24000 : 0);
+    return REAL(clGetEventProfilingInfo)(event, what, room, space, used);
+}
+
+int clGetEventInfo(handle event, uint what, size_t room, void* space, size_t* used) {
+    MAY_FAIL;
+    handle queue;
+    REAL(clGetEventInfo)(event, EVENT_QUEUE, sizeof queue, &queue, NULL);
+    if (gpu_reset && queue == gpu_queue && what == EVENT_STATUS) ANSWER(int, gpu_reset);
+    return REAL(clGetEventInfo)(event, what, room, space, used);
+}
 
 int clGetProgramBuildInfo(handle program, handle device, uint what, size_t room, void* space, size_t* used) {
     MAY_FAIL;
@@ -340,6 +363,7 @@ int clGetKernelArgInfo(handle kernel, uint index, uint what, size_t room, void* 
 
 int clGetKernelWorkGroupInfo(handle kernel, handle device, uint what, size_t room, void* space, size_t* used) {
     MAY_FAIL;
+    if (no_size_queries && !space) return *used = 0, 0;
     if (kernel_limit && what == KERNEL_GROUP_SIZE) ANSWER(size_t, kernel_limit);
     return REAL(clGetKernelWorkGroupInfo)(kernel, real_device, what, room, space, used);
 }
@@ -376,7 +400,6 @@ static int command(handle queue, const handle* event) {
     if (true_memory && bytes > true_memory) return ALLOCATION_FAILURE;
     if (++in_flight > most_in_flight) most_in_flight = in_flight;
     events += event != NULL;
-    events_made += event != NULL;
     return 0;
 }
 #define COMMAND for (int code = command(queue, event); code;) return code
@@ -409,8 +432,11 @@ int clEnqueueNDRangeKernel(handle queue, handle kernel, uint dimensions, const s
         breach_if(strict && parameters && argument_bytes > 256, "too many bytes of arguments") ||
         breach_if(local_memory && (int64_t)local_bytes > local_memory, "too much local memory"))
         return OUT_OF_RESOURCES;
+    if (fail_enqueue && enqueues + 1 >= fail_enqueue) return (int)fail_code;
     COMMAND;
     enqueues++;
+    offset_enqueues += offset && offset[0];
+    timed_launches += event != NULL;
     return REAL(clEnqueueNDRangeKernel)(queue, kernel, dimensions, offset, global, local, waits, after, event);
 }
 
@@ -443,6 +469,13 @@ void* clEnqueueMapBuffer(handle queue, handle buffer, uint blocking, uint64_t fl
 int clEnqueueUnmapMemObject(handle queue, handle buffer, void* mapped, uint waits, const handle* after, handle* event) {
     COMMAND;
     return REAL(clEnqueueUnmapMemObject)(queue, buffer, mapped, waits, after, event);
+}
+
+int clEnqueueMarkerWithWaitList(handle queue, uint waits, const handle* after, handle* event) {
+    MAY_FAIL;
+    if (queue == gpu_queue && gpu_lost) return (int)gpu_lost;
+    events += event != NULL;
+    return REAL(clEnqueueMarkerWithWaitList)(queue, waits, after, event);
 }
 
 int clFinish(handle queue) {

@@ -62,8 +62,10 @@ entry_points! {
     clEnqueueWriteBuffer(Raw, Raw, cl_bool, usize, usize, *const c_void, cl_uint, Unused, *mut Raw) -> cl_int;
     clEnqueueMapBuffer(Raw, Raw, cl_bool, cl_bitfield, usize, usize, cl_uint, Unused, *mut Raw, *mut cl_int) -> *mut c_void;
     clEnqueueUnmapMemObject(Raw, Raw, *mut c_void, cl_uint, Unused, *mut Raw) -> cl_int;
+    clEnqueueMarkerWithWaitList(Raw, cl_uint, Unused, *mut Raw) -> cl_int;
     clFlush(Raw) -> cl_int;
     clFinish(Raw) -> cl_int;
+    clGetEventInfo(Raw, cl_uint, usize, *mut c_void, *mut usize) -> cl_int;
     clGetEventProfilingInfo(Raw, cl_uint, usize, *mut c_void, *mut usize) -> cl_int;
     clReleaseEvent(Raw) -> cl_int;
 }

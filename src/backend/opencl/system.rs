@@ -15,7 +15,9 @@ pub(super) fn user_id() -> u32 {
 #[cfg(windows)]
 pub(super) fn driver_is_gone() -> bool {
     // SAFETY: ntdll exports this function with no arguments and a one-byte result. It only reads a flag.
-    #[link(name = "ntdll", kind = "raw-dylib")]
+    // On 32-bit x86 the import would otherwise be named `_RtlDllShutdownInProgress@0`, and no program would start.
+    #[cfg_attr(target_arch = "x86", link(name = "ntdll", kind = "raw-dylib", import_name_type = "undecorated"))]
+    #[cfg_attr(not(target_arch = "x86"), link(name = "ntdll", kind = "raw-dylib"))]
     unsafe extern "system" {
         safe fn RtlDllShutdownInProgress() -> u8;
     }

@@ -4,6 +4,9 @@ use super::survey::SYSTEM_VENDORS;
 use super::{Diagnosis, Finding, Survey};
 use crate::{DeviceKind, Error, settings};
 
+const MESA_DRIVERS: &str =
+    "radeonsi (AMD), iris (Intel), nouveau (NVIDIA), panfrost (Mali), msm (Adreno) or asahi (Apple)";
+
 fn finding(problem: impl Into<String>, fix: impl Into<String>) -> Finding {
     Finding { problem: problem.into(), fix: fix.into() }
 }
@@ -108,9 +111,15 @@ impl Survey {
         let mut findings = Vec::new();
         for platform in platforms.iter().filter(|platform| platform.devices.is_empty()) {
             let name = if platform.name.is_empty() { "with no name" } else { &platform.name };
+            let is_set = |setting| self.device_settings.contains(&setting);
             let fix = match name {
-                "rusticl" => "set RUSTICL_ENABLE to your Mesa driver: radeonsi, iris, nouveau or llvmpipe",
-                "Portable Computing Language" => "unset POCL_DEVICES",
+                "rusticl" if is_set("RUSTICL_ENABLE") => &format!(
+                    "check that RUSTICL_ENABLE names your Mesa driver, {MESA_DRIVERS}, and that your Mesa is new \
+                     enough to have it; in Docker, pass --device /dev/dri"
+                ),
+                "rusticl" => &format!("set RUSTICL_ENABLE to your Mesa driver: {MESA_DRIVERS}"),
+                "Portable Computing Language" if is_set("POCL_DEVICES") => "unset POCL_DEVICES",
+                "Portable Computing Language" => "reinstall PoCL, which should always offer the CPU",
                 _ => {
                     "check that this driver supports your card and that its kernel module is loaded; \
                       in Docker, pass --gpus all, or --device /dev/dri (and /dev/kfd for AMD)"
@@ -143,6 +152,7 @@ impl Survey {
 mod tests {
     use super::super::Probe;
     use super::*;
+    use crate::PlatformInfo;
 
     /// A machine with a loader and nothing else. The cases that can be staged for real are in `tests/drivers`.
     fn bare() -> Survey {
@@ -150,6 +160,7 @@ mod tests {
             os: "linux",
             libraries: vec![Probe { name: "libOpenCL.so.1".into(), target: None, problem: None }],
             library_forced: false,
+            device_settings: Vec::new(),
             vendors_setting: None,
             drivers: Vec::new(),
             system_has_drivers: false,
@@ -192,6 +203,22 @@ mod tests {
     #[test]
     fn a_forbidden_device_file_names_the_groups() {
         assert!(only_fix(Survey { forbidden: vec!["/dev/kfd".into()], ..bare() }).contains("render,video"));
+    }
+
+    #[test]
+    fn an_empty_platform_is_told_to_change_only_a_setting_that_can_help() {
+        let fix = |name: &str, device_settings: &[&'static str]| {
+            let (vendor, version) = Default::default();
+            let platform = PlatformInfo { name: name.into(), vendor, version, devices: Vec::new(), problem: None };
+            only_fix(Survey { platforms: Ok(vec![platform]), device_settings: device_settings.into(), ..bare() })
+        };
+        let unset = fix("rusticl", &[]);
+        assert!(
+            ["set RUSTICL_ENABLE", "radeonsi", "panfrost", "msm"].iter().all(|part| unset.contains(part)),
+            "{unset}"
+        );
+        assert!(fix("rusticl", &["RUSTICL_ENABLE"]).starts_with("check"));
+        assert!(!fix("Portable Computing Language", &[]).contains("POCL_DEVICES"));
     }
 
     #[test]

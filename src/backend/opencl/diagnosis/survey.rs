@@ -12,6 +12,8 @@ use crate::{Error, PlatformInfo, Result, settings};
 pub(super) const SYSTEM_VENDORS: &str = "/etc/OpenCL/vendors";
 /// The loaders' own settings for where the `.icd` files are, the strongest first.
 const VENDORS_SETTINGS: [&str; 2] = ["OCL_ICD_VENDORS", "OPENCL_VENDOR_PATH"];
+/// Drivers' own settings for which devices they offer.
+const DEVICE_SETTINGS: [&str; 2] = ["RUSTICL_ENABLE", "POCL_DEVICES"];
 
 /// Drivers that are often installed without their `.icd` file: its usual name, and the library.
 const VENDOR_LIBRARIES: [(&str, &str); 6] = [
@@ -27,7 +29,9 @@ pub(crate) struct Survey {
     pub(super) os: &'static str,
     pub(super) libraries: Vec<Probe>,
     pub(super) library_forced: bool,
-    /// The setting that redirects the loader, and its value.
+    /// Those of `DEVICE_SETTINGS` that are set.
+    pub(super) device_settings: Vec<&'static str>,
+    /// The setting that leads the loader away from the usual folder, and its value.
     pub(super) vendors_setting: Option<(&'static str, String)>,
     pub(super) drivers: Vec<Probe>,
     /// Whether the usual folder has `.icd` files, which that setting hides.
@@ -71,7 +75,8 @@ impl Survey {
             os: std::env::consts::OS,
             libraries: rejected.chain(loaded).collect(),
             library_forced: search.forced,
-            vendors_setting,
+            device_settings: DEVICE_SETTINGS.into_iter().filter(|name| settings::get(name).is_some()).collect(),
+            vendors_setting: vendors_setting.filter(|(_, place)| !is_usual_folder(place)),
             drivers,
             system_has_drivers: !icd_files(Path::new(SYSTEM_VENDORS)).is_empty(),
             unregistered,
@@ -84,6 +89,12 @@ impl Survey {
             best_error,
         }
     }
+}
+
+/// Under any spelling, and whether or not it exists.
+fn is_usual_folder(place: &str) -> bool {
+    let resolved = |path: &str| fs::canonicalize(path).unwrap_or_else(|_| path.into());
+    resolved(place) == resolved(SYSTEM_VENDORS)
 }
 
 /// The file that is mapped at an address, where the system tells.

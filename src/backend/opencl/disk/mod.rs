@@ -24,6 +24,8 @@ const PROGRAM_SUFFIX: &str = ".clprogram";
 const UNFINISHED_PREFIX: &str = ".cltensor-unfinished-";
 /// An unfinished file of this age was left by a process that died.
 const ABANDONED_AFTER: Duration = Duration::from_secs(3600);
+/// Past this many, the oldest go at any age. Deleting one that is still being written only costs a build.
+const MOST_UNFINISHED: usize = 16;
 
 #[derive(Debug, Clone)]
 pub(crate) struct CacheFolder {
@@ -60,13 +62,16 @@ impl CacheFolder {
             log::warn!("ignoring {}: it is damaged, or another user could have written it", path.display());
             return None;
         }
-        // Eviction goes by this time. A read-only folder refuses, and then evicts nothing either.
-        let _ = file.set_modified(SystemTime::now());
+        // Eviction goes by this time, which Windows sets only through a handle for writing. A read-only folder
+        // refuses, and then evicts nothing either.
+        let _ = File::options().write(true).open(&path).and_then(|file| file.set_modified(SystemTime::now()));
         Some(bytes.split_off(HEADER_BYTES))
     }
 
     /// Replaces a file in one step. After an error the old one is as it was.
     pub fn write(&self, name: &str, contents: &[u8]) -> io::Result<()> {
+        // First, since a process that is always killed while writing would never come to it.
+        self.delete_abandoned();
         let mut file = self.unfinished_file()?;
         file.write_all(&header(contents))?;
         file.write_all(contents)?;
@@ -107,23 +112,33 @@ impl CacheFolder {
         written.inspect_err(warn).is_ok()
     }
 
-    /// Deletes abandoned files, and the programs least recently used beyond the capacity.
-    fn trim(&self) {
-        let mut programs = Vec::new();
-        for entry in fs::read_dir(&self.path).into_iter().flatten().flatten() {
-            let name = entry.file_name().to_string_lossy().into_owned();
-            let Ok((used, bytes)) = entry.metadata().and_then(|data| Ok((data.modified()?, data.len()))) else {
-                continue;
-            };
-            if name.ends_with(PROGRAM_SUFFIX) {
-                programs.push((used, bytes, entry.path()));
-            } else if name.starts_with(UNFINISHED_PREFIX) && used.elapsed().is_ok_and(|age| age > ABANDONED_AFTER) {
-                let _ = fs::remove_file(entry.path());
+    /// The time, size and path of each file whose name is wanted, newest first.
+    fn files(&self, is_wanted: impl Fn(&str) -> bool) -> Vec<(SystemTime, u64, PathBuf)> {
+        let entries = fs::read_dir(&self.path).into_iter().flatten().flatten();
+        let describe = |entry: fs::DirEntry| {
+            let metadata = entry.metadata().ok()?;
+            Some((metadata.modified().ok()?, metadata.len(), entry.path()))
+        };
+        let mut files: Vec<_> =
+            entries.filter(|entry| is_wanted(&entry.file_name().to_string_lossy())).filter_map(describe).collect();
+        files.sort_unstable_by(|left, right| right.cmp(left));
+        files
+    }
+
+    fn delete_abandoned(&self) {
+        for (newer, (written, _, path)) in
+            self.files(|name| name.starts_with(UNFINISHED_PREFIX)).into_iter().enumerate()
+        {
+            if newer >= MOST_UNFINISHED || written.elapsed().is_ok_and(|age| age > ABANDONED_AFTER) {
+                let _ = fs::remove_file(path);
             }
         }
-        programs.sort();
+    }
+
+    /// Deletes the programs least recently used beyond the capacity.
+    fn trim(&self) {
         let mut kept = 0;
-        for (_, bytes, path) in programs.into_iter().rev() {
+        for (_, bytes, path) in self.files(|name| name.ends_with(PROGRAM_SUFFIX)) {
             kept += bytes;
             if kept > self.capacity {
                 let _ = fs::remove_file(path);

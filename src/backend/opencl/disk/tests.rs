@@ -78,6 +78,16 @@ fn the_programs_least_recently_used_go_and_other_files_stay() {
     assert_eq!(others.map(|(name, _)| cache.path().join(name).exists()), [true, false, true]);
 }
 
+#[test]
+fn the_files_of_writers_killed_in_quick_succession_do_not_pile_up() {
+    let (_parent, cache) = folder();
+    for _ in 0..3 * MOST_UNFINISHED {
+        cache.unfinished_file().unwrap().keep().unwrap();
+    }
+    cache.write("tuning", b"speeds").unwrap();
+    assert_eq!(fs::read_dir(cache.path()).unwrap().count(), MOST_UNFINISHED + 1);
+}
+
 /// A limit on file size stops the write half way: by an error as a full disk would, or else by a fatal signal.
 #[test]
 fn a_full_disk_or_a_kill_in_mid_write_leaves_the_old_file_whole() {

@@ -17,6 +17,7 @@ macro_rules! create {
 }
 
 mod context;
+mod event;
 mod platform;
 mod program;
 mod queue;
@@ -29,10 +30,11 @@ use std::ptr::null_mut;
 use bytemuck::Pod;
 
 pub(super) use context::{Context, Memory};
+pub(super) use event::{ABANDONED, Event};
 pub(super) use platform::{DeviceId, PlatformId};
 pub(crate) use program::Arg;
 pub(super) use program::{KernelHandle, ProgramHandle};
-pub(super) use queue::{Event, Queue, Range};
+pub(super) use queue::{Queue, Range};
 pub(super) use staging::Staging;
 
 use super::loader::Raw;
@@ -128,6 +130,15 @@ impl Answer {
             _ => 0,
         }
     }
+}
+
+/// Asks for an answer of a known type. `ask` takes a size, and space for that many bytes.
+///
+/// Apple's driver and Intel's older ones fail, or say 0, when asked for the size of some such answers.
+fn fixed<T: Pod>(ask: impl Fn(usize, *mut c_void) -> Outcome) -> Outcome<T> {
+    let mut answer = T::zeroed();
+    ask(size_of::<T>(), (&raw mut answer).cast()).or_else(|_| ask(size_of::<T>(), (&raw mut answer).cast()))?;
+    Ok(answer)
 }
 
 /// Collects the handles from a call that takes a capacity, a space and a place for the count.

@@ -4,11 +4,9 @@ use std::ffi::CStr;
 use std::ptr::{null, null_mut};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use super::{Answer, Context, Failure, Memory, Outcome, Owned, enumerate};
+use super::{Answer, Context, Failure, Memory, Outcome, Owned, enumerate, fixed};
 use crate::backend::Buffer;
-use crate::backend::opencl::names::{
-    CL_INVALID_BINARY, CL_PROGRAM_BINARIES, CL_PROGRAM_BINARY_SIZES, CL_PROGRAM_BUILD_LOG,
-};
+use crate::backend::opencl::names::*;
 use crate::sync::lock;
 
 /// One argument of a kernel.
@@ -112,11 +110,25 @@ impl KernelHandle {
         Answer::to(|size, space, used| unsafe { call!(api, clGetKernelInfo(kernel.raw, what, size, space, used)) })
     }
 
-    pub fn query_group(&self, what: u32) -> Outcome<Answer> {
+    /// The most work-items in a group of any dimensions.
+    pub fn group_limit(&self) -> Outcome<usize> {
+        self.query_group(CL_KERNEL_WORK_GROUP_SIZE)
+    }
+
+    /// From `reqd_work_group_size`, or zeros.
+    pub fn required_group(&self) -> Outcome<[usize; 3]> {
+        self.query_group(CL_KERNEL_COMPILE_WORK_GROUP_SIZE)
+    }
+
+    pub fn local_bytes(&self) -> Outcome<u64> {
+        self.query_group(CL_KERNEL_LOCAL_MEM_SIZE)
+    }
+
+    fn query_group<T: bytemuck::Pod>(&self, what: u32) -> Outcome<T> {
         let (Context { api, device, .. }, kernel) = (&*self.program.context, lock(&self.handle));
-        // SAFETY: as in `query`, and the kernel was built for this device.
-        Answer::to(|size, space, used| unsafe {
-            call!(api, clGetKernelWorkGroupInfo(kernel.raw, device.raw, what, size, space, used))
+        // SAFETY: the kernel is alive and was built for this device, and `fixed` passes space for `size` bytes.
+        fixed(|size, space| unsafe {
+            call!(api, clGetKernelWorkGroupInfo(kernel.raw, device.raw, what, size, space, null_mut()))
         })
     }
 

@@ -1,16 +1,15 @@
 //! An in-order command queue.
+//!
+//! After a reset, AMD's runtime and Rusticl let `clFinish` and a blocking read succeed. Only an event's status tells
+//! that the work was abandoned, so every wait looks at one.
 
 use std::ffi::c_void;
 use std::ptr::{null, null_mut};
 use std::sync::Arc;
-use std::time::Duration;
 
-use super::{Answer, Arg, Context, KernelHandle, Memory, Outcome, Owned};
-use crate::backend::opencl::loader::{Api, Raw};
-use crate::backend::opencl::names::{
-    CL_BLOCKING, CL_NON_BLOCKING, CL_PROFILING_COMMAND_END, CL_PROFILING_COMMAND_QUEUED, CL_PROFILING_COMMAND_START,
-    CL_QUEUE_PROFILING_ENABLE,
-};
+use super::{Arg, Context, Event, KernelHandle, Memory, Outcome, Owned};
+use crate::backend::opencl::loader::Raw;
+use crate::backend::opencl::names::{CL_BLOCKING, CL_NON_BLOCKING, CL_QUEUE_PROFILING_ENABLE};
 use crate::backend::opencl::system::driver_is_gone;
 
 /// The work-items of one enqueue, in up to three dimensions.
@@ -34,7 +33,7 @@ pub(in crate::backend::opencl) struct Queue {
 }
 
 impl Queue {
-    /// Only a timed queue asks for events.
+    /// Only a timed queue asks for the events of its launches.
     pub fn new(context: &Arc<Context>, timed: bool) -> Outcome<Queue> {
         let (api, properties) = (context.api, if timed { CL_QUEUE_PROFILING_ENABLE } else { 0 });
         // SAFETY: the context is alive, and this is its device.
@@ -64,13 +63,14 @@ impl Queue {
             call!(api, clEnqueueNDRangeKernel(queue, kernel.raw, dimensions, offset, global, local, 0, null(), wanted))
         }?;
         self.in_flight += 1;
-        Ok((!event.is_null()).then(|| Event { handle: Owned { raw: event, release: api.clReleaseEvent }, api }))
+        Ok(Event::own(api, event))
     }
 
     /// Waits for earlier work, then reads.
     pub fn read(&mut self, memory: &Memory, offset: usize, into: &mut [u8]) -> Outcome {
         // SAFETY: the call blocks, so the borrow outlasts the write to it.
-        unsafe { self.enqueue_read(memory, CL_BLOCKING, offset, into.len(), into.as_mut_ptr().cast()) }?;
+        let event = unsafe { self.enqueue_read(memory, CL_BLOCKING, offset, into.len(), into.as_mut_ptr().cast()) }?;
+        event.as_ref().map_or(Ok(()), Event::check)?;
         self.seen_empty();
         Ok(())
     }
@@ -99,13 +99,14 @@ impl Queue {
         offset: usize,
         bytes: usize,
         into: *mut c_void,
-    ) -> Outcome {
-        let (api, queue) = (self.context.api, self.raw());
+    ) -> Outcome<Option<Event>> {
+        let (api, queue, mut event) = (self.context.api, self.raw(), null_mut());
         self.in_flight += 1;
         // SAFETY: the caller answers for the host's side, and the driver checks the range within the buffer.
         unsafe {
-            call!(api, clEnqueueReadBuffer(queue, memory.raw(), blocking, offset, bytes, into, 0, null(), null_mut()))
-        }
+            call!(api, clEnqueueReadBuffer(queue, memory.raw(), blocking, offset, bytes, into, 0, null(), &mut event))
+        }?;
+        Ok(Event::own(api, event))
     }
 
     /// # Safety
@@ -133,10 +134,20 @@ impl Queue {
     }
 
     pub fn finish(&mut self) -> Outcome {
+        let marker = if self.in_flight > 0 { self.mark() } else { Ok(None) };
         // SAFETY: the queue is alive.
         unsafe { call!(self.context.api, clFinish(self.raw())) }?;
+        marker?.as_ref().map_or(Ok(()), Event::check)?;
         self.seen_empty();
         Ok(())
+    }
+
+    /// An event that ends as the work ahead of it does.
+    fn mark(&mut self) -> Outcome<Option<Event>> {
+        let (api, mut event) = (self.context.api, null_mut());
+        // SAFETY: the queue is alive, and the list is empty.
+        unsafe { call!(api, clEnqueueMarkerWithWaitList(self.raw(), 0, null(), &mut event)) }?;
+        Ok(Event::own(api, event))
     }
 
     fn seen_empty(&mut self) {
@@ -151,26 +162,5 @@ impl Drop for Queue {
             // The driver may yet read them.
             std::mem::forget(std::mem::take(&mut self.lent));
         }
-    }
-}
-
-/// A command on a timed queue.
-pub(in crate::backend::opencl) struct Event {
-    handle: Owned,
-    api: &'static Api,
-}
-
-impl Event {
-    /// How long the command waited, and how long it ran. It must be complete.
-    pub fn times(&self) -> Outcome<(Duration, Duration)> {
-        let time = |what| {
-            // SAFETY: the event is alive, and `Answer::to` passes space for `size` bytes.
-            Answer::to(|size, space, used| unsafe {
-                call!(self.api, clGetEventProfilingInfo(self.handle.raw, what, size, space, used))
-            })
-        };
-        let between = |from, to| Ok(Duration::from_nanos(time(to)?.number().saturating_sub(time(from)?.number())));
-        let waited = between(CL_PROFILING_COMMAND_QUEUED, CL_PROFILING_COMMAND_START)?;
-        Ok((waited, between(CL_PROFILING_COMMAND_START, CL_PROFILING_COMMAND_END)?))
     }
 }

@@ -1,18 +1,17 @@
 //! From source text to kernels, by way of the cache folder.
 
 use std::ffi::CString;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc::Sender;
+use std::sync::{Arc, Weak};
 use std::time::Instant;
 
-use super::Runtime;
+use super::{KernelShape, Runtime, pocl};
 use crate::backend::Work;
 use crate::backend::opencl::handles::{Failure, KernelHandle, Outcome, ProgramHandle};
-use crate::backend::opencl::names::{
-    CL_BUILD_PROGRAM_FAILURE, CL_INVALID_BINARY, CL_KERNEL_FUNCTION_NAME, CL_KERNEL_WORK_GROUP_SIZE,
-};
-use crate::sync::while_counted;
-use crate::{Error, Result};
+use crate::backend::opencl::names::{CL_BUILD_PROGRAM_FAILURE, CL_INVALID_BINARY, CL_KERNEL_FUNCTION_NAME};
+use crate::sync::{lock, while_counted};
+use crate::{DeviceKind, Error, Result};
 
 /// Rewrites a built binary, which is then loaded again. This is the only way to NVIDIA's sm_90a target.
 pub(crate) type Retarget = fn(&[u8]) -> Option<Vec<u8>>;
@@ -78,19 +77,14 @@ impl Runtime {
         let key = format!("{}\n{options:?}\nretargeted: {}\n{}", self.identity, source.retarget.is_some(), source.text);
 
         if let Some(binary) = self.cache.as_ref().and_then(|cache| cache.read_program(&key)) {
-            let loaded = ProgramHandle::from_binary(&self.context, &binary)
-                .and_then(|handle| handle.build(&options).and_then(|()| self.describe(name, &Arc::new(handle))));
-            match loaded {
-                Ok(program) if !program.kernels.is_empty() => {
-                    log::debug!("loaded {name} from the cache in {:.0?}", started.elapsed());
-                    return Ok(program);
-                }
-                _ => log::warn!("the driver refused the cached {name}; building it again"),
+            if let Some(program) = self.load(name, &options, &binary) {
+                log::debug!("loaded {name} from the cache in {:.0?}", started.elapsed());
+                return Ok(program);
             }
+            log::warn!("the driver refused the cached {name}; building it again");
         }
 
-        let mut handle = self.compile(name, &options, || ProgramHandle::from_source(&self.context, &source.text))?;
-        self.counters.compiles.increment();
+        let mut handle = self.compile_source(name, &options, &source.text)?;
         let binary = match source.retarget {
             Some(retarget) => {
                 let unsuitable = || Error::Build { name: name.into(), log: "its binary cannot be retargeted".into() };
@@ -98,16 +92,42 @@ impl Runtime {
                 handle = self.compile(name, &options, || ProgramHandle::from_binary(&self.context, &binary))?;
                 Some(binary)
             }
-            // Asking for the binary makes PoCL compile every kernel once more.
             None if self.stores_programs() => handle.binary().ok(),
             None => None,
         };
-        if let Some((cache, binary)) = self.cache.as_ref().zip(binary) {
+        let suits_the_cpu = self.shape == KernelShape::Cpu && self.info.kind == DeviceKind::OpenClCpu;
+        let finished = binary.as_deref().filter(|_| suits_the_cpu).and_then(pocl::without_bitcode);
+        let (reloaded, finished) = finished.and_then(|code| Some((self.load(name, &options, &code)?, code))).unzip();
+        if let Some((cache, binary)) = self.cache.as_ref().zip(finished.or(binary)) {
             cache.write_program(&key, &binary);
         }
         log::debug!("built {name} in {:.0?}", started.elapsed());
         let handle = Arc::new(handle);
-        self.attempt(0, || self.describe(name, &handle))
+        reloaded.map_or_else(|| self.attempt(0, || self.describe(name, &handle)), Ok)
+    }
+
+    /// `None` if the driver refuses the binary.
+    fn load(&self, name: &str, options: &CString, binary: &[u8]) -> Option<Program> {
+        let handle = ProgramHandle::from_binary(&self.context, binary).ok()?;
+        handle.build(options).ok()?;
+        self.describe(name, &Arc::new(handle)).ok().filter(|program| !program.kernels.is_empty())
+    }
+
+    /// Sends the name of each program that is about to be compiled, for as long as the sender is kept.
+    pub fn report_builds(&self, listener: &Arc<Sender<String>>) {
+        let mut listeners = lock(&self.listeners);
+        listeners.retain(|listener| listener.strong_count() > 0);
+        listeners.push(Arc::downgrade(listener));
+    }
+
+    pub(super) fn compile_source(&self, name: &str, options: &CString, text: &str) -> Result<ProgramHandle> {
+        for listener in lock(&self.listeners).iter().filter_map(Weak::upgrade) {
+            // A listener that has panicked hears no more.
+            let _ = listener.send(name.into());
+        }
+        let handle = self.compile(name, options, || ProgramHandle::from_source(&self.context, text))?;
+        self.counters.compiles.increment();
+        Ok(handle)
     }
 
     /// Whether a [`Source`] may ask for sub-groups. Their size is the compiler's choice for each kernel, and drivers
@@ -131,7 +151,7 @@ impl Runtime {
         CString::new(format!("{flags}{rounding}")).unwrap_or_default()
     }
 
-    pub(super) fn compile(
+    fn compile(
         &self,
         name: &str,
         options: &CString,
@@ -155,7 +175,7 @@ impl Runtime {
         let alone = handles.len() == 1;
         let describe = |handle: KernelHandle| {
             let function = handle.query(CL_KERNEL_FUNCTION_NAME)?.text();
-            let limit = handle.query_group(CL_KERNEL_WORK_GROUP_SIZE)?.number() as usize;
+            let limit = handle.group_limit()?;
             let max_group_size = limit.min(self.info.max_group_size).min(self.info.max_item_sizes[0]).max(1);
             let label = if alone || function == name { name.into() } else { format!("{name}/{function}").into() };
             Ok(Kernel { handle, function, label, max_group_size })

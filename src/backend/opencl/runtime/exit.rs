@@ -9,7 +9,6 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use super::{Runtime, Stream};
-use crate::backend::opencl::system::driver_is_gone;
 use crate::sync::lock_within;
 
 /// A thread that keeps a stream for longer is waiting for the device itself, and will drain it as it ends. If the
@@ -24,14 +23,17 @@ thread_local! {
 
 impl Drop for Drain {
     fn drop(&mut self) {
-        if driver_is_gone() {
-            return;
-        }
         for stream in self.0.get_mut().iter().filter_map(Weak::upgrade) {
             // There is nobody left to tell of a failure. A lost device fails again for whoever uses it next.
             let _ = lock_within(&stream, PATIENCE).map(|mut stream| stream.finish());
         }
     }
+}
+
+/// Windows runs thread-local destructors under its loader lock, which a driver needs to start or end a thread of its
+/// own. It also stops the driver's threads before any static is destroyed, so there is nothing to wait for.
+pub(super) fn may_wait_on(os: &str) -> bool {
+    os != "windows"
 }
 
 impl Runtime {
@@ -43,6 +45,6 @@ impl Runtime {
                 streams.push(Arc::downgrade(&self.stream));
             }
         };
-        DRAIN.try_with(enrol).is_ok()
+        !self.drains || DRAIN.try_with(enrol).is_ok()
     }
 }

@@ -91,7 +91,6 @@ impl Runtime {
     }
 
     /// Runs work with every launch of several work-groups cut, as only long ones otherwise are.
-    #[allow(dead_code)]
     pub fn cutting_every_launch<T>(&self, work: impl FnOnce() -> T) -> T {
         while_counted(&self.cutting, work)
     }

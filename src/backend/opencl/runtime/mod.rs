@@ -4,6 +4,7 @@ mod build;
 mod exit;
 mod launch;
 mod notes;
+mod pocl;
 mod programs;
 mod recovery;
 mod stream;
@@ -14,7 +15,8 @@ mod user;
 
 use std::ffi::c_void;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::mpsc::Sender;
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 pub(crate) use build::{Kernel, Program, Source};
 pub(crate) use launch::{Cost, Grid};
@@ -69,6 +71,10 @@ pub(crate) struct Runtime {
     context: Arc<Context>,
     pub(super) pool: Arc<Pool>,
     programs: Programs,
+    /// Those who asked, through `report_builds`.
+    listeners: Mutex<Vec<Weak<Sender<String>>>>,
+    /// Whether a thread may wait for the device as it ends.
+    drains: bool,
     pub(super) counters: Arc<Counters>,
     notes: Notes,
     pub(super) gemm: families::gemm::Knowledge,
@@ -106,10 +112,12 @@ impl Runtime {
             cache,
             not_storing: AtomicU64::new(0),
             cutting: AtomicU64::new(0),
-            stream: Arc::new(Mutex::new(Stream::new(&context, &counters)?)),
+            stream: Arc::new(Mutex::new(Stream::new(&context, &counters, info.tick_nanoseconds())?)),
             context,
             pool: Pool::new(&info),
             programs: Programs::default(),
+            listeners: Mutex::default(),
+            drains: exit::may_wait_on(std::env::consts::OS),
             counters,
             notes: Notes::default(),
             gemm: Default::default(),

@@ -1,99 +1,101 @@
 //! The programs in memory, found by a caller's structural key.
 
 use std::any::{Any, TypeId};
-use std::hash::{BuildHasher, Hash};
-use std::sync::{Arc, Mutex};
+use std::hash::{BuildHasher, Hash, Hasher};
+use std::num::NonZeroUsize;
+use std::sync::{Arc, Mutex, OnceLock};
 
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use lru::LruCache;
+use rustc_hash::FxBuildHasher;
 
 use super::{Program, Runtime, Source};
 use crate::Result;
 use crate::sync::lock;
 
 /// A built program holds up to a few megabytes in the driver.
-const CAPACITY: usize = 512;
+const CAPACITY: NonZeroUsize = NonZeroUsize::new(512).unwrap();
 
-struct Entry<T> {
-    key: Box<dyn Any + Send + Sync>,
-    value: T,
-    last_used: u64,
+/// A key of any family's own type.
+trait Key: Any + Send + Sync {
+    fn fingerprint(&self) -> u64;
+    fn equals(&self, other: &dyn Any) -> bool;
 }
 
-/// A map whose keys may be of any type, and which forgets the entry least recently used.
-struct Recent<T> {
-    by_hash: FxHashMap<u64, Vec<Entry<T>>>,
-    len: usize,
-    clock: u64,
-}
+impl<K: Hash + Eq + Send + Sync + 'static> Key for K {
+    fn fingerprint(&self) -> u64 {
+        FxBuildHasher.hash_one((TypeId::of::<K>(), self))
+    }
 
-impl<T> Default for Recent<T> {
-    fn default() -> Self {
-        Recent { by_hash: FxHashMap::default(), len: 0, clock: 0 }
+    fn equals(&self, other: &dyn Any) -> bool {
+        other.downcast_ref() == Some(self)
     }
 }
 
-fn hash_of<K: Hash + 'static>(key: &K) -> u64 {
-    FxBuildHasher.hash_one((TypeId::of::<K>(), key))
-}
-
-impl<T: Clone> Recent<T> {
-    fn get<K: Hash + Eq + 'static>(&mut self, key: &K) -> Option<T> {
-        let entries = self.by_hash.get_mut(&hash_of(key))?;
-        let entry = entries.iter_mut().find(|entry| entry.key.downcast_ref() == Some(key))?;
-        self.clock += 1;
-        entry.last_used = self.clock;
-        Some(entry.value.clone())
-    }
-
-    /// Returns the value that made way, for the caller to drop outside its lock.
-    fn insert<K: Hash + Send + Sync + 'static>(&mut self, key: K, value: T) -> Option<T> {
-        self.clock += 1;
-        let entries = self.by_hash.entry(hash_of(&key)).or_default();
-        entries.push(Entry { key: Box::new(key), value, last_used: self.clock });
-        if self.len < CAPACITY {
-            self.len += 1;
-            return None;
-        }
-        let ages = self.by_hash.iter().flat_map(|(&hash, entries)| {
-            entries.iter().enumerate().map(move |(place, entry)| (entry.last_used, hash, place))
-        });
-        let (_, hash, place) = ages.min()?;
-        let entries = self.by_hash.get_mut(&hash)?;
-        let oldest = entries.swap_remove(place);
-        if entries.is_empty() {
-            self.by_hash.remove(&hash);
-        }
-        Some(oldest.value)
+impl Hash for dyn Key {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u64(self.fingerprint());
     }
 }
 
+impl PartialEq for dyn Key {
+    fn eq(&self, other: &dyn Key) -> bool {
+        self.equals(other)
+    }
+}
+
+impl Eq for dyn Key {}
+
+/// The place of one program, from the first time that it is missed.
 #[derive(Default)]
-pub(super) struct Programs {
-    built: Mutex<Recent<Arc<Program>>>,
-    /// Held while compiling, so that threads which miss together build once. Hits never wait for it.
-    pub building: Mutex<()>,
+struct Slot {
+    program: OnceLock<Arc<Program>>,
+    /// Held while building this program, so that threads which miss it together build it once.
+    turn: Mutex<()>,
+}
+
+/// The lock is never held across a call to the driver.
+pub(super) struct Programs(Mutex<LruCache<Box<dyn Key>, Arc<Slot>, FxBuildHasher>>);
+
+impl Default for Programs {
+    fn default() -> Programs {
+        Programs(Mutex::new(LruCache::with_hasher(CAPACITY, FxBuildHasher)))
+    }
+}
+
+impl Programs {
+    fn slot(&self, key: &dyn Key, to_owned: &dyn Fn() -> Box<dyn Key>) -> Arc<Slot> {
+        let mut slots = lock(&self.0);
+        if let Some(slot) = slots.get(key) {
+            return Arc::clone(slot);
+        }
+        let slot = Arc::default();
+        let evicted = slots.push(to_owned(), Arc::clone(&slot));
+        drop(slots);
+        drop(evicted);
+        slot
+    }
 }
 
 impl Runtime {
     /// The program for `key`, built from `source` if it is new. A hit allocates nothing. A failure is not kept.
+    ///
+    /// A caller waits only for the program that it asks for: different ones are built side by side.
     pub fn program<K: Hash + Eq + Clone + Send + Sync + 'static>(
         &self,
         key: &K,
         source: impl FnOnce() -> Source,
     ) -> Result<Arc<Program>> {
-        let cached = || lock(&self.programs.built).get(key);
-        if let Some(program) = cached() {
-            return Ok(program);
+        let slot = self.programs.slot(key, &|| Box::new(key.clone()));
+        slot.program.get().cloned().map_or_else(|| self.fill(&slot, &source()), Ok)
+    }
+
+    fn fill(&self, slot: &Slot, source: &Source) -> Result<Arc<Program>> {
+        let _turn = lock(&slot.turn);
+        if let Some(program) = slot.program.get() {
+            return Ok(Arc::clone(program));
         }
-        let source = source();
-        let _turn = lock(&self.programs.building);
-        if let Some(program) = cached() {
-            return Ok(program);
-        }
-        let program = Arc::new(self.build(&source)?);
-        let evicted = lock(&self.programs.built).insert(key.clone(), Arc::clone(&program));
-        drop(evicted);
-        Ok(program)
+        let program = Arc::new(self.build(source)?);
+        Ok(Arc::clone(slot.program.get_or_init(|| program)))
     }
 }
 
@@ -101,29 +103,33 @@ impl Runtime {
 mod tests {
     use super::*;
 
+    fn slot<K: Key + Clone>(programs: &Programs, key: K) -> Arc<Slot> {
+        programs.slot(&key, &|| Box::new(key.clone()))
+    }
+
     #[test]
-    fn the_entry_least_recently_used_makes_way() {
-        let mut recent = Recent::default();
-        assert!((0..CAPACITY).all(|key| recent.insert(key, key).is_none()));
-        assert_eq!(recent.get(&0usize), Some(0));
-        assert_eq!(recent.insert(CAPACITY, CAPACITY), Some(1));
-        assert_eq!((recent.get(&0usize), recent.get(&1usize), recent.by_hash.len()), (Some(0), None, CAPACITY));
+    fn the_program_least_recently_used_makes_way() {
+        let programs = Programs::default();
+        let slots: Vec<_> = (0..CAPACITY.get()).map(|key| slot(&programs, key)).collect();
+        slot(&programs, 0usize);
+        slot(&programs, CAPACITY.get());
+        assert_eq!([0usize, 2, 1].map(|key| Arc::ptr_eq(&slots[key], &slot(&programs, key))), [true, true, false]);
     }
 
     #[test]
     fn keys_differ_by_type_and_by_value_even_where_their_hashes_do_not() {
-        #[derive(PartialEq, Eq)]
+        #[derive(Clone, PartialEq, Eq)]
         struct Colliding(u32);
         impl Hash for Colliding {
-            fn hash<H: std::hash::Hasher>(&self, _: &mut H) {}
+            fn hash<H: Hasher>(&self, _: &mut H) {}
         }
-        let mut recent = Recent::default();
-        recent.insert(Colliding(1), "one");
-        recent.insert(Colliding(2), "two");
-        recent.insert(1u32, "number");
-        assert_eq!(
-            (recent.get(&Colliding(2)), recent.get(&1u32), recent.get(&1i32)),
-            (Some("two"), Some("number"), None)
-        );
+        let programs = Programs::default();
+        let all = || {
+            [slot(&programs, Colliding(1)), slot(&programs, Colliding(2)), slot(&programs, 1u32), slot(&programs, 1i32)]
+        };
+        let (first, again) = (all(), all());
+        for (row, column) in (0..4).flat_map(|row| (0..4).map(move |column| (row, column))) {
+            assert_eq!(Arc::ptr_eq(&first[row], &again[column]), row == column);
+        }
     }
 }

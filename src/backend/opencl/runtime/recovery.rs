@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use super::Runtime;
-use crate::backend::opencl::handles::{Failure, Outcome};
+use crate::backend::opencl::handles::{ABANDONED, Failure, Outcome};
 use crate::backend::opencl::names::*;
 use crate::sync::lock;
 use crate::{Error, Result};
@@ -11,16 +11,17 @@ use crate::{Error, Result};
 /// What NVIDIA's driver returns after a kernel has faulted.
 const NVIDIA_FAULT: i32 = -9999;
 
-/// Whether the code says that work already accepted has been abandoned.
-fn means_lost(code: i32) -> bool {
-    matches!(
-        code,
-        CL_DEVICE_NOT_AVAILABLE
-            | CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST
-            | CL_INVALID_COMMAND_QUEUE
-            | CL_CONTEXT_TERMINATED_KHR
-            | NVIDIA_FAULT
-    )
+/// Whether the failure says that work already accepted has been abandoned.
+fn means_lost(Failure { call, code }: Failure) -> bool {
+    call == ABANDONED
+        || matches!(
+            code,
+            CL_DEVICE_NOT_AVAILABLE
+                | CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST
+                | CL_INVALID_COMMAND_QUEUE
+                | CL_CONTEXT_TERMINATED_KHR
+                | NVIDIA_FAULT
+        )
 }
 
 fn means_full(code: i32) -> bool {
@@ -67,11 +68,11 @@ impl Runtime {
     /// "Out of resources" is also what several drivers say after a reset. The difference is that it then never ends.
     #[cold]
     pub(super) fn check_after(&self, failure: Failure) -> Result<()> {
-        let fatal = if means_lost(failure.code) {
+        let fatal = if means_lost(failure) {
             Some(failure)
         } else {
             let finished = lock(&self.stream).finish();
-            finished.err().filter(|failure| failure.code != CL_OUT_OF_HOST_MEMORY)
+            finished.err().filter(|&failure| means_lost(failure) || failure.code != CL_OUT_OF_HOST_MEMORY)
         };
         fatal.map_or_else(|| self.check_alive(), |failure| Err(self.give_up(failure)))
     }

@@ -38,6 +38,8 @@ pub(super) struct Stream {
     timed: Option<Queue>,
     /// The launches on `timed`, each with the time of its enqueue.
     untimed: Vec<(Event, Work, Instant)>,
+    /// The unit of their events' times.
+    tick_nanoseconds: f64,
     /// Whether a user's own commands may arrive on `plain` at any time.
     lent: bool,
     staging: Option<Staging>,
@@ -45,13 +47,14 @@ pub(super) struct Stream {
 }
 
 impl Stream {
-    pub fn new(context: &Arc<Context>, counters: &Arc<Counters>) -> Outcome<Stream> {
+    pub fn new(context: &Arc<Context>, counters: &Arc<Counters>, tick_nanoseconds: f64) -> Outcome<Stream> {
         Ok(Stream {
             context: Arc::clone(context),
             counters: Arc::clone(counters),
             plain: Queue::new(context, false)?,
             timed: None,
             untimed: Vec::new(),
+            tick_nanoseconds,
             lent: false,
             staging: None,
             unflushed_work: 0,
@@ -152,7 +155,8 @@ impl Stream {
         // The device has a clock of its own. A kernel is placed by how long it waited, and after the one before it.
         let mut free = None;
         for (event, work, enqueued) in self.untimed.drain(..) {
-            let (waited, duration) = event.times().unwrap_or((Duration::ZERO, Duration::ZERO));
+            let time = |ticks| Duration::from_nanos((ticks as f64 * self.tick_nanoseconds).round() as u64);
+            let [waited, duration] = event.ticks().unwrap_or_default().map(time);
             let start = (enqueued + waited.min(enqueued.elapsed())).max(free.unwrap_or(enqueued));
             free = Some(start + duration);
             self.counters.recorder.record(Span { work, start, duration });

@@ -24,7 +24,7 @@ fn a_huge_launch_is_split_and_still_numbers_its_groups() {
     let (program, groups) = (number(runtime), 16 * device.info().cores() + 1);
     let group_size = program.kernel("number").unwrap().max_group_size().min(4);
     let (buffer, grid) = (runtime.allocate(4 * groups * group_size).unwrap(), Grid { groups, group_size });
-    let cost = Cost { bytes: 0, flops: 1 << 60, splittable: true };
+    let cost = Cost::new(0, 1 << 60);
     runtime.launch(program.kernel("number").unwrap(), &[Arg::Buffer(&buffer), Arg::value(&7u32)], grid, cost).unwrap();
     assert_eq!(lock(&runtime.stream).in_flight(), 5);
     let expected: Vec<u32> = (7..).take(groups).flat_map(|group| [group].repeat(group_size)).collect();
@@ -84,4 +84,27 @@ fn a_thread_can_end_while_another_is_stuck_in_the_driver() {
     let user = std::thread::spawn(move || same.opencl().unwrap().drain_when_this_thread_ends());
     std::thread::spawn(move || ended.send(user.join().unwrap()));
     assert_eq!(wait.recv_timeout(std::time::Duration::from_secs(30)), Ok(true));
+}
+
+#[test]
+fn a_thread_waits_for_its_work_as_it_ends_except_on_windows() {
+    let Some(device) = Device::for_tests(KernelShape::Gpu) else { return };
+    let discovery = crate::backend::opencl::Discovery::get().unwrap();
+    let found = discovery.devices.iter().find(|found| found.info == *device.info()).unwrap();
+    for (os, left_in_flight) in [("linux", 0), ("windows", 1)] {
+        let runtime = Arc::new(Runtime { drains: exit::may_wait_on(os), ..Runtime::open(found, None, None).unwrap() });
+        let same = Arc::clone(&runtime);
+        std::thread::spawn(move || drop(same.upload(&[1]).unwrap())).join().unwrap();
+        assert_eq!(lock(&runtime.stream).in_flight(), left_in_flight, "{os}");
+    }
+}
+
+#[test]
+fn finding_a_built_program_allocates_nothing() {
+    let Some(device) = Device::for_tests(KernelShape::Gpu) else { return };
+    let runtime = device.opencl().unwrap();
+    let key = vec![1, 2, 3];
+    let find = || drop(runtime.program(&key, || Source::new("empty", "kernel void empty() {}".into())).unwrap());
+    find();
+    assert_eq!(allocation_counter::measure(find).count_total, 0);
 }

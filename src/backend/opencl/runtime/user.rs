@@ -5,9 +5,8 @@ use std::sync::Arc;
 use super::{Cost, Kernel, Program, Runtime};
 use crate::Result;
 use crate::backend::Work;
-use crate::backend::opencl::handles::{Arg, ProgramHandle, Range};
+use crate::backend::opencl::handles::{Arg, Range};
 use crate::backend::opencl::names::*;
-use crate::sync::lock;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Space {
@@ -54,11 +53,9 @@ impl UserProgram {
 impl Runtime {
     /// The cache folder is not used: drivers describe the parameters only of a program built from source.
     pub fn build_user_program(&self, text: &str, name: &str) -> Result<UserProgram> {
-        let _turn = lock(&self.programs.building);
         let options = self.options("-cl-std=CL1.2 -w -cl-kernel-arg-info");
         let _timing = self.counters.recorder.time(|| Work::build(name));
-        let handle = Arc::new(self.compile(name, &options, || ProgramHandle::from_source(&self.context, text))?);
-        self.counters.compiles.increment();
+        let handle = Arc::new(self.compile_source(name, &options, text)?);
         let program = self.attempt(0, || self.describe(name, &handle))?;
         let signatures = program.kernels.iter().map(|kernel| self.signature(kernel)).collect::<Result<_>>()?;
         Ok(UserProgram { program, signatures })
@@ -79,13 +76,11 @@ impl Runtime {
             })
         };
         self.attempt(0, || {
-            let required: Vec<usize> = handle.query_group(CL_KERNEL_COMPILE_WORK_GROUP_SIZE)?.list();
-            let group_limit = handle.query_group(CL_KERNEL_WORK_GROUP_SIZE)?.number() as usize;
             Ok(Signature {
                 parameters: (0..handle.query(CL_KERNEL_NUM_ARGS)?.number() as u32).map(parameter).collect(),
-                required_group: <[usize; 3]>::try_from(required).ok().filter(|sizes| !sizes.contains(&0)),
-                local_bytes: handle.query_group(CL_KERNEL_LOCAL_MEM_SIZE)?.number() as usize,
-                group_limit: group_limit.clamp(1, self.info.max_group_size),
+                required_group: Some(handle.required_group()?).filter(|sizes| !sizes.contains(&0)),
+                local_bytes: handle.local_bytes()? as usize,
+                group_limit: handle.group_limit()?.clamp(1, self.info.max_group_size),
             })
         })
     }

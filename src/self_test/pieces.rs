@@ -1,0 +1,47 @@
+//! Launches cut into pieces, as long ones are on a GPU. Each piece finds its place by a global offset.
+
+use super::checker::{Checker, Tolerance};
+use crate::{DType, Device, Order, Result, Rng, Tensor};
+
+pub(super) fn all(checker: &mut Checker) {
+    let device = checker.device.clone();
+    match device.opencl() {
+        Some(runtime) => runtime.cutting_every_launch(|| each_family(checker)),
+        None => each_family(checker),
+    }
+}
+
+/// Small whole numbers, whose sums are exact in any order. They are made on the host, so they cost no build.
+fn whole(shape: &[usize], seed: u64, device: &Device) -> Result<Tensor> {
+    Rng::new(seed).randint(shape, -3..4, &Device::cpu())?.to_dtype(DType::F32)?.to_device(device)
+}
+
+/// The sizes give either shape of kernel several work-groups.
+fn each_family(checker: &mut Checker) {
+    let (rows, columns) = (checker.size(520, 33), checker.size(260, 130));
+    checker.compare("", |device| {
+        let x = whole(&[rows, columns], 1, device)?;
+        let backwards = |count| Tensor::arange(0, count, 1, DType::I64, &Device::cpu())?.flip(0)?.to_device(device);
+        let order = backwards(rows)?;
+        let mask = whole(&[rows * columns], 2, &Device::cpu())?.gt(0)?.to_device(device)?;
+        // A piece that ran twice would show in these.
+        let (mut added, mut added_by_index) =
+            (whole(&[rows, columns], 3, device)?, whole(&[rows, columns], 4, device)?);
+        added.try_add_assign(&x)?;
+        added_by_index.index_add_(1, &backwards(columns)?, &x)?;
+        let mut scattered = whole(&[rows, columns], 5, device)?;
+        scattered.index_copy_(0, &order, &x)?;
+        Ok(vec![
+            ("+=".into(), Tolerance::Exact, added),
+            ("sum".into(), Tolerance::Exact, x.sum(1)?),
+            ("matmul".into(), Tolerance::Exact, x.matmul(&whole(&[columns, rows], 6, device)?)?),
+            ("softmax".into(), Tolerance::Relative, x.softmax(1)?),
+            ("cumsum".into(), Tolerance::Exact, x.cumsum(1)?),
+            ("sort".into(), Tolerance::Exact, x.sort(1, Order::Ascending)?.1),
+            ("index_select".into(), Tolerance::Exact, x.index_select(0, &order)?),
+            ("index_copy_".into(), Tolerance::Exact, scattered),
+            ("index_add_".into(), Tolerance::Exact, added_by_index),
+            ("nonzero".into(), Tolerance::Exact, mask.nonzero()?),
+        ])
+    });
+}
