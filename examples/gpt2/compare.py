@@ -1,6 +1,7 @@
 """Times GPT-2 on cltensor and on transformers, on the same tokens, and prints both.
 
-Needs cargo, torch and transformers. cltensor runs on its best device; PyTorch on CUDA if it has it.
+Needs torch and transformers, and cargo unless the built benchmark lies beside this file.
+cltensor runs on its best device; PyTorch on CUDA if it has it.
 """
 
 import argparse
@@ -33,7 +34,9 @@ class Measurement:
 def run_cltensor(model: str, dtype: str) -> tuple[str, Measurement, Measurement]:
     manifest = str(Path(__file__).with_name("Cargo.toml"))
     cargo = ["cargo", "run", "--quiet", "--release", "--manifest-path", manifest, "--bin", "benchmark"]
-    report = json.loads(subprocess.check_output([*cargo, "--", "--model", model, "--dtype", dtype]))
+    built = Path(__file__).resolve().with_name("benchmark")
+    program = [str(built)] if built.exists() else [*cargo, "--"]
+    report = json.loads(subprocess.check_output([*program, "--model", model, "--dtype", dtype]))
     return report["device"], Measurement(**report["decoding"]), Measurement(**report["prefill"])
 
 
@@ -94,14 +97,18 @@ def main() -> None:
     parser.add_argument("--model", default="distilbert/distilgpt2", help="a Hugging Face id or a folder")
     parser.add_argument("--dtype", choices=DTYPES, default="f32")
     parser.add_argument("--random", action="store_true", help="use random weights of distilgpt2's size: no download")
+    parser.add_argument("--small", action="store_true", help="with --random, a tiny model, to try the script")
     parser.add_argument("--rounds", type=int, default=1, help="how many turns each side takes")
     options = parser.parse_args()
     if options.rounds < 1:
         parser.error(f"--rounds must be 1 or more, not {options.rounds}")
+    if options.small and not options.random:
+        parser.error("--small goes with --random")
     with tempfile.TemporaryDirectory() as folder:
         if options.random:
             torch.manual_seed(0)
-            GPT2LMHeadModel(GPT2Config(n_layer=6)).save_pretrained(folder)
+            config = GPT2Config(n_layer=2, n_head=2, n_embd=128) if options.small else GPT2Config(n_layer=6)
+            GPT2LMHeadModel(config).save_pretrained(folder)
         agreed = compare(folder if options.random else options.model, options.dtype, options.rounds)
     # In 16 bits, rounding decides between close tokens.
     if options.dtype == "f32" and not agreed:

@@ -2,6 +2,7 @@
 
 pub mod hub;
 pub mod model;
+pub mod random;
 pub mod sampler;
 
 use std::path::Path;
