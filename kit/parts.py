@@ -1,0 +1,43 @@
+"""What the runner does. A new benchmark, model or check is one more line in `COMMANDS`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Command:
+    """A line of shell, run in the unpacked folder, with `$OUT` for the results and `$PYTHON` for the interpreter.
+
+    The builder packs what the line names: `examples/NAME` and `benches/NAME`, and for `models/NAME/`, the `benchmark`
+    and the scripts of the crate `examples/NAME`. Every test program is packed, as `test-programs/NAME`.
+    """
+
+    name: str
+    line: str
+    # What a quick folder adds to the line. With None it leaves the part out.
+    quick: str | None = None
+    # The Python modules without which the part is skipped.
+    needs: tuple[str, ...] = ()
+
+
+# The report runs first, then the test suite, then the others.
+COMMANDS = [
+    Command("report", 'examples/gpuinfo --report "$OUT/report.md" --time-limit 120', "--only dev --only transfers"),
+    Command("examples", "examples/kmeans && examples/train && examples/mandelbrot"),
+    Command("compare-gemm", "benches/compare GEMM", "--small"),
+    Command("compare-memory", "benches/compare --skip=GEMM", "--small softmax upload"),
+    Command("compare-sizes", "benches/compare --sweep", "--small 256x"),
+    Command("yardsticks", "benches/yardsticks", "--small pow"),
+    Command("scaling", "benches/scaling", "--small cumsum"),
+    Command("gpt2-cold", "models/gpt2/benchmark --random --cold", "--small"),
+    Command("gpt2-f32", '"$PYTHON" models/gpt2/compare.py --random', "--small", ("torch", "transformers")),
+    Command("gpt2-f16", '"$PYTHON" models/gpt2/compare.py --random --dtype f16', None, ("torch", "transformers")),
+    Command("tune", "examples/tune && benches/compare GEMM"),
+]
+
+# A longer test program is divided into several parts.
+TESTS_IN_A_PART = 40
+# A quick folder runs the first few tests of each program on plain Rust, and those with these words on the device.
+QUICK_TESTS = 2
+QUICK_ON_DEVICE = ("a_gpu_that_does_not_open", "platforms_with_no_device")
