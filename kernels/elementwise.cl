@@ -1,4 +1,4 @@
-// What the expressions in the table of elementwise operations may use.
+// What the expressions in the table of elementwise operations may use. `float_functions.cl` follows it with more.
 //
 // WIDTH  The number of elements that a work-item handles at once: 1, 2, 4, 8 or 16.
 // TYPE   The value type of the current step's operands. The fused expression redefines it as it goes.
@@ -6,7 +6,6 @@
 // Every operation rounds on its own, so that fusing changes no result.
 #pragma OPENCL FP_CONTRACT OFF
 
-#define INLINE static inline __attribute__((always_inline))
 #define WIDE(type) VECTOR(type, WIDTH)
 
 #define T WIDE(TYPE)
@@ -55,24 +54,6 @@ DEFINE_INTEGER_FUNCTIONS(int, WIDE(int), WIDE(uint), 1)
 DEFINE_INTEGER_FUNCTIONS(uint, WIDE(uint), WIDE(uint), 0)
 DEFINE_INTEGER_FUNCTIONS(long, WIDE(long), WIDE(ulong), 1)
 DEFINE_INTEGER_FUNCTIONS(ulong, WIDE(ulong), WIDE(ulong), 0)
-
-// PoCL's tanh stops one unit short of 1, where `x * (1 + tanh(x))` needs it exact. Past `flat`, it rounds to 1.
-// Taking the remainder off first keeps a quotient from rounding up to the next integer.
-#define DEFINE_FLOAT_FUNCTIONS(type, V, flat)                                                                 \
-    INLINE V saturating_tanh_of_##type(V x) { return fabs(x) > flat ? copysign((V)1, x) : tanh(x); }          \
-    static inline V floor_remainder_of_##type(V x, V y) {                                                     \
-        const V rest = fmod(x, y);                                                                            \
-        return rest != 0 && (rest < 0) != (y < 0) ? rest + y : rest;                                          \
-    }                                                                                                         \
-    static inline V floor_divide_of_##type(V x, V y) {                                                        \
-        const V rest = fmod(x, y);                                                                            \
-        const V quotient = (x - rest) / y - (rest != 0 && (rest < 0) != (y < 0) ? (V)1 : (V)0);               \
-        return y == 0 ? x / y : copysign(rint(quotient), x / y);                                              \
-    }
-DEFINE_FLOAT_FUNCTIONS(float, WIDE(float), 9.011f)
-#ifdef cl_khr_fp64
-DEFINE_FLOAT_FUNCTIONS(double, WIDE(double), 19.062)
-#endif
 
 // Philox4x32-10 for the counter (position, stream) and the key `seed`: the first or second half of its block.
 INLINE WIDE(ulong) random_word(WIDE(ulong) position, WIDE(ulong) stream, WIDE(ulong) seed, bool second) {

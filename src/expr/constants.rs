@@ -2,52 +2,39 @@
 //!
 //! The results stay scalars, so `x * (1 / 3)` keeps the dtype of `x`, and costs the kernel nothing.
 
+use bytemuck::{Pod, bytes_of, bytes_of_mut, pod_read_unaligned};
+
 use crate::error::{Result, bail};
-use crate::ops::math::{FloorDivision, Integer, Libm, VectorMath};
-use crate::ops::table::{binary_table, unary_table};
-use crate::ops::{Binary, Row, Rule, Unary};
+use crate::ops::{Binary, Outcome, Row, Rule, Runner, Unary};
 use crate::scalar::Number;
 use crate::{DType, Scalar};
 
-/// Returns a row's function of the arguments, if it is the function for `$dtype`.
-macro_rules! call {
-    ($dtype:ident ($($argument:ident)*) float($function:expr, $text:literal)) => {
-        call!($dtype.is_float(), f64, $function, $($argument.to_f64()),*)
-    };
-    ($dtype:ident ($($argument:ident)*) int($function:expr, $text:literal)) => {
-        call!(!$dtype.is_float(), i64, $function, $($argument.to_i128() as i64),*)
-    };
-    ($applies:expr, $type:ty, $function:expr, $($argument:expr),*) => {
-        if $applies {
-            type T = $type;
-            let function: fn($(call!(@ T $argument)),*) -> _ = $function;
-            return Scalar::from(function($($argument),*));
-        }
-    };
-    (@ $type:ident $argument:expr) => { $type };
+/// One call of a row's function, on the bits of f64 or i64.
+struct Call<'a> {
+    operands: [u64; 2],
+    result: &'a mut u64,
 }
 
-macro_rules! evaluator {
-    ($name:ident $op:ident $parameters:tt $arguments:tt;
-     $($(#[$doc:meta])* $variant:ident $visibility:vis $method:ident: $rule:ident $cost:literal, $($kind:ident $code:tt)+;)*) => {
-        fn $name(op: $op, dtype: DType, $parameters: evaluator!(@ $arguments)) -> Scalar {
-            match op {
-                $($op::$variant => { $(call!(dtype $arguments $kind $code);)+ })*
-            }
-            unreachable!("the rule picks a dtype that the row has")
-        }
-    };
-    (@ ($one:ident)) => { [Scalar; 1] };
-    (@ ($one:ident $two:ident)) => { [Scalar; 2] };
+impl Runner for Call<'_> {
+    fn map<const VECTORISES: bool, T: Pod, R: Outcome>(self, function: impl Fn(T) -> R) {
+        self.zip::<false, T, R>(|x, _| function(x));
+    }
+
+    fn zip<const VECTORISES: bool, T: Pod, R: Outcome>(self, function: impl Fn(T, T) -> R) {
+        let [x, y] = self.operands.map(|word| pod_read_unaligned(&bytes_of(&word)[..size_of::<T>()]));
+        let lane: R::Lane = function(x, y).into();
+        bytes_of_mut(self.result)[..size_of::<R::Lane>()].copy_from_slice(bytes_of(&lane));
+    }
 }
-macro_rules! unary_rows { ($($rows:tt)*) => { evaluator!(evaluate_unary Unary [a] (a); $($rows)*); }; }
-macro_rules! binary_rows { ($($rows:tt)*) => { evaluator!(evaluate_binary Binary [a, b] (a b); $($rows)*); }; }
-unary_table!(unary_rows);
-binary_table!(binary_rows);
+
+fn evaluate(operands: [Scalar; 2], (from, to): (DType, DType), run: impl FnOnce(DType, Call<'_>)) -> Scalar {
+    let (wide, mut word) = (if from.is_float() { DType::F64 } else { DType::I64 }, 0);
+    run(wide, Call { operands: operands.map(|operand| operand.to_word(wide)), result: &mut word });
+    convert(if to.is_float() { f64::from_bits(word).into() } else { (word as i64).into() }, to)
+}
 
 pub(super) fn unary(op: Unary, value: Scalar) -> Result<Scalar> {
-    let (operand, result) = dtypes(op.row(), &[value])?;
-    Ok(convert(evaluate_unary(op, operand, [value]), result))
+    Ok(evaluate([value; 2], dtypes(op.row(), &[value])?, |dtype, call| op.run(dtype, call)))
 }
 
 pub(super) fn binary(op: Binary, left: Scalar, right: Scalar) -> Result<Scalar> {
@@ -55,7 +42,7 @@ pub(super) fn binary(op: Binary, left: Scalar, right: Scalar) -> Result<Scalar> 
     if op == Binary::Pow && !operands.is_float() && right.to_f64() < 0.0 {
         bail!(InvalidArgument, "pow", "an integer cannot be raised to the power {right}; use a float exponent");
     }
-    Ok(convert(evaluate_binary(op, operands, [left, right]), result))
+    Ok(evaluate([left, right], (operands, result), |dtype, call| op.run(dtype, call)))
 }
 
 /// Exact for every integer, so that the least i64 can be written.

@@ -8,6 +8,11 @@ pub(crate) trait FloorDivision {
     fn floor_remainder(self, divisor: Self) -> Self;
 }
 
+pub(crate) trait Angle: Sized {
+    /// The system's function, which is the faster, unless the angle is huge: glibc can then be 8 ulp off in f64.
+    fn of_angle(self, system: impl Fn(Self) -> Self, careful: impl Fn(Self) -> Self) -> Self;
+}
+
 /// Functions whose f32 versions have no branch or call, so that loops over them vectorise.
 pub(crate) trait VectorMath {
     fn vector_exp(self) -> Self;
@@ -26,6 +31,13 @@ pub(crate) trait Integer {
 
 macro_rules! floats {
     ($($T:ty),*) => {$(
+        impl Angle for $T {
+            #[inline(always)]
+            fn of_angle(self, system: impl Fn($T) -> $T, careful: impl Fn($T) -> $T) -> $T {
+                if self.abs() < 1e8 { system(self) } else { careful(self) }
+            }
+        }
+
         impl FloorDivision for $T {
             fn floor_divide(self, divisor: $T) -> $T {
                 // Taking the remainder off first keeps the quotient from rounding up to the next integer.

@@ -1,177 +1,199 @@
 //! The elementwise operations. One row gives a `Tensor` method, its kernel code and its plain-Rust witness, and enrols
-//! the operation in `from_expr` and the self-test.
+//! the operation in `from_expr`, the self-test and the accuracy test.
 //!
-//! A row is: the doc line; the variant, the method's visibility and its name; the dtype [`Rule`](super::Rule); a cost
-//! in simple instructions; then, for floats and for integers (bools among them), a Rust closure and an OpenCL
-//! expression.
+//! A row is: the doc line; the variant, the method's visibility and its name; the dtype [`Rule`]; a cost in simple
+//! instructions; the [`Bound`](super::row::Bound) on its error; then, for floats and for integers (bools among them), a kind of loop, a
+//! Rust function and an OpenCL expression.
 //!
 //! In both languages `T` is the type computed in, and the result is rounded to the dtype afterwards. In OpenCL `T` may
-//! be a vector; `kernels/elementwise.cl` defines the macros in capitals and the `TYPED` functions. In Rust the extra
-//! methods come from [`math`](super::math).
+//! be a vector; `kernels/elementwise.cl` and `float_functions.cl` define the macros in capitals and the `TYPED`
+//! functions. In Rust the extra methods come from [`math`](super::math) and [`activations`](super::activations).
+//!
+//! The kind of loop changes no result. It saves compiling code that would be no faster:
+//!
+//! - `vector`: the Rust function has no call or loop, so it is also compiled for the widest registers.
+//! - `single`: the same, for f32 alone.
+//! - `wrapping`: a `vector` function whose bits do not depend on the sign, so the unsigned types serve for all.
+//! - `scalar`: any other.
 
-macro_rules! unary_table {
-    ($then:ident) => {
-        $then! {
-            /// The absolute value.
-            Abs pub abs: Keep 1,
-                float(|x| x.abs(), "fabs(x)") int(|x| x.magnitude(), "x < (T)0 ? WRAP((T)0, -, x) : x");
-            /// -1, 0 or 1, by the sign. NaN gives 0.
-            Sign pub sign: Keep 1,
-                float(|x| T::from(i8::from(x > 0.0) - i8::from(x < 0.0)), "x > 0 ? (T)1 : x < 0 ? (T)(-1) : (T)0")
-                int(|x| x.sign(), "x < (T)0 ? (T)(-1) : min(x, (T)1)");
-            /// `x * x`.
-            Square pub square: Numeric 1, float(|x| x * x, "x * x") int(|x| x.wrapping_mul(x), "WRAP(x, *, x)");
-            /// `1 / x`.
-            Reciprocal pub reciprocal: Float 8, float(|x| 1.0 / x, "1 / x");
-            /// The square root.
-            Sqrt pub sqrt: Float 8, float(|x| x.sqrt(), "sqrt(x)");
-            /// `1 / sqrt(x)`.
-            Rsqrt pub rsqrt: Float 16, float(|x| 1.0 / x.sqrt(), "1 / sqrt(x)");
-            /// `e` to the power `x`.
-            Exp pub exp: Float 16, float(|x| x.vector_exp(), "exp(x)");
-            /// 2 to the power `x`.
-            Exp2 pub exp2: Float 16, float(|x| x.exp2(), "exp2(x)");
-            /// `exp(x) - 1`, accurate near zero.
-            Expm1 pub expm1: Float 16, float(|x| x.exp_m1(), "expm1(x)");
-            /// The natural logarithm.
-            Log pub log: Float 16, float(|x| x.ln(), "log(x)");
-            /// The logarithm to base 2.
-            Log2 pub log2: Float 16, float(|x| x.log2(), "log2(x)");
-            /// The logarithm to base 10.
-            Log10 pub log10: Float 16, float(|x| x.log10(), "log10(x)");
-            /// `log(1 + x)`, accurate near zero.
-            Log1p pub log1p: Float 16, float(|x| x.ln_1p(), "log1p(x)");
-            /// The sine of an angle in radians.
-            Sin pub sin: Float 32, float(|x| x.sin(), "sin(x)");
-            /// The cosine of an angle in radians.
-            Cos pub cos: Float 32, float(|x| x.cos(), "cos(x)");
-            /// The tangent of an angle in radians.
-            Tan pub tan: Float 32, float(|x| x.tan(), "tan(x)");
-            /// The inverse sine, in radians.
-            Asin pub asin: Float 32, float(|x| x.asin(), "asin(x)");
-            /// The inverse cosine, in radians.
-            Acos pub acos: Float 32, float(|x| x.acos(), "acos(x)");
-            /// The inverse tangent, in radians.
-            Atan pub atan: Float 32, float(|x| x.atan(), "atan(x)");
-            /// The hyperbolic sine.
-            Sinh pub sinh: Float 32, float(|x| x.sinh(), "sinh(x)");
-            /// The hyperbolic cosine.
-            Cosh pub cosh: Float 32, float(|x| x.cosh(), "cosh(x)");
-            /// The hyperbolic tangent.
-            Tanh pub tanh: Float 32, float(|x| x.vector_tanh(), "TYPED(saturating_tanh)(x)");
-            /// The inverse hyperbolic sine.
-            Asinh pub asinh: Float 32, float(Libm::<T>::asinh, "asinh(x)");
-            /// The inverse hyperbolic cosine.
-            Acosh pub acosh: Float 32, float(|x| if x < 1.0 { T::NAN } else { Libm::<T>::acosh(x) }, "acosh(x)");
-            /// The inverse hyperbolic tangent.
-            Atanh pub atanh: Float 32, float(|x| x.atanh(), "atanh(x)");
-            /// The error function.
-            Erf pub erf: Float 32, float(Libm::<T>::erf, "erf(x)");
-            /// `1 - erf(x)`, accurate for large `x`.
-            Erfc pub erfc: Float 32, float(Libm::<T>::erfc, "erfc(x)");
-            /// Rounds down.
-            Floor pub floor: Keep 1, float(|x| x.floor(), "floor(x)") int(|x| x, "x");
-            /// Rounds up.
-            Ceil pub ceil: Keep 1, float(|x| x.ceil(), "ceil(x)") int(|x| x, "x");
-            /// Rounds to the nearest integer, and halves to the even one.
-            Round pub round: Keep 1, float(|x| x.round_ties_even(), "rint(x)") int(|x| x, "x");
-            /// Rounds towards zero.
-            Trunc pub trunc: Keep 1, float(|x| x.trunc(), "trunc(x)") int(|x| x, "x");
-            /// `x - trunc(x)`.
-            Frac pub frac: Keep 2, float(|x| x - x.trunc(), "x - trunc(x)") int(|_| 0, "(T)0");
-            /// `1 / (1 + exp(-x))`.
-            Sigmoid pub sigmoid: Float 32, float(|x| 1.0 / (1.0 + (-x).vector_exp()), "1 / (1 + exp(-x))");
-            /// `maximum(x, 0)`.
-            Relu pub relu: Keep 1,
-                float(|x| if x < 0.0 { 0.0 } else { x }, "x < 0 ? (T)0 : x") int(|x| Ord::max(x, 0), "max(x, (T)0)");
-            /// The Gaussian error linear unit, in its exact form.
-            Gelu pub gelu: Float 32,
-                float(|x| 0.5 * x * (1.0 + Libm::<T>::erf(x * std::f64::consts::FRAC_1_SQRT_2 as T)),
-                      "REAL(0.5) * x * (1 + erf(x * REAL(0.7071067811865476)))");
-            /// The `tanh` approximation of [`gelu`](Self::gelu), as in GPT-2.
-            GeluTanh pub gelu_tanh: Float 32,
-                float(|x| 0.5 * x * (1.0 + (0.7978845608028654_f64 as T * (x + 0.044715 * x * x * x)).vector_tanh()),
-                      "x / (1 + exp(REAL(-1.5957691216057308) * (x + REAL(0.044715) * x * x * x)))");
-            /// `x * sigmoid(x)`.
-            Silu pub silu: Float 32, float(|x| x / (1.0 + (-x).vector_exp()), "x / (1 + exp(-x))");
-            /// `log(1 + exp(x))`, without overflow.
-            Softplus pub softplus: Float 32,
-                float(|x| if x > 40.0 { x } else { x.exp().ln_1p() }, "x > 40 ? x : log1p(exp(x))");
-            /// Whether each element is NaN.
-            IsNan pub isnan: Test 1, float(|x| x.is_nan(), "x != x") int(|_| false, "x != x");
-            /// Whether each element is an infinity.
-            IsInf pub isinf: Test 1, float(|x| x.is_infinite(), "fabs(x) == (T)INFINITY") int(|_| false, "x != x");
-            /// Whether each element is neither NaN nor an infinity.
-            IsFinite pub isfinite: Test 1, float(|x| x.is_finite(), "fabs(x) < (T)INFINITY") int(|_| true, "x == x");
-            /// Whether each element is zero.
-            LogicalNot pub logical_not: Test 1, float(|x| x == 0.0, "x == 0") int(|x| x == 0, "x == (T)0");
-            /// `-x`, for `try_neg`.
-            Neg pub(crate) negate: Keep 1, float(|x| -x, "-x") int(|x| x.wrapping_neg(), "WRAP((T)0, -, x)");
-            /// `!x` on integers, for `try_not`.
-            Not pub(crate) invert_bits: Bits 1, int(|x| !x, "~x");
-        }
-    };
-}
-pub(crate) use unary_table;
+use std::convert::identity;
 
-macro_rules! binary_table {
-    ($then:ident) => { $then! {
-        /// `self + other`, with an error where the operator panics.
-        Add pub try_add: Keep 1, float(|x, y| x + y, "x + y") int(|x, y| x.wrapping_add(y), "WRAP(x, +, y)");
-        /// `self - other`, with an error where the operator panics. Bools cannot be subtracted.
-        Sub pub try_sub: NoBool 1, float(|x, y| x - y, "x - y") int(|x, y| x.wrapping_sub(y), "WRAP(x, -, y)");
-        /// `self * other`, with an error where the operator panics.
-        Mul pub try_mul: Keep 1, float(|x, y| x * y, "x * y") int(|x, y| x.wrapping_mul(y), "WRAP(x, *, y)");
-        /// `self / other`, with an error where the operator panics. This is true division: integers give f32.
-        Div pub try_div: Float 8, float(|x, y| x / y, "x / y");
-        /// `self & other`, with an error where the operator panics.
-        BitAnd pub try_bitand: Bits 1, int(|x, y| x & y, "x & y");
-        /// `self | other`, with an error where the operator panics.
-        BitOr pub try_bitor: Bits 1, int(|x, y| x | y, "x | y");
-        /// `self ^ other`, with an error where the operator panics.
-        BitXor pub try_bitxor: Bits 1, int(|x, y| x ^ y, "x ^ y");
-        /// The general case of `pow`.
-        Pow pub(crate) general_pow: Numeric 32,
-            float(|x, y| x.powf(y), "pow(x, y)") int(|x, y| x.power(y), "TYPED(power)(x, y)");
-        /// The remainder that has the divisor's sign, as in Python. An integer divisor of zero gives 0.
-        Remainder pub remainder: Numeric 32,
-            float(|x, y| x.floor_remainder(y), "TYPED(floor_remainder)(x, y)")
-            int(|x, y| x.floor_remainder(y), "TYPED(floor_remainder)(x, y)");
-        /// The remainder that has the dividend's sign, as in C. An integer divisor of zero gives 0.
-        Fmod pub fmod: Numeric 32,
-            float(|x, y| x % y, "fmod(x, y)") int(|x, y| x.checked_rem(y).unwrap_or(0), "x % TYPED(safe_divisor)(y)");
-        /// The quotient, rounded down. An integer divisor of zero gives 0.
-        FloorDivide pub floor_divide: Numeric 32,
-            float(|x, y| x.floor_divide(y), "TYPED(floor_divide)(x, y)")
-            int(|x, y| x.floor_divide(y), "TYPED(floor_divide)(x, y)");
-        /// The angle of the point (`other`, `self`), in radians.
-        Atan2 pub atan2: Float 32, float(|x, y| x.atan2(y), "atan2(x, y)");
-        /// `sqrt(x * x + y * y)`, without overflow.
-        Hypot pub hypot: Float 32, float(|x, y| x.hypot(y), "hypot(x, y)");
-        /// The larger of each pair, or NaN if either is.
-        Maximum pub maximum: Keep 1,
-            float(|x, y| if x >= y || x.is_nan() { x } else { y }, "x >= y || x != x ? x : y")
-            int(Ord::max, "max(x, y)");
-        /// The smaller of each pair, or NaN if either is.
-        Minimum pub minimum: Keep 1,
-            float(|x, y| if x <= y || x.is_nan() { x } else { y }, "x <= y || x != x ? x : y")
-            int(Ord::min, "min(x, y)");
-        /// `self == other`, as bools.
-        Eq pub eq: Test 1, float(|x, y| x == y, "x == y") int(|x, y| x == y, "x == y");
-        /// `self != other`, as bools.
-        Ne pub ne: Test 1, float(|x, y| x != y, "x != y") int(|x, y| x != y, "x != y");
-        /// `self < other`, as bools.
-        Lt pub lt: Test 1, float(|x, y| x < y, "x < y") int(|x, y| x < y, "x < y");
-        /// `self <= other`, as bools.
-        Le pub le: Test 1, float(|x, y| x <= y, "x <= y") int(|x, y| x <= y, "x <= y");
-        /// `self > other`, as bools.
-        Gt pub gt: Test 1, float(|x, y| x > y, "x > y") int(|x, y| x > y, "x > y");
-        /// `self >= other`, as bools.
-        Ge pub ge: Test 1, float(|x, y| x >= y, "x >= y") int(|x, y| x >= y, "x >= y");
-        /// `x >> y`, with the count taken modulo the width of `T`.
-        ShiftRight pub(crate) shift_right: Bits 1, int(|x, y| x.wrapping_shr(y as u32), "x >> y");
-        /// The upper half of the full product in `T`.
-        MulHigh pub(crate) mul_high: Bits 4, int(|x, y| x.mul_high(y), "mul_hi(x, y)");
-    }};
+use super::activations::Activations;
+use super::math::{Angle, FloorDivision, Integer, Libm, VectorMath};
+use super::row::Bound::{Division, Exact, Ulps};
+use super::row::{Row, Rule, Runner, operations};
+use crate::DType;
+
+/// Rows that name one function share its loops.
+fn never<T>(_: T) -> bool {
+    false
 }
-pub(crate) use binary_table;
+
+operations! {
+    Unary, run by map, listed by unary_methods;
+
+    /// The absolute value.
+    Abs pub abs: Keep 1 Exact,
+        float(vector |x| x.abs(), "fabs(x)") int(vector |x| x.magnitude(), "x < (T)0 ? WRAP((T)0, -, x) : x");
+    /// -1, 0 or 1, by the sign. NaN gives 0.
+    Sign pub sign: Keep 1 Exact,
+        float(vector |x| T::from(i8::from(x > 0.0) - i8::from(x < 0.0)), "x > 0 ? (T)1 : x < 0 ? (T)(-1) : (T)0")
+        int(vector |x| x.sign(), "x < (T)0 ? (T)(-1) : min(x, (T)1)");
+    /// `x * x`.
+    Square pub square: Numeric 1 Exact,
+        float(vector |x| x * x, "x * x") int(wrapping |x| x.wrapping_mul(x), "WRAP(x, *, x)");
+    /// `1 / x`.
+    Reciprocal pub reciprocal: Float 8 Division(2.5), float(vector |x| 1.0 / x, "1 / x");
+    /// The square root.
+    Sqrt pub sqrt: Float 8 Division(3.0), float(vector |x| x.sqrt(), "sqrt(x)");
+    /// `1 / sqrt(x)`.
+    Rsqrt pub rsqrt: Float 16 Ulps(9.0), float(vector |x| 1.0 / x.sqrt(), "1 / sqrt(x)");
+    /// `e` to the power `x`.
+    Exp pub exp: Float 16 Ulps(3.0), float(single |x| x.vector_exp(), "TYPED(exp)(x)");
+    /// 2 to the power `x`.
+    Exp2 pub exp2: Float 16 Ulps(3.0), float(scalar |x| x.exp2(), "exp2(x)");
+    /// `exp(x) - 1`, accurate near zero.
+    Expm1 pub expm1: Float 16 Ulps(3.0), float(scalar |x| x.exp_m1(), "expm1(x)");
+    /// The natural logarithm.
+    Log pub log: Float 16 Ulps(3.0), float(scalar |x| x.ln(), "log(x)");
+    /// The logarithm to base 2.
+    Log2 pub log2: Float 16 Ulps(3.0), float(scalar |x| x.log2(), "log2(x)");
+    /// The logarithm to base 10.
+    Log10 pub log10: Float 16 Ulps(3.0), float(scalar |x| x.log10(), "log10(x)");
+    /// `log(1 + x)`, accurate near zero.
+    Log1p pub log1p: Float 16 Ulps(2.0), float(scalar |x| x.ln_1p(), "copysign(log1p(x), x)");
+    /// The sine of an angle in radians.
+    Sin pub sin: Float 32 Ulps(4.0), float(scalar |x| x.of_angle(T::sin, Libm::<T>::sin), "TYPED(sin)(x)");
+    /// The cosine of an angle in radians.
+    Cos pub cos: Float 32 Ulps(4.0), float(scalar |x| x.of_angle(T::cos, Libm::<T>::cos), "TYPED(cos)(x)");
+    /// The tangent of an angle in radians.
+    Tan pub tan: Float 32 Ulps(6.0), float(scalar |x| x.of_angle(T::tan, Libm::<T>::tan), "TYPED(tan)(x)");
+    /// The inverse sine, in radians.
+    Asin pub asin: Float 32 Ulps(4.0), float(scalar |x| x.asin(), "asin(x)");
+    /// The inverse cosine, in radians.
+    Acos pub acos: Float 32 Ulps(4.0), float(scalar |x| x.acos(), "acos(x)");
+    /// The inverse tangent, in radians.
+    Atan pub atan: Float 32 Ulps(5.0), float(scalar |x| x.atan(), "atan(x)");
+    /// The hyperbolic sine.
+    Sinh pub sinh: Float 32 Ulps(4.0), float(scalar |x| x.sinh(), "TYPED(sinh)(x)");
+    /// The hyperbolic cosine.
+    Cosh pub cosh: Float 32 Ulps(4.0), float(scalar |x| x.cosh(), "TYPED(cosh)(x)");
+    /// The hyperbolic tangent.
+    Tanh pub tanh: Float 32 Ulps(5.0), float(single |x| x.vector_tanh(), "TYPED(tanh)(x)");
+    /// The inverse hyperbolic sine.
+    Asinh pub asinh: Float 32 Ulps(4.0), float(scalar Libm::<T>::asinh, "asinh(x)");
+    /// The inverse hyperbolic cosine.
+    Acosh pub acosh: Float 32 Ulps(4.0),
+        float(scalar |x| if x < 1.0 { T::NAN } else { Libm::<T>::acosh(x) }, "acosh(x)");
+    /// The inverse hyperbolic tangent.
+    Atanh pub atanh: Float 32 Ulps(5.0), float(scalar Libm::<T>::atanh, "atanh(x)");
+    /// The error function.
+    Erf pub erf: Float 32 Ulps(16.0), float(scalar Libm::<T>::erf, "erf(x)");
+    /// `1 - erf(x)`, accurate for large `x`.
+    Erfc pub erfc: Float 32 Ulps(16.0), float(scalar Libm::<T>::erfc, "erfc(x)");
+    /// Rounds down.
+    Floor pub floor: Keep 1 Exact, float(vector |x| x.floor(), "floor(x)") int(wrapping identity, "x");
+    /// Rounds up.
+    Ceil pub ceil: Keep 1 Exact, float(vector |x| x.ceil(), "ceil(x)") int(wrapping identity, "x");
+    /// Rounds to the nearest integer, and halves to the even one.
+    Round pub round: Keep 1 Exact, float(vector |x| x.round_ties_even(), "rint(x)") int(wrapping identity, "x");
+    /// Rounds towards zero.
+    Trunc pub trunc: Keep 1 Exact, float(vector |x| x.trunc(), "trunc(x)") int(wrapping identity, "x");
+    /// `x - trunc(x)`.
+    Frac pub frac: Keep 2 Exact, float(vector |x| x - x.trunc(), "x - trunc(x)") int(wrapping |_| 0, "(T)0");
+    /// `1 / (1 + exp(-x))`.
+    Sigmoid pub sigmoid: Float 32 Ulps(10.0), float(single T::sigmoid, "TYPED(sigmoid)(x)");
+    /// `maximum(x, 0)`.
+    Relu pub relu: Keep 1 Exact,
+        float(vector |x| if x < 0.0 { 0.0 } else { x }, "TYPED(relu)(x)") int(vector |x| Ord::max(x, 0), "max(x, (T)0)");
+    /// The Gaussian error linear unit, in its exact form.
+    Gelu pub gelu: Float 32 Ulps(32.0), float(single T::gelu, "TYPED(gelu)(x)");
+    /// The `tanh` approximation of [`gelu`](Self::gelu), as in GPT-2.
+    GeluTanh pub gelu_tanh: Float 32 Ulps(20.0), float(single T::gelu_tanh, "TYPED(gelu_tanh)(x)");
+    /// `x * sigmoid(x)`.
+    Silu pub silu: Float 32 Ulps(20.0), float(single T::silu, "TYPED(silu)(x)");
+    /// `log(1 + exp(x))`, without overflow.
+    Softplus pub softplus: Float 32 Ulps(8.0),
+        float(scalar |x| if x > 40.0 { x } else { x.exp().ln_1p() }, "x > 40 ? x : log1p(exp(x))");
+    /// Whether each element is NaN.
+    IsNan pub isnan: Test 1 Exact, float(vector |x| x.is_nan(), "x != x") int(wrapping never, "x != x");
+    /// Whether each element is an infinity.
+    IsInf pub isinf: Test 1 Exact,
+        float(vector |x| x.is_infinite(), "fabs(x) == (T)INFINITY") int(wrapping never, "x != x");
+    /// Whether each element is neither NaN nor an infinity.
+    IsFinite pub isfinite: Test 1 Exact,
+        float(vector |x| x.is_finite(), "fabs(x) < (T)INFINITY") int(wrapping |_| true, "x == x");
+    /// Whether each element is zero.
+    LogicalNot pub logical_not: Test 1 Exact,
+        float(vector |x| x == 0.0, "x == 0") int(wrapping |x| x == 0, "x == (T)0");
+    /// `-x`, for `try_neg`.
+    Neg pub(crate) negate: Keep 1 Exact,
+        float(vector |x| -x, "-x") int(wrapping |x| x.wrapping_neg(), "WRAP((T)0, -, x)");
+    /// `!x` on integers, for `try_not`.
+    Not pub(crate) invert_bits: Bits 1 Exact, int(wrapping |x| !x, "~x");
+}
+
+operations! {
+    Binary, run by zip, listed by binary_methods;
+
+    /// `self + other`, with an error where the operator panics.
+    Add pub try_add: Keep 1 Exact,
+        float(vector |x, y| x + y, "x + y") int(wrapping |x, y| x.wrapping_add(y), "WRAP(x, +, y)");
+    /// `self - other`, with an error where the operator panics. Bools cannot be subtracted.
+    Sub pub try_sub: NoBool 1 Exact,
+        float(vector |x, y| x - y, "x - y") int(wrapping |x, y| x.wrapping_sub(y), "WRAP(x, -, y)");
+    /// `self * other`, with an error where the operator panics.
+    Mul pub try_mul: Keep 1 Exact,
+        float(vector |x, y| x * y, "x * y") int(wrapping |x, y| x.wrapping_mul(y), "WRAP(x, *, y)");
+    /// `self / other`, with an error where the operator panics. This is true division: integers give f32.
+    Div pub try_div: Float 8 Division(2.5), float(vector |x, y| x / y, "x / y");
+    /// `self & other`, with an error where the operator panics.
+    BitAnd pub try_bitand: Bits 1 Exact, int(wrapping |x, y| x & y, "x & y");
+    /// `self | other`, with an error where the operator panics.
+    BitOr pub try_bitor: Bits 1 Exact, int(wrapping |x, y| x | y, "x | y");
+    /// `self ^ other`, with an error where the operator panics.
+    BitXor pub try_bitxor: Bits 1 Exact, int(wrapping |x, y| x ^ y, "x ^ y");
+    /// The general case of `pow`.
+    Pow pub(crate) general_pow: Numeric 32 Ulps(16.0),
+        float(scalar |x, y| x.powf(y), "TYPED(pow)(x, y)") int(scalar |x, y| x.power(y), "TYPED(power)(x, y)");
+    /// The remainder that has the divisor's sign, as in Python. An integer divisor of zero gives 0.
+    Remainder pub remainder: Numeric 32 Exact,
+        float(scalar |x, y| x.floor_remainder(y), "TYPED(floor_remainder)(x, y)")
+        int(scalar |x, y| x.floor_remainder(y), "TYPED(floor_remainder)(x, y)");
+    /// The remainder that has the dividend's sign, as in C. An integer divisor of zero gives 0.
+    Fmod pub fmod: Numeric 32 Exact,
+        float(scalar |x, y| x % y, "TYPED(fmod)(x, y)")
+        int(scalar |x, y| x.checked_rem(y).unwrap_or(0), "x % TYPED(safe_divisor)(y)");
+    /// The quotient, rounded down. An integer divisor of zero gives 0.
+    FloorDivide pub floor_divide: Numeric 32 Ulps(8.0),
+        float(scalar |x, y| x.floor_divide(y), "TYPED(floor_divide)(x, y)")
+        int(scalar |x, y| x.floor_divide(y), "TYPED(floor_divide)(x, y)");
+    /// The angle of the point (`other`, `self`), in radians.
+    Atan2 pub atan2: Float 32 Ulps(6.0), float(scalar |x, y| x.atan2(y), "atan2(x, y)");
+    /// `sqrt(x * x + y * y)`, without overflow.
+    Hypot pub hypot: Float 32 Ulps(4.0), float(scalar |x, y| x.hypot(y), "hypot(x, y)");
+    /// The larger of each pair, or NaN if either is.
+    Maximum pub maximum: Keep 1 Exact,
+        float(vector |x, y| if x >= y || x.is_nan() { x } else { y }, "x >= y || x != x ? x : y")
+        int(vector Ord::max, "max(x, y)");
+    /// The smaller of each pair, or NaN if either is.
+    Minimum pub minimum: Keep 1 Exact,
+        float(vector |x, y| if x <= y || x.is_nan() { x } else { y }, "x <= y || x != x ? x : y")
+        int(vector Ord::min, "min(x, y)");
+    /// `self == other`, as bools.
+    Eq pub eq: Test 1 Exact, float(vector |x, y| x == y, "x == y") int(wrapping |x, y| x == y, "x == y");
+    /// `self != other`, as bools.
+    Ne pub ne: Test 1 Exact, float(vector |x, y| x != y, "x != y") int(wrapping |x, y| x != y, "x != y");
+    /// `self < other`, as bools.
+    Lt pub lt: Test 1 Exact, float(vector |x, y| x < y, "x < y") int(vector |x, y| x < y, "x < y");
+    /// `self <= other`, as bools.
+    Le pub le: Test 1 Exact, float(vector |x, y| x <= y, "x <= y") int(vector |x, y| x <= y, "x <= y");
+    /// `self > other`, as bools.
+    Gt pub gt: Test 1 Exact, float(vector |x, y| x > y, "x > y") int(vector |x, y| x > y, "x > y");
+    /// `self >= other`, as bools.
+    Ge pub ge: Test 1 Exact, float(vector |x, y| x >= y, "x >= y") int(vector |x, y| x >= y, "x >= y");
+    /// `x >> y`, with the count taken modulo the width of `T`.
+    ShiftRight pub(crate) shift_right: Bits 1 Exact, int(vector |x, y| x.wrapping_shr(y as u32), "x >> y");
+    /// The upper half of the full product in `T`.
+    MulHigh pub(crate) mul_high: Bits 4 Exact, int(scalar |x, y| x.mul_high(y), "mul_hi(x, y)");
+}

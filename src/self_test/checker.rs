@@ -1,6 +1,7 @@
 //! Runs checks and keeps the score.
 
-use crate::{DType, Device, Result, Rng, Scalar, Tensor};
+pub(super) use super::sample::sample;
+use crate::{DType, Device, Result, Scalar, Tensor, bf16, f16};
 
 /// How close a float must be. Integers and bools must be equal.
 #[derive(Debug, Clone, Copy)]
@@ -10,6 +11,8 @@ pub(super) enum Tolerance {
     Relative,
     /// That, or the same error beside this magnitude: for results whose terms cancel.
     Beside(f64),
+    /// This many units in the last place of the type computed in, then rounded to the dtype. Zeros keep their sign.
+    Ulps(f64),
 }
 
 /// A result to compare, with its name for the report.
@@ -74,17 +77,6 @@ impl Checker {
     }
 }
 
-/// Seeded data that is made on the host, so that it costs no build: normal floats, or integers from -100 to 99.
-pub(super) fn sample(shape: &[usize], dtype: DType, seed: u64, device: &Device) -> Result<Tensor> {
-    let (mut rng, host) = (Rng::new(seed), Device::cpu());
-    let data = match dtype {
-        DType::Bool => rng.bernoulli(shape, 0.5, &host)?,
-        _ if dtype.is_float() => rng.normal(shape, dtype, &host)?,
-        _ => rng.randint(shape, -100..100, &host)?.cast(dtype),
-    };
-    data.to_device(device)
-}
-
 fn difference(got: &Tensor, expected: &[Scalar], tolerance: Tolerance) -> Result<Option<String>> {
     let values = got.to_scalars()?;
     if values.len() != expected.len() {
@@ -98,6 +90,7 @@ fn difference(got: &Tensor, expected: &[Scalar], tolerance: Tolerance) -> Result
     };
     // Denormals are optional, apart from those of f16, which are converted and never computed in.
     let tiny = if got.dtype() == DType::F16 { 1e-7 } else { f64::from(f32::MIN_POSITIVE) };
+    let flushes = matches!(got.dtype(), DType::F32 | DType::BF16) && !got.device().info().denormals;
     let agrees = |value: Scalar, exact: Scalar| {
         if !got.dtype().is_float() {
             return value.to_i128() == exact.to_i128();
@@ -107,14 +100,33 @@ fn difference(got: &Tensor, expected: &[Scalar], tolerance: Tolerance) -> Result
             Tolerance::Exact => 0.0,
             Tolerance::Relative => relative * exact.abs() + tiny,
             Tolerance::Beside(magnitude) => relative * (exact.abs() + magnitude),
+            Tolerance::Ulps(_) if flushes && value == 0.0 => tiny,
+            Tolerance::Ulps(_) if value == 0.0 && exact == 0.0 => return value.to_bits() == exact.to_bits(),
+            Tolerance::Ulps(0.0) => 0.0,
+            Tolerance::Ulps(ulps) => {
+                let size = value.abs().max(exact.abs());
+                (ulps * last_place(size, got.dtype().computed_in())).max(last_place(size, got.dtype()))
+            }
         };
-        value == exact || (value.is_nan() && exact.is_nan()) || (exact.is_finite() && (value - exact).abs() <= allowed)
+        let finite = value.is_finite() && exact.is_finite();
+        value == exact || (value.is_nan() && exact.is_nan()) || (finite && (value - exact).abs() <= allowed)
     };
     let mut wrong = (0..values.len()).filter(|&index| !agrees(values[index], expected[index]));
     Ok(wrong.next().map(|first| {
         let (value, exact, count) = (values[first], expected[first], wrong.count() + 1);
         format!("element {first} is {value}, not {exact} ({count} of {} differ)", values.len())
     }))
+}
+
+/// The distance between neighbouring values of a float dtype, at this size.
+fn last_place(size: f64, dtype: DType) -> f64 {
+    let (epsilon, least_normal) = match dtype {
+        DType::BF16 => (bf16::EPSILON.into(), bf16::MIN_POSITIVE.into()),
+        DType::F16 => (f16::EPSILON.into(), f16::MIN_POSITIVE.into()),
+        DType::F32 => (f32::EPSILON.into(), f32::MIN_POSITIVE.into()),
+        _ => (f64::EPSILON, f64::MIN_POSITIVE),
+    };
+    epsilon * f64::from_bits(size.max(least_normal).to_bits() & f64::INFINITY.to_bits())
 }
 
 #[cfg(test)]
@@ -131,5 +143,18 @@ mod tests {
         checker.expect("long", one(), &[1.0, 1.0], Tolerance::Exact);
         checker.expect("error", one().and_then(|x| x.reshape([2])), &[1.0], Tolerance::Exact);
         assert_eq!((checker.passed, checker.failures.len()), (1, 4));
+    }
+
+    #[test]
+    fn a_bound_in_ulps_holds_at_every_size() {
+        let passes = |got: f32, expected: f32, ulps: f64| {
+            let got = Tensor::from_vec(vec![got], [1], &Device::cpu()).unwrap();
+            difference(&got, &[expected.into()], Tolerance::Ulps(ulps)).unwrap().is_none()
+        };
+        for x in [1e-42f32, 1e-20, -1.5, 3e38] {
+            let after = |steps: u32| f32::from_bits(x.to_bits() + steps);
+            assert!(passes(after(4), x, 4.0) && !passes(after(5), x, 4.0) && !passes(after(1), x, 0.0));
+        }
+        assert!(!passes(-0.0, 0.0, 4.0) && !passes(f32::INFINITY, 1.0, 4.0) && !passes(1.0, f32::NAN, 4.0));
     }
 }

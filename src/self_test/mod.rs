@@ -10,6 +10,7 @@ mod pieces;
 mod products;
 mod reductions;
 mod rows;
+mod sample;
 mod storage;
 
 use std::fmt;

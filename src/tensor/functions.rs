@@ -1,11 +1,10 @@
 //! A method for each row of the table of elementwise operations.
 
-use crate::ops::table::{binary_table, unary_table};
-use crate::ops::{Binary, Unary};
+use crate::ops::{Binary, Unary, binary_methods, unary_methods};
 use crate::{Operand, Result, Tensor};
 
-macro_rules! unary_methods {
-    ($($(#[$doc:meta])* $variant:ident $visibility:vis $method:ident: $rule:ident $cost:literal, $($kind:ident $code:tt)+;)*) => {
+macro_rules! of_one {
+    ($($(#[$doc:meta])* $variant:ident $visibility:vis $method:ident;)*) => {
         /// # Functions of one tensor
         ///
         /// These cannot fail: where the result is a float, integers and bools become f32.
@@ -25,10 +24,10 @@ macro_rules! unary_methods {
         )*}
     };
 }
-unary_table!(unary_methods);
+unary_methods!(of_one);
 
-macro_rules! binary_methods {
-    ($($(#[$doc:meta])* $variant:ident $visibility:vis $method:ident: $rule:ident $cost:literal, $($kind:ident $code:tt)+;)*) => {
+macro_rules! of_two {
+    ($($(#[$doc:meta])* $variant:ident $visibility:vis $method:ident;)*) => {
         /// # Functions of two operands
         ///
         /// The other operand is a tensor or a scalar. Shapes broadcast and dtypes promote as in PyTorch.
@@ -48,4 +47,4 @@ macro_rules! binary_methods {
         )*}
     };
 }
-binary_table!(binary_methods);
+binary_methods!(of_two);

@@ -1,13 +1,11 @@
 //! Runs one operation over blocks of lanes, with the table's Rust functions.
 
-use bytemuck::{cast_slice, cast_slice_mut};
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
 use super::lanes::{Convert, map, with_lane, zip};
 use crate::DType;
 use crate::dtype::with_element;
-use crate::ops::math::{FloorDivision, Integer, Libm, VectorMath};
-use crate::ops::table::{binary_table, unary_table};
-use crate::ops::{Binary, Op, Unary, random_words};
+use crate::ops::{Op, Outcome, Runner, random_words};
 
 /// Blocks of lanes, as their bytes. An argument may be longer than the result.
 type Arguments<'a> = [&'a [u8]; 3];
@@ -15,9 +13,9 @@ type Arguments<'a> = [&'a [u8]; 3];
 /// Computes `op` of arguments of dtype `from`, and rounds it to `to`. `scratch` is as long as `result`.
 pub(super) fn apply(op: Op, from: DType, to: DType, arguments: Arguments<'_>, result: &mut [u8], scratch: &mut [u8]) {
     match op {
-        Op::Cast => cast(from, to, arguments[0], result),
-        Op::Unary(op) => unary(op, from, arguments, result),
-        Op::Binary(op) => binary(op, from, arguments, result),
+        Op::Cast => cast(from, to, Block { arguments, result }),
+        Op::Unary(op) => op.run(from, Block { arguments, result }),
+        Op::Binary(op) => op.run(from, Block { arguments, result }),
         Op::Select if to.computed_in().size() == 4 => select::<u32>(arguments, result),
         Op::Select => select::<u64>(arguments, result),
         Op::Random { second } => {
@@ -40,22 +38,42 @@ fn round<E: Convert>(lanes: &mut [E::Lane], scratch: &mut [E::Stored]) {
     E::widen_all(stored, lanes);
 }
 
-#[allow(clippy::unnecessary_cast, reason = "the macros also pair each type with itself")]
-fn cast(from: DType, to: DType, source: &[u8], result: &mut [u8]) {
-    with_lane!(from, From => {
-        let source: &[From] = cast_slice(source);
-        if to == DType::Bool {
-            map(source, cast_slice_mut(result), |x| i32::from(x != 0 as From));
-        } else if from.is_float() && to.is_integer() && to.size() < 4 {
-            let (min, max) = to.integer_range().into_inner();
-            map(source, cast_slice_mut(result), |x| (x as i32).clamp(min as i32, max as i32));
-        } else {
-            with_lane!(to, To => map(source, cast_slice_mut(result), |x| x as To));
+/// Integers of one size share their loops wherever the sign makes no difference.
+fn cast(from: DType, to: DType, block: Block<'_>) {
+    use DType::{Bool, F32, F64, I32, I64, U32, U64};
+    let (source, target) = (from.computed_in(), to.computed_in());
+    let narrow = || (*to.integer_range().start() as i32, *to.integer_range().end() as i32);
+    match (source, target) {
+        (F32, _) if to == Bool => block.map::<true, f32, _>(|x| x != 0.0),
+        (F64, _) if to == Bool => block.map::<true, f64, _>(|x| x != 0.0),
+        (I32 | U32, _) if to == Bool => block.map::<true, u32, _>(|x| x != 0),
+        _ if to == Bool => block.map::<true, u64, _>(|x| x != 0),
+        _ if source.wrapping() == target.wrapping() => {
+            block.result.copy_from_slice(&block.arguments[0][..block.result.len()]);
         }
-    });
+        (F32, F64) => block.map::<true, f32, _>(f64::from),
+        (F64, F32) => block.map::<true, f64, _>(|x| x as f32),
+        (F32, I32) => {
+            let (min, max) = narrow();
+            block.map::<true, f32, _>(|x| (x as i32).max(min).min(max));
+        }
+        (F64, I32) => {
+            let (min, max) = narrow();
+            block.map::<false, f64, _>(|x| (x as i32).max(min).min(max));
+        }
+        (F32, _) => with_lane!(@ to, To, block.map::<false, f32, _>(|x| x as To), U32 u32, I64 i64, U64 u64),
+        (F64, _) => with_lane!(@ to, To, block.map::<false, f64, _>(|x| x as To), U32 u32, I64 i64, U64 u64),
+        (I32, I64 | U64) => block.map::<true, i32, _>(i64::from),
+        (U32, I64 | U64) => block.map::<true, u32, _>(u64::from),
+        (I64 | U64, I32 | U32) => block.map::<true, u64, _>(|x| x as u32),
+        (I32, _) => with_lane!(@ to, To, block.map::<true, i32, _>(|x| x as To), F32 f32, F64 f64),
+        (U32, _) => with_lane!(@ to, To, block.map::<true, u32, _>(|x| x as To), F32 f32, F64 f64),
+        (I64, _) => with_lane!(@ to, To, block.map::<false, i64, _>(|x| x as To), F32 f32, F64 f64),
+        _ => with_lane!(@ to, To, block.map::<true, u64, _>(|x| x as To), F32 f32, F64 f64),
+    }
 }
 
-fn select<T: bytemuck::Pod>([conditions, if_true, if_false]: Arguments<'_>, result: &mut [u8]) {
+fn select<T: Pod>([conditions, if_true, if_false]: Arguments<'_>, result: &mut [u8]) {
     let choices = cast_slice::<u8, T>(if_true).iter().zip(cast_slice::<u8, T>(if_false));
     let conditions = cast_slice::<u8, i32>(conditions);
     for ((result, &condition), (&yes, &no)) in cast_slice_mut::<u8, T>(result).iter_mut().zip(conditions).zip(choices) {
@@ -63,54 +81,31 @@ fn select<T: bytemuck::Pod>([conditions, if_true, if_false]: Arguments<'_>, resu
     }
 }
 
-/// What a table function returns: a lane, or a bool, which is held as i32.
-trait Outcome {
-    type Lane: bytemuck::Pod;
-    fn lane(self) -> Self::Lane;
+/// The arguments of one operation, and the place for its results.
+struct Block<'a> {
+    arguments: Arguments<'a>,
+    result: &'a mut [u8],
 }
 
-macro_rules! outcomes {
-    ($($from:ty => $lane:ty),*) => {$(
-        impl Outcome for $from {
-            type Lane = $lane;
-
-            #[inline(always)]
-            fn lane(self) -> $lane {
-                self.into()
-            }
+impl Runner for Block<'_> {
+    fn map<const VECTORISES: bool, T: Pod, R: Outcome>(self, function: impl Fn(T) -> R) {
+        let (x, results) = (cast_slice(self.arguments[0]), cast_slice_mut::<u8, R::Lane>(self.result));
+        if VECTORISES {
+            return map(x, results, |x| function(x).into());
         }
-    )*};
-}
-outcomes!(bool => i32, i32 => i32, u32 => u32, i64 => i64, u64 => u64, f32 => f32, f64 => f64);
-
-fn run_unary<T: bytemuck::Pod, R: Outcome>([x, ..]: Arguments<'_>, result: &mut [u8], function: impl Fn(T) -> R) {
-    map(cast_slice(x), cast_slice_mut(result), |x| function(x).lane());
-}
-
-fn run_binary<T: bytemuck::Pod, R: Outcome>([x, y, _]: Arguments<'_>, result: &mut [u8], function: impl Fn(T, T) -> R) {
-    zip(cast_slice(x), cast_slice(y), cast_slice_mut(result), |x, y| function(x, y).lane());
-}
-
-macro_rules! dispatcher {
-    ($name:ident $Op:ident $run:ident; $($(#[$doc:meta])* $variant:ident $visibility:vis $method:ident: $rule:ident $cost:literal,
-        $(float($float:expr, $float_text:literal))? $(int($int:expr, $int_text:literal))?;)*) => {
-        #[allow(clippy::unnecessary_cast, reason = "one row serves several types")]
-        fn $name(op: $Op, dtype: DType, arguments: Arguments<'_>, result: &mut [u8]) {
-            match (op, dtype.is_float()) {
-                $(
-                    $(($Op::$variant, true) => with_lane!(@ dtype, T,
-                        $run::<T, dispatcher!(@result $rule)>(arguments, result, $float), F32 f32, F64 f64),)?
-                    $(($Op::$variant, false) => with_lane!(@ dtype, T,
-                        $run::<T, dispatcher!(@result $rule)>(arguments, result, $int), I32 i32, U32 u32, I64 i64, U64 u64),)?
-                )*
-                _ => unreachable!("the rule for {op:?} does not pick {dtype}"),
-            }
+        for (result, &x) in results.iter_mut().zip(x) {
+            *result = function(x).into();
         }
-    };
-    (@result Test) => { bool };
-    (@result $rule:ident) => { T };
+    }
+
+    fn zip<const VECTORISES: bool, T: Pod, R: Outcome>(self, function: impl Fn(T, T) -> R) {
+        let (x, y) = (cast_slice(self.arguments[0]), cast_slice(self.arguments[1]));
+        let results = cast_slice_mut::<u8, R::Lane>(self.result);
+        if VECTORISES {
+            return zip(x, y, results, |x, y| function(x, y).into());
+        }
+        for ((result, &x), &y) in results.iter_mut().zip(x).zip(y) {
+            *result = function(x, y).into();
+        }
+    }
 }
-macro_rules! unary { ($($rows:tt)*) => { dispatcher!(unary Unary run_unary; $($rows)*); }; }
-macro_rules! binary { ($($rows:tt)*) => { dispatcher!(binary Binary run_binary; $($rows)*); }; }
-unary_table!(unary);
-binary_table!(binary);

@@ -5,8 +5,9 @@ use crate::backend::opencl::dtype_token;
 use crate::ops::{Op, Rule};
 use crate::plan::Step;
 
-/// What the statements use. It follows the prelude and a definition of `WIDTH`.
-pub(super) const ELEMENTWISE: &str = include_str!("../../../../kernels/elementwise.cl");
+/// What the statements use. It follows the prelude, and definitions of `WIDTH` and `GPU_SHAPE`.
+pub(super) const ELEMENTWISE: &str =
+    concat!(include_str!("../../../../kernels/elementwise.cl"), include_str!("../../../../kernels/float_functions.cl"));
 
 /// Declares `step{index}`, a vector of `WIDTH` values, and computes it from the earlier steps `x`, `y` and `z`.
 pub(super) fn statement(steps: &[Step], index: usize, op: Op, [x, y, z]: [u8; 3]) -> String {
