@@ -7,14 +7,11 @@ mod common;
 #[path = "conformance/values.rs"]
 mod values;
 
-use std::process::{Command, Stdio};
-
-use cltensor::{Device, Result, Tensor, s};
-use serde_json::Value;
+use cltensor::{Device, Error, Result, Tensor, s};
+use common::child::{alone, in_shares};
+use serde_json::{Value, json};
 
 const FILES: [&str; 2] = ["core.jsonl", "surface.jsonl"];
-/// Tells a child process which share of its test to do.
-const SHARE: &str = "CONFORMANCE_SHARE";
 
 /// Lays a tensor out in another way, and keeps its values.
 type Arrange = fn(Tensor) -> Result<Tensor>;
@@ -60,13 +57,32 @@ fn check(cases: &[Value], layout: &str, arrange: Arrange) -> Vec<String> {
                 (None, _) => Err(format!("unknown operation {}", case["op"])),
                 (Some(Ok(_)), Some(error)) => Err(format!("succeeded, where PyTorch says {error}")),
                 (Some(Ok(outputs)), None) => values::compare(&outputs, case),
-                (Some(Err(_)), Some(_)) => Ok(()),
+                (Some(Err(error)), Some(_)) => check_refusal(&error, case),
                 (Some(Err(error)), None) => Err(error.to_string()),
             };
             failures.extend(verdict.err().map(|why| format!("{}, {layout}, on {device}: {why}", case["name"])));
         }
     }
     failures
+}
+
+/// An expected error must blame the arguments of the operation that was called, and be of the case's `kind` if it has one.
+fn check_refusal(error: &Error, case: &Value) -> Result<(), String> {
+    let (kind, op) = match error {
+        Error::Shape { op, .. } => ("Shape", op),
+        Error::DType { op, .. } => ("DType", op),
+        Error::Index { op, .. } => ("Index", op),
+        Error::InvalidArgument { op, .. } => ("InvalidArgument", op),
+        _ => return Err(format!("failed for another reason than its arguments: {error}")),
+    };
+    // A case leaves out a write's trailing underscore, and may give PyTorch's module before the name.
+    if case["op"].as_str().unwrap().rsplit('.').next() != Some(op.trim_end_matches('_')) {
+        return Err(format!("the error names another operation: {error}"));
+    }
+    match case.get("kind") {
+        Some(expected) if expected != kind => Err(format!("the error is of kind {kind}, not {expected}: {error}")),
+        _ => Ok(()),
+    }
 }
 
 /// `x` on the host, at the positions that `pick` chooses in a tensor of ones whose sizes are `grow` of its own.
@@ -85,34 +101,10 @@ fn transposed(x: Tensor) -> Result<Tensor> {
     host.to_device(x.device())?.permute(reversed)
 }
 
-/// Runs each share of the current test in a process of its own.
-///
-/// Nearly all the time goes to building kernels, which a device does one at a time, and which takes PoCL twice as long
-/// if the programs are kept. So the processes run together, with a file in the place of their cache folder.
-fn in_shares(shares: usize, work: impl Fn(usize)) {
-    if let Ok(share) = std::env::var(SHARE) {
-        return work(share.parse().unwrap());
-    }
-    common::devices();
-    let (program, thread) = (std::env::current_exe().unwrap(), std::thread::current());
-    let start = |share: usize| {
-        let mut child = Command::new(&program);
-        child.args([thread.name().unwrap(), "--exact", "--show-output"]).stdout(Stdio::piped()).stderr(Stdio::piped());
-        child.env(SHARE, share.to_string()).env("CLTENSOR_CACHE_DIR", &program).spawn().unwrap()
-    };
-    let children: Vec<_> = (0..shares).map(start).collect();
-    let mut passed = true;
-    for output in children.into_iter().map(|child| child.wait_with_output().unwrap()) {
-        let text = String::from_utf8_lossy(&output.stdout);
-        println!("{text}{}", String::from_utf8_lossy(&output.stderr));
-        passed &= output.status.success() && text.contains("ok. 1 passed");
-    }
-    assert!(passed, "a share failed");
-}
-
 #[test]
 fn every_case_passes_in_every_layout() {
     const SHARES: usize = 2;
+    common::devices();
     in_shares(SHARES, |share| {
         // Neighbouring cases tend to share kernels, so they stay together.
         let cases: Vec<_> = cases().chunks(48).skip(share).step_by(SHARES).flatten().cloned().collect();
@@ -122,8 +114,23 @@ fn every_case_passes_in_every_layout() {
 }
 
 #[test]
+fn an_error_of_another_kind_or_from_another_operation_fails_its_case() {
+    let x = Tensor::zeros([2, 3], cltensor::DType::F32, &Device::cpu()).unwrap();
+    let passes = |error: &Error, case: Value| check_refusal(error, &case).is_ok();
+    let misshapen = x.reshape([5]).unwrap_err();
+    assert!(
+        passes(&misshapen, json!({"op": "reshape", "kind": "Shape"})) && passes(&misshapen, json!({"op": "reshape"}))
+    );
+    assert!(
+        !passes(&misshapen, json!({"op": "reshape", "kind": "Index"})) && !passes(&misshapen, json!({"op": "expand"}))
+    );
+    assert!(!passes(&Device::open("no such device").unwrap_err(), json!({"op": "open"})));
+}
+
+#[test]
 fn the_self_test_passes() {
-    in_shares(1, |_| {
+    common::devices();
+    alone(|| {
         for device in common::devices() {
             let report = cltensor::self_test(&device);
             println!("{report}");
