@@ -13,7 +13,8 @@ install_packages() {
     $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@" >/dev/null
 }
 
-# Makes a Python environment, unless it is there, and installs packages from PyPI into it. A bare name is in the target folder.
+# Makes a Python environment, unless it is there, and installs packages from PyPI into it. A bare name means a folder
+# in the target folder.
 install_python() {
     local venv=$1
     [[ $venv == /* ]] || venv=$target/$1
@@ -44,8 +45,10 @@ fetch_conda() {
 # installed. Takes the folder, the release and the packages.
 unpack_debian() { once "$1" fetch_debian "$@"; }
 fetch_debian() {
-    local root=$1 apt=$1/.apt mirror deb
-    mirror=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' "Release: $(. /etc/os-release && echo "$VERSION_CODENAME")" | sed -n 1p)
+    local root=$1 apt=$1/.apt release mirror deb
+    release=$(. /etc/os-release && echo "$VERSION_CODENAME")
+    mirror=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' "Release: $release" | sed -n 1p)
+    [ "$mirror" ] || { echo "apt has no source for $release" >&2; return 1; }
     mkdir -p "$apt"/{lists/partial,archives/partial,none} "$root"/{proc,dev,sys,tmp}
     echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror $2 main" >"$apt/sources.list"
     local options=(-qq -o Dir::Etc::SourceList="$apt/sources.list" -o Dir::Etc::SourceParts="$apt/none" -o Dir::Cache="$apt"
