@@ -59,7 +59,8 @@
 
 // Between a vector and a private array of its lanes. Through `vloadn` and `vstoren`, Rusticl would keep it in memory.
 #define FROM_LANES(type, width, lanes) ((VECTOR(type, width))(PASTE(LIST_, width)(lanes, 0)))
-#define TO_LANES(type, width, value, lanes) { const VECTOR(type, width) unsplit = value; PASTE(SPLIT_, width)(unsplit, lanes, 0) }
+#define TO_LANES(type, width, value, lanes) \
+    { const VECTOR(type, width) unsplit = value; PASTE(SPLIT_, width)(unsplit, lanes, 0) }
 #define LIST_1(lanes, at) (lanes)[at]
 #define LIST_2(lanes, at) LIST_1(lanes, at), LIST_1(lanes, at + 1)
 #define LIST_4(lanes, at) LIST_2(lanes, at), LIST_2(lanes, at + 2)
