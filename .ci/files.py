@@ -223,6 +223,12 @@ def check_archives(folder: Path) -> None:
     path.write_bytes(whole[:-14] + struct.pack("<HH", 1, 1) + whole[-10:])
     assert load(path).keys() == arrays.keys()
     check(path, arrays)
+    # Written to a pipe, each member is followed by its 64-bit sizes.
+    with path.open("wb") as file, subprocess.Popen("cat", stdin=subprocess.PIPE, stdout=file) as pipe:
+        assert pipe.stdin
+        np.savez_compressed(pipe.stdin, allow_pickle=False, **arrays)
+    assert path.read_bytes().count(b"PK\7\x08") == len(arrays)
+    check(path, arrays)
     path.write_bytes(whole.replace(b"c.npy", b"a.npy"))
     assert_refused(convert(path), "two members have this name")
     with zipfile.ZipFile(path, "w", zipfile.ZIP_BZIP2) as archive:

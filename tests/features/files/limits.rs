@@ -3,9 +3,9 @@
 use std::time::{Duration, Instant};
 
 use cltensor::{Device, io};
-use zip::CompressionMethod::Stored;
 
 use super::Format::{Npy, Npz, Safetensors};
+use super::Packing::Stored;
 use super::{assert_fails, assert_refused, byte, npy, npz, safetensors, safetensors_with_header};
 
 #[test]

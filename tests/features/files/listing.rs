@@ -2,8 +2,8 @@
 
 use cltensor::io::{self, Entry};
 use cltensor::{DType, Device, Result};
-use zip::CompressionMethod::{Deflated, Stored};
 
+use super::Packing::{Deflated, Stored};
 use super::{LITTLE_MEMORY, assert_fails, byte, file_of, npy, npz, safetensors};
 
 fn row(entry: &Entry) -> (&str, &[usize], Option<DType>, &str) {

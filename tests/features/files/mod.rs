@@ -10,11 +10,12 @@ mod temporary;
 mod writing;
 
 use std::collections::BTreeMap;
-use std::io::{Cursor, Write};
+use std::io::{Read, Write};
 use std::path::Path;
 
 use cltensor::{Device, Error, Result, Tensor, io};
-use zip::CompressionMethod;
+use flate2::read::DeflateEncoder;
+use rawzip::{CompressionMethod, DataDescriptorOutput};
 
 type Tensors = BTreeMap<String, Tensor>;
 
@@ -68,13 +69,29 @@ fn npy(descr: &str, shape: &str, data: &[u8]) -> Vec<u8> {
     npy_with_header(1, &format!("{{'descr': {descr}, 'fortran_order': False, 'shape': {shape}, }}"), data)
 }
 
-fn npz(method: CompressionMethod, members: &[(&str, &[u8])]) -> Vec<u8> {
-    let mut archive = zip::ZipWriter::new(Cursor::new(Vec::new()));
-    for (name, bytes) in members {
-        archive.start_file(name, zip::write::SimpleFileOptions::default().compression_method(method)).unwrap();
-        archive.write_all(bytes).unwrap();
+#[derive(Clone, Copy)]
+enum Packing {
+    Stored,
+    Deflated,
+}
+
+/// As if written to a pipe: each member is followed by its checksum and sizes.
+fn npz(packing: Packing, members: &[(&str, &[u8])]) -> Vec<u8> {
+    let mut archive = rawzip::ZipArchiveWriter::new(Vec::new());
+    for &(name, bytes) in members {
+        if name.ends_with('/') {
+            archive.new_dir(name).create().unwrap();
+            continue;
+        }
+        let (method, mut packed): (_, Box<dyn Read>) = match packing {
+            Packing::Stored => (CompressionMethod::STORE, Box::new(bytes)),
+            Packing::Deflated => (CompressionMethod::DEFLATE, Box::new(DeflateEncoder::new(bytes, Default::default()))),
+        };
+        let (mut member, _) = archive.new_file(name).compression_method(method).start().unwrap();
+        std::io::copy(&mut packed, &mut member).unwrap();
+        member.finish(DataDescriptorOutput::new(rawzip::crc32(bytes), bytes.len() as u64)).unwrap();
     }
-    archive.finish().unwrap().into_inner()
+    archive.finish().unwrap()
 }
 
 /// Tensors given as name, dtype, shape and size in bytes.

@@ -1,9 +1,9 @@
 //! What NumPy and PyTorch ordinarily write.
 
 use cltensor::{DType, Result, bf16};
-use zip::CompressionMethod::{Deflated, Stored};
 
 use super::Format::{Npy, Npz, Safetensors};
+use super::Packing::{Deflated, Stored};
 use super::{file_of, npy, npy_with_header, npz, safetensors};
 
 #[test]

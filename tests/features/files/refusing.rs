@@ -1,9 +1,9 @@
 //! Files that are unsupported, cut off or wrong about their own size.
 
 use cltensor::{Device, Error};
-use zip::CompressionMethod::{Deflated, Stored};
 
 use super::Format::{self, Npy, Npz, Safetensors};
+use super::Packing::{Deflated, Stored};
 use super::{FORMATS, LITTLE_MEMORY, assert_refused, npy, npy_with_header, npz, safetensors, safetensors_with_header};
 use crate::common::random::Random;
 
