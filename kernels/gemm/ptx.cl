@@ -1,4 +1,4 @@
-// The inline PTX behind the NVIDIA tensor-core kernels. Needs compute capability 8.0 or later. Prepend product.cl.
+// The inline PTX behind the NVIDIA tensor-core kernels. Needs compute capability 8.0 or later.
 //
 // DTYPE   f16, bf16 or f64.
 // HOPPER  1 from compute capability 9.0 on, which has a larger f64 instruction.
@@ -11,7 +11,6 @@
 // A `local` pointer's integer value is already its shared-memory address.
 typedef uint Address;
 #define ADDRESS(pointer) ((Address)(size_t)(pointer))
-#define DECLARE_RING(bytes) local uchar ring[bytes] __attribute__((aligned(128)))
 
 // ---- Copies from global to local memory, which run in the background ----
 
@@ -30,8 +29,6 @@ INLINE void copy_up_to_16_bytes(Address to, global const void* from, int bytes) 
 // ---- Products by one warp ----
 
 #if SUM_BYTES == 8
-
-#define ROUND_SUMS(sums) (sums)
 
 // 16 x 8 sums += 16 x 4 of a times 4 x 8 of b.
 #if HOPPER
@@ -77,9 +74,9 @@ INLINE uint round_pair(float low, float high) {
 
 #define SM90A "//sm_90a "
 
-#define BIND_4(i) "+f"(sum[i][0]), "+f"(sum[i][1]), "+f"(sum[i][2]), "+f"(sum[i][3])
-#define BIND_16(i) BIND_4(i), BIND_4(i + 1), BIND_4(i + 2), BIND_4(i + 3)
-#define BIND_64(i) BIND_16(i), BIND_16(i + 4), BIND_16(i + 8), BIND_16(i + 12)
+#define BIND_4(four) "+f"(four[0]), "+f"(four[1]), "+f"(four[2]), "+f"(four[3])
+#define BIND_16(sums, i) BIND_4(sums[i]), BIND_4(sums[i + 1]), BIND_4(sums[i + 2]), BIND_4(sums[i + 3])
+#define BIND_64(sums, i) BIND_16(sums, i), BIND_16(sums, i + 4), BIND_16(sums, i + 8), BIND_16(sums, i + 12)
 #define FIRST_64                                                       \
     "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,"           \
     "%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31," \
@@ -91,22 +88,22 @@ INLINE uint round_pair(float low, float high) {
     "%96,%97,%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111," \
     "%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127"
 #if TILE_N == 256
-#define BIND_SUMS BIND_64(0), BIND_64(16)
+#define BIND_SUMS(sums) BIND_64(sums, 0), BIND_64(sums, 16)
 #define WGMMA_OPERANDS "{" FIRST_64 "," SECOND_64 "}, %128, %129"
 #else
-#define BIND_SUMS BIND_64(0)
+#define BIND_SUMS(sums) BIND_64(sums, 0)
 #define WGMMA_OPERANDS "{" FIRST_64 "}, %64, %65"
 #endif
 #define TRANSPOSED_0 "1"
 #define TRANSPOSED_1 "0"
 
-// 64 x TILE_N of the array `sum` += 64 x 16 of a times 16 x TILE_N of b, both given by descriptors.
-#define WGMMA(a, b)                                                                                    \
+// 64 x TILE_N of `sums` += 64 x 16 of a times 16 x TILE_N of b, both given by descriptors.
+#define WGMMA(sums, a, b)                                                                              \
     __asm__ volatile(SM90A "wgmma.mma_async.sync.aligned.m64n" TEXT(TILE_N) "k16.f32." TEXT(DTYPE) "." \
                      TEXT(DTYPE) " " WGMMA_OPERANDS ", 1, 1, 1, " PASTE(TRANSPOSED_, A_ALONG_K) ", "   \
-                     PASTE(TRANSPOSED_, B_ALONG_K) ";" : BIND_SUMS : "l"(a), "l"(b))
+                     PASTE(TRANSPOSED_, B_ALONG_K) ";" : BIND_SUMS(sums) : "l"(a), "l"(b))
 #define PUBLISH_COPIES() __asm__ volatile("fence.proxy.async.shared::cta;" ::: "memory")
 #define BEGIN_WGMMAS() __asm__ volatile(SM90A "wgmma.fence.sync.aligned;" ::: "memory")
 #define COMMIT_WGMMAS() __asm__ volatile(SM90A "wgmma.commit_group.sync.aligned;" ::: "memory")
 #define AWAIT_EARLIER_WGMMAS() __asm__ volatile(SM90A "wgmma.wait_group.sync.aligned 1;" ::: "memory")
-#define AWAIT_ALL_WGMMAS() __asm__ volatile(SM90A "wgmma.wait_group.sync.aligned 0;" : BIND_SUMS :: "memory")
+#define AWAIT_ALL_WGMMAS(sums) __asm__ volatile(SM90A "wgmma.wait_group.sync.aligned 0;" : BIND_SUMS(sums) :: "memory")

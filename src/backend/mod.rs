@@ -1,8 +1,6 @@
 //! What a device must be able to do: hold buffers and run plans.
 
 pub(crate) mod cpu;
-#[cfg(test)]
-mod gemm_cases;
 pub(crate) mod opencl;
 mod recorder;
 mod stats;

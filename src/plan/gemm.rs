@@ -2,8 +2,8 @@
 
 use smallvec::SmallVec;
 
-use super::Fused;
-use crate::backend::Buffer;
+use super::{Action, Fused, Input, Map, Strided};
+use crate::buffer::Buffer;
 use crate::layout::Layout;
 use crate::{DType, Scalar};
 
@@ -22,13 +22,12 @@ pub(crate) struct Gemm<'a> {
     pub b: &'a Buffer,
     /// Absent where beta is zero.
     pub addend: Option<&'a Buffer>,
+    /// Fresh, and shared with no input.
     pub out: &'a Buffer,
     pub alpha: Scalar,
     pub beta: Scalar,
     /// `dtype`; or f16 or bf16 where that is f32, and then each element of b is converted as it is read.
-    #[allow(dead_code)]
     pub b_dtype: DType,
-    #[allow(dead_code)]
     pub epilogue: Option<&'a Epilogue<'a>>,
 }
 
@@ -38,21 +37,8 @@ pub(crate) struct Gemm<'a> {
 /// rounding. It reads no positions, and at most [`MAX_EPILOGUE_INPUTS`] inputs and [`MAX_EPILOGUE_SCALARS`] scalars.
 pub(crate) type Epilogue<'a> = Fused<'a>;
 
-#[allow(dead_code)]
 pub(crate) const MAX_EPILOGUE_INPUTS: usize = 4;
-#[allow(dead_code)]
 pub(crate) const MAX_EPILOGUE_SCALARS: usize = 8;
-
-/// The dtype that does the work. Signed integers wrap as the unsigned ones do, so they share their code.
-pub(crate) fn arithmetic(dtype: DType) -> DType {
-    match dtype {
-        DType::I8 => DType::U8,
-        DType::I16 => DType::U16,
-        DType::I32 => DType::U32,
-        DType::I64 => DType::U64,
-        other => other,
-    }
-}
 
 impl Gemm<'_> {
     /// Alpha and beta, as the bits of the type in which sums are kept.
@@ -61,9 +47,31 @@ impl Gemm<'_> {
         [self.alpha, beta].map(|factor| factor.to_word(self.dtype.computed_in()))
     }
 
-    /// The same work with the operands swapped: the transpose of a * b is the transpose of b times that of a.
-    pub fn transposed(&self) -> Self {
-        Gemm { a: self.b, b: self.a, product: self.product.transposed(), ..*self }
+    /// What is read and written, with each element of a batch's matrices counted once.
+    pub fn bytes(&self) -> usize {
+        let Product { m, n, k, .. } = self.product;
+        let lines = (m * self.dtype.size() + n * self.b_dtype.size()).saturating_mul(self.product.batches());
+        let results = self.product.results() * self.dtype.size();
+        lines.saturating_mul(k).saturating_add(results).saturating_add(self.epilogue.map_or(0, Fused::bytes_read))
+    }
+
+    /// Hands `run` the epilogue, if there is one, as a plan of its own that works in place on the stored product.
+    pub fn with_epilogue_as_map<R>(&self, run: impl FnOnce(Map<'_>) -> R) -> Option<R> {
+        let epilogue = self.epilogue?;
+        let stored = Strided { buffer: self.out, dtype: self.dtype, layout: Layout::contiguous(epilogue.shape) };
+        let (mut expression, mut inputs) = (epilogue.expression.clone(), Vec::new());
+        // A map's inputs come in the order of their steps.
+        for step in &mut expression.steps {
+            let input = match step.action {
+                Action::Load(input) => Input { ..epilogue.inputs[usize::from(input)] },
+                Action::Product => Input { buffer: Some(self.out), dtype: self.dtype, layout: &stored.layout },
+                _ => continue,
+            };
+            step.action = Action::Load(inputs.len() as u8);
+            inputs.push(input);
+        }
+        let fused = Fused { expression: &expression, inputs: &inputs, ..*epilogue };
+        Some(run(Map { fused, outputs: std::slice::from_ref(&stored) }))
     }
 }
 
@@ -139,6 +147,7 @@ impl Product {
         Some(folded)
     }
 
+    /// With the operands swapped: the transpose of a * b is the transpose of b times that of a.
     pub fn transposed(&self) -> Product {
         let mut matrices = self.matrices.map(|matrix| Matrix { row: matrix.column, column: matrix.row, ..matrix });
         matrices.swap(A, B);

@@ -3,16 +3,19 @@
 //! The order of each sum depends on the product's shape alone, so the number of threads changes no bit.
 
 mod number;
+mod operand;
 mod sums;
 
-use half::{bf16, f16};
-use ndarray::{ArrayView2, ArrayViewMut2, Axis, ShapeBuilder, Zip};
-use rayon::prelude::*;
+use std::num::Wrapping;
+
+use ndarray::{ArrayViewMut2, Axis};
 
 use super::memory::{read, write};
+use super::tasks::{join, threads};
 use crate::DType;
-use crate::plan::gemm::{A, ADDEND, B, Gemm, Matrix, OUT, Product, arithmetic};
-use number::Number;
+use crate::plan::gemm::{A, ADDEND, B, Gemm, OUT, Product};
+use number::Sum;
+use operand::Operand;
 use sums::{Method, Scratch};
 
 /// Fewer multiplications than this are not worth another thread.
@@ -20,164 +23,169 @@ const WORK_PER_THREAD: usize = 1 << 17;
 /// With no more results than this, threads share out k instead.
 const FEW_RESULTS: usize = 256;
 
+/// Stores the product. An epilogue is left to the caller.
 pub(super) fn run(gemm: &Gemm<'_>) {
-    // With the short side in a, the methods for few rows serve few columns too.
-    let Product { m, n, .. } = gemm.product;
-    let gemm = if n < m && n <= sums::FEW_ROWS { &gemm.transposed() } else { gemm };
-    match arithmetic(gemm.dtype) {
-        DType::F16 => run_as::<f16>(gemm),
-        DType::BF16 => run_as::<bf16>(gemm),
+    match gemm.dtype.computed_in() {
         DType::F32 => run_as::<f32>(gemm),
         DType::F64 => run_as::<f64>(gemm),
-        DType::U8 => run_as::<u8>(gemm),
-        DType::U16 => run_as::<u16>(gemm),
-        DType::U32 => run_as::<u32>(gemm),
-        _ => run_as::<u64>(gemm),
+        DType::I32 | DType::U32 => run_as::<Wrapping<u32>>(gemm),
+        _ => run_as::<Wrapping<u64>>(gemm),
     }
 }
 
-fn run_as<T: Number>(gemm: &Gemm<'_>) {
-    let product = &gemm.product;
-    let Product { m, n, k, .. } = *product;
+fn run_as<S: Sum>(gemm: &Gemm<'_>) {
     let (a, b, addend, mut out) = (read(gemm.a), read(gemm.b), gemm.addend.map(read), write(gemm.out));
-    let (a, b, addend) = (a.elements::<T>(), b.elements::<T>(), addend.as_ref().map(|addend| addend.elements::<T>()));
-    let [alpha, beta] = gemm.factors().map(T::factor);
-    let solver = Solver { method: Method::of::<T>(product), splits_k: m * n <= FEW_RESULTS, alpha, beta };
-    let threads = rayon::current_num_threads();
-    let threads_each = if product.batches() >= 4 * threads { 1 } else { threads };
-
-    let solve = |scratch: &mut Scratch<T::Sum>, (batch, out): (usize, &mut [T])| {
-        let matrices = product.matrices_of(batch);
-        let out = ArrayViewMut2::from_shape((m, n).set_f(matrices[OUT].column > 1), out).expect("m * n results");
-        let addend = addend.map(|addend| view(addend, matrices[ADDEND], m, n));
-        let block = Block { a: view(a, matrices[A], m, k), b: view(b, matrices[B], k, n), addend, out };
-        solver.solve(block, threads_each, scratch);
-    };
-    let out = &mut out.elements::<T>()[..product.results()];
-    if product.batches() == 1 || product.work() < 2 * WORK_PER_THREAD {
-        let mut scratch = Scratch::default();
-        out.chunks_mut(m * n).enumerate().for_each(|batch| solve(&mut scratch, batch));
-    } else {
-        let together = WORK_PER_THREAD.div_ceil((m * n).saturating_mul(k));
-        out.par_chunks_mut(m * n).enumerate().with_min_len(together).for_each_init(Scratch::default, solve);
+    let mut operands = [(a.elements(), gemm.dtype), (b.elements(), gemm.b_dtype)];
+    // With the short side in a, the methods for few rows serve few columns too.
+    let Product { m, n, .. } = gemm.product;
+    let transposed = n < m && n <= sums::FEW_ROWS;
+    let product = if transposed { &gemm.product.transposed() } else { &gemm.product };
+    if transposed {
+        operands.swap(A, B);
     }
-}
-
-fn view<T>(elements: &[T], matrix: Matrix, rows: usize, columns: usize) -> ArrayView2<'_, T> {
-    // ndarray takes negative strides as wrapped ones, with a slice that starts at the lowest address.
-    let lowest =
-        matrix.offset + (rows as isize - 1) * matrix.row.min(0) + (columns as isize - 1) * matrix.column.min(0);
-    let shape = (rows, columns).strides((matrix.row as usize, matrix.column as usize));
-    ArrayView2::from_shape(shape, &elements[lowest as usize..]).expect("a matrix lies inside its buffer")
+    let (threads, [alpha, beta]) = (threads(), gemm.factors().map(S::factor));
+    let solver = Solver {
+        product,
+        operands,
+        addend: addend.as_ref().map(|addend| addend.elements()),
+        dtype: gemm.dtype,
+        method: Method::of::<S>(product),
+        by_columns: product.matrices[OUT].column > 1,
+        splits_k: m * n <= FEW_RESULTS,
+        threads_each: if product.batches() >= 4 * threads { 1 } else { threads },
+        alpha,
+        beta,
+    };
+    solver.solve_batches(0, &mut out.elements()[..product.results() * gemm.dtype.size()]);
 }
 
 /// A block of the result, with the parts of the inputs that it depends on.
-struct Block<'a, T> {
-    a: ArrayView2<'a, T>,
-    b: ArrayView2<'a, T>,
-    addend: Option<ArrayView2<'a, T>>,
-    out: ArrayViewMut2<'a, T>,
+struct Block<'a> {
+    a: Operand<'a>,
+    b: Operand<'a>,
+    addend: Option<Operand<'a>>,
+    /// The bytes of each line that is contiguous: of the rows, or the columns where the solver is `by_columns`.
+    out: ArrayViewMut2<'a, u8>,
 }
 
-impl<'a, T> Block<'a, T> {
-    fn split_at(self, axis: Axis, at: usize) -> (Block<'a, T>, Block<'a, T>) {
-        let a = if axis == Axis(0) { self.a.split_at(axis, at) } else { (self.a, self.a) };
-        let b = if axis == Axis(1) { self.b.split_at(axis, at) } else { (self.b, self.b) };
-        let addend = self.addend.map(|addend| addend.split_at(axis, at)).unzip();
-        let out = self.out.split_at(axis, at);
-        (Block { a: a.0, b: b.0, addend: addend.0, out: out.0 }, Block { a: a.1, b: b.1, addend: addend.1, out: out.1 })
-    }
-}
-
-struct Solver<T: Number> {
+struct Solver<'a, S> {
+    product: &'a Product,
+    operands: [(&'a [u64], DType); 2],
+    addend: Option<&'a [u64]>,
+    dtype: DType,
     method: Method,
+    by_columns: bool,
     splits_k: bool,
-    alpha: T::Sum,
-    beta: T::Sum,
+    threads_each: usize,
+    alpha: S,
+    beta: S,
 }
 
-impl<T: Number> Solver<T> {
+impl<S: Sum> Solver<'_, S> {
+    /// Fills `out` with the results of the batches from `first` on.
+    fn solve_batches(&self, first: usize, out: &mut [u8]) {
+        let Product { m, n, k, .. } = *self.product;
+        let batch_bytes = m * n * self.dtype.size();
+        let batches = out.len() / batch_bytes;
+        if batches > 1 && (batches * m * n).saturating_mul(k) >= 2 * WORK_PER_THREAD {
+            let (low, high) = out.split_at_mut(batches / 2 * batch_bytes);
+            join(|| self.solve_batches(first, low), || self.solve_batches(first + batches / 2, high));
+            return;
+        }
+        let (mut scratch, lines) = (Scratch::default(), if self.by_columns { n } else { m });
+        for (batch, out) in (first..).zip(out.chunks_exact_mut(batch_bytes)) {
+            let matrices = self.product.matrices_of(batch);
+            let of = |(words, dtype), place: usize, rows, columns| Operand {
+                words,
+                dtype,
+                matrix: matrices[place],
+                rows,
+                columns,
+            };
+            let mut block = Block {
+                a: of(self.operands[A], A, m, k),
+                b: of(self.operands[B], B, k, n),
+                addend: self.addend.map(|words| of((words, self.dtype), ADDEND, m, n)),
+                out: ArrayViewMut2::from_shape((lines, batch_bytes / lines), out).expect("m * n results"),
+            };
+            self.solve(&mut block, self.threads_each, &mut scratch);
+        }
+    }
+
     /// Halves a block until it suits the cache and there is one for each thread.
-    fn solve(&self, mut block: Block<'_, T>, threads: usize, scratch: &mut Scratch<T::Sum>) {
-        let ((rows, columns), depth) = (block.out.dim(), block.a.ncols());
+    fn solve(&self, block: &mut Block<'_>, threads: usize, scratch: &mut Scratch<S>) {
+        let (rows, columns, depth) = (block.a.rows, block.b.columns, block.a.columns);
         let (most_rows, most_columns) = self.method.largest_block(rows);
         let is_much = (rows * columns).saturating_mul(depth) >= 2 * WORK_PER_THREAD;
         let is_shared = threads > 1 && is_much && !self.splits_k && rows.max(columns) > 16;
-        if rows > most_rows || columns > most_columns || is_shared {
-            let axis = Axis(usize::from(rows <= most_rows && (columns > most_columns || columns > rows)));
-            let at = (block.out.len_of(axis) / 2).next_multiple_of(16);
-            let (first, second) = block.split_at(axis, at);
-            let threads = threads.div_ceil(2);
-            if is_much {
-                let second = || self.solve(second, threads, &mut Scratch::default());
-                rayon::join(|| self.solve(first, threads, scratch), second);
-            } else {
-                self.solve(first, threads, scratch);
-                self.solve(second, threads, scratch);
-            }
-            return;
+        if rows <= most_rows && columns <= most_columns && !is_shared {
+            self.sum(block.a, block.b, scratch);
+            return self.finish(block, scratch);
         }
+        let cuts_columns = rows <= most_rows && (columns > most_columns || columns > rows);
+        let ([first, second], threads) = (&mut self.halve(block, cuts_columns), threads.div_ceil(2));
+        if is_much {
+            join(|| self.solve(first, threads, scratch), || self.solve(second, threads, &mut Scratch::default()));
+        } else {
+            self.solve(first, threads, scratch);
+            self.solve(second, threads, scratch);
+        }
+    }
 
-        self.sum(block.a, block.b, scratch);
-        let sums = ArrayView2::from_shape((rows, columns), &scratch.sums).expect("a sum for each result");
-        let results = Zip::from(&mut block.out).and(sums);
-        match block.addend {
-            None => results.for_each(|out, &sum| *out = T::narrow(self.alpha * sum)),
-            Some(addend) => results.and(addend).for_each(|out, &sum, &addend| {
-                *out = T::narrow(self.alpha * sum + self.beta * addend.widen());
-            }),
-        }
+    fn halve<'a>(&self, block: &'a mut Block<'_>, cuts_columns: bool) -> [Block<'a>; 2] {
+        let Block { a, b, addend, .. } = *block;
+        let at = (if cuts_columns { b.columns } else { a.rows } / 2).next_multiple_of(16);
+        let (low, high) = match cuts_columns == self.by_columns {
+            true => block.out.view_mut().split_at(Axis(0), at),
+            false => block.out.view_mut().split_at(Axis(1), at * self.dtype.size()),
+        };
+        [(low, 0, at), (high, at, usize::MAX)].map(|(out, first, count)| {
+            let cut = |whole: Operand<'a>| {
+                if cuts_columns { whole.take_columns(first, count) } else { whole.take_rows(first, count) }
+            };
+            let (a, b) = if cuts_columns { (a, cut(b)) } else { (cut(a), b) };
+            Block { a, b, addend: addend.map(cut), out }
+        })
     }
 
     /// Leaves a * b in `scratch.sums`.
-    fn sum(&self, a: ArrayView2<'_, T>, b: ArrayView2<'_, T>, scratch: &mut Scratch<T::Sum>) {
-        if !self.splits_k || a.len().saturating_mul(b.ncols()) < 8 * WORK_PER_THREAD {
+    fn sum(&self, a: Operand<'_>, b: Operand<'_>, scratch: &mut Scratch<S>) {
+        if !self.splits_k || (a.rows * b.columns).saturating_mul(a.columns) < 8 * WORK_PER_THREAD {
             return self.method.multiply(a, b, scratch);
         }
-        let (a, b) = (a.split_at(Axis(1), a.ncols() / 2), b.split_at(Axis(0), a.ncols() / 2));
-        let mut other = Scratch::default();
-        rayon::join(|| self.sum(a.0, b.0, scratch), || self.sum(a.1, b.1, &mut other));
+        let (half, mut other) = (a.columns / 2, Scratch::default());
+        let part = |k, depth, scratch: &mut _| self.sum(a.take_columns(k, depth), b.take_rows(k, depth), scratch);
+        join(|| part(0, half, scratch), || part(half, usize::MAX, &mut other));
         scratch.sums.iter_mut().zip(other.sums).for_each(|(sum, more)| *sum = *sum + more);
     }
-}
 
-#[cfg(test)]
-mod tests {
-    use crate::backend::gemm_cases::{Case, Lay::*, assortment};
-    use crate::{DType, Device, Tensor};
-
-    fn check(case: &Case) {
-        case.check(Device::cpu().backend(), |gemm| {
-            super::run(gemm);
-            Ok(())
-        });
-    }
-
-    #[test]
-    fn every_dtype_and_kind_of_product_is_right() {
-        DType::ALL[1..].iter().flat_map(|&dtype| assortment(dtype)).for_each(|case| check(&case));
-    }
-
-    #[test]
-    fn products_of_several_blocks_are_right() {
-        for dtype in [DType::F32, DType::F16, DType::I16] {
-            check(&Case::new(dtype, [790, 1050, 20], [Columns, Rows]).adding(Rows));
-            check(&Case::new(dtype, [70, 130, 600], [Rows, Columns]));
+    /// Stores the results of the sums in `scratch`, a row at a time while that is in cache.
+    fn finish(&self, block: &mut Block<'_>, Scratch { sums, copies: [copy, ..] }: &mut Scratch<S>) {
+        let (rows, columns) = (block.a.rows, block.b.columns);
+        let mut store = |line: usize, sums: &[S]| {
+            S::narrow(sums, self.dtype, block.out.row_mut(line).into_slice().expect("a contiguous line"));
+        };
+        for (row, sums) in sums.chunks_exact_mut(columns).enumerate() {
+            match block.addend {
+                None => sums.iter_mut().for_each(|sum| *sum = self.alpha * *sum),
+                Some(addend) => {
+                    let pairs = sums.iter_mut().zip(addend.line(row, copy));
+                    pairs.for_each(|(sum, &addend)| *sum = self.alpha * *sum + self.beta * addend);
+                }
+            }
+            if !self.by_columns {
+                store(row, sums);
+            }
         }
-    }
-
-    #[test]
-    fn the_number_of_threads_changes_no_bit() {
-        for [m, n, k] in [[200, 300, 700], [1, 900, 900], [4, 4, 300_000]] {
-            let wave = |shape: [usize; 2]| {
-                Tensor::from_vec((0..shape[0] * shape[1]).map(|i| (i as f32).sin()).collect(), shape, &Device::cpu())
-            };
-            let (a, b) = (wave([m, k]).unwrap(), wave([k, n]).unwrap());
-            let [one, many] = [1, 5].map(|threads| {
-                let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
-                pool.install(|| a.matmul(&b).unwrap().to_vec::<f32>().unwrap())
-            });
-            assert!(one == many, "{m} x {n} x {k}");
+        if self.by_columns {
+            copy.clear();
+            (0..columns).for_each(|column| copy.extend(sums[column..].iter().step_by(columns)));
+            match block.out.as_slice_mut() {
+                Some(all) => S::narrow(copy, self.dtype, all),
+                None => copy.chunks_exact(rows).zip(block.out.rows_mut()).for_each(|(sums, line)| {
+                    S::narrow(sums, self.dtype, line.into_slice().expect("a contiguous line"));
+                }),
+            }
         }
     }
 }

@@ -1,86 +1,139 @@
-//! The types that products are stored in, and those that their sums are kept in.
+//! The four types that sums are kept in, and how stored elements become sums and results.
+//!
+//! Only the short loops here exist once per dtype. The rest of a product is compiled once per type of sum.
 
 use std::convert::identity;
 use std::num::Wrapping;
 
-use bytemuck::Pod;
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
-use ndarray::{ArrayView2, LinalgScalar};
+use ndarray::LinalgScalar;
 
-pub(super) trait Sum: LinalgScalar + Pod + Send + Sync {}
-impl<S: LinalgScalar + Pod + Send + Sync> Sum for S {}
+use crate::DType;
 
-pub(super) trait Number: Pod + Send + Sync {
-    type Sum: Sum;
-    /// Whether ndarray has a fast product for `Sum`.
-    const IS_FLOAT: bool;
-    /// Whether `Sum` has the same bits, so that elements can be used where they lie.
-    const IS_SUM: bool = size_of::<Self>() == size_of::<Self::Sum>();
-
-    fn widen(self) -> Self::Sum;
-    fn narrow(sum: Self::Sum) -> Self;
-    /// Reads one of a plan's factors.
-    fn factor(word: u64) -> Self::Sum;
-
-    /// The same matrix, where `Sum` is this very type.
-    fn as_sums(_: ArrayView2<'_, Self>) -> Option<ArrayView2<'_, Self::Sum>> {
-        None
-    }
-
-    fn widen_all(from: &[Self], to: &mut [Self::Sum]) {
-        to.iter_mut().zip(from).for_each(|(sum, element)| *sum = element.widen());
-    }
+/// Elements of a buffer, `step` apart from the one at `start` on.
+#[derive(Clone, Copy)]
+pub(super) struct Run<'a> {
+    pub words: &'a [u64],
+    pub dtype: DType,
+    pub start: isize,
+    pub step: isize,
 }
 
-macro_rules! numbers {
-    ($($stored:ty, $sum:ty, $is_float:literal, $widen:expr, $narrow:expr, $factor:expr $(, { $faster:item })?;)*) => {$(
-        impl Number for $stored {
-            type Sum = $sum;
-            const IS_FLOAT: bool = $is_float;
+impl<'a> Run<'a> {
+    /// The first `len`, where they lie, if they are neighbours of this type's size.
+    #[inline]
+    pub fn in_place<T: Pod>(self, len: usize) -> Option<&'a [T]> {
+        let is_slice = (self.step == 1 || len == 1) && self.dtype.size() == size_of::<T>();
+        is_slice.then(|| &cast_slice(self.words)[self.start as usize..][..len])
+    }
 
-            #[inline(always)]
-            fn widen(self) -> $sum {
-                $widen(self)
-            }
-
-            #[inline(always)]
-            fn narrow(sum: $sum) -> $stored {
-                $narrow(sum)
-            }
-
-            fn factor(word: u64) -> $sum {
-                $factor(word)
-            }
-
-            $($faster)?
+    fn convert<T: Pod, S>(self, to: &mut [S], widen: impl Fn(T) -> S) {
+        let (all, at) = (cast_slice::<u64, T>(self.words), |place| (self.start + place as isize * self.step) as usize);
+        match self.in_place(to.len()) {
+            Some(elements) => to.iter_mut().zip(elements).for_each(|(sum, &element)| *sum = widen(element)),
+            None => to.iter_mut().enumerate().for_each(|(place, sum)| *sum = widen(all[at(place)])),
         }
-    )*};
+    }
 }
 
-type Word = Wrapping<u32>;
+pub(super) trait Sum: LinalgScalar + Pod + Send + Sync {
+    /// Whether ndarray has a fast product for it.
+    const IS_FLOAT: bool;
 
-fn single(word: u64) -> f32 {
-    f32::from_bits(word as u32)
+    /// Reads one of a plan's factors.
+    fn factor(word: u64) -> Self;
+
+    /// Fills `to` from a run of any dtype that is summed in this type.
+    fn widen(from: Run<'_>, to: &mut [Self]);
+
+    /// Stores sums as elements of such a dtype.
+    fn narrow(sums: &[Self], _: DType, to: &mut [u8]) {
+        to.copy_from_slice(cast_slice(sums));
+    }
 }
 
-fn low_word(value: impl Into<u64>) -> Word {
-    Wrapping(value.into() as u32)
+fn store<S: Copy, T: Pod>(sums: &[S], to: &mut [u8], narrow: impl Fn(S) -> T) {
+    cast_slice_mut(to).iter_mut().zip(sums).for_each(|(element, &sum)| *element = narrow(sum));
 }
 
-numbers! {
-    f16,  f32,  true,  f16::to_f32,  f16::from_f32,  single, {
-        fn widen_all(from: &[f16], to: &mut [f32]) { from.convert_to_f32_slice(to) }
-    };
-    bf16, f32,  true,  |x: bf16| f32::from_bits(u32::from(x.to_bits()) << 16), bf16::from_f32, single;
-    f32,  f32,  true,  identity, identity, single, {
-        fn as_sums(matrix: ArrayView2<'_, f32>) -> Option<ArrayView2<'_, f32>> { Some(matrix) }
-    };
-    f64,  f64,  true,  identity, identity, f64::from_bits, {
-        fn as_sums(matrix: ArrayView2<'_, f64>) -> Option<ArrayView2<'_, f64>> { Some(matrix) }
-    };
-    u8,   Word, false, low_word, |sum: Word| sum.0 as u8,  low_word;
-    u16,  Word, false, low_word, |sum: Word| sum.0 as u16, low_word;
-    u32,  Word, false, Wrapping, |sum: Word| sum.0,        low_word;
-    u64,  Wrapping<u64>, false, Wrapping, |sum: Wrapping<u64>| sum.0, Wrapping;
+/// Unlike `to_f32`, this leaves NaN's bits alone, and so compiles to one vector instruction.
+#[inline(always)]
+pub(super) fn widen_bf16(element: bf16) -> f32 {
+    f32::from_bits(u32::from(element.to_bits()) << 16)
+}
+
+impl Sum for f32 {
+    const IS_FLOAT: bool = true;
+
+    fn factor(word: u64) -> f32 {
+        f32::from_bits(word as u32)
+    }
+
+    fn widen(from: Run<'_>, to: &mut [f32]) {
+        match (from.dtype, from.in_place::<f16>(to.len())) {
+            (DType::F16, Some(halves)) => halves.convert_to_f32_slice(to),
+            (DType::F16, None) => from.convert(to, f16::to_f32),
+            (DType::BF16, _) => from.convert(to, widen_bf16),
+            _ => from.convert(to, identity),
+        }
+    }
+
+    fn narrow(sums: &[f32], dtype: DType, to: &mut [u8]) {
+        match dtype {
+            DType::F16 => cast_slice_mut::<u8, f16>(to).convert_from_f32_slice(sums),
+            DType::BF16 => store(sums, to, bf16::from_f32),
+            _ => to.copy_from_slice(cast_slice(sums)),
+        }
+    }
+}
+
+impl Sum for f64 {
+    const IS_FLOAT: bool = true;
+
+    fn factor(word: u64) -> f64 {
+        f64::from_bits(word)
+    }
+
+    fn widen(from: Run<'_>, to: &mut [f64]) {
+        from.convert(to, identity);
+    }
+}
+
+/// Signed integers wrap as the unsigned ones of their size do.
+impl Sum for Wrapping<u32> {
+    const IS_FLOAT: bool = false;
+
+    fn factor(word: u64) -> Self {
+        Wrapping(word as u32)
+    }
+
+    fn widen(from: Run<'_>, to: &mut [Self]) {
+        match from.dtype.size() {
+            1 => from.convert(to, |element: u8| Wrapping(element.into())),
+            2 => from.convert(to, |element: u16| Wrapping(element.into())),
+            _ => from.convert(to, identity),
+        }
+    }
+
+    fn narrow(sums: &[Self], dtype: DType, to: &mut [u8]) {
+        match dtype.size() {
+            1 => store(sums, to, |sum| sum.0 as u8),
+            2 => store(sums, to, |sum| sum.0 as u16),
+            _ => to.copy_from_slice(cast_slice(sums)),
+        }
+    }
+}
+
+impl Sum for Wrapping<u64> {
+    const IS_FLOAT: bool = false;
+
+    fn factor(word: u64) -> Self {
+        Wrapping(word)
+    }
+
+    fn widen(from: Run<'_>, to: &mut [Self]) {
+        from.convert(to, identity);
+    }
 }

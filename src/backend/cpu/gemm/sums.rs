@@ -2,12 +2,15 @@
 
 use std::array::from_fn;
 
-use bytemuck::Zeroable;
+use bytemuck::{Pod, Zeroable, cast_slice_mut};
+use half::bf16;
 use multiversion::multiversion;
+use ndarray::ArrayViewMut2;
 use ndarray::linalg::general_mat_mul;
-use ndarray::{ArrayView1, ArrayView2, ArrayViewMut2, Axis, ShapeBuilder};
 
-use super::number::{Number, Sum};
+use super::number::{Sum, widen_bf16};
+use super::operand::Operand;
+use crate::DType;
 use crate::plan::gemm::{B, Product};
 
 /// Up to this many rows, packing b costs more than it saves.
@@ -18,6 +21,8 @@ const TINY_WORK: usize = 512;
 const PACKED_DEPTH: usize = 256;
 /// Positions of k in one dot product, so that the rows of a stay in cache.
 const DOT_DEPTH: usize = 4096;
+/// Positions of k of a that are converted at a time while rows of b are added: a multiple of four.
+const ROWS_DEPTH: usize = 256;
 /// Independent sums in a dot product: two vector registers of f32.
 const DOT_LANES: usize = 16;
 
@@ -35,7 +40,7 @@ pub(super) enum Method {
 pub(super) struct Scratch<S> {
     /// Row-major.
     pub sums: Vec<S>,
-    copies: [Vec<S>; 5],
+    pub copies: [Vec<S>; 5],
 }
 
 impl<S> Default for Scratch<S> {
@@ -45,10 +50,10 @@ impl<S> Default for Scratch<S> {
 }
 
 impl Method {
-    pub fn of<T: Number>(product: &Product) -> Method {
+    pub fn of<S: Sum>(product: &Product) -> Method {
         let Product { m, n, k, .. } = *product;
         let b = product.matrices[B];
-        if T::IS_FLOAT && m > FEW_ROWS && (m * n).saturating_mul(k) > TINY_WORK {
+        if S::IS_FLOAT && m > FEW_ROWS && (m * n).saturating_mul(k) > TINY_WORK {
             Method::Packed
         } else if k >= 2 * DOT_LANES && (n < 8 || b.row.unsigned_abs() < b.column.unsigned_abs()) {
             Method::ByColumns
@@ -67,126 +72,156 @@ impl Method {
     }
 
     /// Leaves a * b in `scratch.sums`.
-    pub fn multiply<T: Number>(self, a: ArrayView2<'_, T>, b: ArrayView2<'_, T>, scratch: &mut Scratch<T::Sum>) {
-        scratch.sums.clear();
-        scratch.sums.resize(a.nrows() * b.ncols(), Zeroable::zeroed());
-        match self {
-            Method::Packed => packed(a, b, scratch),
-            Method::ByRows => by_rows(a, b, scratch),
-            Method::ByColumns => by_columns(a, b, scratch),
+    pub fn multiply<S: Sum>(self, a: Operand<'_>, b: Operand<'_>, Scratch { sums, copies }: &mut Scratch<S>) {
+        sums.clear();
+        sums.resize(a.rows * b.columns, Zeroable::zeroed());
+        let (depth, step) = match self {
+            Method::Packed => (PACKED_DEPTH, 0),
+            Method::ByRows => (ROWS_DEPTH, b.matrix.column),
+            Method::ByColumns => (DOT_DEPTH, b.matrix.row),
+        };
+        for k in (0..a.columns).step_by(depth) {
+            let (a, b) = (a.take_columns(k, depth), b.take_rows(k, depth));
+            match self {
+                Method::Packed if S::IS_FLOAT => packed(sums, a, b, copies),
+                _ if b.dtype == DType::BF16 && step == 1 => self.stream_bf16(cast_slice_mut(sums), a, b),
+                _ => {
+                    let [a_copy, b_copies @ ..] = copies;
+                    a.copy_rows(a_copy);
+                    self.stream::<S>(sums, a_copy, b, b_copies);
+                }
+            }
+        }
+    }
+
+    fn stream_bf16(self, sums: &mut [f32], a: Operand<'_>, b: Operand<'_>) {
+        let mut a_copy = Vec::new();
+        a.copy_rows(&mut a_copy);
+        self.stream::<InPlace>(sums, &a_copy, b, &mut Default::default());
+    }
+
+    /// Reads b once, a line at a time. `a` is row-major.
+    fn stream<E: Element>(self, sums: &mut [E::Sum], a: &[E::Sum], b: Operand<'_>, copies: &mut [Vec<E::Sum>; 4]) {
+        if matches!(self, Method::ByRows) {
+            by_rows::<E>(sums, a, b, copies)
+        } else {
+            by_columns::<E>(sums, a, b, copies)
         }
     }
 }
 
-fn packed<T: Number>(a: ArrayView2<'_, T>, b: ArrayView2<'_, T>, scratch: &mut Scratch<T::Sum>) {
-    let Scratch { sums, copies: [a_copy, b_copy, ..] } = scratch;
-    let mut sums = ArrayViewMut2::from_shape((a.nrows(), b.ncols()), sums).expect("a sum for each result");
-    for (a, b) in a.axis_chunks_iter(Axis(1), PACKED_DEPTH).zip(b.axis_chunks_iter(Axis(0), PACKED_DEPTH)) {
-        add_product(&mut sums, matrix(a, a_copy), matrix(b, b_copy));
+/// How the loops that stream b find its elements.
+trait Element {
+    type Stored: Pod;
+    type Sum: Sum;
+
+    fn widen(stored: Self::Stored) -> Self::Sum;
+    fn line<'a>(of: Operand<'a>, row: usize, copy: &'a mut Vec<Self::Sum>) -> &'a [Self::Stored];
+}
+
+impl<S: Sum> Element for S {
+    type Stored = S;
+    type Sum = S;
+
+    #[inline(always)]
+    fn widen(stored: S) -> S {
+        stored
+    }
+
+    #[inline]
+    fn line<'a>(of: Operand<'a>, row: usize, copy: &'a mut Vec<S>) -> &'a [S] {
+        of.line(row, copy)
     }
 }
 
-fn add_product<S: Sum>(sums: &mut ArrayViewMut2<'_, S>, a: ArrayView2<'_, S>, b: ArrayView2<'_, S>) {
-    general_mat_mul(S::one(), &a, &b, S::one(), sums);
+/// Contiguous lines of bf16, which cost less to widen in registers than to copy.
+struct InPlace;
+
+impl Element for InPlace {
+    type Stored = bf16;
+    type Sum = f32;
+
+    #[inline(always)]
+    fn widen(stored: bf16) -> f32 {
+        widen_bf16(stored)
+    }
+
+    #[inline]
+    fn line<'a>(of: Operand<'a>, row: usize, _: &'a mut Vec<f32>) -> &'a [bf16] {
+        of.row(row).in_place(of.columns).expect("a contiguous line")
+    }
 }
 
-fn by_rows<T: Number>(a: ArrayView2<'_, T>, b: ArrayView2<'_, T>, Scratch { sums, copies }: &mut Scratch<T::Sum>) {
-    let whole = a.ncols() / 4 * 4;
+fn packed<S: Sum>(sums: &mut [S], a: Operand<'_>, b: Operand<'_>, [a_copy, b_copy, ..]: &mut [Vec<S>; 5]) {
+    let mut sums = ArrayViewMut2::from_shape((a.rows, b.columns), sums).expect("a sum for each result");
+    general_mat_mul(S::one(), &a.view(a_copy), &b.view(b_copy), S::one(), &mut sums);
+}
+
+fn by_rows<E: Element>(sums: &mut [E::Sum], a: &[E::Sum], b: Operand<'_>, copies: &mut [Vec<E::Sum>; 4]) {
+    let whole = b.rows / 4 * 4;
     for k in (0..whole).step_by(4) {
         let mut copies = copies.iter_mut();
-        let lines = from_fn(|i| line(b.index_axis_move(Axis(0), k + i), copies.next().expect("four copies")));
-        for (row, sums) in sums.chunks_exact_mut(b.ncols()).enumerate() {
-            add_multiples::<_, 4>(sums, from_fn(|i| a[[row, k + i]].widen()), lines);
+        let lines = from_fn(|i| E::line(b, k + i, copies.next().expect("four copies")));
+        for (row, sums) in sums.chunks_exact_mut(b.columns).enumerate() {
+            add_multiples::<E, 4>(sums, from_fn(|i| a[row * b.rows + k + i]), lines);
         }
     }
-    for k in whole..a.ncols() {
-        let lines = [line(b.row(k), &mut copies[0])];
-        for (row, sums) in sums.chunks_exact_mut(b.ncols()).enumerate() {
-            add_multiples(sums, [a[[row, k]].widen()], lines);
+    for k in whole..b.rows {
+        let lines = [E::line(b, k, &mut copies[0])];
+        for (row, sums) in sums.chunks_exact_mut(b.columns).enumerate() {
+            add_multiples::<E, 1>(sums, [a[row * b.rows + k]], lines);
         }
     }
 }
 
-fn by_columns<T: Number>(a: ArrayView2<'_, T>, b: ArrayView2<'_, T>, scratch: &mut Scratch<T::Sum>) {
-    let Scratch { sums, copies: [a_copy, b_copies @ ..] } = scratch;
-    for (a, b) in a.axis_chunks_iter(Axis(1), DOT_DEPTH).zip(b.axis_chunks_iter(Axis(0), DOT_DEPTH)) {
-        copy_rows(a, a_copy);
-        for first in (0..b.ncols()).step_by(4) {
-            let mut copies = b_copies.iter_mut();
-            let column = |i: usize| b.index_axis_move(Axis(1), (first + i).min(b.ncols() - 1));
-            let right = from_fn(|i| line(column(i), copies.next().expect("four copies")));
-            for (left, sums) in a_copy.chunks_exact(a.ncols()).zip(sums.chunks_exact_mut(b.ncols())) {
-                sums[first..].iter_mut().zip(dots(left, right)).for_each(|(sum, dot)| *sum = *sum + dot);
-            }
+/// Takes a column from each quarter of b at a time. That makes four long streams, where four neighbours that are short
+/// would end before the CPU's prefetcher has found them.
+fn by_columns<E: Element>(sums: &mut [E::Sum], a: &[E::Sum], b: Operand<'_>, copies: &mut [Vec<E::Sum>; 4]) {
+    let quarter = b.columns.div_ceil(4);
+    for first in 0..quarter {
+        let mut copies = copies.iter_mut();
+        let column = |i: usize| (first + i * quarter).min(b.columns - 1);
+        let right = from_fn(|i| E::line(b.transposed(), column(i), copies.next().expect("four copies")));
+        for (left, sums) in a.chunks_exact(b.rows).zip(sums.chunks_exact_mut(b.columns)) {
+            let sums = sums[first..].iter_mut().step_by(quarter);
+            sums.zip(dots::<E>(left, right)).for_each(|(sum, dot)| *sum = *sum + dot);
         }
     }
 }
 
 #[multiversion(targets("x86_64+avx2"))]
-fn add_multiples<S: Sum, const N: usize>(sums: &mut [S], factors: [S; N], lines: [&[S]; N]) {
-    let lines: [&[S]; N] = from_fn(|i| &lines[i][..sums.len()]);
+fn add_multiples<E: Element, const N: usize>(sums: &mut [E::Sum], factors: [E::Sum; N], lines: [&[E::Stored]; N]) {
+    let lines: [&[E::Stored]; N] = from_fn(|i| &lines[i][..sums.len()]);
     for (place, sum) in sums.iter_mut().enumerate() {
-        *sum = (0..N).fold(*sum, |sum, i| sum + factors[i] * lines[i][place]);
+        *sum = (0..N).fold(*sum, |sum, i| sum + factors[i] * E::widen(lines[i][place]));
     }
 }
 
 /// Four at a time, because memory serves several streams faster than one.
-fn dots<S: Sum>(left: &[S], right: [&[S]; 4]) -> [S; 4] {
+fn dots<E: Element>(left: &[E::Sum], right: [&[E::Stored]; 4]) -> [E::Sum; 4] {
     let (vectors, rest) = left.as_chunks();
-    let lanes = dots_by_lane(vectors, right.map(|right| right.as_chunks().0));
+    let lanes = dots_by_lane::<E>(vectors, right.map(|right| right.as_chunks().0));
     from_fn(|column| {
-        let total = lanes[column].into_iter().fold(S::zeroed(), |total, lane| total + lane);
+        let total = lanes[column].into_iter().fold(E::Sum::zeroed(), |total, lane| total + lane);
         let right_rest = &right[column][left.len() - rest.len()..];
-        rest.iter().zip(right_rest).fold(total, |total, (&left, &right)| total + left * right)
+        rest.iter().zip(right_rest).fold(total, |total, (&left, &right)| total + left * E::widen(right))
     })
 }
 
 /// Where the sums of the lanes are in sight, the compiler vectorises across the four products, which is far slower.
 #[multiversion(targets("x86_64+avx2"))]
 #[inline(never)]
-fn dots_by_lane<S: Sum>(left: &[[S; DOT_LANES]], right: [&[[S; DOT_LANES]]; 4]) -> [[S; DOT_LANES]; 4] {
-    let (mut lanes, right) = ([[S::zeroed(); DOT_LANES]; 4], right.map(|right| &right[..left.len()]));
+fn dots_by_lane<E: Element>(
+    left: &[[E::Sum; DOT_LANES]],
+    right: [&[[E::Stored; DOT_LANES]]; 4],
+) -> [[E::Sum; DOT_LANES]; 4] {
+    let (mut lanes, right) = ([[E::Sum::zeroed(); DOT_LANES]; 4], right.map(|right| &right[..left.len()]));
     for (place, left) in left.iter().enumerate() {
         for column in 0..4 {
             for lane in 0..DOT_LANES {
-                lanes[column][lane] = lanes[column][lane] + left[lane] * right[column][place][lane];
+                lanes[column][lane] = lanes[column][lane] + left[lane] * E::widen(right[column][place][lane]);
             }
         }
     }
     lanes
-}
-
-/// A row or column as contiguous sums: where it lies if it can be, else in `copy`.
-#[inline]
-fn line<'a, T: Number>(from: ArrayView1<'a, T>, copy: &'a mut Vec<T::Sum>) -> &'a [T::Sum] {
-    match from.to_slice() {
-        Some(elements) if T::IS_SUM => bytemuck::cast_slice(elements),
-        _ => {
-            copy.resize(from.len(), Zeroable::zeroed());
-            copy_line(from, copy);
-            copy
-        }
-    }
-}
-
-/// A matrix as sums: where it lies if it can be, else in `copy`.
-fn matrix<'a, T: Number>(from: ArrayView2<'a, T>, copy: &'a mut Vec<T::Sum>) -> ArrayView2<'a, T::Sum> {
-    if let Some(sums) = T::as_sums(from) {
-        return sums;
-    }
-    let is_column_major = from.stride_of(Axis(0)).unsigned_abs() < from.stride_of(Axis(1)).unsigned_abs();
-    copy_rows(if is_column_major { from.reversed_axes() } else { from }, copy);
-    ArrayView2::from_shape(from.dim().set_f(is_column_major), copy).expect("a copy of each element")
-}
-
-fn copy_rows<T: Number>(from: ArrayView2<'_, T>, copy: &mut Vec<T::Sum>) {
-    copy.resize(from.len(), Zeroable::zeroed());
-    from.rows().into_iter().zip(copy.chunks_exact_mut(from.ncols())).for_each(|(row, to)| copy_line(row, to));
-}
-
-fn copy_line<T: Number>(from: ArrayView1<'_, T>, to: &mut [T::Sum]) {
-    match from.to_slice() {
-        Some(elements) => T::widen_all(elements, to),
-        None => to.iter_mut().enumerate().for_each(|(place, sum)| *sum = from[place].widen()),
-    }
 }

@@ -1,88 +1,106 @@
-//! Checks a configuration against known answers: a tensor-core kernel before its first use, and each one in tuning.
+//! Checks a program against known answers: before its first use on a GPU or on matrix units, and in tuning.
 
 use half::{bf16, f16};
 
+use super::Knowledge;
 use super::choose::Choice;
 use super::launch;
 use super::method::{Method, Tile};
-use super::variant::Variant;
 use crate::backend::Backend;
 use crate::backend::opencl::Runtime;
 use crate::error::bail;
 use crate::layout::Layout;
-use crate::plan::gemm::{A, B, Gemm, Product};
-use crate::{DType, Result};
+use crate::plan::gemm::{A, ADDEND, B, Epilogue, Gemm, Product};
+use crate::sync::lock;
+use crate::{DType, DeviceKind, Result};
 
-/// Runs a method on small whole numbers, whose sums are exact in any order. `dtype` is a float.
+const ALPHA: u8 = 3;
+const BETA: u8 = 2;
+
+/// Checks the programs that a choice runs, unless they have passed. GPUs' compilers have miscompiled such kernels.
+pub(super) fn once(runtime: &Runtime, choice: Choice, epilogue: Option<&Epilogue<'_>>) -> Result<()> {
+    let Choice { variant, splits, .. } = choice;
+    if runtime.info().kind == DeviceKind::OpenClCpu && !variant.method.uses_matrix_units() {
+        return Ok(());
+    }
+    let passed = &runtime.notes::<Knowledge>().passed;
+    let programs = (variant, splits > 1, epilogue.map(|epilogue| epilogue.expression.clone()));
+    if !lock(passed).contains(&programs) {
+        check(runtime, choice, epilogue)?;
+        log::info!("matmul: {} passed its check for {}", variant.method, variant.dtype);
+        lock(passed).insert(programs);
+    }
+    Ok(())
+}
+
+/// Runs the very programs of a choice on small whole numbers, whose sums are exact in any order. An epilogue's
+/// expression is part of them, and is switched off.
 ///
-/// The first product has whole and partial tiles, and is deep enough to go round a ring of stages. The second takes
-/// the other way to store results, and splits k.
-pub(super) fn check(runtime: &Runtime, method: Method, dtype: DType, along_k: [bool; 2]) -> Result<()> {
-    let tile = method.tile().unwrap_or(Tile { m: 192, n: 256, k: 48 });
-    let problems = [([tile.m + 24, tile.n + 40, 5 * tile.k + 24], 1), ([19, 35, 139], 2)];
-    problems.into_iter().try_for_each(|(sizes, splits)| check_product(runtime, method, dtype, along_k, sizes, splits))
+/// The first product has whole and partial tiles, and is deep enough to go round a ring of stages. The second is as
+/// odd as the variant allows, and takes the other way to store results.
+pub(super) fn check(runtime: &Runtime, choice: Choice, epilogue: Option<&Epilogue<'_>>) -> Result<()> {
+    let (variant, splits) = (choice.variant, choice.splits.min(2));
+    let tile = variant.method.tile().unwrap_or(Tile { m: 40, n: 256, k: 48 });
+    let large = [tile.m + 24, tile.n + 40, splits * (5 * tile.k + 24)];
+    for (mut sizes, is_odd) in [(large, false), ([19, 35, 139], true)] {
+        let mut along_k = variant.along_k;
+        match variant.method {
+            Method::Direct | Method::Panels { .. } => along_k = [!is_odd; 2],
+            Method::Rows => sizes[0] = variant.own[0],
+            Method::Streams { .. } => sizes[0] = 5,
+            _ => {}
+        }
+        for operand in [A, B].into_iter().filter(|_| variant.method.needs_whole_pieces()) {
+            let length = &mut sizes[if along_k[operand] { 2 } else { operand }];
+            *length = length.next_multiple_of(variant.widths[operand]);
+        }
+        let by_rows = [along_k[A], !along_k[B], !is_odd];
+        check_product(runtime, Choice { variant, transposed: false, splits }, epilogue, sizes, by_rows)?;
+    }
+    Ok(())
 }
 
 fn check_product(
     runtime: &Runtime,
-    method: Method,
-    dtype: DType,
-    along_k: [bool; 2],
+    choice: Choice,
+    epilogue: Option<&Epilogue<'_>>,
     [m, n, k]: [usize; 3],
-    splits: usize,
+    by_rows: [bool; 3],
 ) -> Result<()> {
-    // Lines are padded to 16 bytes, with numbers that would spoil a sum that took them in.
-    let lay = |rows: usize, columns: usize, by_rows: bool| {
-        let (count, length) = if by_rows { (rows, columns) } else { (columns, rows) };
-        let layout = Layout::contiguous(&[count, length.next_multiple_of(8)]).narrow(1, 0, length, 1);
-        if by_rows { layout } else { layout.transpose(0, 1) }
+    // Lines are padded to 16 elements, with numbers that would spoil a sum that took them in.
+    let lay = |matrix: usize, rows: usize, columns: usize| {
+        let (count, length) = if by_rows[matrix] { (rows, columns) } else { (columns, rows) };
+        let layout = Layout::contiguous(&[count, length.next_multiple_of(16)]).narrow(1, 0, length, 1);
+        if by_rows[matrix] { layout } else { layout.transpose(0, 1) }
     };
-    let layouts = [lay(m, k, along_k[A]), lay(k, n, !along_k[B]), lay(m, n, true)];
-    let values = [0, 1, 2].map(|seed| small_numbers(layouts[seed].last_position() + 8, seed as u64));
-    let at = |matrix: usize, row: usize, column: usize| {
-        let strides = &layouts[matrix].strides;
-        values[matrix][row * strides[0] as usize + column * strides[1] as usize]
-    };
+    let layouts = [lay(A, m, k), lay(B, k, n), lay(ADDEND, m, n)];
+    let values = [A, B, ADDEND].map(|seed| small_numbers(layouts[seed].last_position() + 16, seed as u64));
+    let at = |matrix: usize, row: usize, column: usize| values[matrix][layouts[matrix].position(&[row, column])];
     let b_rows: Vec<f32> = (0..k * n).map(|place| at(B, place / n, place % n)).collect();
-    let mut expected: Vec<f32> = (0..m * n).map(|place| 2.0 * at(2, place / n, place % n)).collect();
+    let mut expected: Vec<f32> = (0..m * n).map(|place| f32::from(BETA) * at(ADDEND, place / n, place % n)).collect();
     for (row, sums) in expected.chunks_mut(n).enumerate() {
         for (position, b_row) in b_rows.chunks(n).enumerate() {
-            let left = 0.5 * at(A, row, position);
+            let left = f32::from(ALPHA) * at(A, row, position);
             sums.iter_mut().zip(b_row).for_each(|(sum, right)| *sum += left * right);
         }
     }
+    let (dtype, [a_dtype, b_dtype]) = (choice.variant.dtype, choice.variant.operands);
     let expected = encode(&expected, dtype);
 
-    let upload = |matrix: usize| runtime.upload(&encode(&values[matrix], dtype));
-    let (a, b, addend) = (upload(0)?, upload(1)?, upload(2)?);
+    let upload = |matrix: usize, dtype| runtime.upload(&encode(&values[matrix], dtype));
+    let (a, b, addend) = (&upload(A, a_dtype)?, &upload(B, b_dtype)?, Some(&upload(ADDEND, dtype)?));
     // A buffer from the pool might still hold an earlier check's right answers.
     let mut results = vec![0xFF; expected.len()];
-    let out = runtime.upload(&results)?;
-    let product = Product::new(&layouts[A], &layouts[B], Some(&layouts[2]));
-    let choice = Choice { variant: Variant::new(method, dtype, &product), transposed: false, splits };
-    let (alpha, beta) = (0.5.into(), 2.0.into());
-    launch::run(
-        runtime,
-        &Gemm {
-            dtype,
-            product,
-            a: &a,
-            b: &b,
-            addend: Some(&addend),
-            out: &out,
-            alpha,
-            beta,
-            b_dtype: dtype,
-            epilogue: None,
-        },
-        choice,
-    )?;
-    runtime.download(&out, 0, &mut results)?;
+    let out = &runtime.upload(&results)?;
+    let product = Product::new(&layouts[A], &layouts[B], Some(&layouts[ADDEND]));
+    let gemm = Gemm { dtype, product, a, b, addend, out, alpha: ALPHA.into(), beta: BETA.into(), b_dtype, epilogue };
+    launch::run_for_check(runtime, &gemm, choice)?;
+    runtime.download(out, 0, &mut results)?;
 
     let pairs = results.chunks(dtype.size()).zip(expected.chunks(dtype.size()));
     match pairs.filter(|(result, expected)| result != expected).count() {
         0 => Ok(()),
-        wrong => bail!(Unsupported, "matmul", "it got {wrong} of the {m} x {n} results of its check wrong"),
+        wrong => bail!(Unsupported, "matmul", "a kernel got {wrong} of the {m} x {n} results of its check wrong"),
     }
 }
 
@@ -96,13 +114,18 @@ pub(super) fn small_numbers(count: usize, seed: u64) -> Vec<f32> {
     std::iter::repeat_with(next).take(count).collect()
 }
 
-/// The bytes of these values in a float dtype.
+/// The bytes of these values in a dtype. Integers wrap.
 pub(super) fn encode(values: &[f32], dtype: DType) -> Vec<u8> {
-    let values = values.iter().copied();
-    match dtype {
-        DType::F16 => values.flat_map(|value| f16::from_f32(value).to_ne_bytes()).collect(),
-        DType::BF16 => values.flat_map(|value| bf16::from_f32(value).to_ne_bytes()).collect(),
-        DType::F64 => values.flat_map(|value| f64::from(value).to_ne_bytes()).collect(),
-        _ => values.flat_map(f32::to_ne_bytes).collect(),
+    let mut bytes = Vec::with_capacity(values.len() * dtype.size());
+    for &value in values {
+        let bits: u64 = match dtype {
+            DType::F16 => f16::from_f32(value).to_bits().into(),
+            DType::BF16 => bf16::from_f32(value).to_bits().into(),
+            DType::F32 => value.to_bits().into(),
+            DType::F64 => f64::from(value).to_bits(),
+            _ => value as i64 as u64,
+        };
+        bytes.extend(&bits.to_le_bytes()[..dtype.size()]);
     }
+    bytes
 }

@@ -9,10 +9,10 @@ use crate::{DType, DeviceInfo};
 
 /// The least of k that is worth a split of its own.
 const LEAST_DEPTH: usize = 96;
-/// The assumed cost of one more launch, and speed of one compute unit's memory traffic.
+/// The assumed cost of one more launch, and speed of one core's memory traffic.
 const LAUNCH_NANOSECONDS: f64 = 3000.0;
 const BYTES_PER_NANOSECOND: f64 = 16.0;
-/// The bytes that one compute unit must have asked for at any time to keep memory busy.
+/// The bytes that one core must have asked for at any time to keep memory busy.
 const BYTES_IN_FLIGHT: usize = 32 << 10;
 /// Fewer multiplications than this are not worth another CPU core.
 const WORK_PER_CORE: usize = 1 << 17;
@@ -32,6 +32,7 @@ pub(super) struct Chooser<'a> {
     pub info: &'a DeviceInfo,
     pub shape: KernelShape,
     pub dtype: DType,
+    pub b_dtype: DType,
     pub rates: &'a [Rated],
     pub is_usable: &'a dyn Fn(Variant) -> bool,
     /// Whether k may be split and operands copied.
@@ -39,9 +40,13 @@ pub(super) struct Chooser<'a> {
 }
 
 impl Chooser<'_> {
+    fn variant(&self, method: Method, product: &Product, transposed: bool) -> Variant {
+        Variant::new(method, if transposed { [self.b_dtype, self.dtype] } else { [self.dtype, self.b_dtype] }, product)
+    }
+
     pub fn choose(&self, product: &Product) -> Choice {
         let fallback = || {
-            let variant = Variant::new(Method::Direct, self.dtype, product);
+            let variant = self.variant(Method::Direct, product, false);
             Choice { variant, transposed: false, splits: 1 }
         };
         self.for_few_rows(product).or_else(|| self.fastest(product)).unwrap_or_else(fallback)
@@ -63,12 +68,12 @@ impl Chooser<'_> {
             }
             // Halves arrive too fast for the ordinary units to multiply by many rows.
             KernelShape::Gpu => {
-                let for_tensor_cores =
-                    self.dtype.size() == 2 && *m > 4 && b.is_aligned(8) && self.has_tensor_cores(product);
-                (Method::Rows, n.saturating_mul(*k) >= 128 * m && (*m <= 4 || *k >= 4 * m) && !for_tensor_cores)
+                let for_matrix_units =
+                    self.dtype.size() == 2 && *m > 4 && b.is_aligned(8) && self.has_matrix_units(product);
+                (Method::Rows, n.saturating_mul(*k) >= 128 * m && (*m <= 4 || *k >= 4 * m) && !for_matrix_units)
             }
         };
-        let variant = Variant::new(method, self.dtype, product);
+        let variant = self.variant(method, product, transposed);
         if !is_worth_it || !method.suits(self.info, self.dtype) || !(self.is_usable)(variant) {
             return None;
         }
@@ -80,18 +85,18 @@ impl Chooser<'_> {
         Some(Choice { variant, transposed, splits })
     }
 
-    fn has_tensor_cores(&self, product: &Product) -> bool {
-        let is_usable = |method| (self.is_usable)(Variant::new(method, self.dtype, product));
-        self.rates.iter().any(|rated| rated.method.uses_tensor_cores() && is_usable(rated.method))
+    fn has_matrix_units(&self, product: &Product) -> bool {
+        let is_usable = |method| (self.is_usable)(self.variant(method, product, false));
+        self.rates.iter().any(|rated| rated.method.uses_matrix_units() && is_usable(rated.method))
     }
 
     fn fastest(&self, product: &Product) -> Option<Choice> {
         let mut best: Option<(f64, Choice)> = None;
         for &Rated { method, rate } in self.rates {
-            let variant = Variant::new(method, self.dtype, product);
-            let copying = if method.uses_tensor_cores() { self.aligning_time(product) } else { 0.0 };
-            // The tensor-core kernels count k in 32 bits.
-            let is_too_deep = method.uses_tensor_cores() && product.k > 1 << 30;
+            let variant = self.variant(method, product, false);
+            let copying = if method.uses_matrix_units() { self.aligning_time(method, product) } else { 0.0 };
+            // The kernels for matrix units count k in 32 bits.
+            let is_too_deep = method.uses_matrix_units() && product.k > 1 << 30;
             if !(self.is_usable)(variant) || is_too_deep || (copying > 0.0 && !self.has_scratch) {
                 continue;
             }
@@ -106,7 +111,7 @@ impl Chooser<'_> {
                 _ if !self.has_scratch => consider(1),
                 KernelShape::Cpu => consider(cpu_splits(self.info, product, cpu_block(self.info, variant, product))),
                 KernelShape::Gpu => {
-                    // Past a few work-groups for each compute unit, more only add work.
+                    // Past a few work-groups for each core, more only add work.
                     let useful = (8 * self.info.cores()).div_ceil(groups(method, product, 1));
                     let most = useful.min(product.k / LEAST_DEPTH).max(1);
                     std::iter::successors(Some(1), |splits| Some(splits + (splits / 3).max(1)))
@@ -126,10 +131,12 @@ impl Chooser<'_> {
         if splits > 1 { self.moving_time(product.results() * splits * sum_bytes(self.dtype)) } else { 0.0 }
     }
 
-    fn aligning_time(&self, product: &Product) -> f64 {
+    fn aligning_time(&self, method: Method, product: &Product) -> f64 {
         let size = self.dtype.size();
-        let unaligned =
-            [A, B].map(|operand| Lines::of(product, operand)).into_iter().filter(|lines| !lines.is_aligned(16 / size));
+        let unaligned = [A, B]
+            .map(|operand| Lines::of(product, operand))
+            .into_iter()
+            .filter(|lines| !lines.suit(method, self.dtype));
         unaligned
             .map(|lines| self.moving_time((lines.count * lines.length * size).saturating_mul(product.batches())))
             .sum()
@@ -146,7 +153,7 @@ fn groups(method: Method, product: &Product, splits: usize) -> usize {
     method.tile().map_or_else(|| tiles(4, 4).div_ceil(USUAL_ITEMS), |tile| tiles(tile.m, tile.n))
 }
 
-/// The multiplications that the busiest compute unit could have done by the time it finishes.
+/// The multiplications that the busiest core could have done by the time it finishes.
 pub(super) fn load(info: &DeviceInfo, method: Method, product: &Product, splits: usize) -> f64 {
     // Starting and finishing a block costs as much as `overhead` more positions of k. `wgmma` has room for only one
     // work-group at a time, so nothing hides that.
@@ -154,6 +161,7 @@ pub(super) fn load(info: &DeviceInfo, method: Method, product: &Product, splits:
         Method::Tiled { tile, own } => (tile.m * tile.n, tile.k, 24, if own[0] * own[1] >= 64 { 256 } else { 512 }),
         Method::Mma { tile, .. } => (tile.m * tile.n, tile.k, 4 * tile.k, 256),
         Method::Wgmma { tile } => (tile.m * tile.n, tile.k, 5 * tile.k, 256),
+        Method::Waves { tile, .. } => (tile.m * tile.n, tile.k, 3 * tile.k, 512),
         Method::Direct => (16 * USUAL_ITEMS, 1, 4, 1024),
         _ => return product.work() as f64 / info.cores() as f64,
     };
@@ -167,7 +175,7 @@ pub(super) fn load(info: &DeviceInfo, method: Method, product: &Product, splits:
 fn streaming_items(info: &DeviceInfo, variant: Variant) -> usize {
     let [_, columns, step] = variant.own;
     // Compilers keep about four loads of a step in flight.
-    info.cores() * BYTES_IN_FLIGHT / (columns * step * variant.dtype.size()).clamp(16, 64)
+    info.cores() * BYTES_IN_FLIGHT / (columns * step * variant.operands[B].size()).clamp(16, 64)
 }
 
 /// The teams and lanes in a work-group of `Rows` that has at most `items` work-items, a power of two.
@@ -179,7 +187,7 @@ pub(super) fn teams_and_lanes(info: &DeviceInfo, variant: Variant, product: &Pro
     let lanes = if variant.along_k[B] {
         to_fill.max(32).min(steps.div_ceil(4).max(steps.min(8)).next_power_of_two())
     } else {
-        let least_teams = (64 / (columns * variant.dtype.size())).min(all_teams.next_power_of_two());
+        let least_teams = (64 / (columns * variant.operands[B].size())).min(all_teams.next_power_of_two());
         to_fill.min(items / least_teams).min(steps.div_ceil(2).next_power_of_two())
     };
     let lanes = lanes.clamp(1, items);

@@ -1,16 +1,20 @@
-//! Runs one choice: copies operands that tensor cores cannot read, multiplies, and joins the splits of k.
+//! Runs one choice: copies operands that matrix units cannot read, multiplies, and joins the splits of k.
 
 use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
+use smallvec::SmallVec;
 
 use super::choose::{Choice, USUAL_ITEMS, cpu_block, depth, teams_and_lanes};
 use super::method::{Method, ROWS_ITEMS, sum_bytes};
-use super::variant::{Lines, Variant, scratch_program};
+use super::variant::{Lines, Variant};
+use super::{epilogue, source};
+use crate::backend::Backend;
 use crate::backend::opencl::{Arg, Cost, Grid, Kernel, Program, Runtime};
-use crate::backend::{Backend, Buffer};
+use crate::buffer::Buffer;
 use crate::error::bail;
-use crate::plan::gemm::{A, B, BatchAxis, Gemm, Matrix, OUT, Product};
+use crate::plan::Expression;
+use crate::plan::gemm::{A, B, BatchAxis, Epilogue, Gemm, MAX_EPILOGUE_INPUTS, Matrix, OUT, Product};
 use crate::{DType, Result};
 
 /// `Product` in `product.cl`.
@@ -26,6 +30,15 @@ struct Arguments {
     factors: [u64; 2],
     views: [[i64; 5]; 4],
 }
+
+/// The same, for a program with an expression.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct FusedArguments(Arguments, epilogue::Arguments);
+
+/// What a program with an expression needs of a device's `max_parameter_size`.
+pub(super) const FUSED_ARGUMENT_BYTES: usize =
+    size_of::<FusedArguments>() + (4 + MAX_EPILOGUE_INPUTS) * size_of::<u64>();
 
 const _: () = assert!(size_of::<Arguments>() + 4 * size_of::<u64>() <= 256, "the least that a device may allow");
 
@@ -50,15 +63,39 @@ impl Arguments {
         }
     }
 
-    fn launch(&self, runtime: &Runtime, kernel: &Kernel, buffers: [&Buffer; 4], grid: Grid, cost: Cost) -> Result<()> {
-        let [a, b, addend, out] = buffers.map(Arg::Buffer);
-        runtime.launch(kernel, &[a, b, addend, out, Arg::value(self)], grid, cost)
+    /// Launches a kernel that takes `buffers`, and then `TARGET_PARAMETERS` past `out`.
+    fn launch(
+        &self,
+        runtime: &Runtime,
+        kernel: &Kernel,
+        buffers: &[&Buffer],
+        epilogue: Option<(&Epilogue<'_>, epilogue::Arguments)>,
+        grid: Grid,
+        cost: Cost,
+    ) -> Result<()> {
+        let fused = epilogue.map(|(_, more)| FusedArguments(*self, more));
+        let mut args: SmallVec<[Arg<'_>; 9]> = buffers.iter().map(|buffer| Arg::Buffer(buffer)).collect();
+        if let Some((epilogue, _)) = epilogue {
+            let input = |place: usize| epilogue.inputs.get(place).and_then(|input| input.buffer).unwrap_or(buffers[0]);
+            args.extend((0..MAX_EPILOGUE_INPUTS).map(|place| Arg::Buffer(input(place))));
+        }
+        args.push(fused.as_ref().map_or(Arg::value(self), Arg::value));
+        runtime.launch(kernel, &args, grid, cost)
     }
 }
 
+/// What a program's text depends on.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) enum Key {
+    Product(Variant, Option<Expression>),
+    Join(DType, Option<Expression>),
+    Align(DType),
+}
+
 /// Builds a variant, and refuses it if the driver will not run a whole work-group of it.
-pub(super) fn prepare(runtime: &Runtime, variant: Variant) -> Result<Arc<Program>> {
-    let program = runtime.program(&variant, || variant.source(runtime.info()))?;
+pub(super) fn prepare(runtime: &Runtime, variant: Variant, expression: Option<&Expression>) -> Result<Arc<Program>> {
+    let key = Key::Product(variant, expression.cloned());
+    let program = runtime.program(&key, || source::product(variant, expression, runtime.info()))?;
     let allowed = program.kernel("product")?.max_group_size();
     if let Some(items) = variant.method.items().filter(|&items| items > allowed) {
         bail!(Unsupported, "matmul", "it needs {items} work-items in a group, and the driver allows {allowed}");
@@ -66,25 +103,40 @@ pub(super) fn prepare(runtime: &Runtime, variant: Variant) -> Result<Arc<Program
     Ok(program)
 }
 
+/// The operands' dtypes are taken from the choice.
 pub(super) fn run(runtime: &Runtime, gemm: &Gemm<'_>, choice: Choice) -> Result<()> {
-    let (info, variant) = (runtime.info(), choice.variant);
-    let program = prepare(runtime, variant)?;
+    multiply(runtime, gemm, choice, true)
+}
+
+/// Runs the same programs as [`run`], with the epilogue's expression switched off.
+pub(super) fn run_for_check(runtime: &Runtime, gemm: &Gemm<'_>, choice: Choice) -> Result<()> {
+    multiply(runtime, gemm, choice, false)
+}
+
+fn multiply(runtime: &Runtime, gemm: &Gemm<'_>, choice: Choice, applies_expression: bool) -> Result<()> {
+    let (info, Choice { variant, transposed, .. }) = (runtime.info(), choice);
+    let (mut product, a, b) =
+        if transposed { (gemm.product.transposed(), gemm.b, gemm.a) } else { (gemm.product.clone(), gemm.a, gemm.b) };
+    let depth = depth(variant.method, &product, choice.splits);
+    let splits = product.k.div_ceil(depth);
+    // The kernel that has the whole sums applies the expression.
+    let expression = gemm.epilogue.map(|epilogue| epilogue.expression);
+    let epilogue = gemm.epilogue.map(|fused| (fused, epilogue::Arguments::new(fused, transposed, applies_expression)));
+    let program = prepare(runtime, variant, expression.filter(|_| splits == 1))?;
     let kernel = program.kernel("product")?;
 
-    let Gemm { mut product, a, b, addend, out, .. } = if choice.transposed { gemm.transposed() } else { gemm.clone() };
     let mut copies = [None, None];
     for (operand, buffer) in [(A, a), (B, b)] {
-        if variant.method.uses_tensor_cores() && !Lines::of(&product, operand).is_aligned(16 / variant.dtype.size()) {
+        if variant.method.uses_matrix_units() && !Lines::of(&product, operand).suit(variant.method, variant.dtype) {
             copies[operand] = Some(align(runtime, variant.dtype, &mut product, operand, buffer)?);
         }
     }
-    let (a, b, addend) = (copies[A].as_ref().unwrap_or(a), copies[B].as_ref().unwrap_or(b), addend.unwrap_or(a));
+    let (a, b) = (copies[A].as_ref().unwrap_or(a), copies[B].as_ref().unwrap_or(b));
+    let (addend, out) = (gemm.addend.unwrap_or(a), gemm.out);
 
-    let depth = depth(variant.method, &product, choice.splits);
-    let splits = product.k.div_ceil(depth);
     let (block, group_size) = match variant.method {
         Method::Panels { .. } | Method::Streams { .. } => (cpu_block(info, variant, &product), 1),
-        Method::Tiled { tile, .. } | Method::Mma { tile, .. } | Method::Wgmma { tile } => {
+        Method::Tiled { tile, .. } | Method::Mma { tile, .. } | Method::Wgmma { tile } | Method::Waves { tile, .. } => {
             ([tile.m, tile.n], variant.method.items().unwrap_or(1))
         }
         Method::Rows => {
@@ -103,20 +155,20 @@ pub(super) fn run(runtime: &Runtime, gemm: &Gemm<'_>, choice: Choice) -> Result<
         factors: gemm.factors(),
         ..Arguments::new(&product)
     };
-    let read = ((product.m + product.n) * product.batches()).saturating_mul(product.k);
-    let bytes = read.saturating_add(product.results()).saturating_mul(variant.dtype.size()) as u64;
-    let cost = Cost { bytes, flops: (product.work() as u64).saturating_mul(2), splittable: true };
+    let cost = Cost::new(gemm.bytes() as u64, (product.work() as u64).saturating_mul(2)).computed_in(variant.dtype);
     if splits == 1 {
-        return arguments.launch(runtime, kernel, [a, b, addend, out], grid, cost);
+        return arguments.launch(runtime, kernel, &[a, b, addend, out], epilogue, grid, cost);
     }
 
     let partial_bytes = product.results() * splits * sum_bytes(variant.dtype);
-    let (partial, program) = (runtime.allocate(partial_bytes)?, scratch_program(runtime, variant.dtype)?);
-    arguments.launch(runtime, kernel, [a, b, addend, &partial], grid, cost)?;
+    let partial = runtime.allocate(partial_bytes)?;
+    let key = Key::Join(variant.dtype, expression.cloned());
+    let program = runtime.program(&key, || source::join(variant.dtype, expression))?;
+    arguments.launch(runtime, kernel, &[a, b, addend, &partial], None, grid, cost)?;
     let join = program.kernel("join")?;
     let group_size = items(join, USUAL_ITEMS);
     let grid = Grid { groups: product.results().div_ceil(group_size), group_size };
-    arguments.launch(runtime, join, [&partial, b, addend, out], grid, moving(partial_bytes))
+    arguments.launch(runtime, join, &[&partial, addend, out], epilogue, grid, Cost::new(partial_bytes as u64, 0))
 }
 
 /// Copies an operand so that its lines start at multiples of 16 bytes, and makes `product` describe the copy.
@@ -138,7 +190,7 @@ fn align(runtime: &Runtime, dtype: DType, product: &mut Product, operand: usize,
     product.matrices[operand] = Matrix { offset: 0, row, column };
 
     let bytes = elements.saturating_mul(dtype.size());
-    let (to, program) = (runtime.allocate(bytes)?, scratch_program(runtime, dtype)?);
+    let (to, program) = (runtime.allocate(bytes)?, runtime.program(&Key::Align(dtype), || source::align(dtype))?);
     let kernel = program.kernel("align")?;
     let group_size = items(kernel, USUAL_ITEMS);
     let columns = (pitch / piece).next_power_of_two().min(group_size).min(32);
@@ -146,15 +198,11 @@ fn align(runtime: &Runtime, dtype: DType, product: &mut Product, operand: usize,
     let grid =
         Grid { groups: lines.count.div_ceil(rows) * (pitch / piece).div_ceil(columns) * copy.batches(), group_size };
     let arguments = Arguments { block: [rows as u16, columns as u16], ..Arguments::new(&copy) };
-    arguments.launch(runtime, kernel, [from, from, from, &to], grid, moving(2 * bytes))?;
+    arguments.launch(runtime, kernel, &[from, &to], None, grid, Cost::new(2 * bytes as u64, 0))?;
     Ok(to)
 }
 
 /// The largest power of two that is at most `wanted` and that the kernel allows.
 fn items(kernel: &Kernel, wanted: usize) -> usize {
     1 << wanted.min(kernel.max_group_size()).ilog2()
-}
-
-fn moving(bytes: usize) -> Cost {
-    Cost { bytes: bytes as u64, flops: 0, splittable: true }
 }

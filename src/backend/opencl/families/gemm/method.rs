@@ -20,6 +20,59 @@ pub(super) enum Method {
     Mma { tile: Tile, own: [usize; 2], stages: usize },
     /// `wgmma.cl`.
     Wgmma { tile: Tile },
+    /// `waves.cl`, where each wave owns `own` results.
+    Waves { unit: Unit, tile: Tile, own: [usize; 2] },
+}
+
+/// The matrix units whose operands lie in a wave's registers.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Unit {
+    Rdna3,
+    Rdna4,
+    Cdna,
+    Xmx { lanes: usize },
+}
+
+impl Unit {
+    /// Only AMD's own driver reports a wavefront's width, and only it has the builtins.
+    pub fn of(info: &DeviceInfo) -> Option<Unit> {
+        let lanes = *info.sub_group_sizes.first()?;
+        if info.has_extension("cl_intel_subgroup_matrix_multiply_accumulate") {
+            return matches!(lanes, 8 | 16).then_some(Unit::Xmx { lanes });
+        }
+        match (info.amd_chip()?, lanes) {
+            (chip, 32) if chip.starts_with("gfx11") => Some(Unit::Rdna3),
+            (chip, 32) if chip.starts_with("gfx120") => Some(Unit::Rdna4),
+            ("gfx90a" | "gfx940" | "gfx941" | "gfx942" | "gfx950", 64) => Some(Unit::Cdna),
+            _ => None,
+        }
+    }
+
+    pub fn lanes(self) -> usize {
+        match self {
+            Unit::Rdna3 | Unit::Rdna4 => 32,
+            Unit::Cdna => 64,
+            Unit::Xmx { lanes } => lanes,
+        }
+    }
+
+    /// The rows of a wave's sums that go to the epilogue at a time: whole fragments, and at least 16 sums for each lane.
+    pub fn patch_rows(self, columns: usize) -> usize {
+        (16 * self.lanes() / columns).max(if matches!(self, Unit::Xmx { .. }) { 8 } else { 16 })
+    }
+
+    /// Its large and its small configuration. A lane holds 64 sums of the large one.
+    pub const fn methods(self) -> [Method; 2] {
+        let (large, small, small_k) = match self {
+            Unit::Rdna3 | Unit::Rdna4 => ([64, 32], [32, 32], 32),
+            Unit::Cdna => ([64, 64], [32, 32], 64),
+            Unit::Xmx { lanes } => ([32, 2 * lanes], [2 * lanes, 16], 32),
+        };
+        [
+            Method::Waves { unit: self, tile: tile(128, 128, 32), own: large },
+            Method::Waves { unit: self, tile: tile(64, 64, small_k), own: small },
+        ]
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -47,7 +100,7 @@ pub(super) const MMA_F64_SMALL: Method = Method::Mma { tile: tile(64, 64, 8), ow
 pub(super) const WGMMA_LARGE: Method = Method::Wgmma { tile: tile(128, 256, 64) };
 pub(super) const WGMMA_SMALL: Method = Method::Wgmma { tile: tile(128, 128, 64) };
 
-/// The configurations of the GPU shape for products of any size.
+/// The configurations of the GPU shape for products of any size, beside those of each [`Unit`].
 pub(super) const GPU_METHODS: [Method; 12] = [
     WGMMA_LARGE,
     WGMMA_SMALL,
@@ -76,13 +129,21 @@ pub(super) fn sum_bytes(dtype: DType) -> usize {
 }
 
 impl Method {
-    pub fn uses_tensor_cores(self) -> bool {
-        matches!(self, Method::Mma { .. } | Method::Wgmma { .. })
+    pub fn uses_matrix_units(self) -> bool {
+        matches!(self, Method::Mma { .. } | Method::Wgmma { .. } | Method::Waves { .. })
+    }
+
+    /// Whether a wide load may not be cut short by the end of a line.
+    pub fn needs_whole_pieces(self) -> bool {
+        matches!(self, Method::Tiled { .. } | Method::Rows | Method::Waves { .. })
     }
 
     pub fn tile(self) -> Option<Tile> {
         match self {
-            Method::Tiled { tile, .. } | Method::Mma { tile, .. } | Method::Wgmma { tile } => Some(tile),
+            Method::Tiled { tile, .. }
+            | Method::Mma { tile, .. }
+            | Method::Wgmma { tile }
+            | Method::Waves { tile, .. } => Some(tile),
             _ => None,
         }
     }
@@ -94,6 +155,7 @@ impl Method {
             Method::Tiled { tile, own } => Some(tile.m / own[0] * (tile.n / own[1])),
             Method::Mma { tile, own, .. } => Some(tile.m / own[0] * (tile.n / own[1]) * 32),
             Method::Wgmma { .. } => Some(256),
+            Method::Waves { unit, tile, own } => Some(tile.m / own[0] * (tile.n / own[1]) * unit.lanes()),
             Method::Rows | Method::Direct => None,
         }
     }
@@ -114,6 +176,9 @@ impl Method {
             Method::Mma { tile: Tile { k: 8, .. }, .. } => dtype == DType::F64 && matches!(capability, (8..=10, 0)),
             Method::Mma { .. } => is_half && capability >= (8, 0),
             Method::Wgmma { .. } => is_half && capability == (9, 0),
+            Method::Waves { unit, tile, .. } => {
+                is_half && Unit::of(info) == Some(unit) && 4 * tile.k * (tile.m + tile.n + 10) <= info.local_memory
+            }
         }
     }
 }
@@ -131,6 +196,14 @@ impl fmt::Display for Method {
             Method::Direct => f.write_str("direct"),
             Method::Mma { tile, stages, .. } => write!(f, "mma.sync {}x{}, {stages} stages", tile.m, tile.n),
             Method::Wgmma { tile } => write!(f, "wgmma {}x{}", tile.m, tile.n),
+            Method::Waves { unit, tile, .. } => {
+                let instruction = match unit {
+                    Unit::Rdna3 | Unit::Rdna4 => "wmma",
+                    Unit::Cdna => "mfma",
+                    Unit::Xmx { .. } => "dpas",
+                };
+                write!(f, "{instruction} {}x{}", tile.m, tile.n)
+            }
         }
     }
 }
@@ -158,7 +231,7 @@ impl Workspace {
             kib if kib >= 192 || !is_local => (1024, 96, (96, 512), 32768),
             _ => (256, 32, (12, 256), 4096),
         };
-        // As `IN_OUTPUT` in `panels.cl`.
+        // As `OUT_HOLDS_SUMS` in `epilogue/finish.cl`.
         let (rows, column_bytes) = if dtype.size() == sum_bytes(dtype) { (768, column_bytes) } else { with_sums };
         let [columns, stream_sums] = [column_bytes, stream_bytes].map(|all| all / sum_bytes(dtype));
         Workspace { rows, columns, depth, stream_sums, is_local }

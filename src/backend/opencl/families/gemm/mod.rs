@@ -3,8 +3,10 @@
 mod check;
 mod choose;
 mod defaults;
+mod epilogue;
 mod launch;
 mod method;
+mod source;
 #[cfg(test)]
 mod tests;
 mod tune;
@@ -12,7 +14,7 @@ mod variant;
 
 use std::sync::{Arc, Mutex};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 pub(crate) use tune::tune;
@@ -21,7 +23,8 @@ pub use tune::{Trial, TuneProgress, TuneReport};
 use crate::backend::Backend;
 use crate::backend::opencl::Runtime;
 use crate::layout::Layout;
-use crate::plan::gemm::{Gemm, Product, arithmetic};
+use crate::plan::Expression;
+use crate::plan::gemm::{Gemm, Product};
 use crate::sync::lock;
 use crate::{DType, Error, Result};
 use choose::{Choice, Chooser};
@@ -38,8 +41,10 @@ const MOST_BATCHED_RESULTS: u64 = 1 << 32;
 pub(crate) struct Knowledge {
     /// From the tuning file or the defaults, on a dtype's first use.
     rates: Mutex<FxHashMap<DType, Arc<[Rated]>>>,
-    /// True once a variant has passed its check, false once it has failed in any way.
-    verdicts: Mutex<FxHashMap<Variant, bool>>,
+    failed: Mutex<FxHashSet<Variant>>,
+    /// What has passed its check: a variant, whether k was split, and the epilogue's expression.
+    passed: Mutex<FxHashSet<(Variant, bool, Option<Expression>)>>,
+    expressions: epilogue::Expressions,
 }
 
 pub(super) fn run(runtime: &Runtime, gemm: &Gemm<'_>) -> Result<()> {
@@ -54,50 +59,70 @@ pub(super) fn run(runtime: &Runtime, gemm: &Gemm<'_>) -> Result<()> {
     if let Some((axis, size)) = axes().next().filter(|_| is_too_many) {
         return run_part(axis, 0, size / 2).and_then(|()| run_part(axis, size / 2, size - size / 2));
     }
-    with_best(runtime, arithmetic(gemm.dtype), product, |choice| launch::run(runtime, gemm, choice)).map(drop)
+
+    let attempt = |gemm: &Gemm<'_>, choice| {
+        check::once(runtime, choice, gemm.epilogue)?;
+        launch::run(runtime, gemm, choice)
+    };
+    let dtypes = [gemm.dtype, gemm.b_dtype].map(DType::wrapping);
+    let Some(epilogue) = gemm.epilogue else {
+        return with_best(runtime, dtypes, product, |choice| attempt(gemm, choice)).map(drop);
+    };
+
+    // An expression that cannot be fused runs afterwards, on the same kernel's result, and so gives the same values.
+    let expressions = &runtime.notes::<Knowledge>().expressions;
+    let may_fuse =
+        launch::FUSED_ARGUMENT_BYTES <= runtime.info().max_parameter_size && expressions.admit(epilogue.expression);
+    let is_fused = with_best(runtime, dtypes, product, |choice| {
+        let apart = || attempt(&Gemm { epilogue: None, ..gemm.clone() }, choice).map(|()| false);
+        match may_fuse.then(|| attempt(gemm, choice)) {
+            None => apart(),
+            Some(Ok(())) => Ok(true),
+            Some(Err(error @ (Error::OutOfMemory { .. } | Error::DeviceLost { .. }))) => Err(error),
+            Some(Err(error)) => apart().inspect(|_| {
+                log::warn!("matmul: running {} apart: {error}", epilogue.expression.name("epilogue", false));
+                expressions.refuse(epilogue.expression);
+            }),
+        }
+    })?;
+    if is_fused { Ok(()) } else { gemm.with_epilogue_as_map(|map| super::map::run(runtime, &map)).unwrap_or(Ok(())) }
 }
 
 /// Names the kernel that a large product of this dtype gets, once it has been built and has passed its check.
 pub(crate) fn kernel_name(runtime: &Runtime, dtype: DType) -> Result<String> {
     let square = Layout::contiguous(&[4096, 4096]);
-    let builds = |choice: Choice| launch::prepare(runtime, choice.variant).map(drop);
-    let choice = with_best(runtime, arithmetic(dtype), &Product::new(&square, &square, None), builds)?;
-    Ok(choice.variant.method.to_string())
+    with_best(runtime, [dtype.wrapping(); 2], &Product::new(&square, &square, None), |choice| {
+        check::once(runtime, choice, None)?;
+        launch::prepare(runtime, choice.variant, None).map(|_| choice.variant.method.to_string())
+    })
 }
 
 /// Calls `attempt` with one choice after another, best first, until it succeeds.
-fn with_best(
+fn with_best<T>(
     runtime: &Runtime,
-    dtype: DType,
+    [dtype, b_dtype]: [DType; 2],
     product: &Product,
-    attempt: impl Fn(Choice) -> Result<()>,
-) -> Result<Choice> {
-    let verdicts = &runtime.gemm.verdicts;
+    attempt: impl Fn(Choice) -> Result<T>,
+) -> Result<T> {
+    let failed_before = &runtime.notes::<Knowledge>().failed;
     let rates = rates(runtime, dtype);
     let (mut failed, mut has_scratch) = (SmallVec::<[Variant; 1]>::new(), true);
     loop {
-        let (choice, is_checked) = {
-            let verdicts = lock(verdicts);
-            let is_usable = &|variant| verdicts.get(&variant) != Some(&false) && !failed.contains(&variant);
+        let choice = {
+            let failed_before = lock(failed_before);
+            let is_usable = &|variant| !failed_before.contains(&variant) && !failed.contains(&variant);
             let (info, shape) = (runtime.info(), runtime.shape());
-            let choice = Chooser { info, shape, dtype, rates: &rates, is_usable, has_scratch }.choose(product);
-            (choice, !choice.variant.method.uses_tensor_cores() || verdicts.contains_key(&choice.variant))
+            Chooser { info, shape, dtype, b_dtype, rates: &rates, is_usable, has_scratch }.choose(product)
         };
-        let Variant { method, along_k, .. } = choice.variant;
-        let check = || {
-            check::check(runtime, method, dtype, along_k)?;
-            log::info!("matmul: {method} passed its check for {dtype}");
-            lock(verdicts).insert(choice.variant, true);
-            Ok(())
-        };
-        match if is_checked { Ok(()) } else { check() }.and_then(|()| attempt(choice)) {
+        let method = choice.variant.method;
+        match attempt(choice) {
             // Had nothing worked, the fault might have been a passing one, and not those kernels'.
-            Ok(()) => {
-                failed.into_iter().for_each(|variant| _ = lock(verdicts).insert(variant, false));
-                return Ok(choice);
+            Ok(outcome) => {
+                failed.into_iter().for_each(|variant| _ = lock(failed_before).insert(variant));
+                return Ok(outcome);
             }
             Err(error @ Error::OutOfMemory { .. })
-                if has_scratch && (choice.splits > 1 || method.uses_tensor_cores()) =>
+                if has_scratch && (choice.splits > 1 || method.uses_matrix_units()) =>
             {
                 log::warn!("matmul: doing without scratch buffers: {error}");
                 has_scratch = false;
@@ -117,5 +142,5 @@ fn with_best(
 fn rates(runtime: &Runtime, dtype: DType) -> Arc<[Rated]> {
     let first_use =
         || tune::stored(runtime, dtype).unwrap_or_else(|| defaults::rates(runtime.info(), runtime.shape(), dtype));
-    Arc::clone(lock(&runtime.gemm.rates).entry(dtype).or_insert_with(|| first_use().into()))
+    Arc::clone(lock(&runtime.notes::<Knowledge>().rates).entry(dtype).or_insert_with(|| first_use().into()))
 }

@@ -4,6 +4,7 @@ use std::fmt::{self, Write};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use super::Knowledge;
 use super::check::{check, encode, small_numbers};
 use super::choose::{Choice, load};
 use super::defaults::{Rated, candidates};
@@ -18,7 +19,7 @@ use crate::sync::lock;
 use crate::{DType, Error, Result};
 
 /// The first line of a tuning file. The number changes with the format, and with the meaning of the speeds.
-const FORMAT: &str = "cltensor matmul tuning 1";
+const FORMAT: &str = "cltensor matmul tuning 2";
 pub(super) const DTYPES: [DType; 4] = [DType::F32, DType::F16, DType::BF16, DType::F64];
 /// A product that takes this long is large enough to judge by, and far from any watchdog's limit.
 const LONG_ENOUGH: Duration = Duration::from_millis(20);
@@ -93,8 +94,8 @@ pub(super) fn tune_these(
     for (done, &(dtype, method)) in configurations.iter().enumerate() {
         let kernel = method.to_string();
         progress(TuneProgress { done, total: configurations.len(), next: (&kernel, dtype) });
-        let measured =
-            check(runtime, method, dtype, [true, false]).and_then(|()| measure(runtime, method, dtype, sizes));
+        let choice = for_squares(method, dtype, sizes[0]).1;
+        let measured = check(runtime, choice, None).and_then(|()| measure(runtime, method, dtype, sizes));
         match measured {
             Ok((rate, _)) => _ = writeln!(text, "{dtype}\t{method}\t{rate}"),
             // These say nothing about the configuration, so no verdict may be kept.
@@ -109,7 +110,8 @@ pub(super) fn tune_these(
     }
 
     for dtype in DTYPES {
-        lock(&runtime.gemm.rates).extend(parse(runtime, &text, dtype).map(|rates| (dtype, rates.into())));
+        lock(&runtime.notes::<Knowledge>().rates)
+            .extend(parse(runtime, &text, dtype).map(|rates| (dtype, rates.into())));
     }
     let Some(cache) = runtime.cache() else { return Ok(TuneReport { trials, file: None }) };
     let path = cache.path().join(file_name(runtime));
@@ -123,6 +125,13 @@ pub(super) fn tune_these(
     }
 }
 
+fn for_squares(method: Method, dtype: DType, size: usize) -> (Product, Choice) {
+    let layout = Layout::contiguous(&[size, size]);
+    let product = Product::new(&layout, &layout, None);
+    let variant = Variant::new(method, [dtype; 2], &product);
+    (product, Choice { variant, transposed: false, splits: 1 })
+}
+
 /// Times ever larger square products, and gives the last one's rate and GFLOP/s.
 fn measure(runtime: &Runtime, method: Method, dtype: DType, sizes: &[usize]) -> Result<(f64, f64)> {
     let info = runtime.info();
@@ -133,9 +142,7 @@ fn measure(runtime: &Runtime, method: Method, dtype: DType, sizes: &[usize]) -> 
         let row: Vec<f32> = small_numbers(4099, 0).iter().zip(1..).map(|(value, i)| value * (i as f32).sin()).collect();
         let bytes = size * size * dtype.size();
         let operand = runtime.upload(&encode(&row, dtype).repeat((size * size).div_ceil(row.len()))[..bytes])?;
-        let (out, layout) = (runtime.allocate(bytes)?, Layout::contiguous(&[size, size]));
-        let product = Product::new(&layout, &layout, None);
-        let choice = Choice { variant: Variant::new(method, dtype, &product), transposed: false, splits: 1 };
+        let (out, (product, choice)) = (runtime.allocate(bytes)?, for_squares(method, dtype, size));
         let (a, b, alpha, beta) = (&operand, &operand, 1.into(), 0.into());
         let gemm = Gemm { dtype, product, a, b, addend: None, out: &out, alpha, beta, b_dtype: dtype, epilogue: None };
         let time = |repeats: u32| -> Result<Duration> {

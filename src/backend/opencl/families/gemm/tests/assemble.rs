@@ -6,37 +6,28 @@ use std::process::Command;
 use rayon::prelude::*;
 
 use super::super::method::*;
+use super::super::source;
 use super::super::variant::Variant;
-use super::selection::nvidia;
+use super::cards::{layer, nvidia, variant};
 use crate::DType;
-use crate::layout::Layout;
-use crate::plan::gemm::Product;
 
-type Job = (Variant, u32);
+/// With the major compute capability, and whether it has an expression.
+type Job = (Variant, u32, bool);
 
-fn variant(method: Method, dtype: DType, [m, n, k]: [usize; 3], transposed: [bool; 2]) -> Variant {
-    let lay = |rows, columns, transposed| match transposed {
-        false => Layout::contiguous(&[rows, columns]),
-        true => Layout::contiguous(&[columns, rows]).transpose(0, 1),
-    };
-    Variant::new(method, dtype, &Product::new(&lay(m, k, transposed[0]), &lay(k, n, transposed[1]), None))
-}
-
-/// Every tensor-core program, and the f32 programs that need the most registers.
+/// Every tensor-core program, and each configuration with an expression.
 fn jobs() -> Vec<Job> {
     let mut jobs = Vec::new();
     for transposed in [[false, false], [false, true], [true, false], [true, true]] {
-        for method in GPU_METHODS.into_iter().filter(|method| method.uses_tensor_cores()) {
+        for method in GPU_METHODS.into_iter().filter(|method| method.uses_matrix_units()) {
             // The halves differ by one word, so one is assembled for Ampere where that has the instruction.
             let first = if matches!(method, Method::Wgmma { .. }) { 9 } else { 8 };
             let targets = [(DType::F16, 9), (DType::BF16, first), (DType::F64, 8), (DType::F64, 9)];
             let suited = targets.into_iter().filter(|&(dtype, major)| method.suits(&nvidia((major, 0)), dtype));
-            jobs.extend(suited.map(|(dtype, major)| (variant(method, dtype, [512; 3], transposed), major)));
+            jobs.extend(suited.map(|(dtype, major)| (variant(method, [dtype; 2], [512; 3], transposed), major, false)));
+            jobs.extend(
+                jobs.last().filter(|_| transposed == [false, true]).map(|&(variant, major, _)| (variant, major, true)),
+            );
         }
-        jobs.extend([512, 511].map(|size| (variant(TILED_HUGE, DType::F32, [size; 3], transposed), 9)));
-    }
-    for (m, transposed) in [(1, false), (1, true), (16, false), (16, true)] {
-        jobs.push((variant(Method::Rows, DType::F32, [m, 512, 512], [false, transposed]), 9));
     }
     jobs
 }
@@ -47,9 +38,11 @@ fn run(command: &mut Command) -> Result<String, String> {
     if output.status.success() { Ok(log) } else { Err(log) }
 }
 
-fn assemble((variant, major): Job, folder: &Path) -> Result<String, String> {
-    let (source, [cl, ptx, cubin]) =
-        (variant.source(&nvidia((major, 0))), ["cl", "ptx", "cubin"].map(|end| folder.join(format!("kernel.{end}"))));
+fn assemble((variant, major, is_fused): Job, folder: &Path) -> Result<String, String> {
+    let (source, [cl, ptx, cubin]) = (
+        source::product(variant, is_fused.then(|| layer(variant.dtype)).as_ref(), &nvidia((major, 0))),
+        ["cl", "ptx", "cubin"].map(|end| folder.join(format!("kernel.{end}"))),
+    );
     // libclc has no such function for this target.
     std::fs::write(&cl, format!("#define get_global_offset(axis) 0\n{}", source.text)).unwrap();
     run(Command::new("clang-15")
@@ -74,18 +67,15 @@ fn assemble((variant, major): Job, folder: &Path) -> Result<String, String> {
     if !log.contains(" 0 bytes stack frame, 0 bytes spill stores") || log.contains("warning") || log.contains("Loss") {
         return Err(log);
     }
-    if variant.widths[1] == 4 && !text.contains("ld.global.nc.v4") && !text.contains("ld.global.v4") {
-        return Err("it has no 16-byte loads".into());
-    }
     Ok(log.lines().find_map(|line| line.split_once("Used ")?.1.split(',').next()).unwrap_or_default().into())
 }
 
 #[test]
 #[ignore = "needs clang-15, libclc and ptxas; .ci/assemble-ptx installs them and runs this"]
 fn the_kernels_for_nvidia_assemble_without_spills() {
-    let failures = jobs().into_par_iter().filter(|&job @ (Variant { method, dtype, along_k, widths, .. }, major)| {
+    let failures = jobs().into_par_iter().filter(|&job @ (Variant { method, dtype, along_k, .. }, major, is_fused)| {
         let outcome = assemble(job, tempfile::tempdir().unwrap().path());
-        println!("sm_{major}0 {dtype} {method}, along k {along_k:?}, widths {widths:?}: {outcome:?}");
+        println!("sm_{major}0 {dtype} {method}, along k {along_k:?}, fused {is_fused}: {outcome:?}");
         outcome.is_err()
     });
     assert_eq!(failures.count(), 0);

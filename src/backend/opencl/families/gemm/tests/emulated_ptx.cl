@@ -10,7 +10,11 @@
 typedef ulong Address;
 #define ADDRESS(pointer) ((Address)(size_t)(pointer))
 #define POINTER(address) ((local uchar*)(size_t)(address))
-#define DECLARE_RING(bytes) local uchar ring[bytes] __attribute__((aligned(128))); local ulong exchange[ITEMS][8]
+
+// Lanes exchange their registers in the spare room behind the ring of `mma.cl`, which the calling function's `warp` has.
+#undef SPARE_BYTES
+#define SPARE_BYTES (ITEMS * 64)
+#define EXCHANGES ((local ulong(*)[8])(warp->ring + STAGES * (TILE_M + TILE_N) * 64))
 
 // The real instruction faults on a misaligned address. Here that makes NaNs.
 INLINE void copy_up_to_16_bytes(Address to, global const void* from, int bytes) {
@@ -25,8 +29,7 @@ INLINE void copy_up_to_16_bytes(Address to, global const void* from, int bytes) 
 #define BEGIN_WGMMAS()
 #define COMMIT_WGMMAS()
 #define AWAIT_EARLIER_WGMMAS()
-#define AWAIT_ALL_WGMMAS()
-#define ROUND_SUMS ROUND_FOUR
+#define AWAIT_ALL_WGMMAS(sums)
 
 #define ITEM get_local_id(0)
 #define LANE (ITEM % 32)
@@ -36,17 +39,18 @@ INLINE void copy_up_to_16_bytes(Address to, global const void* from, int bytes) 
 #define SUM_COLUMN(e) (LANE % 4 * 2 + (e) % 2)
 
 // Each lane offers its registers, and `take` then reads the other lanes'.
-#define EXCHANGE(offer, take) { offer; barrier(CLK_LOCAL_MEM_FENCE); take; barrier(CLK_LOCAL_MEM_FENCE); }
+#define EXCHANGE(offer, take) \
+    { local ulong(*exchange)[8] = EXCHANGES; offer; barrier(CLK_LOCAL_MEM_FENCE); take; barrier(CLK_LOCAL_MEM_FENCE); }
 
 #if SUM_BYTES == 8
 
-INLINE void multiply(double sum[4], local ulong exchange[][8]) {
+INLINE void multiply_offers(double sum[4], local ulong exchange[][8]) {
     for (int e = 0; e < 4; e++)
         for (int k = 0; k < 4; k++)
             sum[e] += as_double(OF_LANE(SUM_ROW(e) % 8 * 4 + k)[SUM_ROW(e) / 8]) * as_double(OF_LANE(SUM_COLUMN(e) * 4 + k)[2]);
 }
 #define MMA(sum, a, b, side) \
-    EXCHANGE(vstore3(as_ulong3((double3)(a[0], a[1], b[side])), 0, exchange[ITEM]), multiply(sum, exchange))
+    EXCHANGE(vstore3(as_ulong3((double3)(a[0], a[1], b[side])), 0, exchange[ITEM]), multiply_offers(sum, exchange))
 
 #else
 
@@ -66,7 +70,7 @@ INLINE void load_matrices(uint to[4], local ulong exchange[][8], bool transposed
 #define LOAD_MATRICES_TRANSPOSED(to, address) \
     do EXCHANGE(exchange[ITEM][0] = address, load_matrices(to, exchange, true)) while (0)
 
-INLINE void multiply(float sum[4], local ulong exchange[][8]) {
+INLINE void multiply_offers(float sum[4], local ulong exchange[][8]) {
     for (int e = 0; e < 4; e++)
         for (int k = 0; k < 16; k++) {
             const uint left = OF_LANE(SUM_ROW(e) % 8 * 4 + k % 8 / 2)[SUM_ROW(e) / 8 + k / 8 * 2];
@@ -76,7 +80,7 @@ INLINE void multiply(float sum[4], local ulong exchange[][8]) {
 }
 #define MMA(sum, a, b, side)                                                                                   \
     EXCHANGE(vstore8((ulong8)(a[0], a[1], a[2], a[3], b[(side) * 2], b[(side) * 2 + 1], 0, 0), 0, exchange[ITEM]), \
-             multiply(sum, exchange))
+             multiply_offers(sum, exchange))
 
 // Row x of a, or column x of b, at position k, in the 128-byte swizzle.
 INLINE float described(local const uchar* ring, ulong descriptor, bool along_k, int x, int k) {
@@ -95,6 +99,6 @@ INLINE void multiply_described(float sum[][4], local const uchar* ring, ulong a,
             for (int j = 0; j < TILE_N / 8; j++) sum[j][e] += left * described(ring, b, B_ALONG_K, j * 8 + SUM_COLUMN(e), k);
         }
 }
-#define WGMMA(a, b) multiply_described(sum, ring, a, b)
+#define WGMMA(sums, a, b) multiply_described(sums, warp->ring, a, b)
 
 #endif

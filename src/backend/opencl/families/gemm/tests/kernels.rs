@@ -2,19 +2,20 @@
 
 use super::super::defaults::{candidates, vector_bytes};
 use super::super::method::*;
-use super::{Choice, Variant, check, force, launch, with_tensor_cores};
-use crate::backend::gemm_cases::Lay::{self, *};
-use crate::backend::gemm_cases::{Case, assortment};
+use super::cases::Case;
+use super::cases::Lay::{self, *};
+use super::{Choice, Variant, check, check_with, force, launch, open, open_with};
 use crate::backend::opencl::KernelShape;
 use crate::testing::ran_apart;
 use crate::{DType, Device};
 
-const ALIGNED: [[Lay; 2]; 4] = [[Rows, Rows], [Rows, Columns], [Columns, Rows], [Columns, Columns]];
-const ODD: [[Lay; 2]; 4] = [[OddRows, OddRows], [OddRows, OddColumns], [OddColumns, OddRows], [OddColumns, OddColumns]];
-const OBLONG: [usize; 3] = [1100, 392, 300];
+pub(super) const ALIGNED: [[Lay; 2]; 4] = [[Rows, Rows], [Rows, Columns], [Columns, Rows], [Columns, Columns]];
+pub(super) const ODD: [[Lay; 2]; 4] =
+    [[OddRows, OddRows], [OddRows, OddColumns], [OddColumns, OddRows], [OddColumns, OddColumns]];
+pub(super) const OBLONG: [usize; 3] = [1100, 392, 300];
 
 /// Sizes a step below, at and a step above one tile, each way, and the least and several tiles.
-fn around(Tile { m, n, k }: Tile, step: usize) -> Vec<[usize; 3]> {
+pub(super) fn around(Tile { m, n, k }: Tile, step: usize) -> Vec<[usize; 3]> {
     let near = |size: usize| [size - step, size, size + step];
     let (ms, ns, ks) = (near(m), near(n), near(k));
     let mixed = (0..9).map(|i| [ms[i / 3], ns[i % 3], ks[(i / 3 + i) % 3]]);
@@ -37,7 +38,7 @@ fn every_tiled_configuration_is_right() {
     if ran_apart() {
         return;
     }
-    let Some(device) = Device::for_tests(KernelShape::Gpu) else { return };
+    let Some(device) = open(KernelShape::Gpu) else { return };
     let methods = GPU_METHODS.into_iter().filter(|method| matches!(method, Method::Tiled { .. }));
     // A program takes PoCL seconds, so the configurations share the layouts out. Each reads both ways, both widths.
     for (i, method) in methods.enumerate() {
@@ -50,7 +51,7 @@ fn every_tiled_configuration_is_right() {
 
 #[test]
 fn the_tiled_kernel_takes_every_width_of_element() {
-    let Some(device) = Device::for_tests(KernelShape::Gpu) else { return };
+    let Some(device) = open(KernelShape::Gpu) else { return };
     for (dtype, lays) in [(DType::F16, [Rows, OddRows]), (DType::F64, [Columns, Columns]), (DType::I8, [OddRows, Rows])]
     {
         force_edges(&device, TILED_SMALL, dtype, lays, TILED_SMALL.tile().unwrap(), 4);
@@ -59,10 +60,10 @@ fn the_tiled_kernel_takes_every_width_of_element() {
 
 #[test]
 fn the_tiled_kernel_is_right_with_long_offsets() {
-    let Some(device) = Device::for_tests(KernelShape::Gpu) else { return };
+    let Some(device) = open(KernelShape::Gpu) else { return };
     let suits = TILED_SMALL.suits(device.info(), DType::F32);
-    Case::new(DType::F32, [45, 70, 131], [Reversed, Rows]).check(device.backend(), |gemm| {
-        let variant = Variant::new(if suits { TILED_SMALL } else { Method::Direct }, DType::F32, &gemm.product);
+    check_with(&device, &Case::new(DType::F32, [45, 70, 131], [Reversed, Rows]), |gemm| {
+        let variant = Variant::new(if suits { TILED_SMALL } else { Method::Direct }, [DType::F32; 2], &gemm.product);
         let choice = Choice { variant: Variant { long_offsets: true, ..variant }, transposed: false, splits: 1 };
         launch::run(device.opencl().unwrap(), gemm, choice)
     });
@@ -70,7 +71,7 @@ fn the_tiled_kernel_is_right_with_long_offsets() {
 
 #[test]
 fn the_direct_kernel_is_right() {
-    let Some(device) = Device::for_tests(KernelShape::Gpu) else { return };
+    let Some(device) = open(KernelShape::Gpu) else { return };
     for lays in ALIGNED.into_iter().chain(ODD).chain([[Reversed, Repeated], [Repeated, Reversed]]) {
         force_edges(&device, Method::Direct, DType::F32, lays, Tile { m: 4, n: 4, k: 4 }, 1);
     }
@@ -86,9 +87,7 @@ fn the_gpu_kernel_for_few_rows_is_right() {
         return;
     }
     // One size of work-group, since PoCL compiles again for each.
-    let Some(device) =
-        Device::for_tests_with(KernelShape::Gpu, |info| info.max_group_size = info.max_group_size.min(32))
-    else {
+    let Some(device) = open_with(KernelShape::Gpu, |info| info.max_group_size = info.max_group_size.min(32)) else {
         return;
     };
     let programs = [
@@ -114,7 +113,7 @@ fn every_register_tile_of_the_cpu_shape_is_right() {
     if ran_apart() {
         return;
     }
-    let Some(device) = Device::for_tests(KernelShape::Cpu) else { return };
+    let Some(device) = open(KernelShape::Cpu) else { return };
     let mut methods = candidates(device.info(), KernelShape::Cpu, DType::F32);
     methods.push(Method::Panels { rows: 6, vectors: 4, vector_bytes: 16 });
     let space = Workspace::of(device.info(), DType::F32);
@@ -135,7 +134,7 @@ fn every_register_tile_of_the_cpu_shape_is_right() {
 
 #[test]
 fn the_cpu_kernels_for_few_rows_are_right() {
-    let Some(device) = Device::for_tests(KernelShape::Cpu) else { return };
+    let Some(device) = open(KernelShape::Cpu) else { return };
     let method = Method::Streams { vector_bytes: vector_bytes(device.info()) };
     for lays in [[OddRows, OddRows], [Reversed, OddColumns], [Rows, Columns]] {
         for m in 1..=FEW_ROWS {
@@ -148,60 +147,10 @@ fn the_cpu_kernels_for_few_rows_are_right() {
 }
 
 #[test]
-fn the_cpu_shape_picks_right_kernels_for_every_kind_of_product() {
-    if ran_apart() {
-        return;
-    }
-    let Some(device) = Device::for_tests(KernelShape::Cpu) else { return };
-    for dtype in [DType::F32, DType::F16, DType::I64] {
-        assortment(dtype).iter().for_each(|case| check(&device, case));
-    }
-}
-
-#[test]
 fn the_cpu_shape_is_right_in_every_size_of_workspace() {
     for local_memory in [512 << 10, 32 << 10] {
         let shrink = |info: &mut crate::DeviceInfo| info.local_memory = info.local_memory.min(local_memory);
-        let Some(device) = Device::for_tests_with(KernelShape::Cpu, shrink) else { return };
+        let Some(device) = open_with(KernelShape::Cpu, shrink) else { return };
         check(&device, &Case::new(DType::F64, [205, 210, 215], [Rows, Columns]).adding(Rows));
     }
-}
-
-fn force_tensor_cores(programs: &[(Method, DType, usize)]) {
-    let Some(device) = with_tensor_cores() else { return };
-    let is_real = !super::is_emulated(device.info());
-    for &(method, dtype, own_layout) in programs {
-        let tile = method.tile().unwrap();
-        // A real card builds quickly enough to try every layout, and is quick enough for the large size.
-        for layout in (0..4).filter(|&layout| is_real || layout == own_layout) {
-            let edges = around(tile, 1).into_iter().step_by(if is_real { 1 } else { 2 });
-            edges.for_each(|sizes| force(&device, method, 1, &Case::new(dtype, sizes, ALIGNED[layout])));
-            let case = |sizes, lays| Case::new(dtype, sizes, lays);
-            force(&device, method, 1, &case([tile.m, tile.n + 4, 6 * tile.k], ALIGNED[layout]).adding(Rows));
-            force(&device, method, 2, &case([21, 27, 70], ODD[layout]).adding(Repeated).batched(&[2]));
-            force(&device, method, 2, &case([20, 28, 70], ALIGNED[layout]));
-            if is_real {
-                force(&device, method, 1, &case(OBLONG, ALIGNED[layout]));
-                force(&device, method, 1, &case([150, 170, 90], [Reversed, Shared]).batched(&[2, 3]));
-            }
-        }
-    }
-}
-
-#[test]
-fn every_mma_configuration_is_right() {
-    if ran_apart() {
-        return;
-    }
-    use DType::{BF16, F16, F64};
-    force_tensor_cores(&[(MMA_LARGE, F16, 0), (MMA_SMALL, BF16, 3)]);
-    force_tensor_cores(&[(MMA_F64_LARGE, F64, 2), (MMA_F64_SMALL, F64, 1)]);
-}
-
-#[test]
-fn every_wgmma_configuration_is_right() {
-    if ran_apart() {
-        return;
-    }
-    force_tensor_cores(&[(WGMMA_LARGE, DType::BF16, 2), (WGMMA_SMALL, DType::BF16, 1), (WGMMA_SMALL, DType::F16, 0)]);
 }

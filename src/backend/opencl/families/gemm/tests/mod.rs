@@ -1,67 +1,134 @@
-//! Tests that need a device pass by doing nothing where there is no OpenCL.
+//! What must force a kernel or reach inside the choice of one. `tests/products` has the rest.
 
 mod assemble;
+mod cards;
+#[allow(dead_code, reason = "the unit tests use a part")]
+#[path = "../../../../../../tests/products/cases.rs"]
+mod cases;
+mod epilogues;
 mod kernels;
+mod matrix_units;
 mod oclgrind;
 mod selection;
 mod tuning;
 
+use std::io::Write;
+
 use super::choose::Choice;
-use super::launch;
+use super::launch::{self, Key};
 use super::method::Method;
 use super::variant::Variant;
-use crate::backend::gemm_cases::Case;
 use crate::backend::opencl::{KernelShape, Runtime, Source};
-use crate::plan::gemm::arithmetic;
-use crate::{Device, DeviceInfo, DeviceKind};
+use crate::layout::Layout;
+use crate::plan::gemm::{Gemm, Product};
+use crate::{Device, DeviceInfo, DeviceKind, Result};
+use cases::{Case, Input};
+pub(super) use matrix_units::stand_in;
 
-pub(super) const EMULATED_PTX: &str = include_str!("emulated_ptx.cl");
-const EMULATED: &str = "emulated tensor cores";
+/// Bytes after the result, which must stay as they are.
+const GUARD_BYTES: usize = 256;
 
-pub(super) fn is_emulated(info: &DeviceInfo) -> bool {
-    info.name == EMULATED
+/// Says that the current test, or a part of it, cannot run here. The line shows even if the test passes.
+fn skip(reason: &str) {
+    #[allow(clippy::explicit_write, reason = "the harness captures `eprintln!`")]
+    writeln!(std::io::stderr(), "skipped: {reason} ({})", std::thread::current().name().unwrap_or("a test")).unwrap();
 }
 
-/// The device itself if it has tensor cores, else a CPU that plays a Hopper card, if it has the room.
-fn with_tensor_cores() -> Option<Device> {
-    Device::for_tests_with(KernelShape::Gpu, |info| {
-        if info.compute_capability.is_none() && info.local_memory >= 256 << 10 {
-            (info.name, info.compute_capability) = (EMULATED.into(), Some((9, 0)));
-        }
-    })
-    .filter(|device| device.info().compute_capability >= Some((8, 0)))
+/// The best OpenCL device, believed to be as `alter` leaves it.
+fn open_with(shape: KernelShape, alter: impl FnOnce(&mut DeviceInfo)) -> Option<Device> {
+    let device = Device::for_tests_with(shape, alter);
+    if device.is_none() {
+        skip("there is no OpenCL device");
+    }
+    device
+}
+
+fn open(shape: KernelShape) -> Option<Device> {
+    open_with(shape, |_| ())
 }
 
 /// Makes a variant's program fail at its launch, for want of the kernel.
 fn spoil(runtime: &Runtime, variant: Variant) {
-    runtime.program(&variant, || Source::new("spoilt", "kernel void other() {}".into())).unwrap();
+    runtime.program(&Key::Product(variant, None), || Source::new("spoilt", "kernel void other() {}".into())).unwrap();
 }
 
-/// Checks a case with the given method, if the device has the dtype and will run the method.
+fn layout(input: &Input) -> Layout {
+    let (mut layout, first) = (Layout::contiguous(&input.shape), input.positions[0]);
+    for stride in &mut layout.strides {
+        *stride = input.positions.get(*stride as usize).map_or(0, |&next| next as isize - first as isize);
+    }
+    Layout { offset: first, ..layout }
+}
+
+/// The bytes that `run` stores as a case's product.
+#[track_caller]
+fn results_of(
+    device: &Device,
+    case: &Case,
+    inputs: &cases::Inputs,
+    run: impl FnOnce(&Gemm<'_>) -> Result<()>,
+) -> Vec<u8> {
+    let (backend, size) = (device.backend(), case.results() * case.dtype.size());
+    let upload = |input: &Input| backend.upload(&input.bytes).unwrap();
+    let mut bytes = vec![0xFF; size + GUARD_BYTES];
+    let (out, addend) = (&backend.upload(&bytes).unwrap(), inputs.addend.as_ref().map(upload));
+    let product = Product::new(&layout(&inputs.a), &layout(&inputs.b), inputs.addend.as_ref().map(layout).as_ref());
+    let (a, b, [alpha, beta]) = (&upload(&inputs.a), &upload(&inputs.b), case.factors().map(Into::into));
+    let (dtype, b_dtype, addend) = (case.dtype, case.b_dtype, addend.as_ref());
+    run(&Gemm { dtype, product, a, b, addend, out, alpha, beta, b_dtype, epilogue: None })
+        .unwrap_or_else(|error| panic!("{case:?}: {error}"));
+    backend.download(out, 0, &mut bytes).unwrap();
+    assert!(bytes.drain(size..).all(|byte| byte == 0xFF), "{case:?} wrote past its result");
+    bytes
+}
+
+/// Has `run` compute a case, and panics unless every result is right.
+#[track_caller]
+fn check_with(device: &Device, case: &Case, run: impl FnOnce(&Gemm<'_>) -> Result<()>) {
+    let inputs = case.inputs();
+    case.judge(&inputs, &results_of(device, case, &inputs, run));
+}
+
+fn choice(method: Method, gemm: &Gemm<'_>, transposed: bool, splits: usize) -> Choice {
+    let [a, b] = [gemm.dtype, gemm.b_dtype].map(|dtype| dtype.wrapping());
+    let variant = match transposed {
+        true => Variant::new(method, [b, a], &gemm.product.transposed()),
+        false => Variant::new(method, [a, b], &gemm.product),
+    };
+    Choice { variant, transposed, splits }
+}
+
+/// Whether the device has a case's dtype and suits a method. Says so if not.
+fn can_run(device: &Device, method: Method, case: &Case) -> bool {
+    let can = device.supports(case.dtype) && method.suits(device.info(), case.dtype.wrapping());
+    if !can {
+        skip(&format!("{device} does not suit {method} for {}", case.dtype));
+    }
+    can
+}
+
+/// Checks a case with the given method, if the device will run it.
 #[track_caller]
 fn force(device: &Device, method: Method, splits: usize, case: &Case) {
-    let (runtime, dtype) = (device.opencl().unwrap(), arithmetic(case.dtype));
-    if !device.supports(dtype) || !method.suits(device.info(), dtype) {
+    if !can_run(device, method, case) {
         return;
     }
-    // A GPU may lack the registers or the local memory. A CPU has no excuse, nor has Hopper, which the tiles are made for.
-    let may_refuse = device.info().kind != DeviceKind::OpenClCpu && device.info().compute_capability != Some((9, 0));
-    case.check(device.backend(), |gemm| {
-        let variant = Variant::new(method, dtype, &gemm.product);
-        match launch::run(runtime, gemm, Choice { variant, transposed: false, splits }) {
-            Err(error) if may_refuse => {
-                eprintln!("{device} does not run {method} for {dtype}: {error}");
-                super::run(runtime, gemm)
-            }
-            outcome => outcome,
+    // A GPU may lack the registers or the local memory. A CPU has no excuse, nor has a card that the tiles are made for.
+    let is_made_for = device.info().compute_capability == Some((9, 0)) || matches!(method, Method::Waves { .. });
+    let (runtime, may_refuse) = (device.opencl().unwrap(), device.info().kind != DeviceKind::OpenClCpu && !is_made_for);
+    check_with(device, case, |gemm| match launch::run(runtime, gemm, choice(method, gemm, false, splits)) {
+        Err(error) if may_refuse => {
+            skip(&format!("{device} does not run {method} for {}: {error}", case.dtype));
+            super::run(runtime, gemm)
         }
+        outcome => outcome,
     });
 }
 
 /// Checks a case with whatever the device picks.
 #[track_caller]
 fn check(device: &Device, case: &Case) {
-    if device.supports(case.dtype) {
-        case.check(device.backend(), |gemm| super::run(device.opencl().unwrap(), gemm));
+    if can_run(device, Method::Direct, case) {
+        check_with(device, case, |gemm| super::run(device.opencl().unwrap(), gemm));
     }
 }

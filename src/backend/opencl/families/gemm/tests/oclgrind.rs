@@ -2,7 +2,7 @@
 //! `.ci/drivers` runs these on Oclgrind.
 
 use super::super::method::*;
-use crate::backend::gemm_cases::{Case, Lay::*};
+use super::cases::{Case, Lay::*};
 use crate::backend::opencl::KernelShape;
 use crate::{DType, Device};
 

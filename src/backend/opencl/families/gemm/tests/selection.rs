@@ -2,33 +2,19 @@
 
 use super::super::choose::{Choice, Chooser, load};
 use super::super::method::*;
-use super::super::variant::{Variant, retarget_to_sm90a};
-use super::super::{defaults, kernel_name, with_best};
-use super::{check, spoil, with_tensor_cores};
+use super::super::source::{self, retarget_to_sm90a};
+use super::super::variant::Variant;
+use super::super::{Knowledge, defaults, kernel_name, with_best};
+use super::cards::{amd, gpu, intel, nvidia};
+use super::cases::{Case, Lay::*, assortment};
+use super::matrix_units::{is_emulated, with_units_for};
+use super::{Key, check, open, open_with, skip, spoil};
 use crate::backend::Backend;
-use crate::backend::gemm_cases::{Case, Lay::*, assortment};
-use crate::backend::opencl::KernelShape;
+use crate::backend::opencl::{KernelShape, Runtime};
 use crate::layout::Layout;
 use crate::plan::gemm::Product;
 use crate::sync::lock;
-use crate::{DType, Device, DeviceInfo, DeviceKind, Error};
-
-fn gpu(vendor: &str, name: &str, compute_units: usize) -> DeviceInfo {
-    DeviceInfo {
-        vendor: vendor.into(),
-        name: name.into(),
-        kind: DeviceKind::Gpu,
-        compute_units,
-        local_memory: 48 << 10,
-        max_group_size: 256,
-        max_item_sizes: [256; 3],
-        ..DeviceInfo::host()
-    }
-}
-
-pub(super) fn nvidia(capability: (u32, u32)) -> DeviceInfo {
-    DeviceInfo { compute_capability: Some(capability), ..gpu("NVIDIA Corporation", "a card", 132) }
-}
+use crate::{DType, DeviceInfo, DeviceKind, Error};
 
 pub(super) fn product(batches: usize, [m, n, k]: [usize; 3]) -> Product {
     Product::new(&Layout::contiguous(&[batches, m, k]), &Layout::contiguous(&[batches, k, n]), None)
@@ -36,7 +22,8 @@ pub(super) fn product(batches: usize, [m, n, k]: [usize; 3]) -> Product {
 
 fn choose(info: &DeviceInfo, dtype: DType, product: &Product) -> Choice {
     let (shape, rates) = (KernelShape::Gpu, defaults::rates(info, KernelShape::Gpu, dtype));
-    Chooser { info, shape, dtype, rates: &rates, is_usable: &|_| true, has_scratch: true }.choose(product)
+    Chooser { info, shape, dtype, b_dtype: dtype, rates: &rates, is_usable: &|_| true, has_scratch: true }
+        .choose(product)
 }
 
 #[test]
@@ -51,6 +38,21 @@ fn a_large_product_gets_the_best_kernel_that_the_device_reports_it_can_run() {
         (nvidia((7, 5)), DType::F16, TILED_HUGE),
         (gpu("Advanced Micro Devices, Inc.", "Radeon RX 7900", 48), DType::F32, TILED_LARGE),
         (gpu("Intel(R) Corporation", "Iris Xe", 96), DType::F32, TILED_MEDIUM),
+        (amd("gfx906:sramecc+:xnack-", 60, 64), DType::F16, TILED_LARGE),
+        (amd("gfx1030", 40, 32), DType::F16, TILED_LARGE),
+        (amd("gfx1100", 48, 32), DType::F16, Unit::Rdna3.methods()[0]),
+        (amd("gfx1100", 48, 64), DType::F16, TILED_LARGE),
+        (
+            DeviceInfo { sub_group_sizes: vec![], ..amd("AMD Radeon (radeonsi, gfx1100)", 96, 0) },
+            DType::F16,
+            TILED_LARGE,
+        ),
+        (amd("gfx1201", 32, 32), DType::BF16, Unit::Rdna4.methods()[0]),
+        (amd("gfx942:sramecc+:xnack-", 304, 64), DType::BF16, Unit::Cdna.methods()[0]),
+        (amd("gfx942:sramecc+:xnack-", 304, 64), DType::F32, TILED_LARGE),
+        (intel(96, &[8, 16, 32], false), DType::F16, TILED_MEDIUM),
+        (intel(512, &[8, 16, 32], true), DType::F16, Unit::Xmx { lanes: 8 }.methods()[0]),
+        (intel(160, &[16, 32], true), DType::BF16, Unit::Xmx { lanes: 16 }.methods()[0]),
         (gpu("Apple", "Apple M2", 10), DType::F16, TILED_MEDIUM),
         (gpu("ARM", "Mali-G710", 10), DType::F32, Method::Direct),
         (gpu("QUALCOMM", "Adreno(TM) 740", 6), DType::F32, TILED_MEDIUM),
@@ -80,6 +82,11 @@ fn each_shape_gets_its_own_kind_of_kernel() {
 }
 
 #[test]
+fn k_is_not_split_where_there_are_tiles_for_every_one_of_intels_cores() {
+    assert_eq!(choose(&intel(512, &[8, 16, 32], true), DType::F32, &product(1, [1024; 3])).splits, 1);
+}
+
+#[test]
 fn no_size_leaves_much_more_of_the_device_idle_than_the_size_before() {
     let info = nvidia((9, 0));
     let rates = defaults::rates(&info, KernelShape::Gpu, DType::F32);
@@ -98,7 +105,7 @@ fn no_size_leaves_much_more_of_the_device_idle_than_the_size_before() {
 fn strides_past_32_bits_get_a_program_with_long_offsets() {
     let wide = Layout::contiguous(&[128, 1 << 25]).narrow(1, 0, 64, 1);
     let long_offsets = |a: &Layout| {
-        Variant::new(TILED_HUGE, DType::U8, &Product::new(a, &Layout::contiguous(&[64, 128]), None)).long_offsets
+        Variant::new(TILED_HUGE, [DType::U8; 2], &Product::new(a, &Layout::contiguous(&[64, 128]), None)).long_offsets
     };
     assert_eq!((long_offsets(&wide), long_offsets(&Layout::contiguous(&[128, 64]))), (true, false));
 }
@@ -106,13 +113,13 @@ fn strides_past_32_bits_get_a_program_with_long_offsets() {
 #[test]
 fn the_least_that_a_device_may_offer_is_enough() {
     let least = |info: &mut DeviceInfo| (info.max_group_size, info.local_memory) = (1, 16 << 10);
-    let Some(device) = Device::for_tests_with(KernelShape::Gpu, least) else { return };
+    let Some(device) = open_with(KernelShape::Gpu, least) else { return };
     assortment(DType::F32).iter().for_each(|case| check(&device, case));
 }
 
 #[test]
 fn a_new_size_compiles_nothing_and_is_one_launch_on_a_cpu() {
-    let Some(device) = Device::for_tests(KernelShape::Cpu) else { return };
+    let Some(device) = open(KernelShape::Cpu) else { return };
     check(&device, &Case::new(DType::F32, [40, 40, 40], [Rows, Rows]));
     let before = device.stats();
     check(&device, &Case::new(DType::F32, [301, 77, 19], [OddColumns, Reversed]).adding(Rows).batched(&[3]));
@@ -121,52 +128,92 @@ fn a_new_size_compiles_nothing_and_is_one_launch_on_a_cpu() {
 
 #[test]
 fn a_kernel_that_does_not_build_is_passed_over_from_then_on() {
-    let Some(device) = Device::for_tests(KernelShape::Gpu) else { return };
+    let Some(device) = open(KernelShape::Gpu) else { return };
     let runtime = device.opencl().unwrap();
-    lock(&runtime.gemm.rates).insert(DType::F32, [(TILED_SMALL, 100.0), (Method::Direct, 1.0)].map(rated).into());
-    let spoilt = Variant::new(TILED_SMALL, DType::F32, &product(1, [64; 3]));
+    set_rates(runtime, DType::F32, &[(TILED_SMALL, 100.0), (Method::Direct, 1.0)]);
+    let spoilt = Variant::new(TILED_SMALL, [DType::F32; 2], &product(1, [64; 3]));
     spoil(runtime, spoilt);
     check(&device, &Case::new(DType::F32, [64, 64, 64], [Rows, Rows]));
-    assert_eq!(Vec::from_iter(lock(&runtime.gemm.verdicts).clone()), [(spoilt, false)]);
+    assert_eq!(failed(runtime), [spoilt]);
     assert_eq!(kernel_name(runtime, DType::F32).unwrap(), "direct");
 }
 
-fn rated((method, rate): (Method, f64)) -> defaults::Rated {
-    defaults::Rated { method, rate }
+fn set_rates(runtime: &Runtime, dtype: DType, rates: &[(Method, f64)]) {
+    let rates = rates.iter().map(|&(method, rate)| defaults::Rated { method, rate });
+    lock(&runtime.notes::<Knowledge>().rates).insert(dtype, rates.collect());
 }
 
-#[test]
-fn a_tensor_core_kernel_is_checked_once_and_passed_over_if_it_multiplies_nothing() {
-    let Some(device) = with_tensor_cores().filter(|device| super::is_emulated(device.info())) else { return };
+fn failed(runtime: &Runtime) -> Vec<Variant> {
+    lock(&runtime.notes::<Knowledge>().failed).iter().copied().collect()
+}
+
+/// Changes the text of the first method's program so that it builds and runs and is wrong, and sees the second take over.
+fn passes_over(device: &crate::Device, dtype: DType, [first, second]: [Method; 2], from: &str, to: &str) {
     let runtime = device.opencl().unwrap();
-    let ladder = [(WGMMA_SMALL, 1e6), (MMA_SMALL, 1e3), (Method::Direct, 1e-3)];
-    lock(&runtime.gemm.rates).insert(DType::F16, ladder.map(rated).into());
+    set_rates(runtime, dtype, &[(first, 1e6), (second, 1e3)]);
+    let broken = Variant::new(first, [dtype; 2], &product(1, [64; 3]));
+    let mut source = source::product(broken, None, runtime.info());
+    assert!(source.text.contains(from));
+    source.text = source.text.replace(from, to);
+    runtime.program(&Key::Product(broken, None), || source).unwrap();
 
-    // What a driver makes of `wgmma` when the retargeting is lost: it builds and runs.
-    let broken = Variant::new(WGMMA_SMALL, DType::F16, &product(1, [64; 3]));
-    let mut source = broken.source(runtime.info());
-    source.text = source.text.replace("#define WGMMA(a, b) multiply_described(sum, ring, a, b)", "#define WGMMA(a, b)");
-    runtime.program(&broken, || source).unwrap();
-
-    let case = Case::new(DType::F16, [70, 72, 64], [Rows, Rows]);
-    check(&device, &case);
-    assert_eq!(lock(&runtime.gemm.verdicts).get(&broken), Some(&false));
-    assert_eq!(kernel_name(runtime, DType::F16).unwrap(), MMA_SMALL.to_string());
+    let case = Case::new(dtype, [70, 72, 64], [Rows, Rows]);
+    check(device, &case);
+    assert_eq!((failed(runtime), kernel_name(runtime, dtype).unwrap()), (vec![broken], second.to_string()));
     let before = device.stats().launches;
-    check(&device, &case);
+    check(device, &case);
     assert_eq!(device.stats().launches, before + 1);
 }
 
 #[test]
+fn a_tensor_core_kernel_is_checked_once_and_passed_over_if_it_multiplies_nothing() {
+    let Some(device) = with_units_for(WGMMA_SMALL, DType::F16) else { return };
+    // What a driver makes of `wgmma` when the retargeting is lost.
+    let (from, to) = ("multiply_described(sums, warp->ring, a, b)", "");
+    match is_emulated(device.info()) {
+        true => passes_over(&device, DType::F16, [WGMMA_SMALL, MMA_SMALL], from, to),
+        false => skip("this breaks the stand-in, and the device has the real instruction"),
+    }
+}
+
+#[test]
+fn on_a_gpu_a_portable_kernel_is_checked_once_and_passed_over_if_it_is_miscompiled() {
+    let Some(device) = open_with(KernelShape::Gpu, |info| info.kind = DeviceKind::Gpu) else { return };
+    // Only the store for odd strides is wrong, which this product does not use.
+    let (from, to) = ("finish(to, row + e, column, room[e * ITEMS]);", "finish(to, row + e, column, room[0]);");
+    passes_over(&device, DType::F32, [TILED_SMALL, Method::Direct], from, to);
+}
+
+#[test]
+#[ignore = "builds many programs; .ci/matrix-units runs it"]
+fn every_kind_of_kernel_passes_its_check() {
+    let as_gpu = |info: &mut DeviceInfo| (info.kind, info.max_group_size) = (DeviceKind::Gpu, 64);
+    let device = open_with(KernelShape::Gpu, as_gpu).unwrap();
+    for (dtype, b_dtype) in [(DType::F32, DType::BF16), (DType::I8, DType::I8)] {
+        assortment(dtype).into_iter().for_each(|case| check(&device, &case.with_b(b_dtype)));
+    }
+    assert_eq!(failed(device.opencl().unwrap()), []);
+    let passed = lock(&device.opencl().unwrap().notes::<Knowledge>().passed);
+    for method in [TILED_SMALL, Method::Rows, Method::Direct] {
+        assert!(passed.iter().any(|programs| programs.0.method == method), "{method} was not checked");
+    }
+
+    let method = Unit::Xmx { lanes: 8 }.methods()[1];
+    let device = with_units_for(method, DType::F16).unwrap();
+    set_rates(device.opencl().unwrap(), DType::F16, &[(method, 1.0)]);
+    assert_eq!(kernel_name(device.opencl().unwrap(), DType::F16).unwrap(), "dpas 64x64");
+}
+
+#[test]
 fn a_failure_is_held_against_a_kernel_only_if_another_works() {
-    let Some(device) = Device::for_tests(KernelShape::Gpu) else { return };
+    let Some(device) = open(KernelShape::Gpu) else { return };
     let (runtime, large) = (device.opencl().unwrap(), product(1, [2048; 3]));
-    lock(&runtime.gemm.rates).insert(DType::F32, [(TILED_MEDIUM, 2.0), (TILED_SMALL, 1.0)].map(rated).into());
+    set_rates(runtime, DType::F32, &[(TILED_MEDIUM, 2.0), (TILED_SMALL, 1.0)]);
     let failing = |methods: &[Method]| {
         let refusal = Error::Driver { call: "clEnqueueNDRangeKernel", code: -5, name: "CL_OUT_OF_RESOURCES" };
         let attempt =
-            |choice: Choice| if methods.contains(&choice.variant.method) { Err(refusal.clone()) } else { Ok(()) };
-        with_best(runtime, DType::F32, &large, attempt).ok().map(|choice| choice.variant.method)
+            |choice: Choice| if methods.contains(&choice.variant.method) { Err(refusal.clone()) } else { Ok(choice) };
+        with_best(runtime, [DType::F32; 2], &large, attempt).ok().map(|choice| choice.variant.method)
     };
     assert_eq!(failing(&[TILED_MEDIUM, TILED_SMALL, Method::Direct]), None);
     assert_eq!(failing(&[]), Some(TILED_MEDIUM));
@@ -176,12 +223,13 @@ fn a_failure_is_held_against_a_kernel_only_if_another_works() {
 
 #[test]
 fn a_product_does_without_scratch_buffers_when_memory_is_short() {
-    let Some(device) = Device::for_tests_with(KernelShape::Gpu, |info| info.compute_units = 64) else { return };
+    let Some(device) = open_with(KernelShape::Gpu, |info| info.compute_units = 64) else { return };
     let (runtime, deep) = (device.opencl().unwrap(), product(1, [64, 64, 1 << 16]));
-    let full =
-        |choice: Choice| if choice.splits > 1 { Err(runtime.pool().out_of_memory(1, String::new())) } else { Ok(()) };
-    assert_eq!(with_best(runtime, DType::F32, &deep, full).unwrap().splits, 1);
-    assert!(with_best(runtime, DType::F32, &deep, |_| Ok(())).unwrap().splits > 1);
+    let full = |choice: Choice| {
+        if choice.splits > 1 { Err(runtime.pool().out_of_memory(1, String::new())) } else { Ok(choice) }
+    };
+    assert_eq!(with_best(runtime, [DType::F32; 2], &deep, full).unwrap().splits, 1);
+    assert!(with_best(runtime, [DType::F32; 2], &deep, Ok).unwrap().splits > 1);
 }
 
 #[test]

@@ -10,8 +10,8 @@ use crate::backend::opencl::{CacheFolder, Discovery, KernelShape, Runtime};
 use crate::{DType, Device};
 
 fn open(folder: &tempfile::TempDir, driver_version: &str) -> Option<Runtime> {
+    super::open(KernelShape::Gpu)?;
     let best = Device::best().unwrap();
-    best.opencl()?;
     let mut found = Discovery::get().unwrap().devices.iter().find(|found| found.info == *best.info())?.clone();
     found.info.driver_version = driver_version.into();
     Some(Runtime::open(&found, Some(KernelShape::Gpu), Some(CacheFolder::at(folder.path()))).unwrap())
@@ -22,7 +22,7 @@ fn tuning_keeps_the_configurations_that_work_for_this_run_and_the_next() {
     let folder = tempfile::tempdir().unwrap();
     let Some(runtime) = open(&folder, "1") else { return };
     let configurations = [(DType::F32, TILED_SMALL), (DType::F32, Method::Direct)];
-    spoil(&runtime, Variant::new(TILED_SMALL, DType::F32, &product(1, [64; 3])));
+    spoil(&runtime, Variant::new(TILED_SMALL, [DType::F32; 2], &product(1, [64; 3])));
     let mut steps = Vec::new();
     let report = tune_these(&runtime, &configurations, &[64], &mut |progress| steps.push(progress.done)).unwrap();
     assert_eq!(steps, [0, 1]);
@@ -45,7 +45,7 @@ fn a_stale_or_damaged_tuning_file_is_ignored() {
         stored(&runtime, DType::F32).is_some()
     };
     let good = heading(&runtime) + "f32\tdirect\t2.5\n";
-    for (from, to) in [("tuning 1", "tuning 2"), ("direct", "unknown"), ("2.5", "NaN"), ("2.5", "-1"), ("\t2.5", "")] {
+    for (from, to) in [("tuning 2", "tuning 1"), ("direct", "unknown"), ("2.5", "NaN"), ("2.5", "-1"), ("\t2.5", "")] {
         assert!(!is_used(&good.replace(from, to)), "{to}");
     }
     assert!(is_used(&good));

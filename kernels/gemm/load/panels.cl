@@ -1,0 +1,58 @@
+// The loader that packs a block into a CPU's workspace as sums. Needs strided.cl and workspace.cl.
+//
+// A block lies there as it does in the product: the rows of a go along k, and those of b across.
+
+// Each round gathers the even elements in the first half of the rows, and log2(WIDTH) rounds transpose them.
+INLINE void OF(transpose)(Sums rows[WIDTH]) {
+    UNROLL for (int round = 1; round < WIDTH; round *= 2) {
+        Sums next[WIDTH];
+        UNROLL for (int i = 0; i < WIDTH / 2; i++) {
+            next[i] = (Sums)(rows[2 * i].even, rows[2 * i + 1].even);
+            next[i + WIDTH / 2] = (Sums)(rows[2 * i].odd, rows[2 * i + 1].odd);
+        }
+        UNROLL for (int i = 0; i < WIDTH; i++) rows[i] = next[i];
+    }
+}
+
+INLINE Sums OF(vector)(global const OF(Element)* from) {
+    return TO_SUMS(FORMAT, WIDTH, READ_PIECE(STORED(FORMAT), WIDTH, from));
+}
+
+// A panel holds `columns` columns, row after row, and the next starts `size` further on.
+INLINE WORKSPACE SUM* OF(in_panels)(WORKSPACE SUM* panels, const int columns, const int size, int row, uint column) {
+    return panels + column / columns * size + row * columns + REST(column, columns);
+}
+
+// Copies `count` rows of a or columns of b, from `first` on, at `depth` positions of k, from `k` on. It fills the last
+// vector of each row up with zeros.
+INLINE void OF(pack)(WORKSPACE SUM* panels, const int panel_columns, const int panel_size, const OF(Source)* source,
+                     int first, int count, long k, int depth) {
+    global const OF(Element)* from = OF(address)(source, first, k);
+    const long row_stride = IS_A ? source->across_stride : source->k_stride;
+    const long column_stride = IS_A ? source->k_stride : source->across_stride;
+    const int rows = IS_A ? count : depth, columns = IS_A ? depth : count, whole_columns = columns / WIDTH * WIDTH;
+    int whole_rows = 0;
+    if (column_stride == 1) {
+        whole_rows = rows;
+        for (int row = 0; row < rows; row++)
+            ROLLED for (int column = 0; column < whole_columns; column += WIDTH)
+                VECTOR_OF(OF(in_panels)(panels, panel_columns, panel_size, row, column)) =
+                    OF(vector)(from + row * row_stride + column);
+    } else if (row_stride == 1) {
+        whole_rows = rows / WIDTH * WIDTH;
+        for (int column = 0; column < whole_columns; column += WIDTH)
+            for (int row = 0; row < whole_rows; row += WIDTH) {
+                Sums square[WIDTH];
+                UNROLL for (int i = 0; i < WIDTH; i++) square[i] = OF(vector)(from + (column + i) * column_stride + row);
+                OF(transpose)(square);
+                UNROLL for (int i = 0; i < WIDTH; i++)
+                    VECTOR_OF(OF(in_panels)(panels, panel_columns, panel_size, row + i, column)) = square[i];
+            }
+    }
+    for (int row = whole_columns < columns ? 0 : whole_rows; row < rows; row++) {
+        if (whole_columns < columns) VECTOR_OF(OF(in_panels)(panels, panel_columns, panel_size, row, whole_columns)) = 0;
+        ROLLED for (int column = row < whole_rows ? whole_columns : 0; column < columns; column++)
+            *OF(in_panels)(panels, panel_columns, panel_size, row, column) =
+                TO_SUMS(FORMAT, 1, from[row * row_stride + column * column_stride]);
+    }
+}

@@ -1,0 +1,68 @@
+// The loader that takes tiles of ACROSS x TILE_K into local memory as sums, by way of registers. Needs strided.cl.
+//
+// ITEMS   work-items in the work-group, all of which take part.
+// PIECE   1 or 4.
+// OFFSET  int, or long if one tile spans 2^31 elements.
+//
+// A tile is fetched, and stashed later, so that arithmetic can hide the wait. In local memory k is outermost, and its
+// positions are OF(PITCH) apart.
+//
+// Only the first fetch tests bounds, so the tile that k does not fill comes first. Rows of a or columns of b past the
+// edge repeat the last one.
+
+#define LOADS (ACROSS * TILE_K / PIECE / ITEMS)
+#define PIECES_IN_LINE ((ALONG_K ? TILE_K : ACROSS) / PIECE)
+#if LOADS < 1 || ITEMS % PIECES_IN_LINE != 0
+#error "the work-items' loads must cover each tile exactly"
+#endif
+
+// The padding keeps the stores of a tile that was read along k out of each other's banks.
+enum { OF(PITCH) = ACROSS + 4 * ALONG_K };
+
+typedef struct {
+    global const OF(Element)* from;
+    long step;
+    OFFSET offsets[LOADS];
+    VECTOR(STORED(FORMAT), PIECE) fetched[LOADS];
+} OF(Loader);
+
+// Where this work-item's load number `i` lies in a tile: across in x, and along k in y.
+INLINE int2 OF(place_of_load)(int i) {
+    const uint item = get_local_id(0);
+    const int line = item / PIECES_IN_LINE + i * (ITEMS / PIECES_IN_LINE), in_line = item % PIECES_IN_LINE * PIECE;
+    return ALONG_K ? (int2)(line, in_line) : (int2)(in_line, line);
+}
+
+// Fetches the first `depth` positions of k, and zeros for the rest of a tile.
+INLINE void OF(fetch_first)(OF(Loader)* loader, const OF(Source)* source, int depth, bool has_more) {
+    UNROLL for (int i = 0; i < LOADS; i++) {
+        const int2 place = OF(place_of_load)(i);
+        const int across = min(place.x, source->count - (ALONG_K ? 1 : PIECE));
+        const OFFSET offset = across * (OFFSET)source->across_stride + place.y * (OFFSET)source->k_stride;
+        loader->offsets[i] = has_more ? offset : 0;
+        loader->fetched[i] = 0;
+        if (place.y < depth) loader->fetched[i] = READ_PIECE(STORED(FORMAT), PIECE, source->corner + offset);
+    }
+    loader->from = OF(address)(source, 0, has_more ? depth - TILE_K : 0);
+    loader->step = TILE_K * source->k_stride;
+}
+
+// Fetches the next tile. With no more, it reads what it has read before: a test would make compilers fetch late.
+INLINE void OF(fetch_next)(OF(Loader)* loader, bool has_more) {
+    if (has_more) loader->from += loader->step;
+    UNROLL for (int i = 0; i < LOADS; i++)
+        loader->fetched[i] = READ_PIECE(STORED(FORMAT), PIECE, loader->from + loader->offsets[i]);
+}
+
+INLINE void OF(stash)(const OF(Loader)* loader, local SUM* tile) {
+    UNROLL for (int i = 0; i < LOADS; i++) {
+        const int2 place = OF(place_of_load)(i);
+        local SUM* to = tile + place.y * OF(PITCH) + place.x;
+        const SUMS(PIECE) piece = TO_SUMS(FORMAT, PIECE, loader->fetched[i]);
+#if ALONG_K
+        UNROLL for (int k = 0; k < PIECE; k++) to[k * OF(PITCH)] = PART(PIECE, piece, k);
+#else
+        *(local SUMS(PIECE)*)to = piece;
+#endif
+    }
+}

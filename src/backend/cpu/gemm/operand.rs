@@ -1,0 +1,72 @@
+//! A matrix of any dtype and strides, which is read as sums a line or a block at a time.
+
+use bytemuck::{Zeroable, cast_slice};
+use ndarray::{ArrayView2, ShapeBuilder};
+
+use super::number::{Run, Sum};
+use crate::DType;
+use crate::plan::gemm::Matrix;
+
+#[derive(Clone, Copy)]
+pub(super) struct Operand<'a> {
+    /// The whole buffer.
+    pub words: &'a [u64],
+    pub dtype: DType,
+    pub matrix: Matrix,
+    pub rows: usize,
+    pub columns: usize,
+}
+
+impl<'a> Operand<'a> {
+    pub fn transposed(self) -> Self {
+        let matrix = Matrix { row: self.matrix.column, column: self.matrix.row, ..self.matrix };
+        Operand { matrix, rows: self.columns, columns: self.rows, ..self }
+    }
+
+    /// At most `count` rows, from `first` on.
+    pub fn take_rows(self, first: usize, count: usize) -> Self {
+        let matrix = Matrix { offset: self.row(first).start, ..self.matrix };
+        Operand { matrix, rows: count.min(self.rows - first), ..self }
+    }
+
+    pub fn take_columns(self, first: usize, count: usize) -> Self {
+        self.transposed().take_rows(first, count).transposed()
+    }
+
+    #[inline]
+    pub fn row(self, row: usize) -> Run<'a> {
+        let start = self.matrix.offset + row as isize * self.matrix.row;
+        Run { words: self.words, dtype: self.dtype, start, step: self.matrix.column }
+    }
+
+    /// A row as contiguous sums: where it lies if it can be, else in `copy`.
+    #[inline]
+    pub fn line<S: Sum>(self, row: usize, copy: &'a mut Vec<S>) -> &'a [S] {
+        self.row(row).in_place(self.columns).unwrap_or_else(|| {
+            copy.resize(self.columns, Zeroable::zeroed());
+            S::widen(self.row(row), copy);
+            copy
+        })
+    }
+
+    /// Makes `copy` its rows, one after another.
+    pub fn copy_rows<S: Sum>(self, copy: &mut Vec<S>) {
+        copy.resize(self.rows * self.columns, Zeroable::zeroed());
+        copy.chunks_exact_mut(self.columns).enumerate().for_each(|(row, to)| S::widen(self.row(row), to));
+    }
+
+    /// The matrix as sums: where it lies if it can be, else in `copy`.
+    pub fn view<S: Sum>(self, copy: &'a mut Vec<S>) -> ArrayView2<'a, S> {
+        let (Matrix { offset, row, column }, shape) = (self.matrix, (self.rows, self.columns));
+        if self.dtype.size() == size_of::<S>() {
+            // ndarray takes negative strides as wrapped ones, with a slice that starts at the lowest address.
+            let lowest = offset + (shape.0 as isize - 1) * row.min(0) + (shape.1 as isize - 1) * column.min(0);
+            let elements = &cast_slice(self.words)[lowest as usize..];
+            let view = ArrayView2::from_shape(shape.strides((row as usize, column as usize)), elements);
+            return view.expect("a matrix lies inside its buffer");
+        }
+        let is_column_major = row.unsigned_abs() < column.unsigned_abs();
+        if is_column_major { self.transposed() } else { self }.copy_rows(copy);
+        ArrayView2::from_shape(shape.set_f(is_column_major), copy).expect("a copy of each element")
+    }
+}

@@ -1,0 +1,143 @@
+//! Cards as their drivers describe them, and the programs that each gets by default.
+
+use std::path::PathBuf;
+
+use super::super::method::{Method, Unit};
+use super::super::variant::Variant;
+use super::super::{defaults, source};
+use crate::DType::{self, BF16, F16, F32, F64};
+use crate::backend::opencl::{KernelShape, Source};
+use crate::layout::Layout;
+use crate::ops::{Binary, Op, Unary};
+use crate::plan::gemm::Product;
+use crate::plan::{Action, Expression, Step};
+use crate::{DeviceInfo, DeviceKind};
+
+pub(super) fn gpu(vendor: &str, name: &str, compute_units: usize) -> DeviceInfo {
+    DeviceInfo {
+        vendor: vendor.into(),
+        name: name.into(),
+        kind: DeviceKind::Gpu,
+        compute_units,
+        clock_mhz: 1800,
+        unified_memory: false,
+        local_memory: 48 << 10,
+        max_group_size: 256,
+        max_item_sizes: [256; 3],
+        ..DeviceInfo::host()
+    }
+}
+
+pub(super) fn nvidia(capability: (u32, u32)) -> DeviceInfo {
+    DeviceInfo { compute_capability: Some(capability), ..gpu("NVIDIA Corporation", "a card", 132) }
+}
+
+pub(super) fn amd(chip: &str, units: usize, wavefront: usize) -> DeviceInfo {
+    let card = gpu("Advanced Micro Devices, Inc.", chip, units);
+    DeviceInfo { vendor_id: 0x1002, local_memory: 64 << 10, sub_group_sizes: vec![wavefront], ..card }
+}
+
+pub(super) fn intel(units: usize, sub_group_sizes: &[usize], has_xmx: bool) -> DeviceInfo {
+    let extensions = has_xmx.then(|| "cl_intel_subgroup_matrix_multiply_accumulate".into()).into_iter().collect();
+    let (fp64, card) = (sub_group_sizes[0] == 16, gpu("Intel(R) Corporation", "Intel(R) Graphics", units));
+    DeviceInfo { local_memory: 64 << 10, sub_group_sizes: sub_group_sizes.into(), extensions, fp64, ..card }
+}
+
+/// Each under the name by which its maker's compiler knows it.
+pub(super) fn all() -> [(&'static str, DeviceInfo); 9] {
+    [
+        ("gfx906", amd("gfx906:sramecc+:xnack-", 60, 64)),
+        ("gfx942", amd("gfx942:sramecc+:xnack-", 304, 64)),
+        ("gfx1030", amd("gfx1030", 40, 32)),
+        ("gfx1100", amd("gfx1100", 48, 32)),
+        ("gfx1201", amd("gfx1201", 32, 32)),
+        ("tgllp", intel(96, &[8, 16, 32], false)),
+        ("dg2", intel(512, &[8, 16, 32], true)),
+        ("bmg", intel(160, &[16, 32], true)),
+        ("sm_90", nvidia((9, 0))),
+    ]
+}
+
+/// With each operand contiguous, or the transpose of a contiguous matrix.
+pub(super) fn variant(method: Method, dtypes: [DType; 2], [m, n, k]: [usize; 3], transposed: [bool; 2]) -> Variant {
+    let lay = |rows, columns, transposed| match transposed {
+        false => Layout::contiguous(&[rows, columns]),
+        true => Layout::contiguous(&[columns, rows]).transpose(0, 1),
+    };
+    Variant::new(method, dtypes, &Product::new(&lay(m, k, transposed[0]), &lay(k, n, transposed[1]), None))
+}
+
+/// `gelu(product) + residual`.
+pub(super) fn layer(dtype: DType) -> Expression {
+    let [gelu, add] = [(Op::Unary(Unary::Gelu), [0; 3]), (Op::Binary(Binary::Add), [1, 2, 1])];
+    let actions = [Action::Product, Action::Apply(gelu.0, gelu.1), Action::Load(0), Action::Apply(add.0, add.1)];
+    Expression { steps: actions.map(|action| Step { action, dtype }).into_iter().collect(), results: [3][..].into() }
+}
+
+/// Each kernel that a card gets with no tuning, as a sample of its programs, or in `every` layout and float dtype.
+/// NVIDIA's tensor cores have `assemble.rs`.
+fn programs(card: &DeviceInfo, every: bool) -> Vec<(String, Source)> {
+    const LAYOUTS: [[bool; 2]; 4] = [[false, true], [false, false], [true, false], [true, true]];
+    let dtypes = [F32, F16, F64].into_iter().filter(|&dtype| dtype != F64 || card.fp64);
+    let mut variants = Vec::new();
+    for dtype in dtypes.clone() {
+        let methods = defaults::rates(card, KernelShape::Gpu, dtype).into_iter().map(|rated| rated.method);
+        for (rank, method) in
+            methods.filter(|method| !matches!(method, Method::Mma { .. } | Method::Wgmma { .. })).enumerate()
+        {
+            // The largest tile has the least room. Odd sizes take narrow loads, and so more registers.
+            let (layouts, sizes): (_, &[usize]) = match method {
+                Method::Waves { .. } => (4, &[512]),
+                Method::Direct => (usize::from(every || dtype == F32), &[512]),
+                _ if every => (4, &[512, 511]),
+                _ if rank == 0 => (1, &[512, 511]),
+                _ => (usize::from(dtype == F32), &[511]),
+            };
+            for (layout, &size) in (0..layouts).flat_map(|layout| sizes.iter().map(move |size| (layout, size))) {
+                let dtype = if method.uses_matrix_units() && layout % 2 == 1 { BF16 } else { dtype };
+                let variant = variant(method, [dtype; 2], [size; 3], LAYOUTS[layout]);
+                variants.push((variant, false));
+                variants.extend(
+                    (rank == 0 && layout == 0 && size == 512 && (every || dtype != F64)).then_some((variant, true)),
+                );
+            }
+        }
+    }
+    for dtypes in dtypes.map(|dtype| [dtype; 2]).chain([[F32, BF16]]) {
+        let rows: &[usize] = if every { &[1, 4, 8, 16] } else { &[16] };
+        for (&m, layout) in rows.iter().flat_map(|m| [(m, LAYOUTS[0]), (m, LAYOUTS[1])]) {
+            variants.push((variant(Method::Rows, dtypes, [m, 512, 512], layout), false));
+        }
+    }
+    variants.push((variant(Method::Rows, [F32, BF16], [1, 512, 512], LAYOUTS[0]), true));
+
+    let mut programs = vec![("join".into(), source::join(F16, Some(&layer(F16))))];
+    programs.extend(
+        (Unit::of(card).is_some() || card.compute_capability.is_some()).then(|| ("align".into(), source::align(F16))),
+    );
+    for (variant @ Variant { method, dtype, operands: [_, b], along_k, widths, own, .. }, is_fused) in variants {
+        let [a_way, b_way] = along_k.map(|along_k| if along_k { "k" } else { "x" });
+        let kernel = method.to_string().replace(" per item", "").replace([' ', ','], "_");
+        let rows = if method == Method::Rows { own[0].to_string() } else { String::new() };
+        let name = format!(
+            "{kernel}{rows}-{dtype}-{b}-{a_way}{}{b_way}{}{}",
+            widths[0],
+            widths[1],
+            ["", "-fused"][usize::from(is_fused)]
+        );
+        programs.push((name, source::product(variant, is_fused.then(|| layer(dtype)).as_ref(), card)));
+    }
+    programs
+}
+
+#[test]
+#[ignore = "writes PROGRAMS_FOLDER/CHIP/NAME.cl for .ci/gemm-compilers"]
+fn write_the_programs_that_each_card_gets() {
+    let folder = PathBuf::from(std::env::var_os("PROGRAMS_FOLDER").expect("a folder to write to"));
+    for (chip, card) in all() {
+        std::fs::create_dir_all(folder.join(chip)).unwrap();
+        for (name, source) in programs(&card, std::env::var_os("EVERY_PROGRAM").is_some()) {
+            std::fs::write(folder.join(chip).join(name + ".cl"), source.text).unwrap();
+        }
+    }
+}

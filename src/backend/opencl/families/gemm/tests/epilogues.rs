@@ -1,0 +1,213 @@
+//! Narrow weights and fused expressions, in every kernel.
+
+use std::slice::from_ref;
+
+use half::{bf16, f16};
+
+use super::super::defaults::{rates, vector_bytes};
+use super::super::epilogue::{Expressions, MOST_EXPRESSIONS};
+use super::super::method::*;
+use super::super::{Knowledge, run};
+use super::cases::Lay::{self, *};
+use super::cases::{Case, Input, assortment, decode};
+use super::matrix_units::with_units_for;
+use super::{Key, can_run, check_with, choice, launch, layout, open, open_with, results_of};
+use crate::DType::{self, BF16, Bool, F16, F32, F64, I8};
+use crate::backend::opencl::{KernelShape, Source};
+use crate::ops::{Binary, Op, Unary};
+use crate::plan::gemm::Gemm;
+use crate::plan::{self, Action, Expression, Fused, Plan, Step};
+use crate::sync::lock;
+use crate::testing::ran_apart;
+use crate::{Device, Result, Scalar};
+
+const SCALARS: [f64; 2] = [0.75, -1.5];
+
+/// `where(mask, relu(product * scale + residual) * 0.75, whole + -1.5)`. A multiply-add would round it otherwise, and
+/// `relu` spoils a sum that is not yet whole.
+fn expression(dtype: DType) -> Expression {
+    let binary = |op, x, y| Action::Apply(Op::Binary(op), [x, y, x]);
+    let steps = [
+        (Action::Load(0), F16),
+        (Action::Apply(Op::Cast, [0; 3]), dtype),
+        (Action::Product, dtype),
+        (binary(Binary::Mul, 2, 1), dtype),
+        (Action::Load(1), dtype),
+        (binary(Binary::Add, 3, 4), dtype),
+        (Action::Apply(Op::Unary(Unary::Relu), [5; 3]), dtype),
+        (Action::Scalar(0), dtype),
+        (binary(Binary::Mul, 6, 7), dtype),
+        (Action::Load(2), I8),
+        (Action::Apply(Op::Cast, [9; 3]), dtype),
+        (Action::Scalar(1), dtype),
+        (binary(Binary::Add, 10, 11), dtype),
+        (Action::Load(3), Bool),
+        (Action::Apply(Op::Select, [13, 8, 12]), dtype),
+    ];
+    Expression {
+        steps: steps.into_iter().map(|(action, dtype)| Step { action, dtype }).collect(),
+        results: from_ref(&14).into(),
+    }
+}
+
+/// The same on the host, from the product as it would have been stored.
+fn evaluate(dtype: DType, product: f64, [scale, residual, whole, mask]: [u64; 4]) -> f64 {
+    let round = |value: f64| match dtype {
+        F16 => f16::from_f32(value as f32).to_f64(),
+        BF16 => bf16::from_f32(value as f32).to_f64(),
+        F32 => f64::from(value as f32),
+        _ => value,
+    };
+    let sum = round(round(product * round(f64::from_bits(scale))) + f64::from_bits(residual));
+    round(if mask != 0 { sum.max(0.0) * SCALARS[0] } else { f64::from(whole as i8) + SCALARS[1] })
+}
+
+/// Has `run` compute a case with the epilogue switched off and then on. The first must be right, and the second must
+/// be exactly the expression of the first.
+#[track_caller]
+fn check_fused(device: &Device, case: &Case, residual: Lay, run: impl Fn(&Gemm<'_>, bool) -> Result<()>) {
+    let (dtype, [m, n, _]) = (case.dtype, case.sizes);
+    let kinds = [(F16, Repeated), (dtype, residual), (I8, RepeatedColumn), (Bool, OddRows)];
+    let extras = kinds.map(|(dtype, lay)| Input::new(dtype, lay, &[], [m, n], 7));
+    let buffers = extras.each_ref().map(|extra| device.backend().upload(&extra.bytes).unwrap());
+    let layouts = extras.each_ref().map(layout);
+    let inputs =
+        [0, 1, 2, 3].map(|i| plan::Input { buffer: Some(&buffers[i]), dtype: kinds[i].0, layout: &layouts[i] });
+    let scalars = SCALARS.map(|scalar| Scalar::from(scalar).to_word(dtype));
+    let epilogue = Some(&Fused { expression: &expression(dtype), shape: &[m, n], inputs: &inputs, scalars: &scalars });
+
+    let operands = case.inputs();
+    let [plain, fused] =
+        [false, true].map(|on| results_of(device, case, &operands, |gemm| run(&Gemm { epilogue, ..gemm.clone() }, on)));
+    case.judge(&operands, &plain);
+    let extras = extras.each_ref().map(Input::words);
+    for (place, pair) in plain.chunks(dtype.size()).zip(fused.chunks(dtype.size())).enumerate() {
+        let [plain, fused] = [pair.0, pair.1].map(|bytes| f64::from_bits(decode(dtype, bytes)));
+        assert_eq!(
+            fused,
+            evaluate(dtype, plain, extras.each_ref().map(|words| words[place])),
+            "{case:?}: result {place}"
+        );
+    }
+}
+
+#[track_caller]
+fn force_fused(device: &Device, method: Method, transposed: bool, splits: usize, case: &Case) {
+    for residual in [Rows, Reversed].into_iter().filter(|_| can_run(device, method, case)) {
+        check_fused(device, case, residual, |gemm, applies| {
+            let run = if applies { launch::run } else { launch::run_for_check };
+            run(device.opencl().unwrap(), gemm, choice(method, gemm, transposed, splits))
+        });
+    }
+}
+
+#[test]
+fn the_cpu_kernels_take_narrow_weights_and_an_expression() {
+    let Some(device) = open(KernelShape::Cpu).filter(|_| !ran_apart()) else { return };
+    let panels = rates(device.info(), KernelShape::Cpu, F32)[0].method;
+    // Deep enough for several blocks of k, of which only the last may go through the expression.
+    for lays in [[Rows, Columns], [Columns, OddRows]] {
+        force_fused(&device, panels, false, 1, &Case::new(F32, [19, 45, 530], lays).with_b(BF16).adding(Repeated));
+    }
+    let streams = Method::Streams { vector_bytes: vector_bytes(device.info()) };
+    force_fused(
+        &device,
+        streams,
+        false,
+        1,
+        &Case::new(F32, [3, 45, 77], [Rows, Columns]).with_b(BF16).adding(Repeated),
+    );
+    force_fused(&device, streams, true, 1, &Case::new(F32, [45, 3, 77], [Columns, Rows]).with_b(F16).adding(Repeated));
+}
+
+#[test]
+fn the_gpu_kernels_take_narrow_weights_and_an_expression() {
+    let small_groups = |info: &mut crate::DeviceInfo| info.max_group_size = info.max_group_size.min(64);
+    let Some(device) = open_with(KernelShape::Gpu, small_groups).filter(|_| !ran_apart()) else { return };
+    force_fused(
+        &device,
+        TILED_SMALL,
+        false,
+        1,
+        &Case::new(F32, [37, 43, 52], [Rows, Columns]).with_b(F16).adding(Repeated),
+    );
+    force_fused(&device, Method::Rows, false, 1, &Case::new(F32, [1, 70, 77], [Rows, Columns]).with_b(BF16));
+    // The join applies it.
+    force_fused(&device, Method::Direct, true, 3, &Case::new(BF16, [9, 14, 77], [Rows, Rows]).adding(Repeated));
+}
+
+#[test]
+#[ignore = "builds many programs; .ci/matrix-units runs it"]
+fn every_other_kernel_takes_them_too() {
+    let (cpu, gpu) = (open(KernelShape::Cpu).unwrap(), open(KernelShape::Gpu).unwrap());
+    let panels = rates(cpu.info(), KernelShape::Cpu, F32)[0].method;
+    let streams = Method::Streams { vector_bytes: vector_bytes(cpu.info()) };
+    for dtype in [F16, F64] {
+        force_fused(&cpu, panels, false, 1, &Case::new(dtype, [19, 45, 530], [Rows, Columns]).adding(Repeated));
+    }
+    let narrow = |sizes, lays| Case::new(F32, sizes, lays).with_b(F16).adding(Repeated);
+    force_fused(&cpu, streams, false, 1, &narrow([3, 45, 77], [Rows, Rows]));
+    force_fused(&cpu, streams, false, 2, &narrow([3, 45, 77], [Rows, Rows]));
+    force_fused(&gpu, Method::Direct, false, 1, &narrow([9, 14, 77], [Rows, Columns]));
+    force_fused(&gpu, Method::Rows, false, 1, &narrow([4, 72, 77], [Rows, Rows]));
+    force_fused(&gpu, Method::Rows, true, 1, &narrow([72, 4, 77], [Rows, Columns]));
+    force_fused(&gpu, TILED_LARGE, false, 1, &narrow([131, 133, 21], [OddRows, OddRows]));
+    for method in [MMA_SMALL, WGMMA_SMALL, Unit::Cdna.methods()[1]] {
+        let device = with_units_for(method, BF16).unwrap();
+        force_fused(&device, method, false, 1, &Case::new(BF16, [70, 75, 40], [Rows, Columns]).adding(Repeated));
+    }
+}
+
+#[test]
+fn plain_rust_takes_narrow_weights() {
+    let device = Device::cpu();
+    for case in
+        [F16, BF16].into_iter().flat_map(|narrow| assortment(F32).into_iter().map(move |case| case.with_b(narrow)))
+    {
+        check_with(&device, &case, |gemm| device.backend().run(&Plan::Gemm(gemm.clone())));
+    }
+}
+
+/// The launches of a small fused product that the device runs as it sees fit.
+fn launches_of_fused(device: &Device, before_each: impl Fn(&Gemm<'_>)) -> u64 {
+    let (runtime, launches) = (device.opencl().unwrap(), std::cell::Cell::new(0));
+    // Twice, since the first use may check a kernel.
+    for _ in 0..2 {
+        check_fused(device, &Case::new(F32, [19, 45, 30], [Rows, Rows]).with_b(BF16), Columns, |gemm, applies| {
+            before_each(gemm);
+            let before = device.stats().launches;
+            run(runtime, &Gemm { epilogue: gemm.epilogue.filter(|_| applies), ..gemm.clone() })?;
+            launches.set(device.stats().launches - before);
+            Ok(())
+        });
+    }
+    launches.get()
+}
+
+#[test]
+fn an_expression_runs_apart_only_where_it_cannot_be_fused() {
+    let Some(device) = open(KernelShape::Cpu).filter(|_| !ran_apart()) else { return };
+    assert_eq!(launches_of_fused(&device, |_| ()), 1);
+
+    let meagre = open_with(KernelShape::Cpu, |info| info.max_parameter_size = 256).unwrap();
+    assert_eq!(launches_of_fused(&meagre, |_| ()), 2);
+
+    let spoilt = open(KernelShape::Cpu).unwrap();
+    let runtime = spoilt.opencl().unwrap();
+    let spoil = |gemm: &Gemm<'_>| {
+        let variant = choice(rates(spoilt.info(), KernelShape::Cpu, F32)[0].method, gemm, false, 1).variant;
+        let key = Key::Product(variant, Some(expression(F32)));
+        runtime.program(&key, || Source::new("spoilt", "kernel void other() {}".into())).unwrap();
+    };
+    assert_eq!(launches_of_fused(&spoilt, spoil), 2);
+    let knowledge = runtime.notes::<Knowledge>();
+    assert!(!knowledge.expressions.admit(&expression(F32)) && lock(&knowledge.failed).is_empty());
+}
+
+#[test]
+fn a_device_fuses_only_so_many_expressions() {
+    let met = Expressions::default();
+    let numbered = |number: usize| Expression { results: from_ref(&(number as u8)).into(), ..Default::default() };
+    assert!((0..MOST_EXPRESSIONS).all(|number| met.admit(&numbered(number))));
+    assert_eq!([MOST_EXPRESSIONS, 0].map(|number| met.admit(&numbered(number))), [false, true]);
+}
