@@ -15,7 +15,7 @@ pub(super) fn add_list(table: &Tensor, index: &Tensor, list: &Tensor) -> Result<
     let (dtype, shape) = (table.dtype(), around_axis(table.shape(), 1));
     let total = if dtype.is_float() { dtype.computed_in() } else { dtype };
     let width = table.backend().work_items_to_fill();
-    match parts_for_adding(shape, list.shape()[1], total != dtype, width) {
+    match parts_for_adding(shape, list.shape()[1], dtype, width) {
         Some(1) if total == dtype => run(table, index, Sharing::Parts(1)),
         Some(parts) => {
             let copies = Tensor::constant(&[parts, shape[0], shape[1], shape[2]], 0.into(), total, table.device());
@@ -35,24 +35,31 @@ pub(super) fn add_list(table: &Tensor, index: &Tensor, list: &Tensor) -> Result<
 
 /// Into how many parts to deal `count` additions along each line of a table, or `None` to sort them instead.
 ///
-/// Each part has its own copy of the table, so together they are kept no larger than the list. `needs_copy` says that
-/// the table is too narrow to add in. `gpu_items` is as `Backend::work_items_to_fill` gives it.
+/// Each part has its own copy of the table, so together they are kept no larger than the list. f16 and bf16 are too
+/// narrow to add in, so they need a copy in any case. `gpu_items` is as `Backend::work_items_to_fill` gives it.
+///
+/// A walk rounds an element once for each addition to it. So a GPU sorts floats whose walks would be long, and a CPU's
+/// kernel sums crowded places apart.
 fn parts_for_adding(
     [outer, size, inner]: [usize; 3],
     count: usize,
-    needs_copy: bool,
+    dtype: DType,
     gpu_items: Option<usize>,
 ) -> Option<usize> {
     /// Steps that are too few to be worth sharing out on a GPU and on a CPU, and too many for one work-item of a GPU.
     const GPU_STEPS: usize = 32;
     const CPU_STEPS: usize = 4096;
     const LONG_WALK: usize = 512;
-    if needs_copy && size > 4 * count.max(GPU_STEPS) {
+    if dtype.is_float() && dtype != dtype.computed_in() && size > 4 * count.max(GPU_STEPS) {
         return None;
     }
-    let Some(items) = gpu_items else { return Some((count / CPU_STEPS.max(16 * size)).max(1)) };
+    let Some(items) = gpu_items else {
+        let steps = if dtype.is_float() && count >= 2 * CPU_STEPS { 2 * LONG_WALK } else { CPU_STEPS };
+        return Some((count / steps.max(16 * size)).max(1));
+    };
     // Beyond what fills the device, parts only keep walks short.
     let (lines, wanted) = (outer * inner, (items / (outer * inner)).max(count / LONG_WALK));
     let parts = wanted.min(count / GPU_STEPS.max(size)).max(1);
-    (count / parts <= 2 * LONG_WALK || lines * parts >= items).then_some(parts)
+    let fills = lines * parts >= items && (count / parts <= 4 * LONG_WALK || !dtype.is_float());
+    (count / parts <= 2 * LONG_WALK || fills).then_some(parts)
 }

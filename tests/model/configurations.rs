@@ -5,6 +5,8 @@ use cltensor::{DType, Device, Tensor};
 use crate::common::child::{Child, role};
 use crate::common::{self, shim};
 
+const SWEEP: &str = "MODEL_SWEEP";
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Configuration {
     PlainRust,
@@ -37,6 +39,11 @@ pub fn on_plain_rust() -> bool {
 
 pub fn in_groups_of_3() -> bool {
     configuration() == Configuration::GroupsOf3
+}
+
+/// Whether to try more than `cargo test` has time for.
+pub fn sweeping() -> bool {
+    std::env::var_os(SWEEP).is_some()
 }
 
 /// Builds take most of the time. So plain Rust takes every dtype, both shapes take f32 and those in `both_shapes`, and
@@ -78,6 +85,18 @@ fn groups_of_3() {
             return child;
         }
         child.with_shim(&[("strict", 1), ("kernel_limit", 3), ("local_memory", 16 << 10)])
+    });
+}
+
+/// More dtypes and more random calls, in both shapes at once.
+#[test]
+#[ignore = "builds a few hundred programs"]
+fn sweep() {
+    let swept = |role| suite(role, &["random_calls::", "ranges::"]).env(SWEEP, "1");
+    std::thread::scope(|scope| {
+        let in_shape = |role, shape| move || run_on_opencl(|| swept(role).env("CLTENSOR_KERNELS", shape));
+        scope.spawn(in_shape("cpu_shape", "cpu"));
+        scope.spawn(in_shape("gpu_shape", "gpu"));
     });
 }
 

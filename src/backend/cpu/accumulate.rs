@@ -1,64 +1,290 @@
 //! Adds a list to the places in a table that its indices pick.
+//!
+//! One walk over the indices serves every dtype, and hands the additions to a [`Sums`] in batches.
 
-use bytemuck::Pod;
+use std::ops::Range;
+
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
 use super::indexed::runs;
-use super::lanes::{Convert, with_bits};
-use super::memory::{read, write};
-use super::tasks::for_each_chunk;
+use super::lanes::with_bits;
+use super::memory::{read, scratch, write};
+use super::tasks::try_for_each_chunk;
 use crate::backend::Buffer;
 use crate::layout::Layout;
 use crate::plan::{Accumulate, Indexed, Sharing};
-use crate::{DType, bf16, f16};
+use crate::{DType, Result, bf16, f16};
 
-pub(super) fn run(plan: &Accumulate<'_>) {
-    let (operands, add) = (&plan.operands, |x: f32, y: f32| x + y);
-    match (operands.list.dtype.wrapping(), &plan.sharing) {
-        (DType::F16, Sharing::Sorted { order }) => add_runs::<f16>(operands, order),
-        (DType::BF16, Sharing::Sorted { order }) => add_runs::<bf16>(operands, order),
-        (dtype, Sharing::Sorted { .. }) => unreachable!("on a CPU, only f16 and bf16 are sorted, not {dtype}"),
-        (DType::F16, &Sharing::Parts(parts)) => add_lines(operands, parts, |x, y: f16| add(x, y.into())),
-        (DType::BF16, &Sharing::Parts(parts)) => add_lines(operands, parts, |x, y: bf16| add(x, y.into())),
-        (DType::F32, &Sharing::Parts(parts)) => add_lines(operands, parts, add),
-        (DType::F64, &Sharing::Parts(parts)) => add_lines(operands, parts, |x: f64, y: f64| x + y),
-        (DType::Bool, &Sharing::Parts(parts)) => add_lines(operands, parts, |x: u8, y: u8| u8::from(x | y != 0)),
-        (dtype, &Sharing::Parts(parts)) => with_bits!(dtype, T => add_lines(operands, parts, T::wrapping_add)),
+const BATCH: usize = 256;
+/// A walk with twice this many steps watches for crowded places, and adds no more than this to any one directly.
+const DIRECT: usize = 1024;
+/// The multipliers of two hashes.
+const VISITS: u64 = 0x9E37_79B9_7F4A_7C15;
+const SLOTS: u64 = 0xBF58_476D_1CE4_E5B9;
+
+/// A position in the table, and one in the list.
+type Pair = (usize, usize);
+
+/// The arithmetic of a table and a list.
+trait Sums: Sync {
+    fn add_each(&self, table: &mut [u8], pairs: &[Pair]);
+    /// Adds `len` neighbours to as many.
+    fn add_row(&self, table: &mut [u8], pair: Pair, len: usize);
+}
+
+struct Typed<'a, T, L, F>(&'a [L], F, std::marker::PhantomData<fn(T)>);
+
+impl<T: Pod, L: Pod + Sync, F: Fn(T, L) -> T + Sync> Sums for Typed<'_, T, L, F> {
+    fn add_each(&self, table: &mut [u8], pairs: &[Pair]) {
+        let table = cast_slice_mut::<u8, T>(table);
+        // Read before any is written: a CPU may hold back each read until it knows where the earlier writes go.
+        let (fours, rest) = pairs.as_chunks::<4>();
+        for &four in fours {
+            four.into_iter().for_each(|(to, from)| table[to] = self.1(table[to], self.0[from]));
+        }
+        rest.iter().for_each(|&(to, from)| table[to] = self.1(table[to], self.0[from]));
+    }
+
+    fn add_row(&self, table: &mut [u8], (to, from): Pair, len: usize) {
+        let row = &mut cast_slice_mut::<u8, T>(table)[to..][..len];
+        row.iter_mut().zip(&self.0[from..]).for_each(|(x, &y)| *x = self.1(*x, y));
     }
 }
 
-fn add_lines<T: Pod, L: Pod + Sync>(plan: &Indexed<'_>, parts: usize, add: impl Fn(T, L) -> T + Sync) {
-    let (mut table, indices, list) = (write(plan.table.buffer), read(plan.index.buffer), read(plan.list.buffer));
-    let (table, list, count) = (table.elements::<T>(), list.elements::<L>(), plan.list.layout.numel());
-    let (copy, each) = (if parts == 1 { table.len() } else { plan.table.layout.numel() }, count.div_ceil(parts));
-    for_each_chunk(&mut table[..parts * copy], copy, |part, table| {
-        runs(plan, part * each..count.min((part + 1) * each), |run| {
-            with_bits!(plan.index.dtype, I => match run.side_by_side(indices.elements::<I>()) {
-                Some((to, from)) => {
-                    table[to..][..run.len].iter_mut().zip(&list[from..]).for_each(|(x, &y)| *x = add(*x, y));
-                }
-                None => run.pairs(indices.elements::<I>()).for_each(|(to, from)| table[to] = add(table[to], list[from])),
-            });
-        });
-    });
+fn sums<'a, T: Pod, L: Pod + Sync>(list: &'a [u8], add: impl Fn(T, L) -> T + Sync + 'a) -> Box<dyn Sums + 'a> {
+    Box::new(Typed(cast_slice(list), add, std::marker::PhantomData))
 }
 
-/// Sums each run of equal indices in f32, and rounds once.
-fn add_runs<E: Convert<Lane = f32>>(plan: &Indexed<'_>, order: &Buffer) {
-    let (mut table, indices, list) = (write(plan.table.buffer), read(plan.index.buffer), read(plan.list.buffer));
-    let (table, list, order) = (table.elements::<E::Stored>(), list.elements::<E::Stored>(), read(order));
+pub(super) fn run(plan: &Accumulate<'_>) -> Result<()> {
+    let (operands, list) = (&plan.operands, read(plan.operands.list.buffer));
+    let (list, dtype) = (list.elements::<u8>(), operands.list.dtype);
+    let parts = match plan.sharing {
+        Sharing::Parts(parts) => parts,
+        Sharing::Sorted { order } => return add_runs(operands, list, order),
+    };
+    let sums = match dtype {
+        DType::F16 => sums(list, |x: f32, y: f16| x + y.to_f32()),
+        DType::BF16 => sums(list, |x: f32, y: bf16| x + y.to_f32()),
+        DType::F32 => sums(list, |x: f32, y: f32| x + y),
+        DType::F64 => sums(list, |x: f64, y: f64| x + y),
+        DType::Bool => sums(list, |x: u8, y: u8| u8::from(x | y != 0)),
+        _ => with_bits!(dtype, T => sums(list, T::wrapping_add)),
+    };
+    let (mut table, indices) = (write(operands.table.buffer), read(operands.index.buffer));
+    let (table, [outer, count, inner]) = (table.elements::<u8>(), operands.shape());
+    let copy = if parts == 1 { table.len() } else { operands.table.bytes() };
+    let each = count.div_ceil(parts);
+    try_for_each_chunk(&mut table[..parts * copy], copy, |part, table| {
+        let watched = dtype.is_float() && each >= 2 * DIRECT;
+        let crowds = watched.then(|| Crowds::new(operands, list, each)).transpose()?;
+        let mut walk = Walk { plan: operands, indices: indices.elements(), sums: &*sums, table, crowds };
+        if parts == 1 && !watched {
+            walk.add(0..outer * count * inner);
+            return Ok(());
+        }
+        for line in (0..outer).map(|outer| outer * count) {
+            walk.add((line + part * each) * inner..(line + count.min((part + 1) * each)) * inner);
+        }
+        Ok(())
+    })
+}
+
+struct Walk<'a> {
+    plan: &'a Indexed<'a>,
+    indices: &'a [u8],
+    sums: &'a dyn Sums,
+    table: &'a mut [u8],
+    crowds: Option<Crowds<'a>>,
+}
+
+impl Walk<'_> {
+    /// Adds some of the list's elements, counted in row-major order.
+    fn add(&mut self, elements: Range<usize>) {
+        with_bits!(self.plan.index.dtype, I => self.add_by::<I>(elements));
+        if let Some(crowds) = &mut self.crowds {
+            crowds.settle(self.table);
+            crowds.visits.fill(0);
+        }
+    }
+
+    fn add_by<I: Pod + Into<u64>>(&mut self, elements: Range<usize>) {
+        let (indices, mut batch, mut len) = (cast_slice::<u8, I>(self.indices), [(0, 0); BATCH], 0);
+        runs(self.plan, elements, |run| {
+            if let Some(pair) = run.side_by_side(indices) {
+                return self.add_row(pair, run.len);
+            }
+            let mut pairs = run.pairs(indices);
+            loop {
+                len += batch[len..].iter_mut().zip(&mut pairs).map(|(slot, pair)| *slot = pair).count();
+                if len < BATCH {
+                    break;
+                }
+                self.add_each(&mut batch[..std::mem::take(&mut len)]);
+            }
+        });
+        self.add_each(&mut batch[..len]);
+    }
+
+    #[inline(never)]
+    fn add_row(&mut self, pair: Pair, len: usize) {
+        if !self.crowds.as_mut().is_some_and(|crowds| crowds.takes(self.table, pair)) {
+            self.sums.add_row(self.table, pair, len);
+        }
+    }
+
+    #[inline(never)]
+    fn add_each(&mut self, pairs: &mut [Pair]) {
+        let left = self.crowds.as_mut().map_or(pairs.len(), |crowds| crowds.sift(self.table, pairs));
+        self.sums.add_each(self.table, &pairs[..left]);
+    }
+}
+
+/// Sums for the places that a walk visits often, kept apart so that no element of the table is rounded many times.
+/// `kernels/accumulate.cl` explains the bound.
+struct Crowds<'a> {
+    list: &'a [u8],
+    /// Those of the table and of the list.
+    dtypes: [DType; 2],
+    /// The elements that a place stands for: a whole row, or one.
+    width: usize,
+    /// Counted by a hash of the place, so never too few.
+    visits: Vec<u16>,
+    /// An open-addressed map from one more than a place to `width` sums.
+    keys: Vec<usize>,
+    sums: Vec<Compensated>,
+    taken: usize,
+}
+
+impl<'a> Crowds<'a> {
+    fn new(plan: &Indexed<'_>, list: &'a [u8], steps: usize) -> Result<Crowds<'a>> {
+        let (inner, strides) = (plan.shape()[2], [&plan.table, &plan.index, &plan.list].map(|x| x.layout.strides[2]));
+        let width = if strides == [1, 0, 1] { inner } else { 1 };
+        let slots = (2 * steps * (inner / width) / DIRECT).next_power_of_two().max(16);
+        let (visits, keys, sums) = (scratch(slots)?, scratch(slots)?, scratch(slots * width)?);
+        Ok(Crowds { list, dtypes: [plan.table.dtype, plan.list.dtype], width, visits, keys, sums, taken: 0 })
+    }
+
+    fn hash(&self, place: usize, multiplier: u64) -> usize {
+        ((place as u64).wrapping_mul(multiplier) >> (64 - self.keys.len().trailing_zeros())) as usize
+    }
+
+    /// Takes the additions to crowded places, moves the rest to the front, and gives their number.
+    fn sift(&mut self, table: &mut [u8], pairs: &mut [Pair]) -> usize {
+        // Eight at a time while none is crowded, so that no count waits for the one before it.
+        let mut left = 0;
+        for eight in pairs.as_chunks::<8>().0 {
+            let buckets = eight.map(|(to, _)| self.hash(to, VISITS));
+            if buckets.iter().fold(0, |seen, &bucket| seen | self.visits[bucket]) >= DIRECT as u16 {
+                break;
+            }
+            buckets.iter().for_each(|&bucket| self.visits[bucket] += 1);
+            left += 8;
+        }
+        for next in left..pairs.len() {
+            if !self.takes(table, pairs[next]) {
+                pairs[left] = pairs[next];
+                left += 1;
+            }
+        }
+        left
+    }
+
+    /// Counts a visit, and takes the addition if the place is crowded.
+    #[inline]
+    fn takes(&mut self, table: &mut [u8], pair: Pair) -> bool {
+        let bucket = self.hash(pair.0, VISITS);
+        let crowded = usize::from(self.visits[bucket]) >= DIRECT;
+        if crowded {
+            self.add(table, pair);
+        } else {
+            self.visits[bucket] += 1;
+        }
+        crowded
+    }
+
+    fn add(&mut self, table: &mut [u8], (to, from): Pair) {
+        let mut slot = self.hash(to, SLOTS);
+        while self.keys[slot] != 0 && self.keys[slot] != to + 1 {
+            slot = (slot + 1) & (self.keys.len() - 1);
+        }
+        self.taken += usize::from(std::mem::replace(&mut self.keys[slot], to + 1) == 0);
+        for (sum, from) in self.sums[slot * self.width..][..self.width].iter_mut().zip(from..) {
+            sum.add(float_at(self.list, self.dtypes[1], from));
+        }
+        if 2 * self.taken == self.keys.len() {
+            self.settle(table);
+        }
+    }
+
+    /// Moves the sums into the table.
+    fn settle(&mut self, table: &mut [u8]) {
+        for (key, sums) in self.keys.iter_mut().zip(self.sums.chunks_mut(self.width)).filter(|(key, _)| **key != 0) {
+            for (sum, to) in sums.iter_mut().zip(std::mem::take(key) - 1..) {
+                add_float_at(table, self.dtypes[0], to, std::mem::take(sum).sum);
+            }
+        }
+        self.taken = 0;
+    }
+}
+
+/// Kahan's sum.
+#[derive(Clone, Copy, Default, Pod, bytemuck::Zeroable)]
+#[repr(C)]
+struct Compensated {
+    sum: f64,
+    lost: f64,
+}
+
+impl Compensated {
+    fn add(&mut self, value: f64) {
+        let (term, before) = (value + self.lost, self.sum);
+        self.sum += term;
+        self.lost = if self.sum.is_finite() { term - (self.sum - before) } else { 0.0 };
+    }
+}
+
+#[inline]
+fn float_at(bytes: &[u8], dtype: DType, position: usize) -> f64 {
+    match dtype {
+        DType::F16 => cast_slice::<u8, f16>(bytes)[position].into(),
+        DType::BF16 => cast_slice::<u8, bf16>(bytes)[position].into(),
+        DType::F32 => cast_slice::<u8, f32>(bytes)[position].into(),
+        DType::F64 => cast_slice(bytes)[position],
+        _ => unreachable!("on a CPU, {dtype} is added directly"),
+    }
+}
+
+fn add_float_at(bytes: &mut [u8], dtype: DType, position: usize, value: f64) {
+    let sum = float_at(bytes, dtype, position) + value;
+    match dtype {
+        DType::F16 => cast_slice_mut(bytes)[position] = f16::from_f32(sum as f32),
+        DType::BF16 => cast_slice_mut(bytes)[position] = bf16::from_f32(sum as f32),
+        DType::F32 => cast_slice_mut(bytes)[position] = sum as f32,
+        _ => cast_slice_mut(bytes)[position] = sum,
+    }
+}
+
+/// Sums each run of equal indices, and rounds once. On a CPU, only f16 and bf16 are sorted.
+fn add_runs(plan: &Indexed<'_>, list: &[u8], order: &Buffer) -> Result<()> {
+    let (mut table, indices, order) = (write(plan.table.buffer), read(plan.index.buffer), read(order));
     let [outer, count, inner] = plan.shape();
-    let mut totals = vec![0.0; inner];
+    let mut totals = scratch::<f64>(inner)?;
     for (o, j) in (0..outer).flat_map(|o| (0..count).map(move |j| (o, j))) {
         for (i, total) in totals.iter_mut().enumerate() {
             let at = |layout: &Layout, j: usize| layout.position(&[o, j, i]);
             let index =
                 |j| with_bits!(plan.index.dtype, I => indices.elements::<I>()[at(&plan.index.layout, j)] as usize);
-            *total +=
-                E::widen(list[at(&plan.list.layout, order.elements::<u64>()[at(&plan.index.layout, j)] as usize)]);
+            let from = order.elements::<u64>()[at(&plan.index.layout, j)] as usize;
+            *total += float_at(list, plan.list.dtype, at(&plan.list.layout, from));
             if j + 1 == count || index(j + 1) != index(j) {
-                let element = &mut table[at(&plan.table.layout, index(j))];
-                *element = E::narrow(E::widen(*element) + std::mem::take(total));
+                add_float_at(
+                    table.elements(),
+                    plan.table.dtype,
+                    at(&plan.table.layout, index(j)),
+                    std::mem::take(total),
+                );
             }
         }
     }
+    Ok(())
 }

@@ -88,9 +88,9 @@ impl Backend for Cpu {
             Plan::Normalize(plan) => normalize::run(plan)?,
             Plan::Gather(plan) => indexed::gather(plan),
             Plan::Scatter(plan) => indexed::scatter(plan),
-            Plan::Accumulate(plan) => accumulate::run(plan),
+            Plan::Accumulate(plan) => accumulate::run(plan)?,
             Plan::Compact(plan) => compact::run(plan),
-            Plan::Scan(plan) => scan::run(plan),
+            Plan::Scan(plan) => scan::run(plan)?,
             Plan::Sort(plan) => sort::run(plan)?,
         }
         Ok(())

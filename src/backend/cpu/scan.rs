@@ -1,140 +1,305 @@
 //! Running sums and products: the tiles' totals, a scan of those, and then the tiles.
+//!
+//! Every float is scanned as f64 and every integer as u64, so only the conversions are compiled for each dtype.
 
-use bytemuck::Pod;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
 
 use super::interpreter::TASK;
-use super::lanes::Convert;
-use super::memory::{read, write};
-use super::tasks::for_each_chunk;
+use super::lanes::{Convert, map};
+use super::memory::{read, scratch, write};
+use super::tasks::try_for_each_chunk;
 use crate::plan::Scan;
-use crate::{DType, bf16, f16};
+use crate::{DType, Result, bf16, f16};
 
 /// Rows join a block's total, and blocks a tile's, so that no chain of roundings is long.
 const BLOCK: usize = 64;
+/// The elements that are converted at a time.
+const BATCH: usize = 1024;
 
-/// A type that totals are kept in.
-trait Total: Pod + Sync + From<u8> {
-    fn join(self, later: Self, multiplies: bool) -> Self;
+/// What a stretch of a line comes to.
+trait Total: Pod + Sync {
+    type Value: Pod;
+    const NONE: Self;
+    fn of(value: Self::Value) -> Self;
+    fn join(self, later: Self) -> Self;
+    fn value(self) -> Self::Value;
 }
 
 macro_rules! totals {
-    ($($T:ty: $add:path, $multiply:path;)*) => {$(
-        impl Total for $T {
-            fn join(self, later: $T, multiplies: bool) -> $T {
-                if multiplies { $multiply(self, later) } else { $add(self, later) }
+    ($($name:ident($T:ty): $none:literal, $join:path;)*) => {$(
+        #[derive(Clone, Copy, Pod, Zeroable)]
+        #[repr(transparent)]
+        struct $name($T);
+
+        impl Total for $name {
+            type Value = $T;
+            const NONE: $name = $name($none);
+
+            fn of(value: $T) -> $name {
+                $name(value)
+            }
+
+            fn join(self, later: $name) -> $name {
+                $name($join(self.0, later.0))
+            }
+
+            fn value(self) -> $T {
+                self.0
             }
         }
     )*};
 }
 totals! {
-    f32: std::ops::Add::add, std::ops::Mul::mul;
-    f64: std::ops::Add::add, std::ops::Mul::mul;
-    u64: u64::wrapping_add, u64::wrapping_mul;
+    Sum(f64): 0.0, std::ops::Add::add;
+    WrappingSum(u64): 0, u64::wrapping_add;
+    WrappingProduct(u64): 1, u64::wrapping_mul;
 }
 
-pub(super) fn run(plan: &Scan<'_>) {
-    macro_rules! by_dtype {
-        ($($float:ident $F:ty),*; $($integer:ident $I:ty),*) => {
-            match plan.input.dtype {
-                $(DType::$float => run_as(plan, <$F>::widen, <$F>::narrow),)*
-                $(DType::$integer => run_as(plan, |stored| <$I>::widen(stored) as u64, same),)*
-                DType::I64 | DType::U64 => run_as(plan, same::<u64>, same),
+/// `factor * 2^exponent`, which neither overflows nor underflows.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Product {
+    factor: f64,
+    exponent: i64,
+}
+
+impl Total for Product {
+    type Value = f64;
+    const NONE: Product = Product { factor: 1.0, exponent: 0 };
+
+    fn of(factor: f64) -> Product {
+        Product { factor, exponent: 0 }
+    }
+
+    fn join(self, later: Product) -> Product {
+        let (factor, exponent) = (self.factor * later.factor, self.exponent + later.exponent);
+        if factor.is_normal() || self.factor == 0.0 {
+            return Product { factor, exponent };
+        }
+        let [(x, x_exponent), (y, y_exponent)] = [self.factor, later.factor].map(libm::frexp);
+        Product { factor: x * y, exponent: exponent + i64::from(x_exponent + y_exponent) }
+    }
+
+    fn value(self) -> f64 {
+        if self.exponent == 0 {
+            self.factor
+        } else {
+            libm::scalbn(self.factor, self.exponent.clamp(-4096, 4096) as i32)
+        }
+    }
+}
+
+pub(super) fn run(plan: &Scan<'_>) -> Result<()> {
+    let (dtype, [_, length, inner], count) = (plan.input.dtype, plan.shape(), plan.input.layout.numel());
+    let sizes = [dtype.size(), if dtype.is_float() { dtype.size() } else { size_of::<u64>() }];
+    let (input, mut output) = (read(plan.input.buffer), write(plan.output));
+    let input = &input.elements()[plan.input.layout.offset * sizes[0]..][..count * sizes[0]];
+    let output = &mut output.elements()[..count * sizes[1]];
+    let tile = (TASK / inner).clamp(8 * BLOCK, BLOCK * BLOCK).min(length);
+    let lines = Lines { length, inner, tile, sizes };
+
+    if !dtype.is_float() {
+        let narrow = |values: &[u64], bytes: &mut [u8]| bytes.copy_from_slice(cast_slice(values));
+        let scan = if plan.multiplies { scan::<WrappingProduct> } else { scan::<WrappingSum> };
+        return scan(Job { lines, widen: &integer_reader(dtype), narrow: &narrow }, input, output);
+    }
+    let (widen, narrow) = float_conversions(dtype);
+    if plan.multiplies || dtype != DType::F64 {
+        let scan = if plan.multiplies { scan::<Product> } else { scan::<Sum> };
+        return scan(Job { lines, widen: &widen, narrow: &narrow }, input, output);
+    }
+    // A group of f64 terms can overflow where no running sum does. Results that are not finite are found again, smaller.
+    const HEADROOM: f64 = (1u128 << 64) as f64;
+    let overflowed = AtomicBool::new(false);
+    let watch = |values: &[f64], bytes: &mut [u8]| {
+        if values.iter().fold(false, |found, value| found | !value.is_finite()) {
+            overflowed.store(true, Relaxed);
+        }
+        narrow(values, bytes);
+    };
+    scan::<Sum>(Job { lines, widen: &widen, narrow: &watch }, input, output)?;
+    if !overflowed.into_inner() {
+        return Ok(());
+    }
+    let shrink = |bytes: &[u8], values: &mut [f64]| map(cast_slice(bytes), values, |x: f64| x / HEADROOM);
+    let mend = |values: &[f64], bytes: &mut [u8]| {
+        let results = cast_slice_mut::<u8, f64>(bytes).iter_mut().zip(values);
+        results.filter(|(result, _)| !result.is_finite()).for_each(|(result, value)| *result = value * HEADROOM);
+    };
+    scan::<Sum>(Job { lines, widen: &shrink, narrow: &mend }, input, output)
+}
+
+type Widen<V> = fn(&[u8], &mut [V]);
+type Narrow<V> = fn(&[V], &mut [u8]);
+
+fn integer_reader(dtype: DType) -> Widen<u64> {
+    macro_rules! readers {
+        ($($variant:ident $I:ty),*) => {
+            match dtype {
+                $(DType::$variant => |bytes, values| map(cast_slice(bytes), values, |x| <$I>::widen(x) as u64),)*
+                _ => |bytes, values| values.copy_from_slice(cast_slice(bytes)),
             }
         };
     }
-    by_dtype!(F16 f16, BF16 bf16, F32 f32, F64 f64; Bool bool, U8 u8, I8 i8, U16 u16, I16 i16, U32 u32, I32 i32);
+    readers!(Bool bool, U8 u8, I8 i8, U16 u16, I16 i16, U32 u32, I32 i32)
 }
 
-fn same<T>(value: T) -> T {
-    value
-}
-
-fn run_as<I: Pod + Sync, T: Total, O: Pod>(
-    plan: &Scan<'_>,
-    widen: impl Fn(I) -> T + Sync,
-    narrow: impl Fn(T) -> O + Sync,
-) {
-    let (input, mut output, count) = (read(plan.input.buffer), write(plan.output), plan.input.layout.numel());
-    let (input, output) = (&input.elements()[plan.input.layout.offset..][..count], &mut output.elements()[..count]);
-    let [_, length, inner] = plan.shape();
-    scan(Lines { length, inner, multiplies: plan.multiplies }, input, output, widen, narrow);
+fn float_conversions(dtype: DType) -> (Widen<f64>, Narrow<f64>) {
+    fn through_f32<F: Convert<Lane = f32>>() -> (Widen<f64>, Narrow<f64>) {
+        (
+            |bytes, values| map(cast_slice(bytes), values, |x| F::widen(x).into()),
+            |values, bytes| map(values, cast_slice_mut(bytes), |x| F::narrow(x as f32)),
+        )
+    }
+    match dtype {
+        DType::F16 => through_f32::<f16>(),
+        DType::BF16 => through_f32::<bf16>(),
+        DType::F32 => through_f32::<f32>(),
+        _ => (
+            |bytes, values| values.copy_from_slice(cast_slice(bytes)),
+            |values, bytes| bytes.copy_from_slice(cast_slice(values)),
+        ),
+    }
 }
 
 #[derive(Clone, Copy)]
 struct Lines {
     length: usize,
     inner: usize,
-    multiplies: bool,
+    /// The rows in a tile.
+    tile: usize,
+    /// The bytes in an element of the input, and of the output.
+    sizes: [usize; 2],
 }
 
-fn scan<I: Copy + Sync, T: Total, O: Pod>(
+#[derive(Clone, Copy)]
+struct Job<'a, V> {
     lines: Lines,
-    input: &[I],
-    output: &mut [O],
-    widen: impl Fn(I) -> T + Sync,
-    narrow: impl Fn(T) -> O + Sync,
-) {
-    let Lines { length, inner, multiplies } = lines;
-    let (identity, tile) = (T::from(multiplies.into()), (TASK / inner).clamp(8 * BLOCK, BLOCK * BLOCK).min(length));
+    widen: &'a (dyn Fn(&[u8], &mut [V]) + Sync),
+    narrow: &'a (dyn Fn(&[V], &mut [u8]) + Sync),
+}
+
+fn scan<T: Total>(job: Job<'_, T::Value>, input: &[u8], output: &mut [u8]) -> Result<()> {
+    let Lines { length, inner, tile, sizes: [from, to] } = job.lines;
     let (tiles, tiles_each) = (length.div_ceil(tile), TASK.div_ceil(tile * inner));
-    // Scans neighbouring tiles, each from its own row of `starts` if there are any.
-    let scan_tiles = |input: &[I], starts: &[T], output: &mut [O]| {
-        for_each_chunk(output, tiles_each * tile * inner, |task, output| {
-            let mut scratch = vec![identity; 2 * inner];
-            for (number, output) in (task * tiles_each..).zip(output.chunks_mut(tile * inner)) {
-                match starts.get(number * inner..(number + 1) * inner) {
-                    Some(start) => scratch[..inner].copy_from_slice(start),
-                    None => scratch.fill(identity),
-                }
-                let input = &input[number * tile * inner..][..output.len()];
-                scan_tile(lines, input, &mut scratch, &widen, |place, total| output[place] = narrow(total));
-            }
-        });
+    let stretch = tiles_each * tile * inner;
+    let scan_tiles = |input: &[u8], starts: &[T], output: &mut [u8]| {
+        try_for_each_chunk(output, stretch * to, |task, output| {
+            let starts = starts.get(task * tiles_each * inner..).unwrap_or_default();
+            walk(job, &input[task * stretch * from..][..output.len() / to * from], starts, &mut [], output)
+        })
     };
     if tiles == 1 {
         return scan_tiles(input, &[], output);
     }
-    for_each_chunk(output, length * inner, |outer, output| {
-        let input = &input[outer * output.len()..][..output.len()];
-        let (mut totals, mut starts) = (vec![identity; tiles * inner], vec![identity; (tiles + 1) * inner]);
-        for_each_chunk(&mut totals, tiles_each * inner, |task, totals| {
-            for (input, totals) in input.chunks(tile * inner).skip(task * tiles_each).zip(totals.chunks_mut(inner)) {
-                let mut scratch = vec![identity; 2 * inner];
-                scan_tile(lines, input, &mut scratch, &widen, |_, _| ());
-                totals.copy_from_slice(&scratch[..inner]);
-            }
-        });
-        scan(Lines { length: tiles, ..lines }, &totals, &mut starts[inner..], same, same);
-        scan_tiles(input, &starts, output);
-    });
+    try_for_each_chunk(output, length * inner * to, |outer, output| {
+        let input = &input[outer * length * inner * from..][..length * inner * from];
+        let mut starts = scratch::<T>(tiles * inner)?;
+        let (first, totals) = starts.split_at_mut(inner);
+        first.fill(T::NONE);
+        // The last tile's total starts nothing.
+        try_for_each_chunk(totals, tiles_each * inner, |task, totals| {
+            walk(job, &input[task * stretch * from..][..totals.len() * tile * from], &[], totals, &mut [])
+        })?;
+        scan_pairwise(totals, inner);
+        scan_tiles(input, &starts, output)
+    })
 }
 
-/// The first half of `scratch` holds each line's total before the tile, and is left holding that after it.
-fn scan_tile<I: Copy, T: Total>(
-    Lines { inner, multiplies, .. }: Lines,
-    input: &[I],
-    scratch: &mut [T],
-    widen: impl Fn(I) -> T,
-    mut emit: impl FnMut(usize, T),
-) {
-    let ((before, within), identity) = (scratch.split_at_mut(inner), T::from(multiplies.into()));
-    for (first, block) in (0..).step_by(BLOCK * inner).zip(input.chunks(BLOCK * inner)) {
-        if let [before] = before {
-            let mut within = identity;
-            for (place, &element) in (first..).zip(block) {
-                within = within.join(widen(element), multiplies);
-                emit(place, before.join(within, multiplies));
-            }
-            *before = before.join(within, multiplies);
-            continue;
+/// Scans rows in place along a binary tree, up and then down.
+fn scan_pairwise<T: Total>(totals: &mut [T], inner: usize) {
+    let rows = totals.len() / inner;
+    let gaps = (0..=rows.ilog2()).map(|level| 1usize << level);
+    for (gap, first) in gaps.clone().map(|gap| (gap, 2 * gap - 1)).chain(gaps.rev().map(|gap| (gap, 3 * gap - 1))) {
+        for place in (first..rows).step_by(2 * gap).flat_map(|row| row * inner..(row + 1) * inner) {
+            totals[place] = totals[place - gap * inner].join(totals[place]);
         }
-        within.fill(identity);
-        for (first, row) in (first..).step_by(inner).zip(block.chunks(inner)) {
-            for (line, ((before, within), &element)) in before.iter().zip(&mut *within).zip(row).enumerate() {
-                *within = within.join(widen(element), multiplies);
-                emit(first + line, before.join(*within, multiplies));
-            }
-        }
-        before.iter_mut().zip(&*within).for_each(|(before, &within)| *before = before.join(within, multiplies));
     }
+}
+
+/// Scans neighbouring tiles, each from its own row of `starts`. It fills `totals` with a row for each tile, and
+/// `output` with the results. Any of the three may be empty.
+fn walk<T: Total>(
+    job: Job<'_, T::Value>,
+    input: &[u8],
+    starts: &[T],
+    totals: &mut [T],
+    output: &mut [u8],
+) -> Result<()> {
+    let Lines { inner, tile, sizes: [from, to], .. } = job.lines;
+    let batch = (BATCH.div_ceil(inner) * inner).min(input.len() / from);
+    let (mut values, mut state) = (scratch::<T::Value>(batch)?, scratch::<T>(2 * inner)?);
+    let (before, within) = state.split_at_mut(inner);
+    let (mut starts, mut totals) = (starts.chunks(inner), totals.chunks_mut(inner));
+    let (mut outputs, mut row) = (output.chunks_mut(batch * to), 0);
+    within.fill(T::NONE);
+    for input in input.chunks(batch * from) {
+        let values = &mut values[..input.len() / from];
+        (job.widen)(input, values);
+        let mut rest = &mut *values;
+        while !rest.is_empty() {
+            if row == 0 {
+                match starts.next() {
+                    Some(start) => before.copy_from_slice(start),
+                    None => before.fill(T::NONE),
+                }
+            }
+            let mut rows = (BLOCK - row % BLOCK).min(tile - row);
+            if rows * inner > rest.len() {
+                rows = rest.len() / inner;
+            }
+            let block;
+            (block, rest) = rest.split_at_mut(rows * inner);
+            scan_block(block, before, within);
+            row += rows;
+            if row % BLOCK == 0 || row == tile {
+                for (before, within) in before.iter_mut().zip(&mut *within) {
+                    *before = before.join(std::mem::replace(within, T::NONE));
+                }
+            }
+            if row == tile {
+                row = 0;
+                if let Some(total) = totals.next() {
+                    total.copy_from_slice(before);
+                }
+            }
+        }
+        if let Some(output) = outputs.next() {
+            (job.narrow)(values, output);
+        }
+    }
+    Ok(())
+}
+
+/// Scans rows in place. Each line has its total `before` the block, and that of the rows so far `within` it.
+#[inline]
+fn scan_block<T: Total>(block: &mut [T::Value], before: &[T], within: &mut [T]) {
+    let (&[before], [within]) = (before, &mut *within) else {
+        for row in block.chunks_mut(before.len()) {
+            for ((value, before), within) in row.iter_mut().zip(before).zip(&mut *within) {
+                *within = within.join(T::of(*value));
+                *value = before.join(*within).value();
+            }
+        }
+        return;
+    };
+    // In fours, which do not wait for each other.
+    let mut so_far = *within;
+    let mut scan_few = |values: &mut [T::Value]| {
+        let (start, mut total) = (before.join(so_far), T::of(values[0]));
+        values[0] = start.join(total).value();
+        for value in &mut values[1..] {
+            total = total.join(T::of(*value));
+            *value = start.join(total).value();
+        }
+        so_far = so_far.join(total);
+    };
+    let (fours, rest) = block.as_chunks_mut::<4>();
+    fours.iter_mut().for_each(|four| scan_few(four));
+    if !rest.is_empty() {
+        scan_few(rest);
+    }
+    *within = so_far;
 }

@@ -6,7 +6,7 @@ use super::{assert_close, assert_equal, next_sample, numbers, placed};
 use crate::DType::{self, Bool, F16, F32, F64, I8, I32, I64, U8, U16};
 use crate::common::child::alone;
 use crate::configurations::{device, in_groups_of_3, on_plain_rust, takes};
-use crate::{Device, Order, Rng, Tensor, s};
+use crate::{Device, Order, Result, Rng, Tensor, s};
 
 /// A table's shape, the axis, and how many indices lie along it.
 type Case = (&'static [usize], usize, usize);
@@ -230,6 +230,24 @@ fn masks_match_the_model_across_tiles() {
         x.masked_scatter_(&mask, &placed(&source, 0, device)).unwrap();
         assert_equal(&x, &written, &case);
     }
+}
+
+/// Few picks from a view are read from its storage, and many from a copy.
+#[test]
+fn a_sparse_mask_picks_from_a_strided_view() -> Result<()> {
+    if in_groups_of_3() {
+        return Ok(());
+    }
+    let counting = |side: usize| Tensor::from_vec((0..side * side).map(|n| n as f32).collect(), [side; 2], &device());
+    let views = [(counting(2)?.t(), 2.0), (counting(8)?.narrow(1, 0, 4)?, 59.0), (counting(8)?.flip(0)?, 10.0)];
+    for (mut x, wanted) in views {
+        let mask = x.to_device(&Device::cpu())?.eq(wanted)?.to_device(&device())?;
+        assert_eq!(x.masked_select(&mask)?.to_vec::<f32>()?, [wanted]);
+        let expected = numbers(&x).mapv(|value| if value == f64::from(wanted) { -1.0 } else { value });
+        x.masked_scatter_(&mask, &Tensor::from_vec(vec![-1.0f32], [1], &device())?)?;
+        assert_equal(&x, &expected, "masked_scatter_");
+    }
+    Ok(())
 }
 
 #[test]

@@ -3,7 +3,9 @@
 //! Inputs are made on the host, where they cost no build.
 
 mod errors;
+mod host;
 mod indexing;
+mod ranges;
 mod rows;
 mod tile_edges;
 

@@ -2,9 +2,9 @@
 
 use smallvec::{SmallVec, smallvec};
 
-use super::fixed::{self, CPU_STRETCH, INDICES, MAX_ITEMS};
+use super::fixed::{self, CPU_STRETCH, INDICES};
 use super::{fused, space};
-use crate::backend::opencl::{Arg, Cost, Grid, Runtime, dtype_token};
+use crate::backend::opencl::{Arg, Grid, Runtime, dtype_token};
 use crate::backend::{Backend, Buffer};
 use crate::plan::{Accumulate, Indexed, Sharing};
 use crate::{DType, Result};
@@ -13,6 +13,8 @@ const ACCUMULATE: &str = include_str!("../../../../kernels/accumulate.cl");
 
 /// The neighbours that a CPU's work-item takes abreast.
 const CPU_STRIP: usize = 512;
+/// A CPU's walk with twice this many steps watches for crowded places, and adds no more than this to any one directly.
+const DIRECT: usize = 1024;
 
 pub(super) fn run(runtime: &Runtime, plan: &Accumulate<'_>) -> Result<()> {
     let Indexed { table, index, list } = &plan.operands;
@@ -21,44 +23,60 @@ pub(super) fn run(runtime: &Runtime, plan: &Accumulate<'_>) -> Result<()> {
     let total = if from.is_float() { from.computed_in() } else { DType::U64 };
     let (sorted, strip) = (matches!(plan.sharing, Sharing::Sorted { .. }), if gpu { 1 } else { CPU_STRIP });
     let program = runtime.program(&("scatter_add", from, to, sorted), || {
-        let defines: [(_, &dyn std::fmt::Display); 5] = [
+        let defines: [(_, &dyn std::fmt::Display); 7] = [
             ("LIST", &dtype_token(from)),
             ("TABLE", &dtype_token(to)),
             ("TOTAL", &format!("VALUE({total})")),
+            ("FLOATS", &u8::from(total.is_float())),
+            ("DIRECT", &DIRECT),
             ("SORTED", &u8::from(sorted)),
             ("STRIP", &strip),
         ];
         fixed::source(runtime, "scatter_add", &defines, &[INDICES, ACCUMULATE])
     })?;
 
-    let launch = |name: &str, pieces: usize, last_word: usize, more: &[&Buffer]| {
+    let launch = |name: &str, pieces: usize, last_words: &[usize], more: &[&Buffer]| {
         let (kernel, strips) = (program.kernel(name)?, inner.div_ceil(strip));
         let tasks = outer * pieces * strips;
-        let least = if gpu { 1 } else { CPU_STRETCH.div_ceil(count.div_ceil(pieces) * inner.min(strip)) };
-        let tasks_each = least.max(tasks.div_ceil(MAX_ITEMS));
-        let mut job: SmallVec<[u64; 25]> = smallvec![tasks as u64, tasks_each as u64];
+        let tasks_each = if gpu { 1 } else { CPU_STRETCH.div_ceil(count.div_ceil(pieces) * inner.min(strip)) };
+        let mut job: SmallVec<[u64; 27]> = smallvec![tasks as u64, tasks_each as u64];
         job.extend([strips, pieces].into_iter().flat_map(|size| space::divisor(size as u64, 64)));
         for layout in [&table.layout, &index.layout, &list.layout] {
             job.push(layout.offset as u64);
             job.extend(layout.strides.iter().rev().map(|&stride| stride as u64));
         }
-        job.extend([count, inner, table.layout.shape[1], index.dtype.size(), last_word].map(|word| word as u64));
+        job.extend(
+            [count, inner, table.layout.shape[1], index.dtype.size()].iter().chain(last_words).map(|&word| word as u64),
+        );
         let mut args: SmallVec<[Arg<'_>; 6]> = smallvec![Arg::Value(bytemuck::cast_slice(&job))];
         args.extend([table.buffer, index.buffer, list.buffer].into_iter().chain(more.iter().copied()).map(Arg::Buffer));
         let group_size = if gpu { fused::group_size(kernel) } else { 1 };
         let grid = Grid { groups: tasks.div_ceil(tasks_each * group_size), group_size };
-        runtime.launch(kernel, &args, grid, Cost { splittable: false, ..fixed::moving(3 * list.bytes()) })
+        // Each addition reads and writes a sector of its own.
+        let cost = fixed::moving(3 * list.bytes()).as_slow_as(1024 * list.layout.numel() as u64);
+        runtime.launch(kernel, &args, grid, cost.in_place(name != "add_chunks"))
     };
     match plan.sharing {
-        Sharing::Parts(parts) => launch("add_lines", parts, table.layout.numel(), &[]),
+        Sharing::Parts(parts) => {
+            let whole_rows = [table, index, list].map(|operand| operand.layout.strides[2]) == [1, 0, 1];
+            let (steps, columns) = (count.div_ceil(parts), inner.min(strip));
+            let width = if whole_rows { columns } else { 1 };
+            if gpu || !total.is_float() || steps < 2 * DIRECT {
+                return launch("add_lines", parts, &[table.layout.numel(), width, 0], &[table.buffer]);
+            }
+            let slots = (2 * steps * (columns / width) / DIRECT).next_power_of_two().max(16);
+            let slot_bytes = 2 * width * total.size() + size_of::<u64>() + size_of::<u16>();
+            let crowds = runtime.allocate(outer * parts * inner.div_ceil(strip) * slots * slot_bytes)?;
+            launch("add_lines", parts, &[table.layout.numel(), width, slots.ilog2() as usize], &[&crowds])
+        }
         Sharing::Sorted { order } => {
             // A run is walked in at most two chunks' single steps, and a step for each whole chunk.
             let chunk_log2 = (count.ilog2() as usize / 2).max(6) - 1;
             let chunks = runtime.allocate((outer * (count >> chunk_log2) * inner).max(1) * total.size())?;
             if count >> chunk_log2 > 0 {
-                launch("add_chunks", count >> chunk_log2, chunk_log2, &[order, &chunks])?;
+                launch("add_chunks", count >> chunk_log2, &[chunk_log2], &[order, &chunks])?;
             }
-            launch("add_runs", count, chunk_log2, &[order, &chunks])
+            launch("add_runs", count, &[chunk_log2], &[order, &chunks])
         }
     }
 }

@@ -11,8 +11,6 @@ pub(super) const INDICES: &str = include_str!("../../../../kernels/indices.cl");
 
 /// Elements for one work-item of the CPU shape: enough to repay handing it to a thread.
 pub(super) const CPU_STRETCH: usize = 1 << 14;
-/// A kernel that writes in place must fit one enqueue, so past this its work-items each take more.
-pub(super) const MAX_ITEMS: usize = 1 << 30;
 
 pub(super) fn is_gpu(runtime: &Runtime) -> bool {
     runtime.shape() == KernelShape::Gpu

@@ -1,4 +1,4 @@
-//! Launches `kernels/scan.cl`: the tiles' totals, a scan of those, and then the tiles.
+//! Launches `kernels/scan.cl` or `scan_scaled.cl`: the tiles' totals, a scan of those, and then the tiles.
 
 use super::fixed::{self, CPU_STRETCH, GROUP_SCAN, VECTORS};
 use super::fused;
@@ -8,6 +8,9 @@ use crate::layout::Layout;
 use crate::plan::{Scan, Strided};
 use crate::{DType, Result};
 
+const TILES: &str = include_str!("../../../../kernels/scan_tiles.cl");
+const SCALED: &str = include_str!("../../../../kernels/scaled.cl");
+const SCAN_SCALED: &str = include_str!("../../../../kernels/scan_scaled.cl");
 const SCAN: &str = include_str!("../../../../kernels/scan.cl");
 
 /// Across lines: the vectors that a CPU's work-item takes abreast, and the rows in a tile.
@@ -15,26 +18,37 @@ const CPU_STRIP: usize = 64;
 const TILE_ROWS: std::ops::RangeInclusive<usize> = 32..=2048;
 
 pub(super) fn run(runtime: &Runtime, plan: &Scan<'_>) -> Result<()> {
+    scan(runtime, plan, false)
+}
+
+/// With `of_totals`, the input and the output hold totals. Those of a product of floats take two numbers each.
+fn scan(runtime: &Runtime, plan: &Scan<'_>, of_totals: bool) -> Result<()> {
     let Scan { multiplies, input, output } = plan;
     let ([outer, length, inner], gpu) = (plan.shape(), fixed::is_gpu(runtime));
     let result = if input.dtype.is_float() { input.dtype } else { DType::U64 };
-    let total = result.computed_in();
+    let (total, scaled) = (result.computed_in(), *multiplies && result.is_float());
     let width = if gpu && result.size() > 2 { 4 } else { 8 };
     let (steps, strip) = (16 / total.size(), if gpu { 1 } else { CPU_STRIP });
     let program = runtime.program(&(plan.name(), input.dtype, inner == 1), || {
-        let defines: [(_, &dyn std::fmt::Display); 10] = [
+        let defines: [(_, &dyn std::fmt::Display); 7] = [
             ("INPUT", &dtype_token(input.dtype)),
             ("OUTPUT", &result),
             ("TOTAL", &total),
-            ("JOIN(x, y)", if *multiplies { &"((x) * (y))" } else { &"((x) + (y))" }),
-            ("IDENTITY", &u8::from(*multiplies)),
             ("ALONG_ROWS", &u8::from(inner == 1)),
             ("WIDTH", &width),
             ("STEPS", &steps),
-            ("SCANNED", &"VECTOR(VALUE(TOTAL), STEPS)"),
             ("STRIP", &strip),
         ];
-        fixed::source(runtime, plan.name(), &defines, &[VECTORS, GROUP_SCAN, SCAN])
+        if scaled {
+            return fixed::source(runtime, plan.name(), &defines, &[VECTORS, SCALED, GROUP_SCAN, TILES, SCAN_SCALED]);
+        }
+        let arithmetic: [(_, &dyn std::fmt::Display); 4] = [
+            ("JOIN(x, y)", if *multiplies { &"((x) * (y))" } else { &"((x) + (y))" }),
+            ("IDENTITY", &u8::from(*multiplies)),
+            ("FLOATS", &u8::from(total.is_float())),
+            ("SCANNED", &"VECTOR(VALUE(TOTAL), STEPS)"),
+        ];
+        fixed::source(runtime, plan.name(), &[&defines[..], &arithmetic].concat(), &[VECTORS, GROUP_SCAN, TILES, SCAN])
     })?;
     let kernel = program.kernel("scan")?;
 
@@ -58,8 +72,18 @@ pub(super) fn run(runtime: &Runtime, plan: &Scan<'_>) -> Result<()> {
     let grid = Grid { groups: (outer * tiles * strips * sharing).div_ceil(tasks_each * group_size), group_size };
     let launch = |totals, writes_totals: bool| {
         let sharing_log2 = sharing.ilog2() as usize;
-        let job =
-            [outer, length, inner, input.layout.offset, tile, tiles, writes_totals.into(), sharing_log2, tasks_each];
+        let job = [
+            outer,
+            length,
+            inner,
+            input.layout.offset,
+            tile,
+            tiles,
+            writes_totals.into(),
+            sharing_log2,
+            tasks_each,
+            of_totals.into(),
+        ];
         let job = job.map(|word| word as u64);
         let args = [Arg::value(&job), Arg::Buffer(input.buffer), Arg::Buffer(totals), Arg::Buffer(output)];
         let written = if writes_totals { 0 } else { input.layout.numel() * result.size() };
@@ -69,10 +93,10 @@ pub(super) fn run(runtime: &Runtime, plan: &Scan<'_>) -> Result<()> {
         return launch(output, false);
     }
     let layout = Layout::contiguous(&[outer, tiles, inner]);
-    let bytes = layout.numel() * total.size();
+    let bytes = layout.numel() * total.size() * if scaled { 2 } else { 1 };
     let (totals, scanned) = (runtime.allocate(bytes)?, runtime.allocate(bytes)?);
     launch(&totals, true)?;
     let input = Strided { buffer: &totals, dtype: total, layout };
-    run(runtime, &Scan { multiplies: *multiplies, input, output: &scanned })?;
+    scan(runtime, &Scan { multiplies: *multiplies, input, output: &scanned }, true)?;
     launch(&scanned, false)
 }
