@@ -2,9 +2,8 @@
 
 use cltensor::ndarray::{self, ArrayD, Axis, Dimension, IxDyn};
 use cltensor::{DType, Device, Error, Result, Tensor};
-use proptest::prelude::*;
 
-use crate::{common, seeded};
+use crate::common::{self, random::Random};
 
 fn counting(shape: &[usize]) -> ArrayD<i32> {
     ArrayD::from_shape_vec(shape, (1..=shape.iter().product::<usize>() as i32).collect()).unwrap()
@@ -59,25 +58,21 @@ fn check(x: &Tensor, a: &ArrayD<i32>, axis: usize, shift: isize, times: &[usize]
     Ok(())
 }
 
-proptest! {
-    #![proptest_config(seeded(400))]
-
-    #[test]
-    fn copies_of_any_view_match_ndarray(
-        shape in prop::collection::vec(0..6usize, 1..5),
-        [axis, flipped, swapped] in [0..12usize, 0..12, 0..12],
-        shift in -9..9isize,
-        times in prop::collection::vec(prop_oneof![1 => Just(0), 12 => 1..3usize], 5),
-        (pending, adds_an_axis) in any::<(bool, bool)>(),
-    ) {
-        let [axis, flipped, swapped] = [axis, flipped, swapped].map(|axis| axis % shape.len());
+#[test]
+fn copies_of_any_view_match_ndarray() -> Result<()> {
+    for seed in 0..400 {
+        let mut random = Random(seed);
+        let shape: Vec<usize> = (0..=random.below(4)).map(|_| random.below(6)).collect();
+        let [axis, flipped, swapped] = [(); 3].map(|()| random.below(shape.len()));
         let mut a = counting(&shape);
         let x = Tensor::from_ndarray(&a, &Device::cpu())?.flip(flipped)?.transpose(0, swapped)?;
         a.invert_axis(Axis(flipped));
         a.swap_axes(0, swapped);
-        let times = &times[..shape.len() + usize::from(adds_an_axis)];
-        check(&if pending { x + 0 } else { x }, &a, axis, shift, times)?;
+        let counts = shape.len() + random.below(2);
+        let times: Vec<usize> = (0..counts).map(|_| if random.one_in(13) { 0 } else { 1 + random.below(2) }).collect();
+        check(&if random.one_in(2) { x + 0 } else { x }, &a, axis, random.between(-9, 8), &times)?;
     }
+    Ok(())
 }
 
 #[test]

@@ -1,9 +1,8 @@
 //! `Tensor::from_expr`: its meaning, its messages, its limits, and that no text makes it panic.
 
 use cltensor::{DType, Device, Error, Result, Tensor};
-use proptest::prelude::*;
 
-use crate::{common, seeded};
+use crate::common::{self, random::Random};
 
 /// `x` and `y` are f32, `n` is i32, `b` is bool, and `wide` broadcasts with none of them.
 fn run(expression: &str) -> Result<Tensor> {
@@ -178,52 +177,55 @@ fn the_limits_are_as_stated() -> Result<()> {
     Ok(())
 }
 
-fn one_of(words: &'static str) -> impl Strategy<Value = String> + Clone {
-    prop::sample::select(words.split(' ').map(String::from).collect::<Vec<_>>())
+fn one_of(random: &mut Random, words: &'static str) -> &'static str {
+    random.pick(&words.split(' ').collect::<Vec<_>>())
 }
 
 /// Text that parses, whatever it then means.
-fn grammatical() -> impl Strategy<Value = String> {
-    let leaf = one_of("x y n b wide 0 1 2 0.5 1e300 nan inf true 9223372036854775807 18446744073709551615");
-    leaf.prop_recursive(5, 40, 3, |part| {
-        let parts = [part.clone(), part.clone(), part];
-        let words = (
-            one_of("+ - * / % & | ^ && || == != < <= > >="),
-            one_of("- + ! ~ abs sign square sqrt log round frac relu gelu isnan"),
-            one_of("pow remainder fmod floor_divide atan2 maximum"),
-            one_of("clamp where_cond masked_fill"),
-        );
-        (0..5, parts, words).prop_map(|(form, [a, b, c], (infix, unary, binary, ternary))| match form {
-            0 => format!("({a} {infix} {b})"),
-            1 => format!("{unary}({a})"),
-            2 => format!("{binary}({a}, {b})"),
-            3 => format!("{ternary}({a}, {b}, {c})"),
-            _ => format!("({a} ? {b} : {c})"),
-        })
-    })
+fn grammatical(random: &mut Random, depth: usize) -> String {
+    if depth == 0 || random.one_in(3) {
+        return one_of(random, "x y n b wide 0 1 2 0.5 1e300 nan inf true 9223372036854775807 18446744073709551615")
+            .into();
+    }
+    let form = random.below(5);
+    let [a, b, c] = [(); 3].map(|()| grammatical(random, depth - 1));
+    match form {
+        0 => format!("({a} {} {b})", one_of(random, "+ - * / % & | ^ && || == != < <= > >=")),
+        1 => format!("{}({a})", one_of(random, "- + ! ~ abs sign square sqrt log round frac relu gelu isnan")),
+        2 => format!("{}({a}, {b})", one_of(random, "pow remainder fmod floor_divide atan2 maximum")),
+        3 => format!("{}({a}, {b}, {c})", one_of(random, "clamp where_cond masked_fill")),
+        _ => format!("({a} ? {b} : {c})"),
+    }
 }
 
-/// Grammatical text with some characters replaced, and text that never was.
-fn damaged() -> impl Strategy<Value = String> {
-    let piece =
-        prop_oneof![one_of("( ) , ? : - ! = < & . e 1 1e+ 0x f x exp( é \n \0 "), any::<char>().prop_map(String::from)];
-    let edits = prop::collection::vec((any::<prop::sample::Index>(), piece.clone()), 0..3);
-    let edited = (grammatical(), edits).prop_map(|(text, edits)| {
-        let mut characters: Vec<String> = text.chars().map(String::from).collect();
-        edits.into_iter().for_each(|(at, piece)| *at.get_mut(&mut characters) = piece);
-        characters.concat()
-    });
-    prop_oneof![3 => edited, 1 => prop::collection::vec(piece, 0..12).prop_map(|pieces| pieces.concat())]
+fn piece(random: &mut Random) -> String {
+    if random.one_in(2) {
+        return one_of(random, "( ) , ? : - ! = < & . e 1 1e+ 0x f x exp( é \n \0 ").into();
+    }
+    let end = random.pick(&[0x80, 0x800, 0x11_0000]);
+    char::from_u32(random.below(end) as u32).unwrap_or_default().into()
 }
 
-proptest! {
-    #![proptest_config(seeded(10_000))]
+/// Grammatical text with some characters replaced, or text that never was.
+fn damaged(random: &mut Random) -> String {
+    if random.one_in(4) {
+        return (0..random.below(12)).map(|_| piece(random)).collect();
+    }
+    let depth = random.below(6);
+    let mut characters: Vec<String> = grammatical(random, depth).chars().map(String::from).collect();
+    for _ in 0..random.below(3) {
+        let at = random.below(characters.len());
+        characters[at] = piece(random);
+    }
+    characters.concat()
+}
 
-    #[test]
-    fn any_text_gives_a_tensor_or_an_error_of_its_own(text in damaged()) {
-        match run(&text) {
-            Ok(tensor) => tensor.eval()?,
-            Err(error) => prop_assert!(error.to_string().starts_with("from_expr: "), "{error}"),
+#[test]
+fn any_text_gives_a_tensor_or_an_error_of_its_own() {
+    for text in (0..10_000).map(|seed| damaged(&mut Random(seed))) {
+        match std::panic::catch_unwind(|| run(&text)).unwrap_or_else(|_| panic!("{text:?} panics")) {
+            Ok(tensor) => tensor.eval().unwrap_or_else(|error| panic!("{text:?}: {error}")),
+            Err(error) => assert!(error.to_string().starts_with("from_expr: "), "{text:?}: {error}"),
         }
     }
 }
