@@ -8,6 +8,7 @@
 // HELD       The vectors that a work-item keeps in registers. Any more of its share are read again in each pass.
 //            It is 0 in the CPU shape, where the cache holds the row.
 // MAX_GROUP  The largest work-group.
+// SUB_GROUPS 1 if neighbouring work-items may combine through sub-group operations.
 // FUSED      1 if the input is a fused expression. Each row is then computed into the output, which rounds it no further,
 //            and is normalised there while the cache still holds it.
 
@@ -28,10 +29,12 @@ typedef struct {
 #if defined(SOFTMAX) || defined(LOG_SOFTMAX)
 #define EXPONENTIAL 1
 #define CENTRE LARGER
+#define SUB_GROUP_CENTRE sub_group_reduce_max
 #define PADDING (-INFINITY)
 #else
 #define EXPONENTIAL 0
 #define CENTRE ADD
+#define SUB_GROUP_CENTRE sub_group_reduce_add
 #define PADDING 0
 #endif
 
@@ -52,23 +55,40 @@ DEFINE_JOIN_LANES(centre_of_lanes, NUMBER, CENTRE)
 DEFINE_JOIN_LANES(sum_of_lanes, NUMBER, ADD)
 
 #if GPU_SHAPE
-// Joins one value from each work-item of a row, and gives all of them the result: 16 ways, then 16 ways again.
-#define DEFINE_JOIN_ITEMS(name, JOIN)                                                                     \
-    INLINE NUMBER name(local NUMBER* scratch, NUMBER value, int member, int sharing) {                    \
-        local NUMBER* values = scratch + get_local_id(0) - member;                                        \
-        values[member] = value;                                                                           \
-        barrier(CLK_LOCAL_MEM_FENCE);                                                                     \
-        if (member < 16) {                                                                                \
-            for (int other = member + 16; other < sharing; other += 16) value = JOIN(value, values[other]); \
-            values[member] = value;                                                                       \
-        }                                                                                                 \
-        barrier(CLK_LOCAL_MEM_FENCE);                                                                     \
-        NUMBER all = values[0];                                                                           \
-        for (int other = 1; other < min(sharing, 16); other++) all = JOIN(all, values[other]);            \
-        return all;                                                                                       \
+#if SUB_GROUPS
+#define SUB_GROUP_SIZE ((int)get_max_sub_group_size())
+#define ACROSS_SUB_GROUP(function, value) function(value)
+#else
+#define SUB_GROUP_SIZE 1
+#define ACROSS_SUB_GROUP(function, value) value
+#endif
+
+// Joins one value from each work-item of a row, and gives all of them the result: 16 ways, then 16 ways again. If the row
+// has whole sub-groups, those take the first turn.
+#define DEFINE_JOIN_ITEMS(name, JOIN, sub_group_join)                                                       \
+    INLINE NUMBER name(local NUMBER* scratch, NUMBER value, int member, int sharing) {                      \
+        local NUMBER* values = scratch + get_local_id(0) - member;                                          \
+        int apart = 1, end = min(sharing, 16);                                                              \
+        if (SUB_GROUPS && sharing >= SUB_GROUP_SIZE) {                                                      \
+            value = ACROSS_SUB_GROUP(sub_group_join, value);                                                \
+            apart = SUB_GROUP_SIZE, end = sharing;                                                          \
+            if (apart == end) return value;                                                                 \
+            values[member] = value;                                                                         \
+        } else {                                                                                            \
+            values[member] = value;                                                                         \
+            barrier(CLK_LOCAL_MEM_FENCE);                                                                   \
+            if (member < 16) {                                                                              \
+                for (int other = member + 16; other < sharing; other += 16) value = JOIN(value, values[other]); \
+                values[member] = value;                                                                     \
+            }                                                                                               \
+        }                                                                                                   \
+        barrier(CLK_LOCAL_MEM_FENCE);                                                                       \
+        NUMBER all = values[0];                                                                             \
+        for (int other = apart; other < end; other += apart) all = JOIN(all, values[other]);                \
+        return all;                                                                                         \
     }
-DEFINE_JOIN_ITEMS(centre_of_items, CENTRE)
-DEFINE_JOIN_ITEMS(sum_of_items, ADD)
+DEFINE_JOIN_ITEMS(centre_of_items, CENTRE, SUB_GROUP_CENTRE)
+DEFINE_JOIN_ITEMS(sum_of_items, ADD, sub_group_reduce_add)
 #else
 #define centre_of_items(scratch, value, member, sharing) (value)
 #define sum_of_items(scratch, value, member, sharing) (value)

@@ -3,6 +3,7 @@
 // ALONG_COLUMNS  1: each row is a result. 0: each column is a result, so that a vector serves WIDTH of them.
 // GPU_SHAPE      1: a group's work-items share a tile and combine in local memory. 0: a group is one work-item.
 // MAX_GROUP      The largest work-group. Its size is a power of two.
+// SUB_GROUPS     1 if neighbouring work-items may combine through sub-group operations.
 // STRIP          For the CPU shape, the most vectors across a tile when each column is a result.
 //
 // When there are too few results to fill the device, several tiles share each. They leave `parts` states per result,
@@ -65,6 +66,12 @@ INLINE State combine_lanes(States states) {
 // `nearest` of a block get the answers. Every work-item must call it.
 INLINE State combine_items(local State* shared, State state, uint nearest, uint block) {
     const uint item = get_local_id(0);
+#if SUB_GROUPS && !defined(TAKES_PROD)
+    if (nearest == 1 && block >= get_max_sub_group_size()) {
+        state = combine_sub_group(state);
+        nearest = get_max_sub_group_size();
+    }
+#endif
     for (uint span = block / 2; span >= nearest; span /= 2) {
         shared[item] = state;
         barrier(CLK_LOCAL_MEM_FENCE);

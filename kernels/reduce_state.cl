@@ -10,8 +10,10 @@
 
 #if defined(TAKES_MAX) || defined(TAKES_ARGMAX)
 #define BEYOND >
+#define SUB_GROUP_EXTREME sub_group_reduce_max
 #else
 #define BEYOND <
+#define SUB_GROUP_EXTREME sub_group_reduce_min
 #endif
 // Whether x is strictly more extreme than y. NaN is the most extreme.
 #define BEATS(x, y) (x BEYOND y || (x != x && y == y))
@@ -137,3 +139,26 @@ INLINE void separate(States states, State* lanes) {
         lanes[lane].other = others[lane];
     }
 }
+
+// Combines the states of a sub-group, and gives all of it the answer. OpenCL has no such operation for products.
+#if SUB_GROUPS && !defined(TAKES_PROD)
+INLINE State combine_sub_group(State state) {
+#if defined(TAKES_SUM) || defined(TAKES_VARIANCE)
+    state.value = sub_group_reduce_add(state.value);
+#ifdef TAKES_VARIANCE
+    state.other = sub_group_reduce_add(state.other);
+#endif
+#else
+    // What the extremes do with NaN is not specified, so it is looked for apart.
+    const NUMBER own = state.value;
+    state.value = SUB_GROUP_EXTREME(own == own ? own : IDENTITY);
+#if FLOATING
+    if (sub_group_any(own != own)) state.value = NAN;
+#endif
+#if defined(TAKES_ARGMAX) || defined(TAKES_ARGMIN)
+    state.other = sub_group_reduce_min(own == state.value || own != own ? state.other : NO_OTHER);
+#endif
+#endif
+    return state;
+}
+#endif

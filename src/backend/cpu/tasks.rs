@@ -42,7 +42,7 @@ pub(super) fn with_pool(work: &mut (dyn FnMut(bool) + Send)) {
     }
     let ran = match (pool(), rayon::current_thread_index()) {
         (None, _) => None,
-        (Some(pool), None) => Some(pool.install(|| work(true))),
+        (Some(pool), None) => return pool.install(|| work(true)),
         // `install` would keep a worker of another pool busy with that pool's tasks. A plain thread only waits.
         (Some(pool), Some(_)) => std::thread::scope(|scope| {
             let waiter = std::thread::Builder::new().spawn_scoped(scope, || pool.install(|| work(true)));

@@ -13,6 +13,7 @@ mod reduce;
 mod scan;
 mod sort;
 mod space;
+mod sub_groups;
 #[cfg(test)]
 mod tests;
 

@@ -5,6 +5,7 @@ use smallvec::SmallVec;
 use super::fixed::{self, CPU_STRETCH, VECTORS};
 use super::fused::{self, GROUP_SIZE, Key};
 use super::space::{Space, Tiling};
+use super::sub_groups;
 use crate::backend::Backend;
 use crate::backend::opencl::{Arg, Grid, Runtime, dtype_token};
 use crate::plan::{Normalize, Strided};
@@ -35,7 +36,7 @@ pub(super) fn run(runtime: &Runtime, plan: &Normalize<'_>) -> Result<()> {
     };
     let space = stored.is_none().then(|| Space::along_last_axis(input, width));
     let key = space.as_ref().map(|space| Key::new(runtime, input, space, JOB_WORDS + 2));
-    let program = runtime.program(&(*kind, dtype, affine, held, key.clone()), || {
+    let program = sub_groups::program(runtime, (*kind, dtype, affine, held, key.clone()), || {
         let (name, dtype, affine) = (kind.name(), dtype_token(dtype), dtype_token(affine));
         let (upper, output) = (name.to_uppercase(), format!("buffer{}", input.inputs.len()));
         let start = match &key {
