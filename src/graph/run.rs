@@ -29,8 +29,13 @@ type Buffers = SmallVec<[Option<Arc<Buffer>>; 4]>;
 
 /// Stores the pending ones among `nodes`, sharing kernels between those of one shape.
 pub(crate) fn evaluate<'a>(backend: &dyn Backend, nodes: impl IntoIterator<Item = &'a Arc<Node>>) -> Result<()> {
+    evaluate_all(backend, &mut nodes.into_iter())
+}
+
+/// Not generic, so that it is compiled once.
+fn evaluate_all(backend: &dyn Backend, nodes: &mut dyn Iterator<Item = &Arc<Node>>) -> Result<()> {
     let mut work: SmallVec<[Group; 2]> = SmallVec::new();
-    for node in nodes.into_iter().filter(|node| node.is_pending()) {
+    for node in nodes.filter(|node| node.is_pending()) {
         match work.iter_mut().rev().take(GROUPS_SEARCHED).find(|group| group[0].shape == node.shape) {
             Some(group) if group.iter().any(|other| Arc::ptr_eq(other, node)) => {}
             Some(group) if group.len() < MAX_GROUP => group.push(node.clone()),
@@ -80,14 +85,17 @@ pub(crate) fn evaluate<'a>(backend: &dyn Backend, nodes: impl IntoIterator<Item 
 
 /// Hands `kernel` an expression for a view's elements, with as much of their pending work fused in as fits.
 pub(crate) fn consume(backend: &dyn Backend, view: &View, kernel: impl FnOnce(Fused<'_>) -> Result<()>) -> Result<()> {
+    trace_for_consumer(backend, view)?.with_fused(kernel)
+}
+
+fn trace_for_consumer(backend: &dyn Backend, view: &View) -> Result<Trace> {
     loop {
         let graph = lock(&GRAPH);
         let mut trace = Trace::new(&view.layout.shape);
         let first = match trace.add_value(view).map(|()| needed_by_consumer(&trace, view)) {
             Ok(None) => {
                 trace.mark_inlined();
-                drop(graph);
-                return trace.with_fused(kernel);
+                return Ok(trace);
             }
             Ok(Some(first)) | Err(Obstacle::Needs(first)) => first,
             Err(Obstacle::TooLarge) => view.node.clone(),

@@ -19,7 +19,12 @@ use crate::{DType, Device, Result};
 /// # Ok::<(), cltensor::Error>(())
 /// ```
 pub fn eval<'a>(tensors: impl IntoIterator<Item = &'a Tensor>) -> Result<()> {
-    let mut rest: SmallVec<[&Tensor; 8]> = tensors.into_iter().filter(|tensor| tensor.numel() > 0).collect();
+    eval_all(&mut tensors.into_iter())
+}
+
+/// Not generic, so that it is compiled once.
+fn eval_all(tensors: &mut dyn Iterator<Item = &Tensor>) -> Result<()> {
+    let mut rest: SmallVec<[&Tensor; 8]> = tensors.filter(|tensor| tensor.numel() > 0).collect();
     while let Some(&Tensor { device, .. }) = rest.first().as_ref() {
         let device = device.clone();
         let here = rest.iter().filter(|tensor| tensor.device == device);

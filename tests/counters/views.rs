@@ -36,7 +36,8 @@ fn an_expensive_producer_is_computed_once_under_views_that_overlap_and_in_place_
 #[test]
 fn padding_fuses_with_the_work_before_and_after_it() {
     const SIDE: usize = 37;
-    let places: [(Edge, fn(isize) -> Option<isize>); 4] = [
+    type Place = fn(isize) -> Option<isize>;
+    let places: [(Edge, Place); 4] = [
         (Edge::Constant(9.into()), |at| (0..37).contains(&at).then_some(at)),
         (Edge::Replicate, |at| Some(at.clamp(0, 36))),
         (Edge::Reflect, |at| Some(if at > 36 { 72 - at } else { at.abs() })),
@@ -69,7 +70,7 @@ fn a_stencil_on_a_padded_grid_is_two_launches_and_writing_it_back_copies_nothing
         let (mean, count) = launches(device, || evaluated(neighbours_mean(&grid.pad(0, 1, 1, 0)?.pad(1, 1, 1, 0)?)?))?;
         let old = numbers(&grid);
         let exact = |at: usize| {
-            let near = [(at >= 64, -64), (at < 63 * 64, 64), (at % 64 > 0, -1), (at % 64 < 63, 1), (true, 0)];
+            let near = [(at >= 64, -64), (at < 63 * 64, 64), (at % 64 >= 1, -1), (at % 64 < 63, 1), (true, 0)];
             0.2 * near.iter().filter(|near| near.0).map(|near| old[at.wrapping_add_signed(near.1)]).sum::<f64>()
         };
         assert_near(&mean, 1e-6, exact);

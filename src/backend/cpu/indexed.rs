@@ -69,6 +69,11 @@ impl Run {
 
 /// Visits some of the list's elements in row-major order.
 pub(super) fn runs(plan: &Indexed<'_>, elements: Range<usize>, mut visit: impl FnMut(Run)) {
+    each_run(plan, elements, &mut visit);
+}
+
+/// Not generic, so that it is compiled once.
+fn each_run(plan: &Indexed<'_>, elements: Range<usize>, visit: &mut dyn FnMut(Run)) {
     let (shape, mut unpicked) = (plan.shape(), plan.table.layout.clone());
     let step = std::mem::take(&mut unpicked.strides[1]);
     let along = shape.iter().rposition(|&size| size > 1).unwrap_or(0);

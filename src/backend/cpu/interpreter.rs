@@ -122,7 +122,7 @@ impl<'a> Interpreter<'a> {
                         with_element!(step.dtype, E => load_moved::<E>(memory.elements(), walk, elements.clone(), (distances, wide), cast_slice_mut(result)));
                     }
                 }
-                Action::Position(input) => self.inputs[usize::from(input)].1.runs(elements.clone(), |run| {
+                Action::Position(input) => self.inputs[usize::from(input)].1.runs(elements.clone()).for_each(|run| {
                     let lanes = &mut cast_slice_mut::<u8, i64>(result)[run.lanes.clone()];
                     lanes.iter_mut().zip(run.positions()).for_each(|(lane, position)| *lane = position as i64);
                 }),
@@ -178,7 +178,7 @@ impl<'a> Interpreter<'a> {
 }
 
 fn load<E: Convert>(memory: &[E::Stored], walk: &Walk, elements: Range<usize>, lanes: &mut [E::Lane]) {
-    walk.runs(elements, |run| {
+    walk.runs(elements).for_each(|run| {
         let lanes = &mut lanes[run.lanes.clone()];
         match run.stride {
             0 => lanes.fill(E::widen(memory[run.position])),
@@ -198,7 +198,7 @@ fn load_moved<E: Convert>(
 ) {
     let (short, long): (&[i32], &[i64]) =
         if wide { (&[], cast_slice(distances)) } else { (cast_slice(distances), &[]) };
-    walk.runs(elements, |run| {
+    walk.runs(elements).for_each(|run| {
         for (lane, position) in run.lanes.clone().zip(run.positions()) {
             let distance = if wide { long[lane] as isize } else { short[lane] as isize };
             lanes[lane] = E::widen(memory[position.wrapping_add_signed(distance)]);
@@ -210,7 +210,7 @@ fn load_moved<E: Convert>(
 fn overhangs(walk: &Walk, elements: Range<usize>, size: usize, wrap: Wrap, lanes: &mut [u8]) {
     let (bytes, last) = (lanes.len() / elements.len(), size as isize - 1);
     lanes.fill(0);
-    walk.runs(elements, |run| {
+    walk.runs(elements).for_each(|run| {
         let end = run.position.wrapping_add_signed((run.lanes.len() - 1) as isize * run.stride);
         if run.position < size && end < size {
             return;

@@ -96,7 +96,7 @@ impl<'a> Part<'a> {
 
     fn store<E: Convert>(&mut self, elements: Range<usize>, lanes: &[E::Lane]) {
         let memory: &mut [E::Stored] = cast_slice_mut(self.bytes);
-        self.walk.runs(elements, |run| {
+        self.walk.runs(elements).for_each(|run| {
             let lanes = &lanes[run.lanes.clone()];
             if run.stride == 1 {
                 E::narrow_all(lanes, &mut memory[run.position - self.first..][..lanes.len()]);

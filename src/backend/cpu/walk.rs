@@ -93,33 +93,51 @@ impl Walk {
         })
     }
 
-    pub fn runs(&self, elements: Range<usize>, mut visit: impl FnMut(Run)) {
-        if let [(_, stride)] = self.axes[..] {
-            let position = self.offset.wrapping_add_signed(elements.start as isize * stride);
-            return visit(Run { lanes: 0..elements.len(), position, stride });
-        }
-        let (mut indices, mut outer) = (SmallVec::<[usize; 4]>::new(), elements.start);
+    pub fn runs(&self, elements: Range<usize>) -> Runs<'_> {
+        let (mut indices, mut outer) = (SmallVec::new(), elements.start);
         for &(size, _) in &self.axes {
             indices.push(outer % size);
             outer /= size;
         }
-        let (mut position, mut done) = (self.position(elements.start), 0);
-        while done < elements.len() {
-            let (size, stride) = self.axes[0];
-            let len = (size - indices[0]).min(elements.len() - done);
-            visit(Run { lanes: done..done + len, position, stride });
-            done += len;
-            // Back to the start of the run's axis, then one step along the next that has room.
-            position = position.wrapping_add_signed(-(std::mem::take(&mut indices[0]) as isize) * stride);
-            for (index, &(size, stride)) in indices.iter_mut().zip(&self.axes).skip(1) {
-                *index += 1;
-                position = position.wrapping_add_signed(stride);
-                if *index < size {
-                    break;
-                }
-                *index = 0;
-                position = position.wrapping_add_signed(-(size as isize) * stride);
-            }
+        let distances = indices.iter().zip(&self.axes).map(|(&index, axis)| index as isize * axis.1);
+        Runs {
+            axes: &self.axes,
+            position: self.offset.wrapping_add_signed(distances.sum()),
+            indices,
+            lanes: 0..elements.len(),
         }
+    }
+}
+
+pub(super) struct Runs<'a> {
+    axes: &'a [(usize, isize)],
+    /// Of the next element.
+    indices: SmallVec<[usize; 4]>,
+    position: usize,
+    /// Those that are left.
+    lanes: Range<usize>,
+}
+
+impl Iterator for Runs<'_> {
+    type Item = Run;
+
+    fn next(&mut self) -> Option<Run> {
+        let ((size, stride), indices) = (self.axes[0], &mut self.indices[..]);
+        let len = Some((size - indices[0]).min(self.lanes.len())).filter(|&len| len > 0)?;
+        let run = Run { lanes: self.lanes.start..self.lanes.start + len, position: self.position, stride };
+        self.lanes.start += len;
+        // Back to the start of the run's axis, then one step along the next that has room.
+        let mut distance = -(std::mem::take(&mut indices[0]) as isize) * stride;
+        for (index, &(size, stride)) in indices.iter_mut().zip(self.axes).skip(1) {
+            *index += 1;
+            distance += stride;
+            if *index < size {
+                break;
+            }
+            *index = 0;
+            distance -= size as isize * stride;
+        }
+        self.position = self.position.wrapping_add_signed(distance);
+        Some(run)
     }
 }
