@@ -2,6 +2,7 @@
 
 #[path = "../common/mod.rs"]
 mod common;
+mod linear;
 mod views;
 
 use std::f64::consts::PI;

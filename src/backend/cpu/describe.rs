@@ -1,7 +1,6 @@
 //! What the profiler says about a plan, in the words that the OpenCL backend uses.
 
 use crate::backend::{Activity, Work};
-use crate::plan::gemm::Gemm;
 use crate::plan::{Normalize, Plan};
 
 pub(super) fn describe(plan: &Plan<'_>) -> Work {
@@ -24,9 +23,8 @@ pub(super) fn describe(plan: &Plan<'_>) -> Work {
         Plan::Compact(plan) => ("compact".into(), plan.length, 0),
         Plan::Scan(plan) => (plan.name().into(), 2 * plan.input.bytes(), 0),
         Plan::Sort(plan) => (plan.input.name("sort"), plan.input.bytes_read(), 0),
-        Plan::Gemm(Gemm { dtype, product, .. }) => {
-            let elements = product.batches() * (product.m + product.n) * product.k + product.results();
-            (format!("gemm({dtype})"), elements.saturating_mul(dtype.size()), (product.work() as u64).saturating_mul(2))
+        Plan::Gemm(plan) => {
+            (format!("gemm({})", plan.dtype), plan.bytes(), (plan.product.work() as u64).saturating_mul(2))
         }
     };
     Work { activity: Activity::Kernel, name: name.into(), bytes: bytes as u64, flops }
