@@ -71,9 +71,10 @@ impl Findings<'_> {
         let results: Vec<Tensor> = exponents.iter().map(|&exponent| x.pow(exponent).unwrap()).collect();
         cltensor::eval(&results).unwrap();
         for (&exponent, result) in exponents.iter().zip(&results) {
-            // As in PyTorch, a power of one half is a square root, which differs from `pow` at -0 and at -inf.
+            // As in PyTorch, two exponents are square roots, which differ from `pow` at -0 and at -inf.
             let power = |&(x, exponent): &(f64, f64)| match exponent {
                 0.5 => x.sqrt(),
+                -0.5 => x.sqrt().recip(),
                 _ => x.powf(exponent),
             };
             let exponent = if dtype == DType::F64 { exponent } else { round(exponent, DType::F32) };
