@@ -22,7 +22,7 @@ LAYERS = [
     ["primitives"],
     ["graph", "device", "profile"],
     ["backend"],
-    ["plan", "ops", "buffer"],
+    ["plan", "ops", "buffer", "info"],
 ]
 MAY_RUN_PLANS = {"primitives", "graph", "backend", "plan"}
 RUNS_A_PLAN = re.compile(r"\bBackend :: run\b|backend( \( \))? \. run \(")
