@@ -38,7 +38,8 @@ once() {
 install_conda() { once "$1" fetch_conda "$@"; }
 fetch_conda() {
     command -v micromamba >/dev/null || { echo "${*: -1} comes from conda-forge: install micromamba" >&2; return 1; }
-    micromamba create -y -q -p "$1" -c conda-forge "${@:2}"
+    local log
+    log=$(micromamba create -y -p "$1" -c conda-forge "${@:2}" 2>&1) || { echo "$log" >&2; return 1; }
 }
 
 # Unpacks packages of a later Debian release into a folder, with all that they depend on, unless it is there. Nothing is
