@@ -69,6 +69,10 @@ struct Readme;
 #[doc = include_str!("../docs/guide.md")]
 struct Guide;
 
+#[cfg(doctest)]
+#[doc = include_str!("../docs/devices.md")]
+struct Devices;
+
 #[cfg(all(doctest, feature = "npy"))]
 #[doc = include_str!("../docs/porting.md")]
 struct Porting;

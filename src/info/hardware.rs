@@ -49,8 +49,12 @@ pub(crate) struct Hardware {
     pub cores: usize,
     /// f32 operations in a second at best, with a multiply-add as two.
     pub flops: f64,
+    /// The same in f64, at least.
+    pub f64_flops: f64,
     /// Bytes in a second that even a scattered kernel on a poor device of this sort moves.
     pub least_bandwidth: f64,
+    /// Whether the system may reset it under a long launch.
+    pub has_watchdog: bool,
 }
 
 impl DeviceInfo {
@@ -129,7 +133,12 @@ impl DeviceInfo {
     pub(crate) fn hardware(&self) -> Hardware {
         let cores = self.cores();
         let least_bandwidth = if self.is_integrated() { 4e9 } else { 16e9 };
-        Hardware { cores, flops: 2e9 * cores as f64 * self.core_rate(), least_bandwidth }
+        let flops = 2e9 * cores as f64 * self.core_rate();
+        // Only the chips for data centres give f64 more than a sliver of their width.
+        let is_cdna = |chip: &str| ["gfx908", "gfx90a", "gfx94", "gfx95"].iter().any(|start| chip.starts_with(start));
+        let has_fast_f64 = matches!(self.compute_capability, Some((6..=10, 0))) || self.amd_chip().is_some_and(is_cdna);
+        let f64_flops = flops / if has_fast_f64 { 2.0 } else { 64.0 };
+        Hardware { cores, flops, f64_flops, least_bandwidth, has_watchdog: self.kind != DeviceKind::OpenClCpu }
     }
 }
 
@@ -189,6 +198,20 @@ mod tests {
             let is_close = (1.0 / 3.0..3.0).contains(&(hardware.flops / 1e9 / gigaflops));
             let is_low = hardware.least_bandwidth / 1e9 < gigabytes;
             assert!(hardware.cores == cores && is_close && is_low, "{}: {hardware:?}", info.name);
+        }
+    }
+
+    /// From the same runs.
+    #[test]
+    fn f64_is_taken_to_be_fast_only_where_it_is() {
+        let devices = [
+            (nvidia("NVIDIA A100-SXM4-40GB", 108, 1410, (8, 0)), 9723.0),
+            (nvidia("GeForce GTX 1080", 20, 1733, (6, 1)), 304.0),
+            (amd("gfx908:sramecc+:xnack-", 120, 1502, 64), 11120.0),
+            (amd("gfx1103", 4, 2799, 32), 88.0),
+        ];
+        for (info, gigaflops) in devices {
+            assert!((0.4..1.1).contains(&(info.hardware().f64_flops / 1e9 / gigaflops)), "{}", info.name);
         }
     }
 

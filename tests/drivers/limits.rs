@@ -1,6 +1,6 @@
 //! Devices that offer little, and what every driver needs from the host.
 
-use cltensor::{DType, Device, Error, Kernel, Tensor};
+use cltensor::{Activity, DType, Device, Error, Kernel, ProfileRow, Tensor};
 
 use crate::harness::*;
 use crate::workload;
@@ -84,7 +84,7 @@ fn a_request_past_a_limit_is_refused_with_the_sizes_before_the_driver_sees_it() 
 }
 
 #[test]
-fn a_host_that_never_waits_is_held_back_and_asks_for_no_events() {
+fn a_host_that_never_waits_is_held_back_and_its_launches_ask_for_no_events() {
     on_shim(&[], || {
         let device = Device::open("opencl").unwrap();
         let mut total = Tensor::from_slice(&[0i32; 4], [4], &device).unwrap();
@@ -137,4 +137,21 @@ fn integer_division_by_zero_does_not_trap() {
             assert_eq!(all.to_vec::<i32>().unwrap(), [0, i32::MIN]);
         },
     );
+}
+
+#[test]
+#[ignore = "builds a dozen programs twice; run by `.ci/drivers`"]
+fn the_self_test_cuts_every_kernel_of_its_last_group() {
+    on_shim(&[("gpu", 1)], || {
+        for selector in ["opencl:0", "gpu"] {
+            let device = Device::open(selector).unwrap();
+            let (report, profile) = device.profile(|| cltensor::self_test_group(&device, "cut launches")).unwrap();
+            assert_eq!(report.unwrap().failures, [""; 0]);
+            let rows = profile.rows();
+            for name in ["map", "sum", "matmul", "softmax", "cumsum", "sort", "gather", "scatter_add", "compact"] {
+                let is_cut = |row: &ProfileRow| row.activity == Activity::Kernel && row.calls > 1;
+                assert!(rows.iter().any(|row| row.name.starts_with(name) && is_cut(row)), "{name}: {profile}");
+            }
+        }
+    });
 }

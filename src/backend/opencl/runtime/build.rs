@@ -24,11 +24,14 @@ pub(crate) struct Source {
     pub retarget: Option<Retarget>,
     /// Whether it calls sub-group functions, which only a device with [`Runtime::sub_groups`] may be asked for.
     pub sub_groups: bool,
+    /// Whether it is worth a second compilation on PoCL, whose code for any size of work-group spends registers on
+    /// finding private arrays.
+    pub needs_registers: bool,
 }
 
 impl Source {
     pub fn new(name: impl Into<String>, text: String) -> Source {
-        Source { name: name.into(), text, retarget: None, sub_groups: false }
+        Source { name: name.into(), text, retarget: None, sub_groups: false, needs_registers: false }
     }
 }
 
@@ -74,7 +77,8 @@ impl Runtime {
         // Without -w, PoCL counts its warnings on standard error.
         let language = self.info.sub_group_language().filter(|_| source.sub_groups).unwrap_or("-cl-std=CL1.2");
         let options = self.options(&format!("{language} -w"));
-        let key = format!("{}\n{options:?}\nretargeted: {}\n{}", self.identity, source.retarget.is_some(), source.text);
+        let treatment = (source.retarget.is_some(), source.needs_registers);
+        let key = format!("{}\n{options:?}\n{treatment:?}\n{}", self.identity, source.text);
 
         if let Some(binary) = self.cache.as_ref().and_then(|cache| cache.read_program(&key)) {
             if let Some(program) = self.load(name, &options, &binary) {
@@ -96,7 +100,8 @@ impl Runtime {
             None => None,
         };
         let suits_the_cpu = self.shape == KernelShape::Cpu && self.info.kind == DeviceKind::OpenClCpu;
-        let finished = binary.as_deref().filter(|_| suits_the_cpu).and_then(pocl::without_bitcode);
+        let finished =
+            binary.as_deref().filter(|_| suits_the_cpu && !source.needs_registers).and_then(pocl::without_bitcode);
         let (reloaded, finished) = finished.and_then(|code| Some((self.load(name, &options, &code)?, code))).unzip();
         if let Some((cache, binary)) = self.cache.as_ref().zip(finished.or(binary)) {
             cache.write_program(&key, &binary);

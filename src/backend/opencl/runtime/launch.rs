@@ -6,7 +6,7 @@ use super::{Kernel, Runtime};
 use crate::backend::opencl::handles::{Arg, Range};
 use crate::info::Hardware;
 use crate::sync::{lock, while_counted};
-use crate::{DType, DeviceKind, Result};
+use crate::{DType, Result};
 
 /// Drivers count the work-items of one enqueue in 32 bits, some of them signed.
 const MAX_ITEMS: usize = i32::MAX as usize;
@@ -25,33 +25,35 @@ pub(crate) struct Grid {
 ///
 /// Any launch may be cut, so a kernel finds its place by `GROUP_ID` or `GLOBAL_ID` and never asks for the grid's size.
 /// A work-group is never cut, so each must be short.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy)]
 pub(crate) struct Cost {
-    pub bytes: u64,
-    pub flops: u64,
-    pub splittable: bool,
+    pub(super) bytes: u64,
+    pub(super) flops: u64,
+    /// At least `flops`: the operations that would take as long.
+    effort: u64,
+    is_f64: bool,
+    in_place: bool,
 }
 
-#[allow(dead_code)]
 impl Cost {
     /// For a kernel that writes only to buffers which nothing else has seen yet.
     pub fn new(bytes: u64, flops: u64) -> Cost {
-        Cost { bytes, flops, splittable: true }
+        Cost { bytes, flops, effort: flops, is_f64: false, in_place: false }
     }
 
     /// Says whether the kernel may change a buffer that a tensor already holds.
     pub fn in_place(self, in_place: bool) -> Cost {
-        Cost { splittable: !in_place, ..self }
+        Cost { in_place, ..self }
     }
 
-    /// Says that the kernel may take as long as this many f32 additions, if that is more than its `flops`.
-    pub fn as_slow_as(self, _additions: u64) -> Cost {
-        self
+    /// Says that the kernel may take as long as this many operations at the device's peak, if that is more than its `flops`.
+    pub fn as_slow_as(self, operations: u64) -> Cost {
+        Cost { effort: self.effort.max(operations), ..self }
     }
 
     /// Says which type the arithmetic is in.
-    pub fn computed_in(self, _dtype: DType) -> Cost {
-        self
+    pub fn computed_in(self, dtype: DType) -> Cost {
+        Cost { is_f64: dtype == DType::F64, ..self }
     }
 }
 
@@ -59,7 +61,7 @@ impl Runtime {
     /// After an error, no tensor has changed or the device is lost.
     pub fn launch(&self, kernel: &Kernel, args: &[Arg<'_>], grid: Grid, cost: Cost) -> Result<()> {
         let Grid { groups, group_size } = grid;
-        let mut step = self.groups_per_enqueue(grid, cost);
+        let mut step = groups_per_enqueue(self.hardware, grid, cost);
         if self.cutting.load(Relaxed) > 0 {
             step = step.min(groups.div_ceil(3)).max(1);
         }
@@ -74,7 +76,7 @@ impl Runtime {
             };
             match self.enqueue(kernel, args, &range, share) {
                 // Neither going on nor running it again would give the tensor its right value.
-                Err(error) if first > 0 && !cost.splittable => {
+                Err(error) if first > 0 && cost.in_place => {
                     return Err(
                         self.give_up(format_args!("{} stopped half way through a write: {error}", kernel.label))
                     );
@@ -112,17 +114,39 @@ impl Runtime {
         // The kernel is queued and may write in place, so from here a passing failure must not invite a second run.
         submitted.or_else(|failure| self.check_after(failure))
     }
+}
 
-    /// Keeps each enqueue to a fraction of a second: a display's watchdog resets the device after about two.
-    fn groups_per_enqueue(&self, Grid { groups, group_size }: Grid, cost: Cost) -> usize {
-        let Hardware { cores, flops, least_bandwidth } = self.hardware;
-        let seconds = (cost.flops as f64 / (flops * LEAST_SHARE)).max(cost.bytes as f64 / least_bandwidth);
-        let timely = if self.info.kind != DeviceKind::OpenClCpu && seconds > LONGEST_SECONDS {
-            // A piece too small to fill the device would take no less time.
-            ((groups as f64 * LONGEST_SECONDS / seconds) as usize).max(4 * cores)
-        } else {
-            groups
-        };
-        timely.min(MAX_ITEMS / group_size).max(1)
+/// Keeps each enqueue to a fraction of a second: a display's watchdog resets the device after about two.
+fn groups_per_enqueue(hardware: Hardware, Grid { groups, group_size }: Grid, cost: Cost) -> usize {
+    let flops = if cost.is_f64 { hardware.f64_flops } else { hardware.flops };
+    let seconds = (cost.effort as f64 / (flops * LEAST_SHARE)).max(cost.bytes as f64 / hardware.least_bandwidth);
+    let timely = if hardware.has_watchdog && seconds > LONGEST_SECONDS {
+        // A piece that filled the device in part would take no less time.
+        let filling = 4 * hardware.cores;
+        ((groups as f64 * LONGEST_SECONDS / seconds) as usize / filling).max(1) * filling
+    } else {
+        groups
+    };
+    timely.min(MAX_ITEMS / group_size).max(1)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_launch_is_cut_by_its_time_on_this_device() {
+        let card = Hardware { cores: 8, flops: 8e12, f64_flops: 1e12, least_bandwidth: 16e9, has_watchdog: true };
+        let grid = Grid { groups: 1 << 20, group_size: 256 };
+        let pieces = |hardware, cost| grid.groups.div_ceil(groups_per_enqueue(hardware, grid, cost));
+        let longest = Cost::new(8_000_000_000, 1_000_000_000_000);
+        assert_eq!([longest, longest.in_place(true)].map(|cost| pieces(card, cost)), [1, 1]);
+        assert_eq!(pieces(card, Cost::new(16_000_000_000, 0).in_place(true)), 2);
+        assert_eq!(pieces(card, longest.as_slow_as(4_000_000_000_000)), 4);
+        assert_eq!(pieces(card, longest.computed_in(DType::F64)), 8);
+
+        let cpu = Hardware { has_watchdog: false, ..card };
+        assert_eq!(pieces(cpu, Cost::new(u64::MAX, u64::MAX)), 1);
+        assert_eq!(groups_per_enqueue(cpu, Grid { groups: 1 << 24, ..grid }, longest), (1 << 23) - 1);
     }
 }

@@ -96,7 +96,7 @@ impl Runtime {
     ) -> Result<()> {
         let padded = |sizes: &[usize]| std::array::from_fn(|axis| sizes.get(axis).copied().unwrap_or(1));
         let range = Range { dimensions: global.len(), offset: [0; 3], global: padded(global), local: padded(local) };
-        self.enqueue(kernel, args, &range, Cost { bytes, ..Cost::default() })?;
+        self.enqueue(kernel, args, &range, Cost::new(bytes, 0))?;
         self.counters.launches.increment();
         // Nothing says how long it runs, so it starts at once.
         self.flush()
