@@ -140,7 +140,7 @@ fn integer_division_by_zero_does_not_trap() {
 }
 
 #[test]
-#[ignore = "builds a dozen programs twice; run by `.ci/drivers`"]
+#[ignore = "builds a dozen programs twice; run by `.ci/drivers load`"]
 fn the_self_test_cuts_every_kernel_of_its_last_group() {
     on_shim(&[("gpu", 1)], || {
         for selector in ["opencl:0", "gpu"] {

@@ -23,7 +23,7 @@ pub(crate) use launch::{Cost, Grid};
 pub(crate) use user::{Parameter, Signature, Space, UserProgram};
 
 use super::handles::{Context, Memory};
-use super::{CacheFolder, Found, families};
+use super::{CacheFolder, Found};
 use crate::backend::{Buffer, Counters, Pool};
 use crate::error::bail;
 use crate::info::Hardware;
@@ -77,7 +77,6 @@ pub(crate) struct Runtime {
     drains: bool,
     pub(super) counters: Arc<Counters>,
     notes: Notes,
-    pub(super) gemm: families::gemm::Knowledge,
     /// Bytes asked of the driver since the last wait for that reason.
     created_bytes: AtomicU64,
     /// Set for good once the device is lost.
@@ -120,7 +119,6 @@ impl Runtime {
             drains: exit::may_wait_on(std::env::consts::OS),
             counters,
             notes: Notes::default(),
-            gemm: Default::default(),
             created_bytes: AtomicU64::new(0),
             lost: OnceLock::new(),
             info,
@@ -150,7 +148,6 @@ impl Runtime {
     }
 
     /// What a kernel family has learnt about this device: its one value of a type that the family defines.
-    #[allow(dead_code)]
     pub fn notes<T: Default + Send + Sync + 'static>(&self) -> &T {
         self.notes.get()
     }
