@@ -193,35 +193,30 @@ fn a_reset_that_shows_only_in_events_is_never_read_as_data() {
 
 #[test]
 fn a_long_launch_is_cut_and_a_write_that_stops_half_way_is_never_offered_again() {
-    on_shim(&[("gpu", 1), ("gpu_slow", 1)], || {
-        const COUNT: usize = 1 << 23;
-        let gpu = Device::open("gpu").unwrap();
-        let zeros = Tensor::from_vec(vec![0.0f32; COUNT], [COUNT], &gpu).unwrap();
-        let mut total = Tensor::from_vec(vec![1.0f32; COUNT], [COUNT], &gpu).unwrap();
-        let slow_ones = || zeros.sin().cos();
-        let fail_the_second_piece = || {
-            set("fail_code", INVALID_OPERATION);
-            set("fail_enqueue", get("enqueues") + 2);
-        };
+    const COUNT: usize = 96 << 20;
+    let child =
+        || Child::on_shim(&[("gpu", 1), ("gpu_slow", 1), ("fail_code", INVALID_OPERATION)]).keeping_no_programs();
+    in_child(child, || {
+        let mut x = Tensor::from_vec(vec![1u8; COUNT], [COUNT], &Device::open("gpu").unwrap()).unwrap();
+        let fail_the_second_piece = || set("fail_enqueue", get("enqueues") + 2);
 
-        let sum = || slow_ones().sum(..).and_then(|sum| sum.item::<f32>());
+        let sum = || x.sum(..).and_then(|sum| sum.item::<i64>());
+        assert_eq!(sum().unwrap(), COUNT as i64);
+        let later_pieces = get("offset_enqueues");
+        assert!(later_pieces > 0 && get("flushes") > later_pieces, "{later_pieces}");
         fail_the_second_piece();
         assert!(matches!(sum(), Err(Error::Driver { .. })));
         set("fail_enqueue", 0);
-        assert_eq!(sum().unwrap(), COUNT as f32);
+        assert_eq!(sum().unwrap(), COUNT as i64);
 
-        let mut add = || total.try_add_assign(slow_ones()).and_then(|()| total.to_vec::<f32>());
-        let (later_pieces, flushes) = (get("offset_enqueues"), get("flushes"));
-        assert!(add().unwrap() == vec![2.0; COUNT]);
-        let later_pieces = get("offset_enqueues") - later_pieces;
-        assert!(later_pieces > 0 && get("flushes") - flushes > later_pieces, "{later_pieces}");
+        let mut add = || x.try_add_assign(1).and_then(|()| x.to_vec::<u8>());
+        assert!(add().unwrap() == vec![2; COUNT]);
         fail_the_second_piece();
-        let error = add().unwrap_err();
+        let first = add().map(drop);
         set("fail_enqueue", 0);
-        assert!(
-            matches!([&error, &add().unwrap_err()], [Error::DeviceLost { .. }, Error::DeviceLost { .. }]),
-            "{error}"
-        );
-        assert_mentions(error, &["half way", "CL_INVALID_OPERATION"]);
+        for result in [first, add().map(drop)] {
+            assert!(matches!(result, Err(Error::DeviceLost { .. })), "{result:?}");
+            assert_mentions(result.unwrap_err(), &["half way", "CL_INVALID_OPERATION"]);
+        }
     });
 }

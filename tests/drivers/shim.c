@@ -79,7 +79,7 @@ enum {
     UNIFIED_MEMORY = 0x1035, LAST_QUERY_OF_1_2 = 0x1049, MEM_SIZE = 0x1102, KERNEL_NUM_ARGS = 0x1191,
     KERNEL_GROUP_SIZE = 0x11B0, KERNEL_LOCAL_MEMORY = 0x11B2, PROGRAM_CONTEXT = 0x1161, BINARY_SIZES = 0x1165,
     BINARIES = 0x1166, DEVICE_VENDOR = 0x102C, EVENT_QUEUE = 0x11D0, EVENT_STATUS = 0x11D3, COMMAND_END = 0x1283,
-    COMPUTE_UNITS = 0x1002, CLOCK = 0x100C,
+    VENDOR_ID = 0x1001, COMPUTE_UNITS = 0x1002, CLOCK = 0x100C,
 };
 
 // ---- The real library ----
@@ -194,6 +194,7 @@ int clGetDeviceInfo(handle device, uint what, size_t room, void* space, size_t* 
     if (device == &gpu_tag && what == DEVICE_NAME) ANSWER_TEXT(apple ? "Apple M1" : "Shim GPU");
     if (device == &gpu_tag && what == DEVICE_VENDOR) ANSWER_TEXT(apple ? "Apple" : "Shim");
     if (device == &gpu_tag && what == UNIFIED_MEMORY) ANSWER(uint, 0);
+    if (device == &gpu_tag && what == VENDOR_ID) ANSWER(uint, 0);
     if (device == &gpu_tag && gpu_slow && what == COMPUTE_UNITS) ANSWER(uint, 1);
     if (device == &gpu_tag && gpu_slow && what == CLOCK) ANSWER(uint, 100);
     if (strict && what == DEVICE_VERSION) ANSWER_TEXT("OpenCL 1.2 shim");
