@@ -180,7 +180,8 @@ impl<'a> Crowds<'a> {
             buckets.iter().for_each(|&bucket| self.visits[bucket] += 1);
             left += 8;
         }
-        for next in left..pairs.len() {
+        let unsifted = left..pairs.len();
+        for next in unsifted {
             if !self.takes(table, pairs[next]) {
                 pairs[left] = pairs[next];
                 left += 1;
