@@ -2,7 +2,6 @@
 
 mod hardware;
 
-#[allow(unused_imports)]
 pub(crate) use hardware::{Hardware, Maker};
 
 /// What sort of processor a device is.

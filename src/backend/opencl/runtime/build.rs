@@ -3,7 +3,7 @@
 use std::ffi::CString;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::Sender;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Instant;
 
 use super::{KernelShape, Runtime, pocl};
@@ -96,7 +96,13 @@ impl Runtime {
                 handle = self.compile(name, &options, || ProgramHandle::from_binary(&self.context, &binary))?;
                 Some(binary)
             }
-            None if self.stores_programs() => handle.binary().ok(),
+            None if self.stores_programs() => {
+                // PoCL makes machine code here, under a lock that starting a kernel needs too. Taking turns lets
+                // a kernel in between two programs, and not behind them all.
+                static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+                let _turn = lock(&ONE_AT_A_TIME);
+                handle.binary().ok()
+            }
             None => None,
         };
         let suits_the_cpu = self.shape == KernelShape::Cpu && self.info.kind == DeviceKind::OpenClCpu;
@@ -137,7 +143,6 @@ impl Runtime {
 
     /// Whether a [`Source`] may ask for sub-groups. Their size is the compiler's choice for each kernel, and drivers
     /// claim more than they do well, so a family checks such a kernel before it trusts it.
-    #[allow(dead_code)]
     pub fn sub_groups(&self) -> bool {
         self.info.sub_group_language().is_some()
     }
