@@ -1,7 +1,8 @@
 //! The graph's promises, on a backend that can be made to fail and that overwrites inputs whenever it is allowed to.
 
-#[path = "../../../tests/model/programs.rs"]
-mod programs;
+#[allow(dead_code, reason = "single calls need no private hook")]
+#[path = "../../../tests/model/calls/mod.rs"]
+mod calls;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -85,7 +86,7 @@ fn stored(device: &Device) -> Tensor {
 #[test]
 fn random_programs_hold_with_buffers_reused_wherever_allowed() {
     let (device, _) = reckless();
-    programs::run(&device, 1000);
+    (0..1000).for_each(|seed| calls::program(seed, 60, &device, calls::Scope::EVERYTHING));
     assert_eq!(device.stats().bytes_in_use, 0);
 }
 

@@ -29,7 +29,7 @@ fn busy() -> Result<Tensor> {
     let (sorted, order) = x.flatten().sort(0, Order::Ascending)?;
     let mut bins = Tensor::zeros([4], F32, x.device())?;
     bins.index_add_(0, &(&order & 3), sorted.cumsum(0)?.gather(0, &order)?)?;
-    x.softmax(1)?.sum(..)?.try_add(bins.sum(..)? * 0.0)
+    x.matmul(&x.t())?.softmax(1)?.sum(..)?.try_add(bins.sum(..)? * 0.0)
 }
 
 #[test]

@@ -1,0 +1,144 @@
+//! Joining, tiling, rotating, padding and assigning.
+
+use super::array::{Array, broadcast, exactly, resized};
+use super::operands::scalar;
+use super::views::{View, entries, spell};
+use super::{Session, Value};
+use crate::{Edge, Result, Tensor};
+
+pub fn join(session: &mut Session<'_>) -> Result<Value> {
+    let stacks = session.random.one_in(2);
+    let mut parts = vec![session.input(usize::from(!stacks), |_| true)?];
+    let (first, dtype) = (parts[0].shape.clone(), parts[0].dtype);
+    let axis = session.random.below(first.len() + usize::from(stacks));
+    for _ in 0..session.random.below(3) {
+        let shape = if stacks { first.clone() } else { resized(&first, axis, session.random.below(4)) };
+        parts.push(session.partner(&parts[0], &shape, dtype)?);
+    }
+    let arrays: Vec<Array> = parts
+        .iter()
+        .map(|part| if stacks { View::Unsqueeze(axis).of_array(part) } else { part.array.clone() })
+        .collect();
+    let sources: Vec<(&Array, usize)> = arrays.iter().flat_map(|x| (0..x.shape[axis]).map(move |at| (x, at))).collect();
+    let expected = Array::from_fn(&resized(&arrays[0].shape, axis, sources.len()), dtype, |index| {
+        let (part, at) = sources[index[axis]];
+        part.cell(&resized(index, axis, at))
+    });
+    let (inputs, tensors): (Vec<&Value>, Vec<&Tensor>) = parts.iter().map(|part| (part, &part.tensor)).unzip();
+    if stacks {
+        session.call("stack", &inputs, axis, expected, || Tensor::stack(&tensors, axis))
+    } else {
+        session.call("cat", &inputs, axis, expected, || Tensor::cat(&tensors, axis))
+    }
+}
+
+pub fn rearrangement(session: &mut Session<'_>) -> Result<Value> {
+    let which = session.random.below(4);
+    let x = session.unread_input(which.min(2), |_| true)?;
+    let (axes, shift, tensor) = (x.shape.len(), session.random.between(-4, 4), &x.tensor);
+    let triangle = |keeps: fn(&isize, &isize) -> bool| {
+        let kept = |index: &[usize]| keeps(&(index[axes - 1] as isize - index[axes - 2] as isize), &shift);
+        Array::from_fn(&x.shape, x.dtype, |index| if kept(index) { x.cell(index) } else { exactly(0.0) })
+    };
+    match which {
+        0 => {
+            let sizes = [&vec![1; session.random.below(2)], &x.shape[..]].concat();
+            let times: Vec<usize> =
+                sizes.iter().map(|_| session.random.pick(&[0, 1, 1, 1, 1, 1, 1, 2, 2, 2, 2, 3])).collect();
+            let shape: Vec<usize> = sizes.iter().zip(&times).map(|(size, times)| size * times).collect();
+            let expected = x.moved(&shape, |index| index.iter_mut().zip(&sizes).for_each(|(at, size)| *at %= size));
+            session.call("repeat", &[&x], &times, expected, || tensor.repeat(&times))
+        }
+        1 => {
+            let axis = session.random.below(axes);
+            let from = |at: usize| (at as isize - shift).rem_euclid(x.shape[axis] as isize) as usize;
+            let expected = x.moved(&x.shape, |index| index[axis] = from(index[axis]));
+            session.call("roll", &[&x], (shift, axis), expected, || tensor.roll(shift, axis))
+        }
+        2 => session.call("tril", &[&x], shift, triangle(isize::le), || tensor.tril(shift)),
+        _ => session.call("triu", &[&x], shift, triangle(isize::ge), || tensor.triu(shift)),
+    }
+}
+
+/// Grows or crops an axis. `outside` is given a position beyond its ends and its size, and says where to read.
+fn padded(
+    x: &Array,
+    axis: usize,
+    [before, after]: [isize; 2],
+    value: f64,
+    outside: fn(isize, isize) -> Option<isize>,
+) -> Array {
+    let size = x.shape[axis] as isize;
+    Array::from_fn(&resized(&x.shape, axis, (before + size + after) as usize), x.dtype, |index| {
+        let at = index[axis] as isize - before;
+        let from = if (0..size).contains(&at) { Some(at) } else { outside(at, size) };
+        from.map_or(exactly(value), |from| x.cell(&resized(index, axis, from as usize)))
+    })
+}
+
+pub fn padding(session: &mut Session<'_>) -> Result<Value> {
+    let x = session.unread_input(1, |_| true)?;
+    let value = session.number(x.dtype);
+    if !session.random.one_in(4) {
+        return pad_several_axes(session, &x, value);
+    }
+    let (axis, before, after) = (session.random.below(x.shape.len()), session.random.below(4), session.random.below(4));
+    let expected = padded(&x, axis, [before as isize, after as isize], value, |_, _| None);
+    let pad = || x.tensor.pad(axis, before, after, scalar(value, x.dtype));
+    session.call("pad", &[&x], (axis, before, after, value), expected, pad)
+}
+
+fn pad_several_axes(session: &mut Session<'_>, x: &Value, value: f64) -> Result<Value> {
+    let edge =
+        session.random.pick(&[Edge::Constant(scalar(value, x.dtype)), Edge::Reflect, Edge::Replicate, Edge::Circular]);
+    let (mut expected, mut amounts) = (x.array.clone(), Vec::new());
+    for axis in session.random.below(x.shape.len()).max(x.shape.len().saturating_sub(3))..x.shape.len() {
+        let size = x.shape[axis] as isize;
+        let mut cut = || if size > 2 && session.random.one_in(5) { -1 } else { 0 };
+        let cuts = [cut(), cut()];
+        let most = match edge {
+            Edge::Reflect => (size - 1).max(0),
+            Edge::Replicate => 3 * size,
+            Edge::Circular => size + cuts[0] + cuts[1],
+            _ => 3,
+        };
+        let pair = cuts.map(|cut| if cut < 0 { cut } else { session.random.between(0, most.min(3)) });
+        expected = match edge {
+            Edge::Reflect => {
+                padded(&expected, axis, pair, value, |at, size| Some(size - 1 - (size - 1 - at.abs()).abs()))
+            }
+            Edge::Replicate => padded(&expected, axis, pair, value, |at, size| Some(at.clamp(0, size - 1))),
+            Edge::Circular => {
+                let kept = padded(&expected, axis, cuts, value, |_, _| None);
+                padded(&kept, axis, pair.map(|amount| amount.max(0)), value, |at, size| Some(at.rem_euclid(size)))
+            }
+            _ => padded(&expected, axis, pair, value, |_, _| None),
+        };
+        amounts.push(pair);
+    }
+    session.call("pad_with", &[x], (&amounts, edge), expected, || x.tensor.pad_with(&amounts, edge))
+}
+
+pub fn assignment(session: &mut Session<'_>) -> Result<Value> {
+    let x = session.input(0, |_| true)?;
+    let entries = entries(&x.shape, &mut session.random);
+    let positions = Array::of(&x.shape, x.dtype, (0..x.cells.len()).map(|position| position as f64));
+    let part = View::Slice(entries.clone()).of_array(&positions);
+    let mut shape =
+        if session.random.one_in(10) && !session.scope.large { session.shape(0) } else { session.within(&part.shape) };
+    shape.splice(..0, session.random.one_in(10).then_some(1));
+    let dtype = if x.dtype.is_float() && session.random.one_in(6) { session.dtype(|_| true) } else { x.dtype };
+    let (source, operand) = session.partner_or_scalar(&x, &shape, dtype)?;
+
+    let mut values = source.cast(x.dtype);
+    while values.shape.len() > part.shape.len() && values.shape[0] == 1 {
+        values.shape.remove(0);
+    }
+    let expected = broadcast(&part.shape, &values.shape).filter(|both| *both == part.shape).map(|shape| {
+        let mut written = x.array.clone();
+        part.values().zip(values.moved(&shape, |_| ()).cells).for_each(|(at, cell)| written.cells[at as usize] = cell);
+        written
+    });
+    let slice = spell(&entries, &x.shape);
+    session.write("assign", (x, vec![source]), entries, expected, |x| x.assign(slice, operand))
+}

@@ -1,0 +1,260 @@
+//! Elementwise methods. `tests/accuracy` holds each function to its bound; here the question is which elements meet.
+
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
+
+use super::array::{Array, Cell, about, broadcast, exactly, or_f32, round, wrap};
+use super::operands::scalar;
+use super::{Session, Value};
+use crate::DType::{self, Bool};
+use crate::{Operand, Result, Tensor};
+
+type Unary = (&'static str, fn(&Tensor) -> Tensor, fn(f64) -> f64);
+
+macro_rules! unary {
+    ($($method:ident $model:expr,)*) => { &[$((stringify!($method), Tensor::$method, $model)),*] };
+}
+
+/// They keep the dtype.
+const EXACT: &[Unary] = unary! {
+    abs f64::abs, floor f64::floor, ceil f64::ceil, round f64::round_ties_even, trunc f64::trunc,
+    frac |x| x - x.trunc(), relu |x| if x < 0.0 { 0.0 } else { x }, sign |x| f64::from(x > 0.0) - f64::from(x < 0.0),
+};
+const TESTS: &[Unary] = unary! {
+    isnan |x| x.is_nan().into(), isinf |x| x.is_infinite().into(), isfinite |x| x.is_finite().into(),
+    logical_not |x| (x == 0.0).into(),
+};
+/// No zero's sign and no error in a large argument upsets them, so they may take any result.
+const STEADY: &[Unary] = unary! {
+    tanh f64::tanh, atan f64::atan, asinh f64::asinh, erf libm::erf, sqrt f64::sqrt, exp f64::exp,
+    sigmoid |x| 1.0 / (1.0 + (-x).exp()),
+};
+const OTHERS: &[Unary] = unary! {
+    reciprocal f64::recip, rsqrt |x| x.sqrt().recip(), exp2 f64::exp2, expm1 f64::exp_m1, log f64::ln, log2 f64::log2,
+    log10 f64::log10, log1p f64::ln_1p, sin f64::sin, cos f64::cos, tan f64::tan, asin f64::asin, acos f64::acos,
+    sinh f64::sinh, cosh f64::cosh, acosh f64::acosh, atanh f64::atanh, erfc libm::erfc,
+    silu |x| x / (1.0 + (-x).exp()), softplus |x| x.exp().ln_1p(), gelu |x| 0.5 * x * libm::erfc(-x * FRAC_1_SQRT_2),
+    gelu_tanh |x| x / (1.0 + (-2.0 * FRAC_2_PI.sqrt() * (x + 0.044715 * x * x * x)).exp()),
+};
+
+pub fn exact_function(session: &mut Session<'_>) -> Result<Value> {
+    let x = session.input(0, |_| true)?;
+    let (dtype, tensor) = (x.dtype, &x.tensor);
+    match session.random.below(6) {
+        0 if dtype != Bool => {
+            session.call("square", &[&x], (), x.map(dtype, |x| MUL.of(x, x, dtype)), || Ok(tensor.square()))
+        }
+        1 if dtype != Bool => {
+            let minus = x.map(dtype, |x| MUL.of(x, -1.0, dtype));
+            session.call("try_neg", &[&x], (), minus, || tensor.try_neg())
+        }
+        2 if !dtype.is_float() => {
+            let flipped = |x: f64| if dtype == Bool { 1.0 - x } else { wrap(!(x as i128), dtype) };
+            session.call("try_not", &[&x], (), x.map(dtype, |x| exactly(flipped(x))), || tensor.try_not())
+        }
+        3 => {
+            let (name, method, model) = session.random.pick(TESTS);
+            session.call(name, &[&x], (), x.map(Bool, |x| exactly(model(x))), || Ok(method(tensor)))
+        }
+        _ => {
+            let (name, method, model) = session.random.pick(EXACT);
+            let cell =
+                |x| exactly(if dtype.is_float() { round(model(x), dtype) } else { wrap(model(x) as i128, dtype) });
+            session.call(name, &[&x], (), x.map(dtype, cell), || Ok(method(tensor)))
+        }
+    }
+}
+
+pub fn other_function(session: &mut Session<'_>) -> Result<Value> {
+    let (x, (name, method, model)) = if session.random.one_in(2) {
+        (session.input(0, |_| true)?, session.random.pick(STEADY))
+    } else {
+        let (shape, dtype) = (session.shape(0), session.dtype(|_| true));
+        (session.fresh(&shape, dtype)?, session.random.pick(OTHERS))
+    };
+    let dtype = or_f32(x.dtype);
+    // Far down its tail, a gelu is judged beside its argument.
+    let scale = |x: f64| 32.0 * if name.starts_with("gelu") { x } else { model(x) };
+    let expected = x.cast(dtype).map(dtype, |x| about(model(x), scale(x), dtype));
+    session.call(name, &[&x], (), expected, || Ok(method(&x.tensor)))
+}
+
+/// An operation whose result is exact, or rounded once.
+#[derive(Clone, Copy)]
+struct Binary {
+    name: &'static str,
+    method: fn(&Tensor, Operand) -> Result<Tensor>,
+    floats: Option<fn(f64, f64) -> f64>,
+    integers: fn(i128, i128) -> i128,
+}
+
+impl Binary {
+    fn of(&self, x: f64, y: f64, dtype: DType) -> Cell {
+        exactly(match self.floats.filter(|_| dtype.is_float()) {
+            Some(floats) => round(floats(x, y), dtype),
+            None => wrap((self.integers)(x as i128, y as i128), dtype),
+        })
+    }
+
+    fn takes(&self, dtype: DType) -> bool {
+        let is_numeric = matches!(self.name, "try_sub" | "fmod" | "remainder" | "floor_divide");
+        if dtype == Bool { !is_numeric } else { self.floats.is_some() || !dtype.is_float() }
+    }
+}
+
+macro_rules! binary {
+    ($method:ident, $floats:expr, $integers:expr) => {
+        Binary { name: stringify!($method), method: Tensor::$method, floats: $floats, integers: $integers }
+    };
+}
+
+fn larger(x: f64, y: f64) -> f64 {
+    if x.is_nan() || y.is_nan() { f64::NAN } else { x.max(y) }
+}
+
+fn smaller(x: f64, y: f64) -> f64 {
+    -larger(-x, -y)
+}
+
+fn floor_divide(x: i128, y: i128) -> i128 {
+    (x * y.signum()).checked_div_euclid(y.abs()).unwrap_or(0)
+}
+
+const ADD: Binary = binary!(try_add, Some(|x, y| x + y), |x, y| x + y);
+const SUB: Binary = binary!(try_sub, Some(|x, y| x - y), |x, y| x - y);
+const MUL: Binary = binary!(try_mul, Some(|x, y| x * y), |x, y| x * y);
+const AND: Binary = binary!(try_bitand, None, |x, y| x & y);
+const OR: Binary = binary!(try_bitor, None, |x, y| x | y);
+const XOR: Binary = binary!(try_bitxor, None, |x, y| x ^ y);
+/// The last three count as expensive, so the graph treats them as it does `exp`.
+const RARER: [Binary; 8] = [
+    AND,
+    OR,
+    XOR,
+    binary!(maximum, Some(larger), i128::max),
+    binary!(minimum, Some(smaller), i128::min),
+    binary!(fmod, Some(|x, y| x % y), |x, y| x.checked_rem(y).unwrap_or(0)),
+    binary!(floor_divide, None, floor_divide),
+    binary!(remainder, None, |x, y| if y == 0 { 0 } else { x - y * floor_divide(x, y) }),
+];
+
+fn zip(x: &Array, y: &Array, dtype: DType, function: impl Fn(f64, f64) -> Cell) -> Option<Array> {
+    Some(Array::from_fn(&broadcast(&x.shape, &y.shape)?, dtype, |index| function(x.at(index), y.at(index))))
+}
+
+impl Session<'_> {
+    /// A shape that broadcasts with this one, and may make it grow.
+    pub fn beside(&mut self, shape: &[usize]) -> Vec<usize> {
+        let mut other = self.within(shape);
+        if self.random.one_in(4) && shape.len() < 4 {
+            let grown = shape.iter().map(|&size| if size == 1 { 3 } else { self.random.pick(&[1, size]) });
+            other = grown.collect();
+            other.splice(..0, self.random.one_in(2).then_some(2));
+        }
+        other
+    }
+}
+
+pub fn arithmetic(session: &mut Session<'_>) -> Result<Value> {
+    let x = session.input(0, |_| true)?;
+    let choices = if session.random.one_in(3) { &RARER[..] } else { &[ADD, SUB, MUL] };
+    let op = session.random.pick(&choices.iter().filter(|op| op.takes(x.dtype)).collect::<Vec<_>>());
+    let shape =
+        if session.random.one_in(20) && !session.scope.large { session.shape(0) } else { session.beside(&x.shape) };
+    let promotes = x.dtype.is_float() && session.scope.dtypes.contains(&DType::I8) && session.random.one_in(8);
+    let (y, operand) = session.partner_or_scalar(&x, &shape, if promotes { DType::I8 } else { x.dtype })?;
+    let Some(expected) = zip(&x, &y, x.dtype, |left, right| op.of(left, right, x.dtype)) else {
+        assert!((op.method)(&x.tensor, operand).is_err(), "{} took {:?} and {shape:?}", op.name, x.shape);
+        return Ok(x);
+    };
+    session.call(op.name, &[&x, &y], (), expected, || (op.method)(&x.tensor, operand))
+}
+
+type Pair = (&'static str, fn(&Tensor, Operand) -> Result<Tensor>, fn(f64, f64) -> f64);
+
+macro_rules! pairs {
+    ($($method:ident $model:expr,)*) => { &[$((stringify!($method), Tensor::$method, $model)),*] };
+}
+
+const COMPARISONS: &[Pair] = pairs! {
+    eq |x, y| (x == y).into(), ne |x, y| (x != y).into(), lt |x, y| (x < y).into(), le |x, y| (x <= y).into(),
+    gt |x, y| (x > y).into(), ge |x, y| (x >= y).into(),
+};
+const OF_FLOATS: &[Pair] = pairs! {
+    try_div |x, y| x / y, atan2 f64::atan2, hypot f64::hypot, pow f64::powf,
+    remainder |x, y| if x % y != 0.0 && (x % y < 0.0) != (y < 0.0) { x % y + y } else { x % y },
+};
+
+pub fn other_pair(session: &mut Session<'_>) -> Result<Value> {
+    if session.random.one_in(2) {
+        let (x, (name, method, model)) = (session.input(0, |_| true)?, session.random.pick(COMPARISONS));
+        let shape = session.beside(&x.shape);
+        let (y, operand) = session.partner_or_scalar(&x, &shape, x.dtype)?;
+        let expected = zip(&x, &y, Bool, |x, y| exactly(model(x, y))).unwrap();
+        return session.call(name, &[&x, &y], (), expected, || method(&x.tensor, operand));
+    }
+    // These tell the zeros apart, which the model does only in new operands.
+    let (shape, dtype) = (session.shape(0), session.dtype(DType::is_float));
+    let (other, (name, method, model)) = (session.beside(&shape), session.random.pick(OF_FLOATS));
+    let x = session.fresh(&shape, dtype)?;
+    if session.random.one_in(4) {
+        let exponent = session.random.pick(&[-3.0, -2.0, -1.0, 0.0, 1.0, 2.0, 3.0, 4.0, 7.0, 1.25]);
+        let expected = x.map(dtype, |x| about(x.powf(exponent), 32.0 * x.powf(exponent), dtype));
+        return session.call("pow", &[&x], exponent, expected, || x.tensor.pow(exponent));
+    }
+    let y = session.fresh(&other, dtype)?;
+    let expected = zip(&x, &y, dtype, |x, y| about(model(x, y), 32.0 * model(x, y), dtype)).unwrap();
+    session.call(name, &[&x, &y], (), expected, || method(&x.tensor, (&y.tensor).into()))
+}
+
+pub fn choice(session: &mut Session<'_>) -> Result<Value> {
+    let x = session.input(0, |_| true)?;
+    let (first, second, dtype) = (session.beside(&x.shape), session.within(&x.shape), x.dtype);
+    let (y, operand) = session.partner_or_scalar(&x, &first, dtype)?;
+    let (shape, tensor) = (broadcast(&x.shape, &y.shape).unwrap(), &x.tensor);
+    if session.random.one_in(3) {
+        let (top, limit) = session.partner_or_scalar(&x, &second, dtype)?;
+        let expected = Array::from_fn(&shape, dtype, |at| exactly(smaller(larger(x.at(at), y.at(at)), top.at(at))));
+        return session.call("clamp", &[&x, &y, &top], (), expected, || tensor.clamp(operand, limit));
+    }
+    let mask = session.mask(&second)?;
+    let expected = Array::from_fn(&shape, dtype, |at| if mask.at(at) != 0.0 { y.cell(at) } else { x.cell(at) });
+    let inputs = [("mask", &mask.tensor), ("y", &y.tensor), ("x", tensor)];
+    match session.random.below(5) {
+        0 => session.call("from_expr", &[&mask, &y, &x], (), expected, || Tensor::from_expr("mask ? y : x", &inputs)),
+        1 | 2 => session.call("where_cond", &[&mask, &y, &x], (), expected, || mask.tensor.where_cond(operand, tensor)),
+        _ => session.call("masked_fill", &[&x, &mask, &y], (), expected, || tensor.masked_fill(&mask.tensor, operand)),
+    }
+}
+
+pub fn conversion(session: &mut Session<'_>) -> Result<Value> {
+    let x = session.input(0, |_| true)?;
+    let dtype = if session.scope.dtypes == [x.dtype] { Bool } else { session.dtype(|_| true) };
+    session.call("to_dtype", &[&x], (), x.cast(dtype), || x.tensor.to_dtype(dtype))
+}
+
+type Update = (&'static str, fn(&mut Tensor, Operand) -> Result<()>, Binary);
+
+const UPDATES: [Update; 6] = [
+    ("try_add_assign", Tensor::try_add_assign, ADD),
+    ("try_sub_assign", Tensor::try_sub_assign, SUB),
+    ("try_mul_assign", Tensor::try_mul_assign, MUL),
+    ("try_bitand_assign", Tensor::try_bitand_assign, AND),
+    ("try_bitor_assign", Tensor::try_bitor_assign, OR),
+    ("try_bitxor_assign", Tensor::try_bitxor_assign, XOR),
+];
+
+pub fn update(session: &mut Session<'_>) -> Result<Value> {
+    let x = session.input(0, |_| true)?;
+    let dtype = x.dtype;
+    if session.random.one_in(8) {
+        let quarters = dtype.is_float().then(|| x.map(dtype, |x| about(x / 4.0, x, dtype)));
+        return session.write("try_div_assign", (x, vec![]), 4, quarters, |x| x.try_div_assign(scalar(4.0, dtype)));
+    }
+    let (name, method, op) =
+        session.random.pick(&UPDATES.iter().filter(|update| update.2.takes(dtype)).collect::<Vec<_>>());
+    let shape =
+        if session.random.one_in(10) && !session.scope.large { session.shape(0) } else { session.within(&x.shape) };
+    let (y, operand) = session.partner_or_scalar(&x, &shape, dtype)?;
+    let expected = zip(&x, &y, dtype, |x, y| op.of(x, y, dtype)).filter(|result| result.shape == x.shape);
+    session.write(name, (x, vec![y]), (), expected, |x| method(x, operand))
+}
