@@ -1,6 +1,6 @@
 // What each reduction keeps while it runs, for one result (State) and for WIDTH of them (States).
 //
-// One of TAKES_SUM, _PROD, _MAX, _MIN, _ARGMAX, _ARGMIN and _VARIANCE is defined.
+// One of TAKES_SUM, _PROD, _MAX, _MIN, _ARGMAX, _ARGMIN, _VARIANCE and _NORM is defined.
 // VALUES    The dtype that is reduced, in its value type. Integer sums and products are given u64, which wraps.
 // FLOATING  Whether that is a float.
 // IDENTITY  A value that changes no result.
@@ -18,7 +18,7 @@
 // Whether x is strictly more extreme than y. NaN is the most extreme.
 #define BEATS(x, y) (x BEYOND y || (x != x && y == y))
 
-// Beside its value, a state keeps a position, a sum of squares, a power of two, or nothing.
+// Beside its value, a state keeps a position, a sum of squares, an exponent, a scale, or nothing.
 #if defined(TAKES_ARGMAX) || defined(TAKES_ARGMIN)
 #define OTHER INDEX
 #define NO_OTHER ((INDEX)(-1))
@@ -29,6 +29,29 @@
     a.value = take ? b.value : a.value;                                                                        \
     a.other = CONVERT(MASK(INDEX), width, take) ? b.other : a.other;
 #define FINISH(state) (long)state.other
+#elif defined(TAKES_NORM)
+// The value is a sum of squares, of values that were first multiplied by a scale: SCALE for those below SMALL, 1 / SCALE
+// for those above LARGE, and otherwise 1. Two states meet at the scale of the larger.
+#define OTHER NUMBER
+#define NO_OTHER SCALE
+#define POWER(exponent) PASTE(POWER_OF_, NUMBER)(exponent)
+#define POWER_OF_float(exponent) as_float((127 + exponent) << 23)
+#define POWER_OF_double(exponent) as_double((1023 + 8L * exponent) << 52)
+#define SMALL POWER(-36)
+#define LARGE POWER(48)
+#define SCALE POWER(84)
+#define RESCALE(width, squares, from, to)                                                                    \
+    {                                                                                                        \
+        const VECTOR(NUMBER, width) none = 0, ratio = from == to ? none + 1 : from == to * SCALE ? none + POWER(-84) : none; \
+        squares = squares * ratio * ratio;                                                                   \
+    }
+#define ALIGN(width, a, b)                                                   \
+    const VECTOR(NUMBER, width) scale = b.other < a.other ? b.other : a.other; \
+    RESCALE(width, a.value, a.other, scale)                                  \
+    RESCALE(width, b.value, b.other, scale)                                  \
+    a.other = b.other = scale;
+#define COMBINE(width, a, b) ALIGN(width, a, b) a.value += b.value;
+#define FINISH(state) sqrt(state.value) * (state.other == 1 ? 1 : state.other < 1 ? SCALE : POWER(-84))
 #else
 #define OTHER NUMBER
 #define NO_OTHER 0
@@ -69,7 +92,7 @@ static inline NUMBER spread(NUMBER sum, NUMBER squares, NUMBER count) {
 
 // A running total takes states one after another. For float sums it also gathers what each addition rounds away
 // (Knuth's two-sum), so that its error does not grow with its length. That is dropped if the total is not finite.
-#if FLOATING && (defined(TAKES_SUM) || defined(TAKES_VARIANCE))
+#if FLOATING && (defined(TAKES_SUM) || defined(TAKES_VARIANCE) || defined(TAKES_NORM))
 #define GATHER_ERROR(width, error, before, added, after)       \
     {                                                          \
         const VECTOR(NUMBER, width) taken = after - before;    \
@@ -79,6 +102,18 @@ static inline NUMBER spread(NUMBER sum, NUMBER squares, NUMBER count) {
 #else
 #define GATHER_ERROR(width, error, before, added, after)
 #define CORRECT(total, error)
+#endif
+
+// What comes before an addition to a total, and whether that then changes `other` by adding.
+#ifdef TAKES_NORM
+#define PREPARE(width, total, added)                          \
+    const VECTOR(NUMBER, width) earlier = total.sum.other;    \
+    ALIGN(width, total.sum, added)                            \
+    RESCALE(width, total.value_error, earlier, scale)
+#define OTHER_IS_SUM 0
+#else
+#define PREPARE(width, total, added)
+#define OTHER_IS_SUM 1
 #endif
 
 // The errors are no State of their own, which Intel's compiler would keep in private memory.
@@ -98,9 +133,10 @@ static inline NUMBER spread(NUMBER sum, NUMBER squares, NUMBER count) {
         return total;                                                                                         \
     }                                                                                                         \
     INLINE Total add##suffix(Total total, State added) {                                                      \
+        PREPARE(width, total, added)                                                                          \
         const State after = combine##suffix(total.sum, added);                                                \
         GATHER_ERROR(width, total.value_error, total.sum.value, added.value, after.value)                     \
-        GATHER_ERROR(width, total.other_error, total.sum.other, added.other, after.other)                     \
+        if (OTHER_IS_SUM) { GATHER_ERROR(width, total.other_error, total.sum.other, added.other, after.other) }   \
         total.sum = after;                                                                                    \
         return total;                                                                                         \
     }                                                                                                         \
@@ -123,6 +159,9 @@ INLINE States states_of(WIDE(NUMBER) values, WIDE(INDEX) positions) {
     const WIDE(NUMBER) powers = CONVERT(NUMBER, WIDTH, CONVERT(int, WIDTH, exponents >> digits) - (sizeof(NUMBER) == 4 ? 127 : 1023));
     const WIDE(MASK(NUMBER)) is_plain = raised != 0 && fabs(raised) < INFINITY;
     const States states = {is_plain ? fractions : values, fabs(values) < 1 ? powers - 64 : powers};
+#elif defined(TAKES_NORM)
+    const WIDE(NUMBER) one = 1, scales = fabs(values) > LARGE ? one * POWER(-84) : fabs(values) < SMALL ? one * SCALE : one;
+    const States states = {values * scales * (values * scales), scales};
 #else
     const States states = {values, (WIDE(OTHER))(OTHER_OF(values, positions))};
 #endif
@@ -143,7 +182,12 @@ INLINE void separate(States states, State* lanes) {
 // Combines the states of a sub-group, and gives all of it the answer. OpenCL has no such operation for products.
 #if SUB_GROUPS && !defined(TAKES_PROD)
 INLINE State combine_sub_group(State state) {
-#if defined(TAKES_SUM) || defined(TAKES_VARIANCE)
+#if defined(TAKES_NORM)
+    const NUMBER scale = sub_group_reduce_min(state.other);
+    RESCALE(1, state.value, state.other, scale)
+    state.value = sub_group_reduce_add(state.value);
+    state.other = scale;
+#elif defined(TAKES_SUM) || defined(TAKES_VARIANCE)
     state.value = sub_group_reduce_add(state.value);
 #ifdef TAKES_VARIANCE
     state.other = sub_group_reduce_add(state.other);

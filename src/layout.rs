@@ -47,12 +47,24 @@ pub(crate) fn around_axis(shape: &[usize], axis: usize) -> [usize; 3] {
 }
 
 /// The methods here trust their arguments: `tensor/` has checked them.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Layout {
     pub shape: Shape,
     pub strides: Strides,
     /// The position of the element whose indices are all zero.
     pub offset: usize,
+}
+
+/// Every clone of a tensor comes here. A derived one would copy the numbers one by one, in code repeated at each call.
+impl Clone for Layout {
+    #[inline(never)]
+    fn clone(&self) -> Layout {
+        Layout {
+            shape: Shape::from_slice(&self.shape),
+            strides: Strides::from_slice(&self.strides),
+            offset: self.offset,
+        }
+    }
 }
 
 impl Layout {

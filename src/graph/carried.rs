@@ -54,7 +54,9 @@ pub(super) fn state_under(recipe: &Recipe, pattern: Pattern, shape: &[usize]) ->
     recipe.walk(|node| {
         let own = node.weight.pattern;
         let is_unread = || lock(&node.pending).as_ref().is_some_and(|pending| pending.computed == 0);
-        if own.epoch != pattern.epoch && own.hash == pattern.hash && node.shape[..] == *shape && is_unread() {
+        // Distances between all pairs are far larger than the points, and may never have to be stored.
+        let is_state = node.shape[..] == *shape && node.bytes() as u64 <= node.weight.bytes;
+        if own.epoch != pattern.epoch && own.hash == pattern.hash && is_state && is_unread() {
             state = Some(node.clone());
         }
         own.epoch == pattern.epoch

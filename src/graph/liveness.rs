@@ -8,7 +8,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::node::Node;
 use super::readers;
-use super::trace::Trace;
+use super::trace::{MAX_RECOMPUTED_COST, Trace, Visited};
 use crate::sync::lock;
 
 /// One for each of the trace's visited nodes.
@@ -43,21 +43,25 @@ impl Trace {
         repeating
     }
 
-    /// The lowest such state, by a stricter test, for kernels that would need another launch to store it: a new held
-    /// node built on an earlier one that only it keeps alive. A tensor that is merely reduced twice does not count,
-    /// nor does one that is larger than everything it is made from.
-    pub fn growing_state(&self) -> Option<&Arc<Node>> {
-        let (held, mut buried) = (self.held(), Flags::new());
+    /// What to store first, by a stricter test, for a kernel that would need another launch for it: a new held node built
+    /// on an earlier one that only it keeps alive, or else an expensive one that has been computed twice already. A node
+    /// that is larger than everything it is made from never counts.
+    pub fn worth_a_launch(&self) -> Option<&Arc<Node>> {
+        let (held, mut buried, mut expensive) = (self.held(), Flags::new(), None);
         let loaded = self.sources.iter().filter_map(|source| source.loaded);
-        let largest = loaded.map(|visited| self.visited[visited].node.numel()).max().unwrap_or(usize::MAX);
-        for (visited, held) in self.visited.iter().zip(held) {
-            let (below, is_new) = (visited.inputs.iter().any(|&input| buried[input]), visited.computed_before == 0);
-            if held && below && is_new && visited.node.numel() <= largest {
-                return Some(&visited.node);
+        let largest = loaded.map(|visited| self.visited[visited].node.numel()).max();
+        for (Visited { node, inputs, computed_before, .. }, held) in self.visited.iter().zip(held) {
+            let (below, is_new) = (inputs.iter().any(|&input| buried[input]), *computed_before == 0);
+            if held && below && is_new && largest.is_none_or(|largest| node.numel() <= largest) {
+                return Some(node);
+            }
+            let fits = largest.is_some_and(|largest| node.numel() <= largest);
+            if held && fits && computed_before / 2 >= node.numel() && node.weight.cost > MAX_RECOMPUTED_COST {
+                expensive = Some(node);
             }
             buried.push(!held && (below || !is_new));
         }
-        None
+        expensive
     }
 
     /// Records that the kernel computes its nodes without storing them.

@@ -14,21 +14,19 @@ use crate::sync::lock;
 const LARGEST_RATIO: usize = 4;
 const ALWAYS_CHEAP: usize = 1 << 16;
 
-/// Tells the stored nodes under a pending one that it reads them.
+/// Tells the nodes under a pending one that it reads them.
 pub(super) fn note(reader: &Arc<Node>) {
     let pending = lock(&reader.pending);
     let Some(pending) = pending.as_ref() else { return };
     pending.recipe.walk(|node| {
-        if !node.is_pending() {
-            let mut readers = lock(&node.readers);
-            if readers.len() == readers.capacity() {
-                readers.retain(|reader| reader.strong_count() > 0);
-                let alive = readers.len();
-                readers.reserve(alive);
-            }
-            readers.push(Arc::downgrade(reader));
+        let mut readers = lock(&node.readers);
+        if readers.len() == readers.capacity() {
+            readers.retain(|reader| reader.strong_count() > 0);
+            let alive = readers.len();
+            readers.reserve(alive);
         }
-        node.is_pending()
+        readers.push(Arc::downgrade(reader));
+        true
     });
 }
 

@@ -12,7 +12,7 @@ pub(super) struct Reading {
     pub layout: Layout,
     /// Places in the trace's list of guards.
     pub guards: SmallVec<[u8; 8]>,
-    /// About how many of the kernel's positions want an element. Under padding, that is not all of them.
+    /// How many elements are computed for it, less those under narrow padding.
     pub count: usize,
 }
 
@@ -56,7 +56,8 @@ impl Reading {
         let mut unpadded = Layout { shape: shape.into(), ..view.layout.clone() };
         padded.clone().for_each(|axis| unpadded.strides[axis] = 0);
         let share = view.layout.numel() as f64 / unpadded.numel() as f64;
-        let count = ((self.count as f64 * share) as usize).max(1);
+        // The view is computed under the padding too, which is overlooked while that is the smaller part.
+        let count = if share < 0.5 { self.count } else { ((self.count as f64 * share) as usize).max(1) };
         let mut reading = Reading { layout: unpadded.through(&self.layout)?, guards: self.guards.clone(), count };
 
         let kernel_axes = self.layout.shape.len() - self.guards.len();

@@ -114,7 +114,7 @@ fn needed_by_consumer(trace: &Trace, view: &View) -> Option<Arc<Node>> {
     match trace.product {
         Some(_) if view.node.numel() == view.layout.numel() => Some(view.node.clone()),
         Some((_, product)) => Some(trace.visited[product].node.clone()),
-        None => trace.growing_state().cloned(),
+        None => trace.worth_a_launch().cloned(),
     }
 }
 
@@ -158,6 +158,8 @@ impl Launch {
     fn prepare(backend: &dyn Backend, trace: Trace, _graph: MutexGuard<'_, usize>) -> Launch {
         let mut donors =
             if backend.maps_in_place() && trace.product.is_none() { trace.dying_inputs() } else { SmallVec::new() };
+        // A node that has given its buffer away can be met again, through a reader that was found as it died.
+        donors.retain(|donor| donor.buffer.get().is_some_and(|buffer| Arc::strong_count(buffer) == 1));
         let outputs = || trace.outputs.iter().map(|&index| &trace.visited[index].node);
         let buffers: Buffers = outputs()
             .map(|output| {

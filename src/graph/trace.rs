@@ -20,7 +20,7 @@ use crate::sync::lock;
 /// Room for several results that are evaluated together.
 const MAX_KERNEL_NODES: usize = 2 * MAX_OPERATIONS as usize;
 /// A producer that costs more than this, or reads more buffers, is stored rather than computed again.
-const MAX_RECOMPUTED_COST: u32 = 4;
+pub(super) const MAX_RECOMPUTED_COST: u32 = 4;
 const MAX_REREAD_BUFFERS: u32 = 2;
 /// But a large one that is broadcast only over a few coordinates costs less to repeat than to store and load.
 const FEW_COORDINATES: usize = 4;

@@ -25,7 +25,7 @@ pub(super) struct Weight {
     pub cost: u32,
     operations: u32,
     pub buffers: u32,
-    bytes: u64,
+    pub bytes: u64,
     /// The longest chain of pending products.
     products: u32,
     /// Whether the node is a product itself. A kernel above it sees a buffer, and nothing of what lies below.

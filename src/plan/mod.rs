@@ -4,10 +4,11 @@ mod fused;
 mod indexed;
 mod reduce;
 mod rows;
+mod short_axis;
 
 pub(crate) use fused::{Action, Expression, Fused, Input, Map, Step, Wrap};
 pub(crate) use indexed::{Accumulate, Compact, Indexed, Sharing};
-pub(crate) use reduce::{Reduce, Reduction};
+pub(crate) use reduce::{Reduce, Reduction, SquaringRange};
 pub(crate) use rows::{Keys, Normalization, Normalize, Scan, Sort};
 pub(crate) mod gemm;
 

@@ -2,15 +2,10 @@
 
 use smallvec::SmallVec;
 
-use super::{Action, Expression, Fused, Input, Map, Strided};
+use super::Fused;
+use crate::DType;
 use crate::buffer::Buffer;
 use crate::layout::Layout;
-use crate::ops::{Binary, Op};
-use crate::{DType, Scalar};
-
-/// The longest axis that is reduced by writing its terms out, and the fewest elements that repay a program for that.
-const SHORT_AXIS: usize = 8;
-const WORTH_WRITING_OUT: usize = 1 << 16;
 
 /// Floats are accumulated in the type they are computed in. Integer sums and products are given u64.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -25,6 +20,26 @@ pub(crate) enum Reduction {
     ArgMin,
     /// `(Σx² - (Σx)² / n) / divisor`. Given deviations from a rounded mean, the second term corrects that rounding.
     Variance,
+    /// `sqrt(Σx²)`, with the values scaled as [`SquaringRange`] says.
+    Norm,
+}
+
+/// How to keep the squares of floats, and of their differences, within their type: multiply those below `small` by
+/// `scale`, and divide those above `large` by it. `kernels/reduce_state.cl` has the same powers of two.
+pub(crate) struct SquaringRange {
+    pub small: f64,
+    pub large: f64,
+    pub scale: f64,
+}
+
+impl SquaringRange {
+    /// In f32 a magnitude ends between 2^-65 and 2^48. The exponents of f64 reach eight times as far.
+    pub const fn of(dtype: DType) -> SquaringRange {
+        const fn power(exponent: i64, dtype: DType) -> f64 {
+            f64::from_bits(((1023 + if matches!(dtype, DType::F64) { 8 * exponent } else { exponent }) as u64) << 52)
+        }
+        SquaringRange { small: power(-36, dtype), large: power(48, dtype), scale: power(84, dtype) }
+    }
 }
 
 /// Reduces the one result of an expression over some axes, into a contiguous output.
@@ -55,72 +70,5 @@ impl Reduce<'_> {
             axes.sort_by_key(|&axis| std::cmp::Reverse(stride(axis).max()));
         }
         axes
-    }
-
-    /// Hands `run` the same work as a map, if that is faster. It is where a short axis lies nearest in memory: the sum
-    /// of three coordinates is best computed as `x + y + z`, with vectors along the other axes.
-    pub fn written_out<R>(&self, run: impl FnOnce(Map<'_>) -> R) -> Option<R> {
-        let Fused { expression: original, shape, .. } = self.fused;
-        let join = match self.reduction {
-            _ if self.fused.numel() < WORTH_WRITING_OUT => return None,
-            Reduction::Sum => Op::Binary(Binary::Add),
-            Reduction::Max => Op::Binary(Binary::Maximum),
-            Reduction::Min => Op::Binary(Binary::Minimum),
-            _ => return None,
-        };
-        let mut reduced = (0..shape.len()).filter(|&axis| self.reduced[axis] && shape[axis] > 1);
-        let axis = reduced.next().filter(|&axis| shape[axis] <= SHORT_AXIS && reduced.next().is_none())?;
-        let (count, is_last) = (shape[axis], shape[axis + 1..].iter().all(|&size| size == 1));
-        if !(is_last || self.axes_by_stride().last() == Some(&axis))
-            || count * (original.steps.len() + 2) + 3 > Fused::MAX_STEPS
-            || count * self.fused.inputs.len() >= Fused::MAX_BUFFERS
-        {
-            return None;
-        }
-
-        let (mut expression, mut layouts, mut total) =
-            (Expression::default(), Vec::<(&Input<'_>, Layout)>::new(), None);
-        let wide = self.fused.dtype().computed_in();
-        for position in 0..count {
-            let mut places = SmallVec::<[u8; 16]>::new();
-            for step in &original.steps {
-                let mut sliced = |input: u8| {
-                    let input = &self.fused.inputs[usize::from(input)];
-                    let same = (input, input.layout.clone().select(axis, position));
-                    let known =
-                        layouts.iter().position(|(other, layout)| std::ptr::eq(*other, input) && *layout == same.1);
-                    known.unwrap_or_else(|| {
-                        layouts.push(same);
-                        layouts.len() - 1
-                    }) as u8
-                };
-                let action = match step.action {
-                    Action::Load(input) => Action::Load(sliced(input)),
-                    Action::Position(input) => Action::Position(sliced(input)),
-                    Action::Apply(op, arguments) => Action::Apply(op, arguments.map(|step| places[usize::from(step)])),
-                    Action::Scalar(scalar) => Action::Scalar(scalar),
-                    Action::LoadMoved(..) | Action::Overhang(..) | Action::Product => return None,
-                };
-                // What does not vary along the axis is computed once.
-                let known =
-                    expression.steps.iter().position(|other| (other.action, other.dtype) == (action, step.dtype));
-                places.push(known.map_or_else(|| expression.push(action, step.dtype), |known| known as u8));
-            }
-            let term = expression.cast(places[usize::from(original.results[0])], wide);
-            total = Some(total.map_or(term, |total| expression.apply(join, &[total, term], wide)));
-        }
-        let (mut total, mut scalars) = (total?, self.fused.scalars.to_vec());
-        if self.divisor != 1.0 {
-            let divisor = expression.push(Action::Scalar(scalars.len() as u8), wide);
-            scalars.push(Scalar::from(self.divisor).to_word(wide));
-            total = expression.apply(Op::Binary(Binary::Div), &[total, divisor], wide);
-        }
-        let result = expression.cast(total, self.dtype);
-        expression.results.push(result);
-
-        let layout = self.output_layout().select(axis, 0);
-        let inputs: Vec<_> = layouts.iter().map(|(input, layout)| Input { layout, ..**input }).collect();
-        let fused = Fused { expression: &expression, shape: &layout.shape, inputs: &inputs, scalars: &scalars };
-        Some(run(Map { fused, outputs: &[Strided { buffer: self.output, dtype: self.dtype, layout: layout.clone() }] }))
     }
 }

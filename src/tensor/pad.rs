@@ -10,7 +10,7 @@ use crate::{Axis, Edge, Scalar, primitives};
 
 /// # Padding
 ///
-/// Padding is lazy, and fuses like an elementwise operation.
+/// Padding is lazy, and fuses like an elementwise operation. Only a large result that is mostly a constant is made at once.
 impl Tensor {
     /// Adds `before` and `after` positions of `value`, converted to this tensor's dtype, at the ends of an axis.
     ///
@@ -80,12 +80,14 @@ impl Tensor {
             if cuts_first {
                 source = source.narrow(axis, before.min(0).unsigned_abs(), kept as usize, 1);
             }
-            starts[axis] = if cuts_first { before.max(0) } else { before };
+            // Any farther off, and the same edge would be repeated.
+            starts[axis] =
+                if cuts_first { before.max(0) } else { (before as i128).clamp(-2 * size, length + size) as isize };
             shape[axis] = usize::try_from(length).unwrap_or(usize::MAX);
         }
         if check_shape(op, &shape)? == 0 || source.numel() == 0 {
             return Ok(Tensor::constant(&shape, fill.unwrap_or(0.into()), self.dtype(), self.device()));
         }
-        Ok(primitives::pad(&self.with_layout(source), &starts, &shape, wrap, fill))
+        primitives::pad(&self.with_layout(source), &starts, &shape, wrap, fill)
     }
 }

@@ -2,7 +2,7 @@
 
 use super::Tensor;
 use crate::error::{Result, bail};
-use crate::plan::Reduction;
+use crate::plan::{Reduction, SquaringRange};
 use crate::primitives::{Over, reduce};
 use crate::{Axes, DType};
 
@@ -37,14 +37,12 @@ impl Tensor {
     pub fn norm(&self, axes: impl Into<Axes>, p: f64) -> Result<Tensor> {
         let (over, sizes) = (self.over("norm", axes)?, self.widened().abs());
         let sum = |terms: Tensor| terms.accumulate(&over, Reduction::Sum);
+        let dtype = self.dtype().or_f32();
         let dominant = if p > 0.0 { Reduction::Max } else { Reduction::Min };
         self.finished(match p {
             0.0 => sum(sizes.ne(0)?)?,
             1.0 => sum(sizes)?,
-            2.0 => {
-                let squarable = Squarable::new(self, &over)?;
-                squarable.undo(sum(squarable.values.square())?.sqrt())?
-            }
+            2.0 => reduce(&self.cast(dtype), &over, Reduction::Norm, 1.0, dtype)?,
             _ if p.is_nan() => bail!(InvalidArgument, "norm", "p is NaN"),
             _ if p.is_infinite() => sizes.extreme("norm", &over, dominant, sizes.dtype())?,
             // Such a power only narrows the range.
@@ -81,11 +79,10 @@ impl Squarable {
         if dtype != DType::F64 && tensor.device().supports(DType::F64) {
             return Ok(Squarable { values: tensor.cast(DType::F64), scale: None });
         }
-        // In f32, the largest magnitude ends between 2^-65 and 2^48. The exponents of f64 reach eight times as far.
-        let power = |exponent: i32| 2f64.powi(if dtype == DType::F64 { 8 * exponent } else { exponent });
+        let SquaringRange { small, large, scale } = SquaringRange::of(values.dtype());
         let largest = reduce(&values.abs(), &over.keeping(), Reduction::Max, 1.0, values.dtype())?;
-        let raised = largest.lt(power(-36))?.where_cond(power(84), largest.ones_like())?;
-        let scale = largest.gt(power(48))?.where_cond(power(-84), raised)?;
+        let raised = largest.lt(small)?.where_cond(scale, largest.ones_like())?;
+        let scale = largest.gt(large)?.where_cond(1.0 / scale, raised)?;
         Ok(Squarable { values: values.try_mul(&scale)?, scale: Some(scale) })
     }
 

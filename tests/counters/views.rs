@@ -1,6 +1,6 @@
 //! Fusion through views and padding, into row kernels, and along short axes.
 
-use cltensor::{Edge, Order, Result, Tensor, s};
+use cltensor::{Activity, Edge, Order, Result, Tensor, s};
 
 use super::{assert_near, evaluated, launches, memory_needed, normal, numbers, on_each_device};
 
@@ -189,11 +189,92 @@ fn a_short_last_axis_costs_no_launch_of_its_own() {
         assert_near(&grey, 1e-6, |at| pixels[3 * at..][..3].iter().sum::<f64>() / 3.0);
         assert_eq!(count, 1);
 
+        let (lengths, count) = launches(device, || evaluated((&image * 1e30).norm(-1, 2.0)?))?;
+        assert_near(&lengths, 1e-6, |at| 1e30 * pixels[3 * at..][..3].iter().map(|x| x * x).sum::<f64>().sqrt());
+        assert_eq!(count, 1);
+
         let points = image.reshape([91 * 83 * 3, 3])?;
         let (few, many) = (points.narrow(0, 0, 41)?.unsqueeze(1)?, points.narrow(0, 0, 1203)?);
         let (distances, count) = launches(device, || (&few - &many).square().sum(-1))?;
         assert_near(&distances, 1e-6, |at| squared_distance(&pixels, at / 1203, at % 1203));
         assert_eq!(count, 1);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_norm_is_one_pass_over_values_of_any_size() {
+    const LENGTH: usize = 700;
+    on_each_device(|device| {
+        // Each row has all the sizes up to its own, so that sums at different scales meet.
+        let size = |at: usize| 10f64.powi((at * 7 % (at / LENGTH + 1)) as i32 - 36) * (1 + at % 3) as f64;
+        let values: Vec<f32> = (0..72 * LENGTH).map(|at| size(at) as f32).collect();
+        let x = Tensor::from_slice(&values, [72, LENGTH], device)?;
+        let (norms, count) = launches(device, || evaluated(x.norm(-1, 2.0)?))?;
+        for (norm, row) in numbers(&norms).into_iter().zip(values.chunks(LENGTH)) {
+            let exact = row.iter().map(|&x| f64::from(x).powi(2)).sum::<f64>().sqrt();
+            assert!((norm / exact - 1.0).abs() < 1e-6, "{norm:e}, not {exact:e}");
+        }
+        assert_eq!(count, 1);
+        Ok(())
+    });
+}
+
+#[test]
+fn distances_summed_in_a_loop_with_launches_between_are_not_stored() {
+    on_each_device(|device| {
+        let points = normal(&[512, 3], 1, device)?;
+        let (_, bytes) = memory_needed(device, || {
+            let mut distances = Tensor::zeros([512, 512], points.dtype(), device)?;
+            for axis in 0..3 {
+                let line = points.select(1, axis)?.contiguous();
+                distances += (line.unsqueeze(1)? - &line).square();
+            }
+            distances.max(1)
+        })?;
+        assert!(bytes < 512 * 512, "{bytes} bytes");
+        Ok(())
+    });
+}
+
+#[test]
+fn an_expensive_tensor_that_is_reduced_again_and_again_gets_stored() {
+    on_each_device(|device| {
+        let kernel = normal(&[40, 40], 1, device)?.exp();
+        let (outcome, profile) = device.profile(|| (0..9).try_for_each(|_| kernel.t().sum(1).map(drop)))?;
+        let rows =
+            profile.rows().into_iter().filter(|row| row.activity == Activity::Kernel && row.name.contains("exp"));
+        assert_eq!(rows.map(|row| row.calls).sum::<u64>(), 3, "{profile}");
+        outcome
+    });
+}
+
+#[test]
+fn padding_of_a_tensor_that_is_stored_later_does_not_make_a_write_copy_it() {
+    on_each_device(|device| {
+        let (mut grid, before) = (normal(&[64, 64], 1, device)?, device.stats().copies_on_write);
+        let old = numbers(&grid);
+        grid += 1;
+        let padded = grid.pad(0, 0, 1, 0)?;
+        grid.eval()?;
+        grid.assign(s![0], 0)?;
+        assert_eq!(device.stats().copies_on_write, before);
+        assert_near(&padded, 1e-6, |at| old.get(at).map_or(0.0, |old| old + 1.0));
+        Ok(())
+    });
+}
+
+#[test]
+fn wide_padding_is_a_fill_and_a_copy() {
+    on_each_device(|device| {
+        let x = normal(&[16, 100], 1, device)?;
+        let (padded, count) = launches(device, || x.pad_with(&[[700, 3], [1, 0]], Edge::Constant(9.into())))?;
+        let x = numbers(&x);
+        assert_near(&padded, 0.0, |at| match (at / 101, at % 101) {
+            (row @ 700..716, column @ 1..) => x[(row - 700) * 100 + column - 1],
+            _ => 9.0,
+        });
+        assert_eq!(count, 2);
         Ok(())
     });
 }

@@ -5,6 +5,8 @@ use std::marker::PhantomData;
 use multiversion::multiversion;
 
 use super::lanes::Lane;
+use crate::dtype::sealed::Sealed;
+use crate::plan::SquaringRange;
 
 pub(super) trait Fold: Sized + Sync {
     type Value: Lane;
@@ -143,6 +145,39 @@ macro_rules! products {
     )*};
 }
 products!(f32, f64);
+
+/// A sum of squares, and the scale that its values were multiplied by: the one that suits the largest of them.
+pub(super) struct Norm<T>(pub PhantomData<T>);
+
+macro_rules! norms {
+    ($($T:ty),*) => {$(
+        impl Fold for Norm<$T> {
+            type Value = $T;
+            type State = ($T, $T);
+
+            #[inline(always)]
+            fn lift(value: $T, _: usize) -> ($T, $T) {
+                let SquaringRange { small, large, scale } = const { SquaringRange::of(<$T>::STORED_AS) };
+                let raised = if value.abs() < small as $T { scale as $T } else { 1.0 };
+                let own = if value.abs() > large as $T { 1.0 / scale as $T } else { raised };
+                (value * own * (value * own), own)
+            }
+
+            #[inline(always)]
+            fn combine(left: ($T, $T), right: ($T, $T)) -> ($T, $T) {
+                let step = const { SquaringRange::of(<$T>::STORED_AS) }.scale as $T;
+                let ((larger, scale), (smaller, other)) = if left.1 <= right.1 { (left, right) } else { (right, left) };
+                let ratio = if other == scale { 1.0 } else if other == scale * step { 1.0 / step } else { 0.0 };
+                (larger + smaller * ratio * ratio, scale)
+            }
+
+            fn finish(&self, (squares, scale): ($T, $T)) -> u64 {
+                (squares.sqrt() / scale).to_word()
+            }
+        }
+    )*};
+}
+norms!(f32, f64);
 
 pub(super) struct Variance<T> {
     pub count: f64,

@@ -7,7 +7,7 @@ use std::ops::Range;
 use bytemuck::cast_slice_mut;
 use smallvec::SmallVec;
 
-use super::fold::{Extreme, ExtremeIndex, Fold, Product, Total, Variance, fold_across};
+use super::fold::{Extreme, ExtremeIndex, Fold, Norm, Product, Total, Variance, fold_across};
 use super::interpreter::{BLOCK, Interpreter, Registers, TASK};
 use super::lanes::{Convert, Lane, with_lane};
 use super::memory::write;
@@ -42,6 +42,7 @@ pub(super) fn run(plan: &Reduce<'_>) {
             with_lane!(@ dtype, T, job.run(&Product::<T>(PhantomData)), F32 f32, F64 f64)
         }
         Reduction::Prod => job.run(&Total::<u64, true>(divisor, PhantomData)),
+        Reduction::Norm => with_lane!(@ dtype, T, job.run(&Norm::<T>(PhantomData)), F32 f32, F64 f64),
         Reduction::Variance => {
             with_lane!(@ dtype, T, job.run(&Variance::<T> { count: count as f64, divisor, lane: PhantomData }), F32 f32, F64 f64);
         }

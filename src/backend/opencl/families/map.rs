@@ -55,6 +55,7 @@ pub(super) fn run(runtime: &Runtime, plan: &Map<'_>) -> Result<()> {
     let name = if transposes { "transpose" } else { "map" };
     let program = runtime.program(&key, || {
         let mut source = key.0.source(name, true);
+        source.needs_registers = transposes;
         if transposes {
             define(&mut source.text, "BITS", bits_type(outputs[0].dtype.size()));
             define(&mut source.text, "SIDE", side);

@@ -131,7 +131,7 @@ fn source(key: &Key, plan: &Reduce<'_>, along_columns: bool) -> Source {
         _ => ("(-INFINITY)", "INFINITY"),
     };
     let identity = match plan.reduction {
-        Reduction::Sum | Reduction::Variance => "0",
+        Reduction::Sum | Reduction::Variance | Reduction::Norm => "0",
         Reduction::Prod => "1",
         Reduction::Max | Reduction::ArgMax => lowest,
         Reduction::Min | Reduction::ArgMin => highest,
