@@ -24,6 +24,9 @@ class Command:
 # The report runs first, then the test suite, then the others.
 COMMANDS = [
     Command("report", 'examples/gpuinfo --report "$OUT/report.md" --time-limit 120', "--only dev --only transfers"),
+    Command("sweep-accuracy", "test-programs/accuracy --ignored sweep_of_kernels --show-output"),
+    Command("sweep-model", "test-programs/model --ignored sweep"),
+    Command("sweep-gemm", "test-programs/lib --ignored every_other_kernel every_kind_of_kernel"),
     Command("examples", "examples/kmeans && examples/train && examples/mandelbrot"),
     Command("compare-gemm", "benches/compare GEMM", "--small"),
     Command("compare-memory", "benches/compare --skip=GEMM", "--small softmax upload"),

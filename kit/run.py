@@ -38,6 +38,8 @@ def run_command(command: Command, place: Place, quick: bool) -> Result:
     ending = place.run(["sh", "-c", line])
     status = PASSED if ending.status == 0 else TIMED_OUT if ending.status is None else FAILED
     text = f"$ {line}\n{ending.output}"
+    if "running 0 tests" in ending.output:
+        return Result(FAILED, "no test has that name", text, text)
     return Result(status, "" if status == PASSED else ending.in_words(), text, text)
 
 
