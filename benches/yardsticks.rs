@@ -19,6 +19,9 @@ const ROWS: &[Row] = &[
     ("pow(4)", "square().square()", 0.67, fourth_power),
     ("ten nearest neighbours", "stored blocks of distances", 1.0, neighbours),
     ("conjugate gradients with no eval", "the loop with eval", 0.9, conjugate_gradients),
+    ("linear of one row, bf16 weights by output", "a copy of as many bytes", 1.0, |inputs| one_row(inputs, false)),
+    ("linear of one row, bf16 weights by input", "a copy of as many bytes", 1.0, |inputs| one_row(inputs, true)),
+    ("linear, bias, GELU and residual", "addmm and a second launch", 1.0, layer),
 ];
 
 type Job = Box<dyn Fn() -> Result<Tensor>>;
@@ -26,7 +29,7 @@ type Job = Box<dyn Fn() -> Result<Tensor>>;
 struct Pair {
     work: Job,
     yardstick: Job,
-    /// Turns the yardstick's result into what the work must give.
+    /// Gives what the work must give, from the yardstick's result.
     expected: Box<dyn Fn(Tensor) -> Result<Tensor>>,
 }
 
@@ -161,6 +164,29 @@ fn conjugate_gradients(inputs: &mut Inputs) -> Result<Pair> {
     Ok(Pair::new(system, |system| solve(system, false), |system| solve(system, true)))
 }
 
+/// The copy is of half of the weights, so that its reads and writes together are as many bytes as the product reads.
+fn one_row(inputs: &mut Inputs, by_input: bool) -> Result<Pair> {
+    let (outputs, width) = (inputs.long(49152), 576);
+    let (row, weight) = (inputs.normal(&[1, width])?, inputs.normal(&[outputs, width])?.to_dtype(DType::BF16)?);
+    let weight = if by_input { stored(weight.t())?.t() } else { stored(weight)? };
+    let on_host = |x: &Tensor| x.to_device(&Device::cpu())?.to_dtype(DType::F64);
+    let product = on_host(&row)?.matmul(&on_host(&weight)?.t())?;
+    let as_many_bytes = inputs.normal(&[outputs * width / 4])?;
+    let pair =
+        Pair::new([row, weight, as_many_bytes], |[row, weight, _]| row.linear(weight, None), |[.., x]| Ok(x.copy()));
+    Ok(pair.expect(move |_| Ok(product.clone())))
+}
+
+fn layer(inputs: &mut Inputs) -> Result<Pair> {
+    let (tokens, width) = (inputs.long(2048), inputs.long(768));
+    let weight = stored(inputs.normal(&[width, width])? / (width as f64).sqrt())?;
+    Ok(Pair::new(
+        [inputs.normal(&[tokens, width])?, weight, inputs.normal(&[width])?],
+        |[x, weight, bias]| Ok(x.linear(weight, Some(bias))?.gelu_tanh() + x),
+        |[x, weight, bias]| Ok(bias.addmm(x, &weight.t(), 1.0, 1.0)?.gelu_tanh() + x),
+    ))
+}
+
 /// The launches of one call, and the MiB of buffers that it needs, its result included.
 fn costs(device: &Device, job: &Job) -> Result<(u64, f64)> {
     device.empty_cache();
@@ -175,7 +201,10 @@ fn costs(device: &Device, job: &Job) -> Result<(u64, f64)> {
 /// A ratio is the median of the rounds' ratios.
 fn cells(&(_, yardstick, target, make): &Row, device: &Device, options: &Options) -> Outcome<String> {
     let pair = make(&mut Inputs { device: device.clone(), rng: Rng::new(1), small: options.small })?;
-    check(&(pair.work)()?, &(pair.expected)((pair.yardstick)()?)?, DType::F32)?;
+    let result = (pair.work)()?;
+    // Alone, as it is when timed: `check` would fuse its own work into it.
+    result.eval()?;
+    check(&result, &(pair.expected)((pair.yardstick)()?)?, DType::F32)?;
     let (launches, memory) = costs(device, &pair.work)?;
     let (mut ours, mut theirs) = (Vec::new(), Vec::new());
     for _ in 0..options.rounds {
