@@ -2,13 +2,14 @@
 
 use std::io::{self, Write};
 use std::process::ExitCode;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Error, Result, anyhow};
 use cltensor::{DType, Device};
 use gpt2::hub::Hub;
 use gpt2::model::{FILES, Model};
 use gpt2::sampler::Sampler;
+use indicatif::ProgressBar;
 use lexopt::prelude::*;
 
 const USAGE: &str = "Continues a text with GPT-2, on the best device or the one that CLTENSOR_DEVICE selects.
@@ -20,6 +21,9 @@ const USAGE: &str = "Continues a text with GPT-2, on the best device or the one 
   --seed N           the seed of the draws (default: 0)
   --dtype TYPE       f32, f16 or bf16 (default: f32)
   --model MODEL      a Hugging Face id or a folder (default: distilbert/distilgpt2)";
+
+/// The prompt and one step after it need all of the programs.
+const WARM_UP_TOKENS: usize = 2;
 
 struct Options {
     prompt: String,
@@ -67,29 +71,50 @@ fn generate(options: &Options) -> Result<()> {
     }
     let prompt_tokens = unseen.len();
     let mut cache = model.cache(prompt_tokens.saturating_add(options.tokens))?;
-    // A token can end within a character, which the stream then holds back.
-    let mut text = tokenizer.decode_stream(true);
-    let mut times = Vec::new();
-    show(&options.prompt)?;
-    for _ in 0..options.tokens {
+    let (end_of_text, mut times) = (model.config.end_of_text, Vec::new());
+    let mut next = || -> Result<u32> {
         let start = Instant::now();
         let token = sampler.pick(&model.forward(&unseen, &mut cache)?)?;
         times.push(start.elapsed().as_secs_f64());
-        if token == model.config.end_of_text {
-            break;
-        }
-        show(&text.step(token).map_err(Error::from_boxed)?.unwrap_or_default())?;
         unseen = vec![token];
+        Ok(token)
+    };
+    let first =
+        warm_up(&device, || (0..options.tokens.min(WARM_UP_TOKENS)).map(|_| next()).collect::<Result<Vec<_>>>())?;
+
+    // A token can end within a character, which the stream then holds back.
+    let mut text = tokenizer.decode_stream(true);
+    show(&options.prompt)?;
+    for token in first.into_iter().map(Ok).chain(std::iter::repeat_with(next)).take(options.tokens) {
+        match token? {
+            token if token == end_of_text => break,
+            token => show(&text.step(token).map_err(Error::from_boxed)?.unwrap_or_default())?,
+        }
     }
     show("\n")?;
 
-    if let [prefill, steps @ ..] = &times[..] {
+    if let Some(prefill) = times.first() {
         eprintln!("prompt: {prompt_tokens} tokens in {prefill:.2} s");
-        if !steps.is_empty() {
-            eprintln!("decoding: {:.1} tokens per second", steps.len() as f64 / steps.iter().sum::<f64>());
-        }
+    }
+    if let Some(steps @ [_, ..]) = times.get(WARM_UP_TOKENS..) {
+        eprintln!("decoding: {:.1} tokens per second", steps.len() as f64 / steps.iter().sum::<f64>());
     }
     Ok(())
+}
+
+/// Runs `work`, and shows a spinner if the device has to compile programs for it, as it does on a first run.
+fn warm_up<T>(device: &Device, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    let (spinner, mut compiled) = (ProgressBar::new_spinner(), 0);
+    let outcome = device.warm_up(work, |build| {
+        compiled = build.done + 1;
+        spinner.enable_steady_tick(Duration::from_millis(100));
+        spinner.set_message(format!("compiling program {compiled}: {}", build.name));
+    });
+    spinner.finish_and_clear();
+    if compiled > 0 {
+        eprintln!("compiled {compiled} programs for this device; later runs load them from the cache");
+    }
+    outcome?
 }
 
 fn show(text: &str) -> io::Result<()> {

@@ -1,9 +1,9 @@
 //! The transformer, and the cache that lets each step compute only its new tokens.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use cltensor::io::Safetensors;
 use cltensor::{DType, Device, INFER, Tensor, s};
 use serde::Deserialize;
 
@@ -50,8 +50,9 @@ struct Affine {
 }
 
 impl Affine {
+    /// GPT-2 keeps its matrices as `[inputs, outputs]`. The activation or residual that follows joins the launch.
     fn linear(&self, x: &Tensor) -> cltensor::Result<Tensor> {
-        self.bias.addmm(x, &self.weight, 1.0, 1.0)
+        x.linear(self.weight.t(), Some(&self.bias))
     }
 
     fn normalise(&self, x: &Tensor, config: &Config) -> cltensor::Result<Tensor> {
@@ -122,9 +123,9 @@ impl Model {
     pub fn load(folder: &Path, dtype: DType, device: &Device) -> Result<Model> {
         let [config, weights] = FILES.map(|name| folder.join(name));
         let config = Config::read(&config).with_context(|| format!("cannot use {} for GPT-2", config.display()))?;
-        let mut weights = Weights { stored: cltensor::io::read_safetensors(weights, device)?, dtype };
+        let weights = Weights { file: Safetensors::open(weights)?, dtype, device };
         let block = |index| {
-            let mut part = |name| weights.take_affine(&format!("h.{index}.{name}"));
+            let part = |name| weights.read_affine(&format!("h.{index}.{name}"));
             Ok(Block {
                 attention_norm: part("ln_1")?,
                 attention_in: part("attn.c_attn")?,
@@ -135,12 +136,12 @@ impl Model {
             })
         };
         let blocks = (0..config.layers).map(block).collect::<Result<_>>()?;
-        let token_embedding = weights.take("wte.weight")?;
-        let tied = !weights.stored.contains_key("lm_head.weight");
+        let token_embedding = weights.read("wte.weight")?;
+        let tied = weights.file.entry("lm_head.weight").is_none();
         Ok(Model {
-            position_embedding: weights.take("wpe.weight")?,
-            final_norm: weights.take_affine("ln_f")?,
-            output_embedding: if tied { token_embedding.clone() } else { weights.take("lm_head.weight")? },
+            position_embedding: weights.read("wpe.weight")?,
+            final_norm: weights.read_affine("ln_f")?,
+            output_embedding: if tied { token_embedding.clone() } else { weights.read("lm_head.weight")? },
             token_embedding,
             blocks,
             config,
@@ -177,28 +178,31 @@ impl Model {
             x = block.forward(x, cached, start, future.as_ref(), &self.config)?;
         }
         let last = self.final_norm.normalise(&x.select(0, -1)?, &self.config)?;
-        let logits = self.output_embedding.matmul(&last)?;
+        let logits = last.linear(&self.output_embedding, None)?;
         cache.filled = end;
         Ok(logits)
     }
 }
 
-struct Weights {
-    stored: BTreeMap<String, Tensor>,
+/// Reads one tensor at a time, so that the model is never held in two dtypes.
+struct Weights<'a> {
+    file: Safetensors,
     dtype: DType,
+    device: &'a Device,
 }
 
-impl Weights {
+impl Weights<'_> {
     /// Some checkpoints put `transformer.` before each name, and some do not.
-    fn take(&mut self, name: &str) -> Result<Tensor> {
-        let stored = self.stored.remove(name).or_else(|| self.stored.remove(&format!("transformer.{name}")));
-        let weight = stored.with_context(|| format!("{} has no tensor {name}", FILES[1]))?.to_dtype(self.dtype)?;
+    fn read(&self, name: &str) -> Result<Tensor> {
+        let entry = self.file.entry(name).or_else(|| self.file.entry(&format!("transformer.{name}")));
+        let entry = entry.with_context(|| format!("{} has no tensor {name}", FILES[1]))?;
+        let weight = self.file.tensor(entry.name(), self.device)?.to_dtype(self.dtype)?;
         // Converting now frees the original.
         weight.eval()?;
         Ok(weight)
     }
 
-    fn take_affine(&mut self, name: &str) -> Result<Affine> {
-        Ok(Affine { weight: self.take(&format!("{name}.weight"))?, bias: self.take(&format!("{name}.bias"))? })
+    fn read_affine(&self, name: &str) -> Result<Affine> {
+        Ok(Affine { weight: self.read(&format!("{name}.weight"))?, bias: self.read(&format!("{name}.bias"))? })
     }
 }

@@ -1,21 +1,28 @@
+use std::path::Path;
 use std::process::Command;
 use std::sync::LazyLock;
 
 use crate::{FOLDER, PROMPT};
 
-/// Whether it succeeded, its standard output, and its standard error.
-fn gpt2(arguments: &[&str]) -> (bool, String, String) {
+/// Whether it succeeded, its standard output, and its standard error. It keeps its programs in `cache`.
+fn gpt2(arguments: &[&str], cache: &Path) -> (bool, String, String) {
     LazyLock::force(&FOLDER);
-    let output = Command::new(env!("CARGO_BIN_EXE_gpt2")).args(arguments).output().unwrap();
+    let mut command = Command::new(env!("CARGO_BIN_EXE_gpt2"));
+    let output = command.args(arguments).env("CLTENSOR_CACHE_DIR", cache).output().unwrap();
     (output.status.success(), String::from_utf8(output.stdout).unwrap(), String::from_utf8(output.stderr).unwrap())
 }
 
 #[test]
-fn the_greedy_text_is_that_of_transformers() {
-    let (succeeded, text, report) = gpt2(&["--prompt", PROMPT, "--tokens", "20", "--temperature", "0"]);
-    assert!(succeeded && report.contains("tokens per second"), "{report}");
-    let continuation = " that it's not a graphics card. It's a graphics card that's not a graphics card.";
-    assert_eq!(text, format!("{PROMPT}{continuation}\n"));
+fn the_greedy_text_is_that_of_transformers_and_only_a_first_run_compiles() {
+    let cache = tempfile::tempdir().unwrap();
+    for compiles in [cltensor::Device::best().unwrap().raw_queue().is_some(), false] {
+        let (succeeded, text, report) =
+            gpt2(&["--prompt", PROMPT, "--tokens", "20", "--temperature", "0"], cache.path());
+        assert!(succeeded && report.contains("tokens per second"), "{report}");
+        assert_eq!(report.contains("compiled"), compiles, "{report}");
+        let continuation = " that it's not a graphics card. It's a graphics card that's not a graphics card.";
+        assert_eq!(text, format!("{PROMPT}{continuation}\n"));
+    }
 }
 
 #[test]
@@ -30,7 +37,7 @@ fn a_mistake_is_named_and_no_text_is_written() {
         (["--model", "./no/such/folder"], "neither a folder nor a model id"),
         (["--model", empty.path().to_str().unwrap()], "config.json"),
     ] {
-        let (succeeded, text, report) = gpt2(&arguments);
+        let (succeeded, text, report) = gpt2(&arguments, empty.path());
         assert!(!succeeded && text.is_empty() && report.contains(message), "{arguments:?}: {report}");
     }
 }
