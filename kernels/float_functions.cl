@@ -28,11 +28,12 @@
 
 #if GPU_SHAPE || WIDTH == 1
 
-#define sin_of_float(x) BY_LANES(float, SINE, x, x)
-#define cos_of_float(x) BY_LANES(float, COSINE, x, x)
-#define tan_of_float(x) BY_LANES(float, TANGENT, x, x)
-#define pow_of_double(x, y) BY_LANES(double, pow, x, y)
-#define fmod_of_double(x, y) BY_LANES(double, fmod, x, y)
+// The choices change no value. Without them, Oclgrind reports the store of a vector made of lanes as uninitialised.
+#define sin_of_float(x) (x != x ? x : BY_LANES(float, SINE, x, x))
+#define cos_of_float(x) (x != x ? x : BY_LANES(float, COSINE, x, x))
+#define tan_of_float(x) (x != x ? x : BY_LANES(float, TANGENT, x, x))
+#define fmod_of_double(x, y) (x != x ? x : BY_LANES(double, fmod, x, y))
+#define pow_of_double(x, y) (y == 0 ? (WIDE(double))1 : BY_LANES(double, pow, x, y))
 
 #else
 
