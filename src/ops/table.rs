@@ -11,7 +11,8 @@
 //!
 //! The kind of loop changes no result. It saves compiling code that would be no faster:
 //!
-//! - `vector`: the Rust function has no call or loop, so it is also compiled for the widest registers.
+//! - `vector`: the Rust function has no call or loop, so it is also compiled for the widest registers. A long one
+//!   needs `#[inline(always)]`, or the loop calls it for each element.
 //! - `single`: the same, for f32 alone.
 //! - `wrapping`: a `vector` function whose bits do not depend on the sign, so the unsigned types serve for all.
 //! - `scalar`: any other.
@@ -107,9 +108,10 @@ operations! {
     Relu pub relu: Keep 1 Exact,
         float(vector |x| if x < 0.0 { 0.0 } else { x }, "TYPED(relu)(x)") int(vector |x| Ord::max(x, 0), "max(x, (T)0)");
     /// The Gaussian error linear unit, in its exact form.
-    Gelu pub gelu: Float 32 Ulps(32.0), float(single T::gelu, "TYPED(gelu)(x)");
+    Gelu pub gelu: Float 32 Ulps(32.0), float(single #[inline(always)] |x| x.gelu(), "TYPED(gelu)(x)");
     /// The `tanh` approximation of [`gelu`](Self::gelu), as in GPT-2.
-    GeluTanh pub gelu_tanh: Float 32 Ulps(20.0), float(single T::gelu_tanh, "TYPED(gelu_tanh)(x)");
+    GeluTanh pub gelu_tanh: Float 32 Ulps(20.0),
+        float(single #[inline(always)] |x| x.gelu_tanh(), "TYPED(gelu_tanh)(x)");
     /// `x * sigmoid(x)`.
     Silu pub silu: Float 32 Ulps(20.0), float(single T::silu, "TYPED(silu)(x)");
     /// `log(1 + exp(x))`, without overflow.

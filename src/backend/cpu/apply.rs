@@ -91,7 +91,12 @@ impl Runner for Block<'_> {
     fn map<const VECTORISES: bool, T: Pod, R: Outcome>(self, function: impl Fn(T) -> R) {
         let (x, results) = (cast_slice(self.arguments[0]), cast_slice_mut::<u8, R::Lane>(self.result));
         if VECTORISES {
-            return map(x, results, |x| function(x).into());
+            return map(
+                x,
+                results,
+                #[inline(always)]
+                |x| function(x).into(),
+            );
         }
         for (result, &x) in results.iter_mut().zip(x) {
             *result = function(x).into();
