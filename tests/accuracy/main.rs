@@ -54,7 +54,9 @@ fn check_everything(device: &Device, scale: usize) {
     for dtype in HALVES {
         findings.check_rows(&Points::of_halves(dtype, random), random);
     }
-    for dtype in [DType::F32, DType::F64].into_iter().chain(HALVES).filter(|&dtype| device.supports(dtype)) {
+    // A power of halves runs the steps of f32, so on OpenCL it is not worth its many builds.
+    let halves = HALVES.into_iter().filter(|_| *device == Device::cpu());
+    for dtype in [DType::F32, DType::F64].into_iter().chain(halves).filter(|&dtype| device.supports(dtype)) {
         findings.check_scalar_powers(dtype, 4000 * scale.isqrt(), random);
     }
     findings.conclude();
