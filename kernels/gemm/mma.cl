@@ -3,7 +3,8 @@
 // Copies run STAGES - 1 tiles ahead of the arithmetic, and loads of fragments one step.
 
 kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1)))
-void product(global const a_Element* restrict a, global const b_Element* restrict b, TARGET_PARAMETERS, const Product p) {
+void product(global const a_Element* restrict a, global const b_Element* restrict b,
+             TARGET_PARAMETERS, const Product p) {
     local uchar ring[RING_BYTES + SPARE_BYTES] __attribute__((aligned(128)));
     Block own;
     a_Source left;
@@ -14,7 +15,8 @@ void product(global const a_Element* restrict a, global const b_Element* restric
     b_open(&right, b, &p, &own);
     start_warp(&warp, ring);
 
-    ROLLED for (int s = 0; s < STAGES - 1; s++) fill_stage(ADDRESS(ring) + s * STAGE_BYTES, &left, &right, &own, s * TILE_K);
+    ROLLED for (int s = 0; s < STAGES - 1; s++)
+        fill_stage(ADDRESS(ring) + s * STAGE_BYTES, &left, &right, &own, s * TILE_K);
     AWAIT_COPIES(STAGES - 2);
     barrier(CLK_LOCAL_MEM_FENCE);
     uint current = 0, spare = STAGES - 1;
@@ -36,5 +38,6 @@ void product(global const a_Element* restrict a, global const b_Element* restric
 
     Target to;
     aim(&to, &p, &own, p.splits > 1, TARGET_ARGUMENTS);
-    UNROLL for (int i = 0; i < WARP_M / 16; i++) finish_fragments(&to, ring, warp.sums[i], warp.row + i * 16, warp.column);
+    UNROLL for (int i = 0; i < WARP_M / 16; i++)
+        finish_fragments(&to, ring, warp.sums[i], warp.row + i * 16, warp.column);
 }

@@ -16,7 +16,8 @@
 #define SUMS_STRIDE (BLOCK_COLUMNS + WIDTH)
 
 kernel __attribute__((reqd_work_group_size(1, 1, 1)))
-void product(global const a_Element* restrict a, global const b_Element* restrict b, TARGET_PARAMETERS, const Product p) {
+void product(global const a_Element* restrict a, global const b_Element* restrict b,
+             TARGET_PARAMETERS, const Product p) {
     DECLARE_SUMS(all_sums, (OUT_HOLDS_SUMS ? TILE_ROWS : BLOCK_ROWS) * SUMS_STRIDE);
     DECLARE_SUMS(a_strip, STRIP_ROWS * A_STRIDE);
     DECLARE_SUMS(b_block, DEPTH * BLOCK_COLUMNS);
@@ -39,7 +40,8 @@ void product(global const a_Element* restrict a, global const b_Element* restric
         if (OUT_HOLDS_SUMS) aim_at_part(&to, k == 0, is_last);
         b_pack(b_block, TILE_COLUMNS, DEPTH * TILE_COLUMNS, &right, 0, own.columns, k, depth);
         for (int row = 0; row < own.rows; row += TILE_ROWS) {
-            if (row % STRIP_ROWS == 0) a_pack(a_strip, A_STRIDE, 0, &left, row, min(own.rows - row, STRIP_ROWS), k, depth);
+            if (row % STRIP_ROWS == 0)
+                a_pack(a_strip, A_STRIDE, 0, &left, row, min(own.rows - row, STRIP_ROWS), k, depth);
             WORKSPACE SUM* sums = all_sums + (OUT_HOLDS_SUMS ? 0 : row * SUMS_STRIDE);
             WORKSPACE const SUM* rows = a_strip + row % STRIP_ROWS * A_STRIDE;
             for (int column = 0; column < own.columns; column += TILE_COLUMNS) {

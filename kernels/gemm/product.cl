@@ -1,6 +1,6 @@
 // What every part of a matrix product shares: its sizes and strides, and the block that a work-group owns.
 //
-// DTYPE       the dtype of the result and the addend. Signed integers use the unsigned one of their size: both wrap alike.
+// DTYPE       the dtype of the result and the addend. A signed integer uses its unsigned twin: both wrap alike.
 // SUM         the type in which sums are kept: float, double, uint or ulong.
 // SUM_BYTES   its size.
 // WIDTH       the neighbouring sums of a row that are handled together, as one `Sums`.
@@ -99,6 +99,13 @@ INLINE void find_block(Block* own, const Product* p, const int rows, const int c
     const long row = (long)(band + REST(in_band, height)) * rows, column = (long)(in_band / height) * columns;
     place_block(own, p, layer, row, column, rows, columns);
 }
+
+// A kernel's attribute. On Intel's cards with matrix units, half as many threads then get twice the registers.
+#ifdef cl_intel_subgroup_matrix_multiply_accumulate
+#define MORE_REGISTERS __attribute__((annotate("num-thread-per-eu 4")))
+#else
+#define MORE_REGISTERS
+#endif
 
 // Local memory that a kernel on matrix units leaves unused. The tests' stand-ins for the instructions ask for some.
 #define SPARE_BYTES 0

@@ -5,7 +5,8 @@
 // The work-items form teams, each of which owns COLUMNS columns. The lanes of a team take turns along k, and add
 // their sums in a fixed order at the end. Each element of b is read once, straight into registers.
 
-kernel void product(global const a_Element* restrict a, global const b_Element* restrict b, TARGET_PARAMETERS, const Product p) {
+kernel void product(global const a_Element* restrict a, global const b_Element* restrict b,
+                    TARGET_PARAMETERS, const Product p) {
     local SUM shared[MOST_ITEMS * (COLUMNS + 1)];
     const uint item = get_local_id(0), items = get_local_size(0);
     const uint teams = p.block_columns / COLUMNS, lanes = items / teams;
@@ -28,10 +29,10 @@ kernel void product(global const a_Element* restrict a, global const b_Element* 
     Target to;
     aim(&to, &p, &own, p.splits > 1, TARGET_ARGUMENTS);
     const uint pitch = p.block_columns + 1; // odd, so that neighbouring lanes use different banks
-    ROLLED for (int row = 0; row < own.rows; row++) {
-        // An index that varies would put the sums in private memory.
+    ROLLED for (int row = 0, turn = 1; row < own.rows; row++, turn *= 2) {
+        // An index that varies would put the sums in memory, and NVIDIA's compiler makes one of `i == row`.
         UNROLL for (int i = 0; i < ROWS; i++)
-            if (i == row) UNROLL for (int j = 0; j < COLUMNS; j++) shared[lane * pitch + first + j] = sums[i][j];
+            if ((1u << i) & turn) UNROLL for (int j = 0; j < COLUMNS; j++) shared[lane * pitch + first + j] = sums[i][j];
         barrier(CLK_LOCAL_MEM_FENCE);
         for (int column = item; column < own.columns; column += items) {
             SUM total = 0;

@@ -7,7 +7,8 @@
 // Packing b would cost more than the arithmetic, so it is read where it lies, once and in order.
 
 kernel __attribute__((reqd_work_group_size(1, 1, 1)))
-void product(global const a_Element* restrict a, global const b_Element* restrict b, TARGET_PARAMETERS, const Product p) {
+void product(global const a_Element* restrict a, global const b_Element* restrict b,
+             TARGET_PARAMETERS, const Product p) {
     DECLARE_SUMS(sums, MOST_SUMS);
     Block own;
     a_Source left;
@@ -20,16 +21,21 @@ void product(global const a_Element* restrict a, global const b_Element* restric
 
 #if B_ALONG_K
     DECLARE_SUMS(a_block, MOST_SUMS);
+    // A column from each quarter makes four long streams. Four neighbours would end before the CPU's prefetcher has
+    // found them.
+    const int quarter = (own.columns + 3) / 4;
     const int most_depth = MOST_SUMS / 16 / own.rows * 16;
     for (long k = 0; k < own.depth; k += most_depth) {
         const int depth = min(own.depth - k, (long)most_depth), pitch = ROUND_UP(depth, WIDTH);
         for (int row = 0; row < own.rows; row++) a_pack(a_block + row * pitch, MOST_SUMS, 0, &left, row, 1, k, depth);
-        for (int column = 0; column < own.columns; column += 4) {
+        for (int column = 0; column < quarter; column++) {
             int row = 0;
             for (; row + DOT_ROWS <= own.rows; row += DOT_ROWS)
-                add_dots(sums + row * stride + column, stride, a_block + row * pitch, pitch, DOT_ROWS, &right, column, k, depth);
+                add_dots(sums + row * stride, stride, a_block + row * pitch, pitch, DOT_ROWS,
+                         &right, column, quarter, k, depth);
             for (; row < own.rows; row++)
-                add_dots(sums + row * stride + column, stride, a_block + row * pitch, pitch, 1, &right, column, k, depth);
+                add_dots(sums + row * stride, stride, a_block + row * pitch, pitch, 1,
+                         &right, column, quarter, k, depth);
         }
     }
 #else

@@ -5,14 +5,16 @@
 // TILE_K          positions of k that pass through local memory at a time.
 // ITEMS           work-items in a work-group: a wave for each share of the block.
 //
-// Local memory holds two stages. While one is multiplied the next is on its way to registers, so a tile costs one barrier.
+// Local memory holds two stages. While one is multiplied the next is on its way to registers, so a tile costs one
+// barrier.
 
 #define STAGE_WORDS (a_TILE_WORDS + b_TILE_WORDS)
 #define PATCHES_WORDS (ITEMS / LANES * PATCH_SUMS)
 #define ROOM_WORDS (2 * STAGE_WORDS > PATCHES_WORDS ? 2 * STAGE_WORDS : PATCHES_WORDS)
 
 kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) LANES_ATTRIBUTE
-void product(global const a_Element* restrict a, global const b_Element* restrict b, TARGET_PARAMETERS, const Product p) {
+void product(global const a_Element* restrict a, global const b_Element* restrict b,
+             TARGET_PARAMETERS, const Product p) {
     local uint room[ROOM_WORDS + SPARE_BYTES / 4] __attribute__((aligned(16)));
     Block own;
     a_Source left;

@@ -3,9 +3,10 @@
 // Copies run STAGES - 2 tiles ahead, while two tiles are being multiplied.
 
 kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1)))
-void product(global const a_Element* restrict a, global const b_Element* restrict b, TARGET_PARAMETERS, const Product p) {
+void product(global const a_Element* restrict a, global const b_Element* restrict b,
+             TARGET_PARAMETERS, const Product p) {
     local uchar ring[RING_BYTES + 1024] __attribute__((aligned(128)));
-    const Address base = (ADDRESS(ring) + 1023) & ~(Address)1023;
+    const Address base = (ADDRESS(ring) + 1023) & ~(Address)1023; // where the swizzle starts
     Block own;
     a_Source left;
     b_Source right;

@@ -34,6 +34,16 @@ pub(super) fn all(checker: &mut Checker) {
         });
     }
 
+    for (rows, dtype) in [(1, DType::BF16), (large, DType::F16)] {
+        checker.compare(&format!("[{rows}, 132] by {dtype} weights, with the work that follows:"), |device| {
+            let (x, weight) =
+                (whole(&[rows, 132], DType::F32, 1, device)?, whole(&[large + 1, 132], dtype, 2, device)?);
+            let layer = x.linear(&weight, Some(&whole(&[large + 1], DType::F32, 3, device)?))?;
+            let residual = whole(&[rows, large + 1], DType::F32, 4, device)?;
+            Ok(vec![("linear".into(), Tolerance::Exact, layer.relu().try_add(&residual)?)])
+        });
+    }
+
     let matrix = Tensor::from_vec(vec![1.0f32, 2.0, 3.0, 4.0], [2, 2], &checker.device);
     checker.expect("a known product", matrix.and_then(|x| x.matmul(&x)), &[7, 10, 15, 22], Tolerance::Exact);
 }

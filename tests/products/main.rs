@@ -48,6 +48,19 @@ fn plain_rust_is_right_across_its_blocks() {
 }
 
 #[test]
+fn plain_rust_takes_narrow_weights_in_every_layout() {
+    let (device, sizes) = (Device::cpu(), [[1, 300, 5000], [1, 9000, 70], [5, 37, 45], [70, 50, 300], [2100, 3, 130]]);
+    for (narrow, sizes) in [DType::F16, DType::BF16].into_iter().flat_map(|narrow| sizes.map(|sizes| (narrow, sizes))) {
+        for lay in [Rows, OddColumns, Reversed] {
+            let case = Case::new(DType::F32, sizes, [OddRows, lay]).with_b(narrow);
+            let inputs = case.inputs();
+            let product = inputs.a.tensor(&device).linear(inputs.b.tensor(&device).t(), None);
+            case.judge(&inputs, &product.and_then(|product| product.to_bytes()).unwrap());
+        }
+    }
+}
+
+#[test]
 fn the_number_of_threads_changes_no_bit() {
     for ([m, n, k], lay) in
         [([200, 300, 700], Rows), ([1, 900, 900], Rows), ([1, 900, 900], Columns), ([4, 4, 300_000], Columns)]

@@ -25,7 +25,7 @@ INLINE void locate(Place* at, const Block* own, long start, long row, long colum
     at->corner = start + own->row * row + own->column * column;
     at->row = row;
     at->column = column;
-    at->is_wide = column == 1 && (!GPU_SHAPE || ((start | row) & (WIDTH - 1)) == 0);
+    at->is_wide = WIDTH > 1 && column == 1 && (!GPU_SHAPE || ((start | row) & (WIDTH - 1)) == 0);
 }
 
 typedef struct {
@@ -94,8 +94,9 @@ INLINE void aim_at_part(Target* to, bool is_first, bool is_last) {
 #define GATHER(type, bits, from, stride, count) bits = *(from)
 #define SCATTER(type, bits, to, stride, count) *(to) = bits
 #elif GPU_SHAPE
-#define GATHER(type, bits, from, stride, count) \
-    bits = (VECTOR(type, 4))(from[0], from[min(1, count - 1) * stride], from[min(2, count - 1) * stride], from[(count - 1) * stride])
+#define GATHER(type, bits, from, stride, count)                         \
+    bits = (VECTOR(type, 4))(from[0], from[min(1, count - 1) * stride], \
+                             from[min(2, count - 1) * stride], from[(count - 1) * stride])
 #define SCATTER(type, bits, to, stride, count) \
     UNROLL for (int lane = 0; lane < 4; lane++) if (lane < count) to[lane * stride] = PART(4, bits, lane)
 #else
@@ -106,7 +107,7 @@ INLINE void aim_at_part(Target* to, bool is_first, bool is_last) {
 #endif
 
 // With no expression, wide pieces take the plain path, and a second one here would only lengthen the build.
-INLINE bool moves_whole(const Place* at, int count) { return EXPRESSION && WIDTH > 1 && at->is_wide && count == WIDTH; }
+INLINE bool moves_whole(const Place* at, int count) { return EXPRESSION && at->is_wide && count == WIDTH; }
 
 // Defines `name`, which gives a piece of a matrix of `type`.
 #define DEFINE_READ(name, type)                                                                                  \
@@ -146,7 +147,8 @@ INLINE bool evaluates(const Target* to) { return to->applies_expression && to->i
 INLINE void finish(const Target* to, int row, int column, Sums sums) {
     const int count = min(to->columns - column, WIDTH);
     sums *= to->alpha;
-    if (to->has_addend) sums += to->beta * TO_SUMS(DTYPE, WIDTH, read_addend(to->addend, &to->in_addend, row, column, count));
+    if (to->has_addend)
+        sums += to->beta * TO_SUMS(DTYPE, WIDTH, read_addend(to->addend, &to->in_addend, row, column, count));
 #if EXPRESSION
     if (evaluates(to)) sums = evaluate(to, row, column, count, TO_SUMS(DTYPE, WIDTH, ROUND_SUMS(sums)));
 #endif
@@ -184,5 +186,6 @@ INLINE void finish_square(const Target* to, int row, const int step, int column,
     UNROLL for (int i = 0; i < 4; i++) pieces[i] *= to->alpha;
     if (to->has_addend) UNROLL for (int i = 0; i < 4; i++)
         pieces[i] += to->beta * plain_addend(to, min(row + i * step, to->rows - 1), column);
-    UNROLL for (int i = 0; i < 4; i++) if (row + i * step < to->rows) store_plain(to, row + i * step, column, pieces[i]);
+    UNROLL for (int i = 0; i < 4; i++)
+        if (row + i * step < to->rows) store_plain(to, row + i * step, column, pieces[i]);
 }

@@ -1,11 +1,9 @@
 // The loader that takes tiles of ACROSS x TILE_K halves into local memory as they are, by way of registers, for AMD's
 // and Intel's matrix units. Needs strided.cl.
 //
-// ITEMS     work-items in the work-group, all of which take part.
-// IN_PAIRS  how a tile lies in local memory. 0: the eight positions of k in a chunk are neighbours, so that one read
-//           gives them all. 1: only the two in a word are, and then come the other rows of a or columns of b. An
-//           operand that is not read along k needs 1.
-// OFFSET    int, or long if one tile spans 2^31 elements.
+// ITEMS        work-items in the work-group, all of which take part.
+// BY_POSITION  1 if lanes take different positions of k (`pairs`), 0 if different rows of a or columns of b (`chunk`).
+// OFFSET       int, or long if one tile spans 2^31 elements.
 //
 // The operand consists of aligned pieces of eight, of which a line's last is filled up with zeros. A tile is fetched,
 // and stashed later, so that arithmetic can hide the wait. No fetch branches: past the edge it reads a piece that
@@ -17,32 +15,33 @@
 #error "the work-items' loads must cover each tile exactly, two at a time"
 #endif
 
-// In words. The padding puts neighbouring chunks in different banks.
-#define PAIR_PITCH (ACROSS + 4)
-#define CHUNK_PITCH (IN_PAIRS ? 4 * PAIR_PITCH + 4 * ALONG_K : 4 * ACROSS)
+// A word holds a pair of positions of k, and a chunk is four pairs. Its words are neighbours where they can be both
+// stored and read that way. Otherwise each pair has a line of its own, which goes across.
+#define IN_PAIRS (BY_POSITION | !ALONG_K)
+#define PAIR_PITCH (ACROSS + 4 * BY_POSITION)
+#define CHUNK_PITCH (4 * PAIR_PITCH + 4 * BY_POSITION)
 enum { OF(TILE_WORDS) = TILE_K / 8 * CHUNK_PITCH };
 
-// The word that holds position `k`, which is even. Whole chunks are XOR-swizzled instead of padded, which frees both
-// the stores (along k) and the reads (across) of bank conflicts.
+// The word that holds position `k`, which is even. Padding or an XOR puts the chunks that are wanted together in
+// different banks. AMD gets the XOR, because two work-groups just fit in its 64 KiB.
 INLINE uint OF(word_of)(uint across, uint k) {
     const uint chunk = k / 8, pair = k % 8 / 2;
-    if (IN_PAIRS) return chunk * CHUNK_PITCH + pair * PAIR_PITCH + across;
+    if (IN_PAIRS) return chunk * CHUNK_PITCH + pair * PAIR_PITCH + (BY_POSITION ? across : across ^ chunk % 2 * 16);
     return chunk * CHUNK_PITCH + (across ^ (chunk % 4 * 2 + chunk / 4)) * 4 + pair;
 }
 
-// Eight positions of k, from a multiple of eight on, of the row or column `first + across`. `first` is a multiple of
-// eight too, and becomes the instruction's constant offset.
-INLINE uint4 OF(chunk)(local const uint* tile, uint first, uint across, uint k) {
-    local const uint* from = tile + OF(word_of)(across, k) + first * (IN_PAIRS ? 1 : 4);
-    if (IN_PAIRS) return (uint4)(from[0], from[PAIR_PITCH], from[2 * PAIR_PITCH], from[3 * PAIR_PITCH]);
-    return *(local const uint4*)from;
-}
-
-#if IN_PAIRS
+#if BY_POSITION
 // Positions `k` and `k + 1` of eight rows or columns, from a multiple of eight on.
 INLINE uint8 OF(pairs)(local const uint* tile, uint first, uint k) {
     local const uint4* from = (local const uint4*)(tile + OF(word_of)(first, k));
     return (uint8)(from[0], from[1]);
+}
+#else
+// Eight positions of k of the row or column `first + across`. Both `k` and `first` are multiples of eight.
+INLINE uint4 OF(chunk)(local const uint* tile, uint first, uint across, uint k) {
+    if (!IN_PAIRS) return *(local const uint4*)(tile + OF(word_of)(across, k) + 4 * first);
+    local const uint* from = tile + OF(word_of)(first + across, k);
+    return (uint4)(from[0], from[PAIR_PITCH], from[2 * PAIR_PITCH], from[3 * PAIR_PITCH]);
 }
 #endif
 
@@ -56,7 +55,8 @@ typedef struct {
 INLINE int2 OF(place_of_load)(int i) {
     const uint item = get_local_id(0), lines_at_once = ITEMS / PIECES_IN_LINE;
     const int line = item / PIECES_IN_LINE, in_line = item % PIECES_IN_LINE * 8;
-    return ALONG_K ? (int2)(line + i * lines_at_once, in_line) : (int2)(in_line, 2 * (line + i / 2 * lines_at_once) + i % 2);
+    if (ALONG_K) return (int2)(line + i * lines_at_once, in_line);
+    return (int2)(in_line, 2 * (line + i / 2 * lines_at_once) + i % 2);
 }
 
 // Fetches the tile at position `k`, of which `depth` positions exist: at least one.

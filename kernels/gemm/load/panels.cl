@@ -43,14 +43,16 @@ INLINE void OF(pack)(WORKSPACE SUM* panels, const int panel_columns, const int p
         for (int column = 0; column < whole_columns; column += WIDTH)
             for (int row = 0; row < whole_rows; row += WIDTH) {
                 Sums square[WIDTH];
-                UNROLL for (int i = 0; i < WIDTH; i++) square[i] = OF(vector)(from + (column + i) * column_stride + row);
+                UNROLL for (int i = 0; i < WIDTH; i++)
+                    square[i] = OF(vector)(from + (column + i) * column_stride + row);
                 OF(transpose)(square);
                 UNROLL for (int i = 0; i < WIDTH; i++)
                     VECTOR_OF(OF(in_panels)(panels, panel_columns, panel_size, row + i, column)) = square[i];
             }
     }
     for (int row = whole_columns < columns ? 0 : whole_rows; row < rows; row++) {
-        if (whole_columns < columns) VECTOR_OF(OF(in_panels)(panels, panel_columns, panel_size, row, whole_columns)) = 0;
+        if (whole_columns < columns)
+            VECTOR_OF(OF(in_panels)(panels, panel_columns, panel_size, row, whole_columns)) = 0;
         ROLLED for (int column = row < whole_rows ? whole_columns : 0; column < columns; column++)
             *OF(in_panels)(panels, panel_columns, panel_size, row, column) =
                 TO_SUMS(FORMAT, 1, from[row * row_stride + column * column_stride]);

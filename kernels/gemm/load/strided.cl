@@ -27,8 +27,13 @@ INLINE void OF(open)(OF(Source)* source, global const OF(Element)* buffer, const
     const long start = start_of(&p->b, own->batch, p->inner_batches), first = own->column;
     const long across_stride = p->b.column, k_stride = p->b.row;
 #endif
-    source->across_stride = PIECE > 1 && !ALONG_K ? 1 : across_stride;
-    source->k_stride = PIECE > 1 && ALONG_K ? 1 : k_stride;
+    source->across_stride = across_stride;
+    source->k_stride = k_stride;
+    // What the host has seen, the compiler is told.
+    if (PIECE > 1) {
+        if (ALONG_K) source->k_stride = 1;
+        else source->across_stride = 1;
+    }
     source->corner = buffer + (start + first * source->across_stride + own->first_k * source->k_stride);
     source->count = IS_A ? own->rows : own->columns;
 }

@@ -9,12 +9,12 @@
 #define TOTAL_16(v) TOTAL_8((v.lo + v.hi))
 #define TOTAL(v) PASTE(TOTAL_, WIDTH)(v)
 
-// Adds the dot products of `rows` rows, `pitch` apart, with four columns from `column` on, at `depth` positions of k
-// from `first_k` on. Columns past the edge repeat the last one.
+// Adds the dot products of `rows` rows, `pitch` apart, with four columns of b, `gap` apart from `column` on, at `depth`
+// positions of k from `first_k` on. Columns past the edge repeat the last one.
 INLINE void add_dots(WORKSPACE SUM* sums, int stride, WORKSPACE const SUM* a, int pitch, const int rows,
-                     const b_Source* b, int column, long first_k, int depth) {
+                     const b_Source* b, int column, int gap, long first_k, int depth) {
     int columns[4];
-    UNROLL for (int j = 0; j < 4; j++) columns[j] = min(column + j, b->count - 1);
+    UNROLL for (int j = 0; j < 4; j++) columns[j] = min(column + j * gap, b->count - 1);
     SUMS(4) totals[DOT_ROWS];
     UNROLL for (int i = 0; i < DOT_ROWS; i++) totals[i] = 0;
     long k = 0;
@@ -23,18 +23,19 @@ INLINE void add_dots(WORKSPACE SUM* sums, int stride, WORKSPACE const SUM* a, in
         UNROLL for (int i = 0; i < DOT_ROWS; i++) UNROLL for (int j = 0; j < 4; j++) dots[i][j] = 0;
         ROLLED for (; k + WIDTH <= depth; k += WIDTH)
             UNROLL for (int j = 0; j < 4; j++) {
-                // Short columns end before the CPU's own prefetcher has found them.
-                b_expect(b, columns[j] + 4, first_k + k);
                 const Sums right = b_piece(b, columns[j], first_k + k);
-                UNROLL for (int i = 0; i < DOT_ROWS; i++) if (i < rows) dots[i][j] += VECTOR_OF(a + i * pitch + k) * right;
+                UNROLL for (int i = 0; i < DOT_ROWS; i++)
+                    if (i < rows) dots[i][j] += VECTOR_OF(a + i * pitch + k) * right;
             }
         UNROLL for (int i = 0; i < DOT_ROWS; i++)
-            if (i < rows) totals[i] = (SUMS(4))(TOTAL(dots[i][0]), TOTAL(dots[i][1]), TOTAL(dots[i][2]), TOTAL(dots[i][3]));
+            if (i < rows)
+                totals[i] = (SUMS(4))(TOTAL(dots[i][0]), TOTAL(dots[i][1]), TOTAL(dots[i][2]), TOTAL(dots[i][3]));
     }
     ROLLED for (; k < depth; k++) {
         const SUMS(4) right = (SUMS(4))(b_element(b, columns[0], first_k + k), b_element(b, columns[1], first_k + k),
                                         b_element(b, columns[2], first_k + k), b_element(b, columns[3], first_k + k));
         UNROLL for (int i = 0; i < DOT_ROWS; i++) if (i < rows) totals[i] += a[i * pitch + k] * right;
     }
-    UNROLL for (int i = 0; i < DOT_ROWS; i++) if (i < rows) *(WORKSPACE SUMS(4)*)(sums + i * stride) += totals[i];
+    UNROLL for (int i = 0; i < DOT_ROWS; i++) UNROLL for (int j = 0; j < 4; j++)
+        if (i < rows) sums[i * stride + column + j * gap] += PART(4, totals[i], j);
 }

@@ -17,7 +17,8 @@ INLINE void multiply_step(SUM sums[ROWS][COLUMNS], const a_Source* a, const b_So
     SUM right[STEP][COLUMNS];
     UNROLL for (int line = 0; line < (B_ALONG_K ? COLUMNS : STEP); line++) {
         const SUMS(B_PIECE) piece = b_piece(b, column_in_b(b, first, B_ALONG_K ? line : 0), B_ALONG_K ? k : k + line);
-        UNROLL for (int e = 0; e < B_PIECE; e++) right[B_ALONG_K ? e : line][B_ALONG_K ? line : e] = PART(B_PIECE, piece, e);
+        UNROLL for (int e = 0; e < B_PIECE; e++)
+            right[B_ALONG_K ? e : line][B_ALONG_K ? line : e] = PART(B_PIECE, piece, e);
     }
     UNROLL for (int i = 0; i < ROWS; i++) UNROLL for (int s = 0; s < STEP; s += A_PIECE) {
         const SUMS(A_PIECE) piece = a_piece(a, min(i, a->count - 1), k + s);

@@ -19,7 +19,8 @@ INLINE int row_of(const Share* share, int i) { return share->row + i / 4 * LANES
 INLINE int column_of(const Share* share, int j) { return share->column + j * LANES_N * 4; }
 
 INLINE void start_share(Share* share) {
-    const uint warp = (uint)get_local_id(0) / 32, lane = (uint)get_local_id(0) % 32, warps_n = TILE_N / (LANES_N * REG_N);
+    const uint warp = (uint)get_local_id(0) / 32, lane = (uint)get_local_id(0) % 32;
+    const uint warps_n = TILE_N / (LANES_N * REG_N);
     share->row = warp / warps_n * LANES_M * REG_M + lane % LANES_M * 4;
     share->column = warp % warps_n * LANES_N * REG_N + lane / LANES_M * 4;
     UNROLL for (int i = 0; i < REG_M; i++) UNROLL for (int j = 0; j < REG_N / 4; j++) share->sums[i][j] = 0;
@@ -27,8 +28,10 @@ INLINE void start_share(Share* share) {
 
 // Fills a slot from the tiles' lines for one position of k.
 INLINE void read_operands(Share* share, const int slot, local const SUM* a_line, local const SUM* b_line) {
-    UNROLL for (int i = 0; i < REG_M / 4; i++) share->left[slot][i] = *(local const SUMS(4)*)(a_line + row_of(share, 4 * i));
-    UNROLL for (int j = 0; j < REG_N / 4; j++) share->right[slot][j] = *(local const SUMS(4)*)(b_line + column_of(share, j));
+    local const SUMS(4)* lefts = (local const SUMS(4)*)(a_line + share->row);
+    local const SUMS(4)* rights = (local const SUMS(4)*)(b_line + share->column);
+    UNROLL for (int i = 0; i < REG_M / 4; i++) share->left[slot][i] = lefts[i * LANES_M];
+    UNROLL for (int j = 0; j < REG_N / 4; j++) share->right[slot][j] = rights[j * LANES_N];
 }
 
 INLINE void multiply(Share* share, const int slot) {

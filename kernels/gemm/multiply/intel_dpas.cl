@@ -1,5 +1,5 @@
 // The instruction of Intel's XMX, for wave.cl: 8 x LANES sums += 8 x 16 halves times 16 x LANES, by one sub-group.
-// Needs load/halves.cl, with a IN_PAIRS.
+// Needs load/halves.cl, with a BY_POSITION.
 //
 // LANES  8 or 16: the device's smallest sub-group.
 //
@@ -13,7 +13,9 @@
 
 #if LANES == 8
 typedef int8 Left;
-INLINE Left load_left(local const uint* tile, uint row, uint k, uint lane) { return as_int8(a_pairs(tile, row, k + 2 * lane)); }
+INLINE Left load_left(local const uint* tile, uint row, uint k, uint lane) {
+    return as_int8(a_pairs(tile, row, k + 2 * lane));
+}
 #else
 typedef short8 Left;
 INLINE Left load_left(local const uint* tile, uint row, uint k, uint lane) {
@@ -34,7 +36,11 @@ INLINE uint row_of_sum(uint lane, const int e) { return e; }
 #ifndef INSTRUCTION
 #define INSTRUCTION PASTE(DPAS_, DTYPE)
 #define KEEP_ORDER()
+#if WAVE_M * WAVE_N / LANES > 32
+#define LANES_ATTRIBUTE __attribute__((intel_reqd_sub_group_size(LANES))) MORE_REGISTERS
+#else
 #define LANES_ATTRIBUTE __attribute__((intel_reqd_sub_group_size(LANES)))
+#endif
 #endif
 
 #define MULTIPLY_FRAGMENTS(a, b, sums) INSTRUCTION(a, b, sums)

@@ -57,8 +57,10 @@ INLINE void load_fragment(Fragment to, const Warp* warp, uint tile, const bool i
     const uint x = is_b ? warp->column + lane / 16 * 8 : warp->row + lane / 8 % 2 * 8;
     const uint k = step * STEP_K + (is_b ? lane / 8 % 2 : lane / 16) * 8;
     const Address start = ADDRESS(warp->ring) + tile;
-    if (is_b ? B_ALONG_K : A_ALONG_K) LOAD_MATRICES(to, start + place_of_chunk(true, across, x + lane % 8, k / 8) + number * 16 * 64);
-    else LOAD_MATRICES_TRANSPOSED(to, start + place_of_chunk(false, across, k + lane % 8, x / 8 + number * 2));
+    if (is_b ? B_ALONG_K : A_ALONG_K)
+        LOAD_MATRICES(to, start + place_of_chunk(true, across, x + lane % 8, k / 8) + number * 16 * 64);
+    else
+        LOAD_MATRICES_TRANSPOSED(to, start + place_of_chunk(false, across, k + lane % 8, x / 8 + number * 2));
 }
 
 #endif

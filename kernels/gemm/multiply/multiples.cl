@@ -6,7 +6,8 @@
 #define RUN 8 // rows of b that are added in one pass over the sums, which stay in the first-level cache
 
 // Adds `run` rows of b from `first_k` on.
-INLINE void add_multiples(WORKSPACE SUM* sums, int stride, const a_Source* a, const b_Source* b, long first_k, const int run) {
+INLINE void add_multiples(WORKSPACE SUM* sums, int stride, const a_Source* a, const b_Source* b,
+                          long first_k, const int run) {
     SUM left[MOST_ROWS][RUN];
     ROLLED for (int row = 0; row < a->count; row++)
         UNROLL for (int k = 0; k < RUN; k++) if (k < run) left[row][k] = a_element(a, row, first_k + k);

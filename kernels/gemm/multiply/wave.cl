@@ -38,7 +38,8 @@ INLINE void multiply(Wave* wave, local uint* room, uint a_tile, uint b_tile) {
             right[j] = load_right(room + b_tile, wave->column + j * FRAGMENT_N, k, wave->lane);
         UNROLL for (int i = 0; i < FRAGMENTS_M; i++) {
             const Left left = load_left(room + a_tile, wave->row + i * FRAGMENT_M, k, wave->lane);
-            UNROLL for (int j = 0; j < FRAGMENTS_N; j++) wave->sums[i][j] = MULTIPLY_FRAGMENTS(left, right[j], wave->sums[i][j]);
+            UNROLL for (int j = 0; j < FRAGMENTS_N; j++)
+                wave->sums[i][j] = MULTIPLY_FRAGMENTS(left, right[j], wave->sums[i][j]);
         }
     }
 }

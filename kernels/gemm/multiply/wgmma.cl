@@ -37,6 +37,7 @@ INLINE void start_warp(Warp* warp, local uchar* ring) {
 INLINE void multiply(Warp* warp, Address a_tile, Address b_tile) {
     BEGIN_WGMMAS();
     UNROLL for (int k = 0; k < 4; k++)
-        WGMMA(warp->sums, describe(a_tile + warp->row / 64 * BLOCK_BYTES, A_ALONG_K, k), describe(b_tile, B_ALONG_K, k));
+        WGMMA(warp->sums, describe(a_tile + warp->row / 64 * BLOCK_BYTES, A_ALONG_K, k),
+              describe(b_tile, B_ALONG_K, k));
     COMMIT_WGMMAS();
 }

@@ -58,10 +58,30 @@ fn store<S: Copy, T: Pod>(sums: &[S], to: &mut [u8], narrow: impl Fn(S) -> T) {
     cast_slice_mut(to).iter_mut().zip(sums).for_each(|(element, &sum)| *element = narrow(sum));
 }
 
-/// Unlike `to_f32`, this leaves NaN's bits alone, and so compiles to one vector instruction.
-#[inline(always)]
-pub(super) fn widen_bf16(element: bf16) -> f32 {
-    f32::from_bits(u32::from(element.to_bits()) << 16)
+/// A 16-bit float. Its own `to_f32` branches, where this compiles to vector instructions.
+pub(super) trait Half: Pod {
+    fn widen(self) -> f32;
+}
+
+impl Half for bf16 {
+    #[inline(always)]
+    fn widen(self) -> f32 {
+        f32::from_bits(u32::from(self.to_bits()) << 16)
+    }
+}
+
+impl Half for f16 {
+    /// No step makes a denormal f32, which some CPUs take a hundred cycles over.
+    #[inline(always)]
+    fn widen(self) -> f32 {
+        const BIAS: i32 = (127 - 15) << 23;
+        const LEAST_NORMAL: i32 = BIAS + (1 << 23);
+        let bits = i32::from(self.to_bits() as i16) << 13;
+        let size = bits & 0x0FFF_E000;
+        let normal = size + if size >= 31 << 23 { 2 * BIAS } else { BIAS };
+        let small = f32::from_bits((size + LEAST_NORMAL) as u32) - f32::from_bits(LEAST_NORMAL as u32);
+        f32::from_bits(if size < 1 << 23 { small.to_bits() } else { normal as u32 } | (bits & i32::MIN) as u32)
+    }
 }
 
 impl Sum for f32 {
@@ -75,7 +95,7 @@ impl Sum for f32 {
         match (from.dtype, from.in_place::<f16>(to.len())) {
             (DType::F16, Some(halves)) => halves.convert_to_f32_slice(to),
             (DType::F16, None) => from.convert(to, f16::to_f32),
-            (DType::BF16, _) => from.convert(to, widen_bf16),
+            (DType::BF16, _) => from.convert(to, bf16::widen),
             _ => from.convert(to, identity),
         }
     }
@@ -135,5 +155,18 @@ impl Sum for Wrapping<u64> {
 
     fn widen(from: Run<'_>, to: &mut [Self]) {
         from.convert(to, identity);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_f16_widens_to_its_value() {
+        for half in (0..=u16::MAX).map(f16::from_bits) {
+            let (wide, expected) = (half.widen(), half.to_f32());
+            assert!(wide.to_bits() == expected.to_bits() || (wide.is_nan() && expected.is_nan()), "{half}");
+        }
     }
 }

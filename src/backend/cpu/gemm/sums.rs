@@ -1,14 +1,15 @@
 //! Three ways for one thread to multiply two blocks.
 
 use std::array::from_fn;
+use std::marker::PhantomData;
 
 use bytemuck::{Pod, Zeroable, cast_slice_mut};
-use half::bf16;
+use half::{bf16, f16};
 use multiversion::multiversion;
 use ndarray::ArrayViewMut2;
 use ndarray::linalg::general_mat_mul;
 
-use super::number::{Sum, widen_bf16};
+use super::number::{Half, Sum};
 use super::operand::Operand;
 use crate::DType;
 use crate::plan::gemm::{B, Product};
@@ -84,7 +85,8 @@ impl Method {
             let (a, b) = (a.take_columns(k, depth), b.take_rows(k, depth));
             match self {
                 Method::Packed if S::IS_FLOAT => packed(sums, a, b, copies),
-                _ if b.dtype == DType::BF16 && step == 1 => self.stream_bf16(cast_slice_mut(sums), a, b),
+                _ if b.dtype == DType::BF16 && step == 1 => self.stream_halves::<bf16>(cast_slice_mut(sums), a, b),
+                _ if b.dtype == DType::F16 && step == 1 => self.stream_halves::<f16>(cast_slice_mut(sums), a, b),
                 _ => {
                     let [a_copy, b_copies @ ..] = copies;
                     a.copy_rows(a_copy);
@@ -94,10 +96,10 @@ impl Method {
         }
     }
 
-    fn stream_bf16(self, sums: &mut [f32], a: Operand<'_>, b: Operand<'_>) {
+    fn stream_halves<H: Half>(self, sums: &mut [f32], a: Operand<'_>, b: Operand<'_>) {
         let mut a_copy = Vec::new();
         a.copy_rows(&mut a_copy);
-        self.stream::<InPlace>(sums, &a_copy, b, &mut Default::default());
+        self.stream::<InPlace<H>>(sums, &a_copy, b, &mut Default::default());
     }
 
     /// Reads b once, a line at a time. `a` is row-major.
@@ -134,20 +136,20 @@ impl<S: Sum> Element for S {
     }
 }
 
-/// Contiguous lines of bf16, which cost less to widen in registers than to copy.
-struct InPlace;
+/// Contiguous lines of halves, which cost less to widen in registers than to copy.
+struct InPlace<H>(PhantomData<H>);
 
-impl Element for InPlace {
-    type Stored = bf16;
+impl<H: Half> Element for InPlace<H> {
+    type Stored = H;
     type Sum = f32;
 
     #[inline(always)]
-    fn widen(stored: bf16) -> f32 {
-        widen_bf16(stored)
+    fn widen(stored: H) -> f32 {
+        stored.widen()
     }
 
     #[inline]
-    fn line<'a>(of: Operand<'a>, row: usize, _: &'a mut Vec<f32>) -> &'a [bf16] {
+    fn line<'a>(of: Operand<'a>, row: usize, _: &'a mut Vec<f32>) -> &'a [H] {
         of.row(row).in_place(of.columns).expect("a contiguous line")
     }
 }

@@ -20,7 +20,9 @@ const BETA: u8 = 2;
 /// Checks the programs that a choice runs, unless they have passed. GPUs' compilers have miscompiled such kernels.
 pub(super) fn once(runtime: &Runtime, choice: Choice, epilogue: Option<&Epilogue<'_>>) -> Result<()> {
     let Choice { variant, splits, .. } = choice;
-    if runtime.info().kind == DeviceKind::OpenClCpu && !variant.method.uses_matrix_units() {
+    // A simulator would take minutes.
+    let is_cpu = runtime.info().kind == DeviceKind::OpenClCpu || runtime.info().is_simulator();
+    if is_cpu && !variant.method.uses_matrix_units() {
         return Ok(());
     }
     let passed = &runtime.notes::<Knowledge>().passed;
@@ -88,7 +90,8 @@ fn check_product(
     let expected = encode(&expected, dtype);
 
     let upload = |matrix: usize, dtype| runtime.upload(&encode(&values[matrix], dtype));
-    let (a, b, addend) = (&upload(A, a_dtype)?, &upload(B, b_dtype)?, Some(&upload(ADDEND, dtype)?));
+    let (a, b, addend) = (&upload(A, a_dtype)?, &upload(B, b_dtype)?, upload(ADDEND, dtype)?);
+    let addend = Some(&addend);
     // A buffer from the pool might still hold an earlier check's right answers.
     let mut results = vec![0xFF; expected.len()];
     let out = &runtime.upload(&results)?;

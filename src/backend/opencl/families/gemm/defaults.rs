@@ -35,6 +35,17 @@ fn shares(maker: Maker) -> [f64; 6] {
     }
 }
 
+/// Whether a work-item's sums leave its other values room in the registers. Only wide sums may not.
+fn has_registers_for(info: &DeviceInfo, method: Method, dtype: DType) -> bool {
+    let Method::Tiled { own: [rows, columns], .. } = method else { return true };
+    let most_bytes = match info.maker() {
+        Maker::Intel => 128,
+        Maker::Amd => 256,
+        _ => usize::MAX,
+    };
+    rows * columns * sum_bytes(dtype) <= most_bytes
+}
+
 /// As multiples of the f32 peak.
 const TENSOR_CORES: [(Method, f64); 6] = [
     (WGMMA_LARGE, 10.0),
@@ -76,7 +87,8 @@ pub(super) fn rates(info: &DeviceInfo, shape: KernelShape, dtype: DType) -> Vec<
     }
     let peak = info.core_rate() * 4.0 / sum_bytes(dtype) as f64;
     let shares = TENSOR_CORES.into_iter().chain(waves(info)).chain(PORTABLE.into_iter().zip(shares(info.maker())));
-    let wanted = shares.filter(|&(method, share)| share > 0.0 && method.suits(info, dtype));
+    let wanted = shares
+        .filter(|&(method, share)| share > 0.0 && method.suits(info, dtype) && has_registers_for(info, method, dtype));
     wanted.map(|(method, share)| Rated { method, rate: share * peak }).collect()
 }
 

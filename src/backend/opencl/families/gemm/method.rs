@@ -61,12 +61,12 @@ impl Unit {
         (16 * self.lanes() / columns).max(if matches!(self, Unit::Xmx { .. }) { 8 } else { 16 })
     }
 
-    /// Its large and its small configuration. A lane holds 64 sums of the large one.
+    /// Its large and its small configuration. A lane holds 64 sums of the large one, or 128 on Intel's.
     pub const fn methods(self) -> [Method; 2] {
         let (large, small, small_k) = match self {
             Unit::Rdna3 | Unit::Rdna4 => ([64, 32], [32, 32], 32),
             Unit::Cdna => ([64, 64], [32, 32], 64),
-            Unit::Xmx { lanes } => ([32, 2 * lanes], [2 * lanes, 16], 32),
+            Unit::Xmx { lanes } => ([32, 4 * lanes], [2 * lanes, 16], 32),
         };
         [
             Method::Waves { unit: self, tile: tile(128, 128, 32), own: large },
@@ -177,7 +177,7 @@ impl Method {
             Method::Mma { .. } => is_half && capability >= (8, 0),
             Method::Wgmma { .. } => is_half && capability == (9, 0),
             Method::Waves { unit, tile, .. } => {
-                is_half && Unit::of(info) == Some(unit) && 4 * tile.k * (tile.m + tile.n + 10) <= info.local_memory
+                is_half && Unit::of(info) == Some(unit) && 4 * tile.k * (tile.m + tile.n + 5) <= info.local_memory
             }
         }
     }

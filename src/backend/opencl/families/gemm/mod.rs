@@ -38,7 +38,7 @@ const MOST_BATCHED_RESULTS: u64 = 1 << 32;
 
 /// What one device has learnt about its kernels.
 #[derive(Default)]
-pub(crate) struct Knowledge {
+struct Knowledge {
     /// From the tuning file or the defaults, on a dtype's first use.
     rates: Mutex<FxHashMap<DType, Arc<[Rated]>>>,
     failed: Mutex<FxHashSet<Variant>>,

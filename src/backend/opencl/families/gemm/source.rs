@@ -55,7 +55,7 @@ impl Text {
             ("ALONG_K", ["A_ALONG_K", "B_ALONG_K"][operand]),
             ("PIECE", ["A_PIECE", "B_PIECE"][operand]),
             ("ACROSS", ["TILE_M", "TILE_N"][operand]),
-            ("IN_PAIRS", flag(!variant.along_k[operand] || (is_intel && operand == A))),
+            ("BY_POSITION", flag(is_intel && operand == A)),
         ];
         self.define(&[("OF(name)", ["a_##name", "b_##name"][operand])]);
         self.define(&values);

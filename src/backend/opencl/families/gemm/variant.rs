@@ -97,8 +97,11 @@ impl Variant {
                 Variant { along_k, widths: [a.pieces(4), b.pieces(4)], long_offsets, ..plain }
             }
             Method::Rows => {
-                let rows = [1, 4, 8].into_iter().find(|&rows| product.m <= rows).unwrap_or(FEW_ROWS);
-                let widest = (16 / operands[B].size()).min(if b.along_k || rows <= 4 { 8 } else { 4 });
+                // More sums or wider loads than these would spill from Intel's registers.
+                let most_rows = FEW_ROWS * 4 / sum_bytes(dtype);
+                let rows = [1, 4, 8].into_iter().find(|&rows| product.m <= rows).unwrap_or(most_rows);
+                let has_room = rows <= 4 || (rows <= 8 && b.along_k);
+                let widest = (16 / operands[B].size()).min(if has_room { 8 } else { 4 });
                 let (width, columns, step) = match b.along_k {
                     true if b.is_aligned(widest) => (widest, 4, widest),
                     true => (1, 4, 1),

@@ -104,7 +104,13 @@ fn programs(card: &DeviceInfo, every: bool) -> Vec<(String, Source)> {
         }
     }
     for dtypes in dtypes.map(|dtype| [dtype; 2]).chain([[F32, BF16]]) {
-        let rows: &[usize] = if every { &[1, 4, 8, 16] } else { &[16] };
+        let rows: &[usize] = if every {
+            &[1, 4, 8, 16]
+        } else if dtypes[1] == BF16 {
+            &[8]
+        } else {
+            &[16]
+        };
         for (&m, layout) in rows.iter().flat_map(|m| [(m, LAYOUTS[0]), (m, LAYOUTS[1])]) {
             variants.push((variant(Method::Rows, dtypes, [m, 512, 512], layout), false));
         }

@@ -9,14 +9,14 @@ use super::super::epilogue::{Expressions, MOST_EXPRESSIONS};
 use super::super::method::*;
 use super::super::{Knowledge, run};
 use super::cases::Lay::{self, *};
-use super::cases::{Case, Input, assortment, decode};
+use super::cases::{Case, Input, decode};
 use super::matrix_units::with_units_for;
-use super::{Key, can_run, check_with, choice, launch, layout, open, open_with, results_of};
+use super::{Key, can_run, choice, launch, layout, open, open_with, results_of};
 use crate::DType::{self, BF16, Bool, F16, F32, F64, I8};
 use crate::backend::opencl::{KernelShape, Source};
 use crate::ops::{Binary, Op, Unary};
 use crate::plan::gemm::Gemm;
-use crate::plan::{self, Action, Expression, Fused, Plan, Step};
+use crate::plan::{self, Action, Expression, Fused, Step};
 use crate::sync::lock;
 use crate::testing::ran_apart;
 use crate::{Device, Result, Scalar};
@@ -74,7 +74,8 @@ fn check_fused(device: &Device, case: &Case, residual: Lay, run: impl Fn(&Gemm<'
     let inputs =
         [0, 1, 2, 3].map(|i| plan::Input { buffer: Some(&buffers[i]), dtype: kinds[i].0, layout: &layouts[i] });
     let scalars = SCALARS.map(|scalar| Scalar::from(scalar).to_word(dtype));
-    let epilogue = Some(&Fused { expression: &expression(dtype), shape: &[m, n], inputs: &inputs, scalars: &scalars });
+    let fused = Fused { expression: &expression(dtype), shape: &[m, n], inputs: &inputs, scalars: &scalars };
+    let epilogue = Some(&fused);
 
     let operands = case.inputs();
     let [plain, fused] =
@@ -92,7 +93,7 @@ fn check_fused(device: &Device, case: &Case, residual: Lay, run: impl Fn(&Gemm<'
 }
 
 #[track_caller]
-fn force_fused(device: &Device, method: Method, transposed: bool, splits: usize, case: &Case) {
+pub(super) fn force_fused(device: &Device, method: Method, transposed: bool, splits: usize, case: &Case) {
     for residual in [Rows, Reversed].into_iter().filter(|_| can_run(device, method, case)) {
         check_fused(device, case, residual, |gemm, applies| {
             let run = if applies { launch::run } else { launch::run_for_check };
@@ -155,16 +156,6 @@ fn every_other_kernel_takes_them_too() {
     for method in [MMA_SMALL, WGMMA_SMALL, Unit::Cdna.methods()[1]] {
         let device = with_units_for(method, BF16).unwrap();
         force_fused(&device, method, false, 1, &Case::new(BF16, [70, 75, 40], [Rows, Columns]).adding(Repeated));
-    }
-}
-
-#[test]
-fn plain_rust_takes_narrow_weights() {
-    let device = Device::cpu();
-    for case in
-        [F16, BF16].into_iter().flat_map(|narrow| assortment(F32).into_iter().map(move |case| case.with_b(narrow)))
-    {
-        check_with(&device, &case, |gemm| device.backend().run(&Plan::Gemm(gemm.clone())));
     }
 }
 

@@ -15,6 +15,10 @@ fn run(general: &[Method], for_few_rows: Method) {
         force(method, 1, case([8, 4, 4], [Columns, Columns]));
         force(method, 2, case([7, 9, 19], [OddColumns, Reversed]).adding(OddRows));
     }
+    // Narrow weights and an expression, whose last piece is cut short.
+    let narrow = |m| case([m, 13, 24], [Rows, Columns]).with_b(DType::BF16).adding(Repeated);
+    super::epilogues::force_fused(&device, general[general.len().saturating_sub(2)], false, 1, &narrow(7));
+    super::epilogues::force_fused(&device, for_few_rows, false, 2, &narrow(1));
     for lays in [[Rows, Rows], [Rows, Columns], [OddRows, OddRows], [OddColumns, OddColumns]] {
         force(for_few_rows, 1, case([1, 20, 37], lays).adding(Rows));
         force(for_few_rows, 2, case([9, 12, 35], lays).batched(&[2]));

@@ -50,6 +50,8 @@ fn a_large_product_gets_the_best_kernel_that_the_device_reports_it_can_run() {
         (amd("gfx1201", 32, 32), DType::BF16, Unit::Rdna4.methods()[0]),
         (amd("gfx90a:sramecc+:xnack-", 110, 64), DType::BF16, Unit::Cdna.methods()[0]),
         (amd("gfx90a:sramecc+:xnack-", 110, 64), DType::F32, TILED_LARGE),
+        (amd("gfx1100", 48, 32), DType::F64, TILED_MEDIUM),
+        (intel(160, &[16, 32], true), DType::F64, TILED_SMALL),
         (intel(96, &[8, 16, 32], false), DType::F16, TILED_MEDIUM),
         (intel(512, &[8, 16, 32], true), DType::F16, Unit::Xmx { lanes: 8 }.methods()[0]),
         (intel(160, &[16, 32], true), DType::BF16, Unit::Xmx { lanes: 16 }.methods()[0]),
