@@ -31,10 +31,12 @@ kernel SHAPED void map(SPACE_ARGUMENT, OPERAND_BUFFERS) {
     for (INDEX row = tile.row; row < tile.end_row; row++) {
         find_row(space, row, &found);
         found.is_new = row == tile.row || kept_inputs_move(space, row);
-        found.slot = 0;
+        found.slot = found.lap = 0;
         for (INDEX column = tile.column; column < tile.end_column; column += WIDTH) {
             evaluate(space, PASS_OPERANDS, &found, column, min(tile.end_column - column, (INDEX)WIDTH), false);
-            if (++found.slot == space->period) found.slot = found.is_new = 0;
+            if (++found.slot < space->period) continue;
+            found.slot = found.is_new = 0;
+            found.lap += space->lap;
         }
     }
 #else

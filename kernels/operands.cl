@@ -77,6 +77,22 @@ EACH_STORED_TYPE(DEFINE_ACCESS)
         result = UNPACK(dtype, WIDTH, *bits);                                                                          \
     }
 
+// For one whose places repeat their pattern further on, such as the length of each point. The pattern is what is kept.
+#define LOAD_BY_PATTERN(number, operand, dtype, result)                                                                \
+    WIDE(VALUE(dtype)) result;                                                                                         \
+    {                                                                                                                  \
+        INDEX* const at = (INDEX*)row->kept[number] + row->slot * WIDTH;                                               \
+        const INDEX start = row->starts[operand], lap = start + row->lap * space->operands[operand].column_stride;     \
+        STORED(dtype) lanes[WIDTH];                                                                                    \
+        if (row->is_new) TO_LANES(INDEX, WIDTH, column_distances(space, operand, column, count), at)                   \
+        WIDE(STORED(dtype)) bits;                                                                                      \
+        if (count == WIDTH) {                                                                                          \
+            UNROLL for (int lane = 0; lane < WIDTH; lane++) lanes[lane] = buffer##operand[(INDEX)(lap + at[lane])];    \
+            bits = FROM_LANES(STORED(dtype), WIDTH, lanes);                                                            \
+        } else bits = PASTE(gather_, STORED(dtype))(space, operand, buffer##operand, start, column, count);            \
+        result = UNPACK(dtype, WIDTH, bits);                                                                           \
+    }
+
 #define STORE(access, operand, dtype, value)                                                                           \
     {                                                                                                                  \
         const INDEX start = row->starts[operand];                                                                      \

@@ -41,7 +41,7 @@ typedef struct {
     INDEX tile_rows, tile_vectors, across_log2;
     Divisor tiles_across;
     INDEX parts;   // for reductions, how many tiles share a result
-    INDEX period;  // for maps, the vectors after which the inputs that are kept start again
+    INDEX period, lap; // for maps, the vectors after which what is kept starts again, and their steps along the outermost axis
     INDEX aligned; // whether each vector that lies side by side starts at a multiple of WIDTH
     INDEX inner_column_axes, inner_row_axes;
     Divisor inner_axes[INNER_AXES]; // innermost first: those of the columns, then those of the rows
@@ -97,6 +97,7 @@ typedef struct {
     // The inputs that are kept, the place of the current vector among them, and whether it is still to be gathered.
     WIDE(ulong) (*kept)[KEPT_VECTORS];
     uint slot, is_new;
+    INDEX lap; // how far the periods so far have gone along the outermost axis of the columns
 #endif
 } Row;
 

@@ -193,6 +193,11 @@ fn a_short_last_axis_costs_no_launch_of_its_own() {
         assert_near(&lengths, 1e-6, |at| 1e30 * pixels[3 * at..][..3].iter().map(|x| x * x).sum::<f64>().sqrt());
         assert_eq!(count, 1);
 
+        let (scaled, count) = launches(device, || evaluated(image.flip(-1)? * grey.unsqueeze(-1)?))?;
+        let grey = numbers(&grey);
+        assert_near(&scaled, 1e-6, |at| pixels[at / 3 * 3 + 2 - at % 3] * grey[at / 3]);
+        assert_eq!(count, 1);
+
         let points = image.reshape([91 * 83 * 3, 3])?;
         let (few, many) = (points.narrow(0, 0, 41)?.unsqueeze(1)?, points.narrow(0, 0, 1203)?);
         let (distances, count) = launches(device, || (&few - &many).square().sum(-1))?;

@@ -178,6 +178,15 @@ impl<'a> Interpreter<'a> {
 }
 
 fn load<E: Convert>(memory: &[E::Stored], walk: &Walk, elements: Range<usize>, lanes: &mut [E::Lane]) {
+    if let Some((repeats, stride)) = walk.few_repeats() {
+        let (mut position, mut left) = (walk.position(elements.start), repeats - elements.start % repeats);
+        for lane in &mut lanes[..elements.len()] {
+            *lane = E::widen(memory[position]);
+            (position, left) =
+                if left == 1 { (position.wrapping_add_signed(stride), repeats) } else { (position, left - 1) };
+        }
+        return;
+    }
     walk.runs(elements).for_each(|run| {
         let lanes = &mut lanes[run.lanes.clone()];
         match run.stride {

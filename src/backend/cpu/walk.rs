@@ -63,6 +63,11 @@ impl Walk {
         (2 * period <= elements.len() && elements.start % stretch + elements.len() <= stretch).then_some(period)
     }
 
+    /// If each of some evenly spaced elements is repeated a few times: how often, and the stride between them.
+    pub fn few_repeats(&self) -> Option<(usize, isize)> {
+        if let [(repeats @ ..8, 0), (_, stride)] = self.axes[..] { Some((repeats, stride)) } else { None }
+    }
+
     /// If scattered elements are visited many times: a walk over each of them once, and this walk over a copy in that order.
     pub fn packed(&self) -> Option<(Walk, Walk)> {
         const LEAST_VISITS: usize = 8;

@@ -54,8 +54,21 @@ pub(super) struct Key {
     width: usize,
     wide_index: bool,
     spilled: bool,
-    /// A bit for each input that the CPU shape of a map gathers once and keeps.
-    kept: u32,
+    kept: Kept,
+}
+
+/// What the CPU shape of a map works out once for its scattered inputs, with a bit for each input.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub(super) struct Kept {
+    pub values: u32,
+    /// Only the pattern of their places.
+    pub patterns: u32,
+}
+
+impl Kept {
+    pub fn inputs(self) -> u32 {
+        self.values | self.patterns
+    }
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -86,12 +99,12 @@ impl Key {
             width: space.width,
             wide_index: space.wide_index,
             spilled: argument_bytes > runtime.info().max_parameter_size,
-            kept: 0,
+            kept: Kept::default(),
         }
     }
 
-    pub fn keeping(self, inputs: u32) -> Key {
-        Key { kept: inputs, ..self }
+    pub fn keeping(self, kept: Kept) -> Key {
+        Key { kept, ..self }
     }
 
     /// The text up to the family's own: `evaluate` either stores its results, or returns its one result.
@@ -128,8 +141,8 @@ impl Key {
         define(&mut text, "INNER_ROW_AXES", rows);
         define(&mut text, "OPERANDS", self.operands);
         define(&mut text, "SCALARS", scalars.max().unwrap_or(1));
-        define(&mut text, "KEPT", self.kept.count_ones());
-        define(&mut text, "KEPT_INPUTS", self.kept);
+        define(&mut text, "KEPT", self.kept.inputs().count_ones());
+        define(&mut text, "KEPT_INPUTS", self.kept.values);
         define(&mut text, "KEPT_VECTORS", KEPT_VECTORS);
         define(&mut text, "SPILLED", u8::from(self.spilled));
         define(&mut text, "OPERAND_BUFFERS", buffers.iter().map(declare).collect::<Vec<_>>().join(", "));
@@ -182,8 +195,12 @@ impl Key {
         let step = self.expression.steps[index];
         let dtype = dtype_token(step.dtype);
         match step.action {
-            Action::Load(input) if self.kept >> input & 1 == 1 => {
-                format!("    LOAD_KEPT({}, {input}, {dtype}, step{index})\n", (self.kept % (1 << input)).count_ones())
+            Action::Load(input) if self.kept.inputs() >> input & 1 == 1 => {
+                let load = if self.kept.values >> input & 1 == 1 { "LOAD_KEPT" } else { "LOAD_BY_PATTERN" };
+                format!(
+                    "    {load}({}, {input}, {dtype}, step{index})\n",
+                    (self.kept.inputs() % (1 << input)).count_ones()
+                )
             }
             Action::LoadMoved(input, by) => {
                 format!("    LOAD_MOVED({}, {input}, {dtype}, step{by}, step{index})\n", self.access(input.into()))

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use smallvec::SmallVec;
 
 use super::fixed::bits_type;
-use super::fused::{self, KEPT_VECTORS, Key, WORTH_SPECIALISING, define};
+use super::fused::{self, KEPT_VECTORS, Kept, Key, WORTH_SPECIALISING, define};
 use super::space::{self, Access, Axes, Axis, Space, Tiling};
 use crate::Result;
 use crate::backend::opencl::{Arg, KernelShape, Runtime};
@@ -48,7 +48,7 @@ pub(super) fn run(runtime: &Runtime, plan: &Map<'_>) -> Result<()> {
     }
 
     let may_keep = runtime.shape() == KernelShape::Cpu && !transposes && fused.numel() >= WORTH_SPECIALISING;
-    let (kept, period) = if may_keep { inputs_to_keep(fused, &space) } else { (0, None) };
+    let (kept, period) = if may_keep { what_to_keep(fused, &space) } else { (Kept::default(), None) };
     space.period = period.unwrap_or(KEPT_VECTORS);
 
     let key = (Key::new(runtime, fused, &space, 0).keeping(kept), transposes);
@@ -68,7 +68,9 @@ pub(super) fn run(runtime: &Runtime, plan: &Map<'_>) -> Result<()> {
         (KernelShape::Cpu, _) if transposes => Tiling { rows: side, vectors: side, across: 1, group_size: 1 },
         (_, group_size) if transposes => Tiling { rows: side, vectors: side, across: 1, group_size },
         (KernelShape::Cpu, _) if grain.is_some() => cpu_tiling(&space, 64),
-        (KernelShape::Cpu, _) if kept != 0 && period.is_none() => cpu_tiling(&space, KEPT_VECTORS * space.width),
+        (KernelShape::Cpu, _) if kept.inputs() != 0 && period.is_none() => {
+            cpu_tiling(&space, KEPT_VECTORS * space.width)
+        }
         (KernelShape::Cpu, _) => cpu_tiling(&space, CPU_TILE),
         (_, group_size) => gpu_tiling(&space, grain.is_some(), group_size),
     };
@@ -97,23 +99,25 @@ fn arrange(fused: &Fused<'_>, layouts: &[&Layout], width: usize) -> Space {
     Space::new(fused, layouts, rows, columns, width)
 }
 
-/// The inputs that are scattered along the columns and read many times, as bits. Either they start again along each row,
-/// after the number of vectors given, or else they are the same in row after row.
-fn inputs_to_keep(fused: &Fused<'_>, space: &Space) -> (u32, Option<usize>) {
+/// What to keep of the inputs that are scattered along the columns. If the columns have short inner axes, their pattern
+/// starts again after the number of vectors given. Otherwise it keeps those that are the same in row after row.
+fn what_to_keep(fused: &Fused<'_>, space: &Space) -> (Kept, Option<usize>) {
     const LEAST_READS: usize = 8;
-    let repeated_along = |axis: &Axis| -> u32 {
+    let scattered = |condition: &dyn Fn(usize) -> bool| -> u32 {
         let is_loaded = |input: usize| fused.inputs[input].buffer.is_some() && !fused.expression.moves_input(input);
-        let repeats =
-            |&input: &usize| axis.strides[input] == 0 && is_loaded(input) && space.access(input) == Access::Gathered;
-        (0..fused.inputs.len()).filter(|_| axis.size >= LEAST_READS).filter(repeats).map(|input| 1 << input).sum()
+        let inputs =
+            (0..fused.inputs.len()).filter(|&input| is_loaded(input) && space.access(input) == Access::Gathered);
+        inputs.filter(|&input| condition(input)).map(|input| 1 << input).sum()
     };
+    let repeated_along = |axis: &Axis| scattered(&|input| axis.size >= LEAST_READS && axis.strides[input] == 0);
     let (outermost, inner) = space.columns.split_last().expect("a space has columns");
     let length = space::count(inner);
     let period = length >> length.trailing_zeros().min(space.width.ilog2());
-    match repeated_along(outermost) {
-        periodic @ 1.. if period <= KEPT_VECTORS => (periodic, Some(period)),
-        _ => (repeated_along(&space.rows[0]), None),
+    if inner.is_empty() || period > KEPT_VECTORS {
+        return (Kept { values: repeated_along(&space.rows[0]), patterns: 0 }, None);
     }
+    let values = repeated_along(outermost);
+    (Kept { values, patterns: scattered(&|_| true) & !values }, Some(period))
 }
 
 fn cpu_tiling(space: &Space, most_columns: usize) -> Tiling {

@@ -166,7 +166,8 @@ impl Space {
             [self.row_count(), count(&self.columns), tiling.rows, tiling.vectors, tiling.across.ilog2() as usize];
         push(&sizes.map(|size| size as u64));
         push(&self.divisor(self.tiles(tiling).1));
-        push(&[totals.parts, self.period, aligned.into(), inner_columns, inner_rows].map(|number| number as u64));
+        let lap = self.period * self.width / count(&self.columns[..inner_columns]);
+        push(&[totals.parts, self.period, lap, aligned.into(), inner_columns, inner_rows].map(|number| number as u64));
         let inner = || {
             self.columns[..inner_columns]
                 .iter()
@@ -193,7 +194,7 @@ impl Space {
 
     /// The length in bytes of what `pack` gives.
     pub fn packed_size(&self, room: usize, scalars: usize) -> usize {
-        let indices = 13 + 3 * room + self.offsets.len() * (4 + room);
+        let indices = 14 + 3 * room + self.offsets.len() * (4 + room);
         8 * (scalars.max(1) + 2 + if self.wide_index { indices } else { indices.div_ceil(2) })
     }
 
