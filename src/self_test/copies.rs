@@ -1,7 +1,7 @@
 //! What is composed from other operations: the copies, and `from_expr`.
 
 use super::checker::{Checker, Tolerance::Exact, sample};
-use crate::{DType, Tensor};
+use crate::{DType, Edge, Tensor};
 
 pub(super) fn all(checker: &mut Checker) {
     let side = checker.size(259, 19);
@@ -13,6 +13,8 @@ pub(super) fn all(checker: &mut Checker) {
             ("repeat".into(), Exact, x.repeat([2, 1, 2])?),
             ("roll".into(), Exact, x.roll(-7, 1)?),
             ("pad".into(), Exact, x.pad(1, 3, 2, -1.5)?),
+            ("reflected pad_with".into(), Exact, (&x * 2.0).pad_with(&[[1, 2], [3, -1]], Edge::Reflect)?),
+            ("circular pad_with".into(), Exact, (&x + 1.0).pad_with(&[[2, 1], [0, 2]], Edge::Circular)?),
             ("tril".into(), Exact, x.tril(1)?),
             ("triu".into(), Exact, x.triu(-2)?),
             ("clamp".into(), Exact, x.clamp(-0.5, 1)?),

@@ -31,6 +31,29 @@ pub(super) fn all(checker: &mut Checker) {
         ];
         Ok(results.map(|(name, result)| (name.into(), Tolerance::Exact, result)).into())
     });
+    // The plain-Rust backend shares the choice of route, so these two have known answers.
+    let device = checker.device.clone();
+    let few_from_a_view = || {
+        let mask = Tensor::from_vec(vec![false, true, false, false], [2, 2], &device)?;
+        Tensor::from_vec(vec![0, 1, 2, 3], [2, 2], &device)?.t().masked_select(&mask)
+    };
+    checker.expect("masked_select from a view", few_from_a_view(), &[2], Tolerance::Exact);
+    let count = checker.size(300_000, 2_100);
+    let one_of_many_bins = || {
+        let mut bins = Tensor::from_vec(vec![0.0f32; count], [count], &device)?;
+        bins.index_add_(
+            0,
+            &Tensor::from_vec(vec![7i64; count], [count], &device)?,
+            Tensor::from_vec(vec![0.1f32; count], [count], &device)?,
+        )?;
+        bins.narrow(0, 6, 3)
+    };
+    checker.expect(
+        "index_add_ does not drift",
+        one_of_many_bins(),
+        &[0.0, count as f64 * 0.1, 0.0],
+        Tolerance::Relative,
+    );
     let refusal = Tensor::from_vec(vec![0i64, 2], [2], &checker.device).and_then(|x| match x.gather(0, &x) {
         Err(error) if !matches!(error, Error::Index { .. }) => Err(error),
         outcome => Tensor::from_vec(vec![outcome.is_err()], [], &Device::cpu()),

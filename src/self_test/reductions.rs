@@ -52,4 +52,9 @@ pub(super) fn all(checker: &mut Checker) {
     let count = checker.size(1 << 22, 1 << 11);
     let tenths = Tensor::from_vec(vec![0.1f32; count], [count], &checker.device).and_then(|x| x.sum(..));
     checker.expect("a long sum does not drift", tenths, &[count as f64 * 0.1], Tolerance::Relative);
+    let row = |values: [f32; 3], checker: &Checker| Tensor::from_slice(&values, [1, 3], &checker.device);
+    let deviation = row([1e20, 3e20, 5e20], checker).and_then(|x| x.std(1, 1));
+    checker.expect("std does not overflow", deviation, &[2e20], Tolerance::Relative);
+    let product = row([1e30, 1e-30, 1e30], checker).and_then(|x| x.prod(1));
+    checker.expect("prod does not overflow", product, &[1e30], Tolerance::Relative);
 }

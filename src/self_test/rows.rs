@@ -10,6 +10,7 @@ pub(super) fn softmax_and_norms(checker: &mut Checker) {
             let (x, weight) = (of(&shape, DType::F32)?, of(&shape[1..], DType::F32)?);
             Ok(vec![
                 ("softmax".into(), Tolerance::Relative, x.softmax(1)?),
+                ("softmax of pending work".into(), Tolerance::Relative, (&x * &weight).softmax(1)?),
                 ("f16 log_softmax".into(), Tolerance::Relative, of(&shape, DType::F16)?.log_softmax(1)?),
                 ("layer_norm".into(), Tolerance::Beside(1.0), x.layer_norm(Some(&weight), Some(&weight), 1e-5)?),
                 ("bf16 rms_norm".into(), Tolerance::Relative, of(&shape, DType::BF16)?.rms_norm(None, 1e-5)?),
@@ -36,8 +37,23 @@ pub(super) fn scans_and_sorts(checker: &mut Checker) {
                 ("sort indices", sorted.1),
                 ("topk values", best.0),
                 ("topk indices", best.1),
+                ("topk of pending work", (&awkward * -2.0).topk(5, 1, Order::Descending)?.1),
             ];
             Ok(results.map(|(name, result)| (name.into(), Tolerance::Exact, result)).into())
         });
     }
+    // The running results stay in range, while two terms in a row may come to more than any f32.
+    let (huge, length) = (2f32.powi(127), checker.size(40_000, 200));
+    let on_device =
+        |period: [f32; 4], checker: &Checker| Tensor::from_vec(period.repeat(length / 4), [length], &checker.device);
+    let sums = on_device([-huge, huge, huge, -huge], checker).and_then(|x| x.cumsum(0));
+    checker.expect("cumsum does not overflow", sums, &[-huge, 0.0, huge, 0.0].repeat(length / 4), Tolerance::Exact);
+    let (large, small) = (2f32.powi(100), 2f32.powi(-100));
+    let products = on_device([small, large, large, small], checker).and_then(|x| x.cumprod(0));
+    checker.expect(
+        "cumprod does not overflow",
+        products,
+        &[small, 1.0, large, 1.0].repeat(length / 4),
+        Tolerance::Exact,
+    );
 }
