@@ -73,6 +73,10 @@ struct Guide;
 #[doc = include_str!("../docs/devices.md")]
 struct Devices;
 
+#[cfg(doctest)]
+#[doc = include_str!("../docs/accuracy.md")]
+struct Accuracy;
+
 #[cfg(all(doctest, feature = "npy"))]
 #[doc = include_str!("../docs/porting.md")]
 struct Porting;
