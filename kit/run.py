@@ -7,6 +7,7 @@ Exits with 1 unless every part that was asked for passed or was skipped, and wit
 from __future__ import annotations
 
 import argparse
+import contextlib
 import importlib.util
 import json
 import os
@@ -26,6 +27,12 @@ from results import FAILED, PASSED, SKIPPED, TIMED_OUT, UNFINISHED, Result, Resu
 HERE = Path(__file__).resolve().parent
 # In seconds. With the unpacking before it and the summary after, a part stays under nine minutes.
 PART_LIMIT = 500
+
+
+def say(text: str, end: str = "\n") -> None:
+    """A closed pipe is no reason to lose the remaining parts."""
+    with contextlib.suppress(OSError):
+        os.write(sys.stdout.fileno(), os.fsencode(text + end))
 
 
 def run_command(command: Command, place: Place, quick: bool) -> Result:
@@ -78,7 +85,7 @@ def main() -> int:
     ]
     names = [part.name for part in parts]
     if options.list:
-        print("\n".join(names))
+        say("\n".join(names))
         return 0
     wanted = set() if options.parts else set(names)
     for word in options.parts:
@@ -104,7 +111,7 @@ def main() -> int:
             started = time.monotonic()
             if interrupted.is_set() or started >= end:
                 break
-            print(f"{part.name:24}", end="", flush=True)
+            say(f"{part.name:24}", end="")
             # This is what stays if the driver takes the machine down.
             results.add(part.name, Result(UNFINISHED, "it was running when this was written"))
             with tempfile.TemporaryDirectory(dir=folder) as scratch:
@@ -116,10 +123,10 @@ def main() -> int:
             else:
                 left.remove(part.name)
             results.add(part.name, result)
-            print(f"{result.seconds:4.0f} s  {result.status:11}{result.note}", flush=True)
-    print(f"{results.verdict()} See {out / 'summary.md'}")
+            say(f"{result.seconds:4.0f} s  {result.status:11}{result.note}")
+    say(f"{results.verdict()} See {out / 'summary.md'}")
     if left:
-        print(f"Still to run: {' '.join(left)}")
+        say(f"Still to run: {' '.join(left)}")
     return int(bool(left) or any(results.parts[name].status not in (PASSED, SKIPPED) for name in wanted))
 
 
