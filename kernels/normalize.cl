@@ -55,38 +55,38 @@ DEFINE_JOIN_LANES(centre_of_lanes, NUMBER, CENTRE)
 DEFINE_JOIN_LANES(sum_of_lanes, NUMBER, ADD)
 
 #if GPU_SHAPE
+// Joins one value from each work-item of a row, and gives all of them the result.
 #if SUB_GROUPS
-#define SUB_GROUP_SIZE ((int)get_max_sub_group_size())
-#define ACROSS_SUB_GROUP(function, value) function(value)
-#else
-#define SUB_GROUP_SIZE 1
-#define ACROSS_SUB_GROUP(function, value) value
-#endif
-
-// Joins one value from each work-item of a row, and gives all of them the result: 16 ways, then 16 ways again. If the row
-// has whole sub-groups, those take the first turn.
+// If the row has whole sub-groups, those take the first turn. They join even if it has none: a sub-group operation or a
+// barrier under a condition can hang PoCL 7's compiler.
 #define DEFINE_JOIN_ITEMS(name, JOIN, sub_group_join)                                                       \
     INLINE NUMBER name(local NUMBER* scratch, NUMBER value, int member, int sharing) {                      \
         local NUMBER* values = scratch + get_local_id(0) - member;                                          \
-        int apart = 1, end = min(sharing, 16);                                                              \
-        if (SUB_GROUPS && sharing >= SUB_GROUP_SIZE) {                                                      \
-            value = ACROSS_SUB_GROUP(sub_group_join, value);                                                \
-            apart = SUB_GROUP_SIZE, end = sharing;                                                          \
-            if (apart == end) return value;                                                                 \
+        const NUMBER joined = sub_group_join(value);                                                        \
+        const int lanes = get_max_sub_group_size(), apart = sharing >= lanes ? lanes : 1;                   \
+        values[member] = sharing >= lanes ? joined : value;                                                 \
+        barrier(CLK_LOCAL_MEM_FENCE);                                                                       \
+        NUMBER all = values[0];                                                                             \
+        for (int other = apart; other < sharing; other += apart) all = JOIN(all, values[other]);            \
+        return all;                                                                                         \
+    }
+#else
+// 16 ways, then 16 ways again.
+#define DEFINE_JOIN_ITEMS(name, JOIN, sub_group_join)                                                       \
+    INLINE NUMBER name(local NUMBER* scratch, NUMBER value, int member, int sharing) {                      \
+        local NUMBER* values = scratch + get_local_id(0) - member;                                          \
+        values[member] = value;                                                                             \
+        barrier(CLK_LOCAL_MEM_FENCE);                                                                       \
+        if (member < 16) {                                                                                  \
+            for (int other = member + 16; other < sharing; other += 16) value = JOIN(value, values[other]); \
             values[member] = value;                                                                         \
-        } else {                                                                                            \
-            values[member] = value;                                                                         \
-            barrier(CLK_LOCAL_MEM_FENCE);                                                                   \
-            if (member < 16) {                                                                              \
-                for (int other = member + 16; other < sharing; other += 16) value = JOIN(value, values[other]); \
-                values[member] = value;                                                                     \
-            }                                                                                               \
         }                                                                                                   \
         barrier(CLK_LOCAL_MEM_FENCE);                                                                       \
         NUMBER all = values[0];                                                                             \
-        for (int other = apart; other < end; other += apart) all = JOIN(all, values[other]);                \
+        for (int other = 1; other < min(sharing, 16); other++) all = JOIN(all, values[other]);              \
         return all;                                                                                         \
     }
+#endif
 DEFINE_JOIN_ITEMS(centre_of_items, CENTRE, SUB_GROUP_CENTRE)
 DEFINE_JOIN_ITEMS(sum_of_items, ADD, sub_group_reduce_add)
 #else

@@ -66,12 +66,6 @@ INLINE State combine_lanes(States states) {
 // `nearest` of a block get the answers. Every work-item must call it.
 INLINE State combine_items(local State* shared, State state, uint nearest, uint block) {
     const uint item = get_local_id(0);
-#if SUB_GROUPS && !defined(TAKES_PROD)
-    if (nearest == 1 && block >= get_max_sub_group_size()) {
-        state = combine_sub_group(state);
-        nearest = get_max_sub_group_size();
-    }
-#endif
     for (uint span = block / 2; span >= nearest; span /= 2) {
         shared[item] = state;
         barrier(CLK_LOCAL_MEM_FENCE);
@@ -79,6 +73,20 @@ INLINE State combine_items(local State* shared, State state, uint nearest, uint 
         barrier(CLK_LOCAL_MEM_FENCE);
     }
     return state;
+}
+
+// Combines the states of each `block` of neighbours into its first. Sub-groups take the first turn if a block has whole
+// ones, but combine in any case: such an operation under a condition can hang PoCL 7's compiler.
+INLINE State combine_neighbours(local State* shared, State state, uint block) {
+#if SUB_GROUPS && !defined(TAKES_PROD)
+    const State joined = combine_sub_group(state);
+    const uint lanes = get_max_sub_group_size();
+    state.value = block >= lanes ? joined.value : state.value;
+    state.other = block >= lanes ? joined.other : state.other;
+    return combine_items(shared, state, block >= lanes ? lanes : 1, block);
+#else
+    return combine_items(shared, state, 1, block);
+#endif
 }
 
 INLINE void store_result(SPACE space, global STORED(RESULT)* output, INDEX result, State state) {
@@ -103,7 +111,7 @@ kernel SHAPED void reduce(SPACE_ARGUMENT, OPERAND_BUFFERS, RESULTS) {
     const uint stride_log2 = space->across_log2 + 31 - clz((uint)WIDTH);
     const INDEX steps = row < tile.end_row ? steps_between(column, tile.end_column, stride_log2) : 0;
     const State own = combine_lanes(fold(space, PASS_OPERANDS, found, row, column, ITEMS_ACROSS * WIDTH, steps));
-    const State state = combine_items(shared, own, 1, ITEMS_ACROSS);
+    const State state = combine_neighbours(shared, own, ITEMS_ACROSS);
     if (ITEM_ACROSS == 0 && row < tile.end_row) store_state(space, output, partials, row, tile.across, state);
 
 #elif GPU_SHAPE
@@ -161,7 +169,7 @@ kernel void finish(SPACE_ARGUMENT, RESULTS, uint sharing_log2) {
     State state = settle_one(total);
 #if GPU_SHAPE
     local State shared[MAX_GROUP];
-    state = combine_items(shared, state, 1, sharing);
+    state = combine_neighbours(shared, state, sharing);
 #endif
     if (first == 0 && result < results) store_result(space, output, result, state);
 }
