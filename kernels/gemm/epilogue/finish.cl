@@ -25,7 +25,7 @@ INLINE void locate(Place* at, const Block* own, long start, long row, long colum
     at->corner = start + own->row * row + own->column * column;
     at->row = row;
     at->column = column;
-    at->is_wide = WIDTH > 1 && column == 1 && (!GPU_SHAPE || ((start | row) & (WIDTH - 1)) == 0);
+    at->is_wide = (!GPU_SHAPE || ((start | row) & (WIDTH - 1)) == 0) && column == 1;
 }
 
 typedef struct {
@@ -58,8 +58,8 @@ INLINE void aim(Target* to, const Product* p, const Block* own, const bool is_pa
     to->beta = PASTE(FROM_WORD_, SUM)(p->beta);
     to->is_partial = is_partial;
     to->has_addend = p->beta != 0 && !is_partial;
-    to->is_wide = to->in_out.is_wide && (!to->has_addend || to->in_addend.is_wide) &&
-                  (!GPU_SHAPE || (own->columns & (WIDTH - 1)) == 0);
+    to->is_wide = (!GPU_SHAPE || (own->columns & (WIDTH - 1)) == 0) && to->in_out.is_wide &&
+                  (!to->has_addend || to->in_addend.is_wide);
 #if EXPRESSION
     to->inputs[0] = input0, to->inputs[1] = input1, to->inputs[2] = input2, to->inputs[3] = input3;
     UNROLL for (int i = 0; i < MOST_INPUTS; i++)
