@@ -3,17 +3,17 @@
 use super::array::{Array, broadcast, exactly, resized};
 use super::operands::scalar;
 use super::views::{View, entries, spell};
-use super::{Session, Value};
+use super::{Script, Value};
 use crate::{Edge, Result, Tensor};
 
-pub fn join(session: &mut Session<'_>) -> Result<Value> {
-    let stacks = session.random.one_in(2);
-    let mut parts = vec![session.input(usize::from(!stacks), |_| true)?];
+pub fn join(script: &mut Script<'_>) -> Result<Value> {
+    let stacks = script.random.one_in(2);
+    let mut parts = vec![script.input(usize::from(!stacks), |_| true)?];
     let (first, dtype) = (parts[0].shape.clone(), parts[0].dtype);
-    let axis = session.random.below(first.len() + usize::from(stacks));
-    for _ in 0..session.random.below(3) {
-        let shape = if stacks { first.clone() } else { resized(&first, axis, session.random.below(4)) };
-        parts.push(session.partner(&parts[0], &shape, dtype)?);
+    let axis = script.random.below(first.len() + usize::from(stacks));
+    for _ in 0..script.random.below(3) {
+        let shape = if stacks { first.clone() } else { resized(&first, axis, script.random.below(4)) };
+        parts.push(script.partner(&parts[0], &shape, dtype)?);
     }
     let arrays: Vec<Array> = parts
         .iter()
@@ -26,37 +26,37 @@ pub fn join(session: &mut Session<'_>) -> Result<Value> {
     });
     let (inputs, tensors): (Vec<&Value>, Vec<&Tensor>) = parts.iter().map(|part| (part, &part.tensor)).unzip();
     if stacks {
-        session.call("stack", &inputs, axis, expected, || Tensor::stack(&tensors, axis))
+        script.call("stack", &inputs, axis, expected, || Tensor::stack(&tensors, axis))
     } else {
-        session.call("cat", &inputs, axis, expected, || Tensor::cat(&tensors, axis))
+        script.call("cat", &inputs, axis, expected, || Tensor::cat(&tensors, axis))
     }
 }
 
-pub fn rearrangement(session: &mut Session<'_>) -> Result<Value> {
-    let which = session.random.below(4);
-    let x = session.unread_input(which.min(2), |_| true)?;
-    let (axes, shift, tensor) = (x.shape.len(), session.random.between(-4, 4), &x.tensor);
+pub fn rearrangement(script: &mut Script<'_>) -> Result<Value> {
+    let which = script.random.below(4);
+    let x = script.unread_input(which.min(2), |_| true)?;
+    let (axes, shift, tensor) = (x.shape.len(), script.random.between(-4, 4), &x.tensor);
     let triangle = |keeps: fn(&isize, &isize) -> bool| {
         let kept = |index: &[usize]| keeps(&(index[axes - 1] as isize - index[axes - 2] as isize), &shift);
         Array::from_fn(&x.shape, x.dtype, |index| if kept(index) { x.cell(index) } else { exactly(0.0) })
     };
     match which {
         0 => {
-            let sizes = [&vec![1; session.random.below(2)], &x.shape[..]].concat();
+            let sizes = [&vec![1; script.random.below(2)], &x.shape[..]].concat();
             let times: Vec<usize> =
-                sizes.iter().map(|_| session.random.pick(&[0, 1, 1, 1, 1, 1, 1, 2, 2, 2, 2, 3])).collect();
+                sizes.iter().map(|_| script.random.pick(&[0, 1, 1, 1, 1, 1, 1, 2, 2, 2, 2, 3])).collect();
             let shape: Vec<usize> = sizes.iter().zip(&times).map(|(size, times)| size * times).collect();
             let expected = x.moved(&shape, |index| index.iter_mut().zip(&sizes).for_each(|(at, size)| *at %= size));
-            session.call("repeat", &[&x], &times, expected, || tensor.repeat(&times))
+            script.call("repeat", &[&x], &times, expected, || tensor.repeat(&times))
         }
         1 => {
-            let axis = session.random.below(axes);
+            let axis = script.random.below(axes);
             let from = |at: usize| (at as isize - shift).rem_euclid(x.shape[axis] as isize) as usize;
             let expected = x.moved(&x.shape, |index| index[axis] = from(index[axis]));
-            session.call("roll", &[&x], (shift, axis), expected, || tensor.roll(shift, axis))
+            script.call("roll", &[&x], (shift, axis), expected, || tensor.roll(shift, axis))
         }
-        2 => session.call("tril", &[&x], shift, triangle(isize::le), || tensor.tril(shift)),
-        _ => session.call("triu", &[&x], shift, triangle(isize::ge), || tensor.triu(shift)),
+        2 => script.call("tril", &[&x], shift, triangle(isize::le), || tensor.tril(shift)),
+        _ => script.call("triu", &[&x], shift, triangle(isize::ge), || tensor.triu(shift)),
     }
 }
 
@@ -76,25 +76,25 @@ fn padded(
     })
 }
 
-pub fn padding(session: &mut Session<'_>) -> Result<Value> {
-    let x = session.unread_input(1, |_| true)?;
-    let value = session.number(x.dtype);
-    if !session.random.one_in(4) {
-        return pad_several_axes(session, &x, value);
+pub fn padding(script: &mut Script<'_>) -> Result<Value> {
+    let x = script.unread_input(1, |_| true)?;
+    let value = script.number(x.dtype);
+    if !script.random.one_in(4) {
+        return pad_several_axes(script, &x, value);
     }
-    let (axis, before, after) = (session.random.below(x.shape.len()), session.random.below(4), session.random.below(4));
+    let (axis, before, after) = (script.random.below(x.shape.len()), script.random.below(4), script.random.below(4));
     let expected = padded(&x, axis, [before as isize, after as isize], value, |_, _| None);
     let pad = || x.tensor.pad(axis, before, after, scalar(value, x.dtype));
-    session.call("pad", &[&x], (axis, before, after, value), expected, pad)
+    script.call("pad", &[&x], (axis, before, after, value), expected, pad)
 }
 
-fn pad_several_axes(session: &mut Session<'_>, x: &Value, value: f64) -> Result<Value> {
+fn pad_several_axes(script: &mut Script<'_>, x: &Value, value: f64) -> Result<Value> {
     let edge =
-        session.random.pick(&[Edge::Constant(scalar(value, x.dtype)), Edge::Reflect, Edge::Replicate, Edge::Circular]);
+        script.random.pick(&[Edge::Constant(scalar(value, x.dtype)), Edge::Reflect, Edge::Replicate, Edge::Circular]);
     let (mut expected, mut amounts) = (x.array.clone(), Vec::new());
-    for axis in session.random.below(x.shape.len()).max(x.shape.len().saturating_sub(3))..x.shape.len() {
+    for axis in script.random.below(x.shape.len()).max(x.shape.len().saturating_sub(3))..x.shape.len() {
         let size = x.shape[axis] as isize;
-        let mut cut = || if size > 2 && session.random.one_in(5) { -1 } else { 0 };
+        let mut cut = || if size > 2 && script.random.one_in(5) { -1 } else { 0 };
         let cuts = [cut(), cut()];
         let most = match edge {
             Edge::Reflect => (size - 1).max(0),
@@ -102,7 +102,7 @@ fn pad_several_axes(session: &mut Session<'_>, x: &Value, value: f64) -> Result<
             Edge::Circular => size + cuts[0] + cuts[1],
             _ => 3,
         };
-        let pair = cuts.map(|cut| if cut < 0 { cut } else { session.random.between(0, most.min(3)) });
+        let pair = cuts.map(|cut| if cut < 0 { cut } else { script.random.between(0, most.min(3)) });
         expected = match edge {
             Edge::Reflect => {
                 padded(&expected, axis, pair, value, |at, size| Some(size - 1 - (size - 1 - at.abs()).abs()))
@@ -116,19 +116,19 @@ fn pad_several_axes(session: &mut Session<'_>, x: &Value, value: f64) -> Result<
         };
         amounts.push(pair);
     }
-    session.call("pad_with", &[x], (&amounts, edge), expected, || x.tensor.pad_with(&amounts, edge))
+    script.call("pad_with", &[x], (&amounts, edge), expected, || x.tensor.pad_with(&amounts, edge))
 }
 
-pub fn assignment(session: &mut Session<'_>) -> Result<Value> {
-    let x = session.input(0, |_| true)?;
-    let entries = entries(&x.shape, &mut session.random);
+pub fn assignment(script: &mut Script<'_>) -> Result<Value> {
+    let x = script.input(0, |_| true)?;
+    let entries = entries(&x.shape, &mut script.random);
     let positions = Array::of(&x.shape, x.dtype, (0..x.cells.len()).map(|position| position as f64));
     let part = View::Slice(entries.clone()).of_array(&positions);
     let mut shape =
-        if session.random.one_in(10) && !session.scope.large { session.shape(0) } else { session.within(&part.shape) };
-    shape.splice(..0, session.random.one_in(10).then_some(1));
-    let dtype = if x.dtype.is_float() && session.random.one_in(6) { session.dtype(|_| true) } else { x.dtype };
-    let (source, operand) = session.partner_or_scalar(&x, &shape, dtype)?;
+        if script.random.one_in(10) && !script.scope.large { script.shape(0) } else { script.within(&part.shape) };
+    shape.splice(..0, script.random.one_in(10).then_some(1));
+    let dtype = if x.dtype.is_float() && script.random.one_in(6) { script.dtype(|_| true) } else { x.dtype };
+    let (source, operand) = script.partner_or_scalar(&x, &shape, dtype)?;
 
     let mut values = source.cast(x.dtype);
     while values.shape.len() > part.shape.len() && values.shape[0] == 1 {
@@ -140,5 +140,5 @@ pub fn assignment(session: &mut Session<'_>) -> Result<Value> {
         written
     });
     let slice = spell(&entries, &x.shape);
-    session.write("assign", (x, vec![source]), entries, expected, |x| x.assign(slice, operand))
+    script.write("assign", (x, vec![source]), entries, expected, |x| x.assign(slice, operand))
 }

@@ -4,7 +4,7 @@ use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 
 use super::array::{Array, Cell, about, broadcast, exactly, or_f32, round, wrap};
 use super::operands::scalar;
-use super::{Session, Value};
+use super::{Script, Value};
 use crate::DType::{self, Bool};
 use crate::{Operand, Result, Tensor};
 
@@ -36,46 +36,46 @@ const OTHERS: &[Unary] = unary! {
     gelu_tanh |x| x / (1.0 + (-2.0 * FRAC_2_PI.sqrt() * (x + 0.044715 * x * x * x)).exp()),
 };
 
-pub fn exact_function(session: &mut Session<'_>) -> Result<Value> {
-    let x = session.input(0, |_| true)?;
+pub fn exact_function(script: &mut Script<'_>) -> Result<Value> {
+    let x = script.input(0, |_| true)?;
     let (dtype, tensor) = (x.dtype, &x.tensor);
-    match session.random.below(6) {
+    match script.random.below(6) {
         0 if dtype != Bool => {
-            session.call("square", &[&x], (), x.map(dtype, |x| MUL.of(x, x, dtype)), || Ok(tensor.square()))
+            script.call("square", &[&x], (), x.map(dtype, |x| MUL.of(x, x, dtype)), || Ok(tensor.square()))
         }
         1 if dtype != Bool => {
             let minus = x.map(dtype, |x| MUL.of(x, -1.0, dtype));
-            session.call("try_neg", &[&x], (), minus, || tensor.try_neg())
+            script.call("try_neg", &[&x], (), minus, || tensor.try_neg())
         }
         2 if !dtype.is_float() => {
             let flipped = |x: f64| if dtype == Bool { 1.0 - x } else { wrap(!(x as i128), dtype) };
-            session.call("try_not", &[&x], (), x.map(dtype, |x| exactly(flipped(x))), || tensor.try_not())
+            script.call("try_not", &[&x], (), x.map(dtype, |x| exactly(flipped(x))), || tensor.try_not())
         }
         3 => {
-            let (name, method, model) = session.random.pick(TESTS);
-            session.call(name, &[&x], (), x.map(Bool, |x| exactly(model(x))), || Ok(method(tensor)))
+            let (name, method, model) = script.random.pick(TESTS);
+            script.call(name, &[&x], (), x.map(Bool, |x| exactly(model(x))), || Ok(method(tensor)))
         }
         _ => {
-            let (name, method, model) = session.random.pick(EXACT);
+            let (name, method, model) = script.random.pick(EXACT);
             let cell =
                 |x| exactly(if dtype.is_float() { round(model(x), dtype) } else { wrap(model(x) as i128, dtype) });
-            session.call(name, &[&x], (), x.map(dtype, cell), || Ok(method(tensor)))
+            script.call(name, &[&x], (), x.map(dtype, cell), || Ok(method(tensor)))
         }
     }
 }
 
-pub fn other_function(session: &mut Session<'_>) -> Result<Value> {
-    let (x, (name, method, model)) = if session.random.one_in(2) {
-        (session.input(0, |_| true)?, session.random.pick(STEADY))
+pub fn other_function(script: &mut Script<'_>) -> Result<Value> {
+    let (x, (name, method, model)) = if script.random.one_in(2) {
+        (script.input(0, |_| true)?, script.random.pick(STEADY))
     } else {
-        let (shape, dtype) = (session.shape(0), session.dtype(|_| true));
-        (session.fresh(&shape, dtype)?, session.random.pick(OTHERS))
+        let (shape, dtype) = (script.shape(0), script.dtype(|_| true));
+        (script.fresh(&shape, dtype)?, script.random.pick(OTHERS))
     };
     let dtype = or_f32(x.dtype);
     // Far down its tail, a gelu is judged beside its argument.
     let scale = |x: f64| 32.0 * if name.starts_with("gelu") { x } else { model(x) };
     let expected = x.cast(dtype).map(dtype, |x| about(model(x), scale(x), dtype));
-    session.call(name, &[&x], (), expected, || Ok(method(&x.tensor)))
+    script.call(name, &[&x], (), expected, || Ok(method(&x.tensor)))
 }
 
 /// An operation whose result is exact, or rounded once.
@@ -141,7 +141,7 @@ fn zip(x: &Array, y: &Array, dtype: DType, function: impl Fn(f64, f64) -> Cell) 
     Some(Array::from_fn(&broadcast(&x.shape, &y.shape)?, dtype, |index| function(x.at(index), y.at(index))))
 }
 
-impl Session<'_> {
+impl Script<'_> {
     /// A shape that broadcasts with this one, and may make it grow.
     pub fn beside(&mut self, shape: &[usize]) -> Vec<usize> {
         let mut other = self.within(shape);
@@ -154,19 +154,18 @@ impl Session<'_> {
     }
 }
 
-pub fn arithmetic(session: &mut Session<'_>) -> Result<Value> {
-    let x = session.input(0, |_| true)?;
-    let choices = if session.random.one_in(3) { &RARER[..] } else { &[ADD, SUB, MUL] };
-    let op = session.random.pick(&choices.iter().filter(|op| op.takes(x.dtype)).collect::<Vec<_>>());
-    let shape =
-        if session.random.one_in(20) && !session.scope.large { session.shape(0) } else { session.beside(&x.shape) };
-    let promotes = x.dtype.is_float() && session.scope.dtypes.contains(&DType::I8) && session.random.one_in(8);
-    let (y, operand) = session.partner_or_scalar(&x, &shape, if promotes { DType::I8 } else { x.dtype })?;
+pub fn arithmetic(script: &mut Script<'_>) -> Result<Value> {
+    let x = script.input(0, |_| true)?;
+    let choices = if script.random.one_in(3) { &RARER[..] } else { &[ADD, SUB, MUL] };
+    let op = script.random.pick(&choices.iter().filter(|op| op.takes(x.dtype)).collect::<Vec<_>>());
+    let shape = if script.random.one_in(20) && !script.scope.large { script.shape(0) } else { script.beside(&x.shape) };
+    let promotes = x.dtype.is_float() && script.scope.dtypes.contains(&DType::I8) && script.random.one_in(8);
+    let (y, operand) = script.partner_or_scalar(&x, &shape, if promotes { DType::I8 } else { x.dtype })?;
     let Some(expected) = zip(&x, &y, x.dtype, |left, right| op.of(left, right, x.dtype)) else {
         assert!((op.method)(&x.tensor, operand).is_err(), "{} took {:?} and {shape:?}", op.name, x.shape);
         return Ok(x);
     };
-    session.call(op.name, &[&x, &y], (), expected, || (op.method)(&x.tensor, operand))
+    script.call(op.name, &[&x, &y], (), expected, || (op.method)(&x.tensor, operand))
 }
 
 type Pair = (&'static str, fn(&Tensor, Operand) -> Result<Tensor>, fn(f64, f64) -> f64);
@@ -184,52 +183,52 @@ const OF_FLOATS: &[Pair] = pairs! {
     remainder |x, y| if x % y != 0.0 && (x % y < 0.0) != (y < 0.0) { x % y + y } else { x % y },
 };
 
-pub fn other_pair(session: &mut Session<'_>) -> Result<Value> {
-    if session.random.one_in(2) {
-        let (x, (name, method, model)) = (session.input(0, |_| true)?, session.random.pick(COMPARISONS));
-        let shape = session.beside(&x.shape);
-        let (y, operand) = session.partner_or_scalar(&x, &shape, x.dtype)?;
+pub fn other_pair(script: &mut Script<'_>) -> Result<Value> {
+    if script.random.one_in(2) {
+        let (x, (name, method, model)) = (script.input(0, |_| true)?, script.random.pick(COMPARISONS));
+        let shape = script.beside(&x.shape);
+        let (y, operand) = script.partner_or_scalar(&x, &shape, x.dtype)?;
         let expected = zip(&x, &y, Bool, |x, y| exactly(model(x, y))).unwrap();
-        return session.call(name, &[&x, &y], (), expected, || method(&x.tensor, operand));
+        return script.call(name, &[&x, &y], (), expected, || method(&x.tensor, operand));
     }
     // These tell the zeros apart, which the model does only in new operands.
-    let (shape, dtype) = (session.shape(0), session.dtype(DType::is_float));
-    let (other, (name, method, model)) = (session.beside(&shape), session.random.pick(OF_FLOATS));
-    let x = session.fresh(&shape, dtype)?;
-    if session.random.one_in(4) {
-        let exponent = session.random.pick(&[-3.0, -2.0, -1.0, 0.0, 1.0, 2.0, 3.0, 4.0, 7.0, 1.25]);
+    let (shape, dtype) = (script.shape(0), script.dtype(DType::is_float));
+    let (other, (name, method, model)) = (script.beside(&shape), script.random.pick(OF_FLOATS));
+    let x = script.fresh(&shape, dtype)?;
+    if script.random.one_in(4) {
+        let exponent = script.random.pick(&[-3.0, -2.0, -1.0, 0.0, 1.0, 2.0, 3.0, 4.0, 7.0, 1.25]);
         let expected = x.map(dtype, |x| about(x.powf(exponent), 32.0 * x.powf(exponent), dtype));
-        return session.call("pow", &[&x], exponent, expected, || x.tensor.pow(exponent));
+        return script.call("pow", &[&x], exponent, expected, || x.tensor.pow(exponent));
     }
-    let y = session.fresh(&other, dtype)?;
+    let y = script.fresh(&other, dtype)?;
     let expected = zip(&x, &y, dtype, |x, y| about(model(x, y), 32.0 * model(x, y), dtype)).unwrap();
-    session.call(name, &[&x, &y], (), expected, || method(&x.tensor, (&y.tensor).into()))
+    script.call(name, &[&x, &y], (), expected, || method(&x.tensor, (&y.tensor).into()))
 }
 
-pub fn choice(session: &mut Session<'_>) -> Result<Value> {
-    let x = session.input(0, |_| true)?;
-    let (first, second, dtype) = (session.beside(&x.shape), session.within(&x.shape), x.dtype);
-    let (y, operand) = session.partner_or_scalar(&x, &first, dtype)?;
+pub fn choice(script: &mut Script<'_>) -> Result<Value> {
+    let x = script.input(0, |_| true)?;
+    let (first, second, dtype) = (script.beside(&x.shape), script.within(&x.shape), x.dtype);
+    let (y, operand) = script.partner_or_scalar(&x, &first, dtype)?;
     let (shape, tensor) = (broadcast(&x.shape, &y.shape).unwrap(), &x.tensor);
-    if session.random.one_in(3) {
-        let (top, limit) = session.partner_or_scalar(&x, &second, dtype)?;
+    if script.random.one_in(3) {
+        let (top, limit) = script.partner_or_scalar(&x, &second, dtype)?;
         let expected = Array::from_fn(&shape, dtype, |at| exactly(smaller(larger(x.at(at), y.at(at)), top.at(at))));
-        return session.call("clamp", &[&x, &y, &top], (), expected, || tensor.clamp(operand, limit));
+        return script.call("clamp", &[&x, &y, &top], (), expected, || tensor.clamp(operand, limit));
     }
-    let mask = session.mask(&second)?;
+    let mask = script.mask(&second)?;
     let expected = Array::from_fn(&shape, dtype, |at| if mask.at(at) != 0.0 { y.cell(at) } else { x.cell(at) });
     let inputs = [("mask", &mask.tensor), ("y", &y.tensor), ("x", tensor)];
-    match session.random.below(5) {
-        0 => session.call("from_expr", &[&mask, &y, &x], (), expected, || Tensor::from_expr("mask ? y : x", &inputs)),
-        1 | 2 => session.call("where_cond", &[&mask, &y, &x], (), expected, || mask.tensor.where_cond(operand, tensor)),
-        _ => session.call("masked_fill", &[&x, &mask, &y], (), expected, || tensor.masked_fill(&mask.tensor, operand)),
+    match script.random.below(5) {
+        0 => script.call("from_expr", &[&mask, &y, &x], (), expected, || Tensor::from_expr("mask ? y : x", &inputs)),
+        1 | 2 => script.call("where_cond", &[&mask, &y, &x], (), expected, || mask.tensor.where_cond(operand, tensor)),
+        _ => script.call("masked_fill", &[&x, &mask, &y], (), expected, || tensor.masked_fill(&mask.tensor, operand)),
     }
 }
 
-pub fn conversion(session: &mut Session<'_>) -> Result<Value> {
-    let x = session.input(0, |_| true)?;
-    let dtype = if session.scope.dtypes == [x.dtype] { Bool } else { session.dtype(|_| true) };
-    session.call("to_dtype", &[&x], (), x.cast(dtype), || x.tensor.to_dtype(dtype))
+pub fn conversion(script: &mut Script<'_>) -> Result<Value> {
+    let x = script.input(0, |_| true)?;
+    let dtype = if script.scope.dtypes == [x.dtype] { Bool } else { script.dtype(|_| true) };
+    script.call("to_dtype", &[&x], (), x.cast(dtype), || x.tensor.to_dtype(dtype))
 }
 
 type Update = (&'static str, fn(&mut Tensor, Operand) -> Result<()>, Binary);
@@ -243,18 +242,17 @@ const UPDATES: [Update; 6] = [
     ("try_bitxor_assign", Tensor::try_bitxor_assign, XOR),
 ];
 
-pub fn update(session: &mut Session<'_>) -> Result<Value> {
-    let x = session.input(0, |_| true)?;
+pub fn update(script: &mut Script<'_>) -> Result<Value> {
+    let x = script.input(0, |_| true)?;
     let dtype = x.dtype;
-    if session.random.one_in(8) {
+    if script.random.one_in(8) {
         let quarters = dtype.is_float().then(|| x.map(dtype, |x| about(x / 4.0, x, dtype)));
-        return session.write("try_div_assign", (x, vec![]), 4, quarters, |x| x.try_div_assign(scalar(4.0, dtype)));
+        return script.write("try_div_assign", (x, vec![]), 4, quarters, |x| x.try_div_assign(scalar(4.0, dtype)));
     }
     let (name, method, op) =
-        session.random.pick(&UPDATES.iter().filter(|update| update.2.takes(dtype)).collect::<Vec<_>>());
-    let shape =
-        if session.random.one_in(10) && !session.scope.large { session.shape(0) } else { session.within(&x.shape) };
-    let (y, operand) = session.partner_or_scalar(&x, &shape, dtype)?;
+        script.random.pick(&UPDATES.iter().filter(|update| update.2.takes(dtype)).collect::<Vec<_>>());
+    let shape = if script.random.one_in(10) && !script.scope.large { script.shape(0) } else { script.within(&x.shape) };
+    let (y, operand) = script.partner_or_scalar(&x, &shape, dtype)?;
     let expected = zip(&x, &y, dtype, |x, y| op.of(x, y, dtype)).filter(|result| result.shape == x.shape);
-    session.write(name, (x, vec![y]), (), expected, |x| method(x, operand))
+    script.write(name, (x, vec![y]), (), expected, |x| method(x, operand))
 }

@@ -1,7 +1,7 @@
 //! Reading and writing by indices and by masks. Few picks and many take different routes, so each comes in both.
 
 use super::array::{Array, Sum, broadcast, exactly, for_each_index, resized};
-use super::{Session, Value};
+use super::{Script, Value};
 use crate::{DType, Result, Tensor};
 
 /// An index for a table, with each place in the list that it makes and the position in the table that this picks.
@@ -14,7 +14,7 @@ struct Picks {
     pairs: Vec<(Vec<usize>, usize)>,
 }
 
-impl Session<'_> {
+impl Script<'_> {
     fn picks(&mut self, table: &Array, distinct: bool) -> Result<Picks> {
         let (axis, slices) = (self.random.below(table.shape.len()), self.random.one_in(2));
         let size = table.shape[axis];
@@ -35,7 +35,7 @@ impl Session<'_> {
             lines.map_lines(if slices { 0 } else { axis }, count, dtype, line)
         });
         let reach = self.random.pick(&[size, size, size.min(2)]).max(1);
-        let index = self.arrange(&shape, dtype, values.as_ref(), &|session| session.random.below(reach) as f64)?;
+        let index = self.arrange(&shape, dtype, values.as_ref(), &|script| script.random.below(reach) as f64)?;
         let mut pairs = Vec::new();
         for_each_index(&list_shape, |place| {
             let picked = index.at(if slices { &place[axis..=axis] } else { place }) as usize;
@@ -45,25 +45,25 @@ impl Session<'_> {
     }
 }
 
-pub fn read_by_indices(session: &mut Session<'_>) -> Result<Value> {
-    let x = session.unread_input(1, |_| true)?;
-    let Picks { axis, slices, index, list_shape, pairs } = session.picks(&x, false)?;
+pub fn read_by_indices(script: &mut Script<'_>) -> Result<Value> {
+    let x = script.unread_input(1, |_| true)?;
+    let Picks { axis, slices, index, list_shape, pairs } = script.picks(&x, false)?;
     let expected =
         Array { shape: list_shape, dtype: x.dtype, cells: pairs.iter().map(|pair| x.cells[pair.1]).collect() };
     if slices {
-        session.call("index_select", &[&x, &index], axis, expected, || x.tensor.index_select(axis, &index.tensor))
+        script.call("index_select", &[&x, &index], axis, expected, || x.tensor.index_select(axis, &index.tensor))
     } else {
-        session.call("gather", &[&x, &index], axis, expected, || x.tensor.gather(axis, &index.tensor))
+        script.call("gather", &[&x, &index], axis, expected, || x.tensor.gather(axis, &index.tensor))
     }
 }
 
-pub fn write_by_indices(session: &mut Session<'_>) -> Result<Value> {
-    let (x, adds) = (session.input(1, |_| true)?, session.random.one_in(2));
+pub fn write_by_indices(script: &mut Script<'_>) -> Result<Value> {
+    let (x, adds) = (script.input(1, |_| true)?, script.random.one_in(2));
     // Where a copy's index repeats, any of the values may stay.
-    let Picks { axis, slices, index, list_shape, pairs } = session.picks(&x, !adds)?;
-    let spare = usize::from(!slices && session.random.one_in(3));
+    let Picks { axis, slices, index, list_shape, pairs } = script.picks(&x, !adds)?;
+    let spare = usize::from(!slices && script.random.one_in(3));
     let shape: Vec<usize> = list_shape.iter().map(|size| size + spare).collect();
-    let (source, operand) = session.partner_or_scalar(&x, &shape, x.dtype)?;
+    let (source, operand) = script.partner_or_scalar(&x, &shape, x.dtype)?;
     let (mut expected, mut sums): (_, Vec<Sum>) = (x.array.clone(), x.values().map(|old| Sum::of([old])).collect());
     for (place, position) in pairs {
         sums[position] = sums[position].plus(source.at(&place), 1.0);
@@ -77,40 +77,40 @@ pub fn write_by_indices(session: &mut Session<'_>) -> Result<Value> {
         (false, false) => ("scatter_", Tensor::scatter_),
     };
     let indices = index.tensor.clone();
-    session.write(name, (x, vec![index, source]), axis, Some(expected), |x| method(x, axis, &indices, operand))
+    script.write(name, (x, vec![index, source]), axis, Some(expected), |x| method(x, axis, &indices, operand))
 }
 
-pub fn by_mask(session: &mut Session<'_>) -> Result<Value> {
-    let x = session.input(0, |_| true)?;
+pub fn by_mask(script: &mut Script<'_>) -> Result<Value> {
+    let x = script.input(0, |_| true)?;
     let true_places = |mask: &Array, shape: &[usize]| {
         let mut places = Vec::new();
         for_each_index(shape, |index| places.extend((mask.at(index) != 0.0).then(|| index.to_vec())));
         places
     };
-    match session.random.below(5) {
+    match script.random.below(5) {
         0 => {
-            let x = if session.random.one_in(2) { session.mask(&x.shape)? } else { x };
+            let x = if script.random.one_in(2) { script.mask(&x.shape)? } else { x };
             let places = true_places(&x, &x.shape);
             let indices = places.iter().flatten().map(|&at| at as f64);
             let expected = Array::of(&[places.len(), x.shape.len()], DType::I64, indices);
-            session.call("nonzero", &[&x], (), expected, || x.tensor.nonzero())
+            script.call("nonzero", &[&x], (), expected, || x.tensor.nonzero())
         }
         1 | 2 => {
-            let shape = session.beside(&x.shape);
-            let mask = session.mask(&shape)?;
+            let shape = script.beside(&x.shape);
+            let mask = script.mask(&shape)?;
             let places = true_places(&mask, &broadcast(&x.shape, &shape).unwrap());
             let expected = Array::of(&[places.len()], x.dtype, places.iter().map(|place| x.at(place)));
-            session.call("masked_select", &[&x, &mask], (), expected, || x.tensor.masked_select(&mask.tensor))
+            script.call("masked_select", &[&x, &mask], (), expected, || x.tensor.masked_select(&mask.tensor))
         }
         _ => {
-            let shape = session.within(&x.shape);
-            let mask = session.mask(&shape)?;
-            let (places, rows) = (true_places(&mask, &x.shape), 1 + session.random.below(3));
-            let source = session.partner(&x, &[rows, places.len().div_ceil(rows)], x.dtype)?;
+            let shape = script.within(&x.shape);
+            let mask = script.mask(&shape)?;
+            let (places, rows) = (true_places(&mask, &x.shape), 1 + script.random.below(3));
+            let source = script.partner(&x, &[rows, places.len().div_ceil(rows)], x.dtype)?;
             let mut expected = x.array.clone();
             places.iter().zip(&source.cells).for_each(|(place, &cell)| expected.cells[x.position(place)] = cell);
             let (places, values) = (mask.tensor.clone(), source.tensor.clone());
-            session.write("masked_scatter_", (x, vec![mask, source]), (), Some(expected), |x| {
+            script.write("masked_scatter_", (x, vec![mask, source]), (), Some(expected), |x| {
                 x.masked_scatter_(&places, &values)
             })
         }

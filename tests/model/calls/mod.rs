@@ -24,7 +24,7 @@ use super::random::Random;
 use crate::{DType, Device, Result, Tensor};
 
 /// Makes operands and calls one of a few related methods. The number is its share of a program's steps.
-pub type Case = (&'static str, usize, fn(&mut Session<'_>) -> Result<Value>);
+pub type Case = (&'static str, usize, fn(&mut Script<'_>) -> Result<Value>);
 
 const CASES: &[Case] = &[
     ("views", 16, views::any_view),
@@ -95,7 +95,7 @@ impl Deref for Value {
     }
 }
 
-pub struct Session<'a> {
+pub struct Script<'a> {
     device: &'a Device,
     scope: Scope<'a>,
     random: Random,
@@ -111,7 +111,7 @@ pub struct Session<'a> {
 }
 
 /// A failure prints the calls that led to it.
-impl Drop for Session<'_> {
+impl Drop for Script<'_> {
     fn drop(&mut self) {
         if std::thread::panicking() {
             let lines: String =
@@ -121,10 +121,10 @@ impl Drop for Session<'_> {
     }
 }
 
-impl<'a> Session<'a> {
-    fn new(title: String, seed: u64, device: &'a Device, scope: Scope<'a>) -> Session<'a> {
+impl<'a> Script<'a> {
+    fn new(title: String, seed: u64, device: &'a Device, scope: Scope<'a>) -> Script<'a> {
         let (random, title) = (Random(seed), format!("{title}, seed {seed}"));
-        Session { device, scope, random, arrangements: vec![], held: vec![], bystanders: vec![], title, log: vec![] }
+        Script { device, scope, random, arrangements: vec![], held: vec![], bystanders: vec![], title, log: vec![] }
     }
 
     fn note(&mut self, method: &str, inputs: &[&Value], arguments: impl Debug) {
@@ -224,22 +224,22 @@ pub const ROUND: u64 = (Kind::ALL.len() * State::ALL.len()) as u64;
 
 /// One call, on new operands.
 pub fn single_call(&(name, _, case): &Case, seed: u64, device: &Device, scope: Scope<'_>) -> BTreeSet<String> {
-    let mut session = Session::new(name.into(), seed, device, scope);
+    let mut script = Script::new(name.into(), seed, device, scope);
     // Every other round leaves the later operands to chance, which may make them scalars or views of the first.
     let operands = if (seed / ROUND).is_multiple_of(2) { 3 } else { 1 };
     for turn in (0..operands).rev().map(|operand| (seed + operand * (1 + seed / ROUND) * 7) as usize) {
-        session.arrangements.push((Kind::ALL[turn % Kind::ALL.len()], State::ALL[turn % State::ALL.len()]));
+        script.arrangements.push((Kind::ALL[turn % Kind::ALL.len()], State::ALL[turn % State::ALL.len()]));
     }
-    session.finish(|session| case(session).and_then(|result| session.hold(result)))
+    script.finish(|script| case(script).and_then(|result| script.hold(result)))
 }
 
 /// Calls that build on each other's results, while handles to those are held and dropped.
 pub fn program(seed: u64, steps: usize, device: &Device, scope: Scope<'_>) {
-    let mut session = Session::new("a program".into(), seed, device, scope);
+    let mut script = Script::new("a program".into(), seed, device, scope);
     // Each program leaves out some kinds of call, so that the rest meet more often.
-    let kept: Vec<&Case> = scope.cases().filter(|case| case.1 >= 10 || session.random.one_in(2)).collect();
+    let kept: Vec<&Case> = scope.cases().filter(|case| case.1 >= 10 || script.random.one_in(2)).collect();
     let shares: Vec<&Case> = kept.into_iter().flat_map(|case| std::iter::repeat_n(case, case.1)).collect();
-    session.finish(|session| {
-        (0..steps).try_for_each(|_| session.random.pick(&shares).2(session).and_then(|result| session.hold(result)))
+    script.finish(|script| {
+        (0..steps).try_for_each(|_| script.random.pick(&shares).2(script).and_then(|result| script.hold(result)))
     });
 }

@@ -2,7 +2,7 @@
 
 use super::array::{Array, exactly, is_signed};
 use super::views::{Kind, View};
-use super::{Session, Value};
+use super::{Script, Value};
 use crate::{DType, Operand, Result, Scalar, Tensor};
 
 /// Where pending work lies on the way to an operand.
@@ -28,7 +28,7 @@ pub fn scalar(value: f64, dtype: DType) -> Scalar {
     }
 }
 
-impl Session<'_> {
+impl Script<'_> {
     /// Mostly small. One axis may pass a vector, a work-group or a tile, and one may be empty.
     pub fn shape(&mut self, least_axes: usize) -> Vec<usize> {
         if self.scope.large {
@@ -87,11 +87,11 @@ impl Session<'_> {
     /// A new operand of numbers, among which there may be special ones.
     pub fn fresh(&mut self, shape: &[usize], dtype: DType) -> Result<Value> {
         let special = if dtype.is_float() { self.random.pick(&[0.0, 0.0, 0.0, 0.02, 0.3]) } else { 0.0 };
-        self.arrange(shape, dtype, None, &|session| {
-            if session.random.fraction() < special {
-                return session.random.pick(&[0.0, -0.0, f64::INFINITY, f64::NEG_INFINITY, f64::NAN]);
+        self.arrange(shape, dtype, None, &|script| {
+            if script.random.fraction() < special {
+                return script.random.pick(&[0.0, -0.0, f64::INFINITY, f64::NEG_INFINITY, f64::NAN]);
             }
-            session.number(dtype)
+            script.number(dtype)
         })
     }
 
@@ -105,7 +105,7 @@ impl Session<'_> {
             return self.call("eq", &[&x], limit, expected, || x.tensor.eq(scalar(limit, x.dtype)));
         }
         let density = self.random.pick(&[0.0, 0.05, 0.1, 0.2, 0.5, 0.9, 1.0]);
-        self.arrange(shape, DType::Bool, None, &|session| (session.random.fraction() < density).into())
+        self.arrange(shape, DType::Bool, None, &|script| (script.random.fraction() < density).into())
     }
 
     /// A new operand at the end of some views. It holds `values` if they are given, and its storage is filled by `draw`.

@@ -2,7 +2,7 @@
 
 use super::array::{Array, Sum, broadcast, is_signed};
 use super::views::View;
-use super::{Session, Value};
+use super::{Script, Value};
 use crate::DType::{self, Bool};
 use crate::Result;
 
@@ -19,7 +19,7 @@ fn multiply(a: &Array, b: &Array, alpha: f64, start: impl Fn(&[usize]) -> Sum) -
     })
 }
 
-impl Session<'_> {
+impl Script<'_> {
     /// On both sides of where a product's kernel changes, for a few rows or columns.
     fn columns(&mut self, beside: &Array) -> usize {
         let columns = self.random.pick(&[0, 1, 1, 2, 3, 3, 4, 4, 5, 8, 9, 17, 33, 70]);
@@ -27,25 +27,25 @@ impl Session<'_> {
     }
 }
 
-pub fn product(session: &mut Session<'_>) -> Result<Value> {
-    let mut a = session.input(1, |dtype| dtype != Bool)?;
-    let (which, columns, dtype) = (session.random.below(8), session.columns(&a), a.dtype);
+pub fn product(script: &mut Script<'_>) -> Result<Value> {
+    let mut a = script.input(1, |dtype| dtype != Bool)?;
+    let (which, columns, dtype) = (script.random.below(8), script.columns(&a), a.dtype);
     if which < 2 {
         if a.shape.len() > 1 {
-            a = session.view(&a, &View::Flatten)?;
+            a = script.view(&a, &View::Flatten)?;
         }
-        let b = session.partner(&a, &[if which == 0 { a.shape[0] } else { columns }], dtype)?;
+        let b = script.partner(&a, &[if which == 0 { a.shape[0] } else { columns }], dtype)?;
         if which == 0 {
             let expected =
                 multiply(&a.reshaped(&[1, a.shape[0]]), &b.reshaped(&[a.shape[0], 1]), 1.0, |_| Sum::default());
-            return session.call("dot", &[&a, &b], (), expected.reshaped(&[]), || a.tensor.dot(&b.tensor));
+            return script.call("dot", &[&a, &b], (), expected.reshaped(&[]), || a.tensor.dot(&b.tensor));
         }
         let expected = multiply(&a.reshaped(&[a.shape[0], 1]), &b.reshaped(&[1, columns]), 1.0, |_| Sum::default());
-        return session.call("outer", &[&a, &b], (), expected, || a.tensor.outer(&b.tensor));
+        return script.call("outer", &[&a, &b], (), expected, || a.tensor.outer(&b.tensor));
     }
-    let (depth, batch) = (a.shape[a.shape.len() - 1], session.beside(&a.shape[..a.shape.len().saturating_sub(2)]));
+    let (depth, batch) = (a.shape[a.shape.len() - 1], script.beside(&a.shape[..a.shape.len().saturating_sub(2)]));
     let b =
-        session.partner(&a, &if which == 2 { vec![depth] } else { [batch, vec![depth, columns]].concat() }, dtype)?;
+        script.partner(&a, &if which == 2 { vec![depth] } else { [batch, vec![depth, columns]].concat() }, dtype)?;
     // A vector is a row on the left and a column on the right, and the result loses that axis.
     let (is_row, is_column) = (a.shape.len() == 1, b.shape.len() == 1);
     let left = if is_row { a.reshaped(&[1, depth]) } else { a.array.clone() };
@@ -54,33 +54,33 @@ pub fn product(session: &mut Session<'_>) -> Result<Value> {
     let (batch, &[rows, columns]) = product.shape.split_last_chunk().unwrap();
     let shape: Vec<usize> =
         batch.iter().copied().chain((!is_row).then_some(rows)).chain((!is_column).then_some(columns)).collect();
-    if session.random.one_in(2) {
-        return session.call("matmul", &[&a, &b], (), product.reshaped(&shape), || a.tensor.matmul(&b.tensor));
+    if script.random.one_in(2) {
+        return script.call("matmul", &[&a, &b], (), product.reshaped(&shape), || a.tensor.matmul(&b.tensor));
     }
-    let within = session.within(&shape);
-    let (c, minus) = (session.partner(&a, &within, dtype)?, if is_signed(dtype) { -1.0 } else { 1.0 });
-    let (beta, alpha) = (session.random.pick(&[0.0, 1.0, 1.0, 2.0 * minus]), session.random.pick(&[1.0, 2.0, minus]));
+    let within = script.within(&shape);
+    let (c, minus) = (script.partner(&a, &within, dtype)?, if is_signed(dtype) { -1.0 } else { 1.0 });
+    let (beta, alpha) = (script.random.pick(&[0.0, 1.0, 1.0, 2.0 * minus]), script.random.pick(&[1.0, 2.0, minus]));
     let addend = c.moved(&shape, |_| ()).reshaped(&product.shape);
     let start =
         |index: &[usize]| if beta == 0.0 { Sum::default() } else { Sum::default().plus(beta, addend.at(index)) };
     let expected = multiply(&left, &right, alpha, start).reshaped(&shape);
-    session.call("addmm", &[&c, &a, &b], (beta, alpha), expected, || c.tensor.addmm(&a.tensor, &b.tensor, beta, alpha))
+    script.call("addmm", &[&c, &a, &b], (beta, alpha), expected, || c.tensor.addmm(&a.tensor, &b.tensor, beta, alpha))
 }
 
-pub fn linear(session: &mut Session<'_>) -> Result<Value> {
-    let x = session.input(1, DType::is_float)?;
-    let (outputs, (&inputs, batch)) = (session.columns(&x), x.shape.split_last().unwrap());
+pub fn linear(script: &mut Script<'_>) -> Result<Value> {
+    let x = script.input(1, DType::is_float)?;
+    let (outputs, (&inputs, batch)) = (script.columns(&x), x.shape.split_last().unwrap());
     // New numbers are exact in every float dtype, so it does not matter where they are converted.
-    let operand = |session: &mut Session<'_>, shape: &[usize]| {
-        let dtype = session.dtype(DType::is_float);
-        if dtype == x.dtype { session.partner(&x, shape, dtype) } else { session.fresh(shape, dtype) }
+    let operand = |script: &mut Script<'_>, shape: &[usize]| {
+        let dtype = script.dtype(DType::is_float);
+        if dtype == x.dtype { script.partner(&x, shape, dtype) } else { script.fresh(shape, dtype) }
     };
-    let weight = operand(session, &[outputs, inputs])?;
-    let shape = session.within(&[outputs]);
-    let bias = (!session.random.one_in(3)).then(|| operand(session, &shape)).transpose()?;
+    let weight = operand(script, &[outputs, inputs])?;
+    let shape = script.within(&[outputs]);
+    let bias = (!script.random.one_in(3)).then(|| operand(script, &shape)).transpose()?;
     let start = |index: &[usize]| Sum::of(bias.as_ref().map(|bias| bias.at(index)));
     let expected = multiply(&x.reshaped(&[batch.iter().product(), inputs]), &View::T.of_array(&weight), 1.0, start);
     let operands: Vec<&Value> = [&x, &weight].into_iter().chain(&bias).collect();
     let linear = || x.tensor.linear(&weight.tensor, bias.as_ref().map(|bias| &bias.tensor));
-    session.call("linear", &operands, (), expected.reshaped(&[batch, &[outputs]].concat()), linear)
+    script.call("linear", &operands, (), expected.reshaped(&[batch, &[outputs]].concat()), linear)
 }

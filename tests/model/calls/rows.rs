@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 
 use super::array::{Array, Cell, Sum, about, exactly, or_f32, or_i64, wrap};
 use super::views::View;
-use super::{Session, Value};
+use super::{Script, Value};
 use crate::DType::{self, Bool, I64};
 use crate::{Axes, Order, Result, Tensor, keep};
 
@@ -64,17 +64,17 @@ fn norm(line: &[f64], p: f64, dtype: DType) -> Cell {
 const REDUCTIONS: [&str; 13] =
     ["sum", "prod", "mean", "max", "min", "all", "any", "logsumexp", "argmax", "argmin", "var", "std", "norm"];
 
-pub fn reduction(session: &mut Session<'_>) -> Result<Value> {
-    let x = session.input(0, |_| true)?;
-    let name = if session.random.one_in(4) { "sum" } else { session.random.pick(&REDUCTIONS) };
-    let mut order = session.random.permutation(x.shape.len());
-    let count = match session.random.below(4) {
+pub fn reduction(script: &mut Script<'_>) -> Result<Value> {
+    let x = script.input(0, |_| true)?;
+    let name = if script.random.one_in(4) { "sum" } else { script.random.pick(&REDUCTIONS) };
+    let mut order = script.random.permutation(x.shape.len());
+    let count = match script.random.below(4) {
         0 => order.len(),
         1 if !name.starts_with("arg") => order.len().min(2),
         _ => order.len().min(1),
     };
     let reduced = order.split_off(order.len() - count);
-    let kept = session.random.one_in(2);
+    let kept = script.random.one_in(2);
     let axes = if count == x.shape.len() { Axes::from(..) } else { reduced.clone().into() };
     let (axes, tensor) = (if kept { keep(axes) } else { axes }, &x.tensor);
 
@@ -86,8 +86,8 @@ pub fn reduction(session: &mut Session<'_>) -> Result<Value> {
     all.sort_by_key(|axis| reduced.contains(axis));
     let rows = View::Permute(all).of_array(&x).reshaped(&[shape.iter().product(), length]);
 
-    let (same, float, wide, correction) = (x.dtype, or_f32(x.dtype), or_i64(x.dtype), session.random.below(2));
-    let p = session.random.pick(&[0.0, 1.0, 2.0, 2.0, 3.0, 0.5, -1.0, f64::INFINITY, f64::NEG_INFINITY]);
+    let (same, float, wide, correction) = (x.dtype, or_f32(x.dtype), or_i64(x.dtype), script.random.below(2));
+    let p = script.random.pick(&[0.0, 1.0, 2.0, 2.0, 3.0, 0.5, -1.0, f64::INFINITY, f64::NEG_INFINITY]);
     let p = if length == 0 { 2.0 } else { p };
     let sign = if name.ends_with("max") { 1.0 } else { -1.0 };
     type Model<'a> = &'a dyn Fn(&[f64]) -> Cell;
@@ -131,10 +131,10 @@ pub fn reduction(session: &mut Session<'_>) -> Result<Value> {
     }
     let rows = if dtype == float { rows.cast(float) } else { rows };
     let expected = rows.map_lines(1, 1, dtype, |line| vec![model(line)]).reshaped(&shape);
-    session.call(name, &[&x], (&reduced, kept, correction, p), expected, || method(axes))
+    script.call(name, &[&x], (&reduced, kept, correction, p), expected, || method(axes))
 }
 
-impl Session<'_> {
+impl Script<'_> {
     /// An axis, most often the last, and its size. A tensor with no axes passes as a vector of one.
     fn axis_of(&mut self, x: &Array) -> (usize, usize) {
         let last = x.shape.len().saturating_sub(1);
@@ -143,12 +143,12 @@ impl Session<'_> {
     }
 }
 
-pub fn normalisation(session: &mut Session<'_>) -> Result<Value> {
-    let which = session.random.below(4);
-    let x = session.input(which / 2, |_| true)?;
+pub fn normalisation(script: &mut Script<'_>) -> Result<Value> {
+    let which = script.random.below(4);
+    let x = script.input(which / 2, |_| true)?;
     let (dtype, tensor) = (or_f32(x.dtype), &x.tensor);
     if which < 2 {
-        let (axis, size) = session.axis_of(&x);
+        let (axis, size) = script.axis_of(&x);
         let expected = x.cast(dtype).map_lines(axis, size, dtype, |line| {
             let peak = line.iter().copied().fold(f64::NEG_INFINITY, f64::max);
             let shift = Sum::of(line.iter().map(|x| (x - peak).exp())).floats.ln();
@@ -159,14 +159,14 @@ pub fn normalisation(session: &mut Session<'_>) -> Result<Value> {
             line.iter().map(|x| cell(x - peak - shift)).collect()
         });
         return match which {
-            0 => session.call("softmax", &[&x], axis, expected, || tensor.softmax(axis)),
-            _ => session.call("log_softmax", &[&x], axis, expected, || tensor.log_softmax(axis)),
+            0 => script.call("softmax", &[&x], axis, expected, || tensor.softmax(axis)),
+            _ => script.call("log_softmax", &[&x], axis, expected, || tensor.log_softmax(axis)),
         };
     }
     const EPS: f64 = 0.25;
     let (axis, size, centres) = (x.shape.len() - 1, x.shape[x.shape.len() - 1], which == 2);
     let mut vector =
-        |wanted: bool| (wanted && !session.random.one_in(3)).then(|| session.partner(&x, &[size], dtype)).transpose();
+        |wanted: bool| (wanted && !script.random.one_in(3)).then(|| script.partner(&x, &[size], dtype)).transpose();
     let (weight, bias) = (vector(true)?, vector(centres)?);
     let expected = x.cast(dtype).map_lines(axis, size, dtype, |line| {
         let mean = if centres { Sum::of(line.iter().copied()).floats / size as f64 } else { 0.0 };
@@ -184,36 +184,36 @@ pub fn normalisation(session: &mut Session<'_>) -> Result<Value> {
     let inputs: Vec<&Value> = [&x].into_iter().chain(&weight).chain(&bias).collect();
     let [weight, bias] = [&weight, &bias].map(|vector| vector.as_ref().map(|vector| &vector.tensor));
     if centres {
-        session.call("layer_norm", &inputs, (weight, bias), expected, || tensor.layer_norm(weight, bias, EPS))
+        script.call("layer_norm", &inputs, (weight, bias), expected, || tensor.layer_norm(weight, bias, EPS))
     } else {
-        session.call("rms_norm", &inputs, (), expected, || tensor.rms_norm(weight, EPS))
+        script.call("rms_norm", &inputs, (), expected, || tensor.rms_norm(weight, EPS))
     }
 }
 
-pub fn scan(session: &mut Session<'_>) -> Result<Value> {
-    let x = session.input(0, |_| true)?;
-    let ((axis, size), dtype) = (session.axis_of(&x), or_i64(x.dtype));
-    if session.random.one_in(2) {
+pub fn scan(script: &mut Script<'_>) -> Result<Value> {
+    let x = script.input(0, |_| true)?;
+    let ((axis, size), dtype) = (script.axis_of(&x), or_i64(x.dtype));
+    if script.random.one_in(2) {
         let expected = x.map_lines(axis, size, dtype, |line| running_products(line, dtype).split_off(1));
-        return session.call("cumprod", &[&x], axis, expected, || x.tensor.cumprod(axis));
+        return script.call("cumprod", &[&x], axis, expected, || x.tensor.cumprod(axis));
     }
     let add = |sum: &mut Sum, &term: &f64| {
         *sum = sum.plus(term, 1.0);
         Some(sum.cell(dtype))
     };
     let expected = x.map_lines(axis, size, dtype, |line| line.iter().scan(Sum::default(), add).collect());
-    session.call("cumsum", &[&x], axis, expected, || x.tensor.cumsum(axis))
+    script.call("cumsum", &[&x], axis, expected, || x.tensor.cumsum(axis))
 }
 
-pub fn sort(session: &mut Session<'_>) -> Result<Value> {
-    let x = session.input(0, |_| true)?;
-    let ((axis, size), order) = (session.axis_of(&x), session.random.pick(&[Order::Ascending, Order::Descending]));
-    let sorts = session.random.one_in(3);
-    let most = session.random.pick(&[size, size.min(3)]);
+pub fn sort(script: &mut Script<'_>) -> Result<Value> {
+    let x = script.input(0, |_| true)?;
+    let ((axis, size), order) = (script.axis_of(&x), script.random.pick(&[Order::Ascending, Order::Descending]));
+    let sorts = script.random.one_in(3);
+    let most = script.random.pick(&[size, size.min(3)]);
     let k = if sorts || x.shape.is_empty() {
         size
     } else {
-        session.random.below(most + 1).max(session.random.below(most + 1))
+        script.random.below(most + 1).max(script.random.below(most + 1))
     };
     let first = |line: &[f64]| {
         let (mut positions, sign): (Vec<usize>, _) = ((0..size).collect(), order == Order::Ascending);
@@ -223,12 +223,12 @@ pub fn sort(session: &mut Session<'_>) -> Result<Value> {
     let values = x.map_lines(axis, k, x.dtype, |line| first(line).map(|at| exactly(line[at])).collect());
     let positions = x.map_lines(axis, k, I64, |line| first(line).map(|at| exactly(at as f64)).collect());
     let (name, mut second) = (if sorts { "sort" } else { "topk" }, None);
-    let values = session.call(name, &[&x], (k, axis, order), values, || {
+    let values = script.call(name, &[&x], (k, axis, order), values, || {
         let pair = if sorts { x.tensor.sort(axis, order) } else { x.tensor.topk(k, axis, order) }?;
         second = Some(pair.1);
         Ok(pair.0)
     })?;
-    let positions = session.call(name, &[&x], "the positions", positions, || Ok(second.unwrap()))?;
-    session.check(&positions)?;
+    let positions = script.call(name, &[&x], "the positions", positions, || Ok(second.unwrap()))?;
+    script.check(&positions)?;
     Ok(values)
 }

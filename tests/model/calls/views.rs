@@ -1,7 +1,7 @@
 //! Views: of any tensor, and leading to any shape.
 
 use super::array::{Array, resized};
-use super::{Random, Session, Value};
+use super::{Random, Script, Value};
 use crate::{INFER, Result, Slice, Tensor};
 
 #[derive(Debug, Clone)]
@@ -268,7 +268,7 @@ impl View {
     }
 }
 
-impl Session<'_> {
+impl Script<'_> {
     pub fn view(&mut self, x: &Value, view: &View) -> Result<Value> {
         let text = format!("{view:?}").to_lowercase();
         let (method, arguments) = text.split_at(text.find('(').unwrap_or(text.len()));
@@ -276,8 +276,8 @@ impl Session<'_> {
     }
 }
 
-pub fn any_view(session: &mut Session<'_>) -> Result<Value> {
-    let x = session.unread_input(0, |_| true)?;
-    let view = View::random(&x.shape, &mut session.random);
-    session.view(&x, &view)
+pub fn any_view(script: &mut Script<'_>) -> Result<Value> {
+    let x = script.unread_input(0, |_| true)?;
+    let view = View::random(&x.shape, &mut script.random);
+    script.view(&x, &view)
 }
