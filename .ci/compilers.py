@@ -29,6 +29,7 @@ SAMPLED = {"gfx1030", "dg2", "sm_90"}
 WITHOUT_LIBRARY = "".join(f"#undef {name}\n#define {name}(x) (x)\n" for name in ("sin", "cos", "tan"))
 # Maps and reductions whose vectors are 16 bytes of shorts or chars, and lie side by side.
 NARROW = re.compile(r"#define WIDTH (8|16)\n.*    LOAD\(DENSE", re.DOTALL)
+NARROW_INTEGERS = re.compile(r"\n    LOAD\(\w+, 0, ([iub]8|[iu]16),")
 
 
 @dataclass(frozen=True)
@@ -82,10 +83,17 @@ def row(job: Job, usage: Usage) -> str:
     )
 
 
+def has_many_results(text: str) -> bool:
+    return text.count("\n    STORE(") > MANY_RESULTS
+
+
 def fault(job: Job, usage: Usage, self_test: bool) -> str | None:
-    if usage.spills or usage.private:
+    text = job.source.read_text()
+    # A dozen operations on sixteen bytes of narrow integers are more than Intel's registers hold. That is only printed.
+    crowded = self_test and job.chip in GROUPS["intel"] and has_many_results(text) and NARROW_INTEGERS.search(text)
+    if (usage.spills and not crowded) or usage.private:
         return "a spill" if usage.spills else "private memory"
-    narrow = self_test and job.chip.startswith("sm_") and NARROW.search(job.source.read_text())
+    narrow = self_test and job.chip.startswith("sm_") and NARROW.search(text)
     return "no 16-byte load" if narrow and "16-byte loads" not in usage.remark else None
 
 
@@ -103,7 +111,7 @@ def check(jobs: list[Job], lanes: int, quiet: bool, self_test: bool) -> bool:
                     if found := fault(job, usage, self_test):
                         failures += 1
                         print(f"FAILED {row(job, usage)} ({found})", flush=True)
-                    elif not quiet or "the driver's" in usage.remark:
+                    elif not quiet or usage.spills or "the driver's" in usage.remark:
                         print(f"ok     {row(job, usage)}", flush=True)
     print(f"{len(jobs) - lacking} builds, {failures} failures; {lacking} left out, which need f64 on a card with none")
     return not failures
@@ -118,7 +126,7 @@ def choose_from_self_test(jobs: list[Job], every_chip: bool) -> list[Job]:
     for job in jobs:
         text = texts[job.source]
         stands_in = job.chip == "bmg" and re.search(r"(VALUE|STORED)\(f64\)", text)
-        wanted = every_chip or text.count("\n    STORE(") <= MANY_RESULTS or job.chip in SAMPLED or stands_in
+        wanted = every_chip or not has_many_results(text) or job.chip in SAMPLED or stands_in
         if wanted and not re.search(r"\bvoid product\(", text):
             chosen.append(job)
     print(f"{len(texts)} programs; {len(jobs) - len(chosen)} builds of products or of many results are left out")
