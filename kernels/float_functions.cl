@@ -34,8 +34,14 @@
 #define tan_of_float(x) (x != x ? x : BY_LANES(float, TANGENT, x, x))
 #define fmod_of_double(x, y) (x != x ? x : BY_LANES(double, fmod, x, y))
 #define pow_of_double(x, y) (y == 0 ? (WIDE(double))1 : BY_LANES(double, pow, x, y))
+// Intel's vector forms of these two can take private memory.
+#define fmod_of_float(x, y) (x != x ? x : BY_LANES(float, fmod, x, y))
+#define pow_of_float(x, y) (y == 0 ? (WIDE(float))1 : BY_LANES(float, pow, x, y))
 
 #else
+
+#define fmod_of_float fmod
+#define pow_of_float pow
 
 // Defines `name`, which takes the scalar builtin in the `hard` lanes, and keeps the others of `easy`.
 #define DEFINE_HARD_LANES(name, type, function)                                                                     \
@@ -113,8 +119,6 @@ INLINE WIDE(double) fmod_of_double(WIDE(double) x, WIDE(double) y) {
 #define sin_of_double sin
 #define cos_of_double cos
 #define tan_of_double tan
-#define pow_of_float pow
-#define fmod_of_float fmod
 
 // ---- The edge of overflow ----
 

@@ -8,12 +8,12 @@ mod stats;
 use std::any::Any;
 use std::sync::Arc;
 
-pub(crate) use crate::buffer::{Buffer, Pool};
 pub use recorder::Activity;
 pub(crate) use recorder::{Recorder, Span, Work};
 pub(crate) use stats::Counters;
 pub use stats::Stats;
 
+use crate::buffer::{Buffer, Pool};
 use crate::plan::Plan;
 use crate::{DeviceInfo, Result};
 

@@ -76,7 +76,7 @@ impl Block {
         x: Tensor,
         cache: &mut Tensor,
         start: usize,
-        future: Option<&Tensor>,
+        future: &Tensor,
         config: &Config,
     ) -> cltensor::Result<Tensor> {
         let [tokens, width] = x.dims()?;
@@ -89,10 +89,8 @@ impl Block {
         cache.assign(s![.., .., start..end], projected.slice(s![1..])?)?;
         let (keys, values) = (cache.slice(s![0, .., ..end])?, cache.slice(s![1, .., ..end])?);
 
-        let mut scores = projected.select(0, 0)?.matmul(&keys.t())? * ((width / config.heads) as f64).powf(-0.5);
-        if let Some(future) = future {
-            scores = scores.masked_fill(future, f64::NEG_INFINITY)?;
-        }
+        let scores = projected.select(0, 0)?.matmul(&keys.t())? * ((width / config.heads) as f64).powf(-0.5);
+        let scores = scores.masked_fill(future, f64::NEG_INFINITY)?;
         let attended = scores.softmax(-1)?.matmul(&values)?.transpose(0, 1)?.reshape([tokens, width])?;
         let x = x + self.attention_out.linear(&attended)?;
 
@@ -168,14 +166,12 @@ impl Model {
         let device = self.token_embedding.device();
         let ids = Tensor::from_slice(tokens, [tokens.len()], device)?;
         let mut x = self.token_embedding.index_select(0, &ids)? + self.position_embedding.slice(s![start..end])?;
-
-        let mut future = None;
-        if tokens.len() > 1 {
-            let positions = Tensor::arange(0, end, 1, DType::I32, device)?;
-            future = Some(positions.gt(positions.slice(s![start..])?.unsqueeze(1)?)?);
-        }
+        // Both of these keep the programs few: every block then starts from a stored `x`, and every step has a mask.
+        x.eval()?;
+        let positions = Tensor::arange(0, end, 1, DType::I32, device)?;
+        let future = positions.gt(positions.slice(s![start..])?.unsqueeze(1)?)?;
         for (block, cached) in self.blocks.iter().zip(&mut cache.blocks) {
-            x = block.forward(x, cached, start, future.as_ref(), &self.config)?;
+            x = block.forward(x, cached, start, &future, &self.config)?;
         }
         let last = self.final_norm.normalise(&x.select(0, -1)?, &self.config)?;
         let logits = last.linear(&self.output_embedding, None)?;

@@ -10,7 +10,7 @@ use super::indexed::runs;
 use super::lanes::with_bits;
 use super::memory::{read, scratch, write};
 use super::tasks::try_for_each_chunk;
-use crate::backend::Buffer;
+use crate::buffer::Buffer;
 use crate::layout::Layout;
 use crate::plan::{Accumulate, Indexed, Sharing};
 use crate::{DType, Result, bf16, f16};

@@ -20,7 +20,8 @@ mod walk;
 
 use std::sync::Arc;
 
-use super::{Backend, Buffer, Counters, Pool, Work};
+use super::{Backend, Counters, Work};
+use crate::buffer::{Buffer, Pool};
 use crate::plan::Plan;
 use crate::{DeviceInfo, Result};
 use memory::{HostBlock, read, write};

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use super::{KernelShape, Runtime, families};
-use crate::backend::{Backend, Buffer, Counters, Pool};
+use crate::backend::{Backend, Counters};
+use crate::buffer::{Buffer, Pool};
 use crate::plan::Plan;
 use crate::{DeviceInfo, Result};
 

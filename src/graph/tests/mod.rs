@@ -8,7 +8,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crate::backend::cpu::Cpu;
-use crate::backend::{Backend, Buffer, Counters, Pool};
+use crate::backend::{Backend, Counters};
+use crate::buffer::{Buffer, Pool};
 use crate::plan::{Fused, Input, Map, Plan};
 use crate::testing::random;
 use crate::{DType, Device, DeviceInfo, Error, Result, Tensor};

@@ -4,8 +4,9 @@ use smallvec::{SmallVec, smallvec};
 
 use super::fixed::{self, CPU_STRETCH, INDICES};
 use super::{fused, space};
+use crate::backend::Backend;
 use crate::backend::opencl::{Arg, Grid, Runtime, dtype_token};
-use crate::backend::{Backend, Buffer};
+use crate::buffer::Buffer;
 use crate::plan::{Accumulate, Indexed, Sharing};
 use crate::{DType, Result};
 

@@ -6,8 +6,9 @@ use smallvec::SmallVec;
 
 use super::operation::{self, ELEMENTWISE};
 use super::space::{Access, Space, Tiling, Totals, Words};
+use crate::backend::Backend;
 use crate::backend::opencl::{Arg, Cost, Grid, Kernel, KernelShape, PRELUDE, Runtime, Source, dtype_token};
-use crate::backend::{Backend, Buffer};
+use crate::buffer::Buffer;
 use crate::plan::{Action, Expression, Fused};
 use crate::{DType, Result};
 

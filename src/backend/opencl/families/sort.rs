@@ -4,8 +4,9 @@ use super::fixed::{self, CPU_STRETCH, INDICES};
 use super::fused::{self, Key};
 use super::space::{Space, Tiling};
 use crate::Result;
+use crate::backend::Backend;
 use crate::backend::opencl::{Arg, Grid, Runtime, dtype_token};
-use crate::backend::{Backend, Buffer};
+use crate::buffer::Buffer;
 use crate::plan::Sort;
 
 const PASS: &str = include_str!("../../../../kernels/sort_pass.cl");

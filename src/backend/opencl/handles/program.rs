@@ -5,8 +5,8 @@ use std::ptr::{null, null_mut};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::{Answer, Context, Failure, Memory, Outcome, Owned, enumerate, fixed};
-use crate::backend::Buffer;
 use crate::backend::opencl::names::*;
+use crate::buffer::Buffer;
 use crate::sync::lock;
 
 /// One argument of a kernel.

@@ -24,7 +24,8 @@ pub(crate) use user::{Parameter, Signature, Space, UserProgram};
 
 use super::handles::{Context, Memory};
 use super::{CacheFolder, Found};
-use crate::backend::{Buffer, Counters, Pool};
+use crate::backend::Counters;
+use crate::buffer::{Buffer, Pool};
 use crate::error::bail;
 use crate::info::Hardware;
 use crate::sync::lock;
