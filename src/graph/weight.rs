@@ -114,7 +114,8 @@ impl Weight {
 
 /// A pending node. It cannot fail: a failure to evaluate an input waits for the next read.
 pub(crate) fn defer(backend: &dyn Backend, recipe: Recipe, dtype: DType, shape: &[usize]) -> View {
-    let pattern = Pattern::of(&recipe, backend.counters().launches.get());
+    let pattern_now = || Pattern::of(&recipe, backend.counters().launches.get());
+    let mut pattern = pattern_now();
     if let Some(state) = carried::state_under(&recipe, pattern, shape)
         && let Err(error) = evaluate(backend, [&state])
     {
@@ -128,7 +129,7 @@ pub(crate) fn defer(backend: &dyn Backend, recipe: Recipe, dtype: DType, shape: 
             break;
         };
         match evaluate(backend, [heaviest]) {
-            Ok(()) => weight = Weight::estimate(&recipe),
+            Ok(()) => (weight, pattern) = (Weight::estimate(&recipe), pattern_now()),
             Err(error) => {
                 log::debug!("pending work stays pending: {error}");
                 weight.stalled = true;
