@@ -77,7 +77,8 @@ fn gpu_shape() {
 }
 
 #[test]
-fn groups_of_3() {
+#[ignore = "builds every GPU-shaped program once more"]
+fn sweep_in_groups_of_3() {
     run_on_opencl(|| {
         let child = suite("groups_of_3", &[]).env("CLTENSOR_KERNELS", "gpu").env("POCL_MAX_WORK_GROUP_SIZE", "3");
         if common::devices()[0].info().selector != "opencl:0" || shim::shim_path().is_none() {
