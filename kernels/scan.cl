@@ -13,11 +13,11 @@
 #if FLOATS
 #define SHRINK ((NUMBER)0.25f)
 #define GROW ((NUMBER)4)
-#define IS_FINITE(x) (fabs(x) < INFINITY)
+INLINE bool is_bounded(NUMBER x) { return fabs(x) < INFINITY; }
 #else
 #define SHRINK ((NUMBER)1)
 #define GROW ((NUMBER)1)
-#define IS_FINITE(x) true
+INLINE bool is_bounded(NUMBER x) { return true; }
 #endif
 
 #define BUFFERS const global STORED(INPUT)* input, global NUMBER* totals, global STORED(OUTPUT)* output
@@ -87,7 +87,7 @@ INLINE NUMBER total_of(const Job* job, const global STORED(INPUT)* input, Tile t
                 within = JOIN(within, load(input, job->offset + tile.start, column, tile.length, IDENTITY) * down);
             done = JOIN(done, join_lanes(within));
         }
-        if (again || IS_FINITE(done)) return done * (up * SHRINK);
+        if (again || is_bounded(done)) return done * (up * SHRINK);
     }
 }
 
@@ -116,7 +116,7 @@ kernel void scan(const Job job, BUFFERS) {
                 }
                 done = JOIN(done, within.s0);
             }
-            if (again || IS_FINITE(join_lanes(witness)) || !IS_FINITE(start)) break;
+            if (again || is_bounded(join_lanes(witness)) || !is_bounded(start)) break;
         }
     }
 }
@@ -164,7 +164,7 @@ kernel void scan(const Job job, BUFFERS) {
             if (job.writes_totals) store_totals(totals, strip.totals, column, strip.columns, before[vector] * (up * SHRINK));
             witness = JOIN(witness, before[vector]);
         }
-        if (again || IS_FINITE(join_lanes(witness))) break;
+        if (again || is_bounded(join_lanes(witness))) break;
     }
 }
 
