@@ -16,6 +16,8 @@ from rust_imports import Crate, Import, Name
 
 # From the top. Every folder of src is listed, and a file that is not lies below them all.
 LAYERS = [
+    ["nn", "optim", "grad"],
+    ["parameters"],
     ["io", "expr", "self_test", "kernel"],
     ["tensor"],
     ["args"],

@@ -210,7 +210,7 @@ FOR_BOTH_FLOATS(DEFINE_FLOOR_DIVISION)
         const V sum_rest = fma(cubic, square, LINEAR_##type - sum) + terms_rest;                                    \
         return times_sigmoid_of_##type(x, product, fma(size, sum_rest, fma(size, sum, -product)));                  \
     }                                                                                                               \
-    INLINE V gelu_of_##type(V x) {                                                                                  \
+    INLINE V times_ndtr_of_##type(V factor, V x) {                                                                  \
         const type coefficients[] = {TAIL_##type};                                                                  \
         const V size = fabs(x) < 40 ? fabs(x) : (V)40, inverse = 1 / (size + 3), t = (size - 3) * inverse;          \
         V ratio = coefficients[0];                                                                                  \
@@ -218,6 +218,8 @@ FOR_BOTH_FLOATS(DEFINE_FLOOR_DIVISION)
             ratio = fma(ratio, t, (V)coefficients[term]);                                                           \
         const V square = size * size, rest = fma(size, size, -square) * 0.5f, decay = exp(square * -0.5f);          \
         ratio *= fma(-rest, inverse, inverse);                                                                      \
-        return x < 0 ? x * ratio * decay : x * fma(-ratio, decay, (V)1);                                            \
-    }
+        return x < 0 ? factor * ratio * decay : factor * fma(-ratio, decay, (V)1);                                  \
+    }                                                                                                               \
+    INLINE V gelu_of_##type(V x) { return times_ndtr_of_##type(x, x); }                                             \
+    INLINE V ndtr_of_##type(V x) { return times_ndtr_of_##type(x != x ? x : (V)1, x); }
 FOR_BOTH_FLOATS(DEFINE_ACTIVATIONS)

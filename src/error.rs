@@ -160,3 +160,16 @@ macro_rules! bail {
     };
 }
 pub(crate) use bail;
+
+/// Room for the longest names in real models.
+const MAX_QUOTED: usize = 120;
+
+/// Text from a file or a caller, for a message: in quotes, escaped, and cut short.
+pub(crate) fn quote(text: &str) -> String {
+    let mut room = MAX_QUOTED;
+    let overflows = |letter: char| {
+        room = room.saturating_sub(letter.escape_debug().len());
+        room == 0
+    };
+    text.find(overflows).map_or_else(|| format!("{text:?}"), |end| format!("{:?}...", &text[..end]))
+}

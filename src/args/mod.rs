@@ -3,6 +3,7 @@
 mod axes;
 mod edge;
 mod element;
+mod loss;
 mod operand;
 mod order;
 mod slice;
@@ -10,6 +11,8 @@ mod slice;
 pub use axes::{Axes, Axis, Position, keep};
 pub use edge::Edge;
 pub use element::Element;
+pub use loss::Loss;
+pub(crate) use loss::Summary;
 pub use operand::Operand;
 pub(crate) use operand::Value;
 pub use order::Order;

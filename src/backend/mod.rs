@@ -42,9 +42,6 @@ pub(crate) trait Backend: Any + Send + Sync {
     /// Waits for all the work that has been started.
     fn synchronize(&self) -> Result<()>;
 
-    /// Whether a map may be given an input's buffer as an output. Other threads then wait for `run` to return.
-    fn maps_in_place(&self) -> bool;
-
     /// How many work-items keep the device busy, if it needs many. `None` where a thread for each core will do.
     fn work_items_to_fill(&self) -> Option<usize> {
         None

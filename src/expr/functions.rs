@@ -2,6 +2,7 @@
 
 use super::constants;
 use crate::args::Value;
+use crate::error::bail;
 use crate::ops::{Binary, Rule, Unary};
 use crate::scalar::Number;
 use crate::{DType, Device, Operand, Result, Scalar, Tensor};
@@ -30,6 +31,10 @@ pub(super) enum Function {
     Choose,
     Clamp,
     MaskedFill,
+    /// A method that is composed from rows of the table.
+    Composed(fn(&Tensor) -> Tensor),
+    /// The same, with a constant for its second argument.
+    Tuned(fn(&Tensor, f64) -> Tensor),
 }
 
 impl Function {
@@ -43,6 +48,11 @@ impl Function {
             ("clamp", Function::Clamp),
             ("where_cond", Function::Choose),
             ("masked_fill", Function::MaskedFill),
+            ("hardsigmoid", Function::Composed(Tensor::hardsigmoid)),
+            ("hardswish", Function::Composed(Tensor::hardswish)),
+            ("mish", Function::Composed(Tensor::mish)),
+            ("leaky_relu", Function::Tuned(Tensor::leaky_relu)),
+            ("elu", Function::Tuned(Tensor::elu)),
         ];
         rows.chain(others).find(|known| known.0 == name).map(|known| known.1).ok_or_else(|| {
             let synonym = SYNONYMS.iter().find(|synonym| synonym.0 == name);
@@ -53,8 +63,8 @@ impl Function {
 
     pub fn arity(self) -> usize {
         match self {
-            Function::Unary(_) | Function::Negate | Function::Invert => 1,
-            Function::Binary(_) | Function::Logic(_) => 2,
+            Function::Unary(_) | Function::Negate | Function::Invert | Function::Composed(_) => 1,
+            Function::Binary(_) | Function::Logic(_) | Function::Tuned(_) => 2,
             Function::Choose | Function::Clamp | Function::MaskedFill => 3,
         }
     }
@@ -82,6 +92,11 @@ impl Function {
             (Function::Clamp, value) => {
                 return binary(Binary::Minimum, binary(Binary::Maximum, value, next())?, next());
             }
+            (Function::Composed(method), value) => method(&home.tensor(value)?),
+            (Function::Tuned(method), value) => match next() {
+                Value::Scalar(constant) => method(&home.tensor(value)?, constant.to_f64()),
+                Value::Tensor(_) => bail!(InvalidArgument, "activation", "its second argument must be a constant"),
+            },
             (Function::MaskedFill, value) => {
                 home.tensor(value)?.masked_fill(&home.tensor(truth(next())?)?, Operand(next()))?
             }

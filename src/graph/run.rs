@@ -55,7 +55,7 @@ fn evaluate_all(backend: &dyn Backend, nodes: &mut dyn Iterator<Item = &Arc<Node
         match trace_group(&mut trace, &group, frugal) {
             Ok(()) => {
                 let has_extras = trace.outputs.len() > group.len();
-                match Launch::prepare(backend, trace, graph).run(backend) {
+                match Launch::prepare(trace, graph).run(backend) {
                     Err(Error::OutOfMemory { .. }) if has_extras => {
                         frugal = true;
                         work.push(group);
@@ -155,9 +155,8 @@ struct Launch {
 }
 
 impl Launch {
-    fn prepare(backend: &dyn Backend, trace: Trace, _graph: MutexGuard<'_, usize>) -> Launch {
-        let mut donors =
-            if backend.maps_in_place() && trace.product.is_none() { trace.dying_inputs() } else { SmallVec::new() };
+    fn prepare(trace: Trace, _graph: MutexGuard<'_, usize>) -> Launch {
+        let mut donors = if trace.product.is_none() { trace.dying_inputs() } else { SmallVec::new() };
         // A node that has given its buffer away can be met again, through a reader that was found as it died.
         donors.retain(|donor| donor.buffer.get().is_some_and(|buffer| Arc::strong_count(buffer) == 1));
         let outputs = || trace.outputs.iter().map(|&index| &trace.visited[index].node);

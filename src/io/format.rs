@@ -1,6 +1,6 @@
 //! Tells a file's format from its first bytes, so that one given to the wrong reader is named.
 
-use super::job::quote;
+use crate::error::quote;
 
 /// How much of a file `recognise` wants.
 pub(super) const START: usize = 512;

@@ -5,21 +5,8 @@ use std::fmt::Display;
 use std::io::{self, Read, Write};
 use std::path::Path;
 
-use crate::error::bail;
+use crate::error::{bail, quote};
 use crate::{Error, Result};
-
-/// Room for the longest names in real models.
-const MAX_QUOTED: usize = 120;
-
-/// Text from a file or a caller, for a message: in quotes, escaped, and cut short.
-pub(super) fn quote(text: &str) -> String {
-    let mut room = MAX_QUOTED;
-    let overflows = |letter: char| {
-        room = room.saturating_sub(letter.escape_debug().len());
-        room == 0
-    };
-    text.find(overflows).map_or_else(|| format!("{text:?}"), |end| format!("{:?}...", &text[..end]))
-}
 
 /// A call's work on a file, or on one tensor in it.
 #[derive(Clone, Copy)]

@@ -14,6 +14,8 @@
 #![cfg_attr(not(all(feature = "npz", feature = "safetensors")), allow(dead_code))]
 
 mod catalog;
+#[cfg(feature = "safetensors")]
+mod checkpoint;
 mod disk;
 mod entry;
 mod float8;
@@ -30,6 +32,8 @@ mod temporary;
 
 #[cfg(feature = "safetensors")]
 pub use self::safetensors::{Safetensors, read_safetensors, write_safetensors};
+#[cfg(feature = "safetensors")]
+pub use checkpoint::Checkpoint;
 pub use entry::Entry;
 #[cfg(feature = "npy")]
 pub use npy::{read_npy, write_npy};

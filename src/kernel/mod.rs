@@ -75,6 +75,13 @@ fn runtime<'a>(op: &'static str, device: &'a Device) -> Result<&'a Runtime> {
     Ok(runtime)
 }
 
+fn refuse_if_tracked(op: &'static str, tensor: &Tensor) -> Result<()> {
+    if tensor.is_tracked() {
+        bail!(Unsupported, op, "the gradient of {tensor:?} would be lost; give it one with custom_grad, or use detach");
+    }
+    Ok(())
+}
+
 impl Kernel {
     /// Compiles `source`, and picks its kernel called `name`. A build error carries the driver's log.
     ///
@@ -146,6 +153,7 @@ impl<'a> Launch<'a> {
             let (left, right) = (device.to_string(), other.device().to_string());
             return Err(Error::DeviceMismatch { op: check::OP, left, right });
         }
+        arguments.iter().filter_map(Argument::tensor).try_for_each(|tensor| refuse_if_tracked(check::OP, tensor))?;
         check::arguments(name, signature, &arguments, device.info())?;
         let local = check::work_group(name, signature, global, local, device.info())?;
         if global.contains(&0) {

@@ -33,6 +33,7 @@ impl Tensor {
         if self.numel() == 0 {
             bail!(InvalidArgument, "raw_buffer", "a tensor of shape {:?} is empty, so it has no buffer", self.shape());
         }
+        super::refuse_if_tracked("raw_buffer", self)?;
         self.make_unique()?;
         Ok(Runtime::raw_buffer(self.stored()?.buffer))
     }

@@ -9,18 +9,19 @@ use super::math::{Libm, VectorMath};
 
 /// `gelu_tanh(x)` is `x sigmoid(x (LINEAR + CUBIC x^2))`. `LINEAR` is `sqrt(8 / pi)`, with its last bits cleared so
 /// that it can be taken exactly from the sum. `CUBIC` is 0.044715 times that root. Each comes with its rest.
-const LINEAR: (f64, f64) = (1.5957691216057341, -3.430362161966579e-15);
-const CUBIC: (f64, f64) = (0.07135481627260025, -6.175149918155315e-19);
+pub(super) const LINEAR: (f64, f64) = (1.5957691216057341, -3.430362161966579e-15);
+pub(super) const CUBIC: (f64, f64) = (0.07135481627260025, -6.175149918155315e-19);
 
 pub(crate) trait Activations {
     fn sigmoid(self) -> Self;
     fn silu(self) -> Self;
     fn gelu_tanh(self) -> Self;
     fn gelu(self) -> Self;
+    fn ndtr(self) -> Self;
 }
 
 macro_rules! activations {
-    ($($T:ident: $gelu_tanh_argument:ident, $gelu:ident;)*) => {$(
+    ($($T:ident: $gelu_tanh_argument:ident, $times_ndtr:ident;)*) => {$(
         impl Activations for $T {
             #[inline(always)]
             fn sigmoid(self) -> $T {
@@ -40,7 +41,12 @@ macro_rules! activations {
 
             #[inline(always)]
             fn gelu(self) -> $T {
-                $gelu(self)
+                $times_ndtr(self, self)
+            }
+
+            #[inline(always)]
+            fn ndtr(self) -> $T {
+                if self.is_nan() { self } else { $times_ndtr(1.0, self) }
             }
         }
     )*};
@@ -58,8 +64,8 @@ macro_rules! times_sigmoid {
 }
 
 activations! {
-    f32: single_gelu_tanh_argument, single_gelu;
-    f64: double_gelu_tanh_argument, double_gelu;
+    f32: single_gelu_tanh_argument, single_times_ndtr;
+    f64: double_gelu_tanh_argument, double_times_ndtr;
 }
 
 #[inline(always)]
@@ -81,9 +87,9 @@ fn double_gelu_tanh_argument(x: f64) -> (f64, f64) {
     (x * sum, x.mul_add(sum, -(x * sum)) + x * sum_rest)
 }
 
-/// `kernels/float_functions.cl` explains the polynomial.
+/// `factor * ndtr(x)`. `kernels/float_functions.cl` explains the polynomial.
 #[inline(always)]
-fn single_gelu(x: f32) -> f32 {
+fn single_times_ndtr(factor: f32, x: f32) -> f32 {
     const LEADING: f32 = 3.70406e-5;
     const OTHERS: [f32; 9] = [
         -2.2437287e-4,
@@ -101,14 +107,14 @@ fn single_gelu(x: f32) -> f32 {
     let polynomial = OTHERS.iter().fold(LEADING, |sum, coefficient| sum * ((size - 3.0) * inverse) + coefficient);
     let (exponent, rest) = in_two_parts(f64::from(size) * f64::from(size) * -0.5);
     let (ratio, decay) = (polynomial * (inverse + inverse * rest), exponent.vector_exp());
-    if x < 0.0 { x * ratio * decay } else { x * (1.0 - ratio * decay) }
+    if x < 0.0 { factor * ratio * decay } else { factor * (1.0 - ratio * decay) }
 }
 
-fn double_gelu(x: f64) -> f64 {
+fn double_times_ndtr(factor: f64, x: f64) -> f64 {
     const FRAC_1_SQRT_2_REST: f64 = -4.833646656726457e-17;
     let t = -x * FRAC_1_SQRT_2;
     let rest = (-x).mul_add(FRAC_1_SQRT_2, -t) - x * FRAC_1_SQRT_2_REST;
     // In the tail, the slope of erfc is close to -2t times its value.
     let correction = if 0.0 < t && t < 30.0 { 1.0 - 2.0 * t * rest } else { 1.0 };
-    0.5 * x * correction * Libm::<f64>::erfc(t)
+    0.5 * factor * correction * Libm::<f64>::erfc(t)
 }

@@ -4,10 +4,12 @@ mod activations;
 pub(crate) mod math;
 mod philox;
 mod row;
+mod slope;
 mod table;
 
 pub(crate) use philox::random_words;
 pub(crate) use row::{Outcome, Row, Rule, Runner};
+pub(crate) use slope::{Slope, Term};
 pub(crate) use table::{Binary, Unary, binary_methods, unary_methods};
 
 /// What a pending node, or one step of a fused kernel, does with its arguments.

@@ -124,7 +124,7 @@ macro_rules! operations {
         $(
             $(#[$doc:meta])*
             $variant:ident $visibility:vis $method:ident: $rule:ident $cost:literal $bound:expr,
-            $(float($float_loop:ident $float:expr, $float_text:literal))?
+            $(float($float_loop:ident $float:expr, $float_text:literal) slope($($slope:expr),*))?
             $(int($int_loop:ident $int:expr, $int_text:literal))?;
         )*
     ) => {
@@ -146,6 +146,12 @@ macro_rules! operations {
                         int: operations!(@option $($int_text)?),
                     },)*
                 }
+            }
+
+            /// The gradient of each operand, or none if the result is flat or no float.
+            pub fn slopes(self) -> &'static [Slope] {
+                static SLOPES: LazyLock<Vec<Vec<Slope>>> = LazyLock::new(|| vec![$(vec![$($($slope),*)?]),*]);
+                &SLOPES[self as usize]
             }
 
             /// Hands `runner` the Rust function for operands of this dtype, which the rule has chosen.

@@ -108,6 +108,13 @@ pub(crate) struct Input<'a> {
     pub layout: &'a Layout,
 }
 
+impl Input<'_> {
+    /// Which of a map's outputs overwrites this input.
+    pub fn place_among(&self, outputs: &[Strided<'_>]) -> Option<usize> {
+        outputs.iter().position(|output| self.buffer.is_some_and(|buffer| std::ptr::eq(buffer, output.buffer)))
+    }
+}
+
 /// An expression with its arguments. Every input's layout has been broadcast to `shape`.
 pub(crate) struct Fused<'a> {
     pub expression: &'a Expression,

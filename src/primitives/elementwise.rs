@@ -1,28 +1,78 @@
 //! Elementwise operations, constants and positions. All are lazy: each makes a pending node.
 
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
-use super::Tensor;
+use super::tape::Track;
+use super::{Tensor, slopes};
 use crate::graph::{self, Argument, Node, Recipe};
-use crate::layout::broadcast_shapes;
+use crate::layout::{Shape, broadcast_shapes};
 use crate::ops::{Binary, Op, Unary};
 use crate::{DType, Device, Scalar};
 
-/// `op` of arguments that broadcast to `shape`, and have the dtypes that it takes.
-pub(crate) fn apply(
+/// An argument of an elementwise operation, with its place on the tapes.
+#[derive(Clone)]
+pub(crate) struct Input {
+    pub(super) argument: Argument,
+    pub(super) track: Track,
+}
+
+impl Input {
+    /// The word is as [`Scalar::to_word`] gives it.
+    pub fn scalar(dtype: DType, word: u64) -> Input {
+        Input { argument: Argument::Scalar { dtype, word }, track: Track::default() }
+    }
+
+    pub(super) fn shape(&self) -> &[usize] {
+        if let Argument::View(view) = &self.argument { &view.layout.shape } else { &[] }
+    }
+
+    pub(super) fn dtype(&self) -> DType {
+        match &self.argument {
+            Argument::View(view) => view.node.dtype,
+            Argument::Scalar { dtype, .. } => *dtype,
+        }
+    }
+}
+
+impl From<Tensor> for Input {
+    fn from(tensor: Tensor) -> Input {
+        Input { argument: Argument::View(tensor.view), track: tensor.track }
+    }
+}
+
+impl From<&Tensor> for Input {
+    fn from(tensor: &Tensor) -> Input {
+        Input { argument: Argument::View(tensor.view.clone()), track: tensor.track.clone() }
+    }
+}
+
+/// `op` of inputs that broadcast to `shape`, and have the dtypes that it takes.
+pub(crate) fn apply<const N: usize>(
     op: Op,
-    arguments: SmallVec<[Argument; 2]>,
+    inputs: [Input; N],
     shape: &[usize],
     dtype: DType,
     device: &Device,
 ) -> Tensor {
-    Tensor::from_view(graph::defer(device.backend(), Recipe::Apply(op, arguments), dtype, shape), device)
+    let pending = |arguments| {
+        Tensor::from_view(graph::defer(device.backend(), Recipe::Apply(op, arguments), dtype, shape), device)
+    };
+    if !inputs.iter().any(|input| input.track.is_open()) {
+        return pending(SmallVec::from_iter(inputs.map(|input| input.argument)));
+    }
+    slopes::recorded(pending(inputs.iter().map(|input| input.argument.clone()).collect()), op, &inputs)
+}
+
+/// `apply`, in the shape that the inputs broadcast to.
+pub(super) fn apply_broadcast<const N: usize>(op: Op, inputs: [Input; N], dtype: DType, device: &Device) -> Tensor {
+    let shape = inputs.iter().try_fold(Shape::new(), |shape, input| broadcast_shapes(&shape, input.shape()));
+    apply(op, inputs, &shape.expect("the shapes broadcast"), dtype, device)
 }
 
 impl Tensor {
     /// A value that fits the dtype, everywhere.
     pub(crate) fn constant(shape: &[usize], value: Scalar, dtype: DType, device: &Device) -> Tensor {
-        apply(Op::Cast, smallvec![Argument::Scalar { dtype, word: value.to_word(dtype) }], shape, dtype, device)
+        apply(Op::Cast, [Input::scalar(dtype, value.to_word(dtype))], shape, dtype, device)
     }
 
     /// 0, 1, 2 and so on in row-major order, as i64. Every view of it fuses, so it is never stored.
@@ -30,13 +80,9 @@ impl Tensor {
         Tensor::from_view(Node::positions(shape), device)
     }
 
-    pub(crate) fn into_argument(self) -> Argument {
-        Argument::View(self.view)
-    }
-
     /// A pending, contiguous copy in any dtype.
     pub(super) fn pending_copy(&self, dtype: DType) -> Tensor {
-        apply(Op::Cast, smallvec![Argument::View(self.view.clone())], self.shape(), dtype, &self.device)
+        apply(Op::Cast, [self.into()], self.shape(), dtype, &self.device)
     }
 
     /// This tensor in a dtype that the device has.
@@ -52,20 +98,37 @@ impl Tensor {
     /// The dtype must be one that the operation's rule allows.
     pub(crate) fn unary(&self, op: Unary) -> Tensor {
         let (operand, result) = op.row().rule.dtypes(self.dtype());
-        apply(Op::Unary(op), smallvec![Argument::View(self.cast(operand).view)], self.shape(), result, self.device())
+        apply(Op::Unary(op), [self.cast(operand).into()], self.shape(), result, self.device())
     }
 
-    /// An operation that keeps the dtype, with a tensor of that dtype whose shape broadcasts with this one's.
+    /// An operation with a tensor of the same dtype, whose shape broadcasts with this one's.
     pub(crate) fn combined(&self, op: Binary, other: &Tensor) -> Tensor {
-        let shape = broadcast_shapes(self.shape(), other.shape()).expect("the shapes broadcast");
-        let arguments = smallvec![Argument::View(self.view.clone()), Argument::View(other.view.clone())];
-        apply(Op::Binary(op), arguments, &shape, self.dtype(), self.device())
+        let (_, result) = op.row().rule.dtypes(self.dtype());
+        apply_broadcast(Op::Binary(op), [self.into(), other.into()], result, self.device())
     }
 
-    /// An operation that keeps the dtype, with a scalar that fits it.
+    /// An operation with a scalar that fits the dtype.
     pub(crate) fn with_scalar(&self, op: Binary, scalar: impl Into<Scalar>) -> Tensor {
-        let dtype = self.dtype();
-        let scalar = Argument::Scalar { dtype, word: scalar.into().to_word(dtype.computed_in()) };
-        apply(Op::Binary(op), smallvec![Argument::View(self.view.clone()), scalar], self.shape(), dtype, self.device())
+        let (dtype, result) = op.row().rule.dtypes(self.dtype());
+        let scalar = Input::scalar(dtype, scalar.into().to_word(dtype.computed_in()));
+        apply(Op::Binary(op), [self.into(), scalar], self.shape(), result, self.device())
+    }
+
+    pub(super) fn plus(&self, other: &Tensor) -> Tensor {
+        self.combined(Binary::Add, other)
+    }
+
+    pub(super) fn minus(&self, other: &Tensor) -> Tensor {
+        self.combined(Binary::Sub, other)
+    }
+
+    pub(super) fn times(&self, other: &Tensor) -> Tensor {
+        self.combined(Binary::Mul, other)
+    }
+
+    /// This tensor, with a value that fits its dtype wherever `mask` is true.
+    pub(super) fn replaced(&self, mask: &Tensor, value: impl Into<Scalar>) -> Tensor {
+        let value = Input::scalar(self.dtype(), value.into().to_word(self.dtype()));
+        apply_broadcast(Op::Select, [mask.into(), value, self.into()], self.dtype(), self.device())
     }
 }

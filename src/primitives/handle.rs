@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use super::tape::Track;
 use crate::backend::Backend;
 use crate::graph::View;
 use crate::layout::Layout;
@@ -27,6 +28,7 @@ use crate::{DType, Device};
 pub struct Tensor {
     pub(super) view: View,
     pub(super) device: Device,
+    pub(super) track: Track,
 }
 
 // For the same reasons as `Device`.
@@ -67,8 +69,9 @@ impl Tensor {
         &self.view.layout
     }
 
+    /// It is on no tape, until the primitive that calls this records it.
     pub(super) fn from_view(view: View, device: &Device) -> Tensor {
-        Tensor { view, device: device.clone() }
+        Tensor { view, device: device.clone(), track: Track::default() }
     }
 }
 

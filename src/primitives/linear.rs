@@ -1,8 +1,11 @@
 //! Products with a matrix of weights. They are lazy, and take the elementwise work that follows into their launch.
 
+use super::matmul::product;
+use super::tape::{Rule, Track};
+use super::totals::{Form, Inputs};
 use super::{Tensor, join};
 use crate::graph::{self, Linear, Recipe};
-use crate::layout::{Layout, Shape};
+use crate::layout::Shape;
 use crate::{DType, Result};
 
 /// The bytes of weights that are converted at a time, where no kernel converts them as it reads.
@@ -16,13 +19,14 @@ pub(crate) fn linear(input: &Tensor, weight: &Tensor, bias: Option<&Tensor>, sha
     if dtype == weight.dtype() || (dtype == DType::F32 && weight.dtype().size() == 2) {
         let matrix = [input.numel() / depth, depth];
         let input = match input.layout().reshape(&matrix) {
-            Some(layout) => input.with_layout(layout),
-            None => input.pending_copy(dtype).with_layout(Layout::contiguous(&matrix)),
+            Some(_) => input.reshaped(&matrix),
+            None => input.pending_copy(dtype).reshaped(&matrix),
         };
         let product =
-            Linear { input: input.view, weight: weight.view.clone(), bias: bias.map(|bias| bias.view.clone()) };
+            Linear { input: input.view.clone(), weight: weight.view.clone(), bias: bias.map(|bias| bias.view.clone()) };
         let view = graph::defer(weight.backend(), Recipe::Linear(Box::new(product)), dtype, shape);
-        return Ok(Tensor::from_view(view, weight.device()));
+        let tracks = [input.track(), weight.track(), &bias.map_or_else(Track::default, |bias| bias.track.clone())];
+        return Ok(Tensor::from_view(view, weight.device()).recorded(&tracks, |_| rule(&input, weight)));
     }
     let step = (CONVERTED_BYTES / (depth * dtype.size())).max(1);
     if outputs <= step {
@@ -32,10 +36,26 @@ pub(crate) fn linear(input: &Tensor, weight: &Tensor, bias: Option<&Tensor>, sha
     weight.eval()?;
     let part = |start: usize| {
         let (len, mut shape) = (step.min(outputs - start), Shape::from_slice(shape));
-        let rows = |whole: &Tensor| whole.with_layout(whole.layout().clone().narrow(0, start, len, 1));
+        let rows = |whole: &Tensor| whole.cut(0, start, len);
         *shape.last_mut().expect("the result has an axis") = len;
         linear(input, &rows(weight), bias.map(rows).as_ref(), &shape)?.dense()
     };
     let parts = (0..outputs).step_by(step).map(part).collect::<Result<Vec<_>>>()?;
     join(&parts.iter().collect::<Vec<_>>(), shape.len() - 1, shape, dtype)
+}
+
+/// The input's gradient is a `linear` too, so the derivative of an activation before it joins its launch.
+fn rule(input: &Tensor, weight: &Tensor) -> impl Rule + use<> {
+    let (rows, outputs, of_weight) = (input.shape()[0], weight.shape()[0], weight.dtype());
+    let (input, weight) = (input.saved_for(weight), weight.saved_for(input));
+    move |gradient: Tensor, inputs: &mut Inputs<'_>| {
+        let gradient = gradient.reshaped(&[rows, outputs]);
+        gradient.eval()?;
+        inputs.add(2, || gradient.summed_to(&Form { shape: [outputs][..].into(), dtype: gradient.dtype() }))?;
+        if let Some(input) = &input {
+            inputs.add(1, || Ok(product(&gradient.turned(), input, 1.into())?.cast(of_weight)))?;
+        }
+        let Some(weight) = &weight else { return Ok(()) };
+        inputs.add(0, || linear(&gradient, &weight.turned(), None, &[rows, weight.shape()[1]]))
+    }
 }

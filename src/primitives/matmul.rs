@@ -1,7 +1,9 @@
 //! Matrix products that launch at once.
 
 use super::Tensor;
-use crate::layout::{Layout, Shape};
+use super::tape::{Rule, Track};
+use super::totals::{Form, Inputs};
+use crate::layout::{Layout, Shape, broadcast_shapes};
 use crate::ops::Binary;
 use crate::plan::Plan;
 use crate::plan::gemm::{Gemm, Product};
@@ -28,7 +30,7 @@ impl Factors<'_> {
                 None => Tensor::constant(&self.shape, 0.into(), dtype, a.device()),
             });
         }
-        Tensor::produce(&self.shape, dtype, a.device(), |out| {
+        let result = Tensor::produce(&self.shape, dtype, a.device(), |out| {
             let (is_row, is_column) = (a.ndim() == 1, b.ndim() == 1);
             let (a, b, addend) = (a.stored()?, b.stored()?, addend.map(Tensor::stored).transpose()?);
             let addend_layout = addend.as_ref().map(|addend| addend.layout.broadcast_to(&self.shape));
@@ -50,7 +52,33 @@ impl Factors<'_> {
                 b_dtype: dtype,
                 epilogue: None,
             }))
-        })
+        })?;
+        let tracks = [a.track(), b.track(), &addend.map_or_else(Track::default, |addend| addend.track.clone())];
+        Ok(result.recorded(&tracks, |_| self.rule(addend.map(Tensor::form), beta, alpha)))
+    }
+
+    fn rule(&self, addend: Option<Form>, beta: Scalar, alpha: Scalar) -> impl Rule + use<> {
+        let &Factors { a, b, sizes: [m, k, n], .. } = self;
+        let shapes = [a, b].map(|factor| Shape::from_slice(factor.shape()));
+        let as_matrix =
+            |factor: &Tensor, sizes| if factor.ndim() == 1 { factor.reshaped(sizes) } else { factor.clone() };
+        // The gradient of B is that of a left factor too, in the transposed product.
+        let (a, b) = (as_matrix(a, &[1, k]), as_matrix(b, &[k, 1]).turned());
+        let [left, right] = [&a, &b].map(|factor| factor.layout().clone());
+        let (a, b) = (a.saved_for(self.b), b.saved_for(self.a));
+        let matrices: Shape = self.batch.iter().copied().chain([m, n]).collect();
+        move |gradient: Tensor, inputs: &mut Inputs<'_>| {
+            gradient.eval()?;
+            if let Some(addend) = &addend {
+                inputs.add(2, || Ok(gradient.summed_to(addend)?.with_scalar(Binary::Mul, beta)))?;
+            }
+            let gradient = gradient.reshaped(&matrices);
+            if let Some(b) = &b {
+                inputs.add(0, || Ok(of_factor(&left, &gradient, b, alpha)?.reshaped(&shapes[0])))?;
+            }
+            let Some(a) = &a else { return Ok(()) };
+            inputs.add(1, || Ok(of_factor(&right, &gradient.turned(), a, alpha)?.turned().reshaped(&shapes[1])))
+        }
     }
 
     /// Gives a layout the axis of rows or columns that it `lacks`, and all the batch axes.
@@ -61,4 +89,34 @@ impl Factors<'_> {
         }
         layout.broadcast_to(&self.batch.iter().copied().chain(sizes).collect::<Shape>())
     }
+}
+
+/// `alpha * a * b`, where each has two axes or more.
+pub(super) fn product(a: &Tensor, b: &Tensor, alpha: Scalar) -> Result<Tensor> {
+    let (&[ref left @ .., m, k], &[ref right @ .., _, n]) = (a.shape(), b.shape()) else {
+        unreachable!("the factors are matrices");
+    };
+    let batch = broadcast_shapes(left, right).expect("the batches broadcast");
+    let shape = batch.iter().copied().chain([m, n]).collect();
+    Factors { a, b, batch, sizes: [m, k, n], shape }.multiply(None, 0.into(), alpha)
+}
+
+/// `alpha * gradient * other`, summed over the batches that share a matrix of `factor`, and laid out as that is.
+fn of_factor(factor: &Layout, gradient: &Tensor, other: &Tensor, alpha: Scalar) -> Result<Tensor> {
+    let (&[.., m, k], &[.., row_stride, column_stride]) = (&factor.shape[..], &factor.strides[..]) else {
+        unreachable!("the factors are matrices");
+    };
+    // Where all share one, the batches become part of the product's own sum.
+    let (gradient, other) = match factor.numel() == m * k {
+        true => {
+            let depth = gradient.numel() / m;
+            (gradient.turned().reshaped(&[depth, m]).turned(), other.reshaped(&[depth, k]))
+        }
+        false => (gradient.clone(), other.clone()),
+    };
+    let products = match row_stride.unsigned_abs() < column_stride.unsigned_abs() && m > 1 && k > 1 {
+        true => product(&other.turned(), &gradient.turned(), alpha)?.turned(),
+        false => product(&gradient, &other, alpha)?,
+    };
+    products.summed_to(&Form { shape: factor.shape.clone(), dtype: products.dtype() })
 }

@@ -1,7 +1,8 @@
 //! The [`Tensor`] handle, and the few operations that all others are composed from, a file for each.
 //!
 //! A primitive trusts its arguments, which `tensor` has checked. It works out its result's shape, and then makes a
-//! pending node or runs a plan. It may call other primitives, and nothing above them.
+//! pending node or runs a plan. It may call other primitives, and nothing above them. Its gradient rule stands beside
+//! it, and `tape` runs those.
 
 mod accumulate;
 mod compact;
@@ -17,14 +18,17 @@ mod picks;
 mod reduce;
 mod scan;
 mod scatter;
+mod slopes;
 mod sort;
 mod storage;
+mod tape;
+mod totals;
 mod transfer;
 mod view;
 mod write;
 
 pub(crate) use compact::true_positions;
-pub(crate) use elementwise::apply;
+pub(crate) use elementwise::{Input, apply};
 pub(crate) use gather::gather;
 pub use handle::Tensor;
 pub(crate) use join::{join, repeat, stack};
@@ -38,5 +42,6 @@ pub(crate) use scan::scan;
 pub(crate) use scatter::{scatter, scatter_to_positions};
 pub(crate) use sort::first_in_order;
 pub use storage::eval;
-pub(crate) use transfer::{download, upload};
+pub(crate) use tape::Tape;
+pub(crate) use transfer::{download, transfer, upload};
 pub(crate) use write::assign;

@@ -1,9 +1,12 @@
 //! Softmax and the norms, in one kernel.
 
-use super::Tensor;
+use super::tape::{Rule, Track};
+use super::totals::Inputs;
+use super::{Over, Tensor, eval, reduce};
 use crate::Result;
 use crate::layout::around_axis;
-use crate::plan::{Normalization, Normalize, Plan};
+use crate::ops::{Binary, Unary};
+use crate::plan::{Normalization, Normalize, Plan, Reduction};
 
 /// Normalises a float tensor along an axis that only axes of size 1 follow, and then applies the weight and the bias in
 /// `affine`. Pending work is fused in.
@@ -15,7 +18,7 @@ pub(crate) fn normalize(
     eps: f64,
 ) -> Result<Tensor> {
     let dtype = input.dtype();
-    Tensor::produce(input.shape(), dtype, input.device(), |output| {
+    let result = Tensor::produce(input.shape(), dtype, input.device(), |output| {
         let [rows, length, _] = around_axis(input.shape(), axis);
         let input = match input.shape().get(..=axis) {
             Some(shape) if input.view.node.is_pending() => input.reshaped(shape),
@@ -31,7 +34,58 @@ pub(crate) fn normalize(
         input.consume(|fused| {
             input.backend().run(&Plan::Normalize(Normalize { kind, input: fused, weight, bias, eps, output }))
         })
-    })
+    })?;
+    if let Normalization::Softmax | Normalization::LogSoftmax = kind {
+        return Ok(result.recorded(&[input.track()], |result| softmax_rule(result.clone(), kind, axis)));
+    }
+    let [weight, bias] = affine.map(|vector| vector.map_or_else(Track::default, |vector| vector.track.clone()));
+    Ok(result.recorded(&[input.track(), &weight, &bias], |_| norm_rule(input.clone(), kind, affine, eps)))
+}
+
+/// The sums along an axis over `divisor`, with that axis kept.
+fn along(values: &Tensor, axis: usize, divisor: usize) -> Result<Tensor> {
+    let axes: &[usize] = if values.ndim() == 0 { &[] } else { &[axis] };
+    reduce(values, &Over::new(values.shape(), axes, true), Reduction::Sum, divisor as f64, values.dtype())
+}
+
+fn softmax_rule(result: Tensor, kind: Normalization, axis: usize) -> impl Rule {
+    move |gradient: Tensor, inputs: &mut Inputs<'_>| {
+        let (gradient, wide) = (gradient.widened(), result.widened());
+        let slope = match kind {
+            Normalization::Softmax => wide.times(&gradient.minus(&along(&gradient.times(&wide), axis, 1)?)),
+            _ => gradient.minus(&wide.unary(Unary::Exp).times(&along(&gradient, axis, 1)?)),
+        };
+        inputs.add(0, || Ok(slope.cast(result.dtype())))
+    }
+}
+
+/// It finds each row's mean and scale again, so that the forward kernel need not keep them.
+fn norm_rule(input: Tensor, kind: Normalization, affine: [Option<&Tensor>; 2], eps: f64) -> impl Rule + use<> {
+    let (weight, bias) = (affine[0].cloned(), affine[1].map(Tensor::form));
+    move |gradient: Tensor, inputs: &mut Inputs<'_>| {
+        let last = input.ndim() - 1;
+        let mean = |values: &Tensor| along(values, last, input.shape()[last]);
+        let centre = |values: &Tensor| match kind {
+            Normalization::LayerNorm => mean(values).map(|mean| values.minus(&mean)),
+            _ => Ok(values.clone()),
+        };
+        eval([&gradient, &input])?;
+        let (gradient, centred) = (gradient.widened(), centre(&input.widened())?);
+        let scale = mean(&centred.unary(Unary::Square))?.with_scalar(Binary::Add, eps).unary(Unary::Rsqrt).dense()?;
+        let normal = centred.times(&scale);
+        if let Some(bias) = &bias {
+            inputs.add(2, || gradient.summed_to(bias))?;
+        }
+        if let Some(weight) = &weight {
+            inputs.add(1, || gradient.times(&normal).summed_to(&weight.form()))?;
+        }
+        inputs.add(0, || {
+            let gradient =
+                weight.as_ref().map_or(gradient.clone(), |weight| gradient.times(&weight.cast(gradient.dtype())));
+            let radial = normal.times(&mean(&gradient.times(&normal))?);
+            Ok(centre(&gradient)?.minus(&radial).times(&scale).cast(input.dtype()))
+        })
+    }
 }
 
 /// The same elements, side by side along the last axis. It copies only if they are not.

@@ -1,8 +1,10 @@
 //! Padding. It is lazy: the kernel that reads it guards its loads.
 
-use super::Tensor;
+use super::tape::Rule;
+use super::totals::Inputs;
+use super::{Picks, Tensor, scatter};
 use crate::graph::{self, Padding, Recipe};
-use crate::layout::Layout;
+use crate::layout::{Layout, Shape};
 use crate::plan::{Strided, Wrap};
 use crate::{Result, Scalar};
 
@@ -24,14 +26,38 @@ pub(crate) fn pad(
     if tensor.shape() == shape && before.iter().all(|&before| before == 0) {
         return Ok(tensor.clone());
     }
+    let recorded = |padded: Tensor| {
+        padded
+            .recorded(&[tensor.track()], |_| rule(tensor.shape().into(), before.into(), fill.is_none().then_some(wrap)))
+    };
     if let Some(fill) = fill.filter(|_| whole.numel() >= WORTH_FILLING.max(2 * tensor.numel() + 1)) {
         let filled = Tensor::constant(shape, fill, dtype, device);
         let corner: Vec<_> = before.iter().map(|before| before.unsigned_abs()).collect();
         let layout = Layout { offset: whole.position(&corner), shape: tensor.shape().into(), ..whole };
         tensor.write_into(Strided { layout, ..filled.stored()? })?;
-        return Ok(filled);
+        return Ok(recorded(filled));
     }
     let padding = Padding { before: before.into(), wrap, fill: fill.map(|fill| fill.to_word(dtype)) };
     let recipe = Recipe::Pad(tensor.view.clone(), padding);
-    Ok(Tensor::from_view(graph::defer(tensor.backend(), recipe, dtype, shape), device))
+    Ok(recorded(Tensor::from_view(graph::defer(tensor.backend(), recipe, dtype, shape), device)))
+}
+
+/// A fill has no gradient. With `wrap` instead, each axis is folded back by the positions that it repeats.
+fn rule(shape: Shape, before: Vec<isize>, wrap: Option<Wrap>) -> impl Rule {
+    move |mut gradient: Tensor, inputs: &mut Inputs<'_>| {
+        for (axis, (&size, &before)) in shape.iter().zip(&before).enumerate() {
+            let (mut folded, device) = (gradient.form(), gradient.device());
+            let length = std::mem::replace(&mut folded.shape[axis], size);
+            gradient = match wrap.filter(|_| before != 0 || length != size) {
+                None => gradient.cut(axis, before.unsigned_abs(), size),
+                Some(wrap) => {
+                    let index = pad(&Tensor::positions(&[size], device), &[before], &[length], wrap, None)?;
+                    let picks = Picks { axis, size, shape: gradient.shape().into(), index, slices: true };
+                    let mut sums = folded.zeros(device);
+                    scatter(&mut sums, picks, gradient, true).map(|()| sums)?
+                }
+            };
+        }
+        inputs.add(0, || Ok(gradient))
+    }
 }

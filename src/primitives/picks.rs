@@ -7,6 +7,7 @@ use crate::plan::Indexed;
 use crate::{DType, Result};
 
 /// An index whose dtype and shape suit a table and one of its axes. The list has as many axes as the table.
+#[derive(Clone)]
 pub(crate) struct Picks {
     pub axis: usize,
     /// The size of that axis.

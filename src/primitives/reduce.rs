@@ -2,9 +2,13 @@
 
 use smallvec::SmallVec;
 
-use super::Tensor;
+use super::tape::Rule;
+use super::totals::Inputs;
+use super::{Tensor, pad, scan};
+use crate::error::bail;
 use crate::layout::Shape;
-use crate::plan::{Plan, Reduce, Reduction};
+use crate::ops::Binary;
+use crate::plan::{Plan, Reduce, Reduction, Wrap};
 use crate::{DType, Result};
 
 /// The axes to reduce over.
@@ -27,7 +31,7 @@ impl Over {
         Over { keep: true, ..self.clone() }
     }
 
-    fn result_shape(&self, shape: &[usize]) -> Shape {
+    pub fn result_shape(&self, shape: &[usize]) -> Shape {
         let sizes = shape.iter().zip(&self.reduced);
         sizes.filter_map(|(&size, &reduced)| if reduced { self.keep.then_some(1) } else { Some(size) }).collect()
     }
@@ -40,11 +44,56 @@ pub(crate) fn reduce(values: &Tensor, over: &Over, reduction: Reduction, divisor
         let identity = if matches!(reduction, Reduction::Prod | Reduction::Min) { 1.0 } else { 0.0 };
         return Ok(Tensor::constant(&shape, (identity / divisor).into(), dtype, device));
     }
-    Tensor::produce(&shape, dtype, device, |output| {
+    let result = Tensor::produce(&shape, dtype, device, |output| {
         values.consume(|fused| {
             let plan = Reduce { fused, reduction, reduced: &over.reduced, divisor, output, dtype };
             let as_map = plan.written_out(|map| values.backend().run(&Plan::Map(map)));
             as_map.unwrap_or_else(|| values.backend().run(&Plan::Reduce(plan)))
         })
-    })
+    })?;
+    Ok(result.recorded(&[values.track()], |result| rule(values, result, over.keeping(), reduction, divisor)))
+}
+
+fn rule(values: &Tensor, result: &Tensor, over: Over, reduction: Reduction, divisor: f64) -> impl Rule + use<> {
+    let (form, kept) = (values.form(), over.result_shape(values.shape()));
+    let saved = (reduction != Reduction::Sum).then(|| (values.clone(), result.clone()));
+    move |gradient: Tensor, inputs: &mut Inputs<'_>| {
+        let gradient = gradient.reshaped(&kept);
+        let Some((values, result)) = &saved else {
+            let share = if divisor == 1.0 { gradient } else { gradient.with_scalar(Binary::Div, divisor) };
+            return inputs.add(0, || Ok(share.broadcast(&form.shape)));
+        };
+        let (gradient, result) = (gradient.widened(), result.reshaped(&kept));
+        let slope = match reduction {
+            Reduction::Max | Reduction::Min => {
+                let wins = values.combined(Binary::Eq, &result).cast(gradient.dtype());
+                let ties = reduce(&wins, &over, Reduction::Sum, 1.0, wins.dtype())?;
+                gradient.combined(Binary::Div, &ties).times(&wins)
+            }
+            Reduction::Norm => {
+                let is_zero = result.with_scalar(Binary::Eq, 0);
+                let direction = values.widened().combined(Binary::Div, &result.widened().replaced(&is_zero, 1));
+                gradient.replaced(&is_zero, 0).times(&direction)
+            }
+            Reduction::Prod => gradient.times(&products_of_others(&values.widened(), &over)?),
+            _ => bail!(Unsupported, "value_and_grad", "the reduction {reduction:?} has no gradient"),
+        };
+        inputs.add(0, || Ok(slope.cast(form.dtype)))
+    }
+}
+
+/// For each element, the product of those before it times that of those after it. With no division, zeros are exact.
+fn products_of_others(values: &Tensor, over: &Over) -> Result<Tensor> {
+    let mut order: Shape = (0..values.ndim()).collect();
+    order.sort_by_key(|&axis| over.reduced[axis]);
+    let mut back = order.clone();
+    order.iter().enumerate().for_each(|(place, &axis)| back[axis] = place);
+    let (moved, shape) = (values.viewed(|layout| layout.permute(&order)), [values.numel() / over.count, over.count]);
+    let of_earlier = |rows: &Tensor| {
+        let after_one = pad(rows, &[0, 1], &[shape[0], over.count + 1], Wrap::Nearest, Some(1.into()))?;
+        scan(&after_one.cut(1, 0, over.count), 1, true)
+    };
+    let rows = moved.reshaped(&shape);
+    let others = of_earlier(&rows)?.times(&of_earlier(&rows.reversed(1))?.reversed(1));
+    Ok(others.reshaped(moved.shape()).viewed(|layout| layout.permute(&back)))
 }

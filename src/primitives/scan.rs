@@ -2,18 +2,47 @@
 
 use super::Tensor;
 use crate::layout::around_axis;
+use crate::ops::Binary;
 use crate::plan::{Plan, Scan};
 use crate::{DType, Result};
 
 /// Floats keep their dtype, and the rest give i64.
 pub(crate) fn scan(values: &Tensor, axis: usize, multiplies: bool) -> Result<Tensor> {
     let dtype = if values.dtype().is_float() { values.dtype() } else { DType::I64 };
-    Tensor::produce(values.shape(), dtype, values.device(), |output| {
+    let result = Tensor::produce(values.shape(), dtype, values.device(), |output| {
         let input = values.in_order().reshaped(&around_axis(values.shape(), axis));
         let mut input = input.stored()?;
         if input.dtype == DType::I64 {
             input.dtype = DType::U64;
         }
         values.backend().run(&Plan::Scan(Scan { multiplies, input, output }))
-    })
+    })?;
+    Ok(result.recorded(&[values.track()], |result| {
+        let saved = multiplies.then(|| (values.clone(), result.clone()));
+        move |gradient, inputs| {
+            inputs.add(0, || {
+                let Some((values, products)) = &saved else { return sums_to_the_end(&gradient, axis) };
+                let [wide_gradient, wide, products] = [&gradient, values, products].map(|x| x.detach().widened());
+                let slope = of_running_product(&wide_gradient, &wide, &products, axis)?.cast(dtype);
+                let detail = "has no second derivative, and so prod has no third";
+                Ok(slope.without_rule(&[gradient.track(), values.track()], "cumprod", detail))
+            })
+        }
+    }))
+}
+
+fn sums_to_the_end(values: &Tensor, axis: usize) -> Result<Tensor> {
+    Ok(scan(&values.reversed(axis), axis, false)?.reversed(axis))
+}
+
+/// Before a line's first zero, an element can be divided out of the later products. That zero is replaced by one
+/// instead, and the elements after it change nothing.
+fn of_running_product(gradient: &Tensor, values: &Tensor, products: &Tensor, axis: usize) -> Result<Tensor> {
+    let is_zero = values.with_scalar(Binary::Eq, 0);
+    let zeros = scan(&is_zero, axis, false)?;
+    let is_first = is_zero.combined(Binary::BitAnd, &zeros.with_scalar(Binary::Eq, 1));
+    let before = sums_to_the_end(&gradient.times(products), axis)?.combined(Binary::Div, values);
+    let at = sums_to_the_end(&gradient.times(&scan(&values.replaced(&is_first, 1), axis, true)?), axis)?;
+    let is_other = is_first.with_scalar(Binary::Eq, false);
+    Ok(before.replaced(&zeros.with_scalar(Binary::Gt, 0), 0).plus(&at.replaced(&is_other, 0)))
 }

@@ -2,31 +2,60 @@
 
 use super::accumulate::add_list;
 use super::picks::paired;
-use super::{Picks, Tensor};
+use super::tape::Rule;
+use super::totals::{Form, Inputs};
+use super::{Picks, Tensor, gather};
 use crate::Result;
+use crate::layout::Shape;
 use crate::plan::Plan;
 
 /// Copies or adds a list, which broadcasts to the shape of the picks, to the places that those are known to have.
-pub(crate) fn scatter(table: &mut Tensor, mut picks: Picks, mut list: Tensor, adds: bool) -> Result<()> {
+pub(crate) fn scatter(table: &mut Tensor, mut picks: Picks, list: Tensor, adds: bool) -> Result<()> {
     if picks.shape.contains(&0) {
         return Ok(());
     }
-    table.open_for_writing([&mut list, &mut picks.index])?;
-    match picks.in_storage_of(table) {
-        Some((storage, positions)) => {
-            write_list(&storage, &positions, &list.broadcast(&picks.shape).reshaped(&positions.shape), adds)
+    let is_tracked = table.is_tracked() || list.is_tracked();
+    let rule = is_tracked.then(|| scattering_rule(table.shape().into(), picks.clone(), list.form(), adds));
+    table.overwrite(list, rule, |table, mut list| {
+        table.open_for_writing([&mut list, &mut picks.index])?;
+        match picks.in_storage_of(table) {
+            Some((storage, positions)) => {
+                write_list(&storage, &positions, &list.broadcast(&picks.shape).reshaped(&positions.shape), adds)
+            }
+            None => write_list(table, &picks, &list, adds),
         }
-        None => write_list(table, &picks, &list, adds),
-    }
+    })
 }
 
 /// Copies a vector to row-major positions of a table of any shape.
-pub(crate) fn scatter_to_positions(table: &mut Tensor, mut positions: Tensor, mut list: Tensor) -> Result<()> {
+pub(crate) fn scatter_to_positions(table: &mut Tensor, positions: Tensor, list: Tensor) -> Result<()> {
     if positions.numel() == 0 {
         return Ok(());
     }
-    table.open_for_writing([&mut list, &mut positions])?;
-    as_shape(table, &[table.numel()], |flat| write_list(flat, &Picks::of_positions(flat, positions), &list, false))
+    let (size, shape) = (table.numel(), positions.shape().into());
+    let mut picks = Picks { axis: 0, size, shape, index: positions, slices: true };
+    let is_tracked = table.is_tracked() || list.is_tracked();
+    let rule = is_tracked.then(|| scattering_rule([size][..].into(), picks.clone(), list.form(), false));
+    table.overwrite(list, rule, |table, mut list| {
+        table.open_for_writing([&mut list, &mut picks.index])?;
+        as_shape(table, &[size], |flat| write_list(flat, &picks, &list, false))
+    })
+}
+
+/// The picks are from the table in the shape `picked`. As in PyTorch, every copy to a repeated index gets a gradient.
+fn scattering_rule(picked: Shape, picks: Picks, list: Form, adds: bool) -> impl Rule {
+    move |gradient: Tensor, inputs: &mut Inputs<'_>| {
+        let (table, mut rest) = (gradient.form(), gradient.reshaped(&picked));
+        drop(gradient);
+        inputs.add(1, || gather(&rest, &picks)?.summed_to(&list))?;
+        inputs.add(0, || {
+            if !adds {
+                let zero = Tensor::constant(&[], 0.into(), table.dtype, rest.device());
+                scatter(&mut rest, picks.clone(), zero, false)?;
+            }
+            Ok(rest.reshaped(&table.shape))
+        })
+    }
 }
 
 /// The table is open for writing.

@@ -1,6 +1,7 @@
 //! Sorting, and the first few of a sort.
 
-use super::Tensor;
+use super::gather::gathering_rule;
+use super::{Picks, Tensor};
 use crate::layout::{Shape, around_axis};
 use crate::plan::{Keys, Plan, Sort};
 use crate::{DType, Result};
@@ -27,5 +28,7 @@ pub(crate) fn first_in_order(input: &Tensor, kept: usize, axis: usize, descendin
         let (keys, indices) = (Keys::new(lines.dtype(), descending), indices.stored()?.buffer);
         lines.consume(|input| lines.backend().run(&Plan::Sort(Sort { input, keys, kept, values, indices })))
     })?;
-    Ok((swapped(&values), swapped(&indices)))
+    let (values, indices) = (swapped(&values), swapped(&indices));
+    let picks = || Picks { axis, size: length, shape: indices.shape().into(), index: indices.clone(), slices: false };
+    Ok((values.recorded(&[input.track()], |_| gathering_rule(input.form(), picks())), indices))
 }

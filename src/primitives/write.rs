@@ -1,24 +1,66 @@
 //! Writes, and the gate that keeps them from showing through other handles.
 
+use std::mem::take;
 use std::sync::Arc;
 use std::sync::atomic::{Ordering, fence};
 
 use super::Tensor;
+use super::tape::Rule;
+use super::totals::{Form, Inputs};
 use crate::layout::Layout;
 use crate::plan::{Map, Strided};
 use crate::{Result, graph};
 
-/// Writes a value of the destination's dtype, broadcast, over the part that `pick` takes from its layout.
-pub(crate) fn assign(
-    destination: &mut Tensor,
-    pick: impl FnOnce(&Layout) -> Result<Layout>,
-    mut value: Tensor,
-) -> Result<()> {
-    destination.open_for_writing([&mut value])?;
-    value.write_into(Strided { layout: pick(destination.layout())?, ..destination.stored()? })
+/// Writes a value of the destination's dtype, broadcast, over the part that `pick` takes from a layout of its shape.
+pub(crate) fn assign(destination: &mut Tensor, pick: impl Fn(&Layout) -> Result<Layout>, value: Tensor) -> Result<()> {
+    let rule = match destination.is_tracked() || value.is_tracked() {
+        true => Some(assignment_rule(pick(&Layout::contiguous(destination.shape()))?, value.form())),
+        false => None,
+    };
+    destination.overwrite(value, rule, |destination, mut value| {
+        destination.open_for_writing([&mut value])?;
+        value.write_into(Strided { layout: pick(destination.layout())?, ..destination.stored()? })
+    })
+}
+
+fn assignment_rule(part: Layout, value: Form) -> impl Rule {
+    move |gradient: Tensor, inputs: &mut Inputs<'_>| {
+        let (mut whole, is_written) = (gradient.in_order(), inputs.wants(0));
+        drop(gradient);
+        // With a copy of the part, the rest is cleared in place. So a loop of writes costs no more backwards.
+        let of_part = || if is_written { whole.part(&part).duplicate() } else { whole.part(&part) };
+        inputs.add(1, || of_part().summed_to(&value))?;
+        inputs.add(0, || {
+            let zero = Tensor::constant(&[], 0.into(), whole.dtype(), whole.device());
+            whole.assign_part(&part, zero).map(|()| whole)
+        })
+    }
 }
 
 impl Tensor {
+    /// `assign`, for a contiguous tensor and what a layout picks from a dense one.
+    pub(super) fn assign_part(&mut self, part: &Layout, value: Tensor) -> Result<()> {
+        assign(self, |whole| Ok(Layout { offset: whole.offset + part.offset, ..part.clone() }), value)
+    }
+
+    /// Runs a write off the tapes, and records it as one operation on this tensor and the source. `rule` is needed if
+    /// either is tracked. A tensor that a rule has saved is shared, so the gate keeps the write from it.
+    pub(super) fn overwrite(
+        &mut self,
+        mut source: Tensor,
+        rule: Option<impl Rule>,
+        write: impl FnOnce(&mut Tensor, Tensor) -> Result<()>,
+    ) -> Result<()> {
+        let Some(rule) = rule else { return write(self, source) };
+        let (own, of_source) = (take(&mut self.track), take(&mut source.track));
+        let outcome = write(self, source);
+        match outcome {
+            Ok(()) => self.record(&[&own, &of_source], |_| rule),
+            Err(_) => self.track = own,
+        }
+        outcome
+    }
+
     /// The gate for every write. Afterwards this tensor is evaluated, does not overlap itself, and nothing else can see
     /// its storage, not even `sources`, which the write will read.
     ///
@@ -45,7 +87,7 @@ impl Tensor {
         if destination.layout.numel() == 0 {
             return Ok(());
         }
-        let source = self.broadcast(&destination.layout.shape);
+        let source = self.with_layout(self.layout().broadcast_to(&destination.layout.shape));
         source.consume(|fused| Map { fused, outputs: &[destination] }.with_plan(|plan| self.backend().run(plan)))
     }
 

@@ -3,7 +3,6 @@
 use super::Tensor;
 use super::check::check_new;
 use crate::error::{Result, bail};
-use crate::layout::Layout;
 use crate::{DType, Device, Scalar};
 
 impl Tensor {
@@ -126,7 +125,7 @@ impl Tensor {
     pub fn eye(size: usize, dtype: DType, device: &Device) -> Result<Tensor> {
         check_new("eye", &[size, size], dtype, device)?;
         let columns = Tensor::positions(&[size], device);
-        let rows = columns.with_layout(Layout::contiguous(&[size, 1]));
+        let rows = columns.reshaped(&[size, 1]);
         Ok(rows.eq(columns)?.cast(dtype))
     }
 

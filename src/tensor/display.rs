@@ -51,7 +51,7 @@ impl Tensor {
                 layout = layout.narrow(axis, 0, EDGE, 1).insert_axis(axis, 2, stride * (size - EDGE) as isize);
             }
         }
-        self.with_layout(layout).to_scalars()
+        self.detach().viewed(|_| layout.clone()).to_scalars()
     }
 }
 

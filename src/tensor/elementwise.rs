@@ -1,15 +1,12 @@
 //! Elementwise methods: broadcasting and promotion, then a pending node.
 
-use smallvec::smallvec;
-
 use super::Tensor;
 use super::check::{check_new, promote};
 use crate::args::Value;
 use crate::error::{Result, bail};
-use crate::graph::Argument;
 use crate::layout::{Shape, broadcast_shapes, check_shape};
 use crate::ops::{Binary, Op, Rule};
-use crate::primitives::apply;
+use crate::primitives::{Input, apply};
 use crate::{DType, Device, Operand};
 
 impl Tensor {
@@ -50,8 +47,22 @@ impl Tensor {
     pub fn clamp(&self, min: impl Into<Operand>, max: impl Into<Operand>) -> Result<Tensor> {
         let (min, max) = (min.into(), max.into());
         let dtype = common_dtype("clamp", [&self.into(), &min, &max])?;
-        let raised = Tensor::binary_named("clamp", Binary::Maximum, self.cast(dtype).into(), min)?;
-        Tensor::binary_named("clamp", Binary::Minimum, raised.into(), max)
+        let values = self.cast(dtype);
+        let raised = Tensor::binary_named("clamp", Binary::Maximum, values.clone().into(), min.clone())?;
+        let clamped = Tensor::binary_named("clamp", Binary::Minimum, raised.into(), max.clone())?;
+        if !clamped.is_tracked() {
+            return Ok(clamped);
+        }
+        // The same values, each chosen from the operand that gets all of its gradient: at a bound, that is `self`.
+        let mut result = clamped.detach();
+        if let Some(min) = min.tensor().filter(|min| min.is_tracked()) {
+            result = values.lt(min)?.try_bitand(min.lt(max.clone())?)?.where_cond(min, result)?;
+        }
+        if let Some(max) = max.tensor().filter(|max| max.is_tracked()) {
+            let decides = values.gt(max)?.try_bitor(max.lt(min.clone())?)?;
+            result = decides.try_bitand(clamped.eq(max)?)?.where_cond(max, result)?;
+        }
+        values.ge(min)?.try_bitand(values.le(max)?)?.where_cond(&values, result)
     }
 
     /// `if_true` where this tensor of bools is true, and `if_false` elsewhere. All three broadcast.
@@ -96,7 +107,7 @@ impl Tensor {
         let (dtype, result) = rule.dtypes(common_dtype(name, [&left, &right])?);
         // A comparison rounds its scalar as the tensor's elements were rounded, so that f16 0.1 equals 0.1.
         let scalars = if rule == Rule::Test || !dtype.is_float() { dtype } else { dtype.computed_in() };
-        let arguments = smallvec![left.argument(name, dtype, scalars)?, right.argument(name, dtype, scalars)?];
+        let arguments = [left.argument(name, dtype, scalars)?, right.argument(name, dtype, scalars)?];
         Ok(apply(Op::Binary(op), arguments, &shape, result, &device))
     }
 
@@ -104,7 +115,7 @@ impl Tensor {
         self.check_mask(op)?;
         let (shape, device) = common_shape(op, [&self.into(), &if_true, &if_false])?;
         let (if_true, if_false) = (if_true.argument(op, dtype, dtype)?, if_false.argument(op, dtype, dtype)?);
-        Ok(apply(Op::Select, smallvec![self.clone().into_argument(), if_true, if_false], &shape, dtype, &device))
+        Ok(apply(Op::Select, [self.into(), if_true, if_false], &shape, dtype, &device))
     }
 }
 
@@ -121,12 +132,12 @@ impl Operand {
     }
 
     /// This operand in `dtype`. A scalar keeps the precision of `scalars`.
-    fn argument(self, op: &'static str, dtype: DType, scalars: DType) -> Result<Argument> {
+    fn argument(self, op: &'static str, dtype: DType, scalars: DType) -> Result<Input> {
         match self.0 {
-            Value::Tensor(tensor) if tensor.dtype() == dtype => Ok(tensor.into_argument()),
-            Value::Tensor(tensor) => Ok(tensor.cast(dtype).into_argument()),
+            Value::Tensor(tensor) if tensor.dtype() == dtype => Ok(tensor.into()),
+            Value::Tensor(tensor) => Ok(tensor.cast(dtype).into()),
             Value::Scalar(scalar) => {
-                scalar.check_fits(op, dtype).map(|()| Argument::Scalar { dtype, word: scalar.to_word(scalars) })
+                scalar.check_fits(op, dtype).map(|()| Input::scalar(dtype, scalar.to_word(scalars)))
             }
         }
     }

@@ -3,9 +3,9 @@
 use super::Tensor;
 use crate::dtype::Kind;
 use crate::error::{Result, bail};
-use crate::layout::{around_axis, check_shape};
+use crate::layout::{Layout, Shape, around_axis, check_shape};
 use crate::primitives::{Picks, gather};
-use crate::{Axis, DType};
+use crate::{Axis, DType, Weight};
 
 /// Each element of a vector picks a slice across the axis.
 pub(super) fn picks_of_slices(op: &'static str, table: &Tensor, axis: Axis, index: &Tensor) -> Result<Picks> {
@@ -54,27 +54,29 @@ fn picks_along(op: &'static str, table: &Tensor, axis: Axis, index: &Tensor, sli
     Ok(Picks { axis, size, shape: index.shape().into(), index: index.clone(), slices })
 }
 
-/// Refuses an index that is out of range. It waits for the device, unless the dtype can hold no such index.
+/// Refuses an index that is out of range.
 pub(super) fn check_range(op: &'static str, picks: &Picks) -> Result<()> {
     let Picks { axis, size, index, .. } = picks;
-    let possible = index.dtype().integer_range();
-    if index.numel() == 0 || (*possible.start() == 0 && *possible.end() < *size as i128) {
-        return Ok(());
-    }
-    index.eval()?;
-    let mut distinct = index.layout().clone();
-    for (size, _) in distinct.shape.iter_mut().zip(&index.layout().strides).filter(|(_, stride)| **stride == 0) {
-        *size = 1;
-    }
-    // As u64, a negative index is larger than any size.
-    let largest = index.with_layout(distinct).cast(DType::U64).max(..)?.item::<u64>()?;
-    if largest < *size as u64 {
-        return Ok(());
-    }
-    let signed = index.dtype().kind() == Kind::Signed;
-    let wrong = if signed { i128::from(largest as i64) } else { largest.into() };
+    let Some(wrong) = out_of_range(index, *size)? else { return Ok(()) };
     let hint = if wrong < 0 { "; a tensor of indices cannot count from the end" } else { "" };
     bail!(Index, op, "index {wrong} is out of range for axis {axis}, of size {size}{hint}")
+}
+
+/// One of these integers that is not in `0..size`. It waits for the device, unless the dtype can hold none.
+pub(super) fn out_of_range(index: &Tensor, size: usize) -> Result<Option<i128>> {
+    let possible = index.dtype().integer_range();
+    if index.numel() == 0 || (*possible.start() == 0 && *possible.end() < size as i128) {
+        return Ok(None);
+    }
+    index.eval()?;
+    let distinct = index.viewed(|layout| {
+        let shape = layout.axes().map(|(size, stride)| if stride == 0 { 1 } else { size }).collect();
+        Layout { shape, ..layout }
+    });
+    // As u64, a negative index is larger than any size.
+    let largest = distinct.cast(DType::U64).max(..)?.item::<u64>()?;
+    let is_signed = index.dtype().kind() == Kind::Signed;
+    Ok((largest >= size as u64).then(|| if is_signed { i128::from(largest as i64) } else { largest.into() }))
 }
 
 /// # Indexing by tensors
@@ -108,6 +110,25 @@ impl Tensor {
     /// ```
     pub fn gather(&self, axis: impl Into<Axis>, index: &Tensor) -> Result<Tensor> {
         self.pick("gather", &picks_of_elements("gather", self, axis.into(), index)?)
+    }
+
+    /// The rows of `table` at the integers in `self`, of any shape, along a new last axis.
+    ///
+    /// ```
+    /// # use cltensor::{Device, Tensor};
+    /// let table = Tensor::from_vec(vec![0.0f32, 0.5, 1.0, 1.5], [2, 2], &Device::cpu())?;
+    /// let rows = Tensor::from_vec(vec![1, 1, 0], [1, 3], &Device::cpu())?.embedding(&table)?;
+    /// assert_eq!((rows.shape(), rows.to_vec::<f32>()?), (&[1, 3, 2][..], vec![1.0, 1.5, 1.0, 1.5, 0.0, 0.5]));
+    /// # Ok::<(), cltensor::Error>(())
+    /// ```
+    pub fn embedding(&self, table: impl Into<Weight>) -> Result<Tensor> {
+        let (op, Weight(table)) = ("embedding", table.into());
+        let &[_, width] = table.shape() else {
+            bail!(Shape, op, "the table must be a matrix [rows, width], but its shape is {:?}", table.shape());
+        };
+        let shape: Shape = self.shape().iter().copied().chain([width]).collect();
+        check_shape(op, &shape)?;
+        Ok(table.pick(op, &picks_of_slices(op, &table, 0.into(), &self.flatten())?)?.reshaped(&shape))
     }
 
     fn pick(&self, op: &'static str, picks: &Picks) -> Result<Tensor> {

@@ -16,7 +16,7 @@ use crate::{DType, primitives};
 /// # Ok::<(), cltensor::Error>(())
 /// ```
 #[derive(Debug, Clone)]
-pub struct Weight(Tensor);
+pub struct Weight(pub(crate) Tensor);
 
 impl Weight {
     /// The size of each axis.

@@ -1,6 +1,8 @@
 //! The public methods. Each checks its arguments, works out the result's shape and dtype, and calls primitives.
 
+mod activations;
 mod check;
+mod classes;
 mod copies;
 mod create;
 mod display;
@@ -8,6 +10,7 @@ mod elementwise;
 mod functions;
 mod index;
 mod linear;
+mod losses;
 mod masked;
 mod matmul;
 mod normalize;
@@ -16,6 +19,7 @@ mod pad;
 mod power;
 mod random;
 mod reduce;
+mod sampling;
 mod scan;
 mod scatter;
 mod sort;

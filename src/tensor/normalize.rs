@@ -103,7 +103,7 @@ impl Tensor {
     ) -> Result<Tensor> {
         let (wide, less_mean) = (self.widened(), |x: &Tensor| x.try_sub(x.mean(keep(axis))?));
         let centred = match kind {
-            Normalization::Softmax | Normalization::LogSoftmax => wide.try_sub(wide.max(keep(axis))?)?,
+            Normalization::Softmax | Normalization::LogSoftmax => wide.try_sub(wide.detach().max(keep(axis))?)?,
             // Twice, since the first mean is rounded.
             Normalization::LayerNorm => less_mean(&less_mean(&wide)?)?,
             Normalization::RmsNorm => wide.clone(),

@@ -53,7 +53,7 @@ impl Tensor {
             Edge::Reflect => (Wrap::Reflect, None),
             Edge::Circular => (Wrap::Circular, None),
         };
-        let (mut source, mut shape) = (self.layout().clone(), Shape::from_slice(self.shape()));
+        let (mut source, mut shape) = (self.clone(), Shape::from_slice(self.shape()));
         let mut starts: SmallVec<[isize; 4]> = smallvec![0; self.ndim()];
         for (axis, &[before, after]) in (first..).zip(amounts) {
             let size = shape[axis] as i128;
@@ -77,8 +77,8 @@ impl Tensor {
                     self.shape()
                 );
             }
-            if cuts_first {
-                source = source.narrow(axis, before.min(0).unsigned_abs(), kept as usize, 1);
+            if cuts_first && kept < size {
+                source = source.viewed(|layout| layout.narrow(axis, before.min(0).unsigned_abs(), kept as usize, 1));
             }
             // Any farther off, and the same edge would be repeated.
             starts[axis] =
@@ -88,6 +88,6 @@ impl Tensor {
         if check_shape(op, &shape)? == 0 || source.numel() == 0 {
             return Ok(Tensor::constant(&shape, fill.unwrap_or(0.into()), self.dtype(), self.device()));
         }
-        primitives::pad(&self.with_layout(source), &starts, &shape, wrap, fill)
+        primitives::pad(&source, &starts, &shape, wrap, fill)
     }
 }

@@ -34,6 +34,15 @@ impl Tensor {
             0.5 => Ok(self.sqrt()),
             -0.5 => Ok(self.rsqrt()),
             2.0 => Ok(self.cast(dtype).square()),
+            0.0 => self.detach().general_pow(other),
+            // The derivatives of the products on the way would meet as `0 * inf` at zero.
+            _ if self.is_tracked() => Ok(self.detach().pow(other)?.recorded(&[self.track()], |_| {
+                let base = self.clone();
+                move |gradient, inputs| {
+                    let slope = base.widened().pow(number - 1.0)?.try_mul(number)?;
+                    inputs.add(0, || Ok(gradient.widened().try_mul(slope)?.cast(dtype)))
+                }
+            })),
             _ if is_few_products(number, self.device().info().exact_division) => {
                 Ok(self.cast(dtype).cast(dtype.computed_in()).by_products(number)?.cast(dtype))
             }

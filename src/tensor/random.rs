@@ -1,16 +1,14 @@
 //! Random tensors. Each element is a function of the seed, the call and its position, so any device can compute it.
 
+use std::collections::BTreeMap;
 use std::f64::consts::TAU;
 use std::ops::Range;
-
-use smallvec::smallvec;
 
 use super::Tensor;
 use super::check::check_new;
 use crate::error::{Result, bail};
-use crate::graph::Argument;
-use crate::ops::Op;
-use crate::primitives::apply;
+use crate::ops::{Op, random_words};
+use crate::primitives::{Input, apply};
 use crate::{DType, Device};
 
 /// A Philox4x32-10 generator. A seed gives the same uniform and integer draws on every device, in every release.
@@ -39,6 +37,29 @@ impl Rng {
     /// A generator that has drawn nothing yet.
     pub fn new(seed: u64) -> Rng {
         Rng { seed, calls: 0 }
+    }
+
+    /// A generator with a stream of its own, whose seed is this one's next draw. It counts as a call.
+    pub fn fork(&mut self) -> Rng {
+        let [seed, _] = random_words(0, self.calls, self.seed);
+        self.calls = self.calls.wrapping_add(1);
+        Rng::new(seed)
+    }
+
+    /// The seed and the number of calls so far, to save beside a model.
+    pub fn state(&self) -> Result<BTreeMap<String, Tensor>> {
+        let word = |(name, word): (&str, u64)| Ok((name.into(), Tensor::from_slice(&[word], [], &Device::cpu())?));
+        [("seed", self.seed), ("calls", self.calls)].into_iter().map(word).collect()
+    }
+
+    /// Goes on from a [`state`](Self::state).
+    pub fn load_state(&mut self, state: BTreeMap<String, Tensor>) -> Result<()> {
+        let word = |name| match state.get(name).filter(|word| word.dtype() == DType::U64 && word.numel() == 1) {
+            Some(word) if state.len() == 2 => word.item(),
+            _ => bail!(InvalidArgument, "load_state", "a generator's state is one u64 each for \"seed\" and \"calls\""),
+        };
+        *self = Rng { seed: word("seed")?, calls: word("calls")? };
+        Ok(())
     }
 
     /// Floats in `[0, 1)`.
@@ -82,7 +103,8 @@ impl Rng {
         })
     }
 
-    fn draw(
+    /// One call: `transform` has the two halves of each element's block.
+    pub(super) fn draw(
         &mut self,
         op: &'static str,
         shape: &[usize],
@@ -94,7 +116,7 @@ impl Rng {
         let [first, second] = Tensor::positions(shape, device).cast(DType::U64).random_words(self.calls, self.seed);
         let tensor = transform(first, second)?.cast(dtype);
         tensor.eval()?;
-        self.calls += 1;
+        self.calls = self.calls.wrapping_add(1);
         Ok(tensor)
     }
 }
@@ -102,9 +124,9 @@ impl Rng {
 impl Tensor {
     /// The two halves of the Philox block at each of these u64 positions.
     pub(crate) fn random_words(&self, stream: u64, seed: u64) -> [Tensor; 2] {
-        let scalar = |word| Argument::Scalar { dtype: DType::U64, word };
+        let scalar = |word| Input::scalar(DType::U64, word);
         [false, true].map(|second| {
-            let arguments = smallvec![self.clone().into_argument(), scalar(stream), scalar(seed)];
+            let arguments = [self.into(), scalar(stream), scalar(seed)];
             apply(Op::Random { second }, arguments, self.shape(), DType::U64, self.device())
         })
     }

@@ -59,11 +59,12 @@ impl Tensor {
 
     /// `log(sum(exp(x)))`, without overflow.
     pub fn logsumexp(&self, axes: impl Into<Axes>) -> Result<Tensor> {
-        let (over, wide) = (self.over("logsumexp", axes)?, self.widened());
+        let (over, wide) = (self.over("logsumexp", axes)?, self.detach().widened());
         let peak = reduce(&wide, &over.keeping(), Reduction::Max, 1.0, wide.dtype())?;
         let shift = peak.masked_fill(&peak.isinf(), 0)?;
         let total = wide.try_sub(&shift)?.exp().accumulate(&over, Reduction::Sum)?;
-        Ok(total.log().try_add(shift.reshaped(total.shape()))?.cast(self.dtype().or_f32()))
+        let result = total.log().try_add(shift.reshaped(total.shape()))?;
+        Ok(self.with_slope(result, &over, |values, result| Ok(values.try_sub(result)?.exp())))
     }
 
     /// The position of the first largest element or NaN, as i64. Over `..` it counts in row-major order.
@@ -117,6 +118,28 @@ impl Tensor {
             bail!(Shape, op, "cannot reduce over an axis of size 0 in the shape {shape:?}: there is no answer");
         }
         reduce(self, over, reduction, 1.0, dtype)
+    }
+
+    /// Gives a reduction that was composed off the tapes its dtype and its derivative. `slope` has the widened values,
+    /// and the result with its axes kept.
+    pub(super) fn with_slope(
+        &self,
+        result: Tensor,
+        over: &Over,
+        slope: impl Fn(&Tensor, &Tensor) -> Result<Tensor> + Send + Sync + 'static,
+    ) -> Tensor {
+        let dtype = self.dtype().or_f32();
+        if !self.is_tracked() {
+            return result.cast(dtype);
+        }
+        let result = result.cast(dtype.computed_in()).recorded(&[self.track()], |result| {
+            let (values, result, kept) = (self.clone(), result.clone(), over.keeping().result_shape(self.shape()));
+            move |gradient, inputs| {
+                let slope = slope(&values.widened(), &result.reshaped(&kept))?;
+                inputs.add(0, || Ok(gradient.reshaped(&kept).try_mul(slope)?.cast(dtype)))
+            }
+        });
+        result.cast(dtype)
     }
 
     /// The axes to reduce over, checked.

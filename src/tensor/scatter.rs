@@ -126,7 +126,10 @@ impl Tensor {
         {
             bail!(Shape, op, "the source {given:?} must have the axes of the index {needed:?}, and be no smaller");
         }
-        let strides = source.layout().strides[..needed.len()].into();
-        Ok(source.with_layout(Layout { shape: needed.into(), strides, offset: source.layout().offset }))
+        Ok(source.viewed(|layout| Layout {
+            shape: needed.into(),
+            strides: layout.strides[..needed.len()].into(),
+            ..layout
+        }))
     }
 }

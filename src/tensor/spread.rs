@@ -14,16 +14,19 @@ impl Tensor {
     /// large mean.
     pub fn var(&self, axes: impl Into<Axes>, correction: usize) -> Result<Tensor> {
         let over = self.over("var", axes)?;
-        let squarable = Squarable::new(self, &over)?;
+        let squarable = Squarable::new(&self.detach(), &over)?;
         let variance = squarable.undo(squarable.variance(&over, correction)?)?;
-        self.finished(squarable.undo(variance)?)
+        let halved_slope = halved_slope_of_variance(&over, correction);
+        Ok(self.with_slope(squarable.undo(variance)?, &over, move |values, _| halved_slope(values)?.try_mul(2)))
     }
 
     /// The square root of [`var`](Self::var).
     pub fn std(&self, axes: impl Into<Axes>, correction: usize) -> Result<Tensor> {
         let over = self.over("std", axes)?;
-        let squarable = Squarable::new(self, &over)?;
-        self.finished(squarable.undo(squarable.variance(&over, correction)?.sqrt())?)
+        let squarable = Squarable::new(&self.detach(), &over)?;
+        let result = squarable.undo(squarable.variance(&over, correction)?.sqrt())?;
+        let halved_slope = halved_slope_of_variance(&over, correction);
+        Ok(self.with_slope(result, &over, move |values, result| quotient_or_zero(&halved_slope(values)?, result)))
     }
 
     /// The vector `p`-norm. 0 counts the elements that are not zero, and the infinities give the extreme magnitudes.
@@ -35,31 +38,46 @@ impl Tensor {
     /// # Ok::<(), cltensor::Error>(())
     /// ```
     pub fn norm(&self, axes: impl Into<Axes>, p: f64) -> Result<Tensor> {
-        let (over, sizes) = (self.over("norm", axes)?, self.widened().abs());
+        let over = self.over("norm", axes)?;
+        let (sizes, dtype) = (self.widened().abs(), self.dtype().or_f32());
         let sum = |terms: Tensor| terms.accumulate(&over, Reduction::Sum);
-        let dtype = self.dtype().or_f32();
         let dominant = if p > 0.0 { Reduction::Max } else { Reduction::Min };
-        self.finished(match p {
+        let slope = move |values: &Tensor, norm: &Tensor| {
+            let shares = quotient_or_zero(&values.abs(), norm)?;
+            let is_zero = shares.eq(0)?;
+            shares.masked_fill(&is_zero, 1)?.pow(p - 1.0)?.try_mul(values.sign())?.masked_fill(&is_zero, 0)
+        };
+        let norm = match p {
             0.0 => sum(sizes.ne(0)?)?,
             1.0 => sum(sizes)?,
             2.0 => reduce(&self.cast(dtype), &over, Reduction::Norm, 1.0, dtype)?,
             _ if p.is_nan() => bail!(InvalidArgument, "norm", "p is NaN"),
             _ if p.is_infinite() => sizes.extreme("norm", &over, dominant, sizes.dtype())?,
             // Such a power only narrows the range.
-            _ if p.abs() < 1.0 || over.count == 0 => sum(sizes.pow(p)?)?.pow(1.0 / p)?,
+            _ if p.abs() < 1.0 || over.count == 0 => {
+                self.with_slope(sum(sizes.detach().pow(p)?)?.pow(1.0 / p)?, &over, slope)
+            }
             _ => {
                 // The largest term becomes 1. Where it is zero, infinite or NaN, it decides the result unscaled.
-                let unit = reduce(&sizes, &over.keeping(), dominant, 1.0, sizes.dtype())?;
+                let unit = reduce(&sizes.detach(), &over.keeping(), dominant, 1.0, sizes.dtype())?;
                 let unit = unit.isfinite().try_bitand(unit.gt(0)?)?.where_cond(&unit, 1)?;
-                let norm = sum(sizes.try_div(&unit)?.pow(p)?)?.pow(1.0 / p)?;
-                norm.try_mul(unit.reshaped(norm.shape()))?
+                let norm = sum(sizes.detach().try_div(&unit)?.pow(p)?)?.pow(1.0 / p)?;
+                self.with_slope(norm.try_mul(unit.reshaped(norm.shape()))?, &over, slope)
             }
-        })
+        };
+        Ok(norm.cast(dtype))
     }
+}
 
-    fn finished(&self, result: Tensor) -> Result<Tensor> {
-        Ok(result.cast(self.dtype().or_f32()))
-    }
+fn halved_slope_of_variance(over: &Over, correction: usize) -> impl Fn(&Tensor) -> Result<Tensor> + use<> {
+    let over = over.keeping();
+    move |values| values.try_sub(values.average(&over)?)?.try_div(over.count.saturating_sub(correction))
+}
+
+/// Zero where the divisor is, with no NaN in its own derivative either.
+fn quotient_or_zero(dividend: &Tensor, divisor: &Tensor) -> Result<Tensor> {
+    let is_zero = divisor.eq(0)?;
+    dividend.try_div(divisor.masked_fill(&is_zero, 1)?)?.masked_fill(&is_zero, 0)
 }
 
 /// Floats whose squares, and the squares of whose differences, can be summed without leaving their dtype's range.

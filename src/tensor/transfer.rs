@@ -7,7 +7,7 @@ use super::check::check_new;
 use crate::dtype::sealed::Sealed;
 use crate::dtype::with_element;
 use crate::error::{Error, Result, bail};
-use crate::primitives::{download, upload};
+use crate::primitives::{download, transfer, upload};
 use crate::{DType, Device, Element, Scalar};
 
 impl Tensor {
@@ -151,7 +151,7 @@ impl Tensor {
             return Ok(self.clone());
         }
         check_new("to_device", self.shape(), self.dtype(), device)?;
-        Tensor::upload("to_device", &download::<u8>(self)?, self.shape(), self.dtype(), device)
+        transfer(self, device)
     }
 }
 

@@ -56,32 +56,25 @@ impl Tensor {
             );
         }
         check_shape("expand", &target)?;
-        Ok(self.with_layout(self.layout().broadcast_to(&target)))
+        Ok(self.viewed(|layout| layout.broadcast_to(&target)))
     }
 
     /// Drops an axis if its size is 1, and otherwise changes nothing.
     pub fn squeeze(&self, axis: impl Into<Axis>) -> Result<Tensor> {
         let axis = axis.into().among("squeeze", self.shape(), self.ndim().max(1))?;
-        Ok(if self.shape().get(axis) == Some(&1) {
-            self.with_layout(self.layout().clone().select(axis, 0))
-        } else {
-            self.clone()
-        })
+        Ok(if self.shape().get(axis) == Some(&1) { self.viewed(|layout| layout.select(axis, 0)) } else { self.clone() })
     }
 
     /// Inserts an axis of size 1, so that it becomes axis `axis` of the result.
     pub fn unsqueeze(&self, axis: impl Into<Axis>) -> Result<Tensor> {
         let axis = axis.into().among("unsqueeze", self.shape(), self.ndim() + 1)?;
-        let layout = self.layout().clone().insert_axis(axis, 1, 0);
-        check_shape("unsqueeze", &layout.shape)?;
-        Ok(self.with_layout(layout))
+        let view = self.viewed(|layout| layout.insert_axis(axis, 1, 0));
+        check_shape("unsqueeze", view.shape()).map(|_| view)
     }
 
     /// Reverses an axis.
     pub fn flip(&self, axis: impl Into<Axis>) -> Result<Tensor> {
-        let axis = axis.into().among("flip", self.shape(), self.ndim().max(1))?;
-        let Some(&size @ 1..) = self.shape().get(axis) else { return Ok(self.clone()) };
-        Ok(self.with_layout(self.layout().clone().narrow(axis, size - 1, size, -1)))
+        Ok(self.reversed(axis.into().among("flip", self.shape(), self.ndim().max(1))?))
     }
 
     /// The elements along one axis, in row-major order. It copies only where the strides require it.
@@ -103,17 +96,14 @@ impl Tensor {
 
     /// Swaps the last two axes; a vector or scalar is returned as it is.
     pub fn t(&self) -> Tensor {
-        match self.ndim() {
-            ..2 => self.clone(),
-            ndim => self.with_layout(self.layout().clone().transpose(ndim - 2, ndim - 1)),
-        }
+        if self.ndim() < 2 { self.clone() } else { self.turned() }
     }
 
     /// Swaps two axes.
     pub fn transpose(&self, a: impl Into<Axis>, b: impl Into<Axis>) -> Result<Tensor> {
         let resolve = |axis: Axis| axis.among("transpose", self.shape(), self.ndim().max(1));
         let (a, b) = (resolve(a.into())?, resolve(b.into())?);
-        Ok(if a == b { self.clone() } else { self.with_layout(self.layout().clone().transpose(a, b)) })
+        Ok(if a == b { self.clone() } else { self.viewed(|layout| layout.transpose(a, b)) })
     }
 
     /// Reorders the axes: axis `i` of the result is axis `order[i]` of this tensor.
@@ -122,7 +112,7 @@ impl Tensor {
         if order.len() != self.ndim() {
             bail!(Shape, "permute", "the order {order:?} must name each axis of the shape {:?}", self.shape());
         }
-        Ok(self.with_layout(self.layout().permute(&order)))
+        Ok(self.viewed(|layout| layout.permute(&order)))
     }
 
     /// `len` positions of an axis, from `start`.
@@ -132,19 +122,19 @@ impl Tensor {
         if start > size || len > size - start {
             bail!(Index, "narrow", "{len} positions from {start} pass the end of axis {axis}, of size {size}");
         }
-        Ok(self.with_layout(self.layout().clone().narrow(axis, start, len, 1)))
+        Ok(self.viewed(|layout| layout.narrow(axis, start, len, 1)))
     }
 
     /// One position of an axis, without that axis.
     pub fn select(&self, axis: impl Into<Axis>, index: impl Into<Position>) -> Result<Tensor> {
         let axis = axis.into().of("select", self.shape())?;
         let position = index.into().along("select", axis, self.shape()[axis])?;
-        Ok(self.with_layout(self.layout().clone().select(axis, position)))
+        Ok(self.viewed(|layout| layout.select(axis, position)))
     }
 
     /// The part that the entries of [`s!`](crate::s) pick. Axes left out at the end are kept whole.
     pub fn slice(&self, slice: impl AsRef<[Slice]>) -> Result<Tensor> {
-        Ok(self.with_layout(Slice::apply("slice", slice.as_ref(), self.layout())?))
+        self.try_viewed(|layout| Slice::apply("slice", slice.as_ref(), layout))
     }
 
     /// Windows of `size` elements, `step` apart along an axis. That axis counts the windows, and a new last axis runs
@@ -158,17 +148,18 @@ impl Tensor {
     /// ```
     pub fn unfold(&self, axis: impl Into<Axis>, size: usize, step: usize) -> Result<Tensor> {
         let axis = axis.into().of("unfold", self.shape())?;
-        let (length, stride) = (self.shape()[axis], self.layout().strides[axis]);
+        let length = self.shape()[axis];
         if step == 0 {
             bail!(InvalidArgument, "unfold", "the step is 0, and must be at least 1");
         }
         if size > length {
             bail!(Shape, "unfold", "a window of {size} does not fit axis {axis}, of size {length}");
         }
-        let windows = self.layout().clone().narrow(axis, 0, (length - size) / step + 1, step as isize);
-        let layout = windows.insert_axis(self.ndim(), size, stride);
-        check_shape("unfold", &layout.shape)?;
-        Ok(self.with_layout(layout))
+        self.try_viewed(|layout| {
+            let windows = layout.clone().narrow(axis, 0, (length - size) / step + 1, step as isize);
+            let windows = windows.insert_axis(self.ndim(), size, layout.strides[axis]);
+            check_shape("unfold", &windows.shape).map(|_| windows)
+        })
     }
 
     /// A diagonal of the last two axes, which it replaces. A positive `offset` is above the main one.
@@ -179,9 +170,11 @@ impl Tensor {
         let (rows, columns) = (self.ndim() - 2, self.ndim() - 1);
         let (top, left) = (offset.min(0).unsigned_abs(), offset.max(0).unsigned_abs());
         let len = height.saturating_sub(top).min(width.saturating_sub(left));
-        let mut layout = self.layout().clone().narrow(rows, top, len, 1).narrow(columns, left, len, 1);
-        layout.strides[rows] += layout.strides[columns];
-        Ok(self.with_layout(layout.select(columns, 0)))
+        Ok(self.viewed(|layout| {
+            let mut square = layout.narrow(rows, top, len, 1).narrow(columns, left, len, 1);
+            square.strides[rows] += square.strides[columns];
+            square.select(columns, 0)
+        }))
     }
 
     /// Cuts an axis into parts of the given sizes, which must add up to its size.

@@ -41,14 +41,14 @@ impl Tensor {
             Value::Tensor(tensor) => tensor,
         };
         self.same_device(op, &value)?;
-        let mut layout = value.layout().clone();
-        while layout.shape.len() > shape.len() && layout.shape[0] == 1 {
-            layout = layout.select(0, 0);
+        let mut given = value.shape();
+        while given.len() > shape.len() && given[0] == 1 {
+            given = &given[1..];
         }
-        if broadcast_shapes(shape, &layout.shape).is_none_or(|both| both[..] != *shape) {
+        if broadcast_shapes(shape, given).is_none_or(|both| both[..] != *shape) {
             bail!(Shape, op, "cannot write a value of shape {:?} over a part of shape {shape:?}", value.shape());
         }
-        Ok(value.with_layout(layout).cast(self.dtype()))
+        Ok(value.reshaped(given).cast(self.dtype()))
     }
 
     /// An assigning operator. It stays lazy: the kernel that evaluates it reuses the old buffer if nothing else needs it.

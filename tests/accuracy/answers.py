@@ -57,6 +57,7 @@ UNARY: dict[str, Function] = {
     "erf": lambda x: mp.erf(near(x)),
     "erfc": lambda x: mp.erfc(near(x)),
     "sigmoid": sigmoid,
+    "ndtr": lambda x: mp.ncdf(near(x)),
     "gelu": lambda x: x * mp.ncdf(near(x)),
     "gelu_tanh": lambda x: x * sigmoid(mp.sqrt(8 / mp.pi) * (x + mpf("0.044715") * x**3)),
     "silu": lambda x: x * sigmoid(x),

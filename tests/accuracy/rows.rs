@@ -109,6 +109,7 @@ fn of_one(name: &str) -> References {
         "frac" => both(|x, _| x % 1.0 + 0.0, |_, _| 0),
         "sigmoid" => floats(|x, _| sigmoid(x)),
         "relu" => both(|x, _| if x.is_nan() || x >= 0.0 { x } else { 0.0 }, |x, _| x.max(0)),
+        "ndtr" => floats(|x, _| libm::erfc(-x * FRAC_1_SQRT_2) / 2.0),
         "gelu" => floats(|x, _| x * (libm::erfc(-x * FRAC_1_SQRT_2) / 2.0)),
         "gelu_tanh" => floats(|x, _| x * sigmoid((8.0 / PI).sqrt() * (x + 0.044715 * x.powi(3)))),
         "silu" => floats(|x, _| x * sigmoid(x)),

@@ -11,7 +11,7 @@ use super::walk::Walk;
 use crate::DType;
 use crate::dtype::with_element;
 use crate::layout::Layout;
-use crate::plan::{Action, Expression, Fused, Input, Step, Wrap};
+use crate::plan::{Action, Expression, Fused, Input, Step, Strided, Wrap};
 
 /// Elements per block.
 pub(super) const BLOCK: usize = 512;
@@ -49,14 +49,26 @@ pub(super) struct Registers {
     in_place: Vec<Option<InPlace>>,
 }
 
+impl Registers {
+    pub fn register(&mut self, step: usize) -> &mut [u8] {
+        cast_slice_mut(&mut self.words[step * self.capacity..])
+    }
+}
+
 /// An input, and a range of its bytes.
 type InPlace = (usize, Range<usize>);
 
 impl<'a> Interpreter<'a> {
     /// Elements are numbered in the row-major order of the layouts that `arrange` gives.
     pub fn new(fused: &'a Fused<'a>, arrange: impl Fn(&Layout) -> Walk) -> Interpreter<'a> {
+        Interpreter::beside(fused, arrange, &[])
+    }
+
+    /// Inputs that lie in one of `outputs` stay closed. The caller fills their `register` before each block.
+    pub fn beside(fused: &'a Fused<'a>, arrange: impl Fn(&Layout) -> Walk, outputs: &[Strided<'_>]) -> Interpreter<'a> {
         let open = |(number, input): (usize, &Input<'a>)| {
-            let (Some(buffer), walk) = (input.buffer.map(read), arrange(input.layout)) else {
+            let buffer = input.buffer.filter(|_| input.place_among(outputs).is_none());
+            let (Some(buffer), walk) = (buffer.map(read), arrange(input.layout)) else {
                 return (None, arrange(input.layout));
             };
             let can_pack =
@@ -143,7 +155,7 @@ impl<'a> Interpreter<'a> {
 
     /// Fills `lanes` from an input, or gives the place where they lie already.
     fn load(&self, input: usize, dtype: DType, elements: Range<usize>, lanes: &mut [u8]) -> Option<InPlace> {
-        let (Some(memory), walk) = &self.inputs[input] else { unreachable!("a load's input has a buffer") };
+        let (Some(memory), walk) = &self.inputs[input] else { return None };
         if let Some(start) = walk.side_by_side(elements.clone()).filter(|_| dtype == dtype.computed_in()) {
             return Some((input, start * dtype.size()..start * dtype.size() + lanes.len()));
         }
@@ -161,7 +173,7 @@ impl<'a> Interpreter<'a> {
     /// The lanes that an epilogue's product must be put in before each block.
     pub fn product<'r>(&self, registers: &'r mut Registers) -> &'r mut [u8] {
         let step = self.fused.expression.steps.iter().position(|step| step.action == Action::Product);
-        cast_slice_mut(&mut registers.words[step.expect("an epilogue reads its product") * registers.capacity..])
+        registers.register(step.expect("an epilogue reads its product"))
     }
 
     /// The first `len` lanes of one of the expression's results.

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use bytemuck::cast_slice_mut;
+use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::interpreter::{BLOCK, Interpreter, TASK};
 use super::lanes::{Convert, with_float};
@@ -13,7 +13,7 @@ use crate::DType;
 use crate::buffer::Buffer;
 use crate::dtype::with_element;
 use crate::layout::Layout;
-use crate::plan::{Fused, Map};
+use crate::plan::{Action, Fused, Map, Strided};
 
 /// The stretch of an output that one task may write.
 struct Part<'a> {
@@ -22,21 +22,35 @@ struct Part<'a> {
     /// The position of the first element of `bytes`.
     first: usize,
     bytes: &'a mut [u8],
+    /// The steps that load its old elements.
+    readers: &'a [usize],
 }
 
 pub(super) fn run(plan: &Map<'_>) {
-    let mut memories: Vec<_> =
-        plan.outputs.iter().map(|output| (write(output.buffer), Walk::new(&output.layout))).collect();
-    let parts = memories.iter_mut().zip(plan.outputs);
-    let parts =
-        parts.map(|((memory, walk), output)| Part { dtype: output.dtype, walk, first: 0, bytes: memory.elements() });
-    fill(&Interpreter::new(&plan.fused, Walk::new), 0..plan.fused.shape.iter().product(), parts.collect());
+    let Fused { expression, inputs, .. } = plan.fused;
+    let readers = |output: usize| {
+        let reads = |action| matches!(action, Action::Load(input) if inputs[usize::from(input)].place_among(plan.outputs) == Some(output));
+        (0..expression.steps.len()).filter(|&step| reads(expression.steps[step].action)).collect::<Vec<_>>()
+    };
+    let open = |(number, output): (usize, _)| {
+        let &Strided { buffer, dtype, ref layout } = output;
+        (dtype, write(buffer), Walk::new(layout), readers(number))
+    };
+    let mut opened: Vec<_> = plan.outputs.iter().enumerate().map(open).collect();
+    let parts = opened.iter_mut().map(|(dtype, memory, walk, readers)| Part {
+        dtype: *dtype,
+        walk,
+        first: 0,
+        bytes: memory.elements(),
+        readers,
+    });
+    fill(&Interpreter::beside(&plan.fused, Walk::new, plan.outputs), 0..plan.fused.numel(), parts.collect());
 }
 
 /// Stores some of the elements of an expression's one result, side by side.
 pub(super) fn store_some(interpreter: &Interpreter<'_>, elements: Range<usize>, dtype: DType, bytes: &mut [u8]) {
     let walk = Walk::new(&Layout::contiguous(&[elements.end]));
-    fill(interpreter, elements.clone(), vec![Part { dtype, walk: &walk, first: elements.start, bytes }]);
+    fill(interpreter, elements.clone(), vec![Part { dtype, walk: &walk, first: elements.start, bytes, readers: &[] }]);
 }
 
 /// Replaces each result of a matrix product by what its epilogue makes of it.
@@ -70,6 +84,11 @@ fn fill(interpreter: &Interpreter<'_>, elements: Range<usize>, mut parts: Vec<Pa
     let (mut registers, is_direct) = (interpreter.registers(), interpreter.ends_in_its_result());
     for start in elements.clone().step_by(BLOCK) {
         let block = start..elements.end.min(start + BLOCK);
+        for part in &parts {
+            for &step in part.readers {
+                with_element!(part.dtype, E => part.load::<E>(block.clone(), cast_slice_mut(registers.register(step))));
+            }
+        }
         if is_direct && let Some(bytes) = parts[0].side_by_side(block.clone()) {
             interpreter.evaluate_into(block, &mut registers, Some(bytes));
             continue;
@@ -83,15 +102,21 @@ fn fill(interpreter: &Interpreter<'_>, elements: Range<usize>, mut parts: Vec<Pa
 
 impl<'a> Part<'a> {
     fn split(self, element: usize) -> (Part<'a>, Part<'a>) {
-        let Part { dtype, walk, first, bytes } = self;
+        let Part { dtype, walk, first, bytes, readers } = self;
         let middle = walk.position(element);
         let (front, back) = bytes.split_at_mut((middle - first) * dtype.size());
-        (Part { dtype, walk, first, bytes: front }, Part { dtype, walk, first: middle, bytes: back })
+        (Part { dtype, walk, first, bytes: front, readers }, Part { dtype, walk, first: middle, bytes: back, readers })
     }
 
     fn side_by_side(&mut self, elements: Range<usize>) -> Option<&mut [u8]> {
         let start = self.walk.side_by_side(elements)? - self.first;
         Some(&mut self.bytes[start * self.dtype.size()..])
+    }
+
+    /// An output that overwrites an input is dense.
+    fn load<E: Convert>(&self, elements: Range<usize>, lanes: &mut [E::Lane]) {
+        let old = &cast_slice(self.bytes)[elements.start - self.first..][..elements.len()];
+        E::widen_all(old, &mut lanes[..old.len()]);
     }
 
     fn store<E: Convert>(&mut self, elements: Range<usize>, lanes: &[E::Lane]) {

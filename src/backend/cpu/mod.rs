@@ -100,8 +100,4 @@ impl Backend for Cpu {
     fn synchronize(&self) -> Result<()> {
         Ok(())
     }
-
-    fn maps_in_place(&self) -> bool {
-        false
-    }
 }

@@ -43,10 +43,6 @@ impl Backend for Runtime {
         self.finish()
     }
 
-    fn maps_in_place(&self) -> bool {
-        true
-    }
-
     fn work_items_to_fill(&self) -> Option<usize> {
         (self.shape() == KernelShape::Gpu).then_some(512 * self.info.cores())
     }

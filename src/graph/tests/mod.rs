@@ -1,4 +1,4 @@
-//! The graph's promises, on a backend that can be made to fail and that overwrites inputs whenever it is allowed to.
+//! The graph's promises, on a backend that can be made to fail.
 
 #[allow(dead_code, reason = "single calls need no private hook")]
 #[path = "../../../tests/model/calls/mod.rs"]
@@ -10,21 +10,20 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use crate::backend::cpu::Cpu;
 use crate::backend::{Backend, Counters};
 use crate::buffer::{Buffer, Pool};
-use crate::plan::{Fused, Input, Map, Plan};
+use crate::plan::{Map, Plan};
 use crate::testing::random;
 use crate::{DType, Device, DeviceInfo, Error, Result, Tensor};
 
-/// The plain-Rust backend, taught to map in place by copying the inputs aside.
+/// The plain-Rust backend, which also checks each input that a map overwrites.
 struct Reckless {
     cpu: Cpu,
-    aside: Cpu,
     failing: Arc<AtomicBool>,
 }
 
 /// A new device, and the switch that makes its launches fail.
 fn reckless() -> (Device, Arc<AtomicBool>) {
     let failing = Arc::new(AtomicBool::new(false));
-    (Device::new(Reckless { cpu: Cpu::new(), aside: Cpu::new(), failing: failing.clone() }), failing)
+    (Device::new(Reckless { cpu: Cpu::new(), failing: failing.clone() }), failing)
 }
 
 impl Backend for Reckless {
@@ -57,26 +56,16 @@ impl Backend for Reckless {
             return Err(self.pool().out_of_memory(0, "told to fail".into()));
         }
         let Plan::Map(Map { fused, outputs }) = plan else { return self.cpu.run(plan) };
-        let copy = |input: &Input<'_>| {
-            let buffer = input.buffer?;
-            for output in outputs.iter().filter(|output| std::ptr::eq(output.buffer, buffer)) {
+        for (input, output) in fused.inputs.iter().flat_map(|input| outputs.iter().map(move |output| (input, output))) {
+            if input.buffer.is_some_and(|buffer| std::ptr::eq(output.buffer, buffer)) {
                 assert!(input.layout.is_contiguous() && input.layout.offset == 0 && input.dtype == output.dtype);
             }
-            let mut bytes = vec![0; buffer.capacity()];
-            self.cpu.download(buffer, 0, &mut bytes).and_then(|()| self.aside.upload(&bytes)).ok()
-        };
-        let copies: Vec<_> = fused.inputs.iter().map(copy).collect();
-        let inputs: Vec<_> =
-            fused.inputs.iter().zip(&copies).map(|(input, copy)| Input { buffer: copy.as_ref(), ..*input }).collect();
-        self.cpu.run(&Plan::Map(Map { fused: Fused { inputs: &inputs, ..*fused }, outputs }))
+        }
+        self.cpu.run(plan)
     }
 
     fn synchronize(&self) -> Result<()> {
         Ok(())
-    }
-
-    fn maps_in_place(&self) -> bool {
-        true
     }
 }
 

@@ -4,9 +4,9 @@ use std::ffi::c_long;
 
 use crate::DType;
 use crate::dtype::Kind;
+use crate::error::quote;
 use crate::io::entry::Encoding;
 use crate::io::float8::Float8;
-use crate::io::job::quote;
 
 /// As in NumPy, C's `long` and a pointer have their sizes on the system that reads the file.
 const LONG: usize = size_of::<c_long>();

@@ -5,8 +5,9 @@
 use std::io::Read;
 
 use super::{Arrangement, descr};
+use crate::error::quote;
 use crate::io::entry::{Entry, MAX_LISTED_AXES};
-use crate::io::job::{Job, quote};
+use crate::io::job::Job;
 use crate::{Result, Tensor};
 
 const SIGNATURE: &[u8] = b"\x93NUMPY";

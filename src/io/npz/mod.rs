@@ -13,10 +13,11 @@ use super::catalog::{Catalog, Place};
 use super::disk::replace;
 use super::entry::Entry;
 use super::format::{Format, TORCH, TORCH_MEMBER};
-use super::job::{Job, quote};
+use super::job::Job;
 use super::npy::{Arrangement, header_of, read_header};
 use super::source::Source;
 use crate::error::bail;
+use crate::error::quote;
 use crate::{Device, Error, Result, Tensor};
 use directory::Member;
 

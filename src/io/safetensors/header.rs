@@ -11,10 +11,11 @@ use serde_json::Value;
 
 use super::json::{self, Fields, Numbers, Object};
 use crate::error::bail;
+use crate::error::quote;
 use crate::io::catalog::{Catalog, Place};
 use crate::io::entry::{Encoding, Entry};
 use crate::io::float8::Float8;
-use crate::io::job::{Job, quote};
+use crate::io::job::Job;
 use crate::io::source::Source;
 use crate::{DType, Device, Result, Tensor};
 

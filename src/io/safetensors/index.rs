@@ -7,9 +7,10 @@ use serde_core::de::{Error as _, IgnoredAny, MapAccess};
 
 use super::header::{self, MAX_HEADER, Metadata, Span};
 use super::json::{self, Fields, Object};
+use crate::error::quote;
 use crate::io::catalog::Catalog;
 use crate::io::format::{BYTE_ORDER_MARK, Format};
-use crate::io::job::{Job, quote};
+use crate::io::job::Job;
 use crate::io::source::Source;
 use crate::{Error, Result};
 

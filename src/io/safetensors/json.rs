@@ -7,8 +7,8 @@ use std::io::{BufReader, Read};
 
 use serde_core::de::{Deserialize, DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Unexpected, Visitor};
 
+use crate::error::quote;
 use crate::io::entry::MAX_LISTED_AXES;
-use crate::io::job::quote;
 
 /// Takes the fields of an object one by one, those with a repeated key too.
 pub trait Fields {

@@ -49,7 +49,7 @@ impl Safetensors {
         Safetensors::open_for(Job::new("Safetensors::open", path.as_ref()))
     }
 
-    fn open_for(job: Job<'_>) -> Result<Safetensors> {
+    pub(super) fn open_for(job: Job<'_>) -> Result<Safetensors> {
         let source = Source::open(job, &[Format::Safetensors, Format::Json])?;
         let read = if source.format == Some(Format::Json) { index::read } else { header::read };
         read(job, source).map(|(catalog, metadata)| Safetensors { catalog, metadata })

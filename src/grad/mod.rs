@@ -1,0 +1,72 @@
+//! The transforms that give gradients. Outside their closures, nothing is recorded.
+
+mod custom;
+
+pub use custom::{checkpoint, custom_grad};
+
+use crate::error::{Result, bail};
+use crate::parameters::{Listed, listed, listed_mut};
+use crate::primitives::Tape;
+use crate::{Parameters, Tensor};
+
+/// Runs `loss`, whose result is one float, and gives that with its gradient, in the structure of `at`.
+///
+/// Only what the closure computes from its argument is differentiated, on whichever thread. A parameter that it does not
+/// use gets zeros, as a [`Frozen`](crate::Frozen) one does. Calls nest, which gives higher derivatives.
+///
+/// ```
+/// use cltensor::{Device, Tensor, value_and_grad};
+///
+/// let x = Tensor::from_vec(vec![1.0f32, 2.0], [2], &Device::cpu())?;
+/// let (value, slope) = value_and_grad(&x, |x| x.pow(3)?.sum(..))?;
+/// assert_eq!((value.item::<f32>()?, slope.to_vec::<f32>()?), (9.0, vec![3.0, 12.0]));
+///
+/// let (_, second) = value_and_grad(&x, |x| value_and_grad(x, |x| x.pow(3)?.sum(..))?.1.sum(..))?;
+/// assert_eq!(second.to_vec::<f32>()?, [6.0, 12.0]);
+/// # Ok::<(), cltensor::Error>(())
+/// ```
+pub fn value_and_grad<P: Parameters + Clone>(at: &P, loss: impl FnOnce(&P) -> Result<Tensor>) -> Result<(Tensor, P)> {
+    let (mut watched, mut gradients) = (at.clone(), at.clone());
+    let tape = watch_trained(listed_mut(&mut watched));
+    let value = loss(&watched)?;
+    differentiate("value_and_grad", tape, &value, listed_mut(&mut gradients))?;
+    Ok((value, gradients))
+}
+
+/// [`value_and_grad`], for a model that updates state of its own as it runs, such as a running mean.
+///
+/// The closure changes a copy, which replaces `at` only if all goes well. The gradient is that of the old values.
+pub fn value_and_grad_mut<P: Parameters + Clone>(
+    at: &mut P,
+    loss: impl FnOnce(&mut P) -> Result<Tensor>,
+) -> Result<(Tensor, P)> {
+    let (mut watched, mut gradients) = (at.clone(), at.clone());
+    let tape = watch_trained(listed_mut(&mut watched));
+    let value = loss(&mut watched)?;
+    // State that stayed pending would keep this step's activations.
+    listed(&watched).iter().try_for_each(|entry| entry.tensor.eval())?;
+    differentiate("value_and_grad_mut", tape, &value, listed_mut(&mut gradients))?;
+    *at = watched;
+    Ok((value, gradients))
+}
+
+fn watch_trained(entries: Vec<Listed<&mut Tensor>>) -> Tape {
+    Tape::watching(&mut Vec::from_iter(entries.into_iter().filter(|entry| entry.is_trained).map(|entry| entry.tensor)))
+}
+
+/// Replaces each of `entries`, which are a copy of what the tape watches, by its gradient.
+fn differentiate(op: &'static str, tape: Tape, loss: &Tensor, entries: Vec<Listed<&mut Tensor>>) -> Result<()> {
+    if loss.numel() != 1 {
+        bail!(Shape, op, "the loss must have one element, but its shape is {:?}; take its mean or sum", loss.shape());
+    }
+    if !loss.dtype().is_float() {
+        bail!(DType, op, "the loss must be a float, not {}: integers and bools have no gradient", loss.dtype());
+    }
+    loss.eval()?;
+    let mut gradients = tape.unwind(loss.track(), loss.ones_like())?.into_iter();
+    for Listed { tensor, is_trained, .. } in entries {
+        let gradient = if is_trained { gradients.next().flatten() } else { None };
+        *tensor = gradient.unwrap_or_else(|| tensor.zeros_like());
+    }
+    Ok(())
+}

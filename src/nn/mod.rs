@@ -1,0 +1,46 @@
+//! Layers, as plain structs with PyTorch's names, shapes and initialisation.
+//!
+//! Each starts in f32. [`Parameters`](crate::Parameters) converts, moves, saves and loads it, and `forward` runs it.
+//!
+//! ```
+//! use cltensor::{DType, Device, Result, Rng, Tensor, nn, parameters};
+//!
+//! #[derive(Clone)]
+//! struct Mlp {
+//!     up: nn::Linear,
+//!     down: nn::Linear,
+//! }
+//! parameters!(Mlp { up, down });
+//!
+//! impl Mlp {
+//!     fn forward(&self, x: &Tensor) -> Result<Tensor> {
+//!         self.down.forward(&self.up.forward(x)?.gelu())
+//!     }
+//! }
+//!
+//! let (mut rng, device) = (Rng::new(1), Device::cpu());
+//! let mlp = Mlp { up: nn::Linear::new(4, 16, &mut rng, &device)?, down: nn::Linear::new(16, 2, &mut rng, &device)? };
+//! assert_eq!(mlp.forward(&rng.normal([8, 4], DType::F32, &device)?)?.shape(), [8, 2]);
+//! # Ok::<(), cltensor::Error>(())
+//! ```
+
+mod linear;
+mod norms;
+mod recurrent;
+
+pub use linear::{Embedding, Linear};
+pub use norms::{LayerNorm, RmsNorm};
+pub use recurrent::{Gru, Lstm, Recurrent};
+
+use crate::{DType, Device, Result, Rng, Tensor};
+
+/// Uniform within `1 / sqrt(fan)` of zero.
+fn uniform(shape: &[usize], fan: usize, rng: &mut Rng, device: &Device) -> Result<Tensor> {
+    let bound = if fan == 0 { 0.0 } else { (fan as f64).sqrt().recip() };
+    stored(rng.uniform(shape, DType::F32, device)? * (2.0 * bound) - bound)
+}
+
+/// A parameter that stayed pending would make the first step's kernels differ from all later ones.
+fn stored(tensor: Tensor) -> Result<Tensor> {
+    tensor.eval().map(|()| tensor)
+}

@@ -1,0 +1,224 @@
+//! Recurrent layers.
+
+use super::{Linear, uniform};
+use crate::error::bail;
+use crate::{Device, Listing, Parameters, Result, Rng, Tensor, parameters};
+
+/// The options of [`Lstm`] and [`Gru`]. The default is PyTorch's: one layer with biases, forwards, with time first.
+#[derive(Debug, Clone, Copy)]
+#[must_use]
+pub struct Recurrent {
+    layers: usize,
+    directions: usize,
+    batch_first: bool,
+    bias: bool,
+}
+
+impl Default for Recurrent {
+    fn default() -> Recurrent {
+        Recurrent { layers: 1, directions: 1, batch_first: false, bias: true }
+    }
+}
+
+impl Recurrent {
+    /// Each layer reads the outputs of the one before.
+    pub fn num_layers(self, layers: usize) -> Recurrent {
+        Recurrent { layers, ..self }
+    }
+
+    /// Each layer also runs backwards in time, and gives both outputs side by side.
+    pub fn bidirectional(self, both: bool) -> Recurrent {
+        Recurrent { directions: if both { 2 } else { 1 }, ..self }
+    }
+
+    /// Inputs and outputs are `[batch, time, width]`. States are not affected.
+    pub fn batch_first(self, batch_first: bool) -> Recurrent {
+        Recurrent { batch_first, ..self }
+    }
+
+    /// Whether there are biases.
+    pub fn bias(self, bias: bool) -> Recurrent {
+        Recurrent { bias, ..self }
+    }
+}
+
+/// Long short-term memory.
+///
+/// ```
+/// use cltensor::{DType, Device, Rng, nn};
+///
+/// let (mut rng, device) = (Rng::new(1), Device::cpu());
+/// let lstm = nn::Lstm::new(3, 8, nn::Recurrent::default().num_layers(2), &mut rng, &device)?;
+/// let x = rng.normal([10, 4, 3], DType::F32, &device)?;
+/// let (outputs, state) = lstm.forward(&x, None)?;
+/// assert_eq!((outputs.shape(), state.0.shape()), (&[10, 4, 8][..], &[2, 4, 8][..]));
+/// let (_later, _) = lstm.forward(&x, Some(&state))?;
+/// # Ok::<(), cltensor::Error>(())
+/// ```
+#[derive(Debug, Clone)]
+pub struct Lstm {
+    cells: Cells,
+}
+parameters!(Lstm { cells as "" });
+
+impl Lstm {
+    /// Every parameter is uniform within `1 / sqrt(hidden)` of zero.
+    pub fn new(inputs: usize, hidden: usize, options: Recurrent, rng: &mut Rng, device: &Device) -> Result<Lstm> {
+        Cells::new("Lstm::new", [inputs, hidden, 4], options, rng, device).map(|cells| Lstm { cells })
+    }
+
+    /// From `[time, batch, inputs]` to the last layer's outputs, `[time, batch, directions * hidden]`, and the last
+    /// state. A state is the output and the cell, each `[layers * directions, batch, hidden]`; `None` is zeros. The
+    /// batch axis may be absent throughout.
+    pub fn forward(&self, x: &Tensor, state: Option<&(Tensor, Tensor)>) -> Result<(Tensor, (Tensor, Tensor))> {
+        let state = state.map(|(output, cell)| [output, cell]);
+        let (outputs, state) =
+            self.cells.run("Lstm::forward", x, state, |from_input, recurrence, [output, cell]| {
+                let gates = recurrence.forward(&output)?.try_add(from_input)?;
+                let [admit, keep, candidate, show] = split(&gates)?;
+                let cell = keep.sigmoid() * cell + admit.sigmoid() * candidate.tanh();
+                Ok([show.sigmoid() * cell.tanh(), cell])
+            })?;
+        Ok((outputs, state.into()))
+    }
+}
+
+/// A gated recurrent unit. It is used as [`Lstm`] is, and its state is one tensor.
+#[derive(Debug, Clone)]
+pub struct Gru {
+    cells: Cells,
+}
+parameters!(Gru { cells as "" });
+
+impl Gru {
+    /// Every parameter is uniform within `1 / sqrt(hidden)` of zero.
+    pub fn new(inputs: usize, hidden: usize, options: Recurrent, rng: &mut Rng, device: &Device) -> Result<Gru> {
+        Cells::new("Gru::new", [inputs, hidden, 3], options, rng, device).map(|cells| Gru { cells })
+    }
+
+    /// The outputs and the last state, as [`Lstm::forward`] gives them.
+    pub fn forward(&self, x: &Tensor, state: Option<&Tensor>) -> Result<(Tensor, Tensor)> {
+        let state = state.map(|state| [state]);
+        let (outputs, [state]) = self.cells.run("Gru::forward", x, state, |from_input, recurrence, [output]| {
+            let ([reset, keep, candidate], recurrent) =
+                (split(from_input)?, split::<3>(&recurrence.forward(&output)?)?);
+            let candidate = (candidate + (reset + &recurrent[0]).sigmoid() * &recurrent[2]).tanh();
+            Ok([(keep + &recurrent[1]).sigmoid() * (output - &candidate) + candidate])
+        })?;
+        Ok((outputs, state))
+    }
+}
+
+fn split<const N: usize>(gates: &Tensor) -> Result<[Tensor; N]> {
+    gates.eval()?;
+    Ok(gates.split([gates.size(-1)? / N; N], -1)?.try_into().expect("there is a part for each size"))
+}
+
+/// For each layer and direction, the products with the input and with the last output.
+#[derive(Debug, Clone)]
+struct Cells {
+    products: Vec<[Linear; 2]>,
+    options: Recurrent,
+}
+
+impl Recurrent {
+    /// The ends of the names of one cell's two products.
+    fn suffixes(self, cell: usize) -> [String; 2] {
+        let direction = ["", "_reverse"][cell % self.directions];
+        ["ih", "hh"].map(|product| format!("{product}_l{}{direction}", cell / self.directions))
+    }
+}
+
+impl Parameters for Cells {
+    fn list<'a>(&'a self, listing: &mut Listing<&'a Tensor>) {
+        for (cell, products) in self.products.iter().enumerate() {
+            for (Linear { weight, bias }, suffix) in products.iter().zip(self.options.suffixes(cell)) {
+                listing.field(format_args!("weight_{suffix}"), weight);
+                listing.field(format_args!("bias_{suffix}"), bias);
+            }
+        }
+    }
+
+    fn list_mut<'a>(&'a mut self, listing: &mut Listing<&'a mut Tensor>) {
+        for (cell, products) in self.products.iter_mut().enumerate() {
+            for (Linear { weight, bias }, suffix) in products.iter_mut().zip(self.options.suffixes(cell)) {
+                listing.field_mut(format_args!("weight_{suffix}"), weight);
+                listing.field_mut(format_args!("bias_{suffix}"), bias);
+            }
+        }
+    }
+}
+
+impl Cells {
+    fn new(
+        op: &'static str,
+        [inputs, hidden, gates]: [usize; 3],
+        options: Recurrent,
+        rng: &mut Rng,
+        device: &Device,
+    ) -> Result<Cells> {
+        if hidden == 0 || options.layers == 0 {
+            bail!(InvalidArgument, op, "needs at least one layer and one unit, not {} of {hidden}", options.layers);
+        }
+        let rows = hidden.saturating_mul(gates);
+        let mut product = |columns: usize| -> Result<Linear> {
+            let weight = uniform(&[rows, columns], hidden, rng, device)?;
+            Ok(Linear { weight, bias: options.bias.then(|| uniform(&[rows], hidden, rng, device)).transpose()? })
+        };
+        let cell = |cell: usize| {
+            let width = if cell < options.directions { inputs } else { options.directions * hidden };
+            Ok([product(width)?, product(hidden)?])
+        };
+        Ok(Cells {
+            products: (0..options.layers.saturating_mul(options.directions)).map(cell).collect::<Result<_>>()?,
+            options,
+        })
+    }
+
+    /// `step` takes a moment's product with the input, and the state, whose first part is the output, to the next state.
+    fn run<const N: usize>(
+        &self,
+        op: &'static str,
+        x: &Tensor,
+        given: Option<[&Tensor; N]>,
+        step: impl Fn(&Tensor, &Linear, [Tensor; N]) -> Result<[Tensor; N]>,
+    ) -> Result<(Tensor, [Tensor; N])> {
+        let [inputs, hidden] =
+            self.products[0].each_ref().map(|product| product.weight.shape().last().copied().unwrap_or(0));
+        let swaps = self.options.batch_first && x.ndim() == 3;
+        let mut layer = if swaps { x.transpose(0, 1)? } else { x.clone() };
+        let (times, batch) = match *layer.shape() {
+            [times @ (1..), ref batch @ .., width] if batch.len() < 2 && width == inputs => (times, batch.to_vec()),
+            _ => bail!(Shape, op, "needs at least one moment of {inputs} inputs, in 2 or 3 axes, not {:?}", x.shape()),
+        };
+        let shape = [&[self.products.len()], &batch[..], &[hidden]].concat();
+        let zeros = Tensor::zeros(&shape, x.dtype(), x.device())?;
+        let first = given.unwrap_or([&zeros; N]);
+        for part in first {
+            x.same_device(op, part)?;
+            if part.shape() != shape {
+                bail!(Shape, op, "the state is {:?}, but the input {:?} needs {shape:?}", part.shape(), x.shape());
+            }
+        }
+        let mut last = Vec::new();
+        for cells in self.products.chunks(self.options.directions) {
+            let mut sides = Vec::new();
+            for (direction, [of_input, recurrence]) in cells.iter().enumerate() {
+                let (from_inputs, mut outputs) = (of_input.forward(&layer)?, Vec::with_capacity(times));
+                let mut state = first.map(|part| part.viewed(|layout| layout.select(0, last.len())).cast(x.dtype()));
+                for time in (0..times).map(|done| if direction == 0 { done } else { times - 1 - done }) {
+                    state = step(&from_inputs.select(0, time)?, recurrence, state)?;
+                    crate::eval(&state)?;
+                    outputs.push(state[0].clone());
+                }
+                let outputs = Tensor::stack(&outputs, 0)?;
+                sides.push(if direction == 0 { outputs } else { outputs.flip(0)? });
+                last.push(state);
+            }
+            layer = if sides.len() == 1 { sides.remove(0) } else { Tensor::cat(&sides, -1)? };
+        }
+        let stacked = |part: usize| Tensor::stack(&Vec::from_iter(last.iter().map(|state| &state[part])), 0);
+        let last = (0..N).map(stacked).collect::<Result<Vec<_>>>()?.try_into().expect("there are N parts");
+        Ok((if swaps { layer.transpose(0, 1)? } else { layer }, last))
+    }
+}

@@ -1,0 +1,129 @@
+//! The table's column of derivatives: formulas, as data.
+//!
+//! A formula gives the gradient of one operand, from the gradient [`G`] of the result [`R`] and the operands [`X`] and
+//! [`Y`]. It is made of the table's own rows, so it fuses, and has a derivative itself.
+
+use std::ops::{Add, Div, Mul, Neg, Sub};
+
+use super::table::{Binary, Unary, binary_methods, unary_methods};
+
+/// Each is made once, for the life of the process. So a formula can be copied, and a part that is used twice is shared.
+#[derive(Clone, Copy)]
+pub(crate) struct Slope(pub &'static Term);
+
+pub(crate) enum Term {
+    /// `G`, `R`, `X` or `Y`, by its place in that list.
+    Given(usize),
+    Number(f64),
+    Unary(Unary, Slope),
+    Binary(Binary, [Slope; 2]),
+    Choice([Slope; 3]),
+}
+
+pub(super) const G: Slope = Slope(&Term::Given(0));
+pub(super) const R: Slope = Slope(&Term::Given(1));
+pub(super) const X: Slope = Slope(&Term::Given(2));
+pub(super) const Y: Slope = Slope(&Term::Given(3));
+
+impl Slope {
+    #[inline(never)]
+    fn new(term: Term) -> Slope {
+        Slope(Box::leak(Box::new(term)))
+    }
+
+    pub fn reads(self, given: usize) -> bool {
+        match self.0 {
+            Term::Given(place) => *place == given,
+            Term::Number(_) => false,
+            Term::Unary(_, operand) => operand.reads(given),
+            Term::Binary(_, operands) => operands.iter().any(|operand| operand.reads(given)),
+            Term::Choice(operands) => operands.iter().any(|operand| operand.reads(given)),
+        }
+    }
+
+    pub(super) fn choose(self, if_true: impl Into<Slope>, if_false: impl Into<Slope>) -> Slope {
+        Slope::new(Term::Choice([self, if_true.into(), if_false.into()]))
+    }
+}
+
+impl From<f64> for Slope {
+    fn from(number: f64) -> Slope {
+        Slope::new(Term::Number(number))
+    }
+}
+
+macro_rules! of_one {
+    ($($(#[$doc:meta])* $variant:ident $visibility:vis $method:ident;)*) => {
+        #[allow(dead_code, reason = "a formula may use any row")]
+        impl Slope {$(
+            pub(super) fn $method(self) -> Slope {
+                Slope::new(Term::Unary(Unary::$variant, self))
+            }
+        )*}
+    };
+}
+unary_methods!(of_one);
+
+macro_rules! of_two {
+    ($($(#[$doc:meta])* $variant:ident $visibility:vis $method:ident;)*) => {
+        #[allow(dead_code, reason = "a formula may use any row")]
+        impl Slope {$(
+            pub(super) fn $method(self, other: impl Into<Slope>) -> Slope {
+                Slope::new(Term::Binary(Binary::$variant, [self, other.into()]))
+            }
+        )*}
+    };
+}
+binary_methods!(of_two);
+
+macro_rules! operators {
+    ($($op:ident $method:ident $row:ident),*) => {$(
+        impl<S: Into<Slope>> $op<S> for Slope {
+            type Output = Slope;
+
+            fn $method(self, other: S) -> Slope {
+                self.$row(other)
+            }
+        }
+
+        impl $op<Slope> for f64 {
+            type Output = Slope;
+
+            fn $method(self, other: Slope) -> Slope {
+                Slope::from(self).$row(other)
+            }
+        }
+    )*};
+}
+operators!(Add add try_add, Sub sub try_sub, Mul mul try_mul, Div div try_div);
+
+impl Neg for Slope {
+    type Output = Slope;
+
+    fn neg(self) -> Slope {
+        self.negate()
+    }
+}
+
+/// The standard normal density.
+pub(super) fn density(x: Slope) -> Slope {
+    (x.square() * -0.5).exp() * 0.3989422804014327
+}
+
+/// The derivative of `x sigmoid(z)`, given `x` times the derivative of `z`.
+pub(super) fn gated(z: Slope, x_times_slope: Slope) -> Slope {
+    let gate = z.sigmoid();
+    gate * (1.0 + x_times_slope * (1.0 - gate))
+}
+
+/// The share of `G` for one of two operands, which `loses` to the other, or ties with it.
+pub(super) fn shared(loses: Slope) -> Slope {
+    loses.choose(0.0, X.eq(Y).choose(G * 0.5, G))
+}
+
+/// `G / (X^2 + Y^2)`, or zero at the origin.
+pub(super) fn over_squared_radius() -> Slope {
+    let square = X.square() + Y.square();
+    let at_origin = square.eq(0.0);
+    at_origin.choose(0.0, G / at_origin.choose(1.0, square))
+}

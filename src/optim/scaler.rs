@@ -1,0 +1,105 @@
+//! Loss scaling, which keeps small gradients within the range of f16.
+
+use std::collections::BTreeMap;
+
+use super::clip::{over_all, trained};
+use super::saved::{check_used_up, take_version, take_word, versioned, word};
+use crate::error::{Result, bail};
+use crate::parameters::listed_mut;
+use crate::{Parameters, Tensor};
+
+/// Multiplies a loss by a scale, and divides its gradients again. The scale halves when they overflow, and doubles when
+/// they have not for a while. bf16 has the range of f32, and needs none of this.
+///
+/// ```
+/// use cltensor::optim::{GradScaler, Optimizer, Sgd};
+/// use cltensor::{DType, Device, Tensor, value_and_grad};
+///
+/// let mut x = Tensor::ones([4], DType::F16, &Device::cpu())?;
+/// let (mut optimizer, mut scaler) = (Sgd::new(0.1), GradScaler::default());
+/// for _ in 0..100 {
+///     let (_, scaled) = value_and_grad(&x, |x| Ok(scaler.scale(&x.square().sum(..)?)))?;
+///     if let Some(gradient) = scaler.unscale(scaled)? {
+///         optimizer.step(&mut x, &gradient)?;
+///     }
+/// }
+/// assert!(x.abs().max(..)?.item::<f32>()? < 1e-6);
+/// # Ok::<(), cltensor::Error>(())
+/// ```
+#[derive(Debug, Clone, PartialEq)]
+#[must_use]
+pub struct GradScaler {
+    scale: f64,
+    good_steps: u64,
+    growth_interval: u64,
+}
+
+/// PyTorch's: the scale starts at 65536, and doubles after 2000 good steps.
+impl Default for GradScaler {
+    fn default() -> GradScaler {
+        GradScaler { scale: 65536.0, good_steps: 0, growth_interval: 2000 }
+    }
+}
+
+impl GradScaler {
+    /// The first scale.
+    pub fn init_scale(self, scale: f64) -> GradScaler {
+        GradScaler { scale, ..self }
+    }
+
+    /// How many steps in a row must not overflow, for the scale to double.
+    pub fn growth_interval(self, steps: u64) -> GradScaler {
+        GradScaler { growth_interval: steps, ..self }
+    }
+
+    /// The scale of the next step.
+    pub fn get_scale(&self) -> f64 {
+        self.scale
+    }
+
+    /// The loss to differentiate, in f32 or f64.
+    pub fn scale(&self, loss: &Tensor) -> Tensor {
+        loss.widened() * self.scale
+    }
+
+    /// The true gradients, pending in f32 or f64, or `None` if some are not finite and the step must be skipped. Call it
+    /// once a step, before clipping: it adjusts the scale. It waits for the device.
+    pub fn unscale<P: Parameters>(&mut self, mut gradients: P) -> Result<Option<P>> {
+        let are_finite = self.unscale_all(trained(listed_mut(&mut gradients)))?;
+        Ok(are_finite.then_some(gradients))
+    }
+
+    fn unscale_all(&mut self, gradients: Vec<&mut Tensor>) -> Result<bool> {
+        if !(self.scale.is_finite() && self.scale > 0.0) {
+            bail!(InvalidArgument, "unscale", "the scale must be finite and above zero, not {}", self.scale);
+        }
+        let all = over_all(&gradients, |gradient| gradient.isfinite().all(..), |a, b| a & b)?;
+        if !all.map_or(Ok(true), |all| all.item())? {
+            (self.scale, self.good_steps) = ((self.scale / 2.0).max(f32::MIN_POSITIVE.into()), 0);
+            return Ok(false);
+        }
+        gradients.into_iter().for_each(|gradient| *gradient = gradient.widened() * self.scale.recip());
+        self.good_steps = self.good_steps.saturating_add(1);
+        if self.good_steps >= self.growth_interval {
+            (self.scale, self.good_steps) =
+                (if self.scale * 2.0 <= f32::MAX.into() { self.scale * 2.0 } else { self.scale }, 0);
+        }
+        Ok(true)
+    }
+
+    /// The scale and the count of good steps, to save beside an optimiser's state.
+    pub fn state(&self) -> BTreeMap<String, Tensor> {
+        let mut state = versioned();
+        state.extend([("scale_bits".into(), word(self.scale.to_bits())), ("good_steps".into(), word(self.good_steps))]);
+        state
+    }
+
+    /// Goes on from a [`state`](Self::state).
+    pub fn load_state(&mut self, mut state: BTreeMap<String, Tensor>) -> Result<()> {
+        take_version(&mut state)?;
+        let (scale, good_steps) = (take_word(&mut state, "scale_bits")?, take_word(&mut state, "good_steps")?);
+        check_used_up(&state)?;
+        (self.scale, self.good_steps) = (f64::from_bits(scale), good_steps);
+        Ok(())
+    }
+}

@@ -1,0 +1,50 @@
+//! Learning rates that change with the step.
+
+use std::f64::consts::PI;
+
+/// A learning rate for each step: a straight warm-up, if any, and then a constant or half a cosine.
+///
+/// ```
+/// use cltensor::optim::Schedule;
+///
+/// let schedule = Schedule::cosine(1.0, 0.1, 1000).warm_up(100);
+/// assert_eq!([0, 99, 100, 1000, 5000].map(|step| schedule.at(step)), [0.01, 1.0, 1.0, 0.1, 0.1]);
+/// ```
+#[derive(Debug, Clone, Copy, PartialEq)]
+#[must_use]
+pub struct Schedule {
+    peak: f64,
+    floor: f64,
+    steps: usize,
+    warm_up: usize,
+}
+
+impl Schedule {
+    /// One rate throughout.
+    pub fn constant(rate: f64) -> Schedule {
+        Schedule::cosine(rate, rate, 0)
+    }
+
+    /// Falls from `peak` to `floor` at step `steps`, and stays there. With no warm-up it is PyTorch's `CosineAnnealingLR`.
+    pub fn cosine(peak: f64, floor: f64, steps: usize) -> Schedule {
+        Schedule { peak, floor, steps, warm_up: 0 }
+    }
+
+    /// Spends the first `steps` steps rising in equal parts to the peak.
+    pub fn warm_up(self, steps: usize) -> Schedule {
+        Schedule { warm_up: steps, ..self }
+    }
+
+    /// The rate of a step, counted from 0.
+    pub fn at(&self, step: usize) -> f64 {
+        let Schedule { peak, floor, steps, warm_up } = *self;
+        if step < warm_up {
+            peak * (step + 1) as f64 / warm_up as f64
+        } else if step < steps {
+            let progress = (step - warm_up) as f64 / (steps - warm_up) as f64;
+            floor + (peak - floor) * (1.0 + libm::cos(PI * progress)) / 2.0
+        } else {
+            floor
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! Stochastic gradient descent.
+
+use super::step::{Method, Progress, Step, check_option};
+use super::{optimizer, options};
+use crate::error::bail;
+use crate::{Result, Tensor};
+
+/// Stochastic gradient descent. By default it has no momentum and no weight decay.
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct Sgd {
+    method: Descent,
+    progress: Progress,
+}
+optimizer!(Sgd);
+
+#[derive(Debug, Clone, Default)]
+struct Descent {
+    momentum: f64,
+    dampening: f64,
+    nesterov: bool,
+}
+
+impl Sgd {
+    /// With PyTorch's defaults.
+    pub fn new(learning_rate: f64) -> Sgd {
+        Sgd { method: Descent::default(), progress: Progress::new(learning_rate, 0.0) }
+    }
+
+    options! {
+        /// The share of the last update that the next one keeps. 0.9 is usual.
+        momentum: f64;
+        /// The share of each later gradient that is kept out of the momentum.
+        dampening: f64;
+        /// Looks ahead along the momentum. It needs some, and no dampening.
+        nesterov: bool;
+    }
+}
+
+impl Method for Descent {
+    fn slots(&self) -> Vec<&'static str> {
+        Vec::from_iter((self.momentum != 0.0).then_some("momentum_buffer"))
+    }
+
+    fn check(&self) -> Result<()> {
+        if self.nesterov && (self.momentum == 0.0 || self.dampening != 0.0) {
+            bail!(InvalidArgument, "step", "nesterov needs a momentum, and no dampening");
+        }
+        check_option("momentum", self.momentum, f64::INFINITY)?;
+        check_option("dampening", self.dampening, f64::INFINITY)
+    }
+
+    fn update(&self, step: Step, weights: Tensor, gradient: Tensor, slots: &mut [Tensor]) -> Result<Tensor> {
+        let mut direction = step.penalised(gradient, &weights);
+        if let [velocity] = slots {
+            *velocity =
+                &*velocity * self.momentum + &direction * if step.number == 1 { 1.0 } else { 1.0 - self.dampening };
+            direction = if self.nesterov { direction + &*velocity * self.momentum } else { velocity.clone() };
+        }
+        Ok(weights - direction * step.rate)
+    }
+}

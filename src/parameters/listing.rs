@@ -1,0 +1,116 @@
+//! A structure's tensors as a list, with their names.
+
+use std::borrow::Borrow;
+use std::collections::BTreeSet;
+use std::fmt::{Display, Write};
+
+use super::Parameters;
+use crate::Tensor;
+use crate::error::{Result, bail, quote};
+
+/// The most names of one kind in a message.
+const MAX_NAMED: usize = 40;
+
+/// Collects the tensors of [`Parameters`]. Only an implementation written by hand meets it.
+#[derive(Debug)]
+pub struct Listing<T> {
+    name: String,
+    is_frozen: bool,
+    entries: Vec<Listed<T>>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Listed<T> {
+    pub name: String,
+    pub is_trained: bool,
+    pub tensor: T,
+}
+
+impl<'a> Listing<&'a Tensor> {
+    /// Lists a part, with `name` and a dot before the names in it. An empty name adds nothing to them.
+    pub fn field(&mut self, name: impl Display, part: &'a (impl Parameters + ?Sized)) {
+        let outer = self.enter(&name);
+        part.list(self);
+        self.name.truncate(outer);
+    }
+}
+
+impl<'a> Listing<&'a mut Tensor> {
+    /// The same as [`field`](Listing::field), for [`Parameters::list_mut`].
+    pub fn field_mut(&mut self, name: impl Display, part: &'a mut (impl Parameters + ?Sized)) {
+        let outer = self.enter(&name);
+        part.list_mut(self);
+        self.name.truncate(outer);
+    }
+}
+
+impl<T: Borrow<Tensor>> Listing<T> {
+    fn of(list: impl FnOnce(&mut Listing<T>)) -> Vec<Listed<T>> {
+        let mut listing = Listing { name: String::new(), is_frozen: false, entries: Vec::new() };
+        list(&mut listing);
+        listing.entries
+    }
+
+    /// Lengthens the name, and gives its old length.
+    fn enter(&mut self, name: &dyn Display) -> usize {
+        let outer = self.name.len();
+        write!(self.name, "{name}").expect("a string takes any text");
+        if outer > 0 && self.name.len() > outer {
+            self.name.insert(outer, '.');
+        }
+        outer
+    }
+
+    pub(super) fn push(&mut self, tensor: T) {
+        let is_trained = !self.is_frozen && tensor.borrow().dtype().is_float();
+        self.entries.push(Listed { name: self.name.clone(), is_trained, tensor });
+    }
+
+    pub(super) fn frozen(&mut self, list: impl FnOnce(&mut Listing<T>)) {
+        let was_frozen = std::mem::replace(&mut self.is_frozen, true);
+        list(self);
+        self.is_frozen = was_frozen;
+    }
+}
+
+pub(crate) fn listed(structure: &(impl Parameters + ?Sized)) -> Vec<Listed<&Tensor>> {
+    Listing::of(|listing| structure.list(listing))
+}
+
+pub(crate) fn listed_mut(structure: &mut (impl Parameters + ?Sized)) -> Vec<Listed<&mut Tensor>> {
+    Listing::of(|listing| structure.list_mut(listing))
+}
+
+pub(crate) fn check_distinct<T>(op: &'static str, entries: &[Listed<T>]) -> Result<()> {
+    let mut names = BTreeSet::new();
+    match entries.iter().find(|entry| !names.insert(&entry.name)) {
+        Some(entry) => bail!(InvalidArgument, op, "two tensors have the name {}; rename one", quote(&entry.name)),
+        None => Ok(()),
+    }
+}
+
+/// Refuses `what` unless it has the names and the shapes of `own`, in the same order.
+pub(crate) fn check_alike(
+    op: &'static str,
+    what: &str,
+    own: &[Listed<impl Borrow<Tensor>>],
+    others: &[Listed<&Tensor>],
+) -> Result<()> {
+    let own = || own.iter().map(|entry| (&entry.name[..], entry.tensor.borrow().shape()));
+    let others = || others.iter().map(|entry| (&entry.name[..], entry.tensor.shape()));
+    if own().eq(others()) {
+        return Ok(());
+    }
+    super::state::check_fits(op, what, own().collect(), others().collect())?;
+    bail!(InvalidArgument, op, "{what} has the right tensors in another order")
+}
+
+/// A list for a message, cut short if it is long.
+pub(crate) fn spell(items: impl Iterator<Item = String>) -> String {
+    let mut items = items.fuse();
+    let first: Vec<_> = items.by_ref().take(MAX_NAMED).collect();
+    match items.count() {
+        0 => first.join(", "),
+        more => format!("{} and {more} more", first.join(", ")),
+    }
+}

@@ -1,0 +1,178 @@
+//! Structures of named tensors: models, their gradients, and the files that hold them.
+
+mod listing;
+mod state;
+mod structures;
+
+use std::collections::BTreeMap;
+#[cfg(feature = "safetensors")]
+use std::path::Path;
+
+pub use listing::Listing;
+pub(crate) use listing::{Listed, check_alike, check_distinct, listed, listed_mut, spell};
+pub use structures::Frozen;
+
+use crate::error::{Result, bail};
+use crate::{DType, Device, Tensor};
+
+/// Named tensors: a model, or its gradients. Names are PyTorch's, such as `blocks.0.weight`.
+///
+/// [`parameters!`](crate::parameters!) implements it for a struct. Floats are trained unless they are [`Frozen`];
+/// integers and bools never are. To tie weights, keep one tensor and use it twice: two fields are two parameters.
+///
+/// ```
+/// use cltensor::{DType, Device, Parameters, Rng, nn};
+///
+/// let (mut rng, device) = (Rng::new(1), Device::cpu());
+/// let mut layers = vec![nn::Linear::new(4, 8, &mut rng, &device)?, nn::Linear::new(8, 2, &mut rng, &device)?];
+/// assert_eq!(layers.parameter_count(), 58);
+/// let halves = layers.to_dtype(DType::BF16)?.state_dict()?;
+/// assert_eq!(Vec::from_iter(halves.keys()), ["0.bias", "0.weight", "1.bias", "1.weight"]);
+/// layers.load_state_dict(halves)?; // converted to the layers' own dtype
+/// # Ok::<(), cltensor::Error>(())
+/// ```
+pub trait Parameters {
+    /// Gives each part to [`Listing::field`].
+    fn list<'a>(&'a self, listing: &mut Listing<&'a Tensor>);
+
+    /// Gives the same parts, in the same order, to [`Listing::field_mut`].
+    fn list_mut<'a>(&'a mut self, listing: &mut Listing<&'a mut Tensor>);
+
+    /// The number of elements that are trained.
+    fn parameter_count(&self) -> usize {
+        listed(self).iter().filter(|entry| entry.is_trained).map(|entry| entry.tensor.numel()).sum()
+    }
+
+    /// Every tensor, trained or not, by its name. It is an error if two have one name.
+    fn state_dict(&self) -> Result<BTreeMap<String, Tensor>> {
+        state::by_name("state_dict", listed(self))
+    }
+
+    /// Replaces every tensor by the one of its name, converted to its dtype and moved to its device.
+    ///
+    /// Missing, extra and misshapen tensors are an error that lists them. After any error, nothing has changed.
+    fn load_state_dict(&mut self, state: BTreeMap<String, Tensor>) -> Result<()> {
+        state::load_map(listed_mut(self), &state)
+    }
+
+    /// Writes the [`state_dict`](Self::state_dict), as a file that PyTorch loads.
+    #[cfg(feature = "safetensors")]
+    fn save_safetensors(&self, path: impl AsRef<Path>) -> Result<()>
+    where
+        Self: Sized,
+    {
+        crate::io::Safetensors::write(path, &state::by_name("save_safetensors", listed(self))?, [("format", "pt")])
+    }
+
+    /// [`load_state_dict`](Self::load_state_dict) from a file, or from the shards that an index lists.
+    #[cfg(feature = "safetensors")]
+    fn load_safetensors(&mut self, path: impl AsRef<Path>) -> Result<()>
+    where
+        Self: Sized,
+    {
+        state::load_file(listed_mut(self), path.as_ref())
+    }
+
+    /// The same structure on another device.
+    fn to_device(&self, device: &Device) -> Result<Self>
+    where
+        Self: Clone,
+    {
+        changed(self, |tensor| tensor.to_device(device))
+    }
+
+    /// The same structure, with its floats in another float dtype. Gradients flow through it.
+    fn to_dtype(&self, dtype: DType) -> Result<Self>
+    where
+        Self: Clone,
+    {
+        if !dtype.is_float() {
+            bail!(DType, "to_dtype", "parameters need a float dtype, not {dtype}");
+        }
+        changed(self, |tensor| if tensor.dtype().is_float() { tensor.to_dtype(dtype) } else { Ok(tensor.clone()) })
+    }
+
+    /// The same structure, with each trained tensor replaced by what `map` makes of it, evaluated.
+    fn map_trained(&self, mut map: impl FnMut(&Tensor) -> Result<Tensor>) -> Result<Self>
+    where
+        Self: Clone,
+    {
+        self.zip_trained(self, |tensor, _| map(tensor))
+    }
+
+    /// [`map_trained`](Self::map_trained) over two structures that are alike: to add up gradients, or to average models.
+    fn zip_trained(&self, other: &Self, mut zip: impl FnMut(&Tensor, &Tensor) -> Result<Tensor>) -> Result<Self>
+    where
+        Self: Clone,
+    {
+        let (mut result, others) = (self.clone(), listed(other));
+        check_alike("zip_trained", "the second structure", &listed(self), &others)?;
+        for (entry, other) in listed_mut(&mut result).into_iter().zip(others).filter(|(entry, _)| entry.is_trained) {
+            *entry.tensor = zip(entry.tensor, other.tensor)?;
+            entry.tensor.eval()?;
+        }
+        Ok(result)
+    }
+}
+
+fn changed<P: Parameters + Clone>(original: &P, change: impl Fn(&Tensor) -> Result<Tensor>) -> Result<P> {
+    let mut result = original.clone();
+    for Listed { tensor, .. } in listed_mut(&mut result) {
+        *tensor = change(tensor)?;
+        tensor.eval()?;
+    }
+    Ok(result)
+}
+
+/// Implements [`Parameters`] for a struct. List the fields that hold tensors, and after a `;` all the others.
+///
+/// A field's name is its name in files, unless `as` gives another.
+///
+/// ```
+/// use cltensor::{Frozen, Tensor, nn, parameters};
+///
+/// #[derive(Clone)]
+/// struct Block {
+///     norm: nn::LayerNorm,
+///     layers: Vec<nn::Linear>,
+///     mask: Frozen<Tensor>,
+///     heads: usize,
+/// }
+/// parameters!(Block { norm as "ln_1", layers, mask; heads });
+///
+/// struct Twice<P> {
+///     first: P,
+///     second: P,
+/// }
+/// parameters!(impl[P: cltensor::Parameters] Twice<P> { first, second });
+/// ```
+///
+/// It does not compile if a field is left out, so that none goes untrained by mistake:
+///
+/// ```compile_fail
+/// struct Pair {
+///     first: cltensor::Tensor,
+///     second: cltensor::Tensor,
+/// }
+/// cltensor::parameters!(Pair { first });
+/// ```
+#[macro_export]
+macro_rules! parameters {
+    (@name $field:ident) => { ::core::stringify!($field).trim_start_matches("r#") };
+    (@name $field:ident $name:literal) => { $name };
+    (impl[$($generics:tt)*] $type:ty { $($field:ident $(as $name:literal)?),* $(,)? $(; $($other:ident),* $(,)?)? }) => {
+        impl<$($generics)*> $crate::Parameters for $type {
+            #[allow(unused_variables)]
+            fn list<'listed>(&'listed self, listing: &mut $crate::Listing<&'listed $crate::Tensor>) {
+                let Self { $($field,)* $($($other: _,)*)? } = self;
+                $(listing.field($crate::parameters!(@name $field $($name)?), $field);)*
+            }
+
+            #[allow(unused_variables)]
+            fn list_mut<'listed>(&'listed mut self, listing: &mut $crate::Listing<&'listed mut $crate::Tensor>) {
+                $(listing.field_mut($crate::parameters!(@name $field $($name)?), &mut self.$field);)*
+            }
+        }
+    };
+    ($type:ty { $($fields:tt)* }) => { $crate::parameters!(impl[] $type { $($fields)* }); };
+}

@@ -1,0 +1,94 @@
+//! The gradient rule of elementwise operations, which works out the formulas in their table.
+
+use smallvec::SmallVec;
+
+use super::Tensor;
+use super::elementwise::{Input, apply_broadcast};
+use super::totals::Form;
+use crate::graph::Argument;
+use crate::ops::{Op, Slope, Term, Unary};
+use crate::{DType, Device, Scalar};
+
+/// The result of `op`, on the tapes of its inputs.
+pub(super) fn recorded(result: Tensor, op: Op, inputs: &[Input]) -> Tensor {
+    let tracks: SmallVec<[_; 3]> = inputs.iter().map(|input| &input.track).collect();
+    let forms: SmallVec<[_; 3]> =
+        inputs.iter().map(|input| Form { shape: input.shape().into(), dtype: input.dtype() }).collect();
+    let slopes = match op {
+        Op::Unary(op) => op.slopes(),
+        Op::Binary(op) => op.slopes(),
+        Op::Random { .. } => &[],
+        Op::Cast => {
+            return result
+                .recorded(&tracks, |_| move |gradient, inputs| inputs.add(0, || gradient.summed_to(&forms[0])));
+        }
+        Op::Select => {
+            let condition = tensor_of(inputs[0].clone(), result.device());
+            return result.recorded(&tracks, |_| {
+                move |gradient, inputs| {
+                    inputs.add(1, || gradient.replaced(&condition.unary(Unary::LogicalNot), 0).summed_to(&forms[1]))?;
+                    inputs.add(2, || gradient.replaced(&condition, 0).summed_to(&forms[2]))
+                }
+            });
+        }
+    };
+    if slopes.is_empty() {
+        return result;
+    }
+    result.recorded(&tracks, |result| {
+        let is_read = |given| slopes.iter().zip(&tracks).any(|(slope, track)| track.is_open() && slope.reads(given));
+        let result = is_read(1).then(|| Input::from(result));
+        let [x, y] = [0, 1].map(|input| inputs.get(input).filter(|_| is_read(2 + input)).cloned());
+        move |gradient, inputs| {
+            let (dtype, device) = (gradient.dtype().computed_in(), gradient.device());
+            let given = [Some(&Input::from(&gradient)), result.as_ref(), x.as_ref(), y.as_ref()];
+            let mut formula = Formula { given, known: Vec::new(), dtype, device };
+            slopes.iter().zip(&forms).enumerate().try_for_each(|(input, (&slope, form))| {
+                inputs.add(input, || match slope.0 {
+                    Term::Given(0) => gradient.summed_to(form),
+                    _ => tensor_of(formula.value(slope), device).summed_to(form),
+                })
+            })
+        }
+    })
+}
+
+fn tensor_of(Input { argument, track }: Input, device: &Device) -> Tensor {
+    let Argument::View(view) = argument else { unreachable!("a condition or a gradient is a tensor") };
+    Tensor { track, ..Tensor::from_view(view, device) }
+}
+
+/// Formulas being worked out in `dtype`, so that f16 and bf16 are rounded only at the end.
+struct Formula<'a> {
+    given: [Option<&'a Input>; 4],
+    known: Vec<(Slope, Input)>,
+    dtype: DType,
+    device: &'a Device,
+}
+
+impl Formula<'_> {
+    fn value(&mut self, slope: Slope) -> Input {
+        if let Some((_, value)) = self.known.iter().find(|(known, _)| std::ptr::eq(known.0, slope.0)) {
+            return value.clone();
+        }
+        let (dtype, device) = (self.dtype, self.device);
+        let value: Input = match *slope.0 {
+            Term::Given(place) => match self.given[place].expect("what a formula reads is saved").clone() {
+                Input { argument: Argument::Scalar { word, .. }, .. } => Input::scalar(dtype, word),
+                tensor => tensor_of(tensor, device).cast(dtype).into(),
+            },
+            Term::Number(number) => Input::scalar(dtype, Scalar::from(number).to_word(dtype)),
+            Term::Unary(op, operand) => apply_broadcast(Op::Unary(op), [self.value(operand)], dtype, device).into(),
+            Term::Binary(op, operands) => {
+                let operands = operands.map(|operand| self.value(operand));
+                let (_, result) = op.row().rule.dtypes(operands[0].dtype());
+                apply_broadcast(Op::Binary(op), operands, result, device).into()
+            }
+            Term::Choice(operands) => {
+                apply_broadcast(Op::Select, operands.map(|operand| self.value(operand)), dtype, device).into()
+            }
+        };
+        self.known.push((slope, value.clone()));
+        value
+    }
+}

@@ -1,0 +1,97 @@
+//! Losses that compare two tensors element by element.
+
+use super::Tensor;
+use super::check::promote;
+use crate::args::Summary;
+use crate::error::{Result, bail};
+use crate::layout::broadcast_shapes;
+use crate::ops::Binary;
+use crate::{DType, Loss};
+
+/// # Losses
+///
+/// f16 and bf16 are computed in f32 and rounded once. The gradient reaches the target too.
+impl Tensor {
+    /// `(self - target)²`. The shapes broadcast.
+    pub fn mse_loss(&self, target: &Tensor, options: Loss) -> Result<Tensor> {
+        options.check("mse_loss", &[])?;
+        let (differences, dtype) = self.differences("mse_loss", target)?;
+        differences.square().summarised(options.summary, dtype)
+    }
+
+    /// `|self - target|`. The shapes broadcast.
+    pub fn l1_loss(&self, target: &Tensor, options: Loss) -> Result<Tensor> {
+        options.check("l1_loss", &[])?;
+        let (differences, dtype) = self.differences("l1_loss", target)?;
+        differences.abs().summarised(options.summary, dtype)
+    }
+
+    /// Half the squared difference up to [`Loss::delta`], and a straight line beyond. The shapes broadcast.
+    pub fn huber_loss(&self, target: &Tensor, options: Loss) -> Result<Tensor> {
+        let (op, delta) = ("huber_loss", options.delta.unwrap_or(1.0));
+        options.check(op, &["delta"])?;
+        if delta.is_nan() || delta <= 0.0 {
+            bail!(InvalidArgument, op, "delta must be above zero, not {delta}");
+        }
+        let (differences, dtype) = self.differences(op, target)?;
+        let bounded = differences.clamp(-delta, delta)?;
+        (&bounded * (differences - &bounded * 0.5)).summarised(options.summary, dtype)
+    }
+
+    /// The cross entropy of `sigmoid(self)` with a target of the same shape, without overflow. [`Loss::weight`] and
+    /// [`Loss::pos_weight`] broadcast to that shape.
+    ///
+    /// ```
+    /// # use cltensor::{Device, Loss, Tensor};
+    /// let logits = Tensor::from_vec(vec![200.0f32, -200.0], [2], &Device::cpu())?;
+    /// let losses = logits.binary_cross_entropy_with_logits(&logits.ones_like(), Loss::default().unreduced())?;
+    /// assert_eq!(losses.to_vec::<f32>()?, [0.0, 200.0]);
+    /// # Ok::<(), cltensor::Error>(())
+    /// ```
+    pub fn binary_cross_entropy_with_logits(&self, target: &Tensor, options: Loss) -> Result<Tensor> {
+        let (op, shape) = ("binary_cross_entropy_with_logits", self.shape());
+        options.check(op, &["weight", "pos_weight"])?;
+        let dtype = self.dtype_of_loss(op, target)?;
+        if target.shape() != shape {
+            bail!(Shape, op, "the target {:?} must have the shape of the logits, {shape:?}", target.shape());
+        }
+        let wide = |tensor: &Tensor| tensor.cast(dtype.computed_in());
+        let weighted = |losses: Tensor, name: &str, weight: &Option<Tensor>| {
+            let Some(weight) = weight else { return Ok(losses) };
+            self.same_device(op, weight)?;
+            if broadcast_shapes(shape, weight.shape()).is_none_or(|both| both[..] != *shape) {
+                bail!(Shape, op, "cannot broadcast the {name} {:?} to the logits' shape {shape:?}", weight.shape());
+            }
+            Ok(losses * wide(weight))
+        };
+        let (logits, target) = (wide(self), wide(target));
+        let positive = weighted(&target * (-&logits).softplus(), "pos_weight", &options.pos_weight)?;
+        let losses = positive + (1.0 - target) * logits.softplus();
+        weighted(losses, "weight", &options.weight)?.summarised(options.summary, dtype)
+    }
+
+    fn dtype_of_loss(&self, op: &'static str, target: &Tensor) -> Result<DType> {
+        self.same_device(op, target)?;
+        Ok(promote(op, self.dtype(), target.dtype())?.or_f32())
+    }
+
+    /// `self - target` in the type that the loss is computed in, and the loss's dtype.
+    fn differences(&self, op: &'static str, target: &Tensor) -> Result<(Tensor, DType)> {
+        let dtype = self.dtype_of_loss(op, target)?;
+        let [own, wanted] = [self, target].map(|tensor| tensor.cast(dtype.computed_in()));
+        let differences = Tensor::binary_named(op, Binary::Sub, own.into(), wanted.into())?;
+        if differences.numel() > self.numel().max(target.numel()) {
+            log::warn!("{op}: {:?} and {:?} broadcast, so every pair is compared", self.shape(), target.shape());
+        }
+        Ok((differences, dtype))
+    }
+
+    pub(super) fn summarised(&self, summary: Summary, dtype: DType) -> Result<Tensor> {
+        let result = match summary {
+            Summary::Mean => self.mean(..)?,
+            Summary::Sum => self.sum(..)?,
+            Summary::Unreduced => self.clone(),
+        };
+        Ok(result.cast(dtype))
+    }
+}
