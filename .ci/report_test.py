@@ -58,7 +58,7 @@ class Report(unittest.TestCase):
         return [token for block in blocks for token in [block, *(block.children or [])]]
 
     def test_a_sound_driver_gets_every_section(self) -> None:
-        progress = self.report(0, only=("devices", "diagnosis", "transfers", "f32", "bandwidth", "launches"))
+        progress = self.report(0, only=("devices", "diagnosis", "transfers", "f32", "bandwidth", "speed: launches"))
         self.assertRegex(progress, r"\[ 3/7\] self-test: transfers +\d+ s  ok")
         self.assert_page_has("7 of 7 parts passed", "- Device: `opencl:0 (", "Platform: Portable", "| large f32 GEMM |")
         for row in [
@@ -73,7 +73,7 @@ class Report(unittest.TestCase):
         self.assertEqual(list(self.folder.iterdir()), [self.page])
 
     def test_a_crash_and_a_hang_lose_only_their_groups(self) -> None:
-        only = ("self-test: transfers", "self-test: reductions", "self-test: indexing", "launches")
+        only = ("self-test: transfers", "self-test: reductions", "self-test: indexing", "speed: launches")
         self.report(1, "--time-limit=15", only=only, SHIM_CRASH_IN="reductions", SHIM_HANG_IN="indexing")
         self.assert_page_has("2 of 4 parts passed", "\n| transfers | ", "\n| launch of a ")
         self.assert_page_has("**self-test: reductions**: crashed, with signal: 11", "shim: crashing")
@@ -94,7 +94,7 @@ class Report(unittest.TestCase):
         self.assert_page_has("**devices", "hung while opening the device")
 
     def test_plain_rust_is_measured_even_if_discovery_crashes(self) -> None:
-        self.report(1, "--device=cpu", only=("devices", "launches"), SHIM_crash_at="1")
+        self.report(1, "--device=cpu", only=("devices", "speed: launches"), SHIM_crash_at="1")
         self.assert_page_has("1 of 2 parts passed", "**devices**: crashed", "\n| launch of a ")
 
     def test_a_missing_device_is_named(self) -> None:
@@ -102,7 +102,7 @@ class Report(unittest.TestCase):
         self.assert_page_has("**2 of ", "the OpenCL devices are opencl:0", "Likely fix")
 
     def test_a_killed_report_leaves_a_whole_page_and_no_child(self) -> None:
-        process = self.start(only=("devices", "launches"), SHIM_HANG_IN="launches")
+        process = self.start(only=("devices", "speed: launches"), SHIM_HANG_IN="launches")
         wait_until(lambda: self.page.exists() and 'before "speed: launches" ran' in self.page.read_text())
         children = Path(f"/proc/{process.pid}/task/{process.pid}/children")
         wait_until(children.read_text)
@@ -112,7 +112,7 @@ class Report(unittest.TestCase):
         self.assert_page_has("1 of 2 parts passed. Unfinished", "Platform: Portable")
 
     def test_what_a_driver_says_stays_text(self) -> None:
-        only = ("devices", "diagnosis", "launches")
+        only = ("devices", "diagnosis", "speed: launches")
         self.report(1, only=only, SHIM_DEVICE_NAME=MARKUP, SHIM_BUILD_LOG=MARKUP, CLTENSOR_CACHE_DIR=str(self.page))
         tokens = self.tokens()
         outside = " ".join(token.content for token in tokens if token.type == "text")

@@ -14,7 +14,7 @@ typedef struct {
 } Job;
 
 // How many loads a GPU's work-item has in flight.
-#define BATCH 4
+#define BATCH (FEW_REGISTERS ? 2 : 4)
 
 #if GATHERS
 #define FROM(in_table, in_list) table[in_table]

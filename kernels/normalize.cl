@@ -5,7 +5,7 @@
 // One of SOFTMAX, LOG_SOFTMAX, LAYER_NORM and RMS_NORM is defined.
 // DTYPE      The float dtype of the input and the output.
 // AFFINE     The dtype of the weight and the bias.
-// HELD       The vectors that a work-item keeps in registers. Any more of its share are read again in each pass.
+// MOST_HELD  The vectors that a work-item may keep in registers. Any more of its share are read again in each pass.
 //            It is 0 in the CPU shape, where the cache holds the row.
 // MAX_GROUP  The largest work-group.
 // SUB_GROUPS 1 if neighbouring work-items may combine through sub-group operations.
@@ -14,6 +14,7 @@
 
 #define NUMBER VALUE(DTYPE)
 #define NUMBERS WIDE(NUMBER)
+#define HELD ((int)(FEW_REGISTERS && MOST_HELD * sizeof(NUMBERS) > 128 ? 128 / sizeof(NUMBERS) : MOST_HELD))
 
 typedef struct {
     ulong rows, length, offset, row_stride;

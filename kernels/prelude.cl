@@ -24,6 +24,13 @@
 #endif
 #define UNROLL _Pragma("unroll")
 
+// A work-item of Intel's GPUs has half the registers that it has on AMD's and NVIDIA's, or fewer.
+#if defined(cl_intel_subgroups)
+#define FEW_REGISTERS 1
+#else
+#define FEW_REGISTERS 0
+#endif
+
 #define PASTE_NOW(a, b) a##b
 #define PASTE(a, b) PASTE_NOW(a, b)
 

@@ -11,7 +11,8 @@
 
 #define OUTPUT (OPERANDS - 1)
 #define RESULTS global STORED(RESULT)* output, global State* partials
-// Values are added plainly in blocks of this many, and the blocks go into a running total.
+// Values are added plainly in blocks of this many, and the blocks go into a running total. Integers are exact, and
+// save the registers by going straight there.
 #define BLOCK 16
 // The rows that the CPU shape takes at a time, when each column is a result.
 #define DEPTH 8
@@ -29,7 +30,7 @@ INLINE States fold(SPACE space, OPERAND_BUFFERS, Row* found, INDEX row, INDEX co
     Totals totals = no_total_all();
     for (INDEX step = 0; step < steps;) {
         const INDEX end = min(step + BLOCK, steps);
-        States block = identity_all();
+        States block = FLOATING ? identity_all() : totals.sum;
 #if GPU_SHAPE // a loop with no branch in it, so that several loads are in flight
         _Pragma("unroll 4") for (; step < min(end, whole_steps); step++, row += down, column += right) {
             find_row(space, row, found);
@@ -44,7 +45,8 @@ INLINE States fold(SPACE space, OPERAND_BUFFERS, Row* found, INDEX row, INDEX co
             const WIDE(NUMBER) masked = CONVERT(MASK(NUMBER), WIDTH, LANES < count) ? values : (WIDE(NUMBER))(IDENTITY);
             block = combine_all(block, lift(masked, row, column));
         }
-        totals = add_all(totals, block);
+        if (FLOATING) totals = add_all(totals, block);
+        else totals.sum = block;
     }
     return settle_all(totals);
 }

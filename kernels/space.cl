@@ -61,7 +61,12 @@ typedef struct {
 // A GPU keeps an array in registers only if its loops are unrolled and its functions inlined. On a CPU that would only
 // lengthen the build.
 #if GPU_SHAPE
+// From Xe2 on, which this extension marks, Intel's compiler would run 32 of the widest work-items together, and spill.
+#if defined(cl_intel_subgroup_2d_block_io) && WIDTH == 16
+#define SHAPED __attribute__((intel_reqd_sub_group_size(16)))
+#else
 #define SHAPED
+#endif
 #define SHORT_LOOP UNROLL
 #define SHARED INLINE
 #else

@@ -47,7 +47,7 @@ pub(super) fn run(runtime: &Runtime, plan: &Normalize<'_>) -> Result<()> {
             (&*upper, &""),
             ("DTYPE", &dtype),
             ("AFFINE", &affine),
-            ("HELD", &held),
+            ("MOST_HELD", &held),
             ("FUSED", &u8::from(key.is_some())),
             ("OUTPUT_BUFFER", &output),
         ];
