@@ -178,6 +178,11 @@ impl Pool {
         drop(evicted);
     }
 
+    pub fn reset_peak(&self) {
+        let usage = &mut lock(&self.state).usage;
+        usage.peak = usage.in_use;
+    }
+
     pub fn usage(&self) -> Usage {
         lock(&self.state).usage
     }

@@ -4,14 +4,18 @@
 #[path = "conformance/calls.rs"]
 mod calls;
 mod common;
+#[path = "conformance/gradients.rs"]
+mod gradients;
 #[path = "conformance/values.rs"]
 mod values;
 
-use cltensor::{Device, Error, Result, Tensor, s};
+use cltensor::{Device, DeviceKind, Error, Result, Tensor, s};
 use common::child::{alone, in_shares};
 use serde_json::{Value, json};
 
 const FILES: [&str; 2] = ["core.jsonl", "surface.jsonl"];
+/// Each of these costs a few builds, which are slow on an OpenCL CPU. The gradient rules are the same on every device.
+const GRADIENTS: &str = "train.jsonl";
 
 /// Lays a tensor out in another way, and keeps its values.
 type Arrange = fn(Tensor) -> Result<Tensor>;
@@ -23,10 +27,10 @@ const LAYOUTS: [(&str, Arrange); 4] = [
     ("stepped", |x| embedded(&x, |size| 3 * size, |_| s![..;3][0])),
 ];
 
-fn cases() -> Vec<Value> {
+fn cases(files: &[&str]) -> Vec<Value> {
     let files: Vec<std::path::PathBuf> = match std::env::var_os("CLTENSOR_CASES") {
         Some(file) => vec![file.into()],
-        None => FILES.iter().map(|file| ["tests/conformance", file].iter().collect()).collect(),
+        None => files.iter().map(|file| ["tests/conformance", file].iter().collect()).collect(),
     };
     let mut cases = Vec::new();
     for file in files {
@@ -42,28 +46,52 @@ fn cases() -> Vec<Value> {
 }
 
 /// The failures among `cases`.
-fn check(cases: &[Value], layout: &str, arrange: Arrange) -> Vec<String> {
+fn check(cases: &[Value], device: &Device, layout: &str, arrange: Arrange) -> Vec<String> {
+    let mut results = Vec::new();
+    for case in cases.iter().filter(|case| device.info().fp64 || !case.to_string().contains("\"f64\"")) {
+        let inputs = case["inputs"].as_array().unwrap().iter().map(|input| values::input(input, device, arrange));
+        let inputs: Vec<_> = inputs.collect();
+        let result = calls::call(case["op"].as_str().unwrap(), &inputs, &case["args"]);
+        results.push((case, result, case.get("grads").map(|_| inputs)));
+    }
+    // Evaluated together, cases share kernels, which saves most of the builds. A failure shows again in its case.
+    let _ = cltensor::eval(results.iter().filter_map(|(_, result, _)| result.as_ref()?.as_ref().ok()).flatten());
     let mut failures = Vec::new();
-    for device in common::devices() {
-        let mut results = Vec::new();
-        for case in cases.iter().filter(|case| device.info().fp64 || !case.to_string().contains("\"f64\"")) {
-            let inputs = case["inputs"].as_array().unwrap().iter().map(|input| values::input(input, &device, arrange));
-            results.push((case, calls::call(case["op"].as_str().unwrap(), &inputs.collect::<Vec<_>>(), &case["args"])));
-        }
-        // Evaluated together, cases share kernels, which saves most of the builds. A failure shows again in its case.
-        let _ = cltensor::eval(results.iter().filter_map(|(_, result)| result.as_ref()?.as_ref().ok()).flatten());
-        for (case, result) in results {
-            let verdict = match (result, case.get("error")) {
-                (None, _) => Err(format!("unknown operation {}", case["op"])),
-                (Some(Ok(_)), Some(error)) => Err(format!("succeeded, where PyTorch says {error}")),
-                (Some(Ok(outputs)), None) => values::compare(&outputs, case),
-                (Some(Err(error)), Some(_)) => check_refusal(&error, case),
-                (Some(Err(error)), None) => Err(error.to_string()),
-            };
-            failures.extend(verdict.err().map(|why| format!("{}, {layout}, on {device}: {why}", case["name"])));
-        }
+    for (case, result, inputs) in results {
+        let check_gradients = |inputs: Vec<_>| {
+            let (outputs, gradients) =
+                gradients::differentiate(case, &inputs, device).map_err(|error| error.to_string())?;
+            values::compare(&outputs, case, "outputs").and(values::compare(&gradients, case, "grads"))
+        };
+        let verdict = match (result, case.get("error")) {
+            (None, _) => Err(format!("unknown operation {}", case["op"])),
+            (Some(Ok(_)), Some(error)) => Err(format!("succeeded, where PyTorch says {error}")),
+            (Some(Ok(outputs)), None) => {
+                values::compare(&outputs, case, "outputs").and(inputs.map_or(Ok(()), check_gradients))
+            }
+            (Some(Err(error)), Some(_)) => check_refusal(&error, case),
+            (Some(Err(error)), None) => Err(error.to_string()),
+        };
+        failures.extend(verdict.err().map(|why| format!("{}, {layout}, on {device}: {why}", case["name"])));
     }
     failures
+}
+
+/// Two processes share the cases. An OpenCL CPU takes one in `spacing`.
+fn check_in_every_layout(files: &[&str], spacing: usize) {
+    const SHARES: usize = 2;
+    common::devices();
+    in_shares(SHARES, |share| {
+        // Neighbouring cases tend to share kernels, so they stay together.
+        let cases: Vec<_> = cases(files).chunks(48).skip(share).step_by(SHARES).flatten().cloned().collect();
+        let mut failures = Vec::new();
+        for device in common::devices() {
+            let spacing = if device.info().kind == DeviceKind::OpenClCpu { spacing } else { 1 };
+            let cases: Vec<_> = cases.iter().step_by(spacing).cloned().collect();
+            failures.extend(LAYOUTS.iter().flat_map(|&(layout, arrange)| check(&cases, &device, layout, arrange)));
+        }
+        assert!(failures.is_empty(), "{} failures in {} cases:\n{}", failures.len(), cases.len(), failures.join("\n"));
+    });
 }
 
 /// An expected error must blame the arguments of the operation that was called, and be of the case's `kind` if it has one.
@@ -103,14 +131,20 @@ fn transposed(x: Tensor) -> Result<Tensor> {
 
 #[test]
 fn every_case_passes_in_every_layout() {
-    const SHARES: usize = 2;
-    common::devices();
-    in_shares(SHARES, |share| {
-        // Neighbouring cases tend to share kernels, so they stay together.
-        let cases: Vec<_> = cases().chunks(48).skip(share).step_by(SHARES).flatten().cloned().collect();
-        let failures: Vec<_> = LAYOUTS.iter().flat_map(|&(layout, arrange)| check(&cases, layout, arrange)).collect();
-        assert!(failures.is_empty(), "{} failures in {} cases:\n{}", failures.len(), cases.len(), failures.join("\n"));
-    });
+    check_in_every_layout(&FILES, 1);
+}
+
+#[test]
+fn gradients_are_pytorch_s_in_every_layout() {
+    if std::env::var_os("CLTENSOR_CASES").is_none() {
+        check_in_every_layout(&[GRADIENTS], 97);
+    }
+}
+
+#[test]
+#[ignore = "it builds hundreds of programs"]
+fn sweep_of_gradients() {
+    check_in_every_layout(&[GRADIENTS], std::env::var("TEST_SPACING").map_or(1, |spacing| spacing.parse().unwrap()));
 }
 
 #[test]

@@ -5,6 +5,7 @@
 //! turn, which evens out a noisy machine.
 
 mod python;
+mod training;
 #[path = "../workloads/mod.rs"]
 mod workloads;
 
@@ -130,7 +131,8 @@ fn main() -> Outcome<()> {
     let (sweep, small) = (!options.flags.is_empty(), options.small);
     let device = Device::best()?;
     let names = if is_gpu(&device) { ["PyTorch", "torch.compile"] } else { ["NumPy", "PyTorch"] };
-    let peers: Vec<Peer> = names.into_iter().filter_map(|name| Peer::start(name, is_gpu(&device))).collect();
+    let peers: Vec<Peer> =
+        names.into_iter().filter_map(|name| Peer::start(name, include_str!("peer.py"), is_gpu(&device))).collect();
     let copy_bandwidth = copy_bandwidth(&device, small)?;
     println!("{}. A copy moves {:.1} GB/s.", workloads::describe(&device), copy_bandwidth / 1e9);
     let mut comparison = Comparison { copy_bandwidth, clblast: ClBlast::load(), peers, rounds: options.rounds, device };
@@ -150,6 +152,9 @@ fn main() -> Outcome<()> {
     let upload = format!("upload of {mebibytes} MiB");
     if !sweep && options.wants(&upload) {
         table.row(&upload, comparison.upload_row(&upload, mebibytes << 20));
+    }
+    if !sweep {
+        training::rows(&comparison.device, &options, &mut table);
     }
     table.finish()
 }

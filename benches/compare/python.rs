@@ -16,14 +16,19 @@ pub struct Peer {
 
 impl Peer {
     /// `None` if there is no Python, or it lacks this peer, or the peer cannot use the GPU.
-    pub fn start(name: &'static str, on_gpu: bool) -> Option<Peer> {
+    pub fn start(name: &'static str, script: &str, on_gpu: bool) -> Option<Peer> {
         let mut python = Command::new(std::env::var_os("PYTHON").unwrap_or("python3".into()));
-        python.args(["-c", include_str!("peer.py"), name, if on_gpu { "gpu" } else { "cpu" }]);
+        python.args(["-c", script, name, if on_gpu { "gpu" } else { "cpu" }]);
         let mut process = python.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().ok()?;
         let replies = BufReader::new(process.stdout.take()?).lines();
         let mut peer = Peer { name, version: String::new(), process, replies };
         peer.version = peer.replies.next()?.ok()?;
         Some(peer)
+    }
+
+    pub fn ask(&mut self, request: &serde_json::Value) -> Outcome<String> {
+        writeln!(self.process.stdin.as_ref().ok_or("its input is closed")?, "{request}")?;
+        Ok(self.replies.next().ok_or("it has exited")??)
     }
 
     /// The seconds per call, and the result as a flat f64 tensor on the host.
@@ -38,8 +43,7 @@ impl Peer {
         let (output, dtype) = (folder.path().join("result"), workload.dtype.name());
         let request =
             serde_json::json!({ "python": workload.python, "dtype": dtype, "inputs": files, "output": output });
-        writeln!(self.process.stdin.as_ref().ok_or("its input is closed")?, "{request}")?;
-        let reply = self.replies.next().ok_or("it has exited")??;
+        let reply = self.ask(&request)?;
         let seconds = reply.parse().map_err(|_| reply)?;
         let bytes = std::fs::read(output)?;
         Ok((seconds, Tensor::from_bytes(&bytes, [bytes.len() / 8], DType::F64, &Device::cpu())?))

@@ -67,6 +67,11 @@ impl Device {
         Stats::of(self.backend())
     }
 
+    /// Starts [`Stats::peak_bytes`] again from what is in use now, to measure one piece of work.
+    pub fn reset_peak_bytes(&self) {
+        self.0.pool().reset_peak();
+    }
+
     /// Frees the idle buffers that the device keeps for reuse.
     pub fn empty_cache(&self) {
         self.0.pool().empty();

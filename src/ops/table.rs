@@ -97,7 +97,7 @@ operations! {
     /// The inverse hyperbolic cosine.
     Acosh pub acosh: Float 32 Ulps(4.0),
         float(scalar |x| if x < 1.0 { T::NAN } else { Libm::<T>::acosh(x) }, "acosh(x)")
-        slope(G * ((X - 1.0) * (X + 1.0)).rsqrt());
+        slope(G * (X.square() - 1.0).rsqrt());
     /// The inverse hyperbolic tangent.
     Atanh pub atanh: Float 32 Ulps(5.0), float(scalar Libm::<T>::atanh, "atanh(x)") slope(G / ((1.0 - X) * (1.0 + X)));
     /// The error function.

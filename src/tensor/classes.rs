@@ -184,7 +184,7 @@ impl<'a> Scores<'a> {
         Ok(losses.recorded(&[self.values.track()], |_| {
             let picks = picks.clone();
             move |gradient, inputs| {
-                let slope = softmax.logarithms()?.exp() - is_label(&picks)?;
+                let slope = softmax.logarithms()?.exp() - is_label(&picks)?.cast(gradient.dtype());
                 inputs.add(0, || Ok((slope * gradient.reshaped(&picks.shape)).cast(softmax.scores.dtype())))
             }
         }))

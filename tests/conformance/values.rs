@@ -3,7 +3,9 @@
 use cltensor::{DType, Device, Element, Operand, Result, Scalar, Tensor, bf16, f16};
 use serde_json::Value;
 
+#[derive(Clone)]
 pub enum Input {
+    Absent,
     Tensor(Tensor),
     Scalar(Scalar),
 }
@@ -18,6 +20,7 @@ impl Input {
         match self {
             Input::Tensor(tensor) => tensor.into(),
             Input::Scalar(scalar) => (*scalar).into(),
+            Input::Absent => panic!("the case leaves out an operand"),
         }
     }
 }
@@ -53,6 +56,9 @@ pub fn sizes(list: &Value) -> Vec<usize> {
 }
 
 pub fn input(value: &Value, device: &Device, arrange: fn(Tensor) -> Result<Tensor>) -> Input {
+    if value.is_null() {
+        return Input::Absent;
+    }
     if let Some(number) = value.get("scalar") {
         return Input::Scalar(scalar(number));
     }
@@ -111,10 +117,11 @@ fn differences(got: &Tensor, expected: &[Value], rtol: f64, atol: f64) -> Result
     Ok(wrong.map(|index| describe(index, &values[index])).collect())
 }
 
-pub fn compare(outputs: &[Tensor], case: &Value) -> Result<(), String> {
-    let expected = case["outputs"].as_array().unwrap();
+/// Compares tensors with those that are not null in one of a case's lists.
+pub fn compare(outputs: &[Tensor], case: &Value, list: &str) -> Result<(), String> {
+    let expected: Vec<_> = case[list].as_array().unwrap().iter().filter(|tensor| !tensor.is_null()).collect();
     if outputs.len() != expected.len() {
-        return Err(format!("{} outputs, not {}", outputs.len(), expected.len()));
+        return Err(format!("{} {list}, not {}", outputs.len(), expected.len()));
     }
     for (got, expected) in outputs.iter().zip(expected) {
         if got.dtype() != dtype(&expected["dtype"]) || got.shape() != sizes(&expected["shape"]) {
@@ -122,7 +129,7 @@ pub fn compare(outputs: &[Tensor], case: &Value) -> Result<(), String> {
         }
         let wrong = differences(got, expected["data"].as_array().unwrap(), float(&case["rtol"]), float(&case["atol"]));
         if let wrong @ [_, ..] = &wrong.map_err(|error| error.to_string())?[..] {
-            return Err(format!("{} wrong: {}", wrong.len(), wrong[..wrong.len().min(4)].join("; ")));
+            return Err(format!("{} wrong in the {list}: {}", wrong.len(), wrong[..wrong.len().min(4)].join("; ")));
         }
     }
     Ok(())

@@ -82,8 +82,10 @@ fn functions_are_the_methods_for_tensors_and_for_constants() -> Result<()> {
     }
     each!(abs sign square reciprocal sqrt rsqrt exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan sinh cosh
         tanh asinh acosh atanh erf erfc floor ceil round trunc frac sigmoid relu gelu gelu_tanh silu softplus isnan
-        isinf isfinite logical_not;
+        isinf isfinite logical_not ndtr hardsigmoid hardswish mish;
         try_add try_sub try_mul try_div pow remainder fmod floor_divide atan2 hypot maximum minimum eq ne lt le gt ge);
+    check("leaky_relu", ", 0.2", x.leaky_relu(0.2));
+    check("elu", ", 2", x.elu(2.0));
     Ok(())
 }
 

@@ -32,9 +32,16 @@ const OTHERS: &[Unary] = unary! {
     reciprocal f64::recip, rsqrt |x| x.sqrt().recip(), exp2 f64::exp2, expm1 f64::exp_m1, log f64::ln, log2 f64::log2,
     log10 f64::log10, log1p f64::ln_1p, sin f64::sin, cos f64::cos, tan f64::tan, asin f64::asin, acos f64::acos,
     sinh f64::sinh, cosh f64::cosh, acosh f64::acosh, atanh f64::atanh, erfc libm::erfc,
+    ndtr |x| 0.5 * libm::erfc(-x * FRAC_1_SQRT_2), mish |x| x * x.exp().ln_1p().tanh(),
+    hardsigmoid |x| ((x + 3.0) / 6.0).clamp(0.0, 1.0), hardswish |x| x * ((x + 3.0) / 6.0).clamp(0.0, 1.0),
     silu |x| x / (1.0 + (-x).exp()), softplus |x| x.exp().ln_1p(), gelu |x| 0.5 * x * libm::erfc(-x * FRAC_1_SQRT_2),
     gelu_tanh |x| x / (1.0 + (-2.0 * FRAC_2_PI.sqrt() * (x + 0.044715 * x * x * x)).exp()),
 };
+
+const WITH_A_CONSTANT: &[Unary] = &[
+    ("leaky_relu", |x| x.leaky_relu(0.3), |x| if x > 0.0 { x } else { 0.3 * x }),
+    ("elu", |x| x.elu(1.5), |x| if x > 0.0 { x } else { 1.5 * x.exp_m1() }),
+];
 
 pub fn exact_function(script: &mut Script<'_>) -> Result<Value> {
     let x = script.input(0, |_| true)?;
@@ -69,11 +76,17 @@ pub fn other_function(script: &mut Script<'_>) -> Result<Value> {
         (script.input(0, |_| true)?, script.random.pick(STEADY))
     } else {
         let (shape, dtype) = (script.shape(0), script.dtype(|_| true));
-        (script.fresh(&shape, dtype)?, script.random.pick(OTHERS))
+        let functions = if script.random.one_in(8) { WITH_A_CONSTANT } else { OTHERS };
+        (script.fresh(&shape, dtype)?, script.random.pick(functions))
     };
     let dtype = or_f32(x.dtype);
     // Far down its tail, a gelu is judged beside its argument.
-    let scale = |x: f64| 32.0 * if name.starts_with("gelu") { x } else { model(x) };
+    let scale = |x: f64| match name {
+        "gelu" | "gelu_tanh" => 32.0 * x,
+        // The model rounds its own argument, which the tail magnifies.
+        "ndtr" if dtype == DType::F64 && x.is_finite() => (32.0 + x * x) * model(x),
+        _ => 32.0 * model(x),
+    };
     let expected = x.cast(dtype).map(dtype, |x| about(model(x), scale(x), dtype));
     script.call(name, &[&x], (), expected, || Ok(method(&x.tensor)))
 }

@@ -6,6 +6,7 @@ mod array;
 mod copies;
 mod elementwise;
 mod indexing;
+mod learning;
 mod operands;
 mod products;
 mod rows;
@@ -48,6 +49,9 @@ const CASES: &[Case] = &[
     ("reads by indices", 1, indexing::read_by_indices),
     ("writes by indices", 2, indexing::write_by_indices),
     ("masks", 2, indexing::by_mask),
+    ("pointwise losses", 1, learning::pointwise_loss),
+    ("class losses", 1, learning::class_loss),
+    ("labels", 1, learning::by_labels),
     ("creation", 2, transfers::creation),
     ("reads", 3, transfers::read),
 ];

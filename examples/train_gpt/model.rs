@@ -1,0 +1,94 @@
+//! A GPT, with the names and the structure that it would have in PyTorch.
+
+use cltensor::nn::{Embedding, LayerNorm, Linear};
+use cltensor::{DType, Device, INFER, Loss, Result, Rng, Tensor, parameters};
+
+#[derive(Debug, Clone, Copy)]
+pub struct Sizes {
+    pub vocabulary: usize,
+    pub context: usize,
+    pub width: usize,
+    pub heads: usize,
+    pub layers: usize,
+}
+
+#[derive(Clone)]
+struct Block {
+    attention_norm: LayerNorm,
+    attention_in: Linear,
+    attention_out: Linear,
+    mlp_norm: LayerNorm,
+    mlp_in: Linear,
+    mlp_out: Linear,
+    heads: usize,
+}
+parameters!(Block { attention_norm, attention_in, attention_out, mlp_norm, mlp_in, mlp_out; heads });
+
+impl Block {
+    fn new(Sizes { width, heads, .. }: Sizes, rng: &mut Rng, device: &Device) -> Result<Block> {
+        Ok(Block {
+            attention_norm: LayerNorm::new(width, device)?,
+            attention_in: Linear::new(width, 3 * width, rng, device)?,
+            attention_out: Linear::new(width, width, rng, device)?,
+            mlp_norm: LayerNorm::new(width, device)?,
+            mlp_in: Linear::new(width, 4 * width, rng, device)?,
+            mlp_out: Linear::new(4 * width, width, rng, device)?,
+            heads,
+        })
+    }
+
+    fn attend(&self, x: &Tensor, future: &Tensor) -> Result<Tensor> {
+        let [batch, time, width] = x.dims()?;
+        let projected = self.attention_in.forward(x)?.reshape([batch, time, 3, self.heads, INFER])?;
+        let part = |index: usize| projected.select(2, index)?.transpose(1, 2);
+        let scores = part(0)?.matmul(&part(1)?.t())? * ((width / self.heads) as f64).powf(-0.5);
+        let weights = scores.masked_fill(future, f64::NEG_INFINITY)?.softmax(-1)?;
+        self.attention_out.forward(&weights.matmul(&part(2)?)?.transpose(1, 2)?.reshape([batch, time, width])?)
+    }
+
+    fn forward(&self, x: &Tensor, future: &Tensor) -> Result<Tensor> {
+        let x = x + self.attend(&self.attention_norm.forward(x)?, future)?;
+        let hidden = self.mlp_in.forward(&self.mlp_norm.forward(&x)?)?.gelu();
+        Ok(x + self.mlp_out.forward(&hidden)?)
+    }
+}
+
+#[derive(Clone)]
+pub struct Gpt {
+    tokens: Embedding,
+    positions: Embedding,
+    blocks: Vec<Block>,
+    norm: LayerNorm,
+    head: Linear,
+}
+parameters!(Gpt { tokens, positions, blocks, norm, head });
+
+impl Gpt {
+    pub fn new(sizes: Sizes, rng: &mut Rng, device: &Device) -> Result<Gpt> {
+        Ok(Gpt {
+            tokens: Embedding::new(sizes.vocabulary, sizes.width, rng, device)?,
+            positions: Embedding::new(sizes.context, sizes.width, rng, device)?,
+            blocks: (0..sizes.layers).map(|_| Block::new(sizes, rng, device)).collect::<Result<_>>()?,
+            norm: LayerNorm::new(sizes.width, device)?,
+            head: Linear::new(sizes.width, sizes.vocabulary, rng, device)?,
+        })
+    }
+
+    /// From tokens `[batch, time]` to the logits of each one's successor.
+    pub fn forward(&self, tokens: &Tensor) -> Result<Tensor> {
+        let [_, time] = tokens.dims()?;
+        let future = Tensor::ones([time, time], DType::Bool, tokens.device())?.triu(1)?;
+        let mut x = self.tokens.forward(tokens)? + self.positions.weight.narrow(0, 0, time)?;
+        for block in &self.blocks {
+            x = block.forward(&x, &future)?;
+        }
+        self.head.forward(&self.norm.forward(&x)?)
+    }
+
+    /// How badly it predicts each token of `[batch, time + 1]` from those before, in nats.
+    pub fn loss(&self, text: &Tensor) -> Result<Tensor> {
+        let time = text.size(1)? - 1;
+        let (logits, next) = (self.forward(&text.narrow(1, 0, time)?)?, text.narrow(1, 1, time)?.flatten());
+        logits.reshape([next.numel(), INFER])?.to_dtype(DType::F32)?.cross_entropy(&next, Loss::default())
+    }
+}

@@ -1,0 +1,92 @@
+#!/usr/bin/env python3
+"""Writes answers.safetensors beside this file: PyTorch's optimisers, layers and training, from starts that it holds too.
+
+It needs PyTorch and safetensors. Each name starts with its case, which the Rust tests know by the same words.
+"""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+import torch
+from safetensors.torch import save_file
+from torch import nn, optim
+
+sys.path.append(str(Path(__file__).parents[2] / "benches/compare"))
+from training import Gpt
+
+Named = Iterator[tuple[str, torch.Tensor]]
+
+OPTIMIZERS: dict[str, Callable[[list[torch.Tensor]], optim.Optimizer]] = {
+    "sgd": lambda p: optim.SGD(p, 0.02),
+    "sgd momentum": lambda p: optim.SGD(p, 0.02, momentum=0.9, dampening=0.1, weight_decay=0.05),
+    "sgd nesterov": lambda p: optim.SGD(p, 0.02, momentum=0.8, nesterov=True),
+    "adam": lambda p: optim.Adam(p, 0.05),
+    "adam options": lambda p: optim.Adam(p, 0.05, betas=(0.7, 0.8), eps=1e-3, weight_decay=0.1, amsgrad=True),
+    "adamw": lambda p: optim.AdamW(p, 0.05),
+    "adamw groups": lambda p: optim.AdamW([{"params": p[:1]}, {"params": p[1:], "weight_decay": 0}], 0.05, weight_decay=2),
+    "rmsprop": lambda p: optim.RMSprop(p, 0.01),
+    "rmsprop options": lambda p: optim.RMSprop(p, 0.01, 0.9, 1e-3, weight_decay=0.1, momentum=0.5, centered=True),
+}
+
+
+def under(prefix: str, named: Iterable[tuple[str, torch.Tensor]]) -> Named:
+    return ((f"{prefix}.{name}", tensor.detach().clone()) for name, tensor in named)
+
+
+def trajectories() -> Named:
+    """Twelve steps on `sum((w @ w.T).tanh() * b + b**4)`, clipped, on a cosine from the optimiser's rate to a tenth."""
+    start = [torch.randn(3, 4, dtype=torch.float64) / 2, torch.randn(3, dtype=torch.float64)]
+    yield from under("start", zip("01", start))
+    for name, make in OPTIMIZERS.items():
+        w, b = parameters = [tensor.clone().requires_grad_() for tensor in start]
+        optimizer, rows = make(parameters), []
+        schedule = optim.lr_scheduler.CosineAnnealingLR(optimizer, 12, optimizer.param_groups[0]["lr"] / 10)
+        for _ in range(12):
+            optimizer.zero_grad()
+            ((w @ w.T).tanh() * b + b**4).sum().backward()
+            norm = nn.utils.clip_grad_norm_(parameters, 5.0)
+            optimizer.step()
+            schedule.step()
+            rows.append(torch.cat([norm[None], w.flatten(), b]).detach())
+        yield name, torch.stack(rows)
+
+
+def layers() -> Named:
+    """The outputs, and the gradients of the sum of their sines."""
+    cases: list[tuple[str, nn.Module, list[list[int]]]] = [
+        ("lstm", nn.LSTM(3, 4), [[5, 2, 3]]),
+        ("lstm options", nn.LSTM(3, 2, 2, batch_first=True, bidirectional=True), [[2, 4, 3], [4, 2, 2], [4, 2, 2]]),
+        ("lstm unbatched", nn.LSTM(3, 2, bias=False), [[4, 3], [1, 2], [1, 2]]),
+        ("gru", nn.GRU(3, 4), [[5, 2, 3]]),
+        ("gru options", nn.GRU(3, 2, 2, batch_first=True, bidirectional=True), [[2, 4, 3], [4, 2, 2]]),
+        ("rms norm", nn.RMSNorm(5), [[3, 5]]),
+    ]
+    for name, layer, shapes in cases:
+        x, *state = inputs = [torch.randn(shape, requires_grad=True) for shape in shapes]
+        result = layer(x, *([tuple(state)] if len(state) == 2 else state))
+        outputs = torch.utils._pytree.tree_leaves(result)
+        torch.stack([output.sin().sum() for output in outputs]).sum().backward()
+        both = [*((f"0.{key}", value) for key, value in layer.named_parameters())]
+        both += [(f"1.{place}", value) for place, value in enumerate(inputs)]
+        yield from under(f"{name}.at", both)
+        yield from under(f"{name}.gradients", ((key, value.grad) for key, value in both if value.grad is not None))
+        yield from under(f"{name}.outputs", ((str(place), output) for place, output in enumerate(outputs)))
+
+
+def gpt() -> Named:
+    model, text = Gpt(vocabulary=11, context=8, width=12, heads=3, layers=2), torch.randint(11, (30, 4, 9)).cumsum(-1) % 7
+    yield from under("gpt.start", model.state_dict().items())
+    optimizer, losses = optim.AdamW(model.parameters(), 0.01), []
+    for pieces in text:
+        optimizer.zero_grad()
+        losses.append(model.loss(pieces))
+        losses[-1].backward()
+        optimizer.step()
+    yield from under("gpt", [("text", text.byte()), ("losses", torch.stack(losses))])
+
+
+if __name__ == "__main__":
+    torch.manual_seed(0)
+    answers = {name: tensor.contiguous() for group in (trajectories, layers, gpt) for name, tensor in group()}
+    save_file(answers, Path(__file__).with_suffix(".safetensors"), {"torch": torch.__version__})

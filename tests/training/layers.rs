@@ -1,0 +1,131 @@
+//! The layers of `nn`, and a whole GPT, beside PyTorch's from the same `state_dict`.
+
+use cltensor::nn::{self, Recurrent};
+use cltensor::optim::{AdamW, GradScaler, Optimizer};
+use cltensor::{DType, Device, Parameters, Result, Rng, Tensor, value_and_grad};
+
+use crate::gpt::{Gpt, Sizes};
+use crate::{ANSWERS, answers, assert_close, assert_refused, common, devices, numbers};
+
+fn check<L: Parameters + Clone>(name: &str, layer: L, forward: fn(&L, &[Tensor]) -> Result<Vec<Tensor>>) -> Result<()> {
+    for device in devices() {
+        let inputs = Vec::from_iter(answers(&format!("{name}.at.1")).into_values());
+        let (mut at, mut outputs) = ((layer.clone(), inputs).to_device(&device)?, Vec::new());
+        at.load_state_dict(answers(&format!("{name}.at")))?;
+        let (_, gradients) = value_and_grad(&at, |(layer, inputs)| {
+            outputs = forward(layer, inputs)?;
+            outputs.iter().map(|output| output.sin().sum(..)).reduce(|sum, term| Ok(sum? + term?)).unwrap()
+        })?;
+        for (kind, got) in [("outputs", outputs.state_dict()?), ("gradients", gradients.state_dict()?)] {
+            let expected = answers(&format!("{name}.{kind}"));
+            assert!(got.keys().eq(expected.keys()));
+            got.iter()
+                .for_each(|(key, got)| assert_close(got, &expected[key], 1e-5, &format!("{name}: {kind}: {key}")));
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn layers_give_pytorch_s_outputs_and_gradients() -> Result<()> {
+    let (rng, cpu, plain) = (&mut Rng::new(1), &Device::cpu(), Recurrent::default());
+    let full = plain.num_layers(2).batch_first(true).bidirectional(true);
+    for (name, hidden, options) in
+        [("lstm", 4, plain), ("lstm options", 2, full), ("lstm unbatched", 2, plain.bias(false))]
+    {
+        check(name, nn::Lstm::new(3, hidden, options, rng, cpu)?, |lstm, inputs| {
+            let state = inputs.get(2).map(|cell| (inputs[1].clone(), cell.clone()));
+            lstm.forward(&inputs[0], state.as_ref()).map(|(outputs, state)| vec![outputs, state.0, state.1])
+        })?;
+    }
+    for (name, hidden, options) in [("gru", 4, plain), ("gru options", 2, full)] {
+        check(name, nn::Gru::new(3, hidden, options, rng, cpu)?, |gru, inputs| {
+            gru.forward(&inputs[0], inputs.get(1)).map(|(outputs, state)| vec![outputs, state])
+        })?;
+    }
+    check("rms norm", nn::RmsNorm::new(5, cpu)?, |norm, inputs| Ok(vec![norm.forward(&inputs[0])?]))
+}
+
+#[test]
+fn layers_start_as_pytorch_s_do() -> Result<()> {
+    let (rng, cpu) = (&mut Rng::new(1), &Device::cpu());
+    let uniform = (nn::Linear::new(400, 300, rng, cpu)?, nn::Gru::new(9, 400, Recurrent::default(), rng, cpu)?);
+    for (name, tensor) in uniform.state_dict()? {
+        let [largest, spread] = [tensor.abs().max(..)?, tensor.std(.., 0)?].map(|x| numbers(&x)[0] * 20.0);
+        assert!((0.97..=1.0001).contains(&largest) && (spread * 3f64.sqrt() - 1.0).abs() < 0.1, "{name}");
+    }
+    assert!((numbers(&nn::Embedding::new(100, 100, rng, cpu)?.weight.std(.., 0)?)[0] - 1.0).abs() < 0.03);
+    let norm = nn::LayerNorm::new(2, cpu)?;
+    assert_eq!([&norm.weight, &norm.bias.unwrap()].map(numbers), [[1.0; 2], [0.0; 2]]);
+    Ok(())
+}
+
+#[test]
+fn the_padding_of_an_embedding_is_zero_and_stays_so() -> Result<()> {
+    let embedding = nn::Embedding::new(3, 1, &mut Rng::new(1), &Device::cpu())?;
+    assert_refused(embedding.clone().with_padding(3), &["token 3", "3 tokens"]);
+    let (embedding, tokens) =
+        (embedding.with_padding(1)?, Tensor::from_vec(vec![0u8, 1, 2, 1, 2], [5], &Device::cpu())?);
+    let (_, gradients) = value_and_grad(&embedding, |embedding| embedding.forward(&tokens)?.sum(..))?;
+    assert_eq!((numbers(&embedding.weight)[1], numbers(&gradients.weight)), (0.0, vec![1.0, 0.0, 2.0]));
+    Ok(())
+}
+
+#[test]
+fn recurrent_layers_name_a_wrong_shape() -> Result<()> {
+    let (rng, cpu) = (&mut Rng::new(1), &Device::cpu());
+    let (gru, of) =
+        (nn::Gru::new(3, 4, Recurrent::default(), rng, cpu)?, |shape: &[usize]| crate::normal(shape, 1, cpu));
+    for shape in [&[5, 2, 4][..], &[0, 2, 3], &[3], &[1, 1, 1, 3]] {
+        assert_refused(gru.forward(&of(shape), None), &["Gru::forward", "3 inputs", &format!("{shape:?}")]);
+    }
+    assert_refused(gru.forward(&of(&[5, 2, 3]), Some(&of(&[2, 4]))), &["state is [2, 4]", "needs [1, 2, 4]"]);
+    assert_refused(nn::Lstm::new(3, 4, Recurrent::default().num_layers(0), rng, cpu), &["at least one layer"]);
+    assert_eq!(gru.forward(&of(&[5, 0, 3]), None)?.0.shape(), [5, 0, 4]);
+    Ok(())
+}
+
+/// The losses of thirty steps, from PyTorch's start.
+fn gpt_losses(dtype: DType, device: &Device) -> Result<Tensor> {
+    let sizes = Sizes { vocabulary: 11, context: 8, width: 12, heads: 3, layers: 2 };
+    let mut model = Gpt::new(sizes, &mut Rng::new(1), &Device::cpu())?;
+    model.load_state_dict(answers("gpt.start"))?;
+    let (mut model, text) = (model.to_dtype(dtype)?.to_device(device)?, ANSWERS["gpt.text"].to_device(device)?);
+    let (mut optimizer, mut scaler, mut losses) =
+        (AdamW::new(0.01), GradScaler::default().init_scale(1024.0), Vec::new());
+    let mut compiles = 0;
+    for step in 0..text.size(0)? {
+        let pieces = text.select(0, step)?.copy();
+        let (_, mut gradients) = value_and_grad(&model, |model| {
+            let loss = model.loss(&pieces)?;
+            losses.push(loss.item::<f32>()?);
+            Ok(if dtype == DType::F16 { scaler.scale(&loss) } else { loss })
+        })?;
+        if dtype == DType::F16 {
+            gradients = scaler.unscale(gradients)?.expect("nothing overflows");
+        }
+        optimizer.step(&mut model, &gradients)?;
+        compiles = if step <= 2 { device.stats().compiles } else { compiles };
+    }
+    assert_eq!(device.stats().compiles, compiles, "later steps compile nothing");
+    Ok(crate::vector(&losses))
+}
+
+#[test]
+fn a_gpt_follows_pytorch_s_losses() {
+    common::child::alone(|| {
+        for device in common::devices() {
+            assert_close(&gpt_losses(DType::F32, &device).unwrap(), &ANSWERS["gpt.losses"], 1e-5, "f32");
+        }
+    });
+}
+
+#[test]
+fn a_gpt_in_half_precision_follows_them_too() {
+    common::child::alone(|| {
+        for device in devices() {
+            assert_close(&gpt_losses(DType::F16, &device).unwrap(), &ANSWERS["gpt.losses"], 2e-3, "f16");
+            assert_close(&gpt_losses(DType::BF16, &device).unwrap(), &ANSWERS["gpt.losses"], 1e-2, "bf16");
+        }
+    });
+}

@@ -1,0 +1,74 @@
+//! Gradients, parameters, layers and optimisers. The conformance cases hold each operation's gradient to PyTorch's.
+#![cfg(feature = "safetensors")]
+
+#[path = "../common/mod.rs"]
+mod common;
+mod costs;
+mod differences;
+#[path = "../../examples/train_gpt/model.rs"]
+mod gpt;
+mod layers;
+mod optimizers;
+mod parameters;
+mod resuming;
+mod sampling;
+mod tape;
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use cltensor::{DType, Device, DeviceKind, Parameters, Result, Rng, Tensor, io};
+
+/// Plain Rust, and the best device. An OpenCL CPU, where each of hundreds of builds takes half a second, joins in only
+/// where `TEST_SLOW_BUILDS` is set.
+fn devices() -> Vec<Device> {
+    let mut devices = common::devices();
+    if devices[0].info().kind == DeviceKind::OpenClCpu && std::env::var_os("TEST_SLOW_BUILDS").is_none() {
+        static SAID: std::sync::Once = std::sync::Once::new();
+        SAID.call_once(|| common::say("skipped: most training tests on this device; TEST_SLOW_BUILDS=1 runs them"));
+        devices.remove(0);
+    }
+    devices
+}
+
+static ANSWERS: LazyLock<BTreeMap<String, Tensor>> =
+    LazyLock::new(|| io::read_safetensors("tests/training/answers.safetensors", &Device::cpu()).unwrap());
+
+/// PyTorch's tensors whose names start with `prefix` and a dot, without those.
+fn answers(prefix: &str) -> BTreeMap<String, Tensor> {
+    let inner = |name: &str| Some(name.strip_prefix(prefix)?.strip_prefix('.')?.to_owned());
+    let found: BTreeMap<_, _> = ANSWERS.iter().filter_map(|(name, x)| Some((inner(name)?, x.clone()))).collect();
+    assert!(!found.is_empty(), "there are no answers under {prefix}");
+    found
+}
+
+fn vector(values: &[f32]) -> Tensor {
+    Tensor::from_slice(values, [values.len()], &Device::cpu()).unwrap()
+}
+
+fn normal(shape: &[usize], seed: u64, device: &Device) -> Tensor {
+    Rng::new(seed).normal(shape, DType::F32, &Device::cpu()).unwrap().to_device(device).unwrap()
+}
+
+fn numbers(tensor: &Tensor) -> Vec<f64> {
+    tensor.to_device(&Device::cpu()).and_then(|x| x.to_dtype(DType::F64)?.to_vec()).unwrap()
+}
+
+#[track_caller]
+fn assert_close(got: &Tensor, expected: &Tensor, tolerance: f64, what: &str) {
+    assert_eq!(got.shape(), expected.shape(), "{what}");
+    let (got, expected) = (numbers(got), numbers(expected));
+    let is_close = |(got, expected): (&f64, &f64)| (got - expected).abs() <= tolerance * (1.0 + expected.abs());
+    assert!(got.iter().zip(&expected).all(is_close), "{what}: {got:?}, not {expected:?}");
+}
+
+/// Every name, dtype and bit.
+fn bits(structure: &impl Parameters) -> Vec<(String, DType, Vec<u8>)> {
+    structure.state_dict().unwrap().into_iter().map(|(name, x)| (name, x.dtype(), x.to_bytes().unwrap())).collect()
+}
+
+#[track_caller]
+fn assert_refused<T>(outcome: Result<T>, words: &[&str]) {
+    let Err(error) = outcome else { panic!("it succeeded, and should have said {words:?}") };
+    assert!(words.iter().all(|word| error.to_string().contains(word)), "{error}");
+}
