@@ -1,4 +1,4 @@
-//! Tensors on any OpenCL device, with PyTorch's semantics, fused kernels and a plain-Rust fallback.
+//! Tensors on any OpenCL device, with PyTorch's semantics, fused kernels, gradients and a plain-Rust fallback.
 //!
 //! ```
 //! use cltensor::{Device, Tensor, keep};
@@ -10,7 +10,8 @@
 //! # Ok::<(), cltensor::Error>(())
 //! ```
 //!
-//! Start at [`Tensor`] and [`Device`]. Three things differ from what a PyTorch user expects:
+//! Start at [`Tensor`] and [`Device`], and for training at [`value_and_grad`], [`nn`] and [`optim`]. Three things differ
+//! from what a PyTorch user expects:
 //!
 //! - A tensor is a value. Views and clones share storage, but a write never shows through another handle.
 //! - Elementwise operations are lazy. They run, fused, when something reads them or at [`Tensor::eval`].
@@ -74,6 +75,14 @@ struct Readme;
 #[cfg(doctest)]
 #[doc = include_str!("../docs/guide.md")]
 struct Guide;
+
+#[cfg(all(doctest, feature = "safetensors"))]
+#[doc = include_str!("../docs/tutorial.md")]
+struct Tutorial;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/training.md")]
+struct Training;
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/devices.md")]
