@@ -78,6 +78,7 @@ impl Gpt {
     pub fn forward(&self, tokens: &Tensor) -> Result<Tensor> {
         let [_, time] = tokens.dims()?;
         let future = Tensor::ones([time, time], DType::Bool, tokens.device())?.triu(1)?;
+        future.eval()?;
         let mut x = self.tokens.forward(tokens)? + self.positions.weight.narrow(0, 0, time)?;
         for block in &self.blocks {
             x = block.forward(&x, &future)?;

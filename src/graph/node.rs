@@ -8,7 +8,7 @@ use super::weight::Weight;
 use crate::DType;
 use crate::buffer::Buffer;
 use crate::layout::{Layout, Shape};
-use crate::ops::Op;
+use crate::ops::{Op, Unary};
 use crate::plan::Wrap;
 use crate::sync::lock;
 
@@ -126,6 +126,17 @@ impl Node {
     /// The views that this node still needs.
     pub(super) fn inputs(&self) -> SmallVec<[View; 2]> {
         lock(&self.pending).iter().flat_map(|pending| pending.recipe.views()).cloned().collect()
+    }
+
+    /// The function and its argument, if this node is pending as a function of one tensor.
+    pub fn as_function(&self) -> Option<(Unary, View)> {
+        match &lock(&self.pending).as_ref()?.recipe {
+            Recipe::Apply(Op::Unary(op), arguments) => match &arguments[..] {
+                [Argument::View(argument)] => Some((*op, argument.clone())),
+                _ => None,
+            },
+            _ => None,
+        }
     }
 
     fn take_inputs(&mut self) -> SmallVec<[Arc<Node>; 3]> {

@@ -47,6 +47,7 @@ impl From<&Tensor> for Input {
 }
 
 /// `op` of inputs that broadcast to `shape`, and have the dtypes that it takes.
+#[inline(never)]
 pub(crate) fn apply<const N: usize>(
     op: Op,
     inputs: [Input; N],
@@ -64,6 +65,7 @@ pub(crate) fn apply<const N: usize>(
 }
 
 /// `apply`, in the shape that the inputs broadcast to.
+#[inline(never)]
 pub(super) fn apply_broadcast<const N: usize>(op: Op, inputs: [Input; N], dtype: DType, device: &Device) -> Tensor {
     let shape = inputs.iter().try_fold(Shape::new(), |shape, input| broadcast_shapes(&shape, input.shape()));
     apply(op, inputs, &shape.expect("the shapes broadcast"), dtype, device)
@@ -71,6 +73,7 @@ pub(super) fn apply_broadcast<const N: usize>(op: Op, inputs: [Input; N], dtype:
 
 impl Tensor {
     /// A value that fits the dtype, everywhere.
+    #[inline(never)]
     pub(crate) fn constant(shape: &[usize], value: Scalar, dtype: DType, device: &Device) -> Tensor {
         apply(Op::Cast, [Input::scalar(dtype, value.to_word(dtype))], shape, dtype, device)
     }
@@ -86,6 +89,7 @@ impl Tensor {
     }
 
     /// This tensor in a dtype that the device has.
+    #[inline(never)]
     pub(crate) fn cast(&self, dtype: DType) -> Tensor {
         if dtype == self.dtype() { self.clone() } else { self.pending_copy(dtype) }
     }
@@ -96,18 +100,21 @@ impl Tensor {
     }
 
     /// The dtype must be one that the operation's rule allows.
+    #[inline(never)]
     pub(crate) fn unary(&self, op: Unary) -> Tensor {
         let (operand, result) = op.row().rule.dtypes(self.dtype());
         apply(Op::Unary(op), [self.cast(operand).into()], self.shape(), result, self.device())
     }
 
     /// An operation with a tensor of the same dtype, whose shape broadcasts with this one's.
+    #[inline(never)]
     pub(crate) fn combined(&self, op: Binary, other: &Tensor) -> Tensor {
         let (_, result) = op.row().rule.dtypes(self.dtype());
         apply_broadcast(Op::Binary(op), [self.into(), other.into()], result, self.device())
     }
 
     /// An operation with a scalar that fits the dtype.
+    #[inline(never)]
     pub(crate) fn with_scalar(&self, op: Binary, scalar: impl Into<Scalar>) -> Tensor {
         let (dtype, result) = op.row().rule.dtypes(self.dtype());
         let scalar = Input::scalar(dtype, scalar.into().to_word(dtype.computed_in()));

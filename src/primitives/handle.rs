@@ -23,12 +23,19 @@ use crate::{DType, Device};
 /// assert_eq!(x.sum(..)?.item::<f32>()?, 10.0);
 /// # Ok::<(), cltensor::Error>(())
 /// ```
-#[derive(Clone)]
 #[must_use]
 pub struct Tensor {
     pub(super) view: View,
     pub(super) device: Device,
     pub(super) track: Track,
+}
+
+// Inlined, this would be repeated at thousands of calls, and lengthen every build.
+impl Clone for Tensor {
+    #[inline(never)]
+    fn clone(&self) -> Tensor {
+        Tensor { view: self.view.clone(), device: self.device.clone(), track: self.track.clone() }
+    }
 }
 
 // For the same reasons as `Device`.

@@ -47,7 +47,7 @@ pub(crate) fn linear(input: &Tensor, weight: &Tensor, bias: Option<&Tensor>, sha
 /// The input's gradient is a `linear` too, so the derivative of an activation before it joins its launch.
 fn rule(input: &Tensor, weight: &Tensor) -> impl Rule + use<> {
     let (rows, outputs, of_weight) = (input.shape()[0], weight.shape()[0], weight.dtype());
-    let (input, weight) = (input.saved_for(weight), weight.saved_for(input));
+    let (input, weight) = (weight.is_tracked().then(|| input.lightest_twin()), weight.saved_for(input));
     move |gradient: Tensor, inputs: &mut Inputs<'_>| {
         let gradient = gradient.reshaped(&[rows, outputs]);
         gradient.eval()?;

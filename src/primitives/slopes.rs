@@ -53,6 +53,17 @@ pub(super) fn recorded(result: Tensor, op: Op, inputs: &[Input]) -> Tensor {
     })
 }
 
+impl Tensor {
+    /// What a rule should keep of a tensor that is about to be stored. For an activation such as GELU, whose own rule
+    /// keeps its argument, that is a pending twin, which takes no memory until the way back.
+    pub(super) fn lightest_twin(&self) -> Tensor {
+        let keeps_argument = |(op, _): &(Unary, _)| self.is_tracked() && op.slopes().iter().any(|slope| slope.reads(2));
+        let Some((op, argument)) = self.view.node.as_function().filter(keeps_argument) else { return self.clone() };
+        let twin = Tensor::from_view(argument, self.device()).unary(op);
+        Tensor { track: self.track.clone(), ..twin.with_layout(self.layout().clone()) }
+    }
+}
+
 fn tensor_of(Input { argument, track }: Input, device: &Device) -> Tensor {
     let Argument::View(view) = argument else { unreachable!("a condition or a gradient is a tensor") };
     Tensor { track, ..Tensor::from_view(view, device) }

@@ -85,6 +85,7 @@ impl Tensor {
     /// assert_eq!(slope.item::<f32>()?, 3.0);
     /// # Ok::<(), cltensor::Error>(())
     /// ```
+    #[inline(never)]
     pub fn detach(&self) -> Tensor {
         Tensor::from_view(self.view.clone(), &self.device)
     }

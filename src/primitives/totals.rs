@@ -74,10 +74,7 @@ impl<'a> Inputs<'a> {
 
     /// Adds a gradient of the input's shape and dtype. It is worked out only if it is wanted.
     pub fn add(&mut self, input: usize, gradient: impl FnOnce() -> Result<Tensor>) -> Result<()> {
-        if let Some(entry) = self.entries[input] {
-            self.totals[entry].add(gradient()?);
-        }
-        Ok(())
+        self.entries[input].map_or(Ok(()), |entry| gradient().map(|gradient| self.totals[entry].add(gradient)))
     }
 
     /// The sum so far, for a rule that adds to some of it in place. The input must be wanted.

@@ -8,6 +8,7 @@ use crate::layout::{Layout, Shape};
 
 impl Tensor {
     /// Any elements of this tensor's node. No gradient flows through it.
+    #[inline(never)]
     pub(super) fn with_layout(&self, layout: Layout) -> Tensor {
         Tensor::from_view(View { node: self.view.node.clone(), layout }, &self.device)
     }
@@ -63,6 +64,7 @@ impl Tensor {
     }
 
     /// The same elements in the same order, in a shape of the same count. It copies only where the strides require it.
+    #[inline(never)]
     pub(crate) fn reshaped(&self, shape: &[usize]) -> Tensor {
         let view = match self.layout().reshape(shape) {
             Some(layout) => self.with_layout(layout),

@@ -45,7 +45,10 @@ impl Tensor {
     /// # Ok::<(), cltensor::Error>(())
     /// ```
     pub fn clamp(&self, min: impl Into<Operand>, max: impl Into<Operand>) -> Result<Tensor> {
-        let (min, max) = (min.into(), max.into());
+        self.clamped(min.into(), max.into())
+    }
+
+    fn clamped(&self, min: Operand, max: Operand) -> Result<Tensor> {
         let dtype = common_dtype("clamp", [&self.into(), &min, &max])?;
         let values = self.cast(dtype);
         let raised = Tensor::binary_named("clamp", Binary::Maximum, values.clone().into(), min.clone())?;
@@ -95,10 +98,12 @@ impl Tensor {
     }
 
     /// At least one operand must be a tensor.
+    #[inline(never)]
     pub(crate) fn binary(op: Binary, left: Operand, right: Operand) -> Result<Tensor> {
         Tensor::binary_named(op.row().name(), op, left, right)
     }
 
+    #[inline(never)]
     pub(super) fn binary_named(name: &'static str, op: Binary, left: Operand, right: Operand) -> Result<Tensor> {
         let (shape, device) = common_shape(name, [&left, &right])?;
         let rule = op.row().rule;
@@ -111,6 +116,7 @@ impl Tensor {
         Ok(apply(Op::Binary(op), arguments, &shape, result, &device))
     }
 
+    #[inline(never)]
     fn choose(&self, op: &'static str, if_true: Operand, if_false: Operand, dtype: DType) -> Result<Tensor> {
         self.check_mask(op)?;
         let (shape, device) = common_shape(op, [&self.into(), &if_true, &if_false])?;

@@ -143,6 +143,20 @@ fn a_frozen_layer_saves_no_input_and_makes_no_gradient() {
 }
 
 #[test]
+fn a_layer_keeps_no_activation_that_it_can_compute_again() {
+    on_each_device(|device| {
+        let layers = [(); 8].map(|()| nn::Linear::new(64, 64, &mut Rng::new(1), device).unwrap());
+        let x = normal(&[4096, 64], 1, device);
+        let through = |layers: &[nn::Linear; 8]| {
+            layers.iter().try_fold(x.clone(), |x, layer| layer.forward(&x).map(|y| y.gelu()))?.sum(..)
+        };
+        let (_, _, bytes) = measure(device, || value_and_grad(&layers, through))?;
+        assert!(bytes < 12 * MIB, "{bytes} bytes, where each layer's result is 1 MiB");
+        Ok(())
+    });
+}
+
+#[test]
 fn checkpoints_give_the_same_gradients_in_less_memory() {
     on_each_device(|device| {
         let mut rng = Rng::new(1);
