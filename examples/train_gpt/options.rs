@@ -40,6 +40,10 @@ impl Options {
                 }
                 continue;
             };
+            if matches!(flag, "--help" | "-h") {
+                println!("{}", usage("Trains a GPT on a text file."));
+                std::process::exit(0);
+            }
             let known = OPTIONS.iter().find(|option| flag.strip_prefix("--") == Some(option.0));
             let (name, ..) = known.ok_or_else(|| usage(&format!("there is no option {flag}")))?;
             let value = words.next().and_then(|value| value.into_string().ok());
@@ -77,7 +81,8 @@ impl Options {
         for &(name, ..) in &OPTIONS[..REMEMBERED] {
             let old = saved.note(name)?;
             let new = self.given.entry(name).or_insert_with(|| old.into());
-            if new != old && name != "steps" {
+            let is_equal = new == old || new.parse::<f64>().is_ok_and(|new| name == "rate" && old.parse() == Ok(new));
+            if !is_equal && name != "steps" {
                 return Err(
                     format!("the saved run has --{name} {old}, not {new}; for a new run, give another --out").into()
                 );

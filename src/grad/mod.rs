@@ -62,6 +62,9 @@ fn differentiate(op: &'static str, tape: Tape, loss: &Tensor, entries: Vec<Liste
     if !loss.dtype().is_float() {
         bail!(DType, op, "the loss must be a float, not {}: integers and bools have no gradient", loss.dtype());
     }
+    if tape.misses(loss.track()) {
+        log::warn!("{op}: the loss does not depend on the closure's argument, so every gradient is zero");
+    }
     loss.eval()?;
     let mut gradients = tape.unwind(loss.track(), loss.ones_like())?.into_iter();
     for Listed { tensor, is_trained, .. } in entries {

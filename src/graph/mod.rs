@@ -24,6 +24,6 @@ mod trace;
 mod weight;
 
 pub(crate) use node::{Argument, Linear, Node, Padding, Recipe, View};
-pub(crate) use readers::release;
+pub(crate) use readers::{note as note_reader, release};
 pub(crate) use run::{consume, evaluate};
 pub(crate) use weight::defer;

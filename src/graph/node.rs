@@ -128,6 +128,10 @@ impl Node {
         lock(&self.pending).iter().flat_map(|pending| pending.recipe.views()).cloned().collect()
     }
 
+    pub fn is_light(&self) -> bool {
+        !self.is_pending() || self.weight.is_light()
+    }
+
     /// The function and its argument, if this node is pending as a function of one tensor.
     pub fn as_function(&self) -> Option<(Unary, View)> {
         match &lock(&self.pending).as_ref()?.recipe {

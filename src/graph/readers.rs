@@ -15,7 +15,7 @@ const LARGEST_RATIO: usize = 4;
 const ALWAYS_CHEAP: usize = 1 << 16;
 
 /// Tells the nodes under a pending one that it reads them.
-pub(super) fn note(reader: &Arc<Node>) {
+pub(crate) fn note(reader: &Arc<Node>) {
     let pending = lock(&reader.pending);
     let Some(pending) = pending.as_ref() else { return };
     pending.recipe.walk(|node| {

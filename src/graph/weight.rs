@@ -17,6 +17,7 @@ const MAX_BYTES: u64 = 4 << 30;
 const MAX_PRODUCTS: u32 = 4;
 /// In simple instructions, as the table of operations counts them.
 const PADDING_COST: u32 = 8;
+const LIGHT_COST: u32 = 7;
 const PRODUCT_COST: u32 = 1000;
 
 /// An upper bound on the pending graph under a node: shared parts may be counted twice.
@@ -101,6 +102,11 @@ impl Weight {
             visited.push(view);
         }
         weight
+    }
+
+    /// Whether it is a few cheap operations, which a larger kernel takes in without storing any.
+    pub fn is_light(&self) -> bool {
+        self.products == 0 && self.cost <= LIGHT_COST && self.buffers <= BUFFERS_OF_ANY_SIZE
     }
 
     fn fits(&self, backend: &dyn Backend) -> bool {

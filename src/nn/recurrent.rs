@@ -109,6 +109,24 @@ impl Gru {
     }
 }
 
+macro_rules! with_open_cells {
+    ($($name:ident: $gates:literal),*) => {$(
+        impl $name {
+            /// For each layer and direction, the products with the input and with the last output.
+            #[doc = concat!("Their rows are the gates, in PyTorch's order: ", $gates, ".")]
+            pub fn cells(&self) -> &[[Linear; 2]] {
+                &self.cells.products
+            }
+
+            /// The same, to change.
+            pub fn cells_mut(&mut self) -> &mut [[Linear; 2]] {
+                &mut self.cells.products
+            }
+        }
+    )*};
+}
+with_open_cells!(Lstm: "input, forget, cell and output", Gru: "reset, update and new");
+
 fn split<const N: usize>(gates: &Tensor) -> Result<[Tensor; N]> {
     gates.eval()?;
     Ok(gates.split([gates.size(-1)? / N; N], -1)?.try_into().expect("there is a part for each size"))

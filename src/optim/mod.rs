@@ -82,8 +82,18 @@ macro_rules! optimizer {
 
             /// Decays only the parameters for whose name and value this is true. `|_, tensor| tensor.ndim() > 1` spares
             /// biases and norms.
-            pub fn decay_if(mut self, decays: fn(&str, &$crate::Tensor) -> bool) -> Self {
-                self.progress.decays = decays;
+            pub fn decay_if(mut self, decays: impl Fn(&str, &$crate::Tensor) -> bool + Send + Sync + 'static) -> Self {
+                self.progress.decays.0 = Some(std::sync::Arc::new(decays));
+                self
+            }
+
+            /// Updates only the parameters for which this is true, and leaves the others and their state alone. Unlike
+            /// [`Frozen`](crate::Frozen), it can change between steps, and saves no gradient work.
+            pub fn update_if(
+                mut self,
+                updates: impl Fn(&str, &$crate::Tensor) -> bool + Send + Sync + 'static,
+            ) -> Self {
+                self.progress.updates.0 = Some(std::sync::Arc::new(updates));
                 self
             }
         }

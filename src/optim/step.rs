@@ -1,6 +1,8 @@
 //! The step that every optimiser takes, around its own arithmetic.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::sync::Arc;
 
 use crate::error::{Result, bail, quote};
 use crate::parameters::{Listed, check_alike, check_distinct, spell};
@@ -51,11 +53,30 @@ pub(super) struct State {
     pub master: Option<Tensor>,
 }
 
+/// Picks parameters by their names and values. With no test, it picks all.
+#[derive(Clone, Default)]
+pub(super) struct Choice(pub Option<Arc<Test>>);
+
+type Test = dyn Fn(&str, &Tensor) -> bool + Send + Sync;
+
+impl Choice {
+    fn picks(&self, name: &str, tensor: &Tensor) -> bool {
+        self.0.as_ref().is_none_or(|test| test(name, tensor))
+    }
+}
+
+impl fmt::Debug for Choice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if self.0.is_some() { "some" } else { "all" })
+    }
+}
+
 #[derive(Debug, Clone)]
 pub(super) struct Progress {
     pub rate: f64,
     pub decay: f64,
-    pub decays: fn(&str, &Tensor) -> bool,
+    pub decays: Choice,
+    pub updates: Choice,
     pub states: BTreeMap<String, State>,
     /// The dtypes of a parameter and its gradient, and their device, whose kernel has run.
     proven: Vec<(DType, DType, Device)>,
@@ -63,7 +84,8 @@ pub(super) struct Progress {
 
 impl Progress {
     pub fn new(rate: f64, decay: f64) -> Progress {
-        Progress { rate, decay, decays: |_, _| true, states: BTreeMap::new(), proven: Vec::new() }
+        let (decays, updates) = Default::default();
+        Progress { rate, decay, decays, updates, states: BTreeMap::new(), proven: Vec::new() }
     }
 
     pub fn step(
@@ -73,14 +95,17 @@ impl Progress {
         gradients: &[Listed<&Tensor>],
     ) -> Result<()> {
         self.check(method, &parameters, gradients)?;
-        let mut pairs: Vec<_> = parameters.into_iter().zip(gradients).filter(|(own, _)| own.is_trained).collect();
+        let mut pairs: Vec<_> = parameters.into_iter().zip(gradients).collect();
+        pairs.retain(|(own, _)| own.is_trained && self.updates.picks(&own.name, own.tensor));
+        let decays = Vec::from_iter(pairs.iter().map(|(own, _)| self.decay_of(&own.name, own.tensor)));
 
         // First all that can fail, which changes no value. The first parameter of each kind is updated aside, which
         // builds the kernel for the others.
         let (slots, mut fresh, mut aside) = (method.slots().len(), BTreeMap::new(), BTreeMap::new());
         let mut proven = self.proven.clone();
-        for (Listed { name, tensor, .. }, gradient) in &mut pairs {
-            let step = self.step_of(name, tensor);
+        for ((Listed { name, tensor, .. }, gradient), &decay) in pairs.iter_mut().zip(&decays) {
+            gradient.tensor.eval_unless_light()?;
+            let step = self.step_of(name, decay);
             let state = self.states.get_mut(name).unwrap_or_else(|| fresh.entry(name.clone()).or_default());
             state.prepare(tensor, slots)?;
             let kind = (tensor.dtype(), gradient.tensor.dtype(), tensor.device().clone());
@@ -94,8 +119,8 @@ impl Progress {
         self.states.append(&mut fresh);
         self.proven = proven;
 
-        for (Listed { name, tensor, .. }, gradient) in pairs {
-            let step = self.step_of(&name, tensor);
+        for ((Listed { name, tensor, .. }, gradient), decay) in pairs.into_iter().zip(decays) {
+            let step = self.step_of(&name, decay);
             let state = self.states.get_mut(&name).expect("every state was prepared");
             let updated = aside.remove(&name).map_or_else(|| state.updated(method, step, tensor, gradient.tensor), Ok);
             // With the old handles gone, the kernel takes their buffers.
@@ -107,8 +132,11 @@ impl Progress {
         Ok(())
     }
 
-    fn step_of(&self, name: &str, parameter: &Tensor) -> Step {
-        let decay = (self.decay != 0.0).then(|| if (self.decays)(name, parameter) { self.decay } else { 0.0 });
+    fn decay_of(&self, name: &str, parameter: &Tensor) -> Option<f64> {
+        (self.decay != 0.0).then(|| if self.decays.picks(name, parameter) { self.decay } else { 0.0 })
+    }
+
+    fn step_of(&self, name: &str, decay: Option<f64>) -> Step {
         Step { number: self.states.get(name).map_or(0, |state| state.steps).saturating_add(1), rate: self.rate, decay }
     }
 
@@ -116,6 +144,13 @@ impl Progress {
         check_option("the learning rate", self.rate, f64::INFINITY)?;
         check_option("weight_decay", self.decay, f64::INFINITY)?;
         method.check()?;
+        if self.states.values().any(|state| state.slots.len() != method.slots().len()) {
+            bail!(
+                InvalidArgument,
+                OP,
+                "an option that needs state has changed since the first step; make a new optimiser"
+            );
+        }
         check_distinct(OP, own)?;
         check_alike(OP, "the gradient", own, gradients)?;
         for (Listed { name, tensor, .. }, gradient) in own.iter().zip(gradients).filter(|(own, _)| own.is_trained) {

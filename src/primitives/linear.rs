@@ -15,22 +15,27 @@ const CONVERTED_BYTES: usize = 4 << 20;
 ///
 /// All are floats, the bias has the input's dtype, and none is empty.
 pub(crate) fn linear(input: &Tensor, weight: &Tensor, bias: Option<&Tensor>, shape: &[usize]) -> Result<Tensor> {
+    let matrix = [input.numel() / weight.shape()[1], weight.shape()[1]];
+    let input = match input.layout().reshape(&matrix) {
+        Some(_) => input.reshaped(&matrix),
+        None => input.pending_copy(input.dtype()).reshaped(&matrix),
+    };
+    let tracks = [input.track(), weight.track(), &bias.map_or_else(Track::default, |bias| bias.track.clone())];
+    Ok(multiply(&input, weight, bias, shape)?.recorded(&tracks, |_| rule(&input, weight)))
+}
+
+/// The input is a matrix. It records nothing that saves a tensor, so converted weights do not outlive their launch.
+fn multiply(input: &Tensor, weight: &Tensor, bias: Option<&Tensor>, shape: &[usize]) -> Result<Tensor> {
     let (dtype, outputs, depth) = (input.dtype(), weight.shape()[0], weight.shape()[1]);
     if dtype == weight.dtype() || (dtype == DType::F32 && weight.dtype().size() == 2) {
-        let matrix = [input.numel() / depth, depth];
-        let input = match input.layout().reshape(&matrix) {
-            Some(_) => input.reshaped(&matrix),
-            None => input.pending_copy(dtype).reshaped(&matrix),
-        };
         let product =
             Linear { input: input.view.clone(), weight: weight.view.clone(), bias: bias.map(|bias| bias.view.clone()) };
         let view = graph::defer(weight.backend(), Recipe::Linear(Box::new(product)), dtype, shape);
-        let tracks = [input.track(), weight.track(), &bias.map_or_else(Track::default, |bias| bias.track.clone())];
-        return Ok(Tensor::from_view(view, weight.device()).recorded(&tracks, |_| rule(&input, weight)));
+        return Ok(Tensor::from_view(view, weight.device()));
     }
     let step = (CONVERTED_BYTES / (depth * dtype.size())).max(1);
     if outputs <= step {
-        return linear(input, &weight.cast(dtype), bias, shape);
+        return multiply(input, &weight.cast(dtype), bias, shape);
     }
     // Each part is launched, and its converted weights dropped, before the next.
     weight.eval()?;
@@ -38,7 +43,7 @@ pub(crate) fn linear(input: &Tensor, weight: &Tensor, bias: Option<&Tensor>, sha
         let (len, mut shape) = (step.min(outputs - start), Shape::from_slice(shape));
         let rows = |whole: &Tensor| whole.cut(0, start, len);
         *shape.last_mut().expect("the result has an axis") = len;
-        linear(input, &rows(weight), bias.map(rows).as_ref(), &shape)?.dense()
+        multiply(input, &rows(weight), bias.map(rows).as_ref(), &shape)?.dense()
     };
     let parts = (0..outputs).step_by(step).map(part).collect::<Result<Vec<_>>>()?;
     join(&parts.iter().collect::<Vec<_>>(), shape.len() - 1, shape, dtype)

@@ -54,6 +54,11 @@ impl Tensor {
         }
     }
 
+    /// Evaluates this tensor, unless its pending work is sure to be slight beside the kernel that reads it.
+    pub(crate) fn eval_unless_light(&self) -> Result<()> {
+        if self.is_dense() && self.view.node.is_light() { Ok(()) } else { self.eval() }
+    }
+
     /// A contiguous tensor of a checked shape, whose buffer `fill` writes. `fill` is not called if it is empty.
     pub(super) fn produce(
         shape: &[usize],

@@ -34,16 +34,20 @@ struct Link {
 
 /// A tensor's place on the tapes. Only floats that have elements are ever on one.
 #[derive(Clone, Default)]
-pub(crate) struct Track(Option<Arc<SmallVec<[Link; 1]>>>);
+pub(crate) struct Track {
+    links: Option<Arc<SmallVec<[Link; 1]>>>,
+    /// Whether its buffer has been written to on a tape, and so may well be again.
+    pub(super) is_written: bool,
+}
 
 impl Track {
     #[inline]
     pub fn is_open(&self) -> bool {
-        self.0.is_some() && self.links().next().is_some()
+        self.links.is_some() && self.links().next().is_some()
     }
 
     fn links(&self) -> impl Iterator<Item = &Link> {
-        self.0.iter().flat_map(|links| links.iter()).filter(|link| link.tape.strong_count() > 0)
+        self.links.iter().flat_map(|links| links.iter()).filter(|link| link.tape.strong_count() > 0)
     }
 
     fn entry_on(&self, tape: &Arc<Entries>) -> Option<usize> {
@@ -61,7 +65,7 @@ impl Track {
                 entries.push(Entry { inputs, rule: None });
             }
         }
-        Track(Some(Arc::new(links)))
+        Track { links: Some(Arc::new(links)), is_written: false }
     }
 
     fn set_rule(&self, rule: Arc<dyn Rule>) {
@@ -141,9 +145,14 @@ impl Tape {
         let entries: Arc<Entries> = Arc::new(Mutex::new(tensors.iter().map(|_| Entry::default()).collect()));
         for (entry, tensor) in tensors.iter_mut().enumerate().filter(|(_, tensor)| tensor.can_be_tracked()) {
             let links = tensor.track.links().cloned().chain([Link { tape: Arc::downgrade(&entries), entry }]);
-            tensor.track = Track(Some(Arc::new(links.collect())));
+            tensor.track = Track { links: Some(Arc::new(links.collect())), is_written: false };
         }
         Tape { entries, watched: tensors.len() }
+    }
+
+    /// Whether a result does not depend on the watched tensors, though there are some.
+    pub fn misses(&self, result: &Track) -> bool {
+        self.watched > 0 && result.entry_on(&self.entries).is_none()
     }
 
     /// Closes the tape. Given the gradient of a result, it gives that of each watched tensor that the result depends on.

@@ -3,7 +3,7 @@
 use super::totals::{Form, Inputs};
 use super::{Picks, Tensor, scatter};
 use crate::Result;
-use crate::graph::View;
+use crate::graph::{self, View};
 use crate::layout::{Layout, Shape};
 
 impl Tensor {
@@ -29,7 +29,16 @@ impl Tensor {
     /// `part` is what `view` would be if this tensor were dense.
     fn recorded_view(&self, view: Tensor, part: Layout) -> Tensor {
         let form = self.form();
-        view.recorded(&[self.track()], |_| move |gradient, inputs| add_to_viewed(gradient, &part, &form, inputs))
+        let rule = |_: &Tensor| move |gradient, inputs: &mut Inputs<'_>| add_to_viewed(gradient, &part, &form, inputs);
+        let mut view = view.recorded(&[self.track()], rule);
+        if self.track.is_written && 2 * view.numel() <= self.view.node.numel() {
+            // A rule that saved this part would make the next write copy the whole. That write stores a copy instead.
+            let copy = view.pending_copy(view.dtype());
+            graph::note_reader(&copy.view.node);
+            return copy;
+        }
+        view.track.is_written = self.track.is_written;
+        view
     }
 
     /// The elements that a layout picks from a dense tensor of this shape.

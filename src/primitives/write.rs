@@ -55,7 +55,10 @@ impl Tensor {
         let (own, of_source) = (take(&mut self.track), take(&mut source.track));
         let outcome = write(self, source);
         match outcome {
-            Ok(()) => self.record(&[&own, &of_source], |_| rule),
+            Ok(()) => {
+                self.record(&[&own, &of_source], |_| rule);
+                self.track.is_written = true;
+            }
             Err(_) => self.track = own,
         }
         outcome

@@ -129,6 +129,36 @@ fn slices_and_writes_in_a_loop_cost_their_own_size_backwards() {
 }
 
 #[test]
+fn a_loop_that_reads_what_it_has_written_keeps_no_copy_of_the_whole() {
+    on_each_device(|device| {
+        let (x, factor) = (normal(&[64, 4096], 1, device), Tensor::ones([4096], DType::F32, device)?);
+        let powers = |factor: &Tensor| {
+            let mut rows = x.copy();
+            for row in 1..64 {
+                let next = rows.select(0, row - 1)? * factor;
+                rows.assign(s![row], next)?;
+            }
+            rows.select(0, -1)?.sum(..)
+        };
+        let ((_, slope), _, bytes) = measure(device, || value_and_grad(&factor, powers))?;
+        assert!(bytes < 5 * MIB, "{bytes} bytes, for a tensor of 1 MiB");
+        assert_close(&slope, &(x.select(0, 0)? * 63), 1e-5, "the slope");
+        Ok(())
+    });
+}
+
+#[test]
+fn converted_weights_are_not_kept_for_the_way_back() {
+    on_each_device(|device| {
+        let (weight, x) = (normal(&[512, 512], 1, device) / 32, normal(&[512], 2, device).to_dtype(DType::BF16)?);
+        let through = |x: &Tensor| (0..32).try_fold(x.clone(), |x, _| x.linear(&weight, None))?.sum(..);
+        let (_, _, bytes) = measure(device, || value_and_grad(&x, through))?;
+        assert!(bytes < 4 * MIB, "{bytes} bytes, for weights of 1 MiB");
+        Ok(())
+    });
+}
+
+#[test]
 fn a_frozen_layer_saves_no_input_and_makes_no_gradient() {
     on_each_device(|device| {
         let layers = [(); 4].map(|()| nn::Linear::new(512, 512, &mut Rng::new(1), device).unwrap());

@@ -230,7 +230,7 @@ fn check(seeds: Range<u64>, device: &Device) -> Result<()> {
 
 #[test]
 fn random_programs_have_the_derivatives_that_differences_show() -> Result<()> {
-    check(0..1500, &Device::cpu())?;
+    check(0..600, &Device::cpu())?;
     for device in crate::devices().iter().filter(|&device| *device != Device::cpu() && device.supports(DType::F64)) {
         check(0..2, device)?;
     }

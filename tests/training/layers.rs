@@ -61,6 +61,16 @@ fn layers_start_as_pytorch_s_do() -> Result<()> {
 }
 
 #[test]
+fn a_forget_gate_can_be_opened_by_hand() -> Result<()> {
+    let mut lstm = nn::Lstm::new(1, 1, Recurrent::default(), &mut Rng::new(1), &Device::cpu())?;
+    lstm.cells_mut()[0][0].bias = Some(crate::vector(&[-50.0, 50.0, 0.0, 0.0]));
+    let state = crate::vector(&[0.75]).reshape([1, 1])?;
+    let (_, (_, cell)) = lstm.forward(&crate::normal(&[9, 1], 1, &Device::cpu()), Some(&(state.clone(), state)))?;
+    assert_eq!((numbers(&cell), lstm.cells().len()), (vec![0.75], 1));
+    Ok(())
+}
+
+#[test]
 fn the_padding_of_an_embedding_is_zero_and_stays_so() -> Result<()> {
     let embedding = nn::Embedding::new(3, 1, &mut Rng::new(1), &Device::cpu())?;
     assert_refused(embedding.clone().with_padding(3), &["token 3", "3 tokens"]);

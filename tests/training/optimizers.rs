@@ -104,6 +104,17 @@ fn frozen_tensors_and_clones_are_left_alone() -> Result<()> {
 }
 
 #[test]
+fn parameters_can_sit_out_some_steps() -> Result<()> {
+    let (mut model, spared) = (vec![vector(&[0.0]), vector(&[0.0])], String::from("1"));
+    let (gradients, optimizer) = (vec![vector(&[1.0]); 2], Sgd::new(1.0).momentum(0.5));
+    let mut optimizer = optimizer.update_if(move |name, _| name != spared);
+    optimizer.step(&mut model, &gradients)?;
+    optimizer.update_if(|_, _| true).step(&mut model, &gradients)?;
+    assert_eq!([&model[0], &model[1]].map(numbers), [[-2.5], [-1.0]]);
+    Ok(())
+}
+
+#[test]
 fn a_step_that_is_refused_changes_nothing() -> Result<()> {
     let (mut model, mut optimizer) = (vec![vector(&[1.0, 2.0]), vector(&[3.0])], Adam::new(0.1));
     let good = model.clone();
@@ -125,6 +136,13 @@ fn a_step_that_is_refused_changes_nothing() -> Result<()> {
     model.push(vast);
     assert_refused(optimizer.step(&mut model, &gradients), &["out of memory"]);
     model.truncate(2);
+    // Nor has the product that the last gradient is a part of.
+    let tall = good[1].expand([1 << 25, 1])?;
+    assert_refused(
+        optimizer.step(&mut model, &with_last(tall.linear(&tall, None)?.slice(s![0, ..1])?)),
+        &["out of memory"],
+    );
+    assert_refused(optimizer.clone().amsgrad(true).step(&mut model, &good), &["has changed"]);
     assert_eq!((bits(&model), bits(&optimizer.state())), before);
 
     assert_refused(Adam::new(f64::NAN).step(&mut model, &good), &["learning rate", "NaN"]);
