@@ -1,5 +1,8 @@
 # Shared by the scripts here, which source it from the root of the checkout.
 
+# The tests that build many programs also run on an OpenCL CPU.
+export TEST_SLOW_BUILDS=1
+
 target=$(realpath -m "${CARGO_TARGET_DIR:-target}")
 # Compilers and drivers that the scripts download. Every checkout shares them.
 toolchains=$(realpath -m "${CI_TOOLCHAINS:-${XDG_CACHE_HOME:-$HOME/.cache}/cltensor-toolchains}")

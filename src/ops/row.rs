@@ -83,7 +83,7 @@ pub(crate) struct Row {
 impl Row {
     /// The name in messages and profiles: the method's, or for an operator its trait's.
     pub fn name(&self) -> &'static str {
-        self.method.trim_start_matches("try_").trim_start_matches("general_")
+        self.method.strip_prefix("try_").or_else(|| self.method.strip_prefix("general_")).unwrap_or(self.method)
     }
 
     /// Whether users can call the method, and so the function in `from_expr`.

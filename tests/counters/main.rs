@@ -14,7 +14,7 @@ use cltensor::{Activity, DType, Device, Result, Rng, Tensor, s};
 fn on_each_device(test: impl Fn(&Device) -> Result<()>) {
     static TURN: Mutex<()> = Mutex::new(());
     let _turn = TURN.lock();
-    for device in common::devices() {
+    for device in common::devices_that_build_quickly() {
         test(&device).unwrap();
     }
 }

@@ -63,6 +63,9 @@ fn run_on_opencl(child: impl FnOnce() -> Child) {
     if common::devices()[0] == Device::cpu() {
         return common::skip("there is no OpenCL device");
     }
+    if common::devices_that_build_quickly()[0] == Device::cpu() {
+        return;
+    }
     child().run().lines().filter(|line| line.starts_with("skipped: ")).for_each(common::say);
 }
 

@@ -17,19 +17,8 @@ mod tape;
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-use cltensor::{DType, Device, DeviceKind, Parameters, Result, Rng, Tensor, io};
-
-/// Plain Rust, and the best device. An OpenCL CPU, where each of hundreds of builds takes half a second, joins in only
-/// where `TEST_SLOW_BUILDS` is set.
-fn devices() -> Vec<Device> {
-    let mut devices = common::devices();
-    if devices[0].info().kind == DeviceKind::OpenClCpu && std::env::var_os("TEST_SLOW_BUILDS").is_none() {
-        static SAID: std::sync::Once = std::sync::Once::new();
-        SAID.call_once(|| common::say("skipped: most training tests on this device; TEST_SLOW_BUILDS=1 runs them"));
-        devices.remove(0);
-    }
-    devices
-}
+use cltensor::{DType, Device, Parameters, Result, Rng, Tensor, io};
+use common::devices_that_build_quickly as devices;
 
 static ANSWERS: LazyLock<BTreeMap<String, Tensor>> =
     LazyLock::new(|| io::read_safetensors("tests/training/answers.safetensors", &Device::cpu()).unwrap());

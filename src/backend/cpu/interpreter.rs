@@ -44,6 +44,7 @@ impl Memory<'_> {
 /// One thread's block for each step, and one to spare.
 pub(super) struct Registers {
     words: Vec<u64>,
+    /// The words of one register.
     capacity: usize,
     /// For each step, where its block lies in an input, if it needs no conversion and so was not copied.
     in_place: Vec<Option<InPlace>>,
@@ -89,7 +90,9 @@ impl<'a> Interpreter<'a> {
     }
 
     pub fn registers(&self) -> Registers {
-        let (steps, capacity) = (&self.fused.expression.steps, BLOCK.min(self.fused.shape.iter().product()));
+        let steps = &self.fused.expression.steps;
+        let lanes_in_a_word = if steps.iter().any(|step| step.dtype.size() == 8) { 1 } else { 2 };
+        let capacity = BLOCK.min(self.fused.numel()).div_ceil(lanes_in_a_word);
         let mut words = vec![0; (steps.len() + 1) * capacity];
         for (step, register) in steps.iter().zip(words.chunks_mut(capacity)) {
             if let Action::Scalar(index) = step.action {
