@@ -132,7 +132,7 @@ fn a_step_that_is_refused_changes_nothing() -> Result<()> {
 
     // The last parameter has no room, when the others have been made ready.
     let vast = Tensor::zeros([1 << 50], DType::F32, &Device::cpu())?;
-    let gradients = [&good[..], &[vast.clone()]].concat();
+    let gradients = [&good[..], std::slice::from_ref(&vast)].concat();
     model.push(vast);
     assert_refused(optimizer.step(&mut model, &gradients), &["out of memory"]);
     model.truncate(2);
