@@ -186,6 +186,11 @@ impl Layout {
         self
     }
 
+    pub fn move_axis(mut self, from: usize, to: usize) -> Layout {
+        let (size, stride) = (self.shape.remove(from), self.strides.remove(from));
+        self.insert_axis(to, size, stride)
+    }
+
     /// Keeps `len` positions of an axis: `start`, `start + step` and so on.
     pub fn narrow(mut self, axis: usize, start: usize, len: usize, step: isize) -> Layout {
         if len > 0 && self.numel() > 0 {

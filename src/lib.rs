@@ -51,7 +51,8 @@ mod testing;
 pub use half::{bf16, f16};
 pub use ndarray;
 
-pub use args::{Axes, Axis, Edge, Element, INFER, Loss, Operand, Order, Position, Slice, keep};
+pub use args::{Attention, Conv, Extent, Interpolation, Loss, Pairs, Pool, Resize};
+pub use args::{Axes, Axis, Edge, Element, INFER, Operand, Order, Position, Slice, keep};
 pub use backend::opencl::gemm::{Trial, TuneProgress, TuneReport};
 pub use backend::opencl::{Diagnosis, Finding, Probe};
 pub use backend::{Activity, Stats};

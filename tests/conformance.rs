@@ -6,6 +6,8 @@ mod calls;
 mod common;
 #[path = "conformance/gradients.rs"]
 mod gradients;
+#[path = "conformance/networks.rs"]
+mod networks;
 #[path = "conformance/values.rs"]
 mod values;
 
@@ -15,7 +17,7 @@ use serde_json::{Value, json};
 
 const FILES: [&str; 2] = ["core.jsonl", "surface.jsonl"];
 /// Each of these costs a few builds, which are slow on an OpenCL CPU. The gradient rules are the same on every device.
-const GRADIENTS: &str = "train.jsonl";
+const GRADIENTS: [&str; 2] = ["train.jsonl", "network.jsonl"];
 
 /// Lays a tensor out in another way, and keeps its values.
 type Arrange = fn(Tensor) -> Result<Tensor>;
@@ -137,14 +139,14 @@ fn every_case_passes_in_every_layout() {
 #[test]
 fn gradients_are_pytorch_s_in_every_layout() {
     if std::env::var_os("CLTENSOR_CASES").is_none() {
-        check_in_every_layout(&[GRADIENTS], 97);
+        check_in_every_layout(&GRADIENTS, 97);
     }
 }
 
 #[test]
 #[ignore = "it builds hundreds of programs"]
 fn sweep_of_gradients() {
-    check_in_every_layout(&[GRADIENTS], std::env::var("TEST_SPACING").map_or(1, |spacing| spacing.parse().unwrap()));
+    check_in_every_layout(&GRADIENTS, std::env::var("TEST_SPACING").map_or(1, |spacing| spacing.parse().unwrap()));
 }
 
 #[test]

@@ -5,6 +5,7 @@
 //! turn, which evens out a noisy machine.
 
 mod python;
+mod resnets;
 mod training;
 #[path = "../workloads/mod.rs"]
 mod workloads;
@@ -109,8 +110,10 @@ impl Comparison {
 }
 
 fn run_peers(peers: &mut [Peer], workload: &Workload, host: &[Tensor]) -> Vec<(&'static str, Outcome<(f64, Tensor)>)> {
-    let wanted =
-        |peer: &&mut Peer| peer.name != "torch.compile" || workload.targets.iter().any(|target| target.0 == peer.name);
+    let wanted = |peer: &&mut Peer| match peer.name {
+        "torch.compile" => workload.targets.iter().any(|target| target.0 == peer.name),
+        name => name != "NumPy" || !workload.python.starts_with("F."),
+    };
     let run = |peer: &mut Peer| {
         let outcome = peer.run(workload, host);
         std::thread::sleep(Duration::from_millis(200)); // its threads spin for a while after their work
@@ -154,6 +157,7 @@ fn main() -> Outcome<()> {
         table.row(&upload, comparison.upload_row(&upload, mebibytes << 20));
     }
     if !sweep {
+        resnets::rows(&comparison.device, &options, &mut table);
         training::rows(&comparison.device, &options, &mut table);
     }
     table.finish()

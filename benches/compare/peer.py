@@ -17,6 +17,7 @@ import numpy as np
 PEER, ON_GPU = sys.argv[1], sys.argv[2] == "gpu"
 IS_NUMPY = PEER == "NumPy"
 library: Any = np if IS_NUMPY else importlib.import_module("torch")
+F: Any = None if IS_NUMPY else library.nn.functional
 DTYPES = {"f16": "float16", "bf16": "bfloat16", "f32": "float32", "f64": "float64"}
 
 
@@ -83,7 +84,7 @@ def answer(request: dict[str, Any]) -> float:
 
 def main() -> None:
     if ON_GPU:
-        library.backends.cuda.matmul.allow_tf32 = False
+        library.backends.cuda.matmul.allow_tf32 = library.backends.cudnn.allow_tf32 = False
     print(library.__version__ + (f" on {library.cuda.get_device_name()}" if ON_GPU else ""), flush=True)
     for line in sys.stdin:
         try:

@@ -1,6 +1,7 @@
 //! A peer that runs in Python. Its script is embedded, so the comparison is one file to copy.
 
 use std::io::{BufRead, BufReader, Lines, Write};
+use std::path::Path;
 use std::process::{Child, ChildStdout, Command, Stdio};
 
 use cltensor::{DType, Device, Tensor};
@@ -48,6 +49,17 @@ impl Peer {
         let bytes = std::fs::read(output)?;
         Ok((seconds, Tensor::from_bytes(&bytes, [bytes.len() / 8], DType::F64, &Device::cpu())?))
     }
+}
+
+/// Writes each tensor's bytes to a file of its name, and gives their paths and shapes by name.
+pub fn files_of(tensors: impl IntoIterator<Item = (String, Tensor)>, folder: &Path) -> Outcome<serde_json::Value> {
+    let mut files = serde_json::Map::new();
+    for (name, tensor) in tensors {
+        let path = folder.join(&name);
+        std::fs::write(&path, tensor.to_bytes()?)?;
+        files.insert(name, serde_json::json!([path, tensor.shape()]));
+    }
+    Ok(files.into())
 }
 
 impl Drop for Peer {

@@ -10,7 +10,7 @@ use cltensor::{DType, Device, Parameters, Result, Rng, Tensor, value_and_grad};
 use model::{Gpt, Sizes};
 use serde_json::{Value, json};
 
-use crate::python::Peer;
+use crate::python::{Peer, files_of};
 use crate::workloads::timing::{median, median_time, spell};
 use crate::workloads::{Options, Outcome, Table, beside_target, is_gpu};
 
@@ -50,12 +50,7 @@ fn cells(
         (Sizes { vocabulary: 96, context, width, heads, layers }, Rng::new(1), device.stats());
     let text = rng.randint([batch, context + 1], 0..sizes.vocabulary as i64, device)?;
     let (folder, mut model) = (tempfile::tempdir()?, Gpt::new(sizes, &mut rng, device)?);
-    let mut files = serde_json::Map::new();
-    for (name, tensor) in model.state_dict()?.into_iter().chain([("text".into(), text.clone())]) {
-        let path = folder.path().join(&name);
-        std::fs::write(&path, tensor.to_bytes()?)?;
-        files.insert(name, json!([path, tensor.shape()]));
-    }
+    let files = files_of(model.state_dict()?.into_iter().chain([("text".into(), text.clone())]), folder.path())?;
     let request = json!({ "files": files, "heads": heads, "layers": layers, "dtype": dtype.name(), "rate": RATE, "steps": CHECKED });
 
     model = model.to_dtype(dtype)?;

@@ -2,6 +2,7 @@
 #![allow(dead_code, reason = "each benchmark uses some of this")]
 
 pub mod clblast;
+mod layers;
 mod options;
 mod table;
 #[path = "../../examples/gpuinfo/timing.rs"]
@@ -112,6 +113,7 @@ pub fn sweep(small: bool) -> Vec<Workload> {
 pub fn standard(device: &Device, small: bool) -> Vec<Workload> {
     let mut workloads = if is_gpu(device) { gpu_products(small) } else { cpu_products(device, small) };
     workloads.extend(memory_bound(device, &matrix_shape(device, small)));
+    workloads.extend(layers::all(device, small));
     workloads.retain(|workload| device.supports(workload.dtype));
     workloads
 }

@@ -1,7 +1,7 @@
 //! A GPT, with the names and the structure that it would have in PyTorch.
 
 use cltensor::nn::{Embedding, LayerNorm, Linear};
-use cltensor::{DType, Device, INFER, Loss, Result, Rng, Tensor, parameters};
+use cltensor::{Attention, DType, Device, INFER, Loss, Result, Rng, Tensor, parameters};
 
 #[derive(Debug, Clone, Copy)]
 pub struct Sizes {
@@ -37,17 +37,16 @@ impl Block {
         })
     }
 
-    fn attend(&self, x: &Tensor, future: &Tensor) -> Result<Tensor> {
+    fn attend(&self, x: &Tensor) -> Result<Tensor> {
         let [batch, time, width] = x.dims()?;
         let projected = self.attention_in.forward(x)?.reshape([batch, time, 3, self.heads, INFER])?;
         let part = |index: usize| projected.select(2, index)?.transpose(1, 2);
-        let scores = part(0)?.matmul(&part(1)?.t())? * ((width / self.heads) as f64).powf(-0.5);
-        let weights = scores.masked_fill(future, f64::NEG_INFINITY)?.softmax(-1)?;
-        self.attention_out.forward(&weights.matmul(&part(2)?)?.transpose(1, 2)?.reshape([batch, time, width])?)
+        let attended = part(0)?.scaled_dot_product_attention(&part(1)?, &part(2)?, Attention::default().causal(0))?;
+        self.attention_out.forward(&attended.transpose(1, 2)?.reshape([batch, time, width])?)
     }
 
-    fn forward(&self, x: &Tensor, future: &Tensor) -> Result<Tensor> {
-        let x = x + self.attend(&self.attention_norm.forward(x)?, future)?;
+    fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        let x = x + self.attend(&self.attention_norm.forward(x)?)?;
         let hidden = self.mlp_in.forward(&self.mlp_norm.forward(&x)?)?.gelu();
         Ok(x + self.mlp_out.forward(&hidden)?)
     }
@@ -77,11 +76,9 @@ impl Gpt {
     /// From tokens `[batch, time]` to the logits of each one's successor.
     pub fn forward(&self, tokens: &Tensor) -> Result<Tensor> {
         let [_, time] = tokens.dims()?;
-        let future = Tensor::ones([time, time], DType::Bool, tokens.device())?.triu(1)?;
-        future.eval()?;
         let mut x = self.tokens.forward(tokens)? + self.positions.weight.narrow(0, 0, time)?;
         for block in &self.blocks {
-            x = block.forward(&x, &future)?;
+            x = block.forward(&x)?;
         }
         self.head.forward(&self.norm.forward(&x)?)
     }

@@ -12,7 +12,8 @@ INLINE void add_outer_product(Sums sums[4], Sums left, Sums right) {
 }
 
 kernel void product(global const a_Element* restrict a, global const b_Element* restrict b,
-                    TARGET_PARAMETERS, const Product p) {
+                    TARGET_PARAMETERS, PRODUCT_PARAMETER) {
+    OPEN_PRODUCT
     const ulong id = GLOBAL_ID, down = (ulong)(p.m + 3) / 4, across = (ulong)(p.n + 3) / 4;
     const ulong line = id / across, layer = line / down;
     if (layer >= (ulong)p.batches * p.splits) return;

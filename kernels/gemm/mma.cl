@@ -4,7 +4,8 @@
 
 kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1)))
 void product(global const a_Element* restrict a, global const b_Element* restrict b,
-             TARGET_PARAMETERS, const Product p) {
+             TARGET_PARAMETERS, PRODUCT_PARAMETER) {
+    OPEN_PRODUCT
     local uchar ring[RING_BYTES + SPARE_BYTES] __attribute__((aligned(128)));
     Block own;
     a_Source left;
@@ -20,18 +21,18 @@ void product(global const a_Element* restrict a, global const b_Element* restric
     AWAIT_COPIES(STAGES - 2);
     barrier(CLK_LOCAL_MEM_FENCE);
     uint current = 0, spare = STAGES - 1;
-    read_operands(&warp, 0, 0, A_BYTES);
+    read_operands(&warp, 0, 0, A_BYTES, B_ALONG_K);
 
     int k = 0;
     ROLLED do {
-        read_operands(&warp, 1, current * STAGE_BYTES, current * STAGE_BYTES + A_BYTES);
+        read_operands(&warp, 1, current * STAGE_BYTES, current * STAGE_BYTES + A_BYTES, B_ALONG_K);
         fill_stage(ADDRESS(ring) + spare * STAGE_BYTES, &left, &right, &own, k + (STAGES - 1) * TILE_K);
         multiply(&warp, 0);
         AWAIT_COPIES(STAGES - 2);
         barrier(CLK_LOCAL_MEM_FENCE);
         spare = current;
         current = current == STAGES - 1 ? 0 : current + 1;
-        read_operands(&warp, 0, current * STAGE_BYTES, current * STAGE_BYTES + A_BYTES);
+        read_operands(&warp, 0, current * STAGE_BYTES, current * STAGE_BYTES + A_BYTES, B_ALONG_K);
         multiply(&warp, 1);
         k += TILE_K;
     } while (k < (int)own.depth);

@@ -17,7 +17,8 @@
 
 kernel __attribute__((reqd_work_group_size(1, 1, 1)))
 void product(global const a_Element* restrict a, global const b_Element* restrict b,
-             TARGET_PARAMETERS, const Product p) {
+             TARGET_PARAMETERS, PRODUCT_PARAMETER) {
+    OPEN_PRODUCT
     DECLARE_SUMS(all_sums, (OUT_HOLDS_SUMS ? TILE_ROWS : BLOCK_ROWS) * SUMS_STRIDE);
     DECLARE_SUMS(a_strip, STRIP_ROWS * A_STRIDE);
     DECLARE_SUMS(b_block, DEPTH * BLOCK_COLUMNS);
@@ -51,9 +52,9 @@ void product(global const a_Element* restrict a, global const b_Element* restric
                 }
                 WORKSPACE const SUM* panel = b_block + column * DEPTH;
                 if (own.columns - column > TILE_COLUMNS - WIDTH)
-                    multiply(sums + column, SUMS_STRIDE, rows, A_STRIDE, panel, depth, is_fresh, TILE_VECTORS);
+                    multiply(sums + column, SUMS_STRIDE, rows, A_STRIDE, 1, panel, depth, is_fresh, TILE_VECTORS);
                 else ROLLED for (int j = 0; column + j < own.columns; j += WIDTH)
-                    multiply(sums + column + j, SUMS_STRIDE, rows, A_STRIDE, panel + j, depth, is_fresh, 1);
+                    multiply(sums + column + j, SUMS_STRIDE, rows, A_STRIDE, 1, panel + j, depth, is_fresh, 1);
             }
             if (OUT_HOLDS_SUMS || is_last) finish_rows(&to, row, min(own.rows - row, TILE_ROWS), sums, SUMS_STRIDE);
         }

@@ -6,17 +6,16 @@
 // WIDTH       the neighbouring sums of a row that are handled together, as one `Sums`.
 // GPU_SHAPE   1 if work-items are many and small, and 0 if each takes a whole block alone.
 // EXPRESSION  1 if the epilogue applies a fused expression.
+// AXES        0, or the spatial axes of the operand that is a sliding window. That needs ../window.cl.
+// SPILLED     1 if the Product is too large for the device's kernel arguments, and comes in a buffer.
 //
 // A kernel computes out = alpha * a * b + beta * addend for each batch, where a is [m, k] and b is [k, n]. It is made
 // of a loader for each operand (load/), a multiply (multiply/) and the epilogue (epilogue/). Sizes and strides are
-// arguments, so a new size compiles nothing. With no expression they take 256 bytes, the least that any device allows.
+// arguments, so a new size compiles nothing. With no expression or window they take 256 bytes, the least that any
+// device allows.
 //
 // Structs travel by pointer, and are never copied: Mesa's compilers keep a copy that has padding in private memory.
 
-// Oclgrind cannot run what forced inlining leaves in an unoptimised SPIR build.
-#if defined(__SPIR__) && !defined(__OPTIMIZE__)
-#define always_inline
-#endif
 #define ROLLED _Pragma("unroll 1")
 #define ROUND_UP(count, step) (((count) + (step) - 1) / (step) * (step))
 
@@ -49,7 +48,7 @@ typedef struct {
     long offset, row, column, outer_batch, inner_batch;
 } View;
 
-#define MOST_INPUTS 4
+#define MOST_INPUTS 6
 #define MOST_SCALARS 8
 
 // With `splits` above 1, each split sums `depth` positions of k, and `out` receives plain sums, of type SUM, as
@@ -65,7 +64,18 @@ typedef struct {
     ulong scalars[MOST_SCALARS];
     ulong applies_expression; // 0 while the program is checked, whose known answers are those of the product
 #endif
+#if AXES
+    Window window;
+#endif
 } Product;
+
+#if SPILLED
+#define PRODUCT_PARAMETER global const Product* spilled
+#define OPEN_PRODUCT const Product p = *spilled;
+#else
+#define PRODUCT_PARAMETER const Product p
+#define OPEN_PRODUCT
+#endif
 
 // The position of the first element of one batch's matrix.
 INLINE long start_of(const View* view, uint batch, uint inner_batches) {

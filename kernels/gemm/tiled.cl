@@ -39,7 +39,8 @@ MORE_REGISTERS
 #endif
 kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1)))
 void product(global const a_Element* restrict a, global const b_Element* restrict b,
-             TARGET_PARAMETERS, const Product p) {
+             TARGET_PARAMETERS, PRODUCT_PARAMETER) {
+    OPEN_PRODUCT
     local SUM stages[2][STAGE_SUMS] __attribute__((aligned(4 * SUM_BYTES)));
     Block own;
     a_Source left;

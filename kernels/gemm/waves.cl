@@ -14,7 +14,8 @@
 
 kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) LANES_ATTRIBUTE
 void product(global const a_Element* restrict a, global const b_Element* restrict b,
-             TARGET_PARAMETERS, const Product p) {
+             TARGET_PARAMETERS, PRODUCT_PARAMETER) {
+    OPEN_PRODUCT
     local uint room[ROOM_WORDS + SPARE_BYTES / 4] __attribute__((aligned(16)));
     Block own;
     a_Source left;

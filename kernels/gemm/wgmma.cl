@@ -4,7 +4,8 @@
 
 kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1)))
 void product(global const a_Element* restrict a, global const b_Element* restrict b,
-             TARGET_PARAMETERS, const Product p) {
+             TARGET_PARAMETERS, PRODUCT_PARAMETER) {
+    OPEN_PRODUCT
     local uchar ring[RING_BYTES + 1024] __attribute__((aligned(128)));
     const Address base = (ADDRESS(ring) + 1023) & ~(Address)1023; // where the swizzle starts
     Block own;

@@ -1,13 +1,17 @@
 //! The argument types that let calls be written briefly.
 
+mod attention;
 mod axes;
 mod edge;
 mod element;
 mod loss;
 mod operand;
 mod order;
+mod resize;
 mod slice;
+mod window;
 
+pub use attention::{Attention, Pairs};
 pub use axes::{Axes, Axis, Position, keep};
 pub use edge::Edge;
 pub use element::Element;
@@ -16,7 +20,10 @@ pub(crate) use loss::Summary;
 pub use operand::Operand;
 pub(crate) use operand::Value;
 pub use order::Order;
+pub(crate) use resize::Goal;
+pub use resize::{Interpolation, Resize};
 pub use slice::Slice;
+pub use window::{Conv, Extent, Pool};
 
 /// In a `reshape`, the one size to be worked out; in an `expand`, a size to keep.
 ///

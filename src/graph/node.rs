@@ -1,5 +1,6 @@
 //! The values that tensors look at.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 
 use smallvec::SmallVec;
@@ -10,6 +11,7 @@ use crate::buffer::Buffer;
 use crate::layout::{Layout, Shape};
 use crate::ops::{Op, Unary};
 use crate::plan::Wrap;
+use crate::plan::gemm::Product;
 use crate::sync::lock;
 
 /// A contiguous array: stored in a buffer, pending as a recipe, or empty and neither.
@@ -22,6 +24,7 @@ pub(crate) struct Node {
     pub(super) weight: Weight,
     /// Some of the pending nodes that keep this one alive, for `readers`.
     pub(super) readers: Mutex<SmallVec<[Weak<Node>; 2]>>,
+    holds_images: AtomicBool,
 }
 
 pub(super) struct Pending {
@@ -54,13 +57,15 @@ pub(crate) struct Padding {
     pub fill: Option<u64>,
 }
 
-/// `input @ weight.T + bias`, from `[m, k]`, `[n, k]` and `[n]`. The node has any shape of m * n elements.
+/// A matrix product with a bias: a `linear` or a convolution. The node has any shape with as many elements as it has.
 #[derive(Clone)]
 pub(crate) struct Linear {
     pub input: View,
     /// Of the input's dtype, or f16 or bf16 where that is f32.
     pub weight: View,
     pub bias: Option<View>,
+    /// Where the three lie in their nodes, as a, b and the addend.
+    pub product: Product,
 }
 
 #[derive(Clone)]
@@ -85,7 +90,8 @@ impl Node {
         weight: Weight,
     ) -> View {
         let pending = Mutex::new(recipe.map(|recipe| Pending { recipe, computed: 0, claimed: false }));
-        let node = Node { dtype, shape: Shape::from_slice(shape), buffer, pending, weight, readers: Mutex::default() };
+        let (readers, holds_images) = Default::default();
+        let node = Node { dtype, shape: Shape::from_slice(shape), buffer, pending, weight, readers, holds_images };
         View { node: Arc::new(node), layout: Layout::contiguous(shape) }
     }
 
@@ -126,6 +132,16 @@ impl Node {
     /// The views that this node still needs.
     pub(super) fn inputs(&self) -> SmallVec<[View; 2]> {
         lock(&self.pending).iter().flat_map(|pending| pending.recipe.views()).cloned().collect()
+    }
+
+    /// Whether it holds images with their channels last, which elementwise work on them keeps so.
+    pub fn holds_images(&self) -> bool {
+        self.holds_images.load(Relaxed)
+    }
+
+    /// For a node that no other handle has seen yet.
+    pub fn mark_as_images(&self) {
+        self.holds_images.store(true, Relaxed);
     }
 
     pub fn is_light(&self) -> bool {

@@ -10,15 +10,30 @@ use crate::Result;
 use crate::backend::Backend;
 use crate::buffer::Buffer;
 use crate::layout::Layout;
-use crate::plan::gemm::{Gemm, MAX_EPILOGUE_INPUTS, MAX_EPILOGUE_SCALARS, Product};
+use crate::plan::gemm::{Gemm, MAX_EPILOGUE_INPUTS, MAX_EPILOGUE_SCALARS};
 use crate::plan::{Action, Fused, Plan};
+use crate::sync::lock;
 
 /// The expression is repeated in the kernel's text for each piece of a tile, and lengthens its build.
 const MAX_EPILOGUE_STEPS: usize = 32;
 
 impl Linear {
     fn result_shape(&self) -> [usize; 2] {
-        [self.input.layout.shape[0], self.weight.layout.shape[0]]
+        [self.product.m, self.product.batches() * self.product.n]
+    }
+}
+
+impl Node {
+    /// Whether it is pending on a product that has not been launched.
+    pub(super) fn waits_for_product(&self) -> bool {
+        let mut found = false;
+        if let Some(pending) = lock(&self.pending).as_ref().filter(|_| self.weight.has_products()) {
+            pending.recipe.walk(|node| {
+                found |= node.is_pending() && node.weight.is_product;
+                !found && node.weight.has_products()
+            });
+        }
+        found
     }
 }
 
@@ -48,21 +63,32 @@ impl Trace {
         self.repeating().first().map(|&index| self.visited[index].node.clone())
     }
 
+    /// The most of the work on its product that this trace has finished. Storing that leaves room for another product.
+    pub fn finished_on(&self, product: usize) -> Arc<Node> {
+        let (mut needs_product, mut last) = (SmallVec::<[bool; 16]>::new(), &self.visited[product].node);
+        for (index, visited) in self.visited.iter().enumerate() {
+            needs_product.push(index == product || visited.inputs.iter().any(|&input| needs_product[input]));
+            if needs_product[index] && visited.node.numel() == last.numel() {
+                last = &visited.node;
+            }
+        }
+        last.clone()
+    }
+
     /// Launches the product, once nothing is needed.
     pub fn run_product(&self, backend: &dyn Backend, linear: &Linear, out: &Buffer) -> Result<()> {
         fn buffer(view: &View) -> &Buffer {
             view.node.buffer().expect("the operands were stored first")
         }
-        let (Linear { input, weight, bias }, shape) = (linear, linear.result_shape());
+        let (Linear { input, weight, bias, product }, shape) = (linear, linear.result_shape());
         let as_matrix = |layout: &Layout| layout.reshape(&shape).expect("the epilogue fits");
         let layouts: SmallVec<[_; 4]> = self.sources.iter().map(|source| as_matrix(&source.layout)).collect();
         let inputs: SmallVec<[_; 4]> =
             self.sources.iter().zip(&layouts).map(|(source, layout)| self.input(source, layout)).collect();
         let epilogue = Fused { expression: &self.expression, shape: &shape, inputs: &inputs, scalars: &self.scalars };
-        let addend = bias.as_ref().map(|bias| bias.layout.broadcast_to(&shape));
         backend.run(&Plan::Gemm(Gemm {
             dtype: input.node.dtype,
-            product: Product::new(&input.layout, &weight.layout.clone().transpose(0, 1), addend.as_ref()),
+            product: product.clone(),
             a: buffer(input),
             b: buffer(weight),
             addend: bias.as_ref().map(buffer),

@@ -26,6 +26,8 @@ const MAX_REREAD_BUFFERS: u32 = 2;
 const FEW_COORDINATES: usize = 4;
 const LARGE: usize = 1 << 12;
 const MAX_COST_FOR_FEW: u32 = 64;
+/// Beside a product's own work this much is slight. It allows for the scale and the shift of a batch norm.
+const MAX_COST_IN_EPILOGUE: u32 = 48;
 
 static FUSION: LazyLock<bool> = LazyLock::new(|| settings::get(settings::FUSION).is_none_or(|value| value != "0"));
 
@@ -77,6 +79,8 @@ pub(super) struct Trace {
     values: SmallVec<[Value; 4]>,
     pub guards: Vec<Guard>,
     entered: usize,
+    /// Whether the output waits for a product.
+    is_epilogue: bool,
 }
 
 /// A step, and the entry in `visited` of the node that it reads.
@@ -95,11 +99,13 @@ impl Trace {
             values: SmallVec::new(),
             guards: Vec::new(),
             entered: 0,
+            is_epilogue: false,
         }
     }
 
     /// Adds a pending node of the kernel's shape as a result to store.
     pub fn add_output(&mut self, node: &Arc<Node>) -> Result<(), Obstacle> {
+        self.is_epilogue = node.waits_for_product();
         let (step, visited) = self.compute(node, Reading::new(&Layout::contiguous(&node.shape)))?;
         self.add_result(step)?;
         self.outputs.push(visited);
@@ -164,7 +170,9 @@ impl Trace {
             return Ok((value.step, value.visited));
         }
         let unfused = || Obstacle::Needs(node.clone());
+        let is_slight = self.is_epilogue && node.weight.cost <= MAX_COST_IN_EPILOGUE;
         if !constant
+            && !is_slight
             && !is_worth_computing(node, known.map_or(0, |visited| self.visited[visited].computed), reading.count)
         {
             return Err(unfused());
@@ -208,7 +216,7 @@ impl Trace {
                 }
                 // The first of two products is stored, and the second reads it.
                 if let Some((_, first)) = self.product {
-                    return Err(Obstacle::Needs(self.visited[first].node.clone()));
+                    return Err(Obstacle::Needs(self.finished_on(first)));
                 }
                 if !reading.is_whole(node.numel()) {
                     return Err(unfused());

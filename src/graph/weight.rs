@@ -30,7 +30,7 @@ pub(super) struct Weight {
     /// The longest chain of pending products.
     products: u32,
     /// Whether the node is a product itself. A kernel above it sees a buffer, and nothing of what lies below.
-    is_product: bool,
+    pub is_product: bool,
     pub pattern: Pattern,
     /// Evaluating something below has failed. The next read will try again and report it; new nodes do not.
     stalled: bool,
@@ -102,6 +102,10 @@ impl Weight {
             visited.push(view);
         }
         weight
+    }
+
+    pub fn has_products(&self) -> bool {
+        self.products > 0
     }
 
     /// Whether it is a few cheap operations, which a larger kernel takes in without storing any.

@@ -24,12 +24,16 @@
 //! # Ok::<(), cltensor::Error>(())
 //! ```
 
+mod attention;
+mod convolutions;
 mod linear;
 mod norms;
 mod recurrent;
 
+pub use attention::{KvCache, MultiheadAttention};
+pub use convolutions::{Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d};
 pub use linear::{Embedding, Linear};
-pub use norms::{LayerNorm, RmsNorm};
+pub use norms::{BatchNorm, GroupNorm, LayerNorm, RmsNorm};
 pub use recurrent::{Gru, Lstm, Recurrent};
 
 use crate::{DType, Device, Result, Rng, Tensor};

@@ -1,7 +1,8 @@
-//! Layers that normalise the last axis.
+//! Layers that normalise: the last axis, or the channels of images.
 
 use super::stored;
-use crate::{DType, Device, Result, Tensor, parameters};
+use crate::error::bail;
+use crate::{DType, Device, Frozen, Result, Tensor, parameters};
 
 /// [`Tensor::layer_norm`], with its weight and bias.
 #[derive(Debug, Clone)]
@@ -47,5 +48,99 @@ impl RmsNorm {
     /// Keeps the shape `[.., width]`.
     pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
         x.rms_norm(Some(&self.weight), self.eps)
+    }
+}
+
+/// Batch norm for any number of spatial axes: PyTorch's `BatchNorm1d`, `2d` and `3d`.
+///
+/// There is no mode to switch. `forward` is for inference. `forward_training` changes the running statistics, so a model
+/// that calls it is trained with [`value_and_grad_mut`](crate::value_and_grad_mut).
+///
+/// ```
+/// use cltensor::{DType, Device, Rng, nn, value_and_grad_mut};
+///
+/// let x = Rng::new(1).normal([8, 3, 4, 4], DType::F32, &Device::cpu())? + 5.0;
+/// let mut norm = nn::BatchNorm::new(3, x.device())?;
+/// let (_loss, _gradients) = value_and_grad_mut(&mut norm, |norm| norm.forward_training(&x)?.relu().mean(..))?;
+/// assert!(norm.running_mean.min(..)?.item::<f32>()? > 0.4);
+/// # Ok::<(), cltensor::Error>(())
+/// ```
+#[derive(Debug, Clone)]
+pub struct BatchNorm {
+    /// `[channels]`, as are the next three.
+    pub weight: Tensor,
+    /// What is added last.
+    pub bias: Tensor,
+    /// What inference subtracts.
+    pub running_mean: Frozen<Tensor>,
+    /// The unbiased variance that inference uses.
+    pub running_var: Frozen<Tensor>,
+    /// An i64 with no axes, which PyTorch's files hold too.
+    pub num_batches_tracked: Tensor,
+    /// The share of each batch in the running statistics.
+    pub momentum: f64,
+    /// What is added to the variance.
+    pub eps: f64,
+}
+parameters!(BatchNorm { weight, bias, running_mean, running_var, num_batches_tracked; momentum, eps });
+
+impl BatchNorm {
+    /// The weight and the variance are 1, the bias and the mean 0, the momentum 0.1, and `eps` 1e-5.
+    pub fn new(channels: usize, device: &Device) -> Result<BatchNorm> {
+        let all = |value: i32| stored(Tensor::full([channels], value, DType::F32, device)?);
+        Ok(BatchNorm {
+            weight: all(1)?,
+            bias: all(0)?,
+            running_mean: Frozen(all(0)?),
+            running_var: Frozen(all(1)?),
+            num_batches_tracked: Tensor::from_vec(vec![0i64], [], device)?,
+            momentum: 0.1,
+            eps: 1e-5,
+        })
+    }
+
+    /// [`Tensor::batch_norm`], by the running statistics.
+    pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        x.batch_norm(&self.running_mean, &self.running_var, Some(&self.weight), Some(&self.bias), self.eps)
+    }
+
+    /// [`Tensor::batch_norm_training`], by the batch's own statistics, towards which the running ones move.
+    pub fn forward_training(&mut self, x: &Tensor) -> Result<Tensor> {
+        let (count, running) =
+            (stored(self.num_batches_tracked.try_add(1)?)?, (&mut *self.running_mean, &mut *self.running_var));
+        let result =
+            x.batch_norm_training(Some(running), Some(&self.weight), Some(&self.bias), self.momentum, self.eps)?;
+        self.num_batches_tracked = count;
+        Ok(result)
+    }
+}
+
+/// [`Tensor::group_norm`], with its weight and bias.
+#[derive(Debug, Clone)]
+pub struct GroupNorm {
+    /// `[channels]`.
+    pub weight: Tensor,
+    /// `[channels]`.
+    pub bias: Tensor,
+    /// How many groups the channels form.
+    pub groups: usize,
+    /// What is added to the variance.
+    pub eps: f64,
+}
+parameters!(GroupNorm { weight, bias; groups, eps });
+
+impl GroupNorm {
+    /// The weight is 1, the bias 0, and `eps` 1e-5.
+    pub fn new(groups: usize, channels: usize, device: &Device) -> Result<GroupNorm> {
+        if groups == 0 || !channels.is_multiple_of(groups) {
+            bail!(Shape, "GroupNorm::new", "{groups} groups do not divide {channels} channels");
+        }
+        let weight = stored(Tensor::ones([channels], DType::F32, device)?)?;
+        Ok(GroupNorm { bias: stored(weight.zeros_like())?, weight, groups, eps: 1e-5 })
+    }
+
+    /// Keeps the shape `[batch, channels, ..]`.
+    pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        x.group_norm(self.groups, Some(&self.weight), Some(&self.bias), self.eps)
     }
 }

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::{Action, Fused, Input, Map, Strided};
+use super::{Action, Fused, Input, Map, Strided, Window};
 use crate::buffer::Buffer;
 use crate::layout::Layout;
 use crate::{DType, Scalar};
@@ -31,13 +31,13 @@ pub(crate) struct Gemm<'a> {
     pub epilogue: Option<&'a Epilogue<'a>>,
 }
 
-/// Elementwise work on a float product with no batch axes, whose one result is stored in place of the product's.
+/// Elementwise work on a float product, whose one result is stored in place of the product's.
 ///
-/// Its shape is [m, n], and its result has the product's dtype. `Action::Product` is what would have been stored, after
+/// Its shape is [m, batches * n]: the only batches are a convolution's groups, which lie side by side. Its result has the product's dtype. `Action::Product` is what would have been stored, after
 /// rounding. It reads no positions, and at most [`MAX_EPILOGUE_INPUTS`] inputs and [`MAX_EPILOGUE_SCALARS`] scalars.
 pub(crate) type Epilogue<'a> = Fused<'a>;
 
-pub(crate) const MAX_EPILOGUE_INPUTS: usize = 4;
+pub(crate) const MAX_EPILOGUE_INPUTS: usize = 6;
 pub(crate) const MAX_EPILOGUE_SCALARS: usize = 8;
 
 impl Gemm<'_> {
@@ -50,9 +50,17 @@ impl Gemm<'_> {
     /// What is read and written, with each element of a batch's matrices counted once.
     pub fn bytes(&self) -> usize {
         let Product { m, n, k, .. } = self.product;
-        let lines = (m * self.dtype.size() + n * self.b_dtype.size()).saturating_mul(self.product.batches());
+        let mut elements = [m, n].map(|lines| lines.saturating_mul(k));
+        if let Some(windowed) = &self.product.windowed {
+            let channels = if windowed.is_depthwise { n } else { windowed.window.channels };
+            elements[windowed.operand()] = windowed.window.pixels() * channels;
+        }
+        let read = elements[A]
+            .saturating_mul(self.dtype.size())
+            .saturating_add(elements[B].saturating_mul(self.b_dtype.size()));
         let results = self.product.results() * self.dtype.size();
-        lines.saturating_mul(k).saturating_add(results).saturating_add(self.epilogue.map_or(0, Fused::bytes_read))
+        let read = read.saturating_mul(self.product.batches());
+        read.saturating_add(results).saturating_add(self.epilogue.map_or(0, Fused::bytes_read))
     }
 
     /// Hands `run` the epilogue, if there is one, as a plan of its own that works in place on the stored product.
@@ -89,6 +97,23 @@ pub(crate) struct BatchAxis {
     pub strides: [isize; 4],
 }
 
+/// An operand that is the matrix of a sliding window, and is never stored. Of its [`Matrix`], only the offset counts.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Windowed {
+    pub window: Window,
+    /// Whether k goes along the positions, as in the gradient of the weights, and not along a line.
+    pub sums_positions: bool,
+    /// Each column of the result then has a matrix a of its own, one element further on than the last one's. The
+    /// window has one channel, b is dense, the addend is one row, alpha and beta are 1, and there are no batches.
+    pub is_depthwise: bool,
+}
+
+impl Windowed {
+    pub fn operand(&self) -> usize {
+        if self.sums_positions && !self.is_depthwise { B } else { A }
+    }
+}
+
 /// The geometry of [m, k] times [k, n]. No size is zero.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Product {
@@ -98,6 +123,7 @@ pub(crate) struct Product {
     pub matrices: [Matrix; 4],
     /// Outermost first. As `new` leaves them, each batch's results are m * n neighbours, in this order.
     pub batch: SmallVec<[BatchAxis; 2]>,
+    pub windowed: Option<Box<Windowed>>,
 }
 
 impl Product {
@@ -126,7 +152,7 @@ impl Product {
                 _ => batch.push(inner),
             }
         }
-        let product = Product { m, n, k, matrices, batch };
+        let product = Product { m, n, k, matrices, batch, windowed: None };
         let into_columns = || Some(product.transposed().batch_as_rows()?.transposed());
         product.batch_as_rows().or_else(into_columns).unwrap_or(product)
     }
@@ -147,13 +173,22 @@ impl Product {
         Some(folded)
     }
 
-    /// With the operands swapped: the transpose of a * b is the transpose of b times that of a.
+    /// With the operands swapped: the transpose of a * b is the transpose of b times that of a. Neither is a window.
     pub fn transposed(&self) -> Product {
         let mut matrices = self.matrices.map(|matrix| Matrix { row: matrix.column, column: matrix.row, ..matrix });
         matrices.swap(A, B);
         let mut batch = self.batch.clone();
         batch.iter_mut().for_each(|axis| axis.strides.swap(A, B));
-        Product { m: self.n, n: self.m, k: self.k, matrices, batch }
+        Product { m: self.n, n: self.m, k: self.k, matrices, batch, windowed: None }
+    }
+
+    /// The window that this operand is, if it is one.
+    pub fn window(&self, operand: usize) -> Option<&Window> {
+        self.windowed.as_ref().filter(|windowed| windowed.operand() == operand).map(|windowed| &windowed.window)
+    }
+
+    pub fn is_depthwise(&self) -> bool {
+        self.windowed.as_ref().is_some_and(|windowed| windowed.is_depthwise)
     }
 
     pub fn batches(&self) -> usize {

@@ -1,15 +1,19 @@
 //! Plans: the few primitives that a backend runs, as data. Their arguments have been checked.
 
+mod attention;
 mod fused;
 mod indexed;
 mod reduce;
 mod rows;
 mod short_axis;
+mod window;
 
+pub(crate) use attention::{Attend, Band};
 pub(crate) use fused::{Action, Expression, Fused, Input, Map, Step, Wrap};
 pub(crate) use indexed::{Accumulate, Compact, Indexed, Sharing};
 pub(crate) use reduce::{Reduce, Reduction, SquaringRange};
 pub(crate) use rows::{Keys, Normalization, Normalize, Scan, Sort};
+pub(crate) use window::{MOST_POSITIONS, MaxPool, Spot, Unpool, WINDOW_AXES, Window, WindowAxis};
 pub(crate) mod gemm;
 
 use crate::DType;
@@ -29,6 +33,8 @@ pub(crate) enum Plan<'a> {
     Compact(Compact<'a>),
     Scan(Scan<'a>),
     Sort(Sort<'a>),
+    MaxPool(MaxPool<'a>),
+    Unpool(Unpool<'a>),
 }
 
 /// Elements of a buffer, as a layout picks them.

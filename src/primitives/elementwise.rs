@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use super::tape::Track;
-use super::{Tensor, slopes};
+use super::{Tensor, images, slopes};
 use crate::graph::{self, Argument, Node, Recipe};
 use crate::layout::{Shape, broadcast_shapes};
 use crate::ops::{Binary, Op, Unary};
@@ -55,8 +55,22 @@ pub(crate) fn apply<const N: usize>(
     dtype: DType,
     device: &Device,
 ) -> Tensor {
-    let pending = |arguments| {
-        Tensor::from_view(graph::defer(device.backend(), Recipe::Apply(op, arguments), dtype, shape), device)
+    let channels = inputs.iter().find_map(|input| images::channel_axis(&input.argument, shape));
+    apply_with(op, inputs, shape, dtype, device, channels)
+}
+
+/// The result is contiguous, unless it has an axis of `channels` to keep last in memory.
+fn apply_with<const N: usize>(
+    op: Op,
+    inputs: [Input; N],
+    shape: &[usize],
+    dtype: DType,
+    device: &Device,
+    channels: Option<usize>,
+) -> Tensor {
+    let pending = |arguments| match channels {
+        None => Tensor::from_view(graph::defer(device.backend(), Recipe::Apply(op, arguments), dtype, shape), device),
+        Some(axis) => images::pending(op, arguments, shape, axis, dtype, device),
     };
     if !inputs.iter().any(|input| input.track.is_open()) {
         return pending(SmallVec::from_iter(inputs.map(|input| input.argument)));
@@ -85,13 +99,17 @@ impl Tensor {
 
     /// A pending, contiguous copy in any dtype.
     pub(super) fn pending_copy(&self, dtype: DType) -> Tensor {
-        apply(Op::Cast, [self.into()], self.shape(), dtype, &self.device)
+        apply_with(Op::Cast, [self.into()], self.shape(), dtype, &self.device, None)
     }
 
     /// This tensor in a dtype that the device has.
     #[inline(never)]
     pub(crate) fn cast(&self, dtype: DType) -> Tensor {
-        if dtype == self.dtype() { self.clone() } else { self.pending_copy(dtype) }
+        if dtype == self.dtype() {
+            self.clone()
+        } else {
+            apply(Op::Cast, [self.into()], self.shape(), dtype, &self.device)
+        }
     }
 
     /// This tensor in the float dtype that it is computed in: f32, or f64 if it is f64.

@@ -6,6 +6,7 @@ use super::totals::{Form, Inputs};
 use super::{Tensor, join};
 use crate::graph::{self, Linear, Recipe};
 use crate::layout::Shape;
+use crate::plan::gemm::Product;
 use crate::{DType, Result};
 
 /// The bytes of weights that are converted at a time, where no kernel converts them as it reads.
@@ -28,10 +29,9 @@ pub(crate) fn linear(input: &Tensor, weight: &Tensor, bias: Option<&Tensor>, sha
 fn multiply(input: &Tensor, weight: &Tensor, bias: Option<&Tensor>, shape: &[usize]) -> Result<Tensor> {
     let (dtype, outputs, depth) = (input.dtype(), weight.shape()[0], weight.shape()[1]);
     if dtype == weight.dtype() || (dtype == DType::F32 && weight.dtype().size() == 2) {
-        let product =
-            Linear { input: input.view.clone(), weight: weight.view.clone(), bias: bias.map(|bias| bias.view.clone()) };
-        let view = graph::defer(weight.backend(), Recipe::Linear(Box::new(product)), dtype, shape);
-        return Ok(Tensor::from_view(view, weight.device()));
+        let addend = bias.map(|bias| bias.layout().broadcast_to(&[input.shape()[0], outputs]));
+        let product = Product::new(input.layout(), &weight.layout().clone().transpose(0, 1), addend.as_ref());
+        return Ok(pending_product([input, weight], bias, product, shape));
     }
     let step = (CONVERTED_BYTES / (depth * dtype.size())).max(1);
     if outputs <= step {
@@ -47,6 +47,18 @@ fn multiply(input: &Tensor, weight: &Tensor, bias: Option<&Tensor>, shape: &[usi
     };
     let parts = (0..outputs).step_by(step).map(part).collect::<Result<Vec<_>>>()?;
     join(&parts.iter().collect::<Vec<_>>(), shape.len() - 1, shape, dtype)
+}
+
+/// A product in the dtype of its first factor, in any shape that has its count. It is on no tape.
+pub(super) fn pending_product(
+    [a, b]: [&Tensor; 2],
+    bias: Option<&Tensor>,
+    product: Product,
+    shape: &[usize],
+) -> Tensor {
+    let linear =
+        Linear { input: a.view.clone(), weight: b.view.clone(), bias: bias.map(|bias| bias.view.clone()), product };
+    Tensor::from_view(graph::defer(a.backend(), Recipe::Linear(Box::new(linear)), a.dtype(), shape), a.device())
 }
 
 /// The input's gradient is a `linear` too, so the derivative of an activation before it joins its launch.

@@ -90,6 +90,5 @@ fn norm_rule(input: Tensor, kind: Normalization, affine: [Option<&Tensor>; 2], e
 
 /// The same elements, side by side along the last axis. It copies only if they are not.
 fn with_contiguous_rows(tensor: Tensor) -> Result<Tensor> {
-    let contiguous = tensor.layout().axes().next_back().is_none_or(|(size, stride)| size == 1 || stride == 1);
-    if contiguous { Ok(tensor) } else { tensor.dense() }
+    if tensor.has_contiguous_rows() { Ok(tensor) } else { tensor.dense() }
 }

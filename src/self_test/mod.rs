@@ -6,6 +6,7 @@ mod checker;
 mod copies;
 mod elementwise;
 mod indexing;
+mod networks;
 mod pieces;
 mod products;
 mod reductions;
@@ -32,6 +33,8 @@ const GROUPS: &[Group] = &[
     ("conversions", elementwise::conversions),
     ("reductions", reductions::all),
     ("matrix products", products::all),
+    ("convolutions and pools", networks::convolutions_and_pools),
+    ("attention", networks::attention),
     ("softmax and norms", rows::softmax_and_norms),
     ("scans and sorts", rows::scans_and_sorts),
     ("indexing", indexing::all),

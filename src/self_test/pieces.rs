@@ -1,7 +1,7 @@
 //! Launches cut into pieces, as long ones are on a GPU. Each piece finds its place by a global offset.
 
 use super::checker::{Checker, Tolerance};
-use crate::{DType, Device, Order, Result, Rng, Tensor};
+use crate::{Attention, DType, Device, Order, Pool, Result, Rng, Tensor};
 
 pub(super) fn all(checker: &mut Checker) {
     let device = checker.device.clone();
@@ -31,10 +31,21 @@ fn each_family(checker: &mut Checker) {
         added_by_index.index_add_(1, &backwards(columns)?, &x)?;
         let mut scattered = whole(&[rows, columns], 5, device)?;
         scattered.index_copy_(0, &order, &x)?;
+        let heads = whole(&[3, 6, 8], 8, device)?;
         Ok(vec![
             ("+=".into(), Tolerance::Exact, added),
             ("sum".into(), Tolerance::Exact, x.sum(1)?),
             ("matmul".into(), Tolerance::Exact, x.matmul(&whole(&[columns, rows], 6, device)?)?),
+            (
+                "max_pool1d".into(),
+                Tolerance::Exact,
+                whole(&[rows, rows.min(40), 8], 7, device)?.t().max_pool1d(Pool::new(3))?,
+            ),
+            (
+                "attention".into(),
+                Tolerance::Beside(1.0),
+                heads.scaled_dot_product_attention(&heads, &heads, Attention::default())?,
+            ),
             ("softmax".into(), Tolerance::Relative, x.softmax(1)?),
             ("cumsum".into(), Tolerance::Exact, x.cumsum(1)?),
             ("sort".into(), Tolerance::Exact, x.sort(1, Order::Ascending)?.1),

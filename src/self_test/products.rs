@@ -4,7 +4,7 @@ use super::checker::{Checker, Tolerance};
 use crate::{DType, Device, Result, Rng, Tensor};
 
 /// Small whole numbers, whose sums are exact in any order. They are made on the host, so they cost no build.
-fn whole(shape: &[usize], dtype: DType, seed: u64, device: &Device) -> Result<Tensor> {
+pub(super) fn whole(shape: &[usize], dtype: DType, seed: u64, device: &Device) -> Result<Tensor> {
     Rng::new(seed).randint(shape, -3..4, &Device::cpu())?.to_dtype(dtype)?.to_device(device)
 }
 

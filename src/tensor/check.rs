@@ -29,6 +29,35 @@ impl Tensor {
         Err(Error::DeviceMismatch { op, left: self.device().to_string(), right: other.device().to_string() })
     }
 
+    /// Refuses an operand of this tensor's operation that is on another device, or is no float.
+    pub(super) fn check_float(&self, op: &'static str, name: &str, operand: &Tensor) -> Result<()> {
+        self.same_device(op, operand)?;
+        if !operand.dtype().is_float() {
+            bail!(DType, op, "the {name} must be a float, not {}; convert it with to_dtype", operand.dtype());
+        }
+        Ok(())
+    }
+
+    /// The same for a vector that must have an element for each of so many channels.
+    pub(super) fn check_for_channels(
+        &self,
+        op: &'static str,
+        name: &str,
+        vector: Option<&Tensor>,
+        channels: usize,
+    ) -> Result<()> {
+        let Some(vector) = vector else { return Ok(()) };
+        if vector.shape() != [channels] {
+            bail!(
+                Shape,
+                op,
+                "the {name} has the shape {:?}, but {channels} channels need [{channels}]",
+                vector.shape()
+            );
+        }
+        self.check_float(op, name, vector)
+    }
+
     pub(crate) fn check_mask(&self, op: &'static str) -> Result<()> {
         if self.dtype() != DType::Bool {
             bail!(DType, op, "the mask must be bool, not {}; make one with a comparison", self.dtype());

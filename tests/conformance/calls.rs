@@ -122,7 +122,7 @@ pub fn call(op: &str, inputs: &[Input], args: &Value) -> Option<Result<Vec<Tenso
         "pad" => x.pad(signed("axis"), size("before"), size("after"), super::values::scalar(&args["value"])),
         "split" => return Some(x.split(sizes(&args["sizes"]), signed("axis"))),
         "chunk" => return Some(x.chunk(size("count"), signed("axis"))),
-        _ => return None,
+        _ => return super::networks::call(op, x, optional, args),
     };
     Some(result.map(|result| vec![result]))
 }

@@ -161,7 +161,8 @@ def indexing() -> Iterator[str]:
 def losses() -> Iterator[str]:
     for reduction in REDUCTIONS:
         x = torch.tensor([[0.0, 1.0, -1.0], [0.5, 4.0, -2.0]])
-        for op, extra in [("mse_loss", {}), ("l1_loss", {}), ("huber_loss", {"delta": 1.0})]:
+        extras: dict[str, dict[str, Any]] = {"mse_loss": {}, "l1_loss": {}, "huber_loss": {"delta": 1.0}}
+        for op, extra in extras.items():
             yield gradient_case(f"{reduction} kinks", F + op, x, torch.zeros(2, 3), reduction=reduction, **extra)
             yield gradient_case(reduction, F + op, sample("bf16", 5), sample("bf16", 5), reduction=reduction, **extra)
         for weight, pos_weight in [(None, None), (normal(2, 1), None), (normal(3), normal(3).abs())]:

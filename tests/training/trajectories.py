@@ -89,4 +89,4 @@ def gpt() -> Named:
 if __name__ == "__main__":
     torch.manual_seed(0)
     answers = {name: tensor.contiguous() for group in (trajectories, layers, gpt) for name, tensor in group()}
-    save_file(answers, Path(__file__).with_suffix(".safetensors"), {"torch": torch.__version__})
+    save_file(answers, Path(__file__).with_name("answers.safetensors"), {"torch": torch.__version__})

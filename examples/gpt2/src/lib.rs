@@ -1,6 +1,5 @@
 //! GPT-2 on cltensor: the model with its cache, sampling, and downloads from Hugging Face.
 
-pub mod hub;
 pub mod model;
 pub mod random;
 pub mod sampler;
@@ -9,6 +8,7 @@ use std::path::Path;
 
 use anyhow::{Result, anyhow, bail};
 use cltensor::DType;
+pub use hub;
 use tokenizers::Tokenizer;
 
 /// The model that is used unless `--model` names another.

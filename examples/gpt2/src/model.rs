@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use cltensor::io::Safetensors;
-use cltensor::{DType, Device, INFER, Tensor, s};
+use cltensor::{Attention, DType, Device, INFER, Tensor, s};
 use serde::Deserialize;
 
 /// The files that [`Model::load`] reads.
@@ -70,15 +70,8 @@ struct Block {
 }
 
 impl Block {
-    /// `x` is `[tokens, width]` and follows the `start` tokens in `cache`. `future` marks what each token must not see.
-    fn forward(
-        &self,
-        x: Tensor,
-        cache: &mut Tensor,
-        start: usize,
-        future: &Tensor,
-        config: &Config,
-    ) -> cltensor::Result<Tensor> {
+    /// `x` is `[tokens, width]` and follows the `start` tokens in `cache`.
+    fn forward(&self, x: Tensor, cache: &mut Tensor, start: usize, config: &Config) -> cltensor::Result<Tensor> {
         let [tokens, width] = x.dims()?;
         let end = start + tokens;
         let projected = self.attention_in.linear(&self.attention_norm.normalise(&x, config)?)?;
@@ -89,9 +82,8 @@ impl Block {
         cache.assign(s![.., .., start..end], projected.slice(s![1..])?)?;
         let (keys, values) = (cache.slice(s![0, .., ..end])?, cache.slice(s![1, .., ..end])?);
 
-        let scores = projected.select(0, 0)?.matmul(&keys.t())? * ((width / config.heads) as f64).powf(-0.5);
-        let scores = scores.masked_fill(future, f64::NEG_INFINITY)?;
-        let attended = scores.softmax(-1)?.matmul(&values)?.transpose(0, 1)?.reshape([tokens, width])?;
+        let attended = projected.select(0, 0)?.scaled_dot_product_attention(&keys, &values, Attention::default().causal(start))?;
+        let attended = attended.transpose(0, 1)?.reshape([tokens, width])?;
         let x = x + self.attention_out.linear(&attended)?;
 
         let hidden = self.mlp_in.linear(&self.mlp_norm.normalise(&x, config)?)?.gelu_tanh();
@@ -166,12 +158,10 @@ impl Model {
         let device = self.token_embedding.device();
         let ids = Tensor::from_slice(tokens, [tokens.len()], device)?;
         let mut x = self.token_embedding.index_select(0, &ids)? + self.position_embedding.slice(s![start..end])?;
-        // Both of these keep the programs few: every block then starts from a stored `x`, and every step has a mask.
+        // Every block then starts from a stored `x`, which keeps the programs few.
         x.eval()?;
-        let positions = Tensor::arange(0, end, 1, DType::I32, device)?;
-        let future = positions.gt(positions.slice(s![start..])?.unsqueeze(1)?)?;
         for (block, cached) in self.blocks.iter().zip(&mut cache.blocks) {
-            x = block.forward(x, cached, start, &future, &self.config)?;
+            x = block.forward(x, cached, start, &self.config)?;
         }
         let last = self.final_norm.normalise(&x.select(0, -1)?, &self.config)?;
         let logits = last.linear(&self.output_embedding, None)?;

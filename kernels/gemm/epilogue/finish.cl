@@ -8,8 +8,9 @@
 #if EXPRESSION
 #define TARGET_PARAMETERS                                                                                  \
     global const Element* restrict addend, global Element* restrict out, global const uchar* restrict input0, \
-    global const uchar* restrict input1, global const uchar* restrict input2, global const uchar* restrict input3
-#define TARGET_ARGUMENTS addend, out, input0, input1, input2, input3
+    global const uchar* restrict input1, global const uchar* restrict input2, global const uchar* restrict input3, \
+    global const uchar* restrict input4, global const uchar* restrict input5
+#define TARGET_ARGUMENTS addend, out, input0, input1, input2, input3, input4, input5
 #else
 #define TARGET_PARAMETERS global const Element* restrict addend, global Element* restrict out
 #define TARGET_ARGUMENTS addend, out
@@ -61,9 +62,13 @@ INLINE void aim(Target* to, const Product* p, const Block* own, const bool is_pa
     to->is_wide = (!GPU_SHAPE || (own->columns & (WIDTH - 1)) == 0) && to->in_out.is_wide &&
                   (!to->has_addend || to->in_addend.is_wide);
 #if EXPRESSION
-    to->inputs[0] = input0, to->inputs[1] = input1, to->inputs[2] = input2, to->inputs[3] = input3;
-    UNROLL for (int i = 0; i < MOST_INPUTS; i++)
-        locate(&to->in_inputs[i], own, p->inputs[i].offset, p->inputs[i].row, p->inputs[i].column);
+    to->inputs[0] = input0, to->inputs[1] = input1, to->inputs[2] = input2;
+    to->inputs[3] = input3, to->inputs[4] = input4, to->inputs[5] = input5;
+    // The only batches here are a convolution's groups. They lie side by side, so `start` counts columns.
+    UNROLL for (int i = 0; i < MOST_INPUTS; i++) {
+        const long column = p->inputs[i].column;
+        locate(&to->in_inputs[i], own, p->inputs[i].offset + start * column, p->inputs[i].row, column);
+    }
     UNROLL for (int i = 0; i < MOST_SCALARS; i++) to->scalars[i] = p->scalars[i];
     to->applies_expression = p->applies_expression != 0;
     to->is_last = true;

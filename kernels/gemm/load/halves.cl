@@ -1,8 +1,9 @@
 // The loader that takes tiles of ACROSS x TILE_K halves into local memory as they are, by way of registers, for AMD's
-// and Intel's matrix units. Needs strided.cl.
+// and Intel's matrix units. Needs a source.
 //
 // ITEMS        work-items in the work-group, all of which take part.
 // BY_POSITION  1 if lanes take different positions of k (`pairs`), 0 if different rows of a or columns of b (`chunk`).
+// IN_PAIRS     1 if each pair of positions of k has a line of its own. It must be if BY_POSITION, or not ALONG_K.
 // OFFSET       int, or long if one tile spans 2^31 elements.
 //
 // The operand consists of aligned pieces of eight, of which a line's last is filled up with zeros. A tile is fetched,
@@ -17,7 +18,6 @@
 
 // A word holds a pair of positions of k, and a chunk is four pairs. Its words are neighbours where they can be both
 // stored and read that way. Otherwise each pair has a line of its own, which goes across.
-#define IN_PAIRS (BY_POSITION | !ALONG_K)
 #define PAIR_PITCH (ACROSS + 4 * BY_POSITION)
 #define CHUNK_PITCH (4 * PAIR_PITCH + 4 * BY_POSITION)
 enum { OF(TILE_WORDS) = TILE_K / 8 * CHUNK_PITCH };
@@ -47,7 +47,11 @@ INLINE uint4 OF(chunk)(local const uint* tile, uint first, uint across, uint k) 
 
 typedef struct {
     uint4 fetched[LOADS];
+#if IS_WINDOW
+    uint padding; // a bit for each load that is stashed as zeros
+#else
     int depth;
+#endif
 } OF(Loader);
 
 // Where this work-item's load number `i` lies in a tile: across in x, and along k in y. Across, loads come in twos
@@ -61,8 +65,17 @@ INLINE int2 OF(place_of_load)(int i) {
 
 // Fetches the tile at position `k`, of which `depth` positions exist: at least one.
 INLINE void OF(fetch)(OF(Loader)* loader, const OF(Source)* source, int k, int depth) {
-    global const OF(Element)* from = OF(address)(source, 0, k);
     const int last = ALONG_K ? source->count - 1 : (source->count - 1) & ~7;
+#if IS_WINDOW
+    loader->padding = 0;
+    UNROLL for (int i = 0; i < LOADS; i++) {
+        const int2 place = OF(place_of_load)(i);
+        global const OF(Element)* from;
+        loader->padding |= (uint)!OF(find)(&from, source, min(place.x, last), k + place.y, place.y < depth) << i;
+        loader->fetched[i] = *(global const uint4*)from;
+    }
+#else
+    global const OF(Element)* from = OF(address)(source, 0, k);
     UNROLL for (int i = 0; i < LOADS; i++) {
         const int2 place = OF(place_of_load)(i);
         const OFFSET along = place.y * (OFFSET)source->k_stride;
@@ -70,11 +83,16 @@ INLINE void OF(fetch)(OF(Loader)* loader, const OF(Source)* source, int k, int d
         loader->fetched[i] = *(global const uint4*)(from + offset);
     }
     loader->depth = depth;
+#endif
 }
 
 INLINE uint4 OF(fetched_or_zeros)(const OF(Loader)* loader, const int i) {
     const uint4 piece = loader->fetched[i];
+#if IS_WINDOW
+    return loader->padding & 1u << i ? (uint4)0 : piece;
+#else
     return OF(place_of_load)(i).y < loader->depth ? piece : (uint4)0;
+#endif
 }
 
 INLINE void OF(stash)(const OF(Loader)* loader, local uint* tile) {

@@ -1,4 +1,4 @@
-// The loader that packs a block into a CPU's workspace as sums. Needs strided.cl and workspace.cl.
+// The loader that packs a block into a CPU's workspace as sums. Needs a source and workspace.cl.
 //
 // A block lies there as it does in the product: the rows of a go along k, and those of b across.
 
@@ -22,6 +22,68 @@ INLINE Sums OF(vector)(global const OF(Element)* from) {
 INLINE WORKSPACE SUM* OF(in_panels)(WORKSPACE SUM* panels, const int columns, const int size, int row, uint column) {
     return panels + column / columns * size + row * columns + REST(column, columns);
 }
+
+#if IS_WINDOW
+
+// Fills `length` columns of a row from neighbouring elements, or with zeros.
+INLINE void OF(fill)(WORKSPACE SUM* panels, const int panel_columns, const int panel_size, int row, int column,
+                     global const OF(Element)* from, int length, const bool is_padding) {
+#define TO(i) OF(in_panels)(panels, panel_columns, panel_size, row, column + (i))
+    typedef UNALIGNED(SUM, WIDTH) Unaligned;
+    int i = 0;
+    // A row of a is one panel, so its last vector can step back. In b, a vector must not straddle two.
+    if (IS_A && length >= WIDTH) {
+        ROLLED for (; i < length; i += WIDTH) {
+            const int at = min(i, length - WIDTH);
+            ((WORKSPACE Unaligned*)(panels + row * panel_columns + column + at))->lanes =
+                is_padding ? (Sums)0 : OF(vector)(from + at);
+        }
+        return;
+    }
+    ROLLED for (; i < length && (column + i) % WIDTH != 0; i++) *TO(i) = is_padding ? 0 : TO_SUMS(FORMAT, 1, from[i]);
+    ROLLED for (; i + WIDTH <= length; i += WIDTH) VECTOR_OF(TO(i)) = is_padding ? (Sums)0 : OF(vector)(from + i);
+    ROLLED for (; i < length; i++) *TO(i) = is_padding ? 0 : TO_SUMS(FORMAT, 1, from[i]);
+#undef TO
+}
+
+// As `pack` for a strided source, below. It copies the channels of a tap at a time, or those of a whole run of taps.
+INLINE void OF(pack)(WORKSPACE SUM* panels, const int panel_columns, const int panel_size, const OF(Source)* source,
+                     int first, int count, long k, int depth) {
+    const Window* window = source->window;
+    const WindowAxis* inner = &window->axes[0];
+    const int rows = IS_A ? count : depth, columns = IS_A ? depth : count, channels = window->channels.count;
+    Spot positions[DEPTH > 48 ? DEPTH : 48];
+    ROLLED for (int row = 0; row < rows; row++) {
+        find_position(&positions[row], window, source->position + (IS_A ? first : k) + row);
+        if (!IS_A && columns % WIDTH != 0)
+            VECTOR_OF(OF(in_panels)(panels, panel_columns, panel_size, row, columns / WIDTH * WIDTH)) = 0;
+    }
+    ROLLED for (int column = 0, length; column < columns; column += length) {
+        Spot start, end;
+        const uint element = source->element + (IS_A ? k : first) + column;
+        const int channel = find_element(&start, window, element);
+        const int taps = window->has_runs ? inner->taps.count - start.at[0] / inner->dilation : 1;
+        length = min(taps * channels - channel, columns - column);
+        find_element(&end, window, element + length - 1);
+        ROLLED for (int row = 0; row < rows; row++) {
+            const Spot* position = &positions[row];
+            global const OF(Element)* from = source->corner + (position->offset + start.offset);
+            if (is_inside(window, position, &start) & is_inside(window, position, &end)) {
+                OF(fill)(panels, panel_columns, panel_size, row, column, from, length, false);
+                continue;
+            }
+            OF(fill)(panels, panel_columns, panel_size, row, column, from, length, true);
+            Spot tap = start;
+            ROLLED for (int at = -channel; at < length; at += channels, tap.at[0] += inner->dilation) {
+                const int begin = max(at, 0), size = min(at + channels, length) - begin;
+                if (is_inside(window, position, &tap))
+                    OF(fill)(panels, panel_columns, panel_size, row, column + begin, from + begin, size, false);
+            }
+        }
+    }
+}
+
+#else
 
 // Copies `count` rows of a or columns of b, from `first` on, at `depth` positions of k, from `k` on. It fills the last
 // vector of each row up with zeros.
@@ -58,3 +120,5 @@ INLINE void OF(pack)(WORKSPACE SUM* panels, const int panel_columns, const int p
                 TO_SUMS(FORMAT, 1, from[row * row_stride + column * column_stride]);
     }
 }
+
+#endif

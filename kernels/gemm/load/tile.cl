@@ -1,4 +1,4 @@
-// The loader that takes tiles of ACROSS x TILE_K into local memory as sums, by way of registers. Needs strided.cl.
+// The loader that takes tiles of ACROSS x TILE_K into local memory as sums, by way of registers. Needs a source.
 //
 // ITEMS   work-items in the work-group, all of which take part.
 // PIECE   1 or 4.
@@ -20,9 +20,15 @@
 enum { OF(PITCH) = ACROSS + 4 * ALONG_K };
 
 typedef struct {
+#if IS_WINDOW
+    const OF(Source)* source;
+    int next_k;
+    uint padding; // a bit for each load that is stashed as zeros
+#else
     global const OF(Element)* from;
     long step;
     OFFSET offsets[LOADS];
+#endif
     VECTOR(STORED(FORMAT), PIECE) fetched[LOADS];
 } OF(Loader);
 
@@ -32,6 +38,30 @@ INLINE int2 OF(place_of_load)(int i) {
     const int line = item / PIECES_IN_LINE + i * (ITEMS / PIECES_IN_LINE), in_line = item % PIECES_IN_LINE * PIECE;
     return ALONG_K ? (int2)(line, in_line) : (int2)(in_line, line);
 }
+
+#if IS_WINDOW
+
+INLINE void OF(fetch)(OF(Loader)* loader, int depth) {
+    loader->padding = 0;
+    UNROLL for (int i = 0; i < LOADS; i++) {
+        const int2 place = OF(place_of_load)(i);
+        const int across = min(place.x, loader->source->count - (ALONG_K ? 1 : PIECE));
+        global const OF(Element)* from;
+        loader->padding |= (uint)!OF(find)(&from, loader->source, across, loader->next_k + place.y, place.y < depth) << i;
+        loader->fetched[i] = READ_PIECE(STORED(FORMAT), PIECE, from);
+    }
+    loader->next_k += depth;
+}
+
+INLINE void OF(fetch_first)(OF(Loader)* loader, const OF(Source)* source, int depth, bool has_more) {
+    loader->source = source;
+    loader->next_k = 0;
+    OF(fetch)(loader, depth);
+}
+
+INLINE void OF(fetch_next)(OF(Loader)* loader, bool has_more) { OF(fetch)(loader, has_more ? TILE_K : 0); }
+
+#else
 
 // Fetches the first `depth` positions of k, and zeros for the rest of a tile.
 INLINE void OF(fetch_first)(OF(Loader)* loader, const OF(Source)* source, int depth, bool has_more) {
@@ -54,11 +84,16 @@ INLINE void OF(fetch_next)(OF(Loader)* loader, bool has_more) {
         loader->fetched[i] = READ_PIECE(STORED(FORMAT), PIECE, loader->from + loader->offsets[i]);
 }
 
+#endif
+
 INLINE void OF(stash)(const OF(Loader)* loader, local SUM* tile) {
     UNROLL for (int i = 0; i < LOADS; i++) {
         const int2 place = OF(place_of_load)(i);
         local SUM* to = tile + place.y * OF(PITCH) + place.x;
-        const SUMS(PIECE) piece = TO_SUMS(FORMAT, PIECE, loader->fetched[i]);
+        SUMS(PIECE) piece = TO_SUMS(FORMAT, PIECE, loader->fetched[i]);
+#if IS_WINDOW
+        if (loader->padding & 1u << i) piece = 0;
+#endif
 #if ALONG_K
         UNROLL for (int k = 0; k < PIECE; k++) to[k * OF(PITCH)] = PART(PIECE, piece, k);
 #else

@@ -2,7 +2,7 @@
 //
 // TILE_M, TILE_N, TILE_K  the tiles in local memory, which hold 64 bytes of k.
 // WARP_M, WARP_N          the rows and columns of the block that one warp owns.
-// A_ALONG_K, B_ALONG_K    1 if a line of that tile goes along k, 0 if along m or n.
+// A_ALONG_K               1 if a line of a's tile goes along k, 0 if along m. `b_along_k` says the same of b's.
 //
 // The warps multiply a tile in two steps. Its 16-byte chunks are XOR-swizzled, so that loading fragments meets no bank
 // conflict.
@@ -31,8 +31,8 @@ INLINE uint place_of_chunk(const bool along_k, const int across, uint line, uint
 }
 
 // Lane i holds numbers i / 4 and i / 4 + 8, at position i % 4 of k.
-INLINE void load_fragment(Fragment to, const Warp* warp, uint tile, const bool is_b, const int number, const int step) {
-    const bool along_k = is_b ? B_ALONG_K : A_ALONG_K;
+INLINE void load_fragment(Fragment to, const Warp* warp, uint tile, const bool is_b, const bool along_k,
+                          const int number, const int step) {
     const int across = is_b ? TILE_N : TILE_M;
     UNROLL for (int h = 0; h < 2; h++) {
         const uint x = (is_b ? warp->column : warp->row) + number * 16 + h * 8 + warp->lane / 4;
@@ -52,12 +52,13 @@ INLINE uint place_of_chunk(const bool along_k, const int across, uint line, uint
 
 // Four 8 x 8 matrices. Those of a go down the rows first. Those of b go along k first, so that each pair is the
 // operand of one product.
-INLINE void load_fragment(Fragment to, const Warp* warp, uint tile, const bool is_b, const int number, const int step) {
+INLINE void load_fragment(Fragment to, const Warp* warp, uint tile, const bool is_b, const bool along_k,
+                          const int number, const int step) {
     const uint lane = warp->lane, across = is_b ? TILE_N : TILE_M;
     const uint x = is_b ? warp->column + lane / 16 * 8 : warp->row + lane / 8 % 2 * 8;
     const uint k = step * STEP_K + (is_b ? lane / 8 % 2 : lane / 16) * 8;
     const Address start = ADDRESS(warp->ring) + tile;
-    if (is_b ? B_ALONG_K : A_ALONG_K)
+    if (along_k)
         LOAD_MATRICES(to, start + place_of_chunk(true, across, x + lane % 8, k / 8) + number * 16 * 64);
     else
         LOAD_MATRICES_TRANSPOSED(to, start + place_of_chunk(false, across, k + lane % 8, x / 8 + number * 2));
@@ -76,9 +77,11 @@ INLINE void start_warp(Warp* warp, local uchar* ring) {
 }
 
 // Loads the operands of step 0 or 1 from the tiles that start so many bytes into the ring.
-INLINE void read_operands(Warp* warp, const int step, uint a_tile, uint b_tile) {
-    UNROLL for (int i = 0; i < WARP_M / 16; i++) load_fragment(warp->left[step][i], warp, a_tile, false, i, step);
-    UNROLL for (int j = 0; j < WARP_N / 16; j++) load_fragment(warp->right[step][j], warp, b_tile, true, j, step);
+INLINE void read_operands(Warp* warp, const int step, uint a_tile, uint b_tile, const bool b_along_k) {
+    UNROLL for (int i = 0; i < WARP_M / 16; i++)
+        load_fragment(warp->left[step][i], warp, a_tile, false, A_ALONG_K, i, step);
+    UNROLL for (int j = 0; j < WARP_N / 16; j++)
+        load_fragment(warp->right[step][j], warp, b_tile, true, b_along_k, j, step);
 }
 
 INLINE void multiply(Warp* warp, const int step) {

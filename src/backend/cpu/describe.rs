@@ -23,8 +23,11 @@ pub(super) fn describe(plan: &Plan<'_>) -> Work {
         Plan::Compact(plan) => ("compact".into(), plan.length, 0),
         Plan::Scan(plan) => (plan.name().into(), 2 * plan.input.bytes(), 0),
         Plan::Sort(plan) => (plan.input.name("sort"), plan.input.bytes_read(), 0),
+        Plan::MaxPool(plan) => ("max_pool".into(), plan.input.bytes(), 0),
+        Plan::Unpool(plan) => ("unpool".into(), plan.window.pixels() * plan.window.channels * plan.dtype.size(), 0),
         Plan::Gemm(plan) => {
-            (format!("gemm({})", plan.dtype), plan.bytes(), (plan.product.work() as u64).saturating_mul(2))
+            let name = if plan.product.windowed.is_some() { "conv" } else { "gemm" };
+            (format!("{name}({})", plan.dtype), plan.bytes(), (plan.product.work() as u64).saturating_mul(2))
         }
     };
     Work { activity: Activity::Kernel, name: name.into(), bytes: bytes as u64, flops }

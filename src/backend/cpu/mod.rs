@@ -10,6 +10,7 @@ mod indexed;
 mod interpreter;
 mod lanes;
 mod map;
+mod max_pool;
 mod memory;
 mod normalize;
 mod reduce;
@@ -93,6 +94,8 @@ impl Backend for Cpu {
             Plan::Compact(plan) => compact::run(plan),
             Plan::Scan(plan) => scan::run(plan)?,
             Plan::Sort(plan) => sort::run(plan)?,
+            Plan::MaxPool(plan) => max_pool::run(plan),
+            Plan::Unpool(plan) => max_pool::run_back(plan)?,
         }
         Ok(())
     }

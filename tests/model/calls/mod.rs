@@ -6,12 +6,14 @@ mod array;
 mod copies;
 mod elementwise;
 mod indexing;
+mod layers;
 mod learning;
 mod operands;
 mod products;
 mod rows;
 mod transfers;
 mod views;
+mod windows;
 
 use std::collections::BTreeSet;
 use std::fmt::{Debug, Write};
@@ -46,6 +48,13 @@ const CASES: &[Case] = &[
     ("sorts", 2, rows::sort),
     ("products", 2, products::product),
     ("linear", 4, products::linear),
+    ("convolutions", 3, windows::convolution),
+    ("pools", 1, windows::pool),
+    ("adaptive pools", 1, windows::adaptive_pool),
+    ("resizing", 1, layers::resize),
+    ("norms of channels", 1, layers::channel_norm),
+    ("attention", 1, layers::attention),
+    ("rotations", 1, layers::rotation),
     ("reads by indices", 1, indexing::read_by_indices),
     ("writes by indices", 2, indexing::write_by_indices),
     ("masks", 2, indexing::by_mask),

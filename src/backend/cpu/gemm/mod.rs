@@ -2,6 +2,7 @@
 //!
 //! The order of each sum depends on the product's shape alone, so the number of threads changes no bit.
 
+mod depthwise;
 mod number;
 mod operand;
 mod sums;
@@ -13,8 +14,8 @@ use ndarray::{ArrayViewMut2, Axis};
 use super::memory::{read, write};
 use super::tasks::{join, threads};
 use crate::DType;
-use crate::plan::gemm::{A, ADDEND, B, Gemm, OUT, Product};
-use number::Sum;
+use crate::plan::gemm::{A, ADDEND, B, Gemm, Matrix, OUT, Product};
+pub(super) use number::{Run, Sum};
 use operand::Operand;
 use sums::{Method, Scratch};
 
@@ -26,6 +27,8 @@ const FEW_RESULTS: usize = 256;
 /// Stores the product. An epilogue is left to the caller.
 pub(super) fn run(gemm: &Gemm<'_>) {
     match gemm.dtype.computed_in() {
+        DType::F32 if gemm.product.is_depthwise() => depthwise::run::<f32>(gemm),
+        DType::F64 if gemm.product.is_depthwise() => depthwise::run::<f64>(gemm),
         DType::F32 => run_as::<f32>(gemm),
         DType::F64 => run_as::<f64>(gemm),
         DType::I32 | DType::U32 => run_as::<Wrapping<u32>>(gemm),
@@ -38,12 +41,13 @@ fn run_as<S: Sum>(gemm: &Gemm<'_>) {
     let mut operands = [(a.elements(), gemm.dtype), (b.elements(), gemm.b_dtype)];
     // With the short side in a, the methods for few rows serve few columns too.
     let Product { m, n, .. } = gemm.product;
-    let transposed = n < m && n <= sums::FEW_ROWS;
+    let transposed = n < m && n <= sums::FEW_ROWS && gemm.product.windowed.is_none();
     let product = if transposed { &gemm.product.transposed() } else { &gemm.product };
     if transposed {
         operands.swap(A, B);
     }
     let (threads, [alpha, beta]) = (threads(), gemm.factors().map(S::factor));
+    let has_groups = product.window(A).is_some() && product.batches() > 1;
     let solver = Solver {
         product,
         operands,
@@ -52,11 +56,12 @@ fn run_as<S: Sum>(gemm: &Gemm<'_>) {
         method: Method::of::<S>(product),
         by_columns: product.matrices[OUT].column > 1,
         splits_k: m * n <= FEW_RESULTS,
-        threads_each: if product.batches() >= 4 * threads { 1 } else { threads },
+        threads_each: if product.batches() >= 4 * threads && !has_groups { 1 } else { threads },
         alpha,
         beta,
     };
-    solver.solve_batches(0, &mut out.elements()[..product.results() * gemm.dtype.size()]);
+    let out = &mut out.elements()[..product.results() * gemm.dtype.size()];
+    if has_groups { solver.solve_groups(out) } else { solver.solve_batches(0, out) }
 }
 
 /// A block of the result, with the parts of the inputs that it depends on.
@@ -94,22 +99,36 @@ impl<S: Sum> Solver<'_, S> {
         }
         let (mut scratch, lines) = (Scratch::default(), if self.by_columns { n } else { m });
         for (batch, out) in (first..).zip(out.chunks_exact_mut(batch_bytes)) {
-            let matrices = self.product.matrices_of(batch);
-            let of = |(words, dtype), place: usize, rows, columns| Operand {
+            let out = ArrayViewMut2::from_shape((lines, batch_bytes / lines), out).expect("m * n results");
+            self.solve(&mut self.block(batch, out), self.threads_each, &mut scratch);
+        }
+    }
+
+    /// Fills `out` with the results of a convolution's groups, which lie side by side.
+    fn solve_groups(&self, out: &mut [u8]) {
+        let (&Product { m, n, .. }, mut scratch) = (self.product, Scratch::default());
+        let mut out = ArrayViewMut2::from_shape((m, out.len() / m), out).expect("a row for each position");
+        for (group, out) in out.axis_chunks_iter_mut(Axis(1), n * self.dtype.size()).enumerate() {
+            self.solve(&mut self.block(group, out), self.threads_each, &mut scratch);
+        }
+    }
+
+    fn block<'a>(&'a self, batch: usize, out: ArrayViewMut2<'a, u8>) -> Block<'a> {
+        let (&Product { m, n, k, .. }, matrices) = (self.product, self.product.matrices_of(batch));
+        let of = |(words, dtype), place: usize, rows, columns: usize| {
+            let window = self.product.window(place).map(|window| (window, matrices[place].offset));
+            let lines = Matrix { offset: 0, row: columns as isize, column: 1 };
+            Operand {
                 words,
                 dtype,
-                matrix: matrices[place],
+                matrix: if window.is_some() { lines } else { matrices[place] },
                 rows,
                 columns,
-            };
-            let mut block = Block {
-                a: of(self.operands[A], A, m, k),
-                b: of(self.operands[B], B, k, n),
-                addend: self.addend.map(|words| of((words, self.dtype), ADDEND, m, n)),
-                out: ArrayViewMut2::from_shape((lines, batch_bytes / lines), out).expect("m * n results"),
-            };
-            self.solve(&mut block, self.threads_each, &mut scratch);
-        }
+                window,
+            }
+        };
+        let addend = self.addend.map(|words| of((words, self.dtype), ADDEND, m, n));
+        Block { a: of(self.operands[A], A, m, k), b: of(self.operands[B], B, k, n), addend, out }
     }
 
     /// Halves a block until it suits the cache and there is one for each thread.

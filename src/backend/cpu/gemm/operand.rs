@@ -5,6 +5,7 @@ use ndarray::{ArrayView2, ShapeBuilder};
 
 use super::number::{Run, Sum};
 use crate::DType;
+use crate::plan::Window;
 use crate::plan::gemm::Matrix;
 
 #[derive(Clone, Copy)]
@@ -15,6 +16,8 @@ pub(super) struct Operand<'a> {
     pub matrix: Matrix,
     pub rows: usize,
     pub columns: usize,
+    /// A window, and where its images start. `matrix` then counts in its lines, laid end to end. Only `view` reads it.
+    pub window: Option<(&'a Window, isize)>,
 }
 
 impl<'a> Operand<'a> {
@@ -55,9 +58,33 @@ impl<'a> Operand<'a> {
         copy.chunks_exact_mut(self.columns).enumerate().for_each(|(row, to)| S::widen(self.row(row), to));
     }
 
+    /// `copy_rows`, for a part of a window's matrix.
+    fn unfold<S: Sum>(self, window: &Window, start: isize, copy: &mut Vec<S>) {
+        let (corner, length, channels) = (self.matrix.offset as usize, window.length(), window.channels);
+        let (first, end) = (corner % length, corner % length + self.columns);
+        let taps: Vec<_> = (first / channels..end.div_ceil(channels))
+            .map(|tap| (window.tap(tap), (tap * channels).max(first)..((tap + 1) * channels).min(end)))
+            .collect();
+        copy.resize(self.rows * self.columns, Zeroable::zeroed());
+        for (position, line) in (corner / length..).zip(copy.chunks_exact_mut(self.columns)) {
+            let position = window.position(position);
+            for (tap, elements) in &taps {
+                let to = &mut line[elements.start - first..elements.end - first];
+                match window.find(&position, tap).map(|pixel| start + pixel + (elements.start % channels) as isize) {
+                    Some(start) => S::widen(Run { words: self.words, dtype: self.dtype, start, step: 1 }, to),
+                    None => to.fill(Zeroable::zeroed()),
+                }
+            }
+        }
+    }
+
     /// The matrix as sums: where it lies if it can be, else in `copy`.
     pub fn view<S: Sum>(self, copy: &'a mut Vec<S>) -> ArrayView2<'a, S> {
         let (Matrix { offset, row, column }, shape) = (self.matrix, (self.rows, self.columns));
+        if let Some((window, start)) = self.window {
+            self.unfold(window, start, copy);
+            return ArrayView2::from_shape(shape, copy).expect("a copy of each element");
+        }
         if self.dtype.size() == size_of::<S>() {
             // ndarray takes negative strides as wrapped ones, with a slice that starts at the lowest address.
             let lowest = offset + (shape.0 as isize - 1) * row.min(0) + (shape.1 as isize - 1) * column.min(0);

@@ -7,6 +7,7 @@ mod fused;
 pub(crate) mod gemm;
 mod indexed;
 mod map;
+mod max_pool;
 mod normalize;
 mod operation;
 mod reduce;
@@ -16,6 +17,7 @@ mod space;
 mod sub_groups;
 #[cfg(test)]
 mod tests;
+mod window;
 
 use super::Runtime;
 use crate::Result;
@@ -33,5 +35,7 @@ pub(super) fn run(runtime: &Runtime, plan: &Plan<'_>) -> Result<()> {
         Plan::Compact(plan) => compact::run(runtime, plan),
         Plan::Scan(plan) => scan::run(runtime, plan),
         Plan::Sort(plan) => sort::run(runtime, plan),
+        Plan::MaxPool(plan) => max_pool::run(runtime, plan),
+        Plan::Unpool(plan) => max_pool::run_back(runtime, plan),
     }
 }

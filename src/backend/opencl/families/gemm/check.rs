@@ -6,11 +6,13 @@ use super::Knowledge;
 use super::choose::Choice;
 use super::launch;
 use super::method::{Method, Tile};
+use super::variant::Variant;
 use crate::backend::Backend;
 use crate::backend::opencl::Runtime;
 use crate::error::bail;
 use crate::layout::Layout;
-use crate::plan::gemm::{A, ADDEND, B, Epilogue, Gemm, Product};
+use crate::plan::gemm::{A, ADDEND, B, Epilogue, Gemm, Product, Windowed};
+use crate::plan::{Window, WindowAxis};
 use crate::sync::lock;
 use crate::{DType, DeviceKind, Result};
 
@@ -43,6 +45,9 @@ pub(super) fn once(runtime: &Runtime, choice: Choice, epilogue: Option<&Epilogue
 pub(super) fn check(runtime: &Runtime, choice: Choice, epilogue: Option<&Epilogue<'_>>) -> Result<()> {
     let (variant, splits) = (choice.variant, choice.splits.min(2));
     let tile = variant.method.tile().unwrap_or(Tile { m: 40, n: 256, k: 48 });
+    if variant.window_axes > 0 {
+        return check_window(runtime, Choice { variant, transposed: false, splits }, epilogue, tile);
+    }
     let large = [tile.m + 24, tile.n + 40, splits * (5 * tile.k + 24)];
     for (mut sizes, is_odd) in [(large, false), ([19, 35, 139], true)] {
         let mut along_k = variant.along_k;
@@ -86,8 +91,80 @@ fn check_product(
             sums.iter_mut().zip(b_row).for_each(|(sum, right)| *sum += left * right);
         }
     }
+    compare(
+        runtime,
+        choice,
+        epilogue,
+        Product::new(&layouts[A], &layouts[B], Some(&layouts[ADDEND])),
+        &values,
+        &expected,
+    )
+}
+
+/// The check of a program that has a window: two images with padding, steps and dilation, and more than a tile each way.
+fn check_window(runtime: &Runtime, choice: Choice, epilogue: Option<&Epilogue<'_>>, tile: Tile) -> Result<()> {
+    let variant @ Variant { method, along_k, widths, window_axes, sums_positions, .. } = choice.variant;
+    let is_depthwise = matches!(method, Method::Depthwise { .. });
+    let operand = if is_depthwise || variant.is_window(A) { A } else { B };
+    let channels = if widths[operand] > 1 { 48 } else { 47 };
+    let mut window = Window { images: 2, image_stride: channels as isize, axes: Default::default(), channels };
+    for (size, positions, taps, step, dilation) in
+        [(77, 40, 3, 2, 1), (3, 2, 2, 1, 3), (1, 1, 2, 1, 1)].into_iter().take(window_axes)
+    {
+        window
+            .axes
+            .insert(0, WindowAxis { size, stride: window.image_stride, positions, taps, step, dilation, start: -1 });
+        window.image_stride *= size as isize;
+    }
+    let other = if is_depthwise { channels } else { tile.m.max(tile.n) + 24 };
+    window.channels = if is_depthwise { 1 } else { channels };
+    let [m, n, k] = match (sums_positions, is_depthwise) {
+        (false, _) => [window.positions(), other, window.length()],
+        (true, true) => [window.length(), other, window.positions()],
+        (true, false) => [other, window.length(), window.positions()],
+    };
+    let lay = |rows: usize, columns: usize, by_rows: bool| match by_rows {
+        true => Layout::contiguous(&[rows, columns]),
+        false => Layout::contiguous(&[columns, rows]).transpose(0, 1),
+    };
+    let layouts = [lay(m, k, along_k[A]), lay(k, n, !along_k[B]), lay(m, n, true)];
+    let count = |matrix: usize| if matrix == operand { window.pixels() * channels } else { layouts[matrix].numel() };
+    let values = [A, B, ADDEND].map(|matrix| small_numbers(count(matrix), matrix as u64));
+
+    let (positions, length) = (window.positions(), window.length());
+    let place = |position: usize, element: usize| {
+        let pixel = window.find(&window.position(position), &window.tap(element / window.channels));
+        pixel.map(|pixel| pixel as usize + element % window.channels)
+    };
+    let places: Vec<_> = (0..positions * length).map(|number| place(number / length, number % length)).collect();
+    let at = |matrix: usize, [row, column]: [usize; 2], channel: usize| {
+        let [position, element] = if is_depthwise && sums_positions { [column, row] } else { [row, column] };
+        match matrix == operand {
+            true => places[position * length + element].map_or(0.0, |place| values[matrix][place + channel]),
+            false => values[matrix][layouts[matrix].position(&[row, column])],
+        }
+    };
+    let expected = (0..m * n).map(|place| (place / n, place % n)).map(|(row, column)| {
+        let terms = (0..k).map(|k| at(A, [row, k], if is_depthwise { column } else { 0 }) * at(B, [k, column], 0));
+        f32::from(ALPHA) * terms.sum::<f32>() + f32::from(BETA) * at(ADDEND, [row, column], 0)
+    });
+    let expected: Vec<_> = expected.collect();
+    let windowed = Some(Box::new(Windowed { window: window.clone(), sums_positions, is_depthwise }));
+    let product = Product { windowed, ..Product::new(&layouts[A], &layouts[B], Some(&layouts[ADDEND])) };
+    compare(runtime, choice, epilogue, product, &values, &expected)
+}
+
+/// Runs a product of these values of a, b and the addend, and fails unless it gives exactly what is expected.
+fn compare(
+    runtime: &Runtime,
+    choice: Choice,
+    epilogue: Option<&Epilogue<'_>>,
+    product: Product,
+    values: &[Vec<f32>; 3],
+    expected: &[f32],
+) -> Result<()> {
     let (dtype, [a_dtype, b_dtype]) = (choice.variant.dtype, choice.variant.operands);
-    let expected = encode(&expected, dtype);
+    let (expected, m, n) = (encode(expected, dtype), product.m, product.n);
 
     let upload = |matrix: usize, dtype| runtime.upload(&encode(&values[matrix], dtype));
     let (a, b, addend) = (&upload(A, a_dtype)?, &upload(B, b_dtype)?, upload(ADDEND, dtype)?);
@@ -95,7 +172,6 @@ fn check_product(
     // A buffer from the pool might still hold an earlier check's right answers.
     let mut results = vec![0xFF; expected.len()];
     let out = &runtime.upload(&results)?;
-    let product = Product::new(&layouts[A], &layouts[B], Some(&layouts[ADDEND]));
     let gemm = Gemm { dtype, product, a, b, addend, out, alpha: ALPHA.into(), beta: BETA.into(), b_dtype, epilogue };
     launch::run_for_check(runtime, &gemm, choice)?;
     runtime.download(out, 0, &mut results)?;

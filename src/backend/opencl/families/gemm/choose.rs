@@ -49,12 +49,28 @@ impl Chooser<'_> {
             let variant = self.variant(Method::Direct, product, false);
             Choice { variant, transposed: false, splits: 1 }
         };
+        if product.is_depthwise() {
+            return self.depthwise(product);
+        }
         self.for_few_rows(product).or_else(|| self.fastest(product)).unwrap_or_else(fallback)
+    }
+
+    /// It has one kernel, in two shapes. The GPU shape runs anywhere.
+    fn depthwise(&self, product: &Product) -> Choice {
+        let of = |vector_bytes| self.variant(Method::Depthwise { vector_bytes }, product, false);
+        let for_cpu = of(Some(vector_bytes(self.info)));
+        let (variant, splits) = if self.shape == KernelShape::Cpu && (self.is_usable)(for_cpu) {
+            (for_cpu, cpu_splits(self.info, product, cpu_block(self.info, for_cpu, product)))
+        } else {
+            let to_fill = 4 * self.info.cores() / groups(Method::Direct, product, 1);
+            (of(None), to_fill.min(product.k / LEAST_DEPTH).max(1))
+        };
+        Choice { variant, transposed: false, splits: if self.has_scratch { splits } else { 1 } }
     }
 
     /// A product with a short side is bound by memory, and has kernels of its own.
     fn for_few_rows(&self, product: &Product) -> Option<Choice> {
-        if product.m.min(product.n) > FEW_ROWS {
+        if product.m.min(product.n) > FEW_ROWS || product.windowed.is_some() {
             return None;
         }
         let transposed = product.n < product.m;
@@ -97,7 +113,11 @@ impl Chooser<'_> {
             let copying = if method.uses_matrix_units() { self.aligning_time(method, product) } else { 0.0 };
             // The kernels for matrix units count k in 32 bits.
             let is_too_deep = method.uses_matrix_units() && product.k > 1 << 30;
-            if !(self.is_usable)(variant) || is_too_deep || (copying > 0.0 && !self.has_scratch) {
+            // A window cannot be copied into line for them.
+            let is_odd =
+                |operand| product.window(operand).is_some() && !Lines::of(product, operand).suit(method, self.dtype);
+            let is_unreadable = method.uses_matrix_units() && (is_odd(A) || is_odd(B));
+            if !(self.is_usable)(variant) || is_too_deep || is_unreadable || (copying > 0.0 && !self.has_scratch) {
                 continue;
             }
             let mut consider = |splits| {
@@ -213,6 +233,10 @@ pub(super) fn cpu_block(info: &DeviceInfo, variant: Variant, product: &Product) 
     let (most, steps) = match variant.method {
         Method::Panels { rows, vectors, vector_bytes } => {
             ([space.rows, space.columns], [rows, vectors * vector_bytes / sum_bytes(variant.dtype)])
+        }
+        Method::Depthwise { .. } => {
+            let columns = product.n.next_multiple_of(16).min(256);
+            ([space.stream_sums / columns, columns], [1, columns])
         }
         // Long runs along the rows of b suit the prefetcher. Its columns are long already.
         _ => {

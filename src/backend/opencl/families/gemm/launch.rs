@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use bytemuck::{Pod, Zeroable};
+use bytemuck::{Pod, Zeroable, bytes_of};
 use smallvec::SmallVec;
 
+use super::super::window;
 use super::choose::{Choice, USUAL_ITEMS, cpu_block, depth, teams_and_lanes};
 use super::method::{Method, ROWS_ITEMS, sum_bytes};
 use super::variant::{Lines, Variant};
@@ -13,9 +14,9 @@ use crate::backend::Backend;
 use crate::backend::opencl::{Arg, Cost, Grid, Kernel, Program, Runtime};
 use crate::buffer::Buffer;
 use crate::error::bail;
-use crate::plan::Expression;
 use crate::plan::gemm::{A, B, BatchAxis, Epilogue, Gemm, MAX_EPILOGUE_INPUTS, Matrix, OUT, Product};
-use crate::{DType, Result};
+use crate::plan::{Expression, Window};
+use crate::{DType, DeviceInfo, Result};
 
 /// `Product` in `product.cl`.
 #[repr(C)]
@@ -31,14 +32,21 @@ struct Arguments {
     views: [[i64; 5]; 4],
 }
 
-/// The same, for a program with an expression.
-#[repr(C)]
-#[derive(Clone, Copy, Pod, Zeroable)]
-struct FusedArguments(Arguments, epilogue::Arguments);
-
 /// What a program with an expression needs of a device's `max_parameter_size`.
 pub(super) const FUSED_ARGUMENT_BYTES: usize =
-    size_of::<FusedArguments>() + (4 + MAX_EPILOGUE_INPUTS) * size_of::<u64>();
+    size_of::<Arguments>() + size_of::<epilogue::Arguments>() + (4 + MAX_EPILOGUE_INPUTS) * size_of::<u64>();
+
+/// Whether a program that has a window gets its `Product` in a buffer.
+pub(super) fn spills_windows(info: &DeviceInfo) -> bool {
+    FUSED_ARGUMENT_BYTES + size_of::<window::Arguments>() > info.max_parameter_size
+}
+
+/// The parts of `Product` that only some programs have.
+#[derive(Clone, Copy, Default)]
+struct More<'a> {
+    epilogue: Option<(&'a Epilogue<'a>, epilogue::Arguments)>,
+    window: Option<&'a Window>,
+}
 
 const _: () = assert!(size_of::<Arguments>() + 4 * size_of::<u64>() <= 256, "the least that a device may allow");
 
@@ -69,17 +77,21 @@ impl Arguments {
         runtime: &Runtime,
         kernel: &Kernel,
         buffers: &[&Buffer],
-        epilogue: Option<(&Epilogue<'_>, epilogue::Arguments)>,
+        More { epilogue, window }: More<'_>,
         grid: Grid,
         cost: Cost,
     ) -> Result<()> {
-        let fused = epilogue.map(|(_, more)| FusedArguments(*self, more));
-        let mut args: SmallVec<[Arg<'_>; 9]> = buffers.iter().map(|buffer| Arg::Buffer(buffer)).collect();
+        let mut bytes = SmallVec::<[u8; 1024]>::from_slice(bytes_of(self));
+        epilogue.inspect(|(_, arguments)| bytes.extend_from_slice(bytes_of(arguments)));
+        window.inspect(|window| bytes.extend_from_slice(bytes_of(&window::Arguments::new(window))));
+        let spilled =
+            (window.is_some() && spills_windows(runtime.info())).then(|| runtime.upload(&bytes)).transpose()?;
+        let mut args: SmallVec<[Arg<'_>; 11]> = buffers.iter().map(|buffer| Arg::Buffer(buffer)).collect();
         if let Some((epilogue, _)) = epilogue {
             let input = |place: usize| epilogue.inputs.get(place).and_then(|input| input.buffer).unwrap_or(buffers[0]);
             args.extend((0..MAX_EPILOGUE_INPUTS).map(|place| Arg::Buffer(input(place))));
         }
-        args.push(fused.as_ref().map_or(Arg::value(self), Arg::value));
+        args.push(spilled.as_ref().map_or(Arg::Value(&bytes), Arg::Buffer));
         runtime.launch(kernel, &args, grid, cost)
     }
 }
@@ -135,7 +147,9 @@ fn multiply(runtime: &Runtime, gemm: &Gemm<'_>, choice: Choice, applies_expressi
     let (addend, out) = (gemm.addend.unwrap_or(a), gemm.out);
 
     let (block, group_size) = match variant.method {
-        Method::Panels { .. } | Method::Streams { .. } => (cpu_block(info, variant, &product), 1),
+        Method::Panels { .. } | Method::Streams { .. } | Method::Depthwise { vector_bytes: Some(_) } => {
+            (cpu_block(info, variant, &product), 1)
+        }
         Method::Tiled { tile, .. } | Method::Mma { tile, .. } | Method::Wgmma { tile } | Method::Waves { tile, .. } => {
             ([tile.m, tile.n], variant.method.items().unwrap_or(1))
         }
@@ -144,9 +158,11 @@ fn multiply(runtime: &Runtime, gemm: &Gemm<'_>, choice: Choice, applies_expressi
             ([variant.own[0], teams * variant.own[1]], teams * lanes)
         }
         Method::Direct => ([4, 4], items(kernel, USUAL_ITEMS)),
+        Method::Depthwise { vector_bytes: None } => ([4, variant.widths[A]], items(kernel, USUAL_ITEMS)),
     };
     let blocks = product.m.div_ceil(block[0]) * product.n.div_ceil(block[1]) * product.batches() * splits;
-    let groups = if variant.method == Method::Direct { blocks.div_ceil(group_size) } else { blocks };
+    let is_one_each = matches!(variant.method, Method::Direct | Method::Depthwise { .. });
+    let groups = if is_one_each { blocks.div_ceil(group_size) } else { blocks };
     let grid = Grid { groups, group_size };
     let arguments = Arguments {
         depth: depth as u64,
@@ -156,26 +172,34 @@ fn multiply(runtime: &Runtime, gemm: &Gemm<'_>, choice: Choice, applies_expressi
         ..Arguments::new(&product)
     };
     let cost = Cost::new(gemm.bytes() as u64, (product.work() as u64).saturating_mul(2)).computed_in(variant.dtype);
+    let window = product.windowed.as_ref().map(|windowed| &windowed.window);
     if splits == 1 {
-        return arguments.launch(runtime, kernel, &[a, b, addend, out], epilogue, grid, cost);
+        return arguments.launch(runtime, kernel, &[a, b, addend, out], More { epilogue, window }, grid, cost);
     }
 
     let partial_bytes = product.results() * splits * sum_bytes(variant.dtype);
     let partial = runtime.allocate(partial_bytes)?;
     let key = Key::Join(variant.dtype, expression.cloned());
     let program = runtime.program(&key, || source::join(variant.dtype, expression))?;
-    arguments.launch(runtime, kernel, &[a, b, addend, &partial], None, grid, cost)?;
+    arguments.launch(runtime, kernel, &[a, b, addend, &partial], More { epilogue: None, window }, grid, cost)?;
     let join = program.kernel("join")?;
     let group_size = items(join, USUAL_ITEMS);
     let grid = Grid { groups: product.results().div_ceil(group_size), group_size };
-    arguments.launch(runtime, join, &[&partial, addend, out], epilogue, grid, Cost::new(partial_bytes as u64, 0))
+    arguments.launch(
+        runtime,
+        join,
+        &[&partial, addend, out],
+        More { epilogue, window: None },
+        grid,
+        Cost::new(partial_bytes as u64, 0),
+    )
 }
 
 /// Copies an operand so that its lines start at multiples of 16 bytes, and makes `product` describe the copy.
 fn align(runtime: &Runtime, dtype: DType, product: &mut Product, operand: usize, from: &Buffer) -> Result<Buffer> {
     let (lines, piece) = (Lines::of(product, operand), 16 / dtype.size());
     let pitch = lines.length.next_multiple_of(piece);
-    let mut copy = Product { m: lines.count, n: lines.length, k: 1, ..product.clone() };
+    let mut copy = Product { m: lines.count, n: lines.length, k: 1, windowed: None, ..product.clone() };
     copy.matrices[A] = Matrix { offset: product.matrices[operand].offset, row: lines.stride, column: lines.step };
     copy.matrices[OUT] = Matrix { offset: 0, row: pitch as isize, column: 1 };
     let mut elements = lines.count * pitch;
@@ -198,7 +222,7 @@ fn align(runtime: &Runtime, dtype: DType, product: &mut Product, operand: usize,
     let grid =
         Grid { groups: lines.count.div_ceil(rows) * (pitch / piece).div_ceil(columns) * copy.batches(), group_size };
     let arguments = Arguments { block: [rows as u16, columns as u16], ..Arguments::new(&copy) };
-    arguments.launch(runtime, kernel, &[from, &to], None, grid, Cost::new(2 * bytes as u64, 0))?;
+    arguments.launch(runtime, kernel, &[from, &to], More::default(), grid, Cost::new(2 * bytes as u64, 0))?;
     Ok(to)
 }
 

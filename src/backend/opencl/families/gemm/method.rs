@@ -16,6 +16,8 @@ pub(super) enum Method {
     Rows,
     /// `direct.cl`.
     Direct,
+    /// `depthwise.cl`: in the CPU shape with vectors of so many bytes, and otherwise in the GPU shape.
+    Depthwise { vector_bytes: Option<usize> },
     /// `mma.cl`, where each warp owns `own` results.
     Mma { tile: Tile, own: [usize; 2], stages: usize },
     /// `wgmma.cl`.
@@ -82,7 +84,7 @@ pub(super) struct Tile {
     pub k: usize,
 }
 
-const fn tile(m: usize, n: usize, k: usize) -> Tile {
+pub(super) const fn tile(m: usize, n: usize, k: usize) -> Tile {
     Tile { m, n, k }
 }
 
@@ -152,6 +154,7 @@ impl Method {
     pub fn items(self) -> Option<usize> {
         match self {
             Method::Panels { .. } | Method::Streams { .. } => Some(1),
+            Method::Depthwise { vector_bytes } => vector_bytes.map(|_| 1),
             Method::Tiled { tile, own } => Some(tile.m / own[0] * (tile.n / own[1])),
             Method::Mma { tile, own, .. } => Some(tile.m / own[0] * (tile.n / own[1]) * 32),
             Method::Wgmma { .. } => Some(256),
@@ -167,7 +170,7 @@ impl Method {
         let fits = self.items().is_none_or(|items| items <= info.max_group_size.min(info.max_item_sizes[0]));
         // NVIDIA's driver runs kernels with more local memory than it reports, so those are simply tried.
         fits && match self {
-            Method::Panels { .. } | Method::Streams { .. } | Method::Direct => true,
+            Method::Panels { .. } | Method::Streams { .. } | Method::Direct | Method::Depthwise { .. } => true,
             Method::Tiled { tile, own } => {
                 2 * tile.k * (tile.m + tile.n + 8) * bytes <= info.local_memory && own[0] * own[1] * bytes <= 512
             }
@@ -194,6 +197,7 @@ impl fmt::Display for Method {
             Method::Tiled { tile, own } => write!(f, "tiled {}x{}, {}x{} per item", tile.m, tile.n, own[0], own[1]),
             Method::Rows => f.write_str("rows"),
             Method::Direct => f.write_str("direct"),
+            Method::Depthwise { .. } => f.write_str("depthwise"),
             Method::Mma { tile, stages, .. } => write!(f, "mma.sync {}x{}, {stages} stages", tile.m, tile.n),
             Method::Wgmma { tile } => write!(f, "wgmma {}x{}", tile.m, tile.n),
             Method::Waves { unit, tile, .. } => {

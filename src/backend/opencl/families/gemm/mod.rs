@@ -1,5 +1,6 @@
 //! Matrix products: choose a kernel, and step down to the next while one fails. `docs/gemm.md` has the whole story.
 
+mod attention;
 mod check;
 mod choose;
 mod defaults;
@@ -17,6 +18,7 @@ use std::sync::{Arc, Mutex};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
+pub(crate) use attention::attend;
 pub(crate) use tune::tune;
 pub use tune::{Trial, TuneProgress, TuneReport};
 

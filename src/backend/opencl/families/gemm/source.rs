@@ -3,7 +3,9 @@
 use std::fmt::Display;
 
 use super::super::fused::define;
+use super::super::window::WINDOW;
 use super::epilogue;
+use super::launch::spills_windows;
 use super::method::{FEW_ROWS, Method, ROWS_ITEMS, Unit, Workspace, sum_bytes};
 use super::variant::Variant;
 use crate::backend::opencl::{PRELUDE, Source, dtype_token};
@@ -13,53 +15,97 @@ use crate::{DType, DeviceInfo};
 
 macro_rules! parts {
     ($($name:literal),*) => {
-        concat!($(include_str!(concat!("../../../../../kernels/gemm/", $name, ".cl"))),*)
+        concat!($(include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/kernels/gemm/", $name, ".cl"))),*)
     };
 }
 
+pub(super) use parts;
+
 /// A program's text as it grows. Each part follows the definitions and the parts that its header asks for.
-struct Text(String);
+pub(super) struct Text(pub String);
+
+/// The definitions that a source and a loader take. `load/strided.cl` and `load/halves.cl` explain them.
+#[derive(Clone, Copy)]
+pub(super) struct Reading {
+    pub prefix: &'static str,
+    pub is_a: bool,
+    pub is_window: bool,
+    pub dtype: DType,
+    pub along_k: bool,
+    pub piece: usize,
+    pub by_position: bool,
+    pub in_pairs: bool,
+}
 
 impl Text {
     /// Starts with `product.cl`, for a kernel that finishes `width` sums at a time.
-    fn new(dtype: DType, width: usize, is_gpu_shape: bool, expression: Option<&Expression>) -> Text {
+    pub fn new(dtype: DType, width: usize, is_gpu_shape: bool, expression: Option<&Expression>) -> Text {
+        Text::start(false, 0, false).with_product(dtype, width, is_gpu_shape, expression)
+    }
+
+    /// What comes before `product.cl`.
+    fn start(long_offsets: bool, window_axes: usize, is_spilled: bool) -> Text {
+        let mut text = Text(PRELUDE.into());
+        text.define(&[("OFFSET", if long_offsets { "long" } else { "int" })]);
+        text.define(&[("AXES", window_axes), ("SPILLED", is_spilled.into())]);
+        text.add(parts!("inline"));
+        text.add(if window_axes > 0 { WINDOW } else { "" });
+        text
+    }
+
+    fn with_product(mut self, dtype: DType, width: usize, is_gpu_shape: bool, expression: Option<&Expression>) -> Text {
         let sum = match (dtype.is_float(), sum_bytes(dtype)) {
             (true, 4) => "float",
             (true, _) => "double",
             (false, 4) => "uint",
             (false, _) => "ulong",
         };
-        let mut text = Text(PRELUDE.into());
-        text.define(&[("DTYPE", dtype_token(dtype)), ("SUM", sum)]);
-        text.define(&[("SUM_BYTES", sum_bytes(dtype)), ("WIDTH", width)]);
-        text.define(&[("GPU_SHAPE", u8::from(is_gpu_shape)), ("EXPRESSION", expression.is_some().into())]);
-        text.add(parts!("product"));
-        text
+        self.define(&[("DTYPE", dtype_token(dtype)), ("SUM", sum)]);
+        self.define(&[("SUM_BYTES", sum_bytes(dtype)), ("WIDTH", width)]);
+        self.define(&[("GPU_SHAPE", u8::from(is_gpu_shape)), ("EXPRESSION", expression.is_some().into())]);
+        self.add(parts!("product"));
+        self
     }
 
-    fn define(&mut self, values: &[(&str, impl Display)]) {
+    pub fn define(&mut self, values: &[(&str, impl Display)]) {
         values.iter().for_each(|(name, value)| define(&mut self.0, name, value));
     }
 
-    fn add(&mut self, parts: &str) {
+    pub fn add(&mut self, parts: &str) {
         self.0 += parts;
     }
 
-    /// Adds `load/strided.cl` and a loader that reads it, for one operand.
+    /// Adds a source and a loader that reads it, for one operand.
     fn load(&mut self, variant: Variant, operand: usize, loader: &str) {
+        let by_position = operand == A && matches!(variant.method, Method::Waves { unit: Unit::Xmx { .. }, .. });
+        let reading = Reading {
+            prefix: ["a", "b"][operand],
+            is_a: operand == A,
+            is_window: variant.is_window(operand),
+            dtype: variant.operands[operand],
+            along_k: variant.along_k[operand],
+            piece: variant.widths[operand],
+            by_position,
+            in_pairs: by_position || !variant.along_k[operand],
+        };
+        self.read(reading, loader);
+    }
+
+    pub fn read(&mut self, reading: Reading, loader: &str) {
         let flag = |flag: bool| if flag { "1" } else { "0" };
-        let is_intel = matches!(variant.method, Method::Waves { unit: Unit::Xmx { .. }, .. });
         let values = [
-            ("IS_A", flag(operand == A)),
-            ("FORMAT", dtype_token(variant.operands[operand])),
-            ("ALONG_K", ["A_ALONG_K", "B_ALONG_K"][operand]),
-            ("PIECE", ["A_PIECE", "B_PIECE"][operand]),
-            ("ACROSS", ["TILE_M", "TILE_N"][operand]),
-            ("BY_POSITION", flag(is_intel && operand == A)),
+            ("IS_A", flag(reading.is_a)),
+            ("IS_WINDOW", flag(reading.is_window)),
+            ("FORMAT", dtype_token(reading.dtype)),
+            ("ALONG_K", flag(reading.along_k)),
+            ("PIECE", &reading.piece.to_string()),
+            ("ACROSS", if reading.is_a { "TILE_M" } else { "TILE_N" }),
+            ("BY_POSITION", flag(reading.by_position)),
+            ("IN_PAIRS", flag(reading.in_pairs)),
         ];
-        self.define(&[("OF(name)", ["a_##name", "b_##name"][operand])]);
+        self.define(&[("OF(name)", format_args!("{}_##name", reading.prefix))]);
         self.define(&values);
-        self.add(parts!("load/strided"));
+        self.add(if reading.is_window { parts!("load/window") } else { parts!("load/strided") });
         self.add(loader);
         self.0.extend(values.map(|(name, _)| name).iter().chain(&["OF"]).flat_map(|name| ["#undef ", name, "\n"]));
     }
@@ -86,18 +132,19 @@ impl Text {
 
 /// The program with a variant's `product` kernel.
 pub(super) fn product(variant: Variant, expression: Option<&Expression>, info: &DeviceInfo) -> Source {
-    let Variant { method, dtype, operands, along_k, widths, own, long_offsets } = variant;
+    let Variant { method, dtype, operands, along_k, widths, own, long_offsets, window_axes, sums_positions } = variant;
     let (width, is_gpu_shape) = match method {
-        Method::Panels { vector_bytes, .. } | Method::Streams { vector_bytes } => {
-            (vector_bytes / sum_bytes(dtype), false)
-        }
+        Method::Panels { vector_bytes, .. }
+        | Method::Streams { vector_bytes }
+        | Method::Depthwise { vector_bytes: Some(vector_bytes) } => (vector_bytes / sum_bytes(dtype), false),
         Method::Rows => (1, true),
+        Method::Depthwise { vector_bytes: None } => (widths[A], true),
         _ => (4, true),
     };
-    let mut text = Text::new(dtype, width, is_gpu_shape, expression);
+    let text = Text::start(long_offsets, window_axes, window_axes > 0 && spills_windows(info));
+    let mut text = text.with_product(dtype, width, is_gpu_shape, expression);
     text.define(&[("A_ALONG_K", usize::from(along_k[A])), ("B_ALONG_K", along_k[B].into())]);
     text.define(&[("A_PIECE", widths[A]), ("B_PIECE", widths[B])]);
-    text.define(&[("OFFSET", if long_offsets { "long" } else { "int" })]);
     if let Some((tile, items)) = method.tile().zip(method.items()) {
         text.define(&[("TILE_M", tile.m), ("TILE_N", tile.n), ("TILE_K", tile.k), ("ITEMS", items)]);
     }
@@ -136,6 +183,10 @@ pub(super) fn product(variant: Variant, expression: Option<&Expression>, info: &
             text.load_both(variant, parts!("load/squares"));
             text.add(parts!("epilogue/finish", "direct"));
         }
+        Method::Depthwise { .. } => {
+            text.define(&[("SUMS_POSITIONS", sums_positions.into()), ("MOST_SUMS", space.stream_sums)]);
+            text.add(if is_gpu_shape { parts!("epilogue/finish", "depthwise") } else { parts!("depthwise") });
+        }
         Method::Mma { own, stages, .. } => {
             text.define(&[("WARP_M", own[0]), ("WARP_N", own[1]), ("STAGES", stages)]);
             text.define(&[("HOPPER", u8::from(info.compute_capability >= Some((9, 0))))]);
@@ -154,12 +205,7 @@ pub(super) fn product(variant: Variant, expression: Option<&Expression>, info: &
             text.add(parts!("ring", "wgmma"));
         }
         Method::Waves { unit, own, .. } => {
-            let (rdna, instruction) = match unit {
-                Unit::Rdna3 => (3, parts!("multiply/amd_wmma")),
-                Unit::Rdna4 => (4, parts!("multiply/amd_wmma")),
-                Unit::Cdna => (0, parts!("multiply/amd_mfma")),
-                Unit::Xmx { .. } => (0, parts!("multiply/intel_dpas")),
-            };
+            let (rdna, instruction) = instruction_of(unit);
             text.define(&[("WAVE_M", own[0]), ("WAVE_N", own[1]), ("RDNA", rdna)]);
             text.finish_in_patches(unit.lanes(), [unit.patch_rows(own[1]), own[1]], 4);
             text.add(stand_in.unwrap_or_default());
@@ -170,10 +216,25 @@ pub(super) fn product(variant: Variant, expression: Option<&Expression>, info: &
     }
 
     let narrow = operands.into_iter().find(|&stored| stored != dtype);
+    let job = match (window_axes, sums_positions) {
+        (0, _) => "matmul",
+        (_, false) => "conv",
+        (_, true) => "conv weights",
+    };
     let name =
-        format!("matmul {dtype}{} ({method})", narrow.map(|narrow| format!(" with {narrow}")).unwrap_or_default());
+        format!("{job} {dtype}{} ({method})", narrow.map(|narrow| format!(" with {narrow}")).unwrap_or_default());
     let retarget = (matches!(method, Method::Wgmma { .. }) && stand_in.is_none()).then_some(retarget_to_sm90a as _);
     Source { retarget, ..text.into_source(name, expression) }
+}
+
+/// The value of `RDNA` for a unit, and the file of its instruction.
+pub(super) fn instruction_of(unit: Unit) -> (usize, &'static str) {
+    match unit {
+        Unit::Rdna3 => (3, parts!("multiply/amd_wmma")),
+        Unit::Rdna4 => (4, parts!("multiply/amd_wmma")),
+        Unit::Cdna => (0, parts!("multiply/amd_mfma")),
+        Unit::Xmx { .. } => (0, parts!("multiply/intel_dpas")),
+    }
 }
 
 /// The program with the `join` kernel.
@@ -191,11 +252,11 @@ pub(super) fn align(dtype: DType) -> Source {
 }
 
 #[cfg(test)]
-use super::tests::stand_in;
+pub(super) use super::tests::stand_in;
 
 /// Portable text in place of a matrix unit's instructions, which only tests have.
 #[cfg(not(test))]
-fn stand_in(_: Method, _: &DeviceInfo) -> Option<&'static str> {
+pub(super) fn stand_in(_: Method, _: &DeviceInfo) -> Option<&'static str> {
     None
 }
 

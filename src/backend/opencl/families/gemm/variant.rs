@@ -2,6 +2,7 @@
 
 use super::method::{FEW_ROWS, Method, sum_bytes};
 use crate::DType;
+use crate::plan::WINDOW_AXES;
 use crate::plan::gemm::{A, B, Product};
 
 /// Operand a or b, in terms that serve both. A line is a run of it in the direction that kernels should read.
@@ -21,6 +22,13 @@ pub(super) struct Lines {
 impl Lines {
     pub fn of(product: &Product, operand: usize) -> Lines {
         let matrix = product.matrices[operand];
+        let starts = product.batch.iter().fold(matrix.offset | 16, |bits, axis| bits | axis.strides[operand]);
+        if let Some(window) = product.window(operand) {
+            let channels = if product.is_depthwise() { product.n } else { window.channels };
+            let alignment = 1 << (starts | window.stride_bits() | channels as isize).trailing_zeros();
+            let (count, length) = (window.positions(), window.taps() * channels);
+            return Lines { along_k: operand == A, count, length, stride: 0, step: 1, alignment };
+        }
         let (across, depth) = match operand {
             A => ((product.m, matrix.row), (product.k, matrix.column)),
             _ => ((product.n, matrix.column), (product.k, matrix.row)),
@@ -29,8 +37,7 @@ impl Lines {
         let distance = |stride: isize| stride.unsigned_abs().wrapping_sub(1);
         let along_k = distance(depth.1) <= distance(across.1);
         let ((count, stride), (length, step)) = if along_k { (across, depth) } else { (depth, across) };
-        let starts = product.batch.iter().fold(matrix.offset | stride | 16, |bits, axis| bits | axis.strides[operand]);
-        Lines { along_k, count, length, stride, step, alignment: 1 << starts.trailing_zeros() }
+        Lines { along_k, count, length, stride, step, alignment: 1 << (starts | stride).trailing_zeros() }
     }
 
     pub fn is_contiguous(self) -> bool {
@@ -67,13 +74,49 @@ pub(super) struct Variant {
     /// For `Rows`: the rows, columns and positions of k that a work-item takes at a time.
     pub own: [usize; 3],
     pub long_offsets: bool,
+    /// The spatial axes of the operand that is a window, or 0 if neither is.
+    pub window_axes: usize,
+    /// As in [`Windowed`](crate::plan::gemm::Windowed).
+    pub sums_positions: bool,
 }
 
 impl Variant {
     pub fn new(method: Method, operands: [DType; 2], product: &Product) -> Variant {
+        let variant = Variant::of_matrices(method, operands, product);
+        let Some(windowed) = &product.windowed else { return variant };
+        // On a CPU, where a build costs far more than some arithmetic, one program serves every window.
+        let is_cpu_shape = method.items() == Some(1);
+        let mut widths = variant.widths;
+        if method == Method::Direct {
+            widths[windowed.operand()] = Lines::of(product, windowed.operand()).pieces(4);
+        }
+        Variant {
+            widths,
+            long_offsets: variant.long_offsets || is_cpu_shape || windowed.window.reach() > i32::MAX as usize / 2,
+            window_axes: if is_cpu_shape { WINDOW_AXES } else { windowed.window.axes.len() },
+            sums_positions: windowed.sums_positions,
+            ..variant
+        }
+    }
+
+    /// Whether an operand is read through `load/window.cl`.
+    pub fn is_window(self, operand: usize) -> bool {
+        self.window_axes > 0 && operand == if self.sums_positions { B } else { A }
+    }
+
+    fn of_matrices(method: Method, operands: [DType; 2], product: &Product) -> Variant {
         let dtype = if operands[A].size() < operands[B].size() { operands[B] } else { operands[A] };
-        let plain =
-            Variant { method, dtype, operands, along_k: [false; 2], widths: [1; 2], own: [0; 3], long_offsets: false };
+        let plain = Variant {
+            method,
+            dtype,
+            operands,
+            along_k: [false; 2],
+            widths: [1; 2],
+            own: [0; 3],
+            long_offsets: false,
+            window_axes: 0,
+            sums_positions: false,
+        };
         let [a, b] = [A, B].map(|operand| Lines::of(product, operand));
         let along_k = [a.along_k, b.along_k];
         // Matrix units read 16 bytes at a time, from a copy where they must.
@@ -82,7 +125,12 @@ impl Variant {
             |span: u128| method.tile().is_some_and(|tile| span * tile.m.max(tile.n) as u128 > i32::MAX as u128);
         let span = |lines: Lines| (lines.stride.unsigned_abs() + lines.step.unsigned_abs()) as u128;
         match method {
-            Method::Panels { .. } | Method::Direct => plain,
+            Method::Direct if product.windowed.is_some() => Variant { along_k: [true, false], ..plain },
+            Method::Depthwise { vector_bytes: None } => {
+                let is_whole = product.n.is_multiple_of(4) && product.matrices[B].offset % 4 == 0;
+                Variant { widths: [if is_whole { a.pieces(4) } else { 1 }; 2], ..plain }
+            }
+            Method::Panels { .. } | Method::Direct | Method::Depthwise { .. } => plain,
             Method::Streams { vector_bytes } => {
                 Variant { along_k: [false, b.along_k], widths: [1, vector_bytes / sum_bytes(dtype)], ..plain }
             }

@@ -29,6 +29,11 @@ fn jobs() -> Vec<Job> {
             );
         }
     }
+    for (method, sums_positions) in
+        [WGMMA_LARGE, MMA_LARGE].into_iter().flat_map(|method| [(method, false), (method, true)])
+    {
+        jobs.push((super::cards::window_variant(method, DType::F16, 2, 64, sums_positions), 9, !sums_positions));
+    }
     jobs
 }
 

@@ -2,15 +2,16 @@
 
 use std::path::PathBuf;
 
+use super::super::attention::form::Need;
 use super::super::method::{Method, Unit};
 use super::super::variant::Variant;
-use super::super::{defaults, source};
+use super::super::{attention, defaults, source};
 use crate::DType::{self, BF16, F16, F32, F64};
 use crate::backend::opencl::{KernelShape, Source};
 use crate::layout::Layout;
 use crate::ops::{Binary, Op, Unary};
-use crate::plan::gemm::Product;
-use crate::plan::{Action, Expression, Step};
+use crate::plan::gemm::{Product, Windowed};
+use crate::plan::{Action, Expression, Step, Window, WindowAxis};
 use crate::{DeviceInfo, DeviceKind};
 
 pub(super) fn gpu(vendor: &str, name: &str, compute_units: usize) -> DeviceInfo {
@@ -65,6 +66,71 @@ pub(super) fn variant(method: Method, dtypes: [DType; 2], [m, n, k]: [usize; 3],
         true => Layout::contiguous(&[columns, rows]).transpose(0, 1),
     };
     Variant::new(method, dtypes, &Product::new(&lay(m, k, transposed[0]), &lay(k, n, transposed[1]), None))
+}
+
+/// For a convolution with so many spatial axes and channels, or the gradient of its weights.
+pub(super) fn window_variant(
+    method: Method,
+    dtype: DType,
+    axes: usize,
+    channels: usize,
+    sums_positions: bool,
+) -> Variant {
+    let is_depthwise = matches!(method, Method::Depthwise { .. });
+    let (axes, sizes) = (std::iter::repeat_n(WindowAxis::NONE, axes).collect(), [channels; 2]);
+    let window = Window {
+        images: channels,
+        image_stride: channels as isize,
+        axes,
+        channels: if is_depthwise { 1 } else { channels },
+    };
+    let [by_rows, by_columns] = [Layout::contiguous(&sizes), Layout::contiguous(&sizes).transpose(0, 1)];
+    let product = match (is_depthwise, sums_positions) {
+        (true, _) => Product::new(&by_rows, &by_rows, None),
+        (_, true) => Product::new(&by_columns, &by_rows, None),
+        (_, false) => Product::new(&by_rows, &by_columns, None),
+    };
+    Variant::new(
+        method,
+        [dtype; 2],
+        &Product { windowed: Some(Box::new(Windowed { window, sums_positions, is_depthwise })), ..product },
+    )
+}
+
+/// The programs for convolutions and attention that need the most registers on a card.
+fn network_programs(card: &DeviceInfo, every: bool) -> Vec<(String, Source)> {
+    let mut programs = Vec::new();
+    for dtype in [F32, F16, F64].into_iter().filter(|&dtype| dtype != F64 || (every && card.fp64)) {
+        let rates = defaults::rates(card, KernelShape::Gpu, dtype).into_iter().map(|rated| rated.method);
+        let methods = rates
+            .filter(|method| !matches!(method, Method::Wgmma { .. }) && (dtype != F16 || method.uses_matrix_units()));
+        let depthwise = (dtype == F32).then_some(Method::Depthwise { vector_bytes: None });
+        for (rank, method) in methods.take(if every { 9 } else { 1 }).chain(depthwise).enumerate() {
+            for (channels, sums_positions) in [(64, false), (64, true), (63, false), (63, true)] {
+                let variant = window_variant(method, dtype, if every { 3 } else { 2 }, channels, sums_positions);
+                let is_wanted = channels == 64 || (!method.uses_matrix_units() && (every || rank == 0));
+                if is_wanted {
+                    let (name, expression) = (
+                        format!("conv{rank}-{dtype}-{channels}-{sums_positions}"),
+                        (!sums_positions).then(|| layer(dtype)),
+                    );
+                    programs.push((name, source::product(variant, expression.as_ref(), card)));
+                }
+            }
+        }
+        for (queries, width) in [(1, 256), (4, 256), (99, 256), (99, 255)]
+            .into_iter()
+            .take(if every { 4 } else { 3 })
+            .skip(usize::from(!every))
+        {
+            let need = Need { dtype, queries, group: 1, widths: [width; 2], starts: 0, longest_stride: width };
+            let form = need.forms(card, KernelShape::Gpu).into_iter().next();
+            programs.extend(form.map(|form| {
+                (format!("attention-{dtype}-{queries}-{width}"), attention::source::source(form, dtype, card))
+            }));
+        }
+    }
+    programs
 }
 
 /// `gelu(product) + residual`.
@@ -133,6 +199,7 @@ fn programs(card: &DeviceInfo, every: bool) -> Vec<(String, Source)> {
         );
         programs.push((name, source::product(variant, is_fused.then(|| layer(dtype)).as_ref(), card)));
     }
+    programs.extend(network_programs(card, every));
     programs
 }
 

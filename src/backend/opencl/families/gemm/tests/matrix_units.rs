@@ -11,7 +11,8 @@ use crate::testing::ran_apart;
 use crate::{Device, DeviceInfo, DeviceKind};
 
 const EMULATED: &str = "emulated";
-const UNITS: [Unit; 5] = [Unit::Rdna3, Unit::Rdna4, Unit::Cdna, Unit::Xmx { lanes: 8 }, Unit::Xmx { lanes: 16 }];
+pub(super) const UNITS: [Unit; 5] =
+    [Unit::Rdna3, Unit::Rdna4, Unit::Cdna, Unit::Xmx { lanes: 8 }, Unit::Xmx { lanes: 16 }];
 
 pub(super) fn is_emulated(info: &DeviceInfo) -> bool {
     info.name.starts_with(EMULATED)

@@ -1,6 +1,7 @@
 //! What must force a kernel or reach inside the choice of one. `tests/products` has the rest.
 
 mod assemble;
+mod attention;
 mod cards;
 #[allow(dead_code, reason = "the unit tests use a part")]
 #[path = "../../../../../../tests/products/cases.rs"]
@@ -11,6 +12,7 @@ mod matrix_units;
 mod oclgrind;
 mod selection;
 mod tuning;
+mod windows;
 
 use std::io::Write;
 
@@ -21,7 +23,7 @@ use super::variant::Variant;
 use crate::backend::opencl::{KernelShape, Runtime, Source};
 use crate::layout::Layout;
 use crate::plan::gemm::{Gemm, Product};
-use crate::{Device, DeviceInfo, DeviceKind, Result};
+use crate::{DType, Device, DeviceInfo, DeviceKind, Result, Rng, Tensor};
 use cases::{Case, Input};
 pub(super) use matrix_units::stand_in;
 
@@ -45,6 +47,20 @@ fn open_with(shape: KernelShape, alter: impl FnOnce(&mut DeviceInfo)) -> Option<
 
 fn open(shape: KernelShape) -> Option<Device> {
     open_with(shape, |_| ())
+}
+
+/// Runs `work`, and panics unless it launches a kernel whose name has each of these words.
+#[track_caller]
+fn launching<T>(device: &Device, words: &[&str], work: impl FnOnce() -> Result<T>) -> T {
+    let (result, profile) = device.profile(work).unwrap();
+    let (result, names) = (result.unwrap(), Vec::from_iter(profile.rows().iter().map(|row| row.name.clone())));
+    assert!(names.iter().any(|name| words.iter().all(|word| name.contains(word))), "none of {names:?} has {words:?}");
+    result
+}
+
+/// Whole numbers from -2 to 2, on the host.
+fn whole(shape: &[usize], seed: u64) -> Tensor {
+    Rng::new(seed).randint(shape, -2..3, &Device::cpu()).and_then(|x| x.to_dtype(DType::F64)).unwrap()
 }
 
 /// Makes a variant's program fail at its launch, for want of the kernel.

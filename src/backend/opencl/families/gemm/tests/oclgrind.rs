@@ -29,10 +29,14 @@ fn run(general: &[Method], for_few_rows: Method) {
 #[ignore = "adds nothing unless it runs under Oclgrind"]
 fn gpu_kernels() {
     run(&[TILED_HUGE, TILED_LARGE, TILED_TALL, TILED_MEDIUM, TILED_SMALL, Method::Direct], Method::Rows);
+    super::windows::small_ones(KernelShape::Gpu);
+    super::attention::small_ones(KernelShape::Gpu);
 }
 
 #[test]
 #[ignore = "adds nothing unless it runs under Oclgrind"]
 fn cpu_kernels() {
     run(&[Method::Panels { rows: 6, vectors: 2, vector_bytes: 16 }], Method::Streams { vector_bytes: 16 });
+    super::windows::small_ones(KernelShape::Cpu);
+    super::attention::small_ones(KernelShape::Cpu);
 }

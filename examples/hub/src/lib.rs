@@ -44,7 +44,7 @@ impl Hub {
         if Path::new(model).is_dir() {
             return Ok(model.into());
         }
-        ensure!(is_id(model), "{model:?} is neither a folder nor a model id such as {}", crate::DEFAULT_MODEL);
+        ensure!(is_id(model), "{model:?} is neither a folder nor a model id, which is OWNER/NAME");
         self.snapshot(model, files).with_context(|| {
             format!("cannot get {model} from {}; --model also takes a folder with {}", self.endpoint, files.join(", "))
         })

@@ -1,0 +1,7 @@
+//! Real networks on cltensor, and the files that they read.
+
+pub mod classifier;
+pub mod command;
+pub mod idx;
+pub mod picture;
+pub mod resnet;

@@ -1,0 +1,57 @@
+//! Depthwise products: each column is a channel, with a window's matrix of its own.
+
+use multiversion::multiversion;
+
+use super::super::memory::{read, write};
+use super::super::tasks::for_each_chunk;
+use super::WORK_PER_THREAD;
+use super::number::Sum;
+use super::operand::Operand;
+use crate::plan::Spot;
+use crate::plan::gemm::{A, ADDEND, B, Gemm, Matrix, Product};
+
+/// Positions of k whose weights are converted at a time. Their sum is formed apart, which keeps a long one accurate.
+const DEPTH: usize = 128;
+
+pub(super) fn run<S: Sum>(gemm: &Gemm<'_>) {
+    let (&Product { n, k, matrices, ref windowed, .. }, dtype) = (&gemm.product, gemm.dtype);
+    let windowed = windowed.as_ref().expect("a depthwise product has a window");
+    let window = &windowed.window;
+    let spot =
+        |number: usize, is_position: bool| if is_position { window.position(number) } else { window.tap(number) };
+    let (a, b, addend, mut out) = (read(gemm.a), read(gemm.b), gemm.addend.map(read), write(gemm.out));
+    let of = |words, matrix, rows| Operand { words, dtype, matrix, rows, columns: n, window: None };
+    let (row_bytes, rows_each) = (n * dtype.size(), WORK_PER_THREAD.div_ceil(n * k));
+    let (a, b, addend) = (a.elements(), b.elements(), addend.as_ref().map(|addend| addend.elements()));
+    let out = &mut out.elements::<u8>()[..gemm.product.results() * dtype.size()];
+    for_each_chunk(out, rows_each * row_bytes, |task, out| {
+        let (mut totals, mut sums) = (vec![S::zero(); out.len() / dtype.size()], vec![S::zero(); n]);
+        let (mut weights, mut copy) = (Vec::new(), Vec::new());
+        for first in (0..k).step_by(DEPTH) {
+            let spots: Vec<Spot> = (first..k.min(first + DEPTH)).map(|k| spot(k, windowed.sums_positions)).collect();
+            of(b, matrices[B], k).take_rows(first, DEPTH).copy_rows(&mut weights);
+            for (row, totals) in (task * rows_each..).zip(totals.chunks_exact_mut(n)) {
+                let own = spot(row, !windowed.sums_positions);
+                sums.fill(S::zero());
+                for (spot, weights) in spots.iter().zip(weights.chunks_exact(n)) {
+                    let Some(pixel) = window.find(&own, spot) else { continue };
+                    let pixel = of(a, Matrix { offset: matrices[A].offset + pixel, row: 0, column: 1 }, 1);
+                    add_products(&mut sums, pixel.line(0, &mut copy), weights);
+                }
+                totals.iter_mut().zip(&sums).for_each(|(total, &sum)| *total = *total + sum);
+            }
+        }
+        if let Some(addend) = addend {
+            let bias: &[S] = of(addend, matrices[ADDEND], 1).line(0, &mut copy);
+            totals.iter_mut().zip(bias.iter().cycle()).for_each(|(total, &bias)| *total = *total + bias);
+        }
+        S::narrow(&totals, dtype, out);
+    });
+}
+
+#[multiversion(targets("x86_64+avx2"))]
+fn add_products<S: Sum>(sums: &mut [S], left: &[S], right: &[S]) {
+    for (sum, (&left, &right)) in sums.iter_mut().zip(left.iter().zip(right)) {
+        *sum = *sum + left * right;
+    }
+}

@@ -1,0 +1,78 @@
+//! The largest value under a window, and the way back.
+
+use super::gemm::{Run, Sum};
+use super::memory::{read, scratch, write};
+use super::tasks::{for_each_chunk, try_for_each_chunk};
+use crate::plan::{MaxPool, Unpool};
+use crate::{DType, Result};
+
+/// Elements that are worth a task.
+const TASK: usize = 1 << 14;
+
+pub(super) fn run(plan: &MaxPool<'_>) {
+    if plan.input.dtype == DType::F64 { pool(plan, f64::NEG_INFINITY) } else { pool(plan, f32::NEG_INFINITY) }
+}
+
+fn pool<S: Sum + PartialOrd>(&MaxPool { window, ref input, values, winners }: &MaxPool<'_>, lowest: S) {
+    let (memory, dtype, channels) = (read(input.buffer), input.dtype, window.channels);
+    let (words, each) = (memory.elements(), TASK.div_ceil(channels * window.taps()).max(16));
+    // Gives the values and the winners of `count` elements of a task.
+    let solve = |task: usize, count: usize| {
+        let (mut largest, mut winners, mut line) = (vec![lowest; count], vec![-1; count], vec![lowest; channels]);
+        let positions: Vec<_> = (task * each..).take(count / channels).map(|place| window.position(place)).collect();
+        for tap in (0..window.taps()).map(|tap| window.tap(tap)) {
+            let results = largest.chunks_exact_mut(channels).zip(winners.chunks_exact_mut(channels));
+            for (position, (largest, winners)) in positions.iter().zip(results) {
+                let Some(offset) = window.find(position, &tap) else { continue };
+                S::widen(Run { words, dtype, start: input.layout.offset as isize + offset, step: 1 }, &mut line);
+                let pixel = window.pixel(position, &tap) as i32;
+                for ((largest, winner), &value) in largest.iter_mut().zip(winners).zip(&line) {
+                    let wins = (value > *largest) | value.partial_cmp(&value).is_none() | (*winner < 0);
+                    (*largest, *winner) = if wins { (value, pixel) } else { (*largest, *winner) };
+                }
+            }
+        }
+        (largest, winners)
+    };
+    let (count, size) = (window.positions() * channels, dtype.size());
+    for_each_chunk(&mut write(values).elements::<u8>()[..count * size], each * channels * size, |task, out| {
+        S::narrow(&solve(task, out.len() / size).0, dtype, out);
+    });
+    if let Some(winners) = winners {
+        for_each_chunk(&mut write(winners).elements::<i32>()[..count], each * channels, |task, out| {
+            out.copy_from_slice(&solve(task, out.len()).1);
+        });
+    }
+}
+
+pub(super) fn run_back(plan: &Unpool<'_>) -> Result<()> {
+    if plan.dtype == DType::F64 { unpool::<f64>(plan) } else { unpool::<f32>(plan) }
+}
+
+/// Each task adds to whole images.
+fn unpool<S: Sum>(&Unpool { window, dtype, values, winners, output }: &Unpool<'_>) -> Result<()> {
+    let (values, winners, channels) = (read(values), read(winners), window.channels);
+    let (words, winners) = (values.elements(), winners.elements::<i32>());
+    let [inputs, results] = [window.pixels(), window.positions()].map(|all| all / window.images * channels);
+    let (each, size) = (TASK.div_ceil(inputs), dtype.size());
+    let mut output = write(output);
+    try_for_each_chunk(
+        &mut output.elements::<u8>()[..window.images * inputs * size],
+        each * inputs * size,
+        |task, out| {
+            let (mut sums, mut values) = (scratch::<S>(out.len() / size)?, scratch::<S>(results)?);
+            for (image, sums) in (task * each..).zip(sums.chunks_exact_mut(inputs)) {
+                S::widen(Run { words, dtype, start: (image * results) as isize, step: 1 }, &mut values);
+                for ((&value, &winner), channel) in
+                    values.iter().zip(&winners[image * results..]).zip((0..channels).cycle())
+                {
+                    if let Ok(pixel) = usize::try_from(winner) {
+                        sums[pixel * channels + channel] = sums[pixel * channels + channel] + value;
+                    }
+                }
+            }
+            S::narrow(&sums, dtype, out);
+            Ok(())
+        },
+    )
+}

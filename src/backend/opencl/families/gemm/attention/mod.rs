@@ -1,0 +1,139 @@
+//! Attention, built from the parts of a matrix product: choose a form, and step down to the next while one fails.
+
+mod check;
+pub(super) mod form;
+pub(super) mod source;
+
+use std::sync::Mutex;
+
+use bytemuck::{Pod, Zeroable};
+use rustc_hash::FxHashMap;
+
+use super::method::sum_bytes;
+use crate::backend::Backend;
+use crate::backend::opencl::{Arg, Cost, Grid, Runtime};
+use crate::error::bail;
+use crate::layout::Layout;
+use crate::plan::Attend;
+use crate::sync::lock;
+use crate::{DType, DeviceKind, Error, Result, Scalar};
+pub(super) use check::check;
+use form::{Form, Need, PART_KEYS, TILE};
+
+/// Kernels count work-groups in 32 bits.
+const MOST_GROUPS: usize = 1 << 31;
+
+/// `Job` in `job.cl`.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct Job {
+    heads: [[i64; 5]; 5],
+    scale: u64,
+    sizes: [i32; 7],
+    band: [i32; 2],
+    mask_kind: i32,
+    first_key: i32,
+    parts: i32,
+}
+
+/// Whether each program that has been tried on a device works.
+#[derive(Default)]
+struct Verdicts(Mutex<FxHashMap<(Form, DType), bool>>);
+
+/// Says whether a kernel has taken the job.
+pub(crate) fn attend(runtime: &Runtime, plan: &Attend<'_>) -> Result<bool> {
+    let (info, need, verdicts) = (runtime.info(), Need::of(plan), &runtime.notes::<Verdicts>().0);
+    if size_of::<Job>() + 5 * size_of::<u64>() > info.max_parameter_size {
+        return Ok(false);
+    }
+    for form in need.forms(info, runtime.shape()) {
+        let verdict = lock(verdicts).get(&(form, need.dtype)).copied();
+        if verdict == Some(false) || groups(plan, form) >= MOST_GROUPS {
+            continue;
+        }
+        // As for a matrix product, a GPU's program must first get a known answer right.
+        let is_trusted = (info.kind == DeviceKind::OpenClCpu || info.is_simulator()) && !form.uses_matrix_units();
+        let checked = if verdict.is_some() || is_trusted { Ok(()) } else { check(runtime, form, need.dtype) };
+        let works = match checked.and_then(|()| launch(runtime, plan, form)) {
+            Err(error @ (Error::OutOfMemory { .. } | Error::DeviceLost { .. })) => return Err(error),
+            Err(error) if verdict.is_some() => return Err(error),
+            outcome => outcome.inspect_err(|error| log::warn!("attention: stepping down from {form}: {error}")).is_ok(),
+        };
+        lock(verdicts).insert((form, need.dtype), works);
+        if works {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+fn sizes(plan: &Attend<'_>) -> [usize; 7] {
+    let (queries, keys) = (&plan.queries.layout.shape, &plan.keys.layout.shape);
+    [queries[0], queries[1], queries[1] / keys[1], queries[2], keys[2], keys[3], plan.values.layout.shape[3]]
+}
+
+/// The first key that any query sees, and the parts that `few_queries.cl` makes of those.
+fn parts(plan: &Attend<'_>) -> (usize, usize) {
+    let seen = plan.band.keys_of(0..plan.queries.layout.shape[2], plan.keys.layout.shape[2]);
+    (seen.start, seen.len().div_ceil(PART_KEYS).max(1))
+}
+
+fn groups(plan: &Attend<'_>, form: Form) -> usize {
+    let [batches, heads, group, queries, _, _, value_width] = sizes(plan);
+    match form {
+        Form::FewQueries { rows, .. } => {
+            (batches * heads / group * (group * queries).div_ceil(rows)).saturating_mul(parts(plan).1)
+        }
+        Form::Panels { .. } => batches * heads * queries.div_ceil(form.queries()),
+        Form::Tiled { slices, .. } => batches * heads * queries.div_ceil(TILE) * value_width.div_ceil(slices * TILE),
+    }
+}
+
+pub(super) fn launch(runtime: &Runtime, plan: &Attend<'_>, form: Form) -> Result<()> {
+    let (Attend { queries, keys, values, mask, band, scale, output }, dtype) = (plan, plan.queries.dtype);
+    let program = runtime.program(&(form, dtype), || source::source(form, dtype, runtime.info()))?;
+    let (kernel, group_size) = (program.kernel("attend")?, form.items());
+    if group_size > kernel.max_group_size() {
+        let allowed = kernel.max_group_size();
+        bail!(Unsupported, "attention", "it needs {group_size} work-items in a group, and the driver allows {allowed}");
+    }
+    let heads = |layout: &Layout| {
+        let strides = layout.broadcast_to(&layout.shape).strides;
+        [layout.offset as isize, strides[0], strides[1], strides[2], strides[3]].map(|number| number as i64)
+    };
+    let mask_kind =
+        mask.as_ref().map_or(0, |mask| if mask.dtype == DType::Bool { 1 } else { 3 - i32::from(mask.dtype == dtype) });
+    let (mask, (first_key, parts)) = (mask.as_ref().unwrap_or(queries), parts(plan));
+    let job = Job {
+        heads: [&queries.layout, &keys.layout, &values.layout, &mask.layout, &plan.output_layout()].map(heads),
+        scale: Scalar::from(*scale).to_word(dtype.computed_in()),
+        sizes: sizes(plan).map(|size| size as i32),
+        band: [band.least as i32, band.most as i32],
+        mask_kind,
+        first_key: first_key as i32,
+        parts: parts as i32,
+    };
+    let [batches, heads, _, query_count, key_count, width, value_width] = sizes(plan);
+    let (rows, middle) = (batches * heads * query_count, query_count / 2);
+    let flops = (2 * rows * (width + value_width)) as u64 * band.keys_of(middle..middle + 1, key_count).len() as u64;
+    let bytes = queries.bytes() + keys.bytes() + values.bytes() + rows * value_width * dtype.size();
+    // The longest rows come first, and the softmax is slow beside matrix units.
+    let cost = Cost::new(bytes as u64, flops).as_slow_as(flops.saturating_mul(2)).computed_in(dtype);
+    let run = |out| {
+        let [queries, keys, values, mask, out] =
+            [queries.buffer, keys.buffer, values.buffer, mask.buffer, out].map(Arg::Buffer);
+        runtime.launch(
+            kernel,
+            &[queries, keys, values, mask, out, Arg::value(&job)],
+            Grid { groups: groups(plan, form), group_size },
+            cost,
+        )
+    };
+    let (Form::FewQueries { piece, .. }, 2..) = (form, parts) else { return run(output) };
+    let partial_bytes = rows * parts * (value_width + 2) * sum_bytes(dtype);
+    let partial = runtime.allocate(partial_bytes)?;
+    run(&partial)?;
+    let grid = Grid { groups: (rows * value_width / piece).div_ceil(group_size), group_size };
+    let args = [Arg::Buffer(&partial), Arg::Buffer(output), Arg::value(&job)];
+    runtime.launch(program.kernel("join")?, &args, grid, Cost::new(partial_bytes as u64, 0))
+}

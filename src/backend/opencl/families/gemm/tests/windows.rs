@@ -1,0 +1,149 @@
+//! Every kernel that reads a window, forced, against a convolution that is composed of padding, views and products.
+
+use super::super::Knowledge;
+use super::super::check::check;
+use super::super::choose::Choice;
+use super::super::defaults::Rated;
+use super::super::method::*;
+use super::cards::window_variant;
+use super::matrix_units::{UNITS, with_units_for};
+use super::{launching, open, whole};
+use crate::DType::{self, BF16, F16, F32, F64};
+use crate::backend::opencl::KernelShape;
+use crate::sync::lock;
+use crate::testing::ran_apart;
+use crate::{Conv, Device, Edge, INFER, Result, Tensor, s, value_and_grad};
+
+/// Images `[count, channels, height, width]`, the outputs, the groups, and the kernel's width. It is 2 high.
+type Sizes = ([usize; 4], usize, usize, usize);
+
+const OPTIONS: ([usize; 2], [usize; 2], [usize; 2]) = ([2, 1], [1, 2], [2, 1]);
+
+fn composed(x: &Tensor, weight: &Tensor, groups: usize) -> Result<Tensor> {
+    let ((stride, padding, dilation), [outputs, inputs, height, width]) = (OPTIONS, weight.dims()?);
+    let padded = x.pad_with(&padding.map(|amount| [amount as isize; 2]), Edge::Constant(0.into()))?;
+    let windows = padded.unfold(2, (height - 1) * dilation[0] + 1, stride[0])?.unfold(
+        3,
+        (width - 1) * dilation[1] + 1,
+        stride[1],
+    )?;
+    let windows = windows.slice(s![.., .., .., .., ..;dilation[0], ..;dilation[1]])?.permute([0, 1, 4, 5, 2, 3])?;
+    let [count, _, _, _, rows, columns] = windows.dims()?;
+    let lines = windows.reshape([count, groups, inputs * height * width, rows * columns])?;
+    weight.reshape([groups, outputs / groups, INFER])?.matmul(&lines)?.reshape([count, outputs, rows, columns])
+}
+
+/// Compares a convolution, and the gradient of its weight. All sums are exact.
+fn compare(device: &Device, name: &str, dtype: DType, (shape, outputs, groups, width): Sizes, is_fused: bool) {
+    let (x, weight, bias) = (whole(&shape, 1), whole(&[outputs, shape[1] / groups, 2, width], 2), whole(&[outputs], 3));
+    let plain = composed(&x, &weight, groups).unwrap();
+    let (given, rounded) = (whole(plain.shape(), 4), |exact: Tensor| exact.to_dtype(dtype).unwrap());
+    let of_weight = value_and_grad(&weight, |weight| (composed(&x, weight, groups)? * &given).sum(..)).unwrap().1;
+    let plain = rounded(plain + bias.reshape([outputs, 1, 1]).unwrap());
+    let expected = [if is_fused { (plain + rounded(given.clone())).relu() } else { plain }, rounded(of_weight)];
+
+    // Made on the host with their channels last, so that nothing else is built.
+    let upload = |host: &Tensor| {
+        host.permute([0, 2, 3, 1])?.to_dtype(dtype)?.contiguous().to_device(device)?.permute([0, 3, 1, 2])
+    };
+    let [x, mut weight, given] = [&x, &weight, &given].map(|host| upload(host).unwrap());
+    let (bias, options) = (rounded(bias).to_device(device).unwrap(), Conv::default().groups(groups));
+    let options = options.stride(OPTIONS.0).padding(OPTIONS.1).dilation(OPTIONS.2);
+    let result = launching(device, &["conv", name], || {
+        let result = x.conv2d(&weight, Some(&bias), options.clone())?;
+        let result = if is_fused { (result + &given).relu() } else { result };
+        result.eval().map(|()| result)
+    });
+    let of_weight = launching(device, &["conv weights", name], || {
+        let tape = crate::primitives::Tape::watching(&mut [&mut weight]);
+        Ok(tape.unwind(x.conv2d(&weight, None, options)?.track(), given)?.remove(0).unwrap())
+    });
+    for (what, got, expected) in [("result", result, &expected[0]), ("gradient", of_weight, &expected[1])] {
+        let values = |x: &Tensor| x.permute([0, 2, 3, 1])?.to_device(&Device::cpu())?.to_dtype(F64)?.to_vec::<f64>();
+        let wrong =
+            values(&got).unwrap().into_iter().zip(values(expected).unwrap()).position(|(got, exact)| got != exact);
+        assert_eq!(wrong, None, "{name}, {dtype}, {shape:?} to {outputs} in {groups} groups, {width} wide: the {what}");
+    }
+}
+
+/// Sizes on both sides of a tile's edges in m, n and k, in whole pieces of `piece` channels.
+fn around_the_edges(device: &Device, method: Method, dtype: DType, piece: usize, is_fused: bool) {
+    lock(&device.opencl().unwrap().notes::<Knowledge>().rates).insert(dtype, [Rated { method, rate: 1.0 }].into());
+    let Tile { m, n, k } = method.tile().unwrap_or(tile(24, 32, 64));
+    let channels = |count: usize| if piece == 1 { count | 1 } else { count.next_multiple_of(piece) };
+    let sizes = [
+        ([1, channels(1), 1, m - 3], n - piece, 1, 3),
+        ([1, channels(k / 2), 1, m - 3], n, 1, 2),
+        ([3, channels(k + 1), 4, m / 4], n + piece, 1, 3),
+        ([2, 2 * channels(3), 2, 5], 2 * piece.max(3), 2, 1),
+    ];
+    sizes.into_iter().for_each(|sizes| compare(device, &method.to_string(), dtype, sizes, is_fused));
+}
+
+fn depthwise(device: &Device, dtype: DType, channels: &[usize], is_fused: bool) {
+    for &channels in channels {
+        compare(device, "depthwise", dtype, ([2, channels, 5, 7], channels, channels, 3), is_fused);
+    }
+}
+
+const PANELS: Method = Method::Panels { rows: 6, vectors: 2, vector_bytes: 16 };
+
+#[test]
+fn the_kernels_of_each_shape_convolve() {
+    let (Some(gpu), Some(cpu)) = (open(KernelShape::Gpu), open(KernelShape::Cpu)) else { return };
+    if ran_apart() {
+        return;
+    }
+    around_the_edges(&gpu, TILED_SMALL, F32, 4, false);
+    depthwise(&gpu, F32, &[8, 132], false);
+    [1, 4].into_iter().for_each(|piece| around_the_edges(&cpu, PANELS, F32, piece, true));
+    depthwise(&cpu, F32, &[5, 45, 300], false);
+}
+
+#[test]
+#[ignore = "takes minutes; .ci/matrix-units runs it"]
+fn every_configuration_convolves() {
+    let mut jobs = vec![(TILED_HUGE, F32, 4), (TILED_LARGE, F16, 1), (TILED_TALL, F32, 4), (TILED_MEDIUM, F64, 1)];
+    jobs.extend([(Method::Direct, F32, 4), (Method::Direct, BF16, 1)]);
+    jobs.extend(
+        REGISTER_TILES[..2]
+            .iter()
+            .map(|&(rows, vectors)| (Method::Panels { rows, vectors, vector_bytes: 64 }, BF16, 1)),
+    );
+    jobs.extend([(MMA_LARGE, F16, 8), (MMA_SMALL, BF16, 8), (MMA_F64_LARGE, F64, 2), (MMA_F64_SMALL, F64, 2)]);
+    jobs.extend([(WGMMA_LARGE, BF16, 8), (WGMMA_SMALL, F16, 8)]);
+    jobs.extend(UNITS.into_iter().flat_map(Unit::methods).map(|method| (method, F16, 8)));
+    crate::testing::child::in_shares(2, |share| {
+        for &(method, dtype, piece) in jobs.iter().skip(share).step_by(2) {
+            let shape = if method.items() == Some(1) { KernelShape::Cpu } else { KernelShape::Gpu };
+            let device = if method.uses_matrix_units() { with_units_for(method, dtype) } else { open(shape) };
+            // On a GPU, halves get whole pieces of channels unless they are grouped.
+            device
+                .iter()
+                .filter(|device| device.supports(dtype))
+                .for_each(|device| around_the_edges(device, method, dtype, piece, false));
+        }
+        let device = open([KernelShape::Gpu, KernelShape::Cpu][share]).unwrap();
+        depthwise(&device, F16, &[7], true);
+        // The check that a GPU makes on first use.
+        for method in [[TILED_SMALL, Method::Depthwise { vector_bytes: None }], [Method::Direct, PANELS]][share] {
+            for sums_positions in [false, true] {
+                let variant = window_variant(method, F32, [3, 1][share], [8, 7][share], sums_positions);
+                check(device.opencl().unwrap(), Choice { variant, transposed: false, splits: 1 + share }, None)
+                    .unwrap();
+            }
+        }
+    });
+}
+
+/// One small convolution for each path of each portable kernel, for Oclgrind.
+pub(super) fn small_ones(shape: KernelShape) {
+    let device = Device::for_tests(shape).unwrap();
+    for &method in if shape == KernelShape::Gpu { &[TILED_SMALL, Method::Direct][..] } else { &[PANELS] } {
+        lock(&device.opencl().unwrap().notes::<Knowledge>().rates).insert(F32, [Rated { method, rate: 1.0 }].into());
+        for channels in [3, 4] {
+            compare(&device, &method.to_string(), F32, ([2, channels, 2, 3], 4 + channels, 1, 3), channels == 3);
+        }
+    }
+    depthwise(&device, F32, &[5, 20], false);
+}

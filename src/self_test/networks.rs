@@ -1,0 +1,60 @@
+//! Convolutions, pools and attention, with each kernel that they have.
+
+use super::checker::{Checker, Tolerance};
+use super::products::whole;
+use crate::{Attention, Conv, DType, Device, Pool, Result, Tensor, primitives};
+
+/// Images or weights with their channels last, which the kernels read where they lie.
+fn images([count, channels, height, width]: [usize; 4], dtype: DType, seed: u64, device: &Device) -> Result<Tensor> {
+    whole(&[count, height, width, channels], dtype, seed, device)?.permute([0, 3, 1, 2])
+}
+
+/// The gradient of `at` in `work`, given whole numbers for that of its result. It builds no program for a loss.
+fn gradient(at: &Tensor, work: impl FnOnce(&Tensor) -> Result<Tensor>) -> Result<[Tensor; 2]> {
+    let mut at = at.clone();
+    let tape = primitives::Tape::watching(&mut [&mut at]);
+    let result = work(&at)?;
+    let gradients = tape.unwind(result.track(), images(result.dims()?, result.dtype(), 9, at.device())?)?;
+    Ok([result, gradients.into_iter().flatten().next().expect("the result depends on it")])
+}
+
+pub(super) fn convolutions_and_pools(checker: &mut Checker) {
+    let (side, outputs) = (checker.size(19, 4), checker.size(72, 8));
+    for (name, dtype, inputs, groups) in
+        [("odd", DType::F32, 3, 1), ("grouped", DType::F16, 16, 2), ("depthwise", DType::F32, outputs, outputs)]
+    {
+        checker.compare(&format!("{name} {dtype}:"), |device| {
+            let (x, weight) = (
+                images([2, inputs, side, side + 1], dtype, 1, device)?,
+                images([outputs, inputs / groups, 3, 2], dtype, 2, device)?,
+            );
+            let options = Conv::default().stride([2, 1]).padding(1).dilation([1, 2]).groups(groups);
+            let [result, of_weight] = gradient(&weight, |weight| x.conv2d(weight, None, options))?;
+            Ok(vec![
+                ("conv2d".into(), Tolerance::Exact, result),
+                ("its weight's gradient".into(), Tolerance::Exact, of_weight),
+            ])
+        });
+    }
+    checker.compare("", |device| {
+        let pool = |x: &Tensor| x.max_pool2d(Pool::new(3).stride(2).padding(1));
+        let [result, spread] = gradient(&images([2, 8, side, side], DType::F32, 3, device)?, pool)?;
+        Ok(vec![("max_pool2d".into(), Tolerance::Exact, result), ("its gradient".into(), Tolerance::Exact, spread)])
+    });
+}
+
+pub(super) fn attention(checker: &mut Checker) {
+    let (many, earlier) = (checker.size(70, 6), checker.size(300, 3));
+    for (dtype, count, earlier) in [(DType::F32, many, earlier), (DType::F16, many, earlier), (DType::F32, 2, 257)] {
+        checker.compare(&format!("{count} queries in {dtype}:"), |device| {
+            let of = |heads: usize, count: usize, seed: u64| whole(&[1, heads, count, 8], dtype, seed, device);
+            let options = Attention::default().causal(earlier).window(260).scale(0.0625);
+            let mixed = of(2, count, 1)?.scaled_dot_product_attention(
+                &of(1, earlier + count, 2)?,
+                &of(1, earlier + count, 3)?,
+                options,
+            )?;
+            Ok(vec![("scaled_dot_product_attention".into(), Tolerance::Beside(1.0), mixed)])
+        });
+    }
+}

@@ -1,0 +1,176 @@
+//! Attention, and the rotation that tells it positions.
+
+use super::Tensor;
+use super::check::check_new;
+use crate::error::{Result, bail};
+use crate::layout::{Shape, broadcast_shapes};
+use crate::plan::Band;
+use crate::primitives::{Heads, attend};
+use crate::{Attention, DType, Pairs};
+
+/// # Attention
+impl Tensor {
+    /// `softmax(self @ keys.T * scale + mask) @ values`, from the shapes `[.., heads, positions, width]`.
+    ///
+    /// The three have one float dtype. Keys and values may have fewer heads, each shared by a group of neighbouring heads,
+    /// and the axes in front broadcast. Values may have another width. A query that sees no key gives zeros.
+    ///
+    /// No more than a part of the scores is ever stored, forwards or backwards. Keys and values are read where they lie,
+    /// provided that their last axis is contiguous, and a new number of keys compiles nothing.
+    ///
+    /// ```
+    /// # use cltensor::{Attention, DType, Device, Rng};
+    /// let (mut rng, device) = (Rng::new(1), Device::cpu());
+    /// let queries = rng.normal([2, 8, 10, 64], DType::F32, &device)?;
+    /// let keys = rng.normal([2, 4, 10, 64], DType::F32, &device)?;
+    /// let mixed = queries.scaled_dot_product_attention(&keys, &keys, Attention::default().causal(0))?;
+    /// assert_eq!(mixed.shape(), [2, 8, 10, 64]);
+    /// # Ok::<(), cltensor::Error>(())
+    /// ```
+    pub fn scaled_dot_product_attention(&self, keys: &Tensor, values: &Tensor, options: Attention) -> Result<Tensor> {
+        let (op, dtype, all) = ("scaled_dot_product_attention", self.dtype(), [self, keys, values]);
+        for (name, operand) in ["queries", "keys", "values"].into_iter().zip(all) {
+            self.check_float(op, name, operand)?;
+            if operand.dtype() != dtype {
+                bail!(
+                    DType,
+                    op,
+                    "the queries are {dtype} and the {name} {}; convert one with to_dtype",
+                    operand.dtype()
+                );
+            }
+        }
+        let shapes = all.map(Tensor::shape);
+        let refuse = |problem: String| {
+            bail!(Shape, op, "{problem}: queries {:?}, keys {:?}, values {:?}", shapes[0], shapes[1], shapes[2])
+        };
+        let ndim = self.ndim().max(keys.ndim()).max(values.ndim());
+        let split = |shape: &[usize]| (Shape::from_slice(&shape[..shape.len().saturating_sub(3)]), last_three(shape));
+        let [
+            (mut batch, [heads, count, width]),
+            (of_keys, [key_heads, key_count, key_width]),
+            (of_values, value_sizes),
+        ] = shapes.map(split);
+        let [value_heads, value_count, value_width] = value_sizes;
+        if shapes.iter().any(|shape| shape.len() < 2) || width != key_width || key_count != value_count {
+            return refuse(
+                "each needs [.., positions, width], with keys as wide as the queries and as many as the values".into(),
+            );
+        }
+        let shared = if key_heads == 1 { value_heads } else { key_heads };
+        let heads = if heads == 1 { shared } else { heads };
+        if ![1, shared].contains(&value_heads) || !heads.is_multiple_of(shared) {
+            return refuse(format!(
+                "{key_heads} heads of keys and {value_heads} of values do not divide {heads} heads of queries"
+            ));
+        }
+        match broadcast_shapes(&batch, &of_keys).and_then(|batch| broadcast_shapes(&batch, &of_values)) {
+            Some(all) => batch = all,
+            None => return refuse("the axes before the heads do not broadcast".into()),
+        }
+        if count.max(key_count) > Band::LONGEST
+            || batch.iter().fold(heads, |all, &size| all.saturating_mul(size)) > Band::LONGEST
+        {
+            return refuse(format!("the limit is {} positions, and as many heads in all", Band::LONGEST));
+        }
+        let with = |last: [usize; 3]| -> Shape { batch.iter().copied().chain(last).collect() };
+        let shown = |last: [usize; 3]| Shape::from_slice(&with(last)[batch.len() + 3 - ndim..]);
+        let (shape, (band, scale)) = (shown([heads, count, value_width]), options.band_and_scale(op, width)?);
+        if let Some(mask) = &options.mask {
+            self.check_attention_mask(op, mask, &shown([heads, count, key_count]))?;
+        }
+        if check_new(op, &shape, dtype, self.device())? == 0 || key_count == 0 {
+            return Ok(Tensor::constant(&shape, 0.into(), dtype, self.device()));
+        }
+
+        let batches = batch.iter().product();
+        let fold = |operand: &Tensor, [heads, rows, columns]: [usize; 3]| match columns {
+            0 => Tensor::constant(&[batches, heads, rows, 1], 0.into(), dtype, self.device()),
+            _ => operand.broadcast(&with([heads, rows, columns])).reshaped(&[batches, heads, rows, columns]),
+        };
+        let mask = options.mask.map(|mask| {
+            let (front, last) = split(mask.shape());
+            let mask = if [DType::Bool, dtype].contains(&mask.dtype()) { mask } else { mask.cast(dtype.computed_in()) };
+            if front.iter().all(|&size| size == 1) {
+                mask.reshaped(&[1, last[0], last[1], last[2]])
+            } else {
+                fold(&mask, last)
+            }
+        });
+        let (queries, keys) = (fold(self, [heads, count, width]), fold(keys, [shared, key_count, width]));
+        let values = fold(values, [shared, key_count, value_width]);
+        Ok(attend(Heads { queries, keys, values, mask, band, scale })?.reshaped(&shape))
+    }
+
+    fn check_attention_mask(&self, op: &'static str, mask: &Tensor, scores: &[usize]) -> Result<()> {
+        self.same_device(op, mask)?;
+        if mask.dtype() != DType::Bool && !mask.dtype().is_float() {
+            bail!(DType, op, "the mask must be bool or a float, not {}; make bools with a comparison", mask.dtype());
+        }
+        if broadcast_shapes(mask.shape(), scores).is_none_or(|shape| shape[..] != *scores) {
+            bail!(Shape, op, "the mask {:?} does not broadcast to the scores {scores:?}", mask.shape());
+        }
+        Ok(())
+    }
+
+    /// Rotary positions: turns each pair of elements along the last axis by an angle, given as its cosine and its sine.
+    ///
+    /// Those two broadcast to this shape with half its last axis: for `[.., heads, positions, width]`, they are
+    /// `[positions, width / 2]`. It is lazy, and f16 and bf16 are computed in f32 and rounded once.
+    ///
+    /// ```
+    /// # use cltensor::{Device, Pairs, Tensor};
+    /// let x = Tensor::from_vec(vec![1.0f32, 2.0, 3.0, 4.0], [1, 4], &Device::cpu())?;
+    /// let cos = Tensor::from_vec(vec![0.0f32, 1.0], [1, 2], x.device())?; // a quarter turn, and none
+    /// let sin = 1.0 - &cos;
+    /// assert_eq!(x.rope(&cos, &sin, Pairs::Halves)?.to_vec::<f32>()?, [-3.0, 2.0, 1.0, 4.0]);
+    /// assert_eq!(x.rope(&cos, &sin, Pairs::Neighbours)?.to_vec::<f32>()?, [-2.0, 1.0, 3.0, 4.0]);
+    /// # Ok::<(), cltensor::Error>(())
+    /// ```
+    pub fn rope(&self, cos: &Tensor, sin: &Tensor, pairs: Pairs) -> Result<Tensor> {
+        let (op, shape) = ("rope", self.shape());
+        self.check_float(op, "input", self)?;
+        let Some((&width, front)) = shape.split_last().filter(|(width, _)| width.is_multiple_of(2)) else {
+            bail!(Shape, op, "needs a last axis of even size, but the shape is {shape:?}");
+        };
+        let half = [front, &[width / 2]].concat();
+        for (name, table) in [("cosines", cos), ("sines", sin)] {
+            self.check_float(op, name, table)?;
+            if broadcast_shapes(table.shape(), &half).is_none_or(|both| both[..] != half) {
+                bail!(Shape, op, "the {name} {:?} do not broadcast to {half:?}, the pairs of {shape:?}", table.shape());
+            }
+        }
+        let (axis, sizes) = match pairs {
+            Pairs::Halves => (front.len(), [2, width / 2]),
+            Pairs::Neighbours => (front.len() + 1, [width / 2, 2]),
+        };
+        let (split, wide) = (self.reshape([front, &sizes].concat())?, self.dtype().computed_in());
+        let times = |pairs: &Tensor, table: &Tensor| {
+            pairs.cast(wide) * table.broadcast(&half).viewed(|layout| layout.insert_axis(axis, 2, 0)).cast(wide)
+        };
+        let (straight, across) = (times(&split, cos), times(&split.reversed(axis), sin));
+        let is_second = Tensor::positions(&[2, 1][..split.ndim() - axis], self.device()).cast(DType::Bool);
+        Ok((straight + is_second.where_cond(&across, -&across)?).cast(self.dtype()).reshaped(shape))
+    }
+}
+
+/// With sizes of 1 for the axes that it lacks.
+fn last_three(shape: &[usize]) -> [usize; 3] {
+    [2, 1, 0].map(|from_end| shape.iter().copied().nth_back(from_end).unwrap_or(1))
+}
+
+impl Attention {
+    fn band_and_scale(&self, op: &'static str, width: usize) -> Result<(Band, f64)> {
+        let scale = self.scale.unwrap_or_else(|| (width.max(1) as f64).sqrt().recip());
+        if !scale.is_finite() {
+            bail!(InvalidArgument, op, "the scale must be finite, not {scale}");
+        }
+        if self.window == Some(0) {
+            bail!(InvalidArgument, op, "the window must hold at least one key");
+        }
+        let (own, reach) =
+            (self.causal.unwrap_or(0) as i128, self.window.map_or(i128::MAX / 2, |size| size as i128 - 1));
+        let bound = |bound: i128| bound.clamp(Band::ALL.least as i128, Band::ALL.most as i128) as isize;
+        Ok((Band { least: bound(own - reach), most: bound(if self.causal.is_some() { own } else { reach }) }, scale))
+    }
+}

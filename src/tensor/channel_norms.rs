@@ -1,0 +1,131 @@
+//! The norms of images: batch norm and group norm.
+
+use super::Tensor;
+use crate::error::{Result, bail};
+use crate::eval;
+use crate::primitives::{Among, standardize};
+
+/// # Norms of channels
+///
+/// The input is floats `[batch, channels, ..]`, and each vector is `[channels]`, of any float dtype. f16 and bf16 are
+/// computed in f32 and rounded once.
+impl Tensor {
+    /// Batch norm in inference: `(x - mean) / sqrt(variance + eps) * weight + bias`.
+    ///
+    /// It is that arithmetic, so it is lazy, and joins the launch of a convolution before it.
+    ///
+    /// ```
+    /// # use cltensor::{Device, Tensor};
+    /// let x = Tensor::from_vec(vec![1.0f32, 9.0], [2, 1], &Device::cpu())?;
+    /// let (mean, variance) = (x.mean(0)?, x.var(0, 0)?);
+    /// assert_eq!(x.batch_norm(&mean, &variance, None, None, 0.0)?.to_vec::<f32>()?, [-1.0, 1.0]);
+    /// # Ok::<(), cltensor::Error>(())
+    /// ```
+    pub fn batch_norm(
+        &self,
+        mean: &Tensor,
+        variance: &Tensor,
+        weight: Option<&Tensor>,
+        bias: Option<&Tensor>,
+        eps: f64,
+    ) -> Result<Tensor> {
+        let channels = self.check_channels("batch_norm", [weight, bias, Some(mean), Some(variance)], eps)?;
+        let (wide, shape) = (self.widened(), [&[channels], &vec![1; self.ndim() - 2][..]].concat());
+        let along = |vector: &Tensor| vector.cast(wide.dtype()).reshaped(&shape);
+        let scale = (along(variance) + eps).rsqrt();
+        let result = (&wide - along(mean)) * weight.iter().fold(scale, |scale, weight| scale * along(weight));
+        Ok(bias.iter().fold(result, |result, bias| result + along(bias)).cast(self.dtype()))
+    }
+
+    /// Batch norm in training, by the batch's own mean and variance.
+    ///
+    /// The `running` mean and variance, if given, move towards the batch's by the share `momentum`, as in PyTorch. They get
+    /// no gradient, and after an error they are as they were.
+    ///
+    /// ```
+    /// # use cltensor::{DType, Device, Tensor};
+    /// let x = Tensor::from_vec(vec![1.0f32, 9.0], [2, 1], &Device::cpu())?;
+    /// let (mut mean, mut variance) = (Tensor::zeros([1], DType::F32, x.device())?, Tensor::ones([1], DType::F32, x.device())?);
+    /// let y = x.batch_norm_training(Some((&mut mean, &mut variance)), None, None, 0.5, 0.0)?;
+    /// assert_eq!(y.to_vec::<f32>()?, [-1.0, 1.0]);
+    /// assert_eq!((mean.item::<f32>()?, variance.item::<f32>()?), (2.5, 16.5));
+    /// # Ok::<(), cltensor::Error>(())
+    /// ```
+    pub fn batch_norm_training(
+        &self,
+        running: Option<(&mut Tensor, &mut Tensor)>,
+        weight: Option<&Tensor>,
+        bias: Option<&Tensor>,
+        momentum: f64,
+        eps: f64,
+    ) -> Result<Tensor> {
+        let (op, (mean, variance)) =
+            ("batch_norm_training", running.as_ref().map(|(mean, variance)| (&**mean, &**variance)).unzip());
+        let channels = self.check_channels(op, [weight, bias, mean, variance], eps)?;
+        if !(0.0..=1.0).contains(&momentum) {
+            bail!(InvalidArgument, op, "the momentum must be from 0 to 1, not {momentum}");
+        }
+        if self.numel() == 0 {
+            return Ok(self.clone());
+        }
+        let count = (self.numel() / channels) as f64;
+        if count == 1.0 {
+            bail!(Shape, op, "needs more than one value in each channel, but the shape is {:?}", self.shape());
+        }
+        let (result, batch) = standardize(self, Among::Batch, [weight, bias], eps)?;
+        if let Some((mean, variance)) = running {
+            let moved = |old: &Tensor, new: &Tensor, share: f64| {
+                (old.detach().widened() * (1.0 - momentum) + new.reshaped(&[channels]) * share).cast(old.dtype())
+            };
+            let moved = (
+                moved(mean, &batch.mean, momentum),
+                moved(variance, &batch.variance, momentum * count / (count - 1.0)),
+            );
+            eval([&moved.0, &moved.1])?;
+            (*mean, *variance) = moved;
+        }
+        Ok(result)
+    }
+
+    /// Normalises each image's channels in so many groups, and then applies a weight and a bias for each channel.
+    ///
+    /// With a group for each channel, it is instance norm.
+    ///
+    /// ```
+    /// # use cltensor::{Device, Tensor};
+    /// let x = Tensor::from_vec(vec![1.0f32, 3.0, 18.0, 10.0], [1, 4], &Device::cpu())?;
+    /// assert_eq!(x.group_norm(2, None, None, 0.0)?.to_vec::<f32>()?, [-1.0, 1.0, 1.0, -1.0]);
+    /// # Ok::<(), cltensor::Error>(())
+    /// ```
+    pub fn group_norm(
+        &self,
+        groups: usize,
+        weight: Option<&Tensor>,
+        bias: Option<&Tensor>,
+        eps: f64,
+    ) -> Result<Tensor> {
+        let channels = self.check_channels("group_norm", [weight, bias, None, None], eps)?;
+        if groups == 0 || !channels.is_multiple_of(groups) {
+            bail!(Shape, "group_norm", "{groups} groups do not divide the {channels} channels of {:?}", self.shape());
+        }
+        if self.numel() == 0 {
+            return Ok(self.clone());
+        }
+        Ok(standardize(self, Among::Groups(groups), [weight, bias], eps)?.0)
+    }
+
+    /// Gives the number of channels.
+    fn check_channels(&self, op: &'static str, vectors: [Option<&Tensor>; 4], eps: f64) -> Result<usize> {
+        self.check_float(op, "input", self)?;
+        let &[_, channels, ..] = self.shape() else {
+            bail!(Shape, op, "needs [batch, channels, ..], but the shape is {:?}", self.shape());
+        };
+        if eps.is_nan() || eps < 0.0 {
+            bail!(InvalidArgument, op, "eps must be zero or more, not {eps}");
+        }
+        for (name, vector) in ["weight", "bias", "mean", "variance"].into_iter().zip(vectors) {
+            self.check_for_channels(op, name, vector, channels)?;
+        }
+        Ok(channels)
+    }
+}

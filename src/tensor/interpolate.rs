@@ -1,0 +1,208 @@
+//! Resizing images, an axis at a time: each new pixel is a weighted sum of a few old ones.
+
+use super::Tensor;
+use super::check::check_new;
+use crate::args::Goal;
+use crate::error::{Result, bail};
+use crate::layout::Shape;
+use crate::plan::MOST_POSITIONS;
+use crate::primitives::{Picks, gather};
+use crate::{DType, Interpolation, Resize, keep};
+
+/// # Resizing
+impl Tensor {
+    /// Resizes the one to three axes that follow `[batch, channels]`. The modes other than the nearest need floats.
+    ///
+    /// ```
+    /// # use cltensor::{DType, Device, Interpolation, Resize, Tensor};
+    /// let photo = Tensor::zeros([1, 3, 48, 64], DType::F32, &Device::cpu())?;
+    /// let small = photo.interpolate(Resize::to([12, 16]).mode(Interpolation::Bicubic).antialias(true))?;
+    /// assert_eq!(small.shape(), [1, 3, 12, 16]);
+    /// # Ok::<(), cltensor::Error>(())
+    /// ```
+    pub fn interpolate(&self, options: Resize) -> Result<Tensor> {
+        use Interpolation::*;
+        let (op, mode, shape) = ("interpolate", options.mode, self.shape());
+        let (axes, names) = match mode {
+            Linear => (3..=3, "length"),
+            Bilinear | Bicubic => (4..=4, "height, width"),
+            Trilinear => (5..=5, "depth, height, width"),
+            Nearest | NearestExact | Area => (3..=5, "1 to 3 more"),
+        };
+        if !axes.contains(&shape.len()) {
+            bail!(Shape, op, "the mode {mode:?} needs [batch, channels, {names}], but the shape is {shape:?}");
+        }
+        if options.align_corners && matches!(mode, Nearest | NearestExact | Area) {
+            bail!(InvalidArgument, op, "the mode {mode:?} has no corners to align");
+        }
+        if options.antialias && !matches!(mode, Bilinear | Bicubic) {
+            bail!(InvalidArgument, op, "antialias is for the modes Bilinear and Bicubic, not {mode:?}");
+        }
+        if !matches!(mode, Nearest | NearestExact) {
+            self.check_float(op, "input", self)?;
+        }
+        self.resized(op, &options, 1)
+    }
+
+    /// Resizes a batch that suits the mode. No new size may be below `least`.
+    pub(super) fn resized(&self, op: &'static str, options: &Resize, least: usize) -> Result<Tensor> {
+        let (front, old) = self.shape().split_at(2);
+        let factor = |axis: usize| {
+            if let Goal::Factors(all) = &options.goal { all.get(axis % all.len().max(1)).copied() } else { None }
+        };
+        let sizes = match &options.goal {
+            Goal::Sizes(sizes) => sizes.along(op, "size", old.len(), least)?,
+            Goal::Factors(factors) if factors.len() == 1 || factors.len() == old.len() => {
+                (0..old.len()).map(|axis| (old[axis] as f64 * factors[axis % factors.len()]) as usize).collect()
+            }
+            Goal::Factors(factors) => {
+                bail!(InvalidArgument, op, "{factors:?} are not one factor, or one for each of {old:?}")
+            }
+        };
+        if old.contains(&0) || sizes.iter().any(|&size| size < least || size > MOST_POSITIONS) {
+            bail!(Shape, op, "cannot resize {old:?} to {sizes:?}: each size must be from 1 to {MOST_POSITIONS}");
+        }
+        let shape: Shape = front.iter().chain(&sizes).copied().collect();
+        if check_new(op, &shape, self.dtype(), self.device())? == 0 {
+            return Ok(Tensor::constant(&shape, 0.into(), self.dtype(), self.device()));
+        }
+        let picks = matches!(options.mode, Interpolation::Nearest | Interpolation::NearestExact);
+        let mut images = if picks { self.clone() } else { self.widened() };
+        if options.mode == Interpolation::Area && sizes.iter().all(|&size| size == 1) {
+            return Ok(images.mean(keep(Vec::from_iter(2..shape.len())))?.cast(self.dtype()));
+        }
+        // What shrinks most goes first, so that nothing in between is larger than both ends.
+        let mut order = Vec::from_iter((0..old.len()).rev());
+        order.sort_by(|&a, &b| (sizes[a] as f64 / old[a] as f64).total_cmp(&(sizes[b] as f64 / old[b] as f64)));
+        for axis in order {
+            let line = Line {
+                old: old[axis],
+                new: sizes[axis],
+                factor: factor(axis),
+                options,
+                is_f64: self.dtype() == DType::F64,
+            };
+            images = line.resize(&images, axis + 2)?;
+        }
+        Ok(images.cast(self.dtype()))
+    }
+}
+
+/// One axis to resize.
+struct Line<'a> {
+    old: usize,
+    new: usize,
+    factor: Option<f64>,
+    options: &'a Resize,
+    is_f64: bool,
+}
+
+impl Line<'_> {
+    fn resize(&self, images: &Tensor, axis: usize) -> Result<Tensor> {
+        let (&Line { old, new, .. }, mode, device) = (self, self.options.mode, images.device());
+        let spacing_is_plain = self.factor.is_none_or(|factor| factor * old as f64 == new as f64);
+        let with = |sizes: &[usize]| [&images.shape()[..axis], sizes, &images.shape()[axis + 1..]].concat();
+        if old == new && (spacing_is_plain || self.options.antialias) {
+            return Ok(images.clone());
+        }
+        if mode == Interpolation::Area && old.is_multiple_of(new) {
+            return images.reshaped(&with(&[new, old / new])).mean(axis + 1);
+        }
+        // The tables are as long as the new axis, which may be far too long.
+        Tensor::constant(&with(&[new]), 0.into(), images.dtype(), device).check_room(images.dtype())?;
+        let lines = Vec::from_iter((0..new).map(|place| self.taps(place)));
+        let taps = lines.iter().map(Vec::len).max().unwrap_or(1);
+        let spare = |line: &[(usize, f64)]| std::iter::repeat_n((line[0].0, 0.0), taps - line.len());
+        let (pixels, weights): (Vec<_>, Vec<f64>) = lines
+            .iter()
+            .flat_map(|line| line.iter().copied().chain(spare(line)))
+            .map(|(pixel, weight)| (pixel as i64, weight))
+            .unzip();
+        let index = Tensor::from_vec(pixels, [new * taps], device)?;
+        let picked =
+            gather(images, &Picks { axis, size: old, shape: with(&[new * taps]).into(), index, slices: true })?;
+        if matches!(mode, Interpolation::Nearest | Interpolation::NearestExact) {
+            return Ok(picked);
+        }
+        let shape = [&[new, taps], &vec![1; images.ndim() - 1 - axis][..]].concat();
+        let weights = match self.is_f64 {
+            true => Tensor::from_vec(weights, &shape, device)?,
+            false => Tensor::from_vec(weights.into_iter().map(|weight| weight as f32).collect(), &shape, device)?,
+        };
+        let mut terms = picked.reshaped(&with(&[new, taps])).try_mul(weights)?;
+        if lines.iter().any(|line| line.len() < taps) {
+            // A weight of zero would turn an infinite pixel into NaN.
+            let is_spare = lines.iter().flat_map(|line| (0..taps).map(|tap| tap >= line.len()));
+            terms = terms.masked_fill(&Tensor::from_vec(is_spare.collect(), &shape, device)?, 0)?;
+        }
+        terms.sum(axis + 1)
+    }
+
+    /// PyTorch finds coordinates in the dtype that it computes in, and their rounding shows in its results.
+    fn round(&self, number: f64) -> f64 {
+        if self.is_f64 { number } else { (number as f32).into() }
+    }
+
+    /// The old pixels for each new one.
+    fn spacing(&self) -> f64 {
+        match self.factor {
+            _ if self.options.align_corners => {
+                (self.old - 1) as f64 / (self.new - 1).max(1) as f64 * f64::from(self.new > 1)
+            }
+            Some(factor) => factor.recip(),
+            None => self.old as f64 / self.new as f64,
+        }
+    }
+
+    /// The old pixels that make a new one, with their weights. There is at least one.
+    fn taps(&self, place: usize) -> Vec<(usize, f64)> {
+        let (spacing, last, at) = (self.round(self.spacing()), self.old - 1, place as f64);
+        let centre = if self.options.align_corners {
+            self.round(spacing * at)
+        } else {
+            self.round(self.round(spacing * (at + 0.5)) - 0.5)
+        };
+        let nearest = |at: f64| vec![(((self.spacing() as f32 * at as f32) as usize).min(last), 1.0)];
+        match self.options.mode {
+            Interpolation::Nearest => nearest(at),
+            Interpolation::NearestExact => nearest(at + 0.5),
+            Interpolation::Area => {
+                let [start, end] = [place, place + 1].map(|edge| edge as u128 * self.old as u128);
+                let pixels = (start / self.new as u128) as usize..end.div_ceil(self.new as u128) as usize;
+                pixels.clone().map(|pixel| (pixel, (pixels.len() as f64).recip())).collect()
+            }
+            mode if self.options.antialias => {
+                let (is_cubic, width, centre) =
+                    (mode == Interpolation::Bicubic, spacing.max(1.0), self.round(spacing * (at + 0.5)));
+                let reach = if is_cubic { 2.0 * width } else { width };
+                let start = (self.round(centre - reach + 0.5) as usize).min(last);
+                let pixels = start..(self.round(centre + reach + 0.5) as usize).clamp(start + 1, self.old);
+                let weight = |pixel: usize| match ((pixel as f64 - centre + 0.5) / width).abs() {
+                    distance if is_cubic => cubic(distance, -0.5),
+                    distance => (1.0 - distance).max(0.0),
+                };
+                let total: f64 = pixels.clone().map(weight).sum();
+                pixels.map(|pixel| (pixel, if total == 0.0 { 0.0 } else { weight(pixel) / total })).collect()
+            }
+            Interpolation::Bicubic => {
+                let around = [-1.0, 0.0, 1.0, 2.0].map(|step| centre.floor() + step);
+                around.map(|pixel| ((pixel as usize).min(last), cubic((pixel - centre).abs(), -0.75))).into()
+            }
+            _ if self.old == self.new => vec![(place, 1.0)],
+            _ => {
+                let first = (centre as usize).min(last);
+                let share = (centre - first as f64).clamp(0.0, 1.0);
+                vec![(first, 1.0 - share), ((first + 1).min(last), share)]
+            }
+        }
+    }
+}
+
+/// Keys' kernel, whose slope at a distance of 1 is `a`.
+fn cubic(distance: f64, a: f64) -> f64 {
+    match distance {
+        ..1.0 => ((a + 2.0) * distance - (a + 3.0)) * distance * distance + 1.0,
+        ..2.0 => (((distance - 5.0) * distance + 8.0) * distance - 4.0) * a,
+        _ => 0.0,
+    }
+}
