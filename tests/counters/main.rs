@@ -3,6 +3,7 @@
 #[path = "../common/mod.rs"]
 mod common;
 mod linear;
+mod networks;
 mod views;
 
 use std::f64::consts::PI;

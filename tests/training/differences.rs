@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use cltensor::{Attention, Conv, INFER, Interpolation, Pairs, Pool, Resize};
 use cltensor::{DType, Device, Edge, Loss, Order, Result, Slice, Tensor, checkpoint, keep, value_and_grad};
 
 use crate::common::random::Random;
@@ -172,6 +173,32 @@ const CALLS: &[(&str, Call)] = &[
         let options = Loss::default().unreduced().weight(&narrowed(&p.other(&[x.size(1)?])?));
         x.cross_entropy(&target, options.label_smoothing(p.random.pick(&[0.0, 0.2])))
     }),
+    ("convolutions", |p, x| {
+        let (x, taps) = (x.reshape([1, x.size(0)?, x.size(1)?, INFER])?, [1 + p.random.below(3), 1 + p.random.below(2)]);
+        let (channels, stride) = (x.size(1)?, 1 + p.random.below(3));
+        let (groups, dilation) = (p.random.pick(&[1, channels]), 1 + p.random.below(2));
+        let options = Conv::default().stride(stride).dilation(dilation).groups(groups);
+        let bias = p.other(&[2 * groups])?;
+        match p.random.one_in(2) {
+            true => x.conv2d(&p.other(&[2 * groups, channels / groups, taps[0], taps[1]])?, Some(&bias), options.padding(2)),
+            false => x.conv_transpose2d(&p.other(&[channels, 2, taps[0], taps[1]])?, Some(&bias), options),
+        }.map(|y| y.tanh())
+    }),
+    ("averages", |_, x| x.reshape([x.size(0)?, INFER])?.avg_pool1d(Pool::new(3).stride(2).padding(1).count_include_pad(false))?.adaptive_avg_pool1d(3)),
+    ("interpolate", |_, x| x.reshape([1, 1, x.size(0)?, INFER])?.interpolate(Resize::to([3, 4]).mode(Interpolation::Bicubic).antialias(true))),
+    ("norms of channels", |p, x| {
+        let (weight, bias) = (p.other(&[x.size(1)?])?, p.other(&[x.size(1)?])?);
+        match x.numel() > x.size(1)? && p.random.one_in(2) {
+            true => x.batch_norm_training(None, Some(&weight), Some(&bias), 0.1, 0.3),
+            false => x.group_norm(1, Some(&weight), Some(&bias), 0.3),
+        }
+    }),
+    ("attention", |p, x| {
+        let (keys, values, mask) = (p.other(&[3, x.size(-1)?])?, p.other(&[3, 2])?, p.other(&[x.size(-2)?, 3])?);
+        let options = if p.random.one_in(2) { Attention::default().mask(&mask) } else { Attention::default().causal(1).window(2) };
+        x.scaled_dot_product_attention(&keys, &values, options)
+    }),
+    ("rope", |p, x| p.other(&[x.size(0)?, 4])?.rope(&p.other(&[2])?, &p.other(&[x.size(0)?, 1])?, p.random.pick(&[Pairs::Halves, Pairs::Neighbours]))),
     ("checkpoint", |p, x| checkpoint(&(p.broadcasting(x.shape())?, x), |(a, b)| (a * b).atan().cumsum(0))),
 ];
 

@@ -7,7 +7,11 @@ use cltensor::{DType, Device, Parameters, Result, Rng, Tensor, value_and_grad};
 use crate::gpt::{Gpt, Sizes};
 use crate::{ANSWERS, answers, assert_close, assert_refused, common, devices, numbers};
 
-fn check<L: Parameters + Clone>(name: &str, layer: L, forward: fn(&L, &[Tensor]) -> Result<Vec<Tensor>>) -> Result<()> {
+pub fn check<L: Parameters + Clone>(
+    name: &str,
+    layer: L,
+    forward: fn(&L, &[Tensor]) -> Result<Vec<Tensor>>,
+) -> Result<()> {
     for device in devices() {
         let inputs = Vec::from_iter(answers(&format!("{name}.at.1")).into_values());
         let (mut at, mut outputs) = ((layer.clone(), inputs).to_device(&device)?, Vec::new());

@@ -8,6 +8,7 @@ mod differences;
 #[path = "../../examples/train_gpt/model.rs"]
 mod gpt;
 mod layers;
+mod networks;
 mod optimizers;
 mod parameters;
 mod resuming;

@@ -16,6 +16,7 @@ sys.path.append(str(Path(__file__).parents[2] / "benches/compare"))
 from training import Gpt
 
 Named = Iterator[tuple[str, torch.Tensor]]
+Cases = list[tuple[str, nn.Module, list[list[int]]]]
 
 OPTIMIZERS: dict[str, Callable[[list[torch.Tensor]], optim.Optimizer]] = {
     "sgd": lambda p: optim.SGD(p, 0.02),
@@ -53,8 +54,7 @@ def trajectories() -> Named:
 
 
 def layers() -> Named:
-    """The outputs, and the gradients of the sum of their sines."""
-    cases: list[tuple[str, nn.Module, list[list[int]]]] = [
+    cases: Cases = [
         ("lstm", nn.LSTM(3, 4), [[5, 2, 3]]),
         ("lstm options", nn.LSTM(3, 2, 2, batch_first=True, bidirectional=True), [[2, 4, 3], [4, 2, 2], [4, 2, 2]]),
         ("lstm unbatched", nn.LSTM(3, 2, bias=False), [[4, 3], [1, 2], [1, 2]]),
@@ -62,9 +62,34 @@ def layers() -> Named:
         ("gru options", nn.GRU(3, 2, 2, batch_first=True, bidirectional=True), [[2, 4, 3], [4, 2, 2]]),
         ("rms norm", nn.RMSNorm(5), [[3, 5]]),
     ]
+    return differentiated(cases)
+
+
+def network_layers() -> Named:
+    cases: Cases = [
+        ("conv", nn.Conv2d(4, 6, (2, 3), stride=2, padding=1, groups=2), [[2, 4, 3, 4]]),
+        ("transposed conv", nn.ConvTranspose1d(4, 6, 3, stride=2, output_padding=1, groups=2), [[2, 4, 3]]),
+        ("group norm", nn.GroupNorm(2, 4), [[2, 4, 3]]),
+        ("attention", nn.MultiheadAttention(6, 2, batch_first=True), [[2, 3, 6], [2, 4, 6], [2, 4, 6]]),
+    ]
+    for _, layer, _ in cases:
+        for parameter in layer.parameters():
+            nn.init.normal_(parameter, std=0.5)
+    yield from differentiated(cases)
+    norm, batches = nn.BatchNorm2d(3), torch.randn(3, 2, 3, 2, 2) * 2 + 1
+    outputs = [norm(batches[0]), norm(batches[1]), norm.eval()(batches[2])]
+    yield from under("batch norm.end", norm.state_dict().items())
+    yield from under("batch norm", [("batches", batches), ("outputs", torch.stack(outputs))])
+
+
+def differentiated(cases: Cases) -> Named:
+    """The outputs, and the gradients of the sum of their sines."""
     for name, layer, shapes in cases:
         x, *state = inputs = [torch.randn(shape, requires_grad=True) for shape in shapes]
-        result = layer(x, *([tuple(state)] if len(state) == 2 else state))
+        if isinstance(layer, nn.MultiheadAttention):
+            result = layer(*inputs, need_weights=False)[0]
+        else:
+            result = layer(x, *([tuple(state)] if len(state) == 2 else state))
         outputs = torch.utils._pytree.tree_leaves(result)
         torch.stack([output.sin().sum() for output in outputs]).sum().backward()
         both = [*((f"0.{key}", value) for key, value in layer.named_parameters())]
@@ -88,5 +113,6 @@ def gpt() -> Named:
 
 if __name__ == "__main__":
     torch.manual_seed(0)
-    answers = {name: tensor.contiguous() for group in (trajectories, layers, gpt) for name, tensor in group()}
+    groups = (trajectories, layers, gpt, network_layers)
+    answers = {name: tensor.contiguous() for group in groups for name, tensor in group()}
     save_file(answers, Path(__file__).with_name("answers.safetensors"), {"torch": torch.__version__})

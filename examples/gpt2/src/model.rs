@@ -82,7 +82,8 @@ impl Block {
         cache.assign(s![.., .., start..end], projected.slice(s![1..])?)?;
         let (keys, values) = (cache.slice(s![0, .., ..end])?, cache.slice(s![1, .., ..end])?);
 
-        let attended = projected.select(0, 0)?.scaled_dot_product_attention(&keys, &values, Attention::default().causal(start))?;
+        let attended =
+            projected.select(0, 0)?.scaled_dot_product_attention(&keys, &values, Attention::default().causal(start))?;
         let attended = attended.transpose(0, 1)?.reshape([tokens, width])?;
         let x = x + self.attention_out.linear(&attended)?;
 

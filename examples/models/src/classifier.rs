@@ -56,9 +56,15 @@ fn in_timm(name: &str) -> String {
 }
 
 fn sizes_of(state: &BTreeMap<String, Tensor>) -> Option<Sizes> {
-    let depth = |stage: usize| (0..).take_while(|block| state.contains_key(&format!("layer{stage}.{block}.conv1.weight"))).count();
+    let depth = |stage: usize| {
+        (0..).take_while(|block| state.contains_key(&format!("layer{stage}.{block}.conv1.weight"))).count()
+    };
     let (depths, classes) = ([1, 2, 3, 4].map(depth), state.get("fc.bias")?.numel());
-    (!depths.contains(&0)).then_some(Sizes { depths, has_bottlenecks: state.contains_key("layer1.0.conv3.weight"), classes })
+    (!depths.contains(&0)).then_some(Sizes {
+        depths,
+        has_bottlenecks: state.contains_key("layer1.0.conv3.weight"),
+        classes,
+    })
 }
 
 impl Classifier {
@@ -68,8 +74,10 @@ impl Classifier {
         let folder = hub.folder(model, &FILES)?;
         let (config, state) = (read_config(&folder)?, io::read_safetensors(folder.join(FILES[1]), &host)?);
         let state: BTreeMap<_, _> = state.into_iter().map(|(name, tensor)| (in_timm(&name), tensor)).collect();
-        let sizes = sizes_of(&state).with_context(|| format!("{model} is no ResNet in the form of timm or of transformers"))?;
-        let is_usual = config["downsample_in_bottleneck"] != true && config["hidden_act"].as_str().is_none_or(|name| name == "relu");
+        let sizes =
+            sizes_of(&state).with_context(|| format!("{model} is no ResNet in the form of timm or of transformers"))?;
+        let is_usual = config["downsample_in_bottleneck"] != true
+            && config["hidden_act"].as_str().is_none_or(|name| name == "relu");
         ensure!(is_usual, "{model} is a variant of ResNet with another activation, or its strides elsewhere");
         // Built on the host, where its random start costs no program.
         let mut network = ResNet::new(sizes, &mut Rng::new(0), &host)?;
@@ -82,7 +90,8 @@ impl Classifier {
         // transformers' ResNets all have timm's defaults.
         let settings = &config["pretrained_cfg"];
         let colours = |name: &str, usual: [f32; 3]| {
-            let values = [0, 1, 2].map(|colour| settings[name][colour].as_f64().map_or(usual[colour], |value| value as f32));
+            let values =
+                [0, 1, 2].map(|colour| settings[name][colour].as_f64().map_or(usual[colour], |value| value as f32));
             Tensor::from_slice(&values, [3, 1, 1], device)
         };
         Ok(Classifier {
@@ -104,7 +113,11 @@ impl Classifier {
         let sizes = [height, width].map(|size| size * scaled / shorter);
         let colours = picture.to_device(self.mean.device())?.to_dtype(DType::F32)?.permute([2, 0, 1])?.unsqueeze(0)?;
         let resized = colours.interpolate(Resize::to(sizes).mode(Interpolation::Bicubic).antialias(true))?;
-        let middle = resized.narrow(2, (sizes[0] - self.side) / 2, self.side)?.narrow(3, (sizes[1] - self.side) / 2, self.side)?;
+        let middle = resized.narrow(2, (sizes[0] - self.side) / 2, self.side)?.narrow(
+            3,
+            (sizes[1] - self.side) / 2,
+            self.side,
+        )?;
         Ok(((middle.clamp(0, 255)? / 255.0 - &self.mean) / &self.deviation).to_dtype(self.dtype)?)
     }
 

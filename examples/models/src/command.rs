@@ -9,14 +9,20 @@ use cltensor::Device;
 use indicatif::ProgressBar;
 
 /// Runs a command with its options, or shows its usage if there are none.
-pub fn main<O>(name: &str, usage: &str, options: Result<Option<O>, lexopt::Error>, run: fn(O) -> Result<()>) -> ExitCode {
+pub fn main<O>(
+    name: &str,
+    usage: &str,
+    options: Result<Option<O>, lexopt::Error>,
+    run: fn(O) -> Result<()>,
+) -> ExitCode {
     let outcome = match options {
         Ok(Some(options)) => run(options),
         Ok(None) => writeln!(io::stdout(), "{usage}").map_err(Error::from),
         Err(mistake) => Err(anyhow!("{mistake}; see --help")),
     };
     // A closed pipe only means that the reader has had enough.
-    let closed = |error: &Error| error.downcast_ref().is_some_and(|io: &io::Error| io.kind() == io::ErrorKind::BrokenPipe);
+    let closed =
+        |error: &Error| error.downcast_ref().is_some_and(|io: &io::Error| io.kind() == io::ErrorKind::BrokenPipe);
     match outcome {
         Err(error) if !closed(&error) => {
             eprintln!("{name}: {error:#}");

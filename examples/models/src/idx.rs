@@ -21,9 +21,11 @@ pub fn read_set(folder: &Path, set: &str) -> Result<(Tensor, Tensor)> {
 
 /// Archives and mirrors spell the name with a hyphen or a dot.
 fn read(folder: &Path, name: &str, axes: u8) -> Result<Tensor> {
-    let names = ["-", "."].into_iter().flat_map(|mark| [".gz", ""].map(|end| format!("{name}{mark}idx{axes}-ubyte{end}")));
+    let names =
+        ["-", "."].into_iter().flat_map(|mark| [".gz", ""].map(|end| format!("{name}{mark}idx{axes}-ubyte{end}")));
     let path = names.map(|name| folder.join(name)).find(|path| path.is_file());
-    let path = path.with_context(|| format!("{} has no {name}-idx{axes}-ubyte, with or without .gz", folder.display()))?;
+    let path =
+        path.with_context(|| format!("{} has no {name}-idx{axes}-ubyte, with or without .gz", folder.display()))?;
     let parse = || match File::open(&path)? {
         file if path.extension().is_some_and(|end| end == "gz") => parse(&mut MultiGzDecoder::new(file), axes),
         mut file => parse(&mut file, axes),
@@ -42,7 +44,11 @@ fn parse(file: &mut dyn Read, axes: u8) -> Result<Tensor> {
     ensure!(count <= LIMIT, "its sizes {shape:?} pass the limit of {LIMIT} bytes");
     let mut bytes = Vec::new();
     file.take(count + 1).read_to_end(&mut bytes)?;
-    ensure!(bytes.len() as u64 >= count, "it is cut short: its sizes {shape:?} need more than its {} bytes", bytes.len());
+    ensure!(
+        bytes.len() as u64 >= count,
+        "it is cut short: its sizes {shape:?} need more than its {} bytes",
+        bytes.len()
+    );
     ensure!(bytes.len() as u64 == count, "it holds more than its sizes {shape:?} say");
     Ok(Tensor::from_vec(bytes, shape, &Device::cpu())?)
 }

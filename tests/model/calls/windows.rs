@@ -42,7 +42,7 @@ impl Script<'_> {
             let sizes = self.random.pick::<&[usize]>(&[&[7], &[70], &[1, 5], &[6, 5], &[3, 2, 4]]);
             x = self.fresh(&[&front, sizes].concat(), x.dtype)?;
         }
-        let lacks_batch = may_lack_batch && x.shape.len() < 5 && self.random.one_in(4);
+        let lacks_batch = may_lack_batch && x.shape.len() < 5 && x.shape[0] > 0 && self.random.one_in(4);
         let batch = x.reshaped(&[&[1][..usize::from(lacks_batch)], &x.shape].concat());
         Ok((x, batch))
     }

@@ -30,7 +30,12 @@ struct Options {
 fn parse_options() -> Result<Option<Options>, lexopt::Error> {
     let mut options = Options { pictures: Vec::new(), model: DEFAULT_MODEL.into(), top: 5, dtype: DType::F32 };
     let mut parser = lexopt::Parser::from_env();
-    let dtype = |name: &str| [DType::F32, DType::F16, DType::BF16].into_iter().find(|dtype| dtype.name() == name).ok_or("--dtype is f32, f16 or bf16");
+    let dtype = |name: &str| {
+        [DType::F32, DType::F16, DType::BF16]
+            .into_iter()
+            .find(|dtype| dtype.name() == name)
+            .ok_or("--dtype is f32, f16 or bf16")
+    };
     while let Some(argument) = parser.next()? {
         match argument {
             Value(path) => options.pictures.push(path.into()),

@@ -91,7 +91,9 @@ impl Network {
     /// The share of the images whose label it finds.
     fn accuracy(&mut self, (images, labels): &(Tensor, Tensor)) -> Result<f64> {
         let mut right = 0;
-        for (images, labels) in images.chunk(labels.numel().div_ceil(256), 0)?.iter().zip(labels.chunk(labels.numel().div_ceil(256), 0)?) {
+        for (images, labels) in
+            images.chunk(labels.numel().div_ceil(256), 0)?.iter().zip(labels.chunk(labels.numel().div_ceil(256), 0)?)
+        {
             right += self.forward(images, false)?.argmax(1)?.eq(labels)?.sum(..)?.item::<i64>()?;
         }
         Ok(right as f64 / labels.numel() as f64)
@@ -101,7 +103,11 @@ impl Network {
 fn train(options: Options) -> Result<()> {
     let (training, test) = (idx::read_set(&options.folder, "train")?, idx::read_set(&options.folder, "t10k")?);
     let ([count, height, width], classes) = (training.0.dims()?, usize::from(training.1.max(..)?.item::<u8>()?) + 1);
-    ensure!(test.0.shape()[1..] == [height, width], "the test images are {:?}, and the others {height} x {width}", &test.0.shape()[1..]);
+    ensure!(
+        test.0.shape()[1..] == [height, width],
+        "the test images are {:?}, and the others {height} x {width}",
+        &test.0.shape()[1..]
+    );
     ensure!(height.min(width) >= 4, "images of {height} x {width} are too small to pool twice");
     ensure!(options.batch <= count, "a batch of {} is more than the {count} images", options.batch);
     let (device, mut rng) = (Device::best()?, Rng::new(options.seed));
@@ -110,17 +116,23 @@ fn train(options: Options) -> Result<()> {
     eprintln!("{} parameters and {count} images on {device}", network.parameter_count());
 
     let steps = options.steps.min(count / options.batch);
-    let (mut optimizer, schedule) = (AdamW::new(RATE), Schedule::cosine(RATE, 0.0, options.epochs * steps).warm_up(options.epochs * steps / 10));
+    let (mut optimizer, schedule) =
+        (AdamW::new(RATE), Schedule::cosine(RATE, 0.0, options.epochs * steps).warm_up(options.epochs * steps / 10));
     let style = ProgressStyle::with_template("epoch {prefix} {wide_bar} {pos}/{len}  {msg}  {eta} left")?;
     let started = Instant::now();
     for epoch in 0..options.epochs {
         let (order, mut losses) = (rng.permutation(count, &Device::cpu())?.to_device(&device)?, Vec::new());
-        let bar = ProgressBar::new(steps as u64).with_style(style.clone()).with_prefix(format!("{}/{}", epoch + 1, options.epochs));
+        let bar = ProgressBar::new(steps as u64).with_style(style.clone()).with_prefix(format!(
+            "{}/{}",
+            epoch + 1,
+            options.epochs
+        ));
         for step in 0..steps {
             let mut learn = || -> Result<f32> {
                 let picked = order.narrow(0, step * options.batch, options.batch)?;
                 let (images, labels) = (images.index_select(0, &picked)?, labels.index_select(0, &picked)?);
-                let loss = |network: &mut Network| network.forward(&images, true)?.cross_entropy(&labels, Loss::default());
+                let loss =
+                    |network: &mut Network| network.forward(&images, true)?.cross_entropy(&labels, Loss::default());
                 let (loss, gradients) = value_and_grad_mut(&mut network, loss)?;
                 optimizer.set_learning_rate(schedule.at(epoch * steps + step));
                 optimizer.step(&mut network, &gradients)?;
@@ -132,7 +144,12 @@ fn train(options: Options) -> Result<()> {
         }
         bar.finish_and_clear();
         let (accuracy, seconds) = (100.0 * network.accuracy(&test)?, started.elapsed().as_secs_f64());
-        writeln!(io::stdout(), "epoch {}: loss {:.3}, {accuracy:.2}% of the test set right, after {seconds:.1} s", epoch + 1, recent(&losses))?;
+        writeln!(
+            io::stdout(),
+            "epoch {}: loss {:.3}, {accuracy:.2}% of the test set right, after {seconds:.1} s",
+            epoch + 1,
+            recent(&losses)
+        )?;
     }
     options.save.map_or(Ok(()), |path| Ok(network.save_safetensors(path)?))
 }

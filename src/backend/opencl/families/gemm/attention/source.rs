@@ -72,7 +72,7 @@ fn add_products(text: &mut Text, method: Method, queries: Reading, info: &Device
             text.add(parts!("multiply/fma", "../attention/fma"));
         }
         Method::Mma { own, .. } => {
-            text.define(&[("WARP_M", own[0]), ("WARP_N", own[1]), ("STAGES", 2), ("A_ALONG_K", 1)]);
+            text.define(&[("WARP_M", own[0]), ("WARP_N", own[1]), ("STAGES", 2), ("A_ALONG_K", 1), ("B_ALONG_K", 1)]);
             text.add(stand_in(method, info).unwrap_or(parts!("ptx")));
             text.add(parts!("multiply/mma"));
             load(text, parts!("load/async"));

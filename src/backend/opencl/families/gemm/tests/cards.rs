@@ -102,8 +102,9 @@ fn network_programs(card: &DeviceInfo, every: bool) -> Vec<(String, Source)> {
     let mut programs = Vec::new();
     for dtype in [F32, F16, F64].into_iter().filter(|&dtype| dtype != F64 || (every && card.fp64)) {
         let rates = defaults::rates(card, KernelShape::Gpu, dtype).into_iter().map(|rated| rated.method);
-        let methods = rates
-            .filter(|method| !matches!(method, Method::Wgmma { .. }) && (dtype != F16 || method.uses_matrix_units()));
+        let methods = rates.filter(|method| {
+            !matches!(method, Method::Mma { .. } | Method::Wgmma { .. }) && (dtype != F16 || method.uses_matrix_units())
+        });
         let depthwise = (dtype == F32).then_some(Method::Depthwise { vector_bytes: None });
         for (rank, method) in methods.take(if every { 9 } else { 1 }).chain(depthwise).enumerate() {
             for (channels, sums_positions) in [(64, false), (64, true), (63, false), (63, true)] {

@@ -1,0 +1,123 @@
+//! What joins a convolution's launch, what attention does not store, and what a growing cache does not cost.
+
+use cltensor::nn::KvCache;
+use cltensor::{Attention, Conv, Device, Pairs, Result, Tensor, value_and_grad};
+
+use super::{assert_near, evaluated, launches, memory_needed, normal, numbers, on_each_device};
+
+/// With the channels last in memory, as a convolution gives them.
+fn images([count, channels, height, width]: [usize; 4], seed: u64, device: &Device) -> Result<Tensor> {
+    normal(&[count, height, width, channels], seed, device)?.permute([0, 3, 1, 2])
+}
+
+#[test]
+fn a_convolution_with_its_bias_norm_residual_and_activation_is_one_launch_and_stores_only_its_result() {
+    on_each_device(|device| {
+        // Groups put their columns side by side, and depthwise has a kernel of its own.
+        for groups in [1, 2, 8] {
+            let (x, weight) = (images([2, 8, 12, 12], 1, device)?, images([8, 8 / groups, 2, 2], 2, device)?);
+            let weight =
+                if groups == 8 { weight.permute([2, 3, 1, 0])?.contiguous().permute([3, 2, 0, 1])? } else { weight };
+            let [bias, mean, variance, scale, shift] =
+                [3, 4, 5, 6, 7].map(|seed| evaluated(normal(&[8, 1, 1], seed, device)?.abs()));
+            let (bias, mean, variance, scale, shift) = (bias?.flatten(), mean?, variance?, scale?, shift?);
+            let convolved = || x.conv2d(&weight, Some(&bias), Conv::default().same().groups(groups));
+            let block = || {
+                let y = ((convolved()? - &mean) / (&variance + 1e-5).sqrt() * &scale + &shift + &x).relu();
+                evaluated(y)
+            };
+            let ((y, count), (_, bytes)) = (launches(device, block)?, memory_needed(device, block)?);
+            assert_eq!(count, 1, "{groups} groups on {device}");
+            assert!(bytes <= (x.numel() * 4 * 9 / 8) as u64, "{bytes} bytes");
+            let [plain, x, mean, variance, scale, shift] =
+                [&convolved()?, &x, &mean, &variance, &scale, &shift].map(numbers);
+            assert_near(&y, 1e-4, |at| {
+                let channel = at / 144 % 8;
+                ((plain[at] - mean[channel]) / (variance[channel] + 1e-5).sqrt() * scale[channel]
+                    + shift[channel]
+                    + x[at])
+                    .max(0.0)
+            });
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn two_convolutions_that_meet_each_take_their_own_norm() {
+    on_each_device(|device| {
+        let (x, weight, vector) =
+            (images([2, 8, 12, 12], 1, device)?, images([8, 8, 2, 2], 2, device)?, normal(&[8], 3, device)?);
+        let variance = evaluated(vector.abs())?;
+        let unit = || {
+            x.conv2d(&weight, None, Conv::default())?.batch_norm(&vector, &variance, Some(&vector), Some(&vector), 1e-5)
+        };
+        assert_eq!(launches(device, || evaluated(unit()? + unit()?))?.1, 2);
+        Ok(())
+    });
+}
+
+#[test]
+fn the_memory_of_attention_grows_with_the_length_forwards_and_backwards() {
+    on_each_device(|device| {
+        // A GPU's parts are large, so its memory levels off only at lengths that it alone has time for.
+        let shortest = if device.info().kind == cltensor::DeviceKind::Gpu { 8192 } else { 1024 };
+        let bytes = |length: usize| -> Result<[u64; 2]> {
+            let x = normal(&[1, length, 4], 1, device)?;
+            let attend = |x: &Tensor| x.scaled_dot_product_attention(x, x, Attention::default());
+            let peak = |work: &dyn Fn() -> Result<()>| {
+                device.reset_peak_bytes();
+                let before = device.stats().bytes_in_use;
+                work().map(|()| device.stats().peak_bytes - before)
+            };
+            Ok([peak(&|| attend(&x)?.eval())?, peak(&|| value_and_grad(&x, |x| attend(x)?.sum(..)).map(drop))?])
+        };
+        let (short, long) = (bytes(shortest)?, bytes(4 * shortest)?);
+        assert!((0..2).all(|way| long[way] <= 5 * short[way]), "{short:?} and {long:?} on {device}");
+        Ok(())
+    });
+}
+
+#[test]
+fn a_growing_cache_compiles_nothing_and_is_written_in_place() {
+    on_each_device(|device| {
+        // One query takes the kernel for a few, and nine the other.
+        for (count, steps) in [(1, 300), (9, 40)] {
+            let (mut cache, new, mut before) =
+                (KvCache::with_capacity(360), normal(&[2, count, 8], 1, device)?, device.stats());
+            for step in 0..steps {
+                let options = Attention::default().causal(cache.len());
+                let (keys, values) = cache.append(&new, &new)?;
+                let mixed = new.scaled_dot_product_attention(&keys, &values, options)?;
+                if step == 0 {
+                    before = device.stats();
+                } else if count == 1 && step == steps - 1 {
+                    let new = numbers(&new);
+                    assert_near(&mixed, 1e-5, |at| new[at]);
+                }
+            }
+            let after = device.stats();
+            assert_eq!(
+                (after.compiles, after.copies_on_write),
+                (before.compiles, before.copies_on_write),
+                "{count} on {device}"
+            );
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn rope_is_one_launch_for_either_kind_of_pair() {
+    on_each_device(|device| {
+        let (x, cos, sin) = (
+            normal(&[5, 3, 16], 1, device)?.transpose(0, 1)?,
+            normal(&[5, 8], 2, device)?,
+            normal(&[5, 8], 3, device)?,
+        );
+        for pairs in [Pairs::Halves, Pairs::Neighbours] {
+            assert_eq!(launches(device, || evaluated(x.rope(&cos, &sin, pairs)?))?.1, 1);
+        }
+        Ok(())
+    });
+}
