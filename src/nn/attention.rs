@@ -155,9 +155,12 @@ impl KvCache {
         let sized = |tensor: &Tensor, size: usize| {
             [&tensor.shape()[..tensor.ndim() - 2], &[size], &tensor.shape()[tensor.ndim() - 1..]].concat()
         };
+        let continues = |store: &Tensor, new: &Tensor| sized(store, 0) == sized(new, 0) && store.dtype() == new.dtype();
+        self.stores
+            .take_if(|stores| self.len == 0 && !stores.iter().zip(new).all(|(store, new)| continues(store, new)));
         for (store, new) in self.stores.iter().flatten().zip(new) {
             store.same_device(op, new)?;
-            if sized(store, 0) != sized(new, 0) || store.dtype() != new.dtype() {
+            if !continues(store, new) {
                 let (held, dtype) = (sized(store, self.len), store.dtype());
                 bail!(
                     Shape,

@@ -19,7 +19,8 @@ pub(super) fn channel_axis(argument: &Argument, shape: &[usize]) -> Option<usize
     if !view.node.holds_images() || view.layout.shape[..] != *shape {
         return None;
     }
-    view.layout.axes().position(|(size, stride)| size > 1 && stride == 1).filter(|&axis| axis + 1 < shape.len())
+    let is_innermost = |axis: &usize| shape[*axis] > 1 && view.layout.strides[*axis] == 1;
+    (0..shape.len()).rfind(is_innermost).filter(|&axis| axis + 1 < shape.len())
 }
 
 /// An elementwise operation whose node has `axis` last.

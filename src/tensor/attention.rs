@@ -3,7 +3,7 @@
 use super::Tensor;
 use super::check::check_new;
 use crate::error::{Result, bail};
-use crate::layout::{Shape, broadcast_shapes};
+use crate::layout::{MAX_AXES, Shape, broadcast_shapes};
 use crate::plan::Band;
 use crate::primitives::{Heads, attend};
 use crate::{Attention, DType, Pairs};
@@ -75,7 +75,8 @@ impl Tensor {
         }
         let with = |last: [usize; 3]| -> Shape { batch.iter().copied().chain(last).collect() };
         let shown = |last: [usize; 3]| Shape::from_slice(&with(last)[batch.len() + 3 - ndim..]);
-        let (shape, (band, scale)) = (shown([heads, count, value_width]), options.band_and_scale(op, width)?);
+        let (shape, (band, scale)) =
+            (shown([heads, count, value_width]), options.band_and_scale(op, width, dtype.computed_in())?);
         if let Some(mask) = &options.mask {
             self.check_attention_mask(op, mask, &shown([heads, count, key_count]))?;
         }
@@ -133,6 +134,9 @@ impl Tensor {
         let Some((&width, front)) = shape.split_last().filter(|(width, _)| width.is_multiple_of(2)) else {
             bail!(Shape, op, "needs a last axis of even size, but the shape is {shape:?}");
         };
+        if shape.len() == MAX_AXES {
+            bail!(Shape, op, "needs an axis for its pairs, and {shape:?} has all {MAX_AXES} that a tensor may have");
+        }
         let half = [front, &[width / 2]].concat();
         for (name, table) in [("cosines", cos), ("sines", sin)] {
             self.check_float(op, name, table)?;
@@ -144,7 +148,7 @@ impl Tensor {
             Pairs::Halves => (front.len(), [2, width / 2]),
             Pairs::Neighbours => (front.len() + 1, [width / 2, 2]),
         };
-        let (split, wide) = (self.reshape([front, &sizes].concat())?, self.dtype().computed_in());
+        let (split, wide) = (self.reshaped(&[front, &sizes].concat()), self.dtype().computed_in());
         let times = |pairs: &Tensor, table: &Tensor| {
             pairs.cast(wide) * table.broadcast(&half).viewed(|layout| layout.insert_axis(axis, 2, 0)).cast(wide)
         };
@@ -160,10 +164,10 @@ fn last_three(shape: &[usize]) -> [usize; 3] {
 }
 
 impl Attention {
-    fn band_and_scale(&self, op: &'static str, width: usize) -> Result<(Band, f64)> {
+    fn band_and_scale(&self, op: &'static str, width: usize, dtype: DType) -> Result<(Band, f64)> {
         let scale = self.scale.unwrap_or_else(|| (width.max(1) as f64).sqrt().recip());
-        if !scale.is_finite() {
-            bail!(InvalidArgument, op, "the scale must be finite, not {scale}");
+        if !scale.is_finite() || (dtype == DType::F32 && (scale as f32).is_infinite()) {
+            bail!(InvalidArgument, op, "the scale must be finite in {dtype}, not {scale:e}");
         }
         if self.window == Some(0) {
             bail!(InvalidArgument, op, "the window must hold at least one key");

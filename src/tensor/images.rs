@@ -84,7 +84,7 @@ pub(super) fn slides(op: &'static str, images: usize, walks: &[Walk], overhangs:
         bail!(
             Shape,
             op,
-            "{images} padded inputs of {padded:?} pass the limit of {MOST_POSITIONS} positions; take fewer at a time"
+            "a batch of {images} with padded sizes {padded:?} passes the limit of {MOST_POSITIONS} positions, for each and for all"
         );
     }
     // A step or a dilation that is never taken could be of any size.

@@ -3,8 +3,8 @@
 use super::Tensor;
 use super::check::check_new;
 use crate::args::Goal;
-use crate::error::{Result, bail};
-use crate::layout::Shape;
+use crate::error::{Error, Result, bail};
+use crate::layout::{Shape, check_shape};
 use crate::plan::MOST_POSITIONS;
 use crate::primitives::{Picks, gather};
 use crate::{DType, Interpolation, Resize, keep};
@@ -52,6 +52,9 @@ impl Tensor {
         };
         let sizes = match &options.goal {
             Goal::Sizes(sizes) => sizes.along(op, "size", old.len(), least)?,
+            Goal::Factors(factors) if !factors.iter().all(|&factor| factor > 0.0) => {
+                bail!(InvalidArgument, op, "the factors must be above 0, not {factors:?}")
+            }
             Goal::Factors(factors) if factors.len() == 1 || factors.len() == old.len() => {
                 (0..old.len()).map(|axis| (old[axis] as f64 * factors[axis % factors.len()]) as usize).collect()
             }
@@ -59,7 +62,9 @@ impl Tensor {
                 bail!(InvalidArgument, op, "{factors:?} are not one factor, or one for each of {old:?}")
             }
         };
-        if old.contains(&0) || sizes.iter().any(|&size| size < least || size > MOST_POSITIONS) {
+        if old.iter().any(|size| !(1..=MOST_POSITIONS).contains(size))
+            || sizes.iter().any(|&size| size < least || size > MOST_POSITIONS)
+        {
             bail!(Shape, op, "cannot resize {old:?} to {sizes:?}: each size must be from 1 to {MOST_POSITIONS}");
         }
         let shape: Shape = front.iter().chain(&sizes).copied().collect();
@@ -108,20 +113,22 @@ impl Line<'_> {
         if mode == Interpolation::Area && old.is_multiple_of(new) {
             return images.reshaped(&with(&[new, old / new])).mean(axis + 1);
         }
-        // The tables are as long as the new axis, which may be far too long.
-        Tensor::constant(&with(&[new]), 0.into(), images.dtype(), device).check_room(images.dtype())?;
-        let lines = Vec::from_iter((0..new).map(|place| self.taps(place)));
-        let taps = lines.iter().map(Vec::len).max().unwrap_or(1);
-        let spare = |line: &[(usize, f64)]| std::iter::repeat_n((line[0].0, 0.0), taps - line.len());
-        let (pixels, weights): (Vec<_>, Vec<f64>) = lines
-            .iter()
-            .flat_map(|line| line.iter().copied().chain(spare(line)))
-            .map(|(pixel, weight)| (pixel as i64, weight))
-            .unzip();
+        let (taps, picks) = (self.most_taps(), matches!(mode, Interpolation::Nearest | Interpolation::NearestExact));
+        check_shape("interpolate", &with(&[new, taps]))?;
+        Tensor::constant(&with(&[new * taps]), 0.into(), images.dtype(), device).check_room(images.dtype())?;
+        let (mut pixels, mut weights) = (table::<i32>(new * taps)?, table::<f64>(if picks { 0 } else { new * taps })?);
+        for place in 0..new {
+            // A spare tap is marked by NaN. A weight of zero would not hide an infinite pixel.
+            let own = self.taps(place).into_iter().chain(std::iter::repeat((0, f64::NAN)));
+            for (at, (pixel, weight)) in (place * taps..).zip(own).take(taps) {
+                pixels[at] = pixel as i32;
+                weights.get_mut(at).into_iter().for_each(|slot| *slot = weight);
+            }
+        }
         let index = Tensor::from_vec(pixels, [new * taps], device)?;
         let picked =
             gather(images, &Picks { axis, size: old, shape: with(&[new * taps]).into(), index, slices: true })?;
-        if matches!(mode, Interpolation::Nearest | Interpolation::NearestExact) {
+        if picks {
             return Ok(picked);
         }
         let shape = [&[new, taps], &vec![1; images.ndim() - 1 - axis][..]].concat();
@@ -129,13 +136,19 @@ impl Line<'_> {
             true => Tensor::from_vec(weights, &shape, device)?,
             false => Tensor::from_vec(weights.into_iter().map(|weight| weight as f32).collect(), &shape, device)?,
         };
-        let mut terms = picked.reshaped(&with(&[new, taps])).try_mul(weights)?;
-        if lines.iter().any(|line| line.len() < taps) {
-            // A weight of zero would turn an infinite pixel into NaN.
-            let is_spare = lines.iter().flat_map(|line| (0..taps).map(|tap| tap >= line.len()));
-            terms = terms.masked_fill(&Tensor::from_vec(is_spare.collect(), &shape, device)?, 0)?;
+        let terms = picked.reshaped(&with(&[new, taps])).try_mul(&weights)?;
+        terms.masked_fill(&weights.isnan(), 0)?.sum(axis + 1)
+    }
+
+    /// A bound on the length of `taps`.
+    fn most_taps(&self) -> usize {
+        let reach = if self.options.mode == Interpolation::Bicubic { 2.0 } else { 1.0 };
+        match self.options.mode {
+            Interpolation::Nearest | Interpolation::NearestExact => 1,
+            Interpolation::Area => self.old.div_ceil(self.new) + 1,
+            _ if self.options.antialias => ((2.0 * reach * self.spacing().max(1.0)) as usize + 2).min(self.old),
+            _ => 2 * reach as usize,
         }
-        terms.sum(axis + 1)
     }
 
     /// PyTorch finds coordinates in the dtype that it computes in, and their rounding shows in its results.
@@ -196,6 +209,10 @@ impl Line<'_> {
             }
         }
     }
+}
+
+fn table<T: bytemuck::Zeroable>(len: usize) -> Result<Vec<T>> {
+    bytemuck::allocation::try_zeroed_vec(len).map_err(|()| Error::host_is_full::<T>(len))
 }
 
 /// Keys' kernel, whose slope at a distance of 1 is `a`.

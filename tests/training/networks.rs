@@ -2,7 +2,7 @@
 
 use cltensor::nn::{self, KvCache};
 use cltensor::{
-    Attention, Conv, DType, Device, Parameters, Pool, Result, Rng, Tensor, value_and_grad, value_and_grad_mut,
+    Attention, Conv, DType, Device, Parameters, Pool, Resize, Result, Rng, Tensor, value_and_grad, value_and_grad_mut,
 };
 
 use crate::layers::check;
@@ -79,6 +79,8 @@ fn attention_through_a_cache_is_attention_over_the_whole_text() -> Result<()> {
     assert_refused(cache.append(&other, &other), &["[2, 2, 150, 4]", "[2, 2, 1, 5]"]);
     assert_refused(cache.append(&other, &other.t()), &["the same positions"]);
     assert_eq!(cache.len(), 150);
+    cache.truncate(0);
+    assert_close(&cache.append(&other, &other)?.1, &other, 0.0, "an emptied cache takes any shape");
     Ok(())
 }
 
@@ -97,6 +99,9 @@ fn what_cannot_work_is_refused_with_its_sizes() -> Result<()> {
     assert_refused(x.to_dtype(DType::I32)?.conv2d(&weight, None, grouped()), &["float", "i32"]);
     assert_eq!(x.conv2d(&weight, None, grouped().stride(huge))?.sum(..)?.shape(), [0usize; 0]);
     assert_refused(x.max_pool2d(Pool::new(huge).padding(huge / 2)), &["limit"]);
+    assert_refused(x.interpolate(Resize::by(-1.0)), &["-1.0", "above 0"]);
+    assert_refused(x.flatten().narrow(0, 0, 1)?.expand([1, 1 << 34])?.adaptive_avg_pool1d(7), &["17179869184"]);
+    assert_refused(x.scaled_dot_product_attention(&x, &x, Attention::default().scale(1e300)), &["scale", "f32"]);
     assert_refused(x.avg_pool2d(Pool::new(2).dilation(2)), &["dilation"]);
     assert_refused(nn::MultiheadAttention::new(10, 4, rng, cpu), &["4 heads", "width 10"]);
     assert_refused(nn::Conv1d::new(3, 4, 1, grouped(), rng, cpu), &["2 groups"]);
@@ -135,5 +140,20 @@ fn attention_in_parts_has_the_gradients_of_its_formula() -> Result<()> {
     })?;
     assert_close(&fused, &written_out, 1e-12, "the loss");
     found.iter().zip(&expected).for_each(|(found, expected)| assert_close(found, expected, 1e-12, "a gradient"));
+    Ok(())
+}
+
+/// The frames overlap, so two of their axes have a stride of 1.
+#[test]
+fn frames_of_a_filtered_signal_give_a_weight_the_gradient_that_their_copy_does() -> Result<()> {
+    let cpu = &Device::cpu();
+    let (signal, at) = (normal(&[1, 2, 12], 1, cpu), [normal(&[1, 2, 3], 2, cpu), normal(&[3, 4], 3, cpu)]);
+    let gradient = |arrange: fn(&Tensor) -> Tensor| {
+        value_and_grad(&at, |[filter, weight]| {
+            let frames = arrange(&signal.conv1d(filter, None, Conv::default())?.unfold(2, 4, 1)?);
+            frames.gelu().linear(weight, None)?.sin().sum(..)
+        })
+    };
+    assert_close(&gradient(Tensor::clone)?.1[1], &gradient(Tensor::contiguous)?.1[1], 1e-6, "the gradient");
     Ok(())
 }

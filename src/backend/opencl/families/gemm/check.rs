@@ -3,7 +3,7 @@
 use half::{bf16, f16};
 
 use super::Knowledge;
-use super::choose::Choice;
+use super::choose::{Choice, depth};
 use super::launch;
 use super::method::{Method, Tile};
 use super::variant::Variant;
@@ -106,11 +106,13 @@ fn check_window(runtime: &Runtime, choice: Choice, epilogue: Option<&Epilogue<'_
     let variant @ Variant { method, along_k, widths, window_axes, sums_positions, .. } = choice.variant;
     let is_depthwise = matches!(method, Method::Depthwise { .. });
     let operand = if is_depthwise || variant.is_window(A) { A } else { B };
-    let channels = if widths[operand] > 1 { 48 } else { 47 };
+    // Wide loads of the weights need whole pieces along a line, as those of the window do.
+    let channels = if widths == [1, 1] { 47 } else { 48 };
     let mut window = Window { images: 2, image_stride: channels as isize, axes: Default::default(), channels };
-    for (size, positions, taps, step, dilation) in
-        [(77, 40, 3, 2, 1), (3, 2, 2, 1, 3), (1, 1, 2, 1, 1)].into_iter().take(window_axes)
-    {
+    // Without its channels, a depthwise k needs many taps to be split.
+    let (positions, taps) = (if window_axes == 1 { 80 } else { 40 }, if is_depthwise { 19 } else { 3 });
+    let axes = [(2 * positions + taps - 6, positions, taps, 2, 1), (3, 2, 2, 1, 3), (1, 1, 2, 1, 1)];
+    for (size, positions, taps, step, dilation) in axes.into_iter().take(window_axes) {
         window
             .axes
             .insert(0, WindowAxis { size, stride: window.image_stride, positions, taps, step, dilation, start: -1 });
@@ -151,6 +153,12 @@ fn check_window(runtime: &Runtime, choice: Choice, epilogue: Option<&Epilogue<'_
     let expected: Vec<_> = expected.collect();
     let windowed = Some(Box::new(Windowed { window: window.clone(), sums_positions, is_depthwise }));
     let product = Product { windowed, ..Product::new(&layouts[A], &layouts[B], Some(&layouts[ADDEND])) };
+    debug_assert!(
+        [A, B]
+            .iter()
+            .all(|&operand| Variant::new(method, variant.operands, &product).widths[operand] >= widths[operand])
+    );
+    debug_assert!(choice.splits == 1 || k > depth(method, &product, choice.splits), "it is split");
     compare(runtime, choice, epilogue, product, &values, &expected)
 }
 

@@ -5,6 +5,7 @@ use super::super::check::check;
 use super::super::choose::Choice;
 use super::super::defaults::Rated;
 use super::super::method::*;
+use super::super::variant::Variant;
 use super::cards::window_variant;
 use super::matrix_units::{UNITS, with_units_for};
 use super::{launching, open, whole};
@@ -125,11 +126,13 @@ fn every_configuration_convolves() {
         }
         let device = open([KernelShape::Gpu, KernelShape::Cpu][share]).unwrap();
         depthwise(&device, F16, &[7], true);
-        // The check that a GPU makes on first use.
+        // The check that a GPU makes on first use. Three channels of four taps have wide loads of the weights alone.
+        let mixed = Variant { widths: [1, 4], ..window_variant(TILED_SMALL, F32, 1 + share, 7, false) };
+        check(device.opencl().unwrap(), Choice { variant: mixed, transposed: false, splits: 2 }, None).unwrap();
         for method in [[TILED_SMALL, Method::Depthwise { vector_bytes: None }], [Method::Direct, PANELS]][share] {
             for sums_positions in [false, true] {
                 let variant = window_variant(method, F32, [3, 1][share], [8, 7][share], sums_positions);
-                check(device.opencl().unwrap(), Choice { variant, transposed: false, splits: 1 + share }, None)
+                check(device.opencl().unwrap(), Choice { variant, transposed: false, splits: 2 - share }, None)
                     .unwrap();
             }
         }
