@@ -12,8 +12,10 @@ install_packages() {
     [ "$(dpkg-query -W -f '${Status}\n' "$@" 2>/dev/null | grep -c 'ok installed')" != $# ] || return 0
     local sudo=
     [ "$(id -u)" = 0 ] || sudo=sudo
-    $sudo apt-get update -qq
-    $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@" >/dev/null
+    # Two scripts may run side by side, and apt serves one at a time.
+    mkdir -p "$toolchains"
+    flock "$toolchains/apt.lock" $sudo env DEBIAN_FRONTEND=noninteractive \
+        sh -c 'apt-get update -qq && apt-get install -y -qq --no-install-recommends "$@" >/dev/null' apt "$@"
 }
 
 # Makes a Python environment, unless it is there, and installs packages from PyPI into it. A bare name means a folder

@@ -86,6 +86,10 @@ struct Tutorial;
 struct Training;
 
 #[cfg(doctest)]
+#[doc = include_str!("../docs/networks.md")]
+struct Networks;
+
+#[cfg(doctest)]
 #[doc = include_str!("../docs/devices.md")]
 struct Devices;
 
