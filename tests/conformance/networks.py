@@ -51,7 +51,7 @@ def convolutions() -> Iterator[str]:
             yield gradient_case(name, f"{F}conv{axes}d", x, weight, bias, **args)
             y = getattr(torch.nn.functional, f"conv{axes}d")(x, weight, **args)
             bias = sample(dtype, shape[-axes - 1]) if number % 2 else None
-            extra = {"output_padding": 1} if isinstance(args.get("stride"), int) and number % 2 else {}
+            extra: dict[str, Any] = {"output_padding": 1} if isinstance(args.get("stride"), int) and number % 2 else {}
             yield gradient_case(name, f"{F}conv_transpose{axes}d", sample(dtype, *y.shape), weight, bias, **args, **extra)
     for padding, kernel in itertools.product(("same", "valid"), [(2, 1, 3, 3), (2, 1, 2, 4)]):
         x, weight = normal(1, 1, 5, 4), normal(*kernel)
@@ -147,7 +147,7 @@ def attention() -> Iterator[str]:
         front = shape[: -len(of_keys) - 1]
         for dtype in FLOATS if shape[-2] == 5 else ("f32",):
             q, k, v = sample(dtype, *shape), sample(dtype, *front, *of_keys, shape[-1]), sample(dtype, *front, *of_keys, width)
-            args = {"is_causal": is_causal, "scale": 0.3 if is_causal else None, "enable_gqa": len(shape) > 2}
+            args: dict[str, Any] = {"is_causal": is_causal, "scale": 0.3 if is_causal else None, "enable_gqa": len(shape) > 2}
             yield gradient_case(f"{dtype} {list(shape)}, {words(args)}", op, q, k, v, None, **args)
     for count in (2, 6):
         q, k, v = normal(2, 2, count, 2), normal(2, 2, 3, 2), normal(2, 2, 3, 2)

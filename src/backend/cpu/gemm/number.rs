@@ -14,7 +14,7 @@ use crate::DType;
 
 /// Elements of a buffer, `step` apart from the one at `start` on.
 #[derive(Clone, Copy)]
-pub(in super::super) struct Run<'a> {
+pub(crate) struct Run<'a> {
     pub words: &'a [u64],
     pub dtype: DType,
     pub start: isize,
@@ -38,7 +38,7 @@ impl<'a> Run<'a> {
     }
 }
 
-pub(in super::super) trait Sum: LinalgScalar + Pod + Send + Sync {
+pub(crate) trait Sum: LinalgScalar + Pod + Send + Sync {
     /// Whether ndarray has a fast product for it.
     const IS_FLOAT: bool;
 
