@@ -19,6 +19,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import gguf
 import ml_dtypes
 import numpy as np
 import safetensors.numpy
@@ -216,6 +217,28 @@ def check_shards_and_metadata(folder: Path) -> None:
         assert file.metadata() == metadata, file.metadata()
 
 
+def check_gguf(folder: Path) -> None:
+    """Any bits at all in blocks of each format, and every plain dtype, in three shards."""
+    out, expected = gguf.GGUFWriter(folder / "model.gguf", "none", split_max_tensors=7), {}
+    for name in "Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 Q2_K Q3_K Q4_K Q5_K Q6_K IQ4_NL IQ4_XS MXFP4".split():
+        kind = gguf.GGMLQuantizationType[name]
+        blocks = sample(DTYPES["u8"], (3, 67, 11 * gguf.GGML_QUANT_SIZES[kind][1]))
+        out.add_tensor(name, blocks, raw_dtype=kind)
+        with np.errstate(all="ignore"):
+            expected[name] = gguf.dequantize(blocks, kind)
+    for name in ("i8", "i16", "i32", "i64", "f16", "f32", "f64"):
+        expected[name] = sample(DTYPES[name], (2, 3, 5))
+        out.add_tensor(name, expected[name])
+    out.write_header_to_file()
+    out.write_kv_data_to_file()
+    out.write_tensors_to_file()
+    out.close()
+    arrays = load(converted(folder / "expanded.safetensors", folder / "model-00002-of-00003.gguf"))
+    assert arrays.keys() == expected.keys()
+    for name, array in arrays.items():
+        assert array.dtype == expected[name].dtype and np.array_equal(array, expected[name], equal_nan=True), name
+
+
 def check_archives(folder: Path) -> None:
     path, arrays = folder / "archive.npz", {name: sample(DTYPES["u8"], (2,)) for name in "abc"}
     np.savez(path, allow_pickle=False, **arrays)
@@ -285,6 +308,7 @@ def main() -> None:
         spellings = check_spellings(folder)
         check_float8(folder)
         check_shards_and_metadata(folder)
+        check_gguf(folder)
         check_archives(folder)
         check_limits(folder)
         check_failed_writes(folder)

@@ -25,6 +25,7 @@ LAYERS = [
     ["graph", "device", "profile"],
     ["backend"],
     ["plan", "ops", "buffer", "info"],
+    ["quantization"],
 ]
 MAY_RUN_PLANS = {"primitives", "graph", "backend", "plan"}
 RUNS_A_PLAN = re.compile(r"\bBackend :: run\b|backend( \( \))? \. run \(")

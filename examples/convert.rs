@@ -1,4 +1,4 @@
-//! Lists the tensors in a `.npy`, `.npz` or `.safetensors` file, and writes them in any of those formats.
+//! Lists the tensors in a `.npy`, `.npz`, `.safetensors` or `.gguf` file, and writes them in any of the first three formats.
 //!
 //! `cargo run --example convert -- weights.npz weights.safetensors`
 //!
@@ -11,7 +11,7 @@ use std::io::{ErrorKind, Write, stdout};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use cltensor::io::{self, Entry, Npz, Safetensors};
+use cltensor::io::{self, Entry, Gguf, Npz, Safetensors};
 use cltensor::{Device, Tensor};
 
 const USAGE: &str = "usage: convert [--only NAME]... INPUT [OUTPUT...]\n       convert --list INPUT";
@@ -71,6 +71,10 @@ fn read(path: &Path, options: &Options) -> Result<(Tensors, Metadata)> {
         }
         "npz" => {
             let file = Npz::open(path)?;
+            (options.take(file.entries(), |name, device| file.tensor(name, device))?, Metadata::new())
+        }
+        "gguf" => {
+            let file = Gguf::open(path)?;
             (options.take(file.entries(), |name, device| file.tensor(name, device))?, Metadata::new())
         }
         // Given a file of another format, the reader names it.

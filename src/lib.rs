@@ -29,7 +29,7 @@ mod expr;
 mod grad;
 mod graph;
 mod info;
-#[cfg(any(feature = "npy", feature = "safetensors"))]
+#[cfg(any(feature = "gguf", feature = "npy", feature = "safetensors"))]
 pub mod io;
 mod kernel;
 mod layout;
@@ -40,6 +40,7 @@ mod parameters;
 mod plan;
 mod primitives;
 mod profile;
+mod quantization;
 mod scalar;
 mod self_test;
 mod settings;
@@ -65,6 +66,7 @@ pub use kernel::{Kernel, Launch};
 pub use parameters::{Frozen, Listing, Parameters};
 pub use primitives::{Tensor, eval};
 pub use profile::{Profile, ProfileRow};
+pub use quantization::Quantization;
 pub use scalar::Scalar;
 pub use self_test::{SelfTestReport, self_test, self_test_group, self_test_groups};
 pub use tensor::{Rng, Weight};
@@ -88,6 +90,10 @@ struct Training;
 #[cfg(doctest)]
 #[doc = include_str!("../docs/networks.md")]
 struct Networks;
+
+#[cfg(all(doctest, feature = "gguf"))]
+#[doc = include_str!("../docs/quantised.md")]
+struct Quantised;
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/devices.md")]

@@ -74,11 +74,17 @@ impl<P: Place> Catalog<P> {
     }
 
     pub fn tensor(&self, op: &'static str, name: &str, device: &Device) -> Result<Tensor> {
+        let (job, source, entry, place) = self.find(op, name)?;
+        place.load(job, source, entry, device)
+    }
+
+    /// All that reading a tensor needs.
+    pub fn find(&self, op: &'static str, name: &str) -> Result<(Job<'_>, &Source, &Entry, &P)> {
         let Some(member) = self.member(name) else {
             let problem = format!("no tensor has this name; entries() lists the {} here", self.members.len());
             return Err(Job::new(op, &self.path).on(name).error(problem));
         };
-        member.place.load(member.job(op), &member.source, &member.entry, device)
+        Ok((member.job(op), &member.source, &member.entry, &member.place))
     }
 
     /// Every tensor. If one is unsupported, none is read.

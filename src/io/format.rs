@@ -11,6 +11,7 @@ pub(super) enum Format {
     Npy,
     Zip,
     Safetensors,
+    Gguf,
     Json,
     Text,
     /// One that nothing here reads: what it is, and the way out.
@@ -19,12 +20,11 @@ pub(super) enum Format {
 
 pub(super) const TORCH: &str = "a pickle from torch.save; write it with safetensors.torch.save_file";
 pub(super) const TORCH_MEMBER: &str = "/data.pkl";
-const GGML: &str = "a GGML model; get the model as safetensors";
+const GGML: &str = "a GGML model; get the model as GGUF or safetensors";
 
 /// Each signature's offset, its bytes, and what it means.
 const SIGNATURES: &[(usize, &[u8], &str)] = &[
     (0, b"version https://git-lfs", "a Git LFS pointer; run git lfs pull"),
-    (0, b"GGUF", "a GGUF file; get the model as safetensors"),
     (0, b"lmgg", GGML),
     (0, b"fmgg", GGML),
     (0, b"tjgg", GGML),
@@ -52,6 +52,7 @@ pub(super) fn recognise(start: &[u8]) -> Option<Format> {
         [] => Format::Foreign("empty"),
         // Its first bytes are a length, which could be any of the signatures below but for these zeros.
         [_, _, _, _, 0, 0, 0, 0, b'{' | b' ' | b'\t' | b'\r' | b'\n', ..] => Format::Safetensors,
+        [b'G', b'G', b'U', b'F', ..] => Format::Gguf,
         [0x93, b'N', b'U', b'M', ..] => Format::Npy,
         [b'P', b'K', 3, 4, ..] if first_member(start).is_some_and(|name| name.ends_with(TORCH_MEMBER.as_bytes())) => {
             Format::Foreign(TORCH)
@@ -95,6 +96,7 @@ impl Format {
             Format::Npy => "a .npy file; use read_npy".into(),
             Format::Zip => "a zip archive; use read_npz".into(),
             Format::Safetensors => "a safetensors file; use read_safetensors".into(),
+            Format::Gguf => "a GGUF file; use Gguf::open".into(),
             Format::Json => format!("JSON, not tensors: {beginning}"),
             Format::Text => format!("text, not tensors: {beginning}"),
             Format::Foreign(what) => what.into(),

@@ -1,7 +1,7 @@
-//! Tensors in NumPy's `.npy` and `.npz` files, and in safetensors files.
+//! Tensors in NumPy's `.npy` and `.npz` files, in safetensors files, and in GGUF models.
 //!
-//! The functions read or write a whole file. [`Safetensors`] and [`Npz`] list what a file holds, and read one tensor
-//! of it. Each format is a Cargo feature of its name, and all three are on by default.
+//! The functions read or write a whole file. [`Safetensors`], [`Npz`] and [`Gguf`] list what a file holds, and read one
+//! tensor of it. Each format is a Cargo feature of its name, and all are on by default.
 //!
 //! - Every header is checked against the file's length before anything is allocated for the data.
 //! - Tensors pass through host memory one at a time, in both directions.
@@ -11,15 +11,18 @@
 
 // A reader opens a `Source`, turns its header into an `Entry` and a `Place` for each tensor, and keeps those in a
 // `Catalog`. No one format uses all that they share.
-#![cfg_attr(not(all(feature = "npz", feature = "safetensors")), allow(dead_code))]
+#![cfg_attr(not(all(feature = "gguf", feature = "npz", feature = "safetensors")), allow(dead_code))]
 
 mod catalog;
 #[cfg(feature = "safetensors")]
 mod checkpoint;
+#[cfg(any(feature = "npy", feature = "safetensors"))]
 mod disk;
 mod entry;
 mod float8;
 mod format;
+#[cfg(feature = "gguf")]
+mod gguf;
 mod job;
 #[cfg(feature = "npy")]
 mod npy;
@@ -28,6 +31,7 @@ mod npz;
 #[cfg(feature = "safetensors")]
 mod safetensors;
 mod source;
+#[cfg(any(feature = "npy", feature = "safetensors"))]
 mod temporary;
 
 #[cfg(feature = "safetensors")]
@@ -35,6 +39,8 @@ pub use self::safetensors::{Safetensors, read_safetensors, write_safetensors};
 #[cfg(feature = "safetensors")]
 pub use checkpoint::Checkpoint;
 pub use entry::Entry;
+#[cfg(feature = "gguf")]
+pub use gguf::{Gguf, GgufArray, GgufValue};
 #[cfg(feature = "npy")]
 pub use npy::{read_npy, write_npy};
 #[cfg(feature = "npz")]

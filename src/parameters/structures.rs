@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::{Deref, DerefMut};
 
 use super::{Listing, Parameters};
+use crate::tensor::Matrix;
 use crate::{Tensor, Weight};
 
 /// Parameters that are saved and loaded, but not trained: a pretrained part, or state such as a running mean.
@@ -54,7 +55,15 @@ macro_rules! structures {
 
 structures! {
     [] Tensor, |tensor, listing| listing.push(tensor), listing.push(tensor);
-    [] Weight, |Weight(tensor), listing| listing.push(tensor), listing.push(tensor);
+    [] Weight, |Weight(matrix), listing|
+        match matrix {
+            Matrix::Dense(tensor) => listing.push(tensor),
+            Matrix::Quantized(matrix) => listing.frozen(|listing| listing.field(matrix.format, &matrix.parts)),
+        },
+        match matrix {
+            Matrix::Dense(tensor) => listing.push(tensor),
+            Matrix::Quantized(matrix) => listing.frozen(|listing| listing.field_mut(matrix.format, &mut matrix.parts)),
+        };
     [P: Parameters] Frozen<P>, |Frozen(part), listing|
         listing.frozen(|listing| part.list(listing)), listing.frozen(|listing| part.list_mut(listing));
     [P: Parameters + ?Sized] Box<P>, |part, listing| P::list(part, listing), P::list_mut(part, listing);

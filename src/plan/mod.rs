@@ -3,6 +3,7 @@
 mod attention;
 mod fused;
 mod indexed;
+mod quantized;
 mod reduce;
 mod rows;
 mod short_axis;
@@ -11,6 +12,7 @@ mod window;
 pub(crate) use attention::{Attend, Band};
 pub(crate) use fused::{Action, Expression, Fused, Input, Map, Step, Wrap};
 pub(crate) use indexed::{Accumulate, Compact, Indexed, Sharing};
+pub(crate) use quantized::{Expand, Packed, Project, Rows};
 pub(crate) use reduce::{Reduce, Reduction, SquaringRange};
 pub(crate) use rows::{Keys, Normalization, Normalize, Scan, Sort};
 pub(crate) use window::{MOST_POSITIONS, MaxPool, Spot, Unpool, WINDOW_AXES, Window, WindowAxis};
@@ -35,6 +37,8 @@ pub(crate) enum Plan<'a> {
     Sort(Sort<'a>),
     MaxPool(MaxPool<'a>),
     Unpool(Unpool<'a>),
+    Expand(Expand<'a>),
+    Project(Project<'a>),
 }
 
 /// Elements of a buffer, as a layout picks them.

@@ -10,7 +10,7 @@ use crate::plan::gemm::Product;
 use crate::{DType, Result};
 
 /// The bytes of weights that are converted at a time, where no kernel converts them as it reads.
-const CONVERTED_BYTES: usize = 4 << 20;
+pub(super) const CONVERTED_BYTES: usize = 4 << 20;
 
 /// `input @ weight.T + bias`, from `[.., k]`, `[n, k]` and `[n]`. The result is `shape`, which is `[.., n]`.
 ///

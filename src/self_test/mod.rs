@@ -9,6 +9,7 @@ mod indexing;
 mod networks;
 mod pieces;
 mod products;
+mod quantized;
 mod reductions;
 mod rows;
 mod sample;
@@ -33,6 +34,7 @@ const GROUPS: &[Group] = &[
     ("conversions", elementwise::conversions),
     ("reductions", reductions::all),
     ("matrix products", products::all),
+    ("quantised weights", quantized::all),
     ("convolutions and pools", networks::convolutions_and_pools),
     ("attention", networks::attention),
     ("softmax and norms", rows::softmax_and_norms),

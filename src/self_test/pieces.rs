@@ -1,7 +1,7 @@
 //! Launches cut into pieces, as long ones are on a GPU. Each piece finds its place by a global offset.
 
 use super::checker::{Checker, Tolerance};
-use crate::{Attention, DType, Device, Order, Pool, Result, Rng, Tensor};
+use crate::{Attention, DType, Device, Order, Pool, Quantization, Result, Rng, Tensor};
 
 pub(super) fn all(checker: &mut Checker) {
     let device = checker.device.clone();
@@ -32,6 +32,7 @@ fn each_family(checker: &mut Checker) {
         let mut scattered = whole(&[rows, columns], 5, device)?;
         scattered.index_copy_(0, &order, &x)?;
         let heads = whole(&[3, 6, 8], 8, device)?;
+        let weight = super::quantized::blocks([50, 32], Quantization::Q8_0, device)?;
         Ok(vec![
             ("+=".into(), Tolerance::Exact, added),
             ("sum".into(), Tolerance::Exact, x.sum(1)?),
@@ -46,6 +47,7 @@ fn each_family(checker: &mut Checker) {
                 Tolerance::Beside(1.0),
                 heads.scaled_dot_product_attention(&heads, &heads, Attention::default())?,
             ),
+            ("quantised linear".into(), Tolerance::Beside(10.0), whole(&[1, 32], 9, device)?.linear(&weight, None)?),
             ("softmax".into(), Tolerance::Relative, x.softmax(1)?),
             ("cumsum".into(), Tolerance::Exact, x.cumsum(1)?),
             ("sort".into(), Tolerance::Exact, x.sort(1, Order::Ascending)?.1),

@@ -1,6 +1,7 @@
 //! Reading by a tensor of indices, and the checks that writing by one shares.
 
 use super::Tensor;
+use super::weight::Matrix;
 use crate::dtype::Kind;
 use crate::error::{Result, bail};
 use crate::layout::{Layout, Shape, around_axis, check_shape};
@@ -112,7 +113,7 @@ impl Tensor {
         self.pick("gather", &picks_of_elements("gather", self, axis.into(), index)?)
     }
 
-    /// The rows of `table` at the integers in `self`, of any shape, along a new last axis.
+    /// The rows of `table` at the integers in `self`, of any shape, along a new last axis. A quantised table gives f32.
     ///
     /// ```
     /// # use cltensor::{Device, Tensor};
@@ -122,13 +123,18 @@ impl Tensor {
     /// # Ok::<(), cltensor::Error>(())
     /// ```
     pub fn embedding(&self, table: impl Into<Weight>) -> Result<Tensor> {
-        let (op, Weight(table)) = ("embedding", table.into());
+        let (op, weight) = ("embedding", table.into());
+        let table = weight.outline();
         let &[_, width] = table.shape() else {
             bail!(Shape, op, "the table must be a matrix [rows, width], but its shape is {:?}", table.shape());
         };
         let shape: Shape = self.shape().iter().copied().chain([width]).collect();
         check_shape(op, &shape)?;
-        Ok(table.pick(op, &picks_of_slices(op, &table, 0.into(), &self.flatten())?)?.reshaped(&shape))
+        let picks = picks_of_slices(op, &table, 0.into(), &self.flatten())?;
+        match &weight.0 {
+            Matrix::Dense(table) => Ok(table.pick(op, &picks)?.reshaped(&shape)),
+            Matrix::Quantized(table) => check_range(op, &picks).and_then(|()| table.pick(self, &shape)),
+        }
     }
 
     fn pick(&self, op: &'static str, picks: &Picks) -> Result<Tensor> {

@@ -1,62 +1,21 @@
-//! Matrices of weights, and products with them.
+//! Products with a matrix of weights.
 
-use super::Tensor;
 use super::check::check_new;
+use super::weight::Matrix;
+use super::{Tensor, Weight};
 use crate::error::{Result, bail};
 use crate::layout::Shape;
-use crate::{DType, primitives};
-
-/// A matrix `[outputs, inputs]` for [`Tensor::linear`], in any float dtype. It is cheap to clone.
-///
-/// ```
-/// use cltensor::{DType, Device, Tensor, Weight};
-///
-/// let weight = Weight::from(&Tensor::ones([4, 3], DType::BF16, &Device::cpu())?);
-/// assert_eq!(weight.to_tensor(DType::F32)?.shape(), weight.shape());
-/// # Ok::<(), cltensor::Error>(())
-/// ```
-#[derive(Debug, Clone)]
-pub struct Weight(pub(crate) Tensor);
-
-impl Weight {
-    /// The size of each axis.
-    pub fn shape(&self) -> &[usize] {
-        self.0.shape()
-    }
-
-    /// The weights as a tensor of `dtype`.
-    pub fn to_tensor(&self, dtype: DType) -> Result<Tensor> {
-        check_new("to_tensor", self.shape(), dtype, self.0.device())?;
-        Ok(self.0.cast(dtype))
-    }
-}
-
-impl From<Tensor> for Weight {
-    fn from(tensor: Tensor) -> Weight {
-        Weight(tensor)
-    }
-}
-
-impl From<&Tensor> for Weight {
-    fn from(tensor: &Tensor) -> Weight {
-        Weight(tensor.clone())
-    }
-}
-
-impl From<&Weight> for Weight {
-    fn from(weight: &Weight) -> Weight {
-        weight.clone()
-    }
-}
+use crate::primitives;
 
 impl Tensor {
     /// `self @ weight.T + bias`, in the dtype of `self`, from the shapes `[.., inputs]`, `[outputs, inputs]` and `[outputs]`.
     ///
     /// All are floats, of any dtypes. f32 reads f16 and bf16 weights where they lie, in either layout. Other pairs of dtypes
-    /// convert a few megabytes of the weights at a time.
+    /// convert a few megabytes of the weights at a time. Quantised weights are read where they lie for up to 32 rows of
+    /// input, and otherwise expanded in the same way.
     ///
-    /// It is lazy, and the elementwise work that follows joins its launch, provided that nothing else holds the product.
-    /// A temporary is held to the end of its statement, so end the statement before reading the result:
+    /// With float weights it is lazy, and the elementwise work that follows joins its launch, provided that nothing else
+    /// holds the product. A temporary is held to the end of its statement, so end that before reading the result:
     ///
     /// ```
     /// # use cltensor::{DType, Device, Tensor};
@@ -68,8 +27,8 @@ impl Tensor {
     /// # Ok::<(), cltensor::Error>(())
     /// ```
     pub fn linear(&self, weight: impl Into<Weight>, bias: Option<&Tensor>) -> Result<Tensor> {
-        let (op, Weight(weight), dtype) = ("linear", weight.into(), self.dtype());
-        for (name, operand) in [("input", Some(self)), ("weight", Some(&weight)), ("bias", bias)] {
+        let (op, weight, dtype) = ("linear", weight.into(), self.dtype());
+        for (name, operand) in [("input", Some(self)), ("weight", Some(&weight.outline())), ("bias", bias)] {
             let Some(operand) = operand else { continue };
             self.same_device(op, operand)?;
             if !operand.dtype().is_float() {
@@ -109,6 +68,9 @@ impl Tensor {
                 |bias| bias.broadcast(&shape),
             ));
         }
-        primitives::linear(self, &weight, bias.as_ref(), &shape)
+        match &weight.0 {
+            Matrix::Dense(weight) => primitives::linear(self, weight, bias.as_ref(), &shape),
+            Matrix::Quantized(weight) => weight.linear(self, bias.as_ref(), &shape),
+        }
     }
 }

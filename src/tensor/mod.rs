@@ -32,9 +32,13 @@ mod sort;
 mod spread;
 mod transfer;
 mod view;
+mod weight;
 mod write;
 
-pub use linear::Weight;
 pub use random::Rng;
+pub(crate) use weight::Matrix;
+pub use weight::Weight;
+#[cfg(feature = "gguf")]
+pub(crate) use weight::check_blocks;
 
 use crate::Tensor;

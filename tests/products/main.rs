@@ -5,6 +5,8 @@
 mod cases;
 #[path = "../common/mod.rs"]
 mod common;
+#[cfg(feature = "gguf")]
+mod quantised;
 
 use cases::Lay::*;
 use cases::{Case, assortment};

@@ -13,6 +13,7 @@ mod map;
 mod max_pool;
 mod memory;
 mod normalize;
+mod quantized;
 mod reduce;
 mod scan;
 mod sort;
@@ -96,6 +97,8 @@ impl Backend for Cpu {
             Plan::Sort(plan) => sort::run(plan)?,
             Plan::MaxPool(plan) => max_pool::run(plan),
             Plan::Unpool(plan) => max_pool::run_back(plan)?,
+            Plan::Expand(plan) => quantized::expand(plan),
+            Plan::Project(plan) => quantized::project(plan)?,
         }
         Ok(())
     }

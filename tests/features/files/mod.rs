@@ -1,6 +1,8 @@
 //! `cltensor::io`, on files that are put together here byte by byte. `.ci/files` checks it against the real packages.
 
 mod archives;
+#[cfg(feature = "gguf")]
+mod gguf;
 mod limits;
 mod listing;
 mod reading;

@@ -10,6 +10,7 @@ mod map;
 mod max_pool;
 mod normalize;
 mod operation;
+mod quantized;
 mod reduce;
 mod scan;
 mod sort;
@@ -37,5 +38,7 @@ pub(super) fn run(runtime: &Runtime, plan: &Plan<'_>) -> Result<()> {
         Plan::Sort(plan) => sort::run(runtime, plan),
         Plan::MaxPool(plan) => max_pool::run(runtime, plan),
         Plan::Unpool(plan) => max_pool::run_back(runtime, plan),
+        Plan::Expand(plan) => quantized::expand(runtime, plan),
+        Plan::Project(plan) => quantized::project(runtime, plan),
     }
 }

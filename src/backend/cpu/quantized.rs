@@ -1,0 +1,128 @@
+//! Reads quantised weights.
+
+use std::array::from_fn;
+
+use bytemuck::cast_slice;
+use half::{bf16, f16};
+use multiversion::multiversion;
+
+use super::memory::{read, scratch, write};
+use super::tasks::for_each_chunk;
+use crate::Result;
+use crate::plan::{Expand, Packed, Project, Rows};
+use crate::quantization::{PANEL, Packing, Planes, SLICE, Scales};
+
+/// Weights that are worth a task.
+const TASK: usize = 1 << 16;
+
+struct Decoder<'a> {
+    words: &'a [u32],
+    packing: Packing,
+    planes: Planes,
+}
+
+impl<'a> Decoder<'a> {
+    fn new(part: &Packed<'_>, words: &'a [u32]) -> Decoder<'a> {
+        Decoder { words, packing: part.format.packing(), planes: part.planes() }
+    }
+
+    /// A slice of `N` neighbouring rows of a panel. Lanes past the last row hold anything.
+    #[inline(always)]
+    fn decode<const N: usize>(&self, row: usize, slice: usize, weights: &mut [[f32; N]; SLICE]) {
+        let Decoder { words, packing, .. } = self;
+        let ([first_word, first_float, first_byte], step) = self.planes.line(row);
+        let word = |item: usize| lanes::<_, N>(words, first_word + (slice * packing.bits + item) * step);
+        let byte = |item: usize| lanes::<u8, N>(cast_slice(words), first_byte + item * step);
+        let float = |item: usize| {
+            let item = slice * SLICE / packing.block * packing.floats_per_block() + item;
+            let widen =
+                |bits| if packing.is_bf16 { bf16::from_bits(bits).to_f32() } else { f16::from_bits(bits).to_f32() };
+            lanes::<u16, N>(cast_slice(words), first_float + item * step).map(widen)
+        };
+        // Adding -0 changes nothing, not even the sign of a zero.
+        let (scale, offset) = (float(0), if packing.has_offset { float(1) } else { [-0.0; N] });
+        let (mask, zero) = ((1 << packing.bits) - 1, packing.zero() as i32);
+        for (span, weights) in weights.chunks_exact_mut(packing.span).enumerate() {
+            let place = slice * SLICE / packing.span + span;
+            let integers = match packing.scales {
+                Scales::None => [[1.0; N]; 2],
+                Scales::Signed => [byte(place).map(|byte| (byte as i8).into()), [1.0; N]],
+                Scales::Pairs => [0, 1].map(|of_pair| byte(2 * place + of_pair).map(f32::from)),
+                Scales::Nibbles => [0, 4].map(|shift| byte(place).map(|byte| ((byte >> shift) & 15).into())),
+            };
+            let scale: [f32; N] = from_fn(|lane| scale[lane] * integers[0][lane]);
+            let offset: [f32; N] = from_fn(|lane| offset[lane] * integers[1][lane]);
+            for (k, weights) in (span * packing.span..).zip(weights) {
+                let (start, end) = (k * packing.bits, (k + 1) * packing.bits - 1);
+                let (low, high, shift) = (word(start / 32), word(end / 32), start as u32 % 32);
+                let codes: [u32; N] = from_fn(|lane| ((low[lane] >> shift) | (high[lane] << 1 << (31 - shift))) & mask);
+                let levels: [i32; N] = match packing.levels {
+                    Some(levels) => from_fn(|lane| levels[codes[lane] as usize % 16].into()),
+                    None => from_fn(|lane| codes[lane] as i32 - zero),
+                };
+                *weights = from_fn(|lane| scale[lane] * levels[lane] as f32 + offset[lane]);
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn lanes<T: Copy, const N: usize>(plane: &[T], start: usize) -> [T; N] {
+    *plane[start..].first_chunk().expect("a narrow panel has room behind it")
+}
+
+pub(super) fn expand(&Expand { ref part, ref rows, count, ref slices, output }: &Expand<'_>) {
+    let (packed, width) = (read(part.buffer), slices.len() * SLICE);
+    let (decoder, each) = (Decoder::new(part, packed.elements()), TASK.div_ceil(width));
+    let (from, indices) = match rows {
+        Rows::From(from) => (*from, None),
+        Rows::Picked(indices) => (0, Some((read(indices.buffer), indices.dtype.size()))),
+    };
+    let row_at = |place: usize| match &indices {
+        None => from + place,
+        Some((indices, 1)) => indices.elements::<u8>()[place].into(),
+        Some((indices, 2)) => indices.elements::<u16>()[place].into(),
+        Some((indices, 4)) => indices.elements::<u32>()[place] as usize,
+        Some((indices, _)) => indices.elements::<u64>()[place] as usize,
+    };
+    for_each_chunk(&mut write(output).elements::<[f32; 1]>()[..count * width], each * width, |task, lines| {
+        for (place, line) in (task * each..).zip(lines.chunks_exact_mut(width)) {
+            let Some(row) = row_at(place).checked_sub(part.first).filter(|&row| row < part.rows) else { continue };
+            slices.clone().zip(line.as_chunks_mut().0).for_each(|(slice, to)| decoder.decode(row, slice, to));
+        }
+    });
+}
+
+pub(super) fn project(&Project { ref part, input, count, output, outputs }: &Project<'_>) -> Result<()> {
+    let (packed, input) = (read(part.buffer), read(input));
+    let (decoder, input) = (Decoder::new(part, packed.elements()), &input.elements()[..count * part.columns]);
+    let each = TASK.div_ceil(PANEL * part.columns);
+    let mut sums = scratch::<[f32; PANEL]>(part.rows.div_ceil(PANEL) * count)?;
+    for_each_chunk(&mut sums, each * count, |task, sums| {
+        for (panel, sums) in (task * each..).zip(sums.chunks_exact_mut(count)) {
+            multiply_panel(&decoder, panel, input.as_chunks().0, sums);
+        }
+    });
+    for (row, line) in write(output).elements::<f32>().chunks_exact_mut(outputs).take(count).enumerate() {
+        for (panel, to) in line[part.first..][..part.rows].chunks_mut(PANEL).enumerate() {
+            to.copy_from_slice(&sums[panel * count + row][..to.len()]);
+        }
+    }
+    Ok(())
+}
+
+/// Adds to `sums`, which has an entry for each row of the input.
+#[multiversion(targets("x86_64+avx2"))]
+fn multiply_panel(decoder: &Decoder<'_>, panel: usize, input: &[[f32; SLICE]], sums: &mut [[f32; PANEL]]) {
+    let (slices, mut weights) = (input.len() / sums.len(), [[0.0; PANEL]; SLICE]);
+    for slice in 0..slices {
+        decoder.decode(panel * PANEL, slice, &mut weights);
+        for (row, sums) in sums.iter_mut().enumerate() {
+            let mut parts = [0.0; PANEL];
+            for (weights, value) in weights.iter().zip(&input[row * slices + slice]) {
+                parts = from_fn(|lane| parts[lane] + weights[lane] * value);
+            }
+            *sums = from_fn(|lane| sums[lane] + parts[lane]);
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! GGUF: typed metadata, a list of tensors, and their elements or blocks. A large model is several such files.
+
+mod header;
+mod reader;
+mod shards;
+mod tensors;
+mod value;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use super::catalog::Catalog;
+use super::entry::Entry;
+use super::job::Job;
+use crate::{Device, Result, Tensor, Weight};
+use header::Metadata;
+use tensors::Stored;
+pub use value::{GgufArray, GgufValue};
+
+/// An open GGUF model of any architecture, which lists its tensors and reads one at a time. Threads may share it.
+///
+/// Shapes are in PyTorch's order, which is the reverse of the file's.
+///
+/// ```no_run
+/// # use cltensor::{Device, Tensor, io::Gguf};
+/// let (model, device) = (Gguf::open("model-Q4_K_M.gguf")?, Device::best()?);
+/// assert_eq!(model.metadata()["general.architecture"].as_str(), Some("llama"));
+/// let table = model.weight("token_embd.weight", &device)?;
+/// let rows = Tensor::from_vec(vec![1, 42], [2], &device)?.embedding(&table)?;
+/// # Ok::<(), cltensor::Error>(())
+/// ```
+#[derive(Debug)]
+pub struct Gguf {
+    catalog: Catalog<Stored>,
+    metadata: Metadata,
+}
+
+impl Gguf {
+    /// Reads a file's header. Given any shard, such as `model-00001-of-00003.gguf`, it reads those of all.
+    ///
+    /// A tensor in a format that cannot be read blocks only itself.
+    pub fn open(path: impl AsRef<Path>) -> Result<Gguf> {
+        shards::read(Job::new("Gguf::open", path.as_ref())).map(|(catalog, metadata)| Gguf { catalog, metadata })
+    }
+
+    /// The keys and values of the header. A sharded model has those of its first shard.
+    pub fn metadata(&self) -> &BTreeMap<String, GgufValue> {
+        &self.metadata
+    }
+
+    /// Every tensor, in the order of their names.
+    pub fn entries(&self) -> impl ExactSizeIterator<Item = &Entry> {
+        self.catalog.entries()
+    }
+
+    /// The tensor of this name, if there is one.
+    pub fn entry(&self, name: &str) -> Option<&Entry> {
+        self.catalog.entry(name)
+    }
+
+    /// Reads one tensor. A quantised one is expanded to f32.
+    pub fn tensor(&self, name: &str, device: &Device) -> Result<Tensor> {
+        self.catalog.tensor("Gguf::tensor", name, device)
+    }
+
+    /// Reads a matrix of floats or blocks, which keeps its format.
+    pub fn weight(&self, name: &str, device: &Device) -> Result<Weight> {
+        let (job, source, entry, stored) = self.catalog.find("Gguf::weight", name)?;
+        if let Some(dtype) = entry.dtype().filter(|dtype| !dtype.is_float() || entry.shape().len() != 2) {
+            let problem = format!("it is {dtype} {:?}, and a weight is a matrix of floats; use tensor", entry.shape());
+            return Err(job.error(problem));
+        }
+        stored.weight(job, source, entry, device)
+    }
+}

@@ -1,0 +1,149 @@
+//! Matrices of quantised weights: loading them, their rows as floats, and products with them.
+
+use std::ops::Range;
+
+use super::linear::{CONVERTED_BYTES, linear};
+use super::tape::Rule;
+use super::totals::Inputs;
+use super::{Tensor, join, upload};
+use crate::plan::{Expand, Packed, Plan, Project, Rows};
+use crate::quantization::{PANEL, Quantization, SLICE};
+use crate::{DType, Device, Result};
+
+/// The most weights in a row, which then fits a part.
+pub(crate) const MOST_QUANTIZED_COLUMNS: usize = 1 << 26;
+/// The largest buffer that OpenCL's full profile promises. A matrix so has the same parts on nearly every device.
+const PART_BYTES: u64 = 128 << 20;
+/// Up to this many rows of input, decoding the weights for every few of them costs less than storing them as floats.
+const FEW_ROWS: usize = 32;
+
+#[derive(Debug, Clone)]
+pub(crate) struct Quantized {
+    pub format: Quantization,
+    pub shape: [usize; 2],
+    /// The packed words of so many rows each, but for the last. An empty matrix has one empty part.
+    pub parts: Vec<Tensor>,
+    part_rows: usize,
+}
+
+impl Quantized {
+    /// `blocks` gives those of each range of rows, in order. A row is whole blocks, and within the limit.
+    pub fn load<B: AsRef<[u8]>>(
+        format: Quantization,
+        shape @ [rows, columns]: [usize; 2],
+        device: &Device,
+        mut blocks: impl FnMut(Range<usize>) -> Result<B>,
+    ) -> Result<Quantized> {
+        if rows == 0 || columns == 0 {
+            return Ok(Quantized { format, shape, parts: vec![upload(&[], &[0], DType::U32, device)?], part_rows: 1 });
+        }
+        let room = (device.info().max_allocation.min(PART_BYTES) as usize / 4).saturating_sub(PANEL);
+        let fitting = room * PANEL / format.packing().planes(PANEL, columns).words();
+        let part_rows = if fitting < PANEL { fitting.max(1) } else { fitting - fitting % PANEL };
+        let part = |first: usize| {
+            let words = format.pack(blocks(first..rows.min(first + part_rows))?.as_ref(), columns)?;
+            upload(bytemuck::cast_slice(&words), &[words.len()], DType::U32, device)
+        };
+        Ok(Quantized {
+            format,
+            shape,
+            parts: (0..rows).step_by(part_rows).map(part).collect::<Result<_>>()?,
+            part_rows,
+        })
+    }
+
+    pub fn device(&self) -> &Device {
+        self.parts[0].device()
+    }
+
+    /// Runs `work` on each part that has one of `rows`.
+    fn for_parts(&self, rows: Range<usize>, work: impl Fn(Packed<'_>) -> Result<()>) -> Result<()> {
+        (rows.start / self.part_rows..rows.end.div_ceil(self.part_rows)).try_for_each(|number| {
+            let (words, first, [all, columns]) = (self.parts[number].dense()?, number * self.part_rows, self.shape);
+            let rows = self.part_rows.min(all - first);
+            work(Packed { buffer: words.stored()?.buffer, format: self.format, first, rows, columns })
+        })
+    }
+
+    /// A rectangle of the weights as f32. Its columns are whole slices.
+    pub fn expand(&self, rows: Range<usize>, columns: Range<usize>) -> Result<Tensor> {
+        Tensor::produce(&[rows.len(), columns.len()], DType::F32, self.device(), |output| {
+            self.for_parts(rows.clone(), |part| {
+                let (count, slices) = (rows.len(), columns.start / SLICE..columns.end / SLICE);
+                let plan = Expand { part, rows: Rows::From(rows.start), count, slices, output };
+                self.device().backend().run(&Plan::Expand(plan))
+            })
+        })
+    }
+
+    /// The rows that indices pick, which are known to be in range, as f32 of `shape`.
+    pub fn pick(&self, index: &Tensor, shape: &[usize]) -> Result<Tensor> {
+        Tensor::produce(shape, DType::F32, self.device(), |output| {
+            let index = index.dense()?;
+            self.for_parts(0..self.shape[0], |part| {
+                let (rows, slices) = (Rows::Picked(index.stored()?), 0..part.columns / SLICE);
+                index.backend().run(&Plan::Expand(Expand { part, rows, count: index.numel(), slices, output }))
+            })
+        })
+    }
+
+    /// `input @ self.T + bias` in `shape`, on the terms of the dense `linear`.
+    pub fn linear(&self, input: &Tensor, bias: Option<&Tensor>, shape: &[usize]) -> Result<Tensor> {
+        let [outputs, columns] = self.shape;
+        let (count, dtype) = (input.numel() / columns, input.dtype());
+        let values = input.detach();
+        let product = if count <= FEW_ROWS && dtype != DType::F64 {
+            self.project(&values.cast(DType::F32).dense()?, count, shape)?
+        } else {
+            let values = values.dense()?;
+            let part = |rows: Range<usize>| {
+                linear(&values, &self.expand(rows.clone(), 0..columns)?.cast(dtype), None, &[count, rows.len()])
+            };
+            self.in_stretches([count, outputs], columns, PANEL, part)?.reshaped(shape)
+        };
+        let product = product.recorded(&[input.track()], |_| self.clone().rule(input.shape().to_vec(), dtype));
+        let sum = bias.map(|bias| product.plus(&bias.cast(product.dtype()).broadcast(shape)));
+        Ok(sum.unwrap_or(product).cast(dtype))
+    }
+
+    fn project(&self, input: &Tensor, count: usize, shape: &[usize]) -> Result<Tensor> {
+        let (outputs, input) = (self.shape[0], input.stored()?.buffer);
+        Tensor::produce(shape, DType::F32, self.device(), |output| {
+            self.for_parts(0..outputs, |part| {
+                self.device().backend().run(&Plan::Project(Project { part, input, count, output, outputs }))
+            })
+        })
+    }
+
+    /// The weights are frozen, so only the input has a gradient.
+    fn rule(self, input: Vec<usize>, dtype: DType) -> impl Rule {
+        move |gradient: Tensor, inputs: &mut Inputs<'_>| {
+            let [outputs, columns] = self.shape;
+            let count = gradient.numel() / outputs;
+            let gradient = gradient.cast(dtype).dense()?;
+            let part = |columns: Range<usize>| {
+                let weights = self.expand(0..outputs, columns.clone())?.cast(dtype);
+                linear(&gradient, &weights.turned(), None, &[count, columns.len()])
+            };
+            inputs.add(0, || Ok(self.in_stretches([count, columns], outputs, SLICE, part)?.reshaped(&input)))
+        }
+    }
+
+    /// A matrix whose columns are each a sum over `depth` weights, made in stretches that are multiples of `unit`. Each is
+    /// launched, and its expanded weights dropped, before the next.
+    fn in_stretches(
+        &self,
+        shape: [usize; 2],
+        depth: usize,
+        unit: usize,
+        stretch: impl Fn(Range<usize>) -> Result<Tensor>,
+    ) -> Result<Tensor> {
+        let floats = (self.device().info().max_allocation / 2).min(CONVERTED_BYTES as u64) as usize / 4;
+        let step = (floats / depth / unit).max(1) * unit;
+        let made = (0..shape[1]).step_by(step).map(|start| stretch(start..shape[1].min(start + step))?.dense());
+        match &made.collect::<Result<Vec<_>>>()?[..] {
+            [whole] => Ok(whole.clone()),
+            parts => join(&Vec::from_iter(parts), 1, &shape, parts[0].dtype()),
+        }
+    }
+}

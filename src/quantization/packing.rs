@@ -1,0 +1,139 @@
+//! The form in which a device holds quantised weights. It is the same for every format but for a few numbers, so each
+//! backend has one decoder.
+//!
+//! A weight is `scale * level + offset`. Its level comes from a code of 2 to 8 bits. The scale and the offset are the
+//! block's 16-bit floats, each times a small integer of the weight's span if the format has those.
+//!
+//! A matrix is three planes, end to end: the codes as words, the floats, and the integers as bytes. A row's codes are one
+//! stream of bits, from the lowest. In each plane the rows come in panels of 16, or fewer in the last, and a panel has
+//! the first item of every row, then the second, and so on. So a vector load gives a CPU the same item of 16 rows, and
+//! neighbouring work-items of a GPU read neighbouring words.
+
+use super::Quantization;
+use super::blocks::Block;
+use crate::{Error, Result};
+
+/// The rows whose items lie side by side.
+pub(crate) const PANEL: usize = 16;
+/// The weights that are decoded together. Their codes fill as many words as one has bits.
+pub(crate) const SLICE: usize = 32;
+
+/// The integers of a span.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Scales {
+    None,
+    /// One for the scale, as i8.
+    Signed,
+    /// One for the scale and one for the offset, as u8.
+    Pairs,
+    /// The same, in the low and the high half of a byte.
+    Nibbles,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Packing {
+    pub bits: usize,
+    /// The weights that share floats, and those that share integers.
+    pub block: usize,
+    pub span: usize,
+    pub scales: Scales,
+    pub has_offset: bool,
+    /// The level of each code. Without these it is the code less `zero`.
+    pub levels: Option<&'static [i8; 16]>,
+    /// Whether the floats are bf16, and not f16.
+    pub is_bf16: bool,
+}
+
+impl Packing {
+    pub fn zero(&self) -> u32 {
+        if self.has_offset { 0 } else { 1 << (self.bits - 1) }
+    }
+
+    pub fn floats_per_block(&self) -> usize {
+        1 + usize::from(self.has_offset)
+    }
+
+    pub fn bytes_per_span(&self) -> usize {
+        match self.scales {
+            Scales::None => 0,
+            Scales::Signed | Scales::Nibbles => 1,
+            Scales::Pairs => 2,
+        }
+    }
+
+    pub fn planes(&self, rows: usize, columns: usize) -> Planes {
+        let items = [
+            columns / SLICE * self.bits,
+            columns / self.block * self.floats_per_block(),
+            columns / self.span * self.bytes_per_span(),
+        ];
+        let floats = 2 * rows * items[0];
+        Planes { rows, items, starts: [0, floats, 2 * (floats + rows * items[1])] }
+    }
+}
+
+/// Where the items of a matrix lie. Each plane counts in its own items, from the start of the buffer.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Planes {
+    pub rows: usize,
+    /// Those of one row.
+    pub items: [usize; 3],
+    pub starts: [usize; 3],
+}
+
+impl Planes {
+    /// The place of a row's first item in each plane, and the distance between its items.
+    #[inline(always)]
+    pub fn line(&self, row: usize) -> ([usize; 3], usize) {
+        let first = row - row % PANEL;
+        let place = |plane: usize| self.starts[plane] + first * self.items[plane] + row % PANEL;
+        ([place(0), place(1), place(2)], PANEL.min(self.rows - first))
+    }
+
+    /// The size of the buffer. A narrow last panel is read as a whole one, so it has room behind it.
+    pub fn words(&self) -> usize {
+        (self.starts[2] + self.rows * self.items[2]).div_ceil(4) + self.rows.next_multiple_of(PANEL) - self.rows
+    }
+}
+
+impl Quantization {
+    /// Packs whole rows of a file's blocks. There is at least one block.
+    pub(crate) fn pack(self, blocks: &[u8], columns: usize) -> Result<Vec<u32>> {
+        let packing = self.packing();
+        let planes = packing.planes(blocks.len() / self.row_bytes(columns), columns);
+        let mut packed: Vec<u32> = bytemuck::allocation::try_zeroed_vec(planes.words())
+            .map_err(|()| Error::host_is_full::<u32>(planes.words()))?;
+        let counts = packing.planes(1, packing.block).items;
+        let join = [join::<2>, join::<3>, join::<4>, join::<5>, join::<6>, join::<7>, join::<8>][packing.bits - 2];
+        let (mut block, mut words) = (Block::EMPTY, [0; 64]);
+        for (row, blocks) in blocks.chunks_exact(self.row_bytes(columns)).enumerate() {
+            let (line, step) = planes.line(row);
+            for (number, bytes) in blocks.chunks_exact(self.block_bytes()).enumerate() {
+                block.read(self, bytes);
+                join(&block.codes, &mut words[..counts[0]]);
+                let place = |plane: usize| line[plane] + number * counts[plane] * step;
+                spread(&words[..counts[0]], &mut packed, place(0), step);
+                spread(&block.floats[..counts[1]], &mut packed, place(1), step);
+                spread(&block.integers[..counts[2]], &mut packed, place(2), step);
+            }
+        }
+        Ok(packed)
+    }
+}
+
+/// Fills words with the stream of the first codes.
+fn join<const BITS: usize>(codes: &[[u8; SLICE]], words: &mut [u32]) {
+    for (words, codes) in words.as_chunks_mut::<BITS>().0.iter_mut().zip(codes) {
+        let mut stream = [0; SLICE + 8];
+        for (eighth, codes) in codes.as_chunks::<8>().0.iter().enumerate() {
+            let bits = codes.iter().rev().fold(0, |bits, &code| (bits << BITS) | u64::from(code));
+            stream[eighth * BITS..][..8].copy_from_slice(&bits.to_le_bytes());
+        }
+        *words = std::array::from_fn(|word| u32::from_le_bytes(stream.as_chunks().0[word]));
+    }
+}
+
+fn spread<T: bytemuck::Pod>(items: &[T], packed: &mut [u32], first: usize, step: usize) {
+    let plane = bytemuck::cast_slice_mut(packed);
+    items.iter().enumerate().for_each(|(number, &item)| plane[first + number * step] = item);
+}

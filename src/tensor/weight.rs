@@ -1,0 +1,161 @@
+//! Matrices of weights, as floats or quantised.
+
+use super::Tensor;
+use super::check::check_new;
+use crate::error::{Result, bail};
+use crate::layout::check_shape;
+use crate::primitives::{MOST_QUANTIZED_COLUMNS, Quantized};
+use crate::quantization::rounding;
+use crate::{DType, Device, Quantization};
+
+/// A matrix `[outputs, inputs]` for [`Tensor::linear`] and [`Tensor::embedding`]: floats of any dtype, or quantised blocks.
+///
+/// It is cheap to clone. A quantised one is frozen: gradients pass through it to the input.
+///
+/// ```
+/// use cltensor::{DType, Device, Quantization, Tensor, Weight};
+///
+/// let floats = Tensor::ones([16, 64], DType::F32, &Device::cpu())?;
+/// let weight = Weight::quantize(&floats, Quantization::Q4_0)?;
+/// assert_eq!((Weight::from(&floats).bytes(), weight.bytes()), (4096, 576));
+/// assert_eq!(floats.linear(&weight, None)?.to_vec::<f32>()?, [64.0; 256]);
+/// # Ok::<(), cltensor::Error>(())
+/// ```
+#[derive(Debug, Clone)]
+pub struct Weight(pub(crate) Matrix);
+
+#[derive(Debug, Clone)]
+pub(crate) enum Matrix {
+    Dense(Tensor),
+    Quantized(Quantized),
+}
+
+impl Weight {
+    /// Takes the blocks of each row in turn, as a GGUF file has them. A row must be a whole number of blocks.
+    pub fn from_blocks(blocks: &[u8], shape: [usize; 2], format: Quantization, device: &Device) -> Result<Weight> {
+        let op = "Weight::from_blocks";
+        let row_bytes = check_blocks(op, shape, format)?;
+        if blocks.len() != shape[0] * row_bytes {
+            bail!(Shape, op, "{shape:?} in {format} takes {} bytes, not {}", shape[0] * row_bytes, blocks.len());
+        }
+        let matrix =
+            Quantized::load(format, shape, device, |rows| Ok(&blocks[rows.start * row_bytes..rows.end * row_bytes]));
+        Ok(Weight(Matrix::Quantized(matrix?)))
+    }
+
+    /// Rounds a matrix of floats to [`Quantization::Q8_0`] or [`Quantization::Q4_0`], with llama.cpp's results.
+    ///
+    /// The work is done on the host, and the weight is on the tensor's device.
+    pub fn quantize(tensor: &Tensor, format: Quantization) -> Result<Weight> {
+        let op = "Weight::quantize";
+        let Some(round) = rounding(format) else {
+            bail!(InvalidArgument, op, "only Q8_0 and Q4_0 can be made here, not {format}; use llama-quantize");
+        };
+        if !tensor.dtype().is_float() {
+            bail!(DType, op, "the weights must be floats, not {}; convert them with to_dtype", tensor.dtype());
+        }
+        let &[rows, columns] = tensor.shape() else {
+            bail!(Shape, op, "the weights must be a matrix [outputs, inputs], but their shape is {:?}", tensor.shape());
+        };
+        let (row_bytes, tensor) = (check_blocks(op, [rows, columns], format)?, tensor.detach());
+        let matrix = Quantized::load(format, [rows, columns], tensor.device(), |rows| {
+            // A million floats pass through the host at a time.
+            let (mut blocks, step) = (Vec::with_capacity(rows.len() * row_bytes), (1usize << 20).div_ceil(columns));
+            for first in rows.clone().step_by(step) {
+                let floats = tensor.viewed(|all| all.narrow(0, first, step.min(rows.end - first), 1)).cast(DType::F32);
+                for (number, weights) in floats.to_vec::<f32>()?.as_chunks().0.iter().enumerate() {
+                    if round(weights, &mut blocks).is_none() {
+                        let row = first + number * weights.len() / columns;
+                        bail!(
+                            InvalidArgument,
+                            op,
+                            "row {row} has a weight that is not finite, or too large for {format}"
+                        );
+                    }
+                }
+            }
+            Ok(blocks)
+        });
+        Ok(Weight(Matrix::Quantized(matrix?)))
+    }
+
+    /// The size of each axis.
+    pub fn shape(&self) -> &[usize] {
+        match &self.0 {
+            Matrix::Dense(tensor) => tensor.shape(),
+            Matrix::Quantized(matrix) => &matrix.shape,
+        }
+    }
+
+    /// The device that holds it.
+    pub fn device(&self) -> &Device {
+        match &self.0 {
+            Matrix::Dense(tensor) => tensor.device(),
+            Matrix::Quantized(matrix) => matrix.device(),
+        }
+    }
+
+    /// The format of its blocks, or `None` if it is floats.
+    pub fn quantization(&self) -> Option<Quantization> {
+        match &self.0 {
+            Matrix::Dense(_) => None,
+            Matrix::Quantized(matrix) => Some(matrix.format),
+        }
+    }
+
+    /// The bytes that its weights take on the device, before the pool rounds them up.
+    pub fn bytes(&self) -> usize {
+        let bytes = |tensor: &Tensor| tensor.numel() * tensor.dtype().size();
+        match &self.0 {
+            Matrix::Dense(tensor) => bytes(tensor),
+            Matrix::Quantized(matrix) => matrix.parts.iter().map(bytes).sum(),
+        }
+    }
+
+    /// The weights as a tensor of `dtype`. Quantised ones expand exactly to f32, and are converted from that.
+    pub fn to_tensor(&self, dtype: DType) -> Result<Tensor> {
+        check_new("to_tensor", self.shape(), dtype, self.device())?;
+        Ok(match &self.0 {
+            Matrix::Dense(tensor) => tensor.cast(dtype),
+            Matrix::Quantized(matrix) => matrix.expand(0..matrix.shape[0], 0..matrix.shape[1])?.cast(dtype),
+        })
+    }
+
+    /// A tensor with its shape, its device and the dtype that it expands to, for checks. It holds no memory of its own.
+    pub(super) fn outline(&self) -> Tensor {
+        match &self.0 {
+            Matrix::Dense(tensor) => tensor.clone(),
+            Matrix::Quantized(matrix) => Tensor::constant(&matrix.shape, 0.into(), DType::F32, matrix.device()),
+        }
+    }
+}
+
+/// Gives the bytes of a row's blocks.
+pub(crate) fn check_blocks(op: &'static str, shape @ [_, columns]: [usize; 2], format: Quantization) -> Result<usize> {
+    check_shape(op, &shape)?;
+    if !columns.is_multiple_of(format.block_len()) {
+        bail!(Shape, op, "{format} has blocks of {}, which do not fill rows of {columns}", format.block_len());
+    }
+    if columns > MOST_QUANTIZED_COLUMNS {
+        bail!(Shape, op, "a quantised row may have {MOST_QUANTIZED_COLUMNS} weights, not {columns}");
+    }
+    Ok(format.row_bytes(columns))
+}
+
+impl From<Tensor> for Weight {
+    fn from(tensor: Tensor) -> Weight {
+        Weight(Matrix::Dense(tensor))
+    }
+}
+
+impl From<&Tensor> for Weight {
+    fn from(tensor: &Tensor) -> Weight {
+        tensor.clone().into()
+    }
+}
+
+impl From<&Weight> for Weight {
+    fn from(weight: &Weight) -> Weight {
+        weight.clone()
+    }
+}

@@ -1,0 +1,262 @@
+//! Quantised weights. They are put together from the blocks of `blocks.gguf`, whose values come from PyPI's gguf.
+
+use std::sync::LazyLock;
+
+use cltensor::Quantization::{self, *};
+use cltensor::optim::{Adam, Optimizer};
+use cltensor::{DType, Device, Error, Parameters, Rng, Tensor, Weight, io::Gguf, value_and_grad};
+
+use crate::common::child::{Child, role};
+use crate::common::random::Random;
+use crate::common::{self, devices_that_build_quickly};
+
+/// A model stays open after its file is removed.
+static BLOCKS: LazyLock<Gguf> = LazyLock::new(|| {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(file.path(), include_bytes!("blocks.gguf")).unwrap();
+    Gguf::open(file.path()).unwrap()
+});
+
+fn stored(name: &str) -> Tensor {
+    BLOCKS.tensor(name, &Device::cpu()).unwrap()
+}
+
+fn bits(tensor: &Tensor) -> Vec<u32> {
+    tensor.to_vec::<f32>().unwrap().into_iter().map(f32::to_bits).collect()
+}
+
+fn doubles(tensor: &Tensor) -> Vec<f64> {
+    tensor.to_device(&Device::cpu()).unwrap().to_dtype(DType::F64).unwrap().to_vec().unwrap()
+}
+
+/// A weight of blocks in a random order, and its values.
+fn matrix(format: Quantization, shape: [usize; 2], device: &Device) -> (Weight, Vec<f64>) {
+    let (bytes, values) = (stored(&format!("{format}.bytes")), doubles(&stored(&format!("{format}.expanded"))));
+    let (bytes, mut random) = (bytes.to_bytes().unwrap(), Random(7));
+    let picks = Vec::from_iter((0..shape[0] * shape[1] / format.block_len()).map(|_| random.below(3)));
+    let blocks = picks.iter().flat_map(|&pick| bytes.chunks(format.block_bytes()).nth(pick).unwrap()).copied();
+    let values = picks.iter().flat_map(|&pick| values.chunks(format.block_len()).nth(pick).unwrap()).copied();
+    (Weight::from_blocks(&Vec::from_iter(blocks), shape, format, device).unwrap(), values.collect())
+}
+
+fn normal(shape: &[usize], dtype: DType, device: &Device) -> Tensor {
+    Rng::new(5).normal(shape, dtype, &Device::cpu()).unwrap().to_device(device).unwrap()
+}
+
+/// Holds `got` to `left @ right.T + bias` by plain loops, within rounding beside the size of each sum's terms.
+#[track_caller]
+fn assert_product(got: &Tensor, left: &[f64], right: &[f64], depth: usize, bias: &[f64]) {
+    let unit = match got.dtype() {
+        DType::BF16 => 2f64.powi(-8),
+        DType::F16 => 2f64.powi(-11),
+        DType::F32 => 2f64.powi(-21),
+        _ => 2f64.powi(-48),
+    };
+    let (got, outputs) = (doubles(got), right.len() / depth);
+    assert_eq!(got.len(), left.len() / depth * outputs);
+    for (place, got) in got.into_iter().enumerate() {
+        let terms = (0..depth).map(|k| left[place / outputs * depth + k] * right[place % outputs * depth + k]);
+        let terms = terms.chain(bias.get(place % outputs).copied());
+        let (exact, size) = (terms.clone().sum::<f64>(), terms.map(f64::abs).sum::<f64>());
+        let agrees =
+            if exact.is_finite() { (got - exact).abs() <= unit * size } else { format!("{got}") == format!("{exact}") };
+        assert!(agrees, "element {place} of rows of {outputs} is {got}, not {exact}");
+    }
+}
+
+#[test]
+fn every_format_expands_to_the_bits_that_gguf_gives() {
+    for (device, &format) in devices_that_build_quickly()
+        .iter()
+        .flat_map(|device| Quantization::ALL.iter().map(move |format| (device, format)))
+    {
+        let (name, expected) = (format.to_string(), stored(&format!("{format}.expanded")));
+        assert_eq!(BLOCKS.entry(&name).unwrap().stored_dtype(), name);
+        assert_eq!(bits(&BLOCKS.tensor(&name, device).unwrap()), bits(&expected), "{format} on {device}");
+        assert_eq!(BLOCKS.weight(&name, device).unwrap().quantization(), Some(format));
+
+        let (weight, values) = matrix(format, [37, 768], device);
+        assert!(doubles(&weight.to_tensor(DType::F32).unwrap()) == values, "{format} on {device}");
+        assert!(weight.bytes() * 10 <= 11 * values.len() / format.block_len() * format.block_bytes(), "{format}");
+    }
+}
+
+#[test]
+fn every_format_multiplies_one_row_and_a_few() {
+    for device in devices_that_build_quickly() {
+        for &format in Quantization::ALL {
+            let block = format.block_len();
+            for (count, shape) in [(1, [1, block]), (1, [49, 17 * block]), (2, [16, block]), (7, [31, 3 * block])] {
+                let (x, (weight, values)) =
+                    (normal(&[count, shape[1]], DType::F32, &device), matrix(format, shape, &device));
+                assert_product(&x.linear(&weight, None).unwrap(), &doubles(&x), &values, shape[1], &[]);
+            }
+        }
+    }
+}
+
+#[test]
+fn inputs_of_any_dtype_size_and_layout_take_a_bias() {
+    for device in devices_that_build_quickly() {
+        let (weight, values) = matrix(Q4_K, [19, 256], &device);
+        for dtype in
+            [DType::F32, DType::F16, DType::BF16, DType::F64].into_iter().filter(|&dtype| device.supports(dtype))
+        {
+            for count in [16, 17] {
+                let x = normal(&[257, count, 2], dtype, &Device::cpu()).to_device(&device).unwrap();
+                let x = x.narrow(0, 1, 256).unwrap().flip(1).unwrap().permute([2, 1, 0]).unwrap();
+                let bias = normal(&[19], dtype, &device);
+                let product = x.linear(&weight, Some(&bias)).unwrap();
+                assert_eq!((product.shape(), product.dtype()), (&[2, count, 19][..], dtype));
+                assert_product(&product, &doubles(&x), &values, 256, &doubles(&bias));
+            }
+        }
+    }
+}
+
+#[test]
+fn infinities_and_nan_stay_in_their_rows() {
+    for device in devices_that_build_quickly() {
+        for format in [Q8_0, Q4_K] {
+            let (mut x, (weight, values)) = (vec![0.5f32; 5 * 256], matrix(format, [40, 256], &device));
+            (x[3], x[256 + 200], x[3 * 256 + 9], x[3 * 256 + 70]) =
+                (f32::INFINITY, f32::NAN, f32::INFINITY, f32::NEG_INFINITY);
+            let x = Tensor::from_vec(x, [5, 256], &device).unwrap();
+            assert_product(&x.linear(&weight, None).unwrap(), &doubles(&x), &values, 256, &[]);
+        }
+    }
+}
+
+/// Every use of a weight of 1100 x 2048, which is expanded in several stretches.
+fn use_a_large_weight(device: &Device) {
+    let (weight, values) = matrix(Q8_0, [1100, 2048], device);
+    for count in [1, 33] {
+        let x = normal(&[count, 2048], DType::F32, device);
+        assert_product(&x.linear(&weight, None).unwrap(), &doubles(&x), &values, 2048, &[]);
+    }
+    let picks = [1099, 0, 480, 479, 7, 1099];
+    for dtype in [DType::I64, DType::U16] {
+        let index =
+            Tensor::from_vec(picks.map(|row| row as i64).to_vec(), [3, 2], device).unwrap().to_dtype(dtype).unwrap();
+        let rows = index.t().embedding(&weight).unwrap();
+        let expected = [0, 2, 4, 1, 3, 5].into_iter().flat_map(|place| &values[picks[place] * 2048..][..2048]);
+        assert!(rows.shape() == [2, 3, 2048] && doubles(&rows).iter().eq(expected));
+    }
+    let (x, seed) = (normal(&[2, 2048], DType::F32, device), normal(&[2, 1100], DType::F32, device));
+    let (_, gradient) = value_and_grad(&x, |x| (x.linear(&weight, None)? * &seed).sum(..)).unwrap();
+    let turned = Vec::from_iter((0..values.len()).map(|place| values[place % 1100 * 2048 + place / 1100]));
+    assert_product(&gradient, &doubles(&seed), &turned, 1100, &[]);
+}
+
+#[test]
+fn a_large_weight_multiplies_embeds_and_passes_gradients() {
+    devices_that_build_quickly().iter().for_each(use_a_large_weight);
+}
+
+#[test]
+fn a_weight_beyond_the_largest_buffer_is_split() {
+    if role().is_some() {
+        let device = Device::open("opencl").unwrap();
+        let (weight, values) = matrix(Q8_0, [1100, 2048], &device);
+        assert_eq!(weight.state_dict().unwrap().len(), 3);
+        let x = normal(&[1, 2048], DType::F32, &device);
+        assert_product(&x.linear(&weight, None).unwrap(), &doubles(&x), &values, 2048, &[]);
+        let x = normal(&[33, 2048], DType::F32, &device);
+        assert_product(&x.linear(&weight, None).unwrap(), &doubles(&x), &values, 2048, &[]);
+        let rows = Tensor::from_vec(vec![1099, 0, 480, 479], [4], &device).unwrap().embedding(&weight).unwrap();
+        assert!(
+            doubles(&rows).iter().eq([1099, 0, 480, 479].into_iter().flat_map(|row| &values[row * 2048..][..2048]))
+        );
+    } else if Device::open("opencl").is_ok() && common::shim::shim_path().is_some() {
+        Child::this_test().with_shim(&[("max_allocation", 1 << 20)]).run();
+    } else {
+        common::skip("there is no OpenCL device, or no C compiler for the shim");
+    }
+}
+
+#[test]
+fn a_few_rows_take_one_launch_and_many_never_hold_the_weights_as_floats() {
+    common::child::alone(|| {
+        let device = Device::cpu();
+        let (weight, _) = matrix(Q4_0, [2048, 2048], &device);
+        for (count, launches) in [(1, Some(1)), (32, Some(1)), (33, None)] {
+            let x = normal(&[count, 2048], DType::F32, &device);
+            x.eval().unwrap();
+            device.reset_peak_bytes();
+            let before = device.stats();
+            x.linear(&weight, None).unwrap().eval().unwrap();
+            let after = device.stats();
+            assert!(launches.is_none_or(|launches| after.launches - before.launches == launches));
+            assert!(after.peak_bytes - before.peak_bytes < 6 << 20);
+        }
+    });
+}
+
+#[test]
+fn rounding_makes_the_choices_of_gguf() {
+    for format in [Q8_0, Q4_0] {
+        let floats = stored("floats").t().contiguous().t();
+        let rounded = Weight::quantize(&floats, format).unwrap().to_tensor(DType::F32).unwrap();
+        assert_eq!(bits(&rounded), bits(&stored(&format!("{format}.rounded"))), "{format}");
+    }
+}
+
+#[test]
+fn bad_arguments_are_errors_and_empty_ones_work() {
+    let device = Device::cpu();
+    let says = |outcome: Result<Weight, Error>, words: &str| {
+        assert!(outcome.as_ref().is_err_and(|error| error.to_string().contains(words)), "{outcome:?}");
+    };
+    let full = |shape: &[usize], value: f64| Tensor::full(shape, value, DType::F32, &device).unwrap();
+    says(Weight::quantize(&full(&[2, 32], 1.0), Q4_K), "only Q8_0 and Q4_0");
+    says(Weight::quantize(&full(&[2, 48], 1.0), Q8_0), "do not fill rows of 48");
+    says(Weight::quantize(&full(&[64], 1.0), Q8_0), "must be a matrix");
+    says(Weight::quantize(&full(&[2, 32], 1.0).to_dtype(DType::I32).unwrap(), Q8_0), "must be floats");
+    for (format, value) in [(Q8_0, f64::NAN), (Q4_0, f64::INFINITY), (Q8_0, 1e7)] {
+        says(Weight::quantize(&full(&[2, 32], value), format), "row 0 has a weight that is not finite, or too large");
+    }
+    says(Weight::from_blocks(&[0; 35], [1, 32], Q8_0, &device), "takes 34 bytes, not 35");
+    says(Weight::from_blocks(&[], [0, 1 << 27], Q8_0, &device), "may have 67108864 weights");
+    says(BLOCKS.weight("Q4_0.bytes", &device), "a weight is a matrix of floats");
+
+    let (weight, _) = matrix(Q8_0, [3, 32], &device);
+    assert!(matches!(full(&[1, 64], 1.0).linear(&weight, None), Err(Error::Shape { .. })));
+    assert!(matches!(Tensor::from_vec(vec![3], [1], &device).unwrap().embedding(&weight), Err(Error::Index { .. })));
+    assert_eq!(full(&[0, 32], 1.0).linear(&weight, None).unwrap().shape(), [0, 3]);
+    assert_eq!(Tensor::zeros([0], DType::I32, &device).unwrap().embedding(&weight).unwrap().shape(), [0, 32]);
+    let (no_columns, _) = matrix(Q8_0, [3, 0], &device);
+    assert_eq!(doubles(&full(&[1, 0], 1.0).linear(&no_columns, None).unwrap()), [0.0; 3]);
+    assert_eq!(matrix(Q8_0, [0, 32], &device).0.to_tensor(DType::F16).unwrap().shape(), [0, 32]);
+}
+
+#[test]
+fn a_low_rank_adapter_trains_over_a_quantised_layer() {
+    for device in devices_that_build_quickly() {
+        let mut rng = Rng::new(3);
+        let mut draw = |shape: [usize; 2], scale: f64| rng.normal(shape, DType::F32, &device).unwrap() * scale;
+        let (base, values) = matrix(Q4_0, [32, 32], &Device::cpu());
+        let base = base.to_device(&device).unwrap();
+        // The adapter comes first, so that its gradient has to pass through the blocks.
+        let adapted = |x: &Tensor, (base, down, up): &(Weight, Tensor, Tensor)| {
+            (x + x.linear(down, None)?.linear(up, None)?).linear(base, None)
+        };
+        let x = draw([64, 32], 1.0);
+        let target = adapted(&x, &(base.clone(), draw([2, 32], 0.3), draw([32, 2], 0.3))).unwrap();
+        let (mut model, mut adam) = ((base, draw([2, 32], 0.1), draw([32, 2], 0.01)), Adam::new(0.02));
+        assert_eq!(model.parameter_count(), 128);
+        let mut losses = Vec::new();
+        for _ in 0..300 {
+            let (loss, gradients) =
+                value_and_grad(&model, |model| (adapted(&x, model)? - &target).square().mean(..)).unwrap();
+            adam.step(&mut model, &gradients).unwrap();
+            losses.push(loss.item::<f32>().unwrap());
+        }
+        assert!(losses[299] < losses[0] / 100.0, "{losses:?}");
+        assert!(doubles(&model.0.to_tensor(DType::F32).unwrap()) == values);
+
+        let mut blank = (Weight::from_blocks(&[0; 32 * 18], [32, 32], Q4_0, &device).unwrap(), x.clone(), x.clone());
+        (blank.1, blank.2) = (model.1.zeros_like(), model.2.zeros_like());
+        blank.load_state_dict(model.state_dict().unwrap()).unwrap();
+        assert_eq!(bits(&adapted(&x, &blank).unwrap()), bits(&adapted(&x, &model).unwrap()));
+    }
+}
