@@ -3,5 +3,6 @@
 pub mod classifier;
 pub mod command;
 pub mod idx;
+pub mod language;
 pub mod picture;
 pub mod resnet;

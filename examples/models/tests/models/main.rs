@@ -1,5 +1,6 @@
-//! The tests download ResNet-18, and run on the device that `CLTENSOR_DEVICE` selects.
+//! The tests download ResNet-18 and SmolLM2, and run on the device that `CLTENSOR_DEVICE` selects.
 
+mod chat;
 mod classify;
 mod train_cnn;
 

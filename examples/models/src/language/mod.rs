@@ -1,0 +1,36 @@
+//! Language models of the Llama and Qwen families, from a GGUF file or from Hugging Face.
+
+mod from_gguf;
+mod from_hub;
+pub mod sampler;
+pub mod text;
+pub mod transformer;
+
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use cltensor::Device;
+
+use text::Text;
+use transformer::Transformer;
+
+pub const DEFAULT_MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
+
+/// `model` is a GGUF file, a folder or an id. The context is the most tokens that a conversation may have.
+pub fn load(model: &str, context: Option<usize>, device: &Device) -> Result<(Transformer, Text)> {
+    let is_file = Path::new(model).is_file() || model.to_lowercase().ends_with(".gguf");
+    let load = if is_file { from_gguf::load } else { from_hub::load };
+    let (transformer, text) = load(model, context, device).with_context(|| format!("cannot load {model}"))?;
+    let (tokens, rows) = (text.vocabulary(), transformer.vocabulary());
+    if tokens > rows {
+        bail!("{model} has {tokens} tokens, but embeddings for {rows}");
+    }
+    Ok((transformer, text))
+}
+
+fn check_architecture(name: &str) -> Result<()> {
+    match name {
+        "llama" | "qwen2" | "qwen3" => Ok(()),
+        _ => bail!("its architecture is {name:.80?}, and only llama, qwen2 and qwen3 run here"),
+    }
+}
