@@ -136,8 +136,8 @@ impl Line<'_> {
             true => Tensor::from_vec(weights, &shape, device)?,
             false => Tensor::from_vec(weights.into_iter().map(|weight| weight as f32).collect(), &shape, device)?,
         };
-        let terms = picked.reshaped(&with(&[new, taps])).try_mul(&weights)?;
-        terms.masked_fill(&weights.isnan(), 0)?.sum(axis + 1)
+        let (picked, is_spare) = (picked.reshaped(&with(&[new, taps])), weights.isnan());
+        picked.masked_fill(&is_spare, 0)?.try_mul(weights.masked_fill(&is_spare, 0)?)?.sum(axis + 1)
     }
 
     /// A bound on the length of `taps`.

@@ -1,6 +1,7 @@
 """The cases of network.jsonl: convolutions, pools, resizing, the norms of images and attention, with their gradients."""
 
 import itertools
+import json
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -118,7 +119,17 @@ def resizing() -> Iterator[str]:
         for goal, aligns, antialias in itertools.product(goals, (False, True), (False, True)):
             if (is_smooth or not aligns) and (mode.startswith("bi") or not antialias):
                 args = {**goal, "mode": mode, "align_corners": aligns if is_smooth else None, "antialias": antialias}
-                yield gradient_case(words(args), F + "interpolate", normal(*shapes[axes]), **args)
+                x = normal(*shapes[axes])
+                if antialias and not aligns and goal.get("scale_factor") == [0.6, 1.1]:
+                    # PyTorch leaves the second axis alone, but its gradient blurs it, and fails its own gradcheck.
+                    # So the answers are those for a factor of 1, which gives the same result.
+                    twin, resize = {**args, "scale_factor": [0.6, 1.0]}, torch.nn.functional.interpolate
+                    assert resize(x, **twin).equal(resize(x, **args))
+                    line = json.loads(gradient_case(words(args), F + "interpolate", x, **twin))
+                    line["args"]["scale_factor"] = args["scale_factor"]
+                    yield json.dumps(line, separators=(",", ":"))
+                else:
+                    yield gradient_case(words(args), F + "interpolate", x, **args)
     for dtype, mode in itertools.product(FLOATS[1:], ("nearest", "bilinear", "bicubic")):
         yield gradient_case(f"{dtype} {mode}", F + "interpolate", sample(dtype, 1, 1, 3, 4), size=[5, 3], mode=mode)
     yield case("bytes", F + "interpolate", sample("u8", 1, 1, 2, 3), scale_factor=2.0, mode="nearest")
