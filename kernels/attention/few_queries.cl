@@ -78,7 +78,7 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void attend(ATTENTION_
     const int pieces = job.value_width / PIECE, lanes = min(1 << (32 - clz(pieces - 1)), ITEMS);
     const int lane = item & (lanes - 1), team = item / lanes, teams = ITEMS / lanes;
     int done = 0;
-    ROLLED do {
+    ROLLED_DO {
         const int column = min(done + lane, pieces - 1) * PIECE;
         Piece sums[ROWS];
         EACH_ROW sums[r] = 0;

@@ -39,7 +39,7 @@ INLINE void put_weights(local uint* room, local SUM* scores, int row, int key, S
 
 INLINE void add_values(Held* held, local uint* room, local const SUM* scores, b_Source* values, int depth) {
     int key = 0;
-    ROLLED do {
+    ROLLED_DO {
         b_Loader loader;
         b_fetch_first(&loader, values, depth - key, false);
         b_stash(&loader, (local SUM*)room);

@@ -40,12 +40,12 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) KERNEL_ATTRIBUTES void
     SUM largest = -INFINITY, total = 0;
     // Queries that see no key at all still pass one, so that every barrier is reached in the same way.
     int key = clamp(first + job.least, 0, job.key_count - 1);
-    ROLLED do {
+    ROLLED_DO {
         const int key_count = min(job.key_count - key, 64);
         Held products;
         clear(&products, room);
         int k = 0;
-        ROLLED do {
+        ROLLED_DO {
             a_Source left;
             k_Source right;
             OPEN(left, queries + k, job.queries.row, 1, count);

@@ -24,7 +24,7 @@ void product(global const a_Element* restrict a, global const b_Element* restric
     read_operands(&warp, 0, 0, A_BYTES, B_ALONG_K);
 
     int k = 0;
-    ROLLED do {
+    ROLLED_DO {
         read_operands(&warp, 1, current * STAGE_BYTES, current * STAGE_BYTES + A_BYTES, B_ALONG_K);
         fill_stage(ADDRESS(ring) + spare * STAGE_BYTES, &left, &right, &own, k + (STAGES - 1) * TILE_K);
         multiply(&warp, 0);

@@ -17,6 +17,12 @@
 // Structs travel by pointer, and are never copied: Mesa's compilers keep a copy that has padding in private memory.
 
 #define ROLLED _Pragma("unroll 1")
+// A hint on a `do` loop can give SPIR-V that Rusticl fails to parse, and then it aborts the process.
+#ifdef RUSTICL
+#define ROLLED_DO do
+#else
+#define ROLLED_DO ROLLED do
+#endif
 #define ROUND_UP(count, step) (((count) + (step) - 1) / (step) * (step))
 
 #define SUMS(width) VECTOR(SUM, width)

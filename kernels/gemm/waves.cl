@@ -33,7 +33,7 @@ void product(global const a_Element* restrict a, global const b_Element* restric
     b_fetch(&b_loader, &right, 0, depth);
     uint stage = 0;
     int k = 0;
-    ROLLED do {
+    ROLLED_DO {
         a_stash(&a_loader, room + stage);
         b_stash(&b_loader, room + stage + a_TILE_WORDS);
         barrier(CLK_LOCAL_MEM_FENCE);

@@ -19,7 +19,7 @@ void product(global const a_Element* restrict a, global const b_Element* restric
 
     ROLLED for (int s = 0; s < STAGES - 2; s++) fill_stage(base + s * STAGE_BYTES, &left, &right, &own, s * TILE_K);
     uint step = 0;
-    ROLLED do {
+    ROLLED_DO {
         AWAIT_COPIES(STAGES - 3);
         PUBLISH_COPIES();
         barrier(CLK_LOCAL_MEM_FENCE); // past this, every warp has finished multiplying step - 2
