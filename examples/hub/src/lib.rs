@@ -50,6 +50,14 @@ impl Hub {
         })
     }
 
+    /// Gets a file that a model may lack, and says whether it has it.
+    pub fn fetch_if_any(&self, model: &str, file: &str) -> Result<bool> {
+        match self.folder(model, &[file]) {
+            Err(error) if matches!(error.downcast_ref(), Some(ureq::Error::StatusCode(404))) => Ok(false),
+            folder => Ok(folder?.join(file).exists()),
+        }
+    }
+
     fn snapshot(&self, model: &str, files: &[&str]) -> Result<PathBuf> {
         let repository = self.cache.join(format!("models--{}", model.replace('/', "--")));
         let reference = repository.join("refs/main");

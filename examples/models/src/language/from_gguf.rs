@@ -115,6 +115,10 @@ fn tokenizer(file: &Gguf) -> Result<Tokenizer> {
         GgufValue::Array(GgufArray::I32(types)) => Some(types),
         _ => None,
     })?;
+    let merges = get(file, "tokenizer.ggml.merges", GgufValue::as_strings)?;
+    // The tokenizers crate would panic.
+    let longest = tokens.iter().map(String::len).max().unwrap_or(0);
+    ensure!(merges.iter().all(|pair| pair.len() <= longest + 1), "its tokenizer has a merge that gives no token");
     let added = tokens.iter().zip(types).enumerate().filter(|(_, (_, kind))| [CONTROL, USER_DEFINED].contains(kind));
     let added = added.map(|(id, (token, &kind))| {
         json!({"id": id, "content": token, "special": kind == CONTROL,
@@ -128,7 +132,7 @@ fn tokenizer(file: &Gguf) -> Result<Tokenizer> {
         "model": {
             "type": "BPE",
             "vocab": Map::from_iter(tokens.iter().enumerate().map(|(id, token)| (token.clone(), id.into()))),
-            "merges": get(file, "tokenizer.ggml.merges", GgufValue::as_strings)?,
+            "merges": merges,
             "ignore_merges": whole_words,
         },
     });

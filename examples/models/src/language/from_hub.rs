@@ -61,7 +61,9 @@ pub(super) fn load(model: &str, context: Option<usize>, device: &Device) -> Resu
     // A model that does not run should not wait for its weights.
     let settings = json(&hub.folder(model, &["config.json"])?.join("config.json"))?;
     let (config, text) = (config(&settings)?, text(&hub, model, &settings)?);
-    Ok((Transformer::load(config, &Safetensors::open(weights(&hub, model)?)?, context, device)?, text))
+    let file = Safetensors::open(weights(&hub, model)?)?;
+    ensure!(settings["tie_word_embeddings"] != false || file.has("output.weight"), "it has no lm_head to give tokens");
+    Ok((Transformer::load(config, &file, context, device)?, text))
 }
 
 fn json(path: &Path) -> Result<Value> {
@@ -72,12 +74,7 @@ fn json(path: &Path) -> Result<Value> {
 /// The file of weights, or the index of its shards.
 fn weights(hub: &Hub, model: &str) -> Result<PathBuf> {
     let folder = hub.folder(model, &[])?;
-    if !folder.join(INDEX).exists()
-        && let Err(error) = hub.folder(model, &[WEIGHTS])
-    {
-        hub.folder(model, &[INDEX]).or(Err(error))?;
-    }
-    if !folder.join(INDEX).exists() {
+    if !folder.join(INDEX).exists() && (hub.fetch_if_any(model, WEIGHTS)? || !hub.fetch_if_any(model, INDEX)?) {
         return Ok(folder.join(WEIGHTS));
     }
     let index = json(&folder.join(INDEX))?;
@@ -131,9 +128,13 @@ fn text(hub: &Hub, model: &str, settings: &Value) -> Result<Text> {
     let tokenizer =
         Tokenizer::from_file(folder.join("tokenizer.json")).map_err(Error::from_boxed).context("tokenizer.json")?;
     let options = json(&folder.join("tokenizer_config.json"))?;
-    let template = match options["chat_template"].as_str() {
-        Some(template) => Some(template.into()),
-        None => hub.folder(model, &[TEMPLATE]).ok().and_then(|_| fs::read_to_string(folder.join(TEMPLATE)).ok()),
+    let templates = &options["chat_template"];
+    let default = templates.as_array().into_iter().flatten().find(|named| named["name"] == "default");
+    let listed = default.map_or(templates, |named| &named["template"]).as_str();
+    let template = if folder.join(TEMPLATE).exists() || (listed.is_none() && hub.fetch_if_any(model, TEMPLATE)?) {
+        Some(fs::read_to_string(folder.join(TEMPLATE)).context(TEMPLATE)?)
+    } else {
+        listed.map(String::from)
     };
     let spelling = |key: &str| options[key].as_str().or(options[key]["content"].as_str()).map(String::from);
     let (bos, eos) = (spelling("bos_token"), spelling("eos_token"));

@@ -15,16 +15,21 @@ use text::Text;
 use transformer::Transformer;
 
 pub const DEFAULT_MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
+/// Many files name only one of the tokens that end a reply.
+const ENDS: [&str; 5] = ["<|eot_id|>", "<|eom_id|>", "<|end_of_text|>", "<|im_end|>", "<|endoftext|>"];
 
 /// `model` is a GGUF file, a folder or an id. The context is the most tokens that a conversation may have.
 pub fn load(model: &str, context: Option<usize>, device: &Device) -> Result<(Transformer, Text)> {
     let is_file = Path::new(model).is_file() || model.to_lowercase().ends_with(".gguf");
     let load = if is_file { from_gguf::load } else { from_hub::load };
-    let (transformer, text) = load(model, context, device).with_context(|| format!("cannot load {model}"))?;
+    let (transformer, mut text) = load(model, context, device).with_context(|| format!("cannot load {model}"))?;
     let (tokens, rows) = (text.vocabulary(), transformer.vocabulary());
     if tokens > rows {
         bail!("{model} has {tokens} tokens, but embeddings for {rows}");
     }
+    let controls = text.tokenizer.get_added_tokens_decoder();
+    let ends = controls.iter().filter(|(_, token)| token.special && ENDS.contains(&&token.content[..]));
+    text.stops.extend(ends.map(|(&id, _)| id));
     Ok((transformer, text))
 }
 

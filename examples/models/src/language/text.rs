@@ -70,7 +70,8 @@ impl Text {
         });
         let messages = Vec::from_iter(messages.iter().map(|Message { role, content }| context! { role, content }));
         let [bos_token, eos_token] = [&self.bos, &self.eos].map(|token| token.as_deref().unwrap_or_default());
-        let variables = context! { messages, bos_token, eos_token, add_generation_prompt => true };
+        let variables =
+            context! { messages, bos_token, eos_token, tools => (), documents => (), add_generation_prompt => true };
         jinja.render_str(template, variables).context("the model's chat template fails")
     }
 }

@@ -126,6 +126,7 @@ impl Transformer {
         };
         let layers = (0..config.layers).map(layer).collect::<cltensor::Result<_>>()?;
         let table = weights.weight("token_embd.weight", device)?;
+        ensure!(table.shape().len() == 2, "its embeddings have the shape {:?}", table.shape());
         let head = if weights.has("output.weight") { weights.weight("output.weight", device)? } else { table.clone() };
 
         let host = Device::cpu();

@@ -82,6 +82,22 @@ fn a_message_that_spells_a_control_token_stays_text() {
 }
 
 #[test]
+fn a_folder_may_list_its_templates_and_leave_an_end_unnamed() {
+    let folder = tempfile::tempdir().unwrap();
+    for name in ["config.json", "model.safetensors"] {
+        std::fs::copy(path(&format!("qwen3/{name}")), folder.path().join(name)).unwrap();
+    }
+    let tokenizer = std::fs::read_to_string(path("qwen3/tokenizer.json")).unwrap();
+    std::fs::write(folder.path().join("tokenizer.json"), tokenizer.replace("<|start|>", "<|eot_id|>")).unwrap();
+    let options = r#"{"chat_template": [
+        {"name": "tool_use", "template": "a"},
+        {"name": "default", "template": "{% if tools is none %}<|bos|>{% endif %}"}]}"#;
+    std::fs::write(folder.path().join("tokenizer_config.json"), options).unwrap();
+    let (_, text) = language::load(folder.path().to_str().unwrap(), None, &Device::cpu()).unwrap();
+    assert_eq!((text.prompt(&[user("a")]).unwrap(), text.stops), (vec![0], vec![2, 1]));
+}
+
+#[test]
 fn draws_follow_the_shares_that_are_kept() {
     let logits = Tensor::from_vec([0.1f32, 0.4, 0.05, 0.25, 0.2].map(f32::ln).to_vec(), [5], &Device::cpu()).unwrap();
     let cases: [(f64, usize, f64, [f64; 5]); 5] = [
