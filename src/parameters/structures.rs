@@ -58,11 +58,11 @@ structures! {
     [] Weight, |Weight(matrix), listing|
         match matrix {
             Matrix::Dense(tensor) => listing.push(tensor),
-            Matrix::Quantized(matrix) => listing.frozen(|listing| listing.field(matrix.format, &matrix.parts)),
+            Matrix::Quantized(matrix) => listing.frozen(|listing| listing.field(matrix.name(), &matrix.parts)),
         },
         match matrix {
             Matrix::Dense(tensor) => listing.push(tensor),
-            Matrix::Quantized(matrix) => listing.frozen(|listing| listing.field_mut(matrix.format, &mut matrix.parts)),
+            Matrix::Quantized(matrix) => listing.frozen(|listing| listing.field_mut(matrix.name(), &mut matrix.parts)),
         };
     [P: Parameters] Frozen<P>, |Frozen(part), listing|
         listing.frozen(|listing| part.list(listing)), listing.frozen(|listing| part.list_mut(listing));

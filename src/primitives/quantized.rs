@@ -52,6 +52,11 @@ impl Quantized {
         })
     }
 
+    /// With the sizes of the parts, this tells it from a matrix of any other form.
+    pub fn name(&self) -> String {
+        format!("{}x{}", self.format, self.shape[1])
+    }
+
     pub fn device(&self) -> &Device {
         self.parts[0].device()
     }

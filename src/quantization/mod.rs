@@ -3,6 +3,7 @@
 mod blocks;
 mod packing;
 mod rounding;
+mod sample;
 
 use std::fmt;
 

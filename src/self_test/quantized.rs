@@ -2,23 +2,10 @@
 
 use super::checker::{Checker, Tolerance};
 use super::products::whole;
-use crate::{DType, Device, Quantization, Result, Rng, Tensor, Weight};
+use crate::{DType, Device, Quantization, Result, Tensor, Weight};
 
-/// Random blocks. Their 16-bit floats are made small and finite, wherever a format has them.
 pub(super) fn blocks(shape: [usize; 2], format: Quantization, device: &Device) -> Result<Weight> {
-    let count = shape[0] * format.row_bytes(shape[1]);
-    let mut bytes = Rng::new(1).randint([count], 0..256, &Device::cpu())?.to_dtype(DType::U8)?.to_vec::<u8>()?;
-    for block in bytes.chunks_exact_mut(format.block_bytes()) {
-        let tops: &[usize] = match format {
-            Quantization::MXFP4 => &[0],
-            Quantization::Q2_K => &[81, 83],
-            Quantization::Q3_K | Quantization::Q6_K => &[block.len() - 1],
-            _ => &[1, 3][..format.packing().floats_per_block()],
-        };
-        let small = |byte: u8| if format == Quantization::MXFP4 { 120 + byte % 4 } else { (byte & 0x87) | 0x10 };
-        tops.iter().for_each(|&top| block[top] = small(block[top]));
-    }
-    Weight::from_blocks(&bytes, shape, format, device)
+    Weight::from_blocks(&format.sample(shape[0] * shape[1] / format.block_len()), shape, format, device)
 }
 
 pub(super) fn all(checker: &mut Checker) {
@@ -36,5 +23,15 @@ pub(super) fn all(checker: &mut Checker) {
             }
             Ok(results)
         });
+    }
+}
+
+#[test]
+fn every_sample_has_the_values_that_a_backend_gives_it() {
+    for &format in Quantization::ALL {
+        let (blocks, shape) = (format.sample(40), [20, 2 * format.block_len()]);
+        let weight = Weight::from_blocks(&blocks, shape, format, &Device::cpu()).unwrap();
+        let values = weight.to_tensor(DType::F32).unwrap().to_vec::<f32>().unwrap();
+        assert!(values == format.weights(&blocks) && values.iter().any(|value| value.abs() > 1e-3), "{format}");
     }
 }

@@ -219,6 +219,9 @@ fn bad_arguments_are_errors_and_empty_ones_work() {
     says(Weight::from_blocks(&[], [0, 1 << 27], Q8_0, &device), "may have 67108864 weights");
     says(BLOCKS.weight("Q4_0.bytes", &device), "a weight is a matrix of floats");
 
+    let ((mut tall, _), (wide, _)) = (matrix(Q4_0, [64, 32], &device), matrix(Q4_0, [32, 64], &device));
+    assert!(tall.load_state_dict(wide.state_dict().unwrap()).unwrap_err().to_string().contains("Q4_0x64.0"));
+
     let (weight, _) = matrix(Q8_0, [3, 32], &device);
     assert!(matches!(full(&[1, 64], 1.0).linear(&weight, None), Err(Error::Shape { .. })));
     assert!(matches!(Tensor::from_vec(vec![3], [1], &device).unwrap().embedding(&weight), Err(Error::Index { .. })));

@@ -66,9 +66,9 @@ impl Gguf {
     /// Reads a matrix of floats or blocks, which keeps its format.
     pub fn weight(&self, name: &str, device: &Device) -> Result<Weight> {
         let (job, source, entry, stored) = self.catalog.find("Gguf::weight", name)?;
-        if let Some(dtype) = entry.dtype().filter(|dtype| !dtype.is_float() || entry.shape().len() != 2) {
-            let problem = format!("it is {dtype} {:?}, and a weight is a matrix of floats; use tensor", entry.shape());
-            return Err(job.error(problem));
+        if entry.dtype().is_some_and(|dtype| !dtype.is_float() || entry.shape().len() != 2) {
+            let (kind, shape) = (entry.stored_dtype(), entry.shape());
+            return Err(job.error(format!("it is {kind} {shape:?}, and a weight is a matrix of floats; use tensor")));
         }
         stored.weight(job, source, entry, device)
     }

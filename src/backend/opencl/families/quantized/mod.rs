@@ -1,5 +1,7 @@
 //! Launches the kernels of `kernels/quantized`.
 
+mod check;
+
 use std::fmt::Display;
 
 use bytemuck::{Pod, Zeroable};
@@ -10,10 +12,11 @@ use crate::Result;
 use crate::backend::opencl::{Arg, Cost, Grid, Runtime, Source};
 use crate::plan::{Expand, Packed, Project, Rows};
 use crate::quantization::{PANEL, Planes, Quantization, SLICE};
+use check::Use;
 
-const DECODE: &str = include_str!("../../../../kernels/quantized/decode.cl");
-const EXPAND: &str = include_str!("../../../../kernels/quantized/expand.cl");
-const PROJECT: &str = include_str!("../../../../kernels/quantized/project.cl");
+const DECODE: &str = include_str!("../../../../../kernels/quantized/decode.cl");
+const EXPAND: &str = include_str!("../../../../../kernels/quantized/expand.cl");
+const PROJECT: &str = include_str!("../../../../../kernels/quantized/project.cl");
 
 /// The rows of input that share a reading of the weights, where there are several.
 const TILE_ROWS: usize = 4;
@@ -39,6 +42,15 @@ struct ProjectJob {
     planes: [u32; 6],
     slices: u32,
     count: u32,
+}
+
+pub(super) fn expand(runtime: &Runtime, plan: &Expand<'_>) -> Result<()> {
+    check::once(runtime, plan.part.format, Use::Expand).and_then(|()| launch_expand(runtime, plan))
+}
+
+pub(super) fn project(runtime: &Runtime, plan: &Project<'_>) -> Result<()> {
+    let used = if plan.count == 1 { Use::OneRow } else { Use::FewRows };
+    check::once(runtime, plan.part.format, used).and_then(|()| launch_project(runtime, plan))
 }
 
 /// A part is small enough for 32 bits.
@@ -69,7 +81,7 @@ fn source(runtime: &Runtime, name: &str, format: Quantization, width: usize) -> 
     source
 }
 
-pub(super) fn expand(runtime: &Runtime, plan: &Expand<'_>) -> Result<()> {
+fn launch_expand(runtime: &Runtime, plan: &Expand<'_>) -> Result<()> {
     let &Expand { ref part, ref rows, count, ref slices, output } = plan;
     let program = runtime.program(&("expand", part.format), || {
         fixed::continued(source(runtime, "expand", part.format, 1), &[], &[INDICES, EXPAND])
@@ -96,7 +108,7 @@ pub(super) fn expand(runtime: &Runtime, plan: &Expand<'_>) -> Result<()> {
     runtime.launch(kernel, &[Arg::value(&job), packed, indices, output], grid, fixed::moving(plan.bytes()))
 }
 
-pub(super) fn project(runtime: &Runtime, plan: &Project<'_>) -> Result<()> {
+fn launch_project(runtime: &Runtime, plan: &Project<'_>) -> Result<()> {
     let &Project { ref part, input, count, output, outputs } = plan;
     let (gpu, tile_rows) = (fixed::is_gpu(runtime), if count == 1 { 1 } else { TILE_ROWS });
     let program = runtime.program(&("project", part.format, tile_rows), || {

@@ -1,0 +1,50 @@
+//! Blocks to check a device with, and their values.
+
+use half::{bf16, f16};
+
+use super::blocks::Block;
+use super::{Quantization, Scales};
+
+impl Quantization {
+    /// Blocks of scattered bits. Their floats are small and finite, wherever a format has them.
+    pub(crate) fn sample(self, blocks: usize) -> Vec<u8> {
+        let scattered = |place: u32| (place.wrapping_mul(place + 1).wrapping_mul(0x9E37_79B9) >> 24) as u8;
+        let mut bytes = Vec::from_iter((1..).map(scattered).take(blocks * self.block_bytes()));
+        for block in bytes.chunks_exact_mut(self.block_bytes()) {
+            let tops: &[usize] = match self {
+                Quantization::MXFP4 => &[0],
+                Quantization::Q2_K => &[81, 83],
+                Quantization::Q3_K | Quantization::Q6_K => &[block.len() - 1],
+                _ => &[1, 3][..self.packing().floats_per_block()],
+            };
+            let small = |byte: u8| if self == Quantization::MXFP4 { 120 + byte % 4 } else { (byte & 0x87) | 0x10 };
+            tops.iter().for_each(|&top| block[top] = small(block[top]));
+        }
+        bytes
+    }
+
+    /// One by one, without the packed form.
+    pub(crate) fn weights(self, blocks: &[u8]) -> Vec<f32> {
+        let (packing, mut block, mut weights) = (self.packing(), Block::EMPTY, Vec::new());
+        for bytes in blocks.chunks_exact(self.block_bytes()) {
+            block.read(self, bytes);
+            let widen = |bits| if packing.is_bf16 { bf16::from_bits(bits).into() } else { f16::from_bits(bits).into() };
+            let [scale, offset]: [f32; 2] = block.floats.map(widen);
+            weights.extend(block.codes.as_flattened()[..packing.block].iter().enumerate().map(|(k, &code)| {
+                let (span, integers) = (k / packing.span, block.integers);
+                let [of_scale, of_offset] = match packing.scales {
+                    Scales::None => [1.0; 2],
+                    Scales::Signed => [(integers[span] as i8).into(), 1.0],
+                    Scales::Pairs => [integers[2 * span], integers[2 * span + 1]].map(f32::from),
+                    Scales::Nibbles => [integers[span] & 15, integers[span] >> 4].map(f32::from),
+                };
+                let level = match packing.levels {
+                    Some(levels) => levels[usize::from(code)].into(),
+                    None => f32::from(code) - packing.zero() as f32,
+                };
+                scale * of_scale * level + offset * of_offset
+            }));
+        }
+        weights
+    }
+}
