@@ -56,13 +56,20 @@ INLINE INDEX steps_between(INDEX first, INDEX end, uint stride_log2) {
     return first < end ? ((end - first - 1) >> stride_log2) + 1 : 0;
 }
 
+// A binary tree, with its leaves in the second half. It is one loop of a fixed length: nested ones are not unrolled, and
+// leave the lanes in memory. NVIDIA's compiler would keep States with padding in memory, so their fields go apart, but
+// Rusticl 25.0 gives wrong sums for that form.
 INLINE State combine_lanes(States states) {
-    // A binary tree, with its leaves in the second half. NVIDIA's compiler would keep States with padding in memory.
+#ifdef RUSTICL
+    State lanes[2 * WIDTH];
+    separate(states, lanes + WIDTH);
+    UNROLL for (int at = WIDTH - 1; at > 0; at--) lanes[at] = combine_one(lanes[2 * at], lanes[2 * at + 1]);
+    return lanes[1];
+#else
     NUMBER values[2 * WIDTH];
     OTHER others[2 * WIDTH];
     TO_LANES(NUMBER, WIDTH, states.value, values + WIDTH)
     TO_LANES(OTHER, WIDTH, states.other, others + WIDTH)
-    // Level by level, in one loop of a fixed length: nested ones are not unrolled, and leave the lanes in memory.
     UNROLL for (int at = WIDTH - 1; at > 0; at--) {
         const State left = {values[2 * at], others[2 * at]}, right = {values[2 * at + 1], others[2 * at + 1]};
         const State both = combine_one(left, right);
@@ -70,6 +77,7 @@ INLINE State combine_lanes(States states) {
     }
     const State root = {values[1], others[1]};
     return root;
+#endif
 }
 
 // Combines the states of work-items that are multiples of `nearest` apart within each `block` of them. The first

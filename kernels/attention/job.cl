@@ -56,11 +56,12 @@ INLINE bool sees_all(const Job* job, int query, int last_query, int key, int las
 INLINE Sums decay(Sums x) {
 #if SUM_BYTES == 4 && !GPU_SHAPE
     // A CPU's builtin is a call, which would take as long as the products. This is within 3 ulps, and 0 below -80.
-    const Sums above = x < -80.0f ? (Sums)-80.0f : x, shifted = above * 1.44269504f + 12583039.0f;
+    // Oclgrind gets `?:` wrong where two of them share a comparison.
+    const Sums above = select(x, (Sums)-80.0f, x < -80.0f), shifted = above * 1.44269504f + 12583039.0f;
     const Sums twos = shifted - 12583039.0f, r = above - twos * 0.693359375f + twos * 2.12194440e-4f;
     const Sums tail = 0.49999994f + r * (0.16666521f + r * (0.04166839f + r * (0.00836871f + r * 0.00138146f)));
     const Sums power = AS(float, WIDTH, AS(uint, WIDTH, shifted) << 23);
-    return x < -80.0f ? (Sums)0.0f : (1.0f + r * (1.0f + r * tail)) * power;
+    return select((1.0f + r * (1.0f + r * tail)) * power, (Sums)0.0f, x < -80.0f);
 #elif SUM_BYTES == 4
     return sizeof(Element) == 2 ? native_exp(x) : exp(x);
 #else
