@@ -118,7 +118,7 @@ def check(jobs: list[Job], lanes: int, quiet: bool, self_test: bool) -> bool:
 
 
 def choose_from_self_test(jobs: list[Job], every_chip: bool) -> list[Job]:
-    """Leaves out matrix products, whose kernels are chosen for each card, and not as they were for the CPU."""
+    """Leaves out matrix products and tiled attention. Those are chosen for each card, as .ci/gemm-compilers has them."""
     texts = {job.source: job.source.read_text() for job in jobs}
     if not any(map(NARROW.search, texts.values())):
         sys.exit("no program has narrow vectors, so these are not the self-test's")
@@ -127,7 +127,7 @@ def choose_from_self_test(jobs: list[Job], every_chip: bool) -> list[Job]:
         text = texts[job.source]
         stands_in = job.chip == "bmg" and re.search(r"(VALUE|STORED)\(f64\)", text)
         wanted = every_chip or not has_many_results(text) or job.chip in SAMPLED or stands_in
-        if wanted and not re.search(r"\bvoid product\(", text):
+        if wanted and not re.search(r"\bvoid product\(|#define SLICES ", text):
             chosen.append(job)
     print(f"{len(texts)} programs; {len(jobs) - len(chosen)} builds of products or of many results are left out")
     return chosen
