@@ -28,9 +28,10 @@ INLINE States fold(SPACE space, OPERAND_BUFFERS, Row* found, INDEX row, INDEX co
     const bool last_is_short = column + (steps - 1) * right + WIDTH > space->columns;
     const INDEX whole_steps = !space->aligned || !steps ? 0 : !last_is_short ? steps : ALONG_COLUMNS ? steps - 1 : 0;
     Totals totals = no_total_all();
+    States block = identity_all(); // not a part of `totals`, which NVIDIA would then keep in memory if it has padding
     for (INDEX step = 0; step < steps;) {
         const INDEX end = min(step + BLOCK, steps);
-        States block = FLOATING ? identity_all() : totals.sum;
+        if (FLOATING) block = identity_all();
 #if GPU_SHAPE // a loop with no branch in it, so that several loads are in flight
         _Pragma("unroll 4") for (; step < min(end, whole_steps); step++, row += down, column += right) {
             find_row(space, row, found);
@@ -46,9 +47,9 @@ INLINE States fold(SPACE space, OPERAND_BUFFERS, Row* found, INDEX row, INDEX co
             block = combine_all(block, lift(masked, row, column));
         }
         if (FLOATING) totals = add_all(totals, block);
-        else totals.sum = block;
     }
-    return settle_all(totals);
+    if (FLOATING) block = settle_all(totals);
+    return block;
 }
 
 // The number of steps of 2^stride_log2 from `first` that stay below `end`.
@@ -56,28 +57,12 @@ INLINE INDEX steps_between(INDEX first, INDEX end, uint stride_log2) {
     return first < end ? ((end - first - 1) >> stride_log2) + 1 : 0;
 }
 
-// A binary tree, with its leaves in the second half. It is one loop of a fixed length: nested ones are not unrolled, and
-// leave the lanes in memory. NVIDIA's compiler would keep States with padding in memory, so their fields go apart, but
-// Rusticl 25.0 gives wrong sums for that form.
 INLINE State combine_lanes(States states) {
-#ifdef RUSTICL
-    State lanes[2 * WIDTH];
+    State lanes[2 * WIDTH]; // a binary tree, with its leaves in the second half
     separate(states, lanes + WIDTH);
+    // Level by level, in one loop of a fixed length: nested ones are not unrolled, and leave the lanes in memory.
     UNROLL for (int at = WIDTH - 1; at > 0; at--) lanes[at] = combine_one(lanes[2 * at], lanes[2 * at + 1]);
     return lanes[1];
-#else
-    NUMBER values[2 * WIDTH];
-    OTHER others[2 * WIDTH];
-    TO_LANES(NUMBER, WIDTH, states.value, values + WIDTH)
-    TO_LANES(OTHER, WIDTH, states.other, others + WIDTH)
-    UNROLL for (int at = WIDTH - 1; at > 0; at--) {
-        const State left = {values[2 * at], others[2 * at]}, right = {values[2 * at + 1], others[2 * at + 1]};
-        const State both = combine_one(left, right);
-        values[at] = both.value, others[at] = both.other;
-    }
-    const State root = {values[1], others[1]};
-    return root;
-#endif
 }
 
 // Combines the states of work-items that are multiples of `nearest` apart within each `block` of them. The first

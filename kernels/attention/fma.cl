@@ -15,7 +15,8 @@ INLINE void clear(Held* held, local uint* room) { start_share(held); }
 INLINE void multiply_tiles(Held* held, local const SUM* left, const int left_pitch, local const SUM* right,
                            const int right_pitch) {
     barrier(CLK_LOCAL_MEM_FENCE);
-    _Pragma("unroll 2") for (int k = 0; k < TILE_K; k++) {
+    // Unrolled, it spills from the registers that NVIDIA allows it.
+    ROLLED for (int k = 0; k < TILE_K; k++) {
         read_operands(held, 0, left + k * left_pitch, right + k * right_pitch);
         multiply(held, 0);
     }

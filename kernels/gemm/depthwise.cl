@@ -22,9 +22,16 @@ INLINE Sums read_sums(global const Element* from) {
 
 #if GPU_SHAPE
 
+// From Xe2 on, which this extension marks, Intel's compiler would run 32 work-items together, and spill.
+#ifdef cl_intel_subgroup_2d_block_io
+#define FEWER_LANES __attribute__((intel_reqd_sub_group_size(16)))
+#else
+#define FEWER_LANES
+#endif
+
 // A work-item takes WIDTH channels of four rows, which share each piece of b. Any work-group size will do.
-kernel void product(global const Element* restrict a, global const Element* restrict b,
-                    TARGET_PARAMETERS, PRODUCT_PARAMETER) {
+kernel FEWER_LANES void product(global const Element* restrict a, global const Element* restrict b,
+                                TARGET_PARAMETERS, PRODUCT_PARAMETER) {
     OPEN_PRODUCT
     const ulong id = GLOBAL_ID, down = (ulong)(p.m + 3) / 4, across = (ulong)p.n / WIDTH;
     const ulong line = id / across, layer = line / down;
