@@ -41,7 +41,8 @@ pub(super) fn recorded(result: Tensor, op: Op, inputs: &[Input]) -> Tensor {
         let [x, y] = [0, 1].map(|input| inputs.get(input).filter(|_| is_read(2 + input)).cloned());
         move |gradient, inputs| {
             let (dtype, device) = (gradient.dtype().computed_in(), gradient.device());
-            let given = [Some(&Input::from(&gradient)), result.as_ref(), x.as_ref(), y.as_ref()];
+            let of_result = Input::from(&gradient);
+            let given = [Some(&of_result), result.as_ref(), x.as_ref(), y.as_ref()];
             let mut formula = Formula { given, known: Vec::new(), dtype, device };
             slopes.iter().zip(&forms).enumerate().try_for_each(|(input, (&slope, form))| {
                 inputs.add(input, || match slope.0 {
