@@ -15,11 +15,9 @@ use crate::{DType, DeviceInfo};
 
 macro_rules! parts {
     ($($name:literal),*) => {
-        concat!($(include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/kernels/gemm/", $name, ".cl"))),*)
+        concat!($(include_str!(concat!("../../../../../kernels/gemm/", $name, ".cl"))),*)
     };
 }
-
-pub(super) use parts;
 
 /// A program's text as it grows. Each part follows the definitions and the parts that its header asks for.
 pub(super) struct Text(pub String);

@@ -1,10 +1,16 @@
 //! Puts the programs for attention together, from `kernels/attention` and the parts of a matrix product.
 
 use super::super::method::{Method, Unit, Workspace, sum_bytes};
-use super::super::source::{Reading, Text, instruction_of, parts, stand_in};
+use super::super::source::{Reading, Text, instruction_of, stand_in};
 use super::form::{Form, PART_KEYS};
 use crate::backend::opencl::Source;
 use crate::{DType, DeviceInfo};
+
+macro_rules! parts {
+    ($($name:literal),*) => {
+        concat!($(include_str!(concat!("../../../../../../kernels/gemm/", $name, ".cl"))),*)
+    };
+}
 
 pub(in super::super) fn source(form: Form, dtype: DType, info: &DeviceInfo) -> Source {
     let left = Reading {
