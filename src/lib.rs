@@ -42,6 +42,7 @@ mod primitives;
 mod profile;
 mod quantization;
 mod scalar;
+mod scratch;
 mod self_test;
 mod settings;
 mod sync;

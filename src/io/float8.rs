@@ -2,8 +2,8 @@
 
 use half::bf16;
 
-use super::job::zeros;
 use crate::Result;
+use crate::scratch::scratch;
 
 /// Named for the bits of exponent and mantissa. Only `E5M2` has infinities, and `Fnuz` has NaN in place of -0.
 #[derive(Debug, Clone, Copy)]
@@ -37,7 +37,7 @@ impl Float8 {
     /// The same values in little-endian bf16.
     pub fn widen(self, bytes: &[u8]) -> Result<Vec<u8>> {
         let table: [_; 256] = std::array::from_fn(|byte| bf16::from_f64(self.value(byte as u8)).to_le_bytes());
-        let mut wide = zeros(2 * bytes.len())?;
+        let mut wide = scratch::<u8>(2 * bytes.len())?;
         wide.as_chunks_mut().0.iter_mut().zip(bytes).for_each(|(wide, &byte)| *wide = table[usize::from(byte)]);
         Ok(wide)
     }

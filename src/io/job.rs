@@ -6,6 +6,7 @@ use std::io::{self, Read, Write};
 use std::path::Path;
 
 use crate::error::{bail, quote};
+use crate::scratch::scratch;
 use crate::{Error, Result};
 
 /// A call's work on a file, or on one tensor in it.
@@ -43,7 +44,7 @@ impl<'a> Job<'a> {
 
     /// The next `count` bytes. Their memory is touched only as they arrive.
     pub fn read(self, reader: &mut impl Read, count: usize) -> Result<Vec<u8>> {
-        let mut bytes = zeros(count)?;
+        let mut bytes = scratch::<u8>(count)?;
         reader.read_exact(&mut bytes).map_err(|error| match error.kind() {
             io::ErrorKind::UnexpectedEof => self.error("it ends too soon: the file is cut off or damaged"),
             _ => self.error(error),
@@ -70,8 +71,4 @@ impl<'a> Job<'a> {
         }
         Ok(named)
     }
-}
-
-pub(super) fn zeros(bytes: usize) -> Result<Vec<u8>> {
-    bytemuck::allocation::try_zeroed_vec(bytes).map_err(|()| Error::host_is_full::<u8>(bytes))
 }

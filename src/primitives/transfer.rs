@@ -1,7 +1,8 @@
 //! Copies between the host and a device.
 
 use super::Tensor;
-use crate::{DType, Device, Error, Result};
+use crate::scratch::scratch;
+use crate::{DType, Device, Result};
 
 /// A tensor of `bytes`, which are its elements in row-major order.
 pub(crate) fn upload(bytes: &[u8], shape: &[usize], dtype: DType, device: &Device) -> Result<Tensor> {
@@ -18,7 +19,7 @@ pub(crate) fn download<W: bytemuck::Pod>(tensor: &Tensor) -> Result<Vec<W>> {
         if tensor.layout().is_contiguous() && !partly_pending { tensor } else { &tensor.pending_copy(tensor.dtype()) };
     let (stored, size) = (source.stored()?, tensor.dtype().size());
     let count = tensor.numel() * size / size_of::<W>();
-    let mut words = bytemuck::allocation::try_zeroed_vec(count).map_err(|()| Error::host_is_full::<W>(count))?;
+    let mut words = scratch(count)?;
     tensor.backend().download(stored.buffer, stored.layout.offset * size, bytemuck::cast_slice_mut(&mut words))?;
     Ok(words)
 }

@@ -11,7 +11,8 @@
 
 use super::Quantization;
 use super::blocks::Block;
-use crate::{Error, Result};
+use crate::Result;
+use crate::scratch::scratch;
 
 /// The rows whose items lie side by side.
 pub(crate) const PANEL: usize = 16;
@@ -101,8 +102,7 @@ impl Quantization {
     pub(crate) fn pack(self, blocks: &[u8], columns: usize) -> Result<Vec<u32>> {
         let packing = self.packing();
         let planes = packing.planes(blocks.len() / self.row_bytes(columns), columns);
-        let mut packed: Vec<u32> = bytemuck::allocation::try_zeroed_vec(planes.words())
-            .map_err(|()| Error::host_is_full::<u32>(planes.words()))?;
+        let mut packed = scratch::<u32>(planes.words())?;
         let counts = packing.planes(1, packing.block).items;
         let join = [join::<2>, join::<3>, join::<4>, join::<5>, join::<6>, join::<7>, join::<8>][packing.bits - 2];
         let (mut block, mut words) = (Block::EMPTY, [0; 64]);

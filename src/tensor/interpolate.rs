@@ -3,10 +3,11 @@
 use super::Tensor;
 use super::check::check_new;
 use crate::args::Goal;
-use crate::error::{Error, Result, bail};
+use crate::error::{Result, bail};
 use crate::layout::{Shape, check_shape};
 use crate::plan::MOST_POSITIONS;
 use crate::primitives::{Picks, gather};
+use crate::scratch::scratch;
 use crate::{DType, Interpolation, Resize, keep};
 
 /// # Resizing
@@ -116,7 +117,8 @@ impl Line<'_> {
         let (taps, picks) = (self.most_taps(), matches!(mode, Interpolation::Nearest | Interpolation::NearestExact));
         check_shape("interpolate", &with(&[new, taps]))?;
         Tensor::constant(&with(&[new * taps]), 0.into(), images.dtype(), device).check_room(images.dtype())?;
-        let (mut pixels, mut weights) = (table::<i32>(new * taps)?, table::<f64>(if picks { 0 } else { new * taps })?);
+        let (mut pixels, mut weights) =
+            (scratch::<i32>(new * taps)?, scratch::<f64>(if picks { 0 } else { new * taps })?);
         for place in 0..new {
             // A spare tap is marked by NaN. A weight of zero would not hide an infinite pixel.
             let own = self.taps(place).into_iter().chain(std::iter::repeat((0, f64::NAN)));
@@ -209,10 +211,6 @@ impl Line<'_> {
             }
         }
     }
-}
-
-fn table<T: bytemuck::Zeroable>(len: usize) -> Result<Vec<T>> {
-    bytemuck::allocation::try_zeroed_vec(len).map_err(|()| Error::host_is_full::<T>(len))
 }
 
 /// Keys' kernel, whose slope at a distance of 1 is `a`.

@@ -7,7 +7,7 @@ use std::sync::{PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use bytemuck::Pod;
 
 use crate::buffer::Buffer;
-use crate::{Error, Result};
+pub(super) use crate::scratch::scratch;
 
 /// Whole words, so that the memory is aligned for every dtype.
 pub(super) struct HostBlock(RwLock<Box<[u64]>>);
@@ -41,9 +41,4 @@ impl Writing<'_> {
     pub fn elements<T: Pod>(&mut self) -> &mut [T] {
         bytemuck::cast_slice_mut(&mut self.0)
     }
-}
-
-/// Zeroed working memory, for amounts that grow with a tensor: `vec!` would abort where this gives an error.
-pub(super) fn scratch<T: Pod>(len: usize) -> Result<Vec<T>> {
-    bytemuck::allocation::try_zeroed_vec(len).map_err(|()| Error::host_is_full::<T>(len))
 }

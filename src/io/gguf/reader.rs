@@ -3,9 +3,9 @@
 use std::fmt::Display;
 use std::io::{BufReader, Read};
 
-use crate::error::quote;
 use crate::io::job::Job;
 use crate::io::source::{Part, Source};
+use crate::scratch::scratch;
 use crate::{Error, Result};
 
 const MAX_HEADER: u64 = 100_000_000;
@@ -26,10 +26,7 @@ impl<'a> Reader<'a> {
     }
 
     pub fn error(&self, problem: impl Display) -> Error {
-        match &self.within {
-            Some(name) => self.job.error(format!("{}: {problem}", quote(name))),
-            None => self.job.error(problem),
-        }
+        self.within.as_ref().map_or(self.job, |name| self.job.on(name)).error(problem)
     }
 
     /// Refuses `count` items of `least` bytes or more, unless the header has room for them.
@@ -80,7 +77,7 @@ impl<'a> Reader<'a> {
         if length as u64 > limit {
             return Err(self.error(format!("a name has {length} bytes, and the limit is {limit}")));
         }
-        let mut bytes = crate::io::job::zeros(length)?;
+        let mut bytes = scratch::<u8>(length)?;
         self.fill(&mut bytes).map(|()| String::from_utf8_lossy(&bytes).into_owned())
     }
 
