@@ -18,6 +18,9 @@ install_packages() {
         sh -c 'apt-get update -qq && apt-get install -y -qq --no-install-recommends "$@" >/dev/null' apt "$@"
 }
 
+# Installs PoCL, the loader that Debian only recommends for it, and any other packages.
+install_pocl() { install_packages pocl-opencl-icd ocl-icd-libopencl1 "$@"; }
+
 # Makes a Python environment, unless it is there, and installs packages from PyPI into it. A bare name means a folder
 # in the target folder.
 install_python() {
