@@ -112,6 +112,15 @@ pub enum Error {
         /// The value, and what is wrong with it.
         detail: String,
     },
+    /// A matrix's values do not suit a solver: it is singular, not positive definite or not finite.
+    #[error("{op}: {detail}")]
+    #[non_exhaustive]
+    Numerical {
+        /// The operation that was called.
+        op: &'static str,
+        /// Which matrix of the batch, and what is wrong with it.
+        detail: String,
+    },
     /// The driver's compiler refused a kernel.
     #[error("cannot build the kernel {name}:\n{log}")]
     #[non_exhaustive]

@@ -70,7 +70,7 @@ pub use profile::{Profile, ProfileRow};
 pub use quantization::Quantization;
 pub use scalar::Scalar;
 pub use self_test::{SelfTestReport, self_test, self_test_group, self_test_groups};
-pub use tensor::{Rng, Weight};
+pub use tensor::{Complex, Rng, Weight};
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

@@ -5,6 +5,7 @@ mod attention;
 mod channel_norms;
 mod check;
 mod classes;
+mod complex;
 mod convolve;
 mod copies;
 mod create;
@@ -35,6 +36,7 @@ mod view;
 mod weight;
 mod write;
 
+pub use complex::Complex;
 pub use random::Rng;
 pub(crate) use weight::Matrix;
 pub use weight::Weight;
