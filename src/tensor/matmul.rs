@@ -129,7 +129,7 @@ fn factors<'a>(op: &'static str, a: &'a Tensor, b: &'a Tensor) -> Result<Factors
     Ok(Factors { a, b, batch, sizes: [m.unwrap_or(1), k, n.unwrap_or(1)], shape })
 }
 
-fn check_alike(op: &'static str, left: &Tensor, right: &Tensor) -> Result<()> {
+pub(super) fn check_alike(op: &'static str, left: &Tensor, right: &Tensor) -> Result<()> {
     left.same_device(op, right)?;
     match (left.dtype(), right.dtype()) {
         (left, right) if left != right => {

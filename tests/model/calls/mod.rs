@@ -3,6 +3,7 @@
 //! The crate's unit tests include this folder too, to run the programs on a backend that reuses every buffer it may.
 
 mod array;
+mod contractions;
 mod copies;
 mod elementwise;
 mod indexing;
@@ -47,6 +48,9 @@ const CASES: &[Case] = &[
     ("scans", 1, rows::scan),
     ("sorts", 2, rows::sort),
     ("products", 2, products::product),
+    ("Einstein's sums", 1, contractions::einsum),
+    ("named products", 1, contractions::named_product),
+    ("distances", 1, contractions::distances),
     ("linear", 4, products::linear),
     ("convolutions", 3, windows::convolution),
     ("pools", 1, windows::pool),
