@@ -53,7 +53,7 @@ mod testing;
 pub use half::{bf16, f16};
 pub use ndarray;
 
-pub use args::{Attention, Conv, Extent, Interpolation, Loss, Pairs, Pool, Resize};
+pub use args::{Attention, Conv, Extent, Fft, FftNorm, Interpolation, Loss, Pairs, Pool, Resize};
 pub use args::{Axes, Axis, Edge, Element, INFER, Operand, Order, Position, Slice, keep};
 pub use backend::opencl::gemm::{Trial, TuneProgress, TuneReport};
 pub use backend::opencl::{Diagnosis, Finding, Probe};

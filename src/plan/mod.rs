@@ -1,6 +1,7 @@
 //! Plans: the few primitives that a backend runs, as data. Their arguments have been checked.
 
 mod attention;
+mod fourier;
 mod fused;
 mod indexed;
 mod quantized;
@@ -10,6 +11,7 @@ mod short_axis;
 mod window;
 
 pub(crate) use attention::{Attend, Band};
+pub(crate) use fourier::{Direction, Fourier};
 pub(crate) use fused::{Action, Expression, Fused, Input, Map, Step, Wrap};
 pub(crate) use indexed::{Accumulate, Compact, Indexed, Sharing};
 pub(crate) use quantized::{Expand, Packed, Project, Rows};
@@ -35,6 +37,7 @@ pub(crate) enum Plan<'a> {
     Compact(Compact<'a>),
     Scan(Scan<'a>),
     Sort(Sort<'a>),
+    Fourier(Fourier<'a>),
     MaxPool(MaxPool<'a>),
     Unpool(Unpool<'a>),
     Expand(Expand<'a>),

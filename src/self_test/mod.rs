@@ -7,6 +7,7 @@ mod copies;
 mod elementwise;
 mod indexing;
 mod networks;
+mod numerics;
 mod pieces;
 mod products;
 mod quantized;
@@ -39,6 +40,7 @@ const GROUPS: &[Group] = &[
     ("attention", networks::attention),
     ("softmax and norms", rows::softmax_and_norms),
     ("scans and sorts", rows::scans_and_sorts),
+    ("Fourier transforms", numerics::transforms),
     ("indexing", indexing::all),
     ("cut launches", pieces::all),
 ];

@@ -13,6 +13,7 @@ mod display;
 mod distances;
 mod einsum;
 mod elementwise;
+mod fourier;
 mod functions;
 mod images;
 mod index;

@@ -6,6 +6,7 @@ use std::sync::{PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use bytemuck::Pod;
 
+use crate::DType;
 use crate::buffer::Buffer;
 pub(super) use crate::scratch::scratch;
 
@@ -40,5 +41,33 @@ impl Writing<'_> {
     /// The whole buffer, which may be longer than its tensor.
     pub fn elements<T: Pod>(&mut self) -> &mut [T] {
         bytemuck::cast_slice_mut(&mut self.0)
+    }
+}
+
+impl Reading<'_> {
+    /// Reads f32 or f64, a `step` apart.
+    pub fn floats<'a>(&self, dtype: DType, start: usize, step: isize, into: impl Iterator<Item = &'a mut f64>) {
+        let places = (0..).map(|index: isize| start.wrapping_add_signed(index * step));
+        if dtype == DType::F64 {
+            let from = self.elements::<f64>();
+            into.zip(places).for_each(|(value, place)| *value = from[place]);
+        } else {
+            let from = self.elements::<f32>();
+            into.zip(places).for_each(|(value, place)| *value = from[place].into());
+        }
+    }
+}
+
+impl Writing<'_> {
+    /// Writes f32 or f64, a `step` apart.
+    pub fn floats(&mut self, dtype: DType, start: usize, step: isize, values: &[f64]) {
+        let places = (0..).map(|index: isize| start.wrapping_add_signed(index * step));
+        if dtype == DType::F64 {
+            let to = self.elements::<f64>();
+            values.iter().zip(places).for_each(|(&value, place)| to[place] = value);
+        } else {
+            let to = self.elements::<f32>();
+            values.iter().zip(places).for_each(|(&value, place)| to[place] = value as f32);
+        }
     }
 }

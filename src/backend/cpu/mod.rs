@@ -5,6 +5,7 @@ mod apply;
 mod compact;
 mod describe;
 mod fold;
+mod fourier;
 mod gemm;
 mod indexed;
 mod interpreter;
@@ -95,6 +96,7 @@ impl Backend for Cpu {
             Plan::Compact(plan) => compact::run(plan),
             Plan::Scan(plan) => scan::run(plan)?,
             Plan::Sort(plan) => sort::run(plan)?,
+            Plan::Fourier(plan) => fourier::run(plan)?,
             Plan::MaxPool(plan) => max_pool::run(plan),
             Plan::Unpool(plan) => max_pool::run_back(plan)?,
             Plan::Expand(plan) => quantized::expand(plan),

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 
 use super::fused::{GROUP_SIZE, define};
+use crate::DType;
 use crate::backend::opencl::{Cost, KernelShape, PRELUDE, Runtime, Source};
 
 pub(super) const VECTORS: &str = include_str!("../../../../kernels/vectors.cl");
@@ -40,4 +41,9 @@ pub(super) fn bits_type(bytes: usize) -> &'static str {
 /// The cost of a kernel that moves `bytes` bytes and writes only to fresh buffers.
 pub(super) fn moving(bytes: usize) -> Cost {
     Cost::new(bytes as u64, 0)
+}
+
+/// OpenCL's name for f32 or f64.
+pub(super) fn real_type(dtype: DType) -> &'static str {
+    if dtype == DType::F64 { "double" } else { "float" }
 }

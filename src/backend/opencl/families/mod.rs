@@ -3,6 +3,7 @@
 mod accumulate;
 mod compact;
 mod fixed;
+mod fourier;
 mod fused;
 pub(crate) mod gemm;
 mod indexed;
@@ -36,6 +37,7 @@ pub(super) fn run(runtime: &Runtime, plan: &Plan<'_>) -> Result<()> {
         Plan::Compact(plan) => compact::run(runtime, plan),
         Plan::Scan(plan) => scan::run(runtime, plan),
         Plan::Sort(plan) => sort::run(runtime, plan),
+        Plan::Fourier(plan) => fourier::run(runtime, plan),
         Plan::MaxPool(plan) => max_pool::run(runtime, plan),
         Plan::Unpool(plan) => max_pool::run_back(runtime, plan),
         Plan::Expand(plan) => quantized::expand(runtime, plan),

@@ -1,0 +1,193 @@
+//! Launches the kernels of `kernels/fourier`.
+
+use std::fmt::Display;
+
+use bytemuck::{Pod, Zeroable};
+
+use super::tables::{Table, radices};
+use crate::backend::Backend;
+use crate::backend::opencl::families::fixed::{self, CPU_STRETCH};
+use crate::backend::opencl::families::fused;
+use crate::backend::opencl::{Arg, Cost, Grid, Runtime, Source};
+use crate::buffer::Buffer;
+use crate::error::bail;
+use crate::{DType, Result, Scalar};
+
+const BUTTERFLIES: &str = include_str!("../../../../../kernels/fourier/butterflies.cl");
+const SHARED_TILE: &str = include_str!("../../../../../kernels/fourier/shared_tile.cl");
+const LANES: &str = include_str!("../../../../../kernels/fourier/lanes.cl");
+const FOLD: &str = include_str!("../../../../../kernels/fourier/fold.cl");
+
+/// A GPU's work-group wants about this many points, and where lines are strided, this many of them for whole sectors.
+const GPU_POINTS: usize = 2048;
+const GPU_ABREAST: usize = 8;
+/// The bytes of one part of a CPU's point.
+const CPU_VECTOR: usize = 32;
+
+/// Complex numbers `[outer, points, inner]` in memory.
+#[derive(Clone, Copy)]
+pub(super) struct Array<'a> {
+    pub buffers: [&'a Buffer; 2],
+    pub offsets: [isize; 2],
+    pub strides: [isize; 3],
+    /// The points of a line that each part has.
+    pub counts: [usize; 2],
+}
+
+/// What is done to the points on their way in or out.
+#[derive(Clone, Copy)]
+pub(super) enum Extra {
+    Nothing,
+    Multiply(Table),
+    MultiplyByConjugate(Table),
+    /// Between a real transform and the complex one of this length.
+    Fold(usize),
+}
+
+/// One launch, which transforms the lines `[outer, middles, inner]`.
+pub(super) struct Pass<'a> {
+    pub lines: [usize; 3],
+    pub length: usize,
+    /// Each with the distance between lines whose middle coordinates differ by one.
+    pub from: (Array<'a>, isize),
+    pub to: (Array<'a>, isize),
+    pub before: Extra,
+    pub after: Extra,
+    pub scale: f64,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct Side {
+    offsets: [i64; 2],
+    strides: [i64; 3],
+    step: i64,
+    counts: [u32; 2],
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct Job {
+    from: Side,
+    to: Side,
+    radices: u64,
+    scale: u64,
+    /// The lines, their middle and inner sizes, and their length.
+    sizes: [u32; 4],
+    extras: [u32; 2],
+    abreast: u32,
+    is_one_buffer: u32,
+}
+
+impl Extra {
+    fn code_and_table(self) -> (u32, Option<Table>) {
+        match self {
+            Extra::Nothing => (0, None),
+            Extra::Multiply(table) => (1, Some(table)),
+            Extra::MultiplyByConjugate(table) => (2, Some(table)),
+            Extra::Fold(length) => (3, Some(Table::Folds(length))),
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Kernels<'a> {
+    pub runtime: &'a Runtime,
+    pub dtype: DType,
+}
+
+impl Kernels<'_> {
+    /// The most points in a tile. A GPU's leaves room for a second work-group, and a CPU's for the tables in its cache.
+    fn capacity(self) -> usize {
+        let local = self.runtime.info().local_memory;
+        match fixed::is_gpu(self.runtime) {
+            true => (1 << (local * 3 / 4).min(32 << 10).ilog2()) / (2 * self.dtype.size()),
+            false => local.min(1 << 20) / (2 * CPU_VECTOR) - 16,
+        }
+    }
+
+    /// The longest line of one launch, where its points are neighbours or not.
+    pub fn longest(self, is_strided: bool) -> usize {
+        self.capacity() / if is_strided && fixed::is_gpu(self.runtime) { GPU_ABREAST } else { 1 }
+    }
+
+    /// The lines that a CPU transforms for the price of one.
+    pub fn lanes(self) -> usize {
+        if fixed::is_gpu(self.runtime) { 1 } else { CPU_VECTOR / self.dtype.size() }
+    }
+
+    fn source(self, name: &str, lanes: usize, kernel: &str) -> Source {
+        let defines: [(_, &dyn Display); 3] =
+            [("REAL", &fixed::real_type(self.dtype)), ("LANES", &lanes), ("POINT_WIDTH", &(2 * lanes))];
+        fixed::source(self.runtime, &format!("{name}({})", self.dtype), &defines, &[BUTTERFLIES, kernel])
+    }
+
+    fn job(self, pass: &Pass<'_>, abreast: usize) -> Result<Job> {
+        let Ok(lines) = i32::try_from(pass.lines.iter().product::<usize>()) else {
+            bail!(
+                Unsupported,
+                "fft",
+                "one launch takes fewer than 2^31 lines; transform a part of the batch at a time"
+            );
+        };
+        let side = |(array, middle): (Array<'_>, isize)| Side {
+            offsets: array.offsets.map(|offset| offset as i64),
+            strides: [array.strides[0], middle, array.strides[2]].map(|stride| stride as i64),
+            step: array.strides[1] as i64,
+            counts: array.counts.map(|count| count as u32),
+        };
+        Ok(Job {
+            from: side(pass.from),
+            to: side(pass.to),
+            radices: 0,
+            scale: Scalar::from(pass.scale).to_word(self.dtype),
+            sizes: [lines as usize, pass.lines[1], pass.lines[2], pass.length].map(|size| size as u32),
+            extras: [pass.before, pass.after].map(|extra| extra.code_and_table().0),
+            abreast: abreast as u32,
+            is_one_buffer: std::ptr::eq(pass.from.0.buffers[0], pass.from.0.buffers[1]).into(),
+        })
+    }
+
+    pub fn transform(self, pass: &Pass<'_>) -> Result<()> {
+        let (Kernels { runtime, dtype }, gpu, length) = (self, fixed::is_gpu(self.runtime), pass.length);
+        let program = runtime
+            .program(&("fft", dtype), || self.source("fft", self.lanes(), if gpu { SHARED_TILE } else { LANES }))?;
+        let (kernel, lines) = (program.kernel("fft")?, pass.lines.iter().product::<usize>());
+        let (abreast, group_size, tile_bytes) = if gpu {
+            let is_strided = [pass.from, pass.to].iter().any(|(array, _)| array.strides[1].abs() > 2);
+            let wanted = (GPU_POINTS / length).max(if is_strided { GPU_ABREAST } else { 1 });
+            let abreast = 1 << wanted.min(self.capacity() / length).ilog2();
+            (abreast, fused::group_size(kernel), (abreast * length).next_multiple_of(16) * 2 * dtype.size())
+        } else {
+            // Two bundles use the whole of each cache line, even where that holds the same point of many lines.
+            let least = if pass.lines[1] * pass.lines[2] > 1 { 2 } else { 1 };
+            ((CPU_STRETCH / length / self.lanes()).max(least) * self.lanes(), 1, (length + 1) * 2 * CPU_VECTOR)
+        };
+        let radices = radices(length).expect("a pass has small factors");
+        let radices = radices.iter().rev().fold(0, |packed, &radix| packed << 4 | radix as u64);
+        let job = Job { radices, ..self.job(pass, abreast)? };
+
+        let (roots, places) =
+            (Table::Stages(length).on(runtime, dtype)?, Table::Places(length).on(runtime, DType::U32)?);
+        let table = |extra: Extra| extra.code_and_table().1.map_or(Ok(roots.clone()), |table| table.on(runtime, dtype));
+        let (before, after, [re, im]) = (table(pass.before)?, table(pass.after)?, pass.from.0.buffers);
+        let buffers = [re, im, pass.to.0.buffers[0], &roots, &places, &before, &after].map(Arg::Buffer);
+        let args = Vec::from_iter([Arg::value(&job)].into_iter().chain(buffers).chain([Arg::Local(tile_bytes)]));
+        let points = (lines * length) as u64;
+        let cost = Cost::new(4 * points * dtype.size() as u64, 5 * points * u64::from(length.ilog2()));
+        runtime.launch(kernel, &args, Grid { groups: lines.div_ceil(abreast), group_size }, cost.computed_in(dtype))
+    }
+
+    /// Does only the fold of a pass, whose lines are then single results.
+    pub fn fold(self, pass: &Pass<'_>) -> Result<()> {
+        let Kernels { runtime, dtype } = self;
+        let program = runtime.program(&("fold", dtype), || self.source("fft_fold", 1, FOLD))?;
+        let (kernel, results) = (program.kernel("fold_halves")?, pass.lines.iter().product::<usize>());
+        let (each, group_size) = if fixed::is_gpu(runtime) { (1, fused::group_size(kernel)) } else { (CPU_STRETCH, 1) };
+        let (job, roots) = (self.job(pass, each)?, Table::Folds(pass.length).on(runtime, dtype)?);
+        let [re, im] = pass.from.0.buffers.map(Arg::Buffer);
+        let args = [Arg::value(&job), re, im, Arg::Buffer(pass.to.0.buffers[0]), Arg::Buffer(&roots)];
+        let grid = Grid { groups: results.div_ceil(each * group_size), group_size };
+        runtime.launch(kernel, &args, grid, fixed::moving(4 * results * dtype.size()))
+    }
+}
