@@ -8,7 +8,7 @@ use crate::layout::broadcast_shapes;
 use crate::{DType, keep};
 
 /// A matrix product pays from so many coordinates, and so many points on each side.
-const LEAST_COORDINATES: usize = 16;
+const LEAST_COORDINATES: usize = 9;
 const LEAST_POINTS: usize = 32;
 
 impl Tensor {
@@ -99,30 +99,35 @@ fn slopes(differences: Tensor, distances: &Tensor, p: f64) -> Result<Tensor> {
 fn by_product(x: &Tensor, y: &Tensor, share: f64) -> Result<Option<Tensor>> {
     let centre = y.detach().mean(keep(-2))?;
     let (left, right) = (x.try_sub(&centre)?, y.try_sub(&centre)?);
-    let lengths = [left.square().sum(keep(-1))?, right.square().sum(keep(-1))?.turned()];
-    let squares = lengths[0].addmm(&left, &right.turned(), 1.0, -2.0)?.try_add(&lengths[1])?;
-    // Below this, products may have underflowed.
-    let tiny = if x.dtype() == DType::F64 { 1e-280 } else { 1e-28 };
-    let least = lengths[0].try_add(&lengths[1])?.try_mul(share)?.try_add(tiny)?;
-    let is_close = squares.gt(least)?.try_bitand(squares.isfinite())?.try_not()?;
-    is_close.eval()?;
-
-    let (&[ref batch @ .., n, m], d) = (squares.shape(), x.size(-1)?) else { unreachable!("they are matrices") };
-    let close = is_close.sum(..)?.item::<i64>()? as usize;
-    if close == 0 {
-        return Ok(Some(squares.sqrt()));
+    let mut distances = far_distances(&left, &right, share)?;
+    distances.eval()?;
+    let (shape, d) = (distances.shape().to_vec(), x.size(-1)?);
+    let (batch, &[n, m]) = shape.split_last_chunk().expect("they are matrices");
+    let places = distances.lt(0)?.flatten().nonzero()?.flatten();
+    if places.numel() == 0 {
+        return Ok(Some(distances));
     }
-    if close * d > squares.numel() + left.numel() + right.numel() {
+    if places.numel() * d > distances.numel() + left.numel() + right.numel() {
         return Ok(None);
     }
-    let places = is_close.flatten().nonzero()?.flatten();
     let pick = |points: &Tensor, count: usize, rows: Tensor| {
         let all = points.broadcast(&[batch, &[count, d]].concat());
         all.reshaped(&[all.numel() / d, d]).index_select(0, &rows)
     };
     let columns = places.floor_divide(n * m)?.try_mul(m)?.try_add(places.remainder(m)?)?;
     let exact = pick(x, n, places.floor_divide(m)?)?.try_sub(pick(y, m, columns)?)?.norm(-1, 2.0)?;
-    let mut distances = squares.masked_fill(&is_close, 1)?.sqrt().flatten();
+    distances = distances.flatten();
     distances.index_copy_(0, &places, exact)?;
-    Ok(Some(distances.reshaped(squares.shape())))
+    Ok(Some(distances.reshaped(&shape)))
+}
+
+/// Pending, with -1 for each pair that is too close, or whose square is out of range.
+fn far_distances(x: &Tensor, y: &Tensor, share: f64) -> Result<Tensor> {
+    let lengths = x.square().sum(keep(-1))?.try_add(y.square().sum(keep(-1))?.turned())?;
+    let products = if y.ndim() == 2 { x.linear(y, None)? } else { x.matmul(&y.turned())? };
+    let squares = lengths.try_sub(products.try_mul(2)?)?;
+    // Below this, products may have underflowed.
+    let tiny = if x.dtype() == DType::F64 { 1e-280 } else { 1e-28 };
+    let is_far = squares.gt(lengths.try_mul(share)?.try_add(tiny)?)?.try_bitand(squares.lt(f64::INFINITY)?)?;
+    is_far.where_cond(is_far.where_cond(squares, 1)?.sqrt(), -1)
 }
