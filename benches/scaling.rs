@@ -1,4 +1,4 @@
-//! How time grows from 2^20 to 2^24 elements for scans, sorts and indexing, on `Device::best()`.
+//! How time grows from 2^20 to 2^24 elements for scans, sorts, indexing and transforms, on `Device::best()`.
 //!
 //! Times are for each element, so work that grows in step with its input shows the same figure at every size.
 //!
@@ -31,11 +31,24 @@ impl Inputs {
         let mut sums = Tensor::zeros([bins], DType::F32, self.values.device())?;
         sums.index_add_(0, index, &self.values).map(|()| sums)
     }
+
+    /// Transforms the values in lines of this length, or in one line if they are fewer.
+    fn spectra(&self, length: usize) -> Result<Tensor> {
+        let length = length.min(self.values.numel());
+        let whole_lines = self.values.narrow(0, 0, self.values.numel() / length * length)?;
+        let spectra = whole_lines.reshape([cltensor::INFER, length])?.rfft(1)?;
+        cltensor::eval([&spectra.re, &spectra.im]).map(|()| spectra.re)
+    }
+}
+
+fn largest_prime_up_to(limit: usize) -> usize {
+    let is_prime = |&number: &usize| (2..=number.isqrt()).all(|factor| number % factor != 0);
+    (2..=limit).rev().find(is_prime).expect("the limit is at least 2")
 }
 
 type Job = (&'static str, fn(&Inputs) -> Result<Tensor>);
 
-const JOBS: [Job; 7] = [
+const JOBS: [Job; 13] = [
     ("cumsum", |inputs| inputs.values.cumsum(0)),
     ("sort", |inputs| Ok(inputs.values.sort(0, Order::Ascending)?.1)),
     ("sort rows of 64", |inputs| Ok(inputs.values.reshape([cltensor::INFER, 64])?.sort(1, Order::Ascending)?.1)),
@@ -43,6 +56,12 @@ const JOBS: [Job; 7] = [
     ("gather", |inputs| inputs.values.gather(0, &inputs.anywhere)),
     ("index_add_ into 10 bins", |inputs| inputs.add_into(10, &inputs.ten_bins)),
     ("index_add_ into as many bins", |inputs| inputs.add_into(inputs.values.numel(), &inputs.anywhere)),
+    ("rfft of one line", |inputs| inputs.spectra(inputs.values.numel())),
+    ("rfft of one line of prime length", |inputs| inputs.spectra(largest_prime_up_to(inputs.values.numel()))),
+    ("rfft of lines of 64", |inputs| inputs.spectra(64)),
+    ("rfft of lines of 61", |inputs| inputs.spectra(61)),
+    ("rfft of lines of 4096", |inputs| inputs.spectra(4096)),
+    ("rfft of lines of 4093", |inputs| inputs.spectra(4093)),
 ];
 
 fn main() -> Outcome<()> {

@@ -1,9 +1,10 @@
 //! Runs cltensor and the peers that are present on one device, checks every result, and prints a Markdown table.
 //!
 //! `cargo bench --bench compare -- [--sweep] [--rounds=N] [--small] [--skip=PART OF A NAME]... [PART OF A NAME]...`.
-//! `CLTENSOR_DEVICE` picks the device, and `PYTHON` the interpreter that has NumPy or PyTorch. In each round all take a
+//! `CLTENSOR_DEVICE` picks the device, and `PYTHON` the interpreter that has NumPy, SciPy or PyTorch. In each round all take a
 //! turn, which evens out a noisy machine.
 
+mod numerics;
 mod python;
 mod resnets;
 mod training;
@@ -112,6 +113,7 @@ impl Comparison {
 fn run_peers(peers: &mut [Peer], workload: &Workload, host: &[Tensor]) -> Vec<(&'static str, Outcome<(f64, Tensor)>)> {
     let wanted = |peer: &&mut Peer| match peer.name {
         "torch.compile" => workload.targets.iter().any(|target| target.0 == peer.name),
+        "SciPy" => workload.python.starts_with("fft."),
         name => name != "NumPy" || !workload.python.starts_with("F."),
     };
     let run = |peer: &mut Peer| {
@@ -133,9 +135,9 @@ fn main() -> Outcome<()> {
     let options = Options::parse(&["--sweep"])?;
     let (sweep, small) = (!options.flags.is_empty(), options.small);
     let device = Device::best()?;
-    let names = if is_gpu(&device) { ["PyTorch", "torch.compile"] } else { ["NumPy", "PyTorch"] };
+    let names: &[_] = if is_gpu(&device) { &["PyTorch", "torch.compile"] } else { &["NumPy", "PyTorch", "SciPy"] };
     let peers: Vec<Peer> =
-        names.into_iter().filter_map(|name| Peer::start(name, include_str!("peer.py"), is_gpu(&device))).collect();
+        names.iter().filter_map(|name| Peer::start(name, include_str!("peer.py"), is_gpu(&device))).collect();
     let copy_bandwidth = copy_bandwidth(&device, small)?;
     println!("{}. A copy moves {:.1} GB/s.", workloads::describe(&device), copy_bandwidth / 1e9);
     let mut comparison = Comparison { copy_bandwidth, clblast: ClBlast::load(), peers, rounds: options.rounds, device };
@@ -157,6 +159,7 @@ fn main() -> Outcome<()> {
         table.row(&upload, comparison.upload_row(&upload, mebibytes << 20));
     }
     if !sweep {
+        numerics::rows(&mut comparison, &options, &mut table);
         resnets::rows(&comparison.device, &options, &mut table);
         training::rows(&comparison.device, &options, &mut table);
     }

@@ -1,11 +1,13 @@
-"""Times NumPy or PyTorch for the comparison, which starts this with the peer's name and "gpu" or "cpu".
+"""Times NumPy, SciPy or PyTorch for the comparison, which starts this with the peer's name and "gpu" or "cpu".
 
 It first prints the peer's version. Then, for each line of JSON that it reads, it prints the seconds per call and leaves
 the result, as float64, in the file that the request names. The method is that of gpuinfo's `median_time`.
 """
 
+import contextlib
 import importlib
 import json
+import os
 import statistics
 import sys
 import time
@@ -15,9 +17,10 @@ from typing import Any
 import numpy as np
 
 PEER, ON_GPU = sys.argv[1], sys.argv[2] == "gpu"
-IS_NUMPY = PEER == "NumPy"
+IS_NUMPY = PEER in ("NumPy", "SciPy")
 library: Any = np if IS_NUMPY else importlib.import_module("torch")
 F: Any = None if IS_NUMPY else library.nn.functional
+fft: Any = importlib.import_module("scipy.fft") if PEER == "SciPy" else library.fft
 DTYPES = {"f16": "float16", "bf16": "bfloat16", "f32": "float32", "f64": "float64"}
 
 
@@ -54,6 +57,10 @@ def load(path: str, shape: list[int], dtype: str, on_gpu: bool) -> Any:
     return array if IS_NUMPY else array.cuda() if on_gpu else array.clone()
 
 
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def time_calls(call: Callable[[], Any], calls: int) -> float:
     started = time.perf_counter()
     for _ in range(calls):
@@ -73,11 +80,16 @@ def median_time(call: Callable[[], Any]) -> float:
 def answer(request: dict[str, Any]) -> float:
     on_gpu = ON_GPU and not request["python"].startswith("upload")
     inputs = [load(path, shape, request["dtype"], on_gpu) for path, shape in request["inputs"]]
+    if request["python"].startswith("fft.") and len(inputs) == 2:
+        inputs = [inputs[0] + 1j * inputs[1]]
     function = eval(f"lambda {', '.join('xyz'[: len(inputs)])}: {request['python']}")
     if PEER == "torch.compile":
         function = library.compile(function)
-    seconds = median_time(lambda: function(*inputs))
+    with fft.set_workers(cores()) if PEER == "SciPy" else contextlib.nullcontext():
+        seconds = median_time(lambda: function(*inputs))
     result = function(*inputs)
+    if "complex" in str(result.dtype):
+        result = library.stack([result.real, result.imag])
     np.asarray(result if IS_NUMPY else result.double().cpu(), np.float64).tofile(request["output"])
     return seconds
 
@@ -85,7 +97,8 @@ def answer(request: dict[str, Any]) -> float:
 def main() -> None:
     if ON_GPU:
         library.backends.cuda.matmul.allow_tf32 = library.backends.cudnn.allow_tf32 = False
-    print(library.__version__ + (f" on {library.cuda.get_device_name()}" if ON_GPU else ""), flush=True)
+    version = importlib.import_module("scipy").__version__ if PEER == "SciPy" else library.__version__
+    print(version + (f" on {library.cuda.get_device_name()}" if ON_GPU else ""), flush=True)
     for line in sys.stdin:
         try:
             print(answer(json.loads(line)), flush=True)
