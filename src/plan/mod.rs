@@ -4,6 +4,7 @@ mod attention;
 mod fourier;
 mod fused;
 mod indexed;
+mod linalg;
 mod quantized;
 mod reduce;
 mod rows;
@@ -14,6 +15,7 @@ pub(crate) use attention::{Attend, Band};
 pub(crate) use fourier::{Direction, Fourier};
 pub(crate) use fused::{Action, Expression, Fused, Input, Map, Step, Wrap};
 pub(crate) use indexed::{Accumulate, Compact, Indexed, Sharing};
+pub(crate) use linalg::{Factor, Stage};
 pub(crate) use quantized::{Expand, Packed, Project, Rows};
 pub(crate) use reduce::{Reduce, Reduction, SquaringRange};
 pub(crate) use rows::{Keys, Normalization, Normalize, Scan, Sort};
@@ -38,6 +40,7 @@ pub(crate) enum Plan<'a> {
     Scan(Scan<'a>),
     Sort(Sort<'a>),
     Fourier(Fourier<'a>),
+    Factor(Factor<'a>),
     MaxPool(MaxPool<'a>),
     Unpool(Unpool<'a>),
     Expand(Expand<'a>),

@@ -14,6 +14,7 @@ mod gather;
 mod handle;
 mod images;
 mod join;
+pub(crate) mod linalg;
 mod linear;
 mod matmul;
 mod max_pool;

@@ -123,6 +123,25 @@ impl Tensor {
         }
     }
 
+    /// Notes that several results were made from this tensor. Given a result's number and its gradient, `rule` gives that
+    /// one's share of this tensor's gradient. It has all the results, tracked.
+    pub(crate) fn gave<const N: usize>(
+        &self,
+        mut results: [Tensor; N],
+        rule: fn(usize, Tensor, &[Tensor; N]) -> Result<Tensor>,
+    ) -> [Tensor; N] {
+        for result in results.iter_mut().filter(|result| self.is_tracked() && result.can_be_tracked()) {
+            result.track = Track::after(&[&self.track]);
+        }
+        for (number, result) in results.iter().enumerate().filter(|(_, result)| result.is_tracked()) {
+            let saved = results.clone();
+            result.track.set_rule(Arc::new(move |gradient, inputs: &mut Inputs<'_>| {
+                inputs.add(0, || rule(number, gradient, &saved))
+            }));
+        }
+        results
+    }
+
     /// For a result whose rule is missing: a gradient that reaches it is an error, and is never dropped in silence.
     pub(crate) fn without_rule(self, inputs: &[&Track], op: &'static str, detail: &'static str) -> Tensor {
         self.detach().recorded(inputs, |_| move |_, _| bail!(Unsupported, op, "{detail}"))

@@ -41,6 +41,7 @@ const GROUPS: &[Group] = &[
     ("softmax and norms", rows::softmax_and_norms),
     ("scans and sorts", rows::scans_and_sorts),
     ("Fourier transforms", numerics::transforms),
+    ("solvers", numerics::solvers),
     ("indexing", indexing::all),
     ("cut launches", pieces::all),
 ];

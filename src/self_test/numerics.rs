@@ -1,7 +1,7 @@
 //! Fourier transforms and solvers, with each kernel that they have.
 
 use super::checker::{Checker, Tolerance, sample};
-use crate::{Complex, DType};
+use crate::{Complex, DType, Device, Tensor};
 
 pub(super) fn transforms(checker: &mut Checker) {
     // Every radix, a convolution, and on real hardware several passes.
@@ -18,4 +18,32 @@ pub(super) fn transforms(checker: &mut Checker) {
             });
         }
     }
+}
+
+/// The solvers are built from one template for f32 and f64, and each of their many programs costs a build.
+pub(super) fn solvers(checker: &mut Checker) {
+    let (n, dtype) = (checker.size(70, 5), DType::F32);
+    // Its singular values lie between about 1 and 3, and it has to be pivoted.
+    let matrices = |device: &Device| {
+        let noise = sample(&[2, n, n], dtype, 3, &Device::cpu())? * (0.5 / (n as f64).sqrt());
+        (noise + Tensor::eye(n, dtype, &Device::cpu())?.flip(0)? * 2).to_device(device)
+    };
+    let named = |name: &str, result: Tensor| (name.into(), Tolerance::Beside(4.0), result);
+    checker.compare("", |device| {
+        let (a, host) = (matrices(device)?, matrices(&Device::cpu())?);
+        let (positive, b) = (host.matmul(&host.t())?.to_device(device)?, sample(&[n, 19], dtype, 4, device)?);
+        let ((q, r), (values, vectors), (u, s, vh)) = (a.qr()?, positive.eigh()?, a.svd()?);
+        // Signs are arbitrary, so the vectors are multiplied out again, on the host.
+        let on_host = |x: &Tensor| x.to_device(&Device::cpu());
+        let joined = |u, s, vh| (on_host(u)? * on_host(s)?.unsqueeze(-2)?).matmul(&on_host(vh)?);
+        Ok(vec![
+            named("cholesky", positive.cholesky()?),
+            named("solve", a.solve(&b)?),
+            named("qr", on_host(&q)?.matmul(&on_host(&r)?)?),
+            named("eigenvalues", values.clone()),
+            named("eigenvectors", joined(&vectors, &values, &vectors.t())?),
+            named("singular values", s.clone()),
+            named("singular vectors", joined(&u, &s, &vh)?),
+        ])
+    });
 }

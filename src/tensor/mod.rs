@@ -18,6 +18,7 @@ mod functions;
 mod images;
 mod index;
 mod interpolate;
+mod linalg;
 mod linear;
 mod losses;
 mod masked;
@@ -41,6 +42,7 @@ mod weight;
 mod write;
 
 pub use complex::Complex;
+pub use linalg::LuFactors;
 pub use random::Rng;
 pub(crate) use weight::Matrix;
 pub use weight::Weight;

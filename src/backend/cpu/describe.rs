@@ -24,6 +24,7 @@ pub(super) fn describe(plan: &Plan<'_>) -> Work {
         Plan::Scan(plan) => (plan.name().into(), 2 * plan.input.bytes(), 0),
         Plan::Sort(plan) => (plan.input.name("sort"), plan.input.bytes_read(), 0),
         Plan::Fourier(plan) => ("fft".into(), plan.bytes(), 0),
+        Plan::Factor(plan) => (format!("{}({})", plan.name(), plan.operands[0].dtype), plan.bytes(), 0),
         Plan::MaxPool(plan) => ("max_pool".into(), plan.input.bytes(), 0),
         Plan::Unpool(plan) => ("unpool".into(), plan.window.pixels() * plan.window.channels * plan.dtype.size(), 0),
         Plan::Expand(plan) => (format!("expand({})", plan.part.format), plan.bytes(), 0),

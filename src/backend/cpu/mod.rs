@@ -10,6 +10,7 @@ mod gemm;
 mod indexed;
 mod interpreter;
 mod lanes;
+mod linalg;
 mod map;
 mod max_pool;
 mod memory;
@@ -97,6 +98,7 @@ impl Backend for Cpu {
             Plan::Scan(plan) => scan::run(plan)?,
             Plan::Sort(plan) => sort::run(plan)?,
             Plan::Fourier(plan) => fourier::run(plan)?,
+            Plan::Factor(plan) => linalg::run(plan)?,
             Plan::MaxPool(plan) => max_pool::run(plan),
             Plan::Unpool(plan) => max_pool::run_back(plan)?,
             Plan::Expand(plan) => quantized::expand(plan),

@@ -7,6 +7,7 @@ mod fourier;
 mod fused;
 pub(crate) mod gemm;
 mod indexed;
+mod linalg;
 mod map;
 mod max_pool;
 mod normalize;
@@ -38,6 +39,7 @@ pub(super) fn run(runtime: &Runtime, plan: &Plan<'_>) -> Result<()> {
         Plan::Scan(plan) => scan::run(runtime, plan),
         Plan::Sort(plan) => sort::run(runtime, plan),
         Plan::Fourier(plan) => fourier::run(runtime, plan),
+        Plan::Factor(plan) => linalg::run(runtime, plan),
         Plan::MaxPool(plan) => max_pool::run(runtime, plan),
         Plan::Unpool(plan) => max_pool::run_back(runtime, plan),
         Plan::Expand(plan) => quantized::expand(runtime, plan),

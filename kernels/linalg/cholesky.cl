@@ -1,0 +1,15 @@
+// Cholesky's factorisation of a small block, a column at a time. It follows team.cl. A team has a matrix.
+
+kernel void cholesky(const Job job, OPERANDS) {
+    global REAL* a = MATRIX(first, 0, GROUP_ID);
+    const long pitch = job.places[0].column;
+    for (uint k = 0; k < job.columns; k++) {
+        global REAL* column = a + k * pitch + k;
+        subtract_columns(column, a + k, pitch, a + k, pitch, k, job.rows - k);
+        SYNC;
+        const REAL root = column[0] > 0 ? sqrt(column[0]) : (REAL)NAN;
+        divide(column + 1, root, job.rows - k - 1);
+        SYNC;
+        if (ITEM == 0) column[0] = root;
+    }
+}

@@ -1,0 +1,38 @@
+// LU with partial pivoting of a narrow panel, in Crout's order. It follows team.cl. A team has a matrix.
+
+// The place of the first largest element, or 0 if there is a NaN.
+INLINE uint find_pivot(Team team, const global REAL* column, uint count) {
+    const REAL largest = largest_size(team, column, count);
+    uint place = ITEM;
+    while (place < count && fabs(column[place]) < largest) place += ITEMS;
+    // The places are exact as floats, since the host limits the rows.
+    return count - (uint)team_largest(team, place < count ? (REAL)(count - place) : 0);
+}
+
+kernel void eliminate(const Job job, OPERANDS) {
+    DECLARE_TEAM;
+    global REAL *a = MATRIX(first, 0, GROUP_ID), *pivots = MATRIX(second, 1, GROUP_ID);
+    const long pitch = job.places[0].column;
+    for (uint k = 0; k < job.columns; k++) {
+        global REAL* column = a + k * pitch + k;
+        subtract_columns(column, a + k, pitch, column - k, 1, k, job.rows - k);
+        const uint distance = find_pivot(team, column, job.rows - k);
+        if (ITEM == 0) pivots[k] = distance;
+        for (uint other = ITEM; other < job.columns; other += ITEMS) {
+            global REAL* element = a + other * pitch + k;
+            const REAL lower = element[distance];
+            element[distance] = element[0];
+            element[0] = lower;
+        }
+        SYNC;
+        // Under a pivot of zero there are only zeros.
+        if (column[0] != 0) divide(column + 1, column[0], job.rows - k - 1);
+        for (uint other = k + 1 + ITEM; other < job.columns; other += ITEMS) {
+            global REAL* later = a + other * pitch;
+            REAL rest = later[k];
+            for (uint j = 0; j < k; j++) rest -= a[j * pitch + k] * later[j];
+            later[k] = rest;
+        }
+        SYNC;
+    }
+}

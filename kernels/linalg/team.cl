@@ -1,0 +1,163 @@
+// What the steps of factorisations share. src/plan/linalg.rs says what each step does.
+//
+// REAL       float or double.
+// GPU_SHAPE  1: a team is a work-group, whose size is a power of two, and its items take a column's elements in turn.
+//            0: a team is one item, which takes them WIDTH at a time.
+// MAX_GROUP  The largest team.
+//
+// A team works in global memory, on contiguous columns. Two sweeps over the same stretch give each item the same
+// elements. Anything else that one item writes and another reads needs a SYNC between, or one of the team's totals.
+
+#define TYPED(name) PASTE(name##_, REAL)
+#define EPSILON_float FLT_EPSILON
+#define EPSILON_double DBL_EPSILON
+#define TINY_float FLT_MIN
+#define TINY_double DBL_MIN
+
+typedef struct { long offset, batch, row, column; } Place;
+
+typedef struct {
+    Place places[4];
+    uint batches, rows, columns;
+    // The teams or the work-items that share a matrix.
+    uint shares;
+    // Each kernel explains these.
+    uint flags, first, last, room;
+} Job;
+
+#define OPERANDS global REAL* first, global REAL* second, global REAL* third, global REAL* fourth, global REAL* scratch
+#define MATRIX(buffer, operand, number) (buffer + (job.places[operand].offset + (number) * job.places[operand].batch))
+
+// The larger, or NaN.
+#define LARGER(x, y) ((x) > (y) || (x) != (x) ? (x) : (y))
+#define ADD(x, y) ((x) + (y))
+
+// SWEEP(count, STEP) runs STEP(kind) for the element or the vector at `i`. A total has a variable of each kind.
+#define GET(kind, pointer) GET_##kind(pointer)
+#define PUT(kind, pointer, value) PUT_##kind(pointer, value)
+#define GET_one(pointer) (pointer)[i]
+#define PUT_one(pointer, value) (pointer)[i] = (value)
+typedef REAL Kind_one;
+
+#if GPU_SHAPE
+#define ITEM ((uint)get_local_id(0))
+#define ITEMS ((uint)get_local_size(0))
+#define SYNC barrier(CLK_GLOBAL_MEM_FENCE | CLK_LOCAL_MEM_FENCE)
+#define SWEEP(count, STEP) for (uint i = ITEM; i < (count); i += ITEMS) { STEP(one); }
+#define TOTAL(name) REAL name##_one = 0
+
+typedef struct { REAL parts[MAX_GROUP], sixteenths[16]; } Shared;
+#define DECLARE_TEAM local Shared shared; local Shared* team = &shared
+typedef local Shared* Team;
+
+#define DEFINE_JOIN(name, JOIN)                                                                             \
+    INLINE REAL name(Team team, REAL value) {                                                               \
+        team->parts[ITEM] = value;                                                                          \
+        SYNC;                                                                                               \
+        if (ITEM < 16) {                                                                                    \
+            for (uint other = ITEM + 16; other < ITEMS; other += 16) value = JOIN(value, team->parts[other]); \
+            team->sixteenths[ITEM] = value;                                                                 \
+        }                                                                                                   \
+        SYNC;                                                                                               \
+        value = team->sixteenths[0];                                                                        \
+        for (uint other = 1; other < min(ITEMS, 16u); other++) value = JOIN(value, team->sixteenths[other]); \
+        return value;                                                                                       \
+    }
+#define TEAM_TOTAL(join, name) join(team, name##_one)
+#else
+#define ITEM 0u
+#define ITEMS 1u
+#define SYNC ((void)0)
+typedef VECTOR(REAL, WIDTH) Kind_many;
+#define GET_many(pointer) VLOAD(WIDTH, (pointer) + i)
+#define PUT_many(pointer, value) VSTORE(WIDTH, value, (pointer) + i)
+#define SWEEP(count, STEP)                                        \
+    {                                                             \
+        size_t i = 0;                                             \
+        for (; i + WIDTH <= (count); i += WIDTH) { STEP(many); }  \
+        ROLLED for (; i < (count); i++) { STEP(one); }            \
+    }
+#define ROLLED _Pragma("nounroll")
+#define TOTAL(name) REAL name##_one = 0; Kind_many name##_many = 0
+
+#define DECLARE_TEAM const Team team = 0
+typedef int Team;
+
+#define DEFINE_JOIN(name, JOIN)                                                             \
+    INLINE REAL name(Team team, REAL value) { return value; }                               \
+    INLINE REAL name##_with_lanes(REAL value, Kind_many lanes) {                            \
+        const VECTOR(REAL, 8) eight = EIGHT_OF(JOIN, lanes);                                \
+        const VECTOR(REAL, 4) four = JOIN(eight.lo, eight.hi);                              \
+        const REAL even = JOIN(four.x, four.z), odd = JOIN(four.y, four.w), all = JOIN(even, odd); \
+        return JOIN(value, all);                                                            \
+    }
+#if WIDTH == 16
+#define EIGHT_OF(JOIN, lanes) JOIN(lanes.lo, lanes.hi)
+#else
+#define EIGHT_OF(JOIN, lanes) lanes
+#endif
+#define TEAM_TOTAL(join, name) join##_with_lanes(name##_one, name##_many)
+#endif
+
+DEFINE_JOIN(team_sum, ADD)
+DEFINE_JOIN(team_largest, LARGER)
+
+INLINE REAL inner_product(Team team, const global REAL* x, const global REAL* y, uint count) {
+    TOTAL(sum);
+#define PRODUCT(kind) sum_##kind += GET(kind, x) * GET(kind, y)
+    SWEEP(count, PRODUCT)
+    return TEAM_TOTAL(team_sum, sum);
+}
+
+INLINE REAL largest_size(Team team, const global REAL* x, uint count) {
+    TOTAL(largest);
+#define SIZE(kind) const Kind_##kind size = fabs(GET(kind, x)); largest_##kind = LARGER(size, largest_##kind)
+    SWEEP(count, SIZE)
+    return TEAM_TOTAL(team_largest, largest);
+}
+
+INLINE void clear(global REAL* x, uint count) {
+#define CLEAR(kind) PUT(kind, x, (Kind_##kind)0)
+    SWEEP(count, CLEAR)
+}
+
+INLINE void divide(global REAL* x, REAL divisor, uint count) {
+#define DIVIDE(kind) PUT(kind, x, GET(kind, x) / divisor)
+    SWEEP(count, DIVIDE)
+}
+
+INLINE void subtract_multiple(global REAL* y, const global REAL* x, REAL factor, uint count) {
+#define SUBTRACT(kind) PUT(kind, y, GET(kind, y) - GET(kind, x) * factor)
+    SWEEP(count, SUBTRACT)
+}
+
+// Takes from `y` the `columns` of `a`, each times an element of `factors`, which lie `step` apart.
+INLINE void subtract_columns(global REAL* y, const global REAL* a, long pitch, const global REAL* factors, long step,
+                             uint columns, uint count) {
+    for (; columns >= 4; columns -= 4, a += 4 * pitch, factors += 4 * step) {
+        const REAL p = factors[0], q = factors[step], r = factors[2 * step], s = factors[3 * step];
+#define SUBTRACT_FOUR(kind) \
+    PUT(kind, y, GET(kind, y) - GET(kind, a) * p - GET(kind, a + pitch) * q - GET(kind, a + 2 * pitch) * r - GET(kind, a + 3 * pitch) * s)
+        SWEEP(count, SUBTRACT_FOUR)
+    }
+    for (; columns > 0; columns--, a += pitch, factors += step) subtract_multiple(y, a, *factors, count);
+}
+
+// Writes a `v` for which I - v v' clears all of `x` but its first element, and gives what that becomes. The signs are
+// LAPACK's, and `v` is zero if there is nothing to clear. `x` must be in sync, and afterwards `v` is.
+INLINE REAL make_reflector(Team team, const global REAL* x, global REAL* v, uint count) {
+    const REAL head = x[0], tail = largest_size(team, x + 1, count - 1);
+    const REAL unit = fmin(fmax(fmax(tail, fabs(head)), TYPED(TINY)), 1 / TYPED(TINY)), scale = 1 / unit;
+    TOTAL(sum);
+#define SQUARE(kind) const Kind_##kind scaled = GET(kind, x) * scale; sum_##kind += scaled * scaled
+    SWEEP(count, SQUARE)
+    const REAL norm = copysign(sqrt(TEAM_TOTAL(team_sum, sum)), head), peak = head * scale + norm;
+    const REAL factor = 1 / sqrt(norm * peak);
+    if (tail != 0) {
+#define NORMALIZE(kind) PUT(kind, v, GET(kind, x) * scale * factor)
+        SWEEP(count, NORMALIZE)
+        if (ITEM == 0) v[0] = peak * factor;
+    }
+    SYNC;
+    return tail == 0 ? head : -norm * unit;
+}

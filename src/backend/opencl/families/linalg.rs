@@ -1,0 +1,185 @@
+//! Launches the kernels of `kernels/linalg`.
+
+use std::fmt::Display;
+use std::sync::Arc;
+
+use bytemuck::{Pod, Zeroable};
+
+use super::{fixed, fused};
+use crate::Result;
+use crate::backend::Backend;
+use crate::backend::opencl::runtime::Program;
+use crate::backend::opencl::{Arg, Cost, Grid, Runtime};
+use crate::buffer::Buffer;
+use crate::error::bail;
+use crate::plan::{Factor, Stage};
+
+macro_rules! file {
+    ($name:literal) => {
+        include_str!(concat!("../../../../kernels/linalg/", $name, ".cl"))
+    };
+}
+
+/// The bytes of a CPU's vector.
+const VECTOR: usize = 64;
+/// A GPU's team for columns of up to twice this length, and its work-group where items work alone.
+const SMALL_GROUP: usize = 64;
+/// The most rotations in a round. They stay in a CPU's cache, and take a GPU some tens of milliseconds.
+const ROUND: usize = 1 << 15;
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct Job {
+    places: [[i64; 4]; 4],
+    batches: u32,
+    rows: u32,
+    columns: u32,
+    shares: u32,
+    flags: u32,
+    first: u32,
+    last: u32,
+    room: u32,
+}
+
+/// Who takes a share of a matrix.
+#[derive(Clone, Copy, PartialEq)]
+enum Taker {
+    Team,
+    Item,
+}
+
+struct Launcher<'a> {
+    runtime: &'a Runtime,
+    plan: &'a Factor<'a>,
+    program: Arc<Program>,
+    job: Job,
+    scratch: Option<Buffer>,
+}
+
+pub(super) fn run(runtime: &Runtime, plan: &Factor<'_>) -> Result<()> {
+    let (dtype, gpu, [batches, rows, columns]) = (plan.operands[0].dtype, fixed::is_gpu(runtime), plan.shape(0));
+    if batches.max(rows).max(columns) > i32::MAX as usize {
+        bail!(Unsupported, plan.name(), "takes fewer than 2^31 matrices, rows and columns; work on a part at a time");
+    }
+    let width = VECTOR / dtype.size();
+    let (text, abreast) = match plan.stage {
+        Stage::Cholesky => (file!("cholesky"), 1),
+        Stage::Substitute { .. } => (file!("substitute"), width),
+        Stage::Eliminate => (file!("eliminate"), 1),
+        Stage::Swap { .. } => (file!("swap_rows"), 8),
+        Stage::Reflect => (file!("reflect"), 1),
+        Stage::Tridiagonalize => (file!("tridiagonalize"), 1),
+        Stage::Bidiagonalize => (file!("bidiagonalize"), 1),
+        Stage::Diagonalize { .. } => (file!("diagonalize"), 4 * width),
+    };
+    let abreast = if gpu { 1 } else { abreast };
+    let program = runtime.program(&("linalg", plan.name(), dtype), || {
+        let defines: [(_, &dyn Display); 4] = [
+            ("REAL", &fixed::real_type(dtype)),
+            ("WIDTH", &width),
+            ("ABREAST", &abreast),
+            ("MOST_ROWS", &Factor::MOST_SUBSTITUTED),
+        ];
+        fixed::source(runtime, &format!("{}({dtype})", plan.name()), &defines, &[file!("team"), text])
+    })?;
+    let mut job = Job { batches: batches as u32, rows: rows as u32, columns: columns as u32, ..Job::zeroed() };
+    for (place, operand) in job.places.iter_mut().zip(plan.operands) {
+        let strides = &operand.layout.strides;
+        *place = [operand.layout.offset as isize, strides[0], strides[1], strides[2]].map(|number| number as i64);
+    }
+    let (launcher, name) = (Launcher { runtime, plan, program, job, scratch: None }, plan.name());
+    let (strips, elements) = (columns.div_ceil(abreast), rows * columns);
+    match plan.stage {
+        Stage::Cholesky | Stage::Eliminate | Stage::Reflect => {
+            launcher.launch(name, job, (1, Taker::Team), elements * columns)
+        }
+        Stage::Substitute { is_unit } => {
+            launcher.launch(name, Job { flags: is_unit.into(), ..job }, (strips, Taker::Item), elements * rows)
+        }
+        Stage::Swap { undoes } => {
+            let job = Job { flags: undoes.into(), last: plan.shape(1)[1] as u32, ..job };
+            launcher.launch(name, job, (strips, Taker::Item), job.last as usize * columns)
+        }
+        Stage::Tridiagonalize => launcher.reduce(2),
+        Stage::Bidiagonalize => launcher.reduce(4),
+        Stage::Diagonalize { is_symmetric } => launcher.diagonalize(is_symmetric, abreast),
+    }
+}
+
+impl Launcher<'_> {
+    /// `work` is about the multiplications for one matrix.
+    fn launch(&self, name: &str, job: Job, (shares, taker): (usize, Taker), work: usize) -> Result<()> {
+        let (kernel, operands, [batches, rows, _]) =
+            (self.program.kernel(name)?, self.plan.operands, self.plan.shape(0));
+        let group_size = match fixed::is_gpu(self.runtime) {
+            true if taker == Taker::Team && rows > 2 * SMALL_GROUP => fused::group_size(kernel),
+            true => fused::group_size(kernel).min(SMALL_GROUP),
+            false => 1,
+        };
+        let groups = if taker == Taker::Team { batches * shares } else { (batches * shares).div_ceil(group_size) };
+        let (job, buffer) =
+            (Job { shares: shares as u32, ..job }, |index: usize| operands[index % operands.len()].buffer);
+        let [first, second, third, fourth] = [0, 1, 2, 3].map(buffer).map(Arg::Buffer);
+        let args =
+            [Arg::value(&job), first, second, third, fourth, Arg::Buffer(self.scratch.as_ref().unwrap_or(buffer(0)))];
+        // Each multiplication reads memory, so it is far slower than one at the peak.
+        let work = (batches as u64).saturating_mul(work as u64);
+        let cost = Cost::new(self.plan.bytes() as u64, work.saturating_mul(2)).as_slow_as(work.saturating_mul(64));
+        self.runtime.launch(kernel, &args, Grid { groups, group_size }, cost.computed_in(operands[0].dtype))
+    }
+
+    fn with_scratch(self, reals_each: usize) -> Result<Self> {
+        let bytes = (reals_each * self.plan.operands[0].dtype.size()).saturating_mul(self.plan.shape(0)[0]);
+        Ok(Launcher { scratch: Some(self.runtime.allocate(bytes)?), ..self })
+    }
+
+    /// While what is left is worth sharing out, each phase of a step has a launch. One launch does the rest.
+    fn reduce(self, phases: usize) -> Result<()> {
+        let ([batches, rows, columns], name) = (self.plan.shape(0), self.plan.name());
+        let (gpu, cores) = (fixed::is_gpu(self.runtime), self.runtime.info().cores());
+        let (job, this) = (Job { room: (rows + columns) as u32, ..self.job }, self.with_scratch(rows + columns)?);
+        let alone = match (gpu, batches < cores) {
+            (true, true) => 16,
+            (true, false) => 128,
+            (false, true) => 768,
+            (false, false) => columns,
+        };
+        let shared = columns.saturating_sub(alone);
+        for (step, phase) in (0..shared).flat_map(|step| (0..phases).map(move |phase| (step, phase))) {
+            let shares = match phase {
+                0 | 2 => 1,
+                1 if gpu => columns - step - 1,
+                _ if gpu => (rows - step).div_ceil(SMALL_GROUP / 2),
+                _ => cores,
+            };
+            let job = Job { flags: 1 << phase, first: step as u32, last: step as u32 + 1, ..job };
+            this.launch(
+                name,
+                job,
+                (shares, Taker::Team),
+                (rows - step) * if phase % 2 == 1 { columns - step } else { 1 },
+            )?;
+        }
+        let job = Job { flags: (1 << phases) - 1, first: shared as u32, last: columns as u32, ..job };
+        this.launch(name, job, (1, Taker::Team), (rows - shared) * (columns - shared).pow(2))
+    }
+
+    fn diagonalize(self, is_symmetric: bool, abreast: usize) -> Result<()> {
+        let (plan, length, sides) = (self.plan, self.plan.shape(0)[1], self.plan.operands.len() - 1);
+        let room = (length * length).min(ROUND) + 2 * length;
+        let rounds = Factor::most_rotations(length).div_ceil(room - length);
+        let heights = (1..=sides).map(|side| plan.shape(side)[1]);
+        let (flags, columns) =
+            (sides as u32 | u32::from(is_symmetric) << 2, heights.clone().next().unwrap_or(0) as u32);
+        let job = Job { flags, columns, last: rounds as u32 - 1, room: room as u32, ..self.job };
+        let this = self.with_scratch(2 * (2 + sides * room))?;
+        let strips = heights.clone().map(|height| height.div_ceil(abreast)).sum();
+        for round in 0..rounds as u32 {
+            this.launch("diagonalize", Job { first: round, ..job }, (1, Taker::Item), 16 * room)?;
+            if sides > 0 {
+                this.launch("rotate_columns", job, (strips, Taker::Item), heights.clone().sum::<usize>() * room)?;
+            }
+        }
+        Ok(())
+    }
+}

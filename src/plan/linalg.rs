@@ -1,0 +1,66 @@
+//! The steps of factorisations that no matrix product does.
+
+use super::Strided;
+
+/// Each step lists its operands, and has the size of the first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Stage {
+    /// `[a]`: turns the lower half into its Cholesky factor. A pivot that is not positive becomes NaN.
+    Cholesky,
+    /// `[b, triangle]`: solves in place with the lower half, of at most [`Factor::MOST_SUBSTITUTED`] rows. Both may have
+    /// any strides.
+    Substitute { is_unit: bool },
+    /// `[a, pivots]`: LU with partial pivoting, in place, of a panel that is not wide. A pivot is the distance down to
+    /// the row that its own was swapped with.
+    Eliminate,
+    /// `[a, pivots]`: makes those swaps in a matrix of any strides, or undoes them.
+    Swap { undoes: bool },
+    /// `[a, reflectors]`: turns a panel that is not wide into the R of QR. A reflector `v` stands for `I - v v'`, starts on
+    /// the diagonal, and is written over zeros.
+    Reflect,
+    /// `[a, bands, reflectors]`: reduces a symmetric matrix to its diagonal and the next, which are the two columns of
+    /// `bands`. Its reflectors start below the diagonal. It spoils `a`.
+    Tridiagonalize,
+    /// `[a, bands, left, right]`: the same for a matrix that is not wide, to upper bidiagonal form. Only the reflectors on
+    /// the right start below the diagonal.
+    Bidiagonalize,
+    /// `[bands, left, right]`: finds the eigenvalues or the signed singular values of bands whose size is about 1, and
+    /// rotates the columns of those others that are given. If it does not converge, the first value is NaN.
+    Diagonalize { is_symmetric: bool },
+}
+
+/// Changes matrices `[batches, rows, columns]` of f32 or f64 that no tensor has seen yet. Their columns are contiguous.
+pub(crate) struct Factor<'a> {
+    pub stage: Stage,
+    pub operands: &'a [Strided<'a>],
+}
+
+impl Factor<'_> {
+    pub const MOST_SUBSTITUTED: usize = 64;
+
+    pub fn shape(&self, operand: usize) -> [usize; 3] {
+        std::array::from_fn(|axis| self.operands[operand].layout.shape[axis])
+    }
+
+    pub fn name(&self) -> &'static str {
+        match self.stage {
+            Stage::Cholesky => "cholesky",
+            Stage::Substitute { .. } => "substitute",
+            Stage::Eliminate => "eliminate",
+            Stage::Swap { .. } => "swap_rows",
+            Stage::Reflect => "reflect",
+            Stage::Tridiagonalize => "tridiagonalize",
+            Stage::Bidiagonalize => "bidiagonalize",
+            Stage::Diagonalize { .. } => "diagonalize",
+        }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.operands.iter().map(Strided::bytes).sum()
+    }
+
+    /// An iteration over bands of this length gives up after so many rotations. It needs about a sixth of them.
+    pub fn most_rotations(length: usize) -> usize {
+        8 * length * length + 16 * length
+    }
+}

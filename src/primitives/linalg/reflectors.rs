@@ -1,0 +1,87 @@
+//! Householder's reflectors, and the QR factorisation that is made of them.
+
+use super::sheet::{Sheet, half, run, stacked, unstacked};
+use super::triangular::substitute;
+use crate::Result;
+use crate::plan::Stage;
+use crate::primitives::matmul::product;
+use crate::primitives::{Tensor, join};
+
+/// The most columns that one kernel factors, and the most reflectors that are applied together.
+const LEAF: usize = 16;
+const BLOCK: usize = 64;
+/// A matrix with several times this many rows is cut into slabs, which are factored side by side.
+const SLAB: usize = 4096;
+
+/// Multiplies `c` by the product of the reflectors in the columns of `v`, or by its transpose.
+///
+/// That product is `I - V T V'`, and the inverse of T is the unit upper triangle of `V' V`.
+fn apply(v: &Sheet, c: &Sheet, is_transposed: bool) -> Result<()> {
+    if c.0.numel() == 0 {
+        return Ok(());
+    }
+    let weights = v.turned().times(c)?;
+    substitute(&v.turned().times(v)?, &weights, !is_transposed, true)?;
+    c.subtract_product(v, &weights)
+}
+
+/// The first columns of the product of reflectors, which start `offset` rows below the diagonal.
+pub(super) fn multiply_out(reflectors: &Sheet, offset: usize) -> Result<Sheet> {
+    let [rows, columns] = reflectors.sizes();
+    let (q, count) = (reflectors.identity(rows, columns)?, columns.saturating_sub(offset));
+    for start in (0..count).step_by(BLOCK).rev() {
+        let top = start + offset;
+        apply(&reflectors.block(top.., start..count.min(start + BLOCK)), &q.block(top.., top..), false)?;
+    }
+    Ok(q)
+}
+
+fn reflect_panel(a: &Sheet, v: &Sheet) -> Result<()> {
+    let [_, columns] = a.sizes();
+    if columns <= LEAF {
+        return run(Stage::Reflect, &[a, v]);
+    }
+    let cut = half(columns, LEAF);
+    reflect_panel(&a.block(.., ..cut), &v.block(.., ..cut))?;
+    apply(&v.block(.., ..cut), &a.block(.., cut..), true)?;
+    reflect_panel(&a.block(cut.., cut..), &v.block(cut.., cut..))
+}
+
+/// The reduced factors. Q is worked out only if it is wanted.
+pub(crate) fn qr(a: &Tensor, wants_q: bool) -> Result<(Option<Tensor>, Tensor)> {
+    let (q, r) = of_stack(&stacked(a), wants_q)?;
+    Ok((q.map(|q| unstacked(&q, a)), unstacked(&r, a)))
+}
+
+fn of_stack(a: &Tensor, wants_q: bool) -> Result<(Option<Tensor>, Tensor)> {
+    let &[batches, rows, columns] = a.shape() else { unreachable!("the matrices are stacked") };
+    let (slabs, count) = (rows / SLAB.max(8 * columns), rows.min(columns));
+    if slabs > 1 && a.numel() > 0 {
+        return in_slabs(a, [batches, rows, columns], slabs, wants_q);
+    }
+    let sheet = Sheet::of(a)?;
+    let reflectors = sheet.zeros(rows, count)?;
+    for start in (0..count).step_by(BLOCK) {
+        let end = count.min(start + BLOCK);
+        let v = reflectors.block(start.., start..end);
+        reflect_panel(&sheet.block(start.., start..end), &v)?;
+        apply(&v, &sheet.block(start.., end..), true)?;
+    }
+    let q = wants_q.then(|| multiply_out(&reflectors, 0)).transpose()?;
+    let r = sheet.block(..count, ..).0;
+    // A small R should not keep the whole sheet alive.
+    Ok((q.map(|q| q.0), if rows > columns { r.duplicate() } else { r }))
+}
+
+/// Factors each slab, and then the stack of their triangles. Rows of zeros fill the last slab, and no reflector mixes them in.
+fn in_slabs(a: &Tensor, sizes: [usize; 3], slabs: usize, wants_q: bool) -> Result<(Option<Tensor>, Tensor)> {
+    let ([batches, rows, columns], each) = (sizes, sizes[1].div_ceil(slabs));
+    let filling = Tensor::constant(&[batches, slabs * each - rows, columns], 0.into(), a.dtype(), a.device());
+    let filled = join(&[a, &filling], 1, &[batches, slabs * each, columns], a.dtype())?;
+    let (first, triangles) = of_stack(&filled.reshaped(&[batches * slabs, each, columns]), wants_q)?;
+    drop(filled);
+    let (second, r) = of_stack(&triangles.reshaped(&[batches, slabs * columns, columns]), wants_q)?;
+    let Some((first, second)) = first.zip(second) else { return Ok((None, r)) };
+    let q = product(&first, &second.reshaped(&[batches * slabs, columns, columns]), 1.into())?;
+    Ok((Some(q.reshaped(&[batches, slabs * each, columns]).cut(1, 0, rows)), r))
+}

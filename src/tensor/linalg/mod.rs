@@ -1,0 +1,99 @@
+//! Solvers and factorisations: their checks, and their gradients, which are written in the same methods.
+
+mod least_squares;
+mod lu;
+mod norms;
+mod qr;
+mod spectra;
+mod triangular;
+
+pub use lu::LuFactors;
+
+use super::Tensor;
+use crate::error::{Result, bail};
+use crate::layout::{Layout, Shape, broadcast_shapes, check_shape};
+
+impl Tensor {
+    /// These matrices in the dtype that they are computed in, with their rows and columns.
+    fn matrices(&self, op: &'static str) -> Result<(Tensor, [usize; 2])> {
+        let &[.., rows, columns] = self.shape() else {
+            bail!(Shape, op, "needs matrices, in two axes or more, but the shape is {:?}", self.shape());
+        };
+        self.check_float(op, "matrix", self)?;
+        Ok((self.widened(), [rows, columns]))
+    }
+
+    fn square_matrices(&self, op: &'static str) -> Result<(Tensor, usize)> {
+        let (wide, [rows, columns]) = self.matrices(op)?;
+        if rows != columns {
+            bail!(Shape, op, "needs square matrices, but the shape is {:?}", self.shape());
+        }
+        Ok((wide, rows))
+    }
+
+    fn batch(&self) -> &[usize] {
+        &self.shape()[..self.ndim() - 2]
+    }
+
+    /// Identity matrices like these square ones.
+    fn identities(&self) -> Result<Tensor> {
+        Ok(Tensor::eye(self.shape()[self.ndim() - 1], self.dtype(), self.device())?.broadcast(self.shape()))
+    }
+
+    /// Checks the right-hand side `b` of a system with these matrices, and hands it to `solve` as widened matrices.
+    ///
+    /// As in PyTorch, it holds vectors if it has one axis, or this shape without the last.
+    fn with_right_side(
+        &self,
+        op: &'static str,
+        b: &Tensor,
+        solve: impl FnOnce(&Tensor) -> Result<Tensor>,
+    ) -> Result<Tensor> {
+        let is_vector = b.ndim() == 1 || b.shape() == &self.shape()[..self.ndim() - 1];
+        if is_vector {
+            self.with_right_matrices(op, &b.unsqueeze(-1)?, solve)?.select(-1, 0)
+        } else {
+            self.with_right_matrices(op, b, solve)
+        }
+    }
+
+    fn with_right_matrices(
+        &self,
+        op: &'static str,
+        b: &Tensor,
+        solve: impl FnOnce(&Tensor) -> Result<Tensor>,
+    ) -> Result<Tensor> {
+        self.same_device(op, b)?;
+        if b.dtype() != self.dtype() {
+            bail!(DType, op, "the dtypes {} and {} differ; convert one with to_dtype", self.dtype(), b.dtype());
+        }
+        let (&[.., rows, unknowns], (wide, [given, count])) = (self.shape(), b.matrices(op)?) else {
+            unreachable!("the matrices were checked");
+        };
+        let (own, other) = (self.shape(), b.shape());
+        if given != rows {
+            bail!(Shape, op, "the matrices {own:?} have {rows} rows, but the right-hand sides {other:?} have {given}");
+        }
+        let Some(mut shape) = broadcast_shapes(self.batch(), b.batch()) else {
+            bail!(Shape, op, "the batches of the matrices {own:?} and the right-hand sides {other:?} do not broadcast");
+        };
+        shape.extend([rows.max(unknowns), count.max(unknowns)]);
+        check_shape(op, &shape)?;
+        Ok(solve(&wide)?.cast(b.dtype()))
+    }
+}
+
+/// Waits for a line of bools for each matrix, and refuses the first matrix that has a false one. `fault` is told its place.
+fn insist(op: &'static str, is_fine: &Tensor, fault: impl FnOnce(usize) -> String) -> Result<()> {
+    if is_fine.numel() == 0 || is_fine.all(..)?.item()? {
+        return Ok(());
+    }
+    let first = is_fine.argmin(..)?.item::<i64>()? as usize;
+    let mut place: Shape =
+        Layout::contiguous(is_fine.shape()).axes().map(|(size, stride)| first / stride as usize % size).collect();
+    let fault = fault(place.pop().expect("a line has an axis"));
+    if place.is_empty() {
+        bail!(Numerical, op, "the matrix {fault}");
+    }
+    bail!(Numerical, op, "the matrix of batch entry {place:?} {fault}")
+}

@@ -1,0 +1,58 @@
+//! Norms and powers of matrices.
+
+use super::Tensor;
+use crate::error::{Result, bail};
+use crate::{DType, MatrixNorm};
+
+impl Tensor {
+    /// A norm of the matrices in the last two axes. Those that need singular values refuse NaN and infinities.
+    ///
+    /// ```
+    /// # use cltensor::{Device, MatrixNorm, Tensor};
+    /// let a = Tensor::from_vec(vec![1.0, -2.0, 3.0, 4.0], [2, 2], &Device::cpu())?;
+    /// assert_eq!(a.matrix_norm(MatrixNorm::P(1.0))?.item::<f64>()?, 6.0);
+    /// assert_eq!(a.matrix_power(2)?.to_vec::<f64>()?, [-5.0, -10.0, 15.0, 10.0]);
+    /// # Ok::<(), cltensor::Error>(())
+    /// ```
+    pub fn matrix_norm(&self, norm: MatrixNorm) -> Result<Tensor> {
+        let (op, (a, _)) = ("matrix_norm", self.matrices("matrix_norm")?);
+        let result = match norm {
+            MatrixNorm::Frobenius => a.norm([-2, -1], 2.0)?,
+            MatrixNorm::Nuclear => a.singular_values(op)?.sum(-1)?,
+            MatrixNorm::P(p) => {
+                let sizes = match p.abs() {
+                    1.0 => a.norm(-2, 1.0)?,
+                    2.0 => a.singular_values(op)?,
+                    f64::INFINITY => a.norm(-1, 1.0)?,
+                    _ => bail!(InvalidArgument, op, "p is {p}, and must be 1, 2 or infinity, or the negative of one"),
+                };
+                match (sizes.size(-1)?, p > 0.0) {
+                    (0, true) => sizes.sum(-1)?,
+                    (0, false) => bail!(Shape, op, "the shape {:?} is empty, and has no least size", self.shape()),
+                    (_, true) => sizes.max(-1)?,
+                    (_, false) => sizes.min(-1)?,
+                }
+            }
+        };
+        Ok(result.cast(self.dtype()))
+    }
+
+    /// Square matrices to a whole power. A negative one is that of the inverse, and needs floats.
+    pub fn matrix_power(&self, exponent: i64) -> Result<Tensor> {
+        let op = "matrix_power";
+        if !matches!(self.shape(), [.., rows, columns] if rows == columns) {
+            bail!(Shape, op, "needs square matrices, but the shape is {:?}", self.shape());
+        }
+        if self.dtype() == DType::Bool {
+            bail!(DType, op, "cannot multiply bool tensors; convert them with to_dtype");
+        }
+        let Some(bits) = exponent.unsigned_abs().checked_ilog2() else { return self.identities() };
+        let wide = if self.dtype().is_float() { self.widened() } else { self.clone() };
+        let base = if exponent < 0 { wide.inverse(op)? } else { wide };
+        let power = (0..bits).rev().try_fold(base.clone(), |power, bit| {
+            let square = power.matmul(&power)?;
+            if exponent.unsigned_abs() >> bit & 1 == 1 { square.matmul(&base) } else { Ok(square) }
+        });
+        Ok(power?.cast(self.dtype()))
+    }
+}

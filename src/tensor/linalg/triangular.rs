@@ -1,0 +1,86 @@
+//! Triangular systems, and Cholesky's factorisation.
+
+use super::{Tensor, insist};
+use crate::primitives::linalg;
+use crate::{Result, Triangle};
+
+/// # Linear algebra
+///
+/// These take float matrices in the last two axes, and any axes before those are batches, which broadcast. f16 and bf16
+/// are computed in f32. A method that can refuse a matrix for its values waits for the device once, and its
+/// [`Error::Numerical`](crate::Error::Numerical) names the batch entry.
+///
+/// ```
+/// # use cltensor::{Device, Tensor};
+/// let a = Tensor::from_vec(vec![4.0, 2.0, 2.0, 10.0], [2, 2], &Device::cpu())?;
+/// assert_eq!(a.cholesky()?.to_vec::<f64>()?, [2.0, 0.0, 1.0, 3.0]);
+/// let b = Tensor::from_vec(vec![8.0, 22.0], [2], a.device())?;
+/// assert_eq!((a.solve(&b)?.to_vec::<f64>()?, a.det()?.item::<f64>()?), (vec![1.0, 2.0], 36.0));
+/// # Ok::<(), cltensor::Error>(())
+/// ```
+impl Tensor {
+    /// The lower triangular `l` with `l @ l.t() == self`. It reads the lower half, and refuses a matrix that is not
+    /// positive definite.
+    pub fn cholesky(&self) -> Result<Tensor> {
+        let (a, _) = self.square_matrices("cholesky")?;
+        let l = linalg::cholesky(&a)?;
+        l.eval()?;
+        insist("cholesky", &l.diagonal(0)?.gt(0)?, |place| {
+            format!("is not positive definite: its leading minor of order {} is not", place + 1)
+        })?;
+        let [l] = a.gave([l], |_, gradient, [l]| {
+            let lower = l.t().matmul(&gradient)?.tril(0)?;
+            let symmetric = (&lower + lower.tril(-1)?.t()) * 0.5;
+            substitute(&l.t(), &substitute(&l.t(), &symmetric, Triangle::Upper)?.t(), Triangle::Upper)
+        });
+        Ok(l.cast(self.dtype()))
+    }
+
+    /// Solves `a @ x == b`, where this is the [`cholesky`](Self::cholesky) factor of `a`. `b` is as for [`solve`](Self::solve).
+    pub fn cholesky_solve(&self, b: &Tensor) -> Result<Tensor> {
+        let (l, _) = self.square_matrices("cholesky_solve")?;
+        self.with_right_side("cholesky_solve", b, |b| {
+            substitute(&l.t(), &substitute(&l, b, Triangle::Lower)?, Triangle::Upper)
+        })
+    }
+
+    /// Solves `self @ x == b` with one half of each matrix. `b` is matrices, or one vector. A zero on the diagonal gives
+    /// infinities or NaN.
+    pub fn solve_triangular(&self, b: &Tensor, triangle: Triangle) -> Result<Tensor> {
+        let (op, (a, _)) = ("solve_triangular", self.square_matrices("solve_triangular")?);
+        let solve = |b: &Tensor| substitute(&a, b, triangle);
+        if b.ndim() == 1 { self.with_right_side(op, b, solve) } else { self.with_right_matrices(op, b, solve) }
+    }
+}
+
+/// `solve_triangular`, for operands that suit each other.
+pub(super) fn substitute(a: &Tensor, b: &Tensor, triangle: Triangle) -> Result<Tensor> {
+    let x = linalg::solve_triangular(a, b, triangle.is_upper(), triangle.is_unit())?;
+    Ok(x.recorded(&[a.track(), b.track()], |x| {
+        let (a, b, x) = (a.clone(), b.form(), x.clone());
+        move |gradient, inputs| {
+            let (of_b, offset) =
+                (substitute(&a.t(), &gradient, triangle.transposed())?, isize::from(triangle.is_unit()));
+            inputs.add(0, || {
+                let whole = -of_b.matmul(&x.t())?;
+                (if triangle.is_upper() { whole.triu(offset) } else { whole.tril(-offset) })?.summed_to(&a.form())
+            })?;
+            inputs.add(1, || of_b.summed_to(&b))
+        }
+    }))
+}
+
+/// `b` times the inverse of the transpose of an upper triangle.
+pub(super) fn over_transposed(b: &Tensor, upper: &Tensor) -> Result<Tensor> {
+    Ok(substitute(upper, &b.t(), Triangle::Upper)?.t())
+}
+
+/// The first `count` positions of an axis, and the rest.
+pub(super) fn halves(x: &Tensor, axis: isize, count: usize) -> Result<[Tensor; 2]> {
+    Ok([x.narrow(axis, 0, count)?, x.narrow(axis, count, x.size(axis)? - count)?])
+}
+
+/// The gradients of two results, of which only the one with this number has any.
+pub(super) fn one_of_two(number: usize, gradient: Tensor, results: &[Tensor; 2]) -> [Tensor; 2] {
+    if number == 0 { [gradient, results[1].zeros_like()] } else { [results[0].zeros_like(), gradient] }
+}
