@@ -6,6 +6,7 @@ mod array;
 mod contractions;
 mod copies;
 mod elementwise;
+mod fourier;
 mod indexing;
 mod layers;
 mod learning;
@@ -59,6 +60,7 @@ const CASES: &[Case] = &[
     ("norms of channels", 1, layers::channel_norm),
     ("attention", 1, layers::attention),
     ("rotations", 1, layers::rotation),
+    ("transforms", 1, fourier::transform),
     ("reads by indices", 1, indexing::read_by_indices),
     ("writes by indices", 2, indexing::write_by_indices),
     ("masks", 2, indexing::by_mask),

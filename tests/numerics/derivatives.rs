@@ -1,0 +1,74 @@
+//! First and second derivatives in f64, beside finite differences. The rules are the same on every device.
+
+use cltensor::{Complex, DType, Fft, FftNorm, Result, Tensor, value_and_grad};
+
+use crate::common::random::Random;
+use crate::{noise, read, relative_error, tensor};
+
+const STEP: f64 = 1e-5;
+
+type Function = fn(&Tensor) -> Result<Vec<Tensor>>;
+
+fn random(seed: u64, shape: &[usize]) -> Result<Tensor> {
+    tensor(&noise(&mut Random(seed), shape.iter().product()), shape, DType::F64)
+}
+
+/// Along a random direction: the gradient beside the loss's change, and the gradient's gradient beside its own change.
+fn check(name: &str, x: &Tensor, function: Function) -> Result<()> {
+    let loss = |x: &Tensor| -> Result<Tensor> {
+        let terms = (2..).zip(function(x)?).map(|(seed, y)| (&y * random(seed, y.shape())?).sin().sum(..));
+        Tensor::stack(&terms.collect::<Result<Vec<_>>>()?, 0)?.sum(..)
+    };
+    let direction = random(1, x.shape())?;
+    let (slope, curvature) = value_and_grad(x, |x| (value_and_grad(x, loss)?.1 * &direction).sum(..))?;
+    let (ahead, behind) =
+        (value_and_grad(&(x + &direction * STEP), loss)?, value_and_grad(&(x - &direction * STEP), loss)?);
+    for (order, got, change) in [("first", slope, ahead.0 - behind.0), ("second", curvature, ahead.1 - behind.1)] {
+        let error = relative_error(&read(&got)?, &read(&(change / (2.0 * STEP)))?);
+        assert!(error < 1e-6, "the {order} derivative of {name} at {:?} is off by {error:.1e}", x.shape());
+    }
+    Ok(())
+}
+
+fn check_all(points: &[Tensor], functions: &[(&str, Function)]) -> Result<()> {
+    points.iter().try_for_each(|x| functions.iter().try_for_each(|&(name, function)| check(name, x, function)))
+}
+
+#[test]
+fn contractions_on_plain_rust() -> Result<()> {
+    fn apart(x: &Tensor, p: f64) -> Result<Vec<Tensor>> {
+        Ok(vec![x.cdist(&(x.select(0, 0)?.cos() * 1.5), p)?])
+    }
+    check_all(
+        &[random(7, &[2, 3, 3])?],
+        &[
+            ("einsum", |x| Ok(vec![Tensor::einsum("bij,cjk,bkk->ic", &[x, x, x])?])),
+            ("tensordot", |x| Ok(vec![x.tensordot(x, [0, 2], [0, 1])?])),
+            ("trace, kron and cross", |x| Ok(vec![x.trace()?, x.kron(x)?, x.cross(&x.flip(1)?.exp(), -1)?])),
+            ("cdist", |x| Ok([apart(x, 2.0)?, apart(x, 1.0)?, apart(x, 0.5)?, apart(x, 3.0)?].concat())),
+        ],
+    )?;
+    check("cdist by a product", &random(7, &[2, 32, 16])?, |x| apart(x, 2.0))
+}
+
+#[test]
+fn transforms_on_plain_rust() -> Result<()> {
+    fn complex(x: &Tensor) -> Result<Complex> {
+        Complex::new(x.clone(), x.square())
+    }
+    fn parts(z: Complex) -> Vec<Tensor> {
+        vec![z.re, z.im]
+    }
+    check_all(
+        &[random(7, &[3, 4])?, random(7, &[6, 17])?],
+        &[
+            ("fft", |x| complex(x)?.fft(0).map(parts)),
+            ("ifftn", |x| complex(x)?.ifftn(Fft::default().lengths([5, 6]).norm(FftNorm::Ortho)).map(parts)),
+            ("rfft", |x| x.rfft(1).map(parts)),
+            ("one part of rfft", |x| Ok(vec![x.rfft(0)?.im])),
+            ("rfftn", |x| x.rfftn(Fft::default().lengths([4, 7]).norm(FftNorm::Forward)).map(parts)),
+            ("irfft", |x| Ok(vec![complex(x)?.irfft(6, 1)?, complex(x)?.irfft(9, 0)?])),
+            ("irfftn", |x| Ok(vec![complex(x)?.irfftn(Fft::default())?])),
+        ],
+    )
+}
