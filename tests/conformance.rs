@@ -8,6 +8,8 @@ mod common;
 mod gradients;
 #[path = "conformance/networks.rs"]
 mod networks;
+#[path = "conformance/numerics.rs"]
+mod numerics;
 #[path = "conformance/values.rs"]
 mod values;
 
@@ -17,7 +19,7 @@ use serde_json::{Value, json};
 
 const FILES: [&str; 2] = ["core.jsonl", "surface.jsonl"];
 /// Each of these costs a few builds, which are slow on an OpenCL CPU. The gradient rules are the same on every device.
-const GRADIENTS: [&str; 2] = ["train.jsonl", "network.jsonl"];
+const GRADIENTS: [&str; 3] = ["train.jsonl", "network.jsonl", "numerics.jsonl"];
 
 /// Lays a tensor out in another way, and keeps its values.
 type Arrange = fn(Tensor) -> Result<Tensor>;
@@ -103,10 +105,13 @@ fn check_refusal(error: &Error, case: &Value) -> Result<(), String> {
         Error::DType { op, .. } => ("DType", op),
         Error::Index { op, .. } => ("Index", op),
         Error::InvalidArgument { op, .. } => ("InvalidArgument", op),
+        Error::Numerical { op, .. } => ("Numerical", op),
         _ => return Err(format!("failed for another reason than its arguments: {error}")),
     };
-    // A case leaves out a write's trailing underscore, and may give PyTorch's module before the name.
-    if case["op"].as_str().unwrap().rsplit('.').next() != Some(op.trim_end_matches('_')) {
+    // A case leaves out a write's trailing underscore, and may give PyTorch's module before the name. A transform with
+    // options is `fftn` or its kin.
+    let name = case["op"].as_str().unwrap().rsplit('.').next().unwrap();
+    if name != op.trim_end_matches('_') && format!("{}n", name.trim_end_matches('2')) != *op {
         return Err(format!("the error names another operation: {error}"));
     }
     match case.get("kind") {

@@ -7,7 +7,6 @@ use crate::workloads::{Options, Outcome, Table, Target, Work, Workload, check, i
 
 /// What a job's inputs hold. The square matrices are well conditioned, so that results can be compared.
 #[derive(Clone, Copy)]
-#[allow(dead_code, reason = "the matrices are for solvers")]
 enum Input {
     Normal,
     /// A real and an imaginary part.
@@ -60,6 +59,49 @@ const FFT: Method =
     Method { input: Input::Complex, run: |t| parts(complex(t)?.fft(-1)), python: "fft.fft(x)", flops: 5.0 };
 const FFT_2D: Method = Method { run: |t| parts(complex(t)?.fftn(Fft::default())), python: "fft.fft2(x)", ..FFT };
 
+const CHOLESKY: Method = Method {
+    input: Input::PositiveDefinite,
+    run: |t| Ok(vec![t[0].cholesky()?]),
+    python: "library.linalg.cholesky(x)",
+    flops: 1.0 / 3.0,
+};
+const SOLVE: Method = Method {
+    input: Input::System,
+    run: |t| Ok(vec![t[0].solve(&t[1])?]),
+    python: "library.linalg.solve(x, y)",
+    flops: 2.0 / 3.0,
+};
+const EIGH: Method = Method {
+    input: Input::Symmetric,
+    run: |t| t[0].eigh().and_then(|(values, vectors)| vectors.eval().map(|()| vec![values])),
+    python: "library.linalg.eigh(x)[0]",
+    flops: 9.0,
+};
+const SVD: Method = Method {
+    input: Input::Normal,
+    run: |t| t[0].svd().and_then(|(u, s, vh)| eval([&u, &vh]).map(|()| vec![s])),
+    python: "library.linalg.svd(x)[1]",
+    flops: 21.0,
+};
+const QR_AND_BACK: Method = Method {
+    input: Input::Normal,
+    run: |t| t[0].qr().and_then(|(q, r)| Ok(vec![q.matmul(&r)?])),
+    python: "library.matmul(*library.linalg.qr(x))",
+    flops: 8.0 / 3.0 + 2.0,
+};
+const EIGH_AND_BACK: Method = Method {
+    run: |t| t[0].eigh().and_then(|(values, vectors)| Ok(vec![(&vectors * values).matmul(&vectors.t())?])),
+    python: "(lambda w, v: (v * w) @ v.T)(*library.linalg.eigh(x))",
+    flops: EIGH.flops + 2.0,
+    ..EIGH
+};
+const SVD_AND_BACK: Method = Method {
+    run: |t| t[0].svd().and_then(|(u, s, vh)| Ok(vec![(u * s).matmul(&vh)?])),
+    python: "(lambda u, s, vh: (u * s) @ vh)(*library.linalg.svd(x))",
+    flops: SVD.flops + 2.0,
+    ..SVD
+};
+
 struct Job {
     name: String,
     method: Method,
@@ -89,6 +131,33 @@ fn transforms(device: &Device, small: bool) -> Vec<Job> {
     ]
 }
 
+fn solvers(device: &Device, small: bool) -> Vec<Job> {
+    let [large, medium, many] = match (small, is_gpu(device)) {
+        (true, _) => [40, 20, 10],
+        (_, true) => [4096, 512, 10_000],
+        (_, false) => [2048, 512, 10_000],
+    };
+    let on_cpu = |ratio| (device.info().kind == DeviceKind::OpenClCpu).then_some(("NumPy", ratio));
+    let on_gpu = is_gpu(device).then_some(("PyTorch", 0.5));
+    let mut jobs = Vec::new();
+    let mut add = |name: String, method: Method, dtype: DType, shape: &[usize], target| {
+        let flops = method.flops * (shape.iter().product::<usize>() * shape[1]) as f64;
+        jobs.push(Job { name: format!("{dtype} solver: {name}"), method, dtype, shape: shape.into(), flops, target });
+    };
+    for &dtype in &[DType::F64, DType::F32][..1 + usize::from(is_gpu(device))] {
+        for (name, method) in [("cholesky", CHOLESKY), ("solve", SOLVE)] {
+            add(format!("{name} at {large}"), method, dtype, &[large; 2], on_cpu(0.7).or(on_gpu));
+        }
+    }
+    for (name, method, ratio) in [("qr", QR_AND_BACK, 0.5), ("eigh", EIGH_AND_BACK, 0.3), ("svd", SVD_AND_BACK, 0.3)] {
+        add(format!("{name} at {medium}, multiplied out"), method, DType::F64, &[medium; 2], on_cpu(ratio));
+    }
+    for (name, method) in [("solve", SOLVE), ("cholesky", CHOLESKY), ("eigh", EIGH), ("svd", SVD)] {
+        add(format!("{name} of {many} matrices of 8 x 8"), method, DType::F32, &[many, 8, 8], None);
+    }
+    jobs
+}
+
 impl Job {
     fn cells(&self, comparison: &mut Comparison) -> Outcome<String> {
         let Method { input, run, python, .. } = self.method;
@@ -113,7 +182,7 @@ impl Job {
 
 pub fn rows(comparison: &mut Comparison, options: &Options, table: &mut Table) {
     let device = comparison.device.clone();
-    let jobs = transforms(&device, options.small).into_iter();
+    let jobs = transforms(&device, options.small).into_iter().chain(solvers(&device, options.small));
     for job in jobs.filter(|job| device.supports(job.dtype) && options.wants(&job.name)) {
         table.row(&job.name, job.cells(comparison));
     }

@@ -1,6 +1,6 @@
 //! First and second derivatives in f64, beside finite differences. The rules are the same on every device.
 
-use cltensor::{Complex, DType, Fft, FftNorm, Result, Tensor, value_and_grad};
+use cltensor::{Complex, DType, Fft, FftNorm, MatrixNorm, Result, Tensor, Triangle, value_and_grad};
 
 use crate::common::random::Random;
 use crate::{noise, read, relative_error, tensor};
@@ -69,6 +69,61 @@ fn transforms_on_plain_rust() -> Result<()> {
             ("rfftn", |x| x.rfftn(Fft::default().lengths([4, 7]).norm(FftNorm::Forward)).map(parts)),
             ("irfft", |x| Ok(vec![complex(x)?.irfft(6, 1)?, complex(x)?.irfft(9, 0)?])),
             ("irfftn", |x| Ok(vec![complex(x)?.irfftn(Fft::default())?])),
+        ],
+    )
+}
+
+/// Random, with a diagonal that keeps the singular values apart and away from zero.
+fn regular(shape: [usize; 3]) -> Result<Tensor> {
+    let [count, rows, columns] = shape;
+    let entry = |at: usize| if at / columns % rows == at % columns { 1.0 + (at % columns) as f64 } else { 0.0 };
+    Ok(random(7, &shape)? * 0.3 + tensor(&Vec::from_iter((0..count * rows * columns).map(entry)), &shape, DType::F64)?)
+}
+
+#[test]
+fn square_solvers_on_plain_rust() -> Result<()> {
+    fn gram(x: &Tensor) -> Result<Tensor> {
+        x.matmul(&x.transpose(-2, -1)?)
+    }
+    fn sides(x: &Tensor) -> Result<Tensor> {
+        Ok(x.select(0, 0)?.narrow(1, 0, 2)?.cos())
+    }
+    check_all(
+        &[regular([2, 3, 3])?, regular([1, 4, 4])?],
+        &[
+            ("cholesky", |x| Ok(vec![gram(x)?.cholesky()?])),
+            ("cholesky_solve", |x| Ok(vec![x.tril(0)?.cholesky_solve(&sides(x)?)?])),
+            ("solve_triangular", |x| {
+                let triangles = [Triangle::Lower, Triangle::Upper, Triangle::UnitLower, Triangle::UnitUpper];
+                triangles.into_iter().map(|triangle| x.solve_triangular(&sides(x)?, triangle)).collect()
+            }),
+            ("solve", |x| Ok(vec![x.flip(1)?.solve(&sides(x)?)?, x.solve(&sides(x)?.select(1, 0)?)?])),
+            ("lu_factor", |x| Ok(vec![x.flip(1)?.lu_factor()?.solve(&sides(x)?)?])),
+            ("inv", |x| Ok(vec![x.flip(1)?.inv()?])),
+            ("det", |x| Ok(vec![x.flip(1)?.det()? * 0.1])),
+            ("slogdet", |x| Ok(vec![x.flip(1)?.slogdet()?.1])),
+            ("matrix_power", |x| Ok(vec![(x * 0.3).matrix_power(5)?, x.matrix_power(-2)?])),
+            ("eigh", |x| gram(x)?.eigh().map(|(values, vectors)| vec![values, vectors.square()])),
+            ("eigvalsh", |x| Ok(vec![gram(x)?.eigvalsh()?])),
+        ],
+    )
+}
+
+#[test]
+fn rectangular_solvers_on_plain_rust() -> Result<()> {
+    check_all(
+        &[regular([2, 3, 3])?, regular([2, 5, 3])?, regular([1, 2, 4])?],
+        &[
+            ("lu", |x| x.flip(1)?.lu().map(|(_, l, u)| vec![l, u])),
+            ("qr", |x| x.qr().map(|(q, r)| vec![q.square(), r.square()])),
+            ("svd", |x| x.svd().map(|(u, s, vh)| vec![u.square(), s, vh.square()])),
+            ("svdvals", |x| Ok(vec![x.svdvals()?])),
+            ("pinv", |x| Ok(vec![x.pinv(None)?])),
+            ("lstsq", |x| Ok(vec![x.lstsq(&x.cos(), None)?])),
+            ("matrix_norm", |x| {
+                let norms = [MatrixNorm::Frobenius, MatrixNorm::Nuclear, MatrixNorm::P(-2.0), MatrixNorm::P(1.0)];
+                norms.into_iter().map(|norm| x.matrix_norm(norm)).collect()
+            }),
         ],
     )
 }

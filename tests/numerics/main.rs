@@ -7,7 +7,11 @@
 mod common;
 mod contractions;
 mod derivatives;
+mod factors;
 mod fourier;
+mod matrices;
+mod refusals;
+mod systems;
 
 use cltensor::{DType, Device, DeviceKind, Result, Tensor};
 use common::child::{Child, role};

@@ -13,6 +13,7 @@ mod learning;
 mod operands;
 mod products;
 mod rows;
+mod solvers;
 mod transfers;
 mod views;
 mod windows;
@@ -61,6 +62,8 @@ const CASES: &[Case] = &[
     ("attention", 1, layers::attention),
     ("rotations", 1, layers::rotation),
     ("transforms", 1, fourier::transform),
+    ("solvers of one matrix", 1, solvers::of_one_matrix),
+    ("systems", 1, solvers::system),
     ("reads by indices", 1, indexing::read_by_indices),
     ("writes by indices", 2, indexing::write_by_indices),
     ("masks", 2, indexing::by_mask),

@@ -1,0 +1,123 @@
+//! Each factorisation has the promised form, and multiplies out to its matrix.
+
+use cltensor::Result;
+
+use crate::matrices::{Batch, Form, Kind, Matrix, batches, composed, lower_half, norm};
+use crate::{dtypes, is_emulated};
+
+fn is_upper(a: &Matrix) -> bool {
+    a.indexed_iter().all(|((row, column), &value)| row <= column || value == 0.0)
+}
+
+fn is_lower(a: &Matrix) -> bool {
+    is_upper(&a.t().to_owned())
+}
+
+fn check_cholesky(batch: Batch) -> Result<()> {
+    let factors = batch.download(&batch.upload(lower_half)?.cholesky()?, &batch.shape())?;
+    for (entry, (a, l)) in batch.matrices.iter().zip(&factors).enumerate() {
+        batch.require(entry, "L is lower, with a positive diagonal", is_lower(l) && l.diag().iter().all(|&x| x > 0.0));
+        batch.require_small(entry, "L Lᵀ - A", l.dot(&l.t()) - a, norm(a));
+    }
+    Ok(())
+}
+
+fn check_lu(batch: Batch) -> Result<()> {
+    let ([m, n], (p, l, u)) = (batch.shape(), batch.upload(Matrix::clone)?.lu()?);
+    let (p, l, u) =
+        (batch.download(&p, &[m, m])?, batch.download(&l, &[m, m.min(n)])?, batch.download(&u, &[m.min(n), n])?);
+    for (entry, a) in batch.matrices.iter().enumerate() {
+        let (p, l, u) = (&p[entry], &l[entry], &u[entry]);
+        batch.require(entry, "P permutes", p.iter().all(|&x| x == 0.0 || x == 1.0) && p.t().dot(p) == Matrix::eye(m));
+        batch.require(
+            entry,
+            "the factors are triangular",
+            is_lower(l) && is_upper(u) && l.diag().iter().all(|&x| x == 1.0),
+        );
+        batch.require(entry, "each pivot is the largest", l.iter().all(|x| x.abs() <= 1.0 + 1e-6));
+        batch.require_small(entry, "P L U - A", p.dot(l).dot(u) - a, norm(a));
+    }
+    Ok(())
+}
+
+fn check_qr(batch: Batch) -> Result<()> {
+    let ([m, n], (q, r)) = (batch.shape(), batch.upload(Matrix::clone)?.qr()?);
+    let (q, r) = (batch.download(&q, &[m, m.min(n)])?, batch.download(&r, &[m.min(n), n])?);
+    for (entry, a) in batch.matrices.iter().enumerate() {
+        batch.require(entry, "R is upper", is_upper(&r[entry]));
+        batch.require_orthonormal(entry, "Q", &q[entry]);
+        batch.require_small(entry, "Q R - A", q[entry].dot(&r[entry]) - a, norm(a));
+    }
+    Ok(())
+}
+
+fn check_eigh(batch: Batch) -> Result<()> {
+    let ([n, _], input) = (batch.shape(), batch.upload(lower_half)?);
+    let (values, vectors) = input.eigh()?;
+    let (values, vectors) = (batch.download(&values, &[n])?, batch.download(&vectors, &[n, n])?);
+    let alone = batch.download(&input.eigvalsh()?, &[n])?;
+    for (entry, a) in batch.matrices.iter().enumerate() {
+        let (w, v) = (values[entry].as_slice().unwrap(), &vectors[entry]);
+        batch.require(entry, "the values ascend", w.is_sorted() && alone[entry].iter().is_sorted());
+        batch.require_orthonormal(entry, "V", v);
+        batch.require_small(entry, "V W Vᵀ - A", composed(v, w, v) - a, norm(a));
+        batch.require_small(entry, "eigvalsh - W", &alone[entry] - &values[entry], norm(a));
+    }
+    Ok(())
+}
+
+fn check_svd(batch: Batch) -> Result<()> {
+    let ([m, n], input) = (batch.shape(), batch.upload(Matrix::clone)?);
+    let ((u, values, vh), k) = (input.svd()?, m.min(n));
+    let (u, values, vh) = (batch.download(&u, &[m, k])?, batch.download(&values, &[k])?, batch.download(&vh, &[k, n])?);
+    let alone = batch.download(&input.svdvals()?, &[k])?;
+    let descends = |values: &Matrix| values.iter().chain(&[0.0]).is_sorted_by(|a, b| a >= b);
+    for (entry, a) in batch.matrices.iter().enumerate() {
+        let (u, s, v) = (&u[entry], values[entry].as_slice().unwrap(), &vh[entry].t().to_owned());
+        batch.require(entry, "the values descend towards zero", descends(&values[entry]) && descends(&alone[entry]));
+        batch.require_orthonormal(entry, "U", u);
+        batch.require_orthonormal(entry, "V", v);
+        batch.require_small(entry, "U S Vᵀ - A", composed(u, s, v) - a, norm(a));
+        batch.require_small(entry, "svdvals - S", &alone[entry] - &values[entry], norm(a));
+    }
+    Ok(())
+}
+
+#[test]
+fn cholesky_multiplies_out() -> Result<()> {
+    batches(Kind::REGULAR, Form::Positive, false).try_for_each(check_cholesky)
+}
+
+#[test]
+fn lu_multiplies_out() -> Result<()> {
+    batches(Kind::ALL, Form::General, true).try_for_each(check_lu)
+}
+
+#[test]
+fn qr_multiplies_out() -> Result<()> {
+    batches(Kind::ALL, Form::General, true).try_for_each(check_qr)
+}
+
+#[test]
+fn eigh_multiplies_out() -> Result<()> {
+    batches(Kind::ALL, Form::Symmetric, false).try_for_each(check_eigh)
+}
+
+#[test]
+fn svd_multiplies_out() -> Result<()> {
+    batches(Kind::ALL, Form::General, true).try_for_each(check_svd)
+}
+
+#[test]
+fn long_batches_and_batches_of_large_matrices_keep_their_entries_apart() -> Result<()> {
+    let jobs = if is_emulated() { [(37, 4), (2, 40)] } else { [(203, 8), (Kind::ALL.len(), 70)] };
+    for ((count, size), dtype) in jobs.into_iter().zip(dtypes().into_iter().cycle()) {
+        let batch = |kinds: &[Kind], form| {
+            Batch::new(&Vec::from_iter(kinds.iter().copied().cycle().take(count)), form, [size; 2], dtype)
+        };
+        check_cholesky(batch(Kind::REGULAR, Form::Positive))?;
+        check_eigh(batch(Kind::ALL, Form::Symmetric))?;
+        [check_lu, check_qr, check_svd].into_iter().try_for_each(|check| check(batch(Kind::ALL, Form::General)))?;
+    }
+    Ok(())
+}
