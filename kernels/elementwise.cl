@@ -44,6 +44,14 @@
         const V negated = AS(type, WIDTH, (U)0 - AS(UNSIGNED(type), WIDTH, x));                               \
         return y == (V)0 ? (V)0 : y != divisor ? negated : floored;                                           \
     }                                                                                                         \
+    INLINE V shift_left_of_##type(V x, V y) {                                                                 \
+        const U count = AS(UNSIGNED(type), WIDTH, y), shifted = AS(UNSIGNED(type), WIDTH, x) << count;        \
+        return AS(type, WIDTH, count < (U)(8 * sizeof(type)) ? shifted : (U)0);                               \
+    }                                                                                                         \
+    INLINE V shift_right_of_##type(V x, V y) {                                                                \
+        const V last = (type)(8 * sizeof(type) - 1);                                                          \
+        return (y & ~last) == (V)0 ? x >> y : x >> last >> (V)1;                                              \
+    }                                                                                                         \
     static inline V power_of_##type(V x, V y) {                                                               \
         U result = 1, base = AS(UNSIGNED(type), WIDTH, x);                                                    \
         for (V rest = y < (V)0 ? y & (V)1 : y; ANY(rest != (V)0); rest >>= 1, base *= base)                   \

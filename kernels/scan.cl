@@ -1,7 +1,7 @@
-// Running sums, and running products of integers. `scan_tiles.cl` explains the other parameters.
+// Running sums and maxima, and running products of integers. `scan_tiles.cl` explains the other parameters.
 //
-// JOIN, IDENTITY  Addition and 0, or multiplication and 1.
-// FLOATS          1 if the numbers are floats.
+// JOIN, IDENTITY  Addition and 0, multiplication and 1, or the larger of two and the least value.
+// ADDS_FLOATS     1 for a sum of floats.
 // SCANNED         A vector of STEPS totals.
 
 // Elements join a block's total, and blocks a tile's, so that no chain of roundings is long.
@@ -10,7 +10,7 @@
 // A sum of neighbours is the difference of two running sums, so it can overflow where they do not. A quarter of it
 // cannot, and a quarter is exact but for the last bits of a denormal. So the tiles' totals are kept in quarters, and a
 // tile whose results are not all finite is done again in quarters. Work-items that share a tile use them throughout.
-#if FLOATS
+#if ADDS_FLOATS
 #define SHRINK ((NUMBER)0.25f)
 #define GROW ((NUMBER)4)
 INLINE bool is_bounded(NUMBER x) { return fabs(x) < INFINITY; }

@@ -147,7 +147,7 @@ impl DType {
     }
 
     /// The dtype in which two tensors meet. `None` for u64 with a signed integer, since nothing holds both.
-    pub(crate) fn promote(self, other: DType) -> Option<DType> {
+    pub fn promote(self, other: DType) -> Option<DType> {
         let wider = if self.size() >= other.size() { self } else { other };
         match (self.kind(), other.kind()) {
             _ if self == other => Some(self),

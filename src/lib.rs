@@ -33,6 +33,7 @@ mod info;
 pub mod io;
 mod kernel;
 mod layout;
+mod limits;
 pub mod nn;
 mod ops;
 pub mod optim;
@@ -55,7 +56,7 @@ pub use ndarray;
 
 pub use args::{Attention, Conv, Extent, Fft, FftNorm, Interpolation, Loss, Pairs, Pool, Resize};
 pub use args::{Axes, Axis, Edge, Element, INFER, Operand, Order, Position, Slice, keep};
-pub use args::{MatrixNorm, Triangle};
+pub use args::{Indexing, MatrixNorm, Quantile, Side, Triangle};
 pub use backend::opencl::gemm::{Trial, TuneProgress, TuneReport};
 pub use backend::opencl::{Diagnosis, Finding, Probe};
 pub use backend::{Activity, Stats};
@@ -65,13 +66,14 @@ pub use error::{Error, Result};
 pub use grad::{checkpoint, custom_grad, value_and_grad, value_and_grad_mut};
 pub use info::{DeviceInfo, DeviceKind, PlatformInfo, VectorWidths};
 pub use kernel::{Kernel, Launch};
+pub use limits::{FloatLimits, IntegerLimits};
 pub use parameters::{Frozen, Listing, Parameters};
 pub use primitives::{Tensor, eval};
 pub use profile::{Profile, ProfileRow};
 pub use quantization::Quantization;
 pub use scalar::Scalar;
 pub use self_test::{SelfTestReport, self_test, self_test_group, self_test_groups};
-pub use tensor::{Complex, LuFactors, Rng, Weight};
+pub use tensor::{Complex, LuFactors, Rng, Unique, Weight};
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

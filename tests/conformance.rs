@@ -10,6 +10,8 @@ mod gradients;
 mod networks;
 #[path = "conformance/numerics.rs"]
 mod numerics;
+#[path = "conformance/statistics.rs"]
+mod statistics;
 #[path = "conformance/values.rs"]
 mod values;
 
@@ -149,9 +151,25 @@ fn gradients_are_pytorch_s_in_every_layout() {
 }
 
 #[test]
+fn statistics_are_pytorch_s_in_every_layout() {
+    if std::env::var_os("CLTENSOR_CASES").is_none() {
+        check_in_every_layout(&["statistics.jsonl"], 61);
+    }
+}
+
+#[test]
 #[ignore = "it builds hundreds of programs"]
 fn sweep_of_gradients() {
     check_in_every_layout(&GRADIENTS, std::env::var("TEST_SPACING").map_or(1, |spacing| spacing.parse().unwrap()));
+}
+
+#[test]
+#[ignore = "it builds hundreds of programs"]
+fn sweep_of_statistics() {
+    check_in_every_layout(
+        &["statistics.jsonl"],
+        std::env::var("TEST_SPACING").map_or(1, |spacing| spacing.parse().unwrap()),
+    );
 }
 
 #[test]

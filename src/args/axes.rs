@@ -91,6 +91,11 @@ impl Position {
 }
 
 impl Axes {
+    /// Whether this is `..`, and not a list.
+    pub(crate) fn is_all(&self) -> bool {
+        self.list.is_none()
+    }
+
     /// The axes in the order given, none twice. As in PyTorch, 0 and -1 are allowed where there are no axes.
     pub(crate) fn of(&self, op: &'static str, shape: &[usize]) -> Result<SmallVec<[usize; 4]>> {
         let Some(list) = &self.list else { return Ok((0..shape.len()).collect()) };

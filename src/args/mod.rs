@@ -11,6 +11,7 @@ mod operand;
 mod order;
 mod resize;
 mod slice;
+mod statistics;
 mod window;
 
 pub use attention::{Attention, Pairs};
@@ -27,6 +28,7 @@ pub use order::Order;
 pub(crate) use resize::Goal;
 pub use resize::{Interpolation, Resize};
 pub use slice::Slice;
+pub use statistics::{Indexing, Quantile, Side};
 pub use window::{Conv, Extent, Pool};
 
 /// In a `reshape`, the one size to be worked out; in an `expand`, a size to keep.

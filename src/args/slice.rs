@@ -7,7 +7,7 @@ use super::axes::wrap;
 use crate::error::{Result, bail};
 use crate::layout::Layout;
 
-/// One entry of [`s!`](crate::s): a position, which drops its axis, or a range with an optional positive step.
+/// One entry of [`s!`](crate::s): a position, which drops its axis, or a range with an optional step.
 ///
 /// Build entries directly when their number is known only at run time:
 ///
@@ -34,13 +34,15 @@ enum Extent {
 /// The entries for [`Tensor::slice`](crate::Tensor::slice) and [`Tensor::assign`](crate::Tensor::assign), one per axis.
 ///
 /// An entry is a position, which drops its axis, or a range with an optional `;step`. Negative numbers count from the
-/// end. A bound past the end is an error, and a range that ends before it starts is empty.
+/// end. A bound past the end is an error, and a range that ends before it starts is empty. A negative step takes the
+/// same range from its end, as in `ndarray`: `1..4;-1` gives 3, 2, 1, which NumPy spells `3:0:-1`.
 ///
 /// ```
 /// use cltensor::{DType, Device, Tensor, s};
 ///
 /// let x = Tensor::arange(0, 24, 1, DType::I32, &Device::cpu())?.reshape([2, 3, 4])?;
 /// assert_eq!(x.slice(s![1, 1..-1, ..;2])?.to_vec::<i32>()?, [16, 18]);
+/// assert_eq!(x.slice(s![0, 0, ..;-2])?.to_vec::<i32>()?, [3, 1]);
 /// # Ok::<(), cltensor::Error>(())
 /// ```
 #[macro_export]
@@ -54,7 +56,8 @@ macro_rules! s {
 }
 
 impl Slice {
-    /// Takes every `step`-th element of this range. The call that uses the entry refuses a step below 1.
+    /// Takes every `step`-th element of this range, from its end if `step` is negative. The call that uses the entry
+    /// refuses a step of 0.
     #[must_use]
     pub fn step(self, step: impl Into<Position>) -> Slice {
         Slice { step: step.into().0, ..self }
@@ -77,7 +80,9 @@ impl Slice {
             part = match extent {
                 Extent::At(_) if step != 1 => bail!(InvalidArgument, op, "a position cannot have the step {step}"),
                 Extent::At(position) => part.select(axis, position.along(op, axis, size)?),
-                _ if step < 1 => bail!(InvalidArgument, op, "the step {step} is not positive; reverse with flip"),
+                _ if step == 0 => {
+                    bail!(InvalidArgument, op, "the step 0 leads nowhere; use a positive or a negative one")
+                }
                 Extent::Between(start, end) => {
                     let bound = |Position(bound)| match wrap(bound, size, size + 1) {
                         Some(bound) => Ok(bound),
@@ -89,7 +94,8 @@ impl Slice {
                         Bound::Included(last) => last.along(op, axis, size)? + 1,
                         Bound::Unbounded => size,
                     };
-                    part.narrow(axis, start, end.saturating_sub(start).div_ceil(step as usize), step as isize)
+                    let len = end.saturating_sub(start).div_ceil(step.unsigned_abs() as usize);
+                    part.narrow(axis, if step < 0 && len > 0 { end - 1 } else { start }, len, step as isize)
                 }
             };
         }

@@ -45,6 +45,7 @@ impl Function {
         let rows = unary.chain(binary).filter(|(row, _)| row.is_public()).map(|(row, function)| (row.name(), function));
         let others = [
             ("pow", Function::Binary(Binary::Pow)),
+            ("nextafter", Function::Binary(Binary::NextAfter)),
             ("clamp", Function::Clamp),
             ("where_cond", Function::Choose),
             ("masked_fill", Function::MaskedFill),
@@ -148,6 +149,10 @@ fn binary(op: Binary, left: Value, right: Value) -> Result<Value> {
     match (op, left, right) {
         (_, Value::Scalar(left), Value::Scalar(right)) => constants::binary(op, left, right).map(Value::Scalar),
         (Binary::Pow, Value::Tensor(base), exponent) => base.pow(Operand(exponent)).map(Value::Tensor),
+        (Binary::NextAfter, Value::Tensor(from), to) => from.nextafter(Operand(to)).map(Value::Tensor),
+        (Binary::NextAfter, Value::Scalar(from), Value::Tensor(to)) => {
+            Tensor::constant(&[], from, to.dtype().or_f32(), to.device()).nextafter(to).map(Value::Tensor)
+        }
         (_, left, right) => Tensor::binary(op, Operand(left), Operand(right)).map(Value::Tensor),
     }
 }

@@ -5,10 +5,11 @@ pub(crate) mod math;
 mod philox;
 mod row;
 mod slope;
+mod special;
 mod table;
 
 pub(crate) use philox::random_words;
-pub(crate) use row::{Outcome, Row, Rule, Runner};
+pub(crate) use row::{Bound, Outcome, Row, Rule, Runner};
 pub(crate) use slope::{Slope, Term};
 pub(crate) use table::{Binary, Unary, binary_methods, unary_methods};
 
@@ -50,7 +51,6 @@ impl Op {
 
 #[cfg(test)]
 mod tests {
-    use super::row::Bound;
     use super::*;
 
     /// The accuracy test takes its list of functions and their bounds from that page.
@@ -67,6 +67,7 @@ mod tests {
                 Bound::Exact => "exact".into(),
                 Bound::Division(ulps) => format!("exact, or {ulps}"),
                 Bound::Ulps(ulps) => ulps.to_string(),
+                Bound::Cancelling(ulps) => format!("{ulps}, cancelling"),
             };
             assert_eq!(stated, Some(bound.as_str()), "the bound of {name} in docs/accuracy.md");
         }

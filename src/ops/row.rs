@@ -18,6 +18,8 @@ pub(crate) enum Rule {
     Float,
     /// The dtype is kept, and may not be a float.
     Bits,
+    /// The same, but bools become i64.
+    Integer,
     /// The operands keep their dtype, and the result is a bool.
     Test,
 }
@@ -29,7 +31,7 @@ impl Rule {
             Rule::NoBool if dtype == DType::Bool => {
                 bail!(DType, op, "is not defined for bool; use ! or ^ for logic, or to_dtype for arithmetic")
             }
-            Rule::Bits if dtype.is_float() => bail!(DType, op, "needs integers or bools, not {dtype}"),
+            Rule::Bits | Rule::Integer if dtype.is_float() => bail!(DType, op, "needs integers or bools, not {dtype}"),
             _ => Ok(()),
         }
     }
@@ -37,7 +39,7 @@ impl Rule {
     /// The dtype that the operands are converted to, and the dtype of the result.
     pub fn dtypes(self, common: DType) -> (DType, DType) {
         match self {
-            Rule::Numeric if common == DType::Bool => (DType::I64, DType::I64),
+            Rule::Numeric | Rule::Integer if common == DType::Bool => (DType::I64, DType::I64),
             Rule::Float => (common.or_f32(), common.or_f32()),
             Rule::Test => (common, DType::Bool),
             _ => (common, common),
@@ -54,14 +56,19 @@ pub(crate) enum Bound {
     /// Exact, except in f32 on a device without `exact_division`.
     Division(f64),
     Ulps(f64),
+    /// The same, but where every operand is negative, terms of up to [`Bound::CANCELLING_TERMS`] may cancel. A smaller
+    /// result then has their last place.
+    Cancelling(f64),
 }
 
 impl Bound {
+    pub const CANCELLING_TERMS: f64 = 16.0;
+
     /// The bound as a number, which is zero if the result is exact.
     pub fn ulps(self, exact_division: bool) -> f64 {
         match self {
             Bound::Division(ulps) if !exact_division => ulps,
-            Bound::Ulps(ulps) => ulps,
+            Bound::Ulps(ulps) | Bound::Cancelling(ulps) => ulps,
             _ => 0.0,
         }
     }

@@ -3,8 +3,10 @@
 //! A formula gives the gradient of one operand, from the gradient [`G`] of the result [`R`] and the operands [`X`] and
 //! [`Y`]. It is made of the table's own rows, so it fuses, and has a derivative itself.
 
+use std::f64::consts::PI;
 use std::ops::{Add, Div, Mul, Neg, Sub};
 
+use super::special::BERNOULLI;
 use super::table::{Binary, Unary, binary_methods, unary_methods};
 
 /// Each is made once, for the life of the process. So a formula can be copied, and a part that is used twice is shared.
@@ -126,4 +128,18 @@ pub(super) fn over_squared_radius() -> Slope {
     let square = X.square() + Y.square();
     let at_origin = square.eq(0.0);
     at_origin.choose(0.0, G / at_origin.choose(1.0, square))
+}
+
+/// The derivative of digamma: seven steps of its recurrence and then its asymptotic series, reflected below a half.
+pub(super) fn trigamma(x: Slope) -> Slope {
+    let reflects = x.lt(0.5);
+    let start = reflects.choose(1.0 - x, x);
+    let u = (start + 7.0).reciprocal();
+    let square = u.square();
+    let series = BERNOULLI[..7].iter().rev().fold(square * BERNOULLI[7], |sum, &number| (sum + number) * square);
+    let tail = u * (1.0 + u * 0.5 + series);
+    let sum = (0..7).rev().fold(tail, |sum, step| sum + (start + f64::from(step)).reciprocal().square());
+    // The side that is not chosen stays off the poles, or its own derivative would be NaN.
+    let angle = reflects.choose(x - x.round(), 0.5) * PI;
+    reflects.choose((PI / angle.sin()).square() - sum, sum)
 }

@@ -3,11 +3,12 @@
 //!
 //! A row is: the doc line; the variant, the method's visibility and its name; the dtype [`Rule`]; a cost in simple
 //! instructions; the [`Bound`](super::row::Bound) on its error; then, for floats and for integers (bools among them), a kind of loop, a
-//! Rust function and an OpenCL expression. Floats also have a [`Slope`] for each operand, or none if the result is flat.
+//! Rust function and an OpenCL expression. Floats also have a [`Slope`] for each operand, up to the last that has one.
 //!
 //! In both languages `T` is the type computed in, and the result is rounded to the dtype afterwards. In OpenCL `T` may
 //! be a vector; `kernels/elementwise.cl` and `float_functions.cl` define the macros in capitals and the `TYPED`
-//! functions. In Rust the extra methods come from [`math`](super::math) and [`activations`](super::activations).
+//! functions, with `special_functions.cl`. In Rust the extra methods come from [`math`](super::math) and
+//! [`activations`](super::activations).
 //!
 //! The kind of loop changes no result. It saves compiling code that would be no faster:
 //!
@@ -23,9 +24,10 @@ use std::sync::LazyLock;
 
 use super::activations::{Activations, CUBIC, LINEAR};
 use super::math::{Angle, FloorDivision, Integer, Libm, VectorMath};
-use super::row::Bound::{Division, Exact, Ulps};
+use super::row::Bound::{Cancelling, Division, Exact, Ulps};
 use super::row::{Row, Rule, Runner, operations};
-use super::slope::{G, R, Slope, X, Y, density, gated, over_squared_radius, shared};
+use super::slope::{G, R, Slope, X, Y, density, gated, over_squared_radius, shared, trigamma};
+use super::special::{digamma, erfinv, logaddexp};
 use crate::DType;
 
 /// Rows that name one function share its loops.
@@ -106,6 +108,15 @@ operations! {
     /// `1 - erf(x)`, accurate for large `x`.
     Erfc pub erfc: Float 32 Ulps(16.0),
         float(scalar Libm::<T>::erfc, "erfc(x)") slope(G * -FRAC_2_SQRT_PI * (-X.square()).exp());
+    /// The inverse of [`erf`](Self::erf).
+    Erfinv pub erfinv: Float 64 Ulps(32.0),
+        float(scalar |x| erfinv(x as f64) as T, "TYPED(erfinv)(x)") slope(G * R.square().exp() / FRAC_2_SQRT_PI);
+    /// The logarithm of the absolute value of the gamma function.
+    Lgamma pub lgamma: Float 96 Cancelling(32.0),
+        float(scalar |x| libm::lgamma(x as f64) as T, "TYPED(lgamma)(x)") slope(G * X.digamma());
+    /// The derivative of [`lgamma`](Self::lgamma). A zero gives an infinity of the other sign, and a negative integer NaN.
+    Digamma pub digamma: Float 96 Cancelling(32.0),
+        float(scalar |x| digamma(x as f64) as T, "TYPED(digamma)(x)") slope(G * trigamma(X));
     /// The distribution function of the standard normal, accurate far into its lower tail.
     Ndtr pub ndtr: Float 32 Ulps(32.0),
         float(single #[inline(always)] |x| x.ndtr(), "TYPED(ndtr)(x)") slope(G * density(X));
@@ -146,6 +157,10 @@ operations! {
     /// Whether each element is neither NaN nor an infinity.
     IsFinite pub isfinite: Test 1 Exact,
         float(vector |x| x.is_finite(), "fabs(x) < (T)INFINITY") slope() int(wrapping |_| true, "x == x");
+    /// Whether each element has its sign bit set, as -0 has.
+    Signbit pub signbit: Test 1 Exact,
+        float(vector |x| x.is_sign_negative(), "AS(MASK(TYPE), WIDTH, x) < 0") slope()
+        int(vector |x| x.negative(), "x < (T)0");
     /// Whether each element is zero.
     LogicalNot pub logical_not: Test 1 Exact,
         float(vector |x| x == 0.0, "x == 0") slope() int(wrapping |x| x == 0, "x == (T)0");
@@ -176,6 +191,15 @@ operations! {
     BitOr pub try_bitor: Bits 1 Exact, int(wrapping |x, y| x | y, "x | y");
     /// `self ^ other`, with an error where the operator panics.
     BitXor pub try_bitxor: Bits 1 Exact, int(wrapping |x, y| x ^ y, "x ^ y");
+    /// `self << other`, with an error where the operator panics. A count that is negative, or not below the dtype's
+    /// width, gives 0.
+    Shl pub bitwise_left_shift: Integer 2 Exact,
+        int(wrapping |x, y| if y < T::BITS as T { x << y } else { 0 }, "TYPED(shift_left)(x, y)");
+    /// `self >> other`, with an error where the operator panics. It keeps the sign, which is all that is left by a
+    /// count that is negative, or not below the dtype's width.
+    Shr pub bitwise_right_shift: Integer 2 Exact,
+        int(vector |x, y| if (y as u64) < T::BITS.into() { x >> y } else { x >> (T::BITS - 1) >> 1 },
+            "TYPED(shift_right)(x, y)");
     /// The general case of `pow`.
     Pow pub(crate) general_pow: Numeric 32 Ulps(16.0),
         float(scalar |x, y| x.powf(y), "TYPED(pow)(x, y)")
@@ -200,6 +224,16 @@ operations! {
         float(scalar |x, y| x.atan2(y), "atan2(x, y)") slope(over_squared_radius() * Y, over_squared_radius() * -X);
     /// `sqrt(x * x + y * y)`, without overflow.
     Hypot pub hypot: Float 32 Ulps(4.0), float(scalar |x, y| x.hypot(y), "hypot(x, y)") slope(G * (X / R), G * (Y / R));
+    /// `log(exp(x) + exp(y))`, without overflow.
+    LogAddExp pub logaddexp: Float 32 Cancelling(48.0),
+        float(scalar |x, y| logaddexp(x as f64, y as f64) as T, "TYPED(logaddexp)(x, y)")
+        slope(G * (X - Y).sigmoid(), G * (Y - X).sigmoid());
+    /// The magnitude of `self` with the sign of `other`.
+    CopySign pub copysign: Float 1 Exact,
+        float(vector |x, y| x.copysign(y), "copysign(x, y)") slope(G * (X.sign() * R.sign()));
+    /// `nextafter` among the values of `T`, which f16 and bf16 do not all have.
+    NextAfter pub(crate) general_nextafter: Float 8 Exact,
+        float(scalar Libm::<T>::nextafter, "nextafter(x, y)") slope(X.eq(Y).choose(0.0, G));
     /// The larger of each pair, or NaN if either is.
     Maximum pub maximum: Keep 1 Exact,
         float(vector |x, y| if x >= y || x.is_nan() { x } else { y }, "x >= y || x != x ? x : y")
@@ -220,8 +254,6 @@ operations! {
     Gt pub gt: Test 1 Exact, float(vector |x, y| x > y, "x > y") slope() int(vector |x, y| x > y, "x > y");
     /// `self >= other`, as bools.
     Ge pub ge: Test 1 Exact, float(vector |x, y| x >= y, "x >= y") slope() int(vector |x, y| x >= y, "x >= y");
-    /// `x >> y`, with the count taken modulo the width of `T`.
-    ShiftRight pub(crate) shift_right: Bits 1 Exact, int(vector |x, y| x.wrapping_shr(y as u32), "x >> y");
     /// The upper half of the full product in `T`.
     MulHigh pub(crate) mul_high: Bits 4 Exact, int(scalar |x, y| x.mul_high(y), "mul_hi(x, y)");
 }

@@ -18,7 +18,7 @@ pub(crate) use indexed::{Accumulate, Compact, Indexed, Sharing};
 pub(crate) use linalg::{Factor, Stage};
 pub(crate) use quantized::{Expand, Packed, Project, Rows};
 pub(crate) use reduce::{Reduce, Reduction, SquaringRange};
-pub(crate) use rows::{Keys, Normalization, Normalize, Scan, Sort};
+pub(crate) use rows::{Keys, Normalization, Normalize, Running, Scan, Sort};
 pub(crate) use window::{MOST_POSITIONS, MaxPool, Spot, Unpool, WINDOW_AXES, Window, WindowAxis};
 pub(crate) mod gemm;
 

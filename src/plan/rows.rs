@@ -48,10 +48,18 @@ impl Fused<'_> {
     }
 }
 
-/// Running sums or products along the middle of three axes, into a contiguous output. Floats keep their dtype, and
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Running {
+    Sum,
+    Product,
+    /// Of floats or of u64. From a line's first NaN on, the results may be any of its elements.
+    Maximum,
+}
+
+/// Running results along the middle of three axes, into a contiguous output. Floats keep their dtype, and
 /// the rest give 64-bit integers that wrap.
 pub(crate) struct Scan<'a> {
-    pub multiplies: bool,
+    pub running: Running,
     /// Contiguous, at any offset.
     pub input: Strided<'a>,
     pub output: &'a Buffer,
@@ -59,7 +67,11 @@ pub(crate) struct Scan<'a> {
 
 impl Scan<'_> {
     pub fn name(&self) -> &'static str {
-        if self.multiplies { "cumprod" } else { "cumsum" }
+        match self.running {
+            Running::Sum => "cumsum",
+            Running::Product => "cumprod",
+            Running::Maximum => "cummax",
+        }
     }
 
     pub fn shape(&self) -> [usize; 3] {

@@ -152,7 +152,7 @@ impl Tensor {
     }
 
     /// This tensor, with a value that fits its dtype wherever `mask` is true.
-    pub(super) fn replaced(&self, mask: &Tensor, value: impl Into<Scalar>) -> Tensor {
+    pub(crate) fn replaced(&self, mask: &Tensor, value: impl Into<Scalar>) -> Tensor {
         let value = Input::scalar(self.dtype(), value.into().to_word(self.dtype()));
         apply_broadcast(Op::Select, [mask.into(), value, self.into()], self.dtype(), self.device())
     }

@@ -52,7 +52,7 @@ pub(crate) use pad::pad;
 pub(crate) use picks::Picks;
 pub(crate) use quantized::{MOST_QUANTIZED_COLUMNS, Quantized};
 pub(crate) use reduce::{Over, reduce};
-pub(crate) use scan::scan;
+pub(crate) use scan::{running_maximum, scan};
 pub(crate) use scatter::{scatter, scatter_to_positions};
 pub(crate) use sort::first_in_order;
 pub(crate) use standardize::{Among, standardize};

@@ -1,22 +1,33 @@
-//! Running sums and products.
+//! Running sums, products and maxima.
 
 use super::Tensor;
 use crate::layout::around_axis;
 use crate::ops::Binary;
-use crate::plan::{Plan, Scan};
+use crate::plan::{Plan, Running, Scan};
 use crate::{DType, Result};
 
 /// Floats keep their dtype, and the rest give i64.
-pub(crate) fn scan(values: &Tensor, axis: usize, multiplies: bool) -> Result<Tensor> {
+fn run(values: &Tensor, axis: usize, running: Running) -> Result<Tensor> {
     let dtype = if values.dtype().is_float() { values.dtype() } else { DType::I64 };
-    let result = Tensor::produce(values.shape(), dtype, values.device(), |output| {
+    Tensor::produce(values.shape(), dtype, values.device(), |output| {
         let input = values.in_order().reshaped(&around_axis(values.shape(), axis));
         let mut input = input.stored()?;
         if input.dtype == DType::I64 {
             input.dtype = DType::U64;
         }
-        values.backend().run(&Plan::Scan(Scan { multiplies, input, output }))
-    })?;
+        values.backend().run(&Plan::Scan(Scan { running, input, output }))
+    })
+}
+
+/// The running maximum, off the tapes. The values are floats, or i64 that are compared as u64.
+pub(crate) fn running_maximum(values: &Tensor, axis: usize) -> Result<Tensor> {
+    run(&values.detach(), axis, Running::Maximum)
+}
+
+/// The running sum or product, which has the dtype of floats, and is i64 for the rest.
+pub(crate) fn scan(values: &Tensor, axis: usize, multiplies: bool) -> Result<Tensor> {
+    let result = run(values, axis, if multiplies { Running::Product } else { Running::Sum })?;
+    let dtype = result.dtype();
     Ok(result.recorded(&[values.track()], |result| {
         let saved = multiplies.then(|| (values.clone(), result.clone()));
         move |gradient, inputs| {

@@ -13,6 +13,8 @@ pub(super) enum Tolerance {
     Beside(f64),
     /// This many units in the last place of the type computed in, then rounded to the dtype. Zeros keep their sign.
     Ulps(f64),
+    /// That many, of the second number where the result is smaller: for functions whose terms cancel.
+    UlpsBeside(f64, f64),
 }
 
 /// A result to compare, with its name for the report.
@@ -96,6 +98,10 @@ fn difference(got: &Tensor, expected: &[Scalar], tolerance: Tolerance) -> Result
             return value.to_i128() == exact.to_i128();
         }
         let (value, exact) = (value.to_f64(), exact.to_f64());
+        let in_ulps = |ulps: f64, least: f64| {
+            let size = value.abs().max(exact.abs());
+            (ulps * last_place(size.max(least), got.dtype().computed_in())).max(last_place(size, got.dtype()))
+        };
         let allowed = match tolerance {
             Tolerance::Exact => 0.0,
             Tolerance::Relative => relative * exact.abs() + tiny,
@@ -103,10 +109,8 @@ fn difference(got: &Tensor, expected: &[Scalar], tolerance: Tolerance) -> Result
             Tolerance::Ulps(_) if flushes && value == 0.0 => tiny,
             Tolerance::Ulps(_) if value == 0.0 && exact == 0.0 => return value.to_bits() == exact.to_bits(),
             Tolerance::Ulps(0.0) => 0.0,
-            Tolerance::Ulps(ulps) => {
-                let size = value.abs().max(exact.abs());
-                (ulps * last_place(size, got.dtype().computed_in())).max(last_place(size, got.dtype()))
-            }
+            Tolerance::Ulps(ulps) => in_ulps(ulps, 0.0),
+            Tolerance::UlpsBeside(ulps, terms) => in_ulps(ulps, terms),
         };
         let finite = value.is_finite() && exact.is_finite();
         value == exact || (value.is_nan() && exact.is_nan()) || (finite && (value - exact).abs() <= allowed)

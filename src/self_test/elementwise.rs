@@ -1,7 +1,7 @@
 //! Every row of the table of elementwise operations, and every conversion.
 
 use super::checker::{Checker, Named, Tolerance};
-use crate::ops::{Binary, Row, Unary};
+use crate::ops::{Binary, Bound, Row, Unary};
 use crate::{DType, Device, Order, Result, Rng, Tensor};
 
 const FLOATS: [f64; 19] = [
@@ -93,7 +93,10 @@ fn every_operation(checker: &mut Checker, dtype: DType) {
     let operands = operands(dtype, checker.size(1500, 60), info.denormals);
     let exact_division = info.exact_division || dtype == DType::F64;
     // The device and the witness may each be off by the bound, in opposite directions.
-    let tolerance = |row: &Row| Tolerance::Ulps(2.0 * row.bound.ulps(exact_division));
+    let tolerance = |row: &Row| match row.bound {
+        Bound::Cancelling(ulps) => Tolerance::UlpsBeside(2.0 * ulps, Bound::CANCELLING_TERMS),
+        bound => Tolerance::Ulps(2.0 * bound.ulps(exact_division)),
+    };
     let applies = |row: &Row| row.rule.dtypes(dtype).0 == dtype && row.rule.check("", dtype).is_ok();
     checker.compare(dtype.name(), |device| {
         let [x, y] = operands.clone()?;

@@ -33,6 +33,7 @@ pub(super) fn scans_and_sorts(checker: &mut Checker) {
             let results = [
                 ("cumsum", x.cumsum(1)?),
                 ("i64 cumprod", odd.to_device(device)?.cumprod(0)?),
+                ("cummax indices", awkward.cummax(1)?.1),
                 ("sort values", sorted.0),
                 ("sort indices", sorted.1),
                 ("topk values", best.0),

@@ -39,6 +39,11 @@ impl Tensor {
         Tensor::constant(self.shape(), 1.into(), self.dtype(), self.device())
     }
 
+    /// [`full`](Self::full), in this tensor's shape and dtype, on its device.
+    pub fn full_like(&self, value: impl Into<Scalar>) -> Result<Tensor> {
+        Tensor::filled("full_like", self.shape(), value.into(), self.dtype(), self.device())
+    }
+
     /// `start`, `start + step` and so on, stopping before `end`.
     ///
     /// An integer dtype needs a whole `start` and `step`, and room for every value.

@@ -130,7 +130,15 @@ impl Operand {
         if let Value::Tensor(tensor) = &self.0 { Some(tensor) } else { None }
     }
 
-    fn dtype(&self) -> DType {
+    /// This operand as a tensor on the device of `other`. A scalar has no axes, and the dtype in which the two meet.
+    pub(super) fn beside(self, op: &'static str, other: &Tensor) -> Result<Tensor> {
+        match self.0 {
+            Value::Tensor(tensor) => other.same_device(op, &tensor).map(|()| tensor),
+            Value::Scalar(scalar) => Tensor::filled(op, &[], scalar, scalar.promote(other.dtype()), other.device()),
+        }
+    }
+
+    pub(super) fn dtype(&self) -> DType {
         match &self.0 {
             Value::Tensor(tensor) => tensor.dtype(),
             Value::Scalar(scalar) => scalar.default_dtype(),

@@ -4,7 +4,7 @@ use super::Tensor;
 use super::weight::Matrix;
 use crate::dtype::Kind;
 use crate::error::{Result, bail};
-use crate::layout::{Layout, Shape, around_axis, check_shape};
+use crate::layout::{Layout, Shape, around_axis, broadcast_shapes, check_shape};
 use crate::primitives::{Picks, gather};
 use crate::{Axis, DType, Weight};
 
@@ -113,6 +113,41 @@ impl Tensor {
         self.pick("gather", &picks_of_elements("gather", self, axis.into(), index)?)
     }
 
+    /// [`gather`](Self::gather) as NumPy has it: along the other axes the two broadcast, and a negative index counts
+    /// from the end.
+    ///
+    /// ```
+    /// # use cltensor::{Device, Tensor};
+    /// let x = Tensor::from_vec(vec![10, 11, 12, 20, 21, 22], [2, 3], &Device::cpu())?;
+    /// let ends = Tensor::from_vec(vec![-1, 0], [1, 2], &Device::cpu())?;
+    /// assert_eq!(x.take_along_dim(&ends, 1)?.to_vec::<i32>()?, [12, 10, 22, 20]);
+    /// # Ok::<(), cltensor::Error>(())
+    /// ```
+    pub fn take_along_dim(&self, index: &Tensor, axis: impl Into<Axis>) -> Result<Tensor> {
+        let op = "take_along_dim";
+        let Picks { axis, size, .. } = picks_along(op, self, axis.into(), index, false)?;
+        let with_size = |shape: &[usize], size| -> Shape {
+            shape.iter().enumerate().map(|(other, &own)| if other == axis { size } else { own }).collect()
+        };
+        let (shape, given) = (self.shape(), index.shape());
+        let lines = broadcast_shapes(&with_size(shape, 1), &with_size(given, 1));
+        let Some(lines) = lines.filter(|_| given.len() == shape.len()) else {
+            bail!(Shape, op, "the index {given:?} must have the axes of {shape:?}, and broadcast along all but {axis}");
+        };
+        let (table, list) = (with_size(&lines, size), with_size(&lines, around_axis(given, axis)[1]));
+        check_shape(op, &table).and(check_shape(op, &list))?;
+        let mut index = index.clone();
+        if index.dtype().kind() == Kind::Signed {
+            let wide = index.cast(DType::I64);
+            let is_from_end = wide.lt(0)?.try_bitand(wide.ge(-(size as i64))?)?;
+            index = is_from_end.where_cond(wide.try_add(size)?, wide)?;
+        }
+        if let Some(wrong) = out_of_range(&index, size)? {
+            bail!(Index, op, "index {wrong} is out of range for axis {axis}, of size {size}");
+        }
+        self.broadcast(&table).elements_at(axis, &index.broadcast(&list))
+    }
+
     /// The rows of `table` at the integers in `self`, of any shape, along a new last axis. A quantised table gives f32.
     ///
     /// ```
@@ -135,6 +170,17 @@ impl Tensor {
             Matrix::Dense(table) => Ok(table.pick(op, &picks)?.reshaped(&shape)),
             Matrix::Quantized(table) => check_range(op, &picks).and_then(|()| table.pick(self, &shape)),
         }
+    }
+
+    /// `gather`, for indices that are known to be right. It does not wait for the device.
+    pub(super) fn elements_at(&self, axis: usize, index: &Tensor) -> Result<Tensor> {
+        let size = around_axis(self.shape(), axis)[1];
+        gather(self, &Picks { axis, size, shape: index.shape().into(), index: index.clone(), slices: false })
+    }
+
+    /// The same for `index_select`.
+    pub(super) fn slices_at(&self, op: &'static str, axis: usize, index: &Tensor) -> Result<Tensor> {
+        gather(self, &picks_of_slices(op, self, axis.into(), index)?)
     }
 
     fn pick(&self, op: &'static str, picks: &Picks) -> Result<Tensor> {

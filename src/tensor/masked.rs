@@ -1,10 +1,11 @@
 //! Reading and writing where a mask is true. Each finds the positions, and then gathers or scatters by them.
 
 use super::Tensor;
-use crate::DType;
+use super::index::picks_of_slices;
 use crate::error::{Result, bail};
-use crate::layout::{Layout, broadcast_shapes, check_shape};
-use crate::primitives::{Picks, gather, scatter_to_positions, true_positions};
+use crate::layout::{Layout, Shape, broadcast_shapes, check_shape};
+use crate::primitives::{Picks, gather, scatter, scatter_to_positions, true_positions};
+use crate::{DType, Operand};
 
 /// # Masks
 ///
@@ -87,5 +88,51 @@ impl Tensor {
         source.eval()?;
         let list = source.flatten().narrow(0, 0, needed)?;
         scatter_to_positions(self, positions, list)
+    }
+
+    /// The rows where `mask` is true: `x[mask]`. The mask has the shape of the first axes, and one axis replaces those.
+    ///
+    /// ```
+    /// # use cltensor::{Device, Tensor};
+    /// let mut points = Tensor::from_vec(vec![1, 2, -3, 4, 5, 6], [3, 2], &Device::cpu())?;
+    /// let is_right = points.select(1, 0)?.gt(0)?;
+    /// assert_eq!(points.masked_rows(&is_right)?.to_vec::<i32>()?, [1, 2, 5, 6]);
+    /// points.assign_masked_rows(&is_right, 0)?;
+    /// assert_eq!(points.to_vec::<i32>()?, [0, 0, -3, 4, 0, 0]);
+    /// # Ok::<(), cltensor::Error>(())
+    /// ```
+    pub fn masked_rows(&self, mask: &Tensor) -> Result<Tensor> {
+        let (rows, picks) = self.rows_under("masked_rows", mask)?;
+        gather(&self.reshaped(&rows), &picks)
+    }
+
+    /// Writes `value` over the [`masked_rows`](Self::masked_rows): `x[mask] = value`. As in [`assign`](Self::assign),
+    /// the value is broadcast and converted, and after an error this tensor is unchanged.
+    pub fn assign_masked_rows(&mut self, mask: &Tensor, value: impl Into<Operand>) -> Result<()> {
+        let (rows, picks) = self.rows_under("assign_masked_rows", mask)?;
+        let value = self.value_to_write("assign_masked_rows", value.into(), &picks.shape)?;
+        if mask.ndim() == 1 {
+            return scatter(self, picks, value, false);
+        }
+        // This handle is replaced for the while, so that it does not share the storage that is written.
+        let shape = Shape::from_slice(self.shape());
+        *self = self.reshaped(&rows);
+        let outcome = scatter(self, picks, value, false);
+        *self = self.reshaped(&shape);
+        outcome
+    }
+
+    /// This tensor's shape with the mask's axes merged, and the true positions of that axis.
+    fn rows_under(&self, op: &'static str, mask: &Tensor) -> Result<(Shape, Picks)> {
+        self.same_device(op, mask)?;
+        mask.check_mask(op)?;
+        let Some(row) = self.shape().strip_prefix(mask.shape()) else {
+            bail!(Shape, op, "the mask {:?} must have the first sizes of the shape {:?}", mask.shape(), self.shape());
+        };
+        let rows: Shape = [mask.numel()].iter().chain(row).copied().collect();
+        // Evaluated, a mask that was made from this tensor no longer holds its storage.
+        mask.eval()?;
+        let outline = Tensor::zeros(&rows, self.dtype(), self.device())?;
+        Ok((rows, picks_of_slices(op, &outline, 0.into(), &true_positions(mask)?)?))
     }
 }

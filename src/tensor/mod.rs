@@ -1,6 +1,7 @@
 //! The public methods. Each checks its arguments, works out the result's shape and dtype, and calls primitives.
 
 mod activations;
+mod arrange;
 mod attention;
 mod channel_norms;
 mod check;
@@ -8,13 +9,16 @@ mod classes;
 mod complex;
 mod convolve;
 mod copies;
+mod covariance;
 mod create;
 mod display;
 mod distances;
 mod einsum;
 mod elementwise;
 mod fourier;
+mod floats;
 mod functions;
+mod histogram;
 mod images;
 mod index;
 mod interpolate;
@@ -29,11 +33,13 @@ mod pad;
 mod pool;
 mod power;
 mod products;
+mod quantile;
 mod random;
 mod reduce;
 mod sampling;
 mod scan;
 mod scatter;
+mod sets;
 mod sort;
 mod spread;
 mod transfer;
@@ -44,6 +50,7 @@ mod write;
 pub use complex::Complex;
 pub use linalg::LuFactors;
 pub use random::Rng;
+pub use sets::Unique;
 pub(crate) use weight::Matrix;
 pub use weight::Weight;
 #[cfg(feature = "gguf")]

@@ -1,6 +1,6 @@
-//! Rust's operators. Each panics, at the caller's line, where its `try_` method returns an error.
+//! Rust's operators. Each panics, at the caller's line, where its method returns an error: `try_add`, or `bitwise_left_shift`.
 
-use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Neg, Not, Sub};
+use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Neg, Not, Shl, ShlAssign, Shr, ShrAssign, Sub};
 use std::ops::{AddAssign, BitAndAssign, BitOrAssign, BitXorAssign, DivAssign, MulAssign, SubAssign};
 
 use super::Tensor;
@@ -60,6 +60,8 @@ infix! {
     BitAnd bitand BitAndAssign bitand_assign try_bitand_assign "&=";
     BitOr bitor BitOrAssign bitor_assign try_bitor_assign "|=";
     BitXor bitxor BitXorAssign bitxor_assign try_bitxor_assign "^=";
+    Shl shl ShlAssign shl_assign try_shl_assign "<<=";
+    Shr shr ShrAssign shr_assign try_shr_assign ">>=";
 }
 
 macro_rules! prefix {

@@ -86,7 +86,9 @@ impl Rng {
             bail!(InvalidArgument, "bernoulli", "the probability {p} is not between 0 and 1");
         }
         let threshold = (p * 2f64.powi(63)) as u64;
-        self.draw("bernoulli", shape.as_ref(), DType::Bool, device, |words, _| words.shift_right(1)?.lt(threshold))
+        self.draw("bernoulli", shape.as_ref(), DType::Bool, device, |words, _| {
+            words.bitwise_right_shift(1)?.lt(threshold)
+        })
     }
 
     /// Integers from `range`, as i64.
@@ -144,6 +146,6 @@ fn significand_bits(op: &'static str, dtype: DType) -> Result<i32> {
 
 /// The leading bits of each word, as an exact fraction in `[0, 1)`.
 fn fraction(words: &Tensor, bits: i32, dtype: DType) -> Result<Tensor> {
-    let leading = words.shift_right(64 - bits)?;
+    let leading = words.bitwise_right_shift(64 - bits)?;
     leading.cast(if bits < 32 { DType::I32 } else { DType::I64 }).cast(dtype).try_mul(0.5f64.powi(bits))
 }

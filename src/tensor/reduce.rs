@@ -37,6 +37,31 @@ impl Tensor {
         self.average(&self.over("mean", axes)?)
     }
 
+    /// The sum of the elements that are not NaN.
+    pub fn nansum(&self, axes: impl Into<Axes>) -> Result<Tensor> {
+        self.masked_fill(&self.isnan(), 0)?.accumulate(&self.over("nansum", axes)?, Reduction::Sum)
+    }
+
+    /// The mean of the elements that are not NaN, or NaN if there are none. Integers and bools give f32.
+    ///
+    /// ```
+    /// # use cltensor::{Device, Tensor};
+    /// let x = Tensor::from_vec(vec![1.0, f32::NAN, 4.0], [3], &Device::cpu())?;
+    /// assert_eq!((x.nansum(..)?.item::<f32>()?, x.nanmean(..)?.item::<f32>()?), (5.0, 2.5));
+    /// # Ok::<(), cltensor::Error>(())
+    /// ```
+    pub fn nanmean(&self, axes: impl Into<Axes>) -> Result<Tensor> {
+        let (over, wide) = (self.over("nanmean", axes)?, self.widened());
+        let count = self.eq(self)?.accumulate(&over, Reduction::Sum)?;
+        let total = wide.masked_fill(&wide.isnan(), 0)?.accumulate(&over, Reduction::Sum)?;
+        Ok(total.try_div(count)?.cast(self.dtype().or_f32()))
+    }
+
+    /// How many elements are not zero, as i64.
+    pub fn count_nonzero(&self, axes: impl Into<Axes>) -> Result<Tensor> {
+        self.cast(DType::Bool).accumulate(&self.over("count_nonzero", axes)?, Reduction::Sum)
+    }
+
     /// The largest element, or NaN if there is one. An empty axis is an error.
     pub fn max(&self, axes: impl Into<Axes>) -> Result<Tensor> {
         self.extreme("max", &self.over("max", axes)?, Reduction::Max, self.dtype())

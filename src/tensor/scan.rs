@@ -1,9 +1,10 @@
-//! Running sums and products.
+//! Running sums, products and extremes, and differences.
 
 use super::Tensor;
-use crate::Axis;
+use crate::dtype::Kind;
 use crate::error::Result;
-use crate::primitives::scan;
+use crate::primitives::{running_maximum, scan};
+use crate::{Axis, DType};
 
 /// # Scans
 ///
@@ -32,5 +33,77 @@ impl Tensor {
     /// ```
     pub fn cumprod(&self, axis: impl Into<Axis>) -> Result<Tensor> {
         scan(self, axis.into().among("cumprod", self.shape(), self.ndim().max(1))?, true)
+    }
+}
+
+/// # Running extremes and differences
+impl Tensor {
+    /// The running maximum along an axis, and its positions there as i64. The latest of equal elements counts, and from
+    /// a NaN on, the latest NaN.
+    ///
+    /// ```
+    /// # use cltensor::{Device, Tensor};
+    /// let (peaks, days) = Tensor::from_vec(vec![3, 1, 4, 4, 2], [5], &Device::cpu())?.cummax(0)?;
+    /// assert_eq!((peaks.to_vec::<i32>()?, days.to_vec::<i64>()?), (vec![3, 3, 4, 4, 4], vec![0, 0, 2, 3, 3]));
+    /// # Ok::<(), cltensor::Error>(())
+    /// ```
+    pub fn cummax(&self, axis: impl Into<Axis>) -> Result<(Tensor, Tensor)> {
+        self.running_extreme("cummax", axis.into(), false)
+    }
+
+    /// Like [`cummax`](Self::cummax), for the minimum.
+    pub fn cummin(&self, axis: impl Into<Axis>) -> Result<(Tensor, Tensor)> {
+        self.running_extreme("cummin", axis.into(), true)
+    }
+
+    /// Each element minus the one before it along an axis, `n` times over. For bools it is whether the two differ.
+    ///
+    /// ```
+    /// # use cltensor::{Device, Tensor};
+    /// let squares = Tensor::from_vec(vec![1, 4, 9, 16], [4], &Device::cpu())?;
+    /// assert_eq!(squares.diff(1, 0)?.to_vec::<i32>()?, [3, 5, 7]);
+    /// assert_eq!(squares.diff(2, 0)?.to_vec::<i32>()?, [2, 2]);
+    /// # Ok::<(), cltensor::Error>(())
+    /// ```
+    pub fn diff(&self, n: usize, axis: impl Into<Axis>) -> Result<Tensor> {
+        let axis = axis.into().of("diff", self.shape())?;
+        let size = self.shape()[axis];
+        if n >= size || self.numel() == 0 {
+            return self.narrow(axis, 0, size.saturating_sub(n));
+        }
+        let mut result = self.clone();
+        for round in 1..=n {
+            // Each round reads the one before twice, so pending work would double every time.
+            if round > 1 {
+                result.eval()?;
+            }
+            let (later, earlier) = (result.narrow(axis, 1, size - round)?, result.narrow(axis, 0, size - round)?);
+            result = if self.dtype() == DType::Bool { later.try_bitxor(earlier) } else { later.try_sub(earlier) }?;
+        }
+        Ok(result)
+    }
+
+    /// One scan finds the elements that set a record, and a second carries their positions forward.
+    fn running_extreme(&self, op: &'static str, axis: Axis, least: bool) -> Result<(Tensor, Tensor)> {
+        let axis = axis.among(op, self.shape(), self.ndim().max(1))?;
+        let Some(&size) = self.shape().get(axis) else {
+            return Ok((self.clone(), Tensor::zeros([], DType::I64, self.device())?));
+        };
+        let flip = if least { -1 } else { 0 };
+        let keys = match self.dtype().kind() {
+            Kind::Float if least => self.detach().negate(),
+            Kind::Float => self.detach(),
+            Kind::Signed => self.cast(DType::I64).try_bitxor(flip ^ i64::MIN)?,
+            _ => self.cast(DType::I64).try_bitxor(flip)?,
+        };
+        let mut along = vec![1; self.ndim() - axis];
+        along[0] = size;
+        let positions = Tensor::positions(&along, self.device());
+        let records = keys.eq(running_maximum(&keys, axis)?)?.where_cond(&positions, 0)?;
+        // The position of a NaN is marked with a high bit, so that only a later NaN passes it.
+        const MARK: i64 = 1 << 62;
+        let records = keys.isnan().where_cond(positions.try_bitor(MARK)?, records)?;
+        let indices = running_maximum(&records, axis)?.try_bitand(MARK - 1)?;
+        Ok((self.elements_at(axis, &indices)?, indices))
     }
 }

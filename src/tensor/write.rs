@@ -34,6 +34,24 @@ impl Tensor {
         if shape.contains(&0) { Ok(()) } else { assign(self, |layout| Slice::apply("assign", slice, layout), value) }
     }
 
+    /// Adds `value`, broadcast, to the part that `slice` picks: `x[slice] += value`. It is in place as
+    /// [`assign`](Self::assign) is, and follows the dtype rule of `+=`.
+    ///
+    /// ```
+    /// # use cltensor::{DType, Device, Tensor, s};
+    /// let mut x = Tensor::ones([4], DType::I32, &Device::cpu())?;
+    /// x.assign_add(s![1..3], 10)?;
+    /// assert_eq!(x.to_vec::<i32>()?, [1, 11, 11, 1]);
+    /// # Ok::<(), cltensor::Error>(())
+    /// ```
+    pub fn assign_add(&mut self, slice: impl AsRef<[Slice]>, value: impl Into<Operand>) -> Result<()> {
+        let (op, slice) = ("assign_add", slice.as_ref());
+        let mut part = self.try_viewed(|layout| Slice::apply(op, slice, layout))?;
+        let sum = Tensor::binary_named(op, Binary::Add, (&part).into(), value.into())?;
+        part.replace_by(op, sum)?;
+        self.assign(slice, part)
+    }
+
     /// An operand in this tensor's dtype, checked to broadcast to `shape` but not yet broadcast.
     pub(crate) fn value_to_write(&self, op: &'static str, value: Operand, shape: &[usize]) -> Result<Tensor> {
         let value = match value.0 {
@@ -54,6 +72,11 @@ impl Tensor {
     /// An assigning operator. It stays lazy: the kernel that evaluates it reuses the old buffer if nothing else needs it.
     pub(super) fn update(&mut self, name: &'static str, op: Binary, other: Operand) -> Result<()> {
         let result = Tensor::binary(op, self.into(), other)?;
+        self.replace_by(name, result)
+    }
+
+    /// Takes a result that has this tensor's shape, and no higher kind of dtype.
+    fn replace_by(&mut self, name: &'static str, result: Tensor) -> Result<()> {
         let (from, to) = (result.dtype(), self.dtype());
         if result.shape() != self.shape() {
             bail!(Shape, name, "the result has the shape {:?}, and must keep {:?}", result.shape(), self.shape());

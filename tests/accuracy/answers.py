@@ -38,6 +38,10 @@ def power(x: mpf, y: mpf) -> mpf:
     return sign * mp.exp(near(y * mp.log(abs(x))))
 
 
+def off_the_poles(function: Callable[[mpf], mpf]) -> Callable[[mpf], mpf]:
+    return lambda x: mp.nan if x < 0 and x == int(x) else function(x)
+
+
 def exactly(function: Callable[[Fraction, Fraction], Fraction | int]) -> Callable[[mpf, mpf], Fraction]:
     return lambda x, y: Fraction(function(Fraction(float(x)), Fraction(float(y))))
 
@@ -56,6 +60,9 @@ UNARY: dict[str, Function] = {
     "tanh": lambda x: mp.tanh(near(x)),
     "erf": lambda x: mp.erf(near(x)),
     "erfc": lambda x: mp.erfc(near(x)),
+    "erfinv": lambda x: mp.erfinv(x) if abs(x) < 1 else mp.nan,
+    "lgamma": off_the_poles(lambda x: mp.re(mp.loggamma(x))),
+    "digamma": off_the_poles(mp.digamma),
     "sigmoid": sigmoid,
     "ndtr": lambda x: mp.ncdf(near(x)),
     "gelu": lambda x: x * mp.ncdf(near(x)),
@@ -68,6 +75,7 @@ BINARY: dict[str, Function] = {
     "pow": power,
     "atan2": mp.atan2,
     "hypot": mp.hypot,
+    "logaddexp": lambda x, y: max(x, y) + mp.log1p(mp.exp(-near(abs(x - y)))),
     "fmod": exactly(lambda x, y: x - y * math.trunc(x / y)),
     "remainder": exactly(lambda x, y: x % y),
     "floor_divide": exactly(lambda x, y: x // y),
@@ -109,6 +117,13 @@ def operands(multiple: int) -> Iterator[tuple[float, float]]:
     for _, kind, partner in itertools.product(range(20 * multiple), kinds, partners):
         x = kind()
         yield x, partner(x)
+
+    # The zeros of lgamma and digamma, some of their poles, and where their method changes. Each has a partner that
+    # brings logaddexp near zero.
+    centres = [2.0, 1.4616321449683622, -0.5040830082644554, -2.4570247382208006, -3.955294284858598, -1.0, -8.0, -16.0, 8.0]
+    for _, centre in itertools.product(range(20 * multiple), centres):
+        x = centre + signed(2 ** draw.uniform(-53, -1))
+        yield x, math.log1p(-math.exp(-abs(x)))
 
 
 def answer(function: Function, arguments: tuple[float, ...]) -> tuple[float, int]:

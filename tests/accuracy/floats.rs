@@ -93,7 +93,7 @@ impl Findings<'_> {
         let is_below = |value: f64, size: f64| flushes && value != 0.0 && value.abs() < size;
         let (mut largest, mut wrong) = (0.0f64, Vec::new());
         for ((&(x, y), &got), exact) in pairs.iter().zip(got).zip(exact) {
-            match exact.admits(got, dtype, ulps) {
+            match exact.admits_beside(got, dtype, ulps, row.least_size((x, y))) {
                 Some(error) => largest = largest.max(error),
                 None if is_below(x, least) || (row.is_binary && is_below(y, least)) => {}
                 None if got == 0.0 && is_below(exact.value, least * (1.0 + ulps * epsilon)) => {}

@@ -70,12 +70,17 @@ impl Exact {
     /// The error of `got` in last places, if it is within `ulps`. Only f32 and f64 have errors to count: a narrower
     /// result must be the rounding of an f32 within the bound. A zero must have the right sign.
     pub fn admits(self, got: f64, dtype: DType, ulps: f64) -> Option<f64> {
+        self.admits_beside(got, dtype, ulps, 0.0)
+    }
+
+    /// The same, where a value below `least_size` has the last place of that, and may come out with either sign.
+    pub fn admits_beside(self, got: f64, dtype: DType, ulps: f64, least_size: f64) -> Option<f64> {
         let Exact { value, rest } = self;
-        let (nearest, place) = (round(value, dtype), self.last_place(dtype));
+        let (nearest, place) = (round(value, dtype), Exact::from(value.abs().max(least_size)).last_place(dtype));
         if got.is_nan() || value.is_nan() {
             return (got.is_nan() && value.is_nan()).then_some(0.0);
         }
-        if got.is_sign_negative() != value.is_sign_negative() {
+        if got.is_sign_negative() != value.is_sign_negative() && value.abs() >= least_size {
             return None;
         }
         if ulps == 0.0 || value.is_infinite() || (got.is_infinite() && got == nearest) {
@@ -88,7 +93,7 @@ impl Exact {
         }
         let greatest = limits(dtype)[2];
         let overflow = if got.is_infinite() { got.signum() } else { 0.0 };
-        let rest = if dtype == DType::F64 { rest } else { 0.0 };
+        let rest = if dtype == DType::F64 { rest * (self.last_place(dtype) / place) } else { 0.0 };
         Some(((got.clamp(-greatest, greatest) - value) / place + overflow - rest).abs()).filter(|&error| error <= ulps)
     }
 }

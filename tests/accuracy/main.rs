@@ -11,6 +11,7 @@ mod formats;
 mod integers;
 mod points;
 mod rows;
+mod special;
 
 use cltensor::{DType, Device};
 use common::child::{Child, role};

@@ -8,6 +8,7 @@ use cltensor::{DType, Device, bf16, f16};
 use crate::common::random::Random;
 use crate::formats::{Exact, limits, round};
 use crate::rows::{OfFloats, Row, rows};
+use crate::special::next_after;
 
 pub struct Points {
     pub dtype: DType,
@@ -49,6 +50,9 @@ impl Points {
 
     /// The true value at each pair.
     pub fn exact(&self, row: &Row, reference: OfFloats) -> Vec<Exact> {
+        if row.name == "nextafter" {
+            return self.pairs.iter().map(|&(x, y)| next_after(x, y, self.dtype).into()).collect();
+        }
         let answers = self.answers.get(row.name);
         let needs_answers = self.dtype == DType::F64 && row.ulps > 0.0;
         assert!(answers.is_some() || !needs_answers, "add {} to tests/accuracy/answers.py, and run that", row.name);
@@ -83,7 +87,10 @@ fn any_single(random: &mut Random) -> f64 {
     // Where erfc, the activations, exp, sinh and exp2 pass through the denormals or overflow.
     const ENDS: [(f64, f64); 7] =
         [(9.0, 10.2), (-14.5, -12.8), (-10.9, -9.9), (-110.0, -79.0), (88.0, 89.6), (-151.0, -125.0), (127.0, 128.5)];
-    match random.below(10) {
+    // The zeros of lgamma and digamma, and some of their poles.
+    const CENTRES: [f64; 8] =
+        [2.0, 1.4616321449683622, -0.5040830082644554, -2.4570247382208006, -3.955294284858598, -1.0, -8.0, 8.0];
+    match random.below(11) {
         0 | 1 => f32::from_bits(random.bits() as u32).into(),
         2 => sign(random) * between(-30.0, 30.0, random).exp2(),
         3 => between(-1.0, 1.0, random),
@@ -95,6 +102,7 @@ fn any_single(random: &mut Random) -> f64 {
             between(low, high, random)
         }
         8 => sign(random) * (1.0 + sign(random) * between(-24.0, -1.0, random).exp2()),
+        9 => random.pick(&CENTRES) + sign(random) * between(-24.0, -1.0, random).exp2(),
         _ => sign(random) * between(0.0, 24.0, random).exp2().round() * FRAC_PI_2,
     }
 }
@@ -118,7 +126,7 @@ fn the_references_agree_with_mpmath() {
         for (&(x, y), exact) in points.pairs.iter().zip(points.exact(row, reference)) {
             let got = reference(x, y);
             let overflows = (got as f32).is_infinite() && got as f32 == exact.value as f32;
-            let agrees = overflows || exact.admits(got, DType::F32, 1e-3).is_some();
+            let agrees = overflows || exact.admits_beside(got, DType::F32, 1e-3, row.least_size((x, y))).is_some();
             assert!(
                 agrees || !is_in_range(x) || !is_in_range(y),
                 "{}({x:e}, {y:e}) is {exact:?}, not {got:e}",

@@ -2,10 +2,12 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, PI};
 
-use cltensor::{Result, Tensor};
+use cltensor::{DType, Result, Tensor};
 
-/// No method calls these two. `draws.rs` checks them through `Rng`, which is their only user.
-const BEHIND_RNG: [&str; 2] = ["shift_right", "mul_high"];
+use crate::special::{digamma, erfinv, logaddexp, next_after};
+
+/// No method calls it. `draws.rs` checks it through `Rng`, which is its only user.
+const BEHIND_RNG: [&str; 1] = ["mul_high"];
 
 /// Ignores its second operand if the row has one only. It is precise enough to judge f32, and gives IEEE 754's special
 /// values. The answers from mpmath judge it in turn.
@@ -20,11 +22,19 @@ pub struct Row {
     pub ulps: f64,
     /// Whether `ulps` applies only to f32 on a device without exact division, and the row is otherwise exact.
     pub is_division: bool,
+    /// Whether its terms may cancel where every operand is negative.
+    pub cancels: bool,
     pub floats: Option<OfFloats>,
     pub integers: Option<OfIntegers>,
 }
 
 impl Row {
+    /// A result below this size is judged by the last place of this size.
+    pub fn least_size(&self, (x, y): (f64, f64)) -> f64 {
+        let nearest = if self.is_binary { x.max(y) } else { x };
+        if self.cancels && nearest < 0.0 { (-nearest).clamp(1.0, 16.0) } else { 0.0 }
+    }
+
     pub fn call(&self, x: &Tensor, y: &Tensor) -> Result<Tensor> {
         match self.name {
             "negate" => x.try_neg(),
@@ -41,14 +51,16 @@ pub fn rows() -> Vec<Row> {
     for line in include_str!("../../docs/accuracy.md").lines().filter(|line| line.starts_with("| `")) {
         let cells: Vec<_> = line.split('|').map(str::trim).collect();
         let division = cells[2].strip_prefix("exact, or ");
-        let ulps = if cells[2] == "exact" { 0.0 } else { division.unwrap_or(cells[2]).parse().unwrap() };
+        let cancelling = cells[2].strip_suffix(", cancelling");
+        let (is_division, cancels) = (division.is_some(), cancelling.is_some());
+        let ulps = if cells[2] == "exact" { 0.0 } else { division.or(cancelling).unwrap_or(cells[2]).parse().unwrap() };
         for name in cells[1].split('`').skip(1).step_by(2).filter(|name| !BEHIND_RNG.contains(name)) {
             let (is_binary, (floats, integers)) = match (of_one(name), of_two(name)) {
                 (Some(functions), _) => (false, functions),
                 (_, Some(functions)) => (true, functions),
                 _ => panic!("{name} has no reference: add one to tests/accuracy/rows.rs"),
             };
-            rows.push(Row { name, is_binary, ulps, is_division: division.is_some(), floats, integers });
+            rows.push(Row { name, is_binary, ulps, is_division, cancels, floats, integers });
         }
     }
     assert!(!rows.is_empty(), "docs/accuracy.md has no table");
@@ -102,6 +114,10 @@ fn of_one(name: &str) -> References {
         "atanh" => floats(|x, _| (x.ln_1p() - (-x).ln_1p()) / 2.0),
         "erf" => floats(|x, _| libm::erf(x)),
         "erfc" => floats(|x, _| libm::erfc(x)),
+        "erfinv" => floats(|x, _| erfinv(x)),
+        "lgamma" => floats(|x, _| libm::lgamma(x)),
+        "digamma" => floats(|x, _| digamma(x)),
+        "signbit" => both(|x, _| (x.to_bits() >> 63) as f64, |x, _| (x < 0).into()),
         "floor" => both(|x, _| libm::floor(x), |x, _| x),
         "ceil" => both(|x, _| libm::ceil(x), |x, _| x),
         "round" => both(|x, _| libm::rint(x), |x, _| x),
@@ -133,6 +149,11 @@ fn of_two(name: &str) -> References {
         "bitand" => integers(|x, y| x & y),
         "bitor" => integers(|x, y| x | y),
         "bitxor" => integers(|x, y| x ^ y),
+        "bitwise_left_shift" => integers(|x, y| if (0..64).contains(&y) { x.wrapping_mul(1 << y) } else { 0 }),
+        "bitwise_right_shift" => integers(|x, y| x.div_euclid(1 << if (0..64).contains(&y) { y } else { 64 })),
+        "logaddexp" => floats(logaddexp),
+        "copysign" => floats(|x, y| if y.is_sign_negative() { -x.abs() } else { x.abs() }),
+        "nextafter" => floats(|x, y| next_after(x, y, DType::F64)),
         "pow" => both(f64::powf, integer_power),
         "remainder" => both(float_remainder, |x, y| if y == 0 { 0 } else { x - y * integer_quotient(x, y) }),
         "fmod" => both(libm::fmod, |x, y| if y == 0 { 0 } else { x - y * (x / y) }),

@@ -1,4 +1,4 @@
-//! Running sums and products: the tiles' totals, a scan of those, and then the tiles.
+//! Running sums, products and maxima: the tiles' totals, a scan of those, and then the tiles.
 //!
 //! Every float is scanned as f64 and every integer as u64, so only the conversions are compiled for each dtype.
 
@@ -10,7 +10,7 @@ use super::interpreter::TASK;
 use super::lanes::{Convert, map};
 use super::memory::{read, scratch, write};
 use super::tasks::try_for_each_chunk;
-use crate::plan::Scan;
+use crate::plan::{Running, Scan};
 use crate::{DType, Result, bf16, f16};
 
 /// Rows join a block's total, and blocks a tile's, so that no chain of roundings is long.
@@ -28,7 +28,7 @@ trait Total: Pod + Sync {
 }
 
 macro_rules! totals {
-    ($($name:ident($T:ty): $none:literal, $join:path;)*) => {$(
+    ($($name:ident($T:ty): $none:expr, $join:path;)*) => {$(
         #[derive(Clone, Copy, Pod, Zeroable)]
         #[repr(transparent)]
         struct $name($T);
@@ -55,6 +55,8 @@ totals! {
     Sum(f64): 0.0, std::ops::Add::add;
     WrappingSum(u64): 0, u64::wrapping_add;
     WrappingProduct(u64): 1, u64::wrapping_mul;
+    Maximum(f64): f64::NEG_INFINITY, f64::max;
+    UnsignedMaximum(u64): 0, u64::max;
 }
 
 /// `factor * 2^exponent`, which neither overflows nor underflows.
@@ -102,12 +104,20 @@ pub(super) fn run(plan: &Scan<'_>) -> Result<()> {
 
     if !dtype.is_float() {
         let narrow = |values: &[u64], bytes: &mut [u8]| bytes.copy_from_slice(cast_slice(values));
-        let scan = if plan.multiplies { scan::<WrappingProduct> } else { scan::<WrappingSum> };
+        let scan = match plan.running {
+            Running::Sum => scan::<WrappingSum>,
+            Running::Product => scan::<WrappingProduct>,
+            Running::Maximum => scan::<UnsignedMaximum>,
+        };
         return scan(Job { lines, widen: &integer_reader(dtype), narrow: &narrow }, input, output);
     }
     let (widen, narrow) = float_conversions(dtype);
-    if plan.multiplies || dtype != DType::F64 {
-        let scan = if plan.multiplies { scan::<Product> } else { scan::<Sum> };
+    if plan.running != Running::Sum || dtype != DType::F64 {
+        let scan = match plan.running {
+            Running::Sum => scan::<Sum>,
+            Running::Product => scan::<Product>,
+            Running::Maximum => scan::<Maximum>,
+        };
         return scan(Job { lines, widen: &widen, narrow: &narrow }, input, output);
     }
     // A group of f64 terms can overflow where no running sum does. Results that are not finite are found again, smaller.

@@ -32,7 +32,7 @@ const OTHERS: &[Unary] = unary! {
     reciprocal f64::recip, rsqrt |x| x.sqrt().recip(), exp2 f64::exp2, expm1 f64::exp_m1, log f64::ln, log2 f64::log2,
     log10 f64::log10, log1p f64::ln_1p, sin f64::sin, cos f64::cos, tan f64::tan, asin f64::asin, acos f64::acos,
     sinh f64::sinh, cosh f64::cosh, acosh f64::acosh, atanh f64::atanh, erfc libm::erfc,
-    ndtr |x| 0.5 * libm::erfc(-x * FRAC_1_SQRT_2), mish |x| x * x.exp().ln_1p().tanh(),
+    lgamma libm::lgamma, ndtr |x| 0.5 * libm::erfc(-x * FRAC_1_SQRT_2), mish |x| x * x.exp().ln_1p().tanh(),
     hardsigmoid |x| ((x + 3.0) / 6.0).clamp(0.0, 1.0), hardswish |x| x * ((x + 3.0) / 6.0).clamp(0.0, 1.0),
     silu |x| x / (1.0 + (-x).exp()), softplus |x| x.exp().ln_1p(), gelu |x| 0.5 * x * libm::erfc(-x * FRAC_1_SQRT_2),
     gelu_tanh |x| x / (1.0 + (-2.0 * FRAC_2_PI.sqrt() * (x + 0.044715 * x * x * x)).exp()),
@@ -83,6 +83,7 @@ pub fn other_function(script: &mut Script<'_>) -> Result<Value> {
     // Far down its tail, a gelu is judged beside its argument.
     let scale = |x: f64| match name {
         "gelu" | "gelu_tanh" => 32.0 * x,
+        "lgamma" => 32.0 * model(x).abs().max(16.0),
         // The model rounds its own argument, which the tail magnifies.
         "ndtr" if dtype == DType::F64 && x.is_finite() => (32.0 + x * x) * model(x),
         _ => 32.0 * model(x),
@@ -109,7 +110,8 @@ impl Binary {
     }
 
     fn takes(&self, dtype: DType) -> bool {
-        let is_numeric = matches!(self.name, "try_sub" | "fmod" | "remainder" | "floor_divide");
+        let is_numeric =
+            matches!(self.name, "try_sub" | "fmod" | "remainder" | "floor_divide") || self.name.ends_with("shift");
         if dtype == Bool { !is_numeric } else { self.floats.is_some() || !dtype.is_float() }
     }
 }
@@ -138,8 +140,13 @@ const MUL: Binary = binary!(try_mul, Some(|x, y| x * y), |x, y| x * y);
 const AND: Binary = binary!(try_bitand, None, |x, y| x & y);
 const OR: Binary = binary!(try_bitor, None, |x, y| x | y);
 const XOR: Binary = binary!(try_bitxor, None, |x, y| x ^ y);
+const SHL: Binary =
+    binary!(bitwise_left_shift, None, |x, y| if (0..64).contains(&y) { x.wrapping_mul(1 << y) } else { 0 });
+const SHR: Binary = binary!(bitwise_right_shift, None, |x, y| x >> if (0..64).contains(&y) { y } else { 64 });
 /// The last three count as expensive, so the graph treats them as it does `exp`.
-const RARER: [Binary; 8] = [
+const RARER: [Binary; 10] = [
+    SHL,
+    SHR,
     AND,
     OR,
     XOR,
@@ -246,13 +253,15 @@ pub fn conversion(script: &mut Script<'_>) -> Result<Value> {
 
 type Update = (&'static str, fn(&mut Tensor, Operand) -> Result<()>, Binary);
 
-const UPDATES: [Update; 6] = [
+const UPDATES: [Update; 8] = [
     ("try_add_assign", Tensor::try_add_assign, ADD),
     ("try_sub_assign", Tensor::try_sub_assign, SUB),
     ("try_mul_assign", Tensor::try_mul_assign, MUL),
     ("try_bitand_assign", Tensor::try_bitand_assign, AND),
     ("try_bitor_assign", Tensor::try_bitor_assign, OR),
     ("try_bitxor_assign", Tensor::try_bitxor_assign, XOR),
+    ("try_shl_assign", Tensor::try_shl_assign, SHL),
+    ("try_shr_assign", Tensor::try_shr_assign, SHR),
 ];
 
 pub fn update(script: &mut Script<'_>) -> Result<Value> {

@@ -2,6 +2,7 @@
 //!
 //! The crate's unit tests include this folder too, to run the programs on a backend that reuses every buffer it may.
 
+mod arrangements;
 mod array;
 mod contractions;
 mod copies;
@@ -14,6 +15,8 @@ mod operands;
 mod products;
 mod rows;
 mod solvers;
+mod special;
+mod statistics;
 mod transfers;
 mod views;
 mod windows;
@@ -49,6 +52,16 @@ const CASES: &[Case] = &[
     ("normalisations", 2, rows::normalisation),
     ("scans", 1, rows::scan),
     ("sorts", 2, rows::sort),
+    ("special functions", 1, special::function),
+    ("running extremes", 1, statistics::running),
+    ("ranks", 1, statistics::rank),
+    ("sums with gaps", 1, statistics::sum_with_gaps),
+    ("counts", 1, statistics::count),
+    ("searches", 1, statistics::search),
+    ("covariances", 1, statistics::covariance),
+    ("arrangements", 1, arrangements::arrangement),
+    ("picks", 1, arrangements::pick),
+    ("writes to parts", 1, arrangements::write_to_part),
     ("products", 2, products::product),
     ("Einstein's sums", 1, contractions::einsum),
     ("named products", 1, contractions::named_product),

@@ -9,7 +9,7 @@ use crate::DType::{self, Bool, I64};
 use crate::{Axes, Order, Result, Tensor, keep};
 
 /// NaN is the largest.
-fn compare(x: f64, y: f64) -> Ordering {
+pub fn compare(x: f64, y: f64) -> Ordering {
     x.partial_cmp(&y).unwrap_or(x.is_nan().cmp(&y.is_nan()))
 }
 
@@ -136,7 +136,7 @@ pub fn reduction(script: &mut Script<'_>) -> Result<Value> {
 
 impl Script<'_> {
     /// An axis, most often the last, and its size. A tensor with no axes passes as a vector of one.
-    fn axis_of(&mut self, x: &Array) -> (usize, usize) {
+    pub fn axis_of(&mut self, x: &Array) -> (usize, usize) {
         let last = x.shape.len().saturating_sub(1);
         let axis = if self.random.one_in(2) { last } else { self.random.below(last + 1) };
         (axis, x.shape.get(axis).copied().unwrap_or(1))

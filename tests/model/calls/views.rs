@@ -35,6 +35,8 @@ pub enum Entry {
     At(usize),
     /// The start, the end and the step.
     Between(usize, usize, usize),
+    /// The same range, from its end.
+    Back(usize, usize, usize),
 }
 
 /// The ways to come by an operand of a given shape.
@@ -141,6 +143,9 @@ pub fn entries(shape: &[usize], random: &mut Random) -> Vec<Entry> {
     let entry = |&size: &usize| match random.below(4) {
         0 if size > 0 => Entry::At(random.below(size)),
         1 => Entry::Between(0, size, 1),
+        2 if random.one_in(2) => {
+            Entry::Back(random.below(size + 1) / 2, random.below(size + 1), random.pick(&[1, 2, 3]))
+        }
         _ => Entry::Between(random.below(size / 2 + 1), size - random.below(size / 2 + 1), random.pick(&[1, 1, 2, 3])),
     };
     shape[..count].iter().map(entry).collect()
@@ -153,6 +158,7 @@ pub fn spell(entries: &[Entry], shape: &[usize]) -> Vec<Slice> {
         match *entry {
             Entry::At(at) => Slice::from(place(at)),
             Entry::Between(start, end, step) => Slice::from(place(start)..place(end)).step(step),
+            Entry::Back(start, end, step) => Slice::from(place(start)..place(end)).step(-(step as isize)),
         }
     };
     entries.iter().zip(shape).map(entry).collect()
@@ -234,6 +240,10 @@ impl View {
             }
             View::Slice(entries) => entries.iter().enumerate().rev().fold(x.clone(), |x, (axis, entry)| match *entry {
                 Entry::At(at) => View::Select(axis, at).of_array(&x),
+                Entry::Back(start, end, step) => {
+                    let places: Vec<usize> = (start..end).rev().step_by(step).collect();
+                    x.moved(&resized(&x.shape, axis, places.len()), |index| index[axis] = places[index[axis]])
+                }
                 Entry::Between(start, end, step) => {
                     let shape = resized(&x.shape, axis, (start..end).step_by(step).len());
                     x.moved(&shape, |index| index[axis] = start + index[axis] * step)

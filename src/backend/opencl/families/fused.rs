@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use smallvec::SmallVec;
 
-use super::operation::{self, ELEMENTWISE};
+use super::operation;
 use super::space::{Access, Space, Tiling, Totals, Words};
 use crate::backend::Backend;
 use crate::backend::opencl::{Arg, Cost, Grid, Kernel, KernelShape, PRELUDE, Runtime, Source, dtype_token};
@@ -152,7 +152,7 @@ impl Key {
             "PASS_OPERANDS",
             buffers.iter().map(|buffer| format!("buffer{}", buffer.2)).collect::<Vec<_>>().join(", "),
         );
-        text.extend([ELEMENTWISE, SPACE, OPERANDS]);
+        text.extend([&operation::functions(steps), SPACE, OPERANDS]);
         if steps.iter().any(|step| matches!(step.action, Action::Overhang(..))) {
             text += EDGES;
         }

@@ -2,12 +2,20 @@
 
 use crate::DType;
 use crate::backend::opencl::dtype_token;
-use crate::ops::{Op, Rule};
-use crate::plan::Step;
+use crate::ops::{Binary, Op, Rule, Unary};
+use crate::plan::{Action, Step};
 
-/// What the statements use. It follows the prelude, and definitions of `WIDTH` and `GPU_SHAPE`.
-pub(super) const ELEMENTWISE: &str =
+const ELEMENTWISE: &str =
     concat!(include_str!("../../../../kernels/elementwise.cl"), include_str!("../../../../kernels/float_functions.cl"));
+const SPECIAL: &str = include_str!("../../../../kernels/special_functions.cl");
+
+/// What the statements for these steps use. It follows the prelude, and definitions of `WIDTH` and `GPU_SHAPE`.
+pub(super) fn functions(steps: &[Step]) -> String {
+    let is_special =
+        |op| matches!(op, Op::Unary(Unary::Erfinv | Unary::Lgamma | Unary::Digamma) | Op::Binary(Binary::LogAddExp));
+    let has_special = steps.iter().any(|step| matches!(step.action, Action::Apply(op, _) if is_special(op)));
+    [ELEMENTWISE, if has_special { SPECIAL } else { "" }].concat()
+}
 
 /// Declares `step{index}`, a vector of `WIDTH` values, and computes it from the earlier steps `x`, `y` and `z`.
 pub(super) fn statement(steps: &[Step], index: usize, op: Op, [x, y, z]: [u8; 3]) -> String {

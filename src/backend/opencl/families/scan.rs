@@ -5,7 +5,7 @@ use super::fused;
 use crate::backend::Backend;
 use crate::backend::opencl::{Arg, Grid, Runtime, dtype_token};
 use crate::layout::Layout;
-use crate::plan::{Scan, Strided};
+use crate::plan::{Running, Scan, Strided};
 use crate::{DType, Result};
 
 const TILES: &str = include_str!("../../../../kernels/scan_tiles.cl");
@@ -23,10 +23,10 @@ pub(super) fn run(runtime: &Runtime, plan: &Scan<'_>) -> Result<()> {
 
 /// With `of_totals`, the input and the output hold totals. Those of a product of floats take two numbers each.
 fn scan(runtime: &Runtime, plan: &Scan<'_>, of_totals: bool) -> Result<()> {
-    let Scan { multiplies, input, output } = plan;
+    let Scan { running, input, output } = plan;
     let ([outer, length, inner], gpu) = (plan.shape(), fixed::is_gpu(runtime));
     let result = if input.dtype.is_float() { input.dtype } else { DType::U64 };
-    let (total, scaled) = (result.computed_in(), *multiplies && result.is_float());
+    let (total, scaled) = (result.computed_in(), *running == Running::Product && result.is_float());
     let width = if gpu && result.size() > 2 { 4 } else { 8 };
     let (steps, strip) = (16 / total.size(), if gpu { 1 } else { CPU_STRIP });
     let program = runtime.program(&(plan.name(), input.dtype, inner == 1), || {
@@ -42,10 +42,17 @@ fn scan(runtime: &Runtime, plan: &Scan<'_>, of_totals: bool) -> Result<()> {
         if scaled {
             return fixed::source(runtime, plan.name(), &defines, &[VECTORS, SCALED, GROUP_SCAN, TILES, SCAN_SCALED]);
         }
+        let (join, identity) = match running {
+            Running::Sum => ("((x) + (y))", "0"),
+            Running::Product => ("((x) * (y))", "1"),
+            Running::Maximum => {
+                ("((x) > (y) ? (x) : (y))", if total.is_float() { "((NUMBER)(-INFINITY))" } else { "0" })
+            }
+        };
         let arithmetic: [(_, &dyn std::fmt::Display); 4] = [
-            ("JOIN(x, y)", if *multiplies { &"((x) * (y))" } else { &"((x) + (y))" }),
-            ("IDENTITY", &u8::from(*multiplies)),
-            ("FLOATS", &u8::from(total.is_float())),
+            ("JOIN(x, y)", &join),
+            ("IDENTITY", &identity),
+            ("ADDS_FLOATS", &u8::from(total.is_float() && *running == Running::Sum)),
             ("SCANNED", &"VECTOR(VALUE(TOTAL), STEPS)"),
         ];
         fixed::source(runtime, plan.name(), &[&defines[..], &arithmetic].concat(), &[VECTORS, GROUP_SCAN, TILES, SCAN])
@@ -97,6 +104,6 @@ fn scan(runtime: &Runtime, plan: &Scan<'_>, of_totals: bool) -> Result<()> {
     let (totals, scanned) = (runtime.allocate(bytes)?, runtime.allocate(bytes)?);
     launch(&totals, true)?;
     let input = Strided { buffer: &totals, dtype: total, layout };
-    scan(runtime, &Scan { multiplies: *multiplies, input, output: &scanned }, true)?;
+    scan(runtime, &Scan { running: *running, input, output: &scanned }, true)?;
     launch(&scanned, false)
 }

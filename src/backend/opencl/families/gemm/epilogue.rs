@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use bytemuck::{Pod, Zeroable};
 use rustc_hash::FxHashMap;
 
-use super::super::operation::{ELEMENTWISE, statement};
+use super::super::operation::{functions, statement};
 use crate::backend::opencl::dtype_token;
 use crate::plan::gemm::{Epilogue, MAX_EPILOGUE_INPUTS, MAX_EPILOGUE_SCALARS};
 use crate::plan::{Action, Expression};
@@ -80,6 +80,6 @@ pub(super) fn text(expression: &Expression) -> String {
         }
     }
     let heading = "INLINE Sums evaluate(const Target* to, int row, int column, int count, Sums product)";
-    let result = expression.results[0];
-    format!("{readers}{ELEMENTWISE}\n{heading} {{\n{loads}{body}    return step{result};\n}}\n")
+    let (functions, result) = (functions(&expression.steps), expression.results[0]);
+    format!("{readers}{functions}\n{heading} {{\n{loads}{body}    return step{result};\n}}\n")
 }

@@ -1,0 +1,55 @@
+//! Elementwise methods that depend on the limits of the dtype.
+
+use super::Tensor;
+use crate::args::Value;
+use crate::ops::Binary;
+use crate::{Operand, Result};
+
+impl Tensor {
+    /// Replaces NaN and the two infinities. `None` stands for the dtype's finite value of that sign that is farthest
+    /// from zero. Integers and bools are returned as they are.
+    ///
+    /// ```
+    /// # use cltensor::{Device, Tensor};
+    /// let x = Tensor::from_vec(vec![f32::NAN, f32::INFINITY, f32::NEG_INFINITY, 2.0], [4], &Device::cpu())?;
+    /// assert_eq!(x.nan_to_num(0.0, None, Some(-9.0)).to_vec::<f32>()?, [0.0, f32::MAX, -9.0, 2.0]);
+    /// # Ok::<(), cltensor::Error>(())
+    /// ```
+    pub fn nan_to_num(&self, nan: f64, posinf: Option<f64>, neginf: Option<f64>) -> Tensor {
+        let Some(limits) = self.dtype().finfo() else { return self.clone() };
+        self.replaced(&self.isnan(), nan)
+            .replaced(&self.with_scalar(Binary::Eq, f64::INFINITY), posinf.unwrap_or(limits.max))
+            .replaced(&self.with_scalar(Binary::Eq, f64::NEG_INFINITY), neginf.unwrap_or(limits.min))
+    }
+
+    /// The next value of the dtype after each element, in the direction of `other`. Where the two are equal it is
+    /// `other`. Shapes broadcast and dtypes promote, and integers become f32.
+    ///
+    /// ```
+    /// # use cltensor::{DType, Device, Tensor, f16};
+    /// let one = Tensor::ones([], DType::F16, &Device::cpu())?;
+    /// assert_eq!(one.nextafter(2)?.item::<f16>()?, f16::ONE + f16::EPSILON);
+    /// # Ok::<(), cltensor::Error>(())
+    /// ```
+    pub fn nextafter(&self, other: impl Into<Operand>) -> Result<Tensor> {
+        self.next_after(other.into())
+    }
+
+    fn next_after(&self, to: Operand) -> Result<Tensor> {
+        let general = self.general_nextafter(to.clone())?;
+        let dtype = general.dtype();
+        let Some(limits) = dtype.finfo().filter(|_| dtype != dtype.computed_in()) else { return Ok(general) };
+        let [from, to] = [self.into(), to].map(|operand: Operand| match operand.0 {
+            Value::Tensor(tensor) => tensor.detach().cast(dtype).widened(),
+            Value::Scalar(scalar) => Tensor::constant(&[], scalar, dtype, general.device()).widened(),
+        });
+        // A change by five eighths of `eps` rounds to the neighbour, on either side of a power of two.
+        let (size, change, least) = (from.abs(), 0.625 * limits.eps, limits.smallest_subnormal);
+        let larger = size.try_mul(1.0 + change)?.maximum(size.try_add(least)?)?;
+        let smaller = size.try_mul(1.0 - change)?.minimum(size.try_sub(least)?)?.minimum(limits.max)?;
+        let sign = from.eq(0)?.where_cond(&to, &from)?;
+        let moved = from.lt(&to)?.ne(sign.signbit())?.where_cond(larger, smaller)?.copysign(sign)?;
+        let result = from.eq(&to)?.try_bitor(to.isnan())?.where_cond(&to, moved)?.cast(dtype);
+        Ok(result.recorded(&[general.track()], |_| |gradient, inputs| inputs.add(0, || Ok(gradient))))
+    }
+}
