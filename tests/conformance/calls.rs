@@ -48,7 +48,8 @@ pub fn call(op: &str, inputs: &[Input], args: &Value) -> Option<Result<Vec<Tenso
         || if args["keep"] == true { cltensor::keep(axis_list(&args["axes"])) } else { axis_list(&args["axes"]) };
     let optional = |index: usize| inputs.get(index).filter(|input| !matches!(input, Input::Absent)).map(Input::tensor);
     let or = |name: &str, default: f64| args.get(name).map_or(default, float);
-    if let Some(result) = super::numerics::call(op, inputs, args).or_else(|| super::statistics::call(op, inputs, args)) {
+    if let Some(result) = super::numerics::call(op, inputs, args).or_else(|| super::statistics::call(op, inputs, args))
+    {
         return Some(result);
     }
     let x = tensor(0);

@@ -7,3 +7,4 @@ mod expr;
 #[cfg(all(feature = "npz", feature = "safetensors"))]
 mod files;
 mod logging;
+mod statistics;

@@ -104,6 +104,9 @@ const NARROW: &[fn(&Tensor) -> Tensor] = &[
     Tensor::cosh,
     Tensor::atanh,
     |x| (x + 1).acosh(),
+    Tensor::erfinv,
+    |x| (x * 0.5 - 2.7).lgamma() + (x + 1).lgamma(),
+    |x| (x * 0.5 - 1.7).digamma() + (x + 1).digamma(),
 ];
 const KINKED: &[fn(&Tensor) -> Tensor] =
     &[Tensor::abs, Tensor::relu, Tensor::hardswish, Tensor::hardsigmoid, |x| x.elu(0.7), |x| x.leaky_relu(0.2)];

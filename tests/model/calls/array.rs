@@ -225,7 +225,8 @@ impl Sum {
             floats: self.floats + x * y,
             magnitude: self.magnitude + (x * y).abs(),
             count: self.count + 1.0,
-            has_fine_terms: self.has_fine_terms || (x * y * 256.0).fract() != 0.0,
+            // A product may look coarse only because it was rounded, which a fused multiply-add would not do.
+            has_fine_terms: self.has_fine_terms || (x * y * 256.0).fract() != 0.0 || x.mul_add(y, -(x * y)) != 0.0,
         }
     }
 
