@@ -46,7 +46,7 @@ fn scan(runtime: &Runtime, plan: &Scan<'_>, of_totals: bool) -> Result<()> {
             Running::Sum => ("((x) + (y))", "0"),
             Running::Product => ("((x) * (y))", "1"),
             Running::Maximum => {
-                ("((x) > (y) ? (x) : (y))", if total.is_float() { "((NUMBER)(-INFINITY))" } else { "0" })
+                ("((x) > (y) ? (x) : (y))", if total.is_float() { "((VALUE(TOTAL))(-INFINITY))" } else { "0" })
             }
         };
         let arithmetic: [(_, &dyn std::fmt::Display); 4] = [
