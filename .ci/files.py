@@ -5,6 +5,7 @@ Hostile headers are given under a cap on memory and processor time, and a write 
 """
 
 import io
+import itertools
 import json
 import os
 import resource
@@ -33,6 +34,7 @@ DTYPES: dict[str, np.dtype[Any]] = {
     **{f"f{8 * size}": np.dtype(f"f{size}") for size in (2, 4, 8)},
     "bf16": np.dtype(ml_dtypes.bfloat16),
 }
+COMPLEX = [np.dtype(np.complex64), np.dtype(np.complex128)]
 SHAPES = [(), (0,), (3, 0, 2), (5,), (2, 3, 4), (1,) * 14 + (2, 3), (131, 259)]
 NAMES = ["重み", "вес", "وزن", "🙂", "layer.0/w b", 'a"\\b', "x.npy", ""]
 FLOAT8 = ["float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz", "float8_e8m0fnu"]
@@ -150,7 +152,8 @@ def check_refusals(folder: Path) -> None:
             assert path.suffix == ".npy" or '"odd"' in result.stderr, result.stderr
         for path in paths[1:]:
             rows = convert("--list", path).stdout.splitlines()
-            assert rows[0] == "fine\tf64\t[3]" and rows[1].startswith("odd\tunsupported "), rows
+            listed = "complex" if (word, path.suffix) == ("complex", ".npz") else "unsupported"
+            assert rows[0] == "fine\tf64\t[3]" and rows[1].startswith(f"odd\t{listed} "), rows
             assert json.loads(rows[1].split("\t")[2]) == list(array.shape), rows
             assert np.array_equal(np.load(converted(folder / "fine.npy", "--only", "fine", path)), fine)
 
@@ -160,7 +163,7 @@ def check_spellings(folder: Path) -> int:
     codes = [*np.typecodes["All"], *(f"{kind}{size}" for kind in "biufcV" for size in (1, 2, 3, 4, 8, 16))]
     spellings = [order + code for order in ("", "<", ">", "=", "|") for code in codes] + list(np.sctypeDict)
     expected: Arrays = {}
-    unsupported = []
+    unsupported, complex_rows = [], {}
     with zipfile.ZipFile(path := folder / "spellings.npz", "w") as archive, warnings.catch_warnings(action="ignore"):
         for literal in sorted({prefix + repr(spelling) for prefix in ("", "u") for spelling in spellings}):
             try:
@@ -174,6 +177,8 @@ def check_spellings(folder: Path) -> int:
             if literal.endswith(">V2'"):
                 continue
             supported = native in DTYPES.values()
+            if native in COMPLEX:
+                complex_rows[literal] = f"complex f{4 * dtype.itemsize}"
             header = f"{{'descr': {literal}, 'fortran_order': False, 'shape': (3,)}}".encode()
             data = sample(native, (3,)).tobytes() if supported else bytes(3 * dtype.itemsize)
             file = b"\x93NUMPY\1\0" + struct.pack("<H", len(header)) + header + data
@@ -181,13 +186,35 @@ def check_spellings(folder: Path) -> int:
             if supported:
                 array = np.load(io.BytesIO(file))
                 expected[literal] = (array if dtype.isnative else array.byteswap()).view(native)
-            else:
+            elif literal not in complex_rows:
                 unsupported.append(literal)
-    rows = (row.split("\t") for row in convert("--list", path).stdout.splitlines())
+    rows = [row.split("\t") for row in convert("--list", path).stdout.splitlines()]
+    assert {name: dtype for name, dtype, _ in rows if dtype.startswith("complex")} == complex_rows
     refused = [name for name, dtype, _ in rows if dtype.startswith("unsupported")]
     assert refused == unsupported, set(refused) ^ set(unsupported)
     check(path, expected, *(word for name in expected for word in ("--only", name)))
     return len(expected)
+
+
+def check_complex(folder: Path) -> None:
+    """Every bit comes back, from either byte order and either order of axes."""
+    arrays = {f"{dtype} {shape}": sample(dtype, shape) for dtype in COMPLEX for shape in SHAPES}
+
+    def assert_same(path: Path, expected: Arrays) -> None:
+        found, wanted = ({k: (a.dtype, a.shape, a.tobytes()) for k, a in x.items()} for x in (load(path), expected))
+        assert found == wanted, path
+
+    for swaps, fortran, save in itertools.product((False, True), (False, True), (np.savez, np.savez_compressed)):
+        saved: dict[str, Any] = {k: big_endian(a) if swaps else a for k, a in arrays.items()}
+        saved = {k: a.copy(order="F" if fortran else "C") for k, a in saved.items()}
+        save(folder / "complex.npz", **saved)
+        assert_same(converted(folder / "output.npz", "--complex", folder / "complex.npz"), arrays)
+        for name in (f"{dtype} (2, 3, 4)" for dtype in COMPLEX):
+            np.save(folder / "complex.npy", saved[name])
+            assert_same(converted(folder / "output.npy", "--complex", folder / "complex.npy"), {"arr_0": arrays[name]})
+    assert_refused(convert(folder / "complex.npy"), "read_npy_complex")
+    np.save(folder / "real.npy", np.arange(3.0))
+    assert_same(converted(folder / "output.npy", "--complex", folder / "real.npy"), {"arr_0": np.arange(3.0) + 0j})
 
 
 def check_float8(folder: Path) -> None:
@@ -306,6 +333,7 @@ def main() -> None:
         check(folder / "device.npy", {"arr_0": array}, device=None)
         check_refusals(folder)
         spellings = check_spellings(folder)
+        check_complex(folder)
         check_float8(folder)
         check_shards_and_metadata(folder)
         check_gguf(folder)

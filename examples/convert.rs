@@ -4,6 +4,7 @@
 //!
 //! The input may also be the `.json` index of a sharded model. Of an input with named tensors, `--only NAME` takes that
 //! one, and may be repeated; `--list` reads none. Metadata passes from safetensors to safetensors.
+//! `--complex` reads and writes every array as complex numbers, which only NumPy's formats hold.
 
 use std::collections::BTreeMap;
 use std::error::Error;
@@ -14,7 +15,7 @@ use std::process::ExitCode;
 use cltensor::io::{self, Entry, Gguf, Npz, Safetensors};
 use cltensor::{Device, Tensor};
 
-const USAGE: &str = "usage: convert [--only NAME]... INPUT [OUTPUT...]\n       convert --list INPUT";
+const USAGE: &str = "usage: convert [--complex] [--only NAME]... INPUT [OUTPUT...]\n       convert --list INPUT";
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 type Tensors = BTreeMap<String, Tensor>;
@@ -23,6 +24,7 @@ type Metadata = BTreeMap<String, String>;
 #[derive(Default)]
 struct Options {
     list: bool,
+    complex: bool,
     only: Vec<String>,
 }
 
@@ -35,8 +37,11 @@ impl Options {
     ) -> Result<Tensors> {
         let mut names = self.only.clone();
         for entry in entries.filter(|entry| self.only.is_empty() || self.only.iter().any(|name| name == entry.name())) {
-            let dtype =
-                entry.dtype().map_or(format!("unsupported {}", entry.stored_dtype()), |dtype| dtype.to_string());
+            let dtype = match (entry.dtype(), entry.complex_dtype()) {
+                (Some(dtype), _) => dtype.to_string(),
+                (_, Some(parts)) => format!("complex {parts}"),
+                _ => format!("unsupported {}", entry.stored_dtype()),
+            };
             print_row(entry.name(), &dtype, entry.shape())?;
             names.extend(self.only.is_empty().then(|| entry.name().into()));
         }
@@ -96,17 +101,42 @@ fn write(path: &Path, tensors: &Tensors, metadata: &Metadata) -> Result<()> {
     Ok(())
 }
 
+fn convert_complex(input: &Path, outputs: &[PathBuf], only: &[String]) -> Result<()> {
+    let (device, mut arrays) = (Device::best()?, BTreeMap::new());
+    if extension(input) == "npz" {
+        let file = Npz::open(input)?;
+        let all = file.entries().map(Entry::name).filter(|_| only.is_empty());
+        for name in all.chain(only.iter().map(String::as_str)) {
+            arrays.insert(name.to_string(), file.complex(name, &device)?);
+        }
+    } else {
+        arrays.insert("arr_0".into(), io::read_npy_complex(input, &device)?);
+    }
+    arrays
+        .iter()
+        .try_for_each(|(name, array)| print_row(name, &format!("complex {}", array.dtype()), array.shape()))?;
+    outputs.iter().try_for_each(|path| match (&extension(path)[..], &Vec::from_iter(arrays.values())[..]) {
+        ("npy", [array]) => Ok(io::write_npy_complex(path, array)?),
+        ("npz", _) => Ok(io::write_npz_complex(path, &arrays)?),
+        _ => Err(format!("{} must be a .npz file, or for one complex array a .npy file", path.display()).into()),
+    })
+}
+
 fn run() -> Result<()> {
     let (mut arguments, mut options, mut paths) = (std::env::args_os().skip(1), Options::default(), Vec::new());
     while let Some(argument) = arguments.next() {
         match argument.to_str() {
             Some("--list") => options.list = true,
+            Some("--complex") => options.complex = true,
             Some("--only") => options.only.push(arguments.next().ok_or(USAGE)?.to_string_lossy().into()),
             Some("--help" | "-h") => return Err(USAGE.into()),
             _ => paths.push(PathBuf::from(argument)),
         }
     }
     let (input, outputs) = paths.split_first().filter(|(_, rest)| !options.list || rest.is_empty()).ok_or(USAGE)?;
+    if options.complex && !options.list {
+        return convert_complex(input, outputs, &options.only);
+    }
     let (tensors, metadata) = read(input, &options)?;
     outputs.iter().try_for_each(|path| write(path, &tensors, &metadata))
 }

@@ -56,7 +56,7 @@ pub use ndarray;
 
 pub use args::{Attention, Conv, Extent, Fft, FftNorm, Interpolation, Loss, Pairs, Pool, Resize};
 pub use args::{Axes, Axis, Edge, Element, INFER, Operand, Order, Position, Slice, keep};
-pub use args::{Indexing, MatrixNorm, Quantile, Side, Triangle};
+pub use args::{ConvolveMode, Indexing, MatrixNorm, Quantile, Side, Stft, Triangle};
 pub use backend::opencl::gemm::{Trial, TuneProgress, TuneReport};
 pub use backend::opencl::{Diagnosis, Finding, Probe};
 pub use backend::{Activity, Stats};
@@ -73,7 +73,7 @@ pub use profile::{Profile, ProfileRow};
 pub use quantization::Quantization;
 pub use scalar::Scalar;
 pub use self_test::{SelfTestReport, self_test, self_test_group, self_test_groups};
-pub use tensor::{Complex, LuFactors, Rng, Unique, Weight};
+pub use tensor::{Complex, ComplexOperand, LuFactors, Rng, Unique, Weight};
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

@@ -10,6 +10,8 @@ mod gradients;
 mod networks;
 #[path = "conformance/numerics.rs"]
 mod numerics;
+#[path = "conformance/signals.rs"]
+mod signals;
 #[path = "conformance/statistics.rs"]
 mod statistics;
 #[path = "conformance/values.rs"]
@@ -21,7 +23,7 @@ use serde_json::{Value, json};
 
 const FILES: [&str; 2] = ["core.jsonl", "surface.jsonl"];
 /// Each of these costs a few builds, which are slow on an OpenCL CPU. The gradient rules are the same on every device.
-const GRADIENTS: [&str; 3] = ["train.jsonl", "network.jsonl", "numerics.jsonl"];
+const GRADIENTS: [&str; 4] = ["train.jsonl", "network.jsonl", "numerics.jsonl", "signals.jsonl"];
 
 /// Lays a tensor out in another way, and keeps its values.
 type Arrange = fn(Tensor) -> Result<Tensor>;

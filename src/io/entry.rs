@@ -49,6 +49,7 @@ pub struct Entry {
     stored_dtype: String,
     /// Or why the tensor cannot be read.
     encoding: Result<Encoding, String>,
+    complex_dtype: Option<DType>,
 }
 
 impl Entry {
@@ -57,7 +58,23 @@ impl Entry {
             Err(Error::Shape { detail, .. }) => Err(detail),
             _ => Ok(encoding),
         });
-        Entry { name, shape, stored_dtype: stored.chars().take(MAX_STORED_DTYPE).collect(), encoding }
+        Entry {
+            name,
+            shape,
+            stored_dtype: stored.chars().take(MAX_STORED_DTYPE).collect(),
+            encoding,
+            complex_dtype: None,
+        }
+    }
+
+    pub(super) fn with_complex_dtype(self, complex_dtype: Option<DType>) -> Entry {
+        Entry { complex_dtype, ..self }
+    }
+
+    /// What either part of a complex array would be, if it were alone in a file.
+    pub(super) fn part(&self) -> Option<Entry> {
+        let encoding = Ok(Encoding::Plain(self.complex_dtype?));
+        Some(Entry::new(self.name.clone(), self.shape.clone(), &self.stored_dtype, encoding))
     }
 
     /// The name that reads it.
@@ -75,12 +92,17 @@ impl Entry {
         self.encoding.as_ref().ok().map(|encoding| encoding.dtype())
     }
 
+    /// For NumPy's `complex64` and `complex128`, the dtype of the parts that `Npz::complex` gives.
+    pub fn complex_dtype(&self) -> Option<DType> {
+        self.complex_dtype
+    }
+
     /// The file's own word for the dtype, such as `F8_E4M3` or `<c8`, up to 64 characters of it.
     pub fn stored_dtype(&self) -> &str {
         &self.stored_dtype
     }
 
-    /// Why no device can read this tensor, and the way out.
+    /// Why no device can read this as a [`Tensor`], and the way out.
     pub fn problem(&self) -> Option<&str> {
         self.encoding.as_ref().err().map(String::as_str)
     }

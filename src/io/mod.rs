@@ -42,6 +42,6 @@ pub use entry::Entry;
 #[cfg(feature = "gguf")]
 pub use gguf::{Gguf, GgufArray, GgufValue};
 #[cfg(feature = "npy")]
-pub use npy::{read_npy, write_npy};
+pub use npy::{NumpyArray, read_npy, read_npy_complex, write_npy, write_npy_complex};
 #[cfg(feature = "npz")]
-pub use npz::{Npz, read_npz, write_npz};
+pub use npz::{Npz, read_npz, write_npz, write_npz_complex};

@@ -5,7 +5,7 @@ use std::ops::{Deref, DerefMut};
 
 use super::{Listing, Parameters};
 use crate::tensor::Matrix;
-use crate::{Tensor, Weight};
+use crate::{Complex, Tensor, Weight};
 
 /// Parameters that are saved and loaded, but not trained: a pretrained part, or state such as a running mean.
 ///
@@ -79,6 +79,8 @@ structures! {
         parts.iter_mut().for_each(|(name, part)| listing.field_mut(name, part));
     [] (), |(), _listing| (), ();
 }
+
+crate::parameters!(Complex { re, im });
 
 macro_rules! tuples {
     ([$($part:ident $index:tt)+]) => {

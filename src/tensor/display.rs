@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::Tensor;
+use super::{Complex, Tensor};
 use crate::{DType, Result, Scalar};
 
 /// A tensor with more elements than this shows only the `EDGE` first and last positions of each axis.
@@ -39,6 +39,36 @@ impl fmt::Display for Tensor {
             return f.write_str(cells[0].trim());
         }
         Printer { shape: self.shape(), summarise, cells: cells.iter() }.axis(f, 0)
+    }
+}
+
+/// As NumPy prints them, such as `[1.+2.j 3.-4.j]`. It reads the elements that it shows.
+impl fmt::Display for Complex {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let read = |z: Complex| {
+            let summarise = z.numel() > SUMMARY_THRESHOLD;
+            Ok((z.re.shown_values(summarise)?, z.im.shown_values(summarise)?, summarise, z))
+        };
+        let (re, im, summarise, z) = match self.checked("Display").and_then(read) {
+            Ok((.., z)) if z.numel() == 0 => return f.write_str("[]"),
+            Ok(shown) => shown,
+            Err(error) => return write!(f, "<{self:?}: {error}>"),
+        };
+        let sizes: Vec<f64> = im.iter().map(|value| value.to_f64().abs()).collect();
+        let signed = |(text, value): (&String, &Scalar)| {
+            let (digits, value) = (text.trim_end(), value.to_f64());
+            let sign = if value.is_sign_negative() && !value.is_nan() { '-' } else { '+' };
+            format!("{sign}{digits}j{}", &text[digits.len()..])
+        };
+        let im: Vec<String> = floats(&sizes, z.dtype(), f.precision()).iter().zip(&im).map(signed).collect();
+        let width = im.iter().map(String::len).max().unwrap_or(0);
+        let joined =
+            cells(&re, z.dtype(), f.precision()).into_iter().zip(im).map(|(re, im)| format!("{re}{im:>width$}"));
+        let cells: Vec<String> = joined.collect();
+        if z.ndim() == 0 {
+            return f.write_str(&cells[0]);
+        }
+        Printer { shape: z.shape(), summarise, cells: cells.iter() }.axis(f, 0)
     }
 }
 

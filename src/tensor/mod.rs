@@ -40,6 +40,7 @@ mod sampling;
 mod scan;
 mod scatter;
 mod sets;
+mod signal;
 mod sort;
 mod spread;
 mod transfer;
@@ -47,7 +48,7 @@ mod view;
 mod weight;
 mod write;
 
-pub use complex::Complex;
+pub use complex::{Complex, ComplexOperand};
 pub use linalg::LuFactors;
 pub use random::Rng;
 pub use sets::Unique;

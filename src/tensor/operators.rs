@@ -8,7 +8,7 @@ use crate::ops::Binary;
 use crate::{Operand, Result};
 
 #[track_caller]
-fn or_panic<T>(result: Result<T>) -> T {
+pub(super) fn or_panic<T>(result: Result<T>) -> T {
     match result {
         Ok(value) => value,
         Err(error) => panic!("{error}"),

@@ -41,6 +41,9 @@ fn pad(x: &Tensor, args: &Value) -> Result<Tensor> {
 
 /// `None` for an unknown operation.
 pub fn call(op: &str, inputs: &[Input], args: &Value) -> Option<Result<Vec<Tensor>>> {
+    if let Some(op) = op.strip_prefix("signal.") {
+        return super::signals::call(op, inputs, args);
+    }
     let (tensor, operand) = (|index: usize| inputs[index].tensor(), |index: usize| inputs[index].operand());
     let signed = |name: &str| args[name].as_i64().unwrap() as isize;
     let size = |name: &str| args[name].as_u64().unwrap() as usize;

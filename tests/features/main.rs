@@ -2,6 +2,7 @@
 
 #[path = "../common/mod.rs"]
 mod common;
+mod complex;
 mod copies;
 mod expr;
 #[cfg(all(feature = "npz", feature = "safetensors"))]

@@ -49,7 +49,9 @@ fn letter_and_size(spelling: &str) -> Option<(char, usize)> {
         "f" | "single" => ('f', 4),
         "d" | "double" | "float" | "float_" => ('f', 8),
         "bfloat16" => ('V', 2),
-        "F" | "D" | "G" | "csingle" | "cdouble" | "clongdouble" => ('c', 0),
+        "F" | "csingle" | "complex64" => ('c', 8),
+        "D" | "cdouble" | "cfloat" | "complex" | "complex_" | "complex128" => ('c', 16),
+        "G" | "clongdouble" => ('c', 0),
         "c" | "str" | "str_" | "bytes" | "bytes_" | "unicode" => ('S', 0),
         "object" | "object_" => ('O', 0),
         _ if spelling.starts_with("datetime") => ('M', 0),
@@ -62,9 +64,22 @@ fn letter_and_size(spelling: &str) -> Option<(char, usize)> {
     })
 }
 
+fn without_order(descr: &str) -> &str {
+    descr.strip_prefix(['<', '>', '|', '=']).unwrap_or(descr)
+}
+
+/// The dtype of the parts, if these are complex numbers that can be read.
+pub fn complex_dtype(descr: &str) -> Option<DType> {
+    let code = letter_and_size(without_order(descr));
+    [DType::F32, DType::F64].into_iter().find(|dtype| code == Some(('c', 2 * dtype.size())))
+}
+
 /// How the elements are held, or why they cannot be read.
 pub fn encoding(descr: &str) -> Result<Encoding, String> {
-    let spelling = descr.strip_prefix(['<', '>', '|', '=']).unwrap_or(descr);
+    if complex_dtype(descr).is_some() {
+        return Err(format!("complex arrays ({}) are no tensors; use read_npy_complex or Npz::complex", quote(descr)));
+    }
+    let spelling = without_order(descr);
     let float8 = match spelling {
         // `ml_dtypes` saves this one as `f1`, and the others all as `V1`.
         "float8_e5m2" | "f1" => Some(Float8::E5M2),
@@ -80,7 +95,7 @@ pub fn encoding(descr: &str) -> Result<Encoding, String> {
         let (kind, advice) = match code.unwrap_or_default() {
             ('O', _) => ("object", "they hold pickled Python, so convert with astype"),
             ('S' | 'U' | 'a', _) => ("string", "save numbers only"),
-            ('c', _) => ("complex", "save the real and imaginary parts"),
+            ('c', _) => ("such complex", "convert with astype('complex128')"),
             ('M', _) => ("datetime", "convert with astype('int64')"),
             ('m', _) => ("timedelta", "convert with astype('int64')"),
             ('[' | '(', _) => ("structured", "save each field as an array"),

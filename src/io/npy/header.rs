@@ -20,8 +20,12 @@ const ALIGNMENT: usize = 64;
 pub fn header_of(tensor: &Tensor) -> Vec<u8> {
     let dtype = tensor.dtype();
     let (order, code) = (if dtype.size() == 1 { '|' } else { '<' }, descr::code(dtype));
-    let sizes: String = tensor.shape().iter().map(|size| format!("{size},")).collect();
-    let dict = format!("{{'descr': '{order}{code}', 'fortran_order': False, 'shape': ({sizes}), }}");
+    header_for(&format!("{order}{code}"), tensor.shape())
+}
+
+pub fn header_for(descr: &str, shape: &[usize]) -> Vec<u8> {
+    let sizes: String = shape.iter().map(|size| format!("{size},")).collect();
+    let dict = format!("{{'descr': '{descr}', 'fortran_order': False, 'shape': ({sizes}), }}");
     let before = SIGNATURE.len() + 4;
     let width = (before + dict.len() + 1).next_multiple_of(ALIGNMENT) - before - 1;
     let text = format!("{dict:width$}\n");
@@ -54,10 +58,15 @@ pub fn read_header(job: Job<'_>, name: &str, reader: &mut impl Read, length: u64
     if shape.len() > MAX_LISTED_AXES {
         return Err(job.error(format!("its shape has more than {MAX_LISTED_AXES} axes")));
     }
-    let entry = Entry::new(name.into(), shape, descr, descr::encoding(descr));
+    let entry =
+        Entry::new(name.into(), shape, descr, descr::encoding(descr)).with_complex_dtype(descr::complex_dtype(descr));
     if let Some(bytes) = entry.bytes() {
         let what = format!("the shape {:?} of {}", entry.shape(), entry.dtype().ok_or_else(malformed)?);
         job.check_holds(what, bytes as u64, left - size as u64)?;
+    }
+    if let Some(bytes) = entry.part().and_then(|part| part.bytes()) {
+        let what = format!("the shape {:?} of complex numbers", entry.shape());
+        job.check_holds(what, (bytes as u64).saturating_mul(2), left - size as u64)?;
     }
     Ok((entry, Arrangement { start: before + size, big_endian: descr.starts_with('>'), fortran_order }))
 }

@@ -1,5 +1,6 @@
 //! NumPy's `.npy`: a signature, a header that is a Python dict, and the elements.
 
+mod complex;
 mod descr;
 mod header;
 
@@ -7,12 +8,14 @@ use std::io::Read;
 use std::path::Path;
 
 use super::disk::replace;
-use super::entry::Entry;
+use super::entry::{Encoding, Entry};
 use super::format::Format;
 use super::job::Job;
 use super::source::Source;
 use crate::{Device, Result, Tensor};
-pub(super) use header::{header_of, read_header};
+pub use complex::{NumpyArray, read_npy_complex, write_npy_complex};
+use header::header_of;
+pub(super) use header::read_header;
 
 /// Reads a file that `numpy.save` wrote. One in Fortran order gives a transposed view.
 ///
@@ -26,10 +29,15 @@ pub(super) use header::{header_of, read_header};
 /// ```
 pub fn read_npy(path: impl AsRef<Path>, device: &Device) -> Result<Tensor> {
     let job = Job::new("read_npy", path.as_ref());
+    open(job, |mut reader, entry, arrangement| arrangement.load(job, &mut reader, entry, device))
+}
+
+/// Reads the header, and has `load` read the elements.
+fn open<T>(job: Job<'_>, load: impl FnOnce(&mut dyn Read, &Entry, &Arrangement) -> Result<T>) -> Result<T> {
     let source = Source::open(job, &[Format::Npy])?;
     let mut reader = source.part(0..source.length);
     let (entry, arrangement) = read_header(job, "", &mut reader, source.length)?;
-    arrangement.load(job, &mut reader, &entry, device)
+    load(&mut reader, &entry, &arrangement)
 }
 
 /// Writes a file for `numpy.load`. NumPy has no bf16, and reads it as `V2`: follow with `.view(ml_dtypes.bfloat16)`.
@@ -54,14 +62,17 @@ impl Arrangement {
     /// Reads the elements, which come next.
     pub fn load(&self, job: Job<'_>, reader: &mut impl Read, entry: &Entry, device: &Device) -> Result<Tensor> {
         let (encoding, count) = entry.check(job, device)?;
-        let mut bytes = job.read(reader, count)?;
+        self.decode(job.read(reader, count)?, encoding, entry.shape(), device)
+    }
+
+    fn decode(&self, mut bytes: Vec<u8>, encoding: Encoding, shape: &[usize], device: &Device) -> Result<Tensor> {
         if self.big_endian {
             bytes.chunks_exact_mut(encoding.size()).for_each(<[u8]>::reverse);
         }
         if !self.fortran_order {
-            return encoding.decode(bytes, entry.shape(), device);
+            return encoding.decode(bytes, shape, device);
         }
-        let (axes, shape): (Vec<usize>, Vec<usize>) = entry.shape().iter().copied().enumerate().rev().unzip();
+        let (axes, shape): (Vec<usize>, Vec<usize>) = shape.iter().copied().enumerate().rev().unzip();
         encoding.decode(bytes, &shape, device)?.permute(axes)
     }
 }

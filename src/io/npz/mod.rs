@@ -14,11 +14,11 @@ use super::disk::replace;
 use super::entry::Entry;
 use super::format::{Format, TORCH, TORCH_MEMBER};
 use super::job::Job;
-use super::npy::{Arrangement, header_of, read_header};
+use super::npy::{Arrangement, NumpyArray, read_header};
 use super::source::Source;
 use crate::error::bail;
 use crate::error::quote;
-use crate::{Device, Error, Result, Tensor};
+use crate::{Complex, Device, Error, Result, Tensor};
 use directory::Member;
 
 const EXTENSION: &str = ".npy";
@@ -82,6 +82,12 @@ impl Npz {
     pub fn tensor(&self, name: &str, device: &Device) -> Result<Tensor> {
         self.catalog.tensor("Npz::tensor", name, device)
     }
+
+    /// Reads one array as complex numbers, like [`read_npy_complex`](super::read_npy_complex).
+    pub fn complex(&self, name: &str, device: &Device) -> Result<Complex> {
+        let (job, source, entry, array) = self.catalog.find("Npz::complex", name)?;
+        array.read(job, source, |mut data| array.arrangement.load_complex(job, &mut data, entry, device))
+    }
 }
 
 /// Folders and macOS's notes appear when people zip `.npy` files themselves.
@@ -102,10 +108,17 @@ impl Place for Array {
     }
 
     fn load(&self, job: Job<'_>, source: &Source, entry: &Entry, device: &Device) -> Result<Tensor> {
+        self.read(job, source, |mut data| self.arrangement.load(job, &mut data, entry, device))
+    }
+}
+
+impl Array {
+    /// Has `load` read the elements, and checks the member.
+    fn read<T>(&self, job: Job<'_>, source: &Source, load: impl FnOnce(&mut dyn Read) -> Result<T>) -> Result<T> {
         let mut data = CrcReader::new(self.member.open(job, source)?);
         // The checksum covers the header too.
         job.read(&mut data, self.arrangement.start)?;
-        let tensor = self.arrangement.load(job, &mut data, entry, device)?;
+        let array = load(&mut data)?;
         // One byte shows a surplus, so no more is inflated.
         if data.read(&mut [0]).map_err(|error| job.error(error))? > 0 {
             return Err(job.error("it holds more data than its header declares"));
@@ -113,13 +126,13 @@ impl Place for Array {
         if data.crc().sum() != self.member.checksum {
             return Err(job.error("Invalid checksum: the file is damaged"));
         }
-        Ok(tensor)
+        Ok(array)
     }
 }
 
 /// Reads every array of a file that `numpy.savez` or `numpy.savez_compressed` wrote.
 ///
-/// It fails if any member is unsupported. [`Npz`] reads the others.
+/// It fails if any member is complex or unsupported. [`Npz`] reads one at a time.
 ///
 /// ```
 /// # use cltensor::{DType, Device, Tensor, io};
@@ -143,15 +156,41 @@ pub fn write_npz<'a>(
     tensors: impl IntoIterator<Item = (impl AsRef<str>, &'a Tensor)>,
 ) -> Result<()> {
     let job = Job::new("write_npz", path.as_ref());
-    let tensors = job.by_name("tensors", tensors)?;
-    if let Some(name) = tensors.keys().find(|name| name.contains('\0') || name.len() > MAX_NAME) {
+    write(job, &job.by_name("tensors", tensors.into_iter().map(|(name, tensor)| (name, tensor.into())))?)
+}
+
+/// [`write_npz`] for complex arrays, or for both kinds.
+///
+/// ```
+/// # use cltensor::{DType, Device, Tensor, io::{self, NumpyArray}};
+/// # let folder = tempfile::tempdir().unwrap();
+/// # let (path, device) = (folder.path().join("data.npz"), Device::cpu());
+/// let signal = Tensor::ones([8], DType::F32, &device)?;
+/// let spectrum = signal.rfft(0)?;
+/// io::write_npz_complex(&path, [("spectrum", &spectrum)])?;
+/// io::write_npz_complex(&path, [("signal", NumpyArray::Real(&signal)), ("spectrum", NumpyArray::Complex(&spectrum))])?;
+/// assert_eq!(io::Npz::open(&path)?.complex("spectrum", &device)?.shape(), [5]);
+/// # Ok::<(), cltensor::Error>(())
+/// ```
+pub fn write_npz_complex<'a>(
+    path: impl AsRef<Path>,
+    arrays: impl IntoIterator<Item = (impl AsRef<str>, impl Into<NumpyArray<'a>>)>,
+) -> Result<()> {
+    let job = Job::new("write_npz_complex", path.as_ref());
+    write(job, &job.by_name("arrays", arrays.into_iter().map(|(name, array)| (name, array.into())))?)
+}
+
+fn write(job: Job<'_>, arrays: &BTreeMap<String, NumpyArray<'_>>) -> Result<()> {
+    if let Some(name) = arrays.keys().find(|name| name.contains('\0') || name.len() > MAX_NAME) {
         bail!(InvalidArgument, job.op, "the name {} has a NUL or more than {MAX_NAME} bytes; rename it", quote(name));
     }
     replace(job, |file| {
         let mut archive = writer::Archive::default();
-        for (name, tensor) in &tensors {
-            let contents = [&header_of(tensor)[..], &tensor.to_bytes()?];
-            archive.add(file, &format!("{name}{EXTENSION}"), &contents).map_err(|error| job.error(error))?;
+        for (name, array) in arrays {
+            let [header, elements] = array.contents(job)?;
+            archive
+                .add(file, &format!("{name}{EXTENSION}"), &[&header, &elements])
+                .map_err(|error| job.error(error))?;
         }
         archive.finish(file).map_err(|error| job.error(error))
     })

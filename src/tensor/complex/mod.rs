@@ -1,13 +1,35 @@
 //! Complex numbers, as pairs of real tensors.
 
+mod arithmetic;
+mod functions;
+mod operand;
+mod parts;
+
+pub use operand::ComplexOperand;
+
 use super::Tensor;
 use super::check::promote;
+use crate::DType;
 use crate::error::{Result, bail};
 use crate::layout::{broadcast_shapes, check_shape};
 
 /// Complex numbers: two float tensors of one shape and dtype, on one device.
 ///
-/// Since the parts are ordinary tensors, complex arithmetic fuses and differentiates like any other.
+/// Since the parts are ordinary tensors, complex arithmetic fuses and differentiates like any other. The gradient of a
+/// real loss is a `Complex` too, which equals PyTorch's.
+///
+/// The operators take a [`ComplexOperand`] on the right, and a real tensor or an `f64` on the left. Shapes broadcast and
+/// dtypes promote as for tensors. A quotient overflows only if it does not fit. Parts of f16 and bf16 are computed in f32.
+///
+/// ```
+/// use cltensor::{Complex, Device, Tensor};
+///
+/// let part = |values: [f32; 2]| Tensor::from_slice(&values, [2], &Device::cpu());
+/// let z = Complex::new(part([3.0, 0.0])?, part([4.0, -2.0])?)?;
+/// assert_eq!(z.abs()?.to_vec::<f32>()?, [5.0, 2.0]);
+/// assert_eq!((&z * &z + 1.0).to_string(), "[-6.+24.j -3. +0.j]");
+/// # Ok::<(), cltensor::Error>(())
+/// ```
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct Complex {
@@ -42,6 +64,11 @@ impl Complex {
             .map(|part| if part.shape() == &shape[..] { part.cast(dtype) } else { part.cast(dtype).broadcast(&shape) });
         Ok(Complex { re, im })
     }
+}
+
+/// The largest finite value of f32 or f64.
+fn largest(dtype: DType) -> f64 {
+    if dtype == DType::F64 { f64::MAX } else { f32::MAX.into() }
 }
 
 impl From<&Tensor> for Complex {

@@ -1,6 +1,7 @@
 //! `cltensor::io`, on files that are put together here byte by byte. `.ci/files` checks it against the real packages.
 
 mod archives;
+mod complex;
 #[cfg(feature = "gguf")]
 mod gguf;
 mod limits;

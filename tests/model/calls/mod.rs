@@ -14,6 +14,7 @@ mod learning;
 mod operands;
 mod products;
 mod rows;
+mod signals;
 mod solvers;
 mod special;
 mod statistics;
@@ -77,6 +78,7 @@ const CASES: &[Case] = &[
     ("transforms", 1, fourier::transform),
     ("solvers of one matrix", 1, solvers::of_one_matrix),
     ("systems", 1, solvers::system),
+    ("signals", 1, signals::signal),
     ("reads by indices", 1, indexing::read_by_indices),
     ("writes by indices", 2, indexing::write_by_indices),
     ("masks", 2, indexing::by_mask),

@@ -1,0 +1,82 @@
+//! The windows that taper a frame.
+
+use std::f64::consts::{PI, TAU};
+
+use super::tabulated;
+use crate::error::{Result, bail};
+use crate::{DType, Device, Tensor};
+
+/// Windows. A `periodic` one suits [`stft`](Tensor::stft), and is PyTorch's default. The other kind is symmetric, as NumPy's
+/// are, and suits the design of filters.
+impl Tensor {
+    /// A raised cosine, from zero to one and back.
+    ///
+    /// ```
+    /// use cltensor::{DType, Device, Tensor};
+    ///
+    /// assert_eq!(Tensor::hann_window(4, true, DType::F32, &Device::cpu())?.to_vec::<f32>()?, [0.0, 0.5, 1.0, 0.5]);
+    /// assert_eq!(Tensor::hann_window(4, false, DType::F32, &Device::cpu())?.to_vec::<f32>()?, [0.0, 0.75, 0.75, 0.0]);
+    /// # Ok::<(), cltensor::Error>(())
+    /// ```
+    pub fn hann_window(length: usize, periodic: bool, dtype: DType, device: &Device) -> Result<Tensor> {
+        window("hann_window", length, periodic, dtype, device, |x| 0.5 + 0.5 * (PI * x).cos())
+    }
+
+    /// A raised cosine that ends at 0.08.
+    pub fn hamming_window(length: usize, periodic: bool, dtype: DType, device: &Device) -> Result<Tensor> {
+        window("hamming_window", length, periodic, dtype, device, |x| 0.54 + 0.46 * (PI * x).cos())
+    }
+
+    /// A sum of two cosines, which leaks less than one and has a wider peak.
+    pub fn blackman_window(length: usize, periodic: bool, dtype: DType, device: &Device) -> Result<Tensor> {
+        let shape = |x: f64| 0.42 + 0.5 * (PI * x).cos() + 0.08 * (TAU * x).cos();
+        window("blackman_window", length, periodic, dtype, device, shape)
+    }
+
+    /// A triangle.
+    pub fn bartlett_window(length: usize, periodic: bool, dtype: DType, device: &Device) -> Result<Tensor> {
+        window("bartlett_window", length, periodic, dtype, device, |x| 1.0 - x.abs())
+    }
+
+    /// Kaiser's window. A larger `beta` leaks less and has a wider peak; PyTorch's default is 12.
+    pub fn kaiser_window(length: usize, periodic: bool, beta: f64, dtype: DType, device: &Device) -> Result<Tensor> {
+        if !beta.is_finite() {
+            bail!(InvalidArgument, "kaiser_window", "beta must be finite, not {beta}");
+        }
+        let (beta, peak) = (beta.abs(), scaled_bessel(beta.abs()));
+        window("kaiser_window", length, periodic, dtype, device, |x| {
+            let argument = beta * ((1.0 - x) * (1.0 + x)).sqrt();
+            scaled_bessel(argument) / peak * (argument - beta).exp()
+        })
+    }
+}
+
+/// Samples a shape that runs from -1 to 1.
+fn window(
+    op: &'static str,
+    length: usize,
+    periodic: bool,
+    dtype: DType,
+    device: &Device,
+    shape: impl Fn(f64) -> f64,
+) -> Result<Tensor> {
+    let steps = length as f64 - if periodic { 0.0 } else { 1.0 };
+    let value = |index: usize| if length == 1 { 1.0 } else { shape((2.0 * index as f64 - steps) / steps) };
+    tabulated(op, length, dtype, device, value)
+}
+
+/// `I₀(x) / eˣ`: by the power series, or for a large `x` by the asymptotic one.
+fn scaled_bessel(x: f64) -> f64 {
+    let series = |ratio: &dyn Fn(f64) -> f64| {
+        let terms = (1..).scan(1.0, |term, k| {
+            *term *= ratio(f64::from(k));
+            Some(*term)
+        });
+        1.0 + terms.take_while(|&term| term > f64::EPSILON / 16.0).sum::<f64>()
+    };
+    if x < 25.0 {
+        series(&|k| (x / (2.0 * k)).powi(2)) * (-x).exp()
+    } else {
+        series(&|k| (2.0 * k - 1.0).powi(2) / (8.0 * k) / x) / (TAU.sqrt() * x.sqrt())
+    }
+}
