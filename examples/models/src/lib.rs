@@ -6,3 +6,4 @@ pub mod idx;
 pub mod language;
 pub mod picture;
 pub mod resnet;
+pub mod speech;

@@ -1,8 +1,9 @@
-//! The tests download ResNet-18 and SmolLM2, and run on the device that `CLTENSOR_DEVICE` selects.
+//! The tests download ResNet-18, SmolLM2 and Whisper, and need espeak-ng. They run on the device that `CLTENSOR_DEVICE` selects.
 
 mod chat;
 mod classify;
 mod train_cnn;
+mod transcribe;
 
 use std::ffi::OsStr;
 use std::process::Command;

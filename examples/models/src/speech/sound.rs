@@ -1,0 +1,54 @@
+//! One channel of sound, and its conversion to another rate.
+
+use std::f64::consts::PI;
+
+use anyhow::Result;
+use cltensor::{DType, Device, Tensor};
+
+/// The filter's zeros on either side of its peak. With `BETA`, it is flat to 0.9 of the lower Nyquist frequency, and
+/// 80 dB down from that frequency on.
+const ZEROS: f64 = 52.0;
+const BETA: f64 = 8.0;
+const CUTOFF: f64 = 0.95;
+
+pub struct Sound {
+    pub samples: Vec<f32>,
+    /// In hertz.
+    pub rate: u32,
+}
+
+fn common_divisor(a: u32, b: u32) -> u32 {
+    if b == 0 { a } else { common_divisor(b, a % b) }
+}
+
+impl Sound {
+    pub fn seconds(&self) -> f64 {
+        self.samples.len() as f64 / f64::from(self.rate)
+    }
+
+    /// The samples at another rate, through a windowed sinc, which keeps what that rate cannot hold from folding back.
+    pub fn resampled(self, rate: u32) -> Result<Vec<f32>> {
+        if rate == self.rate {
+            return Ok(self.samples);
+        }
+        // New sample `i` lies at `i * down / up` among the old, so there are `up` positions between two of those.
+        let [up, down] = [rate, self.rate].map(|hertz| (hertz / common_divisor(rate, self.rate)) as usize);
+        let band = CUTOFF * (up as f64 / down as f64).min(1.0);
+        let reach = (ZEROS / band).ceil() as usize;
+        let window =
+            Tensor::kaiser_window(2 * reach * up + 1, false, BETA, DType::F32, &Device::cpu())?.to_vec::<f32>()?;
+        let tap = |phase: usize, tap: usize| {
+            let place = (tap + 1) * up - phase;
+            let angle = PI * band * (place as f64 / up as f64 - reach as f64);
+            (band * if angle == 0.0 { 1.0 } else { angle.sin() / angle }) as f32 * window[place]
+        };
+        let filters = Vec::from_iter((0..up).map(|phase| Vec::from_iter((0..2 * reach).map(|at| tap(phase, at)))));
+        let padded = [&vec![0.0; reach - 1], &self.samples[..], &vec![0.0; reach]].concat();
+        let sample = |index: usize| dot(&filters[index * down % up], &padded[index * down / up..]);
+        Ok((0..(self.samples.len() * up).div_ceil(down)).map(sample).collect())
+    }
+}
+
+fn dot(taps: &[f32], samples: &[f32]) -> f32 {
+    taps.iter().zip(samples).map(|(tap, sample)| tap * sample).sum()
+}
