@@ -100,6 +100,10 @@ struct Networks;
 struct Quantised;
 
 #[cfg(doctest)]
+#[doc = include_str!("../docs/numerics.md")]
+struct Numerics;
+
+#[cfg(doctest)]
 #[doc = include_str!("../docs/devices.md")]
 struct Devices;
 

@@ -81,7 +81,7 @@ INLINE void transform_four(Point* a, Point* b, Point* c, Point* d) {
 
 // Transforms `radix` points that lie `span` apart from `first`, which is `place` into its block. The radix must be a
 // constant. A stage's `roots` are those of its radix, and then for each result but the first, `span` twiddles.
-INLINE void butterfly(local Point* tile, int radix, uint first, uint span, uint place, const global Factor* restrict roots) {
+INLINE void butterfly(local Point* tile, int radix, uint first, uint span, uint place, const global Factor* roots) {
     Point x[8], y[8];
     UNROLL for (int k = 0; k < 8; k++) x[k] = y[k] = k < radix ? tile[slot(first + k * span)] : (Point)0;
     if (radix == 2) {

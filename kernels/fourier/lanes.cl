@@ -138,7 +138,7 @@ INLINE void multiply(local Point* tile, const global uint* places, const Job* jo
     }
 }
 
-INLINE void stage(int radix, local Point* tile, uint points, uint span, const global Factor* restrict roots) {
+INLINE void stage(int radix, local Point* tile, uint points, uint span, const global Factor* roots) {
     for (uint start = 0; start < points; start += radix * span)
         for (uint place = 0; place < span; place++) butterfly(tile, radix, start + place, span, place, roots);
 }

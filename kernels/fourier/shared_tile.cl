@@ -2,7 +2,7 @@
 //
 // A work-group has `abreast` lines end to end in its tile. That number and the group's size are powers of two.
 
-INLINE void stage(int radix, local Point* tile, uint points, uint span, const global Factor* restrict roots) {
+INLINE void stage(int radix, local Point* tile, uint points, uint span, const global Factor* roots) {
     const uint reciprocal = 0x7FFFFFFFu / span + 1; // divides exactly, since a tile is small
     for (uint number = get_local_id(0); number * radix < points; number += get_local_size(0)) {
         const uint start = mul_hi(2 * number, reciprocal) * span, place = number - start;

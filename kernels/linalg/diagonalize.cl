@@ -144,7 +144,34 @@ kernel void diagonalize(const Job job, OPERANDS) {
     if (job.first == job.last && end > 0) d[0] = NAN;
 }
 
-// Applies the lists to `vectors` pieces of each column, where a piece is a `kind`. A column that one rotation finishes is
+#if GPU_SHAPE
+// Applies a list to a row. Its elements are loaded AHEAD at a time, so that their latencies overlap.
+#define AHEAD 8
+INLINE void rotate_row(global REAL* row, long pitch, const global Entry* list, uint used) {
+    for (uint at = 0; at < used;) {
+        const Entry header = list[at++];
+        const long step = header.y > 0 ? pitch : -pitch;
+        const uint steps = (uint)fabs(header.y);
+        global REAL* first = row + (int)header.x * pitch;
+        REAL held = *first;
+        for (uint done = 0; done < steps; done += AHEAD) {
+            REAL next[AHEAD];
+            Entry turns[AHEAD];
+            UNROLL for (uint i = 0; i < AHEAD; i++) {
+                const uint number = min(done + i, steps - 1);
+                next[i] = first[(number + 1) * step], turns[i] = list[at + number];
+            }
+            UNROLL for (uint i = 0; i < AHEAD; i++) if (done + i < steps) {
+                first[(done + i) * step] = held * turns[i].x + next[i] * turns[i].y;
+                held = next[i] * turns[i].x - held * turns[i].y;
+            }
+        }
+        first[steps * step] = held;
+        at += steps;
+    }
+}
+#else
+// Applies a list to `vectors` pieces of each column, where a piece is a `kind`. A column that one rotation finishes is
 // stored, and the other stays in registers for the next.
 #define DEFINE_ROTATE(name, kind, width, vectors)                                                       \
     INLINE void name(global REAL* rows, long pitch, const global Entry* list, uint used) {              \
@@ -166,7 +193,6 @@ kernel void diagonalize(const Job job, OPERANDS) {
         }                                                                                               \
     }
 DEFINE_ROTATE(rotate_row, one, 1, 1)
-#if !GPU_SHAPE
 DEFINE_ROTATE(rotate_vector, many, WIDTH, 1)
 DEFINE_ROTATE(rotate_strip, many, WIDTH, (ABREAST / WIDTH))
 #endif

@@ -134,6 +134,14 @@ INLINE void subtract_multiple(global REAL* y, const global REAL* x, REAL factor,
 // Takes from `y` the `columns` of `a`, each times an element of `factors`, which lie `step` apart.
 INLINE void subtract_columns(global REAL* y, const global REAL* a, long pitch, const global REAL* factors, long step,
                              uint columns, uint count) {
+#if GPU_SHAPE
+    // An element stays in a register, so that no load waits for a store.
+    for (uint i = ITEM; i < count; i += ITEMS) {
+        REAL rest = y[i];
+        for (uint column = 0; column < columns; column++) rest -= a[column * pitch + i] * factors[column * step];
+        y[i] = rest;
+    }
+#else
     for (; columns >= 4; columns -= 4, a += 4 * pitch, factors += 4 * step) {
         const REAL p = factors[0], q = factors[step], r = factors[2 * step], s = factors[3 * step];
 #define SUBTRACT_FOUR(kind) \
@@ -141,6 +149,7 @@ INLINE void subtract_columns(global REAL* y, const global REAL* a, long pitch, c
         SWEEP(count, SUBTRACT_FOUR)
     }
     for (; columns > 0; columns--, a += pitch, factors += step) subtract_multiple(y, a, *factors, count);
+#endif
 }
 
 // Writes a `v` for which I - v v' clears all of `x` but its first element, and gives what that becomes. The signs are
