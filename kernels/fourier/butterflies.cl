@@ -4,7 +4,7 @@
 // LANES  The lines that one number of the tile holds: 1 on a GPU. POINT_WIDTH is twice that.
 //
 // A launch transforms many short lines, each in place in a tile of local memory, by decimation in frequency. That leaves
-// frequency k at `places[k]`. The radices and the lengths are data, so a new length compiles nothing.
+// frequency k at `places[k]`. The radices follow in that table, so a new length compiles nothing.
 
 // The real parts of LANES lines, and then their imaginary parts.
 typedef VECTOR(REAL, POINT_WIDTH) Point;
@@ -23,8 +23,7 @@ typedef struct { long offsets[2], strides[3], step; uint counts[2]; } Side;
 
 typedef struct {
     Side from, to;
-    // Four bits for each, from the lowest.
-    ulong radices, scale;
+    ulong scale;
     uint lines, middles, inners, length;
     uint before, after;
     // The lines of a work-group.

@@ -173,8 +173,8 @@ kernel void fft(const Job job, BUFFERS, local Point* tile) {
 
         const global Factor* stage_roots = roots;
         uint span = length;
-        for (ulong radices = job.radices; radices != 0; radices >>= 4) {
-            const uint radix = radices & 15;
+        for (const global uint* radices = places + length + 1; span > 1; radices++) {
+            const uint radix = *radices;
             span /= radix;
             WITH_RADIX(radix, stage, tile, length, span, stage_roots)
             stage_roots += radix + (radix - 1) * span;

@@ -47,8 +47,8 @@ kernel void fft(const Job job, BUFFERS, local Point* tile) {
     }
     barrier(CLK_LOCAL_MEM_FENCE);
     uint span = length;
-    for (ulong radices = job.radices; radices != 0; radices >>= 4) {
-        const uint radix = radices & 15;
+    for (const global uint* radices = places + length + 1; span > 1; radices++) {
+        const uint radix = *radices;
         span /= radix;
         WITH_RADIX(radix, stage, tile, lines * length, span, roots)
         roots += radix + (radix - 1) * span;

@@ -1,6 +1,7 @@
 //! What a device must be able to do: hold buffers and run plans.
 
 pub(crate) mod cpu;
+mod host_fft;
 pub(crate) mod opencl;
 mod recorder;
 mod stats;

@@ -28,7 +28,11 @@ impl Transform {
 
     /// At most the frequencies up to the middle one.
     pub fn of_real(self, x: &Tensor) -> Result<[Tensor; 2]> {
-        self.run(if self.length.is_multiple_of(2) { Direction::FromReal } else { Direction::Complex }, x, None)
+        if self.length.is_multiple_of(2) {
+            return self.run(Direction::FromReal, x, None);
+        }
+        // Rounding must not give the mean a phase.
+        self.forward(x, None).map(|[re, im]| [re, im.replaced(&self.is_unpaired(&im), 0)])
     }
 
     /// The inverse, from the frequencies up to the middle one.

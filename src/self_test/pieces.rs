@@ -19,6 +19,7 @@ fn whole(shape: &[usize], seed: u64, device: &Device) -> Result<Tensor> {
 /// The sizes give either shape of kernel several work-groups.
 fn each_family(checker: &mut Checker) {
     let (rows, columns) = (checker.size(520, 33), checker.size(260, 130));
+    let count = checker.size(200, 3);
     checker.compare("", |device| {
         let x = whole(&[rows, columns], 1, device)?;
         let backwards = |count| Tensor::arange(0, count, 1, DType::I64, &Device::cpu())?.flip(0)?.to_device(device);
@@ -31,6 +32,8 @@ fn each_family(checker: &mut Checker) {
         added_by_index.index_add_(1, &backwards(columns)?, &x)?;
         let mut scattered = whole(&[rows, columns], 5, device)?;
         scattered.index_copy_(0, &order, &x)?;
+        let systems = (whole(&[count, 3, 3], 10, &Device::cpu())? + Tensor::eye(3, DType::F32, &Device::cpu())? * 16)
+            .to_device(device)?;
         let heads = whole(&[3, 6, 8], 8, device)?;
         let weight = super::quantized::blocks([50, 32], Quantization::Q8_0, device)?;
         Ok(vec![
@@ -48,6 +51,9 @@ fn each_family(checker: &mut Checker) {
                 heads.scaled_dot_product_attention(&heads, &heads, Attention::default())?,
             ),
             ("quantised linear".into(), Tolerance::Beside(10.0), whole(&[1, 32], 9, device)?.linear(&weight, None)?),
+            ("rfft".into(), Tolerance::Beside(100.0), x.rfft(1)?.re),
+            ("solve".into(), Tolerance::Beside(1.0), systems.solve(&whole(&[count, 3], 11, device)?)?),
+            ("eigvalsh".into(), Tolerance::Beside(16.0), systems.eigvalsh()?),
             ("softmax".into(), Tolerance::Relative, x.softmax(1)?),
             ("cumsum".into(), Tolerance::Exact, x.cumsum(1)?),
             ("sort".into(), Tolerance::Exact, x.sort(1, Order::Ascending)?.1),

@@ -127,3 +127,23 @@ fn rectangular_solvers_on_plain_rust() -> Result<()> {
         ],
     )
 }
+
+#[test]
+fn on_plain_rust_a_badly_scaled_singular_matrix_has_its_cofactors_for_a_gradient() -> Result<()> {
+    let a = tensor(&[1e7, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0, 0.0], &[3, 3], DType::F32)?;
+    let gradient = read(&value_and_grad(&a, Tensor::det)?.1)?;
+    assert!(relative_error(&gradient, &[0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 1e7]) < 1e-6, "{gradient:?}");
+    Ok(())
+}
+
+#[test]
+fn on_plain_rust_a_matrix_that_a_batch_shares_has_one_gradient() -> Result<()> {
+    let (n, count, device) = (100, 500, crate::device());
+    let (a, b) = (Tensor::eye(n, DType::F32, &device)?, Tensor::ones([count, n, 1], DType::F32, &device)?);
+    crate::common::child::alone(|| {
+        let (_, gradient) = value_and_grad(&a, |a| a.solve(&b)?.sum(..)).unwrap();
+        assert!(device.stats().peak_bytes < (count * n * n) as u64, "it stored a matrix for each right-hand side");
+        assert_eq!(read(&gradient).unwrap(), vec![-(count as f64); n * n]);
+    });
+    Ok(())
+}

@@ -313,3 +313,12 @@ fn a_new_length_compiles_nothing() -> Result<()> {
     assert_eq!(transform(&[6, 32, 49, 53, 120, 400, 997, 1000, 4096, 16_384, 20_011])?, first);
     Ok(())
 }
+
+#[test]
+fn the_mean_of_a_real_line_has_no_imaginary_part() -> Result<()> {
+    for length in [22, 45, 101] {
+        let x = tensor(&noise(&mut Random(1), 4 * length), &[4, length], DType::F32)?;
+        assert_eq!(read(&x.rfft(1)?.im.select(1, 0)?)?, [0.0; 4]);
+    }
+    Ok(())
+}

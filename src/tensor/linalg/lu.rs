@@ -1,6 +1,6 @@
 //! LU with partial pivoting, and what follows from it: solutions, inverses and determinants.
 
-use super::triangular::{halves, one_of_two, over_transposed, substitute};
+use super::triangular::{halves, one_of_two, over_transposed, sharing_one, substitute};
 use super::{Tensor, insist};
 use crate::error::{Result, bail};
 use crate::primitives::linalg;
@@ -63,7 +63,7 @@ impl Tensor {
         self.inverse("inv")
     }
 
-    /// The determinant.
+    /// The determinant. At a singular matrix its gradient holds, but not its second derivative.
     pub fn det(&self) -> Result<Tensor> {
         Ok(LuFactors::new("det", self)?.determinant()?.cast(self.dtype()))
     }
@@ -105,6 +105,10 @@ impl LuFactors {
 
     /// `b`, which is widened matrices, with the inverse or its transpose on the left.
     fn divide(&self, b: &Tensor, is_transposed: bool) -> Result<Tensor> {
+        sharing_one(&self.outline, b, &|b| self.divide_each(b, is_transposed))
+    }
+
+    fn divide_each(&self, b: &Tensor, is_transposed: bool) -> Result<Tensor> {
         let x = linalg::solve_lu(&self.parts, b, is_transposed)?;
         Ok(x.recorded(&[self.outline.track(), b.track()], |x| {
             let (factors, b, x) = (self.clone(), b.form(), x.clone());
@@ -143,9 +147,10 @@ impl LuFactors {
     fn without_zero_pivots(&self) -> Result<LuFactors> {
         let [packed, pivots] = &self.parts;
         let epsilon = if packed.dtype() == DType::F64 { f64::EPSILON } else { f32::EPSILON.into() };
-        let size = packed.triu(0)?.abs().max(crate::keep([-2, -1]))?;
+        let sizes = packed.diagonal(0)?.abs();
+        let least = sizes.masked_fill(&sizes.eq(0)?, f64::INFINITY)?.min(crate::keep(-1))?.unsqueeze(-1)?;
         let is_zero_pivot = packed.identities()?.ne(0)? & packed.eq(0)?;
-        let packed = is_zero_pivot.where_cond(size.masked_fill(&size.eq(0)?, 1)? * epsilon, packed)?;
+        let packed = is_zero_pivot.where_cond(least.masked_fill(&least.isinf(), 1)? * epsilon, packed)?;
         Ok(LuFactors { outline: self.outline.clone(), parts: [packed, pivots.clone()] })
     }
 }

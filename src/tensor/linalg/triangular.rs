@@ -1,6 +1,7 @@
 //! Triangular systems, and Cholesky's factorisation.
 
 use super::{Tensor, insist};
+use crate::layout::Shape;
 use crate::primitives::linalg;
 use crate::{Result, Triangle};
 
@@ -36,25 +37,50 @@ impl Tensor {
         Ok(l.cast(self.dtype()))
     }
 
-    /// Solves `a @ x == b`, where this is the [`cholesky`](Self::cholesky) factor of `a`. `b` is as for [`solve`](Self::solve).
+    /// Solves `a @ x == b`, where this is the [`cholesky`](Self::cholesky) factor of `a`. `b` is matrices, or one vector.
+    /// The factor's upper half is not read, and has no gradient.
     pub fn cholesky_solve(&self, b: &Tensor) -> Result<Tensor> {
-        let (l, _) = self.square_matrices("cholesky_solve")?;
-        self.with_right_side("cholesky_solve", b, |b| {
-            substitute(&l.t(), &substitute(&l, b, Triangle::Lower)?, Triangle::Upper)
+        self.with_triangles("cholesky_solve", b, |l, b| {
+            substitute(&l.t(), &substitute(l, b, Triangle::Lower)?, Triangle::Upper)
         })
     }
 
     /// Solves `self @ x == b` with one half of each matrix. `b` is matrices, or one vector. A zero on the diagonal gives
     /// infinities or NaN.
     pub fn solve_triangular(&self, b: &Tensor, triangle: Triangle) -> Result<Tensor> {
-        let (op, (a, _)) = ("solve_triangular", self.square_matrices("solve_triangular")?);
-        let solve = |b: &Tensor| substitute(&a, b, triangle);
+        self.with_triangles("solve_triangular", b, |a, b| substitute(a, b, triangle))
+    }
+
+    fn with_triangles(
+        &self,
+        op: &'static str,
+        b: &Tensor,
+        solve: impl Fn(&Tensor, &Tensor) -> Result<Tensor>,
+    ) -> Result<Tensor> {
+        let (a, _) = self.square_matrices(op)?;
+        let solve = |b: &Tensor| solve(&a, b);
         if b.ndim() == 1 { self.with_right_side(op, b, solve) } else { self.with_right_matrices(op, b, solve) }
     }
 }
 
 /// `solve_triangular`, for operands that suit each other.
 pub(super) fn substitute(a: &Tensor, b: &Tensor, triangle: Triangle) -> Result<Tensor> {
+    sharing_one(a, b, &|b| substitute_each(a, b, triangle))
+}
+
+/// Where a batch shares one matrix, it is solved as the columns of one system, which has one gradient of the matrix's size.
+pub(super) fn sharing_one(a: &Tensor, b: &Tensor, solve: &dyn Fn(&Tensor) -> Result<Tensor>) -> Result<Tensor> {
+    let (count, [rows, columns]) = (b.batch().iter().product::<usize>(), [b.size(-2)?, b.size(-1)?]);
+    if a.batch().iter().product::<usize>() != 1 || count <= 1 {
+        return solve(b);
+    }
+    let x = solve(&b.t().reshaped(&[count * columns, rows]).t())?;
+    let mut shape = Shape::from_elem(1, a.ndim().saturating_sub(b.ndim()));
+    shape.extend(b.batch().iter().copied().chain([columns, rows]));
+    Ok(x.t().reshaped(&shape).t())
+}
+
+fn substitute_each(a: &Tensor, b: &Tensor, triangle: Triangle) -> Result<Tensor> {
     let x = linalg::solve_triangular(a, b, triangle.is_upper(), triangle.is_unit())?;
     Ok(x.recorded(&[a.track(), b.track()], |x| {
         let (a, b, x) = (a.clone(), b.form(), x.clone());

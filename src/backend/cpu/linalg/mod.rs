@@ -5,7 +5,7 @@ mod iterate;
 mod matrix;
 
 use super::memory::{read, scratch, write};
-use super::tasks::try_for_each_chunk;
+use super::tasks::{threads, try_for_each_chunk};
 use crate::Result;
 use crate::plan::{Factor, Stage, Strided};
 use matrix::Matrix;
@@ -17,7 +17,7 @@ const TOGETHER: usize = 1 << 20;
 pub(super) fn run(plan: &Factor<'_>) -> Result<()> {
     let size = |operand: &Strided<'_>| operand.layout.shape[1] * operand.layout.shape[2];
     let (batches, each) = (plan.shape(0)[0], plan.operands.iter().map(size).sum::<usize>());
-    let (together, in_a_task) = (TOGETHER.div_ceil(each).max(2).min(batches), TASK.div_ceil(each));
+    let (together, in_a_task) = (TOGETHER.div_ceil(each).max(threads()).min(batches), TASK.div_ceil(each));
     let changed =
         if matches!(plan.stage, Stage::Substitute { .. } | Stage::Swap { .. }) { 1 } else { plan.operands.len() };
     let mut copies = scratch::<f64>(together * each)?;

@@ -149,7 +149,7 @@ impl Launcher<'_> {
             let shares = match phase {
                 0 | 2 => 1,
                 1 if gpu => columns - step - 1,
-                _ if gpu => (rows - step).div_ceil(SMALL_GROUP / 2),
+                _ if gpu => (rows - step).div_ceil(fused::GROUP_SIZE / 2),
                 _ => cores,
             };
             let job = Job { flags: 1 << phase, first: step as u32, last: step as u32 + 1, ..job };

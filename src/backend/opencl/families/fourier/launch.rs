@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::tables::{Table, radices};
+use super::tables::Table;
 use crate::backend::Backend;
 use crate::backend::opencl::families::fixed::{self, CPU_STRETCH};
 use crate::backend::opencl::families::fused;
@@ -70,7 +70,6 @@ struct Side {
 struct Job {
     from: Side,
     to: Side,
-    radices: u64,
     scale: u64,
     /// The lines, their middle and inner sizes, and their length.
     sizes: [u32; 4],
@@ -139,7 +138,6 @@ impl Kernels<'_> {
         Ok(Job {
             from: side(pass.from),
             to: side(pass.to),
-            radices: 0,
             scale: Scalar::from(pass.scale).to_word(self.dtype),
             sizes: [lines as usize, pass.lines[1], pass.lines[2], pass.length].map(|size| size as u32),
             extras: [pass.before, pass.after].map(|extra| extra.code_and_table().0),
@@ -163,9 +161,7 @@ impl Kernels<'_> {
             let least = if pass.lines[1] * pass.lines[2] > 1 { 2 } else { 1 };
             ((CPU_STRETCH / length / self.lanes()).max(least) * self.lanes(), 1, (length + 1) * 2 * CPU_VECTOR)
         };
-        let radices = radices(length).expect("a pass has small factors");
-        let radices = radices.iter().rev().fold(0, |packed, &radix| packed << 4 | radix as u64);
-        let job = Job { radices, ..self.job(pass, abreast)? };
+        let job = self.job(pass, abreast)?;
 
         let (roots, places) =
             (Table::Stages(length).on(runtime, dtype)?, Table::Places(length).on(runtime, DType::U32)?);

@@ -5,6 +5,7 @@ mod tables;
 
 use crate::Result;
 use crate::backend::Backend;
+use crate::backend::host_fft::quick_length;
 use crate::backend::opencl::Runtime;
 use crate::buffer::Buffer;
 use crate::plan::{Direction, Fourier};
@@ -180,10 +181,4 @@ fn parts(mut length: usize, longest: usize) -> Vec<usize> {
     }
     parts.push(length);
     parts
-}
-
-/// The least length from `least` on that is a power of two times a small odd number.
-fn quick_length(least: usize) -> usize {
-    let lengths = [1, 3, 5, 7, 9, 15].map(|odd| odd * least.div_ceil(odd).next_power_of_two());
-    lengths.into_iter().min().expect("there are some")
 }
