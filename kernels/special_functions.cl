@@ -1,7 +1,7 @@
-// lgamma, digamma, erfinv and logaddexp, with no branch. It follows `float_functions.cl` in the programs that use one.
+// lgamma, digamma, erfinv, nextafter and logaddexp. It follows `float_functions.cl` in the programs that use one.
 //
-// OpenCL has no digamma or erfinv, and sets no limit on the error of its lgamma. Each list below has the coefficients of
-// a polynomial P, highest first, as Chebyshev interpolation gives them.
+// OpenCL has no digamma or erfinv, and sets no limit on the error of its lgamma. Rusticl's nextafter passes over the
+// denormals. Each list below has the coefficients of a polynomial P, highest first, as Chebyshev interpolation gives them.
 
 // lgamma(1 + t) is t (t - 1) P(t - 1/2), for t from 0 to 1.
 #define LGAMMA_float                                                                                                \
@@ -119,6 +119,13 @@
     INLINE V erfinv_of_##type(V x) {                                                                                \
         const V v = sqrt(6 - log((1 - x) * (1 + x))), value = x * (v * ERFINV_of_##type((3.5f - v) / v));           \
         return select(value, copysign((V)INFINITY, x), IS(type, fabs(x) == 1));                                     \
+    }                                                                                                               \
+    INLINE V nextafter_of_##type(V x, V y) {                                                                        \
+        typedef WIDE(UNSIGNED(type)) U;                                                                             \
+        const U bits = AS(UNSIGNED(type), WIDTH, x), first = AS(UNSIGNED(type), WIDTH, copysign((V)0, y)) | (U)1;   \
+        const U moved = select(bits - (U)1, bits + (U)1, IS(type, (x < y) == (x > 0)));                             \
+        const U next = select(moved, first, IS(type, x == 0));                                                      \
+        return select(select(AS(type, WIDTH, next), y, IS(type, x == y || y != y)), x, IS(type, x != x));           \
     }                                                                                                               \
     INLINE V logaddexp_of_##type(V x, V y) {                                                                        \
         return fmax(x, y) + log1p(exp(select(-fabs(x - y), (V)0, IS(type, x == y))));                               \

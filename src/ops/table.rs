@@ -233,7 +233,7 @@ operations! {
         float(vector |x, y| x.copysign(y), "copysign(x, y)") slope(G * (X.sign() * R.sign()));
     /// `nextafter` among the values of `T`, which f16 and bf16 do not all have.
     NextAfter pub(crate) general_nextafter: Float 8 Exact,
-        float(scalar Libm::<T>::nextafter, "nextafter(x, y)") slope(X.eq(Y).choose(0.0, G));
+        float(scalar Libm::<T>::nextafter, "TYPED(nextafter)(x, y)") slope(X.eq(Y).choose(0.0, G));
     /// The larger of each pair, or NaN if either is.
     Maximum pub maximum: Keep 1 Exact,
         float(vector |x, y| if x >= y || x.is_nan() { x } else { y }, "x >= y || x != x ? x : y")
