@@ -6,6 +6,7 @@ pub(crate) const DEVICE: &str = "CLTENSOR_DEVICE";
 pub(crate) const LIBRARY: &str = "CLTENSOR_OPENCL_LIBRARY";
 pub(crate) const CACHE_DIR: &str = "CLTENSOR_CACHE_DIR";
 pub(crate) const FUSION: &str = "CLTENSOR_FUSION";
+pub(crate) const INTEGER_DOTS: &str = "CLTENSOR_INTEGER_DOTS";
 pub(crate) const KERNELS: &str = "CLTENSOR_KERNELS";
 
 /// A variable's value. An empty one counts as unset, which is how scripts clear a setting.

@@ -6,6 +6,7 @@
 
 mod numerics;
 mod python;
+mod quantised;
 mod resnets;
 mod training;
 #[path = "../workloads/mod.rs"]
@@ -160,6 +161,7 @@ fn main() -> Outcome<()> {
     }
     if !sweep {
         numerics::rows(&mut comparison, &options, &mut table);
+        quantised::rows(&comparison.device, copy_bandwidth, &options, &mut table);
         resnets::rows(&comparison.device, &options, &mut table);
         training::rows(&comparison.device, &options, &mut table);
     }

@@ -1,20 +1,21 @@
-// Writes rows of quantised weights as floats. It follows decode.cl, with a WIDTH of 1.
+// Writes rows of quantised weights as floats. It follows decode.cl, with a DECODED of 1.
 //
 // A work-item takes `each` slices of one row, and its neighbours take the next rows.
 
 typedef struct {
     // The first row that is wanted, unless indices pick them, and the first that this buffer has.
     ulong from, first, count;
-    Planes planes;
+    uint rows, columns;
     uint first_slice, slices, each, index_bytes;
 } Job;
 
 kernel void expand(Job job, const global uint* packed, const global uchar* indices, global float* output) {
     const ulong id = GLOBAL_ID, place = REST(id, job.count), start = id / job.count * job.each;
     const ulong row = (job.index_bytes ? read_index(indices, job.index_bytes, place) : job.from + place) - job.first;
-    if (start >= job.slices || row >= job.planes.rows) return;
-    const Planes planes = job.planes;
+    if (start >= job.slices || row >= job.rows) return;
+    Planes planes;
     Line line;
+    find_planes(&planes, job.rows, job.columns);
     find_line(&line, &planes, (uint)row);
     for (uint number = (uint)start; number < min((uint)start + job.each, job.slices); number++) {
         Slice slice;

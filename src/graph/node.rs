@@ -61,7 +61,7 @@ pub(crate) struct Padding {
 #[derive(Clone)]
 pub(crate) struct Linear {
     pub input: View,
-    /// Of the input's dtype, or f16 or bf16 where that is f32.
+    /// Of the input's dtype, or f16 or bf16 where that is f32, or the words of quantised blocks.
     pub weight: View,
     pub bias: Option<View>,
     /// Where the three lie in their nodes, as a, b and the addend.

@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 use super::{Action, Fused, Input, Map, Strided, Window};
 use crate::buffer::Buffer;
 use crate::layout::Layout;
-use crate::{DType, Scalar};
+use crate::{DType, Quantization, Scalar};
 
 /// The places of the four matrices in [`Product::matrices`] and [`BatchAxis::strides`].
 pub(crate) const A: usize = 0;
@@ -13,7 +13,7 @@ pub(crate) const B: usize = 1;
 pub(crate) const ADDEND: usize = 2;
 pub(crate) const OUT: usize = 3;
 
-/// The matrices have one dtype, which is not `Bool`, except that b may be narrower.
+/// The matrices have one dtype, which is not `Bool`, except that b may be narrower or quantised.
 #[derive(Clone)]
 pub(crate) struct Gemm<'a> {
     pub dtype: DType,
@@ -26,7 +26,7 @@ pub(crate) struct Gemm<'a> {
     pub out: &'a Buffer,
     pub alpha: Scalar,
     pub beta: Scalar,
-    /// `dtype`; or f16 or bf16 where that is f32, and then each element of b is converted as it is read.
+    /// `dtype`; or f16 or bf16 where that is f32, and then each element of b is converted as it is read. Blocks are u32.
     pub b_dtype: DType,
     pub epilogue: Option<&'a Epilogue<'a>>,
 }
@@ -54,6 +54,9 @@ impl Gemm<'_> {
         if let Some(windowed) = &self.product.windowed {
             let channels = if windowed.is_depthwise { n } else { windowed.window.channels };
             elements[windowed.operand()] = windowed.window.pixels() * channels;
+        }
+        if let Some(format) = self.product.blocks {
+            elements[B] = format.packing().planes(n, k).words();
         }
         let read = elements[A]
             .saturating_mul(self.dtype.size())
@@ -124,6 +127,9 @@ pub(crate) struct Product {
     /// Outermost first. As `new` leaves them, each batch's results are m * n neighbours, in this order.
     pub batch: SmallVec<[BatchAxis; 2]>,
     pub windowed: Option<Box<Windowed>>,
+    /// The format of a b that is the transpose of packed weights, which fill its buffer. Its [`Matrix`] is as if they were
+    /// floats. Then a is dense f32, and there is no addend, window or batch.
+    pub blocks: Option<Quantization>,
 }
 
 impl Product {
@@ -152,9 +158,15 @@ impl Product {
                 _ => batch.push(inner),
             }
         }
-        let product = Product { m, n, k, matrices, batch, windowed: None };
+        let product = Product { m, n, k, matrices, batch, windowed: None, blocks: None };
         let into_columns = || Some(product.transposed().batch_as_rows()?.transposed());
         product.batch_as_rows().or_else(into_columns).unwrap_or(product)
+    }
+
+    /// Dense rows times the transpose of `n` rows of quantised weights.
+    pub fn of_blocks([m, n, k]: [usize; 3], format: Quantization) -> Product {
+        let [a, b] = [m, n].map(|rows| Layout::contiguous(&[rows, k]));
+        Product { blocks: Some(format), ..Product::new(&a, &b.transpose(0, 1), None) }
     }
 
     /// Turns the innermost batch axis into more rows, if it shares b and the other matrices' rows run on evenly.
@@ -173,13 +185,13 @@ impl Product {
         Some(folded)
     }
 
-    /// With the operands swapped: the transpose of a * b is the transpose of b times that of a. Neither is a window.
+    /// With the operands swapped: the transpose of a * b is the transpose of b times that of a. Both are plain matrices.
     pub fn transposed(&self) -> Product {
         let mut matrices = self.matrices.map(|matrix| Matrix { row: matrix.column, column: matrix.row, ..matrix });
         matrices.swap(A, B);
         let mut batch = self.batch.clone();
         batch.iter_mut().for_each(|axis| axis.strides.swap(A, B));
-        Product { m: self.n, n: self.m, k: self.k, matrices, batch, windowed: None }
+        Product { m: self.n, n: self.m, k: self.k, matrices, batch, windowed: None, blocks: None }
     }
 
     /// The window that this operand is, if it is one.

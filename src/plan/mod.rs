@@ -16,7 +16,7 @@ pub(crate) use fourier::{Direction, Fourier};
 pub(crate) use fused::{Action, Expression, Fused, Input, Map, Step, Wrap};
 pub(crate) use indexed::{Accumulate, Compact, Indexed, Sharing};
 pub(crate) use linalg::{Factor, Stage};
-pub(crate) use quantized::{Expand, Packed, Project, Rows};
+pub(crate) use quantized::{Expand, Packed, Rows};
 pub(crate) use reduce::{Reduce, Reduction, SquaringRange};
 pub(crate) use rows::{Keys, Normalization, Normalize, Running, Scan, Sort};
 pub(crate) use window::{MOST_POSITIONS, MaxPool, Spot, Unpool, WINDOW_AXES, Window, WindowAxis};
@@ -44,7 +44,6 @@ pub(crate) enum Plan<'a> {
     MaxPool(MaxPool<'a>),
     Unpool(Unpool<'a>),
     Expand(Expand<'a>),
-    Project(Project<'a>),
 }
 
 /// Elements of a buffer, as a layout picks them.

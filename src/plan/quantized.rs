@@ -1,10 +1,10 @@
-//! Plans that read quantised weights. Their other operands are contiguous f32.
+//! The plan that expands quantised weights to contiguous f32.
 
 use std::ops::Range;
 
 use super::Strided;
 use crate::buffer::Buffer;
-use crate::quantization::{Planes, Quantization};
+use crate::quantization::Quantization;
 
 /// Some rows of a matrix, packed in a buffer of their own.
 #[derive(Clone, Copy)]
@@ -15,12 +15,6 @@ pub(crate) struct Packed<'a> {
     pub first: usize,
     pub rows: usize,
     pub columns: usize,
-}
-
-impl Packed<'_> {
-    pub fn planes(&self) -> Planes {
-        self.format.packing().planes(self.rows, self.columns)
-    }
 }
 
 /// Decodes `count` rows of the whole matrix. The output's rows that other parts hold are left alone.
@@ -43,25 +37,5 @@ pub(crate) enum Rows<'a> {
 impl Expand<'_> {
     pub fn bytes(&self) -> usize {
         4 * self.count * self.slices.len() * crate::quantization::SLICE
-    }
-}
-
-/// `input @ part.T` for `count` rows of input, into the part's columns of an output that has `outputs`.
-#[derive(Clone, Copy)]
-pub(crate) struct Project<'a> {
-    pub part: Packed<'a>,
-    pub input: &'a Buffer,
-    pub count: usize,
-    pub output: &'a Buffer,
-    pub outputs: usize,
-}
-
-impl Project<'_> {
-    pub fn bytes(&self) -> usize {
-        4 * (self.part.planes().words() + self.count * (self.part.rows + self.part.columns))
-    }
-
-    pub fn flops(&self) -> u64 {
-        2 * self.count as u64 * self.part.rows as u64 * self.part.columns as u64
     }
 }

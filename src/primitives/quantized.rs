@@ -2,19 +2,21 @@
 
 use std::ops::Range;
 
-use super::linear::{CONVERTED_BYTES, linear};
+use super::linear::{CONVERTED_BYTES, linear, pending_product};
 use super::tape::Rule;
 use super::totals::Inputs;
 use super::{Tensor, join, upload};
-use crate::plan::{Expand, Packed, Plan, Project, Rows};
+use crate::plan::gemm::Product;
+use crate::plan::{Expand, Packed, Plan, Rows};
 use crate::quantization::{PANEL, Quantization, SLICE};
+use crate::scratch::scratch;
 use crate::{DType, Device, Result};
 
 /// The most weights in a row, which then fits a part.
 pub(crate) const MOST_QUANTIZED_COLUMNS: usize = 1 << 26;
 /// The largest buffer that OpenCL's full profile promises. A matrix so has the same parts on nearly every device.
 const PART_BYTES: u64 = 128 << 20;
-/// Up to this many rows of input, decoding the weights for every few of them costs less than storing them as floats.
+/// Up to this many rows, halves are multiplied as f32. More are worth expanding the weights for, to reach matrix units.
 const FEW_ROWS: usize = 32;
 
 #[derive(Debug, Clone)]
@@ -30,9 +32,38 @@ impl Quantized {
     /// `blocks` gives those of each range of rows, in order. A row is whole blocks, and within the limit.
     pub fn load<B: AsRef<[u8]>>(
         format: Quantization,
-        shape @ [rows, columns]: [usize; 2],
+        shape: [usize; 2],
         device: &Device,
         mut blocks: impl FnMut(Range<usize>) -> Result<B>,
+    ) -> Result<Quantized> {
+        Quantized::in_parts(format, shape, device, |rows| format.pack(blocks(rows)?.as_ref(), shape[1]))
+    }
+
+    /// The rows of each matrix in turn, by way of the host. They have one format, device and length.
+    pub fn stack(matrices: &[&Quantized], shape: [usize; 2]) -> Result<Quantized> {
+        let (format, columns) = (matrices[0].format, shape[1]);
+        Quantized::in_parts(format, shape, matrices[0].device(), |rows| {
+            let planes = format.packing().planes(rows.len(), columns);
+            let (mut packed, mut first) = (scratch::<u32>(planes.words())?, 0);
+            for matrix in matrices.iter().filter(|matrix| matrix.shape[0] > 0) {
+                for (number, part) in matrix.parts.iter().enumerate() {
+                    let from = format.packing().planes(matrix.rows_of(number), columns);
+                    let shared = first.max(rows.start)..rows.end.min(first + from.rows);
+                    let words = if shared.is_empty() { Vec::new() } else { part.to_vec::<u32>()? };
+                    shared.for_each(|row| from.copy_row(&words, row - first, &planes, &mut packed, row - rows.start));
+                    first += from.rows;
+                }
+            }
+            Ok(packed)
+        })
+    }
+
+    /// `packed` gives the words of each range of rows, in order.
+    fn in_parts(
+        format: Quantization,
+        shape @ [rows, columns]: [usize; 2],
+        device: &Device,
+        mut packed: impl FnMut(Range<usize>) -> Result<Vec<u32>>,
     ) -> Result<Quantized> {
         if rows == 0 || columns == 0 {
             return Ok(Quantized { format, shape, parts: vec![upload(&[], &[0], DType::U32, device)?], part_rows: 1 });
@@ -41,7 +72,7 @@ impl Quantized {
         let fitting = room * PANEL / format.packing().planes(PANEL, columns).words();
         let part_rows = if fitting < PANEL { fitting.max(1) } else { fitting - fitting % PANEL };
         let part = |first: usize| {
-            let words = format.pack(blocks(first..rows.min(first + part_rows))?.as_ref(), columns)?;
+            let words = packed(first..rows.min(first + part_rows))?;
             upload(bytemuck::cast_slice(&words), &[words.len()], DType::U32, device)
         };
         Ok(Quantized {
@@ -61,11 +92,15 @@ impl Quantized {
         self.parts[0].device()
     }
 
+    fn rows_of(&self, part: usize) -> usize {
+        self.part_rows.min(self.shape[0] - part * self.part_rows)
+    }
+
     /// Runs `work` on each part that has one of `rows`.
     fn for_parts(&self, rows: Range<usize>, work: impl Fn(Packed<'_>) -> Result<()>) -> Result<()> {
         (rows.start / self.part_rows..rows.end.div_ceil(self.part_rows)).try_for_each(|number| {
-            let (words, first, [all, columns]) = (self.parts[number].dense()?, number * self.part_rows, self.shape);
-            let rows = self.part_rows.min(all - first);
+            let (words, first) = (self.parts[number].dense()?, number * self.part_rows);
+            let (rows, columns) = (self.rows_of(number), self.shape[1]);
             work(Packed { buffer: words.stored()?.buffer, format: self.format, first, rows, columns })
         })
     }
@@ -97,8 +132,8 @@ impl Quantized {
         let [outputs, columns] = self.shape;
         let (count, dtype) = (input.numel() / columns, input.dtype());
         let values = input.detach();
-        let product = if count <= FEW_ROWS && dtype != DType::F64 {
-            self.project(&values.cast(DType::F32).dense()?, count, shape)?
+        let product = if dtype == DType::F32 || (count <= FEW_ROWS && dtype != DType::F64) {
+            self.multiply(&values.cast(DType::F32).dense()?, count, shape)?
         } else {
             let values = values.dense()?;
             let part = |rows: Range<usize>| {
@@ -111,13 +146,19 @@ impl Quantized {
         Ok(sum.unwrap_or(product).cast(dtype))
     }
 
-    fn project(&self, input: &Tensor, count: usize, shape: &[usize]) -> Result<Tensor> {
-        let (outputs, input) = (self.shape[0], input.stored()?.buffer);
-        Tensor::produce(shape, DType::F32, self.device(), |output| {
-            self.for_parts(0..outputs, |part| {
-                self.device().backend().run(&Plan::Project(Project { part, input, count, output, outputs }))
-            })
-        })
+    /// The input is dense f32. With one part, the product is lazy.
+    fn multiply(&self, input: &Tensor, count: usize, shape: &[usize]) -> Result<Tensor> {
+        let [outputs, columns] = self.shape;
+        let of_part = |number: usize, shape: Option<&[usize]>| {
+            let rows = self.rows_of(number);
+            let product = Product::of_blocks([count, rows, columns], self.format);
+            Ok(pending_product([input, &self.parts[number].dense()?], None, product, shape.unwrap_or(&[count, rows])))
+        };
+        if self.parts.len() == 1 {
+            return of_part(0, Some(shape));
+        }
+        let products = (0..self.parts.len()).map(|number| of_part(number, None)).collect::<Result<Vec<_>>>()?;
+        Ok(join(&Vec::from_iter(&products), 1, &[count, outputs], DType::F32)?.reshaped(shape))
     }
 
     /// The weights are frozen, so only the input has a gradient.

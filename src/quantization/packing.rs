@@ -91,6 +91,17 @@ impl Planes {
         ([place(0), place(1), place(2)], PANEL.min(self.rows - first))
     }
 
+    /// Copies a row into another matrix of the same format and columns.
+    pub fn copy_row(&self, words: &[u32], row: usize, other: &Planes, into: &mut [u32], other_row: usize) {
+        let ((from, step), (to, other_step)) = (self.line(row), other.line(other_row));
+        let places = |plane: usize| {
+            (0..self.items[plane]).map(move |item| (from[plane] + item * step, to[plane] + item * other_step))
+        };
+        copy::<u32>(words, into, places(0));
+        copy::<u16>(words, into, places(1));
+        copy::<u8>(words, into, places(2));
+    }
+
     /// The size of the buffer. A narrow last panel is read as a whole one, so it has room behind it.
     pub fn words(&self) -> usize {
         (self.starts[2] + self.rows * self.items[2]).div_ceil(4) + self.rows.next_multiple_of(PANEL) - self.rows
@@ -131,6 +142,11 @@ fn join<const BITS: usize>(codes: &[[u8; SLICE]], words: &mut [u32]) {
         }
         *words = std::array::from_fn(|word| u32::from_le_bytes(stream.as_chunks().0[word]));
     }
+}
+
+fn copy<T: bytemuck::Pod>(words: &[u32], into: &mut [u32], places: impl Iterator<Item = (usize, usize)>) {
+    let (plane, other): (&[T], &mut [T]) = (bytemuck::cast_slice(words), bytemuck::cast_slice_mut(into));
+    places.for_each(|(from, to)| other[to] = plane[from]);
 }
 
 fn spread<T: bytemuck::Pod>(items: &[T], packed: &mut [u32], first: usize, step: usize) {

@@ -19,6 +19,7 @@ pub(super) fn all(checker: &mut Checker) {
             if format == Quantization::Q5_K {
                 let picked = Tensor::from_vec(vec![rows as i64 - 1, 0, 3], [3], device)?.embedding(&weight)?;
                 results.push(("five rows".into(), Tolerance::Beside(10.0), product(5)?));
+                results.push(("many rows".into(), Tolerance::Beside(10.0), product(17)?));
                 results.push(("embedding".into(), Tolerance::Exact, picked));
             }
             Ok(results)

@@ -11,10 +11,11 @@ impl Tensor {
     /// `self @ weight.T + bias`, in the dtype of `self`, from the shapes `[.., inputs]`, `[outputs, inputs]` and `[outputs]`.
     ///
     /// All are floats, of any dtypes. f32 reads f16 and bf16 weights where they lie, in either layout. Other pairs of dtypes
-    /// convert a few megabytes of the weights at a time. Quantised weights are read where they lie for up to 32 rows of
-    /// input, and otherwise expanded in the same way.
+    /// convert a few megabytes of the weights at a time. Quantised weights are read where they lie by f32, and by up to
+    /// 32 rows of halves, and are otherwise expanded in the same way. Against a large one, a GPU may round a lone row to 8
+    /// bits: `docs/quantised.md` has the error.
     ///
-    /// With float weights it is lazy, and the elementwise work that follows joins its launch, provided that nothing else
+    /// It is lazy, and the elementwise work that follows joins its launch, provided that nothing else
     /// holds the product. A temporary is held to the end of its statement, so end that before reading the result:
     ///
     /// ```

@@ -79,6 +79,66 @@ impl Weight {
         Ok(Weight(Matrix::Quantized(matrix?)))
     }
 
+    /// The rows of each weight in turn, so that one `linear` does the work of several. All are matrices with one
+    /// device and length of rows, and either floats or blocks of one format, which pass through the host.
+    ///
+    /// ```
+    /// # use cltensor::{DType, Device, Quantization, Tensor, Weight};
+    /// let weight = |rows: usize, value: f32| {
+    ///     Weight::quantize(&Tensor::full([rows, 32], value, DType::F32, &Device::cpu())?, Quantization::Q4_0)
+    /// };
+    /// let both = Weight::cat(&[&weight(3, 1.0)?, &weight(2, -4.0)?])?;
+    /// assert_eq!((both.shape(), both.row(3)?.to_vec::<f32>()?), (&[5, 32][..], vec![-4.0; 32]));
+    /// # Ok::<(), cltensor::Error>(())
+    /// ```
+    pub fn cat(weights: &[&Weight]) -> Result<Weight> {
+        let (op, mut rows) = ("Weight::cat", 0usize);
+        let Some(first) = weights.first() else { bail!(InvalidArgument, op, "needs at least one weight") };
+        let kind = |weight: &Weight| weight.quantization().map_or("floats".into(), |format| format.to_string());
+        for weight in weights {
+            first.outline().same_device(op, &weight.outline())?;
+            if weight.shape().len() != 2 || weight.shape().get(1) != first.shape().get(1) {
+                bail!(
+                    Shape,
+                    op,
+                    "needs matrices with rows of one length, not {:?} and {:?}",
+                    first.shape(),
+                    weight.shape()
+                );
+            }
+            if weight.quantization() != first.quantization() {
+                bail!(DType, op, "needs weights of one format, not {} and {}", kind(first), kind(weight));
+            }
+            rows = rows.saturating_add(weight.shape()[0]);
+        }
+        let (shape, mut floats, mut blocks) = ([rows, first.shape()[1]], Vec::new(), Vec::new());
+        check_shape(op, &shape)?;
+        weights.iter().for_each(|weight| match &weight.0 {
+            Matrix::Dense(tensor) => floats.push(tensor),
+            Matrix::Quantized(matrix) => blocks.push(matrix),
+        });
+        Ok(Weight(match blocks.is_empty() {
+            true => Matrix::Dense(Tensor::cat(&floats, 0)?),
+            false => Matrix::Quantized(Quantized::stack(&blocks, shape)?),
+        }))
+    }
+
+    /// One row, as [`Tensor::embedding`] gives it. The host knows that it is in range, so nothing waits for the device.
+    pub fn row(&self, row: usize) -> Result<Tensor> {
+        let (op, shape) = ("Weight::row", self.shape());
+        let &[rows, columns] = shape else {
+            bail!(Shape, op, "the weight must be a matrix, but its shape is {shape:?}")
+        };
+        if row >= rows {
+            bail!(Index, op, "row {row} is out of range for the shape {shape:?}");
+        }
+        match &self.0 {
+            Matrix::Dense(tensor) => tensor.narrow(0, row, 1),
+            Matrix::Quantized(matrix) => matrix.expand(row..row + 1, 0..columns),
+        }
+        .map(|line| line.reshaped(&[columns]))
+    }
+
     /// The size of each axis.
     pub fn shape(&self) -> &[usize] {
         match &self.0 {

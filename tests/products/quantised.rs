@@ -96,6 +96,17 @@ fn every_format_multiplies_one_row_and_a_few() {
 }
 
 #[test]
+fn every_format_multiplies_many_rows_in_plain_rust() {
+    for &format in Quantization::ALL {
+        for (count, shape) in [(17, [1, 256]), (18, [35, 768])] {
+            let (x, (weight, values)) =
+                (normal(&[count, shape[1]], DType::F32, &Device::cpu()), matrix(format, shape, &Device::cpu()));
+            assert_product(&x.linear(&weight, None).unwrap(), &doubles(&x), &values, shape[1], &[]);
+        }
+    }
+}
+
+#[test]
 fn inputs_of_any_dtype_size_and_layout_take_a_bias() {
     for device in devices_that_build_quickly() {
         let (weight, values) = matrix(Q4_K, [19, 256], &device);
@@ -127,7 +138,7 @@ fn infinities_and_nan_stay_in_their_rows() {
     }
 }
 
-/// Every use of a weight of 1100 x 2048, which is expanded in several stretches.
+/// Every use of a weight of 1100 x 2048, which its gradient expands in several stretches.
 fn use_a_large_weight(device: &Device) {
     let (weight, values) = matrix(Q8_0, [1100, 2048], device);
     for count in [1, 33] {
@@ -163,6 +174,10 @@ fn a_weight_beyond_the_largest_buffer_is_split() {
         assert_product(&x.linear(&weight, None).unwrap(), &doubles(&x), &values, 2048, &[]);
         let x = normal(&[33, 2048], DType::F32, &device);
         assert_product(&x.linear(&weight, None).unwrap(), &doubles(&x), &values, 2048, &[]);
+        let twice = Weight::cat(&[&weight, &weight]).unwrap();
+        for row in [0, 1099, 1100, 1500, 2199] {
+            assert!(doubles(&twice.row(row).unwrap()) == values[row % 1100 * 2048..][..2048]);
+        }
         let rows = Tensor::from_vec(vec![1099, 0, 480, 479], [4], &device).unwrap().embedding(&weight).unwrap();
         assert!(
             doubles(&rows).iter().eq([1099, 0, 480, 479].into_iter().flat_map(|row| &values[row * 2048..][..2048]))
@@ -175,21 +190,97 @@ fn a_weight_beyond_the_largest_buffer_is_split() {
 }
 
 #[test]
-fn a_few_rows_take_one_launch_and_many_never_hold_the_weights_as_floats() {
+fn any_number_of_rows_takes_one_launch_with_the_work_that_follows_and_holds_no_floats() {
+    common::child::alone(|| {
+        for device in devices_that_build_quickly() {
+            let (weight, values) = matrix(Q4_0, [96, 256], &device);
+            for count in [1, 16, 17, 40] {
+                let (x, bias) = (normal(&[count, 256], DType::F32, &device), normal(&[96], DType::F32, &device));
+                let run = || x.linear(&weight, Some(&bias)).unwrap() * 2.0;
+                assert_product(&(run() / 2.0), &doubles(&x), &values, 256, &doubles(&bias));
+                run().eval().unwrap();
+                device.reset_peak_bytes();
+                let (before, doubled) = (device.stats(), run());
+                doubled.eval().unwrap();
+                let after = device.stats();
+                // A GPU may split so small a product along k, and join the parts.
+                let may_split = count > 16 && device.raw_queue().is_some();
+                assert!(after.launches - before.launches <= 1 + u64::from(may_split), "{count} rows on {device}");
+                assert!(after.peak_bytes - before.peak_bytes < 4 * 96 * 256, "{count} rows on {device}");
+            }
+        }
+    });
+}
+
+#[test]
+fn many_rows_of_halves_and_gradients_expand_a_few_megabytes_at_a_time() {
     common::child::alone(|| {
         let device = Device::cpu();
         let (weight, _) = matrix(Q4_0, [2048, 2048], &device);
-        for (count, launches) in [(1, Some(1)), (32, Some(1)), (33, None)] {
-            let x = normal(&[count, 2048], DType::F32, &device);
-            x.eval().unwrap();
-            device.reset_peak_bytes();
-            let before = device.stats();
-            x.linear(&weight, None).unwrap().eval().unwrap();
-            let after = device.stats();
-            assert!(launches.is_none_or(|launches| after.launches - before.launches == launches));
-            assert!(after.peak_bytes - before.peak_bytes < 6 << 20);
-        }
+        let [halves, floats] =
+            [(33, DType::F16), (1, DType::F32)].map(|(count, dtype)| normal(&[count, 2048], dtype, &device));
+        device.reset_peak_bytes();
+        let before = device.stats().peak_bytes;
+        halves.linear(&weight, None).unwrap().eval().unwrap();
+        value_and_grad(&floats, |x| x.linear(&weight, None)?.sum(..)).unwrap().1.eval().unwrap();
+        assert!(device.stats().peak_bytes - before < 8 << 20);
     });
+}
+
+#[test]
+fn a_row_rounded_to_8_bits_keeps_its_documented_error() {
+    if role().is_none() {
+        return match Device::open("opencl") {
+            Ok(_) => _ = Child::this_test().env("CLTENSOR_KERNELS", "gpu").env("CLTENSOR_INTEGER_DOTS", "1").run(),
+            Err(_) => common::skip("there is no OpenCL device"),
+        };
+    }
+    let (device, columns) = (Device::open("opencl").unwrap(), 17 * 256);
+    for format in [Q4_K, Q8_0] {
+        let (weight, values) = matrix(format, [37, columns], &device);
+        let product =
+            |x: &[f32]| doubles(&Tensor::from_slice(x, [columns], &device).unwrap().linear(&weight, None).unwrap());
+        let mut x = normal(&[columns], DType::F32, &Device::cpu()).to_vec::<f32>().unwrap();
+        x[64..96].fill(0.0);
+        x[200] = 50.0;
+        // The plain way to round, in f64.
+        let (mut rounded, mut half_steps) = (Vec::new(), Vec::new());
+        for slice in x.chunks(32) {
+            let step = slice.iter().map(|value| f64::from(value.abs())).fold(1e-300, f64::max) / 127.0;
+            rounded.extend(slice.iter().map(|&value| (f64::from(value) / step).round() * step));
+            half_steps.extend([step / 2.0; 32]);
+        }
+        let got = Tensor::from_vec(product(&x), [37], &Device::cpu()).unwrap().to_dtype(DType::F32).unwrap();
+        assert_product(&got, &rounded, &values, columns, &[]);
+        for (got, row) in product(&x).into_iter().zip(values.chunks(columns)) {
+            let exact: f64 = row.iter().zip(&x).map(|(weight, &value)| weight * f64::from(value)).sum();
+            assert!((got - exact).abs() <= row.iter().zip(&half_steps).map(|(weight, half)| weight.abs() * half).sum());
+        }
+        for special in [f32::NAN, f32::NEG_INFINITY] {
+            x[columns - 1] = special;
+            assert!(product(&x).iter().all(|value| value.is_nan()));
+        }
+    }
+}
+
+#[test]
+fn weights_are_joined_by_rows_and_give_single_rows() {
+    let device = Device::cpu();
+    for &format in Quantization::ALL {
+        let parts = [19, 0, 16, 3].map(|rows| matrix(format, [rows, 512], &device));
+        let (joined, values) =
+            (Weight::cat(&parts.each_ref().map(|part| &part.0)).unwrap(), parts.map(|part| part.1).concat());
+        assert!(joined.quantization() == Some(format) && doubles(&joined.to_tensor(DType::F32).unwrap()) == values);
+        assert!(doubles(&joined.row(36).unwrap()) == values[36 * 512..][..512], "{format}");
+    }
+    let floats = normal(&[32, 3], DType::F16, &device).t();
+    let (dense, (blocks, _)) = (Weight::from(&floats), matrix(Q4_0, [3, 32], &device));
+    let row = Weight::cat(&[&dense, &dense]).unwrap().row(4).unwrap();
+    assert_eq!((row.shape(), row.dtype(), doubles(&row)), (&[32][..], DType::F16, doubles(&floats)[32..64].to_vec()));
+    assert!(matches!(blocks.row(3), Err(Error::Index { .. })));
+    assert!(matches!(Weight::cat(&[&dense, &blocks]), Err(Error::DType { .. })));
+    assert!(matches!(Weight::cat(&[&blocks, &matrix(Q4_0, [3, 64], &device).0]), Err(Error::Shape { .. })));
+    assert!(matches!(Weight::cat(&[&row.into()]), Err(Error::Shape { .. })) && Weight::cat(&[]).is_err());
 }
 
 #[test]

@@ -83,6 +83,23 @@ INLINE void OF(pack)(WORKSPACE SUM* panels, const int panel_columns, const int p
     }
 }
 
+#elif IS_BLOCKS
+
+// As `pack` for a strided source, below. The packed form has neighbouring columns side by side, so nothing is transposed.
+INLINE void OF(pack)(WORKSPACE SUM* panels, const int panel_columns, const int panel_size, const OF(Source)* source,
+                     int first, int count, long k, int depth) {
+    ROLLED for (int column = 0; column < count; column += WIDTH) {
+        Line line;
+        OF(find)(&line, source, first + column);
+        ROLLED for (int row = 0; row < depth; row += SLICE) {
+            Slice slice;
+            read_slice(&slice, source->packed, &line, (source->k + (uint)k + row) / SLICE);
+            WORKSPACE SUM* to = OF(in_panels)(panels, panel_columns, panel_size, row, column);
+            UNROLL for (int i = 0; i < SLICE; i++) VECTOR_OF(to + i * panel_columns) = weight(&slice, i);
+        }
+    }
+}
+
 #else
 
 // Copies `count` rows of a or columns of b, from `first` on, at `depth` positions of k, from `k` on. It fills the last

@@ -9,7 +9,7 @@ INLINE void OF(turn)(SUMS(4) square[4], const SUMS(4) line[4]) {
     square[3] = (SUMS(4))(line[0].w, line[1].w, line[2].w, line[3].w);
 }
 
-#if IS_WINDOW
+#if IS_WINDOW || IS_BLOCKS
 
 INLINE SUMS(4) OF(load_four)(const OF(Source)* source, long k) {
 #if PIECE == 1

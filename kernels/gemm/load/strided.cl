@@ -1,11 +1,12 @@
-// The source that a loader reads, unless that is window.cl: a matrix with any strides, whose elements become sums
-// as they are read.
+// The source that a loader reads, unless that is window.cl or blocks.cl: a matrix with any strides, whose elements
+// become sums as they are read.
 //
 // Each file in this folder is included once for a and once for b, after these are defined for that operand:
 //
 // OF(name)  a_name or b_name.
 // IS_A      1 for a, 0 for b.
 // IS_WINDOW 1 if its source is window.cl.
+// IS_BLOCKS 1 if it is blocks.cl.
 // FORMAT    its dtype: DTYPE, or f16 or bf16 where that is f32.
 // ALONG_K   1 if it should be read along k, 0 if "across": along m for a, and along n for b.
 // PIECE     the neighbours in that direction that one load takes. 1 suits any strides.

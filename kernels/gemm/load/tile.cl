@@ -20,16 +20,21 @@
 enum { OF(PITCH) = ACROSS + 4 * ALONG_K };
 
 typedef struct {
-#if IS_WINDOW
+#if IS_BLOCKS
+    const OF(Source)* source;
+    int k;
+    Four fetched[LOADS];
+#elif IS_WINDOW
     const OF(Source)* source;
     int next_k;
     uint padding; // a bit for each load that is stashed as zeros
+    VECTOR(STORED(FORMAT), PIECE) fetched[LOADS];
 #else
     global const OF(Element)* from;
     long step;
     OFFSET offsets[LOADS];
-#endif
     VECTOR(STORED(FORMAT), PIECE) fetched[LOADS];
+#endif
 } OF(Loader);
 
 // Where this work-item's load number `i` lies in a tile: across in x, and along k in y.
@@ -61,6 +66,23 @@ INLINE void OF(fetch_first)(OF(Loader)* loader, const OF(Source)* source, int de
 
 INLINE void OF(fetch_next)(OF(Loader)* loader, bool has_more) { OF(fetch)(loader, has_more ? TILE_K : 0); }
 
+#elif IS_BLOCKS
+
+INLINE void OF(fetch_next)(OF(Loader)* loader, bool has_more) {
+    if (has_more) loader->k += TILE_K;
+    UNROLL for (int i = 0; i < LOADS; i++) {
+        const int2 place = OF(place_of_load)(i);
+        OF(fetch_four)(&loader->fetched[i], loader->source, min(place.x, loader->source->count - 1), loader->k + place.y);
+    }
+}
+
+// Slices fill every tile.
+INLINE void OF(fetch_first)(OF(Loader)* loader, const OF(Source)* source, int depth, bool has_more) {
+    loader->source = source;
+    loader->k = 0;
+    OF(fetch_next)(loader, false);
+}
+
 #else
 
 // Fetches the first `depth` positions of k, and zeros for the rest of a tile.
@@ -90,7 +112,11 @@ INLINE void OF(stash)(const OF(Loader)* loader, local SUM* tile) {
     UNROLL for (int i = 0; i < LOADS; i++) {
         const int2 place = OF(place_of_load)(i);
         local SUM* to = tile + place.y * OF(PITCH) + place.x;
+#if IS_BLOCKS
+        const float4 piece = four_weights(&loader->fetched[i], loader->k + place.y);
+#else
         SUMS(PIECE) piece = TO_SUMS(FORMAT, PIECE, loader->fetched[i]);
+#endif
 #if IS_WINDOW
         if (loader->padding & 1u << i) piece = 0;
 #endif

@@ -87,7 +87,10 @@ impl Backend for Cpu {
             Plan::Map(plan) => map::run(plan),
             Plan::Reduce(plan) => reduce::run(plan),
             Plan::Gemm(plan) => {
-                gemm::run(plan);
+                match plan.product.blocks.filter(|_| plan.product.m <= quantized::FEW_ROWS) {
+                    Some(format) => quantized::multiply(plan, format)?,
+                    None => gemm::run(plan),
+                }
                 plan.epilogue.inspect(|epilogue| map::finish_product(epilogue, plan.out));
             }
             Plan::Normalize(plan) => normalize::run(plan)?,
@@ -102,7 +105,6 @@ impl Backend for Cpu {
             Plan::MaxPool(plan) => max_pool::run(plan),
             Plan::Unpool(plan) => max_pool::run_back(plan)?,
             Plan::Expand(plan) => quantized::expand(plan),
-            Plan::Project(plan) => quantized::project(plan)?,
         }
         Ok(())
     }

@@ -9,21 +9,24 @@ use multiversion::multiversion;
 use super::memory::{read, scratch, write};
 use super::tasks::for_each_chunk;
 use crate::Result;
-use crate::plan::{Expand, Packed, Project, Rows};
-use crate::quantization::{PANEL, Packing, Planes, SLICE, Scales};
+use crate::plan::gemm::{Gemm, Product};
+use crate::plan::{Expand, Rows};
+use crate::quantization::{PANEL, Packing, Planes, Quantization, SLICE, Scales};
 
 /// Weights that are worth a task.
 const TASK: usize = 1 << 16;
+/// Up to this many rows of input, `multiply` is quicker than packing the weights for ndarray.
+pub(super) const FEW_ROWS: usize = 16;
 
-struct Decoder<'a> {
+pub(super) struct Decoder<'a> {
     words: &'a [u32],
     packing: Packing,
     planes: Planes,
 }
 
 impl<'a> Decoder<'a> {
-    fn new(part: &Packed<'_>, words: &'a [u32]) -> Decoder<'a> {
-        Decoder { words, packing: part.format.packing(), planes: part.planes() }
+    pub fn new(format: Quantization, [rows, columns]: [usize; 2], words: &'a [u32]) -> Decoder<'a> {
+        Decoder { words, packing: format.packing(), planes: format.packing().planes(rows, columns) }
     }
 
     /// A slice of `N` neighbouring rows of a panel. Lanes past the last row hold anything.
@@ -73,7 +76,8 @@ fn lanes<T: Copy, const N: usize>(plane: &[T], start: usize) -> [T; N] {
 
 pub(super) fn expand(&Expand { ref part, ref rows, count, ref slices, output }: &Expand<'_>) {
     let (packed, width) = (read(part.buffer), slices.len() * SLICE);
-    let (decoder, each) = (Decoder::new(part, packed.elements()), TASK.div_ceil(width));
+    let (decoder, each) =
+        (Decoder::new(part.format, [part.rows, part.columns], packed.elements()), TASK.div_ceil(width));
     let (from, indices) = match rows {
         Rows::From(from) => (*from, None),
         Rows::Picked(indices) => (0, Some((read(indices.buffer), indices.dtype.size()))),
@@ -93,19 +97,37 @@ pub(super) fn expand(&Expand { ref part, ref rows, count, ref slices, output }: 
     });
 }
 
-pub(super) fn project(&Project { ref part, input, count, output, outputs }: &Project<'_>) -> Result<()> {
-    let (packed, input) = (read(part.buffer), read(input));
-    let (decoder, input) = (Decoder::new(part, packed.elements()), &input.elements()[..count * part.columns]);
-    let each = TASK.div_ceil(PANEL * part.columns);
-    let mut sums = scratch::<[f32; PANEL]>(part.rows.div_ceil(PANEL) * count)?;
-    for_each_chunk(&mut sums, each * count, |task, sums| {
-        for (panel, sums) in (task * each..).zip(sums.chunks_exact_mut(count)) {
+/// Writes the transpose of the weights from `corner` on, which counts in floats and starts a panel and a slice. `to` has
+/// whole slices of lines, each of `width` floats.
+#[multiversion(targets("x86_64+avx2"))]
+pub(super) fn expand_transposed(decoder: &Decoder<'_>, corner: usize, width: usize, to: &mut [f32]) {
+    let columns = decoder.planes.items[0] / decoder.packing.bits * SLICE;
+    let mut weights = [[0.0; PANEL]; SLICE];
+    for (slice, lines) in (corner % columns / SLICE..).zip(to.chunks_exact_mut(SLICE * width)) {
+        for first in (0..width).step_by(PANEL) {
+            let count = PANEL.min(width - first);
+            decoder.decode(corner / columns + first, slice, &mut weights);
+            for (line, weights) in lines.chunks_exact_mut(width).zip(&weights) {
+                line[first..first + count].copy_from_slice(&weights[..count]);
+            }
+        }
+    }
+}
+
+/// Stores a product of a few rows. An epilogue is left to the caller.
+pub(super) fn multiply(gemm: &Gemm<'_>, format: Quantization) -> Result<()> {
+    let (Product { m, n, k, .. }, packed, input) = (gemm.product.clone(), read(gemm.b), read(gemm.a));
+    let (decoder, input) = (Decoder::new(format, [n, k], packed.elements()), &input.elements()[..m * k]);
+    let each = TASK.div_ceil(PANEL * k);
+    let mut sums = scratch::<[f32; PANEL]>(n.div_ceil(PANEL) * m)?;
+    for_each_chunk(&mut sums, each * m, |task, sums| {
+        for (panel, sums) in (task * each..).zip(sums.chunks_exact_mut(m)) {
             multiply_panel(&decoder, panel, input.as_chunks().0, sums);
         }
     });
-    for (row, line) in write(output).elements::<f32>().chunks_exact_mut(outputs).take(count).enumerate() {
-        for (panel, to) in line[part.first..][..part.rows].chunks_mut(PANEL).enumerate() {
-            to.copy_from_slice(&sums[panel * count + row][..to.len()]);
+    for (row, line) in write(gemm.out).elements::<f32>().chunks_exact_mut(n).take(m).enumerate() {
+        for (panel, to) in line.chunks_mut(PANEL).enumerate() {
+            to.copy_from_slice(&sums[panel * m + row][..to.len()]);
         }
     }
     Ok(())

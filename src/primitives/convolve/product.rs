@@ -105,7 +105,15 @@ fn windowed(
     [sums_positions, is_depthwise]: [bool; 2],
 ) -> Product {
     let batch = if groups.size > 1 { smallvec![groups] } else { smallvec![] };
-    Product { m, n, k, matrices, batch, windowed: Some(Box::new(Windowed { window, sums_positions, is_depthwise })) }
+    Product {
+        m,
+        n,
+        k,
+        matrices,
+        batch,
+        windowed: Some(Box::new(Windowed { window, sums_positions, is_depthwise })),
+        blocks: None,
+    }
 }
 
 /// Each channel has a filter of its own.

@@ -17,7 +17,7 @@ const USAGE: &str = "measure [--model MODEL]
 
 Times a prefill of 512 tokens and the decoding of 128, as llama-bench does. MODEL is as for chat.
 
-  --profile           show where the time of decoding goes
+  --profile           show where the time goes
   --perplexity FILE   score a text instead, as llama-perplexity does: the second half of every 512 tokens";
 
 const PREFILL: usize = 512;
@@ -85,10 +85,10 @@ fn measure(options: Options) -> Result<()> {
         speeds.sort_by(f64::total_cmp);
         let launches = (device.stats().launches - before) as usize / (ROUNDS * steps);
         writeln!(out, "{name} {:.1} tokens/s, in {launches} launches a step", speeds[ROUNDS / 2])?;
-    }
-    if options.profile {
-        let (outcome, profile) = device.profile(|| speed(&mut model, 1, DECODED))?;
-        outcome.and_then(|_| Ok(writeln!(out, "{profile}")?))?;
+        if options.profile {
+            let (outcome, profile) = device.profile(|| speed(&mut model, tokens, steps))?;
+            outcome.and_then(|_| Ok(writeln!(out, "{profile}")?))?;
+        }
     }
     Ok(())
 }

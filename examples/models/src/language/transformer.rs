@@ -1,5 +1,7 @@
 //! The network. It computes in f32, and its weights stay as the file has them.
 
+use std::ops::Range;
+
 use anyhow::{Result, ensure};
 use cltensor::nn::KvCache;
 use cltensor::{Attention, DType, Device, Pairs, Tensor, Weight};
@@ -43,11 +45,56 @@ impl Projection {
     }
 }
 
+/// Projections of one input, whose results lie side by side. Neighbours of one format share a weight, and so a launch.
+struct Joined(Vec<Projection>);
+
+impl Joined {
+    fn new(projections: &[Projection]) -> cltensor::Result<Joined> {
+        let kind = |projection: &Projection| (projection.weight.quantization(), projection.bias.is_some());
+        let join = |alike: &[Projection]| {
+            let weight = Weight::cat(&Vec::from_iter(alike.iter().map(|projection| &projection.weight)))?;
+            let biases = Vec::from_iter(alike.iter().filter_map(|projection| projection.bias.as_ref()));
+            Ok(Projection { weight, bias: (!biases.is_empty()).then(|| Tensor::cat(&biases, 0)).transpose()? })
+        };
+        projections.chunk_by(|a, b| kind(a) == kind(b)).map(join).collect::<cltensor::Result<_>>().map(Joined)
+    }
+
+    fn of(&self, x: &Tensor) -> cltensor::Result<Vec<Tensor>> {
+        self.0.iter().map(|projection| projection.of(x)).collect()
+    }
+}
+
+/// Some columns of matrices that lie side by side.
+fn columns(matrices: &[Tensor], wanted: Range<usize>) -> cltensor::Result<Tensor> {
+    let (mut parts, mut first) = (Vec::new(), 0);
+    for matrix in matrices {
+        let shared = wanted.start.max(first)..wanted.end.min(first + matrix.shape()[1]);
+        if !shared.is_empty() {
+            parts.push(matrix.narrow(1, shared.start - first, shared.len())?);
+        }
+        first += matrix.shape()[1];
+    }
+    if let [only] = &parts[..] { Ok(only.clone()) } else { Tensor::cat(&Vec::from_iter(&parts), 1) }
+}
+
+/// `rope`, whose result has the first of each pair in the first half of a head. Neighbours would turn two at a time, and
+/// halves turn in whole vectors. Queries and keys that are rearranged alike have the same products.
+fn turn(heads: &Tensor, [cos, sin]: &[Tensor; 2], pairs: Pairs) -> cltensor::Result<Tensor> {
+    let &[count, positions, width] = heads.shape() else { unreachable!("heads have three axes") };
+    if pairs == Pairs::Halves {
+        return heads.rope(cos, sin, pairs);
+    }
+    let halves = heads.reshape([count, positions, width / 2, 2])?.transpose(2, 3)?;
+    let signs = Tensor::arange(-1, 2, 2, DType::I32, heads.device())?.unsqueeze(1)?;
+    let across = halves.flip(2)?.try_mul(sin.unsqueeze(1)?)?.try_mul(signs)?;
+    halves.try_mul(cos.unsqueeze(1)?)?.try_add(across)?.reshape([count, positions, width])
+}
+
 struct Layer {
     attention_norm: Tensor,
-    queries: Projection,
-    keys: Projection,
-    values: Projection,
+    /// The queries, the keys and the values, and the width of each.
+    inputs: Joined,
+    widths: [usize; 3],
     /// Qwen3 normalises each head's query and key.
     head_norms: [Option<Tensor>; 2],
     mix: Projection,
@@ -59,19 +106,30 @@ struct Layer {
 }
 
 impl Layer {
-    fn forward(&mut self, x: &Tensor, [cos, sin]: &[Tensor; 2], config: &Config) -> cltensor::Result<Tensor> {
+    fn forward(&mut self, x: &Tensor, turns: &[Tensor; 2], config: &Config) -> cltensor::Result<Tensor> {
         let (count, normal) = (x.shape()[0], x.rms_norm(Some(&self.attention_norm), config.eps)?);
-        let heads = |projection: &Projection, norm: &Option<Tensor>| {
-            let all = projection.of(&normal)?;
-            let heads = all.reshape([count, all.shape()[1] / config.head_width, config.head_width])?;
+        let (inputs, [first_key, both]) = (self.inputs.of(&normal)?, [self.widths[0], self.widths[0] + self.widths[1]]);
+        let heads = |wanted: Range<usize>, norm: &Option<Tensor>| {
+            let heads = columns(&inputs, wanted.clone())?.reshape([
+                count,
+                wanted.len() / config.head_width,
+                config.head_width,
+            ])?;
             if norm.is_some() { heads.rms_norm(norm.as_ref(), config.eps)? } else { heads }.transpose(0, 1)
         };
-        let queries = heads(&self.queries, &self.head_norms[0])?.rope(cos, sin, config.pairs)?;
-        let keys = heads(&self.keys, &self.head_norms[1])?.rope(cos, sin, config.pairs)?;
-        // Turned on their way into the cache, they would take a launch more.
-        keys.eval()?;
+        let turned = |wanted: Range<usize>, norm: &Option<Tensor>| {
+            let turned = turn(&heads(wanted, norm)?, turns, config.pairs)?;
+            turned.eval().map(|()| turned)
+        };
+        let (queries, keys) = match &self.head_norms {
+            [None, None] => {
+                let (all, queries) = (turned(0..both, &None)?, first_key / config.head_width);
+                (all.narrow(0, 0, queries)?, all.narrow(0, queries, all.shape()[0] - queries)?)
+            }
+            [of_queries, of_keys] => (turned(0..first_key, of_queries)?, turned(first_key..both, of_keys)?),
+        };
         let options = Attention::default().causal(self.cache.len());
-        let (keys, values) = self.cache.append(&keys, &heads(&self.values, &None)?)?;
+        let (keys, values) = self.cache.append(&keys, &heads(both..both + self.widths[2], &None)?)?;
         let mixed = queries.scaled_dot_product_attention(&keys, &values, options)?.transpose(0, 1)?;
         let x = self.mix.of(&mixed.reshape([count, mixed.numel() / count])?)?.try_add(x)?;
         x.eval()?;
@@ -110,11 +168,11 @@ impl Transformer {
                 let weight = weights.weight(&name(&format!("{part}.weight")), device)?;
                 Ok(Projection { weight, bias: optional(&name(&format!("{part}.bias")))? })
             };
+            let inputs = [projection("attn_q")?, projection("attn_k")?, projection("attn_v")?];
             Ok(Layer {
                 attention_norm: vector(&name("attn_norm.weight"))?,
-                queries: projection("attn_q")?,
-                keys: projection("attn_k")?,
-                values: projection("attn_v")?,
+                inputs: Joined::new(&inputs)?,
+                widths: inputs.map(|projection| projection.weight.shape()[0]),
                 head_norms: [optional(&name("attn_q_norm.weight"))?, optional(&name("attn_k_norm.weight"))?],
                 mix: projection("attn_output")?,
                 norm: vector(&name("ffn_norm.weight"))?,
@@ -169,8 +227,12 @@ impl Transformer {
         let (start, count, context) = (self.seen.len(), tokens.len(), self.context());
         ensure!(start + count <= context, "the context is full: {} tokens do not fit {context}", start + count);
         let turns = [self.turns[0].narrow(0, start, count)?, self.turns[1].narrow(0, start, count)?];
-        let mut x =
-            Tensor::from_slice(tokens, [count], self.table.device())?.embedding(&self.table)?.to_dtype(DType::F32)?;
+        // Indices on the device would be checked there, with a wait.
+        let rows = match *tokens {
+            [token] => self.table.row(token as usize)?.unsqueeze(0)?,
+            _ => Tensor::from_slice(tokens, [count], self.table.device())?.embedding(&self.table)?,
+        };
+        let mut x = rows.to_dtype(DType::F32)?;
         for layer in &mut self.layers {
             x = layer.forward(&x, &turns, &self.config)?;
         }

@@ -20,7 +20,7 @@ pub(super) fn run<S: Sum>(gemm: &Gemm<'_>) {
     let spot =
         |number: usize, is_position: bool| if is_position { window.position(number) } else { window.tap(number) };
     let (a, b, addend, mut out) = (read(gemm.a), read(gemm.b), gemm.addend.map(read), write(gemm.out));
-    let of = |words, matrix, rows| Operand { words, dtype, matrix, rows, columns: n, window: None };
+    let of = |words, matrix, rows| Operand { words, dtype, matrix, rows, columns: n, window: None, blocks: None };
     let (row_bytes, rows_each) = (n * dtype.size(), WORK_PER_THREAD.div_ceil(n * k));
     let (a, b, addend) = (a.elements(), b.elements(), addend.as_ref().map(|addend| addend.elements()));
     let out = &mut out.elements::<u8>()[..gemm.product.results() * dtype.size()];

@@ -12,6 +12,7 @@ use std::num::Wrapping;
 use ndarray::{ArrayViewMut2, Axis};
 
 use super::memory::{read, write};
+use super::quantized::Decoder;
 use super::tasks::{join, threads};
 use crate::DType;
 use crate::plan::gemm::{A, ADDEND, B, Gemm, Matrix, OUT, Product};
@@ -40,8 +41,8 @@ fn run_as<S: Sum>(gemm: &Gemm<'_>) {
     let (a, b, addend, mut out) = (read(gemm.a), read(gemm.b), gemm.addend.map(read), write(gemm.out));
     let mut operands = [(a.elements(), gemm.dtype), (b.elements(), gemm.b_dtype)];
     // With the short side in a, the methods for few rows serve few columns too.
-    let Product { m, n, .. } = gemm.product;
-    let transposed = n < m && n <= sums::FEW_ROWS && gemm.product.windowed.is_none();
+    let Product { m, n, k, blocks, .. } = gemm.product;
+    let transposed = n < m && n <= sums::FEW_ROWS && gemm.product.windowed.is_none() && blocks.is_none();
     let product = if transposed { &gemm.product.transposed() } else { &gemm.product };
     if transposed {
         operands.swap(A, B);
@@ -51,11 +52,12 @@ fn run_as<S: Sum>(gemm: &Gemm<'_>) {
     let solver = Solver {
         product,
         operands,
+        blocks: blocks.map(|format| Decoder::new(format, [n, k], b.elements())),
         addend: addend.as_ref().map(|addend| addend.elements()),
         dtype: gemm.dtype,
         method: Method::of::<S>(product),
         by_columns: product.matrices[OUT].column > 1,
-        splits_k: m * n <= FEW_RESULTS,
+        splits_k: m * n <= FEW_RESULTS && blocks.is_none(),
         threads_each: if product.batches() >= 4 * threads && !has_groups { 1 } else { threads },
         alpha,
         beta,
@@ -76,6 +78,7 @@ struct Block<'a> {
 struct Solver<'a, S> {
     product: &'a Product,
     operands: [(&'a [u64], DType); 2],
+    blocks: Option<Decoder<'a>>,
     addend: Option<&'a [u64]>,
     dtype: DType,
     method: Method,
@@ -125,6 +128,7 @@ impl<S: Sum> Solver<'_, S> {
                 rows,
                 columns,
                 window,
+                blocks: self.blocks.as_ref().filter(|_| place == B),
             }
         };
         let addend = self.addend.map(|words| of((words, self.dtype), ADDEND, m, n));

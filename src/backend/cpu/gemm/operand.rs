@@ -1,10 +1,11 @@
 //! A matrix of any dtype and strides, which is read as sums a line or a block at a time.
 
-use bytemuck::{Zeroable, cast_slice};
+use bytemuck::{Zeroable, cast_slice, cast_slice_mut};
 use ndarray::{ArrayView2, ShapeBuilder};
 
 use super::number::{Run, Sum};
 use crate::DType;
+use crate::backend::cpu::quantized::{Decoder, expand_transposed};
 use crate::plan::Window;
 use crate::plan::gemm::Matrix;
 
@@ -18,6 +19,8 @@ pub(super) struct Operand<'a> {
     pub columns: usize,
     /// A window, and where its images start. `matrix` then counts in its lines, laid end to end. Only `view` reads it.
     pub window: Option<(&'a Window, isize)>,
+    /// Quantised weights, whose transpose it is a part of. Only `view` reads these too.
+    pub blocks: Option<&'a Decoder<'a>>,
 }
 
 impl<'a> Operand<'a> {
@@ -83,6 +86,11 @@ impl<'a> Operand<'a> {
         let (Matrix { offset, row, column }, shape) = (self.matrix, (self.rows, self.columns));
         if let Some((window, start)) = self.window {
             self.unfold(window, start, copy);
+            return ArrayView2::from_shape(shape, copy).expect("a copy of each element");
+        }
+        if let Some(decoder) = self.blocks {
+            copy.resize(self.rows * self.columns, Zeroable::zeroed());
+            expand_transposed(decoder, offset as usize, self.columns, cast_slice_mut(copy));
             return ArrayView2::from_shape(shape, copy).expect("a copy of each element");
         }
         if self.dtype.size() == size_of::<S>() {

@@ -54,7 +54,10 @@ impl Method {
     pub fn of<S: Sum>(product: &Product) -> Method {
         let Product { m, n, k, .. } = *product;
         let b = product.matrices[B];
-        if product.windowed.is_some() || (S::IS_FLOAT && m > FEW_ROWS && (m * n).saturating_mul(k) > TINY_WORK) {
+        if product.windowed.is_some()
+            || product.blocks.is_some()
+            || (S::IS_FLOAT && m > FEW_ROWS && (m * n).saturating_mul(k) > TINY_WORK)
+        {
             Method::Packed
         } else if k >= 2 * DOT_LANES && (n < 8 || b.row.unsigned_abs() < b.column.unsigned_abs()) {
             Method::ByColumns

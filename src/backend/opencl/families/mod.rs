@@ -43,6 +43,5 @@ pub(super) fn run(runtime: &Runtime, plan: &Plan<'_>) -> Result<()> {
         Plan::MaxPool(plan) => max_pool::run(runtime, plan),
         Plan::Unpool(plan) => max_pool::run_back(runtime, plan),
         Plan::Expand(plan) => quantized::expand(runtime, plan),
-        Plan::Project(plan) => quantized::project(runtime, plan),
     }
 }

@@ -45,6 +45,9 @@ pub(super) fn once(runtime: &Runtime, choice: Choice, epilogue: Option<&Epilogue
 pub(super) fn check(runtime: &Runtime, choice: Choice, epilogue: Option<&Epilogue<'_>>) -> Result<()> {
     let (variant, splits) = (choice.variant, choice.splits.min(2));
     let tile = variant.method.tile().unwrap_or(Tile { m: 40, n: 256, k: 48 });
+    if let Some(format) = variant.blocks {
+        return super::blocks::check(runtime, Choice { variant, transposed: false, splits }, epilogue, format);
+    }
     if variant.window_axes > 0 {
         return check_window(runtime, Choice { variant, transposed: false, splits }, epilogue, tile);
     }

@@ -1,10 +1,12 @@
 //! Picks a kernel for a product, and how to share it out, from its shape and a table of speeds. Nothing is timed.
 
+use super::blocks;
 use super::defaults::{Rated, vector_bytes};
 use super::method::{FEW_ROWS, Method, ROWS_ITEMS, Workspace, sum_bytes};
 use super::variant::{Lines, Variant};
 use crate::backend::opencl::KernelShape;
 use crate::plan::gemm::{A, B, Product};
+use crate::quantization::SLICE;
 use crate::{DType, DeviceInfo};
 
 /// The least of k that is worth a split of its own.
@@ -52,7 +54,8 @@ impl Chooser<'_> {
         if product.is_depthwise() {
             return self.depthwise(product);
         }
-        self.for_few_rows(product).or_else(|| self.fastest(product)).unwrap_or_else(fallback)
+        let few = if product.blocks.is_some() { self.for_blocks(product) } else { self.for_few_rows(product) };
+        few.or_else(|| self.fastest(product)).unwrap_or_else(fallback)
     }
 
     /// It has one kernel, in two shapes. The GPU shape runs anywhere.
@@ -66,6 +69,15 @@ impl Chooser<'_> {
             (of(None), to_fill.min(product.k / LEAST_DEPTH).max(1))
         };
         Choice { variant, transposed: false, splits: if self.has_scratch { splits } else { 1 } }
+    }
+
+    /// A few rows decode quantised weights in registers.
+    fn for_blocks(&self, product: &Product) -> Option<Choice> {
+        let methods =
+            blocks::methods(self.info, self.shape, product).filter(|method| method.suits(self.info, self.dtype));
+        let variant =
+            methods.map(|method| self.variant(method, product, false)).find(|&variant| (self.is_usable)(variant));
+        Some(Choice { variant: variant?, transposed: false, splits: 1 })
     }
 
     /// A product with a short side is bound by memory, and has kernels of its own.
@@ -164,8 +176,10 @@ impl Chooser<'_> {
 }
 
 /// Positions of k in each split: whole tiles, and a multiple of 16, which keeps every kernel's loads aligned.
+/// Quantised weights come in whole slices.
 pub(super) fn depth(method: Method, product: &Product, splits: usize) -> usize {
-    product.k.div_ceil(splits).next_multiple_of(method.tile().map_or(0, |tile| tile.k).max(16))
+    let least = if product.blocks.is_some() { SLICE } else { 16 };
+    product.k.div_ceil(splits).next_multiple_of(method.tile().map_or(0, |tile| tile.k).max(least))
 }
 
 fn groups(method: Method, product: &Product, splits: usize) -> usize {

@@ -9,13 +9,14 @@ use super::super::window;
 use super::choose::{Choice, USUAL_ITEMS, cpu_block, depth, teams_and_lanes};
 use super::method::{Method, ROWS_ITEMS, sum_bytes};
 use super::variant::{Lines, Variant};
-use super::{epilogue, source};
+use super::{blocks, epilogue, source};
 use crate::backend::Backend;
 use crate::backend::opencl::{Arg, Cost, Grid, Kernel, Program, Runtime};
 use crate::buffer::Buffer;
 use crate::error::bail;
 use crate::plan::gemm::{A, B, BatchAxis, Epilogue, Gemm, MAX_EPILOGUE_INPUTS, Matrix, OUT, Product};
 use crate::plan::{Expression, Window};
+use crate::quantization::PANEL;
 use crate::{DType, DeviceInfo, Result};
 
 /// `Product` in `product.cl`.
@@ -157,6 +158,11 @@ fn multiply(runtime: &Runtime, gemm: &Gemm<'_>, choice: Choice, applies_expressi
             let (teams, lanes) = teams_and_lanes(info, variant, &product, items(kernel, ROWS_ITEMS));
             ([variant.own[0], teams * variant.own[1]], teams * lanes)
         }
+        Method::Blocks { is_gpu_shape: false, .. } => ([variant.own[0], blocks::cpu_columns(product.k)], 1),
+        Method::Blocks { .. } => {
+            let items = items(kernel, ROWS_ITEMS);
+            ([variant.own[0], items.min(PANEL)], items)
+        }
         Method::Direct => ([4, 4], items(kernel, USUAL_ITEMS)),
         Method::Depthwise { vector_bytes: None } => ([4, variant.widths[A]], items(kernel, USUAL_ITEMS)),
     };
@@ -172,6 +178,9 @@ fn multiply(runtime: &Runtime, gemm: &Gemm<'_>, choice: Choice, applies_expressi
         ..Arguments::new(&product)
     };
     let cost = Cost::new(gemm.bytes() as u64, (product.work() as u64).saturating_mul(2)).computed_in(variant.dtype);
+    // Decoding a weight takes three times as long as multiplying by it.
+    let cost =
+        cost.as_slow_as(if matches!(variant.method, Method::Blocks { .. }) { 8 * product.work() as u64 } else { 0 });
     let window = product.windowed.as_ref().map(|windowed| &windowed.window);
     if splits == 1 {
         return arguments.launch(runtime, kernel, &[a, b, addend, out], More { epilogue, window }, grid, cost);

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use super::blocks::Dots;
 use crate::{DType, DeviceInfo, DeviceKind};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -14,6 +15,8 @@ pub(super) enum Method {
     Tiled { tile: Tile, own: [usize; 2] },
     /// `rows.cl`.
     Rows,
+    /// `blocks.cl`. Only its GPU shape can have integer dot products.
+    Blocks { is_gpu_shape: bool, dots: Option<Dots> },
     /// `direct.cl`.
     Direct,
     /// `depthwise.cl`: in the CPU shape with vectors of so many bytes, and otherwise in the GPU shape.
@@ -123,7 +126,7 @@ pub(super) const REGISTER_TILES: [(usize, usize); 3] = [(12, 2), (6, 4), (6, 2)]
 
 /// The most rows that `Rows` and `Streams` take.
 pub(super) const FEW_ROWS: usize = 16;
-/// The largest work-group of `Rows`.
+/// The largest work-group of `Rows` and `Blocks`.
 pub(super) const ROWS_ITEMS: usize = 256;
 
 pub(super) fn sum_bytes(dtype: DType) -> usize {
@@ -155,6 +158,7 @@ impl Method {
         match self {
             Method::Panels { .. } | Method::Streams { .. } => Some(1),
             Method::Depthwise { vector_bytes } => vector_bytes.map(|_| 1),
+            Method::Blocks { is_gpu_shape, .. } => (!is_gpu_shape).then_some(1),
             Method::Tiled { tile, own } => Some(tile.m / own[0] * (tile.n / own[1])),
             Method::Mma { tile, own, .. } => Some(tile.m / own[0] * (tile.n / own[1]) * 32),
             Method::Wgmma { .. } => Some(256),
@@ -174,7 +178,7 @@ impl Method {
             Method::Tiled { tile, own } => {
                 2 * tile.k * (tile.m + tile.n + 8) * bytes <= info.local_memory && own[0] * own[1] * bytes <= 512
             }
-            Method::Rows => ROWS_ITEMS * 40 <= info.local_memory,
+            Method::Rows | Method::Blocks { .. } => ROWS_ITEMS * 40 <= info.local_memory,
             // Only the data-centre chips have tensor cores for f64.
             Method::Mma { tile: Tile { k: 8, .. }, .. } => dtype == DType::F64 && matches!(capability, (8..=10, 0)),
             Method::Mma { .. } => is_half && capability >= (8, 0),
@@ -196,6 +200,8 @@ impl fmt::Display for Method {
             Method::Streams { .. } => f.write_str("streams"),
             Method::Tiled { tile, own } => write!(f, "tiled {}x{}, {}x{} per item", tile.m, tile.n, own[0], own[1]),
             Method::Rows => f.write_str("rows"),
+            Method::Blocks { dots: None, .. } => f.write_str("blocks"),
+            Method::Blocks { .. } => f.write_str("blocks, integer dots"),
             Method::Direct => f.write_str("direct"),
             Method::Depthwise { .. } => f.write_str("depthwise"),
             Method::Mma { tile, stages, .. } => write!(f, "mma.sync {}x{}, {stages} stages", tile.m, tile.n),

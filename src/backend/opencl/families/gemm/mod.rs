@@ -1,6 +1,7 @@
 //! Matrix products: choose a kernel, and step down to the next while one fails. `docs/gemm.md` has the whole story.
 
 mod attention;
+mod blocks;
 mod check;
 mod choose;
 mod defaults;

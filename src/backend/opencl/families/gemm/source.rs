@@ -3,6 +3,7 @@
 use std::fmt::Display;
 
 use super::super::fused::define;
+use super::super::quantized::decoder;
 use super::super::window::WINDOW;
 use super::epilogue;
 use super::launch::spills_windows;
@@ -11,6 +12,7 @@ use super::variant::Variant;
 use crate::backend::opencl::{PRELUDE, Source, dtype_token};
 use crate::plan::Expression;
 use crate::plan::gemm::{A, B};
+use crate::quantization::PANEL;
 use crate::{DType, DeviceInfo};
 
 macro_rules! parts {
@@ -28,6 +30,7 @@ pub(super) struct Reading {
     pub prefix: &'static str,
     pub is_a: bool,
     pub is_window: bool,
+    pub is_blocks: bool,
     pub dtype: DType,
     pub along_k: bool,
     pub piece: usize,
@@ -80,6 +83,7 @@ impl Text {
             prefix: ["a", "b"][operand],
             is_a: operand == A,
             is_window: variant.is_window(operand),
+            is_blocks: operand == B && variant.blocks.is_some(),
             dtype: variant.operands[operand],
             along_k: variant.along_k[operand],
             piece: variant.widths[operand],
@@ -94,6 +98,7 @@ impl Text {
         let values = [
             ("IS_A", flag(reading.is_a)),
             ("IS_WINDOW", flag(reading.is_window)),
+            ("IS_BLOCKS", flag(reading.is_blocks)),
             ("FORMAT", dtype_token(reading.dtype)),
             ("ALONG_K", flag(reading.along_k)),
             ("PIECE", &reading.piece.to_string()),
@@ -103,7 +108,11 @@ impl Text {
         ];
         self.define(&[("OF(name)", format_args!("{}_##name", reading.prefix))]);
         self.define(&values);
-        self.add(if reading.is_window { parts!("load/window") } else { parts!("load/strided") });
+        self.add(match reading {
+            Reading { is_window: true, .. } => parts!("load/window"),
+            Reading { is_blocks: true, .. } => parts!("load/blocks"),
+            _ => parts!("load/strided"),
+        });
         self.add(loader);
         self.0.extend(values.map(|(name, _)| name).iter().chain(&["OF"]).flat_map(|name| ["#undef ", name, "\n"]));
     }
@@ -130,12 +139,14 @@ impl Text {
 
 /// The program with a variant's `product` kernel.
 pub(super) fn product(variant: Variant, expression: Option<&Expression>, info: &DeviceInfo) -> Source {
-    let Variant { method, dtype, operands, along_k, widths, own, long_offsets, window_axes, sums_positions } = variant;
+    let Variant { method, dtype, operands, along_k, widths, own, long_offsets, window_axes, sums_positions, blocks } =
+        variant;
     let (width, is_gpu_shape) = match method {
         Method::Panels { vector_bytes, .. }
         | Method::Streams { vector_bytes }
         | Method::Depthwise { vector_bytes: Some(vector_bytes) } => (vector_bytes / sum_bytes(dtype), false),
-        Method::Rows => (1, true),
+        Method::Blocks { is_gpu_shape: false, .. } => (PANEL, false),
+        Method::Rows | Method::Blocks { .. } => (1, true),
         Method::Depthwise { vector_bytes: None } => (widths[A], true),
         _ => (4, true),
     };
@@ -146,8 +157,9 @@ pub(super) fn product(variant: Variant, expression: Option<&Expression>, info: &
     if let Some((tile, items)) = method.tile().zip(method.items()) {
         text.define(&[("TILE_M", tile.m), ("TILE_N", tile.n), ("TILE_K", tile.k), ("ITEMS", items)]);
     }
+    blocks.inspect(|&format| text.add(&decoder(format, if is_gpu_shape { 1 } else { width })));
     let space = Workspace::of(info, dtype);
-    if !is_gpu_shape {
+    if !is_gpu_shape && !matches!(method, Method::Blocks { .. }) {
         text.define(&[("WORKSPACE", if space.is_local { "local" } else { "private" })]);
         text.add(parts!("workspace", "epilogue/finish", "epilogue/block"));
     }
@@ -176,6 +188,13 @@ pub(super) fn product(variant: Variant, expression: Option<&Expression>, info: &
             text.define(&[("ROWS", own[0]), ("COLUMNS", own[1]), ("STEP", own[2]), ("MOST_ITEMS", ROWS_ITEMS)]);
             text.load_both(variant, "");
             text.add(parts!("multiply/few_rows", "epilogue/finish", "rows"));
+        }
+        Method::Blocks { dots, .. } => {
+            text.define(&[("ROWS", own[0]), ("MOST_ITEMS", ROWS_ITEMS), ("INTEGER_DOTS", dots.is_some().into())]);
+            dots.inspect(|&dots| text.define(&[("INSTRUCTION", dots as u8)]));
+            text.load(variant, B, "");
+            text.add(if dots.is_some() { parts!("multiply/bytes") } else { parts!("multiply/levels") });
+            text.add(parts!("epilogue/finish", "blocks"));
         }
         Method::Direct => {
             text.load_both(variant, parts!("load/squares"));
@@ -213,7 +232,8 @@ pub(super) fn product(variant: Variant, expression: Option<&Expression>, info: &
         }
     }
 
-    let narrow = operands.into_iter().find(|&stored| stored != dtype);
+    let narrow = operands.into_iter().find(|&stored| stored != dtype).map(|narrow| narrow.to_string());
+    let narrow = blocks.map(|format| format.to_string()).or(narrow);
     let job = match (window_axes, sums_positions) {
         (0, _) => "matmul",
         (_, false) => "conv",

@@ -1,9 +1,9 @@
 //! One program: a method, built for its dtypes and for the way its operands lie.
 
 use super::method::{FEW_ROWS, Method, sum_bytes};
-use crate::DType;
 use crate::plan::WINDOW_AXES;
 use crate::plan::gemm::{A, B, Product};
+use crate::{DType, Quantization};
 
 /// Operand a or b, in terms that serve both. A line is a run of it in the direction that kernels should read.
 #[derive(Debug, Clone, Copy)]
@@ -66,18 +66,20 @@ impl Lines {
 pub(super) struct Variant {
     pub method: Method,
     pub dtype: DType,
-    /// How a and b are stored: as `dtype`, or one of them in a half where that is f32.
+    /// How a and b are stored: as `dtype`, or one of them in a half where that is f32. Blocks are u32.
     pub operands: [DType; 2],
     pub along_k: [bool; 2],
     /// Elements in one load of a and of b.
     pub widths: [usize; 2],
-    /// For `Rows`: the rows, columns and positions of k that a work-item takes at a time.
+    /// For `Rows`: the rows, columns and positions of k that a work-item takes at a time. `Blocks` has the rows.
     pub own: [usize; 3],
     pub long_offsets: bool,
     /// The spatial axes of the operand that is a window, or 0 if neither is.
     pub window_axes: usize,
     /// As in [`Windowed`](crate::plan::gemm::Windowed).
     pub sums_positions: bool,
+    /// The format of a b that is read through `load/blocks.cl`.
+    pub blocks: Option<Quantization>,
 }
 
 impl Variant {
@@ -116,6 +118,7 @@ impl Variant {
             long_offsets: false,
             window_axes: 0,
             sums_positions: false,
+            blocks: product.blocks,
         };
         let [a, b] = [A, B].map(|operand| Lines::of(product, operand));
         let along_k = [a.along_k, b.along_k];
@@ -126,6 +129,8 @@ impl Variant {
         let span = |lines: Lines| (lines.stride.unsigned_abs() + lines.step.unsigned_abs()) as u128;
         match method {
             Method::Direct if product.windowed.is_some() => Variant { along_k: [true, false], ..plain },
+            Method::Direct if product.blocks.is_some() => Variant { along_k: [false, true], widths: [1, 4], ..plain },
+            Method::Blocks { .. } => Variant { own: [if product.m == 1 { 1 } else { 4 }, 0, 0], ..plain },
             Method::Depthwise { vector_bytes: None } => {
                 let is_whole = product.n.is_multiple_of(4) && product.matrices[B].offset % 4 == 0;
                 Variant { widths: [if is_whole { a.pieces(4) } else { 1 }; 2], ..plain }
@@ -139,6 +144,10 @@ impl Variant {
                 let span =
                     |lines: Lines| if lines.suit(method, dtype) { span(lines) } else { lines.length as u128 + 8 };
                 Variant { long_offsets: is_long(span(a).max(span(b))), ..in_chunks }
+            }
+            // A lone row or column of the result has no stride to tell the direction by.
+            Method::Tiled { .. } if product.blocks.is_some() => {
+                Variant { along_k: [true; 2], widths: [4; 2], long_offsets: is_long(product.k as u128 + 1), ..plain }
             }
             Method::Tiled { .. } => {
                 let long_offsets = is_long(span(a).max(span(b)));

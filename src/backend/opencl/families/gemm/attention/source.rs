@@ -17,6 +17,7 @@ pub(in super::super) fn source(form: Form, dtype: DType, info: &DeviceInfo) -> S
         prefix: "a",
         is_a: true,
         is_window: false,
+        is_blocks: false,
         dtype,
         along_k: true,
         piece: 1,

@@ -3,16 +3,18 @@
 use std::path::PathBuf;
 
 use super::super::attention::form::Need;
+use super::super::blocks::Dots;
 use super::super::method::{Method, Unit};
 use super::super::variant::Variant;
 use super::super::{attention, defaults, source};
+use super::blocks;
 use crate::DType::{self, BF16, F16, F32, F64};
 use crate::backend::opencl::{KernelShape, Source};
 use crate::layout::Layout;
 use crate::ops::{Binary, Op, Unary};
 use crate::plan::gemm::{Product, Windowed};
 use crate::plan::{Action, Expression, Step, Window, WindowAxis};
-use crate::{DeviceInfo, DeviceKind};
+use crate::{DeviceInfo, DeviceKind, Quantization};
 
 pub(super) fn gpu(vendor: &str, name: &str, compute_units: usize) -> DeviceInfo {
     DeviceInfo {
@@ -39,7 +41,8 @@ pub(super) fn amd(chip: &str, units: usize, wavefront: usize) -> DeviceInfo {
 }
 
 pub(super) fn intel(units: usize, sub_group_sizes: &[usize], has_xmx: bool) -> DeviceInfo {
-    let extensions = has_xmx.then(|| "cl_intel_subgroup_matrix_multiply_accumulate".into()).into_iter().collect();
+    let mut extensions = vec!["cl_khr_integer_dot_product".into()];
+    extensions.extend(has_xmx.then(|| "cl_intel_subgroup_matrix_multiply_accumulate".into()));
     let (fp64, card) = (sub_group_sizes[0] == 16, gpu("Intel(R) Corporation", "Intel(R) Graphics", units));
     DeviceInfo { local_memory: 64 << 10, sub_group_sizes: sub_group_sizes.into(), extensions, fp64, ..card }
 }
@@ -134,6 +137,25 @@ fn network_programs(card: &DeviceInfo, every: bool) -> Vec<(String, Source)> {
     programs
 }
 
+/// Those for quantised weights. Q5_K has the most to hold for each weight, and Q6_K for each slice.
+fn quantised_programs(card: &DeviceInfo, every: bool) -> Vec<(String, Source)> {
+    let largest = defaults::rates(card, KernelShape::Gpu, F32)[0].method;
+    let dots = blocks::with_dots(Dots::of(card).expect("each of these cards has them"));
+    let kinds = [("tiled", largest, 512, Quantization::Q5_K), ("dots", dots, 1, Quantization::Q6_K)];
+    let kinds = kinds.into_iter().chain(every.then_some(("direct", Method::Direct, 512, Quantization::Q5_K)));
+    let mut programs = Vec::new();
+    for (name, method, rows, hardest) in kinds.chain([("floats", blocks::FLOATS, 4, Quantization::Q6_K)]) {
+        let is_wanted = |format: &&Quantization| {
+            **format == hardest || (every && (method != dots || format.packing().levels.is_none()))
+        };
+        for &format in Quantization::ALL.iter().filter(is_wanted) {
+            let source = source::product(blocks::variant(method, rows, format), Some(&layer(F32)), card);
+            programs.push((format!("quantised-{name}-{format}"), source));
+        }
+    }
+    programs
+}
+
 /// `gelu(product) + residual`.
 pub(super) fn layer(dtype: DType) -> Expression {
     let [gelu, add] = [(Op::Unary(Unary::Gelu), [0; 3]), (Op::Binary(Binary::Add), [1, 2, 1])];
@@ -201,6 +223,7 @@ fn programs(card: &DeviceInfo, every: bool) -> Vec<(String, Source)> {
         programs.push((name, source::product(variant, is_fused.then(|| layer(dtype)).as_ref(), card)));
     }
     programs.extend(network_programs(card, every));
+    programs.extend(quantised_programs(card, every));
     programs
 }
 

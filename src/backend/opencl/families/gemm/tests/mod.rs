@@ -2,6 +2,7 @@
 
 mod assemble;
 mod attention;
+mod blocks;
 mod cards;
 #[allow(dead_code, reason = "the unit tests use a part")]
 #[path = "../../../../../../tests/products/cases.rs"]

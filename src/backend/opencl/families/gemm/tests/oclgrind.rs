@@ -29,6 +29,7 @@ fn run(general: &[Method], for_few_rows: Method) {
 #[ignore = "adds nothing unless it runs under Oclgrind"]
 fn gpu_kernels() {
     run(&[TILED_HUGE, TILED_LARGE, TILED_TALL, TILED_MEDIUM, TILED_SMALL, Method::Direct], Method::Rows);
+    super::blocks::small_ones();
     super::windows::small_ones(KernelShape::Gpu);
     super::attention::small_ones(KernelShape::Gpu);
 }

@@ -1,0 +1,110 @@
+//! Every kernel that reads quantised weights, forced. `tests/products` holds the default ones to PyPI's gguf.
+
+use super::super::blocks::{self, Dots};
+use super::super::check;
+use super::super::choose::Choice;
+use super::super::method::{Method, REGISTER_TILES, TILED_HUGE, TILED_MEDIUM, TILED_SMALL};
+use super::super::variant::Variant;
+use super::cards;
+use crate::Quantization::{self, *};
+use crate::backend::opencl::KernelShape;
+use crate::plan::gemm::Product;
+use crate::{DType, Device, DeviceInfo, DeviceKind};
+
+pub(super) const FLOATS: Method = Method::Blocks { is_gpu_shape: true, dots: None };
+
+pub(super) fn with_dots(dots: Dots) -> Method {
+    Method::Blocks { is_gpu_shape: true, dots: Some(dots) }
+}
+
+pub(super) fn variant(method: Method, rows: usize, format: Quantization) -> Variant {
+    Variant::new(method, [DType::F32, DType::U32], &Product::of_blocks([rows, 512, 512], format))
+}
+
+fn choice(method: Method, rows: usize, format: Quantization, splits: usize) -> Choice {
+    Choice { variant: variant(method, rows, format), transposed: false, splits }
+}
+
+/// For a simulator, the kernels that the self-test does not pick.
+pub(super) fn small_ones() {
+    let device = Device::for_tests(KernelShape::Gpu).unwrap();
+    let cases =
+        [(with_dots(Dots::Portable), [1, 3, 4352]), (TILED_SMALL, [5, 19, 256]), (Method::Direct, [5, 19, 256])];
+    for (method, sizes @ [m, n, k]) in cases {
+        let (sample, choice) = (Q5_K.sample(n * k / 256), choice(method, m, Q5_K, 1));
+        let (packed, weights) = (Q5_K.pack(&sample, k).unwrap(), Q5_K.weights(&sample));
+        blocks::check_against(device.opencl().unwrap(), choice, None, sizes, &packed, &weights).unwrap();
+    }
+}
+
+/// The formats have every width of code and every kind of scale between them.
+#[test]
+fn integer_dot_products_round_to_the_nearest_step() {
+    let Some(device) = Device::for_tests_with(KernelShape::Gpu, |_| ()) else { return };
+    let (runtime, method) = (device.opencl().unwrap(), with_dots(Dots::of(device.info()).unwrap_or(Dots::Portable)));
+    for format in [Q2_K, Q3_K, Q4_K, Q5_0, Q6_K, Q8_0] {
+        check::check(runtime, choice(method, 1, format, 1), None).unwrap_or_else(|error| panic!("{format}: {error}"));
+    }
+}
+
+#[test]
+fn every_loader_reads_blocks() {
+    let Some(device) = Device::for_tests_with(KernelShape::Gpu, |_| ()) else { return };
+    let (rows, vectors) = REGISTER_TILES[2];
+    let panels = Method::Panels { rows, vectors, vector_bytes: 16 };
+    let cases = [
+        (TILED_HUGE, Q4_K, 1),
+        (TILED_MEDIUM, Q6_K, 2),
+        (TILED_SMALL, Q5_0, 2),
+        (Method::Direct, Q3_K, 2),
+        (Method::Direct, MXFP4, 1),
+        (Method::Direct, Q8_0, 1),
+        (panels, Q2_K, 2),
+    ];
+    for (method, format, splits) in cases.into_iter().filter(|case| case.0.suits(device.info(), DType::F32)) {
+        let outcome = check::check(device.opencl().unwrap(), choice(method, 99, format, splits), None);
+        outcome.unwrap_or_else(|error| panic!("{method} with {format}: {error}"));
+    }
+}
+
+#[test]
+fn a_gpu_checks_each_program_once_and_one_wrong_bit_fails() {
+    let Some(device) = Device::for_tests_with(KernelShape::Gpu, |info| info.kind = DeviceKind::Gpu) else { return };
+    let (runtime, sample) = (device.opencl().unwrap(), Q4_K.sample(21 * 3));
+    let mut packed = Q4_K.pack(&sample, 768).unwrap();
+    packed[0] ^= 8;
+    for (method, rows) in [(FLOATS, 4), (with_dots(Dots::Portable), 1)] {
+        let (choice, before) = (choice(method, rows, Q4_K, 1), device.stats().launches);
+        (0..2).for_each(|_| check::once(runtime, choice, None).unwrap());
+        assert_eq!(device.stats().launches, before + 1);
+        let outcome = blocks::check_against(runtime, choice, None, [rows, 21, 768], &packed, &Q4_K.weights(&sample));
+        assert!(outcome.unwrap_err().to_string().contains("results wrong"));
+    }
+}
+
+#[test]
+fn a_lone_row_against_a_large_matrix_gets_the_dot_products_of_its_card() {
+    let methods = |card: &DeviceInfo, sizes, format| {
+        Vec::from_iter(blocks::methods(card, KernelShape::Gpu, &Product::of_blocks(sizes, format)))
+    };
+    let offering =
+        |extension: &str| DeviceInfo { extensions: vec![extension.into()], ..cards::gpu("any", "a card", 8) };
+    let cards = [
+        (cards::nvidia((6, 1)), Some(Dots::Nvidia)),
+        (cards::nvidia((6, 0)), None),
+        (cards::amd("gfx1100", 48, 32), Some(Dots::Amd)),
+        (cards::amd("gfx1010", 20, 32), None),
+        (offering("cl_arm_integer_dot_product_int8"), Some(Dots::Arm)),
+        (offering("cl_khr_integer_dot_product"), Some(Dots::Khronos)),
+    ];
+    for (card, dots) in cards {
+        assert_eq!(
+            methods(&card, [1, 4096, 1024], Q4_K),
+            Vec::from_iter(dots.map(with_dots).into_iter().chain([FLOATS]))
+        );
+        for (sizes, format) in [([1, 4095, 1024], Q4_K), ([2, 4096, 1024], Q4_K), ([1, 4096, 1024], IQ4_NL)] {
+            assert_eq!(methods(&card, sizes, format), [FLOATS]);
+        }
+        assert_eq!(methods(&card, [17, 4096, 1024], Q4_K), []);
+    }
+}
