@@ -1,11 +1,17 @@
 //! Quantised weights of every format.
 
 use super::checker::{Checker, Tolerance};
-use super::products::whole;
-use crate::{DType, Device, Quantization, Result, Tensor, Weight};
+use crate::quantization::SLICE;
+use crate::{Device, Quantization, Result, Tensor, Weight};
 
 pub(super) fn blocks(shape: [usize; 2], format: Quantization, device: &Device) -> Result<Weight> {
     Weight::from_blocks(&format.sample(shape[0] * shape[1] / format.block_len()), shape, format, device)
+}
+
+/// Each slice is whole 64ths and reaches 127 of them, so rounding it to 8 bits changes nothing.
+fn input(count: usize, columns: usize, device: &Device) -> Result<Tensor> {
+    let steps = |place: usize| if place % SLICE == 5 { 127.0 } else { (place * 89 % 251) as f32 - 125.0 };
+    Tensor::from_vec(Vec::from_iter((0..count * columns).map(|place| steps(place) / 64.0)), [count, columns], device)
 }
 
 pub(super) fn all(checker: &mut Checker) {
@@ -13,7 +19,7 @@ pub(super) fn all(checker: &mut Checker) {
     for &format in Quantization::ALL {
         checker.compare(&format!("{format}:"), |device| {
             let weight = blocks(shape, format, device)?;
-            let product = |count: usize| whole(&[count, columns], DType::F32, 2, device)?.linear(&weight, None);
+            let product = |count: usize| input(count, columns, device)?.linear(&weight, None);
             let mut results = vec![("one row".into(), Tolerance::Beside(10.0), product(1)?)];
             // The kernels share their decoder, so the others are built for one format.
             if format == Quantization::Q5_K {
@@ -32,7 +38,7 @@ fn every_sample_has_the_values_that_a_backend_gives_it() {
     for &format in Quantization::ALL {
         let (blocks, shape) = (format.sample(40), [20, 2 * format.block_len()]);
         let weight = Weight::from_blocks(&blocks, shape, format, &Device::cpu()).unwrap();
-        let values = weight.to_tensor(DType::F32).unwrap().to_vec::<f32>().unwrap();
+        let values = weight.to_tensor(crate::DType::F32).unwrap().to_vec::<f32>().unwrap();
         assert!(values == format.weights(&blocks) && values.iter().any(|value| value.abs() > 1e-3), "{format}");
     }
 }
