@@ -11,8 +11,13 @@ const SPECIAL: &str = include_str!("../../../../kernels/special_functions.cl");
 
 /// What the statements for these steps use. It follows the prelude, and definitions of `WIDTH` and `GPU_SHAPE`.
 pub(super) fn functions(steps: &[Step]) -> String {
-    let is_special =
-        |op| matches!(op, Op::Unary(Unary::Erfinv | Unary::Lgamma | Unary::Digamma) | Op::Binary(Binary::LogAddExp | Binary::NextAfter));
+    let is_special = |op| {
+        matches!(
+            op,
+            Op::Unary(Unary::Erfinv | Unary::Lgamma | Unary::Digamma)
+                | Op::Binary(Binary::LogAddExp | Binary::NextAfter)
+        )
+    };
     let has_special = steps.iter().any(|step| matches!(step.action, Action::Apply(op, _) if is_special(op)));
     [ELEMENTWISE, if has_special { SPECIAL } else { "" }].concat()
 }
