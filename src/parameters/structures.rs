@@ -58,10 +58,12 @@ structures! {
     [] Weight, |Weight(matrix), listing|
         match matrix {
             Matrix::Dense(tensor) => listing.push(tensor),
+            Matrix::Split(matrix) => listing.field("parts", &matrix.parts),
             Matrix::Quantized(matrix) => listing.frozen(|listing| listing.field(matrix.name(), &matrix.parts)),
         },
         match matrix {
             Matrix::Dense(tensor) => listing.push(tensor),
+            Matrix::Split(matrix) => listing.field_mut("parts", &mut matrix.parts),
             Matrix::Quantized(matrix) => listing.frozen(|listing| listing.field_mut(matrix.name(), &mut matrix.parts)),
         };
     [P: Parameters] Frozen<P>, |Frozen(part), listing|

@@ -71,6 +71,7 @@ impl Tensor {
         }
         match &weight.0 {
             Matrix::Dense(weight) => primitives::linear(self, weight, bias.as_ref(), &shape),
+            Matrix::Split(weight) => weight.linear(self, bias.as_ref()),
             Matrix::Quantized(weight) => weight.linear(self, bias.as_ref(), &shape),
         }
     }

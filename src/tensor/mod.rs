@@ -42,6 +42,7 @@ mod scatter;
 mod sets;
 mod signal;
 mod sort;
+mod split_weight;
 mod spread;
 mod transfer;
 mod view;

@@ -1,7 +1,8 @@
 //! Matrices of weights, as floats or quantised.
 
 use super::Tensor;
-use super::check::check_new;
+use super::check::{check_new, promote};
+use super::split_weight::Split;
 use crate::error::{Result, bail};
 use crate::layout::check_shape;
 use crate::primitives::{MOST_QUANTIZED_COLUMNS, Quantized};
@@ -27,6 +28,7 @@ pub struct Weight(pub(crate) Matrix);
 #[derive(Debug, Clone)]
 pub(crate) enum Matrix {
     Dense(Tensor),
+    Split(Split),
     Quantized(Quantized),
 }
 
@@ -80,7 +82,8 @@ impl Weight {
     }
 
     /// The rows of each weight in turn, so that one `linear` does the work of several. All are matrices with one
-    /// device and length of rows, and either floats or blocks of one format, which pass through the host.
+    /// device and length of rows, and either floats or blocks of one format, which pass through the host. Floats
+    /// that together outgrow the device's largest buffer stay in those that they have.
     ///
     /// ```
     /// # use cltensor::{DType, Device, Quantization, Tensor, Weight};
@@ -115,12 +118,18 @@ impl Weight {
         check_shape(op, &shape)?;
         weights.iter().for_each(|weight| match &weight.0 {
             Matrix::Dense(tensor) => floats.push(tensor),
+            Matrix::Split(matrix) => floats.extend(&matrix.parts),
             Matrix::Quantized(matrix) => blocks.push(matrix),
         });
-        Ok(Weight(match blocks.is_empty() {
-            true => Matrix::Dense(Tensor::cat(&floats, 0)?),
-            false => Matrix::Quantized(Quantized::stack(&blocks, shape)?),
-        }))
+        if !blocks.is_empty() {
+            return Ok(Weight(Matrix::Quantized(Quantized::stack(&blocks, shape)?)));
+        }
+        let dtype = floats.iter().try_fold(floats[0].dtype(), |dtype, part| promote(op, dtype, part.dtype()))?;
+        if ((shape[0] * shape[1]) as u64).saturating_mul(dtype.size() as u64) <= first.device().info().max_allocation {
+            return Tensor::cat(&floats, 0).map(Weight::from);
+        }
+        let parts = floats.iter().filter(|part| part.numel() > 0).map(|part| part.cast(dtype)).collect();
+        Ok(Weight(Matrix::Split(Split { shape, parts })))
     }
 
     /// One row, as [`Tensor::embedding`] gives it. The host knows that it is in range, so nothing waits for the device.
@@ -134,6 +143,7 @@ impl Weight {
         }
         match &self.0 {
             Matrix::Dense(tensor) => tensor.narrow(0, row, 1),
+            Matrix::Split(matrix) => matrix.row(row),
             Matrix::Quantized(matrix) => matrix.expand(row..row + 1, 0..columns),
         }
         .map(|line| line.reshaped(&[columns]))
@@ -143,6 +153,7 @@ impl Weight {
     pub fn shape(&self) -> &[usize] {
         match &self.0 {
             Matrix::Dense(tensor) => tensor.shape(),
+            Matrix::Split(matrix) => &matrix.shape,
             Matrix::Quantized(matrix) => &matrix.shape,
         }
     }
@@ -151,6 +162,7 @@ impl Weight {
     pub fn device(&self) -> &Device {
         match &self.0 {
             Matrix::Dense(tensor) => tensor.device(),
+            Matrix::Split(matrix) => matrix.parts[0].device(),
             Matrix::Quantized(matrix) => matrix.device(),
         }
     }
@@ -158,7 +170,7 @@ impl Weight {
     /// The format of its blocks, or `None` if it is floats.
     pub fn quantization(&self) -> Option<Quantization> {
         match &self.0 {
-            Matrix::Dense(_) => None,
+            Matrix::Dense(_) | Matrix::Split(_) => None,
             Matrix::Quantized(matrix) => Some(matrix.format),
         }
     }
@@ -168,6 +180,7 @@ impl Weight {
         let bytes = |tensor: &Tensor| tensor.numel() * tensor.dtype().size();
         match &self.0 {
             Matrix::Dense(tensor) => bytes(tensor),
+            Matrix::Split(matrix) => matrix.parts.iter().map(bytes).sum(),
             Matrix::Quantized(matrix) => matrix.parts.iter().map(bytes).sum(),
         }
     }
@@ -177,6 +190,7 @@ impl Weight {
         check_new("to_tensor", self.shape(), dtype, self.device())?;
         Ok(match &self.0 {
             Matrix::Dense(tensor) => tensor.cast(dtype),
+            Matrix::Split(matrix) => Tensor::cat(&Vec::from_iter(matrix.parts.iter().map(|part| part.cast(dtype))), 0)?,
             Matrix::Quantized(matrix) => matrix.expand(0..matrix.shape[0], 0..matrix.shape[1])?.cast(dtype),
         })
     }
@@ -185,6 +199,7 @@ impl Weight {
     pub(super) fn outline(&self) -> Tensor {
         match &self.0 {
             Matrix::Dense(tensor) => tensor.clone(),
+            Matrix::Split(matrix) => Tensor::constant(&matrix.shape, 0.into(), matrix.parts[0].dtype(), self.device()),
             Matrix::Quantized(matrix) => Tensor::constant(&matrix.shape, 0.into(), DType::F32, matrix.device()),
         }
     }

@@ -200,7 +200,7 @@ def frames() -> Iterator[str]:
         yield gradient_case(mode, S + "stft", x, None, window, pad_mode=mode, **six)
     yield gradient_case("no window", S + "stft", x, None, None, win_length=3, **six)
     yield gradient_case("gaps", S + "stft", x, None, None, n_fft=2, hop_length=5)
-    aligned = six | {"win_length": 2, "center": False, "align_to_window": True}
+    aligned: dict[str, Any] = six | {"win_length": 2, "center": False, "align_to_window": True}
     yield gradient_case("aligned", S + "stft", x, None, window[:2], **aligned)
     yield gradient_case("complex", S + "stft", x, x.flip(0), window, **six)
     yield gradient_case("complex", S + "istft_complex", *pair("f32", 6, 4), window, normalized=True, **six)

@@ -108,3 +108,13 @@ fn einsum_stores_no_needless_product_on_plain_rust() {
         }
     });
 }
+
+#[test]
+fn a_product_of_integers_keeps_their_dtype_on_plain_rust() -> Result<()> {
+    for dtype in [DType::I32, DType::U64] {
+        let (a, x) = (tensor(&[1.0, 2.0, 3.0, 4.0], &[2, 2], dtype)?, tensor(&[5.0, 6.0], &[2], dtype)?);
+        let total = Tensor::einsum("ij,j->", &[&a, &x])?;
+        assert_eq!((total.dtype(), read(&total)?), (dtype, vec![56.0]));
+    }
+    Ok(())
+}

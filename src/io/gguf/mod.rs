@@ -70,6 +70,6 @@ impl Gguf {
             let (kind, shape) = (entry.stored_dtype(), entry.shape());
             return Err(job.error(format!("it is {kind} {shape:?}, and a weight is a matrix of floats; use tensor")));
         }
-        stored.weight(job, source, entry, device)
+        stored.matrix(job, source, entry, device)
     }
 }

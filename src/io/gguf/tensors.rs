@@ -109,8 +109,22 @@ pub(super) struct Stored {
 }
 
 impl Stored {
+    /// A matrix, in several buffers if it is floats that outgrow the device's largest.
+    pub fn matrix(&self, job: Job<'_>, source: &Source, entry: &Entry, device: &Device) -> Result<Weight> {
+        let ((encoding, bytes), room) = (entry.check(job, device)?, device.info().max_allocation);
+        let (None, &[rows, columns], true) = (self.format, entry.shape(), bytes as u64 > room) else {
+            return self.weight(job, source, entry, device);
+        };
+        let (mut data, step) = (source.part(self.start..source.length), (room as usize / (bytes / rows)).max(1));
+        let parts = (0..rows).step_by(step).map(|first| {
+            let count = step.min(rows - first);
+            encoding.decode(job.read(&mut data, count * (bytes / rows))?, &[count, columns], device).map(Weight::from)
+        });
+        Weight::cat(&Vec::from_iter(&parts.collect::<Result<Vec<_>>>()?))
+    }
+
     /// Blocks of any shape give a matrix of their rows, and pass through the host a part at a time.
-    pub fn weight(&self, job: Job<'_>, source: &Source, entry: &Entry, device: &Device) -> Result<Weight> {
+    fn weight(&self, job: Job<'_>, source: &Source, entry: &Entry, device: &Device) -> Result<Weight> {
         let ((encoding, bytes), mut data) = (entry.check(job, device)?, source.part(self.start..source.length));
         let Some((format, (&columns, rows))) = self.format.zip(entry.shape().split_last()) else {
             return encoding.decode(job.read(&mut data, bytes)?, entry.shape(), device).map(Weight::from);

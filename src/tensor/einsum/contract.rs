@@ -117,7 +117,13 @@ pub(super) fn contract(op: &'static str, terms: Vec<Term>, output: &[usize], siz
     let sets = |terms: &[Term]| Vec::from_iter(terms.iter().map(|term| set_of(&term.labels)));
     check_new(op, &shape_of(output, sizes), terms[0].tensor.dtype(), terms[0].tensor.device())?;
     let needed = set_of(output) | shared(&sets(&terms)).0;
-    let mut terms = terms.into_iter().map(|term| term.summed_down_to(needed)).collect::<Result<Vec<_>>>()?;
+    // A sum widens integers, but a product has the dtype of its factors, whichever axes are summed first.
+    let is_product = terms.len() > 1;
+    let summed = |term: Term| {
+        let (dtype, sum) = (term.tensor.dtype(), term.summed_down_to(needed)?);
+        Ok(if is_product && dtype.is_integer() { Term { tensor: sum.tensor.cast(dtype), ..sum } } else { sum })
+    };
+    let mut terms = terms.into_iter().map(summed).collect::<Result<Vec<_>>>()?;
     while let Some((first, second, kept)) = next_pair(&sets(&terms), set_of(output), sizes) {
         let second = terms.remove(second);
         terms[first] = terms[first].times(op, &second, kept, sizes)?;

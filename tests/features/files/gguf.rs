@@ -1,10 +1,11 @@
 //! GGUF's header, its limits and its shards. `tests/products` has the quantised formats.
 
 use cltensor::io::{Gguf, GgufArray, GgufValue};
-use cltensor::{DType, Device, Result};
+use cltensor::{DType, Device, Error, Parameters, Result, Tensor, value_and_grad};
 
 use super::{LITTLE_MEMORY, assert_fails, file_of};
-use crate::common::random::Random;
+use crate::common::child::{Child, role};
+use crate::common::{self, random::Random};
 
 const F32: u32 = 0;
 const Q8_0: u32 = 8;
@@ -239,4 +240,40 @@ fn any_shard_opens_the_whole_model() {
     std::fs::rename(path(1), folder.path().join("renamed.gguf")).unwrap();
     assert_fails(Gguf::open(path(0)), "00002-of-00003.gguf: ");
     assert_fails(Gguf::open(folder.path().join("renamed.gguf")), "must end in -00002-of-00003.gguf");
+}
+
+#[test]
+fn floats_beyond_the_largest_buffer_are_split() -> Result<()> {
+    if role().is_none() {
+        match Device::open("opencl").is_ok() && common::shim::shim_path().is_some() {
+            true => _ = Child::this_test().with_shim(&[("max_allocation", 1 << 20)]).run(),
+            false => common::skip("there is no OpenCL device, or no C compiler for the shim"),
+        }
+        return Ok(());
+    }
+    // Each element is its own position, and a buffer holds 1024 rows.
+    let (device, rows) = (Device::open("opencl")?, 2500);
+    let file = file_of(&gguf(&[], &[tensor("a", &[256, rows as u64], F32, 0)], &floats(rows * 256)));
+    let weight = Gguf::open(file.path())?.weight("a", &device)?;
+    assert_eq!((weight.shape(), weight.bytes(), weight.state_dict()?.len()), (&[rows, 256][..], rows * 1024, 3));
+
+    let (picks, line) = ([2499, 0, 1024, 1023, 2048], |row: usize| (row * 256..).take(256).map(|at| at as f32));
+    let embed = |picks: &[usize]| {
+        Tensor::from_vec(Vec::from_iter(picks.iter().map(|&row| row as i32)), [picks.len()], &device)?
+            .embedding(&weight)
+    };
+    assert!(embed(&picks)?.to_vec::<f32>()?.into_iter().eq(picks.into_iter().flat_map(line)));
+    assert!(matches!(embed(&[rows]), Err(Error::Index { .. })));
+    for row in picks {
+        assert!(weight.row(row)?.to_vec::<f32>()?.into_iter().eq(line(row)));
+    }
+
+    let x = Tensor::from_vec(Vec::from_iter((0..256).map(|at| f32::from(at == 7))), [256], &device)?;
+    let bias = Tensor::from_vec(Vec::from_iter((0..rows).map(|row| row as f32)), [rows], &device)?;
+    assert!(
+        x.linear(&weight, Some(&bias))?.to_vec::<f32>()?.into_iter().eq((0..rows).map(|row| (257 * row + 7) as f32))
+    );
+    let (_, gradient) = value_and_grad(&weight, |weight| x.linear(weight, None)?.sum(..))?;
+    assert_eq!(gradient.row(1500)?.to_vec::<f32>()?, x.to_vec::<f32>()?);
+    Ok(())
 }

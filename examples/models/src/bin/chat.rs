@@ -67,13 +67,13 @@ fn parse_options() -> Result<Option<Options>, lexopt::Error> {
     faults.into_iter().find(|fault| fault.0).map_or(Ok(Some(options)), |fault| Err(fault.1.into()))
 }
 
-/// Tokens and their time. A step that had to compile a program counts only if there was no other.
+/// Tokens and their time. The first step loads its programs, so it counts only if there was no other, as does one that compiled.
 #[derive(Default)]
 struct Speed([(usize, Duration); 2]);
 
 impl Speed {
     fn add(&mut self, is_first_use: bool, tokens: usize, time: Duration) {
-        let total = &mut self.0[usize::from(is_first_use)];
+        let total = &mut self.0[usize::from(is_first_use || self.0[1].0 == 0)];
         *total = (total.0 + tokens, total.1 + time);
     }
 

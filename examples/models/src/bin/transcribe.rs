@@ -63,6 +63,9 @@ fn transcribe(options: Options) -> Result<()> {
     let samples = sound.resampled(RATE)?;
     command::warm_up(&device, || {
         transcriber.transcribe(&samples, options.timestamps, |segment| {
+            if segment.text.is_empty() && !options.tokens {
+                return Ok(());
+            }
             lines += 1;
             Ok(writeln!(io::stdout(), "{}", line(segment, &options))?)
         })

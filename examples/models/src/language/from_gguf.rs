@@ -51,9 +51,11 @@ fn config(file: &Gguf) -> Result<Config> {
     ensure!(size("rope.dimension_count").unwrap_or(head_width) == head_width, "it rotates only a part of each head");
     let mut frequencies = frequencies(number("rope.freq_base").unwrap_or(1e4), head_width)?;
     let mut divisors = vec![1.0; frequencies.len()];
-    match get(file, &key("rope.scaling.type"), GgufValue::as_str).unwrap_or("none") {
+    match get(file, &key("rope.scaling.type"), GgufValue::as_str).unwrap_or("linear") {
         "none" => {}
-        "linear" => divisors.fill(number("rope.scaling.factor")? as f32),
+        "linear" => {
+            divisors.fill(number("rope.scaling.factor").ok().filter(|&factor| factor > 0.0).unwrap_or(1.0) as f32)
+        }
         other => bail!("its positions are scaled by {other:.80?}, which does not run here"),
     }
     // Llama 3's scaling comes as a tensor.

@@ -6,7 +6,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Error, Result, bail, ensure};
-use cltensor::io::Safetensors;
+use cltensor::io::{Entry, Safetensors};
 use cltensor::{Device, Pairs, Tensor, Weight};
 use hub::Hub;
 use serde_json::Value;
@@ -52,7 +52,14 @@ impl Weights for Safetensors {
     }
 
     fn weight(&self, name: &str, device: &Device) -> cltensor::Result<Weight> {
-        Weights::tensor(self, name, device).map(Weight::from)
+        let size = |entry: &Entry| Some(entry.shape().iter().product::<usize>() * entry.dtype()?.size());
+        let (bytes, room) = (self.entry(&renamed(name)).and_then(size), device.info().max_allocation as usize);
+        let Some(bytes) = bytes.filter(|&bytes| bytes > room) else {
+            return Weights::tensor(self, name, device).map(Weight::from);
+        };
+        let parts = Weights::tensor(self, name, &Device::cpu())?.chunk(bytes / room + 2, 0)?;
+        let parts = parts.iter().map(|part| part.to_device(device).map(Weight::from));
+        Weight::cat(&Vec::from_iter(&parts.collect::<cltensor::Result<Vec<_>>>()?))
     }
 }
 
@@ -95,7 +102,7 @@ fn config(settings: &Value) -> Result<Config> {
         Ok(width) => width,
         Err(_) => size("hidden_size")? / size("num_attention_heads")?.max(1),
     };
-    let rope = settings.get("rope_parameters").unwrap_or(&settings["rope_scaling"]);
+    let rope = settings.get("rope_parameters").filter(|rope| !rope.is_null()).unwrap_or(&settings["rope_scaling"]);
     let base = number(rope, "rope_theta").or(number(settings, "rope_theta")).unwrap_or(1e4);
     let mut frequencies = frequencies(base, head_width)?;
     for frequency in &mut frequencies {

@@ -2,7 +2,7 @@
 
 use std::f64::consts::PI;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use cltensor::{DType, Device, Tensor};
 
 /// The filter's zeros on either side of its peak. With `BETA`, it is flat to 0.9 of the lower Nyquist frequency, and
@@ -10,6 +10,8 @@ use cltensor::{DType, Device, Tensor};
 const ZEROS: f64 = 52.0;
 const BETA: f64 = 8.0;
 const CUTOFF: f64 = 0.95;
+/// Only a rate above 150 kHz that shares almost no factor with the other needs more.
+const MOST_TAPS: usize = 1 << 24;
 
 pub struct Sound {
     pub samples: Vec<f32>,
@@ -35,6 +37,11 @@ impl Sound {
         let [up, down] = [rate, self.rate].map(|hertz| (hertz / common_divisor(rate, self.rate)) as usize);
         let band = CUTOFF * (up as f64 / down as f64).min(1.0);
         let reach = (ZEROS / band).ceil() as usize;
+        let given = self.rate;
+        ensure!(
+            2 * reach * up <= MOST_TAPS,
+            "{given} Hz is too odd a rate; convert it with: ffmpeg -i FILE -ar {rate} out.wav"
+        );
         let window =
             Tensor::kaiser_window(2 * reach * up + 1, false, BETA, DType::F32, &Device::cpu())?.to_vec::<f32>()?;
         let tap = |phase: usize, tap: usize| {

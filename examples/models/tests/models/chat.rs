@@ -4,10 +4,11 @@ use std::ffi::OsStr;
 use std::io::Write;
 use std::process::{Command, Stdio};
 
-use cltensor::{Device, Rng, Tensor};
+use cltensor::{DType, Device, Pairs, Quantization, Rng, Tensor, Weight};
 use models::language;
 use models::language::sampler::Sampler;
 use models::language::text::Message;
+use models::language::transformer::{Config, Transformer, Weights, frequencies};
 use serde_json::Value;
 
 use crate::{assert_refused, run};
@@ -46,6 +47,42 @@ fn each_family_gives_the_tokens_and_logits_of_transformers_from_either_kind_of_f
             }
         }
         assert_eq!(model.keep_start_of(&[tokens[0], tokens[1], 299, tokens[3]]), 2);
+    }
+}
+
+/// Random weights whose formats are mixed within a layer, as in a Q4_K_M file. `true` expands them to floats.
+struct Mixed(bool);
+
+impl Weights for Mixed {
+    fn has(&self, name: &str) -> bool {
+        !name.contains("bias") && !name.contains("_norm")
+    }
+
+    fn tensor(&self, _: &str, device: &Device) -> cltensor::Result<Tensor> {
+        Tensor::ones([64], DType::F32, device)
+    }
+
+    fn weight(&self, name: &str, device: &Device) -> cltensor::Result<Weight> {
+        let rows = if name.contains("attn_k") || name.contains("attn_v") { 32 } else { 64 };
+        let is_coarse = ["0.attn_q", "0.attn_k", "1.attn_q", "ffn_up"].iter().any(|part| name.contains(part));
+        let floats = Rng::new(name.bytes().map(u64::from).sum()).normal([rows, 64], DType::F32, &Device::cpu())? / 8;
+        let format = if is_coarse { Quantization::Q4_0 } else { Quantization::Q8_0 };
+        let blocks = Weight::quantize(&floats.to_device(device)?, format)?;
+        if self.0 { blocks.to_tensor(DType::F32).map(Weight::from) } else { Ok(blocks) }
+    }
+}
+
+#[test]
+fn mixed_formats_give_the_logits_of_their_floats() {
+    let [quantised, expanded] = [false, true].map(|expands| {
+        let frequencies = frequencies(1e4, 16).unwrap();
+        let config =
+            Config { layers: 2, head_width: 16, eps: 1e-5, positions: 32, frequencies, pairs: Pairs::Neighbours };
+        let mut model = Transformer::load(config, &Mixed(expands), None, &Device::cpu()).unwrap();
+        [&Vec::from_iter(0..20)[..], &[33]].map(|tokens| model.next_logits(tokens).unwrap())
+    });
+    for (got, expected) in quantised.iter().zip(&expanded) {
+        assert!(got.allclose(expected, 0.0, 1e-4).unwrap(), "{got} {expected}");
     }
 }
 

@@ -25,6 +25,7 @@ fn spoken(name: &str) -> (NamedTempFile, Option<Value>) {
     checksum.update(&wav);
     let is_same = case["crc32"] == checksum.sum();
     if !is_same {
+        assert!(std::env::var_os("TEST_SAME_SPEECH").is_none(), "this espeak-ng sounds different; run speech.py");
         let note = "skipped: the comparison with transformers, as this espeak-ng sounds different; run speech.py\n";
         std::io::Write::write_all(&mut std::io::stderr(), note.as_bytes()).unwrap();
     }
@@ -146,6 +147,7 @@ fn resampling_keeps_what_the_new_rate_can_hold_and_nothing_else() {
             assert!(samples.len() == 1600 && error < 2e-4, "{hertz} Hz at {rate}: {error}");
         }
     }
+    assert!(Sound { samples: vec![0.0], rate: 767_999 }.resampled(RATE).is_err());
 }
 
 #[test]

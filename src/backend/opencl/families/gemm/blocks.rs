@@ -51,7 +51,7 @@ impl Dots {
 /// The forms of `blocks.cl` that suit a product, best first. Many rows have none.
 pub(super) fn methods(info: &DeviceInfo, shape: KernelShape, product: &Product) -> impl Iterator<Item = Method> {
     static FORCED: LazyLock<Option<bool>> =
-        LazyLock::new(|| settings::text(settings::INTEGER_DOTS).map(|text| text != "0"));
+        LazyLock::new(|| settings::text(settings::INTEGER_DOTS).map(|text| text == "1"));
     let is_gpu_shape = shape == KernelShape::Gpu;
     let can_round =
         is_gpu_shape && product.m == 1 && product.blocks.is_some_and(|format| format.packing().levels.is_none());
