@@ -15,7 +15,7 @@ INLINE bool kept_inputs_move(SPACE space, INDEX row) {
 #endif
 
 kernel SHAPED void map(SPACE_ARGUMENT, OPERAND_BUFFERS) {
-    OPEN_SPACE
+    OPEN_SHAPED
     const Tile tile = own_tile(space);
     Row found;
 #if GPU_SHAPE

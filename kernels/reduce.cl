@@ -104,7 +104,7 @@ INLINE void store_state(SPACE space, RESULTS, INDEX result, INDEX part, State st
 }
 
 kernel SHAPED void reduce(SPACE_ARGUMENT, OPERAND_BUFFERS, RESULTS) {
-    OPEN_SPACE
+    OPEN_SHAPED
     const Tile tile = own_tile(space);
     Row found[GPU_SHAPE || ALONG_COLUMNS ? 1 : DEPTH];
 

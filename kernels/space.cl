@@ -67,10 +67,12 @@ typedef struct {
 #else
 #define SHAPED
 #endif
+#define OPEN_SHAPED OPEN_SPACE
 #define SHORT_LOOP UNROLL
 #define SHARED INLINE
 #else
 #define SHAPED __attribute__((reqd_work_group_size(1, 1, 1)))
+#define OPEN_SHAPED ALONE; OPEN_SPACE
 #define SHORT_LOOP _Pragma("nounroll")
 #define SHARED static __attribute__((noinline))
 #endif

@@ -72,8 +72,15 @@
         return sum;                                                                                                 \
     }
 
+// A GPU takes the lanes one at a time, since these functions of a whole vector overflow Intel's registers.
+#if GPU_SHAPE
+#define AT_ONCE 1
+#else
+#define AT_ONCE WIDTH
+#endif
+
 // A comparison as the mask that `select` takes. Oclgrind miscomputes two vector `?:` that share a comparison.
-#define IS(type, comparison) CONVERT(MASK(type), WIDTH, comparison)
+#define IS(type, comparison) CONVERT(MASK(type), AT_ONCE, comparison)
 
 // Below 8, the recurrence gamma(x + 1) = x gamma(x) leads to 1 + t, where t is the fraction of x. Its factors make a
 // `product`, and digamma needs the `slope` of that. A negative x is reflected to 1 - x, which takes one more factor:
@@ -83,9 +90,9 @@
     DEFINE_POLYNOMIAL(LGAMMA, type, V) DEFINE_POLYNOMIAL(STIRLING, type, V) DEFINE_POLYNOMIAL(SINC, type, V)        \
     DEFINE_POLYNOMIAL(DIGAMMA, type, V) DEFINE_POLYNOMIAL(DIGAMMA_TAIL, type, V) DEFINE_POLYNOMIAL(ERFINV, type, V) \
     INLINE V sine_over_pi_of_##type(V x) { return x * SINC_of_##type(x * x); }                                      \
-    INLINE V lgamma_of_##type(V x) {                                                                                \
-        const WIDE(MASK(type)) reflects = IS(type, x < 0), is_near = IS(type, fabs(x) < 8);                         \
-        const WIDE(MASK(type)) is_small = IS(type, x >= 0 && x < 1);                                                \
+    INLINE V lgamma_in_##type(V x, V unused) {                                                                      \
+        const VECTOR(MASK(type), AT_ONCE) reflects = IS(type, x < 0), is_near = IS(type, fabs(x) < 8);              \
+        const VECTOR(MASK(type), AT_ONCE) is_small = IS(type, x >= 0 && x < 1);                                     \
         const V size = fabs(x), t = size - floor(size), inverse = 1 / size;                                         \
         V product = select((V)1, size, IS(type, x <= -1));                                                          \
         UNROLL for (int step = 1; step < 7; step++) product *= fmax(size - (type)step, (V)1);                       \
@@ -98,7 +105,7 @@
         const V reflected = select((V)INFINITY, -log(sine_over_pi_of_##type(rest)) - value, IS(type, rest > 0));    \
         return select(value, reflected, reflects);                                                                  \
     }                                                                                                               \
-    INLINE V digamma_of_##type(V x) {                                                                               \
+    INLINE V digamma_in_##type(V x, V unused) {                                                                     \
         const V size = fabs(x), t = size - floor(size), inverse = 1 / size;                                         \
         V product = 1, slope = 0;                                                                                   \
         UNROLL for (int step = 1; step < 7; step++) {                                                               \
@@ -116,18 +123,41 @@
         const V positive = value - select((V)0, copysign(inverse, x), IS(type, size < 1));                          \
         return select(positive, select((V)NAN, reflected, IS(type, rest != 0)), IS(type, x < 0));                   \
     }                                                                                                               \
-    INLINE V erfinv_of_##type(V x) {                                                                                \
+    INLINE V erfinv_in_##type(V x, V unused) {                                                                      \
         const V v = sqrt(6 - log((1 - x) * (1 + x))), value = x * (v * ERFINV_of_##type((3.5f - v) / v));           \
         return select(value, copysign((V)INFINITY, x), IS(type, fabs(x) == 1));                                     \
     }                                                                                                               \
-    INLINE V nextafter_of_##type(V x, V y) {                                                                        \
-        typedef WIDE(UNSIGNED(type)) U;                                                                             \
-        const U bits = AS(UNSIGNED(type), WIDTH, x), first = AS(UNSIGNED(type), WIDTH, copysign((V)0, y)) | (U)1;   \
+    INLINE V nextafter_in_##type(V x, V y) {                                                                        \
+        typedef VECTOR(UNSIGNED(type), AT_ONCE) U;                                                                  \
+        const U bits = AS(UNSIGNED(type), AT_ONCE, x), first = AS(UNSIGNED(type), AT_ONCE, copysign((V)0, y)) | (U)1; \
         const U moved = select(bits - (U)1, bits + (U)1, IS(type, (x < y) == (x > 0)));                             \
         const U next = select(moved, first, IS(type, x == 0));                                                      \
-        return select(select(AS(type, WIDTH, next), y, IS(type, x == y || y != y)), x, IS(type, x != x));           \
+        return select(select(AS(type, AT_ONCE, next), y, IS(type, x == y || y != y)), x, IS(type, x != x));         \
     }                                                                                                               \
-    INLINE V logaddexp_of_##type(V x, V y) {                                                                        \
+    INLINE V logaddexp_in_##type(V x, V y) {                                                                        \
         return fmax(x, y) + log1p(exp(select(-fabs(x - y), (V)0, IS(type, x == y))));                               \
     }
-FOR_BOTH_FLOATS(DEFINE_SPECIAL_FUNCTIONS)
+
+#if AT_ONCE == WIDTH
+#define OVER_LANES(type, function, x, y) return function(x, y);
+#else
+// The lanes move down past one copy of the function, so every index is a constant.
+#define OVER_LANES(type, function, x, y)                                                                            \
+    type xs[WIDTH], ys[WIDTH];                                                                                      \
+    TO_LANES(type, WIDTH, x, xs) TO_LANES(type, WIDTH, y, ys)                                                       \
+    _Pragma("nounroll") for (int turn = 0; turn < WIDTH; turn++) {                                                  \
+        const type result = function(xs[0], ys[0]);                                                                 \
+        UNROLL for (int lane = 1; lane < WIDTH; lane++) xs[lane - 1] = xs[lane], ys[lane - 1] = ys[lane];           \
+        xs[WIDTH - 1] = result;                                                                                     \
+    }                                                                                                               \
+    return FROM_LANES(type, WIDTH, xs);
+#endif
+
+#define DEFINE_OVER_LANES(type, W)                                                                                  \
+    DEFINE_SPECIAL_FUNCTIONS(type, VECTOR(type, AT_ONCE))                                                           \
+    INLINE W lgamma_of_##type(W x) { OVER_LANES(type, lgamma_in_##type, x, x) }                                     \
+    INLINE W digamma_of_##type(W x) { OVER_LANES(type, digamma_in_##type, x, x) }                                   \
+    INLINE W erfinv_of_##type(W x) { OVER_LANES(type, erfinv_in_##type, x, x) }                                     \
+    INLINE W nextafter_of_##type(W x, W y) { OVER_LANES(type, nextafter_in_##type, x, y) }                          \
+    INLINE W logaddexp_of_##type(W x, W y) { OVER_LANES(type, logaddexp_in_##type, x, y) }
+FOR_BOTH_FLOATS(DEFINE_OVER_LANES)

@@ -5,7 +5,7 @@
 // SIDE  A tile is SIDE x SIDE. In the GPU shape any work-group size will do.
 
 kernel SHAPED void transpose(SPACE_ARGUMENT, const global BITS* restrict input, global BITS* restrict output) {
-    OPEN_SPACE
+    OPEN_SHAPED
     const Tile tile = own_tile(space);
 
 #if GPU_SHAPE

@@ -35,6 +35,7 @@ INLINE void weigh(WORKSPACE SUM* scores, int count, SUM scale, WORKSPACE SUM* la
 }
 
 kernel __attribute__((reqd_work_group_size(1, 1, 1))) void attend(ATTENTION_PARAMETERS) {
+    ALONE;
     DECLARE_SUMS(query_panels, BLOCK_QUERIES * MOST_WIDTH);
     DECLARE_SUMS(sum_panels, BLOCK_QUERIES * OUT_ROWS);
     DECLARE_SUMS(key_rows, BLOCK_KEYS * PITCH);

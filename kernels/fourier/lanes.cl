@@ -144,6 +144,7 @@ INLINE void stage(int radix, local Point* tile, uint points, uint span, const gl
 }
 
 kernel void fft(const Job job, BUFFERS, local Point* tile) {
+    ALONE;
     const uint length = job.length, first = (uint)GROUP_ID * job.abreast, lines = min(job.abreast, job.lines - first);
     for (uint done = 0; done < lines; done += LANES) {
         Bundle input, output;

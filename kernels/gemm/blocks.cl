@@ -61,6 +61,7 @@ kernel void product(global const float* restrict a, global const uint* restrict 
 
 kernel __attribute__((reqd_work_group_size(1, 1, 1)))
 void product(global const float* restrict a, global const uint* restrict b, TARGET_PARAMETERS, const Product p) {
+    ALONE;
     Block own;
     b_Source right;
     Target to;

@@ -83,6 +83,7 @@ INLINE void add_pairs(WORKSPACE SUM* sums, global const Element* a, global const
 
 kernel __attribute__((reqd_work_group_size(1, 1, 1)))
 void product(global const Element* restrict a, global const Element* restrict b, TARGET_PARAMETERS, PRODUCT_PARAMETER) {
+    ALONE;
     OPEN_PRODUCT
     DECLARE_SUMS(all_sums, MOST_SUMS);
     Block own;

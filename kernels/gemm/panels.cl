@@ -18,6 +18,7 @@
 kernel __attribute__((reqd_work_group_size(1, 1, 1)))
 void product(global const a_Element* restrict a, global const b_Element* restrict b,
              TARGET_PARAMETERS, PRODUCT_PARAMETER) {
+    ALONE;
     OPEN_PRODUCT
     DECLARE_SUMS(all_sums, (OUT_HOLDS_SUMS ? TILE_ROWS : BLOCK_ROWS) * SUMS_STRIDE);
     DECLARE_SUMS(a_strip, STRIP_ROWS * A_STRIDE);

@@ -9,6 +9,7 @@
 kernel __attribute__((reqd_work_group_size(1, 1, 1)))
 void product(global const a_Element* restrict a, global const b_Element* restrict b,
              TARGET_PARAMETERS, const Product p) {
+    ALONE;
     DECLARE_SUMS(sums, MOST_SUMS);
     Block own;
     a_Source left;

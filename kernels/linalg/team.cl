@@ -80,7 +80,7 @@ typedef VECTOR(REAL, WIDTH) Kind_many;
 #define ROLLED _Pragma("nounroll")
 #define TOTAL(name) REAL name##_one = 0; Kind_many name##_many = 0
 
-#define DECLARE_TEAM const Team team = 0
+#define DECLARE_TEAM ALONE; const Team team = 0
 typedef int Team;
 
 #define DEFINE_JOIN(name, JOIN)                                                             \

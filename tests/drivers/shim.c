@@ -303,12 +303,12 @@ int clBuildProgram(handle program, uint count, const handle* devices, const char
 int clGetProgramInfo(handle, uint, size_t, void*, size_t*);
 // A program made from this one's binary, after SHIM_REWRITE has been over it.
 static handle rewritten(handle program) {
-    char path[] = "/tmp/shim-binary-XXXXXX", command[1024];
+    char path[] = "/tmp/shim-binary-XXXXXX", command[4096];
     handle context;
     size_t size;
     REAL(clGetProgramInfo)(program, PROGRAM_CONTEXT, sizeof context, &context, NULL);
     REAL(clGetProgramInfo)(program, BINARY_SIZES, sizeof size, &size, NULL);
-    const size_t room = 2 * size;
+    const size_t room = 32 * size;
     char* binary = malloc(room);
     REAL(clGetProgramInfo)(program, BINARIES, sizeof binary, &binary, NULL);
     FILE* file = fdopen(mkstemp(path), "w");
