@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::facts;
 
 pub const USAGE: &str = "\
-Usage: gpuinfo [--json] [--test] [--device SELECTOR]
+Usage: gpuinfo [--json] [--test [--only WORD]...] [--device SELECTOR]
        gpuinfo --report FILE [--only WORD]... [--time-limit SECONDS] [--device SELECTOR]
 
 Shows the OpenCL devices, which one cltensor picks, and what is wrong when there is no GPU.
@@ -17,7 +17,7 @@ Shows the OpenCL devices, which one cltensor picks, and what is wrong when there
                      The default is CLTENSOR_DEVICE, or else the best one.
   --report FILE      Write a Markdown page for a bug report: the device and its driver, the self-test, the kernels
                      chosen and their speed. A driver that crashes or hangs in one part loses only that part.
-  --only WORD        Run only the report's parts whose names contain this.
+  --only WORD        Run only the self-test's groups, or the report's parts, whose names contain this.
   --time-limit SECONDS
                      Stop a part of the report after this long. The default is 300.
 
@@ -30,6 +30,7 @@ const LINE_WIDTH: usize = 110;
 struct Options {
     json: bool,
     test: bool,
+    groups: Vec<&'static str>,
     selector: Option<String>,
 }
 
@@ -44,6 +45,14 @@ pub fn run(arguments: &[String], mut print: impl FnMut(&str)) -> Result<u8, Stri
             ("--device", value) => {
                 let missing = || format!("gpuinfo: --device needs a selector\n\n{USAGE}");
                 options.selector = Some(value.or_else(|| arguments.next()).ok_or_else(missing)?.into());
+            }
+            ("--only", value) => {
+                let (word, all) = (value.or_else(|| arguments.next()), Vec::from_iter(cltensor::self_test_groups()));
+                let named = Vec::from_iter(all.iter().filter(|name| word.is_some_and(|word| name.contains(word))));
+                if named.is_empty() {
+                    return Err(format!("gpuinfo: --only needs a word from: {}\n\n{USAGE}", all.join(", ")));
+                }
+                options.groups.extend(named);
             }
             ("-h" | "--help", None) => {
                 print(USAGE);
@@ -65,20 +74,27 @@ pub fn run(arguments: &[String], mut print: impl FnMut(&str)) -> Result<u8, Stri
         print(&survey.choices());
     }
     let device = survey.requested.as_ref().unwrap_or(&survey.best);
-    let test = device.as_ref().ok().filter(|_| options.test).map(|device| {
+    let test = device.as_ref().ok().filter(|_| options.test || !options.groups.is_empty()).map(|device| {
         if !options.json {
             print(&format!("\nTesting {device}. The first run compiles its kernels, which can take a minute."));
         }
-        cltensor::self_test(device)
+        match &options.groups[..] {
+            [] => vec![cltensor::self_test(device)],
+            groups => {
+                groups.iter().map(|name| cltensor::self_test_group(device, name).expect("it is listed")).collect()
+            }
+        }
     });
+    let failures = Vec::from_iter(test.iter().flatten().flat_map(|report| &report.failures));
     if options.json {
         let mut all = survey.json();
-        all["self_test"] = json!(test.as_ref().map(|test| json!({ "passed": test.passed, "failures": test.failures })));
+        let passed = test.as_ref().map(|reports| reports.iter().map(|report| report.passed).sum::<usize>());
+        all["self_test"] = json!(passed.map(|passed| json!({ "passed": passed, "failures": failures })));
         print(&format!("{all:#}"));
-    } else if let Some(test) = &test {
-        print(&test.to_string());
+    } else {
+        test.iter().flatten().for_each(|report| print(&report.to_string()));
     }
-    Ok(u8::from(device.is_err() || test.is_some_and(|test| !test.failures.is_empty())))
+    Ok(u8::from(device.is_err() || !failures.is_empty()))
 }
 
 struct Survey {

@@ -38,9 +38,16 @@ fn a_working_gpu_is_listed_with_its_limits_and_no_advice() {
 
 #[test]
 fn a_wrong_argument_gives_the_usage() {
-    for arguments in [["--jsno"], ["--device"]] {
+    for arguments in [["--jsno"], ["--device"], ["--only"]] {
         assert_mentions(report::run(&arguments.map(String::from), |_| ()).unwrap_err(), &[arguments[0], "Usage"]);
     }
+}
+
+#[test]
+fn a_word_picks_groups_of_the_self_test() {
+    let (status, text) = gpuinfo(&["--test", "--only", "Fourier", "--only=sorts", "--device=cpu"]);
+    assert_mentions(&text, &["Fourier transforms", "scans and sorts"]);
+    assert!(status == 0 && !text.contains("solvers"), "{text}");
 }
 
 #[test]
