@@ -40,7 +40,7 @@
 #define GLOBAL_ID ((ulong)GROUP_ID * get_local_size(0) + get_local_id(0))
 
 // Opens a kernel whose work-groups have one item. PoCL 7 adds barriers to the loops that every item would take alike, and
-// can then run the code before one twice. After this line it takes no loop for such a one.
+// can then run the code before one twice. After this line, every loop seems to depend on the item.
 #define ALONE if (get_local_id(0) != 0) return
 
 // Unsigned `x % y`, where `x / y` is wanted too. Without the `abs` it compiles to a `freeze`, which stops Oclgrind.
