@@ -27,7 +27,7 @@ kernel void bidiagonalize(const Job job, OPERANDS) {
         global REAL *u = MATRIX(third, 2, batch) + k * job.places[2].column + k;
         global REAL *next = MATRIX(fourth, 3, batch) + k * job.places[3].column, *v = k > 0 ? next - job.places[3].column : next;
         if (job.flags & 1) {
-            if (k == 0) clear(x, m);
+            clear(x, k == 0 ? m : 0);
             subtract_multiple(a + k * pitch + k, x + k, -v[k], m - k);
             SYNC;
             const REAL diagonal = make_reflector(team, a + k * pitch + k, u, m - k);

@@ -26,7 +26,7 @@ kernel void eliminate(const Job job, OPERANDS) {
         }
         SYNC;
         // Under a pivot of zero there are only zeros.
-        if (column[0] != 0) divide(column + 1, column[0], job.rows - k - 1);
+        divide(column + 1, column[0], column[0] != 0 ? job.rows - k - 1 : 0);
         for (uint other = k + 1 + ITEM; other < job.columns; other += ITEMS) {
             global REAL* later = a + other * pitch;
             REAL rest = later[k];

@@ -7,6 +7,7 @@
 //
 // A team works in global memory, on contiguous columns. Two sweeps over the same stretch give each item the same
 // elements. Anything else that one item writes and another reads needs a SYNC between, or one of the team's totals.
+// To skip a sweep, give it a count of zero. Under an `if`, PoCL 7 can run it for the items that are past its end too.
 
 #define TYPED(name) PASTE(name##_, REAL)
 #define EPSILON_float FLT_EPSILON
@@ -162,11 +163,9 @@ INLINE REAL make_reflector(Team team, const global REAL* x, global REAL* v, uint
     SWEEP(count, SQUARE)
     const REAL norm = copysign(sqrt(TEAM_TOTAL(team_sum, sum)), head), peak = head * scale + norm;
     const REAL factor = 1 / sqrt(norm * peak);
-    if (tail != 0) {
 #define NORMALIZE(kind) PUT(kind, v, GET(kind, x) * scale * factor)
-        SWEEP(count, NORMALIZE)
-        if (ITEM == 0) v[0] = peak * factor;
-    }
+    SWEEP(tail != 0 ? count : 0, NORMALIZE)
+    if (ITEM == 0 && tail != 0) v[0] = peak * factor;
     SYNC;
     return tail == 0 ? head : -norm * unit;
 }

@@ -30,10 +30,8 @@ kernel void tridiagonalize(const Job job, OPERANDS) {
         const uint below = k + 1, count = n - below;
         if (job.flags & 1) {
             global REAL* column = a + k * pitch;
-            if (k == 0) {
-                clear(w, n);
-                clear(product, n);
-            }
+            clear(w, k == 0 ? n : 0);
+            clear(product, k == 0 ? n : 0);
             const REAL weight = inner_product(team, v + k, product + k, n - k) / 2;
 #define FINISH(kind) PUT(kind, w + k, GET(kind, product + k) - GET(kind, v + k) * weight)
             SWEEP(n - k, FINISH)
