@@ -39,7 +39,14 @@ pub(super) fn convolutions_and_pools(checker: &mut Checker) {
     checker.compare("", |device| {
         let pool = |x: &Tensor| x.max_pool2d(Pool::new(3).stride(2).padding(1));
         let [result, spread] = gradient(&images([2, 8, side, side], DType::F32, 3, device)?, pool)?;
-        Ok(vec![("max_pool2d".into(), Tolerance::Exact, result), ("its gradient".into(), Tolerance::Exact, spread)])
+        let whole = |x: &Tensor| x.max_pool2d(Pool::new([9, 31]).padding([0, 9]));
+        let [of_whole, winners] = gradient(&images([1, 4, 9, 14], DType::F32, 4, device)?, whole)?;
+        let names = ["max_pool2d", "its gradient", "max_pool2d of a large window", "its winners"];
+        Ok(names
+            .into_iter()
+            .zip([result, spread, of_whole, winners])
+            .map(|(name, x)| (name.into(), Tolerance::Exact, x))
+            .collect())
     });
 }
 

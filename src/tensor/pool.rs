@@ -5,6 +5,7 @@ use super::check::check_new;
 use super::images::{Walk, slides};
 use crate::error::{Result, bail};
 use crate::layout::Shape;
+use crate::plan::MOST_POSITIONS;
 use crate::primitives::{Slides, Sliding, convolve, max_pool};
 use crate::{DType, Extent, Interpolation, Pool, Resize};
 
@@ -171,6 +172,9 @@ impl Windows {
         let (dilation, padding) = (along("dilation", &options.dilation, 1)?, along("padding", &options.padding, 0)?);
         if sizes.contains(&0) {
             bail!(Shape, op, "the input's sizes {sizes:?} are empty; only a batch or its channels may be");
+        }
+        if front[1] > MOST_POSITIONS {
+            bail!(Unsupported, op, "{} channels are past the limit of 2^30; pool a part at a time", front[1]);
         }
         if padding.iter().zip(&taps).any(|(&padding, taps)| padding > taps / 2) {
             bail!(InvalidArgument, op, "the padding {padding:?} is more than half of the window {taps:?}");
