@@ -65,8 +65,10 @@ impl Chooser<'_> {
         let (variant, splits) = if self.shape == KernelShape::Cpu && (self.is_usable)(for_cpu) {
             (for_cpu, cpu_splits(self.info, product, cpu_block(self.info, for_cpu, product)))
         } else {
-            let to_fill = 4 * self.info.cores() / groups(Method::Direct, product, 1);
-            (of(None), to_fill.min(product.k / LEAST_DEPTH).max(1))
+            // Each split has work-items of its own, and the join walks through the splits as one of those does through k.
+            let items = product.m.div_ceil(4) * product.n.div_ceil(of(None).widths[A]);
+            let to_fill = 4 * self.info.cores() * USUAL_ITEMS / items;
+            (of(None), to_fill.min(product.k / LEAST_DEPTH).min(2 * product.k.isqrt()).max(1))
         };
         Choice { variant, transposed: false, splits: if self.has_scratch { splits } else { 1 } }
     }

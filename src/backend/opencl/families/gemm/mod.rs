@@ -53,14 +53,19 @@ struct Knowledge {
 pub(super) fn run(runtime: &Runtime, gemm: &Gemm<'_>) -> Result<()> {
     let product = &gemm.product;
     let axes = || product.batch.iter().map(|axis| axis.size).enumerate();
-    let run_part = |axis, start, len| run(runtime, &Gemm { product: product.narrow(axis, start, len), ..*gemm });
+    let run_part =
+        |axis, start, len| run(runtime, &Gemm { product: product.narrow(axis, start, len), epilogue: None, ..*gemm });
+    let finish_apart = || gemm.with_epilogue_as_map(|map| super::map::run(runtime, &map)).unwrap_or(Ok(()));
     // Kernels take two batch axes. More are rare, and the shortest are looped over here.
     if let Some((axis, size)) = axes().min_by_key(|&(_, size)| size).filter(|_| product.batch.len() > 2) {
-        return (0..size).try_for_each(|position| run_part(axis, position, 1));
+        (0..size).try_for_each(|position| run_part(axis, position, 1))?;
+        return finish_apart();
     }
     let is_too_many = product.batches() > MOST_BATCHES || product.results() as u64 > MOST_BATCHED_RESULTS;
     if let Some((axis, size)) = axes().next().filter(|_| is_too_many) {
-        return run_part(axis, 0, size / 2).and_then(|()| run_part(axis, size / 2, size - size / 2));
+        run_part(axis, 0, size / 2)?;
+        run_part(axis, size / 2, size - size / 2)?;
+        return finish_apart();
     }
 
     let attempt = |gemm: &Gemm<'_>, choice| {
@@ -88,7 +93,7 @@ pub(super) fn run(runtime: &Runtime, gemm: &Gemm<'_>) -> Result<()> {
             }),
         }
     })?;
-    if is_fused { Ok(()) } else { gemm.with_epilogue_as_map(|map| super::map::run(runtime, &map)).unwrap_or(Ok(())) }
+    if is_fused { Ok(()) } else { finish_apart() }
 }
 
 /// Names the kernel that a large product of this dtype gets, once it has been built and has passed its check.

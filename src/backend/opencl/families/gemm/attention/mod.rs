@@ -113,12 +113,16 @@ pub(super) fn launch(runtime: &Runtime, plan: &Attend<'_>, form: Form) -> Result
         first_key: first_key as i32,
         parts: parts as i32,
     };
-    let [batches, heads, _, query_count, key_count, width, value_width] = sizes(plan);
-    let (rows, middle) = (batches * heads * query_count, query_count / 2);
-    let flops = (2 * rows * (width + value_width)) as u64 * band.keys_of(middle..middle + 1, key_count).len() as u64;
-    let bytes = queries.bytes() + keys.bytes() + values.bytes() + rows * value_width * dtype.size();
+    let [batches, heads, _, query_count, _, width, value_width] = sizes(plan);
+    let (rows, seen, flops) = (batches * heads * query_count, plan.usual_keys(), plan.flops());
+    // Tiles are computed whole, and the scores again for each work-group that shares the values' columns.
+    let computed = match form {
+        Form::Tiled { slices, .. } => ((2 * groups(plan, form) * TILE) as u64)
+            .saturating_mul((width.next_multiple_of(16) + slices * TILE) as u64 * seen.next_multiple_of(TILE) as u64),
+        _ => flops,
+    };
     // The longest rows come first, and the softmax is slow beside matrix units.
-    let cost = Cost::new(bytes as u64, flops).as_slow_as(flops.saturating_mul(2)).computed_in(dtype);
+    let cost = Cost::new(plan.bytes() as u64, flops).as_slow_as(computed.saturating_mul(2)).computed_in(dtype);
     let run = |out| {
         let [queries, keys, values, mask, out] =
             [queries.buffer, keys.buffer, values.buffer, mask.buffer, out].map(Arg::Buffer);

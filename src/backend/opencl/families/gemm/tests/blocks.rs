@@ -59,6 +59,8 @@ fn every_loader_reads_blocks() {
         (Method::Direct, Q3_K, 2),
         (Method::Direct, MXFP4, 1),
         (Method::Direct, Q8_0, 1),
+        (Method::Direct, Q5_1, 1),
+        (Method::Direct, IQ4_XS, 1),
         (panels, Q2_K, 2),
     ];
     for (method, format, splits) in cases.into_iter().filter(|case| case.0.suits(device.info(), DType::F32)) {

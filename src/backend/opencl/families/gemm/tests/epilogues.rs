@@ -15,7 +15,7 @@ use super::{Key, can_run, choice, launch, layout, open, open_with, results_of};
 use crate::DType::{self, BF16, Bool, F16, F32, F64, I8};
 use crate::backend::opencl::{KernelShape, Source};
 use crate::ops::{Binary, Op, Unary};
-use crate::plan::gemm::Gemm;
+use crate::plan::gemm::{BatchAxis, Gemm, Product};
 use crate::plan::{self, Action, Expression, Fused, Step};
 use crate::sync::lock;
 use crate::testing::ran_apart;
@@ -193,6 +193,21 @@ fn an_expression_runs_apart_only_where_it_cannot_be_fused() {
     assert_eq!(launches_of_fused(&spoilt, spoil), 2);
     let knowledge = runtime.notes::<Knowledge>();
     assert!(!knowledge.expressions.admit(&expression(F32)) && lock(&knowledge.failed).is_empty());
+}
+
+#[test]
+fn a_product_that_is_run_in_parts_applies_its_expression_once() {
+    let Some(meagre) = open_with(KernelShape::Cpu, |info| info.max_parameter_size = 256).filter(|_| !ran_apart())
+    else {
+        return;
+    };
+    check_fused(&meagre, &Case::new(F32, [72, 45, 30], [Rows, Rows]).with_b(BF16), Columns, |gemm, applies| {
+        // Its rows become three batch axes, which is more than a kernel takes.
+        let rows = gemm.product.matrices.map(|matrix| matrix.row);
+        let axis = |count: isize| BatchAxis { size: 2, strides: [count * rows[0], 0, 0, count * rows[3]] };
+        let product = Product { m: 9, batch: [36, 18, 9].map(axis).into_iter().collect(), ..gemm.product.clone() };
+        run(meagre.opencl().unwrap(), &Gemm { product, epilogue: gemm.epilogue.filter(|_| applies), ..gemm.clone() })
+    });
 }
 
 #[test]
