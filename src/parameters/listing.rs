@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use std::fmt::{Display, Write};
 
 use super::Parameters;
-use crate::Tensor;
 use crate::error::{Result, bail, quote};
+use crate::{Tensor, Weight};
 
 /// The most names of one kind in a message.
 const MAX_NAMED: usize = 40;
@@ -17,6 +17,8 @@ pub struct Listing<T> {
     name: String,
     is_frozen: bool,
     entries: Vec<Listed<T>>,
+    /// The largest buffer that weights must fit, if there is one, or why one of them could not be cut to it.
+    room: Result<Option<u64>>,
 }
 
 #[derive(Debug)]
@@ -42,13 +44,19 @@ impl<'a> Listing<&'a mut Tensor> {
         part.list_mut(self);
         self.name.truncate(outer);
     }
+
+    pub(super) fn fit(&mut self, weight: &mut Weight) {
+        if let Ok(Some(bytes)) = self.room {
+            self.room = weight.cut_to(bytes).map(|()| Some(bytes));
+        }
+    }
 }
 
 impl<T: Borrow<Tensor>> Listing<T> {
-    fn of(list: impl FnOnce(&mut Listing<T>)) -> Vec<Listed<T>> {
-        let mut listing = Listing { name: String::new(), is_frozen: false, entries: Vec::new() };
+    fn of(room: Option<u64>, list: impl FnOnce(&mut Listing<T>)) -> Listing<T> {
+        let mut listing = Listing { name: String::new(), is_frozen: false, entries: Vec::new(), room: Ok(room) };
         list(&mut listing);
-        listing.entries
+        listing
     }
 
     /// Lengthens the name, and gives its old length.
@@ -74,11 +82,16 @@ impl<T: Borrow<Tensor>> Listing<T> {
 }
 
 pub(crate) fn listed(structure: &(impl Parameters + ?Sized)) -> Vec<Listed<&Tensor>> {
-    Listing::of(|listing| structure.list(listing))
+    Listing::of(None, |listing| structure.list(listing)).entries
 }
 
 pub(crate) fn listed_mut(structure: &mut (impl Parameters + ?Sized)) -> Vec<Listed<&mut Tensor>> {
-    Listing::of(|listing| structure.list_mut(listing))
+    Listing::of(None, |listing| structure.list_mut(listing)).entries
+}
+
+/// Cuts each [`Weight`] of a structure into buffers of at most so many bytes.
+pub(super) fn cut_weights(structure: &mut impl Parameters, bytes: u64) -> Result<()> {
+    Listing::of(Some(bytes), |listing| structure.list_mut(listing)).room.map(drop)
 }
 
 pub(crate) fn check_distinct<T>(op: &'static str, entries: &[Listed<T>]) -> Result<()> {

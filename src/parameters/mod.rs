@@ -73,12 +73,14 @@ pub trait Parameters {
         state::load_file(listed_mut(self), path.as_ref())
     }
 
-    /// The same structure on another device.
+    /// The same structure on another device. A [`Weight`](crate::Weight) is split if it outgrows the largest buffer there.
     fn to_device(&self, device: &Device) -> Result<Self>
     where
         Self: Clone,
     {
-        changed(self, |tensor| tensor.to_device(device))
+        let mut fitted = self.clone();
+        listing::cut_weights(&mut fitted, device.info().max_allocation)?;
+        changed(fitted, |tensor| tensor.to_device(device))
     }
 
     /// The same structure, with its floats in another float dtype. Gradients flow through it.
@@ -89,7 +91,10 @@ pub trait Parameters {
         if !dtype.is_float() {
             bail!(DType, "to_dtype", "parameters need a float dtype, not {dtype}");
         }
-        changed(self, |tensor| if tensor.dtype().is_float() { tensor.to_dtype(dtype) } else { Ok(tensor.clone()) })
+        changed(
+            self.clone(),
+            |tensor| if tensor.dtype().is_float() { tensor.to_dtype(dtype) } else { Ok(tensor.clone()) },
+        )
     }
 
     /// The same structure, with each trained tensor replaced by what `map` makes of it, evaluated.
@@ -115,8 +120,7 @@ pub trait Parameters {
     }
 }
 
-fn changed<P: Parameters + Clone>(original: &P, change: impl Fn(&Tensor) -> Result<Tensor>) -> Result<P> {
-    let mut result = original.clone();
+fn changed<P: Parameters>(mut result: P, change: impl Fn(&Tensor) -> Result<Tensor>) -> Result<P> {
     for Listed { tensor, .. } in listed_mut(&mut result) {
         *tensor = change(tensor)?;
         tensor.eval()?;

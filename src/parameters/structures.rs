@@ -55,17 +55,6 @@ macro_rules! structures {
 
 structures! {
     [] Tensor, |tensor, listing| listing.push(tensor), listing.push(tensor);
-    [] Weight, |Weight(matrix), listing|
-        match matrix {
-            Matrix::Dense(tensor) => listing.push(tensor),
-            Matrix::Split(matrix) => listing.field("parts", &matrix.parts),
-            Matrix::Quantized(matrix) => listing.frozen(|listing| listing.field(matrix.name(), &matrix.parts)),
-        },
-        match matrix {
-            Matrix::Dense(tensor) => listing.push(tensor),
-            Matrix::Split(matrix) => listing.field_mut("parts", &mut matrix.parts),
-            Matrix::Quantized(matrix) => listing.frozen(|listing| listing.field_mut(matrix.name(), &mut matrix.parts)),
-        };
     [P: Parameters] Frozen<P>, |Frozen(part), listing|
         listing.frozen(|listing| part.list(listing)), listing.frozen(|listing| part.list_mut(listing));
     [P: Parameters + ?Sized] Box<P>, |part, listing| P::list(part, listing), P::list_mut(part, listing);
@@ -80,6 +69,25 @@ structures! {
         parts.iter().for_each(|(name, part)| listing.field(name, part)),
         parts.iter_mut().for_each(|(name, part)| listing.field_mut(name, part));
     [] (), |(), _listing| (), ();
+}
+
+impl Parameters for Weight {
+    fn list<'a>(&'a self, listing: &mut Listing<&'a Tensor>) {
+        match &self.0 {
+            Matrix::Dense(tensor) => listing.push(tensor),
+            Matrix::Split(matrix) => listing.field("parts", &matrix.parts),
+            Matrix::Quantized(matrix) => listing.frozen(|listing| listing.field(matrix.name(), &matrix.parts)),
+        }
+    }
+
+    fn list_mut<'a>(&'a mut self, listing: &mut Listing<&'a mut Tensor>) {
+        listing.fit(self);
+        match &mut self.0 {
+            Matrix::Dense(tensor) => listing.push(tensor),
+            Matrix::Split(matrix) => listing.field_mut("parts", &mut matrix.parts),
+            Matrix::Quantized(matrix) => listing.frozen(|listing| listing.field_mut(matrix.name(), &mut matrix.parts)),
+        }
+    }
 }
 
 crate::parameters!(Complex { re, im });

@@ -122,7 +122,7 @@ impl Weight {
             Matrix::Quantized(matrix) => blocks.push(matrix),
         });
         if !blocks.is_empty() {
-            return Ok(Weight(Matrix::Quantized(Quantized::stack(&blocks, shape)?)));
+            return Ok(Weight(Matrix::Quantized(Quantized::stack(&blocks, shape, u64::MAX)?)));
         }
         let dtype = floats.iter().try_fold(floats[0].dtype(), |dtype, part| promote(op, dtype, part.dtype()))?;
         if ((shape[0] * shape[1]) as u64).saturating_mul(dtype.size() as u64) <= first.device().info().max_allocation {
@@ -193,6 +193,33 @@ impl Weight {
             Matrix::Split(matrix) => Tensor::cat(&Vec::from_iter(matrix.parts.iter().map(|part| part.cast(dtype))), 0)?,
             Matrix::Quantized(matrix) => matrix.expand(0..matrix.shape[0], 0..matrix.shape[1])?.cast(dtype),
         })
+    }
+
+    /// Splits it by rows, where it is, unless each of its buffers is within `bytes` already.
+    pub(crate) fn cut_to(&mut self, bytes: u64) -> Result<()> {
+        let size = |tensor: &Tensor| (tensor.numel() as u64).saturating_mul(tensor.dtype().size() as u64);
+        let parts = match &self.0 {
+            Matrix::Dense(tensor) => std::slice::from_ref(tensor),
+            Matrix::Split(Split { parts, .. }) | Matrix::Quantized(Quantized { parts, .. }) => parts,
+        };
+        let Some(shape) =
+            <[usize; 2]>::try_from(self.shape()).ok().filter(|_| parts.iter().any(|part| size(part) > bytes))
+        else {
+            return Ok(());
+        };
+        self.0 = if let Matrix::Quantized(matrix) = &self.0 {
+            Matrix::Quantized(Quantized::stack(&[matrix], shape, bytes)?)
+        } else {
+            let rows = (bytes as usize / (shape[1] * parts[0].dtype().size())).max(1);
+            let pieces = parts.iter().flat_map(|part| {
+                let count = part.shape()[0];
+                (0..count)
+                    .step_by(rows)
+                    .map(move |first| part.viewed(|all| all.narrow(0, first, rows.min(count - first), 1)))
+            });
+            Matrix::Split(Split { shape, parts: pieces.collect() })
+        };
+        Ok(())
     }
 
     /// A tensor with its shape, its device and the dtype that it expands to, for checks. It holds no memory of its own.

@@ -174,6 +174,14 @@ fn a_weight_beyond_the_largest_buffer_is_split() {
         assert_product(&x.linear(&weight, None).unwrap(), &doubles(&x), &values, 2048, &[]);
         let x = normal(&[33, 2048], DType::F32, &device);
         assert_product(&x.linear(&weight, None).unwrap(), &doubles(&x), &values, 2048, &[]);
+        // From a device with larger buffers.
+        let whole = matrix(Q8_0, [1100, 2048], &Device::cpu()).0;
+        let floats = Weight::from(whole.to_tensor(DType::F32).unwrap());
+        let [blocks, floats] = [whole, floats].to_device(&device).unwrap();
+        assert!(blocks.state_dict().unwrap().keys().eq(weight.state_dict().unwrap().keys()));
+        for moved in [blocks, floats] {
+            assert_product(&x.linear(&moved, None).unwrap(), &doubles(&x), &values, 2048, &[]);
+        }
         let twice = Weight::cat(&[&weight, &weight]).unwrap();
         for row in [0, 1099, 1100, 1500, 2199] {
             assert!(doubles(&twice.row(row).unwrap()) == values[row % 1100 * 2048..][..2048]);
