@@ -1,4 +1,4 @@
-//! The forward Fourier transform of one line, in f64 on the host. It serves plain Rust, and the tables of the kernels.
+//! The forward Fourier transform of one line or of four, in f64 on the host. It serves plain Rust, and the tables of the kernels.
 //!
 //! `rustfft` rounds the angle of a root before it reduces it, which gives long lines three times SciPy's error.
 
@@ -6,48 +6,92 @@ use std::array::from_fn;
 use std::f64::consts::FRAC_PI_4;
 use std::ops::{Add, Mul, Sub};
 
-use bytemuck::{Pod, Zeroable};
+use bytemuck::Zeroable;
+use multiversion::multiversion;
 
 use crate::Result;
 use crate::scratch::scratch;
 
+/// The same number of one line, or of several.
+pub(super) trait Lanes:
+    Copy + Zeroable + Add<Output = Self> + Sub<Output = Self> + Mul<f64, Output = Self>
+{
+    const COUNT: usize;
+    fn of(lane: impl Fn(usize) -> f64) -> Self;
+    fn lane(self, lane: usize) -> f64;
+}
+
+impl Lanes for f64 {
+    const COUNT: usize = 1;
+
+    #[inline(always)]
+    fn of(lane: impl Fn(usize) -> f64) -> f64 {
+        lane(0)
+    }
+
+    #[inline(always)]
+    fn lane(self, _: usize) -> f64 {
+        self
+    }
+}
+
+#[derive(Clone, Copy, Zeroable)]
+#[repr(align(32))]
+pub(super) struct Four([f64; 4]);
+
+impl Lanes for Four {
+    const COUNT: usize = 4;
+
+    #[inline(always)]
+    fn of(lane: impl Fn(usize) -> f64) -> Four {
+        Four([lane(0), lane(1), lane(2), lane(3)])
+    }
+
+    #[inline(always)]
+    fn lane(self, lane: usize) -> f64 {
+        self.0[lane]
+    }
+}
+
 /// A complex number.
-#[derive(Clone, Copy, Default, Pod, Zeroable)]
-#[repr(C)]
-pub(super) struct Point {
-    pub re: f64,
-    pub im: f64,
+#[derive(Clone, Copy, Default, Zeroable)]
+pub(super) struct Point<T = f64> {
+    pub re: T,
+    pub im: T,
 }
 
 macro_rules! operators {
-    ($($op:ident<$other:ty> $method:ident |$x:ident, $y:ident| $re:expr, $im:expr;)*) => {$(
-        impl $op<$other> for Point {
-            type Output = Point;
+    ($([$($generics:tt)*] $type:ty: $op:ident<$other:ty> $method:ident |$x:ident, $y:ident| $result:expr;)*) => {$(
+        impl<$($generics)*> $op<$other> for $type {
+            type Output = $type;
             #[inline(always)]
-            fn $method(self, $y: $other) -> Point {
+            fn $method(self, $y: $other) -> $type {
                 let $x = self;
-                Point { re: $re, im: $im }
+                $result
             }
         }
     )*};
 }
 operators! {
-    Add<Point> add |x, y| x.re + y.re, x.im + y.im;
-    Sub<Point> sub |x, y| x.re - y.re, x.im - y.im;
-    Mul<Point> mul |x, y| x.re * y.re - x.im * y.im, x.re * y.im + x.im * y.re;
-    Mul<f64> mul |x, y| x.re * y, x.im * y;
+    [] Four: Add<Four> add |x, y| Four::of(|lane| x.0[lane] + y.0[lane]);
+    [] Four: Sub<Four> sub |x, y| Four::of(|lane| x.0[lane] - y.0[lane]);
+    [] Four: Mul<f64> mul |x, y| Four::of(|lane| x.0[lane] * y);
+    [T: Lanes] Point<T>: Add<Point<T>> add |x, y| Point { re: x.re + y.re, im: x.im + y.im };
+    [T: Lanes] Point<T>: Sub<Point<T>> sub |x, y| Point { re: x.re - y.re, im: x.im - y.im };
+    [T: Lanes] Point<T>: Mul<Point> mul |x, y| Point { re: x.re * y.re - x.im * y.im, im: x.re * y.im + x.im * y.re };
+    [T: Lanes] Point<T>: Mul<f64> mul |x, y| Point { re: x.re * y, im: x.im * y };
 }
 
-impl Point {
+impl<T: Lanes> Point<T> {
     #[inline(always)]
-    pub fn conjugate(self) -> Point {
-        Point { im: -self.im, ..self }
+    pub fn conjugate(self) -> Self {
+        Point { im: self.im * -1.0, ..self }
     }
 
     /// Times -i.
     #[inline(always)]
-    pub fn turned(self) -> Point {
-        Point { re: self.im, im: -self.re }
+    pub fn turned(self) -> Self {
+        Point { re: self.im, im: self.re * -1.0 }
     }
 }
 
@@ -105,12 +149,12 @@ impl Direct {
         self.roots.len()
     }
 
-    /// Both have this length, and may trade places.
-    pub fn run(&self, line: &mut Vec<Point>, spare: &mut Vec<Point>) {
+    /// Both have at least this length, and may trade places.
+    pub fn run<T: Lanes>(&self, line: &mut Vec<Point<T>>, spare: &mut Vec<Point<T>>) {
         let mut done = 1;
         for &radix in &self.radices {
-            let stage = [stage::<2>, stage::<3>, stage::<4>, stage::<5>, stage::<7>][radix.min(6) - 2];
-            stage(line, spare, done, &self.roots);
+            let stage = [stage::<T, 2>, stage::<T, 3>, stage::<T, 4>, stage::<T, 5>, stage::<T, 7>][radix.min(6) - 2];
+            stage(&line[..self.len()], &mut spare[..self.len()], done, &self.roots);
             std::mem::swap(line, spare);
             done *= radix;
         }
@@ -130,13 +174,16 @@ impl Direct {
 }
 
 /// From `[RADIX, middles, done]` to `[middles, RADIX, done]`.
-fn stage<const RADIX: usize>(from: &[Point], to: &mut [Point], done: usize, roots: &[Point]) {
+#[multiversion(targets("x86_64+avx2"))]
+fn stage<T: Lanes, const RADIX: usize>(from: &[Point<T>], to: &mut [Point<T>], done: usize, roots: &[Point]) {
     let part = from.len() / RADIX;
     let own: [Point; RADIX] = from_fn(|k| roots[k * part]);
     for (middle, to) in to.chunks_exact_mut(RADIX * done).enumerate() {
         let twiddles: [Point; RADIX] = from_fn(|k| roots[k * middle * done]);
         for place in 0..done {
-            let results = butterfly(from_fn(|k| from[k * part + middle * done + place]), &own);
+            let mut points = [Point::zeroed(); RADIX];
+            (0..RADIX).for_each(|k| points[k] = from[k * part + middle * done + place]);
+            let results = butterfly(points, &own);
             for k in 0..RADIX {
                 to[k * done + place] = if k == 0 || middle == 0 { results[k] } else { results[k] * twiddles[k] };
             }
@@ -145,7 +192,7 @@ fn stage<const RADIX: usize>(from: &[Point], to: &mut [Point], done: usize, root
 }
 
 #[inline(always)]
-fn butterfly<const RADIX: usize>(x: [Point; RADIX], roots: &[Point; RADIX]) -> [Point; RADIX] {
+fn butterfly<T: Lanes, const RADIX: usize>(x: [Point<T>; RADIX], roots: &[Point; RADIX]) -> [Point<T>; RADIX] {
     let mut y = x;
     match x[..] {
         [a, b] => y.copy_from_slice(&[a + b, a - b]),
@@ -154,7 +201,7 @@ fn butterfly<const RADIX: usize>(x: [Point; RADIX], roots: &[Point; RADIX]) -> [
         }
         _ => {
             for k in 1..=RADIX / 2 {
-                let (mut even, mut odd) = (x[0], Point::default());
+                let (mut even, mut odd) = (x[0], Point::zeroed());
                 for q in 1..=RADIX / 2 {
                     even = even + (x[q] + x[RADIX - q]) * roots[q * k % RADIX].re;
                     odd = odd + (x[RADIX - q] - x[q]).turned() * roots[q * k % RADIX].im;

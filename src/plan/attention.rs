@@ -44,6 +44,21 @@ pub(crate) struct Attend<'a> {
 impl Attend<'_> {
     pub const WIDEST: usize = 256;
 
+    /// The keys that the middle query sees.
+    pub fn usual_keys(&self) -> usize {
+        let middle = self.queries.layout.shape[2] / 2;
+        self.band.keys_of(middle..middle + 1, self.keys.layout.shape[2]).len()
+    }
+
+    pub fn flops(&self) -> u64 {
+        (2 * (self.queries.layout.numel() + self.output_layout().numel())) as u64 * self.usual_keys() as u64
+    }
+
+    pub fn bytes(&self) -> usize {
+        let written = self.output_layout().numel() * self.queries.dtype.size();
+        self.queries.bytes() + self.keys.bytes() + self.values.bytes() + written
+    }
+
     /// A position's heads are neighbours, as the projection that follows wants them.
     pub fn output_layout(&self) -> Layout {
         let shape = &self.queries.layout.shape;

@@ -36,13 +36,13 @@ impl Quantized {
         device: &Device,
         mut blocks: impl FnMut(Range<usize>) -> Result<B>,
     ) -> Result<Quantized> {
-        Quantized::in_parts(format, shape, device, |rows| format.pack(blocks(rows)?.as_ref(), shape[1]))
+        Quantized::in_parts(format, shape, device, u64::MAX, |rows| format.pack(blocks(rows)?.as_ref(), shape[1]))
     }
 
-    /// The rows of each matrix in turn, by way of the host. They have one format, device and length.
-    pub fn stack(matrices: &[&Quantized], shape: [usize; 2]) -> Result<Quantized> {
+    /// The rows of each matrix in turn, by way of the host, in parts of at most `bytes`. They have one format, device and length.
+    pub fn stack(matrices: &[&Quantized], shape: [usize; 2], bytes: u64) -> Result<Quantized> {
         let (format, columns) = (matrices[0].format, shape[1]);
-        Quantized::in_parts(format, shape, matrices[0].device(), |rows| {
+        Quantized::in_parts(format, shape, matrices[0].device(), bytes, |rows| {
             let planes = format.packing().planes(rows.len(), columns);
             let (mut packed, mut first) = (scratch::<u32>(planes.words())?, 0);
             for matrix in matrices.iter().filter(|matrix| matrix.shape[0] > 0) {
@@ -63,12 +63,13 @@ impl Quantized {
         format: Quantization,
         shape @ [rows, columns]: [usize; 2],
         device: &Device,
+        bytes: u64,
         mut packed: impl FnMut(Range<usize>) -> Result<Vec<u32>>,
     ) -> Result<Quantized> {
         if rows == 0 || columns == 0 {
             return Ok(Quantized { format, shape, parts: vec![upload(&[], &[0], DType::U32, device)?], part_rows: 1 });
         }
-        let room = (device.info().max_allocation.min(PART_BYTES) as usize / 4).saturating_sub(PANEL);
+        let room = (device.info().max_allocation.min(PART_BYTES).min(bytes) as usize / 4).saturating_sub(PANEL);
         let fitting = room * PANEL / format.packing().planes(PANEL, columns).words();
         let part_rows = if fitting < PANEL { fitting.max(1) } else { fitting - fitting % PANEL };
         let part = |first: usize| {

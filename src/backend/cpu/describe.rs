@@ -1,7 +1,7 @@
 //! What the profiler says about a plan, in the words that the OpenCL backend uses.
 
 use crate::backend::{Activity, Work};
-use crate::plan::{Normalize, Plan};
+use crate::plan::{Attend, Normalize, Plan};
 
 pub(super) fn describe(plan: &Plan<'_>) -> Work {
     let (name, bytes, flops) = match plan {
@@ -34,4 +34,13 @@ pub(super) fn describe(plan: &Plan<'_>) -> Work {
         }
     };
     Work { activity: Activity::Kernel, name: name.into(), bytes: bytes as u64, flops }
+}
+
+pub(super) fn attention(plan: &Attend<'_>) -> Work {
+    Work {
+        activity: Activity::Kernel,
+        name: format!("attention({})", plan.queries.dtype).into(),
+        bytes: plan.bytes() as u64,
+        flops: plan.flops(),
+    }
 }

@@ -1,14 +1,25 @@
-//! Fourier transforms, a line at a time. They are computed in f64, which is compiled once.
+//! Fourier transforms. They are computed in f64, on four lines at once where there are that many.
+
+use std::array::from_fn;
+use std::ops::Range;
+use std::sync::{Mutex, OnceLock};
+
+use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
+use multiversion::multiversion;
 
 use super::memory::{read, scratch, write};
-use super::tasks::{threads, try_for_each_chunk};
-use crate::Result;
-use crate::backend::host_fft::{Direct, Point, chirp, quick_length, roots};
-use crate::plan::{Direction, Fourier};
+use super::normalize::Real;
+use super::tasks::{for_each_stretch, threads};
+use crate::backend::host_fft::{Direct, Four, Lanes, Point, chirp, quick_length, roots};
+use crate::plan::{Direction, Fourier, Strided};
+use crate::sync::lock;
+use crate::{DType, Result};
 
-/// The points that are worth a task, and the tasks whose results wait together to be stored.
-const TASK: usize = 1 << 14;
-const TASKS_EACH: usize = 8;
+/// The points that are worth a task, and the tasks for each thread where there are more.
+const TASK: usize = 1 << 15;
+const TASKS_EACH: usize = 4;
+/// Four lines that are longer than this would not stay in any cache.
+const LONGEST_ABREAST: usize = 1 << 16;
 
 /// A complex transform of any length.
 struct Method {
@@ -33,82 +44,159 @@ impl Method {
         let filter = direct.filter(&chirp, points, results)?;
         Ok(Method { convolution: Some([chirp, filter]), direct, folds })
     }
+}
 
-    /// The line ends in zeros up to the length of `direct`.
-    fn run(&self, line: &mut Vec<Point>, spare: &mut Vec<Point>) {
-        let Some([chirp, filter]) = &self.convolution else { return self.direct.run(line, spare) };
-        line.iter_mut().zip(chirp).for_each(|(point, &chirp)| *point = *point * chirp);
-        self.direct.run(line, spare);
-        line.iter_mut().zip(filter).for_each(|(point, &filter)| *point = (*point * filter).conjugate());
-        self.direct.run(line, spare);
-        line.iter_mut().zip(chirp).for_each(|(point, &chirp)| *point = point.conjugate() * chirp);
+/// Transforms the points in `line`, which end in zeros, and leaves the results there. Both have room for the method's
+/// length and for its folds, and may trade places.
+#[multiversion(targets("x86_64+avx2"))]
+fn transform<T: Lanes>(method: &Method, direction: Direction, line: &mut Vec<Point<T>>, spare: &mut Vec<Point<T>>) {
+    let Method { direct, convolution, folds } = method;
+    let half = folds.len().saturating_sub(1);
+    if direction == Direction::ToReal {
+        (line[0].im, line[half].im) = (T::zeroed(), T::zeroed());
+        for k in 0..half {
+            spare[k] = fold(line[half - k], line[k], folds[k]);
+        }
+        spare[half..].fill(Point::zeroed());
+        std::mem::swap(line, spare);
     }
-
-    /// Between a real transform and the complex one of its pairs, as `fold` in `kernels/fourier/butterflies.cl`.
-    fn fold(&self, k: usize, point: Point, mirror: Point) -> Point {
-        point + mirror.conjugate() + ((point - mirror.conjugate()) * self.folds[k]).turned()
+    if let Some([chirp, filter]) = convolution {
+        line.iter_mut().zip(chirp).for_each(|(point, &chirp)| *point = *point * chirp);
+        direct.run(line, spare);
+        line.iter_mut().zip(filter).for_each(|(point, &filter)| *point = (*point * filter).conjugate());
+        direct.run(line, spare);
+        line.iter_mut().zip(chirp).for_each(|(point, &chirp)| *point = point.conjugate() * chirp);
+    } else {
+        direct.run(line, spare);
+    }
+    if direction == Direction::FromReal {
+        line[half] = line[0];
+        for k in 0..=half {
+            spare[k] = fold(line[k], line[half - k], folds[k]) * 0.5;
+        }
+        std::mem::swap(line, spare);
     }
 }
+
+/// Between a real transform and the complex one of its pairs, as `fold` in `kernels/fourier/butterflies.cl`.
+#[inline(always)]
+fn fold<T: Lanes>(point: Point<T>, mirror: Point<T>, root: Point) -> Point<T> {
+    point + mirror.conjugate() + ((point - mirror.conjugate()) * root).turned()
+}
+
+struct Job<'a> {
+    plan: &'a Fourier<'a>,
+    method: Method,
+    /// The real parts, and any imaginary ones.
+    inputs: [&'a [u8]; 2],
+}
+
+/// The real and the imaginary results of some whole blocks of `inner` lines. Tasks that share a block take turns.
+type Slab<'a> = Mutex<[&'a mut [u8]; 2]>;
 
 pub(super) fn run(plan: &Fourier<'_>) -> Result<()> {
-    let (&Fourier { direction, length, results, .. }, method) = (plan, Method::new(plan)?);
-    let ([outer, _, inner], parts) = (plan.shape(), direction.parts());
-    let (lines, each) = (outer * inner, TASK.div_ceil(length));
-    let together = lines.min(each * threads() * if each > 1 { TASKS_EACH } else { 1 });
-    let (mut waiting, mut output) = (scratch::<f64>(together * parts * results)?, write(plan.output));
-    for first in (0..lines).step_by(together) {
-        let waiting = &mut waiting[..together.min(lines - first) * parts * results];
-        try_for_each_chunk(waiting, each * parts * results, |task, to| {
-            transform(plan, &method, first + task * each, to)
-        })?;
-        for (number, values) in waiting.chunks(results).enumerate() {
-            let (line, part) = (first + number / parts, number % parts);
-            let start = (part * outer + line / inner) * results * inner + line % inner;
-            output.floats(plan.re.dtype, start, inner as isize, values);
+    let (re, im, mut output) = (read(plan.re.buffer), plan.im.as_ref().map(|im| read(im.buffer)), write(plan.output));
+    let inputs = [re.elements(), im.as_ref().map_or(&[][..], |im| im.elements())];
+    let (job, [outer, _, inner]) = (Job { plan, method: Method::new(plan)?, inputs }, plan.shape());
+    let (lines, block) = (outer * inner, plan.results * inner * plan.re.dtype.size());
+    let lanes = if lines >= Four::COUNT && job.method.direct.len() <= LONGEST_ABREAST { Four::COUNT } else { 1 };
+    let each = TASK.div_ceil(plan.length).max(lines / (TASKS_EACH * threads())).next_multiple_of(lanes);
+    let blocks = each.div_ceil(inner);
+    let (re, im) = output.elements()[..plan.direction.parts() * outer * block].split_at_mut(outer * block);
+    let mut ims = im.chunks_mut(blocks * block);
+    let slabs =
+        Vec::from_iter(re.chunks_mut(blocks * block).map(|re| Mutex::new([re, ims.next().unwrap_or_default()])));
+    let (shares, failure) = ((inner / each).max(1), OnceLock::new());
+    for_each_stretch(slabs.len() * shares, 1, &|task| {
+        let (slab, share) = (task.start / shares, task.start % shares);
+        let first = slab * blocks * inner;
+        let bound = |share: usize| first + (lines - first).min(blocks * inner) * share / shares;
+        let solve = if lanes == 1 { Job::solve::<f64> } else { Job::solve::<Four> };
+        if let Err(error) = solve(&job, bound(share)..bound(share + 1), first, &slabs[slab]) {
+            failure.get_or_init(|| error);
         }
-    }
-    Ok(())
+    });
+    failure.into_inner().map_or(Ok(()), Err)
 }
 
-/// Fills `to` with the parts of each line from the `first`.
-fn transform(plan: &Fourier<'_>, method: &Method, first: usize, to: &mut [f64]) -> Result<()> {
-    let (&Fourier { direction, results, scale, .. }, [_, count, inner], half) = (plan, plan.shape(), plan.length / 2);
-    let (mut line, mut spare) = (scratch::<Point>(method.direct.len())?, scratch(method.direct.len())?);
-    let mut spectrum = scratch::<Point>(if direction == Direction::ToReal { half + 1 } else { 0 })?;
-    let (re, im) = (read(plan.re.buffer), plan.im.as_ref().map(|im| (read(im.buffer), &im.layout)));
-    let (dtype, step) = (plan.re.dtype, plan.re.layout.strides[1]);
-    for (number, to) in (first..).zip(to.chunks_mut(direction.parts() * results)) {
-        let indices = [number / inner, 0, number % inner];
-        let start = plan.re.layout.position(&indices);
-        line.fill(Point::default());
-        if direction == Direction::FromReal {
-            re.floats(dtype, start, step, bytemuck::cast_slice_mut(&mut line)[..count].iter_mut());
-        } else {
-            let points = &mut if direction == Direction::ToReal { &mut spectrum } else { &mut line }[..count];
-            re.floats(dtype, start, step, points.iter_mut().map(|point| &mut point.re));
-            if let Some((im, layout)) = &im {
-                im.floats(dtype, layout.position(&indices), step, points.iter_mut().map(|point| &mut point.im));
-            }
-        }
-        if direction == Direction::ToReal {
-            (spectrum[0].im, spectrum[half].im) = (0.0, 0.0);
-            (0..half).for_each(|k| line[k] = method.fold(k, spectrum[half - k], spectrum[k]));
-        }
-        method.run(&mut line, &mut spare);
-        if direction == Direction::ToReal {
-            to.iter_mut().zip(bytemuck::cast_slice::<_, f64>(&line)).for_each(|(to, real)| *to = real * scale);
-            continue;
-        }
-        let (to_re, to_im) = to.split_at_mut(results);
-        for (k, (re, im)) in to_re.iter_mut().zip(to_im).enumerate() {
-            let wrapped = |k: usize| line[if k == half { 0 } else { k }];
-            let point = if direction == Direction::Complex {
-                line[k]
-            } else {
-                method.fold(k, wrapped(k), wrapped(half - k)) * 0.5
-            };
-            (*re, *im) = (point.re * scale, point.im * scale);
+/// Where the real or the imaginary parts of some lines lie.
+struct Parts {
+    are_imaginary: bool,
+    starts: [usize; Four::COUNT],
+    step: isize,
+    count: usize,
+}
+
+impl Parts {
+    /// Reals are taken in pairs, each of which is a point.
+    fn of_pairs(&self, are_imaginary: bool) -> Parts {
+        let (skipped, step) = (usize::from(are_imaginary), 2 * self.step);
+        let starts = self.starts.map(|start| start.wrapping_add_signed(skipped as isize * self.step));
+        Parts { are_imaginary, starts, step, count: (self.count + 1 - skipped) / 2 }
+    }
+
+    #[inline(always)]
+    fn place(&self, lane: usize, point: usize) -> usize {
+        self.starts[lane].wrapping_add_signed(point as isize * self.step)
+    }
+
+    fn load<E: Pod + Into<f64>, T: Lanes>(&self, from: &[u8], line: &mut [Point<T>]) {
+        let from = cast_slice::<_, E>(from);
+        for (k, point) in line[..self.count].iter_mut().enumerate() {
+            let part = if self.are_imaginary { &mut point.im } else { &mut point.re };
+            *part = T::of(|lane| from[self.place(lane, k)].into());
         }
     }
-    Ok(())
+
+    fn store<E: Real, T: Lanes>(&self, line: &[Point<T>], scale: f64, to: &mut [u8]) {
+        let to = cast_slice_mut::<_, E>(to);
+        for (k, point) in line[..self.count].iter().enumerate() {
+            let part = if self.are_imaginary { point.im } else { point.re } * scale;
+            (0..T::COUNT).for_each(|lane| to[self.place(lane, k)] = E::rounded(part.lane(lane)));
+        }
+    }
+}
+
+impl Job<'_> {
+    /// `corner` is the slab's first line.
+    fn solve<T: Lanes>(&self, lines: Range<usize>, corner: usize, slab: &Slab<'_>) -> Result<()> {
+        let &Fourier { direction, results, scale, ref re, ref im, .. } = self.plan;
+        let ([_, count, inner], room, is_wide) =
+            (self.plan.shape(), self.method.direct.len().max(self.method.folds.len()), re.dtype == DType::F64);
+        let (mut line, mut spare) = (scratch::<Point<T>>(room)?, scratch(room)?);
+        let load = if is_wide { Parts::load::<f64, T> } else { Parts::load::<f32, T> };
+        let store = if is_wide { Parts::store::<f64, T> } else { Parts::store::<f32, T> };
+        for first in lines.clone().step_by(T::COUNT) {
+            // Lanes past the last line repeat it.
+            let numbers: [_; Four::COUNT] = from_fn(|lane| (first + lane).min(lines.end - 1));
+            let given = |input: &Strided<'_>, are_imaginary| {
+                let starts = numbers.map(|number| input.layout.position(&[number / inner, 0, number % inner]));
+                Parts { are_imaginary, starts, step: input.layout.strides[1], count }
+            };
+            let whole = if direction == Direction::FromReal { count / 2 } else { count * usize::from(im.is_some()) };
+            line[whole..].fill(Point::zeroed());
+            for are_imaginary in [false, true] {
+                match (direction, if are_imaginary { im.as_ref() } else { Some(re) }) {
+                    (Direction::FromReal, _) => {
+                        load(&given(re, false).of_pairs(are_imaginary), self.inputs[0], &mut line)
+                    }
+                    (_, Some(input)) => {
+                        load(&given(input, are_imaginary), self.inputs[usize::from(are_imaginary)], &mut line)
+                    }
+                    (_, None) => {}
+                }
+            }
+            transform(&self.method, direction, &mut line, &mut spare);
+            let starts = numbers.map(|number| (number - corner) / inner * results * inner + number % inner);
+            let mut slab = lock(slab);
+            for are_imaginary in [false, true] {
+                let wanted = Parts { are_imaginary, starts, step: inner as isize, count: results };
+                match direction {
+                    Direction::ToReal => store(&wanted.of_pairs(are_imaginary), &line, scale, slab[0]),
+                    _ => store(&wanted, &line, scale, slab[usize::from(are_imaginary)]),
+                }
+            }
+        }
+        Ok(())
+    }
 }

@@ -26,7 +26,7 @@ use std::sync::Arc;
 
 use super::{Backend, Counters, Work};
 use crate::buffer::{Buffer, Pool};
-use crate::plan::Plan;
+use crate::plan::{Attend, Plan};
 use crate::{DeviceInfo, Result};
 use memory::{HostBlock, read, write};
 
@@ -107,6 +107,13 @@ impl Backend for Cpu {
             Plan::Expand(plan) => quantized::expand(plan),
         }
         Ok(())
+    }
+
+    fn attend(&self, plan: &Attend<'_>) -> Result<bool> {
+        let _timing = self.counters.recorder.time(|| describe::attention(plan));
+        self.counters.launches.increment();
+        gemm::attend(plan);
+        Ok(true)
     }
 
     fn synchronize(&self) -> Result<()> {

@@ -17,21 +17,34 @@ use crate::{Error, Result, Scalar};
 const LANES: usize = 16;
 const BLOCK: usize = 64 * LANES;
 
-trait Real:
-    Lane + VectorMath + From<f32> + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> + Div<Output = Self>
+pub(super) trait Real:
+    Lane
+    + VectorMath
+    + From<f32>
+    + Into<f64>
+    + Add<Output = Self>
+    + Sub<Output = Self>
+    + Mul<Output = Self>
+    + Div<Output = Self>
 {
-    fn through_f64(self, function: fn(f64) -> f64) -> Self;
+    fn rounded(value: f64) -> Self;
+
+    fn through_f64(self, function: fn(f64) -> f64) -> Self {
+        Self::rounded(function(self.into()))
+    }
 }
 
 impl Real for f32 {
-    fn through_f64(self, function: fn(f64) -> f64) -> f32 {
-        function(self.into()) as f32
+    #[inline(always)]
+    fn rounded(value: f64) -> f32 {
+        value as f32
     }
 }
 
 impl Real for f64 {
-    fn through_f64(self, function: fn(f64) -> f64) -> f64 {
-        function(self)
+    #[inline(always)]
+    fn rounded(value: f64) -> f64 {
+        value
     }
 }
 
@@ -77,10 +90,7 @@ fn rows<E: Convert<Lane: Real>>(plan: &Normalize<'_>) -> Result<()> {
 fn normalize<T: Real>(kind: Normalization, row: &mut [T], eps: T, weight: Option<&[T]>, bias: Option<&[T]>) {
     let (count, one) = (T::from(row.len() as f32), T::from(1.0));
     let centre = match kind {
-        // This passes over NaN, which reaches every result through the sum.
-        Normalization::Softmax | Normalization::LogSoftmax => {
-            fold(row, f32::NEG_INFINITY.into(), |x| x, |x, y| if y > x { y } else { x })
-        }
+        Normalization::Softmax | Normalization::LogSoftmax => largest(row, f32::NEG_INFINITY.into()),
         // The mean is rounded, and the scale would magnify that in a nearly constant row. So it is taken off twice.
         Normalization::LayerNorm => {
             let mean = sum(row, |x| x) / count;
@@ -89,13 +99,11 @@ fn normalize<T: Real>(kind: Normalization, row: &mut [T], eps: T, weight: Option
         }
         Normalization::RmsNorm => 0.0.into(),
     };
-    if kind == Normalization::Softmax {
-        row.iter_mut().for_each(|x| *x = (*x - centre).vector_exp());
-    } else {
+    if kind != Normalization::Softmax {
         row.iter_mut().for_each(|x| *x = *x - centre);
     }
     let scale = match kind {
-        Normalization::Softmax => one / sum(row, |x| x),
+        Normalization::Softmax => one / exponentiate(row, centre),
         Normalization::LogSoftmax => {
             let shift = sum(row, T::vector_exp).through_f64(f64::ln);
             return row.iter_mut().for_each(|x| *x = *x - shift);
@@ -107,6 +115,18 @@ fn normalize<T: Real>(kind: Normalization, row: &mut [T], eps: T, weight: Option
         None => row.iter_mut().for_each(|x| *x = *x * scale),
     }
     row.iter_mut().zip(bias.unwrap_or_default()).for_each(|(x, &bias)| *x = *x + bias);
+}
+
+/// This passes over NaN, which reaches every result of a softmax through its sum.
+pub(super) fn largest<T: Real>(values: &[T], at_least: T) -> T {
+    fold(values, at_least, |x| x, |x, y| if y > x { y } else { x })
+}
+
+/// Makes each value `exp(value - shift)`, and gives their sum.
+#[multiversion(targets("x86_64+avx2"))]
+pub(super) fn exponentiate<T: Real>(values: &mut [T], shift: T) -> T {
+    values.iter_mut().for_each(|x| *x = (*x - shift).vector_exp());
+    sum(values, |x| x)
 }
 
 fn sum<T: Real>(values: &[T], term: impl Fn(T) -> T + Copy) -> T {

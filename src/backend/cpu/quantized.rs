@@ -2,10 +2,11 @@
 
 use std::array::from_fn;
 
-use bytemuck::cast_slice;
+use bytemuck::{cast, cast_slice};
 use half::{bf16, f16};
 use multiversion::multiversion;
 
+use super::gemm::Half;
 use super::memory::{read, scratch, write};
 use super::tasks::for_each_chunk;
 use crate::Result;
@@ -38,35 +39,58 @@ impl<'a> Decoder<'a> {
         let byte = |item: usize| lanes::<u8, N>(cast_slice(words), first_byte + item * step);
         let float = |item: usize| {
             let item = slice * SLICE / packing.block * packing.floats_per_block() + item;
-            let widen =
-                |bits| if packing.is_bf16 { bf16::from_bits(bits).to_f32() } else { f16::from_bits(bits).to_f32() };
-            lanes::<u16, N>(cast_slice(words), first_float + item * step).map(widen)
+            let bits = lanes::<u16, N>(cast_slice(words), first_float + item * step);
+            if packing.is_bf16 {
+                each(bits, |bits| bf16::from_bits(bits).widen())
+            } else {
+                each(bits, |bits| f16::from_bits(bits).widen())
+            }
         };
         // Adding -0 changes nothing, not even the sign of a zero.
         let (scale, offset) = (float(0), if packing.has_offset { float(1) } else { [-0.0; N] });
-        let (mask, zero) = ((1 << packing.bits) - 1, packing.zero() as i32);
+        let (bits, zero) = (packing.bits as u32, packing.zero() as i32);
         for (span, weights) in weights.chunks_exact_mut(packing.span).enumerate() {
             let place = slice * SLICE / packing.span + span;
             let integers = match packing.scales {
                 Scales::None => [[1.0; N]; 2],
-                Scales::Signed => [byte(place).map(|byte| (byte as i8).into()), [1.0; N]],
-                Scales::Pairs => [0, 1].map(|of_pair| byte(2 * place + of_pair).map(f32::from)),
-                Scales::Nibbles => [0, 4].map(|shift| byte(place).map(|byte| ((byte >> shift) & 15).into())),
+                Scales::Signed => [each(byte(place), |byte| (byte as i8).into()), [1.0; N]],
+                Scales::Pairs => [each(byte(2 * place), f32::from), each(byte(2 * place + 1), f32::from)],
+                Scales::Nibbles => {
+                    [each(byte(place), |byte| (byte & 15).into()), each(byte(place), |byte| (byte >> 4).into())]
+                }
             };
             let scale: [f32; N] = from_fn(|lane| scale[lane] * integers[0][lane]);
             let offset: [f32; N] = from_fn(|lane| offset[lane] * integers[1][lane]);
-            for (k, weights) in (span * packing.span..).zip(weights) {
-                let (start, end) = (k * packing.bits, (k + 1) * packing.bits - 1);
+            // Four codes fit a word.
+            for (four, weights) in (span * packing.span / 4..).zip(weights.as_chunks_mut::<4>().0) {
+                let (start, end) = (4 * four * packing.bits, 4 * (four + 1) * packing.bits - 1);
                 let (low, high, shift) = (word(start / 32), word(end / 32), start as u32 % 32);
-                let codes: [u32; N] = from_fn(|lane| ((low[lane] >> shift) | (high[lane] << 1 << (31 - shift))) & mask);
-                let levels: [i32; N] = match packing.levels {
-                    Some(levels) => from_fn(|lane| levels[codes[lane] as usize % 16].into()),
-                    None => from_fn(|lane| codes[lane] as i32 - zero),
-                };
-                *weights = from_fn(|lane| scale[lane] * levels[lane] as f32 + offset[lane]);
+                let mut codes: [u32; N] = from_fn(|lane| (low[lane] >> shift) | (high[lane] << 1 << (31 - shift)));
+                for weights in weights {
+                    let levels = match packing.levels {
+                        Some(levels) => each(codes, |code| level_in(levels, code)),
+                        None => each(codes, |code| (code & ((1 << bits) - 1)) as i32 - zero),
+                    };
+                    *weights = from_fn(|lane| scale[lane] * levels[lane] as f32 + offset[lane]);
+                    codes = each(codes, |codes| codes >> bits);
+                }
             }
         }
     }
+}
+
+/// `map`, which the compiler would leave as a call.
+#[inline(always)]
+fn each<T: Copy, R, const N: usize>(lanes: [T; N], function: impl Fn(T) -> R) -> [R; N] {
+    from_fn(|lane| function(lanes[lane]))
+}
+
+/// The level of the code in the low four bits. Choices and shifts vectorise, where an index would not.
+#[inline(always)]
+fn level_in(levels: &[i8; 16], code: u32) -> i32 {
+    let [a, b, c, d] = cast::<_, [i32; 4]>(*levels).map(i32::from_le);
+    let (low, high) = if code & 4 == 0 { (a, c) } else { (b, d) };
+    (if code & 8 == 0 { low } else { high }) << ((!code & 3) << 3) >> 24
 }
 
 #[inline(always)]

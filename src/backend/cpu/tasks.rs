@@ -6,6 +6,7 @@
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use bytemuck::{Pod, cast_slice_mut};
@@ -33,6 +34,18 @@ pub(super) fn join<A: Send, B: Send>(first: impl FnOnce() -> A + Send, second: i
 /// Calls `task` with the number and the elements of each chunk of `len`, in parallel.
 pub(super) fn for_each_chunk<T: Pod>(output: &mut [T], len: usize, task: impl Fn(usize, &mut [T]) + Sync) {
     chunks(cast_slice_mut(output), len * size_of::<T>(), 0, &|number, chunk| task(number, cast_slice_mut(chunk)));
+}
+
+/// Calls `task` with stretches of at most `len` of the numbers below `count`, in parallel.
+pub(super) fn for_each_stretch(count: usize, len: usize, task: &(dyn Fn(Range<usize>) + Sync)) {
+    fn halve(numbers: Range<usize>, len: usize, task: &(dyn Fn(Range<usize>) + Sync)) {
+        if numbers.len() <= len {
+            return task(numbers);
+        }
+        let middle = numbers.start.midpoint(numbers.end);
+        both(&mut || halve(numbers.start..middle, len, task), &mut || halve(middle..numbers.end, len, task));
+    }
+    halve(0..count, len, task);
 }
 
 /// Calls `work` once, and tells it whether it may use rayon. It may unless the system has refused a thread.

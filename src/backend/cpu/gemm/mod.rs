@@ -2,6 +2,7 @@
 //!
 //! The order of each sum depends on the product's shape alone, so the number of threads changes no bit.
 
+mod attention;
 mod depthwise;
 mod number;
 mod operand;
@@ -16,7 +17,8 @@ use super::quantized::Decoder;
 use super::tasks::{join, threads};
 use crate::DType;
 use crate::plan::gemm::{A, ADDEND, B, Gemm, Matrix, OUT, Product};
-pub(super) use number::{Run, Sum};
+pub(super) use attention::attend;
+pub(super) use number::{Half, Run, Sum};
 use operand::Operand;
 use sums::{Method, Scratch};
 

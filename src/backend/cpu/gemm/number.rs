@@ -59,7 +59,7 @@ fn store<S: Copy, T: Pod>(sums: &[S], to: &mut [u8], narrow: impl Fn(S) -> T) {
 }
 
 /// A 16-bit float. Its own `to_f32` branches, where this compiles to vector instructions.
-pub(super) trait Half: Pod {
+pub(crate) trait Half: Pod {
     fn widen(self) -> f32;
 }
 

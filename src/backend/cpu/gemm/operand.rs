@@ -6,8 +6,8 @@ use ndarray::{ArrayView2, ShapeBuilder};
 use super::number::{Run, Sum};
 use crate::DType;
 use crate::backend::cpu::quantized::{Decoder, expand_transposed};
-use crate::plan::Window;
 use crate::plan::gemm::Matrix;
+use crate::plan::{Spot, Window};
 
 #[derive(Clone, Copy)]
 pub(super) struct Operand<'a> {
@@ -68,14 +68,25 @@ impl<'a> Operand<'a> {
         let taps: Vec<_> = (first / channels..end.div_ceil(channels))
             .map(|tap| (window.tap(tap), (tap * channels).max(first)..((tap + 1) * channels).min(end)))
             .collect();
+        // Taps whose pixels are neighbours are copied together, unless one of them is padding.
+        let inner = window.axes.last().expect("a window has an axis");
+        let are_neighbours = inner.stride.checked_mul(inner.dilation as isize) == Some(channels as isize);
+        let runs =
+            Vec::from_iter(taps.chunk_by(|_, next| are_neighbours && next.1.start % (inner.taps * channels) != 0));
         copy.resize(self.rows * self.columns, Zeroable::zeroed());
         for (position, line) in (corner / length..).zip(copy.chunks_exact_mut(self.columns)) {
             let position = window.position(position);
-            for (tap, elements) in &taps {
-                let to = &mut line[elements.start - first..elements.end - first];
-                match window.find(&position, tap).map(|pixel| start + pixel + (elements.start % channels) as isize) {
-                    Some(start) => S::widen(Run { words: self.words, dtype: self.dtype, start, step: 1 }, to),
-                    None => to.fill(Zeroable::zeroed()),
+            let is_inside = |tap: &(Spot, _)| window.find(&position, &tap.0).is_some();
+            for run in &runs {
+                let is_whole = run.len() > 1 && is_inside(&run[0]) && is_inside(&run[run.len() - 1]);
+                for taps in run.chunks(if is_whole { run.len() } else { 1 }) {
+                    let (tap, from, until) = (&taps[0].0, taps[0].1.start, taps[taps.len() - 1].1.end);
+                    let (to, skipped) =
+                        (&mut line[from - first..until - first], if from == first { first % channels } else { 0 });
+                    match window.find(&position, tap).map(|pixel| start + pixel + skipped as isize) {
+                        Some(start) => S::widen(Run { words: self.words, dtype: self.dtype, start, step: 1 }, to),
+                        None => to.fill(Zeroable::zeroed()),
+                    }
                 }
             }
         }

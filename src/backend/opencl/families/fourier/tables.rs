@@ -3,7 +3,7 @@
 use std::num::NonZeroUsize;
 use std::sync::{Arc, Mutex};
 
-use bytemuck::cast_slice;
+use bytemuck::{Pod, cast_slice};
 use lru::LruCache;
 use rustc_hash::FxBuildHasher;
 
@@ -86,12 +86,17 @@ impl Table {
             }
         };
         if dtype == DType::F64 {
-            return runtime.upload(cast_slice(&factors));
+            upload_as(runtime, factors, |part| part)
+        } else {
+            upload_as(runtime, factors, |part| part as f32)
         }
-        let mut rounded = scratch::<[f32; 2]>(factors.len())?;
-        rounded.iter_mut().zip(factors).for_each(|(rounded, factor)| *rounded = [factor.re as f32, factor.im as f32]);
-        runtime.upload(cast_slice(&rounded))
     }
+}
+
+fn upload_as<T: Pod>(runtime: &Runtime, factors: Vec<Point>, round: fn(f64) -> T) -> Result<Buffer> {
+    let mut parts = scratch::<[T; 2]>(factors.len())?;
+    parts.iter_mut().zip(factors).for_each(|(parts, factor)| *parts = [factor.re, factor.im].map(round));
+    runtime.upload(cast_slice(&parts))
 }
 
 fn stages(length: usize) -> Vec<Point> {
