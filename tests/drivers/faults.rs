@@ -1,5 +1,8 @@
 //! A failure at each driver call in turn, failures that last, and a lost device.
 
+use std::collections::BTreeSet;
+
+use cltensor::optim::{Adam, Optimizer};
 use cltensor::{DType, Device, Error, Kernel, Tensor};
 
 use crate::harness::*;
@@ -61,6 +64,40 @@ fn a_failure_at_any_call_of_a_mixed_workload_loses_nothing() {
             // A single lack of memory is always overcome; anything else must reach the caller.
             assert_eq!(errors == 0, code == ALLOCATION_FAILURE, "{errors} errors from {code}");
         }
+    });
+}
+
+#[test]
+fn a_step_of_an_optimiser_that_meets_a_failure_is_whole_or_not_made() {
+    on_shim(&[], || {
+        let device = Device::open("opencl").unwrap();
+        let pair = |first: f32| [first, 2.0].map(|value| Tensor::from_vec(vec![value; 5], [5], &device).unwrap());
+        let values = |model: &[Tensor; 2]| model.each_ref().map(|part| part.to_vec::<f32>().unwrap());
+        // The failure comes in the step of this number. Gives whether it was refused, if it came at all, and the result.
+        let train = |failing: usize, spared: i64| {
+            let (mut model, gradients, mut adam, mut outcome) = (pair(1.0), pair(-3.0), Adam::new(0.1), None);
+            for number in 0..3 {
+                let (before, failures) = (values(&model), get("failures"));
+                fail(spared, if number == failing { UNTIL_STOPPED } else { 0 }, ALLOCATION_FAILURE);
+                let is_refused = adam.step(&mut model, &gradients).is_err();
+                stop_failing();
+                outcome = outcome.or((get("failures") > failures).then_some(is_refused));
+                if is_refused {
+                    assert_eq!(values(&model), before, "call {spared} of step {failing}");
+                    adam.step(&mut model, &gradients).unwrap();
+                }
+            }
+            (outcome, values(&model))
+        };
+        let (expected, mut outcomes) = (train(3, 0).1, BTreeSet::new());
+        for failing in 0..2 {
+            for spared in 0.. {
+                let (Some(is_refused), found) = train(failing, spared) else { break };
+                assert_eq!(found, expected, "call {spared} of step {failing}");
+                outcomes.insert(is_refused);
+            }
+        }
+        assert_eq!(outcomes.len(), 2);
     });
 }
 

@@ -99,6 +99,8 @@ fn what_cannot_work_is_refused_with_its_sizes() -> Result<()> {
     assert_refused(x.to_dtype(DType::I32)?.conv2d(&weight, None, grouped()), &["float", "i32"]);
     assert_eq!(x.conv2d(&weight, None, grouped().stride(huge))?.sum(..)?.shape(), [0usize; 0]);
     assert_refused(x.max_pool2d(Pool::new(huge).padding(huge / 2)), &["limit"]);
+    let channels = x.flatten().narrow(0, 0, 1)?.expand([(1 << 30) + 4, 1])?;
+    assert_refused(channels.max_pool1d(Pool::new(1)), &["1073741828 channels", "limit"]);
     assert_refused(x.interpolate(Resize::by(-1.0)), &["-1.0", "above 0"]);
     assert_refused(x.flatten().narrow(0, 0, 1)?.expand([1, 1 << 34])?.adaptive_avg_pool1d(7), &["17179869184"]);
     assert_refused(x.scaled_dot_product_attention(&x, &x, Attention::default().scale(1e300)), &["scale", "f32"]);

@@ -5,6 +5,7 @@
 mod errors;
 mod host;
 mod indexing;
+mod networks;
 mod ranges;
 mod rows;
 mod tile_edges;
