@@ -1,14 +1,14 @@
 """Writes the folder `language`: tiny random models as transformers saves them and as GGUF, and transformers' answers.
 
-Needs torch, transformers and gguf. Given a path, it instead writes SmolLM2 there as an f16 GGUF file, for llama-quantize.
+Needs torch, transformers, and what to_gguf.py needs.
 """
 
 import json
+import subprocess
 import sys
 from pathlib import Path
 from typing import Any
 
-import gguf
 import torch
 import transformers
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
@@ -65,50 +65,6 @@ def tiny_model(family: str) -> Any:
     return model.eval()
 
 
-def write_gguf(path: Path, model: Any, tokenizer: Any, pre_tokenizer: str) -> None:
-    config, family = model.config, model.config.model_type
-    heads, shared = config.num_attention_heads, config.num_key_value_heads
-    frequencies, base = model.model.rotary_emb.inv_freq, config.rope_parameters["rope_theta"]
-    out = gguf.GGUFWriter(path, family)
-    out.add_block_count(config.num_hidden_layers)
-    out.add_context_length(config.max_position_embeddings)
-    out.add_embedding_length(config.hidden_size)
-    out.add_feed_forward_length(config.intermediate_size)
-    out.add_head_count(heads)
-    out.add_head_count_kv(shared)
-    out.add_rope_freq_base(base)
-    out.add_layer_norm_rms_eps(config.rms_norm_eps)
-    if family == "qwen3":
-        out.add_key_length(config.head_dim)
-    if config.rope_parameters["rope_type"] == "llama3":
-        unscaled = base ** -(torch.arange(len(frequencies)) / len(frequencies))
-        out.add_tensor("rope_freqs.weight", (unscaled / frequencies).numpy())
-
-    described = json.loads(tokenizer.backend_tokenizer.to_str())
-    tokens = sorted(described["model"]["vocab"], key=described["model"]["vocab"].get)
-    controls = {token["content"] for token in described["added_tokens"] if token["special"]}
-    out.add_tokenizer_model("gpt2")
-    out.add_tokenizer_pre(pre_tokenizer)
-    out.add_token_list(tokens)
-    out.add_token_types([gguf.TokenType.CONTROL if token in controls else gguf.TokenType.NORMAL for token in tokens])
-    out.add_token_merges([" ".join(pair) for pair in described["model"]["merges"]])
-    out.add_bos_token_id(tokenizer.bos_token_id)
-    out.add_eos_token_id(tokenizer.eos_token_id)
-    out.add_add_bos_token(pre_tokenizer == "llama-bpe")
-    out.add_chat_template(tokenizer.chat_template)
-
-    architecture = next(key for key, name in gguf.MODEL_ARCH_NAMES.items() if name == family)
-    names = gguf.get_tensor_name_map(architecture, config.num_hidden_layers)
-    for name, weight in model.named_parameters():
-        if family == "llama" and (count := {"q_proj": heads, "k_proj": shared}.get(name.split(".")[-2])):
-            weight = weight.unflatten(0, (count, 2, -1)).transpose(1, 2).flatten(0, 2)
-        stored = weight.half() if weight.ndim == 2 else weight
-        out.add_tensor(names.get_name(name, try_suffixes=[".weight", ".bias"]), stored.detach().numpy())
-    out.write_header_to_file()
-    out.write_kv_data_to_file()
-    out.write_tensors_to_file()
-
-
 def prompt_of(tokenizer: Any, messages: list[dict[str, str]]) -> Any:
     return tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_tensors="pt")["input_ids"]
 
@@ -118,9 +74,6 @@ def main() -> None:
     torch.set_grad_enabled(False)
     smol = transformers.AutoModelForCausalLM.from_pretrained(SMOL, dtype=torch.float32)
     words = transformers.AutoTokenizer.from_pretrained(SMOL)
-    if len(sys.argv) > 1:
-        return write_gguf(Path(sys.argv[1]), smol, words, "smollm")
-
     answers: dict[str, Any] = {"prompt": PROMPT, "conversation": []}
     for question in ("What is the capital of France?", "And of Italy?"):
         answers["conversation"].append({"role": "user", "content": question})
@@ -133,8 +86,9 @@ def main() -> None:
         logits = model(tokens).logits[0, -1, ::10].tolist()
         answers[family] = {"tokens": tokens[0].tolist(), "logits": [round(logit, 5) for logit in logits]}
         tokenizer.save_pretrained(FOLDER / family)
-        write_gguf(FOLDER / f"{family}.gguf", model, tokenizer, "llama-bpe" if family == "llama" else "qwen2")
         model.half().save_pretrained(FOLDER / family, max_shard_size="8KB" if family == "qwen2" else "1GB")
+        converter = [sys.executable, str(FOLDER.parents[2] / "to_gguf.py"), str(FOLDER / family)]
+        subprocess.run([*converter, f"{FOLDER / family}.gguf", "llama-bpe" if family == "llama" else "qwen2"], check=True)
         (FOLDER / family / "generation_config.json").unlink()
         compact = FOLDER / family / "tokenizer.json"
         compact.write_text(json.dumps(json.loads(compact.read_text())))
