@@ -20,7 +20,12 @@ pub const TOKENIZER: &str = "tokenizer.json";
 pub fn read_tokenizer(folder: &Path) -> Result<Tokenizer> {
     let path = folder.join(TOKENIZER);
     // Not `Tokenizer::from_file`, which is generic, and would have the whole parser optimised in this crate.
-    let read = || std::fs::read_to_string(&path)?.parse();
+    let read = || {
+        let mut tokenizer: Tokenizer = std::fs::read_to_string(&path)?.parse()?;
+        // Fine-tuning leaves these in the file, and they would cut or pad a prompt.
+        tokenizer.with_padding(None).with_truncation(None)?;
+        Ok(tokenizer)
+    };
     read().map_err(|error: tokenizers::Error| anyhow!("cannot read {}: {error}", path.display()))
 }
 

@@ -21,6 +21,8 @@ pub struct Classifier {
     /// The side of the network's input, and the share of the picture's shorter side that it shows.
     side: usize,
     shown: f64,
+    /// Where a margin is half a pixel, timm rounds it to even, and transformers down.
+    rounds_to_even: bool,
     /// Of each colour, as `[3, 1, 1]`.
     mean: Tensor,
     deviation: Tensor,
@@ -99,6 +101,7 @@ impl Classifier {
             labels: labels.unwrap_or_else(|| (0..sizes.classes).map(|class| format!("class {class}")).collect()),
             side: settings["input_size"][1].as_u64().map_or(224, |side| side as usize),
             shown: settings["crop_pct"].as_f64().unwrap_or(0.875).min(1.0),
+            rounds_to_even: settings.is_object(),
             mean: colours("mean", [0.485, 0.456, 0.406])?,
             deviation: colours("std", [0.229, 0.224, 0.225])?,
             dtype,
@@ -113,11 +116,9 @@ impl Classifier {
         let sizes = [height, width].map(|size| size * scaled / shorter);
         let colours = picture.to_device(self.mean.device())?.to_dtype(DType::F32)?.permute([2, 0, 1])?.unsqueeze(0)?;
         let resized = colours.interpolate(Resize::to(sizes).mode(Interpolation::Bicubic).antialias(true))?;
-        let middle = resized.narrow(2, (sizes[0] - self.side) / 2, self.side)?.narrow(
-            3,
-            (sizes[1] - self.side) / 2,
-            self.side,
-        )?;
+        let round = if self.rounds_to_even { f64::round_ties_even } else { f64::floor };
+        let [top, left] = sizes.map(|size| round((size - self.side) as f64 / 2.0) as usize);
+        let middle = resized.narrow(2, top, self.side)?.narrow(3, left, self.side)?;
         Ok(((middle.clamp(0, 255)? / 255.0 - &self.mean) / &self.deviation).to_dtype(self.dtype)?)
     }
 

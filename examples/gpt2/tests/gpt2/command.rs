@@ -2,6 +2,8 @@ use std::path::Path;
 use std::process::Command;
 use std::sync::LazyLock;
 
+use serde_json::{Value, json};
+
 use crate::{FOLDER, PROMPT};
 
 /// Whether it succeeded, its standard output, and its standard error. It keeps its programs in `cache`.
@@ -40,4 +42,17 @@ fn a_mistake_is_named_and_no_text_is_written() {
         let (succeeded, text, report) = gpt2(&arguments, empty.path());
         assert!(!succeeded && text.is_empty() && report.contains(message), "{arguments:?}: {report}");
     }
+}
+
+#[test]
+fn lengths_that_were_saved_with_a_tokenizer_do_not_change_a_prompt() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut tokenizer: Value = serde_json::from_slice(&std::fs::read(FOLDER.join(gpt2::TOKENIZER)).unwrap()).unwrap();
+    tokenizer["truncation"] = json!({"direction": "Right", "max_length": 4, "strategy": "LongestFirst", "stride": 0});
+    tokenizer["padding"] = json!({
+        "strategy": {"Fixed": 200}, "direction": "Right", "pad_id": 1, "pad_type_id": 0, "pad_token": "a"
+    });
+    std::fs::write(folder.path().join("tokenizer.json"), tokenizer.to_string()).unwrap();
+    let [clean, tuned] = [&FOLDER, folder.path()].map(|folder| gpt2::read_tokenizer(folder).unwrap().encode(PROMPT, false).unwrap());
+    assert_eq!((tuned.get_ids(), tuned.len()), (clean.get_ids(), 10));
 }

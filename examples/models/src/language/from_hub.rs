@@ -132,8 +132,10 @@ fn config(settings: &Value) -> Result<Config> {
 
 fn text(hub: &Hub, model: &str, settings: &Value) -> Result<Text> {
     let folder = hub.folder(model, &["tokenizer.json", "tokenizer_config.json"])?;
-    let tokenizer =
+    let mut tokenizer =
         Tokenizer::from_file(folder.join("tokenizer.json")).map_err(Error::from_boxed).context("tokenizer.json")?;
+    // Fine-tuning leaves these in the file, and they would cut or pad a prompt.
+    tokenizer.with_padding(None).with_truncation(None).map_err(Error::from_boxed)?;
     let options = json(&folder.join("tokenizer_config.json"))?;
     let templates = &options["chat_template"];
     let default = templates.as_array().into_iter().flatten().find(|named| named["name"] == "default");

@@ -4,12 +4,12 @@ use std::ffi::OsStr;
 use std::io::Write;
 use std::process::{Command, Stdio};
 
-use cltensor::{DType, Device, Pairs, Quantization, Rng, Tensor, Weight};
+use cltensor::{Activity, DType, Device, Pairs, Quantization, Rng, Tensor, Weight};
 use models::language;
 use models::language::sampler::Sampler;
 use models::language::text::Message;
 use models::language::transformer::{Config, Transformer, Weights, frequencies};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::{assert_refused, run};
 
@@ -87,7 +87,7 @@ fn mixed_formats_give_the_logits_of_their_floats() {
 }
 
 #[test]
-fn decoding_compiles_nothing_after_its_first_token() {
+fn after_its_first_token_decoding_compiles_nothing_and_transfers_only_the_token() {
     // A device of its own has counters of its own.
     if std::env::var_os("ALONE").is_none() {
         let name = std::thread::current().name().unwrap().to_owned();
@@ -101,9 +101,11 @@ fn decoding_compiles_nothing_after_its_first_token() {
     let mut step = || token = sampler.pick(&model.next_logits(&[token]).unwrap()).unwrap();
     step();
     let before = device.stats();
-    (0..300).for_each(|_| step());
-    let after = device.stats();
-    assert_eq!(after.compiles, before.compiles);
+    let ((), profile) = device.profile(|| (0..300).for_each(|_| step())).unwrap();
+    assert_eq!(device.stats().compiles, before.compiles);
+    // The host waits only to transfer.
+    let transfers = profile.rows().into_iter().filter(|row| row.activity == Activity::Transfer);
+    assert_eq!(Vec::from_iter(transfers.map(|row| (row.name, row.calls, row.bytes))), [("download".into(), 300, 8 * 300)]);
 }
 
 #[test]
@@ -135,6 +137,22 @@ fn a_folder_may_list_its_templates_and_leave_an_end_unnamed() {
 }
 
 #[test]
+fn lengths_that_were_saved_with_a_tokenizer_do_not_change_a_prompt() {
+    let folder = tempfile::tempdir().unwrap();
+    for name in ["config.json", "model.safetensors", "tokenizer_config.json", "chat_template.jinja"] {
+        std::fs::copy(path(&format!("qwen3/{name}")), folder.path().join(name)).unwrap();
+    }
+    let mut tokenizer: Value = serde_json::from_slice(&std::fs::read(path("qwen3/tokenizer.json")).unwrap()).unwrap();
+    tokenizer["truncation"] = json!({"direction": "Right", "max_length": 4, "strategy": "LongestFirst", "stride": 0});
+    tokenizer["padding"] = json!({
+        "strategy": {"Fixed": 200}, "direction": "Right", "pad_id": 1, "pad_type_id": 0, "pad_token": "a"
+    });
+    std::fs::write(folder.path().join("tokenizer.json"), tokenizer.to_string()).unwrap();
+    let (answers, (_, text)) = (answers(), language::load(folder.path().to_str().unwrap(), None, &Device::cpu()).unwrap());
+    assert_eq!(Value::from(text.prompt(&[user(answers["prompt"].as_str().unwrap())]).unwrap()), answers["qwen3"]["tokens"]);
+}
+
+#[test]
 fn draws_follow_the_shares_that_are_kept() {
     let logits = Tensor::from_vec([0.1f32, 0.4, 0.05, 0.25, 0.2].map(f32::ln).to_vec(), [5], &Device::cpu()).unwrap();
     let cases: [(f64, usize, f64, [f64; 5]); 5] = [
@@ -157,6 +175,8 @@ fn draws_follow_the_shares_that_are_kept() {
 #[test]
 fn smollm2_holds_the_conversation_that_transformers_does() {
     let mut chat = Command::new(CHAT);
+    // .ci/gguf gives it the same model as a GGUF file.
+    chat.args(std::env::var("TEST_MODEL").iter().flat_map(|model| ["--model", model]));
     chat.args(["--tokens", "24", "--temperature", "0", "--context", "256"]);
     let mut chat = chat.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     let (answers, mut expected) = (answers(), String::new());
