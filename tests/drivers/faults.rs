@@ -78,7 +78,7 @@ fn a_step_of_an_optimiser_that_meets_a_failure_is_whole_or_not_made() {
             let (mut model, gradients, mut adam, mut outcome) = (pair(1.0), pair(-3.0), Adam::new(0.1), None);
             for number in 0..3 {
                 let (before, failures) = (values(&model), get("failures"));
-                fail(spared, if number == failing { UNTIL_STOPPED } else { 0 }, ALLOCATION_FAILURE);
+                fail(spared, if number == failing { UNTIL_STOPPED } else { 0 }, OUT_OF_HOST_MEMORY);
                 let is_refused = adam.step(&mut model, &gradients).is_err();
                 stop_failing();
                 outcome = outcome.or((get("failures") > failures).then_some(is_refused));
