@@ -32,6 +32,7 @@ kernel void bidiagonalize(const Job job, OPERANDS) {
             SYNC;
             const REAL diagonal = make_reflector(team, a + k * pitch + k, u, m - k);
             if (ITEM == 0) d[k] = diagonal, row[k] = 0;
+            SYNC;
         }
         for (uint other = (job.flags & 2) ? k + 1 + share : n; other < n; other += job.shares) {
             global REAL* column = a + other * pitch + k;
@@ -44,6 +45,7 @@ kernel void bidiagonalize(const Job job, OPERANDS) {
             const uint start = min(k + 1, n - 1);
             const REAL beside = make_reflector(team, row + start, next + start, n - start);
             if (ITEM == 0) e[k] = beside;
+            SYNC;
         }
         if (job.flags & 8) {
             const uint each = (m - k - 2 + job.shares) / job.shares, top = min(k + 1 + share * each, m), count = min(each, m - top);

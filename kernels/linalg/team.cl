@@ -7,7 +7,8 @@
 //
 // A team works in global memory, on contiguous columns. Two sweeps over the same stretch give each item the same
 // elements. Anything else that one item writes and another reads needs a SYNC between, or one of the team's totals.
-// To skip a sweep, give it a count of zero. Under an `if`, PoCL 7 can run it for the items that are past its end too.
+// To skip a sweep, give it a count of zero, and end a branch that has a SYNC with another. Otherwise PoCL 7 can send every
+// item the way of the first.
 
 #define TYPED(name) PASTE(name##_, REAL)
 #define EPSILON_float FLT_EPSILON

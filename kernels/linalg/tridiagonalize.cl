@@ -43,6 +43,7 @@ kernel void tridiagonalize(const Job job, OPERANDS) {
             const uint start = min(below, n - 1);
             const REAL beside = make_reflector(team, column + start, next + start, n - start);
             if (ITEM == 0) d[k] = column[k], e[k] = beside;
+            SYNC;
         }
         for (uint other = (job.flags & 2) ? below + share : n; other < n; other += job.shares) {
             const REAL sum = update(team, a + other * pitch + below, v + below, w + below, v[other], w[other], next + below, count);
