@@ -7,6 +7,7 @@ mod describe;
 mod fold;
 mod fourier;
 mod gemm;
+mod halves;
 mod indexed;
 mod interpreter;
 mod lanes;

@@ -6,7 +6,7 @@ use bytemuck::{cast, cast_slice};
 use half::{bf16, f16};
 use multiversion::multiversion;
 
-use super::gemm::Half;
+use super::halves::Half;
 use super::memory::{read, scratch, write};
 use super::tasks::for_each_chunk;
 use crate::Result;

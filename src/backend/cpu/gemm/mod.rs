@@ -18,7 +18,7 @@ use super::tasks::{join, threads};
 use crate::DType;
 use crate::plan::gemm::{A, ADDEND, B, Gemm, Matrix, OUT, Product};
 pub(super) use attention::attend;
-pub(super) use number::{Half, Run, Sum};
+pub(super) use number::{Run, Sum};
 use operand::Operand;
 use sums::{Method, Scratch};
 

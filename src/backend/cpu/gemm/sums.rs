@@ -9,9 +9,10 @@ use multiversion::multiversion;
 use ndarray::ArrayViewMut2;
 use ndarray::linalg::general_mat_mul;
 
-use super::number::{Half, Sum};
+use super::number::Sum;
 use super::operand::Operand;
 use crate::DType;
+use crate::backend::cpu::halves::Half;
 use crate::plan::gemm::{B, Product};
 
 /// Up to this many rows, packing b costs more than it saves.
