@@ -116,9 +116,8 @@ fn every_form_attends() {
             with_units_for(method, dtype).iter().for_each(|device| many_queries(device, &name, dtype, [72, 136]));
         }
         let shape = [KernelShape::Gpu, KernelShape::Cpu][share];
-        let device =
-            open_with(shape, |info| (info.vendor, info.vendor_id) = ("Advanced Micro Devices, Inc.".into(), 0x1002))
-                .unwrap();
+        // The host's name would give its own maker away.
+        let device = open_with(shape, |info| (info.vendor, info.name) = ("AMD".into(), "a card".into())).unwrap();
         for (dtype, widths) in
             [(BF16, [199, 255]), (F64, [200, 256])].into_iter().filter(|pair| device.supports(pair.0))
         {
