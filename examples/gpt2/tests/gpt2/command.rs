@@ -53,6 +53,7 @@ fn lengths_that_were_saved_with_a_tokenizer_do_not_change_a_prompt() {
         "strategy": {"Fixed": 200}, "direction": "Right", "pad_id": 1, "pad_type_id": 0, "pad_token": "a"
     });
     std::fs::write(folder.path().join("tokenizer.json"), tokenizer.to_string()).unwrap();
-    let [clean, tuned] = [&FOLDER, folder.path()].map(|folder| gpt2::read_tokenizer(folder).unwrap().encode(PROMPT, false).unwrap());
+    let [clean, tuned] =
+        [&FOLDER, folder.path()].map(|folder| gpt2::read_tokenizer(folder).unwrap().encode(PROMPT, false).unwrap());
     assert_eq!((tuned.get_ids(), tuned.len()), (clean.get_ids(), 10));
 }

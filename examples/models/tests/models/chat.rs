@@ -105,7 +105,10 @@ fn after_its_first_token_decoding_compiles_nothing_and_transfers_only_the_token(
     assert_eq!(device.stats().compiles, before.compiles);
     // The host waits only to transfer.
     let transfers = profile.rows().into_iter().filter(|row| row.activity == Activity::Transfer);
-    assert_eq!(Vec::from_iter(transfers.map(|row| (row.name, row.calls, row.bytes))), [("download".into(), 300, 8 * 300)]);
+    assert_eq!(
+        Vec::from_iter(transfers.map(|row| (row.name, row.calls, row.bytes))),
+        [("download".into(), 300, 8 * 300)]
+    );
 }
 
 #[test]
@@ -148,8 +151,12 @@ fn lengths_that_were_saved_with_a_tokenizer_do_not_change_a_prompt() {
         "strategy": {"Fixed": 200}, "direction": "Right", "pad_id": 1, "pad_type_id": 0, "pad_token": "a"
     });
     std::fs::write(folder.path().join("tokenizer.json"), tokenizer.to_string()).unwrap();
-    let (answers, (_, text)) = (answers(), language::load(folder.path().to_str().unwrap(), None, &Device::cpu()).unwrap());
-    assert_eq!(Value::from(text.prompt(&[user(answers["prompt"].as_str().unwrap())]).unwrap()), answers["qwen3"]["tokens"]);
+    let (answers, (_, text)) =
+        (answers(), language::load(folder.path().to_str().unwrap(), None, &Device::cpu()).unwrap());
+    assert_eq!(
+        Value::from(text.prompt(&[user(answers["prompt"].as_str().unwrap())]).unwrap()),
+        answers["qwen3"]["tokens"]
+    );
 }
 
 #[test]
