@@ -2,14 +2,14 @@
 
 use std::array::from_fn;
 use std::ops::Range;
-use std::sync::{Mutex, OnceLock};
+use std::sync::Mutex;
 
 use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
 use multiversion::multiversion;
 
 use super::memory::{read, scratch, write};
 use super::normalize::Real;
-use super::tasks::{for_each_stretch, threads};
+use super::tasks::{threads, try_for_each_number};
 use crate::backend::host_fft::{Direct, Four, Lanes, Point, chirp, quick_length, roots};
 use crate::plan::{Direction, Fourier, Strided};
 use crate::sync::lock;
@@ -106,17 +106,13 @@ pub(super) fn run(plan: &Fourier<'_>) -> Result<()> {
     let mut ims = im.chunks_mut(blocks * block);
     let slabs =
         Vec::from_iter(re.chunks_mut(blocks * block).map(|re| Mutex::new([re, ims.next().unwrap_or_default()])));
-    let (shares, failure) = ((inner / each).max(1), OnceLock::new());
-    for_each_stretch(slabs.len() * shares, 1, &|task| {
-        let (slab, share) = (task.start / shares, task.start % shares);
+    let (shares, solve) = ((inner / each).max(1), if lanes == 1 { Job::solve::<f64> } else { Job::solve::<Four> });
+    try_for_each_number(slabs.len() * shares, |task| {
+        let (slab, share) = (task / shares, task % shares);
         let first = slab * blocks * inner;
         let bound = |share: usize| first + (lines - first).min(blocks * inner) * share / shares;
-        let solve = if lanes == 1 { Job::solve::<f64> } else { Job::solve::<Four> };
-        if let Err(error) = solve(&job, bound(share)..bound(share + 1), first, &slabs[slab]) {
-            failure.get_or_init(|| error);
-        }
-    });
-    failure.into_inner().map_or(Ok(()), Err)
+        solve(&job, bound(share)..bound(share + 1), first, &slabs[slab])
+    })
 }
 
 /// Where the real or the imaginary parts of some lines lie.

@@ -12,8 +12,8 @@ use std::sync::{Arc, Mutex, OnceLock};
 use bytemuck::{Pod, cast_slice_mut};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
-use crate::Result;
 use crate::sync::lock;
+use crate::{Error, Result};
 
 thread_local! {
     static IS_OURS: Cell<bool> = const { Cell::new(false) };
@@ -106,12 +106,21 @@ pub(super) fn try_for_each_chunk<T: Pod>(
     task: impl Fn(usize, &mut [T]) -> Result<()> + Sync,
 ) -> Result<()> {
     let failure = OnceLock::new();
-    for_each_chunk(output, len, |number, chunk| {
-        if failure.get().is_none()
-            && let Err(error) = task(number, chunk)
-        {
-            failure.get_or_init(|| error);
-        }
-    });
+    for_each_chunk(output, len, |number, chunk| unless_failed(&failure, || task(number, chunk)));
     failure.into_inner().map_or(Ok(()), Err)
+}
+
+/// The same for tasks that know their part by their number alone. There is at least one.
+pub(super) fn try_for_each_number(count: usize, task: impl Fn(usize) -> Result<()> + Sync) -> Result<()> {
+    let failure = OnceLock::new();
+    for_each_stretch(count, 1, &|numbers| unless_failed(&failure, || task(numbers.start)));
+    failure.into_inner().map_or(Ok(()), Err)
+}
+
+fn unless_failed(failure: &OnceLock<Error>, task: impl FnOnce() -> Result<()>) {
+    if failure.get().is_none()
+        && let Err(error) = task()
+    {
+        failure.get_or_init(|| error);
+    }
 }
