@@ -49,7 +49,8 @@ pub fn custom_grad<P: Parameters + Clone + Send + Sync + 'static>(
 /// Runs `function`, and keeps only its inputs. The backward pass runs it again, which trades time for memory.
 ///
 /// Every tensor that needs a gradient must be among the inputs. Both runs must give the same result, so draw from a clone
-/// of a generator that is the function's own, as [`Rng::fork`](crate::Rng::fork) gives.
+/// of a generator that is the function's own, as [`Rng::fork`](crate::Rng::fork) gives. A batch norm in training runs on a
+/// clone of its input, and updates the model's running statistics once.
 ///
 /// ```
 /// use cltensor::{DType, Device, Rng, checkpoint, nn, value_and_grad};
@@ -100,7 +101,9 @@ fn unrecorded<P: Parameters + Clone>(
     function: impl FnOnce(&P) -> Result<Tensor>,
 ) -> Result<Tensor> {
     let mut detached = inputs.clone();
-    listed_mut(&mut detached).into_iter().for_each(|Listed { tensor, .. }| *tensor = tensor.detach());
+    listed_mut(&mut detached)
+        .into_iter()
+        .for_each(|Listed { tensor, .. }| *tensor = tensor.marked_copy(tensor.detach()));
     let result = function(&detached)?;
     if result.is_tracked() {
         bail!(Unsupported, op, "the function uses a tensor that needs a gradient; make that an input, or detach it");

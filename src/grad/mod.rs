@@ -1,6 +1,7 @@
 //! The transforms that give gradients. Outside their closures, nothing is recorded.
 
 mod custom;
+mod state;
 
 pub use custom::{checkpoint, custom_grad};
 
@@ -8,11 +9,12 @@ use crate::error::{Result, bail};
 use crate::parameters::{Listed, listed, listed_mut};
 use crate::primitives::Tape;
 use crate::{Parameters, Tensor};
+use state::ModelState;
 
 /// Runs `loss`, whose result is one float, and gives that with its gradient, in the structure of `at`.
 ///
 /// Only what the closure computes from its argument is differentiated, on whichever thread. A parameter that it does not
-/// use gets zeros, as a [`Frozen`](crate::Frozen) one does. Calls nest, which gives higher derivatives.
+/// use gets zeros, as a frozen one does, and an optimiser skips those. Calls nest, which gives higher derivatives.
 ///
 /// ```
 /// use cltensor::{Device, Tensor, value_and_grad};
@@ -28,7 +30,9 @@ use crate::{Parameters, Tensor};
 pub fn value_and_grad<P: Parameters + Clone>(at: &P, loss: impl FnOnce(&P) -> Result<Tensor>) -> Result<(Tensor, P)> {
     let (mut watched, mut gradients) = (at.clone(), at.clone());
     let tape = watch_trained(listed_mut(&mut watched));
+    let state = ModelState::watching(listed_mut(&mut watched));
     let value = loss(&watched)?;
+    state.check_unchanged()?;
     differentiate("value_and_grad", tape, &value, listed_mut(&mut gradients))?;
     Ok((value, gradients))
 }
@@ -36,13 +40,30 @@ pub fn value_and_grad<P: Parameters + Clone>(at: &P, loss: impl FnOnce(&P) -> Re
 /// [`value_and_grad`], for a model that updates state of its own as it runs, such as a running mean.
 ///
 /// The closure changes a copy, which replaces `at` only if all goes well. The gradient is that of the old values.
+///
+/// A batch norm may also run on the model in another dtype, on another device or inside [`checkpoint`]. Its running
+/// statistics then move in the model itself, in their own dtype.
+///
+/// ```
+/// use cltensor::{DType, Device, Parameters, Rng, nn, value_and_grad_mut};
+///
+/// let x = Rng::new(1).normal([64, 3], DType::BF16, &Device::cpu())? + 10.0;
+/// let mut norm = nn::BatchNorm::new(3, x.device())?;
+/// for _ in 0..100 {
+///     value_and_grad_mut(&mut norm, |norm| norm.to_dtype(DType::BF16)?.forward_training(&x)?.relu().mean(..))?;
+/// }
+/// assert!(norm.running_mean.allclose(&x.to_dtype(DType::F32)?.mean(0)?, 1e-4, 0.0)?);
+/// # Ok::<(), cltensor::Error>(())
+/// ```
 pub fn value_and_grad_mut<P: Parameters + Clone>(
     at: &mut P,
     loss: impl FnOnce(&mut P) -> Result<Tensor>,
 ) -> Result<(Tensor, P)> {
     let (mut watched, mut gradients) = (at.clone(), at.clone());
     let tape = watch_trained(listed_mut(&mut watched));
+    let state = ModelState::watching(listed_mut(&mut watched));
     let value = loss(&mut watched)?;
+    state.update(listed_mut(&mut watched))?;
     // State that stayed pending would keep this step's activations.
     listed(&watched).iter().try_for_each(|entry| entry.tensor.eval())?;
     differentiate("value_and_grad_mut", tape, &value, listed_mut(&mut gradients))?;
@@ -51,7 +72,7 @@ pub fn value_and_grad_mut<P: Parameters + Clone>(
 }
 
 fn watch_trained(entries: Vec<Listed<&mut Tensor>>) -> Tape {
-    Tape::watching(&mut Vec::from_iter(entries.into_iter().filter(|entry| entry.is_trained).map(|entry| entry.tensor)))
+    Tape::watching(&mut Vec::from_iter(entries.into_iter().filter(Listed::is_trained).map(|entry| entry.tensor)))
 }
 
 /// Replaces each of `entries`, which are a copy of what the tape watches, by its gradient.
@@ -67,9 +88,9 @@ fn differentiate(op: &'static str, tape: Tape, loss: &Tensor, entries: Vec<Liste
     }
     loss.eval()?;
     let mut gradients = tape.unwind(loss.track(), loss.ones_like())?.into_iter();
-    for Listed { tensor, is_trained, .. } in entries {
-        let gradient = if is_trained { gradients.next().flatten() } else { None };
-        *tensor = gradient.unwrap_or_else(|| tensor.zeros_like());
+    for entry in entries {
+        let gradient = if entry.is_trained() { gradients.next().flatten() } else { None };
+        *entry.tensor = gradient.map_or_else(|| entry.tensor.unused_gradient(), Tensor::unmarked);
     }
     Ok(())
 }

@@ -2,6 +2,7 @@
 
 use super::stored;
 use crate::error::bail;
+use crate::primitives::StateUpdate;
 use crate::{DType, Device, Frozen, Result, Tensor, parameters};
 
 /// [`Tensor::layer_norm`], with its weight and bias.
@@ -106,11 +107,12 @@ impl BatchNorm {
 
     /// [`Tensor::batch_norm_training`], by the batch's own statistics, towards which the running ones move.
     pub fn forward_training(&mut self, x: &Tensor) -> Result<Tensor> {
-        let (count, running) =
-            (stored(self.num_batches_tracked.try_add(1)?)?, (&mut *self.running_mean, &mut *self.running_var));
+        let count = StateUpdate::of(&self.num_batches_tracked, |count| count.try_add(1))?;
+        count.value.eval()?;
+        let running = (&mut *self.running_mean, &mut *self.running_var);
         let result =
             x.batch_norm_training(Some(running), Some(&self.weight), Some(&self.bias), self.momentum, self.eps)?;
-        self.num_batches_tracked = count;
+        count.commit(&mut self.num_batches_tracked);
         Ok(result)
     }
 }

@@ -1,6 +1,7 @@
 //! Adam, with its weight decay in the gradient or apart from it.
 
-use super::step::{Method, Progress, Step, check_option};
+use super::method::{Method, Step, check_option};
+use super::step::Progress;
 use super::{optimizer, options};
 use crate::{Result, Tensor};
 
@@ -54,6 +55,14 @@ adams! {
 }
 
 impl Method for Moments {
+    fn kind(&self) -> &'static str {
+        if self.decays_apart { "AdamW" } else { "Adam" }
+    }
+
+    fn options(&self) -> Vec<(&'static str, f64)> {
+        vec![("beta1", self.betas.0), ("beta2", self.betas.1), ("eps", self.eps), ("amsgrad", self.amsgrad.into())]
+    }
+
     fn slots(&self) -> Vec<&'static str> {
         ["exp_avg", "exp_avg_sq"].into_iter().chain(self.amsgrad.then_some("max_exp_avg_sq")).collect()
     }

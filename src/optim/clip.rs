@@ -6,7 +6,8 @@ use crate::{DType, Device, Parameters, Tensor};
 
 /// Scales all gradients down together, so that their Euclidean norm is at most `max_norm`. It gives the norm before.
 ///
-/// It does not wait for a device that holds them all. The scaling is lazy, and joins the optimiser's launches.
+/// It does not wait for a device that holds them all. The scaling is lazy, and joins the optimiser's launches. The
+/// norm is as exact for gradients of any size: their squares do not overflow or vanish.
 ///
 /// ```
 /// use cltensor::{Device, Tensor, optim};
@@ -17,32 +18,31 @@ use crate::{DType, Device, Parameters, Tensor};
 /// # Ok::<(), cltensor::Error>(())
 /// ```
 pub fn clip_grad_norm(gradients: &mut impl Parameters, max_norm: f64) -> Result<Tensor> {
-    clip(trained(listed_mut(gradients)), max_norm)
+    clip(used(listed_mut(gradients)), max_norm)
 }
 
-pub(super) fn trained(entries: Vec<Listed<&mut Tensor>>) -> Vec<&mut Tensor> {
-    entries.into_iter().filter(|entry| entry.is_trained).map(|entry| entry.tensor).collect()
+/// The gradients that an optimiser would use.
+pub(super) fn used(entries: Vec<Listed<&mut Tensor>>) -> Vec<&mut Tensor> {
+    let used = entries.into_iter().filter(|entry| entry.is_trained() && !entry.tensor.marks.is_unused);
+    used.map(|entry| entry.tensor).collect()
 }
 
-/// Joins what `measure` makes of each gradient, on the device of the first.
-pub(super) fn over_all(
-    gradients: &[&mut Tensor],
-    measure: fn(&Tensor) -> Result<Tensor>,
-    join: fn(Tensor, Tensor) -> Tensor,
-) -> Result<Option<Tensor>> {
-    // All are measured first. Launches between the joins would make the graph take their chain for a loop's state.
-    let measures = gradients.iter().map(|gradient| measure(gradient)?.to_device(gradients[0].device()));
-    Ok(measures.collect::<Result<Vec<_>>>()?.into_iter().reduce(join))
+/// What `measure` makes of each gradient, on the device of the first.
+///
+/// All are measured before any are joined. Launches between the joins would make the graph take their chain for a
+/// loop's state.
+pub(super) fn measure_each(gradients: &[&mut Tensor], measure: fn(&Tensor) -> Result<Tensor>) -> Result<Vec<Tensor>> {
+    gradients.iter().map(|gradient| measure(gradient)?.to_device(gradients[0].device())).collect()
 }
 
 fn clip(gradients: Vec<&mut Tensor>, max_norm: f64) -> Result<Tensor> {
     if max_norm.is_nan() || max_norm < 0.0 {
         bail!(InvalidArgument, "clip_grad_norm", "max_norm must be zero or more, not {max_norm}");
     }
-    let Some(squares) = over_all(&gradients, |gradient| gradient.widened().square().sum(..), |a, b| a + b)? else {
+    if gradients.is_empty() {
         return Tensor::zeros([], DType::F32, &Device::cpu());
-    };
-    let norm = squares.dense()?.sqrt();
+    }
+    let norm = joint_norm(&measure_each(&gradients, |gradient| gradient.widened().norm(.., 2.0))?)?;
     let factor = (max_norm / (&norm + 1e-6)).minimum(1.0)?;
     crate::eval([&norm, &factor])?;
     let factors =
@@ -50,4 +50,12 @@ fn clip(gradients: Vec<&mut Tensor>, max_norm: f64) -> Result<Tensor> {
     let factors: Vec<_> = factors.collect::<Result<_>>()?;
     gradients.into_iter().zip(factors).for_each(|(gradient, factor)| *gradient *= factor);
     Ok(norm)
+}
+
+/// The Euclidean norm of one or more norms, pending. They are squared in units of the largest, which keeps them in range.
+fn joint_norm(norms: &[Tensor]) -> Result<Tensor> {
+    let largest = norms[1..].iter().try_fold(norms[0].detach(), |largest, norm| largest.maximum(norm.detach()))?;
+    let unit = largest.usable_as_unit()?.dense()?;
+    let squares = norms.iter().map(|norm| (norm / &unit).square()).reduce(|sum, square| sum + square);
+    Ok(squares.expect("there is a norm").dense()?.sqrt() * unit)
 }

@@ -16,6 +16,8 @@
 
 mod adam;
 mod clip;
+mod groups;
+mod method;
 mod rms_prop;
 mod saved;
 mod scaler;
@@ -27,6 +29,7 @@ use std::collections::BTreeMap;
 
 pub use adam::{Adam, AdamW};
 pub use clip::clip_grad_norm;
+pub use groups::ParamGroup;
 pub use rms_prop::RmsProp;
 pub use scaler::GradScaler;
 pub use schedule::Schedule;
@@ -39,19 +42,22 @@ pub trait Optimizer {
     /// Updates each trained parameter in place, with one launch once its state exists. It does not wait for the device.
     ///
     /// For an f16 or bf16 parameter it updates a master copy in f32, and rounds that. Gradients may have any float dtype.
+    /// A parameter that the loss did not use is left alone, and so is its state, as in PyTorch.
+    ///
+    /// The state belongs to one model, so a step on a second one is an error while the first exists.
     ///
     /// It allocates and builds what it needs before its first write. So after an error, the parameters and the optimiser
     /// are as they were, and the step can be repeated.
     fn step<P: Parameters>(&mut self, parameters: &mut P, gradients: &P) -> Result<()>;
 
-    /// All that changes as it trains, the learning rate included. Drop it before the next step, which would copy it.
+    /// All that changes as it trains, with the learning rate and the options. Drop it before the next step, which would copy it.
     fn state(&self) -> BTreeMap<String, Tensor>;
 
-    /// Goes on from the [`state`](Self::state) of an optimiser of the same kind and options. Its tensors may be on any
-    /// device. After an error, nothing has changed.
+    /// Goes on from the [`state`](Self::state) of an optimiser of the same kind and options; any other is an error.
+    /// To change an option, load the state first. Its tensors may be on any device. After an error, nothing has changed.
     fn load_state(&mut self, state: BTreeMap<String, Tensor>) -> Result<()>;
 
-    /// The rate of the next step.
+    /// The rate of the next step. That of a [`ParamGroup`] is a multiple of it.
     fn learning_rate(&self) -> f64;
 
     /// Changes the rate, which compiles nothing.
@@ -76,24 +82,20 @@ macro_rules! optimizer {
         impl $name {
             /// How strongly weights are drawn towards zero.
             pub fn weight_decay(mut self, decay: f64) -> Self {
-                self.progress.decay = decay;
+                self.progress.groups_mut().weight_decay = decay;
                 self
             }
 
             /// Decays only the parameters for whose name and value this is true. `|_, tensor| tensor.ndim() > 1` spares
             /// biases and norms.
             pub fn decay_if(mut self, decays: impl Fn(&str, &$crate::Tensor) -> bool + Send + Sync + 'static) -> Self {
-                self.progress.decays.0 = Some(std::sync::Arc::new(decays));
+                self.progress.groups_mut().decayed = Some($crate::optim::groups::Choice(std::sync::Arc::new(decays)));
                 self
             }
 
-            /// Updates only the parameters for which this is true, and leaves the others and their state alone. Unlike
-            /// [`Frozen`](crate::Frozen), it can change between steps, and saves no gradient work.
-            pub fn update_if(
-                mut self,
-                updates: impl Fn(&str, &$crate::Tensor) -> bool + Send + Sync + 'static,
-            ) -> Self {
-                self.progress.updates.0 = Some(std::sync::Arc::new(updates));
+            /// Gives some parameters a learning rate or a weight decay of their own.
+            pub fn group(mut self, group: $crate::optim::ParamGroup) -> Self {
+                self.progress.groups_mut().groups.push(group);
                 self
             }
         }

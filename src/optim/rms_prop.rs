@@ -1,6 +1,7 @@
 //! RMSprop.
 
-use super::step::{Method, Progress, Step, check_option};
+use super::method::{Method, Step, check_option};
+use super::step::Progress;
 use super::{optimizer, options};
 use crate::{Result, Tensor};
 
@@ -41,6 +42,14 @@ impl RmsProp {
 }
 
 impl Method for MeanSquare {
+    fn kind(&self) -> &'static str {
+        "RmsProp"
+    }
+
+    fn options(&self) -> Vec<(&'static str, f64)> {
+        vec![("alpha", self.alpha), ("eps", self.eps), ("momentum", self.momentum), ("centered", self.centered.into())]
+    }
+
     fn slots(&self) -> Vec<&'static str> {
         let others =
             self.centered.then_some("grad_avg").into_iter().chain((self.momentum != 0.0).then_some("momentum_buffer"));

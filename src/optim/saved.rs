@@ -2,13 +2,18 @@
 
 use std::collections::BTreeMap;
 
-use super::step::{Method, Progress, State};
+use super::groups::Settings;
+use super::method::Method;
+use super::step::{Progress, State};
 use crate::error::{Result, bail, quote};
 use crate::{DType, Device, Tensor};
 
 const OP: &str = "load_state";
-const VERSION: u64 = 1;
+const VERSION: u64 = 2;
+/// The first version that holds options.
+pub(super) const WITH_OPTIONS: u64 = 2;
 const RATE: &str = "learning_rate_bits";
+const KIND: &str = "kind.";
 
 /// Numbers are u64, which every device has. A float is kept as the bits of an f64.
 pub(super) fn word(value: u64) -> Tensor {
@@ -27,11 +32,15 @@ pub(super) fn versioned() -> BTreeMap<String, Tensor> {
     BTreeMap::from([("version".into(), word(VERSION))])
 }
 
-pub(super) fn take_version(state: &mut BTreeMap<String, Tensor>) -> Result<()> {
+pub(super) fn take_version(state: &mut BTreeMap<String, Tensor>) -> Result<u64> {
     match take_word(state, "version")? {
-        VERSION => Ok(()),
+        version @ 1..=VERSION => Ok(version),
         other => {
-            bail!(Unsupported, OP, "the state has version {other}, and this release reads {VERSION}; upgrade cltensor")
+            bail!(
+                Unsupported,
+                OP,
+                "the state has version {other}, and this release reads up to {VERSION}; upgrade cltensor"
+            )
         }
     }
 }
@@ -45,46 +54,93 @@ pub(super) fn check_used_up(state: &BTreeMap<String, Tensor>) -> Result<()> {
     }
 }
 
+/// Refuses an option that differs from the saved one.
+pub(super) fn check_same<T: PartialEq + std::fmt::Display>(name: &str, saved: T, own: T) -> Result<()> {
+    if saved != own {
+        bail!(
+            InvalidArgument,
+            OP,
+            "the state was saved with {name} {saved}, not {own}; load it with the saved options, and change them afterwards"
+        );
+    }
+    Ok(())
+}
+
+fn take_float(state: &mut BTreeMap<String, Tensor>, name: &str) -> Result<f64> {
+    take_word(state, name).map(f64::from_bits)
+}
+
 impl Progress {
+    /// Each option, with its key in a state.
+    fn options(&self, method: &dyn Method) -> impl Iterator<Item = (&'static str, String, f64)> {
+        let options = method.options().into_iter().chain([("weight_decay", self.weight_decay())]);
+        options.map(|(name, value)| (name, format!("options.{name}_bits"), value))
+    }
+
     pub fn saved(&self, method: &dyn Method) -> BTreeMap<String, Tensor> {
-        let (mut saved, slots) = (versioned(), method.slots());
+        let mut saved = versioned();
         saved.insert(RATE.into(), word(self.rate.to_bits()));
+        saved.insert(format!("{KIND}{}", method.kind()), word(1));
+        saved.extend(self.options(method).map(|(_, key, value)| (key, word(value.to_bits()))));
         for (name, state) in &self.states {
-            let steps = word(state.steps);
-            let others = state.master.iter().map(|master| ("master", master)).chain([("step", &steps)]);
-            for (slot, tensor) in slots.iter().copied().zip(&state.slots).chain(others) {
-                saved.insert(format!("state.{name}.{slot}"), tensor.clone());
+            let mut parts = Vec::from_iter(method.slots().into_iter().zip(state.slots.iter().cloned()));
+            parts.push(("step", word(state.steps)));
+            parts.extend(state.master.clone().map(|master| ("master", master)));
+            if let Some(Settings { lr_scale, weight_decay }) = state.settings {
+                parts.push(("lr_scale_bits", word(lr_scale.to_bits())));
+                parts.push(("weight_decay_bits", word(weight_decay.to_bits())));
             }
+            saved.extend(parts.into_iter().map(|(part, tensor)| (format!("state.{name}.{part}"), tensor)));
         }
         saved
     }
 
     pub fn load(&mut self, method: &dyn Method, mut saved: BTreeMap<String, Tensor>) -> Result<()> {
-        take_version(&mut saved)?;
-        let rate = f64::from_bits(take_word(&mut saved, RATE)?);
+        if take_version(&mut saved)? >= WITH_OPTIONS {
+            self.take_options(method, &mut saved)?;
+        }
+        let rate = take_float(&mut saved, RATE)?;
         let names = saved.keys().filter_map(|key| key.strip_prefix("state.")?.strip_suffix(".step"));
         let mut states = BTreeMap::new();
         for name in Vec::from_iter(names.map(String::from)) {
-            let steps = take_word(&mut saved, &format!("state.{name}.step"))?;
-            let mut take = |slot: &str| {
-                let key = format!("state.{name}.{slot}");
-                match saved.remove(&key) {
-                    Some(tensor) if tensor.dtype().is_float() => Ok(Some(tensor)),
-                    None if slot == "master" => Ok(None),
-                    _ => bail!(
-                        InvalidArgument,
-                        OP,
-                        "the state lacks the floats {}: it is of another kind or options",
-                        quote(&key)
-                    ),
-                }
-            };
-            let slots = method.slots().into_iter().filter_map(|slot| take(slot).transpose()).collect::<Result<_>>()?;
-            let master = take("master")?;
-            states.insert(name, State { steps, slots, master });
+            let state = take_state(method, &name, &mut saved)?;
+            states.insert(name, state);
         }
         check_used_up(&saved)?;
-        (self.rate, self.states) = (rate, states);
+        self.rate = rate;
+        self.states = states;
         Ok(())
     }
+
+    fn take_options(&self, method: &dyn Method, saved: &mut BTreeMap<String, Tensor>) -> Result<()> {
+        let kind = method.kind();
+        if saved.remove(&format!("{KIND}{kind}")).is_none() {
+            let other = saved.keys().find_map(|key| key.strip_prefix(KIND)).map_or("no optimiser".into(), quote);
+            bail!(InvalidArgument, OP, "the state is of another kind: it belongs to {other}, and this is {kind}");
+        }
+        self.options(method).try_for_each(|(name, key, own)| check_same(name, take_float(saved, &key)?, own))
+    }
+}
+
+/// The state of one parameter.
+fn take_state(method: &dyn Method, name: &str, saved: &mut BTreeMap<String, Tensor>) -> Result<State> {
+    let key = |part: &str| format!("state.{name}.{part}");
+    let steps = take_word(saved, &key("step"))?;
+    let mut settings = None;
+    if saved.contains_key(&key("lr_scale_bits")) {
+        let lr_scale = take_float(saved, &key("lr_scale_bits"))?;
+        let weight_decay = take_float(saved, &key("weight_decay_bits"))?;
+        settings = Some(Settings { lr_scale, weight_decay });
+    }
+    let has_master = saved.contains_key(&key("master"));
+    let mut take_floats = |part: &str| match saved.remove(&key(part)) {
+        Some(tensor) if tensor.dtype().is_float() => Ok(tensor),
+        _ => {
+            let key = quote(&key(part));
+            bail!(InvalidArgument, OP, "the state lacks the floats {key}: it is of another kind or options")
+        }
+    };
+    let slots = method.slots().into_iter().map(&mut take_floats).collect::<Result<_>>()?;
+    let master = has_master.then(|| take_floats("master")).transpose()?;
+    Ok(State { steps, slots, master, settings, is_loaded: true, ..State::default() })
 }

@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use super::clip::{over_all, trained};
-use super::saved::{check_used_up, take_version, take_word, versioned, word};
+use super::clip::{measure_each, used};
+use super::saved::{WITH_OPTIONS, check_same, check_used_up, take_version, take_word, versioned, word};
 use crate::error::{Result, bail};
 use crate::parameters::listed_mut;
 use crate::{Parameters, Tensor};
+
+const INTERVAL: &str = "options.growth_interval";
 
 /// Multiplies a loss by a scale, and divides its gradients again. The scale halves when they overflow, and doubles when
 /// they have not for a while. bf16 has the range of f32, and needs none of this.
@@ -65,7 +67,7 @@ impl GradScaler {
     /// The true gradients, pending in f32 or f64, or `None` if some are not finite and the step must be skipped. Call it
     /// once a step, before clipping: it adjusts the scale. It waits for the device.
     pub fn unscale<P: Parameters>(&mut self, mut gradients: P) -> Result<Option<P>> {
-        let are_finite = self.unscale_all(trained(listed_mut(&mut gradients)))?;
+        let are_finite = self.unscale_all(used(listed_mut(&mut gradients)))?;
         Ok(are_finite.then_some(gradients))
     }
 
@@ -73,12 +75,12 @@ impl GradScaler {
         if !(self.scale.is_finite() && self.scale > 0.0) {
             bail!(InvalidArgument, "unscale", "the scale must be finite and above zero, not {}", self.scale);
         }
-        let all = over_all(&gradients, |gradient| gradient.isfinite().all(..), |a, b| a & b)?;
+        let all = measure_each(&gradients, |gradient| gradient.isfinite().all(..))?.into_iter().reduce(|a, b| a & b);
         if !all.map_or(Ok(true), |all| all.item())? {
             (self.scale, self.good_steps) = ((self.scale / 2.0).max(f32::MIN_POSITIVE.into()), 0);
             return Ok(false);
         }
-        gradients.into_iter().for_each(|gradient| *gradient = gradient.widened() * self.scale.recip());
+        gradients.into_iter().for_each(|gradient| gradient.set_values(gradient.widened() * self.scale.recip()));
         self.good_steps = self.good_steps.saturating_add(1);
         if self.good_steps >= self.growth_interval {
             (self.scale, self.good_steps) =
@@ -87,17 +89,21 @@ impl GradScaler {
         Ok(true)
     }
 
-    /// The scale and the count of good steps, to save beside an optimiser's state.
+    /// The scale, the count of good steps and the growth interval, to save beside an optimiser's state.
     pub fn state(&self) -> BTreeMap<String, Tensor> {
         let mut state = versioned();
         state.extend([("scale_bits".into(), word(self.scale.to_bits())), ("good_steps".into(), word(self.good_steps))]);
+        state.insert(INTERVAL.into(), word(self.growth_interval));
         state
     }
 
-    /// Goes on from a [`state`](Self::state).
+    /// Goes on from the [`state`](Self::state) of a scaler with the same growth interval; any other is an error.
     pub fn load_state(&mut self, mut state: BTreeMap<String, Tensor>) -> Result<()> {
-        take_version(&mut state)?;
+        let version = take_version(&mut state)?;
         let (scale, good_steps) = (take_word(&mut state, "scale_bits")?, take_word(&mut state, "good_steps")?);
+        if version >= WITH_OPTIONS {
+            check_same("growth_interval", take_word(&mut state, INTERVAL)?, self.growth_interval)?;
+        }
         check_used_up(&state)?;
         (self.scale, self.good_steps) = (f64::from_bits(scale), good_steps);
         Ok(())

@@ -1,6 +1,7 @@
 //! Stochastic gradient descent.
 
-use super::step::{Method, Progress, Step, check_option};
+use super::method::{Method, Step, check_option};
+use super::step::Progress;
 use super::{optimizer, options};
 use crate::error::bail;
 use crate::{Result, Tensor};
@@ -38,6 +39,14 @@ impl Sgd {
 }
 
 impl Method for Descent {
+    fn kind(&self) -> &'static str {
+        "Sgd"
+    }
+
+    fn options(&self) -> Vec<(&'static str, f64)> {
+        vec![("momentum", self.momentum), ("dampening", self.dampening), ("nesterov", self.nesterov.into())]
+    }
+
     fn slots(&self) -> Vec<&'static str> {
         Vec::from_iter((self.momentum != 0.0).then_some("momentum_buffer"))
     }

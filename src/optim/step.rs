@@ -1,91 +1,62 @@
 //! The step that every optimiser takes, around its own arithmetic.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
-use std::sync::Arc;
 
+use super::groups::{Groups, Settings};
+use super::method::{Method, Step, check_option};
 use crate::error::{Result, bail, quote};
 use crate::parameters::{Listed, check_alike, check_distinct, spell};
+use crate::primitives::Receipt;
 use crate::{DType, Device, Tensor};
 
 const OP: &str = "step";
 
-/// An optimiser's arithmetic.
-pub(super) trait Method {
-    /// PyTorch's names for the tensors that it keeps for each parameter. They start as zeros.
-    fn slots(&self) -> Vec<&'static str>;
-
-    fn check(&self) -> Result<()>;
-
-    /// Gives the new weights, and replaces the slots, all pending. Every tensor is f32, or every one f64.
-    fn update(&self, step: Step, weights: Tensor, gradient: Tensor, slots: &mut [Tensor]) -> Result<Tensor>;
-}
-
-#[derive(Clone, Copy)]
-pub(super) struct Step {
-    /// From 1.
-    pub number: u64,
-    pub rate: f64,
-    /// Zero for a parameter that is spared, so that it runs the same kernel as the others.
-    pub decay: Option<f64>,
-}
-
-impl Step {
-    /// A gradient with the decay added to it.
-    pub fn penalised(self, gradient: Tensor, weights: &Tensor) -> Tensor {
-        self.decay.iter().fold(gradient, |gradient, &decay| gradient + weights * decay)
-    }
-}
-
-/// Refuses an option outside `0..below`.
-pub(super) fn check_option(name: &str, value: f64, below: f64) -> Result<()> {
-    if !(0.0..below).contains(&value) {
-        bail!(InvalidArgument, OP, "{name} must be at least 0 and below {below}, not {value}");
-    }
-    Ok(())
-}
-
+/// What an optimiser keeps for one parameter.
 #[derive(Debug, Clone, Default)]
 pub(super) struct State {
     pub steps: u64,
     pub slots: Vec<Tensor>,
     /// For f16 and bf16: the weights in f32.
     pub master: Option<Tensor>,
-}
-
-/// Picks parameters by their names and values. With no test, it picks all.
-#[derive(Clone, Default)]
-pub(super) struct Choice(pub Option<Arc<Test>>);
-
-type Test = dyn Fn(&str, &Tensor) -> bool + Send + Sync;
-
-impl Choice {
-    fn picks(&self, name: &str, tensor: &Tensor) -> bool {
-        self.0.as_ref().is_none_or(|test| test(name, tensor))
-    }
-}
-
-impl fmt::Debug for Choice {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(if self.0.is_some() { "some" } else { "all" })
-    }
+    /// Those of the last step, unless an option has been set since.
+    pub settings: Option<Settings>,
+    /// Whether it was loaded, and has had no step since.
+    pub is_loaded: bool,
+    pub receipt: Receipt,
 }
 
 #[derive(Debug, Clone)]
 pub(super) struct Progress {
     pub rate: f64,
-    pub decay: f64,
-    pub decays: Choice,
-    pub updates: Choice,
+    groups: Groups,
     pub states: BTreeMap<String, State>,
     /// The dtypes of a parameter and its gradient, and their device, whose kernel has run.
     proven: Vec<(DType, DType, Device)>,
 }
 
+/// A parameter that takes part in a step.
+struct Stepped<'a> {
+    name: String,
+    parameter: &'a mut Tensor,
+    gradient: &'a Tensor,
+    settings: Settings,
+    step: Step,
+}
+
 impl Progress {
-    pub fn new(rate: f64, decay: f64) -> Progress {
-        let (decays, updates) = Default::default();
-        Progress { rate, decay, decays, updates, states: BTreeMap::new(), proven: Vec::new() }
+    pub fn new(rate: f64, weight_decay: f64) -> Progress {
+        let groups = Groups { weight_decay, decayed: None, groups: Vec::new() };
+        Progress { rate, groups, states: BTreeMap::new(), proven: Vec::new() }
+    }
+
+    pub fn weight_decay(&self) -> f64 {
+        self.groups.weight_decay
+    }
+
+    /// For a change that the caller means, so a loaded state no longer holds the groups to its own.
+    pub fn groups_mut(&mut self) -> &mut Groups {
+        self.states.values_mut().for_each(|state| state.settings = None);
+        &mut self.groups
     }
 
     pub fn step(
@@ -95,54 +66,60 @@ impl Progress {
         gradients: &[Listed<&Tensor>],
     ) -> Result<()> {
         self.check(method, &parameters, gradients)?;
-        let mut pairs: Vec<_> = parameters.into_iter().zip(gradients).collect();
-        pairs.retain(|(own, _)| own.is_trained && self.updates.picks(&own.name, own.tensor));
-        let decays = Vec::from_iter(pairs.iter().map(|(own, _)| self.decay_of(&own.name, own.tensor)));
+        let pairs = parameters.into_iter().zip(gradients);
+        let mut stepped: Vec<_> = pairs
+            .filter(|(own, gradient)| own.is_trained() && !gradient.tensor.marks.is_unused)
+            .map(|(own, gradient)| self.stepped(own, gradient.tensor))
+            .collect();
 
         // First all that can fail, which changes no value. The first parameter of each kind is updated aside, which
         // builds the kernel for the others.
-        let (slots, mut fresh, mut aside) = (method.slots().len(), BTreeMap::new(), BTreeMap::new());
+        let slots = method.slots().len();
+        let mut fresh = BTreeMap::new();
+        let mut aside = BTreeMap::new();
         let mut proven = self.proven.clone();
-        for ((Listed { name, tensor, .. }, gradient), &decay) in pairs.iter_mut().zip(&decays) {
-            gradient.tensor.eval_unless_light()?;
-            let step = self.step_of(name, decay);
+        for Stepped { name, parameter, gradient, step, .. } in &mut stepped {
+            gradient.eval_unless_light()?;
             let state = self.states.get_mut(name).unwrap_or_else(|| fresh.entry(name.clone()).or_default());
-            state.prepare(tensor, slots)?;
-            let kind = (tensor.dtype(), gradient.tensor.dtype(), tensor.device().clone());
+            state.prepare(parameter, slots)?;
+            let kind = (parameter.dtype(), gradient.dtype(), parameter.device().clone());
             if !proven.contains(&kind) {
-                let updated = state.updated(method, step, tensor, gradient.tensor)?;
-                updated.1.eval_with(&updated.0)?;
-                aside.insert(name.clone(), updated);
+                let (weights, state) = state.updated(method, *step, parameter, gradient)?;
+                state.eval_with(&weights)?;
+                aside.insert(name.clone(), (weights, state));
                 proven.push(kind);
             }
         }
         self.states.append(&mut fresh);
         self.proven = proven;
 
-        for ((Listed { name, tensor, .. }, gradient), decay) in pairs.into_iter().zip(decays) {
-            let step = self.step_of(&name, decay);
+        for Stepped { name, parameter, gradient, settings, step } in stepped {
             let state = self.states.get_mut(&name).expect("every state was prepared");
-            let updated = aside.remove(&name).map_or_else(|| state.updated(method, step, tensor, gradient.tensor), Ok);
+            let (weights, updated) =
+                aside.remove(&name).map_or_else(|| state.updated(method, step, parameter, gradient), Ok)?;
             // With the old handles gone, the kernel takes their buffers.
-            (*tensor, *state) = updated?;
-            if let Err(error) = state.eval_with(tensor) {
+            parameter.set_values(weights);
+            *state = State { settings: Some(settings), receipt: Receipt::issue(parameter), ..updated };
+            if let Err(error) = state.eval_with(parameter) {
                 log::warn!("the update of {} stays pending, and the next read tries again: {error}", quote(&name));
             }
         }
         Ok(())
     }
 
-    fn decay_of(&self, name: &str, parameter: &Tensor) -> Option<f64> {
-        (self.decay != 0.0).then(|| if self.decays.picks(name, parameter) { self.decay } else { 0.0 })
-    }
-
-    fn step_of(&self, name: &str, decay: Option<f64>) -> Step {
-        Step { number: self.states.get(name).map_or(0, |state| state.steps).saturating_add(1), rate: self.rate, decay }
+    fn stepped<'a>(&self, Listed { name, tensor, .. }: Listed<&'a mut Tensor>, gradient: &'a Tensor) -> Stepped<'a> {
+        let settings = self.groups.settings_of(&name, tensor);
+        let step = Step {
+            number: self.states.get(&name).map_or(0, |state| state.steps).saturating_add(1),
+            rate: self.rate * settings.lr_scale,
+            decay: self.groups.has_decay().then_some(settings.weight_decay),
+        };
+        Stepped { name, parameter: tensor, gradient, settings, step }
     }
 
     fn check(&self, method: &dyn Method, own: &[Listed<&mut Tensor>], gradients: &[Listed<&Tensor>]) -> Result<()> {
         check_option("the learning rate", self.rate, f64::INFINITY)?;
-        check_option("weight_decay", self.decay, f64::INFINITY)?;
+        self.groups.check(own)?;
         method.check()?;
         if self.states.values().any(|state| state.slots.len() != method.slots().len()) {
             bail!(
@@ -153,7 +130,16 @@ impl Progress {
         }
         check_distinct(OP, own)?;
         check_alike(OP, "the gradient", own, gradients)?;
-        for (Listed { name, tensor, .. }, gradient) in own.iter().zip(gradients).filter(|(own, _)| own.is_trained) {
+        let names: BTreeSet<_> = own.iter().map(|entry| &entry.name).collect();
+        let strays = spell(self.states.keys().filter(|name| !names.contains(name)).map(|name| quote(name)));
+        if !strays.is_empty() {
+            bail!(
+                InvalidArgument,
+                OP,
+                "the optimiser has another model's state, for {strays}; give each model its own"
+            );
+        }
+        for (Listed { name, tensor, .. }, gradient) in own.iter().zip(gradients).filter(|(own, _)| own.is_trained()) {
             tensor.same_device(OP, gradient.tensor)?;
             if !gradient.tensor.dtype().is_float() {
                 bail!(DType, OP, "the gradient {} is {}, not a float", quote(name), gradient.tensor.dtype());
@@ -164,13 +150,34 @@ impl Progress {
                 bail!(Shape, OP, "the parameter {name} is {shape:?}, but the optimiser's state for it is {other:?}");
             }
         }
-        let names: BTreeSet<_> = own.iter().map(|entry| &entry.name).collect();
-        let strays = spell(self.states.keys().filter(|name| !names.contains(name)).map(|name| quote(name)));
-        if !strays.is_empty() {
+        own.iter().filter(|entry| entry.is_trained()).try_for_each(|entry| self.check_state(&entry.name, entry.tensor))
+    }
+
+    /// Refuses a state that was made for another model, or with other settings.
+    fn check_state(&self, name: &str, parameter: &Tensor) -> Result<()> {
+        let Some(state) = self.states.get(name) else { return Ok(()) };
+        if state.tensors().next().is_some() && state.receipt.is_for_another(parameter) {
             bail!(
                 InvalidArgument,
                 OP,
-                "the optimiser has another model's state, for {strays}; give each model its own"
+                "the optimiser has another model's state, for {}; give each model its own, or step both as one tuple. \
+                 If this model replaces that one, drop the old one first",
+                quote(name)
+            );
+        }
+        let Some(saved) = state.settings.filter(|_| state.is_loaded) else { return Ok(()) };
+        let own = self.groups.settings_of(name, parameter);
+        if own != saved {
+            bail!(
+                InvalidArgument,
+                OP,
+                "the loaded state trained {} with lr_scale {} and weight_decay {}, but this optimiser gives it {} and {}; \
+                 use the same groups and decay_if, or set yours after loading",
+                quote(name),
+                saved.lr_scale,
+                saved.weight_decay,
+                own.lr_scale,
+                own.weight_decay
             );
         }
         Ok(())
@@ -217,7 +224,8 @@ impl State {
         };
         let (gradient, mut slots) = (gradient.cast(weights.dtype()), self.slots.clone());
         let weights = method.update(step, weights, gradient, &mut slots)?;
-        Ok((weights.cast(dtype), State { steps: step.number, slots, master: master.map(|_| weights.clone()) }))
+        let master = master.map(|_| weights.clone());
+        Ok((weights.cast(dtype), State { steps: step.number, slots, master, ..State::default() }))
     }
 
     fn eval_with(&self, parameter: &Tensor) -> Result<()> {

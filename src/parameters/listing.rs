@@ -24,8 +24,15 @@ pub struct Listing<T> {
 #[derive(Debug)]
 pub(crate) struct Listed<T> {
     pub name: String,
-    pub is_trained: bool,
+    /// Whether it is a float, and not within a [`Frozen`](super::Frozen).
+    pub is_trainable: bool,
     pub tensor: T,
+}
+
+impl<T: Borrow<Tensor>> Listed<T> {
+    pub fn is_trained(&self) -> bool {
+        self.is_trainable && !self.tensor.borrow().marks.is_frozen
+    }
 }
 
 impl<'a> Listing<&'a Tensor> {
@@ -70,8 +77,8 @@ impl<T: Borrow<Tensor>> Listing<T> {
     }
 
     pub(super) fn push(&mut self, tensor: T) {
-        let is_trained = !self.is_frozen && tensor.borrow().dtype().is_float();
-        self.entries.push(Listed { name: self.name.clone(), is_trained, tensor });
+        let is_trainable = !self.is_frozen && tensor.borrow().dtype().is_float();
+        self.entries.push(Listed { name: self.name.clone(), is_trainable, tensor });
     }
 
     pub(super) fn frozen(&mut self, list: impl FnOnce(&mut Listing<T>)) {

@@ -17,8 +17,9 @@ use crate::{DType, Device, Tensor};
 
 /// Named tensors: a model, or its gradients. Names are PyTorch's, such as `blocks.0.weight`.
 ///
-/// [`parameters!`](crate::parameters!) implements it for a struct. Floats are trained unless they are [`Frozen`];
-/// integers and bools never are. To tie weights, keep one tensor and use it twice: two fields are two parameters.
+/// [`parameters!`](crate::parameters!) implements it for a struct. Floats are trained unless they are [`Frozen`], or
+/// [`freeze_if`](Self::freeze_if) has chosen them. Integers and bools never are. To tie weights, keep one tensor and use it
+/// twice: two fields are two parameters.
 ///
 /// ```
 /// use cltensor::{DType, Device, Parameters, Rng, nn};
@@ -40,7 +41,32 @@ pub trait Parameters {
 
     /// The number of elements that are trained.
     fn parameter_count(&self) -> usize {
-        listed(self).iter().filter(|entry| entry.is_trained).map(|entry| entry.tensor.numel()).sum()
+        listed(self).iter().filter(|entry| entry.is_trained()).map(|entry| entry.tensor.numel()).sum()
+    }
+
+    /// Freezes exactly the tensors for whose name and value this is true, and thaws the others: PyTorch's
+    /// `requires_grad_`. A frozen tensor gets no gradient work, no share in a norm and no update.
+    ///
+    /// The choice lasts through writes, loading, `clone`, `to_dtype` and `to_device`. It is not saved in files, and a new
+    /// tensor that you put in a field is not frozen. What is [`Frozen`] by its type stays so.
+    ///
+    /// ```
+    /// use cltensor::{Device, Parameters, Rng, nn};
+    ///
+    /// let mut layer = nn::Linear::new(4, 8, &mut Rng::new(1), &Device::cpu())?;
+    /// layer.freeze_if(|name, _tensor| name == "weight");
+    /// assert_eq!(layer.parameter_count(), 8);
+    /// layer.freeze_if(|_, _| false);
+    /// assert_eq!(layer.parameter_count(), 40);
+    /// # Ok::<(), cltensor::Error>(())
+    /// ```
+    fn freeze_if(&mut self, frozen: impl Fn(&str, &Tensor) -> bool)
+    where
+        Self: Sized,
+    {
+        for Listed { name, tensor, .. } in listed_mut(self).into_iter().filter(|entry| entry.is_trainable) {
+            tensor.marks.is_frozen = frozen(&name, tensor);
+        }
     }
 
     /// Every tensor, trained or not, by its name. It is an error if two have one name.
@@ -84,6 +110,9 @@ pub trait Parameters {
     }
 
     /// The same structure, with its floats in another float dtype. Gradients flow through it.
+    ///
+    /// Inside [`value_and_grad_mut`](crate::value_and_grad_mut), a batch norm of the copy updates the running statistics
+    /// of the model itself.
     fn to_dtype(&self, dtype: DType) -> Result<Self>
     where
         Self: Clone,
@@ -106,23 +135,46 @@ pub trait Parameters {
     }
 
     /// [`map_trained`](Self::map_trained) over two structures that are alike: to add up gradients, or to average models.
+    ///
+    /// It passes over a tensor that neither structure trains. The gradient of an unused parameter stays one, for an
+    /// optimiser to skip, as long as it is combined with no used one and stays zero.
     fn zip_trained(&self, other: &Self, mut zip: impl FnMut(&Tensor, &Tensor) -> Result<Tensor>) -> Result<Self>
     where
         Self: Clone,
     {
         let (mut result, others) = (self.clone(), listed(other));
         check_alike("zip_trained", "the second structure", &listed(self), &others)?;
-        for (entry, other) in listed_mut(&mut result).into_iter().zip(others).filter(|(entry, _)| entry.is_trained) {
-            *entry.tensor = zip(entry.tensor, other.tensor)?;
-            entry.tensor.eval()?;
+        for (own, other) in listed_mut(&mut result).into_iter().zip(others) {
+            if own.is_trained() || (own.is_trainable && other.is_trained()) {
+                let values = zip(own.tensor, other.tensor)?;
+                take_zipped(own.tensor, other.tensor, values)?;
+            }
         }
         Ok(result)
     }
 }
 
+/// Replaces `own` by the `values` that were made of it and `other`.
+fn take_zipped(own: &mut Tensor, other: &Tensor, values: Tensor) -> Result<()> {
+    if own.marks.is_unused {
+        // A sum of gradients may start before a parameter is thawed.
+        own.marks.is_frozen = other.marks.is_frozen;
+    }
+    // Sums and multiples of unused gradients are known to be unused. Other results, such as a clamp's, are looked at.
+    let may_be_unused = own.marks.is_unused && other.marks.is_unused && !values.is_tracked();
+    if values.marks.is_unused || (may_be_unused && !values.any(..)?.item::<bool>()?) {
+        own.set_values(values.unused_gradient());
+        return Ok(());
+    }
+    values.eval()?;
+    own.set_values(values);
+    Ok(())
+}
+
 fn changed<P: Parameters>(mut result: P, change: impl Fn(&Tensor) -> Result<Tensor>) -> Result<P> {
     for Listed { tensor, .. } in listed_mut(&mut result) {
         *tensor = change(tensor)?;
+        tensor.mark_as_converted_model();
         tensor.eval()?;
     }
     Ok(result)

@@ -10,7 +10,7 @@ type Shapes<'a> = BTreeMap<&'a str, &'a [usize]>;
 
 pub(super) fn by_name(op: &'static str, entries: Vec<Listed<&Tensor>>) -> Result<BTreeMap<String, Tensor>> {
     check_distinct(op, &entries)?;
-    Ok(entries.into_iter().map(|entry| (entry.name, entry.tensor.clone())).collect())
+    Ok(entries.into_iter().map(|entry| (entry.name, entry.tensor.clone().unmarked())).collect())
 }
 
 pub(super) fn load_map(entries: Vec<Listed<&mut Tensor>>, state: &BTreeMap<String, Tensor>) -> Result<()> {
@@ -46,7 +46,7 @@ fn load(
         new.eval().map(|()| new)
     };
     let new: Vec<_> = entries.iter().map(convert).collect::<Result<_>>()?;
-    entries.into_iter().zip(new).for_each(|(entry, new)| *entry.tensor = new);
+    entries.into_iter().zip(new).for_each(|(entry, new)| entry.tensor.set_values(new));
     Ok(())
 }
 

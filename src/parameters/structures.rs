@@ -8,6 +8,7 @@ use crate::tensor::Matrix;
 use crate::{Complex, Tensor, Weight};
 
 /// Parameters that are saved and loaded, but not trained: a pretrained part, or state such as a running mean.
+/// To choose them at run time, use [`Parameters::freeze_if`].
 ///
 /// They cost no gradient work. In a gradient they are lazy zeros, which an optimiser skips.
 ///

@@ -2,6 +2,7 @@
 
 use smallvec::SmallVec;
 
+use super::marks::stays_unused;
 use super::tape::Track;
 use super::{Tensor, images, slopes};
 use crate::graph::{self, Argument, Node, Recipe};
@@ -14,12 +15,14 @@ use crate::{DType, Device, Scalar};
 pub(crate) struct Input {
     pub(super) argument: Argument,
     pub(super) track: Track,
+    /// Whether it is the gradient of a parameter that the loss did not use.
+    pub(super) is_unused: bool,
 }
 
 impl Input {
     /// The word is as [`Scalar::to_word`] gives it.
     pub fn scalar(dtype: DType, word: u64) -> Input {
-        Input { argument: Argument::Scalar { dtype, word }, track: Track::default() }
+        Input { argument: Argument::Scalar { dtype, word }, track: Track::default(), is_unused: false }
     }
 
     pub(super) fn shape(&self) -> &[usize] {
@@ -36,13 +39,17 @@ impl Input {
 
 impl From<Tensor> for Input {
     fn from(tensor: Tensor) -> Input {
-        Input { argument: Argument::View(tensor.view), track: tensor.track }
+        Input { argument: Argument::View(tensor.view), track: tensor.track, is_unused: tensor.marks.is_unused }
     }
 }
 
 impl From<&Tensor> for Input {
     fn from(tensor: &Tensor) -> Input {
-        Input { argument: Argument::View(tensor.view.clone()), track: tensor.track.clone() }
+        Input {
+            argument: Argument::View(tensor.view.clone()),
+            track: tensor.track.clone(),
+            is_unused: tensor.marks.is_unused,
+        }
     }
 }
 
@@ -72,10 +79,14 @@ fn apply_with<const N: usize>(
         None => Tensor::from_view(graph::defer(device.backend(), Recipe::Apply(op, arguments), dtype, shape), device),
         Some(axis) => images::pending(op, arguments, shape, axis, dtype, device),
     };
-    if !inputs.iter().any(|input| input.track.is_open()) {
-        return pending(SmallVec::from_iter(inputs.map(|input| input.argument)));
-    }
-    slopes::recorded(pending(inputs.iter().map(|input| input.argument.clone()).collect()), op, &inputs)
+    let is_unused = stays_unused(op, &inputs);
+    let mut result = if inputs.iter().any(|input| input.track.is_open()) {
+        slopes::recorded(pending(inputs.iter().map(|input| input.argument.clone()).collect()), op, &inputs)
+    } else {
+        pending(SmallVec::from_iter(inputs.map(|input| input.argument)))
+    };
+    result.marks.is_unused = is_unused;
+    result
 }
 
 /// `apply`, in the shape that the inputs broadcast to.

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use super::marks::Marks;
 use super::tape::Track;
 use crate::backend::Backend;
 use crate::graph::View;
@@ -28,13 +29,19 @@ pub struct Tensor {
     pub(super) view: View,
     pub(super) device: Device,
     pub(super) track: Track,
+    pub(crate) marks: Marks,
 }
 
 // Inlined, this would be repeated at thousands of calls, and lengthen every build.
 impl Clone for Tensor {
     #[inline(never)]
     fn clone(&self) -> Tensor {
-        Tensor { view: self.view.clone(), device: self.device.clone(), track: self.track.clone() }
+        Tensor {
+            view: self.view.clone(),
+            device: self.device.clone(),
+            track: self.track.clone(),
+            marks: self.marks.clone(),
+        }
     }
 }
 
@@ -78,7 +85,7 @@ impl Tensor {
 
     /// It is on no tape, until the primitive that calls this records it.
     pub(super) fn from_view(view: View, device: &Device) -> Tensor {
-        Tensor { view, device: device.clone(), track: Track::default() }
+        Tensor { view, device: device.clone(), track: Track::default(), marks: Marks::default() }
     }
 }
 

@@ -65,7 +65,7 @@ impl Tensor {
     }
 }
 
-fn tensor_of(Input { argument, track }: Input, device: &Device) -> Tensor {
+fn tensor_of(Input { argument, track, .. }: Input, device: &Device) -> Tensor {
     let Argument::View(view) = argument else { unreachable!("a condition or a gradient is a tensor") };
     Tensor { track, ..Tensor::from_view(view, device) }
 }

@@ -82,7 +82,9 @@ impl Tensor {
         }
         self.release();
         let distinct = !self.layout().may_overlap();
-        self.copy_for_writing_unless(distinct)
+        self.copy_for_writing_unless(distinct)?;
+        self.note_write();
+        Ok(())
     }
 
     /// Stores this tensor, broadcast, in a destination of its dtype that it does not depend on. Pending work is fused in.
@@ -112,7 +114,9 @@ impl Tensor {
     pub(crate) fn make_unique(&mut self) -> Result<()> {
         self.release();
         let dense = self.is_dense();
-        self.copy_for_writing_unless(dense)
+        self.copy_for_writing_unless(dense)?;
+        self.note_write();
+        Ok(())
     }
 
     /// Evaluates this tensor, and moves it to dense storage of its own unless it is `suitable` and unshared.
@@ -126,7 +130,7 @@ impl Tensor {
         if shared && !self.view.node.is_pending() {
             self.backend().counters().copies_on_write.increment();
         }
-        *self = copy;
+        self.rearrange(copy);
         Ok(())
     }
 }

@@ -3,7 +3,7 @@
 use super::Tensor;
 use crate::error::{Result, bail};
 use crate::eval;
-use crate::primitives::{Among, standardize};
+use crate::primitives::{Among, StateUpdate, standardize};
 
 /// # Norms of channels
 ///
@@ -74,15 +74,18 @@ impl Tensor {
         }
         let (result, batch) = standardize(self, Among::Batch, [weight, bias], eps)?;
         if let Some((mean, variance)) = running {
-            let moved = |old: &Tensor, new: &Tensor, share: f64| {
-                (old.detach().widened() * (1.0 - momentum) + new.reshaped(&[channels]) * share).cast(old.dtype())
+            let towards = |target: &Tensor, share: f64| {
+                let target = target.reshaped(&[channels]);
+                move |old: &Tensor| {
+                    let kept = old.detach().widened() * (1.0 - momentum);
+                    Ok((kept + target.to_device(old.device())? * share).cast(old.dtype()))
+                }
             };
-            let moved = (
-                moved(mean, &batch.mean, momentum),
-                moved(variance, &batch.variance, momentum * count / (count - 1.0)),
-            );
-            eval([&moved.0, &moved.1])?;
-            (*mean, *variance) = moved;
+            let new_mean = StateUpdate::of(mean, towards(&batch.mean, momentum))?;
+            let new_variance = StateUpdate::of(variance, towards(&batch.variance, momentum * count / (count - 1.0)))?;
+            eval([&new_mean.value, &new_variance.value])?;
+            new_mean.commit(mean);
+            new_variance.commit(variance);
         }
         Ok(result)
     }

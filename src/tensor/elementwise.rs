@@ -21,7 +21,7 @@ impl Tensor {
     /// ```
     pub fn to_dtype(&self, dtype: DType) -> Result<Tensor> {
         check_new("to_dtype", self.shape(), dtype, self.device())?;
-        Ok(self.cast(dtype))
+        Ok(if dtype == self.dtype() { self.clone() } else { self.marked_copy(self.cast(dtype)) })
     }
 
     /// `-self`, with an error where the operator panics: for bools.

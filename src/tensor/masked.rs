@@ -116,9 +116,9 @@ impl Tensor {
         }
         // This handle is replaced for the while, so that it does not share the storage that is written.
         let shape = Shape::from_slice(self.shape());
-        *self = self.reshaped(&rows);
+        self.rearrange(self.reshaped(&rows));
         let outcome = scatter(self, picks, value, false);
-        *self = self.reshaped(&shape);
+        self.rearrange(self.reshaped(&shape));
         outcome
     }
 

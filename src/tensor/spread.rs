@@ -60,12 +60,17 @@ impl Tensor {
             _ => {
                 // The largest term becomes 1. Where it is zero, infinite or NaN, it decides the result unscaled.
                 let unit = reduce(&sizes.detach(), &over.keeping(), dominant, 1.0, sizes.dtype())?;
-                let unit = unit.isfinite().try_bitand(unit.gt(0)?)?.where_cond(&unit, 1)?;
+                let unit = unit.usable_as_unit()?;
                 let norm = sum(sizes.detach().try_div(&unit)?.pow(p)?)?.pow(1.0 / p)?;
                 self.with_slope(norm.try_mul(unit.reshaped(norm.shape()))?, &over, slope)
             }
         };
         Ok(norm.cast(dtype))
+    }
+
+    /// These magnitudes, with 1 in place of those that nothing can be measured in: zero, infinity and NaN.
+    pub(crate) fn usable_as_unit(&self) -> Result<Tensor> {
+        self.isfinite().try_bitand(self.gt(0)?)?.where_cond(self, 1)
     }
 }
 

@@ -151,7 +151,7 @@ impl Tensor {
             return Ok(self.clone());
         }
         check_new("to_device", self.shape(), self.dtype(), device)?;
-        transfer(self, device)
+        Ok(self.marked_copy(transfer(self, device)?))
     }
 }
 

@@ -213,9 +213,8 @@ impl Weight {
             let rows = (bytes as usize / (shape[1] * parts[0].dtype().size())).max(1);
             let pieces = parts.iter().flat_map(|part| {
                 let count = part.shape()[0];
-                (0..count)
-                    .step_by(rows)
-                    .map(move |first| part.viewed(|all| all.narrow(0, first, rows.min(count - first), 1)))
+                let piece = move |first| part.viewed(|all| all.narrow(0, first, rows.min(count - first), 1));
+                (0..count).step_by(rows).map(move |first| part.marked_copy(piece(first)))
             });
             Matrix::Split(Split { shape, parts: pieces.collect() })
         };

@@ -84,7 +84,7 @@ impl Tensor {
         if (from.is_float() && !to.is_float()) || (from != DType::Bool && to == DType::Bool) {
             bail!(DType, name, "the result is {from}, which cannot be stored in {to}; convert with to_dtype first");
         }
-        *self = result.cast(to);
+        self.set_values(result.cast(to));
         Ok(())
     }
 }

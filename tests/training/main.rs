@@ -5,6 +5,7 @@
 mod common;
 mod costs;
 mod differences;
+mod freezing;
 #[path = "../../examples/train_gpt/model.rs"]
 mod gpt;
 mod layers;
@@ -12,6 +13,7 @@ mod networks;
 mod optimizers;
 mod parameters;
 mod resuming;
+mod running_state;
 mod sampling;
 mod tape;
 

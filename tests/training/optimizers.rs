@@ -1,9 +1,9 @@
 //! Optimisers, clipping and schedules beside PyTorch's trajectories; mixed precision; and steps that are refused.
 
-use cltensor::optim::{Adam, AdamW, GradScaler, Optimizer, RmsProp, Schedule, Sgd, clip_grad_norm};
-use cltensor::{DType, Device, Frozen, Parameters, Result, Tensor, s, value_and_grad};
+use cltensor::optim::{Adam, AdamW, GradScaler, Optimizer, ParamGroup, RmsProp, Schedule, Sgd, clip_grad_norm};
+use cltensor::{DType, Device, Frozen, Parameters, Result, Rng, Tensor, nn, s, value_and_grad, value_and_grad_mut};
 
-use crate::{ANSWERS, answers, assert_close, assert_refused, bits, devices, numbers, vector};
+use crate::{ANSWERS, answers, assert_close, assert_refused, bits, common, devices, numbers, vector};
 
 fn follow(name: &str, optimizer: impl Optimizer + Clone) -> Result<()> {
     for device in devices() {
@@ -43,6 +43,9 @@ fn each_optimiser_follows_pytorch_s_trajectory() -> Result<()> {
     follow("adam options", Adam::new(0.05).betas(0.7, 0.8).eps(1e-3).weight_decay(0.1).amsgrad(true))?;
     follow("adamw", AdamW::new(0.05))?;
     follow("adamw groups", AdamW::new(0.05).weight_decay(2.0).decay_if(|_, tensor| tensor.ndim() > 1))?;
+    let slower = ParamGroup::new(|name, _| name == "1").lr_scale(0.25).weight_decay(0.5);
+    follow("adam two rates", Adam::new(0.05).group(slower.clone()))?;
+    follow("adamw two rates", AdamW::new(0.05).group(slower))?;
     follow("rmsprop", RmsProp::new(0.01))?;
     follow("rmsprop options", RmsProp::new(0.01).alpha(0.9).eps(1e-3).weight_decay(0.1).momentum(0.5).centered(true))
 }
@@ -104,17 +107,6 @@ fn frozen_tensors_and_clones_are_left_alone() -> Result<()> {
 }
 
 #[test]
-fn parameters_can_sit_out_some_steps() -> Result<()> {
-    let (mut model, spared) = (vec![vector(&[0.0]), vector(&[0.0])], String::from("1"));
-    let (gradients, optimizer) = (vec![vector(&[1.0]); 2], Sgd::new(1.0).momentum(0.5));
-    let mut optimizer = optimizer.update_if(move |name, _| name != spared);
-    optimizer.step(&mut model, &gradients)?;
-    optimizer.update_if(|_, _| true).step(&mut model, &gradients)?;
-    assert_eq!([&model[0], &model[1]].map(numbers), [[-2.5], [-1.0]]);
-    Ok(())
-}
-
-#[test]
 fn a_step_that_is_refused_changes_nothing() -> Result<()> {
     let (mut model, mut optimizer) = (vec![vector(&[1.0, 2.0]), vector(&[3.0])], Adam::new(0.1));
     let good = model.clone();
@@ -148,6 +140,11 @@ fn a_step_that_is_refused_changes_nothing() -> Result<()> {
     assert_refused(Adam::new(f64::NAN).step(&mut model, &good), &["learning rate", "NaN"]);
     assert_refused(Adam::new(0.1).betas(0.9, 1.0).step(&mut model, &good), &["second beta", "below 1"]);
     assert_refused(Sgd::new(0.1).nesterov(true).step(&mut model, &good), &["needs a momentum"]);
+    let named = |wanted: &'static str| ParamGroup::new(move |name, _| name == wanted);
+    assert_refused(Sgd::new(0.1).group(named("2")).step(&mut model, &good), &["group 0 has no parameter"]);
+    assert_refused(Sgd::new(0.1).group(named("1")).group(named("1")).step(&mut model, &good), &["group 1 has no"]);
+    assert_refused(Sgd::new(0.1).group(named("1").lr_scale(-1.0)).step(&mut model, &good), &["lr_scale", "-1"]);
+    assert_refused(Sgd::new(0.1).group(named("1").weight_decay(f64::NAN)).step(&mut model, &good), &["weight_decay"]);
     assert_refused(clip_grad_norm(&mut model, -1.0), &["max_norm"]);
     assert_eq!(bits(&model), before.0);
     Ok(())
@@ -161,5 +158,90 @@ fn a_gradient_flows_through_a_step() -> Result<()> {
         Sgd::new(0.1).momentum(0.9).step(&mut x, &gradient).map(|()| x)
     })?;
     assert_close(&slope, &vector(&[0.8]), 1e-6, "the slope");
+    Ok(())
+}
+
+/// A layer of zeros, and a gradient of one value for it.
+fn layer_and_gradient(slope: f64) -> Result<(nn::Linear, nn::Linear)> {
+    let layer = nn::Linear::new(1, 1, &mut Rng::new(1), &Device::cpu())?.map_trained(|x| Ok(x.zeros_like()))?;
+    Ok((layer.clone(), layer.map_trained(|x| Ok(x + slope))?))
+}
+
+#[test]
+fn one_optimiser_refuses_a_second_model_with_the_same_names() -> Result<()> {
+    let (mut first, of_first) = layer_and_gradient(10.0)?;
+    let (mut second, of_second) = layer_and_gradient(-1.0)?;
+    let mut optimizer = AdamW::new(0.1).weight_decay(0.0);
+    for _ in 0..10 {
+        optimizer.step(&mut first, &of_first)?;
+        assert_refused(optimizer.step(&mut second, &of_second), &["another model's state", "\"weight\"", "tuple"]);
+    }
+    assert_close(&first.weight.flatten(), &vector(&[-1.0]), 1e-5, "the first model");
+    assert_eq!(numbers(&second.weight), [0.0]);
+
+    // A copy may take over. Then its original is the second model.
+    let mut copy = first.clone();
+    optimizer.step(&mut copy, &of_first)?;
+    assert_refused(optimizer.step(&mut first, &of_first), &["another model's state"]);
+
+    let mut both = (layer_and_gradient(0.0)?.0, second);
+    let mut optimizer = AdamW::new(0.1).weight_decay(0.0);
+    (0..10).try_for_each(|_| optimizer.step(&mut both, &(of_first.clone(), of_second.clone())))?;
+    assert_close(&Tensor::cat(&[&both.0.weight, &both.1.weight], 0)?.flatten(), &vector(&[-1.0, 1.0]), 1e-5, "both");
+
+    // With no state, nothing can be mixed up.
+    let mut plain = Sgd::new(1.0);
+    [&mut both.0, &mut both.1].into_iter().try_for_each(|layer| plain.step(layer, &of_second))?;
+    assert_close(&both.1.weight.flatten(), &vector(&[2.0]), 1e-5, "after plain descent");
+    Ok(())
+}
+
+#[test]
+fn a_model_keeps_its_optimiser_through_every_way_of_changing_it() -> Result<()> {
+    let (mut x, gradient) = (vec![vector(&[0.0])], vec![vector(&[1.0])]);
+    let (mut optimizer, mut snapshots) = (Sgd::new(1.0).momentum(1.0), Vec::new());
+    let changes: [fn(&mut Vec<Tensor>) -> Result<()>; 6] = [
+        |x| x[0].clamp(-1000, 1000).map(|clamped| x[0] = clamped),
+        |x| x.map_trained(|x| Ok(x * 1.0)).map(|mapped| *x = mapped),
+        |x| x.load_state_dict(x.state_dict()?),
+        |x| x[0].assign_add(s![0], 0.0),
+        |x| x[0].try_mul_assign(1.0),
+        |x| value_and_grad_mut(x, |x| x[0].sum(..)).map(drop),
+    ];
+    for change in changes {
+        optimizer.step(&mut x, &gradient)?;
+        snapshots.push(x.clone());
+        change(&mut x)?;
+    }
+    // The old model is still there, under a name that is shadowed.
+    optimizer.step(&mut x, &gradient)?;
+    let mut x = x.to_device(&common::devices()[0])?.to_device(&Device::cpu())?.to_dtype(DType::F64)?;
+    optimizer.step(&mut x, &gradient)?;
+    assert_eq!(numbers(&x[0]), [-f64::from((1..=8).sum::<i32>())]);
+
+    // A clone of the optimiser goes on with any model, and the optimiser itself with an earlier snapshot.
+    let mut other = vec![vector(&[0.0])];
+    optimizer.clone().step(&mut other, &gradient)?;
+    x = snapshots.remove(0);
+    optimizer.step(&mut x, &gradient)?;
+    assert_eq!([&other[0], &x[0]].map(numbers), [[-9.0], [-10.0]]);
+    Ok(())
+}
+
+#[test]
+fn clipping_is_the_same_at_every_scale() -> Result<()> {
+    for (device, scale) in devices().iter().flat_map(|device| [1.0, 1e20, 1e37, 1e-30].map(|scale| (device, scale))) {
+        let of = |values: &[f32]| (vector(values) * scale).to_device(device);
+        for mut gradients in [vec![of(&[3.0, 4.0])?], vec![of(&[3.0])?, of(&[4.0])?]] {
+            let norm = clip_grad_norm(&mut gradients, 1.0)?;
+            assert_close(&(norm / scale).flatten(), &vector(&[5.0]), 1e-6, "the norm");
+            let (clipped, unit) = (Tensor::cat(&gradients, 0)?, f64::min(scale, 0.2));
+            assert_close(&(clipped / unit), &vector(&[3.0, 4.0]), 1e-6, &format!("the gradients at {scale}"));
+        }
+    }
+    for special in [0.0, f32::INFINITY, f32::NAN] {
+        let norm = clip_grad_norm(&mut vec![vector(&[special]), vector(&[0.0])], 1.0)?.item::<f32>()?;
+        assert!(norm == special || (norm.is_nan() && special.is_nan()), "{norm}");
+    }
     Ok(())
 }

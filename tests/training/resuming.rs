@@ -1,10 +1,10 @@
 //! A run that is saved and loaded goes on bit for bit.
 
 use cltensor::io::{Checkpoint, Safetensors};
-use cltensor::optim::{Adam, AdamW, GradScaler, Optimizer, RmsProp, Sgd};
+use cltensor::optim::{Adam, AdamW, GradScaler, Optimizer, ParamGroup, RmsProp, Sgd};
 use cltensor::{DType, Device, Loss, Parameters, Result, Rng, Tensor, nn, value_and_grad};
 
-use crate::{assert_close, assert_refused, bits, devices, vector};
+use crate::{assert_close, assert_refused, bits, devices, numbers, vector};
 
 struct Run<O> {
     model: [nn::Linear; 2],
@@ -116,13 +116,57 @@ fn a_state_of_another_kind_or_version_is_refused() -> Result<()> {
 
     let (mut adam, mut sgd) = (Adam::new(0.1), Sgd::new(0.5));
     adam.step(&mut vec![x.clone()], &vec![x])?;
-    assert_refused(sgd.load_state(adam.state()), &["\"state.0.exp_avg\"", "another kind"]);
-    assert_refused(Adam::new(0.1).amsgrad(true).load_state(adam.state()), &["lacks", "max_exp_avg_sq"]);
+    assert_refused(sgd.load_state(adam.state()), &["another kind", "\"Adam\"", "this is Sgd"]);
+    assert_refused(Adam::new(0.1).amsgrad(true).load_state(adam.state()), &["amsgrad 0, not 1"]);
+    // Version 1 names neither its kind nor its options, but its tensors may show them.
+    let old = Checkpoint::read("tests/training/checkpoint-1.safetensors")?.part("optimizer")?;
+    assert_refused(sgd.load_state(old.clone()), &["\"state.0.bias.exp_avg\"", "another kind"]);
+    assert_refused(Adam::new(0.1).amsgrad(true).load_state(old), &["lacks", "max_exp_avg_sq"]);
     assert_refused(GradScaler::default().load_state(adam.state()), &["scale_bits"]);
     assert_refused(Rng::new(1).load_state(adam.state()), &["seed"]);
     let mut later = sgd.state();
-    later.insert("version".into(), Tensor::from_vec(vec![2u64], [], &Device::cpu())?);
-    assert_refused(sgd.load_state(later), &["version 2"]);
+    later.insert("version".into(), Tensor::from_vec(vec![3u64], [], &Device::cpu())?);
+    assert_refused(sgd.load_state(later), &["version 3"]);
     assert_eq!(sgd.learning_rate(), 0.5);
+    Ok(())
+}
+
+#[test]
+fn a_state_with_other_options_is_refused() -> Result<()> {
+    fn check<O: Optimizer>(saved: &O, others: impl IntoIterator<Item = (O, &'static str)>) {
+        for (mut other, words) in others {
+            let before = bits(&other.state());
+            assert_refused(other.load_state(saved.state()), &[words, "change them afterwards"]);
+            assert_eq!(bits(&other.state()), before);
+        }
+    }
+    let (adam, sgd, rms) = (|| AdamW::new(0.1), || Sgd::new(0.1).momentum(0.5), || RmsProp::new(0.1).momentum(0.5));
+    check(&adam(), [(adam().betas(0.8, 0.999), "beta1 0.9, not 0.8"), (adam().betas(0.9, 0.5), "beta2")]);
+    check(&adam(), [(adam().eps(1.0), "eps"), (adam().weight_decay(0.0), "weight_decay 0.01, not 0")]);
+    check(&sgd(), [(sgd().momentum(0.9), "momentum"), (sgd().dampening(0.1), "dampening")]);
+    check(&sgd(), [(sgd().nesterov(true), "nesterov")]);
+    check(&rms(), [(rms().alpha(0.5), "alpha"), (rms().eps(1.0), "eps"), (rms().momentum(0.9), "momentum")]);
+    check(&rms(), [(rms().centered(true), "centered")]);
+    assert_refused(Adam::new(0.1).weight_decay(0.01).load_state(adam().state()), &["\"AdamW\"", "this is Adam"]);
+    let patient = GradScaler::default().growth_interval(5000);
+    assert_refused(GradScaler::default().load_state(patient.state()), &["growth_interval 5000, not 2000"]);
+    Ok(())
+}
+
+#[test]
+fn a_state_with_other_groups_is_refused_at_the_next_step() -> Result<()> {
+    let plain = || Sgd::new(1.0).weight_decay(0.5);
+    let slower = |scale| ParamGroup::new(|name, _| name == "1").lr_scale(scale);
+    let (mut model, mut saved) = (vec![vector(&[1.0]), vector(&[1.0])], plain().group(slower(0.5)));
+    let gradients = vec![vector(&[0.0]); 2];
+    saved.step(&mut model, &gradients)?;
+    let loaded = |mut optimizer: Sgd| optimizer.load_state(saved.state()).map(|()| optimizer);
+    assert_refused(loaded(plain())?.step(&mut model, &gradients), &["\"1\" with lr_scale 0.5", "gives it 1 and 0.5"]);
+    let spared = plain().group(slower(0.5)).decay_if(|name, _| name != "0");
+    assert_refused(loaded(spared)?.step(&mut model, &gradients), &["\"0\"", "weight_decay 0.5", "1 and 0;"]);
+    loaded(plain().group(slower(0.5)))?.step(&mut model, &gradients)?;
+    // What is set after loading is meant.
+    loaded(plain())?.group(slower(0.0)).step(&mut model, &gradients)?;
+    assert_eq!([&model[0], &model[1]].map(numbers), [[0.125], [0.5625]]);
     Ok(())
 }

@@ -203,6 +203,12 @@ fn losses_refuse_what_they_cannot_mean() -> Result<()> {
     assert_refused(x.sum(..)?.nll_loss(&labels, plain()), &["no classes"]);
     assert_refused(x.mse_loss(&x, plain().delta(2.0)), &["mse_loss: has no option delta"]);
     assert_refused(x.l1_loss(&labels, plain()), &["l1_loss", "cannot broadcast"]);
+    let row = vector(&[1.0, 2.0, 3.0]);
+    for loss in [Tensor::mse_loss, Tensor::l1_loss, Tensor::huber_loss] {
+        assert_refused(loss(&row.unsqueeze(1)?, &row, plain()), &["[3, 1]", "[3]", "every pair"]);
+        assert_refused(loss(&row, &row.unsqueeze(1)?, plain()), &["every pair"]);
+        assert_eq!(numbers(&loss(&row.expand([2, 3])?, &row, plain())?), [0.0]);
+    }
     assert_refused(x.huber_loss(&x, plain().delta(0.0)), &["above zero"]);
     assert_refused(x.binary_cross_entropy_with_logits(&x.t(), plain()), &["[3, 2]", "[2, 3]"]);
     assert_refused(x.binary_cross_entropy_with_logits(&x, plain().pos_weight(&labels)), &["pos_weight [2]"]);

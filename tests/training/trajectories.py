@@ -4,6 +4,7 @@
 It needs PyTorch and safetensors. Each name starts with its case, which the Rust tests know by the same words.
 """
 
+import math
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -18,6 +19,7 @@ from training import Gpt
 Named = Iterator[tuple[str, torch.Tensor]]
 Cases = list[tuple[str, nn.Module, list[list[int]]]]
 
+SLOWER = {"lr": 0.0125, "weight_decay": 0.5}
 OPTIMIZERS: dict[str, Callable[[list[torch.Tensor]], optim.Optimizer]] = {
     "sgd": lambda p: optim.SGD(p, 0.02),
     "sgd momentum": lambda p: optim.SGD(p, 0.02, momentum=0.9, dampening=0.1, weight_decay=0.05),
@@ -26,6 +28,8 @@ OPTIMIZERS: dict[str, Callable[[list[torch.Tensor]], optim.Optimizer]] = {
     "adam options": lambda p: optim.Adam(p, 0.05, betas=(0.7, 0.8), eps=1e-3, weight_decay=0.1, amsgrad=True),
     "adamw": lambda p: optim.AdamW(p, 0.05),
     "adamw groups": lambda p: optim.AdamW([{"params": p[:1]}, {"params": p[1:], "weight_decay": 0}], 0.05, weight_decay=2),
+    "adam two rates": lambda p: optim.Adam([{"params": p[:1]}, {"params": p[1:], **SLOWER}], 0.05),
+    "adamw two rates": lambda p: optim.AdamW([{"params": p[:1]}, {"params": p[1:], **SLOWER}], 0.05),
     "rmsprop": lambda p: optim.RMSprop(p, 0.01),
     "rmsprop options": lambda p: optim.RMSprop(p, 0.01, 0.9, 1e-3, weight_decay=0.1, momentum=0.5, centered=True),
 }
@@ -42,7 +46,12 @@ def trajectories() -> Named:
     for name, make in OPTIMIZERS.items():
         w, b = parameters = [tensor.clone().requires_grad_() for tensor in start]
         optimizer, rows = make(parameters), []
-        schedule = optim.lr_scheduler.CosineAnnealingLR(optimizer, 12, optimizer.param_groups[0]["lr"] / 10)
+        schedule: optim.lr_scheduler.LRScheduler
+        if "two rates" in name:
+            # CosineAnnealingLR has one floor for all groups. This keeps their ratio.
+            schedule = optim.lr_scheduler.LambdaLR(optimizer, lambda step: 0.55 + 0.45 * math.cos(math.pi * step / 12))
+        else:
+            schedule = optim.lr_scheduler.CosineAnnealingLR(optimizer, 12, optimizer.param_groups[0]["lr"] / 10)
         for _ in range(12):
             optimizer.zero_grad()
             ((w @ w.T).tanh() * b + b**4).sum().backward()
@@ -51,6 +60,22 @@ def trajectories() -> Named:
             schedule.step()
             rows.append(torch.cat([norm[None], w.flatten(), b]).detach())
         yield name, torch.stack(rows)
+
+
+def sitting_out() -> Named:
+    """Six steps of three numbers. The loss uses the second in every other step, and the third is frozen for three."""
+    for name in ["sgd momentum", "adam options", "adamw", "rmsprop options"]:
+        parameters = [torch.tensor([value], dtype=torch.float64, requires_grad=True) for value in (1.0, 2.0, 3.0)]
+        optimizer, rows = OPTIMIZERS[name](parameters), []
+        for step in range(6):
+            parameters[2].requires_grad_(step >= 3)
+            optimizer.zero_grad()
+            used = parameters if step % 2 else parameters[::2]
+            torch.cat(used).pow(3).sum().backward()
+            norm = nn.utils.clip_grad_norm_(parameters, 5.0)
+            optimizer.step()
+            rows.append(torch.cat([norm[None], *parameters]).detach())
+        yield f"sitting out.{name}", torch.stack(rows)
 
 
 def layers() -> Named:
@@ -113,6 +138,6 @@ def gpt() -> Named:
 
 if __name__ == "__main__":
     torch.manual_seed(0)
-    groups = (trajectories, layers, gpt, network_layers)
+    groups = (trajectories, layers, gpt, network_layers, sitting_out)
     answers = {name: tensor.contiguous() for group in groups for name, tensor in group()}
     save_file(answers, Path(__file__).with_name("answers.safetensors"), {"torch": torch.__version__})

@@ -192,7 +192,9 @@ impl Complex {
         if result.shape() != own.shape() {
             bail!(Shape, op, "the result has the shape {:?}, which is not {:?}", result.shape(), own.shape());
         }
-        *self = result.rounded(own.dtype());
+        let Complex { re, im } = result.rounded(own.dtype());
+        self.re.set_values(re);
+        self.im.set_values(im);
         Ok(())
     }
 }
