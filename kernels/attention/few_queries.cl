@@ -10,6 +10,8 @@
 
 typedef SUMS(PIECE) Piece;
 #define READ(pointer) TO_SUMS(DTYPE, PIECE, READ_PIECE(STORED(DTYPE), PIECE, pointer))
+// The weight of a key that is left out.
+#define HIDDEN (-1)
 #define EACH_ROW UNROLL for (int r = 0; r < ROWS; r++)
 
 INLINE SUM total_of(Piece piece) {
@@ -66,11 +68,14 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void attend(ATTENTION_
         largest[r] = fmax(fmax(most.x, most.y), fmax(most.z, most.w));
     }
     barrier(CLK_LOCAL_MEM_FENCE);
-    for (int i = item; i < vectors; i += ITEMS) EACH_ROW weights[r][i] = decay(weights[r][i] - SHIFT(SUM, largest[r]));
+    for (int i = item; i < vectors; i += ITEMS) EACH_ROW {
+        const Sums scores = weights[r][i];
+        weights[r][i] = select(decay(scores - SHIFT(SUM, largest[r])), (Sums)HIDDEN, scores == -INFINITY);
+    }
     barrier(CLK_LOCAL_MEM_FENCE);
     for (int r = item; r < ROWS; r += ITEMS) {
         Sums total = 0;
-        for (int i = 0; i < vectors; i++) total += weights[r][i];
+        for (int i = 0; i < vectors; i++) total += select(weights[r][i], (Sums)0, weights[r][i] == HIDDEN);
         totals[r] = (total.x + total.y) + (total.z + total.w);
     }
 
@@ -84,7 +89,10 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void attend(ATTENTION_
         EACH_ROW sums[r] = 0;
         _Pragma("unroll 4") for (int key = team; key < count; key += teams) {
             const Piece piece = READ(values + key * job.values.row + column);
-            EACH_ROW sums[r] += ((local const SUM*)weights[r])[key] * piece;
+            EACH_ROW {
+                const SUM weight = ((local const SUM*)weights[r])[key];
+                if (weight != HIDDEN) sums[r] += weight * piece;
+            }
         }
         EACH_ROW {
             shared[item] = sums[r];

@@ -2,6 +2,9 @@
 //
 // For each head they compute softmax(scale * queries * keys^T + mask) * values, and store no score. A query that sees no
 // key gives zeros. Sizes are arguments, so a growing cache compiles nothing.
+//
+// A hidden key counts for nothing, even if it or its value is NaN or infinite. Its weight of zero is not enough for
+// that, since zero times such a value is NaN. So each kernel has a way to leave those products out.
 
 // Where [batch, heads, rows, columns] lies in its buffer, in elements. Only the mask's columns may be apart.
 typedef struct {
@@ -10,7 +13,7 @@ typedef struct {
 
 #define NO_MASK 0
 #define BOOL_MASK 1    // true where a key is seen
-#define ELEMENT_MASK 2 // added to the scores, as is the next
+#define ELEMENT_MASK 2 // added to the scores, as is the next; -inf hides a key
 #define SUM_MASK 3
 
 typedef struct {
@@ -40,8 +43,14 @@ INLINE SUM masked(const Job* job, global const uchar* mask, long mask_row, int q
     if (key - query < job->least || key - query > job->most) return -INFINITY;
     const long at = mask_row + key * job->mask.column;
     if (job->mask_kind == BOOL_MASK) return mask[at] ? score : -INFINITY;
-    if (job->mask_kind == ELEMENT_MASK) return score + TO_SUMS(DTYPE, 1, ((global const Element*)mask)[at]);
-    return job->mask_kind == SUM_MASK ? score + ((global const SUM*)mask)[at] : score;
+    if (job->mask_kind == NO_MASK) return score;
+    const SUM added = job->mask_kind == ELEMENT_MASK ? TO_SUMS(DTYPE, 1, ((global const Element*)mask)[at])
+                                                     : ((global const SUM*)mask)[at];
+    return added == -INFINITY ? added : score + added;
+}
+
+INLINE bool is_hidden(const Job* job, global const uchar* mask, long mask_row, int query, int key) {
+    return masked(job, mask, mask_row, query, key, 0) == -INFINITY;
 }
 
 // Whether each of the queries from `query` to `last_query` sees each of these keys as it is.

@@ -34,6 +34,27 @@ INLINE void weigh(WORKSPACE SUM* scores, int count, SUM scale, WORKSPACE SUM* la
     for (int row = 0; row < value_width; row++) EACH_VECTOR IN_PANEL(sums, row, j) *= shrink[j];
 }
 
+// Whether so many packed rows hold no NaN and no infinity.
+INLINE bool are_finite(WORKSPACE const SUM* rows, int count, int width) {
+    Sums probe = 0;
+    for (int row = 0; row < count; row++)
+        for (int i = 0; i < width; i += WIDTH) probe += VECTOR_OF(rows + row * PITCH + i) * 0;
+    SUM lanes[WIDTH];
+    TO_LANES(SUM, WIDTH, probe, lanes)
+    bool is_finite = true;
+    UNROLL for (int lane = 0; lane < WIDTH; lane++) is_finite &= lanes[lane] == 0;
+    return is_finite;
+}
+
+// Adds one key's value, times its weights, to the sums of those queries of a panel that see it.
+INLINE void add_where_seen(const Job* job, global const uchar* mask, long mask_row, int query, int lanes, int key,
+                           WORKSPACE const SUM* value, WORKSPACE const SUM* weights, WORKSPACE SUM* sums) {
+    ROLLED for (int lane = 0; lane < lanes; lane++) {
+        if (is_hidden(job, mask, mask_row + lane * job->mask.row, query + lane, key)) continue;
+        ROLLED for (int i = 0; i < job->value_width; i++) sums[i * TILE_COLUMNS + lane] += weights[lane] * value[i];
+    }
+}
+
 kernel __attribute__((reqd_work_group_size(1, 1, 1))) void attend(ATTENTION_PARAMETERS) {
     ALONE;
     DECLARE_SUMS(query_panels, BLOCK_QUERIES * MOST_WIDTH);
@@ -68,6 +89,8 @@ kernel __attribute__((reqd_work_group_size(1, 1, 1))) void attend(ATTENTION_PARA
         const int packed = min(end - key, BLOCK_KEYS);
         a_pack(key_rows, PITCH, 0, &of_keys, key, packed, 0, job.width);
         a_pack(value_rows, PITCH, 0, &of_values, key, packed, 0, job.value_width);
+        const bool hides_none = sees_all(&job, first, first + count - 1, key, key + packed - 1);
+        const bool is_harmless = hides_none || are_finite(value_rows, packed, job.value_width);
         for (int panel = 0; panel < count; panel += TILE_COLUMNS) {
             const int query = first + panel, lanes = min(count - panel, TILE_COLUMNS);
             const int low = max(query + job.least - key, 0) / TILE_ROWS * TILE_ROWS;
@@ -88,9 +111,22 @@ kernel __attribute__((reqd_work_group_size(1, 1, 1))) void attend(ATTENTION_PARA
             }
             WORKSPACE SUM* sums = sum_panels + panel * OUT_ROWS;
             weigh(scores, seen, is_plain ? scale : 1, largest + panel, totals + panel, sums, job.value_width);
-            ROLLED for (int i = 0; i < job.value_width; i += TILE_ROWS)
-                multiply(sums + i * TILE_COLUMNS, TILE_COLUMNS, value_rows + low * PITCH + i, 1, PITCH, scores, seen,
-                         false, TILE_VECTORS);
+            // Runs of finite values are multiplied whole. Any other value goes only to the queries that see it.
+            ROLLED for (int done = 0; done < seen;) {
+                WORKSPACE const SUM* run = value_rows + (low + done) * PITCH;
+                WORKSPACE const SUM* weights = scores + done * TILE_COLUMNS;
+                int length = is_harmless ? seen : 0;
+                while (done + length < seen && are_finite(run + length * PITCH, 1, job.value_width)) length++;
+                if (length == 0) {
+                    const long mask_row = row_start(&job.mask, batch, head, query);
+                    add_where_seen(&job, mask, mask_row, query, lanes, key + low + done, run, weights, sums);
+                } else {
+                    ROLLED for (int i = 0; i < job.value_width; i += TILE_ROWS)
+                        multiply(sums + i * TILE_COLUMNS, TILE_COLUMNS, run + i, 1, PITCH, weights, length, false,
+                                 TILE_VECTORS);
+                }
+                done += max(length, 1);
+            }
         }
     }
 

@@ -17,6 +17,33 @@
 #define OWN_KEYS (64 / PARTS_OF_ROW)
 #define EACH_SLICE UNROLL for (int slice = 0; slice < SLICES; slice++)
 
+// One work-item works out some columns of one query's result again, and leaves out the keys that are hidden. It is slow,
+// and runs only where a value is not finite. `values` and `out` point to the first column. The sums are kept in
+// `sums`, `step` apart.
+INLINE void attend_alone(const Job* job, global const Element* own_query, global const Element* keys,
+                         global const Element* values, global const uchar* mask, long mask_row, int query, int columns,
+                         local SUM* sums, int step, global Element* out) {
+    const int end = min(query + job->most + 1, job->key_count);
+    SUM largest = -INFINITY;
+    SUM total = 0;
+    ROLLED for (int i = 0; i < columns; i++) sums[i * step] = 0;
+    ROLLED for (int key = max(query + job->least, 0); key < end; key++) {
+        if (is_hidden(job, mask, mask_row, query, key)) continue;
+        SUM dot = 0;
+        ROLLED for (int i = 0; i < job->width; i++)
+            dot += TO_SUMS(DTYPE, 1, own_query[i]) * TO_SUMS(DTYPE, 1, keys[key * job->keys.row + i]);
+        const SUM score = masked(job, mask, mask_row, query, key, dot * PASTE(FROM_WORD_, SUM)(job->scale));
+        const SUM most = fmax(largest, score);
+        const SUM shrink = exp(largest - SHIFT(SUM, most));
+        const SUM weight = exp(score - SHIFT(SUM, most));
+        largest = most;
+        total = total * shrink + weight;
+        ROLLED for (int i = 0; i < columns; i++)
+            sums[i * step] = sums[i * step] * shrink + weight * TO_SUMS(DTYPE, 1, values[key * job->values.row + i]);
+    }
+    ROLLED for (int i = 0; i < columns; i++) out[i] = PACK(DTYPE, 1, sums[i * step] / total);
+}
+
 kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) KERNEL_ATTRIBUTES void attend(ATTENTION_PARAMETERS) {
     local uint room[ROOM_WORDS + SPARE_BYTES / 4] __attribute__((aligned(128)));
     local SUM scores[SCORE_SUMS] __attribute__((aligned(4 * SUM_BYTES)));
@@ -96,12 +123,26 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) KERNEL_ATTRIBUTES void
         factors[row] = total;
     }
     out += row_start(&job.out, batch, head, first);
+    // A bit for each slice in which this work-item's columns of its row hold a NaN.
+    uint spoilt = 0;
     EACH_SLICE {
         lay_out_all(&sums[slice], scores);
         barrier(CLK_LOCAL_MEM_FENCE);
         const int column = first_column + slice * 64 + row;
         if (column < job.value_width) ROLLED for (int i = item / 64; i < count; i += PARTS_OF_ROW)
             out[i * job.out.row + column] = PACK(DTYPE, 1, factors[i] == 0 ? 0 : scores[SCORE(i, row)] / factors[i]);
-        barrier(CLK_LOCAL_MEM_FENCE);
+        ROLLED for (int i = own_first; i < own_first + OWN_KEYS; i++)
+            spoilt |= (uint)(scores[SCORE(row, i)] != scores[SCORE(row, i)]) << slice;
+        barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
+    }
+
+    // A NaN under a total that is a number came from the values, and may be that of a hidden key.
+    if (row >= count || !(factors[row] > 0) || sees_all(&job, query, query, 0, job.key_count - 1)) spoilt = 0;
+    ROLLED for (int slice = 0; spoilt >> slice != 0; slice++) {
+        const int column = first_column + slice * 64 + own_first;
+        const int columns = min(job.value_width - column, OWN_KEYS);
+        if ((spoilt >> slice & 1) != 0 && columns > 0)
+            attend_alone(&job, queries + row * job.queries.row, keys, values + column, mask, mask_row, query, columns,
+                         scores + SCORE(row, own_first), SCORE(0, 1), out + row * job.out.row + column);
     }
 }

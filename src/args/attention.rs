@@ -40,8 +40,8 @@ impl Attention {
         Attention { scale: Some(scale), ..self }
     }
 
-    /// Bools that are true where a key is seen, or floats that are added to the scores. It broadcasts to
-    /// `[.., heads, queries, keys]`, and may go with `causal` and `window`.
+    /// Bools that are true where a key is seen, or floats that are added to the scores, where `-inf` hides a key. It
+    /// broadcasts to `[.., heads, queries, keys]`, and may go with `causal` and `window`.
     pub fn mask(self, mask: &Tensor) -> Attention {
         Attention { mask: Some(mask.clone()), ..self }
     }

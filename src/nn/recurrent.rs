@@ -4,6 +4,9 @@ use super::{Linear, uniform};
 use crate::error::bail;
 use crate::{Device, Listing, Parameters, Result, Rng, Tensor, parameters};
 
+/// The outputs of so many steps are joined at a time. A handle for each step could take far more memory than its values.
+const BLOCK: usize = 1024;
+
 /// The options of [`Lstm`] and [`Gru`]. The default is PyTorch's: one layer with biases, forwards, with time first.
 #[derive(Debug, Clone, Copy)]
 #[must_use]
@@ -222,14 +225,20 @@ impl Cells {
         for cells in self.products.chunks(self.options.directions) {
             let mut sides = Vec::new();
             for (direction, [of_input, recurrence]) in cells.iter().enumerate() {
-                let (from_inputs, mut outputs) = (of_input.forward(&layer)?, Vec::with_capacity(times));
+                let from_inputs = of_input.forward(&layer)?;
+                let mut blocks = Vec::new();
                 let mut state = first.map(|part| part.viewed(|layout| layout.select(0, last.len())).cast(x.dtype()));
-                for time in (0..times).map(|done| if direction == 0 { done } else { times - 1 - done }) {
-                    state = step(&from_inputs.select(0, time)?, recurrence, state)?;
-                    crate::eval(&state)?;
-                    outputs.push(state[0].clone());
+                for block in (0..times).step_by(BLOCK) {
+                    let mut outputs = Vec::new();
+                    for done in block..times.min(block + BLOCK) {
+                        let time = if direction == 0 { done } else { times - 1 - done };
+                        state = step(&from_inputs.select(0, time)?, recurrence, state)?;
+                        crate::eval(&state)?;
+                        outputs.push(state[0].clone());
+                    }
+                    blocks.push(Tensor::stack(&outputs, 0)?);
                 }
-                let outputs = Tensor::stack(&outputs, 0)?;
+                let outputs = if blocks.len() == 1 { blocks.remove(0) } else { Tensor::cat(&blocks, 0)? };
                 sides.push(if direction == 0 { outputs } else { outputs.flip(0)? });
                 last.push(state);
             }

@@ -115,7 +115,24 @@ pub(super) fn density(x: Slope) -> Slope {
 /// The derivative of `x sigmoid(z)`, given `x` times the derivative of `z`.
 pub(super) fn gated(z: Slope, x_times_slope: Slope) -> Slope {
     let gate = z.sigmoid();
-    gate * (1.0 + x_times_slope * (1.0 - gate))
+    unless_saturated(gate * (1.0 + x_times_slope * (1.0 - gate)), gate)
+}
+
+/// The derivative of GELU.
+pub(super) fn gelu() -> Slope {
+    let gate = X.ndtr();
+    unless_saturated(gate + X * density(X), gate)
+}
+
+/// The slope of `x` times a gate. Far from zero its formula multiplies infinity by zero, and the slope is the gate itself.
+fn unless_saturated(slope: Slope, gate: Slope) -> Slope {
+    slope.isnan().choose(gate, slope)
+}
+
+/// The share of `G` for one term of `log(exp(own) + exp(other))`. Terms of `-inf` have none, and two of `inf` half each.
+pub(super) fn share_of_sum(own: Slope, other: Slope) -> Slope {
+    let lead = own.eq(other).try_bitand(own.isinf()).choose(own.minimum(0.0), own - other);
+    G * lead.sigmoid()
 }
 
 /// The share of `G` for one of two operands, which `loses` to the other, or ties with it.
@@ -123,11 +140,11 @@ pub(super) fn shared(loses: Slope) -> Slope {
     loses.choose(0.0, X.eq(Y).choose(G * 0.5, G))
 }
 
-/// `G / (X^2 + Y^2)`, or zero at the origin.
-pub(super) fn over_squared_radius() -> Slope {
-    let square = X.square() + Y.square();
-    let at_origin = square.eq(0.0);
-    at_origin.choose(0.0, G / at_origin.choose(1.0, square))
+/// `G * side / (X^2 + Y^2)`, or zero at the origin. No square is formed, since it could leave the range.
+pub(super) fn over_squared_radius(side: Slope) -> Slope {
+    let at_origin = X.eq(0.0).try_bitand(Y.eq(0.0));
+    let radius = at_origin.choose(1.0, X).hypot(Y);
+    at_origin.choose(0.0, G * (side / radius / radius))
 }
 
 /// The derivative of digamma: seven steps of its recurrence and then its asymptotic series, reflected below a half.

@@ -26,7 +26,7 @@ use super::activations::{Activations, CUBIC, LINEAR};
 use super::math::{Angle, FloorDivision, Integer, Libm, VectorMath};
 use super::row::Bound::{Cancelling, Division, Exact, Ulps};
 use super::row::{Row, Rule, Runner, operations};
-use super::slope::{G, R, Slope, X, Y, density, gated, over_squared_radius, shared, trigamma};
+use super::slope::{G, R, Slope, X, Y, density, gated, gelu, over_squared_radius, share_of_sum, shared, trigamma};
 use super::special::{digamma, erfinv, logaddexp};
 use crate::DType;
 
@@ -50,12 +50,12 @@ operations! {
     Square pub square: Numeric 1 Exact,
         float(vector |x| x * x, "x * x") slope(G * (X * 2.0)) int(wrapping |x| x.wrapping_mul(x), "WRAP(x, *, x)");
     /// `1 / x`.
-    Reciprocal pub reciprocal: Float 8 Division(2.5), float(vector |x| 1.0 / x, "1 / x") slope(-G * R.square());
+    Reciprocal pub reciprocal: Float 8 Division(2.5), float(vector |x| 1.0 / x, "1 / x") slope(-G * R * R);
     /// The square root.
     Sqrt pub sqrt: Float 8 Division(3.0), float(vector |x| x.sqrt(), "sqrt(x)") slope(G / (R * 2.0));
     /// `1 / sqrt(x)`.
     Rsqrt pub rsqrt: Float 16 Ulps(9.0),
-        float(vector |x| 1.0 / x.sqrt(), "1 / sqrt(x)") slope(G * -0.5 * (R.square() * R));
+        float(vector |x| 1.0 / x.sqrt(), "1 / sqrt(x)") slope(G * -0.5 * R * R * R);
     /// `e` to the power `x`.
     Exp pub exp: Float 16 Ulps(3.0), float(single |x| x.vector_exp(), "TYPED(exp)(x)") slope(G * R);
     /// 2 to the power `x`.
@@ -95,11 +95,11 @@ operations! {
         float(single |x| x.vector_tanh(), "TYPED(tanh)(x)") slope(G * (1.0 - R.square()));
     /// The inverse hyperbolic sine.
     Asinh pub asinh: Float 32 Ulps(4.0),
-        float(scalar Libm::<T>::asinh, "asinh(x)") slope(G * (X.square() + 1.0).rsqrt());
+        float(scalar Libm::<T>::asinh, "asinh(x)") slope(G / X.hypot(1.0));
     /// The inverse hyperbolic cosine.
     Acosh pub acosh: Float 32 Ulps(4.0),
         float(scalar |x| if x < 1.0 { T::NAN } else { Libm::<T>::acosh(x) }, "acosh(x)")
-        slope(G * (X.square() - 1.0).rsqrt());
+        slope(G * (X.abs() - 1.0).rsqrt() * (X.abs() + 1.0).rsqrt());
     /// The inverse hyperbolic tangent.
     Atanh pub atanh: Float 32 Ulps(5.0), float(scalar Libm::<T>::atanh, "atanh(x)") slope(G / ((1.0 - X) * (1.0 + X)));
     /// The error function.
@@ -138,7 +138,7 @@ operations! {
         int(vector |x| Ord::max(x, 0), "max(x, (T)0)");
     /// The Gaussian error linear unit, in its exact form.
     Gelu pub gelu: Float 32 Ulps(32.0),
-        float(single #[inline(always)] |x| x.gelu(), "TYPED(gelu)(x)") slope(G * (X.ndtr() + X * density(X)));
+        float(single #[inline(always)] |x| x.gelu(), "TYPED(gelu)(x)") slope(G * gelu());
     /// The `tanh` approximation of [`gelu`](Self::gelu), as in GPT-2.
     GeluTanh pub gelu_tanh: Float 32 Ulps(20.0),
         float(single #[inline(always)] |x| x.gelu_tanh(), "TYPED(gelu_tanh)(x)")
@@ -221,13 +221,13 @@ operations! {
         int(scalar |x, y| x.floor_divide(y), "TYPED(floor_divide)(x, y)");
     /// The angle of the point (`other`, `self`), in radians.
     Atan2 pub atan2: Float 32 Ulps(6.0),
-        float(scalar |x, y| x.atan2(y), "atan2(x, y)") slope(over_squared_radius() * Y, over_squared_radius() * -X);
+        float(scalar |x, y| x.atan2(y), "atan2(x, y)") slope(over_squared_radius(Y), over_squared_radius(-X));
     /// `sqrt(x * x + y * y)`, without overflow.
     Hypot pub hypot: Float 32 Ulps(4.0), float(scalar |x, y| x.hypot(y), "hypot(x, y)") slope(G * (X / R), G * (Y / R));
     /// `log(exp(x) + exp(y))`, without overflow.
     LogAddExp pub logaddexp: Float 32 Cancelling(48.0),
         float(scalar |x, y| logaddexp(x as f64, y as f64) as T, "TYPED(logaddexp)(x, y)")
-        slope(G * (X - Y).sigmoid(), G * (Y - X).sigmoid());
+        slope(share_of_sum(X, Y), share_of_sum(Y, X));
     /// The magnitude of `self` with the sign of `other`.
     CopySign pub copysign: Float 1 Exact,
         float(vector |x, y| x.copysign(y), "copysign(x, y)") slope(G * (X.sign() * R.sign()));

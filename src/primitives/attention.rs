@@ -2,13 +2,16 @@
 //!
 //! The way back always goes some queries at a time, and finds their weights again. So no more than a part of the
 //! scores ever exists.
+//!
+//! A hidden key counts for nothing, even if it or its value is NaN or infinite. In a product its weight of zero would
+//! turn those into NaN, so they are kept out of the products.
 
 use std::ops::Range;
 
 use super::matmul::product;
 use super::tape::Track;
 use super::totals::{Form, Inputs};
-use super::{Over, Tensor, eval, join, normalize, reduce};
+use super::{Over, Tensor, download, eval, join, normalize, reduce};
 use crate::layout::Layout;
 use crate::ops::{Binary, Unary};
 use crate::plan::{Attend, Band, Normalization, Normalize, Reduction};
@@ -122,29 +125,42 @@ impl Heads {
         Ok(product(grouped, right, scale.into())?.reshaped(&self.shape(rows, right.shape()[3])))
     }
 
+    /// Whether each of a part's keys is hidden from each of its queries, pending. `None` if none can be.
+    fn hidden(&self, part: &Part) -> Option<Tensor> {
+        let Part { queries, keys } = part;
+        let numbers = |shape: &[usize]| Tensor::positions(shape, self.queries.device()).cast(DType::I32);
+        let ahead = || numbers(&[keys.len()]).minus(&numbers(&[queries.len(), 1]));
+        let [least, most] = [self.band.least, self.band.most]
+            .map(|bound| (bound + queries.start as isize - keys.start as isize) as i64);
+        let by_window = (least > 1 - queries.len() as i64).then(|| ahead().with_scalar(Binary::Lt, least));
+        let by_order = (most < keys.len() as i64 - 1).then(|| ahead().with_scalar(Binary::Gt, most));
+        let by_mask = self.mask_of(part).map(|mask| match mask.dtype() {
+            DType::Bool => mask.unary(Unary::LogicalNot),
+            _ => mask.with_scalar(Binary::Eq, f64::NEG_INFINITY),
+        });
+        [by_window, by_order, by_mask].into_iter().flatten().reduce(|some, more| some.combined(Binary::BitOr, &more))
+    }
+
+    fn hides_any(&self) -> bool {
+        self.parts().any(|part| !part.keys.is_empty() && self.hidden(&part).is_some())
+    }
+
+    fn mask_of(&self, part: &Part) -> Option<Tensor> {
+        self.mask.as_ref().map(|mask| mask.viewed(|layout| part.of_mask(layout)))
+    }
+
     /// The softmax of a part's scores. It has keys, and the operands have been widened.
     ///
     /// A row whose scores are all `-inf` gives zeros. Unless `is_careful`, that holds only if a mask made them so.
     fn weights(&self, part: &Part, is_careful: bool) -> Result<Tensor> {
-        let (Part { queries, keys }, device) = (part, self.queries.device());
+        let Part { queries, keys } = part;
         let mut scores =
             self.times(&self.grouped(&rows(&self.queries, queries)), &rows(&self.keys, keys).turned(), self.scale)?;
-        match self.mask.as_ref().map(|mask| mask.viewed(|layout| part.of_mask(layout))) {
-            Some(mask) if mask.dtype() == DType::Bool => {
-                scores = scores.replaced(&mask.unary(Unary::LogicalNot), f64::NEG_INFINITY)
-            }
-            Some(mask) => scores = scores.plus(&mask.cast(scores.dtype())),
-            None => {}
+        if let Some(added) = self.mask_of(part).filter(|mask| mask.dtype() != DType::Bool) {
+            scores = scores.plus(&added.cast(scores.dtype()));
         }
-        let numbers = |shape: &[usize]| Tensor::positions(shape, device).cast(DType::I32);
-        let ahead = || numbers(&[keys.len()]).minus(&numbers(&[queries.len(), 1]));
-        let [least, most] = [self.band.least, self.band.most]
-            .map(|bound| (bound + queries.start as isize - keys.start as isize) as i64);
-        if least > 1 - queries.len() as i64 {
-            scores = scores.replaced(&ahead().with_scalar(Binary::Lt, least), f64::NEG_INFINITY);
-        }
-        if most < keys.len() as i64 - 1 {
-            scores = scores.replaced(&ahead().with_scalar(Binary::Gt, most), f64::NEG_INFINITY);
+        if let Some(hidden) = self.hidden(part) {
+            scores = scores.replaced(&hidden, f64::NEG_INFINITY);
         }
         let over = Over::new(scores.shape(), &[3], true);
         let is_blind = |query: usize| self.band.keys_of(query..query + 1, self.keys.shape()[2]).is_empty();
@@ -159,13 +175,38 @@ impl Heads {
         powers.combined(Binary::Div, &totals.replaced(&sees_none, 1)).dense()
     }
 
+    /// A part's weights times its values, of which some are not finite. Those reach only the queries that see them.
+    fn mix_seen_values(&self, weights: &Tensor, values: &Tensor, hidden: &Tensor) -> Result<Tensor> {
+        let is_seen = hidden.unary(Unary::LogicalNot).cast(values.dtype()).broadcast(weights.shape());
+        let mut result = self.times(&self.grouped(weights), &finite_part(values), 1.0)?;
+        // A NaN counts as both infinities, whose sum it is.
+        for infinity in [f64::INFINITY, f64::NEG_INFINITY] {
+            let has_it = values.with_scalar(Binary::Eq, infinity).combined(Binary::BitOr, &values.unary(Unary::IsNan));
+            let counts = self.times(&self.grouped(&is_seen), &has_it.cast(values.dtype()), 1.0)?;
+            result = result.plus(&counts.replaced(&counts.with_scalar(Binary::Gt, 0), infinity));
+        }
+        Ok(result)
+    }
+
     fn in_parts(&self) -> Result<Tensor> {
         let (wide, dtype, width) = (self.with(Tensor::widened), self.queries.dtype(), self.values.shape()[3]);
-        let result = |part: Part| match part.keys.is_empty() {
-            true => {
-                Ok(Tensor::constant(&self.shape(part.queries.len(), width), 0.into(), dtype, self.queries.device()))
+        // The careful way takes two more products, so a wait to rule it out is worth its while.
+        let is_plain = !self.hides_any() || are_finite(&self.values)?;
+        let result = |part: Part| {
+            if part.keys.is_empty() {
+                return Ok(Tensor::constant(
+                    &self.shape(part.queries.len(), width),
+                    0.into(),
+                    dtype,
+                    self.queries.device(),
+                ));
             }
-            false => wide.times(&wide.grouped(&wide.weights(&part, true)?), &rows(&wide.values, &part.keys), 1.0),
+            let weights = wide.weights(&part, true)?;
+            let values = rows(&wide.values, &part.keys);
+            match wide.hidden(&part).filter(|_| !is_plain) {
+                Some(hidden) => wide.mix_seen_values(&weights, &values, &hidden),
+                None => wide.times(&wide.grouped(&weights), &values, 1.0),
+            }
         };
         match &self.parts().map(result).collect::<Result<Vec<_>>>()?[..] {
             [whole] => Ok(whole.cast(dtype)),
@@ -176,6 +217,13 @@ impl Heads {
     fn go_back(&self, gradient: &Tensor, inputs: &mut Inputs<'_>) -> Result<()> {
         let (wide, gradient) = (self.with(Tensor::widened), gradient.widened());
         let operands = [Some(&self.queries), Some(&self.keys), Some(&self.values), self.mask.as_ref()];
+        // Where a query or a key that is not finite has been seen, the scores' gradient is NaN already.
+        let hides_any = self.hides_any();
+        let factors = if hides_any { wide.with(finite_part) } else { wide.clone() };
+        let is_unused = hides_any.then(|| rows_of_zeros(&gradient)).transpose()?;
+        if hides_any {
+            eval([&factors.queries, &factors.keys])?;
+        }
         let mut totals: [Option<Tensor>; 4] = Default::default();
         for part in self.parts().filter(|part| !part.keys.is_empty()) {
             let mut add = |input: usize, range: Option<&Range<usize>>, term: &dyn Fn(&Layout) -> Result<Tensor>| {
@@ -187,21 +235,13 @@ impl Heads {
                 );
                 add_to_part(&mut totals[input], &whole, &place, term(&place)?)
             };
-            let (weights, of_result) = (wide.weights(&part, false)?, wide.grouped(&rows(&gradient, &part.queries)));
+            let of_result = wide.grouped(&rows(&gradient, &part.queries));
+            let [weights, of_scores] = wide.softmax_backward(&part, &of_result, is_unused.as_ref())?;
             add(2, Some(&part.keys), &|_| product(&wide.grouped(&weights).turned(), &of_result, 1.into()))?;
-            let of_weights = wide.times(&of_result, &rows(&wide.values, &part.keys).turned(), 1.0)?;
-            let mean = reduce(
-                &of_weights.times(&weights),
-                &Over::new(weights.shape(), &[3], true),
-                Reduction::Sum,
-                1.0,
-                weights.dtype(),
-            )?;
-            let of_scores = of_weights.minus(&mean).times(&weights);
-            drop((of_weights, weights));
-            of_scores.eval()?;
-            let (grouped, queries) = (wide.grouped(&of_scores), wide.grouped(&rows(&wide.queries, &part.queries)));
-            add(0, Some(&part.queries), &|_| wide.times(&grouped, &rows(&wide.keys, &part.keys), self.scale))?;
+            drop(weights);
+            let grouped = wide.grouped(&of_scores);
+            let queries = wide.grouped(&rows(&factors.queries, &part.queries));
+            add(0, Some(&part.queries), &|_| wide.times(&grouped, &rows(&factors.keys, &part.keys), self.scale))?;
             add(1, Some(&part.keys), &|_| product(&grouped.turned(), &queries, self.scale.into()))?;
             add(3, None, &|place| of_scores.summed_to(&Form { shape: place.shape.clone(), dtype: of_scores.dtype() }))?;
         }
@@ -210,6 +250,43 @@ impl Heads {
             _ => Ok(()),
         })
     }
+
+    /// A part's weights, and the gradient of its scores.
+    ///
+    /// Both are zero for a hidden key. They are also zero for a query whose result `is_unused`, as padding's is, even if
+    /// that result was NaN. Finite terms are never touched, so a second derivative is exact.
+    fn softmax_backward(&self, part: &Part, of_result: &Tensor, is_unused: Option<&Tensor>) -> Result<[Tensor; 2]> {
+        let cleaned = |terms: Tensor| {
+            let Some(is_unused) = is_unused.map(|all| rows(all, &part.queries)) else { return terms };
+            let is_ignored = self.hidden(part).iter().fold(is_unused, |some, more| some.combined(Binary::BitOr, more));
+            terms.replaced(&terms.unary(Unary::IsNan).combined(Binary::BitAnd, &is_ignored), 0)
+        };
+        let weights = self.weights(part, false)?;
+        let of_weights = self.times(of_result, &rows(&self.values, &part.keys).turned(), 1.0)?;
+        let over = Over::new(weights.shape(), &[3], true);
+        let mean = reduce(&cleaned(of_weights.times(&weights)), &over, Reduction::Sum, 1.0, weights.dtype())?;
+        let of_scores = cleaned(of_weights.minus(&mean).times(&weights));
+        drop(of_weights);
+        let results = [cleaned(weights), of_scores];
+        eval(&results).map(|()| results)
+    }
+}
+
+/// With zeros in place of NaN and the infinities.
+fn finite_part(tensor: &Tensor) -> Tensor {
+    tensor.replaced(&tensor.unary(Unary::IsFinite).unary(Unary::LogicalNot), 0)
+}
+
+/// Waits for the device.
+fn are_finite(tensor: &Tensor) -> Result<bool> {
+    let over = Over::new(tensor.shape(), &[0, 1, 2, 3], false);
+    let all = reduce(&tensor.unary(Unary::IsFinite), &over, Reduction::Min, 1.0, DType::Bool)?;
+    Ok(download::<u8>(&all)? != [0])
+}
+
+fn rows_of_zeros(tensor: &Tensor) -> Result<Tensor> {
+    let over = Over::new(tensor.shape(), &[3], true);
+    reduce(&tensor.unary(Unary::LogicalNot), &over, Reduction::Min, 1.0, DType::Bool)
 }
 
 /// Adds to a part of a sum that starts as zeros, in place.

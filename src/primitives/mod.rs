@@ -7,6 +7,7 @@
 mod accumulate;
 mod attention;
 mod compact;
+mod conditioning;
 mod convolve;
 mod elementwise;
 mod fourier;
@@ -39,6 +40,7 @@ mod write;
 
 pub(crate) use attention::{Heads, attend};
 pub(crate) use compact::true_positions;
+pub(crate) use conditioning::{power_of_two, unit};
 pub(crate) use convolve::{Sliding, convolve, convolve_back};
 pub(crate) use elementwise::{Input, apply};
 pub(crate) use fourier::Transform;

@@ -1,5 +1,6 @@
 //! Softmax and the norms, in one kernel.
 
+use super::conditioning::pivot;
 use super::tape::{Rule, Track};
 use super::totals::Inputs;
 use super::{Over, Tensor, eval, reduce};
@@ -70,7 +71,11 @@ fn norm_rule(input: Tensor, kind: Normalization, affine: [Option<&Tensor>; 2], e
             _ => Ok(values.clone()),
         };
         eval([&gradient, &input])?;
-        let (gradient, centred) = (gradient.widened(), centre(&input.widened())?);
+        let gradient = gradient.widened();
+        let centred = match kind {
+            Normalization::LayerNorm => centre(&input.widened().minus(&pivot(&input, &[last]).widened()))?,
+            _ => input.widened(),
+        };
         let scale = mean(&centred.unary(Unary::Square))?.with_scalar(Binary::Add, eps).unary(Unary::Rsqrt).dense()?;
         let normal = centred.times(&scale);
         if let Some(bias) = &bias {

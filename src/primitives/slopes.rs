@@ -90,7 +90,10 @@ impl Formula<'_> {
                 tensor => tensor_of(tensor, device).cast(dtype).into(),
             },
             Term::Number(number) => Input::scalar(dtype, Scalar::from(number).to_word(dtype)),
-            Term::Unary(op, operand) => apply_broadcast(Op::Unary(op), [self.value(operand)], dtype, device).into(),
+            Term::Unary(op, operand) => {
+                let (_, result) = op.row().rule.dtypes(dtype);
+                apply_broadcast(Op::Unary(op), [self.value(operand)], result, device).into()
+            }
             Term::Binary(op, operands) => {
                 let operands = operands.map(|operand| self.value(operand));
                 let (_, result) = op.row().rule.dtypes(operands[0].dtype());

@@ -1,5 +1,6 @@
 //! The norms whose statistics span a channel or a group of channels: batch norm in training, and group norm.
 
+use super::conditioning::pivot;
 use super::tape::Track;
 use super::totals::{Form, Inputs};
 use super::{Over, Tensor, eval, reduce};
@@ -18,8 +19,21 @@ pub(crate) enum Among {
 
 /// The mean and the biased variance of a tensor that is not empty, widened, as `[images or 1, channels, 1, ..]`.
 pub(crate) struct Statistics {
-    pub mean: Tensor,
+    mean: Mean,
     pub variance: Tensor,
+}
+
+/// A mean in two terms, which together hold more digits than one float: see [`pivot`].
+#[derive(Clone)]
+struct Mean {
+    pivot: Tensor,
+    rest: Tensor,
+}
+
+impl Mean {
+    fn taken_from(&self, input: &Tensor) -> Tensor {
+        input.widened().minus(&self.pivot).minus(&self.rest)
+    }
 }
 
 impl Among {
@@ -43,14 +57,32 @@ impl Among {
         Ok(totals.broadcast(&shape).reshaped(sums.shape()))
     }
 
+    /// A typical element among those that share each mean.
+    fn pivots(self, input: &Tensor) -> Result<Tensor> {
+        let Among::Groups(groups) = self else {
+            return pivot(input, &Vec::from_iter((2..input.ndim()).chain([0]))).widened().dense();
+        };
+        let (images, channels) = (input.shape()[0], input.shape()[1]);
+        let grouped = input.reshaped(&[&[images, groups, channels / groups], &input.shape()[2..]].concat());
+        let pivots = pivot(&grouped, &Vec::from_iter(2..grouped.ndim())).widened();
+        let ones = vec![1; input.ndim() - 2];
+        let for_channels = pivots.broadcast(&[&grouped.shape()[..3], &ones].concat()).dense()?;
+        Ok(for_channels.reshaped(&[&[images, channels], &ones[..]].concat()))
+    }
+
     fn statistics(self, input: &Tensor) -> Result<Statistics> {
         let mean_of = |values: &Tensor| self.shared(self.sums(values, self.count(input.shape()))?);
-        let mean = mean_of(&input.widened())?;
-        Ok(Statistics { variance: mean_of(&input.widened().minus(&mean).unary(Unary::Square))?, mean })
+        let pivot = self.pivots(input)?;
+        let mean = Mean { rest: mean_of(&input.widened().minus(&pivot))?, pivot };
+        Ok(Statistics { variance: mean_of(&mean.taken_from(input).unary(Unary::Square))?, mean })
     }
 }
 
 impl Statistics {
+    pub fn mean(&self) -> Tensor {
+        self.mean.pivot.plus(&self.mean.rest)
+    }
+
     fn scale(&self, eps: f64) -> Result<Tensor> {
         self.variance.with_scalar(Binary::Add, eps).unary(Unary::Rsqrt).dense()
     }
@@ -69,7 +101,7 @@ pub(crate) fn standardize(
     let [weight, bias] = affine.map(|vector| vector.map(|vector| vector.cast(wide).reshaped(&shape)));
     let statistics = among.statistics(&values)?;
     let (mean, scale) = (statistics.mean.clone(), statistics.scale(eps)?);
-    let mut result = values.widened().minus(&mean).times(&scale);
+    let mut result = mean.taken_from(&values).times(&scale);
     result = weight.iter().fold(result, |result, weight| result.times(&weight.detach()));
     result = bias.iter().fold(result, |result, bias| result.plus(&bias.detach()));
 
@@ -85,7 +117,7 @@ pub(crate) fn standardize(
                 None => (mean.clone(), scale.clone()),
             };
             eval([&gradient])?;
-            let (gradient, normal) = (gradient.widened(), || input.widened().minus(&mean).times(&scale));
+            let (gradient, normal) = (gradient.widened(), || mean.taken_from(&input).times(&scale));
             let (plain, radial) = (among.sums(&gradient, 1)?, among.sums(&gradient.times(&normal()), 1)?);
             inputs.add(2, || plain.summed_to(&vector))?;
             inputs.add(1, || radial.summed_to(&vector))?;

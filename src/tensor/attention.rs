@@ -14,6 +14,7 @@ impl Tensor {
     ///
     /// The three have one float dtype. Keys and values may have fewer heads, each shared by a group of neighbouring heads,
     /// and the axes in front broadcast. Values may have another width. A query that sees no key gives zeros.
+    /// A hidden key counts for nothing in the result and in the gradients, even if it or its value is NaN or infinite.
     ///
     /// No more than a part of the scores is ever stored, forwards or backwards. Keys and values are read where they lie,
     /// provided that their last axis is contiguous, and a new number of keys compiles nothing.

@@ -20,7 +20,8 @@ impl Tensor {
     /// The cross entropy of `softmax(self)` with integer labels, or with probabilities in the shape of `self`.
     ///
     /// It takes [`Loss::weight`], [`Loss::ignore_index`] and [`Loss::label_smoothing`]. The mean over labels divides by
-    /// their weights. No probabilities are stored, forwards or backwards.
+    /// their weights. A score of `-inf` is harmless where its class has no probability or no weight. No probabilities are
+    /// stored, forwards or backwards.
     ///
     /// ```
     /// # use cltensor::{Device, Loss, Tensor};
@@ -48,7 +49,7 @@ impl Tensor {
         }
         let labels = scores.labels(target, &options)?;
         let losses = match smoothing {
-            0.0 => labels.weighted(scores.of_labels(&labels.picks)?),
+            0.0 => labels.weighted(scores.of_labels(&labels.picks)?)?,
             _ => scores.of_shares(&is_label(&labels.picks)?, smoothing)?,
         };
         labels.summarised(losses, options.summary, self.dtype())
@@ -60,7 +61,7 @@ impl Tensor {
         options.check("nll_loss", &["weight", "ignore_index"])?;
         let scores = Scores::new("nll_loss", self, labels, &options)?;
         let labels = scores.labels(labels, &options)?;
-        let losses = labels.weighted(-scores.picked(self, &labels.picks)?);
+        let losses = labels.weighted(-scores.picked(self, &labels.picks)?)?;
         labels.summarised(losses, options.summary, self.dtype())
     }
 
@@ -185,7 +186,7 @@ impl<'a> Scores<'a> {
             let picks = picks.clone();
             move |gradient, inputs| {
                 let slope = softmax.logarithms()?.exp() - is_label(&picks)?.cast(gradient.dtype());
-                inputs.add(0, || Ok((slope * gradient.reshaped(&picks.shape)).cast(softmax.scores.dtype())))
+                inputs.add(0, || softmax.gradient(&slope, &gradient.reshaped(&picks.shape)))
             }
         }))
     }
@@ -204,7 +205,7 @@ impl<'a> Scores<'a> {
             return shares.sum(axis);
         }
         let softmax = Softmax::new(values, axis)?;
-        let losses = -(shares.detach() * softmax.logarithms_of(&values.detach())).sum(axis)?;
+        let losses = -softmax.logarithms_of(&values.detach()).weighted_by(&shares.detach())?.sum(axis)?;
         Ok(losses.recorded(&[values.track(), shares.track()], |_| {
             let shares = shares.clone();
             move |gradient, inputs| {
@@ -212,7 +213,7 @@ impl<'a> Scores<'a> {
                 inputs.add(1, || Ok(-&gradient * &logarithms))?;
                 inputs.add(0, || {
                     let slope = logarithms.exp() * shares.sum(keep(axis))? - &shares;
-                    Ok((slope * gradient).cast(softmax.scores.dtype()))
+                    softmax.gradient(&slope, &gradient)
                 })
             }
         }))
@@ -220,8 +221,8 @@ impl<'a> Scores<'a> {
 }
 
 impl Labels {
-    fn weighted(&self, losses: Tensor) -> Tensor {
-        self.weights.iter().fold(losses, |losses, weights| losses * weights)
+    fn weighted(&self, losses: Tensor) -> Result<Tensor> {
+        self.weights.iter().try_fold(losses, |losses, weights| losses.weighted_by(weights))
     }
 
     fn summarised(&self, losses: Tensor, summary: Summary, dtype: DType) -> Result<Tensor> {
@@ -229,7 +230,7 @@ impl Labels {
         if summary != Summary::Mean || (self.is_ignored.is_none() && self.weights.is_none()) {
             return counted(losses)?.summarised(summary, dtype);
         }
-        let weights = counted(self.weighted(losses.ones_like()))?;
+        let weights = counted(self.weighted(losses.ones_like())?)?;
         Ok((counted(losses)?.sum(..)? / weights.sum(..)?).cast(dtype))
     }
 }
@@ -252,6 +253,13 @@ impl Softmax {
 
     fn logarithms_of(&self, scores: &Tensor) -> Tensor {
         scores.widened() - &self.peak - &self.log_total
+    }
+
+    /// The scores' gradient, from their slope and each example's gradient. An ignored example has none, even if its
+    /// scores are NaN or all `-inf`.
+    fn gradient(&self, slope: &Tensor, of_examples: &Tensor) -> Result<Tensor> {
+        let is_ignored = slope.isnan().try_bitand(of_examples.eq(0)?)?;
+        Ok((slope.masked_fill(&is_ignored, 0)? * of_examples).cast(self.scores.dtype()))
     }
 
     /// For a rule. An outer tape must see that the two numbers depend on the scores.

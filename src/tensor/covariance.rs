@@ -2,12 +2,14 @@
 
 use super::Tensor;
 use crate::error::{Result, bail};
+use crate::primitives::{Over, unit};
 use crate::{DType, keep};
 
 /// # Covariance
 ///
 /// Each row of a matrix is a variable, and each column an observation. A vector is one variable, and one variable
-/// gives a result with no axes. Integers give f32, and f16 and bf16 are computed in f32.
+/// gives a result with no axes. Integers give f32, and f16 and bf16 are computed in f32. No step on the way
+/// overflows unless the result does.
 impl Tensor {
     /// The covariance matrix. Its divisor is the number of observations minus `correction`, which is 1 by default in
     /// PyTorch and NumPy.
@@ -24,17 +26,22 @@ impl Tensor {
     /// ```
     pub fn cov(&self, correction: usize, fweights: Option<&Tensor>, aweights: Option<&Tensor>) -> Result<Tensor> {
         let rows = self.variables("cov")?;
+        // These leave room for the sum of 2^32 products. Units of full size would take the gradient out of range.
+        let units = unit(&rows, &[1])?.clamp(1, 1 << 16)?;
+        let rows = rows.try_div(&units)?;
+        let in_units = |matrix: Tensor| Ok(self.of_variables(matrix.try_mul(&units)?.try_mul(units.turned())?));
         let (count, wide) = (rows.shape()[1], rows.dtype());
         let fweights = fweights.map(|weights| rows.weights("fweights", weights, DType::is_integer, "integers"));
         let aweights = aweights.map(|weights| rows.weights("aweights", weights, DType::is_float, "floats"));
-        let (fweights, aweights) = (fweights.transpose()?, aweights.transpose()?);
+        let fweights = fweights.transpose()?;
+        // Their scale cancels.
+        let aweights = aweights.map(|weights| weights.and_then(in_own_unit)).transpose()?;
         let weights = match (fweights, &aweights) {
             (Some(often), Some(importance)) => often.try_mul(importance)?,
             (Some(weights), None) => weights,
             (None, Some(weights)) => weights.clone(),
             (None, None) => {
-                let products = products_of_rows(&rows.try_sub(rows.mean(keep(1))?)?)?;
-                return Ok(self.of_variables(products.try_div(count.saturating_sub(correction))?));
+                return in_units(centred_products(&rows)?.try_div(count.saturating_sub(correction))?);
             }
         };
         let total = weights.sum(..)?;
@@ -45,15 +52,17 @@ impl Tensor {
             Some(importance) => weights.try_mul(importance)?.sum(..)?.try_div(&total)?,
             None => Tensor::ones([], wide, self.device())?,
         };
-        let centred = rows.try_sub(rows.try_mul(&weights)?.sum(keep(1))?.try_div(&total)?)?;
+        let less_mean = |rows: &Tensor| rows.try_sub(rows.try_mul(&weights)?.sum(keep(1))?.try_div(&total)?);
+        // Twice, since the first mean is rounded.
+        let centred = less_mean(&less_mean(&rows)?)?;
         let divisor = total.try_sub(lost.try_mul(correction)?)?.relu();
-        Ok(self.of_variables(centred.matmul(&centred.try_mul(weights)?.turned())?.try_div(divisor)?))
+        in_units(centred.matmul(&centred.try_mul(weights)?.turned())?.try_div(divisor)?)
     }
 
     /// The matrix of Pearson's correlation coefficients. A variable that never changes gives NaN.
     pub fn corrcoef(&self) -> Result<Tensor> {
         let rows = self.variables("corrcoef")?;
-        let products = products_of_rows(&rows.try_sub(rows.mean(keep(1))?)?)?;
+        let products = centred_products(&rows.try_div(unit(&rows, &[1])?)?)?;
         let lengths = products.diagonal(0)?.sqrt();
         Ok(self.of_variables(products.try_div(lengths.unsqueeze(1)?)?.try_div(lengths)?.clamp(-1, 1)?))
     }
@@ -97,7 +106,12 @@ impl Tensor {
     }
 }
 
-fn products_of_rows(rows: &Tensor) -> Result<Tensor> {
-    rows.eval()?;
-    rows.matmul(&rows.turned())
+fn in_own_unit(weights: Tensor) -> Result<Tensor> {
+    weights.try_div(unit(&weights.flatten(), &[0])?)
+}
+
+fn centred_products(rows: &Tensor) -> Result<Tensor> {
+    let centred = rows.centred(&Over::new(rows.shape(), &[1], true))?;
+    centred.eval()?;
+    centred.matmul(&centred.turned())
 }

@@ -11,8 +11,8 @@ impl Tensor {
     /// How many elements lie in each of `bins` equal parts of the range from `min` to `max`. A bin includes its lower
     /// edge, and the last also `max`. Elements outside the range, and NaN, are not counted.
     ///
-    /// If `min` equals `max`, the range is that of the elements, and the call waits for the device. As in PyTorch, the
-    /// counts of floats have their dtype. Those of integers and bools are i64.
+    /// If `min` equals `max`, the range is that of the elements, and the call waits for the device. If those are all
+    /// equal, they fall in the middle bin. As in PyTorch, the counts of floats have their dtype. Those of integers and bools are i64.
     ///
     /// ```
     /// # use cltensor::{Device, Tensor};
@@ -32,17 +32,20 @@ impl Tensor {
             (min, max) = (ends[0].to_f64(), ends[1].to_f64());
         }
         let rounded = |end: f64| if values.dtype() == DType::F32 { f64::from(end as f32) } else { end };
-        if min == max {
-            (min, max) = (min - 1.0, max + 1.0);
-        }
         if !(rounded(min).is_finite() && rounded(max).is_finite() && min <= max) {
             bail!(InvalidArgument, op, "the range from {min:?} to {max:?} must be finite, and must not descend");
         }
+        // Where the range holds one float, this is how far along that lies. With no width, it lies in the middle.
+        let share = if min == max { 0.5 } else { (rounded(min) - min) / (max - min) };
         let (min, max) = (rounded(min), rounded(max));
-        // A power of two changes no digit, and keeps the widest ranges from overflowing.
-        let scale = if rounded((max - min) * bins as f64).is_finite() { 1.0 } else { 0.5f64.powi(66) };
-        let distance = values.try_mul(scale)?.try_sub(min * scale)?;
-        let place = distance.try_mul(bins)?.try_div(max * scale - min * scale)?.cast(DType::I64);
+        let place = if min == max {
+            Tensor::filled(op, &[], ((share * bins as f64) as i64).max(0).into(), DType::I64, self.device())?
+        } else {
+            // A power of two changes no digit, and keeps the widest ranges from overflowing.
+            let scale = if rounded((max - min) * bins as f64).is_finite() { 1.0 } else { 0.5f64.powi(66) };
+            let distance = values.try_mul(scale)?.try_sub(min * scale)?;
+            distance.try_mul(bins)?.try_div(max * scale - min * scale)?.cast(DType::I64)
+        };
         // One more bin takes the elements that are not counted.
         let counts = Tensor::filled(op, &[bins.saturating_add(1)], 0.into(), DType::I64, self.device())?;
         let index = values.ge(min)?.try_bitand(values.le(max)?)?.where_cond(place.minimum(bins - 1)?, bins)?;

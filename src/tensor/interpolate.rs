@@ -1,5 +1,7 @@
 //! Resizing images, an axis at a time: each new pixel is a weighted sum of a few old ones.
 
+use bytemuck::Zeroable;
+
 use super::Tensor;
 use super::check::check_new;
 use crate::args::Goal;
@@ -8,7 +10,7 @@ use crate::layout::{Shape, check_shape};
 use crate::plan::MOST_POSITIONS;
 use crate::primitives::{Picks, gather};
 use crate::scratch::scratch;
-use crate::{DType, Interpolation, Resize, keep};
+use crate::{DType, Device, Element, Interpolation, Resize, keep};
 
 /// # Resizing
 impl Tensor {
@@ -117,32 +119,42 @@ impl Line<'_> {
         let (taps, picks) = (self.most_taps(), matches!(mode, Interpolation::Nearest | Interpolation::NearestExact));
         check_shape("interpolate", &with(&[new, taps]))?;
         Tensor::constant(&with(&[new * taps]), 0.into(), images.dtype(), device).check_room(images.dtype())?;
-        let (mut pixels, mut weights) =
-            (scratch::<i32>(new * taps)?, scratch::<f64>(if picks { 0 } else { new * taps })?);
-        for place in 0..new {
-            // A spare tap is marked by NaN. A weight of zero would not hide an infinite pixel.
-            let own = self.taps(place).into_iter().chain(std::iter::repeat((0, f64::NAN)));
-            for (at, (pixel, weight)) in (place * taps..).zip(own).take(taps) {
-                pixels[at] = pixel as i32;
-                weights.get_mut(at).into_iter().for_each(|slot| *slot = weight);
-            }
-        }
-        let index = Tensor::from_vec(pixels, [new * taps], device)?;
+        let index = self.table(taps, 0, |pixel, _| pixel as i32, device)?;
         let picked =
             gather(images, &Picks { axis, size: old, shape: with(&[new * taps]).into(), index, slices: true })?;
         if picks {
             return Ok(picked);
         }
-        let shape = [&[new, taps], &vec![1; images.ndim() - 1 - axis][..]].concat();
+        // A spare tap is marked by NaN. A weight of zero would not hide an infinite pixel.
         let weights = match self.is_f64 {
-            true => Tensor::from_vec(weights, &shape, device)?,
-            false => Tensor::from_vec(weights.into_iter().map(|weight| weight as f32).collect(), &shape, device)?,
+            true => self.table(taps, f64::NAN, |_, weight| weight, device)?,
+            false => self.table(taps, f32::NAN, |_, weight| weight as f32, device)?,
         };
+        let weights = weights.reshaped(&[&[new, taps], &vec![1; images.ndim() - 1 - axis][..]].concat());
         let (picked, is_spare) = (picked.reshaped(&with(&[new, taps])), weights.isnan());
         picked.masked_fill(&is_spare, 0)?.try_mul(weights.masked_fill(&is_spare, 0)?)?.sum(axis + 1)
     }
 
-    /// A bound on the length of `taps`.
+    /// A vector with room for `taps` entries for each new pixel. `entry` makes one from an old pixel and its weight.
+    fn table<T: Element + Zeroable>(
+        &self,
+        taps: usize,
+        spare: T,
+        entry: impl Fn(usize, f64) -> T,
+        device: &Device,
+    ) -> Result<Tensor> {
+        let mut table = scratch::<T>(self.new * taps)?;
+        table.fill(spare);
+        for (place, row) in table.chunks_exact_mut(taps).enumerate() {
+            let mut slots = row.iter_mut();
+            self.for_each_tap(place, |pixel, weight| {
+                slots.next().into_iter().for_each(|slot| *slot = entry(pixel, weight))
+            });
+        }
+        Tensor::from_vec(table, [self.new * taps], device)
+    }
+
+    /// A bound on the taps of a new pixel.
     fn most_taps(&self) -> usize {
         let reach = if self.options.mode == Interpolation::Bicubic { 2.0 } else { 1.0 };
         match self.options.mode {
@@ -169,22 +181,22 @@ impl Line<'_> {
         }
     }
 
-    /// The old pixels that make a new one, with their weights. There is at least one.
-    fn taps(&self, place: usize) -> Vec<(usize, f64)> {
+    /// Visits the old pixels that make a new one, with their weights. There is at least one.
+    fn for_each_tap(&self, place: usize, mut visit: impl FnMut(usize, f64)) {
         let (spacing, last, at) = (self.round(self.spacing()), self.old - 1, place as f64);
         let centre = if self.options.align_corners {
             self.round(spacing * at)
         } else {
             self.round(self.round(spacing * (at + 0.5)) - 0.5)
         };
-        let nearest = |at: f64| vec![(((self.spacing() as f32 * at as f32) as usize).min(last), 1.0)];
+        let nearest = |at: f64| ((self.spacing() as f32 * at as f32) as usize).min(last);
         match self.options.mode {
-            Interpolation::Nearest => nearest(at),
-            Interpolation::NearestExact => nearest(at + 0.5),
+            Interpolation::Nearest => visit(nearest(at), 1.0),
+            Interpolation::NearestExact => visit(nearest(at + 0.5), 1.0),
             Interpolation::Area => {
                 let [start, end] = [place, place + 1].map(|edge| edge as u128 * self.old as u128);
                 let pixels = (start / self.new as u128) as usize..end.div_ceil(self.new as u128) as usize;
-                pixels.clone().map(|pixel| (pixel, (pixels.len() as f64).recip())).collect()
+                pixels.clone().for_each(|pixel| visit(pixel, (pixels.len() as f64).recip()));
             }
             mode if self.options.antialias => {
                 let (is_cubic, width, centre) =
@@ -197,17 +209,19 @@ impl Line<'_> {
                     distance => (1.0 - distance).max(0.0),
                 };
                 let total: f64 = pixels.clone().map(weight).sum();
-                pixels.map(|pixel| (pixel, if total == 0.0 { 0.0 } else { weight(pixel) / total })).collect()
+                pixels.for_each(|pixel| visit(pixel, if total == 0.0 { 0.0 } else { weight(pixel) / total }));
             }
             Interpolation::Bicubic => {
-                let around = [-1.0, 0.0, 1.0, 2.0].map(|step| centre.floor() + step);
-                around.map(|pixel| ((pixel as usize).min(last), cubic((pixel - centre).abs(), -0.75))).into()
+                for pixel in [-1.0, 0.0, 1.0, 2.0].map(|step| centre.floor() + step) {
+                    visit((pixel as usize).min(last), cubic((pixel - centre).abs(), -0.75));
+                }
             }
-            _ if self.old == self.new => vec![(place, 1.0)],
+            _ if self.old == self.new => visit(place, 1.0),
             _ => {
                 let first = (centre as usize).min(last);
                 let share = (centre - first as f64).clamp(0.0, 1.0);
-                vec![(first, 1.0 - share), ((first + 1).min(last), share)]
+                visit(first, 1.0 - share);
+                visit((first + 1).min(last), share);
             }
         }
     }

@@ -42,7 +42,7 @@ impl Tensor {
     }
 
     /// The cross entropy of `sigmoid(self)` with a target of the same shape, without overflow. [`Loss::weight`] and
-    /// [`Loss::pos_weight`] broadcast to that shape.
+    /// [`Loss::pos_weight`] broadcast to that shape. An infinite logit that agrees with its target gives 0.
     ///
     /// ```
     /// # use cltensor::{Device, Loss, Tensor};
@@ -65,11 +65,11 @@ impl Tensor {
             if broadcast_shapes(shape, weight.shape()).is_none_or(|both| both[..] != *shape) {
                 bail!(Shape, op, "cannot broadcast the {name} {:?} to the logits' shape {shape:?}", weight.shape());
             }
-            Ok(losses * wide(weight))
+            losses.weighted_by(&wide(weight))
         };
         let (logits, target) = (wide(self), wide(target));
-        let positive = weighted(&target * (-&logits).softplus(), "pos_weight", &options.pos_weight)?;
-        let losses = positive + (1.0 - target) * logits.softplus();
+        let positive = weighted((-&logits).softplus().weighted_by(&target)?, "pos_weight", &options.pos_weight)?;
+        let losses = positive + logits.softplus().weighted_by(&(1.0 - target))?;
         weighted(losses, "weight", &options.weight)?.summarised(options.summary, dtype)
     }
 
@@ -95,6 +95,11 @@ impl Tensor {
             );
         }
         Ok((differences, dtype))
+    }
+
+    /// These terms times their weights. An infinite term of weight zero counts for nothing.
+    pub(super) fn weighted_by(&self, weights: &Tensor) -> Result<Tensor> {
+        self.isinf().try_bitand(weights.eq(0)?)?.where_cond(0, self)?.try_mul(weights)
     }
 
     pub(super) fn summarised(&self, summary: Summary, dtype: DType) -> Result<Tensor> {

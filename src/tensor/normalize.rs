@@ -4,6 +4,7 @@ use super::Tensor;
 use crate::error::{Result, bail};
 use crate::layout::around_axis;
 use crate::plan::{Normalization, Normalize};
+use crate::primitives::Over;
 use crate::{Axis, keep, primitives};
 
 /// Rows longer than this are worth spreading over the device, unless there are enough of them to fill it.
@@ -101,11 +102,10 @@ impl Tensor {
         [weight, bias]: [Option<&Tensor>; 2],
         eps: f64,
     ) -> Result<Tensor> {
-        let (wide, less_mean) = (self.widened(), |x: &Tensor| x.try_sub(x.mean(keep(axis))?));
+        let wide = self.widened();
         let centred = match kind {
             Normalization::Softmax | Normalization::LogSoftmax => wide.try_sub(wide.detach().max(keep(axis))?)?,
-            // Twice, since the first mean is rounded.
-            Normalization::LayerNorm => less_mean(&less_mean(&wide)?)?,
+            Normalization::LayerNorm => wide.centred(&Over::new(wide.shape(), &[axis], true))?,
             Normalization::RmsNorm => wide.clone(),
         };
         let mut result = match kind {

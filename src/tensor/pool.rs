@@ -7,6 +7,7 @@ use crate::error::{Result, bail};
 use crate::layout::Shape;
 use crate::plan::MOST_POSITIONS;
 use crate::primitives::{Slides, Sliding, convolve, max_pool};
+use crate::scratch::scratch;
 use crate::{DType, Extent, Interpolation, Pool, Resize};
 
 /// # Pools
@@ -127,14 +128,17 @@ impl Tensor {
             let (mut whole, mut counts) = (1, None::<Tensor>);
             for (axis, walk) in walks.iter().enumerate().filter(|_| options.divisor_override.is_none()) {
                 let edge = if options.count_include_pad { walk.padding[0] } else { 0 };
-                let count = |start: i128| ((start + walk.taps).min(walk.size + edge) - start.max(-edge)) as f32;
-                let along = Vec::from_iter(
-                    (0..shape[axis + 2] as i128).map(|place| count(place * walk.step - walk.padding[0])),
-                );
-                if along.iter().all(|&count| count == walk.taps as f32) {
+                let count = |place: usize| {
+                    let start = place as i128 * walk.step - walk.padding[0];
+                    (start + walk.taps).min(walk.size + edge) - start.max(-edge)
+                };
+                // A window between two whole ones is whole.
+                if [0, shape[axis + 2] - 1].map(count) == [walk.taps; 2] {
                     whole *= taps[axis];
                     continue;
                 }
+                let mut along = scratch::<f32>(shape[axis + 2])?;
+                along.iter_mut().enumerate().for_each(|(place, slot)| *slot = count(place) as f32);
                 let along =
                     Tensor::from_vec(along, [&[shape[axis + 2]], &vec![1; axes - 1 - axis][..]].concat(), device)?;
                 let along = along.cast(images.dtype());

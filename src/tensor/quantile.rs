@@ -82,11 +82,7 @@ impl Tensor {
             Quantile::Linear | Quantile::Midpoint => {
                 let (below, above) = (at(ranks.floor())?, at(ranks.ceil())?);
                 let share = if between == Quantile::Linear { ranks.frac() } else { ranks.full_like(0.5)? };
-                let (share, gap) = (share.cast(below.dtype()), above.try_sub(&below)?);
-                // Each half counts from its own end, so that no rounding takes it past the other.
-                let is_low = share.lt(0.5)?;
-                let step = gap.try_mul(is_low.where_cond(&share, share.try_sub(1)?)?)?;
-                is_low.where_cond(below, above)?.try_add(step)?
+                between_values(&below, &above, &share.cast(below.dtype()))?
             }
         };
         Ok(values.cast(dtype).turned().reshaped(&shape))
@@ -138,4 +134,17 @@ impl Tensor {
         order.sort_by_key(|&axis| over.reduced[axis]);
         Ok(self.viewed(|layout| layout.permute(&order)).reshaped(&[self.numel() / over.count, over.count]))
     }
+}
+
+/// The value that is a `share` of the way from `below` to `above`. The share is at least 0, and below 1.
+fn between_values(below: &Tensor, above: &Tensor, share: &Tensor) -> Result<Tensor> {
+    let gap = above.try_sub(below)?;
+    let has_gap = gap.isfinite();
+    // Each half counts from its own end, so that no rounding takes it past the other.
+    let is_low = share.lt(0.5)?;
+    let step = has_gap.where_cond(gap, 0)?.try_mul(is_low.where_cond(share, share.try_sub(1)?)?)?;
+    let by_gap = is_low.where_cond(below, above)?.try_add(step)?;
+    // An end is infinite, or the gap has overflowed.
+    let by_weights = below.weighted_by(&(1.0 - share))?.try_add(above.weighted_by(share)?)?;
+    has_gap.where_cond(by_gap, by_weights)
 }

@@ -89,7 +89,15 @@ impl Tensor {
         let shift = peak.masked_fill(&peak.isinf(), 0)?;
         let total = wide.try_sub(&shift)?.exp().accumulate(&over, Reduction::Sum)?;
         let result = total.log().try_add(shift.reshaped(total.shape()))?;
-        Ok(self.with_slope(result, &over, |values, result| Ok(values.try_sub(result)?.exp())))
+        let kept = over.keeping();
+        Ok(self.with_slope(result, &over, move |values, result| {
+            // Infinite terms share the gradient, and terms of -inf get none.
+            let ties = values.eq(result)?.try_bitand(values.isinf())?;
+            let shares = ties.where_cond(values.minimum(0)?, values.try_sub(result)?)?.exp();
+            // The result is rounded, so for large values these do not yet add up to 1.
+            let total = shares.accumulate(&kept, Reduction::Sum)?;
+            shares.try_div(total.masked_fill(&total.eq(0)?, 1)?)
+        }))
     }
 
     /// The position of the first largest element or NaN, as i64. Over `..` it counts in row-major order.

@@ -68,6 +68,12 @@ impl Tensor {
         Ok(norm.cast(dtype))
     }
 
+    /// These values less their mean, pending. The mean is taken off twice, since the first is rounded.
+    pub(super) fn centred(&self, over: &Over) -> Result<Tensor> {
+        let less_mean = |values: &Tensor| values.try_sub(values.average(&over.keeping())?);
+        less_mean(&less_mean(self)?)
+    }
+
     /// These magnitudes, with 1 in place of those that nothing can be measured in: zero, infinity and NaN.
     pub(crate) fn usable_as_unit(&self) -> Result<Tensor> {
         self.isfinite().try_bitand(self.gt(0)?)?.where_cond(self, 1)
@@ -76,7 +82,7 @@ impl Tensor {
 
 fn halved_slope_of_variance(over: &Over, correction: usize) -> impl Fn(&Tensor) -> Result<Tensor> + use<> {
     let over = over.keeping();
-    move |values| values.try_sub(values.average(&over)?)?.try_div(over.count.saturating_sub(correction))
+    move |values| values.centred(&over)?.try_div(over.count.saturating_sub(correction))
 }
 
 /// Zero where the divisor is, with no NaN in its own derivative either.

@@ -7,6 +7,7 @@ use crate::error::{Result, bail};
 use crate::layout::check_shape;
 use crate::primitives::{MOST_QUANTIZED_COLUMNS, Quantized};
 use crate::quantization::rounding;
+use crate::scratch::scratch;
 use crate::{DType, Device, Quantization};
 
 /// A matrix `[outputs, inputs]` for [`Tensor::linear`] and [`Tensor::embedding`]: floats of any dtype, or quantised blocks.
@@ -62,7 +63,9 @@ impl Weight {
         let (row_bytes, tensor) = (check_blocks(op, [rows, columns], format)?, tensor.detach());
         let matrix = Quantized::load(format, [rows, columns], tensor.device(), |rows| {
             // A million floats pass through the host at a time.
-            let (mut blocks, step) = (Vec::with_capacity(rows.len() * row_bytes), (1usize << 20).div_ceil(columns));
+            let step = (1usize << 20).div_ceil(columns);
+            let mut blocks = scratch::<u8>(rows.len() * row_bytes)?;
+            blocks.clear();
             for first in rows.clone().step_by(step) {
                 let floats = tensor.viewed(|all| all.narrow(0, first, step.min(rows.end - first), 1)).cast(DType::F32);
                 for (number, weights) in floats.to_vec::<f32>()?.as_chunks().0.iter().enumerate() {

@@ -38,8 +38,16 @@ def assign_add(x: torch.Tensor, value: torch.Tensor, start: int, step: int) -> t
     return x
 
 
+def quantile(x: torch.Tensor, q: Any, **args: Any) -> torch.Tensor:
+    """PyTorch gives NaN at or beside an infinity. The answer there is the sum of the two neighbours: that infinity."""
+    result = torch.quantile(x, q, **args)
+    lower, higher = (torch.quantile(x.detach(), q, **{**args, "interpolation": way}) for way in ("lower", "higher"))
+    return torch.where(result.isnan(), (lower + higher).detach(), result)
+
+
 OPS.update({name: listed(name) for name in NAMES})
 OPS.update(
+    quantile=quantile,
     cov=lambda x, fweights=None, aweights=None, **args: torch.cov(x, fweights=fweights, aweights=aweights, **args),
     diff=lambda x, prepend=None, append=None, **args: torch.diff(x, prepend=prepend, append=append, **args),
     masked_rows=lambda x, mask: x[mask],

@@ -2,6 +2,7 @@
 
 #[path = "../common/mod.rs"]
 mod common;
+mod host_memory;
 mod linear;
 mod networks;
 mod views;

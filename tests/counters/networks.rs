@@ -1,7 +1,7 @@
 //! What joins a convolution's launch, what attention does not store, and what a growing cache does not cost.
 
 use cltensor::nn::KvCache;
-use cltensor::{Attention, Conv, Device, Pairs, Result, Tensor, value_and_grad};
+use cltensor::{Attention, Conv, Device, Pairs, Pool, Result, Tensor, value_and_grad};
 
 use super::{assert_near, evaluated, launches, memory_needed, normal, numbers, on_each_device};
 
@@ -117,6 +117,30 @@ fn rope_is_one_launch_for_either_kind_of_pair() {
         );
         for pairs in [Pairs::Halves, Pairs::Neighbours] {
             assert_eq!(launches(device, || evaluated(x.rope(&cos, &sin, pairs)?))?.1, 1);
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn the_gradient_of_a_window_as_large_as_its_image_costs_about_as_much_as_its_result() {
+    on_each_device(|device| {
+        let (x, weight) = (normal(&[1, 8, 64, 64], 1, device)?, normal(&[4, 8, 64, 64], 2, device)?);
+        let layers: [&dyn Fn(&Tensor) -> Result<Tensor>; 4] = [
+            &|x| x.avg_pool2d(Pool::new(64)),
+            &|x| x.avg_pool2d(Pool::new([60, 62]).stride(1)),
+            &|x| x.conv2d(&weight, None, Conv::default()),
+            &|x| x.conv2d(&weight.narrow(2, 0, 3)?, None, Conv::default()),
+        ];
+        for (number, layer) in layers.into_iter().enumerate() {
+            let flops = |work: &dyn Fn() -> Result<()>| {
+                let (outcome, profile) = device.profile(work)?;
+                let products = profile.rows().into_iter().filter(|row| !row.name.starts_with("map"));
+                outcome.map(|()| products.map(|row| row.flops).sum::<u64>())
+            };
+            let forwards = flops(&|| layer(&x)?.sum(..).map(drop))?;
+            let both = flops(&|| value_and_grad(&x, |x| layer(x)?.sum(..)).map(drop))?;
+            assert!(forwards > 0 && both <= 6 * forwards, "layer {number} on {device}: {forwards} and {both}");
         }
         Ok(())
     });

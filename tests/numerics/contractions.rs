@@ -118,3 +118,24 @@ fn a_product_of_integers_keeps_their_dtype_on_plain_rust() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn einsum_takes_operands_up_to_its_limit_on_plain_rust() -> Result<()> {
+    // Fifty shears in a chain, and then many factors of 1, but for a 2 and a 3, on each of its letters.
+    let letters = Vec::from_iter(('a'..='z').chain('A'..='Y'));
+    let (shear, ones) = (tensor(&[1.0, 1.0, 0.0, 1.0], &[2, 2], DType::F64)?, tensor(&[1.0; 2], &[2], DType::F64)?);
+    let links = letters.windows(2).map(|pair| (String::from_iter(pair), shear.clone()));
+    let factor = |number: usize| {
+        (
+            letters[number % 51].to_string(),
+            &ones * [(500, 2), (900, 3)].iter().find(|pair| pair.0 == number).map_or(1, |pair| pair.1),
+        )
+    };
+    let product = |count: usize| {
+        let (subscripts, operands): (Vec<_>, Vec<_>) = links.clone().chain((50..count).map(factor)).unzip();
+        Tensor::einsum(&(subscripts.join(",") + "->aY"), &operands)
+    };
+    assert_eq!(read(&product(1024)?)?, [6.0, 300.0, 0.0, 6.0]);
+    assert!(product(1025).unwrap_err().to_string().contains("1025 operands are past the limit of 1024"));
+    Ok(())
+}

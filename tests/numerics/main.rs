@@ -9,8 +9,10 @@ mod contractions;
 mod derivatives;
 mod factors;
 mod fourier;
+mod infinities;
 mod matrices;
 mod refusals;
+mod scales;
 mod systems;
 
 use cltensor::{DType, Device, DeviceKind, Result, Tensor};

@@ -86,6 +86,16 @@ fn the_padding_of_an_embedding_is_zero_and_stays_so() -> Result<()> {
 }
 
 #[test]
+fn a_long_sequence_gives_what_its_two_halves_do() -> Result<()> {
+    let (rng, cpu) = (&mut Rng::new(1), &Device::cpu());
+    let (gru, x) = (nn::Gru::new(1, 2, nn::Recurrent::default(), rng, cpu)?, rng.normal([1100, 1], DType::F32, cpu)?);
+    let (first, state) = gru.forward(&x.narrow(0, 0, 550)?, None)?;
+    let (second, _) = gru.forward(&x.narrow(0, 550, 550)?, Some(&state))?;
+    assert_close(&gru.forward(&x, None)?.0, &Tensor::cat(&[first, second], 0)?, 1e-6, "the outputs");
+    Ok(())
+}
+
+#[test]
 fn recurrent_layers_name_a_wrong_shape() -> Result<()> {
     let (rng, cpu) = (&mut Rng::new(1), &Device::cpu());
     let (gru, of) =

@@ -2,23 +2,27 @@
 
 use super::gemm::{Run, Sum};
 use super::memory::{read, scratch, write};
-use super::tasks::{for_each_chunk, try_for_each_chunk};
+use super::tasks::try_for_each_chunk;
 use crate::plan::{MaxPool, Unpool};
 use crate::{DType, Result};
 
 /// Elements that are worth a task.
 const TASK: usize = 1 << 14;
 
-pub(super) fn run(plan: &MaxPool<'_>) {
+pub(super) fn run(plan: &MaxPool<'_>) -> Result<()> {
     if plan.input.dtype == DType::F64 { pool(plan, f64::NEG_INFINITY) } else { pool(plan, f32::NEG_INFINITY) }
 }
 
-fn pool<S: Sum + PartialOrd>(&MaxPool { window, ref input, values, winners }: &MaxPool<'_>, lowest: S) {
+fn pool<S: Sum + PartialOrd>(&MaxPool { window, ref input, values, winners }: &MaxPool<'_>, lowest: S) -> Result<()> {
     let (memory, dtype, channels) = (read(input.buffer), input.dtype, window.channels);
     let (words, each) = (memory.elements(), TASK.div_ceil(channels * window.taps()).max(16));
     // Gives the values and the winners of `count` elements of a task.
-    let solve = |task: usize, count: usize| {
-        let (mut largest, mut winners, mut line) = (vec![lowest; count], vec![-1; count], vec![lowest; channels]);
+    let solve = |task: usize, count: usize| -> Result<_> {
+        let mut largest = scratch::<S>(count)?;
+        let mut winners = scratch::<i32>(count)?;
+        let mut line = scratch::<S>(channels)?;
+        largest.fill(lowest);
+        winners.fill(-1);
         let positions: Vec<_> = (task * each..).take(count / channels).map(|place| window.position(place)).collect();
         for tap in (0..window.taps()).map(|tap| window.tap(tap)) {
             let results = largest.chunks_exact_mut(channels).zip(winners.chunks_exact_mut(channels));
@@ -32,17 +36,18 @@ fn pool<S: Sum + PartialOrd>(&MaxPool { window, ref input, values, winners }: &M
                 }
             }
         }
-        (largest, winners)
+        Ok((largest, winners))
     };
     let (count, size) = (window.positions() * channels, dtype.size());
-    for_each_chunk(&mut write(values).elements::<u8>()[..count * size], each * channels * size, |task, out| {
-        S::narrow(&solve(task, out.len() / size).0, dtype, out);
-    });
+    try_for_each_chunk(&mut write(values).elements::<u8>()[..count * size], each * channels * size, |task, out| {
+        solve(task, out.len() / size).map(|(largest, _)| S::narrow(&largest, dtype, out))
+    })?;
     if let Some(winners) = winners {
-        for_each_chunk(&mut write(winners).elements::<i32>()[..count], each * channels, |task, out| {
-            out.copy_from_slice(&solve(task, out.len()).1);
-        });
+        try_for_each_chunk(&mut write(winners).elements::<i32>()[..count], each * channels, |task, out| {
+            solve(task, out.len()).map(|(_, winners)| out.copy_from_slice(&winners))
+        })?;
     }
+    Ok(())
 }
 
 pub(super) fn run_back(plan: &Unpool<'_>) -> Result<()> {

@@ -90,7 +90,7 @@ impl Backend for Cpu {
             Plan::Gemm(plan) => {
                 match plan.product.blocks.filter(|_| plan.product.m <= quantized::FEW_ROWS) {
                     Some(format) => quantized::multiply(plan, format)?,
-                    None => gemm::run(plan),
+                    None => gemm::run(plan)?,
                 }
                 plan.epilogue.inspect(|epilogue| map::finish_product(epilogue, plan.out));
             }
@@ -103,7 +103,7 @@ impl Backend for Cpu {
             Plan::Sort(plan) => sort::run(plan)?,
             Plan::Fourier(plan) => fourier::run(plan)?,
             Plan::Factor(plan) => linalg::run(plan)?,
-            Plan::MaxPool(plan) => max_pool::run(plan),
+            Plan::MaxPool(plan) => max_pool::run(plan)?,
             Plan::Unpool(plan) => max_pool::run_back(plan)?,
             Plan::Expand(plan) => quantized::expand(plan),
         }

@@ -3,6 +3,7 @@
 //! All tensors have their channels last: images are `[images, .., channels]`, and weights `[outputs, .., inputs]`, with
 //! the inputs of one group. They have one float dtype, and none is empty.
 
+mod chunks;
 mod product;
 mod transposed;
 

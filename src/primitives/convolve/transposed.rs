@@ -6,10 +6,14 @@
 
 use super::super::Tensor;
 use super::super::images::Slide;
+use super::chunks::{chunk_length, spread_in_chunks};
 use super::{Sliding, product};
 use crate::Result;
 use crate::layout::{Layout, Shape};
 use crate::plan::Strided;
+
+/// From this many results for each pixel along an axis, a convolution would multiply mostly padding.
+const WASTEFUL: usize = 3;
 
 /// Neighbouring phases of one axis. Phase `p` has the taps `p`, `p + period` and so on.
 #[derive(Clone, Copy)]
@@ -58,7 +62,16 @@ pub(super) fn spread(
         let sliding = Sliding { slides: slides.collect(), groups };
         product::forward(pixels, &reversed(weight, phases, groups), bias, &sliding, positions)
     };
-    if slides.iter().all(|slide| slide.step == 1) {
+    let has_no_stride = slides.iter().all(|slide| slide.step == 1);
+    let is_wasteful = |&axis: &usize| {
+        let count = pixels.spatial()[axis];
+        let results = if has_no_stride { sizes[axis] } else { count + by_axis[axis][0].reach() };
+        results >= WASTEFUL * count && chunk_length(&slides[axis], count) < taps[axis]
+    };
+    if let Some(axis) = (0..slides.len()).find(is_wasteful) {
+        return spread_in_chunks(pixels, weight, bias, sliding, sizes, axis);
+    }
+    if has_no_stride {
         return convolve(&by_axis.concat(), &|axis| slides[axis].before, bias, sizes);
     }
 

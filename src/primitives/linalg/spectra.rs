@@ -4,23 +4,15 @@
 
 use super::reflectors::{multiply_out, qr};
 use super::sheet::{Sheet, run, stacked, unstacked, where_row};
+use crate::Result;
 use crate::ops::{Binary, Op, Unary};
-use crate::plan::{Reduction, Stage};
+use crate::plan::Stage;
 use crate::primitives::matmul::product;
-use crate::primitives::{Over, Picks, Tensor, apply, first_in_order, gather, reduce};
-use crate::{DType, Result};
+use crate::primitives::{Picks, Tensor, apply, first_in_order, gather, unit};
 
 /// Each matrix divided by a power of two that is near its largest element, and those powers, as `[batches, 1, 1]`.
 fn normalized(a: &Tensor) -> Result<(Tensor, Tensor)> {
-    if a.numel() == 0 {
-        return Ok((a.clone(), Tensor::constant(&[a.shape()[0], 1, 1], 1.into(), a.dtype(), a.device())));
-    }
-    let largest = reduce(&a.unary(Unary::Abs), &Over::new(a.shape(), &[1, 2], true), Reduction::Max, 1.0, a.dtype())?;
-    // Both a unit and its reciprocal are then normal.
-    let limit = if a.dtype() == DType::F64 { 1020 } else { 124 };
-    let exponent = largest.unary(Unary::Log2).unary(Unary::Floor).with_scalar(Binary::Maximum, -limit);
-    let unit = exponent.with_scalar(Binary::Minimum, limit).unary(Unary::Exp2).plus(&largest.minus(&largest));
-    unit.eval()?;
+    let unit = unit(a, &[1, 2])?;
     Ok((a.combined(Binary::Div, &unit), unit))
 }
 

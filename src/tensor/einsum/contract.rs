@@ -1,11 +1,9 @@
 //! Multiplies tensors whose axes have labels, two at a time, and sums over the labels that the result lacks.
 
+use super::order::{Contraction, Set, contractions, shared};
 use crate::error::{Result, bail};
 use crate::tensor::check::{check_new, promote};
 use crate::{DType, Tensor};
-
-/// A set of labels, with a bit for each.
-type Set = u128;
 
 fn set_of(labels: &[usize]) -> Set {
     labels.iter().fold(0, |set, label| set | 1 << label)
@@ -91,27 +89,6 @@ impl Term {
     }
 }
 
-/// The labels that at least two of the sets have, and those that at least three have.
-fn shared(sets: &[Set]) -> (Set, Set) {
-    let count = |(one, two, three), &set| (one | set, two | one & set, three | two & set);
-    let (_, two, three) = sets.iter().fold((0, 0, 0), count);
-    (two, three)
-}
-
-/// The two terms to multiply next, and the labels of their product. It is the smallest product of two that share a label,
-/// and among equals the one with the least work.
-fn next_pair(sets: &[Set], output: Set, sizes: &[usize]) -> Option<(usize, usize, Set)> {
-    let needed = output | shared(sets).1;
-    let count = |set: Set| {
-        let sizes = sizes.iter().enumerate().filter(|(label, _)| set >> label & 1 == 1);
-        sizes.fold(1u128, |count, (_, &size)| count.saturating_mul(size as u128))
-    };
-    let pairs = (0..sets.len()).flat_map(|second| (0..second).map(move |first| (first, second)));
-    pairs
-        .map(|(a, b)| (a, b, sets[a] ^ sets[b] | sets[a] & sets[b] & needed))
-        .min_by_key(|&(a, b, kept)| (sets[a] & sets[b] == 0, count(kept), count(sets[a] | sets[b])))
-}
-
 /// There is at least one term, and `sizes` has the size of each label.
 pub(super) fn contract(op: &'static str, terms: Vec<Term>, output: &[usize], sizes: &[usize]) -> Result<Tensor> {
     let sets = |terms: &[Term]| Vec::from_iter(terms.iter().map(|term| set_of(&term.labels)));
@@ -123,10 +100,12 @@ pub(super) fn contract(op: &'static str, terms: Vec<Term>, output: &[usize], siz
         let (dtype, sum) = (term.tensor.dtype(), term.summed_down_to(needed)?);
         Ok(if is_product && dtype.is_integer() { Term { tensor: sum.tensor.cast(dtype), ..sum } } else { sum })
     };
-    let mut terms = terms.into_iter().map(summed).collect::<Result<Vec<_>>>()?;
-    while let Some((first, second, kept)) = next_pair(&sets(&terms), set_of(output), sizes) {
-        let second = terms.remove(second);
-        terms[first] = terms[first].times(op, &second, kept, sizes)?;
+    let terms = terms.into_iter().map(summed).collect::<Result<Vec<_>>>()?;
+    let order = contractions(sets(&terms), set_of(output), sizes);
+    let mut terms = Vec::from_iter(terms.into_iter().map(Some));
+    for Contraction { first, second, kept } in order {
+        let [left, right] = [first, second].map(|place| terms[place].take().expect("each term is used once"));
+        terms[first] = Some(left.times(op, &right, kept, sizes)?);
     }
-    Ok(terms[0].arranged(output))
+    Ok(terms[0].as_ref().expect("the first term is left").arranged(output))
 }

@@ -2,11 +2,13 @@
 
 mod contract;
 mod equation;
+mod order;
 
 use std::borrow::Borrow;
 
 use contract::{Term, contract};
 use equation::Equation;
+use order::MOST_OPERANDS;
 
 use super::Tensor;
 use super::check::promote;
@@ -23,7 +25,7 @@ impl Tensor {
     /// alphabet. A letter repeated within an operand takes a diagonal, `...` stands for the axes that have no letter, and
     /// an axis of size 1 broadcasts. Dtypes promote.
     ///
-    /// Operands meet two at a time in a matrix product, first those whose result is smallest.
+    /// Operands meet two at a time in a matrix product, first those whose result is smallest. There may be 1,024.
     ///
     /// ```
     /// # use cltensor::{DType, Device, Tensor};
@@ -38,6 +40,14 @@ impl Tensor {
     pub fn einsum(equation: &str, operands: &[impl Borrow<Tensor>]) -> Result<Tensor> {
         let operands: Vec<&Tensor> = operands.iter().map(Borrow::borrow).collect();
         let Some(first) = operands.first() else { bail!(InvalidArgument, "einsum", "needs at least one operand") };
+        if operands.len() > MOST_OPERANDS {
+            let count = operands.len();
+            bail!(
+                Unsupported,
+                "einsum",
+                "{count} operands are past the limit of {MOST_OPERANDS}; contract them in parts"
+            );
+        }
         let mut dtype = first.dtype();
         for operand in &operands {
             first.same_device("einsum", operand)?;

@@ -3,6 +3,7 @@
 use super::Tensor;
 use crate::DType;
 use crate::error::{Result, bail};
+use crate::primitives::unit;
 
 /// # Least squares
 ///
@@ -73,9 +74,12 @@ fn with_rule(inverse: Tensor, a: &Tensor) -> Tensor {
     inverse.recorded(&[a.track()], |inverse| {
         let (a, inverse) = (a.clone(), inverse.clone());
         move |gradient, inputs| {
+            // The formula squares the inverse, so it is worked out for a matrix of size 1.
+            let unit = unit(&a, &[a.ndim() - 2, a.ndim() - 1])?;
+            let [a, inverse, gradient] = [&a / &unit, &inverse * &unit, gradient / &unit];
             inputs.add(0, || match a.size(-2)? >= a.size(-1)? {
-                true => of_tall(&a, &inverse, &gradient),
-                false => Ok(of_tall(&a.t(), &inverse.t(), &gradient.t())?.t()),
+                true => Ok(of_tall(&a, &inverse, &gradient)? / &unit),
+                false => Ok(of_tall(&a.t(), &inverse.t(), &gradient.t())?.t() / &unit),
             })
         }
     })

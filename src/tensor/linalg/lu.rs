@@ -3,8 +3,8 @@
 use super::triangular::{halves, one_of_two, over_transposed, sharing_one, substitute};
 use super::{Tensor, insist};
 use crate::error::{Result, bail};
-use crate::primitives::linalg;
-use crate::{DType, Triangle};
+use crate::primitives::{linalg, power_of_two};
+use crate::{FloatLimits, Triangle};
 
 /// Pivots are kept as floats, which count this far.
 const MOST_ROWS: usize = 1 << 24;
@@ -65,7 +65,7 @@ impl Tensor {
 
     /// The determinant. At a singular matrix its gradient holds, but not its second derivative.
     pub fn det(&self) -> Result<Tensor> {
-        Ok(LuFactors::new("det", self)?.determinant()?.cast(self.dtype()))
+        Ok(LuFactors::new("det", self)?.determinant(Vec::new())?.cast(self.dtype()))
     }
 
     /// The determinant's sign, and the logarithm of its magnitude. A singular matrix gives 0 and `-inf`.
@@ -74,7 +74,7 @@ impl Tensor {
         let diagonal = factors.signed_diagonal()?;
         let logarithm = diagonal.abs().log().sum(-1)?.recorded(&[factors.outline.track()], |_| {
             let factors = factors.clone();
-            move |gradient, inputs| inputs.add(0, || factors.times_inverse_transpose(&gradient))
+            move |gradient, inputs| inputs.add(0, || factors.times_inverse_transpose(&gradient.ones_like(), &gradient))
         });
         Ok((diagonal.sign().prod(-1)?.cast(self.dtype()), logarithm.cast(self.dtype())))
     }
@@ -121,10 +121,11 @@ impl LuFactors {
         }))
     }
 
-    /// There is a weight for each matrix.
-    fn times_inverse_transpose(&self, weights: &Tensor) -> Result<Tensor> {
-        let weights = weights.unsqueeze(-1)?.unsqueeze(-1)?;
-        Ok((self.divide(&self.parts[0].identities()?, true)? * weights).cast(self.outline.dtype()))
+    /// Each matrix has two weights. One is applied before the solution and one after, so their product may be out of range.
+    fn times_inverse_transpose(&self, before: &Tensor, after: &Tensor) -> Result<Tensor> {
+        let of_matrices = |weights: &Tensor| weights.unsqueeze(-1)?.unsqueeze(-1);
+        let solution = self.divide(&(self.parts[0].identities()? * of_matrices(before)?), true)?;
+        Ok((solution * of_matrices(after)?).cast(self.outline.dtype()))
     }
 
     /// U's diagonal, with the sign of each swap.
@@ -133,24 +134,36 @@ impl LuFactors {
         self.parts[1].select(-1, 0)?.eq(0)?.where_cond(&diagonal, -&diagonal)
     }
 
-    fn determinant(&self) -> Result<Tensor> {
-        Ok(self.signed_diagonal()?.prod(-1)?.recorded(&[self.outline.track()], |_| {
+    /// The determinants, times constant `scales`, each of which has the shape `[.., 1]`.
+    fn determinant(&self, scales: Vec<Tensor>) -> Result<Tensor> {
+        Ok(self.terms(&scales)?.prod(-1)?.recorded(&[self.outline.track()], |_| {
             let factors = self.clone();
             move |gradient, inputs| {
+                // The cofactors are the determinant times the inverse. They may be in range where the determinant is
+                // not, so each of the two takes half of its exponent.
                 let nearby = factors.without_zero_pivots()?;
-                inputs.add(0, || nearby.times_inverse_transpose(&(gradient * nearby.determinant()?)))
+                let half = power_of_two(&(nearby.terms(&scales)?.abs().log2().sum(crate::keep(-1))? * 0.5));
+                let rest = nearby.determinant([&scales[..], &[half.reciprocal()]].concat())?;
+                inputs.add(0, || nearby.times_inverse_transpose(&half.select(-1, 0)?, &(gradient * rest)))
             }
         }))
+    }
+
+    /// The numbers whose product is that determinant.
+    fn terms(&self, scales: &[Tensor]) -> Result<Tensor> {
+        let diagonal = self.signed_diagonal()?;
+        if scales.is_empty() { Ok(diagonal) } else { Tensor::cat(&[&[diagonal], scales].concat(), -1) }
     }
 
     /// The factors of matrices that are within rounding of these, and have inverses. The cofactors are smooth, so theirs serve.
     fn without_zero_pivots(&self) -> Result<LuFactors> {
         let [packed, pivots] = &self.parts;
-        let epsilon = if packed.dtype() == DType::F64 { f64::EPSILON } else { f32::EPSILON.into() };
+        let FloatLimits { eps: epsilon, smallest_normal, .. } = packed.dtype().finfo().expect("the factors are floats");
         let sizes = packed.diagonal(0)?.abs();
         let least = sizes.masked_fill(&sizes.eq(0)?, f64::INFINITY)?.min(crate::keep(-1))?.unsqueeze(-1)?;
         let is_zero_pivot = packed.identities()?.ne(0)? & packed.eq(0)?;
-        let packed = is_zero_pivot.where_cond(least.masked_fill(&least.isinf(), 1)? * epsilon, packed)?;
+        let packed = is_zero_pivot
+            .where_cond((least.masked_fill(&least.isinf(), 1)? * epsilon).maximum(smallest_normal)?, packed)?;
         Ok(LuFactors { outline: self.outline.clone(), parts: [packed, pivots.clone()] })
     }
 }

@@ -28,7 +28,8 @@ pub fn pointwise_loss(script: &mut Script<'_>) -> Result<Value> {
             if (x - y).abs() < 1.0 { (x - y).powi(2) / 2.0 } else { (x - y).abs() - 0.5 }
         }),
         ("binary_cross_entropy_with_logits", Tensor::binary_cross_entropy_with_logits, |x, y| {
-            y * softplus(-x) + (1.0 - y) * softplus(x)
+            let term = |share: f64, x: f64| if share == 0.0 && !x.is_nan() { 0.0 } else { share * softplus(x) };
+            term(y, -x) + term(1.0 - y, x)
         }),
     ]);
     let cell = |index: &[usize]| {

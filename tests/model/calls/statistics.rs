@@ -97,7 +97,8 @@ pub fn rank(script: &mut Script<'_>) -> Result<Value> {
             Higher => exactly(high),
             Nearest => exactly(at(rank.round_ties_even())),
             _ if (high - low).is_finite() => about(low + share * (high - low), 4.0 * (low.abs() + high.abs()), float),
-            _ => Cell::ANYTHING,
+            _ if low.is_infinite() || high.is_infinite() => exactly(low + high),
+            _ => about(low * (1.0 - share) + high * share, 4.0 * low.abs().max(high.abs()), float),
         }
     });
     script.call("quantile", &[&x], (q, &axes, between), expected, || x.tensor.quantile(q, axes.clone(), between))

@@ -1,7 +1,7 @@
-//! Max pools whose windows are shared out, and attention across tiles, beside plain loops.
+//! Large windows and kernels, and attention across tiles and around NaN, beside plain loops.
 
 use cltensor::ndarray::ArrayD;
-use cltensor::{Attention, DType, Device, Pool, Rng, Tensor};
+use cltensor::{Attention, Conv, DType, Device, Pool, Rng, Tensor, value_and_grad};
 
 use super::{assert_close, assert_equal, epsilon, numbers};
 use crate::configurations::{device, on_plain_rust};
@@ -75,5 +75,135 @@ fn attention_carries_its_sums_from_tile_to_tile() {
             q.scaled_dot_product_attention(&k, &v, Attention::default().causal(earlier).window(window).mask(&mask));
         let slack = 100.0 * epsilon(super::computed_in(dtype));
         assert_close(&got.unwrap(), &expected, epsilon(dtype), slack, &format!("{dtype}: {count} x {keys}"));
+    }
+}
+
+/// Attention of one head and its gradients, by loops that never touch a hidden key or a query whose `upstream` is zero.
+fn attention_by_loops(
+    [q, k, v]: &[ArrayD<f64>; 3],
+    upstream: &ArrayD<f64>,
+    sees: impl Fn(usize, usize) -> bool,
+) -> [ArrayD<f64>; 4] {
+    let (width, value_width) = (q.shape()[1], v.shape()[1]);
+    let [mut result, mut of_q, mut of_k, mut of_v] = [upstream, q, k, v].map(|like| ArrayD::zeros(like.shape()));
+    for query in 0..q.shape()[0] {
+        let power = |key: usize| ((0..width).map(|at| q[[query, at]] * k[[key, at]]).sum::<f64>() * SCALE).exp();
+        let seen = Vec::from_iter((0..k.shape()[0]).filter(|&key| sees(query, key)));
+        let total: f64 = seen.iter().map(|&key| power(key)).sum();
+        let weights = Vec::from_iter(seen.iter().map(|&key| (key, power(key) / total)));
+        for &(key, weight) in &weights {
+            (0..value_width).for_each(|at| result[[query, at]] += weight * v[[key, at]]);
+        }
+        if (0..value_width).all(|at| upstream[[query, at]] == 0.0) {
+            continue;
+        }
+        let of_weight = |key: usize| (0..value_width).map(|at| upstream[[query, at]] * v[[key, at]]).sum::<f64>();
+        let mean: f64 = weights.iter().map(|&(key, weight)| weight * of_weight(key)).sum();
+        for &(key, weight) in &weights {
+            let of_score = weight * (of_weight(key) - mean) * SCALE;
+            (0..value_width).for_each(|at| of_v[[key, at]] += weight * upstream[[query, at]]);
+            (0..width).for_each(|at| of_q[[query, at]] += of_score * k[[key, at]]);
+            (0..width).for_each(|at| of_k[[key, at]] += of_score * q[[query, at]]);
+        }
+    }
+    [result, of_q, of_k, of_v]
+}
+
+const SCALE: f64 = 0.125;
+
+/// The sizes reach the kernels for many queries and for few, and the products that stand in for them.
+#[test]
+fn a_nan_or_an_infinity_reaches_only_the_queries_that_see_its_key() {
+    let (device, nan) = (device(), f64::NAN);
+    let dtypes = if on_plain_rust() { &[DType::F32, DType::F64][..] } else { &[DType::F32] };
+    let sizes = [(300, 300, 8), (3, 300, 8), (9, 12, 257)];
+    for (&dtype, (count, keys, width)) in dtypes.iter().flat_map(|dtype| sizes.map(|sizes| (dtype, sizes))) {
+        let place = |array: &ArrayD<f64>, dtype| {
+            let host = Tensor::from_ndarray(array, &Device::cpu()).unwrap();
+            host.to_dtype(dtype).unwrap().to_device(&device).unwrap()
+        };
+        let normal =
+            |shape: [usize; 2], seed| numbers(&Rng::new(seed).normal(shape, DType::F32, &Device::cpu()).unwrap());
+        let earlier = keys - count;
+        let in_window = |query: usize, key: usize| (key..key + keys / 2).contains(&(earlier + query));
+        let is_shown = ArrayD::from_shape_fn(&[count, keys][..], |at| f64::from(in_window(at[0], at[1])));
+        let ways = [
+            Attention::default().causal(earlier).window(keys / 2),
+            Attention::default().mask(&place(&is_shown, DType::Bool)),
+            Attention::default().mask(&place(&is_shown.mapv(f64::ln), dtype)),
+        ];
+        // The operand, the row and the value that is put in it, and whether the loss leaves out the last query.
+        let faults = [
+            (2, keys - 1, nan, false),
+            (1, keys - 1, nan, false),
+            (1, keys - 1, nan, true),
+            (2, keys - 1, f64::INFINITY, true),
+            (0, count - 1, nan, true),
+            (1, earlier.saturating_sub(keys / 2 - 1), nan, false),
+            (2, 0, nan, false),
+        ];
+        for (number, (operand, row, value, skips_last)) in faults.into_iter().enumerate() {
+            let mut operands = [normal([count, width], 1), normal([keys, width], 2), normal([keys, 5], 3)];
+            operands[operand][[row, 1]] = value;
+            let mut upstream = normal([count, 5], 4);
+            (0..5).filter(|_| skips_last).for_each(|at| upstream[[count - 1, at]] = 0.0);
+            let expected = attention_by_loops(&operands, &upstream, in_window);
+            for (way, options) in ways.iter().enumerate() {
+                let case = format!("{dtype}, {count} x {keys} x {width}, fault {number}, way {way}");
+                let at = operands.each_ref().map(|operand| place(operand, dtype));
+                let attend =
+                    |[q, k, v]: &[Tensor; 3]| q.scaled_dot_product_attention(k, v, options.clone().scale(SCALE));
+                let slack = 200.0 * epsilon(dtype);
+                assert_close(&attend(&at).unwrap(), &expected[0], slack, slack, &case);
+                // The way back is the same on every device, and costs OpenCL several builds for each way.
+                if on_plain_rust() || (way == 0 && width == 8) {
+                    let weights = place(&upstream, dtype);
+                    let (_, gradients) = value_and_grad(&at, |at| (attend(at)? * weights).sum(..)).unwrap();
+                    gradients
+                        .iter()
+                        .zip(&expected[1..])
+                        .for_each(|(got, exact)| assert_close(got, exact, slack, slack, &case));
+                }
+            }
+        }
+    }
+}
+
+/// Each row is the pixels, the taps, the stride, the dilation and the padding of an axis.
+#[test]
+fn a_kernel_far_longer_than_its_input_is_spread_in_chunks() {
+    let axes = [[1, 7, 1, 1, 0], [2, 9, 1, 1, 2], [3, 13, 2, 1, 1], [2, 11, 3, 2, 0], [2, 4, 1, 5, 3], [9, 2, 1, 1, 0]];
+    let pairs = axes.iter().flat_map(|down| axes.iter().map(move |across| [down, across]));
+    for (number, pair) in pairs.enumerate().step_by(if on_plain_rust() { 1 } else { 19 }) {
+        let [pixels, taps, stride, dilation, padding] = [0, 1, 2, 3, 4].map(|column| pair.map(|axis| axis[column]));
+        let (groups, inputs, outputs) = [(1, 2, 3), (4, 1, 1), (2, 3, 2), (1, 1, 1)][(number + number / 6) % 4];
+        let dtype = if on_plain_rust() && number % 5 == 0 { DType::BF16 } else { DType::F32 };
+        let whole = |shape: &[usize], seed| {
+            Rng::new(seed).randint(shape, -3..4, &Device::cpu()).unwrap().to_dtype(dtype).unwrap()
+        };
+        let operands = [
+            whole(&[2, groups * inputs, pixels[0], pixels[1]], 1),
+            whole(&[groups * inputs, outputs, taps[0], taps[1]], 2),
+            whole(&[groups * outputs], 3),
+        ];
+        let [x, weight, bias] = operands.each_ref().map(numbers);
+        let extra = stride.map(|stride| stride - 1);
+        let size = |axis: usize| {
+            (pixels[axis] - 1) * stride[axis] + (taps[axis] - 1) * dilation[axis] + 1 + extra[axis] - 2 * padding[axis]
+        };
+        let mut expected = ArrayD::from_shape_fn(&[2, groups * outputs, size(0), size(1)][..], |at| bias[[at[1]]]);
+        for (from, &pixel) in x.indexed_iter() {
+            for (tap, &factor) in weight.indexed_iter().filter(|(tap, _)| tap[0] == from[1]) {
+                let to = |axis: usize| {
+                    (from[axis + 2] * stride[axis] + tap[axis + 2] * dilation[axis]).wrapping_sub(padding[axis])
+                };
+                let sum = expected.get_mut([from[0], from[1] / inputs * outputs + tap[1], to(0), to(1)]);
+                sum.into_iter().for_each(|sum| *sum += pixel * factor);
+            }
+        }
+        let [x, weight, bias] = operands.map(|operand| operand.to_device(&device()).unwrap());
+        let options =
+            Conv::default().stride(stride).dilation(dilation).padding(padding).output_padding(extra).groups(groups);
+        assert_equal(&x.conv_transpose2d(&weight, Some(&bias), options).unwrap(), &expected, &format!("{pair:?}"));
     }
 }

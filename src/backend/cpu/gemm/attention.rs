@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Mutex;
 
-use bytemuck::cast_slice_mut;
+use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::WORK_PER_THREAD;
 use super::number::{Run, Sum};
@@ -76,6 +76,11 @@ fn dense(words: &[u64], dtype: DType, rows: usize, columns: usize) -> Operand<'_
     Operand { words, dtype: dtype.computed_in(), matrix, rows, columns, window: None, blocks: None }
 }
 
+/// It has no early exit, so that it vectorises.
+fn has_nan<S: Real>(values: &[S]) -> bool {
+    values.iter().fold(false, |has_nan, value| has_nan | value.partial_cmp(value).is_none())
+}
+
 impl Solver<'_> {
     /// Where a row starts in the queries, the mask or the output.
     fn start(&self, layout: &Layout, tile: &Tile, row: usize) -> usize {
@@ -116,11 +121,14 @@ impl Solver<'_> {
                 totals[row] = totals[row] * decay + exponentiate(line, shift);
                 sums[row * value_width..][..value_width].iter_mut().for_each(|sum| *sum = *sum * decay);
             }
-            methods[1].multiply(
-                dense(&weights, dtype, rows, some.len()),
-                self.head(2, &values.layout, tile, &some),
-                scratch,
-            );
+            let some_values = self.head(2, &values.layout, tile, &some);
+            methods[1].multiply(dense(&weights, dtype, rows, some.len()), some_values, scratch);
+            let lines = cast_slice::<_, S>(&weights).chunks_exact(some.len());
+            for (row, (line, sums)) in lines.zip(scratch.sums.chunks_exact_mut(value_width)).take(rows).enumerate() {
+                if has_nan(sums) && !totals[row].into().is_nan() {
+                    self.sum_seen_values(tile, tile.rows.start + row, &some, line, sums);
+                }
+            }
             sums.iter_mut().zip(&scratch.sums).for_each(|(sum, &more)| *sum = *sum + more);
         }
         for (sums, total) in sums.chunks_exact_mut(value_width).zip(totals) {
@@ -130,6 +138,30 @@ impl Solver<'_> {
         for (row, sums) in tile.rows.clone().zip(sums.chunks_exact(value_width)) {
             let to = &mut output[self.start(&layout, tile, row) * dtype.size()..];
             S::narrow(sums, dtype, &mut to[..value_width * dtype.size()]);
+        }
+    }
+
+    /// Sums a row's weighted values again, without those of hidden keys. A weight of zero does not hide a NaN or an infinity.
+    fn sum_seen_values<S: Sum + Real>(
+        &self,
+        tile: &Tile,
+        row: usize,
+        keys: &Range<usize>,
+        weights: &[S],
+        sums: &mut [S],
+    ) {
+        let Attend { values, .. } = self.plan;
+        let zero = S::from(0.0);
+        let mut offsets = vec![zero; keys.len()];
+        self.score(tile, row, keys, &vec![zero; keys.len()], &mut offsets);
+        let mut value = vec![zero; sums.len()];
+        sums.fill(zero);
+        for ((key, &weight), offset) in keys.clone().zip(weights).zip(offsets) {
+            if offset != f32::NEG_INFINITY.into() {
+                let start = values.layout.position(&[tile.batch, tile.key_head, key, 0]) as isize;
+                S::widen(Run { words: self.words[2], dtype: values.dtype, start, step: 1 }, &mut value);
+                sums.iter_mut().zip(&value).for_each(|(sum, &value)| *sum = *sum + weight * value);
+            }
         }
     }
 
@@ -143,14 +175,15 @@ impl Solver<'_> {
                 let step = mask.layout.strides[3];
                 let start = self.start(&mask.layout, tile, row) as isize + keys.start as isize * step;
                 if mask.dtype == DType::Bool {
-                    let is_seen =
-                        |key: isize| bytemuck::cast_slice::<_, u8>(self.mask)[(start + key * step) as usize] != 0;
+                    let is_seen = |key: isize| cast_slice::<_, u8>(self.mask)[(start + key * step) as usize] != 0;
                     (0..).zip(pairs(scores)).for_each(|(key, (score, &product))| {
                         *score = if is_seen(key) { product * scale } else { none };
                     });
                 } else {
                     S::widen(Run { words: self.mask, dtype: mask.dtype, start, step }, scores);
-                    pairs(scores).for_each(|(score, &product)| *score = product * scale + *score);
+                    pairs(scores).for_each(|(score, &product)| {
+                        *score = if *score == none { none } else { product * scale + *score };
+                    });
                 }
             }
         }

@@ -2,18 +2,19 @@
 
 use multiversion::multiversion;
 
-use super::super::memory::{read, write};
-use super::super::tasks::for_each_chunk;
+use super::super::memory::{read, scratch, write};
+use super::super::tasks::try_for_each_chunk;
 use super::WORK_PER_THREAD;
 use super::number::Sum;
 use super::operand::Operand;
+use crate::Result;
 use crate::plan::Spot;
 use crate::plan::gemm::{A, ADDEND, B, Gemm, Matrix, Product};
 
 /// Positions of k whose weights are converted at a time. Their sum is formed apart, which keeps a long one accurate.
 const DEPTH: usize = 128;
 
-pub(super) fn run<S: Sum>(gemm: &Gemm<'_>) {
+pub(super) fn run<S: Sum>(gemm: &Gemm<'_>) -> Result<()> {
     let (&Product { n, k, matrices, ref windowed, .. }, dtype) = (&gemm.product, gemm.dtype);
     let windowed = windowed.as_ref().expect("a depthwise product has a window");
     let window = &windowed.window;
@@ -24,9 +25,11 @@ pub(super) fn run<S: Sum>(gemm: &Gemm<'_>) {
     let (row_bytes, rows_each) = (n * dtype.size(), WORK_PER_THREAD.div_ceil(n * k));
     let (a, b, addend) = (a.elements(), b.elements(), addend.as_ref().map(|addend| addend.elements()));
     let out = &mut out.elements::<u8>()[..gemm.product.results() * dtype.size()];
-    for_each_chunk(out, rows_each * row_bytes, |task, out| {
-        let (mut totals, mut sums) = (vec![S::zero(); out.len() / dtype.size()], vec![S::zero(); n]);
-        let (mut weights, mut copy) = (Vec::new(), Vec::new());
+    try_for_each_chunk(out, rows_each * row_bytes, |task, out| {
+        let mut totals = scratch::<S>(out.len() / dtype.size())?;
+        let mut sums = scratch::<S>(n)?;
+        let mut weights = scratch::<S>(k.min(DEPTH) * n)?;
+        let mut copy = scratch::<S>(n)?;
         for first in (0..k).step_by(DEPTH) {
             let spots: Vec<Spot> = (first..k.min(first + DEPTH)).map(|k| spot(k, windowed.sums_positions)).collect();
             of(b, matrices[B], k).take_rows(first, DEPTH).copy_rows(&mut weights);
@@ -46,7 +49,8 @@ pub(super) fn run<S: Sum>(gemm: &Gemm<'_>) {
             totals.iter_mut().zip(bias.iter().cycle()).for_each(|(total, &bias)| *total = *total + bias);
         }
         S::narrow(&totals, dtype, out);
-    });
+        Ok(())
+    })
 }
 
 #[multiversion(targets("x86_64+avx2"))]

@@ -15,8 +15,8 @@ use ndarray::{ArrayViewMut2, Axis};
 use super::memory::{read, write};
 use super::quantized::Decoder;
 use super::tasks::{join, threads};
-use crate::DType;
 use crate::plan::gemm::{A, ADDEND, B, Gemm, Matrix, OUT, Product};
+use crate::{DType, Result};
 pub(super) use attention::attend;
 pub(super) use number::{Run, Sum};
 use operand::Operand;
@@ -28,15 +28,16 @@ const WORK_PER_THREAD: usize = 1 << 17;
 const FEW_RESULTS: usize = 256;
 
 /// Stores the product. An epilogue is left to the caller.
-pub(super) fn run(gemm: &Gemm<'_>) {
+pub(super) fn run(gemm: &Gemm<'_>) -> Result<()> {
     match gemm.dtype.computed_in() {
-        DType::F32 if gemm.product.is_depthwise() => depthwise::run::<f32>(gemm),
-        DType::F64 if gemm.product.is_depthwise() => depthwise::run::<f64>(gemm),
+        DType::F32 if gemm.product.is_depthwise() => depthwise::run::<f32>(gemm)?,
+        DType::F64 if gemm.product.is_depthwise() => depthwise::run::<f64>(gemm)?,
         DType::F32 => run_as::<f32>(gemm),
         DType::F64 => run_as::<f64>(gemm),
         DType::I32 | DType::U32 => run_as::<Wrapping<u32>>(gemm),
         _ => run_as::<Wrapping<u64>>(gemm),
     }
+    Ok(())
 }
 
 fn run_as<S: Sum>(gemm: &Gemm<'_>) {

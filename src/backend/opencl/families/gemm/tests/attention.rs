@@ -17,6 +17,8 @@ enum Seen {
     Causal(usize),
     Bools,
     Floats,
+    /// Each query sees the keys up to its own, and the last key's value holds a NaN and an infinity.
+    Spoilt,
 }
 
 /// Heads for each of two heads of keys, queries, keys, and the widths of the keys and the values.
@@ -26,7 +28,7 @@ fn compare(device: &Device, name: &str, dtype: DType, [group, count, keys, width
     let run = || -> Result<f64> {
         // The keys and the values are views of a cache.
         let shapes = [[1, 2 * group, count, width], [1, 2, keys + 3, width], [1, 2, keys + 3, value_width]];
-        let (host, earlier) = ([0, 1, 2].map(|seed| whole(&shapes[seed], seed as u64)), keys.saturating_sub(count));
+        let (mut host, earlier) = ([0, 1, 2].map(|seed| whole(&shapes[seed], seed as u64)), keys.saturating_sub(count));
         let numbers = |count: usize| Tensor::arange(0, count, 1, F64, &Device::cpu());
         let (ahead, noise) = (numbers(keys)? - numbers(count)?.unsqueeze(1)? - earlier, whole(&[count, keys], 3));
         let (options, scale) = (Attention::default().scale(0.125), 0.125);
@@ -35,6 +37,7 @@ fn compare(device: &Device, name: &str, dtype: DType, [group, count, keys, width
             Seen::Causal(size) => {
                 (options.causal(earlier).window(size), ahead.gt(0)? | (-&ahead).ge(size)?, ahead.zeros_like())
             }
+            Seen::Spoilt => (options.causal(earlier), ahead.gt(0)?, ahead.zeros_like()),
             Seen::Bools => {
                 let shown = noise.gt(0)? & numbers(count)?.ne(1)?.unsqueeze(1)?;
                 (options.mask(&shown.to_device(device)?), !shown, ahead.zeros_like())
@@ -44,7 +47,13 @@ fn compare(device: &Device, name: &str, dtype: DType, [group, count, keys, width
         let shared = |all: &Tensor| all.slice(s![0, .., ..keys])?.unsqueeze(1);
         let scores = host[0].reshape([2, group, count, width])?.matmul(&shared(&host[1])?.t())? * scale + added;
         let weights = scores.masked_fill(&hidden, f64::NEG_INFINITY)?.softmax(-1)?.masked_fill(&hidden, 0)?;
-        let expected = weights.matmul(&shared(&host[2])?)?.reshape([1, 2 * group, count, value_width])?;
+        let mut expected = weights.matmul(&shared(&host[2])?)?.reshape([1, 2 * group, count, value_width])?;
+        if let Seen::Spoilt = seen {
+            for (column, value) in [(0, f64::INFINITY), (value_width - 1, f64::NAN)] {
+                host[2].assign(s![0, .., keys - 1, column], value)?;
+                expected.assign(s![0, .., count - 1, column], value)?;
+            }
+        }
 
         let [queries, cached_keys, cached_values] =
             host.map(|host| host.to_dtype(dtype).unwrap().to_device(device).unwrap());
@@ -52,7 +61,8 @@ fn compare(device: &Device, name: &str, dtype: DType, [group, count, keys, width
         let got =
             launching(device, &["attention", name], || queries.scaled_dot_product_attention(&keys, &values, options));
         let got = got.transpose(1, 2)?.to_device(&Device::cpu())?.transpose(1, 2)?;
-        (got.to_dtype(F64)? - expected).abs().max(..)?.item()
+        let comparable = |results: Tensor| results.nan_to_num(1e3, Some(2e3), Some(3e3));
+        (comparable(got.to_dtype(F64)?) - comparable(expected)).abs().max(..)?.item()
     };
     // The values are at most 2. Halves round the weights and the result.
     let allowed =
@@ -73,6 +83,7 @@ fn many_queries(device: &Device, name: &str, dtype: DType, [narrow, wide]: [usiz
         ([1, 2 * TILE + 3, TILE - 1, wide, narrow], Seen::Causal(7)),
         ([1, 5, TILE + 33, narrow, narrow], Seen::Bools),
         ([1, 17, 13, wide, narrow], Seen::Floats),
+        ([1, 9, TILE + 5, narrow, wide], Seen::Spoilt),
     ];
     cases.into_iter().for_each(|(sizes, seen)| compare(device, name, dtype, sizes, seen));
 }
@@ -84,6 +95,7 @@ fn few_queries(device: &Device, dtype: DType, [narrow, wide]: [usize; 2]) {
         ([2, 3, PART_KEYS + 1, wide, narrow], Seen::Bools),
         ([1, 4, 3 * PART_KEYS + 2, narrow, narrow], Seen::Causal(PART_KEYS + 9)),
         ([1, 4, 2, narrow, narrow], Seen::Causal(1)),
+        ([1, 3, PART_KEYS + 2, narrow, wide], Seen::Spoilt),
     ];
     cases.into_iter().for_each(|(sizes, seen)| compare(device, "few queries", dtype, sizes, seen));
 }
@@ -139,4 +151,5 @@ pub(super) fn small_ones(shape: KernelShape) {
         compare(&device, "attention", F32, [1, 7, 6, width, width], seen);
         compare(&device, "few queries", F32, [1, width - 2, 5, width, width], seen);
     }
+    compare(&device, "attention", F32, [1, 6, 7, 4, 4], Seen::Spoilt);
 }

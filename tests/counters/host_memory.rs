@@ -1,0 +1,95 @@
+//! When the host has no memory for something as large as a tensor, the call gives an error and the process lives.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::ptr::null_mut;
+use std::sync::atomic::{AtomicIsize, Ordering::SeqCst};
+
+use cltensor::{DType, Device, Error, Interpolation, Pool, Quantization, Resize, Result, Rng, Tensor, Weight};
+use cltensor::{nn, value_and_grad};
+
+use crate::common::child::alone;
+
+/// Smaller requests are for scratch of a bounded size.
+const LARGE: usize = 5 << 20;
+/// The elements of a large tensor of f32.
+const COUNT: usize = 3 << 19;
+
+/// So many large requests pass, and the next is refused. Below zero, all pass.
+static PASSING: AtomicIsize = AtomicIsize::new(-1);
+
+fn is_refused(layout: Layout) -> bool {
+    layout.size() >= LARGE && PASSING.fetch_sub(1, SeqCst) == 0
+}
+
+struct Rationed;
+
+#[global_allocator]
+static ALLOCATOR: Rationed = Rationed;
+
+// SAFETY: it is the system's allocator, but for giving null, which any allocator may.
+#[allow(unsafe_code)]
+unsafe impl GlobalAlloc for Rationed {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller's promises are those that it needs.
+        if is_refused(layout) { null_mut() } else { unsafe { System.alloc(layout) } }
+    }
+
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: as above.
+        if is_refused(layout) { null_mut() } else { unsafe { System.alloc_zeroed(layout) } }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        // SAFETY: the pointer came from it.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+/// Refuses each of the large requests of a call in turn.
+fn refuse_each(name: &str, call: &dyn Fn() -> Result<Tensor>) {
+    for passing in 0.. {
+        println!("{name}: request {passing}");
+        Device::cpu().empty_cache();
+        PASSING.store(passing, SeqCst);
+        let outcome = call().and_then(|result| result.eval());
+        if PASSING.swap(-1, SeqCst) >= 0 {
+            assert!(passing > 0, "{name} needs nothing large");
+            return outcome.unwrap();
+        }
+        assert!(matches!(outcome, Ok(()) | Err(Error::OutOfMemory { .. })), "{name}: {outcome:?}");
+    }
+}
+
+fn ones(shape: [usize; 3]) -> Tensor {
+    Tensor::ones(shape, DType::F32, &Device::cpu()).unwrap()
+}
+
+#[test]
+fn each_large_request_may_be_refused() {
+    let long = || ones([1, 1, COUNT + 1]);
+    let deep = || ones([1, COUNT, 2]);
+    let resized = |mode| Resize::to([1, 2]).mode(mode).antialias(true);
+    let calls: [(&str, &dyn Fn() -> Result<Tensor>); 9] = [
+        ("a padded average", &|| long().avg_pool1d(Pool::new(3).stride(1).padding(1).count_include_pad(false))),
+        ("an adaptive average", &|| long().adaptive_avg_pool1d(2)),
+        ("enlarging", &|| ones([1, 1, 2]).interpolate(Resize::to(COUNT).mode(Interpolation::Linear))),
+        ("antialiasing", &|| long().unsqueeze(2)?.interpolate(resized(Interpolation::Bilinear))),
+        ("an average of many channels", &|| deep().avg_pool1d(Pool::new(2))),
+        ("a maximum of many channels", &|| Ok(deep().max_pool1d_with_indices(Pool::new(2))?.1)),
+        ("the gradient of an average", &|| Ok(value_and_grad(&long(), |x| x.avg_pool1d(Pool::new(COUNT))?.sum(..))?.1)),
+        ("reading", &|| long().gt(0)?.expand([4, 1, COUNT + 1])?.to_vec::<bool>().map(|_| ones([1; 3]))),
+        ("quantising", &|| {
+            Weight::quantize(&ones([1, 5 << 10, 1024]).select(0, 0)?, Quantization::Q8_0).map(|_| ones([1; 3]))
+        }),
+    ];
+    alone(|| calls.iter().for_each(|(name, call)| refuse_each(name, call)));
+}
+
+#[test]
+fn a_recurrent_layer_refuses_more_steps_than_fit() -> Result<()> {
+    let (rng, cpu, options) = (&mut Rng::new(1), &Device::cpu(), nn::Recurrent::default());
+    let steps = ones([1 << 50, 1, 1]);
+    assert!(matches!(nn::Gru::new(1, 1, options, rng, cpu)?.forward(&steps, None), Err(Error::OutOfMemory { .. })));
+    assert!(matches!(nn::Lstm::new(1, 1, options, rng, cpu)?.forward(&steps, None), Err(Error::OutOfMemory { .. })));
+    Ok(())
+}
