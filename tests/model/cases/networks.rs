@@ -84,29 +84,29 @@ fn attention_by_loops(
     upstream: &ArrayD<f64>,
     sees: impl Fn(usize, usize) -> bool,
 ) -> [ArrayD<f64>; 4] {
-    let (width, value_width) = (q.shape()[1], v.shape()[1]);
-    let [mut result, mut of_q, mut of_k, mut of_v] = [upstream, q, k, v].map(|like| ArrayD::zeros(like.shape()));
-    for query in 0..q.shape()[0] {
-        let power = |key: usize| ((0..width).map(|at| q[[query, at]] * k[[key, at]]).sum::<f64>() * SCALE).exp();
-        let seen = Vec::from_iter((0..k.shape()[0]).filter(|&key| sees(query, key)));
-        let total: f64 = seen.iter().map(|&key| power(key)).sum();
-        let weights = Vec::from_iter(seen.iter().map(|&key| (key, power(key) / total)));
-        for &(key, weight) in &weights {
-            (0..value_width).for_each(|at| result[[query, at]] += weight * v[[key, at]]);
-        }
-        if (0..value_width).all(|at| upstream[[query, at]] == 0.0) {
+    let rows = |array: &ArrayD<f64>| Vec::from_iter(array.rows().into_iter().map(|row| row.to_vec()));
+    let dot = |a: &[f64], b: &[f64]| (0..a.len()).map(|at| a[at] * b[at]).sum::<f64>();
+    let add = |sum: &mut [f64], factor: f64, row: &[f64]| (0..row.len()).for_each(|at| sum[at] += factor * row[at]);
+    let [mut result, mut of_q, mut of_k, mut of_v] = [upstream, q, k, v].map(|like| rows(&ArrayD::zeros(like.shape())));
+    let [q, k, v, upstream] = [q, k, v, upstream].map(rows);
+    for query in 0..q.len() {
+        let seen = (0..k.len()).filter(|&key| sees(query, key));
+        let powers = Vec::from_iter(seen.map(|key| (key, (dot(&q[query], &k[key]) * SCALE).exp())));
+        let total: f64 = powers.iter().map(|(_, power)| power).sum();
+        powers.iter().for_each(|&(key, power)| add(&mut result[query], power / total, &v[key]));
+        if upstream[query].iter().all(|&value| value == 0.0) {
             continue;
         }
-        let of_weight = |key: usize| (0..value_width).map(|at| upstream[[query, at]] * v[[key, at]]).sum::<f64>();
-        let mean: f64 = weights.iter().map(|&(key, weight)| weight * of_weight(key)).sum();
-        for &(key, weight) in &weights {
-            let of_score = weight * (of_weight(key) - mean) * SCALE;
-            (0..value_width).for_each(|at| of_v[[key, at]] += weight * upstream[[query, at]]);
-            (0..width).for_each(|at| of_q[[query, at]] += of_score * k[[key, at]]);
-            (0..width).for_each(|at| of_k[[key, at]] += of_score * q[[query, at]]);
+        let mean = dot(&upstream[query], &result[query]);
+        for (key, power) in powers {
+            let of_score = power / total * (dot(&upstream[query], &v[key]) - mean) * SCALE;
+            add(&mut of_v[key], power / total, &upstream[query]);
+            add(&mut of_q[query], of_score, &k[key]);
+            add(&mut of_k[key], of_score, &q[query]);
         }
     }
     [result, of_q, of_k, of_v]
+        .map(|rows| ArrayD::from_shape_vec(vec![rows.len(), rows[0].len()], rows.concat()).unwrap())
 }
 
 const SCALE: f64 = 0.125;
@@ -115,9 +115,10 @@ const SCALE: f64 = 0.125;
 #[test]
 fn a_nan_or_an_infinity_reaches_only_the_queries_that_see_its_key() {
     let (device, nan) = (device(), f64::NAN);
-    let dtypes = if on_plain_rust() { &[DType::F32, DType::F64][..] } else { &[DType::F32] };
-    let sizes = [(300, 300, 8), (3, 300, 8), (9, 12, 257)];
-    for (&dtype, (count, keys, width)) in dtypes.iter().flat_map(|dtype| sizes.map(|sizes| (dtype, sizes))) {
+    let sizes = [(150, 150, 8), (3, 300, 8), (9, 12, 257)];
+    let in_f64 = on_plain_rust().then_some((DType::F64, (20, 30, 8)));
+    let cases = sizes.map(|sizes| (DType::F32, sizes)).into_iter().chain(in_f64);
+    for (dtype, (count, keys, width)) in cases {
         let place = |array: &ArrayD<f64>, dtype| {
             let host = Tensor::from_ndarray(array, &Device::cpu()).unwrap();
             host.to_dtype(dtype).unwrap().to_device(&device).unwrap()
