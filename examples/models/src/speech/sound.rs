@@ -1,4 +1,4 @@
-//! One channel of sound, and its conversion to another rate.
+//! One channel of sound: its mixing from several, and its conversion to another rate.
 
 use std::f64::consts::PI;
 
@@ -12,6 +12,12 @@ const BETA: f64 = 8.0;
 const CUTOFF: f64 = 0.95;
 /// Only a rate above 150 kHz that shares almost no factor with the other needs more.
 const MOST_TAPS: usize = 1 << 24;
+/// A channel whose correlation with the loudest is below this is wired the wrong way round.
+const INVERTED: f64 = -0.5;
+/// Floats may pass full scale, which is 1, by some decibels. Beyond this they are on an integer's scale, such as ±32768.
+const HEADROOM: f32 = 4.0;
+/// A DC offset below this (-40 dB) does not disturb Whisper, and stays, as it does in transformers.
+const HARMLESS_OFFSET: f64 = 0.01;
 
 pub struct Sound {
     pub samples: Vec<f32>,
@@ -23,7 +29,47 @@ fn common_divisor(a: u32, b: u32) -> u32 {
     if b == 0 { a } else { common_divisor(b, a % b) }
 }
 
+fn mean(samples: &[f32]) -> f64 {
+    samples.iter().map(|&sample| f64::from(sample)).sum::<f64>() / samples.len().max(1) as f64
+}
+
+/// Times the number of samples.
+fn covariance(a: &[f32], b: &[f32]) -> f64 {
+    let [mean_a, mean_b] = [a, b].map(mean);
+    a.iter().zip(b).map(|(&a, &b)| (f64::from(a) - mean_a) * (f64::from(b) - mean_b)).sum()
+}
+
+/// -1 for each channel that would cancel the loudest, and 1 for the others.
+fn polarities(channels: &[Vec<f32>]) -> Vec<f32> {
+    if channels.len() < 2 {
+        return vec![1.0; channels.len()];
+    }
+    let powers = Vec::from_iter(channels.iter().map(|channel| covariance(channel, channel)));
+    let loudest = (0..powers.len()).fold(0, |best, index| if powers[index] > powers[best] { index } else { best });
+    let polarity = |(channel, power): (&Vec<f32>, &f64)| {
+        let correlation = covariance(channel, &channels[loudest]) / (power * powers[loudest]).sqrt();
+        if correlation < INVERTED { -1.0 } else { 1.0 }
+    };
+    channels.iter().zip(&powers).map(polarity).collect()
+}
+
 impl Sound {
+    /// The mean of the channels, in phase with each other, within full scale and without a large DC offset.
+    pub fn mixed(channels: &[Vec<f32>], rate: u32) -> Sound {
+        let peak = channels.iter().flatten().fold(0f32, |peak, sample| peak.max(sample.abs()));
+        let gain = if peak > HEADROOM { (-peak.log2().ceil()).exp2() } else { 1.0 };
+        let mut samples = vec![0.0; channels.first().map_or(0, Vec::len)];
+        for (channel, polarity) in channels.iter().zip(polarities(channels)) {
+            samples.iter_mut().zip(channel).for_each(|(sum, sample)| *sum += sample * polarity * gain);
+        }
+        samples.iter_mut().for_each(|sum| *sum /= channels.len() as f32);
+        let offset = mean(&samples);
+        if offset.abs() > HARMLESS_OFFSET {
+            samples.iter_mut().for_each(|sample| *sample -= offset as f32);
+        }
+        Sound { samples, rate }
+    }
+
     pub fn seconds(&self) -> f64 {
         self.samples.len() as f64 / f64::from(self.rate)
     }

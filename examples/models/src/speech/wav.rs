@@ -1,6 +1,7 @@
 //! WAV files, as one channel of floats.
 
 use std::io::{Cursor, ErrorKind};
+use std::ops::Range;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -14,7 +15,7 @@ use super::Sound;
 
 const RATES: std::ops::RangeInclusive<u32> = 1000..=768_000;
 
-/// The mean of the file's channels. It may be a pipe.
+/// The file's channels, [mixed](Sound::mixed). It may be a pipe.
 pub fn read(path: &Path) -> Result<Sound> {
     let read = || decode(std::fs::read(path)?);
     read().with_context(|| format!("cannot read {} as a WAV file", path.display()))
@@ -45,6 +46,56 @@ fn open_lengths(bytes: &mut [u8]) {
     bytes[4..8].fill(0xFF);
 }
 
+/// Where the body of a chunk lies, as far as the file goes.
+fn chunk(bytes: &[u8], name: &[u8; 4]) -> Option<Range<usize>> {
+    let mut start = 12usize;
+    loop {
+        let (found, length) = bytes.get(start..)?.first_chunk::<8>()?.split_at(4);
+        let length = u32::from_le_bytes(length.try_into().ok()?) as usize;
+        let end = (start + 8).saturating_add(length);
+        if found == name {
+            return Some(start + 8..end.min(bytes.len()));
+        }
+        start = end.checked_add(length % 2)?;
+    }
+}
+
+/// Rewrites 24-bit samples in 4-byte slots as 32-bit samples. The decoder would take every 3 bytes for a sample.
+///
+/// The header does not say which byte of a slot is padding. The format has it first, but `arecord -f S24_LE` puts it
+/// last, as zero or as the sign.
+fn fill_slots(bytes: &mut [u8]) -> Result<()> {
+    const INTEGERS: u16 = 1;
+    const FLOATS: u16 = 3;
+    const EXTENSIBLE: u16 = 0xFFFE;
+    let (Some(format), Some(data)) = (chunk(bytes, b"fmt ").filter(|format| format.len() >= 16), chunk(bytes, b"data"))
+    else {
+        return Ok(());
+    };
+    let field = |offset: usize| u16::from_le_bytes([bytes[format.start + offset], bytes[format.start + offset + 1]]);
+    let [code, channels, frame_bytes, bits] = [0, 2, 12, 14].map(field);
+    let packed_bytes = u32::from(channels) * u32::from(bits.div_ceil(8));
+    if ![INTEGERS, FLOATS, EXTENSIBLE].contains(&code) || u32::from(frame_bytes) == packed_bytes {
+        return Ok(());
+    }
+    ensure!(
+        bits == 24 && u32::from(frame_bytes) == 4 * u32::from(channels),
+        "its header gives {frame_bytes} bytes to a frame, but {channels} channels of {bits} bits take {packed_bytes}"
+    );
+    let slots = bytes[data].as_chunks_mut::<4>().0;
+    let is_zero_padded = slots.iter().all(|slot| slot[3] == 0);
+    let is_sign_extended = slots.iter().all(|slot| slot[3] == if slot[2] < 0x80 { 0 } else { 0xFF });
+    // Padding in front looks like this only for sound that never passes -48 dB, which then merely becomes louder.
+    if is_zero_padded || is_sign_extended {
+        slots.iter_mut().for_each(|slot| *slot = [0, slot[0], slot[1], slot[2]]);
+    } else {
+        let is_padded_first = slots.iter().all(|slot| slot[0] == 0);
+        ensure!(is_padded_first, "its header says 24 bits, but its samples fill all 4 bytes of their slots");
+    }
+    bytes[format.start + 14] = 32;
+    Ok(())
+}
+
 fn decode(mut bytes: Vec<u8>) -> Result<Sound> {
     const ADVICE: &str = "convert it with: ffmpeg -i INPUT OUTPUT.wav";
     ensure!(!bytes.is_empty(), "it has no bytes");
@@ -52,6 +103,7 @@ fn decode(mut bytes: Vec<u8>) -> Result<Sound> {
         bail!("it is {format}; {ADVICE}");
     }
     open_lengths(&mut bytes);
+    fill_slots(&mut bytes)?;
     let explain = |error: Error| match error {
         Error::IoError(_) => anyhow::anyhow!("it ends within its header"),
         other => anyhow::anyhow!("{other}; {ADVICE}"),
@@ -65,7 +117,8 @@ fn decode(mut bytes: Vec<u8>) -> Result<Sound> {
     let codecs = symphonia::default::get_codecs();
     let mut decoder = codecs.make_audio_decoder(format, &AudioDecoderOptions::default()).map_err(explain)?;
 
-    let (mut samples, mut frames) = (Vec::new(), Vec::<f32>::new());
+    let mut channels = Vec::<Vec<f32>>::new();
+    let mut planes = Vec::<Vec<f32>>::new();
     loop {
         let packet = match reader.next_packet() {
             Ok(Some(packet)) => packet,
@@ -74,10 +127,10 @@ fn decode(mut bytes: Vec<u8>) -> Result<Sound> {
             Err(error) => return Err(explain(error)),
         };
         let block = decoder.decode(&packet).map_err(explain)?;
-        let channels = block.spec().channels().count();
-        block.copy_to_vec_interleaved(&mut frames);
-        samples.extend(frames.chunks_exact(channels).map(|frame| frame.iter().sum::<f32>() / channels as f32));
+        block.copy_to_vecs_planar(&mut planes);
+        channels.resize(planes.len(), Vec::new());
+        channels.iter_mut().zip(&planes).for_each(|(channel, plane)| channel.extend_from_slice(plane));
     }
-    ensure!(samples.iter().all(|sample| sample.is_finite()), "some of its samples are not finite");
-    Ok(Sound { samples, rate })
+    ensure!(channels.iter().flatten().all(|sample| sample.is_finite()), "some of its samples are not finite");
+    Ok(Sound::mixed(&channels, rate))
 }
