@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Error, Result, anyhow};
 use cltensor::{DType, Device};
-use gpt2::hub::Hub;
+use gpt2::hub::{Repository, Sampling};
 use gpt2::model::{FILES, Model};
 use gpt2::sampler::Sampler;
 use indicatif::ProgressBar;
@@ -15,9 +15,9 @@ use lexopt::prelude::*;
 const USAGE: &str = "Continues a text with GPT-2, on the best device or the one that CLTENSOR_DEVICE selects.
 
   --prompt TEXT      the start of the text (default: none)
-  --tokens N         the most tokens to add (default: 50)
-  --temperature T    0 always takes the likeliest token (default: 0.8)
-  --top-k K          draw from the K likeliest tokens (default: 40)
+  --tokens N         the most tokens to add (default: the model's own setting, or 50)
+  --temperature T    0 always takes the likeliest token (default: the model's own setting, or 0.8)
+  --top-k K          draw from the K likeliest tokens (default: the model's own setting, or 40)
   --seed N           the seed of the draws (default: 0)
   --dtype TYPE       f32, f16 or bf16 (default: f32)
   --model MODEL      a Hugging Face id or a folder (default: distilbert/distilgpt2)";
@@ -27,9 +27,7 @@ const WARM_UP_TOKENS: usize = 2;
 
 struct Options {
     prompt: String,
-    tokens: usize,
-    temperature: f64,
-    top_k: usize,
+    sampling: Sampling,
     seed: u64,
     dtype: DType,
     model: String,
@@ -37,15 +35,20 @@ struct Options {
 
 /// `None` asks for help.
 fn parse_options() -> Result<Option<Options>, lexopt::Error> {
-    let (prompt, model) = (String::new(), gpt2::DEFAULT_MODEL.into());
-    let mut options = Options { prompt, tokens: 50, temperature: 0.8, top_k: 40, seed: 0, dtype: DType::F32, model };
+    let mut options = Options {
+        prompt: String::new(),
+        sampling: Sampling::default(),
+        seed: 0,
+        dtype: DType::F32,
+        model: gpt2::DEFAULT_MODEL.into(),
+    };
     let mut parser = lexopt::Parser::from_env();
     while let Some(argument) = parser.next()? {
         match argument {
             Long("prompt") => options.prompt = parser.value()?.string()?,
-            Long("tokens") => options.tokens = parser.value()?.parse()?,
-            Long("temperature") => options.temperature = parser.value()?.parse()?,
-            Long("top-k") => options.top_k = parser.value()?.parse()?,
+            Long("tokens") => options.sampling.max_new_tokens = Some(parser.value()?.parse()?),
+            Long("temperature") => options.sampling.temperature = Some(parser.value()?.parse()?),
+            Long("top-k") => options.sampling.top_k = Some(parser.value()?.parse()?),
             Long("seed") => options.seed = parser.value()?.parse()?,
             Long("dtype") => options.dtype = parser.value()?.parse_with(gpt2::parse_dtype)?,
             Long("model") => options.model = parser.value()?.string()?,
@@ -57,12 +60,16 @@ fn parse_options() -> Result<Option<Options>, lexopt::Error> {
 }
 
 fn generate(options: &Options) -> Result<()> {
-    let mut sampler = Sampler::new(options.temperature, options.top_k, options.seed)?;
     let device = Device::best()?;
     eprintln!("{} in {} on {device}", options.model, options.dtype);
-    let folder = Hub::from_environment()?.folder(&options.model, &[&FILES[..], &[gpt2::TOKENIZER]].concat())?;
-    let model = Model::load(&folder, options.dtype, &device)?;
-    let tokenizer = gpt2::read_tokenizer(&folder)?;
+    let repository = Repository::open(&options.model)?;
+    let generation = gpt2::read_generation(&repository)?;
+    let sampling = options.sampling.or(generation.sampling);
+    let most_tokens = sampling.max_new_tokens.unwrap_or(50);
+    let mut sampler = Sampler::new(sampling.temperature.unwrap_or(0.8), sampling.top_k.unwrap_or(40), options.seed)?;
+    let folder = repository.folder_with(&[&FILES[..], &[gpt2::TOKENIZER]].concat())?;
+    let model = Model::load(folder, options.dtype, &device)?;
+    let tokenizer = gpt2::read_tokenizer(folder)?;
 
     let mut unseen = tokenizer.encode(&*options.prompt, false).map_err(Error::from_boxed)?.get_ids().to_vec();
     if unseen.is_empty() {
@@ -70,8 +77,8 @@ fn generate(options: &Options) -> Result<()> {
         unseen.push(model.config.end_of_text);
     }
     let prompt_tokens = unseen.len();
-    let mut cache = model.cache(prompt_tokens.saturating_add(options.tokens))?;
-    let (end_of_text, mut times) = (model.config.end_of_text, Vec::new());
+    let mut cache = model.cache(prompt_tokens.saturating_add(most_tokens))?;
+    let mut times = Vec::new();
     let mut next = || -> Result<u32> {
         let start = Instant::now();
         let token = sampler.pick(&model.forward(&unseen, &mut cache)?)?;
@@ -79,15 +86,14 @@ fn generate(options: &Options) -> Result<()> {
         unseen = vec![token];
         Ok(token)
     };
-    let first =
-        warm_up(&device, || (0..options.tokens.min(WARM_UP_TOKENS)).map(|_| next()).collect::<Result<Vec<_>>>())?;
+    let first = warm_up(&device, || (0..most_tokens.min(WARM_UP_TOKENS)).map(|_| next()).collect::<Result<Vec<_>>>())?;
 
     // A token can end within a character, which the stream then holds back.
     let mut text = tokenizer.decode_stream(true);
     show(&options.prompt)?;
-    for token in first.into_iter().map(Ok).chain(std::iter::repeat_with(next)).take(options.tokens) {
+    for token in first.into_iter().map(Ok).chain(std::iter::repeat_with(next)).take(most_tokens) {
         match token? {
-            token if token == end_of_text => break,
+            token if generation.stops.contains(&token) => break,
             token => show(&text.step(token).map_err(Error::from_boxed)?.unwrap_or_default())?,
         }
     }

@@ -3,43 +3,53 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use cltensor::io::Safetensors;
+use cltensor::io::{Entry, Safetensors};
 use cltensor::{Attention, DType, Device, INFER, Tensor, s};
-use serde::Deserialize;
+use hub::UsedTensors;
+use serde_json::Value;
 
 /// The files that [`Model::load`] reads.
 pub const FILES: [&str; 2] = ["config.json", "model.safetensors"];
 
 /// What is needed of `config.json`.
-#[derive(Deserialize)]
 pub struct Config {
-    #[serde(rename = "n_layer")]
     pub layers: usize,
-    #[serde(rename = "n_head")]
     pub heads: usize,
-    #[serde(rename = "n_embd")]
     pub width: usize,
-    #[serde(rename = "n_positions")]
     pub positions: usize,
-    #[serde(rename = "layer_norm_epsilon")]
     pub epsilon: f64,
-    #[serde(rename = "eos_token_id")]
     pub end_of_text: u32,
-    activation_function: String,
-    #[serde(default)]
-    scale_attn_by_inverse_layer_idx: bool,
-    scale_attn_weights: Option<bool>,
+    /// Whether the embeddings may serve as `lm_head`.
+    is_tied: bool,
 }
 
 impl Config {
+    /// What the file asks for is honoured or refused.
     fn read(path: &Path) -> Result<Config> {
-        let config: Config = serde_json::from_slice(&std::fs::read(path)?)?;
-        let Config { width, heads, activation_function: activation, .. } = &config;
-        ensure!(*heads > 0 && width % heads == 0, "{heads} heads do not divide the width {width}");
-        ensure!(activation == "gelu_new", "the activation is {activation}, and only gelu_new is supported");
-        let usual_scale = config.scale_attn_weights != Some(false) && !config.scale_attn_by_inverse_layer_idx;
-        ensure!(usual_scale, "only GPT-2's own scaling of attention is supported");
-        Ok(config)
+        let file = hub::Config::read(path)?;
+        file.expect("model_type", "gpt2")?;
+        file.expect_architecture(&["GPT2LMHeadModel", "GPT2Model"])?;
+        file.expect("activation_function", "gelu_new")?;
+        file.expect("scale_attn_weights", true)?;
+        // `reorder_and_upcast_attn` changes only the rounding.
+        file.refuse_unknown(&[
+            "activation_function",
+            "layer_norm_epsilon",
+            "reorder_and_upcast_attn",
+            "scale_attn_weights",
+        ])?;
+        let width = file.size("n_embd")?;
+        let heads = file.size("n_head")?;
+        ensure!(width % heads == 0, "{heads} heads do not divide the width {width}");
+        Ok(Config {
+            layers: file.size("n_layer")?,
+            heads,
+            width,
+            positions: file.size("n_positions")?,
+            epsilon: file.required("layer_norm_epsilon", Value::as_f64)?,
+            end_of_text: file.required("eos_token_id", |id| u32::try_from(id.as_u64()?).ok())?,
+            is_tied: file.flag("tie_word_embeddings")? != Some(false),
+        })
     }
 }
 
@@ -114,7 +124,7 @@ impl Model {
     pub fn load(folder: &Path, dtype: DType, device: &Device) -> Result<Model> {
         let [config, weights] = FILES.map(|name| folder.join(name));
         let config = Config::read(&config).with_context(|| format!("cannot use {} for GPT-2", config.display()))?;
-        let weights = Weights { file: Safetensors::open(weights)?, dtype, device };
+        let weights = Weights { file: Safetensors::open(weights)?, used: UsedTensors::default(), dtype, device };
         let block = |index| {
             let part = |name| weights.read_affine(&format!("h.{index}.{name}"));
             Ok(Block {
@@ -128,15 +138,20 @@ impl Model {
         };
         let blocks = (0..config.layers).map(block).collect::<Result<_>>()?;
         let token_embedding = weights.read("wte.weight")?;
-        let tied = weights.file.entry("lm_head.weight").is_none();
-        Ok(Model {
+        let tied = config.is_tied && weights.file.entry("lm_head.weight").is_none();
+        let model = Model {
             position_embedding: weights.read("wpe.weight")?,
             final_norm: weights.read_affine("ln_f")?,
             output_embedding: if tied { token_embedding.clone() } else { weights.read("lm_head.weight")? },
             token_embedding,
             blocks,
             config,
-        })
+        };
+        // Older checkpoints store the causal mask.
+        let is_mask = |name: &&str| name.ends_with(".attn.bias") || name.ends_with(".attn.masked_bias");
+        let names = weights.file.entries().map(Entry::name).filter(|name| !is_mask(name));
+        weights.used.expect_all(names).with_context(|| format!("cannot use {} for GPT-2", folder.display()))?;
+        Ok(model)
     }
 
     /// An empty cache with room for `capacity` tokens.
@@ -174,6 +189,7 @@ impl Model {
 /// Reads one tensor at a time, so that the model is never held in two dtypes.
 struct Weights<'a> {
     file: Safetensors,
+    used: UsedTensors,
     dtype: DType,
     device: &'a Device,
 }
@@ -183,7 +199,7 @@ impl Weights<'_> {
     fn read(&self, name: &str) -> Result<Tensor> {
         let entry = self.file.entry(name).or_else(|| self.file.entry(&format!("transformer.{name}")));
         let entry = entry.with_context(|| format!("{} has no tensor {name}", FILES[1]))?;
-        let weight = self.file.tensor(entry.name(), self.device)?.to_dtype(self.dtype)?;
+        let weight = self.file.tensor(self.used.note(entry.name()), self.device)?.to_dtype(self.dtype)?;
         // Converting now frees the original.
         weight.eval()?;
         Ok(weight)

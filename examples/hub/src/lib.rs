@@ -1,109 +1,96 @@
-//! Downloads from Hugging Face, into the cache that its own libraries use.
+//! The files and the configuration of a model that is in a folder or on Hugging Face.
 
+mod cache;
+mod client;
+mod config;
+mod generation;
+mod tensors;
+
+use std::fs;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
-use std::{env, fs, io};
 
-use anyhow::{Context, Result, bail, ensure};
-use indicatif::{ProgressBar, ProgressStyle};
-use ureq::Agent;
-use ureq::tls::{RootCerts, TlsConfig};
+use anyhow::{Context, Result, ensure};
 
-const PATIENCE: Option<Duration> = Some(Duration::from_secs(120));
-const MAX_RENAMES: usize = 4;
+use cache::Snapshot;
+pub use config::Config;
+pub use generation::{Generation, Sampling};
+pub use tensors::UsedTensors;
 
-pub struct Hub {
-    endpoint: String,
-    cache: PathBuf,
-    agent: Agent,
+/// A model's files. Each is downloaded when it is first asked for, into the cache that Hugging Face's own libraries use.
+pub struct Repository {
+    model: String,
+    /// `None` for a model in a folder of the user's.
+    snapshot: Option<Snapshot>,
 }
 
-impl Hub {
-    pub fn new(endpoint: &str, cache: PathBuf) -> Hub {
-        // It fails only if it has been done before.
-        #[allow(deprecated, reason = "aws-lc, the other choice, is a far larger C library to build")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
-        let tls = TlsConfig::builder().root_certs(RootCerts::PlatformVerifier).build();
-        let config = Agent::config_builder().tls_config(tls).timeout_connect(PATIENCE).timeout_recv_response(PATIENCE);
-        Hub { endpoint: endpoint.trim_end_matches('/').into(), cache, agent: config.build().into() }
-    }
-
-    /// Follows `HF_ENDPOINT`, and `HF_HUB_CACHE`, `HF_HOME` or `XDG_CACHE_HOME`.
-    pub fn from_environment() -> Result<Hub> {
-        let setting = |name| env::var(name).ok().filter(|value| !value.is_empty());
-        let cache = (setting("HF_HUB_CACHE").map(PathBuf::from))
-            .or_else(|| Some(Path::new(&setting("HF_HOME")?).join("hub")))
-            .or_else(|| Some(Path::new(&setting("XDG_CACHE_HOME")?).join("huggingface/hub")))
-            .or_else(|| Some(dirs::home_dir()?.join(".cache/huggingface/hub")))
-            .context("there is no home folder to keep models in; set HF_HOME")?;
-        Ok(Hub::new(setting("HF_ENDPOINT").as_deref().unwrap_or("https://huggingface.co"), cache))
-    }
-
-    /// The folder with these files of `model`, which is a folder or an id. It downloads only what is not cached.
-    pub fn folder(&self, model: &str, files: &[&str]) -> Result<PathBuf> {
+impl Repository {
+    /// `model` is a folder, or an id such as `openai/whisper-tiny`.
+    pub fn open(model: &str) -> Result<Repository> {
         if Path::new(model).is_dir() {
-            return Ok(model.into());
+            return Ok(Repository { model: model.into(), snapshot: None });
         }
         ensure!(is_id(model), "{model:?} is neither a folder nor a model id, which is OWNER/NAME");
-        self.snapshot(model, files).with_context(|| {
-            format!("cannot get {model} from {}; --model also takes a folder with {}", self.endpoint, files.join(", "))
-        })
+        let snapshot = Snapshot::open(model).with_context(|| format!("cannot get {model}"))?;
+        Ok(Repository { model: model.into(), snapshot: Some(snapshot) })
     }
 
-    /// Gets a file that a model may lack, and says whether it has it.
-    pub fn fetch_if_any(&self, model: &str, file: &str) -> Result<bool> {
-        match self.folder(model, &[file]) {
-            Err(error) if matches!(error.downcast_ref(), Some(ureq::Error::StatusCode(404))) => Ok(false),
-            folder => Ok(folder?.join(file).exists()),
-        }
+    /// The folder with the files that have been fetched.
+    pub fn folder(&self) -> &Path {
+        self.snapshot.as_ref().map_or(Path::new(&self.model), |snapshot| &snapshot.folder)
     }
 
-    fn snapshot(&self, model: &str, files: &[&str]) -> Result<PathBuf> {
-        let repository = self.cache.join(format!("models--{}", model.replace('/', "--")));
-        let reference = repository.join("refs/main");
-        let known = fs::read_to_string(&reference).ok().filter(|commit| is_commit(commit));
-        let commit = known.clone().map_or_else(|| self.latest_commit(model), Ok)?;
-        let snapshot = repository.join("snapshots").join(&commit);
-        for name in files.iter().filter(|name| !snapshot.join(name).exists()) {
-            let url = format!("{}/{model}/resolve/{commit}/{name}", self.endpoint);
-            self.download(&url, &snapshot, name).context(name.to_string())?;
+    /// The folder, once it has all of these files.
+    pub fn folder_with(&self, names: &[&str]) -> Result<&Path> {
+        for name in names {
+            self.file(name)?;
         }
-        if known.is_none() {
-            fs::create_dir_all(repository.join("refs"))?;
-            fs::write(reference, commit)?;
-        }
-        Ok(snapshot)
+        Ok(self.folder())
     }
 
-    /// The hub names the commit in its own answer, which may be a redirect to a file server that does not.
-    fn latest_commit(&self, model: &str) -> Result<String> {
-        let mut path = format!("/{model}/resolve/main/config.json");
-        for _ in 0..MAX_RENAMES {
-            let request = self.agent.head(format!("{}{path}", self.endpoint));
-            let response = request.config().max_redirects(0).build().call()?;
-            let header = |name| response.headers().get(name).and_then(|value| value.to_str().ok());
-            match (header("x-repo-commit"), header("location")) {
-                (Some(commit), _) if is_commit(commit) => return Ok(commit.into()),
-                (None, Some(renamed)) if renamed.starts_with('/') => path = renamed.into(),
-                _ => break,
+    pub fn file(&self, name: &str) -> Result<PathBuf> {
+        self.file_if_any(name)?.with_context(|| format!("{} has no {name}", self.model))
+    }
+
+    /// `None` if the model is known to have no such file.
+    pub fn file_if_any(&self, name: &str) -> Result<Option<PathBuf>> {
+        let path = self.folder().join(name);
+        if let Some(snapshot) = &self.snapshot
+            && !path.exists()
+        {
+            snapshot.fetch(name).with_context(|| format!("cannot get {name} of {}", self.model))?;
+        }
+        Ok(path.exists().then_some(path))
+    }
+
+    /// A file that the model can run without. As in transformers, it also counts as absent if it is not cached and the
+    /// hub is unavailable, so a cached model runs offline.
+    pub fn optional_file(&self, name: &str) -> Result<Option<PathBuf>> {
+        match self.file_if_any(name) {
+            Err(error) if error.is::<client::Unavailable>() => {
+                eprintln!("going on without {name}, if the model has one: {}", error.root_cause());
+                Ok(None)
             }
+            outcome => outcome,
         }
-        bail!("the answer for {path} names no commit")
     }
 
-    /// The file gets its name only when it is whole.
-    fn download(&self, url: &str, folder: &Path, name: &str) -> Result<()> {
-        let body = self.agent.get(url).call()?.into_body();
-        let style = ProgressStyle::with_template("{msg:18} {wide_bar} {bytes}/{total_bytes}, {eta} left")?;
-        let bar = body.content_length().map_or_else(ProgressBar::no_length, ProgressBar::new);
-        let bar = bar.with_style(style).with_message(name.to_string());
-        fs::create_dir_all(folder)?;
-        let mut partial = tempfile::Builder::new().make_in(folder, |path| fs::File::create_new(path))?;
-        io::copy(&mut bar.wrap_read(body.into_reader()), &mut partial)?;
-        partial.persist(folder.join(name))?;
-        bar.finish();
-        Ok(())
+    pub fn optional_text(&self, name: &str) -> Result<Option<String>> {
+        self.optional_file(name)?.as_deref().map(read_text).transpose()
     }
+
+    pub fn config(&self, name: &str) -> Result<Config> {
+        Config::read(&self.file(name)?)
+    }
+
+    pub fn optional_config(&self, name: &str) -> Result<Option<Config>> {
+        self.optional_file(name)?.as_deref().map(Config::read).transpose()
+    }
+}
+
+/// A UTF-8 file, without the byte order mark that an editor may have added.
+pub fn read_text(path: &Path) -> Result<String> {
+    let text = fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
+    Ok(text.trim_start_matches('\u{FEFF}').into())
 }
 
 fn is_id(model: &str) -> bool {
@@ -112,8 +99,4 @@ fn is_id(model: &str) -> bool {
             && part.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_.".contains(letter))
     };
     model.splitn(2, '/').all(is_name)
-}
-
-fn is_commit(text: &str) -> bool {
-    text.len() == 40 && text.chars().all(|digit| digit.is_ascii_hexdigit())
 }

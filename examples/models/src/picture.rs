@@ -1,10 +1,14 @@
 //! PNG and JPEG files, as a viewer would show them.
 
+use std::fs;
+use std::io::Cursor;
 use std::path::Path;
 
 use anyhow::{Context, Result};
 use cltensor::{Device, Tensor};
-use image::{DynamicImage, ImageDecoder, ImageReader, Limits};
+use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, Limits};
+use zune_core::options::DecoderOptions;
+use zune_jpeg::JpegDecoder;
 
 /// Bytes `[height, width, 3]` on the host. A photo is turned as its camera noted, and transparency is shown on white.
 pub fn read(path: &Path) -> Result<Tensor> {
@@ -12,8 +16,14 @@ pub fn read(path: &Path) -> Result<Tensor> {
 }
 
 fn decode(path: &Path) -> Result<Tensor> {
-    let mut decoder = ImageReader::open(path)?.with_guessed_format()?.into_decoder()?;
+    let file = fs::read(path)?;
+    let reader = ImageReader::new(Cursor::new(&file)).with_guessed_format()?;
+    let is_jpeg = reader.format() == Some(ImageFormat::Jpeg);
+    let mut decoder = reader.into_decoder()?;
     Limits::default().reserve(decoder.total_bytes())?;
+    if is_jpeg {
+        check_jpeg(&file).context("it is cut off or damaged")?;
+    }
     let orientation = decoder.orientation()?;
     let mut picture = DynamicImage::from_decoder(decoder)?;
     picture.apply_orientation(orientation);
@@ -21,4 +31,15 @@ fn decode(path: &Path) -> Result<Tensor> {
     let on_white = |colour: u8, alpha: u8| (255 - (u32::from(255 - colour) * u32::from(alpha) + 127) / 255) as u8;
     let bytes = picture.pixels().flat_map(|pixel| [0, 1, 2].map(|colour| on_white(pixel[colour], pixel[3])));
     Ok(Tensor::from_vec(bytes.collect(), [picture.height() as usize, picture.width() as usize, 3], &Device::cpu())?)
+}
+
+/// `image` fills what a JPEG lacks with grey, and has no switch for its decoder's strict mode.
+fn check_jpeg(file: &[u8]) -> Result<()> {
+    let options = DecoderOptions::default().set_max_width(usize::MAX).set_max_height(usize::MAX);
+    // Cameras leave stray bytes between headers, which do no harm.
+    let mut decoder = JpegDecoder::new_with_options(Cursor::new(file), options.set_strict_mode(false));
+    decoder.decode_headers()?;
+    decoder.set_options(options.set_strict_mode(true));
+    decoder.decode()?;
+    Ok(())
 }

@@ -10,7 +10,7 @@ use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use cltensor::{DType, Device};
-use gpt2::hub::Hub;
+use gpt2::hub::Repository;
 use gpt2::model::{FILES, Model};
 use lexopt::prelude::*;
 
@@ -109,7 +109,7 @@ fn main() -> Result<()> {
         gpt2::random::write_checkpoint(scratch.path(), layers, heads)?;
         scratch.path().into()
     } else {
-        Hub::from_environment()?.folder(name.as_deref().unwrap_or(gpt2::DEFAULT_MODEL), &FILES)?
+        Repository::open(name.as_deref().unwrap_or(gpt2::DEFAULT_MODEL))?.folder_with(&FILES)?.to_owned()
     };
     match (cold, once) {
         (true, _) => cold_and_cached(&folder, dtype),

@@ -57,3 +57,38 @@ fn lengths_that_were_saved_with_a_tokenizer_do_not_change_a_prompt() {
         [&FOLDER, folder.path()].map(|folder| gpt2::read_tokenizer(folder).unwrap().encode(PROMPT, false).unwrap());
     assert_eq!((tuned.get_ids(), tuned.len()), (clean.get_ids(), 10));
 }
+
+/// A copy of the model, with some keys set in one of its JSON files.
+fn variant(file: &str, keys: Value) -> tempfile::TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    for name in ["config.json", "model.safetensors", gpt2::TOKENIZER] {
+        std::fs::copy(FOLDER.join(name), folder.path().join(name)).unwrap();
+    }
+    let path = folder.path().join(file);
+    let mut all = std::fs::read(&path).map_or(json!({}), |bytes| serde_json::from_slice(&bytes).unwrap());
+    all.as_object_mut().unwrap().extend(keys.as_object().unwrap().clone());
+    std::fs::write(path, all.to_string()).unwrap();
+    folder
+}
+
+#[test]
+fn the_model_s_own_settings_are_honoured_or_refused() {
+    let run = |file: &str, keys: Value| {
+        let folder = variant(file, keys);
+        let mut command = Command::new(env!("CARGO_BIN_EXE_gpt2"));
+        let output = command.args(["--prompt", PROMPT, "--model"]).arg(folder.path()).output().unwrap();
+        [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap())
+    };
+    // Token 13 is the full stop.
+    let [text, report] = run("generation_config.json", json!({"do_sample": false, "eos_token_id": [50256, 13]}));
+    assert_eq!(text, format!("{PROMPT} that it's not a graphics card\n"), "{report}");
+    for (file, keys, words) in [
+        ("config.json", json!({"architectures": ["GPT2ForSequenceClassification"]}), "GPT2ForSequenceClassification"),
+        ("config.json", json!({"scale_attn_by_inverse_layer_idx": true}), "scale_attn_by_inverse_layer_idx"),
+        ("config.json", json!({"n_layer": 1}), "tensors that its architecture does not use"),
+        ("generation_config.json", json!({"repetition_penalty": 1.2}), "repetition_penalty"),
+    ] {
+        let [text, report] = run(file, keys);
+        assert!(text.is_empty() && report.contains(words), "{report}");
+    }
+}

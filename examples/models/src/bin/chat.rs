@@ -1,157 +1,135 @@
 //! Chats with a language model.
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, BufRead, IsTerminal, Write};
 use std::process::ExitCode;
-use std::time::{Duration, Instant};
 
-use anyhow::{Error, Result, bail, ensure};
-use cltensor::{Device, Rng};
+use anyhow::{Result, ensure};
+use cltensor::Device;
+use hub::Sampling;
 use lexopt::prelude::*;
-use models::command;
-use models::language::sampler::Sampler;
-use models::language::text::{Message, Text};
-use models::language::transformer::Transformer;
+use models::command::{self, Failures};
+use models::language::conversation::{Conversation, Ending};
+use models::language::text::Message;
 use models::language::{self, DEFAULT_MODEL};
 
 const USAGE: &str = "chat [--prompt TEXT]
 
 Answers a prompt, or without one each line of standard input, on the best device or the one that CLTENSOR_DEVICE selects.
 
-  --model MODEL     a GGUF file, a Hugging Face id or a folder: Llama with byte-level BPE, Qwen2 or Qwen3
-                    (default: HuggingFaceTB/SmolLM2-135M-Instruct)
-  --system TEXT     the system message (default: the model's own)
-  --tokens N        the most tokens in a reply (default: 512)
-  --context N       the most tokens in the conversation (default: 4096, or the model's limit if that is less)
-  --temperature T   0 always takes the likeliest token (default: 0.7)
-  --top-k N         draw from this many of the likeliest tokens (default: 40)
-  --top-p P         and of those, from the fewest whose shares reach P (default: 0.95)
-  --seed N          the seed of the draws (default: 0)";
+  --model MODEL            a GGUF file, a Hugging Face id or a folder: Llama with byte-level BPE, Qwen2 or Qwen3
+                           (default: HuggingFaceTB/SmolLM2-135M-Instruct)
+  --system TEXT            the system message (default: the model's own)
+  --context N              the most tokens in the conversation (default: 4096, or the model's limit if that is less)
+  --seed N                 the seed of the draws (default: 0)
 
+Each of these defaults to the model's own setting, or if it has none, to the value shown.
+
+  --tokens N               the most tokens in a reply (512)
+  --temperature T          0 always takes the likeliest token (0.7)
+  --top-k N                draw from this many of the likeliest tokens (40)
+  --top-p P                and of those, from the fewest whose probabilities reach P (0.95)
+  --min-p P                leave out tokens that are less than P times as likely as the likeliest (0)
+  --repetition-penalty R   above 1, tokens that are in the conversation already become less likely (1)";
+
+#[derive(Default)]
 struct Options {
     model: String,
     prompt: Option<String>,
     system: Option<String>,
-    tokens: usize,
     context: Option<usize>,
-    sampler: Sampler,
+    sampling: Sampling,
+    seed: u64,
 }
 
 /// `None` asks for help.
 fn parse_options() -> Result<Option<Options>, lexopt::Error> {
-    let sampler = Sampler { temperature: 0.7, top_k: 40, top_p: 0.95, rng: Rng::new(0) };
-    let mut options =
-        Options { model: DEFAULT_MODEL.into(), prompt: None, system: None, tokens: 512, context: None, sampler };
+    let mut options = Options { model: DEFAULT_MODEL.into(), ..Options::default() };
+    let sampling = &mut options.sampling;
     let mut parser = lexopt::Parser::from_env();
     while let Some(argument) = parser.next()? {
         match argument {
             Long("model") => options.model = parser.value()?.string()?,
             Long("prompt") => options.prompt = Some(parser.value()?.string()?),
             Long("system") => options.system = Some(parser.value()?.string()?),
-            Long("tokens") => options.tokens = parser.value()?.parse()?,
             Long("context") => options.context = Some(parser.value()?.parse()?),
-            Long("temperature") => options.sampler.temperature = parser.value()?.parse()?,
-            Long("top-k") => options.sampler.top_k = parser.value()?.parse()?,
-            Long("top-p") => options.sampler.top_p = parser.value()?.parse()?,
-            Long("seed") => options.sampler.rng = Rng::new(parser.value()?.parse()?),
+            Long("seed") => options.seed = parser.value()?.parse()?,
+            Long("tokens") => sampling.max_new_tokens = Some(parser.value()?.parse()?),
+            Long("temperature") => sampling.temperature = Some(parser.value()?.parse()?),
+            Long("top-k") => sampling.top_k = Some(parser.value()?.parse()?),
+            Long("top-p") => sampling.top_p = Some(parser.value()?.parse()?),
+            Long("min-p") => sampling.min_p = Some(parser.value()?.parse()?),
+            Long("repetition-penalty") => sampling.repetition_penalty = Some(parser.value()?.parse()?),
             Short('h') | Long("help") => return Ok(None),
             _ => return Err(argument.unexpected()),
         }
     }
-    let Sampler { temperature, top_k, top_p, .. } = options.sampler;
+    let is_outside = |value: Option<f64>, least, most| value.is_some_and(|value| !(least..=most).contains(&value));
     let faults = [
-        (!(0.0..f64::INFINITY).contains(&temperature), "--temperature must be 0 or more"),
-        (top_k == 0, "--top-k must be 1 or more"),
-        (!(0.0..=1.0).contains(&top_p), "--top-p must be from 0 to 1"),
-        (options.tokens == 0, "--tokens must be 1 or more"),
+        (is_outside(sampling.temperature, 0.0, f64::MAX), "--temperature must be 0 or more"),
+        (sampling.top_k == Some(0), "--top-k must be 1 or more"),
+        (is_outside(sampling.top_p, 0.0, 1.0), "--top-p must be from 0 to 1"),
+        (is_outside(sampling.min_p, 0.0, 1.0), "--min-p must be from 0 to 1"),
+        (is_outside(sampling.repetition_penalty, f64::MIN_POSITIVE, f64::MAX), "--repetition-penalty must be above 0"),
+        (sampling.max_new_tokens == Some(0), "--tokens must be 1 or more"),
     ];
     faults.into_iter().find(|fault| fault.0).map_or(Ok(Some(options)), |fault| Err(fault.1.into()))
 }
 
-/// Tokens and their time. The first step loads its programs, so it counts only if there was no other, as does one that compiled.
-#[derive(Default)]
-struct Speed([(usize, Duration); 2]);
-
-impl Speed {
-    fn add(&mut self, is_first_use: bool, tokens: usize, time: Duration) {
-        let total = &mut self.0[usize::from(is_first_use || self.0[1].0 == 0)];
-        *total = (total.0 + tokens, total.1 + time);
+/// Streams the reply, and says if it was cut off.
+fn answer(conversation: &mut Conversation, question: &str) -> Result<()> {
+    let mut out = io::stdout();
+    let mut has_begun = false;
+    let ending = conversation.ask(question, |piece| {
+        has_begun = true;
+        Ok(write!(out, "{piece}").and_then(|()| out.flush())?)
+    });
+    if has_begun || ending.is_ok() {
+        writeln!(out)?;
     }
-
-    fn per_second(&self) -> f64 {
-        self.0.iter().find(|total| total.0 > 0).map_or(0.0, |(tokens, time)| *tokens as f64 / time.as_secs_f64())
-    }
-}
-
-struct Chat {
-    device: Device,
-    model: Transformer,
-    text: Text,
-    options: Options,
-    messages: Vec<Message>,
-    prefill: Speed,
-    decode: Speed,
-}
-
-impl Chat {
-    /// Streams the reply. The caches keep all that the new prompt shares with what they have seen.
-    fn answer(&mut self, content: String) -> Result<()> {
-        self.messages.push(Message { role: "user", content });
-        let (prompt, context) = (self.text.prompt(&self.messages)?, self.model.context());
-        let full = format!("the context of {context} tokens is full; start again, or raise --context");
-        ensure!(prompt.len() <= context, "{full}: the conversation has {}", prompt.len());
-        let mut unread = prompt[self.model.keep_start_of(&prompt)..].to_vec();
-        let (mut decoder, mut reply, mut out) = (self.text.tokenizer.decode_stream(true), String::new(), io::stdout());
-        for step in 0..self.options.tokens {
-            if prompt.len() + step > context {
-                writeln!(out)?;
-                bail!(full);
-            }
-            let (started, compiled) = (Instant::now(), self.device.stats().compiles);
-            let mut pick = || Ok(self.options.sampler.pick(&self.model.next_logits(&unread)?)?);
-            let token = if step < 2 { command::warm_up(&self.device, pick)? } else { pick()? };
-            let speed = if step == 0 { &mut self.prefill } else { &mut self.decode };
-            speed.add(self.device.stats().compiles > compiled, unread.len(), started.elapsed());
-            if self.text.stops.contains(&token) {
-                break;
-            }
-            let piece = decoder.step(token).map_err(Error::from_boxed)?.unwrap_or_default();
-            write!(out, "{piece}").and_then(|()| out.flush())?;
-            reply += &piece;
-            unread = vec![token];
-        }
-        self.messages.push(Message { role: "assistant", content: reply });
-        Ok(writeln!(out)?)
-    }
-
-    fn converse(&mut self) -> Result<()> {
-        let mut lines = io::stdin().lines();
-        loop {
-            if io::stdin().is_terminal() {
-                eprint!("> ");
-            }
-            match lines.next().transpose()? {
-                None => return Ok(()),
-                Some(line) if line.trim().is_empty() => {}
-                Some(line) => self.answer(line)?,
-            }
+    match ending? {
+        Ending::StopToken => {}
+        Ending::Limit(tokens) => eprintln!("the reply was cut off at {tokens} tokens; raise --tokens for more"),
+        Ending::LimitInThought(tokens) => {
+            eprintln!(
+                "the reply was cut off at {tokens} tokens, while the model was thinking; raise --tokens for an answer"
+            )
         }
     }
+    Ok(())
 }
 
-fn chat(mut options: Options) -> Result<()> {
+/// A line that cannot be answered is left out of the conversation, which goes on.
+fn converse(conversation: &mut Conversation, failures: &mut Failures) -> Result<()> {
+    let mut lines = io::stdin().lock().split(b'\n');
+    for number in 1.. {
+        if io::stdin().is_terminal() {
+            eprint!("> ");
+        }
+        let Some(line) = lines.next().transpose()? else { break };
+        let outcome = command::text_of(&line)
+            .and_then(|question| if question.trim().is_empty() { Ok(()) } else { answer(conversation, question) });
+        failures.go_on(outcome.map_err(|error| error.context(format!("line {number} is left out"))))?;
+    }
+    Ok(())
+}
+
+fn chat(options: Options) -> Result<()> {
     let device = Device::best()?;
     eprintln!("{} on {device}", options.model);
     let (model, text) = language::load(&options.model, options.context, &device)?;
     if text.template.is_none() {
         eprintln!("the model has no chat template, so it continues the text");
     }
-    let messages = Vec::from_iter(options.system.take().map(|content| Message { role: "system", content }));
-    let mut chat = Chat { device, model, text, options, messages, prefill: Speed::default(), decode: Speed::default() };
-    match chat.options.prompt.take() {
-        Some(prompt) => chat.answer(prompt)?,
-        None => chat.converse()?,
+    let mut conversation = Conversation::new(model, text, options.sampling, options.seed);
+    conversation.messages.extend(options.system.map(|content| Message { role: "system", content }));
+    let mut failures = Failures::new("chat");
+    match &options.prompt {
+        Some(prompt) => answer(&mut conversation, prompt)?,
+        None => converse(&mut conversation, &mut failures)?,
     }
-    eprintln!("prefill {:.1} tokens/s, decode {:.1} tokens/s", chat.prefill.per_second(), chat.decode.per_second());
+    let Conversation { prefill, decode, .. } = conversation;
+    eprintln!("prefill {:.1} tokens/s, decode {:.1} tokens/s", prefill.per_second(), decode.per_second());
+    ensure!(failures.count == 0, "{} of the lines had no answer", failures.count);
     Ok(())
 }
 

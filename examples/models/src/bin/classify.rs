@@ -4,11 +4,12 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use cltensor::{DType, Device, Order};
 use lexopt::prelude::*;
 use models::classifier::{Classifier, DEFAULT_MODEL};
-use models::{command, picture};
+use models::command::{self, Failures};
+use models::picture;
 
 const USAGE: &str = "classify PICTURE...
 
@@ -49,15 +50,26 @@ fn parse_options() -> Result<Option<Options>, lexopt::Error> {
     if options.pictures.is_empty() { Err("name a picture".into()) } else { Ok(Some(options)) }
 }
 
+/// A picture that fails is reported, and the others are still classified.
 fn classify(options: Options) -> Result<()> {
-    // A wrong name should not wait for a download.
-    let (mut first, device) = (Some(picture::read(&options.pictures[0])?), Device::best()?);
-    eprintln!("{} in {} on {device}", options.model, options.dtype);
-    let mut classifier = Classifier::load(&options.model, options.dtype, &device)?;
+    let device = Device::best()?;
+    let mut failures = Failures::new("classify");
+    let mut loaded = None;
     for path in &options.pictures {
-        let picture = first.take().map_or_else(|| picture::read(path), Ok)?;
-        let logits = command::warm_up(&device, || Ok(classifier.logits(&picture)?.to_device(&Device::cpu())?))?;
-        let (shares, classes) = logits.softmax(0)?.topk(options.top.min(logits.numel()), 0, Order::Descending)?;
+        let Some(picture) = failures.go_on(picture::read(path))? else { continue };
+        // A wrong name should not wait for a download.
+        let classifier = match &mut loaded {
+            Some(classifier) => classifier,
+            None => {
+                eprintln!("{} in {} on {device}", options.model, options.dtype);
+                loaded.insert(Classifier::load(&options.model, options.dtype, &device)?)
+            }
+        };
+        let outcome = command::warm_up(&device, || classifier.probabilities(&picture));
+        let Some(probabilities) = failures.go_on(outcome.with_context(|| path.display().to_string()))? else {
+            continue;
+        };
+        let (shares, classes) = probabilities.topk(options.top.min(probabilities.numel()), 0, Order::Descending)?;
         if options.pictures.len() > 1 {
             writeln!(io::stdout(), "{}", path.display())?;
         }
@@ -65,6 +77,7 @@ fn classify(options: Options) -> Result<()> {
             writeln!(io::stdout(), "{:5.1}%  {}", 100.0 * share, classifier.labels[class as usize])?;
         }
     }
+    ensure!(failures.count == 0, "{} of {} pictures failed", failures.count, options.pictures.len());
     Ok(())
 }
 

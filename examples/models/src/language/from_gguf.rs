@@ -1,77 +1,57 @@
 //! A GGUF file, which has the weights, the tokenizer and the chat template.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Error, Result, bail, ensure};
-use cltensor::io::{Gguf, GgufArray, GgufValue};
-use cltensor::{Device, Pairs, Tensor, Weight};
+use cltensor::io::{Entry, Gguf, GgufArray, GgufValue};
+use cltensor::{Device, Tensor, Weight};
+use hub::UsedTensors;
 use serde_json::{Map, Value, json};
 use tokenizers::Tokenizer;
 
+use super::gguf_config::{self, ROPE_DIVISORS};
+use super::template::Template;
 use super::text::Text;
-use super::transformer::{Config, Transformer, Weights, frequencies};
+use super::transformer::{Transformer, Weights};
 
 /// The types of tokens that are matched before the merges.
 const CONTROL: i32 = 3;
 const USER_DEFINED: i32 = 4;
 
-impl Weights for Gguf {
+struct Checkpoint<'a> {
+    file: &'a Gguf,
+    has_qk_norm: bool,
+    used: UsedTensors,
+}
+
+impl Weights for Checkpoint<'_> {
     fn has(&self, name: &str) -> bool {
-        self.entry(name).is_some()
+        if name.ends_with("_norm.weight") { self.has_qk_norm } else { self.file.entry(name).is_some() }
     }
 
     fn tensor(&self, name: &str, device: &Device) -> cltensor::Result<Tensor> {
-        Gguf::tensor(self, name, device)
+        self.file.tensor(self.used.note(name), device)
     }
 
     fn weight(&self, name: &str, device: &Device) -> cltensor::Result<Weight> {
-        Gguf::weight(self, name, device)
+        self.file.weight(self.used.note(name), device)
     }
 }
 
 pub(super) fn load(path: &str, context: Option<usize>, device: &Device) -> Result<(Transformer, Text)> {
     let file = Gguf::open(path)?;
-    let (config, text) = (config(&file)?, text(&file)?);
-    Ok((Transformer::load(config, &file, context, device)?, text))
+    let family = get(&file, "general.architecture", GgufValue::as_str)?;
+    super::class_of(family)?;
+    let config = gguf_config::read(&file, family)?;
+    let text = text(&file)?;
+    let checkpoint = Checkpoint { file: &file, has_qk_norm: family == "qwen3", used: UsedTensors::default() };
+    let transformer = Transformer::load(config, &checkpoint, context, device)?;
+    checkpoint.used.expect_all(file.entries().map(Entry::name).filter(|&name| name != ROPE_DIVISORS))?;
+    Ok((transformer, text))
 }
 
 fn get<'a, T>(file: &'a Gguf, key: &str, read: impl Fn(&'a GgufValue) -> Option<T>) -> Result<T> {
     file.metadata().get(key).and_then(read).with_context(|| format!("its {key} is missing, or of the wrong type"))
-}
-
-fn config(file: &Gguf) -> Result<Config> {
-    let family = get(file, "general.architecture", GgufValue::as_str)?;
-    super::check_architecture(family)?;
-    let key = |name: &str| format!("{family}.{name}");
-    let size = |name: &str| get(file, &key(name), |value| usize::try_from(value.as_u64()?).ok());
-    let number = |name: &str| get(file, &key(name), GgufValue::as_f64);
-    ensure!(size("expert_count").unwrap_or(0) == 0, "it is a mixture of experts, which does not run here");
-    let head_width = match size("attention.key_length") {
-        Ok(width) => width,
-        Err(_) => size("embedding_length")? / size("attention.head_count")?.max(1),
-    };
-    ensure!(size("rope.dimension_count").unwrap_or(head_width) == head_width, "it rotates only a part of each head");
-    let mut frequencies = frequencies(number("rope.freq_base").unwrap_or(1e4), head_width)?;
-    let mut divisors = vec![1.0; frequencies.len()];
-    match get(file, &key("rope.scaling.type"), GgufValue::as_str).unwrap_or("linear") {
-        "none" => {}
-        "linear" => {
-            divisors.fill(number("rope.scaling.factor").ok().filter(|&factor| factor > 0.0).unwrap_or(1.0) as f32)
-        }
-        other => bail!("its positions are scaled by {other:.80?}, which does not run here"),
-    }
-    // Llama 3's scaling comes as a tensor.
-    if file.has("rope_freqs.weight") {
-        divisors = file.tensor("rope_freqs.weight", &Device::cpu())?.reshape([divisors.len()])?.to_vec()?;
-    }
-    frequencies.iter_mut().zip(divisors).for_each(|(frequency, divisor)| *frequency /= f64::from(divisor));
-    Ok(Config {
-        layers: size("block_count")?,
-        head_width,
-        eps: number("attention.layer_norm_rms_epsilon")?,
-        positions: size("context_length")?,
-        frequencies,
-        // llama.cpp's converter permutes the rows of Llama's queries and keys.
-        pairs: if family == "llama" { Pairs::Neighbours } else { Pairs::Halves },
-    })
 }
 
 fn text(file: &Gguf) -> Result<Text> {
@@ -81,10 +61,17 @@ fn text(file: &Gguf) -> Result<Text> {
     };
     let is_llama_3 = get(file, "tokenizer.ggml.pre", GgufValue::as_str).is_ok_and(|name| name.starts_with("llama"));
     let adds_bos = get(file, "tokenizer.ggml.add_bos_token", GgufValue::as_bool).unwrap_or(is_llama_3);
+    let mut special_tokens = BTreeMap::new();
+    for (variable, name) in
+        [("bos_token", "bos"), ("eos_token", "eos"), ("unk_token", "unknown"), ("pad_token", "padding")]
+    {
+        let spelling = id(name).and_then(|id| tokenizer.id_to_token(id));
+        special_tokens.insert(variable.into(), spelling.unwrap_or_default());
+    }
+    let template = get(file, "tokenizer.chat_template", GgufValue::as_str).ok();
     Ok(Text {
-        template: get(file, "tokenizer.chat_template", GgufValue::as_str).ok().map(String::from),
-        bos: id("bos").and_then(|id| tokenizer.id_to_token(id)),
-        eos: id("eos").and_then(|id| tokenizer.id_to_token(id)),
+        template: template.map(|source| Template::new(source, special_tokens)),
+        sampling: gguf_config::sampling(file)?,
         first: id("bos").filter(|_| adds_bos),
         stops: ["eos", "eot", "eom"].into_iter().filter_map(id).collect(),
         tokenizer,

@@ -1,8 +1,12 @@
 //! Language models of the Llama and Qwen families, from a GGUF file or from Hugging Face.
 
+pub mod conversation;
 mod from_gguf;
 mod from_hub;
+mod gguf_config;
+mod hub_config;
 pub mod sampler;
+pub mod template;
 pub mod text;
 pub mod transformer;
 
@@ -33,9 +37,12 @@ pub fn load(model: &str, context: Option<usize>, device: &Device) -> Result<(Tra
     Ok((transformer, text))
 }
 
-fn check_architecture(name: &str) -> Result<()> {
-    match name {
-        "llama" | "qwen2" | "qwen3" => Ok(()),
-        _ => bail!("its architecture is {name:.80?}, and only llama, qwen2 and qwen3 run here"),
+/// The class in transformers of a family that runs here.
+fn class_of(family: &str) -> Result<&'static str> {
+    match family {
+        "llama" => Ok("LlamaForCausalLM"),
+        "qwen2" => Ok("Qwen2ForCausalLM"),
+        "qwen3" => Ok("Qwen3ForCausalLM"),
+        _ => bail!("its architecture is {family:.80?}, and only llama, qwen2 and qwen3 run here"),
     }
 }

@@ -1,8 +1,10 @@
 //! Between a conversation and tokens.
 
 use anyhow::{Context, Error, Result};
-use minijinja::{Environment, ErrorKind, context};
+use hub::Sampling;
 use tokenizers::Tokenizer;
+
+use super::template::Template;
 
 #[derive(Debug, Clone)]
 pub struct Message {
@@ -14,14 +16,13 @@ pub struct Message {
 pub struct Text {
     pub tokenizer: Tokenizer,
     /// Without one, the model continues plain text.
-    pub template: Option<String>,
-    /// The spellings of the tokens that begin and end a text.
-    pub bos: Option<String>,
-    pub eos: Option<String>,
+    pub template: Option<Template>,
     /// The token that every text must begin with.
     pub first: Option<u32>,
     /// The tokens that end a reply.
     pub stops: Vec<u32>,
+    /// How the model asks for its tokens to be chosen.
+    pub sampling: Sampling,
 }
 
 impl Text {
@@ -56,22 +57,15 @@ impl Text {
         Ok(self.tokenizer.encode_fast(text, false).map_err(Error::from_boxed)?.get_ids().into())
     }
 
+    /// With the spellings of any control tokens.
+    pub fn decode(&self, tokens: &[u32]) -> Result<String> {
+        self.tokenizer.decode(tokens, false).map_err(Error::from_boxed)
+    }
+
     fn render(&self, messages: &[Message]) -> Result<String> {
-        let Some(template) = &self.template else {
-            return Ok(messages.iter().map(|message| &message.content[..]).collect());
-        };
-        // As transformers sets up Jinja.
-        let mut jinja = Environment::new();
-        jinja.set_trim_blocks(true);
-        jinja.set_lstrip_blocks(true);
-        jinja.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
-        jinja.add_function("raise_exception", |message: String| -> Result<(), _> {
-            Err(minijinja::Error::new(ErrorKind::InvalidOperation, message))
-        });
-        let messages = Vec::from_iter(messages.iter().map(|Message { role, content }| context! { role, content }));
-        let [bos_token, eos_token] = [&self.bos, &self.eos].map(|token| token.as_deref().unwrap_or_default());
-        let variables =
-            context! { messages, bos_token, eos_token, tools => (), documents => (), add_generation_prompt => true };
-        jinja.render_str(template, variables).context("the model's chat template fails")
+        match &self.template {
+            Some(template) => template.render(messages),
+            None => Ok(messages.iter().map(|message| &message.content[..]).collect()),
+        }
     }
 }

@@ -29,6 +29,7 @@ pub fn frequencies(base: f64, head_width: usize) -> Result<Vec<f64>> {
 
 /// Tensors by the names that GGUF gives them.
 pub trait Weights {
+    /// Whether the model has a tensor that only some do: a bias, a norm of queries or keys, or an untied output.
     fn has(&self, name: &str) -> bool;
     fn tensor(&self, name: &str, device: &Device) -> cltensor::Result<Tensor>;
     fn weight(&self, name: &str, device: &Device) -> cltensor::Result<Weight>;
@@ -193,6 +194,10 @@ impl Transformer {
         let [cos, sin] = [angles.cos(), angles.sin()].map(|table| table.to_dtype(DType::F32)?.to_device(device));
         let (norm, turns) = (vector("output_norm.weight")?, [cos?, sin?]);
         Ok(Transformer { config, table, layers, norm, head, turns, seen: Vec::new() })
+    }
+
+    pub fn device(&self) -> &Device {
+        self.norm.device()
     }
 
     pub fn context(&self) -> usize {

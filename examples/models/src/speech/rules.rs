@@ -1,6 +1,7 @@
 //! Which tokens may follow which, and how a window's tokens divide into segments. Both are as in transformers.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
+use hub::Config;
 use serde_json::Value;
 
 /// The frames of the spectrogram from one timestamp to the next.
@@ -8,8 +9,6 @@ const FRAMES_PER_STAMP: usize = 2;
 const BARRED: f32 = f32::NEG_INFINITY;
 
 pub struct Rules {
-    /// The start of a transcript, then any language and task.
-    pub prompt: Vec<u32>,
     /// The end of a text. The tokens before it are words, and those after it are marks.
     pub end: u32,
     /// The last mark. Every later token is a timestamp.
@@ -32,23 +31,12 @@ pub fn log_sum_exp(logits: &[f32]) -> f32 {
 
 impl Rules {
     /// From a model's `generation_config.json`.
-    pub fn new(config: &Value, language: &str, vocabulary: usize) -> Result<Rules> {
+    pub fn new(config: &Config, vocabulary: usize) -> Result<Rules> {
         let token = |value: &Value| value.as_u64().filter(|&id| id < vocabulary as u64).map(|id| id as u32);
-        let named = |name: &str| token(&config[name]).with_context(|| format!("it has no {name}"));
         let list = |name: &str| config[name].as_array().into_iter().flatten().filter_map(token).collect();
-        let mut prompt = vec![named("decoder_start_token_id")?];
-        if config["is_multilingual"] == true {
-            let code = token(&config["lang_to_id"][format!("<|{language}|>")]);
-            prompt
-                .push(code.with_context(|| format!("it has no language {language:?}; give a code such as en or de"))?);
-            prompt.push(token(&config["task_to_id"]["transcribe"]).context("it has no task of transcribing")?);
-        } else {
-            ensure!(language == "en", "it knows only English");
-        }
         Ok(Rules {
-            prompt,
-            end: named("eos_token_id")?,
-            no_timestamps: named("no_timestamps_token_id")?,
+            end: config.required("eos_token_id", token)?,
+            no_timestamps: config.required("no_timestamps_token_id", token)?,
             never: list("suppress_tokens"),
             never_first: list("begin_suppress_tokens"),
             latest_first_stamp: config["max_initial_timestamp_index"]

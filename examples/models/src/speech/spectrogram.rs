@@ -4,7 +4,7 @@ use cltensor::{DType, Device, Edge, Result, Stft, Tensor};
 
 pub const RATE: u32 = 16_000;
 pub const HOP: usize = 160;
-const FRAME: usize = 400;
+pub const FRAME: usize = 400;
 /// The frames that are transformed together, so that a long recording takes little more memory than its samples.
 const BATCH: usize = 3000;
 

@@ -1,8 +1,11 @@
 //! The network: an encoder of the spectrogram, and a decoder of text that attends to it. It computes in f32.
 
-use cltensor::io::Safetensors;
+use cltensor::io::{Entry, Safetensors};
 use cltensor::nn::KvCache;
 use cltensor::{Attention, Conv, DType, Device, Result, Tensor};
+use hub::UsedTensors;
+
+const HEAD: &str = "proj_out.weight";
 
 /// The layers of the encoder or of the decoder, and the heads in each.
 #[derive(Clone, Copy)]
@@ -88,6 +91,8 @@ pub struct Whisper {
     convolutions: [Affine; 2],
     encoder: Stack,
     table: Tensor,
+    /// The projection to logits, which is usually the table of embeddings.
+    head: Tensor,
     decoder: Stack,
     /// Each decoder layer's attention to the sound.
     listeners: Vec<Attend>,
@@ -101,10 +106,17 @@ pub struct Memory {
 }
 
 impl Whisper {
-    /// The names in the file are those of transformers.
-    pub fn load(file: &Safetensors, encoder: Sizes, decoder: Sizes, device: &Device) -> Result<Whisper> {
-        let tensor =
-            |name: &str| file.tensor(&format!("model.{name}"), &Device::cpu())?.to_dtype(DType::F32)?.to_device(device);
+    /// The names in the file are those of transformers. If `is_tied`, it needs no projection to logits of its own.
+    pub fn load(
+        file: &Safetensors,
+        encoder: Sizes,
+        decoder: Sizes,
+        is_tied: bool,
+        device: &Device,
+    ) -> anyhow::Result<Whisper> {
+        let used = UsedTensors::default();
+        let read = |name: &str| file.tensor(used.note(name), &Device::cpu())?.to_dtype(DType::F32)?.to_device(device);
+        let tensor = |name: &str| read(&format!("model.{name}"));
         let affine = |name: &str| -> Result<Affine> {
             let bias = (!name.ends_with("k_proj")).then(|| tensor(&format!("{name}.bias"))).transpose()?;
             Ok(Affine { weight: tensor(&format!("{name}.weight"))?, bias })
@@ -128,13 +140,19 @@ impl Whisper {
             })
         };
         let listener = |number: usize| attend(format!("decoder.layers.{number}.encoder_attn"), decoder.heads);
-        Ok(Whisper {
+        let table = tensor("decoder.embed_tokens.weight")?;
+        let head = if is_tied && file.entry(HEAD).is_none() { table.clone() } else { read(HEAD)? };
+        anyhow::ensure!(head.shape() == table.shape(), "its {HEAD} has the shape {:?}", head.shape());
+        let whisper = Whisper {
             convolutions: [affine("encoder.conv1")?, affine("encoder.conv2")?],
             encoder: stack("encoder", encoder)?,
-            table: tensor("decoder.embed_tokens.weight")?,
+            table,
+            head,
             decoder: stack("decoder", decoder)?,
             listeners: (0..decoder.layers).map(listener).collect::<Result<_>>()?,
-        })
+        };
+        used.expect_all(file.entries().map(Entry::name))?;
+        Ok(whisper)
     }
 
     pub fn device(&self) -> &Device {
@@ -187,6 +205,6 @@ impl Whisper {
 
     /// The logits of the token that follows a state.
     pub fn logits(&self, state: &Tensor) -> Result<Vec<f32>> {
-        self.decoder.norm.norm(state)?.linear(&self.table, None)?.to_vec()
+        self.decoder.norm.norm(state)?.linear(&self.head, None)?.to_vec()
     }
 }

@@ -5,6 +5,7 @@ use std::io::Write;
 use std::process::{Command, Stdio};
 
 use cltensor::{Activity, DType, Device, Pairs, Quantization, Rng, Tensor, Weight};
+use hub::Sampling;
 use models::language;
 use models::language::sampler::Sampler;
 use models::language::text::Message;
@@ -97,8 +98,9 @@ fn after_its_first_token_decoding_compiles_nothing_and_transfers_only_the_token(
     }
     let device = Device::best().unwrap();
     let (mut model, _) = language::load(&path("qwen3.gguf"), None, &device).unwrap();
-    let (mut sampler, mut token) = (Sampler { temperature: 1.0, top_k: 40, top_p: 0.9, rng: Rng::new(1) }, 5);
-    let mut step = || token = sampler.pick(&model.next_logits(&[token]).unwrap()).unwrap();
+    let mut sampler = Sampler::new(Sampling { temperature: Some(1.0), top_p: Some(0.9), ..Sampling::default() }, 1);
+    let mut token = 5;
+    let mut step = || token = sampler.pick(&model.next_logits(&[token]).unwrap(), &[token]).unwrap();
     step();
     let before = device.stats();
     let ((), profile) = device.profile(|| (0..300).for_each(|_| step())).unwrap();
@@ -162,16 +164,26 @@ fn lengths_that_were_saved_with_a_tokenizer_do_not_change_a_prompt() {
 #[test]
 fn draws_follow_the_shares_that_are_kept() {
     let logits = Tensor::from_vec([0.1f32, 0.4, 0.05, 0.25, 0.2].map(f32::ln).to_vec(), [5], &Device::cpu()).unwrap();
-    let cases: [(f64, usize, f64, [f64; 5]); 5] = [
-        (1.0, 40, 1.0, [0.1, 0.4, 0.05, 0.25, 0.2]),
-        (1.0, 2, 1.0, [0.0, 0.4, 0.0, 0.25, 0.0]),
-        (1.0, 40, 0.7, [0.0, 0.4, 0.0, 0.25, 0.2]),
-        (0.5, 3, 1.0, [0.0, 0.16, 0.0, 0.0625, 0.04]),
-        (1e-300, 40, 0.0, [0.0, 1.0, 0.0, 0.0, 0.0]),
+    let cases: [(f64, usize, f64, f64, [f64; 5]); 7] = [
+        (1.0, 40, 1.0, 0.0, [0.1, 0.4, 0.05, 0.25, 0.2]),
+        (1.0, 2, 1.0, 0.0, [0.0, 0.4, 0.0, 0.25, 0.0]),
+        (1.0, 40, 0.7, 0.0, [0.0, 0.4, 0.0, 0.25, 0.2]),
+        (1.0, 40, 1.0, 0.2, [0.1, 0.4, 0.0, 0.25, 0.2]),
+        (0.5, 40, 1.0, 0.3, [0.0, 0.16, 0.0, 0.0625, 0.0]),
+        (0.5, 3, 1.0, 0.0, [0.0, 0.16, 0.0, 0.0625, 0.04]),
+        (1e-300, 40, 0.0, 0.0, [0.0, 1.0, 0.0, 0.0, 0.0]),
     ];
-    for (temperature, top_k, top_p, weights) in cases {
-        let (mut sampler, mut counts) = (Sampler { temperature, top_k, top_p, rng: Rng::new(2) }, [0.0; 5]);
-        (0..1000).for_each(|_| counts[sampler.pick(&logits).unwrap() as usize] += 1e-3);
+    for (temperature, top_k, top_p, min_p, weights) in cases {
+        let settings = Sampling {
+            temperature: Some(temperature),
+            top_k: Some(top_k),
+            top_p: Some(top_p),
+            min_p: Some(min_p),
+            ..Sampling::default()
+        };
+        let mut sampler = Sampler::new(settings, 2);
+        let mut counts = [0.0; 5];
+        (0..1000).for_each(|_| counts[sampler.pick(&logits, &[]).unwrap() as usize] += 1e-3);
         for (count, weight) in counts.iter().zip(weights) {
             let share = weight / weights.iter().sum::<f64>();
             assert!((count - share).abs() < 0.05 && (*count == 0.0) == (share == 0.0), "{counts:?} for {weights:?}");

@@ -1,9 +1,12 @@
 #!/usr/bin/env python3
 """Fills in speech.json beside this file: what transformers hears when espeak-ng reads each text there.
 
+A variant has `settings` that replace those of the model's generation_config.json.
+
 Needs transformers, SciPy and espeak-ng.
 """
 
+import copy
 import io
 import json
 import math
@@ -38,16 +41,22 @@ def main() -> None:
     path = Path(__file__).with_suffix(".json")
     cases = json.loads(path.read_text())
     processor, model = WhisperProcessor.from_pretrained(MODEL), WhisperForConditionalGeneration.from_pretrained(MODEL)
-    for case in cases.values():
-        wav = subprocess.check_output(["espeak-ng", "-v", "en-us", "--stdout", case["text"]])
+    for name, case in cases.items():
+        wav = subprocess.check_output(["espeak-ng", "-v", case["voice"], "--stdout", case["text"]])
         samples = resampled(wav)
         is_long = len(samples) > 30 * 16000
         whole = {"truncation": False, "padding": "longest"} if is_long else {}
         features = processor(samples, sampling_rate=16000, return_tensors="pt", **whole).input_features
         with torch.inference_mode():
-            tokens = model.generate(features, language="en", task="transcribe", return_timestamps=is_long)[0]
+            tokens = model.generate(features, return_timestamps=is_long)[0]
+            for variant in case.get("variants", []):
+                settings = copy.deepcopy(model.generation_config)
+                for key, value in variant["settings"].items():
+                    setattr(settings, key, value)
+                variant["tokens"] = model.generate(features, generation_config=settings)[0].tolist()
+                print(variant["settings"], processor.decode(variant["tokens"]))
         levels = [round(level, 5) for level in features[0][SPOTS].flatten().tolist()]
-        case |= {"crc32": zlib.crc32(wav), "tokens": tokens.tolist(), "levels": [] if is_long else levels}
+        case |= {"crc32": zlib.crc32(wav), "tokens": tokens.tolist(), "levels": levels if name == "short" else []}
         print(f"{len(samples) / 16000:.1f} s:", processor.decode(tokens, decode_with_timestamps=True))
     path.write_text(json.dumps(cases) + "\n")
 

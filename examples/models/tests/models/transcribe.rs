@@ -1,26 +1,22 @@
-use std::f64::consts::TAU;
-use std::fs;
 use std::process::Command;
 
-use cltensor::{Activity, DType, Device, Tensor, s};
+use cltensor::{Activity, DType, Device, Rng, Tensor, s};
+use hub::Repository;
 use models::speech::spectrogram::{RATE, log_mel};
-use models::speech::{DEFAULT_MODEL, Sound, Transcriber, wav};
-use serde_json::Value;
+use models::speech::{DEFAULT_MODEL, Event, Reason, Transcriber, wav};
+use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
-use crate::{assert_refused, run};
+use crate::wav::{file_of, wav_file};
+use crate::{Variant, assert_fails, assert_refused, run, run_with_input};
 
 const TRANSCRIBE: &str = env!("CARGO_BIN_EXE_transcribe");
-
-fn file_of(bytes: &[u8]) -> NamedTempFile {
-    let file = NamedTempFile::new().unwrap();
-    fs::write(&file, bytes).map(|()| file).unwrap()
-}
 
 /// A text of `speech.json` as espeak-ng streams it, and transformers' answers if they are for the very same sound.
 fn spoken(name: &str) -> (NamedTempFile, Option<Value>) {
     let case = serde_json::from_str::<Value>(include_str!("speech.json")).unwrap()[name].take();
-    let speaker = Command::new("espeak-ng").args(["-v", "en-us", "--stdout", case["text"].as_str().unwrap()]).output();
+    let voice = case["voice"].as_str().unwrap();
+    let speaker = Command::new("espeak-ng").args(["-v", voice, "--stdout", case["text"].as_str().unwrap()]).output();
     let (wav, mut checksum) = (speaker.expect("these tests need espeak-ng").stdout, flate2::Crc::new());
     checksum.update(&wav);
     let is_same = case["crc32"] == checksum.sum();
@@ -32,25 +28,53 @@ fn spoken(name: &str) -> (NamedTempFile, Option<Value>) {
     (file_of(&wav), is_same.then_some(case))
 }
 
+fn samples_of(file: &NamedTempFile) -> Vec<f32> {
+    wav::read(file.path()).unwrap().resampled(RATE).unwrap()
+}
+
+#[derive(Debug, Default)]
+struct Transcript {
+    tokens: Vec<u32>,
+    text: String,
+    detected: Vec<String>,
+    passed_over: Vec<([f64; 2], Reason)>,
+}
+
+fn transcript(transcriber: &Transcriber, samples: &[f32]) -> Transcript {
+    let mut found = Transcript::default();
+    let keep = |event| {
+        match event {
+            Event::Segment(segment) => {
+                found.tokens.extend(segment.tokens);
+                found.text += &segment.text;
+            }
+            Event::Language(detected) => found.detected.push(detected.code),
+            Event::PassedOver { seconds, reason } => found.passed_over.push((seconds, reason)),
+            Event::CutOff { .. } => panic!("{event:?}"),
+        }
+        Ok(())
+    };
+    transcriber.transcribe(samples, false, keep).unwrap();
+    found
+}
+
 /// Also gives the text.
 fn assert_tokens_are_those_of_transformers(transcriber: &Transcriber, name: &str) -> String {
     let (file, answers) = spoken(name);
-    let samples = wav::read(file.path()).unwrap().resampled(RATE).unwrap();
-    let (mut tokens, mut text) = (Vec::new(), String::new());
-    let keep = |segment: models::speech::Segment| {
-        tokens.extend(segment.tokens);
-        text += &segment.text;
-        Ok(())
-    };
-    transcriber.transcribe(&samples, false, keep).unwrap();
-    assert!(answers.is_none_or(|answers| answers["tokens"] == Value::from(&tokens[..])), "{tokens:?}: {text}");
-    text
+    let found = transcript(transcriber, &samples_of(&file));
+    assert!(answers.is_none_or(|answers| answers["tokens"] == Value::from(&found.tokens[..])), "{found:?}");
+    found.text
+}
+
+fn copy_of_whisper() -> Variant {
+    let files = ["config.json", "generation_config.json", "tokenizer.json", "model.safetensors"];
+    Variant::of(Repository::open(DEFAULT_MODEL).unwrap().folder_with(&files).unwrap())
 }
 
 #[test]
 fn long_speech_has_the_tokens_of_transformers_and_no_step_compiles() {
     let device = Device::best().unwrap();
-    let transcriber = Transcriber::load(DEFAULT_MODEL, "en", &device).unwrap();
+    let transcriber = Transcriber::load(DEFAULT_MODEL, None, &device).unwrap();
     let text = assert_tokens_are_those_of_transformers(&transcriber, "long");
     assert!(["weather", "went to bed", "whole family"].iter().all(|words| text.matches(words).count() == 1), "{text}");
 
@@ -75,7 +99,7 @@ fn short_speech_has_the_spectrogram_and_the_tokens_of_transformers() {
         answers["tokens"]
     );
 
-    let mut samples = wav::read(file.path()).unwrap().resampled(RATE).unwrap();
+    let mut samples = samples_of(&file);
     samples.resize(480_000, 0.0);
     let spectrogram = log_mel(&Tensor::from_vec(samples, [480_000], &Device::cpu()).unwrap(), 80).unwrap();
     let levels = spectrogram.slice(s![3..;19, ..330;7]).unwrap().to_vec::<f32>().unwrap();
@@ -88,66 +112,83 @@ fn short_speech_has_the_spectrogram_and_the_tokens_of_transformers() {
     );
 }
 
-/// A WAV file at 8 kHz. `code` is 1 for integers and 3 for floats.
-fn wav_file(code: u16, bits: u16, channels: u16, is_extensible: bool, data: &[u8]) -> Vec<u8> {
-    let (block, shorts) =
-        (channels * bits / 8, |values: &[u16]| Vec::from_iter(values.iter().flat_map(|value| value.to_le_bytes())));
-    let rates = [8000, 8000 * u32::from(block)].map(u32::to_le_bytes).concat();
-    let mut format =
-        [shorts(&[if is_extensible { 0xFFFE } else { code }, channels]), rates, shorts(&[block, bits])].concat();
-    if is_extensible {
-        format.extend(shorts(&[22, bits, 0, 0, code, 0, 0, 0x10, 0x80, 0xAA00, 0x3800, 0x719B]));
-    }
-    let chunk = |name: &[u8], body: &[u8]| [name, &(body.len() as u32).to_le_bytes(), body].concat();
-    chunk(b"RIFF", &[&b"WAVE"[..], &chunk(b"fmt ", &format), &chunk(b"JUNK", &[9; 6]), &chunk(b"data", data)].concat())
-}
-
 #[test]
-fn every_kind_of_sample_and_header_gives_the_mean_of_the_channels() {
-    let read = |bytes: &[u8]| wav::read(file_of(bytes).path()).map(|sound| (sound.rate, sound.samples)).unwrap();
-    for (code, bits) in [(1, 8), (1, 16), (1, 24), (1, 32), (3, 32), (3, 64)] {
-        let encode = |value: f64| match (code, bits) {
-            (3, 32) => (value as f32).to_le_bytes().to_vec(),
-            (3, _) => value.to_le_bytes().to_vec(),
-            (_, 8) => vec![(128.0 + 128.0 * value) as u8],
-            _ => ((value * 2f64.powi(31)) as i32).to_le_bytes()[4 - bits as usize / 8..].to_vec(),
-        };
-        for (channels, is_extensible) in [(1, false), (2, false), (2, true), (6, true)] {
-            // The channels lie evenly around their mean.
-            let means = Vec::from_iter((0..3001).map(|at| f64::from(at % 7 - 3) / 8.0));
-            let frame = |mean: f64| {
-                (0..channels).map(move |channel| mean + (f64::from(2 * channel + 1) - f64::from(channels)) / 16.0)
-            };
-            let data = Vec::from_iter(means.iter().copied().flat_map(frame).flat_map(encode));
-            let expected = (8000, Vec::from_iter(means.iter().map(|&mean| mean as f32)));
-            let mut file = wav_file(code, bits, channels, is_extensible, &data);
-            assert!(read(&file) == expected, "{code} {bits} {channels}");
-            // The lengths that ffmpeg, espeak-ng and a recorder that was stopped leave behind.
-            for lengths in [[u32::MAX; 2], [0x7FFF_F024, 0x7FFF_F000], [0, 0]] {
-                for (at, length) in [4, file.len() - data.len() - 4].into_iter().zip(lengths) {
-                    file[at..at + 4].copy_from_slice(&length.to_le_bytes());
-                }
-                assert!(read(&file) == expected, "{code} {bits} {channels} {lengths:?}");
-            }
-        }
-    }
-}
-
-#[test]
-fn resampling_keeps_what_the_new_rate_can_hold_and_nothing_else() {
-    let tone = |hertz: f64, rate: u32| {
-        Vec::from_iter((0..rate / 10).map(|at| (TAU * hertz * f64::from(at) / f64::from(rate)).sin() as f32))
+fn the_language_is_the_user_s_or_else_the_model_s_or_else_detected() {
+    let (file, answers) = spoken("german");
+    let samples = samples_of(&file);
+    let device = Device::best().unwrap();
+    let whisper = copy_of_whisper();
+    let hear = |settings: &Value, language: Option<&str>| {
+        let load = |model: &str| Transcriber::load(model, language, &device).unwrap();
+        transcript(&whisper.with("generation_config.json", settings, load), &samples)
     };
-    for rate in [8000, 11_025, 22_050, 44_100, 48_000, 96_000] {
-        let kept = 0.45 * f64::from(rate.min(RATE));
-        let lost = (rate > RATE).then(|| (8020.0, vec![0.0; 1600]));
-        for (hertz, expected) in [(440.0, tone(440.0, RATE)), (kept, tone(kept, RATE))].into_iter().chain(lost) {
-            let samples = Sound { samples: tone(hertz, rate), rate }.resampled(RATE).unwrap();
-            let error = (200..1400).map(|at| (samples[at] - expected[at]).abs()).fold(0.0, f32::max);
-            assert!(samples.len() == 1600 && error < 2e-4, "{hertz} Hz at {rate}: {error}");
-        }
+    let plain = hear(&json!({}), None);
+    assert!(plain.detected == ["de"] && plain.text.starts_with("Guten Morgen"), "{plain:?}");
+    let chosen = hear(&json!({"language": "french"}), Some("de"));
+    assert!(chosen.detected.is_empty() && chosen.tokens == plain.tokens, "{chosen:?}");
+
+    let Some(answers) = answers else { return };
+    assert_eq!(answers["tokens"], Value::from(plain.tokens));
+    for variant in answers["variants"].as_array().unwrap() {
+        let found = hear(&variant["settings"], None);
+        assert_eq!(variant["tokens"], Value::from(&found.tokens[..]), "{variant}: {found:?}");
     }
-    assert!(Sound { samples: vec![0.0], rate: 767_999 }.resampled(RATE).is_err());
+}
+
+/// Gaussian, with so many decibels below full scale.
+fn hiss(decibels: f32, seconds: usize) -> Vec<f32> {
+    let noise = Rng::new(1).normal([seconds * RATE as usize], DType::F32, &Device::cpu()).unwrap();
+    (noise * 10f32.powf(decibels / 20.0)).to_vec().unwrap()
+}
+
+#[test]
+fn sound_with_no_speech_is_passed_over_with_its_reason() {
+    let transcriber = Transcriber::load(DEFAULT_MODEL, None, &Device::best().unwrap()).unwrap();
+    let hum = Vec::from_iter((0..48_000).map(|at| 0.1 * (at as f32 * 0.0236).sin()));
+    let mut click = vec![0.0; 48_000];
+    click[20_000] = 0.5;
+    let cases = [
+        (vec![40.0 / 32768.0; 48_000], Reason::Steady),
+        (hiss(-61.0, 3), Reason::Steady),
+        (hiss(-20.0, 3), Reason::Steady),
+        (hum, Reason::Steady),
+        (hiss(-90.0, 3), Reason::Quiet),
+        (click, Reason::NoSpeech("you".into())),
+    ];
+    for (samples, reason) in cases {
+        let found = transcript(&transcriber, &samples);
+        assert!(found.tokens.is_empty() && found.passed_over == [([0.0, 3.0], reason)], "{found:?}");
+    }
+
+    // Speech in noise is kept, and a window of noise before it does not decide its language.
+    let mut samples = hiss(-45.0, 36);
+    let speech = samples_of(&spoken("german").0);
+    samples[30 * RATE as usize..].iter_mut().zip(speech).for_each(|(noise, speech)| *noise += speech);
+    let found = transcript(&transcriber, &samples);
+    assert_eq!(found.passed_over[0], ([0.0, 30.0], Reason::Steady));
+    assert!(found.detected == ["de"] && found.text.starts_with("Guten Morgen"), "{found:?}");
+
+    let offset = file_of(&wav_file(1, 16, 1, false, &40i16.to_le_bytes().repeat(16_000)));
+    let outcome = run_with_input(Command::new(TRANSCRIBE).arg(offset.path()), b"");
+    assert!(outcome.stdout.is_empty() && outcome.stderr.contains("passed over 0.0 to 2.0 s"), "{outcome:?}");
+}
+
+#[test]
+fn a_whisper_that_would_compute_something_else_is_refused() {
+    let whisper = copy_of_whisper();
+    let cases = [
+        ("config.json", json!({"architectures": ["WhisperForAudioClassification"]}), "WhisperForAudioClassification"),
+        ("config.json", json!({"activation_function": "relu"}), "activation_function"),
+        ("config.json", json!({"decoder_layers": 3}), "does not use, such as \"model.decoder.layers.3."),
+        ("config.json", json!({"tie_word_embeddings": false}), "proj_out.weight"),
+        ("generation_config.json", json!({"num_beams": 5}), "num_beams"),
+        ("generation_config.json", json!({"condition_on_prev_tokens": true}), "condition_on_prev_tokens"),
+        ("generation_config.json", json!({"is_multilingual": null, "lang_to_id": null}), "too old"),
+        ("preprocessor_config.json", json!({"sampling_rate": 8000}), "sampling_rate"),
+    ];
+    for (file, keys, words) in cases {
+        assert_fails(whisper.with(file, &keys, |model| Transcriber::load(model, None, &Device::cpu())), words);
+    }
 }
 
 #[test]
@@ -164,5 +205,5 @@ fn silence_has_no_text_and_a_mistake_is_named() {
     assert_refused(run(TRANSCRIBE, &[&"absent.wav"]), "cannot read absent.wav as a WAV file");
     assert_refused(run(TRANSCRIBE, &[]), "name a WAV file");
     let quiet = file_of(&wav_file(1, 16, 1, false, &[]));
-    assert_refused(run(TRANSCRIBE, &[&quiet.path(), &"--language", &"English"]), "no language \"English\"");
+    assert_refused(run(TRANSCRIBE, &[&quiet.path(), &"--language", &"Elvish"]), "no language \"Elvish\"");
 }
