@@ -10,8 +10,9 @@
 
 typedef SUMS(PIECE) Piece;
 #define READ(pointer) TO_SUMS(DTYPE, PIECE, READ_PIECE(STORED(DTYPE), PIECE, pointer))
-// The weight of a key that is left out.
-#define HIDDEN (-1)
+// The weight of a key that is left out: a zero that no exponential gives.
+#define HIDDEN (-(SUM)0)
+#define IS_HIDDEN(weight) (AS(UNSIGNED(SUM), 1, weight) == AS(UNSIGNED(SUM), 1, HIDDEN))
 #define EACH_ROW UNROLL for (int r = 0; r < ROWS; r++)
 
 INLINE SUM total_of(Piece piece) {
@@ -75,13 +76,14 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void attend(ATTENTION_
     barrier(CLK_LOCAL_MEM_FENCE);
     for (int r = item; r < ROWS; r += ITEMS) {
         Sums total = 0;
-        for (int i = 0; i < vectors; i++) total += select(weights[r][i], (Sums)0, weights[r][i] == HIDDEN);
+        for (int i = 0; i < vectors; i++) total += weights[r][i];
         totals[r] = (total.x + total.y) + (total.z + total.w);
     }
 
     // Neighbouring work-items take neighbouring pieces of a value, and teams of them take turns at the keys.
     const int pieces = job.value_width / PIECE, lanes = min(1 << (32 - clz(pieces - 1)), ITEMS);
     const int lane = item & (lanes - 1), team = item / lanes, teams = ITEMS / lanes;
+    const bool hides_none = sees_all(&job, 0, job.query_count - 1, first, first + count - 1);
     int done = 0;
     ROLLED_DO {
         const int column = min(done + lane, pieces - 1) * PIECE;
@@ -91,7 +93,7 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void attend(ATTENTION_
             const Piece piece = READ(values + key * job.values.row + column);
             EACH_ROW {
                 const SUM weight = ((local const SUM*)weights[r])[key];
-                if (weight != HIDDEN) sums[r] += weight * piece;
+                if (hides_none || !IS_HIDDEN(weight)) sums[r] += weight * piece;
             }
         }
         EACH_ROW {

@@ -112,21 +112,18 @@ pub(super) fn density(x: Slope) -> Slope {
     (x.square() * -0.5).exp() * 0.3989422804014327
 }
 
-/// The derivative of `x sigmoid(z)`, given `x` times the derivative of `z`.
-pub(super) fn gated(z: Slope, x_times_slope: Slope) -> Slope {
-    let gate = z.sigmoid();
-    unless_saturated(gate * (1.0 + x_times_slope * (1.0 - gate)), gate)
+/// The derivative of `X sigmoid(X)`.
+pub(super) fn of_silu() -> Slope {
+    let gate = X.sigmoid();
+    gate * (1.0 + X * (1.0 - gate))
 }
 
-/// The derivative of GELU.
-pub(super) fn gelu() -> Slope {
-    let gate = X.ndtr();
-    unless_saturated(gate + X * density(X), gate)
-}
-
-/// The slope of `x` times a gate. Far from zero its formula multiplies infinity by zero, and the slope is the gate itself.
-fn unless_saturated(slope: Slope, gate: Slope) -> Slope {
-    slope.isnan().choose(gate, slope)
+/// The derivative of `X sigmoid(linear X + cubic X^3)`. Far from zero the bell is zero, and the order of the products
+/// keeps an overflowed power of `X` away from it.
+pub(super) fn of_gelu_tanh(linear: f64, cubic: f64) -> Slope {
+    let gate = (X * (linear + cubic * X.square())).sigmoid();
+    let bell = gate * (1.0 - gate) * X;
+    gate + bell * linear + bell * X * X * (3.0 * cubic)
 }
 
 /// The share of `G` for one term of `log(exp(own) + exp(other))`. Terms of `-inf` have none, and two of `inf` half each.

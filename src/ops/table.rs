@@ -26,7 +26,9 @@ use super::activations::{Activations, CUBIC, LINEAR};
 use super::math::{Angle, FloorDivision, Integer, Libm, VectorMath};
 use super::row::Bound::{Cancelling, Division, Exact, Ulps};
 use super::row::{Row, Rule, Runner, operations};
-use super::slope::{G, R, Slope, X, Y, density, gated, gelu, over_squared_radius, share_of_sum, shared, trigamma};
+use super::slope::{
+    G, R, Slope, X, Y, density, of_gelu_tanh, of_silu, over_squared_radius, share_of_sum, shared, trigamma,
+};
 use super::special::{digamma, erfinv, logaddexp};
 use crate::DType;
 
@@ -138,13 +140,13 @@ operations! {
         int(vector |x| Ord::max(x, 0), "max(x, (T)0)");
     /// The Gaussian error linear unit, in its exact form.
     Gelu pub gelu: Float 32 Ulps(32.0),
-        float(single #[inline(always)] |x| x.gelu(), "TYPED(gelu)(x)") slope(G * gelu());
+        float(single #[inline(always)] |x| x.gelu(), "TYPED(gelu)(x)") slope(G * (X.ndtr() + X * density(X)));
     /// The `tanh` approximation of [`gelu`](Self::gelu), as in GPT-2.
     GeluTanh pub gelu_tanh: Float 32 Ulps(20.0),
         float(single #[inline(always)] |x| x.gelu_tanh(), "TYPED(gelu_tanh)(x)")
-        slope(G * gated(X * (LINEAR.0 + CUBIC.0 * X.square()), X * (LINEAR.0 + 3.0 * CUBIC.0 * X.square())));
+        slope(G * of_gelu_tanh(LINEAR.0, CUBIC.0));
     /// `x * sigmoid(x)`.
-    Silu pub silu: Float 32 Ulps(20.0), float(single T::silu, "TYPED(silu)(x)") slope(G * gated(X, X));
+    Silu pub silu: Float 32 Ulps(20.0), float(single T::silu, "TYPED(silu)(x)") slope(G * of_silu());
     /// `log(1 + exp(x))`, without overflow.
     Softplus pub softplus: Float 32 Ulps(8.0),
         float(scalar |x| if x > 40.0 { x } else { x.exp().ln_1p() }, "x > 40 ? x : log1p(exp(x))")

@@ -42,8 +42,16 @@ fn clip(gradients: Vec<&mut Tensor>, max_norm: f64) -> Result<Tensor> {
     if gradients.is_empty() {
         return Tensor::zeros([], DType::F32, &Device::cpu());
     }
-    let norm = joint_norm(&measure_each(&gradients, |gradient| gradient.widened().norm(.., 2.0))?)?;
+    // Squares of narrower floats are in range in f64, and a plain sum of them is quicker than a scaled one.
+    let can_widen =
+        gradients.iter().all(|gradient| gradient.dtype() != DType::F64 && gradient.device().supports(DType::F64));
+    let norm = if can_widen {
+        total(measure_each(&gradients, |gradient| gradient.cast(DType::F64).square().sum(..))?)?.sqrt()
+    } else {
+        joint_norm(&measure_each(&gradients, |gradient| gradient.widened().norm(.., 2.0))?)?
+    };
     let factor = (max_norm / (&norm + 1e-6)).minimum(1.0)?;
+    let [norm, factor] = [norm, factor].map(|number| if can_widen { number.cast(DType::F32) } else { number });
     crate::eval([&norm, &factor])?;
     let factors =
         gradients.iter().map(|gradient| factor.cast(gradient.dtype().computed_in()).to_device(gradient.device()));
@@ -56,6 +64,10 @@ fn clip(gradients: Vec<&mut Tensor>, max_norm: f64) -> Result<Tensor> {
 fn joint_norm(norms: &[Tensor]) -> Result<Tensor> {
     let largest = norms[1..].iter().try_fold(norms[0].detach(), |largest, norm| largest.maximum(norm.detach()))?;
     let unit = largest.usable_as_unit()?.dense()?;
-    let squares = norms.iter().map(|norm| (norm / &unit).square()).reduce(|sum, square| sum + square);
-    Ok(squares.expect("there is a norm").dense()?.sqrt() * unit)
+    Ok(total(norms.iter().map(|norm| (norm / &unit).square()))?.sqrt() * unit)
+}
+
+/// The sum of one or more terms, evaluated.
+fn total(terms: impl IntoIterator<Item = Tensor>) -> Result<Tensor> {
+    terms.into_iter().reduce(|sum, term| sum + term).expect("there is a term").dense()
 }

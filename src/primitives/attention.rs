@@ -152,15 +152,15 @@ impl Heads {
     /// The softmax of a part's scores. It has keys, and the operands have been widened.
     ///
     /// A row whose scores are all `-inf` gives zeros. Unless `is_careful`, that holds only if a mask made them so.
-    fn weights(&self, part: &Part, is_careful: bool) -> Result<Tensor> {
+    fn weights(&self, part: &Part, hidden: Option<&Tensor>, is_careful: bool) -> Result<Tensor> {
         let Part { queries, keys } = part;
         let mut scores =
             self.times(&self.grouped(&rows(&self.queries, queries)), &rows(&self.keys, keys).turned(), self.scale)?;
         if let Some(added) = self.mask_of(part).filter(|mask| mask.dtype() != DType::Bool) {
             scores = scores.plus(&added.cast(scores.dtype()));
         }
-        if let Some(hidden) = self.hidden(part) {
-            scores = scores.replaced(&hidden, f64::NEG_INFINITY);
+        if let Some(hidden) = hidden {
+            scores = scores.replaced(hidden, f64::NEG_INFINITY);
         }
         let over = Over::new(scores.shape(), &[3], true);
         let is_blind = |query: usize| self.band.keys_of(query..query + 1, self.keys.shape()[2]).is_empty();
@@ -201,9 +201,10 @@ impl Heads {
                     self.queries.device(),
                 ));
             }
-            let weights = wide.weights(&part, true)?;
+            let hidden = wide.hidden(&part);
+            let weights = wide.weights(&part, hidden.as_ref(), true)?;
             let values = rows(&wide.values, &part.keys);
-            match wide.hidden(&part).filter(|_| !is_plain) {
+            match hidden.filter(|_| !is_plain) {
                 Some(hidden) => wide.mix_seen_values(&weights, &values, &hidden),
                 None => wide.times(&wide.grouped(&weights), &values, 1.0),
             }
@@ -220,10 +221,8 @@ impl Heads {
         // Where a query or a key that is not finite has been seen, the scores' gradient is NaN already.
         let hides_any = self.hides_any();
         let factors = if hides_any { wide.with(finite_part) } else { wide.clone() };
+        eval([&gradient, &factors.queries, &factors.keys])?;
         let is_unused = hides_any.then(|| rows_of_zeros(&gradient)).transpose()?;
-        if hides_any {
-            eval([&factors.queries, &factors.keys])?;
-        }
         let mut totals: [Option<Tensor>; 4] = Default::default();
         for part in self.parts().filter(|part| !part.keys.is_empty()) {
             let mut add = |input: usize, range: Option<&Range<usize>>, term: &dyn Fn(&Layout) -> Result<Tensor>| {
@@ -253,28 +252,36 @@ impl Heads {
 
     /// A part's weights, and the gradient of its scores.
     ///
-    /// Both are zero for a hidden key. They are also zero for a query whose result `is_unused`, as padding's is, even if
-    /// that result was NaN. Finite terms are never touched, so a second derivative is exact.
+    /// Both are zero for a hidden key. They are also zero for a query whose result is NaN and `is_unused`, as padding's is.
     fn softmax_backward(&self, part: &Part, of_result: &Tensor, is_unused: Option<&Tensor>) -> Result<[Tensor; 2]> {
-        let cleaned = |terms: Tensor| {
-            let Some(is_unused) = is_unused.map(|all| rows(all, &part.queries)) else { return terms };
-            let is_ignored = self.hidden(part).iter().fold(is_unused, |some, more| some.combined(Binary::BitOr, more));
-            terms.replaced(&terms.unary(Unary::IsNan).combined(Binary::BitAnd, &is_ignored), 0)
-        };
-        let weights = self.weights(part, false)?;
+        let without =
+            |terms: Tensor, mask: &Option<Tensor>| mask.iter().fold(terms, |terms, mask| terms.replaced(mask, 0));
+        // Three kernels read it, for every head.
+        let hidden = self.hidden(part);
+        eval(&hidden)?;
+        let weights = self.weights(part, hidden.as_ref(), false)?;
         let of_weights = self.times(of_result, &rows(&self.values, &part.keys).turned(), 1.0)?;
         let over = Over::new(weights.shape(), &[3], true);
-        let mean = reduce(&cleaned(of_weights.times(&weights)), &over, Reduction::Sum, 1.0, weights.dtype())?;
-        let of_scores = cleaned(of_weights.minus(&mean).times(&weights));
-        drop(of_weights);
-        let results = [cleaned(weights), of_scores];
+        let mean = reduce(&without(of_weights.times(&weights), &hidden), &over, Reduction::Sum, 1.0, weights.dtype())?;
+        let is_dropped =
+            is_unused.map(|all| rows(all, &part.queries).combined(Binary::BitAnd, &mean.unary(Unary::IsNan)));
+        eval(&is_dropped)?;
+        let is_ignored = hidden.into_iter().chain(is_dropped).reduce(|some, more| some.combined(Binary::BitOr, &more));
+        let of_scores = without(of_weights.minus(&mean).times(&weights), &is_ignored);
+        let results = [without(weights, &is_ignored), of_scores];
+        drop((of_weights, is_ignored));
         eval(&results).map(|()| results)
     }
 }
 
-/// With zeros in place of NaN and the infinities.
-fn finite_part(tensor: &Tensor) -> Tensor {
-    tensor.replaced(&tensor.unary(Unary::IsFinite).unary(Unary::LogicalNot), 0)
+/// Heads with zeros in place of NaN and the infinities. If a position's heads are neighbours they stay so, which gives the
+/// kernel longer rows.
+fn finite_part(heads: &Tensor) -> Tensor {
+    let strides = &heads.layout().strides;
+    let inner = if strides[1].unsigned_abs() < strides[2].unsigned_abs() { 2 } else { 1 };
+    let in_memory_order = heads.viewed(|layout| layout.transpose(1, inner));
+    let is_special = in_memory_order.unary(Unary::IsFinite).unary(Unary::LogicalNot);
+    in_memory_order.replaced(&is_special, 0).viewed(|layout| layout.transpose(1, inner))
 }
 
 /// Waits for the device.

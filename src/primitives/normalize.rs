@@ -1,6 +1,5 @@
 //! Softmax and the norms, in one kernel.
 
-use super::conditioning::pivot;
 use super::tape::{Rule, Track};
 use super::totals::Inputs;
 use super::{Over, Tensor, eval, reduce};
@@ -66,29 +65,36 @@ fn norm_rule(input: Tensor, kind: Normalization, affine: [Option<&Tensor>; 2], e
     move |gradient: Tensor, inputs: &mut Inputs<'_>| {
         let last = input.ndim() - 1;
         let mean = |values: &Tensor| along(values, last, input.shape()[last]);
-        let centre = |values: &Tensor| match kind {
-            Normalization::LayerNorm => mean(values).map(|mean| values.minus(&mean)),
-            _ => Ok(values.clone()),
-        };
+        let mean_if_centred = |values: &Tensor| (kind == Normalization::LayerNorm).then(|| mean(values)).transpose();
+        let less = |values: Tensor, term: Option<Tensor>| term.iter().fold(values, |values, term| values.minus(term));
         eval([&gradient, &input])?;
         let gradient = gradient.widened();
-        let centred = match kind {
-            Normalization::LayerNorm => centre(&input.widened().minus(&pivot(&input, &[last]).widened()))?,
-            _ => input.widened(),
-        };
-        let scale = mean(&centred.unary(Unary::Square))?.with_scalar(Binary::Add, eps).unary(Unary::Rsqrt).dense()?;
-        let normal = centred.times(&scale);
+
+        // As in the kernel, `drift` is what the rounding of the mean left out. Each use makes its own differences, since
+        // the graph would store ones that are held.
+        let centre = mean_if_centred(&input.detach().widened())?;
+        let centred = || less(input.widened(), centre.clone());
+        let drift = mean_if_centred(&centred())?;
+        let times_drift = |factor: &Tensor| drift.as_ref().map(|drift| drift.times(factor));
+        let exactly_centred = || less(centred(), drift.clone());
+        let variance = mean(&exactly_centred().unary(Unary::Square))?;
+        let scale = variance.with_scalar(Binary::Add, eps).unary(Unary::Rsqrt).dense()?;
+
         if let Some(bias) = &bias {
             inputs.add(2, || gradient.summed_to(bias))?;
         }
         if let Some(weight) = &weight {
-            inputs.add(1, || gradient.times(&normal).summed_to(&weight.form()))?;
+            inputs.add(1, || gradient.times(&exactly_centred().times(&scale)).summed_to(&weight.form()))?;
         }
         inputs.add(0, || {
             let gradient =
                 weight.as_ref().map_or(gradient.clone(), |weight| gradient.times(&weight.cast(gradient.dtype())));
-            let radial = normal.times(&mean(&gradient.times(&normal))?);
-            Ok(centre(&gradient)?.minus(&radial).times(&scale).cast(input.dtype()))
+            let plain = mean_if_centred(&gradient)?;
+            let radial = less(mean(&gradient.times(&centred()))?, plain.as_ref().and_then(times_drift));
+            let pull = radial.times(&scale).times(&scale);
+            let shift = plain.map(|plain| less(plain, times_drift(&pull)));
+            eval([&pull].into_iter().chain(&shift))?;
+            Ok(less(gradient.minus(&centred().times(&pull)), shift).times(&scale).cast(input.dtype()))
         })
     }
 }

@@ -18,22 +18,13 @@ pub(crate) enum Among {
 }
 
 /// The mean and the biased variance of a tensor that is not empty, widened, as `[images or 1, channels, 1, ..]`.
-pub(crate) struct Statistics {
-    mean: Mean,
-    pub variance: Tensor,
-}
-
-/// A mean in two terms, which together hold more digits than one float: see [`pivot`].
 #[derive(Clone)]
-struct Mean {
-    pivot: Tensor,
-    rest: Tensor,
-}
-
-impl Mean {
-    fn taken_from(&self, input: &Tensor) -> Tensor {
-        input.widened().minus(&self.pivot).minus(&self.rest)
-    }
+pub(crate) struct Statistics {
+    /// It is rounded, and no gradient flows through it.
+    pub mean: Tensor,
+    /// What that rounding left out. The scale would magnify it where the elements are nearly equal.
+    drift: Tensor,
+    pub variance: Tensor,
 }
 
 impl Among {
@@ -73,22 +64,23 @@ impl Among {
     fn statistics(self, input: &Tensor) -> Result<Statistics> {
         let mean_of = |values: &Tensor| self.shared(self.sums(values, self.count(input.shape()))?);
         let pivot = self.pivots(input)?;
-        let mean = Mean { rest: mean_of(&input.widened().minus(&pivot))?, pivot };
-        Ok(Statistics { variance: mean_of(&mean.taken_from(input).unary(Unary::Square))?, mean })
+        let from_pivot = mean_of(&input.widened().minus(&pivot))?;
+        let mean = pivot.plus(&from_pivot.detach()).dense()?;
+        let drift = pivot.minus(&mean).plus(&from_pivot);
+        let squares = mean_of(&input.widened().minus(&mean).unary(Unary::Square))?;
+        Ok(Statistics { variance: squares.minus(&drift.unary(Unary::Square)), mean, drift })
     }
 }
 
 impl Statistics {
-    pub fn mean(&self) -> Tensor {
-        self.mean.pivot.plus(&self.mean.rest)
-    }
-
-    fn scale(&self, eps: f64) -> Result<Tensor> {
-        self.variance.with_scalar(Binary::Add, eps).unary(Unary::Rsqrt).dense()
+    fn scale(&self, eps: f64) -> Tensor {
+        self.variance.with_scalar(Binary::Add, eps).unary(Unary::Rsqrt)
     }
 }
 
 /// `(input - mean) / sqrt(variance + eps) * weight + bias`, pending. The vectors have a float for each channel.
+///
+/// All that depends on the channel alone is gathered into a few factors first, in both directions.
 pub(crate) fn standardize(
     input: &Tensor,
     among: Among,
@@ -100,35 +92,41 @@ pub(crate) fn standardize(
     let shape = [&input.shape()[1..2], &vec![1; input.ndim() - 2][..]].concat();
     let [weight, bias] = affine.map(|vector| vector.map(|vector| vector.cast(wide).reshaped(&shape)));
     let statistics = among.statistics(&values)?;
-    let (mean, scale) = (statistics.mean.clone(), statistics.scale(eps)?);
-    let mut result = mean.taken_from(&values).times(&scale);
-    result = weight.iter().fold(result, |result, weight| result.times(&weight.detach()));
-    result = bias.iter().fold(result, |result, bias| result.plus(&bias.detach()));
+    let gain = weight.iter().fold(statistics.scale(eps), |scale, weight| scale.times(&weight.detach()));
+    let shift = bias.iter().fold(statistics.drift.times(&gain), |shift, bias| shift.minus(&bias.detach()));
+    eval([&gain, &shift, &statistics.drift, &statistics.variance])?;
+    let result = values.widened().minus(&statistics.mean).times(&gain).minus(&shift);
 
     let tracks =
         [&weight, &bias].map(|vector| vector.as_ref().map_or_else(Track::default, |vector| vector.track.clone()));
     let result = result.cast(input.dtype()).recorded(&[input.track(), &tracks[0], &tracks[1]], |_| {
-        let (input, vector) = (input.clone(), Form { shape: shape.into(), dtype: wide });
+        let (input, saved) = (input.clone(), statistics.clone());
+        let vector = Form { shape: shape.into(), dtype: wide };
         move |gradient: Tensor, inputs: &mut Inputs<'_>| {
             // A second derivative must see how these depend on the input.
-            let again = input.is_tracked().then(|| among.statistics(&input)).transpose()?;
-            let (mean, scale) = match again {
-                Some(again) => (again.mean.clone(), again.scale(eps)?),
-                None => (mean.clone(), scale.clone()),
-            };
+            let statistics = if input.is_tracked() { among.statistics(&input)? } else { saved.clone() };
+            let scale = statistics.scale(eps);
+            let centred = || input.widened().minus(&statistics.mean);
             eval([&gradient])?;
-            let (gradient, normal) = (gradient.widened(), || mean.taken_from(&input).times(&scale));
-            let (plain, radial) = (among.sums(&gradient, 1)?, among.sums(&gradient.times(&normal()), 1)?);
+            let gradient = gradient.widened();
+
+            // The sums of the gradient, and of its products with the normalised input.
+            let plain = among.sums(&gradient, 1)?;
+            let radial =
+                among.sums(&gradient.times(&centred()), 1)?.minus(&plain.times(&statistics.drift)).times(&scale);
             inputs.add(2, || plain.summed_to(&vector))?;
             inputs.add(1, || radial.summed_to(&vector))?;
+
             inputs.add(0, || {
                 let weighted =
                     |values: &Tensor| weight.iter().fold(values.clone(), |values, weight| values.times(weight));
                 let count = among.count(input.shape());
                 let mean_of = |sums| among.shared(weighted(sums)).map(|sums| sums.with_scalar(Binary::Div, count));
-                let (plain, radial) = (mean_of(&plain)?, mean_of(&radial)?);
-                eval([&plain, &radial])?;
-                Ok(weighted(&gradient).minus(&plain).minus(&normal().times(&radial)).times(&scale).cast(input.dtype()))
+                let gain = weighted(&scale);
+                let pull = mean_of(&radial)?.times(&scale).times(&scale);
+                let shift = mean_of(&plain)?.times(&scale).minus(&pull.times(&statistics.drift));
+                eval([&gain, &pull, &shift])?;
+                Ok(gradient.times(&gain).minus(&centred().times(&pull)).minus(&shift).cast(input.dtype()))
             })
         }
     });

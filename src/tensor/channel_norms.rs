@@ -81,7 +81,7 @@ impl Tensor {
                     Ok((kept + target.to_device(old.device())? * share).cast(old.dtype()))
                 }
             };
-            let new_mean = StateUpdate::of(mean, towards(&batch.mean(), momentum))?;
+            let new_mean = StateUpdate::of(mean, towards(&batch.mean, momentum))?;
             let new_variance = StateUpdate::of(variance, towards(&batch.variance, momentum * count / (count - 1.0)))?;
             eval([&new_mean.value, &new_variance.value])?;
             new_mean.commit(mean);

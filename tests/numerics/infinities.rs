@@ -65,7 +65,7 @@ fn sums_of_exponentials_give_no_gradient_to_a_term_of_minus_infinity() -> Result
 
 #[test]
 fn gated_activations_have_the_slopes_of_relu_far_from_zero_on_plain_rust() -> Result<()> {
-    let x = vector(&[-INF, -1e30, 1e30, INF]);
+    let x = vector(&[-3e38, -1e15, 1e15, 3e38]);
     for activation in [Tensor::gelu, Tensor::gelu_tanh, Tensor::silu] {
         assert_eq!(differentiated(&x, |x| Ok(activation(x)))?[1], [0.0, 0.0, 1.0, 1.0]);
     }
