@@ -192,7 +192,8 @@ INLINE void normalize_row(const Job* job, BUFFERS, local NUMBER* scratch, ulong 
     const NUMBER shift = log(sum), scale = 1;
 #else
 #ifdef LAYER_NORM
-    const NUMBER shift = sum_of_items(scratch, sum_of_lanes(drifts), member, sharing) / (NUMBER)job->length;
+    // Squares that have overflowed give NaN, where a scale of zero would pass for a result.
+    const NUMBER shift = sum_of_items(scratch, sum_of_lanes(drifts), member, sharing) / (NUMBER)job->length + (sum - sum);
 #else
     const NUMBER shift = 0;
 #endif

@@ -33,15 +33,24 @@ pub fn custom_grad<P: Parameters + Clone + Send + Sync + 'static>(
             let gradients = backward(&saved, &result, &gradient)?;
             let (own, gradients) = (listed(&saved), listed(&gradients));
             check_alike(op, "the gradient", &own, &gradients)?;
-            own.iter().zip(gradients).enumerate().try_for_each(|(input, (own, given))| {
-                inputs.add(input, || {
-                    own.tensor.same_device(op, given.tensor)?;
-                    if !given.tensor.dtype().is_float() {
-                        bail!(DType, op, "the gradient {} is {}, not a float", quote(&own.name), given.tensor.dtype());
-                    }
-                    Ok(given.tensor.cast(own.tensor.dtype()))
-                })
-            })
+            let pairs = own.iter().zip(gradients).enumerate();
+            pairs.filter(|(_, (_, given))| !given.tensor.marks.role.is_unused()).try_for_each(
+                |(input, (own, given))| {
+                    inputs.add(input, || {
+                        own.tensor.same_device(op, given.tensor)?;
+                        if !given.tensor.dtype().is_float() {
+                            bail!(
+                                DType,
+                                op,
+                                "the gradient {} is {}, not a float",
+                                quote(&own.name),
+                                given.tensor.dtype()
+                            );
+                        }
+                        Ok(given.tensor.cast(own.tensor.dtype()))
+                    })
+                },
+            )
         }
     }))
 }
@@ -77,6 +86,7 @@ pub fn checkpoint<P: Parameters + Clone + Send + Sync + 'static>(
         let saved = inputs.clone();
         move |gradient, inputs| {
             let mut watched = saved.clone();
+            listed_mut(&mut watched).into_iter().for_each(|entry| entry.tensor.unlink_state());
             let numbered = listed_mut(&mut watched).into_iter().map(|entry| entry.tensor).enumerate();
             let (wanted, mut tensors): (Vec<_>, Vec<_>) = numbered.filter(|&(input, _)| inputs.wants(input)).unzip();
             let tape = Tape::watching(&mut tensors);

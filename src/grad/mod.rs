@@ -30,7 +30,7 @@ use state::ModelState;
 pub fn value_and_grad<P: Parameters + Clone>(at: &P, loss: impl FnOnce(&P) -> Result<Tensor>) -> Result<(Tensor, P)> {
     let (mut watched, mut gradients) = (at.clone(), at.clone());
     let tape = watch_trained(listed_mut(&mut watched));
-    let state = ModelState::watching(listed_mut(&mut watched));
+    let state = ModelState::watching(listed_mut(&mut watched), listed(at));
     let value = loss(&watched)?;
     state.check_unchanged()?;
     differentiate("value_and_grad", tape, &value, listed_mut(&mut gradients))?;
@@ -61,7 +61,7 @@ pub fn value_and_grad_mut<P: Parameters + Clone>(
 ) -> Result<(Tensor, P)> {
     let (mut watched, mut gradients) = (at.clone(), at.clone());
     let tape = watch_trained(listed_mut(&mut watched));
-    let state = ModelState::watching(listed_mut(&mut watched));
+    let state = ModelState::watching(listed_mut(&mut watched), listed(at));
     let value = loss(&mut watched)?;
     state.update(listed_mut(&mut watched))?;
     // State that stayed pending would keep this step's activations.

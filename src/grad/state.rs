@@ -1,4 +1,4 @@
-//! The tensors of a model that are not trained. A change to them is kept or refused, and never lost in a converted copy.
+//! The tensors of a model that are not trained. What the library writes to them in a converted copy is kept or refused.
 
 use std::collections::BTreeMap;
 
@@ -11,9 +11,12 @@ use crate::primitives::WatchedState;
 pub(super) struct ModelState(BTreeMap<String, WatchedState>);
 
 impl ModelState {
-    pub fn watching(entries: Vec<Listed<&mut Tensor>>) -> ModelState {
-        let untrained = entries.into_iter().filter(|entry| !entry.is_trained());
-        ModelState(untrained.filter_map(|entry| Some((entry.name, WatchedState::of(entry.tensor)?))).collect())
+    /// `entries` are the closure's clones of `originals`.
+    pub fn watching(entries: Vec<Listed<&mut Tensor>>, originals: Vec<Listed<&Tensor>>) -> ModelState {
+        let untrained = entries.into_iter().zip(originals).filter(|(entry, _)| !entry.is_trained());
+        let watched = untrained
+            .filter_map(|(entry, original)| Some((entry.name, WatchedState::of(entry.tensor, original.tensor)?)));
+        ModelState(watched.collect())
     }
 
     /// For a call that cannot change its model.

@@ -3,7 +3,7 @@
 use super::stored;
 use crate::error::bail;
 use crate::primitives::StateUpdate;
-use crate::{DType, Device, Frozen, Result, Tensor, parameters};
+use crate::{DType, Device, Frozen, Listing, Parameters, Result, Tensor, parameters};
 
 /// [`Tensor::layer_norm`], with its weight and bias.
 #[derive(Debug, Clone)]
@@ -55,7 +55,8 @@ impl RmsNorm {
 /// Batch norm for any number of spatial axes: PyTorch's `BatchNorm1d`, `2d` and `3d`.
 ///
 /// There is no mode to switch. `forward` is for inference. `forward_training` changes the running statistics, so a model
-/// that calls it is trained with [`value_and_grad_mut`](crate::value_and_grad_mut).
+/// that calls it is trained with [`value_and_grad_mut`](crate::value_and_grad_mut). When the layer is converted to
+/// f16 or bf16 they stay f32, since their small updates would be rounded away.
 ///
 /// ```
 /// use cltensor::{DType, Device, Rng, nn, value_and_grad_mut};
@@ -83,7 +84,24 @@ pub struct BatchNorm {
     /// What is added to the variance.
     pub eps: f64,
 }
-parameters!(BatchNorm { weight, bias, running_mean, running_var, num_batches_tracked; momentum, eps });
+
+impl Parameters for BatchNorm {
+    fn list<'a>(&'a self, listing: &mut Listing<&'a Tensor>) {
+        listing.field("weight", &self.weight);
+        listing.field("bias", &self.bias);
+        listing.field("running_mean", &self.running_mean);
+        listing.field("running_var", &self.running_var);
+        listing.field("num_batches_tracked", &self.num_batches_tracked);
+    }
+
+    fn list_mut<'a>(&'a mut self, listing: &mut Listing<&'a mut Tensor>) {
+        listing.field_mut("weight", &mut self.weight);
+        listing.field_mut("bias", &mut self.bias);
+        listing.running_statistic_mut("running_mean", &mut self.running_mean);
+        listing.running_statistic_mut("running_var", &mut self.running_var);
+        listing.field_mut("num_batches_tracked", &mut self.num_batches_tracked);
+    }
+}
 
 impl BatchNorm {
     /// The weight and the variance are 1, the bias and the mean 0, the momentum 0.1, and `eps` 1e-5.

@@ -221,6 +221,12 @@ impl Cells {
                 bail!(Shape, op, "the state is {:?}, but the input {:?} needs {shape:?}", part.shape(), x.shape());
             }
         }
+        if batch.contains(&0) && times > 1 {
+            // Every step would give the same nothing.
+            let time_axis = usize::from(swaps);
+            let (outputs, last) = self.run(op, &x.narrow(time_axis, 0, 1)?, given, step)?;
+            return Ok((outputs.expand([&x.shape()[..2], &outputs.shape()[2..]].concat())?, last));
+        }
         let mut last = Vec::new();
         for cells in self.products.chunks(self.options.directions) {
             let mut sides = Vec::new();

@@ -23,7 +23,7 @@ pub fn clip_grad_norm(gradients: &mut impl Parameters, max_norm: f64) -> Result<
 
 /// The gradients that an optimiser would use.
 pub(super) fn used(entries: Vec<Listed<&mut Tensor>>) -> Vec<&mut Tensor> {
-    let used = entries.into_iter().filter(|entry| entry.is_trained() && !entry.tensor.marks.is_unused);
+    let used = entries.into_iter().filter(|entry| entry.is_trained() && !entry.tensor.marks.role.is_unused());
     used.map(|entry| entry.tensor).collect()
 }
 

@@ -55,7 +55,7 @@ impl ParamGroup {
         ParamGroup { lr_scale, ..self }
     }
 
-    /// The weight decay, in place of the optimiser's.
+    /// The weight decay, in place of the optimiser's and whatever `decay_if` says.
     pub fn weight_decay(self, decay: f64) -> ParamGroup {
         ParamGroup { weight_decay: Some(decay), ..self }
     }
@@ -85,10 +85,10 @@ impl Groups {
     pub fn settings_of(&self, name: &str, parameter: &Tensor) -> Settings {
         let group = self.group_of(name, parameter).map(|number| &self.groups[number]);
         let is_spared = self.decayed.as_ref().is_some_and(|decayed| !decayed.0(name, parameter));
-        let decay = group.and_then(|group| group.weight_decay).unwrap_or(self.weight_decay);
+        let usual_decay = if is_spared { 0.0 } else { self.weight_decay };
         Settings {
             lr_scale: group.map_or(1.0, |group| group.lr_scale),
-            weight_decay: if is_spared { 0.0 } else { decay },
+            weight_decay: group.and_then(|group| group.weight_decay).unwrap_or(usual_decay),
         }
     }
 

@@ -44,7 +44,7 @@ pub trait Optimizer {
     /// For an f16 or bf16 parameter it updates a master copy in f32, and rounds that. Gradients may have any float dtype.
     /// A parameter that the loss did not use is left alone, and so is its state, as in PyTorch.
     ///
-    /// The state belongs to one model, so a step on a second one is an error while the first exists.
+    /// The state belongs to one model, so it is an error to step two with one optimiser.
     ///
     /// It allocates and builds what it needs before its first write. So after an error, the parameters and the optimiser
     /// are as they were, and the step can be repeated.

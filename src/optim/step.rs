@@ -6,7 +6,7 @@ use super::groups::{Groups, Settings};
 use super::method::{Method, Step, check_option};
 use crate::error::{Result, bail, quote};
 use crate::parameters::{Listed, check_alike, check_distinct, spell};
-use crate::primitives::Receipt;
+use crate::primitives::{Lineage, Role};
 use crate::{DType, Device, Tensor};
 
 const OP: &str = "step";
@@ -22,7 +22,7 @@ pub(super) struct State {
     pub settings: Option<Settings>,
     /// Whether it was loaded, and has had no step since.
     pub is_loaded: bool,
-    pub receipt: Receipt,
+    pub lineage: Lineage,
 }
 
 #[derive(Debug, Clone)]
@@ -68,7 +68,7 @@ impl Progress {
         self.check(method, &parameters, gradients)?;
         let pairs = parameters.into_iter().zip(gradients);
         let mut stepped: Vec<_> = pairs
-            .filter(|(own, gradient)| own.is_trained() && !gradient.tensor.marks.is_unused)
+            .filter(|(own, gradient)| own.is_trained() && !gradient.tensor.marks.role.is_unused())
             .map(|(own, gradient)| self.stepped(own, gradient.tensor))
             .collect();
 
@@ -99,7 +99,8 @@ impl Progress {
                 aside.remove(&name).map_or_else(|| state.updated(method, step, parameter, gradient), Ok)?;
             // With the old handles gone, the kernel takes their buffers.
             parameter.set_values(weights);
-            *state = State { settings: Some(settings), receipt: Receipt::issue(parameter), ..updated };
+            *state = State { settings: Some(settings), lineage: std::mem::take(&mut state.lineage), ..updated };
+            state.lineage.note_step(parameter);
             if let Err(error) = state.eval_with(parameter) {
                 log::warn!("the update of {} stays pending, and the next read tries again: {error}", quote(&name));
             }
@@ -144,6 +145,14 @@ impl Progress {
             if !gradient.tensor.dtype().is_float() {
                 bail!(DType, OP, "the gradient {} is {}, not a float", quote(name), gradient.tensor.dtype());
             }
+            if gradient.tensor.marks.role == Role::Frozen {
+                bail!(
+                    InvalidArgument,
+                    OP,
+                    "the gradient {} is frozen, but its parameter is not; it was made from the model before freeze_if",
+                    quote(name)
+                );
+            }
             let mut kept = self.states.get(name).into_iter().flat_map(State::tensors);
             if let Some(other) = kept.find(|kept| kept.shape() != tensor.shape()) {
                 let (name, shape, other) = (quote(name), tensor.shape(), other.shape());
@@ -156,12 +165,12 @@ impl Progress {
     /// Refuses a state that was made for another model, or with other settings.
     fn check_state(&self, name: &str, parameter: &Tensor) -> Result<()> {
         let Some(state) = self.states.get(name) else { return Ok(()) };
-        if state.tensors().next().is_some() && state.receipt.is_for_another(parameter) {
+        if state.tensors().next().is_some() && state.lineage.is_another_model_s(parameter) {
             bail!(
                 InvalidArgument,
                 OP,
                 "the optimiser has another model's state, for {}; give each model its own, or step both as one tuple. \
-                 If this model replaces that one, drop the old one first",
+                 To replace a model's values, use load_state_dict",
                 quote(name)
             );
         }

@@ -4,7 +4,7 @@ use std::borrow::Borrow;
 use std::collections::BTreeSet;
 use std::fmt::{Display, Write};
 
-use super::Parameters;
+use super::{Frozen, Parameters};
 use crate::error::{Result, bail, quote};
 use crate::{Tensor, Weight};
 
@@ -24,14 +24,17 @@ pub struct Listing<T> {
 #[derive(Debug)]
 pub(crate) struct Listed<T> {
     pub name: String,
-    /// Whether it is a float, and not within a [`Frozen`](super::Frozen).
+    /// Whether it is a float, and not within a [`Frozen`].
     pub is_trainable: bool,
+    /// Whether it is a running mean, whose small updates f16 and bf16 would round away.
+    pub is_running_statistic: bool,
     pub tensor: T,
 }
 
 impl<T: Borrow<Tensor>> Listed<T> {
+    /// Whether it is trainable, and `freeze_if` has not chosen it.
     pub fn is_trained(&self) -> bool {
-        self.is_trainable && !self.tensor.borrow().marks.is_frozen
+        self.is_trainable && !self.tensor.borrow().marks.role.is_frozen()
     }
 }
 
@@ -50,6 +53,12 @@ impl<'a> Listing<&'a mut Tensor> {
         let outer = self.enter(&name);
         part.list_mut(self);
         self.name.truncate(outer);
+    }
+
+    /// [`field_mut`](Self::field_mut), for a running statistic.
+    pub(crate) fn running_statistic_mut(&mut self, name: &str, part: &'a mut Frozen<Tensor>) {
+        self.field_mut(name, part);
+        self.entries.last_mut().expect("it was just listed").is_running_statistic = true;
     }
 
     pub(super) fn fit(&mut self, weight: &mut Weight) {
@@ -78,7 +87,7 @@ impl<T: Borrow<Tensor>> Listing<T> {
 
     pub(super) fn push(&mut self, tensor: T) {
         let is_trainable = !self.is_frozen && tensor.borrow().dtype().is_float();
-        self.entries.push(Listed { name: self.name.clone(), is_trainable, tensor });
+        self.entries.push(Listed { name: self.name.clone(), is_trainable, is_running_statistic: false, tensor });
     }
 
     pub(super) fn frozen(&mut self, list: impl FnOnce(&mut Listing<T>)) {

@@ -12,7 +12,8 @@ pub use listing::Listing;
 pub(crate) use listing::{Listed, check_alike, check_distinct, listed, listed_mut, spell};
 pub use structures::Frozen;
 
-use crate::error::{Result, bail};
+use crate::error::{Result, bail, quote};
+use crate::primitives::Role;
 use crate::{DType, Device, Tensor};
 
 /// Named tensors: a model, or its gradients. Names are PyTorch's, such as `blocks.0.weight`.
@@ -65,7 +66,7 @@ pub trait Parameters {
         Self: Sized,
     {
         for Listed { name, tensor, .. } in listed_mut(self).into_iter().filter(|entry| entry.is_trainable) {
-            tensor.marks.is_frozen = frozen(&name, tensor);
+            tensor.marks.role = tensor.marks.role.frozen_if(frozen(&name, tensor));
         }
     }
 
@@ -106,13 +107,13 @@ pub trait Parameters {
     {
         let mut fitted = self.clone();
         listing::cut_weights(&mut fitted, device.info().max_allocation)?;
-        changed(fitted, |tensor| tensor.to_device(device))
+        changed(fitted, |entry| entry.tensor.to_device(device))
     }
 
     /// The same structure, with its floats in another float dtype. Gradients flow through it.
     ///
-    /// Inside [`value_and_grad_mut`](crate::value_and_grad_mut), a batch norm of the copy updates the running statistics
-    /// of the model itself.
+    /// The running statistics of a batch norm go no lower than f32. Inside [`value_and_grad_mut`](crate::value_and_grad_mut),
+    /// a batch norm of the copy updates those of the model itself.
     fn to_dtype(&self, dtype: DType) -> Result<Self>
     where
         Self: Clone,
@@ -120,10 +121,11 @@ pub trait Parameters {
         if !dtype.is_float() {
             bail!(DType, "to_dtype", "parameters need a float dtype, not {dtype}");
         }
-        changed(
-            self.clone(),
-            |tensor| if tensor.dtype().is_float() { tensor.to_dtype(dtype) } else { Ok(tensor.clone()) },
-        )
+        changed(self.clone(), |entry| match entry.tensor.dtype() {
+            own if !own.is_float() => Ok(entry.tensor.clone()),
+            _ if entry.is_running_statistic => entry.tensor.to_dtype(dtype.computed_in()),
+            _ => entry.tensor.to_dtype(dtype),
+        })
     }
 
     /// The same structure, with each trained tensor replaced by what `map` makes of it, evaluated.
@@ -136,46 +138,48 @@ pub trait Parameters {
 
     /// [`map_trained`](Self::map_trained) over two structures that are alike: to add up gradients, or to average models.
     ///
-    /// It passes over a tensor that neither structure trains. The gradient of an unused parameter stays one, for an
-    /// optimiser to skip, as long as it is combined with no used one and stays zero.
+    /// It is an error if [`freeze_if`](Self::freeze_if) has chosen a parameter in only one of the two.
+    ///
+    /// The gradient of an unused parameter stays one, for an optimiser to skip, if it meets no used one and stays zero.
+    /// Unless it was only scaled or added, finding that out waits for the device.
     fn zip_trained(&self, other: &Self, mut zip: impl FnMut(&Tensor, &Tensor) -> Result<Tensor>) -> Result<Self>
     where
         Self: Clone,
     {
         let (mut result, others) = (self.clone(), listed(other));
         check_alike("zip_trained", "the second structure", &listed(self), &others)?;
-        for (own, other) in listed_mut(&mut result).into_iter().zip(others) {
-            if own.is_trained() || (own.is_trainable && other.is_trained()) {
-                let values = zip(own.tensor, other.tensor)?;
-                take_zipped(own.tensor, other.tensor, values)?;
+        for (own, other) in listed_mut(&mut result).into_iter().zip(others).filter(|(own, _)| own.is_trainable) {
+            let roles = [own.tensor.marks.role, other.tensor.marks.role];
+            if roles.iter().all(|role| role.is_frozen()) {
+                continue;
+            }
+            // Whether it were skipped or not, a sum or an average that goes on across a thaw would be wrong.
+            if roles.contains(&Role::Frozen) {
+                let name = quote(&own.name);
+                bail!(
+                    InvalidArgument,
+                    "zip_trained",
+                    "{name} is frozen in only one structure; call freeze_if alike on both"
+                );
+            }
+            let values = zip(own.tensor, other.tensor)?;
+            let may_be_unused = roles.iter().all(|role| role.is_unused()) && !values.is_tracked();
+            if values.marks.role.is_unused() || (may_be_unused && !values.any(..)?.item::<bool>()?) {
+                own.tensor.set_values(values.unused_gradient());
+            } else {
+                own.tensor.set_values(values);
+                own.tensor.eval()?;
             }
         }
         Ok(result)
     }
 }
 
-/// Replaces `own` by the `values` that were made of it and `other`.
-fn take_zipped(own: &mut Tensor, other: &Tensor, values: Tensor) -> Result<()> {
-    if own.marks.is_unused {
-        // A sum of gradients may start before a parameter is thawed.
-        own.marks.is_frozen = other.marks.is_frozen;
-    }
-    // Sums and multiples of unused gradients are known to be unused. Other results, such as a clamp's, are looked at.
-    let may_be_unused = own.marks.is_unused && other.marks.is_unused && !values.is_tracked();
-    if values.marks.is_unused || (may_be_unused && !values.any(..)?.item::<bool>()?) {
-        own.set_values(values.unused_gradient());
-        return Ok(());
-    }
-    values.eval()?;
-    own.set_values(values);
-    Ok(())
-}
-
-fn changed<P: Parameters>(mut result: P, change: impl Fn(&Tensor) -> Result<Tensor>) -> Result<P> {
-    for Listed { tensor, .. } in listed_mut(&mut result) {
-        *tensor = change(tensor)?;
-        tensor.mark_as_converted_model();
-        tensor.eval()?;
+fn changed<P: Parameters>(mut result: P, change: impl Fn(&Listed<&mut Tensor>) -> Result<Tensor>) -> Result<P> {
+    for entry in listed_mut(&mut result) {
+        *entry.tensor = change(&entry)?;
+        entry.tensor.mark_as_converted_model();
+        entry.tensor.eval()?;
     }
     Ok(result)
 }

@@ -141,10 +141,6 @@ impl Heads {
         [by_window, by_order, by_mask].into_iter().flatten().reduce(|some, more| some.combined(Binary::BitOr, &more))
     }
 
-    fn hides_any(&self) -> bool {
-        self.parts().any(|part| !part.keys.is_empty() && self.hidden(&part).is_some())
-    }
-
     fn mask_of(&self, part: &Part) -> Option<Tensor> {
         self.mask.as_ref().map(|mask| mask.viewed(|layout| part.of_mask(layout)))
     }
@@ -191,7 +187,8 @@ impl Heads {
     fn in_parts(&self) -> Result<Tensor> {
         let (wide, dtype, width) = (self.with(Tensor::widened), self.queries.dtype(), self.values.shape()[3]);
         // The careful way takes two more products, so a wait to rule it out is worth its while.
-        let is_plain = !self.hides_any() || are_finite(&self.values)?;
+        let hides_any = self.parts().any(|part| !part.keys.is_empty() && self.hidden(&part).is_some());
+        let is_plain = !hides_any || are_finite(&self.values)?;
         let result = |part: Part| {
             if part.keys.is_empty() {
                 return Ok(Tensor::constant(
@@ -219,7 +216,7 @@ impl Heads {
         let (wide, gradient) = (self.with(Tensor::widened), gradient.widened());
         let operands = [Some(&self.queries), Some(&self.keys), Some(&self.values), self.mask.as_ref()];
         // Where a query or a key that is not finite has been seen, the scores' gradient is NaN already.
-        let hides_any = self.hides_any();
+        let hides_any = self.mask.is_some() || self.band != Band::ALL;
         let factors = if hides_any { wide.with(finite_part) } else { wide.clone() };
         eval([&gradient, &factors.queries, &factors.keys])?;
         let is_unused = hides_any.then(|| rows_of_zeros(&gradient)).transpose()?;

@@ -20,6 +20,11 @@ pub(super) fn pivot(values: &Tensor, axes: &[usize]) -> Tensor {
     lower.combined(Binary::Maximum, &upper.combined(Binary::Minimum, &third))
 }
 
+/// With NaN in place of the infinities. An overflowed variance must show, where its scale of zero would pass for a result.
+pub(crate) fn finite_or_nan(values: &Tensor) -> Tensor {
+    values.plus(&values.detach().minus(&values.detach()))
+}
+
 /// 2 to the power of each exponent, rounded down and bounded so that the result and its reciprocal are normal floats.
 pub(crate) fn power_of_two(exponents: &Tensor) -> Tensor {
     let limit = if exponents.dtype() == DType::F64 { 1020 } else { 124 };
@@ -35,5 +40,5 @@ pub(crate) fn unit(values: &Tensor, axes: &[usize]) -> Result<Tensor> {
     let over = Over::new(values.shape(), axes, true);
     let largest = reduce(&values.detach().unary(Unary::Abs), &over, Reduction::Max, 1.0, values.dtype())?;
     let largest = largest.replaced(&largest.with_scalar(Binary::Eq, 0), 1);
-    power_of_two(&largest.unary(Unary::Log2)).plus(&largest.minus(&largest)).dense()
+    power_of_two(&finite_or_nan(&largest).unary(Unary::Log2)).dense()
 }

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::marks::stays_unused;
+use super::marks::Legacy;
 use super::tape::Track;
 use super::{Tensor, images, slopes};
 use crate::graph::{self, Argument, Node, Recipe};
@@ -15,14 +15,13 @@ use crate::{DType, Device, Scalar};
 pub(crate) struct Input {
     pub(super) argument: Argument,
     pub(super) track: Track,
-    /// Whether it is the gradient of a parameter that the loss did not use.
-    pub(super) is_unused: bool,
+    pub(super) legacy: Legacy,
 }
 
 impl Input {
     /// The word is as [`Scalar::to_word`] gives it.
     pub fn scalar(dtype: DType, word: u64) -> Input {
-        Input { argument: Argument::Scalar { dtype, word }, track: Track::default(), is_unused: false }
+        Input { argument: Argument::Scalar { dtype, word }, track: Track::default(), legacy: Legacy::default() }
     }
 
     pub(super) fn shape(&self) -> &[usize] {
@@ -39,7 +38,7 @@ impl Input {
 
 impl From<Tensor> for Input {
     fn from(tensor: Tensor) -> Input {
-        Input { argument: Argument::View(tensor.view), track: tensor.track, is_unused: tensor.marks.is_unused }
+        Input { argument: Argument::View(tensor.view), track: tensor.track, legacy: tensor.marks.legacy() }
     }
 }
 
@@ -48,7 +47,7 @@ impl From<&Tensor> for Input {
         Input {
             argument: Argument::View(tensor.view.clone()),
             track: tensor.track.clone(),
-            is_unused: tensor.marks.is_unused,
+            legacy: tensor.marks.legacy(),
         }
     }
 }
@@ -79,13 +78,13 @@ fn apply_with<const N: usize>(
         None => Tensor::from_view(graph::defer(device.backend(), Recipe::Apply(op, arguments), dtype, shape), device),
         Some(axis) => images::pending(op, arguments, shape, axis, dtype, device),
     };
-    let is_unused = stays_unused(op, &inputs);
+    let legacy = Legacy::through(op, &inputs);
     let mut result = if inputs.iter().any(|input| input.track.is_open()) {
         slopes::recorded(pending(inputs.iter().map(|input| input.argument.clone()).collect()), op, &inputs)
     } else {
         pending(SmallVec::from_iter(inputs.map(|input| input.argument)))
     };
-    result.marks.is_unused = is_unused;
+    legacy.leave_to(&mut result);
     result
 }
 
@@ -117,7 +116,7 @@ impl Tensor {
     #[inline(never)]
     pub(crate) fn cast(&self, dtype: DType) -> Tensor {
         if dtype == self.dtype() {
-            self.clone()
+            self.unchanged()
         } else {
             apply(Op::Cast, [self.into()], self.shape(), dtype, &self.device)
         }

@@ -1,85 +1,93 @@
 //! What a handle says about its part in training, apart from its values.
 //!
 //! Marks belong to the handle. They stay through writes, and pass to a clone and to a copy in another dtype or on
-//! another device. The result of any other operation has none, except that an unused gradient stays unused.
-
-use std::sync::{Arc, Weak};
+//! another device. The result of an elementwise operation inherits only a [`Legacy`].
 
 use super::Tensor;
 use super::elementwise::Input;
+use super::lineage::{Holding, Stamp};
 use super::running::StateLink;
 use crate::ops::{Binary, Op, Unary};
 
 #[derive(Clone, Default)]
 pub(crate) struct Marks {
-    /// `freeze_if` chose this parameter, or the parameter whose gradient this is.
-    pub is_frozen: bool,
-    /// These zeros are the gradient of a parameter that the loss did not use: PyTorch's `None`.
-    pub is_unused: bool,
-    lineage: Lineage,
+    pub role: Role,
+    pub(super) stamp: Option<Stamp>,
+    pub(super) holding: Holding,
     pub(super) state: Option<StateLink>,
 }
 
-/// How a handle is related to an optimiser's update.
-#[derive(Default)]
-enum Lineage {
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) enum Role {
     #[default]
-    Unrelated,
-    /// The update was written to this very handle.
-    Updated(Arc<()>),
-    /// This is a copy of the handle that the update was written to.
-    Copied(Weak<()>),
+    Ordinary,
+    /// A parameter that `freeze_if` chose.
+    Frozen,
+    /// The zeros that are the gradient of a parameter which the loss did not use: PyTorch's `None`.
+    UnusedGradient,
+    /// The same, for a frozen parameter.
+    FrozenGradient,
 }
 
-impl Clone for Lineage {
-    fn clone(&self) -> Lineage {
-        match self {
-            Lineage::Unrelated => Lineage::Unrelated,
-            Lineage::Updated(update) => Lineage::Copied(Arc::downgrade(update)),
-            Lineage::Copied(update) => Lineage::Copied(update.clone()),
+impl Role {
+    pub fn is_frozen(self) -> bool {
+        matches!(self, Role::Frozen | Role::FrozenGradient)
+    }
+
+    pub fn is_unused(self) -> bool {
+        matches!(self, Role::UnusedGradient | Role::FrozenGradient)
+    }
+
+    pub fn frozen_if(self, is_frozen: bool) -> Role {
+        match (is_frozen, self.is_unused()) {
+            (false, false) => Role::Ordinary,
+            (true, false) => Role::Frozen,
+            (false, true) => Role::UnusedGradient,
+            (true, true) => Role::FrozenGradient,
+        }
+    }
+
+    /// A frozen parameter stays frozen. A gradient that is given values counts from then on.
+    fn after_write(self, values_are_unused: bool) -> Role {
+        match (self, values_are_unused) {
+            (Role::Frozen, _) | (Role::FrozenGradient, true) => self,
+            (_, true) => Role::UnusedGradient,
+            (_, false) => Role::Ordinary,
         }
     }
 }
 
-/// An optimiser's record of the handle that it updated last. By that it tells two models with the same names apart.
-#[derive(Debug, Default)]
-pub(crate) struct Receipt(Weak<()>);
+/// The marks that an operand passes on to the result of an elementwise operation.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Legacy {
+    is_unused: bool,
+    stamp: Option<Stamp>,
+}
 
-/// A clone of an optimiser may go on with a model of its own.
-impl Clone for Receipt {
-    fn clone(&self) -> Receipt {
-        Receipt::default()
+impl Legacy {
+    /// The result is an unused gradient if `op` only converts, scales or adds up such gradients.
+    pub fn through(op: Op, inputs: &[Input]) -> Legacy {
+        let is_unused = |input: &Input| input.legacy.is_unused;
+        Legacy {
+            is_unused: match op {
+                Op::Cast | Op::Unary(Unary::Neg) | Op::Binary(Binary::Div) => is_unused(&inputs[0]),
+                Op::Binary(Binary::Mul) => inputs.iter().any(is_unused),
+                Op::Binary(Binary::Add | Binary::Sub) => inputs.iter().all(is_unused),
+                _ => false,
+            },
+            stamp: inputs.iter().find_map(|input| input.legacy.stamp),
+        }
+    }
+
+    pub fn leave_to(self, result: &mut Tensor) {
+        result.marks.role = Role::Ordinary.after_write(self.is_unused);
+        result.marks.stamp = self.stamp;
     }
 }
 
-impl Receipt {
-    /// Notes that an update was written to `parameter`.
-    pub fn issue(parameter: &mut Tensor) -> Receipt {
-        let update = Arc::new(());
-        let receipt = Receipt(Arc::downgrade(&update));
-        parameter.marks.lineage = Lineage::Updated(update);
-        receipt
-    }
-
-    /// Whether the updated handle lives on, and `parameter` is neither that nor a copy of it. Once the handle is gone,
-    /// any tensor may have replaced it, as in `x = x.clamp(-1, 1)?`.
-    pub fn is_for_another(&self, parameter: &Tensor) -> bool {
-        let is_related = match &parameter.marks.lineage {
-            Lineage::Unrelated => false,
-            Lineage::Updated(update) => Arc::as_ptr(update) == self.0.as_ptr(),
-            Lineage::Copied(update) => update.ptr_eq(&self.0),
-        };
-        self.0.strong_count() > 0 && !is_related
-    }
-}
-
-/// Whether `op` only converts, scales or adds up unused gradients, so that its result is one too.
-pub(super) fn stays_unused(op: Op, inputs: &[Input]) -> bool {
-    match op {
-        Op::Cast | Op::Unary(Unary::Neg) | Op::Binary(Binary::Div) => inputs[0].is_unused,
-        Op::Binary(Binary::Mul) => inputs.iter().any(|input| input.is_unused),
-        Op::Binary(Binary::Add | Binary::Sub) => inputs.iter().all(|input| input.is_unused),
-        _ => false,
+impl Marks {
+    pub(super) fn legacy(&self) -> Legacy {
+        Legacy { is_unused: self.role.is_unused(), stamp: self.stamp }
     }
 }
 
@@ -87,13 +95,20 @@ impl Tensor {
     /// The gradient of this tensor, for a loss that does not use it: lazy zeros.
     pub(crate) fn unused_gradient(&self) -> Tensor {
         let mut zeros = Tensor::constant(self.shape(), 0.into(), self.dtype(), self.device());
-        zeros.marks.is_unused = true;
-        zeros.marks.is_frozen = self.marks.is_frozen;
+        zeros.marks.role = Role::UnusedGradient.frozen_if(self.marks.role.is_frozen());
         zeros
     }
 
     pub(crate) fn unmarked(self) -> Tensor {
         Tensor { marks: Marks::default(), ..self }
+    }
+
+    /// The result of an operation that has nothing to do. Unlike a clone, it is not frozen, just as if there had been work.
+    #[inline(never)]
+    pub(crate) fn unchanged(&self) -> Tensor {
+        let mut result = Tensor { track: self.track.clone(), ..self.detach() };
+        self.marks.legacy().leave_to(&mut result);
+        result
     }
 
     /// Gives `copy`, which has this tensor's values in another dtype or place, this tensor's marks.
@@ -109,15 +124,15 @@ impl Tensor {
         self.track = same.track;
     }
 
-    /// A write that replaces all the values. It keeps the marks, as every write does.
+    /// A write that replaces all the values.
     pub(crate) fn set_values(&mut self, values: Tensor) {
+        let role = self.marks.role.after_write(values.marks.role.is_unused());
         self.note_write();
-        self.marks.is_unused = values.marks.is_unused;
-        *self = Tensor { marks: std::mem::take(&mut self.marks), ..values };
+        *self = Tensor { marks: Marks { role, ..std::mem::take(&mut self.marks) }, ..values };
     }
 
     pub(super) fn note_write(&mut self) {
-        self.marks.is_unused = false;
+        self.marks.role = self.marks.role.after_write(false);
         self.marks.state.iter().for_each(StateLink::note_write);
     }
 }

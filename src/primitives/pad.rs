@@ -24,7 +24,7 @@ pub(crate) fn pad(
 ) -> Result<Tensor> {
     let (dtype, device, whole) = (tensor.dtype(), tensor.device(), Layout::contiguous(shape));
     if tensor.shape() == shape && before.iter().all(|&before| before == 0) {
-        return Ok(tensor.clone());
+        return Ok(tensor.unchanged());
     }
     let recorded = |padded: Tensor| {
         padded

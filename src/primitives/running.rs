@@ -81,9 +81,10 @@ impl StateLink {
 pub(crate) struct WatchedState(Arc<Mutex<Slot>>);
 
 impl WatchedState {
-    /// Links a model's own tensor to a new slot, unless an outer call is watching it already.
-    pub fn of(state: &mut Tensor) -> Option<WatchedState> {
-        if state.open_slot().is_some() {
+    /// Links `state`, the closure's clone of `original`, to a new slot. If `original` is the model of an outer call, or
+    /// stands in for that, the outer call goes on watching it.
+    pub fn of(state: &mut Tensor, original: &Tensor) -> Option<WatchedState> {
+        if original.open_slot().is_some_and(|(_, link)| link.holder != Holder::Clone) {
             return None;
         }
         let slot = Arc::default();
@@ -132,6 +133,11 @@ impl Tensor {
     fn open_slot(&self) -> Option<(Arc<Mutex<Slot>>, &StateLink)> {
         let link = self.marks.state.as_ref()?;
         Some((link.slot.upgrade()?, link))
+    }
+
+    /// For a copy whose updates have been counted already.
+    pub(crate) fn unlink_state(&mut self) {
+        self.marks.state = None;
     }
 
     /// Notes that this copy is part of a whole converted model.

@@ -1,6 +1,6 @@
 //! The norms whose statistics span a channel or a group of channels: batch norm in training, and group norm.
 
-use super::conditioning::pivot;
+use super::conditioning::{finite_or_nan, pivot};
 use super::tape::Track;
 use super::totals::{Form, Inputs};
 use super::{Over, Tensor, eval, reduce};
@@ -74,7 +74,7 @@ impl Among {
 
 impl Statistics {
     fn scale(&self, eps: f64) -> Tensor {
-        self.variance.with_scalar(Binary::Add, eps).unary(Unary::Rsqrt)
+        finite_or_nan(&self.variance).with_scalar(Binary::Add, eps).unary(Unary::Rsqrt)
     }
 }
 

@@ -63,7 +63,7 @@ impl Tensor {
 
     /// Reverses an axis, if there is one and it is not empty.
     pub(crate) fn reversed(&self, axis: usize) -> Tensor {
-        let Some(&size @ 1..) = self.shape().get(axis) else { return self.clone() };
+        let Some(&size @ 1..) = self.shape().get(axis) else { return self.unchanged() };
         self.viewed(|layout| layout.narrow(axis, size - 1, size, -1))
     }
 
@@ -87,7 +87,7 @@ impl Tensor {
 
     /// This tensor in row-major order, at any offset. It copies only if it must.
     pub(crate) fn in_order(&self) -> Tensor {
-        if self.layout().is_contiguous() { self.clone() } else { self.duplicate() }
+        if self.layout().is_contiguous() { self.unchanged() } else { self.duplicate() }
     }
 
     /// A copy that is launched at once. If that fails, it stays pending and the next read reports why.

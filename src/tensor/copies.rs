@@ -83,7 +83,7 @@ impl Tensor {
         let size = self.shape()[axis];
         let shift = shift.rem_euclid(size.max(1) as isize) as usize;
         if shift == 0 {
-            return Ok(self.clone());
+            return Ok(self.unchanged());
         }
         let (front, back) = (self.narrow(axis, 0, size - shift)?, self.narrow(axis, size - shift, shift)?);
         join("roll", &[&back, &front], axis, self.dtype())

@@ -16,7 +16,7 @@ impl Tensor {
     /// # Ok::<(), cltensor::Error>(())
     /// ```
     pub fn nan_to_num(&self, nan: f64, posinf: Option<f64>, neginf: Option<f64>) -> Tensor {
-        let Some(limits) = self.dtype().finfo() else { return self.clone() };
+        let Some(limits) = self.dtype().finfo() else { return self.unchanged() };
         self.replaced(&self.isnan(), nan)
             .replaced(&self.with_scalar(Binary::Eq, f64::INFINITY), posinf.unwrap_or(limits.max))
             .replaced(&self.with_scalar(Binary::Eq, f64::NEG_INFINITY), neginf.unwrap_or(limits.min))

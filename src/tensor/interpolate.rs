@@ -75,7 +75,7 @@ impl Tensor {
             return Ok(Tensor::constant(&shape, 0.into(), self.dtype(), self.device()));
         }
         let picks = matches!(options.mode, Interpolation::Nearest | Interpolation::NearestExact);
-        let mut images = if picks { self.clone() } else { self.widened() };
+        let mut images = if picks { self.unchanged() } else { self.widened() };
         if options.mode == Interpolation::Area && sizes.iter().all(|&size| size == 1) {
             return Ok(images.mean(keep(Vec::from_iter(2..shape.len())))?.cast(self.dtype()));
         }

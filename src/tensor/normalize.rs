@@ -4,7 +4,7 @@ use super::Tensor;
 use crate::error::{Result, bail};
 use crate::layout::around_axis;
 use crate::plan::{Normalization, Normalize};
-use crate::primitives::Over;
+use crate::primitives::{Over, finite_or_nan};
 use crate::{Axis, keep, primitives};
 
 /// Rows longer than this are worth spreading over the device, unless there are enough of them to fill it.
@@ -111,7 +111,11 @@ impl Tensor {
         let mut result = match kind {
             Normalization::Softmax => centred.exp().try_div(centred.exp().sum(keep(axis))?)?,
             Normalization::LogSoftmax => centred.try_sub(centred.exp().sum(keep(axis))?.log())?,
-            _ => centred.try_mul(centred.square().mean(keep(axis))?.try_add(eps)?.rsqrt())?,
+            _ => {
+                let squares = centred.square().mean(keep(axis))?;
+                let squares = if kind == Normalization::LayerNorm { finite_or_nan(&squares) } else { squares };
+                centred.try_mul(squares.try_add(eps)?.rsqrt())?
+            }
         };
         if let Some(weight) = weight {
             result = result.try_mul(weight.cast(wide.dtype()))?;

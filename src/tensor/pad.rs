@@ -53,7 +53,7 @@ impl Tensor {
             Edge::Reflect => (Wrap::Reflect, None),
             Edge::Circular => (Wrap::Circular, None),
         };
-        let (mut source, mut shape) = (self.clone(), Shape::from_slice(self.shape()));
+        let (mut source, mut shape) = (self.unchanged(), Shape::from_slice(self.shape()));
         let mut starts: SmallVec<[isize; 4]> = smallvec![0; self.ndim()];
         for (axis, &[before, after]) in (first..).zip(amounts) {
             let size = shape[axis] as i128;

@@ -57,7 +57,7 @@ impl Tensor {
         let base = if has_root {
             self.eq(f64::NEG_INFINITY)?.where_cond(f64::INFINITY, self.try_add(0)?)?
         } else {
-            self.clone()
+            self.unchanged()
         };
         // Dividing first keeps the products in range wherever the result is.
         let factor = if exponent < 0.0 { base.reciprocal() } else { base };

@@ -27,7 +27,7 @@ impl Rng {
             bail!(DType, "dropout", "needs floats, not {}; convert them with to_dtype", x.dtype());
         }
         if p == 0.0 {
-            return Ok(x.clone());
+            return Ok(x.unchanged());
         }
         let kept = self.bernoulli(x.shape(), 1.0 - p, x.device())?;
         Ok(x * kept * if p == 1.0 { 0.0 } else { 1.0 / (1.0 - p) })

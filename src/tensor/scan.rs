@@ -71,7 +71,7 @@ impl Tensor {
         if n >= size || self.numel() == 0 {
             return self.narrow(axis, 0, size.saturating_sub(n));
         }
-        let mut result = self.clone();
+        let mut result = self.unchanged();
         for round in 1..=n {
             // Each round reads the one before twice, so pending work would double every time.
             if round > 1 {
@@ -87,7 +87,7 @@ impl Tensor {
     fn running_extreme(&self, op: &'static str, axis: Axis, least: bool) -> Result<(Tensor, Tensor)> {
         let axis = axis.among(op, self.shape(), self.ndim().max(1))?;
         let Some(&size) = self.shape().get(axis) else {
-            return Ok((self.clone(), Tensor::zeros([], DType::I64, self.device())?));
+            return Ok((self.unchanged(), Tensor::zeros([], DType::I64, self.device())?));
         };
         let flip = if least { -1 } else { 0 };
         let keys = match self.dtype().kind() {

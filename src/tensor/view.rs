@@ -62,7 +62,11 @@ impl Tensor {
     /// Drops an axis if its size is 1, and otherwise changes nothing.
     pub fn squeeze(&self, axis: impl Into<Axis>) -> Result<Tensor> {
         let axis = axis.into().among("squeeze", self.shape(), self.ndim().max(1))?;
-        Ok(if self.shape().get(axis) == Some(&1) { self.viewed(|layout| layout.select(axis, 0)) } else { self.clone() })
+        Ok(if self.shape().get(axis) == Some(&1) {
+            self.viewed(|layout| layout.select(axis, 0))
+        } else {
+            self.unchanged()
+        })
     }
 
     /// Inserts an axis of size 1, so that it becomes axis `axis` of the result.
@@ -96,14 +100,14 @@ impl Tensor {
 
     /// Swaps the last two axes; a vector or scalar is returned as it is.
     pub fn t(&self) -> Tensor {
-        if self.ndim() < 2 { self.clone() } else { self.turned() }
+        if self.ndim() < 2 { self.unchanged() } else { self.turned() }
     }
 
     /// Swaps two axes.
     pub fn transpose(&self, a: impl Into<Axis>, b: impl Into<Axis>) -> Result<Tensor> {
         let resolve = |axis: Axis| axis.among("transpose", self.shape(), self.ndim().max(1));
         let (a, b) = (resolve(a.into())?, resolve(b.into())?);
-        Ok(if a == b { self.clone() } else { self.viewed(|layout| layout.transpose(a, b)) })
+        Ok(if a == b { self.unchanged() } else { self.viewed(|layout| layout.transpose(a, b)) })
     }
 
     /// Reorders the axes: axis `i` of the result is axis `order[i]` of this tensor.

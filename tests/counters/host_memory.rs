@@ -91,5 +91,7 @@ fn a_recurrent_layer_refuses_more_steps_than_fit() -> Result<()> {
     let steps = ones([1 << 50, 1, 1]);
     assert!(matches!(nn::Gru::new(1, 1, options, rng, cpu)?.forward(&steps, None), Err(Error::OutOfMemory { .. })));
     assert!(matches!(nn::Lstm::new(1, 1, options, rng, cpu)?.forward(&steps, None), Err(Error::OutOfMemory { .. })));
+    let no_batch = nn::Gru::new(1, 2, options, rng, cpu)?.forward(&ones([1 << 50, 0, 1]), None)?;
+    assert_eq!((no_batch.0.shape(), no_batch.1.shape()), (&[1 << 50, 0, 2][..], &[1, 0, 2][..]));
     Ok(())
 }

@@ -139,6 +139,15 @@ fn the_norms_of_a_constant_are_zero() -> Result<()> {
 }
 
 #[test]
+fn a_norm_whose_squares_overflow_gives_nan_and_not_zeros() -> Result<()> {
+    let values = Vec::from_iter(noise(&mut Random(5), 3 * 6 * 35).iter().map(|value| value * 1e20));
+    for (name, norm) in NORMS {
+        assert!(read(&norm(&tensor(&values, &[3, 6, 35], DType::F32)?)?)?.iter().all(|value| value.is_nan()), "{name}");
+    }
+    Ok(())
+}
+
+#[test]
 fn functions_of_deviations_ignore_a_large_mean_on_plain_rust() -> Result<()> {
     let others: [(&str, Function); 6] = [
         ("var", |x| x.var(-1, 1)),

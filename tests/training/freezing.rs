@@ -2,9 +2,9 @@
 
 use cltensor::optim::{Adam, AdamW, GradScaler, Optimizer, RmsProp, Sgd, clip_grad_norm};
 use cltensor::{Complex, DType, Device, Frozen, Parameters, Result, Rng, Tensor, checkpoint, nn, s};
-use cltensor::{value_and_grad, value_and_grad_mut};
+use cltensor::{custom_grad, value_and_grad, value_and_grad_mut};
 
-use crate::{answers, assert_close, common, normal, numbers, vector};
+use crate::{answers, assert_close, assert_refused, common, normal, numbers, vector};
 
 type Pair = Vec<Tensor>;
 
@@ -117,11 +117,30 @@ fn a_parameter_stays_frozen_until_it_is_thawed() -> Result<()> {
 }
 
 #[test]
-fn a_frozen_average_still_follows_its_model() -> Result<()> {
-    let (model, mut average) = (vec![vector(&[3.0])], vec![vector(&[1.0])]);
-    average.freeze_if(|_, _| true);
-    average = average.zip_trained(&model, |average, own| Ok((average + own) / 2))?;
-    assert_eq!((numbers(&average[0]), average.parameter_count()), (vec![2.0], 0));
+fn a_sum_or_an_average_from_before_a_thaw_is_refused() -> Result<()> {
+    let mut model = pair();
+    model.freeze_if(|name, _| name == "0");
+    // Where the model is frozen, this holds its weights.
+    let mut sum = model.map_trained(|x| Ok(x.zeros_like()))?;
+    model.freeze_if(|_, _| false);
+    let add = |a: &Tensor, b: &Tensor| Ok(a + b);
+    assert_refused(sum.zip_trained(&model, add), &["\"0\" is frozen in only one", "freeze_if"]);
+    assert_refused(model.zip_trained(&sum, add), &["\"0\" is frozen in only one"]);
+    assert_refused(Sgd::new(1.0).step(&mut model, &sum), &["the gradient \"0\" is frozen"]);
+    sum.freeze_if(|_, _| false);
+    let sum = sum.map_trained(|x| Ok(x.zeros_like()))?.zip_trained(&model, add)?;
+    assert_eq!([&sum[0], &sum[1]].map(numbers), [[1.0], [1.0]]);
+    Ok(())
+}
+
+#[test]
+fn no_result_of_a_frozen_tensor_is_frozen_even_if_there_was_nothing_to_do() -> Result<()> {
+    let mut x = vector(&[1.0, 2.0]);
+    x.freeze_if(|_, _| true);
+    let moves =
+        [x.contiguous(), x.t(), x.squeeze(0)?, x.transpose(0, 0)?, x.roll(0, 0)?, x.pad(0, 0, 0, 0)?, x.flip(0)?];
+    let sums = [x.pow(1)?, x.diff(0, 0)?, Rng::new(1).dropout(&x, 0.0)?, x.fftshift([0usize; 0])?, x.detach(), &x * 1];
+    assert_eq!((moves.parameter_count(), sums.parameter_count()), (14, 12));
     Ok(())
 }
 
@@ -138,8 +157,14 @@ fn of_first_alone() -> Result<Pair> {
 
 #[test]
 fn an_unused_gradient_stays_so_on_its_way_to_the_optimiser() -> Result<()> {
-    let ways: [fn(Pair) -> Result<Pair>; 9] = [
+    let ways: [fn(Pair) -> Result<Pair>; 10] = [
         Ok,
+        |_| {
+            let first = |model: &Pair| Ok(&model[0] * 3);
+            let custom =
+                |model: &Pair| custom_grad(model, first, move |model, _, _| Ok(value_and_grad(model, first)?.1));
+            Ok(value_and_grad(&pair(), custom)?.1)
+        },
         |mut gradients| clip_grad_norm(&mut gradients, 1.0).map(|_| gradients),
         |gradients| Ok(GradScaler::default().unscale(gradients)?.unwrap()),
         |gradients| gradients.to_dtype(DType::BF16),

@@ -45,7 +45,7 @@ fn each_optimiser_follows_pytorch_s_trajectory() -> Result<()> {
     follow("adamw groups", AdamW::new(0.05).weight_decay(2.0).decay_if(|_, tensor| tensor.ndim() > 1))?;
     let slower = ParamGroup::new(|name, _| name == "1").lr_scale(0.25).weight_decay(0.5);
     follow("adam two rates", Adam::new(0.05).group(slower.clone()))?;
-    follow("adamw two rates", AdamW::new(0.05).group(slower))?;
+    follow("adamw two rates", AdamW::new(0.05).group(slower).decay_if(|name, _| name == "0"))?;
     follow("rmsprop", RmsProp::new(0.01))?;
     follow("rmsprop options", RmsProp::new(0.01).alpha(0.9).eps(1e-3).weight_decay(0.1).momentum(0.5).centered(true))
 }
@@ -197,6 +197,23 @@ fn one_optimiser_refuses_a_second_model_with_the_same_names() -> Result<()> {
 }
 
 #[test]
+fn two_models_that_take_turns_are_refused_even_if_each_is_replaced_after_its_step() -> Result<()> {
+    let changes: [fn(&mut nn::Linear) -> Result<()>; 3] = [
+        |layer| layer.map_trained(|x| x.clamp(-5, 5)).map(|clipped| *layer = clipped),
+        |layer| layer.weight.clamp(-5, 5).map(|clipped| (layer.weight, layer.bias) = (clipped, layer.bias.clone())),
+        |layer| value_and_grad_mut(layer, |layer| layer.weight.sum(..)).map(drop),
+    ];
+    for change in changes {
+        let (mut pairs, mut optimizer) = ([layer_and_gradient(10.0)?, layer_and_gradient(-1.0)?], AdamW::new(0.1));
+        let mut round = || {
+            pairs.iter_mut().try_for_each(|(layer, slope)| optimizer.step(layer, slope).and_then(|()| change(layer)))
+        };
+        assert_refused(round().and_then(|()| round()), &["another model's state"]);
+    }
+    Ok(())
+}
+
+#[test]
 fn a_model_keeps_its_optimiser_through_every_way_of_changing_it() -> Result<()> {
     let (mut x, gradient) = (vec![vector(&[0.0])], vec![vector(&[1.0])]);
     let (mut optimizer, mut snapshots) = (Sgd::new(1.0).momentum(1.0), Vec::new());
@@ -215,7 +232,10 @@ fn a_model_keeps_its_optimiser_through_every_way_of_changing_it() -> Result<()> 
     }
     // The old model is still there, under a name that is shadowed.
     optimizer.step(&mut x, &gradient)?;
-    let mut x = x.to_device(&common::devices()[0])?.to_device(&Device::cpu())?.to_dtype(DType::F64)?;
+    let mut x = vec![x[0].clamp(-1000, 1000)?]
+        .to_device(&common::devices()[0])?
+        .to_device(&Device::cpu())?
+        .to_dtype(DType::F64)?;
     optimizer.step(&mut x, &gradient)?;
     assert_eq!(numbers(&x[0]), [-f64::from((1..=8).sum::<i32>())]);
 

@@ -46,7 +46,6 @@ fn a_converted_moved_or_recomputed_norm_updates_the_model_in_its_own_dtype() -> 
         [("bf16", &in_halves), ("moved", moved), ("recomputed", &recomputed), ("recomputed in f16", both)];
     for (name, recipe) in recipes {
         let mut norm = nn::BatchNorm::new(1, &Device::cpu())?;
-        // In bf16 the mean would stick at 9.7.
         (0..100).try_for_each(|_| value_and_grad_mut(&mut norm, |norm| recipe(norm, 10.0)).map(drop))?;
         assert_has_seen(&norm, &[10.0; 100], 1e-5, name);
     }
@@ -112,5 +111,34 @@ fn an_update_that_cannot_reach_the_model_is_refused() -> Result<()> {
         Ok(weight)
     });
     assert_refused(outcome, &["wrote to \"1\"", "convert only the layers"]);
+    Ok(())
+}
+
+#[test]
+fn a_model_in_half_precision_keeps_its_statistics_in_f32() -> Result<()> {
+    let mut norm = nn::BatchNorm::new(1, &Device::cpu())?.to_dtype(DType::BF16)?;
+    // In bf16 the mean would stick at 9.7.
+    let x = batch(10.0, DType::BF16)?;
+    (0..100).try_for_each(|_| value_and_grad_mut(&mut norm, |norm| norm.forward_training(&x)?.sum(..)).map(drop))?;
+    assert_has_seen(&norm, &[10.0; 100], 1e-5, "in bf16");
+    assert_eq!((norm.weight.dtype(), norm.forward(&x)?.dtype()), (DType::BF16, DType::BF16));
+    Ok(())
+}
+
+#[test]
+fn nested_calls_update_the_model_that_they_were_given_once() -> Result<()> {
+    let mut norm = nn::BatchNorm::new(1, &Device::cpu())?;
+    value_and_grad_mut(&mut norm, |norm| {
+        let mut own = norm.clone();
+        value_and_grad_mut(&mut own, |own| in_halves(own, 20.0)).map(drop)?;
+        assert_has_seen(&own, &[20.0], 1e-6, "the clone");
+        let (_, slope) = value_and_grad(&vector(&[1.0]), |factor| {
+            let inputs = (norm.to_dtype(DType::F64)?, (batch(10.0, DType::F64)? * factor));
+            checkpoint(&inputs, |(norm, x)| norm.clone().forward_training(x))?.sum(..)
+        })?;
+        Ok(slope)
+    })
+    .map(drop)?;
+    assert_has_seen(&norm, &[10.0], 1e-6, "the model");
     Ok(())
 }

@@ -108,7 +108,11 @@ fn normalize<T: Real>(kind: Normalization, row: &mut [T], eps: T, weight: Option
             let shift = sum(row, T::vector_exp).through_f64(f64::ln);
             return row.iter_mut().for_each(|x| *x = *x - shift);
         }
-        _ => one / (sum(row, |x| x * x) / count + eps).through_f64(f64::sqrt),
+        _ => match sum(row, |x| x * x) {
+            // A scale of zero would pass for a result.
+            squares if kind == Normalization::LayerNorm && squares == f32::INFINITY.into() => f32::NAN.into(),
+            squares => one / (squares / count + eps).through_f64(f64::sqrt),
+        },
     };
     match weight {
         Some(weight) => row.iter_mut().zip(weight).for_each(|(x, &weight)| *x = *x * scale * weight),

@@ -36,7 +36,7 @@ impl Tensor {
 
     fn rolled_by_half(&self, op: &'static str, axes: &Axes, direction: isize) -> Result<Tensor> {
         let roll = |rolled: Tensor, axis: usize| rolled.roll(direction * (self.shape()[axis] / 2) as isize, axis);
-        axes.of(op, self.shape())?.into_iter().try_fold(self.clone(), roll)
+        axes.of(op, self.shape())?.into_iter().try_fold(self.unchanged(), roll)
     }
 }
 
