@@ -8,10 +8,14 @@ use std::fs::{self, File};
 use std::io::{Seek, SeekFrom, Write};
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 
-use crate::client::{self, Body, Client, Unavailable};
+use crate::client::{self, Body, Client, NotFound, Unavailable};
+
+/// The bytes in one request over a slow link. For a file in the hub's Xet storage, `hf-hub` gives nothing until a block of
+/// many megabytes has arrived, which such a link cannot do within the timeout.
+const SMALL_RANGE: u64 = 1 << 20;
 
 pub struct Snapshot {
     model: String,
@@ -64,8 +68,9 @@ impl Snapshot {
             self.outage.get_or_init(|| outage.clone());
         }
         match answer? {
-            Some(body) => self.download(name, body),
-            None => {
+            Ok(body) => self.download(name, body),
+            Err(NotFound::Unexplained) => Ok(()),
+            Err(NotFound::InCommit) => {
                 // The note only saves a request, and a shared cache may be read-only.
                 let _ = fs::create_dir_all(&absent).and_then(|()| fs::write(absent.join(name), ""));
                 Ok(())
@@ -104,11 +109,19 @@ impl Snapshot {
         let bar = bar.with_style(style).with_message(name.to_string());
         let mut saved = partial.metadata()?.len();
         let mut unread = (saved == 0).then_some(whole);
+        let mut most = u64::MAX;
         // A transfer that breaks off is resumed for as long as each attempt gets further.
-        while let Err(error) = self.append(name, length, unread.take(), &mut partial, &bar) {
-            let now_saved = partial.metadata()?.len();
-            ensure!(now_saved > saved, "{error:#}; run the command again to resume from byte {now_saved}");
-            saved = now_saved;
+        loop {
+            let outcome = self.append(name, length, most, unread.take(), &mut partial, &bar);
+            let before = std::mem::replace(&mut saved, partial.metadata()?.len());
+            let left = length.map_or(0, |length| length.saturating_sub(saved));
+            match outcome {
+                Ok(()) if left == 0 => break,
+                Ok(()) => {}
+                Err(_) if saved > before => {}
+                Err(_) if most.min(left) > SMALL_RANGE => most = SMALL_RANGE,
+                Err(error) => bail!("{error:#}; run the command again to resume from byte {saved}"),
+            }
         }
         partial.sync_all()?;
         fs::rename(path, target)?;
@@ -116,11 +129,12 @@ impl Snapshot {
         Ok(())
     }
 
-    /// Completes `partial`, from `unread` if that is given, and otherwise with a new request.
+    /// Adds to `partial`, from `unread` if that is given, and otherwise with a request for at `most` so many bytes.
     fn append(
         &self,
         name: &str,
         length: Option<u64>,
+        most: u64,
         mut unread: Option<Body>,
         partial: &mut File,
         bar: &ProgressBar,
@@ -128,26 +142,29 @@ impl Snapshot {
         let client = self.client()?;
         let saved = partial.seek(SeekFrom::End(0))?;
         if let Some(length) = length.filter(|&length| unread.is_none() && saved < length) {
-            let rest = client.get(&self.commit, name, Some(saved..length))?;
+            let count = most.min(length - saved);
+            let range = client.get(&self.commit, name, Some(saved..saved + count))?;
             // A server may ignore the range.
-            unread = rest.filter(|rest| rest.length == Some(length - saved));
+            unread = range.ok().filter(|range| range.length == Some(count));
         }
         let mut body = match unread {
             Some(body) => body,
             None => {
-                let whole = client.get(&self.commit, name, None)?.context("it is gone from the server")?;
+                let whole = client.get(&self.commit, name, None)?.ok().context("it is gone from the server")?;
                 partial.set_len(0)?;
                 partial.rewind()?;
                 whole
             }
         };
-        bar.set_position(partial.stream_position()?);
+        let start = partial.stream_position()?;
+        bar.set_position(start);
         while let Some(chunk) = client.next_chunk(&mut body)? {
             partial.write_all(chunk.as_ref())?;
             bar.inc(chunk.as_ref().len() as u64);
         }
-        let saved = partial.stream_position()?;
-        ensure!(length.is_none_or(|length| length == saved), "the download broke off");
+        let received = partial.stream_position()? - start;
+        ensure!(body.length.is_none_or(|length| length == received), "the download broke off");
+        ensure!(received > 0 || length.is_none_or(|length| length == 0), "the server sent an empty file");
         Ok(())
     }
 }

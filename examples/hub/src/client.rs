@@ -27,6 +27,14 @@ impl fmt::Display for Unavailable {
 
 impl std::error::Error for Unavailable {}
 
+/// A 404 for a file.
+pub enum NotFound {
+    /// The hub says that the commit has no such file, which holds for good.
+    InCommit,
+    /// It may be a mirror's, or a proxy's.
+    Unexplained,
+}
+
 /// A file, or a range of it, that has begun to arrive.
 pub struct Body {
     pub length: Option<u64>,
@@ -95,11 +103,10 @@ impl Client {
     /// The commit at the head of the model's main branch.
     pub fn latest_commit(&self) -> Result<String> {
         let metadata = self.ask(self.repository.get_file_metadata().filepath("config.json").send())?;
-        Ok(metadata.context("there is no such model, or it has no config.json")?.commit_hash)
+        Ok(metadata.ok().context("there is no such model, or it has no config.json")?.commit_hash)
     }
 
-    /// `None` if the commit has no such file.
-    pub fn get(&self, commit: &str, name: &str, range: Option<Range<u64>>) -> Result<Option<Body>> {
+    pub fn get(&self, commit: &str, name: &str, range: Option<Range<u64>>) -> Result<Result<Body, NotFound>> {
         let request = self.repository.download_file_stream().filename(name).revision(commit).maybe_range(range);
         Ok(self.ask(request.send())?.map(|(length, stream)| Body { length, stream }))
     }
@@ -110,13 +117,21 @@ impl Client {
         chunk.transpose().map_err(|error| anyhow!("the download broke off: {}", Error::from(error).root_cause()))
     }
 
-    /// `None` if the server does not have what was asked for.
-    fn ask<T>(&self, request: impl Future<Output = HFResult<T>>) -> Result<Option<T>> {
+    fn ask<T>(&self, request: impl Future<Output = HFResult<T>>) -> Result<Result<T, NotFound>> {
         let endpoint = self.repository.client().endpoint();
         let out_of_reach = |cause: Error| format!("{endpoint} is out of reach: {}", cause.root_cause());
         let cause = match self.wait(request) {
-            Ok(Ok(answer)) => return Ok(Some(answer)),
-            Ok(Err(HFError::EntryNotFound { .. })) => return Ok(None),
+            Ok(Ok(answer)) => return Ok(Ok(answer)),
+            // `hf-hub` gives this for every 404.
+            Ok(Err(HFError::EntryNotFound { context, .. })) => {
+                match context.and_then(|reply| reply.error_code).as_deref() {
+                    Some("EntryNotFound") => return Ok(Err(NotFound::InCommit)),
+                    None => return Ok(Err(NotFound::Unexplained)),
+                    Some(code) => format!(
+                        "{endpoint} answers {code:.80}. Check the model's id, and that HF_TOKEN has access to it"
+                    ),
+                }
+            }
             Ok(Err(error @ HFError::Request { .. })) => out_of_reach(error.into()),
             Ok(Err(error @ (HFError::AuthRequired { .. } | HFError::Forbidden { .. }))) => format!(
                 "{error}. Check the model's id. A gated or private model needs an account with access to it, whose \

@@ -53,14 +53,24 @@ fn polarities(channels: &[Vec<f32>]) -> Vec<f32> {
     channels.iter().zip(&powers).map(polarity).collect()
 }
 
+/// The power of two that brings floats on an integer's scale within full scale. A few loud samples are glitches instead.
+fn gain(channels: &[Vec<f32>]) -> f32 {
+    let levels = || channels.iter().flatten().map(|sample| sample.abs());
+    let loud = levels().filter(|&level| level > HEADROOM).count();
+    let audible = levels().filter(|&level| level > 0.0).count();
+    if loud > audible / 1000 { (-levels().fold(0.0, f32::max).log2().ceil()).exp2() } else { 1.0 }
+}
+
 impl Sound {
     /// The mean of the channels, in phase with each other, within full scale and without a large DC offset.
     pub fn mixed(channels: &[Vec<f32>], rate: u32) -> Sound {
-        let peak = channels.iter().flatten().fold(0f32, |peak, sample| peak.max(sample.abs()));
-        let gain = if peak > HEADROOM { (-peak.log2().ceil()).exp2() } else { 1.0 };
+        let gain = gain(channels);
         let mut samples = vec![0.0; channels.first().map_or(0, Vec::len)];
         for (channel, polarity) in channels.iter().zip(polarities(channels)) {
-            samples.iter_mut().zip(channel).for_each(|(sum, sample)| *sum += sample * polarity * gain);
+            samples
+                .iter_mut()
+                .zip(channel)
+                .for_each(|(sum, sample)| *sum += (sample * gain).clamp(-HEADROOM, HEADROOM) * polarity);
         }
         samples.iter_mut().for_each(|sum| *sum /= channels.len() as f32);
         let offset = mean(&samples);

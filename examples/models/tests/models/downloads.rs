@@ -223,3 +223,32 @@ fn a_cached_base_model_runs_offline() {
     }
     assert!(setup.server.state().requests == requests && !setup.cached(".no_exist").exists());
 }
+
+#[test]
+fn a_link_too_slow_for_a_whole_block_gets_the_file_in_small_ranges() {
+    // A safetensors header may end in spaces.
+    let (model, padding) = (Variant::of(&tiny("qwen3")), 5 << 19);
+    let mut weights = fs::read(model.file(WEIGHTS)).unwrap();
+    let header = u64::from_le_bytes(weights[..8].try_into().unwrap()) as usize;
+    weights.splice(8 + header..8 + header, vec![b' '; padding]);
+    weights[..8].copy_from_slice(&((header + padding) as u64).to_le_bytes());
+    fs::write(model.file(WEIGHTS), weights).unwrap();
+
+    let setup = Setup::of(model.path());
+    setup.server.state().transfers = [Transfer::OnlyUpTo(1 << 20)].into();
+    setup.assert_answers(&[("HF_HUB_DOWNLOAD_TIMEOUT", "2")]);
+    setup.assert_is_whole();
+    assert_eq!(setup.server.state().ranges, [0, 1 << 20, 2 << 20]);
+}
+
+#[test]
+fn a_404_with_another_cause_than_a_missing_file_is_not_remembered() {
+    for (headers, words) in [("x-error-code: RepoNotFound\r\n", "RepoNotFound"), ("", "has no")] {
+        let setup = Setup::of(tiny("qwen3"));
+        setup.server.state().withholds_files = Some(headers);
+        setup.assert_fails(&[], words);
+        setup.server.state().withholds_files = None;
+        setup.assert_answers(&[]);
+        setup.assert_is_whole();
+    }
+}

@@ -22,6 +22,8 @@ pub enum Transfer {
     StallsAfter(usize),
     /// A firewall answers in the server's place.
     ErrorPage,
+    /// Nothing comes in time if more than so many bytes are asked for, as from Xet storage over a slow link.
+    OnlyUpTo(usize),
 }
 
 #[derive(Default)]
@@ -29,6 +31,8 @@ pub struct State {
     /// If it is set, every request must have it.
     pub token: Option<&'static str>,
     pub ignores_ranges: bool,
+    /// Every file but `config.json` gets a 404 with these headers.
+    pub withholds_files: Option<&'static str>,
     /// The last of these repeats.
     pub transfers: VecDeque<Transfer>,
     pub requests: usize,
@@ -111,14 +115,18 @@ impl Server {
         let name =
             ["main", COMMIT].iter().find_map(|revision| path.strip_prefix(&format!("/{MODEL}/resolve/{revision}/")));
         let Some(file) = name.and_then(|name| fs::read(self.folder.join(name)).ok()) else {
-            return respond("404 Not Found", "", 0, &[]);
+            let code = if name.is_some() { "x-error-code: EntryNotFound\r\n" } else { "" };
+            return respond("404 Not Found", code, 0, &[]);
         };
+        if let Some(headers) = state.withholds_files.filter(|_| name != Some("config.json")) {
+            return respond("404 Not Found", headers, 0, &[]);
+        }
 
-        let range =
-            headers.get("range").and_then(|range| range.strip_prefix("bytes=")?.split('-').next()?.parse().ok());
-        state.ranges.extend(range);
+        let range = headers.get("range").and_then(|range| range.strip_prefix("bytes=")?.split_once('-'));
+        let range = range.map(|(first, last)| [first, last].map(|place| place.parse::<usize>().unwrap()));
+        state.ranges.extend(range.map(|[first, _]| first));
         let (status, body) = match range {
-            Some(first) if !state.ignores_ranges => ("206 Partial Content", &file[first..]),
+            Some([first, last]) if !state.ignores_ranges => ("206 Partial Content", &file[first..=last]),
             _ => ("200 OK", &file[..]),
         };
         let transfer = match state.transfers.len() {
@@ -134,6 +142,11 @@ impl Server {
             Transfer::BreaksAfter(bytes) => respond(status, &identity, body.len(), &body[..bytes.min(body.len())]),
             Transfer::StallsAfter(bytes) => {
                 respond(status, &identity, body.len(), &body[..bytes])?;
+                stream.read(&mut [0]).map(drop)
+            }
+            Transfer::OnlyUpTo(bytes) if body.len() <= bytes => respond(status, &identity, body.len(), body),
+            Transfer::OnlyUpTo(_) => {
+                respond(status, &identity, body.len(), &[])?;
                 stream.read(&mut [0]).map(drop)
             }
             Transfer::ErrorPage => respond("403 Forbidden", "", 7, b"blocked"),

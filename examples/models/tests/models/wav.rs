@@ -134,6 +134,11 @@ fn floats_on_an_integer_s_scale_and_a_large_offset_are_undone() {
     for bits in [7, 15, 23, 31] {
         assert!(samples_of(&floats(1, scaled(2f32.powi(bits)))).unwrap() == tone, "{bits} bits");
     }
+    // One glitch is clipped, and does not turn the rest down.
+    let mut glitched = tone.repeat(2000usize.div_ceil(tone.len()));
+    glitched[7] = 1e4;
+    let mixed = samples_of(&floats(1, glitched.clone())).unwrap();
+    assert!(mixed[7] == 4.0 && mixed[8..] == glitched[8..]);
     // A loud recording only passes full scale.
     assert!(samples_of(&floats(1, scaled(2.0))).unwrap() == scaled(2.0));
     let centred = samples_of(&floats(1, tone.iter().map(|sample| sample + 0.25))).unwrap();
