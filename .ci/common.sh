@@ -50,6 +50,14 @@ fetch_conda() {
     log=$(micromamba create -y -p "$1" -c conda-forge "${@:2}" 2>&1) || { echo "$log" >&2; return 1; }
 }
 
+# Installs AMD's compiler and device libraries, and names the folder of those in ROCM_LIBRARIES.
+install_rocm() {
+    rocm=$toolchains/rocm-device-libs-6.4.3
+    install_packages clang-19
+    install_conda "$rocm" --no-deps rocm-device-libs=6.4.3
+    export ROCM_LIBRARIES=$rocm/lib/amdgcn/bitcode
+}
+
 # Unpacks packages of a later Debian release into a folder, with all that they depend on, unless it is there. Nothing is
 # installed. Takes the folder, the release and the packages.
 unpack_debian() { once "$1" fetch_debian "$@"; }

@@ -61,7 +61,7 @@ operations! {
     /// 2 to the power `x`.
     Exp2 pub exp2: Float 16 Ulps(3.0), float(scalar |x| x.exp2(), "exp2(x)") slope(G * R * LN_2);
     /// `exp(x) - 1`, accurate near zero.
-    Expm1 pub expm1: Float 16 Ulps(3.0), float(scalar |x| x.exp_m1(), "expm1(x)") slope(G * (R + 1.0));
+    Expm1 pub expm1: Float 16 Ulps(3.0), float(scalar |x| x.exp_m1(), "copysign(expm1(x), x)") slope(G * (R + 1.0));
     /// The natural logarithm.
     Log pub log: Float 16 Ulps(3.0), float(scalar |x| x.ln(), "log(x)") slope(G / X);
     /// The logarithm to base 2.

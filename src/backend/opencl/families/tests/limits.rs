@@ -1,4 +1,4 @@
-//! What needs a limit that no driver can be given from outside. `tests/model` has the rest.
+//! What needs a limit that no driver can be given from outside.
 
 use crate::backend::opencl::KernelShape;
 use crate::{Device, Result, Tensor, s};

@@ -1,0 +1,6 @@
+//! What cannot be tested from outside the crate. `tests/model` has the rest.
+
+mod limits;
+#[cfg(unix)]
+#[allow(unsafe_code)]
+mod rocm;
