@@ -18,13 +18,14 @@ mod windows;
 use std::io::Write;
 
 use super::choose::Choice;
+use super::defaults;
 use super::launch::{self, Key};
 use super::method::Method;
 use super::variant::Variant;
 use crate::backend::opencl::{KernelShape, Runtime, Source};
 use crate::layout::Layout;
 use crate::plan::gemm::{Gemm, Product};
-use crate::{DType, Device, DeviceInfo, DeviceKind, Result, Rng, Tensor};
+use crate::{DType, Device, DeviceInfo, DeviceKind, Error, Result, Rng, Tensor};
 use cases::{Case, Input};
 pub(super) use matrix_units::stand_in;
 
@@ -124,17 +125,28 @@ fn can_run(device: &Device, method: Method, case: &Case) -> bool {
     can
 }
 
-/// Checks a case with the given method, if the device will run it.
+/// Whether a failure of a forced kernel only shows that it is too large for this device. That never excuses a program
+/// that does not build, nor a kernel that the device would pick by itself.
+fn is_too_large(info: &DeviceInfo, method: Method, dtype: DType, error: &Error) -> bool {
+    let defaults = defaults::rates(info, KernelShape::Gpu, dtype);
+    let is_made_for =
+        matches!(method, Method::Rows | Method::Direct) || defaults.iter().any(|rated| rated.method == method);
+    let lacks_room = matches!(
+        error,
+        Error::Unsupported { .. } | Error::Driver { name: "CL_OUT_OF_RESOURCES" | "CL_INVALID_WORK_GROUP_SIZE", .. }
+    );
+    lacks_room && !is_made_for && info.kind != DeviceKind::OpenClCpu && info.compute_capability != Some((9, 0))
+}
+
+/// Checks a case with the given method, if the device has the room for it.
 #[track_caller]
 fn force(device: &Device, method: Method, splits: usize, case: &Case) {
     if !can_run(device, method, case) {
         return;
     }
-    // A GPU may lack the registers or the local memory. A CPU has no excuse, nor has a card that the tiles are made for.
-    let is_made_for = device.info().compute_capability == Some((9, 0)) || matches!(method, Method::Waves { .. });
-    let (runtime, may_refuse) = (device.opencl().unwrap(), device.info().kind != DeviceKind::OpenClCpu && !is_made_for);
+    let runtime = device.opencl().unwrap();
     check_with(device, case, |gemm| match launch::run(runtime, gemm, choice(method, gemm, false, splits)) {
-        Err(error) if may_refuse => {
+        Err(error) if is_too_large(device.info(), method, case.dtype.wrapping(), &error) => {
             skip(&format!("{device} does not run {method} for {}: {error}", case.dtype));
             super::run(runtime, gemm)
         }

@@ -8,7 +8,7 @@ use super::super::{Knowledge, defaults, kernel_name, with_best};
 use super::cards::{amd, gpu, intel, nvidia};
 use super::cases::{Case, Lay::*, assortment};
 use super::matrix_units::{is_emulated, with_units_for};
-use super::{Key, check, open, open_with, skip, spoil};
+use super::{Key, check, force, is_too_large, open, open_with, skip, spoil};
 use crate::backend::Backend;
 use crate::backend::opencl::{KernelShape, Runtime};
 use crate::layout::Layout;
@@ -140,7 +140,27 @@ fn a_kernel_that_does_not_build_is_passed_over_from_then_on() {
     assert_eq!(kernel_name(runtime, DType::F32).unwrap(), "direct");
 }
 
-fn set_rates(runtime: &Runtime, dtype: DType, rates: &[(Method, f64)]) {
+#[test]
+fn a_forced_kernel_that_does_not_build_fails_its_test_on_any_gpu() {
+    let Some(device) = open_with(KernelShape::Gpu, |info| info.kind = DeviceKind::Gpu) else { return };
+    spoil(device.opencl().unwrap(), Variant::new(TILED_SMALL, [DType::F32; 2], &product(1, [64; 3])));
+    let forced = || force(&device, TILED_SMALL, 1, &Case::new(DType::F32, [64; 3], [Rows, Rows]));
+    let message = std::panic::catch_unwind(forced).unwrap_err().downcast::<String>().unwrap();
+    assert!(message.contains("cannot build the kernel spoilt"), "{message}");
+}
+
+#[test]
+fn a_forced_kernel_may_lack_room_only_on_a_card_that_would_not_pick_it() {
+    let no_room = Error::Driver { call: "clEnqueueNDRangeKernel", code: -5, name: "CL_OUT_OF_RESOURCES" };
+    let no_build = Error::Build { name: "matmul".into(), log: "an internal error".into() };
+    let adreno = gpu("QUALCOMM", "Adreno(TM) 740", 6);
+    assert!(is_too_large(&adreno, TILED_HUGE, DType::F32, &no_room));
+    assert!(!is_too_large(&adreno, TILED_HUGE, DType::F32, &no_build));
+    assert!(!is_too_large(&adreno, TILED_MEDIUM, DType::F32, &no_room));
+    assert!(!is_too_large(&nvidia((8, 9)), MMA_LARGE, DType::F16, &no_room));
+}
+
+pub(super) fn set_rates(runtime: &Runtime, dtype: DType, rates: &[(Method, f64)]) {
     let rates = rates.iter().map(|&(method, rate)| defaults::Rated { method, rate });
     lock(&runtime.notes::<Knowledge>().rates).insert(dtype, rates.collect());
 }
