@@ -132,11 +132,19 @@ impl DeviceInfo {
         self.extensions.iter().any(|extension| extension == name)
     }
 
-    /// The build options under which the device offers sub-group functions, if it has any.
+    /// The two numbers after `E031` in a driver's version that ends like `Compiler E031.38.01.08`.
+    fn adreno_compiler(&self) -> Option<(u32, u32)> {
+        let mut numbers = self.driver_version.split_once("E031.")?.1.split(|letter: char| !letter.is_ascii_digit());
+        Some((numbers.next()?.parse().ok()?, numbers.next()?.parse().ok()?))
+    }
+
+    /// The build options under which the device offers sub-group functions, if it has any that can be used.
     pub(crate) fn sub_group_language(&self) -> Option<&'static str> {
         // Rusticl lists no extension, and has them as a feature of OpenCL C 3.0.
         let standard = self.has_extension("cl_khr_subgroups") || self.max_sub_groups > 0;
         match self.version.strip_prefix("OpenCL ")?.bytes().next()? {
+            // These crash the process while they build `sub_group_reduce_add`.
+            _ if self.adreno_compiler().is_some_and(|version| version < (38, 11)) => None,
             _ if self.has_extension("cl_intel_subgroups") => Some("-cl-std=CL1.2"),
             // From 2.0 a compiler must otherwise allow for a last work-group that is smaller.
             b'2' if standard => Some("-cl-std=CL2.0 -cl-uniform-work-group-size"),
@@ -204,5 +212,20 @@ mod tests {
         assert_eq!(language("OpenCL 3.0", "cl_khr_il_program", 32), Some("CL3.0"));
         assert_eq!(language("OpenCL 3.0 CUDA", "cl_khr_fp64", 0), None);
         assert_eq!(language("OpenCL 1.2", "cl_khr_subgroups", 0), None);
+    }
+
+    #[test]
+    fn adreno_has_sub_groups_from_the_compiler_that_can_build_them() {
+        let has_them = |compiler: &str| {
+            let card = DeviceInfo {
+                version: "OpenCL 2.0 Adreno(TM) 642L".into(),
+                driver_version: format!("OpenCL 2.0 QUALCOMM build: commit unknown Compiler {compiler}"),
+                extensions: vec!["cl_khr_subgroups".into()],
+                ..DeviceInfo::host()
+            };
+            card.sub_group_language().is_some()
+        };
+        assert_eq!(["E031.37.12.07", "E031.38.01.08", "E031.38.10.99"].map(has_them), [false; 3]);
+        assert_eq!(["E031.38.11.00", "E031.41.03.64", "DX.17.75.00"].map(has_them), [true; 3]);
     }
 }

@@ -3,7 +3,7 @@
 
 use std::ffi::OsStr;
 use std::io::{Read, Seek};
-use std::process::Command;
+use std::process::{Command, ExitStatus};
 use std::time::{Duration, Instant};
 
 /// Tells a child which of its test's roles it plays.
@@ -77,6 +77,11 @@ impl Child {
 
     pub fn run(self) -> String {
         self.start()()
+    }
+
+    /// Runs a child that may die, and says how it ended.
+    pub fn status(mut self) -> ExitStatus {
+        self.0.output().unwrap().status
     }
 }
 

@@ -43,6 +43,11 @@ impl Child {
     pub fn on_shim(knobs: &[(&str, i64)]) -> Child {
         Child::plain().with_shim(knobs)
     }
+
+    /// With a compiler that first runs this sed script over each source. Its programs must not reach the shared cache.
+    pub fn editing(self, script: &str) -> Child {
+        self.env("SHIM_EDIT", script).keeping_no_programs()
+    }
 }
 
 /// Runs `body` in the child that `child` describes. It fails if the shim sees a rule broken.

@@ -8,6 +8,7 @@
 
 mod builds;
 mod cache;
+mod crashes;
 mod diagnosis;
 mod discovery;
 mod faults;

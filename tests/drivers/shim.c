@@ -5,6 +5,8 @@
 // read them and its counts with shim_get(). SHIM_REAL names the real library, and SHIM_DUMP a folder that receives
 // the source of every program. SHIM_REWRITE is a shell command that may rewrite each built binary, whose path is in
 // $binary. SHIM_DEVICE_NAME names every device, and with SHIM_BUILD_LOG every build fails and gives that log.
+// SHIM_EDIT is a sed script that changes each source, as a faulty compiler would. SHIM_DRIVER_VERSION and SHIM_EXTENSIONS
+// replace those answers. SHIM_FAULTY_SOURCE is text that brings on the `build_fault` in any program that holds it.
 // SHIM_CRASH_IN and SHIM_HANG_IN act at the first launch of a process whose command line holds their text.
 // It needs no OpenCL headers.
 
@@ -16,6 +18,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #define VARIABLES(X)                                                                                            \
@@ -27,6 +30,9 @@
     X(gpu_reset)       /* ...or every call succeeds, and events have this status */                             \
     X(gpu_slow)        /* ...which has one compute unit at 100 MHz */                                           \
     X(apple)           /* ...which is an M1 under Apple's driver, where each kernel takes 24,000 ticks */       \
+    X(embedded)        /* the embedded profile */                                                               \
+    X(build_fault)     /* what befalls the build of a faulty source: one of the faults below */                 \
+    X(load_fault)      /* the same for the build of any binary */                                               \
     X(no_size_queries) /* the size of a work-group's or an event's answer cannot be asked */                    \
     X(held_builds)     /* this many builds from source wait, until it is set to 0 */                            \
     X(fail_enqueue)    /* the launch of this number fails, and every later one, with fail_code */               \
@@ -48,7 +54,7 @@
     X(crash_at)        /* the call of this number crashes */                                                    \
     X(hang_at)         /* the call of this number never returns */                                              \
     X(calls) X(failures) X(breaches) X(enumerations) X(enqueues) X(flushes) X(maps) X(timed_launches)           \
-    X(waiting_builds) X(offset_enqueues)                                                                        \
+    X(waiting_builds) X(offset_enqueues) X(recoveries)                                                          \
     X(in_flight) X(most_in_flight) X(bytes) X(contexts) X(queues) X(buffers) X(programs) X(kernels) X(events)
 
 #define DECLARE(name) static _Atomic int64_t name;
@@ -79,8 +85,9 @@ enum {
     UNIFIED_MEMORY = 0x1035, LAST_QUERY_OF_1_2 = 0x1049, MEM_SIZE = 0x1102, KERNEL_NUM_ARGS = 0x1191,
     KERNEL_GROUP_SIZE = 0x11B0, KERNEL_LOCAL_MEMORY = 0x11B2, PROGRAM_CONTEXT = 0x1161, BINARY_SIZES = 0x1165,
     BINARIES = 0x1166, DEVICE_VENDOR = 0x102C, EVENT_QUEUE = 0x11D0, EVENT_STATUS = 0x11D3, COMMAND_END = 0x1283,
-    VENDOR_ID = 0x1001, COMPUTE_UNITS = 0x1002, CLOCK = 0x100C,
+    VENDOR_ID = 0x1001, COMPUTE_UNITS = 0x1002, CLOCK = 0x100C, PROFILE = 0x102E,
 };
+enum { SEGFAULT = 1, ABORT, SEGFAULT_IN_WORKER, INTERRUPT, KILL, ABORT_FROM_OUTSIDE, EXIT, RECOVERED_FAULT };
 
 // ---- The real library ----
 
@@ -89,6 +96,9 @@ static handle real_platform, real_device, gpu_queue;
 static char broken_tag, empty_tag, gpu_tag;
 #define REAL(name) ((__typeof__(&name))dlsym(real_library, #name))
 static handle undisguised(handle device) { return device == &gpu_tag ? real_device : device; }
+
+// As a virtual machine's handler does, which takes faults in its stride.
+static void recover(int signal) { recoveries++; }
 
 __attribute__((constructor)) static void start(void) {
     real_library = dlopen(getenv("SHIM_REAL") ?: "libOpenCL.so.1", RTLD_NOW | RTLD_LOCAL);
@@ -106,6 +116,30 @@ static void crash_or_hang(int crashes, int hangs) {
     if (crashes || hangs) fprintf(stderr, "shim: %s\n", crashes ? "crashing" : "hanging");
     if (crashes) signal(SIGSEGV, SIG_DFL), raise(SIGSEGV);
     while (hangs) pause();
+}
+
+static void* write_nowhere(void* nowhere) {
+    *(volatile int*)nowhere = 0;
+    return NULL;
+}
+
+static void suffer(int64_t fault) {
+    if (!fault) return;
+    setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
+    pthread_t worker;
+    switch (fault) {
+        case SEGFAULT: write_nowhere((void*)8); break;
+        case ABORT: abort();
+        case SEGFAULT_IN_WORKER: pthread_create(&worker, NULL, write_nowhere, (void*)8), pthread_join(worker, NULL); break;
+        case INTERRUPT: signal(SIGINT, SIG_DFL), kill(getpid(), SIGINT); break;
+        case KILL: kill(getpid(), SIGKILL); break;
+        // LLVM's handler swallows the first.
+        case ABORT_FROM_OUTSIDE: if (system("kill -ABRT $PPID; sleep 0.1; kill -ABRT $PPID")) abort(); break;
+        case EXIT: _exit(3);
+        case RECOVERED_FAULT: raise(SIGSEGV); return;
+    }
+    // The signal is on its way.
+    sleep(60);
 }
 
 // Whether the command line holds the text that a setting has.
@@ -190,6 +224,9 @@ int clGetDeviceInfo(handle device, uint what, size_t room, void* space, size_t* 
     MAY_FAIL;
     if (what == failing_query || breach_if(strict && what > LAST_QUERY_OF_1_2, "a query from after 1.2")) return INVALID_VALUE;
     if (getenv("SHIM_DEVICE_NAME") && what == DEVICE_NAME) ANSWER_TEXT(getenv("SHIM_DEVICE_NAME"));
+    if (getenv("SHIM_DRIVER_VERSION") && what == DRIVER_VERSION) ANSWER_TEXT(getenv("SHIM_DRIVER_VERSION"));
+    if (getenv("SHIM_EXTENSIONS") && what == EXTENSIONS) ANSWER_TEXT(getenv("SHIM_EXTENSIONS"));
+    if (embedded && what == PROFILE) ANSWER_TEXT("EMBEDDED_PROFILE");
     if (device == &gpu_tag && what == DEVICE_TYPE) ANSWER(uint64_t, 1 << 2);
     if (device == &gpu_tag && what == DEVICE_NAME) ANSWER_TEXT(apple ? "Apple M1" : "Shim GPU");
     if (device == &gpu_tag && what == DEVICE_VENDOR) ANSWER_TEXT(apple ? "Apple" : "Shim");
@@ -239,6 +276,8 @@ handle clCreateContext(const intptr_t* properties, uint count, const handle* dev
 handle clCreateCommandQueue(handle context, handle device, uint64_t properties, int* status) {
     MAY_FAIL_TO_CREATE;
     handle queue = counted(&queues, REAL(clCreateCommandQueue)(context, real_device, properties, status));
+    // By now the real driver has installed its own handlers.
+    if (build_fault == RECOVERED_FAULT) signal(SIGSEGV, recover);
     if (device == &gpu_tag && !gpu_queue) gpu_queue = queue;
     return queue;
 }
@@ -265,6 +304,19 @@ int clReleaseMemObject(handle buffer) {
 
 // ---- Programs ----
 
+// What befalls the next build on this thread.
+static __thread int64_t coming_fault;
+
+// A source, after SHIM_EDIT has been over it.
+static char* edited(const char* text, size_t length) {
+    char path[] = "/tmp/shim-source-XXXXXX", command[64], *result = NULL;
+    FILE* file = fdopen(mkstemp(path), "w");
+    if (!file || fwrite(text, 1, length, file) != length || fclose(file)) abort();
+    snprintf(command, sizeof command, "sed -e \"$SHIM_EDIT\" %s", path);
+    if (!(file = popen(command, "r")) || getdelim(&result, &length, 0, file) < 0 || pclose(file) || unlink(path)) abort();
+    return result;
+}
+
 handle clCreateProgramWithSource(handle context, uint count, const char** texts, const size_t* lengths, int* status) {
     MAY_FAIL_TO_CREATE;
     if (waiting_builds < held_builds)
@@ -276,19 +328,26 @@ handle clCreateProgramWithSource(handle context, uint count, const char** texts,
         FILE* file = fopen(path, "w");
         if (!file || count != 1 || fwrite(*texts, 1, *lengths, file) != *lengths || fclose(file)) abort();
     }
+    const char* faulty = getenv("SHIM_FAULTY_SOURCE");
+    coming_fault = faulty && strstr(*texts, faulty) ? build_fault : 0;
+    char* changed = getenv("SHIM_EDIT") ? edited(*texts, *lengths) : NULL;
     // PoCL still knows doubles, but not under these names.
-    const char* both[] = {no_fp64 ? "#undef cl_khr_fp64\n#define double no_fp64\n#define double4 no_fp64\n" : "\n", *texts};
-    return counted(&programs, REAL(clCreateProgramWithSource)(context, 2, both, (size_t[]){0, *lengths}, status));
+    const char* both[] = {no_fp64 ? "#undef cl_khr_fp64\n#define double no_fp64\n#define double4 no_fp64\n" : "\n", changed ?: *texts};
+    const handle program = REAL(clCreateProgramWithSource)(context, 2, both, (size_t[]){0, changed ? 0 : *lengths}, status);
+    free(changed);
+    return counted(&programs, program);
 }
 
 handle clCreateProgramWithBinary(handle context, uint count, const handle* devices, const size_t* lengths, const char** binaries, int* each, int* status) {
     MAY_FAIL_TO_CREATE;
     if (refuse_binaries) REFUSE(INVALID_BINARY);
+    coming_fault = load_fault;
     return counted(&programs, REAL(clCreateProgramWithBinary)(context, count, &real_device, lengths, binaries, each, status));
 }
 
 int clBuildProgram(handle program, uint count, const handle* devices, const char* options, void* notify, void* data) {
     MAY_FAIL;
+    suffer(coming_fault);
     if (getenv("SHIM_BUILD_LOG")) return BUILD_FAILURE;
     breach_if(strict && !strstr(options, "-cl-std=CL1.2"), "a language other than OpenCL C 1.2");
     breach_if(!strstr(options, "-cl-std=CL"), "no choice of language");

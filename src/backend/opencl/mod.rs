@@ -1,6 +1,8 @@
 //! The OpenCL backend, in layers: loader, safe handles, discovery, runtime, kernel families.
 
 mod backend;
+#[allow(unsafe_code)]
+mod crashes;
 mod diagnosis;
 mod discovery;
 mod disk;

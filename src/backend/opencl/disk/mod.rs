@@ -26,6 +26,8 @@ const UNFINISHED_PREFIX: &str = ".cltensor-unfinished-";
 const ABANDONED_AFTER: Duration = Duration::from_secs(3600);
 /// Past this many, the oldest go at any age. Deleting one that is still being written only costs a build.
 const MOST_UNFINISHED: usize = 16;
+/// A record of crashes has a byte for each process that crashed before any had read it.
+const LONGEST_CRASH_RECORD: u64 = 4096;
 
 #[derive(Debug, Clone)]
 pub(crate) struct CacheFolder {
@@ -83,12 +85,26 @@ impl CacheFolder {
         self.unfinished_file()?.write_all(MAGIC)
     }
 
-    fn unfinished_file(&self) -> io::Result<NamedTempFile> {
+    fn create(&self) -> io::Result<()> {
         let mut folder = DirBuilder::new();
         #[cfg(unix)]
         std::os::unix::fs::DirBuilderExt::mode(&mut folder, 0o700);
-        folder.recursive(true).create(&self.path)?;
+        folder.recursive(true).create(&self.path)
+    }
+
+    fn unfinished_file(&self) -> io::Result<NamedTempFile> {
+        self.create()?;
         tempfile::Builder::new().prefix(UNFINISHED_PREFIX).tempfile_in(&self.path)
+    }
+
+    /// Where crashes in the build for this key are recorded, and what is there so far. A crashing process can only
+    /// append a byte, so such a file has no header, and its folder is made now.
+    pub(super) fn crash_record(&self, key: &str) -> (PathBuf, Vec<u8>) {
+        let _ = self.create();
+        let path = self.path.join(format!("{:016x}.crashed", checksum(key.as_bytes())));
+        let is_record = |file: Metadata| file.is_file() && is_private(&file) && file.len() <= LONGEST_CRASH_RECORD;
+        let marks = fs::metadata(&path).is_ok_and(is_record).then(|| fs::read(&path).ok()).flatten();
+        (path, marks.unwrap_or_default())
     }
 
     /// The binary that was stored for exactly this key. The file holds the key, so a hash collision is a miss.

@@ -8,6 +8,7 @@ use std::time::Instant;
 
 use super::{KernelShape, Runtime, pocl};
 use crate::backend::Work;
+use crate::backend::opencl::crashes;
 use crate::backend::opencl::handles::{Failure, KernelHandle, Outcome, ProgramHandle};
 use crate::backend::opencl::names::{CL_BUILD_PROGRAM_FAILURE, CL_INVALID_BINARY, CL_KERNEL_FUNCTION_NAME};
 use crate::sync::{lock, while_counted};
@@ -72,49 +73,60 @@ impl Kernel {
 impl Runtime {
     pub(super) fn build(&self, source: &Source) -> Result<Program> {
         self.check_alive()?;
-        let (name, started) = (source.name.as_str(), Instant::now());
+        let text = source.text.clone();
+        let name = source.name.as_str();
+        let started = Instant::now();
         let _timing = self.counters.recorder.time(|| Work::build(name));
         // Without -w, PoCL counts its warnings on standard error.
         let language = self.info.sub_group_language().filter(|_| source.sub_groups).unwrap_or("-cl-std=CL1.2");
         let options = self.options(&format!("{language} -w"));
         let treatment = (source.retarget.is_some(), source.needs_registers);
-        let key = format!("{}\n{options:?}\n{treatment:?}\n{}", self.identity, source.text);
+        let key = format!("{}\n{options:?}\n{treatment:?}\n{text}", self.identity);
 
         if let Some(binary) = self.cache.as_ref().and_then(|cache| cache.read_program(&key)) {
-            if let Some(program) = self.load(name, &options, &binary) {
+            if let Some(program) = self.for_the_cache(name, &key, || self.load(name, &options, &binary)) {
                 log::debug!("loaded {name} from the cache in {:.0?}", started.elapsed());
                 return Ok(program);
             }
             log::warn!("the driver refused the cached {name}; building it again");
         }
 
-        let mut handle = self.compile_source(name, &options, &source.text)?;
-        let binary = match source.retarget {
-            Some(retarget) => {
+        let (program, handle, retargeted) = self.unless_it_crashed(name, &key, || {
+            let mut handle = self.compile_source(name, &options, &text)?;
+            let mut retargeted = None;
+            if let Some(retarget) = source.retarget {
                 let unsuitable = || Error::Build { name: name.into(), log: "its binary cannot be retargeted".into() };
                 let binary = retarget(&self.attempt(0, || handle.binary())?).ok_or_else(unsuitable)?;
                 handle = self.compile(name, &options, || ProgramHandle::from_binary(&self.context, &binary))?;
-                Some(binary)
+                retargeted = Some(binary);
             }
-            None if self.stores_programs() => {
-                // PoCL makes machine code here, under a lock that starting a kernel needs too. Taking turns lets
-                // a kernel in between two programs, and not behind them all.
-                static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
-                let _turn = lock(&ONE_AT_A_TIME);
-                handle.binary().ok()
-            }
-            None => None,
-        };
-        let suits_the_cpu = self.shape == KernelShape::Cpu && self.info.kind == DeviceKind::OpenClCpu;
-        let finished =
-            binary.as_deref().filter(|_| suits_the_cpu && !source.needs_registers).and_then(pocl::without_bitcode);
-        let (reloaded, finished) = finished.and_then(|code| Some((self.load(name, &options, &code)?, code))).unzip();
-        if let Some((cache, binary)) = self.cache.as_ref().zip(finished.or(binary)) {
-            cache.write_program(&key, &binary);
-        }
+            let handle = Arc::new(handle);
+            Ok((self.attempt(0, || self.describe(name, &handle))?, handle, retargeted))
+        })?;
+        let reloaded = self.for_the_cache(name, &key, || {
+            let binary = retargeted.or_else(|| self.binary_to_store(&handle))?;
+            self.store(source, &key, &options, &binary)
+        });
         log::debug!("built {name} in {:.0?}", started.elapsed());
-        let handle = Arc::new(handle);
-        reloaded.map_or_else(|| self.attempt(0, || self.describe(name, &handle)), Ok)
+        Ok(reloaded.unwrap_or(program))
+    }
+
+    fn binary_to_store(&self, handle: &ProgramHandle) -> Option<Vec<u8>> {
+        // PoCL makes machine code here, under a lock that starting a kernel needs too. Taking turns lets a kernel in
+        // between two programs, and not behind them all.
+        static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+        let _turn = self.stores_programs().then(|| lock(&ONE_AT_A_TIME))?;
+        handle.binary().ok()
+    }
+
+    /// Writes a binary to the cache folder. If PoCL has a better form of it, that is written, and given as a program.
+    fn store(&self, source: &Source, key: &str, options: &CString, binary: &[u8]) -> Option<Program> {
+        let suits_the_cpu = self.shape == KernelShape::Cpu && self.info.kind == DeviceKind::OpenClCpu;
+        let finished = (suits_the_cpu && !source.needs_registers).then(|| pocl::without_bitcode(binary)).flatten();
+        let reloaded = finished.as_ref().and_then(|code| self.load(&source.name, options, code));
+        let stored = finished.as_deref().filter(|_| reloaded.is_some()).unwrap_or(binary);
+        self.cache.as_ref()?.write_program(key, stored);
+        reloaded
     }
 
     /// `None` if the driver refuses the binary.
@@ -122,6 +134,26 @@ impl Runtime {
         let handle = ProgramHandle::from_binary(&self.context, binary).ok()?;
         handle.build(options).ok()?;
         self.describe(name, &Arc::new(handle)).ok().filter(|program| !program.kernels.is_empty())
+    }
+
+    /// Runs the driver's compiler, unless that crashed an earlier process. `key` holds all that the outcome depends on.
+    pub(super) fn unless_it_crashed<T>(&self, name: &str, key: &str, build: impl FnOnce() -> Result<T>) -> Result<T> {
+        let Some(cache) = &self.cache else { return build() };
+        let (record, marks) = cache.crash_record(key);
+        if crashes::is_conclusive(&marks) {
+            let log = format!(
+                "the driver crashed an earlier run while it built this program, so it is not tried again; \
+                 update the driver, or delete {} to try again",
+                record.display()
+            );
+            return Err(Error::Build { name: name.into(), log });
+        }
+        crashes::watching(&record, build)
+    }
+
+    /// Has the driver give or take a program's binary, unless that has crashed before.
+    fn for_the_cache(&self, name: &str, key: &str, work: impl FnOnce() -> Option<Program>) -> Option<Program> {
+        self.unless_it_crashed(name, &format!("the binary of\n{key}"), || Ok(work())).ok()?
     }
 
     /// Sends the name of each program that is about to be compiled, for as long as the sender is kept.

@@ -51,12 +51,14 @@ impl UserProgram {
 }
 
 impl Runtime {
-    /// The cache folder is not used: drivers describe the parameters only of a program built from source.
+    /// Its binary is not cached: drivers describe the parameters only of a program built from source.
     pub fn build_user_program(&self, text: &str, name: &str) -> Result<UserProgram> {
         let options = self.options("-cl-std=CL1.2 -w -cl-kernel-arg-info");
         let _timing = self.counters.recorder.time(|| Work::build(name));
-        let handle = Arc::new(self.compile_source(name, &options, text)?);
-        let program = self.attempt(0, || self.describe(name, &handle))?;
+        let program = self.unless_it_crashed(name, &format!("{}\n{options:?}\n{text}", self.identity), || {
+            let handle = Arc::new(self.compile_source(name, &options, text)?);
+            self.attempt(0, || self.describe(name, &handle))
+        })?;
         let signatures = program.kernels.iter().map(|kernel| self.signature(kernel)).collect::<Result<_>>()?;
         Ok(UserProgram { program, signatures })
     }
