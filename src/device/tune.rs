@@ -7,7 +7,7 @@ use crate::{DType, Device, Result};
 impl Device {
     /// Names the kernel that multiplies large matrices of this dtype here, such as `wgmma 128x256`.
     ///
-    /// The kernel is built, and checked if it uses tensor cores, so the answer allows for any that fail. The name is
+    /// The kernel is built, and on a GPU checked, so the answer allows for any that fail. The name is
     /// for people: it may change between releases.
     ///
     /// ```

@@ -3,7 +3,7 @@
 use super::Strided;
 
 /// Each step lists its operands, and has the size of the first.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Stage {
     /// `[a]`: turns the lower half into its Cholesky factor. A pivot that is not positive becomes NaN.
     Cholesky,

@@ -12,6 +12,7 @@ mod crashes;
 mod diagnosis;
 mod discovery;
 mod faults;
+mod first_use;
 mod harness;
 mod limits;
 mod load;

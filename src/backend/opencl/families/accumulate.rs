@@ -3,7 +3,7 @@
 use smallvec::{SmallVec, smallvec};
 
 use super::fixed::{self, CPU_STRETCH, INDICES};
-use super::{fused, space};
+use super::{checks, fused, space};
 use crate::backend::Backend;
 use crate::backend::opencl::{Arg, Grid, Runtime, dtype_token};
 use crate::buffer::Buffer;
@@ -18,6 +18,7 @@ const CPU_STRIP: usize = 512;
 const DIRECT: usize = 1024;
 
 pub(super) fn run(runtime: &Runtime, plan: &Accumulate<'_>) -> Result<()> {
+    checks::indexed::accumulate(runtime, plan)?;
     let Indexed { table, index, list } = &plan.operands;
     let ([outer, count, inner], gpu) = (plan.operands.shape(), fixed::is_gpu(runtime));
     let (from, to) = (list.dtype.wrapping(), table.dtype.wrapping());

@@ -1,7 +1,7 @@
 //! Launches `kernels/compact.cl`.
 
 use super::fixed::{self, GROUP_SCAN, VECTORS};
-use super::fused;
+use super::{checks, fused};
 use crate::Result;
 use crate::backend::opencl::{Arg, Grid, Runtime};
 use crate::plan::Compact;
@@ -10,6 +10,7 @@ const COMPACT: &str = include_str!("../../../../kernels/compact.cl");
 
 pub(super) fn run(runtime: &Runtime, plan: &Compact<'_>) -> Result<()> {
     let Compact { mask, length, ends, output } = *plan;
+    checks::indexed::compact(runtime)?;
     let program = runtime.program(&"compact", || {
         let defines: [(_, &dyn std::fmt::Display); 5] = [
             ("TILE", &Compact::TILE),

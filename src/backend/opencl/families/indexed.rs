@@ -3,8 +3,8 @@
 use smallvec::{SmallVec, smallvec};
 
 use super::fixed::{self, CPU_STRETCH, INDICES};
-use super::fused;
 use super::space::{self, Axis};
+use super::{checks, fused};
 use crate::Result;
 use crate::backend::opencl::{Arg, Grid, Runtime};
 use crate::layout::Layout;
@@ -29,6 +29,7 @@ pub(super) fn run(runtime: &Runtime, plan: &Indexed<'_>, gathers: bool) -> Resul
     let unit = table.dtype.size() * join_neighbours(&mut axes, &mut offsets, &mut step, 16 / table.dtype.size());
 
     let name = if gathers { "gather" } else { "scatter" };
+    checks::indexed::copy(runtime, name, gathers, unit)?;
     let program = runtime.program(&(name, unit), || {
         let defines: [(_, &dyn std::fmt::Display); 2] =
             [("GATHERS", &u8::from(gathers)), ("UNIT", &fixed::bits_type(unit))];

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{fixed, fused};
+use super::{checks, fixed, fused};
 use crate::Result;
 use crate::backend::Backend;
 use crate::backend::opencl::runtime::Program;
@@ -61,6 +61,7 @@ pub(super) fn run(runtime: &Runtime, plan: &Factor<'_>) -> Result<()> {
     if batches.max(rows).max(columns) > i32::MAX as usize {
         bail!(Unsupported, plan.name(), "takes fewer than 2^31 matrices, rows and columns; work on a part at a time");
     }
+    checks::numerics::factor(runtime, plan)?;
     let width = VECTOR / dtype.size();
     let (text, abreast) = match plan.stage {
         Stage::Cholesky => (file!("cholesky"), 1),

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use smallvec::SmallVec;
 
+use super::checks;
 use super::fixed::bits_type;
 use super::fused::{self, KEPT_VECTORS, Kept, Key, WORTH_SPECIALISING, define};
 use super::space::{self, Access, Axes, Axis, Space, Tiling};
@@ -44,6 +45,7 @@ pub(super) fn run(runtime: &Runtime, plan: &Map<'_>) -> Result<()> {
     let transposes = grain.is_some() && is_copy && large;
     let side = if runtime.shape() == KernelShape::Gpu { 32 } else { 64 };
     if transposes {
+        checks::storage::transpose(runtime, outputs[0].dtype, WORTH_SPECIALISING)?;
         space.width = 1;
     }
 

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use bytemuck::{Pod, Zeroable};
 
 use super::fixed::{self, CPU_STRETCH};
-use super::fused;
 use super::window::{self, WINDOW};
+use super::{checks, fused};
 use crate::backend::Backend;
 use crate::backend::opencl::{Arg, Cost, Grid, Program, Runtime, dtype_token};
 use crate::buffer::Buffer;
@@ -81,6 +81,7 @@ impl<'a> Launcher<'a> {
         let (gpu, channels) = (fixed::is_gpu(runtime), window.channels);
         let (widest, starts) = if gpu { (4, channels | window.stride_bits() as usize | offset) } else { (8, channels) };
         let width = if starts.is_multiple_of(widest) { widest } else { 1 };
+        checks::storage::max_pool(runtime, dtype, width)?;
         let program = runtime.program(&("max_pool", dtype, width), || {
             let defines: [(_, &dyn std::fmt::Display); 4] =
                 [("DTYPE", &dtype_token(dtype)), ("WIDTH", &width), ("AXES", &WINDOW_AXES), ("OFFSET", &"long")];

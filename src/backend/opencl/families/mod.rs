@@ -1,6 +1,7 @@
 //! Kernel families: each turns one kind of plan into source text and launches.
 
 mod accumulate;
+mod checks;
 mod compact;
 mod fixed;
 mod fourier;

@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 use super::fixed::{self, CPU_STRETCH, VECTORS};
 use super::fused::{self, GROUP_SIZE, Key};
 use super::space::{Space, Tiling};
-use super::sub_groups;
+use super::{checks, sub_groups};
 use crate::backend::Backend;
 use crate::backend::opencl::{Arg, Grid, Runtime, dtype_token};
 use crate::plan::{Normalize, Strided};
@@ -36,7 +36,15 @@ pub(super) fn run(runtime: &Runtime, plan: &Normalize<'_>) -> Result<()> {
     };
     let space = stored.is_none().then(|| Space::along_last_axis(input, width));
     let key = space.as_ref().map(|space| Key::new(runtime, input, space, JOB_WORDS + 2));
-    let program = sub_groups::program(runtime, (*kind, dtype, affine, held, key.clone()), || {
+    // The check's rows must get the same program. The longer of each two fills the registers, or overflows them.
+    let most_held = |held: usize| held * GROUP_SIZE * width;
+    let lengths = match gpu {
+        true if held == few => [37, most_held(few) - width - 1],
+        true => [most_held(few) + 37, most_held(many) + 37],
+        false => [37, 1001],
+    };
+    let check = |sub_groups| checks::rows::normalize(runtime, plan, affine, lengths, sub_groups);
+    let program = sub_groups::program(runtime, (*kind, dtype, affine, held, key.clone()), check, || {
         let (name, dtype, affine) = (kind.name(), dtype_token(dtype), dtype_token(affine));
         let (upper, output) = (name.to_uppercase(), format!("buffer{}", input.inputs.len()));
         let start = match &key {

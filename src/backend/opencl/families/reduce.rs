@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 
 use super::fused::{self, GROUP_SIZE, Key, WORTH_SPECIALISING, define};
 use super::space::{self, Space, Tiling, Totals};
-use super::sub_groups;
+use super::{checks, sub_groups};
 use crate::backend::Backend;
 use crate::backend::opencl::{Arg, Cost, Grid, KernelShape, Runtime, Source, dtype_token};
 use crate::layout::Layout;
@@ -30,7 +30,8 @@ pub(super) fn run(runtime: &Runtime, plan: &Reduce<'_>) -> Result<()> {
         fused.inputs.iter().map(|input| input.layout).chain([&output_layout]).collect();
     let (space, along_columns) = arrange(runtime, plan, &layouts);
     let key = (Key::new(runtime, fused, &space, 2), plan.reduction, plan.dtype, along_columns);
-    let program = sub_groups::program(runtime, key.clone(), || source(&key.0, plan, along_columns))?;
+    let check = |sub_groups| checks::rows::reduce(runtime, plan, along_columns, sub_groups);
+    let program = sub_groups::program(runtime, key.clone(), check, || source(&key.0, plan, along_columns))?;
     let kernel = program.kernel("reduce")?;
 
     let tiling = match runtime.shape() {

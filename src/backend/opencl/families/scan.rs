@@ -1,7 +1,7 @@
 //! Launches `kernels/scan.cl` or `scan_scaled.cl`: the tiles' totals, a scan of those, and then the tiles.
 
 use super::fixed::{self, CPU_STRETCH, GROUP_SCAN, VECTORS};
-use super::fused;
+use super::{checks, fused};
 use crate::backend::Backend;
 use crate::backend::opencl::{Arg, Grid, Runtime, dtype_token};
 use crate::layout::Layout;
@@ -74,6 +74,7 @@ fn scan(runtime: &Runtime, plan: &Scan<'_>, of_totals: bool) -> Result<()> {
             (length.div_ceil(wanted).clamp(*TILE_ROWS.start(), *TILE_ROWS.end()), 1)
         }
     };
+    checks::rows::scan(runtime, plan, tile)?;
     let tiles = length.div_ceil(tile);
     let tasks_each = if gpu { 1 } else { CPU_STRETCH.div_ceil(tile.min(length) * inner.min(strip * width)) };
     let grid = Grid { groups: (outer * tiles * strips * sharing).div_ceil(tasks_each * group_size), group_size };

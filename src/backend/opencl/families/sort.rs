@@ -1,5 +1,6 @@
 //! Launches the passes of a sort: `kernels/sort_parts.cl`, and then `kernels/sort_merge.cl` until a row is one part.
 
+use super::checks;
 use super::fixed::{self, CPU_STRETCH, INDICES};
 use super::fused::{self, Key};
 use super::space::{Space, Tiling};
@@ -102,6 +103,7 @@ impl<'a> Rows<'a> {
 fn launch(runtime: &Runtime, plan: &Sort<'_>, pass: Pass, from: Option<Rows<'_>>, to: Rows<'_>) -> Result<()> {
     let ([rows, _], dtype, tile) = (plan.input.rows_and_length(), plan.input.dtype(), tile(runtime, plan));
     let (size, (name, text)) = (dtype.size(), if pass.merges { ("sort_merge", MERGE) } else { ("sort_parts", PARTS) });
+    checks::rows::sort(runtime, size, tile, pass.merges)?;
     // On a GPU, neighbouring work-items take neighbouring elements.
     let width = if fixed::is_gpu(runtime) { 1 } else { fused::vector_width(runtime, [dtype].into_iter()) };
     let space = from.is_none().then(|| Space::along_last_axis(&plan.input, width));

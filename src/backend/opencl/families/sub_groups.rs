@@ -1,40 +1,38 @@
 //! Sub-group operations, which spare reductions and row kernels most of their barriers. A device uses them once they have
-//! passed `kernels/sub_group_check.cl`, and stops if a program that has them fails to build.
+//! passed `kernels/sub_group_check.cl`, and stops if a program that has them fails to build or fails its own check.
 
 use std::hash::Hash;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
-use super::fixed;
 use super::fused::{self, GROUP_SIZE};
+use super::{checks, fixed};
 use crate::backend::Backend;
 use crate::backend::opencl::{Arg, Grid, Program, Runtime, Source};
-use crate::error::bail;
 use crate::{Error, Result};
 
+const NAME: &str = "sub-group arithmetic";
 const CHECK: &str = include_str!("../../../../kernels/sub_group_check.cl");
 const ENABLE: &str =
     "#define SUB_GROUPS 1\n#ifdef cl_khr_subgroups\n#pragma OPENCL EXTENSION cl_khr_subgroups : enable\n#endif\n";
 
-/// Whether a device's programs use them, once that is known.
-#[derive(Default)]
-struct Verdict(OnceLock<AtomicBool>);
-
-/// Like `Runtime::program`, for a source that tests `SUB_GROUPS`.
+/// Like `Runtime::program`, for a source that tests `SUB_GROUPS`. `check_kernel` is its check on first use, and is told
+/// whether sub-groups are in use.
 pub(super) fn program<K: Hash + Eq + Clone + Send + Sync + 'static>(
     runtime: &Runtime,
     key: K,
+    check_kernel: impl Fn(bool) -> Result<()>,
     source: impl Fn() -> Source,
 ) -> Result<Arc<Program>> {
-    let mut key = (key, are_used(runtime)?);
-    if key.1 {
-        match runtime.program(&key, || enabled(source())) {
-            Err(error @ Error::Build { .. }) => log::warn!("doing without sub-groups: {error}"),
+    let are_used = fixed::is_gpu(runtime) && runtime.sub_groups() && runtime.passes(&NAME, NAME, || check(runtime))?;
+    let mut key = (key, are_used);
+    if are_used {
+        match check_kernel(true).and_then(|()| runtime.program(&key, || enabled(source()))) {
+            Err(error @ (Error::Build { .. } | Error::Unsupported { .. })) => runtime.rule_out(&NAME, NAME, &error),
             outcome => return outcome,
         }
-        runtime.notes::<Verdict>().0.get().inspect(|are_used| are_used.store(false, Relaxed));
         key.1 = false;
     }
+    check_kernel(false)?;
     runtime.program(&key, || {
         let source = source();
         Source { text: format!("#define SUB_GROUPS 0\n{}", source.text), ..source }
@@ -45,27 +43,6 @@ fn enabled(source: Source) -> Source {
     Source { text: format!("{ENABLE}{}", source.text), sub_groups: true, ..source }
 }
 
-fn are_used(runtime: &Runtime) -> Result<bool> {
-    let Verdict(verdict) = runtime.notes();
-    if let Some(known) = verdict.get() {
-        return Ok(known.load(Relaxed));
-    }
-    let passed = fixed::is_gpu(runtime)
-        && runtime.sub_groups()
-        && match check(runtime) {
-            Ok(()) => {
-                log::info!("sub-groups passed their check");
-                true
-            }
-            Err(error @ (Error::OutOfMemory { .. } | Error::DeviceLost { .. })) => return Err(error),
-            Err(error) => {
-                log::warn!("doing without sub-groups: {error}");
-                false
-            }
-        };
-    Ok(verdict.get_or_init(|| passed.into()).load(Relaxed))
-}
-
 fn check(runtime: &Runtime) -> Result<()> {
     let name = "sub-group check";
     let program = runtime.program(&name, || enabled(fixed::source(runtime, name, &[], &[CHECK])))?;
@@ -73,8 +50,5 @@ fn check(runtime: &Runtime) -> Result<()> {
     let (buffer, group_size) = (runtime.upload(&verdicts)?, fused::group_size(kernel));
     runtime.launch(kernel, &[Arg::Buffer(&buffer)], Grid { groups: 1, group_size }, fixed::moving(group_size))?;
     runtime.download(&buffer, 0, &mut verdicts)?;
-    if let Some(item) = verdicts[..group_size].iter().position(|&verdict| verdict != 1) {
-        bail!(Unsupported, name, "work-item {item} of {group_size} got a wrong answer");
-    }
-    Ok(())
+    checks::judge(runtime, name, verdicts[..group_size].iter().map(|&verdict| verdict == 1))
 }

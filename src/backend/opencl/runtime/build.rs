@@ -78,7 +78,7 @@ impl Runtime {
         let started = Instant::now();
         let _timing = self.counters.recorder.time(|| Work::build(name));
         // Without -w, PoCL counts its warnings on standard error.
-        let language = self.info.sub_group_language().filter(|_| source.sub_groups).unwrap_or("-cl-std=CL1.2");
+        let language = self.sub_group_language.filter(|_| source.sub_groups).unwrap_or("-cl-std=CL1.2");
         let options = self.options(&format!("{language} -w"));
         let treatment = (source.retarget.is_some(), source.needs_registers);
         let key = format!("{}\n{options:?}\n{treatment:?}\n{text}", self.identity);
@@ -176,7 +176,7 @@ impl Runtime {
     /// Whether a [`Source`] may ask for sub-groups. Their size is the compiler's choice for each kernel, and drivers
     /// claim more than they do well, so a family checks such a kernel before it trusts it.
     pub fn sub_groups(&self) -> bool {
-        self.info.sub_group_language().is_some()
+        self.sub_group_language.is_some()
     }
 
     /// Runs work whose programs will not be wanted again.

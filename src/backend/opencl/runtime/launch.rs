@@ -88,7 +88,9 @@ impl Runtime {
                 self.flush()?;
             }
         }
-        self.counters.launches.increment();
+        if !self.checks.is_running() {
+            self.counters.launches.increment();
+        }
         Ok(())
     }
 
@@ -103,12 +105,18 @@ impl Runtime {
         flushed.or_else(|failure| self.check_after(failure))
     }
 
+    /// Whether this thread's launches and transfers are to be timed.
+    pub(super) fn is_profiling(&self) -> bool {
+        self.counters.recorder.is_on() && !self.checks.is_running()
+    }
+
     pub(super) fn enqueue(&self, kernel: &Kernel, args: &[Arg<'_>], range: &Range, cost: Cost) -> Result<()> {
         let drained_later = self.drain_when_this_thread_ends();
         let largest = args.iter().map(|arg| if let Arg::Buffer(buffer) = arg { buffer.capacity() } else { 0 }).max();
+        let is_profiled = self.is_profiling();
         let submitted = self.attempt(largest.unwrap_or(0), || {
             let mut stream = lock(&self.stream);
-            stream.launch(kernel, args, range, cost)?;
+            stream.launch(kernel, args, range, is_profiled.then_some(cost))?;
             Ok(if drained_later { stream.submit(cost) } else { stream.finish() })
         })?;
         // The kernel is queued and may write in place, so from here a passing failure must not invite a second run.

@@ -2,6 +2,7 @@
 
 mod build;
 mod exit;
+mod first_use;
 mod launch;
 mod notes;
 mod pocl;
@@ -30,6 +31,7 @@ use crate::error::bail;
 use crate::info::Hardware;
 use crate::sync::lock;
 use crate::{DeviceInfo, DeviceKind, Error, Result, settings};
+use first_use::Checks;
 use notes::Notes;
 use programs::Programs;
 use stream::Stream;
@@ -72,6 +74,9 @@ pub(crate) struct Runtime {
     context: Arc<Context>,
     pub(super) pool: Arc<Pool>,
     programs: Programs,
+    checks: Checks,
+    /// As [`DeviceInfo::sub_group_language`], which reads names, and so is too slow for each launch.
+    sub_group_language: Option<&'static str>,
     /// Those who asked, through `report_builds`.
     listeners: Mutex<Vec<Weak<Sender<String>>>>,
     /// Whether a thread may wait for the device as it ends.
@@ -116,6 +121,8 @@ impl Runtime {
             context,
             pool: Pool::new(&info),
             programs: Programs::default(),
+            checks: Checks::new(&info),
+            sub_group_language: info.sub_group_language(),
             listeners: Mutex::default(),
             drains: exit::may_wait_on(std::env::consts::OS),
             counters,
@@ -160,7 +167,8 @@ impl Runtime {
 
     pub(super) fn take_buffer(&self, bytes: usize) -> Result<Buffer> {
         self.check_alive()?;
-        self.pool.take(bytes, |capacity| self.create(capacity))
+        let pool = if self.checks.is_running() { &self.checks.pool } else { &self.pool };
+        pool.take(bytes, |capacity| self.create(capacity))
     }
 
     fn create(&self, bytes: usize) -> Result<Memory> {

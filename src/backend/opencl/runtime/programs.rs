@@ -16,7 +16,7 @@ use crate::sync::lock;
 const CAPACITY: NonZeroUsize = NonZeroUsize::new(512).unwrap();
 
 /// A key of any family's own type.
-trait Key: Any + Send + Sync {
+pub(crate) trait Key: Any + Send + Sync {
     fn fingerprint(&self) -> u64;
     fn equals(&self, other: &dyn Any) -> bool;
 }

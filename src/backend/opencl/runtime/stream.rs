@@ -68,8 +68,9 @@ impl Stream {
         self.plain.raw()
     }
 
-    pub fn launch(&mut self, kernel: &Kernel, args: &[Arg<'_>], range: &Range, cost: Cost) -> Outcome {
-        if self.counters.recorder.is_on() {
+    /// A launch that is to be `profiled` comes with its cost.
+    pub fn launch(&mut self, kernel: &Kernel, args: &[Arg<'_>], range: &Range, profiled: Option<Cost>) -> Outcome {
+        if let Some(cost) = profiled {
             return self.launch_timed(kernel, args, range, cost);
         }
         self.ready()?.launch(&kernel.handle, args, range).map(drop)

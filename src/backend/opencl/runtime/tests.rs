@@ -34,6 +34,32 @@ fn a_huge_launch_is_split_and_still_numbers_its_groups() {
 }
 
 #[test]
+fn a_check_runs_until_it_has_a_verdict_and_shows_in_no_counter() {
+    let Some(device) = Device::for_tests(KernelShape::Gpu) else { return };
+    let runtime = device.opencl().unwrap();
+    let passing = Error::Driver { call: "clFinish", code: -6, name: "CL_OUT_OF_HOST_MEMORY" };
+    let wrong = Error::Unsupported { op: "check", detail: "a wrong answer".into() };
+    let check = |key: u8, outcome: Result<()>| runtime.check_once(&key, "a kernel", || outcome);
+    assert!(check(0, Err(passing)).is_err() && check(0, Ok(())).is_ok() && check(0, Err(wrong.clone())).is_ok());
+    assert!(check(1, Err(wrong.clone())).is_err() && check(1, Ok(())).is_err());
+
+    let program = number(runtime);
+    let before = device.stats();
+    let launch = || {
+        // Only the check in progress lets itself through.
+        assert!(check(2, Err(wrong.clone())).is_ok() && check(3, Err(wrong.clone())).is_err());
+        let buffer = runtime.upload(&[0; 4])?;
+        let args = [Arg::Buffer(&buffer), Arg::value(&7u32)];
+        runtime.launch(program.kernel("number")?, &args, Grid { groups: 1, group_size: 1 }, Cost::new(0, 0))?;
+        assert_eq!(read_words(runtime, &buffer, 1), [7]);
+        Ok(())
+    };
+    let (outcome, profile) = device.profile(|| runtime.check_once(&2u8, "a kernel", launch)).unwrap();
+    outcome.unwrap();
+    assert_eq!((device.stats(), profile.rows().len()), (before, 0));
+}
+
+#[test]
 fn programs_that_will_not_be_wanted_again_are_not_stored() {
     let Some(device) = Device::for_tests(KernelShape::Gpu) else { return };
     let (folder, discovery) = (tempfile::tempdir().unwrap(), crate::backend::opencl::Discovery::get().unwrap());

@@ -14,8 +14,7 @@ const STAGED_FROM: usize = 1 << 20;
 
 impl Runtime {
     pub(in crate::backend::opencl) fn write(&self, memory: &Memory, data: &[u8]) -> Result<()> {
-        let defer =
-            data.len() <= DEFERRED_UP_TO && !self.counters.recorder.is_on() && self.drain_when_this_thread_ends();
+        let defer = data.len() <= DEFERRED_UP_TO && !self.is_profiling() && self.drain_when_this_thread_ends();
         let route = if defer { Route::Deferred } else { self.route(data.len()) };
         self.transfer("upload", data.len(), |stream| stream.write(memory, data, route))
     }
@@ -32,14 +31,14 @@ impl Runtime {
 
     fn transfer(&self, direction: &str, bytes: usize, mut copy: impl FnMut(&mut Stream) -> Outcome) -> Result<()> {
         log::trace!("{direction} of {bytes} bytes on {}", self.info.selector);
-        let recorder = &self.counters.recorder;
-        if recorder.is_on() {
+        let recorder = self.is_profiling().then_some(&self.counters.recorder);
+        if recorder.is_some() {
             // Otherwise the transfer would be charged for the kernels ahead of it.
             self.finish()?;
         }
         self.attempt(bytes, || {
             let mut stream = lock(&self.stream);
-            let _timing = recorder.time(|| Work::transfer(direction, bytes));
+            let _timing = recorder.and_then(|recorder| recorder.time(|| Work::transfer(direction, bytes)));
             copy(&mut stream)
         })
     }

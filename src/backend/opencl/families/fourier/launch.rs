@@ -7,7 +7,7 @@ use bytemuck::{Pod, Zeroable};
 use super::tables::Table;
 use crate::backend::Backend;
 use crate::backend::opencl::families::fixed::{self, CPU_STRETCH};
-use crate::backend::opencl::families::fused;
+use crate::backend::opencl::families::{checks, fused};
 use crate::backend::opencl::{Arg, Cost, Grid, Runtime, Source};
 use crate::buffer::Buffer;
 use crate::error::bail;
@@ -148,6 +148,7 @@ impl Kernels<'_> {
 
     pub fn transform(self, pass: &Pass<'_>) -> Result<()> {
         let (Kernels { runtime, dtype }, gpu, length) = (self, fixed::is_gpu(self.runtime), pass.length);
+        checks::numerics::fft(runtime, dtype)?;
         let program = runtime
             .program(&("fft", dtype), || self.source("fft", self.lanes(), if gpu { SHARED_TILE } else { LANES }))?;
         let (kernel, lines) = (program.kernel("fft")?, pass.lines.iter().product::<usize>());
@@ -177,6 +178,7 @@ impl Kernels<'_> {
     /// Does only the fold of a pass, whose lines are then single results.
     pub fn fold(self, pass: &Pass<'_>) -> Result<()> {
         let Kernels { runtime, dtype } = self;
+        checks::numerics::fft_fold(runtime, dtype)?;
         let program = runtime.program(&("fold", dtype), || self.source("fft_fold", 1, FOLD))?;
         let (kernel, results) = (program.kernel("fold_halves")?, pass.lines.iter().product::<usize>());
         let (each, group_size) = if fixed::is_gpu(runtime) { (1, fused::group_size(kernel)) } else { (CPU_STRETCH, 1) };

@@ -4,13 +4,12 @@ use std::sync::LazyLock;
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
-use super::check::small_numbers;
+use super::super::checks::{judge, small_numbers};
 use super::choose::Choice;
 use super::launch;
 use super::method::{FEW_ROWS, Method};
 use crate::backend::Backend;
 use crate::backend::opencl::{KernelShape, Runtime};
-use crate::error::bail;
 use crate::plan::gemm::{Epilogue, Gemm, Product};
 use crate::quantization::{PANEL, SLICE};
 use crate::{DType, DeviceInfo, DeviceKind, Quantization, Result, settings};
@@ -114,7 +113,7 @@ pub(super) fn check_against(
     launch::run_for_check(runtime, &gemm, choice)?;
     runtime.download(out, 0, cast_slice_mut(&mut results))?;
 
-    let is_right = |&(place, &result): &(usize, &f32)| {
+    let is_right = |(place, &result): (usize, &f32)| {
         let (mut sum, mut size) = (0.0, 0.0);
         for (&value, &weight) in exact[place / n * k..][..k].iter().zip(&weights[place % n * k..][..k]) {
             let term = f64::from(value) * f64::from(weight);
@@ -122,8 +121,5 @@ pub(super) fn check_against(
         }
         (f64::from(result) - sum).abs() <= 4e-6 * size
     };
-    match m * n - results.iter().enumerate().filter(is_right).count() {
-        0 => Ok(()),
-        wrong => bail!(Unsupported, "matmul", "a kernel for quantised weights got {wrong} of {m} x {n} results wrong"),
-    }
+    judge(runtime, "matmul", results.iter().enumerate().map(is_right))
 }

@@ -1,40 +1,34 @@
-//! Checks a program against known answers: before its first use on a GPU or on matrix units, and in tuning.
+//! The check of a product's programs against known answers: on first use, and in tuning.
 
-use half::{bf16, f16};
-
-use super::Knowledge;
+use super::super::checks::{decode, encode, judge, small_numbers};
 use super::choose::{Choice, depth};
 use super::launch;
 use super::method::{Method, Tile};
 use super::variant::Variant;
 use crate::backend::Backend;
 use crate::backend::opencl::Runtime;
-use crate::error::bail;
 use crate::layout::Layout;
 use crate::plan::gemm::{A, ADDEND, B, Epilogue, Gemm, Product, Windowed};
 use crate::plan::{Window, WindowAxis};
-use crate::sync::lock;
-use crate::{DType, DeviceKind, Result};
+use crate::{DType, Result};
 
 const ALPHA: u8 = 3;
 const BETA: u8 = 2;
+/// How far matrix units may be from a whole sum. A misplaced or missing term moves a result by a multiple of `ALPHA`.
+const SLACK: f32 = 0.5;
+/// Up to four of these are subnormal in f16, as small gradients are. Matrix units that flush them fail their check.
+pub(super) const SUBNORMAL_UNIT: f32 = 1.0 / (1 << 17) as f32;
 
-/// Checks the programs that a choice runs, unless they have passed. GPUs' compilers have miscompiled such kernels.
+/// Checks the programs that a choice runs, on a GPU or on matrix units, unless that has been done.
 pub(super) fn once(runtime: &Runtime, choice: Choice, epilogue: Option<&Epilogue<'_>>) -> Result<()> {
     let Choice { variant, splits, .. } = choice;
-    // A simulator would take minutes.
-    let is_cpu = runtime.info().kind == DeviceKind::OpenClCpu || runtime.info().is_simulator();
-    if is_cpu && !variant.method.uses_matrix_units() {
+    if !runtime.checks_every_kernel() && !variant.method.uses_matrix_units() {
         return Ok(());
     }
-    let passed = &runtime.notes::<Knowledge>().passed;
     let programs = (variant, splits > 1, epilogue.map(|epilogue| epilogue.expression.clone()));
-    if !lock(passed).contains(&programs) {
-        check(runtime, choice, epilogue)?;
-        log::info!("matmul: {} passed its check for {}", variant.method, variant.dtype);
-        lock(passed).insert(programs);
-    }
-    Ok(())
+    runtime.check_once(&programs, format_args!("matmul in {} ({})", variant.dtype, variant.method), || {
+        check(runtime, choice, epilogue)
+    })
 }
 
 /// Runs the very programs of a choice on small whole numbers, whose sums are exact in any order. An epilogue's
@@ -165,7 +159,8 @@ fn check_window(runtime: &Runtime, choice: Choice, epilogue: Option<&Epilogue<'_
     compare(runtime, choice, epilogue, product, &values, &expected)
 }
 
-/// Runs a product of these values of a, b and the addend, and fails unless it gives exactly what is expected.
+/// Runs a product of these values of a, b and the addend, and fails unless it gives what is expected. Matrix units for
+/// f16 run it again with a and b subnormal.
 fn compare(
     runtime: &Runtime,
     choice: Choice,
@@ -174,48 +169,35 @@ fn compare(
     values: &[Vec<f32>; 3],
     expected: &[f32],
 ) -> Result<()> {
-    let (dtype, [a_dtype, b_dtype]) = (choice.variant.dtype, choice.variant.operands);
-    let (expected, m, n) = (encode(expected, dtype), product.m, product.n);
-
-    let upload = |matrix: usize, dtype| runtime.upload(&encode(&values[matrix], dtype));
-    let (a, b, addend) = (&upload(A, a_dtype)?, &upload(B, b_dtype)?, upload(ADDEND, dtype)?);
-    let addend = Some(&addend);
-    // A buffer from the pool might still hold an earlier check's right answers.
-    let mut results = vec![0xFF; expected.len()];
-    let out = &runtime.upload(&results)?;
-    let gemm = Gemm { dtype, product, a, b, addend, out, alpha: ALPHA.into(), beta: BETA.into(), b_dtype, epilogue };
-    launch::run_for_check(runtime, &gemm, choice)?;
-    runtime.download(out, 0, &mut results)?;
-
-    let pairs = results.chunks(dtype.size()).zip(expected.chunks(dtype.size()));
-    match pairs.filter(|(result, expected)| result != expected).count() {
-        0 => Ok(()),
-        wrong => bail!(Unsupported, "matmul", "a kernel got {wrong} of the {m} x {n} results of its check wrong"),
-    }
-}
-
-/// Whole numbers from -4 to 4 in no pattern. None is 0, so no sum is ever -0.
-pub(super) fn small_numbers(count: usize, seed: u64) -> Vec<f32> {
-    let mut state = seed;
-    let next = || {
-        state = state.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
-        [-4.0, -3.0, -2.0, -1.0, 1.0, 2.0, 3.0, 4.0][(state >> 61) as usize]
-    };
-    std::iter::repeat_with(next).take(count).collect()
-}
-
-/// The bytes of these values in a dtype. Integers wrap.
-pub(super) fn encode(values: &[f32], dtype: DType) -> Vec<u8> {
-    let mut bytes = Vec::with_capacity(values.len() * dtype.size());
-    for &value in values {
-        let bits: u64 = match dtype {
-            DType::F16 => f16::from_f32(value).to_bits().into(),
-            DType::BF16 => bf16::from_f32(value).to_bits().into(),
-            DType::F32 => value.to_bits().into(),
-            DType::F64 => f64::from(value).to_bits(),
-            _ => value as i64 as u64,
+    let Variant { method, dtype, operands, .. } = choice.variant;
+    let slack = if method.has_inexact_sums(dtype) { SLACK } else { 0.0 };
+    let rounded = |shift: f32| decode(&encode(&Vec::from_iter(expected.iter().map(|sum| sum + shift)), dtype), dtype);
+    let least = rounded(-slack);
+    let most = rounded(slack);
+    let addend = &runtime.upload(&encode(&values[ADDEND], dtype))?;
+    let subnormal = (dtype == DType::F16 && method.uses_matrix_units()).then_some(SUBNORMAL_UNIT);
+    for unit in [1.0].into_iter().chain(subnormal) {
+        let upload = |matrix: usize| {
+            runtime.upload(&encode(&Vec::from_iter(values[matrix].iter().map(|value| value * unit)), operands[matrix]))
         };
-        bytes.extend(&bits.to_le_bytes()[..dtype.size()]);
+        // A buffer from the pool might still hold an earlier check's right answers.
+        let mut results = vec![0xFF; expected.len() * dtype.size()];
+        let gemm = Gemm {
+            dtype,
+            product: product.clone(),
+            a: &upload(A)?,
+            b: &upload(B)?,
+            addend: Some(addend),
+            out: &runtime.upload(&results)?,
+            alpha: (i64::from(ALPHA) * (unit.recip() as i64).pow(2)).into(),
+            beta: BETA.into(),
+            b_dtype: operands[B],
+            epilogue,
+        };
+        launch::run_for_check(runtime, &gemm, choice)?;
+        runtime.download(gemm.out, 0, &mut results)?;
+        let results = decode(&results, dtype).into_iter().enumerate();
+        judge(runtime, "matmul", results.map(|(place, result)| (least[place]..=most[place]).contains(&result)))?;
     }
-    bytes
+    Ok(())
 }

@@ -138,6 +138,12 @@ impl Method {
         matches!(self, Method::Mma { .. } | Method::Wgmma { .. } | Method::Waves { .. })
     }
 
+    /// Whether a sum of small whole numbers may be a little off. No maker promises IEEE's rounding within a matrix unit
+    /// for halves, and RDNA3's gives a tiny number for a sum that is zero.
+    pub fn has_inexact_sums(self, dtype: DType) -> bool {
+        self.uses_matrix_units() && matches!(dtype, DType::F16 | DType::BF16)
+    }
+
     /// Whether a wide load may not be cut short by the end of a line.
     pub fn needs_whole_pieces(self) -> bool {
         matches!(self, Method::Tiled { .. } | Method::Rows | Method::Waves { .. })

@@ -26,7 +26,6 @@ pub use tune::{Trial, TuneProgress, TuneReport};
 use crate::backend::Backend;
 use crate::backend::opencl::Runtime;
 use crate::layout::Layout;
-use crate::plan::Expression;
 use crate::plan::gemm::{Gemm, Product};
 use crate::sync::lock;
 use crate::{DType, Error, Result};
@@ -45,8 +44,6 @@ struct Knowledge {
     /// From the tuning file or the defaults, on a dtype's first use.
     rates: Mutex<FxHashMap<DType, Arc<[Rated]>>>,
     failed: Mutex<FxHashSet<Variant>>,
-    /// What has passed its check: a variant, whether k was split, and the epilogue's expression.
-    passed: Mutex<FxHashSet<(Variant, bool, Option<Expression>)>>,
     expressions: epilogue::Expressions,
 }
 

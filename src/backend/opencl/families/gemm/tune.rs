@@ -4,8 +4,9 @@ use std::fmt::{self, Write};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use super::super::checks::{encode, small_numbers};
 use super::Knowledge;
-use super::check::{check, encode, small_numbers};
+use super::check::check;
 use super::choose::{Choice, load};
 use super::defaults::{Rated, candidates};
 use super::launch;

@@ -1,69 +1,95 @@
-//! Checks a program for attention against plain loops, before its first use on a GPU or on matrix units.
+//! The check on first use of a program for attention, against plain Rust.
 
-use half::{bf16, f16};
-
-use super::super::check::{encode, small_numbers};
+use super::super::super::checks::{Tolerance, compare, small_numbers};
+use super::super::check::SUBNORMAL_UNIT;
 use super::form::{Form, PART_KEYS, TILE};
 use super::launch;
-use crate::backend::Backend;
 use crate::backend::opencl::Runtime;
-use crate::error::bail;
-use crate::layout::Layout;
 use crate::plan::{Attend, Band, Strided};
 use crate::{DType, Result};
 
-/// Two heads share their keys, under a causal mask. Every size passes a tile or a part, and ends inside the next.
-pub(in super::super) fn check(runtime: &Runtime, form: Form, dtype: DType) -> Result<()> {
-    let (queries, keys, width, value_width) = match form {
-        Form::FewQueries { .. } => (3, PART_KEYS + 37, 48, 48),
-        Form::Panels { queries, keys, .. } => (queries + 5, queries + keys + 9, 40, 40),
-        Form::Tiled { slices, .. } => (TILE + 5, 2 * TILE + 9, TILE + 8, slices * TILE - 8),
-    };
-    let shapes = [[1, 2, queries, width], [1, 1, keys, width], [1, 1, keys, value_width]];
-    let numbers = [0, 1, 2].map(|operand| small_numbers(shapes[operand].iter().product(), operand as u64));
-    let upload = |operand: usize| runtime.upload(&encode(&numbers[operand], dtype));
-    let buffers = [upload(0)?, upload(1)?, upload(2)?];
-    let strided =
-        |operand: usize| Strided { buffer: &buffers[operand], dtype, layout: Layout::contiguous(&shapes[operand]) };
-    let mut bytes = vec![0xFF; 2 * queries * value_width * dtype.size()];
-    let (output, scale, band) =
-        (&runtime.upload(&bytes)?, 1.0 / 32.0, Band { most: (keys - queries) as isize, ..Band::ALL });
-    launch(
-        runtime,
-        &Attend { queries: strided(0), keys: strided(1), values: strided(2), mask: None, band, scale, output },
-        form,
-    )?;
-    runtime.download(output, 0, &mut bytes)?;
+/// Which keys a query sees.
+#[derive(Clone, Copy)]
+enum Seen {
+    All,
+    /// The last query sees the last key, and none sees the first few.
+    CausalWindow,
+    /// As a mask of this dtype says. With bools, the first query sees nothing.
+    Mask(DType),
+}
 
+#[derive(Clone, Copy)]
+struct Case {
+    queries: usize,
+    keys: usize,
+    seen: Seen,
+}
+
+/// Runs each path of the program: every kind of mask, and keys that fit one part or tile and keys that do not.
+pub(in super::super) fn check(runtime: &Runtime, form: Form, dtype: DType) -> Result<()> {
+    // Each size passes a tile or a part, and ends inside the next.
+    let (queries, keys) = match form {
+        Form::FewQueries { .. } => (3, PART_KEYS + 37),
+        Form::Panels { queries, keys, .. } => (queries + 5, queries + keys + 9),
+        Form::Tiled { .. } => (TILE + 5, 2 * TILE + 9),
+    };
+    let cases = [
+        Case { queries, keys, seen: Seen::CausalWindow },
+        // A step of decoding.
+        Case { queries: 1, keys: 37, seen: Seen::All },
+        Case { queries: 3, keys: 37, seen: Seen::Mask(DType::Bool) },
+        Case { queries: 2, keys, seen: Seen::Mask(dtype) },
+        Case { queries: 2, keys: 37, seen: Seen::Mask(dtype.computed_in()) },
+    ];
+    cases.into_iter().try_for_each(|case| check_case(runtime, form, dtype, case))
+}
+
+/// Two heads share their keys.
+fn check_case(runtime: &Runtime, form: Form, dtype: DType, Case { queries, keys, seen }: Case) -> Result<()> {
+    let (width, value_width) = match form {
+        Form::FewQueries { .. } => (48, 48),
+        Form::Panels { .. } => (40, 40),
+        Form::Tiled { slices, .. } => (TILE + 8, slices * TILE - 8),
+    };
+    let band = match seen {
+        Seen::CausalWindow => Band { least: 3, most: (keys - queries) as isize },
+        _ => Band::ALL,
+    };
+    let has_subnormals = dtype == DType::F16 && form.uses_matrix_units() && matches!(seen, Seen::All);
+    let unit = if has_subnormals { SUBNORMAL_UNIT } else { 1.0 };
+    let scale = 1.0 / f64::from(32.0 * unit * unit);
+    let mut mask_values = small_numbers(queries * keys, 3);
+    mask_values[..keys].fill(-1.0);
     // The values are at most 4. Halves round the weights and the result.
     let allowed = match dtype {
         DType::BF16 => 1.0 / 32.0,
         DType::F16 => 1.0 / 256.0,
         _ => 1e-4,
     };
-    let mut wrong = 0;
-    for (row, results) in bytes.chunks(value_width * dtype.size()).enumerate() {
-        let query = &numbers[0][(row % 2 * queries + row / 2) * width..][..width];
-        let weight = |key: &[f32]| (scale * f64::from(key.iter().zip(query).map(|(x, y)| x * y).sum::<f32>())).exp();
-        let weights: Vec<f64> = numbers[1].chunks(width).take(row / 2 + keys - queries + 1).map(weight).collect();
-        for (column, result) in results.chunks(dtype.size()).enumerate() {
-            let values = numbers[2][column..].iter().step_by(value_width);
-            let sum: f64 = weights.iter().zip(values).map(|(weight, &value)| weight * f64::from(value)).sum();
-            let is_right = (decode(result, dtype) - sum / weights.iter().sum::<f64>()).abs() <= allowed;
-            wrong += usize::from(!is_right);
+    compare(runtime, "attention", Tolerance::Within(allowed), |side| {
+        let in_units = |shape: [usize; 4], seed: u64| {
+            let numbers = small_numbers(shape.iter().product(), seed);
+            side.array(&Vec::from_iter(numbers.iter().map(|number| number * unit)), &shape, dtype)
+        };
+        let operands = [
+            in_units([1, 2, queries, width], 0)?,
+            in_units([1, 1, keys, width], 1)?,
+            side.numbers(&[1, 1, keys, value_width], dtype, 2)?,
+        ];
+        let mask = match seen {
+            Seen::Mask(dtype) => Some(side.array(&mask_values, &[1, 1, queries, keys], dtype)?),
+            _ => None,
+        };
+        let mask = mask.as_ref().map(|mask| mask.strided());
+        let mask = mask.map(|mask| Strided { layout: mask.layout.broadcast_to(&[1, 2, queries, keys]), ..mask });
+        let results = side.blank(&[1, queries, 2, value_width], dtype)?;
+        let [queries, keys, values] = operands.each_ref().map(|operand| operand.strided());
+        let plan = Attend { queries, keys, values, mask, band, scale, output: &results.buffer };
+        if side.is_device {
+            launch(runtime, &plan, form)?;
+        } else {
+            side.backend.attend(&plan)?;
         }
-    }
-    if wrong > 0 {
-        bail!(Unsupported, "attention", "a kernel got {wrong} results of its check wrong");
-    }
-    Ok(())
-}
-
-fn decode(bytes: &[u8], dtype: DType) -> f64 {
-    match dtype {
-        DType::F16 => bytemuck::pod_read_unaligned::<f16>(bytes).into(),
-        DType::BF16 => bytemuck::pod_read_unaligned::<bf16>(bytes).into(),
-        DType::F32 => bytemuck::pod_read_unaligned::<f32>(bytes).into(),
-        _ => bytemuck::pod_read_unaligned(bytes),
-    }
+        side.read(&[&results])
+    })
 }

@@ -4,10 +4,7 @@ mod check;
 pub(super) mod form;
 pub(super) mod source;
 
-use std::sync::Mutex;
-
 use bytemuck::{Pod, Zeroable};
-use rustc_hash::FxHashMap;
 
 use super::method::sum_bytes;
 use crate::backend::Backend;
@@ -15,8 +12,7 @@ use crate::backend::opencl::{Arg, Cost, Grid, Runtime};
 use crate::error::bail;
 use crate::layout::Layout;
 use crate::plan::Attend;
-use crate::sync::lock;
-use crate::{DType, DeviceKind, Error, Result, Scalar};
+use crate::{DType, Error, Result, Scalar};
 pub(super) use check::check;
 use form::{Form, Need, PART_KEYS, TILE};
 
@@ -36,32 +32,30 @@ struct Job {
     parts: i32,
 }
 
-/// Whether each program that has been tried on a device works.
-#[derive(Default)]
-struct Verdicts(Mutex<FxHashMap<(Form, DType), bool>>);
-
 /// Says whether a kernel has taken the job.
 pub(crate) fn attend(runtime: &Runtime, plan: &Attend<'_>) -> Result<bool> {
-    let (info, need, verdicts) = (runtime.info(), Need::of(plan), &runtime.notes::<Verdicts>().0);
+    let info = runtime.info();
+    let need = Need::of(plan);
     if size_of::<Job>() + 5 * size_of::<u64>() > info.max_parameter_size {
         return Ok(false);
     }
-    for form in need.forms(info, runtime.shape()) {
-        let verdict = lock(verdicts).get(&(form, need.dtype)).copied();
-        if verdict == Some(false) || groups(plan, form) >= MOST_GROUPS {
-            continue;
+    for form in need.forms(info, runtime.shape()).into_iter().filter(|&form| groups(plan, form) < MOST_GROUPS) {
+        let key = (form, need.dtype);
+        let name = || format!("attention in {} ({form})", need.dtype);
+        let verdict = runtime.verdict(&key);
+        let is_checked = runtime.checks_every_kernel() || form.uses_matrix_units();
+        let check = || if is_checked { check(runtime, form, need.dtype) } else { Ok(()) };
+        match verdict {
+            Some(Ok(())) => return launch(runtime, plan, form).map(|()| true),
+            Some(Err(_)) => continue,
+            None if !runtime.passes(&key, name(), check)? => continue,
+            None => {}
         }
-        // As for a matrix product, a GPU's program must first get a known answer right.
-        let is_trusted = (info.kind == DeviceKind::OpenClCpu || info.is_simulator()) && !form.uses_matrix_units();
-        let checked = if verdict.is_some() || is_trusted { Ok(()) } else { check(runtime, form, need.dtype) };
-        let works = match checked.and_then(|()| launch(runtime, plan, form)) {
+        // A failure of the first launch is the form's own too.
+        match launch(runtime, plan, form) {
+            Ok(()) => return Ok(true),
             Err(error @ (Error::OutOfMemory { .. } | Error::DeviceLost { .. })) => return Err(error),
-            Err(error) if verdict.is_some() => return Err(error),
-            outcome => outcome.inspect_err(|error| log::warn!("attention: stepping down from {form}: {error}")).is_ok(),
-        };
-        lock(verdicts).insert((form, need.dtype), works);
-        if works {
-            return Ok(true);
+            Err(error) => runtime.rule_out(&key, name(), &error),
         }
     }
     Ok(false)

@@ -8,6 +8,7 @@ use super::super::variant::Variant;
 use super::cards;
 use crate::Quantization::{self, *};
 use crate::backend::opencl::KernelShape;
+use crate::plan::Expression;
 use crate::plan::gemm::Product;
 use crate::{DType, Device, DeviceInfo, DeviceKind};
 
@@ -70,17 +71,17 @@ fn every_loader_reads_blocks() {
 }
 
 #[test]
-fn a_gpu_checks_each_program_once_and_one_wrong_bit_fails() {
+fn one_wrong_bit_fails_the_check() {
     let Some(device) = Device::for_tests_with(KernelShape::Gpu, |info| info.kind = DeviceKind::Gpu) else { return };
     let (runtime, sample) = (device.opencl().unwrap(), Q4_K.sample(21 * 3));
     let mut packed = Q4_K.pack(&sample, 768).unwrap();
     packed[0] ^= 8;
     for (method, rows) in [(FLOATS, 4), (with_dots(Dots::Portable), 1)] {
-        let (choice, before) = (choice(method, rows, Q4_K, 1), device.stats().launches);
-        (0..2).for_each(|_| check::once(runtime, choice, None).unwrap());
-        assert_eq!(device.stats().launches, before + 1);
+        let choice = choice(method, rows, Q4_K, 1);
+        check::once(runtime, choice, None).unwrap();
+        assert!(runtime.checked().contains(&(choice.variant, false, None::<Expression>)));
         let outcome = blocks::check_against(runtime, choice, None, [rows, 21, 768], &packed, &Q4_K.weights(&sample));
-        assert!(outcome.unwrap_err().to_string().contains("results wrong"));
+        assert!(outcome.unwrap_err().to_string().contains("results of its check wrong"));
     }
 }
 

@@ -12,6 +12,7 @@ use super::{Key, check, force, is_too_large, open, open_with, skip, spoil};
 use crate::backend::Backend;
 use crate::backend::opencl::{KernelShape, Runtime};
 use crate::layout::Layout;
+use crate::plan::Expression;
 use crate::plan::gemm::Product;
 use crate::sync::lock;
 use crate::{DType, DeviceInfo, DeviceKind, Error};
@@ -215,9 +216,9 @@ fn every_kind_of_kernel_passes_its_check() {
         assortment(dtype).into_iter().for_each(|case| check(&device, &case.with_b(b_dtype)));
     }
     assert_eq!(failed(device.opencl().unwrap()), []);
-    let passed = lock(&device.opencl().unwrap().notes::<Knowledge>().passed);
+    let checked: Vec<(Variant, bool, Option<Expression>)> = device.opencl().unwrap().checked();
     for method in [TILED_SMALL, Method::Rows, Method::Direct] {
-        assert!(passed.iter().any(|programs| programs.0.method == method), "{method} was not checked");
+        assert!(checked.iter().any(|programs| programs.0.method == method), "{method} was not checked");
     }
 
     let method = Unit::Xmx { lanes: 8 }.methods()[1];

@@ -1,11 +1,10 @@
 //! Expands quantised weights, and lends their decoder to the matrix products.
 
-mod check;
-
 use std::fmt::Display;
 
 use bytemuck::{Pod, Zeroable};
 
+use super::checks;
 use super::fixed::{self, CPU_STRETCH, INDICES};
 use super::fused::{self, define};
 use crate::Result;
@@ -13,8 +12,8 @@ use crate::backend::opencl::{Arg, Grid, Runtime};
 use crate::plan::{Expand, Rows};
 use crate::quantization::{Quantization, SLICE};
 
-const DECODE: &str = include_str!("../../../../../kernels/quantized/decode.cl");
-const EXPAND: &str = include_str!("../../../../../kernels/quantized/expand.cl");
+const DECODE: &str = include_str!("../../../../kernels/quantized/decode.cl");
+const EXPAND: &str = include_str!("../../../../kernels/quantized/expand.cl");
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -27,10 +26,6 @@ struct ExpandJob {
     slices: u32,
     each: u32,
     index_bytes: u32,
-}
-
-pub(super) fn expand(runtime: &Runtime, plan: &Expand<'_>) -> Result<()> {
-    check::once(runtime, plan.part.format).and_then(|()| launch_expand(runtime, plan))
 }
 
 /// `decode.cl` and its definitions, for `width` rows at a time.
@@ -56,8 +51,9 @@ pub(super) fn decoder(format: Quantization, width: usize) -> String {
     text + DECODE
 }
 
-fn launch_expand(runtime: &Runtime, plan: &Expand<'_>) -> Result<()> {
+pub(super) fn expand(runtime: &Runtime, plan: &Expand<'_>) -> Result<()> {
     let &Expand { ref part, ref rows, count, ref slices, output } = plan;
+    checks::storage::expand(runtime, part.format)?;
     let program = runtime.program(&("expand", part.format), || {
         fixed::source(runtime, &format!("expand({})", part.format), &[], &[&decoder(part.format, 1), INDICES, EXPAND])
     })?;

@@ -1,0 +1,168 @@
+//! A GPU whose compiler gets a kernel wrong. Most faults here lie in a path that the caller's own small job never takes.
+
+use cltensor::{Activity, Attention, Complex, DType, Device, Order, Pool, Result, Rng, Tensor, Triangle};
+
+use crate::harness::*;
+
+struct Fault {
+    /// What the error must name.
+    op: &'static str,
+    /// A command of sed.
+    edit: &'static str,
+    /// Uses the kernel, given a positive definite matrix of 4 x 4.
+    call: fn(&Tensor) -> Result<Tensor>,
+}
+
+const RADIX_7: Fault = Fault {
+    op: "fft",
+    edit: "s/case 7: stage(7,/case 7: stage(5,/",
+    call: |x| Ok(Complex { re: x.clone(), im: x.clone() }.fft(1)?.re),
+};
+
+/// No call needs a kernel that another fault of its group has spoilt.
+const GROUPS: [&[Fault]; 3] = [
+    &[
+        Fault { op: "max_pool", edit: "s/at < job.shares . count/at < count/", call: |x| x.max_pool1d(Pool::new(2)) },
+        Fault {
+            op: "cholesky",
+            edit: "s/pitch, a + k, pitch, k,/pitch, a + k, pitch, min(k, 9u),/",
+            call: Tensor::cholesky,
+        },
+        Fault { op: "eliminate", edit: "s/j < k; j++) rest/j < min(k, 9u); j++) rest/", call: Tensor::det },
+        Fault { op: "reflect", edit: "s/k + other < job.columns/& \\&\\& other < 9/", call: |x| Ok(x.qr()?.1) },
+        Fault { op: "tridiagonalize", edit: "s/? below + share : n/? below : n/", call: Tensor::eigvalsh },
+        Fault { op: "bidiagonalize", edit: "s/? k + 1 + share : n/? k + 1 : n/", call: |x| Ok(x.svd()?.1) },
+        Fault {
+            op: "gather",
+            edit: "s/turn \\* items < end) TO/turn * items < min(end, 999UL)) TO/",
+            call: |x| x.index_select(0, &Tensor::from_vec(vec![1i64], [1], x.device())?),
+        },
+        Fault { op: "softmax", edit: "s/other < min(sharing, 16)/other < min(sharing, 15)/", call: |x| x.softmax(1) },
+        Fault { op: "cumsum", edit: "s/if (other == own) before = all;//", call: |x| x.cumsum(1) },
+        RADIX_7,
+    ],
+    &[
+        Fault {
+            op: "fft",
+            edit: "s/line.to\\] = z.y/line.to] = -z.y/",
+            call: |x| Ok(Tensor::from_vec(vec![1.0f32; 22], [22], x.device())?.rfft(0)?.re),
+        },
+        Fault { op: "max_pool", edit: "s/sum += CHOOSE/sum = CHOOSE/", call: |x| x.max_pool1d(Pool::new(2)) },
+        Fault {
+            op: "substitute",
+            edit: "s/k < top; k++/k < min(top, 8u); k++/",
+            call: |x| x.solve_triangular(x, Triangle::Lower),
+        },
+        Fault { op: "swap_rows", edit: "s/number < job.last; n/number < min(job.last, 9u); n/", call: |x| x.solve(x) },
+        Fault {
+            op: "diagonalize",
+            edit: "s/if (done + i < steps)/if (done + i < min(steps, 9u))/",
+            call: Tensor::eigvalsh,
+        },
+        Fault {
+            op: "sort",
+            edit: "s/keys.left. <= keys.right./keys[left] < keys[right]/",
+            call: |x| Ok(Tensor::from_vec(vec![1.0f32; 3000], [3000], x.device())?.sort(0, Order::Ascending)?.1),
+        },
+        Fault { op: "nonzero", edit: "s/= start + found.rank./= found[rank]/", call: |x| x.gt(0)?.nonzero() },
+        Fault {
+            op: "scatter_add",
+            edit: "s/^#define LIST_AT(column, j) /&2 * /",
+            call: |x| {
+                let mut sums = x.clone();
+                sums.index_add_(0, &Tensor::from_vec(vec![1i64; 4], [4], x.device())?, x).map(|()| sums)
+            },
+        },
+        Fault {
+            op: "transpose",
+            edit: "s/= staged.at . SIDE..at % SIDE./= staged[0][at % SIDE]/",
+            call: |x| Ok(Tensor::from_vec(vec![1.0f32; 1 << 16], [256, 256], x.device())?.t().contiguous()),
+        },
+    ],
+    &[
+        Fault { op: "reduce", edit: "s/part < parts; part += sharing/part < 1; part++/", call: |x| (x * x).sum(1) },
+        Fault {
+            op: "sort",
+            edit: "s/ && low_position > high_position//",
+            call: |x| Ok(x.sort(1, Order::Ascending)?.1),
+        },
+    ],
+];
+
+/// One size of work-group spares PoCL from compiling for each.
+fn miscompiling(edits: &str) -> Child {
+    Child::on_shim(&[("gpu", 1), ("kernel_limit", 64)]).editing(edits)
+}
+
+fn assert_refused(Fault { op, call, .. }: &Fault) {
+    let elements = Vec::from_iter((0..16).map(|place| if place % 5 == 0 { 4.0f32 } else { 1.0 }));
+    let matrix = Tensor::from_vec(elements, [4, 4], &Device::open("gpu").unwrap()).unwrap();
+    let error = || call(&matrix).and_then(|result| result.eval()).expect_err(op);
+    assert_mentions(error(), &[&format!("{op}: a kernel got"), "of its check wrong on opencl:1 (Shim GPU)"]);
+    assert_mentions(error(), &[&format!("{op}: a kernel got")]);
+}
+
+#[test]
+fn a_miscompiled_kernel_is_an_error_and_is_checked_only_once() {
+    in_child(
+        || miscompiling(RADIX_7.edit),
+        || {
+            assert_refused(&RADIX_7);
+            let launches = get("enqueues");
+            assert_refused(&RADIX_7);
+            assert_eq!(get("enqueues"), launches);
+        },
+    );
+}
+
+#[test]
+fn an_opencl_cpu_checks_nothing() {
+    on_shim(&[], || {
+        let x = Tensor::from_vec(vec![1.0f32, 2.0, 4.0], [3], &Device::open("opencl").unwrap()).unwrap();
+        assert_eq!(x.sum(..).and_then(|sum| sum.item::<f32>()).unwrap(), 7.0);
+        assert_eq!([get("enqueues"), get("programs")], [1, 1]);
+    });
+}
+
+#[test]
+#[ignore = "builds every kernel; .ci/drivers runs it"]
+fn each_miscompiled_kernel_is_an_error() {
+    if let Some(group) = role() {
+        GROUPS[group.parse::<usize>().unwrap()].iter().for_each(assert_refused);
+    } else if has_pocl() {
+        for (group, faults) in GROUPS.iter().enumerate() {
+            let edits = Vec::from_iter(faults.iter().map(|fault| fault.edit));
+            miscompiling(&edits.join("\n")).role(&group.to_string()).run();
+        }
+    }
+}
+
+#[test]
+#[ignore = "builds attention five times; .ci/drivers runs it"]
+fn each_miscompiled_path_of_attention_steps_down() {
+    // The usual step of decoding, which has one part; a mask of bools; of halves; and of floats beside halves.
+    const EDITS: [&str; 4] = [
+        r"s|sum / totals\[r\]|sum|",
+        r"s/BOOL_MASK) return mask\[at\]/BOOL_MASK) return mask[0]/",
+        r"s/(global const Element\*)mask)\[at\]/(global const Element*)mask)[0]/",
+        r"s/(global const SUM\*)mask)\[at\]/(global const SUM*)mask)[0]/",
+    ];
+    if let Some(compiler) = role() {
+        let attend = |device: &Device| -> Result<Vec<f32>> {
+            let draw = |count| Rng::new(1).normal([1, 2, count, 8], DType::F16, &Device::cpu())?.to_device(device);
+            let mixed = draw(1)?.scaled_dot_product_attention(&draw(9)?, &draw(9)?, Attention::default())?;
+            mixed.to_device(&Device::cpu())?.to_dtype(DType::F32)?.to_vec()
+        };
+        let device = Device::open("gpu").unwrap();
+        let (got, profile) = device.profile(|| attend(&device).unwrap()).unwrap();
+        assert!(got.iter().zip(attend(&Device::cpu()).unwrap()).all(|(got, expected)| (got - expected).abs() < 4e-3));
+        let rows = profile.rows();
+        let is_fused = rows.iter().any(|row| row.activity == Activity::Kernel && row.name.starts_with("attention"));
+        assert_eq!(is_fused, compiler == "sound", "{profile}");
+    } else if has_pocl() {
+        // Its work-groups need 128 items.
+        let child = |edit: &str| Child::on_shim(&[("gpu", 1)]).editing(edit);
+        child("").role("sound").run();
+        EDITS.into_iter().for_each(|edit| drop(child(edit).run()));
+    }
+}
