@@ -1,12 +1,15 @@
 //! Runs checks and keeps the score.
 
 pub(super) use super::sample::sample;
+use crate::backend::opencl::gemm;
 use crate::{DType, Device, Result, Scalar, Tensor, bf16, f16};
 
 /// How close a float must be. Integers and bools must be equal.
 #[derive(Debug, Clone, Copy)]
 pub(super) enum Tolerance {
     Exact,
+    /// For whole numbers that matrix units have summed: within a quarter, and then rounded to the dtype.
+    NearlyWhole,
     /// A few units in the last place of the dtype.
     Relative,
     /// That, or the same error beside this magnitude: for results whose terms cancel.
@@ -39,6 +42,12 @@ impl Checker {
     /// `large`, or `small` on a simulator, which runs thousands of times slower than hardware.
     pub fn size(&self, large: usize, small: usize) -> usize {
         if self.device.info().is_simulator() { small } else { large }
+    }
+
+    /// For a product of small whole numbers, which is exact unless the device has matrix units for the dtype.
+    pub fn of_whole_product(&self, dtype: DType) -> Tolerance {
+        let is_inexact = self.device.opencl().is_some_and(|runtime| gemm::has_inexact_sums(runtime, dtype));
+        if is_inexact { Tolerance::NearlyWhole } else { Tolerance::Exact }
     }
 
     /// Runs `compute` on the device and on the plain-Rust backend, and compares each result. They are evaluated
@@ -104,6 +113,7 @@ fn difference(got: &Tensor, expected: &[Scalar], tolerance: Tolerance) -> Result
         };
         let allowed = match tolerance {
             Tolerance::Exact => 0.0,
+            Tolerance::NearlyWhole => 0.25 + last_place(exact.abs(), got.dtype()),
             Tolerance::Relative => relative * exact.abs() + tiny,
             Tolerance::Beside(magnitude) => relative * (exact.abs() + magnitude),
             Tolerance::Ulps(_) if flushes && value == 0.0 => tiny,
@@ -147,6 +157,17 @@ mod tests {
         checker.expect("long", one(), &[1.0, 1.0], Tolerance::Exact);
         checker.expect("error", one().and_then(|x| x.reshape([2])), &[1.0], Tolerance::Exact);
         assert_eq!((checker.passed, checker.failures.len()), (1, 4));
+    }
+
+    #[test]
+    fn matrix_units_may_miss_a_whole_sum_by_a_rounding_but_not_by_a_term() {
+        let passes = |got: f32, expected: f32| {
+            let got = Tensor::from_vec(vec![bf16::from_f32(got)], [1], &Device::cpu()).unwrap();
+            difference(&got, &[expected.into()], Tolerance::NearlyWhole).unwrap().is_none()
+        };
+        assert!(passes(-1e-3, 0.0) && passes(258.0, 256.0));
+        assert!(!passes(1.0, 0.0) && !passes(51.0, 50.0) && !passes(260.0, 256.0) && !passes(f32::NAN, 0.0));
+        assert!(matches!(Checker::new(&Device::cpu()).of_whole_product(DType::F16), Tolerance::Exact));
     }
 
     #[test]

@@ -23,6 +23,7 @@ pub(super) fn convolutions_and_pools(checker: &mut Checker) {
     for (name, dtype, inputs, groups) in
         [("odd", DType::F32, 3, 1), ("grouped", DType::F16, 16, 2), ("depthwise", DType::F32, outputs, outputs)]
     {
+        let tolerance = checker.of_whole_product(dtype);
         checker.compare(&format!("{name} {dtype}:"), |device| {
             let (x, weight) = (
                 images([2, inputs, side, side + 1], dtype, 1, device)?,
@@ -30,10 +31,7 @@ pub(super) fn convolutions_and_pools(checker: &mut Checker) {
             );
             let options = Conv::default().stride([2, 1]).padding(1).dilation([1, 2]).groups(groups);
             let [result, of_weight] = gradient(&weight, |weight| x.conv2d(weight, None, options))?;
-            Ok(vec![
-                ("conv2d".into(), Tolerance::Exact, result),
-                ("its weight's gradient".into(), Tolerance::Exact, of_weight),
-            ])
+            Ok(vec![("conv2d".into(), tolerance, result), ("its weight's gradient".into(), tolerance, of_weight)])
         });
     }
     checker.compare("", |device| {

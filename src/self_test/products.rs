@@ -23,6 +23,7 @@ pub(super) fn all(checker: &mut Checker) {
     products
         .extend(others.into_iter().map(|dtype| ("large", dtype, [1, large, large + 8, large], dtype == DType::BF16)));
     for (name, dtype, [batches, m, n, k], transposed) in products {
+        let tolerance = checker.of_whole_product(dtype);
         checker.compare(&format!("{dtype} {batches} x [{m}, {k}] by [{k}, {n}]:"), |device| {
             let a = whole(&[batches, m, k], dtype, 1, device)?;
             let b = if transposed {
@@ -30,7 +31,7 @@ pub(super) fn all(checker: &mut Checker) {
             } else {
                 whole(&[batches, k, n], dtype, 2, device)?
             };
-            Ok(vec![(name.into(), Tolerance::Exact, whole(&[n], dtype, 3, device)?.addmm(&a, &b, 2.0, -3.0)?)])
+            Ok(vec![(name.into(), tolerance, whole(&[n], dtype, 3, device)?.addmm(&a, &b, 2.0, -3.0)?)])
         });
     }
 

@@ -190,7 +190,10 @@ impl Method {
             Method::Mma { .. } => is_half && capability >= (8, 0),
             Method::Wgmma { .. } => is_half && capability == (9, 0),
             Method::Waves { unit, tile, .. } => {
-                is_half && Unit::of(info) == Some(unit) && 4 * tile.k * (tile.m + tile.n + 5) <= info.local_memory
+                // MI200's units take subnormal operands for zero, which in f16 is any gradient below 6.1e-5.
+                let loses_gradients = dtype == DType::F16 && info.amd_chip() == Some("gfx90a");
+                let has_room = 4 * tile.k * (tile.m + tile.n + 5) <= info.local_memory;
+                is_half && Unit::of(info) == Some(unit) && has_room && !loses_gradients
             }
         }
     }

@@ -102,6 +102,11 @@ pub(crate) fn kernel_name(runtime: &Runtime, dtype: DType) -> Result<String> {
     })
 }
 
+/// Whether products of this dtype may run on matrix units whose sums of whole numbers are not exact.
+pub(crate) fn has_inexact_sums(runtime: &Runtime, dtype: DType) -> bool {
+    rates(runtime, dtype).iter().any(|rated| rated.method.has_inexact_sums(dtype))
+}
+
 /// Calls `attempt` with one choice after another, best first, until it succeeds.
 fn with_best<T>(
     runtime: &Runtime,

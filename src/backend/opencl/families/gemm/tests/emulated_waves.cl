@@ -1,6 +1,8 @@
 // Portable stand-ins for the instructions of AMD's and Intel's matrix units. They let a CPU test the indexing of
 // waves.cl, and follow the vendors' own tables: AMD's matrix instruction calculator, and the specification of
 // cl_intel_subgroup_matrix_multiply_accumulate. They use nothing of the kernel's idea of those layouts.
+//
+// FLUSHES_OPERANDS  If defined, subnormal operands count as zero, as on MI200.
 
 // Barriers stand for the exchanges between lanes, and unrolling them all would take PoCL minutes.
 #undef UNROLL
@@ -50,6 +52,32 @@ typedef short8 OperandA;
 #endif
 #endif
 
+INLINE float16 widen(ushort16 bits) {
+#ifdef FLUSHES_OPERANDS
+    bits = (bits & PACK(DTYPE, 16, (float16)INFINITY)) == (ushort16)0 ? (ushort16)0 : bits;
+#endif
+    return UNPACK(DTYPE, 16, bits);
+}
+
+#if RDNA == 3
+// RDNA3 adds two products at a time, and is not exact on small whole numbers of mixed signs, such as -1 + 3 * 8 + 8 * 4.
+// This has an error of that kind, and not the chip's very bits: each negative addend costs a last place of the largest.
+INLINE float add_terms(float sum, float16 terms) {
+    float lanes[16];
+    vstore16(terms, 0, lanes);
+    for (int k = 0; k < 16; k += 2) {
+        const float x = lanes[k], y = lanes[k + 1], largest = fmax(fabs(sum), fmax(fabs(x), fabs(y)));
+        const float last_place = as_float(as_uint(fmin(largest, FLT_MAX)) & 0x7F800000u) * FLT_EPSILON;
+        sum = sum + x + y - (float)((sum < 0) + (x < 0) + (y < 0)) * last_place;
+    }
+    return sum;
+}
+#else
+INLINE float add_terms(float sum, float16 terms) {
+    return sum + dot(terms.lo.lo + terms.lo.hi + terms.hi.lo + terms.hi.hi, (float4)1);
+}
+#endif
+
 INLINE SUMS(COUNT) emulate(local Offer* offers, OperandA a, OperandB b, SUMS(COUNT) sums) {
     const int item = get_local_id(0), lane = item % LANES;
     VSTORE(16, ((union { OperandA operand; ushort16 halves; }){a}).halves, offers[item][0]);
@@ -62,8 +90,7 @@ INLINE SUMS(COUNT) emulate(local Offer* offers, OperandA a, OperandB b, SUMS(COU
             left[k] = wave A_AT(lane, SUM_ROW(lane, e), k);
             right[k] = wave B_AT(lane, k);
         }
-        const float16 terms = UNPACK(DTYPE, 16, vload16(0, left)) * UNPACK(DTYPE, 16, vload16(0, right));
-        sums[e] += dot(terms.lo.lo + terms.lo.hi + terms.hi.lo + terms.hi.hi, (float4)1);
+        sums[e] = add_terms(sums[e], widen(vload16(0, left)) * widen(vload16(0, right)));
     }
     barrier(CLK_LOCAL_MEM_FENCE);
     return sums;

@@ -11,6 +11,8 @@ use crate::testing::ran_apart;
 use crate::{Device, DeviceInfo, DeviceKind};
 
 const EMULATED: &str = "emulated";
+/// In a card's name, makes its stand-in flush subnormal operands, as MI200's does.
+pub(super) const FLUSHING: &str = "flushing";
 pub(super) const UNITS: [Unit; 5] =
     [Unit::Rdna3, Unit::Rdna4, Unit::Cdna, Unit::Xmx { lanes: 8 }, Unit::Xmx { lanes: 16 }];
 
@@ -20,12 +22,21 @@ pub(super) fn is_emulated(info: &DeviceInfo) -> bool {
 
 /// What takes the place of a method's instructions on this device, if anything.
 pub(in super::super) fn stand_in(method: Method, info: &DeviceInfo) -> Option<&'static str> {
-    let is_waves = matches!(method, Method::Waves { .. });
-    is_emulated(info).then_some(if is_waves {
-        include_str!("emulated_waves.cl")
-    } else {
-        include_str!("emulated_ptx.cl")
+    is_emulated(info).then_some(match method {
+        Method::Waves { .. } if info.amd_chip() == Some("gfx90a") || info.name.contains(FLUSHING) => {
+            concat!("#define FLUSHES_OPERANDS\n", include_str!("emulated_waves.cl"))
+        }
+        Method::Waves { .. } => include_str!("emulated_waves.cl"),
+        _ => include_str!("emulated_ptx.cl"),
     })
+}
+
+/// Makes a CPU play a card, with stand-ins for its matrix units.
+pub(super) fn play(info: &mut DeviceInfo, card: DeviceInfo) {
+    info.name = format!("{EMULATED} {}", card.name);
+    info.compute_capability = card.compute_capability;
+    info.sub_group_sizes = card.sub_group_sizes;
+    info.extensions.extend(card.extensions);
 }
 
 /// The device itself if it has a method's matrix units, else a CPU that plays such a card, if it has the room.
@@ -33,10 +44,7 @@ pub(super) fn with_units_for(method: Method, dtype: DType) -> Option<Device> {
     let room = if matches!(method, Method::Wgmma { .. }) { 256 << 10 } else { 128 << 10 };
     let device = open_with(KernelShape::Gpu, |info| {
         if info.kind == DeviceKind::OpenClCpu && info.local_memory >= room {
-            let card = cards::all().into_iter().map(|card| card.1).rfind(|card| method.suits(card, dtype)).unwrap();
-            info.name = format!("{EMULATED} {}", card.name);
-            (info.compute_capability, info.sub_group_sizes) = (card.compute_capability, card.sub_group_sizes);
-            info.extensions.extend(card.extensions);
+            play(info, cards::all().into_iter().map(|card| card.1).rfind(|card| method.suits(card, dtype)).unwrap());
         }
     })?;
     if !method.suits(device.info(), dtype) {

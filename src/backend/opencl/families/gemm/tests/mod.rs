@@ -13,6 +13,7 @@ mod matrix_units;
 mod oclgrind;
 mod selection;
 mod tuning;
+mod unit_errors;
 mod windows;
 
 use std::io::Write;

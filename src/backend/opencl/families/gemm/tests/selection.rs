@@ -50,7 +50,9 @@ fn a_large_product_gets_the_best_kernel_that_the_device_reports_it_can_run() {
         ),
         (amd("gfx1201", 32, 32), DType::BF16, Unit::Rdna4.methods()[0]),
         (amd("gfx90a:sramecc+:xnack-", 110, 64), DType::BF16, Unit::Cdna.methods()[0]),
+        (amd("gfx90a:sramecc+:xnack-", 110, 64), DType::F16, TILED_LARGE),
         (amd("gfx90a:sramecc+:xnack-", 110, 64), DType::F32, TILED_LARGE),
+        (amd("gfx942:sramecc+:xnack-", 304, 64), DType::F16, Unit::Cdna.methods()[0]),
         (amd("gfx1100", 48, 32), DType::F64, TILED_MEDIUM),
         (intel(160, &[16, 32], true), DType::F64, TILED_SMALL),
         (intel(96, &[8, 16, 32], false), DType::F16, TILED_MEDIUM),
@@ -166,12 +168,12 @@ pub(super) fn set_rates(runtime: &Runtime, dtype: DType, rates: &[(Method, f64)]
     lock(&runtime.notes::<Knowledge>().rates).insert(dtype, rates.collect());
 }
 
-fn failed(runtime: &Runtime) -> Vec<Variant> {
+pub(super) fn failed(runtime: &Runtime) -> Vec<Variant> {
     lock(&runtime.notes::<Knowledge>().failed).iter().copied().collect()
 }
 
 /// Changes the text of the first method's program so that it builds and runs and is wrong, and sees the second take over.
-fn passes_over(device: &crate::Device, dtype: DType, [first, second]: [Method; 2], from: &str, to: &str) {
+pub(super) fn passes_over(device: &crate::Device, dtype: DType, [first, second]: [Method; 2], from: &str, to: &str) {
     let runtime = device.opencl().unwrap();
     set_rates(runtime, dtype, &[(first, 1e6), (second, 1e3)]);
     let broken = Variant::new(first, [dtype; 2], &product(1, [64; 3]));

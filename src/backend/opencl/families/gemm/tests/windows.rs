@@ -1,11 +1,11 @@
 //! Every kernel that reads a window, forced, against a convolution that is composed of padding, views and products.
 
-use super::super::Knowledge;
 use super::super::check::check;
 use super::super::choose::Choice;
 use super::super::defaults::Rated;
 use super::super::method::*;
 use super::super::variant::Variant;
+use super::super::{Knowledge, has_inexact_sums};
 use super::cards::window_variant;
 use super::matrix_units::{UNITS, with_units_for};
 use super::{launching, open, whole};
@@ -34,7 +34,7 @@ fn composed(x: &Tensor, weight: &Tensor, groups: usize) -> Result<Tensor> {
     weight.reshape([groups, outputs / groups, INFER])?.matmul(&lines)?.reshape([count, outputs, rows, columns])
 }
 
-/// Compares a convolution, and the gradient of its weight. All sums are exact.
+/// Compares a convolution, and the gradient of its weight. All sums are whole, and exact but on matrix units.
 fn compare(device: &Device, name: &str, dtype: DType, (shape, outputs, groups, width): Sizes, is_fused: bool) {
     let (x, weight, bias) = (whole(&shape, 1), whole(&[outputs, shape[1] / groups, 2, width], 2), whole(&[outputs], 3));
     let plain = composed(&x, &weight, groups).unwrap();
@@ -59,10 +59,11 @@ fn compare(device: &Device, name: &str, dtype: DType, (shape, outputs, groups, w
         let tape = crate::primitives::Tape::watching(&mut [&mut weight]);
         Ok(tape.unwind(x.conv2d(&weight, None, options)?.track(), given)?.remove(0).unwrap())
     });
+    let slack = if name != "depthwise" && has_inexact_sums(device.opencl().unwrap(), dtype) { 0.01 } else { 0.0 };
     for (what, got, expected) in [("result", result, &expected[0]), ("gradient", of_weight, &expected[1])] {
         let values = |x: &Tensor| x.permute([0, 2, 3, 1])?.to_device(&Device::cpu())?.to_dtype(F64)?.to_vec::<f64>();
-        let wrong =
-            values(&got).unwrap().into_iter().zip(values(expected).unwrap()).position(|(got, exact)| got != exact);
+        let pairs = values(&got).unwrap().into_iter().zip(values(expected).unwrap());
+        let wrong = pairs.map(|(got, exact)| (got - exact).abs() <= slack).position(|is_right| !is_right);
         assert_eq!(wrong, None, "{name}, {dtype}, {shape:?} to {outputs} in {groups} groups, {width} wide: the {what}");
     }
 }
