@@ -249,14 +249,33 @@ static inline uint4 words_of_chars(uchar16 chars) { return words_of_shorts(PAIRS
 #define TO_HALVES(width, value, bits) PASTE(VECTOR(vstore_half, width), _rte)(value, 0, (private half*)&bits)
 #endif
 
+// The host defines FLUSHES_HALVES where it has seen the driver take subnormal halves for zero. Those count units of
+// 2^-24, so they convert as integers.
+#ifdef FLUSHES_HALVES
+#define MEND_FLOATS(width, value, bits)                                                                       \
+    const VECTOR(uint, width) word = CONVERT(uint, width, bits);                                              \
+    const VECTOR(float, width) size = CONVERT(float, width, word & 0x3FFu) * 0x1p-24f;                        \
+    value = (word & 0x7C00u) != 0u ? value : (word & 0x8000u) != 0u ? -size : size
+#define MEND_HALVES(width, value, bits)                                                                       \
+    const VECTOR(uint, width) units = CONVERT(uint, width, rint(fmin(fabs(value), 0x1p-14f) * 0x1p24f));      \
+    const VECTOR(uint, width) sign = AS(uint, width, value) >> 16 & 0x8000u;                                  \
+    bits = CONVERT(ushort, width, fabs(value) < 0x1p-14f ? sign | units : CONVERT(uint, width, bits))
+#else
+#define MEND_FLOATS(width, value, bits)
+#define MEND_HALVES(width, value, bits)
+#endif
+
 // Both formats round to nearest, ties to even, and keep NaN.
 #define DEFINE_HALVES(width)                                                                                  \
     static inline VECTOR(float, width) unpack_f16_##width(VECTOR(ushort, width) bits) {                       \
-        return FROM_HALVES(width, bits);                                                                      \
+        VECTOR(float, width) value = FROM_HALVES(width, bits);                                                \
+        MEND_FLOATS(width, value, bits);                                                                      \
+        return value;                                                                                         \
     }                                                                                                         \
     static inline VECTOR(ushort, width) pack_f16_##width(VECTOR(float, width) value) {                        \
         VECTOR(ushort, width) bits;                                                                           \
         TO_HALVES(width, value, bits);                                                                        \
+        MEND_HALVES(width, value, bits);                                                                      \
         return bits;                                                                                          \
     }                                                                                                         \
     static inline VECTOR(ushort, width) pack_bf16_##width(VECTOR(float, width) value) {                       \

@@ -121,6 +121,8 @@ pub struct DeviceInfo {
     pub(crate) max_sub_groups: usize,
     /// Intel's sub-group sizes or AMD's wavefront width, smallest first. Empty where the driver names none.
     pub(crate) sub_group_sizes: Vec<usize>,
+    /// Whether it has OpenCL's embedded profile, which promises less than the full one.
+    pub(crate) is_embedded: bool,
 }
 
 impl DeviceInfo {
@@ -187,6 +189,7 @@ impl DeviceInfo {
             problem: None,
             max_sub_groups: 0,
             sub_group_sizes: Vec::new(),
+            is_embedded: false,
         }
     }
 

@@ -6,18 +6,23 @@ use super::blocks::Block;
 use super::{Quantization, Scales};
 
 impl Quantization {
-    /// Blocks of scattered bits. Their floats are small and finite, wherever a format has them.
+    /// Blocks of scattered bits. Their floats are small and finite, wherever a format has them. In every fifth block
+    /// the halves are subnormal, as the scales of real Q6_K blocks are.
     pub(crate) fn sample(self, blocks: usize) -> Vec<u8> {
         let scattered = |place: u32| (place.wrapping_mul(place + 1).wrapping_mul(0x9E37_79B9) >> 24) as u8;
         let mut bytes = Vec::from_iter((1..).map(scattered).take(blocks * self.block_bytes()));
-        for block in bytes.chunks_exact_mut(self.block_bytes()) {
+        for (number, block) in bytes.chunks_exact_mut(self.block_bytes()).enumerate() {
             let tops: &[usize] = match self {
                 Quantization::MXFP4 => &[0],
                 Quantization::Q2_K => &[81, 83],
                 Quantization::Q3_K | Quantization::Q6_K => &[block.len() - 1],
                 _ => &[1, 3][..self.packing().floats_per_block()],
             };
-            let small = |byte: u8| if self == Quantization::MXFP4 { 120 + byte % 4 } else { (byte & 0x87) | 0x10 };
+            let small = |byte: u8| match self {
+                Quantization::MXFP4 => 120 + byte % 4,
+                _ if number % 5 == 1 => byte & 0x83,
+                _ => (byte & 0x87) | 0x10,
+            };
             tops.iter().for_each(|&top| block[top] = small(block[top]));
         }
         bytes

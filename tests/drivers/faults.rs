@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use cltensor::optim::{Adam, Optimizer};
-use cltensor::{DType, Device, Error, Kernel, Tensor};
+use cltensor::{DType, Device, DeviceKind, Error, Kernel, Tensor};
 
 use crate::harness::*;
 use crate::workload;
@@ -113,7 +113,11 @@ fn a_failure_at_any_call_of_start_up_is_overcome_or_reported() {
         println!("calls={}", get("calls"));
         stop_failing();
         match first.or_else(|_| work()) {
-            Ok(device) => assert_eq!(handles(&device), [1, 1, 0, 0, 1, 1]),
+            Ok(device) => {
+                // A device that would not tell its type is no CPU, and gets the program that checks its halves.
+                let programs = if device.info().kind == DeviceKind::OpenClCpu { 1 } else { 2 };
+                assert_eq!(handles(&device), [1, 1, 0, 0, programs, programs]);
+            }
             // What could not be listed stays missing.
             Err(error) => {
                 assert!(matches!(error, Error::NoDevice { .. } | Error::Driver { .. }), "{error}");

@@ -13,6 +13,7 @@ mod diagnosis;
 mod discovery;
 mod faults;
 mod first_use;
+mod halves;
 mod harness;
 mod limits;
 mod load;

@@ -118,6 +118,7 @@ fn describe(id: DeviceId, index: usize, platform: &str) -> DeviceInfo {
         problem: None,
         max_sub_groups: if has_sub_group_query { count(CL_DEVICE_MAX_NUM_SUB_GROUPS) } else { 0 },
         sub_group_sizes,
+        is_embedded: text(CL_DEVICE_PROFILE) == "EMBEDDED_PROFILE",
     };
 
     let old = ["OpenCL 1.0", "OpenCL 1.1"].iter().any(|old| info.version.starts_with(old));
@@ -126,7 +127,7 @@ fn describe(id: DeviceId, index: usize, platform: &str) -> DeviceInfo {
         (maybe(CL_DEVICE_AVAILABLE) == Some(0), "the driver reports it as unavailable"),
         (maybe(CL_DEVICE_COMPILER_AVAILABLE) == Some(0), "its driver has no compiler"),
         (old, "its driver is older than OpenCL 1.2"),
-        (text(CL_DEVICE_PROFILE) == "EMBEDDED_PROFILE" && !has("cles_khr_int64"), "it has no 64-bit integers"),
+        (info.is_embedded && !has("cles_khr_int64"), "it has no 64-bit integers"),
         (other_byte_order, "its byte order is not the host's"),
         (info.global_memory == 0 || info.max_allocation == 0, "its driver does not report its memory"),
     ];

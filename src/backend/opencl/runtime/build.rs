@@ -73,7 +73,7 @@ impl Kernel {
 impl Runtime {
     pub(super) fn build(&self, source: &Source) -> Result<Program> {
         self.check_alive()?;
-        let text = source.text.clone();
+        let text = if self.flushes_halves()? { "#define FLUSHES_HALVES\n" } else { "" }.to_owned() + &source.text;
         let name = source.name.as_str();
         let started = Instant::now();
         let _timing = self.counters.recorder.time(|| Work::build(name));

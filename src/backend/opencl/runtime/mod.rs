@@ -3,6 +3,7 @@
 mod build;
 mod exit;
 mod first_use;
+mod halves;
 mod launch;
 mod notes;
 mod pocl;

@@ -30,7 +30,8 @@ fn a_huge_launch_is_split_and_still_numbers_its_groups() {
     let expected: Vec<u32> = (7..).take(groups).flat_map(|group| [group].repeat(group_size)).collect();
     assert_eq!(read_words(runtime, &buffer, expected.len()), expected);
     assert!(Arc::ptr_eq(&program, &number(runtime)));
-    assert_eq!((device.stats().launches, device.stats().compiles), (1, 1));
+    // A GPU's first program follows the one that checks its halves.
+    assert_eq!((device.stats().launches, device.stats().compiles), (1, 2));
 }
 
 #[test]
