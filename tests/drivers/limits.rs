@@ -126,6 +126,15 @@ fn large_transfers_are_pinned_only_for_a_discrete_device() {
 }
 
 #[test]
+fn pinned_memory_keeps_within_the_largest_buffer() {
+    on_shim(&[("gpu", 1), ("max_allocation", 1 << 20)], || {
+        let data = vec![7u8; 1 << 20];
+        let tensor = Tensor::from_slice(&data, [data.len()], &Device::open("gpu").unwrap()).unwrap();
+        assert!(tensor.to_vec::<u8>().unwrap() == data);
+    });
+}
+
+#[test]
 fn integer_division_by_zero_does_not_trap() {
     in_child(
         || Child::plain().env("POCL_SIGFPE_HANDLER", "0"),

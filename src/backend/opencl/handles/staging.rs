@@ -25,8 +25,10 @@ pub(in crate::backend::opencl) struct Staging {
 unsafe impl Send for Staging {}
 
 impl Staging {
+    pub const BYTES: usize = 2 * SLOT_BYTES;
+
     pub fn new(queue: &mut Queue) -> Outcome<Staging> {
-        let (api, bytes, access) = (queue.context.api, 2 * SLOT_BYTES, CL_MAP_READ | CL_MAP_WRITE);
+        let (api, bytes, access) = (queue.context.api, Staging::BYTES, CL_MAP_READ | CL_MAP_WRITE);
         let memory = Memory::with_flags(&queue.context, bytes, CL_MEM_READ_WRITE | CL_MEM_ALLOC_HOST_PTR)?;
         let (queue, raw) = (queue.raw(), memory.raw());
         // SAFETY: both handles are alive, the range is the whole buffer, and the call blocks.

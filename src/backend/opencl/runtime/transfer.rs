@@ -4,7 +4,7 @@ use super::Runtime;
 use super::stream::{Route, Stream};
 use crate::Result;
 use crate::backend::Work;
-use crate::backend::opencl::handles::{Memory, Outcome};
+use crate::backend::opencl::handles::{Memory, Outcome, Staging};
 use crate::sync::lock;
 
 /// Up to this size, copying the data is cheaper than waiting for the queue.
@@ -26,7 +26,8 @@ impl Runtime {
 
     /// Where memory is shared with the host, staging would only add a copy.
     fn route(&self, bytes: usize) -> Route {
-        if self.info.unified_memory || bytes < STAGED_FROM { Route::Direct } else { Route::Staged }
+        let can_stage = !self.info.unified_memory && Staging::BYTES as u64 <= self.info.max_allocation;
+        if can_stage && bytes >= STAGED_FROM { Route::Staged } else { Route::Direct }
     }
 
     fn transfer(&self, direction: &str, bytes: usize, mut copy: impl FnMut(&mut Stream) -> Outcome) -> Result<()> {
