@@ -8,9 +8,12 @@
 
 mod builds;
 mod cache;
+mod crashes;
 mod diagnosis;
 mod discovery;
 mod faults;
+mod first_use;
+mod halves;
 mod harness;
 mod limits;
 mod load;

@@ -4,7 +4,7 @@ use super::Runtime;
 use super::stream::{Route, Stream};
 use crate::Result;
 use crate::backend::Work;
-use crate::backend::opencl::handles::{Memory, Outcome};
+use crate::backend::opencl::handles::{Memory, Outcome, Staging};
 use crate::sync::lock;
 
 /// Up to this size, copying the data is cheaper than waiting for the queue.
@@ -14,8 +14,7 @@ const STAGED_FROM: usize = 1 << 20;
 
 impl Runtime {
     pub(in crate::backend::opencl) fn write(&self, memory: &Memory, data: &[u8]) -> Result<()> {
-        let defer =
-            data.len() <= DEFERRED_UP_TO && !self.counters.recorder.is_on() && self.drain_when_this_thread_ends();
+        let defer = data.len() <= DEFERRED_UP_TO && !self.is_profiling() && self.drain_when_this_thread_ends();
         let route = if defer { Route::Deferred } else { self.route(data.len()) };
         self.transfer("upload", data.len(), |stream| stream.write(memory, data, route))
     }
@@ -27,19 +26,20 @@ impl Runtime {
 
     /// Where memory is shared with the host, staging would only add a copy.
     fn route(&self, bytes: usize) -> Route {
-        if self.info.unified_memory || bytes < STAGED_FROM { Route::Direct } else { Route::Staged }
+        let can_stage = !self.info.unified_memory && Staging::BYTES as u64 <= self.info.max_allocation;
+        if can_stage && bytes >= STAGED_FROM { Route::Staged } else { Route::Direct }
     }
 
     fn transfer(&self, direction: &str, bytes: usize, mut copy: impl FnMut(&mut Stream) -> Outcome) -> Result<()> {
         log::trace!("{direction} of {bytes} bytes on {}", self.info.selector);
-        let recorder = &self.counters.recorder;
-        if recorder.is_on() {
+        let recorder = self.is_profiling().then_some(&self.counters.recorder);
+        if recorder.is_some() {
             // Otherwise the transfer would be charged for the kernels ahead of it.
             self.finish()?;
         }
         self.attempt(bytes, || {
             let mut stream = lock(&self.stream);
-            let _timing = recorder.time(|| Work::transfer(direction, bytes));
+            let _timing = recorder.and_then(|recorder| recorder.time(|| Work::transfer(direction, bytes)));
             copy(&mut stream)
         })
     }

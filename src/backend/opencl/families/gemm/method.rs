@@ -138,6 +138,12 @@ impl Method {
         matches!(self, Method::Mma { .. } | Method::Wgmma { .. } | Method::Waves { .. })
     }
 
+    /// Whether a sum of small whole numbers may be a little off. No maker promises IEEE's rounding within a matrix unit
+    /// for halves, and RDNA3's gives a tiny number for a sum that is zero.
+    pub fn has_inexact_sums(self, dtype: DType) -> bool {
+        self.uses_matrix_units() && matches!(dtype, DType::F16 | DType::BF16)
+    }
+
     /// Whether a wide load may not be cut short by the end of a line.
     pub fn needs_whole_pieces(self) -> bool {
         matches!(self, Method::Tiled { .. } | Method::Rows | Method::Waves { .. })
@@ -184,7 +190,10 @@ impl Method {
             Method::Mma { .. } => is_half && capability >= (8, 0),
             Method::Wgmma { .. } => is_half && capability == (9, 0),
             Method::Waves { unit, tile, .. } => {
-                is_half && Unit::of(info) == Some(unit) && 4 * tile.k * (tile.m + tile.n + 5) <= info.local_memory
+                // MI200's units take subnormal operands for zero, which in f16 is any gradient below 6.1e-5.
+                let loses_gradients = dtype == DType::F16 && info.amd_chip() == Some("gfx90a");
+                let has_room = 4 * tile.k * (tile.m + tile.n + 5) <= info.local_memory;
+                is_half && Unit::of(info) == Some(unit) && has_room && !loses_gradients
             }
         }
     }

@@ -26,7 +26,6 @@ pub use tune::{Trial, TuneProgress, TuneReport};
 use crate::backend::Backend;
 use crate::backend::opencl::Runtime;
 use crate::layout::Layout;
-use crate::plan::Expression;
 use crate::plan::gemm::{Gemm, Product};
 use crate::sync::lock;
 use crate::{DType, Error, Result};
@@ -45,8 +44,6 @@ struct Knowledge {
     /// From the tuning file or the defaults, on a dtype's first use.
     rates: Mutex<FxHashMap<DType, Arc<[Rated]>>>,
     failed: Mutex<FxHashSet<Variant>>,
-    /// What has passed its check: a variant, whether k was split, and the epilogue's expression.
-    passed: Mutex<FxHashSet<(Variant, bool, Option<Expression>)>>,
     expressions: epilogue::Expressions,
 }
 
@@ -103,6 +100,11 @@ pub(crate) fn kernel_name(runtime: &Runtime, dtype: DType) -> Result<String> {
         check::once(runtime, choice, None)?;
         launch::prepare(runtime, choice.variant, None).map(|_| choice.variant.method.to_string())
     })
+}
+
+/// Whether products of this dtype may run on matrix units whose sums of whole numbers are not exact.
+pub(crate) fn has_inexact_sums(runtime: &Runtime, dtype: DType) -> bool {
+    rates(runtime, dtype).iter().any(|rated| rated.method.has_inexact_sums(dtype))
 }
 
 /// Calls `attempt` with one choice after another, best first, until it succeeds.

@@ -8,10 +8,11 @@ use super::super::{Knowledge, defaults, kernel_name, with_best};
 use super::cards::{amd, gpu, intel, nvidia};
 use super::cases::{Case, Lay::*, assortment};
 use super::matrix_units::{is_emulated, with_units_for};
-use super::{Key, check, open, open_with, skip, spoil};
+use super::{Key, check, force, is_too_large, open, open_with, skip, spoil};
 use crate::backend::Backend;
 use crate::backend::opencl::{KernelShape, Runtime};
 use crate::layout::Layout;
+use crate::plan::Expression;
 use crate::plan::gemm::Product;
 use crate::sync::lock;
 use crate::{DType, DeviceInfo, DeviceKind, Error};
@@ -49,7 +50,9 @@ fn a_large_product_gets_the_best_kernel_that_the_device_reports_it_can_run() {
         ),
         (amd("gfx1201", 32, 32), DType::BF16, Unit::Rdna4.methods()[0]),
         (amd("gfx90a:sramecc+:xnack-", 110, 64), DType::BF16, Unit::Cdna.methods()[0]),
+        (amd("gfx90a:sramecc+:xnack-", 110, 64), DType::F16, TILED_LARGE),
         (amd("gfx90a:sramecc+:xnack-", 110, 64), DType::F32, TILED_LARGE),
+        (amd("gfx942:sramecc+:xnack-", 304, 64), DType::F16, Unit::Cdna.methods()[0]),
         (amd("gfx1100", 48, 32), DType::F64, TILED_MEDIUM),
         (intel(160, &[16, 32], true), DType::F64, TILED_SMALL),
         (intel(96, &[8, 16, 32], false), DType::F16, TILED_MEDIUM),
@@ -140,17 +143,37 @@ fn a_kernel_that_does_not_build_is_passed_over_from_then_on() {
     assert_eq!(kernel_name(runtime, DType::F32).unwrap(), "direct");
 }
 
-fn set_rates(runtime: &Runtime, dtype: DType, rates: &[(Method, f64)]) {
+#[test]
+fn a_forced_kernel_that_does_not_build_fails_its_test_on_any_gpu() {
+    let Some(device) = open_with(KernelShape::Gpu, |info| info.kind = DeviceKind::Gpu) else { return };
+    spoil(device.opencl().unwrap(), Variant::new(TILED_SMALL, [DType::F32; 2], &product(1, [64; 3])));
+    let forced = || force(&device, TILED_SMALL, 1, &Case::new(DType::F32, [64; 3], [Rows, Rows]));
+    let message = std::panic::catch_unwind(forced).unwrap_err().downcast::<String>().unwrap();
+    assert!(message.contains("cannot build the kernel spoilt"), "{message}");
+}
+
+#[test]
+fn a_forced_kernel_may_lack_room_only_on_a_card_that_would_not_pick_it() {
+    let no_room = Error::Driver { call: "clEnqueueNDRangeKernel", code: -5, name: "CL_OUT_OF_RESOURCES" };
+    let no_build = Error::Build { name: "matmul".into(), log: "an internal error".into() };
+    let adreno = gpu("QUALCOMM", "Adreno(TM) 740", 6);
+    assert!(is_too_large(&adreno, TILED_HUGE, DType::F32, &no_room));
+    assert!(!is_too_large(&adreno, TILED_HUGE, DType::F32, &no_build));
+    assert!(!is_too_large(&adreno, TILED_MEDIUM, DType::F32, &no_room));
+    assert!(!is_too_large(&nvidia((8, 9)), MMA_LARGE, DType::F16, &no_room));
+}
+
+pub(super) fn set_rates(runtime: &Runtime, dtype: DType, rates: &[(Method, f64)]) {
     let rates = rates.iter().map(|&(method, rate)| defaults::Rated { method, rate });
     lock(&runtime.notes::<Knowledge>().rates).insert(dtype, rates.collect());
 }
 
-fn failed(runtime: &Runtime) -> Vec<Variant> {
+pub(super) fn failed(runtime: &Runtime) -> Vec<Variant> {
     lock(&runtime.notes::<Knowledge>().failed).iter().copied().collect()
 }
 
 /// Changes the text of the first method's program so that it builds and runs and is wrong, and sees the second take over.
-fn passes_over(device: &crate::Device, dtype: DType, [first, second]: [Method; 2], from: &str, to: &str) {
+pub(super) fn passes_over(device: &crate::Device, dtype: DType, [first, second]: [Method; 2], from: &str, to: &str) {
     let runtime = device.opencl().unwrap();
     set_rates(runtime, dtype, &[(first, 1e6), (second, 1e3)]);
     let broken = Variant::new(first, [dtype; 2], &product(1, [64; 3]));
@@ -195,9 +218,9 @@ fn every_kind_of_kernel_passes_its_check() {
         assortment(dtype).into_iter().for_each(|case| check(&device, &case.with_b(b_dtype)));
     }
     assert_eq!(failed(device.opencl().unwrap()), []);
-    let passed = lock(&device.opencl().unwrap().notes::<Knowledge>().passed);
+    let checked: Vec<(Variant, bool, Option<Expression>)> = device.opencl().unwrap().checked();
     for method in [TILED_SMALL, Method::Rows, Method::Direct] {
-        assert!(passed.iter().any(|programs| programs.0.method == method), "{method} was not checked");
+        assert!(checked.iter().any(|programs| programs.0.method == method), "{method} was not checked");
     }
 
     let method = Unit::Xmx { lanes: 8 }.methods()[1];
