@@ -50,7 +50,8 @@ pub trait Optimizer {
     /// are as they were, and the step can be repeated.
     fn step<P: Parameters>(&mut self, parameters: &mut P, gradients: &P) -> Result<()>;
 
-    /// All that changes as it trains, with the learning rate and the options. Drop it before the next step, which would copy it.
+    /// All that changes as it trains, with the learning rate and the options. Drop it before the next step, which
+    /// would copy it.
     fn state(&self) -> BTreeMap<String, Tensor>;
 
     /// Goes on from the [`state`](Self::state) of an optimiser of the same kind and options; any other is an error.

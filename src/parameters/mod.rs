@@ -112,8 +112,8 @@ pub trait Parameters {
 
     /// The same structure, with its floats in another float dtype. Gradients flow through it.
     ///
-    /// The running statistics of a batch norm go no lower than f32. Inside [`value_and_grad_mut`](crate::value_and_grad_mut),
-    /// a batch norm of the copy updates those of the model itself.
+    /// The running statistics of a batch norm go no lower than f32. Inside
+    /// [`value_and_grad_mut`](crate::value_and_grad_mut), a batch norm of the copy updates those of the model itself.
     fn to_dtype(&self, dtype: DType) -> Result<Self>
     where
         Self: Clone,

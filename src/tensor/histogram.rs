@@ -12,7 +12,8 @@ impl Tensor {
     /// edge, and the last also `max`. Elements outside the range, and NaN, are not counted.
     ///
     /// If `min` equals `max`, the range is that of the elements, and the call waits for the device. If those are all
-    /// equal, they fall in the middle bin. As in PyTorch, the counts of floats have their dtype. Those of integers and bools are i64.
+    /// equal, they fall in the middle bin. As in PyTorch, the counts of floats have their dtype. Those of integers
+    /// and bools are i64.
     ///
     /// ```
     /// # use cltensor::{Device, Tensor};

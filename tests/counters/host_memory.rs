@@ -86,12 +86,15 @@ fn each_large_request_may_be_refused() {
 }
 
 #[test]
-fn a_recurrent_layer_refuses_more_steps_than_fit() -> Result<()> {
-    let (rng, cpu, options) = (&mut Rng::new(1), &Device::cpu(), nn::Recurrent::default());
-    let steps = ones([1 << 50, 1, 1]);
-    assert!(matches!(nn::Gru::new(1, 1, options, rng, cpu)?.forward(&steps, None), Err(Error::OutOfMemory { .. })));
-    assert!(matches!(nn::Lstm::new(1, 1, options, rng, cpu)?.forward(&steps, None), Err(Error::OutOfMemory { .. })));
-    let no_batch = nn::Gru::new(1, 2, options, rng, cpu)?.forward(&ones([1 << 50, 0, 1]), None)?;
-    assert_eq!((no_batch.0.shape(), no_batch.1.shape()), (&[1 << 50, 0, 2][..], &[1, 0, 2][..]));
-    Ok(())
+fn a_recurrent_layer_refuses_more_steps_than_fit() {
+    alone(|| {
+        let (rng, cpu, options) = (&mut Rng::new(1), &Device::cpu(), nn::Recurrent::default());
+        let gru = nn::Gru::new(1, 2, options, rng, cpu).unwrap();
+        let lstm = nn::Lstm::new(1, 2, options, rng, cpu).unwrap();
+        let steps = ones([1 << 50, 1, 1]);
+        assert!(matches!(gru.forward(&steps, None), Err(Error::OutOfMemory { .. })));
+        assert!(matches!(lstm.forward(&steps, None), Err(Error::OutOfMemory { .. })));
+        let (outputs, state) = gru.forward(&ones([1 << 50, 0, 1]), None).unwrap();
+        assert_eq!((outputs.shape(), state.shape()), (&[1 << 50, 0, 2][..], &[1, 0, 2][..]));
+    });
 }

@@ -164,3 +164,27 @@ fn the_self_test_cuts_every_kernel_of_its_last_group() {
         }
     });
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_cpu_device_that_the_host_refuses_memory_gives_an_error() {
+    in_child(Child::plain, || {
+        let device = Device::open("opencl:portable").unwrap();
+        let filled =
+            |count: usize| Tensor::ones([count], DType::F32, &device)?.eval().and_then(|()| device.synchronize());
+        filled(1000).unwrap();
+        let status = std::fs::read_to_string("/proc/self/status").unwrap();
+        let kib = status
+            .lines()
+            .find_map(|line| line.strip_prefix("VmSize:")?.strip_suffix("kB")?.trim().parse::<u64>().ok());
+        let cap = format!("--as={}", (kib.unwrap() << 10) + (100 << 20));
+        let capped =
+            std::process::Command::new("prlimit").args(["--pid", &std::process::id().to_string(), &cap]).status();
+        if !capped.is_ok_and(|status| status.success()) {
+            return skip("prlimit cannot cap this process's memory");
+        }
+        let error = filled(30 << 20).unwrap_err();
+        assert!(matches!(error, Error::OutOfMemory { .. }) && error.to_string().contains("CL_"), "{error}");
+        filled(1000).unwrap();
+    });
+}

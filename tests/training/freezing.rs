@@ -7,6 +7,7 @@ use cltensor::{custom_grad, value_and_grad, value_and_grad_mut};
 use crate::{answers, assert_close, assert_refused, common, normal, numbers, vector};
 
 type Pair = Vec<Tensor>;
+type Change<'a> = &'a dyn Fn(&mut Pair) -> Result<()>;
 
 fn pair() -> Pair {
     vec![vector(&[1.0]), vector(&[1.0])]
@@ -79,7 +80,7 @@ fn a_frozen_layer_costs_what_one_frozen_by_its_type_does() {
 #[test]
 fn a_parameter_stays_frozen_until_it_is_thawed() -> Result<()> {
     let index = || Tensor::from_vec(vec![0], [1, 1], &Device::cpu());
-    let changes: [&dyn Fn(&mut Pair) -> Result<()>; 11] = [
+    let changes: [Change<'_>; 11] = [
         &|model| model.clone().to_dtype(DType::BF16).map(|converted| *model = converted),
         &|model| model.to_device(&common::devices()[0]).map(|moved| *model = moved),
         &|model| model[0].to_dtype(DType::F64).map(|converted| model[0] = converted),

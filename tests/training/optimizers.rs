@@ -217,7 +217,8 @@ fn two_models_that_take_turns_are_refused_even_if_each_is_replaced_after_its_ste
 fn a_model_keeps_its_optimiser_through_every_way_of_changing_it() -> Result<()> {
     let (mut x, gradient) = (vec![vector(&[0.0])], vec![vector(&[1.0])]);
     let (mut optimizer, mut snapshots) = (Sgd::new(1.0).momentum(1.0), Vec::new());
-    let changes: [fn(&mut Vec<Tensor>) -> Result<()>; 6] = [
+    type Change = fn(&mut Vec<Tensor>) -> Result<()>;
+    let changes: [Change; 6] = [
         |x| x[0].clamp(-1000, 1000).map(|clamped| x[0] = clamped),
         |x| x.map_trained(|x| Ok(x * 1.0)).map(|mapped| *x = mapped),
         |x| x.load_state_dict(x.state_dict()?),

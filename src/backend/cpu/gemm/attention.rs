@@ -141,7 +141,7 @@ impl Solver<'_> {
         }
     }
 
-    /// Sums a row's weighted values again, without those of hidden keys. A weight of zero does not hide a NaN or an infinity.
+    /// Sums a row's weighted values again, without those of hidden keys. A weight of zero does not hide a NaN.
     fn sum_seen_values<S: Sum + Real>(
         &self,
         tile: &Tile,

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use super::{DeviceId, Outcome, Owned};
 use crate::backend::opencl::loader::{Api, Raw};
-use crate::backend::opencl::names::{CL_CONTEXT_PLATFORM, CL_MEM_READ_WRITE};
+use crate::backend::opencl::names::{CL_CONTEXT_PLATFORM, CL_MEM_ALLOC_HOST_PTR, CL_MEM_READ_WRITE};
 use crate::sync::lock;
 
 pub(in crate::backend::opencl) struct Context {
@@ -38,7 +38,12 @@ impl Memory {
         Memory::with_flags(context, bytes, CL_MEM_READ_WRITE)
     }
 
-    pub(super) fn with_flags(context: &Arc<Context>, bytes: usize, flags: u64) -> Outcome<Memory> {
+    /// Memory of the host's, which the driver takes at once.
+    pub fn on_host(context: &Arc<Context>, bytes: usize) -> Outcome<Memory> {
+        Memory::with_flags(context, bytes, CL_MEM_READ_WRITE | CL_MEM_ALLOC_HOST_PTR)
+    }
+
+    fn with_flags(context: &Arc<Context>, bytes: usize, flags: u64) -> Outcome<Memory> {
         let api = context.api;
         // SAFETY: the context is alive, and no host memory is lent.
         let raw = unsafe { create!(api, clCreateBuffer(context.handle.raw, flags, bytes, null())) }?;

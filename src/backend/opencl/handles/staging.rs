@@ -7,9 +7,7 @@
 use std::ptr::{copy_nonoverlapping, null, null_mut};
 
 use super::{Memory, Outcome, Queue};
-use crate::backend::opencl::names::{
-    CL_BLOCKING, CL_MAP_READ, CL_MAP_WRITE, CL_MEM_ALLOC_HOST_PTR, CL_MEM_READ_WRITE, CL_NON_BLOCKING,
-};
+use crate::backend::opencl::names::{CL_BLOCKING, CL_MAP_READ, CL_MAP_WRITE, CL_NON_BLOCKING};
 
 /// Small enough to stay in the host's cache, and large enough to hide the cost of a wait.
 const SLOT_BYTES: usize = 4 << 20;
@@ -29,7 +27,7 @@ impl Staging {
 
     pub fn new(queue: &mut Queue) -> Outcome<Staging> {
         let (api, bytes, access) = (queue.context.api, Staging::BYTES, CL_MAP_READ | CL_MAP_WRITE);
-        let memory = Memory::with_flags(&queue.context, bytes, CL_MEM_READ_WRITE | CL_MEM_ALLOC_HOST_PTR)?;
+        let memory = Memory::on_host(&queue.context, bytes)?;
         let (queue, raw) = (queue.raw(), memory.raw());
         // SAFETY: both handles are alive, the range is the whole buffer, and the call blocks.
         let mapped = unsafe {

@@ -179,6 +179,8 @@ impl Runtime {
             self.created_bytes.store(0, Relaxed);
             self.finish()?;
         }
-        self.attempt(bytes, || Memory::new(&self.context, bytes))
+        // PoCL otherwise takes the memory at the buffer's first use, and aborts if the host refuses it then.
+        let create = if self.info.kind == DeviceKind::OpenClCpu { Memory::on_host } else { Memory::new };
+        self.attempt(bytes, || create(&self.context, bytes))
     }
 }
