@@ -45,8 +45,10 @@ unsafe impl GlobalAlloc for Rationed {
     }
 }
 
+type Call<'a> = &'a dyn Fn() -> Result<Tensor>;
+
 /// Refuses each of the large requests of a call in turn.
-fn refuse_each(name: &str, call: &dyn Fn() -> Result<Tensor>) {
+fn refuse_each(name: &str, call: Call<'_>) {
     for passing in 0.. {
         println!("{name}: request {passing}");
         Device::cpu().empty_cache();
@@ -69,7 +71,7 @@ fn each_large_request_may_be_refused() {
     let long = || ones([1, 1, COUNT + 1]);
     let deep = || ones([1, COUNT, 2]);
     let resized = |mode| Resize::to([1, 2]).mode(mode).antialias(true);
-    let calls: [(&str, &dyn Fn() -> Result<Tensor>); 9] = [
+    let calls: [(&str, Call<'_>); 9] = [
         ("a padded average", &|| long().avg_pool1d(Pool::new(3).stride(1).padding(1).count_include_pad(false))),
         ("an adaptive average", &|| long().adaptive_avg_pool1d(2)),
         ("enlarging", &|| ones([1, 1, 2]).interpolate(Resize::to(COUNT).mode(Interpolation::Linear))),
@@ -82,7 +84,7 @@ fn each_large_request_may_be_refused() {
             Weight::quantize(&ones([1, 5 << 10, 1024]).select(0, 0)?, Quantization::Q8_0).map(|_| ones([1; 3]))
         }),
     ];
-    alone(|| calls.iter().for_each(|(name, call)| refuse_each(name, call)));
+    alone(|| calls.iter().for_each(|(name, call)| refuse_each(name, *call)));
 }
 
 #[test]

@@ -126,7 +126,8 @@ fn rope_is_one_launch_for_either_kind_of_pair() {
 fn the_gradient_of_a_window_as_large_as_its_image_costs_about_as_much_as_its_result() {
     on_each_device(|device| {
         let (x, weight) = (normal(&[1, 8, 64, 64], 1, device)?, normal(&[4, 8, 64, 64], 2, device)?);
-        let layers: [&dyn Fn(&Tensor) -> Result<Tensor>; 4] = [
+        type Layer<'a> = &'a dyn Fn(&Tensor) -> Result<Tensor>;
+        let layers: [Layer<'_>; 4] = [
             &|x| x.avg_pool2d(Pool::new(64)),
             &|x| x.avg_pool2d(Pool::new([60, 62]).stride(1)),
             &|x| x.conv2d(&weight, None, Conv::default()),
