@@ -258,7 +258,11 @@ impl Softmax {
     /// The scores' gradient, from their slope and each example's gradient. An ignored example has none, even if its
     /// scores are NaN or all `-inf`.
     fn gradient(&self, slope: &Tensor, of_examples: &Tensor) -> Result<Tensor> {
-        let is_ignored = slope.isnan().try_bitand(of_examples.eq(0)?)?;
+        let mut is_ignored = of_examples.eq(0)?;
+        if of_examples.is_tracked() {
+            // An outer tape needs the slope of an example whose gradient only happens to be zero.
+            is_ignored = is_ignored.try_bitand(slope.isnan())?;
+        }
         Ok((slope.masked_fill(&is_ignored, 0)? * of_examples).cast(self.scores.dtype()))
     }
 
