@@ -21,8 +21,8 @@ impl Inputs {
     fn new(count: usize, device: &Device) -> Result<Inputs> {
         let mut rng = Rng::new(1);
         let values = rng.normal([count], DType::F32, device)?;
-        let (anywhere, ten_bins) =
-            (rng.randint([count], 0..count as i64, device)?, rng.randint([count], 0..10, device)?);
+        let anywhere = rng.randint([count], 0..count as i64, device)?;
+        let ten_bins = rng.randint([count], 0..10, device)?;
         cltensor::eval([&values, &anywhere, &ten_bins])?;
         Ok(Inputs { values, anywhere, ten_bins })
     }
@@ -65,7 +65,8 @@ const JOBS: [Job; 13] = [
 ];
 
 fn main() -> Outcome<()> {
-    let (options, device) = (Options::parse(&[])?, Device::best()?);
+    let options = Options::parse(&[])?;
+    let device = Device::best()?;
     println!("{}. Nanoseconds per f32 element:\n", workloads::describe(&device));
     let powers = if options.small { [8, 10, 12] } else { [20, 22, 24] };
     let sizes = powers.iter().map(|power| Inputs::new(1 << power, &device)).collect::<Result<Vec<_>>>()?;

@@ -15,7 +15,8 @@ fn cells(workload: &Workload, device: &Device, options: &Options) -> Outcome<Str
 }
 
 fn main() -> Outcome<()> {
-    let (options, device) = (Options::parse(&[])?, Device::best()?);
+    let options = Options::parse(&[])?;
+    let device = Device::best()?;
     println!("{}.\n", workloads::describe(&device));
     let mut table = Table::start("Work | Time | Throughput", "lrr");
     for workload in workloads::standard(&device, options.small).iter().filter(|row| options.wants(&row.name)) {

@@ -139,7 +139,10 @@ fn neighbours(inputs: &mut Inputs) -> Result<Pair> {
 
 fn conjugate_gradients(inputs: &mut Inputs) -> Result<Pair> {
     fn solve((matrix, b): &(Tensor, Tensor), with_eval: bool) -> Result<Tensor> {
-        let (mut x, mut r, mut p, mut squares) = (b.zeros_like(), b.clone(), b.clone(), b.dot(b)?);
+        let mut x = b.zeros_like();
+        let mut r = b.clone();
+        let mut p = b.clone();
+        let mut squares = b.dot(b)?;
         for _ in 0..30 {
             let product = matrix.matmul(&p)?;
             let step = &squares / p.dot(&product)?;
@@ -166,8 +169,10 @@ fn conjugate_gradients(inputs: &mut Inputs) -> Result<Pair> {
 
 /// The copy is of half of the weights, so that its reads and writes together are as many bytes as the product reads.
 fn one_row(inputs: &mut Inputs, by_input: bool) -> Result<Pair> {
-    let (outputs, width) = (inputs.long(49152), 576);
-    let (row, weight) = (inputs.normal(&[1, width])?, inputs.normal(&[outputs, width])?.to_dtype(DType::BF16)?);
+    let outputs = inputs.long(49152);
+    let width = 576;
+    let row = inputs.normal(&[1, width])?;
+    let weight = inputs.normal(&[outputs, width])?.to_dtype(DType::BF16)?;
     let weight = if by_input { stored(weight.t())?.t() } else { stored(weight)? };
     let on_host = |x: &Tensor| x.to_device(&Device::cpu())?.to_dtype(DType::F64);
     let product = on_host(&row)?.matmul(&on_host(&weight)?.t())?;
@@ -178,7 +183,8 @@ fn one_row(inputs: &mut Inputs, by_input: bool) -> Result<Pair> {
 }
 
 fn layer(inputs: &mut Inputs) -> Result<Pair> {
-    let (tokens, width) = (inputs.long(2048), inputs.long(768));
+    let tokens = inputs.long(2048);
+    let width = inputs.long(768);
     let weight = stored(inputs.normal(&[width, width])? / (width as f64).sqrt())?;
     Ok(Pair::new(
         [inputs.normal(&[tokens, width])?, weight, inputs.normal(&[width])?],
@@ -206,7 +212,8 @@ fn cells(&(_, yardstick, target, make): &Row, device: &Device, options: &Options
     result.eval()?;
     check(&result, &(pair.expected)((pair.yardstick)()?)?, DType::F32)?;
     let (launches, memory) = costs(device, &pair.work)?;
-    let (mut ours, mut theirs) = (Vec::new(), Vec::new());
+    let mut ours = Vec::new();
+    let mut theirs = Vec::new();
     for _ in 0..options.rounds {
         ours.push(median_time(device, || (pair.work)()?.eval())?);
         theirs.push(median_time(device, || (pair.yardstick)()?.eval())?);
@@ -217,7 +224,8 @@ fn cells(&(_, yardstick, target, make): &Row, device: &Device, options: &Options
 }
 
 fn main() -> Outcome<()> {
-    let (options, device) = (Options::parse(&[])?, Device::best()?);
+    let options = Options::parse(&[])?;
+    let device = Device::best()?;
     println!("{}.\n", workloads::describe(&device));
     let mut table = Table::start("Work | Time | Launches | Memory | Yardstick's time | Speed beside it", "lrrrrl");
     for row in ROWS.iter().filter(|row| options.wants(row.0)) {

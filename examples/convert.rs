@@ -102,7 +102,8 @@ fn write(path: &Path, tensors: &Tensors, metadata: &Metadata) -> Result<()> {
 }
 
 fn convert_complex(input: &Path, outputs: &[PathBuf], only: &[String]) -> Result<()> {
-    let (device, mut arrays) = (Device::best()?, BTreeMap::new());
+    let device = Device::best()?;
+    let mut arrays = BTreeMap::new();
     if extension(input) == "npz" {
         let file = Npz::open(input)?;
         let all = file.entries().map(Entry::name).filter(|_| only.is_empty());
@@ -123,7 +124,9 @@ fn convert_complex(input: &Path, outputs: &[PathBuf], only: &[String]) -> Result
 }
 
 fn run() -> Result<()> {
-    let (mut arguments, mut options, mut paths) = (std::env::args_os().skip(1), Options::default(), Vec::new());
+    let mut arguments = std::env::args_os().skip(1);
+    let mut options = Options::default();
+    let mut paths = Vec::new();
     while let Some(argument) = arguments.next() {
         match argument.to_str() {
             Some("--list") => options.list = true,

@@ -59,7 +59,10 @@ fn share(stars: &Tensor, devices: &[Device]) -> Result<Vec<Piece>, Box<dyn Error
     let next = Arc::new(AtomicUsize::new(devices.len() * PIECE));
     let (done, results) = channel();
     for (index, device) in devices.iter().enumerate() {
-        let (device, stars, next, done) = (device.clone(), stars.clone(), next.clone(), done.clone());
+        let device = device.clone();
+        let stars = stars.clone();
+        let next = next.clone();
+        let done = done.clone();
         // Not a scoped thread, since a scope would wait for one that is stuck in its driver.
         std::thread::spawn(move || {
             if let Err(error) = work(&device, &stars, index * PIECE, &next, &done) {
@@ -100,7 +103,8 @@ fn run() -> Result<(), Box<dyn Error>> {
     for device in &devices {
         let own: Vec<_> = pieces.iter().filter(|piece| piece.device == *device).collect();
         if let (Some(first), Some(last)) = (own.first(), own.last()) {
-            let (from, to) = ((first.began - clock).as_secs_f64(), (last.ended - clock).as_secs_f64());
+            let from = (first.began - clock).as_secs_f64();
+            let to = (last.ended - clock).as_secs_f64();
             println!("{device} did {} pieces, from {from:.2} s to {to:.2} s", own.len());
         }
     }

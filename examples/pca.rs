@@ -35,7 +35,8 @@ fn scatter_plot(places: &Tensor, colours: &Tensor) -> Result<Tensor> {
 }
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let (device, mut rng) = (Device::best()?, Rng::new(1));
+    let device = Device::best()?;
+    let mut rng = Rng::new(1);
     // The clouds' centres form a pentagon, in a random plane.
     let clouds = rng.randint([POINTS], 0..5, &device)?;
     let angles = clouds.to_dtype(DType::F32)? * (std::f64::consts::TAU / 5.0);

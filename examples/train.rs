@@ -44,7 +44,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     let mut rng = Rng::new(1);
     let first = Linear::new(2, HIDDEN, &mut rng, &device)?;
     let mut network = Network { first, second: Linear::new(HIDDEN, CLASSES, &mut rng, &device)? };
-    let (mut optimizer, schedule) = (Adam::new(0.05), Schedule::cosine(0.05, 0.0, STEPS));
+    let mut optimizer = Adam::new(0.05);
+    let schedule = Schedule::cosine(0.05, 0.0, STEPS);
 
     let mut compiles = Vec::new();
     for step in 0..STEPS {

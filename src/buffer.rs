@@ -98,7 +98,8 @@ pub(crate) struct Pool {
 
 impl Pool {
     pub fn new(info: &DeviceInfo) -> Arc<Pool> {
-        let (memory, max_allocation) = (info.global_memory, info.max_allocation);
+        let memory = info.global_memory;
+        let max_allocation = info.max_allocation;
         Arc::new(Pool {
             device: info.label(),
             memory,

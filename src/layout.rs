@@ -152,7 +152,9 @@ impl Layout {
         };
         let distance = |indices: &Strides| indices.iter().zip(&axes).map(|(index, axis)| index * axis.1).sum::<isize>();
         let first = indices(view.offset);
-        let (mut lowest, mut highest, mut strides) = (first.clone(), first.clone(), Strides::new());
+        let mut lowest = first.clone();
+        let mut highest = first.clone();
+        let mut strides = Strides::new();
         for (size, stride) in view.axes() {
             let second = indices(if size > 1 { view.offset.wrapping_add_signed(stride) } else { view.offset });
             for (axis, (first, second)) in first.iter().zip(&second).enumerate() {
@@ -187,7 +189,8 @@ impl Layout {
     }
 
     pub fn move_axis(mut self, from: usize, to: usize) -> Layout {
-        let (size, stride) = (self.shape.remove(from), self.strides.remove(from));
+        let size = self.shape.remove(from);
+        let stride = self.strides.remove(from);
         self.insert_axis(to, size, stride)
     }
 
@@ -225,7 +228,8 @@ impl Layout {
         }
         // From the innermost axis outwards, each new axis takes its elements from one run of evenly spaced ones.
         let mut old = self.axes().rev().filter(|&(size, _)| size != 1);
-        let (mut run, mut stride) = (1, 1);
+        let mut run = 1;
+        let mut stride = 1;
         for (axis, &size) in shape.iter().enumerate().rev() {
             while run % size != 0 {
                 let (next_size, next_stride) = old.next()?;

@@ -19,7 +19,8 @@ fn refuses<T: std::fmt::Debug>(result: Result<T>, variant: &str, words: &[&str])
 
 #[test]
 fn errors_name_the_operation_and_the_values() {
-    let (x, device) = (cpu(&[1u8, 2, 3, 4, 5, 6], &[2, 3]), Device::cpu());
+    let x = cpu(&[1u8, 2, 3, 4, 5, 6], &[2, 3]);
+    let device = Device::cpu();
     refuses(x.try_add(x.t()), "Shape", &["add", "[2, 3]", "[3, 2]"]);
     refuses(x.try_add(256), "DType", &["add", "256", "u8"]);
     refuses(x.clamp(-1, 2), "DType", &["clamp", "-1", "u8"]);
@@ -56,7 +57,8 @@ fn a_refused_write_changes_nothing() {
 
 #[test]
 fn operators_panic_with_the_error_s_message() {
-    let (x, y) = (cpu(&[1, 2], &[2]), cpu(&[1, 2, 3], &[3]));
+    let x = cpu(&[1, 2], &[2]);
+    let y = cpu(&[1, 2, 3], &[3]);
     let message = std::panic::catch_unwind(|| &x + &y).unwrap_err().downcast::<String>().unwrap();
     assert!(message.starts_with("add: cannot broadcast [2] with [3]"), "{message}");
 }
@@ -174,10 +176,13 @@ fn a_seed_gives_the_draws_that_follow_from_philox_s_first_block() -> Result<()> 
 
 #[test]
 fn draws_have_their_distributions() -> Result<()> {
-    let (mut rng, device, shape) = (Rng::new(3), Device::cpu(), [100_000]);
+    let mut rng = Rng::new(3);
+    let device = Device::cpu();
+    let shape = [100_000];
     let mean = |x: Tensor| x.to_dtype(DType::F64)?.mean(..)?.item::<f64>();
     for dtype in [DType::BF16, DType::F16, DType::F32, DType::F64] {
-        let (uniform, normal) = (rng.uniform(shape, dtype, &device)?, rng.normal(shape, dtype, &device)?);
+        let uniform = rng.uniform(shape, dtype, &device)?;
+        let normal = rng.normal(shape, dtype, &device)?;
         assert!(uniform.max(..)?.item::<f64>()? < 1.0 && (mean(uniform)? - 0.5).abs() < 0.01);
         assert!((mean(normal.square())? - 1.0).abs() < 0.02 && (mean(normal.gt(1)?)? - 0.1587).abs() < 0.01);
     }
@@ -203,7 +208,8 @@ fn allclose_tells_large_integers_apart_and_never_accepts_nan() -> Result<()> {
 
 #[test]
 fn ramps_may_span_more_than_the_largest_f32() -> Result<()> {
-    let (device, far) = (Device::cpu(), 2f32.powi(127));
+    let device = Device::cpu();
+    let far = 2f32.powi(127);
     assert_eq!(Tensor::arange(-far, f32::MAX, far, DType::F32, &device)?.to_vec::<f32>()?, [-far, 0.0, far]);
     assert_eq!(Tensor::arange(0, 1, 1e300, DType::F32, &device)?.to_vec::<f32>()?, [0.0]);
     assert_eq!(Tensor::linspace(f32::MIN, f32::MAX, 2, DType::F32, &device)?.to_vec::<f32>()?, [f32::MIN, f32::MAX]);
@@ -214,7 +220,8 @@ fn ramps_may_span_more_than_the_largest_f32() -> Result<()> {
 fn tanh_reaches_one_so_that_gelu_reaches_zero() {
     for device in common::devices() {
         let x = Tensor::from_slice(&[-1e30f32, -20.0, 9.1, f32::INFINITY], [4], &device).unwrap();
-        let (tanh, gelu) = (x.tanh(), x.gelu_tanh());
+        let tanh = x.tanh();
+        let gelu = x.gelu_tanh();
         cltensor::eval([&tanh, &gelu]).unwrap();
         assert_eq!(tanh.to_vec::<f32>().unwrap(), [-1.0, -1.0, 1.0, 1.0]);
         assert_eq!(gelu.to_vec::<f32>().unwrap(), [0.0, 0.0, 9.1, f32::INFINITY]);

@@ -50,7 +50,8 @@ impl Comparison {
         host: &[Tensor],
         check: impl Fn(&Tensor) -> Outcome<()>,
     ) -> Outcome<String> {
-        let (mut times, mut ratios) = (Vec::new(), BTreeMap::<_, Vec<Outcome<f64>>>::new());
+        let mut times = Vec::new();
+        let mut ratios = BTreeMap::<_, Vec<Outcome<f64>>>::new();
         for _ in 0..self.rounds {
             let seconds = median_time(&self.device, &ours)?;
             times.push(seconds);
@@ -83,7 +84,8 @@ impl Comparison {
             targets: if is_gpu(&self.device) { vec![("PyTorch", 2.0)] } else { Vec::new() },
         };
         let upload = |device| Tensor::from_slice(&data, [data.len()], device);
-        let (cpu, device) = (Device::cpu(), self.device.clone());
+        let cpu = Device::cpu();
+        let device = self.device.clone();
         let host = [upload(&cpu)?];
         check(&upload(&device)?, &host[0], DType::F64)?;
         self.race(&workload, || upload(&device).map(drop), &[], &host, |result| check(result, &host[0], DType::F64))
@@ -134,7 +136,8 @@ fn copy_bandwidth(device: &Device, small: bool) -> Result<f64> {
 
 fn main() -> Outcome<()> {
     let options = Options::parse(&["--sweep"])?;
-    let (sweep, small) = (!options.flags.is_empty(), options.small);
+    let sweep = !options.flags.is_empty();
+    let small = options.small;
     let device = Device::best()?;
     let names: &[_] = if is_gpu(&device) { &["PyTorch", "torch.compile"] } else { &["NumPy", "PyTorch", "SciPy"] };
     let peers: Vec<Peer> =

@@ -19,7 +19,9 @@ enum Input {
 
 impl Input {
     fn draw(self, shape: &[usize], dtype: DType) -> Result<Vec<Tensor>> {
-        let (mut rng, host, last) = (Rng::new(1), Device::cpu(), shape.len() - 1);
+        let mut rng = Rng::new(1);
+        let host = Device::cpu();
+        let last = shape.len() - 1;
         let x = rng.normal(shape, dtype, &host)?;
         let symmetric = || x.transpose(-1, -2)?.try_add(&x);
         let dominant =

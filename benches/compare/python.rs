@@ -41,7 +41,8 @@ impl Peer {
             std::fs::write(&path, input.to_bytes()?)?;
             files.push((path, input.shape()));
         }
-        let (output, dtype) = (folder.path().join("result"), workload.dtype.name());
+        let output = folder.path().join("result");
+        let dtype = workload.dtype.name();
         let request =
             serde_json::json!({ "python": workload.python, "dtype": dtype, "inputs": files, "output": output });
         let reply = self.ask(&request)?;

@@ -37,7 +37,8 @@ pub fn rows(device: &Device, copy_bandwidth: f64, options: &Options, table: &mut
 fn random(shape: [usize; 2], format: Quantization, device: &Device) -> Result<Weight> {
     // The bits of a block's f16 scale, and of Q4_K's minimum.
     let floats: &[u8] = if format == Q4_K { &[0x00, 0x08, 0x80, 0x13] } else { &[0x00, 0x0C] };
-    let (mut state, bytes) = (1u64, shape[0] * shape[1] / format.block_len() * format.block_bytes());
+    let mut state = 1u64;
+    let bytes = shape[0] * shape[1] / format.block_len() * format.block_bytes();
     let mut next = || {
         state = state.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
         (state >> 56) as u8
@@ -55,11 +56,13 @@ fn precision(device: &Device) -> DType {
 fn one_row(shape: [usize; 2], format: Quantization, device: &Device, copy: f64, options: &Options) -> Outcome<String> {
     let host = Rng::new(1).normal([1, shape[1]], DType::F32, &Device::cpu())?;
     let weights = (0..MATRICES).map(|_| random(shape, format, device)).collect::<Result<Vec<_>>>()?;
-    let (x, floats) = (host.to_device(device)?, random(shape, format, host.device())?.to_tensor(DType::F32)?);
+    let x = host.to_device(device)?;
+    let floats = random(shape, format, host.device())?.to_tensor(DType::F32)?;
     check(&x.linear(&weights[0], None)?, &host.matmul(&floats.t())?, precision(device))?;
     let each = || weights.iter().try_for_each(|weight| x.linear(weight, None)?.eval());
     let seconds = options.median_of_rounds(|| median_time(device, each))? / MATRICES as f64;
-    let (bytes, share) = (weights[0].bytes(), weights[0].bytes() as f64 / seconds / copy);
+    let bytes = weights[0].bytes();
+    let share = weights[0].bytes() as f64 / seconds / copy;
     let verdict = if is_gpu(device) { beside_target(share, "a copy", 0.7) } else { String::new() };
     Ok(format!("{} | {} | {:.0}% | {verdict}", spell(seconds), Work::Bytes(bytes).rate(seconds), 100.0 * share))
 }
@@ -100,7 +103,8 @@ impl Model {
     /// Reads the states `x` from position `start` on, and gives the logits after the last.
     fn read(&mut self, mut x: Tensor, start: usize) -> Result<Tensor> {
         let (count, width) = (x.shape()[0], x.shape()[1]);
-        let (heads, shared) = (width / HEAD, width / HEAD / 4);
+        let heads = width / HEAD;
+        let shared = width / HEAD / 4;
         let [cos, sin] = [self.turns[0].narrow(0, start, count)?, self.turns[1].narrow(0, start, count)?];
         for ([inputs, mix, gate, up, down], cache) in &mut self.layers {
             let all = x.rms_norm(None, 1e-5)?.linear(&*inputs, None)?;
@@ -110,7 +114,8 @@ impl Model {
             cache.truncate(start);
             let (keys, values) =
                 cache.append(&turned.narrow(0, heads, shared)?, &all.narrow(0, heads + shared, shared)?)?;
-            let (queries, options) = (turned.narrow(0, 0, heads)?, Attention::default().causal(start));
+            let queries = turned.narrow(0, 0, heads)?;
+            let options = Attention::default().causal(start);
             let mixed = queries.scaled_dot_product_attention(&keys, &values, options)?.transpose(0, 1)?;
             x = mixed.reshape([count, width])?.linear(&*mix, None)? + x;
             x.eval()?;
@@ -137,13 +142,15 @@ fn decoding(sizes: Sizes, device: &Device, copy: f64, options: &Options) -> Outc
     let [mut ours, mut plain] =
         [Model::new(Sizes { layers: 1, ..sizes }, device)?, Model::new(Sizes { layers: 1, ..sizes }, &Device::cpu())?];
     check(&ours.prefill(20)?, &plain.prefill(20)?, DType::F32)?;
-    let (ours, plain) = (ours.decode(7, 20)?.to_device(&Device::cpu())?, plain.decode(7, 20)?);
+    let ours = ours.decode(7, 20)?.to_device(&Device::cpu())?;
+    let plain = plain.decode(7, 20)?;
     let error = ((&ours - &plain).norm(.., 2.0)? / plain.norm(.., 2.0)?).item::<f64>()?;
     if error.is_nan() || error > if is_gpu(device) { ROUNDED_LAYER } else { 2e-4 } {
         return Err(format!("WRONG, by {error:.1e} of the norm").into());
     }
 
-    let (mut model, mut token) = (Model::new(sizes, device)?, 0);
+    let mut model = Model::new(sizes, device)?;
+    let mut token = 0;
     let prefill = options.median_of_rounds(|| median_time(device, || model.prefill(sizes.prompt)?.eval()))?;
     let mut step = || model.decode(token, sizes.prompt)?.argmax(..)?.item().map(|next: u32| token = next as usize);
     let seconds = options.median_of_rounds(|| median_time(device, &mut step))?;
@@ -151,7 +158,8 @@ fn decoding(sizes: Sizes, device: &Device, copy: f64, options: &Options) -> Outc
     step()?;
     let launches = device.stats().launches - before;
     let bytes: usize = model.layers.iter().flat_map(|layer| &layer.0).chain([&model.table]).map(Weight::bytes).sum();
-    let (share, prefill) = (100.0 * bytes as f64 / seconds / copy, sizes.prompt as f64 / prefill);
+    let share = 100.0 * bytes as f64 / seconds / copy;
+    let prefill = sizes.prompt as f64 / prefill;
     let more = format!("{launches} launches; a prefill of {} at {prefill:.0} tokens/s", sizes.prompt);
     Ok(format!("{} | {:.1} tokens/s | {share:.0}% | {more}", spell(seconds), seconds.recip()))
 }

@@ -14,7 +14,8 @@ use crate::workloads::timing::{median, median_time, spell};
 use crate::workloads::{Options, Outcome, Table, beside_target, is_gpu};
 
 pub fn rows(device: &Device, options: &Options, table: &mut Table) {
-    let (mut peer, on_gpu) = (None, is_gpu(device));
+    let mut peer = None;
+    let on_gpu = is_gpu(device);
     let models = [("ResNet-18", Sizes::RESNET_18), ("ResNet-50", Sizes::RESNET_50)];
     for (name, sizes) in &models[..1 + usize::from(on_gpu)] {
         for &dtype in &[DType::F32, DType::F16][..1 + usize::from(on_gpu)] {
@@ -57,12 +58,15 @@ impl Job {
     }
 
     fn cells(&self, device: &Device, rounds: usize, mut peer: Option<&mut Peer>) -> Outcome<String> {
-        let (mut rng, host, folder) = (Rng::new(1), Device::cpu(), tempfile::tempdir()?);
-        let (model, images) = (ResNet::new(self.sizes, &mut rng, &host)?, rng.normal(self.shape, DType::F32, &host)?);
+        let mut rng = Rng::new(1);
+        let host = Device::cpu();
+        let folder = tempfile::tempdir()?;
+        let model = ResNet::new(self.sizes, &mut rng, &host)?;
+        let images = rng.normal(self.shape, DType::F32, &host)?;
         let labels = rng.randint(&self.shape[..1], 0..1000, &host)?;
         let inputs = [("images".into(), images.clone()), ("labels".into(), labels.clone())];
-        let (files, output) =
-            (files_of(model.state_dict()?.into_iter().chain(inputs), folder.path())?, folder.path().join("result"));
+        let files = files_of(model.state_dict()?.into_iter().chain(inputs), folder.path())?;
+        let output = folder.path().join("result");
         let request = json!({ "files": files, "dtype": self.dtype.name(), "trains": self.mode == Mode::Training, "output": output });
         let exact =
             self.run(&mut Parameters::to_dtype(&model, DType::F64)?, &images.to_dtype(DType::F64)?, &labels)?.flatten();
@@ -84,7 +88,9 @@ impl Job {
         check("", self.run(&mut model, &images, &labels)?)?;
         let before = device.stats().launches;
         self.run(&mut model, &images, &labels).map(drop)?;
-        let (launches, mut times, mut ratios) = (device.stats().launches - before, Vec::new(), Vec::new());
+        let launches = device.stats().launches - before;
+        let mut times = Vec::new();
+        let mut ratios = Vec::new();
         for _ in 0..rounds {
             let seconds = median_time(device, || self.run(&mut model, &images, &labels).map(drop))?;
             times.push(seconds);
@@ -95,7 +101,8 @@ impl Job {
             check("PyTorch: ", Tensor::from_bytes(&std::fs::read(&output)?, exact.shape(), DType::F64, &host)?)?;
             std::thread::sleep(Duration::from_millis(200)); // its threads spin for a while after their work
         }
-        let (seconds, ratio) = (median(times), peer.map(|_| median(ratios)));
+        let seconds = median(times);
+        let ratio = peer.map(|_| median(ratios));
         let verdict = match (ratio, self.target) {
             (Some(ratio), Some(target)) => format!("{}; ", beside_target(ratio, "PyTorch", target)),
             (Some(ratio), None) => format!("{ratio:.2} x PyTorch; "),

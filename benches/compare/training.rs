@@ -46,10 +46,12 @@ fn cells(
     mut peer: Option<&mut Peer>,
 ) -> Outcome<String> {
     let (batch, [context, width, heads, layers]) = if options.small { (2, [16, 32, 2, 1]) } else { (batch, sizes) };
-    let (sizes, mut rng, held_before) =
-        (Sizes { vocabulary: 96, context, width, heads, layers }, Rng::new(1), device.stats());
+    let sizes = Sizes { vocabulary: 96, context, width, heads, layers };
+    let mut rng = Rng::new(1);
+    let held_before = device.stats();
     let text = rng.randint([batch, context + 1], 0..sizes.vocabulary as i64, device)?;
-    let (folder, mut model) = (tempfile::tempdir()?, Gpt::new(sizes, &mut rng, device)?);
+    let folder = tempfile::tempdir()?;
+    let mut model = Gpt::new(sizes, &mut rng, device)?;
     let files = files_of(model.state_dict()?.into_iter().chain([("text".into(), text.clone())]), folder.path())?;
     let request = json!({ "files": files, "heads": heads, "layers": layers, "dtype": dtype.name(), "rate": RATE, "steps": CHECKED });
 
@@ -66,10 +68,12 @@ fn cells(
     device.reset_peak_bytes();
     let before = device.stats();
     step().map(drop)?;
-    let (launches, peak) =
-        (device.stats().launches - before.launches, device.stats().peak_bytes - held_before.bytes_in_use);
+    let launches = device.stats().launches - before.launches;
+    let peak = device.stats().peak_bytes - held_before.bytes_in_use;
 
-    let (mut times, mut ratios, mut their_peak) = (Vec::new(), Vec::new(), 0.0);
+    let mut times = Vec::new();
+    let mut ratios = Vec::new();
+    let mut their_peak = 0.0;
     for _ in 0..options.rounds {
         times.push(median_time(device, || step().map(drop))?);
         let Some(peer) = &mut peer else { continue };
@@ -85,7 +89,8 @@ fn cells(
         ratios.push(number(&reply["seconds"]) / times[times.len() - 1]);
         their_peak = number(&reply["peak"]);
     }
-    let (seconds, mebibytes) = (median(times), |bytes: f64| format!("{:.0} MiB", bytes / f64::from(1 << 20)));
+    let seconds = median(times);
+    let mebibytes = |bytes: f64| format!("{:.0} MiB", bytes / f64::from(1 << 20));
     let mut verdict = format!("{launches} launches, and {} at the peak", mebibytes(peak as f64));
     if peer.is_some() {
         let behind = if peak as f64 > their_peak { ", behind" } else { "" };

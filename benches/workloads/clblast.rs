@@ -30,10 +30,14 @@ impl ClBlast {
 
     /// Launches `c = a b`. All three are f32 matrices on one OpenCL device.
     pub fn multiply(&self, [a, b, c]: &mut [Tensor; 3]) -> Result<()> {
-        let ([m, k], [depth, n]) = (a.dims()?, b.dims()?);
+        let [m, k] = a.dims()?;
+        let [depth, n] = b.dims()?;
         assert!(depth == k && c.shape() == [m, n] && [&*a, b, c].iter().all(|x| x.dtype() == cltensor::DType::F32));
         let mut queue = a.device().raw_queue().expect("the device is an OpenCL one");
-        let (a, b, c, plain) = (a.raw_buffer()?, b.raw_buffer()?, c.raw_buffer()?, NOT_TRANSPOSED);
+        let a = a.raw_buffer()?;
+        let b = b.raw_buffer()?;
+        let c = c.raw_buffer()?;
+        let plain = NOT_TRANSPOSED;
         // SAFETY: each buffer is contiguous and holds a matrix of the size given for it.
         let status = unsafe {
             (self.0)(

@@ -14,7 +14,8 @@ fn layer(
     run: Run,
     python: &'static str,
 ) -> Workload {
-    let (name, inputs) = (format!("{dtype} layer: {name}"), inputs.iter().map(|shape| shape.to_vec()).collect());
+    let name = format!("{dtype} layer: {name}");
+    let inputs = inputs.iter().map(|shape| shape.to_vec()).collect();
     Workload { name, inputs, dtype, work: Work::Flops(2 * multiplications), run, python, targets: Vec::new() }
 }
 
@@ -67,8 +68,9 @@ fn convolutions(dtype: DType, batch: usize, side: usize) -> [Workload; 5] {
 }
 
 fn attention(dtype: DType, [heads, positions, width]: [usize; 3]) -> [Workload; 2] {
-    let (all, one, pairs): (&[usize], &[usize], _) =
-        (&[1, heads, positions, width], &[1, heads, 1, width], heads * positions * width);
+    let all: &[usize] = &[1, heads, positions, width];
+    let one: &[usize] = &[1, heads, 1, width];
+    let pairs = heads * positions * width;
     let causal: Run = |t| t[0].scaled_dot_product_attention(&t[1], &t[2], Attention::default().causal(0));
     let full: Run = |t| t[0].scaled_dot_product_attention(&t[1], &t[2], Attention::default());
     let name = format!("causal attention, {heads} heads of {width} at {positions} positions");

@@ -20,7 +20,8 @@ fn size(bytes: u64) -> String {
 /// Labels and values.
 pub fn rows(info: &DeviceInfo) -> Vec<(&'static str, String)> {
     let yes = |flag: bool| if flag { "yes" } else { "no" };
-    let ([x, y, z], widths) = (info.max_item_sizes, info.vector_widths);
+    let [x, y, z] = info.max_item_sizes;
+    let widths = info.vector_widths;
     let shared = if info.unified_memory { ", shared with the host" } else { "" };
     let mut rows = vec![
         ("Type", kind(info).into()),

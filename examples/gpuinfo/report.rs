@@ -47,7 +47,8 @@ pub fn run(arguments: &[String], mut print: impl FnMut(&str)) -> Result<u8, Stri
                 options.selector = Some(value.or_else(|| arguments.next()).ok_or_else(missing)?.into());
             }
             ("--only", value) => {
-                let (word, all) = (value.or_else(|| arguments.next()), Vec::from_iter(cltensor::self_test_groups()));
+                let word = value.or_else(|| arguments.next());
+                let all = Vec::from_iter(cltensor::self_test_groups());
                 let named = Vec::from_iter(all.iter().filter(|name| word.is_some_and(|word| name.contains(word))));
                 if named.is_empty() {
                     return Err(format!("gpuinfo: --only needs a word from: {}\n\n{USAGE}", all.join(", ")));

@@ -13,7 +13,8 @@ pub fn median_time(device: &Device, mut call: impl FnMut() -> Result<()>) -> Res
     };
     time(1)?;
     let once = time(1)?.min(time(1)?).max(1e-7);
-    let (calls, samples) = (((0.01 / once) as u64).max(1), ((1.0 / once) as usize).clamp(5, 31));
+    let calls = ((0.01 / once) as u64).max(1);
+    let samples = ((1.0 / once) as usize).clamp(5, 31);
     (0..samples).map(|_| time(calls)).collect::<Result<_>>().map(median)
 }
 

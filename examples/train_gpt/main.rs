@@ -77,7 +77,8 @@ impl Run {
 
     /// Prints what the model adds to the start of the text.
     fn sample(&mut self, text: &Text, context: usize, length: usize, device: &Device) -> Outcome<()> {
-        let (mut window, mut out) = (text.tokens[..context].to_vec(), std::io::stdout());
+        let mut window = text.tokens[..context].to_vec();
+        let mut out = std::io::stdout();
         for _ in 0..length {
             let logits = self.model.forward(&Tensor::from_slice(&window, [1, context], device)?)?.select(1, -1)?;
             let chances = (logits.to_dtype(DType::F32)? / 0.8).softmax(-1)?;
@@ -95,7 +96,8 @@ impl Run {
 
 fn train() -> Outcome<()> {
     let mut options = Options::parse()?;
-    let (text, folder) = (Text::read(&options.text)?, Path::new(options.get("out")).to_owned());
+    let text = Text::read(&options.text)?;
+    let folder = Path::new(options.get("out")).to_owned();
     let path = folder.join("checkpoint.safetensors");
     let saved = path.exists().then(|| Checkpoint::read(&path)).transpose()?;
     if let Some(saved) = &saved {
@@ -110,9 +112,14 @@ fn train() -> Outcome<()> {
         ["steps", "batch", "context", "width", "heads", "layers"].map(|name| options.count(name, 1));
     let sizes =
         Sizes { vocabulary: text.alphabet.len(), context: context?, width: width?, heads: heads?, layers: layers? };
-    let (steps, batch, context, rate, dtype) = (steps?, batch?, sizes.context, options.rate()?, options.dtype()?);
+    let steps = steps?;
+    let batch = batch?;
+    let context = sizes.context;
+    let rate = options.rate()?;
+    let dtype = options.dtype()?;
     let stop = if options.get("stop").is_empty() { steps } else { options.count("stop", 1)?.min(steps) };
-    let (seed, sample) = (options.count("seed", 0)?, options.count("sample", 0)?);
+    let seed = options.count("seed", 0)?;
+    let sample = options.count("sample", 0)?;
     if !sizes.width.is_multiple_of(sizes.heads) {
         return Err(format!("{} heads do not divide a width of {}", sizes.heads, sizes.width).into());
     }
@@ -123,7 +130,8 @@ fn train() -> Outcome<()> {
     }
     std::fs::create_dir_all(&folder).map_err(|error| format!("cannot make {}: {error}", folder.display()))?;
 
-    let (device, mut rng) = (Device::best()?, Rng::new(seed as u64));
+    let device = Device::best()?;
+    let mut rng = Rng::new(seed as u64);
     let mut run = Run {
         model: Gpt::new(sizes, &mut rng, &device)?.to_dtype(dtype)?,
         optimizer: AdamW::new(rate).betas(0.9, 0.99).weight_decay(0.1).decay_if(|_, tensor| tensor.ndim() > 1),
@@ -140,12 +148,15 @@ fn train() -> Outcome<()> {
     let notes = options.remembered().fold(notes, |notes, (name, value)| notes.with_note(name, value));
 
     let schedule = Schedule::cosine(rate, rate / 10.0, steps).warm_up((steps / 20).min(100));
-    let (first, mut last_save, mut seconds_each) = (run.losses.len(), Instant::now(), 0.0);
+    let first = run.losses.len();
+    let mut last_save = Instant::now();
+    let mut seconds_each = 0.0;
     if first < stop {
         eprintln!("the first step on a device builds its kernels, which takes a while");
     }
     for step in first..stop {
-        let (pieces, started) = (text.pieces(batch, context + 1, &mut run.rng, &device)?, Instant::now());
+        let pieces = text.pieces(batch, context + 1, &mut run.rng, &device)?;
+        let started = Instant::now();
         run.step(&pieces, schedule.at(step))?;
         if !run.losses[step].is_finite() {
             return Err(format!("the loss is {} at step {}; try a lower --rate", run.losses[step], step + 1).into());

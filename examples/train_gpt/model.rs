@@ -86,7 +86,8 @@ impl Gpt {
     /// How badly it predicts each token of `[batch, time + 1]` from those before, in nats.
     pub fn loss(&self, text: &Tensor) -> Result<Tensor> {
         let time = text.size(1)? - 1;
-        let (logits, next) = (self.forward(&text.narrow(1, 0, time)?)?, text.narrow(1, 1, time)?.flatten());
+        let logits = self.forward(&text.narrow(1, 0, time)?)?;
+        let next = text.narrow(1, 1, time)?.flatten();
         logits.reshape([next.numel(), INFER])?.to_dtype(DType::F32)?.cross_entropy(&next, Loss::default())
     }
 }

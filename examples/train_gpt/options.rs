@@ -32,7 +32,9 @@ pub struct Options {
 
 impl Options {
     pub fn parse() -> Outcome<Options> {
-        let (mut words, mut text, mut given) = (std::env::args_os().skip(1), None, BTreeMap::new());
+        let mut words = std::env::args_os().skip(1);
+        let mut text = None;
+        let mut given = BTreeMap::new();
         while let Some(word) = words.next() {
             let Some(flag) = word.to_str().filter(|word| word.starts_with('-')) else {
                 if text.replace(word.into()).is_some() {

@@ -11,13 +11,16 @@ pub fn recent(losses: &[f32]) -> f32 {
 
 /// Redraws one line on a terminal. A log gets a line at each tenth of the way.
 pub fn progress(losses: &[f32], steps: usize, seconds_each: f64, tokens_each: usize) {
-    let (done, is_terminal) = (losses.len(), std::io::stderr().is_terminal());
+    let done = losses.len();
+    let is_terminal = std::io::stderr().is_terminal();
     if !is_terminal && done * 10 / steps == (done - 1) * 10 / steps {
         return;
     }
-    let (bar, left) = ("#".repeat(done * 24 / steps), ((steps - done) as f64 * seconds_each) as u64);
-    let (loss, speed, end) =
-        (recent(losses), tokens_each as f64 / seconds_each, if is_terminal { "  \r" } else { "\n" });
+    let bar = "#".repeat(done * 24 / steps);
+    let left = ((steps - done) as f64 * seconds_each) as u64;
+    let loss = recent(losses);
+    let speed = tokens_each as f64 / seconds_each;
+    let end = if is_terminal { "  \r" } else { "\n" };
     eprint!("[{bar:24}] {done}/{steps}  loss {loss:.3}  {speed:.0} tokens/s  {}:{:02} left{end}", left / 60, left % 60);
 }
 
@@ -25,7 +28,8 @@ pub fn progress(losses: &[f32], steps: usize, seconds_each: f64, tokens_each: us
 pub fn chart(losses: &[f32]) -> String {
     let [left, right, top, bottom] = [60.0, 700.0, 40.0, 350.0];
     let highest = losses.iter().copied().filter(|loss| loss.is_finite()).fold(1.0, f32::max);
-    let (nats, steps) = (tick(highest), tick(losses.len() as f32).max(1.0));
+    let nats = tick(highest);
+    let steps = tick(losses.len() as f32).max(1.0);
     let x = |step: f32| left + (right - left) * step / losses.len() as f32;
     let y = |loss: f32| bottom - (bottom - top) * loss / ((highest / nats).ceil() * nats);
     let mut svg = String::from(

@@ -144,7 +144,9 @@ pub struct Pool {
 impl Pool {
     /// A window of this size, which is also the stride.
     pub fn new(size: impl Into<Extent>) -> Pool {
-        let (size, padding, dilation) = (size.into(), 0.into(), 1.into());
+        let size = size.into();
+        let padding = 0.into();
+        let dilation = 1.into();
         Pool {
             stride: size.clone(),
             size,

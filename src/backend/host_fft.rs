@@ -98,7 +98,8 @@ impl<T: Lanes> Point<T> {
 /// `exp(-2 pi i k / order)`. The angle is reduced exactly to an eighth of a turn, so that the axes are met exactly.
 pub(super) fn root(k: usize, order: usize) -> Point {
     let eighths = 8 * (k % order);
-    let (octant, rest) = (eighths / order, eighths % order);
+    let octant = eighths / order;
+    let rest = eighths % order;
     let from_axis = if octant % 2 == 0 { rest } else { order - rest };
     let (sine, cosine) = (FRAC_PI_4 * (from_axis as f64 / order as f64)).sin_cos();
     let (x, y) = if matches!(octant, 0 | 3 | 4 | 7) { (cosine, sine) } else { (sine, cosine) };
@@ -113,7 +114,8 @@ pub(super) fn listed(count: usize, entry: impl Fn(usize) -> Point) -> Result<Vec
 
 /// The first `count` roots of this order.
 pub(super) fn roots(count: usize, order: usize) -> Result<Vec<Point>> {
-    let (mut roots, quarter) = (scratch::<Point>(count)?, if order.is_multiple_of(4) { order / 4 } else { count });
+    let mut roots = scratch::<Point>(count)?;
+    let quarter = if order.is_multiple_of(4) { order / 4 } else { count };
     (0..count).for_each(|k| roots[k] = if k < quarter { root(k, order) } else { roots[k - quarter].turned() });
     Ok(roots)
 }
@@ -137,7 +139,8 @@ pub(super) struct Direct {
 
 impl Direct {
     pub fn new(length: usize) -> Result<Option<Direct>> {
-        let (mut radices, mut rest) = (Vec::new(), length);
+        let mut radices = Vec::new();
+        let mut rest = length;
         while let Some(radix) = [7, 5, 3, 4, 2].into_iter().find(|&radix| rest.is_multiple_of(radix)) {
             radices.push(radix);
             rest /= radix;
@@ -163,7 +166,8 @@ impl Direct {
     /// The spectrum of the conjugate chirp, from `1 - points` up to `results` and wrapped around. It is divided by its
     /// length, for the inverse transform that follows.
     pub fn filter(&self, chirp: &[Point], points: usize, results: usize) -> Result<Vec<Point>> {
-        let (length, mut line) = (self.len(), scratch::<Point>(self.len())?);
+        let length = self.len();
+        let mut line = scratch::<Point>(self.len())?;
         for (place, distance) in (0..results).map(|k| (k, k)).chain((1..points).map(|k| (length - k, k))) {
             line[place] = chirp[distance].conjugate();
         }
@@ -201,7 +205,8 @@ fn butterfly<T: Lanes, const RADIX: usize>(x: [Point<T>; RADIX], roots: &[Point;
         }
         _ => {
             for k in 1..=RADIX / 2 {
-                let (mut even, mut odd) = (x[0], Point::zeroed());
+                let mut even = x[0];
+                let mut odd = Point::zeroed();
                 for q in 1..=RADIX / 2 {
                     even = even + (x[q] + x[RADIX - q]) * roots[q * k % RADIX].re;
                     odd = odd + (x[RADIX - q] - x[q]).turned() * roots[q * k % RADIX].im;

@@ -58,7 +58,8 @@ pub(crate) struct Counters {
 
 impl Stats {
     pub(crate) fn of(backend: &dyn Backend) -> Stats {
-        let (counters, usage) = (backend.counters(), backend.pool().usage());
+        let counters = backend.counters();
+        let usage = backend.pool().usage();
         Stats {
             launches: counters.launches.get(),
             compiles: counters.compiles.get(),

@@ -70,7 +70,8 @@ mod tests {
     use super::*;
 
     fn device(name: &str, platform: &str, kind: DeviceKind, unified_memory: bool, gib: u64) -> DeviceInfo {
-        let (name, platform) = (name.into(), platform.into());
+        let name = name.into();
+        let platform = platform.into();
         DeviceInfo { name, platform, kind, unified_memory, global_memory: gib << 30, ..DeviceInfo::host() }
     }
 

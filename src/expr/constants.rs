@@ -28,7 +28,8 @@ impl Runner for Call<'_> {
 }
 
 fn evaluate(operands: [Scalar; 2], (from, to): (DType, DType), run: impl FnOnce(DType, Call<'_>)) -> Scalar {
-    let (wide, mut word) = (if from.is_float() { DType::F64 } else { DType::I64 }, 0);
+    let wide = if from.is_float() { DType::F64 } else { DType::I64 };
+    let mut word = 0;
     run(wide, Call { operands: operands.map(|operand| operand.to_word(wide)), result: &mut word });
     convert(if to.is_float() { f64::from_bits(word).into() } else { (word as i64).into() }, to)
 }

@@ -26,12 +26,15 @@ pub fn custom_grad<P: Parameters + Clone + Send + Sync + 'static>(
     backward: impl Fn(&P, &Tensor, &Tensor) -> Result<P> + Send + Sync + 'static,
 ) -> Result<Tensor> {
     let op = "custom_grad";
-    let (result, entries) = (unrecorded(op, inputs, forward)?, listed(inputs));
+    let result = unrecorded(op, inputs, forward)?;
+    let entries = listed(inputs);
     Ok(result.recorded(&Vec::from_iter(entries.iter().map(|entry| entry.tensor.track())), |result| {
-        let (saved, result) = (inputs.clone(), result.clone());
+        let saved = inputs.clone();
+        let result = result.clone();
         move |gradient, inputs| {
             let gradients = backward(&saved, &result, &gradient)?;
-            let (own, gradients) = (listed(&saved), listed(&gradients));
+            let own = listed(&saved);
+            let gradients = listed(&gradients);
             check_alike(op, "the gradient", &own, &gradients)?;
             let pairs = own.iter().zip(gradients).enumerate();
             pairs.filter(|(_, (_, given))| !given.tensor.marks.role.is_unused()).try_for_each(
@@ -79,7 +82,8 @@ pub fn checkpoint<P: Parameters + Clone + Send + Sync + 'static>(
     function: impl Fn(&P) -> Result<Tensor> + Send + Sync + 'static,
 ) -> Result<Tensor> {
     let op = "checkpoint";
-    let (result, entries) = (unrecorded(op, inputs, &function)?, listed(inputs));
+    let result = unrecorded(op, inputs, &function)?;
+    let entries = listed(inputs);
     // A pending result would keep what it was made from.
     result.eval()?;
     Ok(result.recorded(&Vec::from_iter(entries.iter().map(|entry| entry.tensor.track())), |_| {

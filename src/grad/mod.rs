@@ -28,7 +28,8 @@ use state::ModelState;
 /// # Ok::<(), cltensor::Error>(())
 /// ```
 pub fn value_and_grad<P: Parameters + Clone>(at: &P, loss: impl FnOnce(&P) -> Result<Tensor>) -> Result<(Tensor, P)> {
-    let (mut watched, mut gradients) = (at.clone(), at.clone());
+    let mut watched = at.clone();
+    let mut gradients = at.clone();
     let tape = watch_trained(listed_mut(&mut watched));
     let state = ModelState::watching(listed_mut(&mut watched), listed(at));
     let value = loss(&watched)?;
@@ -59,7 +60,8 @@ pub fn value_and_grad_mut<P: Parameters + Clone>(
     at: &mut P,
     loss: impl FnOnce(&mut P) -> Result<Tensor>,
 ) -> Result<(Tensor, P)> {
-    let (mut watched, mut gradients) = (at.clone(), at.clone());
+    let mut watched = at.clone();
+    let mut gradients = at.clone();
     let tape = watch_trained(listed_mut(&mut watched));
     let state = ModelState::watching(listed_mut(&mut watched), listed(at));
     let value = loss(&mut watched)?;

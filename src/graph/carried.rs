@@ -26,7 +26,8 @@ pub(super) struct Pattern {
 
 impl Pattern {
     pub fn of(recipe: &Recipe, epoch: u64) -> Pattern {
-        let (mut pattern, mut hasher) = (Pattern { epoch, ..Pattern::default() }, FxHasher::default());
+        let mut pattern = Pattern { epoch, ..Pattern::default() };
+        let mut hasher = FxHasher::default();
         if let Recipe::Apply(op, _) = recipe {
             op.hash(&mut hasher);
         }

@@ -28,7 +28,9 @@ impl Trace {
     /// A state such as momentum is updated every step, and read only through a value derived from it. Unless it is
     /// stored, its graph grows, and each step needs a new program.
     pub fn repeating(&self) -> SmallVec<[usize; 4]> {
-        let (held, mut touched, mut repeating) = (self.held(), Flags::new(), SmallVec::new());
+        let held = self.held();
+        let mut touched = Flags::new();
+        let mut repeating = SmallVec::new();
         for (index, visited) in self.visited.iter().enumerate() {
             let below = visited.inputs.iter().any(|&input| touched[input]);
             touched.push(below || visited.computed_before > 0);
@@ -47,11 +49,14 @@ impl Trace {
     /// on an earlier one that only it keeps alive, or else an expensive one that has been computed twice already. A node
     /// that is larger than everything it is made from never counts.
     pub fn worth_a_launch(&self) -> Option<&Arc<Node>> {
-        let (held, mut buried, mut expensive) = (self.held(), Flags::new(), None);
+        let held = self.held();
+        let mut buried = Flags::new();
+        let mut expensive = None;
         let loaded = self.sources.iter().filter_map(|source| source.loaded);
         let largest = loaded.map(|visited| self.visited[visited].node.numel()).max();
         for (Visited { node, inputs, computed_before, .. }, held) in self.visited.iter().zip(held) {
-            let (below, is_new) = (inputs.iter().any(|&input| buried[input]), *computed_before == 0);
+            let below = inputs.iter().any(|&input| buried[input]);
+            let is_new = *computed_before == 0;
             if held && below && is_new && largest.is_none_or(|largest| node.numel() <= largest) {
                 return Some(node);
             }

@@ -40,9 +40,11 @@ impl Node {
 impl Trace {
     /// What must be stored before this trace, which has one output, can run as its product's epilogue.
     pub fn needed_by_product(&self, linear: &Linear, product: usize) -> Option<Arc<Node>> {
-        let (node, output) = (&self.visited[product].node, self.outputs[0]);
+        let node = &self.visited[product].node;
+        let output = self.outputs[0];
         // A product is never computed twice, so a value that outlives this kernel gets a launch of its own.
-        let (held, mut needs_product) = (self.held(), SmallVec::<[bool; 16]>::new());
+        let held = self.held();
+        let mut needs_product = SmallVec::<[bool; 16]>::new();
         for (index, visited) in self.visited.iter().enumerate() {
             needs_product.push(index == product || visited.inputs.iter().any(|&input| needs_product[input]));
             if needs_product[index] && held[index] && index != output {
@@ -65,7 +67,8 @@ impl Trace {
 
     /// The most of the work on its product that this trace has finished. Storing that leaves room for another product.
     pub fn finished_on(&self, product: usize) -> Arc<Node> {
-        let (mut needs_product, mut last) = (SmallVec::<[bool; 16]>::new(), &self.visited[product].node);
+        let mut needs_product = SmallVec::<[bool; 16]>::new();
+        let mut last = &self.visited[product].node;
         for (index, visited) in self.visited.iter().enumerate() {
             needs_product.push(index == product || visited.inputs.iter().any(|&input| needs_product[input]));
             if needs_product[index] && visited.node.numel() == last.numel() {
@@ -80,7 +83,8 @@ impl Trace {
         fn buffer(view: &View) -> &Buffer {
             view.node.buffer().expect("the operands were stored first")
         }
-        let (Linear { input, weight, bias, product }, shape) = (linear, linear.result_shape());
+        let Linear { input, weight, bias, product } = linear;
+        let shape = linear.result_shape();
         let as_matrix = |layout: &Layout| layout.reshape(&shape).expect("the epilogue fits");
         let layouts: SmallVec<[_; 4]> = self.sources.iter().map(|source| as_matrix(&source.layout)).collect();
         let inputs: SmallVec<[_; 4]> =

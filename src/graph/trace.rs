@@ -163,7 +163,8 @@ impl Trace {
             return self.source(node, reading, false);
         }
         // A constant is the same under any view.
-        let (constant, known) = (pending.recipe.views().next().is_none(), self.find(node));
+        let constant = pending.recipe.views().next().is_none();
+        let known = self.find(node);
         if let Some(value) =
             self.values.iter().find(|value| Some(value.visited) == known && (constant || value.reading == reading))
         {
@@ -286,7 +287,8 @@ impl Trace {
 
 /// Whether a kernel that computes `earlier` elements of a node for other readings should compute `count` more.
 fn is_worth_computing(node: &Node, earlier: usize, count: usize) -> bool {
-    let (weight, numel) = (node.weight, node.numel());
+    let weight = node.weight;
+    let numel = node.numel();
     if earlier.saturating_add(count) <= numel {
         true
     } else if earlier > 0 {

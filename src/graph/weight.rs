@@ -60,7 +60,8 @@ impl Weight {
             Recipe::Apply(op, _) => op.cost(),
             Recipe::Pad(..) => PADDING_COST,
             Recipe::Linear(linear) => {
-                let (products, bytes) = (weight.products + 1, linear.input.node.bytes() as u64);
+                let products = weight.products + 1;
+                let bytes = linear.input.node.bytes() as u64;
                 return Weight {
                     cost: PRODUCT_COST,
                     operations: 1,

@@ -147,7 +147,9 @@ mod tests {
     use super::*;
 
     fn gpu(platform: &str, vendor: &str, name: &str, compute_units: usize, clock_mhz: u32) -> DeviceInfo {
-        let (platform, vendor, name) = (platform.into(), vendor.into(), name.into());
+        let platform = platform.into();
+        let vendor = vendor.into();
+        let name = name.into();
         let host = DeviceInfo { kind: DeviceKind::Gpu, unified_memory: false, ..DeviceInfo::host() };
         DeviceInfo { platform, vendor, name, compute_units, clock_mhz, ..host }
     }

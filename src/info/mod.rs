@@ -206,7 +206,8 @@ mod tests {
     #[test]
     fn sub_groups_are_asked_for_in_the_language_that_has_them() {
         let language = |version: &str, extension: &str, max_sub_groups| {
-            let (version, extensions) = (version.into(), vec![extension.into()]);
+            let version = version.into();
+            let extensions = vec![extension.into()];
             let options = DeviceInfo { version, extensions, max_sub_groups, ..DeviceInfo::host() }.sub_group_language();
             options.map(|options| &options["-cl-std=".len()..][..5])
         };

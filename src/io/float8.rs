@@ -18,7 +18,8 @@ pub(super) enum Float8 {
 
 impl Float8 {
     fn value(self, byte: u8) -> f64 {
-        let (sign, magnitude) = (if byte < 0x80 { 1.0 } else { -1.0 }, i32::from(byte & 0x7F));
+        let sign = if byte < 0x80 { 1.0 } else { -1.0 };
+        let magnitude = i32::from(byte & 0x7F);
         let (mantissa_bits, bias) = match (self, magnitude) {
             (Float8::E8M0, _) => return if byte == 0xFF { f64::NAN } else { libm::ldexp(1.0, i32::from(byte) - 127) },
             (Float8::E5M2, 0x7C) => return sign * f64::INFINITY,
@@ -29,7 +30,8 @@ impl Float8 {
             (Float8::E4M3Fnuz, _) => (3, 8),
             (Float8::E5M2Fnuz, _) => (2, 16),
         };
-        let (exponent, one) = (magnitude >> mantissa_bits, 1 << mantissa_bits);
+        let exponent = magnitude >> mantissa_bits;
+        let one = 1 << mantissa_bits;
         let significand = magnitude % one + if exponent > 0 { one } else { 0 };
         sign * libm::ldexp(significand.into(), exponent.max(1) - bias - mantissa_bits)
     }

@@ -28,9 +28,11 @@ impl Source {
         if !fs::metadata(job.path).map_err(failed)?.is_file() {
             return Err(job.error("it is not a regular file"));
         }
-        let (file, mut start) = (File::open(job.path).map_err(failed)?, Vec::new());
+        let file = File::open(job.path).map_err(failed)?;
+        let mut start = Vec::new();
         (&file).take(format::START as u64).read_to_end(&mut start).map_err(failed)?;
-        let (length, format) = (file.metadata().map_err(failed)?.len(), format::recognise(&start));
+        let length = file.metadata().map_err(failed)?.len();
+        let format = format::recognise(&start);
         match format {
             Some(other) if !accepted.contains(&other) => Err(job.error(format!("it is {}", other.describe(&start)))),
             _ => Ok(Source { path: job.path.into(), file, length, format, start }),

@@ -35,7 +35,8 @@ impl Temporary {
         // `create_new` gives the permissions of any new file, where tempfile's own are for the owner alone.
         let created = builder.prefix(PREFIX).rand_bytes(RANDOM_LETTERS).make_in(folder, |path| File::create_new(path));
         let (file, path) = created?.keep()?;
-        let (marked, mut temporary) = (path.with_extension(&*HERE), Temporary { file, path });
+        let marked = path.with_extension(&*HERE);
+        let mut temporary = Temporary { file, path };
         if hold(&temporary.file) && fs::rename(&temporary.path, &marked).is_ok() {
             temporary.path = marked;
         }

@@ -58,7 +58,8 @@ pub(super) fn arguments(
     arguments: &[Argument<'_>],
     info: &DeviceInfo,
 ) -> Result<()> {
-    let (wanted, given) = (signature.parameters.len(), arguments.len());
+    let wanted = signature.parameters.len();
+    let given = arguments.len();
     if wanted != given {
         bail!(InvalidArgument, OP, "the kernel {name} takes {wanted} arguments, but {given} were given");
     }
@@ -119,7 +120,8 @@ pub(super) fn work_group(
     {
         bail!(InvalidArgument, OP, "{name} requires a work-group of {sizes:?}, not {local:?}");
     }
-    let (limit, sizes) = (signature.group_limit, info.max_item_sizes);
+    let limit = signature.group_limit;
+    let sizes = info.max_item_sizes;
     if items > limit || local.iter().zip(sizes).any(|(&size, most)| size > most) {
         bail!(
             InvalidArgument,

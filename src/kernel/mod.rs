@@ -148,9 +148,11 @@ impl<'a> Launch<'a> {
     #[allow(unsafe_code)]
     pub unsafe fn launch(self, global: &[usize], local: Option<&[usize]>) -> Result<()> {
         let Launch { kernel: Kernel { program, name, device, .. }, mut arguments } = self;
-        let (runtime, (kernel, signature)) = (runtime(check::OP, device)?, program.kernel(name)?);
+        let runtime = runtime(check::OP, device)?;
+        let (kernel, signature) = program.kernel(name)?;
         if let Some(other) = arguments.iter().filter_map(Argument::tensor).find(|tensor| tensor.device() != device) {
-            let (left, right) = (device.to_string(), other.device().to_string());
+            let left = device.to_string();
+            let right = other.device().to_string();
             return Err(Error::DeviceMismatch { op: check::OP, left, right });
         }
         arguments.iter().filter_map(Argument::tensor).try_for_each(|tensor| refuse_if_tracked(check::OP, tensor))?;

@@ -34,7 +34,8 @@ impl MultiheadAttention {
     /// The first projection is uniform within `sqrt(1.5 / width)` of zero, the last is as a new [`Linear`], and the biases are 0.
     pub fn new(width: usize, heads: usize, rng: &mut Rng, device: &Device) -> Result<MultiheadAttention> {
         check_heads("MultiheadAttention::new", width, heads)?;
-        let (bound, rows) = ((1.5 / width.max(1) as f64).sqrt(), width.saturating_mul(3));
+        let bound = (1.5 / width.max(1) as f64).sqrt();
+        let rows = width.saturating_mul(3);
         let zeros = |count: usize| stored(Tensor::zeros([count], DType::F32, device)?).map(Some);
         Ok(MultiheadAttention {
             in_proj_weight: stored(rng.uniform([rows, width], DType::F32, device)? * (2.0 * bound) - bound)?,
@@ -57,7 +58,8 @@ impl MultiheadAttention {
 
     /// Causal attention of new positions to themselves and to those that a cache holds, to which they are added.
     pub fn forward_cached(&self, x: &Tensor, cache: &mut KvCache) -> Result<Tensor> {
-        let (queries, earlier) = (self.project(x, 0)?, cache.len());
+        let queries = self.project(x, 0)?;
+        let earlier = cache.len();
         let (keys, values) = cache.append(&self.project(x, 1)?, &self.project(x, 2)?)?;
         self.mix(&queries, &keys, &values, Attention::default().causal(earlier))
             .inspect_err(|_| cache.truncate(earlier))
@@ -65,7 +67,8 @@ impl MultiheadAttention {
 
     /// One of the three projections, as `[.., heads, positions, width / heads]`.
     fn project(&self, x: &Tensor, third: usize) -> Result<Tensor> {
-        let (op, width) = ("MultiheadAttention", self.in_proj_weight.size(0)? / 3);
+        let op = "MultiheadAttention";
+        let width = self.in_proj_weight.size(0)? / 3;
         check_heads(op, width, self.heads)?;
         if x.ndim() < 2 {
             bail!(Shape, op, "needs [.., positions, width], but the shape is {:?}", x.shape());
@@ -138,7 +141,8 @@ impl KvCache {
 
     /// Adds `[.., positions, width]` of each, and gives views of all that it now holds. After an error it is as it was.
     pub fn append(&mut self, keys: &Tensor, values: &Tensor) -> Result<(Tensor, Tensor)> {
-        let (op, new) = ("KvCache::append", [keys, values]);
+        let op = "KvCache::append";
+        let new = [keys, values];
         let Some(axis) = keys
             .ndim()
             .checked_sub(2)
@@ -161,7 +165,8 @@ impl KvCache {
         for (store, new) in self.stores.iter().flatten().zip(new) {
             store.same_device(op, new)?;
             if !continues(store, new) {
-                let (held, dtype) = (sized(store, self.len), store.dtype());
+                let held = sized(store, self.len);
+                let dtype = store.dtype();
                 bail!(
                     Shape,
                     op,
@@ -171,7 +176,8 @@ impl KvCache {
                 );
             }
         }
-        let (start, end) = (self.len, self.len + keys.shape()[axis]);
+        let start = self.len;
+        let end = self.len + keys.shape()[axis];
         let rows = |start: usize, end: usize| [vec![Slice::from(..); axis], vec![Slice::from(start..end)]].concat();
         if self.stores.as_ref().is_none_or(|[store, _]| store.shape()[axis] < end) {
             let capacity =

@@ -103,8 +103,8 @@ impl Gru {
     pub fn forward(&self, x: &Tensor, state: Option<&Tensor>) -> Result<(Tensor, Tensor)> {
         let state = state.map(|state| [state]);
         let (outputs, [state]) = self.cells.run("Gru::forward", x, state, |from_input, recurrence, [output]| {
-            let ([reset, keep, candidate], recurrent) =
-                (split(from_input)?, split::<3>(&recurrence.forward(&output)?)?);
+            let [reset, keep, candidate] = split(from_input)?;
+            let recurrent = split::<3>(&recurrence.forward(&output)?)?;
             let candidate = (candidate + (reset + &recurrent[0]).sigmoid() * &recurrent[2]).tanh();
             Ok([(keep + &recurrent[1]).sigmoid() * (output - &candidate) + candidate])
         })?;

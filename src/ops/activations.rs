@@ -106,7 +106,8 @@ fn single_times_ndtr(factor: f32, x: f32) -> f32 {
     let inverse = 1.0 / (size + 3.0);
     let polynomial = OTHERS.iter().fold(LEADING, |sum, coefficient| sum * ((size - 3.0) * inverse) + coefficient);
     let (exponent, rest) = in_two_parts(f64::from(size) * f64::from(size) * -0.5);
-    let (ratio, decay) = (polynomial * (inverse + inverse * rest), exponent.vector_exp());
+    let ratio = polynomial * (inverse + inverse * rest);
+    let decay = exponent.vector_exp();
     if x < 0.0 { factor * ratio * decay } else { factor * (1.0 - ratio * decay) }
 }
 

@@ -4,7 +4,8 @@
 #[inline(always)]
 fn philox(mut counter: [u32; 4], mut key: [u32; 2]) -> [u32; 4] {
     for _ in 0..10 {
-        let (left, right) = (0xD251_1F53 * u64::from(counter[0]), 0xCD9E_8D57 * u64::from(counter[2]));
+        let left = 0xD251_1F53 * u64::from(counter[0]);
+        let right = 0xCD9E_8D57 * u64::from(counter[2]);
         let mixed = [(right >> 32) as u32 ^ counter[1] ^ key[0], (left >> 32) as u32 ^ counter[3] ^ key[1]];
         counter = [mixed[0], right as u32, mixed[1], left as u32];
         key = [key[0].wrapping_add(0x9E37_79B9), key[1].wrapping_add(0xBB67_AE85)];

@@ -32,7 +32,8 @@ fn digamma_from_zero(x: f64) -> f64 {
     }
     // This is `digamma(x) - digamma(ROOT)`. Every term has the distance between the two as a factor, so none cancels.
     let distance = x - ROOT.0 - ROOT.1;
-    let (u, v) = ((x + FAR).recip(), (ROOT.0 + FAR).recip());
+    let u = (x + FAR).recip();
+    let v = (ROOT.0 + FAR).recip();
     let divide = |(quotient, value), coefficient| (quotient * (u * u) + value, value * (v * v) + coefficient);
     let (quotient, _): (f64, f64) = series.chain([0.0]).fold((0.0, 0.0), divide);
     let steps: f64 = (1..FAR as u8).rev().map(f64::from).map(|k| ((x + k) * (ROOT.0 + k)).recip()).sum();

@@ -100,7 +100,8 @@ impl GradScaler {
     /// Goes on from the [`state`](Self::state) of a scaler with the same growth interval; any other is an error.
     pub fn load_state(&mut self, mut state: BTreeMap<String, Tensor>) -> Result<()> {
         let version = take_version(&mut state)?;
-        let (scale, good_steps) = (take_word(&mut state, "scale_bits")?, take_word(&mut state, "good_steps")?);
+        let scale = take_word(&mut state, "scale_bits")?;
+        let good_steps = take_word(&mut state, "good_steps")?;
         if version >= WITH_OPTIONS {
             check_same("growth_interval", take_word(&mut state, INTERVAL)?, self.growth_interval)?;
         }

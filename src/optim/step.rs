@@ -155,7 +155,9 @@ impl Progress {
             }
             let mut kept = self.states.get(name).into_iter().flat_map(State::tensors);
             if let Some(other) = kept.find(|kept| kept.shape() != tensor.shape()) {
-                let (name, shape, other) = (quote(name), tensor.shape(), other.shape());
+                let name = quote(name);
+                let shape = tensor.shape();
+                let other = other.shape();
                 bail!(Shape, OP, "the parameter {name} is {shape:?}, but the optimiser's state for it is {other:?}");
             }
         }
@@ -200,7 +202,8 @@ impl State {
 
     /// Gives the parameter and each tensor of its state a buffer of its own, on one device. The values stay.
     fn prepare(&mut self, parameter: &mut Tensor, slots: usize) -> Result<()> {
-        let (wide, device) = (parameter.dtype().computed_in(), parameter.device().clone());
+        let wide = parameter.dtype().computed_in();
+        let device = parameter.device().clone();
         self.slots.resize_with(slots, || Tensor::constant(parameter.shape(), 0.into(), wide, &device));
         if wide != parameter.dtype() && self.master.is_none() {
             self.master = Some(parameter.widened().dense()?);
@@ -224,14 +227,16 @@ impl State {
         parameter: &Tensor,
         gradient: &Tensor,
     ) -> Result<(Tensor, State)> {
-        let (dtype, wide) = (parameter.dtype(), parameter.widened());
+        let dtype = parameter.dtype();
+        let wide = parameter.widened();
         let master = self.master.as_ref().filter(|_| dtype != wide.dtype());
         let weights = match master {
             // Where the caller has changed the parameter since the last step, that counts.
             Some(master) => master.cast(dtype).eq(parameter)?.where_cond(master, wide)?,
             None => wide,
         };
-        let (gradient, mut slots) = (gradient.cast(weights.dtype()), self.slots.clone());
+        let gradient = gradient.cast(weights.dtype());
+        let mut slots = self.slots.clone();
         let weights = method.update(step, weights, gradient, &mut slots)?;
         let master = master.map(|_| weights.clone());
         Ok((weights.cast(dtype), State { steps: step.number, slots, master, ..State::default() }))

@@ -146,7 +146,8 @@ pub trait Parameters {
     where
         Self: Clone,
     {
-        let (mut result, others) = (self.clone(), listed(other));
+        let mut result = self.clone();
+        let others = listed(other);
         check_alike("zip_trained", "the second structure", &listed(self), &others)?;
         for (own, other) in listed_mut(&mut result).into_iter().zip(others).filter(|(own, _)| own.is_trainable) {
             let roles = [own.tensor.marks.role, other.tensor.marks.role];

@@ -193,7 +193,8 @@ impl Map<'_> {
         else {
             return run(&Plan::Map(self));
         };
-        let (dtype, mut expression) = (DType::U16, self.fused.expression.clone());
+        let dtype = DType::U16;
+        let mut expression = self.fused.expression.clone();
         expression.steps[0].dtype = dtype;
         let fused = Fused { expression: &expression, inputs: &[Input { dtype, ..*input }], ..self.fused };
         run(&Plan::Map(Map { fused, outputs: &[Strided { dtype, ..output.clone() }] }))

@@ -70,7 +70,8 @@ impl Gemm<'_> {
     pub fn with_epilogue_as_map<R>(&self, run: impl FnOnce(Map<'_>) -> R) -> Option<R> {
         let epilogue = self.epilogue?;
         let stored = Strided { buffer: self.out, dtype: self.dtype, layout: Layout::contiguous(epilogue.shape) };
-        let (mut expression, mut inputs) = (epilogue.expression.clone(), Vec::new());
+        let mut expression = epilogue.expression.clone();
+        let mut inputs = Vec::new();
         // A map's inputs come in the order of their steps.
         for step in &mut expression.steps {
             let input = match step.action {
@@ -138,13 +139,16 @@ impl Product {
     /// Batch axes are merged where they can be, and batches that share one operand become one larger matrix.
     pub fn new(a: &Layout, b: &Layout, addend: Option<&Layout>) -> Product {
         let axes = a.shape.len() - 2;
-        let (m, k, n) = (a.shape[axes], a.shape[axes + 1], b.shape[axes + 1]);
+        let m = a.shape[axes];
+        let k = a.shape[axes + 1];
+        let n = b.shape[axes + 1];
         let mut shape = a.shape.clone();
         shape[axes + 1] = n;
         let out = Layout::contiguous(&shape);
         let layouts = [a, b, addend.unwrap_or(&out), &out];
         let strides = |axis| layouts.map(|layout| if layout.shape[axis] == 1 { 0 } else { layout.strides[axis] });
-        let (rows, columns) = (strides(axes), strides(axes + 1));
+        let rows = strides(axes);
+        let columns = strides(axes + 1);
         let matrices =
             std::array::from_fn(|i| Matrix { offset: layouts[i].offset as isize, row: rows[i], column: columns[i] });
 

@@ -22,7 +22,8 @@ impl Reduce<'_> {
         }
         let mut reduced = (0..shape.len()).filter(|&axis| self.reduced[axis] && shape[axis] > 1);
         let axis = reduced.next().filter(|&axis| shape[axis] <= SHORT_AXIS && reduced.next().is_none())?;
-        let (count, is_last) = (shape[axis], shape[axis + 1..].iter().all(|&size| size == 1));
+        let count = shape[axis];
+        let is_last = shape[axis + 1..].iter().all(|&size| size == 1);
         if !(is_last || self.axes_by_stride().last() == Some(&axis))
             || count * (original.steps.len() + 6) + 16 > Fused::MAX_STEPS
             || count * self.fused.inputs.len() >= Fused::MAX_BUFFERS
@@ -30,8 +31,9 @@ impl Reduce<'_> {
             return None;
         }
 
-        let (mut expression, mut layouts, mut terms) =
-            (Expression::default(), Vec::<(&Input<'_>, Layout)>::new(), Vec::new());
+        let mut expression = Expression::default();
+        let mut layouts = Vec::<(&Input<'_>, Layout)>::new();
+        let mut terms = Vec::new();
         let wide = self.fused.dtype().computed_in();
         for position in 0..count {
             let mut places = SmallVec::<[u8; 16]>::new();
@@ -97,8 +99,10 @@ impl Joining {
     fn norm(&mut self, terms: &[u8]) -> u8 {
         let SquaringRange { small, large, scale } = SquaringRange::of(self.dtype);
         let sizes = self.each(Unary::Abs, terms);
-        let (largest, one) = (self.join(Binary::Maximum, &sizes), self.scalar(1.0));
-        let (mut factor, mut inverse) = (one, one);
+        let largest = self.join(Binary::Maximum, &sizes);
+        let one = self.scalar(1.0);
+        let mut factor = one;
+        let mut inverse = one;
         let [up, down] = [scale, 1.0 / scale].map(|number| self.scalar(number));
         for (beyond, limit, [own, opposite]) in [(Binary::Lt, small, [up, down]), (Binary::Gt, large, [down, up])] {
             let limit = self.scalar(limit);

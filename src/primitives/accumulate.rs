@@ -12,7 +12,8 @@ pub(super) fn add_list(table: &Tensor, index: &Tensor, list: &Tensor) -> Result<
     let run = |table: &Tensor, index: &Tensor, sharing: Sharing<'_>| {
         table.backend().run(&Plan::Accumulate(Accumulate { operands: paired(table, index, list)?, sharing }))
     };
-    let (dtype, shape) = (table.dtype(), around_axis(table.shape(), 1));
+    let dtype = table.dtype();
+    let shape = around_axis(table.shape(), 1);
     let total = if dtype.is_float() { dtype.computed_in() } else { dtype };
     let width = table.backend().work_items_to_fill();
     match parts_for_adding(shape, list.shape()[1], dtype, width) {
@@ -20,8 +21,8 @@ pub(super) fn add_list(table: &Tensor, index: &Tensor, list: &Tensor) -> Result<
         Some(parts) => {
             let copies = Tensor::constant(&[parts, shape[0], shape[1], shape[2]], 0.into(), total, table.device());
             run(&copies.at(0, 0), index, Sharing::Parts(parts))?;
-            let (terms, over) =
-                (if dtype.is_float() { total } else { DType::U64 }, Over::new(copies.shape(), &[0], false));
+            let terms = if dtype.is_float() { total } else { DType::U64 };
+            let over = Over::new(copies.shape(), &[0], false);
             let sums = reduce(&copies.cast(terms), &over, Reduction::Sum, 1.0, terms)?;
             table.cast(total).combined(Binary::Add, &sums.cast(total)).cast(dtype).dense()?.write_into(table.stored()?)
         }
@@ -58,7 +59,8 @@ fn parts_for_adding(
         return Some((count / steps.max(16 * size)).max(1));
     };
     // Beyond what fills the device, parts only keep walks short.
-    let (lines, wanted) = (outer * inner, (items / (outer * inner)).max(count / LONG_WALK));
+    let lines = outer * inner;
+    let wanted = (items / (outer * inner)).max(count / LONG_WALK);
     let parts = wanted.min(count / GPU_STEPS.max(size)).max(1);
     let fills = lines * parts >= items && (count / parts <= 4 * LONG_WALK || !dtype.is_float());
     (count / parts <= 2 * LONG_WALK || fills).then_some(parts)

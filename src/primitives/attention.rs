@@ -92,8 +92,10 @@ impl Heads {
         let mut has_run = false;
         let result = Tensor::produce(&[batches, count, heads, width], queries.dtype(), queries.device(), |output| {
             let mask = mask.as_ref().map(|mask| mask.stored_as(&self.shape(count, keys.shape()[2]))).transpose()?;
-            let (backend, queries, keys, values) =
-                (queries.backend(), queries.stored()?, keys.stored()?, values.stored()?);
+            let backend = queries.backend();
+            let queries = queries.stored()?;
+            let keys = keys.stored()?;
+            let values = values.stored()?;
             backend
                 .attend(&Attend { queries, keys, values, mask, band: *band, scale: *scale, output })
                 .map(|ran| has_run = ran)
@@ -102,7 +104,9 @@ impl Heads {
     }
 
     fn parts(&self) -> impl Iterator<Item = Part> + use<> {
-        let (count, keys, band) = (self.queries.shape()[2], self.keys.shape()[2], self.band);
+        let count = self.queries.shape()[2];
+        let keys = self.keys.shape()[2];
+        let band = self.band;
         let scores = if self.queries.backend().work_items_to_fill().is_some() { GPU_SCORES } else { CPU_SCORES };
         let step = (scores / self.shape(1, keys).iter().product::<usize>()).max(LEAST_QUERIES);
         (0..count).step_by(step).map(move |first| {
@@ -185,7 +189,9 @@ impl Heads {
     }
 
     fn in_parts(&self) -> Result<Tensor> {
-        let (wide, dtype, width) = (self.with(Tensor::widened), self.queries.dtype(), self.values.shape()[3]);
+        let wide = self.with(Tensor::widened);
+        let dtype = self.queries.dtype();
+        let width = self.values.shape()[3];
         // The careful way takes two more products, so a wait to rule it out is worth its while.
         let hides_any = self.parts().any(|part| !part.keys.is_empty() && self.hidden(&part).is_some());
         let is_plain = !hides_any || are_finite(&self.values)?;
@@ -213,7 +219,8 @@ impl Heads {
     }
 
     fn go_back(&self, gradient: &Tensor, inputs: &mut Inputs<'_>) -> Result<()> {
-        let (wide, gradient) = (self.with(Tensor::widened), gradient.widened());
+        let wide = self.with(Tensor::widened);
+        let gradient = gradient.widened();
         let operands = [Some(&self.queries), Some(&self.keys), Some(&self.values), self.mask.as_ref()];
         // Where a query or a key that is not finite has been seen, the scores' gradient is NaN already.
         let hides_any = self.mask.is_some() || self.band != Band::ALL;

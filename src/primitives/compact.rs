@@ -6,14 +6,16 @@ use crate::{DType, Result};
 
 /// The row-major positions of a mask's true elements, as i64. It waits for the device, to learn how many there are.
 pub(crate) fn true_positions(mask: &Tensor) -> Result<Tensor> {
-    let (length, device) = (mask.numel(), mask.device());
+    let length = mask.numel();
+    let device = mask.device();
     if length == 0 {
         return Ok(Tensor::constant(&[0], 0.into(), DType::I64, device));
     }
     let dense = mask.dense()?;
     let compact = |count: usize, ends: Option<&Tensor>| {
         Tensor::produce(&[count], DType::I64, device, |output| {
-            let (mask, ends) = (dense.stored()?.buffer, ends.map(Tensor::stored).transpose()?);
+            let mask = dense.stored()?.buffer;
+            let ends = ends.map(Tensor::stored).transpose()?;
             dense.backend().run(&Plan::Compact(Compact { mask, length, ends: ends.map(|ends| ends.buffer), output }))
         })
     };

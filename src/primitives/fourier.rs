@@ -59,7 +59,8 @@ impl Transform {
 
     /// A real result is given twice.
     fn run(self, direction: Direction, re: &Tensor, im: Option<&Tensor>) -> Result<[Tensor; 2]> {
-        let ([outer, count, inner], mut shape) = (around_axis(re.shape(), self.axis), Shape::from_slice(re.shape()));
+        let [outer, count, inner] = around_axis(re.shape(), self.axis);
+        let mut shape = Shape::from_slice(re.shape());
         shape[self.axis] = self.results;
         if re.numel() == 0 {
             return Ok([(); 2].map(|()| Tensor::constant(&shape, 0.into(), re.dtype(), re.device())));
@@ -68,16 +69,21 @@ impl Transform {
         let both = Tensor::produce(&both, re.dtype(), re.device(), |output| {
             eval([re].into_iter().chain(im))?;
             let fold = |part: &Tensor| part.detach().reshaped(&[outer, count, inner]);
-            let (mut re, mut im) = (fold(re), im.map(fold));
+            let mut re = fold(re);
+            let mut im = im.map(fold);
             if let Some(im) = im.as_mut().filter(|im| !im.layout().axes().eq(re.layout().axes())) {
                 (re, *im) = (re.in_order(), im.in_order());
             }
-            let (Transform { length, results, scale, .. }, backend) = (self, re.backend());
-            let (re, im) = (re.stored()?, im.as_ref().map(Tensor::stored).transpose()?);
+            let Transform { length, results, scale, .. } = self;
+            let backend = re.backend();
+            let re = re.stored()?;
+            let im = im.as_ref().map(Tensor::stored).transpose()?;
             backend.run(&Plan::Fourier(Fourier { direction, length, re, im, results, scale, output }))
         })?;
         let both = both.recorded(&[re.track(), im.unwrap_or(re).track()], |_| {
-            let (back, shape, has_im) = (Transform { results: count, ..self }, shape.clone(), im.is_some());
+            let back = Transform { results: count, ..self };
+            let shape = shape.clone();
+            let has_im = im.is_some();
             move |gradient: Tensor, inputs: &mut Inputs<'_>| {
                 let [re, im] = parts(&gradient, &shape);
                 let [re, im] = match direction {

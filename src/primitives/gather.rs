@@ -24,7 +24,8 @@ fn read(table: &Tensor, picks: &Picks) -> Result<Tensor> {
     }
     Tensor::produce(&picks.shape, table.dtype(), table.device(), |buffer| {
         let table = table.with_layout(picks.reached(table.layout())).reshaped(&picks.table_shape());
-        let (index, shape) = (picks.folded_index(), picks.list_shape());
+        let index = picks.folded_index();
+        let shape = picks.list_shape();
         let list = Strided { buffer, dtype: table.dtype(), layout: Layout::contiguous(&shape) };
         table.backend().run(&Plan::Gather(Indexed { table: table.stored()?, index: index.stored_as(&shape)?, list }))
     })

@@ -27,7 +27,9 @@ pub(crate) fn linear(input: &Tensor, weight: &Tensor, bias: Option<&Tensor>, sha
 
 /// The input is a matrix. It records nothing that saves a tensor, so converted weights do not outlive their launch.
 fn multiply(input: &Tensor, weight: &Tensor, bias: Option<&Tensor>, shape: &[usize]) -> Result<Tensor> {
-    let (dtype, outputs, depth) = (input.dtype(), weight.shape()[0], weight.shape()[1]);
+    let dtype = input.dtype();
+    let outputs = weight.shape()[0];
+    let depth = weight.shape()[1];
     if dtype == weight.dtype() || (dtype == DType::F32 && weight.dtype().size() == 2) {
         let addend = bias.map(|bias| bias.layout().broadcast_to(&[input.shape()[0], outputs]));
         let product = Product::new(input.layout(), &weight.layout().clone().transpose(0, 1), addend.as_ref());
@@ -40,7 +42,8 @@ fn multiply(input: &Tensor, weight: &Tensor, bias: Option<&Tensor>, shape: &[usi
     // Each part is launched, and its converted weights dropped, before the next.
     weight.eval()?;
     let part = |start: usize| {
-        let (len, mut shape) = (step.min(outputs - start), Shape::from_slice(shape));
+        let len = step.min(outputs - start);
+        let mut shape = Shape::from_slice(shape);
         let rows = |whole: &Tensor| whole.cut(0, start, len);
         *shape.last_mut().expect("the result has an axis") = len;
         multiply(input, &rows(weight), bias.map(rows).as_ref(), &shape)?.dense()
@@ -63,7 +66,9 @@ pub(super) fn pending_product(
 
 /// The input's gradient is a `linear` too, so the derivative of an activation before it joins its launch.
 fn rule(input: &Tensor, weight: &Tensor) -> impl Rule + use<> {
-    let (rows, outputs, of_weight) = (input.shape()[0], weight.shape()[0], weight.dtype());
+    let rows = input.shape()[0];
+    let outputs = weight.shape()[0];
+    let of_weight = weight.dtype();
     let (input, weight) = (weight.is_tracked().then(|| input.lightest_twin()), weight.saved_for(input));
     move |gradient: Tensor, inputs: &mut Inputs<'_>| {
         let gradient = gradient.reshaped(&[rows, outputs]);

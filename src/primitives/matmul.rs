@@ -23,7 +23,8 @@ pub(crate) struct Factors<'a> {
 impl Factors<'_> {
     /// `alpha * a * b + beta * addend`, where the addend broadcasts to the result.
     pub fn multiply(&self, addend: Option<&Tensor>, beta: Scalar, alpha: Scalar) -> Result<Tensor> {
-        let (&Factors { a, b, sizes: [m, k, n], .. }, dtype) = (self, self.a.dtype());
+        let &Factors { a, b, sizes: [m, k, n], .. } = self;
+        let dtype = self.a.dtype();
         if k == 0 {
             return Ok(match addend {
                 Some(addend) => addend.broadcast(&self.shape).with_scalar(Binary::Mul, beta),
@@ -31,8 +32,11 @@ impl Factors<'_> {
             });
         }
         let result = Tensor::produce(&self.shape, dtype, a.device(), |out| {
-            let (is_row, is_column) = (a.ndim() == 1, b.ndim() == 1);
-            let (a, b, addend) = (a.stored()?, b.stored()?, addend.map(Tensor::stored).transpose()?);
+            let is_row = a.ndim() == 1;
+            let is_column = b.ndim() == 1;
+            let a = a.stored()?;
+            let b = b.stored()?;
+            let addend = addend.map(Tensor::stored).transpose()?;
             let addend_layout = addend.as_ref().map(|addend| addend.layout.broadcast_to(&self.shape));
             let product = Product::new(
                 &self.as_matrices(a.layout, [m, k], [is_row, false]),
@@ -65,7 +69,8 @@ impl Factors<'_> {
         // The gradient of B is that of a left factor too, in the transposed product.
         let (a, b) = (as_matrix(a, &[1, k]), as_matrix(b, &[k, 1]).turned());
         let [left, right] = [&a, &b].map(|factor| factor.layout().clone());
-        let (a, b) = (a.saved_for(self.b), b.saved_for(self.a));
+        let a = a.saved_for(self.b);
+        let b = b.saved_for(self.a);
         let matrices: Shape = self.batch.iter().copied().chain([m, n]).collect();
         move |gradient: Tensor, inputs: &mut Inputs<'_>| {
             gradient.eval()?;

@@ -14,8 +14,8 @@ pub(crate) fn max_pool(
     finds_winners: bool,
 ) -> Result<(Tensor, Option<Tensor>)> {
     let (images, channels) = (images.with_contiguous_rows(), images.shape()[images.ndim() - 1]);
-    let (window, shape) =
-        (images.window(slides, taps, positions, channels), images.shape_of_images(positions, channels));
+    let window = images.window(slides, taps, positions, channels);
+    let shape = images.shape_of_images(positions, channels);
     let winners = finds_winners || images.is_tracked();
     let winners = winners.then(|| Tensor::produce(&shape, DType::I32, images.device(), |_| Ok(()))).transpose()?;
     let largest = Tensor::produce(&shape, images.dtype(), images.device(), |values| {
@@ -24,16 +24,19 @@ pub(crate) fn max_pool(
     })?;
     largest.view.node.mark_as_images();
     let largest = largest.recorded(&[images.track()], |_| {
-        let (form, winners) = (images.form(), winners.clone().expect("a tracked pool finds its winners"));
+        let form = images.form();
+        let winners = winners.clone().expect("a tracked pool finds its winners");
         move |gradient: Tensor, inputs: &mut Inputs<'_>| inputs.add(0, || unpool(&gradient, &winners, &window, &form))
     });
     Ok((largest, winners))
 }
 
 fn unpool(gradient: &Tensor, winners: &Tensor, window: &Window, images: &Form) -> Result<Tensor> {
-    let (dense, dtype) = (gradient.dense()?, images.dtype);
+    let dense = gradient.dense()?;
+    let dtype = images.dtype;
     let sums = Tensor::produce(&images.shape, dtype, gradient.device(), |output| {
-        let (values, winners) = (dense.stored()?.buffer, winners.stored()?.buffer);
+        let values = dense.stored()?.buffer;
+        let winners = winners.stored()?.buffer;
         gradient.backend().run(&Plan::Unpool(Unpool { window, dtype, values, winners, output }))
     })?;
     sums.view.node.mark_as_images();

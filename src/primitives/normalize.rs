@@ -28,9 +28,11 @@ pub(crate) fn normalize(
         let affine_dtype = if alike { dtype } else { dtype.computed_in() };
         let [weight, bias] =
             affine.map(|vector| vector.map(|vector| with_contiguous_rows(vector.cast(affine_dtype))).transpose());
-        let (weight, bias) = (weight?, bias?);
+        let weight = weight?;
+        let bias = bias?;
         let [weight, bias] = [&weight, &bias].map(|vector| vector.as_ref().map(Tensor::stored).transpose());
-        let (weight, bias) = (weight?, bias?);
+        let weight = weight?;
+        let bias = bias?;
         input.consume(|fused| {
             input.backend().run(&Plan::Normalize(Normalize { kind, input: fused, weight, bias, eps, output }))
         })
@@ -50,7 +52,8 @@ fn along(values: &Tensor, axis: usize, divisor: usize) -> Result<Tensor> {
 
 fn softmax_rule(result: Tensor, kind: Normalization, axis: usize) -> impl Rule {
     move |gradient: Tensor, inputs: &mut Inputs<'_>| {
-        let (gradient, wide) = (gradient.widened(), result.widened());
+        let gradient = gradient.widened();
+        let wide = result.widened();
         let slope = match kind {
             Normalization::Softmax => wide.times(&gradient.minus(&along(&gradient.times(&wide), axis, 1)?)),
             _ => gradient.minus(&wide.unary(Unary::Exp).times(&along(&gradient, axis, 1)?)),
@@ -61,7 +64,8 @@ fn softmax_rule(result: Tensor, kind: Normalization, axis: usize) -> impl Rule {
 
 /// It finds each row's mean and scale again, so that the forward kernel need not keep them.
 fn norm_rule(input: Tensor, kind: Normalization, affine: [Option<&Tensor>; 2], eps: f64) -> impl Rule + use<> {
-    let (weight, bias) = (affine[0].cloned(), affine[1].map(Tensor::form));
+    let weight = affine[0].cloned();
+    let bias = affine[1].map(Tensor::form);
     move |gradient: Tensor, inputs: &mut Inputs<'_>| {
         let last = input.ndim() - 1;
         let mean = |values: &Tensor| along(values, last, input.shape()[last]);

@@ -22,7 +22,9 @@ pub(crate) fn pad(
     wrap: Wrap,
     fill: Option<Scalar>,
 ) -> Result<Tensor> {
-    let (dtype, device, whole) = (tensor.dtype(), tensor.device(), Layout::contiguous(shape));
+    let dtype = tensor.dtype();
+    let device = tensor.device();
+    let whole = Layout::contiguous(shape);
     if tensor.shape() == shape && before.iter().all(|&before| before == 0) {
         return Ok(tensor.unchanged());
     }
@@ -46,7 +48,8 @@ pub(crate) fn pad(
 fn rule(shape: Shape, before: Vec<isize>, wrap: Option<Wrap>) -> impl Rule {
     move |mut gradient: Tensor, inputs: &mut Inputs<'_>| {
         for (axis, (&size, &before)) in shape.iter().zip(&before).enumerate() {
-            let (mut folded, device) = (gradient.form(), gradient.device());
+            let mut folded = gradient.form();
+            let device = gradient.device();
             let length = std::mem::replace(&mut folded.shape[axis], size);
             gradient = match wrap.filter(|_| before != 0 || length != size) {
                 None => gradient.cut(axis, before.unsigned_abs(), size),

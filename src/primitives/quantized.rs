@@ -41,10 +41,12 @@ impl Quantized {
 
     /// The rows of each matrix in turn, by way of the host, in parts of at most `bytes`. They have one format, device and length.
     pub fn stack(matrices: &[&Quantized], shape: [usize; 2], bytes: u64) -> Result<Quantized> {
-        let (format, columns) = (matrices[0].format, shape[1]);
+        let format = matrices[0].format;
+        let columns = shape[1];
         Quantized::in_parts(format, shape, matrices[0].device(), bytes, |rows| {
             let planes = format.packing().planes(rows.len(), columns);
-            let (mut packed, mut first) = (scratch::<u32>(planes.words())?, 0);
+            let mut packed = scratch::<u32>(planes.words())?;
+            let mut first = 0;
             for matrix in matrices.iter().filter(|matrix| matrix.shape[0] > 0) {
                 for (number, part) in matrix.parts.iter().enumerate() {
                     let from = format.packing().planes(matrix.rows_of(number), columns);
@@ -100,8 +102,10 @@ impl Quantized {
     /// Runs `work` on each part that has one of `rows`.
     fn for_parts(&self, rows: Range<usize>, work: impl Fn(Packed<'_>) -> Result<()>) -> Result<()> {
         (rows.start / self.part_rows..rows.end.div_ceil(self.part_rows)).try_for_each(|number| {
-            let (words, first) = (self.parts[number].dense()?, number * self.part_rows);
-            let (rows, columns) = (self.rows_of(number), self.shape[1]);
+            let words = self.parts[number].dense()?;
+            let first = number * self.part_rows;
+            let rows = self.rows_of(number);
+            let columns = self.shape[1];
             work(Packed { buffer: words.stored()?.buffer, format: self.format, first, rows, columns })
         })
     }
@@ -110,7 +114,8 @@ impl Quantized {
     pub fn expand(&self, rows: Range<usize>, columns: Range<usize>) -> Result<Tensor> {
         Tensor::produce(&[rows.len(), columns.len()], DType::F32, self.device(), |output| {
             self.for_parts(rows.clone(), |part| {
-                let (count, slices) = (rows.len(), columns.start / SLICE..columns.end / SLICE);
+                let count = rows.len();
+                let slices = columns.start / SLICE..columns.end / SLICE;
                 let plan = Expand { part, rows: Rows::From(rows.start), count, slices, output };
                 self.device().backend().run(&Plan::Expand(plan))
             })
@@ -122,7 +127,8 @@ impl Quantized {
         Tensor::produce(shape, DType::F32, self.device(), |output| {
             let index = index.dense()?;
             self.for_parts(0..self.shape[0], |part| {
-                let (rows, slices) = (Rows::Picked(index.stored()?), 0..part.columns / SLICE);
+                let rows = Rows::Picked(index.stored()?);
+                let slices = 0..part.columns / SLICE;
                 index.backend().run(&Plan::Expand(Expand { part, rows, count: index.numel(), slices, output }))
             })
         })
@@ -131,7 +137,8 @@ impl Quantized {
     /// `input @ self.T + bias` in `shape`, on the terms of the dense `linear`.
     pub fn linear(&self, input: &Tensor, bias: Option<&Tensor>, shape: &[usize]) -> Result<Tensor> {
         let [outputs, columns] = self.shape;
-        let (count, dtype) = (input.numel() / columns, input.dtype());
+        let count = input.numel() / columns;
+        let dtype = input.dtype();
         let values = input.detach();
         let product = if dtype == DType::F32 || (count <= FEW_ROWS && dtype != DType::F64) {
             self.multiply(&values.cast(DType::F32).dense()?, count, shape)?

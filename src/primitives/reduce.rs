@@ -39,7 +39,8 @@ impl Over {
 
 /// Reduces `values` to a result of `dtype`, as [`Reduce`] describes. With no elements, an extreme is that of bools.
 pub(crate) fn reduce(values: &Tensor, over: &Over, reduction: Reduction, divisor: f64, dtype: DType) -> Result<Tensor> {
-    let (shape, device) = (over.result_shape(values.shape()), values.device());
+    let shape = over.result_shape(values.shape());
+    let device = values.device();
     if over.count == 0 {
         let identity = if matches!(reduction, Reduction::Prod | Reduction::Min) { 1.0 } else { 0.0 };
         return Ok(Tensor::constant(&shape, (identity / divisor).into(), dtype, device));
@@ -55,7 +56,8 @@ pub(crate) fn reduce(values: &Tensor, over: &Over, reduction: Reduction, divisor
 }
 
 fn rule(values: &Tensor, result: &Tensor, over: Over, reduction: Reduction, divisor: f64) -> impl Rule + use<> {
-    let (form, kept) = (values.form(), over.result_shape(values.shape()));
+    let form = values.form();
+    let kept = over.result_shape(values.shape());
     let saved = (reduction != Reduction::Sum).then(|| (values.clone(), result.clone()));
     move |gradient: Tensor, inputs: &mut Inputs<'_>| {
         let gradient = gradient.reshaped(&kept);
@@ -63,7 +65,8 @@ fn rule(values: &Tensor, result: &Tensor, over: Over, reduction: Reduction, divi
             let share = if divisor == 1.0 { gradient } else { gradient.with_scalar(Binary::Div, divisor) };
             return inputs.add(0, || Ok(share.broadcast(&form.shape)));
         };
-        let (gradient, result) = (gradient.widened(), result.reshaped(&kept));
+        let gradient = gradient.widened();
+        let result = result.reshaped(&kept);
         let slope = match reduction {
             Reduction::Max | Reduction::Min => {
                 let wins = values.combined(Binary::Eq, &result).cast(gradient.dtype());
@@ -88,7 +91,8 @@ fn products_of_others(values: &Tensor, over: &Over) -> Result<Tensor> {
     order.sort_by_key(|&axis| over.reduced[axis]);
     let mut back = order.clone();
     order.iter().enumerate().for_each(|(place, &axis)| back[axis] = place);
-    let (moved, shape) = (values.viewed(|layout| layout.permute(&order)), [values.numel() / over.count, over.count]);
+    let moved = values.viewed(|layout| layout.permute(&order));
+    let shape = [values.numel() / over.count, over.count];
     let of_earlier = |rows: &Tensor| {
         let after_one = pad(rows, &[0, 1], &[shape[0], over.count + 1], Wrap::Nearest, Some(1.into()))?;
         scan(&after_one.cut(1, 0, over.count), 1, true)

@@ -32,7 +32,8 @@ pub(crate) fn scatter_to_positions(table: &mut Tensor, positions: Tensor, list: 
     if positions.numel() == 0 {
         return Ok(());
     }
-    let (size, shape) = (table.numel(), positions.shape().into());
+    let size = table.numel();
+    let shape = positions.shape().into();
     let mut picks = Picks { axis: 0, size, shape, index: positions, slices: true };
     let is_tracked = table.is_tracked() || list.is_tracked();
     let rule = is_tracked.then(|| scattering_rule([size][..].into(), picks.clone(), list.form(), false));
@@ -45,7 +46,8 @@ pub(crate) fn scatter_to_positions(table: &mut Tensor, positions: Tensor, list: 
 /// The picks are from the table in the shape `picked`. As in PyTorch, every copy to a repeated index gets a gradient.
 fn scattering_rule(picked: Shape, picks: Picks, list: Form, adds: bool) -> impl Rule {
     move |gradient: Tensor, inputs: &mut Inputs<'_>| {
-        let (table, mut rest) = (gradient.form(), gradient.reshaped(&picked));
+        let table = gradient.form();
+        let mut rest = gradient.reshaped(&picked);
         drop(gradient);
         inputs.add(1, || gather(&rest, &picks)?.summed_to(&list))?;
         inputs.add(0, || {
@@ -60,7 +62,8 @@ fn scattering_rule(picked: Shape, picks: Picks, list: Form, adds: bool) -> impl 
 
 /// The table is open for writing.
 fn write_list(table: &Tensor, picks: &Picks, list: &Tensor, adds: bool) -> Result<()> {
-    let (index, list) = (picks.folded_index(), list.broadcast(&picks.shape).reshaped(&picks.list_shape()));
+    let index = picks.folded_index();
+    let list = list.broadcast(&picks.shape).reshaped(&picks.list_shape());
     as_shape(&table.with_layout(picks.reached(table.layout())), &picks.table_shape(), |table| match adds {
         true => add_list(table, &index, &list),
         false => table.backend().run(&Plan::Scatter(paired(table, &index, &list)?)),
@@ -69,7 +72,8 @@ fn write_list(table: &Tensor, picks: &Picks, list: &Tensor, adds: bool) -> Resul
 
 /// Lets `write` change a tensor in another shape: in place if its strides allow, and otherwise by way of a copy.
 fn as_shape(open: &Tensor, shape: &[usize], write: impl FnOnce(&Tensor) -> Result<()>) -> Result<()> {
-    let (in_place, reshaped) = (open.layout().reshape(shape).is_some(), open.reshaped(shape));
+    let in_place = open.layout().reshape(shape).is_some();
+    let reshaped = open.reshaped(shape);
     write(&reshaped)?;
     if in_place { Ok(()) } else { reshaped.reshaped(open.shape()).write_into(open.stored()?) }
 }

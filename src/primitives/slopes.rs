@@ -40,7 +40,8 @@ pub(super) fn recorded(result: Tensor, op: Op, inputs: &[Input]) -> Tensor {
         let result = is_read(1).then(|| Input::from(result));
         let [x, y] = [0, 1].map(|input| inputs.get(input).filter(|_| is_read(2 + input)).cloned());
         move |gradient, inputs| {
-            let (dtype, device) = (gradient.dtype().computed_in(), gradient.device());
+            let dtype = gradient.dtype().computed_in();
+            let device = gradient.device();
             let of_result = Input::from(&gradient);
             let given = [Some(&of_result), result.as_ref(), x.as_ref(), y.as_ref()];
             let mut formula = Formula { given, known: Vec::new(), dtype, device };
@@ -83,7 +84,8 @@ impl Formula<'_> {
         if let Some((_, value)) = self.known.iter().find(|(known, _)| std::ptr::eq(known.0, slope.0)) {
             return value.clone();
         }
-        let (dtype, device) = (self.dtype, self.device);
+        let dtype = self.dtype;
+        let device = self.device;
         let value: Input = match *slope.0 {
             Term::Given(place) => match self.given[place].expect("what a formula reads is saved").clone() {
                 Input { argument: Argument::Scalar { word, .. }, .. } => Input::scalar(dtype, word),

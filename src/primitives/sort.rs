@@ -14,8 +14,10 @@ pub(crate) fn first_in_order(input: &Tensor, kept: usize, axis: usize, descendin
         return Ok((values.reshaped(shape), indices.reshaped(shape)));
     };
     let swapped = |tensor: &Tensor| tensor.with_layout(tensor.layout().clone().transpose(axis, last));
-    let (lines, device) = (swapped(input), input.device());
-    let ([rows, length, _], mut shape) = (around_axis(lines.shape(), last), Shape::from_slice(lines.shape()));
+    let lines = swapped(input);
+    let device = input.device();
+    let [rows, length, _] = around_axis(lines.shape(), last);
+    let mut shape = Shape::from_slice(lines.shape());
     shape[last] = kept;
     let indices = Tensor::produce(&shape, DType::I64, device, |_| Ok(()))?;
     let values = Tensor::produce(&shape, input.dtype(), device, |values| {
@@ -25,10 +27,12 @@ pub(crate) fn first_in_order(input: &Tensor, kept: usize, axis: usize, descendin
         if !fuses {
             lines.eval()?;
         }
-        let (keys, indices) = (Keys::new(lines.dtype(), descending), indices.stored()?.buffer);
+        let keys = Keys::new(lines.dtype(), descending);
+        let indices = indices.stored()?.buffer;
         lines.consume(|input| lines.backend().run(&Plan::Sort(Sort { input, keys, kept, values, indices })))
     })?;
-    let (values, indices) = (swapped(&values), swapped(&indices));
+    let values = swapped(&values);
+    let indices = swapped(&indices);
     let picks = || Picks { axis, size: length, shape: indices.shape().into(), index: indices.clone(), slices: false };
     Ok((values.recorded(&[input.track()], |_| gathering_rule(input.form(), picks())), indices))
 }

@@ -87,7 +87,8 @@ pub(crate) fn standardize(
     affine: [Option<&Tensor>; 2],
     eps: f64,
 ) -> Result<(Tensor, Statistics)> {
-    let (values, wide) = (input.detach(), input.dtype().computed_in());
+    let values = input.detach();
+    let wide = input.dtype().computed_in();
     values.eval()?;
     let shape = [&input.shape()[1..2], &vec![1; input.ndim() - 2][..]].concat();
     let [weight, bias] = affine.map(|vector| vector.map(|vector| vector.cast(wide).reshaped(&shape)));
@@ -100,7 +101,8 @@ pub(crate) fn standardize(
     let tracks =
         [&weight, &bias].map(|vector| vector.as_ref().map_or_else(Track::default, |vector| vector.track.clone()));
     let result = result.cast(input.dtype()).recorded(&[input.track(), &tracks[0], &tracks[1]], |_| {
-        let (input, saved) = (input.clone(), statistics.clone());
+        let input = input.clone();
+        let saved = statistics.clone();
         let vector = Form { shape: shape.into(), dtype: wide };
         move |gradient: Tensor, inputs: &mut Inputs<'_>| {
             // A second derivative must see how these depend on the input.

@@ -176,7 +176,8 @@ impl Tape {
 
     /// Closes the tape. Given the gradient of a result, it gives that of each watched tensor that the result depends on.
     pub fn unwind(self, result: &Track, gradient: Tensor) -> Result<Vec<Option<Tensor>>> {
-        let (start, watched) = (result.entry_on(&self.entries), self.watched);
+        let start = result.entry_on(&self.entries);
+        let watched = self.watched;
         let mut entries = std::mem::take(&mut *lock(&self.entries));
         drop(self);
         entries.truncate(start.map_or(0, |start| start + 1).max(watched));

@@ -17,7 +17,8 @@ pub(crate) fn download<W: bytemuck::Pod>(tensor: &Tensor) -> Result<Vec<W>> {
     let partly_pending = tensor.view.node.is_pending() && tensor.numel() < tensor.view.node.numel();
     let source =
         if tensor.layout().is_contiguous() && !partly_pending { tensor } else { &tensor.pending_copy(tensor.dtype()) };
-    let (stored, size) = (source.stored()?, tensor.dtype().size());
+    let stored = source.stored()?;
+    let size = tensor.dtype().size();
     let count = tensor.numel() * size / size_of::<W>();
     let mut words = scratch(count)?;
     tensor.backend().download(stored.buffer, stored.layout.offset * size, bytemuck::cast_slice_mut(&mut words))?;

@@ -112,7 +112,8 @@ fn add_to_viewed(gradient: Tensor, part: &Layout, whole: &Form, inputs: &mut Inp
             (part, gradient) = (part.narrow(axis, size - 1, size, -1), gradient.reversed(axis));
         }
     }
-    let (count, device) = (whole.shape.iter().product(), gradient.device().clone());
+    let count = whole.shape.iter().product();
+    let device = gradient.device().clone();
     if part.may_overlap() {
         let positions = Tensor::positions(&[count], &device).with_layout(part).reshaped(&[gradient.numel()]);
         let mut sums = Tensor::constant(&[count], 0.into(), whole.dtype, &device);

@@ -25,7 +25,8 @@ pub(crate) fn assign(destination: &mut Tensor, pick: impl Fn(&Layout) -> Result<
 
 fn assignment_rule(part: Layout, value: Form) -> impl Rule {
     move |gradient: Tensor, inputs: &mut Inputs<'_>| {
-        let (mut whole, is_written) = (gradient.in_order(), inputs.wants(0));
+        let mut whole = gradient.in_order();
+        let is_written = inputs.wants(0);
         drop(gradient);
         // With a copy of the part, the rest is cleared in place. So a loop of writes costs no more backwards.
         let of_part = || if is_written { whole.part(&part).duplicate() } else { whole.part(&part) };
@@ -52,7 +53,8 @@ impl Tensor {
         write: impl FnOnce(&mut Tensor, Tensor) -> Result<()>,
     ) -> Result<()> {
         let Some(rule) = rule else { return write(self, source) };
-        let (own, of_source) = (take(&mut self.track), take(&mut source.track));
+        let own = take(&mut self.track);
+        let of_source = take(&mut source.track);
         let outcome = write(self, source);
         match outcome {
             Ok(()) => {

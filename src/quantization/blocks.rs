@@ -64,7 +64,8 @@ impl Block {
                 self.floats = [half(0), half(2) ^ SIGN];
                 // Six bits each. Those of the later four spans have their top two in the bytes of the earlier four.
                 self.integers = from_fn(|item| {
-                    let (span, of_pair) = (item / 2, item % 2);
+                    let span = item / 2;
+                    let of_pair = item % 2;
                     let early = bytes[4 + 4 * of_pair + span % 4];
                     let low = (bytes[12 + span % 4] >> (4 * of_pair)) & 15;
                     if span < 4 { early & 63 } else { low | (early >> 6 << 4) }

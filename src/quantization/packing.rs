@@ -93,7 +93,8 @@ impl Planes {
 
     /// Copies a row into another matrix of the same format and columns.
     pub fn copy_row(&self, words: &[u32], row: usize, other: &Planes, into: &mut [u32], other_row: usize) {
-        let ((from, step), (to, other_step)) = (self.line(row), other.line(other_row));
+        let (from, step) = self.line(row);
+        let (to, other_step) = other.line(other_row);
         let places = |plane: usize| {
             (0..self.items[plane]).map(move |item| (from[plane] + item * step, to[plane] + item * other_step))
         };
@@ -116,7 +117,8 @@ impl Quantization {
         let mut packed = scratch::<u32>(planes.words())?;
         let counts = packing.planes(1, packing.block).items;
         let join = [join::<2>, join::<3>, join::<4>, join::<5>, join::<6>, join::<7>, join::<8>][packing.bits - 2];
-        let (mut block, mut words) = (Block::EMPTY, [0; 64]);
+        let mut block = Block::EMPTY;
+        let mut words = [0; 64];
         for (row, blocks) in blocks.chunks_exact(self.row_bytes(columns)).enumerate() {
             let (line, step) = planes.line(row);
             for (number, bytes) in blocks.chunks_exact(self.block_bytes()).enumerate() {
@@ -145,7 +147,8 @@ fn join<const BITS: usize>(codes: &[[u8; SLICE]], words: &mut [u32]) {
 }
 
 fn copy<T: bytemuck::Pod>(words: &[u32], into: &mut [u32], places: impl Iterator<Item = (usize, usize)>) {
-    let (plane, other): (&[T], &mut [T]) = (bytemuck::cast_slice(words), bytemuck::cast_slice_mut(into));
+    let plane: &[T] = bytemuck::cast_slice(words);
+    let other: &mut [T] = bytemuck::cast_slice_mut(into);
     places.for_each(|(from, to)| other[to] = plane[from]);
 }
 

@@ -30,13 +30,16 @@ impl Quantization {
 
     /// One by one, without the packed form.
     pub(crate) fn weights(self, blocks: &[u8]) -> Vec<f32> {
-        let (packing, mut block, mut weights) = (self.packing(), Block::EMPTY, Vec::new());
+        let packing = self.packing();
+        let mut block = Block::EMPTY;
+        let mut weights = Vec::new();
         for bytes in blocks.chunks_exact(self.block_bytes()) {
             block.read(self, bytes);
             let widen = |bits| if packing.is_bf16 { bf16::from_bits(bits).into() } else { f16::from_bits(bits).into() };
             let [scale, offset]: [f32; 2] = block.floats.map(widen);
             weights.extend(block.codes.as_flattened()[..packing.block].iter().enumerate().map(|(k, &code)| {
-                let (span, integers) = (k / packing.span, block.integers);
+                let span = k / packing.span;
+                let integers = block.integers;
                 let [of_scale, of_offset] = match packing.scales {
                     Scales::None => [1.0; 2],
                     Scales::Signed => [(integers[span] as i8).into(), 1.0],

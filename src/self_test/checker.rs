@@ -106,7 +106,8 @@ fn difference(got: &Tensor, expected: &[Scalar], tolerance: Tolerance) -> Result
         if !got.dtype().is_float() {
             return value.to_i128() == exact.to_i128();
         }
-        let (value, exact) = (value.to_f64(), exact.to_f64());
+        let value = value.to_f64();
+        let exact = exact.to_f64();
         let in_ulps = |ulps: f64, least: f64| {
             let size = value.abs().max(exact.abs());
             (ulps * last_place(size.max(least), got.dtype().computed_in())).max(last_place(size, got.dtype()))
@@ -127,7 +128,9 @@ fn difference(got: &Tensor, expected: &[Scalar], tolerance: Tolerance) -> Result
     };
     let mut wrong = (0..values.len()).filter(|&index| !agrees(values[index], expected[index]));
     Ok(wrong.next().map(|first| {
-        let (value, exact, count) = (values[first], expected[first], wrong.count() + 1);
+        let value = values[first];
+        let exact = expected[first];
+        let count = wrong.count() + 1;
         format!("element {first} is {value}, not {exact} ({count} of {} differ)", values.len())
     }))
 }

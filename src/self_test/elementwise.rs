@@ -64,7 +64,8 @@ fn magnitudes(count: usize, dtype: DType, least: f64, rng: &mut Rng) -> Result<T
 /// Every pair of a dtype's edge cases, and for floats `others` pairs of every size, on the host. They are shuffled,
 /// because a driver's vector functions can let one lane spoil another.
 fn operands(dtype: DType, others: usize, denormals: bool) -> Result<[Tensor; 2]> {
-    let (edges, mut rng) = (edges(dtype, &Device::cpu())?, Rng::new(9));
+    let edges = edges(dtype, &Device::cpu())?;
+    let mut rng = Rng::new(9);
     let square = [edges.numel(); 2];
     let [mut x, mut y] = [edges.unsqueeze(1)?.expand(square)?.flatten(), edges.expand(square)?.flatten()];
     if dtype.is_float() {
@@ -100,7 +101,8 @@ fn every_operation(checker: &mut Checker, dtype: DType) {
     let applies = |row: &Row| row.rule.dtypes(dtype).0 == dtype && row.rule.check("", dtype).is_ok();
     checker.compare(dtype.name(), |device| {
         let [x, y] = operands.clone()?;
-        let (x, y) = (x.to_device(device)?, y.to_device(device)?);
+        let x = x.to_device(device)?;
+        let y = y.to_device(device)?;
         let mut results: Vec<Named> = Vec::new();
         for &op in Unary::ALL.iter().filter(|op| applies(op.row())) {
             results.push((op.row().name().into(), tolerance(op.row()), x.unary(op)));

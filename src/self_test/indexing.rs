@@ -16,7 +16,9 @@ pub(super) fn all(checker: &mut Checker) {
             let mut table = of(shape, 3)?;
             write(&mut table).map(|()| table)
         };
-        let (rows, each, mask) = (distinct(&[9], 4)?, distinct(&[9, 12], 5)?, sample(&[long], DType::Bool, 4, device)?);
+        let rows = distinct(&[9], 4)?;
+        let each = distinct(&[9, 12], 5)?;
+        let mask = sample(&[long], DType::Bool, 4, device)?;
         let results = [
             ("index_select", of(&[9, 12], 5)?.index_select(0, &rows)?),
             ("gather", of(&[9, 12], 5)?.gather(1, &each)?),

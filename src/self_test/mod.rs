@@ -105,7 +105,8 @@ pub fn self_test_group(device: &Device, name: &str) -> Result<SelfTestReport> {
 fn run_groups(device: &Device, groups: &[Group]) -> SelfTestReport {
     let mut report = SelfTestReport { passed: 0, failures: Vec::new(), device: device.to_string(), groups: Vec::new() };
     for &(name, run) in groups {
-        let (mut checker, started) = (Checker::new(device), Instant::now());
+        let mut checker = Checker::new(device);
+        let started = Instant::now();
         match device.opencl() {
             Some(runtime) => runtime.without_storing(|| run(&mut checker)),
             None => run(&mut checker),

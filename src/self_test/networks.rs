@@ -19,16 +19,15 @@ fn gradient(at: &Tensor, work: impl FnOnce(&Tensor) -> Result<Tensor>) -> Result
 }
 
 pub(super) fn convolutions_and_pools(checker: &mut Checker) {
-    let (side, outputs) = (checker.size(19, 4), checker.size(72, 8));
+    let side = checker.size(19, 4);
+    let outputs = checker.size(72, 8);
     for (name, dtype, inputs, groups) in
         [("odd", DType::F32, 3, 1), ("grouped", DType::F16, 16, 2), ("depthwise", DType::F32, outputs, outputs)]
     {
         let tolerance = checker.of_whole_product(dtype);
         checker.compare(&format!("{name} {dtype}:"), |device| {
-            let (x, weight) = (
-                images([2, inputs, side, side + 1], dtype, 1, device)?,
-                images([outputs, inputs / groups, 3, 2], dtype, 2, device)?,
-            );
+            let x = images([2, inputs, side, side + 1], dtype, 1, device)?;
+            let weight = images([outputs, inputs / groups, 3, 2], dtype, 2, device)?;
             let options = Conv::default().stride([2, 1]).padding(1).dilation([1, 2]).groups(groups);
             let [result, of_weight] = gradient(&weight, |weight| x.conv2d(weight, None, options))?;
             Ok(vec![("conv2d".into(), tolerance, result), ("its weight's gradient".into(), tolerance, of_weight)])
@@ -49,7 +48,8 @@ pub(super) fn convolutions_and_pools(checker: &mut Checker) {
 }
 
 pub(super) fn attention(checker: &mut Checker) {
-    let (many, earlier) = (checker.size(70, 6), checker.size(300, 3));
+    let many = checker.size(70, 6);
+    let earlier = checker.size(300, 3);
     for (dtype, count, earlier) in [(DType::F32, many, earlier), (DType::F16, many, earlier), (DType::F32, 2, 257)] {
         checker.compare(&format!("{count} queries in {dtype}:"), |device| {
             let of = |heads: usize, count: usize, seed: u64| whole(&[1, heads, count, 8], dtype, seed, device);

@@ -10,7 +10,9 @@ pub(super) fn transforms(checker: &mut Checker) {
         for shape @ [_, length, _] in shapes {
             checker.compare(&format!("{dtype} {shape:?}:"), |device| {
                 let z = Complex { re: sample(&shape, dtype, 1, device)?, im: sample(&shape, dtype, 2, device)? };
-                let (whole, half, size) = (z.fft(1)?, z.re.rfft(1)?, Tolerance::Beside((length as f64).sqrt()));
+                let whole = z.fft(1)?;
+                let half = z.re.rfft(1)?;
+                let size = Tolerance::Beside((length as f64).sqrt());
                 let results = [("fft", whole.re), ("fft", whole.im), ("rfft", half.re), ("rfft", half.im)];
                 let results = results.map(|(name, result)| (name.into(), size, result));
                 let inverse = ("irfft".into(), Tolerance::Beside((length as f64).sqrt().recip()), z.irfft(length, 1)?);
@@ -22,7 +24,8 @@ pub(super) fn transforms(checker: &mut Checker) {
 
 /// The solvers are built from one template for f32 and f64, and each of their many programs costs a build.
 pub(super) fn solvers(checker: &mut Checker) {
-    let (n, dtype) = (checker.size(70, 5), DType::F32);
+    let n = checker.size(70, 5);
+    let dtype = DType::F32;
     // Its singular values lie between about 1 and 3, and it has to be pivoted.
     let matrices = |device: &Device| {
         let noise = sample(&[2, n, n], dtype, 3, &Device::cpu())? * (0.5 / (n as f64).sqrt());
@@ -30,9 +33,13 @@ pub(super) fn solvers(checker: &mut Checker) {
     };
     let named = |name: &str, result: Tensor| (name.into(), Tolerance::Beside(4.0), result);
     checker.compare("", |device| {
-        let (a, host) = (matrices(device)?, matrices(&Device::cpu())?);
-        let (positive, b) = (host.matmul(&host.t())?.to_device(device)?, sample(&[n, 19], dtype, 4, device)?);
-        let ((q, r), (values, vectors), (u, s, vh)) = (a.qr()?, positive.eigh()?, a.svd()?);
+        let a = matrices(device)?;
+        let host = matrices(&Device::cpu())?;
+        let positive = host.matmul(&host.t())?.to_device(device)?;
+        let b = sample(&[n, 19], dtype, 4, device)?;
+        let (q, r) = a.qr()?;
+        let (values, vectors) = positive.eigh()?;
+        let (u, s, vh) = a.svd()?;
         // Signs are arbitrary, so the vectors are multiplied out again, on the host.
         let on_host = |x: &Tensor| x.to_device(&Device::cpu());
         let joined = |u, s, vh| (on_host(u)? * on_host(s)?.unsqueeze(-2)?).matmul(&on_host(vh)?);

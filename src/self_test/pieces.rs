@@ -18,7 +18,8 @@ fn whole(shape: &[usize], seed: u64, device: &Device) -> Result<Tensor> {
 
 /// The sizes give either shape of kernel several work-groups.
 fn each_family(checker: &mut Checker) {
-    let (rows, columns) = (checker.size(520, 33), checker.size(260, 130));
+    let rows = checker.size(520, 33);
+    let columns = checker.size(260, 130);
     let count = checker.size(200, 3);
     checker.compare("", |device| {
         let x = whole(&[rows, columns], 1, device)?;
@@ -26,8 +27,8 @@ fn each_family(checker: &mut Checker) {
         let order = backwards(rows)?;
         let mask = whole(&[rows * columns], 2, &Device::cpu())?.gt(0)?.to_device(device)?;
         // A piece that ran twice would show in these.
-        let (mut added, mut added_by_index) =
-            (whole(&[rows, columns], 3, device)?, whole(&[rows, columns], 4, device)?);
+        let mut added = whole(&[rows, columns], 3, device)?;
+        let mut added_by_index = whole(&[rows, columns], 4, device)?;
         added.try_add_assign(&x)?;
         added_by_index.index_add_(1, &backwards(columns)?, &x)?;
         let mut scattered = whole(&[rows, columns], 5, device)?;

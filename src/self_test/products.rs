@@ -9,7 +9,8 @@ pub(super) fn whole(shape: &[usize], dtype: DType, seed: u64, device: &Device) -
 }
 
 pub(super) fn all(checker: &mut Checker) {
-    let (large, deep) = (checker.size(520, 20), checker.size(70_000, 200));
+    let large = checker.size(520, 20);
+    let deep = checker.size(70_000, 200);
     let mut products = vec![
         ("large", DType::F32, [1, large, 2 * large, large], false),
         ("odd, transposed and batched", DType::F32, [3, 37, 21, 19], true),
@@ -37,8 +38,8 @@ pub(super) fn all(checker: &mut Checker) {
 
     for (rows, dtype) in [(1, DType::BF16), (large, DType::F16)] {
         checker.compare(&format!("[{rows}, 132] by {dtype} weights, with the work that follows:"), |device| {
-            let (x, weight) =
-                (whole(&[rows, 132], DType::F32, 1, device)?, whole(&[large + 1, 132], dtype, 2, device)?);
+            let x = whole(&[rows, 132], DType::F32, 1, device)?;
+            let weight = whole(&[large + 1, 132], dtype, 2, device)?;
             let layer = x.linear(&weight, Some(&whole(&[large + 1], DType::F32, 3, device)?))?;
             let residual = whole(&[rows, large + 1], DType::F32, 4, device)?;
             Ok(vec![("linear".into(), Tolerance::Exact, layer.relu().try_add(&residual)?)])

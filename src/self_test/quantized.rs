@@ -36,7 +36,8 @@ pub(super) fn all(checker: &mut Checker) {
 #[test]
 fn every_sample_has_the_values_that_a_backend_gives_it() {
     for &format in Quantization::ALL {
-        let (blocks, shape) = (format.sample(40), [20, 2 * format.block_len()]);
+        let blocks = format.sample(40);
+        let shape = [20, 2 * format.block_len()];
         let weight = Weight::from_blocks(&blocks, shape, format, &Device::cpu()).unwrap();
         let values = weight.to_tensor(crate::DType::F32).unwrap().to_vec::<f32>().unwrap();
         assert!(values == format.weights(&blocks) && values.iter().any(|value| value.abs() > 1e-3), "{format}");

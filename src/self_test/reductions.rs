@@ -10,7 +10,8 @@ pub(super) fn all(checker: &mut Checker) {
             let host = sample(&shape, DType::F32, 1, &crate::Device::cpu())?;
             let mut awkward = host.round(); // many ties
             awkward.assign(s![1, 17..19], f32::NAN)?;
-            let (x, awkward) = (host.to_device(device)?, awkward.to_device(device)?);
+            let x = host.to_device(device)?;
+            let awkward = awkward.to_device(device)?;
             let near_one = (host * 1e-4 + 1.0).narrow(axis, 0, 37)?.to_device(device)?;
             Ok(vec![
                 ("sum".into(), Tolerance::Beside((shape[axis] as f64).sqrt()), x.sum(axis)?),
@@ -38,7 +39,8 @@ pub(super) fn all(checker: &mut Checker) {
     });
     checker.compare("composed:", |device| {
         let x = sample(&[5, 37], DType::F32, 3, device)?;
-        let (first, second) = (x.select(0, 0)?, x.select(0, 1)?);
+        let first = x.select(0, 0)?;
+        let second = x.select(0, 1)?;
         let close = [first.allclose(&first, 0.0, 0.0)?, first.allclose(&second, 0.0, 0.0)?];
         Ok(vec![
             ("std".into(), Tolerance::Relative, x.std(1, 0)?),

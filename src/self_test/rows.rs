@@ -7,7 +7,8 @@ pub(super) fn softmax_and_norms(checker: &mut Checker) {
     for shape in [[5, 37], [2, checker.size(16_901, 260)]] {
         checker.compare(&format!("{shape:?}:"), |device| {
             let of = |shape: &[usize], dtype| sample(shape, dtype, 1, device);
-            let (x, weight) = (of(&shape, DType::F32)?, of(&shape[1..], DType::F32)?);
+            let x = of(&shape, DType::F32)?;
+            let weight = of(&shape[1..], DType::F32)?;
             Ok(vec![
                 ("softmax".into(), Tolerance::Relative, x.softmax(1)?),
                 ("softmax of pending work".into(), Tolerance::Relative, (&x * &weight).softmax(1)?),
@@ -25,11 +26,13 @@ pub(super) fn scans_and_sorts(checker: &mut Checker) {
     for [rows, length] in [[9, 37], [1, checker.size(70_001, 4_200)]] {
         checker.compare(&format!("[{rows}, {length}]:"), |device| {
             let mut host = (sample(&[rows, length], DType::F32, 2, &Device::cpu())? * 8.0).round(); // many ties
-            let (x, columns) = (host.to_device(device)?, [length / 8, 5]);
+            let x = host.to_device(device)?;
+            let columns = [length / 8, 5];
             let odd = sample(&columns, DType::I64, 3, &Device::cpu())? * 2 + 1;
             host.assign(s![0, 17..19], f32::NAN)?;
             let awkward = host.to_device(device)?;
-            let (sorted, best) = (awkward.sort(1, Order::Ascending)?, awkward.topk(5, 1, Order::Descending)?);
+            let sorted = awkward.sort(1, Order::Ascending)?;
+            let best = awkward.topk(5, 1, Order::Descending)?;
             let results = [
                 ("cumsum", x.cumsum(1)?),
                 ("i64 cumprod", odd.to_device(device)?.cumprod(0)?),
@@ -44,12 +47,14 @@ pub(super) fn scans_and_sorts(checker: &mut Checker) {
         });
     }
     // The running results stay in range, while two terms in a row may come to more than any f32.
-    let (huge, length) = (2f32.powi(127), checker.size(40_000, 200));
+    let huge = 2f32.powi(127);
+    let length = checker.size(40_000, 200);
     let on_device =
         |period: [f32; 4], checker: &Checker| Tensor::from_vec(period.repeat(length / 4), [length], &checker.device);
     let sums = on_device([-huge, huge, huge, -huge], checker).and_then(|x| x.cumsum(0));
     checker.expect("cumsum does not overflow", sums, &[-huge, 0.0, huge, 0.0].repeat(length / 4), Tolerance::Exact);
-    let (large, small) = (2f32.powi(100), 2f32.powi(-100));
+    let large = 2f32.powi(100);
+    let small = 2f32.powi(-100);
     let products = on_device([small, large, large, small], checker).and_then(|x| x.cumprod(0));
     checker.expect(
         "cumprod does not overflow",

@@ -21,7 +21,8 @@ pub(super) fn views_and_writes(checker: &mut Checker) {
     let side = checker.size(259, 19);
     checker.compare("f32", |device| {
         let mut x = sample(&[side, side + 2], DType::F32, 2, device)?;
-        let (before, cube) = (x.clone(), sample(&[4, 5, 6], DType::F32, 3, device)?);
+        let before = x.clone();
+        let cube = sample(&[4, 5, 6], DType::F32, 3, device)?;
         x.assign(s![1..;2, 3], x.slice(s![0, ..side / 2])?)?;
         Ok(vec![
             ("transposed".into(), Exact, before.t().copy()),

@@ -21,7 +21,8 @@ impl Tensor {
     /// # Ok::<(), cltensor::Error>(())
     /// ```
     pub fn movedim(&self, source: impl Into<Axes>, destination: impl Into<Axes>) -> Result<Tensor> {
-        let (from, to) = (source.into().of("movedim", self.shape())?, destination.into().of("movedim", self.shape())?);
+        let from = source.into().of("movedim", self.shape())?;
+        let to = destination.into().of("movedim", self.shape())?;
         if from.len() != to.len() {
             bail!(Shape, "movedim", "cannot move the axes {from:?} to the places {to:?}: their numbers must be equal");
         }
@@ -35,7 +36,8 @@ impl Tensor {
     /// A view of each position of an axis, without that axis. It undoes [`stack`](Self::stack).
     pub fn unbind(&self, axis: impl Into<Axis>) -> Result<Vec<Tensor>> {
         let axis = axis.into().of("unbind", self.shape())?;
-        let (count, mut parts) = (self.shape()[axis], Vec::new());
+        let count = self.shape()[axis];
+        let mut parts = Vec::new();
         if parts.try_reserve_exact(count).is_err() {
             bail!(InvalidArgument, "unbind", "{count} parts do not fit in host memory");
         }
@@ -70,7 +72,8 @@ impl Tensor {
     /// # Ok::<(), cltensor::Error>(())
     /// ```
     pub fn meshgrid(vectors: &[impl Borrow<Tensor>], indexing: Indexing) -> Result<Vec<Tensor>> {
-        let (op, vectors) = ("meshgrid", Vec::from_iter(vectors.iter().map(Borrow::borrow)));
+        let op = "meshgrid";
+        let vectors = Vec::from_iter(vectors.iter().map(Borrow::borrow));
         let Some(&first): Option<&&Tensor> = vectors.first() else {
             bail!(InvalidArgument, op, "the list of vectors is empty, and needs at least one");
         };
@@ -80,7 +83,8 @@ impl Tensor {
                 bail!(Shape, op, "input {index} must be a vector, but its shape is {:?}", vector.shape());
             }
             if vector.dtype() != first.dtype() {
-                let (own, others) = (vector.dtype(), first.dtype());
+                let own = vector.dtype();
+                let others = first.dtype();
                 bail!(DType, op, "input {index} is {own} and input 0 is {others}; convert one with to_dtype");
             }
         }
@@ -109,7 +113,8 @@ impl Tensor {
     /// # Ok::<(), cltensor::Error>(())
     /// ```
     pub fn repeat_interleave(&self, repeats: impl Into<Operand>, axis: impl Into<Axis>) -> Result<Tensor> {
-        let (op, repeats) = ("repeat_interleave", repeats.into());
+        let op = "repeat_interleave";
+        let repeats = repeats.into();
         let axis = axis.into().of(op, self.shape())?;
         let size = self.shape()[axis];
         let dtype = repeats.dtype();

@@ -29,7 +29,9 @@ impl Tensor {
     /// # Ok::<(), cltensor::Error>(())
     /// ```
     pub fn scaled_dot_product_attention(&self, keys: &Tensor, values: &Tensor, options: Attention) -> Result<Tensor> {
-        let (op, dtype, all) = ("scaled_dot_product_attention", self.dtype(), [self, keys, values]);
+        let op = "scaled_dot_product_attention";
+        let dtype = self.dtype();
+        let all = [self, keys, values];
         for (name, operand) in ["queries", "keys", "values"].into_iter().zip(all) {
             self.check_float(op, name, operand)?;
             if operand.dtype() != dtype {
@@ -76,8 +78,8 @@ impl Tensor {
         }
         let with = |last: [usize; 3]| -> Shape { batch.iter().copied().chain(last).collect() };
         let shown = |last: [usize; 3]| Shape::from_slice(&with(last)[batch.len() + 3 - ndim..]);
-        let (shape, (band, scale)) =
-            (shown([heads, count, value_width]), options.band_and_scale(op, width, dtype.computed_in())?);
+        let shape = shown([heads, count, value_width]);
+        let (band, scale) = options.band_and_scale(op, width, dtype.computed_in())?;
         if let Some(mask) = &options.mask {
             self.check_attention_mask(op, mask, &shown([heads, count, key_count]))?;
         }
@@ -99,7 +101,8 @@ impl Tensor {
                 fold(&mask, last)
             }
         });
-        let (queries, keys) = (fold(self, [heads, count, width]), fold(keys, [shared, key_count, width]));
+        let queries = fold(self, [heads, count, width]);
+        let keys = fold(keys, [shared, key_count, width]);
         let values = fold(values, [shared, key_count, value_width]);
         Ok(attend(Heads { queries, keys, values, mask, band, scale })?.reshaped(&shape))
     }
@@ -130,7 +133,8 @@ impl Tensor {
     /// # Ok::<(), cltensor::Error>(())
     /// ```
     pub fn rope(&self, cos: &Tensor, sin: &Tensor, pairs: Pairs) -> Result<Tensor> {
-        let (op, shape) = ("rope", self.shape());
+        let op = "rope";
+        let shape = self.shape();
         self.check_float(op, "input", self)?;
         let Some((&width, front)) = shape.split_last().filter(|(width, _)| width.is_multiple_of(2)) else {
             bail!(Shape, op, "needs a last axis of even size, but the shape is {shape:?}");
@@ -149,11 +153,13 @@ impl Tensor {
             Pairs::Halves => (front.len(), [2, width / 2]),
             Pairs::Neighbours => (front.len() + 1, [width / 2, 2]),
         };
-        let (split, wide) = (self.reshaped(&[front, &sizes].concat()), self.dtype().computed_in());
+        let split = self.reshaped(&[front, &sizes].concat());
+        let wide = self.dtype().computed_in();
         let times = |pairs: &Tensor, table: &Tensor| {
             pairs.cast(wide) * table.broadcast(&half).viewed(|layout| layout.insert_axis(axis, 2, 0)).cast(wide)
         };
-        let (straight, across) = (times(&split, cos), times(&split.reversed(axis), sin));
+        let straight = times(&split, cos);
+        let across = times(&split.reversed(axis), sin);
         let is_second = Tensor::positions(&[2, 1][..split.ndim() - axis], self.device()).cast(DType::Bool);
         Ok((straight + is_second.where_cond(&across, -&across)?).cast(self.dtype()).reshaped(shape))
     }
@@ -173,8 +179,8 @@ impl Attention {
         if self.window == Some(0) {
             bail!(InvalidArgument, op, "the window must hold at least one key");
         }
-        let (own, reach) =
-            (self.causal.unwrap_or(0) as i128, self.window.map_or(i128::MAX / 2, |size| size as i128 - 1));
+        let own = self.causal.unwrap_or(0) as i128;
+        let reach = self.window.map_or(i128::MAX / 2, |size| size as i128 - 1);
         let bound = |bound: i128| bound.clamp(Band::ALL.least as i128, Band::ALL.most as i128) as isize;
         Ok((Band { least: bound(own - reach), most: bound(if self.causal.is_some() { own } else { reach }) }, scale))
     }

@@ -30,7 +30,8 @@ impl Tensor {
         eps: f64,
     ) -> Result<Tensor> {
         let channels = self.check_channels("batch_norm", [weight, bias, Some(mean), Some(variance)], eps)?;
-        let (wide, shape) = (self.widened(), [&[channels], &vec![1; self.ndim() - 2][..]].concat());
+        let wide = self.widened();
+        let shape = [&[channels], &vec![1; self.ndim() - 2][..]].concat();
         let along = |vector: &Tensor| vector.cast(wide.dtype()).reshaped(&shape);
         let scale = (along(variance) + eps).rsqrt();
         let result = (&wide - along(mean)) * weight.iter().fold(scale, |scale, weight| scale * along(weight));
@@ -59,8 +60,8 @@ impl Tensor {
         momentum: f64,
         eps: f64,
     ) -> Result<Tensor> {
-        let (op, (mean, variance)) =
-            ("batch_norm_training", running.as_ref().map(|(mean, variance)| (&**mean, &**variance)).unzip());
+        let op = "batch_norm_training";
+        let (mean, variance) = running.as_ref().map(|(mean, variance)| (&**mean, &**variance)).unzip();
         let channels = self.check_channels(op, [weight, bias, mean, variance], eps)?;
         if !(0.0..=1.0).contains(&momentum) {
             bail!(InvalidArgument, op, "the momentum must be from 0 to 1, not {momentum}");

@@ -31,7 +31,8 @@ impl Tensor {
     /// # Ok::<(), cltensor::Error>(())
     /// ```
     pub fn cross_entropy(&self, target: &Tensor, options: Loss) -> Result<Tensor> {
-        let (op, smoothing) = ("cross_entropy", options.label_smoothing.unwrap_or(0.0));
+        let op = "cross_entropy";
+        let smoothing = options.label_smoothing.unwrap_or(0.0);
         options.check(op, &["weight", "ignore_index", "label_smoothing"])?;
         if !(0.0..=1.0).contains(&smoothing) {
             bail!(InvalidArgument, op, "label_smoothing must be between 0 and 1, not {smoothing}");
@@ -39,7 +40,8 @@ impl Tensor {
         let scores = Scores::new(op, self, target, &options)?;
         if target.dtype().is_float() {
             if target.shape() != self.shape() {
-                let (shape, given) = (self.shape(), target.shape());
+                let shape = self.shape();
+                let given = target.shape();
                 bail!(Shape, op, "probabilities need the shape {shape:?}, not {given:?}; labels need an integer dtype");
             }
             if options.ignore_index.is_some_and(|label| label >= 0) {
@@ -75,7 +77,8 @@ impl Tensor {
     /// # Ok::<(), cltensor::Error>(())
     /// ```
     pub fn one_hot(&self, classes: usize) -> Result<Tensor> {
-        let (op, mut shape) = ("one_hot", Shape::from_slice(self.shape()));
+        let op = "one_hot";
+        let mut shape = Shape::from_slice(self.shape());
         check_integers(op, self)?;
         shape.push(classes);
         check_new(op, &shape, DType::I64, self.device())?;
@@ -130,7 +133,8 @@ impl<'a> Scores<'a> {
         if !values.dtype().is_float() {
             bail!(DType, op, "the scores must be floats, not {}; convert them with to_dtype", values.dtype());
         }
-        let (axis, mut examples) = (usize::from(values.ndim() > 1), Shape::from_slice(values.shape()));
+        let axis = usize::from(values.ndim() > 1);
+        let mut examples = Shape::from_slice(values.shape());
         if examples.is_empty() || (examples[axis] == 0 && (target.numel() > 0 || target.dtype().is_float())) {
             bail!(Shape, op, "the scores {examples:?} have no classes");
         }
@@ -150,14 +154,16 @@ impl<'a> Scores<'a> {
         check_integers(op, given)?;
         // PyTorch lets one example's label be a vector of one.
         if given.shape() != &examples[..] && !(examples.is_empty() && given.shape() == [1]) {
-            let (shape, given) = (values.shape(), given.shape());
+            let shape = values.shape();
+            let given = given.shape();
             bail!(
                 Shape,
                 op,
                 "the scores {shape:?} have classes on axis {axis}, so labels are {examples:?}, not {given:?}"
             );
         }
-        let (given, ignored) = (given.reshaped(examples), options.ignore_index.unwrap_or(IGNORED));
+        let given = given.reshaped(examples);
+        let ignored = options.ignore_index.unwrap_or(IGNORED);
         let is_ignored =
             given.dtype().integer_range().contains(&ignored.into()).then(|| given.eq(ignored)).transpose()?;
         let labels = is_ignored.as_ref().map_or(Ok(given.clone()), |is_ignored| given.masked_fill(is_ignored, 0))?;
@@ -209,7 +215,8 @@ impl<'a> Scores<'a> {
         Ok(losses.recorded(&[values.track(), shares.track()], |_| {
             let shares = shares.clone();
             move |gradient, inputs| {
-                let (gradient, logarithms) = (gradient.unsqueeze(axis)?, softmax.logarithms()?);
+                let gradient = gradient.unsqueeze(axis)?;
+                let logarithms = softmax.logarithms()?;
                 inputs.add(1, || Ok(-&gradient * &logarithms))?;
                 inputs.add(0, || {
                     let slope = logarithms.exp() * shares.sum(keep(axis))? - &shares;

@@ -88,7 +88,8 @@ impl Tensor {
                 let bias = bias.map(|bias| bias.reshaped(&[&[outputs], &vec![1; axes][..]].concat()).broadcast(&shape));
                 return Ok([bias.unwrap_or_else(|| Tensor::constant(&shape, 0.into(), dtype, input.device()))]);
             }
-            let (input, weight) = (input.channels_last(), weight.channels_last().cast(dtype));
+            let input = input.channels_last();
+            let weight = weight.channels_last().cast(dtype);
             let primitive = if is_transposed { convolve_back } else { convolve };
             Ok([primitive(&input, &weight, bias.as_ref(), &Sliding { slides, groups: options.groups }, &sizes)?
                 .channels_second()])
@@ -99,7 +100,8 @@ impl Tensor {
     /// Gives the result's channels, for a batch.
     fn check_weight(&self, op: &'static str, weight: &Tensor, groups: usize, is_transposed: bool) -> Result<usize> {
         self.check_float(op, "weight", weight)?;
-        let (shape, channels) = (weight.shape(), self.shape()[1]);
+        let shape = weight.shape();
+        let channels = self.shape()[1];
         if shape.len() != self.ndim() || shape[2..].contains(&0) {
             bail!(
                 Shape,
@@ -131,8 +133,8 @@ impl Tensor {
 /// How the kernel walks over the larger side: the input, or the result of a transposed convolution.
 fn walks(op: &'static str, sizes: &[usize], taps: &[usize], options: &Conv, is_transposed: bool) -> Result<Vec<Walk>> {
     let axes = sizes.len();
-    let (stride, dilation) =
-        (options.stride.along(op, "stride", axes, 1)?, options.dilation.along(op, "dilation", axes, 1)?);
+    let stride = options.stride.along(op, "stride", axes, 1)?;
+    let dilation = options.dilation.along(op, "dilation", axes, 1)?;
     let padding = options.padding.as_ref().unwrap_or(&0.into()).along(op, "padding", axes, 0)?;
     let extra = options.output_padding.along(op, "output padding", axes, 0)?;
     if sizes.contains(&0) {

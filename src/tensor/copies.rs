@@ -37,7 +37,8 @@ impl Tensor {
     /// Joins tensors of one shape along a new axis, which becomes axis `axis` of the result. Their dtypes promote.
     pub fn stack(parts: &[impl Borrow<Tensor>], axis: impl Into<Axis>) -> Result<Tensor> {
         let parts: Vec<&Tensor> = parts.iter().map(Borrow::borrow).collect();
-        let (dtype, first) = (common_dtype("stack", &parts)?, parts[0].shape());
+        let dtype = common_dtype("stack", &parts)?;
+        let first = parts[0].shape();
         let axis = axis.into().among("stack", first, first.len() + 1)?;
         if let Some(index) = parts.iter().position(|part| part.shape() != first) {
             let shape = parts[index].shape();
@@ -60,7 +61,8 @@ impl Tensor {
     /// # Ok::<(), cltensor::Error>(())
     /// ```
     pub fn repeat(&self, times: impl AsRef<[usize]>) -> Result<Tensor> {
-        let (times, sizes) = (times.as_ref(), self.shape());
+        let times = times.as_ref();
+        let sizes = self.shape();
         let Some(added) = times.len().checked_sub(sizes.len()) else {
             bail!(Shape, "repeat", "the counts {times:?} are too few: give one for each axis of {sizes:?}");
         };
@@ -85,7 +87,8 @@ impl Tensor {
         if shift == 0 {
             return Ok(self.unchanged());
         }
-        let (front, back) = (self.narrow(axis, 0, size - shift)?, self.narrow(axis, size - shift, shift)?);
+        let front = self.narrow(axis, 0, size - shift)?;
+        let back = self.narrow(axis, size - shift, shift)?;
         join("roll", &[&back, &front], axis, self.dtype())
     }
 

@@ -30,7 +30,8 @@ impl Tensor {
         let units = unit(&rows, &[1])?.clamp(1, 1 << 16)?;
         let rows = rows.try_div(&units)?;
         let in_units = |matrix: Tensor| Ok(self.of_variables(matrix.try_mul(&units)?.try_mul(units.turned())?));
-        let (count, wide) = (rows.shape()[1], rows.dtype());
+        let count = rows.shape()[1];
+        let wide = rows.dtype();
         let fweights = fweights.map(|weights| rows.weights("fweights", weights, DType::is_integer, "integers"));
         let aweights = aweights.map(|weights| rows.weights("aweights", weights, DType::is_float, "floats"));
         let fweights = fweights.transpose()?;
@@ -86,7 +87,8 @@ impl Tensor {
 
     /// Weights for the columns of this matrix, checked and in its dtype.
     fn weights(&self, name: &str, weights: &Tensor, suits: fn(DType) -> bool, kind: &str) -> Result<Tensor> {
-        let (op, count) = ("cov", self.shape()[1]);
+        let op = "cov";
+        let count = self.shape()[1];
         self.same_device(op, weights)?;
         if !suits(weights.dtype()) {
             bail!(DType, op, "the {name} must be {kind}, not {}", weights.dtype());

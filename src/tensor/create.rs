@@ -61,7 +61,9 @@ impl Tensor {
         dtype: DType,
         device: &Device,
     ) -> Result<Tensor> {
-        let (start, end, step) = (start.into(), end.into(), step.into());
+        let start = start.into();
+        let end = end.into();
+        let step = step.into();
         let steps = match (whole(start), whole(end), whole(step)) {
             (Some(start), Some(end), Some(step)) if step != 0 => {
                 let count = (end - start).unsigned_abs().div_ceil(step.unsigned_abs()) as f64;
@@ -103,7 +105,8 @@ impl Tensor {
         dtype: DType,
         device: &Device,
     ) -> Result<Tensor> {
-        let (start, end) = (start.into(), end.into());
+        let start = start.into();
+        let end = end.into();
         check_new("linspace", &[count], dtype, device)?;
         start.check_fits("linspace", dtype)?;
         end.check_fits("linspace", dtype)?;
@@ -153,13 +156,15 @@ impl Tensor {
         let largest = if dtype == DType::F64 { f64::MAX } else { f32::MAX.into() };
         let reach = step.abs() * self.numel() as f64;
         let scale = if reach > largest { 4.0 } else { 1.0 };
-        let (start, step) = (start / scale, (step / scale).clamp(-largest, largest));
+        let start = start / scale;
+        let step = (step / scale).clamp(-largest, largest);
         let unscaled = |ramp: Tensor| if reach > largest { ramp.try_mul(scale) } else { Ok(ramp) };
         if dtype == DType::F64 {
             return unscaled(counts.try_mul(step)?.try_add(start)?);
         }
         // Without f64, split both numbers: the leading 12 bits of the step multiply exactly, and the rest is small.
-        let (start_high, step_high) = (start as f32, f32::from_bits((step as f32).to_bits() & !0xFFF));
+        let start_high = start as f32;
+        let step_high = f32::from_bits((step as f32).to_bits() & !0xFFF);
         let low = counts.try_mul(step - f64::from(step_high))?.try_add(start - f64::from(start_high))?;
         unscaled(counts.try_mul(step_high)?.try_add(start_high)?.try_add(low)?)
     }

@@ -56,7 +56,8 @@ impl fmt::Display for Complex {
         };
         let sizes: Vec<f64> = im.iter().map(|value| value.to_f64().abs()).collect();
         let signed = |(text, value): (&String, &Scalar)| {
-            let (digits, value) = (text.trim_end(), value.to_f64());
+            let digits = text.trim_end();
+            let value = value.to_f64();
             let sign = if value.is_sign_negative() && !value.is_nan() { '-' } else { '+' };
             format!("{sign}{digits}j{}", &text[digits.len()..])
         };
@@ -93,7 +94,8 @@ struct Printer<'a> {
 
 impl Printer<'_> {
     fn axis(&mut self, f: &mut fmt::Formatter<'_>, axis: usize) -> fmt::Result {
-        let (indent, inner_axes) = (axis + 1, self.shape.len() - axis - 1);
+        let indent = axis + 1;
+        let inner_axes = self.shape.len() - axis - 1;
         let cut = self.summarise && self.shape[axis] > 2 * EDGE;
         let mut column = indent;
         f.write_str("[")?;
@@ -160,7 +162,8 @@ fn with_signed_exponent(text: &str, point: &str, width: usize) -> String {
 fn floats(values: &[f64], dtype: DType, fixed_decimals: Option<usize>) -> Vec<String> {
     let finite = || values.iter().copied().filter(|value| value.is_finite());
     let sizes = || finite().map(f64::abs).filter(|&size| size > 0.0);
-    let (smallest, largest) = (sizes().fold(f64::INFINITY, f64::min), sizes().fold(0.0, f64::max));
+    let smallest = sizes().fold(f64::INFINITY, f64::min);
+    let largest = sizes().fold(0.0, f64::max);
     let scientific = largest >= 1e8 || (fixed_decimals.is_none() && (smallest < 1e-4 || largest / smallest > 1e3));
     let print = |value: f64, decimals: usize| {
         if scientific { format!("{value:.decimals$e}") } else { format!("{value:.decimals$}") }
@@ -181,7 +184,8 @@ fn floats(values: &[f64], dtype: DType, fixed_decimals: Option<usize>) -> Vec<St
             return value.to_string().to_lowercase();
         }
         let decimals = if scientific { most } else { needed(value) };
-        let (text, point) = (print(value, decimals), if decimals == 0 && fixed_decimals.is_none() { "." } else { "" });
+        let text = print(value, decimals);
+        let point = if decimals == 0 && fixed_decimals.is_none() { "." } else { "" };
         with_signed_exponent(&text, point, exponent_digits) + &" ".repeat(most - decimals)
     };
     values.iter().copied().map(cell).collect()

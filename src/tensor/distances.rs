@@ -30,7 +30,9 @@ impl Tensor {
     pub fn cdist(&self, other: &Tensor, p: f64) -> Result<Tensor> {
         self.check_float("cdist", "input", self)?;
         check_alike("cdist", self, other)?;
-        let (left, right, dtype) = (self.shape(), other.shape(), self.dtype());
+        let left = self.shape();
+        let right = other.shape();
+        let dtype = self.dtype();
         let (&[ref batch @ .., n, d], &[ref other_batch @ .., m, other_d]) = (left, right) else {
             bail!(Shape, "cdist", "needs points in rows, so two axes or more, not {left:?} and {right:?}");
         };
@@ -67,7 +69,8 @@ fn differences(x: &Tensor, y: &Tensor) -> Result<Tensor> {
 fn by_differences(x: &Tensor, y: &Tensor, p: f64) -> Result<Tensor> {
     let distances = differences(&x.detach(), &y.detach())?.norm(-1, p)?;
     Ok(distances.recorded(&[x.track(), y.track()], |distances| {
-        let (points, distances) = ([x.clone(), y.clone()], distances.clone());
+        let points = [x.clone(), y.clone()];
+        let distances = distances.clone();
         move |gradient: Tensor, inputs| {
             gradient.eval()?;
             for (side, (axis, sign)) in [(-2, 1), (-3, -1)].into_iter().enumerate() {
@@ -98,10 +101,12 @@ fn slopes(differences: Tensor, distances: &Tensor, p: f64) -> Result<Tensor> {
 /// those are measured again. `None` if their coordinates would take much more room than the operands and the result.
 fn by_product(x: &Tensor, y: &Tensor, share: f64) -> Result<Option<Tensor>> {
     let centre = y.detach().mean(keep(-2))?;
-    let (left, right) = (x.try_sub(&centre)?, y.try_sub(&centre)?);
+    let left = x.try_sub(&centre)?;
+    let right = y.try_sub(&centre)?;
     let mut distances = far_distances(&left, &right, share)?;
     distances.eval()?;
-    let (shape, d) = (distances.shape().to_vec(), x.size(-1)?);
+    let shape = distances.shape().to_vec();
+    let d = x.size(-1)?;
     let (batch, &[n, m]) = shape.split_last_chunk().expect("they are matrices");
     let places = distances.lt(0)?.flatten().nonzero()?.flatten();
     if places.numel() == 0 {

@@ -77,7 +77,8 @@ impl Tensor {
     /// # Ok::<(), cltensor::Error>(())
     /// ```
     pub fn where_cond(&self, if_true: impl Into<Operand>, if_false: impl Into<Operand>) -> Result<Tensor> {
-        let (if_true, if_false) = (if_true.into(), if_false.into());
+        let if_true = if_true.into();
+        let if_false = if_false.into();
         let dtype = common_dtype("where_cond", [&if_true, &if_false])?;
         self.choose("where_cond", if_true, if_false, dtype)
     }
@@ -120,7 +121,8 @@ impl Tensor {
     fn choose(&self, op: &'static str, if_true: Operand, if_false: Operand, dtype: DType) -> Result<Tensor> {
         self.check_mask(op)?;
         let (shape, device) = common_shape(op, [&self.into(), &if_true, &if_false])?;
-        let (if_true, if_false) = (if_true.argument(op, dtype, dtype)?, if_false.argument(op, dtype, dtype)?);
+        let if_true = if_true.argument(op, dtype, dtype)?;
+        let if_false = if_false.argument(op, dtype, dtype)?;
         Ok(apply(Op::Select, [self.into(), if_true, if_false], &shape, dtype, &device))
     }
 }

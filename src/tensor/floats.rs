@@ -44,7 +44,9 @@ impl Tensor {
             Value::Scalar(scalar) => Tensor::constant(&[], scalar, dtype, general.device()).widened(),
         });
         // A change by five eighths of `eps` rounds to the neighbour, on either side of a power of two.
-        let (size, change, least) = (from.abs(), 0.625 * limits.eps, limits.smallest_subnormal);
+        let size = from.abs();
+        let change = 0.625 * limits.eps;
+        let least = limits.smallest_subnormal;
         let larger = size.try_mul(1.0 + change)?.maximum(size.try_add(least)?)?;
         let smaller = size.try_mul(1.0 - change)?.minimum(size.try_sub(least)?)?.minimum(limits.max)?;
         let sign = from.eq(0)?.where_cond(&to, &from)?;

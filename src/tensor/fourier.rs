@@ -88,13 +88,15 @@ impl Complex {
 
     fn transform(&self, op: &'static str, options: &Fft, way: Way) -> Result<Complex> {
         let Complex { re, im } = self.checked(op)?;
-        let (steps, dtype) = (steps(op, re.shape(), options, way)?, re.dtype());
+        let steps = steps(op, re.shape(), options, way)?;
+        let dtype = re.dtype();
         Ok(rounded(along_each([re.widened(), im.widened()], &steps, way == Way::Inverse)?, dtype))
     }
 
     fn signal(&self, op: &'static str, options: &Fft) -> Result<Tensor> {
         let Complex { re, im } = self.checked(op)?;
-        let (mut steps, dtype) = (steps(op, re.shape(), options, Way::ToReal)?, re.dtype());
+        let mut steps = steps(op, re.shape(), options, Way::ToReal)?;
+        let dtype = re.dtype();
         let last = steps.pop().expect("a real transform has an axis");
         let parts = [re, im].map(|part| cut(&part, last.axis, last.length / 2 + 1).widened());
         let [re, im] = along_each(parts, &steps, true)?;
@@ -125,7 +127,8 @@ fn steps(op: &'static str, shape: &[usize], options: &Fft, way: Way) -> Result<V
     if axes.is_empty() && matches!(way, Way::FromReal | Way::ToReal) {
         bail!(Shape, op, "needs at least one axis, but none of the shape {shape:?} is named");
     }
-    let (mut steps, mut largest) = (Vec::new(), Shape::from_slice(shape));
+    let mut steps = Vec::new();
+    let mut largest = Shape::from_slice(shape);
     for (&axis, asked) in axes.iter().zip(lengths) {
         let is_last = axes.last() == Some(&axis);
         let own = if is_last && way == Way::ToReal { 2 * shape[axis].saturating_sub(1) } else { shape[axis] };

@@ -22,12 +22,14 @@ impl Tensor {
     /// # Ok::<(), cltensor::Error>(())
     /// ```
     pub fn histc(&self, bins: usize, min: f64, max: f64) -> Result<Tensor> {
-        let (op, is_float) = ("histc", self.dtype().is_float());
+        let op = "histc";
+        let is_float = self.dtype().is_float();
         if bins == 0 {
             bail!(InvalidArgument, op, "the number of bins is 0, and must be at least 1");
         }
         let values = self.detach().cast(if is_float { self.dtype().computed_in() } else { self.widest_float() });
-        let (mut min, mut max) = (min, max);
+        let mut min = min;
+        let mut max = max;
         if min == max && self.numel() > 0 {
             let ends = Tensor::stack(&[values.min(..)?, values.max(..)?], 0)?.to_scalars()?;
             (min, max) = (ends[0].to_f64(), ends[1].to_f64());
@@ -38,7 +40,8 @@ impl Tensor {
         }
         // Where the range holds one float, this is how far along that lies. With no width, it lies in the middle.
         let share = if min == max { 0.5 } else { (rounded(min) - min) / (max - min) };
-        let (min, max) = (rounded(min), rounded(max));
+        let min = rounded(min);
+        let max = rounded(max);
         let place = if min == max {
             Tensor::filled(op, &[], ((share * bins as f64) as i64).max(0).into(), DType::I64, self.device())?
         } else {
@@ -67,7 +70,8 @@ impl Tensor {
     /// # Ok::<(), cltensor::Error>(())
     /// ```
     pub fn bincount(&self, weights: Option<&Tensor>, min_length: usize) -> Result<Tensor> {
-        let (op, shape) = ("bincount", self.shape());
+        let op = "bincount";
+        let shape = self.shape();
         if !self.dtype().is_integer() {
             bail!(DType, op, "needs integers, not {}; convert them with to_dtype, or use histc", self.dtype());
         }

@@ -70,7 +70,8 @@ impl Walk {
 pub(super) fn slides(op: &'static str, images: usize, walks: &[Walk], overhangs: bool) -> Result<(Slides, Shape)> {
     let each = |number: fn(Walk) -> i128| Vec::from_iter(walks.iter().copied().map(number));
     if walks.iter().any(|walk| walk.positions(overhangs) < 1) {
-        let (spans, padded) = (each(Walk::span), each(Walk::padded));
+        let spans = each(Walk::span);
+        let padded = each(Walk::padded);
         bail!(
             Shape,
             op,

@@ -28,7 +28,9 @@ pub(super) fn picks_of_slices(op: &'static str, table: &Tensor, axis: Axis, inde
 /// Each element of the index picks one element, from its own line along the axis.
 pub(super) fn picks_of_elements(op: &'static str, table: &Tensor, axis: Axis, index: &Tensor) -> Result<Picks> {
     let picks = picks_along(op, table, axis, index, false)?;
-    let (given, shape, axis) = (index.shape(), table.shape(), picks.axis);
+    let given = index.shape();
+    let shape = table.shape();
+    let axis = picks.axis;
     if given.len().max(1) != shape.len().max(1) {
         bail!(Shape, op, "the index {given:?} must have as many axes as the tensor {shape:?}");
     }
@@ -129,12 +131,14 @@ impl Tensor {
         let with_size = |shape: &[usize], size| -> Shape {
             shape.iter().enumerate().map(|(other, &own)| if other == axis { size } else { own }).collect()
         };
-        let (shape, given) = (self.shape(), index.shape());
+        let shape = self.shape();
+        let given = index.shape();
         let lines = broadcast_shapes(&with_size(shape, 1), &with_size(given, 1));
         let Some(lines) = lines.filter(|_| given.len() == shape.len()) else {
             bail!(Shape, op, "the index {given:?} must have the axes of {shape:?}, and broadcast along all but {axis}");
         };
-        let (table, list) = (with_size(&lines, size), with_size(&lines, around_axis(given, axis)[1]));
+        let table = with_size(&lines, size);
+        let list = with_size(&lines, around_axis(given, axis)[1]);
         check_shape(op, &table).and(check_shape(op, &list))?;
         let mut index = index.clone();
         if index.dtype().kind() == Kind::Signed {
@@ -158,7 +162,8 @@ impl Tensor {
     /// # Ok::<(), cltensor::Error>(())
     /// ```
     pub fn embedding(&self, table: impl Into<Weight>) -> Result<Tensor> {
-        let (op, weight) = ("embedding", table.into());
+        let op = "embedding";
+        let weight = table.into();
         let table = weight.outline();
         let &[_, width] = table.shape() else {
             bail!(Shape, op, "the table must be a matrix [rows, width], but its shape is {:?}", table.shape());

@@ -25,7 +25,9 @@ impl Tensor {
     /// ```
     pub fn interpolate(&self, options: Resize) -> Result<Tensor> {
         use Interpolation::*;
-        let (op, mode, shape) = ("interpolate", options.mode, self.shape());
+        let op = "interpolate";
+        let mode = options.mode;
+        let shape = self.shape();
         let (axes, names) = match mode {
             Linear => (3..=3, "length"),
             Bilinear | Bicubic => (4..=4, "height, width"),
@@ -107,7 +109,9 @@ struct Line<'a> {
 
 impl Line<'_> {
     fn resize(&self, images: &Tensor, axis: usize) -> Result<Tensor> {
-        let (&Line { old, new, .. }, mode, device) = (self, self.options.mode, images.device());
+        let &Line { old, new, .. } = self;
+        let mode = self.options.mode;
+        let device = images.device();
         let spacing_is_plain = self.factor.is_none_or(|factor| factor * old as f64 == new as f64);
         let with = |sizes: &[usize]| [&images.shape()[..axis], sizes, &images.shape()[axis + 1..]].concat();
         if old == new && (spacing_is_plain || self.options.antialias) {
@@ -116,7 +120,8 @@ impl Line<'_> {
         if mode == Interpolation::Area && old.is_multiple_of(new) {
             return images.reshaped(&with(&[new, old / new])).mean(axis + 1);
         }
-        let (taps, picks) = (self.most_taps(), matches!(mode, Interpolation::Nearest | Interpolation::NearestExact));
+        let taps = self.most_taps();
+        let picks = matches!(mode, Interpolation::Nearest | Interpolation::NearestExact);
         check_shape("interpolate", &with(&[new, taps]))?;
         Tensor::constant(&with(&[new * taps]), 0.into(), images.dtype(), device).check_room(images.dtype())?;
         let index = self.table(taps, 0, |pixel, _| pixel as i32, device)?;
@@ -131,7 +136,8 @@ impl Line<'_> {
             false => self.table(taps, f32::NAN, |_, weight| weight as f32, device)?,
         };
         let weights = weights.reshaped(&[&[new, taps], &vec![1; images.ndim() - 1 - axis][..]].concat());
-        let (picked, is_spare) = (picked.reshaped(&with(&[new, taps])), weights.isnan());
+        let picked = picked.reshaped(&with(&[new, taps]));
+        let is_spare = weights.isnan();
         picked.masked_fill(&is_spare, 0)?.try_mul(weights.masked_fill(&is_spare, 0)?)?.sum(axis + 1)
     }
 
@@ -183,7 +189,9 @@ impl Line<'_> {
 
     /// Visits the old pixels that make a new one, with their weights. There is at least one.
     fn for_each_tap(&self, place: usize, mut visit: impl FnMut(usize, f64)) {
-        let (spacing, last, at) = (self.round(self.spacing()), self.old - 1, place as f64);
+        let spacing = self.round(self.spacing());
+        let last = self.old - 1;
+        let at = place as f64;
         let centre = if self.options.align_corners {
             self.round(spacing * at)
         } else {
@@ -199,8 +207,9 @@ impl Line<'_> {
                 pixels.clone().for_each(|pixel| visit(pixel, (pixels.len() as f64).recip()));
             }
             mode if self.options.antialias => {
-                let (is_cubic, width, centre) =
-                    (mode == Interpolation::Bicubic, spacing.max(1.0), self.round(spacing * (at + 0.5)));
+                let is_cubic = mode == Interpolation::Bicubic;
+                let width = spacing.max(1.0);
+                let centre = self.round(spacing * (at + 0.5));
                 let reach = if is_cubic { 2.0 * width } else { width };
                 let start = (self.round(centre - reach + 0.5) as usize).min(last);
                 let pixels = start..(self.round(centre + reach + 0.5) as usize).clamp(start + 1, self.old);

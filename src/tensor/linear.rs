@@ -28,7 +28,9 @@ impl Tensor {
     /// # Ok::<(), cltensor::Error>(())
     /// ```
     pub fn linear(&self, weight: impl Into<Weight>, bias: Option<&Tensor>) -> Result<Tensor> {
-        let (op, weight, dtype) = ("linear", weight.into(), self.dtype());
+        let op = "linear";
+        let weight = weight.into();
+        let dtype = self.dtype();
         for (name, operand) in [("input", Some(self)), ("weight", Some(&weight.outline())), ("bias", bias)] {
             let Some(operand) = operand else { continue };
             self.same_device(op, operand)?;

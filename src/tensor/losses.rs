@@ -31,7 +31,8 @@ impl Tensor {
 
     /// Half the squared difference up to [`Loss::delta`], and a straight line beyond.
     pub fn huber_loss(&self, target: &Tensor, options: Loss) -> Result<Tensor> {
-        let (op, delta) = ("huber_loss", options.delta.unwrap_or(1.0));
+        let op = "huber_loss";
+        let delta = options.delta.unwrap_or(1.0);
         options.check(op, &["delta"])?;
         if delta.is_nan() || delta <= 0.0 {
             bail!(InvalidArgument, op, "delta must be above zero, not {delta}");
@@ -52,7 +53,8 @@ impl Tensor {
     /// # Ok::<(), cltensor::Error>(())
     /// ```
     pub fn binary_cross_entropy_with_logits(&self, target: &Tensor, options: Loss) -> Result<Tensor> {
-        let (op, shape) = ("binary_cross_entropy_with_logits", self.shape());
+        let op = "binary_cross_entropy_with_logits";
+        let shape = self.shape();
         options.check(op, &["weight", "pos_weight"])?;
         let dtype = self.dtype_of_loss(op, target)?;
         if target.shape() != shape {
@@ -67,7 +69,8 @@ impl Tensor {
             }
             losses.weighted_by(&wide(weight))
         };
-        let (logits, target) = (wide(self), wide(target));
+        let logits = wide(self);
+        let target = wide(target);
         let positive = weighted((-&logits).softplus().weighted_by(&target)?, "pos_weight", &options.pos_weight)?;
         let losses = positive + logits.softplus().weighted_by(&(1.0 - target))?;
         weighted(losses, "weight", &options.weight)?.summarised(options.summary, dtype)

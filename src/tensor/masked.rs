@@ -24,7 +24,8 @@ impl Tensor {
         self.same_device(op, mask)?;
         mask.check_mask(op)?;
         let Some(shape) = broadcast_shapes(self.shape(), mask.shape()) else {
-            let (shape, given) = (self.shape(), mask.shape());
+            let shape = self.shape();
+            let given = mask.shape();
             bail!(
                 Shape,
                 op,
@@ -47,7 +48,8 @@ impl Tensor {
     /// ```
     pub fn nonzero(&self) -> Result<Tensor> {
         let positions = true_positions(&self.cast(DType::Bool))?;
-        let (column, axes) = (positions.reshaped(&[positions.numel(), 1]), self.ndim());
+        let column = positions.reshaped(&[positions.numel(), 1]);
+        let axes = self.ndim();
         if axes == 1 {
             return Ok(column);
         }
@@ -71,7 +73,9 @@ impl Tensor {
     /// # Ok::<(), cltensor::Error>(())
     /// ```
     pub fn masked_scatter_(&mut self, mask: &Tensor, source: &Tensor) -> Result<()> {
-        let (op, shape, given) = ("masked_scatter_", self.shape(), mask.shape());
+        let op = "masked_scatter_";
+        let shape = self.shape();
+        let given = mask.shape();
         self.same_device(op, mask)?;
         mask.check_mask(op)?;
         self.check_source(op, source)?;
@@ -81,7 +85,8 @@ impl Tensor {
         // Evaluated, a mask that was made from this tensor no longer holds its storage.
         mask.eval()?;
         let positions = true_positions(&mask.broadcast(shape))?;
-        let (needed, available) = (positions.numel(), source.numel());
+        let needed = positions.numel();
+        let available = source.numel();
         if available < needed {
             bail!(Shape, op, "the mask has {needed} true elements, but the source has only {available}");
         }

@@ -47,7 +47,8 @@ impl Tensor {
     pub fn addmm(&self, a: &Tensor, b: &Tensor, beta: f64, alpha: f64) -> Result<Tensor> {
         let operands = factors("addmm", a, b)?;
         check_alike("addmm", self, a)?;
-        let (own, product) = (self.shape(), &operands.shape);
+        let own = self.shape();
+        let product = &operands.shape;
         if broadcast_shapes(own, product).as_ref() != Some(product) {
             bail!(
                 Shape,
@@ -71,7 +72,8 @@ impl Tensor {
     /// ```
     pub fn dot(&self, other: &Tensor) -> Result<Tensor> {
         check_alike("dot", self, other)?;
-        let (left, right) = (self.shape(), other.shape());
+        let left = self.shape();
+        let right = other.shape();
         if left.len() != 1 || left != right {
             bail!(Shape, "dot", "needs two vectors of one length, not {left:?} and {right:?}; for matrices use matmul");
         }
@@ -91,7 +93,8 @@ impl Tensor {
     /// ```
     pub fn outer(&self, other: &Tensor) -> Result<Tensor> {
         self.same_device("outer", other)?;
-        let (left, right) = (self.shape(), other.shape());
+        let left = self.shape();
+        let right = other.shape();
         let (&[rows], &[columns]) = (left, right) else {
             bail!(Shape, "outer", "needs two vectors, not {left:?} and {right:?}; flatten them first");
         };
@@ -104,7 +107,8 @@ impl Tensor {
 /// Checks that two tensors can be multiplied.
 fn factors<'a>(op: &'static str, a: &'a Tensor, b: &'a Tensor) -> Result<Factors<'a>> {
     check_alike(op, a, b)?;
-    let (left, right) = (a.shape(), b.shape());
+    let left = a.shape();
+    let right = b.shape();
     let ((a_batch, m, k), (b_batch, depth, n)) = match (left, right) {
         (&[k], &[depth]) => ((&[][..], None, k), (&[][..], depth, None)),
         (&[k], &[ref batch @ .., depth, n]) => ((&[][..], None, k), (batch, depth, Some(n))),
@@ -176,8 +180,8 @@ mod tests {
             [&[5], &[3, 0], &[0, 5]],
         ];
         for [addend, a, b] in shapes.map(|shapes| shapes.map(|shape| counting(shape, &cpu))) {
-            let (fused, apart) =
-                (addend.addmm(&a, &b, 3.0, -2.0).unwrap(), &addend * 3.0 - a.matmul(&b).unwrap() * 2.0);
+            let fused = addend.addmm(&a, &b, 3.0, -2.0).unwrap();
+            let apart = &addend * 3.0 - a.matmul(&b).unwrap() * 2.0;
             assert_eq!(fused.shape(), apart.shape());
             assert_eq!(values(fused), values(apart), "{:?} by {:?}", a.shape(), b.shape());
         }
@@ -216,7 +220,9 @@ mod tests {
     #[test]
     fn wrong_arguments_are_named() {
         let of = |shape: &[usize], dtype| Tensor::zeros(shape, dtype, &Device::cpu()).unwrap();
-        let (floats, bytes, bools) = (|shape| of(shape, DType::F32), of(&[2, 2], DType::U8), of(&[2], DType::Bool));
+        let floats = |shape| of(shape, DType::F32);
+        let bytes = of(&[2, 2], DType::U8);
+        let bools = of(&[2], DType::Bool);
         let huge = floats(&[1]).expand([1 << 31]).unwrap();
         let failures: [(Result<Tensor, Error>, &str); 11] = [
             (

@@ -68,7 +68,8 @@ impl Tensor {
     }
 
     fn norm_of_rows(&self, kind: Normalization, affine: [Option<&Tensor>; 2], eps: f64) -> Result<Tensor> {
-        let (op, shape) = (kind.name(), self.shape());
+        let op = kind.name();
+        let shape = self.shape();
         let Some(&length) = shape.last() else { bail!(Shape, op, "needs at least one axis, but the shape is []") };
         if eps.is_nan() || eps < 0.0 {
             bail!(InvalidArgument, op, "eps must be zero or more, not {eps}");
@@ -85,7 +86,8 @@ impl Tensor {
     }
 
     fn normalize(&self, kind: Normalization, axis: usize, affine: [Option<&Tensor>; 2], eps: f64) -> Result<Tensor> {
-        let (dtype, [rows, length, inner]) = (self.dtype().or_f32(), around_axis(self.shape(), axis));
+        let dtype = self.dtype().or_f32();
+        let [rows, length, inner] = around_axis(self.shape(), axis);
         let longest = if rows < self.device().info().cores() { LONG_ROW } else { Normalize::LONGEST_ROW };
         if self.numel() > 0 && (inner > 1 || length > longest) {
             self.check_room(dtype)?;

@@ -53,12 +53,13 @@ impl Tensor {
             Edge::Reflect => (Wrap::Reflect, None),
             Edge::Circular => (Wrap::Circular, None),
         };
-        let (mut source, mut shape) = (self.unchanged(), Shape::from_slice(self.shape()));
+        let mut source = self.unchanged();
+        let mut shape = Shape::from_slice(self.shape());
         let mut starts: SmallVec<[isize; 4]> = smallvec![0; self.ndim()];
         for (axis, &[before, after]) in (first..).zip(amounts) {
             let size = shape[axis] as i128;
-            let (length, kept) =
-                (size + before as i128 + after as i128, size + before.min(0) as i128 + after.min(0) as i128);
+            let length = size + before as i128 + after as i128;
+            let kept = size + before.min(0) as i128 + after.min(0) as i128;
             let widest = before.max(after) as i128;
             // A mirror or an edge stays where it was, even if the cuts remove it. The rest is cut first.
             let cuts_first = !matches!(edge, Edge::Reflect | Edge::Replicate) || widest <= 0;

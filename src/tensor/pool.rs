@@ -118,14 +118,17 @@ impl Tensor {
             bail!(InvalidArgument, op, "divisor_override must not be 0");
         }
         let [result] = self.as_batch(op, axes, |input| {
-            let (Windows { walks, slides, taps, shape }, device) = (Windows::new(op, input, options)?, input.device());
+            let Windows { walks, slides, taps, shape } = Windows::new(op, input, options)?;
+            let device = input.device();
             if input.numel() == 0 {
                 return Ok([Tensor::constant(&shape, 0.into(), input.dtype(), device)]);
             }
-            let (images, sliding) = (input.channels_last().widened(), Sliding { slides, groups: shape[1] });
+            let images = input.channels_last().widened();
+            let sliding = Sliding { slides, groups: shape[1] };
             let ones = Tensor::ones([&[shape[1]], &taps[..], &[1]].concat(), images.dtype(), device)?;
             let sums = convolve(&images, &ones, None, &sliding, &shape[2..])?.channels_second();
-            let (mut whole, mut counts) = (1, None::<Tensor>);
+            let mut whole = 1;
+            let mut counts = None::<Tensor>;
             for (axis, walk) in walks.iter().enumerate().filter(|_| options.divisor_override.is_none()) {
                 let edge = if options.count_include_pad { walk.padding[0] } else { 0 };
                 let count = |place: usize| {
@@ -172,8 +175,10 @@ impl Windows {
     fn new(op: &'static str, input: &Tensor, options: &Pool) -> Result<Windows> {
         let (front, sizes) = input.shape().split_at(2);
         let along = |name, extent: &Extent, least| extent.along(op, name, sizes.len(), least);
-        let (taps, stride) = (along("window's size", &options.size, 1)?, along("stride", &options.stride, 1)?);
-        let (dilation, padding) = (along("dilation", &options.dilation, 1)?, along("padding", &options.padding, 0)?);
+        let taps = along("window's size", &options.size, 1)?;
+        let stride = along("stride", &options.stride, 1)?;
+        let dilation = along("dilation", &options.dilation, 1)?;
+        let padding = along("padding", &options.padding, 0)?;
         if sizes.contains(&0) {
             bail!(Shape, op, "the input's sizes {sizes:?} are empty; only a batch or its channels may be");
         }

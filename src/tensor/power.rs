@@ -52,7 +52,8 @@ impl Tensor {
 
     /// A power that has at least one whole factor, and perhaps a square root.
     fn by_products(&self, exponent: f64) -> Result<Tensor> {
-        let (factors, has_root) = (exponent.abs() as u32, exponent.fract() != 0.0);
+        let factors = exponent.abs() as u32;
+        let has_root = exponent.fract() != 0.0;
         // Under a root, -inf and -0 count as positive. Adding zero turns the second round.
         let base = if has_root {
             self.eq(f64::NEG_INFINITY)?.where_cond(f64::INFINITY, self.try_add(0)?)?

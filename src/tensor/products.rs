@@ -28,7 +28,9 @@ impl Tensor {
     /// ```
     pub fn cross(&self, other: &Tensor, axis: impl Into<Axis>) -> Result<Tensor> {
         check_alike("cross", self, other)?;
-        let (left, right, dtype) = (self.shape(), other.shape(), self.dtype());
+        let left = self.shape();
+        let right = other.shape();
+        let dtype = self.dtype();
         let axis = axis.into().of("cross", left)?;
         if left.len() != right.len() || left[axis] != 3 || right[axis] != 3 {
             bail!(Shape, "cross", "{left:?} and {right:?} need equally many axes, and the size 3 along axis {axis}");
@@ -55,7 +57,8 @@ impl Tensor {
     /// ```
     pub fn kron(&self, other: &Tensor) -> Result<Tensor> {
         self.same_device("kron", other)?;
-        let (dtype, axes) = (promote("kron", self.dtype(), other.dtype())?, self.ndim().max(other.ndim()));
+        let dtype = promote("kron", self.dtype(), other.dtype())?;
+        let axes = self.ndim().max(other.ndim());
         let size = |x: &Tensor, axis: usize| (axis + x.ndim()).checked_sub(axes).map_or(1, |axis| x.shape()[axis]);
         let pairs = (0..axes).map(|axis| [size(self, axis), size(other, axis)]);
         let shape: Shape = pairs.clone().map(|[blocks, within]| blocks.saturating_mul(within)).collect();

@@ -26,7 +26,8 @@ impl Tensor {
     /// ```
     pub fn median(&self, axes: impl Into<Axes>) -> Result<Tensor> {
         let axes = axes.into();
-        let (is_all, over) = (axes.is_all(), self.over("median", axes)?);
+        let is_all = axes.is_all();
+        let over = self.over("median", axes)?;
         if !is_all || !self.dtype().is_float() {
             return Ok(self.middle("median", &over)?.0);
         }
@@ -59,7 +60,8 @@ impl Tensor {
     /// # Ok::<(), cltensor::Error>(())
     /// ```
     pub fn quantile(&self, q: impl Into<Operand>, axes: impl Into<Axes>, between: Quantile) -> Result<Tensor> {
-        let (op, dtype) = ("quantile", self.dtype().or_f32());
+        let op = "quantile";
+        let dtype = self.dtype().or_f32();
         let over = self.over(op, axes)?;
         let q = self.fractions(op, q.into())?;
         let shape: Shape = q.shape().iter().copied().chain(over.result_shape(self.shape())).collect();
@@ -80,7 +82,8 @@ impl Tensor {
             Quantile::Higher => at(ranks.ceil())?,
             Quantile::Nearest => at(ranks.round())?,
             Quantile::Linear | Quantile::Midpoint => {
-                let (below, above) = (at(ranks.floor())?, at(ranks.ceil())?);
+                let below = at(ranks.floor())?;
+                let above = at(ranks.ceil())?;
                 let share = if between == Quantile::Linear { ranks.frac() } else { ranks.full_like(0.5)? };
                 between_values(&below, &above, &share.cast(below.dtype()))?
             }
@@ -116,7 +119,8 @@ impl Tensor {
             index = has_nan.where_cond(lines.argmax(keep(1))?, index)?;
         }
         // A copy, which lets go of the whole order.
-        let (index, shape) = (index.duplicate(), over.result_shape(self.shape()));
+        let index = index.duplicate();
+        let shape = over.result_shape(self.shape());
         Ok((lines.elements_at(1, &index)?.reshaped(&shape), index.reshaped(&shape)))
     }
 

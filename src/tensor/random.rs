@@ -71,7 +71,8 @@ impl Rng {
     /// Floats from the standard normal distribution. Devices agree to within rounding.
     pub fn normal(&mut self, shape: impl AsRef<[usize]>, dtype: DType, device: &Device) -> Result<Tensor> {
         significand_bits("normal", dtype)?;
-        let (wide, bits) = (dtype.computed_in(), significand_bits("normal", dtype.computed_in())?);
+        let wide = dtype.computed_in();
+        let bits = significand_bits("normal", dtype.computed_in())?;
         self.draw("normal", shape.as_ref(), dtype, device, |first, second| {
             // Box and Muller's transform. All 64 bits go into the radius, so that the tails reach past nine sigma.
             let above_zero = first.cast(wide).try_add(0.5)?.try_mul(0.5f64.powi(64))?;

@@ -51,7 +51,8 @@ impl Tensor {
     /// # Ok::<(), cltensor::Error>(())
     /// ```
     pub fn nanmean(&self, axes: impl Into<Axes>) -> Result<Tensor> {
-        let (over, wide) = (self.over("nanmean", axes)?, self.widened());
+        let over = self.over("nanmean", axes)?;
+        let wide = self.widened();
         let count = self.eq(self)?.accumulate(&over, Reduction::Sum)?;
         let total = wide.masked_fill(&wide.isnan(), 0)?.accumulate(&over, Reduction::Sum)?;
         Ok(total.try_div(count)?.cast(self.dtype().or_f32()))
@@ -84,7 +85,8 @@ impl Tensor {
 
     /// `log(sum(exp(x)))`, without overflow.
     pub fn logsumexp(&self, axes: impl Into<Axes>) -> Result<Tensor> {
-        let (over, wide) = (self.over("logsumexp", axes)?, self.detach().widened());
+        let over = self.over("logsumexp", axes)?;
+        let wide = self.detach().widened();
         let peak = reduce(&wide, &over.keeping(), Reduction::Max, 1.0, wide.dtype())?;
         let shift = peak.masked_fill(&peak.isinf(), 0)?;
         let total = wide.try_sub(&shift)?.exp().accumulate(&over, Reduction::Sum)?;
@@ -143,7 +145,8 @@ impl Tensor {
     }
 
     pub(super) fn extreme(&self, op: &'static str, over: &Over, reduction: Reduction, dtype: DType) -> Result<Tensor> {
-        let (shape, axes) = (self.shape(), over.reduced.iter().filter(|&&reduced| reduced).count());
+        let shape = self.shape();
+        let axes = over.reduced.iter().filter(|&&reduced| reduced).count();
         if matches!(reduction, Reduction::ArgMax | Reduction::ArgMin) && axes != 1 && axes != shape.len() {
             bail!(Shape, op, "takes one axis or all of them, not {axes} of the shape {shape:?}");
         }
@@ -166,7 +169,9 @@ impl Tensor {
             return result.cast(dtype);
         }
         let result = result.cast(dtype.computed_in()).recorded(&[self.track()], |result| {
-            let (values, result, kept) = (self.clone(), result.clone(), over.keeping().result_shape(self.shape()));
+            let values = self.clone();
+            let result = result.clone();
+            let kept = over.keeping().result_shape(self.shape());
             move |gradient, inputs| {
                 let slope = slope(&values.widened(), &result.reshaped(&kept))?;
                 inputs.add(0, || Ok(gradient.reshaped(&kept).try_mul(slope)?.cast(dtype)))

@@ -50,7 +50,8 @@ impl Rng {
     /// # Ok::<(), cltensor::Error>(())
     /// ```
     pub fn multinomial(&mut self, weights: &Tensor, count: usize, replacement: bool) -> Result<Tensor> {
-        let (op, device) = ("multinomial", weights.device());
+        let op = "multinomial";
+        let device = weights.device();
         let &[ref rows @ .., choices @ (1..)] = weights.shape() else {
             bail!(Shape, op, "the weights {:?} have no last axis to choose from", weights.shape());
         };
@@ -86,7 +87,8 @@ fn check_weights(weights: &Tensor, needed: usize) -> Result<()> {
         return Ok(());
     }
     // One wrong weight takes its row's count below zero.
-    let (is_valid, wrong) = (weights.ge(0)? & weights.isfinite(), -(weights.size(-1)? as i64));
+    let is_valid = weights.ge(0)? & weights.isfinite();
+    let wrong = -(weights.size(-1)? as i64);
     match is_valid.where_cond(weights.gt(0)?, wrong)?.sum(-1)?.min(..)?.item::<i64>()? {
         ..0 => bail!(InvalidArgument, "multinomial", "a weight is negative, infinite or NaN"),
         fewest if (fewest as usize) < needed => {
@@ -98,7 +100,8 @@ fn check_weights(weights: &Tensor, needed: usize) -> Result<()> {
 
 /// How many of a row's rising `ends` are at or below each of its `points`, which are all below the last.
 fn ends_passed(ends: &Tensor, points: &Tensor) -> Result<Tensor> {
-    let (axis, size) = (ends.ndim() - 1, ends.size(-1)?);
+    let axis = ends.ndim() - 1;
+    let size = ends.size(-1)?;
     if points.size(-1)? <= FEW_DRAWS {
         return ends.unsqueeze(-2)?.le(points.unsqueeze(-1)?)?.sum(-1);
     }

@@ -77,7 +77,8 @@ impl Tensor {
             if round > 1 {
                 result.eval()?;
             }
-            let (later, earlier) = (result.narrow(axis, 1, size - round)?, result.narrow(axis, 0, size - round)?);
+            let later = result.narrow(axis, 1, size - round)?;
+            let earlier = result.narrow(axis, 0, size - round)?;
             result = if self.dtype() == DType::Bool { later.try_bitxor(earlier) } else { later.try_sub(earlier) }?;
         }
         Ok(result)

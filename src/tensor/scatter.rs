@@ -88,7 +88,8 @@ impl Tensor {
 
     pub(super) fn check_source(&self, op: &'static str, source: &Tensor) -> Result<()> {
         self.same_device(op, source)?;
-        let (from, to) = (source.dtype(), self.dtype());
+        let from = source.dtype();
+        let to = self.dtype();
         if from != to {
             bail!(DType, op, "the source is {from}, but the tensor is {to}; convert one with to_dtype");
         }

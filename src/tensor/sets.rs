@@ -67,8 +67,8 @@ impl Tensor {
         if set.numel() == 0 {
             return Tensor::zeros(self.shape(), DType::Bool, self.device());
         }
-        let (sorted, values) =
-            (set.cast(dtype).flatten().sort(0, Order::Ascending)?.0, self.detach().cast(dtype).flatten());
+        let sorted = set.cast(dtype).flatten().sort(0, Order::Ascending)?.0;
+        let values = self.detach().cast(dtype).flatten();
         let nearest = sorted.last_where(&values, |element| element.le(&values))?;
         Ok(sorted.elements_at(0, &nearest)?.eq(&values)?.reshaped(self.shape()))
     }
@@ -89,7 +89,8 @@ impl Tensor {
     pub fn searchsorted(&self, values: impl Into<Operand>, side: Side) -> Result<Tensor> {
         let op = "searchsorted";
         let values = values.into().beside(op, self)?;
-        let (dtype, shape) = (promote(op, self.dtype(), values.dtype())?, values.shape());
+        let dtype = promote(op, self.dtype(), values.dtype())?;
+        let shape = values.shape();
         let Some((&length, lines)) = self.shape().split_last() else {
             bail!(Shape, op, "the sorted tensor has no axes, and needs at least one");
         };
@@ -105,7 +106,8 @@ impl Tensor {
             return Tensor::zeros(shape, DType::I64, self.device());
         }
         let sought = values.detach().cast(dtype);
-        let (sorted, sought) = (self.detach(), if lines.is_empty() { sought.flatten() } else { sought });
+        let sorted = self.detach();
+        let sought = if lines.is_empty() { sought.flatten() } else { sought };
         let is_before = |element: Tensor| match side {
             Side::Left => element.eq(&element)?.try_bitand(element.ge(&sought)?.logical_not()),
             Side::Right => element.le(&sought)?.try_bitor(sought.isnan()),
@@ -117,7 +119,8 @@ impl Tensor {
     /// A binary search along the last axis, which is not empty, for each of `values`. It finds the last element for
     /// which `holds` is true, or else the first.
     fn last_where(&self, values: &Tensor, holds: impl Fn(Tensor) -> Result<Tensor>) -> Result<Tensor> {
-        let (axis, sorted) = (self.ndim() - 1, self.in_order());
+        let axis = self.ndim() - 1;
+        let sorted = self.in_order();
         values.eval()?;
         let mut found = Tensor::zeros(values.shape(), DType::I64, self.device())?;
         let mut left = self.shape()[axis];

@@ -36,7 +36,8 @@ impl Tensor {
     /// # Ok::<(), cltensor::Error>(())
     /// ```
     pub fn topk(&self, k: usize, axis: impl Into<Axis>, order: Order) -> Result<(Tensor, Tensor)> {
-        let (shape, axis) = (self.shape(), axis.into().among("topk", self.shape(), self.ndim().max(1))?);
+        let shape = self.shape();
+        let axis = axis.into().among("topk", self.shape(), self.ndim().max(1))?;
         let [_, size, _] = around_axis(shape, axis);
         if k > size {
             bail!(InvalidArgument, "topk", "k is {k}, but axis {axis} of the shape {shape:?} has only {size} elements");

@@ -39,7 +39,8 @@ impl Tensor {
     /// ```
     pub fn norm(&self, axes: impl Into<Axes>, p: f64) -> Result<Tensor> {
         let over = self.over("norm", axes)?;
-        let (sizes, dtype) = (self.widened().abs(), self.dtype().or_f32());
+        let sizes = self.widened().abs();
+        let dtype = self.dtype().or_f32();
         let sum = |terms: Tensor| terms.accumulate(&over, Reduction::Sum);
         let dominant = if p > 0.0 { Reduction::Max } else { Reduction::Min };
         let slope = move |values: &Tensor, norm: &Tensor| {
@@ -101,7 +102,8 @@ struct Squarable {
 impl Squarable {
     /// A wider dtype costs next to nothing in a kernel that waits for memory. Without one, a pass finds the scale.
     fn new(tensor: &Tensor, over: &Over) -> Result<Squarable> {
-        let (values, dtype) = (tensor.widened(), tensor.dtype());
+        let values = tensor.widened();
+        let dtype = tensor.dtype();
         if !dtype.is_float() && dtype.size() < 8 || dtype == DType::F16 || over.count == 0 {
             return Ok(Squarable { values, scale: None });
         }

@@ -43,7 +43,8 @@ impl Tensor {
         dtype: DType,
         device: &Device,
     ) -> Result<Tensor> {
-        let (shape, given) = (shape.as_ref(), little_endian.len());
+        let shape = shape.as_ref();
+        let given = little_endian.len();
         let needed = check_new("from_bytes", shape, dtype, device)? * dtype.size();
         if given != needed {
             bail!(Shape, "from_bytes", "the shape {shape:?} of {dtype} needs {needed} bytes, but {given} were given");
@@ -76,7 +77,8 @@ impl Tensor {
     }
 
     fn upload(op: &'static str, bytes: &[u8], shape: &[usize], dtype: DType, device: &Device) -> Result<Tensor> {
-        let (needed, given) = (check_new(op, shape, dtype, device)?, bytes.len() / dtype.size());
+        let needed = check_new(op, shape, dtype, device)?;
+        let given = bytes.len() / dtype.size();
         if given != needed {
             bail!(Shape, op, "the shape {shape:?} needs {needed} elements, but {given} were given");
         }

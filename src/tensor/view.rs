@@ -24,7 +24,8 @@ impl Tensor {
     pub fn reshape(&self, shape: impl AsRef<[usize]>) -> Result<Tensor> {
         let asked = shape.as_ref();
         let mut shape: Shape = asked.iter().map(|&size| if size == INFER { 1 } else { size }).collect();
-        let (known, count) = (check_shape("reshape", &shape)?, self.numel());
+        let known = check_shape("reshape", &shape)?;
+        let count = self.numel();
         let mut inferred = (0..asked.len()).filter(|&axis| asked[axis] == INFER);
         let problem = match (inferred.next(), inferred.next()) {
             (None, _) if known == count => return Ok(self.reshaped(&shape)),
@@ -48,7 +49,8 @@ impl Tensor {
             possible &= size == *target || size == 1;
         }
         if !possible || target.contains(&INFER) {
-            let (from, to) = (self.shape(), spell(shape.as_ref()));
+            let from = self.shape();
+            let to = spell(shape.as_ref());
             bail!(
                 Shape,
                 "expand",
@@ -106,7 +108,8 @@ impl Tensor {
     /// Swaps two axes.
     pub fn transpose(&self, a: impl Into<Axis>, b: impl Into<Axis>) -> Result<Tensor> {
         let resolve = |axis: Axis| axis.among("transpose", self.shape(), self.ndim().max(1));
-        let (a, b) = (resolve(a.into())?, resolve(b.into())?);
+        let a = resolve(a.into())?;
+        let b = resolve(b.into())?;
         Ok(if a == b { self.unchanged() } else { self.viewed(|layout| layout.transpose(a, b)) })
     }
 
@@ -171,8 +174,10 @@ impl Tensor {
         let &[.., height, width] = self.shape() else {
             bail!(Shape, "diagonal", "needs two axes or more, but the shape is {:?}", self.shape());
         };
-        let (rows, columns) = (self.ndim() - 2, self.ndim() - 1);
-        let (top, left) = (offset.min(0).unsigned_abs(), offset.max(0).unsigned_abs());
+        let rows = self.ndim() - 2;
+        let columns = self.ndim() - 1;
+        let top = offset.min(0).unsigned_abs();
+        let left = offset.max(0).unsigned_abs();
         let len = height.saturating_sub(top).min(width.saturating_sub(left));
         Ok(self.viewed(|layout| {
             let mut square = layout.narrow(rows, top, len, 1).narrow(columns, left, len, 1);
@@ -191,7 +196,8 @@ impl Tensor {
     /// # Ok::<(), cltensor::Error>(())
     /// ```
     pub fn split(&self, sizes: impl AsRef<[usize]>, axis: impl Into<Axis>) -> Result<Vec<Tensor>> {
-        let (sizes, axis) = (sizes.as_ref(), axis.into().of("split", self.shape())?);
+        let sizes = sizes.as_ref();
+        let axis = axis.into().of("split", self.shape())?;
         let size = self.shape()[axis];
         if sizes.iter().try_fold(0usize, |sum, &part| sum.checked_add(part)) != Some(size) {
             bail!(Shape, "split", "the sizes {sizes:?} do not add up to {size}, the size of axis {axis}");

@@ -60,7 +60,8 @@ impl Weight {
         let &[rows, columns] = tensor.shape() else {
             bail!(Shape, op, "the weights must be a matrix [outputs, inputs], but their shape is {:?}", tensor.shape());
         };
-        let (row_bytes, tensor) = (check_blocks(op, [rows, columns], format)?, tensor.detach());
+        let row_bytes = check_blocks(op, [rows, columns], format)?;
+        let tensor = tensor.detach();
         let matrix = Quantized::load(format, [rows, columns], tensor.device(), |rows| {
             // A million floats pass through the host at a time.
             let step = (1usize << 20).div_ceil(columns);
@@ -98,7 +99,8 @@ impl Weight {
     /// # Ok::<(), cltensor::Error>(())
     /// ```
     pub fn cat(weights: &[&Weight]) -> Result<Weight> {
-        let (op, mut rows) = ("Weight::cat", 0usize);
+        let op = "Weight::cat";
+        let mut rows = 0usize;
         let Some(first) = weights.first() else { bail!(InvalidArgument, op, "needs at least one weight") };
         let kind = |weight: &Weight| weight.quantization().map_or("floats".into(), |format| format.to_string());
         for weight in weights {
@@ -117,7 +119,9 @@ impl Weight {
             }
             rows = rows.saturating_add(weight.shape()[0]);
         }
-        let (shape, mut floats, mut blocks) = ([rows, first.shape()[1]], Vec::new(), Vec::new());
+        let shape = [rows, first.shape()[1]];
+        let mut floats = Vec::new();
+        let mut blocks = Vec::new();
         check_shape(op, &shape)?;
         weights.iter().for_each(|weight| match &weight.0 {
             Matrix::Dense(tensor) => floats.push(tensor),
@@ -137,7 +141,8 @@ impl Weight {
 
     /// One row, as [`Tensor::embedding`] gives it. The host knows that it is in range, so nothing waits for the device.
     pub fn row(&self, row: usize) -> Result<Tensor> {
-        let (op, shape) = ("Weight::row", self.shape());
+        let op = "Weight::row";
+        let shape = self.shape();
         let &[rows, columns] = shape else {
             bail!(Shape, op, "the weight must be a matrix, but its shape is {shape:?}")
         };

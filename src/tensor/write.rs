@@ -45,7 +45,8 @@ impl Tensor {
     /// # Ok::<(), cltensor::Error>(())
     /// ```
     pub fn assign_add(&mut self, slice: impl AsRef<[Slice]>, value: impl Into<Operand>) -> Result<()> {
-        let (op, slice) = ("assign_add", slice.as_ref());
+        let op = "assign_add";
+        let slice = slice.as_ref();
         let mut part = self.try_viewed(|layout| Slice::apply(op, slice, layout))?;
         let sum = Tensor::binary_named(op, Binary::Add, (&part).into(), value.into())?;
         part.replace_by(op, sum)?;
@@ -77,7 +78,8 @@ impl Tensor {
 
     /// Takes a result that has this tensor's shape, and no higher kind of dtype.
     fn replace_by(&mut self, name: &'static str, result: Tensor) -> Result<()> {
-        let (from, to) = (result.dtype(), self.dtype());
+        let from = result.dtype();
+        let to = self.dtype();
         if result.shape() != self.shape() {
             bail!(Shape, name, "the result has the shape {:?}, and must keep {:?}", result.shape(), self.shape());
         }

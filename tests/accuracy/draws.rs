@@ -5,9 +5,12 @@ use cltensor::{DType, Device, Rng};
 /// Philox4x32-10's block for element `index` of call `call`, with its first word on top.
 fn block(index: u64, call: u64, seed: u64) -> u128 {
     let halves = |word: u64| (word % (1 << 32), word >> 32);
-    let ((mut a, mut b), (mut c, mut d), (low_key, high_key)) = (halves(index), halves(call), halves(seed));
+    let (mut a, mut b) = halves(index);
+    let (mut c, mut d) = halves(call);
+    let (low_key, high_key) = halves(seed);
     for round in 0..10 {
-        let ((new_d, upper_a), (new_b, upper_c)) = (halves(a * 0xD251_1F53), halves(c * 0xCD9E_8D57));
+        let (new_d, upper_a) = halves(a * 0xD251_1F53);
+        let (new_b, upper_c) = halves(c * 0xCD9E_8D57);
         let keys = (halves(low_key + round * 0x9E37_79B9).0, halves(high_key + round * 0xBB67_AE85).0);
         (a, b, c, d) = (upper_c ^ b ^ keys.0, new_b, upper_a ^ d ^ keys.1, new_d);
     }

@@ -24,7 +24,8 @@ impl Findings<'_> {
 
     /// Runs every row on the points in two shuffled orders. The results must be within bounds, and the same in both.
     pub fn check_rows(&mut self, points: &Points, random: &mut Random) {
-        let (dtype, rows) = (points.dtype, rows());
+        let dtype = points.dtype;
+        let rows = rows();
         let rows: Vec<&Row> = rows.iter().filter(|row| row.floats.is_some()).collect();
         let [first, second] = [(); 2].map(|()| {
             let order = random.permutation(points.pairs.len());
@@ -39,10 +40,14 @@ impl Findings<'_> {
             }
         });
         for (index, row) in rows.iter().enumerate() {
-            let (got, again) = (first(index), second(index));
+            let got = first(index);
+            let again = second(index);
             let differ = |&point: &usize| Exact::from(got[point]).admits(again[point], dtype, 0.0).is_none();
             if let Some(point) = (0..got.len()).find(differ) {
-                let (name, pair, got, again) = (row.name, points.pairs[point], got[point], again[point]);
+                let name = row.name;
+                let pair = points.pairs[point];
+                let got = got[point];
+                let again = again[point];
                 self.failures.push(format!("{dtype} {name}{pair:?} is {got:e} or {again:e}, by its neighbours"));
             }
             self.judge(row, dtype, &points.pairs, &got, &points.exact(row, row.floats.unwrap()));
@@ -89,9 +94,11 @@ impl Findings<'_> {
         let is_exact = row.is_division && (info.exact_division || dtype == DType::F64);
         let ulps = if is_exact { 0.0 } else { row.ulps };
         // A device without denormals may take one for zero: as an operand, as the result, or as a remainder on the way.
-        let (flushes, [least, epsilon, _]) = (!info.denormals && dtype != DType::F64, limits(dtype));
+        let flushes = !info.denormals && dtype != DType::F64;
+        let [least, epsilon, _] = limits(dtype);
         let is_below = |value: f64, size: f64| flushes && value != 0.0 && value.abs() < size;
-        let (mut largest, mut wrong) = (0.0f64, Vec::new());
+        let mut largest = 0.0f64;
+        let mut wrong = Vec::new();
         for ((&(x, y), &got), exact) in pairs.iter().zip(got).zip(exact) {
             match exact.admits_beside(got, dtype, ulps, row.least_size((x, y))) {
                 Some(error) => largest = largest.max(error),
@@ -103,7 +110,8 @@ impl Findings<'_> {
         }
         if let Some(&(x, y, got, exact)) = wrong.first() {
             let operands = if row.is_binary { format!("{x:e}, {y:e}") } else { format!("{x:e}") };
-            let (name, count) = (row.name, wrong.len());
+            let name = row.name;
+            let count = wrong.len();
             self.failures.push(format!("{dtype} {name}({operands}) is {got:e}, not {exact:e} ({count} are wrong)"));
         }
         if ulps > 0.0 {

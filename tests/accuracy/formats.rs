@@ -76,7 +76,8 @@ impl Exact {
     /// The same, where a value below `least_size` has the last place of that, and may come out with either sign.
     pub fn admits_beside(self, got: f64, dtype: DType, ulps: f64, least_size: f64) -> Option<f64> {
         let Exact { value, rest } = self;
-        let (nearest, place) = (round(value, dtype), Exact::from(value.abs().max(least_size)).last_place(dtype));
+        let nearest = round(value, dtype);
+        let place = Exact::from(value.abs().max(least_size)).last_place(dtype);
         if got.is_nan() || value.is_nan() {
             return (got.is_nan() && value.is_nan()).then_some(0.0);
         }

@@ -43,7 +43,8 @@ fn pairs(dtype: DType, count: usize, random: &mut Random) -> Vec<(i128, i128)> {
 pub fn check(device: &Device, count: usize, random: &mut Random) {
     let mut failures = Vec::new();
     for &dtype in DType::ALL.iter().filter(|dtype| !dtype.is_float()) {
-        let (pairs, rows) = (pairs(dtype, count, random), rows());
+        let pairs = pairs(dtype, count, random);
+        let rows = rows();
         let x = upload(pairs.iter().map(|pair| pair.0), dtype, device);
         let y = upload(pairs.iter().map(|pair| pair.1), dtype, device);
         let mut results = Vec::new();

@@ -50,7 +50,8 @@ fn check_wide_floats(findings: &mut Findings<'_>, device: &Device, rounds: usize
 
 /// Every dtype, with `scale` times the usual number of random points.
 fn check_everything(device: &Device, scale: usize) {
-    let (mut findings, random) = (Findings::on(device), &mut Random(scale as u64));
+    let mut findings = Findings::on(device);
+    let random = &mut Random(scale as u64);
     check_wide_floats(&mut findings, device, scale, random);
     for dtype in HALVES {
         findings.check_rows(&Points::of_halves(dtype, random), random);

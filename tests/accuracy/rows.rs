@@ -52,7 +52,8 @@ pub fn rows() -> Vec<Row> {
         let cells: Vec<_> = line.split('|').map(str::trim).collect();
         let division = cells[2].strip_prefix("exact, or ");
         let cancelling = cells[2].strip_suffix(", cancelling");
-        let (is_division, cancels) = (division.is_some(), cancelling.is_some());
+        let is_division = division.is_some();
+        let cancels = cancelling.is_some();
         let ulps = if cells[2] == "exact" { 0.0 } else { division.or(cancelling).unwrap_or(cells[2]).parse().unwrap() };
         for name in cells[1].split('`').skip(1).step_by(2).filter(|name| !BEHIND_RNG.contains(name)) {
             let (is_binary, (floats, integers)) = match (of_one(name), of_two(name)) {

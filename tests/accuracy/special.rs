@@ -30,7 +30,8 @@ pub fn erfinv(x: f64) -> f64 {
     if !(0.0..1.0).contains(&size) {
         return if size == 1.0 { x * f64::INFINITY } else { f64::NAN };
     }
-    let (mut low, mut high) = ((size / 2.0).to_bits(), (size * 6.0).to_bits());
+    let mut low = (size / 2.0).to_bits();
+    let mut high = (size * 6.0).to_bits();
     while high - low > 1 {
         let middle = low.midpoint(high);
         let guess = f64::from_bits(middle);

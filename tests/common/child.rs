@@ -66,7 +66,8 @@ impl Child {
                 }
                 std::thread::sleep(Duration::from_millis(5));
             }
-            let (status, mut output) = (child.wait().unwrap(), Vec::new());
+            let status = child.wait().unwrap();
+            let mut output = Vec::new();
             log.rewind().and_then(|()| log.read_to_end(&mut output)).unwrap();
             let output = String::from_utf8_lossy(&output).into_owned();
             let clean = status.success() && !output.contains("running 0 tests") && !output.contains("shim: breach");

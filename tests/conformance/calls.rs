@@ -44,7 +44,8 @@ pub fn call(op: &str, inputs: &[Input], args: &Value) -> Option<Result<Vec<Tenso
     if let Some(op) = op.strip_prefix("signal.") {
         return super::signals::call(op, inputs, args);
     }
-    let (tensor, operand) = (|index: usize| inputs[index].tensor(), |index: usize| inputs[index].operand());
+    let tensor = |index: usize| inputs[index].tensor();
+    let operand = |index: usize| inputs[index].operand();
     let signed = |name: &str| args[name].as_i64().unwrap() as isize;
     let size = |name: &str| args[name].as_u64().unwrap() as usize;
     let axes =

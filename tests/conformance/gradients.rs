@@ -9,7 +9,8 @@ use super::values::{self, Input};
 /// The outputs, and the gradient of each input for which the case has one. The operation is known.
 pub fn differentiate(case: &Value, inputs: &[Input], device: &Device) -> Result<(Vec<Tensor>, Vec<Tensor>)> {
     let wanted: Vec<usize> = (0..inputs.len()).filter(|&input| !case["grads"][input].is_null()).collect();
-    let (at, mut outputs) = (Vec::from_iter(wanted.iter().map(|&input| inputs[input].tensor().clone())), Vec::new());
+    let at = Vec::from_iter(wanted.iter().map(|&input| inputs[input].tensor().clone()));
+    let mut outputs = Vec::new();
     let (_, gradients) = value_and_grad(&at, |at| {
         let mut inputs = inputs.to_vec();
         wanted.iter().zip(at).for_each(|(&input, tensor)| inputs[input] = Input::Tensor(tensor.clone()));

@@ -72,7 +72,8 @@ pub fn call<'a>(
     input: impl Fn(usize) -> Option<&'a Tensor>,
     args: &Value,
 ) -> Option<Result<Vec<Tensor>>> {
-    let (given, eps) = (|index: usize| input(index).unwrap(), args["eps"].as_f64().unwrap_or(1e-5));
+    let given = |index: usize| input(index).unwrap();
+    let eps = args["eps"].as_f64().unwrap_or(1e-5);
     let with_indices = |pair: Result<(Tensor, Tensor)>| Some(pair.map(|(values, indices)| vec![values, indices]));
     let result = match op {
         "max_pool1d" if args["return_indices"] == true => return with_indices(x.max_pool1d_with_indices(pool(args))),

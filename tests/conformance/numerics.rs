@@ -13,7 +13,8 @@ fn axes(value: &Value) -> Option<Vec<isize>> {
 
 /// A second input is the imaginary part.
 fn transform(op: &str, inputs: &[&Tensor], args: &Value) -> Option<Result<Vec<Tensor>>> {
-    let (x, name) = (inputs[0], op.trim_end_matches(['2', 'n']));
+    let x = inputs[0];
+    let name = op.trim_end_matches(['2', 'n']);
     let (axes, lengths) = match &op[name.len()..] {
         "" => (axes(&args["dim"]).or(Some(vec![-1])), args["n"].as_i64().map(|length| sizes(&json!([length])))),
         rest => {
@@ -130,7 +131,9 @@ fn tensordot(a: &Tensor, b: &Tensor, dims: &Value) -> Result<Tensor> {
 /// `None` for any other operation.
 pub fn call(op: &str, inputs: &[Input], args: &Value) -> Option<Result<Vec<Tensor>>> {
     let inputs = Vec::from_iter(inputs.iter().filter(|input| matches!(input, Input::Tensor(_))).map(Input::tensor));
-    let (x, upper, right) = (*inputs.first()?, args["upper"] == true, args["left"] == false);
+    let x = *inputs.first()?;
+    let upper = args["upper"] == true;
+    let right = args["left"] == false;
     let result = match op.strip_prefix("linalg.").unwrap_or(op) {
         _ if op.starts_with("fft.") => return transform(&op["fft.".len()..], &inputs, args),
         _ if op.starts_with("sign_free.") => return Some(sign_free(&op["sign_free.".len()..], x, args)),

@@ -45,9 +45,13 @@ pub fn call(op: &str, inputs: &[Input], args: &Value) -> Option<Result<Vec<Tenso
     let optional = |index: usize| inputs.get(index).filter(|input| !matches!(input, Input::Absent)).map(Input::tensor);
     let complex = |at: usize| Complex { re: inputs[at].tensor().clone(), im: inputs[at + 1].tensor().clone() };
     let other = || optional(3).map_or_else(|| ComplexOperand::from(inputs[2].tensor()), |_| complex(2).into());
-    let (x, z, is_real) = (inputs[0].tensor(), || complex(0), optional(1).is_none());
-    let (dtype, device) = (x.dtype(), x.device());
-    let (length, periodic) = (|| size(&args["length"]).unwrap(), args["periodic"] == true);
+    let x = inputs[0].tensor();
+    let z = || complex(0);
+    let is_real = optional(1).is_none();
+    let dtype = x.dtype();
+    let device = x.device();
+    let length = || size(&args["length"]).unwrap();
+    let periodic = args["periodic"] == true;
     let real = |result: Result<Tensor>| Some(result.map(|result| vec![result]));
     let result = match op {
         "hann_window" => return real(Tensor::hann_window(length(), periodic, dtype, device)),

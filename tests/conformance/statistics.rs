@@ -42,7 +42,8 @@ fn unique(x: &Tensor, args: &Value) -> Result<Vec<Tensor>> {
 /// `None` for an operation that is not one of these.
 pub fn call(op: &str, inputs: &[Input], args: &Value) -> Option<Result<Vec<Tensor>>> {
     let optional = |index: usize| inputs.get(index).filter(|input| !matches!(input, Input::Absent)).map(Input::tensor);
-    let (x, all) = (|| inputs[0].tensor(), || inputs.iter().map(Input::tensor).collect::<Vec<_>>());
+    let x = || inputs[0].tensor();
+    let all = || inputs.iter().map(Input::tensor).collect::<Vec<_>>();
     // A second operand that is no tensor may stand among the arguments.
     let second = |name: &str| -> Operand { inputs.get(1).map_or_else(|| scalar(&args[name]).into(), Input::operand) };
     let number = |name: &str| (!args[name].is_null()).then(|| float(&args[name]));
@@ -100,7 +101,8 @@ pub fn call(op: &str, inputs: &[Input], args: &Value) -> Option<Result<Vec<Tenso
         }
         "masked_rows" => x().masked_rows(inputs[1].tensor()),
         "assign_masked_rows" | "assign_add" => {
-            let (mut x, value) = (x().clone(), inputs[inputs.len() - 1].operand());
+            let mut x = x().clone();
+            let value = inputs[inputs.len() - 1].operand();
             let written = match args["step"].as_i64() {
                 Some(step) => x.assign_add(cltensor::s![size("start", 0)..;step as isize], value),
                 None => x.assign_masked_rows(inputs[1].tensor(), value),

@@ -92,7 +92,8 @@ fn differences(got: &Tensor, expected: &[Value], rtol: f64, atol: f64) -> Result
             _ => read::<f64, _>(got),
         }?;
         let passes = |index: usize| {
-            let (value, exact) = (values[index], float(&expected[index]));
+            let value = values[index];
+            let exact = float(&expected[index]);
             let exact = if got.dtype() == DType::F64 { exact } else { f64::from(exact as f32) };
             let close = exact.is_finite() && (value - exact).abs() <= atol + rtol * exact.abs();
             value == exact || (value.is_nan() && exact.is_nan()) || close

@@ -90,7 +90,9 @@ fn each_large_request_may_be_refused() {
 #[test]
 fn a_recurrent_layer_refuses_more_steps_than_fit() {
     alone(|| {
-        let (rng, cpu, options) = (&mut Rng::new(1), &Device::cpu(), nn::Recurrent::default());
+        let rng = &mut Rng::new(1);
+        let cpu = &Device::cpu();
+        let options = nn::Recurrent::default();
         let gru = nn::Gru::new(1, 2, options, rng, cpu).unwrap();
         let lstm = nn::Lstm::new(1, 2, options, rng, cpu).unwrap();
         let steps = ones([1 << 50, 1, 1]);

@@ -25,7 +25,8 @@ fn a_layer_with_its_bias_activation_and_residual_is_one_launch() {
             let y = x.linear(&weight, Some(&bias))?.tanh() + &x;
             evaluated(y)
         };
-        let ((y, count), (_, bytes)) = (launches(device, block)?, memory_needed(device, block)?);
+        let (y, count) = launches(device, block)?;
+        let (_, bytes) = memory_needed(device, block)?;
         let x = numbers(&x);
         assert_near(&y, 1e-5, |at| exact[at].tanh() + x[at]);
         assert_eq!((y.dtype(), count), (DType::F32, 1));

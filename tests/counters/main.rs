@@ -29,7 +29,8 @@ fn normal(shape: &[usize], seed: u64, device: &Device) -> Result<Tensor> {
 fn a_written_out_gelu_is_one_launch_and_a_new_size_compiles_nothing() {
     on_each_device(|device| {
         for (round, size) in [1000, 7, 100_001].into_iter().enumerate() {
-            let (x, before) = (normal(&[size], 1, device)?, device.stats());
+            let x = normal(&[size], 1, device)?;
+            let before = device.stats();
             let gelu = 0.5 * &x * (1.0 + ((2.0 / PI).sqrt() * (&x + 0.044715 * &x * &x * &x)).tanh());
             gelu.eval()?;
             assert_eq!(device.stats().launches - before.launches, 1);
@@ -52,11 +53,13 @@ fn memory_needed<T>(device: &Device, work: impl FnOnce() -> Result<T>) -> Result
 #[test]
 fn a_reduction_stores_nothing_of_its_input_s_size() {
     on_each_device(|device| {
-        let (x, y) = (normal(&[1 << 18], 1, device)?, normal(&[1 << 18], 2, device)?);
+        let x = normal(&[1 << 18], 1, device)?;
+        let y = normal(&[1 << 18], 2, device)?;
         let (error, bytes) = memory_needed(device, || (&x - &y).square().mean(..)?.item::<f32>())?;
         assert!((error - 2.0).abs() < 0.05 && bytes < 1 << 14, "{error} in {bytes} bytes");
 
-        let (points, centres) = (x.reshape([4096, 1, 64])?, y.narrow(0, 0, 32 * 64)?.reshape([32, 64])?);
+        let points = x.reshape([4096, 1, 64])?;
+        let centres = y.narrow(0, 0, 32 * 64)?.reshape([32, 64])?;
         let squares = (points - centres).square();
         let (_, bytes) = memory_needed(device, || Ok([squares.sum(-1)?, squares.sum(-1)?]))?;
         assert_eq!(bytes, 2 * 4096 * 32 * 4);
@@ -68,8 +71,9 @@ fn a_reduction_stores_nothing_of_its_input_s_size() {
 fn a_training_loop_with_changing_scalars_stops_compiling_and_allocating() {
     on_each_device(|device| {
         let target = normal(&[256], 1, device)?;
-        let (mut weights, mut mean, mut spread) =
-            (normal(&[256], 2, device)?, target.zeros_like(), target.zeros_like());
+        let mut weights = normal(&[256], 2, device)?;
+        let mut mean = target.zeros_like();
+        let mut spread = target.zeros_like();
         let mut settled = device.stats();
         for step in 1..=80 {
             // Adam. Its two states are read only through the weights.
@@ -96,7 +100,8 @@ fn a_training_loop_with_changing_scalars_stops_compiling_and_allocating() {
 #[test]
 fn a_state_that_is_only_ever_reduced_stops_compiling() {
     on_each_device(|device| {
-        let (mut state, mut settled) = (Tensor::from_vec(vec![0.0f32; 64], [64], device)?, 0);
+        let mut state = Tensor::from_vec(vec![0.0f32; 64], [64], device)?;
+        let mut settled = 0;
         for step in 1..=40 {
             state += 1.0;
             assert_eq!(state.sum(..)?.item::<i32>()?, 64 * step);
@@ -112,7 +117,8 @@ fn a_state_that_is_only_ever_reduced_stops_compiling() {
 #[test]
 fn writing_rows_one_at_a_time_copies_no_matrix() {
     on_each_device(|device| {
-        let (mut matrix, before) = (Tensor::zeros([64, 1024], DType::F32, device)?, device.stats());
+        let mut matrix = Tensor::zeros([64, 1024], DType::F32, device)?;
+        let before = device.stats();
         let ((), bytes) = memory_needed(device, || {
             (1..64).try_for_each(|row| match row % 2 {
                 0 => matrix.assign(s![row], matrix.select(0, row - 1)?),
@@ -179,7 +185,10 @@ fn conjugate_gradients_settle_without_eval() {
         let matrix =
             (root.matmul(&root.t())? / N as f64 + Tensor::eye(N, DType::F32, root.device())?).to_device(device)?;
         let b = normal(&[N], 2, device)?;
-        let (mut x, mut r, mut p, mut squares) = (b.zeros_like(), b.clone(), b.clone(), b.dot(&b)?);
+        let mut x = b.zeros_like();
+        let mut r = b.clone();
+        let mut p = b.clone();
+        let mut squares = b.dot(&b)?;
         let (outcome, profile) =
             device.profile(|| (0..4).try_for_each(|_| step(&matrix, [&mut x, &mut r, &mut p, &mut squares])))?;
         let mut settled = outcome.map(|()| device.stats())?;
@@ -214,7 +223,8 @@ fn conjugate_gradients_settle_without_eval() {
 
 #[test]
 fn small_whole_and_half_powers_are_multiplications() {
-    let (device, x) = (Device::cpu(), Tensor::from_vec(vec![0.3f32, 1.7, 40.0], [3], &Device::cpu()).unwrap());
+    let device = Device::cpu();
+    let x = Tensor::from_vec(vec![0.3f32, 1.7, 40.0], [3], &Device::cpu()).unwrap();
     on_each_device(|_| {
         for exponent in [-8.0, -2.0, -1.5, -1.0, 1.5, 3.0, 4.0, 7.5, 12.0] {
             let (power, profile) = device.profile(|| evaluated(x.pow(exponent)?))?;

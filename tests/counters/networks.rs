@@ -15,18 +15,24 @@ fn a_convolution_with_its_bias_norm_residual_and_activation_is_one_launch_and_st
     on_each_device(|device| {
         // Groups put their columns side by side, and depthwise has a kernel of its own.
         for groups in [1, 2, 8] {
-            let (x, weight) = (images([2, 8, 12, 12], 1, device)?, images([8, 8 / groups, 2, 2], 2, device)?);
+            let x = images([2, 8, 12, 12], 1, device)?;
+            let weight = images([8, 8 / groups, 2, 2], 2, device)?;
             let weight =
                 if groups == 8 { weight.permute([2, 3, 1, 0])?.contiguous().permute([3, 2, 0, 1])? } else { weight };
             let [bias, mean, variance, scale, shift] =
                 [3, 4, 5, 6, 7].map(|seed| evaluated(normal(&[8, 1, 1], seed, device)?.abs()));
-            let (bias, mean, variance, scale, shift) = (bias?.flatten(), mean?, variance?, scale?, shift?);
+            let bias = bias?.flatten();
+            let mean = mean?;
+            let variance = variance?;
+            let scale = scale?;
+            let shift = shift?;
             let convolved = || x.conv2d(&weight, Some(&bias), Conv::default().same().groups(groups));
             let block = || {
                 let y = ((convolved()? - &mean) / (&variance + 1e-5).sqrt() * &scale + &shift + &x).relu();
                 evaluated(y)
             };
-            let ((y, count), (_, bytes)) = (launches(device, block)?, memory_needed(device, block)?);
+            let (y, count) = launches(device, block)?;
+            let (_, bytes) = memory_needed(device, block)?;
             assert_eq!(count, 1, "{groups} groups on {device}");
             assert!(bytes <= (x.numel() * 4 * 9 / 8) as u64, "{bytes} bytes");
             let [plain, x, mean, variance, scale, shift] =
@@ -46,8 +52,9 @@ fn a_convolution_with_its_bias_norm_residual_and_activation_is_one_launch_and_st
 #[test]
 fn two_convolutions_that_meet_each_take_their_own_norm() {
     on_each_device(|device| {
-        let (x, weight, vector) =
-            (images([2, 8, 12, 12], 1, device)?, images([8, 8, 2, 2], 2, device)?, normal(&[8], 3, device)?);
+        let x = images([2, 8, 12, 12], 1, device)?;
+        let weight = images([8, 8, 2, 2], 2, device)?;
+        let vector = normal(&[8], 3, device)?;
         let variance = evaluated(vector.abs())?;
         let unit = || {
             x.conv2d(&weight, None, Conv::default())?.batch_norm(&vector, &variance, Some(&vector), Some(&vector), 1e-5)
@@ -72,7 +79,8 @@ fn the_memory_of_attention_grows_with_the_length_forwards_and_backwards() {
             };
             Ok([peak(&|| attend(&x)?.eval())?, peak(&|| value_and_grad(&x, |x| attend(x)?.sum(..)).map(drop))?])
         };
-        let (short, long) = (bytes(shortest)?, bytes(4 * shortest)?);
+        let short = bytes(shortest)?;
+        let long = bytes(4 * shortest)?;
         assert!((0..2).all(|way| long[way] <= 5 * short[way]), "{short:?} and {long:?} on {device}");
         Ok(())
     });
@@ -83,8 +91,9 @@ fn a_growing_cache_compiles_nothing_and_is_written_in_place() {
     on_each_device(|device| {
         // One query takes the kernel for a few, and nine the other.
         for (count, steps) in [(1, 300), (9, 40)] {
-            let (mut cache, new, mut before) =
-                (KvCache::with_capacity(360), normal(&[2, count, 8], 1, device)?, device.stats());
+            let mut cache = KvCache::with_capacity(360);
+            let new = normal(&[2, count, 8], 1, device)?;
+            let mut before = device.stats();
             for step in 0..steps {
                 let options = Attention::default().causal(cache.len());
                 let (keys, values) = cache.append(&new, &new)?;
@@ -110,11 +119,9 @@ fn a_growing_cache_compiles_nothing_and_is_written_in_place() {
 #[test]
 fn rope_is_one_launch_for_either_kind_of_pair() {
     on_each_device(|device| {
-        let (x, cos, sin) = (
-            normal(&[5, 3, 16], 1, device)?.transpose(0, 1)?,
-            normal(&[5, 8], 2, device)?,
-            normal(&[5, 8], 3, device)?,
-        );
+        let x = normal(&[5, 3, 16], 1, device)?.transpose(0, 1)?;
+        let cos = normal(&[5, 8], 2, device)?;
+        let sin = normal(&[5, 8], 3, device)?;
         for pairs in [Pairs::Halves, Pairs::Neighbours] {
             assert_eq!(launches(device, || evaluated(x.rope(&cos, &sin, pairs)?))?.1, 1);
         }
@@ -125,7 +132,8 @@ fn rope_is_one_launch_for_either_kind_of_pair() {
 #[test]
 fn the_gradient_of_a_window_as_large_as_its_image_costs_about_as_much_as_its_result() {
     on_each_device(|device| {
-        let (x, weight) = (normal(&[1, 8, 64, 64], 1, device)?, normal(&[4, 8, 64, 64], 2, device)?);
+        let x = normal(&[1, 8, 64, 64], 1, device)?;
+        let weight = normal(&[4, 8, 64, 64], 2, device)?;
         type Layer<'a> = &'a dyn Fn(&Tensor) -> Result<Tensor>;
         let layers: [Layer<'_>; 4] = [
             &|x| x.avg_pool2d(Pool::new(64)),

@@ -25,7 +25,8 @@ fn an_expensive_producer_is_computed_once_under_views_that_overlap_and_in_place_
             let y = x.exp();
             evaluated(y.narrow(0, 0, len)? * y.narrow(0, 64 - len, len)?)
         };
-        let ((halves, apart), (_, overlapping)) = (launches(device, || pair(32))?, launches(device, || pair(63))?);
+        let (halves, apart) = launches(device, || pair(32))?;
+        let (_, overlapping) = launches(device, || pair(63))?;
         assert_eq!((apart, overlapping), (1, 2));
         let x = numbers(&x);
         assert_near(&halves, 1e-6, |at| (x[at] + x[at + 32]).exp());
@@ -93,8 +94,10 @@ fn a_stencil_on_a_padded_grid_is_two_launches_and_writing_it_back_copies_nothing
 #[test]
 fn a_write_does_not_copy_a_large_tensor_for_a_small_part_that_was_read_through_a_view() {
     on_each_device(|device| {
-        let (mut cache, before) = (normal(&[512, 64], 1, device)?, device.stats().copies_on_write);
-        let (old, scaled) = (numbers(&cache), cache.narrow(0, 0, 4)? * 2);
+        let mut cache = normal(&[512, 64], 1, device)?;
+        let before = device.stats().copies_on_write;
+        let old = numbers(&cache);
+        let scaled = cache.narrow(0, 0, 4)? * 2;
         let _total = scaled.t().sum(..)?;
         cache.assign(s![0], 0)?;
         assert_eq!(device.stats().copies_on_write, before);
@@ -107,8 +110,10 @@ fn a_write_does_not_copy_a_large_tensor_for_a_small_part_that_was_read_through_a
 fn softmax_and_the_norms_take_a_pending_input() {
     const LENGTH: usize = 1001;
     on_each_device(|device| {
-        let (x, mask) = (normal(&[33, LENGTH], 1, device)?, normal(&[LENGTH], 2, device)?);
-        let (values, shifts) = (numbers(&x), numbers(&mask));
+        let x = normal(&[33, LENGTH], 1, device)?;
+        let mask = normal(&[LENGTH], 2, device)?;
+        let values = numbers(&x);
+        let shifts = numbers(&mask);
         let scores: Vec<f64> = (0..values.len()).map(|at| values[at] * 0.5 + shifts[at % LENGTH]).collect();
         let sums = |term: fn(f64) -> f64| -> Vec<f64> {
             scores.chunks(LENGTH).map(|row| row.iter().copied().map(term).sum()).collect()
@@ -142,7 +147,8 @@ fn nearest_neighbours_store_no_matrix_of_distances() {
         let ((nearest, which), bytes) =
             memory_needed(device, || (along(0)? + along(1)? + along(2)?).topk(10, 1, Order::Ascending))?;
         assert!(bytes < (COUNT * COUNT * 4 / 16) as u64, "{bytes} bytes");
-        let (points, which) = (numbers(&points), numbers(&which));
+        let points = numbers(&points);
+        let which = numbers(&which);
         assert_near(&nearest, 1e-6, |at| squared_distance(&points, at / 10, which[at] as usize));
         for from in [0, 1000, COUNT - 1] {
             let mut all: Vec<f64> = (0..COUNT).map(|to| squared_distance(&points, from, to)).collect();
@@ -178,8 +184,9 @@ fn all_pairs_forces_store_one_matrix() {
 #[test]
 fn a_short_last_axis_costs_no_launch_of_its_own() {
     on_each_device(|device| {
-        let (image, mean, spread) =
-            (normal(&[3, 91, 83, 3], 1, device)?, normal(&[3], 2, device)?, normal(&[3], 3, device)?);
+        let image = normal(&[3, 91, 83, 3], 1, device)?;
+        let mean = normal(&[3], 2, device)?;
+        let spread = normal(&[3], 3, device)?;
         let (normalised, count) = launches(device, || evaluated((&image - &mean) / &spread))?;
         let [pixels, mean, spread] = [&image, &mean, &spread].map(numbers);
         assert_near(&normalised, 1e-6, |at| (pixels[at] - mean[at % 3]) / spread[at % 3]);
@@ -199,7 +206,8 @@ fn a_short_last_axis_costs_no_launch_of_its_own() {
         assert_eq!(count, 1);
 
         let points = image.reshape([91 * 83 * 3, 3])?;
-        let (few, many) = (points.narrow(0, 0, 41)?.unsqueeze(1)?, points.narrow(0, 0, 1203)?);
+        let few = points.narrow(0, 0, 41)?.unsqueeze(1)?;
+        let many = points.narrow(0, 0, 1203)?;
         let (distances, count) = launches(device, || (&few - &many).square().sum(-1))?;
         assert_near(&distances, 1e-6, |at| squared_distance(&pixels, at / 1203, at % 1203));
         assert_eq!(count, 1);
@@ -257,7 +265,8 @@ fn an_expensive_tensor_that_is_reduced_again_and_again_gets_stored() {
 #[test]
 fn padding_of_a_tensor_that_is_stored_later_does_not_make_a_write_copy_it() {
     on_each_device(|device| {
-        let (mut grid, before) = (normal(&[64, 64], 1, device)?, device.stats().copies_on_write);
+        let mut grid = normal(&[64, 64], 1, device)?;
+        let before = device.stats().copies_on_write;
         let old = numbers(&grid);
         grid += 1;
         let padded = grid.pad(0, 0, 1, 0)?;

@@ -9,7 +9,8 @@ use crate::harness::*;
 use crate::report;
 
 fn gpuinfo(arguments: &[&str]) -> (u8, String) {
-    let (arguments, mut output) = (arguments.iter().map(|&word| word.into()).collect::<Vec<_>>(), String::new());
+    let arguments = arguments.iter().map(|&word| word.into()).collect::<Vec<_>>();
+    let mut output = String::new();
     (report::run(&arguments, |text| output += text).unwrap(), output)
 }
 

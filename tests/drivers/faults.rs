@@ -36,7 +36,8 @@ fn a_failure_at_any_call_of_a_mixed_workload_loses_nothing() {
     on_shim(&[("gpu", 1)], || {
         let device = Device::open("gpu").unwrap();
         let expected = workload::check(&device);
-        let (idle, start) = (handles(&device), get("calls"));
+        let idle = handles(&device);
+        let start = get("calls");
         workload::without_errors(&device);
         let calls = get("calls") - start;
         assert_eq!(handles(&device), idle);
@@ -75,9 +76,13 @@ fn a_step_of_an_optimiser_that_meets_a_failure_is_whole_or_not_made() {
         let values = |model: &[Tensor; 2]| model.each_ref().map(|part| part.to_vec::<f32>().unwrap());
         // The failure comes in the step of this number. Gives whether it was refused, if it came at all, and the result.
         let train = |failing: usize, spared: i64| {
-            let (mut model, gradients, mut adam, mut outcome) = (pair(1.0), pair(-3.0), Adam::new(0.1), None);
+            let mut model = pair(1.0);
+            let gradients = pair(-3.0);
+            let mut adam = Adam::new(0.1);
+            let mut outcome = None;
             for number in 0..3 {
-                let (before, failures) = (values(&model), get("failures"));
+                let before = values(&model);
+                let failures = get("failures");
                 fail(spared, if number == failing { UNTIL_STOPPED } else { 0 }, OUT_OF_HOST_MEMORY);
                 let is_refused = adam.step(&mut model, &gradients).is_err();
                 stop_failing();
@@ -89,7 +94,8 @@ fn a_step_of_an_optimiser_that_meets_a_failure_is_whole_or_not_made() {
             }
             (outcome, values(&model))
         };
-        let (expected, mut outcomes) = (train(3, 0).1, BTreeSet::new());
+        let expected = train(3, 0).1;
+        let mut outcomes = BTreeSet::new();
         for failing in 0..2 {
             for spared in 0.. {
                 let (Some(is_refused), found) = train(failing, spared) else { break };
@@ -146,7 +152,8 @@ fn a_failure_at_any_call_of_a_profile_leaks_nothing_and_turns_it_off() {
         let device = Device::open("opencl").unwrap();
         let profile = || device.profile(|| workload::one_kernel(&device)).and_then(|(result, _)| result);
         profile().unwrap();
-        let (idle, start) = (handles(&device), get("calls"));
+        let idle = handles(&device);
+        let start = get("calls");
         profile().unwrap();
         for spared in 0..get("calls") - start {
             fail(spared, UNTIL_STOPPED, OUT_OF_HOST_MEMORY);
@@ -180,7 +187,8 @@ fn a_buffer_that_fails_at_first_use_empties_the_pool_and_is_tried_again() {
 #[test]
 fn a_lost_device_says_so_from_then_on_and_others_go_on_working() {
     if let Some(code) = role() {
-        let (gpu, other) = (Device::open("gpu").unwrap(), Device::open("opencl:0").unwrap());
+        let gpu = Device::open("gpu").unwrap();
+        let other = Device::open("opencl:0").unwrap();
         let mut x = Tensor::from_slice(&[1.0f32, 2.0, 3.0], [3], &gpu).unwrap();
         let pending = &x * 2.0 + 1.0;
         set("gpu_lost", code.parse().unwrap());

@@ -141,7 +141,8 @@ fn integer_division_by_zero_does_not_trap() {
         || {
             let tensor =
                 |values: [i32; 2]| Tensor::from_slice(&values, [2], &Device::open("opencl:0").unwrap()).unwrap();
-            let (x, y) = (tensor([7, i32::MIN]), tensor([0, -1]));
+            let x = tensor([7, i32::MIN]);
+            let y = tensor([0, -1]);
             let all = x.floor_divide(&y).unwrap() + x.remainder(&y).unwrap() + x.fmod(&y).unwrap();
             assert_eq!(all.to_vec::<i32>().unwrap(), [0, i32::MIN]);
         },

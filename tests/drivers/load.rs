@@ -56,7 +56,8 @@ fn memory_stays_flat(steps: usize) {
         (resident_bytes(), get("bytes"), get("programs"))
     };
     // Every shape has been seen by then.
-    let (early, late) = (run(0..8000), run(8000..steps));
+    let early = run(0..8000);
+    let late = run(8000..steps);
     println!("resident bytes, device bytes and programs: {early:?}, then {late:?}");
     assert!(late.0 < early.0 + (4 << 20) && late.1 <= early.1 + (64 << 10) && late.2 <= early.2 + 1);
     assert_eq!(total.item::<f32>().unwrap(), (steps / 2) as f32);
@@ -86,7 +87,8 @@ fn leaving_with_a_launch_in_flight_on_a_cold_cache_does_not_crash() {
         }
         None if has_pocl() => {
             for role in ["exit", "pool"] {
-                let (ours, theirs) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+                let ours = tempfile::tempdir().unwrap();
+                let theirs = tempfile::tempdir().unwrap();
                 let child = Child::on_shim(&[("must_drain", 1)]).role(role);
                 child.env("CLTENSOR_CACHE_DIR", ours.path()).env("POCL_CACHE_DIR", theirs.path()).run();
             }

@@ -38,8 +38,9 @@ fn views_and_pending_tensors_arrive_contiguous_and_no_other_handle_sees_the_writ
     let Some(device) = opencl() else { return };
     let axpy = Kernel::build(SOURCE, "axpy", &device).unwrap();
     let source = floats(&[0.0, 1.0, 2.0, 3.0, 4.0, 5.0], &device);
-    let (odd, mut tail, mut pending) =
-        (source.slice(s![1..;2]).unwrap(), source.slice(s![3..]).unwrap(), &source * 2.0);
+    let odd = source.slice(s![1..;2]).unwrap();
+    let mut tail = source.slice(s![3..]).unwrap();
+    let mut pending = &source * 2.0;
     launch(axpy.args().scalar(10.0f32).input(&odd).output(&mut tail).scalar(3u32), &[3], None).unwrap();
     launch(axpy.args().scalar(1.0f32).input(&pending.clone()).output(&mut pending).scalar(2), &[64], None).unwrap();
     assert_eq!(tail.to_vec::<f32>().unwrap(), [13.0, 34.0, 55.0]);
@@ -47,7 +48,8 @@ fn views_and_pending_tensors_arrive_contiguous_and_no_other_handle_sees_the_writ
     assert_eq!(source.to_vec::<f32>().unwrap(), [0.0, 1.0, 2.0, 3.0, 4.0, 5.0]);
 
     for global in [0, 4] {
-        let (empty, mut also_empty) = (floats(&[], &device), floats(&[], &device));
+        let empty = floats(&[], &device);
+        let mut also_empty = floats(&[], &device);
         launch(axpy.args().scalar(1.0f32).input(&empty).output(&mut also_empty).scalar(0), &[global], None).unwrap();
     }
 }
@@ -69,8 +71,10 @@ fn local_memory_and_required_groups_are_honoured() {
 fn a_wrong_launch_says_what_is_wrong_and_changes_nothing() {
     let Some(device) = opencl() else { return };
     let axpy = Kernel::build(SOURCE, "axpy", &device).unwrap();
-    let (x, mut y) = (floats(&[1.0; 4], &device), floats(&[2.0; 4], &device));
-    let (integers, elsewhere) = (x.to_dtype(DType::I32).unwrap(), floats(&[1.0; 4], &Device::cpu()));
+    let x = floats(&[1.0; 4], &device);
+    let mut y = floats(&[2.0; 4], &device);
+    let integers = x.to_dtype(DType::I32).unwrap();
+    let elsewhere = floats(&[1.0; 4], &Device::cpu());
     let mut refused = |first: Launch<'_>, global: &[usize], local, parts: &[&str]| {
         assert_mentions(launch(first.output(&mut y).scalar(4), global, local).unwrap_err(), parts);
     };

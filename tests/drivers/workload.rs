@@ -78,7 +78,8 @@ pub fn without_errors(device: &Device) -> Vec<Vec<f32>> {
 
 /// Runs it on `device`, and checks it against the plain-Rust backend.
 pub fn check(device: &Device) -> Vec<Vec<f32>> {
-    let (found, expected) = (without_errors(device), without_errors(&Device::cpu()));
+    let found = without_errors(device);
+    let expected = without_errors(&Device::cpu());
     for (step, (found, expected)) in found.iter().zip(&expected).enumerate() {
         let close = found.iter().zip(expected).all(|(a, b)| (a - b).abs() <= 1e-5 * b.abs());
         assert!(close && found.len() == expected.len(), "read {step} on {device}: {found:?}, not {expected:?}");

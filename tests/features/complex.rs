@@ -48,7 +48,8 @@ fn parts_that_disagree_are_broadcast_or_refused_by_name() -> Result<()> {
 #[test]
 fn a_view_or_a_copy_moves_both_parts() -> Result<()> {
     let x = Tensor::arange(0, 6, 1, DType::F32, &Device::cpu())?.reshape([2, 3])?;
-    let (z, index) = (Complex::new(x.clone(), -&x)?, Tensor::from_vec(vec![2i64, 0], [2], x.device())?);
+    let z = Complex::new(x.clone(), -&x)?;
+    let index = Tensor::from_vec(vec![2i64, 0], [2], x.device())?;
     macro_rules! assert_same {
         ($($($method:ident($($argument:expr),*)).+;)*) => {$(
             let (got, expected) = (z$(.$method($($argument),*)?)+, x$(.$method($($argument),*)?)+);

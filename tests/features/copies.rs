@@ -23,8 +23,10 @@ fn repeated(a: &ArrayD<i32>, times: &[usize]) -> ArrayD<i32> {
 
 /// Checks every copy of `x`, which holds `a`, along one axis.
 fn check(x: &Tensor, a: &ArrayD<i32>, axis: usize, shift: isize, times: &[usize]) -> Result<()> {
-    let (along, size) = (Axis(axis), a.shape()[axis]);
-    let (y, b) = (x.narrow(axis, 0, size / 2)? * -1, a.slice_axis(along, (..size / 2).into()).mapv(|value| -value));
+    let along = Axis(axis);
+    let size = a.shape()[axis];
+    let y = x.narrow(axis, 0, size / 2)? * -1;
+    let b = a.slice_axis(along, (..size / 2).into()).mapv(|value| -value);
     let joined = ndarray::concatenate(along, &[a.view(), b.view(), a.view()]).unwrap();
     assert_eq!(Tensor::cat(&[x, &y, x], axis)?.to_ndarray::<i32>()?, joined, "cat");
 
@@ -40,7 +42,8 @@ fn check(x: &Tensor, a: &ArrayD<i32>, axis: usize, shift: isize, times: &[usize]
     });
     assert_eq!(x.roll(shift, axis)?.to_ndarray::<i32>()?, rolled, "roll");
 
-    let (before, after) = (shift.unsigned_abs() % 3, shift.unsigned_abs() / 3);
+    let before = shift.unsigned_abs() % 3;
+    let after = shift.unsigned_abs() / 3;
     let mut shape = a.shape().to_vec();
     shape[axis] += before + after;
     let mut padded = ArrayD::from_elem(shape, -7);
@@ -87,7 +90,8 @@ fn copies_cross_tiles_and_vectors_on_every_device() -> Result<()> {
 #[test]
 fn repeat_tiles_sixteen_axes() -> Result<()> {
     // With both its halves, each of nine axes makes two: more than a tensor may have.
-    let (mut shape, mut times) = ([1; 16], [1; 16]);
+    let mut shape = [1; 16];
+    let mut times = [1; 16];
     shape[6..].fill(2);
     times[7..].fill(2);
     let a = counting(&shape);
@@ -142,7 +146,9 @@ fn edge_cases_follow_pytorch() -> Result<()> {
 #[test]
 fn wrong_arguments_are_named() -> Result<()> {
     let zeros = |shape: &[usize]| Tensor::zeros(shape, DType::U8, &Device::cpu());
-    let (x, scalar, huge) = (zeros(&[2, 3])?, zeros(&[])?, zeros(&[1 << 59])?);
+    let x = zeros(&[2, 3])?;
+    let scalar = zeros(&[])?;
+    let huge = zeros(&[1 << 59])?;
     let cases = [
         (Tensor::cat(&[] as &[Tensor], 0), "cat: the list of tensors is empty"),
         (Tensor::cat(&[&x, &x.t()], 0), "cat: cannot join part 1, [3, 2], to [2, 3]: only axis 0 may differ"),

@@ -7,7 +7,8 @@ use crate::common::{child::alone, devices_that_build_quickly};
 
 #[test]
 fn a_running_maximum_crosses_tiles_along_lines_and_across_them() {
-    let (length, mut random) = (40_003, Random(1));
+    let length = 40_003;
+    let mut random = Random(1);
     let mut line: Vec<f32> = (0..length).map(|at| (at / 500 + random.below(40)) as f32 - 100.0).collect();
     line[39_000] = f32::NAN;
     let challenge = |best: &mut usize, at: usize| {

@@ -9,10 +9,12 @@ use crate::{device, epsilon, noise, read, relative_error, tensor};
 /// Two batches of 40 points against 50, with 24 coordinates. `place` makes a coordinate from two
 /// noises: the first is shared by points whose numbers differ by a multiple of `period`.
 fn check_distances(dtype: DType, period: usize, place: impl Fn(f64, f64) -> f64) -> Result<()> {
-    let (shared, own) = (noise(&mut Random(1), 24 * period), noise(&mut Random(2), 24 * 130));
+    let shared = noise(&mut Random(1), 24 * period);
+    let own = noise(&mut Random(2), 24 * 130);
     let points = Vec::from_iter(own.iter().zip(shared.iter().cycle()).map(|(&own, &shared)| place(shared, own)));
     let all = tensor(&points, &[130, 24], dtype)?;
-    let (points, weights) = (read(&all)?, noise(&mut Random(3), 80 * 50));
+    let points = read(&all)?;
+    let weights = noise(&mut Random(3), 80 * 50);
     let mut distances = Vec::new();
     let (_, gradient) = value_and_grad(&all, |all| {
         let result = all.narrow(0, 0, 80)?.reshape([2, 40, 24])?.cdist(&all.narrow(0, 80, 50)?, 2.0)?;
@@ -21,7 +23,8 @@ fn check_distances(dtype: DType, period: usize, place: impl Fn(f64, f64) -> f64)
     })?;
     let mut expected = vec![0.0; points.len()];
     for (pair, (got, weight)) in distances.into_iter().zip(weights).enumerate() {
-        let (from, to) = (pair / 50 * 24, (80 + pair % 50) * 24);
+        let from = pair / 50 * 24;
+        let to = (80 + pair % 50) * 24;
         let gaps = Vec::from_iter((0..24).map(|at| points[from + at] - points[to + at]));
         let exact = gaps.iter().fold(0.0, |length: f64, &gap| length.hypot(gap));
         assert!(
@@ -60,7 +63,8 @@ fn a_point_that_is_not_finite_spoils_only_its_own_distances_on_plain_rust() -> R
     (values[3], values[16]) = (f64::NAN, f64::INFINITY);
     let spoiled = tensor(&values, &[40, 16], DType::F32)?;
     for distances in [spoiled.cdist(&clean, 2.0)?, clean.cdist(&spoiled, 2.0)?.t()] {
-        let (got, expected) = (read(&distances)?, read(&clean.cdist(&clean, 2.0)?)?);
+        let got = read(&distances)?;
+        let expected = read(&clean.cdist(&clean, 2.0)?)?;
         assert!(got[..40].iter().all(|x| x.is_nan()) && got[40..80].iter().all(|&x| x == f64::INFINITY));
         assert!(relative_error(&got[80..], &expected[80..]) < 1e-6);
     }
@@ -93,7 +97,9 @@ fn no_differences_are_stored_either_way_on_plain_rust() {
 #[test]
 fn einsum_stores_no_needless_product_on_plain_rust() {
     alone(|| {
-        let (tall, square, vector) = (random(&[300, 4]), random(&[300, 300]), random(&[300]));
+        let tall = random(&[300, 4]);
+        let square = random(&[300, 300]);
+        let vector = random(&[300]);
         let calls: [(&str, &[&Tensor]); 6] = [
             ("ij,jk,k->i", &[&square, &square, &vector]),
             ("ia,ja,jb->ib", &[&tall, &tall, &tall]),
@@ -112,7 +118,8 @@ fn einsum_stores_no_needless_product_on_plain_rust() {
 #[test]
 fn a_product_of_integers_keeps_their_dtype_on_plain_rust() -> Result<()> {
     for dtype in [DType::I32, DType::U64] {
-        let (a, x) = (tensor(&[1.0, 2.0, 3.0, 4.0], &[2, 2], dtype)?, tensor(&[5.0, 6.0], &[2], dtype)?);
+        let a = tensor(&[1.0, 2.0, 3.0, 4.0], &[2, 2], dtype)?;
+        let x = tensor(&[5.0, 6.0], &[2], dtype)?;
         let total = Tensor::einsum("ij,j->", &[&a, &x])?;
         assert_eq!((total.dtype(), read(&total)?), (dtype, vec![56.0]));
     }
@@ -123,7 +130,8 @@ fn a_product_of_integers_keeps_their_dtype_on_plain_rust() -> Result<()> {
 fn einsum_takes_operands_up_to_its_limit_on_plain_rust() -> Result<()> {
     // Fifty shears in a chain, and then many factors of 1, but for a 2 and a 3, on each of its letters.
     let letters = Vec::from_iter(('a'..='z').chain('A'..='Y'));
-    let (shear, ones) = (tensor(&[1.0, 1.0, 0.0, 1.0], &[2, 2], DType::F64)?, tensor(&[1.0; 2], &[2], DType::F64)?);
+    let shear = tensor(&[1.0, 1.0, 0.0, 1.0], &[2, 2], DType::F64)?;
+    let ones = tensor(&[1.0; 2], &[2], DType::F64)?;
     let links = letters.windows(2).map(|pair| (String::from_iter(pair), shear.clone()));
     let factor = |number: usize| {
         (

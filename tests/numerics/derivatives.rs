@@ -21,8 +21,8 @@ fn check(name: &str, x: &Tensor, function: Function) -> Result<()> {
     };
     let direction = random(1, x.shape())?;
     let (slope, curvature) = value_and_grad(x, |x| (value_and_grad(x, loss)?.1 * &direction).sum(..))?;
-    let (ahead, behind) =
-        (value_and_grad(&(x + &direction * STEP), loss)?, value_and_grad(&(x - &direction * STEP), loss)?);
+    let ahead = value_and_grad(&(x + &direction * STEP), loss)?;
+    let behind = value_and_grad(&(x - &direction * STEP), loss)?;
     for (order, got, change) in [("first", slope, ahead.0 - behind.0), ("second", curvature, ahead.1 - behind.1)] {
         let error = relative_error(&read(&got)?, &read(&(change / (2.0 * STEP)))?);
         assert!(error < 1e-6, "the {order} derivative of {name} at {:?} is off by {error:.1e}", x.shape());
@@ -138,8 +138,11 @@ fn on_plain_rust_a_badly_scaled_singular_matrix_has_its_cofactors_for_a_gradient
 
 #[test]
 fn on_plain_rust_a_matrix_that_a_batch_shares_has_one_gradient() -> Result<()> {
-    let (n, count, device) = (100, 500, crate::device());
-    let (a, b) = (Tensor::eye(n, DType::F32, &device)?, Tensor::ones([count, n, 1], DType::F32, &device)?);
+    let n = 100;
+    let count = 500;
+    let device = crate::device();
+    let a = Tensor::eye(n, DType::F32, &device)?;
+    let b = Tensor::ones([count, n, 1], DType::F32, &device)?;
     crate::common::child::alone(|| {
         let (_, gradient) = value_and_grad(&a, |a| a.solve(&b)?.sum(..)).unwrap();
         assert!(device.stats().peak_bytes < (count * n * n) as u64, "it stored a matrix for each right-hand side");

@@ -23,11 +23,15 @@ fn check_cholesky(batch: Batch) -> Result<()> {
 }
 
 fn check_lu(batch: Batch) -> Result<()> {
-    let ([m, n], (p, l, u)) = (batch.shape(), batch.upload(Matrix::clone)?.lu()?);
-    let (p, l, u) =
-        (batch.download(&p, &[m, m])?, batch.download(&l, &[m, m.min(n)])?, batch.download(&u, &[m.min(n), n])?);
+    let [m, n] = batch.shape();
+    let (p, l, u) = batch.upload(Matrix::clone)?.lu()?;
+    let p = batch.download(&p, &[m, m])?;
+    let l = batch.download(&l, &[m, m.min(n)])?;
+    let u = batch.download(&u, &[m.min(n), n])?;
     for (entry, a) in batch.matrices.iter().enumerate() {
-        let (p, l, u) = (&p[entry], &l[entry], &u[entry]);
+        let p = &p[entry];
+        let l = &l[entry];
+        let u = &u[entry];
         batch.require(entry, "P permutes", p.iter().all(|&x| x == 0.0 || x == 1.0) && p.t().dot(p) == Matrix::eye(m));
         batch.require(
             entry,
@@ -41,8 +45,10 @@ fn check_lu(batch: Batch) -> Result<()> {
 }
 
 fn check_qr(batch: Batch) -> Result<()> {
-    let ([m, n], (q, r)) = (batch.shape(), batch.upload(Matrix::clone)?.qr()?);
-    let (q, r) = (batch.download(&q, &[m, m.min(n)])?, batch.download(&r, &[m.min(n), n])?);
+    let [m, n] = batch.shape();
+    let (q, r) = batch.upload(Matrix::clone)?.qr()?;
+    let q = batch.download(&q, &[m, m.min(n)])?;
+    let r = batch.download(&r, &[m.min(n), n])?;
     for (entry, a) in batch.matrices.iter().enumerate() {
         batch.require(entry, "R is upper", is_upper(&r[entry]));
         batch.require_orthonormal(entry, "Q", &q[entry]);
@@ -52,12 +58,15 @@ fn check_qr(batch: Batch) -> Result<()> {
 }
 
 fn check_eigh(batch: Batch) -> Result<()> {
-    let ([n, _], input) = (batch.shape(), batch.upload(lower_half)?);
+    let [n, _] = batch.shape();
+    let input = batch.upload(lower_half)?;
     let (values, vectors) = input.eigh()?;
-    let (values, vectors) = (batch.download(&values, &[n])?, batch.download(&vectors, &[n, n])?);
+    let values = batch.download(&values, &[n])?;
+    let vectors = batch.download(&vectors, &[n, n])?;
     let alone = batch.download(&input.eigvalsh()?, &[n])?;
     for (entry, a) in batch.matrices.iter().enumerate() {
-        let (w, v) = (values[entry].as_slice().unwrap(), &vectors[entry]);
+        let w = values[entry].as_slice().unwrap();
+        let v = &vectors[entry];
         batch.require(entry, "the values ascend", w.is_sorted() && alone[entry].iter().is_sorted());
         batch.require_orthonormal(entry, "V", v);
         batch.require_small(entry, "V W Vᵀ - A", composed(v, w, v) - a, norm(a));
@@ -67,13 +76,19 @@ fn check_eigh(batch: Batch) -> Result<()> {
 }
 
 fn check_svd(batch: Batch) -> Result<()> {
-    let ([m, n], input) = (batch.shape(), batch.upload(Matrix::clone)?);
-    let ((u, values, vh), k) = (input.svd()?, m.min(n));
-    let (u, values, vh) = (batch.download(&u, &[m, k])?, batch.download(&values, &[k])?, batch.download(&vh, &[k, n])?);
+    let [m, n] = batch.shape();
+    let input = batch.upload(Matrix::clone)?;
+    let (u, values, vh) = input.svd()?;
+    let k = m.min(n);
+    let u = batch.download(&u, &[m, k])?;
+    let values = batch.download(&values, &[k])?;
+    let vh = batch.download(&vh, &[k, n])?;
     let alone = batch.download(&input.svdvals()?, &[k])?;
     let descends = |values: &Matrix| values.iter().chain(&[0.0]).is_sorted_by(|a, b| a >= b);
     for (entry, a) in batch.matrices.iter().enumerate() {
-        let (u, s, v) = (&u[entry], values[entry].as_slice().unwrap(), &vh[entry].t().to_owned());
+        let u = &u[entry];
+        let s = values[entry].as_slice().unwrap();
+        let v = &vh[entry].t().to_owned();
         batch.require(entry, "the values descend towards zero", descends(&values[entry]) && descends(&alone[entry]));
         batch.require_orthonormal(entry, "U", u);
         batch.require_orthonormal(entry, "V", v);

@@ -30,7 +30,9 @@ fn root(step: usize, length: usize) -> [f64; 2] {
 
 /// One bin of the unscaled transform, by a compensated sum.
 fn bin_of(line: &[[f64; 2]], roots: &[[f64; 2]], bin: usize) -> [f64; 2] {
-    let (mut sums, mut lost, mut step) = ([0.0; 2], [0.0; 2], 0);
+    let mut sums = [0.0; 2];
+    let mut lost = [0.0; 2];
+    let mut step = 0;
     for &[re, im] in line {
         let [cos, sin] = roots[step];
         let terms = [re * cos + im * sin - lost[0], im * cos - re * sin - lost[1]];
@@ -76,7 +78,8 @@ impl Job {
     /// Places in the result, each with its value.
     fn answers(&self, [re, im]: &[Vec<f64>; 2], random: &mut Random) -> Vec<(usize, [f64; 2])> {
         let Job { kind, length, .. } = *self;
-        let (size, bins) = (self.shape[self.axis], self.result_size());
+        let size = self.shape[self.axis];
+        let bins = self.result_size();
         let stride: usize = self.shape[self.axis + 1..].iter().product();
         let is_inverse = matches!(kind, Kind::Inverse | Kind::RealInverse);
         let roots = Vec::from_iter((0..length).map(|step| root(if is_inverse { length - step } else { step }, length)));
@@ -110,11 +113,13 @@ impl Job {
     fn errors(&self) -> Result<Vec<(DType, f64)>> {
         let mut random = Random(self.length as u64);
         let parts = [(); 2].map(|()| noise(&mut random, self.shape.iter().product()));
-        let (answers, mut shape) = (self.answers(&parts, &mut random), self.shape.clone());
+        let answers = self.answers(&parts, &mut random);
+        let mut shape = self.shape.clone();
         shape[self.axis] = self.result_size();
         let error_in = |dtype| {
             let z = Complex::new(tensor(&parts[0], &self.shape, dtype)?, tensor(&parts[1], &self.shape, dtype)?)?;
-            let (mut got, mut expected) = (Vec::new(), Vec::new());
+            let mut got = Vec::new();
+            let mut expected = Vec::new();
             for (part, result) in self.run(&z)?.iter().enumerate() {
                 assert_eq!((result.shape(), result.dtype()), (&shape[..], dtype), "{self:?}");
                 let values = read(result)?;
@@ -246,7 +251,8 @@ fn views_give_what_their_copies_give() -> Result<()> {
 fn a_line_is_untouched_by_a_neighbour_that_is_huge_or_not_finite() -> Result<()> {
     for (kind, length) in KINDS.into_iter().flat_map(|kind| [16, 15, 37, 1009].map(|length| (kind, length))) {
         let job = Job::lines(kind, 19, length);
-        let (size, mut values) = (job.shape[1], noise(&mut Random(1), 19 * job.shape[1]));
+        let size = job.shape[1];
+        let mut values = noise(&mut Random(1), 19 * job.shape[1]);
         let run = |values: &[f64]| {
             let x = tensor(values, &job.shape, DType::F32)?;
             read(&job.run(&Complex::new(x.clone(), x)?)?[0])

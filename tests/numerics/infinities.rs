@@ -17,8 +17,8 @@ fn differentiated(x: &Tensor, function: impl Fn(&Tensor) -> Result<Tensor>) -> R
 
 #[test]
 fn a_quantile_at_or_beside_an_infinity_is_that_infinity_on_plain_rust() -> Result<()> {
-    let (x, fractions) =
-        (vector(&[7.0, INF, 3.0, -INF, INF]), vector(&[0.0, 0.125, 0.25, 0.375, 0.5, 0.625, 0.875, 1.0]));
+    let x = vector(&[7.0, INF, 3.0, -INF, INF]);
+    let fractions = vector(&[0.0, 0.125, 0.25, 0.375, 0.5, 0.625, 0.875, 1.0]);
     for between in [Quantile::Linear, Quantile::Midpoint] {
         assert_eq!(read(&x.quantile(&fractions, 0, between)?)?, [-INF, -INF, 3.0, 5.0, 7.0, INF, INF, INF]);
     }
@@ -34,7 +34,8 @@ fn a_quantile_at_or_beside_an_infinity_is_that_infinity_on_plain_rust() -> Resul
 #[test]
 fn an_infinite_term_of_weight_zero_adds_nothing_to_a_loss_on_plain_rust() -> Result<()> {
     let each = || Loss::default().unreduced();
-    let (logits, target) = (vector(&[-INF, INF, -INF, INF]), vector(&[0.0, 1.0, 1.0, 0.0]));
+    let logits = vector(&[-INF, INF, -INF, INF]);
+    let target = vector(&[0.0, 1.0, 1.0, 0.0]);
     let binary =
         |options: Loss| differentiated(&logits, |x| x.binary_cross_entropy_with_logits(&target, options.clone()));
     assert_eq!(binary(each())?, [[0.0, 0.0, INF, INF], [0.0, 0.0, -1.0, 1.0]]);
@@ -45,7 +46,8 @@ fn an_infinite_term_of_weight_zero_adds_nothing_to_a_loss_on_plain_rust() -> Res
     let labels = |labels: [f64; 2]| tensor(&labels, &[2], DType::I64);
     let first_alone = [vec![0.0], vec![0.0; 2]];
     assert_eq!(differentiated(&scores.select(0, 0)?, |x| x.cross_entropy(&vector(&[1.0, 0.0]), each()))?, first_alone);
-    let (second, weighted) = (labels([1.0, 1.0])?.select(0, 0)?, each().weight(&vector(&[1.0, 0.0])));
+    let second = labels([1.0, 1.0])?.select(0, 0)?;
+    let weighted = each().weight(&vector(&[1.0, 0.0]));
     assert_eq!(differentiated(&scores.select(0, 0)?, |x| x.cross_entropy(&second, weighted.clone()))?, first_alone);
     assert_eq!(differentiated(&scores.select(0, 0)?, |x| x.nll_loss(&second, weighted.clone()))?, first_alone);
     // A row of padding may have no finite score.

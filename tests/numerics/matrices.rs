@@ -71,7 +71,8 @@ pub fn composed(left: &Matrix, values: &[f64], right: &Matrix) -> Matrix {
 }
 
 fn draw(kind: Kind, form: Form, [rows, columns]: [usize; 2], dtype: DType, random: &mut Random) -> Matrix {
-    let (count, epsilon) = (rows.min(columns), epsilon(dtype));
+    let count = rows.min(columns);
+    let epsilon = epsilon(dtype);
     let falling = |at: usize, of: usize| epsilon.powf(0.5 * at as f64 / of as f64);
     let value = |at: usize| match kind {
         Kind::Graded => falling(at, count),
@@ -135,7 +136,8 @@ impl Batch {
     pub fn download(&self, result: &Tensor, shape: &[usize]) -> Result<Vec<Matrix>> {
         let whole = [&[self.kinds.len()], shape].concat();
         assert_eq!((result.shape(), result.dtype()), (&whole[usize::from(whole[0] == 1)..], self.dtype));
-        let (count, columns) = (shape.iter().product::<usize>(), shape.last().map_or(1, |&columns| columns));
+        let count = shape.iter().product::<usize>();
+        let columns = shape.last().map_or(1, |&columns| columns);
         let matrix = |values: &[f64]| Matrix::from_shape_vec((count / columns, columns), values.into()).unwrap();
         Ok(read(result)?.chunks(count).map(matrix).collect())
     }
@@ -146,14 +148,16 @@ impl Batch {
 
     #[track_caller]
     pub fn require(&self, entry: usize, what: &str, holds: bool) {
-        let (kind, count) = (self.kinds[entry], self.kinds.len());
+        let kind = self.kinds[entry];
+        let count = self.kinds.len();
         assert!(holds, "{what}: {kind:?} {} {:?}, in a batch of {count}", self.dtype, self.shape());
     }
 
     /// Holds the norm of `residual` to a small multiple of the size, the epsilon and `scale`.
     #[track_caller]
     pub fn require_small(&self, entry: usize, what: &str, residual: Matrix, scale: f64) {
-        let (size, norm) = (self.shape()[0].max(self.shape()[1]) as f64, norm(&residual));
+        let size = self.shape()[0].max(self.shape()[1]) as f64;
+        let norm = norm(&residual);
         let ratio = if norm == 0.0 { 0.0 } else { norm / scale / (size * epsilon(self.dtype)) };
         self.require(entry, &format!("{what} has the ratio {ratio:.1e}"), ratio < THRESHOLD);
     }

@@ -75,7 +75,8 @@ fn the_iterative_solvers_refuse_what_is_not_finite_at_once() -> Result<()> {
     ];
     for (&size, (name, method)) in sizes().iter().flat_map(|size| methods.map(|method| (size, method))) {
         for value in [f64::NAN, f64::NEG_INFINITY] {
-            let (a, started) = (spoiled(size, |a| a[[size - 1, size / 2]] = value)?, Instant::now());
+            let a = spoiled(size, |a| a[[size - 1, size / 2]] = value)?;
+            let started = Instant::now();
             assert_refused(method(&a), name, Some("[1, 0]"));
             // Long enough for the builds on a busy machine.
             assert!(started.elapsed() < Duration::from_secs(120), "{name} at {size}");

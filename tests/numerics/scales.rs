@@ -182,7 +182,8 @@ fn one_outlier_anywhere_costs_a_norm_no_accuracy_on_plain_rust() -> Result<()> {
         values[place] = 1e6;
         let [got, expected] =
             [DType::F32, DType::F64].map(|dtype| tensor(&values, &[1, 2, count], dtype).and_then(|x| read(&norm(&x)?)));
-        let (got, expected) = (got?, expected?);
+        let got = got?;
+        let expected = expected?;
         assert!(
             got.iter().zip(&expected).all(|(got, exact)| (got - exact).abs() < 1e-6 * (1.0 + exact.abs())),
             "{name}"

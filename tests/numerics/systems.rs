@@ -22,7 +22,8 @@ fn check_solution(batch: &Batch, what: &str, solve: impl FnOnce(&Tensor) -> Resu
 #[test]
 fn general_systems_leave_small_residuals() -> Result<()> {
     for batch in batches(&Kind::REGULAR[..6], Form::General, false) {
-        let ([n, _], input) = (batch.shape(), batch.upload(Matrix::clone)?);
+        let [n, _] = batch.shape();
+        let input = batch.upload(Matrix::clone)?;
         check_solution(&batch, "solve", |b| input.solve(b))?;
         check_solution(&batch, "lu_factor", |b| input.lu_factor()?.solve(b))?;
         for (entry, (a, x)) in batch.matrices.iter().zip(batch.download(&input.inv()?, &[n, n])?).enumerate() {
@@ -100,15 +101,14 @@ fn least_squares_ranks_and_norms_follow_the_singular_values() -> Result<()> {
         for (m, n, rank) in
             [(size + 9, size, size), (size, size + 9, size), (size + 9, size, half), (size + 7, size + 9, half)]
         {
-            let (u, v, b) =
-                (orthonormal(&mut random, m, rank), orthonormal(&mut random, n, rank), uniform(&mut random, m, 2));
+            let u = orthonormal(&mut random, m, rank);
+            let v = orthonormal(&mut random, n, rank);
+            let b = uniform(&mut random, m, 2);
             let scale = random.pick(&[1.0, 2f64.powi(70), 2f64.powi(-70)]);
             let values = Vec::from_iter((0..rank).map(|at| scale * (1.0 - 0.75 * at as f64 / rank as f64)));
             let inverse = composed(&v, &Vec::from_iter(values.iter().map(|value| value.recip())), &u);
-            let (a, title) = (
-                upload(&composed(&u, &values, &v), dtype)?,
-                format!("{dtype} {m} x {n} of rank {rank}, times {scale:e}"),
-            );
+            let a = upload(&composed(&u, &values, &v), dtype)?;
+            let title = format!("{dtype} {m} x {n} of rank {rank}, times {scale:e}");
             let check = |what: &str, got: Tensor, expected: &[f64]| {
                 let error = relative_error(&read(&got)?, expected);
                 assert!(error < 30.0 * m.max(n) as f64 * epsilon(dtype), "{what} of {title} is off by {error:.1e}");

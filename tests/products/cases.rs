@@ -30,7 +30,9 @@ impl Lay {
         [rows, columns]: [usize; 2],
         storage: &dyn Fn(&[usize]) -> Result<Tensor>,
     ) -> Result<Tensor> {
-        let (row, column, shape) = (batch.len(), batch.len() + 1, [batch, &[rows, columns]].concat());
+        let row = batch.len();
+        let column = batch.len() + 1;
+        let shape = [batch, &[rows, columns]].concat();
         // A spare position along each batch axis keeps them from merging.
         let dense = |rows, columns| {
             let padded: Vec<_> = batch.iter().map(|size| size + 1).chain([rows, columns]).collect();
@@ -113,7 +115,10 @@ impl Case {
     /// Panics unless `results` holds every result, and each is right.
     #[track_caller]
     pub fn judge(&self, inputs: &Inputs, results: &[u8]) {
-        let (dtype, [m, n, k], [alpha, beta], count) = (self.dtype, self.sizes, self.factors(), self.results());
+        let dtype = self.dtype;
+        let [m, n, k] = self.sizes;
+        let [alpha, beta] = self.factors();
+        let count = self.results();
         assert_eq!(results.len(), count * dtype.size(), "{self:?}");
 
         // One rounding to the dtype, and the textbook bound on k + 2 roundings of the sum.
@@ -123,12 +128,14 @@ impl Case {
             DType::BF16 => bf16::EPSILON.to_f64() / 2.0,
             _ => 0.0,
         };
-        let (a, b_rows) = (inputs.a.words(), inputs.b.words());
+        let a = inputs.a.words();
+        let b_rows = inputs.b.words();
         let by_columns = |place: usize| b_rows[place / (n * k) * n * k + place % k * n + place / k % n];
         let b: Vec<u64> = (0..b_rows.len()).map(by_columns).collect();
         let addend = inputs.addend.as_ref().map_or(vec![0; count], Input::words);
         for (place, result) in results.chunks(dtype.size()).map(|bytes| decode(dtype, bytes)).enumerate() {
-            let (row, column) = (place / n, place / (m * n) * n + place % n);
+            let row = place / n;
+            let column = place / (m * n) * n + place % n;
             let pairs = a[row * k..][..k].iter().zip(&b[column * k..][..k]);
             if dtype.is_float() {
                 let terms = pairs.map(|(&left, &right)| alpha as f64 * f64::from_bits(left) * f64::from_bits(right));
@@ -163,7 +170,8 @@ impl Input {
             Tensor::from_vec((0..shape.iter().product::<usize>() as u32).collect(), shape, &Device::cpu())
         };
         let positions = lay.view(batch, sizes, &counting).and_then(|view| view.to_vec::<u32>()).unwrap();
-        let (positions, size) = (Vec::from_iter(positions.into_iter().map(|position| position as usize)), dtype.size());
+        let positions = Vec::from_iter(positions.into_iter().map(|position| position as usize));
+        let size = dtype.size();
         // It ends with the last element, so that a simulator sees any read past that.
         let mut bytes = vec![0xFF; (positions.iter().max().unwrap() + 1) * size];
         for &position in &positions {

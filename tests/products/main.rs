@@ -19,7 +19,9 @@ fn check(device: &Device, case: &Case) {
         return common::skip(&format!("{device} has no {}", case.dtype));
     }
     let inputs = case.inputs();
-    let (a, b, [alpha, beta]) = (inputs.a.tensor(device), inputs.b.tensor(device), case.factors());
+    let a = inputs.a.tensor(device);
+    let b = inputs.b.tensor(device);
+    let [alpha, beta] = case.factors();
     let product = match &inputs.addend {
         Some(addend) => addend.tensor(device).addmm(&a, &b, beta as f64, alpha as f64),
         None => a.matmul(&b),
@@ -51,7 +53,8 @@ fn plain_rust_is_right_across_its_blocks() {
 
 #[test]
 fn plain_rust_takes_narrow_weights_in_every_layout() {
-    let (device, sizes) = (Device::cpu(), [[1, 300, 5000], [1, 9000, 70], [5, 37, 45], [70, 50, 300], [2100, 3, 130]]);
+    let device = Device::cpu();
+    let sizes = [[1, 300, 5000], [1, 9000, 70], [5, 37, 45], [70, 50, 300], [2100, 3, 130]];
     for (narrow, sizes) in [DType::F16, DType::BF16].into_iter().flat_map(|narrow| sizes.map(|sizes| (narrow, sizes))) {
         for lay in [Rows, OddColumns, Reversed] {
             let case = Case::new(DType::F32, sizes, [OddRows, lay]).with_b(narrow);
@@ -68,7 +71,8 @@ fn the_number_of_threads_changes_no_bit() {
         [([200, 300, 700], Rows), ([1, 900, 900], Rows), ([1, 900, 900], Columns), ([4, 4, 300_000], Columns)]
     {
         let inputs = Case::new(DType::F32, [m, n, k], [Rows, lay]).inputs();
-        let (a, b) = (inputs.a.tensor(&Device::cpu()), inputs.b.tensor(&Device::cpu()));
+        let a = inputs.a.tensor(&Device::cpu());
+        let b = inputs.b.tensor(&Device::cpu());
         let [one, many] = [1, 5].map(|threads| {
             let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
             pool.install(|| a.matmul(&b).unwrap().to_bytes().unwrap())

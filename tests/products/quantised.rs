@@ -31,8 +31,10 @@ fn doubles(tensor: &Tensor) -> Vec<f64> {
 
 /// A weight of blocks in a random order, and its values.
 fn matrix(format: Quantization, shape: [usize; 2], device: &Device) -> (Weight, Vec<f64>) {
-    let (bytes, values) = (stored(&format!("{format}.bytes")), doubles(&stored(&format!("{format}.expanded"))));
-    let (bytes, mut random) = (bytes.to_bytes().unwrap(), Random(7));
+    let bytes = stored(&format!("{format}.bytes"));
+    let values = doubles(&stored(&format!("{format}.expanded")));
+    let bytes = bytes.to_bytes().unwrap();
+    let mut random = Random(7);
     let picks = Vec::from_iter((0..shape[0] * shape[1] / format.block_len()).map(|_| random.below(3)));
     let blocks = picks.iter().flat_map(|&pick| bytes.chunks(format.block_bytes()).nth(pick).unwrap()).copied();
     let values = picks.iter().flat_map(|&pick| values.chunks(format.block_len()).nth(pick).unwrap()).copied();
@@ -52,12 +54,14 @@ fn assert_product(got: &Tensor, left: &[f64], right: &[f64], depth: usize, bias:
         DType::F32 => 2f64.powi(-21),
         _ => 2f64.powi(-48),
     };
-    let (got, outputs) = (doubles(got), right.len() / depth);
+    let got = doubles(got);
+    let outputs = right.len() / depth;
     assert_eq!(got.len(), left.len() / depth * outputs);
     for (place, got) in got.into_iter().enumerate() {
         let terms = (0..depth).map(|k| left[place / outputs * depth + k] * right[place % outputs * depth + k]);
         let terms = terms.chain(bias.get(place % outputs).copied());
-        let (exact, size) = (terms.clone().sum::<f64>(), terms.map(f64::abs).sum::<f64>());
+        let exact = terms.clone().sum::<f64>();
+        let size = terms.map(f64::abs).sum::<f64>();
         let agrees =
             if exact.is_finite() { (got - exact).abs() <= unit * size } else { format!("{got}") == format!("{exact}") };
         assert!(agrees, "element {place} of rows of {outputs} is {got}, not {exact}");
@@ -70,7 +74,8 @@ fn every_format_expands_to_the_bits_that_gguf_gives() {
         .iter()
         .flat_map(|device| Quantization::ALL.iter().map(move |format| (device, format)))
     {
-        let (name, expected) = (format.to_string(), stored(&format!("{format}.expanded")));
+        let name = format.to_string();
+        let expected = stored(&format!("{format}.expanded"));
         assert_eq!(BLOCKS.entry(&name).unwrap().stored_dtype(), name);
         assert_eq!(bits(&BLOCKS.tensor(&name, device).unwrap()), bits(&expected), "{format} on {device}");
         assert_eq!(BLOCKS.weight(&name, device).unwrap().quantization(), Some(format));
@@ -87,8 +92,8 @@ fn every_format_multiplies_one_row_and_a_few() {
         for &format in Quantization::ALL {
             let block = format.block_len();
             for (count, shape) in [(1, [1, block]), (1, [49, 17 * block]), (2, [16, block]), (7, [31, 3 * block])] {
-                let (x, (weight, values)) =
-                    (normal(&[count, shape[1]], DType::F32, &device), matrix(format, shape, &device));
+                let x = normal(&[count, shape[1]], DType::F32, &device);
+                let (weight, values) = matrix(format, shape, &device);
                 assert_product(&x.linear(&weight, None).unwrap(), &doubles(&x), &values, shape[1], &[]);
             }
         }
@@ -99,8 +104,8 @@ fn every_format_multiplies_one_row_and_a_few() {
 fn every_format_multiplies_many_rows_in_plain_rust() {
     for &format in Quantization::ALL {
         for (count, shape) in [(17, [1, 256]), (18, [35, 768])] {
-            let (x, (weight, values)) =
-                (normal(&[count, shape[1]], DType::F32, &Device::cpu()), matrix(format, shape, &Device::cpu()));
+            let x = normal(&[count, shape[1]], DType::F32, &Device::cpu());
+            let (weight, values) = matrix(format, shape, &Device::cpu());
             assert_product(&x.linear(&weight, None).unwrap(), &doubles(&x), &values, shape[1], &[]);
         }
     }
@@ -129,7 +134,8 @@ fn inputs_of_any_dtype_size_and_layout_take_a_bias() {
 fn infinities_and_nan_stay_in_their_rows() {
     for device in devices_that_build_quickly() {
         for format in [Q8_0, Q4_K] {
-            let (mut x, (weight, values)) = (vec![0.5f32; 5 * 256], matrix(format, [40, 256], &device));
+            let mut x = vec![0.5f32; 5 * 256];
+            let (weight, values) = matrix(format, [40, 256], &device);
             (x[3], x[256 + 200], x[3 * 256 + 9], x[3 * 256 + 70]) =
                 (f32::INFINITY, f32::NAN, f32::INFINITY, f32::NEG_INFINITY);
             let x = Tensor::from_vec(x, [5, 256], &device).unwrap();
@@ -153,7 +159,8 @@ fn use_a_large_weight(device: &Device) {
         let expected = [0, 2, 4, 1, 3, 5].into_iter().flat_map(|place| &values[picks[place] * 2048..][..2048]);
         assert!(rows.shape() == [2, 3, 2048] && doubles(&rows).iter().eq(expected));
     }
-    let (x, seed) = (normal(&[2, 2048], DType::F32, device), normal(&[2, 1100], DType::F32, device));
+    let x = normal(&[2, 2048], DType::F32, device);
+    let seed = normal(&[2, 1100], DType::F32, device);
     let (_, gradient) = value_and_grad(&x, |x| (x.linear(&weight, None)? * &seed).sum(..)).unwrap();
     let turned = Vec::from_iter((0..values.len()).map(|place| values[place % 1100 * 2048 + place / 1100]));
     assert_product(&gradient, &doubles(&seed), &turned, 1100, &[]);
@@ -203,12 +210,14 @@ fn any_number_of_rows_takes_one_launch_with_the_work_that_follows_and_holds_no_f
         for device in devices_that_build_quickly() {
             let (weight, values) = matrix(Q4_0, [96, 256], &device);
             for count in [1, 16, 17, 40] {
-                let (x, bias) = (normal(&[count, 256], DType::F32, &device), normal(&[96], DType::F32, &device));
+                let x = normal(&[count, 256], DType::F32, &device);
+                let bias = normal(&[96], DType::F32, &device);
                 let run = || x.linear(&weight, Some(&bias)).unwrap() * 2.0;
                 assert_product(&(run() / 2.0), &doubles(&x), &values, 256, &doubles(&bias));
                 run().eval().unwrap();
                 device.reset_peak_bytes();
-                let (before, doubled) = (device.stats(), run());
+                let before = device.stats();
+                let doubled = run();
                 doubled.eval().unwrap();
                 let after = device.stats();
                 // A GPU may split so small a product along k, and join the parts.
@@ -243,7 +252,8 @@ fn a_row_rounded_to_8_bits_keeps_its_documented_error() {
             Err(_) => common::skip("there is no OpenCL device"),
         };
     }
-    let (device, columns) = (Device::open("opencl").unwrap(), 17 * 256);
+    let device = Device::open("opencl").unwrap();
+    let columns = 17 * 256;
     for format in [Q4_K, Q8_0] {
         let (weight, values) = matrix(format, [37, columns], &device);
         let product =
@@ -252,7 +262,8 @@ fn a_row_rounded_to_8_bits_keeps_its_documented_error() {
         x[64..96].fill(0.0);
         x[200] = 50.0;
         // The plain way to round, in f64.
-        let (mut rounded, mut half_steps) = (Vec::new(), Vec::new());
+        let mut rounded = Vec::new();
+        let mut half_steps = Vec::new();
         for slice in x.chunks(32) {
             let step = slice.iter().map(|value| f64::from(value.abs())).fold(1e-300, f64::max) / 127.0;
             rounded.extend(slice.iter().map(|&value| (f64::from(value) / step).round() * step));
@@ -276,13 +287,14 @@ fn weights_are_joined_by_rows_and_give_single_rows() {
     let device = Device::cpu();
     for &format in Quantization::ALL {
         let parts = [19, 0, 16, 3].map(|rows| matrix(format, [rows, 512], &device));
-        let (joined, values) =
-            (Weight::cat(&parts.each_ref().map(|part| &part.0)).unwrap(), parts.map(|part| part.1).concat());
+        let joined = Weight::cat(&parts.each_ref().map(|part| &part.0)).unwrap();
+        let values = parts.map(|part| part.1).concat();
         assert!(joined.quantization() == Some(format) && doubles(&joined.to_tensor(DType::F32).unwrap()) == values);
         assert!(doubles(&joined.row(36).unwrap()) == values[36 * 512..][..512], "{format}");
     }
     let floats = normal(&[32, 3], DType::F16, &device).t();
-    let (dense, (blocks, _)) = (Weight::from(&floats), matrix(Q4_0, [3, 32], &device));
+    let dense = Weight::from(&floats);
+    let (blocks, _) = matrix(Q4_0, [3, 32], &device);
     let row = Weight::cat(&[&dense, &dense]).unwrap().row(4).unwrap();
     assert_eq!((row.shape(), row.dtype(), doubles(&row)), (&[32][..], DType::F16, doubles(&floats)[32..64].to_vec()));
     assert!(matches!(blocks.row(3), Err(Error::Index { .. })));
@@ -318,7 +330,8 @@ fn bad_arguments_are_errors_and_empty_ones_work() {
     says(Weight::from_blocks(&[], [0, 1 << 27], Q8_0, &device), "may have 67108864 weights");
     says(BLOCKS.weight("Q4_0.bytes", &device), "a weight is a matrix of floats");
 
-    let ((mut tall, _), (wide, _)) = (matrix(Q4_0, [64, 32], &device), matrix(Q4_0, [32, 64], &device));
+    let (mut tall, _) = matrix(Q4_0, [64, 32], &device);
+    let (wide, _) = matrix(Q4_0, [32, 64], &device);
     assert!(tall.load_state_dict(wide.state_dict().unwrap()).unwrap_err().to_string().contains("Q4_0x64.0"));
 
     let (weight, _) = matrix(Q8_0, [3, 32], &device);
@@ -344,7 +357,8 @@ fn a_low_rank_adapter_trains_over_a_quantised_layer() {
         };
         let x = draw([64, 32], 1.0);
         let target = adapted(&x, &(base.clone(), draw([2, 32], 0.3), draw([32, 2], 0.3))).unwrap();
-        let (mut model, mut adam) = ((base, draw([2, 32], 0.1), draw([32, 2], 0.01)), Adam::new(0.02));
+        let mut model = (base, draw([2, 32], 0.1), draw([32, 2], 0.01));
+        let mut adam = Adam::new(0.02);
         assert_eq!(model.parameter_count(), 128);
         let mut losses = Vec::new();
         for _ in 0..300 {

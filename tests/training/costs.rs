@@ -18,7 +18,8 @@ fn on_each_device(test: impl Fn(&Device) -> Result<()>) {
 fn measure<T>(device: &Device, work: impl FnOnce() -> Result<T>) -> Result<(T, u64, u64)> {
     device.reset_peak_bytes();
     let before = device.stats();
-    let (result, after) = (work()?, device.stats());
+    let result = work()?;
+    let after = device.stats();
     Ok((result, after.launches - before.launches, after.peak_bytes - before.bytes_in_use))
 }
 
@@ -52,10 +53,14 @@ fn a_step_is_one_launch_for_each_parameter_and_in_place() {
 #[test]
 fn a_training_loop_settles_and_its_backward_pass_never_waits() {
     on_each_device(|device| {
-        let (mut rng, sizes) = (Rng::new(1), Sizes { vocabulary: 20, context: 8, width: 16, heads: 2, layers: 2 });
-        let (mut model, mut optimizer, mut seen) = (Gpt::new(sizes, &mut rng, device)?, AdamW::new(0.01), Vec::new());
+        let mut rng = Rng::new(1);
+        let sizes = Sizes { vocabulary: 20, context: 8, width: 16, heads: 2, layers: 2 };
+        let mut model = Gpt::new(sizes, &mut rng, device)?;
+        let mut optimizer = AdamW::new(0.01);
+        let mut seen = Vec::new();
         for _ in 0..12 {
-            let (text, before) = (rng.randint([4, 9], 0..20, device)?, device.stats());
+            let text = rng.randint([4, 9], 0..20, device)?;
+            let before = device.stats();
             let (_, mut gradients) = value_and_grad(&model, |model| model.loss(&text))?;
             clip_grad_norm(&mut gradients, 1.0).map(drop)?;
             optimizer.step(&mut model, &gradients)?;
@@ -85,7 +90,8 @@ fn a_training_loop_settles_and_its_backward_pass_never_waits() {
 #[test]
 fn a_closure_that_fails_or_panics_leaks_nothing() {
     on_each_device(|device| {
-        let (x, mut escaped) = (normal(&[512, 512], 1, device), None);
+        let x = normal(&[512, 512], 1, device);
+        let mut escaped = None;
         let idle = device.stats().bytes_in_use;
         let work = |x: &Tensor| x.matmul(x)?.softmax(-1)?.sum(0);
         assert!(value_and_grad(&x, |x| work(x)?.reshape([3])).is_err());
@@ -100,7 +106,8 @@ fn a_closure_that_fails_or_panics_leaks_nothing() {
 #[test]
 fn cross_entropy_stores_only_its_gradient() {
     on_each_device(|device| {
-        let (logits, labels) = (normal(&[256, 4096], 1, device), Rng::new(1).randint([256], 0..4096, device)?);
+        let logits = normal(&[256, 4096], 1, device);
+        let labels = Rng::new(1).randint([256], 0..4096, device)?;
         for options in [Loss::default(), Loss::default().label_smoothing(0.1).weight(&normal(&[4096], 2, device))] {
             let (_, _, forwards) = measure(device, || logits.cross_entropy(&labels, options.clone())?.eval())?;
             let (_, _, both) = measure(device, || value_and_grad(&logits, |x| x.cross_entropy(&labels, options)))?;
@@ -131,7 +138,8 @@ fn slices_and_writes_in_a_loop_cost_their_own_size_backwards() {
 #[test]
 fn a_loop_that_reads_what_it_has_written_keeps_no_copy_of_the_whole() {
     on_each_device(|device| {
-        let (x, factor) = (normal(&[64, 4096], 1, device), Tensor::ones([4096], DType::F32, device)?);
+        let x = normal(&[64, 4096], 1, device);
+        let factor = Tensor::ones([4096], DType::F32, device)?;
         let powers = |factor: &Tensor| {
             let mut rows = x.copy();
             for row in 1..64 {
@@ -150,7 +158,8 @@ fn a_loop_that_reads_what_it_has_written_keeps_no_copy_of_the_whole() {
 #[test]
 fn converted_weights_are_not_kept_for_the_way_back() {
     on_each_device(|device| {
-        let (weight, x) = (normal(&[512, 512], 1, device) / 32, normal(&[512], 2, device).to_dtype(DType::BF16)?);
+        let weight = normal(&[512, 512], 1, device) / 32;
+        let x = normal(&[512], 2, device).to_dtype(DType::BF16)?;
         let through = |x: &Tensor| (0..32).try_fold(x.clone(), |x, _| x.linear(&weight, None))?.sum(..);
         let (_, _, bytes) = measure(device, || value_and_grad(&x, through))?;
         assert!(bytes < 4 * MIB, "{bytes} bytes, for weights of 1 MiB");
@@ -191,7 +200,8 @@ fn checkpoints_give_the_same_gradients_in_less_memory() {
     on_each_device(|device| {
         let mut rng = Rng::new(1);
         let mut layer = |inputs, outputs| nn::Linear::new(inputs, outputs, &mut rng, device).unwrap();
-        let (blocks, x) = ([(); 6].map(|()| [layer(16, 256), layer(256, 16)]), normal(&[1024, 16], 1, device));
+        let blocks = [(); 6].map(|()| [layer(16, 256), layer(256, 16)]);
+        let x = normal(&[1024, 16], 1, device);
         let run = |recomputes: bool| {
             let mut rng = Rng::new(2);
             let through = |x, block: &[nn::Linear; 2]| {
@@ -205,7 +215,8 @@ fn checkpoints_give_the_same_gradients_in_less_memory() {
                 value_and_grad(&blocks, |blocks| blocks.iter().try_fold(x.clone(), through)?.square().mean(..))
             })
         };
-        let (((_, saved), _, more), ((_, recomputed), _, less)) = (run(false)?, run(true)?);
+        let ((_, saved), _, more) = run(false)?;
+        let ((_, recomputed), _, less) = run(true)?;
         assert!(3 * less < more, "{less} and {more} bytes");
         let saved = saved.state_dict()?;
         recomputed.state_dict()?.iter().for_each(|(name, got)| assert_close(got, &saved[name], 1e-6, name));

@@ -26,7 +26,8 @@ impl Program {
 
     /// Some earlier value's elements, repeated to fill a shape.
     fn other(&mut self, shape: &[usize]) -> Result<Tensor> {
-        let (source, count) = (self.random.pick(&self.values), shape.iter().product::<usize>());
+        let source = self.random.pick(&self.values);
+        let count = shape.iter().product::<usize>();
         if source.shape() == shape {
             return Ok(source);
         }
@@ -166,7 +167,8 @@ const CALLS: &[(&str, Call)] = &[
     ("index_select", |p, x| { let axis = p.axis(&x); x.index_select(axis, &p.indices(&[3], x.shape()[axis])?) }),
     ("gather", |p, x| { let axis = p.axis(&x); x.gather(axis, &p.indices(&resized(&x, axis, 2), x.shape()[axis])?) }),
     ("assign", |p, mut x| { let part = p.slice(&x); let value = p.broadcasting(x.slice(&part)?.shape())?; x.assign(part, value).map(|()| x) }),
-    ("assign to a constant", |p, x| { let (mut y, part) = (p.noise(x.shape())?, p.slice(&x)); y.assign(&part, x.slice(&part)?).map(|()| y) }),
+    ("assign to a constant", |p, x| { let mut y = p.noise(x.shape())?;
+                                      let part = p.slice(&x); y.assign(&part, x.slice(&part)?).map(|()| y) }),
     ("scatter_", |p, mut x| { let axis = p.axis(&x); let shape = resized(&x, axis, 1); x.scatter_(axis, &p.indices(&shape, x.shape()[axis])?, p.other(&shape)?).map(|()| x) }),
     ("index_add_", |p, mut x| { let axis = p.axis(&x); x.index_add_(axis, &p.indices(&[3], x.shape()[axis])?, p.other(&resized(&x, axis, 3))?).map(|()| x) }),
     ("masks", |p, mut x| { let mask = p.noise(x.shape())?.gt(0)?; x.masked_scatter_(&mask, &p.other(x.shape())?.masked_select(&mask)?.sin()).map(|()| x) }),
@@ -177,9 +179,12 @@ const CALLS: &[(&str, Call)] = &[
         x.cross_entropy(&target, options.label_smoothing(p.random.pick(&[0.0, 0.2])))
     }),
     ("convolutions", |p, x| {
-        let (x, taps) = (x.reshape([1, x.size(0)?, x.size(1)?, INFER])?, [1 + p.random.below(3), 1 + p.random.below(2)]);
-        let (channels, stride) = (x.size(1)?, 1 + p.random.below(3));
-        let (groups, dilation) = (p.random.pick(&[1, channels]), 1 + p.random.below(2));
+        let x = x.reshape([1, x.size(0)?, x.size(1)?, INFER])?;
+        let taps = [1 + p.random.below(3), 1 + p.random.below(2)];
+        let channels = x.size(1)?;
+        let stride = 1 + p.random.below(3);
+        let groups = p.random.pick(&[1, channels]);
+        let dilation = 1 + p.random.below(2);
         let options = Conv::default().stride(stride).dilation(dilation).groups(groups);
         let bias = p.other(&[2 * groups])?;
         match p.random.one_in(2) {
@@ -190,14 +195,17 @@ const CALLS: &[(&str, Call)] = &[
     ("averages", |_, x| x.reshape([x.size(0)?, INFER])?.avg_pool1d(Pool::new(3).stride(2).padding(1).count_include_pad(false))?.adaptive_avg_pool1d(3)),
     ("interpolate", |_, x| x.reshape([1, 1, x.size(0)?, INFER])?.interpolate(Resize::to([3, 4]).mode(Interpolation::Bicubic).antialias(true))),
     ("norms of channels", |p, x| {
-        let (weight, bias) = (p.other(&[x.size(1)?])?, p.other(&[x.size(1)?])?);
+        let weight = p.other(&[x.size(1)?])?;
+        let bias = p.other(&[x.size(1)?])?;
         match x.numel() > x.size(1)? && p.random.one_in(2) {
             true => x.batch_norm_training(None, Some(&weight), Some(&bias), 0.1, 0.3),
             false => x.group_norm(1, Some(&weight), Some(&bias), 0.3),
         }
     }),
     ("attention", |p, x| {
-        let (keys, values, mask) = (p.other(&[3, x.size(-1)?])?, p.other(&[3, 2])?, p.other(&[x.size(-2)?, 3])?);
+        let keys = p.other(&[3, x.size(-1)?])?;
+        let values = p.other(&[3, 2])?;
+        let mask = p.other(&[x.size(-2)?, 3])?;
         let options = if p.random.one_in(2) { Attention::default().mask(&mask) } else { Attention::default().causal(1).window(2) };
         x.scaled_dot_product_attention(&keys, &values, options)
     }),
@@ -234,7 +242,8 @@ fn run(seed: u64, inputs: &[Tensor], log: &mut String) -> Result<Tensor> {
 
 fn check(seeds: Range<u64>, device: &Device) -> Result<()> {
     for seed in seeds {
-        let (mut random, mut log) = (Random(!seed), String::new());
+        let mut random = Random(!seed);
+        let mut log = String::new();
         let mut draw = |shape: &[usize]| {
             let values = (0..shape.iter().product()).map(|_| random.fraction() * 2.0 - 1.0).collect();
             Tensor::from_vec::<f64>(values, shape, device)
@@ -247,7 +256,8 @@ fn check(seeds: Range<u64>, device: &Device) -> Result<()> {
         let [ahead, behind] = [first(&moved(STEP))?, first(&moved(-STEP))?];
         let (slope, curvature) = value_and_grad(&at, |at| along(&first(at)?.1))?;
         let compare = |what: &str, got: &Tensor, ahead: &Tensor, behind: &Tensor| {
-            let (got, expected) = (numbers(got), numbers(&((ahead - behind) / (2.0 * STEP))));
+            let got = numbers(got);
+            let expected = numbers(&((ahead - behind) / (2.0 * STEP)));
             let allowed = 1e-5 * expected.iter().fold(1.0, |most: f64, x| most.max(x.abs()));
             let is_close = got.iter().zip(&expected).all(|(got, expected)| (got - expected).abs() < allowed);
             assert!(is_close, "seed {seed} on {device}: {log}\nthe {what} is {got:?}, not {expected:?}");

@@ -62,7 +62,8 @@ fn a_frozen_layer_costs_what_one_frozen_by_its_type_does() {
             work().map(|()| device.stats().launches - before).unwrap()
         };
         let through = |first: &nn::Linear, second: &nn::Linear| second.forward(&first.forward(&x)?)?.sum(..);
-        let (mut chosen, typed) = (layers.clone(), (Frozen(layers[0].clone()), layers[1].clone()));
+        let mut chosen = layers.clone();
+        let typed = (Frozen(layers[0].clone()), layers[1].clone());
         chosen.freeze_if(|name, _| name.starts_with("0."));
         let of = |at: &[nn::Linear; 2]| {
             let gradients = value_and_grad(at, |[first, second]| through(first, second))?.1;
@@ -109,7 +110,8 @@ fn a_parameter_stays_frozen_until_it_is_thawed() -> Result<()> {
     model.0 *= 2.0;
     assert_eq!((model.parameter_count(), model.state_dict()?.parameter_count()), (0, 3));
     // The choice is the model's, and not that of the state that it loads.
-    let (mut other, mut state) = (model.clone(), model.state_dict()?);
+    let mut other = model.clone();
+    let mut state = model.state_dict()?;
     other.freeze_if(|_, _| false);
     state.freeze_if(|_, _| true);
     other.load_state_dict(state)?;

@@ -14,7 +14,8 @@ pub fn check<L: Parameters + Clone>(
 ) -> Result<()> {
     for device in devices() {
         let inputs = Vec::from_iter(answers(&format!("{name}.at.1")).into_values());
-        let (mut at, mut outputs) = ((layer.clone(), inputs).to_device(&device)?, Vec::new());
+        let mut at = (layer.clone(), inputs).to_device(&device)?;
+        let mut outputs = Vec::new();
         at.load_state_dict(answers(&format!("{name}.at")))?;
         let (_, gradients) = value_and_grad(&at, |(layer, inputs)| {
             outputs = forward(layer, inputs)?;
@@ -32,7 +33,9 @@ pub fn check<L: Parameters + Clone>(
 
 #[test]
 fn layers_give_pytorch_s_outputs_and_gradients() -> Result<()> {
-    let (rng, cpu, plain) = (&mut Rng::new(1), &Device::cpu(), Recurrent::default());
+    let rng = &mut Rng::new(1);
+    let cpu = &Device::cpu();
+    let plain = Recurrent::default();
     let full = plain.num_layers(2).batch_first(true).bidirectional(true);
     for (name, hidden, options) in
         [("lstm", 4, plain), ("lstm options", 2, full), ("lstm unbatched", 2, plain.bias(false))]
@@ -52,7 +55,8 @@ fn layers_give_pytorch_s_outputs_and_gradients() -> Result<()> {
 
 #[test]
 fn layers_start_as_pytorch_s_do() -> Result<()> {
-    let (rng, cpu) = (&mut Rng::new(1), &Device::cpu());
+    let rng = &mut Rng::new(1);
+    let cpu = &Device::cpu();
     let uniform = (nn::Linear::new(400, 300, rng, cpu)?, nn::Gru::new(9, 400, Recurrent::default(), rng, cpu)?);
     for (name, tensor) in uniform.state_dict()? {
         let [largest, spread] = [tensor.abs().max(..)?, tensor.std(.., 0)?].map(|x| numbers(&x)[0] * 20.0);
@@ -78,8 +82,8 @@ fn a_forget_gate_can_be_opened_by_hand() -> Result<()> {
 fn the_padding_of_an_embedding_is_zero_and_stays_so() -> Result<()> {
     let embedding = nn::Embedding::new(3, 1, &mut Rng::new(1), &Device::cpu())?;
     assert_refused(embedding.clone().with_padding(3), &["token 3", "3 tokens"]);
-    let (embedding, tokens) =
-        (embedding.with_padding(1)?, Tensor::from_vec(vec![0u8, 1, 2, 1, 2], [5], &Device::cpu())?);
+    let embedding = embedding.with_padding(1)?;
+    let tokens = Tensor::from_vec(vec![0u8, 1, 2, 1, 2], [5], &Device::cpu())?;
     let (_, gradients) = value_and_grad(&embedding, |embedding| embedding.forward(&tokens)?.sum(..))?;
     assert_eq!((numbers(&embedding.weight)[1], numbers(&gradients.weight)), (0.0, vec![1.0, 0.0, 2.0]));
     Ok(())
@@ -87,8 +91,10 @@ fn the_padding_of_an_embedding_is_zero_and_stays_so() -> Result<()> {
 
 #[test]
 fn a_long_sequence_gives_what_its_two_halves_do() -> Result<()> {
-    let (rng, cpu) = (&mut Rng::new(1), &Device::cpu());
-    let (gru, x) = (nn::Gru::new(1, 2, nn::Recurrent::default(), rng, cpu)?, rng.normal([1100, 1], DType::F32, cpu)?);
+    let rng = &mut Rng::new(1);
+    let cpu = &Device::cpu();
+    let gru = nn::Gru::new(1, 2, nn::Recurrent::default(), rng, cpu)?;
+    let x = rng.normal([1100, 1], DType::F32, cpu)?;
     let (first, state) = gru.forward(&x.narrow(0, 0, 550)?, None)?;
     let (second, _) = gru.forward(&x.narrow(0, 550, 550)?, Some(&state))?;
     assert_close(&gru.forward(&x, None)?.0, &Tensor::cat(&[first, second], 0)?, 1e-6, "the outputs");
@@ -97,9 +103,10 @@ fn a_long_sequence_gives_what_its_two_halves_do() -> Result<()> {
 
 #[test]
 fn recurrent_layers_name_a_wrong_shape() -> Result<()> {
-    let (rng, cpu) = (&mut Rng::new(1), &Device::cpu());
-    let (gru, of) =
-        (nn::Gru::new(3, 4, Recurrent::default(), rng, cpu)?, |shape: &[usize]| crate::normal(shape, 1, cpu));
+    let rng = &mut Rng::new(1);
+    let cpu = &Device::cpu();
+    let gru = nn::Gru::new(3, 4, Recurrent::default(), rng, cpu)?;
+    let of = |shape: &[usize]| crate::normal(shape, 1, cpu);
     for shape in [&[5, 2, 4][..], &[0, 2, 3], &[3], &[1, 1, 1, 3]] {
         assert_refused(gru.forward(&of(shape), None), &["Gru::forward", "3 inputs", &format!("{shape:?}")]);
     }
@@ -114,9 +121,11 @@ fn gpt_losses(dtype: DType, device: &Device) -> Result<Tensor> {
     let sizes = Sizes { vocabulary: 11, context: 8, width: 12, heads: 3, layers: 2 };
     let mut model = Gpt::new(sizes, &mut Rng::new(1), &Device::cpu())?;
     model.load_state_dict(answers("gpt.start"))?;
-    let (mut model, text) = (model.to_dtype(dtype)?.to_device(device)?, ANSWERS["gpt.text"].to_device(device)?);
-    let (mut optimizer, mut scaler, mut losses) =
-        (AdamW::new(0.01), GradScaler::default().init_scale(1024.0), Vec::new());
+    let mut model = model.to_dtype(dtype)?.to_device(device)?;
+    let text = ANSWERS["gpt.text"].to_device(device)?;
+    let mut optimizer = AdamW::new(0.01);
+    let mut scaler = GradScaler::default().init_scale(1024.0);
+    let mut losses = Vec::new();
     let mut compiles = 0;
     for step in 0..text.size(0)? {
         let pieces = text.select(0, step)?.copy();

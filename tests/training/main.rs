@@ -49,7 +49,8 @@ fn numbers(tensor: &Tensor) -> Vec<f64> {
 #[track_caller]
 fn assert_close(got: &Tensor, expected: &Tensor, tolerance: f64, what: &str) {
     assert_eq!(got.shape(), expected.shape(), "{what}");
-    let (got, expected) = (numbers(got), numbers(expected));
+    let got = numbers(got);
+    let expected = numbers(expected);
     let is_close = |(got, expected): (&f64, &f64)| (got - expected).abs() <= tolerance * (1.0 + expected.abs());
     assert!(got.iter().zip(&expected).all(is_close), "{what}: {got:?}, not {expected:?}");
 }

@@ -10,7 +10,9 @@ use crate::{ANSWERS, answers, assert_close, assert_refused, bits, devices, norma
 
 #[test]
 fn layers_give_pytorch_s_outputs_and_gradients() -> Result<()> {
-    let (rng, cpu, options) = (&mut Rng::new(1), &Device::cpu(), Conv::default().stride(2).groups(2));
+    let rng = &mut Rng::new(1);
+    let cpu = &Device::cpu();
+    let options = Conv::default().stride(2).groups(2);
     let conv = nn::Conv2d::new(4, 6, [2, 3], options.clone().padding(1), rng, cpu)?;
     check("conv", conv, |conv, inputs| Ok(vec![conv.forward(&inputs[0])?]))?;
     let transposed = nn::ConvTranspose1d::new(4, 6, 3, options.output_padding(1), rng, cpu)?;
@@ -35,7 +37,9 @@ fn batch_norm_keeps_pytorch_s_running_statistics_and_a_failed_pass_keeps_none() 
         }
         outputs.push(norm.forward(&batches.select(0, 2)?)?);
         assert_close(&Tensor::stack(&outputs, 0)?, &ANSWERS["batch norm.outputs"], 1e-5, "the outputs");
-        let (state, expected, before) = (norm.state_dict()?, answers("batch norm.end"), bits(&norm));
+        let state = norm.state_dict()?;
+        let expected = answers("batch norm.end");
+        let before = bits(&norm);
         assert!(state.keys().eq(expected.keys()));
         state.iter().for_each(|(name, got)| assert_close(got, &expected[name], 1e-6, name));
 
@@ -51,7 +55,9 @@ fn batch_norm_keeps_pytorch_s_running_statistics_and_a_failed_pass_keeps_none() 
 
 #[test]
 fn layers_start_as_pytorch_s_do() -> Result<()> {
-    let (rng, cpu, grouped) = (&mut Rng::new(1), &Device::cpu(), Conv::default().groups(2));
+    let rng = &mut Rng::new(1);
+    let cpu = &Device::cpu();
+    let grouped = Conv::default().groups(2);
     let bounded = [
         (nn::Conv2d::new(8, 64, 2, grouped.clone(), rng, cpu)?.weight, vec![64, 4, 2, 2], 0.25),
         (nn::ConvTranspose3d::new(64, 4, 2, grouped, rng, cpu)?.weight, vec![64, 2, 2, 2, 2], 0.25),
@@ -66,8 +72,10 @@ fn layers_start_as_pytorch_s_do() -> Result<()> {
 
 #[test]
 fn attention_through_a_cache_is_attention_over_the_whole_text() -> Result<()> {
-    let (cpu, mut cache) = (&Device::cpu(), KvCache::default());
-    let (layer, x) = (nn::MultiheadAttention::new(8, 2, &mut Rng::new(1), cpu)?, normal(&[2, 150, 8], 2, cpu));
+    let cpu = &Device::cpu();
+    let mut cache = KvCache::default();
+    let layer = nn::MultiheadAttention::new(8, 2, &mut Rng::new(1), cpu)?;
+    let x = normal(&[2, 150, 8], 2, cpu);
     let whole = layer.forward(&x, &x, &x, Attention::default().causal(0))?;
     // It doubles twice, and is taken back once.
     for (start, count) in [(0, 60), (60, 1), (61, 9), (65, 0), (65, 85)] {
@@ -86,8 +94,12 @@ fn attention_through_a_cache_is_attention_over_the_whole_text() -> Result<()> {
 
 #[test]
 fn what_cannot_work_is_refused_with_its_sizes() -> Result<()> {
-    let (rng, cpu, plain) = (&mut Rng::new(1), &Device::cpu(), Conv::default);
-    let (x, weight, huge) = (normal(&[1, 4, 5, 5], 1, cpu), normal(&[6, 2, 3, 3], 2, cpu), usize::MAX);
+    let rng = &mut Rng::new(1);
+    let cpu = &Device::cpu();
+    let plain = Conv::default;
+    let x = normal(&[1, 4, 5, 5], 1, cpu);
+    let weight = normal(&[6, 2, 3, 3], 2, cpu);
+    let huge = usize::MAX;
     assert_refused(x.conv2d(&weight, None, plain()), &["[6, 2, 3, 3]", "takes 2 channels", "has 4"]);
     assert_refused(x.conv2d(&weight, None, plain().groups(4)), &["4 groups", "[6, 2, 3, 3]"]);
     let grouped = || plain().groups(2);
@@ -119,7 +131,9 @@ fn what_cannot_work_is_refused_with_its_sizes() -> Result<()> {
 /// Long enough for several parts, of which some see no key and most see only some.
 #[test]
 fn attention_in_parts_has_the_gradients_of_its_formula() -> Result<()> {
-    let (cpu, count, keys) = (&Device::cpu(), 700, 420);
+    let cpu = &Device::cpu();
+    let count = 700;
+    let keys = 420;
     let shapes: [&[usize]; 4] = [&[2, 4, count, 3], &[2, 2, keys, 3], &[2, 2, keys, 2], &[count, keys]];
     let at = [0, 1, 2, 3].map(|input| normal(shapes[input], input as u64, cpu).to_dtype(DType::F64).unwrap());
     let ahead =
@@ -149,7 +163,8 @@ fn attention_in_parts_has_the_gradients_of_its_formula() -> Result<()> {
 #[test]
 fn frames_of_a_filtered_signal_give_a_weight_the_gradient_that_their_copy_does() -> Result<()> {
     let cpu = &Device::cpu();
-    let (signal, at) = (normal(&[1, 2, 12], 1, cpu), [normal(&[1, 2, 3], 2, cpu), normal(&[3, 4], 3, cpu)]);
+    let signal = normal(&[1, 2, 12], 1, cpu);
+    let at = [normal(&[1, 2, 3], 2, cpu), normal(&[3, 4], 3, cpu)];
     let gradient = |arrange: fn(&Tensor) -> Tensor| {
         value_and_grad(&at, |[filter, weight]| {
             let frames = arrange(&signal.conv1d(filter, None, Conv::default())?.unfold(2, 4, 1)?);

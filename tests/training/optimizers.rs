@@ -13,7 +13,8 @@ fn follow(name: &str, optimizer: impl Optimizer + Clone) -> Result<()> {
             wide.into_iter().chain(Some((DType::F32, 2e-5)).filter(|_| device == Device::cpu() || wide.is_none()))
         {
             let start = Vec::from_iter(answers("start").into_values());
-            let (mut at, mut optimizer) = (start.to_dtype(dtype)?.to_device(&device)?, optimizer.clone());
+            let mut at = start.to_dtype(dtype)?.to_device(&device)?;
+            let mut optimizer = optimizer.clone();
             let schedule = Schedule::cosine(optimizer.learning_rate(), optimizer.learning_rate() / 10.0, 12);
             for step in 0..12 {
                 let (_, mut gradients) =
@@ -60,7 +61,8 @@ fn a_warm_up_rises_to_the_peak_and_the_cosine_starts_there() {
 #[test]
 fn updates_too_small_for_a_half_add_up_in_its_master() -> Result<()> {
     for (device, dtype) in devices().iter().flat_map(|device| [(device, DType::BF16), (device, DType::F16)]) {
-        let (mut x, mut optimizer) = (Tensor::ones([2], dtype, device)?, Sgd::new(1.0 / 8192.0));
+        let mut x = Tensor::ones([2], dtype, device)?;
+        let mut optimizer = Sgd::new(1.0 / 8192.0);
         let gradient = x.ones_like();
         (0..1024).try_for_each(|_| optimizer.step(&mut x, &gradient))?;
         assert_eq!((x.dtype(), numbers(&x)), (dtype, vec![0.875; 2]));
@@ -94,7 +96,8 @@ fn a_scaled_loss_keeps_gradients_that_f16_would_lose() -> Result<()> {
 #[test]
 fn frozen_tensors_and_clones_are_left_alone() -> Result<()> {
     let mut model = (vector(&[1.0]), Frozen(vector(&[1.0])), Tensor::from_vec(vec![7], [1], &Device::cpu())?);
-    let (snapshot, mut optimizer) = (model.clone(), AdamW::new(0.5).weight_decay(1.0));
+    let snapshot = model.clone();
+    let mut optimizer = AdamW::new(0.5).weight_decay(1.0);
     for _ in 0..3 {
         // The parameters stand in for their own gradients, and so share their buffers.
         let gradients = model.clone();
@@ -108,7 +111,8 @@ fn frozen_tensors_and_clones_are_left_alone() -> Result<()> {
 
 #[test]
 fn a_step_that_is_refused_changes_nothing() -> Result<()> {
-    let (mut model, mut optimizer) = (vec![vector(&[1.0, 2.0]), vector(&[3.0])], Adam::new(0.1));
+    let mut model = vec![vector(&[1.0, 2.0]), vector(&[3.0])];
+    let mut optimizer = Adam::new(0.1);
     let good = model.clone();
     optimizer.step(&mut model, &good)?;
     let before = (bits(&model), bits(&optimizer.state()));
@@ -204,7 +208,8 @@ fn two_models_that_take_turns_are_refused_even_if_each_is_replaced_after_its_ste
         |layer| value_and_grad_mut(layer, |layer| layer.weight.sum(..)).map(drop),
     ];
     for change in changes {
-        let (mut pairs, mut optimizer) = ([layer_and_gradient(10.0)?, layer_and_gradient(-1.0)?], AdamW::new(0.1));
+        let mut pairs = [layer_and_gradient(10.0)?, layer_and_gradient(-1.0)?];
+        let mut optimizer = AdamW::new(0.1);
         let mut round = || {
             pairs.iter_mut().try_for_each(|(layer, slope)| optimizer.step(layer, slope).and_then(|()| change(layer)))
         };
@@ -215,8 +220,10 @@ fn two_models_that_take_turns_are_refused_even_if_each_is_replaced_after_its_ste
 
 #[test]
 fn a_model_keeps_its_optimiser_through_every_way_of_changing_it() -> Result<()> {
-    let (mut x, gradient) = (vec![vector(&[0.0])], vec![vector(&[1.0])]);
-    let (mut optimizer, mut snapshots) = (Sgd::new(1.0).momentum(1.0), Vec::new());
+    let mut x = vec![vector(&[0.0])];
+    let gradient = vec![vector(&[1.0])];
+    let mut optimizer = Sgd::new(1.0).momentum(1.0);
+    let mut snapshots = Vec::new();
     type Change = fn(&mut Vec<Tensor>) -> Result<()>;
     let changes: [Change; 6] = [
         |x| x[0].clamp(-1000, 1000).map(|clamped| x[0] = clamped),
@@ -256,7 +263,8 @@ fn clipping_is_the_same_at_every_scale() -> Result<()> {
         for mut gradients in [vec![of(&[3.0, 4.0])?], vec![of(&[3.0])?, of(&[4.0])?]] {
             let norm = clip_grad_norm(&mut gradients, 1.0)?;
             assert_close(&(norm / scale).flatten(), &vector(&[5.0]), 1e-6, "the norm");
-            let (clipped, unit) = (Tensor::cat(&gradients, 0)?, f64::min(scale, 0.2));
+            let clipped = Tensor::cat(&gradients, 0)?;
+            let unit = f64::min(scale, 0.2);
             assert_close(&(clipped / unit), &vector(&[3.0, 4.0]), 1e-6, &format!("the gradients at {scale}"));
         }
     }

@@ -17,7 +17,8 @@ struct Model {
 parameters!(Model { layers, norm as "ln_f", r#type, heads; width });
 
 fn model(seed: u64) -> Result<Model> {
-    let (mut rng, cpu) = (Rng::new(seed), Device::cpu());
+    let mut rng = Rng::new(seed);
+    let cpu = Device::cpu();
     Ok(Model {
         layers: vec![nn::Linear::new(2, 3, &mut rng, &cpu)?, nn::Linear::new(3, 3, &mut rng, &cpu)?.without_bias()],
         norm: Some(Box::new(nn::LayerNorm::new(3, &cpu)?)),
@@ -42,7 +43,8 @@ fn names_are_pytorch_s() -> Result<()> {
 
 #[test]
 fn a_file_loads_into_a_model_of_any_dtype_and_device() -> Result<()> {
-    let (folder, saved) = (tempfile::tempdir().unwrap(), model(1)?);
+    let folder = tempfile::tempdir().unwrap();
+    let saved = model(1)?;
     let path = folder.path().join("model.safetensors");
     saved.save_safetensors(&path)?;
     assert_eq!(io::Safetensors::open(&path)?.metadata()["format"], "pt");
@@ -61,8 +63,10 @@ fn a_file_loads_into_a_model_of_any_dtype_and_device() -> Result<()> {
 
 #[test]
 fn a_state_that_does_not_fit_is_listed_and_changes_nothing() -> Result<()> {
-    let (mut own, mut state) = (model(1)?, model(2)?.state_dict()?);
-    let (before, folder) = (bits(&own), tempfile::tempdir().unwrap());
+    let mut own = model(1)?;
+    let mut state = model(2)?.state_dict()?;
+    let before = bits(&own);
+    let folder = tempfile::tempdir().unwrap();
     state.retain(|name, _| !name.starts_with("ln_f"));
     state.insert("stray\n".into(), vector(&[1.0]));
     state.insert("layers.0.weight".into(), state["layers.0.weight"].t());

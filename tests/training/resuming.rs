@@ -93,7 +93,8 @@ fn a_checkpoint_of_version_1_still_resumes() -> Result<()> {
 
 #[test]
 fn notes_and_names_stay_text() -> Result<()> {
-    let (folder, odd) = (tempfile::tempdir().unwrap(), "a \"b\",\n\\ é");
+    let folder = tempfile::tempdir().unwrap();
+    let odd = "a \"b\",\n\\ é";
     let saved = Checkpoint::default().with_note(odd, odd).with_part(odd, vector(&[1.0]).state_dict()?);
     saved.clone().with_part("empty", Default::default()).write(folder.path().join("run"))?;
     let read = Checkpoint::read(folder.path().join("run"))?;
@@ -105,7 +106,8 @@ fn notes_and_names_stay_text() -> Result<()> {
 
 #[test]
 fn a_state_of_another_kind_or_version_is_refused() -> Result<()> {
-    let (folder, x) = (tempfile::tempdir().unwrap(), vector(&[1.0]));
+    let folder = tempfile::tempdir().unwrap();
+    let x = vector(&[1.0]);
     let path = folder.path().join("run");
     x.save_safetensors(&path)?;
     assert_refused(Checkpoint::read(&path), &["no checkpoint", "load_safetensors"]);
@@ -114,7 +116,8 @@ fn a_state_of_another_kind_or_version_is_refused() -> Result<()> {
     Safetensors::write(&path, [("model.x", &x)], [("cltensor.checkpoint", "1")])?;
     assert_refused(Checkpoint::read(&path), &["\"model.x\"", "no part"]);
 
-    let (mut adam, mut sgd) = (Adam::new(0.1), Sgd::new(0.5));
+    let mut adam = Adam::new(0.1);
+    let mut sgd = Sgd::new(0.5);
     adam.step(&mut vec![x.clone()], &vec![x])?;
     assert_refused(sgd.load_state(adam.state()), &["another kind", "\"Adam\"", "this is Sgd"]);
     assert_refused(Adam::new(0.1).amsgrad(true).load_state(adam.state()), &["amsgrad 0, not 1"]);
@@ -140,7 +143,9 @@ fn a_state_with_other_options_is_refused() -> Result<()> {
             assert_eq!(bits(&other.state()), before);
         }
     }
-    let (adam, sgd, rms) = (|| AdamW::new(0.1), || Sgd::new(0.1).momentum(0.5), || RmsProp::new(0.1).momentum(0.5));
+    let adam = || AdamW::new(0.1);
+    let sgd = || Sgd::new(0.1).momentum(0.5);
+    let rms = || RmsProp::new(0.1).momentum(0.5);
     check(&adam(), [(adam().betas(0.8, 0.999), "beta1 0.9, not 0.8"), (adam().betas(0.9, 0.5), "beta2")]);
     check(&adam(), [(adam().eps(1.0), "eps"), (adam().weight_decay(0.0), "weight_decay 0.01, not 0")]);
     check(&sgd(), [(sgd().momentum(0.9), "momentum"), (sgd().dampening(0.1), "dampening")]);
@@ -157,7 +162,8 @@ fn a_state_with_other_options_is_refused() -> Result<()> {
 fn a_state_with_other_groups_is_refused_at_the_next_step() -> Result<()> {
     let plain = || Sgd::new(1.0).weight_decay(0.5);
     let slower = |scale| ParamGroup::new(|name, _| name == "1").lr_scale(scale);
-    let (mut model, mut saved) = (vec![vector(&[1.0]), vector(&[1.0])], plain().group(slower(0.5)));
+    let mut model = vec![vector(&[1.0]), vector(&[1.0])];
+    let mut saved = plain().group(slower(0.5));
     let gradients = vec![vector(&[0.0]); 2];
     saved.step(&mut model, &gradients)?;
     let loaded = |mut optimizer: Sgd| optimizer.load_state(saved.state()).map(|()| optimizer);

@@ -18,13 +18,15 @@ fn assert_shares(draws: impl Iterator<Item = f64>, shares: &[f64]) {
 #[test]
 fn dropout_keeps_the_mean_and_its_gradient_has_the_same_mask() -> Result<()> {
     for device in devices() {
-        let (mut rng, mut dropped) = (Rng::new(1), None);
+        let mut rng = Rng::new(1);
+        let mut dropped = None;
         let x = Tensor::ones([20_000], DType::BF16, &device)?;
         let (_, slope) = value_and_grad(&x, |x| dropped.insert(rng.dropout(x, 0.75)?).sum(..))?;
         assert_eq!((slope.dtype(), numbers(&slope)), (DType::BF16, numbers(&dropped.unwrap())));
         assert_shares(numbers(&slope).into_iter(), &[0.75, 0.0, 0.0, 0.0, 0.25]);
     }
-    let (mut rng, x) = (Rng::new(1), vector(&[1.0, 2.0]));
+    let mut rng = Rng::new(1);
+    let x = vector(&[1.0, 2.0]);
     assert_eq!((numbers(&rng.dropout(&x, 0.0)?), &rng), (vec![1.0, 2.0], &Rng::new(1)));
     assert_eq!(numbers(&rng.dropout(&x, 1.0)?), [0.0, 0.0]);
     assert_refused(rng.dropout(&x, 1.5), &["dropout", "1.5"]);
@@ -34,7 +36,8 @@ fn dropout_keeps_the_mean_and_its_gradient_has_the_same_mask() -> Result<()> {
 
 #[test]
 fn every_order_is_as_likely_as_another() -> Result<()> {
-    let (mut rng, cpu) = (Rng::new(1), Device::cpu());
+    let mut rng = Rng::new(1);
+    let cpu = Device::cpu();
     let rank = |order: Vec<f64>| 2.0 * order[0] + f64::from(order[1] > order[2]);
     assert_shares((0..3000).map(|_| rank(numbers(&rng.permutation(3, &cpu).unwrap()))), &[1.0 / 6.0; 6]);
     assert_eq!(rng.permutation(0, &cpu)?.shape(), [0]);
@@ -53,7 +56,8 @@ fn every_order_is_as_likely_as_another() -> Result<()> {
 fn choices_come_in_proportion_to_their_weights() -> Result<()> {
     let shares = [0.0, 0.5, 0.125, 0.0, 0.375, 0.0];
     for device in devices() {
-        let (mut rng, weights) = (Rng::new(1), vector(&shares.map(|share| share as f32 * 1e-20)).to_device(&device)?);
+        let mut rng = Rng::new(1);
+        let weights = vector(&shares.map(|share| share as f32 * 1e-20)).to_device(&device)?;
         let rows = weights.expand([8000, 6])?;
         for draws in [
             rng.multinomial(&weights, 20_000, true)?,

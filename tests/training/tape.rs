@@ -17,7 +17,8 @@ fn a_loss_must_be_one_float() {
 
 #[test]
 fn what_the_loss_does_not_reach_gets_zeros() -> Result<()> {
-    let (x, count) = (vector(&[1.5, 2.0]), Tensor::from_vec(vec![3, 4], [2], &Device::cpu())?);
+    let x = vector(&[1.5, 2.0]);
+    let count = Tensor::from_vec(vec![3, 4], [2], &Device::cpu())?;
     let at = ([x.clone(), x.clone(), x.clone(), x.clone(), x.clone()], Frozen(x.clone()), count);
     let (_, (floats, frozen, count)) = value_and_grad(&at, |([used, _, detached, compared, read], frozen, count)| {
         let constants = detached.detach() * compared.gt(0)? * read.sum(..)?.item::<f32>()? * compared.floor();
@@ -32,7 +33,8 @@ fn what_the_loss_does_not_reach_gets_zeros() -> Result<()> {
 
 #[test]
 fn a_tensor_that_outlives_its_call_is_an_ordinary_value() -> Result<()> {
-    let (x, mut kept) = (vector(&[3.0]), None);
+    let x = vector(&[3.0]);
+    let mut kept = None;
     value_and_grad(&x, |x| Ok(kept.insert(x * 2.0).square())).map(drop)?;
     let kept = kept.unwrap();
     assert_eq!(numbers(&value_and_grad(&x, |x| Ok(x * &kept))?.1), [6.0]);
@@ -104,7 +106,8 @@ fn a_failed_write_keeps_its_tensor_on_the_tape() -> Result<()> {
 
 #[test]
 fn gradients_cross_dtypes_and_devices() -> Result<()> {
-    let (device, x) = (common::devices().remove(0), vector(&[1.0, 2.0]).to_dtype(DType::BF16)?);
+    let device = common::devices().remove(0);
+    let x = vector(&[1.0, 2.0]).to_dtype(DType::BF16)?;
     let (_, slope) =
         value_and_grad(&x, |x| x.to_dtype(DType::F32)?.to_device(&device)?.to_device(x.device())?.square().sum(..))?;
     assert_eq!((slope.dtype(), slope.device(), numbers(&slope)), (DType::BF16, x.device(), vec![2.0, 4.0]));
@@ -191,8 +194,10 @@ fn a_custom_function_may_hide_no_input_and_give_no_misshapen_gradient() {
 
 #[test]
 fn losses_refuse_what_they_cannot_mean() -> Result<()> {
-    let (cpu, plain) = (Device::cpu(), Loss::default);
-    let (x, labels) = (normal(&[2, 3], 1, &cpu), Tensor::from_vec(vec![0, 3], [2], &cpu)?);
+    let cpu = Device::cpu();
+    let plain = Loss::default;
+    let x = normal(&[2, 3], 1, &cpu);
+    let labels = Tensor::from_vec(vec![0, 3], [2], &cpu)?;
     assert_refused(x.cross_entropy(&labels, plain()), &["cross_entropy", "label 3", "3 classes"]);
     assert_refused(x.cross_entropy(&labels.unsqueeze(1)?, plain()), &["labels are [2], not [2, 1]"]);
     assert_refused(x.cross_entropy(&labels.to_dtype(DType::F32)?, plain()), &["labels need an integer dtype"]);

@@ -110,7 +110,8 @@ fn generate(options: &Options) -> Result<()> {
 
 /// Runs `work`, and shows a spinner if the device has to compile programs for it, as it does on a first run.
 fn warm_up<T>(device: &Device, work: impl FnOnce() -> Result<T>) -> Result<T> {
-    let (spinner, mut compiled) = (ProgressBar::new_spinner(), 0);
+    let spinner = ProgressBar::new_spinner();
+    let mut compiled = 0;
     let outcome = device.warm_up(work, |build| {
         compiled = build.done + 1;
         spinner.enable_steady_tick(Duration::from_millis(100));

@@ -90,7 +90,8 @@ impl Block {
 
         // This is in place, because the views of the cache below are gone before the next step.
         cache.assign(s![.., .., start..end], projected.slice(s![1..])?)?;
-        let (keys, values) = (cache.slice(s![0, .., ..end])?, cache.slice(s![1, .., ..end])?);
+        let keys = cache.slice(s![0, .., ..end])?;
+        let values = cache.slice(s![1, .., ..end])?;
 
         let attended =
             projected.select(0, 0)?.scaled_dot_product_attention(&keys, &values, Attention::default().causal(start))?;
@@ -158,14 +159,16 @@ impl Model {
     pub fn cache(&self, capacity: usize) -> Result<Cache> {
         let Config { heads, width, positions, .. } = self.config;
         ensure!(capacity <= positions, "{capacity} tokens are too many: the model sees {positions}, prompt included");
-        let (dtype, device) = (self.token_embedding.dtype(), self.token_embedding.device());
+        let dtype = self.token_embedding.dtype();
+        let device = self.token_embedding.device();
         let blocks = self.blocks.iter().map(|_| Tensor::zeros([2, heads, capacity, width / heads], dtype, device));
         Ok(Cache { blocks: blocks.collect::<Result<_, _>>()?, filled: 0, capacity })
     }
 
     /// Adds `tokens` to the text in `cache`, and gives the logits of the token that follows them.
     pub fn forward(&self, tokens: &[u32], cache: &mut Cache) -> Result<Tensor> {
-        let (start, end) = (cache.filled, cache.filled + tokens.len());
+        let start = cache.filled;
+        let end = cache.filled + tokens.len();
         ensure!(
             start < end && end <= cache.capacity,
             "cannot put tokens {start}..{end} in a cache of {}",

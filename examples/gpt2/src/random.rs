@@ -36,7 +36,8 @@ pub fn write_checkpoint(folder: &Path, layers: usize, heads: usize) -> Result<()
         affine(format!("h.{layer}.mlp.c_fc"), &[width, 4 * width]);
         affine(format!("h.{layer}.mlp.c_proj"), &[4 * width, width]);
     }
-    let (mut rng, mut weights) = (Rng::new(0), Vec::new());
+    let mut rng = Rng::new(0);
+    let mut weights = Vec::new();
     for (name, shape) in shapes {
         let mean = if name.contains("ln_") && name.ends_with("weight") { 1.0 } else { 0.0 };
         weights.push((name, rng.normal(shape, DType::F32, &Device::cpu())? * 0.02 + mean));

@@ -79,7 +79,8 @@ impl Outcome {
 }
 
 pub fn run(part: &Part, selector: Option<&str>, limit: Duration) -> io::Result<Outcome> {
-    let (findings, mut output) = (tempfile::NamedTempFile::new()?, tempfile::tempfile()?);
+    let findings = tempfile::NamedTempFile::new()?;
+    let mut output = tempfile::tempfile()?;
     let mut command = Command::new(std::env::current_exe()?);
     command.args([PART_FLAG, &part.name]).arg(findings.path()).args(selector);
     let mut child = command.stdin(Stdio::piped()).stdout(output.try_clone()?).stderr(output.try_clone()?).spawn()?;
@@ -96,7 +97,8 @@ pub fn run(part: &Part, selector: Option<&str>, limit: Duration) -> io::Result<O
         wait(&mut child, Duration::from_secs(5))?;
     }
 
-    let (mut outcome, mut finished) = (Outcome::default(), false);
+    let mut outcome = Outcome::default();
+    let mut finished = false;
     let string = |value: &Value| value.as_str().map(String::from);
     // A crash can leave half a line.
     for message in serde_json::Deserializer::from_slice(&std::fs::read(&findings)?).into_iter::<Value>().flatten() {

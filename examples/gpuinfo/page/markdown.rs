@@ -34,7 +34,8 @@ impl Page {
     }
 
     pub fn verdict(&self) -> String {
-        let (done, count) = (self.outcomes.len(), self.names.len());
+        let done = self.outcomes.len();
+        let count = self.names.len();
         let mut verdict = format!("{} of {count} parts passed.", done - self.troubles());
         if let Some(next) = self.names.get(done) {
             verdict += &format!(" Unfinished: this was written before \"{next}\" ran.");
@@ -70,7 +71,8 @@ impl Page {
         let mut blocks = Vec::from_iter((self.troubles() > 0).then(|| "## What went wrong".to_string()));
         let parts: Vec<_> = self.names.iter().map(String::as_str).zip(&self.outcomes).collect();
         for alike in parts.chunk_by(|(_, a), (_, b)| (&a.trouble, &a.details) == (&b.trouble, &b.details)) {
-            let (names, outcome) = (Vec::from_iter(alike.iter().map(|part| part.0)), alike[0].1);
+            let names = Vec::from_iter(alike.iter().map(|part| part.0));
+            let outcome = alike[0].1;
             let Some(trouble) = &outcome.trouble else { continue };
             blocks.push(format!("**{}**: {trouble}.", names.join("; ")));
             blocks.extend((!outcome.details.trim().is_empty()).then(|| block(&shortened(&outcome.details))));
@@ -96,7 +98,8 @@ impl Page {
 
 /// Its start and its end, where it is long.
 fn shortened(text: &str) -> String {
-    let (letters, half): (Vec<char>, _) = (text.chars().collect(), DETAIL_CHARACTERS / 2);
+    let letters: Vec<char> = text.chars().collect();
+    let half = DETAIL_CHARACTERS / 2;
     let left_out = letters.len().saturating_sub(DETAIL_CHARACTERS);
     if left_out == 0 {
         return text.into();
@@ -122,7 +125,8 @@ fn block(text: &str) -> String {
 }
 
 fn span(text: &str) -> String {
-    let (fence, gap) = (fence(text, 1), if text.contains('`') { " " } else { "" });
+    let fence = fence(text, 1);
+    let gap = if text.contains('`') { " " } else { "" };
     format!("{fence}{gap}{}{gap}{fence}", printable(text, &[]))
 }
 

@@ -17,11 +17,14 @@ pub fn gemm(device: &Device, dtype: DType, findings: &mut Findings) -> Done {
         return Ok(());
     }
     findings.row(KERNELS, &[&format!("large {dtype} GEMM"), &device.matmul_kernel(dtype)?]);
-    let (mut rng, mut size) = (Rng::new(1), 256);
+    let mut rng = Rng::new(1);
+    let mut size = 256;
     loop {
         let mut random = || rng.normal([size, size], dtype, &Device::cpu());
-        let (left, right) = (random()?, random()?);
-        let (a, b) = (left.to_device(device)?, right.to_device(device)?);
+        let left = random()?;
+        let right = random()?;
+        let a = left.to_device(device)?;
+        let b = right.to_device(device)?;
         let product = a.matmul(&b)?.to_device(&Device::cpu())?;
         let started = Instant::now();
         a.matmul(&b)?.eval()?;
@@ -70,7 +73,8 @@ fn report_rate(findings: &mut Findings, work: &str, bytes: usize, passes: usize,
 pub fn bandwidth(device: &Device, findings: &mut Findings) -> Done {
     let values = pattern(device);
     let upload = || Tensor::from_slice(&values, [values.len()], device);
-    let (x, y) = (upload()?, upload()?);
+    let x = upload()?;
+    let y = upload()?;
     // `passes` counts the reads and writes of that many bytes.
     let mut measure = |name: &str, passes, work: &dyn Fn() -> Result<Tensor>, expected: &[f32]| -> Done {
         let (result, profile) = device.profile(|| work()?.to_vec::<f32>())?;

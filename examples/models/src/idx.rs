@@ -13,8 +13,10 @@ const LIMIT: u64 = 1 << 30;
 
 /// The images `[count, height, width]` and labels `[count]` of `train` or `t10k`, as bytes on the host.
 pub fn read_set(folder: &Path, set: &str) -> Result<(Tensor, Tensor)> {
-    let (images, labels) = (read(folder, &format!("{set}-images"), 3)?, read(folder, &format!("{set}-labels"), 1)?);
-    let (count, labelled) = (images.size(0)?, labels.numel());
+    let images = read(folder, &format!("{set}-images"), 3)?;
+    let labels = read(folder, &format!("{set}-labels"), 1)?;
+    let count = images.size(0)?;
+    let labelled = labels.numel();
     ensure!(count == labelled && count > 0, "{set} in {} has {count} images and {labelled} labels", folder.display());
     Ok((images, labels))
 }

@@ -97,9 +97,11 @@ parameters!(ResNet { conv1, bn1, layer1, layer2, layer3, layer4, fc });
 
 impl ResNet {
     pub fn new(sizes: Sizes, rng: &mut Rng, device: &Device) -> Result<ResNet> {
-        let ((conv1, bn1), mut inputs) = (unit([3, 64], 7, 2, rng, device)?, 64);
+        let (conv1, bn1) = unit([3, 64], 7, 2, rng, device)?;
+        let mut inputs = 64;
         let mut stage = |number: usize| {
-            let (middle, outputs) = (64 << number, if sizes.has_bottlenecks { 256 << number } else { 64 << number });
+            let middle = 64 << number;
+            let outputs = if sizes.has_bottlenecks { 256 << number } else { 64 << number };
             let block = |place: usize| {
                 let stride = if place == 0 && number > 0 { 2 } else { 1 };
                 Block::new([std::mem::replace(&mut inputs, outputs), middle, outputs], stride, rng, device)

@@ -56,8 +56,10 @@ fn sums<'a, T: Pod, L: Pod + Sync>(list: &'a [u8], add: impl Fn(T, L) -> T + Syn
 }
 
 pub(super) fn run(plan: &Accumulate<'_>) -> Result<()> {
-    let (operands, list) = (&plan.operands, read(plan.operands.list.buffer));
-    let (list, dtype) = (list.elements::<u8>(), operands.list.dtype);
+    let operands = &plan.operands;
+    let list = read(plan.operands.list.buffer);
+    let list = list.elements::<u8>();
+    let dtype = operands.list.dtype;
     let parts = match plan.sharing {
         Sharing::Parts(parts) => parts,
         Sharing::Sorted { order } => return add_runs(operands, list, order),
@@ -70,8 +72,10 @@ pub(super) fn run(plan: &Accumulate<'_>) -> Result<()> {
         DType::Bool => sums(list, |x: u8, y: u8| u8::from(x | y != 0)),
         _ => with_bits!(dtype, T => sums(list, T::wrapping_add)),
     };
-    let (mut table, indices) = (write(operands.table.buffer), read(operands.index.buffer));
-    let (table, [outer, count, inner]) = (table.elements::<u8>(), operands.shape());
+    let mut table = write(operands.table.buffer);
+    let indices = read(operands.index.buffer);
+    let table = table.elements::<u8>();
+    let [outer, count, inner] = operands.shape();
     let copy = if parts == 1 { table.len() } else { operands.table.bytes() };
     let each = count.div_ceil(parts);
     try_for_each_chunk(&mut table[..parts * copy], copy, |part, table| {
@@ -108,7 +112,9 @@ impl Walk<'_> {
     }
 
     fn add_by<I: Pod + Into<u64>>(&mut self, elements: Range<usize>) {
-        let (indices, mut batch, mut len) = (cast_slice::<u8, I>(self.indices), [(0, 0); BATCH], 0);
+        let indices = cast_slice::<u8, I>(self.indices);
+        let mut batch = [(0, 0); BATCH];
+        let mut len = 0;
         runs(self.plan, elements, |run| {
             if let Some(pair) = run.side_by_side(indices) {
                 return self.add_row(pair, run.len);
@@ -157,10 +163,13 @@ struct Crowds<'a> {
 
 impl<'a> Crowds<'a> {
     fn new(plan: &Indexed<'_>, list: &'a [u8], steps: usize) -> Result<Crowds<'a>> {
-        let (inner, strides) = (plan.shape()[2], [&plan.table, &plan.index, &plan.list].map(|x| x.layout.strides[2]));
+        let inner = plan.shape()[2];
+        let strides = [&plan.table, &plan.index, &plan.list].map(|x| x.layout.strides[2]);
         let width = if strides == [1, 0, 1] { inner } else { 1 };
         let slots = (2 * steps * (inner / width) / DIRECT).next_power_of_two().max(16);
-        let (visits, keys, sums) = (scratch(slots)?, scratch(slots)?, scratch(slots * width)?);
+        let visits = scratch(slots)?;
+        let keys = scratch(slots)?;
+        let sums = scratch(slots * width)?;
         Ok(Crowds { list, dtypes: [plan.table.dtype, plan.list.dtype], width, visits, keys, sums, taken: 0 })
     }
 
@@ -238,7 +247,8 @@ struct Compensated {
 
 impl Compensated {
     fn add(&mut self, value: f64) {
-        let (term, before) = (value + self.lost, self.sum);
+        let term = value + self.lost;
+        let before = self.sum;
         self.sum += term;
         self.lost = if self.sum.is_finite() { term - (self.sum - before) } else { 0.0 };
     }
@@ -267,7 +277,9 @@ fn add_float_at(bytes: &mut [u8], dtype: DType, position: usize, value: f64) {
 
 /// Sums each run of equal indices, and rounds once. On a CPU, only f16 and bf16 are sorted.
 fn add_runs(plan: &Indexed<'_>, list: &[u8], order: &Buffer) -> Result<()> {
-    let (mut table, indices, order) = (write(plan.table.buffer), read(plan.index.buffer), read(order));
+    let mut table = write(plan.table.buffer);
+    let indices = read(plan.index.buffer);
+    let order = read(order);
     let [outer, count, inner] = plan.shape();
     let mut totals = scratch::<f64>(inner)?;
     for (o, j) in (0..outer).flat_map(|o| (0..count).map(move |j| (o, j))) {

@@ -20,7 +20,8 @@ pub(super) fn apply(op: Op, from: DType, to: DType, arguments: Arguments<'_>, re
         Op::Select => select::<u64>(arguments, result),
         Op::Random { second } => {
             let [positions, streams, seeds] = arguments.map(cast_slice::<u8, u64>);
-            let (stream, seed) = (streams[0], seeds[0]);
+            let stream = streams[0];
+            let seed = seeds[0];
             map(positions, cast_slice_mut(result), |position| {
                 let [first_word, second_word] = random_words(position, stream, seed);
                 if second { second_word } else { first_word }
@@ -41,7 +42,8 @@ fn round<E: Convert>(lanes: &mut [E::Lane], scratch: &mut [E::Stored]) {
 /// Integers of one size share their loops wherever the sign makes no difference.
 fn cast(from: DType, to: DType, block: Block<'_>) {
     use DType::{Bool, F32, F64, I32, I64, U32, U64};
-    let (source, target) = (from.computed_in(), to.computed_in());
+    let source = from.computed_in();
+    let target = to.computed_in();
     let narrow = || (*to.integer_range().start() as i32, *to.integer_range().end() as i32);
     match (source, target) {
         (F32, _) if to == Bool => block.map::<true, f32, _>(|x| x != 0.0),
@@ -89,7 +91,8 @@ struct Block<'a> {
 
 impl Runner for Block<'_> {
     fn map<const VECTORISES: bool, T: Pod, R: Outcome>(self, function: impl Fn(T) -> R) {
-        let (x, results) = (cast_slice(self.arguments[0]), cast_slice_mut::<u8, R::Lane>(self.result));
+        let x = cast_slice(self.arguments[0]);
+        let results = cast_slice_mut::<u8, R::Lane>(self.result);
         if VECTORISES {
             return map(
                 x,
@@ -104,7 +107,8 @@ impl Runner for Block<'_> {
     }
 
     fn zip<const VECTORISES: bool, T: Pod, R: Outcome>(self, function: impl Fn(T, T) -> R) {
-        let (x, y) = (cast_slice(self.arguments[0]), cast_slice(self.arguments[1]));
+        let x = cast_slice(self.arguments[0]);
+        let y = cast_slice(self.arguments[1]);
         let results = cast_slice_mut::<u8, R::Lane>(self.result);
         if VECTORISES {
             return zip(x, y, results, |x, y| function(x, y).into());

@@ -8,8 +8,10 @@ use crate::plan::Compact;
 const TILES_EACH: usize = TASK.div_ceil(Compact::TILE);
 
 pub(super) fn run(plan: &Compact<'_>) {
-    let (mask, mut output) = (read(plan.mask), write(plan.output));
-    let (mask, output) = (&mask.elements::<u8>()[..plan.length], output.elements::<u64>());
+    let mask = read(plan.mask);
+    let mut output = write(plan.output);
+    let mask = &mask.elements::<u8>()[..plan.length];
+    let output = output.elements::<u64>();
     let tiles = plan.length.div_ceil(Compact::TILE);
     let Some(ends) = plan.ends.map(read) else {
         return for_each_chunk(&mut output[..tiles], TILES_EACH, |task, counts| {

@@ -95,10 +95,14 @@ struct Job<'a> {
 type Slab<'a> = Mutex<[&'a mut [u8]; 2]>;
 
 pub(super) fn run(plan: &Fourier<'_>) -> Result<()> {
-    let (re, im, mut output) = (read(plan.re.buffer), plan.im.as_ref().map(|im| read(im.buffer)), write(plan.output));
+    let re = read(plan.re.buffer);
+    let im = plan.im.as_ref().map(|im| read(im.buffer));
+    let mut output = write(plan.output);
     let inputs = [re.elements(), im.as_ref().map_or(&[][..], |im| im.elements())];
-    let (job, [outer, _, inner]) = (Job { plan, method: Method::new(plan)?, inputs }, plan.shape());
-    let (lines, block) = (outer * inner, plan.results * inner * plan.re.dtype.size());
+    let job = Job { plan, method: Method::new(plan)?, inputs };
+    let [outer, _, inner] = plan.shape();
+    let lines = outer * inner;
+    let block = plan.results * inner * plan.re.dtype.size();
     let lanes = if lines >= Four::COUNT && job.method.direct.len() <= LONGEST_ABREAST { Four::COUNT } else { 1 };
     let each = TASK.div_ceil(plan.length).max(lines / (TASKS_EACH * threads())).next_multiple_of(lanes);
     let blocks = each.div_ceil(inner);
@@ -106,9 +110,11 @@ pub(super) fn run(plan: &Fourier<'_>) -> Result<()> {
     let mut ims = im.chunks_mut(blocks * block);
     let slabs =
         Vec::from_iter(re.chunks_mut(blocks * block).map(|re| Mutex::new([re, ims.next().unwrap_or_default()])));
-    let (shares, solve) = ((inner / each).max(1), if lanes == 1 { Job::solve::<f64> } else { Job::solve::<Four> });
+    let shares = (inner / each).max(1);
+    let solve = if lanes == 1 { Job::solve::<f64> } else { Job::solve::<Four> };
     try_for_each_number(slabs.len() * shares, |task| {
-        let (slab, share) = (task / shares, task % shares);
+        let slab = task / shares;
+        let share = task % shares;
         let first = slab * blocks * inner;
         let bound = |share: usize| first + (lines - first).min(blocks * inner) * share / shares;
         solve(&job, bound(share)..bound(share + 1), first, &slabs[slab])
@@ -126,7 +132,8 @@ struct Parts {
 impl Parts {
     /// Reals are taken in pairs, each of which is a point.
     fn of_pairs(&self, are_imaginary: bool) -> Parts {
-        let (skipped, step) = (usize::from(are_imaginary), 2 * self.step);
+        let skipped = usize::from(are_imaginary);
+        let step = 2 * self.step;
         let starts = self.starts.map(|start| start.wrapping_add_signed(skipped as isize * self.step));
         Parts { are_imaginary, starts, step, count: (self.count + 1 - skipped) / 2 }
     }
@@ -157,9 +164,11 @@ impl Job<'_> {
     /// `corner` is the slab's first line.
     fn solve<T: Lanes>(&self, lines: Range<usize>, corner: usize, slab: &Slab<'_>) -> Result<()> {
         let &Fourier { direction, results, scale, ref re, ref im, .. } = self.plan;
-        let ([_, count, inner], room, is_wide) =
-            (self.plan.shape(), self.method.direct.len().max(self.method.folds.len()), re.dtype == DType::F64);
-        let (mut line, mut spare) = (scratch::<Point<T>>(room)?, scratch(room)?);
+        let [_, count, inner] = self.plan.shape();
+        let room = self.method.direct.len().max(self.method.folds.len());
+        let is_wide = re.dtype == DType::F64;
+        let mut line = scratch::<Point<T>>(room)?;
+        let mut spare = scratch(room)?;
         let load = if is_wide { Parts::load::<f64, T> } else { Parts::load::<f32, T> };
         let store = if is_wide { Parts::store::<f64, T> } else { Parts::store::<f32, T> };
         for first in lines.clone().step_by(T::COUNT) {

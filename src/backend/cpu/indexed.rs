@@ -16,8 +16,11 @@ pub(super) fn gather(plan: &Indexed<'_>) {
 }
 
 fn gather_as<T: Pod + Sync, I: Pod + Sync + Into<u64>>(plan: &Indexed<'_>) {
-    let (table, indices, mut list) = (read(plan.table.buffer), read(plan.index.buffer), write(plan.list.buffer));
-    let (table, indices) = (table.elements::<T>(), indices.elements::<I>());
+    let table = read(plan.table.buffer);
+    let indices = read(plan.index.buffer);
+    let mut list = write(plan.list.buffer);
+    let table = table.elements::<T>();
+    let indices = indices.elements::<I>();
     for_each_chunk(&mut list.elements()[..plan.list.layout.numel()], TASK, |task, list| {
         let first = task * TASK;
         runs(plan, first..first + list.len(), |run| match run.side_by_side(indices) {
@@ -33,8 +36,12 @@ pub(super) fn scatter(plan: &Indexed<'_>) {
 }
 
 fn scatter_as<T: Pod, I: Pod + Into<u64>>(plan: &Indexed<'_>) {
-    let (mut table, indices, list) = (write(plan.table.buffer), read(plan.index.buffer), read(plan.list.buffer));
-    let (table, indices, list) = (table.elements::<T>(), indices.elements::<I>(), list.elements::<T>());
+    let mut table = write(plan.table.buffer);
+    let indices = read(plan.index.buffer);
+    let list = read(plan.list.buffer);
+    let table = table.elements::<T>();
+    let indices = indices.elements::<I>();
+    let list = list.elements::<T>();
     runs(plan, 0..plan.list.layout.numel(), |run| match run.side_by_side(indices) {
         Some((to, from)) => table[to..][..run.len].copy_from_slice(&list[from..][..run.len]),
         None => run.pairs(indices).for_each(|(to, from)| table[to] = list[from]),
@@ -74,7 +81,8 @@ pub(super) fn runs(plan: &Indexed<'_>, elements: Range<usize>, mut visit: impl F
 
 /// Not generic, so that it is compiled once.
 fn each_run(plan: &Indexed<'_>, elements: Range<usize>, visit: &mut dyn FnMut(Run)) {
-    let (shape, mut unpicked) = (plan.shape(), plan.table.layout.clone());
+    let shape = plan.shape();
+    let mut unpicked = plan.table.layout.clone();
     let step = std::mem::take(&mut unpicked.strides[1]);
     let along = shape.iter().rposition(|&size| size > 1).unwrap_or(0);
     let mut element = elements.start;

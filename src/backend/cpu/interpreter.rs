@@ -77,7 +77,8 @@ impl<'a> Interpreter<'a> {
             let Some((distinct, packed)) = walk.packed().filter(can_pack) else {
                 return (Some(Memory::Buffer(buffer)), walk);
             };
-            let (size, bytes) = (input.dtype.size(), buffer.elements::<u8>());
+            let size = input.dtype.size();
+            let bytes = buffer.elements::<u8>();
             let mut words = vec![0; (distinct.count() * size).div_ceil(8)];
             for (index, element) in
                 cast_slice_mut::<u64, u8>(&mut words).chunks_mut(size).take(distinct.count()).enumerate()
@@ -116,7 +117,8 @@ impl<'a> Interpreter<'a> {
 
     /// `evaluate`, with `last` in the place of the last step's register.
     pub fn evaluate_into(&self, elements: Range<usize>, registers: &mut Registers, mut last: Option<&mut [u8]>) {
-        let (steps, size) = (&self.fused.expression.steps, registers.capacity * 8);
+        let steps = &self.fused.expression.steps;
+        let size = registers.capacity * 8;
         let Registers { words, in_place, .. } = registers;
         let (bytes, scratch) = cast_slice_mut::<u64, u8>(words).split_at_mut(steps.len() * size);
         for (index, step) in steps.iter().enumerate() {
@@ -127,7 +129,8 @@ impl<'a> Interpreter<'a> {
                 Action::Scalar(_) | Action::Product => {}
                 Action::Load(input) => in_place[index] = self.load(input.into(), step.dtype, elements.clone(), result),
                 Action::LoadMoved(input, by) => {
-                    let (input, by) = (usize::from(input), usize::from(by));
+                    let input = usize::from(input);
+                    let by = usize::from(by);
                     let distances = &earlier[by * size..][..elements.len() * steps[by].dtype.size()];
                     in_place[index] = None;
                     if distances.iter().fold(0, |any, byte| any | byte) == 0 {
@@ -142,7 +145,8 @@ impl<'a> Interpreter<'a> {
                     lanes.iter_mut().zip(run.positions()).for_each(|(lane, position)| *lane = position as i64);
                 }),
                 Action::Overhang(input, scalar, wrap) => {
-                    let (walk, size) = (&self.inputs[usize::from(input)].1, self.fused.scalars[usize::from(scalar)]);
+                    let walk = &self.inputs[usize::from(input)].1;
+                    let size = self.fused.scalars[usize::from(scalar)];
                     overhangs(walk, elements.clone(), size as usize, wrap, result);
                 }
                 Action::Apply(op, arguments) => {
@@ -194,7 +198,8 @@ impl<'a> Interpreter<'a> {
 
 fn load<E: Convert>(memory: &[E::Stored], walk: &Walk, elements: Range<usize>, lanes: &mut [E::Lane]) {
     if let Some((repeats, stride)) = walk.few_repeats() {
-        let (mut position, mut left) = (walk.position(elements.start), repeats - elements.start % repeats);
+        let mut position = walk.position(elements.start);
+        let mut left = repeats - elements.start % repeats;
         for lane in &mut lanes[..elements.len()] {
             *lane = E::widen(memory[position]);
             (position, left) =
@@ -232,7 +237,8 @@ fn load_moved<E: Convert>(
 
 /// Fills `lanes`, as i32 or i64, with what brings each coordinate below `size`.
 fn overhangs(walk: &Walk, elements: Range<usize>, size: usize, wrap: Wrap, lanes: &mut [u8]) {
-    let (bytes, last) = (lanes.len() / elements.len(), size as isize - 1);
+    let bytes = lanes.len() / elements.len();
+    let last = size as isize - 1;
     lanes.fill(0);
     walk.runs(elements).for_each(|run| {
         let end = run.position.wrapping_add_signed((run.lanes.len() - 1) as isize * run.stride);

@@ -63,7 +63,9 @@ pub(super) fn finish_product(epilogue: &Fused<'_>, out: &Buffer) {
             E::narrow_all(interpreter.result(&registers, 0, block.len()), block);
         }
     }
-    let (interpreter, mut memory, dtype) = (Interpreter::new(epilogue, Walk::new), write(out), epilogue.dtype());
+    let interpreter = Interpreter::new(epilogue, Walk::new);
+    let mut memory = write(out);
+    let dtype = epilogue.dtype();
     for_each_chunk(
         &mut memory.elements::<u8>()[..epilogue.numel() * dtype.size()],
         TASK * dtype.size(),
@@ -81,7 +83,8 @@ fn fill(interpreter: &Interpreter<'_>, elements: Range<usize>, mut parts: Vec<Pa
         join(|| fill(interpreter, elements.start..middle, front), || fill(interpreter, middle..elements.end, back));
         return;
     }
-    let (mut registers, is_direct) = (interpreter.registers(), interpreter.ends_in_its_result());
+    let mut registers = interpreter.registers();
+    let is_direct = interpreter.ends_in_its_result();
     for start in elements.clone().step_by(BLOCK) {
         let block = start..elements.end.min(start + BLOCK);
         for part in &parts {

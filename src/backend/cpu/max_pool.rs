@@ -14,8 +14,11 @@ pub(super) fn run(plan: &MaxPool<'_>) -> Result<()> {
 }
 
 fn pool<S: Sum + PartialOrd>(&MaxPool { window, ref input, values, winners }: &MaxPool<'_>, lowest: S) -> Result<()> {
-    let (memory, dtype, channels) = (read(input.buffer), input.dtype, window.channels);
-    let (words, each) = (memory.elements(), TASK.div_ceil(channels * window.taps()).max(16));
+    let memory = read(input.buffer);
+    let dtype = input.dtype;
+    let channels = window.channels;
+    let words = memory.elements();
+    let each = TASK.div_ceil(channels * window.taps()).max(16);
     // Gives the values and the winners of `count` elements of a task.
     let solve = |task: usize, count: usize| -> Result<_> {
         let mut largest = scratch::<S>(count)?;
@@ -38,7 +41,8 @@ fn pool<S: Sum + PartialOrd>(&MaxPool { window, ref input, values, winners }: &M
         }
         Ok((largest, winners))
     };
-    let (count, size) = (window.positions() * channels, dtype.size());
+    let count = window.positions() * channels;
+    let size = dtype.size();
     try_for_each_chunk(&mut write(values).elements::<u8>()[..count * size], each * channels * size, |task, out| {
         solve(task, out.len() / size).map(|(largest, _)| S::narrow(&largest, dtype, out))
     })?;
@@ -56,16 +60,21 @@ pub(super) fn run_back(plan: &Unpool<'_>) -> Result<()> {
 
 /// Each task adds to whole images.
 fn unpool<S: Sum>(&Unpool { window, dtype, values, winners, output }: &Unpool<'_>) -> Result<()> {
-    let (values, winners, channels) = (read(values), read(winners), window.channels);
-    let (words, winners) = (values.elements(), winners.elements::<i32>());
+    let values = read(values);
+    let winners = read(winners);
+    let channels = window.channels;
+    let words = values.elements();
+    let winners = winners.elements::<i32>();
     let [inputs, results] = [window.pixels(), window.positions()].map(|all| all / window.images * channels);
-    let (each, size) = (TASK.div_ceil(inputs), dtype.size());
+    let each = TASK.div_ceil(inputs);
+    let size = dtype.size();
     let mut output = write(output);
     try_for_each_chunk(
         &mut output.elements::<u8>()[..window.images * inputs * size],
         each * inputs * size,
         |task, out| {
-            let (mut sums, mut values) = (scratch::<S>(out.len() / size)?, scratch::<S>(results)?);
+            let mut sums = scratch::<S>(out.len() / size)?;
+            let mut values = scratch::<S>(results)?;
             for (image, sums) in (task * each..).zip(sums.chunks_exact_mut(inputs)) {
                 S::widen(Run { words, dtype, start: (image * results) as isize, step: 1 }, &mut values);
                 for ((&value, &winner), channel) in

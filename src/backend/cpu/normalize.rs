@@ -56,7 +56,8 @@ fn rows<E: Convert<Lane: Real>>(plan: &Normalize<'_>) -> Result<()> {
     let [_, length] = plan.input.rows_and_length();
     let eps = E::Lane::from_word(Scalar::from(plan.eps).to_word(E::STORED_AS.computed_in()));
     let widened = |vector: &Strided<'_>| {
-        let (memory, mut lanes) = (read(vector.buffer), scratch::<E::Lane>(length)?);
+        let memory = read(vector.buffer);
+        let mut lanes = scratch::<E::Lane>(length)?;
         if vector.dtype == E::STORED_AS {
             E::widen_all(&memory.elements()[vector.layout.offset..][..length], &mut lanes);
         } else {
@@ -64,13 +65,16 @@ fn rows<E: Convert<Lane: Real>>(plan: &Normalize<'_>) -> Result<()> {
         }
         Ok::<_, Error>(lanes)
     };
-    let (weight, bias) = (plan.weight.as_ref().map(widened).transpose()?, plan.bias.as_ref().map(widened).transpose()?);
-    let (interpreter, mut output) = (Interpreter::new(&plan.input, Walk::new), write(plan.output));
+    let weight = plan.weight.as_ref().map(widened).transpose()?;
+    let bias = plan.bias.as_ref().map(widened).transpose()?;
+    let interpreter = Interpreter::new(&plan.input, Walk::new);
+    let mut output = write(plan.output);
     // A batch of rows fills a block, and a task is some batches.
     let batch = (interpreter::BLOCK / length).max(1) * length;
     let each = TASK.next_multiple_of(batch);
     try_for_each_chunk(&mut output.elements()[..plan.input.numel()], each, |task, output| {
-        let (mut values, mut registers) = (scratch::<E::Lane>(batch)?, interpreter.registers());
+        let mut values = scratch::<E::Lane>(batch)?;
+        let mut registers = interpreter.registers();
         for (first, output) in (task * each..).step_by(batch).zip(output.chunks_mut(batch)) {
             let values = &mut values[..output.len()];
             for (start, block) in (first..).step_by(interpreter::BLOCK).zip(values.chunks_mut(interpreter::BLOCK)) {
@@ -88,7 +92,8 @@ fn rows<E: Convert<Lane: Real>>(plan: &Normalize<'_>) -> Result<()> {
 
 #[multiversion(targets("x86_64+avx2"))]
 fn normalize<T: Real>(kind: Normalization, row: &mut [T], eps: T, weight: Option<&[T]>, bias: Option<&[T]>) {
-    let (count, one) = (T::from(row.len() as f32), T::from(1.0));
+    let count = T::from(row.len() as f32);
+    let one = T::from(1.0);
     let centre = match kind {
         Normalization::Softmax | Normalization::LogSoftmax => largest(row, f32::NEG_INFINITY.into()),
         // The mean is rounded, and the scale would magnify that in a nearly constant row. So it is taken off twice.
@@ -143,7 +148,8 @@ fn sum<T: Real>(values: &[T], term: impl Fn(T) -> T + Copy) -> T {
 
 #[multiversion(targets("x86_64+avx2"))]
 fn fold<T: Real, F: Fn(T) -> T, J: Fn(T, T) -> T>(values: &[T], identity: T, term: F, join: J) -> T {
-    let (mut totals, (vectors, rest)) = ([identity; LANES], values.as_chunks::<LANES>());
+    let mut totals = [identity; LANES];
+    let (vectors, rest) = values.as_chunks::<LANES>();
     for vector in vectors {
         totals = std::array::from_fn(|lane| join(totals[lane], term(vector[lane])));
     }

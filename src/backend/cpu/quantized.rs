@@ -47,8 +47,10 @@ impl<'a> Decoder<'a> {
             }
         };
         // Adding -0 changes nothing, not even the sign of a zero.
-        let (scale, offset) = (float(0), if packing.has_offset { float(1) } else { [-0.0; N] });
-        let (bits, zero) = (packing.bits as u32, packing.zero() as i32);
+        let scale = float(0);
+        let offset = if packing.has_offset { float(1) } else { [-0.0; N] };
+        let bits = packing.bits as u32;
+        let zero = packing.zero() as i32;
         for (span, weights) in weights.chunks_exact_mut(packing.span).enumerate() {
             let place = slice * SLICE / packing.span + span;
             let integers = match packing.scales {
@@ -63,8 +65,11 @@ impl<'a> Decoder<'a> {
             let offset: [f32; N] = from_fn(|lane| offset[lane] * integers[1][lane]);
             // Four codes fit a word.
             for (four, weights) in (span * packing.span / 4..).zip(weights.as_chunks_mut::<4>().0) {
-                let (start, end) = (4 * four * packing.bits, 4 * (four + 1) * packing.bits - 1);
-                let (low, high, shift) = (word(start / 32), word(end / 32), start as u32 % 32);
+                let start = 4 * four * packing.bits;
+                let end = 4 * (four + 1) * packing.bits - 1;
+                let low = word(start / 32);
+                let high = word(end / 32);
+                let shift = start as u32 % 32;
                 let mut codes: [u32; N] = from_fn(|lane| (low[lane] >> shift) | (high[lane] << 1 << (31 - shift)));
                 for weights in weights {
                     let levels = match packing.levels {
@@ -99,9 +104,10 @@ fn lanes<T: Copy, const N: usize>(plane: &[T], start: usize) -> [T; N] {
 }
 
 pub(super) fn expand(&Expand { ref part, ref rows, count, ref slices, output }: &Expand<'_>) {
-    let (packed, width) = (read(part.buffer), slices.len() * SLICE);
-    let (decoder, each) =
-        (Decoder::new(part.format, [part.rows, part.columns], packed.elements()), TASK.div_ceil(width));
+    let packed = read(part.buffer);
+    let width = slices.len() * SLICE;
+    let decoder = Decoder::new(part.format, [part.rows, part.columns], packed.elements());
+    let each = TASK.div_ceil(width);
     let (from, indices) = match rows {
         Rows::From(from) => (*from, None),
         Rows::Picked(indices) => (0, Some((read(indices.buffer), indices.dtype.size()))),
@@ -140,8 +146,11 @@ pub(super) fn expand_transposed(decoder: &Decoder<'_>, corner: usize, width: usi
 
 /// Stores a product of a few rows. An epilogue is left to the caller.
 pub(super) fn multiply(gemm: &Gemm<'_>, format: Quantization) -> Result<()> {
-    let (Product { m, n, k, .. }, packed, input) = (gemm.product.clone(), read(gemm.b), read(gemm.a));
-    let (decoder, input) = (Decoder::new(format, [n, k], packed.elements()), &input.elements()[..m * k]);
+    let Product { m, n, k, .. } = gemm.product.clone();
+    let packed = read(gemm.b);
+    let input = read(gemm.a);
+    let decoder = Decoder::new(format, [n, k], packed.elements());
+    let input = &input.elements()[..m * k];
     let each = TASK.div_ceil(PANEL * k);
     let mut sums = scratch::<[f32; PANEL]>(n.div_ceil(PANEL) * m)?;
     for_each_chunk(&mut sums, each * m, |task, sums| {
@@ -160,7 +169,8 @@ pub(super) fn multiply(gemm: &Gemm<'_>, format: Quantization) -> Result<()> {
 /// Adds to `sums`, which has an entry for each row of the input.
 #[multiversion(targets("x86_64+avx2"))]
 fn multiply_panel(decoder: &Decoder<'_>, panel: usize, input: &[[f32; SLICE]], sums: &mut [[f32; PANEL]]) {
-    let (slices, mut weights) = (input.len() / sums.len(), [[0.0; PANEL]; SLICE]);
+    let slices = input.len() / sums.len();
+    let mut weights = [[0.0; PANEL]; SLICE];
     for slice in 0..slices {
         decoder.decode(panel * PANEL, slice, &mut weights);
         for (row, sums) in sums.iter_mut().enumerate() {

@@ -23,17 +23,19 @@ type States<F> = SmallVec<[<F as Fold>::State; 1]>;
 type Compute<'a> = dyn Fn(Range<usize>, &mut Registers) -> SmallVec<[u64; 1]> + Sync + 'a;
 
 pub(super) fn run(plan: &Reduce<'_>) {
-    let (shape, by_stride) = (plan.fused.shape, plan.axes_by_stride());
+    let shape = plan.fused.shape;
+    let by_stride = plan.axes_by_stride();
     let kept = (0..shape.len()).filter(|&axis| !plan.reduced[axis]);
     let reduced = by_stride.iter().copied().filter(|&axis| plan.reduced[axis]);
-    let (results, count) =
-        (kept.clone().map(|axis| shape[axis]).product(), reduced.clone().map(|axis| shape[axis]).product());
+    let results = kept.clone().map(|axis| shape[axis]).product();
+    let count = reduced.clone().map(|axis| shape[axis]).product();
     let along = by_stride.last().is_none_or(|&axis| plan.reduced[axis]);
     let order: Vec<usize> = if along { kept.chain(reduced).collect() } else { reduced.chain(kept).collect() };
     let interpreter = Interpreter::new(&plan.fused, |layout| Walk::new(&layout.permute(&order)));
     let job = Job { plan, interpreter, results, count, along };
 
-    let (dtype, divisor) = (plan.fused.expression.result_dtype(0), plan.divisor);
+    let dtype = plan.fused.expression.result_dtype(0);
+    let divisor = plan.divisor;
     match plan.reduction {
         Reduction::Sum => {
             with_lane!(@ dtype, T, job.run(&Total::<T, false>(divisor, PhantomData)), U64 u64, F32 f32, F64 f64)
@@ -72,7 +74,8 @@ impl Job<'_> {
 
     /// Fills the output with the words that `compute` gives, asking for as many results at once as share a block.
     fn store(&self, compute: &Compute<'_>) {
-        let (dtype, batch) = (self.plan.dtype, if self.along { (BLOCK / self.count).max(1) } else { BLOCK });
+        let dtype = self.plan.dtype;
+        let batch = if self.along { (BLOCK / self.count).max(1) } else { BLOCK };
         let per_task = (TASK / self.count).max(1).next_multiple_of(batch);
         let task = |number: usize, bytes: &mut [u8]| {
             let mut registers = self.interpreter.registers();
@@ -111,7 +114,8 @@ impl Job<'_> {
     fn leaf<F: Fold>(&self, results: Range<usize>, values: Range<usize>, registers: &mut Registers) -> States<F> {
         let mut states = States::<F>::new();
         if self.along {
-            let (first, len) = (results.start * self.count + values.start, results.len() * values.len());
+            let first = results.start * self.count + values.start;
+            let len = results.len() * values.len();
             self.interpreter.evaluate(first..first + len, registers);
             let lanes = self.interpreter.result(registers, 0, len);
             states.extend(lanes.chunks(values.len()).map(|lanes| F::along(lanes, values.start)));
@@ -120,7 +124,8 @@ impl Job<'_> {
         // When the results are few, one block holds several values of each.
         let rows = if results.len() == self.results { BLOCK / results.len() } else { 1 };
         for start in values.clone().step_by(rows) {
-            let (first, len) = (start * self.results + results.start, rows.min(values.end - start) * results.len());
+            let first = start * self.results + results.start;
+            let len = rows.min(values.end - start) * results.len();
             self.interpreter.evaluate(first..first + len, registers);
             for (index, lanes) in (start..).zip(self.interpreter.result(registers, 0, len).chunks(results.len())) {
                 if states.is_empty() {

@@ -76,7 +76,8 @@ impl Total for Product {
     }
 
     fn join(self, later: Product) -> Product {
-        let (factor, exponent) = (self.factor * later.factor, self.exponent + later.exponent);
+        let factor = self.factor * later.factor;
+        let exponent = self.exponent + later.exponent;
         if factor.is_normal() || self.factor == 0.0 {
             return Product { factor, exponent };
         }
@@ -94,9 +95,12 @@ impl Total for Product {
 }
 
 pub(super) fn run(plan: &Scan<'_>) -> Result<()> {
-    let (dtype, [_, length, inner], count) = (plan.input.dtype, plan.shape(), plan.input.layout.numel());
+    let dtype = plan.input.dtype;
+    let [_, length, inner] = plan.shape();
+    let count = plan.input.layout.numel();
     let sizes = [dtype.size(), if dtype.is_float() { dtype.size() } else { size_of::<u64>() }];
-    let (input, mut output) = (read(plan.input.buffer), write(plan.output));
+    let input = read(plan.input.buffer);
+    let mut output = write(plan.output);
     let input = &input.elements()[plan.input.layout.offset * sizes[0]..][..count * sizes[0]];
     let output = &mut output.elements()[..count * sizes[1]];
     let tile = (TASK / inner).clamp(8 * BLOCK, BLOCK * BLOCK).min(length);
@@ -193,7 +197,8 @@ struct Job<'a, V> {
 
 fn scan<T: Total>(job: Job<'_, T::Value>, input: &[u8], output: &mut [u8]) -> Result<()> {
     let Lines { length, inner, tile, sizes: [from, to] } = job.lines;
-    let (tiles, tiles_each) = (length.div_ceil(tile), TASK.div_ceil(tile * inner));
+    let tiles = length.div_ceil(tile);
+    let tiles_each = TASK.div_ceil(tile * inner);
     let stretch = tiles_each * tile * inner;
     let scan_tiles = |input: &[u8], starts: &[T], output: &mut [u8]| {
         try_for_each_chunk(output, stretch * to, |task, output| {
@@ -240,10 +245,13 @@ fn walk<T: Total>(
 ) -> Result<()> {
     let Lines { inner, tile, sizes: [from, to], .. } = job.lines;
     let batch = (BATCH.div_ceil(inner) * inner).min(input.len() / from);
-    let (mut values, mut state) = (scratch::<T::Value>(batch)?, scratch::<T>(2 * inner)?);
+    let mut values = scratch::<T::Value>(batch)?;
+    let mut state = scratch::<T>(2 * inner)?;
     let (before, within) = state.split_at_mut(inner);
-    let (mut starts, mut totals) = (starts.chunks(inner), totals.chunks_mut(inner));
-    let (mut outputs, mut row) = (output.chunks_mut(batch * to), 0);
+    let mut starts = starts.chunks(inner);
+    let mut totals = totals.chunks_mut(inner);
+    let mut outputs = output.chunks_mut(batch * to);
+    let mut row = 0;
     within.fill(T::NONE);
     for input in input.chunks(batch * from) {
         let values = &mut values[..input.len() / from];
@@ -298,7 +306,8 @@ fn scan_block<T: Total>(block: &mut [T::Value], before: &[T], within: &mut [T]) 
     // In fours, which do not wait for each other.
     let mut so_far = *within;
     let mut scan_few = |values: &mut [T::Value]| {
-        let (start, mut total) = (before.join(so_far), T::of(values[0]));
+        let start = before.join(so_far);
+        let mut total = T::of(values[0]);
         values[0] = start.join(total).value();
         for value in &mut values[1..] {
             total = total.join(T::of(*value));

@@ -37,10 +37,14 @@ entries!(u64: u32, u128: u64);
 const BATCH: usize = 1 << 18;
 
 pub(super) fn run(plan: &Sort<'_>) -> Result<()> {
-    let ([rows, length], dtype, kept) = (plan.input.rows_and_length(), plan.input.dtype(), plan.kept);
-    let (mut values, mut indices, size) = (write(plan.values), write(plan.indices), dtype.size());
-    let (values, indices) =
-        (&mut values.elements::<u8>()[..rows * kept * size], &mut indices.elements()[..rows * kept]);
+    let [rows, length] = plan.input.rows_and_length();
+    let dtype = plan.input.dtype();
+    let kept = plan.kept;
+    let mut values = write(plan.values);
+    let mut indices = write(plan.indices);
+    let size = dtype.size();
+    let values = &mut values.elements::<u8>()[..rows * kept * size];
+    let indices = &mut indices.elements()[..rows * kept];
     let sort_rows = |input: &[u8], values: &mut [u8], indices: &mut [u64]| {
         with_bits!(dtype, T => match size_of::<T>() <= 4 && u32::try_from(length).is_ok() {
             true => sort::<T, u64>(plan, length, cast_slice(input), cast_slice_mut(values), indices),
@@ -54,7 +58,8 @@ pub(super) fn run(plan: &Sort<'_>) -> Result<()> {
             indices,
         );
     }
-    let (interpreter, each) = (Interpreter::new(&plan.input, Walk::new), (BATCH / length).clamp(1, rows));
+    let interpreter = Interpreter::new(&plan.input, Walk::new);
+    let each = (BATCH / length).clamp(1, rows);
     let mut words = scratch::<u64>((each * length * size).div_ceil(8))?;
     let batches = values.chunks_mut(each * kept * size).zip(indices.chunks_mut(each * kept));
     for (first, (values, indices)) in (0..).step_by(each * length).zip(batches) {
@@ -73,7 +78,9 @@ fn sort<T: Pod + Sync + Into<u64>, E: Entry>(
     values: &mut [T],
     indices: &mut [u64],
 ) -> Result<()> {
-    let (keys, kept, rows_each) = (plan.keys, plan.kept, TASK.div_ceil(length));
+    let keys = plan.keys;
+    let kept = plan.kept;
+    let rows_each = TASK.div_ceil(length);
     let stretch = TASK.max(16 * kept);
     try_for_each_chunk(indices, rows_each * kept, |task, indices| {
         let mut entries = Vec::new();
@@ -115,7 +122,8 @@ fn sort<T: Pod + Sync + Into<u64>, E: Entry>(
     })?;
     for_each_chunk(values, TASK, |task, values| {
         let first = task * TASK;
-        let (mut start, mut rank) = (first / kept * length, first % kept);
+        let mut start = first / kept * length;
+        let mut rank = first % kept;
         for (value, &index) in values.iter_mut().zip(&indices[first..]) {
             *value = input[start + index as usize];
             (start, rank) = if rank + 1 == kept { (start + length, 0) } else { (start, rank + 1) };

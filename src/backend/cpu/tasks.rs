@@ -26,7 +26,10 @@ pub(super) fn threads() -> usize {
 
 /// Runs both, at the same time if a thread is free.
 pub(super) fn join<A: Send, B: Send>(first: impl FnOnce() -> A + Send, second: impl FnOnce() -> B + Send) -> (A, B) {
-    let (mut first, mut second, mut a, mut b) = (Some(first), Some(second), None, None);
+    let mut first = Some(first);
+    let mut second = Some(second);
+    let mut a = None;
+    let mut b = None;
     both(&mut || a = first.take().map(|first| first()), &mut || b = second.take().map(|second| second()));
     a.zip(b).expect("both have run")
 }
@@ -67,7 +70,8 @@ pub(super) fn with_pool(work: &mut (dyn FnMut(bool) + Send)) {
 
 fn pool() -> Option<Arc<ThreadPool>> {
     static BY_SIZE: Mutex<BTreeMap<usize, Arc<ThreadPool>>> = Mutex::new(BTreeMap::new());
-    let (threads, mut pools) = (threads(), lock(&BY_SIZE));
+    let threads = threads();
+    let mut pools = lock(&BY_SIZE);
     if let Some(pool) = pools.get(&threads) {
         return Some(pool.clone());
     }

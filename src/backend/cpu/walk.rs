@@ -23,7 +23,8 @@ pub(super) struct Run {
 
 impl Run {
     pub fn positions(&self) -> impl Iterator<Item = usize> + use<> {
-        let (position, stride) = (self.position, self.stride);
+        let position = self.position;
+        let stride = self.stride;
         (0..self.lanes.len()).map(move |step| position.wrapping_add_signed(step as isize * stride))
     }
 }
@@ -75,7 +76,8 @@ impl Walk {
         if matches!(self.axes[0].1, 0 | 1) || visits < LEAST_VISITS {
             return None;
         }
-        let (mut axes, mut count) = (self.axes.clone(), 1);
+        let mut axes = self.axes.clone();
+        let mut count = 1;
         for (size, stride) in axes.iter_mut().filter(|axis| axis.1 != 0) {
             *stride = count;
             count *= *size as isize;
@@ -99,7 +101,8 @@ impl Walk {
     }
 
     pub fn runs(&self, elements: Range<usize>) -> Runs<'_> {
-        let (mut indices, mut outer) = (SmallVec::new(), elements.start);
+        let mut indices = SmallVec::new();
+        let mut outer = elements.start;
         for &(size, _) in &self.axes {
             indices.push(outer % size);
             outer /= size;
@@ -127,7 +130,8 @@ impl Iterator for Runs<'_> {
     type Item = Run;
 
     fn next(&mut self) -> Option<Run> {
-        let ((size, stride), indices) = (self.axes[0], &mut self.indices[..]);
+        let (size, stride) = self.axes[0];
+        let indices = &mut self.indices[..];
         let len = Some((size - indices[0]).min(self.lanes.len())).filter(|&len| len > 0)?;
         let run = Run { lanes: self.lanes.start..self.lanes.start + len, position: self.position, stride };
         self.lanes.start += len;

@@ -34,7 +34,9 @@ impl Discovery {
         let mut discovery = Discovery { platforms: Vec::new(), devices: Vec::new() };
         for id in PlatformId::all(Search::get().api()?)? {
             let text = |what| id.query(what).map(|answer| answer.text()).unwrap_or_default();
-            let (name, vendor, version) = (text(CL_PLATFORM_NAME), text(CL_PLATFORM_VENDOR), text(CL_PLATFORM_VERSION));
+            let name = text(CL_PLATFORM_NAME);
+            let vendor = text(CL_PLATFORM_VENDOR);
+            let version = text(CL_PLATFORM_VERSION);
             let mut platform = PlatformInfo { name, vendor, version, devices: Vec::new(), problem: None };
             let ids = id.devices().unwrap_or_else(|failure| {
                 log::warn!("skipping the platform {}: {failure}", platform.name);

@@ -133,7 +133,8 @@ fn thousands_of_results_share_kernels_and_a_repeated_one_is_stored_once() {
 #[test]
 fn only_an_expensive_producer_is_stored_before_it_is_broadcast() {
     let (device, _) = reckless();
-    let (row, matrix) = (stored(&device), Tensor::ones([4, 3], DType::F32, &device).unwrap());
+    let row = stored(&device);
+    let matrix = Tensor::ones([4, 3], DType::F32, &device).unwrap();
     (&matrix + &row * 2).eval().unwrap();
     assert_eq!(device.stats().launches, 1);
     (&matrix + row.exp()).eval().unwrap();
@@ -144,10 +145,12 @@ fn only_an_expensive_producer_is_stored_before_it_is_broadcast() {
 fn threads_that_race_to_evaluate_in_place_all_read_one_value() {
     let (device, _) = reckless();
     for _ in 0..200 {
-        let (x, start) = (stored(&device) * 2, std::sync::Barrier::new(4));
+        let x = stored(&device) * 2;
+        let start = std::sync::Barrier::new(4);
         std::thread::scope(|scope| {
             for thread in 0..4 {
-                let (x, start) = (&x, &start);
+                let x = &x;
+                let start = &start;
                 scope.spawn(move || {
                     start.wait();
                     let last = if thread % 2 == 0 {

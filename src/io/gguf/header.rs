@@ -29,7 +29,8 @@ pub(super) fn read(job: Job<'_>) -> Result<(Catalog<Stored>, Metadata)> {
         0x0200_0000 | 0x0300_0000 => return Err(job.error("it is big-endian; convert it with gguf-convert-endian")),
         version => return Err(job.error(format!("it is version {version} of GGUF, and only 2 and 3 can be read"))),
     }
-    let (tensors, keys) = (reader.u64()?, reader.u64()?);
+    let tensors = reader.u64()?;
+    let keys = reader.u64()?;
     for (count, what) in [(tensors, "tensors"), (keys, "keys")] {
         if count > MAX_COUNT {
             return Err(job.error(format!("it claims {count} {what}, and the limit is {MAX_COUNT}")));
@@ -57,7 +58,8 @@ pub(super) fn read(job: Job<'_>) -> Result<(Catalog<Stored>, Metadata)> {
 fn check_places(job: Job<'_>, tensors: &[Listed], alignment: u64, room: u64) -> Result<()> {
     let mut last: Option<&Listed> = None;
     for tensor in tensors.iter().filter(|tensor| tensor.bytes > 0) {
-        let (job, offset) = (job.on(tensor.entry.name()), tensor.offset);
+        let job = job.on(tensor.entry.name());
+        let offset = tensor.offset;
         job.check_holds(format_args!("its data at offset {offset}"), tensor.bytes, room.saturating_sub(offset))?;
         if !offset.is_multiple_of(alignment) {
             return Err(job.error(format!("its offset {offset} is no multiple of the alignment, {alignment}")));

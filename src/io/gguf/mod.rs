@@ -67,7 +67,8 @@ impl Gguf {
     pub fn weight(&self, name: &str, device: &Device) -> Result<Weight> {
         let (job, source, entry, stored) = self.catalog.find("Gguf::weight", name)?;
         if entry.dtype().is_some_and(|dtype| !dtype.is_float() || entry.shape().len() != 2) {
-            let (kind, shape) = (entry.stored_dtype(), entry.shape());
+            let kind = entry.stored_dtype();
+            let shape = entry.shape();
             return Err(job.error(format!("it is {kind} {shape:?}, and a weight is a matrix of floats; use tensor")));
         }
         stored.matrix(job, source, entry, device)

@@ -83,7 +83,8 @@ impl<'a> Reader<'a> {
 
     /// A count, and so many items of at least `least` bytes. Their memory is taken only as they arrive.
     pub fn list<T>(&mut self, least: usize, mut item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
-        let (count, mut items) = (self.u64()?, Vec::new());
+        let count = self.u64()?;
+        let mut items = Vec::new();
         for _ in 0..self.check_room(count, least)? {
             items.try_reserve(1).map_err(|_| Error::host_is_full::<T>(count as usize))?;
             items.push(item(self)?);

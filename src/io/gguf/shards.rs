@@ -24,7 +24,8 @@ pub(super) fn read(job: Job<'_>) -> Result<(Catalog<Stored>, Metadata)> {
     };
     drop((catalog, metadata));
 
-    let (mut catalogs, mut first) = (Vec::new(), None);
+    let mut catalogs = Vec::new();
+    let mut first = None;
     for place in 0..count {
         let path = job.path.with_file_name(format!("{stem}{}", ending(place)));
         let job = Job::new(job.op, &path);
@@ -35,7 +36,8 @@ pub(super) fn read(job: Job<'_>) -> Result<(Catalog<Stored>, Metadata)> {
         catalogs.push(catalog);
         first.get_or_insert(metadata);
     }
-    let (catalog, metadata) = (Catalog::join(job, catalogs)?, first.unwrap_or_default());
+    let catalog = Catalog::join(job, catalogs)?;
+    let metadata = first.unwrap_or_default();
     let found = catalog.entries().len();
     match number(&metadata, "split.tensors.count").filter(|&claimed| claimed != found as u64) {
         Some(claimed) => Err(job.error(format!("the model has {claimed} tensors, but its shards hold {found}"))),

@@ -68,14 +68,16 @@ pub(super) struct Listed {
 
 impl Listed {
     pub fn read(reader: &mut Reader<'_>) -> Result<Listed> {
-        let (name, axes) = (reader.name()?, reader.u32()?);
+        let name = reader.name()?;
+        let axes = reader.u32()?;
         if axes as usize > MAX_LISTED_AXES {
             return Err(reader.error(format!("it has {axes} axes, and the limit is {MAX_LISTED_AXES}")));
         }
         let size = |_| reader.u64().map(|size| usize::try_from(size).unwrap_or(usize::MAX));
         let mut shape = (0..axes).map(size).collect::<Result<Vec<_>>>()?;
         shape.reverse();
-        let (number, offset) = (reader.u32()?, reader.u64()?);
+        let number = reader.u32()?;
+        let offset = reader.u64()?;
         let count = shape.iter().fold(1u64, |count, &size| count.saturating_mul(size as u64));
 
         let unread = |name: &str| Err(format!("{name} cannot be read; get the model in another, such as Q4_K_M"));
@@ -111,11 +113,13 @@ pub(super) struct Stored {
 impl Stored {
     /// A matrix, in several buffers if it is floats that outgrow the device's largest.
     pub fn matrix(&self, job: Job<'_>, source: &Source, entry: &Entry, device: &Device) -> Result<Weight> {
-        let ((encoding, bytes), room) = (entry.check(job, device)?, device.info().max_allocation);
+        let (encoding, bytes) = entry.check(job, device)?;
+        let room = device.info().max_allocation;
         let (None, &[rows, columns], true) = (self.format, entry.shape(), bytes as u64 > room) else {
             return self.weight(job, source, entry, device);
         };
-        let (mut data, step) = (source.part(self.start..source.length), (room as usize / (bytes / rows)).max(1));
+        let mut data = source.part(self.start..source.length);
+        let step = (room as usize / (bytes / rows)).max(1);
         let parts = (0..rows).step_by(step).map(|first| {
             let count = step.min(rows - first);
             encoding.decode(job.read(&mut data, count * (bytes / rows))?, &[count, columns], device).map(Weight::from)
@@ -125,7 +129,8 @@ impl Stored {
 
     /// Blocks of any shape give a matrix of their rows, and pass through the host a part at a time.
     fn weight(&self, job: Job<'_>, source: &Source, entry: &Entry, device: &Device) -> Result<Weight> {
-        let ((encoding, bytes), mut data) = (entry.check(job, device)?, source.part(self.start..source.length));
+        let (encoding, bytes) = entry.check(job, device)?;
+        let mut data = source.part(self.start..source.length);
         let Some((format, (&columns, rows))) = self.format.zip(entry.shape().split_last()) else {
             return encoding.decode(job.read(&mut data, bytes)?, entry.shape(), device).map(Weight::from);
         };

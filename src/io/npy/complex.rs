@@ -64,7 +64,8 @@ impl NumpyArray<'_> {
             NumpyArray::Complex(numbers) => numbers.checked(job.op)?,
         };
         let dtype = if numbers.dtype() == DType::F64 { DType::F64 } else { DType::F32 };
-        let (numbers, size) = (numbers.rounded(dtype), dtype.size());
+        let numbers = numbers.rounded(dtype);
+        let size = dtype.size();
         numbers.eval()?;
         let mut pairs = scratch::<u8>(numbers.numel().saturating_mul(2 * size))?;
         for (start, part) in [(0, &numbers.re), (size, &numbers.im)] {
@@ -87,7 +88,8 @@ impl Arrangement {
     ) -> Result<Complex> {
         let Some(part) = entry.part() else { return self.load(job, reader, entry, device).map(Complex::from) };
         let (encoding, count) = part.check(job, device)?;
-        let (pairs, size) = (job.read(reader, count.saturating_mul(2))?, encoding.size());
+        let pairs = job.read(reader, count.saturating_mul(2))?;
+        let size = encoding.size();
         let load = |start: usize| {
             let mut bytes = scratch::<u8>(count)?;
             for (element, pair) in bytes.chunks_exact_mut(size).zip(pairs.chunks_exact(2 * size)) {

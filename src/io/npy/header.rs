@@ -19,7 +19,8 @@ const ALIGNMENT: usize = 64;
 /// All that comes before a tensor's elements.
 pub fn header_of(tensor: &Tensor) -> Vec<u8> {
     let dtype = tensor.dtype();
-    let (order, code) = (if dtype.size() == 1 { '|' } else { '<' }, descr::code(dtype));
+    let order = if dtype.size() == 1 { '|' } else { '<' };
+    let code = descr::code(dtype);
     header_for(&format!("{order}{code}"), tensor.shape())
 }
 
@@ -73,7 +74,9 @@ pub fn read_header(job: Job<'_>, name: &str, reader: &mut impl Read, length: u64
 
 /// The dtype, the order and the shape in a Python dict. A shape of too many axes is cut off after one too many.
 fn parse(dict: &str) -> Option<(&str, bool, Vec<usize>)> {
-    let (mut descr, mut fortran_order, mut shape) = (None, None, None);
+    let mut descr = None;
+    let mut fortran_order = None;
+    let mut shape = None;
     for item in items(dict, '{', '}')? {
         let (key, value) = item.split_once(':')?;
         let field = match string(key.trim_end())? {
@@ -86,7 +89,8 @@ fn parse(dict: &str) -> Option<(&str, bool, Vec<usize>)> {
             return None;
         }
     }
-    let (descr, shape) = (descr?, shape?);
+    let descr = descr?;
+    let shape = shape?;
     // A list or a tuple describes a structured array, and stays as it is written.
     let descr = if descr.starts_with(['[', '(']) { descr } else { string(descr)? };
     let fortran_order = ["False", "True"].iter().position(|&word| Some(word) == fortran_order)? == 1;
@@ -99,7 +103,9 @@ fn parse(dict: &str) -> Option<(&str, bool, Vec<usize>)> {
 
 /// The items of a Python dict or tuple: what lies between the commas that are outside strings and inner brackets.
 fn items(text: &str, open: char, close: char) -> Option<impl Iterator<Item = &str>> {
-    let (mut depth, mut in_string, mut escaped) = (0, None, false);
+    let mut depth = 0;
+    let mut in_string = None;
+    let mut escaped = false;
     let separates = move |letter| {
         match (in_string, letter) {
             _ if escaped => escaped = false,

@@ -39,7 +39,8 @@ pub struct Member {
 impl Member {
     /// A reader of the contents, which may give more or fewer bytes than `size` claims.
     pub fn open<'a>(&self, job: Job<'_>, source: &'a Source) -> Result<Box<dyn Read + 'a>> {
-        let (data, size) = (source.part(self.packed.clone()), self.size);
+        let data = source.part(self.packed.clone());
+        let size = self.size;
         let (reader, ratio): (Box<dyn Read>, _) = match self.method {
             _ if self.encrypted => return Err(job.error("it is encrypted; unpack the archive, and zip it again")),
             CompressionMethod::STORE => (Box::new(data), 1),
@@ -58,7 +59,8 @@ impl Member {
 pub fn read(job: Job<'_>, source: &Source) -> Result<Vec<(String, Member)>> {
     let damaged = |error: rawzip::Error| job.error(format!("it is cut off, damaged or not a .npz file: {error}"));
     let file = FileReader::from(source.file.try_clone().map_err(|error| job.error(error))?);
-    let (mut buffer, mut members) = (vec![0; BUFFER], Vec::new());
+    let mut buffer = vec![0; BUFFER];
+    let mut members = Vec::new();
     let archive = ZipLocator::new().max_search_space(MAX_TAIL).locate_in_reader(file, &mut buffer, source.length);
     let archive = archive.map_err(|(_, error)| damaged(error))?;
     // The records are read to the directory's end, whatever their declared count: some writers let that wrap around.
@@ -67,11 +69,15 @@ pub fn read(job: Job<'_>, source: &Source) -> Result<Vec<(String, Member)>> {
         let (start, end) = archive.get_entry(record.wayfinder()).map_err(damaged)?.compressed_data_range();
         let path = path(&record);
         job.on(&path).check_holds("the member", end - start, archive.directory_offset().saturating_sub(start))?;
-        let (header, size, checksum) = (record.local_header_offset(), record.uncompressed_size_hint(), record.crc32());
-        let (method, encrypted) = (record.compression_method(), record.flags().is_encrypted());
+        let header = record.local_header_offset();
+        let size = record.uncompressed_size_hint();
+        let checksum = record.crc32();
+        let method = record.compression_method();
+        let encrypted = record.flags().is_encrypted();
         members.push((path, Member { header, packed: start..end, size, checksum, method, encrypted }));
     }
-    let (declared, found) = (archive.entries_hint(), members.len());
+    let declared = archive.entries_hint();
+    let found = members.len();
     if declared > found as u64 {
         return Err(job.error(format!("it is damaged: it declares {declared} members, and lists {found}")));
     }

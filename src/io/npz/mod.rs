@@ -50,7 +50,8 @@ impl Npz {
     }
 
     fn open_for(job: Job<'_>) -> Result<Npz> {
-        let (source, mut arrays) = (Source::open(job, &[Format::Zip])?, Vec::new());
+        let source = Source::open(job, &[Format::Zip])?;
+        let mut arrays = Vec::new();
         for (path, member) in directory::read(job, &source)? {
             let name = path.strip_suffix(EXTENSION).unwrap_or(&path);
             let header = member.open(job, &source).and_then(|mut data| read_header(job, name, &mut data, member.size));

@@ -29,7 +29,8 @@ pub struct Archive {
 impl Archive {
     /// Writes a member that consists of `parts`. Its name has at most 65,535 bytes.
     pub fn add(&mut self, file: &mut impl Write, name: &str, parts: &[&[u8]]) -> io::Result<()> {
-        let (mut checksum, name) = (flate2::Crc::new(), name.as_bytes());
+        let mut checksum = flate2::Crc::new();
+        let name = name.as_bytes();
         parts.iter().for_each(|part| checksum.update(part));
         let size: u64 = parts.iter().map(|part| part.len() as u64).sum();
         let (method, time) = (0u16, 0u16);
@@ -52,7 +53,9 @@ impl Archive {
 
     pub fn finish(self, file: &mut impl Write) -> io::Result<()> {
         file.write_all(&self.directory)?;
-        let (count, size, start) = (self.members, self.directory.len() as u64, self.written);
+        let count = self.members;
+        let size = self.directory.len() as u64;
+        let start = self.written;
         let short_count = u16::try_from(count).unwrap_or(u16::MAX);
         let [short_size, short_start] = [size, start].map(|value| u32::try_from(value).unwrap_or(ELSEWHERE));
         // The zeros are the numbers of disks. Only the last of these three records may begin a file that NumPy reads.

@@ -72,7 +72,8 @@ pub fn read(job: Job<'_>, source: Source) -> Result<(Catalog<Span>, Metadata)> {
         return Err(job.error(format!("it is not a safetensors file: {problem}")));
     }
     job.check_holds("the header", size, source.length.saturating_sub(PREFIX as u64))?;
-    let (mut header, start) = (Header::default(), PREFIX as u64 + size);
+    let mut header = Header::default();
+    let start = PREFIX as u64 + size;
     json::read(source.part(PREFIX as u64..start), &mut header)
         .map_err(|error| job.error(format!("the header is malformed: {error}")))?;
 
@@ -161,7 +162,8 @@ impl Description {
 
 /// All that comes before the elements of `tensors`, which follow in this order.
 pub fn write(job: Job<'_>, tensors: &[(String, &Tensor)], metadata: Metadata) -> Result<Vec<u8>> {
-    let (mut fields, mut start) = (Vec::new(), 0u64);
+    let mut fields = Vec::new();
+    let mut start = 0u64;
     if metadata.len() > MAX_METADATA_KEYS {
         bail!(
             InvalidArgument,
@@ -178,7 +180,9 @@ pub fn write(job: Job<'_>, tensors: &[(String, &Tensor)], metadata: Metadata) ->
             bail!(InvalidArgument, job.op, "the format reserves the name {name:?}; rename that tensor");
         }
         let end = start.saturating_add((tensor.numel() * tensor.dtype().size()) as u64);
-        let (name, dtype, shape) = (Value::from(&name[..]), word(tensor.dtype()), Value::from(tensor.shape()));
+        let name = Value::from(&name[..]);
+        let dtype = word(tensor.dtype());
+        let shape = Value::from(tensor.shape());
         fields.push(format!(r#"{name}:{{"dtype":"{dtype}","shape":{shape},"data_offsets":[{start},{end}]}}"#));
         start = end;
     }

@@ -30,7 +30,8 @@ pub fn read(job: Job<'_>, source: Source) -> Result<(Catalog<Span>, Metadata)> {
         return Err(job.error(format!("it has no weight_map, and is {}", Format::Json.describe(&source.start))));
     }
 
-    let (mut catalogs, mut metadata) = (Vec::new(), Metadata::new());
+    let mut catalogs = Vec::new();
+    let mut metadata = Metadata::new();
     // Backwards, so that the first shard's value of a key stays.
     for mut shard in shards.into_values().rev() {
         shard.catalog.retain(|entry| homes.get(entry.name()).is_none_or(|&home| home == shard.number));

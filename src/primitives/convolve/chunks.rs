@@ -71,7 +71,8 @@ impl Job<'_> {
 
     /// The one or two images that whole chunks of `length` taps add up to, each with its start along the axis.
     fn spread_chunks(&self, weight: &Tensor, length: usize) -> Result<Vec<(usize, Tensor)>> {
-        let (axis, last) = (self.axis, weight.ndim() - 1);
+        let axis = self.axis;
+        let last = weight.ndim() - 1;
         let chunks = weight.shape()[axis] / length;
         let inputs = weight.shape()[last];
         let groups = self.sliding.groups;

@@ -85,7 +85,8 @@ fn recorded(
 ) -> Tensor {
     let tracks = [a.track(), b.track(), &bias.map_or_else(Track::default, |bias| bias.track.clone())];
     result.recorded(&tracks, |_| {
-        let (sizes, sliding) = ([a, b].map(|factor| Shape::from_slice(factor.spatial())), sliding.clone());
+        let sizes = [a, b].map(|factor| Shape::from_slice(factor.spatial()));
+        let sliding = sliding.clone();
         let (a, b) = (a.saved_for(b), b.saved_for(a));
         move |gradient: Tensor, inputs: &mut Inputs<'_>| {
             let gradient = gradient.with_contiguous_rows();

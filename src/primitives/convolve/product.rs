@@ -37,13 +37,17 @@ pub(super) fn forward(
     sliding: &Sliding,
     positions: &[usize],
 ) -> Result<Tensor> {
-    let (outputs, groups) = (weight.shape()[0], sliding.groups);
+    let outputs = weight.shape()[0];
+    let groups = sliding.groups;
     if channels(weight) == 1 && (groups > 1 || outputs == 1) {
         return depthwise(&repeated(images, outputs), weight, bias, &sliding.slides, positions);
     }
-    let (images, weight) = (filled_up(images, groups)?, contiguous(&filled_up(weight, groups)?));
+    let images = filled_up(images, groups)?;
+    let weight = contiguous(&filled_up(weight, groups)?);
     let window = images.window(&sliding.slides, weight.spatial(), positions, channels(&weight));
-    let (m, n, k) = (window.positions(), outputs / groups, window.length());
+    let m = window.positions();
+    let n = outputs / groups;
+    let k = window.length();
     let bias_stride = bias.map_or(0, |bias| bias.layout().strides[0]);
     let addend = bias.map_or_else(Matrix::default, |bias| Matrix { column: bias_stride, ..matrix(bias, 0, 0) });
     let plain = images.layout().reshape(&[images.numel() / channels(&images), channels(&images)]);
@@ -64,21 +68,26 @@ pub(super) fn forward(
 
 /// The gradient of weights with so many taps. The images have contiguous rows.
 pub(super) fn of_weights(images: &Tensor, results: &Tensor, sliding: &Sliding, taps: &[usize]) -> Result<Tensor> {
-    let (outputs, groups, results) = (channels(results), sliding.groups, contiguous(results));
+    let outputs = channels(results);
+    let groups = sliding.groups;
+    let results = contiguous(results);
     let inputs = channels(images) / groups;
     let shape = |inputs: usize| -> Shape { [outputs].iter().chain(taps).chain([&inputs]).copied().collect() };
     let gradient = if inputs == 1 && (groups > 1 || outputs == 1) {
         let images = repeated(images, outputs);
         let window = images.window(&sliding.slides, taps, results.spatial(), 1);
-        let (sizes, out) =
-            ([window.taps(), outputs, window.positions()], Matrix { offset: 0, row: outputs as isize, column: 1 });
+        let sizes = [window.taps(), outputs, window.positions()];
+        let out = Matrix { offset: 0, row: outputs as isize, column: 1 };
         let matrices = [matrix(&images, 0, 0), matrix(&results, outputs, 1), Matrix::default(), out];
         let product = windowed(sizes, matrices, ONE_GROUP, window, [true, true]);
         pending_product([&images, &results], None, product, &sizes[..2]).turned().reshaped(&shape(1))
     } else {
         let images = filled_up(images, groups)?;
         let window = images.window(&sliding.slides, taps, results.spatial(), channels(&images) / groups);
-        let (m, n, k, shape) = (outputs / groups, window.length(), window.positions(), shape(window.channels));
+        let m = outputs / groups;
+        let n = window.length();
+        let k = window.positions();
+        let shape = shape(window.channels);
         let plain = images.layout().reshape(&[images.numel() / channels(&images), channels(&images)]);
         let product = match plain.filter(|_| window.is_trivial() && groups == 1) {
             Some(rows) => Product::new(&results.reshaped(&[k, m]).turned().layout().clone(), &rows, None),
@@ -124,7 +133,8 @@ fn depthwise(
     slides: &[Slide],
     positions: &[usize],
 ) -> Result<Tensor> {
-    let (count, last) = (channels(images), slides.len() - 1);
+    let count = channels(images);
+    let last = slides.len() - 1;
     let shape = images.shape_of_images(positions, count);
     let by_positions = count < FEW_CHANNELS && slides[last].step == 1 && slides[last].before >= 0;
     if !by_positions || positions[last] < 2 * LANES || shape.iter().product::<usize>() > MOST_POSITIONS {
@@ -147,11 +157,14 @@ fn along_positions(
     slides: &[Slide],
     positions: &[usize],
 ) -> Result<Tensor> {
-    let (last, mut slides, mut runs) = (slides.len() - 1, slides.to_vec(), positions.to_vec());
+    let last = slides.len() - 1;
+    let mut slides = slides.to_vec();
+    let mut runs = positions.to_vec();
     let Slide { dilation, before, .. } = slides[last];
     runs[last] = positions[last].div_ceil(LANES);
     slides[last] = Slide { step: LANES, dilation, before: 0 };
-    let (mut shape, mut starts) = (Shape::from_slice(image.shape()), vec![0; image.ndim()]);
+    let mut shape = Shape::from_slice(image.shape());
+    let mut starts = vec![0; image.ndim()];
     let needed = runs[last] * LANES + (weight.spatial()[last] - 1) * dilation;
     (shape[last + 1], starts[last + 1]) = (needed.max(shape[last + 1] + before.unsigned_abs()), before);
     let padded = contiguous(&pad(image, &starts, &shape, Wrap::Nearest, Some(0.into()))?);
@@ -166,7 +179,9 @@ fn along_positions(
 
 /// The depthwise product, with a column for each filter.
 fn by_columns(images: &Tensor, weight: &Tensor, bias: Option<&Tensor>, window: Window, shape: &[usize]) -> Tensor {
-    let (m, n, k) = (window.positions(), weight.shape()[0], window.taps());
+    let m = window.positions();
+    let n = weight.shape()[0];
+    let k = window.taps();
     let weight = contiguous(&weight.viewed(|layout| layout.move_axis(0, weight.ndim() - 1)));
     let addend =
         bias.map_or_else(Matrix::default, |bias| Matrix { column: bias.layout().strides[0], ..matrix(bias, 0, 0) });

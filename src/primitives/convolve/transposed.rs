@@ -28,11 +28,13 @@ struct Phases {
 
 impl Phases {
     fn of(slide: &Slide, taps: usize) -> Vec<Phases> {
-        let (mut common, mut rest) = (slide.step, slide.dilation);
+        let mut common = slide.step;
+        let mut rest = slide.dilation;
         while rest > 0 {
             (common, rest) = (rest, common % rest);
         }
-        let (period, dilation) = (slide.step / common, slide.dilation / common);
+        let period = slide.step / common;
+        let dilation = slide.dilation / common;
         let longer = Phases { first: 0, count: taps % period, period, taps: taps / period + 1, dilation };
         let shorter = Phases { first: longer.count, count: period - longer.count, taps: taps / period, ..longer };
         [longer, shorter].into_iter().filter(|phases| phases.count > 0 && phases.taps > 0).collect()
@@ -51,7 +53,9 @@ pub(super) fn spread(
     sliding: &Sliding,
     sizes: &[usize],
 ) -> Result<Tensor> {
-    let (slides, groups, taps) = (&sliding.slides, sliding.groups, weight.spatial());
+    let slides = &sliding.slides;
+    let groups = sliding.groups;
+    let taps = weight.spatial();
     let by_axis: Vec<_> = slides.iter().zip(taps).map(|(slide, &taps)| Phases::of(slide, taps)).collect();
     let convolve = |phases: &[Phases], skipped: &dyn Fn(usize) -> isize, bias, positions: &[usize]| {
         let slides = phases.iter().enumerate().map(|(axis, phases)| Slide {
@@ -76,8 +80,10 @@ pub(super) fn spread(
     }
 
     // The phases are woven into images that still have their padding.
-    let (inputs, dtype) = (weight.shape()[weight.ndim() - 1], pixels.dtype());
-    let (mut lengths, mut is_covered) = (Shape::new(), true);
+    let inputs = weight.shape()[weight.ndim() - 1];
+    let dtype = pixels.dtype();
+    let mut lengths = Shape::new();
+    let mut is_covered = true;
     for (axis, &Slide { step, dilation, before }) in slides.iter().enumerate() {
         let reached = (pixels.spatial()[axis] - 1) * step + (taps[axis] - 1) * dilation + 1;
         lengths.push(reached.max(before.unsigned_abs() + sizes[axis]));
@@ -97,7 +103,8 @@ pub(super) fn spread(
         let positions: Shape =
             phases.iter().zip(pixels.spatial()).map(|(phases, size)| size + phases.reach()).collect();
         // It is laid out as the results are: images, positions, groups, phases and channels.
-        let (whole, last) = (woven.layout(), shape.len() - 1);
+        let whole = woven.layout();
+        let last = shape.len() - 1;
         let mut part = Layout { shape: pixels.shape_of_images(&positions, inputs), ..whole.clone() };
         part = part.insert_axis(last, groups, inputs as isize);
         for (axis, (phases, slide)) in phases.iter().zip(slides).enumerate() {
@@ -116,8 +123,10 @@ pub(super) fn spread(
 
 /// The weights of the convolution that gives these phases: `[groups * phases * inputs, taps.., outputs]`, pending.
 fn reversed(weight: &Tensor, phases: &[Phases], groups: usize) -> Tensor {
-    let (whole, last) = (weight.layout(), weight.ndim() - 1);
-    let (outputs, inputs) = (whole.shape[0] / groups, whole.shape[last]);
+    let whole = weight.layout();
+    let last = weight.ndim() - 1;
+    let outputs = whole.shape[0] / groups;
+    let inputs = whole.shape[last];
     let along = || phases.iter().zip(&whole.strides[1..]);
     let axes = [(groups, outputs as isize * whole.strides[0])]
         .into_iter()

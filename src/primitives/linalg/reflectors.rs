@@ -28,7 +28,8 @@ fn apply(v: &Sheet, c: &Sheet, is_transposed: bool) -> Result<()> {
 /// The first columns of the product of reflectors, which start `offset` rows below the diagonal.
 pub(super) fn multiply_out(reflectors: &Sheet, offset: usize) -> Result<Sheet> {
     let [rows, columns] = reflectors.sizes();
-    let (q, count) = (reflectors.identity(rows, columns)?, columns.saturating_sub(offset));
+    let q = reflectors.identity(rows, columns)?;
+    let count = columns.saturating_sub(offset);
     for start in (0..count).step_by(BLOCK).rev() {
         let top = start + offset;
         apply(&reflectors.block(top.., start..count.min(start + BLOCK)), &q.block(top.., top..), false)?;
@@ -55,7 +56,8 @@ pub(crate) fn qr(a: &Tensor, wants_q: bool) -> Result<(Option<Tensor>, Tensor)> 
 
 fn of_stack(a: &Tensor, wants_q: bool) -> Result<(Option<Tensor>, Tensor)> {
     let &[batches, rows, columns] = a.shape() else { unreachable!("the matrices are stacked") };
-    let (slabs, count) = (rows / SLAB.max(8 * columns), rows.min(columns));
+    let slabs = rows / SLAB.max(8 * columns);
+    let count = rows.min(columns);
     if slabs > 1 && a.numel() > 0 {
         return in_slabs(a, [batches, rows, columns], slabs, wants_q);
     }
@@ -75,7 +77,8 @@ fn of_stack(a: &Tensor, wants_q: bool) -> Result<(Option<Tensor>, Tensor)> {
 
 /// Factors each slab, and then the stack of their triangles. Rows of zeros fill the last slab, and no reflector mixes them in.
 fn in_slabs(a: &Tensor, sizes: [usize; 3], slabs: usize, wants_q: bool) -> Result<(Option<Tensor>, Tensor)> {
-    let ([batches, rows, columns], each) = (sizes, sizes[1].div_ceil(slabs));
+    let [batches, rows, columns] = sizes;
+    let each = sizes[1].div_ceil(slabs);
     let filling = Tensor::constant(&[batches, slabs * each - rows, columns], 0.into(), a.dtype(), a.device());
     let filled = join(&[a, &filling], 1, &[batches, slabs * each, columns], a.dtype())?;
     let (first, triangles) = of_stack(&filled.reshaped(&[batches * slabs, each, columns]), wants_q)?;

@@ -69,7 +69,8 @@ impl Sheet {
                 Bound::Included(&place) | Bound::Excluded(&place) => Some(place),
                 Bound::Unbounded => None,
             });
-            let (start, end) = (start.unwrap_or(0), end.unwrap_or(layout.shape[axis]));
+            let start = start.unwrap_or(0);
+            let end = end.unwrap_or(layout.shape[axis]);
             layout.narrow(axis, start, end - start, 1)
         }
         let layout = cut(self.0.layout().clone(), 1, [rows.start_bound(), rows.end_bound()]);
@@ -90,11 +91,13 @@ impl Sheet {
     }
 
     pub fn subtract_product(&self, a: &Sheet, b: &Sheet) -> Result<()> {
-        let (strides, [m, n]) = (&self.0.layout().strides, self.sizes());
+        let strides = &self.0.layout().strides;
+        let [m, n] = self.sizes();
         if strides[1] < strides[2] {
             return self.turned().subtract_product(&b.turned(), &a.turned());
         }
-        let (batch, sizes) = (self.0.shape()[..1].into(), [m, a.sizes()[1], n]);
+        let batch = self.0.shape()[..1].into();
+        let sizes = [m, a.sizes()[1], n];
         let factors = Factors { a: &a.0, b: &b.0, batch, sizes, shape: self.0.shape().into() };
         self.assign(&factors.multiply(Some(&self.0), 1.into(), (-1).into())?)
     }

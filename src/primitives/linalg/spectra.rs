@@ -18,18 +18,21 @@ fn normalized(a: &Tensor) -> Result<(Tensor, Tensor)> {
 
 /// The columns of each matrix in this order.
 fn reordered(vectors: &Tensor, order: &Tensor) -> Result<Tensor> {
-    let (rows, [batches, size]) = (vectors.turned(), [order.shape()[0], order.shape()[1]]);
+    let rows = vectors.turned();
+    let [batches, size] = [order.shape()[0], order.shape()[1]];
     let index = order.reshaped(&[batches, size, 1]).broadcast(rows.shape());
     Ok(gather(&rows, &Picks { axis: 1, size, shape: rows.shape().into(), index, slices: false })?.turned())
 }
 
 /// The ascending eigenvalues, from the lower half, and if they are wanted the eigenvectors, as columns.
 pub(crate) fn eigh(a: &Tensor, wants_vectors: bool) -> Result<(Tensor, Option<Tensor>)> {
-    let (lower, n) = (stacked(a), a.shape()[a.ndim() - 1]);
+    let lower = stacked(a);
+    let n = a.shape()[a.ndim() - 1];
     let halves = [where_row(Binary::Ge, [n, n], a).into(), (&lower).into(), lower.turned().into()];
     let (whole, unit) = normalized(&apply(Op::Select, halves, lower.shape(), a.dtype(), a.device()))?;
     let sheet = Sheet::by_rows(&whole)?.turned();
-    let (bands, reflectors) = (sheet.zeros(n, 2)?, sheet.zeros(n, n)?);
+    let bands = sheet.zeros(n, 2)?;
+    let reflectors = sheet.zeros(n, n)?;
     run(Stage::Tridiagonalize, &[&sheet, &bands, &reflectors])?;
     drop((whole, sheet));
     let vectors = wants_vectors.then(|| multiply_out(&reflectors, 1)).transpose()?;
@@ -50,7 +53,9 @@ pub(crate) fn svd(a: &Tensor, wants_vectors: bool) -> Result<(Tensor, Option<[Te
     // Most of the work on a tall matrix is then that of QR, which is done in products.
     let (q, core) = if 2 * rows > 3 * n { qr(&scaled, wants_vectors)? } else { (None, scaled) };
     let sheet = Sheet::of(&core)?;
-    let (bands, left, right) = (sheet.zeros(n, 2)?, sheet.zeros(sheet.sizes()[0], n)?, sheet.zeros(n, n)?);
+    let bands = sheet.zeros(n, 2)?;
+    let left = sheet.zeros(sheet.sizes()[0], n)?;
+    let right = sheet.zeros(n, n)?;
     run(Stage::Bidiagonalize, &[&sheet, &bands, &left, &right])?;
     drop((core, sheet));
     let sides = if wants_vectors { vec![multiply_out(&left, 0)?, multiply_out(&right, 1)?] } else { Vec::new() };
@@ -62,7 +67,8 @@ pub(crate) fn svd(a: &Tensor, wants_vectors: bool) -> Result<(Tensor, Option<[Te
     let [u, v] = &sides[..] else { return Ok((unstacked(&values, a), None)) };
     let is_negative = signed.with_scalar(Binary::Lt, 0).reshaped(&[signed.shape()[0], n, 1]);
     let signs = Tensor::constant(&[], 1.into(), a.dtype(), a.device()).replaced(&is_negative, -1);
-    let (u, v) = (reordered(&u.0, &order)?, reordered(&v.0.turned().times(&signs).turned(), &order)?);
+    let u = reordered(&u.0, &order)?;
+    let v = reordered(&v.0.turned().times(&signs).turned(), &order)?;
     let u = if let Some(q) = q { product(&q, &u, 1.into())? } else { u };
     Ok((unstacked(&values, a), Some([u, v].map(|side| unstacked(&side, a)))))
 }

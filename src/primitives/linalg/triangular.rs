@@ -26,7 +26,8 @@ pub(super) fn substitute(triangle: &Sheet, b: &Sheet, is_upper: bool, is_unit: b
     }
     let cut = half(n, Factor::MOST_SUBSTITUTED);
     let (first, second) = if is_upper { (cut..n, 0..cut) } else { (0..cut, cut..n) };
-    let (known, rest) = (b.block(first.clone(), ..), b.block(second.clone(), ..));
+    let known = b.block(first.clone(), ..);
+    let rest = b.block(second.clone(), ..);
     substitute(&triangle.block(first.clone(), first.clone()), &known, is_upper, is_unit)?;
     rest.subtract_product(&triangle.block(second.clone(), first), &known)?;
     substitute(&triangle.block(second.clone(), second), &rest, is_upper, is_unit)
@@ -62,7 +63,8 @@ pub(crate) fn cholesky(a: &Tensor) -> Result<Tensor> {
 
 /// Factors the columns from `done` on, whose diagonal starts in the first row.
 fn continue_cholesky(a: &Sheet, done: usize) -> Result<()> {
-    let (panel, width) = (a.block(.., done..), a.sizes()[1] - done);
+    let panel = a.block(.., done..);
+    let width = a.sizes()[1] - done;
     if done > 0 {
         panel.subtract_product(&a.block(.., ..done), &a.block(..width, ..done).turned())?;
     }
@@ -86,13 +88,17 @@ pub(crate) fn lu(a: &Tensor) -> Result<[Tensor; 2]> {
 }
 
 fn eliminate(a: &Sheet, pivots: &Sheet) -> Result<()> {
-    let ([rows, columns], [count, _]) = (a.sizes(), pivots.sizes());
+    let [rows, columns] = a.sizes();
+    let [count, _] = pivots.sizes();
     if count == 0 || columns <= LU_LEAF.min(rows) {
         return run(Stage::Eliminate, &[a, pivots]);
     }
     let cut = if count <= LU_LEAF { count } else { half(count, LU_LEAF) };
-    let (first, second) = (pivots.block(..cut, ..), pivots.block(cut.., ..));
-    let (beside, below, rest) = (a.block(..cut, cut..), a.block(cut.., ..cut), a.block(cut.., cut..));
+    let first = pivots.block(..cut, ..);
+    let second = pivots.block(cut.., ..);
+    let beside = a.block(..cut, cut..);
+    let below = a.block(cut.., ..cut);
+    let rest = a.block(cut.., cut..);
     eliminate(&a.block(.., ..cut), &first)?;
     run(Stage::Swap { undoes: false }, &[&a.block(.., cut..), &first])?;
     substitute(&a.block(..cut, ..cut), &beside, false, true)?;
@@ -104,7 +110,9 @@ fn eliminate(a: &Sheet, pivots: &Sheet) -> Result<()> {
 /// Solves with a square matrix that `lu` has factored, or with its transpose.
 pub(crate) fn solve_lu([packed, pivots]: &[Tensor; 2], b: &Tensor, is_transposed: bool) -> Result<Tensor> {
     let (b, spread) = joined(packed, b);
-    let (x, packed, pivots) = (Sheet::by_rows(&stacked(&b))?, spread(packed)?, spread(pivots)?);
+    let x = Sheet::by_rows(&stacked(&b))?;
+    let packed = spread(packed)?;
+    let pivots = spread(pivots)?;
     if is_transposed {
         substitute(&packed.turned(), &x, false, false)?;
         substitute(&packed.turned(), &x, true, true)?;

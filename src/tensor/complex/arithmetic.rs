@@ -47,13 +47,15 @@ fn div(operands: [ComplexOperand; 2]) -> Result<Complex> {
     let is_wide = y.re.abs().ge(y_im.abs())?;
     let sorted =
         |re: &Tensor, im: &Tensor| -> Result<_> { Ok((is_wide.where_cond(re, im)?, is_wide.where_cond(im, re)?)) };
-    let ((large, small), (first, second)) = (sorted(&y.re, y_im)?, sorted(&x.re, &x_im)?);
+    let (large, small) = sorted(&y.re, y_im)?;
+    let (first, second) = sorted(&x.re, &x_im)?;
     let ratio = &small / large.masked_fill(&large.eq(0.0)?, 1.0)?;
     // The sum of two parts may overflow where the quotient does not.
     let peak = large.abs().maximum(first.abs())?.maximum(second.abs())?;
     let scale = peak.gt(largest(peak.dtype()) / 2.0)?.where_cond(0.5, 1.0)?;
     let [large, small, first, second] = [large, small, first, second].map(|part| part * &scale);
-    let (divisor, turned) = (large + small * &ratio, &first * &ratio);
+    let divisor = large + small * &ratio;
+    let turned = &first * &ratio;
     let im = is_wide.where_cond(&second - &turned, turned - &second)? / &divisor;
     Ok(Complex { re: (first + second * ratio) / divisor, im }.rounded(dtype))
 }

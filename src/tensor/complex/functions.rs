@@ -21,7 +21,8 @@ impl Complex {
     /// ```
     pub fn polar(abs: &Tensor, angle: &Tensor) -> Result<Complex> {
         let pair = Complex { re: abs.clone(), im: angle.clone() }.checked("polar")?;
-        let (abs, angle) = (pair.re.widened(), pair.im.widened());
+        let abs = pair.re.widened();
+        let angle = pair.im.widened();
         Ok(Complex { re: &abs * angle.cos(), im: abs * angle.sin() }.rounded(pair.dtype()))
     }
 
@@ -111,8 +112,10 @@ impl Scaled {
     const POWER: i32 = 64;
 
     fn of(Complex { re, im }: &Complex) -> Result<Scaled> {
-        let (peak, limit) = (re.abs().maximum(im.abs())?, largest(re.dtype()) / 8.0);
-        let (is_huge, is_tiny) = (peak.gt(limit)?, peak.lt(1.0 / limit)?);
+        let peak = re.abs().maximum(im.abs())?;
+        let limit = largest(re.dtype()) / 8.0;
+        let is_huge = peak.gt(limit)?;
+        let is_tiny = peak.lt(1.0 / limit)?;
         let mut scaled = Scaled { re: re.clone(), im: im.clone(), is_huge, is_tiny };
         let factor = scaled.choose(2f64.powi(-Scaled::POWER), 2f64.powi(Scaled::POWER), 1.0)?;
         (scaled.re, scaled.im) = (re * &factor, im * factor);
@@ -126,21 +129,27 @@ impl Scaled {
 }
 
 fn log(z @ Complex { re, im }: &Complex) -> Result<Complex> {
-    let (scaled, shift) = (Scaled::of(z)?, f64::from(Scaled::POWER) * LN_2);
+    let scaled = Scaled::of(z)?;
+    let shift = f64::from(Scaled::POWER) * LN_2;
     let far = scaled.re.hypot(&scaled.im)?.log() + scaled.choose(shift, -shift, 0.0)?;
     // Near the unit circle, rounding the magnitude would lose most of its logarithm.
-    let (large, small) = (re.abs().maximum(im.abs())?, re.abs().minimum(im.abs())?);
+    let large = re.abs().maximum(im.abs())?;
+    let small = re.abs().minimum(im.abs())?;
     let near = ((&large - 1.0) * (&large + 1.0) + small.square()).log1p() * 0.5;
     Ok(Complex { re: (large.gt(0.5)? & large.lt(2.0)?).where_cond(near, far)?, im: im.atan2(re)? })
 }
 
 fn sqrt(z @ Complex { re, im }: &Complex) -> Result<Complex> {
-    let (scaled, back) = (Scaled::of(z)?, 2f64.powi(Scaled::POWER / 2));
+    let scaled = Scaled::of(z)?;
+    let back = 2f64.powi(Scaled::POWER / 2);
     let root =
         ((scaled.re.abs() + scaled.re.hypot(&scaled.im)?) * 0.5).sqrt() * scaled.choose(back, 1.0 / back, 1.0)?;
     let small = im.abs() / (root.masked_fill(&root.eq(0.0)?, 1.0)? * 2.0);
     let [large, small] = [root, small].map(|part| part.masked_fill(&im.isinf(), f64::INFINITY));
-    let (large, small, is_left) = (large?, small?, re.lt(0.0)?);
-    let (height, is_below) = (is_left.where_cond(&large, &small)?, im.lt(0.0)? | im.reciprocal().lt(0.0)?);
+    let large = large?;
+    let small = small?;
+    let is_left = re.lt(0.0)?;
+    let height = is_left.where_cond(&large, &small)?;
+    let is_below = im.lt(0.0)? | im.reciprocal().lt(0.0)?;
     Ok(Complex { re: is_left.where_cond(small, large)?, im: is_below.where_cond(-&height, &height)? })
 }

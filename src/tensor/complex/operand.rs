@@ -81,7 +81,8 @@ pub(super) fn paired(op: &'static str, operands: [ComplexOperand; 2]) -> Result<
     let first = tensors.next().expect("one operand is complex");
     let second = tensors.next().unwrap_or(first);
     first.same_device(op, second)?;
-    let (dtype, device) = (promote(op, first.dtype(), second.dtype())?, first.device().clone());
+    let dtype = promote(op, first.dtype(), second.dtype())?;
+    let device = first.device().clone();
     let wide = dtype.computed_in();
     let constant = |scalar: Scalar| Tensor::constant(&[], scalar, wide, &device);
     let parts = operands.map(|given| match given {

@@ -72,13 +72,15 @@ impl Complex {
 
     /// [`Tensor::cat`] of both parts.
     pub fn cat(pieces: &[impl Borrow<Complex>], axis: impl Into<Axis>) -> Result<Complex> {
-        let (axis, [re, im]) = (axis.into(), parts_of("cat", pieces)?);
+        let axis = axis.into();
+        let [re, im] = parts_of("cat", pieces)?;
         Ok(Complex { re: Tensor::cat(&re, axis)?, im: Tensor::cat(&im, axis)? })
     }
 
     /// [`Tensor::stack`] of both parts.
     pub fn stack(pieces: &[impl Borrow<Complex>], axis: impl Into<Axis>) -> Result<Complex> {
-        let (axis, [re, im]) = (axis.into(), parts_of("stack", pieces)?);
+        let axis = axis.into();
+        let [re, im] = parts_of("stack", pieces)?;
         Ok(Complex { re: Tensor::stack(&re, axis)?, im: Tensor::stack(&im, axis)? })
     }
 

@@ -60,13 +60,16 @@ impl Term {
 
     /// The product, summed over the shared labels that are not `kept`.
     fn times(&self, op: &'static str, other: &Term, kept: Set, sizes: &[usize]) -> Result<Term> {
-        let (own, theirs) = (set_of(&self.labels), set_of(&other.labels));
+        let own = set_of(&self.labels);
+        let theirs = set_of(&other.labels);
         // The larger factor decides the order of the shared axes, which spares it a copy.
         let larger = if self.tensor.numel() >= other.tensor.numel() { self } else { other };
         let [batch, summed] = [kept, !kept].map(|set| among(&larger.labels, own & theirs & set));
-        let (rows, columns) = (among(&self.labels, !theirs), among(&other.labels, !own));
+        let rows = among(&self.labels, !theirs);
+        let columns = among(&other.labels, !own);
         let labels = [&batch[..], &rows, &columns].concat();
-        let (shape, dtype) = (shape_of(&labels, sizes), promote(op, self.tensor.dtype(), other.tensor.dtype())?);
+        let shape = shape_of(&labels, sizes);
+        let dtype = promote(op, self.tensor.dtype(), other.tensor.dtype())?;
         check_new(op, &shape, dtype, self.tensor.device())?;
         let tensor = if summed.is_empty() {
             self.arranged(&labels).try_mul(other.arranged(&labels))?
@@ -97,7 +100,8 @@ pub(super) fn contract(op: &'static str, terms: Vec<Term>, output: &[usize], siz
     // A sum widens integers, but a product has the dtype of its factors, whichever axes are summed first.
     let is_product = terms.len() > 1;
     let summed = |term: Term| {
-        let (dtype, sum) = (term.tensor.dtype(), term.summed_down_to(needed)?);
+        let dtype = term.tensor.dtype();
+        let sum = term.summed_down_to(needed)?;
         Ok(if is_product && dtype.is_integer() { Term { tensor: sum.tensor.cast(dtype), ..sum } } else { sum })
     };
     let terms = terms.into_iter().map(summed).collect::<Result<Vec<_>>>()?;

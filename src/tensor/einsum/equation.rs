@@ -59,11 +59,13 @@ fn name(label: usize) -> &'static str {
 impl Equation {
     pub fn parse(equation: &str, shapes: &[&[usize]]) -> Result<Equation> {
         let (left, right) = equation.split_once("->").map_or((equation, None), |(left, right)| (left, Some(right)));
-        let (count, given) = (left.split(',').count(), shapes.len());
+        let count = left.split(',').count();
+        let given = shapes.len();
         if count != given {
             bail!(InvalidArgument, OP, "{} is for {count} operands, not {given}", quote(equation));
         }
-        let (mut inputs, mut unnamed) = (Vec::new(), 0);
+        let mut inputs = Vec::new();
+        let mut unnamed = 0;
         for (text, shape) in left.split(',').zip(shapes) {
             let subscripts = Subscripts::parse(text, equation)?;
             let rest = shape.len().checked_sub(subscripts.letters.len());
@@ -94,7 +96,8 @@ fn sizes(inputs: &[Vec<usize>], shapes: &[&[usize]]) -> Result<Vec<usize>> {
     let mut sizes = vec![1; LABELS];
     for (operand, (labels, shape)) in inputs.iter().zip(shapes).enumerate() {
         for (&label, &size) in labels.iter().zip(*shape) {
-            let (name, known) = (name(label), sizes[label]);
+            let name = name(label);
+            let known = sizes[label];
             if labels.iter().zip(*shape).any(|(&other, &other_size)| other == label && other_size != size) {
                 bail!(Shape, OP, "{name:?} takes a diagonal of operand {operand}, {shape:?}, but its sizes differ");
             }

@@ -74,8 +74,10 @@ impl Tensor {
     pub fn tensordot(&self, other: &Tensor, axes: impl Into<Axes>, other_axes: impl Into<Axes>) -> Result<Tensor> {
         const OP: &str = "tensordot";
         check_alike(OP, self, other)?;
-        let (left, right) = (self.shape(), other.shape());
-        let (axes, other_axes) = (axes.into().of(OP, left)?, other_axes.into().of(OP, right)?);
+        let left = self.shape();
+        let right = other.shape();
+        let axes = axes.into().of(OP, left)?;
+        let other_axes = other_axes.into().of(OP, right)?;
         if axes.len() != other_axes.len() {
             bail!(Shape, OP, "the axes {axes:?} of {left:?} and {other_axes:?} of {right:?} differ in number");
         }

@@ -72,7 +72,8 @@ fn significant(values: &Tensor, rtol: f64) -> Result<Tensor> {
 /// Golub and Pereyra's derivative, which holds while the rank stays the same, even where singular values repeat.
 fn with_rule(inverse: Tensor, a: &Tensor) -> Tensor {
     inverse.recorded(&[a.track()], |inverse| {
-        let (a, inverse) = (a.clone(), inverse.clone());
+        let a = a.clone();
+        let inverse = inverse.clone();
         move |gradient, inputs| {
             // The formula squares the inverse, so it is worked out for a matrix of size 1.
             let unit = unit(&a, &[a.ndim() - 2, a.ndim() - 1])?;
@@ -87,7 +88,8 @@ fn with_rule(inverse: Tensor, a: &Tensor) -> Tensor {
 
 /// No product here is square in the longer side.
 fn of_tall(a: &Tensor, inverse: &Tensor, gradient: &Tensor) -> Result<Tensor> {
-    let (inner, outer) = (gradient.matmul(&inverse.t())?, gradient.t().matmul(&inverse.matmul(&inverse.t())?)?);
+    let inner = gradient.matmul(&inverse.t())?;
+    let outer = gradient.t().matmul(&inverse.matmul(&inverse.t())?)?;
     let beside_rows = inner.t() - inner.t().matmul(&inverse.matmul(a)?)?;
     Ok(inverse.t().matmul(&(beside_rows - inner))? + &outer - a.matmul(&inverse.matmul(&outer)?)?)
 }

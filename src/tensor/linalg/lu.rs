@@ -36,9 +36,11 @@ impl Tensor {
         if rows > MOST_ROWS {
             bail!(Shape, "lu", "the shape {:?} has more than {MOST_ROWS} rows", self.shape());
         }
-        let ([packed, pivots], count) = (linalg::lu(&a)?, rows.min(columns));
+        let [packed, pivots] = linalg::lu(&a)?;
+        let count = rows.min(columns);
         let ones = Tensor::eye(rows, a.dtype(), a.device())?.narrow(1, 0, count)?;
-        let (l, u) = (packed.narrow(-1, 0, count)?.tril(-1)? + ones, packed.narrow(-2, 0, count)?.triu(0)?);
+        let l = packed.narrow(-1, 0, count)?.tril(-1)? + ones;
+        let u = packed.narrow(-2, 0, count)?.triu(0)?;
         let p = linalg::undo_pivots(&pivots, rows)?;
         let [l, u] = (if a.is_tracked() { p.t().matmul(&a)? } else { a }).gave([l, u], of_factors);
         Ok((p.cast(self.dtype()), l.cast(self.dtype()), u.cast(self.dtype())))
@@ -111,7 +113,9 @@ impl LuFactors {
     fn divide_each(&self, b: &Tensor, is_transposed: bool) -> Result<Tensor> {
         let x = linalg::solve_lu(&self.parts, b, is_transposed)?;
         Ok(x.recorded(&[self.outline.track(), b.track()], |x| {
-            let (factors, b, x) = (self.clone(), b.form(), x.clone());
+            let factors = self.clone();
+            let b = b.form();
+            let x = x.clone();
             move |gradient, inputs| {
                 let of_b = factors.divide(&gradient, !is_transposed)?;
                 let [left, right] = if is_transposed { [&x, &of_b] } else { [&of_b, &x] };
@@ -170,10 +174,13 @@ impl LuFactors {
 
 /// The gradient of `l @ u` from that of one factor. What lies beyond the leading square follows from that by substitution.
 fn of_factors(number: usize, gradient: Tensor, factors: &[Tensor; 2]) -> Result<Tensor> {
-    let ([of_l, of_u], [l, u]) = (one_of_two(number, gradient, factors), factors);
+    let [of_l, of_u] = one_of_two(number, gradient, factors);
+    let [l, u] = factors;
     let count = l.size(-1)?;
-    let ([l, l_rest], [of_l, of_l_rest]) = (halves(l, -2, count)?, halves(&of_l, -2, count)?);
-    let ([u, u_rest], [of_u, of_u_rest]) = (halves(u, -1, count)?, halves(&of_u, -1, count)?);
+    let [l, l_rest] = halves(l, -2, count)?;
+    let [of_l, of_l_rest] = halves(&of_l, -2, count)?;
+    let [u, u_rest] = halves(u, -1, count)?;
+    let [of_u, of_u_rest] = halves(&of_u, -1, count)?;
     let lower = (l.t().matmul(&of_l)? - of_u_rest.matmul(&u_rest.t())?).tril(-1)?;
     let upper = (of_u.matmul(&u.t())? - l_rest.t().matmul(&of_l_rest)?).triu(0)?;
     let top = Tensor::cat(&[over_transposed(&(lower + upper), &u)?, of_u_rest], -1)?;

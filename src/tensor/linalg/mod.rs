@@ -70,7 +70,8 @@ impl Tensor {
         let (&[.., rows, unknowns], (wide, [given, count])) = (self.shape(), b.matrices(op)?) else {
             unreachable!("the matrices were checked");
         };
-        let (own, other) = (self.shape(), b.shape());
+        let own = self.shape();
+        let other = b.shape();
         if given != rows {
             bail!(Shape, op, "the matrices {own:?} have {rows} rows, but the right-hand sides {other:?} have {given}");
         }

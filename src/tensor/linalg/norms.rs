@@ -15,7 +15,8 @@ impl Tensor {
     /// # Ok::<(), cltensor::Error>(())
     /// ```
     pub fn matrix_norm(&self, norm: MatrixNorm) -> Result<Tensor> {
-        let (op, (a, _)) = ("matrix_norm", self.matrices("matrix_norm")?);
+        let op = "matrix_norm";
+        let (a, _) = self.matrices("matrix_norm")?;
         let result = match norm {
             MatrixNorm::Frobenius => a.norm([-2, -1], 2.0)?,
             MatrixNorm::Nuclear => a.singular_values(op)?.sum(-1)?,

@@ -20,8 +20,10 @@ impl Tensor {
 
 /// The columns of a wide matrix beyond its leading square reach `r` by a product with `q` alone.
 fn of_factors(number: usize, gradient: Tensor, factors: &[Tensor; 2]) -> Result<Tensor> {
-    let ([of_q, of_r], [q, r]) = (one_of_two(number, gradient, factors), factors);
-    let ([r, r_rest], [of_r, of_r_rest]) = (halves(r, -1, q.size(-1)?)?, halves(&of_r, -1, q.size(-1)?)?);
+    let [of_q, of_r] = one_of_two(number, gradient, factors);
+    let [q, r] = factors;
+    let [r, r_rest] = halves(r, -1, q.size(-1)?)?;
+    let [of_r, of_r_rest] = halves(&of_r, -1, q.size(-1)?)?;
     let of_q = of_q + q.matmul(&r_rest.matmul(&of_r_rest.t())?)?;
     let upper = (of_r.matmul(&r.t())? - q.t().matmul(&of_q)?).triu(0)?;
     let leading = over_transposed(&(q.matmul(&(&upper + upper.triu(1)?.t()))? + of_q), &r)?;

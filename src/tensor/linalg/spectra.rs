@@ -93,7 +93,8 @@ fn turning(vectors: &Tensor, gradient: &Tensor, values: &Tensor) -> Result<Tenso
 
 /// What the gradient of one side's singular vectors gives, before its product with the other side.
 fn of_side(vectors: &Tensor, gradient: &Tensor, values: &Tensor) -> Result<Tensor> {
-    let (own, turning) = (values.unsqueeze(-2)?, turning(vectors, gradient, values)?);
+    let own = values.unsqueeze(-2)?;
+    let turning = turning(vectors, gradient, values)?;
     let within = vectors.matmul(&(&own / (&own + values.unsqueeze(-1)? + turning.identities()?) * turning))?;
     if vectors.size(-2)? == vectors.size(-1)? {
         return Ok(within);

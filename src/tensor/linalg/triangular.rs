@@ -70,7 +70,8 @@ pub(super) fn substitute(a: &Tensor, b: &Tensor, triangle: Triangle) -> Result<T
 
 /// Where a batch shares one matrix, it is solved as the columns of one system, which has one gradient of the matrix's size.
 pub(super) fn sharing_one(a: &Tensor, b: &Tensor, solve: &dyn Fn(&Tensor) -> Result<Tensor>) -> Result<Tensor> {
-    let (count, [rows, columns]) = (b.batch().iter().product::<usize>(), [b.size(-2)?, b.size(-1)?]);
+    let count = b.batch().iter().product::<usize>();
+    let [rows, columns] = [b.size(-2)?, b.size(-1)?];
     if a.batch().iter().product::<usize>() != 1 || count <= 1 {
         return solve(b);
     }
@@ -83,10 +84,12 @@ pub(super) fn sharing_one(a: &Tensor, b: &Tensor, solve: &dyn Fn(&Tensor) -> Res
 fn substitute_each(a: &Tensor, b: &Tensor, triangle: Triangle) -> Result<Tensor> {
     let x = linalg::solve_triangular(a, b, triangle.is_upper(), triangle.is_unit())?;
     Ok(x.recorded(&[a.track(), b.track()], |x| {
-        let (a, b, x) = (a.clone(), b.form(), x.clone());
+        let a = a.clone();
+        let b = b.form();
+        let x = x.clone();
         move |gradient, inputs| {
-            let (of_b, offset) =
-                (substitute(&a.t(), &gradient, triangle.transposed())?, isize::from(triangle.is_unit()));
+            let of_b = substitute(&a.t(), &gradient, triangle.transposed())?;
+            let offset = isize::from(triangle.is_unit());
             inputs.add(0, || {
                 let whole = -of_b.matmul(&x.t())?;
                 (if triangle.is_upper() { whole.triu(offset) } else { whole.tril(-offset) })?.summed_to(&a.form())

@@ -25,7 +25,8 @@ impl Tensor {
     /// ```
     pub fn fftconvolve(&self, other: &Tensor, axes: impl Into<Axes>, mode: ConvolveMode) -> Result<Tensor> {
         let job = Convolution::new(self, other, &axes.into(), mode)?;
-        let (signal, taps) = (job.prepared(self), job.prepared(other));
+        let signal = job.prepared(self);
+        let taps = job.prepared(other);
         let Some(fft) = job.fft() else { return job.without_transform(&signal, &taps) };
         job.kept(&signal.rfftn(fft.clone())?.try_mul(taps.rfftn(fft.clone())?)?.irfftn(fft)?)
     }
@@ -36,7 +37,8 @@ impl Complex {
     pub fn fftconvolve(&self, other: &Complex, axes: impl Into<Axes>, mode: ConvolveMode) -> Result<Complex> {
         let job = Convolution::new(&self.checked(OP)?.re, &other.checked(OP)?.re, &axes.into(), mode)?;
         let [signal, taps] = [self, other].map(|side| side.each_part(OP, |part| Ok(job.prepared(part))));
-        let (signal, taps) = (signal?, taps?);
+        let signal = signal?;
+        let taps = taps?;
         let Some(fft) = job.fft() else {
             return signal.bilinear(taps, |x, y| job.without_transform(x, y)).map(|z| z.rounded(job.dtype));
         };
@@ -56,7 +58,8 @@ struct Convolution {
 impl Convolution {
     fn new(signal: &Tensor, taps: &Tensor, axes: &Axes, mode: ConvolveMode) -> Result<Convolution> {
         signal.same_device(OP, taps)?;
-        let (dtype, rank) = (promote(OP, signal.dtype(), taps.dtype())?.or_f32(), signal.ndim().max(taps.ndim()));
+        let dtype = promote(OP, signal.dtype(), taps.dtype())?.or_f32();
+        let rank = signal.ndim().max(taps.ndim());
         let [left, right] = [signal, taps].map(|side| with_rank(side.shape(), rank));
         let axes = axes.of(OP, if signal.ndim() == rank { signal.shape() } else { taps.shape() })?;
         let mut job = Convolution { transformed: Vec::new(), starts: vec![0; rank], shape: left.clone(), dtype };

@@ -73,7 +73,8 @@ impl Stft {
         if window.shape() != [win_length] {
             bail!(Shape, op, "the window has the shape {:?}, but win_length is {win_length}", window.shape());
         }
-        let (dtype, spare) = (promote(op, signal.dtype(), window.dtype())?.or_f32(), n_fft - win_length);
+        let dtype = promote(op, signal.dtype(), window.dtype())?.or_f32();
+        let spare = n_fft - win_length;
         Ok((window.cast(dtype.computed_in()).pad(0, spare / 2, spare.div_ceil(2), 0)?, dtype))
     }
 
@@ -83,7 +84,9 @@ impl Stft {
 
     /// `[.., frames, n_fft]`, each times the window.
     fn frames(&self, signal: &Tensor, window: &Tensor) -> Result<Tensor> {
-        let (op, n_fft, spare) = ("stft", self.n_fft, self.n_fft - self.win_length);
+        let op = "stft";
+        let n_fft = self.n_fft;
+        let spare = self.n_fft - self.win_length;
         let Some(&samples) = signal.shape().last() else {
             bail!(Shape, op, "needs [.., samples], but there are no axes")
         };
@@ -128,8 +131,11 @@ struct Joiner {
 impl Joiner {
     /// Also gives the spectra as `[.., frames, frequencies]`.
     fn new(op: &'static str, spectra: &Complex, options: &Stft) -> Result<(Complex, Joiner)> {
-        let (spectra, Stft { n_fft, hop_length: hop, win_length, .. }) = (spectra.checked(op)?, options);
-        let ((window, dtype), n_fft, hop) = (options.checked(op, &spectra.re)?, *n_fft, *hop);
+        let spectra = spectra.checked(op)?;
+        let Stft { n_fft, hop_length: hop, win_length, .. } = options;
+        let (window, dtype) = options.checked(op, &spectra.re)?;
+        let n_fft = *n_fft;
+        let hop = *hop;
         let &[.., frequencies, frames @ (1..)] = spectra.shape() else {
             bail!(
                 Shape,
@@ -166,7 +172,8 @@ impl Joiner {
     }
 
     fn join(&self, frames: &Tensor) -> Result<Tensor> {
-        let (sums, kept) = (overlap_add(&frames.try_mul(&self.window)?, self.hop)?, self.envelope.numel());
+        let sums = overlap_add(&frames.try_mul(&self.window)?, self.hop)?;
+        let kept = self.envelope.numel();
         let signal = sums.narrow(-1, self.start, kept)?.try_div(&self.envelope)?;
         signal.cast(self.dtype).pad(-1, 0, self.length - kept, 0)
     }
@@ -178,10 +185,12 @@ impl Joiner {
 /// are padded, and then read as one piece shorter, each start a piece later, which turns the antidiagonals into columns.
 fn overlap_add(frames: &Tensor, hop: usize) -> Result<Tensor> {
     let (batch, &[count, width]) = frames.shape().split_last_chunk().expect("there are two axes");
-    let (lines, pieces) = (batch.iter().product(), width.div_ceil(hop));
+    let lines = batch.iter().product();
+    let pieces = width.div_ceil(hop);
     let grid = frames.pad(-1, 0, pieces * hop - width, 0)?.reshape([lines, count, pieces, hop])?;
     // With the shorter side as its rows, padding at most doubles the grid.
-    let (grid, rows) = (if pieces < count { grid.transpose(1, 2)? } else { grid }, pieces.min(count));
+    let grid = if pieces < count { grid.transpose(1, 2)? } else { grid };
+    let rows = pieces.min(count);
     let span = (count + pieces - 1) * hop;
     let flat = grid.pad(2, 0, rows, 0)?.reshape([lines, rows * (span + hop)])?;
     let sums = flat.narrow(1, 0, rows * span)?.reshape([lines, rows, span])?.sum(1)?;

@@ -27,7 +27,8 @@ fn assert_whole(archive: &[u8]) {
 fn declaring(count: u64, skipped: usize, zip64: bool) -> Vec<u8> {
     let mut archive = three();
     archive.truncate(archive.len() - END_RECORD);
-    let (end, size) = (archive.len() as u64, ((3 - skipped) * RECORD) as u64);
+    let end = archive.len() as u64;
+    let size = ((3 - skipped) * RECORD) as u64;
     let mut put = |values: &[(u64, usize)]| {
         values.iter().for_each(|&(value, width)| archive.extend(&value.to_le_bytes()[..width]));
     };

@@ -26,7 +26,8 @@ fn each_part_is_swapped_alone_and_fortran_order_is_turned() {
 
 #[test]
 fn an_archive_holds_both_kinds() {
-    let (file, device) = (file_of(&npy("'<c8'", "()", &[1f32, -2.0].map(f32::to_le_bytes).concat())), Device::cpu());
+    let file = file_of(&npy("'<c8'", "()", &[1f32, -2.0].map(f32::to_le_bytes).concat()));
+    let device = Device::cpu();
     let z = io::read_npy_complex(file.path(), &device).unwrap();
     io::write_npz_complex(file.path(), [("z", NumpyArray::from(&z)), ("x", NumpyArray::from(&z.im))]).unwrap();
     let archive = Npz::open(file.path()).unwrap();

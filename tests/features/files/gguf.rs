@@ -44,7 +44,8 @@ fn floats(count: usize) -> Vec<u8> {
 }
 
 fn open(bytes: &[u8]) -> Result<Gguf> {
-    let (file, mut result) = (file_of(bytes), None);
+    let file = file_of(bytes);
+    let mut result = None;
     let memory = allocation_counter::measure(|| result = Some(Gguf::open(file.path()))).bytes_max;
     assert!(memory < LITTLE_MEMORY, "{memory} bytes were allocated");
     result.unwrap()
@@ -190,11 +191,13 @@ fn a_damaged_header_is_refused_in_little_memory() {
 #[test]
 fn any_change_of_a_file_gives_an_error_or_what_it_lists() {
     let rounds = std::env::var("TEST_FUZZ_ROUNDS").map_or(2000, |rounds| rounds.parse().unwrap());
-    let (mut random, mut opened) = (Random(13), 0);
+    let mut random = Random(13);
+    let mut opened = 0;
     for _ in 0..rounds {
         let mut bytes = sample();
         for _ in 0..=random.below(3) {
-            let (at, any) = (random.below(bytes.len()), random.bits() as u8);
+            let at = random.below(bytes.len());
+            let any = random.bits() as u8;
             let end = bytes.len().min(at + random.pick(&[1, 1, 1, 4, 8]));
             bytes[at..end].fill(random.pick(&[0, 1, 9, 0x80, 0xFF, any]));
         }
@@ -252,12 +255,14 @@ fn floats_beyond_the_largest_buffer_are_split() -> Result<()> {
         return Ok(());
     }
     // Each element is its own position, and a buffer holds 1024 rows.
-    let (device, rows) = (Device::open("opencl")?, 2500);
+    let device = Device::open("opencl")?;
+    let rows = 2500;
     let file = file_of(&gguf(&[], &[tensor("a", &[256, rows as u64], F32, 0)], &floats(rows * 256)));
     let weight = Gguf::open(file.path())?.weight("a", &device)?;
     assert_eq!((weight.shape(), weight.bytes(), weight.state_dict()?.len()), (&[rows, 256][..], rows * 1024, 3));
 
-    let (picks, line) = ([2499, 0, 1024, 1023, 2048], |row: usize| (row * 256..).take(256).map(|at| at as f32));
+    let picks = [2499, 0, 1024, 1023, 2048];
+    let line = |row: usize| (row * 256..).take(256).map(|at| at as f32);
     let embed = |picks: &[usize]| {
         Tensor::from_vec(Vec::from_iter(picks.iter().map(|&row| row as i32)), [picks.len()], &device)?
             .embedding(&weight)

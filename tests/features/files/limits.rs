@@ -33,7 +33,8 @@ fn an_archive_of_end_records_is_refused_at_once() {
 #[test]
 fn metadata_has_a_limit_in_both_directions() {
     let folder = tempfile::tempdir().unwrap();
-    let (path, x) = (folder.path().join("file"), byte(1));
+    let path = folder.path().join("file");
+    let x = byte(1);
     let write = |keys: usize| io::Safetensors::write(&path, [("x", &x)], (0..keys).map(|key| (key.to_string(), "")));
     assert!(write(65_537).unwrap_err().to_string().ends_with("the limit is 65536"));
     write(65_536).unwrap();
@@ -67,7 +68,8 @@ fn no_message_quotes_much_of_a_file_or_a_name() {
     }
 
     let folder = tempfile::tempdir().unwrap();
-    let (path, x) = (folder.path().join("file"), byte(1));
+    let path = folder.path().join("file");
+    let x = byte(1);
     assert!(Npz.write(&path, &[(&long, &x), (&long, &x)]).unwrap_err().to_string().len() < 300);
     Npz.write(&path, &[]).unwrap();
     assert_fails(io::Npz::open(&path).unwrap().tensor(&long, &Device::cpu()), "\"...: no tensor has this name");

@@ -21,7 +21,8 @@ fn an_unsupported_tensor_is_listed_and_blocks_only_itself() -> Result<()> {
         ("deep", "U8", &deep, 1),
         ("small", "F8_E4M3", "[1]", 1),
     ];
-    let (file, device) = (file_of(&safetensors(&tensors, &Vec::from_iter(0..14))), Device::cpu());
+    let file = file_of(&safetensors(&tensors, &Vec::from_iter(0..14)));
+    let device = Device::cpu();
     let file = io::Safetensors::open(&file)?;
     let expected = [
         ("complex", &[][..], None, "C64"),
@@ -49,7 +50,8 @@ fn an_unsupported_or_damaged_member_is_listed_and_blocks_only_itself() -> Result
         ("notes.txt", b"hi"),
     ];
     for method in [Stored, Deflated] {
-        let (file, device) = (file_of(&npz(method, &members)), Device::cpu());
+        let file = file_of(&npz(method, &members));
+        let device = Device::cpu();
         let file = io::Npz::open(&file)?;
         let expected = [
             ("fine", &[1, 2][..], Some(DType::I16), ">i2"),
@@ -70,7 +72,8 @@ fn an_unsupported_or_damaged_member_is_listed_and_blocks_only_itself() -> Result
 #[test]
 fn opening_and_reading_one_tensor_leave_the_others_on_disk() {
     const SIZE: usize = 1 << 21;
-    let (data, device) = (vec![7; SIZE + 1], Device::cpu());
+    let data = vec![7; SIZE + 1];
+    let device = Device::cpu();
     let flat = file_of(&safetensors(&[("large", "U8", &format!("[{SIZE}]"), SIZE), ("small", "U8", "[]", 1)], &data));
     let [large, small] = [npy("'|u1'", &format!("({SIZE},)"), &data[1..]), npy("'|u1'", "()", &[7])];
     let archive = file_of(&npz(Stored, &[("large.npy", &large), ("small.npy", &small)]));
@@ -84,8 +87,10 @@ fn opening_and_reading_one_tensor_leave_the_others_on_disk() {
 
 #[test]
 fn threads_share_an_open_file_which_outlives_its_name() -> Result<()> {
-    let (folder, device) = (tempfile::tempdir().unwrap(), &Device::cpu());
-    let (path, tensors) = (folder.path().join("file"), [0, 1, 2, 3].map(|value| (value.to_string(), byte(value))));
+    let folder = tempfile::tempdir().unwrap();
+    let device = &Device::cpu();
+    let path = folder.path().join("file");
+    let tensors = [0, 1, 2, 3].map(|value| (value.to_string(), byte(value)));
     let named = || tensors.iter().map(|(name, x)| (name, x));
     let flat = &io::write_safetensors(&path, named()).and_then(|()| io::Safetensors::open(&path))?;
     let archive = &io::write_npz(&path, named()).and_then(|()| io::Npz::open(&path))?;
@@ -104,7 +109,8 @@ fn threads_share_an_open_file_which_outlives_its_name() -> Result<()> {
 
 #[test]
 fn metadata_reads_back_and_its_order_does_not_matter() -> Result<()> {
-    let (folder, x) = (tempfile::tempdir().unwrap(), byte(1));
+    let folder = tempfile::tempdir().unwrap();
+    let x = byte(1);
     let [path, copy] = ["file", "copy"].map(|name| folder.path().join(name));
     let metadata = [("著者", "\"},\\\n\0"), ("format", "pt"), ("", "")];
     io::Safetensors::write(&path, [("x", &x)], metadata)?;

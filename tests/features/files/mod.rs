@@ -52,7 +52,9 @@ impl Format {
 
     /// What a file of these bytes gives, and the most memory that reading it held at once.
     fn measure(self, bytes: &[u8]) -> (Result<Tensors>, u64) {
-        let (file, device, mut result) = (file_of(bytes), Device::cpu(), None);
+        let file = file_of(bytes);
+        let device = Device::cpu();
+        let mut result = None;
         let memory = allocation_counter::measure(|| result = Some(self.read(file.path(), &device)));
         (result.unwrap(), memory.bytes_max)
     }
@@ -99,7 +101,8 @@ fn npz(packing: Packing, members: &[(&str, &[u8])]) -> Vec<u8> {
 
 /// Tensors given as name, dtype, shape and size in bytes.
 fn safetensors(tensors: &[(&str, &str, &str, usize)], data: &[u8]) -> Vec<u8> {
-    let (mut header, mut end) = (String::from(r#"{"__metadata__":{"format":"pt"}"#), 0);
+    let mut header = String::from(r#"{"__metadata__":{"format":"pt"}"#);
+    let mut end = 0;
     for (name, dtype, shape, size) in tensors {
         header += &format!(r#","{name}":{{"dtype":"{dtype}","shape":{shape},"data_offsets":[{end},{}]}}"#, end + size);
         end += size;

@@ -64,7 +64,9 @@ fn dtypes_read_in_the_other_spellings_that_numpy_takes() -> Result<()> {
 /// `.ci/files` compares all 256 values of each with `ml_dtypes`.
 #[test]
 fn floats_of_8_bits_widen_exactly() -> Result<()> {
-    let (bytes, nan, inf) = ([0x00, 0x01, 0x38, 0x7C, 0x7E, 0x7F, 0x80, 0xFC, 0xFF], f64::NAN, f64::INFINITY);
+    let bytes = [0x00, 0x01, 0x38, 0x7C, 0x7E, 0x7F, 0x80, 0xFC, 0xFF];
+    let nan = f64::NAN;
+    let inf = f64::INFINITY;
     let two_to = |power: i32| f64::from_bits(((1023 + power) as u64) << 52);
     let kinds = [
         ("F8_E4M3", [0.0, two_to(-9), 1.0, 384.0, 448.0, nan, -0.0, -384.0, nan]),
@@ -108,8 +110,10 @@ fn safetensors_read_unaligned_with_names_in_any_script() -> Result<()> {
 #[test]
 fn loading_holds_one_tensor_at_a_time_on_the_host() -> Result<()> {
     const SIZE: usize = 1 << 20;
-    let (names, member) = (["a", "b", "c", "d", "e", "f"], npy("'>u4'", &format!("({},)", SIZE / 4), &vec![1; SIZE]));
-    let (members, shape) = (names.map(|name| (name, &member[..])), format!("[{SIZE}]"));
+    let names = ["a", "b", "c", "d", "e", "f"];
+    let member = npy("'>u4'", &format!("({},)", SIZE / 4), &vec![1; SIZE]);
+    let members = names.map(|name| (name, &member[..]));
+    let shape = format!("[{SIZE}]");
     let files = [
         (Npz, npz(Stored, &members)),
         (Npz, npz(Deflated, &members)),

@@ -155,7 +155,8 @@ fn a_header_that_could_mean_two_things_is_refused() {
 
 #[test]
 fn changed_bytes_cause_no_panic_no_large_allocation_and_no_missing_tensor() {
-    let (files, mut random) = (small_files(), Random(3));
+    let files = small_files();
+    let mut random = Random(3);
     for _ in 0..3000 {
         let (format, mut bytes) = random.pick(&files);
         for _ in 0..=random.below(3) {

@@ -9,7 +9,8 @@ use super::{FORMATS, byte};
 
 #[test]
 fn every_dtype_and_view_reads_back() -> Result<()> {
-    let (folder, device) = (tempfile::tempdir().unwrap(), Device::cpu());
+    let folder = tempfile::tempdir().unwrap();
+    let device = Device::cpu();
     let path = folder.path().join("名前");
     for &dtype in DType::ALL {
         let x = Tensor::arange(0, 6, 1, DType::U8, &device)?.to_dtype(dtype)?.reshape([2, 3])?;
@@ -28,7 +29,9 @@ fn every_dtype_and_view_reads_back() -> Result<()> {
 
 #[test]
 fn every_name_reads_back_as_it_was_given() -> Result<()> {
-    let (folder, x, long) = (tempfile::tempdir().unwrap(), byte(1), "n".repeat(65_531));
+    let folder = tempfile::tempdir().unwrap();
+    let x = byte(1);
+    let long = "n".repeat(65_531);
     let mut names = ["", "a", "a.npy", "a/", "/a", "../é", "é\\\"\n", "__MACOSX/._a", ".DS_Store", "!/data.pkl", &long];
     names.sort();
     for (format, first) in [(Npz, 0), (Npz, 1), (Safetensors, 0)] {
@@ -41,7 +44,8 @@ fn every_name_reads_back_as_it_was_given() -> Result<()> {
 
 #[test]
 fn elements_are_aligned_and_the_order_given_does_not_matter() -> Result<()> {
-    let (folder, wide) = (tempfile::tempdir().unwrap(), Tensor::full([], u64::MAX, DType::U64, &Device::cpu())?);
+    let folder = tempfile::tempdir().unwrap();
+    let wide = Tensor::full([], u64::MAX, DType::U64, &Device::cpu())?;
     let path = folder.path().join("file");
     for (format, alignment) in [(Npy, 64), (Npz, 1), (Safetensors, 8)] {
         format.write(&path, &[("a", &byte(1)), ("b", &byte(2)), ("c", &wide)])?;
@@ -56,7 +60,8 @@ fn elements_are_aligned_and_the_order_given_does_not_matter() -> Result<()> {
 #[test]
 fn a_failed_write_leaves_the_old_file_whole_and_nothing_else() -> Result<()> {
     let folder = tempfile::tempdir().unwrap();
-    let (path, x) = (folder.path().join("file"), byte(1));
+    let path = folder.path().join("file");
+    let x = byte(1);
     fs::write(&path, "old").unwrap();
     // It fails only when its turn comes, after the file has been begun.
     let too_large = Tensor::zeros([1 << 56], DType::U8, &Device::cpu())?;

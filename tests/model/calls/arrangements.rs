@@ -9,7 +9,9 @@ use crate::{Indexing, Result, Tensor};
 
 pub fn arrangement(script: &mut Script<'_>) -> Result<Value> {
     let x = script.unread_input(1, |_| true)?;
-    let ((axis, size), axes, tensor) = (script.axis_of(&x), x.shape.len(), &x.tensor);
+    let (axis, size) = script.axis_of(&x);
+    let axes = x.shape.len();
+    let tensor = &x.tensor;
     match script.random.below(5) {
         0 => {
             let count = script.random.below(axes + 1);
@@ -21,13 +23,15 @@ pub fn arrangement(script: &mut Script<'_>) -> Result<Value> {
             script.call("movedim", &[&x], (&from, &to), expected, || tensor.movedim(&from[..], &to[..]))
         }
         1 if size > 0 => {
-            let (mut parts, at) = (tensor.unbind(axis)?, script.random.below(size));
+            let mut parts = tensor.unbind(axis)?;
+            let at = script.random.below(size);
             assert_eq!(parts.len(), size);
             script.call("unbind", &[&x], (axis, at), View::Select(axis, at).of_array(&x), || Ok(parts.swap_remove(at)))
         }
         2 => {
             let other = script.beside(&x.shape);
-            let (y, shape) = (script.fresh(&other, x.dtype)?, broadcast(&x.shape, &other).unwrap());
+            let y = script.fresh(&other, x.dtype)?;
+            let shape = broadcast(&x.shape, &other).unwrap();
             script.note("broadcast_shapes", &[&x, &y], ());
             assert_eq!(Tensor::broadcast_shapes(&[&x.shape, &other])?, shape);
             let kept = script.random.below(2);
@@ -37,8 +41,8 @@ pub fn arrangement(script: &mut Script<'_>) -> Result<Value> {
         3 => {
             let mut sizes: Vec<usize> = (0..1 + script.random.below(3)).map(|_| script.random.below(5)).collect();
             let vectors = sizes.iter().map(|&size| script.fresh(&[size], x.dtype)).collect::<Result<Vec<_>>>()?;
-            let (kept, indexing) =
-                (script.random.below(sizes.len()), script.random.pick(&[Indexing::Ij, Indexing::Xy]));
+            let kept = script.random.below(sizes.len());
+            let indexing = script.random.pick(&[Indexing::Ij, Indexing::Xy]);
             let mut expected = Array::from_fn(&sizes, x.dtype, |index| vectors[kept].cell(&[index[kept]]));
             if indexing == Indexing::Xy && sizes.len() > 1 {
                 sizes.swap(0, 1);
@@ -67,7 +71,9 @@ fn under(mask: &Array, x: &Array) -> Array {
 
 pub fn pick(script: &mut Script<'_>) -> Result<Value> {
     let x = script.unread_input(1, |_| true)?;
-    let ((axis, size), tensor, dtype) = (script.axis_of(&x), &x.tensor, script.dtype(DType::is_integer));
+    let (axis, size) = script.axis_of(&x);
+    let tensor = &x.tensor;
+    let dtype = script.dtype(DType::is_integer);
     match script.random.below(4) {
         0 => {
             let count = script.random.below(4);
@@ -107,15 +113,18 @@ pub fn pick(script: &mut Script<'_>) -> Result<Value> {
 
 pub fn write_to_part(script: &mut Script<'_>) -> Result<Value> {
     let x = script.input(0, |_| true)?;
-    let (axes, entries, dtype) =
-        (script.random.below(x.shape.len() + 1), entries(&x.shape, &mut script.random), x.dtype);
+    let axes = script.random.below(x.shape.len() + 1);
+    let entries = entries(&x.shape, &mut script.random);
+    let dtype = x.dtype;
     let mask = script.random.one_in(2).then(|| script.mask(&x.shape[..axes])).transpose()?;
     let everywhere = Array::of(&x.shape, I64, (0..x.cells.len()).map(|position| position as f64));
     let part = mask.as_ref().map_or_else(|| View::Slice(entries.clone()).of_array(&everywhere), |mask| under(mask, &x));
     let shape = script.within(&part.shape);
-    let ((y, operand), mut expected) = (script.partner_or_scalar(&x, &shape, dtype)?, x.array.clone());
+    let (y, operand) = script.partner_or_scalar(&x, &shape, dtype)?;
+    let mut expected = x.array.clone();
     for_each_index(&part.shape, |index| {
-        let (cell, value) = (&mut expected.cells[part.at(index) as usize], y.at(index));
+        let cell = &mut expected.cells[part.at(index) as usize];
+        let value = y.at(index);
         *cell = exactly(match mask {
             Some(_) => value,
             None if dtype.is_float() => round(cell.value + value, dtype),

@@ -116,7 +116,8 @@ impl Array {
             return Array { shape: vec![], dtype, cells: function(&[self.at(&[])]) };
         }
         let mut result = Array::from_fn(&resized(&self.shape, axis, len), dtype, |_| exactly(0.0));
-        let (size, inner): (usize, usize) = (self.shape[axis], self.shape[axis + 1..].iter().product());
+        let size: usize = self.shape[axis];
+        let inner: usize = self.shape[axis + 1..].iter().product();
         for line in 0..self.shape[..axis].iter().product::<usize>() * inner {
             let position = |size: usize, at: usize| (line / inner * size + at) * inner + line % inner;
             let values: Vec<f64> = (0..size).map(|at| self.cells[position(size, at)].value).collect();

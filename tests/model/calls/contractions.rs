@@ -35,7 +35,9 @@ impl Script<'_> {
 pub fn einsum(script: &mut Script<'_>) -> Result<Value> {
     // Sums on the way are exact in these.
     let dtype = script.dtype(|dtype| matches!(dtype, DType::F32 | DType::F64 | DType::I64));
-    let (sizes, mut inputs, mut operands) = (script.short_axes(5), Vec::new(), Vec::new());
+    let sizes = script.short_axes(5);
+    let mut inputs = Vec::new();
+    let mut operands = Vec::new();
     let mut used = [None; 5];
     for _ in 0..1 + script.random.below(3) {
         let labels: Vec<usize> = (0..script.random.below(4)).map(|_| script.random.below(5)).collect();
@@ -50,27 +52,32 @@ pub fn einsum(script: &mut Script<'_>) -> Result<Value> {
     let spell = |labels: &Vec<usize>| String::from_iter(labels.iter().map(|&label| ['i', 'A', 'z', 'b', 'Z'][label]));
     let equation = format!("{}->{}", Vec::from_iter(inputs.iter().map(spell)).join(","), spell(&output));
     let factors = Vec::from_iter(operands.iter().zip(inputs.iter().map(Vec::as_slice)));
-    let (expected, tensors) = (sum_of_products(&factors, &output, &sizes, dtype), operands.iter().map(|x| &x.tensor));
+    let expected = sum_of_products(&factors, &output, &sizes, dtype);
+    let tensors = operands.iter().map(|x| &x.tensor);
     let call = || Tensor::einsum(&equation, &Vec::from_iter(tensors));
     script.call("einsum", &Vec::from_iter(&operands), &equation, expected, call)
 }
 
 pub fn named_product(script: &mut Script<'_>) -> Result<Value> {
-    let (sizes, dtype) = (script.short_axes(5), script.dtype(|dtype| dtype != Bool));
+    let sizes = script.short_axes(5);
+    let dtype = script.dtype(|dtype| dtype != Bool);
     match script.random.below(4) {
         0 => {
             let x = script.input(2, |_| true)?;
-            let ((batch, &[rows, columns]), dtype) = (x.shape.split_last_chunk().unwrap(), or_i64(x.dtype));
+            let (batch, &[rows, columns]) = x.shape.split_last_chunk().unwrap();
+            let dtype = or_i64(x.dtype);
             let trace = |index: &[usize]| Sum::of((0..rows.min(columns)).map(|at| x.at(&[index, &[at, at]].concat())));
             script
                 .call("trace", &[&x], (), Array::from_fn(batch, dtype, |at| trace(at).cell(dtype)), || x.tensor.trace())
         }
         1 => {
-            let (mut left, axis) = (sizes[..1 + script.random.below(3)].to_vec(), script.random.below(3));
+            let mut left = sizes[..1 + script.random.below(3)].to_vec();
+            let axis = script.random.below(3);
             let mut right: Vec<usize> = left.iter().map(|&size| script.random.pick(&[size, 1])).collect();
             let axis = axis % left.len();
             (left[axis], right[axis]) = (3, 3);
-            let (a, b) = (script.fresh(&left, dtype)?, script.fresh(&right, dtype)?);
+            let a = script.fresh(&left, dtype)?;
+            let b = script.fresh(&right, dtype)?;
             let expected = Array::from_fn(&left, dtype, |index| {
                 let at = |x: &Value, by: usize| {
                     x.at(&[&index[..axis], &[(index[axis] + by) % 3], &index[axis + 1..]].concat())
@@ -80,8 +87,11 @@ pub fn named_product(script: &mut Script<'_>) -> Result<Value> {
             script.call("cross", &[&a, &b], axis, expected, || a.tensor.cross(&b.tensor, axis))
         }
         2 => {
-            let (left, right) = (&sizes[..script.random.below(4)], &sizes[3 + script.random.below(3)..]);
-            let (a, b, axes) = (script.fresh(left, dtype)?, script.fresh(right, dtype)?, left.len().max(right.len()));
+            let left = &sizes[..script.random.below(4)];
+            let right = &sizes[3 + script.random.below(3)..];
+            let a = script.fresh(left, dtype)?;
+            let b = script.fresh(right, dtype)?;
+            let axes = left.len().max(right.len());
             let [blocks, within] = [left, right].map(|shape| [&vec![1; axes - shape.len()], shape].concat());
             let shape = Vec::from_iter(blocks.iter().zip(&within).map(|(blocks, within)| blocks * within));
             let expected = Array::from_fn(&shape, dtype, |index| {
@@ -93,11 +103,13 @@ pub fn named_product(script: &mut Script<'_>) -> Result<Value> {
         }
         _ => {
             // The labels below `pairs` are summed.
-            let (pairs, left) = (script.random.below(3), script.random.permutation(3));
+            let pairs = script.random.below(3);
+            let left = script.random.permutation(3);
             let right: Vec<usize> =
                 script.random.permutation(5).into_iter().filter(|&at| at < pairs || at > 2).collect();
             let [a, b] = [&left, &right].map(|labels| Vec::from_iter(labels.iter().map(|&label| sizes[label])));
-            let (a, b) = (script.fresh(&a, dtype)?, script.fresh(&b, dtype)?);
+            let a = script.fresh(&a, dtype)?;
+            let b = script.fresh(&b, dtype)?;
             let output: Vec<usize> = left.iter().chain(&right).copied().filter(|&label| label >= pairs).collect();
             let expected = sum_of_products(&[(&a, &left), (&b, &right)], &output, &sizes, dtype);
             let [axes, other_axes] = [&left, &right]
@@ -109,11 +121,12 @@ pub fn named_product(script: &mut Script<'_>) -> Result<Value> {
 }
 
 pub fn distances(script: &mut Script<'_>) -> Result<Value> {
-    let (dtype, p) =
-        (script.dtype(DType::is_float), script.random.pick(&[0.0, 0.5, 1.0, 2.0, 2.0, 3.0, f64::INFINITY]));
+    let dtype = script.dtype(DType::is_float);
+    let p = script.random.pick(&[0.0, 0.5, 1.0, 2.0, 2.0, 3.0, f64::INFINITY]);
     // A matrix product takes the large ones.
     let sizes = if p == 2.0 && script.random.one_in(6) { vec![2, 33, 32, 16] } else { script.short_axes(4) };
-    let ([n, m, d], batches) = ([sizes[1], sizes[2], sizes[3]], [(); 2].map(|()| script.within(&sizes[..1])));
+    let [n, m, d] = [sizes[1], sizes[2], sizes[3]];
+    let batches = [(); 2].map(|()| script.within(&sizes[..1]));
     let x = script.finite(&[&batches[0][..], &[n, d]].concat(), dtype)?;
     let y = script.finite(&[&batches[1][..], &[m, d]].concat(), dtype)?;
     let shape = [broadcast(&batches[0], &batches[1]).unwrap(), vec![n, m]].concat();

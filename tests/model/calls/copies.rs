@@ -9,7 +9,8 @@ use crate::{Edge, Result, Tensor};
 pub fn join(script: &mut Script<'_>) -> Result<Value> {
     let stacks = script.random.one_in(2);
     let mut parts = vec![script.input(usize::from(!stacks), |_| true)?];
-    let (first, dtype) = (parts[0].shape.clone(), parts[0].dtype);
+    let first = parts[0].shape.clone();
+    let dtype = parts[0].dtype;
     let axis = script.random.below(first.len() + usize::from(stacks));
     for _ in 0..script.random.below(3) {
         let shape = if stacks { first.clone() } else { resized(&first, axis, script.random.below(4)) };
@@ -35,7 +36,9 @@ pub fn join(script: &mut Script<'_>) -> Result<Value> {
 pub fn rearrangement(script: &mut Script<'_>) -> Result<Value> {
     let which = script.random.below(4);
     let x = script.unread_input(which.min(2), |_| true)?;
-    let (axes, shift, tensor) = (x.shape.len(), script.random.between(-4, 4), &x.tensor);
+    let axes = x.shape.len();
+    let shift = script.random.between(-4, 4);
+    let tensor = &x.tensor;
     let triangle = |keeps: fn(&isize, &isize) -> bool| {
         let kept = |index: &[usize]| keeps(&(index[axes - 1] as isize - index[axes - 2] as isize), &shift);
         Array::from_fn(&x.shape, x.dtype, |index| if kept(index) { x.cell(index) } else { exactly(0.0) })
@@ -82,7 +85,9 @@ pub fn padding(script: &mut Script<'_>) -> Result<Value> {
     if !script.random.one_in(4) {
         return pad_several_axes(script, &x, value);
     }
-    let (axis, before, after) = (script.random.below(x.shape.len()), script.random.below(4), script.random.below(4));
+    let axis = script.random.below(x.shape.len());
+    let before = script.random.below(4);
+    let after = script.random.below(4);
     let expected = padded(&x, axis, [before as isize, after as isize], value, |_, _| None);
     let pad = || x.tensor.pad(axis, before, after, scalar(value, x.dtype));
     script.call("pad", &[&x], (axis, before, after, value), expected, pad)
@@ -91,7 +96,8 @@ pub fn padding(script: &mut Script<'_>) -> Result<Value> {
 fn pad_several_axes(script: &mut Script<'_>, x: &Value, value: f64) -> Result<Value> {
     let edge =
         script.random.pick(&[Edge::Constant(scalar(value, x.dtype)), Edge::Reflect, Edge::Replicate, Edge::Circular]);
-    let (mut expected, mut amounts) = (x.array.clone(), Vec::new());
+    let mut expected = x.array.clone();
+    let mut amounts = Vec::new();
     for axis in script.random.below(x.shape.len()).max(x.shape.len().saturating_sub(3))..x.shape.len() {
         let size = x.shape[axis] as isize;
         let mut cut = || if size > 2 && script.random.one_in(5) { -1 } else { 0 };

@@ -45,7 +45,8 @@ const WITH_A_CONSTANT: &[Unary] = &[
 
 pub fn exact_function(script: &mut Script<'_>) -> Result<Value> {
     let x = script.input(0, |_| true)?;
-    let (dtype, tensor) = (x.dtype, &x.tensor);
+    let dtype = x.dtype;
+    let tensor = &x.tensor;
     match script.random.below(6) {
         0 if dtype != Bool => {
             script.call("square", &[&x], (), x.map(dtype, |x| MUL.of(x, x, dtype)), || Ok(tensor.square()))
@@ -75,7 +76,8 @@ pub fn other_function(script: &mut Script<'_>) -> Result<Value> {
     let (x, (name, method, model)) = if script.random.one_in(2) {
         (script.input(0, |_| true)?, script.random.pick(STEADY))
     } else {
-        let (shape, dtype) = (script.shape(0), script.dtype(|_| true));
+        let shape = script.shape(0);
+        let dtype = script.dtype(|_| true);
         let functions = if script.random.one_in(8) { WITH_A_CONSTANT } else { OTHERS };
         (script.fresh(&shape, dtype)?, script.random.pick(functions))
     };
@@ -205,15 +207,18 @@ const OF_FLOATS: &[Pair] = pairs! {
 
 pub fn other_pair(script: &mut Script<'_>) -> Result<Value> {
     if script.random.one_in(2) {
-        let (x, (name, method, model)) = (script.input(0, |_| true)?, script.random.pick(COMPARISONS));
+        let x = script.input(0, |_| true)?;
+        let (name, method, model) = script.random.pick(COMPARISONS);
         let shape = script.beside(&x.shape);
         let (y, operand) = script.partner_or_scalar(&x, &shape, x.dtype)?;
         let expected = zip(&x, &y, Bool, |x, y| exactly(model(x, y))).unwrap();
         return script.call(name, &[&x, &y], (), expected, || method(&x.tensor, operand));
     }
     // These tell the zeros apart, which the model does only in new operands.
-    let (shape, dtype) = (script.shape(0), script.dtype(DType::is_float));
-    let (other, (name, method, model)) = (script.beside(&shape), script.random.pick(OF_FLOATS));
+    let shape = script.shape(0);
+    let dtype = script.dtype(DType::is_float);
+    let other = script.beside(&shape);
+    let (name, method, model) = script.random.pick(OF_FLOATS);
     let x = script.fresh(&shape, dtype)?;
     if script.random.one_in(4) {
         let exponent = script.random.pick(&[-3.0, -2.0, -1.0, 0.0, 1.0, 2.0, 3.0, 4.0, 7.0, 1.25]);
@@ -227,9 +232,12 @@ pub fn other_pair(script: &mut Script<'_>) -> Result<Value> {
 
 pub fn choice(script: &mut Script<'_>) -> Result<Value> {
     let x = script.input(0, |_| true)?;
-    let (first, second, dtype) = (script.beside(&x.shape), script.within(&x.shape), x.dtype);
+    let first = script.beside(&x.shape);
+    let second = script.within(&x.shape);
+    let dtype = x.dtype;
     let (y, operand) = script.partner_or_scalar(&x, &first, dtype)?;
-    let (shape, tensor) = (broadcast(&x.shape, &y.shape).unwrap(), &x.tensor);
+    let shape = broadcast(&x.shape, &y.shape).unwrap();
+    let tensor = &x.tensor;
     if script.random.one_in(3) {
         let (top, limit) = script.partner_or_scalar(&x, &second, dtype)?;
         let expected = Array::from_fn(&shape, dtype, |at| exactly(smaller(larger(x.at(at), y.at(at)), top.at(at))));

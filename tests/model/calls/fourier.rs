@@ -7,7 +7,8 @@ use super::{Script, Value};
 use crate::{Fft, Result};
 
 pub fn transform(script: &mut Script<'_>) -> Result<Value> {
-    let (shape, dtype) = (script.shape(1), script.dtype(|_| true));
+    let shape = script.shape(1);
+    let dtype = script.dtype(|_| true);
     let shape = Vec::from_iter(shape.into_iter().map(|size| size.min(17)));
     let x = script.arrange(&shape, dtype, None, &|script| script.number(dtype))?;
     let mut axes = script.random.permutation(shape.len());
@@ -15,7 +16,8 @@ pub fn transform(script: &mut Script<'_>) -> Result<Value> {
     let is_short = axes.len() == 1 && shape[axes[0]] > 0 && script.random.one_in(2);
     let lengths =
         Vec::from_iter(axes.iter().map(|&axis| if is_short { shape[axis] } else { 1 + script.random.below(12) }));
-    let (is_halved, is_imaginary) = (script.random.one_in(2), script.random.one_in(2));
+    let is_halved = script.random.one_in(2);
+    let is_imaginary = script.random.one_in(2);
 
     let mut result_shape = shape.clone();
     axes.iter().zip(&lengths).for_each(|(&axis, &length)| result_shape[axis] = length);
@@ -24,7 +26,9 @@ pub fn transform(script: &mut Script<'_>) -> Result<Value> {
     }
     let given = Vec::from_iter(axes.iter().zip(&lengths).map(|(&axis, &length)| length.min(shape[axis])));
     let expected = Array::from_fn(&result_shape, or_f32(dtype), |bin| {
-        let (mut index, mut sum, mut magnitude) = (bin.to_vec(), 0.0, 0.0);
+        let mut index = bin.to_vec();
+        let mut sum = 0.0;
+        let mut magnitude = 0.0;
         for_each_index(&given, |place| {
             let mut turns = 0.0;
             for ((&axis, &length), &at) in axes.iter().zip(&lengths).zip(place) {

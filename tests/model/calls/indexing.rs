@@ -16,7 +16,8 @@ struct Picks {
 
 impl Script<'_> {
     fn picks(&mut self, table: &Array, distinct: bool) -> Result<Picks> {
-        let (axis, slices) = (self.random.below(table.shape.len()), self.random.one_in(2));
+        let axis = self.random.below(table.shape.len());
+        let slices = self.random.one_in(2);
         let size = table.shape[axis];
         let most = if table.cells.len() <= 3 * size && self.random.one_in(8) { 2500 } else { 40 };
         let count = self.random.pick(&[0, 1, 1, 1, 2, 2, 3, size / 4, size / 4 + 1, size, 2 * size + 1, most]);
@@ -27,8 +28,8 @@ impl Script<'_> {
         let shape = if slices { vec![count] } else { list_shape.clone() };
         let dtype = if size > 127 { DType::I64 } else { self.dtype(DType::is_integer) };
         let values = distinct.then(|| {
-            let (lines, random) =
-                (Array::from_fn(&shape, dtype, |_| exactly(0.0)), std::cell::RefCell::new(&mut self.random));
+            let lines = Array::from_fn(&shape, dtype, |_| exactly(0.0));
+            let random = std::cell::RefCell::new(&mut self.random);
             let line = |_: &[f64]| {
                 random.borrow_mut().permutation(size)[..count].iter().map(|&at| exactly(at as f64)).collect()
             };
@@ -58,13 +59,15 @@ pub fn read_by_indices(script: &mut Script<'_>) -> Result<Value> {
 }
 
 pub fn write_by_indices(script: &mut Script<'_>) -> Result<Value> {
-    let (x, adds) = (script.input(1, |_| true)?, script.random.one_in(2));
+    let x = script.input(1, |_| true)?;
+    let adds = script.random.one_in(2);
     // Where a copy's index repeats, any of the values may stay.
     let Picks { axis, slices, index, list_shape, pairs } = script.picks(&x, !adds)?;
     let spare = usize::from(!slices && script.random.one_in(3));
     let shape: Vec<usize> = list_shape.iter().map(|size| size + spare).collect();
     let (source, operand) = script.partner_or_scalar(&x, &shape, x.dtype)?;
-    let (mut expected, mut sums): (_, Vec<Sum>) = (x.array.clone(), x.values().map(|old| Sum::of([old])).collect());
+    let mut expected = x.array.clone();
+    let mut sums: Vec<Sum> = x.values().map(|old| Sum::of([old])).collect();
     for (place, position) in pairs {
         sums[position] = sums[position].plus(source.at(&place), 1.0);
         expected.cells[position] = if adds { sums[position].cell(x.dtype) } else { source.cell(&place) };
@@ -105,11 +108,13 @@ pub fn by_mask(script: &mut Script<'_>) -> Result<Value> {
         _ => {
             let shape = script.within(&x.shape);
             let mask = script.mask(&shape)?;
-            let (places, rows) = (true_places(&mask, &x.shape), 1 + script.random.below(3));
+            let places = true_places(&mask, &x.shape);
+            let rows = 1 + script.random.below(3);
             let source = script.partner(&x, &[rows, places.len().div_ceil(rows)], x.dtype)?;
             let mut expected = x.array.clone();
             places.iter().zip(&source.cells).for_each(|(place, &cell)| expected.cells[x.position(place)] = cell);
-            let (places, values) = (mask.tensor.clone(), source.tensor.clone());
+            let places = mask.tensor.clone();
+            let values = source.tensor.clone();
             script.write("masked_scatter_", (x, vec![mask, source]), (), Some(expected), |x| {
                 x.masked_scatter_(&places, &values)
             })

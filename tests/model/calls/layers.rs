@@ -24,14 +24,16 @@ pub fn resize(script: &mut Script<'_>) -> Result<Value> {
         about(sum.floats, sum.error(), x.dtype)
     };
     let mode = [Interpolation::Linear, Interpolation::Bilinear, Interpolation::Trilinear][old.len() - 1];
-    let (expected, options) =
-        (Array::from_fn(&[front, &new].concat(), x.dtype, cell), Resize::to(new).mode(mode).align_corners(true));
+    let expected = Array::from_fn(&[front, &new].concat(), x.dtype, cell);
+    let options = Resize::to(new).mode(mode).align_corners(true);
     script.call("interpolate", &[&x], options.clone(), expected, || x.tensor.interpolate(options))
 }
 
 pub fn channel_norm(script: &mut Script<'_>) -> Result<Value> {
-    let ((x, _), eps) = (script.images(false)?, 0.25);
-    let (channels, inner) = (x.shape[1], x.shape[2..].iter().product::<usize>());
+    let (x, _) = script.images(false)?;
+    let eps = 0.25;
+    let channels = x.shape[1];
+    let inner = x.shape[2..].iter().product::<usize>();
     let mut vector = || script.arrange(&[channels], x.dtype, None, &|script| script.number(DType::F32).abs());
     let [weight, bias, mean, variance] = [vector()?, vector()?, vector()?, vector()?];
     let groups = script.random.pick(&[1, channels, if channels % 2 == 0 { 2 } else { 1 }]);
@@ -45,7 +47,8 @@ pub fn channel_norm(script: &mut Script<'_>) -> Result<Value> {
             }
             (_, channel) => channel == index[1],
         };
-        let (among, channel) = (Vec::from_iter(x.values().enumerate().filter(shares).map(|pair| pair.1)), &index[1..2]);
+        let among = Vec::from_iter(x.values().enumerate().filter(shares).map(|pair| pair.1));
+        let channel = &index[1..2];
         let mean_of =
             |term: &dyn Fn(f64) -> f64| among.iter().map(|&value| term(value)).sum::<f64>() / among.len() as f64;
         let centre = if name == "batch_norm" { mean.at(channel) } else { mean_of(&|value| value) };
@@ -55,8 +58,8 @@ pub fn channel_norm(script: &mut Script<'_>) -> Result<Value> {
         let size = x.at(index).abs() + if name == "batch_norm" { centre } else { mean_of(&f64::abs) };
         about((x.at(index) - centre) * scale + bias.at(channel), 16.0 * (size * scale + bias.at(channel)), x.dtype)
     };
-    let (expected, affine) =
-        (Array::from_fn(&x.shape, x.dtype, cell), [&weight, &bias].map(|vector| Some(&vector.tensor)));
+    let expected = Array::from_fn(&x.shape, x.dtype, cell);
+    let affine = [&weight, &bias].map(|vector| Some(&vector.tensor));
     script.call(name, &[&x, &weight, &bias, &mean, &variance], groups, expected, || match name {
         "batch_norm" => x.tensor.batch_norm(&mean.tensor, &variance.tensor, affine[0], affine[1], eps),
         "group_norm" => x.tensor.group_norm(groups, affine[0], affine[1], eps),
@@ -65,11 +68,13 @@ pub fn channel_norm(script: &mut Script<'_>) -> Result<Value> {
 }
 
 pub fn attention(script: &mut Script<'_>) -> Result<Value> {
-    let (dtype, random) = (script.dtype(DType::is_float), &mut script.random);
+    let dtype = script.dtype(DType::is_float);
+    let random = &mut script.random;
     let [batches, key_heads, group] = [(); 3].map(|()| random.pick(&[1, 1, 2]));
     let [count, key_count] = [&[0, 1, 2, 5, 18], &[0, 1, 3, 7, 20]].map(|counts| random.pick(counts));
     let [width, value_width] = [(); 2].map(|()| random.pick(&[1, 3, 4, 8]));
-    let (offset, window) = (random.one_in(2).then(|| random.below(4)), random.one_in(3).then(|| 1 + random.below(4)));
+    let offset = random.one_in(2).then(|| random.below(4));
+    let window = random.one_in(3).then(|| 1 + random.below(4));
     let finite =
         |script: &mut Script<'_>, shape: &[usize]| script.arrange(shape, dtype, None, &|script| script.number(dtype));
     let queries = script.fresh(&[batches, key_heads * group, count, width], dtype)?;
@@ -126,10 +131,13 @@ pub fn rotation(script: &mut Script<'_>) -> Result<Value> {
     if x.shape[last] % 2 == 1 {
         x = script.fresh(&[2, 3, 8][2 - last.min(2)..], x.dtype)?;
     }
-    let (last, pairs) = (x.shape.len() - 1, script.random.pick(&[Pairs::Halves, Pairs::Neighbours]));
-    let (half, shape) = (x.shape[last] / 2, [&x.shape[..last], &[x.shape[last] / 2]].concat());
+    let last = x.shape.len() - 1;
+    let pairs = script.random.pick(&[Pairs::Halves, Pairs::Neighbours]);
+    let half = x.shape[last] / 2;
+    let shape = [&x.shape[..last], &[x.shape[last] / 2]].concat();
     let within = script.within(&shape);
-    let (cos, sin) = (script.fresh(&within, x.dtype)?, script.fresh(&within, x.dtype)?);
+    let cos = script.fresh(&within, x.dtype)?;
+    let sin = script.fresh(&within, x.dtype)?;
     let cell = |index: &[usize]| {
         let (at, with) = (index[last], |at: usize| [&index[..last], &[at]].concat());
         let (pair, other) =

@@ -18,7 +18,8 @@ impl Script<'_> {
 }
 
 pub fn pointwise_loss(script: &mut Script<'_>) -> Result<Value> {
-    let (shape, dtype) = (script.shape(0), script.dtype(DType::is_float));
+    let shape = script.shape(0);
+    let dtype = script.dtype(DType::is_float);
     let x = script.fresh(&shape, dtype)?;
     let target = script.arrange(&shape, dtype, None, &|script| script.random.below(5) as f64 / 4.0)?;
     let (name, method, model) = script.random.pick::<(_, Method, fn(f64, f64) -> f64)>(&[
@@ -41,11 +42,13 @@ pub fn pointwise_loss(script: &mut Script<'_>) -> Result<Value> {
 }
 
 pub fn class_loss(script: &mut Script<'_>) -> Result<Value> {
-    let (mut shape, dtype) = (script.shape(2), script.dtype(DType::is_float));
+    let mut shape = script.shape(2);
+    let dtype = script.dtype(DType::is_float);
     shape[1] = shape[1].max(1);
     let x = script.fresh(&shape, dtype)?;
     let classes = shape.remove(1);
-    let (labels, takes_logits) = (script.labels(&shape, classes)?, script.random.one_in(2));
+    let labels = script.labels(&shape, classes)?;
+    let takes_logits = script.random.one_in(2);
     let cell = |index: &[usize]| -> Cell {
         let score = |class: usize| x.at(&[&index[..1], &[class], &index[1..]].concat());
         let picked = score(labels.at(index) as usize);
@@ -64,9 +67,11 @@ pub fn class_loss(script: &mut Script<'_>) -> Result<Value> {
 }
 
 pub fn by_labels(script: &mut Script<'_>) -> Result<Value> {
-    let (classes, width) = (1 + script.random.below(6), script.random.below(4));
+    let classes = 1 + script.random.below(6);
+    let width = script.random.below(4);
     let shape: Vec<usize> = script.shape(0).into_iter().map(|size| size.min(5)).collect();
-    let (labels, last) = (script.labels(&shape, classes)?, shape.len());
+    let labels = script.labels(&shape, classes)?;
+    let last = shape.len();
     match script.random.below(3) {
         0 => {
             let cell = |index: &[usize]| exactly((labels.at(&index[..last]) == index[last] as f64).into());

@@ -160,7 +160,8 @@ impl Drop for Script<'_> {
 
 impl<'a> Script<'a> {
     fn new(title: String, seed: u64, device: &'a Device, scope: Scope<'a>) -> Script<'a> {
-        let (random, title) = (Random(seed), format!("{title}, seed {seed}"));
+        let random = Random(seed);
+        let title = format!("{title}, seed {seed}");
         Script { device, scope, random, arrangements: vec![], held: vec![], bystanders: vec![], title, log: vec![] }
     }
 
@@ -215,7 +216,10 @@ impl<'a> Script<'a> {
         if let Some(wrong) = (0..got.len()).find(|&at| !x.cells[at].allows(got[at])) {
             let near = wrong.saturating_sub(4)..got.len().min(wrong + 8);
             let expected: Vec<f64> = x.values().collect();
-            let (line, cell, around, expected) = (x.line, x.cells[wrong], &got[near.clone()], &expected[near]);
+            let line = x.line;
+            let cell = x.cells[wrong];
+            let around = &got[near.clone()];
+            let expected = &expected[near];
             panic!("t{line}[{wrong}] is {}, not {cell:?}: around it lie {around:?}, for {expected:?}", got[wrong]);
         }
         Ok(got)

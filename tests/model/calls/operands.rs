@@ -33,7 +33,8 @@ impl Script<'_> {
     pub fn shape(&mut self, least_axes: usize) -> Vec<usize> {
         if self.scope.large {
             let few = 2 + self.random.below(8);
-            let (many, rows) = (66_000 / few + self.random.below(3), self.random.pick(&[8, 13, 90]));
+            let many = 66_000 / few + self.random.below(3);
+            let rows = self.random.pick(&[8, 13, 90]);
             let shapes = [
                 vec![many, few],
                 vec![many, few],
@@ -100,7 +101,8 @@ impl Script<'_> {
         if self.random.one_in(3)
             && let Some(x) = self.held_in_shape(shape, None)?
         {
-            let (x, limit) = (self.read(x)?, self.random.pick(&[0.0, 1.0]));
+            let x = self.read(x)?;
+            let limit = self.random.pick(&[0.0, 1.0]);
             let expected = x.map(DType::Bool, |value| exactly((value == limit).into()));
             return self.call("eq", &[&x], limit, expected, || x.tensor.eq(scalar(limit, x.dtype)));
         }
@@ -119,7 +121,8 @@ impl Script<'_> {
         let any = (self.random.pick(&Kind::ALL), self.random.pick(&State::ALL));
         let (mut kind, state) = self.arrangements.pop().unwrap_or(any);
         // From the last step to the first. `None` is pending work.
-        let (mut steps, mut stored) = (Vec::new(), shape.to_vec());
+        let mut steps = Vec::new();
+        let mut stored = shape.to_vec();
         steps.extend((state == State::Pending).then_some(None));
         for _ in 0..if state == State::Chained { 2 + self.random.below(2) } else { 1 } {
             let step = kind.leading_to(&stored, &mut self.random).filter(|_| values.is_none() || !kind.overlaps());
@@ -156,13 +159,17 @@ impl Script<'_> {
     }
 
     pub fn upload(&mut self, array: Array) -> Result<Value> {
-        let (bytes, shape, dtype, device) = (array.to_bytes(), array.shape.clone(), array.dtype, self.device);
+        let bytes = array.to_bytes();
+        let shape = array.shape.clone();
+        let dtype = array.dtype;
+        let device = self.device;
         self.call("from_bytes", &[], (), array, || Tensor::from_bytes(&bytes, shape, dtype, device))
     }
 
     /// The same values, as work that has yet to run and that may broadcast another input.
     fn pending_twin(&mut self, x: &Value) -> Result<Value> {
-        let (tensor, same) = (&x.tensor, x.array.clone());
+        let tensor = &x.tensor;
+        let same = x.array.clone();
         if self.random.one_in(2) {
             return self.call("try_mul", &[x], true, same, || tensor.try_mul(true));
         }
@@ -184,7 +191,8 @@ impl Script<'_> {
         if let Some(x) = self.pick(|x| x.shape.len() >= least_axes && accepts(x.dtype)) {
             return Ok(x);
         }
-        let (shape, dtype) = (self.shape(least_axes), self.dtype(accepts));
+        let shape = self.shape(least_axes);
+        let dtype = self.dtype(accepts);
         self.fresh(&shape, dtype)
     }
 
@@ -212,7 +220,8 @@ impl Script<'_> {
         if !self.arrangements.is_empty() || !self.random.one_in(4) {
             return self.partner(first, shape, dtype).map(|x| (x.clone(), x.tensor.into()));
         }
-        let (value, device) = (self.number(dtype), self.device);
+        let value = self.number(dtype);
+        let device = self.device;
         let full = || Tensor::full([], scalar(value, dtype), dtype, device);
         Ok((
             self.call("full", &[], ("as a scalar", value), Array::of(&[], dtype, [value]), full)?,
@@ -236,7 +245,8 @@ impl Script<'_> {
             x = self.view(&x, &view)?;
         }
         for (axis, &wanted) in shape[shape.len() - x.shape.len()..].iter().enumerate() {
-            let (size, len) = (x.shape[axis], if x.shape[axis] < wanted { 1 } else { wanted });
+            let size = x.shape[axis];
+            let len = if x.shape[axis] < wanted { 1 } else { wanted };
             if len != size {
                 let view = View::Narrow(axis, self.random.below(size - len + 1), len);
                 x = self.view(&x, &view)?;

@@ -8,8 +8,8 @@ use crate::Result;
 
 /// `alpha * a @ b` for operands of two axes or more, added to whatever `start` gives for each index of the result.
 fn multiply(a: &Array, b: &Array, alpha: f64, start: impl Fn(&[usize]) -> Sum) -> Array {
-    let ((left, &[rows, depth]), (right, &[_, columns])) =
-        (a.shape.split_last_chunk().unwrap(), b.shape.split_last_chunk().unwrap());
+    let (left, &[rows, depth]) = a.shape.split_last_chunk().unwrap();
+    let (right, &[_, columns]) = b.shape.split_last_chunk().unwrap();
     let shape = [broadcast(left, right).unwrap(), vec![rows, columns]].concat();
     Array::from_fn(&shape, a.dtype, |index| {
         let (batch, &[row, column]) = index.split_last_chunk().unwrap();
@@ -29,7 +29,9 @@ impl Script<'_> {
 
 pub fn product(script: &mut Script<'_>) -> Result<Value> {
     let mut a = script.input(1, |dtype| dtype != Bool)?;
-    let (which, columns, dtype) = (script.random.below(8), script.columns(&a), a.dtype);
+    let which = script.random.below(8);
+    let columns = script.columns(&a);
+    let dtype = a.dtype;
     if which < 2 {
         if a.shape.len() > 1 {
             a = script.view(&a, &View::Flatten)?;
@@ -43,11 +45,13 @@ pub fn product(script: &mut Script<'_>) -> Result<Value> {
         let expected = multiply(&a.reshaped(&[a.shape[0], 1]), &b.reshaped(&[1, columns]), 1.0, |_| Sum::default());
         return script.call("outer", &[&a, &b], (), expected, || a.tensor.outer(&b.tensor));
     }
-    let (depth, batch) = (a.shape[a.shape.len() - 1], script.beside(&a.shape[..a.shape.len().saturating_sub(2)]));
+    let depth = a.shape[a.shape.len() - 1];
+    let batch = script.beside(&a.shape[..a.shape.len().saturating_sub(2)]);
     let b =
         script.partner(&a, &if which == 2 { vec![depth] } else { [batch, vec![depth, columns]].concat() }, dtype)?;
     // A vector is a row on the left and a column on the right, and the result loses that axis.
-    let (is_row, is_column) = (a.shape.len() == 1, b.shape.len() == 1);
+    let is_row = a.shape.len() == 1;
+    let is_column = b.shape.len() == 1;
     let left = if is_row { a.reshaped(&[1, depth]) } else { a.array.clone() };
     let right = if is_column { b.reshaped(&[depth, 1]) } else { b.array.clone() };
     let product = multiply(&left, &right, 1.0, |_| Sum::default());
@@ -58,8 +62,10 @@ pub fn product(script: &mut Script<'_>) -> Result<Value> {
         return script.call("matmul", &[&a, &b], (), product.reshaped(&shape), || a.tensor.matmul(&b.tensor));
     }
     let within = script.within(&shape);
-    let (c, minus) = (script.partner(&a, &within, dtype)?, if is_signed(dtype) { -1.0 } else { 1.0 });
-    let (beta, alpha) = (script.random.pick(&[0.0, 1.0, 1.0, 2.0 * minus]), script.random.pick(&[1.0, 2.0, minus]));
+    let c = script.partner(&a, &within, dtype)?;
+    let minus = if is_signed(dtype) { -1.0 } else { 1.0 };
+    let beta = script.random.pick(&[0.0, 1.0, 1.0, 2.0 * minus]);
+    let alpha = script.random.pick(&[1.0, 2.0, minus]);
     let addend = c.moved(&shape, |_| ()).reshaped(&product.shape);
     let start =
         |index: &[usize]| if beta == 0.0 { Sum::default() } else { Sum::default().plus(beta, addend.at(index)) };
@@ -69,7 +75,8 @@ pub fn product(script: &mut Script<'_>) -> Result<Value> {
 
 pub fn linear(script: &mut Script<'_>) -> Result<Value> {
     let x = script.input(1, DType::is_float)?;
-    let (outputs, (&inputs, batch)) = (script.columns(&x), x.shape.split_last().unwrap());
+    let outputs = script.columns(&x);
+    let (&inputs, batch) = x.shape.split_last().unwrap();
     // New numbers are exact in every float dtype, so it does not matter where they are converted.
     let operand = |script: &mut Script<'_>, shape: &[usize]| {
         let dtype = script.dtype(DType::is_float);

@@ -24,7 +24,10 @@ fn largest_size(line: &[f64]) -> f64 {
 
 /// The empty product, and then each running one. Powers of 2^100 are set aside, so that none overflows.
 fn running_products(line: &[f64], dtype: DType) -> Vec<Cell> {
-    let (mut integer, mut float, mut aside, step) = (1i128, 1f64, 0, 2f64.powi(100));
+    let mut integer = 1i128;
+    let mut float = 1f64;
+    let mut aside = 0;
+    let step = 2f64.powi(100);
     let multiply = |(count, &factor): (u32, &f64)| {
         integer = integer.wrapping_mul(factor as i128);
         float *= factor;
@@ -76,7 +79,8 @@ pub fn reduction(script: &mut Script<'_>) -> Result<Value> {
     let reduced = order.split_off(order.len() - count);
     let kept = script.random.one_in(2);
     let axes = if count == x.shape.len() { Axes::from(..) } else { reduced.clone().into() };
-    let (axes, tensor) = (if kept { keep(axes) } else { axes }, &x.tensor);
+    let axes = if kept { keep(axes) } else { axes };
+    let tensor = &x.tensor;
 
     // A matrix, with a row for each result.
     let mut all: Vec<usize> = (0..x.shape.len()).collect();
@@ -86,7 +90,10 @@ pub fn reduction(script: &mut Script<'_>) -> Result<Value> {
     all.sort_by_key(|axis| reduced.contains(axis));
     let rows = View::Permute(all).of_array(&x).reshaped(&[shape.iter().product(), length]);
 
-    let (same, float, wide, correction) = (x.dtype, or_f32(x.dtype), or_i64(x.dtype), script.random.below(2));
+    let same = x.dtype;
+    let float = or_f32(x.dtype);
+    let wide = or_i64(x.dtype);
+    let correction = script.random.below(2);
     let p = script.random.pick(&[0.0, 1.0, 2.0, 2.0, 3.0, 0.5, -1.0, f64::INFINITY, f64::NEG_INFINITY]);
     let p = if length == 0 { 2.0 } else { p };
     let sign = if name.ends_with("max") { 1.0 } else { -1.0 };
@@ -146,7 +153,8 @@ impl Script<'_> {
 pub fn normalisation(script: &mut Script<'_>) -> Result<Value> {
     let which = script.random.below(4);
     let x = script.input(which / 2, |_| true)?;
-    let (dtype, tensor) = (or_f32(x.dtype), &x.tensor);
+    let dtype = or_f32(x.dtype);
+    let tensor = &x.tensor;
     if which < 2 {
         let (axis, size) = script.axis_of(&x);
         let expected = x.cast(dtype).map_lines(axis, size, dtype, |line| {
@@ -164,10 +172,13 @@ pub fn normalisation(script: &mut Script<'_>) -> Result<Value> {
         };
     }
     const EPS: f64 = 0.25;
-    let (axis, size, centres) = (x.shape.len() - 1, x.shape[x.shape.len() - 1], which == 2);
+    let axis = x.shape.len() - 1;
+    let size = x.shape[x.shape.len() - 1];
+    let centres = which == 2;
     let mut vector =
         |wanted: bool| (wanted && !script.random.one_in(3)).then(|| script.partner(&x, &[size], dtype)).transpose();
-    let (weight, bias) = (vector(true)?, vector(centres)?);
+    let weight = vector(true)?;
+    let bias = vector(centres)?;
     let expected = x.cast(dtype).map_lines(axis, size, dtype, |line| {
         let mean = if centres { Sum::of(line.iter().copied()).floats / size as f64 } else { 0.0 };
         let deviation = (Sum::of(line.iter().map(|x| (x - mean).powi(2))).floats / size as f64 + EPS).sqrt();
@@ -192,7 +203,8 @@ pub fn normalisation(script: &mut Script<'_>) -> Result<Value> {
 
 pub fn scan(script: &mut Script<'_>) -> Result<Value> {
     let x = script.input(0, |_| true)?;
-    let ((axis, size), dtype) = (script.axis_of(&x), or_i64(x.dtype));
+    let (axis, size) = script.axis_of(&x);
+    let dtype = or_i64(x.dtype);
     if script.random.one_in(2) {
         let expected = x.map_lines(axis, size, dtype, |line| running_products(line, dtype).split_off(1));
         return script.call("cumprod", &[&x], axis, expected, || x.tensor.cumprod(axis));
@@ -207,7 +219,8 @@ pub fn scan(script: &mut Script<'_>) -> Result<Value> {
 
 pub fn sort(script: &mut Script<'_>) -> Result<Value> {
     let x = script.input(0, |_| true)?;
-    let ((axis, size), order) = (script.axis_of(&x), script.random.pick(&[Order::Ascending, Order::Descending]));
+    let (axis, size) = script.axis_of(&x);
+    let order = script.random.pick(&[Order::Ascending, Order::Descending]);
     let sorts = script.random.one_in(3);
     let most = script.random.pick(&[size, size.min(3)]);
     let k = if sorts || x.shape.is_empty() {
@@ -216,13 +229,15 @@ pub fn sort(script: &mut Script<'_>) -> Result<Value> {
         script.random.below(most + 1).max(script.random.below(most + 1))
     };
     let first = |line: &[f64]| {
-        let (mut positions, sign): (Vec<usize>, _) = ((0..size).collect(), order == Order::Ascending);
+        let mut positions: Vec<usize> = (0..size).collect();
+        let sign = order == Order::Ascending;
         positions.sort_by(|&a, &b| if sign { compare(line[a], line[b]) } else { compare(line[b], line[a]) });
         positions.into_iter().take(k)
     };
     let values = x.map_lines(axis, k, x.dtype, |line| first(line).map(|at| exactly(line[at])).collect());
     let positions = x.map_lines(axis, k, I64, |line| first(line).map(|at| exactly(at as f64)).collect());
-    let (name, mut second) = (if sorts { "sort" } else { "topk" }, None);
+    let name = if sorts { "sort" } else { "topk" };
+    let mut second = None;
     let values = script.call(name, &[&x], (k, axis, order), values, || {
         let pair = if sorts { x.tensor.sort(axis, order) } else { x.tensor.topk(k, axis, order) }?;
         second = Some(pair.1);

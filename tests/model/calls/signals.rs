@@ -12,12 +12,15 @@ fn bessel(x: f64) -> f64 {
 }
 
 fn table(script: &mut Script<'_>) -> Result<Value> {
-    let (length, periodic) = (script.random.pick(&[1, 2, 3, 8, 13]), script.random.one_in(2));
-    let (dtype, device) = (or_f32(script.dtype(DType::is_float)), script.device);
+    let length = script.random.pick(&[1, 2, 3, 8, 13]);
+    let periodic = script.random.one_in(2);
+    let dtype = or_f32(script.dtype(DType::is_float));
+    let device = script.device;
     let names = ["hann_window", "hamming_window", "blackman_window", "bartlett_window", "kaiser_window"];
     let name = script.random.pick(&[&names[..], &["fftfreq", "rfftfreq"]].concat());
     let value = |index: usize| {
-        let (at, count) = (index as f64, length as f64);
+        let at = index as f64;
+        let count = length as f64;
         let share = at / if periodic { count } else { count - 1.0 };
         match name {
             "fftfreq" if 2 * index >= length => (at - count) / count / 0.25,
@@ -49,12 +52,14 @@ fn some_axes(script: &mut Script<'_>, x: &Value) -> Vec<usize> {
 
 fn shift(script: &mut Script<'_>) -> Result<Value> {
     let x = script.input(0, |_| true)?;
-    let (axes, undoes) = (some_axes(script, &x), script.random.one_in(2));
+    let axes = some_axes(script, &x);
+    let undoes = script.random.one_in(2);
     let back = |size: usize| if undoes { size / 2 } else { size.div_ceil(2) };
     let expected = x.moved(&x.shape, |index| {
         axes.iter().for_each(|&axis| index[axis] = (index[axis] + back(x.shape[axis])) % x.shape[axis]);
     });
-    let (name, axes) = (if undoes { "ifftshift" } else { "fftshift" }, &axes[..]);
+    let name = if undoes { "ifftshift" } else { "fftshift" };
+    let axes = &axes[..];
     script.call(name, &[&x], axes, expected, || if undoes { x.tensor.ifftshift(axes) } else { x.tensor.fftshift(axes) })
 }
 
@@ -65,13 +70,16 @@ fn spread(value: f64, scale: f64, dtype: DType) -> Cell {
 
 fn short_time(script: &mut Script<'_>) -> Result<Value> {
     let x = script.input(1, |_| true)?;
-    let (dtype, (&samples, batch)) = (or_f32(x.dtype), x.shape.split_last().unwrap());
+    let dtype = or_f32(x.dtype);
+    let (&samples, batch) = x.shape.split_last().unwrap();
     let width = script.random.pick(&[2, 4, 6, 10]);
-    let (hop, is_real) = ((1 + script.random.below(5)).max(samples / 8), script.random.one_in(2));
+    let hop = (1 + script.random.below(5)).max(samples / 8);
+    let is_real = script.random.one_in(2);
     let window = script.arrange(&[width], x.dtype, None, &|script| script.number(x.dtype))?;
     let cell = |index: &[usize]| {
         let (line, &[frequency, frame]) = index.split_last_chunk().unwrap();
-        let (mut sum, mut scale) = (0.0, 0.0);
+        let mut sum = 0.0;
+        let mut scale = 0.0;
         for tap in 0..width {
             let sample = (frame * hop + tap).checked_sub(width / 2).filter(|&sample| sample < samples);
             let term = sample.map_or(0.0, |sample| x.at(&[line, &[sample]].concat())) * window.at(&[tap]);
@@ -88,8 +96,10 @@ fn short_time(script: &mut Script<'_>) -> Result<Value> {
 
 fn convolution(script: &mut Script<'_>) -> Result<Value> {
     let x = script.input(1, |_| true)?;
-    let (axis, dtype) = (script.random.below(x.shape.len()), or_f32(x.dtype));
-    let (n, m) = (x.shape[axis], script.random.pick(&[1, 2, 3, 6]));
+    let axis = script.random.below(x.shape.len());
+    let dtype = or_f32(x.dtype);
+    let n = x.shape[axis];
+    let m = script.random.pick(&[1, 2, 3, 6]);
     let shape = Vec::from_iter(x.shape.iter().map(|&size| if script.random.one_in(2) { 1 } else { size }));
     let taps = script.partner(&x, &resized(&shape, axis, m), x.dtype)?;
     let modes = [

@@ -75,7 +75,9 @@ fn turned(x: &Tensor) -> Result<Tensor> {
 pub fn of_one_matrix(script: &mut Script<'_>) -> Result<Value> {
     let which = script.random.below(15);
     let built = Built::new(script, which < 4);
-    let (a, batch, size) = (built.operand(script)?, &built.batch, built.size);
+    let a = built.operand(script)?;
+    let batch = &built.batch;
+    let size = built.size;
     let falling = || built.results(batch, &[size], |entry, at| built.values(entry)[at[0]]);
     let rising = || built.results(batch, &[size], |entry, at| built.values(entry)[size - 1 - at[0]]);
     let (name, expected, method): (_, _, Method) = match which {
@@ -105,11 +107,13 @@ pub fn of_one_matrix(script: &mut Script<'_>) -> Result<Value> {
 pub fn system(script: &mut Script<'_>) -> Result<Value> {
     let which = script.random.below(5);
     let built = Built::new(script, which < 2);
-    let (a, size) = (built.operand(script)?, built.size);
+    let a = built.operand(script)?;
+    let size = built.size;
     // With as many axes as the matrices, the right-hand sides cannot be taken for vectors.
     let other = |size: usize, script: &mut Script<'_>| script.random.pick(&[size, if size == 1 { 2 } else { 1 }]);
     let mut shape = Vec::from_iter(built.batch.iter().map(|&size| other(size, script)));
-    let (batch, columns) = (broadcast(&built.batch, &shape).unwrap(), script.random.pick(&[1, 2, 5]));
+    let batch = broadcast(&built.batch, &shape).unwrap();
+    let columns = script.random.pick(&[1, 2, 5]);
     shape.extend([size, columns]);
     let b = script.arrange(&shape, built.dtype, None, &|script| script.number(built.dtype) / 4.0)?;
     let expected = built.results(&batch, &[size, columns], |entry, place| {

@@ -33,8 +33,11 @@ fn erfinv(x: f64) -> f64 {
 }
 
 pub fn function(script: &mut Script<'_>) -> Result<Value> {
-    let (shape, dtype) = (script.shape(0), script.dtype(|_| true));
-    let (x, float, which) = (script.fresh(&shape, dtype)?, or_f32(dtype), script.random.below(7));
+    let shape = script.shape(0);
+    let dtype = script.dtype(|_| true);
+    let x = script.fresh(&shape, dtype)?;
+    let float = or_f32(dtype);
+    let which = script.random.below(7);
     let tensor = &x.tensor;
     match which {
         0 => {
@@ -51,7 +54,8 @@ pub fn function(script: &mut Script<'_>) -> Result<Value> {
             return script.call("erfinv", &[&x], (), expected, || Ok(tensor.erfinv()));
         }
         3 => {
-            let (high, largest) = (script.random.pick(&[None, Some(7.3)]), stepped(f64::INFINITY, -1, float));
+            let high = script.random.pick(&[None, Some(7.3)]);
+            let largest = stepped(f64::INFINITY, -1, float);
             let finite = |x: f64| match x {
                 f64::INFINITY => high.map_or(largest, |high| round(high, float)),
                 _ if x.is_nan() => 0.5,
@@ -63,7 +67,8 @@ pub fn function(script: &mut Script<'_>) -> Result<Value> {
         _ => {}
     }
     let other = script.beside(&shape);
-    let (y, both) = (script.fresh(&other, dtype)?, broadcast(&shape, &other).unwrap());
+    let y = script.fresh(&other, dtype)?;
+    let both = broadcast(&shape, &other).unwrap();
     let cell = |x: f64, y: f64| match which {
         4 if y.is_nan() => Cell::ANYTHING,
         4 => exactly(x.copysign(y)),

@@ -28,7 +28,8 @@ impl Script<'_> {
 pub fn running(script: &mut Script<'_>) -> Result<Value> {
     let which = script.random.below(3);
     let x = script.input(which / 2, |_| true)?;
-    let ((axis, size), dtype) = (script.axis_of(&x), x.dtype);
+    let (axis, size) = script.axis_of(&x);
+    let dtype = x.dtype;
     if which == 2 {
         // The model cannot hold a u64 that has wrapped, to subtract it again.
         let n = script.random.below(if dtype == DType::U64 { 2 } else { 4 });
@@ -59,7 +60,8 @@ pub fn running(script: &mut Script<'_>) -> Result<Value> {
 
 pub fn rank(script: &mut Script<'_>) -> Result<Value> {
     let x = script.input(0, |_| true)?;
-    let (is_whole, axis) = (script.random.one_in(3), script.axis_of(&x).0);
+    let is_whole = script.random.one_in(3);
+    let axis = script.axis_of(&x).0;
     let (lines, axis, axes) =
         if is_whole { (x.reshaped(&[x.cells.len()]), 0, keep(..)) } else { (x.array.clone(), axis, keep(axis)) };
     let each = |dtype, cell: &dyn Fn(&[f64]) -> Cell| {
@@ -83,14 +85,16 @@ pub fn rank(script: &mut Script<'_>) -> Result<Value> {
         _ => {}
     }
     use Quantile::*;
-    let (q, between) =
-        (script.random.below(9) as f64 / 8.0, script.random.pick(&[Linear, Lower, Higher, Midpoint, Nearest]));
+    let q = script.random.below(9) as f64 / 8.0;
+    let between = script.random.pick(&[Linear, Lower, Higher, Midpoint, Nearest]);
     let float = or_f32(x.dtype);
     let expected = each(float, &|line| {
-        let (order, rank) = (order(line), q * (line.len() - 1) as f64);
+        let order = order(line);
+        let rank = q * (line.len() - 1) as f64;
         let at = |rank: f64| round(line[order[rank as usize]], float);
-        let (low, high, share) =
-            (at(rank.floor()), at(rank.ceil()), if between == Linear { rank.fract() } else { 0.5 });
+        let low = at(rank.floor());
+        let high = at(rank.ceil());
+        let share = if between == Linear { rank.fract() } else { 0.5 };
         match between {
             _ if line.iter().any(|x| x.is_nan()) => exactly(f64::NAN),
             Lower => exactly(low),
@@ -106,7 +110,10 @@ pub fn rank(script: &mut Script<'_>) -> Result<Value> {
 
 pub fn sum_with_gaps(script: &mut Script<'_>) -> Result<Value> {
     let x = script.input(0, |_| true)?;
-    let (axis, tensor, float, wide) = (script.axis_of(&x).0, &x.tensor, or_f32(x.dtype), or_i64(x.dtype));
+    let axis = script.axis_of(&x).0;
+    let tensor = &x.tensor;
+    let float = or_f32(x.dtype);
+    let wide = or_i64(x.dtype);
     let each = |dtype, cell: &dyn Fn(Vec<f64>) -> Cell| {
         x.map_lines(axis, 1, dtype, |line| vec![cell(line.iter().copied().filter(|x| !x.is_nan()).collect())])
     };
@@ -115,7 +122,8 @@ pub fn sum_with_gaps(script: &mut Script<'_>) -> Result<Value> {
             .call("nansum", &[&x], axis, each(wide, &|line| Sum::of(line).cell(wide)), || tensor.nansum(keep(axis))),
         1 => {
             let mean = |line: Vec<f64>| {
-                let (count, sum) = (line.len() as f64, Sum::of(line));
+                let count = line.len() as f64;
+                let sum = Sum::of(line);
                 about(sum.floats / count, 2.0 * sum.error() / count, float)
             };
             script.call("nanmean", &[&x], axis, each(float, &mean), || tensor.nanmean(keep(axis)))
@@ -132,7 +140,9 @@ pub fn sum_with_gaps(script: &mut Script<'_>) -> Result<Value> {
 pub fn count(script: &mut Script<'_>) -> Result<Value> {
     let which = script.random.below(4);
     if which == 0 {
-        let (size, dtype, least) = (script.shape(1)[0], script.dtype(DType::is_integer), script.random.below(12));
+        let size = script.shape(1)[0];
+        let dtype = script.dtype(DType::is_integer);
+        let least = script.random.below(12);
         let x = script.arrange(&[size], dtype, None, &|script| script.random.below(9) as f64)?;
         let weights = script.random.one_in(2).then(|| script.fresh(&[size], F32)).transpose()?;
         let length = x.values().map(|value| value as usize + 1).fold(least, usize::max);
@@ -145,8 +155,11 @@ pub fn count(script: &mut Script<'_>) -> Result<Value> {
         return script.call("bincount", &[&x], (given, least), expected, || x.tensor.bincount(given, least));
     }
     if which == 1 {
-        let (shape, dtype, bins) = (script.shape(0), script.dtype(|_| true), 1 + script.random.below(12));
-        let (x, counts) = (script.fresh(&shape, dtype)?, or_i64(dtype));
+        let shape = script.shape(0);
+        let dtype = script.dtype(|_| true);
+        let bins = 1 + script.random.below(12);
+        let x = script.fresh(&shape, dtype)?;
+        let counts = or_i64(dtype);
         // The range is 8 wide, so that no rounding moves an element.
         let bin_of = |value: f64| (((value + 3.0) / 8.0 * bins as f64) as usize).min(bins - 1);
         let expected = Array::from_fn(&[bins], counts, |bin| {
@@ -163,7 +176,8 @@ pub fn count(script: &mut Script<'_>) -> Result<Value> {
     if which == 2 {
         return script.call("unique", &[&x], (), values, || x.tensor.unique());
     }
-    let (unique, mut inverse) = (x.tensor.unique_all()?, vec![0; all.len()]);
+    let unique = x.tensor.unique_all()?;
+    let mut inverse = vec![0; all.len()];
     runs.iter().enumerate().for_each(|(number, run)| run.iter().for_each(|&at| inverse[at] = number));
     script.also("unique_all", &x, numbers(&[runs.len()], runs.iter().map(|run| run[0])), unique.indices)?;
     script.also("unique_all", &x, numbers(&[runs.len()], runs.iter().map(|run| run.len())), unique.counts)?;
@@ -173,7 +187,8 @@ pub fn count(script: &mut Script<'_>) -> Result<Value> {
 
 pub fn search(script: &mut Script<'_>) -> Result<Value> {
     let x = script.input(0, |_| true)?;
-    let (length, dtype) = (script.random.pick(&[0, 1, 2, 3, 7, 8, 9, 70]), x.dtype);
+    let length = script.random.pick(&[0, 1, 2, 3, 7, 8, 9, 70]);
+    let dtype = x.dtype;
     if script.random.one_in(2) {
         let shape = script.random.pick(&[vec![], vec![length], vec![2, length]]);
         let (set, operand) = script.partner_or_scalar(&x, &shape, dtype)?;
@@ -195,10 +210,12 @@ pub fn search(script: &mut Script<'_>) -> Result<Value> {
 }
 
 pub fn covariance(script: &mut Script<'_>) -> Result<Value> {
-    let (variables, count) = (1 + script.random.below(4), script.random.pick(&[3, 4, 9, 33]));
+    let variables = 1 + script.random.below(4);
+    let count = script.random.pick(&[3, 4, 9, 33]);
     let dtype = script.dtype(|dtype| dtype != Bool);
     let x = script.arrange(&[variables, count], dtype, None, &|script| script.number(dtype))?;
-    let (correlates, correction) = (script.random.one_in(3), script.random.below(3));
+    let correlates = script.random.one_in(3);
+    let correction = script.random.below(3);
     let often =
         |script: &mut Script<'_>| script.arrange(&[count], I64, None, &|script| 1.0 + script.random.below(3) as f64);
     let often = (!correlates && script.random.one_in(2)).then(|| often(script)).transpose()?;
@@ -210,7 +227,8 @@ pub fn covariance(script: &mut Script<'_>) -> Result<Value> {
         line.into_iter().map(move |value| value - mean)
     };
     let product = |a: usize, b: usize| centred(a).zip(centred(b)).map(|(a, b)| a * b).sum::<f64>();
-    let (float, total) = (or_f32(dtype), centred(0).len() as f64);
+    let float = or_f32(dtype);
+    let total = centred(0).len() as f64;
     let reach = x.values().fold(0.0, |reach: f64, value| reach.max(value * value));
     let expected = Array::from_fn(&[variables; 2], float, |index| {
         let (a, b) = (index[0], index[1]);

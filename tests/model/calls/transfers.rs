@@ -8,8 +8,11 @@ use crate::ndarray::{ArrayD, ShapeBuilder};
 use crate::{DType, Device, Result, Tensor};
 
 pub fn creation(script: &mut Script<'_>) -> Result<Value> {
-    let (shape, dtype, device) = (script.shape(0), script.dtype(|_| true), script.device);
-    let (value, count) = (script.number(dtype), script.random.pick(&[0, 1, 4, 12, 16, 60]));
+    let shape = script.shape(0);
+    let dtype = script.dtype(|_| true);
+    let device = script.device;
+    let value = script.number(dtype);
+    let count = script.random.pick(&[0, 1, 4, 12, 16, 60]);
     let full = |shape: &[usize], dtype, value| Array::from_fn(shape, dtype, |_| exactly(value));
     let floats = Array::from_fn(&shape, F32, |_| exactly(script.number(F32)));
     let data: Vec<f32> = floats.values().map(|value| value as f32).collect();
@@ -36,7 +39,8 @@ pub fn creation(script: &mut Script<'_>) -> Result<Value> {
             script.call("eye", &[], (), expected, || Tensor::eye(count / 3, dtype, device))
         }
         7 | 8 if dtype != Bool => {
-            let (start, step) = (value.trunc(), if is_signed(dtype) && script.random.one_in(2) { -1.0 } else { 1.0 });
+            let start = value.trunc();
+            let step = if is_signed(dtype) && script.random.one_in(2) { -1.0 } else { 1.0 };
             let expected = Array::of(&[count], dtype, (0..count).map(|at| start + step * at as f64));
             let arange = || Tensor::arange(start, start + step * count as f64, step, dtype, device);
             script.call("arange", &[], (start, step), expected, arange)
@@ -55,7 +59,8 @@ pub fn creation(script: &mut Script<'_>) -> Result<Value> {
 
 pub fn read(script: &mut Script<'_>) -> Result<Value> {
     let x = script.input(0, |_| true)?;
-    let (tensor, device) = (&x.tensor, script.device);
+    let tensor = &x.tensor;
+    let device = script.device;
     let matches = |got: Vec<f32>| {
         got.len() == x.cells.len() && x.cells.iter().zip(got).all(|(cell, got)| cell.allows(got.into()))
     };

@@ -68,8 +68,11 @@ impl Kind {
 
     /// A shape, and a view of this kind that turns it into `shape`. `None` if that has too few axes.
     pub fn leading_to(self, shape: &[usize], random: &mut Random) -> Option<(Vec<usize>, View)> {
-        let (axes, mut before) = (shape.len(), shape.to_vec());
-        let (axis, extra, start) = (random.below(axes.max(1)), random.below(3), random.below(3));
+        let axes = shape.len();
+        let mut before = shape.to_vec();
+        let axis = random.below(axes.max(1));
+        let extra = random.below(3);
+        let start = random.below(3);
         let view = match self {
             Kind::Whole => return None,
             Kind::Selected => {
@@ -104,7 +107,8 @@ impl Kind {
             }
             Kind::Diagonal if shape[axes - 1] > 100 => return None,
             Kind::Diagonal => {
-                let (len, offset) = (before.pop()?, random.between(-2, 2));
+                let len = before.pop()?;
+                let offset = random.between(-2, 2);
                 before.extend([len + offset.min(0).unsigned_abs(), len + offset.max(0).unsigned_abs() + extra]);
                 View::Diagonal(offset)
             }
@@ -114,7 +118,8 @@ impl Kind {
                 View::Expand(shape.into())
             }
             Kind::Unfolded => {
-                let (size, axis) = (before.pop()?, random.below(axes.max(2) - 1));
+                let size = before.pop()?;
+                let axis = random.below(axes.max(2) - 1);
                 let windows = before.get_mut(axis).filter(|windows| **windows > 0)?;
                 *windows = (*windows - 1) * (1 + extra) + size + random.below(1 + extra);
                 View::Unfold(axis, size, 1 + extra)
@@ -167,10 +172,12 @@ pub fn spell(entries: &[Entry], shape: &[usize]) -> Vec<Slice> {
 impl View {
     /// Any view that a tensor of this shape allows.
     pub fn random(shape: &[usize], random: &mut Random) -> View {
-        let (axes, count) = (shape.len(), shape.iter().product());
+        let axes = shape.len();
+        let count = shape.iter().product();
         let axis = random.below(axes.max(1));
         let size = shape.get(axis).copied().unwrap_or(0);
-        let (cut, few) = (random.below(size / 2 + 1), 1 + random.below(3));
+        let cut = random.below(size / 2 + 1);
+        let few = 1 + random.below(3);
         match random.below(19) {
             0 => View::T,
             1 => View::Permute(random.permutation(axes)),
@@ -222,7 +229,8 @@ impl View {
     }
 
     pub fn of_array(&self, x: &Array) -> Array {
-        let (mut shape, axes) = (x.shape.clone(), x.shape.len());
+        let mut shape = x.shape.clone();
+        let axes = x.shape.len();
         match self.clone() {
             View::T if axes > 1 => View::Transpose(axes - 2, axes - 1).of_array(x),
             View::Transpose(a, b) => {
@@ -256,7 +264,9 @@ impl View {
                 x.moved(&shape, |index| index[axis] = index[axis] * step + index.pop().unwrap())
             }
             View::Diagonal(offset) => {
-                let (top, left, width) = (offset.min(0).unsigned_abs(), offset.max(0).unsigned_abs(), shape[axes - 1]);
+                let top = offset.min(0).unsigned_abs();
+                let left = offset.max(0).unsigned_abs();
+                let width = shape[axes - 1];
                 shape.pop();
                 shape[axes - 2] = (top..shape[axes - 2]).zip(left..width).len();
                 x.moved(&shape, |index| {

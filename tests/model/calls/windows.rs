@@ -48,7 +48,8 @@ impl Script<'_> {
     }
 
     fn slide(&mut self, size: usize, may_dilate: bool) -> Slide {
-        let (taps, stride) = (self.random.pick(&[1, 2, 3, 3, 4]), self.random.pick(&[1, 1, 1, 2, 2, 3]));
+        let taps = self.random.pick(&[1, 2, 3, 3, 4]);
+        let stride = self.random.pick(&[1, 1, 1, 2, 2, 3]);
         let dilation = if may_dilate { self.random.pick(&[1, 1, 2]) } else { 1 };
         let slide = Slide { taps, stride, dilation, padding: self.random.below(taps / 2 + 1) };
         if slide.span() > size + 2 * slide.padding { Slide { taps: 1, padding: 0, ..slide } } else { slide }
@@ -63,10 +64,12 @@ fn like(x: &Value, result: Array) -> Array {
 type Convolution = fn(&Tensor, &Tensor, Option<&Tensor>, Conv) -> Result<Tensor>;
 
 pub fn convolution(script: &mut Script<'_>) -> Result<Value> {
-    let ((x, batch), is_transposed) = (script.images(true)?, script.random.one_in(2));
+    let (x, batch) = script.images(true)?;
+    let is_transposed = script.random.one_in(2);
     let (&[images, channels], sizes) = batch.shape.split_first_chunk().unwrap();
     let groups = script.random.pick(&[1, 1, channels, if channels % 2 == 0 { 2 } else { 1 }]);
-    let (inputs, outputs) = (channels / groups, if channels > 16 { 1 } else { script.random.pick(&[1, 1, 2, 3, 8]) });
+    let inputs = channels / groups;
+    let outputs = if channels > 16 { 1 } else { script.random.pick(&[1, 1, 2, 3, 8]) };
     let slides = Vec::from_iter(sizes.iter().map(|&size| script.slide(size, true)));
     let slides = Vec::from_iter(slides.into_iter().zip(sizes).map(|(slide, size)| match is_transposed {
         true if (size - 1) * slide.stride + slide.span() <= 2 * slide.padding => Slide { padding: 0, ..slide },
@@ -74,10 +77,8 @@ pub fn convolution(script: &mut Script<'_>) -> Result<Value> {
     }));
     let extra =
         Vec::from_iter(slides.iter().map(|slide| if is_transposed { script.random.below(slide.stride) } else { 0 }));
-    let (taps, sides) = (
-        each(&slides, |slide| slide.taps),
-        if is_transposed { [channels, outputs] } else { [groups * outputs, inputs] },
-    );
+    let taps = each(&slides, |slide| slide.taps);
+    let sides = if is_transposed { [channels, outputs] } else { [groups * outputs, inputs] };
     // PyTorch's kernels differ in whether padding times an infinite weight is NaN.
     let weight = script.arrange(&[&sides, &taps[..]].concat(), x.dtype, None, &|script| script.number(DType::F32))?;
     let bias = script.random.one_in(2).then(|| script.fresh(&[groups * outputs], x.dtype)).transpose()?;
@@ -87,7 +88,8 @@ pub fn convolution(script: &mut Script<'_>) -> Result<Value> {
         (slide, false) => (sizes[axis] + 2 * slide.padding - slide.span()) / slide.stride + 1,
     }));
     let cell = |index: &[usize]| {
-        let (mut sum, group) = (Sum::of(bias.as_ref().map(|bias| bias.at(&index[1..2]))), index[1] / outputs);
+        let mut sum = Sum::of(bias.as_ref().map(|bias| bias.at(&index[1..2])));
+        let group = index[1] / outputs;
         for_each_index(&taps, |tap| {
             let pixel = |axis: usize| match (slides[axis], index[axis + 2]) {
                 (slide, at) if is_transposed => {
@@ -122,10 +124,8 @@ pub fn convolution(script: &mut Script<'_>) -> Result<Value> {
         ("conv_transpose2d", Tensor::conv_transpose2d),
         ("conv_transpose3d", Tensor::conv_transpose3d),
     ];
-    let ((name, method), operands) = (
-        methods[sizes.len() - 1 + 3 * usize::from(is_transposed)],
-        Vec::from_iter([&x, &weight].into_iter().chain(&bias)),
-    );
+    let (name, method) = methods[sizes.len() - 1 + 3 * usize::from(is_transposed)];
+    let operands = Vec::from_iter([&x, &weight].into_iter().chain(&bias));
     script.call(name, &operands, options.clone(), expected, || {
         method(&x.tensor, &weight.tensor, bias.as_ref().map(|bias| &bias.tensor), options)
     })
@@ -134,10 +134,13 @@ pub fn convolution(script: &mut Script<'_>) -> Result<Value> {
 type Pooling = fn(&Tensor, Pool) -> Result<Tensor>;
 
 pub fn pool(script: &mut Script<'_>) -> Result<Value> {
-    let ((x, batch), kind) = (script.images(true)?, script.random.below(3));
-    let (sizes, is_mean) = (&batch.shape[2..], kind == 2);
+    let (x, batch) = script.images(true)?;
+    let kind = script.random.below(3);
+    let sizes = &batch.shape[2..];
+    let is_mean = kind == 2;
     let slides = Vec::from_iter(sizes.iter().map(|&size| script.slide(size, !is_mean)));
-    let (overhangs, counts_padding) = (script.random.one_in(2), !is_mean || script.random.one_in(2));
+    let overhangs = script.random.one_in(2);
+    let counts_padding = !is_mean || script.random.one_in(2);
     let positions = slides.iter().zip(sizes).map(|(slide, size)| {
         let fits = |start: usize| start + slide.span() <= size + 2 * slide.padding;
         let hangs = |start: usize| {
@@ -150,7 +153,8 @@ pub fn pool(script: &mut Script<'_>) -> Result<Value> {
     });
     let shape = Vec::from_iter(batch.shape[..2].iter().copied().chain(positions));
     let cell = |index: &[usize]| {
-        let (mut under, mut count) = (Vec::new(), 0.0);
+        let mut under = Vec::new();
+        let mut count = 0.0;
         for_each_index(&each(&slides, |slide| slide.taps), |tap| {
             let along = || slides.iter().zip(sizes).zip(index[2..].iter().zip(tap));
             let pixel: Option<Vec<_>> =
@@ -189,8 +193,8 @@ pub fn pool(script: &mut Script<'_>) -> Result<Value> {
 
 pub fn adaptive_pool(script: &mut Script<'_>) -> Result<Value> {
     let (x, batch) = script.images(true)?;
-    let (old, method) =
-        (&batch.shape[2..], [Tensor::adaptive_avg_pool1d, Tensor::adaptive_avg_pool2d, Tensor::adaptive_avg_pool3d]);
+    let old = &batch.shape[2..];
+    let method = [Tensor::adaptive_avg_pool1d, Tensor::adaptive_avg_pool2d, Tensor::adaptive_avg_pool3d];
     let new = Vec::from_iter(old.iter().map(|_| script.random.pick(&[1, 1, 2, 3, 6])));
     let cell = |index: &[usize]| {
         let mut under = Vec::new();

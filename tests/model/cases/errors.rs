@@ -40,7 +40,8 @@ fn an_index_out_of_range_is_named_and_changes_nothing() {
 
 #[test]
 fn wrong_shapes_and_dtypes_are_named() {
-    let (mut x, index) = (ones(&[4, 3], F32), ones(&[2], I64));
+    let mut x = ones(&[4, 3], F32);
+    let index = ones(&[2], I64);
     assert_says(x.cumsum(2), "cumsum: axis 2 is out of range");
     assert_says(x.topk(4, 1, Order::Ascending), "k is 4, but axis 1 of the shape [4, 3] has only 3");
     assert_says(x.layer_norm(None, Some(&ones(&[4], F32)), 0.0), "the bias has the shape [4]");
@@ -87,7 +88,8 @@ fn empty_tensors_give_empty_results() -> Result<()> {
 
 #[test]
 fn a_tensor_with_no_axes_passes_as_a_vector_of_one() -> Result<()> {
-    let (mut x, zero) = (ones(&[], I32) * 5, ones(&[], I64) - 1);
+    let mut x = ones(&[], I32) * 5;
+    let zero = ones(&[], I64) - 1;
     let (values, indices) = x.sort(-1, Order::Descending)?;
     let results = [x.softmax(0)?, x.cumsum(0)?, values, indices, x.gather(0, &zero)?, x.index_select(0, &zero)?];
     assert!(results.iter().all(|result| result.ndim() == 0));

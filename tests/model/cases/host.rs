@@ -36,7 +36,8 @@ fn busy() -> Result<Tensor> {
 fn workers_that_wait_for_a_caller_s_lock_do_not_deadlock_on_plain_rust() {
     without_hanging(|| {
         for main_holds_the_lock in [false, false, false, true] {
-            let (once, (locked, is_locked)) = (OnceLock::new(), mpsc::channel());
+            let once = OnceLock::new();
+            let (locked, is_locked) = mpsc::channel();
             let total = || {
                 let fill = || {
                     let _ = locked.send(());
@@ -100,7 +101,8 @@ fn short_memory_is_an_error_and_never_an_abort_on_plain_rust() -> Result<()> {
     const COUNT: usize = 1 << 19;
     let device = Device::cpu();
     let x = Rng::new(1).uniform([COUNT], F32, &device)?;
-    let (wide, halves) = (x.reshape([2, COUNT / 2])?, x.to_dtype(F16)?.reshape([1, COUNT])?.copy());
+    let wide = x.reshape([2, COUNT / 2])?;
+    let halves = x.to_dtype(F16)?.reshape([1, COUNT])?.copy();
     let zero = Tensor::from_vec(vec![0u8], [1], &device)?;
     let add = |source: &Tensor| {
         let mut table = Tensor::zeros(source.shape(), source.dtype(), &device)?;

@@ -25,13 +25,15 @@ fn for_each_pick(shape: &[usize], axis: usize, index: &Tensor, mut visit: impl F
 }
 
 fn gathered(table: &Tensor, shape: &[usize], axis: usize, index: &Tensor) -> ArrayD<f64> {
-    let (table, mut list) = (numbers(table), ArrayD::zeros(shape));
+    let table = numbers(table);
+    let mut list = ArrayD::zeros(shape);
     for_each_pick(shape, axis, index, |place, picked| list[place] = table[picked]);
     list
 }
 
 fn scattered(table: &Tensor, axis: usize, index: &Tensor, list: &Tensor, join: fn(f64, f64) -> f64) -> ArrayD<f64> {
-    let (mut table, list) = (numbers(table), numbers(list));
+    let mut table = numbers(table);
+    let list = numbers(list);
     for_each_pick(list.shape(), axis, index, |place, picked| table[picked] = join(table[picked], list[place]));
     table
 }
@@ -43,7 +45,8 @@ fn distinct(rng: &mut Rng, shape: &[usize], axis: usize, size: usize) -> Tensor 
 
 /// Picks from, and then writes to, a few rows of a view whose axes do not fold into three. Gives the reads and the table.
 fn pick_a_few(mut x: Tensor, vector: &Tensor, each: &Tensor, list: &Tensor) -> [Tensor; 3] {
-    let (rows, elements) = (x.index_select(0, vector).unwrap(), x.gather(0, each).unwrap());
+    let rows = x.index_select(0, vector).unwrap();
+    let elements = x.gather(0, each).unwrap();
     x.index_copy_(0, vector, list).unwrap();
     x.scatter_add_(0, each, list).unwrap();
     [rows, elements, x]
@@ -60,8 +63,10 @@ fn a_few_picks_from_a_view_that_does_not_fold_match_the_model() {
     }
     let mut rng = Rng::new(5);
     let [host, list] = [[6, 500, 9], [3, 6, 7]].map(|shape| next_sample(&mut rng, &shape, I32).to_dtype(F32).unwrap());
-    let (vector, each) = (distinct(&mut rng, &[3], 0, 500), distinct(&mut rng, &[3, 6, 7], 0, 500));
-    let (table, on) = (unfoldable(host.clone()), |host: &Tensor| placed(host, 0, &device()));
+    let vector = distinct(&mut rng, &[3], 0, 500);
+    let each = distinct(&mut rng, &[3, 6, 7], 0, 500);
+    let table = unfoldable(host.clone());
+    let on = |host: &Tensor| placed(host, 0, &device());
     let [rows, elements, x] = pick_a_few(unfoldable(on(&host)), &on(&vector), &on(&each), &on(&list));
     assert_equal(&rows, &gathered(&table, &[3, 6, 7], 0, &vector), "index_select");
     assert_equal(&elements, &gathered(&table, &[3, 6, 7], 0, &each), "gather");
@@ -72,7 +77,8 @@ fn a_few_picks_from_a_view_that_does_not_fold_match_the_model() {
 #[test]
 fn a_few_picks_from_a_view_that_does_not_fold_copy_no_table_on_plain_rust() {
     alone(|| {
-        let (device, count) = (Device::cpu(), 6 * 500 * 9);
+        let device = Device::cpu();
+        let count = 6 * 500 * 9;
         let table = unfoldable(Tensor::from_vec(vec![1.0f32; count], [6, 500, 9], &device).unwrap());
         let vector = Tensor::from_vec(vec![499i64, 0, 7], [3], &device).unwrap();
         let each = Tensor::from_vec((0..126i64).collect(), [3, 6, 7], &device).unwrap();
@@ -95,11 +101,13 @@ fn gathers_and_scatters_match_the_model() {
     for (number, (shape, axis, count)) in cases.into_iter().enumerate() {
         for &dtype in DType::ALL.iter().filter(|&&dtype| takes(dtype, &[U8])) {
             let list_shape = resized(shape, axis, count);
-            let (table, list) = (next_sample(&mut rng, shape, dtype), next_sample(&mut rng, &list_shape, dtype));
-            let (vector, each) =
-                (distinct(&mut rng, &[count], 0, shape[axis]), distinct(&mut rng, &list_shape, axis, shape[axis]));
+            let table = next_sample(&mut rng, shape, dtype);
+            let list = next_sample(&mut rng, &list_shape, dtype);
+            let vector = distinct(&mut rng, &[count], 0, shape[axis]);
+            let each = distinct(&mut rng, &list_shape, axis, shape[axis]);
             let device = &device();
-            let (case, offset) = (format!("{dtype} {shape:?}"), number % 2);
+            let case = format!("{dtype} {shape:?}");
+            let offset = number % 2;
             let on = |host: &Tensor| placed(host, offset, device);
             assert_equal(
                 &on(&table).index_select(axis, &on(&vector)).unwrap(),
@@ -111,7 +119,8 @@ fn gathers_and_scatters_match_the_model() {
                 &gathered(&table, &list_shape, axis, &each),
                 &case,
             );
-            let (mut by_slices, mut by_elements) = (on(&table), on(&table));
+            let mut by_slices = on(&table);
+            let mut by_elements = on(&table);
             by_slices.index_copy_(axis, &on(&vector), on(&list)).unwrap();
             by_elements.scatter_(axis, &on(&each), on(&list)).unwrap();
             assert_equal(&by_slices, &scattered(&table, axis, &vector, &list, |_, new| new), &case);
@@ -141,7 +150,8 @@ fn an_index_may_reach_only_a_corner_of_a_permuted_table_on_plain_rust() {
     let mut rng = Rng::new(3);
     let permuted = |rng: &mut Rng| next_sample(rng, &[6, 4, 3, 5], I32).permute([1, 3, 0, 2]).unwrap();
     for axis in 0..4 {
-        let (table, source) = (permuted(&mut rng), next_sample(&mut rng, &[4, 4, 4, 4], I32));
+        let table = permuted(&mut rng);
+        let source = next_sample(&mut rng, &[4, 4, 4, 4], I32);
         let index = distinct(&mut rng, &[3, 2, 3, 2], axis, table.shape()[axis]);
         let list = source.slice(s![..3, ..2, ..3, ..2]).unwrap();
         assert_equal(&table.gather(axis, &index).unwrap(), &gathered(&table, index.shape(), axis, &index), "gather");
@@ -172,7 +182,8 @@ fn sums_match_the_model_by_every_route() {
             // Small whole numbers add exactly in any order.
             let mut small =
                 |shape: &[usize]| rng.randint(shape, 0..3, &Device::cpu()).unwrap().to_dtype(dtype).unwrap();
-            let (table, list) = (small(shape), small(&resized(shape, axis, count)));
+            let table = small(shape);
+            let list = small(&resized(shape, axis, count));
             for index_shape in [&[count], list.shape()] {
                 // Half are equal, so that a sorted run spans whole chunks.
                 let size = shape[axis] as i64;
@@ -196,8 +207,8 @@ fn a_million_additions_into_ten_bins_stay_accurate_and_repeat() {
     }
     let mut rng = Rng::new(5);
     let index = rng.randint([1_000_000], 0..10, &Device::cpu()).unwrap();
-    let (list, bins) =
-        (next_sample(&mut rng, &[1_000_000], F32).abs(), Tensor::ones([10], F32, &Device::cpu()).unwrap());
+    let list = next_sample(&mut rng, &[1_000_000], F32).abs();
+    let bins = Tensor::ones([10], F32, &Device::cpu()).unwrap();
     let expected = scattered(&bins, 0, &index, &list, |x, y| x + y);
     let device = &device();
     let [first, second] = [(); 2].map(|()| {
@@ -213,17 +224,20 @@ fn a_million_additions_into_ten_bins_stay_accurate_and_repeat() {
 fn masks_match_the_model_across_tiles() {
     let mut rng = Rng::new(6);
     for (length, density) in [(1, 1.0), (37, 0.5), (4096, 1.0), (4097, 0.0), (20_001, 0.0003), (70_001, 0.6)] {
-        let (x, source) = (next_sample(&mut rng, &[length], F32), next_sample(&mut rng, &[length], F32));
+        let x = next_sample(&mut rng, &[length], F32);
+        let source = next_sample(&mut rng, &[length], F32);
         let mask = rng.bernoulli([length], density, &Device::cpu()).unwrap();
         let places: Vec<usize> =
             (0..).zip(mask.to_vec::<bool>().unwrap()).filter(|pair| pair.1).map(|pair| pair.0).collect();
-        let (selected, mut written) = (numbers(&x).select(Axis(0), &places), numbers(&x));
+        let selected = numbers(&x).select(Axis(0), &places);
+        let mut written = numbers(&x);
         places.iter().zip(numbers(&source)).for_each(|(&place, new)| written[place] = new);
         let places = Array1::from_iter(places.iter().map(|&place| place as f64)).insert_axis(Axis(1)).into_dyn();
         // Any byte but zero is true.
         let bytes = (mask.to_dtype(U8).unwrap() * 6).to_bytes().unwrap();
         let device = &device();
-        let (mut x, case) = (placed(&x, 1, device), format!("{density} of {length}"));
+        let mut x = placed(&x, 1, device);
+        let case = format!("{density} of {length}");
         let mask = Tensor::from_bytes(&bytes, [length], Bool, device).unwrap();
         assert_equal(&mask.nonzero().unwrap(), &places, &case);
         assert_equal(&x.masked_select(&mask).unwrap(), &selected, &case);
@@ -267,7 +281,8 @@ fn writes_are_in_place_unless_the_storage_is_shared_on_plain_rust() {
     alone(|| {
         let device = Device::cpu();
         let mut x = Tensor::from_vec(vec![1, 2, 3, -4, 5, 6], [3, 2], &device).unwrap();
-        let (first, last) = (Tensor::zeros([1], U8, &device).unwrap(), Tensor::full([1], 2, U8, &device).unwrap());
+        let first = Tensor::zeros([1], U8, &device).unwrap();
+        let last = Tensor::full([1], 2, U8, &device).unwrap();
         x.index_copy_(0, &first, x.narrow(0, 2, 1).unwrap()).unwrap();
         x.index_add_(0, &last, x.narrow(0, 0, 1).unwrap() * 2).unwrap();
         x.masked_scatter_(&x.lt(0).unwrap(), &(&x * 10)).unwrap();

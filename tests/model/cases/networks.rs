@@ -8,7 +8,8 @@ use crate::configurations::{device, on_plain_rust};
 
 #[test]
 fn the_first_of_equals_or_the_last_nan_wins_in_a_large_window() {
-    let (device, sizes @ [height, width]) = (device(), [21, 70]);
+    let device = device();
+    let sizes @ [height, width] = [21, 70];
     // Ties everywhere, a few NaN, nothing but -inf, and one peak.
     let value = |channel: usize, pixel: usize| match channel {
         0 => (pixel * 37 % 101) as f32,
@@ -35,7 +36,8 @@ fn the_first_of_equals_or_the_last_nan_wins_in_a_large_window() {
                 .reduce(|best, next| if beats(value(index[0], next), value(index[0], best)) { next } else { best });
             (index[0], winner.unwrap())
         });
-        let (case, expected) = (format!("{taps:?}"), pixels.mapv(|(channel, pixel)| value(channel, pixel).into()));
+        let case = format!("{taps:?}");
+        let expected = pixels.mapv(|(channel, pixel)| value(channel, pixel).into());
         assert_equal(&winners, &pixels.mapv(|(_, pixel)| pixel as f64), &case);
         assert_equal(&largest, &expected, &case);
         assert_equal(&x.max_pool2d(options).unwrap(), &expected, &case);
@@ -46,7 +48,8 @@ fn the_first_of_equals_or_the_last_nan_wins_in_a_large_window() {
 /// queries, and every key from others. No kernel takes the widest heads.
 #[test]
 fn attention_carries_its_sums_from_tile_to_tile() {
-    let (device, host) = (device(), &Device::cpu());
+    let device = device();
+    let host = &Device::cpu();
     let dtypes = if on_plain_rust() { &[DType::F32, DType::F64, DType::F16][..] } else { &[DType::F32] };
     let cases = [(45, 1100, 8, 1050), (2, 17_000, 4, 17_000), (70, 700, 8, 130), (3, 20, 257, 20)];
     for (&dtype, (count, keys, width, window)) in dtypes.iter().flat_map(|dtype| cases.map(|case| (dtype, case))) {
@@ -57,10 +60,12 @@ fn attention_carries_its_sums_from_tile_to_tile() {
         let is_seen = |query: usize, key: usize| key >= keys * (query % 4) / 3;
         let mask = Vec::from_iter((0..count * keys).map(|place| is_seen(place / keys, place % keys)));
         let mask = Tensor::from_vec(mask, [count, keys], &device).unwrap();
-        let ([q, k, v], earlier) = (operands.each_ref().map(numbers), keys - count);
+        let [q, k, v] = operands.each_ref().map(numbers);
+        let earlier = keys - count;
         let mut expected = ArrayD::zeros(&[6, count, 5][..]);
         for (number, mut row) in expected.rows_mut().into_iter().enumerate() {
-            let (head, query) = (number / count, number % count);
+            let head = number / count;
+            let query = number % count;
             let seen =
                 ((earlier + query + 1).saturating_sub(window)..=earlier + query).filter(|&key| is_seen(query, key));
             let score = |key: usize| (0..width).map(|at| q[[head, query, at]] * k[[head / 3, key, at]]).sum::<f64>();
@@ -114,7 +119,8 @@ const SCALE: f64 = 0.125;
 /// The sizes reach the kernels for many queries and for few, and the products that stand in for them.
 #[test]
 fn a_nan_or_an_infinity_reaches_only_the_queries_that_see_its_key() {
-    let (device, nan) = (device(), f64::NAN);
+    let device = device();
+    let nan = f64::NAN;
     let sizes = [(150, 150, 8), (3, 300, 8), (9, 12, 257)];
     let in_f64 = on_plain_rust().then_some((DType::F64, (20, 30, 8)));
     let cases = sizes.map(|sizes| (DType::F32, sizes)).into_iter().chain(in_f64);

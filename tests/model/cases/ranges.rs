@@ -56,7 +56,8 @@ fn a_running_product_stays_zero_however_large_the_later_factors() {
 
 #[test]
 fn a_running_product_overflows_and_underflows_only_where_it_is_out_of_range() {
-    let (inf, nan) = (f64::INFINITY, f64::NAN);
+    let inf = f64::INFINITY;
+    let nan = f64::NAN;
     check_scan(Tensor::cumprod, &[1e-30, 1e30, 1e30, 1e-30], &[1e-30, 1.0, 1e30, 1.0], F32, 1e-6);
     check_scan(Tensor::cumprod, &[1e30, 1e-30, 1e-30, 1e30], &[1e30, 1.0, 1e-30, 1.0], F32, 1e-6);
     check_scan(Tensor::cumprod, &[1e30, -1e30, 1e-30, 0.0], &[1e30, -inf, -1e30, 0.0], F32, 1e-6);
@@ -64,7 +65,9 @@ fn a_running_product_overflows_and_underflows_only_where_it_is_out_of_range() {
     check_scan(Tensor::cumprod, &[2.0, 0.0, 3.0, inf, 1.0], &[2.0, 0.0, 0.0, nan, nan], F32, 0.0);
     // Powers of two multiply exactly. The running exponent wanders over the whole range, across tiles and levels.
     for dtype in floats(&[F32, F64, BF16, F16]) {
-        let (mut random, limit, mut exponent) = (Random(1), largest_exponent(dtype) as isize - 1, 0);
+        let mut random = Random(1);
+        let limit = largest_exponent(dtype) as isize - 1;
+        let mut exponent = 0;
         let steps = (0..40_001).map(|_| {
             let step = random.between((-limit - exponent).max(-limit), (limit - exponent).min(limit));
             exponent += step;
@@ -114,7 +117,8 @@ fn sums_by_index_do_not_drift_for_any_number_of_bins() -> Result<()> {
     if in_groups_of_3() {
         return Ok(());
     }
-    let (mut random, count) = (Random(3), 150_000);
+    let mut random = Random(3);
+    let count = 150_000;
     // Among the last are more crowded bins than a CPU keeps apart at once.
     let tables = [
         ([1, 2, 1], 1),
@@ -131,7 +135,8 @@ fn sums_by_index_do_not_drift_for_any_number_of_bins() -> Result<()> {
             let picks: Vec<i64> = (0..count).map(pick).collect();
             let mut counts = vec![0.0; size];
             picks.iter().for_each(|&pick| counts[pick as usize] += 1.0);
-            let (tenth, shape) = (tensor(&[0.1], &[1, 1, 1], dtype)?, [outer, count, inner]);
+            let tenth = tensor(&[0.1], &[1, 1, 1], dtype)?;
+            let shape = [outer, count, inner];
             let term = numbers(&tenth).sum();
             let expected = ArrayD::from_shape_fn(vec![outer, size, inner], |place| counts[place[1]] * term);
             let index = Tensor::from_vec(picks, [count], &device())?;
@@ -140,7 +145,8 @@ fn sums_by_index_do_not_drift_for_any_number_of_bins() -> Result<()> {
                 [(); 2].map(|()| tensor(&vec![0.0; expected.len()], expected.shape(), dtype).unwrap());
             rows.index_add_(1, &index, list)?;
             elements.scatter_add_(1, &index.reshape([1, count, 1])?.expand(shape)?, tenth.expand(shape)?)?;
-            let (rtol, case) = (epsilon(dtype).max(200.0 * epsilon(computed_in(dtype))), expected.shape());
+            let rtol = epsilon(dtype).max(200.0 * epsilon(computed_in(dtype)));
+            let case = expected.shape();
             assert_close(&rows, &expected, rtol, 0.0, &format!("index_add_ to {dtype} {case:?}"));
             assert_close(&elements, &expected, rtol, 0.0, &format!("scatter_add_ to {dtype} {case:?}"));
         }

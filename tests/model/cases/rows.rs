@@ -23,7 +23,8 @@ fn map_lines(input: &Tensor, axis: usize, function: impl Fn(&[f64]) -> Vec<f64>)
 /// Compensated, so that it can judge f64 too.
 fn running_sums(terms: impl Iterator<Item = f64>) -> impl Iterator<Item = f64> {
     terms.scan((0.0, 0.0), |(sum, error): &mut (f64, f64), term| {
-        let (next, before) = (*sum + term, *sum);
+        let next = *sum + term;
+        let before = *sum;
         *error += (before - (next - (next - before))) + (term - (next - before));
         *sum = next;
         Some(next + *error)
@@ -75,8 +76,10 @@ fn check_row_kernels(rng: &mut Rng, shape: [usize; 2], dtype: DType, short: bool
     let [weight, bias] = [dtype, computed_in(dtype)].map(|dtype| next_sample(rng, &shape[1..], dtype));
     let tolerance = epsilon(dtype).max(16.0 * epsilon(computed_in(dtype)));
     let device = &device();
-    let (case, input) = (format!("{dtype} {shape:?}"), placed(&x, shape[0] % 4, device));
-    let (on_weight, on_bias) = (placed(&weight, 1, device), placed(&bias, 0, device));
+    let case = format!("{dtype} {shape:?}");
+    let input = placed(&x, shape[0] % 4, device);
+    let on_weight = placed(&weight, 1, device);
+    let on_bias = placed(&bias, 0, device);
     assert_close(&input.softmax(1).unwrap(), &map_lines(&x, 1, softmax), tolerance, tolerance * 1e-4, &case);
     let expected = map_lines(&x, 1, layer_norm) * numbers(&weight) + numbers(&bias);
     let got = input.layer_norm(Some(&on_weight), Some(&on_bias), 1e-5).unwrap();
@@ -90,7 +93,8 @@ fn check_row_kernels(rng: &mut Rng, shape: [usize; 2], dtype: DType, short: bool
 
 #[test]
 fn a_row_kernel_keeps_nan_to_its_own_row() {
-    let (inf, nan) = (f32::INFINITY, f32::NAN);
+    let inf = f32::INFINITY;
+    let nan = f32::NAN;
     let rows = [[0.0, -inf, 0.0, 9.0], [-inf, -inf, -inf, 9.0], [1.0, inf, 1.0, 9.0], [1.0, nan, 2.0, 9.0], [7e37; 4]];
     let host = Tensor::from_slice(rows.as_flattened(), [5, 4], &Device::cpu()).unwrap();
     let view = |x: &Tensor| x.slice(s![.., ..3]).unwrap().flip(0).unwrap();
@@ -221,7 +225,8 @@ fn sorts_are_stable_across_tiles_and_merges() {
     for (number, shape) in shapes.into_iter().enumerate() {
         let taken = DType::ALL.iter().filter(|&&dtype| takes(dtype, &[Bool, I8, DType::I32, DType::U32, I64, F64]));
         for &dtype in taken.filter(|&&dtype| shape[1] < 10_000 || dtype == F32 || dtype == I64) {
-            let (x, order) = (awkward(&mut rng, &shape, dtype), [Order::Ascending, Order::Descending][number % 2]);
+            let x = awkward(&mut rng, &shape, dtype);
+            let order = [Order::Ascending, Order::Descending][number % 2];
             let [values, indices] = sorted(&x, shape[1], 1, order);
             let device = &device();
             let got = placed(&x, number % 3, device).sort(1, order).unwrap();
@@ -256,8 +261,8 @@ fn topk_is_the_start_of_a_sort() {
 fn sorting_takes_any_axis_and_gives_back_the_bits_it_was_given() {
     let x = awkward(&mut Rng::new(7), &[4, 9, 5], F32);
     for axis in 0..3 {
-        let (got, [values, indices]) =
-            (x.topk(3, axis, Order::Ascending).unwrap(), sorted(&x, 3, axis, Order::Ascending));
+        let got = x.topk(3, axis, Order::Ascending).unwrap();
+        let [values, indices] = sorted(&x, 3, axis, Order::Ascending);
         assert_equal(&got.0, &values, "values");
         assert_equal(&got.1, &indices, "indices");
     }

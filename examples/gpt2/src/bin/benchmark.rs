@@ -33,7 +33,8 @@ const CACHES: [&str; 6] = [
 /// The tokens that follow `prompt`, and the seconds that each took.
 fn greedy(model: &Model, prompt: &[u32], count: usize) -> Result<(Vec<u32>, Vec<f64>)> {
     let mut cache = model.cache(prompt.len() + count)?;
-    let (mut tokens, mut times) = (Vec::new(), Vec::new());
+    let mut tokens = Vec::new();
+    let mut times = Vec::new();
     for _ in 0..count {
         let start = Instant::now();
         let unseen = tokens.last().map_or(prompt, std::slice::from_ref);
@@ -60,7 +61,9 @@ fn one_run(folder: &Path, dtype: DType) -> Result<()> {
     let model = Model::load(folder, dtype, &device)?;
     let loaded = start.elapsed().as_secs_f64();
     let (_, times) = greedy(&model, &PROMPT, 1 + STEPS)?;
-    let (first, all, built) = (loaded + times[0], start.elapsed().as_secs_f64(), device.stats().compiles);
+    let first = loaded + times[0];
+    let all = start.elapsed().as_secs_f64();
+    let built = device.stats().compiles;
     println!("{loaded:.2} s | {first:.2} s | {all:.2} s | {built} |");
     Ok(())
 }
@@ -86,7 +89,8 @@ fn cold_and_cached(folder: &Path, dtype: DType) -> Result<()> {
 }
 
 fn main() -> Result<()> {
-    let (mut name, mut dtype) = (None, DType::F32);
+    let mut name = None;
+    let mut dtype = DType::F32;
     let [mut profile, mut random, mut small, mut cold, mut once] = [false; 5];
     let mut parser = lexopt::Parser::from_env();
     while let Some(argument) = parser.next()? {

@@ -32,8 +32,8 @@ struct Options {
 
 /// `None` asks for help.
 fn parse_options() -> Result<Option<Options>, lexopt::Error> {
-    let (mut options, mut parser) =
-        (Options { model: DEFAULT_MODEL.into(), profile: false, text: None }, lexopt::Parser::from_env());
+    let mut options = Options { model: DEFAULT_MODEL.into(), profile: false, text: None };
+    let mut parser = lexopt::Parser::from_env();
     while let Some(argument) = parser.next()? {
         match argument {
             Long("model") => options.model = parser.value()?.string()?,
@@ -49,7 +49,8 @@ fn parse_options() -> Result<Option<Options>, lexopt::Error> {
 fn perplexity(model: &mut Transformer, text: &Text, words: &str, device: &Device) -> Result<f64> {
     let tokens = Vec::from_iter(text.first.into_iter().chain(text.encode(words)?));
     ensure!(tokens.len() >= PREFILL, "the text has {} tokens, and needs {PREFILL}", tokens.len());
-    let (mut total, half) = (0.0, PREFILL / 2);
+    let mut total = 0.0;
+    let half = PREFILL / 2;
     for mut piece in tokens.as_chunks::<PREFILL>().0.iter().copied() {
         piece[0] = text.first.unwrap_or(piece[0]);
         model.keep_start_of(&[]);
@@ -63,7 +64,8 @@ fn perplexity(model: &mut Transformer, text: &Text, words: &str, device: &Device
 /// Reads so many tokens at each of `steps`, from an empty cache, and gives the tokens per second.
 fn speed(model: &mut Transformer, tokens: usize, steps: usize) -> Result<f64> {
     model.keep_start_of(&[]);
-    let (started, mut token) = (Instant::now(), 0);
+    let started = Instant::now();
+    let mut token = 0;
     for _ in 0..steps {
         token = model.next_logits(&vec![token; tokens])?.argmax(..)?.item()?;
     }
@@ -72,7 +74,9 @@ fn speed(model: &mut Transformer, tokens: usize, steps: usize) -> Result<f64> {
 
 fn measure(options: Options) -> Result<()> {
     let read = |path: &PathBuf| std::fs::read_to_string(path).with_context(|| path.display().to_string());
-    let (words, device, mut out) = (options.text.as_ref().map(read).transpose()?, Device::best()?, io::stdout());
+    let words = options.text.as_ref().map(read).transpose()?;
+    let device = Device::best()?;
+    let mut out = io::stdout();
     eprintln!("{} on {device}", options.model);
     let (mut model, text) = language::load(&options.model, Some(PREFILL), &device)?;
     if let Some(words) = words {

@@ -39,7 +39,8 @@ struct Options {
 /// `None` asks for help.
 fn parse_options() -> Result<Option<Options>, lexopt::Error> {
     let mut options = Options { folder: PathBuf::new(), epochs: 2, steps: usize::MAX, batch: 128, seed: 0, save: None };
-    let (mut parser, mut folder) = (lexopt::Parser::from_env(), None);
+    let mut parser = lexopt::Parser::from_env();
+    let mut folder = None;
     while let Some(argument) = parser.next()? {
         match argument {
             Value(path) if folder.is_none() => folder = Some(path),
@@ -101,8 +102,10 @@ impl Network {
 }
 
 fn train(options: Options) -> Result<()> {
-    let (training, test) = (idx::read_set(&options.folder, "train")?, idx::read_set(&options.folder, "t10k")?);
-    let ([count, height, width], classes) = (training.0.dims()?, usize::from(training.1.max(..)?.item::<u8>()?) + 1);
+    let training = idx::read_set(&options.folder, "train")?;
+    let test = idx::read_set(&options.folder, "t10k")?;
+    let [count, height, width] = training.0.dims()?;
+    let classes = usize::from(training.1.max(..)?.item::<u8>()?) + 1;
     ensure!(
         test.0.shape()[1..] == [height, width],
         "the test images are {:?}, and the others {height} x {width}",
@@ -110,18 +113,21 @@ fn train(options: Options) -> Result<()> {
     );
     ensure!(height.min(width) >= 4, "images of {height} x {width} are too small to pool twice");
     ensure!(options.batch <= count, "a batch of {} is more than the {count} images", options.batch);
-    let (device, mut rng) = (Device::best()?, Rng::new(options.seed));
-    let ((images, labels), test) = (training.to_device(&device)?, test.to_device(&device)?);
+    let device = Device::best()?;
+    let mut rng = Rng::new(options.seed);
+    let (images, labels) = training.to_device(&device)?;
+    let test = test.to_device(&device)?;
     let mut network = Network::new([height, width], classes, &mut rng, &Device::cpu())?.to_device(&device)?;
     eprintln!("{} parameters and {count} images on {device}", network.parameter_count());
 
     let steps = options.steps.min(count / options.batch);
-    let (mut optimizer, schedule) =
-        (AdamW::new(RATE), Schedule::cosine(RATE, 0.0, options.epochs * steps).warm_up(options.epochs * steps / 10));
+    let mut optimizer = AdamW::new(RATE);
+    let schedule = Schedule::cosine(RATE, 0.0, options.epochs * steps).warm_up(options.epochs * steps / 10);
     let style = ProgressStyle::with_template("epoch {prefix} {wide_bar} {pos}/{len}  {msg}  {eta} left")?;
     let started = Instant::now();
     for epoch in 0..options.epochs {
-        let (order, mut losses) = (rng.permutation(count, &Device::cpu())?.to_device(&device)?, Vec::new());
+        let order = rng.permutation(count, &Device::cpu())?.to_device(&device)?;
+        let mut losses = Vec::new();
         let bar = ProgressBar::new(steps as u64).with_style(style.clone()).with_prefix(format!(
             "{}/{}",
             epoch + 1,
@@ -130,7 +136,8 @@ fn train(options: Options) -> Result<()> {
         for step in 0..steps {
             let mut learn = || -> Result<f32> {
                 let picked = order.narrow(0, step * options.batch, options.batch)?;
-                let (images, labels) = (images.index_select(0, &picked)?, labels.index_select(0, &picked)?);
+                let images = images.index_select(0, &picked)?;
+                let labels = labels.index_select(0, &picked)?;
                 let loss =
                     |network: &mut Network| network.forward(&images, true)?.cross_entropy(&labels, Loss::default());
                 let (loss, gradients) = value_and_grad_mut(&mut network, loss)?;
@@ -143,7 +150,8 @@ fn train(options: Options) -> Result<()> {
             bar.inc(1);
         }
         bar.finish_and_clear();
-        let (accuracy, seconds) = (100.0 * network.accuracy(&test)?, started.elapsed().as_secs_f64());
+        let accuracy = 100.0 * network.accuracy(&test)?;
+        let seconds = started.elapsed().as_secs_f64();
         writeln!(
             io::stdout(),
             "epoch {}: loss {:.3}, {accuracy:.2}% of the test set right, after {seconds:.1} s",

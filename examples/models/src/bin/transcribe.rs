@@ -60,10 +60,13 @@ fn line(segment: Segment, options: &Options) -> String {
 
 fn transcribe(options: Options) -> Result<()> {
     // A wrong name should not wait for a download.
-    let (sound, device) = (wav::read(&options.file)?, Device::best()?);
+    let sound = wav::read(&options.file)?;
+    let device = Device::best()?;
     eprintln!("{} on {device}", options.model);
     let transcriber = Transcriber::load(&options.model, options.language.as_deref(), &device)?;
-    let (seconds, started, mut lines) = (sound.seconds(), Instant::now(), 0);
+    let seconds = sound.seconds();
+    let started = Instant::now();
+    let mut lines = 0;
     let samples = sound.resampled(RATE)?;
     command::warm_up(&device, || {
         transcriber.transcribe(&samples, options.timestamps, |event| {

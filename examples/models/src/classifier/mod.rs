@@ -47,7 +47,8 @@ fn sizes_of(state: &BTreeMap<String, Tensor>) -> Option<Sizes> {
     let depth = |stage: usize| {
         (0..).take_while(|block| state.contains_key(&format!("layer{stage}.{block}.conv1.weight"))).count()
     };
-    let (depths, classes) = ([1, 2, 3, 4].map(depth), state.get("fc.bias")?.numel());
+    let depths = [1, 2, 3, 4].map(depth);
+    let classes = state.get("fc.bias")?.numel();
     (!depths.contains(&0)).then_some(Sizes {
         depths,
         has_bottlenecks: state.contains_key("layer1.0.conv3.weight"),

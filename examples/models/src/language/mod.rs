@@ -27,7 +27,8 @@ pub fn load(model: &str, context: Option<usize>, device: &Device) -> Result<(Tra
     let is_file = Path::new(model).is_file() || model.to_lowercase().ends_with(".gguf");
     let load = if is_file { from_gguf::load } else { from_hub::load };
     let (transformer, mut text) = load(model, context, device).with_context(|| format!("cannot load {model}"))?;
-    let (tokens, rows) = (text.vocabulary(), transformer.vocabulary());
+    let tokens = text.vocabulary();
+    let rows = transformer.vocabulary();
     if tokens > rows {
         bail!("{model} has {tokens} tokens, but embeddings for {rows}");
     }

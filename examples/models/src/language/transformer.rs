@@ -67,7 +67,8 @@ impl Joined {
 
 /// Some columns of matrices that lie side by side.
 fn columns(matrices: &[Tensor], wanted: Range<usize>) -> cltensor::Result<Tensor> {
-    let (mut parts, mut first) = (Vec::new(), 0);
+    let mut parts = Vec::new();
+    let mut first = 0;
     for matrix in matrices {
         let shared = wanted.start.max(first)..wanted.end.min(first + matrix.shape()[1]);
         if !shared.is_empty() {
@@ -108,8 +109,10 @@ struct Layer {
 
 impl Layer {
     fn forward(&mut self, x: &Tensor, turns: &[Tensor; 2], config: &Config) -> cltensor::Result<Tensor> {
-        let (count, normal) = (x.shape()[0], x.rms_norm(Some(&self.attention_norm), config.eps)?);
-        let (inputs, [first_key, both]) = (self.inputs.of(&normal)?, [self.widths[0], self.widths[0] + self.widths[1]]);
+        let count = x.shape()[0];
+        let normal = x.rms_norm(Some(&self.attention_norm), config.eps)?;
+        let inputs = self.inputs.of(&normal)?;
+        let [first_key, both] = [self.widths[0], self.widths[0] + self.widths[1]];
         let heads = |wanted: Range<usize>, norm: &Option<Tensor>| {
             let heads = columns(&inputs, wanted.clone())?.reshape([
                 count,
@@ -124,7 +127,8 @@ impl Layer {
         };
         let (queries, keys) = match &self.head_norms {
             [None, None] => {
-                let (all, queries) = (turned(0..both, &None)?, first_key / config.head_width);
+                let all = turned(0..both, &None)?;
+                let queries = first_key / config.head_width;
                 (all.narrow(0, 0, queries)?, all.narrow(0, queries, all.shape()[0] - queries)?)
             }
             [of_queries, of_keys] => (turned(0..first_key, of_queries)?, turned(first_key..both, of_keys)?),
@@ -156,7 +160,8 @@ pub struct Transformer {
 
 impl Transformer {
     pub fn load(config: Config, weights: &dyn Weights, context: Option<usize>, device: &Device) -> Result<Transformer> {
-        let (most, context) = (config.positions, context.unwrap_or(DEFAULT_CONTEXT.min(config.positions)));
+        let most = config.positions;
+        let context = context.unwrap_or(DEFAULT_CONTEXT.min(config.positions));
         ensure!((1..=most).contains(&context), "the context may be 1 to {most} tokens, not {context}");
         let vector = |name: &str| {
             let floats = weights.tensor(name, &Device::cpu())?.to_dtype(DType::F32)?;
@@ -192,7 +197,8 @@ impl Transformer {
         let positions = Tensor::arange(0, context, 1, DType::F64, &host)?.unsqueeze(1)?;
         let angles = positions.try_mul(Tensor::from_slice(&config.frequencies, [config.frequencies.len()], &host)?)?;
         let [cos, sin] = [angles.cos(), angles.sin()].map(|table| table.to_dtype(DType::F32)?.to_device(device));
-        let (norm, turns) = (vector("output_norm.weight")?, [cos?, sin?]);
+        let norm = vector("output_norm.weight")?;
+        let turns = [cos?, sin?];
         Ok(Transformer { config, table, layers, norm, head, turns, seen: Vec::new() })
     }
 
@@ -229,7 +235,9 @@ impl Transformer {
 
     /// Reads more tokens, and gives the state after each.
     pub fn read(&mut self, tokens: &[u32]) -> Result<Tensor> {
-        let (start, count, context) = (self.seen.len(), tokens.len(), self.context());
+        let start = self.seen.len();
+        let count = tokens.len();
+        let context = self.context();
         ensure!(start + count <= context, "the context is full: {} tokens do not fit {context}", start + count);
         let turns = [self.turns[0].narrow(0, start, count)?, self.turns[1].narrow(0, start, count)?];
         // Indices on the device would be checked there, with a wait.

@@ -15,10 +15,13 @@ fn hertz(mel: f64) -> f64 {
 
 /// `[bands, frequencies]`: overlapping triangles of equal area.
 fn filters(bands: usize, device: &Device) -> Result<Tensor> {
-    let (host, highest) = (Device::cpu(), 15.0 + 27.0 * (f64::from(RATE) / 2000.0).log(6.4));
+    let host = Device::cpu();
+    let highest = 15.0 + 27.0 * (f64::from(RATE) / 2000.0).log(6.4);
     let edges = Vec::from_iter((0..bands + 2).map(|edge| hertz(highest * edge as f64 / (bands + 1) as f64)));
     let edge = |first: usize| Tensor::from_slice(&edges[first..first + bands], [bands, 1], &host);
-    let (low, peak, high) = (edge(0)?, edge(1)?, edge(2)?);
+    let low = edge(0)?;
+    let peak = edge(1)?;
+    let high = edge(2)?;
     let frequencies = Tensor::rfftfreq(FRAME, 1.0 / f64::from(RATE), DType::F64, &host)?;
     let triangles = ((&frequencies - &low) / (&peak - &low)).minimum((&high - &frequencies) / (&high - peak))?.relu();
     (triangles * 2.0 / (high - low)).to_dtype(DType::F32)?.to_device(device)
@@ -26,8 +29,10 @@ fn filters(bands: usize, device: &Device) -> Result<Tensor> {
 
 /// From samples at [`RATE`] to `[bands, frames]`, on their device.
 pub fn log_mel(samples: &Tensor, bands: usize) -> Result<Tensor> {
-    let (device, count) = (samples.device(), samples.numel() / HOP);
-    let (filters, window) = (filters(bands, device)?, Tensor::hann_window(FRAME, true, DType::F32, device)?);
+    let device = samples.device();
+    let count = samples.numel() / HOP;
+    let filters = filters(bands, device)?;
+    let window = Tensor::hann_window(FRAME, true, DType::F32, device)?;
     let padded = samples.pad_with(&[[FRAME as isize / 2; 2]], Edge::Reflect)?;
     let batch = |first: usize| {
         let part = padded.narrow(0, first * HOP, (BATCH.min(count - first) - 1) * HOP + FRAME)?;

@@ -61,7 +61,8 @@ impl Attend {
     /// Adds to `x` what it attends to. `source` gives the keys and the values, and may make them from the normalised `x`.
     fn forward(&self, x: &Tensor, source: impl FnOnce(&Tensor) -> Result<(Tensor, Tensor)>) -> Result<Tensor> {
         let normal = self.norm.norm(x)?;
-        let (queries, (keys, values)) = (self.project(&self.queries, &normal)?, source(&normal)?);
+        let queries = self.project(&self.queries, &normal)?;
+        let (keys, values) = source(&normal)?;
         let mixed = queries.scaled_dot_product_attention(&keys, &values, Attention::default())?;
         stored(self.mix.linear(&mixed.transpose(0, 1)?.reshape(x.shape())?)?.try_add(x)?)
     }
@@ -177,7 +178,8 @@ impl Whisper {
         for layer in &self.encoder.layers {
             x = layer.feed_forward(&layer.own.forward(&x, |normal| layer.own.keys_and_values(normal))?)?;
         }
-        let (sound, capacity) = (self.encoder.norm.norm(&x)?, self.text_sizes()?[0]);
+        let sound = self.encoder.norm.norm(&x)?;
+        let capacity = self.text_sizes()?[0];
         let remember = |listener: &Attend| {
             // Every token reads these, and does so fastest if each head's lie together.
             let (keys, values) = listener.keys_and_values(&sound)?;

@@ -30,7 +30,8 @@ fn user(content: &str) -> Message {
 
 #[test]
 fn each_family_gives_the_tokens_and_logits_of_transformers_from_either_kind_of_file() {
-    let (answers, device) = (answers(), Device::best().unwrap());
+    let answers = answers();
+    let device = Device::best().unwrap();
     for (family, ending) in ["llama", "qwen2", "qwen3"].into_iter().flat_map(|family| [(family, ""), (family, ".gguf")])
     {
         let (mut model, text) = language::load(&path(&format!("{family}{ending}")), None, &device).unwrap();
@@ -153,8 +154,8 @@ fn lengths_that_were_saved_with_a_tokenizer_do_not_change_a_prompt() {
         "strategy": {"Fixed": 200}, "direction": "Right", "pad_id": 1, "pad_type_id": 0, "pad_token": "a"
     });
     std::fs::write(folder.path().join("tokenizer.json"), tokenizer.to_string()).unwrap();
-    let (answers, (_, text)) =
-        (answers(), language::load(folder.path().to_str().unwrap(), None, &Device::cpu()).unwrap());
+    let answers = answers();
+    let (_, text) = language::load(folder.path().to_str().unwrap(), None, &Device::cpu()).unwrap();
     assert_eq!(
         Value::from(text.prompt(&[user(answers["prompt"].as_str().unwrap())]).unwrap()),
         answers["qwen3"]["tokens"]
@@ -198,7 +199,8 @@ fn smollm2_holds_the_conversation_that_transformers_does() {
     chat.args(std::env::var("TEST_MODEL").iter().flat_map(|model| ["--model", model]));
     chat.args(["--tokens", "24", "--temperature", "0", "--context", "256"]);
     let mut chat = chat.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-    let (answers, mut expected) = (answers(), String::new());
+    let answers = answers();
+    let mut expected = String::new();
     for turn in answers["conversation"].as_array().unwrap().chunks(2) {
         write!(chat.stdin.as_ref().unwrap(), "{}\r\n\n", turn[0]["content"].as_str().unwrap()).unwrap();
         expected += &format!("{}\n", turn[1]["content"].as_str().unwrap());
@@ -212,7 +214,8 @@ fn smollm2_holds_the_conversation_that_transformers_does() {
 
 #[test]
 fn what_cannot_run_is_named() {
-    let (folder, whole) = (tempfile::tempdir().unwrap(), std::fs::read(path("qwen2.gguf")).unwrap());
+    let folder = tempfile::tempdir().unwrap();
+    let whole = std::fs::read(path("qwen2.gguf")).unwrap();
     let chat = |model: &dyn AsRef<OsStr>, options: &[&str]| {
         let options = options.iter().map(|option| option as &dyn AsRef<OsStr>);
         run(CHAT, &Vec::from_iter([&"--model", model, &"--prompt", &"hello"].into_iter().chain(options)))
@@ -224,8 +227,8 @@ fn what_cannot_run_is_named() {
         ("tokenizer.ggml.pre", "jais2", "its pre-tokenizer is \"jais2\""),
     ];
     for (key, value, words) in changes {
-        let (mut bytes, start) =
-            (whole.clone(), whole.windows(key.len()).position(|name| name == key.as_bytes()).unwrap());
+        let mut bytes = whole.clone();
+        let start = whole.windows(key.len()).position(|name| name == key.as_bytes()).unwrap();
         bytes[start + key.len() + 12..][..value.len()].copy_from_slice(value.as_bytes());
         std::fs::write(&file, bytes).unwrap();
         assert_refused(chat(&file, &[]), words);

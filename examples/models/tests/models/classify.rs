@@ -52,7 +52,8 @@ fn the_logits_of_transformers_resnet_50_are_pytorch_s() {
 
 #[test]
 fn a_picture_is_read_as_a_viewer_shows_it() {
-    let (folder, plain) = (tempfile::tempdir().unwrap(), DynamicImage::from(painted()));
+    let folder = tempfile::tempdir().unwrap();
+    let plain = DynamicImage::from(painted());
     let read = |name: &str| picture::read(&folder.path().join(name)).unwrap();
     let saved = |picture: DynamicImage| {
         picture.save(folder.path().join("saved.png")).map(|()| read("saved.png").to_bytes().unwrap()).unwrap()

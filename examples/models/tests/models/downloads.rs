@@ -227,7 +227,8 @@ fn a_cached_base_model_runs_offline() {
 #[test]
 fn a_link_too_slow_for_a_whole_block_gets_the_file_in_small_ranges() {
     // A safetensors header may end in spaces.
-    let (model, padding) = (Variant::of(&tiny("qwen3")), 5 << 19);
+    let model = Variant::of(&tiny("qwen3"));
+    let padding = 5 << 19;
     let mut weights = fs::read(model.file(WEIGHTS)).unwrap();
     let header = u64::from_le_bytes(weights[..8].try_into().unwrap()) as usize;
     weights.splice(8 + header..8 + header, vec![b' '; padding]);

@@ -17,7 +17,8 @@ fn spoken(name: &str) -> (NamedTempFile, Option<Value>) {
     let case = serde_json::from_str::<Value>(include_str!("speech.json")).unwrap()[name].take();
     let voice = case["voice"].as_str().unwrap();
     let speaker = Command::new("espeak-ng").args(["-v", voice, "--stdout", case["text"].as_str().unwrap()]).output();
-    let (wav, mut checksum) = (speaker.expect("these tests need espeak-ng").stdout, flate2::Crc::new());
+    let wav = speaker.expect("these tests need espeak-ng").stdout;
+    let mut checksum = flate2::Crc::new();
     checksum.update(&wav);
     let is_same = case["crc32"] == checksum.sum();
     if !is_same {

@@ -14,8 +14,8 @@ pub fn file_of(bytes: &[u8]) -> NamedTempFile {
 
 /// A WAV file at 8 kHz. `code` is 1 for integers and 3 for floats.
 pub fn wav_file(code: u16, bits: u16, channels: u16, is_extensible: bool, data: &[u8]) -> Vec<u8> {
-    let (block, shorts) =
-        (channels * bits / 8, |values: &[u16]| Vec::from_iter(values.iter().flat_map(|value| value.to_le_bytes())));
+    let block = channels * bits / 8;
+    let shorts = |values: &[u16]| Vec::from_iter(values.iter().flat_map(|value| value.to_le_bytes()));
     let rates = [8000, 8000 * u32::from(block)].map(u32::to_le_bytes).concat();
     let mut format =
         [shorts(&[if is_extensible { 0xFFFE } else { code }, channels]), rates, shorts(&[block, bits])].concat();

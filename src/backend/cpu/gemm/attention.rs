@@ -50,7 +50,8 @@ fn attend_as<S: Sum + Real>(plan: &Attend<'_>) {
         unreachable!("they have four axes");
     };
     let memory = [&plan.queries, &plan.keys, &plan.values].map(|operand| read(operand.buffer));
-    let (mask, mut output) = (plan.mask.as_ref().map(|mask| read(mask.buffer)), write(plan.output));
+    let mask = plan.mask.as_ref().map(|mask| read(mask.buffer));
+    let mut output = write(plan.output);
     let solver = Solver {
         plan,
         words: memory.each_ref().map(|memory| memory.elements()),
@@ -59,7 +60,8 @@ fn attend_as<S: Sum + Real>(plan: &Attend<'_>) {
         output: Mutex::new(output.elements()),
     };
     let rows = solver.group * queries;
-    let (tiles, work) = (rows.div_ceil(ROWS), (rows.min(ROWS) * width).saturating_mul(keys));
+    let tiles = rows.div_ceil(ROWS);
+    let work = (rows.min(ROWS) * width).saturating_mul(keys);
     for_each_stretch(batches * key_heads * tiles, WORK_PER_THREAD.div_ceil(work), &|numbers| {
         let mut scratch = Scratch::<S>::default();
         for (head, first) in numbers.map(|number| (number / tiles, number % tiles * ROWS)) {
@@ -90,23 +92,29 @@ impl Solver<'_> {
     /// Some of a tile's keys or values, as rows.
     fn head(&self, words: usize, layout: &Layout, tile: &Tile, keys: &Range<usize>) -> Operand<'_> {
         let offset = layout.position(&[tile.batch, tile.key_head, keys.start, 0]) as isize;
-        let (matrix, dtype) = (Matrix { offset, row: layout.strides[2], column: 1 }, self.plan.keys.dtype);
+        let matrix = Matrix { offset, row: layout.strides[2], column: 1 };
+        let dtype = self.plan.keys.dtype;
         Operand { matrix, dtype, ..dense(self.words[words], dtype, keys.len(), layout.shape[3]) }
     }
 
     fn solve<S: Sum + Real>(&self, tile: &Tile, scratch: &mut Scratch<S>) {
         let Attend { queries, keys, values, band, .. } = self.plan;
-        let (dtype, rows, [width, value_width]) =
-            (queries.dtype, tile.rows.len(), [queries, values].map(|operand| operand.layout.shape[3]));
+        let dtype = queries.dtype;
+        let rows = tile.rows.len();
+        let [width, value_width] = [queries, values].map(|operand| operand.layout.shape[3]);
         let seen = band.keys_of(tile.rows.start / self.group..tile.rows.end.div_ceil(self.group), keys.layout.shape[2]);
         let words = |count: usize| vec![0u64; (rows * count * size_of::<S>()).div_ceil(8)];
-        let (mut widened, mut weights) = (words(width), words(seen.len().min(SCORES / rows)));
+        let mut widened = words(width);
+        let mut weights = words(seen.len().min(SCORES / rows));
         for (row, to) in tile.rows.clone().zip(cast_slice_mut::<_, S>(&mut widened).chunks_exact_mut(width)) {
             let start = self.start(&queries.layout, tile, row) as isize;
             S::widen(Run { words: self.words[0], dtype, start, step: 1 }, to);
         }
-        let (zero, none) = (S::from(0.0), S::from(f32::NEG_INFINITY));
-        let (mut peaks, mut totals, mut sums) = (vec![none; rows], vec![zero; rows], vec![zero; rows * value_width]);
+        let zero = S::from(0.0);
+        let none = S::from(f32::NEG_INFINITY);
+        let mut peaks = vec![none; rows];
+        let mut totals = vec![zero; rows];
+        let mut sums = vec![zero; rows * value_width];
         let methods = if rows > FEW_ROWS { [Method::Packed; 2] } else { [Method::ByColumns, Method::ByRows] };
         for first in seen.clone().step_by(SCORES / rows) {
             let some = first..seen.end.min(first + SCORES / rows);
@@ -134,7 +142,8 @@ impl Solver<'_> {
         for (sums, total) in sums.chunks_exact_mut(value_width).zip(totals) {
             sums.iter_mut().for_each(|sum| *sum = if total == zero { zero } else { *sum / total });
         }
-        let (layout, mut output) = (self.plan.output_layout(), lock(&self.output));
+        let layout = self.plan.output_layout();
+        let mut output = lock(&self.output);
         for (row, sums) in tile.rows.clone().zip(sums.chunks_exact(value_width)) {
             let to = &mut output[self.start(&layout, tile, row) * dtype.size()..];
             S::narrow(sums, dtype, &mut to[..value_width * dtype.size()]);
@@ -167,8 +176,11 @@ impl Solver<'_> {
 
     /// Scales and masks a row's products with some keys.
     fn score<S: Sum + Real>(&self, tile: &Tile, row: usize, keys: &Range<usize>, products: &[S], scores: &mut [S]) {
-        let (Attend { mask, band, scale, .. }, query, none) = (self.plan, row / self.group, f32::NEG_INFINITY.into());
-        let (scale, pairs) = (S::rounded(*scale), |scores| std::iter::zip::<&mut [S], _>(scores, products));
+        let Attend { mask, band, scale, .. } = self.plan;
+        let query = row / self.group;
+        let none = f32::NEG_INFINITY.into();
+        let scale = S::rounded(*scale);
+        let pairs = |scores| std::iter::zip::<&mut [S], _>(scores, products);
         match mask {
             None => pairs(scores).for_each(|(score, &product)| *score = product * scale),
             Some(mask) => {

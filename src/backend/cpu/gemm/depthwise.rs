@@ -15,15 +15,22 @@ use crate::plan::gemm::{A, ADDEND, B, Gemm, Matrix, Product};
 const DEPTH: usize = 128;
 
 pub(super) fn run<S: Sum>(gemm: &Gemm<'_>) -> Result<()> {
-    let (&Product { n, k, matrices, ref windowed, .. }, dtype) = (&gemm.product, gemm.dtype);
+    let &Product { n, k, matrices, ref windowed, .. } = &gemm.product;
+    let dtype = gemm.dtype;
     let windowed = windowed.as_ref().expect("a depthwise product has a window");
     let window = &windowed.window;
     let spot =
         |number: usize, is_position: bool| if is_position { window.position(number) } else { window.tap(number) };
-    let (a, b, addend, mut out) = (read(gemm.a), read(gemm.b), gemm.addend.map(read), write(gemm.out));
+    let a = read(gemm.a);
+    let b = read(gemm.b);
+    let addend = gemm.addend.map(read);
+    let mut out = write(gemm.out);
     let of = |words, matrix, rows| Operand { words, dtype, matrix, rows, columns: n, window: None, blocks: None };
-    let (row_bytes, rows_each) = (n * dtype.size(), WORK_PER_THREAD.div_ceil(n * k));
-    let (a, b, addend) = (a.elements(), b.elements(), addend.as_ref().map(|addend| addend.elements()));
+    let row_bytes = n * dtype.size();
+    let rows_each = WORK_PER_THREAD.div_ceil(n * k);
+    let a = a.elements();
+    let b = b.elements();
+    let addend = addend.as_ref().map(|addend| addend.elements());
     let out = &mut out.elements::<u8>()[..gemm.product.results() * dtype.size()];
     try_for_each_chunk(out, rows_each * row_bytes, |task, out| {
         let mut totals = scratch::<S>(out.len() / dtype.size())?;

@@ -41,7 +41,10 @@ pub(super) fn run(gemm: &Gemm<'_>) -> Result<()> {
 }
 
 fn run_as<S: Sum>(gemm: &Gemm<'_>) {
-    let (a, b, addend, mut out) = (read(gemm.a), read(gemm.b), gemm.addend.map(read), write(gemm.out));
+    let a = read(gemm.a);
+    let b = read(gemm.b);
+    let addend = gemm.addend.map(read);
+    let mut out = write(gemm.out);
     let mut operands = [(a.elements(), gemm.dtype), (b.elements(), gemm.b_dtype)];
     // With the short side in a, the methods for few rows serve few columns too.
     let Product { m, n, k, blocks, .. } = gemm.product;
@@ -50,7 +53,8 @@ fn run_as<S: Sum>(gemm: &Gemm<'_>) {
     if transposed {
         operands.swap(A, B);
     }
-    let (threads, [alpha, beta]) = (threads(), gemm.factors().map(S::factor));
+    let threads = threads();
+    let [alpha, beta] = gemm.factors().map(S::factor);
     let has_groups = product.window(A).is_some() && product.batches() > 1;
     let solver = Solver {
         product,
@@ -103,7 +107,8 @@ impl<S: Sum> Solver<'_, S> {
             join(|| self.solve_batches(first, low), || self.solve_batches(first + batches / 2, high));
             return;
         }
-        let (mut scratch, lines) = (Scratch::default(), if self.by_columns { n } else { m });
+        let mut scratch = Scratch::default();
+        let lines = if self.by_columns { n } else { m };
         for (batch, out) in (first..).zip(out.chunks_exact_mut(batch_bytes)) {
             let out = ArrayViewMut2::from_shape((lines, batch_bytes / lines), out).expect("m * n results");
             self.solve(&mut self.block(batch, out), self.threads_each, &mut scratch);
@@ -112,7 +117,8 @@ impl<S: Sum> Solver<'_, S> {
 
     /// Fills `out` with the results of a convolution's groups, which lie side by side.
     fn solve_groups(&self, out: &mut [u8]) {
-        let (&Product { m, n, .. }, mut scratch) = (self.product, Scratch::default());
+        let &Product { m, n, .. } = self.product;
+        let mut scratch = Scratch::default();
         let mut out = ArrayViewMut2::from_shape((m, out.len() / m), out).expect("a row for each position");
         for (group, out) in out.axis_chunks_iter_mut(Axis(1), n * self.dtype.size()).enumerate() {
             self.solve(&mut self.block(group, out), self.threads_each, &mut scratch);
@@ -120,7 +126,8 @@ impl<S: Sum> Solver<'_, S> {
     }
 
     fn block<'a>(&'a self, batch: usize, out: ArrayViewMut2<'a, u8>) -> Block<'a> {
-        let (&Product { m, n, k, .. }, matrices) = (self.product, self.product.matrices_of(batch));
+        let &Product { m, n, k, .. } = self.product;
+        let matrices = self.product.matrices_of(batch);
         let of = |(words, dtype), place: usize, rows, columns: usize| {
             let window = self.product.window(place).map(|window| (window, matrices[place].offset));
             let lines = Matrix { offset: 0, row: columns as isize, column: 1 };
@@ -140,7 +147,9 @@ impl<S: Sum> Solver<'_, S> {
 
     /// Halves a block until it suits the cache and there is one for each thread.
     fn solve(&self, block: &mut Block<'_>, threads: usize, scratch: &mut Scratch<S>) {
-        let (rows, columns, depth) = (block.a.rows, block.b.columns, block.a.columns);
+        let rows = block.a.rows;
+        let columns = block.b.columns;
+        let depth = block.a.columns;
         let (most_rows, most_columns) = self.method.largest_block(rows);
         let is_much = (rows * columns).saturating_mul(depth) >= 2 * WORK_PER_THREAD;
         let is_shared = threads > 1 && is_much && !self.splits_k && rows.max(columns) > 16;
@@ -149,7 +158,8 @@ impl<S: Sum> Solver<'_, S> {
             return self.finish(block, scratch);
         }
         let cuts_columns = rows <= most_rows && (columns > most_columns || columns > rows);
-        let ([first, second], threads) = (&mut self.halve(block, cuts_columns), threads.div_ceil(2));
+        let [first, second] = &mut self.halve(block, cuts_columns);
+        let threads = threads.div_ceil(2);
         if is_much {
             join(|| self.solve(first, threads, scratch), || self.solve(second, threads, &mut Scratch::default()));
         } else {
@@ -179,7 +189,8 @@ impl<S: Sum> Solver<'_, S> {
         if !self.splits_k || (a.rows * b.columns).saturating_mul(a.columns) < 8 * WORK_PER_THREAD {
             return self.method.multiply(a, b, scratch);
         }
-        let (half, mut other) = (a.columns / 2, Scratch::default());
+        let half = a.columns / 2;
+        let mut other = Scratch::default();
         let part = |k, depth, scratch: &mut _| self.sum(a.take_columns(k, depth), b.take_rows(k, depth), scratch);
         join(|| part(0, half, scratch), || part(half, usize::MAX, &mut other));
         scratch.sums.iter_mut().zip(other.sums).for_each(|(sum, more)| *sum = *sum + more);
@@ -187,7 +198,8 @@ impl<S: Sum> Solver<'_, S> {
 
     /// Stores the results of the sums in `scratch`, a row at a time while that is in cache.
     fn finish(&self, block: &mut Block<'_>, Scratch { sums, copies: [copy, ..] }: &mut Scratch<S>) {
-        let (rows, columns) = (block.a.rows, block.b.columns);
+        let rows = block.a.rows;
+        let columns = block.b.columns;
         let mut store = |line: usize, sums: &[S]| {
             S::narrow(sums, self.dtype, block.out.row_mut(line).into_slice().expect("a contiguous line"));
         };

@@ -31,7 +31,8 @@ impl<'a> Run<'a> {
     }
 
     fn convert<T: Pod, S>(self, to: &mut [S], widen: impl Fn(T) -> S) {
-        let (all, at) = (cast_slice::<u64, T>(self.words), |place| (self.start + place as isize * self.step) as usize);
+        let all = cast_slice::<u64, T>(self.words);
+        let at = |place| (self.start + place as isize * self.step) as usize;
         match self.in_place(to.len()) {
             Some(elements) => to.iter_mut().zip(elements).for_each(|(sum, &element)| *sum = widen(element)),
             None => to.iter_mut().enumerate().for_each(|(place, sum)| *sum = widen(all[at(place)])),
@@ -140,7 +141,8 @@ mod tests {
     #[test]
     fn every_f16_widens_to_its_value() {
         for half in (0..=u16::MAX).map(f16::from_bits) {
-            let (wide, expected) = (half.widen(), half.to_f32());
+            let wide = half.widen();
+            let expected = half.to_f32();
             assert!(wide.to_bits() == expected.to_bits() || (wide.is_nan() && expected.is_nan()), "{half}");
         }
     }

@@ -63,8 +63,11 @@ impl<'a> Operand<'a> {
 
     /// `copy_rows`, for a part of a window's matrix.
     fn unfold<S: Sum>(self, window: &Window, start: isize, copy: &mut Vec<S>) {
-        let (corner, length, channels) = (self.matrix.offset as usize, window.length(), window.channels);
-        let (first, end) = (corner % length, corner % length + self.columns);
+        let corner = self.matrix.offset as usize;
+        let length = window.length();
+        let channels = window.channels;
+        let first = corner % length;
+        let end = corner % length + self.columns;
         let taps: Vec<_> = (first / channels..end.div_ceil(channels))
             .map(|tap| (window.tap(tap), (tap * channels).max(first)..((tap + 1) * channels).min(end)))
             .collect();
@@ -80,9 +83,11 @@ impl<'a> Operand<'a> {
             for run in &runs {
                 let is_whole = run.len() > 1 && is_inside(&run[0]) && is_inside(&run[run.len() - 1]);
                 for taps in run.chunks(if is_whole { run.len() } else { 1 }) {
-                    let (tap, from, until) = (&taps[0].0, taps[0].1.start, taps[taps.len() - 1].1.end);
-                    let (to, skipped) =
-                        (&mut line[from - first..until - first], if from == first { first % channels } else { 0 });
+                    let tap = &taps[0].0;
+                    let from = taps[0].1.start;
+                    let until = taps[taps.len() - 1].1.end;
+                    let to = &mut line[from - first..until - first];
+                    let skipped = if from == first { first % channels } else { 0 };
                     match window.find(&position, tap).map(|pixel| start + pixel + skipped as isize) {
                         Some(start) => S::widen(Run { words: self.words, dtype: self.dtype, start, step: 1 }, to),
                         None => to.fill(Zeroable::zeroed()),
@@ -94,7 +99,8 @@ impl<'a> Operand<'a> {
 
     /// The matrix as sums: where it lies if it can be, else in `copy`.
     pub fn view<S: Sum>(self, copy: &'a mut Vec<S>) -> ArrayView2<'a, S> {
-        let (Matrix { offset, row, column }, shape) = (self.matrix, (self.rows, self.columns));
+        let Matrix { offset, row, column } = self.matrix;
+        let shape = (self.rows, self.columns);
         if let Some((window, start)) = self.window {
             self.unfold(window, start, copy);
             return ArrayView2::from_shape(shape, copy).expect("a copy of each element");

@@ -86,7 +86,8 @@ impl Method {
             Method::ByColumns => (DOT_DEPTH, b.matrix.row),
         };
         for k in (0..a.columns).step_by(depth) {
-            let (a, b) = (a.take_columns(k, depth), b.take_rows(k, depth));
+            let a = a.take_columns(k, depth);
+            let b = b.take_rows(k, depth);
             match self {
                 Method::Packed if S::IS_FLOAT => packed(sums, a, b, copies),
                 _ if b.dtype == DType::BF16 && step == 1 => self.stream_halves::<bf16>(cast_slice_mut(sums), a, b),
@@ -221,7 +222,8 @@ fn dots_by_lane<E: Element>(
     left: &[[E::Sum; DOT_LANES]],
     right: [&[[E::Stored; DOT_LANES]]; 4],
 ) -> [[E::Sum; DOT_LANES]; 4] {
-    let (mut lanes, right) = ([[E::Sum::zeroed(); DOT_LANES]; 4], right.map(|right| &right[..left.len()]));
+    let mut lanes = [[E::Sum::zeroed(); DOT_LANES]; 4];
+    let right = right.map(|right| &right[..left.len()]);
     for (place, left) in left.iter().enumerate() {
         for column in 0..4 {
             for lane in 0..DOT_LANES {

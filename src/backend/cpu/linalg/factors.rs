@@ -74,7 +74,8 @@ fn reflect_columns(a: &mut Matrix<'_>, first: usize, v: &[f64]) {
 
 /// Reflects the last columns of the rows from `top` on.
 fn reflect_rows(a: &mut Matrix<'_>, top: usize, v: &[f64], spare: &mut [f64]) {
-    let (first, product) = (a.columns - v.len(), &mut spare[top..]);
+    let first = a.columns - v.len();
+    let product = &mut spare[top..];
     product.fill(0.0);
     a.columns_mut(first).zip(v).for_each(|(column, v)| subtract_multiple(product, &column[top..], -v));
     a.columns_mut(first).zip(v).for_each(|(column, &v)| subtract_multiple(&mut column[top..], product, v));
@@ -115,7 +116,8 @@ pub(super) fn bidiagonalize(
         bands[[k, 0]] = make_reflector(&a.column(k)[k..], u);
         reflect_columns(a, k + 1, u);
         if k + 1 < a.columns {
-            let (v, row) = (&mut right.column_mut(k)[k + 1..], &mut spare[k + 1..a.columns]);
+            let v = &mut right.column_mut(k)[k + 1..];
+            let row = &mut spare[k + 1..a.columns];
             row.iter_mut().zip(a.columns_mut(k + 1)).for_each(|(value, column)| *value = column[k]);
             bands[[k, 1]] = make_reflector(row, v);
             reflect_rows(a, k + 1, v, &mut spare);

@@ -8,8 +8,11 @@ const FLOOR: f64 = 1e-100;
 
 pub(super) fn diagonalize(bands: &mut Matrix<'_>, sides: &mut [Matrix<'_>], is_symmetric: bool) {
     let mut budget = Factor::most_rotations(bands.rows);
-    let (mut end, mut last_start, mut is_backwards) = (bands.rows - 1, bands.rows, false);
-    let ([d, e], tolerance) = (bands.pair([0, 1]), f64::EPSILON * if is_symmetric { 0.5 } else { 2.0 });
+    let mut end = bands.rows - 1;
+    let mut last_start = bands.rows;
+    let mut is_backwards = false;
+    let [d, e] = bands.pair([0, 1]);
+    let tolerance = f64::EPSILON * if is_symmetric { 0.5 } else { 2.0 };
     while end > 0 {
         // NaN counts as negligible, so it ends the iteration.
         let couples = |&i: &usize| e[i].abs() > tolerance * (d[i].abs() + d[i + 1].abs()) + FLOOR;
@@ -55,13 +58,15 @@ type Turn<'a> = &'a mut dyn FnMut(usize, usize, [f64; 2]) -> (f64, f64, f64);
 
 fn rotation(x: f64, y: f64) -> (f64, f64, f64) {
     let lift = if x * x + y * y > FLOOR { 1.0 } else { FLOOR.recip() };
-    let (x, y) = (x * lift, y * lift);
+    let x = x * lift;
+    let y = y * lift;
     let length = if lift == 1.0 { (x * x + y * y).sqrt() } else { x.hypot(y) };
     if length == 0.0 { (1.0, 0.0, 0.0) } else { (x / length, y / length, length / lift) }
 }
 
 fn sweep_symmetric(d: &mut [f64], e: &mut [f64], turn: Turn<'_>) {
-    let (steps, gap) = (e.len(), (d[e.len() - 1] - d[e.len()]) / 2.0);
+    let steps = e.len();
+    let gap = (d[e.len() - 1] - d[e.len()]) / 2.0;
     let shift = d[steps] - e[steps - 1] * (e[steps - 1] / (gap + gap.hypot(e[steps - 1]).copysign(gap)));
     let mut pair = [d[0] - shift, e[0]];
     for i in 0..steps {
@@ -79,8 +84,11 @@ fn sweep_symmetric(d: &mut [f64], e: &mut [f64], turn: Turn<'_>) {
 }
 
 fn sweep_bidiagonal(d: &mut [f64], e: &mut [f64], turn: Turn<'_>) {
-    let (steps, largest) = (e.len(), d.iter().chain(&*e).fold(0.0, |largest: f64, value| largest.max(value.abs())));
-    let (p, q, r) = (d[steps - 1].abs(), e[steps - 1], d[steps].abs());
+    let steps = e.len();
+    let largest = d.iter().chain(&*e).fold(0.0, |largest: f64, value| largest.max(value.abs()));
+    let p = d[steps - 1].abs();
+    let q = e[steps - 1];
+    let r = d[steps].abs();
     let shift = p * (2.0 * r / ((p + r).hypot(q) + (p - r).hypot(q)));
     if d.iter().any(|value| value.abs() <= f64::EPSILON * largest) || shift * shift <= f64::EPSILON * d[0] * d[0] {
         return sweep_without_shift(d, e, turn);
@@ -91,7 +99,8 @@ fn sweep_bidiagonal(d: &mut [f64], e: &mut [f64], turn: Turn<'_>) {
         if i > 0 {
             e[i - 1] = length;
         }
-        let (above, next) = (cosine * e[i] - sine * d[i], cosine * d[i + 1]);
+        let above = cosine * e[i] - sine * d[i];
+        let next = cosine * d[i + 1];
         let (cosine, sine, length) = turn(0, i, [cosine * d[i] + sine * e[i], sine * d[i + 1]]);
         (d[i], e[i], d[i + 1]) = (length, cosine * above + sine * next, cosine * next - sine * above);
         if i + 1 < steps {
@@ -103,7 +112,9 @@ fn sweep_bidiagonal(d: &mut [f64], e: &mut [f64], turn: Turn<'_>) {
 
 /// Demmel and Kahan's form, which subtracts nothing, and so moves a zero on the diagonal to the end.
 fn sweep_without_shift(d: &mut [f64], e: &mut [f64], turn: Turn<'_>) {
-    let (steps, mut right, mut left) = (e.len(), (1.0, 0.0, 0.0), (1.0, 0.0, 0.0));
+    let steps = e.len();
+    let mut right = (1.0, 0.0, 0.0);
+    let mut left = (1.0, 0.0, 0.0);
     for i in 0..steps {
         right = turn(1, i, [d[i] * right.0, e[i]]);
         if i > 0 {

@@ -56,7 +56,9 @@ pub(super) fn subtract_multiple(y: &mut [f64], x: &[f64], factor: f64) {
 
 #[multiversion(targets("x86_64+avx2"))]
 pub(super) fn dot(x: &[f64], y: &[f64]) -> f64 {
-    let ((x, x_rest), (y, y_rest), mut sums) = (x.as_chunks::<8>(), y.as_chunks::<8>(), [0.0; 8]);
+    let (x, x_rest) = x.as_chunks::<8>();
+    let (y, y_rest) = y.as_chunks::<8>();
+    let mut sums = [0.0; 8];
     for (x, y) in x.iter().zip(y) {
         sums = std::array::from_fn(|lane| sums[lane] + x[lane] * y[lane]);
     }

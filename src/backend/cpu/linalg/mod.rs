@@ -16,8 +16,10 @@ const TOGETHER: usize = 1 << 20;
 
 pub(super) fn run(plan: &Factor<'_>) -> Result<()> {
     let size = |operand: &Strided<'_>| operand.layout.shape[1] * operand.layout.shape[2];
-    let (batches, each) = (plan.shape(0)[0], plan.operands.iter().map(size).sum::<usize>());
-    let (together, in_a_task) = (TOGETHER.div_ceil(each).max(threads()).min(batches), TASK.div_ceil(each));
+    let batches = plan.shape(0)[0];
+    let each = plan.operands.iter().map(size).sum::<usize>();
+    let together = TOGETHER.div_ceil(each).max(threads()).min(batches);
+    let in_a_task = TASK.div_ceil(each);
     let changed =
         if matches!(plan.stage, Stage::Substitute { .. } | Stage::Swap { .. }) { 1 } else { plan.operands.len() };
     let mut copies = scratch::<f64>(together * each)?;
@@ -27,8 +29,8 @@ pub(super) fn run(plan: &Factor<'_>) -> Result<()> {
             (first + task * in_a_task..).zip(copies.chunks_mut(each)).try_for_each(|(batch, mut rest)| {
                 let mut matrices = Vec::new();
                 for operand @ Strided { buffer, dtype, layout } in plan.operands {
-                    let (elements, memory) =
-                        (rest.split_off_mut(..size(operand)).expect("each has room"), read(buffer));
+                    let elements = rest.split_off_mut(..size(operand)).expect("each has room");
+                    let memory = read(buffer);
                     for (column, values) in elements.chunks_mut(layout.shape[1]).enumerate() {
                         memory.floats(
                             *dtype,

@@ -20,10 +20,13 @@ const DIRECT: usize = 1024;
 pub(super) fn run(runtime: &Runtime, plan: &Accumulate<'_>) -> Result<()> {
     checks::indexed::accumulate(runtime, plan)?;
     let Indexed { table, index, list } = &plan.operands;
-    let ([outer, count, inner], gpu) = (plan.operands.shape(), fixed::is_gpu(runtime));
-    let (from, to) = (list.dtype.wrapping(), table.dtype.wrapping());
+    let [outer, count, inner] = plan.operands.shape();
+    let gpu = fixed::is_gpu(runtime);
+    let from = list.dtype.wrapping();
+    let to = table.dtype.wrapping();
     let total = if from.is_float() { from.computed_in() } else { DType::U64 };
-    let (sorted, strip) = (matches!(plan.sharing, Sharing::Sorted { .. }), if gpu { 1 } else { CPU_STRIP });
+    let sorted = matches!(plan.sharing, Sharing::Sorted { .. });
+    let strip = if gpu { 1 } else { CPU_STRIP };
     let program = runtime.program(&("scatter_add", from, to, sorted), || {
         let defines: [(_, &dyn std::fmt::Display); 7] = [
             ("LIST", &dtype_token(from)),
@@ -38,7 +41,8 @@ pub(super) fn run(runtime: &Runtime, plan: &Accumulate<'_>) -> Result<()> {
     })?;
 
     let launch = |name: &str, pieces: usize, last_words: &[usize], more: &[&Buffer]| {
-        let (kernel, strips) = (program.kernel(name)?, inner.div_ceil(strip));
+        let kernel = program.kernel(name)?;
+        let strips = inner.div_ceil(strip);
         let tasks = outer * pieces * strips;
         let tasks_each = if gpu { 1 } else { CPU_STRETCH.div_ceil(count.div_ceil(pieces) * inner.min(strip)) };
         let mut job: SmallVec<[u64; 27]> = smallvec![tasks as u64, tasks_each as u64];
@@ -61,7 +65,8 @@ pub(super) fn run(runtime: &Runtime, plan: &Accumulate<'_>) -> Result<()> {
     match plan.sharing {
         Sharing::Parts(parts) => {
             let whole_rows = [table, index, list].map(|operand| operand.layout.strides[2]) == [1, 0, 1];
-            let (steps, columns) = (count.div_ceil(parts), inner.min(strip));
+            let steps = count.div_ceil(parts);
+            let columns = inner.min(strip);
             let width = if whole_rows { columns } else { 1 };
             if gpu || !total.is_float() || steps < 2 * DIRECT {
                 return launch("add_lines", parts, &[table.layout.numel(), width, 0], &[table.buffer]);

@@ -57,7 +57,9 @@ struct Launcher<'a> {
 }
 
 pub(super) fn run(runtime: &Runtime, plan: &Factor<'_>) -> Result<()> {
-    let (dtype, gpu, [batches, rows, columns]) = (plan.operands[0].dtype, fixed::is_gpu(runtime), plan.shape(0));
+    let dtype = plan.operands[0].dtype;
+    let gpu = fixed::is_gpu(runtime);
+    let [batches, rows, columns] = plan.shape(0);
     if batches.max(rows).max(columns) > i32::MAX as usize {
         bail!(Unsupported, plan.name(), "takes fewer than 2^31 matrices, rows and columns; work on a part at a time");
     }
@@ -88,8 +90,10 @@ pub(super) fn run(runtime: &Runtime, plan: &Factor<'_>) -> Result<()> {
         let strides = &operand.layout.strides;
         *place = [operand.layout.offset as isize, strides[0], strides[1], strides[2]].map(|number| number as i64);
     }
-    let (launcher, name) = (Launcher { runtime, plan, program, job, scratch: None }, plan.name());
-    let (strips, elements) = (columns.div_ceil(abreast), rows * columns);
+    let launcher = Launcher { runtime, plan, program, job, scratch: None };
+    let name = plan.name();
+    let strips = columns.div_ceil(abreast);
+    let elements = rows * columns;
     match plan.stage {
         Stage::Cholesky | Stage::Eliminate | Stage::Reflect => {
             launcher.launch(name, job, (1, Taker::Team), elements * columns)
@@ -110,16 +114,17 @@ pub(super) fn run(runtime: &Runtime, plan: &Factor<'_>) -> Result<()> {
 impl Launcher<'_> {
     /// `work` is about the multiplications for one matrix.
     fn launch(&self, name: &str, job: Job, (shares, taker): (usize, Taker), work: usize) -> Result<()> {
-        let (kernel, operands, [batches, rows, _]) =
-            (self.program.kernel(name)?, self.plan.operands, self.plan.shape(0));
+        let kernel = self.program.kernel(name)?;
+        let operands = self.plan.operands;
+        let [batches, rows, _] = self.plan.shape(0);
         let group_size = match fixed::is_gpu(self.runtime) {
             true if taker == Taker::Team && rows > 2 * SMALL_GROUP => fused::group_size(kernel),
             true => fused::group_size(kernel).min(SMALL_GROUP),
             false => 1,
         };
         let groups = if taker == Taker::Team { batches * shares } else { (batches * shares).div_ceil(group_size) };
-        let (job, buffer) =
-            (Job { shares: shares as u32, ..job }, |index: usize| operands[index % operands.len()].buffer);
+        let job = Job { shares: shares as u32, ..job };
+        let buffer = |index: usize| operands[index % operands.len()].buffer;
         let [first, second, third, fourth] = [0, 1, 2, 3].map(buffer).map(Arg::Buffer);
         let args =
             [Arg::value(&job), first, second, third, fourth, Arg::Buffer(self.scratch.as_ref().unwrap_or(buffer(0)))];
@@ -136,9 +141,12 @@ impl Launcher<'_> {
 
     /// While what is left is worth sharing out, each phase of a step has a launch. One launch does the rest.
     fn reduce(self, phases: usize) -> Result<()> {
-        let ([batches, rows, columns], name) = (self.plan.shape(0), self.plan.name());
-        let (gpu, cores) = (fixed::is_gpu(self.runtime), self.runtime.info().cores());
-        let (job, this) = (Job { room: (rows + columns) as u32, ..self.job }, self.with_scratch(rows + columns)?);
+        let [batches, rows, columns] = self.plan.shape(0);
+        let name = self.plan.name();
+        let gpu = fixed::is_gpu(self.runtime);
+        let cores = self.runtime.info().cores();
+        let job = Job { room: (rows + columns) as u32, ..self.job };
+        let this = self.with_scratch(rows + columns)?;
         let alone = match (gpu, batches < cores) {
             (true, true) => 16,
             (true, false) => 128,
@@ -166,12 +174,14 @@ impl Launcher<'_> {
     }
 
     fn diagonalize(self, is_symmetric: bool, abreast: usize) -> Result<()> {
-        let (plan, length, sides) = (self.plan, self.plan.shape(0)[1], self.plan.operands.len() - 1);
+        let plan = self.plan;
+        let length = self.plan.shape(0)[1];
+        let sides = self.plan.operands.len() - 1;
         let room = (length * length).min(ROUND) + 2 * length;
         let rounds = Factor::most_rotations(length).div_ceil(room - length);
         let heights = (1..=sides).map(|side| plan.shape(side)[1]);
-        let (flags, columns) =
-            (sides as u32 | u32::from(is_symmetric) << 2, heights.clone().next().unwrap_or(0) as u32);
+        let flags = sides as u32 | u32::from(is_symmetric) << 2;
+        let columns = heights.clone().next().unwrap_or(0) as u32;
         let job = Job { flags, columns, last: rounds as u32 - 1, room: room as u32, ..self.job };
         let this = self.with_scratch(2 * (2 + sides * room))?;
         let strips = heights.clone().map(|height| height.div_ceil(abreast)).sum();

@@ -129,7 +129,8 @@ fn cpu_tiling(space: &Space, most_columns: usize) -> Tiling {
 }
 
 fn gpu_tiling(space: &Space, across_the_grain: bool, group_size: usize) -> Tiling {
-    let (rows, vectors) = (space.row_count(), space.vector_count());
+    let rows = space.row_count();
+    let vectors = space.vector_count();
     // Four vectors by eight rows make whole 32-byte sectors for a warp both ways. Otherwise a group stands abreast,
     // unless too much of it would hang over the end of each row.
     let suited = if across_the_grain {

@@ -41,13 +41,15 @@ struct Launcher<'a> {
 
 pub(super) fn run(runtime: &Runtime, &MaxPool { window, ref input, values, winners }: &MaxPool<'_>) -> Result<()> {
     let launcher = Launcher::new(runtime, window, input.dtype, input.layout.offset, window.positions())?;
-    let (pieces, outputs) = (launcher.job.pieces as usize, [values, winners.unwrap_or(values)]);
+    let pieces = launcher.job.pieces as usize;
+    let outputs = [values, winners.unwrap_or(values)];
     let longest = window.axes.iter().rev().map(|axis| axis.taps).enumerate().max_by_key(|&(_, taps)| taps);
     let (cut_axis, taps) = longest.expect("a window has an axis");
     let to_fill =
         runtime.work_items_to_fill().filter(|_| window.taps() > LONG_WINDOW).map_or(1, |items| items / pieces);
     let span = taps.div_ceil(to_fill.clamp(1, window.taps().isqrt()));
-    let (shares, finds_winners) = (taps.div_ceil(span), winners.is_some().into());
+    let shares = taps.div_ceil(span);
+    let finds_winners = winners.is_some().into();
     let job =
         Job { shares: shares as u32, cut_axis: cut_axis as u32, span: span as u32, finds_winners, ..launcher.job };
     if shares == 1 {
@@ -78,7 +80,8 @@ pub(super) fn run_back(
 impl<'a> Launcher<'a> {
     /// For a kernel that writes the channels of so many `places`.
     fn new(runtime: &'a Runtime, window: &Window, dtype: DType, offset: usize, places: usize) -> Result<Self> {
-        let (gpu, channels) = (fixed::is_gpu(runtime), window.channels);
+        let gpu = fixed::is_gpu(runtime);
+        let channels = window.channels;
         let (widest, starts) = if gpu { (4, channels | window.stride_bits() as usize | offset) } else { (8, channels) };
         let width = if starts.is_multiple_of(widest) { widest } else { 1 };
         checks::storage::max_pool(runtime, dtype, width)?;
@@ -87,8 +90,8 @@ impl<'a> Launcher<'a> {
                 [("DTYPE", &dtype_token(dtype)), ("WIDTH", &width), ("AXES", &WINDOW_AXES), ("OFFSET", &"long")];
             fixed::source(runtime, "max_pool", &defines, &[WINDOW, MAX_POOL])
         })?;
-        let (pieces, each) =
-            (places * channels / width, if gpu { 1 } else { CPU_STRETCH.div_ceil(window.taps() * width) });
+        let pieces = places * channels / width;
+        let each = if gpu { 1 } else { CPU_STRETCH.div_ceil(window.taps() * width) };
         let job = Job {
             window: window::Arguments::new(window),
             offset: offset as u64,

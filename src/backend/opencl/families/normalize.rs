@@ -21,11 +21,13 @@ const JOB_WORDS: usize = 11;
 
 pub(super) fn run(runtime: &Runtime, plan: &Normalize<'_>) -> Result<()> {
     let Normalize { kind, input, weight, bias, eps, output } = plan;
-    let (dtype, [rows, length]) = (input.dtype(), input.rows_and_length());
+    let dtype = input.dtype();
+    let [rows, length] = input.rows_and_length();
     let stored = input.as_stored().and_then(|stored| Some((stored.buffer, stored.layout.reshape(&[rows, length])?)));
     let stored = stored.filter(|(_, layout)| length == 1 || layout.strides[1] == 1);
     let affine = weight.iter().chain(bias).next().map_or(dtype, |affine| affine.dtype);
-    let (gpu, width) = (fixed::is_gpu(runtime), fused::vector_width(runtime, [dtype].into_iter()));
+    let gpu = fixed::is_gpu(runtime);
+    let width = fused::vector_width(runtime, [dtype].into_iter());
     // A row that starts inside a vector may reach into one more.
     let vectors = length.div_ceil(width) + usize::from(rows > 1 && length % width > 1);
     let [few, many] = HELD_BYTES.map(|bytes| bytes / (width * dtype.computed_in().size()));
@@ -45,8 +47,11 @@ pub(super) fn run(runtime: &Runtime, plan: &Normalize<'_>) -> Result<()> {
     };
     let check = |sub_groups| checks::rows::normalize(runtime, plan, affine, lengths, sub_groups);
     let program = sub_groups::program(runtime, (*kind, dtype, affine, held, key.clone()), check, || {
-        let (name, dtype, affine) = (kind.name(), dtype_token(dtype), dtype_token(affine));
-        let (upper, output) = (name.to_uppercase(), format!("buffer{}", input.inputs.len()));
+        let name = kind.name();
+        let dtype = dtype_token(dtype);
+        let affine = dtype_token(affine);
+        let upper = name.to_uppercase();
+        let output = format!("buffer{}", input.inputs.len());
         let start = match &key {
             Some(key) => key.source(name, true),
             None => fixed::source(runtime, name, &[("WIDTH", &width)], &[]),

@@ -25,7 +25,8 @@ const GROUPS_PER_UNIT: usize = 16;
 const STEPS: std::ops::RangeInclusive<usize> = 8..=1024;
 
 pub(super) fn run(runtime: &Runtime, plan: &Reduce<'_>) -> Result<()> {
-    let (fused, output_layout) = (&plan.fused, plan.output_layout());
+    let fused = &plan.fused;
+    let output_layout = plan.output_layout();
     let layouts: SmallVec<[&Layout; 4]> =
         fused.inputs.iter().map(|input| input.layout).chain([&output_layout]).collect();
     let (space, along_columns) = arrange(runtime, plan, &layouts);
@@ -38,13 +39,16 @@ pub(super) fn run(runtime: &Runtime, plan: &Reduce<'_>) -> Result<()> {
         KernelShape::Cpu => cpu_tiling(&space, along_columns),
         KernelShape::Gpu => gpu_tiling(&space, along_columns, fused::group_size(kernel), runtime.info().cores()),
     };
-    let (rows, columns, (down, across)) = (space.row_count(), space::count(&space.columns), space.tiles(tiling));
+    let rows = space.row_count();
+    let columns = space::count(&space.columns);
+    let (down, across) = space.tiles(tiling);
     let (results, count, parts) = if along_columns { (rows, columns, across) } else { (columns, rows, down) };
     let word = |number: f64| Scalar::from(number).to_word(fused.expression.result_dtype(0).computed_in());
     let totals = Totals { parts, divisor: word(plan.divisor), count: word(count as f64) };
     let packed = key.0.space_argument(runtime, fused, &space, tiling, Some(totals))?;
     let partials = if parts > 1 { Some(runtime.allocate(results * parts * STATE_BYTES)?) } else { None };
-    let (output, partials) = (plan.output, partials.as_ref().unwrap_or(plan.output));
+    let output = plan.output;
+    let partials = partials.as_ref().unwrap_or(plan.output);
 
     let mut args = fused::reading_args(&packed, fused, output);
     args.extend([Arg::Buffer(output), Arg::Buffer(partials)]);
@@ -75,7 +79,8 @@ fn arrange(runtime: &Runtime, plan: &Reduce<'_>, layouts: &[&Layout]) -> (Space,
     let merged =
         |reduced: bool| space::merge(layouts, order.iter().copied().filter(|&axis| plan.reduced[axis] == reduced));
     let mut along_columns = order.last().is_none_or(|&axis| plan.reduced[axis]);
-    let (mut columns, mut rows) = (merged(along_columns), merged(!along_columns));
+    let mut columns = merged(along_columns);
+    let mut rows = merged(!along_columns);
 
     let stored = plan.fused.inputs.iter().filter(|input| input.buffer.is_some()).map(|input| input.dtype);
     let mut width = fused::vector_width(runtime, stored);
@@ -104,7 +109,8 @@ fn cpu_tiling(space: &Space, along_columns: bool) -> Tiling {
 }
 
 fn gpu_tiling(space: &Space, along_columns: bool, group_size: usize, cores: usize) -> Tiling {
-    let (rows, vectors) = (space.row_count(), space.vector_count());
+    let rows = space.row_count();
+    let vectors = space.vector_count();
     // How far one tile reaches along the reduced direction, when `sharing` work-items take turns.
     let reach = |length: usize, sharing: usize, groups: usize| {
         let parts = (cores * GROUPS_PER_UNIT / groups).max(1);
@@ -123,7 +129,8 @@ fn gpu_tiling(space: &Space, along_columns: bool, group_size: usize, cores: usiz
 }
 
 fn source(key: &Key, plan: &Reduce<'_>, along_columns: bool) -> Source {
-    let (values, name) = (plan.fused.expression.result_dtype(0), format!("{:?}", plan.reduction).to_uppercase());
+    let values = plan.fused.expression.result_dtype(0);
+    let name = format!("{:?}", plan.reduction).to_uppercase();
     let (lowest, highest) = match values.computed_in() {
         DType::I32 => ("INT_MIN", "INT_MAX"),
         DType::U32 => ("0", "UINT_MAX"),

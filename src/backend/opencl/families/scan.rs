@@ -24,11 +24,14 @@ pub(super) fn run(runtime: &Runtime, plan: &Scan<'_>) -> Result<()> {
 /// With `of_totals`, the input and the output hold totals. Those of a product of floats take two numbers each.
 fn scan(runtime: &Runtime, plan: &Scan<'_>, of_totals: bool) -> Result<()> {
     let Scan { running, input, output } = plan;
-    let ([outer, length, inner], gpu) = (plan.shape(), fixed::is_gpu(runtime));
+    let [outer, length, inner] = plan.shape();
+    let gpu = fixed::is_gpu(runtime);
     let result = if input.dtype.is_float() { input.dtype } else { DType::U64 };
-    let (total, scaled) = (result.computed_in(), *running == Running::Product && result.is_float());
+    let total = result.computed_in();
+    let scaled = *running == Running::Product && result.is_float();
     let width = if gpu && result.size() > 2 { 4 } else { 8 };
-    let (steps, strip) = (16 / total.size(), if gpu { 1 } else { CPU_STRIP });
+    let steps = 16 / total.size();
+    let strip = if gpu { 1 } else { CPU_STRIP };
     let program = runtime.program(&(plan.name(), input.dtype, inner == 1), || {
         let defines: [(_, &dyn std::fmt::Display); 7] = [
             ("INPUT", &dtype_token(input.dtype)),
@@ -60,7 +63,8 @@ fn scan(runtime: &Runtime, plan: &Scan<'_>, of_totals: bool) -> Result<()> {
     let kernel = program.kernel("scan")?;
 
     let group_size = if gpu { fused::group_size(kernel) } else { 1 };
-    let (vectors, strips) = (length.div_ceil(width), inner.div_ceil(strip * width));
+    let vectors = length.div_ceil(width);
+    let strips = inner.div_ceil(strip * width);
     let (tile, sharing) = match (inner, gpu) {
         (1, true) => {
             // At least a 128-byte line abreast.
@@ -102,7 +106,8 @@ fn scan(runtime: &Runtime, plan: &Scan<'_>, of_totals: bool) -> Result<()> {
     }
     let layout = Layout::contiguous(&[outer, tiles, inner]);
     let bytes = layout.numel() * total.size() * if scaled { 2 } else { 1 };
-    let (totals, scanned) = (runtime.allocate(bytes)?, runtime.allocate(bytes)?);
+    let totals = runtime.allocate(bytes)?;
+    let scanned = runtime.allocate(bytes)?;
     launch(&totals, true)?;
     let input = Strided { buffer: &totals, dtype: total, layout };
     scan(runtime, &Scan { running: *running, input, output: &scanned }, true)?;

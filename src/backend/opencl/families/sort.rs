@@ -44,7 +44,8 @@ impl Pass {
 
     /// While a pass drops most of its input, sorting what is left takes fewer launches than merging it.
     fn next(self, runtime: &Runtime, plan: &Sort<'_>) -> Pass {
-        let (length, span) = (self.output_length(), 2 * self.kept);
+        let length = self.output_length();
+        let span = 2 * self.kept;
         if 8 * self.kept <= self.span {
             return Pass::of_parts(runtime, plan, length);
         }
@@ -71,7 +72,8 @@ struct Rows<'a> {
 pub(super) fn run(runtime: &Runtime, plan: &Sort<'_>) -> Result<()> {
     let [rows, length] = plan.input.rows_and_length();
     let index_bytes = if u32::try_from(length).is_ok() { 4 } else { 8 };
-    let (mut pass, mut earlier) = (Pass::of_parts(runtime, plan, length), None);
+    let mut pass = Pass::of_parts(runtime, plan, length);
+    let mut earlier = None;
     let stored = plan.input.as_stored().filter(|stored| stored.layout.is_contiguous());
     let first = stored.map(|stored| Rows { values: stored.buffer, offset: stored.layout.offset, indices: None });
     loop {
@@ -101,8 +103,11 @@ impl<'a> Rows<'a> {
 
 /// With no rows to read `from`, the pass computes the plan's expression.
 fn launch(runtime: &Runtime, plan: &Sort<'_>, pass: Pass, from: Option<Rows<'_>>, to: Rows<'_>) -> Result<()> {
-    let ([rows, _], dtype, tile) = (plan.input.rows_and_length(), plan.input.dtype(), tile(runtime, plan));
-    let (size, (name, text)) = (dtype.size(), if pass.merges { ("sort_merge", MERGE) } else { ("sort_parts", PARTS) });
+    let [rows, _] = plan.input.rows_and_length();
+    let dtype = plan.input.dtype();
+    let tile = tile(runtime, plan);
+    let size = dtype.size();
+    let (name, text) = if pass.merges { ("sort_merge", MERGE) } else { ("sort_parts", PARTS) };
     checks::rows::sort(runtime, size, tile, pass.merges)?;
     // On a GPU, neighbouring work-items take neighbouring elements.
     let width = if fixed::is_gpu(runtime) { 1 } else { fused::vector_width(runtime, [dtype].into_iter()) };
@@ -124,7 +129,9 @@ fn launch(runtime: &Runtime, plan: &Sort<'_>, pass: Pass, from: Option<Rows<'_>>
         .map(|(key, space)| key.space_argument(runtime, &plan.input, &space, Tiling::NONE, None))
         .transpose()?;
     let from = from.unwrap_or(Rows { indices: None, ..to });
-    let (kernel, gpu, parts) = (program.kernel(name)?, fixed::is_gpu(runtime), rows * pass.parts());
+    let kernel = program.kernel(name)?;
+    let gpu = fixed::is_gpu(runtime);
+    let parts = rows * pass.parts();
 
     let mut scratch = None;
     let (share, room, groups) = if pass.merges {
@@ -143,7 +150,8 @@ fn launch(runtime: &Runtime, plan: &Sort<'_>, pass: Pass, from: Option<Rows<'_>>
         (share, room, parts.div_ceil(share))
     };
 
-    let ((inputs, input_index_bytes), (outputs, output_index_bytes)) = (from.args(), to.args());
+    let (inputs, input_index_bytes) = from.args();
+    let (outputs, output_index_bytes) = to.args();
     let input = [rows, pass.length, from.offset, input_index_bytes];
     let output = [pass.span, pass.parts(), pass.kept, pass.output_length(), output_index_bytes];
     let mut job: smallvec::SmallVec<[u64; JOB_WORDS]> =

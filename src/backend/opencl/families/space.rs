@@ -35,7 +35,8 @@ pub(super) type Axes = SmallVec<[Axis; 2]>;
 pub(super) fn merge(layouts: &[&Layout], order: impl DoubleEndedIterator<Item = usize>) -> Axes {
     let mut axes = Axes::new();
     for axis in order.rev().filter(|&axis| layouts[0].shape[axis] > 1) {
-        let (size, strides) = (layouts[0].shape[axis], layouts.iter().map(|layout| layout.strides[axis]));
+        let size = layouts[0].shape[axis];
+        let strides = layouts.iter().map(|layout| layout.strides[axis]);
         match axes.last_mut() {
             Some(inner) if strides.clone().eq(inner.strides.iter().map(|stride| stride * inner.size as isize)) => {
                 inner.size *= size;
@@ -98,7 +99,8 @@ impl Space {
 
     /// The last axis of `fused` as the columns, with a contiguous output.
     pub fn along_last_axis(fused: &Fused<'_>, width: usize) -> Space {
-        let (output, last) = (Layout::contiguous(fused.shape), fused.shape.len() - 1);
+        let output = Layout::contiguous(fused.shape);
+        let last = fused.shape.len() - 1;
         let layouts: SmallVec<[&Layout; 4]> = fused.inputs.iter().map(|input| input.layout).chain([&output]).collect();
         Space::new(fused, &layouts, merge(&layouts, 0..last), merge(&layouts, last..=last), width)
     }

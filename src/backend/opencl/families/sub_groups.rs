@@ -46,8 +46,10 @@ fn enabled(source: Source) -> Source {
 fn check(runtime: &Runtime) -> Result<()> {
     let name = "sub-group check";
     let program = runtime.program(&name, || enabled(fixed::source(runtime, name, &[], &[CHECK])))?;
-    let (kernel, mut verdicts) = (program.kernel("check")?, [0; GROUP_SIZE]);
-    let (buffer, group_size) = (runtime.upload(&verdicts)?, fused::group_size(kernel));
+    let kernel = program.kernel("check")?;
+    let mut verdicts = [0; GROUP_SIZE];
+    let buffer = runtime.upload(&verdicts)?;
+    let group_size = fused::group_size(kernel);
     runtime.launch(kernel, &[Arg::Buffer(&buffer)], Grid { groups: 1, group_size }, fixed::moving(group_size))?;
     runtime.download(&buffer, 0, &mut verdicts)?;
     checks::judge(runtime, name, verdicts[..group_size].iter().map(|&verdict| verdict == 1))

@@ -34,7 +34,8 @@ impl ProgramHandle {
     pub fn from_source(context: &Arc<Context>, text: &str) -> Outcome<ProgramHandle> {
         // A length of zero means "up to the terminator", and some drivers look for one whatever the length.
         let terminated = [text.as_bytes(), b"\0"].concat();
-        let (api, start) = (context.api, terminated.as_ptr().cast());
+        let api = context.api;
+        let start = terminated.as_ptr().cast();
         // SAFETY: one string is passed, which is terminated and holds at least the stated length. It is copied.
         let raw = unsafe { create!(api, clCreateProgramWithSource(context.handle.raw, 1, &start, &text.len())) }?;
         Ok(ProgramHandle { handle: Owned { raw, release: api.clReleaseProgram }, context: Arc::clone(context) })
@@ -44,7 +45,9 @@ impl ProgramHandle {
     pub fn from_binary(context: &Arc<Context>, binary: &[u8]) -> Outcome<ProgramHandle> {
         // NVIDIA's binaries are text.
         let terminated = [binary, b"\0"].concat();
-        let (api, device, start) = (context.api, context.device.raw, terminated.as_ptr());
+        let api = context.api;
+        let device = context.device.raw;
+        let start = terminated.as_ptr();
         // SAFETY: each list has one entry, and the binary holds at least the stated length. It is copied.
         let raw = unsafe {
             create!(api, clCreateProgramWithBinary(context.handle.raw, 1, &device, &binary.len(), &start, null_mut()))
@@ -67,7 +70,9 @@ impl ProgramHandle {
     }
 
     pub fn binary(&self) -> Outcome<Vec<u8>> {
-        let (api, raw, word) = (self.context.api, self.handle.raw, size_of::<usize>());
+        let api = self.context.api;
+        let raw = self.handle.raw;
+        let word = size_of::<usize>();
         let mut size = 0usize;
         // SAFETY: the program has one device, so the answer is one `size_t`.
         unsafe {
@@ -84,7 +89,8 @@ impl ProgramHandle {
     }
 
     pub fn kernels(self: &Arc<Self>) -> Outcome<Vec<KernelHandle>> {
-        let (api, raw) = (self.context.api, self.handle.raw);
+        let api = self.context.api;
+        let raw = self.handle.raw;
         // SAFETY: the program is alive, and `enumerate` passes space for `capacity` handles.
         let kernels = enumerate(|capacity, space, count| unsafe {
             call!(api, clCreateKernelsInProgram(raw, capacity, space, count))
@@ -105,7 +111,8 @@ pub(in crate::backend::opencl) struct KernelHandle {
 
 impl KernelHandle {
     pub fn query(&self, what: u32) -> Outcome<Answer> {
-        let (api, kernel) = (self.program.context.api, lock(&self.handle));
+        let api = self.program.context.api;
+        let kernel = lock(&self.handle);
         // SAFETY: the kernel is alive, and `Answer::to` passes space for `size` bytes.
         Answer::to(|size, space, used| unsafe { call!(api, clGetKernelInfo(kernel.raw, what, size, space, used)) })
     }
@@ -125,7 +132,8 @@ impl KernelHandle {
     }
 
     fn query_group<T: bytemuck::Pod>(&self, what: u32) -> Outcome<T> {
-        let (Context { api, device, .. }, kernel) = (&*self.program.context, lock(&self.handle));
+        let Context { api, device, .. } = &*self.program.context;
+        let kernel = lock(&self.handle);
         // SAFETY: the kernel is alive and was built for this device, and `fixed` passes space for `size` bytes.
         fixed(|size, space| unsafe {
             call!(api, clGetKernelWorkGroupInfo(kernel.raw, device.raw, what, size, space, null_mut()))
@@ -133,7 +141,8 @@ impl KernelHandle {
     }
 
     pub fn query_argument(&self, index: u32, what: u32) -> Outcome<Answer> {
-        let (api, kernel) = (self.program.context.api, lock(&self.handle));
+        let api = self.program.context.api;
+        let kernel = lock(&self.handle);
         // SAFETY: as in `query`. The driver checks the index.
         Answer::to(|size, space, used| unsafe {
             call!(api, clGetKernelArgInfo(kernel.raw, index, what, size, space, used))
@@ -142,7 +151,8 @@ impl KernelHandle {
 
     /// Sets the arguments, which stay as they are until the guard is dropped.
     pub(super) fn bind(&self, args: &[Arg<'_>]) -> Outcome<MutexGuard<'_, Owned>> {
-        let (api, kernel) = (self.program.context.api, lock(&self.handle));
+        let api = self.program.context.api;
+        let kernel = lock(&self.handle);
         for (index, arg) in (0..).zip(args) {
             let (size, value) = match *arg {
                 Arg::Buffer(buffer) => (size_of::<usize>(), (&raw const buffer.block::<Memory>().handle.raw).cast()),

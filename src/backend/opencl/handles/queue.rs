@@ -35,7 +35,8 @@ pub(in crate::backend::opencl) struct Queue {
 impl Queue {
     /// Only a timed queue asks for the events of its launches.
     pub fn new(context: &Arc<Context>, timed: bool) -> Outcome<Queue> {
-        let (api, properties) = (context.api, if timed { CL_QUEUE_PROFILING_ENABLE } else { 0 });
+        let api = context.api;
+        let properties = if timed { CL_QUEUE_PROFILING_ENABLE } else { 0 };
         // SAFETY: the context is alive, and this is its device.
         let raw = unsafe { create!(api, clCreateCommandQueue(context.handle.raw, context.device.raw, properties)) }?;
         let handle = Owned { raw, release: api.clReleaseCommandQueue };
@@ -52,8 +53,12 @@ impl Queue {
 
     /// The caller answers for the kernel: it must stay inside the buffers that it is given.
     pub fn launch(&mut self, kernel: &KernelHandle, args: &[Arg<'_>], range: &Range) -> Outcome<Option<Event>> {
-        let (api, queue, mut event) = (self.context.api, self.raw(), null_mut());
-        let (dimensions, global, local) = (range.dimensions.min(3) as u32, range.global.as_ptr(), range.local.as_ptr());
+        let api = self.context.api;
+        let queue = self.raw();
+        let mut event = null_mut();
+        let dimensions = range.dimensions.min(3) as u32;
+        let global = range.global.as_ptr();
+        let local = range.local.as_ptr();
         let offset = if range.offset == [0; 3] { null() } else { range.offset.as_ptr() };
         let wanted = if self.timed { &raw mut event } else { null_mut() };
         let kernel = kernel.bind(args)?;
@@ -100,7 +105,9 @@ impl Queue {
         bytes: usize,
         into: *mut c_void,
     ) -> Outcome<Option<Event>> {
-        let (api, queue, mut event) = (self.context.api, self.raw(), null_mut());
+        let api = self.context.api;
+        let queue = self.raw();
+        let mut event = null_mut();
         self.in_flight += 1;
         // SAFETY: the caller answers for the host's side, and the driver checks the range within the buffer.
         unsafe {
@@ -119,7 +126,8 @@ impl Queue {
         bytes: usize,
         from: *const c_void,
     ) -> Outcome {
-        let (api, queue) = (self.context.api, self.raw());
+        let api = self.context.api;
+        let queue = self.raw();
         self.in_flight += 1;
         // SAFETY: the caller answers for the host's side, and the driver checks the range within the buffer.
         unsafe {
@@ -144,7 +152,8 @@ impl Queue {
 
     /// An event that ends as the work ahead of it does.
     fn mark(&mut self) -> Outcome<Option<Event>> {
-        let (api, mut event) = (self.context.api, null_mut());
+        let api = self.context.api;
+        let mut event = null_mut();
         // SAFETY: the queue is alive, and the list is empty.
         unsafe { call!(api, clEnqueueMarkerWithWaitList(self.raw(), 0, null(), &mut event)) }?;
         Ok(Event::own(api, event))

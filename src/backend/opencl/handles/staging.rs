@@ -26,9 +26,12 @@ impl Staging {
     pub const BYTES: usize = 2 * SLOT_BYTES;
 
     pub fn new(queue: &mut Queue) -> Outcome<Staging> {
-        let (api, bytes, access) = (queue.context.api, Staging::BYTES, CL_MAP_READ | CL_MAP_WRITE);
+        let api = queue.context.api;
+        let bytes = Staging::BYTES;
+        let access = CL_MAP_READ | CL_MAP_WRITE;
         let memory = Memory::on_host(&queue.context, bytes)?;
-        let (queue, raw) = (queue.raw(), memory.raw());
+        let queue = queue.raw();
+        let raw = memory.raw();
         // SAFETY: both handles are alive, the range is the whole buffer, and the call blocks.
         let mapped = unsafe {
             create!(api, clEnqueueMapBuffer(queue, raw, CL_BLOCKING, access, 0, bytes, 0, null(), null_mut()))
@@ -77,7 +80,8 @@ impl Staging {
 
     /// Unmaps the slots behind whatever still uses them.
     pub fn release(self, queue: &mut Queue) {
-        let (api, mapped) = (queue.context.api, self.mapped.cast());
+        let api = queue.context.api;
+        let mapped = self.mapped.cast();
         // SAFETY: this is the pointer that mapping the buffer gave, and `self` is consumed.
         let unmapped = unsafe {
             call!(api, clEnqueueUnmapMemObject(queue.raw(), self.memory.raw(), mapped, 0, null(), null_mut()))

@@ -97,7 +97,8 @@ impl Runtime {
             bail!(Unsupported, "open", "{problem}");
         }
         let suited = if info.kind == DeviceKind::OpenClCpu { KernelShape::Cpu } else { KernelShape::Gpu };
-        let (context, counters) = (Context::new(found.id)?, Arc::default());
+        let context = Context::new(found.id)?;
+        let counters = Arc::default();
         let DeviceInfo { name, vendor, version, driver_version, platform, .. } = &info;
         let identity: [&str; 9] = [
             concat!("cltensor ", env!("CARGO_PKG_VERSION")),

@@ -127,7 +127,8 @@ mod tests {
         let all = || {
             [slot(&programs, Colliding(1)), slot(&programs, Colliding(2)), slot(&programs, 1u32), slot(&programs, 1i32)]
         };
-        let (first, again) = (all(), all());
+        let first = all();
+        let again = all();
         for (row, column) in (0..4).flat_map(|row| (0..4).map(move |column| (row, column))) {
             assert_eq!(Arc::ptr_eq(&first[row], &again[column]), row == column);
         }

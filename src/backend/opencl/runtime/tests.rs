@@ -21,9 +21,11 @@ fn read_words(runtime: &Runtime, buffer: &Buffer, count: usize) -> Vec<u32> {
 fn a_huge_launch_is_split_and_still_numbers_its_groups() {
     let Some(device) = Device::for_tests_with(KernelShape::Gpu, |info| info.kind = DeviceKind::Gpu) else { return };
     let runtime = device.opencl().unwrap();
-    let (program, groups) = (number(runtime), 16 * device.info().cores() + 1);
+    let program = number(runtime);
+    let groups = 16 * device.info().cores() + 1;
     let group_size = program.kernel("number").unwrap().max_group_size().min(4);
-    let (buffer, grid) = (runtime.allocate(4 * groups * group_size).unwrap(), Grid { groups, group_size });
+    let buffer = runtime.allocate(4 * groups * group_size).unwrap();
+    let grid = Grid { groups, group_size };
     let cost = Cost::new(0, 1 << 60);
     runtime.launch(program.kernel("number").unwrap(), &[Arg::Buffer(&buffer), Arg::value(&7u32)], grid, cost).unwrap();
     assert_eq!(lock(&runtime.stream).in_flight(), 5);
@@ -63,7 +65,8 @@ fn a_check_runs_until_it_has_a_verdict_and_shows_in_no_counter() {
 #[test]
 fn programs_that_will_not_be_wanted_again_are_not_stored() {
     let Some(device) = Device::for_tests(KernelShape::Gpu) else { return };
-    let (folder, discovery) = (tempfile::tempdir().unwrap(), crate::backend::opencl::Discovery::get().unwrap());
+    let folder = tempfile::tempdir().unwrap();
+    let discovery = crate::backend::opencl::Discovery::get().unwrap();
     let found = discovery.devices.iter().find(|found| found.info == *device.info()).unwrap();
     let runtime = Runtime::open(found, None, Some(CacheFolder::at(folder.path()))).unwrap();
     let files_after = |key: u8| {
@@ -82,7 +85,8 @@ fn only_a_discrete_device_stages_large_transfers() {
         let runtime = device.opencl().unwrap();
         for bytes in [1, 20_000, 4 << 20, (13 << 20) + 3] {
             let data: Vec<u8> = (0..bytes).map(|index: usize| (index % 251) as u8).collect();
-            let (buffer, offset) = (runtime.upload(&data).unwrap(), bytes / 7);
+            let buffer = runtime.upload(&data).unwrap();
+            let offset = bytes / 7;
             let mut back = vec![0; bytes - offset];
             runtime.download(&buffer, offset, &mut back).unwrap();
             assert!(back == data[offset..], "{bytes} bytes");

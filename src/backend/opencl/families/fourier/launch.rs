@@ -147,11 +147,14 @@ impl Kernels<'_> {
     }
 
     pub fn transform(self, pass: &Pass<'_>) -> Result<()> {
-        let (Kernels { runtime, dtype }, gpu, length) = (self, fixed::is_gpu(self.runtime), pass.length);
+        let Kernels { runtime, dtype } = self;
+        let gpu = fixed::is_gpu(self.runtime);
+        let length = pass.length;
         checks::numerics::fft(runtime, dtype)?;
         let program = runtime
             .program(&("fft", dtype), || self.source("fft", self.lanes(), if gpu { SHARED_TILE } else { LANES }))?;
-        let (kernel, lines) = (program.kernel("fft")?, pass.lines.iter().product::<usize>());
+        let kernel = program.kernel("fft")?;
+        let lines = pass.lines.iter().product::<usize>();
         let (abreast, group_size, tile_bytes) = if gpu {
             let is_strided = [pass.from, pass.to].iter().any(|(array, _)| array.strides[1].abs() > 2);
             let wanted = (GPU_POINTS / length).max(if is_strided { GPU_ABREAST } else { 1 });
@@ -164,10 +167,12 @@ impl Kernels<'_> {
         };
         let job = self.job(pass, abreast)?;
 
-        let (roots, places) =
-            (Table::Stages(length).on(runtime, dtype)?, Table::Places(length).on(runtime, DType::U32)?);
+        let roots = Table::Stages(length).on(runtime, dtype)?;
+        let places = Table::Places(length).on(runtime, DType::U32)?;
         let table = |extra: Extra| extra.code_and_table().1.map_or(Ok(roots.clone()), |table| table.on(runtime, dtype));
-        let (before, after, [re, im]) = (table(pass.before)?, table(pass.after)?, pass.from.0.buffers);
+        let before = table(pass.before)?;
+        let after = table(pass.after)?;
+        let [re, im] = pass.from.0.buffers;
         let buffers = [re, im, pass.to.0.buffers[0], &roots, &places, &before, &after].map(Arg::Buffer);
         let args = Vec::from_iter([Arg::value(&job)].into_iter().chain(buffers).chain([Arg::Local(tile_bytes)]));
         let points = (lines * length) as u64;
@@ -180,9 +185,11 @@ impl Kernels<'_> {
         let Kernels { runtime, dtype } = self;
         checks::numerics::fft_fold(runtime, dtype)?;
         let program = runtime.program(&("fold", dtype), || self.source("fft_fold", 1, FOLD))?;
-        let (kernel, results) = (program.kernel("fold_halves")?, pass.lines.iter().product::<usize>());
+        let kernel = program.kernel("fold_halves")?;
+        let results = pass.lines.iter().product::<usize>();
         let (each, group_size) = if fixed::is_gpu(runtime) { (1, fused::group_size(kernel)) } else { (CPU_STRETCH, 1) };
-        let (job, roots) = (self.job(pass, each)?, Table::Folds(pass.length).on(runtime, dtype)?);
+        let job = self.job(pass, each)?;
+        let roots = Table::Folds(pass.length).on(runtime, dtype)?;
         let [re, im] = pass.from.0.buffers.map(Arg::Buffer);
         let args = [Arg::value(&job), re, im, Arg::Buffer(pass.to.0.buffers[0]), Arg::Buffer(&roots)];
         let grid = Grid { groups: results.div_ceil(each * group_size), group_size };

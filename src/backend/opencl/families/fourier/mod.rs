@@ -30,7 +30,8 @@ struct Task<'a> {
 }
 
 pub(super) fn run(runtime: &Runtime, plan: &Fourier<'_>) -> Result<()> {
-    let (&Fourier { ref re, ref im, length, results, scale, output, .. }, [outer, count, inner]) = (plan, plan.shape());
+    let &Fourier { ref re, ref im, length, results, scale, output, .. } = plan;
+    let [outer, count, inner] = plan.shape();
     let second = im.as_ref().unwrap_or(re);
     let from = Array {
         buffers: [re.buffer, second.buffer],
@@ -38,7 +39,8 @@ pub(super) fn run(runtime: &Runtime, plan: &Fourier<'_>) -> Result<()> {
         strides: std::array::from_fn(|axis| re.layout.strides[axis]),
         counts: [count, if im.is_some() { count } else { 0 }],
     };
-    let (kernels, to) = (Kernels { runtime, dtype: re.dtype }, Array::dense(output, [outer, results, inner]));
+    let kernels = Kernels { runtime, dtype: re.dtype };
+    let to = Array::dense(output, [outer, results, inner]);
     let task = Task { kernels, outer, inner, length, from, to, before: Extra::Nothing, after: Extra::Nothing, scale };
     let half = length / 2;
     match plan.direction {
@@ -52,8 +54,8 @@ pub(super) fn run(runtime: &Runtime, plan: &Fourier<'_>) -> Result<()> {
 
 impl<'a> Array<'a> {
     fn dense(buffer: &'a Buffer, [outer, points, inner]: [usize; 3]) -> Array<'a> {
-        let (offsets, strides) =
-            ([0, (outer * points * inner) as isize], [points * inner, inner, 1].map(|size| size as isize));
+        let offsets = [0, (outer * points * inner) as isize];
+        let strides = [points * inner, inner, 1].map(|size| size as isize);
         Array { buffers: [buffer; 2], offsets, strides, counts: [points; 2] }
     }
 
@@ -61,7 +63,8 @@ impl<'a> Array<'a> {
     fn in_pairs(self) -> Array<'a> {
         let Array { buffers: [buffer, _], offsets: [offset, _], strides: [outer, step, inner], counts: [count, _] } =
             self;
-        let (offsets, counts) = ([offset, offset + step], [count.div_ceil(2), count / 2]);
+        let offsets = [offset, offset + step];
+        let counts = [count.div_ceil(2), count / 2];
         Array { buffers: [buffer; 2], offsets, strides: [outer, 2 * step, inner], counts }
     }
 
@@ -110,10 +113,12 @@ impl Task<'_> {
     }
 
     fn fold_apart(self) -> Result<()> {
-        let (Task { kernels, outer, inner, length, before, after, .. }, buffer) = (self, self.scratch(self.length)?);
+        let Task { kernels, outer, inner, length, before, after, .. } = self;
+        let buffer = self.scratch(self.length)?;
         let halfway = Array::dense(&buffer, [outer, length, inner]);
         let fold = |from: Array<'_>, to: Array<'_>| {
-            let (lines, to) = ([outer, to.counts[0], inner], to.dealt(1));
+            let lines = [outer, to.counts[0], inner];
+            let to = to.dealt(1);
             kernels.fold(&Pass { lines, length, from: (from, 0), to, before, after, scale: 1.0 })
         };
         if let Extra::Fold(_) = before {
@@ -131,12 +136,16 @@ impl Task<'_> {
         let Task { kernels, outer, inner, length, .. } = self;
         let parts = parts(length, kernels.longest(true).min(LONGEST_PART));
         let buffers = parts[1..].iter().take(2).map(|_| self.scratch(length)).collect::<Result<Vec<_>>>()?;
-        let (mut from, mut before, mut done) = (self.from, self.before, 1);
+        let mut from = self.from;
+        let mut before = self.before;
+        let mut done = 1;
         for (number, &radix) in parts[..parts.len() - 1].iter().enumerate() {
-            let (middles, inners) = (length / done / radix, done * inner);
+            let middles = length / done / radix;
+            let inners = done * inner;
             let whole = Array::dense(&buffers[number % 2], [outer, length / done, inners]);
             let after = Extra::Multiply(Table::Twiddles { length: radix, middles });
-            let (lines, to) = ([outer, middles, inners], (whole, (radix * inners) as isize));
+            let lines = [outer, middles, inners];
+            let to = (whole, (radix * inners) as isize);
             kernels.transform(&Pass {
                 lines,
                 length: radix,
@@ -150,7 +159,9 @@ impl Task<'_> {
             from = Array::dense(&buffers[number % 2], [outer, middles, done * inner]);
         }
         let from = Array::dense(from.buffers[0], [outer, length, inner]).dealt(done);
-        let (lines, to, Task { after, scale, .. }) = ([outer, done, inner], self.to.dealt(done), self);
+        let lines = [outer, done, inner];
+        let to = self.to.dealt(done);
+        let Task { after, scale, .. } = self;
         kernels.transform(&Pass { lines, length: length / done, from, to, before, after, scale })
     }
 
@@ -160,7 +171,8 @@ impl Task<'_> {
         // A real transform has only half of one side. Other counts share the whole one's table.
         let [points, results] =
             [self.from, self.to].map(|side| if side.counts[0] <= length / 2 + 1 { length / 2 + 1 } else { length });
-        let (padded, chirp) = (quick_length(points + results - 1), Table::Chirp(length));
+        let padded = quick_length(points + results - 1);
+        let chirp = Table::Chirp(length);
         let buffer = self.scratch(padded)?;
         let spectrum = Array::dense(&buffer, [outer, padded, inner]);
         let after = Extra::Multiply(Table::Filter { length, points, results, padded });

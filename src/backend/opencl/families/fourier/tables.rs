@@ -62,7 +62,8 @@ impl Table {
             return Ok(buffer.clone());
         }
         let buffer = Arc::new(self.upload(runtime, dtype)?);
-        let (mut kept, room) = (lock(kept), runtime.info().global_memory / SHARE);
+        let mut kept = lock(kept);
+        let room = runtime.info().global_memory / SHARE;
         if buffer.capacity() as u64 <= room {
             kept.put((self, dtype), buffer.clone());
         }
@@ -100,7 +101,8 @@ fn upload_as<T: Pod>(runtime: &Runtime, factors: Vec<Point>, round: fn(f64) -> T
 }
 
 fn stages(length: usize) -> Vec<Point> {
-    let (mut span, mut roots) = (length, Vec::new());
+    let mut span = length;
+    let mut roots = Vec::new();
     for radix in radices(length).expect("a pass has small factors") {
         span /= radix;
         roots.extend((0..radix).map(|k| root(k, radix)));

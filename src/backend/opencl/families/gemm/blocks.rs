@@ -96,7 +96,8 @@ pub(super) fn check_against(
     // Each slice is whole steps, and reaches 127 of them. A kernel that rounds gets each value a little off.
     let rounds = matches!(choice.variant.method, Method::Blocks { dots: Some(_), .. });
     let step = |place: usize| [1.0, 0.25, 2.0][place / SLICE % 3];
-    let (mut exact, mut input) = (Vec::new(), Vec::new());
+    let mut exact = Vec::new();
+    let mut input = Vec::new();
     for (place, small) in small_numbers(m * k, 0).into_iter().enumerate() {
         let is_largest = place % SLICE == place / SLICE % SLICE;
         let (steps, off) = if is_largest { (127f32.copysign(small), 0.0) } else { (29.0 * small, 0.1 * small) };
@@ -105,16 +106,21 @@ pub(super) fn check_against(
     }
 
     let mut results = vec![f32::NAN; m * n];
-    let (a, b) = (&runtime.upload(cast_slice(&input))?, &runtime.upload(cast_slice(packed))?);
+    let a = &runtime.upload(cast_slice(&input))?;
+    let b = &runtime.upload(cast_slice(packed))?;
     let out = &runtime.upload(cast_slice(&results))?;
     let product = Product::of_blocks([m, n, k], choice.variant.blocks.expect("it reads blocks"));
-    let (dtype, b_dtype, alpha, beta) = (DType::F32, DType::U32, 1.into(), 0.into());
+    let dtype = DType::F32;
+    let b_dtype = DType::U32;
+    let alpha = 1.into();
+    let beta = 0.into();
     let gemm = Gemm { dtype, product, a, b, addend: None, out, alpha, beta, b_dtype, epilogue };
     launch::run_for_check(runtime, &gemm, choice)?;
     runtime.download(out, 0, cast_slice_mut(&mut results))?;
 
     let is_right = |(place, &result): (usize, &f32)| {
-        let (mut sum, mut size) = (0.0, 0.0);
+        let mut sum = 0.0;
+        let mut size = 0.0;
         for (&value, &weight) in exact[place / n * k..][..k].iter().zip(&weights[place % n * k..][..k]) {
             let term = f64::from(value) * f64::from(weight);
             (sum, size) = (sum + term, size + term.abs());

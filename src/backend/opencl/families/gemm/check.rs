@@ -37,7 +37,8 @@ pub(super) fn once(runtime: &Runtime, choice: Choice, epilogue: Option<&Epilogue
 /// The first product has whole and partial tiles, and is deep enough to go round a ring of stages. The second is as
 /// odd as the variant allows, and takes the other way to store results.
 pub(super) fn check(runtime: &Runtime, choice: Choice, epilogue: Option<&Epilogue<'_>>) -> Result<()> {
-    let (variant, splits) = (choice.variant, choice.splits.min(2));
+    let variant = choice.variant;
+    let splits = choice.splits.min(2);
     let tile = variant.method.tile().unwrap_or(Tile { m: 40, n: 256, k: 48 });
     if let Some(format) = variant.blocks {
         return super::blocks::check(runtime, Choice { variant, transposed: false, splits }, epilogue, format);
@@ -107,7 +108,8 @@ fn check_window(runtime: &Runtime, choice: Choice, epilogue: Option<&Epilogue<'_
     let channels = if widths == [1, 1] { 47 } else { 48 };
     let mut window = Window { images: 2, image_stride: channels as isize, axes: Default::default(), channels };
     // Without its channels, a depthwise k needs many taps to be split.
-    let (positions, taps) = (if window_axes == 1 { 80 } else { 40 }, if is_depthwise { 19 } else { 3 });
+    let positions = if window_axes == 1 { 80 } else { 40 };
+    let taps = if is_depthwise { 19 } else { 3 };
     let axes = [(2 * positions + taps - 6, positions, taps, 2, 1), (3, 2, 2, 1, 3), (1, 1, 2, 1, 1)];
     for (size, positions, taps, step, dilation) in axes.into_iter().take(window_axes) {
         window
@@ -130,7 +132,8 @@ fn check_window(runtime: &Runtime, choice: Choice, epilogue: Option<&Epilogue<'_
     let count = |matrix: usize| if matrix == operand { window.pixels() * channels } else { layouts[matrix].numel() };
     let values = [A, B, ADDEND].map(|matrix| small_numbers(count(matrix), matrix as u64));
 
-    let (positions, length) = (window.positions(), window.length());
+    let positions = window.positions();
+    let length = window.length();
     let place = |position: usize, element: usize| {
         let pixel = window.find(&window.position(position), &window.tap(element / window.channels));
         pixel.map(|pixel| pixel as usize + element % window.channels)

@@ -89,7 +89,8 @@ impl Chooser<'_> {
         }
         let transposed = product.n < product.m;
         let product = if transposed { &product.transposed() } else { product };
-        let (Product { m, n, k, .. }, b) = (product, Lines::of(product, B));
+        let Product { m, n, k, .. } = product;
+        let b = Lines::of(product, B);
         let (method, is_worth_it) = match self.shape {
             // Short dot products spend their time adding up lanes, and a transposed result is written one by one.
             KernelShape::Cpu => {
@@ -217,7 +218,8 @@ fn streaming_items(info: &DeviceInfo, variant: Variant) -> usize {
 /// The teams and lanes in a work-group of `Rows` that has at most `items` work-items, a power of two.
 pub(super) fn teams_and_lanes(info: &DeviceInfo, variant: Variant, product: &Product, items: usize) -> (usize, usize) {
     let [_, columns, step] = variant.own;
-    let (all_teams, steps) = (product.n.div_ceil(columns), product.k.div_ceil(step));
+    let all_teams = product.n.div_ceil(columns);
+    let steps = product.k.div_ceil(step);
     let to_fill = (streaming_items(info, variant) / (all_teams * product.batches())).next_power_of_two();
     // Neighbouring work-items should read 64 bytes or more between them, and each should have a few steps to take.
     let lanes = if variant.along_k[B] {
@@ -260,7 +262,8 @@ pub(super) fn cpu_block(info: &DeviceInfo, variant: Variant, product: &Product) 
             ([product.m, if variant.along_k[B] { columns.min(256) } else { columns }], [product.m, 16])
         }
     };
-    let (sizes, cores) = ([product.m, product.n], cores(info, product));
+    let sizes = [product.m, product.n];
+    let cores = cores(info, product);
     let mut parts = [0, 1].map(|axis| sizes[axis].div_ceil(most[axis]));
     loop {
         let block = [0, 1].map(|axis| sizes[axis].div_ceil(parts[axis]).next_multiple_of(steps[axis]));

@@ -55,7 +55,9 @@ impl Arguments {
 
 /// Defines the `evaluate` that `epilogue/finish.cl` declares.
 pub(super) fn text(expression: &Expression) -> String {
-    let (mut readers, mut loads, mut body) = (String::new(), String::new(), String::new());
+    let mut readers = String::new();
+    let mut loads = String::new();
+    let mut body = String::new();
     for (index, step) in expression.steps.iter().enumerate() {
         let dtype = dtype_token(step.dtype);
         let declare = |value: &str| format!("    const WIDE(VALUE({dtype})) step{index} = {value};\n");
@@ -80,6 +82,7 @@ pub(super) fn text(expression: &Expression) -> String {
         }
     }
     let heading = "INLINE Sums evaluate(const Target* to, int row, int column, int count, Sums product)";
-    let (functions, result) = (functions(&expression.steps), expression.results[0]);
+    let functions = functions(&expression.steps);
+    let result = expression.results[0];
     format!("{readers}{functions}\n{heading} {{\n{loads}{body}    return step{result};\n}}\n")
 }

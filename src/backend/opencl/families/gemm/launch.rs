@@ -127,7 +127,8 @@ pub(super) fn run_for_check(runtime: &Runtime, gemm: &Gemm<'_>, choice: Choice) 
 }
 
 fn multiply(runtime: &Runtime, gemm: &Gemm<'_>, choice: Choice, applies_expression: bool) -> Result<()> {
-    let (info, Choice { variant, transposed, .. }) = (runtime.info(), choice);
+    let info = runtime.info();
+    let Choice { variant, transposed, .. } = choice;
     let (mut product, a, b) =
         if transposed { (gemm.product.transposed(), gemm.b, gemm.a) } else { (gemm.product.clone(), gemm.a, gemm.b) };
     let depth = depth(variant.method, &product, choice.splits);
@@ -144,8 +145,10 @@ fn multiply(runtime: &Runtime, gemm: &Gemm<'_>, choice: Choice, applies_expressi
             copies[operand] = Some(align(runtime, variant.dtype, &mut product, operand, buffer)?);
         }
     }
-    let (a, b) = (copies[A].as_ref().unwrap_or(a), copies[B].as_ref().unwrap_or(b));
-    let (addend, out) = (gemm.addend.unwrap_or(a), gemm.out);
+    let a = copies[A].as_ref().unwrap_or(a);
+    let b = copies[B].as_ref().unwrap_or(b);
+    let addend = gemm.addend.unwrap_or(a);
+    let out = gemm.out;
 
     let (block, group_size) = match variant.method {
         Method::Panels { .. } | Method::Streams { .. } | Method::Depthwise { vector_bytes: Some(_) } => {
@@ -206,7 +209,8 @@ fn multiply(runtime: &Runtime, gemm: &Gemm<'_>, choice: Choice, applies_expressi
 
 /// Copies an operand so that its lines start at multiples of 16 bytes, and makes `product` describe the copy.
 fn align(runtime: &Runtime, dtype: DType, product: &mut Product, operand: usize, from: &Buffer) -> Result<Buffer> {
-    let (lines, piece) = (Lines::of(product, operand), 16 / dtype.size());
+    let lines = Lines::of(product, operand);
+    let piece = 16 / dtype.size();
     let pitch = lines.length.next_multiple_of(piece);
     let mut copy = Product { m: lines.count, n: lines.length, k: 1, windowed: None, ..product.clone() };
     copy.matrices[A] = Matrix { offset: product.matrices[operand].offset, row: lines.stride, column: lines.step };
@@ -223,7 +227,8 @@ fn align(runtime: &Runtime, dtype: DType, product: &mut Product, operand: usize,
     product.matrices[operand] = Matrix { offset: 0, row, column };
 
     let bytes = elements.saturating_mul(dtype.size());
-    let (to, program) = (runtime.allocate(bytes)?, runtime.program(&Key::Align(dtype), || source::align(dtype))?);
+    let to = runtime.allocate(bytes)?;
+    let program = runtime.program(&Key::Align(dtype), || source::align(dtype))?;
     let kernel = program.kernel("align")?;
     let group_size = items(kernel, USUAL_ITEMS);
     let columns = (pitch / piece).next_power_of_two().min(group_size).min(32);

@@ -175,7 +175,8 @@ impl Method {
 
     /// Whether what the device reports leaves this worth trying.
     pub fn suits(self, info: &DeviceInfo, dtype: DType) -> bool {
-        let (bytes, is_half) = (sum_bytes(dtype), matches!(dtype, DType::F16 | DType::BF16));
+        let bytes = sum_bytes(dtype);
+        let is_half = matches!(dtype, DType::F16 | DType::BF16);
         let capability = info.compute_capability.unwrap_or_default();
         let fits = self.items().is_none_or(|items| items <= info.max_group_size.min(info.max_item_sizes[0]));
         // NVIDIA's driver runs kernels with more local memory than it reports, so those are simply tried.

@@ -116,12 +116,14 @@ fn with_best<T>(
 ) -> Result<T> {
     let failed_before = &runtime.notes::<Knowledge>().failed;
     let rates = rates(runtime, dtype);
-    let (mut failed, mut has_scratch) = (SmallVec::<[Variant; 1]>::new(), true);
+    let mut failed = SmallVec::<[Variant; 1]>::new();
+    let mut has_scratch = true;
     loop {
         let choice = {
             let failed_before = lock(failed_before);
             let is_usable = &|variant| !failed_before.contains(&variant) && !failed.contains(&variant);
-            let (info, shape) = (runtime.info(), runtime.shape());
+            let info = runtime.info();
+            let shape = runtime.shape();
             Chooser { info, shape, dtype, b_dtype, rates: &rates, is_usable, has_scratch }.choose(product)
         };
         let method = choice.variant.method;

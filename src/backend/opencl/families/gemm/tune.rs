@@ -91,7 +91,8 @@ pub(super) fn tune_these(
     sizes: &[usize],
     progress: &mut dyn FnMut(TuneProgress<'_>),
 ) -> Result<TuneReport> {
-    let (mut trials, mut text) = (Vec::new(), heading(runtime));
+    let mut trials = Vec::new();
+    let mut text = heading(runtime);
     for (done, &(dtype, method)) in configurations.iter().enumerate() {
         let kernel = method.to_string();
         progress(TuneProgress { done, total: configurations.len(), next: (&kernel, dtype) });
@@ -143,8 +144,12 @@ fn measure(runtime: &Runtime, method: Method, dtype: DType, sizes: &[usize]) -> 
         let row: Vec<f32> = small_numbers(4099, 0).iter().zip(1..).map(|(value, i)| value * (i as f32).sin()).collect();
         let bytes = size * size * dtype.size();
         let operand = runtime.upload(&encode(&row, dtype).repeat((size * size).div_ceil(row.len()))[..bytes])?;
-        let (out, (product, choice)) = (runtime.allocate(bytes)?, for_squares(method, dtype, size));
-        let (a, b, alpha, beta) = (&operand, &operand, 1.into(), 0.into());
+        let out = runtime.allocate(bytes)?;
+        let (product, choice) = for_squares(method, dtype, size);
+        let a = &operand;
+        let b = &operand;
+        let alpha = 1.into();
+        let beta = 0.into();
         let gemm = Gemm { dtype, product, a, b, addend: None, out: &out, alpha, beta, b_dtype: dtype, epilogue: None };
         let time = |repeats: u32| -> Result<Duration> {
             let started = Instant::now();

@@ -26,7 +26,8 @@ impl Lines {
         if let Some(window) = product.window(operand) {
             let channels = if product.is_depthwise() { product.n } else { window.channels };
             let alignment = 1 << (starts | window.stride_bits() | channels as isize).trailing_zeros();
-            let (count, length) = (window.positions(), window.taps() * channels);
+            let count = window.positions();
+            let length = window.taps() * channels;
             return Lines { along_k: operand == A, count, length, stride: 0, step: 1, alignment };
         }
         let (across, depth) = match operand {

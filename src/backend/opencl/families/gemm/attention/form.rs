@@ -104,7 +104,8 @@ impl Need {
         let (widest, items) = if is_gpu { (16 / self.dtype.size(), 128) } else { (64 / sum_bytes(self.dtype), 1) };
         // Four rows of eight sums would spill from Intel's registers.
         let widest = if is_gpu && rows > 1 { widest.min(4) } else { widest };
-        let (piece, most_width) = (self.piece(&[widest, widest.min(4)], is_gpu), self.widths[0].next_multiple_of(TILE));
+        let piece = self.piece(&[widest, widest.min(4)], is_gpu);
+        let most_width = self.widths[0].next_multiple_of(TILE);
         let items = 1 << items.min(info.max_group_size).min(info.max_item_sizes[0]).ilog2();
         let sums = rows * (most_width + PART_KEYS + 2) + items * piece;
         (sums * sum_bytes(self.dtype) <= info.local_memory).then_some(Form::FewQueries {
@@ -118,7 +119,8 @@ impl Need {
     fn panels(self, info: &DeviceInfo) -> Option<Form> {
         let method = rates(info, KernelShape::Cpu, self.dtype).first()?.method;
         let Method::Panels { vectors, vector_bytes, .. } = method else { return None };
-        let (bytes, most_width) = (sum_bytes(self.dtype), self.widths[0].max(self.widths[1]).next_multiple_of(TILE));
+        let bytes = sum_bytes(self.dtype);
+        let most_width = self.widths[0].max(self.widths[1]).next_multiple_of(TILE);
         let room = if Workspace::of(info, self.dtype).is_local { info.local_memory } else { 192 << 10 };
         let panel = vectors * vector_bytes / bytes;
         let sizes = [(256, 96), (128, 96), (64, 48), (panel, 12)].into_iter().filter(|&(queries, _)| queries >= panel);
@@ -129,7 +131,8 @@ impl Need {
     }
 
     fn tiled(self, info: &DeviceInfo) -> Vec<Form> {
-        let (maker, bytes) = (info.maker(), sum_bytes(self.dtype));
+        let maker = info.maker();
+        let bytes = sum_bytes(self.dtype);
         // Mali's local memory is its ordinary cache. Loaders count a tile's offsets in 32 bits.
         if maker == Maker::Arm || self.longest_stride > i32::MAX as usize / (2 * TILE) {
             return Vec::new();
@@ -139,7 +142,8 @@ impl Need {
         let units = Unit::of(info).map(|unit| unit.methods()[1]).into_iter().chain([MMA_SMALL]);
         let methods = units.filter(|_| self.piece(&[8], true) == 8).chain([ordinary]);
         let form = |method: Method| {
-            let (piece, k) = (if method.uses_matrix_units() { 8 } else { self.piece(&[4], true) }, method.tile()?.k);
+            let piece = if method.uses_matrix_units() { 8 } else { self.piece(&[4], true) };
+            let k = method.tile()?.k;
             let tiles = if method.uses_matrix_units() { 8 * k * (TILE + 8) } else { 2 * k * (TILE + 4) * bytes };
             let fits = tiles + (TILE * (TILE + 4) + 320) * bytes <= info.local_memory;
             let most = if bytes == 4 && (is_roomy || method.uses_matrix_units()) { 2 } else { 1 };

@@ -62,7 +62,8 @@ pub(crate) fn attend(runtime: &Runtime, plan: &Attend<'_>) -> Result<bool> {
 }
 
 fn sizes(plan: &Attend<'_>) -> [usize; 7] {
-    let (queries, keys) = (&plan.queries.layout.shape, &plan.keys.layout.shape);
+    let queries = &plan.queries.layout.shape;
+    let keys = &plan.keys.layout.shape;
     [queries[0], queries[1], queries[1] / keys[1], queries[2], keys[2], keys[3], plan.values.layout.shape[3]]
 }
 
@@ -84,9 +85,11 @@ fn groups(plan: &Attend<'_>, form: Form) -> usize {
 }
 
 pub(super) fn launch(runtime: &Runtime, plan: &Attend<'_>, form: Form) -> Result<()> {
-    let (Attend { queries, keys, values, mask, band, scale, output }, dtype) = (plan, plan.queries.dtype);
+    let Attend { queries, keys, values, mask, band, scale, output } = plan;
+    let dtype = plan.queries.dtype;
     let program = runtime.program(&(form, dtype), || source::source(form, dtype, runtime.info()))?;
-    let (kernel, group_size) = (program.kernel("attend")?, form.items());
+    let kernel = program.kernel("attend")?;
+    let group_size = form.items();
     if group_size > kernel.max_group_size() {
         let allowed = kernel.max_group_size();
         bail!(Unsupported, "attention", "it needs {group_size} work-items in a group, and the driver allows {allowed}");
@@ -97,7 +100,8 @@ pub(super) fn launch(runtime: &Runtime, plan: &Attend<'_>, form: Form) -> Result
     };
     let mask_kind =
         mask.as_ref().map_or(0, |mask| if mask.dtype == DType::Bool { 1 } else { 3 - i32::from(mask.dtype == dtype) });
-    let (mask, (first_key, parts)) = (mask.as_ref().unwrap_or(queries), parts(plan));
+    let mask = mask.as_ref().unwrap_or(queries);
+    let (first_key, parts) = parts(plan);
     let job = Job {
         heads: [&queries.layout, &keys.layout, &values.layout, &mask.layout, &plan.output_layout()].map(heads),
         scale: Scalar::from(*scale).to_word(dtype.computed_in()),
@@ -108,7 +112,9 @@ pub(super) fn launch(runtime: &Runtime, plan: &Attend<'_>, form: Form) -> Result
         parts: parts as i32,
     };
     let [batches, heads, _, query_count, _, width, value_width] = sizes(plan);
-    let (rows, seen, flops) = (batches * heads * query_count, plan.usual_keys(), plan.flops());
+    let rows = batches * heads * query_count;
+    let seen = plan.usual_keys();
+    let flops = plan.flops();
     // Tiles are computed whole, and the scores again for each work-group that shares the values' columns.
     let computed = match form {
         Form::Tiled { slices, .. } => ((2 * groups(plan, form) * TILE) as u64)

@@ -44,10 +44,8 @@ fn run(command: &mut Command) -> Result<String, String> {
 }
 
 fn assemble((variant, major, is_fused): Job, folder: &Path) -> Result<String, String> {
-    let (source, [cl, ptx, cubin]) = (
-        source::product(variant, is_fused.then(|| layer(variant.dtype)).as_ref(), &nvidia((major, 0))),
-        ["cl", "ptx", "cubin"].map(|end| folder.join(format!("kernel.{end}"))),
-    );
+    let source = source::product(variant, is_fused.then(|| layer(variant.dtype)).as_ref(), &nvidia((major, 0)));
+    let [cl, ptx, cubin] = ["cl", "ptx", "cubin"].map(|end| folder.join(format!("kernel.{end}")));
     // libclc has no such function for this target.
     std::fs::write(&cl, format!("#define get_global_offset(axis) 0\n{}", source.text)).unwrap();
     run(Command::new("clang-15")

@@ -28,10 +28,13 @@ fn compare(device: &Device, name: &str, dtype: DType, [group, count, keys, width
     let run = || -> Result<f64> {
         // The keys and the values are views of a cache.
         let shapes = [[1, 2 * group, count, width], [1, 2, keys + 3, width], [1, 2, keys + 3, value_width]];
-        let (mut host, earlier) = ([0, 1, 2].map(|seed| whole(&shapes[seed], seed as u64)), keys.saturating_sub(count));
+        let mut host = [0, 1, 2].map(|seed| whole(&shapes[seed], seed as u64));
+        let earlier = keys.saturating_sub(count);
         let numbers = |count: usize| Tensor::arange(0, count, 1, F64, &Device::cpu());
-        let (ahead, noise) = (numbers(keys)? - numbers(count)?.unsqueeze(1)? - earlier, whole(&[count, keys], 3));
-        let (options, scale) = (Attention::default().scale(0.125), 0.125);
+        let ahead = numbers(keys)? - numbers(count)?.unsqueeze(1)? - earlier;
+        let noise = whole(&[count, keys], 3);
+        let options = Attention::default().scale(0.125);
+        let scale = 0.125;
         let (options, hidden, added) = match seen {
             Seen::All => (options, ahead.isnan(), ahead.zeros_like()),
             Seen::Causal(size) => {
@@ -124,7 +127,8 @@ fn every_form_attends() {
     crate::testing::child::in_shares(2, |share| {
         let methods = UNITS.into_iter().map(|unit| unit.methods()[1]).chain([MMA_SMALL]);
         for method in methods.skip(share).step_by(2) {
-            let (dtype, name) = ([F16, BF16][share], method.to_string());
+            let dtype = [F16, BF16][share];
+            let name = method.to_string();
             with_units_for(method, dtype).iter().for_each(|device| many_queries(device, &name, dtype, [72, 136]));
         }
         let shape = [KernelShape::Gpu, KernelShape::Cpu][share];

@@ -32,8 +32,10 @@ pub(super) fn small_ones() {
     let cases =
         [(with_dots(Dots::Portable), [1, 3, 4352]), (TILED_SMALL, [5, 19, 256]), (Method::Direct, [5, 19, 256])];
     for (method, sizes @ [m, n, k]) in cases {
-        let (sample, choice) = (Q5_K.sample(n * k / 256), choice(method, m, Q5_K, 1));
-        let (packed, weights) = (Q5_K.pack(&sample, k).unwrap(), Q5_K.weights(&sample));
+        let sample = Q5_K.sample(n * k / 256);
+        let choice = choice(method, m, Q5_K, 1);
+        let packed = Q5_K.pack(&sample, k).unwrap();
+        let weights = Q5_K.weights(&sample);
         blocks::check_against(device.opencl().unwrap(), choice, None, sizes, &packed, &weights).unwrap();
     }
 }
@@ -42,7 +44,8 @@ pub(super) fn small_ones() {
 #[test]
 fn integer_dot_products_round_to_the_nearest_step() {
     let Some(device) = Device::for_tests_with(KernelShape::Gpu, |_| ()) else { return };
-    let (runtime, method) = (device.opencl().unwrap(), with_dots(Dots::of(device.info()).unwrap_or(Dots::Portable)));
+    let runtime = device.opencl().unwrap();
+    let method = with_dots(Dots::of(device.info()).unwrap_or(Dots::Portable));
     for format in [Q2_K, Q3_K, Q4_K, Q5_0, Q6_K, Q8_0] {
         check::check(runtime, choice(method, 1, format, 1), None).unwrap_or_else(|error| panic!("{format}: {error}"));
     }
@@ -73,7 +76,8 @@ fn every_loader_reads_blocks() {
 #[test]
 fn one_wrong_bit_fails_the_check() {
     let Some(device) = Device::for_tests_with(KernelShape::Gpu, |info| info.kind = DeviceKind::Gpu) else { return };
-    let (runtime, sample) = (device.opencl().unwrap(), Q4_K.sample(21 * 3));
+    let runtime = device.opencl().unwrap();
+    let sample = Q4_K.sample(21 * 3);
     let mut packed = Q4_K.pack(&sample, 768).unwrap();
     packed[0] ^= 8;
     for (method, rows) in [(FLOATS, 4), (with_dots(Dots::Portable), 1)] {

@@ -43,7 +43,8 @@ pub(super) fn amd(chip: &str, units: usize, wavefront: usize) -> DeviceInfo {
 pub(super) fn intel(units: usize, sub_group_sizes: &[usize], has_xmx: bool) -> DeviceInfo {
     let mut extensions = vec!["cl_khr_integer_dot_product".into()];
     extensions.extend(has_xmx.then(|| "cl_intel_subgroup_matrix_multiply_accumulate".into()));
-    let (fp64, card) = (sub_group_sizes[0] == 16, gpu("Intel(R) Corporation", "Intel(R) Graphics", units));
+    let fp64 = sub_group_sizes[0] == 16;
+    let card = gpu("Intel(R) Corporation", "Intel(R) Graphics", units);
     DeviceInfo { local_memory: 64 << 10, sub_group_sizes: sub_group_sizes.into(), extensions, fp64, ..card }
 }
 
@@ -80,7 +81,8 @@ pub(super) fn window_variant(
     sums_positions: bool,
 ) -> Variant {
     let is_depthwise = matches!(method, Method::Depthwise { .. });
-    let (axes, sizes) = (std::iter::repeat_n(WindowAxis::NONE, axes).collect(), [channels; 2]);
+    let axes = std::iter::repeat_n(WindowAxis::NONE, axes).collect();
+    let sizes = [channels; 2];
     let window = Window {
         images: channels,
         image_stride: channels as isize,
@@ -114,10 +116,8 @@ fn network_programs(card: &DeviceInfo, every: bool) -> Vec<(String, Source)> {
                 let variant = window_variant(method, dtype, if every { 3 } else { 2 }, channels, sums_positions);
                 let is_wanted = channels == 64 || (!method.uses_matrix_units() && (every || rank == 0));
                 if is_wanted {
-                    let (name, expression) = (
-                        format!("conv{rank}-{dtype}-{channels}-{sums_positions}"),
-                        (!sums_positions).then(|| layer(dtype)),
-                    );
+                    let name = format!("conv{rank}-{dtype}-{channels}-{sums_positions}");
+                    let expression = (!sums_positions).then(|| layer(dtype));
                     programs.push((name, source::product(variant, expression.as_ref(), card)));
                 }
             }

@@ -66,7 +66,8 @@ fn evaluate(dtype: DType, product: f64, [scale, residual, whole, mask]: [u64; 4]
 /// be exactly the expression of the first.
 #[track_caller]
 fn check_fused(device: &Device, case: &Case, residual: Lay, run: impl Fn(&Gemm<'_>, bool) -> Result<()>) {
-    let (dtype, [m, n, _]) = (case.dtype, case.sizes);
+    let dtype = case.dtype;
+    let [m, n, _] = case.sizes;
     let kinds = [(F16, Repeated), (dtype, residual), (I8, RepeatedColumn), (Bool, OddRows)];
     let extras = kinds.map(|(dtype, lay)| Input::new(dtype, lay, &[], [m, n], 7));
     let buffers = extras.each_ref().map(|extra| device.backend().upload(&extra.bytes).unwrap());
@@ -140,7 +141,8 @@ fn the_gpu_kernels_take_narrow_weights_and_an_expression() {
 #[test]
 #[ignore = "builds many programs; .ci/matrix-units runs it"]
 fn every_other_kernel_takes_them_too() {
-    let (cpu, gpu) = (open(KernelShape::Cpu).unwrap(), open(KernelShape::Gpu).unwrap());
+    let cpu = open(KernelShape::Cpu).unwrap();
+    let gpu = open(KernelShape::Gpu).unwrap();
     let panels = rates(cpu.info(), KernelShape::Cpu, F32)[0].method;
     let streams = Method::Streams { vector_bytes: vector_bytes(cpu.info()) };
     for dtype in [F16, F64] {
@@ -161,7 +163,8 @@ fn every_other_kernel_takes_them_too() {
 
 /// The launches of a small fused product that the device runs as it sees fit.
 fn launches_of_fused(device: &Device, before_each: impl Fn(&Gemm<'_>)) -> u64 {
-    let (runtime, launches) = (device.opencl().unwrap(), std::cell::Cell::new(0));
+    let runtime = device.opencl().unwrap();
+    let launches = std::cell::Cell::new(0);
     // Twice, since the first use may check a kernel.
     for _ in 0..2 {
         check_fused(device, &Case::new(F32, [19, 45, 30], [Rows, Rows]).with_b(BF16), Columns, |gemm, applies| {

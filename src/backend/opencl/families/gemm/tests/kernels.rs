@@ -17,7 +17,9 @@ pub(super) const OBLONG: [usize; 3] = [1100, 392, 300];
 /// Sizes a step below, at and a step above one tile, each way, and the least and several tiles.
 pub(super) fn around(Tile { m, n, k }: Tile, step: usize) -> Vec<[usize; 3]> {
     let near = |size: usize| [size - step, size, size + step];
-    let (ms, ns, ks) = (near(m), near(n), near(k));
+    let ms = near(m);
+    let ns = near(n);
+    let ks = near(k);
     let mixed = (0..9).map(|i| [ms[i / 3], ns[i % 3], ks[(i / 3 + i) % 3]]);
     mixed.chain([[step; 3], [2 * m + step, step, 5 * k + step], [step, 2 * n + step, 2 * k]]).collect()
 }

@@ -58,7 +58,8 @@ pub(super) fn with_units_for(method: Method, dtype: DType) -> Option<Device> {
 
 /// `layout` is a place in `ALIGNED`.
 fn force_edges(device: &Device, method: Method, dtype: DType, layout: usize) {
-    let (tile, is_real) = (method.tile().unwrap(), !is_emulated(device.info()));
+    let tile = method.tile().unwrap();
+    let is_real = !is_emulated(device.info());
     let case = |sizes, lays| Case::new(dtype, sizes, lays);
     for sizes in around(tile, 1).into_iter().step_by(if is_real { 1 } else { 2 }) {
         force(device, method, 1, &case(sizes, ALIGNED[layout]));

@@ -56,7 +56,8 @@ fn open(shape: KernelShape) -> Option<Device> {
 #[track_caller]
 fn launching<T>(device: &Device, words: &[&str], work: impl FnOnce() -> Result<T>) -> T {
     let (result, profile) = device.profile(work).unwrap();
-    let (result, names) = (result.unwrap(), Vec::from_iter(profile.rows().iter().map(|row| row.name.clone())));
+    let result = result.unwrap();
+    let names = Vec::from_iter(profile.rows().iter().map(|row| row.name.clone()));
     assert!(names.iter().any(|name| words.iter().all(|word| name.contains(word))), "none of {names:?} has {words:?}");
     result
 }
@@ -72,7 +73,8 @@ fn spoil(runtime: &Runtime, variant: Variant) {
 }
 
 fn layout(input: &Input) -> Layout {
-    let (mut layout, first) = (Layout::contiguous(&input.shape), input.positions[0]);
+    let mut layout = Layout::contiguous(&input.shape);
+    let first = input.positions[0];
     for stride in &mut layout.strides {
         *stride = input.positions.get(*stride as usize).map_or(0, |&next| next as isize - first as isize);
     }
@@ -87,13 +89,19 @@ fn results_of(
     inputs: &cases::Inputs,
     run: impl FnOnce(&Gemm<'_>) -> Result<()>,
 ) -> Vec<u8> {
-    let (backend, size) = (device.backend(), case.results() * case.dtype.size());
+    let backend = device.backend();
+    let size = case.results() * case.dtype.size();
     let upload = |input: &Input| backend.upload(&input.bytes).unwrap();
     let mut bytes = vec![0xFF; size + GUARD_BYTES];
-    let (out, addend) = (&backend.upload(&bytes).unwrap(), inputs.addend.as_ref().map(upload));
+    let out = &backend.upload(&bytes).unwrap();
+    let addend = inputs.addend.as_ref().map(upload);
     let product = Product::new(&layout(&inputs.a), &layout(&inputs.b), inputs.addend.as_ref().map(layout).as_ref());
-    let (a, b, [alpha, beta]) = (&upload(&inputs.a), &upload(&inputs.b), case.factors().map(Into::into));
-    let (dtype, b_dtype, addend) = (case.dtype, case.b_dtype, addend.as_ref());
+    let a = &upload(&inputs.a);
+    let b = &upload(&inputs.b);
+    let [alpha, beta] = case.factors().map(Into::into);
+    let dtype = case.dtype;
+    let b_dtype = case.b_dtype;
+    let addend = addend.as_ref();
     run(&Gemm { dtype, product, a, b, addend, out, alpha, beta, b_dtype, epilogue: None })
         .unwrap_or_else(|error| panic!("{case:?}: {error}"));
     backend.download(out, 0, &mut bytes).unwrap();

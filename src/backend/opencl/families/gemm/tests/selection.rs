@@ -22,7 +22,8 @@ pub(super) fn product(batches: usize, [m, n, k]: [usize; 3]) -> Product {
 }
 
 fn choose(info: &DeviceInfo, dtype: DType, product: &Product) -> Choice {
-    let (shape, rates) = (KernelShape::Gpu, defaults::rates(info, KernelShape::Gpu, dtype));
+    let shape = KernelShape::Gpu;
+    let rates = defaults::rates(info, KernelShape::Gpu, dtype);
     Chooser { info, shape, dtype, b_dtype: dtype, rates: &rates, is_usable: &|_| true, has_scratch: true }
         .choose(product)
 }
@@ -194,7 +195,8 @@ pub(super) fn passes_over(device: &crate::Device, dtype: DType, [first, second]:
 fn a_tensor_core_kernel_is_checked_once_and_passed_over_if_it_multiplies_nothing() {
     let Some(device) = with_units_for(WGMMA_SMALL, DType::F16) else { return };
     // What a driver makes of `wgmma` when the retargeting is lost.
-    let (from, to) = ("multiply_described(sums, warp->ring, a, b)", "");
+    let from = "multiply_described(sums, warp->ring, a, b)";
+    let to = "";
     match is_emulated(device.info()) {
         true => passes_over(&device, DType::F16, [WGMMA_SMALL, MMA_SMALL], from, to),
         false => skip("this breaks the stand-in, and the device has the real instruction"),
@@ -205,7 +207,8 @@ fn a_tensor_core_kernel_is_checked_once_and_passed_over_if_it_multiplies_nothing
 fn on_a_gpu_a_portable_kernel_is_checked_once_and_passed_over_if_it_is_miscompiled() {
     let Some(device) = open_with(KernelShape::Gpu, |info| info.kind = DeviceKind::Gpu) else { return };
     // Only the store for odd strides is wrong, which this product does not use.
-    let (from, to) = ("finish(to, row + e, column, room[e * ITEMS]);", "finish(to, row + e, column, room[0]);");
+    let from = "finish(to, row + e, column, room[e * ITEMS]);";
+    let to = "finish(to, row + e, column, room[0]);";
     passes_over(&device, DType::F32, [TILED_SMALL, Method::Direct], from, to);
 }
 
@@ -232,7 +235,8 @@ fn every_kind_of_kernel_passes_its_check() {
 #[test]
 fn a_failure_is_held_against_a_kernel_only_if_another_works() {
     let Some(device) = open(KernelShape::Gpu) else { return };
-    let (runtime, large) = (device.opencl().unwrap(), product(1, [2048; 3]));
+    let runtime = device.opencl().unwrap();
+    let large = product(1, [2048; 3]);
     set_rates(runtime, DType::F32, &[(TILED_MEDIUM, 2.0), (TILED_SMALL, 1.0)]);
     let failing = |methods: &[Method]| {
         let refusal = Error::Driver { call: "clEnqueueNDRangeKernel", code: -5, name: "CL_OUT_OF_RESOURCES" };
@@ -249,7 +253,8 @@ fn a_failure_is_held_against_a_kernel_only_if_another_works() {
 #[test]
 fn a_product_does_without_scratch_buffers_when_memory_is_short() {
     let Some(device) = open_with(KernelShape::Gpu, |info| info.compute_units = 64) else { return };
-    let (runtime, deep) = (device.opencl().unwrap(), product(1, [64, 64, 1 << 16]));
+    let runtime = device.opencl().unwrap();
+    let deep = product(1, [64, 64, 1 << 16]);
     let full = |choice: Choice| {
         if choice.splits > 1 { Err(runtime.pool().out_of_memory(1, String::new())) } else { Ok(choice) }
     };

@@ -21,7 +21,8 @@ type Sizes = ([usize; 4], usize, usize, usize);
 const OPTIONS: ([usize; 2], [usize; 2], [usize; 2]) = ([2, 1], [1, 2], [2, 1]);
 
 fn composed(x: &Tensor, weight: &Tensor, groups: usize) -> Result<Tensor> {
-    let ((stride, padding, dilation), [outputs, inputs, height, width]) = (OPTIONS, weight.dims()?);
+    let (stride, padding, dilation) = OPTIONS;
+    let [outputs, inputs, height, width] = weight.dims()?;
     let padded = x.pad_with(&padding.map(|amount| [amount as isize; 2]), Edge::Constant(0.into()))?;
     let windows = padded.unfold(2, (height - 1) * dilation[0] + 1, stride[0])?.unfold(
         3,
@@ -36,9 +37,12 @@ fn composed(x: &Tensor, weight: &Tensor, groups: usize) -> Result<Tensor> {
 
 /// Compares a convolution, and the gradient of its weight. All sums are whole, and exact but on matrix units.
 fn compare(device: &Device, name: &str, dtype: DType, (shape, outputs, groups, width): Sizes, is_fused: bool) {
-    let (x, weight, bias) = (whole(&shape, 1), whole(&[outputs, shape[1] / groups, 2, width], 2), whole(&[outputs], 3));
+    let x = whole(&shape, 1);
+    let weight = whole(&[outputs, shape[1] / groups, 2, width], 2);
+    let bias = whole(&[outputs], 3);
     let plain = composed(&x, &weight, groups).unwrap();
-    let (given, rounded) = (whole(plain.shape(), 4), |exact: Tensor| exact.to_dtype(dtype).unwrap());
+    let given = whole(plain.shape(), 4);
+    let rounded = |exact: Tensor| exact.to_dtype(dtype).unwrap();
     let of_weight = value_and_grad(&weight, |weight| (composed(&x, weight, groups)? * &given).sum(..)).unwrap().1;
     let plain = rounded(plain + bias.reshape([outputs, 1, 1]).unwrap());
     let expected = [if is_fused { (plain + rounded(given.clone())).relu() } else { plain }, rounded(of_weight)];
@@ -48,7 +52,8 @@ fn compare(device: &Device, name: &str, dtype: DType, (shape, outputs, groups, w
         host.permute([0, 2, 3, 1])?.to_dtype(dtype)?.contiguous().to_device(device)?.permute([0, 3, 1, 2])
     };
     let [x, mut weight, given] = [&x, &weight, &given].map(|host| upload(host).unwrap());
-    let (bias, options) = (rounded(bias).to_device(device).unwrap(), Conv::default().groups(groups));
+    let bias = rounded(bias).to_device(device).unwrap();
+    let options = Conv::default().groups(groups);
     let options = options.stride(OPTIONS.0).padding(OPTIONS.1).dilation(OPTIONS.2);
     let result = launching(device, &["conv", name], || {
         let result = x.conv2d(&weight, Some(&bias), options.clone())?;
