@@ -64,7 +64,7 @@ INLINE Compensated add_compensated(Compensated before, TOTAL value) {
 
 #if !SORTED
 
-#if FLOATS && !GPU_SHAPE
+#if FLOATS && !GPU_STYLE
 // A CPU's walk may be of any length, and an element that took all its additions would be rounded as often. So visits
 // are counted, by a hash of the place so that the counts stay in the cache. After DIRECT of them a place is crowded,
 // and its additions go to a compensated sum in a small map, which is emptied into the table when it is half full.
@@ -145,7 +145,7 @@ INLINE void add_at(Crowds* crowds, global STORED(TABLE)* table, ulong place, con
 #define PLACE_AT(column, j) position_in(job.table, column, INDEX_AT(column, j), task.outer)
 #define ADD_AT(column, j, width) add_at(&crowds, copy, PLACE_AT(column, j), list + position_in(job.list, column, j, task.outer), width)
 
-#if !GPU_SHAPE
+#if !GPU_STYLE
 #define FITS_CACHE 65536
 #define ABREAST 8
 #define EACH_ABREAST UNROLL for (int next = 0; next < ABREAST; next++)
@@ -180,7 +180,7 @@ kernel void add_lines(const Job job, BUFFERS, global uchar* scratch) {
     EACH_TASK {
         const Task task = find_task(&job, number);
         global STORED(TABLE)* const copy = table + task.piece * job.part_stride;
-#if GPU_SHAPE
+#if GPU_STYLE
         // The parts take turns, so that neighbouring work-items read neighbours.
         for (ulong j = task.piece; j < job.count; j += parts) add_to(copy + PLACE_AT(task.column, j), LIST_AT(task.column, j));
 #else

@@ -12,7 +12,7 @@ DEFINE_JOIN_LANES(sum_of_lanes, int, JOIN)
 kernel void compact(const Job job, const global uchar* mask, const global ulong* ends, global ulong* output) {
     const ulong tile = GROUP_ID, start = tile * TILE, before = tile > 0 && !job.counts_only ? ends[tile - 1] : 0;
     const int length = min((ulong)TILE, job.length - start);
-#if GPU_SHAPE
+#if GPU_STYLE
     // Positions gather in local memory first, so that neighbouring work-items write neighbours.
     local ScanScratch scratch;
     local ushort found[TILE];

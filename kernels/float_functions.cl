@@ -1,7 +1,7 @@
 // The functions of floats that no builtin gives rightly on every driver. `TYPED(name)` picks one by the step's type.
 //
 // WIDTH      As in `elementwise.cl`, which comes first.
-// GPU_SHAPE  1 if a vector is computed a lane at a time in any case, and a call or an array could cost private memory.
+// GPU_STYLE  1 if a vector is computed a lane at a time in any case, and a call or an array could cost private memory.
 
 #ifdef cl_khr_fp64
 #define FOR_BOTH_FLOATS(DEFINE) DEFINE(float, WIDE(float)) DEFINE(double, WIDE(double))
@@ -26,7 +26,7 @@
 #define COSINE(x, unused) cos(x)
 #define TANGENT(x, unused) tan(x)
 
-#if GPU_SHAPE || WIDTH == 1
+#if GPU_STYLE || WIDTH == 1
 
 // The choices change no value. Without them, Oclgrind reports the store of a vector made of lanes as uninitialised.
 #define sin_of_float(x) (x != x ? x : BY_LANES(float, SINE, x, x))

@@ -2,7 +2,7 @@
 //
 // GATHERS    1 to copy from the table to the list, and 0 to copy from the list to the table.
 // UNIT       The type that is copied: an element's bits, or up to 16 bytes of neighbours that share an index.
-// GPU_SHAPE  1 if the work-items of a group take turns, and 0 if each takes a stretch alone.
+// GPU_STYLE  1 if the work-items of a group take turns, and 0 if each takes a stretch alone.
 
 typedef struct {
     // The units in the list, and how many a work-item takes.
@@ -39,7 +39,7 @@ INLINE ulong distance_picked(const Job* job, const global uchar* indices, ulong 
 }
 
 kernel void copy_indexed(const Job job, global UNIT* table, const global uchar* indices, global UNIT* list) {
-#if GPU_SHAPE
+#if GPU_STYLE
     const ulong items = get_local_size(0), start = GROUP_ID * items * job.units_each;
     const ulong end = min(job.count, start + items * job.units_each);
     for (ulong unit = start + get_local_id(0); unit < end; unit += BATCH * items) {

@@ -1,6 +1,6 @@
 // Runs a fused expression over every element. `evaluate` loads, computes and stores up to WIDTH of them.
 //
-// GPU_SHAPE  1: each work-item takes one vector of its group's tile. 0: a group is one work-item, which loops.
+// GPU_STYLE  1: each work-item takes one vector of its group's tile. 0: a group is one work-item, which loops.
 //
 // An output may be an input.
 
@@ -18,7 +18,7 @@ kernel SHAPED void map(SPACE_ARGUMENT, OPERAND_BUFFERS) {
     OPEN_SHAPED
     const Tile tile = own_tile(space);
     Row found;
-#if GPU_SHAPE
+#if GPU_STYLE
     const INDEX row = tile.row + ITEM_DOWN, column = tile.column + ITEM_ACROSS * WIDTH;
     if (row >= tile.end_row || column >= tile.end_column) return;
     const INDEX count = min(tile.end_column - column, (INDEX)WIDTH);

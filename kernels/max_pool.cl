@@ -11,7 +11,7 @@ typedef VECTOR(VALUE(DTYPE), WIDTH) Values;
 typedef VECTOR(int, WIDTH) Pixels;
 #define CHOOSE(type, comparison, x, y) (CONVERT(MASK(type), WIDTH, comparison) != 0 ? (x) : (y))
 
-#if GPU_SHAPE
+#if GPU_STYLE
 #define READ(type, pointer) READ_ALIGNED(type, WIDTH, pointer)
 #define WRITE(type, value, pointer) WRITE_ALIGNED(type, WIDTH, value, pointer)
 #else
@@ -43,7 +43,7 @@ INLINE int2 taps_of(const WindowAxis* axis, bool is_cut, uint share, uint span) 
 kernel void max_pool(const Job job, global const STORED(DTYPE)* restrict images, global STORED(DTYPE)* values,
                      global int* winners) {
     const WindowAxis *x = &job.window.axes[0], *y = &job.window.axes[1], *z = &job.window.axes[2];
-    const uint share = GPU_SHAPE && job.shares > 1 ? (uint)(GLOBAL_ID / job.pieces) : 0;
+    const uint share = GPU_STYLE && job.shares > 1 ? (uint)(GLOBAL_ID / job.pieces) : 0;
     if (share >= job.shares) return;
     const ulong before = share * job.pieces;
     const int2 across = taps_of(x, job.cut_axis == 0, share, job.span), down = taps_of(y, job.cut_axis == 1, share, job.span);
@@ -73,7 +73,7 @@ kernel void max_pool(const Job job, global const STORED(DTYPE)* restrict images,
     }
 }
 
-#if GPU_SHAPE
+#if GPU_STYLE
 // A work-item takes one channel. Shares of an inner axis are not in the pixels' order, so their winners settle ties.
 kernel void join(const Job job, global const STORED(DTYPE)* restrict shared_values, global const int* restrict shared_winners,
                  global STORED(DTYPE)* values, global int* winners) {

@@ -6,7 +6,7 @@
 // DTYPE      The float dtype of the input and the output.
 // AFFINE     The dtype of the weight and the bias.
 // MOST_HELD  The vectors that a work-item may keep in registers. Any more of its share are read again in each pass.
-//            It is 0 in the CPU shape, where the cache holds the row.
+//            It is 0 in the CPU style, where the cache holds the row.
 // MAX_GROUP  The largest work-group.
 // SUB_GROUPS 1 if neighbouring work-items may combine through sub-group operations.
 // FUSED      1 if the input is a fused expression. Each row is then computed into the output, which rounds it no further,
@@ -18,7 +18,7 @@
 
 typedef struct {
     ulong rows, length, offset, row_stride;
-    // In the GPU shape 2^sharing_log2 work-items share a row. In the CPU shape each takes `rows_each`.
+    // In the GPU style 2^sharing_log2 work-items share a row. In the CPU style each takes `rows_each`.
     ulong sharing_log2, rows_each;
     ulong has_weight, weight_offset, has_bias, bias_offset, eps;
 } Job;
@@ -40,7 +40,7 @@ typedef struct {
 #endif
 
 // Exponentials are the costly part on a CPU, so they wait in the output if that does not round them.
-#if defined(SOFTMAX) && !GPU_SHAPE
+#if defined(SOFTMAX) && !GPU_STYLE
 #define PARKS (sizeof(STORED(DTYPE)) == sizeof(NUMBER))
 #else
 #define PARKS 0
@@ -55,7 +55,7 @@ DEFINE_STORE(store, DTYPE)
 DEFINE_JOIN_LANES(centre_of_lanes, NUMBER, CENTRE)
 DEFINE_JOIN_LANES(sum_of_lanes, NUMBER, ADD)
 
-#if GPU_SHAPE
+#if GPU_STYLE
 // Joins one value from each work-item of a row, and gives all of them the result.
 #if SUB_GROUPS
 // If the row has whole sub-groups, those take the first turn. They join even if it has none: a sub-group operation or a
@@ -148,7 +148,7 @@ INLINE void normalize_row(const Job* job, BUFFERS, local NUMBER* scratch, ulong 
     const int length = row < job->rows ? job->length : 0;
     const ulong from = job->offset + row * job->row_stride, to = row * job->length;
     // A GPU starts before the row if that aligns its vectors.
-    const int first = member * WIDTH - (GPU_SHAPE ? (int)(to % WIDTH) : 0), step = sharing * WIDTH;
+    const int first = member * WIDTH - (GPU_STYLE ? (int)(to % WIDTH) : 0), step = sharing * WIDTH;
 
     NUMBERS held[HELD + 1];
     EACH_HELD held[slot] = column < length ? load(input, from, column, length, PADDING) : (NUMBERS)(PADDING);
@@ -220,10 +220,10 @@ INLINE void compute_row(SPACE space, OPERAND_BUFFERS, ulong row, int member, int
     find_row(space, row, &found);
     for (INDEX column = member * WIDTH; column < length; column += sharing * WIDTH) {
         const INDEX count = min(length - column, (INDEX)WIDTH);
-        if (GPU_SHAPE && space->aligned && count == WIDTH) evaluate(space, PASS_OPERANDS, &found, column, WIDTH, true);
+        if (GPU_STYLE && space->aligned && count == WIDTH) evaluate(space, PASS_OPERANDS, &found, column, WIDTH, true);
         else evaluate(space, PASS_OPERANDS, &found, column, count, false);
     }
-#if GPU_SHAPE
+#if GPU_STYLE
     barrier(CLK_GLOBAL_MEM_FENCE);
 #endif
 }
@@ -241,7 +241,7 @@ kernel void normalize_rows(INPUT_PARAMETERS, const global STORED(AFFINE)* weight
     global STORED(DTYPE)* const output = OUTPUT_BUFFER;
 #endif
     const ulong item = GLOBAL_ID;
-#if GPU_SHAPE
+#if GPU_STYLE
     local NUMBER scratch[2 * MAX_GROUP];
     const int sharing = 1 << (int)job.sharing_log2, member = item & (sharing - 1);
     COMPUTE_ROW(item >> job.sharing_log2, member, sharing);

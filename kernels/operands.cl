@@ -3,7 +3,7 @@
 // They work where these are in scope: `space`, `row`, `column`, the `count` of columns to take, and `whole`, which
 // promises that `count` is WIDTH and that the space is aligned. `access` is a constant, or the field of the Space.
 
-#if GPU_SHAPE
+#if GPU_STYLE
 #define READ_UNALIGNED(type, pointer) VLOAD(WIDTH, pointer)
 #define WRITE_UNALIGNED(type, value, pointer) VSTORE(WIDTH, value, pointer)
 #define IN_PLACE(access) (access <= RUN)
@@ -24,10 +24,10 @@
                                     INDEX column, INDEX count) {                                                   \
         INDEX at[WIDTH];                                                                                           \
         type lanes[WIDTH];                                                                                         \
-        const bool is_even = !GPU_SHAPE && count == WIDTH && INNER_COLUMN_AXES == 0;                               \
+        const bool is_even = !GPU_STYLE && count == WIDTH && INNER_COLUMN_AXES == 0;                               \
         if (is_even) TO_LANES(INDEX, WIDTH, start + (column + LANES) * space->operands[operand].column_stride, at) \
         else TO_LANES(INDEX, WIDTH, start + column_distances(space, operand, column, count), at)                   \
-        if (!GPU_SHAPE && count == WIDTH && space->operands[operand].access == RUN)                                \
+        if (!GPU_STYLE && count == WIDTH && space->operands[operand].access == RUN)                                \
             return READ_UNALIGNED(type, buffer + at[0]);                                                           \
         UNROLL for (int lane = 0; lane < WIDTH; lane++) lanes[lane] = buffer[at[lane]];                            \
         return FROM_LANES(type, WIDTH, lanes);                                                                     \
@@ -59,7 +59,7 @@ EACH_STORED_TYPE(DEFINE_ACCESS)
     {                                                                                                                  \
         const INDEX start = row->starts[operand];                                                                      \
         WIDE(STORED(dtype)) bits;                                                                                      \
-        if (!GPU_SHAPE) PREFETCH(VECTOR_AT(access, operand) + AHEAD / sizeof(STORED(dtype)));                          \
+        if (!GPU_STYLE) PREFETCH(VECTOR_AT(access, operand) + AHEAD / sizeof(STORED(dtype)));                          \
         if (whole && IN_PLACE(access)) bits = READ_ALIGNED(STORED(dtype), WIDTH, VECTOR_AT(access, operand));          \
         else if (IN_PLACE(access) && count == WIDTH) bits = READ_UNALIGNED(STORED(dtype), VECTOR_AT(access, operand)); \
         else if (access == UNIFORM) bits = (WIDE(STORED(dtype)))buffer##operand[start];                                \

@@ -1,10 +1,10 @@
 // Reduces a fused expression. `evaluate` gives up to WIDTH of its values, and the last operand is the output.
 //
 // ALONG_COLUMNS  1: each row is a result. 0: each column is a result, so that a vector serves WIDTH of them.
-// GPU_SHAPE      1: a group's work-items share a tile and combine in local memory. 0: a group is one work-item.
+// GPU_STYLE      1: a group's work-items share a tile and combine in local memory. 0: a group is one work-item.
 // MAX_GROUP      The largest work-group. Its size is a power of two.
 // SUB_GROUPS     1 if neighbouring work-items may combine through sub-group operations.
-// STRIP          For the CPU shape, the most vectors across a tile when each column is a result.
+// STRIP          For the CPU style, the most vectors across a tile when each column is a result.
 //
 // When there are too few results to fill the device, several tiles share each. They leave `parts` states per result,
 // which `finish` combines. The order of every operation is fixed by the sizes.
@@ -14,7 +14,7 @@
 // Values are added plainly in blocks of this many, and the blocks go into a running total. Integers are exact, and
 // save the registers by going straight there.
 #define BLOCK 16
-// The rows that the CPU shape takes at a time, when each column is a result.
+// The rows that the CPU style takes at a time, when each column is a result.
 #define DEPTH 8
 
 INLINE States lift(WIDE(NUMBER) values, INDEX row, INDEX column) {
@@ -22,7 +22,7 @@ INLINE States lift(WIDE(NUMBER) values, INDEX row, INDEX column) {
 }
 
 // Folds `steps` vectors, starting at (row, column) and moving `stride` rows or columns along the reduced direction.
-// The CPU shape has `found` the rows already; the GPU shape finds each there.
+// The CPU style has `found` the rows already; the GPU style finds each there.
 INLINE States fold(SPACE space, OPERAND_BUFFERS, Row* found, INDEX row, INDEX column, INDEX stride, INDEX steps) {
     const INDEX down = ALONG_COLUMNS ? 0 : stride, right = ALONG_COLUMNS ? stride : 0;
     const bool last_is_short = column + (steps - 1) * right + WIDTH > space->columns;
@@ -32,15 +32,15 @@ INLINE States fold(SPACE space, OPERAND_BUFFERS, Row* found, INDEX row, INDEX co
     for (INDEX step = 0; step < steps;) {
         const INDEX end = min(step + BLOCK, steps);
         if (FLOATING) block = identity_all();
-#if GPU_SHAPE // a loop with no branch in it, so that several loads are in flight
+#if GPU_STYLE // a loop with no branch in it, so that several loads are in flight
         _Pragma("unroll 4") for (; step < min(end, whole_steps); step++, row += down, column += right) {
             find_row(space, row, found);
             block = combine_all(block, lift(evaluate(space, PASS_OPERANDS, found, column, WIDTH, true), row, column));
         }
 #endif
         for (; step < end; step++, row += down, column += right) {
-            if (GPU_SHAPE) find_row(space, row, found);
-            const Row* own = GPU_SHAPE || ALONG_COLUMNS ? found : found + step;
+            if (GPU_STYLE) find_row(space, row, found);
+            const Row* own = GPU_STYLE || ALONG_COLUMNS ? found : found + step;
             const INDEX count = min(space->columns - column, (INDEX)WIDTH);
             const WIDE(NUMBER) values = evaluate(space, PASS_OPERANDS, own, column, count, false);
             const WIDE(NUMBER) masked = CONVERT(MASK(NUMBER), WIDTH, LANES < count) ? values : (WIDE(NUMBER))(IDENTITY);
@@ -106,9 +106,9 @@ INLINE void store_state(SPACE space, RESULTS, INDEX result, INDEX part, State st
 kernel SHAPED void reduce(SPACE_ARGUMENT, OPERAND_BUFFERS, RESULTS) {
     OPEN_SHAPED
     const Tile tile = own_tile(space);
-    Row found[GPU_SHAPE || ALONG_COLUMNS ? 1 : DEPTH];
+    Row found[GPU_STYLE || ALONG_COLUMNS ? 1 : DEPTH];
 
-#if GPU_SHAPE && ALONG_COLUMNS
+#if GPU_STYLE && ALONG_COLUMNS
     local State shared[MAX_GROUP];
     const INDEX row = tile.row + ITEM_DOWN, column = tile.column + ITEM_ACROSS * WIDTH;
     const uint stride_log2 = space->across_log2 + 31 - clz((uint)WIDTH);
@@ -117,7 +117,7 @@ kernel SHAPED void reduce(SPACE_ARGUMENT, OPERAND_BUFFERS, RESULTS) {
     const State state = combine_neighbours(shared, own, ITEMS_ACROSS);
     if (ITEM_ACROSS == 0 && row < tile.end_row) store_state(space, output, partials, row, tile.across, state);
 
-#elif GPU_SHAPE
+#elif GPU_STYLE
     local State shared[MAX_GROUP];
     const INDEX row = tile.row + ITEM_DOWN, column = tile.column + ITEM_ACROSS * WIDTH;
     const uint items_down = get_local_size(0) >> space->across_log2;
@@ -160,7 +160,7 @@ kernel SHAPED void reduce(SPACE_ARGUMENT, OPERAND_BUFFERS, RESULTS) {
 #endif
 }
 
-// 2^sharing_log2 neighbouring work-items share a result; for the CPU shape that is 1.
+// 2^sharing_log2 neighbouring work-items share a result; for the CPU style that is 1.
 kernel void finish(SPACE_ARGUMENT, RESULTS, uint sharing_log2) {
     OPEN_SPACE
     const INDEX results = ALONG_COLUMNS ? space->rows : space->columns, parts = space->parts;
@@ -170,7 +170,7 @@ kernel void finish(SPACE_ARGUMENT, RESULTS, uint sharing_log2) {
     if (result < results)
         for (INDEX part = first; part < parts; part += sharing) total = add_one(total, partials[result * parts + part]);
     State state = settle_one(total);
-#if GPU_SHAPE
+#if GPU_STYLE
     local State shared[MAX_GROUP];
     state = combine_neighbours(shared, state, sharing);
 #endif

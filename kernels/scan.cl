@@ -31,7 +31,7 @@ DEFINE_JOIN_LANES(join_lanes, NUMBER, JOIN)
 #define LAST_OF_8 s7
 
 INLINE NUMBERS scan_lanes(NUMBERS x) {
-#if GPU_SHAPE || (defined(__SPIR__) && !defined(__OPTIMIZE__))
+#if GPU_STYLE || (defined(__SPIR__) && !defined(__OPTIMIZE__))
     // A GPU's lanes are separate registers. Oclgrind comes here too: shuffles crash its check for uninitialised reads.
     NUMBER lanes[WIDTH];
     TO_LANES(NUMBER, WIDTH, x, lanes)
@@ -45,7 +45,7 @@ INLINE NUMBERS scan_lanes(NUMBERS x) {
 #endif
 }
 
-#if GPU_SHAPE
+#if GPU_STYLE
 // The work-items that share a tile stand abreast and take STEPS strides down it, whose totals are scanned together.
 kernel void scan(const Job job, BUFFERS) {
     local ScanScratch scratch;
@@ -125,7 +125,7 @@ kernel void scan(const Job job, BUFFERS) {
 #else
 
 // The rows whose loads are in flight together.
-#define DEPTH (GPU_SHAPE ? 4 : 1)
+#define DEPTH (GPU_STYLE ? 4 : 1)
 
 DEFINE_LOAD(load_totals, TOTAL, NUMBER)
 DEFINE_STORE(store_totals, TOTAL)

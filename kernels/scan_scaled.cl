@@ -38,7 +38,7 @@ INLINE Scaled walk(const Job* job, BUFFERS, Tile tile, int column, int end, Scal
     return product;
 }
 
-#if GPU_SHAPE
+#if GPU_STYLE
 // Each work-item takes STEPS neighbouring vectors, and finds them in the cache when it reads them again.
 kernel void scan(const Job job, BUFFERS) {
     local ScanScratch scratch;

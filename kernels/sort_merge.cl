@@ -29,7 +29,7 @@ kernel void sort_merge(const Job job, BUFFERS) {
     const uint count = min(wanted - first, (ulong)TILE);
     const global KEY* const line = values + part.from;
 
-#if GPU_SHAPE
+#if GPU_STYLE
     local ulong splits[2];
     local KEY keys[TILE];
     local ushort sources[TILE];

@@ -29,7 +29,7 @@ INLINE KEY one_element(SPACE space, OPERAND_BUFFERS, INDEX row, INDEX column) {
 #define ELEMENT(part, position) values[(part).from + (position)]
 #endif
 
-#if GPU_SHAPE
+#if GPU_STYLE
 
 // The part that is `later` whole rows after another.
 INLINE Part later_part(const Job* job, Part part, uint later) {

@@ -1,7 +1,7 @@
 // How a fused kernel finds its operands. It sees its elements as rows by columns, and takes WIDTH neighbouring
 // columns at a time. A row or a column is itself a position among one or more axes, each with a stride per operand.
 //
-// GPU_SHAPE   1: the program is built for one class of layout. 0: it reads the class from the Space, because a CPU
+// GPU_STYLE   1: the program is built for one class of layout. 0: it reads the class from the Space, because a CPU
 //             predicts those branches, and its compiler may need a second for each program.
 // INDEX_BITS  32 if every count and position is below 2^31, and otherwise 64. Negative strides wrap around.
 // INNER_AXES  Room for the axes other than the outermost of the columns and of the rows. At least 1.
@@ -9,7 +9,7 @@
 // OPERANDS    The number of inputs and outputs.
 // SCALARS     The number of scalars, at least 1.
 // SPILLED     1 if the Space is too large for the device's kernel arguments, and comes in a buffer.
-// KEPT        For the CPU shape of a map, how many inputs are gathered once and kept, KEPT_VECTORS of each.
+// KEPT        For the CPU style of a map, how many inputs are gathered once and kept, KEPT_VECTORS of each.
 // OPERAND_BUFFERS  The operands' pointers as parameters. PASS_OPERANDS is the same as arguments.
 
 #if INDEX_BITS == 32
@@ -60,7 +60,7 @@ typedef struct {
 
 // A GPU keeps an array in registers only if its loops are unrolled and its functions inlined. On a CPU that would only
 // lengthen the build.
-#if GPU_SHAPE
+#if GPU_STYLE
 // From Xe2 on, which this extension marks, Intel's compiler would run 32 of the widest work-items together, and spill.
 #if defined(cl_intel_subgroup_2d_block_io) && WIDTH == 16
 #define SHAPED __attribute__((intel_reqd_sub_group_size(16)))

@@ -73,7 +73,7 @@
     }
 
 // A GPU takes the lanes one at a time, since these functions of a whole vector overflow Intel's registers.
-#if GPU_SHAPE
+#if GPU_STYLE
 #define AT_ONCE 1
 #else
 #define AT_ONCE WIDTH

@@ -2,13 +2,13 @@
 // A tile passes through local or private memory, so that both the reads and the writes are of neighbours.
 //
 // BITS  An unsigned type of the element's size.
-// SIDE  A tile is SIDE x SIDE. In the GPU shape any work-group size will do.
+// SIDE  A tile is SIDE x SIDE. In the GPU style any work-group size will do.
 
 kernel SHAPED void transpose(SPACE_ARGUMENT, const global BITS* restrict input, global BITS* restrict output) {
     OPEN_SHAPED
     const Tile tile = own_tile(space);
 
-#if GPU_SHAPE
+#if GPU_STYLE
     local BITS staged[SIDE][SIDE + 1]; // the spare column spreads a tile's column over the banks
     _Pragma("unroll 4") for (uint at = get_local_id(0); at < SIDE * SIDE; at += get_local_size(0)) {
         // Past the edge it reads the edge again: with no branch, several reads can be in flight.

@@ -1,6 +1,6 @@
 // Reads and writes a line of elements a vector at a time, for kernels that have no fused expression.
 //
-// GPU_SHAPE  1 if work-items are many and small, and 0 if each takes a long stretch alone.
+// GPU_STYLE  1 if work-items are many and small, and 0 if each takes a long stretch alone.
 // WIDTH      The elements in a vector: 2, 4, 8 or 16.
 //
 // A line is the `length` elements from position `start` of a buffer. A vector starts at `column` of it, and may hang
@@ -9,7 +9,7 @@
 #define WIDE(type) VECTOR(type, WIDTH)
 
 #define IS_WHOLE(start, column, length) \
-    ((column) >= 0 && (column) + WIDTH <= (length) && (!GPU_SHAPE || ((uint)(start) + (column)) % WIDTH == 0))
+    ((column) >= 0 && (column) + WIDTH <= (length) && (!GPU_STYLE || ((uint)(start) + (column)) % WIDTH == 0))
 
 // Defines `name`, which gives elements of `dtype` as `type`, with `padding` in the lanes outside the line.
 #define DEFINE_LOAD(name, dtype, type)                                                                         \
@@ -17,7 +17,7 @@
         const global STORED(dtype)* line = buffer + start;                                                     \
         if (IS_WHOLE(start, column, length)) {                                                                 \
             const WIDE(STORED(dtype)) bits =                                                                   \
-                GPU_SHAPE ? READ_ALIGNED(STORED(dtype), WIDTH, line + column) : VLOAD(WIDTH, line + column); \
+                GPU_STYLE ? READ_ALIGNED(STORED(dtype), WIDTH, line + column) : VLOAD(WIDTH, line + column); \
             return CONVERT(type, WIDTH, UNPACK(dtype, WIDTH, bits));                                           \
         }                                                                                                      \
         type lanes[WIDTH];                                                                                     \
@@ -36,7 +36,7 @@
             TO_LANES(STORED(dtype), WIDTH, bits, lanes)                                                        \
             UNROLL for (int lane = 0; lane < WIDTH; lane++)                                                    \
                 if ((uint)(column + lane) < (uint)length) line[column + lane] = lanes[lane];                   \
-        } else if (GPU_SHAPE) {                                                                                \
+        } else if (GPU_STYLE) {                                                                                \
             WRITE_ALIGNED(STORED(dtype), WIDTH, bits, line + column);                                          \
         } else {                                                                                               \
             VSTORE(WIDTH, bits, line + column);                                                                \

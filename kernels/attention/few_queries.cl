@@ -4,7 +4,7 @@
 // PART_KEYS   the keys in a part.
 // PIECE       the elements in one load. It divides both widths, and on a GPU every stride.
 // MOST_WIDTH  the widest head of keys.
-// ITEMS       work-items in a work-group, a power of two: 1 in the CPU shape.
+// ITEMS       work-items in a work-group, a power of two: 1 in the CPU style.
 //
 // With several parts, `out` receives for each row and part its sums, then its largest score and its total, as SUMs.
 

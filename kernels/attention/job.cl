@@ -63,7 +63,7 @@ INLINE bool sees_all(const Job* job, int query, int last_query, int key, int las
 
 // The exponential of what is not above zero. It keeps NaN.
 INLINE Sums decay(Sums x) {
-#if SUM_BYTES == 4 && !GPU_SHAPE
+#if SUM_BYTES == 4 && !GPU_STYLE
     // A CPU's builtin is a call, which would take as long as the products. This is within 3 ulps, and 0 below -80.
     // Oclgrind gets `?:` wrong where two of them share a comparison.
     const Sums above = select(x, (Sums)-80.0f, x < -80.0f), shifted = above * 1.44269504f + 12583039.0f;

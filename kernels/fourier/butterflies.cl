@@ -63,7 +63,7 @@ INLINE Point fold(Point z, Point mirror, Factor root) {
     return z + conjugate(mirror) + turned(times(z - conjugate(mirror), root));
 }
 
-#if GPU_SHAPE
+#if GPU_STYLE
 // Work-items whose points are any power of two apart then use different banks.
 INLINE uint slot(uint index) { return index ^ ((index >> 4 ^ index >> 8) & 15); }
 #else

@@ -1,4 +1,4 @@
-// The Fourier transform's CPU shape. It follows butterflies.cl.
+// The Fourier transform's CPU style. It follows butterflies.cl.
 //
 // A work-group is one item. It takes its lines LANES at a time, as the lanes of its vectors, so that no butterfly needs
 // a shuffle. The tile has one point more than a line, for the middle frequency of a real transform.

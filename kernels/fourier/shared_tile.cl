@@ -1,4 +1,4 @@
-// The Fourier transform's GPU shape. It follows butterflies.cl.
+// The Fourier transform's GPU style. It follows butterflies.cl.
 //
 // A work-group has `abreast` lines end to end in its tile. That number and the group's size are powers of two.
 

@@ -2,12 +2,12 @@
 // multiply/bytes.cl, and the epilogue.
 //
 // ROWS          the rows of a that share a reading of the weights. They are contiguous, and start at whole slices.
-// GPU_SHAPE     1: a work-group has up to a panel of columns, and deals their slices out. WIDTH is 1.
+// GPU_STYLE     1: a work-group has up to a panel of columns, and deals their slices out. WIDTH is 1.
 //               0: a work-item has a few panels in turn, each as the lanes of its vectors.
 // MOST_ITEMS    the largest work-group. Its size is a power of two.
 // INTEGER_DOTS  1 if the multiply is bytes.cl.
 
-#if GPU_SHAPE
+#if GPU_STYLE
 
 kernel void product(global const float* restrict a, global const uint* restrict b, TARGET_PARAMETERS, const Product p) {
     const uint item = get_local_id(0), items = get_local_size(0), lanes = p.block_columns, lane = item & (lanes - 1);

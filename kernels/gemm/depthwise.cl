@@ -2,7 +2,7 @@
 // epilogue. A column of the product is a channel, which has a matrix a of its own, and b is dense.
 //
 // SUMS_POSITIONS  0 if rows are positions and k goes along the taps, and 1 if it is the other way round.
-// MOST_SUMS       for the CPU shape, the most sums in a block, with each row rounded up to 16.
+// MOST_SUMS       for the CPU style, the most sums in a block, with each row rounded up to 16.
 //
 // No element serves two columns, so there is nothing for a tile to share, and each is read where it lies.
 
@@ -20,7 +20,7 @@ INLINE Sums read_sums(global const Element* from) {
     return TO_SUMS(DTYPE, WIDTH, READ_PIECE(STORED(DTYPE), WIDTH, from));
 }
 
-#if GPU_SHAPE
+#if GPU_STYLE
 
 // From Xe2 on, which this extension marks, Intel's compiler would run 32 work-items together, and spill.
 #ifdef cl_intel_subgroup_2d_block_io

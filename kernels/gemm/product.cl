@@ -4,7 +4,7 @@
 // SUM         the type in which sums are kept: float, double, uint or ulong.
 // SUM_BYTES   its size.
 // WIDTH       the neighbouring sums of a row that are handled together, as one `Sums`.
-// GPU_SHAPE   1 if work-items are many and small, and 0 if each takes a whole block alone.
+// GPU_STYLE   1 if work-items are many and small, and 0 if each takes a whole block alone.
 // EXPRESSION  1 if the epilogue applies a fused expression.
 // AXES        0, or the spatial axes of the operand that is a sliding window. That needs ../window.cl.
 // SPILLED     1 if the Product is too large for the device's kernel arguments, and comes in a buffer.
@@ -32,7 +32,7 @@ typedef STORED(DTYPE) Element;
 typedef SUMS(WIDTH) Sums;
 
 // One access to a piece of `width` neighbouring elements. On a GPU its address must be a multiple of its size.
-#if GPU_SHAPE
+#if GPU_STYLE
 #define READ_PIECE(type, width, pointer) READ_ALIGNED(type, width, pointer)
 #define WRITE_PIECE(type, width, value, pointer) WRITE_ALIGNED(type, width, value, pointer)
 #else

@@ -1,4 +1,4 @@
-// The memory in which a kernel of the CPU shape keeps its blocks. A work-group is one item, so it needs no barrier.
+// The memory in which a kernel of the CPU style keeps its blocks. A work-group is one item, so it needs no barrier.
 //
 // WORKSPACE  its address space: local, or private where a CPU reports little local memory.
 // WIDTH      sums in one vector register: 2, 4, 8 or 16.

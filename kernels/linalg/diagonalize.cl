@@ -144,7 +144,7 @@ kernel void diagonalize(const Job job, OPERANDS) {
     if (job.first == job.last && end > 0) d[0] = NAN;
 }
 
-#if GPU_SHAPE
+#if GPU_STYLE
 // Applies a list to a row. Its elements are loaded AHEAD at a time, so that their latencies overlap.
 #define AHEAD 8
 INLINE void rotate_row(global REAL* row, long pitch, const global Entry* list, uint used) {
@@ -209,7 +209,7 @@ kernel void rotate_columns(const Job job, OPERANDS) {
     const global Entry *state = STATE_OF(batch), *list = state + STATE + (is_right ? job.room : 0);
     const uint used = (uint)state[0].x;
     uint done = 0;
-#if !GPU_SHAPE
+#if !GPU_STYLE
     if (count == ABREAST) rotate_strip(rows, pitch, list, used), done = count;
     for (; done + WIDTH <= count; done += WIDTH) rotate_vector(rows + done, pitch, list, used);
 #endif

@@ -13,7 +13,7 @@ kernel void substitute(const Job job, OPERANDS) {
     const long down = job.places[0].row, across = job.places[0].column, t_down = job.places[1].row, t_across = job.places[1].column;
     global REAL* b = MATRIX(first, 0, batch) + left * across;
     const global REAL* triangle = MATRIX(second, 1, batch);
-#if GPU_SHAPE
+#if GPU_STYLE
 #define X(k) b[(k) * down]
 #else
 #define X(k) x[k]
@@ -42,7 +42,7 @@ kernel void substitute(const Job job, OPERANDS) {
         }
     }
 
-#if !GPU_SHAPE
+#if !GPU_STYLE
     for (uint k = 0; k < rows && is_whole; k++) VSTORE(ABREAST, x[k], b + k * down);
     for (uint lane = 0; lane < lanes && !is_whole; lane++)
         for (uint k = 0; k < rows; k++) b[k * down + lane * across] = ((REAL*)x)[k * ABREAST + lane];

@@ -1,7 +1,7 @@
 // What the steps of factorisations share. src/plan/linalg.rs says what each step does.
 //
 // REAL       float or double.
-// GPU_SHAPE  1: a team is a work-group, whose size is a power of two, and its items take a column's elements in turn.
+// GPU_STYLE  1: a team is a work-group, whose size is a power of two, and its items take a column's elements in turn.
 //            0: a team is one item, which takes them WIDTH at a time.
 // MAX_GROUP  The largest team.
 //
@@ -41,7 +41,7 @@ typedef struct {
 #define PUT_one(pointer, value) (pointer)[i] = (value)
 typedef REAL Kind_one;
 
-#if GPU_SHAPE
+#if GPU_STYLE
 #define ITEM ((uint)get_local_id(0))
 #define ITEMS ((uint)get_local_size(0))
 #define SYNC barrier(CLK_GLOBAL_MEM_FENCE | CLK_LOCAL_MEM_FENCE)
@@ -136,7 +136,7 @@ INLINE void subtract_multiple(global REAL* y, const global REAL* x, REAL factor,
 // Takes from `y` the `columns` of `a`, each times an element of `factors`, which lie `step` apart.
 INLINE void subtract_columns(global REAL* y, const global REAL* a, long pitch, const global REAL* factors, long step,
                              uint columns, uint count) {
-#if GPU_SHAPE
+#if GPU_STYLE
     // An element stays in a register, so that no load waits for a store.
     for (uint i = ITEM; i < count; i += ITEMS) {
         REAL rest = y[i];

@@ -100,7 +100,7 @@ pub(super) fn root(k: usize, order: usize) -> Point {
     let eighths = 8 * (k % order);
     let octant = eighths / order;
     let rest = eighths % order;
-    let from_axis = if octant % 2 == 0 { rest } else { order - rest };
+    let from_axis = if octant.is_multiple_of(2) { rest } else { order - rest };
     let (sine, cosine) = (FRAC_PI_4 * (from_axis as f64 / order as f64)).sin_cos();
     let (x, y) = if matches!(octant, 0 | 3 | 4 | 7) { (cosine, sine) } else { (sine, cosine) };
     Point { re: if matches!(octant, 2..=5) { -x } else { x }, im: if octant < 4 { -y } else { y } }

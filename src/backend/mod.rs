@@ -1,8 +1,8 @@
 //! What a device must be able to do: hold buffers and run plans.
 
-pub(crate) mod cpu;
 mod host_fft;
 pub(crate) mod opencl;
+pub(crate) mod plain_rust;
 mod recorder;
 mod stats;
 

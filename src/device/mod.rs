@@ -15,8 +15,8 @@ pub use open::{diagnose, platforms};
 pub use warm_up::BuildProgress;
 
 use crate::backend::Backend;
-use crate::backend::cpu::Cpu;
 use crate::backend::opencl::Runtime;
+use crate::backend::plain_rust::PlainRust;
 use crate::{DType, DeviceInfo, Result, Stats};
 
 /// A cheap, shareable handle to a device. Opening the same device twice gives equal handles.
@@ -39,7 +39,7 @@ impl std::panic::RefUnwindSafe for Device {}
 impl Device {
     /// The plain-Rust backend: the fallback, and the reference that kernels are checked against.
     pub fn cpu() -> Device {
-        static CPU: LazyLock<Device> = LazyLock::new(|| Device::new(Cpu::new()));
+        static CPU: LazyLock<Device> = LazyLock::new(|| Device::new(PlainRust::new()));
         CPU.clone()
     }
 

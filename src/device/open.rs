@@ -5,7 +5,7 @@ use std::sync::{Mutex, OnceLock};
 
 use super::Device;
 use super::selector::{FORMS, Selector};
-use crate::backend::opencl::{CacheFolder, Discovery, KernelShape, Runtime, Survey};
+use crate::backend::opencl::{CacheFolder, Discovery, KernelStyle, Runtime, Survey};
 use crate::sync::lock;
 use crate::{Diagnosis, Error, PlatformInfo, Result, settings};
 
@@ -52,7 +52,7 @@ impl Device {
                 other => other,
             });
         }
-        KernelShape::from_settings()?;
+        KernelStyle::from_settings()?;
         Ok(best_opencl().clone().map_or_else(|_| Device::cpu(), Device::used_by_this_thread))
     }
 
@@ -71,15 +71,15 @@ impl Device {
     pub fn open(selector: &str) -> Result<Device> {
         let missing = |detail| Error::NoDevice { selector: selector.into(), detail };
         let parsed = Selector::parse(selector).ok_or_else(|| missing(format!("a selector is {FORMS}")))?;
-        if parsed == Selector::Cpu {
+        if parsed == Selector::PlainRust {
             return Ok(Device::cpu());
         }
-        let shape = KernelShape::from_settings()?;
+        let style = KernelStyle::from_settings()?;
         let discovery = Discovery::get()?;
         let infos: Vec<_> = discovery.devices.iter().map(|found| &found.info).collect();
         let mut failures = Vec::new();
         for index in parsed.matches(&infos) {
-            match open_once(discovery, index, shape) {
+            match open_once(discovery, index, style) {
                 Ok(device) => return Ok(device),
                 Err(error) => {
                     let reason = infos[index].problem.clone().unwrap_or_else(|| error.to_string());
@@ -94,8 +94,8 @@ impl Device {
 
     /// Every OpenCL device that opens, in the order of [`platforms`].
     pub fn all() -> Vec<Device> {
-        let (Ok(discovery), Ok(shape)) = (Discovery::get(), KernelShape::from_settings()) else { return Vec::new() };
-        (0..discovery.devices.len()).filter_map(|index| open_once(discovery, index, shape).ok()).collect()
+        let (Ok(discovery), Ok(style)) = (Discovery::get(), KernelStyle::from_settings()) else { return Vec::new() };
+        (0..discovery.devices.len()).filter_map(|index| open_once(discovery, index, style).ok()).collect()
     }
 
     /// Why [`best`](Device::best) falls back to the plain-Rust backend, where it does.
@@ -106,7 +106,7 @@ impl Device {
     /// }
     /// ```
     pub fn fallback_reason() -> Option<Error> {
-        let chooses = settings::get(settings::DEVICE).is_none() && KernelShape::from_settings().is_ok();
+        let chooses = settings::get(settings::DEVICE).is_none() && KernelStyle::from_settings().is_ok();
         chooses.then(|| best_opencl().clone().err()).flatten()
     }
 
@@ -120,18 +120,18 @@ impl Device {
 
     /// A runtime of its own, with no cache folder, on the device that `best` picks. `None` where that is not OpenCL.
     #[cfg(test)]
-    pub(crate) fn for_tests(shape: KernelShape) -> Option<Device> {
-        Device::for_tests_with(shape, |_| ())
+    pub(crate) fn for_tests(style: KernelStyle) -> Option<Device> {
+        Device::for_tests_with(style, |_| ())
     }
 
     /// Like `for_tests`, on a device that is believed to be as `alter` leaves it.
     #[cfg(test)]
-    pub(crate) fn for_tests_with(shape: KernelShape, alter: impl FnOnce(&mut crate::DeviceInfo)) -> Option<Device> {
+    pub(crate) fn for_tests_with(style: KernelStyle, alter: impl FnOnce(&mut crate::DeviceInfo)) -> Option<Device> {
         let best = Device::best().unwrap();
         best.opencl()?;
         let mut found = Discovery::get().unwrap().devices.iter().find(|found| found.info == *best.info())?.clone();
         alter(&mut found.info);
-        Some(Device::new(Runtime::open(&found, Some(shape), None).unwrap()))
+        Some(Device::new(Runtime::open(&found, Some(style), None).unwrap()))
     }
 }
 
@@ -142,12 +142,12 @@ fn best_opencl() -> &'static Result<Device> {
 }
 
 /// An open device stays open. A failure is not kept.
-fn open_once(discovery: &Discovery, index: usize, shape: Option<KernelShape>) -> Result<Device> {
+fn open_once(discovery: &Discovery, index: usize, style: Option<KernelStyle>) -> Result<Device> {
     static OPEN: Mutex<BTreeMap<usize, Device>> = Mutex::new(BTreeMap::new());
     let mut open = lock(&OPEN);
     let device = match open.get(&index) {
         Some(device) => device.clone(),
-        None => Device::new(Runtime::open(&discovery.devices[index], shape, CacheFolder::from_settings())?),
+        None => Device::new(Runtime::open(&discovery.devices[index], style, CacheFolder::from_settings())?),
     };
     open.insert(index, device.clone());
     Ok(device.used_by_this_thread())

@@ -11,7 +11,7 @@ const LAYERED_PLATFORMS: [&str; 4] = ["rusticl", "clover", "clvk", "openclon12"]
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Selector {
-    Cpu,
+    PlainRust,
     Gpu,
     OpenCl,
     Index(usize),
@@ -22,7 +22,7 @@ pub(super) enum Selector {
 impl Selector {
     pub fn parse(text: &str) -> Option<Selector> {
         match text.trim().to_lowercase().as_str() {
-            "cpu" => Some(Selector::Cpu),
+            "cpu" => Some(Selector::PlainRust),
             "gpu" => Some(Selector::Gpu),
             "opencl" => Some(Selector::OpenCl),
             other => {
@@ -37,7 +37,7 @@ impl Selector {
     /// The places in `devices` of those that match, best first.
     pub fn matches(&self, devices: &[&DeviceInfo]) -> Vec<usize> {
         let matching = |&index: &usize| match (self, devices[index]) {
-            (Selector::Cpu, _) => false,
+            (Selector::PlainRust, _) => false,
             (Selector::Gpu, info) => info.kind == DeviceKind::Gpu,
             (Selector::OpenCl, _) => true,
             (Selector::Index(wanted), _) => index == *wanted,

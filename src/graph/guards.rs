@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::node::Padding;
 use super::reading::{Coordinate, Reading};
-use super::trace::{Source, Trace};
+use super::trace::{KernelInput, Trace};
 use crate::DType;
 use crate::layout::Layout;
 use crate::ops::{Binary, Op};
@@ -68,7 +68,7 @@ impl Trace {
             return None;
         }
         let action = Action::Overhang(self.sources.len() as u8, self.scalars.len() as u8, wrap);
-        self.sources.push(Source { loaded: None, layout: coordinate.layout.clone() });
+        self.sources.push(KernelInput { loaded: None, layout: coordinate.layout.clone() });
         self.scalars.push(coordinate.size as u64);
         let mut guard = Guard { coordinate, wrap, overhang: 0 };
         guard.overhang = self.expression.push(action, index_dtype(guard.span()));

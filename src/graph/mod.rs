@@ -11,6 +11,7 @@
 //! | `readers` | Frees a tensor from pending work before it is written to. |
 
 mod carried;
+mod fusion_cost;
 mod guards;
 mod liveness;
 mod node;
@@ -21,9 +22,8 @@ mod run;
 #[cfg(test)]
 mod tests;
 mod trace;
-mod weight;
 
+pub(crate) use fusion_cost::defer;
 pub(crate) use node::{Argument, Linear, Node, Padding, Recipe, View};
 pub(crate) use readers::{note as note_reader, release};
 pub(crate) use run::{consume, evaluate};
-pub(crate) use weight::defer;

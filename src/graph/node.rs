@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 
 use smallvec::SmallVec;
 
-use super::weight::Weight;
+use super::fusion_cost::FusionCost;
 use crate::DType;
 use crate::buffer::Buffer;
 use crate::layout::{Layout, Shape};
@@ -21,7 +21,7 @@ pub(crate) struct Node {
     /// Shared only for a moment, when a kernel writes its result over an input that is about to be dropped.
     pub(super) buffer: OnceLock<Arc<Buffer>>,
     pub(super) pending: Mutex<Option<Pending>>,
-    pub(super) weight: Weight,
+    pub(super) weight: FusionCost,
     /// Some of the pending nodes that keep this one alive, for `readers`.
     pub(super) readers: Mutex<SmallVec<[Weak<Node>; 2]>>,
     holds_images: AtomicBool,
@@ -87,7 +87,7 @@ impl Node {
         shape: &[usize],
         buffer: OnceLock<Arc<Buffer>>,
         recipe: Option<Recipe>,
-        weight: Weight,
+        weight: FusionCost,
     ) -> View {
         let pending = Mutex::new(recipe.map(|recipe| Pending { recipe, computed: 0, claimed: false }));
         let (readers, holds_images) = Default::default();
@@ -96,20 +96,20 @@ impl Node {
     }
 
     pub fn stored(dtype: DType, shape: &[usize], buffer: Buffer) -> View {
-        Node::whole(dtype, shape, Arc::new(buffer).into(), None, Weight::default())
+        Node::whole(dtype, shape, Arc::new(buffer).into(), None, FusionCost::default())
     }
 
     /// For a shape with no elements.
     pub fn empty(dtype: DType, shape: &[usize]) -> View {
-        Node::whole(dtype, shape, OnceLock::new(), None, Weight::default())
+        Node::whole(dtype, shape, OnceLock::new(), None, FusionCost::default())
     }
 
     /// 0, 1, 2 and so on in row-major order, as i64. Any view of it fuses, so it need never be stored.
     pub fn positions(shape: &[usize]) -> View {
-        Node::pending(DType::I64, shape, Recipe::Positions, Weight::default())
+        Node::pending(DType::I64, shape, Recipe::Positions, FusionCost::default())
     }
 
-    pub(super) fn pending(dtype: DType, shape: &[usize], recipe: Recipe, weight: Weight) -> View {
+    pub(super) fn pending(dtype: DType, shape: &[usize], recipe: Recipe, weight: FusionCost) -> View {
         Node::whole(dtype, shape, OnceLock::new(), (!shape.contains(&0)).then_some(recipe), weight)
     }
 

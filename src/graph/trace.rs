@@ -6,10 +6,10 @@ use std::sync::{Arc, LazyLock};
 
 use smallvec::SmallVec;
 
+use super::fusion_cost::MAX_OPERATIONS;
 use super::guards::Guard;
 use super::node::{Argument, Linear, Node, Recipe, View};
 use super::reading::Reading;
-use super::weight::MAX_OPERATIONS;
 use crate::DType;
 use crate::layout::{Layout, Shape};
 use crate::ops::{Binary, Op};
@@ -53,7 +53,7 @@ pub(super) struct Visited {
 }
 
 /// One of the kernel's inputs.
-pub(super) struct Source {
+pub(super) struct KernelInput {
     /// The entry in `visited` whose buffer it reads, unless it gives only positions.
     pub loaded: Option<usize>,
     pub layout: Layout,
@@ -74,7 +74,7 @@ pub(super) struct Trace {
     /// The product that the expression finishes, and its entry in `visited`.
     pub product: Option<(Box<Linear>, usize)>,
     pub expression: Expression,
-    pub sources: SmallVec<[Source; 3]>,
+    pub sources: SmallVec<[KernelInput; 3]>,
     pub scalars: SmallVec<[u64; 4]>,
     values: SmallVec<[Value; 4]>,
     pub guards: Vec<Guard>,
@@ -139,7 +139,7 @@ impl Trace {
         kernel(Fused { expression: &self.expression, shape: &self.shape, inputs: &inputs, scalars: &self.scalars })
     }
 
-    pub fn input<'a>(&'a self, source: &Source, layout: &'a Layout) -> Input<'a> {
+    pub fn input<'a>(&'a self, source: &KernelInput, layout: &'a Layout) -> Input<'a> {
         let node = source.loaded.map(|visited| &self.visited[visited].node);
         Input { buffer: node.and_then(|node| node.buffer()), dtype: node.map_or(DType::I64, |node| node.dtype), layout }
     }
@@ -257,7 +257,7 @@ impl Trace {
             }
         };
         let visited = self.remember(node, reading, step)?;
-        self.sources.push(Source { loaded: loaded.then_some(visited), layout });
+        self.sources.push(KernelInput { loaded: loaded.then_some(visited), layout });
         Ok((step, visited))
     }
 

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::entry::Entry;
+use super::input_file::InputFile;
 use super::job::Job;
-use super::source::Source;
 use crate::{Device, Result, Tensor};
 
 /// Where a format keeps a tensor's elements, and how to get them.
@@ -14,13 +14,13 @@ pub(super) trait Place {
     /// Tensors are read in the order of this offset, which disks read fastest.
     fn offset(&self) -> u64;
 
-    fn load(&self, job: Job<'_>, source: &Source, entry: &Entry, device: &Device) -> Result<Tensor>;
+    fn load(&self, job: Job<'_>, source: &InputFile, entry: &Entry, device: &Device) -> Result<Tensor>;
 }
 
 #[derive(Debug)]
 struct Member<P> {
     entry: Entry,
-    source: Arc<Source>,
+    source: Arc<InputFile>,
     place: P,
 }
 
@@ -38,7 +38,7 @@ pub(super) struct Catalog<P> {
 }
 
 impl<P: Place> Catalog<P> {
-    pub fn new(job: Job<'_>, source: Source, tensors: Vec<(Entry, P)>) -> Result<Catalog<P>> {
+    pub fn new(job: Job<'_>, source: InputFile, tensors: Vec<(Entry, P)>) -> Result<Catalog<P>> {
         let source = Arc::new(source);
         let members = tensors.into_iter().map(|(entry, place)| Member { entry, source: source.clone(), place });
         Catalog::sorted(job, members.collect())
@@ -79,7 +79,7 @@ impl<P: Place> Catalog<P> {
     }
 
     /// All that reading a tensor needs.
-    pub fn find(&self, op: &'static str, name: &str) -> Result<(Job<'_>, &Source, &Entry, &P)> {
+    pub fn find(&self, op: &'static str, name: &str) -> Result<(Job<'_>, &InputFile, &Entry, &P)> {
         let Some(member) = self.member(name) else {
             let problem = format!("no tensor has this name; entries() lists the {} here", self.members.len());
             return Err(Job::new(op, &self.path).on(name).error(problem));

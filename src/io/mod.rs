@@ -9,7 +9,7 @@
 //!
 //! Whatever is wrong with a file is an [`Error::File`](crate::Error::File).
 
-// A reader opens a `Source`, turns its header into an `Entry` and a `Place` for each tensor, and keeps those in a
+// A reader opens a `InputFile`, turns its header into an `Entry` and a `Place` for each tensor, and keeps those in a
 // `Catalog`. No one format uses all that they share.
 #![cfg_attr(not(all(feature = "gguf", feature = "npz", feature = "safetensors")), allow(dead_code))]
 
@@ -23,6 +23,7 @@ mod float8;
 mod format;
 #[cfg(feature = "gguf")]
 mod gguf;
+mod input_file;
 mod job;
 #[cfg(feature = "npy")]
 mod npy;
@@ -30,7 +31,6 @@ mod npy;
 mod npz;
 #[cfg(feature = "safetensors")]
 mod safetensors;
-mod source;
 #[cfg(any(feature = "npy", feature = "safetensors"))]
 mod temporary;
 

@@ -29,7 +29,7 @@ impl Tensor {
         let mut inferred = (0..asked.len()).filter(|&axis| asked[axis] == INFER);
         let problem = match (inferred.next(), inferred.next()) {
             (None, _) if known == count => return Ok(self.reshaped(&shape)),
-            (Some(axis), None) if known > 0 && count % known == 0 => {
+            (Some(axis), None) if known > 0 && count.is_multiple_of(known) => {
                 shape[axis] = count / known;
                 return Ok(self.reshaped(&shape));
             }

@@ -21,8 +21,8 @@ pub enum Configuration {
 
 pub fn configuration() -> Configuration {
     match role().as_deref() {
-        Some("cpu_shape") => Configuration::CpuShape,
-        Some("gpu_shape") => Configuration::GpuShape,
+        Some("cpu_style") => Configuration::CpuShape,
+        Some("gpu_style") => Configuration::GpuShape,
         Some("groups_of_3") => Configuration::GroupsOf3,
         Some("unfused") => Configuration::Unfused,
         _ => Configuration::PlainRust,
@@ -70,17 +70,17 @@ fn run_on_opencl(child: impl FnOnce() -> Child) {
 }
 
 #[test]
-fn cpu_shape() {
-    run_on_opencl(|| suite("cpu_shape", &[]).env("CLTENSOR_KERNELS", "cpu").env("POCL_MAX_PTHREAD_COUNT", "5"));
+fn cpu_style() {
+    run_on_opencl(|| suite("cpu_style", &[]).env("CLTENSOR_KERNELS", "cpu").env("POCL_MAX_PTHREAD_COUNT", "5"));
 }
 
 #[test]
-fn gpu_shape() {
-    run_on_opencl(|| suite("gpu_shape", &[]).env("CLTENSOR_KERNELS", "gpu"));
+fn gpu_style() {
+    run_on_opencl(|| suite("gpu_style", &[]).env("CLTENSOR_KERNELS", "gpu"));
 }
 
 #[test]
-#[ignore = "builds every GPU-shaped program once more"]
+#[ignore = "builds every GPU-style program once more"]
 fn sweep_in_groups_of_3() {
     run_on_opencl(|| {
         let child = suite("groups_of_3", &[]).env("CLTENSOR_KERNELS", "gpu").env("POCL_MAX_WORK_GROUP_SIZE", "3");
@@ -99,8 +99,8 @@ fn sweep() {
     let swept = |role| suite(role, &["random_calls::", "ranges::"]).env(SWEEP, "1");
     std::thread::scope(|scope| {
         let in_shape = |role, shape| move || run_on_opencl(|| swept(role).env("CLTENSOR_KERNELS", shape));
-        scope.spawn(in_shape("cpu_shape", "cpu"));
-        scope.spawn(in_shape("gpu_shape", "gpu"));
+        scope.spawn(in_shape("cpu_style", "cpu"));
+        scope.spawn(in_shape("gpu_style", "gpu"));
     });
 }
 

@@ -4,7 +4,7 @@
 //! each way of using the best OpenCL device. To run a few tests in one of those ways, name it:
 //!
 //! ```sh
-//! TEST_ROLE=gpu_shape CLTENSOR_KERNELS=gpu cargo test --test model scans
+//! TEST_ROLE=gpu_style CLTENSOR_KERNELS=gpu cargo test --test model scans
 //! ```
 
 mod calls;

@@ -71,11 +71,11 @@ fn on_opencl(shape: &str) {
 }
 
 #[test]
-fn cpu_shaped_kernels() {
+fn cpu_style_kernels() {
     on_opencl("cpu");
 }
 
 #[test]
-fn gpu_shaped_kernels() {
+fn gpu_style_kernels() {
     on_opencl("gpu");
 }

@@ -2,7 +2,7 @@
 //
 // A kernel takes TARGET_PARAMETERS, calls `aim` once, and hands each piece of WIDTH sums to `finish`. Where
 // `is_plain`, it may call `finish_plain` or `finish_square` instead, which do the same with no test of strides.
-// Rows and columns count from the block's corner, and a piece starts at a multiple of WIDTH. The GPU shape's WIDTH is
+// Rows and columns count from the block's corner, and a piece starts at a multiple of WIDTH. The GPU style's WIDTH is
 // 1 or 4.
 
 #if EXPRESSION
@@ -26,7 +26,7 @@ INLINE void locate(Place* at, const Block* own, long start, long row, long colum
     at->corner = start + own->row * row + own->column * column;
     at->row = row;
     at->column = column;
-    at->is_wide = (!GPU_SHAPE || ((start | row) & (WIDTH - 1)) == 0) && column == 1;
+    at->is_wide = (!GPU_STYLE || ((start | row) & (WIDTH - 1)) == 0) && column == 1;
 }
 
 typedef struct {
@@ -59,7 +59,7 @@ INLINE void aim(Target* to, const Product* p, const Block* own, const bool is_pa
     to->beta = PASTE(FROM_WORD_, SUM)(p->beta);
     to->is_partial = is_partial;
     to->has_addend = p->beta != 0 && !is_partial;
-    to->is_wide = (!GPU_SHAPE || (own->columns & (WIDTH - 1)) == 0) && to->in_out.is_wide &&
+    to->is_wide = (!GPU_STYLE || (own->columns & (WIDTH - 1)) == 0) && to->in_out.is_wide &&
                   (!to->has_addend || to->in_addend.is_wide);
 #if EXPRESSION
     to->inputs[0] = input0, to->inputs[1] = input1, to->inputs[2] = input2;
@@ -98,7 +98,7 @@ INLINE void aim_at_part(Target* to, bool is_first, bool is_last) {
 #if WIDTH == 1
 #define GATHER(type, bits, from, stride, count) bits = *(from)
 #define SCATTER(type, bits, to, stride, count) *(to) = bits
-#elif GPU_SHAPE
+#elif GPU_STYLE
 #define GATHER(type, bits, from, stride, count)                         \
     bits = (VECTOR(type, 4))(from[0], from[min(1, count - 1) * stride], \
                              from[min(2, count - 1) * stride], from[(count - 1) * stride])

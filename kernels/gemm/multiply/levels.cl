@@ -14,7 +14,7 @@ INLINE void add_slice(Sums* sums, const Slice* slice, const global float* input,
             float values[ROWS * 4];
             UNROLL for (int row = 0; row < ROWS; row++) {
                 const global float* from = input + min((uint)row, last) * pitch + start;
-#if GPU_SHAPE
+#if GPU_STYLE
                 TO_LANES(float, 4, READ_ALIGNED(float, 4, from), values + 4 * row)
 #else
                 UNROLL for (int k = 0; k < 4; k++) values[4 * row + k] = from[k];

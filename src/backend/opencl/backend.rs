@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{KernelShape, Runtime, families};
+use super::{KernelStyle, Runtime, families};
 use crate::backend::{Backend, Counters};
 use crate::buffer::{Buffer, Pool};
 use crate::plan::{Attend, Plan};
@@ -48,6 +48,6 @@ impl Backend for Runtime {
     }
 
     fn work_items_to_fill(&self) -> Option<usize> {
-        (self.shape() == KernelShape::Gpu).then_some(512 * self.info.cores())
+        (self.style() == KernelStyle::Gpu).then_some(512 * self.info.cores())
     }
 }

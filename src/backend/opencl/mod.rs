@@ -22,7 +22,7 @@ pub(crate) use discovery::{Discovery, Found};
 pub(crate) use disk::{CacheFolder, checksum};
 pub(crate) use families::gemm;
 pub(crate) use handles::Arg;
-pub(crate) use runtime::{Cost, Grid, Kernel, KernelShape, Program, Runtime, Source};
+pub(crate) use runtime::{Cost, Grid, Kernel, KernelStyle, Program, ProgramSource, Runtime};
 pub(crate) use runtime::{Parameter, Signature, Space, UserProgram};
 
 use crate::DType;

@@ -7,7 +7,7 @@ mod calls;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use crate::backend::cpu::Cpu;
+use crate::backend::plain_rust::PlainRust;
 use crate::backend::{Backend, Counters};
 use crate::buffer::{Buffer, Pool};
 use crate::plan::{Map, Plan};
@@ -16,14 +16,14 @@ use crate::{DType, Device, DeviceInfo, Error, Result, Tensor};
 
 /// The plain-Rust backend, which also checks each input that a map overwrites.
 struct Reckless {
-    cpu: Cpu,
+    cpu: PlainRust,
     failing: Arc<AtomicBool>,
 }
 
 /// A new device, and the switch that makes its launches fail.
 fn reckless() -> (Device, Arc<AtomicBool>) {
     let failing = Arc::new(AtomicBool::new(false));
-    (Device::new(Reckless { cpu: Cpu::new(), failing: failing.clone() }), failing)
+    (Device::new(Reckless { cpu: PlainRust::new(), failing: failing.clone() }), failing)
 }
 
 impl Backend for Reckless {

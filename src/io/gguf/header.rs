@@ -9,8 +9,8 @@ use crate::Result;
 use crate::error::quote;
 use crate::io::catalog::Catalog;
 use crate::io::format::Format;
+use crate::io::input_file::InputFile;
 use crate::io::job::Job;
-use crate::io::source::Source;
 
 pub(super) type Metadata = BTreeMap<String, GgufValue>;
 
@@ -19,7 +19,7 @@ const MAX_COUNT: u64 = 65_536;
 const DEFAULT_ALIGNMENT: u64 = 32;
 
 pub(super) fn read(job: Job<'_>) -> Result<(Catalog<Stored>, Metadata)> {
-    let source = Source::open(job, &[Format::Gguf])?;
+    let source = InputFile::open(job, &[Format::Gguf])?;
     let mut reader = Reader::new(job, &source);
     if reader.bytes()? != *b"GGUF" {
         return Err(job.error("it is not a GGUF file, which would begin with those four letters"));

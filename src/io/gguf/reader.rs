@@ -3,8 +3,8 @@
 use std::fmt::Display;
 use std::io::{BufReader, Read};
 
+use crate::io::input_file::{InputFile, Part};
 use crate::io::job::Job;
-use crate::io::source::{Part, Source};
 use crate::scratch::scratch;
 use crate::{Error, Result};
 
@@ -20,7 +20,7 @@ pub(super) struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(job: Job<'a>, source: &'a Source) -> Reader<'a> {
+    pub fn new(job: Job<'a>, source: &'a InputFile) -> Reader<'a> {
         let bytes = BufReader::new(source.part(0..source.length));
         Reader { job, bytes, length: source.length, position: 0, within: None }
     }

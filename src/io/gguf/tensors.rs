@@ -3,8 +3,8 @@
 use super::reader::Reader;
 use crate::io::catalog::Place;
 use crate::io::entry::{Encoding, Entry, MAX_LISTED_AXES};
+use crate::io::input_file::InputFile;
 use crate::io::job::Job;
-use crate::io::source::Source;
 use crate::primitives::Quantized;
 use crate::tensor::{Matrix, check_blocks};
 use crate::{DType, Device, Error, Quantization, Result, Tensor, Weight};
@@ -112,7 +112,7 @@ pub(super) struct Stored {
 
 impl Stored {
     /// A matrix, in several buffers if it is floats that outgrow the device's largest.
-    pub fn matrix(&self, job: Job<'_>, source: &Source, entry: &Entry, device: &Device) -> Result<Weight> {
+    pub fn matrix(&self, job: Job<'_>, source: &InputFile, entry: &Entry, device: &Device) -> Result<Weight> {
         let (encoding, bytes) = entry.check(job, device)?;
         let room = device.info().max_allocation;
         let (None, &[rows, columns], true) = (self.format, entry.shape(), bytes as u64 > room) else {
@@ -128,7 +128,7 @@ impl Stored {
     }
 
     /// Blocks of any shape give a matrix of their rows, and pass through the host a part at a time.
-    fn weight(&self, job: Job<'_>, source: &Source, entry: &Entry, device: &Device) -> Result<Weight> {
+    fn weight(&self, job: Job<'_>, source: &InputFile, entry: &Entry, device: &Device) -> Result<Weight> {
         let (encoding, bytes) = entry.check(job, device)?;
         let mut data = source.part(self.start..source.length);
         let Some((format, (&columns, rows))) = self.format.zip(entry.shape().split_last()) else {
@@ -144,7 +144,7 @@ impl Place for Stored {
         self.start
     }
 
-    fn load(&self, job: Job<'_>, source: &Source, entry: &Entry, device: &Device) -> Result<Tensor> {
+    fn load(&self, job: Job<'_>, source: &InputFile, entry: &Entry, device: &Device) -> Result<Tensor> {
         match self.weight(job, source, entry, device)? {
             Weight(Matrix::Dense(tensor)) => Ok(tensor),
             quantized => Ok(quantized.to_tensor(DType::F32)?.reshaped(entry.shape())),

@@ -10,8 +10,8 @@ use std::path::Path;
 use super::disk::replace;
 use super::entry::{Encoding, Entry};
 use super::format::Format;
+use super::input_file::InputFile;
 use super::job::Job;
-use super::source::Source;
 use crate::{Device, Result, Tensor};
 pub use complex::{NumpyArray, read_npy_complex, write_npy_complex};
 use header::header_of;
@@ -34,7 +34,7 @@ pub fn read_npy(path: impl AsRef<Path>, device: &Device) -> Result<Tensor> {
 
 /// Reads the header, and has `load` read the elements.
 fn open<T>(job: Job<'_>, load: impl FnOnce(&mut dyn Read, &Entry, &Arrangement) -> Result<T>) -> Result<T> {
-    let source = Source::open(job, &[Format::Npy])?;
+    let source = InputFile::open(job, &[Format::Npy])?;
     let mut reader = source.part(0..source.length);
     let (entry, arrangement) = read_header(job, "", &mut reader, source.length)?;
     load(&mut reader, &entry, &arrangement)

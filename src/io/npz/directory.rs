@@ -11,8 +11,8 @@ use rawzip::extra_fields::ExtraFieldId;
 use rawzip::{CompressionMethod, FileReader, ZipFileHeaderRecord, ZipLocator};
 
 use crate::Result;
+use crate::io::input_file::InputFile;
 use crate::io::job::Job;
-use crate::io::source::Source;
 
 /// The end record and the longest comment that can follow it.
 const MAX_TAIL: u64 = 22 + u16::MAX as u64;
@@ -38,7 +38,7 @@ pub struct Member {
 
 impl Member {
     /// A reader of the contents, which may give more or fewer bytes than `size` claims.
-    pub fn open<'a>(&self, job: Job<'_>, source: &'a Source) -> Result<Box<dyn Read + 'a>> {
+    pub fn open<'a>(&self, job: Job<'_>, source: &'a InputFile) -> Result<Box<dyn Read + 'a>> {
         let data = source.part(self.packed.clone());
         let size = self.size;
         let (reader, ratio): (Box<dyn Read>, _) = match self.method {
@@ -56,7 +56,7 @@ impl Member {
 }
 
 /// Every member with its path, or an error if the directory does not account for the whole file.
-pub fn read(job: Job<'_>, source: &Source) -> Result<Vec<(String, Member)>> {
+pub fn read(job: Job<'_>, source: &InputFile) -> Result<Vec<(String, Member)>> {
     let damaged = |error: rawzip::Error| job.error(format!("it is cut off, damaged or not a .npz file: {error}"));
     let file = FileReader::from(source.file.try_clone().map_err(|error| job.error(error))?);
     let mut buffer = vec![0; BUFFER];

@@ -13,9 +13,9 @@ use super::catalog::{Catalog, Place};
 use super::disk::replace;
 use super::entry::Entry;
 use super::format::{Format, TORCH, TORCH_MEMBER};
+use super::input_file::InputFile;
 use super::job::Job;
 use super::npy::{Arrangement, NumpyArray, read_header};
-use super::source::Source;
 use crate::error::bail;
 use crate::error::quote;
 use crate::{Complex, Device, Error, Result, Tensor};
@@ -50,7 +50,7 @@ impl Npz {
     }
 
     fn open_for(job: Job<'_>) -> Result<Npz> {
-        let source = Source::open(job, &[Format::Zip])?;
+        let source = InputFile::open(job, &[Format::Zip])?;
         let mut arrays = Vec::new();
         for (path, member) in directory::read(job, &source)? {
             let name = path.strip_suffix(EXTENSION).unwrap_or(&path);
@@ -108,14 +108,14 @@ impl Place for Array {
         self.member.packed.start
     }
 
-    fn load(&self, job: Job<'_>, source: &Source, entry: &Entry, device: &Device) -> Result<Tensor> {
+    fn load(&self, job: Job<'_>, source: &InputFile, entry: &Entry, device: &Device) -> Result<Tensor> {
         self.read(job, source, |mut data| self.arrangement.load(job, &mut data, entry, device))
     }
 }
 
 impl Array {
     /// Has `load` read the elements, and checks the member.
-    fn read<T>(&self, job: Job<'_>, source: &Source, load: impl FnOnce(&mut dyn Read) -> Result<T>) -> Result<T> {
+    fn read<T>(&self, job: Job<'_>, source: &InputFile, load: impl FnOnce(&mut dyn Read) -> Result<T>) -> Result<T> {
         let mut data = CrcReader::new(self.member.open(job, source)?);
         // The checksum covers the header too.
         job.read(&mut data, self.arrangement.start)?;

@@ -15,8 +15,8 @@ use crate::error::quote;
 use crate::io::catalog::{Catalog, Place};
 use crate::io::entry::{Encoding, Entry};
 use crate::io::float8::Float8;
+use crate::io::input_file::InputFile;
 use crate::io::job::Job;
-use crate::io::source::Source;
 use crate::{DType, Device, Result, Tensor};
 
 /// The format's own limit.
@@ -58,14 +58,14 @@ impl Place for Span {
         self.0.start
     }
 
-    fn load(&self, job: Job<'_>, source: &Source, entry: &Entry, device: &Device) -> Result<Tensor> {
+    fn load(&self, job: Job<'_>, source: &InputFile, entry: &Entry, device: &Device) -> Result<Tensor> {
         let (encoding, count) = entry.check(job, device)?;
         encoding.decode(job.read(&mut source.part(self.0.clone()), count)?, entry.shape(), device)
     }
 }
 
 /// Reads the header, and checks that the tensors fill the rest of the file, with no gap and no overlap.
-pub fn read(job: Job<'_>, source: Source) -> Result<(Catalog<Span>, Metadata)> {
+pub fn read(job: Job<'_>, source: InputFile) -> Result<(Catalog<Span>, Metadata)> {
     let size = u64::from_le(bytemuck::pod_read_unaligned(&job.read(&mut &source.start[..], PREFIX)?));
     if size > MAX_HEADER {
         let problem = format!("its header would have {size} bytes, and the limit is {MAX_HEADER}");

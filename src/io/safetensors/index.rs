@@ -10,14 +10,14 @@ use super::json::{self, Fields, Object};
 use crate::error::quote;
 use crate::io::catalog::Catalog;
 use crate::io::format::{BYTE_ORDER_MARK, Format};
+use crate::io::input_file::InputFile;
 use crate::io::job::Job;
-use crate::io::source::Source;
 use crate::{Error, Result};
 
 const MAX_SHARD_NAME: usize = 255;
 
 /// Opens every shard. A tensor that the index leaves out is read too, and of one in two shards the index decides.
-pub fn read(job: Job<'_>, source: Source) -> Result<(Catalog<Span>, Metadata)> {
+pub fn read(job: Job<'_>, source: InputFile) -> Result<(Catalog<Span>, Metadata)> {
     if source.length > MAX_HEADER {
         return Err(job.error(format!("it is JSON of {} bytes, and an index may have {MAX_HEADER}", source.length)));
     }
@@ -82,7 +82,7 @@ impl WeightMap<'_> {
         let path = beside(self.job.path, shard_name).ok_or_else(|| refused("is not a name in the index's folder"))?;
         if !self.shards.contains_key(&path) {
             let job = Job::new(self.job.op, &path);
-            let (catalog, metadata) = header::read(job, Source::open(job, &[Format::Safetensors])?)?;
+            let (catalog, metadata) = header::read(job, InputFile::open(job, &[Format::Safetensors])?)?;
             self.shards.insert(path.clone(), Shard { number: self.shards.len(), catalog, metadata });
         }
         let shard = &self.shards[&path];

@@ -12,8 +12,8 @@ use super::catalog::Catalog;
 use super::disk::replace;
 use super::entry::Entry;
 use super::format::Format;
+use super::input_file::InputFile;
 use super::job::Job;
-use super::source::Source;
 use crate::{Device, Result, Tensor};
 use header::{Metadata, Span};
 
@@ -50,7 +50,7 @@ impl Safetensors {
     }
 
     pub(super) fn open_for(job: Job<'_>) -> Result<Safetensors> {
-        let source = Source::open(job, &[Format::Safetensors, Format::Json])?;
+        let source = InputFile::open(job, &[Format::Safetensors, Format::Json])?;
         let read = if source.format == Some(Format::Json) { index::read } else { header::read };
         read(job, source).map(|(catalog, metadata)| Safetensors { catalog, metadata })
     }

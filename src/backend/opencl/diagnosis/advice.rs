@@ -14,7 +14,7 @@ fn finding(problem: impl Into<String>, fix: impl Into<String>) -> Finding {
 impl Survey {
     pub fn conclude(self) -> Diagnosis {
         let mut findings: Vec<_> = self.wrong_setting().into_iter().collect();
-        // A wrong kernel shape stops every device from opening, which says nothing about the drivers.
+        // A wrong kernel style stops every device from opening, which says nothing about the drivers.
         if self.gpu_error.as_ref().is_some_and(|error| !matches!(error, Error::InvalidArgument { .. })) {
             findings.extend(self.no_library().map_or_else(|| self.no_gpu(), |found| vec![found]));
         }

@@ -4,27 +4,27 @@ use std::fmt::Display;
 
 use super::fused::{GROUP_SIZE, define};
 use crate::DType;
-use crate::backend::opencl::{Cost, KernelShape, PRELUDE, Runtime, Source};
+use crate::backend::opencl::{Cost, KernelStyle, PRELUDE, ProgramSource, Runtime};
 
 pub(super) const VECTORS: &str = include_str!("../../../../kernels/vectors.cl");
 pub(super) const GROUP_SCAN: &str = include_str!("../../../../kernels/group_scan.cl");
 pub(super) const INDICES: &str = include_str!("../../../../kernels/indices.cl");
 
-/// Elements for one work-item of the CPU shape: enough to repay handing it to a thread.
+/// Elements for one work-item of the CPU style: enough to repay handing it to a thread.
 pub(super) const CPU_STRETCH: usize = 1 << 14;
 
 pub(super) fn is_gpu(runtime: &Runtime) -> bool {
-    runtime.shape() == KernelShape::Gpu
+    runtime.style() == KernelStyle::Gpu
 }
 
-pub(super) fn source(runtime: &Runtime, name: &str, defines: &[(&str, &dyn Display)], files: &[&str]) -> Source {
+pub(super) fn source(runtime: &Runtime, name: &str, defines: &[(&str, &dyn Display)], files: &[&str]) -> ProgramSource {
     let mut text = String::from(PRELUDE);
-    define(&mut text, "GPU_SHAPE", u8::from(is_gpu(runtime)));
-    continued(Source::new(name, text), defines, files)
+    define(&mut text, "GPU_STYLE", u8::from(is_gpu(runtime)));
+    continued(ProgramSource::new(name, text), defines, files)
 }
 
 /// A source, followed by more definitions and files.
-pub(super) fn continued(mut source: Source, defines: &[(&str, &dyn Display)], files: &[&str]) -> Source {
+pub(super) fn continued(mut source: ProgramSource, defines: &[(&str, &dyn Display)], files: &[&str]) -> ProgramSource {
     define(&mut source.text, "MAX_GROUP", GROUP_SIZE);
     for (name, value) in defines {
         define(&mut source.text, name, value);

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use super::operation;
 use super::space::{Access, Space, Tiling, Totals, Words};
 use crate::backend::Backend;
-use crate::backend::opencl::{Arg, Cost, Grid, Kernel, KernelShape, PRELUDE, Runtime, Source, dtype_token};
+use crate::backend::opencl::{Arg, Cost, Grid, Kernel, KernelStyle, PRELUDE, ProgramSource, Runtime, dtype_token};
 use crate::buffer::Buffer;
 use crate::plan::{Action, Expression, Fused};
 use crate::{DType, Result};
@@ -16,7 +16,7 @@ const SPACE: &str = include_str!("../../../../kernels/space.cl");
 const EDGES: &str = include_str!("../../../../kernels/edges.cl");
 const OPERANDS: &str = include_str!("../../../../kernels/operands.cl");
 
-/// The work-group size for the GPU shape, where the kernel allows it.
+/// The work-group size for the GPU style, where the kernel allows it.
 pub(super) const GROUP_SIZE: usize = 256;
 /// Below this many elements the arrangement that suits most shapes is kept, since another would cost a build.
 pub(super) const WORTH_SPECIALISING: usize = 1 << 16;
@@ -26,9 +26,9 @@ pub(super) const KEPT_VECTORS: usize = 128;
 
 /// Elements per vector: 16 bytes of the widest stored dtype on a GPU, and a whole register on a CPU.
 pub(super) fn vector_width(runtime: &Runtime, stored: impl Iterator<Item = DType>) -> usize {
-    match runtime.shape() {
-        KernelShape::Gpu => 16 / stored.map(DType::size).max().unwrap_or(4),
-        KernelShape::Cpu => {
+    match runtime.style() {
+        KernelStyle::Gpu => 16 / stored.map(DType::size).max().unwrap_or(4),
+        KernelStyle::Cpu => {
             if runtime.info().vector_widths.f32 >= 16 {
                 16
             } else {
@@ -48,7 +48,7 @@ pub(super) fn group_size(kernel: &Kernel) -> usize {
 pub(super) struct Key {
     expression: Expression,
     operands: usize,
-    /// `None` for the CPU shape, whose programs serve every class.
+    /// `None` for the CPU style, whose programs serve every class.
     class: Option<LayoutClass>,
     /// For inner axes.
     room: usize,
@@ -58,7 +58,7 @@ pub(super) struct Key {
     kept: Kept,
 }
 
-/// What the CPU shape of a map works out once for its scattered inputs, with a bit for each input.
+/// What the CPU style of a map works out once for its scattered inputs, with a bit for each input.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub(super) struct Kept {
     pub values: u32,
@@ -88,7 +88,7 @@ impl Key {
             _ => space.access(operand),
         };
         let inner_axes = space.inner_axes();
-        let class = (runtime.shape() == KernelShape::Gpu)
+        let class = (runtime.style() == KernelStyle::Gpu)
             .then(|| LayoutClass { accesses: (0..operands).map(access).collect(), inner_axes });
         let room = (inner_axes.0 + inner_axes.1).max(1).next_multiple_of(if class.is_some() { 1 } else { 3 });
         let argument_bytes = space.packed_size(room, fused.scalars.len()) + 8 * (operands + other_words);
@@ -109,7 +109,7 @@ impl Key {
     }
 
     /// The text up to the family's own: `evaluate` either stores its results, or returns its one result.
-    pub fn source(&self, family: &str, stores: bool) -> Source {
+    pub fn source(&self, family: &str, stores: bool) -> ProgramSource {
         let Expression { steps, results } = &self.expression;
         let inputs = steps.iter().filter_map(|step| step.action.input()).count();
         let loads = steps.iter().filter_map(|step| match step.action {
@@ -132,7 +132,7 @@ impl Key {
             Action::Scalar(scalar) | Action::Overhang(_, scalar, _) => Some(usize::from(scalar) + 1),
             _ => None,
         });
-        define(&mut text, "GPU_SHAPE", u8::from(self.class.is_some()));
+        define(&mut text, "GPU_STYLE", u8::from(self.class.is_some()));
         define(&mut text, "WIDTH", self.width);
         define(&mut text, "INDEX_BITS", if self.wide_index { 64 } else { 32 });
         define(&mut text, "INNER_AXES", self.room);
@@ -182,7 +182,7 @@ impl Key {
         }
         text += &if stores { "}\n\n".into() } else { format!("    return step{};\n}}\n\n", results[0]) };
 
-        Source::new(self.expression.name(family, stores), text)
+        ProgramSource::new(self.expression.name(family, stores), text)
     }
 
     fn access(&self, operand: usize) -> String {
@@ -226,7 +226,7 @@ impl Key {
         tiling: Tiling,
         totals: Option<Totals>,
     ) -> Result<SpaceArgument> {
-        // A reduction stores its results one at a time, and the CPU shape casts no pointer.
+        // A reduction stores its results one at a time, and the CPU style casts no pointer.
         let mut moved = (0..self.operands - usize::from(totals.is_some()))
             .filter(|&operand| fused.inputs.get(operand).is_none_or(|input| input.buffer.is_some()));
         let aligned = self.class.is_some() && moved.all(|operand| space.is_aligned(operand));

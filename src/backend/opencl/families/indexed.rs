@@ -16,7 +16,7 @@ const INDEXED: &str = include_str!("../../../../kernels/indexed.cl");
 const TABLE: usize = 0;
 const INDEX: usize = 1;
 const LIST: usize = 2;
-/// Units for one work-item of the GPU shape.
+/// Units for one work-item of the GPU style.
 const GPU_BATCH: usize = 4;
 
 pub(super) fn run(runtime: &Runtime, plan: &Indexed<'_>, gathers: bool) -> Result<()> {

@@ -9,14 +9,14 @@ use super::fixed::bits_type;
 use super::fused::{self, KEPT_VECTORS, Kept, Key, WORTH_SPECIALISING, define};
 use super::space::{self, Access, Axes, Axis, Space, Tiling};
 use crate::Result;
-use crate::backend::opencl::{Arg, KernelShape, Runtime};
+use crate::backend::opencl::{Arg, KernelStyle, Runtime};
 use crate::layout::Layout;
 use crate::plan::{Fused, Map};
 
 const MAP: &str = include_str!("../../../../kernels/map.cl");
 const TRANSPOSE: &str = include_str!("../../../../kernels/transpose.cl");
 
-/// Elements in a tile of the CPU shape: enough to repay handing it to a thread.
+/// Elements in a tile of the CPU style: enough to repay handing it to a thread.
 const CPU_TILE: usize = 1 << 15;
 /// The shortest side that is worth transposing in tiles.
 const LEAST_SIDE: usize = 16;
@@ -43,13 +43,13 @@ pub(super) fn run(runtime: &Runtime, plan: &Map<'_>) -> Result<()> {
     let is_copy = fused.as_stored().is_some() && outputs.len() == 1;
     let large = layouts[0].numel() >= WORTH_SPECIALISING && space.rows[0].size.min(space.columns[0].size) >= LEAST_SIDE;
     let transposes = grain.is_some() && is_copy && large;
-    let side = if runtime.shape() == KernelShape::Gpu { 32 } else { 64 };
+    let side = if runtime.style() == KernelStyle::Gpu { 32 } else { 64 };
     if transposes {
         checks::storage::transpose(runtime, outputs[0].dtype, WORTH_SPECIALISING)?;
         space.width = 1;
     }
 
-    let may_keep = runtime.shape() == KernelShape::Cpu && !transposes && fused.numel() >= WORTH_SPECIALISING;
+    let may_keep = runtime.style() == KernelStyle::Cpu && !transposes && fused.numel() >= WORTH_SPECIALISING;
     let (kept, period) = if may_keep { what_to_keep(fused, &space) } else { (Kept::default(), None) };
     space.period = period.unwrap_or(KEPT_VECTORS);
 
@@ -66,14 +66,14 @@ pub(super) fn run(runtime: &Runtime, plan: &Map<'_>) -> Result<()> {
         source
     })?;
     let kernel = program.kernel(name)?;
-    let tiling = match (runtime.shape(), fused::group_size(kernel)) {
-        (KernelShape::Cpu, _) if transposes => Tiling { rows: side, vectors: side, across: 1, group_size: 1 },
+    let tiling = match (runtime.style(), fused::group_size(kernel)) {
+        (KernelStyle::Cpu, _) if transposes => Tiling { rows: side, vectors: side, across: 1, group_size: 1 },
         (_, group_size) if transposes => Tiling { rows: side, vectors: side, across: 1, group_size },
-        (KernelShape::Cpu, _) if grain.is_some() => cpu_tiling(&space, 64),
-        (KernelShape::Cpu, _) if kept.inputs() != 0 && period.is_none() => {
+        (KernelStyle::Cpu, _) if grain.is_some() => cpu_tiling(&space, 64),
+        (KernelStyle::Cpu, _) if kept.inputs() != 0 && period.is_none() => {
             cpu_tiling(&space, KEPT_VECTORS * space.width)
         }
-        (KernelShape::Cpu, _) => cpu_tiling(&space, CPU_TILE),
+        (KernelStyle::Cpu, _) => cpu_tiling(&space, CPU_TILE),
         (_, group_size) => gpu_tiling(&space, grain.is_some(), group_size),
     };
 

@@ -9,7 +9,7 @@ const ELEMENTWISE: &str =
     concat!(include_str!("../../../../kernels/elementwise.cl"), include_str!("../../../../kernels/float_functions.cl"));
 const SPECIAL: &str = include_str!("../../../../kernels/special_functions.cl");
 
-/// What the statements for these steps use. It follows the prelude, and definitions of `WIDTH` and `GPU_SHAPE`.
+/// What the statements for these steps use. It follows the prelude, and definitions of `WIDTH` and `GPU_STYLE`.
 pub(super) fn functions(steps: &[Step]) -> String {
     let is_special = |op| {
         matches!(

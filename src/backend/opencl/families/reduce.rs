@@ -6,7 +6,7 @@ use super::fused::{self, GROUP_SIZE, Key, WORTH_SPECIALISING, define};
 use super::space::{self, Space, Tiling, Totals};
 use super::{checks, sub_groups};
 use crate::backend::Backend;
-use crate::backend::opencl::{Arg, Cost, Grid, KernelShape, Runtime, Source, dtype_token};
+use crate::backend::opencl::{Arg, Cost, Grid, KernelStyle, ProgramSource, Runtime, dtype_token};
 use crate::layout::Layout;
 use crate::plan::{Reduce, Reduction};
 use crate::{DType, Result, Scalar};
@@ -16,7 +16,7 @@ const REDUCE: &str = include_str!("../../../../kernels/reduce.cl");
 
 /// The largest `State`: two 64-bit fields.
 const STATE_BYTES: usize = 16;
-/// Elements in a tile of the CPU shape, and the most vectors across one that keeps a total for each.
+/// Elements in a tile of the CPU style, and the most vectors across one that keeps a total for each.
 const CPU_TILE: usize = 1 << 16;
 const STRIP: usize = 64;
 /// A GPU is full with this many groups per compute unit. A work-item takes at least the first number of vectors, to
@@ -35,9 +35,9 @@ pub(super) fn run(runtime: &Runtime, plan: &Reduce<'_>) -> Result<()> {
     let program = sub_groups::program(runtime, key.clone(), check, || source(&key.0, plan, along_columns))?;
     let kernel = program.kernel("reduce")?;
 
-    let tiling = match runtime.shape() {
-        KernelShape::Cpu => cpu_tiling(&space, along_columns),
-        KernelShape::Gpu => gpu_tiling(&space, along_columns, fused::group_size(kernel), runtime.info().cores()),
+    let tiling = match runtime.style() {
+        KernelStyle::Cpu => cpu_tiling(&space, along_columns),
+        KernelStyle::Gpu => gpu_tiling(&space, along_columns, fused::group_size(kernel), runtime.info().cores()),
     };
     let rows = space.row_count();
     let columns = space::count(&space.columns);
@@ -58,9 +58,9 @@ pub(super) fn run(runtime: &Runtime, plan: &Reduce<'_>) -> Result<()> {
     }
 
     let finish = program.kernel("finish")?;
-    let (group_size, sharing) = match (runtime.shape(), fused::group_size(finish)) {
-        (KernelShape::Cpu, group_size) => (group_size.min(16), 1),
-        (KernelShape::Gpu, group_size) => (group_size, parts.div_ceil(4).next_power_of_two().min(group_size)),
+    let (group_size, sharing) = match (runtime.style(), fused::group_size(finish)) {
+        (KernelStyle::Cpu, group_size) => (group_size.min(16), 1),
+        (KernelStyle::Gpu, group_size) => (group_size, parts.div_ceil(4).next_power_of_two().min(group_size)),
     };
     let grid = Grid { groups: (results * sharing).div_ceil(group_size), group_size };
     let cost = Cost::new((results * parts * STATE_BYTES) as u64, 0);
@@ -87,11 +87,11 @@ fn arrange(runtime: &Runtime, plan: &Reduce<'_>, layouts: &[&Layout]) -> (Space,
     let length = space::count(&columns);
     let nearest = |axes: &space::Axes| axes.first().map_or(1, |axis| axis.size);
     if layouts[0].numel() >= WORTH_SPECIALISING {
-        match runtime.shape() {
+        match runtime.style() {
             // Neighbouring work-items still read neighbours.
-            KernelShape::Gpu if length < 4 * width && !length.is_multiple_of(width) => width = 1,
+            KernelStyle::Gpu if length < 4 * width && !length.is_multiple_of(width) => width = 1,
             // Gathering evenly spaced elements beats filling a few lanes, or finding each lane's place among several axes.
-            KernelShape::Cpu if length < width || (nearest(&columns) < width && nearest(&rows) >= 4 * width) => {
+            KernelStyle::Cpu if length < width || (nearest(&columns) < width && nearest(&rows) >= 4 * width) => {
                 std::mem::swap(&mut columns, &mut rows);
                 along_columns = !along_columns;
             }
@@ -128,7 +128,7 @@ fn gpu_tiling(space: &Space, along_columns: bool, group_size: usize, cores: usiz
     }
 }
 
-fn source(key: &Key, plan: &Reduce<'_>, along_columns: bool) -> Source {
+fn source(key: &Key, plan: &Reduce<'_>, along_columns: bool) -> ProgramSource {
     let values = plan.fused.expression.result_dtype(0);
     let name = format!("{:?}", plan.reduction).to_uppercase();
     let (lowest, highest) = match values.computed_in() {

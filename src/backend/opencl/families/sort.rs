@@ -14,7 +14,7 @@ const PASS: &str = include_str!("../../../../kernels/sort_pass.cl");
 const PARTS: &str = include_str!("../../../../kernels/sort_parts.cl");
 const MERGE: &str = include_str!("../../../../kernels/sort_merge.cl");
 
-/// The longest part for one work-item of the CPU shape, and the most keys that it sorts by insertion.
+/// The longest part for one work-item of the CPU style, and the most keys that it sorts by insertion.
 const CPU_PART: usize = 1 << 22;
 const INSERTION: usize = 48;
 /// Ordering two keys takes as long as this many additions.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::fused::{self, GROUP_SIZE};
 use super::{checks, fixed};
 use crate::backend::Backend;
-use crate::backend::opencl::{Arg, Grid, Program, Runtime, Source};
+use crate::backend::opencl::{Arg, Grid, Program, ProgramSource, Runtime};
 use crate::{Error, Result};
 
 const NAME: &str = "sub-group arithmetic";
@@ -21,7 +21,7 @@ pub(super) fn program<K: Hash + Eq + Clone + Send + Sync + 'static>(
     runtime: &Runtime,
     key: K,
     check_kernel: impl Fn(bool) -> Result<()>,
-    source: impl Fn() -> Source,
+    source: impl Fn() -> ProgramSource,
 ) -> Result<Arc<Program>> {
     let are_used = fixed::is_gpu(runtime) && runtime.sub_groups() && runtime.passes(&NAME, NAME, || check(runtime))?;
     let mut key = (key, are_used);
@@ -35,12 +35,12 @@ pub(super) fn program<K: Hash + Eq + Clone + Send + Sync + 'static>(
     check_kernel(false)?;
     runtime.program(&key, || {
         let source = source();
-        Source { text: format!("#define SUB_GROUPS 0\n{}", source.text), ..source }
+        ProgramSource { text: format!("#define SUB_GROUPS 0\n{}", source.text), ..source }
     })
 }
 
-fn enabled(source: Source) -> Source {
-    Source { text: format!("{ENABLE}{}", source.text), sub_groups: true, ..source }
+fn enabled(source: ProgramSource) -> ProgramSource {
+    ProgramSource { text: format!("{ENABLE}{}", source.text), sub_groups: true, ..source }
 }
 
 fn check(runtime: &Runtime) -> Result<()> {

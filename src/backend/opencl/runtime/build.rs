@@ -6,7 +6,7 @@ use std::sync::mpsc::Sender;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Instant;
 
-use super::{KernelShape, Runtime, pocl};
+use super::{KernelStyle, Runtime, pocl};
 use crate::backend::Work;
 use crate::backend::opencl::crashes;
 use crate::backend::opencl::handles::{Failure, KernelHandle, Outcome, ProgramHandle};
@@ -17,7 +17,7 @@ use crate::{DeviceKind, Error, Result};
 /// Rewrites a built binary, which is then loaded again. This is the only way to NVIDIA's sm_90a target.
 pub(crate) type Retarget = fn(&[u8]) -> Option<Vec<u8>>;
 
-pub(crate) struct Source {
+pub(crate) struct ProgramSource {
     /// For errors, logs and the profiler, such as `map(mul,tanh)`.
     pub name: String,
     /// The whole source, prelude included.
@@ -30,9 +30,9 @@ pub(crate) struct Source {
     pub needs_registers: bool,
 }
 
-impl Source {
-    pub fn new(name: impl Into<String>, text: String) -> Source {
-        Source { name: name.into(), text, retarget: None, sub_groups: false, needs_registers: false }
+impl ProgramSource {
+    pub fn new(name: impl Into<String>, text: String) -> ProgramSource {
+        ProgramSource { name: name.into(), text, retarget: None, sub_groups: false, needs_registers: false }
     }
 }
 
@@ -71,7 +71,7 @@ impl Kernel {
 }
 
 impl Runtime {
-    pub(super) fn build(&self, source: &Source) -> Result<Program> {
+    pub(super) fn build(&self, source: &ProgramSource) -> Result<Program> {
         self.check_alive()?;
         let text = if self.flushes_halves()? { "#define FLUSHES_HALVES\n" } else { "" }.to_owned() + &source.text;
         let name = source.name.as_str();
@@ -120,8 +120,8 @@ impl Runtime {
     }
 
     /// Writes a binary to the cache folder. If PoCL has a better form of it, that is written, and given as a program.
-    fn store(&self, source: &Source, key: &str, options: &CString, binary: &[u8]) -> Option<Program> {
-        let suits_the_cpu = self.shape == KernelShape::Cpu && self.info.kind == DeviceKind::OpenClCpu;
+    fn store(&self, source: &ProgramSource, key: &str, options: &CString, binary: &[u8]) -> Option<Program> {
+        let suits_the_cpu = self.style == KernelStyle::Cpu && self.info.kind == DeviceKind::OpenClCpu;
         let finished = (suits_the_cpu && !source.needs_registers).then(|| pocl::without_bitcode(binary)).flatten();
         let reloaded = finished.as_ref().and_then(|code| self.load(&source.name, options, code));
         let stored = finished.as_deref().filter(|_| reloaded.is_some()).unwrap_or(binary);
@@ -173,7 +173,7 @@ impl Runtime {
         Ok(handle)
     }
 
-    /// Whether a [`Source`] may ask for sub-groups. Their size is the compiler's choice for each kernel, and drivers
+    /// Whether a [`ProgramSource`] may ask for sub-groups. Their size is the compiler's choice for each kernel, and drivers
     /// claim more than they do well, so a family checks such a kernel before it trusts it.
     pub fn sub_groups(&self) -> bool {
         self.sub_group_language.is_some()

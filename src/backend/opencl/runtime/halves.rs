@@ -6,7 +6,7 @@
 use bytemuck::{Pod, Zeroable, bytes_of, bytes_of_mut};
 use half::f16;
 
-use super::{Cost, Grid, Runtime, Source};
+use super::{Cost, Grid, ProgramSource, Runtime};
 use crate::Result;
 use crate::backend::Backend;
 use crate::backend::opencl::PRELUDE;
@@ -34,7 +34,7 @@ impl Runtime {
         let halves = [0x0001, 0x83FF, 0x0155, 0x8002, 0x03FF, 0x82AA];
         let given = Numbers { floats: halves.map(|bits| f16::from_bits(bits).to_f32()), halves };
         let mut converted = Numbers::zeroed();
-        let program = self.program(&NAME, || Source::new("half check", format!("{PRELUDE}{CHECK}")))?;
+        let program = self.program(&NAME, || ProgramSource::new("half check", format!("{PRELUDE}{CHECK}")))?;
         let from = self.upload(bytes_of(&given))?;
         let to = self.upload(bytes_of(&converted))?;
         let args = [Arg::Buffer(&from), Arg::Buffer(&to)];

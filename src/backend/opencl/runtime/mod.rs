@@ -20,7 +20,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::Sender;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
-pub(crate) use build::{Kernel, Program, Source};
+pub(crate) use build::{Kernel, Program, ProgramSource};
 pub(crate) use launch::{Cost, Grid};
 pub(crate) use user::{Parameter, Signature, Space, UserProgram};
 
@@ -39,20 +39,20 @@ use stream::Stream;
 
 /// Which of each family's two kernels to use. Either is right on any device; one is much faster.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) enum KernelShape {
+pub(crate) enum KernelStyle {
     /// Many small work-items that share local memory.
     Gpu,
     /// Few work-items, each with a contiguous chunk, and no barriers.
     Cpu,
 }
 
-impl KernelShape {
-    /// The shape that `CLTENSOR_KERNELS` forces, if it is set.
-    pub fn from_settings() -> Result<Option<KernelShape>> {
+impl KernelStyle {
+    /// The style that `CLTENSOR_KERNELS` forces, if it is set.
+    pub fn from_settings() -> Result<Option<KernelStyle>> {
         match settings::text(settings::KERNELS).map(|value| value.to_lowercase()).as_deref() {
             None => Ok(None),
-            Some("gpu") => Ok(Some(KernelShape::Gpu)),
-            Some("cpu") => Ok(Some(KernelShape::Cpu)),
+            Some("gpu") => Ok(Some(KernelStyle::Gpu)),
+            Some("cpu") => Ok(Some(KernelStyle::Cpu)),
             Some(other) => {
                 bail!(InvalidArgument, settings::KERNELS, "\"{other}\" is neither gpu nor cpu; correct or unset it")
             }
@@ -63,7 +63,7 @@ impl KernelShape {
 pub(crate) struct Runtime {
     pub(super) info: DeviceInfo,
     hardware: Hardware,
-    shape: KernelShape,
+    style: KernelStyle,
     /// Everything about the device and its driver that a cached file depends on.
     identity: String,
     cache: Option<CacheFolder>,
@@ -91,12 +91,12 @@ pub(crate) struct Runtime {
 }
 
 impl Runtime {
-    pub fn open(found: &Found, shape: Option<KernelShape>, cache: Option<CacheFolder>) -> Result<Runtime> {
+    pub fn open(found: &Found, style: Option<KernelStyle>, cache: Option<CacheFolder>) -> Result<Runtime> {
         let info = found.info.clone();
         if let Some(problem) = &info.problem {
             bail!(Unsupported, "open", "{problem}");
         }
-        let suited = if info.kind == DeviceKind::OpenClCpu { KernelShape::Cpu } else { KernelShape::Gpu };
+        let suited = if info.kind == DeviceKind::OpenClCpu { KernelStyle::Cpu } else { KernelStyle::Gpu };
         let context = Context::new(found.id)?;
         let counters = Arc::default();
         let DeviceInfo { name, vendor, version, driver_version, platform, .. } = &info;
@@ -114,7 +114,7 @@ impl Runtime {
         log::info!("opened {} ({name}), driver {driver_version}", info.selector);
         Ok(Runtime {
             hardware: info.hardware(),
-            shape: shape.unwrap_or(suited),
+            style: style.unwrap_or(suited),
             identity: identity.join("\n"),
             cache,
             not_storing: AtomicU64::new(0),
@@ -135,8 +135,8 @@ impl Runtime {
         })
     }
 
-    pub fn shape(&self) -> KernelShape {
-        self.shape
+    pub fn style(&self) -> KernelStyle {
+        self.style
     }
 
     /// Names the crate's version, the device and its driver. A file that was stored under another identity is stale.

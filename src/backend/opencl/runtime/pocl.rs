@@ -4,7 +4,7 @@
 //! bitcode, it sets that code aside, and compiles again at the first launch with each size. A binary with no bitcode,
 //! as builds of PoCL with no compiler use, runs as it is. It also loads without waiting for PoCL's lock on LLVM.
 //!
-//! Work-groups of one item gain little from knowing their size, so this is for the CPU shape alone.
+//! Work-groups of one item gain little from knowing their size, so this is for the CPU style alone.
 
 /// The entry for the bitcode. Its length follows, and then the bitcode.
 const BITCODE_NAME: &[u8] = b"/program.bc";

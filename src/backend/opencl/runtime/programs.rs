@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use lru::LruCache;
 use rustc_hash::FxBuildHasher;
 
-use super::{Program, Runtime, Source};
+use super::{Program, ProgramSource, Runtime};
 use crate::Result;
 use crate::sync::lock;
 
@@ -83,13 +83,13 @@ impl Runtime {
     pub fn program<K: Hash + Eq + Clone + Send + Sync + 'static>(
         &self,
         key: &K,
-        source: impl FnOnce() -> Source,
+        source: impl FnOnce() -> ProgramSource,
     ) -> Result<Arc<Program>> {
         let slot = self.programs.slot(key, &|| Box::new(key.clone()));
         slot.program.get().cloned().map_or_else(|| self.fill(&slot, &source()), Ok)
     }
 
-    fn fill(&self, slot: &Slot, source: &Source) -> Result<Arc<Program>> {
+    fn fill(&self, slot: &Slot, source: &ProgramSource) -> Result<Arc<Program>> {
         let _turn = lock(&slot.turn);
         if let Some(program) = slot.program.get() {
             return Ok(Arc::clone(program));

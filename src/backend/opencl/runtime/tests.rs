@@ -8,7 +8,7 @@ use crate::backend::opencl::{Arg, PRELUDE};
 const NUMBER: &str = "kernel void number(global uint* out, uint first) { out[GLOBAL_ID] = first + GROUP_ID; }";
 
 fn number(runtime: &Runtime) -> Arc<Program> {
-    runtime.program(&"number", || Source::new("number", format!("{PRELUDE}{NUMBER}"))).unwrap()
+    runtime.program(&"number", || ProgramSource::new("number", format!("{PRELUDE}{NUMBER}"))).unwrap()
 }
 
 fn read_words(runtime: &Runtime, buffer: &Buffer, count: usize) -> Vec<u32> {
@@ -19,7 +19,7 @@ fn read_words(runtime: &Runtime, buffer: &Buffer, count: usize) -> Vec<u32> {
 
 #[test]
 fn a_huge_launch_is_split_and_still_numbers_its_groups() {
-    let Some(device) = Device::for_tests_with(KernelShape::Gpu, |info| info.kind = DeviceKind::Gpu) else { return };
+    let Some(device) = Device::for_tests_with(KernelStyle::Gpu, |info| info.kind = DeviceKind::Gpu) else { return };
     let runtime = device.opencl().unwrap();
     let program = number(runtime);
     let groups = 16 * device.info().cores() + 1;
@@ -38,7 +38,7 @@ fn a_huge_launch_is_split_and_still_numbers_its_groups() {
 
 #[test]
 fn a_check_runs_until_it_has_a_verdict_and_shows_in_no_counter() {
-    let Some(device) = Device::for_tests(KernelShape::Gpu) else { return };
+    let Some(device) = Device::for_tests(KernelStyle::Gpu) else { return };
     let runtime = device.opencl().unwrap();
     let passing = Error::Driver { call: "clFinish", code: -6, name: "CL_OUT_OF_HOST_MEMORY" };
     let wrong = Error::Unsupported { op: "check", detail: "a wrong answer".into() };
@@ -64,13 +64,13 @@ fn a_check_runs_until_it_has_a_verdict_and_shows_in_no_counter() {
 
 #[test]
 fn programs_that_will_not_be_wanted_again_are_not_stored() {
-    let Some(device) = Device::for_tests(KernelShape::Gpu) else { return };
+    let Some(device) = Device::for_tests(KernelStyle::Gpu) else { return };
     let folder = tempfile::tempdir().unwrap();
     let discovery = crate::backend::opencl::Discovery::get().unwrap();
     let found = discovery.devices.iter().find(|found| found.info == *device.info()).unwrap();
     let runtime = Runtime::open(found, None, Some(CacheFolder::at(folder.path()))).unwrap();
     let files_after = |key: u8| {
-        runtime.program(&key, || Source::new("empty", format!("kernel void empty{key}() {{}}"))).unwrap();
+        runtime.program(&key, || ProgramSource::new("empty", format!("kernel void empty{key}() {{}}"))).unwrap();
         std::fs::read_dir(folder.path()).unwrap().count()
     };
     assert_eq!([runtime.without_storing(|| files_after(0)), files_after(1)], [0, 1]);
@@ -79,7 +79,7 @@ fn programs_that_will_not_be_wanted_again_are_not_stored() {
 #[test]
 fn only_a_discrete_device_stages_large_transfers() {
     for unified in [false, true] {
-        let Some(device) = Device::for_tests_with(KernelShape::Gpu, |info| info.unified_memory = unified) else {
+        let Some(device) = Device::for_tests_with(KernelStyle::Gpu, |info| info.unified_memory = unified) else {
             return;
         };
         let runtime = device.opencl().unwrap();
@@ -97,10 +97,12 @@ fn only_a_discrete_device_stages_large_transfers() {
 
 #[test]
 fn a_retargeted_program_is_loaded_from_the_rewritten_binary() {
-    let Some(device) = Device::for_tests(KernelShape::Gpu) else { return };
+    let Some(device) = Device::for_tests(KernelStyle::Gpu) else { return };
     let runtime = device.opencl().unwrap();
-    let source =
-        |retarget| Source { retarget: Some(retarget), ..Source::new("empty", "kernel void empty() {}".into()) };
+    let source = |retarget| ProgramSource {
+        retarget: Some(retarget),
+        ..ProgramSource::new("empty", "kernel void empty() {}".into())
+    };
     let refused = runtime.program(&0, || source(|_| None));
     assert!(matches!(refused, Err(Error::Build { log, .. }) if log.contains("retargeted")));
     assert!(runtime.program(&0, || source(|binary| Some(binary.to_vec()))).unwrap().kernel("empty").is_ok());
@@ -108,7 +110,7 @@ fn a_retargeted_program_is_loaded_from_the_rewritten_binary() {
 
 #[test]
 fn a_thread_can_end_while_another_is_stuck_in_the_driver() {
-    let Some(device) = Device::for_tests(KernelShape::Gpu) else { return };
+    let Some(device) = Device::for_tests(KernelStyle::Gpu) else { return };
     let _stuck = lock(&device.opencl().unwrap().stream);
     let (ended, wait) = std::sync::mpsc::channel();
     let same = device.clone();
@@ -119,7 +121,7 @@ fn a_thread_can_end_while_another_is_stuck_in_the_driver() {
 
 #[test]
 fn a_thread_waits_for_its_work_as_it_ends_except_on_windows() {
-    let Some(device) = Device::for_tests(KernelShape::Gpu) else { return };
+    let Some(device) = Device::for_tests(KernelStyle::Gpu) else { return };
     let discovery = crate::backend::opencl::Discovery::get().unwrap();
     let found = discovery.devices.iter().find(|found| found.info == *device.info()).unwrap();
     for (os, left_in_flight) in [("linux", 0), ("windows", 1)] {
@@ -132,10 +134,10 @@ fn a_thread_waits_for_its_work_as_it_ends_except_on_windows() {
 
 #[test]
 fn finding_a_built_program_allocates_nothing() {
-    let Some(device) = Device::for_tests(KernelShape::Gpu) else { return };
+    let Some(device) = Device::for_tests(KernelStyle::Gpu) else { return };
     let runtime = device.opencl().unwrap();
     let key = vec![1, 2, 3];
-    let find = || drop(runtime.program(&key, || Source::new("empty", "kernel void empty() {}".into())).unwrap());
+    let find = || drop(runtime.program(&key, || ProgramSource::new("empty", "kernel void empty() {}".into())).unwrap());
     find();
     assert_eq!(allocation_counter::measure(find).count_total, 0);
 }

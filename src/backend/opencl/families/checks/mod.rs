@@ -18,8 +18,8 @@ use std::fmt::Debug;
 use std::hash::Hash;
 
 use crate::backend::Backend;
-use crate::backend::cpu::Cpu;
 use crate::backend::opencl::Runtime;
+use crate::backend::plain_rust::PlainRust;
 use crate::error::bail;
 use crate::{DType, Result};
 
@@ -73,7 +73,7 @@ pub(super) fn compare(
 ) -> Result<()> {
     let results = job(&Side { backend: runtime, is_device: true })?;
     // A backend of its own, so that the counters of `Device::cpu` do not move.
-    let expected = job(&Side { backend: &Cpu::new(), is_device: false })?;
+    let expected = job(&Side { backend: &PlainRust::new(), is_device: false })?;
     let allowed = tolerance.beside(&expected);
     judge(runtime, op, results.iter().zip(&expected).map(|(result, expected)| (result - expected).abs() <= allowed))
 }

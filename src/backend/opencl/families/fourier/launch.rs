@@ -8,7 +8,7 @@ use super::tables::Table;
 use crate::backend::Backend;
 use crate::backend::opencl::families::fixed::{self, CPU_STRETCH};
 use crate::backend::opencl::families::{checks, fused};
-use crate::backend::opencl::{Arg, Cost, Grid, Runtime, Source};
+use crate::backend::opencl::{Arg, Cost, Grid, ProgramSource, Runtime};
 use crate::buffer::Buffer;
 use crate::error::bail;
 use crate::{DType, Result, Scalar};
@@ -115,7 +115,7 @@ impl Kernels<'_> {
         if fixed::is_gpu(self.runtime) { 1 } else { CPU_VECTOR / self.dtype.size() }
     }
 
-    fn source(self, name: &str, lanes: usize, kernel: &str) -> Source {
+    fn source(self, name: &str, lanes: usize, kernel: &str) -> ProgramSource {
         let defines: [(_, &dyn Display); 3] =
             [("REAL", &fixed::real_type(self.dtype)), ("LANES", &lanes), ("POINT_WIDTH", &(2 * lanes))];
         fixed::source(self.runtime, &format!("{name}({})", self.dtype), &defines, &[BUTTERFLIES, kernel])

@@ -9,7 +9,7 @@ use super::choose::Choice;
 use super::launch;
 use super::method::{FEW_ROWS, Method};
 use crate::backend::Backend;
-use crate::backend::opencl::{KernelShape, Runtime};
+use crate::backend::opencl::{KernelStyle, Runtime};
 use crate::plan::gemm::{Epilogue, Gemm, Product};
 use crate::quantization::{PANEL, SLICE};
 use crate::{DType, DeviceInfo, DeviceKind, Quantization, Result, settings};
@@ -48,22 +48,22 @@ impl Dots {
 }
 
 /// The forms of `blocks.cl` that suit a product, best first. Many rows have none.
-pub(super) fn methods(info: &DeviceInfo, shape: KernelShape, product: &Product) -> impl Iterator<Item = Method> {
+pub(super) fn methods(info: &DeviceInfo, style: KernelStyle, product: &Product) -> impl Iterator<Item = Method> {
     static FORCED: LazyLock<Option<bool>> =
         LazyLock::new(|| settings::text(settings::INTEGER_DOTS).map(|text| text == "1"));
-    let is_gpu_shape = shape == KernelShape::Gpu;
+    let is_gpu_style = style == KernelStyle::Gpu;
     let can_round =
-        is_gpu_shape && product.m == 1 && product.blocks.is_some_and(|format| format.packing().levels.is_none());
+        is_gpu_style && product.m == 1 && product.blocks.is_some_and(|format| format.packing().levels.is_none());
     let dots = match *FORCED {
         Some(true) if can_round => Dots::of(info).or(Some(Dots::Portable)),
         None if can_round && info.kind != DeviceKind::OpenClCpu && product.work() >= LEAST_FOR_DOTS => Dots::of(info),
         _ => None,
     };
-    let is_few = product.m <= if is_gpu_shape { FEW_ROWS } else { CPU_ROWS };
-    dots.map(Some).into_iter().chain(is_few.then_some(None)).map(move |dots| Method::Blocks { is_gpu_shape, dots })
+    let is_few = product.m <= if is_gpu_style { FEW_ROWS } else { CPU_ROWS };
+    dots.map(Some).into_iter().chain(is_few.then_some(None)).map(move |dots| Method::Blocks { is_gpu_style, dots })
 }
 
-/// The columns of a work-group in the CPU shape.
+/// The columns of a work-group in the CPU style.
 pub(super) fn cpu_columns(k: usize) -> usize {
     CPU_WEIGHTS.div_ceil(k).next_multiple_of(PANEL)
 }

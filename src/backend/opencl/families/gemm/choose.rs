@@ -4,7 +4,7 @@ use super::blocks;
 use super::defaults::{Rated, vector_bytes};
 use super::method::{FEW_ROWS, Method, ROWS_ITEMS, Workspace, sum_bytes};
 use super::variant::{Lines, Variant};
-use crate::backend::opencl::KernelShape;
+use crate::backend::opencl::KernelStyle;
 use crate::plan::gemm::{A, B, Product};
 use crate::quantization::SLICE;
 use crate::{DType, DeviceInfo};
@@ -32,7 +32,7 @@ pub(super) struct Choice {
 
 pub(super) struct Chooser<'a> {
     pub info: &'a DeviceInfo,
-    pub shape: KernelShape,
+    pub style: KernelStyle,
     pub dtype: DType,
     pub b_dtype: DType,
     pub rates: &'a [Rated],
@@ -58,11 +58,11 @@ impl Chooser<'_> {
         few.or_else(|| self.fastest(product)).unwrap_or_else(fallback)
     }
 
-    /// It has one kernel, in two shapes. The GPU shape runs anywhere.
+    /// It has one kernel, in two styles. The GPU style runs anywhere.
     fn depthwise(&self, product: &Product) -> Choice {
         let of = |vector_bytes| self.variant(Method::Depthwise { vector_bytes }, product, false);
         let for_cpu = of(Some(vector_bytes(self.info)));
-        let (variant, splits) = if self.shape == KernelShape::Cpu && (self.is_usable)(for_cpu) {
+        let (variant, splits) = if self.style == KernelStyle::Cpu && (self.is_usable)(for_cpu) {
             (for_cpu, cpu_splits(self.info, product, cpu_block(self.info, for_cpu, product)))
         } else {
             // Each split has work-items of its own, and the join walks through the splits as one of those does through k.
@@ -76,7 +76,7 @@ impl Chooser<'_> {
     /// A few rows decode quantised weights in registers.
     fn for_blocks(&self, product: &Product) -> Option<Choice> {
         let methods =
-            blocks::methods(self.info, self.shape, product).filter(|method| method.suits(self.info, self.dtype));
+            blocks::methods(self.info, self.style, product).filter(|method| method.suits(self.info, self.dtype));
         let variant =
             methods.map(|method| self.variant(method, product, false)).find(|&variant| (self.is_usable)(variant));
         Some(Choice { variant: variant?, transposed: false, splits: 1 })
@@ -91,14 +91,14 @@ impl Chooser<'_> {
         let product = if transposed { &product.transposed() } else { product };
         let Product { m, n, k, .. } = product;
         let b = Lines::of(product, B);
-        let (method, is_worth_it) = match self.shape {
+        let (method, is_worth_it) = match self.style {
             // Short dot products spend their time adding up lanes, and a transposed result is written one by one.
-            KernelShape::Cpu => {
+            KernelStyle::Cpu => {
                 let is_deep = *m <= 6 || *k >= 128 || !(b.along_k || transposed);
                 (Method::Streams { vector_bytes: vector_bytes(self.info) }, b.is_contiguous() && is_deep)
             }
             // Halves arrive too fast for the ordinary units to multiply by many rows.
-            KernelShape::Gpu => {
+            KernelStyle::Gpu => {
                 let for_matrix_units =
                     self.dtype.size() == 2 && *m > 4 && b.is_aligned(8) && self.has_matrix_units(product);
                 (Method::Rows, n.saturating_mul(*k) >= 128 * m && (*m <= 4 || *k >= 4 * m) && !for_matrix_units)
@@ -108,10 +108,10 @@ impl Chooser<'_> {
         if !is_worth_it || !method.suits(self.info, self.dtype) || !(self.is_usable)(variant) {
             return None;
         }
-        let splits = match self.shape {
+        let splits = match self.style {
             _ if !self.has_scratch => 1,
-            KernelShape::Cpu => cpu_splits(self.info, product, cpu_block(self.info, variant, product)),
-            KernelShape::Gpu => rows_splits(self.info, variant, product),
+            KernelStyle::Cpu => cpu_splits(self.info, product, cpu_block(self.info, variant, product)),
+            KernelStyle::Gpu => rows_splits(self.info, variant, product),
         };
         Some(Choice { variant, transposed, splits })
     }
@@ -142,10 +142,10 @@ impl Chooser<'_> {
                     best = Some((time, Choice { variant, transposed: false, splits }));
                 }
             };
-            match self.shape {
+            match self.style {
                 _ if !self.has_scratch => consider(1),
-                KernelShape::Cpu => consider(cpu_splits(self.info, product, cpu_block(self.info, variant, product))),
-                KernelShape::Gpu => {
+                KernelStyle::Cpu => consider(cpu_splits(self.info, product, cpu_block(self.info, variant, product))),
+                KernelStyle::Gpu => {
                     // Past a few work-groups for each core, more only add work.
                     let useful = (8 * self.info.cores()).div_ceil(groups(method, product, 1));
                     let most = useful.min(product.k / LEAST_DEPTH).max(1);
@@ -245,7 +245,7 @@ fn cores(info: &DeviceInfo, product: &Product) -> usize {
     (product.work() / WORK_PER_CORE).clamp(1, info.cores())
 }
 
-/// The rows and columns of a block of the CPU shape: even in size, and in a number that keeps every core busy.
+/// The rows and columns of a block of the CPU style: even in size, and in a number that keeps every core busy.
 pub(super) fn cpu_block(info: &DeviceInfo, variant: Variant, product: &Product) -> [usize; 2] {
     let space = Workspace::of(info, variant.dtype);
     let (most, steps) = match variant.method {

@@ -4,7 +4,7 @@
 //! not measurements; tuning replaces them with measured ones.
 
 use super::method::*;
-use crate::backend::opencl::KernelShape;
+use crate::backend::opencl::KernelStyle;
 use crate::info::Maker;
 use crate::{DType, DeviceInfo};
 
@@ -74,8 +74,8 @@ pub(super) fn vector_bytes(info: &DeviceInfo) -> usize {
 }
 
 /// The configurations to choose from.
-pub(super) fn rates(info: &DeviceInfo, shape: KernelShape, dtype: DType) -> Vec<Rated> {
-    if shape == KernelShape::Cpu {
+pub(super) fn rates(info: &DeviceInfo, style: KernelStyle, dtype: DType) -> Vec<Rated> {
+    if style == KernelStyle::Cpu {
         let vector_bytes = vector_bytes(info);
         // AVX-512 and NEON have 32 vector registers. NEON has no load that is folded into a multiplication.
         let (rows, vectors) = match vector_bytes {
@@ -93,8 +93,8 @@ pub(super) fn rates(info: &DeviceInfo, shape: KernelShape, dtype: DType) -> Vec<
 }
 
 /// Every configuration that tuning tries.
-pub(super) fn candidates(info: &DeviceInfo, shape: KernelShape, dtype: DType) -> Vec<Method> {
-    if shape == KernelShape::Gpu {
+pub(super) fn candidates(info: &DeviceInfo, style: KernelStyle, dtype: DType) -> Vec<Method> {
+    if style == KernelStyle::Gpu {
         let methods = waves(info).map(|(method, _)| method).chain(GPU_METHODS);
         return methods.filter(|method| method.suits(info, dtype)).collect();
     }

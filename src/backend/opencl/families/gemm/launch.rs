@@ -161,7 +161,7 @@ fn multiply(runtime: &Runtime, gemm: &Gemm<'_>, choice: Choice, applies_expressi
             let (teams, lanes) = teams_and_lanes(info, variant, &product, items(kernel, ROWS_ITEMS));
             ([variant.own[0], teams * variant.own[1]], teams * lanes)
         }
-        Method::Blocks { is_gpu_shape: false, .. } => ([variant.own[0], blocks::cpu_columns(product.k)], 1),
+        Method::Blocks { is_gpu_style: false, .. } => ([variant.own[0], blocks::cpu_columns(product.k)], 1),
         Method::Blocks { .. } => {
             let items = items(kernel, ROWS_ITEMS);
             ([variant.own[0], items.min(PANEL)], items)

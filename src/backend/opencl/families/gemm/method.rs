@@ -15,11 +15,11 @@ pub(super) enum Method {
     Tiled { tile: Tile, own: [usize; 2] },
     /// `rows.cl`.
     Rows,
-    /// `blocks.cl`. Only its GPU shape can have integer dot products.
-    Blocks { is_gpu_shape: bool, dots: Option<Dots> },
+    /// `blocks.cl`. Only its GPU style can have integer dot products.
+    Blocks { is_gpu_style: bool, dots: Option<Dots> },
     /// `direct.cl`.
     Direct,
-    /// `depthwise.cl`: in the CPU shape with vectors of so many bytes, and otherwise in the GPU shape.
+    /// `depthwise.cl`: in the CPU style with vectors of so many bytes, and otherwise in the GPU style.
     Depthwise { vector_bytes: Option<usize> },
     /// `mma.cl`, where each warp owns `own` results.
     Mma { tile: Tile, own: [usize; 2], stages: usize },
@@ -105,7 +105,7 @@ pub(super) const MMA_F64_SMALL: Method = Method::Mma { tile: tile(64, 64, 8), ow
 pub(super) const WGMMA_LARGE: Method = Method::Wgmma { tile: tile(128, 256, 64) };
 pub(super) const WGMMA_SMALL: Method = Method::Wgmma { tile: tile(128, 128, 64) };
 
-/// The configurations of the GPU shape for products of any size, beside those of each [`Unit`].
+/// The configurations of the GPU style for products of any size, beside those of each [`Unit`].
 pub(super) const GPU_METHODS: [Method; 12] = [
     WGMMA_LARGE,
     WGMMA_SMALL,
@@ -121,7 +121,7 @@ pub(super) const GPU_METHODS: [Method; 12] = [
     Method::Direct,
 ];
 
-/// The register tiles of the CPU shape, as (rows, vectors): two for 32 vector registers and one for 16.
+/// The register tiles of the CPU style, as (rows, vectors): two for 32 vector registers and one for 16.
 pub(super) const REGISTER_TILES: [(usize, usize); 3] = [(12, 2), (6, 4), (6, 2)];
 
 /// The most rows that `Rows` and `Streams` take.
@@ -164,7 +164,7 @@ impl Method {
         match self {
             Method::Panels { .. } | Method::Streams { .. } => Some(1),
             Method::Depthwise { vector_bytes } => vector_bytes.map(|_| 1),
-            Method::Blocks { is_gpu_shape, .. } => (!is_gpu_shape).then_some(1),
+            Method::Blocks { is_gpu_style, .. } => (!is_gpu_style).then_some(1),
             Method::Tiled { tile, own } => Some(tile.m / own[0] * (tile.n / own[1])),
             Method::Mma { tile, own, .. } => Some(tile.m / own[0] * (tile.n / own[1]) * 32),
             Method::Wgmma { .. } => Some(256),
@@ -228,7 +228,7 @@ impl fmt::Display for Method {
     }
 }
 
-/// The memory in which one work-group of the CPU shape keeps its blocks. Sizes count sums.
+/// The memory in which one work-group of the CPU style keeps its blocks. Sizes count sums.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Workspace {
     /// A multiple of every register tile's rows, as `columns` is of their columns.

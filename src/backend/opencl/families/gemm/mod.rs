@@ -123,8 +123,8 @@ fn with_best<T>(
             let failed_before = lock(failed_before);
             let is_usable = &|variant| !failed_before.contains(&variant) && !failed.contains(&variant);
             let info = runtime.info();
-            let shape = runtime.shape();
-            Chooser { info, shape, dtype, b_dtype, rates: &rates, is_usable, has_scratch }.choose(product)
+            let style = runtime.style();
+            Chooser { info, style, dtype, b_dtype, rates: &rates, is_usable, has_scratch }.choose(product)
         };
         let method = choice.variant.method;
         match attempt(choice) {
@@ -153,6 +153,6 @@ fn with_best<T>(
 
 fn rates(runtime: &Runtime, dtype: DType) -> Arc<[Rated]> {
     let first_use =
-        || tune::stored(runtime, dtype).unwrap_or_else(|| defaults::rates(runtime.info(), runtime.shape(), dtype));
+        || tune::stored(runtime, dtype).unwrap_or_else(|| defaults::rates(runtime.info(), runtime.style(), dtype));
     Arc::clone(lock(&runtime.notes::<Knowledge>().rates).entry(dtype).or_insert_with(|| first_use().into()))
 }

@@ -9,7 +9,7 @@ use super::epilogue;
 use super::launch::spills_windows;
 use super::method::{FEW_ROWS, Method, ROWS_ITEMS, Unit, Workspace, sum_bytes};
 use super::variant::Variant;
-use crate::backend::opencl::{PRELUDE, Source, dtype_token};
+use crate::backend::opencl::{PRELUDE, ProgramSource, dtype_token};
 use crate::plan::Expression;
 use crate::plan::gemm::{A, B};
 use crate::quantization::PANEL;
@@ -40,8 +40,8 @@ pub(super) struct Reading {
 
 impl Text {
     /// Starts with `product.cl`, for a kernel that finishes `width` sums at a time.
-    pub fn new(dtype: DType, width: usize, is_gpu_shape: bool, expression: Option<&Expression>) -> Text {
-        Text::start(false, 0, false).with_product(dtype, width, is_gpu_shape, expression)
+    pub fn new(dtype: DType, width: usize, is_gpu_style: bool, expression: Option<&Expression>) -> Text {
+        Text::start(false, 0, false).with_product(dtype, width, is_gpu_style, expression)
     }
 
     /// What comes before `product.cl`.
@@ -54,7 +54,7 @@ impl Text {
         text
     }
 
-    fn with_product(mut self, dtype: DType, width: usize, is_gpu_shape: bool, expression: Option<&Expression>) -> Text {
+    fn with_product(mut self, dtype: DType, width: usize, is_gpu_style: bool, expression: Option<&Expression>) -> Text {
         let sum = match (dtype.is_float(), sum_bytes(dtype)) {
             (true, 4) => "float",
             (true, _) => "double",
@@ -63,7 +63,7 @@ impl Text {
         };
         self.define(&[("DTYPE", dtype_token(dtype)), ("SUM", sum)]);
         self.define(&[("SUM_BYTES", sum_bytes(dtype)), ("WIDTH", width)]);
-        self.define(&[("GPU_SHAPE", u8::from(is_gpu_shape)), ("EXPRESSION", expression.is_some().into())]);
+        self.define(&[("GPU_STYLE", u8::from(is_gpu_style)), ("EXPRESSION", expression.is_some().into())]);
         self.add(parts!("product"));
         self
     }
@@ -128,38 +128,38 @@ impl Text {
         self.add(parts!("epilogue/finish", "epilogue/patch"));
     }
 
-    fn into_source(mut self, mut name: String, expression: Option<&Expression>) -> Source {
+    fn into_source(mut self, mut name: String, expression: Option<&Expression>) -> ProgramSource {
         if let Some(expression) = expression {
             self.add(&epilogue::text(expression));
             name = format!("{name} {}", expression.name("then", false));
         }
-        Source::new(name, self.0)
+        ProgramSource::new(name, self.0)
     }
 }
 
 /// The program with a variant's `product` kernel.
-pub(super) fn product(variant: Variant, expression: Option<&Expression>, info: &DeviceInfo) -> Source {
+pub(super) fn product(variant: Variant, expression: Option<&Expression>, info: &DeviceInfo) -> ProgramSource {
     let Variant { method, dtype, operands, along_k, widths, own, long_offsets, window_axes, sums_positions, blocks } =
         variant;
-    let (width, is_gpu_shape) = match method {
+    let (width, is_gpu_style) = match method {
         Method::Panels { vector_bytes, .. }
         | Method::Streams { vector_bytes }
         | Method::Depthwise { vector_bytes: Some(vector_bytes) } => (vector_bytes / sum_bytes(dtype), false),
-        Method::Blocks { is_gpu_shape: false, .. } => (PANEL, false),
+        Method::Blocks { is_gpu_style: false, .. } => (PANEL, false),
         Method::Rows | Method::Blocks { .. } => (1, true),
         Method::Depthwise { vector_bytes: None } => (widths[A], true),
         _ => (4, true),
     };
     let text = Text::start(long_offsets, window_axes, window_axes > 0 && spills_windows(info));
-    let mut text = text.with_product(dtype, width, is_gpu_shape, expression);
+    let mut text = text.with_product(dtype, width, is_gpu_style, expression);
     text.define(&[("A_ALONG_K", usize::from(along_k[A])), ("B_ALONG_K", along_k[B].into())]);
     text.define(&[("A_PIECE", widths[A]), ("B_PIECE", widths[B])]);
     if let Some((tile, items)) = method.tile().zip(method.items()) {
         text.define(&[("TILE_M", tile.m), ("TILE_N", tile.n), ("TILE_K", tile.k), ("ITEMS", items)]);
     }
-    blocks.inspect(|&format| text.add(&decoder(format, if is_gpu_shape { 1 } else { width })));
+    blocks.inspect(|&format| text.add(&decoder(format, if is_gpu_style { 1 } else { width })));
     let space = Workspace::of(info, dtype);
-    if !is_gpu_shape && !matches!(method, Method::Blocks { .. }) {
+    if !is_gpu_style && !matches!(method, Method::Blocks { .. }) {
         text.define(&[("WORKSPACE", if space.is_local { "local" } else { "private" })]);
         text.add(parts!("workspace", "epilogue/finish", "epilogue/block"));
     }
@@ -202,7 +202,7 @@ pub(super) fn product(variant: Variant, expression: Option<&Expression>, info: &
         }
         Method::Depthwise { .. } => {
             text.define(&[("SUMS_POSITIONS", sums_positions.into()), ("MOST_SUMS", space.stream_sums)]);
-            text.add(if is_gpu_shape { parts!("epilogue/finish", "depthwise") } else { parts!("depthwise") });
+            text.add(if is_gpu_style { parts!("epilogue/finish", "depthwise") } else { parts!("depthwise") });
         }
         Method::Mma { own, stages, .. } => {
             text.define(&[("WARP_M", own[0]), ("WARP_N", own[1]), ("STAGES", stages)]);
@@ -242,7 +242,7 @@ pub(super) fn product(variant: Variant, expression: Option<&Expression>, info: &
     let name =
         format!("{job} {dtype}{} ({method})", narrow.map(|narrow| format!(" with {narrow}")).unwrap_or_default());
     let retarget = (matches!(method, Method::Wgmma { .. }) && stand_in.is_none()).then_some(retarget_to_sm90a as _);
-    Source { retarget, ..text.into_source(name, expression) }
+    ProgramSource { retarget, ..text.into_source(name, expression) }
 }
 
 /// The value of `RDNA` for a unit, and the file of its instruction.
@@ -256,14 +256,14 @@ pub(super) fn instruction_of(unit: Unit) -> (usize, &'static str) {
 }
 
 /// The program with the `join` kernel.
-pub(super) fn join(dtype: DType, expression: Option<&Expression>) -> Source {
+pub(super) fn join(dtype: DType, expression: Option<&Expression>) -> ProgramSource {
     let mut text = Text::new(dtype, 1, true, expression);
     text.add(parts!("epilogue/finish", "join"));
     text.into_source(format!("matmul {dtype}/join"), expression)
 }
 
 /// The program with the `align` kernel.
-pub(super) fn align(dtype: DType) -> Source {
+pub(super) fn align(dtype: DType) -> ProgramSource {
     let mut text = Text::new(dtype, 16 / dtype.size(), true, None);
     text.add(parts!("align"));
     text.into_source(format!("matmul {dtype}/align"), None)

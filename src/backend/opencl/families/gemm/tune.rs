@@ -81,7 +81,7 @@ impl fmt::Display for TuneReport {
 pub(crate) fn tune(runtime: &Runtime, progress: &mut dyn FnMut(TuneProgress<'_>)) -> Result<TuneReport> {
     let dtypes = DTYPES.into_iter().filter(|&dtype| dtype != DType::F64 || runtime.info().fp64);
     let of_dtype =
-        |dtype| candidates(runtime.info(), runtime.shape(), dtype).into_iter().map(move |method| (dtype, method));
+        |dtype| candidates(runtime.info(), runtime.style(), dtype).into_iter().map(move |method| (dtype, method));
     tune_these(runtime, &dtypes.flat_map(of_dtype).collect::<Vec<_>>(), &SIZES, progress)
 }
 
@@ -176,7 +176,7 @@ pub(super) fn stored(runtime: &Runtime, dtype: DType) -> Option<Vec<Rated>> {
 }
 
 fn parse(runtime: &Runtime, text: &str, dtype: DType) -> Option<Vec<Rated>> {
-    let known = candidates(runtime.info(), runtime.shape(), dtype);
+    let known = candidates(runtime.info(), runtime.style(), dtype);
     let lines = text.strip_prefix(&heading(runtime))?.lines();
     let rated = |line: &str| {
         let (name, rate) = line.split_once('\t')?;
@@ -188,12 +188,12 @@ fn parse(runtime: &Runtime, text: &str, dtype: DType) -> Option<Vec<Rated>> {
 }
 
 pub(super) fn heading(runtime: &Runtime) -> String {
-    format!("{FORMAT}\n{}\n{:?} kernels\n", runtime.identity(), runtime.shape())
+    format!("{FORMAT}\n{}\n{:?} kernels\n", runtime.identity(), runtime.style())
 }
 
 /// Leaves out the versions, so that tuning again after an update replaces the stale file.
 pub(super) fn file_name(runtime: &Runtime) -> String {
     let info = runtime.info();
-    let device = format!("{}\n{}\n{:?}", info.platform, info.name, runtime.shape());
+    let device = format!("{}\n{}\n{:?}", info.platform, info.name, runtime.style());
     format!("matmul-{:016x}.tuning", checksum(device.as_bytes()))
 }

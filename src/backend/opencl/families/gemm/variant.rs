@@ -88,15 +88,15 @@ impl Variant {
         let variant = Variant::of_matrices(method, operands, product);
         let Some(windowed) = &product.windowed else { return variant };
         // On a CPU, where a build costs far more than some arithmetic, one program serves every window.
-        let is_cpu_shape = method.items() == Some(1);
+        let is_cpu_style = method.items() == Some(1);
         let mut widths = variant.widths;
         if method == Method::Direct {
             widths[windowed.operand()] = Lines::of(product, windowed.operand()).pieces(4);
         }
         Variant {
             widths,
-            long_offsets: variant.long_offsets || is_cpu_shape || windowed.window.reach() > i32::MAX as usize / 2,
-            window_axes: if is_cpu_shape { WINDOW_AXES } else { windowed.window.axes.len() },
+            long_offsets: variant.long_offsets || is_cpu_style || windowed.window.reach() > i32::MAX as usize / 2,
+            window_axes: if is_cpu_style { WINDOW_AXES } else { windowed.window.axes.len() },
             sums_positions: windowed.sums_positions,
             ..variant
         }

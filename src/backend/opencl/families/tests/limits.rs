@@ -1,12 +1,12 @@
 //! What needs a limit that no driver can be given from outside.
 
-use crate::backend::opencl::KernelShape;
+use crate::backend::opencl::KernelStyle;
 use crate::{Device, Result, Tensor, s};
 
 #[test]
 fn positions_past_32_bits_work_with_arguments_in_a_buffer() -> Result<()> {
-    for shape in [KernelShape::Gpu, KernelShape::Cpu] {
-        let Some(device) = Device::for_tests_with(shape, |info| info.max_parameter_size = 64) else {
+    for style in [KernelStyle::Gpu, KernelStyle::Cpu] {
+        let Some(device) = Device::for_tests_with(style, |info| info.max_parameter_size = 64) else {
             println!("skipped: there is no OpenCL device");
             break;
         };

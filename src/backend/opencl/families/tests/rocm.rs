@@ -57,7 +57,7 @@ fn special_values(dtype: DType) -> Vec<f64> {
 fn source() -> String {
     let applied = |op, dtype| Step { action: Action::Apply(op, [0, 1, 0]), dtype };
     let all_steps = Vec::from_iter(operations().into_iter().map(|(op, _)| applied(op, DType::F32)));
-    let mut text = format!("{PRELUDE}#define WIDTH 1\n#define GPU_SHAPE 1\n{}", functions(&all_steps));
+    let mut text = format!("{PRELUDE}#define WIDTH 1\n#define GPU_STYLE 1\n{}", functions(&all_steps));
     for (op, row) in operations() {
         for dtype in [DType::F32, DType::F64] {
             let operand = Step { action: Action::Load(0), dtype };

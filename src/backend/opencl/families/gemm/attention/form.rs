@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::super::defaults::rates;
 use super::super::method::{MMA_SMALL, Method, TILED_MEDIUM, Unit, Workspace, sum_bytes, tile};
-use crate::backend::opencl::KernelShape;
+use crate::backend::opencl::KernelStyle;
 use crate::info::Maker;
 use crate::plan::Attend;
 use crate::{DType, DeviceInfo};
@@ -85,11 +85,11 @@ impl Need {
     }
 
     /// The forms that are worth trying, best first.
-    pub fn forms(self, info: &DeviceInfo, shape: KernelShape) -> Vec<Form> {
-        match (self.queries <= FEW_QUERIES, shape) {
-            (true, _) => self.few_queries(info, shape == KernelShape::Gpu).into_iter().collect(),
-            (false, KernelShape::Cpu) => self.panels(info).into_iter().collect(),
-            (false, KernelShape::Gpu) => self.tiled(info),
+    pub fn forms(self, info: &DeviceInfo, style: KernelStyle) -> Vec<Form> {
+        match (self.queries <= FEW_QUERIES, style) {
+            (true, _) => self.few_queries(info, style == KernelStyle::Gpu).into_iter().collect(),
+            (false, KernelStyle::Cpu) => self.panels(info).into_iter().collect(),
+            (false, KernelStyle::Gpu) => self.tiled(info),
         }
     }
 
@@ -117,7 +117,7 @@ impl Need {
     }
 
     fn panels(self, info: &DeviceInfo) -> Option<Form> {
-        let method = rates(info, KernelShape::Cpu, self.dtype).first()?.method;
+        let method = rates(info, KernelStyle::Cpu, self.dtype).first()?.method;
         let Method::Panels { vectors, vector_bytes, .. } = method else { return None };
         let bytes = sum_bytes(self.dtype);
         let most_width = self.widths[0].max(self.widths[1]).next_multiple_of(TILE);

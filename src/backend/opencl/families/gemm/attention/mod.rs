@@ -39,7 +39,7 @@ pub(crate) fn attend(runtime: &Runtime, plan: &Attend<'_>) -> Result<bool> {
     if size_of::<Job>() + 5 * size_of::<u64>() > info.max_parameter_size {
         return Ok(false);
     }
-    for form in need.forms(info, runtime.shape()).into_iter().filter(|&form| groups(plan, form) < MOST_GROUPS) {
+    for form in need.forms(info, runtime.style()).into_iter().filter(|&form| groups(plan, form) < MOST_GROUPS) {
         let key = (form, need.dtype);
         let name = || format!("attention in {} ({form})", need.dtype);
         let verdict = runtime.verdict(&key);

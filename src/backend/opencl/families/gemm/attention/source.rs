@@ -3,7 +3,7 @@
 use super::super::method::{Method, Unit, Workspace, sum_bytes};
 use super::super::source::{Reading, Text, instruction_of, stand_in};
 use super::form::{Form, PART_KEYS};
-use crate::backend::opencl::Source;
+use crate::backend::opencl::ProgramSource;
 use crate::{DType, DeviceInfo};
 
 macro_rules! parts {
@@ -12,7 +12,7 @@ macro_rules! parts {
     };
 }
 
-pub(in super::super) fn source(form: Form, dtype: DType, info: &DeviceInfo) -> Source {
+pub(in super::super) fn source(form: Form, dtype: DType, info: &DeviceInfo) -> ProgramSource {
     let left = Reading {
         prefix: "a",
         is_a: true,
@@ -57,7 +57,7 @@ pub(in super::super) fn source(form: Form, dtype: DType, info: &DeviceInfo) -> S
             text
         }
     };
-    Source::new(format!("attention {dtype} ({form})"), text.0)
+    ProgramSource::new(format!("attention {dtype} ({form})"), text.0)
 }
 
 /// Adds what `tiled.cl` needs: a loader each for queries, keys and values, a multiply, and the file that joins them.

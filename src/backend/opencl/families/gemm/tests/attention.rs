@@ -6,7 +6,7 @@ use super::super::method::*;
 use super::matrix_units::{UNITS, with_units_for};
 use super::{launching, open, open_with, whole};
 use crate::DType::{self, BF16, F16, F32, F64};
-use crate::backend::opencl::KernelShape;
+use crate::backend::opencl::KernelStyle;
 use crate::testing::ran_apart;
 use crate::{Attention, Device, Result, Tensor, s};
 
@@ -105,7 +105,7 @@ fn few_queries(device: &Device, dtype: DType, [narrow, wide]: [usize; 2]) {
 
 #[test]
 fn the_forms_of_each_shape_attend() {
-    let (Some(gpu), Some(cpu)) = (open(KernelShape::Gpu), open(KernelShape::Cpu)) else { return };
+    let (Some(gpu), Some(cpu)) = (open(KernelStyle::Gpu), open(KernelStyle::Cpu)) else { return };
     if ran_apart() {
         return;
     }
@@ -118,7 +118,7 @@ fn the_forms_of_each_shape_attend() {
 /// The first form that a device would try for many queries, or for one.
 fn first_form(device: &Device, dtype: DType, queries: usize, width: usize) -> Form {
     let need = Need { dtype, queries, group: 1, widths: [width; 2], starts: 0, longest_stride: width };
-    need.forms(device.info(), device.opencl().unwrap().shape())[0]
+    need.forms(device.info(), device.opencl().unwrap().style())[0]
 }
 
 #[test]
@@ -131,9 +131,9 @@ fn every_form_attends() {
             let name = method.to_string();
             with_units_for(method, dtype).iter().for_each(|device| many_queries(device, &name, dtype, [72, 136]));
         }
-        let shape = [KernelShape::Gpu, KernelShape::Cpu][share];
+        let style = [KernelStyle::Gpu, KernelStyle::Cpu][share];
         // The host's name would give its own maker away.
-        let device = open_with(shape, |info| (info.vendor, info.name) = ("AMD".into(), "a card".into())).unwrap();
+        let device = open_with(style, |info| (info.vendor, info.name) = ("AMD".into(), "a card".into())).unwrap();
         for (dtype, widths) in
             [(BF16, [199, 255]), (F64, [200, 256])].into_iter().filter(|pair| device.supports(pair.0))
         {
@@ -149,8 +149,8 @@ fn every_form_attends() {
 }
 
 /// One small job for each path of each portable kernel, for Oclgrind.
-pub(super) fn small_ones(shape: KernelShape) {
-    let device = Device::for_tests(shape).unwrap();
+pub(super) fn small_ones(style: KernelStyle) {
+    let device = Device::for_tests(style).unwrap();
     for (width, seen) in [(3, Seen::Bools), (4, Seen::Causal(2))] {
         compare(&device, "attention", F32, [1, 7, 6, width, width], seen);
         compare(&device, "few queries", F32, [1, width - 2, 5, width, width], seen);

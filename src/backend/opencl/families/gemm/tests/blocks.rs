@@ -7,15 +7,15 @@ use super::super::method::{Method, REGISTER_TILES, TILED_HUGE, TILED_MEDIUM, TIL
 use super::super::variant::Variant;
 use super::cards;
 use crate::Quantization::{self, *};
-use crate::backend::opencl::KernelShape;
+use crate::backend::opencl::KernelStyle;
 use crate::plan::Expression;
 use crate::plan::gemm::Product;
 use crate::{DType, Device, DeviceInfo, DeviceKind};
 
-pub(super) const FLOATS: Method = Method::Blocks { is_gpu_shape: true, dots: None };
+pub(super) const FLOATS: Method = Method::Blocks { is_gpu_style: true, dots: None };
 
 pub(super) fn with_dots(dots: Dots) -> Method {
-    Method::Blocks { is_gpu_shape: true, dots: Some(dots) }
+    Method::Blocks { is_gpu_style: true, dots: Some(dots) }
 }
 
 pub(super) fn variant(method: Method, rows: usize, format: Quantization) -> Variant {
@@ -28,7 +28,7 @@ fn choice(method: Method, rows: usize, format: Quantization, splits: usize) -> C
 
 /// For a simulator, the kernels that the self-test does not pick.
 pub(super) fn small_ones() {
-    let device = Device::for_tests(KernelShape::Gpu).unwrap();
+    let device = Device::for_tests(KernelStyle::Gpu).unwrap();
     let cases =
         [(with_dots(Dots::Portable), [1, 3, 4352]), (TILED_SMALL, [5, 19, 256]), (Method::Direct, [5, 19, 256])];
     for (method, sizes @ [m, n, k]) in cases {
@@ -43,7 +43,7 @@ pub(super) fn small_ones() {
 /// The formats have every width of code and every kind of scale between them.
 #[test]
 fn integer_dot_products_round_to_the_nearest_step() {
-    let Some(device) = Device::for_tests_with(KernelShape::Gpu, |_| ()) else { return };
+    let Some(device) = Device::for_tests_with(KernelStyle::Gpu, |_| ()) else { return };
     let runtime = device.opencl().unwrap();
     let method = with_dots(Dots::of(device.info()).unwrap_or(Dots::Portable));
     for format in [Q2_K, Q3_K, Q4_K, Q5_0, Q6_K, Q8_0] {
@@ -53,7 +53,7 @@ fn integer_dot_products_round_to_the_nearest_step() {
 
 #[test]
 fn every_loader_reads_blocks() {
-    let Some(device) = Device::for_tests_with(KernelShape::Gpu, |_| ()) else { return };
+    let Some(device) = Device::for_tests_with(KernelStyle::Gpu, |_| ()) else { return };
     let (rows, vectors) = REGISTER_TILES[2];
     let panels = Method::Panels { rows, vectors, vector_bytes: 16 };
     let cases = [
@@ -75,7 +75,7 @@ fn every_loader_reads_blocks() {
 
 #[test]
 fn one_wrong_bit_fails_the_check() {
-    let Some(device) = Device::for_tests_with(KernelShape::Gpu, |info| info.kind = DeviceKind::Gpu) else { return };
+    let Some(device) = Device::for_tests_with(KernelStyle::Gpu, |info| info.kind = DeviceKind::Gpu) else { return };
     let runtime = device.opencl().unwrap();
     let sample = Q4_K.sample(21 * 3);
     let mut packed = Q4_K.pack(&sample, 768).unwrap();
@@ -92,7 +92,7 @@ fn one_wrong_bit_fails_the_check() {
 #[test]
 fn a_lone_row_against_a_large_matrix_gets_the_dot_products_of_its_card() {
     let methods = |card: &DeviceInfo, sizes, format| {
-        Vec::from_iter(blocks::methods(card, KernelShape::Gpu, &Product::of_blocks(sizes, format)))
+        Vec::from_iter(blocks::methods(card, KernelStyle::Gpu, &Product::of_blocks(sizes, format)))
     };
     let offering =
         |extension: &str| DeviceInfo { extensions: vec![extension.into()], ..cards::gpu("any", "a card", 8) };

@@ -9,7 +9,7 @@ use super::super::variant::Variant;
 use super::super::{attention, defaults, source};
 use super::blocks;
 use crate::DType::{self, BF16, F16, F32, F64};
-use crate::backend::opencl::{KernelShape, Source};
+use crate::backend::opencl::{KernelStyle, ProgramSource};
 use crate::layout::Layout;
 use crate::ops::{Binary, Op, Unary};
 use crate::plan::gemm::{Product, Windowed};
@@ -103,10 +103,10 @@ pub(super) fn window_variant(
 }
 
 /// The programs for convolutions and attention that need the most registers on a card.
-fn network_programs(card: &DeviceInfo, every: bool) -> Vec<(String, Source)> {
+fn network_programs(card: &DeviceInfo, every: bool) -> Vec<(String, ProgramSource)> {
     let mut programs = Vec::new();
     for dtype in [F32, F16, F64].into_iter().filter(|&dtype| dtype != F64 || (every && card.fp64)) {
-        let rates = defaults::rates(card, KernelShape::Gpu, dtype).into_iter().map(|rated| rated.method);
+        let rates = defaults::rates(card, KernelStyle::Gpu, dtype).into_iter().map(|rated| rated.method);
         let methods = rates.filter(|method| {
             !matches!(method, Method::Mma { .. } | Method::Wgmma { .. }) && (dtype != F16 || method.uses_matrix_units())
         });
@@ -128,7 +128,7 @@ fn network_programs(card: &DeviceInfo, every: bool) -> Vec<(String, Source)> {
             .skip(usize::from(!every))
         {
             let need = Need { dtype, queries, group: 1, widths: [width; 2], starts: 0, longest_stride: width };
-            let form = need.forms(card, KernelShape::Gpu).into_iter().next();
+            let form = need.forms(card, KernelStyle::Gpu).into_iter().next();
             programs.extend(form.map(|form| {
                 (format!("attention-{dtype}-{queries}-{width}"), attention::source::source(form, dtype, card))
             }));
@@ -138,8 +138,8 @@ fn network_programs(card: &DeviceInfo, every: bool) -> Vec<(String, Source)> {
 }
 
 /// Those for quantised weights. Q5_K has the most to hold for each weight, and Q6_K for each slice.
-fn quantised_programs(card: &DeviceInfo, every: bool) -> Vec<(String, Source)> {
-    let largest = defaults::rates(card, KernelShape::Gpu, F32)[0].method;
+fn quantised_programs(card: &DeviceInfo, every: bool) -> Vec<(String, ProgramSource)> {
+    let largest = defaults::rates(card, KernelStyle::Gpu, F32)[0].method;
     let dots = blocks::with_dots(Dots::of(card).expect("each of these cards has them"));
     let kinds = [("tiled", largest, 512, Quantization::Q5_K), ("dots", dots, 1, Quantization::Q6_K)];
     let kinds = kinds.into_iter().chain(every.then_some(("direct", Method::Direct, 512, Quantization::Q5_K)));
@@ -165,12 +165,12 @@ pub(super) fn layer(dtype: DType) -> Expression {
 
 /// Each kernel that a card gets with no tuning, as a sample of its programs, or in `every` layout and float dtype.
 /// NVIDIA's tensor cores have `assemble.rs`.
-fn programs(card: &DeviceInfo, every: bool) -> Vec<(String, Source)> {
+fn programs(card: &DeviceInfo, every: bool) -> Vec<(String, ProgramSource)> {
     const LAYOUTS: [[bool; 2]; 4] = [[false, true], [false, false], [true, false], [true, true]];
     let dtypes = [F32, F16, F64].into_iter().filter(|&dtype| dtype != F64 || card.fp64);
     let mut variants = Vec::new();
     for dtype in dtypes.clone() {
-        let methods = defaults::rates(card, KernelShape::Gpu, dtype).into_iter().map(|rated| rated.method);
+        let methods = defaults::rates(card, KernelStyle::Gpu, dtype).into_iter().map(|rated| rated.method);
         for (rank, method) in
             methods.filter(|method| !matches!(method, Method::Mma { .. } | Method::Wgmma { .. })).enumerate()
         {

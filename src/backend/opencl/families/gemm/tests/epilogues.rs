@@ -13,7 +13,7 @@ use super::cases::{Case, Input, decode};
 use super::matrix_units::with_units_for;
 use super::{Key, can_run, choice, launch, layout, open, open_with, results_of};
 use crate::DType::{self, BF16, Bool, F16, F32, F64, I8};
-use crate::backend::opencl::{KernelShape, Source};
+use crate::backend::opencl::{KernelStyle, ProgramSource};
 use crate::ops::{Binary, Op, Unary};
 use crate::plan::gemm::{BatchAxis, Gemm, Product};
 use crate::plan::{self, Action, Expression, Fused, Step};
@@ -105,8 +105,8 @@ pub(super) fn force_fused(device: &Device, method: Method, transposed: bool, spl
 
 #[test]
 fn the_cpu_kernels_take_narrow_weights_and_an_expression() {
-    let Some(device) = open(KernelShape::Cpu).filter(|_| !ran_apart()) else { return };
-    let panels = rates(device.info(), KernelShape::Cpu, F32)[0].method;
+    let Some(device) = open(KernelStyle::Cpu).filter(|_| !ran_apart()) else { return };
+    let panels = rates(device.info(), KernelStyle::Cpu, F32)[0].method;
     // Deep enough for several blocks of k, of which only the last may go through the expression.
     for lays in [[Rows, Columns], [Columns, OddRows]] {
         force_fused(&device, panels, false, 1, &Case::new(F32, [19, 45, 530], lays).with_b(BF16).adding(Repeated));
@@ -125,7 +125,7 @@ fn the_cpu_kernels_take_narrow_weights_and_an_expression() {
 #[test]
 fn the_gpu_kernels_take_narrow_weights_and_an_expression() {
     let small_groups = |info: &mut crate::DeviceInfo| info.max_group_size = info.max_group_size.min(64);
-    let Some(device) = open_with(KernelShape::Gpu, small_groups).filter(|_| !ran_apart()) else { return };
+    let Some(device) = open_with(KernelStyle::Gpu, small_groups).filter(|_| !ran_apart()) else { return };
     force_fused(
         &device,
         TILED_SMALL,
@@ -141,9 +141,9 @@ fn the_gpu_kernels_take_narrow_weights_and_an_expression() {
 #[test]
 #[ignore = "builds many programs; .ci/matrix-units runs it"]
 fn every_other_kernel_takes_them_too() {
-    let cpu = open(KernelShape::Cpu).unwrap();
-    let gpu = open(KernelShape::Gpu).unwrap();
-    let panels = rates(cpu.info(), KernelShape::Cpu, F32)[0].method;
+    let cpu = open(KernelStyle::Cpu).unwrap();
+    let gpu = open(KernelStyle::Gpu).unwrap();
+    let panels = rates(cpu.info(), KernelStyle::Cpu, F32)[0].method;
     let streams = Method::Streams { vector_bytes: vector_bytes(cpu.info()) };
     for dtype in [F16, F64] {
         force_fused(&cpu, panels, false, 1, &Case::new(dtype, [19, 45, 530], [Rows, Columns]).adding(Repeated));
@@ -180,18 +180,18 @@ fn launches_of_fused(device: &Device, before_each: impl Fn(&Gemm<'_>)) -> u64 {
 
 #[test]
 fn an_expression_runs_apart_only_where_it_cannot_be_fused() {
-    let Some(device) = open(KernelShape::Cpu).filter(|_| !ran_apart()) else { return };
+    let Some(device) = open(KernelStyle::Cpu).filter(|_| !ran_apart()) else { return };
     assert_eq!(launches_of_fused(&device, |_| ()), 1);
 
-    let meagre = open_with(KernelShape::Cpu, |info| info.max_parameter_size = 256).unwrap();
+    let meagre = open_with(KernelStyle::Cpu, |info| info.max_parameter_size = 256).unwrap();
     assert_eq!(launches_of_fused(&meagre, |_| ()), 2);
 
-    let spoilt = open(KernelShape::Cpu).unwrap();
+    let spoilt = open(KernelStyle::Cpu).unwrap();
     let runtime = spoilt.opencl().unwrap();
     let spoil = |gemm: &Gemm<'_>| {
-        let variant = choice(rates(spoilt.info(), KernelShape::Cpu, F32)[0].method, gemm, false, 1).variant;
+        let variant = choice(rates(spoilt.info(), KernelStyle::Cpu, F32)[0].method, gemm, false, 1).variant;
         let key = Key::Product(variant, Some(expression(F32)));
-        runtime.program(&key, || Source::new("spoilt", "kernel void other() {}".into())).unwrap();
+        runtime.program(&key, || ProgramSource::new("spoilt", "kernel void other() {}".into())).unwrap();
     };
     assert_eq!(launches_of_fused(&spoilt, spoil), 2);
     let knowledge = runtime.notes::<Knowledge>();
@@ -200,7 +200,7 @@ fn an_expression_runs_apart_only_where_it_cannot_be_fused() {
 
 #[test]
 fn a_product_that_is_run_in_parts_applies_its_expression_once() {
-    let Some(meagre) = open_with(KernelShape::Cpu, |info| info.max_parameter_size = 256).filter(|_| !ran_apart())
+    let Some(meagre) = open_with(KernelStyle::Cpu, |info| info.max_parameter_size = 256).filter(|_| !ran_apart())
     else {
         return;
     };

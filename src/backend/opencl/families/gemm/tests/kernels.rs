@@ -5,7 +5,7 @@ use super::super::method::*;
 use super::cases::Case;
 use super::cases::Lay::{self, *};
 use super::{Choice, Variant, check, check_with, force, launch, open, open_with};
-use crate::backend::opencl::KernelShape;
+use crate::backend::opencl::KernelStyle;
 use crate::testing::ran_apart;
 use crate::{DType, Device};
 
@@ -40,7 +40,7 @@ fn every_tiled_configuration_is_right() {
     if ran_apart() {
         return;
     }
-    let Some(device) = open(KernelShape::Gpu) else { return };
+    let Some(device) = open(KernelStyle::Gpu) else { return };
     let methods = GPU_METHODS.into_iter().filter(|method| matches!(method, Method::Tiled { .. }));
     // A program takes PoCL seconds, so the configurations share the layouts out. Each reads both ways, both widths.
     for (i, method) in methods.enumerate() {
@@ -53,7 +53,7 @@ fn every_tiled_configuration_is_right() {
 
 #[test]
 fn the_tiled_kernel_takes_every_width_of_element() {
-    let Some(device) = open(KernelShape::Gpu) else { return };
+    let Some(device) = open(KernelStyle::Gpu) else { return };
     for (dtype, lays) in [(DType::F16, [Rows, OddRows]), (DType::F64, [Columns, Columns]), (DType::I8, [OddRows, Rows])]
     {
         force_edges(&device, TILED_SMALL, dtype, lays, TILED_SMALL.tile().unwrap(), 4);
@@ -62,7 +62,7 @@ fn the_tiled_kernel_takes_every_width_of_element() {
 
 #[test]
 fn the_tiled_kernel_is_right_with_long_offsets() {
-    let Some(device) = open(KernelShape::Gpu) else { return };
+    let Some(device) = open(KernelStyle::Gpu) else { return };
     let suits = TILED_SMALL.suits(device.info(), DType::F32);
     check_with(&device, &Case::new(DType::F32, [45, 70, 131], [Reversed, Rows]), |gemm| {
         let variant = Variant::new(if suits { TILED_SMALL } else { Method::Direct }, [DType::F32; 2], &gemm.product);
@@ -73,7 +73,7 @@ fn the_tiled_kernel_is_right_with_long_offsets() {
 
 #[test]
 fn the_direct_kernel_is_right() {
-    let Some(device) = open(KernelShape::Gpu) else { return };
+    let Some(device) = open(KernelStyle::Gpu) else { return };
     for lays in ALIGNED.into_iter().chain(ODD).chain([[Reversed, Repeated], [Repeated, Reversed]]) {
         force_edges(&device, Method::Direct, DType::F32, lays, Tile { m: 4, n: 4, k: 4 }, 1);
     }
@@ -89,7 +89,7 @@ fn the_gpu_kernel_for_few_rows_is_right() {
         return;
     }
     // One size of work-group, since PoCL compiles again for each.
-    let Some(device) = open_with(KernelShape::Gpu, |info| info.max_group_size = info.max_group_size.min(32)) else {
+    let Some(device) = open_with(KernelStyle::Gpu, |info| info.max_group_size = info.max_group_size.min(32)) else {
         return;
     };
     let programs = [
@@ -111,12 +111,12 @@ fn the_gpu_kernel_for_few_rows_is_right() {
 }
 
 #[test]
-fn every_register_tile_of_the_cpu_shape_is_right() {
+fn every_register_tile_of_the_cpu_style_is_right() {
     if ran_apart() {
         return;
     }
-    let Some(device) = open(KernelShape::Cpu) else { return };
-    let mut methods = candidates(device.info(), KernelShape::Cpu, DType::F32);
+    let Some(device) = open(KernelStyle::Cpu) else { return };
+    let mut methods = candidates(device.info(), KernelStyle::Cpu, DType::F32);
     methods.push(Method::Panels { rows: 6, vectors: 4, vector_bytes: 16 });
     let space = Workspace::of(device.info(), DType::F32);
     for method in methods {
@@ -136,7 +136,7 @@ fn every_register_tile_of_the_cpu_shape_is_right() {
 
 #[test]
 fn the_cpu_kernels_for_few_rows_are_right() {
-    let Some(device) = open(KernelShape::Cpu) else { return };
+    let Some(device) = open(KernelStyle::Cpu) else { return };
     let method = Method::Streams { vector_bytes: vector_bytes(device.info()) };
     for lays in [[OddRows, OddRows], [Reversed, OddColumns], [Rows, Columns]] {
         for m in 1..=FEW_ROWS {
@@ -149,10 +149,10 @@ fn the_cpu_kernels_for_few_rows_are_right() {
 }
 
 #[test]
-fn the_cpu_shape_is_right_in_every_size_of_workspace() {
+fn the_cpu_style_is_right_in_every_size_of_workspace() {
     for local_memory in [512 << 10, 32 << 10] {
         let shrink = |info: &mut crate::DeviceInfo| info.local_memory = info.local_memory.min(local_memory);
-        let Some(device) = open_with(KernelShape::Cpu, shrink) else { return };
+        let Some(device) = open_with(KernelStyle::Cpu, shrink) else { return };
         check(&device, &Case::new(DType::F64, [205, 210, 215], [Rows, Columns]).adding(Rows));
     }
 }

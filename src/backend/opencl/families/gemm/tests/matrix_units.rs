@@ -6,7 +6,7 @@ use super::cases::Lay::*;
 use super::kernels::{ALIGNED, OBLONG, ODD, around};
 use super::{cards, force, open_with, skip};
 use crate::DType::{self, BF16, F16, F64};
-use crate::backend::opencl::KernelShape;
+use crate::backend::opencl::KernelStyle;
 use crate::testing::ran_apart;
 use crate::{Device, DeviceInfo, DeviceKind};
 
@@ -42,7 +42,7 @@ pub(super) fn play(info: &mut DeviceInfo, card: DeviceInfo) {
 /// The device itself if it has a method's matrix units, else a CPU that plays such a card, if it has the room.
 pub(super) fn with_units_for(method: Method, dtype: DType) -> Option<Device> {
     let room = if matches!(method, Method::Wgmma { .. }) { 256 << 10 } else { 128 << 10 };
-    let device = open_with(KernelShape::Gpu, |info| {
+    let device = open_with(KernelStyle::Gpu, |info| {
         if info.kind == DeviceKind::OpenClCpu && info.local_memory >= room {
             play(info, cards::all().into_iter().map(|card| card.1).rfind(|card| method.suits(card, dtype)).unwrap());
         }
@@ -89,7 +89,7 @@ fn programs() -> Vec<(Method, DType, usize)> {
 
 #[test]
 fn every_configuration_that_the_card_has_is_right_in_every_layout() {
-    let Some(device) = super::open(KernelShape::Gpu) else { return };
+    let Some(device) = super::open(KernelStyle::Gpu) else { return };
     let own: Vec<_> = programs().into_iter().filter(|&(method, dtype, _)| method.suits(device.info(), dtype)).collect();
     if own.is_empty() {
         return skip(&format!("{device} has no matrix units that the crate can use"));

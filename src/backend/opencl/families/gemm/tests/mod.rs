@@ -23,7 +23,7 @@ use super::defaults;
 use super::launch::{self, Key};
 use super::method::Method;
 use super::variant::Variant;
-use crate::backend::opencl::{KernelShape, Runtime, Source};
+use crate::backend::opencl::{KernelStyle, ProgramSource, Runtime};
 use crate::layout::Layout;
 use crate::plan::gemm::{Gemm, Product};
 use crate::{DType, Device, DeviceInfo, DeviceKind, Error, Result, Rng, Tensor};
@@ -40,16 +40,16 @@ fn skip(reason: &str) {
 }
 
 /// The best OpenCL device, believed to be as `alter` leaves it.
-fn open_with(shape: KernelShape, alter: impl FnOnce(&mut DeviceInfo)) -> Option<Device> {
-    let device = Device::for_tests_with(shape, alter);
+fn open_with(style: KernelStyle, alter: impl FnOnce(&mut DeviceInfo)) -> Option<Device> {
+    let device = Device::for_tests_with(style, alter);
     if device.is_none() {
         skip("there is no OpenCL device");
     }
     device
 }
 
-fn open(shape: KernelShape) -> Option<Device> {
-    open_with(shape, |_| ())
+fn open(style: KernelStyle) -> Option<Device> {
+    open_with(style, |_| ())
 }
 
 /// Runs `work`, and panics unless it launches a kernel whose name has each of these words.
@@ -69,7 +69,9 @@ fn whole(shape: &[usize], seed: u64) -> Tensor {
 
 /// Makes a variant's program fail at its launch, for want of the kernel.
 fn spoil(runtime: &Runtime, variant: Variant) {
-    runtime.program(&Key::Product(variant, None), || Source::new("spoilt", "kernel void other() {}".into())).unwrap();
+    runtime
+        .program(&Key::Product(variant, None), || ProgramSource::new("spoilt", "kernel void other() {}".into()))
+        .unwrap();
 }
 
 fn layout(input: &Input) -> Layout {
@@ -137,7 +139,7 @@ fn can_run(device: &Device, method: Method, case: &Case) -> bool {
 /// Whether a failure of a forced kernel only shows that it is too large for this device. That never excuses a program
 /// that does not build, nor a kernel that the device would pick by itself.
 fn is_too_large(info: &DeviceInfo, method: Method, dtype: DType, error: &Error) -> bool {
-    let defaults = defaults::rates(info, KernelShape::Gpu, dtype);
+    let defaults = defaults::rates(info, KernelStyle::Gpu, dtype);
     let is_made_for =
         matches!(method, Method::Rows | Method::Direct) || defaults.iter().any(|rated| rated.method == method);
     let lacks_room = matches!(

@@ -3,11 +3,11 @@
 
 use super::super::method::*;
 use super::cases::{Case, Lay::*};
-use crate::backend::opencl::KernelShape;
+use crate::backend::opencl::KernelStyle;
 use crate::{DType, Device};
 
 fn run(general: &[Method], for_few_rows: Method) {
-    let device = Device::for_tests(KernelShape::Gpu).unwrap();
+    let device = Device::for_tests(KernelStyle::Gpu).unwrap();
     let force = |method, splits, case| super::force(&device, method, splits, &case);
     let case = |sizes, lays| Case::new(DType::F32, sizes, lays);
     for &method in general {
@@ -30,14 +30,14 @@ fn run(general: &[Method], for_few_rows: Method) {
 fn gpu_kernels() {
     run(&[TILED_HUGE, TILED_LARGE, TILED_TALL, TILED_MEDIUM, TILED_SMALL, Method::Direct], Method::Rows);
     super::blocks::small_ones();
-    super::windows::small_ones(KernelShape::Gpu);
-    super::attention::small_ones(KernelShape::Gpu);
+    super::windows::small_ones(KernelStyle::Gpu);
+    super::attention::small_ones(KernelStyle::Gpu);
 }
 
 #[test]
 #[ignore = "adds nothing unless it runs under Oclgrind"]
 fn cpu_kernels() {
     run(&[Method::Panels { rows: 6, vectors: 2, vector_bytes: 16 }], Method::Streams { vector_bytes: 16 });
-    super::windows::small_ones(KernelShape::Cpu);
-    super::attention::small_ones(KernelShape::Cpu);
+    super::windows::small_ones(KernelStyle::Cpu);
+    super::attention::small_ones(KernelStyle::Cpu);
 }

@@ -10,7 +10,7 @@ use super::cases::{Case, Lay::*, assortment};
 use super::matrix_units::{is_emulated, with_units_for};
 use super::{Key, check, force, is_too_large, open, open_with, skip, spoil};
 use crate::backend::Backend;
-use crate::backend::opencl::{KernelShape, Runtime};
+use crate::backend::opencl::{KernelStyle, Runtime};
 use crate::layout::Layout;
 use crate::plan::Expression;
 use crate::plan::gemm::Product;
@@ -22,9 +22,9 @@ pub(super) fn product(batches: usize, [m, n, k]: [usize; 3]) -> Product {
 }
 
 fn choose(info: &DeviceInfo, dtype: DType, product: &Product) -> Choice {
-    let shape = KernelShape::Gpu;
-    let rates = defaults::rates(info, KernelShape::Gpu, dtype);
-    Chooser { info, shape, dtype, b_dtype: dtype, rates: &rates, is_usable: &|_| true, has_scratch: true }
+    let style = KernelStyle::Gpu;
+    let rates = defaults::rates(info, KernelStyle::Gpu, dtype);
+    Chooser { info, style, dtype, b_dtype: dtype, rates: &rates, is_usable: &|_| true, has_scratch: true }
         .choose(product)
 }
 
@@ -95,7 +95,7 @@ fn k_is_not_split_where_there_are_tiles_for_every_one_of_intels_cores() {
 #[test]
 fn no_size_leaves_much_more_of_the_device_idle_than_the_size_before() {
     let info = nvidia((9, 0));
-    let rates = defaults::rates(&info, KernelShape::Gpu, DType::F32);
+    let rates = defaults::rates(&info, KernelStyle::Gpu, DType::F32);
     let speed = |size: usize| {
         let product = product(1, [size; 3]);
         let Choice { variant, splits, .. } = choose(&info, DType::F32, &product);
@@ -119,13 +119,13 @@ fn strides_past_32_bits_get_a_program_with_long_offsets() {
 #[test]
 fn the_least_that_a_device_may_offer_is_enough() {
     let least = |info: &mut DeviceInfo| (info.max_group_size, info.local_memory) = (1, 16 << 10);
-    let Some(device) = open_with(KernelShape::Gpu, least) else { return };
+    let Some(device) = open_with(KernelStyle::Gpu, least) else { return };
     assortment(DType::F32).iter().for_each(|case| check(&device, case));
 }
 
 #[test]
 fn a_new_size_compiles_nothing_and_is_one_launch_on_a_cpu() {
-    let Some(device) = open(KernelShape::Cpu) else { return };
+    let Some(device) = open(KernelStyle::Cpu) else { return };
     check(&device, &Case::new(DType::F32, [40, 40, 40], [Rows, Rows]));
     let before = device.stats();
     check(&device, &Case::new(DType::F32, [301, 77, 19], [OddColumns, Reversed]).adding(Rows).batched(&[3]));
@@ -134,7 +134,7 @@ fn a_new_size_compiles_nothing_and_is_one_launch_on_a_cpu() {
 
 #[test]
 fn a_kernel_that_does_not_build_is_passed_over_from_then_on() {
-    let Some(device) = open(KernelShape::Gpu) else { return };
+    let Some(device) = open(KernelStyle::Gpu) else { return };
     let runtime = device.opencl().unwrap();
     set_rates(runtime, DType::F32, &[(TILED_SMALL, 100.0), (Method::Direct, 1.0)]);
     let spoilt = Variant::new(TILED_SMALL, [DType::F32; 2], &product(1, [64; 3]));
@@ -146,7 +146,7 @@ fn a_kernel_that_does_not_build_is_passed_over_from_then_on() {
 
 #[test]
 fn a_forced_kernel_that_does_not_build_fails_its_test_on_any_gpu() {
-    let Some(device) = open_with(KernelShape::Gpu, |info| info.kind = DeviceKind::Gpu) else { return };
+    let Some(device) = open_with(KernelStyle::Gpu, |info| info.kind = DeviceKind::Gpu) else { return };
     spoil(device.opencl().unwrap(), Variant::new(TILED_SMALL, [DType::F32; 2], &product(1, [64; 3])));
     let forced = || force(&device, TILED_SMALL, 1, &Case::new(DType::F32, [64; 3], [Rows, Rows]));
     let message = std::panic::catch_unwind(forced).unwrap_err().downcast::<String>().unwrap();
@@ -205,7 +205,7 @@ fn a_tensor_core_kernel_is_checked_once_and_passed_over_if_it_multiplies_nothing
 
 #[test]
 fn on_a_gpu_a_portable_kernel_is_checked_once_and_passed_over_if_it_is_miscompiled() {
-    let Some(device) = open_with(KernelShape::Gpu, |info| info.kind = DeviceKind::Gpu) else { return };
+    let Some(device) = open_with(KernelStyle::Gpu, |info| info.kind = DeviceKind::Gpu) else { return };
     // Only the store for odd strides is wrong, which this product does not use.
     let from = "finish(to, row + e, column, room[e * ITEMS]);";
     let to = "finish(to, row + e, column, room[0]);";
@@ -216,7 +216,7 @@ fn on_a_gpu_a_portable_kernel_is_checked_once_and_passed_over_if_it_is_miscompil
 #[ignore = "builds many programs; .ci/matrix-units runs it"]
 fn every_kind_of_kernel_passes_its_check() {
     let as_gpu = |info: &mut DeviceInfo| (info.kind, info.max_group_size) = (DeviceKind::Gpu, 64);
-    let device = open_with(KernelShape::Gpu, as_gpu).unwrap();
+    let device = open_with(KernelStyle::Gpu, as_gpu).unwrap();
     for (dtype, b_dtype) in [(DType::F32, DType::BF16), (DType::I8, DType::I8)] {
         assortment(dtype).into_iter().for_each(|case| check(&device, &case.with_b(b_dtype)));
     }
@@ -234,7 +234,7 @@ fn every_kind_of_kernel_passes_its_check() {
 
 #[test]
 fn a_failure_is_held_against_a_kernel_only_if_another_works() {
-    let Some(device) = open(KernelShape::Gpu) else { return };
+    let Some(device) = open(KernelStyle::Gpu) else { return };
     let runtime = device.opencl().unwrap();
     let large = product(1, [2048; 3]);
     set_rates(runtime, DType::F32, &[(TILED_MEDIUM, 2.0), (TILED_SMALL, 1.0)]);
@@ -252,7 +252,7 @@ fn a_failure_is_held_against_a_kernel_only_if_another_works() {
 
 #[test]
 fn a_product_does_without_scratch_buffers_when_memory_is_short() {
-    let Some(device) = open_with(KernelShape::Gpu, |info| info.compute_units = 64) else { return };
+    let Some(device) = open_with(KernelStyle::Gpu, |info| info.compute_units = 64) else { return };
     let runtime = device.opencl().unwrap();
     let deep = product(1, [64, 64, 1 << 16]);
     let full = |choice: Choice| {

@@ -7,12 +7,12 @@ use super::matrix_units::{FLUSHING, play};
 use super::selection::{failed, passes_over, set_rates};
 use super::{launching, open_with, whole};
 use crate::DType::{BF16, F16, F64};
-use crate::backend::opencl::KernelShape;
+use crate::backend::opencl::KernelStyle;
 use crate::testing::child::in_shares;
 use crate::{Attention, Conv, Device, Result, Tensor, self_test_group};
 
 fn playing(chip: &str, wavefront: usize) -> Device {
-    open_with(KernelShape::Gpu, |info| play(info, amd(chip, 48, wavefront))).unwrap()
+    open_with(KernelStyle::Gpu, |info| play(info, amd(chip, 48, wavefront))).unwrap()
 }
 
 #[test]

@@ -10,7 +10,7 @@ use super::cards::window_variant;
 use super::matrix_units::{UNITS, with_units_for};
 use super::{launching, open, whole};
 use crate::DType::{self, BF16, F16, F32, F64};
-use crate::backend::opencl::KernelShape;
+use crate::backend::opencl::KernelStyle;
 use crate::sync::lock;
 use crate::testing::ran_apart;
 use crate::{Conv, Device, Edge, INFER, Result, Tensor, s, value_and_grad};
@@ -97,7 +97,7 @@ const PANELS: Method = Method::Panels { rows: 6, vectors: 2, vector_bytes: 16 };
 
 #[test]
 fn the_kernels_of_each_shape_convolve() {
-    let (Some(gpu), Some(cpu)) = (open(KernelShape::Gpu), open(KernelShape::Cpu)) else { return };
+    let (Some(gpu), Some(cpu)) = (open(KernelStyle::Gpu), open(KernelStyle::Cpu)) else { return };
     if ran_apart() {
         return;
     }
@@ -122,15 +122,15 @@ fn every_configuration_convolves() {
     jobs.extend(UNITS.into_iter().flat_map(Unit::methods).map(|method| (method, F16, 8)));
     crate::testing::child::in_shares(2, |share| {
         for &(method, dtype, piece) in jobs.iter().skip(share).step_by(2) {
-            let shape = if method.items() == Some(1) { KernelShape::Cpu } else { KernelShape::Gpu };
-            let device = if method.uses_matrix_units() { with_units_for(method, dtype) } else { open(shape) };
+            let style = if method.items() == Some(1) { KernelStyle::Cpu } else { KernelStyle::Gpu };
+            let device = if method.uses_matrix_units() { with_units_for(method, dtype) } else { open(style) };
             // On a GPU, halves get whole pieces of channels unless they are grouped.
             device
                 .iter()
                 .filter(|device| device.supports(dtype))
                 .for_each(|device| around_the_edges(device, method, dtype, piece, false));
         }
-        let device = open([KernelShape::Gpu, KernelShape::Cpu][share]).unwrap();
+        let device = open([KernelStyle::Gpu, KernelStyle::Cpu][share]).unwrap();
         depthwise(&device, F16, &[7], true);
         // The check that a GPU makes on first use. Three channels of four taps have wide loads of the weights alone.
         let mixed = Variant { widths: [1, 4], ..window_variant(TILED_SMALL, F32, 1 + share, 7, false) };
@@ -146,9 +146,9 @@ fn every_configuration_convolves() {
 }
 
 /// One small convolution for each path of each portable kernel, for Oclgrind.
-pub(super) fn small_ones(shape: KernelShape) {
-    let device = Device::for_tests(shape).unwrap();
-    for &method in if shape == KernelShape::Gpu { &[TILED_SMALL, Method::Direct][..] } else { &[PANELS] } {
+pub(super) fn small_ones(style: KernelStyle) {
+    let device = Device::for_tests(style).unwrap();
+    for &method in if style == KernelStyle::Gpu { &[TILED_SMALL, Method::Direct][..] } else { &[PANELS] } {
         lock(&device.opencl().unwrap().notes::<Knowledge>().rates).insert(F32, [Rated { method, rate: 1.0 }].into());
         for channels in [3, 4] {
             compare(&device, &method.to_string(), F32, ([2, channels, 2, 3], 4 + channels, 1, 3), channels == 3);

@@ -12,7 +12,7 @@ use ndarray::linalg::general_mat_mul;
 use super::number::Sum;
 use super::operand::Operand;
 use crate::DType;
-use crate::backend::cpu::halves::Half;
+use crate::backend::plain_rust::halves::Half;
 use crate::plan::gemm::{B, Product};
 
 /// Up to this many rows, packing b costs more than it saves.

@@ -11,7 +11,7 @@ use half::{bf16, f16};
 use ndarray::LinalgScalar;
 
 use crate::DType;
-use crate::backend::cpu::halves::Half;
+use crate::backend::plain_rust::halves::Half;
 
 /// Elements of a buffer, `step` apart from the one at `start` on.
 #[derive(Clone, Copy)]

@@ -31,20 +31,20 @@ use crate::plan::{Attend, Plan};
 use crate::{DeviceInfo, Result};
 use memory::{HostBlock, read, write};
 
-pub(crate) struct Cpu {
+pub(crate) struct PlainRust {
     info: DeviceInfo,
     pool: Arc<Pool>,
     counters: Counters,
 }
 
-impl Cpu {
-    pub fn new() -> Cpu {
+impl PlainRust {
+    pub fn new() -> PlainRust {
         let info = DeviceInfo::host();
-        Cpu { pool: Pool::new(&info), info, counters: Counters::default() }
+        PlainRust { pool: Pool::new(&info), info, counters: Counters::default() }
     }
 }
 
-impl Backend for Cpu {
+impl Backend for PlainRust {
     fn info(&self) -> &DeviceInfo {
         &self.info
     }

@@ -5,7 +5,7 @@ use ndarray::{ArrayView2, ShapeBuilder};
 
 use super::number::{Run, Sum};
 use crate::DType;
-use crate::backend::cpu::quantized::{Decoder, expand_transposed};
+use crate::backend::plain_rust::quantized::{Decoder, expand_transposed};
 use crate::plan::gemm::Matrix;
 use crate::plan::{Spot, Window};
 

@@ -11,7 +11,7 @@ use crate::Result;
 
 /// It stays open, so that its header still describes it after another file has taken its name.
 #[derive(Debug)]
-pub(super) struct Source {
+pub(super) struct InputFile {
     pub path: PathBuf,
     pub file: File,
     pub length: u64,
@@ -20,9 +20,9 @@ pub(super) struct Source {
     pub start: Vec<u8>,
 }
 
-impl Source {
+impl InputFile {
     /// Refuses, by name, a file that is plainly in none of the `accepted` formats.
-    pub fn open(job: Job<'_>, accepted: &[Format]) -> Result<Source> {
+    pub fn open(job: Job<'_>, accepted: &[Format]) -> Result<InputFile> {
         let failed = |error: io::Error| job.error(error);
         // Asked before opening, which for a pipe would wait for a writer.
         if !fs::metadata(job.path).map_err(failed)?.is_file() {
@@ -35,7 +35,7 @@ impl Source {
         let format = format::recognise(&start);
         match format {
             Some(other) if !accepted.contains(&other) => Err(job.error(format!("it is {}", other.describe(&start)))),
-            _ => Ok(Source { path: job.path.into(), file, length, format, start }),
+            _ => Ok(InputFile { path: job.path.into(), file, length, format, start }),
         }
     }
 

@@ -30,7 +30,7 @@ impl Lane for f64 {}
 /// Evaluates `$body` with `$T` standing for the type that a dtype is computed in.
 macro_rules! with_lane {
     ($dtype:expr, $T:ident => $body:expr) => {
-        $crate::backend::cpu::lanes::with_lane!(@ $dtype, $T, $body, I32 i32, U32 u32, I64 i64, U64 u64, F32 f32, F64 f64)
+        $crate::backend::plain_rust::lanes::with_lane!(@ $dtype, $T, $body, I32 i32, U32 u32, I64 i64, U64 u64, F32 f32, F64 f64)
     };
     (@ $dtype:expr, $T:ident, $body:expr, $($variant:ident $rust:ty),*) => {
         match $dtype.computed_in() {
@@ -44,7 +44,7 @@ pub(super) use with_lane;
 /// Evaluates `$body` with `$E` standing for the Rust type of a float dtype.
 macro_rules! with_float {
     ($dtype:expr, $E:ident => $body:expr) => {
-        $crate::backend::cpu::lanes::with_float!(@ $dtype, $E, $body, F16 half::f16, BF16 half::bf16, F32 f32, F64 f64)
+        $crate::backend::plain_rust::lanes::with_float!(@ $dtype, $E, $body, F16 half::f16, BF16 half::bf16, F32 f32, F64 f64)
     };
     (@ $dtype:expr, $E:ident, $body:expr, $($variant:ident $rust:ty),*) => {
         match $dtype {
@@ -58,7 +58,7 @@ pub(super) use with_float;
 /// Evaluates `$body` with `$T` standing for the unsigned integer of a dtype's size.
 macro_rules! with_bits {
     ($dtype:expr, $T:ident => $body:expr) => {
-        $crate::backend::cpu::lanes::with_bits!(@ $dtype, $T, $body, 1 => u8, 2 => u16, 4 => u32, _ => u64)
+        $crate::backend::plain_rust::lanes::with_bits!(@ $dtype, $T, $body, 1 => u8, 2 => u16, 4 => u32, _ => u64)
     };
     (@ $dtype:expr, $T:ident, $body:expr, $($size:pat => $rust:ty),*) => {
         match $dtype.size() { $($size => { type $T = $rust; $body })* }

@@ -22,7 +22,7 @@ const PRODUCT_COST: u32 = 1000;
 
 /// An upper bound on the pending graph under a node: shared parts may be counted twice.
 #[derive(Debug, Clone, Copy, Default)]
-pub(super) struct Weight {
+pub(super) struct FusionCost {
     pub cost: u32,
     operations: u32,
     pub buffers: u32,
@@ -36,8 +36,8 @@ pub(super) struct Weight {
     stalled: bool,
 }
 
-impl Weight {
-    fn add(&mut self, other: Weight) {
+impl FusionCost {
+    fn add(&mut self, other: FusionCost) {
         self.cost = self.cost.saturating_add(other.cost);
         self.operations = self.operations.saturating_add(other.operations);
         self.buffers = self.buffers.saturating_add(other.buffers);
@@ -46,14 +46,14 @@ impl Weight {
         self.stalled |= other.stalled;
     }
 
-    fn of_buffer(node: &Node) -> Weight {
-        Weight { buffers: 1, bytes: node.bytes() as u64, ..Weight::default() }
+    fn of_buffer(node: &Node) -> FusionCost {
+        FusionCost { buffers: 1, bytes: node.bytes() as u64, ..FusionCost::default() }
     }
 
-    fn estimate(recipe: &Recipe) -> Weight {
-        let mut weight = Weight { operations: 1, ..Weight::default() };
+    fn estimate(recipe: &Recipe) -> FusionCost {
+        let mut weight = FusionCost { operations: 1, ..FusionCost::default() };
         for View { node, .. } in recipe.views() {
-            weight.add(if node.is_pending() { node.weight } else { Weight::of_buffer(node) });
+            weight.add(if node.is_pending() { node.weight } else { FusionCost::of_buffer(node) });
         }
         let own = match recipe {
             Recipe::Positions => 0,
@@ -62,7 +62,7 @@ impl Weight {
             Recipe::Linear(linear) => {
                 let products = weight.products + 1;
                 let bytes = linear.input.node.bytes() as u64;
-                return Weight {
+                return FusionCost {
                     cost: PRODUCT_COST,
                     operations: 1,
                     buffers: 1,
@@ -73,15 +73,16 @@ impl Weight {
                 };
             }
         };
-        Weight { cost: weight.cost.saturating_add(own), ..weight }
+        FusionCost { cost: weight.cost.saturating_add(own), ..weight }
     }
 
     /// Tightens an estimate by walking the graph, counting each node and each view of a buffer once.
-    fn recount(self, recipe: &Recipe) -> Weight {
+    fn recount(self, recipe: &Recipe) -> FusionCost {
         if self.is_product {
             return self;
         }
-        let mut weight = Weight { cost: self.cost, products: self.products, operations: 1, ..Weight::default() };
+        let mut weight =
+            FusionCost { cost: self.cost, products: self.products, operations: 1, ..FusionCost::default() };
         let mut unvisited: Vec<View> = recipe.views().cloned().collect();
         let mut visited: Vec<View> = Vec::new();
         while let Some(view) = unvisited.pop() {
@@ -89,14 +90,14 @@ impl Weight {
             let new_node = same_node().next().is_none();
             if view.node.is_pending() {
                 if new_node && view.node.weight.is_product {
-                    weight.add(Weight { cost: 0, ..view.node.weight });
+                    weight.add(FusionCost { cost: 0, ..view.node.weight });
                 } else if new_node {
                     let inputs = view.node.inputs();
                     weight.operations += u32::from(!inputs.is_empty());
                     unvisited.extend(inputs);
                 }
             } else if new_node {
-                weight.add(Weight::of_buffer(&view.node));
+                weight.add(FusionCost::of_buffer(&view.node));
             } else if same_node().all(|other| other.layout != view.layout) {
                 weight.buffers += 1;
             }
@@ -132,7 +133,7 @@ pub(crate) fn defer(backend: &dyn Backend, recipe: Recipe, dtype: DType, shape: 
     {
         log::debug!("a loop's state stays pending: {error}");
     }
-    let mut weight = Weight::estimate(&recipe);
+    let mut weight = FusionCost::estimate(&recipe);
     while !weight.fits(backend) && !weight.stalled {
         weight = weight.recount(&recipe);
         let pending = recipe.views().map(|view| &view.node).filter(|node| node.is_pending());
@@ -140,7 +141,7 @@ pub(crate) fn defer(backend: &dyn Backend, recipe: Recipe, dtype: DType, shape: 
             break;
         };
         match evaluate(backend, [heaviest]) {
-            Ok(()) => (weight, pattern) = (Weight::estimate(&recipe), pattern_now()),
+            Ok(()) => (weight, pattern) = (FusionCost::estimate(&recipe), pattern_now()),
             Err(error) => {
                 log::debug!("pending work stays pending: {error}");
                 weight.stalled = true;
@@ -148,7 +149,7 @@ pub(crate) fn defer(backend: &dyn Backend, recipe: Recipe, dtype: DType, shape: 
         }
     }
     let pads = matches!(recipe, Recipe::Pad(..));
-    let view = Node::pending(dtype, shape, recipe, Weight { pattern, ..weight });
+    let view = Node::pending(dtype, shape, recipe, FusionCost { pattern, ..weight });
     if pads {
         readers::note(&view.node);
     }
