@@ -65,7 +65,7 @@ fn on_opencl(shape: &str) {
         return common::skip("there is no OpenCL device");
     }
     if common::devices_that_build_quickly()[0] != Device::cpu() {
-        let child = Child::tests(&["--skip", "shaped_kernels", "--skip", "on_plain_rust"]).keeping_no_programs();
+        let child = Child::tests(&["--skip", "style_kernels", "--skip", "on_plain_rust"]).keeping_no_programs();
         child.role(shape).env("CLTENSOR_KERNELS", shape).run();
     }
 }
