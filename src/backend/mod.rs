@@ -15,7 +15,7 @@ pub(crate) use stats::Counters;
 pub use stats::Stats;
 
 use crate::buffer::{Buffer, Pool};
-use crate::plan::{Attend, Plan};
+use crate::plan::Plan;
 use crate::{DeviceInfo, Result};
 
 /// Work runs in the order it was given. A call that fails has changed no buffer that existed before it.
@@ -39,11 +39,6 @@ pub(crate) trait Backend: Any + Send + Sync {
 
     /// Starts a plan. It may still be running when this returns.
     fn run(&self, plan: &Plan<'_>) -> Result<()>;
-
-    /// Starts attention as one kernel, if the device has one that suits. Otherwise it does nothing, and says so.
-    fn attend(&self, _: &Attend<'_>) -> Result<bool> {
-        Ok(false)
-    }
 
     /// Waits for all the work that has been started.
     fn synchronize(&self) -> Result<()>;

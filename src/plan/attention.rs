@@ -1,4 +1,4 @@
-//! Attention, with no stored scores.
+//! The forward pass of attention, with no stored scores.
 
 use std::ops::Range;
 
@@ -6,34 +6,38 @@ use super::Strided;
 use crate::buffer::Buffer;
 use crate::layout::Layout;
 
-/// The keys that a query may see: those from `least` to `most` positions after its own number.
+/// A causal mask, a sliding window, or both: query `i` sees the keys from `i + lower` to `i + upper`, inclusive.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Band {
-    pub least: isize,
-    pub most: isize,
+    pub lower: isize,
+    pub upper: isize,
 }
 
 impl Band {
     /// The most queries and the most keys. No bound is farther from zero.
     pub const LONGEST: usize = 1 << 29;
-    pub const ALL: Band = Band { least: -(Band::LONGEST as isize), most: Band::LONGEST as isize };
+    pub const ALL: Band = Band { lower: -(Band::LONGEST as isize), upper: Band::LONGEST as isize };
 
-    /// Those of `keys` keys that any of these queries sees.
-    pub fn keys_of(self, queries: Range<usize>, keys: usize) -> Range<usize> {
-        let end = queries.end.saturating_add_signed(self.most).min(keys);
-        queries.start.saturating_add_signed(self.least).min(end)..end
+    /// The keys that any of these queries sees.
+    pub fn keys_of(self, queries: Range<usize>, key_count: usize) -> Range<usize> {
+        let end = queries.end.saturating_add_signed(self.upper).min(key_count);
+        let start = queries.start.saturating_add_signed(self.lower).min(end);
+        start..end
     }
 }
 
 /// `softmax(scale * queries @ keys.T + mask) @ values`, where a query that sees no key gives zeros.
 ///
-/// All are `[batch, heads, positions, width]`, of one float dtype. Keys and values may have fewer heads.
+/// Queries, keys and values are `[batch, heads, positions, head_dim]`, of one float dtype. Their last axis is contiguous,
+/// and at most [`Attend::MAX_HEAD_DIM`] long. Keys and values may have fewer heads, which is grouped-query attention.
+///
+/// A backend that has no kernel for it fails with `Error::Unsupported`, and the caller composes it from other plans.
 pub(crate) struct Attend<'a> {
-    /// The last axis of each of these three is contiguous, and at most [`Attend::WIDEST`] long.
     pub queries: Strided<'a>,
     pub keys: Strided<'a>,
     pub values: Strided<'a>,
-    /// `[batch, heads, queries, keys]`: bools that say what is seen, or floats of that dtype or the one it is computed in.
+    /// `[batch, heads, queries, keys]`: bools that are true where a key is seen, or floats that are added to the scores.
+    /// Floats have the queries' dtype, or the one in which that is computed.
     pub mask: Option<Strided<'a>>,
     pub band: Band,
     pub scale: f64,
@@ -41,17 +45,49 @@ pub(crate) struct Attend<'a> {
     pub output: &'a Buffer,
 }
 
-impl Attend<'_> {
-    pub const WIDEST: usize = 256;
+/// The sizes of an [`Attend`].
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct AttentionSizes {
+    pub batches: usize,
+    /// The query heads.
+    pub heads: usize,
+    /// The query heads that share one KV head.
+    pub gqa_factor: usize,
+    pub query_count: usize,
+    pub key_count: usize,
+    /// The length of a query and of a key.
+    pub head_dim: usize,
+    /// The length of a value.
+    pub value_dim: usize,
+}
 
-    /// The keys that the middle query sees.
-    pub fn usual_keys(&self) -> usize {
-        let middle = self.queries.layout.shape[2] / 2;
-        self.band.keys_of(middle..middle + 1, self.keys.layout.shape[2]).len()
+impl Attend<'_> {
+    pub const MAX_HEAD_DIM: usize = 256;
+
+    pub fn sizes(&self) -> AttentionSizes {
+        let queries = &self.queries.layout.shape;
+        let keys = &self.keys.layout.shape;
+        AttentionSizes {
+            batches: queries[0],
+            heads: queries[1],
+            gqa_factor: queries[1] / keys[1],
+            query_count: queries[2],
+            key_count: keys[2],
+            head_dim: keys[3],
+            value_dim: self.values.layout.shape[3],
+        }
+    }
+
+    /// How many keys the middle query sees, which stands for the average.
+    pub fn keys_per_query(&self) -> usize {
+        let AttentionSizes { query_count, key_count, .. } = self.sizes();
+        let middle = query_count / 2;
+        self.band.keys_of(middle..middle + 1, key_count).len()
     }
 
     pub fn flops(&self) -> u64 {
-        (2 * (self.queries.layout.numel() + self.output_layout().numel())) as u64 * self.usual_keys() as u64
+        let per_key = 2 * (self.queries.layout.numel() + self.output_layout().numel());
+        per_key as u64 * self.keys_per_query() as u64
     }
 
     pub fn bytes(&self) -> usize {
@@ -59,9 +95,9 @@ impl Attend<'_> {
         self.queries.bytes() + self.keys.bytes() + self.values.bytes() + written
     }
 
-    /// A position's heads are neighbours, as the projection that follows wants them.
+    /// `[batch, heads, queries, value_dim]`. A query's heads are neighbours in memory, as the output projection wants.
     pub fn output_layout(&self) -> Layout {
-        let shape = &self.queries.layout.shape;
-        Layout::contiguous(&[shape[0], shape[2], shape[1], self.values.layout.shape[3]]).transpose(1, 2)
+        let AttentionSizes { batches, heads, query_count, value_dim, .. } = self.sizes();
+        Layout::contiguous(&[batches, query_count, heads, value_dim]).transpose(1, 2)
     }
 }

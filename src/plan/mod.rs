@@ -11,7 +11,7 @@ mod rows;
 mod short_axis;
 mod window;
 
-pub(crate) use attention::{Attend, Band};
+pub(crate) use attention::{Attend, AttentionSizes, Band};
 pub(crate) use fourier::{Direction, Fourier};
 pub(crate) use fused::{Action, Expression, Fused, Input, Map, Step, Wrap};
 pub(crate) use indexed::{Accumulate, Compact, Indexed, Sharing};
@@ -30,6 +30,7 @@ pub(crate) enum Plan<'a> {
     Map(Map<'a>),
     Reduce(Reduce<'a>),
     Gemm(gemm::Gemm<'a>),
+    Attention(Attend<'a>),
     Normalize(Normalize<'a>),
     /// Copies from the table to a list that is contiguous.
     Gather(Indexed<'a>),

@@ -39,7 +39,7 @@ mod transfer;
 mod view;
 mod write;
 
-pub(crate) use attention::{Heads, attend};
+pub(crate) use attention::{AttentionOperands, attend};
 pub(crate) use compact::true_positions;
 pub(crate) use conditioning::{finite_or_nan, power_of_two, unit};
 pub(crate) use convolve::{Sliding, convolve, convolve_back};

@@ -5,7 +5,7 @@ use super::check::check_new;
 use crate::error::{Result, bail};
 use crate::layout::{MAX_AXES, Shape, broadcast_shapes};
 use crate::plan::Band;
-use crate::primitives::{Heads, attend};
+use crate::primitives::{AttentionOperands, attend};
 use crate::{Attention, DType, Pairs};
 
 /// # Attention
@@ -104,7 +104,7 @@ impl Tensor {
         let queries = fold(self, [heads, count, width]);
         let keys = fold(keys, [shared, key_count, width]);
         let values = fold(values, [shared, key_count, value_width]);
-        Ok(attend(Heads { queries, keys, values, mask, band, scale })?.reshaped(&shape))
+        Ok(attend(AttentionOperands { queries, keys, values, mask, band, scale })?.reshaped(&shape))
     }
 
     fn check_attention_mask(&self, op: &'static str, mask: &Tensor, scores: &[usize]) -> Result<()> {
@@ -181,7 +181,7 @@ impl Attention {
         }
         let own = self.causal.unwrap_or(0) as i128;
         let reach = self.window.map_or(i128::MAX / 2, |size| size as i128 - 1);
-        let bound = |bound: i128| bound.clamp(Band::ALL.least as i128, Band::ALL.most as i128) as isize;
-        Ok((Band { least: bound(own - reach), most: bound(if self.causal.is_some() { own } else { reach }) }, scale))
+        let bound = |bound: i128| bound.clamp(Band::ALL.lower as i128, Band::ALL.upper as i128) as isize;
+        Ok((Band { lower: bound(own - reach), upper: bound(if self.causal.is_some() { own } else { reach }) }, scale))
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{KernelStyle, Runtime, families};
 use crate::backend::{Backend, Counters};
 use crate::buffer::{Buffer, Pool};
-use crate::plan::{Attend, Plan};
+use crate::plan::Plan;
 use crate::{DeviceInfo, Result};
 
 impl Backend for Runtime {
@@ -37,10 +37,6 @@ impl Backend for Runtime {
 
     fn run(&self, plan: &Plan<'_>) -> Result<()> {
         families::run(self, plan)
-    }
-
-    fn attend(&self, plan: &Attend<'_>) -> Result<bool> {
-        families::gemm::attend(self, plan)
     }
 
     fn synchronize(&self) -> Result<()> {

@@ -1,7 +1,7 @@
 //! What the profiler says about a plan, in the words that the OpenCL backend uses.
 
 use crate::backend::{Activity, Work};
-use crate::plan::{Attend, Normalize, Plan};
+use crate::plan::{Normalize, Plan};
 
 pub(super) fn describe(plan: &Plan<'_>) -> Work {
     let (name, bytes, flops) = match plan {
@@ -28,19 +28,11 @@ pub(super) fn describe(plan: &Plan<'_>) -> Work {
         Plan::MaxPool(plan) => ("max_pool".into(), plan.input.bytes(), 0),
         Plan::Unpool(plan) => ("unpool".into(), plan.window.pixels() * plan.window.channels * plan.dtype.size(), 0),
         Plan::Expand(plan) => (format!("expand({})", plan.part.format), plan.bytes(), 0),
+        Plan::Attention(plan) => (format!("attention({})", plan.queries.dtype), plan.bytes(), plan.flops()),
         Plan::Gemm(plan) => {
             let name = if plan.product.windowed.is_some() { "conv" } else { "gemm" };
             (format!("{name}({})", plan.dtype), plan.bytes(), (plan.product.work() as u64).saturating_mul(2))
         }
     };
     Work { activity: Activity::Kernel, name: name.into(), bytes: bytes as u64, flops }
-}
-
-pub(super) fn attention(plan: &Attend<'_>) -> Work {
-    Work {
-        activity: Activity::Kernel,
-        name: format!("attention({})", plan.queries.dtype).into(),
-        bytes: plan.bytes() as u64,
-        flops: plan.flops(),
-    }
 }

@@ -2,6 +2,7 @@
 
 mod accumulate;
 mod apply;
+mod attention;
 mod compact;
 mod describe;
 mod fold;
@@ -27,7 +28,7 @@ use std::sync::Arc;
 
 use super::{Backend, Counters, Work};
 use crate::buffer::{Buffer, Pool};
-use crate::plan::{Attend, Plan};
+use crate::plan::Plan;
 use crate::{DeviceInfo, Result};
 use memory::{HostBlock, read, write};
 
@@ -94,6 +95,7 @@ impl Backend for PlainRust {
                 }
                 plan.epilogue.inspect(|epilogue| map::finish_product(epilogue, plan.out));
             }
+            Plan::Attention(plan) => attention::run(plan),
             Plan::Normalize(plan) => normalize::run(plan)?,
             Plan::Gather(plan) => indexed::gather(plan),
             Plan::Scatter(plan) => indexed::scatter(plan),
@@ -108,13 +110,6 @@ impl Backend for PlainRust {
             Plan::Expand(plan) => quantized::expand(plan),
         }
         Ok(())
-    }
-
-    fn attend(&self, plan: &Attend<'_>) -> Result<bool> {
-        let _timing = self.counters.recorder.time(|| describe::attention(plan));
-        self.counters.launches.increment();
-        gemm::attend(plan);
-        Ok(true)
     }
 
     fn synchronize(&self) -> Result<()> {

@@ -1,6 +1,7 @@
 //! Kernel families: each turns one kind of plan into source text and launches.
 
 mod accumulate;
+mod attention;
 mod checks;
 mod compact;
 mod fixed;
@@ -32,6 +33,7 @@ pub(super) fn run(runtime: &Runtime, plan: &Plan<'_>) -> Result<()> {
         Plan::Map(plan) => map::run(runtime, plan),
         Plan::Reduce(plan) => reduce::run(runtime, plan),
         Plan::Gemm(plan) => gemm::run(runtime, plan),
+        Plan::Attention(plan) => attention::run(runtime, plan),
         Plan::Normalize(plan) => normalize::run(runtime, plan),
         Plan::Gather(plan) => indexed::run(runtime, plan, true),
         Plan::Scatter(plan) => indexed::run(runtime, plan, false),

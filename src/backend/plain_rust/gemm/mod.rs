@@ -2,7 +2,6 @@
 //!
 //! The order of each sum depends on the product's shape alone, so the number of threads changes no bit.
 
-mod attention;
 mod depthwise;
 mod number;
 mod operand;
@@ -17,13 +16,12 @@ use super::quantized::Decoder;
 use super::tasks::{join, threads};
 use crate::plan::gemm::{A, ADDEND, B, Gemm, Matrix, OUT, Product};
 use crate::{DType, Result};
-pub(super) use attention::attend;
 pub(super) use number::{Run, Sum};
-use operand::Operand;
-use sums::{Method, Scratch};
+pub(super) use operand::Operand;
+pub(super) use sums::{FEW_ROWS, Method, Scratch};
 
 /// Fewer multiplications than this are not worth another thread.
-const WORK_PER_THREAD: usize = 1 << 17;
+pub(super) const WORK_PER_THREAD: usize = 1 << 17;
 /// With no more results than this, threads share out k instead.
 const FEW_RESULTS: usize = 256;
 
@@ -48,7 +46,7 @@ fn run_as<S: Sum>(gemm: &Gemm<'_>) {
     let mut operands = [(a.elements(), gemm.dtype), (b.elements(), gemm.b_dtype)];
     // With the short side in a, the methods for few rows serve few columns too.
     let Product { m, n, k, blocks, .. } = gemm.product;
-    let transposed = n < m && n <= sums::FEW_ROWS && gemm.product.windowed.is_none() && blocks.is_none();
+    let transposed = n < m && n <= FEW_ROWS && gemm.product.windowed.is_none() && blocks.is_none();
     let product = if transposed { &gemm.product.transposed() } else { &gemm.product };
     if transposed {
         operands.swap(A, B);

@@ -10,7 +10,7 @@ use crate::plan::gemm::Matrix;
 use crate::plan::{Spot, Window};
 
 #[derive(Clone, Copy)]
-pub(super) struct Operand<'a> {
+pub(in crate::backend::plain_rust) struct Operand<'a> {
     /// The whole buffer.
     pub words: &'a [u64],
     pub dtype: DType,

@@ -16,7 +16,7 @@ use crate::backend::plain_rust::halves::Half;
 use crate::plan::gemm::{B, Product};
 
 /// Up to this many rows, packing b costs more than it saves.
-pub(super) const FEW_ROWS: usize = 8;
+pub(in crate::backend::plain_rust) const FEW_ROWS: usize = 8;
 /// Up to this many multiplications, so does setting up for it.
 const TINY_WORK: usize = 512;
 /// Positions of k that ndarray is given at a time. It packs that many itself.
@@ -29,7 +29,7 @@ const ROWS_DEPTH: usize = 256;
 const DOT_LANES: usize = 16;
 
 #[derive(Debug, Clone, Copy)]
-pub(super) enum Method {
+pub(in crate::backend::plain_rust) enum Method {
     /// ndarray's packed product.
     Packed,
     /// Adds multiples of the rows of b.
@@ -39,7 +39,7 @@ pub(super) enum Method {
 }
 
 /// Memory that one thread reuses from block to block.
-pub(super) struct Scratch<S> {
+pub(in crate::backend::plain_rust) struct Scratch<S> {
     /// Row-major.
     pub sums: Vec<S>,
     pub copies: [Vec<S>; 5],

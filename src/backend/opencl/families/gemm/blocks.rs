@@ -23,7 +23,7 @@ const CPU_WEIGHTS: usize = 1 << 15;
 
 /// Whose dot product of four bytes a kernel uses, as `INSTRUCTION` in `multiply/bytes.cl`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) enum Dots {
+pub(crate) enum Dots {
     Portable,
     Khronos,
     Arm,

@@ -17,7 +17,7 @@ const BETA: u8 = 2;
 /// How far matrix units may be from a whole sum. A misplaced or missing term moves a result by a multiple of `ALPHA`.
 const SLACK: f32 = 0.5;
 /// Up to four of these are subnormal in f16, as small gradients are. Matrix units that flush them fail their check.
-pub(super) const SUBNORMAL_UNIT: f32 = 1.0 / (1 << 17) as f32;
+pub(crate) const SUBNORMAL_UNIT: f32 = 1.0 / (1 << 17) as f32;
 
 /// Checks the programs that a choice runs, on a GPU or on matrix units, unless that has been done.
 pub(super) fn once(runtime: &Runtime, choice: Choice, epilogue: Option<&Epilogue<'_>>) -> Result<()> {

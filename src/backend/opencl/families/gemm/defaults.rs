@@ -10,7 +10,7 @@ use crate::{DType, DeviceInfo};
 
 /// A configuration, and the multiplications that one of the device's cores does with it in a nanosecond.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) struct Rated {
+pub(crate) struct Rated {
     pub method: Method,
     pub rate: f64,
 }
@@ -69,12 +69,12 @@ fn waves(info: &DeviceInfo) -> impl Iterator<Item = (Method, f64)> {
 }
 
 /// The size of a CPU's vector registers. Anything else counts as 128 bits.
-pub(super) fn vector_bytes(info: &DeviceInfo) -> usize {
+pub(crate) fn vector_bytes(info: &DeviceInfo) -> usize {
     (info.vector_widths.f32 * 4).next_power_of_two().clamp(16, 64)
 }
 
 /// The configurations to choose from.
-pub(super) fn rates(info: &DeviceInfo, style: KernelStyle, dtype: DType) -> Vec<Rated> {
+pub(crate) fn rates(info: &DeviceInfo, style: KernelStyle, dtype: DType) -> Vec<Rated> {
     if style == KernelStyle::Cpu {
         let vector_bytes = vector_bytes(info);
         // AVX-512 and NEON have 32 vector registers. NEON has no load that is folded into a multiplication.
@@ -93,7 +93,7 @@ pub(super) fn rates(info: &DeviceInfo, style: KernelStyle, dtype: DType) -> Vec<
 }
 
 /// Every configuration that tuning tries.
-pub(super) fn candidates(info: &DeviceInfo, style: KernelStyle, dtype: DType) -> Vec<Method> {
+pub(crate) fn candidates(info: &DeviceInfo, style: KernelStyle, dtype: DType) -> Vec<Method> {
     if style == KernelStyle::Gpu {
         let methods = waves(info).map(|(method, _)| method).chain(GPU_METHODS);
         return methods.filter(|method| method.suits(info, dtype)).collect();

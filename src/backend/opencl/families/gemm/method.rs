@@ -6,7 +6,7 @@ use super::blocks::Dots;
 use crate::{DType, DeviceInfo, DeviceKind};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) enum Method {
+pub(crate) enum Method {
     /// `panels.cl`, with a register tile of `rows` by `vectors` vectors of `vector_bytes`.
     Panels { rows: usize, vectors: usize, vector_bytes: usize },
     /// `streams.cl`.
@@ -31,7 +31,7 @@ pub(super) enum Method {
 
 /// The matrix units whose operands lie in a wave's registers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) enum Unit {
+pub(crate) enum Unit {
     Rdna3,
     Rdna4,
     Cdna,
@@ -81,32 +81,32 @@ impl Unit {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct Tile {
+pub(crate) struct Tile {
     pub m: usize,
     pub n: usize,
     pub k: usize,
 }
 
-pub(super) const fn tile(m: usize, n: usize, k: usize) -> Tile {
+pub(crate) const fn tile(m: usize, n: usize, k: usize) -> Tile {
     Tile { m, n, k }
 }
 
-pub(super) const TILED_HUGE: Method = Method::Tiled { tile: tile(128, 128, 8), own: [16, 8] };
-pub(super) const TILED_LARGE: Method = Method::Tiled { tile: tile(128, 128, 8), own: [8, 8] };
-pub(super) const TILED_TALL: Method = Method::Tiled { tile: tile(128, 64, 8), own: [8, 8] };
-pub(super) const TILED_MEDIUM: Method = Method::Tiled { tile: tile(64, 64, 8), own: [8, 4] };
-pub(super) const TILED_SMALL: Method = Method::Tiled { tile: tile(32, 32, 16), own: [4, 4] };
+pub(crate) const TILED_HUGE: Method = Method::Tiled { tile: tile(128, 128, 8), own: [16, 8] };
+pub(crate) const TILED_LARGE: Method = Method::Tiled { tile: tile(128, 128, 8), own: [8, 8] };
+pub(crate) const TILED_TALL: Method = Method::Tiled { tile: tile(128, 64, 8), own: [8, 8] };
+pub(crate) const TILED_MEDIUM: Method = Method::Tiled { tile: tile(64, 64, 8), own: [8, 4] };
+pub(crate) const TILED_SMALL: Method = Method::Tiled { tile: tile(32, 32, 16), own: [4, 4] };
 
-pub(super) const MMA_LARGE: Method = Method::Mma { tile: tile(128, 128, 32), own: [64, 64], stages: 4 };
+pub(crate) const MMA_LARGE: Method = Method::Mma { tile: tile(128, 128, 32), own: [64, 64], stages: 4 };
 /// Fits the 48 KiB of local memory that the driver promises.
-pub(super) const MMA_SMALL: Method = Method::Mma { tile: tile(64, 64, 32), own: [32, 32], stages: 4 };
-pub(super) const MMA_F64_LARGE: Method = Method::Mma { tile: tile(128, 128, 8), own: [64, 32], stages: 4 };
-pub(super) const MMA_F64_SMALL: Method = Method::Mma { tile: tile(64, 64, 8), own: [32, 32], stages: 4 };
-pub(super) const WGMMA_LARGE: Method = Method::Wgmma { tile: tile(128, 256, 64) };
-pub(super) const WGMMA_SMALL: Method = Method::Wgmma { tile: tile(128, 128, 64) };
+pub(crate) const MMA_SMALL: Method = Method::Mma { tile: tile(64, 64, 32), own: [32, 32], stages: 4 };
+pub(crate) const MMA_F64_LARGE: Method = Method::Mma { tile: tile(128, 128, 8), own: [64, 32], stages: 4 };
+pub(crate) const MMA_F64_SMALL: Method = Method::Mma { tile: tile(64, 64, 8), own: [32, 32], stages: 4 };
+pub(crate) const WGMMA_LARGE: Method = Method::Wgmma { tile: tile(128, 256, 64) };
+pub(crate) const WGMMA_SMALL: Method = Method::Wgmma { tile: tile(128, 128, 64) };
 
 /// The configurations of the GPU style for products of any size, beside those of each [`Unit`].
-pub(super) const GPU_METHODS: [Method; 12] = [
+pub(crate) const GPU_METHODS: [Method; 12] = [
     WGMMA_LARGE,
     WGMMA_SMALL,
     MMA_LARGE,
@@ -122,14 +122,14 @@ pub(super) const GPU_METHODS: [Method; 12] = [
 ];
 
 /// The register tiles of the CPU style, as (rows, vectors): two for 32 vector registers and one for 16.
-pub(super) const REGISTER_TILES: [(usize, usize); 3] = [(12, 2), (6, 4), (6, 2)];
+pub(crate) const REGISTER_TILES: [(usize, usize); 3] = [(12, 2), (6, 4), (6, 2)];
 
 /// The most rows that `Rows` and `Streams` take.
-pub(super) const FEW_ROWS: usize = 16;
+pub(crate) const FEW_ROWS: usize = 16;
 /// The largest work-group of `Rows` and `Blocks`.
-pub(super) const ROWS_ITEMS: usize = 256;
+pub(crate) const ROWS_ITEMS: usize = 256;
 
-pub(super) fn sum_bytes(dtype: DType) -> usize {
+pub(crate) fn sum_bytes(dtype: DType) -> usize {
     dtype.computed_in().size()
 }
 
@@ -230,7 +230,7 @@ impl fmt::Display for Method {
 
 /// The memory in which one work-group of the CPU style keeps its blocks. Sizes count sums.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Workspace {
+pub(crate) struct Workspace {
     /// A multiple of every register tile's rows, as `columns` is of their columns.
     pub rows: usize,
     pub columns: usize,

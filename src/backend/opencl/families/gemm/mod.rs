@@ -1,14 +1,13 @@
 //! Matrix products: choose a kernel, and step down to the next while one fails. `docs/gemm.md` has the whole story.
 
-mod attention;
 mod blocks;
-mod check;
+pub(super) mod check;
 mod choose;
-mod defaults;
+pub(super) mod defaults;
 mod epilogue;
 mod launch;
-mod method;
-mod source;
+pub(super) mod method;
+pub(super) mod source;
 #[cfg(test)]
 mod tests;
 mod tune;
@@ -19,7 +18,6 @@ use std::sync::{Arc, Mutex};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
-pub(crate) use attention::attend;
 pub(crate) use tune::tune;
 pub use tune::{Trial, TuneProgress, TuneReport};
 

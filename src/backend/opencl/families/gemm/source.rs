@@ -22,11 +22,11 @@ macro_rules! parts {
 }
 
 /// A program's text as it grows. Each part follows the definitions and the parts that its header asks for.
-pub(super) struct Text(pub String);
+pub(crate) struct Text(pub String);
 
 /// The definitions that a source and a loader take. `load/strided.cl` and `load/halves.cl` explain them.
 #[derive(Clone, Copy)]
-pub(super) struct Reading {
+pub(crate) struct Reading {
     pub prefix: &'static str,
     pub is_a: bool,
     pub is_window: bool,
@@ -246,7 +246,7 @@ pub(super) fn product(variant: Variant, expression: Option<&Expression>, info: &
 }
 
 /// The value of `RDNA` for a unit, and the file of its instruction.
-pub(super) fn instruction_of(unit: Unit) -> (usize, &'static str) {
+pub(crate) fn instruction_of(unit: Unit) -> (usize, &'static str) {
     match unit {
         Unit::Rdna3 => (3, parts!("multiply/amd_wmma")),
         Unit::Rdna4 => (4, parts!("multiply/amd_wmma")),
@@ -270,11 +270,11 @@ pub(super) fn align(dtype: DType) -> ProgramSource {
 }
 
 #[cfg(test)]
-pub(super) use super::tests::stand_in;
+pub(crate) use super::tests::stand_in;
 
 /// Portable text in place of a matrix unit's instructions, which only tests have.
 #[cfg(not(test))]
-pub(super) fn stand_in(_: Method, _: &DeviceInfo) -> Option<&'static str> {
+pub(crate) fn stand_in(_: Method, _: &DeviceInfo) -> Option<&'static str> {
     None
 }
 

@@ -1,7 +1,7 @@
 //! Every form of attention, against products and a softmax in f64.
 
-use super::super::attention::check;
-use super::super::attention::form::{Form, Need, PART_KEYS, TILE};
+use super::super::super::attention::check;
+use super::super::super::attention::form::{Form, Need, PART_KEYS, TILE};
 use super::super::method::*;
 use super::matrix_units::{UNITS, with_units_for};
 use super::{launching, open, open_with, whole};

@@ -2,11 +2,12 @@
 
 use std::path::PathBuf;
 
-use super::super::attention::form::Need;
+use super::super::super::attention;
+use super::super::super::attention::form::Need;
 use super::super::blocks::Dots;
 use super::super::method::{Method, Unit};
 use super::super::variant::Variant;
-use super::super::{attention, defaults, source};
+use super::super::{defaults, source};
 use super::blocks;
 use crate::DType::{self, BF16, F16, F32, F64};
 use crate::backend::opencl::{KernelStyle, ProgramSource};

@@ -21,7 +21,7 @@ pub(super) fn is_emulated(info: &DeviceInfo) -> bool {
 }
 
 /// What takes the place of a method's instructions on this device, if anything.
-pub(in super::super) fn stand_in(method: Method, info: &DeviceInfo) -> Option<&'static str> {
+pub(crate) fn stand_in(method: Method, info: &DeviceInfo) -> Option<&'static str> {
     is_emulated(info).then_some(match method {
         Method::Waves { .. } if info.amd_chip() == Some("gfx90a") || info.name.contains(FLUSHING) => {
             concat!("#define FLUSHES_OPERANDS\n", include_str!("emulated_waves.cl"))

@@ -28,7 +28,7 @@ use crate::layout::Layout;
 use crate::plan::gemm::{Gemm, Product};
 use crate::{DType, Device, DeviceInfo, DeviceKind, Error, Result, Rng, Tensor};
 use cases::{Case, Input};
-pub(super) use matrix_units::stand_in;
+pub(crate) use matrix_units::stand_in;
 
 /// Bytes after the result, which must stay as they are.
 const GUARD_BYTES: usize = 256;

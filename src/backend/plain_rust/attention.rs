@@ -5,14 +5,11 @@ use std::sync::Mutex;
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
-use super::WORK_PER_THREAD;
-use super::number::{Run, Sum};
-use super::operand::Operand;
-use super::sums::{FEW_ROWS, Method, Scratch};
+use super::gemm::{FEW_ROWS, Method, Operand, Run, Scratch, Sum, WORK_PER_THREAD};
+use super::memory::{read, write};
+use super::normalize::{Real, exponentiate, largest};
+use super::tasks::for_each_stretch;
 use crate::DType;
-use crate::backend::plain_rust::memory::{read, write};
-use crate::backend::plain_rust::normalize::{Real, exponentiate, largest};
-use crate::backend::plain_rust::tasks::for_each_stretch;
 use crate::layout::Layout;
 use crate::plan::Attend;
 use crate::plan::gemm::Matrix;
@@ -22,7 +19,7 @@ use crate::sync::lock;
 const ROWS: usize = 128;
 const SCORES: usize = 1 << 16;
 
-pub(crate) fn attend(plan: &Attend<'_>) {
+pub(super) fn run(plan: &Attend<'_>) {
     if plan.queries.dtype == DType::F64 { attend_as::<f64>(plan) } else { attend_as::<f32>(plan) }
 }
 

@@ -1,14 +1,14 @@
 //! Puts the programs for attention together, from `kernels/attention` and the parts of a matrix product.
 
-use super::super::method::{Method, Unit, Workspace, sum_bytes};
-use super::super::source::{Reading, Text, instruction_of, stand_in};
+use super::super::gemm::method::{Method, Unit, Workspace, sum_bytes};
+use super::super::gemm::source::{Reading, Text, instruction_of, stand_in};
 use super::form::{Form, PART_KEYS};
 use crate::backend::opencl::ProgramSource;
 use crate::{DType, DeviceInfo};
 
 macro_rules! parts {
     ($($name:literal),*) => {
-        concat!($(include_str!(concat!("../../../../../../kernels/gemm/", $name, ".cl"))),*)
+        concat!($(include_str!(concat!("../../../../../kernels/gemm/", $name, ".cl"))),*)
     };
 }
 

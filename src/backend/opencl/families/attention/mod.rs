@@ -6,12 +6,12 @@ pub(super) mod source;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::method::sum_bytes;
+use super::gemm::method::sum_bytes;
 use crate::backend::Backend;
 use crate::backend::opencl::{Arg, Cost, Grid, Runtime};
 use crate::error::bail;
 use crate::layout::Layout;
-use crate::plan::Attend;
+use crate::plan::{Attend, AttentionSizes};
 use crate::{DType, Error, Result, Scalar};
 pub(super) use check::check;
 use form::{Form, Need, PART_KEYS, TILE};
@@ -32,12 +32,11 @@ struct Job {
     parts: i32,
 }
 
-/// Says whether a kernel has taken the job.
-pub(crate) fn attend(runtime: &Runtime, plan: &Attend<'_>) -> Result<bool> {
+pub(super) fn run(runtime: &Runtime, plan: &Attend<'_>) -> Result<()> {
     let info = runtime.info();
     let need = Need::of(plan);
     if size_of::<Job>() + 5 * size_of::<u64>() > info.max_parameter_size {
-        return Ok(false);
+        bail!(Unsupported, "attention", "the device allows too few bytes of kernel arguments");
     }
     for form in need.forms(info, runtime.style()).into_iter().filter(|&form| groups(plan, form) < MOST_GROUPS) {
         let key = (form, need.dtype);
@@ -46,25 +45,24 @@ pub(crate) fn attend(runtime: &Runtime, plan: &Attend<'_>) -> Result<bool> {
         let is_checked = runtime.checks_every_kernel() || form.uses_matrix_units();
         let check = || if is_checked { check(runtime, form, need.dtype) } else { Ok(()) };
         match verdict {
-            Some(Ok(())) => return launch(runtime, plan, form).map(|()| true),
+            Some(Ok(())) => return launch(runtime, plan, form),
             Some(Err(_)) => continue,
             None if !runtime.passes(&key, name(), check)? => continue,
             None => {}
         }
         // A failure of the first launch is the form's own too.
         match launch(runtime, plan, form) {
-            Ok(()) => return Ok(true),
+            Ok(()) => return Ok(()),
             Err(error @ (Error::OutOfMemory { .. } | Error::DeviceLost { .. })) => return Err(error),
             Err(error) => runtime.rule_out(&key, name(), &error),
         }
     }
-    Ok(false)
+    bail!(Unsupported, "attention", "no kernel suits these operands on this device")
 }
 
 fn sizes(plan: &Attend<'_>) -> [usize; 7] {
-    let queries = &plan.queries.layout.shape;
-    let keys = &plan.keys.layout.shape;
-    [queries[0], queries[1], queries[1] / keys[1], queries[2], keys[2], keys[3], plan.values.layout.shape[3]]
+    let AttentionSizes { batches, heads, gqa_factor, query_count, key_count, head_dim, value_dim } = plan.sizes();
+    [batches, heads, gqa_factor, query_count, key_count, head_dim, value_dim]
 }
 
 /// The first key that any query sees, and the parts that `few_queries.cl` makes of those.
@@ -106,14 +104,14 @@ pub(super) fn launch(runtime: &Runtime, plan: &Attend<'_>, form: Form) -> Result
         heads: [&queries.layout, &keys.layout, &values.layout, &mask.layout, &plan.output_layout()].map(heads),
         scale: Scalar::from(*scale).to_word(dtype.computed_in()),
         sizes: sizes(plan).map(|size| size as i32),
-        band: [band.least as i32, band.most as i32],
+        band: [band.lower as i32, band.upper as i32],
         mask_kind,
         first_key: first_key as i32,
         parts: parts as i32,
     };
     let [batches, heads, _, query_count, _, width, value_width] = sizes(plan);
     let rows = batches * heads * query_count;
-    let seen = plan.usual_keys();
+    let seen = plan.keys_per_query();
     let flops = plan.flops();
     // Tiles are computed whole, and the scores again for each work-group that shares the values' columns.
     let computed = match form {

@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use super::super::defaults::rates;
-use super::super::method::{MMA_SMALL, Method, TILED_MEDIUM, Unit, Workspace, sum_bytes, tile};
+use super::super::gemm::defaults::rates;
+use super::super::gemm::method::{MMA_SMALL, Method, TILED_MEDIUM, Unit, Workspace, sum_bytes, tile};
 use crate::backend::opencl::KernelStyle;
 use crate::info::Maker;
 use crate::plan::Attend;

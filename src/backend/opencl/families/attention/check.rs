@@ -1,11 +1,11 @@
 //! The check on first use of a program for attention, against plain Rust.
 
-use super::super::super::checks::{Tolerance, compare, small_numbers};
-use super::super::check::SUBNORMAL_UNIT;
+use super::super::checks::{Tolerance, compare, small_numbers};
+use super::super::gemm::check::SUBNORMAL_UNIT;
 use super::form::{Form, PART_KEYS, TILE};
 use super::launch;
 use crate::backend::opencl::Runtime;
-use crate::plan::{Attend, Band, Strided};
+use crate::plan::{Attend, Band, Plan, Strided};
 use crate::{DType, Result};
 
 /// Which keys a query sees.
@@ -52,7 +52,7 @@ fn check_case(runtime: &Runtime, form: Form, dtype: DType, Case { queries, keys,
         Form::Tiled { slices, .. } => (TILE + 8, slices * TILE - 8),
     };
     let band = match seen {
-        Seen::CausalWindow => Band { least: 3, most: (keys - queries) as isize },
+        Seen::CausalWindow => Band { lower: 3, upper: (keys - queries) as isize },
         _ => Band::ALL,
     };
     let has_subnormals = dtype == DType::F16 && form.uses_matrix_units() && matches!(seen, Seen::All);
@@ -88,7 +88,7 @@ fn check_case(runtime: &Runtime, form: Form, dtype: DType, Case { queries, keys,
         if side.is_device {
             launch(runtime, &plan, form)?;
         } else {
-            side.backend.attend(&plan)?;
+            side.run(Plan::Attention(plan))?;
         }
         side.read(&[&results])
     })

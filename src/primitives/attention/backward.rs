@@ -1,0 +1,128 @@
+//! The backward pass. The forward pass saves no attention weights, so each chunk of queries recomputes its own.
+//!
+//! With the weights `P`, the scores `S` and the result `O`:
+//!
+//! ```text
+//! dV = P.T @ dO       dP = dO @ V.T                     dQ = scale * dS @ K
+//! dMask = dS          dS = P * (dP - sum(dP * P))       dK = scale * dS.T @ Q
+//! ```
+
+use super::chunk::{Chunk, ZeroRows, any_of, chunks, finite_or_zero};
+use super::operands::{AttentionOperands, POSITIONS, at_positions};
+use crate::layout::Layout;
+use crate::ops::{Binary, Unary};
+use crate::plan::{Band, Reduction};
+use crate::primitives::matmul::product;
+use crate::primitives::totals::{Form, Inputs};
+use crate::primitives::{Over, Tensor, eval, reduce};
+use crate::{DType, Result};
+
+// The places of the operands among the rule's inputs.
+const QUERIES: usize = 0;
+const KEYS: usize = 1;
+const VALUES: usize = 2;
+const MASK: usize = 3;
+
+pub(super) fn backward(operands: &AttentionOperands, d_output: &Tensor, inputs: &mut Inputs<'_>) -> Result<()> {
+    let wide = operands.map(Tensor::widened);
+    let d_output = d_output.widened();
+    let hides_keys = operands.mask.is_some() || operands.band != Band::ALL;
+    // Zeroing a query or a key that is not finite loses nothing: if it was seen, the scores' gradient is NaN already.
+    let finite = if hides_keys { wide.map(finite_or_zero) } else { wide.clone() };
+    eval([&d_output, &finite.queries, &finite.keys])?;
+    let is_unused = hides_keys.then(|| rows_of_zeros(&d_output)).transpose()?;
+
+    let tensors = [Some(&operands.queries), Some(&operands.keys), Some(&operands.values), operands.mask.as_ref()];
+    let mut gradients: [Option<Tensor>; 4] = Default::default();
+    for chunk in chunks(operands).filter(|chunk| !chunk.keys.is_empty()) {
+        // Adds this chunk's term to an input's gradient. `term` runs only if that gradient is wanted.
+        let mut add = |input: usize, term: &dyn Fn(&Layout) -> Result<Tensor>| {
+            let Some(tensor) = tensors[input].filter(|_| inputs.wants(input)) else { return Ok(()) };
+            let whole = Layout::contiguous(tensor.shape());
+            let part = part_of(input, &chunk, whole.clone());
+            add_to_part(&mut gradients[input], &whole, &part, term(&part)?)
+        };
+        let d_chunk = wide.grouped(&at_positions(&d_output, &chunk.queries));
+        let [weights, d_scores] = softmax_backward(&wide, &chunk, &d_chunk, is_unused.as_ref())?;
+        add(VALUES, &|_| product(&wide.grouped(&weights).turned(), &d_chunk, 1.into()))?;
+        drop(weights);
+
+        let d_grouped = wide.grouped(&d_scores);
+        let queries = wide.grouped(&at_positions(&finite.queries, &chunk.queries));
+        add(QUERIES, &|_| wide.grouped_matmul(&d_grouped, &at_positions(&finite.keys, &chunk.keys), operands.scale))?;
+        add(KEYS, &|_| product(&d_grouped.turned(), &queries, operands.scale.into()))?;
+        add(MASK, &|part| d_scores.summed_to(&Form { shape: part.shape.clone(), dtype: d_scores.dtype() }))?;
+    }
+
+    for (input, (gradient, tensor)) in gradients.into_iter().zip(tensors).enumerate() {
+        if let (Some(gradient), Some(tensor)) = (gradient, tensor) {
+            inputs.add(input, || Ok(gradient.cast(tensor.dtype())))?;
+        }
+    }
+    Ok(())
+}
+
+/// A chunk's attention weights, and the gradient of its scores. `d_chunk` is the grouped gradient of its result.
+///
+/// Both are zero for a hidden key. They are also zero for a query whose result is NaN and `is_unused`, as padding's is.
+fn softmax_backward(
+    operands: &AttentionOperands,
+    chunk: &Chunk,
+    d_chunk: &Tensor,
+    is_unused: Option<&Tensor>,
+) -> Result<[Tensor; 2]> {
+    // It is stored, because three kernels read it for every head.
+    let hidden = chunk.hidden(operands);
+    eval(&hidden)?;
+    let weights = chunk.weights(operands, hidden.as_ref(), ZeroRows::IfHidden)?;
+    let d_weights = operands.grouped_matmul(d_chunk, &at_positions(&operands.values, &chunk.keys).turned(), 1.0)?;
+    let over_keys = Over::new(weights.shape(), &[3], true);
+    // FlashAttention's D: the sum of `d_weights * weights` along each row.
+    let delta =
+        reduce(&zero_where(d_weights.times(&weights), &hidden), &over_keys, Reduction::Sum, 1.0, weights.dtype())?;
+
+    let is_dropped = is_unused
+        .map(|is_unused| at_positions(is_unused, &chunk.queries).combined(Binary::BitAnd, &delta.unary(Unary::IsNan)));
+    eval(&is_dropped)?;
+    let is_ignored = any_of([hidden, is_dropped]);
+    let d_scores = zero_where(d_weights.minus(&delta).times(&weights), &is_ignored);
+    let results = [zero_where(weights, &is_ignored), d_scores];
+    // With these handles gone, the results can take their inputs' buffers.
+    drop((d_weights, is_ignored));
+    eval(&results)?;
+    Ok(results)
+}
+
+fn zero_where(tensor: Tensor, condition: &Option<Tensor>) -> Tensor {
+    match condition {
+        Some(condition) => tensor.replaced(condition, 0),
+        None => tensor,
+    }
+}
+
+/// Whether each row is all zeros.
+fn rows_of_zeros(tensor: &Tensor) -> Result<Tensor> {
+    let over = Over::new(tensor.shape(), &[3], true);
+    reduce(&tensor.unary(Unary::LogicalNot), &over, Reduction::Min, 1.0, DType::Bool)
+}
+
+/// The part of an input that a chunk reads.
+fn part_of(input: usize, chunk: &Chunk, whole: Layout) -> Layout {
+    let positions = match input {
+        QUERIES => &chunk.queries,
+        KEYS | VALUES => &chunk.keys,
+        _ => return chunk.narrow_mask(whole),
+    };
+    whole.narrow(POSITIONS, positions.start, positions.len(), 1)
+}
+
+/// Adds to a part of a sum that starts as zeros, in place.
+fn add_to_part(total: &mut Option<Tensor>, whole: &Layout, part: &Layout, term: Tensor) -> Result<()> {
+    if total.is_none() && part.shape == whole.shape {
+        *total = Some(term);
+        return Ok(());
+    }
+    let total = total.get_or_insert_with(|| Tensor::constant(&whole.shape, 0.into(), term.dtype(), term.device()));
+    let sum = total.part(part).plus(&term);
+    total.assign_part(part, sum)
+}
