@@ -10,14 +10,43 @@
 //! # Ok::<(), cltensor::Error>(())
 //! ```
 //!
-//! Start at [`Tensor`] and [`Device`], and for training at [`value_and_grad`], [`nn`] and [`optim`]. Three things differ
-//! from what a PyTorch user expects:
+//! The [`guides`] are the manual. Start with the [tutorial](guides::tutorial), or look up a function that you know from
+//! PyTorch or NumPy in [porting](guides::porting). Three things differ from what a PyTorch user expects:
 //!
-//! - A tensor is a value. Views and clones share storage, but a write never shows through another handle.
-//! - Elementwise operations are lazy. They run, fused, when something reads them or at [`Tensor::eval`].
-//! - Methods return an [`Error`] from the call that is wrong. Only operators panic, and each has a `try_` twin.
+//! - A tensor is a value. Views and clones share storage, and a write to shared storage copies it first
+//!   (copy-on-write). So a write to a view never changes its source.
+//! - Elementwise operations are lazy. They run, fused into one kernel, when something reads their result or at
+//!   [`Tensor::eval`].
+//! - A method returns an [`Error`] for a wrong argument at once, even if its work is lazy. Only operators panic, and
+//!   each has a form that does not, such as [`Tensor::try_add`].
 //!
 //! The library prints nothing. It reports its choices, builds, transfers and fallbacks through the `log` crate.
+//!
+//! # The API by subject
+//!
+//! Nearly every operation is a method of [`Tensor`]. Most other names are the types of its arguments and results.
+//!
+//! | Subject | Names |
+//! |---|---|
+//! | Tensors | [`Tensor`], [`eval`], [`Operand`], [`Scalar`], [`Rng`] |
+//! | Dtypes | [`DType`], [`Element`], [`f16`](struct@f16), [`bf16`], [`FloatLimits`], [`IntegerLimits`] |
+//! | Axes and shapes | [`Axis`], [`Axes`], [`keep`], [`INFER`] |
+//! | Slicing and padding | [`s!`], [`Slice`], [`Position`], [`Edge`], [`Indexing`] |
+//! | Errors | [`Error`], [`Result`] |
+//! | Gradients | [`value_and_grad`], [`value_and_grad_mut`], [`custom_grad`], [`checkpoint`] |
+//! | Models | [`nn`], [`optim`], [`Loss`], [`Parameters`], [`parameters!`], [`Frozen`], [`Listing`] |
+//! | Layers' options | [`Conv`], [`Pool`], [`Extent`], [`Resize`], [`Interpolation`], [`Attention`], [`Pairs`] |
+//! | Quantised weights | [`Weight`], [`Quantization`] |
+//! | Signals | [`Complex`], [`ComplexOperand`], [`Fft`], [`FftNorm`], [`Stft`], [`ConvolveMode`] |
+//! | Linear algebra | [`LuFactors`], [`Triangle`], [`MatrixNorm`] |
+//! | Sorting and statistics | [`Order`], [`Side`], [`Quantile`], [`Unique`] |
+#![cfg_attr(any(feature = "gguf", feature = "npy", feature = "safetensors"), doc = " | Files | [`io`] |")]
+//! | Devices | [`Device`], [`DeviceInfo`], [`DeviceKind`], [`VectorWidths`], [`platforms`], [`PlatformInfo`] |
+//! | Counters and profiles | [`Stats`], [`Activity`], [`Profile`], [`ProfileRow`] |
+//! | Warming up and tuning | [`BuildProgress`], [`TuneProgress`], [`TuneReport`], [`Trial`] |
+//! | Finding a driver | [`diagnose`], [`Diagnosis`], [`Finding`], [`Probe`] |
+//! | Testing a driver | [`self_test()`], [`self_test_group`], [`self_test_groups`], [`SelfTestReport`] |
+//! | Your own OpenCL C | [`Kernel`], [`Launch`] |
 
 mod args;
 mod backend;
@@ -28,6 +57,8 @@ mod error;
 mod expr;
 mod grad;
 mod graph;
+#[cfg(doc)]
+pub mod guides;
 mod info;
 #[cfg(any(feature = "gguf", feature = "npy", feature = "safetensors"))]
 pub mod io;
@@ -74,47 +105,3 @@ pub use quantization::Quantization;
 pub use scalar::Scalar;
 pub use self_test::{SelfTestReport, self_test, self_test_group, self_test_groups};
 pub use tensor::{Complex, ComplexOperand, LuFactors, Rng, Unique, Weight};
-
-#[cfg(doctest)]
-#[doc = include_str!("../README.md")]
-struct Readme;
-
-#[cfg(doctest)]
-#[doc = include_str!("../docs/guide.md")]
-struct Guide;
-
-#[cfg(all(doctest, feature = "safetensors"))]
-#[doc = include_str!("../docs/tutorial.md")]
-struct Tutorial;
-
-#[cfg(doctest)]
-#[doc = include_str!("../docs/training.md")]
-struct Training;
-
-#[cfg(doctest)]
-#[doc = include_str!("../docs/networks.md")]
-struct Networks;
-
-#[cfg(all(doctest, feature = "gguf"))]
-#[doc = include_str!("../docs/quantised.md")]
-struct Quantised;
-
-#[cfg(doctest)]
-#[doc = include_str!("../docs/numerics.md")]
-struct Numerics;
-
-#[cfg(doctest)]
-#[doc = include_str!("../docs/devices.md")]
-struct Devices;
-
-#[cfg(doctest)]
-#[doc = include_str!("../docs/accuracy.md")]
-struct Accuracy;
-
-#[cfg(all(doctest, feature = "npy"))]
-#[doc = include_str!("../docs/porting.md")]
-struct Porting;
-
-#[cfg(all(doctest, feature = "safetensors"))]
-#[doc = include_str!("../docs/files.md")]
-struct Files;
