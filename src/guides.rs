@@ -16,7 +16,7 @@
 
 // Each page links to the others by reference, and ends with targets such as `training.md`, which suit a git host.
 // `rustdoc-links.txt` gives the same references their targets in rustdoc. It comes first, because in Markdown the
-// first definition of a reference wins.
+// first definition of a reference wins. `.ci/links` checks that it has them all.
 macro_rules! guide {
     ($(#[$attribute:meta])* $name:ident, $file:literal, $summary:literal) => {
         $(#[$attribute])*
@@ -28,6 +28,7 @@ macro_rules! guide {
 
 guide!(accuracy, "accuracy.md", "The error bound of each elementwise function, and its special values.");
 guide!(devices, "devices.md", "Choosing a device, environment variables, tested drivers and limits.");
+guide!(glossary, "glossary.md", "The terms that are cltensor's own, and OpenCL's in CUDA's words.");
 guide!(guide, "guide.md", "The rules for views, lazy evaluation, dtypes and errors.");
 guide!(networks, "networks.md", "Convolutions, pooling, normalisation and attention.");
 guide!(numerics, "numerics.md", "Complex numbers, FFT, linear algebra and statistics.");
