@@ -1,37 +1,44 @@
-//! The argument types that let calls be written briefly.
+//! The argument types of the public methods: axes, slices and operands, and the options of each family of operations.
+//! A file of options has the name of its operation's file or folder in `src/tensor`.
 
 mod attention;
 mod axes;
-mod edge;
+mod convolution;
 mod element;
-mod fourier;
+mod extent;
+mod fft;
+mod interpolate;
+mod linalg;
 mod loss;
-mod matrix;
+mod meshgrid;
 mod operand;
-mod order;
-mod resize;
+mod pad;
+mod pooling;
+mod quantile;
 mod signal;
 mod slice;
-mod statistics;
-mod window;
+mod sorting;
 
 pub use attention::{Attention, Pairs};
 pub use axes::{Axes, Axis, Position, keep};
-pub use edge::Edge;
+pub use convolution::Conv;
 pub use element::Element;
-pub use fourier::{Fft, FftNorm};
+pub use extent::Extent;
+pub use fft::{Fft, FftNorm};
+pub(crate) use interpolate::Goal;
+pub use interpolate::{Interpolation, Resize};
+pub use linalg::{MatrixNorm, Triangle};
 pub use loss::Loss;
 pub(crate) use loss::Summary;
-pub use matrix::{MatrixNorm, Triangle};
+pub use meshgrid::Indexing;
 pub use operand::Operand;
 pub(crate) use operand::Value;
-pub use order::Order;
-pub(crate) use resize::Goal;
-pub use resize::{Interpolation, Resize};
+pub use pad::Edge;
+pub use pooling::Pool;
+pub use quantile::Quantile;
 pub use signal::{ConvolveMode, Stft};
 pub use slice::Slice;
-pub use statistics::{Indexing, Quantile, Side};
-pub use window::{Conv, Extent, Pool};
+pub use sorting::{Order, Side};
 
 /// In a `reshape`, the one size to be worked out; in an `expand`, a size to keep.
 ///

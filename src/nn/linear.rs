@@ -1,8 +1,7 @@
-//! Layers that are one matrix.
+//! The fully connected layer.
 
-use super::{stored, uniform};
-use crate::error::bail;
-use crate::{DType, Device, Result, Rng, Tensor, parameters, s};
+use super::uniform;
+use crate::{Device, Result, Rng, Tensor, parameters};
 
 /// `x @ weight.T + bias`, by [`Tensor::linear`].
 #[derive(Debug, Clone)]
@@ -30,39 +29,5 @@ impl Linear {
     /// From `[.., inputs]` to `[.., outputs]`.
     pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
         x.linear(&self.weight, self.bias.as_ref())
-    }
-}
-
-/// A vector for each token, by [`Tensor::embedding`].
-#[derive(Debug, Clone)]
-pub struct Embedding {
-    /// `[tokens, width]`.
-    pub weight: Tensor,
-    /// The token whose vector gets no gradient.
-    pub padding_idx: Option<usize>,
-}
-parameters!(Embedding { weight; padding_idx });
-
-impl Embedding {
-    /// The vectors are standard normal.
-    pub fn new(tokens: usize, width: usize, rng: &mut Rng, device: &Device) -> Result<Embedding> {
-        Ok(Embedding { weight: rng.normal([tokens, width], DType::F32, device)?, padding_idx: None })
-    }
-
-    /// Makes one token the padding, and its vector zero.
-    pub fn with_padding(mut self, token: usize) -> Result<Embedding> {
-        let tokens = self.weight.size(0)?;
-        if token >= tokens {
-            bail!(Index, "Embedding::with_padding", "the token {token} is out of range for {tokens} tokens");
-        }
-        self.weight.assign(s![token], 0)?;
-        Ok(Embedding { weight: stored(self.weight)?, padding_idx: Some(token) })
-    }
-
-    /// From integers of any shape to that shape with the width after it.
-    pub fn forward(&self, tokens: &Tensor) -> Result<Tensor> {
-        let vectors = tokens.embedding(&self.weight)?;
-        let Some(padding) = self.padding_idx.filter(|_| vectors.is_tracked()) else { return Ok(vectors) };
-        tokens.to_dtype(DType::I64)?.eq(padding)?.unsqueeze(-1)?.where_cond(vectors.detach(), vectors)
     }
 }

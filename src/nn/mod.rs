@@ -25,15 +25,19 @@
 //! ```
 
 mod attention;
-mod convolutions;
+mod convolution;
+mod embedding;
+mod kv_cache;
 mod linear;
-mod norms;
+mod normalization;
 mod recurrent;
 
-pub use attention::{KvCache, MultiheadAttention};
-pub use convolutions::{Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d};
-pub use linear::{Embedding, Linear};
-pub use norms::{BatchNorm, GroupNorm, LayerNorm, RmsNorm};
+pub use attention::MultiheadAttention;
+pub use convolution::{Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d};
+pub use embedding::Embedding;
+pub use kv_cache::KvCache;
+pub use linear::Linear;
+pub use normalization::{BatchNorm, GroupNorm, LayerNorm, RmsNorm};
 pub use recurrent::{Gru, Lstm, Recurrent};
 
 use crate::{DType, Device, Result, Rng, Tensor};

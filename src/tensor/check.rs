@@ -1,9 +1,8 @@
 //! Checks that many methods make of their arguments.
 
-use super::Tensor;
 use crate::error::{Error, Result, bail};
 use crate::layout::check_shape;
-use crate::{DType, Device};
+use crate::{DType, Device, Tensor};
 
 /// Refuses a shape or a dtype that no tensor on `device` can have, and gives the element count.
 pub(crate) fn check_new(op: &'static str, shape: &[usize], dtype: DType, device: &Device) -> Result<usize> {
@@ -63,5 +62,16 @@ impl Tensor {
             bail!(DType, op, "the mask must be bool, not {}; make one with a comparison", self.dtype());
         }
         Ok(())
+    }
+}
+
+pub(super) fn check_alike(op: &'static str, left: &Tensor, right: &Tensor) -> Result<()> {
+    left.same_device(op, right)?;
+    match (left.dtype(), right.dtype()) {
+        (left, right) if left != right => {
+            bail!(DType, op, "the dtypes {left} and {right} differ; convert one with to_dtype")
+        }
+        (DType::Bool, _) => bail!(DType, op, "cannot multiply bool tensors; convert them with to_dtype"),
+        _ => Ok(()),
     }
 }

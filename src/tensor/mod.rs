@@ -1,61 +1,64 @@
-//! The public methods. Each checks its arguments, works out the result's shape and dtype, and calls primitives.
+//! The public methods of `Tensor`, grouped by the subjects of PyTorch's reference. Each method checks its arguments,
+//! works out the result's shape and dtype, and calls primitives.
+//!
+//! Pointwise methods such as `exp`, `relu`, `maximum` and `lt` have no `fn` here: they are generated from the rows of
+//! `src/ops/table.rs`. The accessors (`shape`, `dtype`, `eval`) and `detach` are with the handle, below this layer.
+//!
+//! Rustdoc lists `impl` blocks in the order of their modules, so each `mod.rs` declares its modules in reading order.
 
-mod activations;
-mod arrange;
-mod attention;
-mod channel_norms;
-mod check;
-mod classes;
-mod complex;
-mod convolve;
-mod copies;
-mod covariance;
+/// Creation: `from_vec`, `zeros`, `arange`.
 mod create;
-mod display;
-mod distances;
-mod einsum;
-mod elementwise;
-mod floats;
-mod fourier;
-mod functions;
-mod histogram;
-mod images;
+
+/// Conversion and printing: `to_vec`, `item`, `to_dtype`, `to_device`.
+mod convert;
+
+/// Reshaping, transposing, joining, splitting and padding: `reshape`, `permute`, `cat`, `pad`.
+mod shape;
+
+/// Slicing, indexing and writing in place: `slice`, `assign`, `gather`, `scatter_`, `masked_select`.
 mod index;
-mod interpolate;
-mod linalg;
-mod linear;
-mod losses;
-mod masked;
-mod matmul;
-mod normalize;
-mod operators;
-mod pad;
-mod pool;
-mod power;
-mod products;
-mod quantile;
-mod random;
+
+/// Pointwise operations and Rust's operators: `+`, `exp`, `pow`, `clamp`, `where_cond`.
+mod pointwise;
+
+/// Reductions, statistics and scans: `sum`, `argmax`, `var`, `median`, `cumsum`.
 mod reduce;
-mod sampling;
-mod scan;
-mod scatter;
-mod sets;
+
+/// Sorting and searching: `sort`, `topk`, `unique`, `searchsorted`.
+mod sorting;
+
+/// Products: `matmul`, `addmm`, `dot`, `einsum`.
+mod blas;
+
+/// Solvers and factorisations, as in `torch.linalg`: `solve`, `det`, `qr`, `svd`.
+mod linalg;
+
+/// Fourier transforms, as in `torch.fft`.
+mod fft;
+
+/// Signal processing: `stft`, window functions, `fftconvolve`.
 mod signal;
-mod sort;
-mod split_weight;
-mod spread;
-mod transfer;
-mod view;
+
+/// `torch.nn.functional`: linear layers, activations, normalisation, attention, convolution, pooling and losses.
+mod functional;
+
+/// `Rng`, and all that draws from it: `normal`, `multinomial`, `dropout`.
+mod random;
+
+/// `Complex`, a pair of real tensors.
+mod complex;
+
+/// `Weight`, the matrix of a linear layer or an embedding, which may be quantised.
 mod weight;
-mod write;
+
+/// The argument checks that many methods share.
+mod check;
 
 pub use complex::{Complex, ComplexOperand};
 pub use linalg::LuFactors;
 pub use random::Rng;
-pub use sets::Unique;
+pub use sorting::Unique;
 pub(crate) use weight::Matrix;
 pub use weight::Weight;
 #[cfg(feature = "gguf")]
 pub(crate) use weight::check_blocks;
-
-use crate::Tensor;

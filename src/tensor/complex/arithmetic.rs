@@ -5,7 +5,7 @@ use std::ops::{Add, AddAssign, Div, DivAssign, Mul, MulAssign, Neg, Sub, SubAssi
 use super::operand::{Parts, broadcastable, paired};
 use super::{Complex, ComplexOperand, largest};
 use crate::error::{Result, bail};
-use crate::tensor::operators::or_panic;
+use crate::tensor::pointwise::operators::or_panic;
 use crate::{DType, Tensor};
 
 fn add(operands: [ComplexOperand; 2]) -> Result<Complex> {

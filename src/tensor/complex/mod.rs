@@ -7,9 +7,9 @@ mod parts;
 
 pub use operand::ComplexOperand;
 
-use super::Tensor;
 use super::check::promote;
 use crate::DType;
+use crate::Tensor;
 use crate::error::{Result, bail};
 use crate::layout::{broadcast_shapes, check_shape};
 

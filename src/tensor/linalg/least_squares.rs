@@ -1,9 +1,8 @@
 //! What follows from singular values above a threshold: ranks, pseudo-inverses and least squares.
 
-use super::Tensor;
-use crate::DType;
 use crate::error::{Result, bail};
 use crate::primitives::unit;
+use crate::{DType, Tensor};
 
 /// # Least squares
 ///

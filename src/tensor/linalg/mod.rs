@@ -1,15 +1,50 @@
-//! Solvers and factorisations: their checks, and their gradients, which are written in the same methods.
+//! Solvers and factorisations, with their checks and their VJPs. Matrix products are in `blas`.
 
-mod least_squares;
+/// `solve`, `inv`.
+mod solve;
+
+/// `det`, `slogdet`.
+mod det;
+
+/// `lu`, `lu_factor`, `LuFactors`.
 mod lu;
-mod norms;
-mod qr;
-mod spectra;
+
+/// `cholesky`, `cholesky_solve`.
+mod cholesky;
+
+/// `solve_triangular`.
 mod triangular;
+
+/// `qr`.
+mod qr;
+
+/// `eigh`, `eigvalsh`, `svd`, `svdvals`.
+mod eigh_svd;
+
+/// `lstsq`, `pinv`, `matrix_rank`.
+mod least_squares;
+
+/// `matrix_norm`. The norms of vectors are in `reduce`.
+mod matrix_norm;
+
+/// `matrix_power`.
+mod matrix_power;
+
+/// `trace`.
+mod trace;
+
+/// `cross`.
+mod cross;
+
+/// `kron`.
+mod kron;
+
+/// `cdist`.
+mod cdist;
 
 pub use lu::LuFactors;
 
-use super::Tensor;
+use crate::Tensor;
 use crate::error::{Result, bail};
 use crate::layout::{Layout, Shape, broadcast_shapes, check_shape};
 

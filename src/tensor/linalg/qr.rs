@@ -1,10 +1,10 @@
 //! The QR factorisation.
 
-use super::Tensor;
 use super::triangular::{halves, one_of_two, over_transposed};
-use crate::Result;
 use crate::primitives::linalg;
+use crate::{Result, Tensor};
 
+/// # QR factorisation
 impl Tensor {
     /// The reduced `(q, r)` with `q @ r == self`: `q` has orthonormal columns, and `r` is upper triangular. See
     /// [linear algebra](#linear-algebra).

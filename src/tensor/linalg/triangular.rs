@@ -1,57 +1,18 @@
-//! Triangular systems, and Cholesky's factorisation.
+//! Triangular systems.
 
-use super::{Tensor, insist};
 use crate::layout::Shape;
 use crate::primitives::linalg;
-use crate::{Result, Triangle};
+use crate::{Result, Tensor, Triangle};
 
-/// # Linear algebra
-///
-/// These take float matrices in the last two axes, and any axes before those are batches, which broadcast. f16 and bf16
-/// are computed in f32. A method that can refuse a matrix for its values waits for the device once, and its
-/// [`Error::Numerical`](crate::Error::Numerical) names the batch entry.
-///
-/// ```
-/// # use cltensor::{Device, Tensor};
-/// let a = Tensor::from_vec(vec![4.0, 2.0, 2.0, 10.0], [2, 2], &Device::cpu())?;
-/// assert_eq!(a.cholesky()?.to_vec::<f64>()?, [2.0, 0.0, 1.0, 3.0]);
-/// let b = Tensor::from_vec(vec![8.0, 22.0], [2], a.device())?;
-/// assert_eq!((a.solve(&b)?.to_vec::<f64>()?, a.det()?.item::<f64>()?), (vec![1.0, 2.0], 36.0));
-/// # Ok::<(), cltensor::Error>(())
-/// ```
+/// # Triangular systems
 impl Tensor {
-    /// The lower triangular `l` with `l @ l.t() == self`. It reads the lower half, and refuses a matrix that is not
-    /// positive definite.
-    pub fn cholesky(&self) -> Result<Tensor> {
-        let (a, _) = self.square_matrices("cholesky")?;
-        let l = linalg::cholesky(&a)?;
-        l.eval()?;
-        insist("cholesky", &l.diagonal(0)?.gt(0)?, |place| {
-            format!("is not positive definite: its leading minor of order {} is not", place + 1)
-        })?;
-        let [l] = a.gave([l], |_, gradient, [l]| {
-            let lower = l.t().matmul(&gradient)?.tril(0)?;
-            let symmetric = (&lower + lower.tril(-1)?.t()) * 0.5;
-            substitute(&l.t(), &substitute(&l.t(), &symmetric, Triangle::Upper)?.t(), Triangle::Upper)
-        });
-        Ok(l.cast(self.dtype()))
-    }
-
-    /// Solves `a @ x == b`, where this is the [`cholesky`](Self::cholesky) factor of `a`. `b` is matrices, or one vector.
-    /// The factor's upper half is not read, and has no gradient.
-    pub fn cholesky_solve(&self, b: &Tensor) -> Result<Tensor> {
-        self.with_triangles("cholesky_solve", b, |l, b| {
-            substitute(&l.t(), &substitute(l, b, Triangle::Lower)?, Triangle::Upper)
-        })
-    }
-
     /// Solves `self @ x == b` with one half of each matrix. `b` is matrices, or one vector. A zero on the diagonal gives
     /// infinities or NaN.
     pub fn solve_triangular(&self, b: &Tensor, triangle: Triangle) -> Result<Tensor> {
         self.with_triangles("solve_triangular", b, |a, b| substitute(a, b, triangle))
     }
 
-    fn with_triangles(
+    pub(super) fn with_triangles(
         &self,
         op: &'static str,
         b: &Tensor,

@@ -1,28 +1,10 @@
 //! Signal processing, composed from the Fourier transforms.
 
-mod convolve;
-mod frequencies;
-mod short_time;
+/// `stft`, `istft`, `istft_complex`.
+mod stft;
+
+/// The Hann, Hamming, Blackman, Bartlett and Kaiser windows.
 mod windows;
 
-use super::check::check_new;
-use crate::error::{Result, bail};
-use crate::scratch::scratch;
-use crate::{DType, Device, Tensor};
-
-/// A vector of constants. Like the transforms' twiddles they are computed in f64 on the host, so that every device has
-/// the same ones and builds no program for them.
-fn tabulated(
-    op: &'static str,
-    length: usize,
-    dtype: DType,
-    device: &Device,
-    value: impl Fn(usize) -> f64,
-) -> Result<Tensor> {
-    if !dtype.is_float() {
-        bail!(DType, op, "the dtype must be a float, not {dtype}");
-    }
-    let mut values = scratch::<f64>(check_new(op, &[length], dtype, device)?)?;
-    values.iter_mut().enumerate().for_each(|(index, slot)| *slot = value(index));
-    Tensor::from_vec(values, [length], &Device::cpu())?.cast(dtype).to_device(device)
-}
+/// `fftconvolve`.
+mod fftconvolve;

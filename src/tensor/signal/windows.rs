@@ -2,12 +2,14 @@
 
 use std::f64::consts::{PI, TAU};
 
-use super::tabulated;
 use crate::error::{Result, bail};
+use crate::tensor::create::tabulate::tabulated;
 use crate::{DType, Device, Tensor};
 
-/// Windows. A `periodic` one suits [`stft`](Tensor::stft), and is PyTorch's default. The other kind is symmetric, as NumPy's
-/// are, and suits the design of filters.
+/// # Window functions
+///
+/// A `periodic` window suits [`stft`](Tensor::stft), and is PyTorch's default. Otherwise the window is symmetric, as in
+/// NumPy, which suits the design of filters.
 impl Tensor {
     /// A raised cosine, from zero to one and back.
     ///

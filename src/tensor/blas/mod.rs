@@ -1,0 +1,10 @@
+//! Products of vectors, matrices and tensors. `linear` is in `functional`, and `cross` and `kron` are in `linalg`.
+
+/// `matmul`, `addmm`.
+mod matmul;
+
+/// `dot`, `outer`.
+mod dot_outer;
+
+/// `einsum`, `tensordot`.
+mod einsum;

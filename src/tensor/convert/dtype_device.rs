@@ -1,0 +1,39 @@
+//! Conversion to another dtype or device.
+
+use crate::error::Result;
+use crate::primitives::transfer;
+use crate::tensor::check::check_new;
+use crate::{DType, Device, Tensor};
+
+/// # Changing dtype and device
+impl Tensor {
+    /// Converts the elements. Floats round to nearest; float to integer is Rust's `as`; integers wrap; and anything
+    /// but zero is a true bool.
+    ///
+    /// ```
+    /// # use cltensor::{DType, Device, Tensor};
+    /// let x = Tensor::from_vec(vec![1.9f32, -1.0, 300.0, f32::NAN], [4], &Device::cpu())?;
+    /// assert_eq!(x.to_dtype(DType::U8)?.to_vec::<u8>()?, [1, 0, 255, 0]);
+    /// # Ok::<(), cltensor::Error>(())
+    /// ```
+    pub fn to_dtype(&self, dtype: DType) -> Result<Tensor> {
+        check_new("to_dtype", self.shape(), dtype, self.device())?;
+        Ok(if dtype == self.dtype() { self.clone() } else { self.marked_copy(self.cast(dtype)) })
+    }
+
+    /// This tensor on another device, by way of host memory.
+    ///
+    /// ```
+    /// # use cltensor::{Device, Tensor};
+    /// let x = Tensor::from_vec(vec![1u8, 2], [2], &Device::best()?)?;
+    /// assert_eq!(x.to_device(&Device::cpu())?.device(), &Device::cpu());
+    /// # Ok::<(), cltensor::Error>(())
+    /// ```
+    pub fn to_device(&self, device: &Device) -> Result<Tensor> {
+        if self.device() == device {
+            return Ok(self.clone());
+        }
+        check_new("to_device", self.shape(), self.dtype(), device)?;
+        Ok(self.marked_copy(transfer(self, device)?))
+    }
+}

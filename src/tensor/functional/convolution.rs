@@ -1,0 +1,171 @@
+//! Convolutions, and their transposes.
+
+use super::sliding_window::{Walk, slides};
+use crate::error::{Result, bail};
+use crate::layout::Shape;
+use crate::plan::MOST_POSITIONS;
+use crate::primitives::{Sliding, convolve, convolve_back};
+use crate::tensor::check::check_new;
+use crate::{Conv, Tensor};
+
+/// # Convolutions
+///
+/// The input is `[batch, channels, ..]`, or `[channels, ..]` with no batch. All are floats, and the weight and the bias are
+/// converted to the input's dtype. As in PyTorch, the kernel is not flipped.
+///
+/// A convolution is lazy, as [`linear`](Self::linear) is, and the elementwise work that follows joins its launch. The
+/// result has PyTorch's shape, but its channels are last in memory.
+impl Tensor {
+    /// Along one axis, with a weight `[outputs, channels / groups, taps]` and a bias `[outputs]`.
+    ///
+    /// ```
+    /// # use cltensor::{Conv, Device, Tensor};
+    /// let signal = Tensor::from_vec(vec![1.0f32, 2.0, 4.0, 8.0], [1, 4], &Device::cpu())?;
+    /// let difference = Tensor::from_vec(vec![-1.0f32, 1.0], [1, 1, 2], signal.device())?;
+    /// assert_eq!(signal.conv1d(&difference, None, Conv::default())?.to_vec::<f32>()?, [1.0, 2.0, 4.0]);
+    /// # Ok::<(), cltensor::Error>(())
+    /// ```
+    pub fn conv1d(&self, weight: &Tensor, bias: Option<&Tensor>, options: Conv) -> Result<Tensor> {
+        self.convolution("conv1d", 1, false, weight, bias, &options)
+    }
+
+    /// Along two axes, with a weight `[outputs, channels / groups, height, width]`.
+    pub fn conv2d(&self, weight: &Tensor, bias: Option<&Tensor>, options: Conv) -> Result<Tensor> {
+        self.convolution("conv2d", 2, false, weight, bias, &options)
+    }
+
+    /// Along three axes, with a weight `[outputs, channels / groups, depth, height, width]`.
+    pub fn conv3d(&self, weight: &Tensor, bias: Option<&Tensor>, options: Conv) -> Result<Tensor> {
+        self.convolution("conv3d", 3, false, weight, bias, &options)
+    }
+
+    /// The transpose of [`conv1d`](Self::conv1d), with a weight `[channels, outputs / groups, taps]`. A stride enlarges.
+    ///
+    /// ```
+    /// # use cltensor::{Conv, Device, Tensor};
+    /// let x = Tensor::from_vec(vec![1.0f32, 10.0], [1, 2], &Device::cpu())?;
+    /// let weight = Tensor::from_vec(vec![1.0f32, 2.0, 3.0], [1, 1, 3], x.device())?;
+    /// let y = x.conv_transpose1d(&weight, None, Conv::default().stride(2))?;
+    /// assert_eq!(y.to_vec::<f32>()?, [1.0, 2.0, 13.0, 20.0, 30.0]);
+    /// # Ok::<(), cltensor::Error>(())
+    /// ```
+    pub fn conv_transpose1d(&self, weight: &Tensor, bias: Option<&Tensor>, options: Conv) -> Result<Tensor> {
+        self.convolution("conv_transpose1d", 1, true, weight, bias, &options)
+    }
+
+    /// The transpose of [`conv2d`](Self::conv2d), with a weight `[channels, outputs / groups, height, width]`.
+    pub fn conv_transpose2d(&self, weight: &Tensor, bias: Option<&Tensor>, options: Conv) -> Result<Tensor> {
+        self.convolution("conv_transpose2d", 2, true, weight, bias, &options)
+    }
+
+    /// The transpose of [`conv3d`](Self::conv3d), with a weight `[channels, outputs / groups, depth, height, width]`.
+    pub fn conv_transpose3d(&self, weight: &Tensor, bias: Option<&Tensor>, options: Conv) -> Result<Tensor> {
+        self.convolution("conv_transpose3d", 3, true, weight, bias, &options)
+    }
+
+    fn convolution(
+        &self,
+        op: &'static str,
+        axes: usize,
+        is_transposed: bool,
+        weight: &Tensor,
+        bias: Option<&Tensor>,
+        options: &Conv,
+    ) -> Result<Tensor> {
+        let [result] = self.as_batch(op, axes, |input| {
+            let outputs = input.check_weight(op, weight, options.groups, is_transposed)?;
+            input.check_for_channels(op, "bias", bias, outputs)?;
+            let (&[images, channels, ref sizes @ ..], dtype) = (input.shape(), input.dtype()) else {
+                unreachable!("a batch")
+            };
+            let walks = walks(op, sizes, &weight.shape()[2..], options, is_transposed)?;
+            let (slides, positions) = slides(op, images, &walks, false)?;
+            let sizes = if is_transposed { walks.iter().map(|walk| walk.size as usize).collect() } else { positions };
+            let shape: Shape = [images, outputs].iter().chain(&sizes).copied().collect();
+            let bias = bias.map(|bias| bias.cast(dtype));
+            if check_new(op, &shape, dtype, input.device())? == 0 || channels == 0 {
+                let bias = bias.map(|bias| bias.reshaped(&[&[outputs], &vec![1; axes][..]].concat()).broadcast(&shape));
+                return Ok([bias.unwrap_or_else(|| Tensor::constant(&shape, 0.into(), dtype, input.device()))]);
+            }
+            let input = input.channels_last();
+            let weight = weight.channels_last().cast(dtype);
+            let primitive = if is_transposed { convolve_back } else { convolve };
+            Ok([primitive(&input, &weight, bias.as_ref(), &Sliding { slides, groups: options.groups }, &sizes)?
+                .channels_second()])
+        })?;
+        Ok(result)
+    }
+
+    /// Gives the result's channels, for a batch.
+    fn check_weight(&self, op: &'static str, weight: &Tensor, groups: usize, is_transposed: bool) -> Result<usize> {
+        self.check_float(op, "weight", weight)?;
+        let shape = weight.shape();
+        let channels = self.shape()[1];
+        if shape.len() != self.ndim() || shape[2..].contains(&0) {
+            bail!(
+                Shape,
+                op,
+                "the weight needs {} axes and a kernel that is not empty, but its shape is {shape:?}",
+                self.ndim()
+            );
+        }
+        if groups == 0 || !shape[0].is_multiple_of(groups) {
+            bail!(Shape, op, "{groups} groups do not divide the first axis of the weight {shape:?}");
+        }
+        let [whole, grouped] = [shape[0], shape[1].saturating_mul(groups)];
+        let (inputs, outputs) = if is_transposed { (whole, grouped) } else { (grouped, whole) };
+        if inputs != channels {
+            let given = self.shape();
+            bail!(
+                Shape,
+                op,
+                "the weight {shape:?} in {groups} groups takes {inputs} channels, but the input {given:?} has {channels}"
+            );
+        }
+        if shape[2..].iter().product::<usize>().saturating_mul(shape[1].max(shape[0] / groups)) > MOST_POSITIONS {
+            bail!(Shape, op, "the weight {shape:?} passes the limit of {MOST_POSITIONS} elements for each channel");
+        }
+        Ok(outputs)
+    }
+}
+
+/// How the kernel walks over the larger side: the input, or the result of a transposed convolution.
+fn walks(op: &'static str, sizes: &[usize], taps: &[usize], options: &Conv, is_transposed: bool) -> Result<Vec<Walk>> {
+    let axes = sizes.len();
+    let stride = options.stride.along(op, "stride", axes, 1)?;
+    let dilation = options.dilation.along(op, "dilation", axes, 1)?;
+    let padding = options.padding.as_ref().unwrap_or(&0.into()).along(op, "padding", axes, 0)?;
+    let extra = options.output_padding.along(op, "output padding", axes, 0)?;
+    if sizes.contains(&0) {
+        bail!(Shape, op, "the input's sizes {sizes:?} are empty; only a batch or its channels may be");
+    }
+    if options.padding.is_none() && (is_transposed || stride.iter().any(|&step| step > 1)) {
+        bail!(InvalidArgument, op, "the padding \"same\" needs a stride of 1, in a convolution that is not transposed");
+    }
+    if (0..axes).any(|axis| extra[axis] >= if is_transposed { stride[axis].max(dilation[axis]) } else { 1 }) {
+        bail!(
+            InvalidArgument,
+            op,
+            "the output padding {extra:?} is only for a transposed convolution, and must be below its stride {stride:?} or its dilation {dilation:?}"
+        );
+    }
+    let walk = |axis: usize| {
+        let mut walk = Walk::along(axis, [sizes, taps, &stride, &dilation, &padding]);
+        if options.padding.is_none() {
+            walk.padding = [(walk.span() - 1) / 2, walk.span() / 2];
+        }
+        if is_transposed {
+            let reached = (walk.size - 1) * walk.step + walk.span();
+            walk.size = reached + extra[axis] as i128 - 2 * walk.padding[0];
+            if walk.size < 1 {
+                bail!(
+                    Shape,
+                    op,
+                    "the padding {padding:?} leaves nothing of the {reached} results along spatial axis {axis}"
+                );
+            }
+        }
+        Ok(walk)
+    };
+    (0..axes).map(walk).collect()
+}

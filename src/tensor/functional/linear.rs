@@ -1,0 +1,80 @@
+//! Products with a matrix of weights.
+
+use crate::error::{Result, bail};
+use crate::layout::Shape;
+use crate::tensor::check::check_new;
+use crate::tensor::weight::Matrix;
+use crate::{Tensor, Weight, primitives};
+
+/// # Linear layers
+impl Tensor {
+    /// `self @ weight.T + bias`, in the dtype of `self`, from the shapes `[.., inputs]`, `[outputs, inputs]` and `[outputs]`.
+    ///
+    /// All are floats, of any dtypes. f32 reads f16 and bf16 weights where they lie, in either layout. Other pairs of dtypes
+    /// convert a few megabytes of the weights at a time. Quantised weights are read where they lie by f32, and by up to
+    /// 32 rows of halves, and are otherwise expanded in the same way. Against a large one, a GPU may round a lone row to 8
+    /// bits: `docs/quantised.md` has the error.
+    ///
+    /// It is lazy, and the elementwise work that follows joins its launch, provided that nothing else
+    /// holds the product. A temporary is held to the end of its statement, so end that before reading the result:
+    ///
+    /// ```
+    /// # use cltensor::{DType, Device, Tensor};
+    /// let x = Tensor::from_vec(vec![1.0f32, 2.0], [1, 2], &Device::cpu())?;
+    /// let weight = Tensor::from_vec(vec![1.0f32, 1.0, 1.0, -1.0], [2, 2], x.device())?.to_dtype(DType::BF16)?;
+    /// let bias = Tensor::from_vec(vec![10.0f32, 0.0], [2], x.device())?;
+    /// let y = x.linear(&weight, Some(&bias))?.relu() + &x;
+    /// assert_eq!(y.to_vec::<f32>()?, [14.0, 2.0]);
+    /// # Ok::<(), cltensor::Error>(())
+    /// ```
+    pub fn linear(&self, weight: impl Into<Weight>, bias: Option<&Tensor>) -> Result<Tensor> {
+        let op = "linear";
+        let weight = weight.into();
+        let dtype = self.dtype();
+        for (name, operand) in [("input", Some(self)), ("weight", Some(&weight.outline())), ("bias", bias)] {
+            let Some(operand) = operand else { continue };
+            self.same_device(op, operand)?;
+            if !operand.dtype().is_float() {
+                bail!(
+                    DType,
+                    op,
+                    "the {name} must be a float, not {}; convert it with to_dtype, or use matmul",
+                    operand.dtype()
+                );
+            }
+        }
+        let (given, &[outputs, inputs]) = (self.shape(), weight.shape()) else {
+            bail!(Shape, op, "the weight must be a matrix [outputs, inputs], but its shape is {:?}", weight.shape());
+        };
+        if given.last() != Some(&inputs) {
+            bail!(
+                Shape,
+                op,
+                "the weight {:?} takes {inputs} inputs along the last axis, but the shape is {given:?}",
+                weight.shape()
+            );
+        }
+        if let Some(bias) = bias.filter(|bias| !matches!(bias.shape(), [] | [1]) && bias.shape() != [outputs]) {
+            bail!(
+                Shape,
+                op,
+                "the bias has the shape {:?}, but the weight {:?} needs [{outputs}]",
+                bias.shape(),
+                weight.shape()
+            );
+        }
+        let shape: Shape = given[..given.len() - 1].iter().copied().chain([outputs]).collect();
+        let bias = bias.map(|bias| bias.cast(dtype).broadcast(&[outputs]));
+        if check_new(op, &shape, dtype, self.device())? == 0 || inputs == 0 {
+            return Ok(bias.map_or_else(
+                || Tensor::constant(&shape, 0.into(), dtype, self.device()),
+                |bias| bias.broadcast(&shape),
+            ));
+        }
+        match &weight.0 {
+            Matrix::Dense(weight) => primitives::linear(self, weight, bias.as_ref(), &shape),
+            Matrix::Split(weight) => weight.linear(self, bias.as_ref()),
+            Matrix::Quantized(weight) => weight.linear(self, bias.as_ref(), &shape),
+        }
+    }
+}

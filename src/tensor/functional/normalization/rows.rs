@@ -1,0 +1,59 @@
+//! What softmax, layer norm and RMS norm share: one kernel where that suits the shape, and otherwise two reductions
+//! and a map.
+
+use crate::error::Result;
+use crate::layout::around_axis;
+use crate::plan::{Normalization, Normalize};
+use crate::primitives::{Over, finite_or_nan};
+use crate::{Tensor, keep, primitives};
+
+/// Rows longer than this are worth spreading over the device, unless there are enough of them to fill it.
+const LONG_ROW: usize = 1 << 16;
+
+impl Tensor {
+    pub(super) fn normalize(
+        &self,
+        kind: Normalization,
+        axis: usize,
+        affine: [Option<&Tensor>; 2],
+        eps: f64,
+    ) -> Result<Tensor> {
+        let dtype = self.dtype().or_f32();
+        let [rows, length, inner] = around_axis(self.shape(), axis);
+        let longest = if rows < self.device().info().cores() { LONG_ROW } else { Normalize::LONGEST_ROW };
+        if self.numel() > 0 && (inner > 1 || length > longest) {
+            self.check_room(dtype)?;
+            let result = self.normalize_in_steps(kind, axis, affine, eps)?.cast(dtype);
+            return result.eval().map(|()| result);
+        }
+        primitives::normalize(&self.cast(dtype), kind, axis, affine, eps)
+    }
+
+    fn normalize_in_steps(
+        &self,
+        kind: Normalization,
+        axis: usize,
+        [weight, bias]: [Option<&Tensor>; 2],
+        eps: f64,
+    ) -> Result<Tensor> {
+        let wide = self.widened();
+        let centred = match kind {
+            Normalization::Softmax | Normalization::LogSoftmax => wide.try_sub(wide.detach().max(keep(axis))?)?,
+            Normalization::LayerNorm => wide.centred(&Over::new(wide.shape(), &[axis], true))?,
+            Normalization::RmsNorm => wide.clone(),
+        };
+        let mut result = match kind {
+            Normalization::Softmax => centred.exp().try_div(centred.exp().sum(keep(axis))?)?,
+            Normalization::LogSoftmax => centred.try_sub(centred.exp().sum(keep(axis))?.log())?,
+            _ => {
+                let squares = centred.square().mean(keep(axis))?;
+                let squares = if kind == Normalization::LayerNorm { finite_or_nan(&squares) } else { squares };
+                centred.try_mul(squares.try_add(eps)?.rsqrt())?
+            }
+        };
+        if let Some(weight) = weight {
+            result = result.try_mul(weight.cast(wide.dtype()))?;
+        }
+        bias.map_or(Ok(result.clone()), |bias| result.try_add(bias.cast(wide.dtype())))
+    }
+}

@@ -1,0 +1,36 @@
+//! The Cholesky factorisation.
+
+use super::insist;
+use super::triangular::substitute;
+use crate::primitives::linalg;
+use crate::{Result, Tensor, Triangle};
+
+/// # Cholesky factorisation
+///
+/// These follow the [rules of linear algebra](#linear-algebra).
+impl Tensor {
+    /// The lower triangular `l` with `l @ l.t() == self`. It reads the lower half, and refuses a matrix that is not
+    /// positive definite.
+    pub fn cholesky(&self) -> Result<Tensor> {
+        let (a, _) = self.square_matrices("cholesky")?;
+        let l = linalg::cholesky(&a)?;
+        l.eval()?;
+        insist("cholesky", &l.diagonal(0)?.gt(0)?, |place| {
+            format!("is not positive definite: its leading minor of order {} is not", place + 1)
+        })?;
+        let [l] = a.gave([l], |_, gradient, [l]| {
+            let lower = l.t().matmul(&gradient)?.tril(0)?;
+            let symmetric = (&lower + lower.tril(-1)?.t()) * 0.5;
+            substitute(&l.t(), &substitute(&l.t(), &symmetric, Triangle::Upper)?.t(), Triangle::Upper)
+        });
+        Ok(l.cast(self.dtype()))
+    }
+
+    /// Solves `a @ x == b`, where this is the [`cholesky`](Self::cholesky) factor of `a`. `b` is matrices, or one vector.
+    /// The factor's upper half is not read, and has no gradient.
+    pub fn cholesky_solve(&self, b: &Tensor) -> Result<Tensor> {
+        self.with_triangles("cholesky_solve", b, |l, b| {
+            substitute(&l.t(), &substitute(l, b, Triangle::Lower)?, Triangle::Upper)
+        })
+    }
+}

@@ -1,0 +1,114 @@
+//! Dropout, permutations and weighted sampling. Each counts as one call of its generator.
+
+use crate::error::{Result, bail};
+use crate::layout::Shape;
+use crate::primitives::{Picks, gather};
+use crate::{DType, Device, Order, Rng, Tensor, keep};
+
+/// Up to this many draws from a row, one pass over it for each costs less than the launches of a binary search.
+const FEW_DRAWS: usize = 16;
+
+impl Rng {
+    /// Zeroes each element with probability `p`, and divides the others by `1 - p`. With a `p` of 0, as for inference,
+    /// it draws nothing.
+    ///
+    /// ```
+    /// # use cltensor::{DType, Device, Rng, Tensor};
+    /// let dropped = Rng::new(7).dropout(&Tensor::ones([10_000], DType::F32, &Device::cpu())?, 0.5)?;
+    /// assert!(dropped.max(..)?.item::<f32>()? == 2.0 && (dropped.mean(..)?.item::<f32>()? - 1.0).abs() < 0.05);
+    /// # Ok::<(), cltensor::Error>(())
+    /// ```
+    pub fn dropout(&mut self, x: &Tensor, p: f64) -> Result<Tensor> {
+        if !(0.0..=1.0).contains(&p) {
+            bail!(InvalidArgument, "dropout", "the probability {p} is not between 0 and 1");
+        }
+        if !x.dtype().is_float() {
+            bail!(DType, "dropout", "needs floats, not {}; convert them with to_dtype", x.dtype());
+        }
+        if p == 0.0 {
+            return Ok(x.unchanged());
+        }
+        let kept = self.bernoulli(x.shape(), 1.0 - p, x.device())?;
+        Ok(x * kept * if p == 1.0 { 0.0 } else { 1.0 / (1.0 - p) })
+    }
+
+    /// The integers below `count` in a random order, as i64. It is the same on every device.
+    pub fn permutation(&mut self, count: usize, device: &Device) -> Result<Tensor> {
+        self.draw("permutation", &[count], DType::I64, device, |keys, _| Ok(keys.sort(0, Order::Ascending)?.1))
+    }
+
+    /// `count` positions along the last axis, as i64, each drawn in proportion to its weight.
+    ///
+    /// Weights are finite and not negative. Each row needs one above zero, or without `replacement`, `count` of them.
+    /// Checking that waits for the device.
+    ///
+    /// ```
+    /// # use cltensor::{Device, Rng, Tensor};
+    /// let weights = Tensor::from_vec(vec![0.0f32, 5.0, 0.0], [3], &Device::cpu())?;
+    /// assert_eq!(Rng::new(7).multinomial(&weights, 2, true)?.to_vec::<i64>()?, [1, 1]);
+    /// # Ok::<(), cltensor::Error>(())
+    /// ```
+    pub fn multinomial(&mut self, weights: &Tensor, count: usize, replacement: bool) -> Result<Tensor> {
+        let op = "multinomial";
+        let device = weights.device();
+        let &[ref rows @ .., choices @ (1..)] = weights.shape() else {
+            bail!(Shape, op, "the weights {:?} have no last axis to choose from", weights.shape());
+        };
+        if !weights.dtype().is_float() {
+            bail!(DType, op, "the weights must be floats, not {}; convert them with to_dtype", weights.dtype());
+        }
+        if count > choices && !replacement {
+            bail!(InvalidArgument, op, "cannot draw {count} of {choices} without replacement");
+        }
+        weights.eval()?;
+        let weights = weights.detach().widened();
+        check_weights(&weights, if replacement { 1 } else { count })?;
+        if !replacement && count > 1 {
+            // Each choice arrives after an exponential wait, at the rate of its weight.
+            return self.draw(op, weights.shape(), DType::I64, device, |words, _| {
+                let below_one = (words.cast(weights.dtype()) * 0.5f64.powi(64)).clamp(1e-30, 1.0 - 6e-8)?;
+                Ok((weights.log() - (-(-below_one).log1p()).log()).topk(count, -1, Order::Descending)?.1)
+            });
+        }
+        // Sums of integers are exact, so that a weight of zero is never drawn.
+        let unit = 2f64.powi(62 - choices.next_power_of_two().ilog2() as i32);
+        let shape: Shape = rows.iter().copied().chain([count]).collect();
+        self.draw(op, &shape, DType::I64, device, |words, _| {
+            let ends = (&weights / weights.max(keep(-1))? * unit).cast(DType::I64).cumsum(-1)?;
+            let points = words.mul_high(ends.narrow(-1, choices - 1, 1)?.cast(DType::U64))?.cast(DType::I64);
+            ends_passed(&ends, &points.dense()?)
+        })
+    }
+}
+
+fn check_weights(weights: &Tensor, needed: usize) -> Result<()> {
+    if weights.numel() == 0 {
+        return Ok(());
+    }
+    // One wrong weight takes its row's count below zero.
+    let is_valid = weights.ge(0)? & weights.isfinite();
+    let wrong = -(weights.size(-1)? as i64);
+    match is_valid.where_cond(weights.gt(0)?, wrong)?.sum(-1)?.min(..)?.item::<i64>()? {
+        ..0 => bail!(InvalidArgument, "multinomial", "a weight is negative, infinite or NaN"),
+        fewest if (fewest as usize) < needed => {
+            bail!(InvalidArgument, "multinomial", "a row has {fewest} weights above zero, and needs {needed}")
+        }
+        _ => Ok(()),
+    }
+}
+
+/// How many of a row's rising `ends` are at or below each of its `points`, which are all below the last.
+fn ends_passed(ends: &Tensor, points: &Tensor) -> Result<Tensor> {
+    let axis = ends.ndim() - 1;
+    let size = ends.size(-1)?;
+    if points.size(-1)? <= FEW_DRAWS {
+        return ends.unsqueeze(-2)?.le(points.unsqueeze(-1)?)?.sum(-1);
+    }
+    let mut passed = points.zeros_like();
+    for step in (0..=size.ilog2()).rev().map(|bit| 1usize << bit) {
+        let index = (&passed + (step - 1)).minimum(size - 1)?;
+        let end = gather(ends, &Picks { axis, size, shape: points.shape().into(), index, slices: false })?;
+        passed = end.le(points)?.where_cond(&passed + step, &passed)?.dense()?;
+    }
+    Ok(passed)
+}

@@ -1,0 +1,70 @@
+//! Reductions, statistics and scans. A reduction launches at once, with its input's pending work fused into its kernel.
+
+/// `sum`, `prod`, `mean`, `nansum`, `nanmean`, `count_nonzero`, `logsumexp`.
+mod sum;
+
+/// `max`, `min`, `argmax`, `argmin`.
+mod min_max;
+
+/// `all`, `any`.
+mod all_any;
+
+/// `allclose`.
+mod allclose;
+
+/// `norm`.
+mod norm;
+
+/// `var`, `std`.
+mod variance;
+
+/// `median`, `median_with_indices`, `quantile`.
+mod quantile;
+
+/// `cov`, `corrcoef`.
+mod covariance;
+
+/// `histc`, `bincount`.
+mod histogram;
+
+/// `cumsum`, `cumprod`, `cummax`, `cummin`.
+mod cumulative;
+
+/// `diff`.
+mod diff;
+
+use crate::error::Result;
+use crate::primitives::Over;
+use crate::{Axes, Tensor};
+
+impl Tensor {
+    /// The axes to reduce over, checked.
+    pub(super) fn over(&self, op: &'static str, axes: impl Into<Axes>) -> Result<Over> {
+        let axes = axes.into();
+        Ok(Over::new(self.shape(), &axes.of(op, self.shape())?, axes.keep))
+    }
+
+    /// Gives a reduction that was composed off the tapes its dtype and its derivative. `slope` has the widened values,
+    /// and the result with its axes kept.
+    fn with_slope(
+        &self,
+        result: Tensor,
+        over: &Over,
+        slope: impl Fn(&Tensor, &Tensor) -> Result<Tensor> + Send + Sync + 'static,
+    ) -> Tensor {
+        let dtype = self.dtype().or_f32();
+        if !self.is_tracked() {
+            return result.cast(dtype);
+        }
+        let result = result.cast(dtype.computed_in()).recorded(&[self.track()], |result| {
+            let values = self.clone();
+            let result = result.clone();
+            let kept = over.keeping().result_shape(self.shape());
+            move |gradient, inputs| {
+                let slope = slope(&values.widened(), &result.reshaped(&kept))?;
+                inputs.add(0, || Ok(gradient.reshaped(&kept).try_mul(slope)?.cast(dtype)))
+            }
+        });
+        result.cast(dtype)
+    }
+}

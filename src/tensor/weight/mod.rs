@@ -1,0 +1,271 @@
+//! `Weight`: the matrix of a linear layer or an embedding, as floats or quantised blocks.
+
+mod split;
+
+use crate::error::{Result, bail};
+use crate::layout::check_shape;
+use crate::primitives::{MOST_QUANTIZED_COLUMNS, Quantized};
+use crate::quantization::rounding;
+use crate::scratch::scratch;
+use crate::tensor::check::{check_new, promote};
+use crate::tensor::weight::split::Split;
+use crate::{DType, Device, Quantization, Tensor};
+
+/// A matrix `[outputs, inputs]` for [`Tensor::linear`] and [`Tensor::embedding`]: floats of any dtype, or quantised blocks.
+///
+/// It is cheap to clone. A quantised one is frozen: gradients pass through it to the input.
+///
+/// ```
+/// use cltensor::{DType, Device, Quantization, Tensor, Weight};
+///
+/// let floats = Tensor::ones([16, 64], DType::F32, &Device::cpu())?;
+/// let weight = Weight::quantize(&floats, Quantization::Q4_0)?;
+/// assert_eq!((Weight::from(&floats).bytes(), weight.bytes()), (4096, 576));
+/// assert_eq!(floats.linear(&weight, None)?.to_vec::<f32>()?, [64.0; 256]);
+/// # Ok::<(), cltensor::Error>(())
+/// ```
+#[derive(Debug, Clone)]
+pub struct Weight(pub(crate) Matrix);
+
+#[derive(Debug, Clone)]
+pub(crate) enum Matrix {
+    Dense(Tensor),
+    Split(Split),
+    Quantized(Quantized),
+}
+
+impl Weight {
+    /// Takes the blocks of each row in turn, as a GGUF file has them. A row must be a whole number of blocks.
+    pub fn from_blocks(blocks: &[u8], shape: [usize; 2], format: Quantization, device: &Device) -> Result<Weight> {
+        let op = "Weight::from_blocks";
+        let row_bytes = check_blocks(op, shape, format)?;
+        if blocks.len() != shape[0] * row_bytes {
+            bail!(Shape, op, "{shape:?} in {format} takes {} bytes, not {}", shape[0] * row_bytes, blocks.len());
+        }
+        let matrix =
+            Quantized::load(format, shape, device, |rows| Ok(&blocks[rows.start * row_bytes..rows.end * row_bytes]));
+        Ok(Weight(Matrix::Quantized(matrix?)))
+    }
+
+    /// Rounds a matrix of floats to [`Quantization::Q8_0`] or [`Quantization::Q4_0`], with llama.cpp's results.
+    ///
+    /// The work is done on the host, and the weight is on the tensor's device.
+    pub fn quantize(tensor: &Tensor, format: Quantization) -> Result<Weight> {
+        let op = "Weight::quantize";
+        let Some(round) = rounding(format) else {
+            bail!(InvalidArgument, op, "only Q8_0 and Q4_0 can be made here, not {format}; use llama-quantize");
+        };
+        if !tensor.dtype().is_float() {
+            bail!(DType, op, "the weights must be floats, not {}; convert them with to_dtype", tensor.dtype());
+        }
+        let &[rows, columns] = tensor.shape() else {
+            bail!(Shape, op, "the weights must be a matrix [outputs, inputs], but their shape is {:?}", tensor.shape());
+        };
+        let row_bytes = check_blocks(op, [rows, columns], format)?;
+        let tensor = tensor.detach();
+        let matrix = Quantized::load(format, [rows, columns], tensor.device(), |rows| {
+            // A million floats pass through the host at a time.
+            let step = (1usize << 20).div_ceil(columns);
+            let mut blocks = scratch::<u8>(rows.len() * row_bytes)?;
+            blocks.clear();
+            for first in rows.clone().step_by(step) {
+                let floats = tensor.viewed(|all| all.narrow(0, first, step.min(rows.end - first), 1)).cast(DType::F32);
+                for (number, weights) in floats.to_vec::<f32>()?.as_chunks().0.iter().enumerate() {
+                    if round(weights, &mut blocks).is_none() {
+                        let row = first + number * weights.len() / columns;
+                        bail!(
+                            InvalidArgument,
+                            op,
+                            "row {row} has a weight that is not finite, or too large for {format}"
+                        );
+                    }
+                }
+            }
+            Ok(blocks)
+        });
+        Ok(Weight(Matrix::Quantized(matrix?)))
+    }
+
+    /// The rows of each weight in turn, so that one `linear` does the work of several. All are matrices with one
+    /// device and length of rows, and either floats or blocks of one format, which pass through the host. Floats
+    /// that together outgrow the device's largest buffer stay in those that they have.
+    ///
+    /// ```
+    /// # use cltensor::{DType, Device, Quantization, Tensor, Weight};
+    /// let weight = |rows: usize, value: f32| {
+    ///     Weight::quantize(&Tensor::full([rows, 32], value, DType::F32, &Device::cpu())?, Quantization::Q4_0)
+    /// };
+    /// let both = Weight::cat(&[&weight(3, 1.0)?, &weight(2, -4.0)?])?;
+    /// assert_eq!((both.shape(), both.row(3)?.to_vec::<f32>()?), (&[5, 32][..], vec![-4.0; 32]));
+    /// # Ok::<(), cltensor::Error>(())
+    /// ```
+    pub fn cat(weights: &[&Weight]) -> Result<Weight> {
+        let op = "Weight::cat";
+        let mut rows = 0usize;
+        let Some(first) = weights.first() else { bail!(InvalidArgument, op, "needs at least one weight") };
+        let kind = |weight: &Weight| weight.quantization().map_or("floats".into(), |format| format.to_string());
+        for weight in weights {
+            first.outline().same_device(op, &weight.outline())?;
+            if weight.shape().len() != 2 || weight.shape().get(1) != first.shape().get(1) {
+                bail!(
+                    Shape,
+                    op,
+                    "needs matrices with rows of one length, not {:?} and {:?}",
+                    first.shape(),
+                    weight.shape()
+                );
+            }
+            if weight.quantization() != first.quantization() {
+                bail!(DType, op, "needs weights of one format, not {} and {}", kind(first), kind(weight));
+            }
+            rows = rows.saturating_add(weight.shape()[0]);
+        }
+        let shape = [rows, first.shape()[1]];
+        let mut floats = Vec::new();
+        let mut blocks = Vec::new();
+        check_shape(op, &shape)?;
+        weights.iter().for_each(|weight| match &weight.0 {
+            Matrix::Dense(tensor) => floats.push(tensor),
+            Matrix::Split(matrix) => floats.extend(&matrix.parts),
+            Matrix::Quantized(matrix) => blocks.push(matrix),
+        });
+        if !blocks.is_empty() {
+            return Ok(Weight(Matrix::Quantized(Quantized::stack(&blocks, shape, u64::MAX)?)));
+        }
+        let dtype = floats.iter().try_fold(floats[0].dtype(), |dtype, part| promote(op, dtype, part.dtype()))?;
+        if ((shape[0] * shape[1]) as u64).saturating_mul(dtype.size() as u64) <= first.device().info().max_allocation {
+            return Tensor::cat(&floats, 0).map(Weight::from);
+        }
+        let parts = floats.iter().filter(|part| part.numel() > 0).map(|part| part.cast(dtype)).collect();
+        Ok(Weight(Matrix::Split(Split { shape, parts })))
+    }
+
+    /// One row, as [`Tensor::embedding`] gives it. The host knows that it is in range, so nothing waits for the device.
+    pub fn row(&self, row: usize) -> Result<Tensor> {
+        let op = "Weight::row";
+        let shape = self.shape();
+        let &[rows, columns] = shape else {
+            bail!(Shape, op, "the weight must be a matrix, but its shape is {shape:?}")
+        };
+        if row >= rows {
+            bail!(Index, op, "row {row} is out of range for the shape {shape:?}");
+        }
+        match &self.0 {
+            Matrix::Dense(tensor) => tensor.narrow(0, row, 1),
+            Matrix::Split(matrix) => matrix.row(row),
+            Matrix::Quantized(matrix) => matrix.expand(row..row + 1, 0..columns),
+        }
+        .map(|line| line.reshaped(&[columns]))
+    }
+
+    /// The size of each axis.
+    pub fn shape(&self) -> &[usize] {
+        match &self.0 {
+            Matrix::Dense(tensor) => tensor.shape(),
+            Matrix::Split(matrix) => &matrix.shape,
+            Matrix::Quantized(matrix) => &matrix.shape,
+        }
+    }
+
+    /// The device that holds it.
+    pub fn device(&self) -> &Device {
+        match &self.0 {
+            Matrix::Dense(tensor) => tensor.device(),
+            Matrix::Split(matrix) => matrix.parts[0].device(),
+            Matrix::Quantized(matrix) => matrix.device(),
+        }
+    }
+
+    /// The format of its blocks, or `None` if it is floats.
+    pub fn quantization(&self) -> Option<Quantization> {
+        match &self.0 {
+            Matrix::Dense(_) | Matrix::Split(_) => None,
+            Matrix::Quantized(matrix) => Some(matrix.format),
+        }
+    }
+
+    /// The bytes that its weights take on the device, before the pool rounds them up.
+    pub fn bytes(&self) -> usize {
+        let bytes = |tensor: &Tensor| tensor.numel() * tensor.dtype().size();
+        match &self.0 {
+            Matrix::Dense(tensor) => bytes(tensor),
+            Matrix::Split(matrix) => matrix.parts.iter().map(bytes).sum(),
+            Matrix::Quantized(matrix) => matrix.parts.iter().map(bytes).sum(),
+        }
+    }
+
+    /// The weights as a tensor of `dtype`. Quantised ones expand exactly to f32, and are converted from that.
+    pub fn to_tensor(&self, dtype: DType) -> Result<Tensor> {
+        check_new("to_tensor", self.shape(), dtype, self.device())?;
+        Ok(match &self.0 {
+            Matrix::Dense(tensor) => tensor.cast(dtype),
+            Matrix::Split(matrix) => Tensor::cat(&Vec::from_iter(matrix.parts.iter().map(|part| part.cast(dtype))), 0)?,
+            Matrix::Quantized(matrix) => matrix.expand(0..matrix.shape[0], 0..matrix.shape[1])?.cast(dtype),
+        })
+    }
+
+    /// Splits it by rows, where it is, unless each of its buffers is within `bytes` already.
+    pub(crate) fn cut_to(&mut self, bytes: u64) -> Result<()> {
+        let size = |tensor: &Tensor| (tensor.numel() as u64).saturating_mul(tensor.dtype().size() as u64);
+        let parts = match &self.0 {
+            Matrix::Dense(tensor) => std::slice::from_ref(tensor),
+            Matrix::Split(Split { parts, .. }) | Matrix::Quantized(Quantized { parts, .. }) => parts,
+        };
+        let Some(shape) =
+            <[usize; 2]>::try_from(self.shape()).ok().filter(|_| parts.iter().any(|part| size(part) > bytes))
+        else {
+            return Ok(());
+        };
+        self.0 = if let Matrix::Quantized(matrix) = &self.0 {
+            Matrix::Quantized(Quantized::stack(&[matrix], shape, bytes)?)
+        } else {
+            let rows = (bytes as usize / (shape[1] * parts[0].dtype().size())).max(1);
+            let pieces = parts.iter().flat_map(|part| {
+                let count = part.shape()[0];
+                let piece = move |first| part.viewed(|all| all.narrow(0, first, rows.min(count - first), 1));
+                (0..count).step_by(rows).map(move |first| part.marked_copy(piece(first)))
+            });
+            Matrix::Split(Split { shape, parts: pieces.collect() })
+        };
+        Ok(())
+    }
+
+    /// A tensor with its shape, its device and the dtype that it expands to, for checks. It holds no memory of its own.
+    pub(super) fn outline(&self) -> Tensor {
+        match &self.0 {
+            Matrix::Dense(tensor) => tensor.clone(),
+            Matrix::Split(matrix) => Tensor::constant(&matrix.shape, 0.into(), matrix.parts[0].dtype(), self.device()),
+            Matrix::Quantized(matrix) => Tensor::constant(&matrix.shape, 0.into(), DType::F32, matrix.device()),
+        }
+    }
+}
+
+/// Gives the bytes of a row's blocks.
+pub(crate) fn check_blocks(op: &'static str, shape @ [_, columns]: [usize; 2], format: Quantization) -> Result<usize> {
+    check_shape(op, &shape)?;
+    if !columns.is_multiple_of(format.block_len()) {
+        bail!(Shape, op, "{format} has blocks of {}, which do not fill rows of {columns}", format.block_len());
+    }
+    if columns > MOST_QUANTIZED_COLUMNS {
+        bail!(Shape, op, "a quantised row may have {MOST_QUANTIZED_COLUMNS} weights, not {columns}");
+    }
+    Ok(format.row_bytes(columns))
+}
+
+impl From<Tensor> for Weight {
+    fn from(tensor: Tensor) -> Weight {
+        Weight(Matrix::Dense(tensor))
+    }
+}
+
+impl From<&Tensor> for Weight {
+    fn from(tensor: &Tensor) -> Weight {
+        tensor.clone().into()
+    }
+}
+
+impl From<&Weight> for Weight {
+    fn from(weight: &Weight) -> Weight {
+        weight.clone()
+    }
+}
