@@ -82,7 +82,7 @@ def add_named_programs(folder: Path, quick: bool) -> None:
         add_program(built, folder / places[built["target"]["kind"][0]] / built["target"]["name"])
     for model in set(re.findall(r"\bmodels/([\w-]+)/", lines)):
         # Not --locked: a model's lock file also lists the library's dependencies, and may follow a change in them.
-        crate = ROOT / "examples" / model
+        crate = ROOT / "crates" / model
         (built,) = cargo("build", profile, f"--manifest-path={crate}/Cargo.toml", "--bin=benchmark")
         add_program(built, folder / "models" / model / "benchmark")
         for script in crate.glob("*.py"):

@@ -1,4 +1,4 @@
-"""The ResNet of examples/models in PyTorch, for the comparison, which starts this as it does peer.py.
+"""The ResNet of crates/models in PyTorch, for the comparison, which starts this as it does peer.py.
 
 For each line of JSON that it reads, it prints the seconds per pass, and leaves the logits or the first convolution's
 gradient, as float64, in the file that the request names.

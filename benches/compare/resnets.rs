@@ -1,6 +1,6 @@
 //! The example's ResNets, beside PyTorch from the same weights and on the same images.
 
-#[path = "../../examples/models/src/resnet.rs"]
+#[path = "../../crates/models/src/vision/resnet.rs"]
 mod model;
 
 use std::time::Duration;

@@ -5,5 +5,6 @@ pub mod command;
 pub mod idx;
 pub mod language;
 pub mod picture;
+#[path = "vision/resnet.rs"]
 pub mod resnet;
 pub mod speech;
