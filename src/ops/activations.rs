@@ -87,7 +87,7 @@ fn double_gelu_tanh_argument(x: f64) -> (f64, f64) {
     (x * sum, x.mul_add(sum, -(x * sum)) + x * sum_rest)
 }
 
-/// `factor * ndtr(x)`. `kernels/float_functions.cl` explains the polynomial.
+/// `factor * ndtr(x)`. `kernels/fused/float_functions.cl` explains the polynomial.
 #[inline(always)]
 fn single_times_ndtr(factor: f32, x: f32) -> f32 {
     const LEADING: f32 = 3.70406e-5;

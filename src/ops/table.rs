@@ -6,7 +6,7 @@
 //! Rust function and an OpenCL expression. Floats also have a [`Slope`] for each operand, up to the last that has one.
 //!
 //! In both languages `T` is the type computed in, and the result is rounded to the dtype afterwards. In OpenCL `T` may
-//! be a vector; `kernels/elementwise.cl` and `float_functions.cl` define the macros in capitals and the `TYPED`
+//! be a vector; `kernels/fused/elementwise.cl` and `float_functions.cl` define the macros in capitals and the `TYPED`
 //! functions, with `special_functions.cl`. In Rust the extra methods come from [`math`](super::math) and
 //! [`activations`](super::activations).
 //!

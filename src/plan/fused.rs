@@ -41,7 +41,7 @@ impl Action {
     }
 }
 
-/// Which element of an axis stands in for a position beyond its ends. `kernels/edges.cl` numbers them in this order.
+/// Which element of an axis stands in for a position beyond its ends. `kernels/fused/padding.cl` numbers them in this order.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Wrap {
     Nearest,
@@ -125,6 +125,12 @@ pub(crate) struct Fused<'a> {
 }
 
 impl<'a> Fused<'a> {
+    /// The number of lines along the last axis, and their length.
+    pub fn rows_and_length(&self) -> [usize; 2] {
+        let length = self.shape[self.shape.len() - 1];
+        [self.numel() / length, length]
+    }
+
     /// Limits of one kernel. Steps are numbered by a byte, and 24 pointers leave space in 256 bytes of arguments.
     pub const MAX_STEPS: usize = 250;
     pub const MAX_BUFFERS: usize = 24;

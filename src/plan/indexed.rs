@@ -21,7 +21,7 @@ impl Indexed<'_> {
 }
 
 /// Adds a list to a table, which has the list's dtype or, for `Parts` of f16 and bf16, f32.
-pub(crate) struct Accumulate<'a> {
+pub(crate) struct ScatterAdd<'a> {
     pub operands: Indexed<'a>,
     pub sharing: Sharing<'a>,
 }

@@ -5,20 +5,24 @@ mod fourier;
 mod fused;
 mod indexed;
 mod linalg;
+mod normalize;
 mod quantized;
 mod reduce;
-mod rows;
+mod scan;
 mod short_axis;
+mod sort;
 mod window;
 
 pub(crate) use attention::{Attend, AttentionSizes, Band};
 pub(crate) use fourier::{Direction, Fourier};
 pub(crate) use fused::{Action, Expression, Fused, Input, Map, Step, Wrap};
-pub(crate) use indexed::{Accumulate, Compact, Indexed, Sharing};
+pub(crate) use indexed::{Compact, Indexed, ScatterAdd, Sharing};
 pub(crate) use linalg::{Factor, Stage};
+pub(crate) use normalize::{Normalization, Normalize};
 pub(crate) use quantized::{Expand, Packed, Rows};
 pub(crate) use reduce::{Reduce, Reduction, SquaringRange};
-pub(crate) use rows::{Keys, Normalization, Normalize, Running, Scan, Sort};
+pub(crate) use scan::{Running, Scan};
+pub(crate) use sort::{Keys, Sort};
 pub(crate) use window::{MOST_POSITIONS, MaxPool, Spot, Unpool, WINDOW_AXES, Window, WindowAxis};
 pub(crate) mod gemm;
 
@@ -36,7 +40,7 @@ pub(crate) enum Plan<'a> {
     Gather(Indexed<'a>),
     /// Copies from the list to the table.
     Scatter(Indexed<'a>),
-    Accumulate(Accumulate<'a>),
+    ScatterAdd(ScatterAdd<'a>),
     Compact(Compact<'a>),
     Scan(Scan<'a>),
     Sort(Sort<'a>),

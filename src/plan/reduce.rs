@@ -25,7 +25,7 @@ pub(crate) enum Reduction {
 }
 
 /// How to keep the squares of floats, and of their differences, within their type: multiply those below `small` by
-/// `scale`, and divide those above `large` by it. `kernels/reduce_state.cl` has the same powers of two.
+/// `scale`, and divide those above `large` by it. `kernels/reduce/state.cl` has the same powers of two.
 pub(crate) struct SquaringRange {
     pub small: f64,
     pub large: f64,

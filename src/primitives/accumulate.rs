@@ -4,13 +4,13 @@ use super::picks::paired;
 use super::{Over, Tensor, first_in_order, reduce};
 use crate::layout::around_axis;
 use crate::ops::Binary;
-use crate::plan::{Accumulate, Plan, Reduction, Sharing};
+use crate::plan::{Plan, Reduction, ScatterAdd, Sharing};
 use crate::{DType, Result};
 
 /// Adds to a table that is open for writing. All three have the axes of `Indexed`.
 pub(super) fn add_list(table: &Tensor, index: &Tensor, list: &Tensor) -> Result<()> {
     let run = |table: &Tensor, index: &Tensor, sharing: Sharing<'_>| {
-        table.backend().run(&Plan::Accumulate(Accumulate { operands: paired(table, index, list)?, sharing }))
+        table.backend().run(&Plan::ScatterAdd(ScatterAdd { operands: paired(table, index, list)?, sharing }))
     };
     let dtype = table.dtype();
     let shape = around_axis(table.shape(), 1);

@@ -19,7 +19,7 @@ pub(super) fn describe(plan: &Plan<'_>) -> Work {
         }
         Plan::Gather(plan) => ("gather".into(), 2 * plan.list.bytes(), 0),
         Plan::Scatter(plan) => ("scatter".into(), 2 * plan.list.bytes(), 0),
-        Plan::Accumulate(plan) => ("scatter_add".into(), 3 * plan.operands.list.bytes(), 0),
+        Plan::ScatterAdd(plan) => ("scatter_add".into(), 3 * plan.operands.list.bytes(), 0),
         Plan::Compact(plan) => ("compact".into(), plan.length, 0),
         Plan::Scan(plan) => (plan.name().into(), 2 * plan.input.bytes(), 0),
         Plan::Sort(plan) => (plan.input.name("sort"), plan.input.bytes_read(), 0),

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
-use super::interpreter::{BLOCK, Interpreter, TASK};
+use super::fused::{BLOCK, Interpreter, TASK};
 use super::lanes::{Convert, with_float};
 use super::memory::write;
 use super::tasks::{for_each_chunk, join};

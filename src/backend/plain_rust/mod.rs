@@ -1,16 +1,12 @@
 //! The plain-Rust backend: the fallback where there is no OpenCL, and the witness that kernels are checked against.
 
-mod accumulate;
-mod apply;
 mod attention;
-mod compact;
 mod describe;
-mod fold;
 mod fourier;
+mod fused;
 mod gemm;
 mod halves;
 mod indexed;
-mod interpreter;
 mod lanes;
 mod linalg;
 mod map;
@@ -97,10 +93,10 @@ impl Backend for PlainRust {
             }
             Plan::Attention(plan) => attention::run(plan),
             Plan::Normalize(plan) => normalize::run(plan)?,
-            Plan::Gather(plan) => indexed::gather(plan),
-            Plan::Scatter(plan) => indexed::scatter(plan),
-            Plan::Accumulate(plan) => accumulate::run(plan)?,
-            Plan::Compact(plan) => compact::run(plan),
+            Plan::Gather(plan) => indexed::gather_scatter::gather(plan),
+            Plan::Scatter(plan) => indexed::gather_scatter::scatter(plan),
+            Plan::ScatterAdd(plan) => indexed::scatter_add::run(plan)?,
+            Plan::Compact(plan) => indexed::compact::run(plan),
             Plan::Scan(plan) => scan::run(plan)?,
             Plan::Sort(plan) => sort::run(plan)?,
             Plan::Fourier(plan) => fourier::run(plan)?,

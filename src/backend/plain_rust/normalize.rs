@@ -4,7 +4,7 @@ use std::ops::{Add, Div, Mul, Sub};
 
 use multiversion::multiversion;
 
-use super::interpreter::{self, Interpreter, TASK};
+use super::fused::{self, Interpreter, TASK};
 use super::lanes::{Convert, Lane, with_float};
 use super::memory::{read, scratch, write};
 use super::tasks::try_for_each_chunk;
@@ -70,14 +70,14 @@ fn rows<E: Convert<Lane: Real>>(plan: &Normalize<'_>) -> Result<()> {
     let interpreter = Interpreter::new(&plan.input, Walk::new);
     let mut output = write(plan.output);
     // A batch of rows fills a block, and a task is some batches.
-    let batch = (interpreter::BLOCK / length).max(1) * length;
+    let batch = (fused::BLOCK / length).max(1) * length;
     let each = TASK.next_multiple_of(batch);
     try_for_each_chunk(&mut output.elements()[..plan.input.numel()], each, |task, output| {
         let mut values = scratch::<E::Lane>(batch)?;
         let mut registers = interpreter.registers();
         for (first, output) in (task * each..).step_by(batch).zip(output.chunks_mut(batch)) {
             let values = &mut values[..output.len()];
-            for (start, block) in (first..).step_by(interpreter::BLOCK).zip(values.chunks_mut(interpreter::BLOCK)) {
+            for (start, block) in (first..).step_by(fused::BLOCK).zip(values.chunks_mut(fused::BLOCK)) {
                 interpreter.evaluate(start..start + block.len(), &mut registers);
                 block.copy_from_slice(interpreter.result(&registers, 0, block.len()));
             }

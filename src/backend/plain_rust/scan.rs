@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
 
-use super::interpreter::TASK;
+use super::fused::TASK;
 use super::lanes::{Convert, map};
 use super::memory::{read, scratch, write};
 use super::tasks::try_for_each_chunk;

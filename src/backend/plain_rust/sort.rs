@@ -3,7 +3,7 @@
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use rayon::prelude::*;
 
-use super::interpreter::{Interpreter, TASK};
+use super::fused::{Interpreter, TASK};
 use super::lanes::with_bits;
 use super::map;
 use super::memory::{read, scratch, write};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{checks, fixed, fused};
+use super::{checks, common};
 use crate::Result;
 use crate::backend::Backend;
 use crate::backend::opencl::runtime::Program;
@@ -58,7 +58,7 @@ struct Launcher<'a> {
 
 pub(super) fn run(runtime: &Runtime, plan: &Factor<'_>) -> Result<()> {
     let dtype = plan.operands[0].dtype;
-    let gpu = fixed::is_gpu(runtime);
+    let gpu = common::is_gpu(runtime);
     let [batches, rows, columns] = plan.shape(0);
     if batches.max(rows).max(columns) > i32::MAX as usize {
         bail!(Unsupported, plan.name(), "takes fewer than 2^31 matrices, rows and columns; work on a part at a time");
@@ -67,10 +67,10 @@ pub(super) fn run(runtime: &Runtime, plan: &Factor<'_>) -> Result<()> {
     let width = VECTOR / dtype.size();
     let (text, abreast) = match plan.stage {
         Stage::Cholesky => (file!("cholesky"), 1),
-        Stage::Substitute { .. } => (file!("substitute"), width),
-        Stage::Eliminate => (file!("eliminate"), 1),
+        Stage::Substitute { .. } => (file!("triangular_solve"), width),
+        Stage::Eliminate => (file!("lu"), 1),
         Stage::Swap { .. } => (file!("swap_rows"), 8),
-        Stage::Reflect => (file!("reflect"), 1),
+        Stage::Reflect => (file!("qr"), 1),
         Stage::Tridiagonalize => (file!("tridiagonalize"), 1),
         Stage::Bidiagonalize => (file!("bidiagonalize"), 1),
         Stage::Diagonalize { .. } => (file!("diagonalize"), 4 * width),
@@ -78,12 +78,12 @@ pub(super) fn run(runtime: &Runtime, plan: &Factor<'_>) -> Result<()> {
     let abreast = if gpu { 1 } else { abreast };
     let program = runtime.program(&("linalg", plan.name(), dtype), || {
         let defines: [(_, &dyn Display); 4] = [
-            ("REAL", &fixed::real_type(dtype)),
+            ("REAL", &common::real_type(dtype)),
             ("WIDTH", &width),
             ("ABREAST", &abreast),
             ("MOST_ROWS", &Factor::MOST_SUBSTITUTED),
         ];
-        fixed::source(runtime, &format!("{}({dtype})", plan.name()), &defines, &[file!("team"), text])
+        common::source(runtime, &format!("{}({dtype})", plan.name()), &defines, &[file!("team"), text])
     })?;
     let mut job = Job { batches: batches as u32, rows: rows as u32, columns: columns as u32, ..Job::zeroed() };
     for (place, operand) in job.places.iter_mut().zip(plan.operands) {
@@ -117,9 +117,9 @@ impl Launcher<'_> {
         let kernel = self.program.kernel(name)?;
         let operands = self.plan.operands;
         let [batches, rows, _] = self.plan.shape(0);
-        let group_size = match fixed::is_gpu(self.runtime) {
-            true if taker == Taker::Team && rows > 2 * SMALL_GROUP => fused::group_size(kernel),
-            true => fused::group_size(kernel).min(SMALL_GROUP),
+        let group_size = match common::is_gpu(self.runtime) {
+            true if taker == Taker::Team && rows > 2 * SMALL_GROUP => common::group_size(kernel),
+            true => common::group_size(kernel).min(SMALL_GROUP),
             false => 1,
         };
         let groups = if taker == Taker::Team { batches * shares } else { (batches * shares).div_ceil(group_size) };
@@ -143,7 +143,7 @@ impl Launcher<'_> {
     fn reduce(self, phases: usize) -> Result<()> {
         let [batches, rows, columns] = self.plan.shape(0);
         let name = self.plan.name();
-        let gpu = fixed::is_gpu(self.runtime);
+        let gpu = common::is_gpu(self.runtime);
         let cores = self.runtime.info().cores();
         let job = Job { room: (rows + columns) as u32, ..self.job };
         let this = self.with_scratch(rows + columns)?;
@@ -158,7 +158,7 @@ impl Launcher<'_> {
             let shares = match phase {
                 0 | 2 => 1,
                 1 if gpu => columns - step - 1,
-                _ if gpu => (rows - step).div_ceil(fused::GROUP_SIZE / 2),
+                _ if gpu => (rows - step).div_ceil(common::GROUP_SIZE / 2),
                 _ => cores,
             };
             let job = Job { flags: 1 << phase, first: step as u32, last: step as u32 + 1, ..job };

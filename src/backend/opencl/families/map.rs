@@ -1,20 +1,20 @@
-//! Launches `kernels/map.cl`, or `kernels/transpose.cl` for a plain transposing copy.
+//! Launches `kernels/map/map.cl`, or `kernels/map/transpose.cl` for a plain transposing copy.
 
 use std::cmp::Reverse;
 
 use smallvec::SmallVec;
 
 use super::checks;
-use super::fixed::bits_type;
-use super::fused::{self, KEPT_VECTORS, Kept, Key, WORTH_SPECIALISING, define};
-use super::space::{self, Access, Axes, Axis, Space, Tiling};
+use super::common::{bits_type, define, group_size};
+use super::fused::space::{self, Access, Axes, Axis, Space, Tiling};
+use super::fused::{self, KEPT_VECTORS, Kept, Key, WORTH_SPECIALISING};
 use crate::Result;
 use crate::backend::opencl::{Arg, KernelStyle, Runtime};
 use crate::layout::Layout;
 use crate::plan::{Fused, Map};
 
-const MAP: &str = include_str!("../../../../kernels/map.cl");
-const TRANSPOSE: &str = include_str!("../../../../kernels/transpose.cl");
+const MAP: &str = include_str!("../../../../kernels/map/map.cl");
+const TRANSPOSE: &str = include_str!("../../../../kernels/map/transpose.cl");
 
 /// Elements in a tile of the CPU style: enough to repay handing it to a thread.
 const CPU_TILE: usize = 1 << 15;
@@ -66,7 +66,7 @@ pub(super) fn run(runtime: &Runtime, plan: &Map<'_>) -> Result<()> {
         source
     })?;
     let kernel = program.kernel(name)?;
-    let tiling = match (runtime.style(), fused::group_size(kernel)) {
+    let tiling = match (runtime.style(), group_size(kernel)) {
         (KernelStyle::Cpu, _) if transposes => Tiling { rows: side, vectors: side, across: 1, group_size: 1 },
         (_, group_size) if transposes => Tiling { rows: side, vectors: side, across: 1, group_size },
         (KernelStyle::Cpu, _) if grain.is_some() => cpu_tiling(&space, 64),

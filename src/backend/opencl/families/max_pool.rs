@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::fixed::{self, CPU_STRETCH};
-use super::window::{self, WINDOW};
-use super::{checks, fused};
+use super::checks;
+use super::common::window::{self, WINDOW};
+use super::common::{self, CPU_STRETCH};
 use crate::backend::Backend;
 use crate::backend::opencl::{Arg, Cost, Grid, Program, Runtime, dtype_token};
 use crate::buffer::Buffer;
@@ -65,7 +65,7 @@ pub(super) fn run(runtime: &Runtime, &MaxPool { window, ref input, values, winne
         shares * pieces,
         &[input.buffer, shared[0], shared[1]],
     )?;
-    let cost = fixed::moving(shares * results * (input.dtype.size() + 4));
+    let cost = common::moving(shares * results * (input.dtype.size() + 4));
     Launcher { cost, ..launcher }.launch("join", job, results, &[shared, outputs].concat())
 }
 
@@ -80,7 +80,7 @@ pub(super) fn run_back(
 impl<'a> Launcher<'a> {
     /// For a kernel that writes the channels of so many `places`.
     fn new(runtime: &'a Runtime, window: &Window, dtype: DType, offset: usize, places: usize) -> Result<Self> {
-        let gpu = fixed::is_gpu(runtime);
+        let gpu = common::is_gpu(runtime);
         let channels = window.channels;
         let (widest, starts) = if gpu { (4, channels | window.stride_bits() as usize | offset) } else { (8, channels) };
         let width = if starts.is_multiple_of(widest) { widest } else { 1 };
@@ -88,7 +88,7 @@ impl<'a> Launcher<'a> {
         let program = runtime.program(&("max_pool", dtype, width), || {
             let defines: [(_, &dyn std::fmt::Display); 4] =
                 [("DTYPE", &dtype_token(dtype)), ("WIDTH", &width), ("AXES", &WINDOW_AXES), ("OFFSET", &"long")];
-            fixed::source(runtime, "max_pool", &defines, &[WINDOW, MAX_POOL])
+            common::source(runtime, "max_pool", &defines, &[WINDOW, MAX_POOL])
         })?;
         let pieces = places * channels / width;
         let each = if gpu { 1 } else { CPU_STRETCH.div_ceil(window.taps() * width) };
@@ -101,13 +101,13 @@ impl<'a> Launcher<'a> {
         };
         let bytes = (window.pixels() + window.positions()) * channels * dtype.size();
         let cost =
-            fixed::moving(bytes).as_slow_as(((places * channels) as u64).saturating_mul(8 * window.taps() as u64));
+            common::moving(bytes).as_slow_as(((places * channels) as u64).saturating_mul(8 * window.taps() as u64));
         Ok(Launcher { runtime, program, job, cost })
     }
 
     fn launch(&self, name: &str, job: Job, pieces: usize, buffers: &[&Buffer]) -> Result<()> {
         let kernel = self.program.kernel(name)?;
-        let group_size = if fixed::is_gpu(self.runtime) { fused::group_size(kernel) } else { 1 };
+        let group_size = if common::is_gpu(self.runtime) { common::group_size(kernel) } else { 1 };
         let args =
             Vec::from_iter([Arg::value(&job)].into_iter().chain(buffers.iter().map(|buffer| Arg::Buffer(buffer))));
         self.runtime.launch(

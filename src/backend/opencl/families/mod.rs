@@ -1,10 +1,8 @@
 //! Kernel families: each turns one kind of plan into source text and launches.
 
-mod accumulate;
 mod attention;
 mod checks;
-mod compact;
-mod fixed;
+mod common;
 mod fourier;
 mod fused;
 pub(crate) mod gemm;
@@ -13,16 +11,12 @@ mod linalg;
 mod map;
 mod max_pool;
 mod normalize;
-mod operation;
 mod quantized;
 mod reduce;
 mod scan;
 mod sort;
-mod space;
-mod sub_groups;
 #[cfg(test)]
 mod tests;
-mod window;
 
 use super::Runtime;
 use crate::Result;
@@ -35,10 +29,10 @@ pub(super) fn run(runtime: &Runtime, plan: &Plan<'_>) -> Result<()> {
         Plan::Gemm(plan) => gemm::run(runtime, plan),
         Plan::Attention(plan) => attention::run(runtime, plan),
         Plan::Normalize(plan) => normalize::run(runtime, plan),
-        Plan::Gather(plan) => indexed::run(runtime, plan, true),
-        Plan::Scatter(plan) => indexed::run(runtime, plan, false),
-        Plan::Accumulate(plan) => accumulate::run(runtime, plan),
-        Plan::Compact(plan) => compact::run(runtime, plan),
+        Plan::Gather(plan) => indexed::gather_scatter::run(runtime, plan, true),
+        Plan::Scatter(plan) => indexed::gather_scatter::run(runtime, plan, false),
+        Plan::ScatterAdd(plan) => indexed::scatter_add::run(runtime, plan),
+        Plan::Compact(plan) => indexed::compact::run(runtime, plan),
         Plan::Scan(plan) => scan::run(runtime, plan),
         Plan::Sort(plan) => sort::run(runtime, plan),
         Plan::Fourier(plan) => fourier::run(runtime, plan),

@@ -2,10 +2,10 @@
 
 use smallvec::SmallVec;
 
-use super::fixed::{self, CPU_STRETCH, VECTORS};
-use super::fused::{self, GROUP_SIZE, Key};
-use super::space::{Space, Tiling};
-use super::{checks, sub_groups};
+use super::checks;
+use super::common::{self, CPU_STRETCH, GROUP_SIZE, VECTORS, sub_groups};
+use super::fused::space::{Space, Tiling};
+use super::fused::{self, Key};
 use crate::backend::Backend;
 use crate::backend::opencl::{Arg, Grid, Runtime, dtype_token};
 use crate::plan::{Normalize, Strided};
@@ -26,7 +26,7 @@ pub(super) fn run(runtime: &Runtime, plan: &Normalize<'_>) -> Result<()> {
     let stored = input.as_stored().and_then(|stored| Some((stored.buffer, stored.layout.reshape(&[rows, length])?)));
     let stored = stored.filter(|(_, layout)| length == 1 || layout.strides[1] == 1);
     let affine = weight.iter().chain(bias).next().map_or(dtype, |affine| affine.dtype);
-    let gpu = fixed::is_gpu(runtime);
+    let gpu = common::is_gpu(runtime);
     let width = fused::vector_width(runtime, [dtype].into_iter());
     // A row that starts inside a vector may reach into one more.
     let vectors = length.div_ceil(width) + usize::from(rows > 1 && length % width > 1);
@@ -54,7 +54,7 @@ pub(super) fn run(runtime: &Runtime, plan: &Normalize<'_>) -> Result<()> {
         let output = format!("buffer{}", input.inputs.len());
         let start = match &key {
             Some(key) => key.source(name, true),
-            None => fixed::source(runtime, name, &[("WIDTH", &width)], &[]),
+            None => common::source(runtime, name, &[("WIDTH", &width)], &[]),
         };
         let defines: [(_, &dyn std::fmt::Display); 6] = [
             (&*upper, &""),
@@ -64,12 +64,12 @@ pub(super) fn run(runtime: &Runtime, plan: &Normalize<'_>) -> Result<()> {
             ("FUSED", &u8::from(key.is_some())),
             ("OUTPUT_BUFFER", &output),
         ];
-        fixed::continued(start, &defines, &[VECTORS, NORMALIZE])
+        common::continued(start, &defines, &[VECTORS, NORMALIZE])
     })?;
     let kernel = program.kernel("normalize_rows")?;
 
     let (sharing, rows_each, grid) = if gpu {
-        let group_size = fused::group_size(kernel);
+        let group_size = common::group_size(kernel);
         // At least a 128-byte line abreast, and more where the rows are too few to fill the device.
         let to_fill = runtime.info().cores() * group_size / rows;
         let sharing = vectors.div_ceil(held).max(vectors.min(to_fill.max(8))).next_power_of_two().min(group_size);

@@ -5,8 +5,7 @@ use std::fmt::Display;
 use bytemuck::{Pod, Zeroable};
 
 use super::checks;
-use super::fixed::{self, CPU_STRETCH, INDICES};
-use super::fused::{self, define};
+use super::common::{self, CPU_STRETCH, INDICES, define};
 use crate::Result;
 use crate::backend::opencl::{Arg, Grid, Runtime};
 use crate::plan::{Expand, Rows};
@@ -55,11 +54,11 @@ pub(super) fn expand(runtime: &Runtime, plan: &Expand<'_>) -> Result<()> {
     let &Expand { ref part, ref rows, count, ref slices, output } = plan;
     checks::storage::expand(runtime, part.format)?;
     let program = runtime.program(&("expand", part.format), || {
-        fixed::source(runtime, &format!("expand({})", part.format), &[], &[&decoder(part.format, 1), INDICES, EXPAND])
+        common::source(runtime, &format!("expand({})", part.format), &[], &[&decoder(part.format, 1), INDICES, EXPAND])
     })?;
     let kernel = program.kernel("expand")?;
     let (each, group_size) =
-        if fixed::is_gpu(runtime) { (1, fused::group_size(kernel)) } else { (CPU_STRETCH / SLICE, 1) };
+        if common::is_gpu(runtime) { (1, common::group_size(kernel)) } else { (CPU_STRETCH / SLICE, 1) };
     let (from, indices, index_bytes) = match rows {
         Rows::From(from) => (*from, part.buffer, 0),
         Rows::Picked(indices) => (0, indices.buffer, indices.dtype.size()),
@@ -76,5 +75,5 @@ pub(super) fn expand(runtime: &Runtime, plan: &Expand<'_>) -> Result<()> {
     };
     let [packed, indices, output] = [part.buffer, indices, output].map(Arg::Buffer);
     let grid = Grid { groups: (count * slices.len().div_ceil(each)).div_ceil(group_size), group_size };
-    runtime.launch(kernel, &[Arg::value(&job), packed, indices, output], grid, fixed::moving(plan.bytes()))
+    runtime.launch(kernel, &[Arg::value(&job), packed, indices, output], grid, common::moving(plan.bytes()))
 }

@@ -1,18 +1,19 @@
-//! Launches `kernels/reduce.cl`, tiled so that any shape fills the device.
+//! Launches `kernels/reduce/reduce.cl`, tiled so that any shape fills the device.
 
 use smallvec::SmallVec;
 
-use super::fused::{self, GROUP_SIZE, Key, WORTH_SPECIALISING, define};
-use super::space::{self, Space, Tiling, Totals};
-use super::{checks, sub_groups};
+use super::checks;
+use super::common::{self, GROUP_SIZE, define, sub_groups};
+use super::fused::space::{self, Space, Tiling, Totals};
+use super::fused::{self, Key, WORTH_SPECIALISING};
 use crate::backend::Backend;
 use crate::backend::opencl::{Arg, Cost, Grid, KernelStyle, ProgramSource, Runtime, dtype_token};
 use crate::layout::Layout;
 use crate::plan::{Reduce, Reduction};
 use crate::{DType, Result, Scalar};
 
-const STATE: &str = include_str!("../../../../kernels/reduce_state.cl");
-const REDUCE: &str = include_str!("../../../../kernels/reduce.cl");
+const STATE: &str = include_str!("../../../../kernels/reduce/state.cl");
+const REDUCE: &str = include_str!("../../../../kernels/reduce/reduce.cl");
 
 /// The largest `State`: two 64-bit fields.
 const STATE_BYTES: usize = 16;
@@ -37,7 +38,7 @@ pub(super) fn run(runtime: &Runtime, plan: &Reduce<'_>) -> Result<()> {
 
     let tiling = match runtime.style() {
         KernelStyle::Cpu => cpu_tiling(&space, along_columns),
-        KernelStyle::Gpu => gpu_tiling(&space, along_columns, fused::group_size(kernel), runtime.info().cores()),
+        KernelStyle::Gpu => gpu_tiling(&space, along_columns, common::group_size(kernel), runtime.info().cores()),
     };
     let rows = space.row_count();
     let columns = space::count(&space.columns);
@@ -58,7 +59,7 @@ pub(super) fn run(runtime: &Runtime, plan: &Reduce<'_>) -> Result<()> {
     }
 
     let finish = program.kernel("finish")?;
-    let (group_size, sharing) = match (runtime.style(), fused::group_size(finish)) {
+    let (group_size, sharing) = match (runtime.style(), common::group_size(finish)) {
         (KernelStyle::Cpu, group_size) => (group_size.min(16), 1),
         (KernelStyle::Gpu, group_size) => (group_size, parts.div_ceil(4).next_power_of_two().min(group_size)),
     };

@@ -1,17 +1,17 @@
-//! Launches `kernels/scan.cl` or `scan_scaled.cl`: the tiles' totals, a scan of those, and then the tiles.
+//! Launches `kernels/scan/scan.cl` or `scan_scaled.cl`: the tiles' totals, a scan of those, and then the tiles.
 
-use super::fixed::{self, CPU_STRETCH, GROUP_SCAN, VECTORS};
-use super::{checks, fused};
+use super::checks;
+use super::common::{self, CPU_STRETCH, GROUP_SCAN, VECTORS};
 use crate::backend::Backend;
 use crate::backend::opencl::{Arg, Grid, Runtime, dtype_token};
 use crate::layout::Layout;
 use crate::plan::{Running, Scan, Strided};
 use crate::{DType, Result};
 
-const TILES: &str = include_str!("../../../../kernels/scan_tiles.cl");
-const SCALED: &str = include_str!("../../../../kernels/scaled.cl");
-const SCAN_SCALED: &str = include_str!("../../../../kernels/scan_scaled.cl");
-const SCAN: &str = include_str!("../../../../kernels/scan.cl");
+const TILES: &str = include_str!("../../../../kernels/scan/tiles.cl");
+const SCALED: &str = include_str!("../../../../kernels/scan/scaled.cl");
+const SCAN_SCALED: &str = include_str!("../../../../kernels/scan/float_product.cl");
+const SCAN: &str = include_str!("../../../../kernels/scan/scan.cl");
 
 /// Across lines: the vectors that a CPU's work-item takes abreast, and the rows in a tile.
 const CPU_STRIP: usize = 64;
@@ -25,7 +25,7 @@ pub(super) fn run(runtime: &Runtime, plan: &Scan<'_>) -> Result<()> {
 fn scan(runtime: &Runtime, plan: &Scan<'_>, of_totals: bool) -> Result<()> {
     let Scan { running, input, output } = plan;
     let [outer, length, inner] = plan.shape();
-    let gpu = fixed::is_gpu(runtime);
+    let gpu = common::is_gpu(runtime);
     let result = if input.dtype.is_float() { input.dtype } else { DType::U64 };
     let total = result.computed_in();
     let scaled = *running == Running::Product && result.is_float();
@@ -43,7 +43,7 @@ fn scan(runtime: &Runtime, plan: &Scan<'_>, of_totals: bool) -> Result<()> {
             ("STRIP", &strip),
         ];
         if scaled {
-            return fixed::source(runtime, plan.name(), &defines, &[VECTORS, SCALED, GROUP_SCAN, TILES, SCAN_SCALED]);
+            return common::source(runtime, plan.name(), &defines, &[VECTORS, SCALED, GROUP_SCAN, TILES, SCAN_SCALED]);
         }
         let (join, identity) = match running {
             Running::Sum => ("((x) + (y))", "0"),
@@ -58,11 +58,11 @@ fn scan(runtime: &Runtime, plan: &Scan<'_>, of_totals: bool) -> Result<()> {
             ("ADDS_FLOATS", &u8::from(total.is_float() && *running == Running::Sum)),
             ("SCANNED", &"VECTOR(VALUE(TOTAL), STEPS)"),
         ];
-        fixed::source(runtime, plan.name(), &[&defines[..], &arithmetic].concat(), &[VECTORS, GROUP_SCAN, TILES, SCAN])
+        common::source(runtime, plan.name(), &[&defines[..], &arithmetic].concat(), &[VECTORS, GROUP_SCAN, TILES, SCAN])
     })?;
     let kernel = program.kernel("scan")?;
 
-    let group_size = if gpu { fused::group_size(kernel) } else { 1 };
+    let group_size = if gpu { common::group_size(kernel) } else { 1 };
     let vectors = length.div_ceil(width);
     let strips = inner.div_ceil(strip * width);
     let (tile, sharing) = match (inner, gpu) {
@@ -99,7 +99,7 @@ fn scan(runtime: &Runtime, plan: &Scan<'_>, of_totals: bool) -> Result<()> {
         let job = job.map(|word| word as u64);
         let args = [Arg::value(&job), Arg::Buffer(input.buffer), Arg::Buffer(totals), Arg::Buffer(output)];
         let written = if writes_totals { 0 } else { input.layout.numel() * result.size() };
-        runtime.launch(kernel, &args, grid, fixed::moving(input.bytes() + written))
+        runtime.launch(kernel, &args, grid, common::moving(input.bytes() + written))
     };
     if tiles == 1 {
         return launch(output, false);

@@ -1,18 +1,18 @@
-//! Launches the passes of a sort: `kernels/sort_parts.cl`, and then `kernels/sort_merge.cl` until a row is one part.
+//! Launches the passes of a sort: `kernels/sort/parts.cl`, and then `kernels/sort/merge_path.cl` until a row is one part.
 
 use super::checks;
-use super::fixed::{self, CPU_STRETCH, INDICES};
+use super::common::{self, CPU_STRETCH, INDICES};
+use super::fused::space::{Space, Tiling};
 use super::fused::{self, Key};
-use super::space::{Space, Tiling};
 use crate::Result;
 use crate::backend::Backend;
 use crate::backend::opencl::{Arg, Grid, Runtime, dtype_token};
 use crate::buffer::Buffer;
 use crate::plan::Sort;
 
-const PASS: &str = include_str!("../../../../kernels/sort_pass.cl");
-const PARTS: &str = include_str!("../../../../kernels/sort_parts.cl");
-const MERGE: &str = include_str!("../../../../kernels/sort_merge.cl");
+const PASS: &str = include_str!("../../../../kernels/sort/pass.cl");
+const PARTS: &str = include_str!("../../../../kernels/sort/parts.cl");
+const MERGE: &str = include_str!("../../../../kernels/sort/merge_path.cl");
 
 /// The longest part for one work-item of the CPU style, and the most keys that it sorts by insertion.
 const CPU_PART: usize = 1 << 22;
@@ -32,7 +32,7 @@ struct Pass {
 
 impl Pass {
     fn of_parts(runtime: &Runtime, plan: &Sort<'_>, length: usize) -> Pass {
-        let span = if fixed::is_gpu(runtime) {
+        let span = if common::is_gpu(runtime) {
             length.next_power_of_two().min(tile(runtime, plan))
         } else {
             // A radix sort beats merging, so rows are cut only to give every core a part.
@@ -110,19 +110,19 @@ fn launch(runtime: &Runtime, plan: &Sort<'_>, pass: Pass, from: Option<Rows<'_>>
     let (name, text) = if pass.merges { ("sort_merge", MERGE) } else { ("sort_parts", PARTS) };
     checks::rows::sort(runtime, size, tile, pass.merges)?;
     // On a GPU, neighbouring work-items take neighbouring elements.
-    let width = if fixed::is_gpu(runtime) { 1 } else { fused::vector_width(runtime, [dtype].into_iter()) };
+    let width = if common::is_gpu(runtime) { 1 } else { fused::vector_width(runtime, [dtype].into_iter()) };
     let space = from.is_none().then(|| Space::along_last_axis(&plan.input, width));
     let key = space.as_ref().map(|space| Key::new(runtime, &plan.input, space, JOB_WORDS + 5));
     let program = runtime.program(&(name, size, key.clone()), || {
         let start = match &key {
             Some(key) => {
-                fixed::continued(key.source(name, false), &[("FUSED", &1), ("DTYPE", &dtype_token(dtype))], &[])
+                common::continued(key.source(name, false), &[("FUSED", &1), ("DTYPE", &dtype_token(dtype))], &[])
             }
-            None => fixed::source(runtime, name, &[("FUSED", &0)], &[INDICES]),
+            None => common::source(runtime, name, &[("FUSED", &0)], &[INDICES]),
         };
         let defines: [(_, &dyn std::fmt::Display); 3] =
-            [("KEY", &fixed::bits_type(size)), ("TILE", &tile), ("INSERTION", &INSERTION)];
-        fixed::continued(start, &defines, &[PASS, text])
+            [("KEY", &common::bits_type(size)), ("TILE", &tile), ("INSERTION", &INSERTION)];
+        common::continued(start, &defines, &[PASS, text])
     })?;
     let packed = key
         .zip(space)
@@ -130,7 +130,7 @@ fn launch(runtime: &Runtime, plan: &Sort<'_>, pass: Pass, from: Option<Rows<'_>>
         .transpose()?;
     let from = from.unwrap_or(Rows { indices: None, ..to });
     let kernel = program.kernel(name)?;
-    let gpu = fixed::is_gpu(runtime);
+    let gpu = common::is_gpu(runtime);
     let parts = rows * pass.parts();
 
     let mut scratch = None;
@@ -164,7 +164,7 @@ fn launch(runtime: &Runtime, plan: &Sort<'_>, pass: Pass, from: Option<Rows<'_>>
     args.extend(inputs.into_iter().chain(outputs).chain(scratch.as_ref().map(Arg::Buffer)));
     let bytes = (pass.length * (size + input_index_bytes) + pass.output_length() * (size + output_index_bytes))
         .saturating_mul(rows);
-    let grid = Grid { groups, group_size: if gpu { fused::group_size(kernel) } else { 1 } };
+    let grid = Grid { groups, group_size: if gpu { common::group_size(kernel) } else { 1 } };
     let comparisons = if pass.merges { 2 } else { u64::from(pass.span.max(2).ilog2()).pow(2) / 2 + 1 };
     let cost = match packed.is_some() {
         true => fused::cost(
@@ -172,12 +172,12 @@ fn launch(runtime: &Runtime, plan: &Sort<'_>, pass: Pass, from: Option<Rows<'_>>
             rows * pass.output_length() * (size + output_index_bytes),
             COMPARISON * comparisons,
         ),
-        false => fixed::moving(bytes).as_slow_as(COMPARISON * comparisons * (rows * pass.length) as u64),
+        false => common::moving(bytes).as_slow_as(COMPARISON * comparisons * (rows * pass.length) as u64),
     };
     runtime.launch(kernel, &args, grid, cost)
 }
 
 /// The elements for one work-group. On a GPU their keys and 16-bit positions take at most 12 KiB.
 fn tile(runtime: &Runtime, plan: &Sort<'_>) -> usize {
-    if fixed::is_gpu(runtime) { 8192 / plan.input.dtype().size().max(4) } else { CPU_STRETCH }
+    if common::is_gpu(runtime) { 8192 / plan.input.dtype().size().max(4) } else { CPU_STRETCH }
 }

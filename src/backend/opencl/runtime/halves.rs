@@ -14,9 +14,9 @@ use crate::backend::opencl::handles::Arg;
 use crate::error::bail;
 
 const NAME: &str = "the driver's conversion of subnormal halves";
-const CHECK: &str = include_str!("../../../../kernels/half_check.cl");
+const CHECK: &str = include_str!("../../../../kernels/checks/halves.cl");
 
-/// The same numbers in both formats, as in `half_check.cl`.
+/// The same numbers in both formats, as in `kernels/checks/halves.cl`.
 #[repr(C)]
 #[derive(Clone, Copy, PartialEq, Pod, Zeroable)]
 struct Numbers {

@@ -2,7 +2,7 @@
 
 use super::{Tolerance, compare, once, small_numbers};
 use crate::backend::opencl::Runtime;
-use crate::plan::{Accumulate, Compact, Indexed, Plan, Sharing, Strided};
+use crate::plan::{Compact, Indexed, Plan, ScatterAdd, Sharing, Strided};
 use crate::{DType, Result};
 
 /// An index `[1, count, 1]` as one for each element of a list.
@@ -31,7 +31,7 @@ pub(crate) fn copy(runtime: &Runtime, name: &'static str, gathers: bool, unit: u
 }
 
 /// Once sorted, the indices come in runs that hold whole chunks. Plain Rust takes them unsorted, into a table of sums.
-pub(crate) fn accumulate(runtime: &Runtime, plan: &Accumulate<'_>) -> Result<()> {
+pub(crate) fn scatter_add(runtime: &Runtime, plan: &ScatterAdd<'_>) -> Result<()> {
     const COUNT: usize = 330;
     const RUN: usize = 70;
     let from = plan.operands.list.dtype;
@@ -52,7 +52,7 @@ pub(crate) fn accumulate(runtime: &Runtime, plan: &Accumulate<'_>) -> Result<()>
             let index = for_each_element(index.strided(), &[1, COUNT, 3]);
             let operands = Indexed { table: table.strided(), index, list: list.strided() };
             let sharing = if takes_sorted { Sharing::Sorted { order: &order.buffer } } else { Sharing::Parts(1) };
-            side.run(Plan::Accumulate(Accumulate { operands, sharing }))?;
+            side.run(Plan::ScatterAdd(ScatterAdd { operands, sharing }))?;
             side.read(&[&table])
         })
     })

@@ -6,16 +6,16 @@ use bytemuck::{Pod, Zeroable};
 
 use super::tables::Table;
 use crate::backend::Backend;
-use crate::backend::opencl::families::fixed::{self, CPU_STRETCH};
-use crate::backend::opencl::families::{checks, fused};
+use crate::backend::opencl::families::checks;
+use crate::backend::opencl::families::common::{self, CPU_STRETCH};
 use crate::backend::opencl::{Arg, Cost, Grid, ProgramSource, Runtime};
 use crate::buffer::Buffer;
 use crate::error::bail;
 use crate::{DType, Result, Scalar};
 
 const BUTTERFLIES: &str = include_str!("../../../../../kernels/fourier/butterflies.cl");
-const SHARED_TILE: &str = include_str!("../../../../../kernels/fourier/shared_tile.cl");
-const LANES: &str = include_str!("../../../../../kernels/fourier/lanes.cl");
+const SHARED_TILE: &str = include_str!("../../../../../kernels/fourier/fft_gpu.cl");
+const LANES: &str = include_str!("../../../../../kernels/fourier/fft_cpu.cl");
 const FOLD: &str = include_str!("../../../../../kernels/fourier/fold.cl");
 
 /// A GPU's work-group wants about this many points, and where lines are strided, this many of them for whole sectors.
@@ -99,7 +99,7 @@ impl Kernels<'_> {
     /// The most points in a tile. A GPU's leaves room for a second work-group, and a CPU's for the tables in its cache.
     fn capacity(self) -> usize {
         let local = self.runtime.info().local_memory;
-        match fixed::is_gpu(self.runtime) {
+        match common::is_gpu(self.runtime) {
             true => (1 << (local * 3 / 4).min(32 << 10).ilog2()) / (2 * self.dtype.size()),
             false => local.min(1 << 20) / (2 * CPU_VECTOR) - 16,
         }
@@ -107,18 +107,18 @@ impl Kernels<'_> {
 
     /// The longest line of one launch, where its points are neighbours or not.
     pub fn longest(self, is_strided: bool) -> usize {
-        self.capacity() / if is_strided && fixed::is_gpu(self.runtime) { GPU_ABREAST } else { 1 }
+        self.capacity() / if is_strided && common::is_gpu(self.runtime) { GPU_ABREAST } else { 1 }
     }
 
     /// The lines that a CPU transforms for the price of one.
     pub fn lanes(self) -> usize {
-        if fixed::is_gpu(self.runtime) { 1 } else { CPU_VECTOR / self.dtype.size() }
+        if common::is_gpu(self.runtime) { 1 } else { CPU_VECTOR / self.dtype.size() }
     }
 
     fn source(self, name: &str, lanes: usize, kernel: &str) -> ProgramSource {
         let defines: [(_, &dyn Display); 3] =
-            [("REAL", &fixed::real_type(self.dtype)), ("LANES", &lanes), ("POINT_WIDTH", &(2 * lanes))];
-        fixed::source(self.runtime, &format!("{name}({})", self.dtype), &defines, &[BUTTERFLIES, kernel])
+            [("REAL", &common::real_type(self.dtype)), ("LANES", &lanes), ("POINT_WIDTH", &(2 * lanes))];
+        common::source(self.runtime, &format!("{name}({})", self.dtype), &defines, &[BUTTERFLIES, kernel])
     }
 
     fn job(self, pass: &Pass<'_>, abreast: usize) -> Result<Job> {
@@ -148,7 +148,7 @@ impl Kernels<'_> {
 
     pub fn transform(self, pass: &Pass<'_>) -> Result<()> {
         let Kernels { runtime, dtype } = self;
-        let gpu = fixed::is_gpu(self.runtime);
+        let gpu = common::is_gpu(self.runtime);
         let length = pass.length;
         checks::numerics::fft(runtime, dtype)?;
         let program = runtime
@@ -159,7 +159,7 @@ impl Kernels<'_> {
             let is_strided = [pass.from, pass.to].iter().any(|(array, _)| array.strides[1].abs() > 2);
             let wanted = (GPU_POINTS / length).max(if is_strided { GPU_ABREAST } else { 1 });
             let abreast = 1 << wanted.min(self.capacity() / length).ilog2();
-            (abreast, fused::group_size(kernel), (abreast * length).next_multiple_of(16) * 2 * dtype.size())
+            (abreast, common::group_size(kernel), (abreast * length).next_multiple_of(16) * 2 * dtype.size())
         } else {
             // Two bundles use the whole of each cache line, even where that holds the same point of many lines.
             let least = if pass.lines[1] * pass.lines[2] > 1 { 2 } else { 1 };
@@ -187,12 +187,13 @@ impl Kernels<'_> {
         let program = runtime.program(&("fold", dtype), || self.source("fft_fold", 1, FOLD))?;
         let kernel = program.kernel("fold_halves")?;
         let results = pass.lines.iter().product::<usize>();
-        let (each, group_size) = if fixed::is_gpu(runtime) { (1, fused::group_size(kernel)) } else { (CPU_STRETCH, 1) };
+        let (each, group_size) =
+            if common::is_gpu(runtime) { (1, common::group_size(kernel)) } else { (CPU_STRETCH, 1) };
         let job = self.job(pass, each)?;
         let roots = Table::Folds(pass.length).on(runtime, dtype)?;
         let [re, im] = pass.from.0.buffers.map(Arg::Buffer);
         let args = [Arg::value(&job), re, im, Arg::Buffer(pass.to.0.buffers[0]), Arg::Buffer(&roots)];
         let grid = Grid { groups: results.div_ceil(each * group_size), group_size };
-        runtime.launch(kernel, &args, grid, fixed::moving(4 * results * dtype.size()))
+        runtime.launch(kernel, &args, grid, common::moving(4 * results * dtype.size()))
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use bytemuck::{Pod, Zeroable};
 use rustc_hash::FxHashMap;
 
-use super::super::operation::{functions, statement};
+use super::super::fused::elementwise::{functions, statement};
 use crate::backend::opencl::dtype_token;
 use crate::plan::gemm::{Epilogue, MAX_EPILOGUE_INPUTS, MAX_EPILOGUE_SCALARS};
 use crate::plan::{Action, Expression};

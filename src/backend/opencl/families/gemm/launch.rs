@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytemuck::{Pod, Zeroable, bytes_of};
 use smallvec::SmallVec;
 
-use super::super::window;
+use super::super::common::window;
 use super::choose::{Choice, USUAL_ITEMS, cpu_block, depth, teams_and_lanes};
 use super::method::{Method, ROWS_ITEMS, sum_bytes};
 use super::variant::{Lines, Variant};

@@ -2,9 +2,9 @@
 
 use std::fmt::Display;
 
-use super::super::fused::define;
+use super::super::common::define;
+use super::super::common::window::WINDOW;
 use super::super::quantized::decoder;
-use super::super::window::WINDOW;
 use super::epilogue;
 use super::launch::spills_windows;
 use super::method::{FEW_ROWS, Method, ROWS_ITEMS, Unit, Workspace, sum_bytes};

@@ -9,7 +9,7 @@ use std::process::Command;
 
 use libloading::Library;
 
-use super::super::operation::{functions, statement};
+use super::super::fused::elementwise::{functions, statement};
 use crate::backend::opencl::PRELUDE;
 use crate::ops::{Binary, Bound, Op, Row, Unary};
 use crate::plan::{Action, Step};

@@ -1,23 +1,22 @@
 //! What the families that take a fused expression share: its program key, its source text, and its launch.
 
-use std::fmt::Write;
+pub(super) mod elementwise;
+pub(super) mod space;
 
 use smallvec::SmallVec;
 
-use super::operation;
-use super::space::{Access, Space, Tiling, Totals, Words};
+use super::common::define;
 use crate::backend::Backend;
-use crate::backend::opencl::{Arg, Cost, Grid, Kernel, KernelStyle, PRELUDE, ProgramSource, Runtime, dtype_token};
+use crate::backend::opencl::{Arg, Cost, Grid, KernelStyle, PRELUDE, ProgramSource, Runtime, dtype_token};
 use crate::buffer::Buffer;
 use crate::plan::{Action, Expression, Fused};
 use crate::{DType, Result};
+use space::{Access, Space, Tiling, Totals, Words};
 
-const SPACE: &str = include_str!("../../../../kernels/space.cl");
-const EDGES: &str = include_str!("../../../../kernels/edges.cl");
-const OPERANDS: &str = include_str!("../../../../kernels/operands.cl");
+const SPACE: &str = include_str!("../../../../../kernels/fused/space.cl");
+const EDGES: &str = include_str!("../../../../../kernels/fused/padding.cl");
+const OPERANDS: &str = include_str!("../../../../../kernels/fused/operands.cl");
 
-/// The work-group size for the GPU style, where the kernel allows it.
-pub(super) const GROUP_SIZE: usize = 256;
 /// Below this many elements the arrangement that suits most shapes is kept, since another would cost a build.
 pub(super) const WORTH_SPECIALISING: usize = 1 << 16;
 
@@ -36,11 +35,6 @@ pub(super) fn vector_width(runtime: &Runtime, stored: impl Iterator<Item = DType
             }
         }
     }
-}
-
-/// The largest power of two up to `GROUP_SIZE` that a kernel can be launched with.
-pub(super) fn group_size(kernel: &Kernel) -> usize {
-    1 << kernel.max_group_size().clamp(1, GROUP_SIZE).ilog2()
 }
 
 /// Everything that a fused program's text depends on: no size, stride or scalar.
@@ -152,7 +146,7 @@ impl Key {
             "PASS_OPERANDS",
             buffers.iter().map(|buffer| format!("buffer{}", buffer.2)).collect::<Vec<_>>().join(", "),
         );
-        text.extend([&operation::functions(steps), SPACE, OPERANDS]);
+        text.extend([&elementwise::functions(steps), SPACE, OPERANDS]);
         if steps.iter().any(|step| matches!(step.action, Action::Overhang(..))) {
             text += EDGES;
         }
@@ -213,7 +207,7 @@ impl Key {
             Action::Position(input) => format!("    POSITION({input}, step{index})\n"),
             Action::Scalar(scalar) => format!("    SCALAR({scalar}, {dtype}, step{index})\n"),
             Action::Product => unreachable!("only an epilogue reads a product"),
-            Action::Apply(op, arguments) => operation::statement(&self.expression.steps, index, op, arguments),
+            Action::Apply(op, arguments) => elementwise::statement(&self.expression.steps, index, op, arguments),
         }
     }
 
@@ -234,10 +228,6 @@ impl Key {
         let spilled = if self.spilled { Some(runtime.upload(bytemuck::cast_slice(&words))?) } else { None };
         Ok(SpaceArgument { words, spilled })
     }
-}
-
-pub(super) fn define(text: &mut String, name: &str, value: impl std::fmt::Display) {
-    writeln!(text, "#define {name} {value}").expect("a String takes any text");
 }
 
 pub(super) struct SpaceArgument {

@@ -1,14 +1,14 @@
-//! Launches `kernels/compact.cl`.
+//! Launches `kernels/indexed/compact.cl`.
 
-use super::fixed::{self, GROUP_SCAN, VECTORS};
-use super::{checks, fused};
 use crate::Result;
+use crate::backend::opencl::families::checks;
+use crate::backend::opencl::families::common::{self, GROUP_SCAN, VECTORS};
 use crate::backend::opencl::{Arg, Grid, Runtime};
 use crate::plan::Compact;
 
-const COMPACT: &str = include_str!("../../../../kernels/compact.cl");
+const COMPACT: &str = include_str!("../../../../../kernels/indexed/compact.cl");
 
-pub(super) fn run(runtime: &Runtime, plan: &Compact<'_>) -> Result<()> {
+pub(crate) fn run(runtime: &Runtime, plan: &Compact<'_>) -> Result<()> {
     let Compact { mask, length, ends, output } = *plan;
     checks::indexed::compact(runtime)?;
     let program = runtime.program(&"compact", || {
@@ -19,11 +19,11 @@ pub(super) fn run(runtime: &Runtime, plan: &Compact<'_>) -> Result<()> {
             ("JOIN(x, y)", &"((x) + (y))"),
             ("IDENTITY", &0),
         ];
-        fixed::source(runtime, "compact", &defines, &[VECTORS, GROUP_SCAN, COMPACT])
+        common::source(runtime, "compact", &defines, &[VECTORS, GROUP_SCAN, COMPACT])
     })?;
     let kernel = program.kernel("compact")?;
-    let group_size = if fixed::is_gpu(runtime) { fused::group_size(kernel) } else { 1 };
+    let group_size = if common::is_gpu(runtime) { common::group_size(kernel) } else { 1 };
     let job = [length as u64, ends.is_none().into()];
     let args = [Arg::value(&job), Arg::Buffer(mask), Arg::Buffer(ends.unwrap_or(mask)), Arg::Buffer(output)];
-    runtime.launch(kernel, &args, Grid { groups: length.div_ceil(Compact::TILE), group_size }, fixed::moving(length))
+    runtime.launch(kernel, &args, Grid { groups: length.div_ceil(Compact::TILE), group_size }, common::moving(length))
 }

@@ -1,29 +1,29 @@
 //! Sub-group operations, which spare reductions and row kernels most of their barriers. A device uses them once they have
-//! passed `kernels/sub_group_check.cl`, and stops if a program that has them fails to build or fails its own check.
+//! passed `kernels/checks/sub_groups.cl`, and stops if a program that has them fails to build or fails its own check.
 
 use std::hash::Hash;
 use std::sync::Arc;
 
-use super::fused::{self, GROUP_SIZE};
-use super::{checks, fixed};
 use crate::backend::Backend;
+use crate::backend::opencl::families::checks;
+use crate::backend::opencl::families::common::{self, GROUP_SIZE};
 use crate::backend::opencl::{Arg, Grid, Program, ProgramSource, Runtime};
 use crate::{Error, Result};
 
 const NAME: &str = "sub-group arithmetic";
-const CHECK: &str = include_str!("../../../../kernels/sub_group_check.cl");
+const CHECK: &str = include_str!("../../../../../kernels/checks/sub_groups.cl");
 const ENABLE: &str =
     "#define SUB_GROUPS 1\n#ifdef cl_khr_subgroups\n#pragma OPENCL EXTENSION cl_khr_subgroups : enable\n#endif\n";
 
 /// Like `Runtime::program`, for a source that tests `SUB_GROUPS`. `check_kernel` is its check on first use, and is told
 /// whether sub-groups are in use.
-pub(super) fn program<K: Hash + Eq + Clone + Send + Sync + 'static>(
+pub(crate) fn program<K: Hash + Eq + Clone + Send + Sync + 'static>(
     runtime: &Runtime,
     key: K,
     check_kernel: impl Fn(bool) -> Result<()>,
     source: impl Fn() -> ProgramSource,
 ) -> Result<Arc<Program>> {
-    let are_used = fixed::is_gpu(runtime) && runtime.sub_groups() && runtime.passes(&NAME, NAME, || check(runtime))?;
+    let are_used = common::is_gpu(runtime) && runtime.sub_groups() && runtime.passes(&NAME, NAME, || check(runtime))?;
     let mut key = (key, are_used);
     if are_used {
         match check_kernel(true).and_then(|()| runtime.program(&key, || enabled(source()))) {
@@ -45,12 +45,12 @@ fn enabled(source: ProgramSource) -> ProgramSource {
 
 fn check(runtime: &Runtime) -> Result<()> {
     let name = "sub-group check";
-    let program = runtime.program(&name, || enabled(fixed::source(runtime, name, &[], &[CHECK])))?;
+    let program = runtime.program(&name, || enabled(common::source(runtime, name, &[], &[CHECK])))?;
     let kernel = program.kernel("check")?;
     let mut verdicts = [0; GROUP_SIZE];
     let buffer = runtime.upload(&verdicts)?;
-    let group_size = fused::group_size(kernel);
-    runtime.launch(kernel, &[Arg::Buffer(&buffer)], Grid { groups: 1, group_size }, fixed::moving(group_size))?;
+    let group_size = common::group_size(kernel);
+    runtime.launch(kernel, &[Arg::Buffer(&buffer)], Grid { groups: 1, group_size }, common::moving(group_size))?;
     runtime.download(&buffer, 0, &mut verdicts)?;
     checks::judge(runtime, name, verdicts[..group_size].iter().map(|&verdict| verdict == 1))
 }

@@ -6,13 +6,13 @@ use std::ops::Range;
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
-use super::indexed::runs;
-use super::lanes::with_bits;
-use super::memory::{read, scratch, write};
-use super::tasks::try_for_each_chunk;
+use super::gather_scatter::runs;
+use crate::backend::plain_rust::lanes::with_bits;
+use crate::backend::plain_rust::memory::{read, scratch, write};
+use crate::backend::plain_rust::tasks::try_for_each_chunk;
 use crate::buffer::Buffer;
 use crate::layout::Layout;
-use crate::plan::{Accumulate, Indexed, Sharing};
+use crate::plan::{Indexed, ScatterAdd, Sharing};
 use crate::{DType, Result, bf16, f16};
 
 const BATCH: usize = 256;
@@ -55,7 +55,7 @@ fn sums<'a, T: Pod, L: Pod + Sync>(list: &'a [u8], add: impl Fn(T, L) -> T + Syn
     Box::new(Typed(cast_slice(list), add, std::marker::PhantomData))
 }
 
-pub(super) fn run(plan: &Accumulate<'_>) -> Result<()> {
+pub(crate) fn run(plan: &ScatterAdd<'_>) -> Result<()> {
     let operands = &plan.operands;
     let list = read(plan.operands.list.buffer);
     let list = list.elements::<u8>();
@@ -146,7 +146,7 @@ impl Walk<'_> {
 }
 
 /// Sums for the places that a walk visits often, kept apart so that no element of the table is rounded many times.
-/// `kernels/accumulate.cl` explains the bound.
+/// `kernels/indexed/scatter_add.cl` explains the bound.
 struct Crowds<'a> {
     list: &'a [u8],
     /// Those of the table and of the list.

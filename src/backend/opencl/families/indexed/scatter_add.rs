@@ -1,27 +1,27 @@
-//! Launches `kernels/accumulate.cl`.
+//! Launches `kernels/indexed/scatter_add.cl`.
 
 use smallvec::{SmallVec, smallvec};
 
-use super::fixed::{self, CPU_STRETCH, INDICES};
-use super::{checks, fused, space};
 use crate::backend::Backend;
+use crate::backend::opencl::families::checks;
+use crate::backend::opencl::families::common::{self, CPU_STRETCH, INDICES};
 use crate::backend::opencl::{Arg, Grid, Runtime, dtype_token};
 use crate::buffer::Buffer;
-use crate::plan::{Accumulate, Indexed, Sharing};
+use crate::plan::{Indexed, ScatterAdd, Sharing};
 use crate::{DType, Result};
 
-const ACCUMULATE: &str = include_str!("../../../../kernels/accumulate.cl");
+const SCATTER_ADD: &str = include_str!("../../../../../kernels/indexed/scatter_add.cl");
 
 /// The neighbours that a CPU's work-item takes abreast.
 const CPU_STRIP: usize = 512;
 /// A CPU's walk with twice this many steps watches for crowded places, and adds no more than this to any one directly.
 const DIRECT: usize = 1024;
 
-pub(super) fn run(runtime: &Runtime, plan: &Accumulate<'_>) -> Result<()> {
-    checks::indexed::accumulate(runtime, plan)?;
+pub(crate) fn run(runtime: &Runtime, plan: &ScatterAdd<'_>) -> Result<()> {
+    checks::indexed::scatter_add(runtime, plan)?;
     let Indexed { table, index, list } = &plan.operands;
     let [outer, count, inner] = plan.operands.shape();
-    let gpu = fixed::is_gpu(runtime);
+    let gpu = common::is_gpu(runtime);
     let from = list.dtype.wrapping();
     let to = table.dtype.wrapping();
     let total = if from.is_float() { from.computed_in() } else { DType::U64 };
@@ -37,7 +37,7 @@ pub(super) fn run(runtime: &Runtime, plan: &Accumulate<'_>) -> Result<()> {
             ("SORTED", &u8::from(sorted)),
             ("STRIP", &strip),
         ];
-        fixed::source(runtime, "scatter_add", &defines, &[INDICES, ACCUMULATE])
+        common::source(runtime, "scatter_add", &defines, &[INDICES, SCATTER_ADD])
     })?;
 
     let launch = |name: &str, pieces: usize, last_words: &[usize], more: &[&Buffer]| {
@@ -46,7 +46,7 @@ pub(super) fn run(runtime: &Runtime, plan: &Accumulate<'_>) -> Result<()> {
         let tasks = outer * pieces * strips;
         let tasks_each = if gpu { 1 } else { CPU_STRETCH.div_ceil(count.div_ceil(pieces) * inner.min(strip)) };
         let mut job: SmallVec<[u64; 27]> = smallvec![tasks as u64, tasks_each as u64];
-        job.extend([strips, pieces].into_iter().flat_map(|size| space::divisor(size as u64, 64)));
+        job.extend([strips, pieces].into_iter().flat_map(|size| common::divisor(size as u64, 64)));
         for layout in [&table.layout, &index.layout, &list.layout] {
             job.push(layout.offset as u64);
             job.extend(layout.strides.iter().rev().map(|&stride| stride as u64));
@@ -56,10 +56,10 @@ pub(super) fn run(runtime: &Runtime, plan: &Accumulate<'_>) -> Result<()> {
         );
         let mut args: SmallVec<[Arg<'_>; 6]> = smallvec![Arg::Value(bytemuck::cast_slice(&job))];
         args.extend([table.buffer, index.buffer, list.buffer].into_iter().chain(more.iter().copied()).map(Arg::Buffer));
-        let group_size = if gpu { fused::group_size(kernel) } else { 1 };
+        let group_size = if gpu { common::group_size(kernel) } else { 1 };
         let grid = Grid { groups: tasks.div_ceil(tasks_each * group_size), group_size };
         // Each addition reads and writes a sector of its own.
-        let cost = fixed::moving(3 * list.bytes()).as_slow_as(1024 * list.layout.numel() as u64);
+        let cost = common::moving(3 * list.bytes()).as_slow_as(1024 * list.layout.numel() as u64);
         runtime.launch(kernel, &args, grid, cost.in_place(name != "add_chunks"))
     };
     match plan.sharing {

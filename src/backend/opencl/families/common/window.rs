@@ -1,11 +1,11 @@
-//! The host's side of `kernels/window.cl`.
+//! The host's side of `kernels/common/window.cl`.
 
 use bytemuck::{Pod, Zeroable};
 
-use super::space::divisor;
+use super::divisor;
 use crate::plan::{WINDOW_AXES, Window, WindowAxis};
 
-pub(super) const WINDOW: &str = include_str!("../../../../kernels/window.cl");
+pub(crate) const WINDOW: &str = include_str!("../../../../../kernels/common/window.cl");
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -18,7 +18,7 @@ struct Axis {
 /// The `Window` struct.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
-pub(super) struct Arguments {
+pub(crate) struct Arguments {
     image_stride: i64,
     channels: [u32; 3],
     has_runs: u32,

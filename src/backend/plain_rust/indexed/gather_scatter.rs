@@ -4,14 +4,14 @@ use std::ops::Range;
 
 use bytemuck::Pod;
 
-use super::interpreter::TASK;
-use super::lanes::with_bits;
-use super::memory::{read, write};
-use super::tasks::for_each_chunk;
+use crate::backend::plain_rust::fused::TASK;
+use crate::backend::plain_rust::lanes::with_bits;
+use crate::backend::plain_rust::memory::{read, write};
+use crate::backend::plain_rust::tasks::for_each_chunk;
 use crate::layout::Layout;
 use crate::plan::Indexed;
 
-pub(super) fn gather(plan: &Indexed<'_>) {
+pub(crate) fn gather(plan: &Indexed<'_>) {
     with_bits!(plan.table.dtype, T => with_bits!(plan.index.dtype, I => gather_as::<T, I>(plan)));
 }
 
@@ -31,7 +31,7 @@ fn gather_as<T: Pod + Sync, I: Pod + Sync + Into<u64>>(plan: &Indexed<'_>) {
 }
 
 /// On one thread, since any two elements may go to one place.
-pub(super) fn scatter(plan: &Indexed<'_>) {
+pub(crate) fn scatter(plan: &Indexed<'_>) {
     with_bits!(plan.table.dtype, T => with_bits!(plan.index.dtype, I => scatter_as::<T, I>(plan)));
 }
 
@@ -49,7 +49,7 @@ fn scatter_as<T: Pod, I: Pod + Into<u64>>(plan: &Indexed<'_>) {
 }
 
 /// Elements along one axis of the list. Each operand has a position and a stride.
-pub(super) struct Run {
+pub(crate) struct Run {
     pub len: usize,
     table: (usize, isize),
     index: (usize, isize),

@@ -1,20 +1,21 @@
-//! The host's side of `kernels/space.cl`: arranges operands' axes as rows by columns, and packs them for a kernel.
+//! The host's side of `kernels/fused/space.cl`: arranges operands' axes as rows by columns, and packs them for a kernel.
 
 use std::iter::repeat;
 
 use smallvec::SmallVec;
 
+use crate::backend::opencl::families::common::divisor;
 use crate::layout::Layout;
 use crate::plan::Fused;
 
 /// Work-items index with 32 bits below this, which leaves room for a tile to reach past the end.
 const NARROW_LIMIT: usize = (1 << 31) - (1 << 24);
 
-pub(super) type Words = SmallVec<[u32; 64]>;
+pub(crate) type Words = SmallVec<[u32; 64]>;
 
 /// How an operand's elements lie along the columns. `space.cl` explains each, and numbers them in this order.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) enum Access {
+pub(crate) enum Access {
     Dense,
     Run,
     Uniform,
@@ -22,17 +23,17 @@ pub(super) enum Access {
 }
 
 #[derive(Clone)]
-pub(super) struct Axis {
+pub(crate) struct Axis {
     pub size: usize,
     /// One for each operand.
     pub strides: SmallVec<[isize; 4]>,
 }
 
 /// Axes, innermost first.
-pub(super) type Axes = SmallVec<[Axis; 2]>;
+pub(crate) type Axes = SmallVec<[Axis; 2]>;
 
 /// The axes of operands of one shape, given outermost first, merged wherever every operand allows it.
-pub(super) fn merge(layouts: &[&Layout], order: impl DoubleEndedIterator<Item = usize>) -> Axes {
+pub(crate) fn merge(layouts: &[&Layout], order: impl DoubleEndedIterator<Item = usize>) -> Axes {
     let mut axes = Axes::new();
     for axis in order.rev().filter(|&axis| layouts[0].shape[axis] > 1) {
         let size = layouts[0].shape[axis];
@@ -47,13 +48,13 @@ pub(super) fn merge(layouts: &[&Layout], order: impl DoubleEndedIterator<Item = 
     axes
 }
 
-pub(super) fn count(axes: &[Axis]) -> usize {
+pub(crate) fn count(axes: &[Axis]) -> usize {
     axes.iter().map(|axis| axis.size).product()
 }
 
 /// How work-groups divide a space.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Tiling {
+pub(crate) struct Tiling {
     pub rows: usize,
     pub vectors: usize,
     /// The work-items abreast in a group, a power of two.
@@ -68,13 +69,13 @@ impl Tiling {
 
 /// The fields of the `Space` struct that only reductions use.
 #[derive(Debug, Clone, Copy, Default)]
-pub(super) struct Totals {
+pub(crate) struct Totals {
     pub parts: usize,
     pub divisor: u64,
     pub count: u64,
 }
 
-pub(super) struct Space {
+pub(crate) struct Space {
     pub columns: Axes,
     pub rows: Axes,
     /// Elements per vector.
@@ -202,32 +203,5 @@ impl Space {
 
     fn divisor(&self, size: usize) -> [u64; 3] {
         divisor(size as u64, if self.wide_index { 64 } else { 32 })
-    }
-}
-
-/// Granlund and Montgomery's constants: for `x` below `2^(bits - 1)`, `x / size` is
-/// `((x * multiplier >> bits) + x) >> shift`.
-pub(super) fn divisor(size: u64, bits: u32) -> [u64; 3] {
-    let power = size.next_power_of_two();
-    let multiplier = if power == size { 1 } else { (u128::from(power - size) << bits) / u128::from(size) + 1 };
-    [size, multiplier as u64, power.ilog2().into()]
-}
-
-#[cfg(test)]
-mod tests {
-    use super::divisor;
-
-    #[test]
-    fn prepared_divisors_divide_exactly_up_to_the_index_limit() {
-        for bits in [32, 64] {
-            let limit = (1u64 << (bits - 1)) - 1;
-            for size in [1, 2, 3, 7, 641, 4096, 65_537, limit / 2, limit / 2 + 2, limit] {
-                let [_, multiplier, shift] = divisor(size, bits);
-                for x in [0, size - 1, size, limit / size * size - 1, limit / size * size, limit] {
-                    let high = ((u128::from(x) * u128::from(multiplier)) >> bits) as u64;
-                    assert_eq!((high + x) >> shift, x / size, "{x} / {size} in {bits} bits");
-                }
-            }
-        }
     }
 }

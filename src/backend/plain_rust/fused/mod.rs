@@ -1,10 +1,11 @@
 //! Evaluates a fused expression a block of elements at a time, so that intermediate values stay in cache.
 
+mod elementwise;
+
 use std::ops::Range;
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
-use super::apply::apply;
 use super::lanes::{Convert, Lane, with_lane};
 use super::memory::{Reading, read};
 use super::walk::Walk;
@@ -12,6 +13,7 @@ use crate::DType;
 use crate::dtype::with_element;
 use crate::layout::Layout;
 use crate::plan::{Action, Expression, Fused, Input, Step, Strided, Wrap};
+use elementwise::apply;
 
 /// Elements per block.
 pub(super) const BLOCK: usize = 512;

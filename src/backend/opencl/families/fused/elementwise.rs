@@ -5,12 +5,14 @@ use crate::backend::opencl::dtype_token;
 use crate::ops::{Binary, Op, Rule, Unary};
 use crate::plan::{Action, Step};
 
-const ELEMENTWISE: &str =
-    concat!(include_str!("../../../../kernels/elementwise.cl"), include_str!("../../../../kernels/float_functions.cl"));
-const SPECIAL: &str = include_str!("../../../../kernels/special_functions.cl");
+const ELEMENTWISE: &str = concat!(
+    include_str!("../../../../../kernels/fused/elementwise.cl"),
+    include_str!("../../../../../kernels/fused/float_functions.cl")
+);
+const SPECIAL: &str = include_str!("../../../../../kernels/fused/special_functions.cl");
 
 /// What the statements for these steps use. It follows the prelude, and definitions of `WIDTH` and `GPU_STYLE`.
-pub(super) fn functions(steps: &[Step]) -> String {
+pub(crate) fn functions(steps: &[Step]) -> String {
     let is_special = |op| {
         matches!(
             op,
@@ -23,7 +25,7 @@ pub(super) fn functions(steps: &[Step]) -> String {
 }
 
 /// Declares `step{index}`, a vector of `WIDTH` values, and computes it from the earlier steps `x`, `y` and `z`.
-pub(super) fn statement(steps: &[Step], index: usize, op: Op, [x, y, z]: [u8; 3]) -> String {
+pub(crate) fn statement(steps: &[Step], index: usize, op: Op, [x, y, z]: [u8; 3]) -> String {
     let step = steps[index];
     let dtype = dtype_token(step.dtype);
     let from = steps[usize::from(x)].dtype;

@@ -1,13 +1,13 @@
 //! Counts or lists a mask's true elements.
 
-use super::interpreter::TASK;
-use super::memory::{read, write};
-use super::tasks::{for_each_chunk, join};
+use crate::backend::plain_rust::fused::TASK;
+use crate::backend::plain_rust::memory::{read, write};
+use crate::backend::plain_rust::tasks::{for_each_chunk, join};
 use crate::plan::Compact;
 
 const TILES_EACH: usize = TASK.div_ceil(Compact::TILE);
 
-pub(super) fn run(plan: &Compact<'_>) {
+pub(crate) fn run(plan: &Compact<'_>) {
     let mask = read(plan.mask);
     let mut output = write(plan.output);
     let mask = &mask.elements::<u8>()[..plan.length];

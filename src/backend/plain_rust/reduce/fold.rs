@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 
 use multiversion::multiversion;
 
-use super::lanes::Lane;
+use crate::backend::plain_rust::lanes::Lane;
 use crate::dtype::sealed::Sealed;
 use crate::plan::SquaringRange;
 

@@ -1,16 +1,16 @@
-//! Launches `kernels/indexed.cl`.
+//! Launches `kernels/indexed/gather_scatter.cl`.
 
 use smallvec::{SmallVec, smallvec};
 
-use super::fixed::{self, CPU_STRETCH, INDICES};
-use super::space::{self, Axis};
-use super::{checks, fused};
 use crate::Result;
+use crate::backend::opencl::families::checks;
+use crate::backend::opencl::families::common::{self, CPU_STRETCH, INDICES};
+use crate::backend::opencl::families::fused::space::{self, Axis};
 use crate::backend::opencl::{Arg, Grid, Runtime};
 use crate::layout::Layout;
 use crate::plan::Indexed;
 
-const INDEXED: &str = include_str!("../../../../kernels/indexed.cl");
+const INDEXED: &str = include_str!("../../../../../kernels/indexed/gather_scatter.cl");
 
 /// The places of the operands among an axis's strides.
 const TABLE: usize = 0;
@@ -19,7 +19,7 @@ const LIST: usize = 2;
 /// Units for one work-item of the GPU style.
 const GPU_BATCH: usize = 4;
 
-pub(super) fn run(runtime: &Runtime, plan: &Indexed<'_>, gathers: bool) -> Result<()> {
+pub(crate) fn run(runtime: &Runtime, plan: &Indexed<'_>, gathers: bool) -> Result<()> {
     let Indexed { table, index, list } = plan;
     let mut unpicked = Layout { shape: list.layout.shape.clone(), ..table.layout.clone() };
     let mut step = std::mem::take(&mut unpicked.strides[1]);
@@ -32,16 +32,16 @@ pub(super) fn run(runtime: &Runtime, plan: &Indexed<'_>, gathers: bool) -> Resul
     checks::indexed::copy(runtime, name, gathers, unit)?;
     let program = runtime.program(&(name, unit), || {
         let defines: [(_, &dyn std::fmt::Display); 2] =
-            [("GATHERS", &u8::from(gathers)), ("UNIT", &fixed::bits_type(unit))];
-        fixed::source(runtime, name, &defines, &[INDICES, INDEXED])
+            [("GATHERS", &u8::from(gathers)), ("UNIT", &common::bits_type(unit))];
+        common::source(runtime, name, &defines, &[INDICES, INDEXED])
     })?;
     let kernel = program.kernel("copy_indexed")?;
     let count = space::count(&axes);
     let (units_each, group_size) =
-        if fixed::is_gpu(runtime) { (GPU_BATCH, fused::group_size(kernel)) } else { (CPU_STRETCH, 1) };
+        if common::is_gpu(runtime) { (GPU_BATCH, common::group_size(kernel)) } else { (CPU_STRETCH, 1) };
 
     let mut job: SmallVec<[u64; 23]> = smallvec![count as u64, units_each as u64];
-    job.extend(axes[..2].iter().flat_map(|axis| space::divisor(axis.size as u64, 64)));
+    job.extend(axes[..2].iter().flat_map(|axis| common::divisor(axis.size as u64, 64)));
     for operand in [TABLE, INDEX, LIST] {
         job.push(offsets[operand] as u64);
         job.extend(axes.iter().map(|axis| axis.strides[operand] as u64));
@@ -50,7 +50,7 @@ pub(super) fn run(runtime: &Runtime, plan: &Indexed<'_>, gathers: bool) -> Resul
     let indices: usize = axes.iter().filter(|axis| axis.strides[INDEX] != 0).map(|axis| axis.size).product();
     let moved = 2 * count * unit + indices * index.dtype.size();
     // Scattered units each cost a whole sector of memory.
-    let cost = fixed::moving(moved).as_slow_as(512 * count as u64).in_place(!gathers);
+    let cost = common::moving(moved).as_slow_as(512 * count as u64).in_place(!gathers);
     let [table, index, list] = [table, index, list].map(|operand| Arg::Buffer(operand.buffer));
     let grid = Grid { groups: count.div_ceil(units_each * group_size), group_size };
     runtime.launch(kernel, &[Arg::Value(bytemuck::cast_slice(&job)), table, index, list], grid, cost)

@@ -1,20 +1,22 @@
 //! Reduces a fused expression by halving, which is pairwise summation. The halves depend only on the sizes, so the
 //! result does not depend on the number of threads.
 
+mod fold;
+
 use std::marker::PhantomData;
 use std::ops::Range;
 
 use bytemuck::cast_slice_mut;
 use smallvec::SmallVec;
 
-use super::fold::{Extreme, ExtremeIndex, Fold, Norm, Product, Total, Variance, fold_across};
-use super::interpreter::{BLOCK, Interpreter, Registers, TASK};
+use super::fused::{BLOCK, Interpreter, Registers, TASK};
 use super::lanes::{Convert, Lane, with_lane};
 use super::memory::write;
 use super::tasks::{for_each_chunk, join};
 use super::walk::Walk;
 use crate::dtype::with_element;
 use crate::plan::{Reduce, Reduction};
+use fold::{Extreme, ExtremeIndex, Fold, Norm, Product, Total, Variance, fold_across};
 
 /// How many values a result takes one after another, when results lie side by side.
 const SEQUENCE: usize = 16;

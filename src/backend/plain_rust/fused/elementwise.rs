@@ -2,8 +2,8 @@
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
-use super::lanes::{Convert, map, with_lane, zip};
 use crate::DType;
+use crate::backend::plain_rust::lanes::{Convert, map, with_lane, zip};
 use crate::dtype::with_element;
 use crate::ops::{Op, Outcome, Runner, random_words};
 

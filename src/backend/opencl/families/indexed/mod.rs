@@ -1,0 +1,5 @@
+//! The kernels that take or give indices.
+
+pub(super) mod compact;
+pub(super) mod gather_scatter;
+pub(super) mod scatter_add;
