@@ -104,4 +104,5 @@ pub use profile::{Profile, ProfileRow};
 pub use quantization::Quantization;
 pub use scalar::Scalar;
 pub use self_test::{SelfTestReport, self_test, self_test_group, self_test_groups};
+pub use settings::{DeviceOptions, KernelStyle};
 pub use tensor::{Complex, ComplexOperand, LuFactors, Rng, Unique, Weight};

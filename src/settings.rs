@@ -1,13 +1,108 @@
-//! The environment variables that the crate reads.
+//! What can be set for a device: in code as [`DeviceOptions`], or else by environment variables.
 
 use std::ffi::OsString;
+use std::path::PathBuf;
+
+use crate::Result;
+use crate::error::bail;
 
 pub(crate) const DEVICE: &str = "CLTENSOR_DEVICE";
 pub(crate) const LIBRARY: &str = "CLTENSOR_OPENCL_LIBRARY";
 pub(crate) const CACHE_DIR: &str = "CLTENSOR_CACHE_DIR";
-pub(crate) const FUSION: &str = "CLTENSOR_FUSION";
-pub(crate) const INTEGER_DOTS: &str = "CLTENSOR_INTEGER_DOTS";
-pub(crate) const KERNELS: &str = "CLTENSOR_KERNELS";
+const FUSION: &str = "CLTENSOR_FUSION";
+const INTEGER_DOTS: &str = "CLTENSOR_INTEGER_DOTS";
+const KERNELS: &str = "CLTENSOR_KERNELS";
+
+/// The kind of device that a kernel is written for. Either style is right on any device, and one is much faster.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum KernelStyle {
+    /// Many small work-items that share local memory.
+    Gpu,
+    /// Few work-items, each with a contiguous chunk, and no barriers.
+    Cpu,
+}
+
+/// Settings for one device, given to [`Device::open_with`](crate::Device::open_with).
+///
+/// An option that is not set here comes from its environment variable, and otherwise has its default. Plain Rust uses
+/// only [`fusion`](Self::fusion).
+#[derive(Debug, Clone, Default)]
+#[must_use]
+pub struct DeviceOptions {
+    kernels: Option<KernelStyle>,
+    fusion: Option<bool>,
+    integer_dots: Option<bool>,
+    cache: Cache,
+}
+
+#[derive(Debug, Clone, Default)]
+enum Cache {
+    #[default]
+    Usual,
+    At(PathBuf),
+    Off,
+}
+
+impl DeviceOptions {
+    /// Uses the kernels of this style, whatever the device is. The variable is `CLTENSOR_KERNELS`.
+    pub fn kernels(self, style: KernelStyle) -> Self {
+        Self { kernels: Some(style), ..self }
+    }
+
+    /// With `false`, each operation is a kernel of its own, for debugging. The variable is `CLTENSOR_FUSION`.
+    pub fn fusion(self, fusion: bool) -> Self {
+        Self { fusion: Some(fusion), ..self }
+    }
+
+    /// Whether one row that meets quantised weights is rounded to 8 bits, for integer dot products. By default a GPU
+    /// that has the instruction does so for large weights. `true` does so at any size in the GPU style, and `false`
+    /// never. The variable is `CLTENSOR_INTEGER_DOTS`.
+    pub fn integer_dots(self, integer_dots: bool) -> Self {
+        Self { integer_dots: Some(integer_dots), ..self }
+    }
+
+    /// Keeps compiled programs and tuning results in this folder. The variable is `CLTENSOR_CACHE_DIR`.
+    pub fn cache_dir(self, folder: impl Into<PathBuf>) -> Self {
+        Self { cache: Cache::At(folder.into()), ..self }
+    }
+
+    /// Reads and writes no cache folder. The driver may still keep a cache of its own.
+    pub fn no_cache(self) -> Self {
+        Self { cache: Cache::Off, ..self }
+    }
+
+    /// `None` leaves the choice to the device.
+    pub(crate) fn forced_style(&self) -> Result<Option<KernelStyle>> {
+        if self.kernels.is_some() {
+            return Ok(self.kernels);
+        }
+        match text(KERNELS).map(|value| value.to_lowercase()).as_deref() {
+            None => Ok(None),
+            Some("gpu") => Ok(Some(KernelStyle::Gpu)),
+            Some("cpu") => Ok(Some(KernelStyle::Cpu)),
+            Some(other) => bail!(InvalidArgument, KERNELS, "\"{other}\" is neither gpu nor cpu; correct or unset it"),
+        }
+    }
+
+    pub(crate) fn fuses(&self) -> bool {
+        self.fusion.unwrap_or_else(|| get(FUSION).is_none_or(|value| value != "0"))
+    }
+
+    /// `None` leaves the choice to the device and the size of the product.
+    pub(crate) fn forced_integer_dots(&self) -> Option<bool> {
+        self.integer_dots.or_else(|| get(INTEGER_DOTS).map(|value| value == "1"))
+    }
+
+    /// `None` if the cache is off, or if the user has no home for the usual folder.
+    pub(crate) fn cache_folder(&self) -> Option<PathBuf> {
+        match &self.cache {
+            Cache::Usual => get(CACHE_DIR).map(PathBuf::from).or_else(|| Some(dirs::cache_dir()?.join("cltensor"))),
+            Cache::At(folder) => Some(folder.clone()),
+            Cache::Off => None,
+        }
+    }
+}
 
 /// A variable's value. An empty one counts as unset, which is how scripts clear a setting.
 pub(crate) fn get(name: &str) -> Option<OsString> {

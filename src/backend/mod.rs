@@ -28,6 +28,9 @@ pub(crate) trait Backend: Any + Send + Sync {
 
     fn counters(&self) -> &Counters;
 
+    /// Whether several operations may share a kernel.
+    fn fuses(&self) -> bool;
+
     /// A buffer of at least `bytes` bytes, with arbitrary contents.
     fn allocate(&self, bytes: usize) -> Result<Buffer>;
 

@@ -17,9 +17,9 @@ pub use warm_up::BuildProgress;
 use crate::backend::Backend;
 use crate::backend::opencl::Runtime;
 use crate::backend::plain_rust::PlainRust;
-use crate::{DType, DeviceInfo, Result, Stats};
+use crate::{DType, DeviceInfo, DeviceOptions, Result, Stats};
 
-/// A cheap, shareable handle to a device. Opening the same device twice gives equal handles.
+/// A cheap, shareable handle to a device. [`open`](Device::open) gives equal handles for the same device.
 ///
 /// It prints as its selector and name, such as `opencl:0 (NVIDIA H100 80GB HBM3)`.
 ///
@@ -39,7 +39,7 @@ impl std::panic::RefUnwindSafe for Device {}
 impl Device {
     /// The plain-Rust backend: the fallback, and the reference that kernels are checked against.
     pub fn cpu() -> Device {
-        static CPU: LazyLock<Device> = LazyLock::new(|| Device::new(PlainRust::new()));
+        static CPU: LazyLock<Device> = LazyLock::new(|| Device::new(PlainRust::new(&DeviceOptions::default())));
         CPU.clone()
     }
 
@@ -79,7 +79,7 @@ impl Device {
 
     /// The device's in-order `cl_command_queue`, so that other OpenCL code can work on tensors. `None` on `cpu()`.
     ///
-    /// The queue lasts as long as the process. It is lent, not given: retain it before handing it to an owner that
+    /// The queue lasts as long as the device is open. It is lent, not given: retain it before handing it to an owner that
     /// will release it. See `Tensor::raw_buffer` for the other half.
     pub fn raw_queue(&self) -> Option<*mut c_void> {
         self.opencl().map(Runtime::raw_queue)

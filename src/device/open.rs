@@ -5,9 +5,10 @@ use std::sync::{Mutex, OnceLock};
 
 use super::Device;
 use super::selector::{FORMS, Selector};
-use crate::backend::opencl::{CacheFolder, Discovery, KernelStyle, Runtime, Survey};
+use crate::backend::opencl::{Discovery, Found, Runtime, Survey};
+use crate::backend::plain_rust::PlainRust;
 use crate::sync::lock;
-use crate::{Diagnosis, Error, PlatformInfo, Result, settings};
+use crate::{DeviceOptions, Diagnosis, Error, PlatformInfo, Result, settings};
 
 /// Every OpenCL platform with its devices: what `gpuinfo` prints.
 ///
@@ -52,7 +53,7 @@ impl Device {
                 other => other,
             });
         }
-        KernelStyle::from_settings()?;
+        check_environment()?;
         Ok(best_opencl().clone().map_or_else(|_| Device::cpu(), Device::used_by_this_thread))
     }
 
@@ -69,33 +70,34 @@ impl Device {
     /// # Ok::<(), cltensor::Error>(())
     /// ```
     pub fn open(selector: &str) -> Result<Device> {
-        let missing = |detail| Error::NoDevice { selector: selector.into(), detail };
-        let parsed = Selector::parse(selector).ok_or_else(|| missing(format!("a selector is {FORMS}")))?;
-        if parsed == Selector::PlainRust {
-            return Ok(Device::cpu());
-        }
-        let style = KernelStyle::from_settings()?;
-        let discovery = Discovery::get()?;
-        let infos: Vec<_> = discovery.devices.iter().map(|found| &found.info).collect();
-        let mut failures = Vec::new();
-        for index in parsed.matches(&infos) {
-            match open_once(discovery, index, style) {
-                Ok(device) => return Ok(device),
-                Err(error) => {
-                    let reason = infos[index].problem.clone().unwrap_or_else(|| error.to_string());
-                    let failure = format!("{} does not open: {reason}", infos[index].label());
-                    log::warn!("{failure}");
-                    failures.push(failure);
-                }
-            }
-        }
-        Err(missing(if failures.is_empty() { what_there_is(discovery) } else { failures.join("; ") }))
+        select(selector, &DeviceOptions::default(), Device::cpu, open_once)
+    }
+
+    /// Opens a new device with its own settings. The selector is as for [`open`](Device::open).
+    ///
+    /// The result is equal to no other device, even on the same hardware. It has its own queue, memory pool, programs
+    /// and [`stats`](Device::stats), and tensors reach it with `to_device`. It closes when its last handle and its last
+    /// tensor are dropped.
+    ///
+    /// ```
+    /// use cltensor::{Device, DeviceOptions, Tensor};
+    ///
+    /// let unfused = Device::open_with("cpu", &DeviceOptions::default().fusion(false))?;
+    /// let x = Tensor::from_vec(vec![1, 2, 3], [3], &unfused)?;
+    /// ((x + 1) * 2).eval()?;
+    /// assert_eq!(unfused.stats().launches, 2);
+    /// assert_ne!(unfused, Device::cpu());
+    /// # Ok::<(), cltensor::Error>(())
+    /// ```
+    pub fn open_with(selector: &str, options: &DeviceOptions) -> Result<Device> {
+        let plain_rust = || Device::new(PlainRust::new(options));
+        select(selector, options, plain_rust, |found| open_new(found, options))
     }
 
     /// Every OpenCL device that opens, in the order of [`platforms`].
     pub fn all() -> Vec<Device> {
-        let (Ok(discovery), Ok(style)) = (Discovery::get(), KernelStyle::from_settings()) else { return Vec::new() };
-        (0..discovery.devices.len()).filter_map(|index| open_once(discovery, index, style).ok()).collect()
+        let Ok(discovery) = Discovery::get() else { return Vec::new() };
+        discovery.devices.iter().filter_map(|found| open_once(found).ok()).collect()
     }
 
     /// Why [`best`](Device::best) falls back to the plain-Rust backend, where it does.
@@ -106,7 +108,7 @@ impl Device {
     /// }
     /// ```
     pub fn fallback_reason() -> Option<Error> {
-        let chooses = settings::get(settings::DEVICE).is_none() && KernelStyle::from_settings().is_ok();
+        let chooses = settings::get(settings::DEVICE).is_none() && check_environment().is_ok();
         chooses.then(|| best_opencl().clone().err()).flatten()
     }
 
@@ -120,18 +122,21 @@ impl Device {
 
     /// A runtime of its own, with no cache folder, on the device that `best` picks. `None` where that is not OpenCL.
     #[cfg(test)]
-    pub(crate) fn for_tests(style: KernelStyle) -> Option<Device> {
+    pub(crate) fn for_tests(style: crate::KernelStyle) -> Option<Device> {
         Device::for_tests_with(style, |_| ())
     }
 
     /// Like `for_tests`, on a device that is believed to be as `alter` leaves it.
     #[cfg(test)]
-    pub(crate) fn for_tests_with(style: KernelStyle, alter: impl FnOnce(&mut crate::DeviceInfo)) -> Option<Device> {
+    pub(crate) fn for_tests_with(
+        style: crate::KernelStyle,
+        alter: impl FnOnce(&mut crate::DeviceInfo),
+    ) -> Option<Device> {
         let best = Device::best().unwrap();
         best.opencl()?;
         let mut found = Discovery::get().unwrap().devices.iter().find(|found| found.info == *best.info())?.clone();
         alter(&mut found.info);
-        Some(Device::new(Runtime::open(&found, Some(style), None).unwrap()))
+        Some(open_new(&found, &DeviceOptions::default().kernels(style).no_cache()).unwrap())
     }
 }
 
@@ -141,16 +146,56 @@ fn best_opencl() -> &'static Result<Device> {
     BEST.get_or_init(|| Device::open("opencl").inspect_err(|error| log::warn!("falling back to plain Rust: {error}")))
 }
 
-/// An open device stays open. A failure is not kept.
-fn open_once(discovery: &Discovery, index: usize, style: Option<KernelStyle>) -> Result<Device> {
-    static OPEN: Mutex<BTreeMap<usize, Device>> = Mutex::new(BTreeMap::new());
+/// A wrong variable is an error even where there is no OpenCL device for it to act on.
+fn check_environment() -> Result<()> {
+    DeviceOptions::default().forced_style().map(drop)
+}
+
+/// The best of the devices that match `selector` and can be opened.
+fn select(
+    selector: &str,
+    options: &DeviceOptions,
+    open_plain_rust: impl FnOnce() -> Device,
+    open_opencl: impl Fn(&Found) -> Result<Device>,
+) -> Result<Device> {
+    let missing = |detail| Error::NoDevice { selector: selector.into(), detail };
+    let parsed = Selector::parse(selector).ok_or_else(|| missing(format!("a selector is {FORMS}")))?;
+    if parsed == Selector::PlainRust {
+        return Ok(open_plain_rust());
+    }
+    // A wrong setting is reported as itself, and not as a device that does not open.
+    options.forced_style()?;
+    let discovery = Discovery::get()?;
+    let infos: Vec<_> = discovery.devices.iter().map(|found| &found.info).collect();
+    let mut failures = Vec::new();
+    for index in parsed.matches(&infos) {
+        match open_opencl(&discovery.devices[index]) {
+            Ok(device) => return Ok(device),
+            Err(error) => {
+                let reason = infos[index].problem.clone().unwrap_or_else(|| error.to_string());
+                let failure = format!("{} does not open: {reason}", infos[index].label());
+                log::warn!("{failure}");
+                failures.push(failure);
+            }
+        }
+    }
+    Err(missing(if failures.is_empty() { what_there_is(discovery) } else { failures.join("; ") }))
+}
+
+fn open_new(found: &Found, options: &DeviceOptions) -> Result<Device> {
+    Ok(Device::new(Runtime::open(found, options)?).used_by_this_thread())
+}
+
+/// The process's shared handle to a device, which stays open. A failure is not kept.
+fn open_once(found: &Found) -> Result<Device> {
+    static OPEN: Mutex<BTreeMap<String, Device>> = Mutex::new(BTreeMap::new());
     let mut open = lock(&OPEN);
-    let device = match open.get(&index) {
-        Some(device) => device.clone(),
-        None => Device::new(Runtime::open(&discovery.devices[index], style, CacheFolder::from_settings())?),
-    };
-    open.insert(index, device.clone());
-    Ok(device.used_by_this_thread())
+    if let Some(device) = open.get(&found.info.selector) {
+        return Ok(device.clone().used_by_this_thread());
+    }
+    let device = open_new(found, &DeviceOptions::default())?;
+    open.insert(found.info.selector.clone(), device.clone());
+    Ok(device)
 }
 
 fn what_there_is(discovery: &Discovery) -> String {

@@ -51,7 +51,7 @@ fn evaluate_all(backend: &dyn Backend, nodes: &mut dyn Iterator<Item = &Arc<Node
         if group.is_empty() {
             continue;
         }
-        let mut trace = Trace::new(&group[0].shape);
+        let mut trace = Trace::new(&group[0].shape, backend.fuses());
         match trace_group(&mut trace, &group, frugal) {
             Ok(()) => {
                 let has_extras = trace.outputs.len() > group.len();
@@ -91,7 +91,7 @@ pub(crate) fn consume(backend: &dyn Backend, view: &View, kernel: impl FnOnce(Fu
 fn trace_for_consumer(backend: &dyn Backend, view: &View) -> Result<Trace> {
     loop {
         let graph = lock(&GRAPH);
-        let mut trace = Trace::new(&view.layout.shape);
+        let mut trace = Trace::new(&view.layout.shape, backend.fuses());
         let first = match trace.add_value(view).map(|()| needed_by_consumer(&trace, view)) {
             Ok(None) => {
                 trace.mark_inlined();

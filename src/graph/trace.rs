@@ -2,7 +2,7 @@
 //!
 //! The caller holds the graph lock, so the graph does not change meanwhile.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use smallvec::SmallVec;
 
@@ -14,7 +14,6 @@ use crate::DType;
 use crate::layout::{Layout, Shape};
 use crate::ops::{Binary, Op};
 use crate::plan::{Action, Expression, Fused, Input};
-use crate::settings;
 use crate::sync::lock;
 
 /// Room for several results that are evaluated together.
@@ -28,8 +27,6 @@ const LARGE: usize = 1 << 12;
 const MAX_COST_FOR_FEW: u32 = 64;
 /// Beside a product's own work this much is slight. It allows for the scale and the shift of a batch norm.
 const MAX_COST_IN_EPILOGUE: u32 = 48;
-
-static FUSION: LazyLock<bool> = LazyLock::new(|| settings::get(settings::FUSION).is_none_or(|value| value != "0"));
 
 /// Why a graph cannot be one kernel yet.
 pub(super) enum Obstacle {
@@ -81,13 +78,15 @@ pub(super) struct Trace {
     entered: usize,
     /// Whether the output waits for a product.
     is_epilogue: bool,
+    /// Without fusion, every pending input is stored first.
+    fuses: bool,
 }
 
 /// A step, and the entry in `visited` of the node that it reads.
 type Traced = Result<(u8, usize), Obstacle>;
 
 impl Trace {
-    pub fn new(shape: &[usize]) -> Trace {
+    pub fn new(shape: &[usize], fuses: bool) -> Trace {
         Trace {
             shape: Shape::from_slice(shape),
             visited: SmallVec::new(),
@@ -100,6 +99,7 @@ impl Trace {
             guards: Vec::new(),
             entered: 0,
             is_epilogue: false,
+            fuses,
         }
     }
 
@@ -146,7 +146,7 @@ impl Trace {
 
     fn read(&mut self, node: &Arc<Node>, reading: Reading) -> Traced {
         match node.is_pending() {
-            true if *FUSION => self.compute(node, reading),
+            true if self.fuses => self.compute(node, reading),
             true => Err(Obstacle::Needs(node.clone())),
             false => self.source(node, reading, true),
         }

@@ -21,6 +21,10 @@ impl Backend for Runtime {
         &self.counters
     }
 
+    fn fuses(&self) -> bool {
+        self.fuses
+    }
+
     fn allocate(&self, bytes: usize) -> Result<Buffer> {
         self.take_buffer(bytes)
     }

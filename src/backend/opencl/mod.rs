@@ -22,10 +22,10 @@ pub(crate) use discovery::{Discovery, Found};
 pub(crate) use disk::{CacheFolder, checksum};
 pub(crate) use families::gemm;
 pub(crate) use handles::Arg;
-pub(crate) use runtime::{Cost, Grid, Kernel, KernelStyle, Program, ProgramSource, Runtime};
+pub(crate) use runtime::{Cost, Grid, Kernel, Program, ProgramSource, Runtime};
 pub(crate) use runtime::{Parameter, Signature, Space, UserProgram};
 
-use crate::DType;
+use crate::{DType, KernelStyle};
 
 /// The macros that every kernel's source starts with.
 pub(crate) const PRELUDE: &str = include_str!("../../../kernels/prelude.cl");

@@ -25,19 +25,20 @@ use std::sync::Arc;
 use super::{Backend, Counters, Work};
 use crate::buffer::{Buffer, Pool};
 use crate::plan::Plan;
-use crate::{DeviceInfo, Result};
+use crate::{DeviceInfo, DeviceOptions, Result};
 use memory::{HostBlock, read, write};
 
 pub(crate) struct PlainRust {
     info: DeviceInfo,
     pool: Arc<Pool>,
     counters: Counters,
+    fuses: bool,
 }
 
 impl PlainRust {
-    pub fn new() -> PlainRust {
+    pub fn new(options: &DeviceOptions) -> PlainRust {
         let info = DeviceInfo::host();
-        PlainRust { pool: Pool::new(&info), info, counters: Counters::default() }
+        PlainRust { pool: Pool::new(&info), info, counters: Counters::default(), fuses: options.fuses() }
     }
 }
 
@@ -52,6 +53,10 @@ impl Backend for PlainRust {
 
     fn counters(&self) -> &Counters {
         &self.counters
+    }
+
+    fn fuses(&self) -> bool {
+        self.fuses
     }
 
     fn allocate(&self, bytes: usize) -> Result<Buffer> {

@@ -23,10 +23,14 @@ struct Reckless {
 /// A new device, and the switch that makes its launches fail.
 fn reckless() -> (Device, Arc<AtomicBool>) {
     let failing = Arc::new(AtomicBool::new(false));
-    (Device::new(Reckless { cpu: PlainRust::new(), failing: failing.clone() }), failing)
+    (Device::new(Reckless { cpu: PlainRust::new(&Default::default()), failing: failing.clone() }), failing)
 }
 
 impl Backend for Reckless {
+    fn fuses(&self) -> bool {
+        true
+    }
+
     fn info(&self) -> &DeviceInfo {
         self.cpu.info()
     }

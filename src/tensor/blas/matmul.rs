@@ -144,7 +144,7 @@ mod tests {
 
     #[test]
     fn a_linear_layer_on_views_is_one_launch() {
-        let device = Device::new(crate::backend::plain_rust::PlainRust::new());
+        let device = Device::new(crate::backend::plain_rust::PlainRust::new(&Default::default()));
         let [x, weight, bias] = [&[2, 9, 8][..], &[6, 8], &[6]].map(|shape| counting(shape, &device));
         let before = device.stats().launches;
         bias.addmm(&x.narrow(1, 1, 7).unwrap().flip(2).unwrap(), &weight.t(), 1.0, 1.0).unwrap().eval().unwrap();

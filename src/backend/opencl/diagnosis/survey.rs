@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use super::Probe;
 use crate::backend::opencl::loader::{self, Search};
 use crate::backend::opencl::{CacheFolder, Discovery, system};
-use crate::{Error, PlatformInfo, Result, settings};
+use crate::{DeviceOptions, Error, PlatformInfo, Result, settings};
 
 pub(super) const SYSTEM_VENDORS: &str = "/etc/OpenCL/vendors";
 /// The loaders' own settings for where the `.icd` files are, the strongest first.
@@ -82,7 +82,7 @@ impl Survey {
             unregistered,
             forbidden: forbidden(Path::new("/dev"), system::may_read_and_write),
             platforms: Discovery::get().map(|discovery| discovery.platforms.clone()),
-            cache_problem: CacheFolder::from_settings().and_then(|cache| {
+            cache_problem: DeviceOptions::default().cache_folder().map(CacheFolder::at).and_then(|cache| {
                 Some((cache.path().display().to_string(), cache.check_writable().err()?.to_string()))
             }),
             gpu_error,

@@ -13,8 +13,6 @@ use std::time::{Duration, SystemTime};
 
 use tempfile::NamedTempFile;
 
-use crate::settings;
-
 const MAGIC: &[u8; 8] = b"cltensr1";
 const HEADER_BYTES: usize = 24;
 /// The total size of the compiled programs.
@@ -36,12 +34,6 @@ pub(crate) struct CacheFolder {
 }
 
 impl CacheFolder {
-    /// `CLTENSOR_CACHE_DIR`, or a folder in the user's cache. `None` for a user with no home.
-    pub fn from_settings() -> Option<CacheFolder> {
-        let default = || Some(dirs::cache_dir()?.join("cltensor"));
-        settings::get(settings::CACHE_DIR).map(PathBuf::from).or_else(default).map(CacheFolder::at)
-    }
-
     pub fn at(path: impl Into<PathBuf>) -> CacheFolder {
         CacheFolder { path: path.into(), capacity: CAPACITY }
     }

@@ -42,6 +42,7 @@ impl Runtime {
         let enrol = |drain: &Drain| {
             let mut streams = drain.0.borrow_mut();
             if !streams.iter().any(|stream| stream.as_ptr() == Arc::as_ptr(&self.stream)) {
+                streams.retain(|stream| stream.strong_count() > 0);
                 streams.push(Arc::downgrade(&self.stream));
             }
         };

@@ -31,39 +31,18 @@ use crate::buffer::{Buffer, Pool};
 use crate::error::bail;
 use crate::info::Hardware;
 use crate::sync::lock;
-use crate::{DeviceInfo, DeviceKind, Error, Result, settings};
+use crate::{DeviceInfo, DeviceKind, DeviceOptions, Error, KernelStyle, Result};
 use first_use::Checks;
 use notes::Notes;
 use programs::Programs;
 use stream::Stream;
 
-/// Which of each family's two kernels to use. Either is right on any device; one is much faster.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) enum KernelStyle {
-    /// Many small work-items that share local memory.
-    Gpu,
-    /// Few work-items, each with a contiguous chunk, and no barriers.
-    Cpu,
-}
-
-impl KernelStyle {
-    /// The style that `CLTENSOR_KERNELS` forces, if it is set.
-    pub fn from_settings() -> Result<Option<KernelStyle>> {
-        match settings::text(settings::KERNELS).map(|value| value.to_lowercase()).as_deref() {
-            None => Ok(None),
-            Some("gpu") => Ok(Some(KernelStyle::Gpu)),
-            Some("cpu") => Ok(Some(KernelStyle::Cpu)),
-            Some(other) => {
-                bail!(InvalidArgument, settings::KERNELS, "\"{other}\" is neither gpu nor cpu; correct or unset it")
-            }
-        }
-    }
-}
-
 pub(crate) struct Runtime {
     pub(super) info: DeviceInfo,
     hardware: Hardware,
     style: KernelStyle,
+    pub(super) fuses: bool,
+    integer_dots: Option<bool>,
     /// Everything about the device and its driver that a cached file depends on.
     identity: String,
     cache: Option<CacheFolder>,
@@ -91,7 +70,7 @@ pub(crate) struct Runtime {
 }
 
 impl Runtime {
-    pub fn open(found: &Found, style: Option<KernelStyle>, cache: Option<CacheFolder>) -> Result<Runtime> {
+    pub fn open(found: &Found, options: &DeviceOptions) -> Result<Runtime> {
         let info = found.info.clone();
         if let Some(problem) = &info.problem {
             bail!(Unsupported, "open", "{problem}");
@@ -114,9 +93,11 @@ impl Runtime {
         log::info!("opened {} ({name}), driver {driver_version}", info.selector);
         Ok(Runtime {
             hardware: info.hardware(),
-            style: style.unwrap_or(suited),
+            style: options.forced_style()?.unwrap_or(suited),
+            fuses: options.fuses(),
+            integer_dots: options.forced_integer_dots(),
             identity: identity.join("\n"),
-            cache,
+            cache: options.cache_folder().map(CacheFolder::at),
             not_storing: AtomicU64::new(0),
             cutting: AtomicU64::new(0),
             stream: Arc::new(Mutex::new(Stream::new(&context, &counters, info.tick_nanoseconds())?)),
@@ -137,6 +118,11 @@ impl Runtime {
 
     pub fn style(&self) -> KernelStyle {
         self.style
+    }
+
+    /// What [`DeviceOptions::integer_dots`] forces, if anything.
+    pub fn integer_dots(&self) -> Option<bool> {
+        self.integer_dots
     }
 
     /// Names the crate's version, the device and its driver. A file that was stored under another identity is stale.

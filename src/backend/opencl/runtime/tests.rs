@@ -68,7 +68,7 @@ fn programs_that_will_not_be_wanted_again_are_not_stored() {
     let folder = tempfile::tempdir().unwrap();
     let discovery = crate::backend::opencl::Discovery::get().unwrap();
     let found = discovery.devices.iter().find(|found| found.info == *device.info()).unwrap();
-    let runtime = Runtime::open(found, None, Some(CacheFolder::at(folder.path()))).unwrap();
+    let runtime = Runtime::open(found, &DeviceOptions::default().cache_dir(folder.path())).unwrap();
     let files_after = |key: u8| {
         runtime.program(&key, || ProgramSource::new("empty", format!("kernel void empty{key}() {{}}"))).unwrap();
         std::fs::read_dir(folder.path()).unwrap().count()
@@ -125,7 +125,10 @@ fn a_thread_waits_for_its_work_as_it_ends_except_on_windows() {
     let discovery = crate::backend::opencl::Discovery::get().unwrap();
     let found = discovery.devices.iter().find(|found| found.info == *device.info()).unwrap();
     for (os, left_in_flight) in [("linux", 0), ("windows", 1)] {
-        let runtime = Arc::new(Runtime { drains: exit::may_wait_on(os), ..Runtime::open(found, None, None).unwrap() });
+        let runtime = Arc::new(Runtime {
+            drains: exit::may_wait_on(os),
+            ..Runtime::open(found, &DeviceOptions::default().no_cache()).unwrap()
+        });
         let same = Arc::clone(&runtime);
         std::thread::spawn(move || drop(same.upload(&[1]).unwrap())).join().unwrap();
         assert_eq!(lock(&runtime.stream).in_flight(), left_in_flight, "{os}");

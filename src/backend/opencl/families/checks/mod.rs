@@ -73,7 +73,7 @@ pub(super) fn compare(
 ) -> Result<()> {
     let results = job(&Side { backend: runtime, is_device: true })?;
     // A backend of its own, so that the counters of `Device::cpu` do not move.
-    let expected = job(&Side { backend: &PlainRust::new(), is_device: false })?;
+    let expected = job(&Side { backend: &PlainRust::new(&Default::default()), is_device: false })?;
     let allowed = tolerance.beside(&expected);
     judge(runtime, op, results.iter().zip(&expected).map(|(result, expected)| (result - expected).abs() <= allowed))
 }

@@ -1,7 +1,5 @@
 //! Products with quantised weights: which kernels a few rows get, and the check of every program that reads blocks.
 
-use std::sync::LazyLock;
-
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::super::checks::{judge, small_numbers};
@@ -12,7 +10,7 @@ use crate::backend::Backend;
 use crate::backend::opencl::{KernelStyle, Runtime};
 use crate::plan::gemm::{Epilogue, Gemm, Product};
 use crate::quantization::{PANEL, SLICE};
-use crate::{DType, DeviceInfo, DeviceKind, Quantization, Result, settings};
+use crate::{DType, DeviceInfo, DeviceKind, Quantization, Result};
 
 /// A smaller matrix takes a GPU little longer than its launch, so rounding the input would lose precision for nothing.
 const LEAST_FOR_DOTS: usize = 1 << 22;
@@ -48,13 +46,16 @@ impl Dots {
 }
 
 /// The forms of `blocks.cl` that suit a product, best first. Many rows have none.
-pub(super) fn methods(info: &DeviceInfo, style: KernelStyle, product: &Product) -> impl Iterator<Item = Method> {
-    static FORCED: LazyLock<Option<bool>> =
-        LazyLock::new(|| settings::text(settings::INTEGER_DOTS).map(|text| text == "1"));
+pub(super) fn methods(
+    info: &DeviceInfo,
+    style: KernelStyle,
+    integer_dots: Option<bool>,
+    product: &Product,
+) -> impl Iterator<Item = Method> {
     let is_gpu_style = style == KernelStyle::Gpu;
     let can_round =
         is_gpu_style && product.m == 1 && product.blocks.is_some_and(|format| format.packing().levels.is_none());
-    let dots = match *FORCED {
+    let dots = match integer_dots {
         Some(true) if can_round => Dots::of(info).or(Some(Dots::Portable)),
         None if can_round && info.kind != DeviceKind::OpenClCpu && product.work() >= LEAST_FOR_DOTS => Dots::of(info),
         _ => None,

@@ -33,6 +33,8 @@ pub(super) struct Choice {
 pub(super) struct Chooser<'a> {
     pub info: &'a DeviceInfo,
     pub style: KernelStyle,
+    /// Whether the user has forced integer dot products on or off.
+    pub integer_dots: Option<bool>,
     pub dtype: DType,
     pub b_dtype: DType,
     pub rates: &'a [Rated],
@@ -75,8 +77,8 @@ impl Chooser<'_> {
 
     /// A few rows decode quantised weights in registers.
     fn for_blocks(&self, product: &Product) -> Option<Choice> {
-        let methods =
-            blocks::methods(self.info, self.style, product).filter(|method| method.suits(self.info, self.dtype));
+        let methods = blocks::methods(self.info, self.style, self.integer_dots, product)
+            .filter(|method| method.suits(self.info, self.dtype));
         let variant =
             methods.map(|method| self.variant(method, product, false)).find(|&variant| (self.is_usable)(variant));
         Some(Choice { variant: variant?, transposed: false, splits: 1 })

@@ -122,7 +122,17 @@ fn with_best<T>(
             let is_usable = &|variant| !failed_before.contains(&variant) && !failed.contains(&variant);
             let info = runtime.info();
             let style = runtime.style();
-            Chooser { info, style, dtype, b_dtype, rates: &rates, is_usable, has_scratch }.choose(product)
+            Chooser {
+                info,
+                style,
+                integer_dots: runtime.integer_dots(),
+                dtype,
+                b_dtype,
+                rates: &rates,
+                is_usable,
+                has_scratch,
+            }
+            .choose(product)
         };
         let method = choice.variant.method;
         match attempt(choice) {

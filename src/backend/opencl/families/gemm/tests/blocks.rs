@@ -92,7 +92,7 @@ fn one_wrong_bit_fails_the_check() {
 #[test]
 fn a_lone_row_against_a_large_matrix_gets_the_dot_products_of_its_card() {
     let methods = |card: &DeviceInfo, sizes, format| {
-        Vec::from_iter(blocks::methods(card, KernelStyle::Gpu, &Product::of_blocks(sizes, format)))
+        Vec::from_iter(blocks::methods(card, KernelStyle::Gpu, None, &Product::of_blocks(sizes, format)))
     };
     let offering =
         |extension: &str| DeviceInfo { extensions: vec![extension.into()], ..cards::gpu("any", "a card", 8) };

@@ -24,8 +24,17 @@ pub(super) fn product(batches: usize, [m, n, k]: [usize; 3]) -> Product {
 fn choose(info: &DeviceInfo, dtype: DType, product: &Product) -> Choice {
     let style = KernelStyle::Gpu;
     let rates = defaults::rates(info, KernelStyle::Gpu, dtype);
-    Chooser { info, style, dtype, b_dtype: dtype, rates: &rates, is_usable: &|_| true, has_scratch: true }
-        .choose(product)
+    Chooser {
+        info,
+        style,
+        integer_dots: None,
+        dtype,
+        b_dtype: dtype,
+        rates: &rates,
+        is_usable: &|_| true,
+        has_scratch: true,
+    }
+    .choose(product)
 }
 
 #[test]

@@ -6,7 +6,7 @@ use super::super::variant::Variant;
 use super::super::{kernel_name, rates};
 use super::selection::product;
 use super::spoil;
-use crate::backend::opencl::{CacheFolder, Discovery, KernelStyle, Runtime};
+use crate::backend::opencl::{Discovery, KernelStyle, Runtime};
 use crate::{DType, Device};
 
 fn open(folder: &tempfile::TempDir, driver_version: &str) -> Option<Runtime> {
@@ -14,7 +14,10 @@ fn open(folder: &tempfile::TempDir, driver_version: &str) -> Option<Runtime> {
     let best = Device::best().unwrap();
     let mut found = Discovery::get().unwrap().devices.iter().find(|found| found.info == *best.info())?.clone();
     found.info.driver_version = driver_version.into();
-    Some(Runtime::open(&found, Some(KernelStyle::Gpu), Some(CacheFolder::at(folder.path()))).unwrap())
+    Some(
+        Runtime::open(&found, &crate::DeviceOptions::default().kernels(KernelStyle::Gpu).cache_dir(folder.path()))
+            .unwrap(),
+    )
 }
 
 #[test]
