@@ -1,44 +1,71 @@
 //! Replaces a file without ever leaving it half written.
 
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
 use std::io::{self, BufWriter, Write};
-use std::iter::successors;
 use std::path::{Path, PathBuf};
 
+use tempfile::NamedTempFile;
+
 use super::job::Job;
-use super::temporary::{Temporary, remove_abandoned};
 use crate::Result;
 
 const MAX_LINKS: usize = 40;
+const TEMPORARY_PREFIX: &str = ".cltensor-";
 
-/// Has `fill` write a temporary file, which then takes the place of the job's. After an error that is as it was.
+/// Has `fill` write a temporary file, and renames that to the job's path. After an error the old file is unchanged.
 ///
 /// As with a write in place, a link is followed and the old file's permissions stay.
 pub(super) fn replace(job: Job<'_>, fill: impl FnOnce(&mut BufWriter<&File>) -> Result<()>) -> Result<()> {
     let failed = |error: io::Error| job.error(error);
-    // Step by step, since the last link may name a file that is not there yet.
-    let followed = |link: &PathBuf| Some(link.parent()?.join(fs::read_link(link).ok()?));
-    let target = successors(Some(job.path.into()), followed).take(MAX_LINKS).last().unwrap_or_default();
-    if target.is_symlink() {
-        return Err(job.error("its links form a loop"));
-    }
-    let permissions = match fs::metadata(&target) {
-        Ok(old) if !old.is_file() => return Err(job.error("it is not a regular file")),
-        Ok(old) if old.permissions().readonly() => return Err(job.error("it is read-only")),
-        old => old.ok().map(|old| old.permissions()),
-    };
-    let folder = target.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    remove_abandoned(folder);
-    let temporary = Temporary::create(folder).map_err(failed)?;
-    if let Some(Err(error)) = permissions.map(|permissions| temporary.file.set_permissions(permissions)) {
+    let target = follow_links(job)?;
+    let permissions = old_permissions(job, &target)?;
+    let mut temporary = create_beside(&target).map_err(failed)?;
+    if let Some(permissions) = permissions
+        && let Err(error) = temporary.as_file().set_permissions(permissions)
+    {
         log::debug!("{} loses its permissions: {error}", target.display());
     }
-    let mut writer = BufWriter::new(&temporary.file);
+
+    let mut writer = BufWriter::new(temporary.as_file());
     fill(&mut writer)?;
-    // Without the sync, a power cut could leave the new name on data that never reached the disk.
-    writer.flush().and_then(|()| sync(writer.get_ref())).map_err(failed)?;
+    writer.flush().map_err(failed)?;
     drop(writer);
-    temporary.persist(&target).map_err(failed)
+    // Without the sync, a power cut could leave the new name on data that never reached the disk.
+    sync(temporary.as_file()).map_err(failed)?;
+
+    // On Windows this replaces a file that a reader has open, which tempfile's `persist` refuses to do.
+    fs::rename(temporary.path(), &target).map_err(failed)?;
+    temporary.disable_cleanup(true);
+    Ok(())
+}
+
+/// The path that the job's path leads to. `canonicalize` would fail where the last link names a file yet to be made.
+fn follow_links(job: Job<'_>) -> Result<PathBuf> {
+    let mut path = job.path.to_path_buf();
+    for _ in 0..MAX_LINKS {
+        match (path.parent(), fs::read_link(&path)) {
+            (Some(folder), Ok(next)) => path = folder.join(next),
+            _ => return Ok(path),
+        }
+    }
+    Err(job.error("its links form a loop"))
+}
+
+/// The permissions of the file that is to be replaced, if there is one. Refuses a file that may not be replaced.
+fn old_permissions(job: Job<'_>, target: &Path) -> Result<Option<Permissions>> {
+    match fs::metadata(target) {
+        Ok(old) if !old.is_file() => Err(job.error("it is not a regular file")),
+        Ok(old) if old.permissions().readonly() => Err(job.error("it is read-only")),
+        Ok(old) => Ok(Some(old.permissions())),
+        Err(_) => Ok(None),
+    }
+}
+
+/// A rename is atomic only within one file system, so the temporary file shares the target's folder.
+fn create_beside(target: &Path) -> io::Result<NamedTempFile> {
+    let folder = target.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    // `create_new` gives the permissions of any new file, where tempfile's own are for the owner alone.
+    tempfile::Builder::new().prefix(TEMPORARY_PREFIX).make_in(folder, |path| File::create_new(path))
 }
 
 #[cfg(not(unix))]
@@ -50,17 +77,23 @@ fn sync(file: &File) -> io::Result<()> {
 /// no sync at all. Neither says that data was lost, as any other error does.
 #[cfg(unix)]
 fn sync(file: &File) -> io::Result<()> {
-    let plain = |()| rustix::fs::fsync(file).map_err(io::Error::from);
-    file.sync_all().or_else(|error| unsupported(error).and_then(plain)).or_else(unsupported)
+    let outcome = match file.sync_all() {
+        Err(error) if is_unsupported(&error) => rustix::fs::fsync(file).map_err(io::Error::from),
+        outcome => outcome,
+    };
+    match outcome {
+        Err(error) if is_unsupported(&error) => Ok(()),
+        outcome => outcome,
+    }
 }
 
-/// Passes over an error that means only that the file system has no such call.
+/// Whether the error means only that the file system has no such call.
 #[cfg(unix)]
-fn unsupported(error: io::Error) -> io::Result<()> {
+fn is_unsupported(error: &io::Error) -> bool {
     use rustix::io::Errno;
 
     let refusals = [Errno::NOTSUP, Errno::OPNOTSUPP, Errno::NOTTY, Errno::INVAL, Errno::NOSYS];
-    if Errno::from_io_error(&error).is_some_and(|code| refusals.contains(&code)) { Ok(()) } else { Err(error) }
+    Errno::from_io_error(error).is_some_and(|code| refusals.contains(&code))
 }
 
 #[cfg(all(test, unix))]
@@ -73,7 +106,7 @@ mod tests {
     fn a_refusal_to_sync_is_no_failure_but_lost_data_is() {
         let pipe = File::from(std::os::fd::OwnedFd::from(io::pipe().unwrap().1));
         assert!(pipe.sync_all().is_err() && sync(&pipe).is_ok());
-        assert!(unsupported(Errno::NOTSUP.into()).is_ok());
-        assert!([Errno::IO, Errno::NOSPC, Errno::DQUOT].into_iter().all(|code| unsupported(code.into()).is_err()));
+        assert!(is_unsupported(&Errno::NOTSUP.into()));
+        assert!([Errno::IO, Errno::NOSPC, Errno::DQUOT].into_iter().all(|code| !is_unsupported(&code.into())));
     }
 }

@@ -31,8 +31,6 @@ mod npy;
 mod npz;
 #[cfg(feature = "safetensors")]
 mod safetensors;
-#[cfg(any(feature = "npy", feature = "safetensors"))]
-mod temporary;
 
 #[cfg(feature = "safetensors")]
 pub use self::safetensors::{Safetensors, read_safetensors, write_safetensors};
