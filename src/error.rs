@@ -1,6 +1,9 @@
 //! The crate's one error type.
 
+use std::ops::Deref;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::path::PathBuf;
+use std::sync::Arc;
 
 /// The result of a call that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -149,18 +152,79 @@ pub enum Error {
         op: &'static str,
         /// The file.
         path: PathBuf,
-        /// What is wrong with it.
+        /// What is wrong with the file.
         detail: String,
+        /// The [`std::io::Error`], if one caused this. Its message is part of `detail`.
+        source: Option<ErrorSource>,
+    },
+    /// An error of the caller's own, from [`Error::custom`]. It has the message of its source.
+    #[error("{}", &**source)]
+    #[non_exhaustive]
+    Custom {
+        /// The error that was given.
+        source: ErrorSource,
     },
 }
 
 impl Error {
+    /// Wraps any error or message, so that a closure given to this crate can return it.
+    ///
+    /// [`source`](std::error::Error::source) gives the error back, and can be downcast to its type.
+    ///
+    /// ```
+    /// use std::error::Error as _;
+    /// use std::num::ParseFloatError;
+    ///
+    /// use cltensor::{DType, Device, Error, Tensor, value_and_grad};
+    ///
+    /// let x = Tensor::ones([], DType::F32, &Device::cpu())?;
+    /// let error = value_and_grad(&x, |x| Ok(x * "two".parse::<f64>().map_err(Error::custom)?)).unwrap_err();
+    /// assert!(error.source().unwrap().is::<ParseFloatError>());
+    /// assert_eq!(Error::custom("the batch is empty").to_string(), "the batch is empty");
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn custom(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Error {
+        Error::Custom { source: ErrorSource::new(error) }
+    }
+
+    /// Sets the source of an [`Error::File`].
+    #[cfg(any(feature = "gguf", feature = "npy", feature = "safetensors"))]
+    pub(crate) fn caused_by(mut self, cause: Option<std::io::Error>) -> Error {
+        if let Error::File { source, .. } = &mut self {
+            *source = cause.map(ErrorSource::new);
+        }
+        self
+    }
+
     /// The host has no room for `count` values of `T`.
     pub(crate) fn host_is_full<T>(count: usize) -> Error {
         let requested = count as u64 * size_of::<T>() as u64;
         Error::OutOfMemory { device: "the host".into(), requested, detail: "the system's allocator refused".into() }
     }
 }
+
+/// The underlying error that an [`Error`] holds. It dereferences to that error, and clones share it.
+// It must not implement `std::error::Error`: `source()` would then give this wrapper, and downcasts would fail.
+#[derive(Debug, Clone)]
+pub struct ErrorSource(Arc<dyn std::error::Error + Send + Sync>);
+
+impl ErrorSource {
+    pub(crate) fn new(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> ErrorSource {
+        ErrorSource(error.into().into())
+    }
+}
+
+impl Deref for ErrorSource {
+    type Target = dyn std::error::Error + Send + Sync;
+
+    fn deref(&self) -> &Self::Target {
+        &*self.0
+    }
+}
+
+// An `Error` may cross `catch_unwind`, which a bare trait object would forbid. This crate only reads the source.
+impl UnwindSafe for ErrorSource {}
+impl RefUnwindSafe for ErrorSource {}
 
 /// Returns an [`Error`] of one of the `{ op, detail }` variants: `bail!(Shape, "matmul", "…{a:?}…")`.
 macro_rules! bail {

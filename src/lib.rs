@@ -93,7 +93,7 @@ pub use backend::opencl::{Diagnosis, Finding, Probe};
 pub use backend::{Activity, Stats};
 pub use device::{BuildProgress, Device, diagnose, platforms};
 pub use dtype::DType;
-pub use error::{Error, Result};
+pub use error::{Error, ErrorSource, Result};
 pub use grad::{checkpoint, custom_grad, value_and_grad, value_and_grad_mut};
 pub use info::{DeviceInfo, DeviceKind, PlatformInfo, VectorWidths};
 pub use kernel::{Kernel, Launch};

@@ -16,7 +16,7 @@ const TEMPORARY_PREFIX: &str = ".cltensor-";
 ///
 /// As with a write in place, a link is followed and the old file's permissions stay.
 pub(super) fn replace(job: Job<'_>, fill: impl FnOnce(&mut BufWriter<&File>) -> Result<()>) -> Result<()> {
-    let failed = |error: io::Error| job.error(error);
+    let failed = |error: io::Error| job.io_error(error);
     let target = follow_links(job)?;
     let permissions = old_permissions(job, &target)?;
     let mut temporary = create_beside(&target).map_err(failed)?;

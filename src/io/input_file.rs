@@ -23,7 +23,7 @@ pub(super) struct InputFile {
 impl InputFile {
     /// Refuses, by name, a file that is plainly in none of the `accepted` formats.
     pub fn open(job: Job<'_>, accepted: &[Format]) -> Result<InputFile> {
-        let failed = |error: io::Error| job.error(error);
+        let failed = |error: io::Error| job.io_error(error);
         // Asked before opening, which for a pipe would wait for a writer.
         if !fs::metadata(job.path).map_err(failed)?.is_file() {
             return Err(job.error("it is not a regular file"));

@@ -31,7 +31,12 @@ impl<'a> Job<'a> {
     }
 
     pub fn error(self, problem: impl Display) -> Error {
-        Error::File { op: self.op, path: self.path.into(), detail: self.describe(problem) }
+        Error::File { op: self.op, path: self.path.into(), detail: self.describe(problem), source: None }
+    }
+
+    /// An error with the message of `cause`, which it keeps as its source.
+    pub fn io_error(self, cause: io::Error) -> Error {
+        self.error(&cause).caused_by(Some(cause))
     }
 
     /// Refuses a claim of more bytes than are left.
@@ -46,14 +51,16 @@ impl<'a> Job<'a> {
     pub fn read(self, reader: &mut impl Read, count: usize) -> Result<Vec<u8>> {
         let mut bytes = scratch::<u8>(count)?;
         reader.read_exact(&mut bytes).map_err(|error| match error.kind() {
-            io::ErrorKind::UnexpectedEof => self.error("it ends too soon: the file is cut off or damaged"),
-            _ => self.error(error),
+            io::ErrorKind::UnexpectedEof => {
+                self.error("it ends too soon: the file is cut off or damaged").caused_by(Some(error))
+            }
+            _ => self.io_error(error),
         })?;
         Ok(bytes)
     }
 
     pub fn write(self, writer: &mut impl Write, bytes: &[u8]) -> Result<()> {
-        writer.write_all(bytes).map_err(|error| self.error(error))
+        writer.write_all(bytes).map_err(|error| self.io_error(error))
     }
 
     /// A caller's items in the order of their names, so that the same ones always give the same file.

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::{Profile, plural};
 use crate::backend::{Activity, Span};
-use crate::{Error, Result};
+use crate::{Error, ErrorSource, Result};
 
 impl Profile {
     /// The timeline as Chrome trace JSON, with one track each for kernels, transfers and builds.
@@ -46,6 +46,7 @@ impl Profile {
             op: "write_chrome_trace",
             path: path.into(),
             detail: error.to_string(),
+            source: Some(ErrorSource::new(error)),
         })
     }
 }

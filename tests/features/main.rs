@@ -4,6 +4,7 @@
 mod common;
 mod complex;
 mod copies;
+mod errors;
 mod expr;
 #[cfg(all(feature = "npz", feature = "safetensors"))]
 mod files;

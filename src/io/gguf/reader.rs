@@ -44,7 +44,7 @@ impl<'a> Reader<'a> {
 
     fn fill(&mut self, bytes: &mut [u8]) -> Result<()> {
         self.position += self.check_room(bytes.len() as u64, 1)? as u64;
-        self.bytes.read_exact(bytes).map_err(|error| self.error(error))
+        self.bytes.read_exact(bytes).map_err(|error| self.error(&error).caused_by(Some(error)))
     }
 
     pub fn bytes<const N: usize>(&mut self) -> Result<[u8; N]> {

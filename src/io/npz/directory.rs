@@ -57,8 +57,11 @@ impl Member {
 
 /// Every member with its path, or an error if the directory does not account for the whole file.
 pub fn read(job: Job<'_>, source: &InputFile) -> Result<Vec<(String, Member)>> {
-    let damaged = |error: rawzip::Error| job.error(format!("it is cut off, damaged or not a .npz file: {error}"));
-    let file = FileReader::from(source.file.try_clone().map_err(|error| job.error(error))?);
+    let damaged = |error: rawzip::Error| {
+        let failure = job.error(format!("it is cut off, damaged or not a .npz file: {error}"));
+        failure.caused_by(if let rawzip::ErrorKind::IO(cause) = error.into_kind() { Some(cause) } else { None })
+    };
+    let file = FileReader::from(source.file.try_clone().map_err(|error| job.io_error(error))?);
     let mut buffer = vec![0; BUFFER];
     let mut members = Vec::new();
     let archive = ZipLocator::new().max_search_space(MAX_TAIL).locate_in_reader(file, &mut buffer, source.length);

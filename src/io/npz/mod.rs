@@ -121,7 +121,7 @@ impl Array {
         job.read(&mut data, self.arrangement.start)?;
         let array = load(&mut data)?;
         // One byte shows a surplus, so no more is inflated.
-        if data.read(&mut [0]).map_err(|error| job.error(error))? > 0 {
+        if data.read(&mut [0]).map_err(|error| job.io_error(error))? > 0 {
             return Err(job.error("it holds more data than its header declares"));
         }
         if data.crc().sum() != self.member.checksum {
@@ -191,8 +191,8 @@ fn write(job: Job<'_>, arrays: &BTreeMap<String, NumpyArray<'_>>) -> Result<()> 
             let [header, elements] = array.contents(job)?;
             archive
                 .add(file, &format!("{name}{EXTENSION}"), &[&header, &elements])
-                .map_err(|error| job.error(error))?;
+                .map_err(|error| job.io_error(error))?;
         }
-        archive.finish(file).map_err(|error| job.error(error))
+        archive.finish(file).map_err(|error| job.io_error(error))
     })
 }

@@ -75,7 +75,7 @@ pub fn read(job: Job<'_>, source: InputFile) -> Result<(Catalog<Span>, Metadata)
     let mut header = Header::default();
     let start = PREFIX as u64 + size;
     json::read(source.part(PREFIX as u64..start), &mut header)
-        .map_err(|error| job.error(format!("the header is malformed: {error}")))?;
+        .map_err(|error| json::malformed(job, "header", error))?;
 
     header.tensors.sort_by_key(|(_, Span(bytes))| (bytes.start, bytes.end));
     let mut data = 0;

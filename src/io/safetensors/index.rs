@@ -25,7 +25,7 @@ pub fn read(job: Job<'_>, source: InputFile) -> Result<(Catalog<Span>, Metadata)
     let start = if source.start.starts_with(BYTE_ORDER_MARK) { BYTE_ORDER_MARK.len() as u64 } else { 0 };
     let parsed = json::read(source.part(start..source.length), &mut index);
     let Index(WeightMap { shards, homes, failure, .. }, found) = index;
-    parsed.map_err(|error| failure.unwrap_or_else(|| job.error(format!("the index is malformed: {error}"))))?;
+    parsed.map_err(|error| failure.unwrap_or_else(|| json::malformed(job, "index", error)))?;
     if found.is_none() {
         return Err(job.error(format!("it has no weight_map, and is {}", Format::Json.describe(&source.start))));
     }

@@ -9,6 +9,7 @@ use serde_core::de::{Deserialize, DeserializeSeed, Deserializer, Error, MapAcces
 
 use crate::error::quote;
 use crate::io::entry::MAX_LISTED_AXES;
+use crate::io::job::Job;
 
 /// Takes the fields of an object one by one, those with a repeated key too.
 pub trait Fields {
@@ -20,6 +21,11 @@ pub trait Fields {
 pub fn read(reader: impl Read, fields: &mut impl Fields) -> serde_json::Result<()> {
     let mut json = serde_json::Deserializer::from_reader(BufReader::new(reader));
     Object(fields).deserialize(&mut json).and_then(|()| json.end())
+}
+
+/// The file error for JSON that could not be read. `what` names the part of the file.
+pub fn malformed(job: Job<'_>, what: &str, error: serde_json::Error) -> crate::Error {
+    job.error(format!("the {what} is malformed: {error}")).caused_by(error.is_io().then(|| error.into()))
 }
 
 /// Fills a place that a key may fill only once.

@@ -122,7 +122,7 @@ pub(super) fn tune_these(
         Err(error) => {
             let detail =
                 format!("{error}; the speeds hold until this program ends, so set CLTENSOR_CACHE_DIR to keep them");
-            Err(Error::File { op: "tune", path, detail })
+            Err(Error::File { op: "tune", path, detail, source: Some(crate::ErrorSource::new(error)) })
         }
     }
 }
