@@ -1,8 +1,12 @@
 //! The thirteen element types, and how they promote.
 
+use std::convert::identity;
 use std::fmt;
+use std::str::FromStr;
 
 use half::{bf16, f16};
+
+use crate::error::{Error, bail, quote};
 
 pub(crate) mod sealed {
     /// How an element crosses to and from device memory.
@@ -63,7 +67,6 @@ macro_rules! dtypes {
     };
 }
 
-use std::convert::identity;
 dtypes! {
     Bool bool u8   Bool     |byte| byte != 0, "One byte; any value but zero reads as true.";
     U8   u8   u8   Unsigned identity, "An unsigned 8-bit integer.";
@@ -167,9 +170,80 @@ impl fmt::Display for DType {
     }
 }
 
+/// The names that PyTorch and NumPy use. `float` and `int` are left out, since the two give them different widths.
+const FOREIGN_NAMES: [(&str, DType); 17] = [
+    ("uint8", DType::U8),
+    ("int8", DType::I8),
+    ("uint16", DType::U16),
+    ("int16", DType::I16),
+    ("short", DType::I16),
+    ("uint32", DType::U32),
+    ("int32", DType::I32),
+    ("uint64", DType::U64),
+    ("int64", DType::I64),
+    ("long", DType::I64),
+    ("float16", DType::F16),
+    ("half", DType::F16),
+    ("bfloat16", DType::BF16),
+    ("float32", DType::F32),
+    ("single", DType::F32),
+    ("float64", DType::F64),
+    ("double", DType::F64),
+];
+
+/// Parses a dtype's [`name`](DType::name), or its name in PyTorch or NumPy. Case and a leading `torch.` are ignored.
+///
+/// `float` and `int` are refused, since PyTorch and NumPy give them different widths. NumPy's type codes are not
+/// understood: `i8` is Rust's 8-bit integer.
+///
+/// ```
+/// use cltensor::DType;
+///
+/// assert_eq!("bf16".parse::<DType>()?, DType::BF16);
+/// assert_eq!("torch.float32".parse::<DType>()?, DType::F32);
+/// assert!("float".parse::<DType>().is_err());
+/// # Ok::<(), cltensor::Error>(())
+/// ```
+impl FromStr for DType {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<DType, Error> {
+        let lowercase = text.to_ascii_lowercase();
+        let wanted = lowercase.strip_prefix("torch.").unwrap_or(&lowercase);
+        let known = DType::ALL.iter().map(|&dtype| (dtype.name(), dtype)).chain(FOREIGN_NAMES);
+        if let Some((_, dtype)) = known.clone().find(|&(name, _)| name == wanted) {
+            return Ok(dtype);
+        }
+        let names: Vec<&str> = known.map(|(name, _)| name).collect();
+        bail!(InvalidArgument, "DType::from_str", "{} is not a dtype; use one of {}", quote(text), names.join(", "))
+    }
+}
+
 #[cfg(test)]
 mod tests {
-    use super::DType::*;
+    use super::DType::{self, *};
+
+    #[test]
+    fn every_dtype_parses_from_its_own_name_and_from_pytorch_s() {
+        let in_pytorch = "bool uint8 int8 uint16 int16 uint32 int32 uint64 int64 float16 bfloat16 float32 float64";
+        assert_eq!(in_pytorch.split(' ').count(), DType::ALL.len());
+        for (&dtype, name) in DType::ALL.iter().zip(in_pytorch.split(' ')) {
+            for text in [dtype.to_string(), format!("{dtype:?}"), name.into(), format!("torch.{name}")] {
+                assert_eq!(text.parse::<DType>().unwrap(), dtype, "{text}");
+            }
+        }
+        let from_c = ["short", "long", "half", "single", "double"].map(|name| name.parse::<DType>().unwrap());
+        assert_eq!(from_c, [I16, I64, F16, F32, F64]);
+    }
+
+    #[test]
+    fn an_unknown_or_ambiguous_name_is_refused_with_the_known_ones() {
+        for text in ["", "float", "int", "f4", "f32 ", "torch.", "complex64"] {
+            let message = text.parse::<DType>().unwrap_err().to_string();
+            assert!(message.contains(&format!("{text:?} is not a dtype; use one of bool, u8, ")), "{message}");
+            assert!(message.contains("bf16") && message.contains("float32"), "{message}");
+        }
+    }
 
     #[test]
     fn wide_unsigned_integers_promote_as_in_numpy() {

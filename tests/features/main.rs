@@ -9,4 +9,5 @@ mod expr;
 #[cfg(all(feature = "npz", feature = "safetensors"))]
 mod files;
 mod logging;
+mod operators;
 mod statistics;

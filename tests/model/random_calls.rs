@@ -74,7 +74,7 @@ fn list_methods(path: &Path, methods: &mut BTreeSet<String>) {
         let method = match words[..] {
             ["pub", "fn", name, ..] | ["pub", "unsafe" | "const", "fn", name, ..] if inside => Some(name),
             [_, "pub", name, ..] if path.starts_with("src/ops") => name.strip_suffix(':'),
-            [_, _, _, _, name, _] if name.starts_with("try_") && name.ends_with("_assign") => Some(name),
+            [_, _, _, _, name, _, _] if name.starts_with("try_") && name.ends_with("_assign") => Some(name),
             _ => None,
         };
         methods.extend(method.map(String::from));

@@ -112,8 +112,8 @@ impl Binary {
     }
 
     fn takes(&self, dtype: DType) -> bool {
-        let is_numeric =
-            matches!(self.name, "try_sub" | "fmod" | "remainder" | "floor_divide") || self.name.ends_with("shift");
+        let is_numeric = matches!(self.name, "try_sub" | "fmod" | "remainder" | "try_rem" | "floor_divide")
+            || self.name.ends_with("shift");
         if dtype == Bool { !is_numeric } else { self.floats.is_some() || !dtype.is_float() }
     }
 }
@@ -145,8 +145,9 @@ const XOR: Binary = binary!(try_bitxor, None, |x, y| x ^ y);
 const SHL: Binary =
     binary!(bitwise_left_shift, None, |x, y| if (0..64).contains(&y) { x.wrapping_mul(1 << y) } else { 0 });
 const SHR: Binary = binary!(bitwise_right_shift, None, |x, y| x >> if (0..64).contains(&y) { y } else { 64 });
-/// The last three count as expensive, so the graph treats them as it does `exp`.
-const RARER: [Binary; 10] = [
+const REM: Binary = binary!(try_rem, None, |x, y| if y == 0 { 0 } else { x - y * floor_divide(x, y) });
+/// The last four count as expensive, so the graph treats them as it does `exp`.
+const RARER: [Binary; 11] = [
     SHL,
     SHR,
     AND,
@@ -156,7 +157,8 @@ const RARER: [Binary; 10] = [
     binary!(minimum, Some(smaller), i128::min),
     binary!(fmod, Some(|x, y| x % y), |x, y| x.checked_rem(y).unwrap_or(0)),
     binary!(floor_divide, None, floor_divide),
-    binary!(remainder, None, |x, y| if y == 0 { 0 } else { x - y * floor_divide(x, y) }),
+    binary!(remainder, None, REM.integers),
+    REM,
 ];
 
 fn zip(x: &Array, y: &Array, dtype: DType, function: impl Fn(f64, f64) -> Cell) -> Option<Array> {
@@ -261,10 +263,11 @@ pub fn conversion(script: &mut Script<'_>) -> Result<Value> {
 
 type Update = (&'static str, fn(&mut Tensor, Operand) -> Result<()>, Binary);
 
-const UPDATES: [Update; 8] = [
+const UPDATES: [Update; 9] = [
     ("try_add_assign", Tensor::try_add_assign, ADD),
     ("try_sub_assign", Tensor::try_sub_assign, SUB),
     ("try_mul_assign", Tensor::try_mul_assign, MUL),
+    ("try_rem_assign", Tensor::try_rem_assign, REM),
     ("try_bitand_assign", Tensor::try_bitand_assign, AND),
     ("try_bitor_assign", Tensor::try_bitor_assign, OR),
     ("try_bitxor_assign", Tensor::try_bitxor_assign, XOR),
