@@ -31,6 +31,19 @@ pub(crate) fn join(parts: &[&Tensor], axis: usize, shape: &[usize], dtype: DType
     }))
 }
 
+/// The whole of a product that was computed in parts, each for some of its columns. The parts have one dtype, and there
+/// is at least one. A lone part is the result itself, so a lazy product stays lazy.
+pub(crate) fn join_columns(parts: impl Iterator<Item = Result<Tensor>>) -> Result<Tensor> {
+    let mut parts = parts.collect::<Result<Vec<_>>>()?;
+    if parts.len() == 1 {
+        return Ok(parts.remove(0));
+    }
+    let axis = parts[0].ndim() - 1;
+    let mut shape = Shape::from_slice(parts[0].shape());
+    shape[axis] = parts.iter().map(|part| part.shape()[axis]).sum();
+    join(&Vec::from_iter(&parts), axis, &shape, parts[0].dtype())
+}
+
 /// Lays parts of one shape along a new axis.
 pub(crate) fn stack(parts: &[&Tensor], axis: usize, dtype: DType) -> Result<Tensor> {
     let mut shape = Shape::from_slice(parts[0].shape());

@@ -48,7 +48,7 @@ pub(crate) use fourier::Transform;
 pub(crate) use gather::gather;
 pub use handle::Tensor;
 pub(crate) use images::{Slide, Slides};
-pub(crate) use join::{join, repeat, stack};
+pub(crate) use join::{join, join_columns, repeat, stack};
 pub(crate) use lineage::Lineage;
 pub(crate) use linear::linear;
 pub(crate) use marks::Role;

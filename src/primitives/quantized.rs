@@ -5,7 +5,8 @@ use std::ops::Range;
 use super::linear::{CONVERTED_BYTES, linear, pending_product};
 use super::tape::Rule;
 use super::totals::Inputs;
-use super::{Tensor, join, upload};
+use super::{Tensor, join_columns, upload};
+use crate::layout::Shape;
 use crate::plan::gemm::Product;
 use crate::plan::{Expand, Packed, Plan, Rows};
 use crate::quantization::{PANEL, Quantization, SLICE};
@@ -141,7 +142,7 @@ impl Quantized {
         let dtype = input.dtype();
         let values = input.detach();
         let product = if dtype == DType::F32 || (count <= FEW_ROWS && dtype != DType::F64) {
-            self.multiply(&values.cast(DType::F32).dense()?, count, shape)?
+            self.multiply(&values.cast(DType::F32).dense()?, shape)?
         } else {
             let values = values.dense()?;
             let part = |rows: Range<usize>| {
@@ -155,18 +156,16 @@ impl Quantized {
     }
 
     /// The input is dense f32. With one part, the product is lazy.
-    fn multiply(&self, input: &Tensor, count: usize, shape: &[usize]) -> Result<Tensor> {
-        let [outputs, columns] = self.shape;
-        let of_part = |number: usize, shape: Option<&[usize]>| {
-            let rows = self.rows_of(number);
-            let product = Product::of_blocks([count, rows, columns], self.format);
-            Ok(pending_product([input, &self.parts[number].dense()?], None, product, shape.unwrap_or(&[count, rows])))
-        };
-        if self.parts.len() == 1 {
-            return of_part(0, Some(shape));
-        }
-        let products = (0..self.parts.len()).map(|number| of_part(number, None)).collect::<Result<Vec<_>>>()?;
-        Ok(join(&Vec::from_iter(&products), 1, &[count, outputs], DType::F32)?.reshaped(shape))
+    fn multiply(&self, input: &Tensor, shape: &[usize]) -> Result<Tensor> {
+        let columns = self.shape[1];
+        let input_rows = input.numel() / columns;
+        join_columns(self.parts.iter().enumerate().map(|(number, part)| {
+            let outputs = self.rows_of(number);
+            let mut shape = Shape::from_slice(shape);
+            *shape.last_mut().expect("the result has an axis") = outputs;
+            let product = Product::of_blocks([input_rows, outputs, columns], self.format);
+            Ok(pending_product([input, &part.dense()?], None, product, &shape))
+        }))
     }
 
     /// The weights are frozen, so only the input has a gradient.
@@ -194,10 +193,6 @@ impl Quantized {
     ) -> Result<Tensor> {
         let floats = (self.device().info().max_allocation / 2).min(CONVERTED_BYTES as u64) as usize / 4;
         let step = (floats / depth / unit).max(1) * unit;
-        let made = (0..shape[1]).step_by(step).map(|start| stretch(start..shape[1].min(start + step))?.dense());
-        match &made.collect::<Result<Vec<_>>>()?[..] {
-            [whole] => Ok(whole.clone()),
-            parts => join(&Vec::from_iter(parts), 1, &shape, parts[0].dtype()),
-        }
+        join_columns((0..shape[1]).step_by(step).map(|start| stretch(start..shape[1].min(start + step))?.dense()))
     }
 }

@@ -1,5 +1,6 @@
 //! A matrix of floats that is too large for one buffer, and so is held as several of its rows each.
 
+use crate::primitives::join_columns;
 use crate::{DType, Result, Tensor, Weight};
 
 #[derive(Debug, Clone)]
@@ -27,7 +28,7 @@ impl Split {
             let bias = bias.map(|bias| bias.narrow(0, first, part.shape()[0])).transpose()?;
             input.linear(Weight::from(part), bias.as_ref())
         };
-        Tensor::cat(&self.placed().map(product).collect::<Result<Vec<_>>>()?, -1)
+        join_columns(self.placed().map(product))
     }
 
     /// The rows at indices that are known to be in range.
