@@ -1,5 +1,5 @@
 //! Every case in `conformance/`, against PyTorch's answers: on each device, and with inputs in several layouts.
-//! `CLTENSOR_CASES=<file>` runs that file instead.
+//! `CLTENSOR_CASES=<file>` runs that file instead, whole.
 
 #[path = "conformance/calls.rs"]
 mod calls;
@@ -17,11 +17,16 @@ mod statistics;
 #[path = "conformance/values.rs"]
 mod values;
 
+use std::hash::{DefaultHasher, Hasher};
+
 use cltensor::{Device, DeviceKind, Error, Result, Tensor, s};
-use common::child::{alone, in_shares};
+use common::child::in_shares;
 use serde_json::{Value, json};
 
-const FILES: [&str; 2] = ["core.jsonl", "surface.jsonl"];
+/// Processes that work side by side, since PoCL builds one program at a time in each.
+const SHARES: usize = 2;
+
+const CORE: [&str; 2] = ["core.jsonl", "surface.jsonl"];
 /// Each of these costs a few builds, which are slow on an OpenCL CPU. The gradient rules are the same on every device.
 const GRADIENTS: [&str; 4] = ["train.jsonl", "network.jsonl", "numerics.jsonl", "signals.jsonl"];
 
@@ -85,21 +90,47 @@ fn check(cases: &[Value], device: &Device, layout: &str, arrange: Arrange) -> Ve
     failures
 }
 
-/// Two processes share the cases. An OpenCL CPU takes one in `spacing`.
+fn number_from(variable: &str) -> Option<usize> {
+    std::env::var(variable).ok().map(|text| text.parse().unwrap_or_else(|_| panic!("{variable} is not a number")))
+}
+
+/// Picks which cases a sample holds. It is a hash of this program, so each change to the library or the tests tries other
+/// cases, and running again tries the same ones. `TEST_SAMPLE` repeats another build's choice.
+fn sample_number() -> usize {
+    number_from("TEST_SAMPLE").unwrap_or_else(|| {
+        let mut hasher = DefaultHasher::new();
+        hasher.write(&std::fs::read(std::env::current_exe().unwrap()).unwrap());
+        hasher.finish() as usize % 1_000_000
+    })
+}
+
+fn sample<T: Clone>(cases: &[T], spacing: usize, number: usize) -> Vec<T> {
+    cases.iter().skip(number % spacing).step_by(spacing).cloned().collect()
+}
+
+/// An OpenCL CPU takes one case in `spacing`, and any other device takes them all.
 fn check_in_every_layout(files: &[&str], spacing: usize) {
-    const SHARES: usize = 2;
+    // Says which device it is, since what a child prints is hidden.
     common::devices();
     in_shares(SHARES, |share| {
         // Neighbouring cases tend to share kernels, so they stay together.
         let cases: Vec<_> = cases(files).chunks(48).skip(share).step_by(SHARES).flatten().cloned().collect();
+        let number = sample_number();
         let mut failures = Vec::new();
         for device in common::devices() {
             let spacing = if device.info().kind == DeviceKind::OpenClCpu { spacing } else { 1 };
-            let cases: Vec<_> = cases.iter().step_by(spacing).cloned().collect();
+            let cases = sample(&cases, spacing, number);
             failures.extend(LAYOUTS.iter().flat_map(|&(layout, arrange)| check(&cases, &device, layout, arrange)));
         }
-        assert!(failures.is_empty(), "{} failures in {} cases:\n{}", failures.len(), cases.len(), failures.join("\n"));
+        assert!(failures.is_empty(), "{} failures with TEST_SAMPLE={number}:\n{}", failures.len(), failures.join("\n"));
     });
+}
+
+/// Unless `CLTENSOR_CASES` names other cases. `TEST_SPACING` takes the place of `spacing`.
+fn check_a_sample(files: &[&str], spacing: usize) {
+    if std::env::var_os("CLTENSOR_CASES").is_none() {
+        check_in_every_layout(files, number_from("TEST_SPACING").unwrap_or(spacing));
+    }
 }
 
 /// An expected error must blame the arguments of the operation that was called, and be of the case's `kind` if it has one.
@@ -142,36 +173,25 @@ fn transposed(x: Tensor) -> Result<Tensor> {
 
 #[test]
 fn every_case_passes_in_every_layout() {
-    check_in_every_layout(&FILES, 1);
+    check_in_every_layout(&CORE, 1);
 }
 
 #[test]
 fn gradients_are_pytorch_s_in_every_layout() {
-    if std::env::var_os("CLTENSOR_CASES").is_none() {
-        check_in_every_layout(&GRADIENTS, 97);
-    }
+    check_a_sample(&GRADIENTS, 97);
 }
 
 #[test]
 fn statistics_are_pytorch_s_in_every_layout() {
-    if std::env::var_os("CLTENSOR_CASES").is_none() {
-        check_in_every_layout(&["statistics.jsonl"], 61);
-    }
+    check_a_sample(&["statistics.jsonl"], 61);
 }
 
 #[test]
-#[ignore = "it builds hundreds of programs"]
-fn sweep_of_gradients() {
-    check_in_every_layout(&GRADIENTS, std::env::var("TEST_SPACING").map_or(1, |spacing| spacing.parse().unwrap()));
-}
-
-#[test]
-#[ignore = "it builds hundreds of programs"]
-fn sweep_of_statistics() {
-    check_in_every_layout(
-        &["statistics.jsonl"],
-        std::env::var("TEST_SPACING").map_or(1, |spacing| spacing.parse().unwrap()),
-    );
+fn successive_samples_hold_every_case_once() {
+    let cases = Vec::from_iter(0..20);
+    let mut seen = Vec::from_iter((1000..1007).flat_map(|number| sample(&cases, 7, number)));
+    seen.sort();
+    assert_eq!(seen, cases);
 }
 
 #[test]
@@ -191,11 +211,13 @@ fn an_error_of_another_kind_or_from_another_operation_fails_its_case() {
 #[test]
 fn the_self_test_passes() {
     common::devices();
-    alone(|| {
+    in_shares(SHARES, |share| {
         for device in common::devices() {
-            let report = cltensor::self_test(&device);
-            println!("{report}");
-            assert!(report.failures.is_empty() && report.passed > 0);
+            for group in cltensor::self_test_groups().skip(share).step_by(SHARES) {
+                let report = cltensor::self_test_group(&device, group).unwrap();
+                println!("{report}");
+                assert!(report.failures.is_empty() && report.passed > 0);
+            }
         }
     });
 }

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Writes the true values of the functions of floats, worked out by mpmath, for `cargo test --test accuracy`.
+"""Writes the true values of the functions of floats, worked out by mpmath, for `cargo test --test suite accuracy::`.
 
     answers.py                  rewrites answers.npz beside this file
     answers.py FILE MULTIPLE    writes that many times as many random points to FILE

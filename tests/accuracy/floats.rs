@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use cltensor::{DType, Device, Tensor};
 
+use crate::accuracy::formats::{Exact, download, limits, round, upload};
+use crate::accuracy::points::{Points, specials};
+use crate::accuracy::rows::{Row, rows};
 use crate::common::random::Random;
-use crate::formats::{Exact, download, limits, round, upload};
-use crate::points::{Points, specials};
-use crate::rows::{Row, rows};
 
 /// What the checks on one device have found.
 pub struct Findings<'a> {

@@ -2,8 +2,8 @@
 
 use cltensor::{DType, Device, Error, Tensor};
 
+use crate::accuracy::rows::rows;
 use crate::common::random::Random;
-use crate::rows::rows;
 
 /// What is left of a number in this dtype.
 fn wrap(value: i128, dtype: DType) -> i128 {

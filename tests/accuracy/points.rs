@@ -5,10 +5,10 @@ use std::f64::consts::FRAC_PI_2;
 
 use cltensor::{DType, Device, bf16, f16};
 
+use crate::accuracy::formats::{Exact, limits, round};
+use crate::accuracy::rows::{OfFloats, Row, rows};
+use crate::accuracy::special::next_after;
 use crate::common::random::Random;
-use crate::formats::{Exact, limits, round};
-use crate::rows::{OfFloats, Row, rows};
-use crate::special::next_after;
 
 pub struct Points {
     pub dtype: DType,

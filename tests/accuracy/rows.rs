@@ -4,7 +4,7 @@ use std::f64::consts::{FRAC_1_SQRT_2, PI};
 
 use cltensor::{DType, Result, Tensor};
 
-use crate::special::{digamma, erfinv, logaddexp, next_after};
+use crate::accuracy::special::{digamma, erfinv, logaddexp, next_after};
 
 /// No method calls it. `draws.rs` checks it through `Rng`, which is its only user.
 const BEHIND_RNG: [&str; 1] = ["mul_high"];

@@ -1,5 +1,7 @@
-//! Runs tests again in child processes, since the library, the devices and the settings are fixed once a process has
-//! read them. The crate's unit tests include this file too.
+//! Runs tests again in child processes. That is for what belongs to a whole process, such as its OpenCL library or a limit
+//! on its memory, and for building on several cores. A device's settings and counters need no child: see `common::own`.
+//!
+//! The crate's unit tests include this file too.
 
 use std::ffi::OsStr;
 use std::io::{Read, Seek};
@@ -86,7 +88,7 @@ impl Child {
     }
 }
 
-/// Runs `body` in a process of its own, where no other test adds to a device's counters or holds up its builds.
+/// Runs `body` in a process of its own.
 pub fn alone(body: impl FnOnce()) {
     in_shares(1, |_| body());
 }

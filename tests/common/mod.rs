@@ -1,4 +1,4 @@
-//! What several test programs share.
+//! The devices to test on, and other things that the tests share.
 
 #![allow(dead_code, reason = "each program uses a part")]
 
@@ -9,7 +9,7 @@ pub mod shim;
 use std::io::Write;
 use std::sync::Once;
 
-use cltensor::{Device, DeviceKind};
+use cltensor::{Device, DeviceKind, DeviceOptions};
 
 /// The best device and, if that is not the plain-Rust backend, that too. Says once which they are.
 pub fn devices() -> Vec<Device> {
@@ -21,16 +21,49 @@ pub fn devices() -> Vec<Device> {
     devices
 }
 
-/// [`devices`], for tests that build many programs. Each takes an OpenCL CPU up to a second, so one is left out unless
-/// `TEST_SLOW_BUILDS` is set, as it is in CI.
+/// Whether this device runs the tests that build many programs. Each program takes an OpenCL CPU up to a second, so one
+/// runs them only if `TEST_SLOW_BUILDS` is set, as it is in CI.
+pub fn takes_many_builds(device: &Device) -> bool {
+    device.info().kind != DeviceKind::OpenClCpu || std::env::var_os("TEST_SLOW_BUILDS").is_some()
+}
+
+/// [`devices`], for tests that build many programs.
 pub fn devices_that_build_quickly() -> Vec<Device> {
     static SAID: Once = Once::new();
     let mut devices = devices();
-    if devices[0].info().kind == DeviceKind::OpenClCpu && std::env::var_os("TEST_SLOW_BUILDS").is_none() {
+    if !takes_many_builds(&devices[0]) {
         SAID.call_once(|| say("skipped: the tests that build many programs, on this device; set TEST_SLOW_BUILDS=1"));
         devices.remove(0);
     }
     devices
+}
+
+/// The same hardware, with counters and a pool that no other test touches.
+///
+/// It has no cache folder, since a program that is loaded from there does not count in `Stats::compiles`.
+pub fn own(device: &Device) -> Device {
+    own_with(device, DeviceOptions::default())
+}
+
+pub fn own_with(device: &Device, options: DeviceOptions) -> Device {
+    Device::open_with(&device.info().selector, &options.no_cache()).unwrap()
+}
+
+/// The programs that a device from [`own`] has built, which must be some. `None` on plain Rust, which builds none.
+///
+/// A test that shows that later work builds nothing must therefore run on [`devices`], even where builds are slow.
+#[track_caller]
+pub fn programs_built(device: &Device) -> Option<u64> {
+    static SAID: Once = Once::new();
+    if device.info().kind == DeviceKind::Cpu {
+        if devices().len() == 1 {
+            SAID.call_once(|| say("skipped: the counts of built programs, since there is no OpenCL device"));
+        }
+        return None;
+    }
+    let built = device.stats().compiles;
+    assert!(built > 0, "{device} has built nothing, so its count of programs shows nothing");
+    Some(built)
 }
 
 /// Says that the current test, or a part of it, cannot run here.

@@ -1,49 +1,13 @@
 //! When the host has no memory for something as large as a tensor, the call gives an error and the process lives.
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::ptr::null_mut;
-use std::sync::atomic::{AtomicIsize, Ordering::SeqCst};
-
 use cltensor::{DType, Device, Error, Interpolation, Pool, Quantization, Resize, Result, Rng, Tensor, Weight};
 use cltensor::{nn, value_and_grad};
 
+use crate::allocator::refusing_after;
 use crate::common::child::alone;
 
-/// Smaller requests are for scratch of a bounded size.
-const LARGE: usize = 5 << 20;
 /// The elements of a large tensor of f32.
 const COUNT: usize = 3 << 19;
-
-/// So many large requests pass, and the next is refused. Below zero, all pass.
-static PASSING: AtomicIsize = AtomicIsize::new(-1);
-
-fn is_refused(layout: Layout) -> bool {
-    layout.size() >= LARGE && PASSING.fetch_sub(1, SeqCst) == 0
-}
-
-struct Rationed;
-
-#[global_allocator]
-static ALLOCATOR: Rationed = Rationed;
-
-// SAFETY: it is the system's allocator, but for giving null, which any allocator may.
-#[allow(unsafe_code)]
-unsafe impl GlobalAlloc for Rationed {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: the caller's promises are those that it needs.
-        if is_refused(layout) { null_mut() } else { unsafe { System.alloc(layout) } }
-    }
-
-    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: as above.
-        if is_refused(layout) { null_mut() } else { unsafe { System.alloc_zeroed(layout) } }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        // SAFETY: the pointer came from it.
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
 
 type Call<'a> = &'a dyn Fn() -> Result<Tensor>;
 
@@ -52,9 +16,8 @@ fn refuse_each(name: &str, call: Call<'_>) {
     for passing in 0.. {
         println!("{name}: request {passing}");
         Device::cpu().empty_cache();
-        PASSING.store(passing, SeqCst);
-        let outcome = call().and_then(|result| result.eval());
-        if PASSING.swap(-1, SeqCst) >= 0 {
+        let (outcome, was_refused) = refusing_after(passing, || call().and_then(|result| result.eval()));
+        if !was_refused {
             assert!(passing > 0, "{name} needs nothing large");
             return outcome.unwrap();
         }

@@ -3,7 +3,10 @@
 use cltensor::nn::KvCache;
 use cltensor::{Attention, Conv, Device, Pairs, Pool, Result, Tensor, value_and_grad};
 
-use super::{assert_near, evaluated, launches, memory_needed, normal, numbers, on_each_device};
+use super::{
+    assert_near, evaluated, launches, memory_needed, normal, numbers, on_each_device, on_each_device_however_slow,
+};
+use crate::common::programs_built;
 
 /// With the channels last in memory, as a convolution gives them.
 fn images([count, channels, height, width]: [usize; 4], seed: u64, device: &Device) -> Result<Tensor> {
@@ -88,29 +91,25 @@ fn the_memory_of_attention_grows_with_the_length_forwards_and_backwards() {
 
 #[test]
 fn a_growing_cache_compiles_nothing_and_is_written_in_place() {
-    on_each_device(|device| {
+    on_each_device_however_slow(|device| {
+        let counts = || (programs_built(device), device.stats().copies_on_write);
         // One query takes the kernel for a few, and nine the other.
         for (count, steps) in [(1, 300), (9, 40)] {
             let mut cache = KvCache::with_capacity(360);
             let new = normal(&[2, count, 8], 1, device)?;
-            let mut before = device.stats();
+            let mut before = (None, 0);
             for step in 0..steps {
                 let options = Attention::default().causal(cache.len());
                 let (keys, values) = cache.append(&new, &new)?;
                 let mixed = new.scaled_dot_product_attention(&keys, &values, options)?;
                 if step == 0 {
-                    before = device.stats();
+                    before = counts();
                 } else if count == 1 && step == steps - 1 {
                     let new = numbers(&new);
                     assert_near(&mixed, 1e-5, |at| new[at]);
                 }
             }
-            let after = device.stats();
-            assert_eq!(
-                (after.compiles, after.copies_on_write),
-                (before.compiles, before.copies_on_write),
-                "{count} on {device}"
-            );
+            assert_eq!(counts(), before, "{count} on {device}");
         }
         Ok(())
     });

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use cltensor::{Device, Tensor};
 
-use crate::harness::*;
-use crate::workload;
+use crate::drivers::harness::*;
+use crate::drivers::workload;
 
 fn negate(device: &Device) {
     assert_eq!((-Tensor::from_slice(&[1, 2], [2], device).unwrap()).to_vec::<i32>().unwrap(), [-1, -2]);

@@ -5,8 +5,8 @@ use std::path::Path;
 
 use cltensor::Device;
 
-use crate::harness::*;
-use crate::workload;
+use crate::drivers::harness::*;
+use crate::drivers::workload;
 
 /// In a child, runs one kernel. Returns whether this is the parent, and has something to test.
 fn is_parent() -> bool {

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use cltensor::{Device, Error, Kernel, Tensor};
 
-use crate::harness::*;
-use crate::workload;
+use crate::drivers::harness::*;
+use crate::drivers::workload;
 
 // The faults of `shim.c`.
 const SEGFAULT: i64 = 1;

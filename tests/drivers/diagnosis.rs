@@ -5,8 +5,8 @@ use std::os::unix::fs::symlink;
 
 use serde_json::Value;
 
-use crate::harness::*;
-use crate::report;
+use crate::drivers::harness::*;
+use crate::drivers::report;
 
 fn gpuinfo(arguments: &[&str]) -> (u8, String) {
     let arguments = arguments.iter().map(|&word| word.into()).collect::<Vec<_>>();
@@ -25,7 +25,7 @@ fn assert_explains(status: u8, parts: &[&str]) {
 
 #[test]
 fn a_working_gpu_is_listed_with_its_limits_and_no_advice() {
-    on_shim(crate::limits::MEAGRE, || {
+    on_shim(crate::drivers::limits::MEAGRE, || {
         let (status, text) = gpuinfo(&[]);
         assert_mentions(&text, &["libshim.so", "opencl:0: ", "16 KiB", "Device::best() picks opencl:1 (Shim GPU)"]);
         assert!(status == 0 && !text.contains("Problem"), "{text}");

@@ -6,7 +6,7 @@ use std::time::Duration;
 use cltensor::{Device, DeviceKind, Error, Kernel, Tensor, platforms};
 
 use crate::common::shim::build_shim;
-use crate::harness::*;
+use crate::drivers::harness::*;
 
 fn assert_works(device: &Device) {
     assert_eq!(Tensor::from_slice(&[1, 2, 3], [3], device).unwrap().to_vec::<i32>().unwrap(), [1, 2, 3]);

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use cltensor::optim::{Adam, Optimizer};
 use cltensor::{DType, Device, DeviceKind, Error, Kernel, Tensor};
 
-use crate::harness::*;
-use crate::workload;
+use crate::drivers::harness::*;
+use crate::drivers::workload;
 
 const ALLOCATION_FAILURE: i64 = -4;
 const OUT_OF_RESOURCES: i64 = -5;

@@ -2,7 +2,7 @@
 
 use cltensor::{Activity, Attention, Complex, DType, Device, Order, Pool, Result, Rng, Tensor, Triangle};
 
-use crate::harness::*;
+use crate::drivers::harness::*;
 
 struct Fault {
     /// What the error must name.

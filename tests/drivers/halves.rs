@@ -2,7 +2,7 @@
 
 use cltensor::{DType, Device, Quantization, Result, Rng, Tensor, Weight, f16};
 
-use crate::harness::*;
+use crate::drivers::harness::*;
 
 const FLUSHING: &str = r"1i #define FLUSHED(x) (fabs(x) < 0x1p-14f ? 0.0f * (x) : (x))
     s/VECTOR(vload_half, width)(.*)$/FLUSHED(&)/

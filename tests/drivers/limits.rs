@@ -2,8 +2,8 @@
 
 use cltensor::{Activity, DType, Device, Error, Kernel, ProfileRow, Tensor};
 
-use crate::harness::*;
-use crate::workload;
+use crate::drivers::harness::*;
+use crate::drivers::workload;
 
 /// The least that a device may offer. The shim refuses any launch that asks for more.
 pub const MEAGRE: &[(&str, i64)] =

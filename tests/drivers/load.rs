@@ -3,7 +3,7 @@
 use cltensor::{DType, Device, Kernel, Tensor, s};
 use rayon::prelude::*;
 
-use crate::harness::*;
+use crate::drivers::harness::*;
 
 /// Sixteen workers read the same pending tensors, and launch the same kernels with their own arguments.
 fn share(device: &Device) {

@@ -2,7 +2,7 @@
 
 use cltensor::{Activity, DType, Device, Error, Kernel, Launch, Tensor, s};
 
-use crate::harness::assert_mentions;
+use crate::drivers::harness::assert_mentions;
 
 const SOURCE: &str = "
 kernel void axpy(float a, global const float* x, global float* y, uint count) {
@@ -146,14 +146,14 @@ fn opencl3_code_works_on_a_tensor_in_order_with_the_crates_own() {
 /// In a process of its own, because a profile sees every thread's work.
 #[test]
 fn a_profile_names_fused_kernels_transfers_and_builds() {
-    if crate::harness::role().is_none() {
+    if crate::drivers::harness::role().is_none() {
         let selector = Device::best().unwrap().info().selector.clone();
         for selector in ["cpu", &selector] {
-            crate::harness::Child::plain().role(selector).run();
+            crate::drivers::harness::Child::plain().role(selector).run();
         }
         return;
     }
-    let device = Device::open(&crate::harness::role().unwrap()).unwrap();
+    let device = Device::open(&crate::drivers::harness::role().unwrap()).unwrap();
     let work = || (floats(&[1.0; 1000], &device) * 0.5).tanh().to_vec::<f32>().unwrap();
     let ((_, inner), outer) = device.profile(|| (work(), device.profile(work).unwrap().1)).unwrap();
     let rows = outer.rows();

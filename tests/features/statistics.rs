@@ -2,8 +2,8 @@
 
 use cltensor::{DType, Device, Error, Side, Tensor, s};
 
+use crate::common::devices_that_build_quickly;
 use crate::common::random::Random;
-use crate::common::{child::alone, devices_that_build_quickly};
 
 #[test]
 fn a_running_maximum_crosses_tiles_along_lines_and_across_them() {
@@ -55,22 +55,20 @@ fn results_that_no_tensor_can_hold_are_refused() {
 
 #[test]
 fn writes_to_slices_and_rows_are_in_place_and_searches_take_few_launches() {
-    alone(|| {
-        let device = Device::cpu();
-        let mut x = Tensor::from_vec(vec![1.0f32; 1 << 18], [64, 64, 64], &device).unwrap();
-        let before = device.stats();
-        x.assign_add(s![3, ..;-2], 2).unwrap();
-        let planes = x.slice(s![.., 1, 0]).unwrap().gt(2).unwrap();
-        x.assign_masked_rows(&planes, 7).unwrap();
-        let rows = x.select(2, 0).unwrap().gt(2).unwrap();
-        x.assign_masked_rows(&rows, 5).unwrap();
-        assert_eq!(device.stats().copies_on_write, before.copies_on_write);
-        assert_eq!(x.sum(..).unwrap().item::<f32>().unwrap(), (64 * 64 * (63 + 5)) as f32);
+    let device = crate::common::own(&Device::cpu());
+    let mut x = Tensor::from_vec(vec![1.0f32; 1 << 18], [64, 64, 64], &device).unwrap();
+    let before = device.stats();
+    x.assign_add(s![3, ..;-2], 2).unwrap();
+    let planes = x.slice(s![.., 1, 0]).unwrap().gt(2).unwrap();
+    x.assign_masked_rows(&planes, 7).unwrap();
+    let rows = x.select(2, 0).unwrap().gt(2).unwrap();
+    x.assign_masked_rows(&rows, 5).unwrap();
+    assert_eq!(device.stats().copies_on_write, before.copies_on_write);
+    assert_eq!(x.sum(..).unwrap().item::<f32>().unwrap(), (64 * 64 * (63 + 5)) as f32);
 
-        let sorted = Tensor::arange(0, 1 << 18, 1, DType::F32, &device).unwrap().copy();
-        let before = device.stats().launches;
-        assert_eq!(sorted.searchsorted(1000.5, Side::Left).unwrap().item::<i64>().unwrap(), 1001);
-        let launches = device.stats().launches - before;
-        assert!(launches <= 2 * 18 + 5, "{launches} launches");
-    });
+    let sorted = Tensor::arange(0, 1 << 18, 1, DType::F32, &device).unwrap().copy();
+    let before = device.stats().launches;
+    assert_eq!(sorted.searchsorted(1000.5, Side::Left).unwrap().item::<i64>().unwrap(), 1001);
+    let launches = device.stats().launches - before;
+    assert!(launches <= 2 * 18 + 5, "{launches} launches");
 }

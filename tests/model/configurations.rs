@@ -1,7 +1,9 @@
 //! The ways of using a device. Each has one process for all the tests, so that they share its programs.
 
-use cltensor::{DType, Device, Tensor};
+use cltensor::{DType, Device, DeviceOptions, Tensor};
 
+use super::calls::{Scope, program};
+use super::random_calls::STORED_F32;
 use crate::common::child::{Child, role};
 use crate::common::{self, shim};
 
@@ -11,20 +13,17 @@ const SWEEP: &str = "MODEL_SWEEP";
 pub enum Configuration {
     PlainRust,
     /// The kernels made for CPUs, on five cores where the driver can be told so.
-    CpuShape,
-    GpuShape,
+    CpuStyle,
+    GpuStyle,
     /// The GPU's kernels, with work-groups of 3, 16 KiB of local memory and 256 bytes of arguments.
     GroupsOf3,
-    /// The best device, with a launch for each operation.
-    Unfused,
 }
 
 pub fn configuration() -> Configuration {
     match role().as_deref() {
-        Some("cpu_style") => Configuration::CpuShape,
-        Some("gpu_style") => Configuration::GpuShape,
+        Some("cpu_style") => Configuration::CpuStyle,
+        Some("gpu_style") => Configuration::GpuStyle,
         Some("groups_of_3") => Configuration::GroupsOf3,
-        Some("unfused") => Configuration::Unfused,
         _ => Configuration::PlainRust,
     }
 }
@@ -46,10 +45,10 @@ pub fn sweeping() -> bool {
     std::env::var_os(SWEEP).is_some()
 }
 
-/// Builds take most of the time. So plain Rust takes every dtype, both shapes take f32 and those in `both_shapes`, and
+/// Builds take most of the time. So plain Rust takes every dtype, both styles take f32 and those in `both_styles`, and
 /// groups of 3 take f32 alone.
-pub fn takes(dtype: DType, both_shapes: &[DType]) -> bool {
-    let chosen = dtype == DType::F32 || on_plain_rust() || (both_shapes.contains(&dtype) && !in_groups_of_3());
+pub fn takes(dtype: DType, both_styles: &[DType]) -> bool {
+    let chosen = dtype == DType::F32 || on_plain_rust() || (both_styles.contains(&dtype) && !in_groups_of_3());
     chosen && device().supports(dtype)
 }
 
@@ -71,19 +70,22 @@ fn run_on_opencl(child: impl FnOnce() -> Child) {
 
 #[test]
 fn cpu_style() {
-    run_on_opencl(|| suite("cpu_style", &[]).env("CLTENSOR_KERNELS", "cpu").env("POCL_MAX_PTHREAD_COUNT", "5"));
+    run_on_opencl(|| {
+        suite("cpu_style", &["model::"]).env("CLTENSOR_KERNELS", "cpu").env("POCL_MAX_PTHREAD_COUNT", "5")
+    });
 }
 
 #[test]
 fn gpu_style() {
-    run_on_opencl(|| suite("gpu_style", &[]).env("CLTENSOR_KERNELS", "gpu"));
+    run_on_opencl(|| suite("gpu_style", &["model::"]).env("CLTENSOR_KERNELS", "gpu"));
 }
 
 #[test]
 #[ignore = "builds every GPU-style program once more"]
 fn sweep_in_groups_of_3() {
     run_on_opencl(|| {
-        let child = suite("groups_of_3", &[]).env("CLTENSOR_KERNELS", "gpu").env("POCL_MAX_WORK_GROUP_SIZE", "3");
+        let child =
+            suite("groups_of_3", &["model::"]).env("CLTENSOR_KERNELS", "gpu").env("POCL_MAX_WORK_GROUP_SIZE", "3");
         if common::devices()[0].info().selector != "opencl:0" || shim::shim_path().is_none() {
             common::skip("no shim can wrap this device, so it keeps its limits, but for PoCL's work-groups");
             return child;
@@ -92,30 +94,40 @@ fn sweep_in_groups_of_3() {
     });
 }
 
-/// More dtypes and more random calls, in both shapes at once.
+/// More dtypes and more random calls, in both styles at once.
 #[test]
 #[ignore = "builds a few hundred programs"]
 fn sweep() {
-    let swept = |role| suite(role, &["random_calls::", "ranges::"]).env(SWEEP, "1");
+    let swept = |role| suite(role, &["model::random_calls::", "model::cases::ranges::"]).env(SWEEP, "1");
     std::thread::scope(|scope| {
-        let in_shape = |role, shape| move || run_on_opencl(|| swept(role).env("CLTENSOR_KERNELS", shape));
-        scope.spawn(in_shape("cpu_style", "cpu"));
-        scope.spawn(in_shape("gpu_style", "gpu"));
+        let in_style = |role, style| move || run_on_opencl(|| swept(role).env("CLTENSOR_KERNELS", style));
+        scope.spawn(in_style("cpu_style", "cpu"));
+        scope.spawn(in_style("gpu_style", "gpu"));
     });
 }
 
 #[test]
-fn unfused() {
-    suite("unfused", &["random_programs"]).env("CLTENSOR_FUSION", "0").run();
+fn random_programs_match_the_model_without_fusion() {
+    let unfused = |device: &Device| common::own_with(device, DeviceOptions::default().fusion(false));
+    let plain_rust = unfused(&Device::cpu());
+    (0..100).for_each(|seed| program(seed, 60, &plain_rust, Scope::EVERYTHING));
+    let best = unfused(&common::devices()[0]);
+    let writes = Scope { cases: &["views", "updates", "assignments"], ..STORED_F32 };
+    (0..200).for_each(|seed| program(seed, 60, &best, writes));
 }
 
 #[test]
-fn fusion_can_be_turned_off() {
+fn a_variable_turns_fusion_off_unless_an_option_turns_it_on() {
     if role().is_none() {
         Child::this_test().env("CLTENSOR_FUSION", "0").run();
         return;
     }
-    let x = Tensor::from_vec(vec![1, 2, 3], [3], &Device::cpu()).unwrap();
-    ((x + 1) * 2).eval().unwrap();
-    assert_eq!(Device::cpu().stats().launches, 2);
+    let launches = |device: &Device| {
+        let x = Tensor::from_vec(vec![1, 2, 3], [3], device).unwrap();
+        ((x + 1) * 2).eval().unwrap();
+        device.stats().launches
+    };
+    assert_eq!(launches(&Device::cpu()), 2);
+    assert_eq!(launches(&common::own(&Device::cpu())), 2);
+    assert_eq!(launches(&common::own_with(&Device::cpu(), DeviceOptions::default().fusion(true))), 1);
 }

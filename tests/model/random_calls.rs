@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::path::Path;
 
-use cltensor::{DType, Device, DeviceKind};
+use cltensor::{DType, DeviceKind};
 
-use crate::calls::{ROUND, Scope, program, single_call};
 use crate::common;
-use crate::configurations::Configuration::{CpuShape, GpuShape, GroupsOf3, PlainRust, Unfused};
-use crate::configurations::{configuration, device, sweeping};
+use crate::model::calls::{ROUND, Scope, program, single_call};
+use crate::model::configurations::Configuration::{CpuStyle, GpuStyle, GroupsOf3, PlainRust};
+use crate::model::configurations::{configuration, device, sweeping};
 
 /// The cases that make pending work, or take it into their own kernels.
 const FUSING: &[&str] = &[
@@ -25,13 +25,13 @@ const FUSING: &[&str] = &[
     "linear",
 ];
 /// With stored f32 operands, the calls of one method share a few programs whatever their layouts.
-const STORED_F32: Scope<'static> = Scope { cases: &[], dtypes: &[DType::F32], pending: false, large: false };
+pub const STORED_F32: Scope<'static> = Scope { cases: &[], dtypes: &[DType::F32], pending: false, large: false };
 /// Nearly every call builds a program.
 const PENDING_F32: Scope<'static> = Scope { cases: FUSING, pending: true, ..STORED_F32 };
 
-/// Seeds for the sweep, which differ between the shapes. A GPU builds many times faster than PoCL, and takes more.
+/// Seeds for the sweep, which differ between the styles. A GPU builds many times faster than PoCL, and takes more.
 fn swept(count: u64) -> Range<u64> {
-    let first = if configuration() == CpuShape { 100 } else { 200 };
+    let first = if configuration() == CpuStyle { 100 } else { 200 };
     first..first + count * if device().info().kind == DeviceKind::OpenClCpu { 1 } else { 8 }
 }
 
@@ -85,9 +85,9 @@ fn list_methods(path: &Path, methods: &mut BTreeSet<String>) {
 fn random_calls_match_the_model() {
     match (configuration(), sweeping()) {
         (PlainRust, _) => single_calls(0..4, Scope { cases: FUSING, large: true, ..Scope::EVERYTHING }),
-        (CpuShape | GpuShape, false) => single_calls(0..6, Scope { cases: &["sorts", "scans"], ..STORED_F32 }),
-        (CpuShape | GpuShape, true) => single_calls(swept(2), STORED_F32),
-        (GroupsOf3 | Unfused, _) => return,
+        (CpuStyle | GpuStyle, false) => single_calls(0..6, Scope { cases: &["sorts", "scans"], ..STORED_F32 }),
+        (CpuStyle | GpuStyle, true) => single_calls(swept(2), STORED_F32),
+        (GroupsOf3, _) => return,
     };
 }
 
@@ -99,16 +99,12 @@ fn random_programs_match_the_model() {
             programs(600..1000, 60, Scope { cases: FUSING, ..Scope::EVERYTHING });
             programs(0..8, 12, Scope { cases: FUSING, large: true, ..Scope::EVERYTHING });
         }
-        (CpuShape, false) => programs(0..1, 20, PENDING_F32),
-        (GpuShape, false) => programs(1..2, 20, PENDING_F32),
-        (CpuShape | GpuShape, true) => {
+        (CpuStyle, false) => programs(0..1, 20, PENDING_F32),
+        (GpuStyle, false) => programs(1..2, 20, PENDING_F32),
+        (CpuStyle | GpuStyle, true) => {
             programs(swept(2), 30, PENDING_F32);
             programs(swept(1), 12, Scope { large: true, ..PENDING_F32 });
         }
         (GroupsOf3, _) => {}
-        (Unfused, _) => {
-            (0..100).for_each(|seed| program(seed, 60, &Device::cpu(), Scope::EVERYTHING));
-            programs(0..200, 60, Scope { cases: &["views", "updates", "assignments"], ..STORED_F32 });
-        }
     }
 }

@@ -1,10 +1,9 @@
 //! The accuracy of distances, and the memory that distances and Einstein's sums take.
 
-use cltensor::{DType, Result, Tensor, value_and_grad};
+use cltensor::{DType, Device, Result, Tensor, value_and_grad};
 
-use crate::common::child::alone;
 use crate::common::random::Random;
-use crate::{device, epsilon, noise, read, relative_error, tensor};
+use crate::numerics::{epsilon, noise, read, relative_error, tensor};
 
 /// Two batches of 40 points against 50, with 24 coordinates. `place` makes a coordinate from two
 /// noises: the first is shared by points whose numbers differ by a multiple of `period`.
@@ -71,48 +70,46 @@ fn a_point_that_is_not_finite_spoils_only_its_own_distances_on_plain_rust() -> R
     Ok(())
 }
 
-/// In f32 elements, beyond what was held before.
-fn peak_of(work: impl FnOnce() -> Result<Tensor>) -> usize {
-    device().reset_peak_bytes();
-    let before = device().stats().bytes_in_use;
+/// The most memory that `work` holds on a device, in f32 elements, beyond what was held before.
+fn peak_of(device: &Device, work: impl FnOnce() -> Result<Tensor>) -> usize {
+    device.reset_peak_bytes();
+    let before = device.stats().bytes_in_use;
     work().and_then(|result| result.eval()).unwrap();
-    (device().stats().peak_bytes - before) as usize / 4
+    (device.stats().peak_bytes - before) as usize / 4
 }
 
-fn random(shape: &[usize]) -> Tensor {
-    tensor(&noise(&mut Random(1), shape.iter().product()), shape, DType::F32).unwrap()
+fn random(shape: &[usize], device: &Device) -> Tensor {
+    tensor(&noise(&mut Random(1), shape.iter().product()), shape, DType::F32).unwrap().to_device(device).unwrap()
 }
 
 #[test]
 fn no_differences_are_stored_either_way_on_plain_rust() {
-    alone(|| {
-        let x = random(&[100, 100]);
-        for p in [0.0, 0.5, 1.0, 2.0, 3.0, f64::INFINITY] {
-            let peak = peak_of(|| Ok(value_and_grad(&x, |x| x.cdist(x, p)?.square().sum(..))?.1));
-            assert!(peak < 20 * 100 * 100, "with p = {p} the peak is {peak}");
-        }
-    });
+    let device = &crate::common::own(&Device::cpu());
+    let x = random(&[100, 100], device);
+    for p in [0.0, 0.5, 1.0, 2.0, 3.0, f64::INFINITY] {
+        let peak = peak_of(device, || Ok(value_and_grad(&x, |x| x.cdist(x, p)?.square().sum(..))?.1));
+        assert!(peak < 20 * 100 * 100, "with p = {p} the peak is {peak}");
+    }
 }
 
 #[test]
 fn einsum_stores_no_needless_product_on_plain_rust() {
-    alone(|| {
-        let tall = random(&[300, 4]);
-        let square = random(&[300, 300]);
-        let vector = random(&[300]);
-        let calls: [(&str, &[&Tensor]); 6] = [
-            ("ij,jk,k->i", &[&square, &square, &vector]),
-            ("ia,ja,jb->ib", &[&tall, &tall, &tall]),
-            ("i,j,ij->", &[&vector, &vector, &square]),
-            ("ij,ij,ij->i", &[&square, &square, &square]),
-            ("ij,kl->i", &[&square, &square]),
-            ("ji,ja->ai", &[&square, &tall]),
-        ];
-        for (equation, operands) in calls {
-            let peak = peak_of(|| Tensor::einsum(equation, operands));
-            assert!(peak < 300 * 30, "the peak of {equation} is {peak}");
-        }
-    });
+    let device = &crate::common::own(&Device::cpu());
+    let tall = random(&[300, 4], device);
+    let square = random(&[300, 300], device);
+    let vector = random(&[300], device);
+    let calls: [(&str, &[&Tensor]); 6] = [
+        ("ij,jk,k->i", &[&square, &square, &vector]),
+        ("ia,ja,jb->ib", &[&tall, &tall, &tall]),
+        ("i,j,ij->", &[&vector, &vector, &square]),
+        ("ij,ij,ij->i", &[&square, &square, &square]),
+        ("ij,kl->i", &[&square, &square]),
+        ("ji,ja->ai", &[&square, &tall]),
+    ];
+    for (equation, operands) in calls {
+        let peak = peak_of(device, || Tensor::einsum(equation, operands));
+        assert!(peak < 300 * 30, "the peak of {equation} is {peak}");
+    }
 }
 
 #[test]

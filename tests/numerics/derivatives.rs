@@ -3,7 +3,7 @@
 use cltensor::{Complex, DType, Fft, FftNorm, MatrixNorm, Result, Tensor, Triangle, value_and_grad};
 
 use crate::common::random::Random;
-use crate::{noise, read, relative_error, tensor};
+use crate::numerics::{noise, read, relative_error, tensor};
 
 const STEP: f64 = 1e-5;
 
@@ -140,13 +140,11 @@ fn on_plain_rust_a_badly_scaled_singular_matrix_has_its_cofactors_for_a_gradient
 fn on_plain_rust_a_matrix_that_a_batch_shares_has_one_gradient() -> Result<()> {
     let n = 100;
     let count = 500;
-    let device = crate::device();
+    let device = crate::common::own(&cltensor::Device::cpu());
     let a = Tensor::eye(n, DType::F32, &device)?;
     let b = Tensor::ones([count, n, 1], DType::F32, &device)?;
-    crate::common::child::alone(|| {
-        let (_, gradient) = value_and_grad(&a, |a| a.solve(&b)?.sum(..)).unwrap();
-        assert!(device.stats().peak_bytes < (count * n * n) as u64, "it stored a matrix for each right-hand side");
-        assert_eq!(read(&gradient).unwrap(), vec![-(count as f64); n * n]);
-    });
+    let (_, gradient) = value_and_grad(&a, |a| a.solve(&b)?.sum(..)).unwrap();
+    assert!(device.stats().peak_bytes < (count * n * n) as u64, "it stored a matrix for each right-hand side");
+    assert_eq!(read(&gradient).unwrap(), vec![-(count as f64); n * n]);
     Ok(())
 }

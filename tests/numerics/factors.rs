@@ -2,8 +2,8 @@
 
 use cltensor::Result;
 
-use crate::matrices::{Batch, Form, Kind, Matrix, batches, composed, lower_half, norm};
-use crate::{dtypes, is_emulated};
+use crate::numerics::matrices::{Batch, Form, Kind, Matrix, batches, composed, lower_half, norm};
+use crate::numerics::{dtypes, is_emulated};
 
 fn is_upper(a: &Matrix) -> bool {
     a.indexed_iter().all(|((row, column), &value)| row <= column || value == 0.0)

@@ -4,9 +4,9 @@ use std::f64::consts::FRAC_PI_2;
 
 use cltensor::{Complex, DType, Fft, FftNorm, Result, Tensor};
 
-use crate::common::child::{Child, role};
+use crate::common;
 use crate::common::random::Random;
-use crate::{device, dtypes, epsilon, is_emulated, noise, read, relative_error, tensor};
+use crate::numerics::{device, dtypes, epsilon, is_emulated, noise, read, relative_error, tensor};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum Kind {
@@ -302,18 +302,12 @@ fn an_empty_batch_is_kept_and_an_empty_line_is_refused_or_padded() -> Result<()>
 
 #[test]
 fn a_new_length_compiles_nothing() -> Result<()> {
-    // In a process of its own, where no other test adds to the count.
-    if std::env::var_os("TEST_COUNTS_BUILDS").is_none() {
-        if device().raw_queue().is_some() {
-            Child::this_test().role(&role().unwrap()).env("TEST_COUNTS_BUILDS", "1").run();
-        }
-        return Ok(());
-    }
-    let transform = |lengths: &[usize]| -> Result<u64> {
+    let device = &common::own(&common::devices()[0]);
+    let transform = |lengths: &[usize]| -> Result<Option<u64>> {
         for &length in lengths {
-            read(&tensor(&vec![1.0; 3 * length], &[3, length], DType::F32)?.rfft(1)?.re)?;
+            read(&Tensor::from_vec(vec![1.0f32; 3 * length], [3, length], device)?.rfft(1)?.re)?;
         }
-        Ok(device().stats().compiles)
+        Ok(common::programs_built(device))
     };
     let first = transform(&[64, 105, 101, 202, 20_000, 10_007])?;
     assert_eq!(transform(&[6, 32, 49, 53, 120, 400, 997, 1000, 4096, 16_384, 20_011])?, first);

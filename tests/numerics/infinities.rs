@@ -2,7 +2,7 @@
 
 use cltensor::{DType, Loss, Quantile, Result, Tensor, value_and_grad};
 
-use crate::{read, tensor};
+use crate::numerics::{read, tensor};
 
 const INF: f64 = f64::INFINITY;
 

@@ -6,7 +6,7 @@ use cltensor::{DType, Result, Tensor};
 use ndarray::{Array1, Array2};
 
 use crate::common::random::Random;
-use crate::{dtypes, epsilon, is_emulated, noise, read, tensor};
+use crate::numerics::{dtypes, epsilon, is_emulated, noise, read, tensor};
 
 pub type Matrix = Array2<f64>;
 

@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use cltensor::{DType, Error, MatrixNorm, Result, Tensor, Triangle};
 
-use crate::matrices::{Batch, Form, Kind, Matrix};
-use crate::{is_emulated, read, relative_error};
+use crate::numerics::matrices::{Batch, Form, Kind, Matrix};
+use crate::numerics::{is_emulated, read, relative_error};
 
 type Method = fn(&Tensor) -> Result<Tensor>;
 

@@ -6,7 +6,7 @@ use cltensor::optim::clip_grad_norm;
 use cltensor::{DType, MatrixNorm, Quantile, Result, Tensor, value_and_grad};
 
 use crate::common::random::Random;
-use crate::{noise, read, relative_error, tensor};
+use crate::numerics::{noise, read, relative_error, tensor};
 
 type Function = fn(&Tensor) -> Result<Tensor>;
 

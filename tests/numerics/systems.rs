@@ -3,8 +3,8 @@
 use cltensor::{DType, MatrixNorm, Result, Tensor, Triangle};
 
 use crate::common::random::Random;
-use crate::matrices::{Batch, Form, Kind, Matrix, batches, composed, lower_half, norm, orthonormal, uniform};
-use crate::{dtypes, epsilon, is_emulated, read, relative_error, tensor};
+use crate::numerics::matrices::{Batch, Form, Kind, Matrix, batches, composed, lower_half, norm, orthonormal, uniform};
+use crate::numerics::{dtypes, epsilon, is_emulated, read, relative_error, tensor};
 
 /// Solves for right-hand sides that the whole batch shares.
 fn check_solution(batch: &Batch, what: &str, solve: impl FnOnce(&Tensor) -> Result<Tensor>) -> Result<()> {

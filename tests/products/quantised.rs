@@ -206,53 +206,44 @@ fn a_weight_beyond_the_largest_buffer_is_split() {
 
 #[test]
 fn any_number_of_rows_takes_one_launch_with_the_work_that_follows_and_holds_no_floats() {
-    common::child::alone(|| {
-        for device in devices_that_build_quickly() {
-            let (weight, values) = matrix(Q4_0, [96, 256], &device);
-            for count in [1, 16, 17, 40] {
-                let x = normal(&[count, 256], DType::F32, &device);
-                let bias = normal(&[96], DType::F32, &device);
-                let run = || x.linear(&weight, Some(&bias)).unwrap() * 2.0;
-                assert_product(&(run() / 2.0), &doubles(&x), &values, 256, &doubles(&bias));
-                run().eval().unwrap();
-                device.reset_peak_bytes();
-                let before = device.stats();
-                let doubled = run();
-                doubled.eval().unwrap();
-                let after = device.stats();
-                // A GPU may split so small a product along k, and join the parts.
-                let may_split = count > 16 && device.raw_queue().is_some();
-                assert!(after.launches - before.launches <= 1 + u64::from(may_split), "{count} rows on {device}");
-                assert!(after.peak_bytes - before.peak_bytes < 4 * 96 * 256, "{count} rows on {device}");
-            }
+    for device in devices_that_build_quickly().iter().map(common::own) {
+        let (weight, values) = matrix(Q4_0, [96, 256], &device);
+        for count in [1, 16, 17, 40] {
+            let x = normal(&[count, 256], DType::F32, &device);
+            let bias = normal(&[96], DType::F32, &device);
+            let run = || x.linear(&weight, Some(&bias)).unwrap() * 2.0;
+            assert_product(&(run() / 2.0), &doubles(&x), &values, 256, &doubles(&bias));
+            run().eval().unwrap();
+            device.reset_peak_bytes();
+            let before = device.stats();
+            let doubled = run();
+            doubled.eval().unwrap();
+            let after = device.stats();
+            // A GPU may split so small a product along k, and join the parts.
+            let may_split = count > 16 && device.raw_queue().is_some();
+            assert!(after.launches - before.launches <= 1 + u64::from(may_split), "{count} rows on {device}");
+            assert!(after.peak_bytes - before.peak_bytes < 4 * 96 * 256, "{count} rows on {device}");
         }
-    });
+    }
 }
 
 #[test]
 fn many_rows_of_halves_and_gradients_expand_a_few_megabytes_at_a_time() {
-    common::child::alone(|| {
-        let device = Device::cpu();
-        let (weight, _) = matrix(Q4_0, [2048, 2048], &device);
-        let [halves, floats] =
-            [(33, DType::F16), (1, DType::F32)].map(|(count, dtype)| normal(&[count, 2048], dtype, &device));
-        device.reset_peak_bytes();
-        let before = device.stats().peak_bytes;
-        halves.linear(&weight, None).unwrap().eval().unwrap();
-        value_and_grad(&floats, |x| x.linear(&weight, None)?.sum(..)).unwrap().1.eval().unwrap();
-        assert!(device.stats().peak_bytes - before < 8 << 20);
-    });
+    let device = crate::common::own(&Device::cpu());
+    let (weight, _) = matrix(Q4_0, [2048, 2048], &device);
+    let [halves, floats] =
+        [(33, DType::F16), (1, DType::F32)].map(|(count, dtype)| normal(&[count, 2048], dtype, &device));
+    device.reset_peak_bytes();
+    let before = device.stats().peak_bytes;
+    halves.linear(&weight, None).unwrap().eval().unwrap();
+    value_and_grad(&floats, |x| x.linear(&weight, None)?.sum(..)).unwrap().1.eval().unwrap();
+    assert!(device.stats().peak_bytes - before < 8 << 20);
 }
 
 #[test]
 fn a_row_rounded_to_8_bits_keeps_its_documented_error() {
-    if role().is_none() {
-        return match Device::open("opencl") {
-            Ok(_) => _ = Child::this_test().env("CLTENSOR_KERNELS", "gpu").env("CLTENSOR_INTEGER_DOTS", "1").run(),
-            Err(_) => common::skip("there is no OpenCL device"),
-        };
-    }
-    let device = Device::open("opencl").unwrap();
+    let options = cltensor::DeviceOptions::default().kernels(cltensor::KernelStyle::Gpu).integer_dots(true).no_cache();
+    let Ok(device) = Device::open_with("opencl", &options) else { return common::skip("there is no OpenCL device") };
     let columns = 17 * 256;
     for format in [Q4_K, Q8_0] {
         let (weight, values) = matrix(format, [37, columns], &device);

@@ -1,17 +1,18 @@
-//! What training launches, keeps and waits for, shown by counting. Each test has a process, and so counters, of its own.
+//! What training launches, keeps and waits for, shown by counting.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use cltensor::optim::{AdamW, Optimizer, RmsProp, Sgd, clip_grad_norm};
 use cltensor::{DType, Device, Frozen, Loss, Parameters, Result, Rng, Tensor, checkpoint, nn, s, value_and_grad};
 
-use crate::gpt::{Gpt, Sizes};
-use crate::{assert_close, common, devices, normal, numbers};
+use crate::common;
+use crate::training::gpt::{Gpt, Sizes};
+use crate::training::{assert_close, devices, normal, numbers};
 
 const MIB: u64 = 1 << 20;
 
 fn on_each_device(test: impl Fn(&Device) -> Result<()>) {
-    common::child::alone(|| devices().iter().for_each(|device| test(device).unwrap()));
+    devices().iter().for_each(|device| test(&common::own(device)).unwrap());
 }
 
 /// The result, the launches, and the most memory in use beyond what was before.
@@ -65,13 +66,8 @@ fn a_training_loop_settles_and_its_backward_pass_never_waits() {
             clip_grad_norm(&mut gradients, 1.0).map(drop)?;
             optimizer.step(&mut model, &gradients)?;
             let now = device.stats();
-            seen.push([
-                now.compiles,
-                now.allocations,
-                now.bytes_in_use,
-                now.copies_on_write,
-                now.launches - before.launches,
-            ]);
+            let counts = [now.allocations, now.bytes_in_use, now.copies_on_write, now.launches - before.launches];
+            seen.push((common::programs_built(device), counts));
         }
         assert!(seen[3..].iter().all(|step| *step == seen[2]), "{seen:?}");
 

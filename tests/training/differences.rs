@@ -6,7 +6,7 @@ use cltensor::{Attention, Conv, INFER, Interpolation, Pairs, Pool, Resize};
 use cltensor::{DType, Device, Edge, Loss, Order, Result, Slice, Tensor, checkpoint, keep, value_and_grad};
 
 use crate::common::random::Random;
-use crate::numbers;
+use crate::training::numbers;
 
 const STEP: f64 = 1e-5;
 
@@ -271,7 +271,9 @@ fn check(seeds: Range<u64>, device: &Device) -> Result<()> {
 #[test]
 fn random_programs_have_the_derivatives_that_differences_show() -> Result<()> {
     check(0..600, &Device::cpu())?;
-    for device in crate::devices().iter().filter(|&device| *device != Device::cpu() && device.supports(DType::F64)) {
+    for device in
+        crate::training::devices().iter().filter(|&device| *device != Device::cpu() && device.supports(DType::F64))
+    {
         check(0..2, device)?;
     }
     Ok(())

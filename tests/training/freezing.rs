@@ -4,7 +4,8 @@ use cltensor::optim::{Adam, AdamW, GradScaler, Optimizer, RmsProp, Sgd, clip_gra
 use cltensor::{Complex, DType, Device, Frozen, Parameters, Result, Rng, Tensor, checkpoint, nn, s};
 use cltensor::{custom_grad, value_and_grad, value_and_grad_mut};
 
-use crate::{answers, assert_close, assert_refused, common, normal, numbers, vector};
+use crate::common;
+use crate::training::{answers, assert_close, assert_refused, normal, numbers, vector};
 
 type Pair = Vec<Tensor>;
 type Change<'a> = &'a dyn Fn(&mut Pair) -> Result<()>;
@@ -53,29 +54,27 @@ fn a_frozen_parameter_has_no_share_in_the_norm() -> Result<()> {
 
 #[test]
 fn a_frozen_layer_costs_what_one_frozen_by_its_type_does() {
-    common::child::alone(|| {
-        let device = Device::cpu();
-        let layers = [(); 2].map(|()| nn::Linear::new(64, 64, &mut Rng::new(1), &device).unwrap());
-        let x = normal(&[8, 64], 1, &device);
-        let cost = |work: &dyn Fn() -> Result<()>| {
-            let before = device.stats().launches;
-            work().map(|()| device.stats().launches - before).unwrap()
-        };
-        let through = |first: &nn::Linear, second: &nn::Linear| second.forward(&first.forward(&x)?)?.sum(..);
-        let mut chosen = layers.clone();
-        let typed = (Frozen(layers[0].clone()), layers[1].clone());
-        chosen.freeze_if(|name, _| name.starts_with("0."));
-        let of = |at: &[nn::Linear; 2]| {
-            let gradients = value_and_grad(at, |[first, second]| through(first, second))?.1;
-            gradients.zip_trained(&gradients, |a, b| Ok(a + b)).map(drop)
-        };
-        let of_typed = || {
-            let gradients = value_and_grad(&typed, |(first, second)| through(first, second))?.1;
-            gradients.zip_trained(&gradients, |a, b| Ok(a + b)).map(drop)
-        };
-        assert_eq!(cost(&|| of(&chosen)), cost(&of_typed));
-        assert!(cost(&|| of(&chosen)) < cost(&|| of(&layers)));
-    });
+    let device = crate::common::own(&Device::cpu());
+    let layers = [(); 2].map(|()| nn::Linear::new(64, 64, &mut Rng::new(1), &device).unwrap());
+    let x = normal(&[8, 64], 1, &device);
+    let cost = |work: &dyn Fn() -> Result<()>| {
+        let before = device.stats().launches;
+        work().map(|()| device.stats().launches - before).unwrap()
+    };
+    let through = |first: &nn::Linear, second: &nn::Linear| second.forward(&first.forward(&x)?)?.sum(..);
+    let mut chosen = layers.clone();
+    let typed = (Frozen(layers[0].clone()), layers[1].clone());
+    chosen.freeze_if(|name, _| name.starts_with("0."));
+    let of = |at: &[nn::Linear; 2]| {
+        let gradients = value_and_grad(at, |[first, second]| through(first, second))?.1;
+        gradients.zip_trained(&gradients, |a, b| Ok(a + b)).map(drop)
+    };
+    let of_typed = || {
+        let gradients = value_and_grad(&typed, |(first, second)| through(first, second))?.1;
+        gradients.zip_trained(&gradients, |a, b| Ok(a + b)).map(drop)
+    };
+    assert_eq!(cost(&|| of(&chosen)), cost(&of_typed));
+    assert!(cost(&|| of(&chosen)) < cost(&|| of(&layers)));
 }
 
 #[test]

@@ -4,8 +4,9 @@ use cltensor::nn::{self, Recurrent};
 use cltensor::optim::{AdamW, GradScaler, Optimizer};
 use cltensor::{DType, Device, Parameters, Result, Rng, Tensor, value_and_grad};
 
-use crate::gpt::{Gpt, Sizes};
-use crate::{ANSWERS, answers, assert_close, assert_refused, common, devices, numbers};
+use crate::common;
+use crate::training::gpt::{Gpt, Sizes};
+use crate::training::{ANSWERS, answers, assert_close, assert_refused, devices, numbers};
 
 pub fn check<L: Parameters + Clone>(
     name: &str,
@@ -71,9 +72,10 @@ fn layers_start_as_pytorch_s_do() -> Result<()> {
 #[test]
 fn a_forget_gate_can_be_opened_by_hand() -> Result<()> {
     let mut lstm = nn::Lstm::new(1, 1, Recurrent::default(), &mut Rng::new(1), &Device::cpu())?;
-    lstm.cells_mut()[0][0].bias = Some(crate::vector(&[-50.0, 50.0, 0.0, 0.0]));
-    let state = crate::vector(&[0.75]).reshape([1, 1])?;
-    let (_, (_, cell)) = lstm.forward(&crate::normal(&[9, 1], 1, &Device::cpu()), Some(&(state.clone(), state)))?;
+    lstm.cells_mut()[0][0].bias = Some(crate::training::vector(&[-50.0, 50.0, 0.0, 0.0]));
+    let state = crate::training::vector(&[0.75]).reshape([1, 1])?;
+    let (_, (_, cell)) =
+        lstm.forward(&crate::training::normal(&[9, 1], 1, &Device::cpu()), Some(&(state.clone(), state)))?;
     assert_eq!((numbers(&cell), lstm.cells().len()), (vec![0.75], 1));
     Ok(())
 }
@@ -106,7 +108,7 @@ fn recurrent_layers_name_a_wrong_shape() -> Result<()> {
     let rng = &mut Rng::new(1);
     let cpu = &Device::cpu();
     let gru = nn::Gru::new(3, 4, Recurrent::default(), rng, cpu)?;
-    let of = |shape: &[usize]| crate::normal(shape, 1, cpu);
+    let of = |shape: &[usize]| crate::training::normal(shape, 1, cpu);
     for shape in [&[5, 2, 4][..], &[0, 2, 3], &[3], &[1, 1, 1, 3]] {
         assert_refused(gru.forward(&of(shape), None), &["Gru::forward", "3 inputs", &format!("{shape:?}")]);
     }
@@ -118,6 +120,7 @@ fn recurrent_layers_name_a_wrong_shape() -> Result<()> {
 
 /// The losses of thirty steps, from PyTorch's start.
 fn gpt_losses(dtype: DType, device: &Device) -> Result<Tensor> {
+    let device = &common::own(device);
     let sizes = Sizes { vocabulary: 11, context: 8, width: 12, heads: 3, layers: 2 };
     let mut model = Gpt::new(sizes, &mut Rng::new(1), &Device::cpu())?;
     model.load_state_dict(answers("gpt.start"))?;
@@ -126,7 +129,7 @@ fn gpt_losses(dtype: DType, device: &Device) -> Result<Tensor> {
     let mut optimizer = AdamW::new(0.01);
     let mut scaler = GradScaler::default().init_scale(1024.0);
     let mut losses = Vec::new();
-    let mut compiles = 0;
+    let mut settled = None;
     for step in 0..text.size(0)? {
         let pieces = text.select(0, step)?.copy();
         let (_, mut gradients) = value_and_grad(&model, |model| {
@@ -138,27 +141,25 @@ fn gpt_losses(dtype: DType, device: &Device) -> Result<Tensor> {
             gradients = scaler.unscale(gradients)?.expect("nothing overflows");
         }
         optimizer.step(&mut model, &gradients)?;
-        compiles = if step <= 2 { device.stats().compiles } else { compiles };
+        if step == 2 {
+            settled = common::programs_built(device);
+        }
     }
-    assert_eq!(device.stats().compiles, compiles, "later steps compile nothing");
-    Ok(crate::vector(&losses))
+    assert_eq!(common::programs_built(device), settled, "later steps compile nothing");
+    Ok(crate::training::vector(&losses))
 }
 
 #[test]
 fn a_gpt_follows_pytorch_s_losses() {
-    common::child::alone(|| {
-        for device in common::devices() {
-            assert_close(&gpt_losses(DType::F32, &device).unwrap(), &ANSWERS["gpt.losses"], 1e-5, "f32");
-        }
-    });
+    for device in common::devices() {
+        assert_close(&gpt_losses(DType::F32, &device).unwrap(), &ANSWERS["gpt.losses"], 1e-5, "f32");
+    }
 }
 
 #[test]
 fn a_gpt_in_half_precision_follows_them_too() {
-    common::child::alone(|| {
-        for device in devices() {
-            assert_close(&gpt_losses(DType::F16, &device).unwrap(), &ANSWERS["gpt.losses"], 2e-3, "f16");
-            assert_close(&gpt_losses(DType::BF16, &device).unwrap(), &ANSWERS["gpt.losses"], 1e-2, "bf16");
-        }
-    });
+    for device in devices() {
+        assert_close(&gpt_losses(DType::F16, &device).unwrap(), &ANSWERS["gpt.losses"], 2e-3, "f16");
+        assert_close(&gpt_losses(DType::BF16, &device).unwrap(), &ANSWERS["gpt.losses"], 1e-2, "bf16");
+    }
 }

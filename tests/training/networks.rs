@@ -5,8 +5,8 @@ use cltensor::{
     Attention, Conv, DType, Device, Parameters, Pool, Resize, Result, Rng, Tensor, value_and_grad, value_and_grad_mut,
 };
 
-use crate::layers::check;
-use crate::{ANSWERS, answers, assert_close, assert_refused, bits, devices, normal, numbers};
+use crate::training::layers::check;
+use crate::training::{ANSWERS, answers, assert_close, assert_refused, bits, devices, normal, numbers};
 
 #[test]
 fn layers_give_pytorch_s_outputs_and_gradients() -> Result<()> {

@@ -3,7 +3,8 @@
 use cltensor::optim::{Adam, AdamW, GradScaler, Optimizer, ParamGroup, RmsProp, Schedule, Sgd, clip_grad_norm};
 use cltensor::{DType, Device, Frozen, Parameters, Result, Rng, Tensor, nn, s, value_and_grad, value_and_grad_mut};
 
-use crate::{ANSWERS, answers, assert_close, assert_refused, bits, common, devices, numbers, vector};
+use crate::common;
+use crate::training::{ANSWERS, answers, assert_close, assert_refused, bits, devices, numbers, vector};
 
 fn follow(name: &str, optimizer: impl Optimizer + Clone) -> Result<()> {
     for device in devices() {

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use cltensor::{DType, Device, Frozen, Parameters, Result, Rng, Tensor, Weight, io, nn, parameters};
 
-use crate::{assert_refused, bits, common, numbers, vector};
+use crate::common;
+use crate::training::{assert_refused, bits, numbers, vector};
 
 #[derive(Clone)]
 struct Model {

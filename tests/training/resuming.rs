@@ -4,7 +4,7 @@ use cltensor::io::{Checkpoint, Safetensors};
 use cltensor::optim::{Adam, AdamW, GradScaler, Optimizer, ParamGroup, RmsProp, Sgd};
 use cltensor::{DType, Device, Loss, Parameters, Result, Rng, Tensor, nn, value_and_grad};
 
-use crate::{assert_close, assert_refused, bits, devices, numbers, vector};
+use crate::training::{assert_close, assert_refused, bits, devices, numbers, vector};
 
 struct Run<O> {
     model: [nn::Linear; 2],

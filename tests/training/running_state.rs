@@ -2,7 +2,8 @@
 
 use cltensor::{DType, Device, Frozen, Parameters, Result, Tensor, checkpoint, nn, value_and_grad, value_and_grad_mut};
 
-use crate::{assert_close, assert_refused, bits, common, numbers, vector};
+use crate::common;
+use crate::training::{assert_close, assert_refused, bits, numbers, vector};
 
 /// One channel whose mean is `mean`, and whose unbiased variance is 8. Every float dtype holds it exactly.
 fn batch(mean: f32, dtype: DType) -> Result<Tensor> {

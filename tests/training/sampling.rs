@@ -2,7 +2,7 @@
 
 use cltensor::{DType, Device, Result, Rng, Tensor, value_and_grad};
 
-use crate::{assert_refused, devices, numbers, vector};
+use crate::training::{assert_refused, devices, numbers, vector};
 
 /// Each count must be within five standard deviations of its share, and zero where that is.
 #[track_caller]

@@ -5,7 +5,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use cltensor::{DType, Device, Frozen, Kernel, Loss, Result, Tensor, checkpoint, custom_grad, s};
 use cltensor::{value_and_grad, value_and_grad_mut};
 
-use crate::{assert_close, assert_refused, bits, common, normal, numbers, vector};
+use crate::common;
+use crate::training::{assert_close, assert_refused, bits, normal, numbers, vector};
 
 #[test]
 fn a_loss_must_be_one_float() {

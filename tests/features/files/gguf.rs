@@ -46,7 +46,7 @@ fn floats(count: usize) -> Vec<u8> {
 fn open(bytes: &[u8]) -> Result<Gguf> {
     let file = file_of(bytes);
     let mut result = None;
-    let memory = allocation_counter::measure(|| result = Some(Gguf::open(file.path()))).bytes_max;
+    let memory = crate::allocator::measure(|| result = Some(Gguf::open(file.path()))).peak;
     assert!(memory < LITTLE_MEMORY, "{memory} bytes were allocated");
     result.unwrap()
 }

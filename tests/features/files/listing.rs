@@ -77,12 +77,12 @@ fn opening_and_reading_one_tensor_leave_the_others_on_disk() {
     let flat = file_of(&safetensors(&[("large", "U8", &format!("[{SIZE}]"), SIZE), ("small", "U8", "[]", 1)], &data));
     let [large, small] = [npy("'|u1'", &format!("({SIZE},)"), &data[1..]), npy("'|u1'", "()", &[7])];
     let archive = file_of(&npz(Stored, &[("large.npy", &large), ("small.npy", &small)]));
-    let memory = allocation_counter::measure(|| {
+    let memory = crate::allocator::measure(|| {
         let first = io::Safetensors::open(&flat).and_then(|file| file.tensor("small", &device)?.item::<u8>());
         let second = io::Npz::open(&archive).and_then(|file| file.tensor("small", &device)?.item::<u8>());
         assert_eq!((first.unwrap(), second.unwrap()), (7, 7));
     });
-    assert!(memory.bytes_max < LITTLE_MEMORY, "{} bytes", memory.bytes_max);
+    assert!(memory.peak < LITTLE_MEMORY, "{} bytes", memory.peak);
 }
 
 #[test]

@@ -55,8 +55,8 @@ impl Format {
         let file = file_of(bytes);
         let device = Device::cpu();
         let mut result = None;
-        let memory = allocation_counter::measure(|| result = Some(self.read(file.path(), &device)));
-        (result.unwrap(), memory.bytes_max)
+        let memory = crate::allocator::measure(|| result = Some(self.read(file.path(), &device)));
+        (result.unwrap(), memory.peak)
     }
 
     fn parse(self, bytes: &[u8]) -> Result<Tensors> {

@@ -123,10 +123,10 @@ fn loading_holds_one_tensor_at_a_time_on_the_host() -> Result<()> {
         let file = file_of(&bytes);
         for device in crate::common::devices() {
             let mut tensors = None;
-            let memory = allocation_counter::measure(|| tensors = Some(format.read(file.path(), &device)));
+            let memory = crate::allocator::measure(|| tensors = Some(format.read(file.path(), &device)));
             assert_eq!(tensors.unwrap()?.len(), 6);
             // What is still held afterwards is the tensors themselves, on the plain-Rust backend.
-            let passing = memory.bytes_max as i64 - memory.bytes_current;
+            let passing = memory.peak as i64 - memory.held;
             assert!(passing < 5 * SIZE as i64 / 2, "{format:?} on {device} held {passing} bytes");
         }
     }

@@ -1,13 +1,13 @@
 //! Wrong arguments, and tensors with no elements or no axes.
 
-use crate::DType::{Bool, F32, F64, I8, I32, I64, U64};
-use crate::configurations::device;
-use crate::{Device, Error, Order, Result, Tensor};
+use crate::model::configurations::device;
+use cltensor::DType::{Bool, F32, F64, I8, I32, I64, U64};
+use cltensor::{Device, Error, Order, Result, Tensor};
 
 type Write = fn(&mut Tensor, usize, &Tensor, Tensor) -> Result<()>;
 const WRITES: [Write; 4] = [Tensor::scatter_, Tensor::scatter_add_, Tensor::index_copy_, Tensor::index_add_];
 
-fn ones(shape: &[usize], dtype: crate::DType) -> Tensor {
+fn ones(shape: &[usize], dtype: cltensor::DType) -> Tensor {
     Tensor::ones(shape, dtype, &Device::cpu()).unwrap()
 }
 

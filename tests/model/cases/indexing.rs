@@ -3,10 +3,9 @@
 use cltensor::ndarray::{self, Array1, Array2, ArrayD, Axis, Dimension};
 
 use super::{assert_close, assert_equal, next_sample, numbers, placed};
-use crate::DType::{self, Bool, F16, F32, F64, I8, I32, I64, U8, U16};
-use crate::common::child::alone;
-use crate::configurations::{device, in_groups_of_3, on_plain_rust, takes};
-use crate::{Device, Order, Result, Rng, Tensor, s};
+use crate::model::configurations::{device, in_groups_of_3, on_plain_rust, takes};
+use cltensor::DType::{self, Bool, F16, F32, F64, I8, I32, I64, U8, U16};
+use cltensor::{Device, Order, Result, Rng, Tensor, s};
 
 /// A table's shape, the axis, and how many indices lie along it.
 type Case = (&'static [usize], usize, usize);
@@ -76,15 +75,13 @@ fn a_few_picks_from_a_view_that_does_not_fold_match_the_model() {
 
 #[test]
 fn a_few_picks_from_a_view_that_does_not_fold_copy_no_table_on_plain_rust() {
-    alone(|| {
-        let device = Device::cpu();
-        let count = 6 * 500 * 9;
-        let table = unfoldable(Tensor::from_vec(vec![1.0f32; count], [6, 500, 9], &device).unwrap());
-        let vector = Tensor::from_vec(vec![499i64, 0, 7], [3], &device).unwrap();
-        let each = Tensor::from_vec((0..126i64).collect(), [3, 6, 7], &device).unwrap();
-        let _ = pick_a_few(table, &vector, &each, &each.to_dtype(F32).unwrap());
-        assert!(device.stats().peak_bytes < 5 * count as u64, "{:?}", device.stats());
-    });
+    let device = crate::common::own(&Device::cpu());
+    let count = 6 * 500 * 9;
+    let table = unfoldable(Tensor::from_vec(vec![1.0f32; count], [6, 500, 9], &device).unwrap());
+    let vector = Tensor::from_vec(vec![499i64, 0, 7], [3], &device).unwrap();
+    let each = Tensor::from_vec((0..126i64).collect(), [3, 6, 7], &device).unwrap();
+    let _ = pick_a_few(table, &vector, &each, &each.to_dtype(F32).unwrap());
+    assert!(device.stats().peak_bytes < 5 * count as u64, "{:?}", device.stats());
 }
 
 #[test]
@@ -177,8 +174,8 @@ fn sums_match_the_model_by_every_route() {
         (&[900, 2], 0, 7),
     ];
     for (shape, axis, count) in cases {
-        let both_shapes: &[DType] = if count > 20 { &[F16] } else { &[F16, I8] };
-        for &dtype in DType::ALL.iter().filter(|&&dtype| takes(dtype, both_shapes) && !in_groups_of_3()) {
+        let both_styles: &[DType] = if count > 20 { &[F16] } else { &[F16, I8] };
+        for &dtype in DType::ALL.iter().filter(|&&dtype| takes(dtype, both_styles) && !in_groups_of_3()) {
             // Small whole numbers add exactly in any order.
             let mut small =
                 |shape: &[usize]| rng.randint(shape, 0..3, &Device::cpu()).unwrap().to_dtype(dtype).unwrap();
@@ -278,18 +275,16 @@ fn masks_count_in_row_major_order_whatever_the_layout_on_plain_rust() {
 
 #[test]
 fn writes_are_in_place_unless_the_storage_is_shared_on_plain_rust() {
-    alone(|| {
-        let device = Device::cpu();
-        let mut x = Tensor::from_vec(vec![1, 2, 3, -4, 5, 6], [3, 2], &device).unwrap();
-        let first = Tensor::zeros([1], U8, &device).unwrap();
-        let last = Tensor::full([1], 2, U8, &device).unwrap();
-        x.index_copy_(0, &first, x.narrow(0, 2, 1).unwrap()).unwrap();
-        x.index_add_(0, &last, x.narrow(0, 0, 1).unwrap() * 2).unwrap();
-        x.masked_scatter_(&x.lt(0).unwrap(), &(&x * 10)).unwrap();
-        assert_eq!((x.to_vec::<i32>().unwrap(), device.stats().copies_on_write), (vec![5, 6, 3, 50, 15, 18], 0));
-        let before = x.clone();
-        x.index_add_(1, &first, 1).unwrap();
-        assert_eq!((x.to_vec::<i32>().unwrap(), device.stats().copies_on_write), (vec![6, 6, 4, 50, 16, 18], 1));
-        assert_eq!(before.to_vec::<i32>().unwrap(), [5, 6, 3, 50, 15, 18]);
-    });
+    let device = crate::common::own(&Device::cpu());
+    let mut x = Tensor::from_vec(vec![1, 2, 3, -4, 5, 6], [3, 2], &device).unwrap();
+    let first = Tensor::zeros([1], U8, &device).unwrap();
+    let last = Tensor::full([1], 2, U8, &device).unwrap();
+    x.index_copy_(0, &first, x.narrow(0, 2, 1).unwrap()).unwrap();
+    x.index_add_(0, &last, x.narrow(0, 0, 1).unwrap() * 2).unwrap();
+    x.masked_scatter_(&x.lt(0).unwrap(), &(&x * 10)).unwrap();
+    assert_eq!((x.to_vec::<i32>().unwrap(), device.stats().copies_on_write), (vec![5, 6, 3, 50, 15, 18], 0));
+    let before = x.clone();
+    x.index_add_(1, &first, 1).unwrap();
+    assert_eq!((x.to_vec::<i32>().unwrap(), device.stats().copies_on_write), (vec![6, 6, 4, 50, 16, 18], 1));
+    assert_eq!(before.to_vec::<i32>().unwrap(), [5, 6, 3, 50, 15, 18]);
 }

@@ -16,7 +16,7 @@ use cltensor::{DType, Device, Rng, Tensor};
 /// The self-test's sample, on the host, with the generator's next seed.
 fn next_sample(rng: &mut Rng, shape: &[usize], dtype: DType) -> Tensor {
     let seed = rng.randint([], 0..i64::MAX, &Device::cpu()).unwrap().item().unwrap();
-    crate::sample::sample(shape, dtype, seed, &Device::cpu()).unwrap()
+    crate::model::sample::sample(shape, dtype, seed, &Device::cpu()).unwrap()
 }
 
 /// A host tensor on a device, `offset` elements into its buffer.

@@ -4,7 +4,7 @@ use cltensor::ndarray::ArrayD;
 use cltensor::{Attention, Conv, DType, Device, Pool, Rng, Tensor, value_and_grad};
 
 use super::{assert_close, assert_equal, epsilon, numbers};
-use crate::configurations::{device, on_plain_rust};
+use crate::model::configurations::{device, on_plain_rust};
 
 #[test]
 fn the_first_of_equals_or_the_last_nan_wins_in_a_large_window() {

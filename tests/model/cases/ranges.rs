@@ -5,8 +5,8 @@ use cltensor::ndarray::{ArrayD, Axis};
 use cltensor::{Device, Result, Tensor};
 
 use super::{assert_close, computed_in, epsilon, numbers};
-use crate::configurations::{device, in_groups_of_3, on_plain_rust, sweeping};
-use crate::random::Random;
+use crate::common::random::Random;
+use crate::model::configurations::{device, in_groups_of_3, on_plain_rust, sweeping};
 
 /// f32 alone where each dtype costs a build.
 fn floats(all: &[DType]) -> Vec<DType> {

@@ -3,10 +3,9 @@
 use cltensor::ndarray::{self, ArrayD, Axis};
 
 use super::{assert_close, assert_equal, computed_in, epsilon, next_sample, numbers, placed};
-use crate::DType::{self, BF16, Bool, F16, F32, F64, I8, I64};
-use crate::common::child::alone;
-use crate::configurations::{device, in_groups_of_3, on_plain_rust, takes};
-use crate::{Device, Order, Rng, Tensor, s};
+use crate::model::configurations::{device, in_groups_of_3, on_plain_rust, takes};
+use cltensor::DType::{self, BF16, Bool, F16, F32, F64, I8, I64};
+use cltensor::{Device, Order, Rng, Tensor, s};
 
 /// One more than the row kernels take.
 const ENORMOUS: usize = (1 << 22) + 1;
@@ -105,11 +104,10 @@ fn a_row_kernel_keeps_nan_to_its_own_row() {
 
 #[test]
 fn a_row_kernel_is_one_launch_on_spaced_rows_on_plain_rust() {
-    alone(|| {
-        let x = Tensor::from_vec(vec![1.0f32; 20], [5, 4], &Device::cpu()).unwrap();
-        x.slice(s![.., ..3]).unwrap().flip(0).unwrap().softmax(1).unwrap().eval().unwrap();
-        assert_eq!(Device::cpu().stats().launches, 1);
-    });
+    let device = crate::common::own(&Device::cpu());
+    let x = Tensor::from_vec(vec![1.0f32; 20], [5, 4], &device).unwrap();
+    x.slice(s![.., ..3]).unwrap().flip(0).unwrap().softmax(1).unwrap().eval().unwrap();
+    assert_eq!(device.stats().launches, 1);
 }
 
 #[test]

@@ -1,24 +1,22 @@
 //! Fusion, pooling and in-place writes, shown by counting: a broken optimisation still gives right answers.
 
-#[path = "../common/mod.rs"]
-mod common;
 mod host_memory;
 mod linear;
 mod networks;
 mod views;
 
 use std::f64::consts::PI;
-use std::sync::Mutex;
 
+use crate::common::{self, programs_built};
 use cltensor::{Activity, DType, Device, Result, Rng, Tensor, s};
 
-/// Counters belong to a device, so the tests take turns.
 fn on_each_device(test: impl Fn(&Device) -> Result<()>) {
-    static TURN: Mutex<()> = Mutex::new(());
-    let _turn = TURN.lock();
-    for device in common::devices_that_build_quickly() {
-        test(&device).unwrap();
-    }
+    common::devices_that_build_quickly().iter().for_each(|device| test(&common::own(device)).unwrap());
+}
+
+/// For the tests that count programs, which only an OpenCL device builds.
+fn on_each_device_however_slow(test: impl Fn(&Device) -> Result<()>) {
+    common::devices().iter().for_each(|device| test(&common::own(device)).unwrap());
 }
 
 fn normal(shape: &[usize], seed: u64, device: &Device) -> Result<Tensor> {
@@ -27,14 +25,16 @@ fn normal(shape: &[usize], seed: u64, device: &Device) -> Result<Tensor> {
 
 #[test]
 fn a_written_out_gelu_is_one_launch_and_a_new_size_compiles_nothing() {
-    on_each_device(|device| {
-        for (round, size) in [1000, 7, 100_001].into_iter().enumerate() {
+    on_each_device_however_slow(|device| {
+        let mut built = Vec::new();
+        for size in [1000, 7, 100_001] {
             let x = normal(&[size], 1, device)?;
             let before = device.stats();
             let gelu = 0.5 * &x * (1.0 + ((2.0 / PI).sqrt() * (&x + 0.044715 * &x * &x * &x)).tanh());
             gelu.eval()?;
             assert_eq!(device.stats().launches - before.launches, 1);
-            assert!(round == 0 || device.stats().compiles == before.compiles);
+            built.push(programs_built(device));
+            assert_eq!(built.last(), built.first());
             let host = Device::cpu();
             assert!(gelu.to_device(&host)?.allclose(&x.to_device(&host)?.gelu_tanh(), 1e-5, 1e-6)?);
         }
@@ -69,12 +69,13 @@ fn a_reduction_stores_nothing_of_its_input_s_size() {
 
 #[test]
 fn a_training_loop_with_changing_scalars_stops_compiling_and_allocating() {
-    on_each_device(|device| {
+    on_each_device_however_slow(|device| {
         let target = normal(&[256], 1, device)?;
         let mut weights = normal(&[256], 2, device)?;
         let mut mean = target.zeros_like();
         let mut spread = target.zeros_like();
         let mut settled = device.stats();
+        let mut built = None;
         for step in 1..=80 {
             // Adam. Its two states are read only through the weights.
             let gradient = &weights - &target;
@@ -84,13 +85,14 @@ fn a_training_loop_with_changing_scalars_stops_compiling_and_allocating() {
             weights -= rate * &mean / (spread.sqrt() + 1e-8);
             weights.eval()?;
             if step == 6 {
+                built = programs_built(device);
                 settled = device.stats();
             }
         }
         let now = device.stats();
         assert_eq!(
-            (now.compiles, now.allocations, now.launches),
-            (settled.compiles, settled.allocations, settled.launches + 74)
+            (programs_built(device), now.allocations, now.launches),
+            (built, settled.allocations, settled.launches + 74)
         );
         assert!(weights.to_device(&Device::cpu())?.allclose(&target.to_device(&Device::cpu())?, 0.0, 0.2)?);
         Ok(())
@@ -99,17 +101,17 @@ fn a_training_loop_with_changing_scalars_stops_compiling_and_allocating() {
 
 #[test]
 fn a_state_that_is_only_ever_reduced_stops_compiling() {
-    on_each_device(|device| {
+    on_each_device_however_slow(|device| {
         let mut state = Tensor::from_vec(vec![0.0f32; 64], [64], device)?;
-        let mut settled = 0;
+        let mut settled = None;
         for step in 1..=40 {
             state += 1.0;
             assert_eq!(state.sum(..)?.item::<i32>()?, 64 * step);
             if step == 3 {
-                settled = device.stats().compiles;
+                settled = programs_built(device);
             }
         }
-        assert_eq!(device.stats().compiles, settled);
+        assert_eq!(programs_built(device), settled);
         Ok(())
     });
 }
@@ -180,7 +182,7 @@ fn evaluated(tensor: Tensor) -> Result<Tensor> {
 #[test]
 fn conjugate_gradients_settle_without_eval() {
     const N: usize = 48;
-    on_each_device(|device| {
+    on_each_device_however_slow(|device| {
         let root = normal(&[N, N], 1, &Device::cpu())?;
         let matrix =
             (root.matmul(&root.t())? / N as f64 + Tensor::eye(N, DType::F32, root.device())?).to_device(device)?;
@@ -192,18 +194,19 @@ fn conjugate_gradients_settle_without_eval() {
         let (outcome, profile) =
             device.profile(|| (0..4).try_for_each(|_| step(&matrix, [&mut x, &mut r, &mut p, &mut squares])))?;
         let mut settled = outcome.map(|()| device.stats())?;
+        let built = programs_built(device);
         let kernels = profile.rows().iter().filter(|row| row.activity == Activity::Kernel).count();
         assert!(kernels <= 9, "{profile}");
         for _ in 0..16 {
             step(&matrix, [&mut x, &mut r, &mut p, &mut squares])?;
             let now = device.stats();
             // With `eval` a step is a product, two dot products, two quotients and two updates.
-            assert_eq!((now.compiles, now.launches), (settled.compiles, settled.launches + 7));
+            assert_eq!((programs_built(device), now.launches), (built, settled.launches + 7));
             assert!(now.bytes_in_use <= settled.bytes_in_use + 256);
             settled = now;
         }
         x.eval()?;
-        assert_eq!(device.stats().compiles, settled.compiles);
+        assert_eq!(programs_built(device), built);
         let b = numbers(&b);
         assert_near(&matrix.matmul(&x)?, 1e-3, |row| b[row]);
         Ok(())
@@ -222,15 +225,13 @@ fn conjugate_gradients_settle_without_eval() {
 }
 
 #[test]
-fn small_whole_and_half_powers_are_multiplications() {
-    let device = Device::cpu();
-    let x = Tensor::from_vec(vec![0.3f32, 1.7, 40.0], [3], &Device::cpu()).unwrap();
-    on_each_device(|_| {
-        for exponent in [-8.0, -2.0, -1.5, -1.0, 1.5, 3.0, 4.0, 7.5, 12.0] {
-            let (power, profile) = device.profile(|| evaluated(x.pow(exponent)?))?;
-            assert!(profile.rows().iter().all(|row| !row.name.contains("pow")), "{exponent}: {profile}");
-            assert_near(&(power? / x.to_dtype(DType::F64)?.log().try_mul(exponent)?.exp()), 1e-6, |_| 1.0);
-        }
-        Ok(())
-    });
+fn small_whole_and_half_powers_are_multiplications() -> Result<()> {
+    let device = common::own(&Device::cpu());
+    let x = Tensor::from_vec(vec![0.3f32, 1.7, 40.0], [3], &device)?;
+    for exponent in [-8.0, -2.0, -1.5, -1.0, 1.5, 3.0, 4.0, 7.5, 12.0] {
+        let (power, profile) = device.profile(|| evaluated(x.pow(exponent)?))?;
+        assert!(profile.rows().iter().all(|row| !row.name.contains("pow")), "{exponent}: {profile}");
+        assert_near(&(power? / x.to_dtype(DType::F64)?.log().try_mul(exponent)?.exp()), 1e-6, |_| 1.0);
+    }
+    Ok(())
 }

@@ -3,14 +3,12 @@
 
 #[allow(dead_code, reason = "the unit tests use the rest")]
 mod cases;
-#[path = "../common/mod.rs"]
-mod common;
 #[cfg(feature = "gguf")]
 mod quantised;
 
+use crate::common;
 use cases::Lay::*;
 use cases::{Case, assortment};
-// The file that the crate compiles too names these through `crate`.
 use cltensor::*;
 
 #[track_caller]

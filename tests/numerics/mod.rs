@@ -1,10 +1,8 @@
 //! Transforms, solvers and contractions, beside answers that are worked out on the host.
 //!
-//! The tests run on plain Rust, and then again in a child process for each shape of OpenCL kernel.
-//! `TEST_ROLE=gpu CLTENSOR_KERNELS=gpu cargo test --test numerics NAME` runs one in such a way.
+//! The tests run on plain Rust, and then again in a child process for each style of OpenCL kernel.
+//! `TEST_ROLE=gpu CLTENSOR_KERNELS=gpu cargo test --test suite numerics::NAME` runs one in such a way.
 
-#[path = "../common/mod.rs"]
-mod common;
 mod contractions;
 mod derivatives;
 mod factors;
@@ -15,9 +13,10 @@ mod refusals;
 mod scales;
 mod systems;
 
+use crate::common;
+use crate::common::child::{Child, role};
+use crate::common::random::Random;
 use cltensor::{DType, Device, DeviceKind, Result, Tensor};
-use common::child::{Child, role};
-use common::random::Random;
 
 fn device() -> Device {
     if matches!(role().as_deref(), Some("cpu" | "gpu")) { Device::best().unwrap() } else { Device::cpu() }
@@ -60,13 +59,14 @@ fn relative_error(got: &[f64], expected: &[f64]) -> f64 {
 }
 
 /// The other tests, but for those named `on_plain_rust`, in one process so that they share its programs.
-fn on_opencl(shape: &str) {
+fn on_opencl(style: &str) {
     if common::devices()[0] == Device::cpu() {
         return common::skip("there is no OpenCL device");
     }
     if common::devices_that_build_quickly()[0] != Device::cpu() {
-        let child = Child::tests(&["--skip", "style_kernels", "--skip", "on_plain_rust"]).keeping_no_programs();
-        child.role(shape).env("CLTENSOR_KERNELS", shape).run();
+        let child =
+            Child::tests(&["numerics::", "--skip", "style_kernels", "--skip", "on_plain_rust"]).keeping_no_programs();
+        child.role(style).env("CLTENSOR_KERNELS", style).run();
     }
 }
 

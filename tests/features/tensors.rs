@@ -1,7 +1,6 @@
 //! What the conformance cases do not reach: errors, data in and out, printing, creation and random numbers.
 
-mod common;
-
+use crate::common;
 use cltensor::ndarray::{self, Array3};
 use cltensor::{DType, Device, Error, INFER, Result, Rng, Tensor, f16, s};
 

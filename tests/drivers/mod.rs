@@ -1,6 +1,6 @@
 //! The crate against the faults of real drivers, staged with a shim library and PoCL's switches.
 //!
-//! The library, the device list and the settings are fixed once a process has read them. So each test runs its body in
+//! The OpenCL library and its list of devices are fixed once a process has read them. So each test runs its body in
 //! child processes: this same program, asked for that one test. Without OpenCL, most of them do nothing.
 
 #![cfg(target_os = "linux")]
@@ -17,11 +17,10 @@ mod halves;
 mod harness;
 mod limits;
 mod load;
+mod options;
 mod user_kernels;
 mod workload;
 
-#[path = "../common/mod.rs"]
-mod common;
 #[path = "../../examples/gpuinfo/facts.rs"]
 mod facts;
 #[path = "../../examples/gpuinfo/report.rs"]

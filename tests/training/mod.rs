@@ -1,8 +1,6 @@
 //! Gradients, parameters, layers and optimisers. The conformance cases hold each operation's gradient to PyTorch's.
 #![cfg(feature = "safetensors")]
 
-#[path = "../common/mod.rs"]
-mod common;
 mod costs;
 mod differences;
 mod freezing;
@@ -20,8 +18,8 @@ mod tape;
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
+use crate::common::devices_that_build_quickly as devices;
 use cltensor::{DType, Device, Parameters, Result, Rng, Tensor, io};
-use common::devices_that_build_quickly as devices;
 
 static ANSWERS: LazyLock<BTreeMap<String, Tensor>> =
     LazyLock::new(|| io::read_safetensors("tests/training/answers.safetensors", &Device::cpu()).unwrap());

@@ -3,8 +3,6 @@
 //! Special and ordinary values are shuffled together, since a driver's vector functions can let one spoil another.
 #![cfg(feature = "npz")]
 
-#[path = "../common/mod.rs"]
-mod common;
 mod draws;
 mod floats;
 mod formats;
@@ -13,16 +11,17 @@ mod points;
 mod rows;
 mod special;
 
+use crate::common;
+use crate::common::child::{Child, role};
+use crate::common::random::Random;
 use cltensor::{DType, Device};
-use common::child::{Child, role};
-use common::random::Random;
 use floats::Findings;
 use points::Points;
 
 const HALVES: [DType; 2] = [DType::F16, DType::BF16];
 
-/// Runs `check` on the best OpenCL device once for each shape of kernel, in processes that run side by side.
-fn in_both_shapes(check: impl FnOnce(&Device)) {
+/// Runs `check` on the best OpenCL device once for each style of kernel, in processes that run side by side.
+fn in_both_styles(check: impl FnOnce(&Device)) {
     let device = common::devices().remove(0);
     if device == Device::cpu() {
         return common::skip("there is no OpenCL device");
@@ -31,9 +30,9 @@ fn in_both_shapes(check: impl FnOnce(&Device)) {
         return check(&device);
     }
     std::thread::scope(|scope| {
-        for shape in ["cpu", "gpu"] {
-            let wait = Child::this_test().env("CLTENSOR_KERNELS", shape).keeping_no_programs().start();
-            scope.spawn(move || print!("with the {shape} shape:{}", wait()));
+        for style in ["cpu", "gpu"] {
+            let wait = Child::this_test().env("CLTENSOR_KERNELS", style).keeping_no_programs().start();
+            scope.spawn(move || print!("with the {style} style:{}", wait()));
         }
     });
 }
@@ -74,7 +73,7 @@ fn plain_rust_is_within_bounds_in_every_dtype() {
 /// The other dtypes would cost many builds. The self-test compares them with plain Rust, and the sweep has them all.
 #[test]
 fn kernels_are_within_bounds_in_f32_and_f64() {
-    in_both_shapes(|device| {
+    in_both_styles(|device| {
         let mut findings = Findings::on(device);
         check_wide_floats(&mut findings, device, 1, &mut Random(2));
         findings.conclude();
@@ -90,5 +89,5 @@ fn sweep_of_plain_rust() {
 #[test]
 #[ignore = "a million points and many programs; .ci/accuracy runs it"]
 fn sweep_of_kernels() {
-    in_both_shapes(|device| check_everything(device, 64));
+    in_both_styles(|device| check_everything(device, 64));
 }

@@ -1,7 +1,5 @@
-//! The features that are built on the tensor methods, with no kernels of their own.
+//! Errors, transfers and printing, and the features that are built on the tensor methods with no kernels of their own.
 
-#[path = "../common/mod.rs"]
-mod common;
 mod complex;
 mod copies;
 mod errors;
@@ -11,3 +9,4 @@ mod files;
 mod logging;
 mod operators;
 mod statistics;
+mod tensors;
