@@ -140,7 +140,7 @@ impl Device {
     }
 }
 
-/// Chosen once, so that a passing failure cannot leave one program's tensors on two devices.
+/// Chosen once, so that a transient failure cannot leave one program's tensors on two devices.
 fn best_opencl() -> &'static Result<Device> {
     static BEST: OnceLock<Result<Device>> = OnceLock::new();
     BEST.get_or_init(|| Device::open("opencl").inspect_err(|error| log::warn!("falling back to plain Rust: {error}")))

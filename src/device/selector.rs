@@ -51,7 +51,8 @@ impl Selector {
     }
 }
 
-/// Memory comes before speed, which is only an estimate.
+/// Ranks devices: by kind, then discrete before integrated, then the vendor's own driver first. Memory comes before
+/// speed, which is only an estimate.
 fn merit(info: &DeviceInfo) -> impl Ord + use<> {
     let kind = match info.kind {
         // A runtime that is made for the CPU is faster on it.

@@ -1,7 +1,7 @@
 //! Checks a launch against the kernel's signature. Drivers answer these mistakes with a bare code, or crash.
 
 use super::Argument;
-use crate::backend::opencl::{Parameter, Signature, Space};
+use crate::backend::opencl::{AddressSpace, Parameter, Signature};
 use crate::error::bail;
 use crate::{DType, DeviceInfo, DeviceKind, Result};
 
@@ -33,22 +33,22 @@ fn mismatch(Parameter { space, type_name, .. }: &Parameter, argument: &Argument<
         return Some("an image or a sampler, which cannot be passed from here".into());
     }
     match (space, argument, argument.tensor()) {
-        (Space::Buffer, _, Some(tensor)) => {
+        (AddressSpace::Buffer, _, Some(tensor)) => {
             // An integer pointer may be meant to see the bits of any dtype. A float pointer never is.
             let element = type_name.trim_end_matches(|c: char| c == '*' || c == ' ' || c.is_ascii_digit());
             let wanted = dtype_of(element).filter(|&dtype| dtype.is_float() && dtype != tensor.dtype())?;
             Some(format!("a tensor of {wanted}"))
         }
-        (Space::Buffer, ..) => Some("a tensor, from input() or output()".into()),
-        (Space::Local, Argument::Local(_), _) => None,
-        (Space::Local, ..) => Some("local memory, from local()".into()),
-        (Space::Value, &Argument::Scalar(given, _), _) => {
+        (AddressSpace::Buffer, ..) => Some("a tensor, from input() or output()".into()),
+        (AddressSpace::Local, Argument::Local(_), _) => None,
+        (AddressSpace::Local, ..) => Some("local memory, from local()".into()),
+        (AddressSpace::Value, &Argument::Scalar(given, _), _) => {
             let wanted = dtype_of(type_name)?;
             // Without an extension, a 16-bit float can only travel as its bits.
             let same_kind = wanted.is_float() == given.is_float() || wanted == DType::U16;
             (wanted.size() != given.size() || !same_kind).then(|| format!("a scalar of {wanted}"))
         }
-        (Space::Value, ..) => Some("a number, from scalar()".into()),
+        (AddressSpace::Value, ..) => Some("a number, from scalar()".into()),
     }
 }
 

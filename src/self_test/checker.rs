@@ -12,11 +12,11 @@ pub(super) enum Tolerance {
     NearlyWhole,
     /// A few units in the last place of the dtype.
     Relative,
-    /// That, or the same error beside this magnitude: for results whose terms cancel.
+    /// As `Relative`, but of the result plus this magnitude. It is for results whose terms cancel.
     Beside(f64),
     /// This many units in the last place of the type computed in, then rounded to the dtype. Zeros keep their sign.
     Ulps(f64),
-    /// That many, of the second number where the result is smaller: for functions whose terms cancel.
+    /// As `Ulps`, but a result below the second number is allowed that number's error. It is for terms that cancel.
     UlpsBeside(f64, f64),
 }
 

@@ -16,7 +16,7 @@ fn whole(shape: &[usize], seed: u64, device: &Device) -> Result<Tensor> {
     Rng::new(seed).randint(shape, -3..4, &Device::cpu())?.to_dtype(DType::F32)?.to_device(device)
 }
 
-/// The sizes give either shape of kernel several work-groups.
+/// The sizes give either style of kernel several work-groups.
 fn each_family(checker: &mut Checker) {
     let rows = checker.size(520, 33);
     let columns = checker.size(260, 130);

@@ -22,8 +22,8 @@ pub(crate) use discovery::{Discovery, Found};
 pub(crate) use disk::{CacheFolder, checksum};
 pub(crate) use families::gemm;
 pub(crate) use handles::Arg;
+pub(crate) use runtime::{AddressSpace, Parameter, Signature, UserProgram};
 pub(crate) use runtime::{Cost, Grid, Kernel, Program, ProgramSource, Runtime};
-pub(crate) use runtime::{Parameter, Signature, Space, UserProgram};
 
 use crate::{DType, KernelStyle};
 

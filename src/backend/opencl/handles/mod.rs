@@ -109,7 +109,7 @@ impl Answer {
             }
             Ok(Answer(bytemuck::cast_slice(&words)[..size].to_vec()))
         };
-        // Answers are kept for the life of the process, so a passing failure must not become one.
+        // Answers are kept for the life of the process, so a transient failure must not become one.
         attempt().or_else(|_: Failure| attempt())
     }
 

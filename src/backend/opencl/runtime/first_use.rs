@@ -75,10 +75,11 @@ impl Runtime {
         self.checks.is_gpu
     }
 
-    /// The verdict of `check`, which runs only if `key` has none yet. A verdict is a pass, or `Unsupported` as for a
-    /// wrong answer. Any other error may be a passing one, and is not kept.
+    /// The verdict of `check`, which runs only if `key` has none yet. Success is kept, and so is `Unsupported`,
+    /// which a wrong answer gives. Any other error may be transient, and is not kept.
     ///
-    /// A check may take the usual route to its kernel: when it comes back here with the same key, it passes.
+    /// A check may launch its kernel through the family's usual code, which calls this again with the same key. That
+    /// inner call succeeds at once.
     pub fn check_once<K: Key + Clone>(
         &self,
         key: &K,
@@ -101,8 +102,8 @@ impl Runtime {
         outcome
     }
 
-    /// [`check_once`](Self::check_once), for what the caller can do without: any failure rules it out. The only errors
-    /// are those that say nothing about the kernel.
+    /// [`check_once`](Self::check_once), for a kernel that has a fallback: any failure rules the kernel out. It
+    /// returns an error only for a lack of memory or a lost device, which say nothing about the kernel.
     pub fn passes<K: Key + Clone>(
         &self,
         key: &K,

@@ -10,8 +10,9 @@ use crate::{DType, Result};
 
 /// Drivers count the work-items of one enqueue in 32 bits, some of them signed.
 const MAX_ITEMS: usize = i32::MAX as usize;
-/// How long one enqueue may take, if it reaches no more than this share of the device's peak.
+/// How long one enqueue may take.
 const LONGEST_SECONDS: f64 = 0.5;
+/// A launch's time is estimated as if it reached only this share of the device's peak.
 const LEAST_SHARE: f64 = 0.25;
 
 /// Always one-dimensional, since some devices have no other dimension.
@@ -29,8 +30,8 @@ pub(crate) struct Grid {
 pub(crate) struct Cost {
     pub(super) bytes: u64,
     pub(super) flops: u64,
-    /// At least `flops`: the operations that would take as long.
-    effort: u64,
+    /// How many operations at the device's peak would take as long as the launch. It is at least `flops`.
+    equivalent_flops: u64,
     is_f64: bool,
     in_place: bool,
 }
@@ -38,7 +39,7 @@ pub(crate) struct Cost {
 impl Cost {
     /// For a kernel that writes only to buffers which nothing else has seen yet.
     pub fn new(bytes: u64, flops: u64) -> Cost {
-        Cost { bytes, flops, effort: flops, is_f64: false, in_place: false }
+        Cost { bytes, flops, equivalent_flops: flops, is_f64: false, in_place: false }
     }
 
     /// Says whether the kernel may change a buffer that a tensor already holds.
@@ -48,7 +49,7 @@ impl Cost {
 
     /// Says that the kernel may take as long as this many operations at the device's peak, if that is more than its `flops`.
     pub fn as_slow_as(self, operations: u64) -> Cost {
-        Cost { effort: self.effort.max(operations), ..self }
+        Cost { equivalent_flops: self.equivalent_flops.max(operations), ..self }
     }
 
     /// Says which type the arithmetic is in.
@@ -99,7 +100,7 @@ impl Runtime {
         while_counted(&self.cutting, work)
     }
 
-    /// Starts what is queued. A passing failure is not reported: the work will run, and must not be asked for again.
+    /// Starts what is queued. A transient failure is not reported: the work will run, and must not be asked for again.
     pub(super) fn flush(&self) -> Result<()> {
         let flushed = lock(&self.stream).flush();
         flushed.or_else(|failure| self.check_after(failure))
@@ -119,7 +120,7 @@ impl Runtime {
             stream.launch(kernel, args, range, is_profiled.then_some(cost))?;
             Ok(if drained_later { stream.submit(cost) } else { stream.finish() })
         })?;
-        // The kernel is queued and may write in place, so from here a passing failure must not invite a second run.
+        // The kernel is queued and may write in place, so from here a transient failure must not invite a second run.
         submitted.or_else(|failure| self.check_after(failure))
     }
 }
@@ -127,7 +128,8 @@ impl Runtime {
 /// Keeps each enqueue to a fraction of a second: a display's watchdog resets the device after about two.
 fn groups_per_enqueue(hardware: Hardware, Grid { groups, group_size }: Grid, cost: Cost) -> usize {
     let flops = if cost.is_f64 { hardware.f64_flops } else { hardware.flops };
-    let seconds = (cost.effort as f64 / (flops * LEAST_SHARE)).max(cost.bytes as f64 / hardware.least_bandwidth);
+    let seconds =
+        (cost.equivalent_flops as f64 / (flops * LEAST_SHARE)).max(cost.bytes as f64 / hardware.least_bandwidth);
     let timely = if hardware.has_watchdog && seconds > LONGEST_SECONDS {
         // A piece that filled the device in part would take no less time.
         let filling = 4 * hardware.cores;

@@ -22,7 +22,7 @@ use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 pub(crate) use build::{Kernel, Program, ProgramSource};
 pub(crate) use launch::{Cost, Grid};
-pub(crate) use user::{Parameter, Signature, Space, UserProgram};
+pub(crate) use user::{AddressSpace, Parameter, Signature, UserProgram};
 
 use super::handles::{Context, Memory};
 use super::{CacheFolder, Found};
@@ -57,13 +57,13 @@ pub(crate) struct Runtime {
     checks: Checks,
     /// As [`DeviceInfo::sub_group_language`], which reads names, and so is too slow for each launch.
     sub_group_language: Option<&'static str>,
-    /// Those who asked, through `report_builds`.
+    /// Where `report_builds` sends the name of each program that is compiled.
     listeners: Mutex<Vec<Weak<Sender<String>>>>,
-    /// Whether a thread may wait for the device as it ends.
+    /// Whether a thread that ends waits for the device first: see `exit.rs`.
     drains: bool,
     pub(super) counters: Arc<Counters>,
     notes: Notes,
-    /// Bytes asked of the driver since the last wait for that reason.
+    /// Bytes asked of the driver since `create` last waited for the queue.
     created_bytes: AtomicU64,
     /// Set for good once the device is lost.
     lost: OnceLock<Error>,

@@ -1,6 +1,6 @@
-//! The device's one order of work, and when to flush it or wait for it.
+//! The device's in-order command stream, and when to flush it or wait for it.
 //!
-//! Some drivers slow every command on a queue that can be timed. So a profile gets a second queue, and each is
+//! Some drivers slow every command on a queue that has profiling enabled. So a profile gets a second queue, and each is
 //! drained before the other takes over.
 
 use std::ffi::c_void;
@@ -24,7 +24,7 @@ const WORK_PER_LAUNCH: u64 = FLUSH_AFTER_WORK / 32;
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Route {
     Direct,
-    /// A write from a copy, which waits for nothing.
+    /// A non-blocking write, from a private copy of the data.
     Deferred,
     /// Through pinned memory, if any can be had.
     Staged,
@@ -33,14 +33,14 @@ pub(super) enum Route {
 pub(super) struct Stream {
     context: Arc<Context>,
     counters: Arc<Counters>,
-    plain: Queue,
+    main: Queue,
     /// Takes the launches while a profile runs.
-    timed: Option<Queue>,
-    /// The launches on `timed`, each with the time of its enqueue.
-    untimed: Vec<(Event, Work, Instant)>,
+    profiling: Option<Queue>,
+    /// The launches on `profiling`, each with the time of its enqueue.
+    awaiting_times: Vec<(Event, Work, Instant)>,
     /// The unit of their events' times.
     tick_nanoseconds: f64,
-    /// Whether a user's own commands may arrive on `plain` at any time.
+    /// Whether `Device::raw_queue` has given `main` out, so that a user's commands may arrive on it at any time.
     lent: bool,
     staging: Option<Staging>,
     unflushed_work: u64,
@@ -51,9 +51,9 @@ impl Stream {
         Ok(Stream {
             context: Arc::clone(context),
             counters: Arc::clone(counters),
-            plain: Queue::new(context, false)?,
-            timed: None,
-            untimed: Vec::new(),
+            main: Queue::new(context, false)?,
+            profiling: None,
+            awaiting_times: Vec::new(),
             tick_nanoseconds,
             lent: false,
             staging: None,
@@ -64,24 +64,24 @@ impl Stream {
     pub fn lend(&mut self) -> *mut c_void {
         self.lent = true;
         // A device that fails here fails for its next caller too.
-        let _ = self.finish_timed();
-        self.plain.raw()
+        let _ = self.finish_profiled();
+        self.main.raw()
     }
 
     /// A launch that is to be `profiled` comes with its cost.
     pub fn launch(&mut self, kernel: &Kernel, args: &[Arg<'_>], range: &Range, profiled: Option<Cost>) -> Outcome {
         if let Some(cost) = profiled {
-            return self.launch_timed(kernel, args, range, cost);
+            return self.launch_profiled(kernel, args, range, cost);
         }
         self.ready()?.launch(&kernel.handle, args, range).map(drop)
     }
 
     #[cold]
-    fn launch_timed(&mut self, kernel: &Kernel, args: &[Arg<'_>], range: &Range, cost: Cost) -> Outcome {
-        if self.lent || self.plain.in_flight() > 0 || self.untimed.len() >= MAX_IN_FLIGHT {
+    fn launch_profiled(&mut self, kernel: &Kernel, args: &[Arg<'_>], range: &Range, cost: Cost) -> Outcome {
+        if self.lent || self.main.in_flight() > 0 || self.awaiting_times.len() >= MAX_IN_FLIGHT {
             self.finish()?;
         }
-        let queue = match &mut self.timed {
+        let queue = match &mut self.profiling {
             Some(queue) => queue,
             none => none.insert(Queue::new(&self.context, true)?),
         };
@@ -89,14 +89,14 @@ impl Stream {
         let event = queue.launch(&kernel.handle, args, range)?;
         let name = Arc::clone(&kernel.label);
         let work = Work { activity: Activity::Kernel, name, bytes: cost.bytes, flops: cost.flops };
-        self.untimed.extend(event.map(|event| (event, work, enqueued)));
+        self.awaiting_times.extend(event.map(|event| (event, work, enqueued)));
         Ok(())
     }
 
     /// Follows a launch, and flushes if it is time to.
     pub fn submit(&mut self, cost: Cost) -> Outcome {
         if self.lent {
-            self.finish_timed()?;
+            self.finish_profiled()?;
         }
         self.unflushed_work += cost.bytes.max(cost.flops / 16).clamp(WORK_PER_LAUNCH, FLUSH_AFTER_WORK);
         if self.unflushed_work < FLUSH_AFTER_WORK { Ok(()) } else { self.flush() }
@@ -104,62 +104,64 @@ impl Stream {
 
     pub fn flush(&mut self) -> Outcome {
         self.unflushed_work = 0;
-        self.timed.as_mut().filter(|queue| queue.in_flight() > 0).unwrap_or(&mut self.plain).flush()
+        self.profiling.as_mut().filter(|queue| queue.in_flight() > 0).unwrap_or(&mut self.main).flush()
     }
 
     pub fn write(&mut self, memory: &Memory, data: &[u8], route: Route) -> Outcome {
         self.ready()?;
         self.pin_for(route);
         match (route, &mut self.staging) {
-            (Route::Staged, Some(staging)) => staging.write(&mut self.plain, memory, data),
-            (Route::Deferred, _) => self.plain.write_later(memory, data),
-            _ => self.plain.write(memory, data),
+            (Route::Staged, Some(staging)) => staging.write(&mut self.main, memory, data),
+            (Route::Deferred, _) => self.main.write_later(memory, data),
+            _ => self.main.write(memory, data),
         }
     }
 
     pub fn read(&mut self, memory: &Memory, offset: usize, into: &mut [u8], route: Route) -> Outcome {
         self.unflushed_work = 0;
-        self.finish_timed()?;
+        self.finish_profiled()?;
         self.pin_for(route);
         match (route, &mut self.staging) {
-            (Route::Staged, Some(staging)) => staging.read(&mut self.plain, memory, offset, into),
-            _ => self.plain.read(memory, offset, into),
+            (Route::Staged, Some(staging)) => staging.read(&mut self.main, memory, offset, into),
+            _ => self.main.read(memory, offset, into),
         }
     }
 
     pub fn finish(&mut self) -> Outcome {
         self.unflushed_work = 0;
-        self.finish_timed()?;
-        self.plain.finish()
+        self.finish_profiled()?;
+        self.main.finish()
     }
 
     fn pin_for(&mut self, route: Route) {
         if route == Route::Staged && self.staging.is_none() {
-            self.staging = Staging::new(&mut self.plain).ok();
+            self.staging = Staging::new(&mut self.main).ok();
         }
     }
 
-    /// The plain queue, once it is its turn and it has room for another command.
+    /// The main queue, once the profiling queue is empty and there is room for another command.
     fn ready(&mut self) -> Outcome<&mut Queue> {
-        self.finish_timed()?;
-        if self.plain.in_flight() >= MAX_IN_FLIGHT {
-            self.plain.finish()?;
+        self.finish_profiled()?;
+        if self.main.in_flight() >= MAX_IN_FLIGHT {
+            self.main.finish()?;
         }
-        Ok(&mut self.plain)
+        Ok(&mut self.main)
     }
 
     /// Waits for the timed launches, and hands their times to the recorder.
     #[inline]
-    fn finish_timed(&mut self) -> Outcome {
-        let Some(queue) = self.timed.as_mut().filter(|queue| queue.in_flight() > 0) else { return Ok(()) };
+    fn finish_profiled(&mut self) -> Outcome {
+        let Some(queue) = self.profiling.as_mut().filter(|queue| queue.in_flight() > 0) else { return Ok(()) };
         queue.finish()?;
-        // The device has a clock of its own. A kernel is placed by how long it waited, and after the one before it.
-        let mut free = None;
-        for (event, work, enqueued) in self.untimed.drain(..) {
+        // The device's clock is not the host's. So a kernel starts at its enqueue plus the time that it waited, but no
+        // earlier than the end of the kernel before it.
+        let mut previous_end = None;
+        for (event, work, enqueued) in self.awaiting_times.drain(..) {
             let time = |ticks| Duration::from_nanos((ticks as f64 * self.tick_nanoseconds).round() as u64);
             let [waited, duration] = event.ticks().unwrap_or_default().map(time);
-            let start = (enqueued + waited.min(enqueued.elapsed())).max(free.unwrap_or(enqueued));
-            free = Some(start + duration);
+            let dequeued = enqueued + waited.min(enqueued.elapsed());
+            let start = dequeued.max(previous_end.unwrap_or(enqueued));
+            previous_end = Some(start + duration);
             self.counters.recorder.record(Span { work, start, duration });
         }
         Ok(())
@@ -167,7 +169,7 @@ impl Stream {
 
     #[cfg(test)]
     pub fn in_flight(&self) -> usize {
-        self.plain.in_flight()
+        self.main.in_flight()
     }
 
     #[cfg(test)]
@@ -179,7 +181,7 @@ impl Stream {
 impl Drop for Stream {
     fn drop(&mut self) {
         if let Some(staging) = self.staging.take().filter(|_| !driver_is_gone()) {
-            staging.release(&mut self.plain);
+            staging.release(&mut self.main);
         }
     }
 }

@@ -9,7 +9,7 @@ use crate::backend::opencl::handles::{Arg, Range};
 use crate::backend::opencl::names::*;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Space {
+pub(crate) enum AddressSpace {
     /// A `global` or `constant` pointer.
     Buffer,
     Local,
@@ -18,7 +18,7 @@ pub(crate) enum Space {
 
 #[derive(Debug, Clone)]
 pub(crate) struct Parameter {
-    pub space: Space,
+    pub space: AddressSpace,
     /// Such as `float*`, with no qualifiers.
     pub type_name: String,
     pub name: String,
@@ -67,9 +67,9 @@ impl Runtime {
         let parameter = |index| {
             let ask = |what| handle.query_argument(index, what).ok();
             let space = match ask(CL_KERNEL_ARG_ADDRESS_QUALIFIER)?.number() as u32 {
-                CL_KERNEL_ARG_ADDRESS_GLOBAL | CL_KERNEL_ARG_ADDRESS_CONSTANT => Space::Buffer,
-                CL_KERNEL_ARG_ADDRESS_LOCAL => Space::Local,
-                _ => Space::Value,
+                CL_KERNEL_ARG_ADDRESS_GLOBAL | CL_KERNEL_ARG_ADDRESS_CONSTANT => AddressSpace::Buffer,
+                CL_KERNEL_ARG_ADDRESS_LOCAL => AddressSpace::Local,
+                _ => AddressSpace::Value,
             };
             Some(Parameter {
                 space,
