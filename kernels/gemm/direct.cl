@@ -1,48 +1,60 @@
-// The matrix product with no local memory and no barrier, for any strides and any work-group size, 1 included:
-// load/squares.cl, outer products and the epilogue.
+// The GEMM with no local memory and no barrier, for any strides and any work-group size, 1 included. Needs
+// load/squares.cl and the epilogue.
 //
-// Each work-item owns 4 x 4 results, and a work-group may span many batches. That suits batches of tiny matrices and
-// GPUs whose local memory is no faster than their cache, and it is what remains when nothing else will run.
+// Each work-item accumulates 4 x 4 results as outer products, and a work-group may span many batches. That suits
+// batches of tiny matrices, and GPUs whose local memory is no faster than their cache. It is also the last resort on
+// any device.
 
-INLINE void add_outer_product(Sums sums[4], Sums left, Sums right) {
-    sums[0] += left.x * right;
-    sums[1] += left.y * right;
-    sums[2] += left.z * right;
-    sums[3] += left.w * right;
+INLINE void add_outer_product(AccVec acc[4], AccVec left, AccVec right) {
+    acc[0] += left.x * right;
+    acc[1] += left.y * right;
+    acc[2] += left.z * right;
+    acc[3] += left.w * right;
 }
 
-kernel void product(global const a_Element* restrict a, global const b_Element* restrict b,
-                    TARGET_PARAMETERS, PRODUCT_PARAMETER) {
+kernel void gemm(global const a_Element* restrict a, global const b_Element* restrict b, EPILOGUE_PARAMETERS,
+                 PRODUCT_PARAMETER) {
     OPEN_PRODUCT
-    const ulong id = GLOBAL_ID, down = (ulong)(p.m + 3) / 4, across = (ulong)(p.n + 3) / 4;
-    const ulong line = id / across, layer = line / down;
-    if (layer >= (ulong)p.batches * p.splits) return;
-    Block own;
-    a_Source left;
-    b_Source right;
-    place_block(&own, &p, layer, (line - layer * down) * 4, (id - line * across) * 4, 4, 4);
-    a_open(&left, a, &p, &own);
-    b_open(&right, b, &p, &own);
 
-    Sums sums[4], lefts[4], rights[4];
-    UNROLL for (int i = 0; i < 4; i++) sums[i] = 0;
+    // Find this work-item's tile.
+    const ulong id = GLOBAL_ID;
+    const ulong tiles_m = (ulong)(p.m + 3) / 4;
+    const ulong tiles_n = (ulong)(p.n + 3) / 4;
+    const ulong tile_row = id / tiles_n;
+    const ulong batch_split = tile_row / tiles_m;
+    if (batch_split >= (ulong)p.batches * p.splits) return;
+    WorkTile work;
+    a_Operand a_operand;
+    b_Operand b_operand;
+    place_work_tile(&work, &p, batch_split, (tile_row - batch_split * tiles_m) * 4,
+                    (id - tile_row * tiles_n) * 4, 4, 4);
+    a_open(&a_operand, a, &p, &work);
+    b_open(&b_operand, b, &p, &work);
+
+    // The main loop: four positions of k at a time, and then the rest.
+    AccVec acc[4];
+    AccVec a_square[4];
+    AccVec b_square[4];
+    UNROLL for (int i = 0; i < 4; i++) acc[i] = 0;
     long k = 0;
-    ROLLED for (; k + 4 <= own.depth; k += 4) {
-        a_load_square(lefts, &left, k);
-        b_load_square(rights, &right, k);
-        UNROLL for (int i = 0; i < 4; i++) add_outer_product(sums, lefts[i], rights[i]);
+    ROLLED for (; k + 4 <= work.depth; k += 4) {
+        a_load_square(a_square, &a_operand, k);
+        b_load_square(b_square, &b_operand, k);
+        UNROLL for (int i = 0; i < 4; i++) add_outer_product(acc, a_square[i], b_square[i]);
     }
-    ROLLED for (; k < own.depth; k++) add_outer_product(sums, a_load_four(&left, k), b_load_four(&right, k));
+    ROLLED for (; k < work.depth; k++)
+        add_outer_product(acc, a_load_four(&a_operand, k), b_load_four(&b_operand, k));
 
-    Target to;
-    aim(&to, &p, &own, p.splits > 1, TARGET_ARGUMENTS);
-    if (is_plain(&to)) {
-        finish_square(&to, 0, 1, 0, sums);
+    // The epilogue.
+    Epilogue epilogue;
+    open_epilogue(&epilogue, &p, &work, p.splits > 1, EPILOGUE_ARGUMENTS);
+    if (has_fast_path(&epilogue)) {
+        store_square_fast(&epilogue, 0, 1, 0, acc);
     } else {
-        // The rows move up past one copy of `finish`, because an index that varies would put them in private memory.
-        ROLLED for (int row = 0; row < own.rows; row++) {
-            finish(&to, row, 0, sums[0]);
-            UNROLL for (int i = 1; i < 4; i++) sums[i - 1] = sums[i];
+        // The rows shift up through acc[0], because an index that varies would put them in private memory.
+        ROLLED for (int row = 0; row < work.rows; row++) {
+            store(&epilogue, row, 0, acc[0]);
+            UNROLL for (int i = 1; i < 4; i++) acc[i - 1] = acc[i];
         }
     }
 }

@@ -1,63 +1,76 @@
-// The matrix product for CPU devices: load/panels.cl, multiply/panel.cl and the epilogue.
+// The GEMM for an OpenCL CPU, in the manner of BLIS. Needs load/panels.cl, multiply/micro_kernel.cl and the epilogue.
 //
-// BLOCK_ROWS, BLOCK_COLUMNS  the largest block that a work-group may be given, in whole tiles.
-// DEPTH                      positions of k that are packed at a time.
+// MAX_WORK_ROWS, MAX_WORK_COLUMNS  the largest work tile, in multiples of the micro-kernel's size.
+// DEPTH                            positions of k that are packed at a time.
 //
-// A CPU has no use for barriers: it wants packed panels that stream from cache into a register tile. Each work-group
-// packs its own, so a product is one launch and needs no scratch buffer. A block of b stays in the second-level cache
+// A CPU has no use for barriers: it wants packed panels that stream from cache into a micro-kernel. Each work-group
+// packs its own, so a product is one launch and needs no scratch buffer. The packed b stays in the second-level cache
 // while strips of a pass through the first.
 //
-// Sums wait in the output for the next positions of k, unless that would round them. Then blocks can be far taller.
+// Between stretches of k the accumulators wait in the output, which allows a far taller work tile. If the output's
+// dtype would round them, they wait in the workspace.
 
-// The rows of a that are packed at a time: whole tiles, and whole squares for the loader to transpose.
+// The rows of a that are packed at a time: a multiple of MICRO_ROWS, and of the squares that the loader transposes.
 #define STRIP_ROWS (WIDTH < 4 ? 12 : 3 * WIDTH)
 // Rows that are a power of two apart would compete for the same few cache sets.
 #define A_STRIDE (DEPTH + WIDTH)
-#define SUMS_STRIDE (BLOCK_COLUMNS + WIDTH)
+#define ACC_STRIDE (MAX_WORK_COLUMNS + WIDTH)
 
 kernel __attribute__((reqd_work_group_size(1, 1, 1)))
-void product(global const a_Element* restrict a, global const b_Element* restrict b,
-             TARGET_PARAMETERS, PRODUCT_PARAMETER) {
+void gemm(global const a_Element* restrict a, global const b_Element* restrict b, EPILOGUE_PARAMETERS,
+          PRODUCT_PARAMETER) {
     ALONE;
     OPEN_PRODUCT
-    DECLARE_SUMS(all_sums, (OUT_HOLDS_SUMS ? TILE_ROWS : BLOCK_ROWS) * SUMS_STRIDE);
-    DECLARE_SUMS(a_strip, STRIP_ROWS * A_STRIDE);
-    DECLARE_SUMS(b_block, DEPTH * BLOCK_COLUMNS);
-    Block own;
-    a_Source left;
-    b_Source right;
-    Target to;
-    find_block(&own, &p, p.block_rows, p.block_columns);
-    a_open(&left, a, &p, &own);
-    b_open(&right, b, &p, &own);
-    aim(&to, &p, &own, p.splits > 1, TARGET_ARGUMENTS);
+    DECLARE_WORKSPACE(tile_acc, (OUT_HOLDS_ACC ? MICRO_ROWS : MAX_WORK_ROWS) * ACC_STRIDE);
+    DECLARE_WORKSPACE(a_strip, STRIP_ROWS * A_STRIDE);
+    DECLARE_WORKSPACE(b_packed, DEPTH * MAX_WORK_COLUMNS);
 
-    // The last tile's spare rows are multiplied too, and stray denormals there would be slow.
-    for (int i = own.rows * A_STRIDE; i < min(ROUND_UP(own.rows, TILE_ROWS), STRIP_ROWS) * A_STRIDE; i += WIDTH)
+    // Find the work tile.
+    WorkTile work;
+    a_Operand a_operand;
+    b_Operand b_operand;
+    Epilogue epilogue;
+    find_work_tile(&work, &p, p.work_rows, p.work_columns);
+    a_open(&a_operand, a, &p, &work);
+    b_open(&b_operand, b, &p, &work);
+    open_epilogue(&epilogue, &p, &work, p.splits > 1, EPILOGUE_ARGUMENTS);
+
+    // The micro-kernel's spare rows are multiplied too, and stray denormals there would be slow.
+    for (int i = work.rows * A_STRIDE; i < min(ROUND_UP(work.rows, MICRO_ROWS), STRIP_ROWS) * A_STRIDE; i += WIDTH)
         VECTOR_OF(a_strip + i) = 0;
 
-    for (long k = 0; k < own.depth; k += DEPTH) {
-        const int depth = min(own.depth - k, (long)DEPTH);
-        const bool is_last = k + DEPTH >= own.depth, is_fresh = OUT_HOLDS_SUMS || k == 0;
-        if (OUT_HOLDS_SUMS) aim_at_part(&to, k == 0, is_last);
-        b_pack(b_block, TILE_COLUMNS, DEPTH * TILE_COLUMNS, &right, 0, own.columns, k, depth);
-        for (int row = 0; row < own.rows; row += TILE_ROWS) {
+    for (long k = 0; k < work.depth; k += DEPTH) {
+        const int depth = min(work.depth - k, (long)DEPTH);
+        const bool is_last = k + DEPTH >= work.depth;
+        const bool is_fresh = OUT_HOLDS_ACC || k == 0;
+        if (OUT_HOLDS_ACC) continue_epilogue(&epilogue, k == 0, is_last);
+
+        // 1. Pack this stretch of b.
+        b_pack(b_packed, MICRO_COLUMNS, DEPTH * MICRO_COLUMNS, &b_operand, 0, work.columns, k, depth);
+        for (int row = 0; row < work.rows; row += MICRO_ROWS) {
+            // 2. Pack the next strip of a, once the last is used up.
             if (row % STRIP_ROWS == 0)
-                a_pack(a_strip, A_STRIDE, 0, &left, row, min(own.rows - row, STRIP_ROWS), k, depth);
-            WORKSPACE SUM* sums = all_sums + (OUT_HOLDS_SUMS ? 0 : row * SUMS_STRIDE);
-            WORKSPACE const SUM* rows = a_strip + row % STRIP_ROWS * A_STRIDE;
-            for (int column = 0; column < own.columns; column += TILE_COLUMNS) {
-                ROLLED for (int i = 0; i < TILE_ROWS; i++) {
-                    expect_result(&to, row + i, column);
-                    if (column < DEPTH) a_expect(&left, row + STRIP_ROWS + i, k + column);
+                a_pack(a_strip, A_STRIDE, 0, &a_operand, row, min(work.rows - row, STRIP_ROWS), k, depth);
+            WORKSPACE ACC* acc = tile_acc + (OUT_HOLDS_ACC ? 0 : row * ACC_STRIDE);
+            WORKSPACE const ACC* rows = a_strip + row % STRIP_ROWS * A_STRIDE;
+
+            // 3. Run the micro-kernel along the panels of b. A narrow last panel goes one vector at a time.
+            for (int column = 0; column < work.columns; column += MICRO_COLUMNS) {
+                ROLLED for (int i = 0; i < MICRO_ROWS; i++) {
+                    prefetch_result(&epilogue, row + i, column);
+                    if (column < DEPTH) a_prefetch(&a_operand, row + STRIP_ROWS + i, k + column);
                 }
-                WORKSPACE const SUM* panel = b_block + column * DEPTH;
-                if (own.columns - column > TILE_COLUMNS - WIDTH)
-                    multiply(sums + column, SUMS_STRIDE, rows, A_STRIDE, 1, panel, depth, is_fresh, TILE_VECTORS);
-                else ROLLED for (int j = 0; column + j < own.columns; j += WIDTH)
-                    multiply(sums + column + j, SUMS_STRIDE, rows, A_STRIDE, 1, panel + j, depth, is_fresh, 1);
+                WORKSPACE const ACC* panel = b_packed + column * DEPTH;
+                if (work.columns - column > MICRO_COLUMNS - WIDTH)
+                    micro_kernel(acc + column, ACC_STRIDE, rows, A_STRIDE, 1, panel, depth, is_fresh, MICRO_VECTORS);
+                else
+                    ROLLED for (int j = 0; column + j < work.columns; j += WIDTH)
+                        micro_kernel(acc + column + j, ACC_STRIDE, rows, A_STRIDE, 1, panel + j, depth, is_fresh, 1);
             }
-            if (OUT_HOLDS_SUMS || is_last) finish_rows(&to, row, min(own.rows - row, TILE_ROWS), sums, SUMS_STRIDE);
+
+            // 4. The epilogue, for these rows.
+            if (OUT_HOLDS_ACC || is_last)
+                store_rows(&epilogue, row, min(work.rows - row, MICRO_ROWS), acc, ACC_STRIDE);
         }
     }
 }

@@ -28,9 +28,9 @@ INLINE void copy_up_to_16_bytes(Address to, global const void* from, int bytes) 
 
 // ---- Products by one warp ----
 
-#if SUM_BYTES == 8
+#if ACC_BYTES == 8
 
-// 16 x 8 sums += 16 x 4 of a times 4 x 8 of b.
+// 16 x 8 accumulators += 16 x 4 of a times 4 x 8 of b.
 #if HOPPER
 #define MMA(sum, a, b, side)                                                                                         \
     __asm__ volatile("mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 {%0,%1,%2,%3}, {%4,%5}, {%6}, {%0,%1,%2,%3};" \
@@ -49,7 +49,7 @@ INLINE uint round_pair(float low, float high) {
     __asm__("cvt.rn." TEXT(DTYPE) "x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
     return pair;
 }
-#define ROUND_SUMS(sums) as_ushort4((uint2)(round_pair(sums.x, sums.y), round_pair(sums.z, sums.w)))
+#define ROUND_ACC(acc) as_ushort4((uint2)(round_pair(acc.x, acc.y), round_pair(acc.z, acc.w)))
 
 // Loads four 8 x 8 matrices. Lane i gives the address of row i % 8 of matrix i / 8.
 #define LDMATRIX(flavour, to, address)                                                          \
@@ -58,7 +58,7 @@ INLINE uint round_pair(float low, float high) {
 #define LOAD_MATRICES(to, address) LDMATRIX("", to, address)
 #define LOAD_MATRICES_TRANSPOSED(to, address) LDMATRIX(".trans", to, address)
 
-// 16 x 8 sums += 16 x 16 of a times 16 x 8 of b.
+// 16 x 8 accumulators += 16 x 16 of a times 16 x 8 of b.
 #define MMA(sum, a, b, side)                                                                      \
     __asm__ volatile("mma.sync.aligned.m16n8k16.row.col.f32." TEXT(DTYPE) "." TEXT(DTYPE) ".f32 " \
                      "{%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"                      \
@@ -75,8 +75,8 @@ INLINE uint round_pair(float low, float high) {
 #define SM90A "//sm_90a "
 
 #define BIND_4(four) "+f"(four[0]), "+f"(four[1]), "+f"(four[2]), "+f"(four[3])
-#define BIND_16(sums, i) BIND_4(sums[i]), BIND_4(sums[i + 1]), BIND_4(sums[i + 2]), BIND_4(sums[i + 3])
-#define BIND_64(sums, i) BIND_16(sums, i), BIND_16(sums, i + 4), BIND_16(sums, i + 8), BIND_16(sums, i + 12)
+#define BIND_16(acc, i) BIND_4(acc[i]), BIND_4(acc[i + 1]), BIND_4(acc[i + 2]), BIND_4(acc[i + 3])
+#define BIND_64(acc, i) BIND_16(acc, i), BIND_16(acc, i + 4), BIND_16(acc, i + 8), BIND_16(acc, i + 12)
 #define FIRST_64                                                       \
     "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,"           \
     "%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31," \
@@ -88,22 +88,22 @@ INLINE uint round_pair(float low, float high) {
     "%96,%97,%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111," \
     "%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127"
 #if TILE_N == 256
-#define BIND_SUMS(sums) BIND_64(sums, 0), BIND_64(sums, 16)
+#define BIND_ACC(acc) BIND_64(acc, 0), BIND_64(acc, 16)
 #define WGMMA_OPERANDS "{" FIRST_64 "," SECOND_64 "}, %128, %129"
 #else
-#define BIND_SUMS(sums) BIND_64(sums, 0)
+#define BIND_ACC(acc) BIND_64(acc, 0)
 #define WGMMA_OPERANDS "{" FIRST_64 "}, %64, %65"
 #endif
 #define TRANSPOSED_0 "1"
 #define TRANSPOSED_1 "0"
 
-// 64 x TILE_N of `sums` += 64 x 16 of a times 16 x TILE_N of b, both given by descriptors.
-#define WGMMA(sums, a, b)                                                                              \
+// 64 x TILE_N of `acc` += 64 x 16 of a times 16 x TILE_N of b, both given by descriptors.
+#define WGMMA(acc, a, b)                                                                               \
     __asm__ volatile(SM90A "wgmma.mma_async.sync.aligned.m64n" TEXT(TILE_N) "k16.f32." TEXT(DTYPE) "." \
                      TEXT(DTYPE) " " WGMMA_OPERANDS ", 1, 1, 1, " PASTE(TRANSPOSED_, A_ALONG_K) ", "   \
-                     PASTE(TRANSPOSED_, B_ALONG_K) ";" : BIND_SUMS(sums) : "l"(a), "l"(b))
+                     PASTE(TRANSPOSED_, B_ALONG_K) ";" : BIND_ACC(acc) : "l"(a), "l"(b))
 #define PUBLISH_COPIES() __asm__ volatile("fence.proxy.async.shared::cta;" ::: "memory")
 #define BEGIN_WGMMAS() __asm__ volatile(SM90A "wgmma.fence.sync.aligned;" ::: "memory")
 #define COMMIT_WGMMAS() __asm__ volatile(SM90A "wgmma.commit_group.sync.aligned;" ::: "memory")
 #define AWAIT_EARLIER_WGMMAS() __asm__ volatile(SM90A "wgmma.wait_group.sync.aligned 1;" ::: "memory")
-#define AWAIT_ALL_WGMMAS(sums) __asm__ volatile(SM90A "wgmma.wait_group.sync.aligned 0;" : BIND_SUMS(sums) :: "memory")
+#define AWAIT_ALL_WGMMAS(acc) __asm__ volatile(SM90A "wgmma.wait_group.sync.aligned 0;" : BIND_ACC(acc) :: "memory")

@@ -1,68 +1,79 @@
-// The matrix product for GPUs, in plain OpenCL C 1.2: load/tile.cl, multiply/fma.cl and the epilogue.
+// The GEMM for a GPU's ordinary units, in plain OpenCL C 1.2. Needs load/tile.cl, multiply/fma.cl and the epilogue.
 //
-// TILE_M, TILE_N  the block of the result that a work-group owns.
+// TILE_M, TILE_N  the rows and columns of the work tile.
 // TILE_K          positions of k that pass through local memory at a time.
-// ITEMS           work-items in a work-group: one for each share of the block.
+// ITEMS           work-items in a work-group: one for each ITEM_M x ITEM_N results.
 //
-// Both global -> local and local -> register copies run one step ahead of the arithmetic.
+// It has double buffering at two levels. The copies from global to local memory run one tile ahead of the arithmetic,
+// and those from local memory to registers one position of k ahead.
 
-#define A_SUMS (TILE_K * a_PITCH)
-#define STAGE_SUMS (A_SUMS + TILE_K * b_PITCH)
+#define A_TILE_SIZE (TILE_K * a_PITCH)
+#define STAGE_SIZE (A_TILE_SIZE + TILE_K * b_PITCH)
 #if TILE_K * (TILE_M + TILE_N) < 8 * ITEMS || ITEMS % 32 != 0
-#error "work-items come in whole warps, and the tiles must have room for a square of sums from each"
+#error "work-items come in whole warps, and the tiles must have room for a square of accumulators from each"
 #endif
 
-INLINE void finish_share(const Target* to, Share* share, local Sums* room) {
-    if (is_plain(to)) {
-        UNROLL for (int i = 0; i < REG_M; i += 4) UNROLL for (int j = 0; j < REG_N / 4; j++) {
-            Sums square[4];
-            UNROLL for (int e = 0; e < 4; e++) square[e] = share->sums[i + e][j];
-            finish_square(to, row_of(share, i), 1, column_of(share, j), square);
+INLINE void store_item_tile(const Epilogue* epilogue, ItemTile* item_tile, local AccVec* staging) {
+    if (has_fast_path(epilogue)) {
+        UNROLL for (int i = 0; i < ITEM_M; i += 4) {
+            UNROLL for (int j = 0; j < ITEM_N / 4; j++) {
+                AccVec square[4];
+                UNROLL for (int e = 0; e < 4; e++) square[e] = item_tile->acc[i + e][j];
+                store_square_fast(epilogue, row_of(item_tile, i), 1, column_of(item_tile, j), square);
+            }
         }
         return;
     }
-    // One copy of `finish` serves every piece. An index that varies would put all the sums in private memory, and
-    // moving them up past that copy doubles their registers on AMD. So each square waits in local memory for its turn.
-    room += get_local_id(0);
-    ROLLED for (int turn = 0; turn < REG_M / 4 * (REG_N / 4); turn++) {
-        UNROLL for (int i = 0; i < REG_M; i += 4) UNROLL for (int j = 0; j < REG_N / 4; j++)
-            if (turn == i / 4 * (REG_N / 4) + j)
-                UNROLL for (int e = 0; e < 4; e++) room[e * ITEMS] = share->sums[i + e][j];
-        const int row = row_of(share, turn / (REG_N / 4) * 4), column = column_of(share, turn % (REG_N / 4));
-        if (column < to->columns) ROLLED for (int e = 0; e < 4 && row + e < to->rows; e++)
-            finish(to, row + e, column, room[e * ITEMS]);
+    // One copy of `store` serves every piece. An index that varies would put all the accumulators in private memory,
+    // and shifting them through that copy doubles their registers on AMD. So each square waits in local memory for its
+    // turn.
+    staging += get_local_id(0);
+    ROLLED for (int turn = 0; turn < ITEM_M / 4 * (ITEM_N / 4); turn++) {
+        UNROLL for (int i = 0; i < ITEM_M; i += 4)
+            UNROLL for (int j = 0; j < ITEM_N / 4; j++)
+                if (turn == i / 4 * (ITEM_N / 4) + j)
+                    UNROLL for (int e = 0; e < 4; e++) staging[e * ITEMS] = item_tile->acc[i + e][j];
+        const int row = row_of(item_tile, turn / (ITEM_N / 4) * 4);
+        const int column = column_of(item_tile, turn % (ITEM_N / 4));
+        if (column < epilogue->columns)
+            ROLLED for (int e = 0; e < 4 && row + e < epilogue->rows; e++)
+                store(epilogue, row + e, column, staging[e * ITEMS]);
     }
 }
 
-#if SUM_BYTES == 8
+#if ACC_BYTES == 8
 MORE_REGISTERS
 #endif
 kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1)))
-void product(global const a_Element* restrict a, global const b_Element* restrict b,
-             TARGET_PARAMETERS, PRODUCT_PARAMETER) {
+void gemm(global const a_Element* restrict a, global const b_Element* restrict b, EPILOGUE_PARAMETERS,
+          PRODUCT_PARAMETER) {
     OPEN_PRODUCT
-    local SUM stages[2][STAGE_SUMS] __attribute__((aligned(4 * SUM_BYTES)));
-    Block own;
-    a_Source left;
-    b_Source right;
-    Share share;
-    find_block(&own, &p, TILE_M, TILE_N);
-    a_open(&left, a, &p, &own);
-    b_open(&right, b, &p, &own);
-    start_share(&share);
+    local ACC stages[2][STAGE_SIZE] __attribute__((aligned(4 * ACC_BYTES)));
 
+    // Find the work tile, and clear the accumulators.
+    WorkTile work;
+    a_Operand a_operand;
+    b_Operand b_operand;
+    ItemTile item_tile;
+    find_work_tile(&work, &p, TILE_M, TILE_N);
+    a_open(&a_operand, a, &p, &work);
+    b_open(&b_operand, b, &p, &work);
+    start_item_tile(&item_tile);
+
+    // The prologue: load the first tiles, which may be partial, and their first position of k.
     a_Loader a_loader;
     b_Loader b_loader;
-    const int first_depth = (own.depth - 1 & TILE_K - 1) + 1;
-    uint tiles_left = (ulong)(own.depth - 1) / TILE_K;
+    const int first_depth = ((work.depth - 1) & (TILE_K - 1)) + 1;
+    uint tiles_left = (ulong)(work.depth - 1) / TILE_K;
     int stage = 0;
-    a_fetch_first(&a_loader, &left, first_depth, tiles_left > 0);
-    b_fetch_first(&b_loader, &right, first_depth, tiles_left > 0);
+    a_fetch_first(&a_loader, &a_operand, first_depth, tiles_left > 0);
+    b_fetch_first(&b_loader, &b_operand, first_depth, tiles_left > 0);
     a_stash(&a_loader, stages[0]);
-    b_stash(&b_loader, stages[0] + A_SUMS);
+    b_stash(&b_loader, stages[0] + A_TILE_SIZE);
     barrier(CLK_LOCAL_MEM_FENCE);
-    read_operands(&share, 0, stages[0], stages[0] + A_SUMS);
+    read_operands(&item_tile, 0, stages[0], stages[0] + A_TILE_SIZE);
 
+    // The main loop. The next tiles go to the other stage just before this one's last position is multiplied.
     do {
         a_fetch_next(&a_loader, tiles_left > 0);
         b_fetch_next(&b_loader, tiles_left > 0);
@@ -70,17 +81,19 @@ void product(global const a_Element* restrict a, global const b_Element* restric
             if (k == TILE_K - 1) {
                 stage ^= 1;
                 a_stash(&a_loader, stages[stage]);
-                b_stash(&b_loader, stages[stage] + A_SUMS);
+                b_stash(&b_loader, stages[stage] + A_TILE_SIZE);
                 barrier(CLK_LOCAL_MEM_FENCE);
             }
             const int next = (k + 1) % TILE_K;
-            read_operands(&share, next & 1, stages[stage] + next * a_PITCH, stages[stage] + A_SUMS + next * b_PITCH);
-            multiply(&share, k & 1);
+            read_operands(&item_tile, next & 1, stages[stage] + next * a_PITCH,
+                          stages[stage] + A_TILE_SIZE + next * b_PITCH);
+            multiply(&item_tile, k & 1);
         }
     } while (tiles_left-- > 0);
 
+    // The epilogue, which may reuse the stages.
     barrier(CLK_LOCAL_MEM_FENCE);
-    Target to;
-    aim(&to, &p, &own, p.splits > 1, TARGET_ARGUMENTS);
-    finish_share(&to, &share, (local Sums*)stages);
+    Epilogue epilogue;
+    open_epilogue(&epilogue, &p, &work, p.splits > 1, EPILOGUE_ARGUMENTS);
+    store_item_tile(&epilogue, &item_tile, (local AccVec*)stages);
 }

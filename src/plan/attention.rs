@@ -28,16 +28,17 @@ impl Band {
 
 /// `softmax(scale * queries @ keys.T + mask) @ values`, where a query that sees no key gives zeros.
 ///
-/// Queries, keys and values are `[batch, heads, positions, head_dim]`, of one float dtype. Their last axis is contiguous,
-/// and at most [`Attend::MAX_HEAD_DIM`] long. Keys and values may have fewer heads, which is grouped-query attention.
+/// Queries, keys and values are `[batch, heads, positions, head_dim]`, of one float dtype. Their last axis is
+/// contiguous, and at most [`Attend::MAX_HEAD_DIM`] long. Keys and values may have fewer heads, which is grouped-query
+/// attention.
 ///
 /// A backend that has no kernel for it fails with `Error::Unsupported`, and the caller composes it from other plans.
 pub(crate) struct Attend<'a> {
     pub queries: Strided<'a>,
     pub keys: Strided<'a>,
     pub values: Strided<'a>,
-    /// `[batch, heads, queries, keys]`: bools that are true where a key is seen, or floats that are added to the scores.
-    /// Floats have the queries' dtype, or the one in which that is computed.
+    /// `[batch, heads, queries, keys]`: bools that are true where a key is seen, or floats that are added to the
+    /// scores. Floats have the queries' dtype, or the one in which that is computed.
     pub mask: Option<Strided<'a>>,
     pub band: Band,
     pub scale: f64,

@@ -1,4 +1,4 @@
-//! Matrix products: out = alpha * a * b + beta * addend, for each batch.
+//! The GEMM: out = alpha * a * b + beta * addend, for each batch.
 
 use smallvec::SmallVec;
 
@@ -26,22 +26,24 @@ pub(crate) struct Gemm<'a> {
     pub out: &'a Buffer,
     pub alpha: Scalar,
     pub beta: Scalar,
-    /// `dtype`; or f16 or bf16 where that is f32, and then each element of b is converted as it is read. Blocks are u32.
+    /// `dtype`; or f16 or bf16 where that is f32, and then each element of b is converted as it is read. Blocks are
+    /// u32.
     pub b_dtype: DType,
     pub epilogue: Option<&'a Epilogue<'a>>,
 }
 
 /// Elementwise work on a float product, whose one result is stored in place of the product's.
 ///
-/// Its shape is [m, batches * n]: the only batches are a convolution's groups, which lie side by side. Its result has the product's dtype. `Action::Product` is what would have been stored, after
-/// rounding. It reads no positions, and at most [`MAX_EPILOGUE_INPUTS`] inputs and [`MAX_EPILOGUE_SCALARS`] scalars.
+/// Its shape is [m, batches * n]: the only batches are a convolution's groups, which lie side by side. Its result has
+/// the product's dtype. `Action::Product` is what would have been stored, after rounding. It reads no positions, and at
+/// most [`MAX_EPILOGUE_INPUTS`] inputs and [`MAX_EPILOGUE_SCALARS`] scalars.
 pub(crate) type Epilogue<'a> = Fused<'a>;
 
 pub(crate) const MAX_EPILOGUE_INPUTS: usize = 6;
 pub(crate) const MAX_EPILOGUE_SCALARS: usize = 8;
 
 impl Gemm<'_> {
-    /// Alpha and beta, as the bits of the type in which sums are kept.
+    /// Alpha and beta, as the bits of an accumulator.
     pub fn factors(&self) -> [u64; 2] {
         let beta = if self.addend.is_some() { self.beta } else { 0.into() };
         [self.alpha, beta].map(|factor| factor.to_word(self.dtype.computed_in()))
@@ -58,11 +60,10 @@ impl Gemm<'_> {
         if let Some(format) = self.product.blocks {
             elements[B] = format.packing().planes(n, k).words();
         }
-        let read = elements[A]
-            .saturating_mul(self.dtype.size())
-            .saturating_add(elements[B].saturating_mul(self.b_dtype.size()));
+        let a_bytes = elements[A].saturating_mul(self.dtype.size());
+        let b_bytes = elements[B].saturating_mul(self.b_dtype.size());
+        let read = a_bytes.saturating_add(b_bytes).saturating_mul(self.product.batches());
         let results = self.product.results() * self.dtype.size();
-        let read = read.saturating_mul(self.product.batches());
         read.saturating_add(results).saturating_add(self.epilogue.map_or(0, Fused::bytes_read))
     }
 
@@ -101,11 +102,12 @@ pub(crate) struct BatchAxis {
     pub strides: [isize; 4],
 }
 
-/// An operand that is the matrix of a sliding window, and is never stored. Of its [`Matrix`], only the offset counts.
+/// The operand that makes a convolution an implicit GEMM: a window's im2col matrix, which is never stored.
+/// Of its [`Matrix`], only the offset counts.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Windowed {
     pub window: Window,
-    /// Whether k goes along the positions, as in the gradient of the weights, and not along a line.
+    /// Whether k goes along the positions, as in the gradient of the weights, and not along the taps and channels.
     pub sums_positions: bool,
     /// Each column of the result then has a matrix a of its own, one element further on than the last one's. The
     /// window has one channel, b is dense, the addend is one row, alpha and beta are 1, and there are no batches.
@@ -128,8 +130,8 @@ pub(crate) struct Product {
     /// Outermost first. As `new` leaves them, each batch's results are m * n neighbours, in this order.
     pub batch: SmallVec<[BatchAxis; 2]>,
     pub windowed: Option<Box<Windowed>>,
-    /// The format of a b that is the transpose of packed weights, which fill its buffer. Its [`Matrix`] is as if they were
-    /// floats. Then a is dense f32, and there is no addend, window or batch.
+    /// The format of a b that is the transpose of packed weights, which fill its buffer. Its [`Matrix`] is as if they
+    /// were floats. Then a is dense f32, and there is no addend, window or batch.
     pub blocks: Option<Quantization>,
 }
 
@@ -169,7 +171,8 @@ impl Product {
 
     /// Dense rows times the transpose of `n` rows of quantised weights.
     pub fn of_blocks([m, n, k]: [usize; 3], format: Quantization) -> Product {
-        let [a, b] = [m, n].map(|rows| Layout::contiguous(&[rows, k]));
+        let a = Layout::contiguous(&[m, k]);
+        let b = Layout::contiguous(&[n, k]);
         Product { blocks: Some(format), ..Product::new(&a, &b.transpose(0, 1), None) }
     }
 
@@ -189,7 +192,8 @@ impl Product {
         Some(folded)
     }
 
-    /// With the operands swapped: the transpose of a * b is the transpose of b times that of a. Both are plain matrices.
+    /// With the operands swapped: the transpose of a * b is the transpose of b times that of a. Both are plain
+    /// matrices.
     pub fn transposed(&self) -> Product {
         let mut matrices = self.matrices.map(|matrix| Matrix { row: matrix.column, column: matrix.row, ..matrix });
         matrices.swap(A, B);
@@ -211,6 +215,7 @@ impl Product {
         self.batch.iter().map(|axis| axis.size).product()
     }
 
+    /// The elements of the output, in all batches.
     pub fn results(&self) -> usize {
         self.batches() * self.m * self.n
     }
@@ -220,7 +225,7 @@ impl Product {
         self.results().saturating_mul(self.k)
     }
 
-    /// Keeps `len` positions of a batch axis, from `start` on. An axis that is left with one goes.
+    /// Keeps `len` positions of a batch axis, from `start` on. An axis of size 1 is removed.
     pub fn narrow(&self, axis: usize, start: usize, len: usize) -> Product {
         let mut part = self.clone();
         for (matrix, stride) in part.matrices.iter_mut().zip(self.batch[axis].strides) {

@@ -142,10 +142,10 @@ fn each_miscompiled_kernel_is_an_error() {
 fn each_miscompiled_path_of_attention_steps_down() {
     // The usual step of decoding, which has one part; a mask of bools; of halves; and of floats beside halves.
     const EDITS: [&str; 4] = [
-        r"s|sum / totals\[r\]|sum|",
+        r"s|sum / row_sum\[r\]|sum|",
         r"s/BOOL_MASK) return mask\[at\]/BOOL_MASK) return mask[0]/",
         r"s/(global const Element\*)mask)\[at\]/(global const Element*)mask)[0]/",
-        r"s/(global const SUM\*)mask)\[at\]/(global const SUM*)mask)[0]/",
+        r"s/(global const ACC\*)mask)\[at\]/(global const ACC*)mask)[0]/",
     ];
     if let Some(compiler) = role() {
         let attend = |device: &Device| -> Result<Vec<f32>> {

@@ -1,14 +1,15 @@
-// The loader that takes tiles of ACROSS x TILE_K halves into local memory as they are, by way of registers, for AMD's
-// and Intel's matrix units. Needs a source.
+// The loader for AMD's and Intel's matrix units. It takes tiles of ACROSS x TILE_K halves into local memory, by way of
+// registers and with no conversion. Needs an operand.
 //
 // ITEMS        work-items in the work-group, all of which take part.
 // BY_POSITION  1 if lanes take different positions of k (`pairs`), 0 if different rows of a or columns of b (`chunk`).
-// IN_PAIRS     1 if each pair of positions of k has a line of its own. It must be if BY_POSITION, or not ALONG_K.
+// IN_PAIRS     1 if each pair of positions of k has a line of its own. It must be 1 if BY_POSITION, or if not ALONG_K.
 // OFFSET       int, or long if one tile spans 2^31 elements.
 //
-// The operand consists of aligned pieces of eight, of which a line's last is filled up with zeros. A tile is fetched,
-// and stashed later, so that arithmetic can hide the wait. No fetch branches: past the edge it reads a piece that
-// exists, and what lies past the end of k is stashed as zeros.
+// `fetch` reads a tile from global memory into registers, and `stash` later writes it to local memory, so that
+// arithmetic can hide the wait. The operand consists of aligned pieces of eight, and the last of a line is padded with
+// zeros. A fetch has no branch: past the edge it reads a piece that exists, and what lies past the end of k is stashed
+// as zeros.
 
 #define LOADS (ACROSS * TILE_K / 8 / ITEMS)
 #define PIECES_IN_LINE ((ALONG_K ? TILE_K : ACROSS) / 8)
@@ -25,7 +26,8 @@ enum { OF(TILE_WORDS) = TILE_K / 8 * CHUNK_PITCH };
 // The word that holds position `k`, which is even. Padding or an XOR puts the chunks that are wanted together in
 // different banks. AMD gets the XOR, because two work-groups just fit in its 64 KiB.
 INLINE uint OF(word_of)(uint across, uint k) {
-    const uint chunk = k / 8, pair = k % 8 / 2;
+    const uint chunk = k / 8;
+    const uint pair = k % 8 / 2;
     if (IN_PAIRS) return chunk * CHUNK_PITCH + pair * PAIR_PITCH + (BY_POSITION ? across : across ^ chunk % 2 * 16);
     return chunk * CHUNK_PITCH + (across ^ (chunk % 4 * 2 + chunk / 4)) * 4 + pair;
 }
@@ -57,29 +59,31 @@ typedef struct {
 // Where this work-item's load number `i` lies in a tile: across in x, and along k in y. Across, loads come in twos
 // from neighbouring lines, which make pairs.
 INLINE int2 OF(place_of_load)(int i) {
-    const uint item = get_local_id(0), lines_at_once = ITEMS / PIECES_IN_LINE;
-    const int line = item / PIECES_IN_LINE, in_line = item % PIECES_IN_LINE * 8;
+    const uint item = get_local_id(0);
+    const uint lines_at_once = ITEMS / PIECES_IN_LINE;
+    const int line = item / PIECES_IN_LINE;
+    const int in_line = item % PIECES_IN_LINE * 8;
     if (ALONG_K) return (int2)(line + i * lines_at_once, in_line);
     return (int2)(in_line, 2 * (line + i / 2 * lines_at_once) + i % 2);
 }
 
 // Fetches the tile at position `k`, of which `depth` positions exist: at least one.
-INLINE void OF(fetch)(OF(Loader)* loader, const OF(Source)* source, int k, int depth) {
-    const int last = ALONG_K ? source->count - 1 : (source->count - 1) & ~7;
+INLINE void OF(fetch)(OF(Loader)* loader, const OF(Operand)* operand, int k, int depth) {
+    const int last = ALONG_K ? operand->count - 1 : (operand->count - 1) & ~7;
 #if IS_WINDOW
     loader->padding = 0;
     UNROLL for (int i = 0; i < LOADS; i++) {
         const int2 place = OF(place_of_load)(i);
         global const OF(Element)* from;
-        loader->padding |= (uint)!OF(find)(&from, source, min(place.x, last), k + place.y, place.y < depth) << i;
+        loader->padding |= (uint)!OF(find)(&from, operand, min(place.x, last), k + place.y, place.y < depth) << i;
         loader->fetched[i] = *(global const uint4*)from;
     }
 #else
-    global const OF(Element)* from = OF(address)(source, 0, k);
+    global const OF(Element)* from = OF(address)(operand, 0, k);
     UNROLL for (int i = 0; i < LOADS; i++) {
         const int2 place = OF(place_of_load)(i);
-        const OFFSET along = place.y * (OFFSET)source->k_stride;
-        const OFFSET offset = min(place.x, last) * (OFFSET)source->across_stride + (place.y < depth ? along : 0);
+        const OFFSET along = place.y * (OFFSET)operand->k_stride;
+        const OFFSET offset = min(place.x, last) * (OFFSET)operand->across_stride + (place.y < depth ? along : 0);
         loader->fetched[i] = *(global const uint4*)(from + offset);
     }
     loader->depth = depth;
@@ -102,7 +106,8 @@ INLINE void OF(stash)(const OF(Loader)* loader, local uint* tile) {
         const uint4 piece = OF(fetched_or_zeros)(loader, i);
 #if !ALONG_K
         const uint4 next = OF(fetched_or_zeros)(loader, i + 1);
-        const uint4 even = (piece & 0xFFFFu) | next << 16, odd = piece >> 16 | (next & 0xFFFF0000u);
+        const uint4 even = (piece & 0xFFFFu) | next << 16;
+        const uint4 odd = piece >> 16 | (next & 0xFFFF0000u);
         *(local uint4*)to = (uint4)(even.x, odd.x, even.y, odd.y);
         *(local uint4*)(to + 4) = (uint4)(even.z, odd.z, even.w, odd.w);
 #elif IN_PAIRS

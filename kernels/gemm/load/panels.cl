@@ -1,73 +1,82 @@
-// The loader that packs a block into a CPU's workspace as sums. Needs a source and workspace.cl.
+// The loader that packs a block of an operand into a CPU's workspace, converted to ACC, for the micro-kernel. Needs an
+// operand and workspace.cl.
 //
-// A block lies there as it does in the product: the rows of a go along k, and those of b across.
+// The packed block has the rows that it has in the product: those of a go along k, and those of b along n.
 
 // Each round gathers the even elements in the first half of the rows, and log2(WIDTH) rounds transpose them.
-INLINE void OF(transpose)(Sums rows[WIDTH]) {
+INLINE void OF(transpose)(AccVec rows[WIDTH]) {
     UNROLL for (int round = 1; round < WIDTH; round *= 2) {
-        Sums next[WIDTH];
+        AccVec next[WIDTH];
         UNROLL for (int i = 0; i < WIDTH / 2; i++) {
-            next[i] = (Sums)(rows[2 * i].even, rows[2 * i + 1].even);
-            next[i + WIDTH / 2] = (Sums)(rows[2 * i].odd, rows[2 * i + 1].odd);
+            next[i] = (AccVec)(rows[2 * i].even, rows[2 * i + 1].even);
+            next[i + WIDTH / 2] = (AccVec)(rows[2 * i].odd, rows[2 * i + 1].odd);
         }
         UNROLL for (int i = 0; i < WIDTH; i++) rows[i] = next[i];
     }
 }
 
-INLINE Sums OF(vector)(global const OF(Element)* from) {
-    return TO_SUMS(FORMAT, WIDTH, READ_PIECE(STORED(FORMAT), WIDTH, from));
+INLINE AccVec OF(vector)(global const OF(Element)* from) {
+    return TO_ACC(OPERAND_DTYPE, WIDTH, READ_PIECE(STORED(OPERAND_DTYPE), WIDTH, from));
 }
 
-// A panel holds `columns` columns, row after row, and the next starts `size` further on.
-INLINE WORKSPACE SUM* OF(in_panels)(WORKSPACE SUM* panels, const int columns, const int size, int row, uint column) {
+// Where an element lies. A panel holds `columns` columns, row after row, and the next panel starts `size` further on.
+INLINE WORKSPACE ACC* OF(in_panels)(WORKSPACE ACC* panels, const int columns, const int size, int row, uint column) {
     return panels + column / columns * size + row * columns + REST(column, columns);
 }
 
 #if IS_WINDOW
 
 // Fills `length` columns of a row from neighbouring elements, or with zeros.
-INLINE void OF(fill)(WORKSPACE SUM* panels, const int panel_columns, const int panel_size, int row, int column,
+INLINE void OF(fill)(WORKSPACE ACC* panels, const int panel_columns, const int panel_size, int row, int column,
                      global const OF(Element)* from, int length, const bool is_padding) {
 #define TO(i) OF(in_panels)(panels, panel_columns, panel_size, row, column + (i))
-    typedef UNALIGNED(SUM, WIDTH) Unaligned;
+    typedef UNALIGNED(ACC, WIDTH) Unaligned;
     int i = 0;
     // A row of a is one panel, so its last vector can step back. In b, a vector must not straddle two.
     if (IS_A && length >= WIDTH) {
         ROLLED for (; i < length; i += WIDTH) {
             const int at = min(i, length - WIDTH);
             ((WORKSPACE Unaligned*)(panels + row * panel_columns + column + at))->lanes =
-                is_padding ? (Sums)0 : OF(vector)(from + at);
+                is_padding ? (AccVec)0 : OF(vector)(from + at);
         }
         return;
     }
-    ROLLED for (; i < length && (column + i) % WIDTH != 0; i++) *TO(i) = is_padding ? 0 : TO_SUMS(FORMAT, 1, from[i]);
-    ROLLED for (; i + WIDTH <= length; i += WIDTH) VECTOR_OF(TO(i)) = is_padding ? (Sums)0 : OF(vector)(from + i);
-    ROLLED for (; i < length; i++) *TO(i) = is_padding ? 0 : TO_SUMS(FORMAT, 1, from[i]);
+    ROLLED for (; i < length && (column + i) % WIDTH != 0; i++)
+        *TO(i) = is_padding ? 0 : TO_ACC(OPERAND_DTYPE, 1, from[i]);
+    ROLLED for (; i + WIDTH <= length; i += WIDTH) VECTOR_OF(TO(i)) = is_padding ? (AccVec)0 : OF(vector)(from + i);
+    ROLLED for (; i < length; i++) *TO(i) = is_padding ? 0 : TO_ACC(OPERAND_DTYPE, 1, from[i]);
 #undef TO
 }
 
-// As `pack` for a strided source, below. It copies the channels of a tap at a time, or those of a whole run of taps.
-INLINE void OF(pack)(WORKSPACE SUM* panels, const int panel_columns, const int panel_size, const OF(Source)* source,
+// As `pack` for a strided operand, below. It copies the channels of a tap at a time, or those of a whole run of taps.
+INLINE void OF(pack)(WORKSPACE ACC* panels, const int panel_columns, const int panel_size, const OF(Operand)* operand,
                      int first, int count, long k, int depth) {
-    const Window* window = source->window;
+    const Window* window = operand->window;
     const WindowAxis* inner = &window->axes[0];
-    const int rows = IS_A ? count : depth, columns = IS_A ? depth : count, channels = window->channels.count;
+    const int rows = IS_A ? count : depth;
+    const int columns = IS_A ? depth : count;
+    const int channels = window->channels.count;
+
+    // Find each row's position in the image.
     Spot positions[DEPTH > 48 ? DEPTH : 48];
     ROLLED for (int row = 0; row < rows; row++) {
-        find_position(&positions[row], window, source->position + (IS_A ? first : k) + row);
+        find_position(&positions[row], window, operand->position + (IS_A ? first : k) + row);
         if (!IS_A && columns % WIDTH != 0)
             VECTOR_OF(OF(in_panels)(panels, panel_columns, panel_size, row, columns / WIDTH * WIDTH)) = 0;
     }
+
+    // Copy each run. Where a run meets the padding, clear it and then copy the taps that lie inside.
     ROLLED for (int column = 0, length; column < columns; column += length) {
-        Spot start, end;
-        const uint element = source->element + (IS_A ? k : first) + column;
+        Spot start;
+        Spot end;
+        const uint element = operand->element + (IS_A ? k : first) + column;
         const int channel = find_element(&start, window, element);
         const int taps = window->has_runs ? inner->taps.count - start.at[0] / inner->dilation : 1;
         length = min(taps * channels - channel, columns - column);
         find_element(&end, window, element + length - 1);
         ROLLED for (int row = 0; row < rows; row++) {
             const Spot* position = &positions[row];
-            global const OF(Element)* from = source->corner + (position->offset + start.offset);
+            global const OF(Element)* from = operand->corner + (position->offset + start.offset);
             if (is_inside(window, position, &start) & is_inside(window, position, &end)) {
                 OF(fill)(panels, panel_columns, panel_size, row, column, from, length, false);
                 continue;
@@ -75,7 +84,8 @@ INLINE void OF(pack)(WORKSPACE SUM* panels, const int panel_columns, const int p
             OF(fill)(panels, panel_columns, panel_size, row, column, from, length, true);
             Spot tap = start;
             ROLLED for (int at = -channel; at < length; at += channels, tap.at[0] += inner->dilation) {
-                const int begin = max(at, 0), size = min(at + channels, length) - begin;
+                const int begin = max(at, 0);
+                const int size = min(at + channels, length) - begin;
                 if (is_inside(window, position, &tap))
                     OF(fill)(panels, panel_columns, panel_size, row, column + begin, from + begin, size, false);
             }
@@ -83,18 +93,19 @@ INLINE void OF(pack)(WORKSPACE SUM* panels, const int panel_columns, const int p
     }
 }
 
-#elif IS_BLOCKS
+#elif IS_QUANTIZED
 
-// As `pack` for a strided source, below. The packed form has neighbouring columns side by side, so nothing is transposed.
-INLINE void OF(pack)(WORKSPACE SUM* panels, const int panel_columns, const int panel_size, const OF(Source)* source,
+// As `pack` for a strided operand, below. The packed form has neighbouring columns side by side, so nothing is
+// transposed.
+INLINE void OF(pack)(WORKSPACE ACC* panels, const int panel_columns, const int panel_size, const OF(Operand)* operand,
                      int first, int count, long k, int depth) {
     ROLLED for (int column = 0; column < count; column += WIDTH) {
-        Line line;
-        OF(find)(&line, source, first + column);
+        PackedRow packed_row;
+        OF(find)(&packed_row, operand, first + column);
         ROLLED for (int row = 0; row < depth; row += SLICE) {
             Slice slice;
-            read_slice(&slice, source->packed, &line, (source->k + (uint)k + row) / SLICE);
-            WORKSPACE SUM* to = OF(in_panels)(panels, panel_columns, panel_size, row, column);
+            read_slice(&slice, operand->packed, &packed_row, (operand->k + (uint)k + row) / SLICE);
+            WORKSPACE ACC* to = OF(in_panels)(panels, panel_columns, panel_size, row, column);
             UNROLL for (int i = 0; i < SLICE; i++) VECTOR_OF(to + i * panel_columns) = weight(&slice, i);
         }
     }
@@ -102,14 +113,18 @@ INLINE void OF(pack)(WORKSPACE SUM* panels, const int panel_columns, const int p
 
 #else
 
-// Copies `count` rows of a or columns of b, from `first` on, at `depth` positions of k, from `k` on. It fills the last
-// vector of each row up with zeros.
-INLINE void OF(pack)(WORKSPACE SUM* panels, const int panel_columns, const int panel_size, const OF(Source)* source,
+// Packs `count` rows of a or columns of b, from `first` on, at `depth` positions of k, from `k` on. It pads the last
+// vector of each row with zeros.
+INLINE void OF(pack)(WORKSPACE ACC* panels, const int panel_columns, const int panel_size, const OF(Operand)* operand,
                      int first, int count, long k, int depth) {
-    global const OF(Element)* from = OF(address)(source, first, k);
-    const long row_stride = IS_A ? source->across_stride : source->k_stride;
-    const long column_stride = IS_A ? source->k_stride : source->across_stride;
-    const int rows = IS_A ? count : depth, columns = IS_A ? depth : count, whole_columns = columns / WIDTH * WIDTH;
+    global const OF(Element)* from = OF(address)(operand, first, k);
+    const long row_stride = IS_A ? operand->across_stride : operand->k_stride;
+    const long column_stride = IS_A ? operand->k_stride : operand->across_stride;
+    const int rows = IS_A ? count : depth;
+    const int columns = IS_A ? depth : count;
+    const int whole_columns = columns / WIDTH * WIDTH;
+
+    // Whole vectors: copied if the rows are contiguous, and transposed in squares if the columns are.
     int whole_rows = 0;
     if (column_stride == 1) {
         whole_rows = rows;
@@ -121,7 +136,7 @@ INLINE void OF(pack)(WORKSPACE SUM* panels, const int panel_columns, const int p
         whole_rows = rows / WIDTH * WIDTH;
         for (int column = 0; column < whole_columns; column += WIDTH)
             for (int row = 0; row < whole_rows; row += WIDTH) {
-                Sums square[WIDTH];
+                AccVec square[WIDTH];
                 UNROLL for (int i = 0; i < WIDTH; i++)
                     square[i] = OF(vector)(from + (column + i) * column_stride + row);
                 OF(transpose)(square);
@@ -129,12 +144,14 @@ INLINE void OF(pack)(WORKSPACE SUM* panels, const int panel_columns, const int p
                     VECTOR_OF(OF(in_panels)(panels, panel_columns, panel_size, row + i, column)) = square[i];
             }
     }
+
+    // The edges, and everything if neither is contiguous: one element at a time.
     for (int row = whole_columns < columns ? 0 : whole_rows; row < rows; row++) {
         if (whole_columns < columns)
             VECTOR_OF(OF(in_panels)(panels, panel_columns, panel_size, row, whole_columns)) = 0;
         ROLLED for (int column = row < whole_rows ? whole_columns : 0; column < columns; column++)
             *OF(in_panels)(panels, panel_columns, panel_size, row, column) =
-                TO_SUMS(FORMAT, 1, from[row * row_stride + column * column_stride]);
+                TO_ACC(OPERAND_DTYPE, 1, from[row * row_stride + column * column_stride]);
     }
 }
 

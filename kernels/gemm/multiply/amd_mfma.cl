@@ -1,31 +1,31 @@
-// The instruction of AMD's CDNA, for wave.cl: 16 x 16 sums += 16 x 16 halves times 16 x 16, by 64 lanes.
+// The instruction of AMD's CDNA, for wave.cl: 16 x 16 accumulators += 16 x 16 halves times 16 x 16, by 64 lanes.
 // Needs load/halves.cl.
 //
-// Lane i holds row i % 16 of a, and column i % 16 of b and of the sums. Each quarter of a wave holds four positions of
-// k. A step is two instructions, so that a lane reads 16 bytes at once: any order of k that a and b share sums the same
-// products.
+// Lane i holds row i % 16 of a, and column i % 16 of b and of the accumulators. Each quarter of a wave holds four
+// positions of k. A step is two instructions, so that a lane reads 16 bytes at once: any order of k that a and b share
+// sums the same products.
 
 #define FRAGMENT_M 16
 #define FRAGMENT_N 16
 #define STEP_K 32
-#define HELD 4
+#define ACC_PER_LANE 4
 
-typedef uint4 Left;
-typedef uint4 Right;
+typedef uint4 FragmentA;
+typedef uint4 FragmentB;
 
-INLINE Left load_left(local const uint* tile, uint row, uint k, uint lane) {
+INLINE FragmentA load_fragment_a(local const uint* tile, uint row, uint k, uint lane) {
     return a_chunk(tile, row, lane % 16, k + lane / 16 * 8);
 }
 
-INLINE Right load_right(local const uint* tile, uint column, uint k, uint lane) {
+INLINE FragmentB load_fragment_b(local const uint* tile, uint column, uint k, uint lane) {
     return b_chunk(tile, column, lane % 16, k + lane / 16 * 8);
 }
 
-INLINE uint row_of_sum(uint lane, const int e) { return lane / 16 * 4 + e; }
+INLINE uint row_of_acc(uint lane, const int e) { return lane / 16 * 4 + e; }
 
 // The last three arguments would broadcast between blocks and lanes.
-#define MFMA_f16(a, b, sums) __builtin_amdgcn_mfma_f32_16x16x16f16(as_half4(a), as_half4(b), sums, 0, 0, 0)
-#define MFMA_bf16(a, b, sums) __builtin_amdgcn_mfma_f32_16x16x16bf16_1k(as_short4(a), as_short4(b), sums, 0, 0, 0)
+#define MFMA_f16(a, b, acc) __builtin_amdgcn_mfma_f32_16x16x16f16(as_half4(a), as_half4(b), acc, 0, 0, 0)
+#define MFMA_bf16(a, b, acc) __builtin_amdgcn_mfma_f32_16x16x16bf16_1k(as_short4(a), as_short4(b), acc, 0, 0, 0)
 
 #ifndef INSTRUCTION
 #pragma OPENCL EXTENSION cl_khr_fp16 : enable
@@ -35,4 +35,4 @@ INLINE uint row_of_sum(uint lane, const int e) { return lane / 16 * 4 + e; }
 #define LANES_ATTRIBUTE
 #endif
 
-#define MULTIPLY_FRAGMENTS(a, b, sums) INSTRUCTION((a).hi, (b).hi, INSTRUCTION((a).lo, (b).lo, sums))
+#define MULTIPLY_FRAGMENTS(a, b, acc) INSTRUCTION((a).hi, (b).hi, INSTRUCTION((a).lo, (b).lo, acc))

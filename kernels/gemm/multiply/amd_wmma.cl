@@ -1,52 +1,52 @@
-// The instruction of AMD's RDNA3 and RDNA4, for wave.cl: 16 x 16 sums += 16 x 16 halves times 16 x 16, by 32 lanes.
-// Needs load/halves.cl.
+// The instruction of AMD's RDNA3 and RDNA4, for wave.cl: 16 x 16 accumulators += 16 x 16 halves times 16 x 16, by 32
+// lanes. Needs load/halves.cl.
 //
 // RDNA  3 or 4.
 //
-// Lane i holds row i % 16 of a, and column i % 16 of b and of the sums. On RDNA3 it holds all of k, so the two halves
-// of a wave read the same words. On RDNA4 each half holds eight positions. The hardware numbers them 0-3 and 8-11, then
-// 4-7 and 12-15, but any order that a and b share sums the same products.
+// Lane i holds row i % 16 of a, and column i % 16 of b and of the accumulators. On RDNA3 it holds all of k, so the two
+// halves of a wave read the same words. On RDNA4 each half holds eight positions. The hardware numbers them 0-3 and
+// 8-11, then 4-7 and 12-15, but any order that a and b share sums the same products.
 
 #define FRAGMENT_M 16
 #define FRAGMENT_N 16
 #define STEP_K 16
-#define HELD 8
+#define ACC_PER_LANE 8
 
 #if RDNA == 3
 
-typedef uint8 Left;
-typedef uint8 Right;
+typedef uint8 FragmentA;
+typedef uint8 FragmentB;
 
-INLINE Left load_left(local const uint* tile, uint row, uint k, uint lane) {
-    return (Left)(a_chunk(tile, row, lane % 16, k), a_chunk(tile, row, lane % 16, k + 8));
+INLINE FragmentA load_fragment_a(local const uint* tile, uint row, uint k, uint lane) {
+    return (FragmentA)(a_chunk(tile, row, lane % 16, k), a_chunk(tile, row, lane % 16, k + 8));
 }
 
-INLINE Right load_right(local const uint* tile, uint column, uint k, uint lane) {
-    return (Right)(b_chunk(tile, column, lane % 16, k), b_chunk(tile, column, lane % 16, k + 8));
+INLINE FragmentB load_fragment_b(local const uint* tile, uint column, uint k, uint lane) {
+    return (FragmentB)(b_chunk(tile, column, lane % 16, k), b_chunk(tile, column, lane % 16, k + 8));
 }
 
-INLINE uint row_of_sum(uint lane, const int e) { return 2 * e + lane / 16; }
+INLINE uint row_of_acc(uint lane, const int e) { return 2 * e + lane / 16; }
 
-#define WMMA_f16(a, b, sums) __builtin_amdgcn_wmma_f32_16x16x16_f16_w32(as_half16(a), as_half16(b), sums)
-#define WMMA_bf16(a, b, sums) __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32(as_short16(a), as_short16(b), sums)
+#define WMMA_f16(a, b, acc) __builtin_amdgcn_wmma_f32_16x16x16_f16_w32(as_half16(a), as_half16(b), acc)
+#define WMMA_bf16(a, b, acc) __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32(as_short16(a), as_short16(b), acc)
 
 #else
 
-typedef uint4 Left;
-typedef uint4 Right;
+typedef uint4 FragmentA;
+typedef uint4 FragmentB;
 
-INLINE Left load_left(local const uint* tile, uint row, uint k, uint lane) {
+INLINE FragmentA load_fragment_a(local const uint* tile, uint row, uint k, uint lane) {
     return a_chunk(tile, row, lane % 16, k + lane / 16 * 8);
 }
 
-INLINE Right load_right(local const uint* tile, uint column, uint k, uint lane) {
+INLINE FragmentB load_fragment_b(local const uint* tile, uint column, uint k, uint lane) {
     return b_chunk(tile, column, lane % 16, k + lane / 16 * 8);
 }
 
-INLINE uint row_of_sum(uint lane, const int e) { return lane / 16 * 8 + e; }
+INLINE uint row_of_acc(uint lane, const int e) { return lane / 16 * 8 + e; }
 
-#define WMMA_f16(a, b, sums) __builtin_amdgcn_wmma_f32_16x16x16_f16_w32_gfx12(as_half8(a), as_half8(b), sums)
-#define WMMA_bf16(a, b, sums) __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32_gfx12(as_short8(a), as_short8(b), sums)
+#define WMMA_f16(a, b, acc) __builtin_amdgcn_wmma_f32_16x16x16_f16_w32_gfx12(as_half8(a), as_half8(b), acc)
+#define WMMA_bf16(a, b, acc) __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32_gfx12(as_short8(a), as_short8(b), acc)
 
 #endif
 
@@ -58,4 +58,4 @@ INLINE uint row_of_sum(uint lane, const int e) { return lane / 16 * 8 + e; }
 #define LANES_ATTRIBUTE
 #endif
 
-#define MULTIPLY_FRAGMENTS(a, b, sums) INSTRUCTION(a, b, sums)
+#define MULTIPLY_FRAGMENTS(a, b, acc) INSTRUCTION(a, b, acc)

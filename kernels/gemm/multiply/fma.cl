@@ -1,43 +1,48 @@
-// The multiply for a GPU's ordinary units, from tiles of sums in local memory that have k outermost.
+// The multiply for a GPU's ordinary units: outer products, from tiles of ACC in local memory that have k outermost.
 //
-// TILE_N        the columns of the work-group's block.
-// REG_M, REG_N  the rows and columns of it that a work-item owns: multiples of 4.
+// TILE_N          the columns of the work tile.
+// ITEM_M, ITEM_N  the rows and columns of it that a work-item accumulates: multiples of 4.
 //
-// A work-item's share is made of 4 x 4 squares, so that its reads are 16 bytes wide and free of bank conflicts.
+// A work-item's tile is made of 4 x 4 squares, so that its reads are 16 bytes wide and free of bank conflicts.
 
 #define LANES_M 4 // 32 neighbouring work-items form a LANES_M x LANES_N grid
 #define LANES_N 8
 
 typedef struct {
-    SUMS(4) sums[REG_M][REG_N / 4];
-    SUMS(4) left[2][REG_M / 4], right[2][REG_N / 4]; // two slots, so that one is read while the other is multiplied
-    int row, column;
-} Share;
+    ACC_VECTOR(4) acc[ITEM_M][ITEM_N / 4];
+    // The operands are double-buffered: one slot is filled while the other is multiplied.
+    ACC_VECTOR(4) left[2][ITEM_M / 4];
+    ACC_VECTOR(4) right[2][ITEM_N / 4];
+    int row;
+    int column;
+} ItemTile;
 
-// Where sums[i][j] starts in the block.
-INLINE int row_of(const Share* share, int i) { return share->row + i / 4 * LANES_M * 4 + i % 4; }
-INLINE int column_of(const Share* share, int j) { return share->column + j * LANES_N * 4; }
+// Where acc[i][j] starts in the work tile.
+INLINE int row_of(const ItemTile* item_tile, int i) { return item_tile->row + i / 4 * LANES_M * 4 + i % 4; }
+INLINE int column_of(const ItemTile* item_tile, int j) { return item_tile->column + j * LANES_N * 4; }
 
-INLINE void start_share(Share* share) {
-    const uint warp = (uint)get_local_id(0) / 32, lane = (uint)get_local_id(0) % 32;
-    const uint warps_n = TILE_N / (LANES_N * REG_N);
-    share->row = warp / warps_n * LANES_M * REG_M + lane % LANES_M * 4;
-    share->column = warp % warps_n * LANES_N * REG_N + lane / LANES_M * 4;
-    UNROLL for (int i = 0; i < REG_M; i++) UNROLL for (int j = 0; j < REG_N / 4; j++) share->sums[i][j] = 0;
+INLINE void start_item_tile(ItemTile* item_tile) {
+    const uint warp = (uint)get_local_id(0) / 32;
+    const uint lane = (uint)get_local_id(0) % 32;
+    const uint warps_n = TILE_N / (LANES_N * ITEM_N);
+    item_tile->row = warp / warps_n * LANES_M * ITEM_M + lane % LANES_M * 4;
+    item_tile->column = warp % warps_n * LANES_N * ITEM_N + lane / LANES_M * 4;
+    UNROLL for (int i = 0; i < ITEM_M; i++)
+        UNROLL for (int j = 0; j < ITEM_N / 4; j++) item_tile->acc[i][j] = 0;
 }
 
 // Fills a slot from the tiles' lines for one position of k.
-INLINE void read_operands(Share* share, const int slot, local const SUM* a_line, local const SUM* b_line) {
-    local const SUMS(4)* lefts = (local const SUMS(4)*)(a_line + share->row);
-    local const SUMS(4)* rights = (local const SUMS(4)*)(b_line + share->column);
-    UNROLL for (int i = 0; i < REG_M / 4; i++) share->left[slot][i] = lefts[i * LANES_M];
-    UNROLL for (int j = 0; j < REG_N / 4; j++) share->right[slot][j] = rights[j * LANES_N];
+INLINE void read_operands(ItemTile* item_tile, const int slot, local const ACC* a_line, local const ACC* b_line) {
+    local const ACC_VECTOR(4)* lefts = (local const ACC_VECTOR(4)*)(a_line + item_tile->row);
+    local const ACC_VECTOR(4)* rights = (local const ACC_VECTOR(4)*)(b_line + item_tile->column);
+    UNROLL for (int i = 0; i < ITEM_M / 4; i++) item_tile->left[slot][i] = lefts[i * LANES_M];
+    UNROLL for (int j = 0; j < ITEM_N / 4; j++) item_tile->right[slot][j] = rights[j * LANES_N];
 }
 
-INLINE void multiply(Share* share, const int slot) {
-    UNROLL for (int i = 0; i < REG_M; i++) {
-        const SUMS(4) lefts = share->left[slot][i / 4];
-        const SUM left = PART(4, lefts, i);
-        UNROLL for (int j = 0; j < REG_N / 4; j++) share->sums[i][j] += left * share->right[slot][j];
+INLINE void multiply(ItemTile* item_tile, const int slot) {
+    UNROLL for (int i = 0; i < ITEM_M; i++) {
+        const ACC_VECTOR(4) lefts = item_tile->left[slot][i / 4];
+        const ACC left = PART(4, lefts, i);
+        UNROLL for (int j = 0; j < ITEM_N / 4; j++) item_tile->acc[i][j] += left * item_tile->right[slot][j];
     }
 }

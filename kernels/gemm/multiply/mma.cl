@@ -1,7 +1,7 @@
 // The multiply for NVIDIA's tensor cores with `mma.sync`, in f16, bf16 and f64. Needs ptx.cl.
 //
 // TILE_M, TILE_N, TILE_K  the tiles in local memory, which hold 64 bytes of k.
-// WARP_M, WARP_N          the rows and columns of the block that one warp owns.
+// WARP_M, WARP_N          the rows and columns of the work tile that one warp owns.
 // A_ALONG_K               1 if a line of a's tile goes along k, 0 if along m. `b_along_k` says the same of b's.
 //
 // The warps multiply a tile in two steps. Its 16-byte chunks are XOR-swizzled, so that loading fragments meets no bank
@@ -10,27 +10,31 @@
 #define STEP_K (TILE_K / 2)
 
 // A fragment is 16 rows of a or columns of b, at the positions of k of one step.
-#if SUM_BYTES == 8
+#if ACC_BYTES == 8
 typedef double Fragment[2];
 #else
 typedef uint Fragment[4];
 #endif
 
 typedef struct {
-    SUM sums[WARP_M / 16][WARP_N / 8][4]; // 16 x 8 each, laid out as `finish_fragments` expects
-    Fragment left[2][WARP_M / 16], right[2][WARP_N / 16]; // for each step
+    ACC acc[WARP_M / 16][WARP_N / 8][4]; // 16 x 8 each, laid out as `store_fragments` expects
+    // The fragments are double-buffered, with one set for each step.
+    Fragment left[2][WARP_M / 16];
+    Fragment right[2][WARP_N / 16];
     local uchar* ring;
-    uint lane, row, column;
+    uint lane;
+    uint row;
+    uint column;
 } Warp;
 
-#if SUM_BYTES == 8
+#if ACC_BYTES == 8
 
-// The bytes from the start of a tile that is `across` rows of a, or columns of b, wide to a chunk of one of its lines.
+// The byte offset in a tile of one chunk of a line. The tile has `across` rows of a, or columns of b.
 INLINE uint place_of_chunk(const bool along_k, const int across, uint line, uint chunk) {
     return along_k ? line * 64 + ((chunk ^ (line & 2)) << 4) : line * across * 8 + ((chunk ^ (line & 3) * 2) << 4);
 }
 
-// Lane i holds numbers i / 4 and i / 4 + 8, at position i % 4 of k.
+// Lane i holds rows (or columns) i / 4 and i / 4 + 8, at position i % 4 of k.
 INLINE void load_fragment(Fragment to, const Warp* warp, uint tile, const bool is_b, const bool along_k,
                           const int number, const int step) {
     const int across = is_b ? TILE_N : TILE_M;
@@ -45,7 +49,7 @@ INLINE void load_fragment(Fragment to, const Warp* warp, uint tile, const bool i
 
 #else
 
-// The bytes from the start of a tile that is `across` rows of a, or columns of b, wide to a chunk of one of its lines.
+// The byte offset in a tile of one chunk of a line. The tile has `across` rows of a, or columns of b.
 INLINE uint place_of_chunk(const bool along_k, const int across, uint line, uint chunk) {
     return along_k ? line * 64 + ((chunk ^ (line >> 1 & 3)) << 4) : line * across * 2 + ((chunk ^ (line & 7)) << 4);
 }
@@ -54,7 +58,8 @@ INLINE uint place_of_chunk(const bool along_k, const int across, uint line, uint
 // operand of one product.
 INLINE void load_fragment(Fragment to, const Warp* warp, uint tile, const bool is_b, const bool along_k,
                           const int number, const int step) {
-    const uint lane = warp->lane, across = is_b ? TILE_N : TILE_M;
+    const uint lane = warp->lane;
+    const uint across = is_b ? TILE_N : TILE_M;
     const uint x = is_b ? warp->column + lane / 16 * 8 : warp->row + lane / 8 % 2 * 8;
     const uint k = step * STEP_K + (is_b ? lane / 8 % 2 : lane / 16) * 8;
     const Address start = ADDRESS(warp->ring) + tile;
@@ -72,8 +77,9 @@ INLINE void start_warp(Warp* warp, local uchar* ring) {
     warp->lane = (uint)get_local_id(0) % 32;
     warp->row = number / (TILE_N / WARP_N) * WARP_M;
     warp->column = number % (TILE_N / WARP_N) * WARP_N;
-    UNROLL for (int i = 0; i < WARP_M / 16; i++) UNROLL for (int j = 0; j < WARP_N / 8; j++)
-        UNROLL for (int e = 0; e < 4; e++) warp->sums[i][j][e] = 0;
+    UNROLL for (int i = 0; i < WARP_M / 16; i++)
+        UNROLL for (int j = 0; j < WARP_N / 8; j++)
+            UNROLL for (int e = 0; e < 4; e++) warp->acc[i][j][e] = 0;
 }
 
 // Loads the operands of step 0 or 1 from the tiles that start so many bytes into the ring.
@@ -85,7 +91,9 @@ INLINE void read_operands(Warp* warp, const int step, uint a_tile, uint b_tile, 
 }
 
 INLINE void multiply(Warp* warp, const int step) {
-    UNROLL for (int i = 0; i < WARP_M / 16; i++) UNROLL for (int j = 0; j < WARP_N / 8; j++) {
-        MMA(warp->sums[i][j], warp->left[step][i], warp->right[step][j / 2], j % 2);
+    UNROLL for (int i = 0; i < WARP_M / 16; i++) {
+        UNROLL for (int j = 0; j < WARP_N / 8; j++) {
+            MMA(warp->acc[i][j], warp->left[step][i], warp->right[step][j / 2], j % 2);
+        }
     }
 }

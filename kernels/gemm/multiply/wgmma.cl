@@ -10,7 +10,7 @@
 #define BLOCK_BYTES (64 * 128)
 
 typedef struct {
-    float sums[TILE_N / 8][4]; // 16 x 8 each, laid out as `finish_fragments` expects
+    float acc[TILE_N / 8][4]; // 16 x 8 each, laid out as `store_fragments` expects
     local uchar* ring;
     uint row;
 } Warp;
@@ -23,21 +23,23 @@ INLINE uint place_of_chunk(const bool along_k, const int across, uint line, uint
 // The descriptor of 16 positions of k in a tile: the address, the bytes between blocks (read only for an operand that
 // has them), the 1024 bytes between groups of eight lines, and the swizzle. All sizes count 16 bytes.
 INLINE ulong describe(Address tile, const bool along_k, int step) {
-    const ulong start = (tile & 0x3FFFF) >> 4, between_blocks = along_k ? 1 : BLOCK_BYTES >> 4;
+    const ulong start = (tile & 0x3FFFF) >> 4;
+    const ulong between_blocks = along_k ? 1 : BLOCK_BYTES >> 4;
     return (start | between_blocks << 16 | 1024UL >> 4 << 32 | 1UL << 62) + step * (along_k ? 2 : 128);
 }
 
 INLINE void start_warp(Warp* warp, local uchar* ring) {
     warp->ring = ring;
     warp->row = (uint)get_local_id(0) / 32 * 16;
-    UNROLL for (int j = 0; j < TILE_N / 8; j++) UNROLL for (int e = 0; e < 4; e++) warp->sums[j][e] = 0;
+    UNROLL for (int j = 0; j < TILE_N / 8; j++)
+        UNROLL for (int e = 0; e < 4; e++) warp->acc[j][e] = 0;
 }
 
 // Starts to multiply two tiles, which goes on in the background.
 INLINE void multiply(Warp* warp, Address a_tile, Address b_tile) {
     BEGIN_WGMMAS();
     UNROLL for (int k = 0; k < 4; k++)
-        WGMMA(warp->sums, describe(a_tile + warp->row / 64 * BLOCK_BYTES, A_ALONG_K, k),
+        WGMMA(warp->acc, describe(a_tile + warp->row / 64 * BLOCK_BYTES, A_ALONG_K, k),
               describe(b_tile, B_ALONG_K, k));
     COMMIT_WGMMAS();
 }

@@ -1,4 +1,4 @@
-//! Attention, a tile of scores at a time. Each query keeps its largest score so far, and rescales its sums when that grows.
+//! Attention, a tile of scores at a time, with an online softmax as in FlashAttention.
 
 use std::ops::Range;
 use std::sync::Mutex;
@@ -11,140 +11,181 @@ use super::normalize::{Real, exponentiate, largest};
 use super::tasks::for_each_stretch;
 use crate::DType;
 use crate::layout::Layout;
-use crate::plan::Attend;
 use crate::plan::gemm::Matrix;
+use crate::plan::{Attend, AttentionSizes};
 use crate::sync::lock;
 
-/// The queries of a tile, and its scores, which stay in the second-level cache.
-const ROWS: usize = 128;
-const SCORES: usize = 1 << 16;
+const TILE_ROWS: usize = 128;
+/// The scores of a tile, which stay in the second-level cache. With fewer rows, it takes more keys at a time.
+const TILE_SCORES: usize = 1 << 16;
 
 pub(super) fn run(plan: &Attend<'_>) {
-    if plan.queries.dtype == DType::F64 { attend_as::<f64>(plan) } else { attend_as::<f32>(plan) }
+    if plan.queries.dtype == DType::F64 { run_as::<f64>(plan) } else { run_as::<f32>(plan) }
 }
 
-struct Solver<'a> {
-    plan: &'a Attend<'a>,
-    /// The buffers of the queries, the keys and the values.
-    words: [&'a [u64]; 3],
-    mask: &'a [u64],
-    /// The heads of queries that share a head of keys.
-    group: usize,
-    output: Mutex<&'a mut [u8]>,
-}
-
-/// Rows that share their keys. They count through a group's heads first, and then its queries.
-struct Tile {
-    batch: usize,
-    key_head: usize,
-    rows: Range<usize>,
-}
-
-fn attend_as<S: Sum + Real>(plan: &Attend<'_>) {
-    let (&[batches, heads, queries, width], &[_, key_heads, keys, _]) =
-        (&plan.queries.layout.shape[..], &plan.keys.layout.shape[..])
-    else {
-        unreachable!("they have four axes");
-    };
-    let memory = [&plan.queries, &plan.keys, &plan.values].map(|operand| read(operand.buffer));
+fn run_as<S: Sum + Real>(plan: &Attend<'_>) {
+    let sizes @ AttentionSizes { batches, heads, gqa_factor, query_count, key_count, head_dim, .. } = plan.sizes();
+    let queries = read(plan.queries.buffer);
+    let keys = read(plan.keys.buffer);
+    let values = read(plan.values.buffer);
     let mask = plan.mask.as_ref().map(|mask| read(mask.buffer));
     let mut output = write(plan.output);
     let solver = Solver {
         plan,
-        words: memory.each_ref().map(|memory| memory.elements()),
+        sizes,
+        queries: queries.elements(),
+        keys: keys.elements(),
+        values: values.elements(),
         mask: mask.as_ref().map_or(&[], |mask| mask.elements()),
-        group: heads / key_heads,
         output: Mutex::new(output.elements()),
     };
-    let rows = solver.group * queries;
-    let tiles = rows.div_ceil(ROWS);
-    let work = (rows.min(ROWS) * width).saturating_mul(keys);
-    for_each_stretch(batches * key_heads * tiles, WORK_PER_THREAD.div_ceil(work), &|numbers| {
+
+    let kv_heads = heads / gqa_factor;
+    let rows = gqa_factor * query_count;
+    let tiles_per_head = rows.div_ceil(TILE_ROWS);
+    let work_per_tile = (rows.min(TILE_ROWS) * head_dim).saturating_mul(key_count);
+    for_each_stretch(batches * kv_heads * tiles_per_head, WORK_PER_THREAD.div_ceil(work_per_tile), &|numbers| {
         let mut scratch = Scratch::<S>::default();
-        for (head, first) in numbers.map(|number| (number / tiles, number % tiles * ROWS)) {
-            let tile =
-                Tile { batch: head / key_heads, key_head: head % key_heads, rows: first..rows.min(first + ROWS) };
+        for number in numbers {
+            let batch_head = number / tiles_per_head;
+            let first_row = number % tiles_per_head * TILE_ROWS;
+            let tile = Tile {
+                batch: batch_head / kv_heads,
+                kv_head: batch_head % kv_heads,
+                rows: first_row..rows.min(first_row + TILE_ROWS),
+            };
             solver.solve(&tile, &mut scratch);
         }
     });
 }
 
-/// A contiguous matrix of sums.
-fn dense(words: &[u64], dtype: DType, rows: usize, columns: usize) -> Operand<'_> {
-    let matrix = Matrix { offset: 0, row: columns as isize, column: 1 };
-    Operand { words, dtype: dtype.computed_in(), matrix, rows, columns, window: None, blocks: None }
+/// Rows that share a KV head. Row `r` is query `r / gqa_factor` of the group's head `r % gqa_factor`.
+struct Tile {
+    batch: usize,
+    kv_head: usize,
+    rows: Range<usize>,
 }
 
-/// It has no early exit, so that it vectorises.
-fn has_nan<S: Real>(values: &[S]) -> bool {
-    values.iter().fold(false, |has_nan, value| has_nan | value.partial_cmp(value).is_none())
+/// A plan, with its buffers open.
+struct Solver<'a> {
+    plan: &'a Attend<'a>,
+    sizes: AttentionSizes,
+    queries: &'a [u64],
+    keys: &'a [u64],
+    values: &'a [u64],
+    mask: &'a [u64],
+    output: Mutex<&'a mut [u8]>,
 }
 
 impl Solver<'_> {
-    /// Where a row starts in the queries, the mask or the output.
-    fn start(&self, layout: &Layout, tile: &Tile, row: usize) -> usize {
-        layout.position(&[tile.batch, tile.key_head * self.group + row % self.group, row / self.group, 0])
-    }
-
-    /// Some of a tile's keys or values, as rows.
-    fn head(&self, words: usize, layout: &Layout, tile: &Tile, keys: &Range<usize>) -> Operand<'_> {
-        let offset = layout.position(&[tile.batch, tile.key_head, keys.start, 0]) as isize;
-        let matrix = Matrix { offset, row: layout.strides[2], column: 1 };
-        let dtype = self.plan.keys.dtype;
-        Operand { matrix, dtype, ..dense(self.words[words], dtype, keys.len(), layout.shape[3]) }
-    }
-
     fn solve<S: Sum + Real>(&self, tile: &Tile, scratch: &mut Scratch<S>) {
-        let Attend { queries, keys, values, band, .. } = self.plan;
-        let dtype = queries.dtype;
+        let Attend { keys, values, band, .. } = self.plan;
+        let AttentionSizes { gqa_factor, key_count, head_dim, value_dim, .. } = self.sizes;
+        let dtype = keys.dtype;
         let rows = tile.rows.len();
-        let [width, value_width] = [queries, values].map(|operand| operand.layout.shape[3]);
-        let seen = band.keys_of(tile.rows.start / self.group..tile.rows.end.div_ceil(self.group), keys.layout.shape[2]);
-        let words = |count: usize| vec![0u64; (rows * count * size_of::<S>()).div_ceil(8)];
-        let mut widened = words(width);
-        let mut weights = words(seen.len().min(SCORES / rows));
-        for (row, to) in tile.rows.clone().zip(cast_slice_mut::<_, S>(&mut widened).chunks_exact_mut(width)) {
-            let start = self.start(&queries.layout, tile, row) as isize;
-            S::widen(Run { words: self.words[0], dtype, start, step: 1 }, to);
-        }
+        let seen = band.keys_of(tile.rows.start / gqa_factor..tile.rows.end.div_ceil(gqa_factor), key_count);
+        let tile_keys = TILE_SCORES / rows;
+        let (score_method, value_method) =
+            if rows > FEW_ROWS { (Method::Packed, Method::Packed) } else { (Method::Dot, Method::Axpy) };
+
+        let queries = self.widened_queries::<S>(tile);
+        let mut weights = zeroed_words::<S>(rows * seen.len().min(tile_keys));
         let zero = S::from(0.0);
-        let none = S::from(f32::NEG_INFINITY);
-        let mut peaks = vec![none; rows];
-        let mut totals = vec![zero; rows];
-        let mut sums = vec![zero; rows * value_width];
-        let methods = if rows > FEW_ROWS { [Method::Packed; 2] } else { [Method::ByColumns, Method::ByRows] };
-        for first in seen.clone().step_by(SCORES / rows) {
-            let some = first..seen.end.min(first + SCORES / rows);
-            let turned = self.head(1, &keys.layout, tile, &some).transposed();
-            methods[0].multiply(dense(&widened, dtype, rows, width), turned, scratch);
-            let lines = cast_slice_mut::<_, S>(&mut weights).chunks_exact_mut(some.len());
-            for (row, (line, products)) in lines.zip(scratch.sums.chunks_exact(some.len())).enumerate() {
-                self.score(tile, tile.rows.start + row, &some, products, line);
-                let peak = largest(line, peaks[row]);
-                let shift = if peak == none { zero } else { peak };
-                let decay = (std::mem::replace(&mut peaks[row], peak) - shift).vector_exp();
-                totals[row] = totals[row] * decay + exponentiate(line, shift);
-                sums[row * value_width..][..value_width].iter_mut().for_each(|sum| *sum = *sum * decay);
+        let minus_infinity = S::from(f32::NEG_INFINITY);
+        let mut row_max = vec![minus_infinity; rows];
+        let mut row_sum = vec![zero; rows];
+        let mut acc = vec![zero; rows * value_dim];
+        for first_key in seen.clone().step_by(tile_keys) {
+            let some_keys = first_key..seen.end.min(first_key + tile_keys);
+            let count = some_keys.len();
+
+            // Queries times keys.
+            let key_rows = head_rows(self.keys, dtype, &keys.layout, tile, &some_keys);
+            score_method.multiply(dense(&queries, dtype, rows, head_dim), key_rows.transposed(), scratch);
+
+            // The online softmax: scores become weights, and what was summed under a smaller maximum is rescaled.
+            let weight_rows = cast_slice_mut::<_, S>(&mut weights).chunks_exact_mut(count);
+            for (row, (weights, products)) in weight_rows.zip(scratch.sums.chunks_exact(count)).enumerate() {
+                self.scale_and_mask(tile, tile.rows.start + row, &some_keys, products, weights);
+                let new_max = largest(weights, row_max[row]);
+                let shift = if new_max == minus_infinity { zero } else { new_max };
+                let rescale = (row_max[row] - shift).vector_exp();
+                row_max[row] = new_max;
+                row_sum[row] = row_sum[row] * rescale + exponentiate(weights, shift);
+                acc[row * value_dim..][..value_dim].iter_mut().for_each(|acc| *acc = *acc * rescale);
             }
-            let some_values = self.head(2, &values.layout, tile, &some);
-            methods[1].multiply(dense(&weights, dtype, rows, some.len()), some_values, scratch);
-            let lines = cast_slice::<_, S>(&weights).chunks_exact(some.len());
-            for (row, (line, sums)) in lines.zip(scratch.sums.chunks_exact_mut(value_width)).take(rows).enumerate() {
-                if has_nan(sums) && !totals[row].into().is_nan() {
-                    self.sum_seen_values(tile, tile.rows.start + row, &some, line, sums);
+
+            // Weights times values. A NaN under a sum that is a number came from a value, perhaps a hidden one.
+            let value_rows = head_rows(self.values, dtype, &values.layout, tile, &some_keys);
+            value_method.multiply(dense(&weights, dtype, rows, count), value_rows, scratch);
+            let weight_rows = cast_slice::<_, S>(&weights).chunks_exact(count).take(rows);
+            for (row, (weights, sums)) in weight_rows.zip(scratch.sums.chunks_exact_mut(value_dim)).enumerate() {
+                if has_nan(sums) && !row_sum[row].into().is_nan() {
+                    self.sum_seen_values(tile, tile.rows.start + row, &some_keys, weights, sums);
                 }
             }
-            sums.iter_mut().zip(&scratch.sums).for_each(|(sum, &more)| *sum = *sum + more);
+            acc.iter_mut().zip(&scratch.sums).for_each(|(acc, &sum)| *acc = *acc + sum);
         }
-        for (sums, total) in sums.chunks_exact_mut(value_width).zip(totals) {
-            sums.iter_mut().for_each(|sum| *sum = if total == zero { zero } else { *sum / total });
+
+        for (acc, sum) in acc.chunks_exact_mut(value_dim).zip(row_sum) {
+            acc.iter_mut().for_each(|acc| *acc = if sum == zero { zero } else { *acc / sum });
         }
-        let layout = self.plan.output_layout();
-        let mut output = lock(&self.output);
-        for (row, sums) in tile.rows.clone().zip(sums.chunks_exact(value_width)) {
-            let to = &mut output[self.start(&layout, tile, row) * dtype.size()..];
-            S::narrow(sums, dtype, &mut to[..value_width * dtype.size()]);
+        self.store(tile, &acc);
+    }
+
+    /// Where a row starts in the queries, the mask or the output.
+    fn row_start(&self, layout: &Layout, tile: &Tile, row: usize) -> usize {
+        let gqa_factor = self.sizes.gqa_factor;
+        let head = tile.kv_head * gqa_factor + row % gqa_factor;
+        layout.position(&[tile.batch, head, row / gqa_factor, 0])
+    }
+
+    /// A tile's queries, as a dense matrix of `S`.
+    fn widened_queries<S: Sum>(&self, tile: &Tile) -> Vec<u64> {
+        let queries = &self.plan.queries;
+        let head_dim = self.sizes.head_dim;
+        let mut words = zeroed_words::<S>(tile.rows.len() * head_dim);
+        for (row, to) in tile.rows.clone().zip(cast_slice_mut::<_, S>(&mut words).chunks_exact_mut(head_dim)) {
+            let start = self.row_start(&queries.layout, tile, row) as isize;
+            S::widen(Run { words: self.queries, dtype: queries.dtype, start, step: 1 }, to);
         }
+        words
+    }
+
+    /// Makes scores of one row's dot products with some keys. A hidden key's is `-inf`.
+    fn scale_and_mask<S: Sum + Real>(
+        &self,
+        tile: &Tile,
+        row: usize,
+        keys: &Range<usize>,
+        products: &[S],
+        scores: &mut [S],
+    ) {
+        let Attend { mask, band, scale, .. } = self.plan;
+        let hidden = f32::NEG_INFINITY.into();
+        let scale = S::rounded(*scale);
+        match mask {
+            None => scores.iter_mut().zip(products).for_each(|(score, &product)| *score = product * scale),
+            Some(mask) => {
+                let step = mask.layout.strides[3];
+                let start = self.row_start(&mask.layout, tile, row) as isize + keys.start as isize * step;
+                if mask.dtype == DType::Bool {
+                    let is_seen = |key: isize| cast_slice::<_, u8>(self.mask)[(start + key * step) as usize] != 0;
+                    (0..).zip(scores.iter_mut().zip(products)).for_each(|(key, (score, &product))| {
+                        *score = if is_seen(key) { product * scale } else { hidden };
+                    });
+                } else {
+                    S::widen(Run { words: self.mask, dtype: mask.dtype, start, step }, scores);
+                    scores.iter_mut().zip(products).for_each(|(score, &product)| {
+                        *score = if *score == hidden { hidden } else { product * scale + *score };
+                    });
+                }
+            }
+        }
+        let query = row / self.sizes.gqa_factor;
+        let seen = band.keys_of(query..query + 1, keys.end);
+        scores[..seen.start.saturating_sub(keys.start)].fill(hidden);
+        scores[seen.end.saturating_sub(keys.start)..].fill(hidden);
     }
 
     /// Sums a row's weighted values again, without those of hidden keys. A weight of zero does not hide a NaN.
@@ -156,48 +197,52 @@ impl Solver<'_> {
         weights: &[S],
         sums: &mut [S],
     ) {
-        let Attend { values, .. } = self.plan;
+        let values = &self.plan.values;
         let zero = S::from(0.0);
-        let mut offsets = vec![zero; keys.len()];
-        self.score(tile, row, keys, &vec![zero; keys.len()], &mut offsets);
+        let mut biases = vec![zero; keys.len()];
+        self.scale_and_mask(tile, row, keys, &vec![zero; keys.len()], &mut biases);
         let mut value = vec![zero; sums.len()];
         sums.fill(zero);
-        for ((key, &weight), offset) in keys.clone().zip(weights).zip(offsets) {
-            if offset != f32::NEG_INFINITY.into() {
-                let start = values.layout.position(&[tile.batch, tile.key_head, key, 0]) as isize;
-                S::widen(Run { words: self.words[2], dtype: values.dtype, start, step: 1 }, &mut value);
+        for ((key, &weight), bias) in keys.clone().zip(weights).zip(biases) {
+            if bias != f32::NEG_INFINITY.into() {
+                let start = values.layout.position(&[tile.batch, tile.kv_head, key, 0]) as isize;
+                S::widen(Run { words: self.values, dtype: values.dtype, start, step: 1 }, &mut value);
                 sums.iter_mut().zip(&value).for_each(|(sum, &value)| *sum = *sum + weight * value);
             }
         }
     }
 
-    /// Scales and masks a row's products with some keys.
-    fn score<S: Sum + Real>(&self, tile: &Tile, row: usize, keys: &Range<usize>, products: &[S], scores: &mut [S]) {
-        let Attend { mask, band, scale, .. } = self.plan;
-        let query = row / self.group;
-        let none = f32::NEG_INFINITY.into();
-        let scale = S::rounded(*scale);
-        let pairs = |scores| std::iter::zip::<&mut [S], _>(scores, products);
-        match mask {
-            None => pairs(scores).for_each(|(score, &product)| *score = product * scale),
-            Some(mask) => {
-                let step = mask.layout.strides[3];
-                let start = self.start(&mask.layout, tile, row) as isize + keys.start as isize * step;
-                if mask.dtype == DType::Bool {
-                    let is_seen = |key: isize| cast_slice::<_, u8>(self.mask)[(start + key * step) as usize] != 0;
-                    (0..).zip(pairs(scores)).for_each(|(key, (score, &product))| {
-                        *score = if is_seen(key) { product * scale } else { none };
-                    });
-                } else {
-                    S::widen(Run { words: self.mask, dtype: mask.dtype, start, step }, scores);
-                    pairs(scores).for_each(|(score, &product)| {
-                        *score = if *score == none { none } else { product * scale + *score };
-                    });
-                }
-            }
+    fn store<S: Sum>(&self, tile: &Tile, results: &[S]) {
+        let dtype = self.plan.queries.dtype;
+        let value_dim = self.sizes.value_dim;
+        let layout = self.plan.output_layout();
+        let mut output = lock(&self.output);
+        for (row, results) in tile.rows.clone().zip(results.chunks_exact(value_dim)) {
+            let start = self.row_start(&layout, tile, row) * dtype.size();
+            S::narrow(results, dtype, &mut output[start..][..value_dim * dtype.size()]);
         }
-        let seen = band.keys_of(query..query + 1, keys.end);
-        scores[..seen.start.saturating_sub(keys.start)].fill(none);
-        scores[seen.end.saturating_sub(keys.start)..].fill(none);
     }
+}
+
+/// Room for `count` of `S`, in the words that an [`Operand`] reads.
+fn zeroed_words<S>(count: usize) -> Vec<u64> {
+    vec![0; (count * size_of::<S>()).div_ceil(8)]
+}
+
+/// A row-major matrix of the type in which `dtype` is computed.
+fn dense(words: &[u64], dtype: DType, rows: usize, columns: usize) -> Operand<'_> {
+    let matrix = Matrix { offset: 0, row: columns as isize, column: 1 };
+    Operand { words, dtype: dtype.computed_in(), matrix, rows, columns, window: None, blocks: None }
+}
+
+/// Some of the keys or values of a tile's KV head, where they lie.
+fn head_rows<'a>(words: &'a [u64], dtype: DType, layout: &Layout, tile: &Tile, keys: &Range<usize>) -> Operand<'a> {
+    let offset = layout.position(&[tile.batch, tile.kv_head, keys.start, 0]) as isize;
+    let matrix = Matrix { offset, row: layout.strides[2], column: 1 };
+    Operand { words, dtype, matrix, rows: keys.len(), columns: layout.shape[3], window: None, blocks: None }
+}
+
+/// It has no early exit, so that it vectorises.
+fn has_nan<S: Real>(values: &[S]) -> bool {
+    values.iter().fold(false, |has_nan, value| has_nan | value.partial_cmp(value).is_none())
 }

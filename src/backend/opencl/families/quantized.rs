@@ -11,7 +11,7 @@ use crate::backend::opencl::{Arg, Grid, Runtime};
 use crate::plan::{Expand, Rows};
 use crate::quantization::{Quantization, SLICE};
 
-const DECODE: &str = include_str!("../../../../kernels/quantized/decode.cl");
+const DECODE: &str = include_str!("../../../../kernels/quantized/dequantize.cl");
 const EXPAND: &str = include_str!("../../../../kernels/quantized/expand.cl");
 
 #[repr(C)]
@@ -27,7 +27,7 @@ struct ExpandJob {
     index_bytes: u32,
 }
 
-/// `decode.cl` and its definitions, for `width` rows at a time.
+/// `dequantize.cl` and its definitions, for `width` rows at a time.
 pub(super) fn decoder(format: Quantization, width: usize) -> String {
     let packing = format.packing();
     let defines: [(_, &dyn Display); 8] = [

@@ -1,11 +1,11 @@
-//! Matrix products in plain Rust: the result is cut into blocks, which threads share out.
+//! The GEMM in plain Rust: the result is cut into tiles, which threads share out.
 //!
-//! The order of each sum depends on the product's shape alone, so the number of threads changes no bit.
+//! The order of each sum depends on the product's sizes and strides alone, so the number of threads changes no bit.
 
+mod accumulator;
 mod depthwise;
-mod number;
+mod multiply;
 mod operand;
-mod sums;
 
 use std::num::Wrapping;
 
@@ -16,13 +16,13 @@ use super::quantized::Decoder;
 use super::tasks::{join, threads};
 use crate::plan::gemm::{A, ADDEND, B, Gemm, Matrix, OUT, Product};
 use crate::{DType, Result};
-pub(super) use number::{Run, Sum};
+pub(super) use accumulator::{Run, Sum};
+pub(super) use multiply::{FEW_ROWS, Method, Scratch};
 pub(super) use operand::Operand;
-pub(super) use sums::{FEW_ROWS, Method, Scratch};
 
 /// Fewer multiplications than this are not worth another thread.
 pub(super) const WORK_PER_THREAD: usize = 1 << 17;
-/// With no more results than this, threads share out k instead.
+/// With no more results than this, threads share out k instead (split-K).
 const FEW_RESULTS: usize = 256;
 
 /// Stores the product. An epilogue is left to the caller.
@@ -61,9 +61,9 @@ fn run_as<S: Sum>(gemm: &Gemm<'_>) {
         addend: addend.as_ref().map(|addend| addend.elements()),
         dtype: gemm.dtype,
         method: Method::of::<S>(product),
-        by_columns: product.matrices[OUT].column > 1,
+        is_column_major: product.matrices[OUT].column > 1,
         splits_k: m * n <= FEW_RESULTS && blocks.is_none(),
-        threads_each: if product.batches() >= 4 * threads && !has_groups { 1 } else { threads },
+        threads_per_batch: if product.batches() >= 4 * threads && !has_groups { 1 } else { threads },
         alpha,
         beta,
     };
@@ -71,25 +71,29 @@ fn run_as<S: Sum>(gemm: &Gemm<'_>) {
     if has_groups { solver.solve_groups(out) } else { solver.solve_batches(0, out) }
 }
 
-/// A block of the result, with the parts of the inputs that it depends on.
-struct Block<'a> {
+/// A tile of the result, with the parts of the inputs that it depends on.
+struct Tile<'a> {
     a: Operand<'a>,
     b: Operand<'a>,
     addend: Option<Operand<'a>>,
-    /// The bytes of each line that is contiguous: of the rows, or the columns where the solver is `by_columns`.
+    /// The bytes of each line that is contiguous: of the rows, or the columns where the solver is `is_column_major`.
     out: ArrayViewMut2<'a, u8>,
 }
 
+/// A plan, with its buffers open.
 struct Solver<'a, S> {
     product: &'a Product,
+    /// The buffer and the dtype of a and of b.
     operands: [(&'a [u64], DType); 2],
     blocks: Option<Decoder<'a>>,
     addend: Option<&'a [u64]>,
     dtype: DType,
     method: Method,
-    by_columns: bool,
+    /// Whether the result is column-major, as it is when the product has been transposed.
+    is_column_major: bool,
     splits_k: bool,
-    threads_each: usize,
+    /// The threads that share one batch.
+    threads_per_batch: usize,
     alpha: S,
     beta: S,
 }
@@ -106,10 +110,10 @@ impl<S: Sum> Solver<'_, S> {
             return;
         }
         let mut scratch = Scratch::default();
-        let lines = if self.by_columns { n } else { m };
+        let lines = if self.is_column_major { n } else { m };
         for (batch, out) in (first..).zip(out.chunks_exact_mut(batch_bytes)) {
             let out = ArrayViewMut2::from_shape((lines, batch_bytes / lines), out).expect("m * n results");
-            self.solve(&mut self.block(batch, out), self.threads_each, &mut scratch);
+            self.solve(&mut self.tile(batch, out), self.threads_per_batch, &mut scratch);
         }
     }
 
@@ -119,46 +123,47 @@ impl<S: Sum> Solver<'_, S> {
         let mut scratch = Scratch::default();
         let mut out = ArrayViewMut2::from_shape((m, out.len() / m), out).expect("a row for each position");
         for (group, out) in out.axis_chunks_iter_mut(Axis(1), n * self.dtype.size()).enumerate() {
-            self.solve(&mut self.block(group, out), self.threads_each, &mut scratch);
+            self.solve(&mut self.tile(group, out), self.threads_per_batch, &mut scratch);
         }
     }
 
-    fn block<'a>(&'a self, batch: usize, out: ArrayViewMut2<'a, u8>) -> Block<'a> {
+    /// The whole of one batch, as a tile.
+    fn tile<'a>(&'a self, batch: usize, out: ArrayViewMut2<'a, u8>) -> Tile<'a> {
         let &Product { m, n, k, .. } = self.product;
         let matrices = self.product.matrices_of(batch);
-        let of = |(words, dtype), place: usize, rows, columns: usize| {
+        let operand = |(words, dtype), place: usize, rows, columns: usize| {
             let window = self.product.window(place).map(|window| (window, matrices[place].offset));
-            let lines = Matrix { offset: 0, row: columns as isize, column: 1 };
+            let im2col = Matrix { offset: 0, row: columns as isize, column: 1 };
             Operand {
                 words,
                 dtype,
-                matrix: if window.is_some() { lines } else { matrices[place] },
+                matrix: if window.is_some() { im2col } else { matrices[place] },
                 rows,
                 columns,
                 window,
                 blocks: self.blocks.as_ref().filter(|_| place == B),
             }
         };
-        let addend = self.addend.map(|words| of((words, self.dtype), ADDEND, m, n));
-        Block { a: of(self.operands[A], A, m, k), b: of(self.operands[B], B, k, n), addend, out }
+        let addend = self.addend.map(|words| operand((words, self.dtype), ADDEND, m, n));
+        Tile { a: operand(self.operands[A], A, m, k), b: operand(self.operands[B], B, k, n), addend, out }
     }
 
-    /// Halves a block until it suits the cache and there is one for each thread.
-    fn solve(&self, block: &mut Block<'_>, threads: usize, scratch: &mut Scratch<S>) {
-        let rows = block.a.rows;
-        let columns = block.b.columns;
-        let depth = block.a.columns;
-        let (most_rows, most_columns) = self.method.largest_block(rows);
-        let is_much = (rows * columns).saturating_mul(depth) >= 2 * WORK_PER_THREAD;
-        let is_shared = threads > 1 && is_much && !self.splits_k && rows.max(columns) > 16;
-        if rows <= most_rows && columns <= most_columns && !is_shared {
-            self.sum(block.a, block.b, scratch);
-            return self.finish(block, scratch);
+    /// Halves a tile until it suits the cache and there is one for each thread.
+    fn solve(&self, tile: &mut Tile<'_>, threads: usize, scratch: &mut Scratch<S>) {
+        let rows = tile.a.rows;
+        let columns = tile.b.columns;
+        let depth = tile.a.columns;
+        let (max_rows, max_columns) = self.method.largest_tile(rows);
+        let is_worth_threads = (rows * columns).saturating_mul(depth) >= 2 * WORK_PER_THREAD;
+        let needs_sharing = threads > 1 && is_worth_threads && !self.splits_k && rows.max(columns) > 16;
+        if rows <= max_rows && columns <= max_columns && !needs_sharing {
+            self.accumulate(tile.a, tile.b, scratch);
+            return self.epilogue(tile, scratch);
         }
-        let cuts_columns = rows <= most_rows && (columns > most_columns || columns > rows);
-        let [first, second] = &mut self.halve(block, cuts_columns);
+        let cuts_columns = rows <= max_rows && (columns > max_columns || columns > rows);
+        let [first, second] = &mut self.halve(tile, cuts_columns);
         let threads = threads.div_ceil(2);
-        if is_much {
+        if is_worth_threads {
             join(|| self.solve(first, threads, scratch), || self.solve(second, threads, &mut Scratch::default()));
         } else {
             self.solve(first, threads, scratch);
@@ -166,59 +171,61 @@ impl<S: Sum> Solver<'_, S> {
         }
     }
 
-    fn halve<'a>(&self, block: &'a mut Block<'_>, cuts_columns: bool) -> [Block<'a>; 2] {
-        let Block { a, b, addend, .. } = *block;
-        let at = (if cuts_columns { b.columns } else { a.rows } / 2).next_multiple_of(16);
-        let (low, high) = match cuts_columns == self.by_columns {
-            true => block.out.view_mut().split_at(Axis(0), at),
-            false => block.out.view_mut().split_at(Axis(1), at * self.dtype.size()),
+    fn halve<'a>(&self, tile: &'a mut Tile<'_>, cuts_columns: bool) -> [Tile<'a>; 2] {
+        let Tile { a, b, addend, .. } = *tile;
+        let length = if cuts_columns { b.columns } else { a.rows };
+        let middle = (length / 2).next_multiple_of(16);
+        let (low, high) = match cuts_columns == self.is_column_major {
+            true => tile.out.view_mut().split_at(Axis(0), middle),
+            false => tile.out.view_mut().split_at(Axis(1), middle * self.dtype.size()),
         };
-        [(low, 0, at), (high, at, usize::MAX)].map(|(out, first, count)| {
+        [(low, 0, middle), (high, middle, usize::MAX)].map(|(out, first, count)| {
             let cut = |whole: Operand<'a>| {
                 if cuts_columns { whole.take_columns(first, count) } else { whole.take_rows(first, count) }
             };
             let (a, b) = if cuts_columns { (a, cut(b)) } else { (cut(a), b) };
-            Block { a, b, addend: addend.map(cut), out }
+            Tile { a, b, addend: addend.map(cut), out }
         })
     }
 
-    /// Leaves a * b in `scratch.sums`.
-    fn sum(&self, a: Operand<'_>, b: Operand<'_>, scratch: &mut Scratch<S>) {
+    /// Leaves a * b in `scratch.sums`. With split-K, it halves k until a part is too small for two threads.
+    fn accumulate(&self, a: Operand<'_>, b: Operand<'_>, scratch: &mut Scratch<S>) {
         if !self.splits_k || (a.rows * b.columns).saturating_mul(a.columns) < 8 * WORK_PER_THREAD {
             return self.method.multiply(a, b, scratch);
         }
         let half = a.columns / 2;
         let mut other = Scratch::default();
-        let part = |k, depth, scratch: &mut _| self.sum(a.take_columns(k, depth), b.take_rows(k, depth), scratch);
+        let part =
+            |k, depth, scratch: &mut _| self.accumulate(a.take_columns(k, depth), b.take_rows(k, depth), scratch);
         join(|| part(0, half, scratch), || part(half, usize::MAX, &mut other));
         scratch.sums.iter_mut().zip(other.sums).for_each(|(sum, more)| *sum = *sum + more);
     }
 
-    /// Stores the results of the sums in `scratch`, a row at a time while that is in cache.
-    fn finish(&self, block: &mut Block<'_>, Scratch { sums, copies: [copy, ..] }: &mut Scratch<S>) {
-        let rows = block.a.rows;
-        let columns = block.b.columns;
+    /// Applies alpha and beta to the sums in `scratch` and stores them, a row at a time while that is in cache.
+    fn epilogue(&self, tile: &mut Tile<'_>, Scratch { sums, copies: [copy, ..] }: &mut Scratch<S>) {
+        let rows = tile.a.rows;
+        let columns = tile.b.columns;
         let mut store = |line: usize, sums: &[S]| {
-            S::narrow(sums, self.dtype, block.out.row_mut(line).into_slice().expect("a contiguous line"));
+            S::narrow(sums, self.dtype, tile.out.row_mut(line).into_slice().expect("a contiguous line"));
         };
         for (row, sums) in sums.chunks_exact_mut(columns).enumerate() {
-            match block.addend {
+            match tile.addend {
                 None => sums.iter_mut().for_each(|sum| *sum = self.alpha * *sum),
                 Some(addend) => {
                     let pairs = sums.iter_mut().zip(addend.line(row, copy));
                     pairs.for_each(|(sum, &addend)| *sum = self.alpha * *sum + self.beta * addend);
                 }
             }
-            if !self.by_columns {
+            if !self.is_column_major {
                 store(row, sums);
             }
         }
-        if self.by_columns {
+        if self.is_column_major {
             copy.clear();
             (0..columns).for_each(|column| copy.extend(sums[column..].iter().step_by(columns)));
-            match block.out.as_slice_mut() {
+            match tile.out.as_slice_mut() {
                 Some(all) => S::narrow(copy, self.dtype, all),
-                None => copy.chunks_exact(rows).zip(block.out.rows_mut()).for_each(|(sums, line)| {
+                None => copy.chunks_exact(rows).zip(tile.out.rows_mut()).for_each(|(sums, line)| {
                     S::narrow(sums, self.dtype, line.into_slice().expect("a contiguous line"));
                 }),
             }

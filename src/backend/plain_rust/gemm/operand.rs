@@ -1,9 +1,9 @@
-//! A matrix of any dtype and strides, which is read as sums a line or a block at a time.
+//! A matrix of any dtype and strides, which is read as sums a line or a tile at a time.
 
 use bytemuck::{Zeroable, cast_slice, cast_slice_mut};
 use ndarray::{ArrayView2, ShapeBuilder};
 
-use super::number::{Run, Sum};
+use super::accumulator::{Run, Sum};
 use crate::DType;
 use crate::backend::plain_rust::quantized::{Decoder, expand_transposed};
 use crate::plan::gemm::Matrix;
@@ -17,9 +17,10 @@ pub(in crate::backend::plain_rust) struct Operand<'a> {
     pub matrix: Matrix,
     pub rows: usize,
     pub columns: usize,
-    /// A window, and where its images start. `matrix` then counts in its lines, laid end to end. Only `view` reads it.
+    /// In an implicit GEMM, the window and where its images start. `matrix` then describes a part of the im2col matrix,
+    /// which is not stored. Only `view` can read such an operand.
     pub window: Option<(&'a Window, isize)>,
-    /// Quantised weights, whose transpose it is a part of. Only `view` reads these too.
+    /// Quantised weights, of whose transpose it is a part. Only `view` can read such an operand.
     pub blocks: Option<&'a Decoder<'a>>,
 }
 
@@ -61,13 +62,14 @@ impl<'a> Operand<'a> {
         copy.chunks_exact_mut(self.columns).enumerate().for_each(|(row, to)| S::widen(self.row(row), to));
     }
 
-    /// `copy_rows`, for a part of a window's matrix.
-    fn unfold<S: Sum>(self, window: &Window, start: isize, copy: &mut Vec<S>) {
+    /// `copy_rows`, for a part of a window's im2col matrix.
+    fn im2col<S: Sum>(self, window: &Window, start: isize, copy: &mut Vec<S>) {
         let corner = self.matrix.offset as usize;
         let length = window.length();
         let channels = window.channels;
         let first = corner % length;
         let end = corner % length + self.columns;
+        // Each tap, with those of its channels that lie among these columns.
         let taps: Vec<_> = (first / channels..end.div_ceil(channels))
             .map(|tap| (window.tap(tap), (tap * channels).max(first)..((tap + 1) * channels).min(end)))
             .collect();
@@ -102,7 +104,7 @@ impl<'a> Operand<'a> {
         let Matrix { offset, row, column } = self.matrix;
         let shape = (self.rows, self.columns);
         if let Some((window, start)) = self.window {
-            self.unfold(window, start, copy);
+            self.im2col(window, start, copy);
             return ArrayView2::from_shape(shape, copy).expect("a copy of each element");
         }
         if let Some(decoder) = self.blocks {

@@ -1,9 +1,9 @@
-//! The check on first use of a program for attention, against plain Rust.
+//! The check on first use of a variant, against plain Rust.
 
 use super::super::checks::{Tolerance, compare, small_numbers};
-use super::super::gemm::check::SUBNORMAL_UNIT;
-use super::form::{Form, PART_KEYS, TILE};
-use super::launch;
+use super::super::gemm::parts::SUBNORMAL_UNIT;
+use super::launch::launch;
+use super::variant::{SPLIT_KEYS, TILE, Variant};
 use crate::backend::opencl::Runtime;
 use crate::plan::{Attend, Band, Plan, Strided};
 use crate::{DType, Result};
@@ -25,13 +25,13 @@ struct Case {
     seen: Seen,
 }
 
-/// Runs each path of the program: every kind of mask, and keys that fit one part or tile and keys that do not.
-pub(in super::super) fn check(runtime: &Runtime, form: Form, dtype: DType) -> Result<()> {
-    // Each size passes a tile or a part, and ends inside the next.
-    let (queries, keys) = match form {
-        Form::FewQueries { .. } => (3, PART_KEYS + 37),
-        Form::Panels { queries, keys, .. } => (queries + 5, queries + keys + 9),
-        Form::Tiled { .. } => (TILE + 5, 2 * TILE + 9),
+/// Runs each path of the program: every kind of mask, and keys that fit one split or tile and keys that do not.
+pub(super) fn check(runtime: &Runtime, variant: Variant, dtype: DType) -> Result<()> {
+    // Each size passes a tile or a split, and ends inside the next.
+    let (queries, keys) = match variant {
+        Variant::Decoding { .. } => (3, SPLIT_KEYS + 37),
+        Variant::FlashGpu { .. } => (TILE + 5, 2 * TILE + 9),
+        Variant::FlashCpu { tile_queries, tile_keys, .. } => (tile_queries + 5, tile_queries + tile_keys + 9),
     };
     let cases = [
         Case { queries, keys, seen: Seen::CausalWindow },
@@ -41,21 +41,22 @@ pub(in super::super) fn check(runtime: &Runtime, form: Form, dtype: DType) -> Re
         Case { queries: 2, keys, seen: Seen::Mask(dtype) },
         Case { queries: 2, keys: 37, seen: Seen::Mask(dtype.computed_in()) },
     ];
-    cases.into_iter().try_for_each(|case| check_case(runtime, form, dtype, case))
+    cases.into_iter().try_for_each(|case| check_case(runtime, variant, dtype, case))
 }
 
-/// Two heads share their keys.
-fn check_case(runtime: &Runtime, form: Form, dtype: DType, Case { queries, keys, seen }: Case) -> Result<()> {
-    let (width, value_width) = match form {
-        Form::FewQueries { .. } => (48, 48),
-        Form::Panels { .. } => (40, 40),
-        Form::Tiled { slices, .. } => (TILE + 8, slices * TILE - 8),
+/// Two query heads share one KV head.
+fn check_case(runtime: &Runtime, variant: Variant, dtype: DType, Case { queries, keys, seen }: Case) -> Result<()> {
+    let (head_dim, value_dim) = match variant {
+        Variant::Decoding { .. } => (48, 48),
+        Variant::FlashGpu { value_tiles, .. } => (TILE + 8, value_tiles * TILE - 8),
+        Variant::FlashCpu { .. } => (40, 40),
     };
     let band = match seen {
         Seen::CausalWindow => Band { lower: 3, upper: (keys - queries) as isize },
         _ => Band::ALL,
     };
-    let has_subnormals = dtype == DType::F16 && form.uses_matrix_units() && matches!(seen, Seen::All);
+    // In one case the queries and keys are subnormal, which finds matrix units that flush those.
+    let has_subnormals = dtype == DType::F16 && variant.uses_matrix_units() && matches!(seen, Seen::All);
     let unit = if has_subnormals { SUBNORMAL_UNIT } else { 1.0 };
     let scale = 1.0 / f64::from(32.0 * unit * unit);
     let mut mask_values = small_numbers(queries * keys, 3);
@@ -71,22 +72,29 @@ fn check_case(runtime: &Runtime, form: Form, dtype: DType, Case { queries, keys,
             let numbers = small_numbers(shape.iter().product(), seed);
             side.array(&Vec::from_iter(numbers.iter().map(|number| number * unit)), &shape, dtype)
         };
-        let operands = [
-            in_units([1, 2, queries, width], 0)?,
-            in_units([1, 1, keys, width], 1)?,
-            side.numbers(&[1, 1, keys, value_width], dtype, 2)?,
-        ];
-        let mask = match seen {
+        let query_array = in_units([1, 2, queries, head_dim], 0)?;
+        let key_array = in_units([1, 1, keys, head_dim], 1)?;
+        let value_array = side.numbers(&[1, 1, keys, value_dim], dtype, 2)?;
+        let mask_array = match seen {
             Seen::Mask(dtype) => Some(side.array(&mask_values, &[1, 1, queries, keys], dtype)?),
             _ => None,
         };
-        let mask = mask.as_ref().map(|mask| mask.strided());
-        let mask = mask.map(|mask| Strided { layout: mask.layout.broadcast_to(&[1, 2, queries, keys]), ..mask });
-        let results = side.blank(&[1, queries, 2, value_width], dtype)?;
-        let [queries, keys, values] = operands.each_ref().map(|operand| operand.strided());
-        let plan = Attend { queries, keys, values, mask, band, scale, output: &results.buffer };
+        let mask = mask_array.as_ref().map(|mask| {
+            let mask = mask.strided();
+            Strided { layout: mask.layout.broadcast_to(&[1, 2, queries, keys]), ..mask }
+        });
+        let results = side.blank(&[1, queries, 2, value_dim], dtype)?;
+        let plan = Attend {
+            queries: query_array.strided(),
+            keys: key_array.strided(),
+            values: value_array.strided(),
+            mask,
+            band,
+            scale,
+            output: &results.buffer,
+        };
         if side.is_device {
-            launch(runtime, &plan, form)?;
+            launch(runtime, &plan, variant)?;
         } else {
             side.run(Plan::Attention(plan))?;
         }

@@ -1,98 +1,76 @@
-//! Puts the programs for attention together, from `kernels/attention` and the parts of a matrix product.
+//! The source of each variant: a kernel of `kernels/attention`, on the GEMM's loaders and multiplies.
 
-use super::super::gemm::method::{Method, Unit, Workspace, sum_bytes};
-use super::super::gemm::source::{Reading, Text, instruction_of, stand_in};
-use super::form::{Form, PART_KEYS};
+use super::super::gemm::parts::{Common, Config, Operand, OperandKind, Text, Workspace, acc_bytes};
+use super::variant::{SPLIT_KEYS, Variant};
 use crate::backend::opencl::ProgramSource;
 use crate::{DType, DeviceInfo};
 
-macro_rules! parts {
-    ($($name:literal),*) => {
-        concat!($(include_str!(concat!("../../../../../kernels/gemm/", $name, ".cl"))),*)
+/// The text of a file of `kernels/attention`.
+macro_rules! part {
+    ($name:literal) => {
+        include_str!(concat!("../../../../../kernels/attention/", $name, ".cl"))
     };
 }
 
-pub(in super::super) fn source(form: Form, dtype: DType, info: &DeviceInfo) -> ProgramSource {
-    let left = Reading {
+pub(super) fn source(variant: Variant, dtype: DType, info: &DeviceInfo) -> ProgramSource {
+    let width = match variant {
+        Variant::FlashCpu { config: Config::Panels { vector_bytes, .. }, .. } => vector_bytes / acc_bytes(dtype),
+        _ => 4,
+    };
+    let mut text = Text::new(Common::new(dtype, width, variant.group_size() > 1));
+    text.define("ITEMS", variant.group_size());
+    text.add(part!("common"));
+
+    let a = Operand {
         prefix: "a",
         is_a: true,
-        is_window: false,
-        is_blocks: false,
+        kind: OperandKind::Strided,
         dtype,
         along_k: true,
         piece: 1,
-        by_position: false,
         in_pairs: false,
     };
-    let start = |width: usize| {
-        let mut text = Text::new(dtype, width, form.items() > 1, None);
-        text.define(&[("ITEMS", form.items())]);
-        text.add(parts!("../attention/job"));
-        text
-    };
-    let text = match form {
-        Form::FewQueries { rows, piece, most_width, .. } => {
-            let mut text = start(4);
-            text.define(&[("ROWS", rows), ("PART_KEYS", PART_KEYS), ("PIECE", piece), ("MOST_WIDTH", most_width)]);
-            text.add(parts!("../attention/few_queries"));
-            text
+    match variant {
+        Variant::Decoding { rows, piece, max_head_dim, .. } => {
+            text.define("ROWS", rows);
+            text.define("SPLIT_KEYS", SPLIT_KEYS);
+            text.define("PIECE", piece);
+            text.define("MAX_HEAD_DIM", max_head_dim);
+            text.add(part!("flash_decoding"));
         }
-        Form::Panels { method, most_width, queries, keys } => {
-            let Method::Panels { rows, vectors, vector_bytes } = method else { unreachable!("it multiplies panels") };
-            let mut text = start(vector_bytes / sum_bytes(dtype));
-            text.define(&[("WORKSPACE", if Workspace::of(info, dtype).is_local { "local" } else { "private" })]);
-            text.define(&[("TILE_ROWS", rows), ("TILE_VECTORS", vectors), ("MOST_WIDTH", most_width)]);
-            text.define(&[("BLOCK_QUERIES", queries), ("BLOCK_KEYS", keys)]);
-            text.add(parts!("workspace"));
-            text.read(left, parts!("load/panels"));
-            text.read(Reading { prefix: "b", is_a: false, ..left }, parts!("load/panels"));
-            text.add(parts!("multiply/panel", "../attention/panels"));
-            text
+        Variant::FlashGpu { config, piece, value_tiles } => {
+            text.define("VALUE_TILES", value_tiles);
+            add_gpu_multiply(&mut text, config, Operand { piece, ..a }, info);
+            text.add(part!("flash_gpu"));
         }
-        Form::Tiled { method, piece, slices } => {
-            let mut text = start(4);
-            text.define(&[("SLICES", slices)]);
-            add_products(&mut text, method, Reading { piece, ..left }, info);
-            text.add(parts!("../attention/tiled"));
-            text
+        Variant::FlashCpu { config, max_head_dim, tile_queries, tile_keys } => {
+            text.define("MAX_HEAD_DIM", max_head_dim);
+            text.define("TILE_QUERIES", tile_queries);
+            text.define("TILE_KEYS", tile_keys);
+            text.add_workspace(Workspace::of(info, dtype));
+            text.add_loaders_and_multiply(config, &[a, Operand { prefix: "b", is_a: false, ..a }], info);
+            text.add(part!("flash_cpu"));
         }
-    };
-    ProgramSource::new(format!("attention {dtype} ({form})"), text.0)
+    }
+    ProgramSource::new(format!("attention {dtype} ({variant})"), text.into_string())
 }
 
-/// Adds what `tiled.cl` needs: a loader each for queries, keys and values, a multiply, and the file that joins them.
-fn add_products(text: &mut Text, method: Method, queries: Reading, info: &DeviceInfo) {
-    let tile = method.tile().expect("the method has tiles");
-    text.define(&[("TILE_M", tile.m), ("TILE_N", tile.n), ("TILE_K", tile.k)]);
-    let by_position = matches!(method, Method::Waves { unit: Unit::Xmx { .. }, .. });
-    let keys = Reading { prefix: "k", is_a: false, in_pairs: true, ..queries };
-    let readings = [
-        Reading { by_position, in_pairs: by_position, ..queries },
-        keys,
-        Reading { prefix: "b", along_k: false, ..keys },
-    ];
-    let load = |text: &mut Text, loader| readings.into_iter().for_each(|reading| text.read(reading, loader));
-    match method {
-        Method::Tiled { own, .. } => {
-            text.define(&[("REG_M", own[0]), ("REG_N", own[1])]);
-            load(text, parts!("load/tile"));
-            text.add(parts!("multiply/fma", "../attention/fma"));
-        }
-        Method::Mma { own, .. } => {
-            text.define(&[("WARP_M", own[0]), ("WARP_N", own[1]), ("STAGES", 2), ("A_ALONG_K", 1), ("B_ALONG_K", 1)]);
-            text.add(stand_in(method, info).unwrap_or(parts!("ptx")));
-            text.add(parts!("multiply/mma"));
-            load(text, parts!("load/async"));
-            text.add(parts!("../attention/mma"));
-        }
-        Method::Waves { unit, own, .. } => {
-            let (rdna, instruction) = instruction_of(unit);
-            text.define(&[("WAVE_M", own[0]), ("WAVE_N", own[1]), ("RDNA", rdna), ("LANES", unit.lanes())]);
-            text.add(stand_in(method, info).unwrap_or_default());
-            load(text, parts!("load/halves"));
-            text.add(instruction);
-            text.add(parts!("multiply/wave", "../attention/waves"));
-        }
-        _ => unreachable!("{method} has no attention"),
+/// Adds a loader each for queries, keys and values, a multiply, and the file that fits those to `flash_gpu.cl`.
+fn add_gpu_multiply(text: &mut Text, config: Config, queries: Operand, info: &DeviceInfo) {
+    // The multiply reads its right operand through `b`, so the keys must lie in local memory as the values do.
+    let keys = Operand { prefix: "k", is_a: false, in_pairs: true, ..queries };
+    let values = Operand { prefix: "b", along_k: false, ..keys };
+    text.define_tile(config);
+    if let Config::Mma { .. } = config {
+        text.define("STAGES", 2);
+        text.define_flag("A_ALONG_K", true);
+        text.define_flag("B_ALONG_K", true);
     }
+    text.add_loaders_and_multiply(config, &[queries, keys, values], info);
+    text.add(match config {
+        Config::Tiled { .. } => part!("multiply/fma"),
+        Config::Mma { .. } => part!("multiply/mma"),
+        Config::Waves { .. } => part!("multiply/waves"),
+        _ => unreachable!("attention has no kernel on {config}"),
+    });
 }

@@ -1,33 +1,38 @@
-//! Picks a kernel for a product, and how to share it out, from its shape and a table of speeds. Nothing is timed.
+//! Picks a product's kernel and its number of splits, from its sizes and a table of speeds. Nothing is timed.
 
-use super::blocks;
+use super::config::{Config, GEMV_MAX_ROWS, USUAL_ITEMS, acc_bytes};
 use super::defaults::{Rated, vector_bytes};
-use super::method::{FEW_ROWS, Method, ROWS_ITEMS, Workspace, sum_bytes};
+use super::instructions::IntegerDot;
+use super::partition::{
+    cpu_splits, gpu_depthwise_splits, gpu_gemv_splits, gpu_splits_to_try, split_depth, work_groups,
+};
 use super::variant::{Lines, Variant};
 use crate::backend::opencl::KernelStyle;
 use crate::plan::gemm::{A, B, Product};
-use crate::quantization::SLICE;
-use crate::{DType, DeviceInfo};
+use crate::{DType, DeviceInfo, DeviceKind};
 
-/// The least of k that is worth a split of its own.
-const LEAST_DEPTH: usize = 96;
-/// The assumed cost of one more launch, and speed of one core's memory traffic.
+/// The assumed cost of one more launch.
 const LAUNCH_NANOSECONDS: f64 = 3000.0;
+/// The assumed speed of one core's memory traffic.
 const BYTES_PER_NANOSECOND: f64 = 16.0;
-/// The bytes that one core must have asked for at any time to keep memory busy.
-const BYTES_IN_FLIGHT: usize = 32 << 10;
-/// Fewer multiplications than this are not worth another CPU core.
-const WORK_PER_CORE: usize = 1 << 17;
-/// The work-group size of kernels that take any.
-pub(super) const USUAL_ITEMS: usize = 128;
+/// A smaller matrix takes a GPU little longer than its launch, so rounding the input would lose precision for nothing.
+const MIN_WORK_FOR_INTEGER_DOTS: usize = 1 << 22;
+/// With more rows than this, a CPU gains by dequantising the weights into packed panels.
+const CPU_QUANTIZED_GEMV_MAX_ROWS: usize = 8;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) struct Choice {
     pub variant: Variant,
     /// Whether the kernel runs on the transposed product.
     pub transposed: bool,
-    /// Into how many parts to cut k, at most.
+    /// Split-K: into how many parts to cut k, at most.
     pub splits: usize,
+}
+
+impl Choice {
+    pub fn unsplit(variant: Variant) -> Choice {
+        Choice { variant, transposed: false, splits: 1 }
+    }
 }
 
 pub(super) struct Chooser<'a> {
@@ -38,247 +43,193 @@ pub(super) struct Chooser<'a> {
     pub dtype: DType,
     pub b_dtype: DType,
     pub rates: &'a [Rated],
+    /// False for a variant that has failed.
     pub is_usable: &'a dyn Fn(Variant) -> bool,
-    /// Whether k may be split and operands copied.
+    /// Whether there is memory for split-K's partial sums, and for aligned copies of operands.
     pub has_scratch: bool,
 }
 
 impl Chooser<'_> {
-    fn variant(&self, method: Method, product: &Product, transposed: bool) -> Variant {
-        Variant::new(method, if transposed { [self.b_dtype, self.dtype] } else { [self.dtype, self.b_dtype] }, product)
-    }
-
     pub fn choose(&self, product: &Product) -> Choice {
-        let fallback = || {
-            let variant = self.variant(Method::Direct, product, false);
-            Choice { variant, transposed: false, splits: 1 }
-        };
         if product.is_depthwise() {
             return self.depthwise(product);
         }
-        let few = if product.blocks.is_some() { self.for_blocks(product) } else { self.for_few_rows(product) };
-        few.or_else(|| self.fastest(product)).unwrap_or_else(fallback)
+        let gemv = if product.blocks.is_some() { self.quantized_gemv(product) } else { self.gemv(product) };
+        let last_resort = || Choice::unsplit(self.variant(Config::Direct, product));
+        gemv.or_else(|| self.fastest(product)).unwrap_or_else(last_resort)
+    }
+
+    fn variant(&self, config: Config, product: &Product) -> Variant {
+        Variant::new(config, [self.dtype, self.b_dtype], product)
     }
 
     /// It has one kernel, in two styles. The GPU style runs anywhere.
     fn depthwise(&self, product: &Product) -> Choice {
-        let of = |vector_bytes| self.variant(Method::Depthwise { vector_bytes }, product, false);
-        let for_cpu = of(Some(vector_bytes(self.info)));
+        let for_cpu = self.variant(Config::Depthwise { vector_bytes: Some(vector_bytes(self.info)) }, product);
         let (variant, splits) = if self.style == KernelStyle::Cpu && (self.is_usable)(for_cpu) {
-            (for_cpu, cpu_splits(self.info, product, cpu_block(self.info, for_cpu, product)))
+            (for_cpu, cpu_splits(self.info, for_cpu, product))
         } else {
-            // Each split has work-items of its own, and the join walks through the splits as one of those does through k.
-            let items = product.m.div_ceil(4) * product.n.div_ceil(of(None).widths[A]);
-            let to_fill = 4 * self.info.cores() * USUAL_ITEMS / items;
-            (of(None), to_fill.min(product.k / LEAST_DEPTH).min(2 * product.k.isqrt()).max(1))
+            let for_gpu = self.variant(Config::Depthwise { vector_bytes: None }, product);
+            (for_gpu, gpu_depthwise_splits(self.info, for_gpu, product))
         };
         Choice { variant, transposed: false, splits: if self.has_scratch { splits } else { 1 } }
     }
 
-    /// A few rows decode quantised weights in registers.
-    fn for_blocks(&self, product: &Product) -> Option<Choice> {
-        let methods = blocks::methods(self.info, self.style, self.integer_dots, product)
-            .filter(|method| method.suits(self.info, self.dtype));
-        let variant =
-            methods.map(|method| self.variant(method, product, false)).find(|&variant| (self.is_usable)(variant));
-        Some(Choice { variant: variant?, transposed: false, splits: 1 })
+    fn quantized_gemv(&self, product: &Product) -> Option<Choice> {
+        quantized_gemv_configs(self.info, self.style, self.integer_dots, product)
+            .filter(|config| config.suits(self.info, self.dtype))
+            .map(|config| self.variant(config, product))
+            .find(|&variant| (self.is_usable)(variant))
+            .map(Choice::unsplit)
     }
 
     /// A product with a short side is bound by memory, and has kernels of its own.
-    fn for_few_rows(&self, product: &Product) -> Option<Choice> {
-        if product.m.min(product.n) > FEW_ROWS || product.windowed.is_some() {
+    fn gemv(&self, product: &Product) -> Option<Choice> {
+        if product.m.min(product.n) > GEMV_MAX_ROWS || product.windowed.is_some() {
             return None;
         }
+        // The kernels want the short side in a.
         let transposed = product.n < product.m;
         let product = if transposed { &product.transposed() } else { product };
-        let Product { m, n, k, .. } = product;
-        let b = Lines::of(product, B);
-        let (method, is_worth_it) = match self.style {
-            // Short dot products spend their time adding up lanes, and a transposed result is written one by one.
-            KernelStyle::Cpu => {
-                let is_deep = *m <= 6 || *k >= 128 || !(b.along_k || transposed);
-                (Method::Streams { vector_bytes: vector_bytes(self.info) }, b.is_contiguous() && is_deep)
+        let operands = if transposed { [self.b_dtype, self.dtype] } else { [self.dtype, self.b_dtype] };
+        let config = match self.style {
+            KernelStyle::Cpu if cpu_gemv_pays(product, transposed) => {
+                Config::GemvCpu { vector_bytes: vector_bytes(self.info) }
             }
-            // Halves arrive too fast for the ordinary units to multiply by many rows.
-            KernelStyle::Gpu => {
-                let for_matrix_units =
-                    self.dtype.size() == 2 && *m > 4 && b.is_aligned(8) && self.has_matrix_units(product);
-                (Method::Rows, n.saturating_mul(*k) >= 128 * m && (*m <= 4 || *k >= 4 * m) && !for_matrix_units)
-            }
+            KernelStyle::Gpu if self.gpu_gemv_pays(product) => Config::GemvGpu,
+            _ => return None,
         };
-        let variant = self.variant(method, product, transposed);
-        if !is_worth_it || !method.suits(self.info, self.dtype) || !(self.is_usable)(variant) {
+        let variant = Variant::new(config, operands, product);
+        if !config.suits(self.info, self.dtype) || !(self.is_usable)(variant) {
             return None;
         }
         let splits = match self.style {
             _ if !self.has_scratch => 1,
-            KernelStyle::Cpu => cpu_splits(self.info, product, cpu_block(self.info, variant, product)),
-            KernelStyle::Gpu => rows_splits(self.info, variant, product),
+            KernelStyle::Cpu => cpu_splits(self.info, variant, product),
+            KernelStyle::Gpu => gpu_gemv_splits(self.info, variant, product),
         };
         Some(Choice { variant, transposed, splits })
     }
 
-    fn has_matrix_units(&self, product: &Product) -> bool {
-        let is_usable = |method| (self.is_usable)(self.variant(method, product, false));
-        self.rates.iter().any(|rated| rated.method.uses_matrix_units() && is_usable(rated.method))
+    fn gpu_gemv_pays(&self, product: &Product) -> bool {
+        let &Product { m, n, k, .. } = product;
+        let is_b_large = n.saturating_mul(k) >= 128 * m;
+        let is_deep = m <= 4 || k >= 4 * m;
+        // Halves arrive too fast for the ordinary units to multiply by many rows.
+        let prefers_matrix_units =
+            self.dtype.size() == 2 && m > 4 && Lines::of(product, B).is_aligned(8) && self.has_matrix_units(product);
+        is_b_large && is_deep && !prefers_matrix_units
     }
 
+    fn has_matrix_units(&self, product: &Product) -> bool {
+        let is_usable = |config| (self.is_usable)(self.variant(config, product));
+        self.rates.iter().any(|rated| rated.config.uses_matrix_units() && is_usable(rated.config))
+    }
+
+    /// The configuration and the number of splits whose estimated time is least.
     fn fastest(&self, product: &Product) -> Option<Choice> {
         let mut best: Option<(f64, Choice)> = None;
-        for &Rated { method, rate } in self.rates {
-            let variant = self.variant(method, product, false);
-            let copying = if method.uses_matrix_units() { self.aligning_time(method, product) } else { 0.0 };
-            // The kernels for matrix units count k in 32 bits.
-            let is_too_deep = method.uses_matrix_units() && product.k > 1 << 30;
-            // A window cannot be copied into line for them.
-            let is_odd =
-                |operand| product.window(operand).is_some() && !Lines::of(product, operand).suit(method, self.dtype);
-            let is_unreadable = method.uses_matrix_units() && (is_odd(A) || is_odd(B));
-            if !(self.is_usable)(variant) || is_too_deep || is_unreadable || (copying > 0.0 && !self.has_scratch) {
+        for &Rated { config, rate } in self.rates {
+            let variant = self.variant(config, product);
+            if !(self.is_usable)(variant) || !self.can_read(config, product) {
+                continue;
+            }
+            let aligning_time = if config.uses_matrix_units() { self.aligning_time(config, product) } else { 0.0 };
+            if aligning_time > 0.0 && !self.has_scratch {
                 continue;
             }
             let mut consider = |splits| {
-                let time =
-                    load(self.info, method, product, splits) / rate + copying + self.joining_time(product, splits);
-                if best.is_none_or(|(least, _)| time < least) {
+                let multiplying_time = busiest_core_work(self.info, config, product, splits) / rate;
+                let time = multiplying_time + aligning_time + self.split_k_time(product, splits);
+                if best.is_none_or(|(best_time, _)| time < best_time) {
                     best = Some((time, Choice { variant, transposed: false, splits }));
                 }
             };
             match self.style {
                 _ if !self.has_scratch => consider(1),
-                KernelStyle::Cpu => consider(cpu_splits(self.info, product, cpu_block(self.info, variant, product))),
-                KernelStyle::Gpu => {
-                    // Past a few work-groups for each core, more only add work.
-                    let useful = (8 * self.info.cores()).div_ceil(groups(method, product, 1));
-                    let most = useful.min(product.k / LEAST_DEPTH).max(1);
-                    std::iter::successors(Some(1), |splits| Some(splits + (splits / 3).max(1)))
-                        .take_while(|&splits| splits <= most)
-                        .for_each(consider);
-                }
+                KernelStyle::Cpu => consider(cpu_splits(self.info, variant, product)),
+                KernelStyle::Gpu => gpu_splits_to_try(self.info, config, product).for_each(consider),
             }
         }
         best.map(|(_, choice)| choice)
     }
 
-    fn moving_time(&self, bytes: usize) -> f64 {
+    /// The kernels for matrix units count k in 32 bits, and a window cannot be copied into alignment for them.
+    fn can_read(&self, config: Config, product: &Product) -> bool {
+        let is_unaligned_window = |operand| {
+            product.window(operand).is_some() && !Lines::of(product, operand).suit_matrix_units(config, self.dtype)
+        };
+        !config.uses_matrix_units() || (product.k <= 1 << 30 && !is_unaligned_window(A) && !is_unaligned_window(B))
+    }
+
+    /// The nanoseconds of a launch that writes so many bytes, and of reading them.
+    fn copying_time(&self, bytes: usize) -> f64 {
         LAUNCH_NANOSECONDS + 2.0 * bytes as f64 / (BYTES_PER_NANOSECOND * self.info.cores() as f64)
     }
 
-    fn joining_time(&self, product: &Product, splits: usize) -> f64 {
-        if splits > 1 { self.moving_time(product.results() * splits * sum_bytes(self.dtype)) } else { 0.0 }
+    fn split_k_time(&self, product: &Product, splits: usize) -> f64 {
+        if splits > 1 { self.copying_time(product.results() * splits * acc_bytes(self.dtype)) } else { 0.0 }
     }
 
-    fn aligning_time(&self, method: Method, product: &Product) -> f64 {
-        let size = self.dtype.size();
-        let unaligned = [A, B]
-            .map(|operand| Lines::of(product, operand))
-            .into_iter()
-            .filter(|lines| !lines.suit(method, self.dtype));
-        unaligned
-            .map(|lines| self.moving_time((lines.count * lines.length * size).saturating_mul(product.batches())))
-            .sum()
+    /// The nanoseconds to copy those operands that matrix units cannot read where they lie.
+    fn aligning_time(&self, config: Config, product: &Product) -> f64 {
+        let mut time = 0.0;
+        for lines in [Lines::of(product, A), Lines::of(product, B)] {
+            if !lines.suit_matrix_units(config, self.dtype) {
+                let bytes = lines.count * lines.length * self.dtype.size();
+                time += self.copying_time(bytes.saturating_mul(product.batches()));
+            }
+        }
+        time
     }
 }
 
-/// Positions of k in each split: whole tiles, and a multiple of 16, which keeps every kernel's loads aligned.
-/// Quantised weights come in whole slices.
-pub(super) fn depth(method: Method, product: &Product, splits: usize) -> usize {
-    let least = if product.blocks.is_some() { SLICE } else { 16 };
-    product.k.div_ceil(splits).next_multiple_of(method.tile().map_or(0, |tile| tile.k).max(least))
+fn cpu_gemv_pays(product: &Product, transposed: bool) -> bool {
+    let b = Lines::of(product, B);
+    // Short dot products spend their time adding up lanes, and a transposed result is written one by one.
+    let is_slow_if_shallow = b.along_k || transposed;
+    b.is_contiguous() && (product.m <= 6 || product.k >= 128 || !is_slow_if_shallow)
 }
 
-fn groups(method: Method, product: &Product, splits: usize) -> usize {
-    let tiles = |m, n| product.m.div_ceil(m) * product.n.div_ceil(n) * product.batches() * splits;
-    method.tile().map_or_else(|| tiles(4, 4).div_ceil(USUAL_ITEMS), |tile| tiles(tile.m, tile.n))
+/// The configurations of `gemv_quantized.cl` that suit a product, best first. One with many rows has none.
+pub(super) fn quantized_gemv_configs(
+    info: &DeviceInfo,
+    style: KernelStyle,
+    integer_dots: Option<bool>,
+    product: &Product,
+) -> impl Iterator<Item = Config> {
+    let is_gpu_style = style == KernelStyle::Gpu;
+    let has_even_levels = product.blocks.is_some_and(|format| format.packing().levels.is_none());
+    let can_use_dots = is_gpu_style && product.m == 1 && has_even_levels;
+    let dots_pay = info.kind != DeviceKind::OpenClCpu && product.work() >= MIN_WORK_FOR_INTEGER_DOTS;
+    let dots = match integer_dots {
+        Some(true) if can_use_dots => IntegerDot::of(info).or(Some(IntegerDot::Portable)),
+        None if can_use_dots && dots_pay => IntegerDot::of(info),
+        _ => None,
+    };
+    let max_rows = if is_gpu_style { GEMV_MAX_ROWS } else { CPU_QUANTIZED_GEMV_MAX_ROWS };
+    let with_dots = dots.map(|dots| Config::GemvQuantized { is_gpu_style, dots: Some(dots) });
+    let with_floats = (product.m <= max_rows).then_some(Config::GemvQuantized { is_gpu_style, dots: None });
+    with_dots.into_iter().chain(with_floats)
 }
 
-/// The multiplications that the busiest core could have done by the time it finishes.
-pub(super) fn load(info: &DeviceInfo, method: Method, product: &Product, splits: usize) -> f64 {
-    // Starting and finishing a block costs as much as `overhead` more positions of k. `wgmma` has room for only one
-    // work-group at a time, so nothing hides that.
-    let (results, step, overhead, enough_items) = match method {
-        Method::Tiled { tile, own } => (tile.m * tile.n, tile.k, 24, if own[0] * own[1] >= 64 { 256 } else { 512 }),
-        Method::Mma { tile, .. } => (tile.m * tile.n, tile.k, 4 * tile.k, 256),
-        Method::Wgmma { tile } => (tile.m * tile.n, tile.k, 5 * tile.k, 256),
-        Method::Waves { tile, .. } => (tile.m * tile.n, tile.k, 3 * tile.k, 512),
-        Method::Direct => (16 * USUAL_ITEMS, 1, 4, 1024),
+/// The multiplications that the busiest core could have done by the time it finishes. Partly filled tiles count whole.
+pub(super) fn busiest_core_work(info: &DeviceInfo, config: Config, product: &Product, splits: usize) -> f64 {
+    // A work-group's prologue and epilogue cost as much as `overhead` more positions of k. `wgmma` has room for only
+    // one work-group at a time, so nothing hides that. A core is fully occupied with `full_items` work-items.
+    let (overhead, full_items) = match config {
+        Config::Tiled { item_tile: [rows, columns], .. } => (24, if rows * columns >= 64 { 256 } else { 512 }),
+        Config::Mma { tile, .. } => (4 * tile.k, 256),
+        Config::Wgmma { tile } => (5 * tile.k, 256),
+        Config::Waves { tile, .. } => (3 * tile.k, 512),
+        Config::Direct => (4, 1024),
         _ => return product.work() as f64 / info.cores() as f64,
     };
-    let turns = groups(method, product, splits).div_ceil(info.cores()) as f64;
-    let occupancy = (turns * method.items().unwrap_or(USUAL_ITEMS) as f64 / f64::from(enough_items)).min(1.0);
-    let depth = depth(method, product, splits).min(product.k).next_multiple_of(step) + overhead;
-    turns * results as f64 * depth as f64 / (0.4 + 0.6 * occupancy)
-}
-
-/// The work-items of `Rows` that keep a device's memory busy.
-fn streaming_items(info: &DeviceInfo, variant: Variant) -> usize {
-    let [_, columns, step] = variant.own;
-    // Compilers keep about four loads of a step in flight.
-    info.cores() * BYTES_IN_FLIGHT / (columns * step * variant.operands[B].size()).clamp(16, 64)
-}
-
-/// The teams and lanes in a work-group of `Rows` that has at most `items` work-items, a power of two.
-pub(super) fn teams_and_lanes(info: &DeviceInfo, variant: Variant, product: &Product, items: usize) -> (usize, usize) {
-    let [_, columns, step] = variant.own;
-    let all_teams = product.n.div_ceil(columns);
-    let steps = product.k.div_ceil(step);
-    let to_fill = (streaming_items(info, variant) / (all_teams * product.batches())).next_power_of_two();
-    // Neighbouring work-items should read 64 bytes or more between them, and each should have a few steps to take.
-    let lanes = if variant.along_k[B] {
-        to_fill.max(32).min(steps.div_ceil(4).max(steps.min(8)).next_power_of_two())
-    } else {
-        let least_teams = (64 / (columns * variant.operands[B].size())).min(all_teams.next_power_of_two());
-        to_fill.min(items / least_teams).min(steps.div_ceil(2).next_power_of_two())
-    };
-    let lanes = lanes.clamp(1, items);
-    ((items / lanes).min(all_teams.next_power_of_two()), lanes)
-}
-
-fn rows_splits(info: &DeviceInfo, variant: Variant, product: &Product) -> usize {
-    let [_, columns, step] = variant.own;
-    let (_, lanes) = teams_and_lanes(info, variant, product, ROWS_ITEMS);
-    let to_fill = streaming_items(info, variant) / (product.n.div_ceil(columns) * product.batches() * lanes);
-    // A second launch pays only if most of the device would idle, and for long.
-    if to_fill < 4 { 1 } else { to_fill.min(product.k / (4 * lanes * step)).clamp(1, 512) }
-}
-
-/// The cores that a product has work for.
-fn cores(info: &DeviceInfo, product: &Product) -> usize {
-    (product.work() / WORK_PER_CORE).clamp(1, info.cores())
-}
-
-/// The rows and columns of a block of the CPU style: even in size, and in a number that keeps every core busy.
-pub(super) fn cpu_block(info: &DeviceInfo, variant: Variant, product: &Product) -> [usize; 2] {
-    let space = Workspace::of(info, variant.dtype);
-    let (most, steps) = match variant.method {
-        Method::Panels { rows, vectors, vector_bytes } => {
-            ([space.rows, space.columns], [rows, vectors * vector_bytes / sum_bytes(variant.dtype)])
-        }
-        Method::Depthwise { .. } => {
-            let columns = product.n.next_multiple_of(16).min(256);
-            ([space.stream_sums / columns, columns], [1, columns])
-        }
-        // Long runs along the rows of b suit the prefetcher. Its columns are long already.
-        _ => {
-            let columns = space.stream_sums / product.m / 16 * 16;
-            ([product.m, if variant.along_k[B] { columns.min(256) } else { columns }], [product.m, 16])
-        }
-    };
-    let sizes = [product.m, product.n];
-    let cores = cores(info, product);
-    let mut parts = [0, 1].map(|axis| sizes[axis].div_ceil(most[axis]));
-    loop {
-        let block = [0, 1].map(|axis| sizes[axis].div_ceil(parts[axis]).next_multiple_of(steps[axis]));
-        let blocks = sizes[0].div_ceil(block[0]) * sizes[1].div_ceil(block[1]) * product.batches();
-        let can_shrink = |axis: &usize| block[*axis] > 2 * steps[*axis];
-        match [0, 1].into_iter().filter(can_shrink).max_by_key(|&axis| block[axis]) {
-            Some(axis) if blocks * 8 < blocks.next_multiple_of(cores) * 7 => parts[axis] += parts[axis].div_ceil(16),
-            _ => return block,
-        }
-    }
-}
-
-fn cpu_splits(info: &DeviceInfo, product: &Product, block: [usize; 2]) -> usize {
-    let blocks = product.m.div_ceil(block[0]) * product.n.div_ceil(block[1]) * product.batches();
-    (cores(info, product) / blocks).min(product.work() / blocks / (8 * WORK_PER_CORE)).max(1)
+    let results_per_group = config.tile().map_or(16 * USUAL_ITEMS, |tile| tile.m * tile.n);
+    let tile_depth = config.tile().map_or(1, |tile| tile.k);
+    let depth = split_depth(config, product, splits).min(product.k).next_multiple_of(tile_depth) + overhead;
+    let groups_per_core = work_groups(config, product, splits).div_ceil(info.cores()) as f64;
+    let items_per_core = groups_per_core * config.group_size().unwrap_or(USUAL_ITEMS) as f64;
+    let occupancy = (items_per_core / f64::from(full_items)).min(1.0);
+    groups_per_core * results_per_group as f64 * depth as f64 / (0.4 + 0.6 * occupancy)
 }

@@ -1,21 +1,47 @@
-//! Matrix products: choose a kernel, and step down to the next while one fails. `docs/gemm.md` has the whole story.
+//! The GEMM: chooses a kernel, and steps down to the next while one fails. `docs/gemm.md` describes the kernels.
+//!
+//! A file imports only from those before it in this list, and never from this one.
+//!
+//! 1. Kernels as plain data: `instructions`, `config`, `workspace`, `variant`, `defaults`, `arguments`.
+//! 2. Their OpenCL C: `stand_ins`, `text`, `epilogue`, `source`.
+//! 3. The choice of a variant, its work tiles and its splits: `partition`, `choose`.
+//! 4. Building and running a choice: `launch`.
+//! 5. Running a choice on a product with a known answer: `check`.
+//! 6. What a device has learnt, and tuning: `knowledge`, `tuning_file`, `tune`.
 
-mod blocks;
-pub(super) mod check;
+mod arguments;
+mod check;
 mod choose;
-pub(super) mod defaults;
+mod config;
+mod defaults;
 mod epilogue;
+mod instructions;
+mod knowledge;
 mod launch;
-pub(super) mod method;
-pub(super) mod source;
+mod partition;
+mod source;
 #[cfg(test)]
-mod tests;
+mod stand_ins;
+#[cfg(test)]
+pub(super) mod tests;
+mod text;
 mod tune;
+mod tuning_file;
 mod variant;
+mod workspace;
 
-use std::sync::{Arc, Mutex};
+/// All that attention uses of the GEMM: configurations that have a multiply, and the text of that and its loaders.
+pub(super) mod parts {
+    pub(crate) use super::check::SUBNORMAL_UNIT;
+    pub(crate) use super::config::{Config, MMA_SMALL, TILED_MEDIUM, acc_bytes, tile};
+    pub(crate) use super::defaults::cpu_config;
+    pub(crate) use super::instructions::MatrixUnit;
+    pub(crate) use super::text::{Common, Operand, OperandKind, Text};
+    pub(crate) use super::workspace::{STACK_BYTES, Workspace};
+}
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use std::sync::Arc;
+
 use smallvec::SmallVec;
 
 pub(crate) use tune::tune;
@@ -24,71 +50,81 @@ pub use tune::{Trial, TuneProgress, TuneReport};
 use crate::backend::Backend;
 use crate::backend::opencl::Runtime;
 use crate::layout::Layout;
-use crate::plan::gemm::{Gemm, Product};
+use crate::plan::gemm::{Epilogue, Gemm, Product};
 use crate::sync::lock;
 use crate::{DType, Error, Result};
+use arguments::FUSED_ARGUMENT_BYTES;
 use choose::{Choice, Chooser};
+use config::Config;
 use defaults::Rated;
-use method::Method;
+use knowledge::Knowledge;
 use variant::Variant;
 
 /// Kernels count batches and work-groups in 32 bits.
-const MOST_BATCHES: usize = 1 << 24;
-const MOST_BATCHED_RESULTS: u64 = 1 << 32;
-
-/// What one device has learnt about its kernels.
-#[derive(Default)]
-struct Knowledge {
-    /// From the tuning file or the defaults, on a dtype's first use.
-    rates: Mutex<FxHashMap<DType, Arc<[Rated]>>>,
-    failed: Mutex<FxHashSet<Variant>>,
-    expressions: epilogue::Expressions,
-}
+const MAX_BATCHES: usize = 1 << 24;
+const MAX_BATCHED_RESULTS: u64 = 1 << 32;
 
 pub(super) fn run(runtime: &Runtime, gemm: &Gemm<'_>) -> Result<()> {
     let product = &gemm.product;
-    let axes = || product.batch.iter().map(|axis| axis.size).enumerate();
+    let batch_axes = || product.batch.iter().map(|axis| axis.size).enumerate();
     let run_part =
         |axis, start, len| run(runtime, &Gemm { product: product.narrow(axis, start, len), epilogue: None, ..*gemm });
-    let finish_apart = || gemm.with_epilogue_as_map(|map| super::map::run(runtime, &map)).unwrap_or(Ok(()));
-    // Kernels take two batch axes. More are rare, and the shortest are looped over here.
-    if let Some((axis, size)) = axes().min_by_key(|&(_, size)| size).filter(|_| product.batch.len() > 2) {
+
+    // Kernels take two batch axes. More are rare, and the shortest is looped over here.
+    if product.batch.len() > 2 {
+        let (axis, size) = batch_axes().min_by_key(|&(_, size)| size).expect("it has batch axes");
         (0..size).try_for_each(|position| run_part(axis, position, 1))?;
-        return finish_apart();
+        return run_epilogue_as_map(runtime, gemm);
     }
-    let is_too_many = product.batches() > MOST_BATCHES || product.results() as u64 > MOST_BATCHED_RESULTS;
-    if let Some((axis, size)) = axes().next().filter(|_| is_too_many) {
+    let has_too_many_batches = product.batches() > MAX_BATCHES || product.results() as u64 > MAX_BATCHED_RESULTS;
+    if let Some((axis, size)) = batch_axes().next().filter(|_| has_too_many_batches) {
         run_part(axis, 0, size / 2)?;
         run_part(axis, size / 2, size - size / 2)?;
-        return finish_apart();
+        return run_epilogue_as_map(runtime, gemm);
     }
 
-    let attempt = |gemm: &Gemm<'_>, choice| {
-        check::once(runtime, choice, gemm.epilogue)?;
-        launch::run(runtime, gemm, choice)
-    };
-    let dtypes = [gemm.dtype, gemm.b_dtype].map(DType::wrapping);
-    let Some(epilogue) = gemm.epilogue else {
-        return with_best(runtime, dtypes, product, |choice| attempt(gemm, choice)).map(drop);
-    };
+    match gemm.epilogue {
+        Some(epilogue) => run_with_epilogue(runtime, gemm, epilogue),
+        None => with_best(runtime, operand_dtypes(gemm), product, |choice| check_and_launch(runtime, gemm, choice)),
+    }
+}
 
-    // An expression that cannot be fused runs afterwards, on the same kernel's result, and so gives the same values.
+/// Signed integers use the kernels of their unsigned twins, since both wrap alike.
+fn operand_dtypes(gemm: &Gemm<'_>) -> [DType; 2] {
+    [gemm.dtype.wrapping(), gemm.b_dtype.wrapping()]
+}
+
+fn check_and_launch(runtime: &Runtime, gemm: &Gemm<'_>, choice: Choice) -> Result<()> {
+    check::once(runtime, choice, gemm.epilogue)?;
+    launch::run(runtime, gemm, choice)
+}
+
+/// An expression that cannot be fused runs afterwards, on the same kernel's result, and so gives the same values.
+fn run_with_epilogue(runtime: &Runtime, gemm: &Gemm<'_>, epilogue: &Epilogue<'_>) -> Result<()> {
     let expressions = &runtime.notes::<Knowledge>().expressions;
-    let may_fuse =
-        launch::FUSED_ARGUMENT_BYTES <= runtime.info().max_parameter_size && expressions.admit(epilogue.expression);
-    let is_fused = with_best(runtime, dtypes, product, |choice| {
-        let apart = || attempt(&Gemm { epilogue: None, ..gemm.clone() }, choice).map(|()| false);
-        match may_fuse.then(|| attempt(gemm, choice)) {
-            None => apart(),
-            Some(Ok(())) => Ok(true),
-            Some(Err(error @ (Error::OutOfMemory { .. } | Error::DeviceLost { .. }))) => Err(error),
-            Some(Err(error)) => apart().inspect(|_| {
+    let may_fuse = FUSED_ARGUMENT_BYTES <= runtime.info().max_parameter_size && expressions.admit(epilogue.expression);
+    let run_unfused = |choice| check_and_launch(runtime, &Gemm { epilogue: None, ..gemm.clone() }, choice);
+    let is_fused = with_best(runtime, operand_dtypes(gemm), &gemm.product, |choice| {
+        if !may_fuse {
+            return run_unfused(choice).map(|()| false);
+        }
+        match check_and_launch(runtime, gemm, choice) {
+            Ok(()) => Ok(true),
+            Err(error @ (Error::OutOfMemory { .. } | Error::DeviceLost { .. })) => Err(error),
+            Err(error) => {
+                // The expression is to blame only if the kernel works without it.
+                run_unfused(choice)?;
                 log::warn!("matmul: running {} apart: {error}", epilogue.expression.name("epilogue", false));
                 expressions.refuse(epilogue.expression);
-            }),
+                Ok(false)
+            }
         }
     })?;
-    if is_fused { Ok(()) } else { finish_apart() }
+    if is_fused { Ok(()) } else { run_epilogue_as_map(runtime, gemm) }
+}
+
+fn run_epilogue_as_map(runtime: &Runtime, gemm: &Gemm<'_>) -> Result<()> {
+    gemm.with_epilogue_as_map(|map| super::map::run(runtime, &map)).unwrap_or(Ok(()))
 }
 
 /// Names the kernel that a large product of this dtype gets, once it has been built and has passed its check.
@@ -96,13 +132,14 @@ pub(crate) fn kernel_name(runtime: &Runtime, dtype: DType) -> Result<String> {
     let square = Layout::contiguous(&[4096, 4096]);
     with_best(runtime, [dtype.wrapping(); 2], &Product::new(&square, &square, None), |choice| {
         check::once(runtime, choice, None)?;
-        launch::prepare(runtime, choice.variant, None).map(|_| choice.variant.method.to_string())
+        launch::prepare(runtime, choice.variant, None)?;
+        Ok(choice.variant.config.to_string())
     })
 }
 
 /// Whether products of this dtype may run on matrix units whose sums of whole numbers are not exact.
 pub(crate) fn has_inexact_sums(runtime: &Runtime, dtype: DType) -> bool {
-    rates(runtime, dtype).iter().any(|rated| rated.method.has_inexact_sums(dtype))
+    rates(runtime, dtype).iter().any(|rated| rated.config.has_inexact_sums(dtype))
 }
 
 /// Calls `attempt` with one choice after another, best first, until it succeeds.
@@ -114,53 +151,53 @@ fn with_best<T>(
 ) -> Result<T> {
     let failed_before = &runtime.notes::<Knowledge>().failed;
     let rates = rates(runtime, dtype);
-    let mut failed = SmallVec::<[Variant; 1]>::new();
+    let mut failed_now = SmallVec::<[Variant; 1]>::new();
     let mut has_scratch = true;
     loop {
         let choice = {
             let failed_before = lock(failed_before);
-            let is_usable = &|variant| !failed_before.contains(&variant) && !failed.contains(&variant);
-            let info = runtime.info();
-            let style = runtime.style();
-            Chooser {
-                info,
-                style,
+            let is_usable = &|variant| !failed_before.contains(&variant) && !failed_now.contains(&variant);
+            let chooser = Chooser {
+                info: runtime.info(),
+                style: runtime.style(),
                 integer_dots: runtime.integer_dots(),
                 dtype,
                 b_dtype,
                 rates: &rates,
                 is_usable,
                 has_scratch,
-            }
-            .choose(product)
+            };
+            chooser.choose(product)
         };
-        let method = choice.variant.method;
+        let config = choice.variant.config;
+        let may_use_scratch = has_scratch && (choice.splits > 1 || config.uses_matrix_units());
+        let is_last_resort = failed_now.contains(&choice.variant) || (config == Config::Direct && choice.splits == 1);
         match attempt(choice) {
-            // Had nothing worked, the fault might have been a passing one, and not those kernels'.
             Ok(outcome) => {
-                failed.into_iter().for_each(|variant| _ = lock(failed_before).insert(variant));
+                // Failures are remembered only here. Had no kernel worked, the fault might have been a passing one.
+                for variant in failed_now {
+                    lock(failed_before).insert(variant);
+                }
                 return Ok(outcome);
             }
-            Err(error @ Error::OutOfMemory { .. })
-                if has_scratch && (choice.splits > 1 || method.uses_matrix_units()) =>
-            {
+            Err(error @ Error::OutOfMemory { .. }) if may_use_scratch => {
                 log::warn!("matmul: doing without scratch buffers: {error}");
                 has_scratch = false;
             }
             Err(error @ (Error::OutOfMemory { .. } | Error::DeviceLost { .. })) => return Err(error),
-            Err(error) if failed.contains(&choice.variant) || (method == Method::Direct && choice.splits == 1) => {
-                return Err(error);
-            }
+            Err(error) if is_last_resort => return Err(error),
             Err(error) => {
-                log::warn!("matmul: stepping down from {method} for {dtype}: {error}");
-                failed.push(choice.variant);
+                log::warn!("matmul: stepping down from {config} for {dtype}: {error}");
+                failed_now.push(choice.variant);
             }
         }
     }
 }
 
 fn rates(runtime: &Runtime, dtype: DType) -> Arc<[Rated]> {
-    let first_use =
-        || tune::stored(runtime, dtype).unwrap_or_else(|| defaults::rates(runtime.info(), runtime.style(), dtype));
-    Arc::clone(lock(&runtime.notes::<Knowledge>().rates).entry(dtype).or_insert_with(|| first_use().into()))
+    let on_first_use = || {
+        let tuned = tuning_file::stored(runtime, dtype);
+        tuned.unwrap_or_else(|| defaults::rates(runtime.info(), runtime.style(), dtype)).into()
+    };
+    Arc::clone(lock(&runtime.notes::<Knowledge>().rates).entry(dtype).or_insert_with(on_first_use))
 }

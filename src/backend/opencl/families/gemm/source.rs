@@ -1,281 +1,215 @@
-//! Puts programs together from the parts in `kernels/gemm`: a loader for each operand, a multiply and the epilogue.
+//! The source of each program: a loader for each operand, a multiply, the epilogue, and the kernel that loops over
+//! them.
 
-use std::fmt::Display;
-
-use super::super::common::define;
-use super::super::common::window::WINDOW;
 use super::super::quantized::decoder;
-use super::epilogue;
-use super::launch::spills_windows;
-use super::method::{FEW_ROWS, Method, ROWS_ITEMS, Unit, Workspace, sum_bytes};
+use super::arguments::window_needs_buffer;
+use super::config::{Config, GEMV_MAX_ITEMS, GEMV_MAX_ROWS, WARP_LANES, acc_bytes};
+use super::epilogue::evaluate_function;
+use super::text::{Common, Operand, OperandKind, Text, parts, stand_in};
 use super::variant::Variant;
-use crate::backend::opencl::{PRELUDE, ProgramSource, dtype_token};
+use super::workspace::Workspace;
+use crate::backend::opencl::ProgramSource;
 use crate::plan::Expression;
 use crate::plan::gemm::{A, B};
 use crate::quantization::PANEL;
 use crate::{DType, DeviceInfo};
 
-macro_rules! parts {
-    ($($name:literal),*) => {
-        concat!($(include_str!(concat!("../../../../../kernels/gemm/", $name, ".cl"))),*)
-    };
+/// The program with a variant's `gemm` kernel.
+pub(super) fn gemm(variant: Variant, expression: Option<&Expression>, info: &DeviceInfo) -> ProgramSource {
+    let config = variant.config;
+    let width = epilogue_width(variant);
+    let mut text = Text::new(Common {
+        has_expression: expression.is_some(),
+        long_offsets: variant.long_offsets,
+        window_axes: variant.window_axes,
+        has_arguments_in_buffer: variant.window_axes > 0 && window_needs_buffer(info),
+        ..Common::new(variant.dtype, width, !config.is_cpu_style())
+    });
+    text.define_flag("A_ALONG_K", variant.along_k[A]);
+    text.define_flag("B_ALONG_K", variant.along_k[B]);
+    text.define("A_PIECE", variant.pieces[A]);
+    text.define("B_PIECE", variant.pieces[B]);
+    if let (Some(_), Some(items)) = (config.tile(), config.group_size()) {
+        text.define_tile(config);
+        text.define("ITEMS", items);
+    }
+    if let Some(format) = variant.blocks {
+        text.add(&decoder(format, if config.is_cpu_style() { width } else { 1 }));
+    }
+    add_kernel(&mut text, variant, info);
+
+    let is_for_sm90a = matches!(config, Config::Wgmma { .. }) && stand_in(config, info).is_none();
+    let retarget = is_for_sm90a.then_some(retarget_to_sm90a as _);
+    ProgramSource { retarget, ..program(name(variant), text, expression) }
 }
 
-/// A program's text as it grows. Each part follows the definitions and the parts that its header asks for.
-pub(crate) struct Text(pub String);
-
-/// The definitions that a source and a loader take. `load/strided.cl` and `load/halves.cl` explain them.
-#[derive(Clone, Copy)]
-pub(crate) struct Reading {
-    pub prefix: &'static str,
-    pub is_a: bool,
-    pub is_window: bool,
-    pub is_blocks: bool,
-    pub dtype: DType,
-    pub along_k: bool,
-    pub piece: usize,
-    pub by_position: bool,
-    pub in_pairs: bool,
-}
-
-impl Text {
-    /// Starts with `product.cl`, for a kernel that finishes `width` sums at a time.
-    pub fn new(dtype: DType, width: usize, is_gpu_style: bool, expression: Option<&Expression>) -> Text {
-        Text::start(false, 0, false).with_product(dtype, width, is_gpu_style, expression)
-    }
-
-    /// What comes before `product.cl`.
-    fn start(long_offsets: bool, window_axes: usize, is_spilled: bool) -> Text {
-        let mut text = Text(PRELUDE.into());
-        text.define(&[("OFFSET", if long_offsets { "long" } else { "int" })]);
-        text.define(&[("AXES", window_axes), ("SPILLED", is_spilled.into())]);
-        text.add(parts!("inline"));
-        text.add(if window_axes > 0 { WINDOW } else { "" });
-        text
-    }
-
-    fn with_product(mut self, dtype: DType, width: usize, is_gpu_style: bool, expression: Option<&Expression>) -> Text {
-        let sum = match (dtype.is_float(), sum_bytes(dtype)) {
-            (true, 4) => "float",
-            (true, _) => "double",
-            (false, 4) => "uint",
-            (false, _) => "ulong",
-        };
-        self.define(&[("DTYPE", dtype_token(dtype)), ("SUM", sum)]);
-        self.define(&[("SUM_BYTES", sum_bytes(dtype)), ("WIDTH", width)]);
-        self.define(&[("GPU_STYLE", u8::from(is_gpu_style)), ("EXPRESSION", expression.is_some().into())]);
-        self.add(parts!("product"));
-        self
-    }
-
-    pub fn define(&mut self, values: &[(&str, impl Display)]) {
-        values.iter().for_each(|(name, value)| define(&mut self.0, name, value));
-    }
-
-    pub fn add(&mut self, parts: &str) {
-        self.0 += parts;
-    }
-
-    /// Adds a source and a loader that reads it, for one operand.
-    fn load(&mut self, variant: Variant, operand: usize, loader: &str) {
-        let by_position = operand == A && matches!(variant.method, Method::Waves { unit: Unit::Xmx { .. }, .. });
-        let reading = Reading {
-            prefix: ["a", "b"][operand],
-            is_a: operand == A,
-            is_window: variant.is_window(operand),
-            is_blocks: operand == B && variant.blocks.is_some(),
-            dtype: variant.operands[operand],
-            along_k: variant.along_k[operand],
-            piece: variant.widths[operand],
-            by_position,
-            in_pairs: by_position || !variant.along_k[operand],
-        };
-        self.read(reading, loader);
-    }
-
-    pub fn read(&mut self, reading: Reading, loader: &str) {
-        let flag = |flag: bool| if flag { "1" } else { "0" };
-        let values = [
-            ("IS_A", flag(reading.is_a)),
-            ("IS_WINDOW", flag(reading.is_window)),
-            ("IS_BLOCKS", flag(reading.is_blocks)),
-            ("FORMAT", dtype_token(reading.dtype)),
-            ("ALONG_K", flag(reading.along_k)),
-            ("PIECE", &reading.piece.to_string()),
-            ("ACROSS", if reading.is_a { "TILE_M" } else { "TILE_N" }),
-            ("BY_POSITION", flag(reading.by_position)),
-            ("IN_PAIRS", flag(reading.in_pairs)),
-        ];
-        self.define(&[("OF(name)", format_args!("{}_##name", reading.prefix))]);
-        self.define(&values);
-        self.add(match reading {
-            Reading { is_window: true, .. } => parts!("load/window"),
-            Reading { is_blocks: true, .. } => parts!("load/blocks"),
-            _ => parts!("load/strided"),
-        });
-        self.add(loader);
-        self.0.extend(values.map(|(name, _)| name).iter().chain(&["OF"]).flat_map(|name| ["#undef ", name, "\n"]));
-    }
-
-    fn load_both(&mut self, variant: Variant, loader: &str) {
-        [A, B].into_iter().for_each(|operand| self.load(variant, operand, loader));
-    }
-
-    /// Adds the epilogue for matrix units, whose `lanes` pass it `rows` by `columns` sums at a time.
-    fn finish_in_patches(&mut self, lanes: usize, [rows, columns]: [usize; 2], padding: usize) {
-        self.define(&[("LANES", lanes), ("PATCH_ROWS", rows), ("PATCH_COLUMNS", columns)]);
-        self.define(&[("PATCH_PITCH", columns + padding)]);
-        self.add(parts!("epilogue/finish", "epilogue/patch"));
-    }
-
-    fn into_source(mut self, mut name: String, expression: Option<&Expression>) -> ProgramSource {
-        if let Some(expression) = expression {
-            self.add(&epilogue::text(expression));
-            name = format!("{name} {}", expression.name("then", false));
-        }
-        ProgramSource::new(name, self.0)
-    }
-}
-
-/// The program with a variant's `product` kernel.
-pub(super) fn product(variant: Variant, expression: Option<&Expression>, info: &DeviceInfo) -> ProgramSource {
-    let Variant { method, dtype, operands, along_k, widths, own, long_offsets, window_axes, sums_positions, blocks } =
-        variant;
-    let (width, is_gpu_style) = match method {
-        Method::Panels { vector_bytes, .. }
-        | Method::Streams { vector_bytes }
-        | Method::Depthwise { vector_bytes: Some(vector_bytes) } => (vector_bytes / sum_bytes(dtype), false),
-        Method::Blocks { is_gpu_style: false, .. } => (PANEL, false),
-        Method::Rows | Method::Blocks { .. } => (1, true),
-        Method::Depthwise { vector_bytes: None } => (widths[A], true),
-        _ => (4, true),
-    };
-    let text = Text::start(long_offsets, window_axes, window_axes > 0 && spills_windows(info));
-    let mut text = text.with_product(dtype, width, is_gpu_style, expression);
-    text.define(&[("A_ALONG_K", usize::from(along_k[A])), ("B_ALONG_K", along_k[B].into())]);
-    text.define(&[("A_PIECE", widths[A]), ("B_PIECE", widths[B])]);
-    if let Some((tile, items)) = method.tile().zip(method.items()) {
-        text.define(&[("TILE_M", tile.m), ("TILE_N", tile.n), ("TILE_K", tile.k), ("ITEMS", items)]);
-    }
-    blocks.inspect(|&format| text.add(&decoder(format, if is_gpu_style { 1 } else { width })));
-    let space = Workspace::of(info, dtype);
-    if !is_gpu_style && !matches!(method, Method::Blocks { .. }) {
-        text.define(&[("WORKSPACE", if space.is_local { "local" } else { "private" })]);
-        text.add(parts!("workspace", "epilogue/finish", "epilogue/block"));
-    }
-    let stand_in = stand_in(method, info);
-    match method {
-        Method::Panels { rows, vectors, .. } => {
-            text.define(&[("TILE_ROWS", rows), ("TILE_VECTORS", vectors), ("DEPTH", space.depth)]);
-            text.define(&[("BLOCK_ROWS", space.rows), ("BLOCK_COLUMNS", space.columns)]);
-            text.load_both(variant, parts!("load/panels"));
-            text.add(parts!("multiply/panel", "panels"));
-        }
-        Method::Streams { vector_bytes } => {
-            text.define(&[("DOT_ROWS", (vector_bytes / 16).max(2)), ("MOST_ROWS", FEW_ROWS)]);
-            text.define(&[("MOST_SUMS", space.stream_sums)]);
-            text.load(variant, A, parts!("load/panels"));
-            text.load(variant, B, "");
-            text.add(if along_k[B] { parts!("multiply/dots") } else { parts!("multiply/multiples") });
-            text.add(parts!("streams"));
-        }
-        Method::Tiled { own, .. } => {
-            text.define(&[("REG_M", own[0]), ("REG_N", own[1])]);
-            text.load_both(variant, parts!("load/tile"));
-            text.add(parts!("multiply/fma", "epilogue/finish", "tiled"));
-        }
-        Method::Rows => {
-            text.define(&[("ROWS", own[0]), ("COLUMNS", own[1]), ("STEP", own[2]), ("MOST_ITEMS", ROWS_ITEMS)]);
-            text.load_both(variant, "");
-            text.add(parts!("multiply/few_rows", "epilogue/finish", "rows"));
-        }
-        Method::Blocks { dots, .. } => {
-            text.define(&[("ROWS", own[0]), ("MOST_ITEMS", ROWS_ITEMS), ("INTEGER_DOTS", dots.is_some().into())]);
-            dots.inspect(|&dots| text.define(&[("INSTRUCTION", dots as u8)]));
-            text.load(variant, B, "");
-            text.add(if dots.is_some() { parts!("multiply/bytes") } else { parts!("multiply/levels") });
-            text.add(parts!("epilogue/finish", "blocks"));
-        }
-        Method::Direct => {
-            text.load_both(variant, parts!("load/squares"));
-            text.add(parts!("epilogue/finish", "direct"));
-        }
-        Method::Depthwise { .. } => {
-            text.define(&[("SUMS_POSITIONS", sums_positions.into()), ("MOST_SUMS", space.stream_sums)]);
-            text.add(if is_gpu_style { parts!("epilogue/finish", "depthwise") } else { parts!("depthwise") });
-        }
-        Method::Mma { own, stages, .. } => {
-            text.define(&[("WARP_M", own[0]), ("WARP_N", own[1]), ("STAGES", stages)]);
-            text.define(&[("HOPPER", u8::from(info.compute_capability >= Some((9, 0))))]);
-            text.add(stand_in.unwrap_or(parts!("ptx")));
-            text.add(parts!("multiply/mma"));
-            text.load_both(variant, parts!("load/async"));
-            text.finish_in_patches(32, [16, own[1]], 8);
-            text.add(parts!("ring", "mma"));
-        }
-        Method::Wgmma { .. } => {
-            text.define(&[("STAGES", 4)]);
-            text.add(stand_in.unwrap_or(parts!("ptx")));
-            text.add(parts!("multiply/wgmma"));
-            text.load_both(variant, parts!("load/async"));
-            text.finish_in_patches(32, [16, 64], 8);
-            text.add(parts!("ring", "wgmma"));
-        }
-        Method::Waves { unit, own, .. } => {
-            let (rdna, instruction) = instruction_of(unit);
-            text.define(&[("WAVE_M", own[0]), ("WAVE_N", own[1]), ("RDNA", rdna)]);
-            text.finish_in_patches(unit.lanes(), [unit.patch_rows(own[1]), own[1]], 4);
-            text.add(stand_in.unwrap_or_default());
-            text.load_both(variant, parts!("load/halves"));
-            text.add(instruction);
-            text.add(parts!("multiply/wave", "waves"));
-        }
-    }
-
-    let narrow = operands.into_iter().find(|&stored| stored != dtype).map(|narrow| narrow.to_string());
-    let narrow = blocks.map(|format| format.to_string()).or(narrow);
-    let job = match (window_axes, sums_positions) {
-        (0, _) => "matmul",
-        (_, false) => "conv",
-        (_, true) => "conv weights",
-    };
-    let name =
-        format!("{job} {dtype}{} ({method})", narrow.map(|narrow| format!(" with {narrow}")).unwrap_or_default());
-    let retarget = (matches!(method, Method::Wgmma { .. }) && stand_in.is_none()).then_some(retarget_to_sm90a as _);
-    ProgramSource { retarget, ..text.into_source(name, expression) }
-}
-
-/// The value of `RDNA` for a unit, and the file of its instruction.
-pub(crate) fn instruction_of(unit: Unit) -> (usize, &'static str) {
-    match unit {
-        Unit::Rdna3 => (3, parts!("multiply/amd_wmma")),
-        Unit::Rdna4 => (4, parts!("multiply/amd_wmma")),
-        Unit::Cdna => (0, parts!("multiply/amd_mfma")),
-        Unit::Xmx { .. } => (0, parts!("multiply/intel_dpas")),
-    }
-}
-
-/// The program with the `join` kernel.
-pub(super) fn join(dtype: DType, expression: Option<&Expression>) -> ProgramSource {
-    let mut text = Text::new(dtype, 1, true, expression);
-    text.add(parts!("epilogue/finish", "join"));
-    text.into_source(format!("matmul {dtype}/join"), expression)
+/// The program with the `reduce_split_k` kernel.
+pub(super) fn split_k(dtype: DType, expression: Option<&Expression>) -> ProgramSource {
+    let mut text = Text::new(Common { has_expression: expression.is_some(), ..Common::new(dtype, 1, true) });
+    text.add(parts!("epilogue/store", "split_k"));
+    program(format!("matmul {dtype}/split-K"), text, expression)
 }
 
 /// The program with the `align` kernel.
 pub(super) fn align(dtype: DType) -> ProgramSource {
-    let mut text = Text::new(dtype, 16 / dtype.size(), true, None);
+    let mut text = Text::new(Common::new(dtype, 16 / dtype.size(), true));
     text.add(parts!("align"));
-    text.into_source(format!("matmul {dtype}/align"), None)
+    program(format!("matmul {dtype}/align"), text, None)
 }
 
-#[cfg(test)]
-pub(crate) use super::tests::stand_in;
+/// The neighbouring results that a kernel hands to the epilogue at a time.
+fn epilogue_width(variant: Variant) -> usize {
+    match variant.config {
+        Config::Panels { vector_bytes, .. }
+        | Config::GemvCpu { vector_bytes }
+        | Config::Depthwise { vector_bytes: Some(vector_bytes) } => vector_bytes / acc_bytes(variant.dtype),
+        Config::GemvQuantized { is_gpu_style: false, .. } => PANEL,
+        Config::GemvGpu | Config::GemvQuantized { .. } => 1,
+        Config::Depthwise { vector_bytes: None } => variant.pieces[A],
+        _ => 4,
+    }
+}
 
-/// Portable text in place of a matrix unit's instructions, which only tests have.
-#[cfg(not(test))]
-pub(crate) fn stand_in(_: Method, _: &DeviceInfo) -> Option<&'static str> {
-    None
+fn operand(variant: Variant, operand: usize) -> Operand {
+    let kind = if variant.is_window(operand) {
+        OperandKind::Window
+    } else if operand == B && variant.blocks.is_some() {
+        OperandKind::Quantized
+    } else {
+        OperandKind::Strided
+    };
+    Operand {
+        prefix: ["a", "b"][operand],
+        is_a: operand == A,
+        kind,
+        dtype: variant.operands[operand],
+        along_k: variant.along_k[operand],
+        piece: variant.pieces[operand],
+        in_pairs: !variant.along_k[operand],
+    }
+}
+
+fn add_kernel(text: &mut Text, variant: Variant, info: &DeviceInfo) {
+    const NO_LOADER: &str = "";
+    let Variant { config, gemv, .. } = variant;
+    let a = operand(variant, A);
+    let b = operand(variant, B);
+    let workspace = Workspace::of(info, variant.dtype);
+    let add_cpu_epilogue = |text: &mut Text| {
+        text.add_workspace(workspace);
+        text.add(parts!("epilogue/store", "epilogue/from_workspace"));
+    };
+    match config {
+        Config::Tiled { .. } => {
+            text.add_loaders_and_multiply(config, &[a, b], info);
+            text.add(parts!("epilogue/store", "tiled"));
+        }
+        Config::Mma { warp_tile: [_, columns], stages, .. } => {
+            text.define("STAGES", stages);
+            text.add_loaders_and_multiply(config, &[a, b], info);
+            text.define("LANES", WARP_LANES);
+            add_patch_epilogue(text, [16, columns], 8);
+            text.add(parts!("multistage", "mma"));
+        }
+        Config::Wgmma { .. } => {
+            text.define("STAGES", 4);
+            text.add_loaders_and_multiply(config, &[a, b], info);
+            text.define("LANES", WARP_LANES);
+            add_patch_epilogue(text, [16, 64], 8);
+            text.add(parts!("multistage", "wgmma"));
+        }
+        Config::Waves { unit, wave_tile: [_, columns], .. } => {
+            add_patch_epilogue(text, [unit.patch_rows(columns), columns], 4);
+            text.add_loaders_and_multiply(config, &[a, b], info);
+            text.add(parts!("waves"));
+        }
+        Config::Direct => {
+            text.add_operands(&[a, b], parts!("load/squares"), config);
+            text.add(parts!("epilogue/store", "direct"));
+        }
+        Config::Panels { .. } => {
+            add_cpu_epilogue(text);
+            text.define("DEPTH", workspace.depth);
+            text.define("MAX_WORK_ROWS", workspace.rows);
+            text.define("MAX_WORK_COLUMNS", workspace.columns);
+            text.add_loaders_and_multiply(config, &[a, b], info);
+            text.add(parts!("panels"));
+        }
+        Config::GemvGpu => {
+            text.define("ROWS", gemv.rows);
+            text.define("COLUMNS", gemv.columns);
+            text.define("STEP", gemv.step);
+            text.define("MAX_ITEMS", GEMV_MAX_ITEMS);
+            text.add_operands(&[a, b], NO_LOADER, config);
+            text.add(parts!("multiply/gemv_gpu", "epilogue/store", "gemv_gpu"));
+        }
+        Config::GemvCpu { vector_bytes } => {
+            add_cpu_epilogue(text);
+            text.define("DOT_ROWS", (vector_bytes / 16).max(2));
+            text.define("MAX_ROWS", GEMV_MAX_ROWS);
+            text.define("MAX_ACCUMULATORS", workspace.accumulators);
+            text.add_operand(a, parts!("load/panels"), config);
+            text.add_operand(b, NO_LOADER, config);
+            text.add(if b.along_k { parts!("multiply/gemv_dot") } else { parts!("multiply/gemv_axpy") });
+            text.add(parts!("gemv_cpu"));
+        }
+        Config::GemvQuantized { dots, .. } => {
+            text.define("ROWS", gemv.rows);
+            text.define("MAX_ITEMS", GEMV_MAX_ITEMS);
+            text.define_flag("INTEGER_DOTS", dots.is_some());
+            text.add_operand(b, NO_LOADER, config);
+            match dots {
+                Some(dots) => {
+                    text.define("DOT_INSTRUCTION", dots as u8);
+                    text.add(parts!("multiply/quantized_dp4a"));
+                }
+                None => text.add(parts!("multiply/quantized_float")),
+            }
+            text.add(parts!("epilogue/store", "gemv_quantized"));
+        }
+        Config::Depthwise { vector_bytes } => {
+            match vector_bytes {
+                Some(_) => add_cpu_epilogue(text),
+                None => text.add(parts!("epilogue/store")),
+            }
+            text.define_flag("SUMS_POSITIONS", variant.sums_positions);
+            text.define("MAX_ACCUMULATORS", workspace.accumulators);
+            text.add(parts!("depthwise"));
+        }
+    }
+}
+
+/// Adds the epilogue for matrix units, which pass it `rows` by `columns` accumulators at a time through local memory.
+fn add_patch_epilogue(text: &mut Text, [rows, columns]: [usize; 2], row_padding: usize) {
+    text.define("PATCH_ROWS", rows);
+    text.define("PATCH_COLUMNS", columns);
+    text.define("PATCH_PITCH", columns + row_padding);
+    text.add(parts!("epilogue/store", "epilogue/from_patch"));
+}
+
+/// What logs and profiles call the program, such as `matmul f32 with bf16 (gemv)`.
+fn name(variant: Variant) -> String {
+    let Variant { config, dtype, .. } = variant;
+    let job = match (variant.window_axes, variant.sums_positions) {
+        (0, _) => "matmul",
+        (_, false) => "conv",
+        (_, true) => "conv weights",
+    };
+    let narrow = variant.operands.into_iter().find(|&stored| stored != dtype);
+    match (variant.blocks, narrow) {
+        (Some(format), _) => format!("{job} {dtype} with {format} ({config})"),
+        (None, Some(narrow)) => format!("{job} {dtype} with {narrow} ({config})"),
+        (None, None) => format!("{job} {dtype} ({config})"),
+    }
+}
+
+/// Ends a program with its fused expression, if it has one.
+fn program(mut name: String, mut text: Text, expression: Option<&Expression>) -> ProgramSource {
+    if let Some(expression) = expression {
+        text.add(&evaluate_function(expression));
+        name = format!("{name} {}", expression.name("then", false));
+    }
+    ProgramSource::new(name, text.into_string())
 }
 
 /// NVIDIA's program binary is PTX text: this switches it to sm_90a and uncomments the lines that `ptx.cl` marked.

@@ -1,27 +1,25 @@
-//! Measures every configuration on request, and keeps the speeds of those that are right in the cache folder.
+//! Checks and times every configuration on request, and keeps the speeds of those that are right.
 
-use std::fmt::{self, Write};
+use std::fmt;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use super::super::checks::{encode, small_numbers};
-use super::Knowledge;
 use super::check::check;
-use super::choose::{Choice, load};
+use super::choose::{Choice, busiest_core_work};
+use super::config::Config;
 use super::defaults::{Rated, candidates};
-use super::launch;
-use super::method::Method;
+use super::knowledge::Knowledge;
 use super::variant::Variant;
+use super::{launch, tuning_file};
 use crate::backend::Backend;
-use crate::backend::opencl::{Runtime, checksum};
+use crate::backend::opencl::Runtime;
 use crate::layout::Layout;
 use crate::plan::gemm::{Gemm, Product};
 use crate::sync::lock;
 use crate::{DType, Error, Result};
 
-/// The first line of a tuning file. The number changes with the format, and with the meaning of the speeds.
-const FORMAT: &str = "cltensor matmul tuning 2";
-pub(super) const DTYPES: [DType; 4] = [DType::F32, DType::F16, DType::BF16, DType::F64];
+const DTYPES: [DType; 4] = [DType::F32, DType::F16, DType::BF16, DType::F64];
 /// A product that takes this long is large enough to judge by, and far from any watchdog's limit.
 const LONG_ENOUGH: Duration = Duration::from_millis(20);
 const SIZES: [usize; 8] = [256, 512, 768, 1024, 1536, 2048, 3072, 4096];
@@ -79,46 +77,54 @@ impl fmt::Display for TuneReport {
 }
 
 pub(crate) fn tune(runtime: &Runtime, progress: &mut dyn FnMut(TuneProgress<'_>)) -> Result<TuneReport> {
-    let dtypes = DTYPES.into_iter().filter(|&dtype| dtype != DType::F64 || runtime.info().fp64);
-    let of_dtype =
-        |dtype| candidates(runtime.info(), runtime.style(), dtype).into_iter().map(move |method| (dtype, method));
-    tune_these(runtime, &dtypes.flat_map(of_dtype).collect::<Vec<_>>(), &SIZES, progress)
+    let mut configurations = Vec::new();
+    for dtype in DTYPES.into_iter().filter(|&dtype| dtype != DType::F64 || runtime.info().fp64) {
+        let configs = candidates(runtime.info(), runtime.style(), dtype);
+        configurations.extend(configs.into_iter().map(|config| (dtype, config)));
+    }
+    tune_these(runtime, &configurations, &SIZES, progress)
 }
 
 pub(super) fn tune_these(
     runtime: &Runtime,
-    configurations: &[(DType, Method)],
+    configurations: &[(DType, Config)],
     sizes: &[usize],
     progress: &mut dyn FnMut(TuneProgress<'_>),
 ) -> Result<TuneReport> {
     let mut trials = Vec::new();
-    let mut text = heading(runtime);
-    for (done, &(dtype, method)) in configurations.iter().enumerate() {
-        let kernel = method.to_string();
+    let mut text = tuning_file::heading(runtime);
+    for (done, &(dtype, config)) in configurations.iter().enumerate() {
+        let kernel = config.to_string();
         progress(TuneProgress { done, total: configurations.len(), next: (&kernel, dtype) });
-        let choice = for_squares(method, dtype, sizes[0]).1;
-        let measured = check(runtime, choice, None).and_then(|()| measure(runtime, method, dtype, sizes));
-        match measured {
-            Ok((rate, _)) => _ = writeln!(text, "{dtype}\t{method}\t{rate}"),
+        let (_, choice) = square_product(config, dtype, sizes[0]);
+        let speed = check(runtime, choice, None).and_then(|()| measure(runtime, config, dtype, sizes));
+        match speed {
+            Ok(Speed { rate, .. }) => text += &tuning_file::line(dtype, Rated { config, rate }),
             // These say nothing about the configuration, so no verdict may be kept.
             Err(error @ (Error::DeviceLost { .. } | Error::OutOfMemory { .. })) => return Err(error),
             Err(_) => {}
         }
-        trials.push(Trial { dtype, kernel, gflops: measured.map(|(_, gflops)| gflops) });
+        trials.push(Trial { dtype, kernel, gflops: speed.map(|speed| speed.gflops) });
     }
-    let speed = |trial: &Trial| trial.gflops.as_ref().map_or(0.0, |&gflops| gflops);
+    let gflops = |trial: &Trial| trial.gflops.as_ref().map_or(0.0, |&gflops| gflops);
     for same_dtype in trials.chunk_by_mut(|left, right| left.dtype == right.dtype) {
-        same_dtype.sort_by(|left, right| speed(right).total_cmp(&speed(left)));
+        same_dtype.sort_by(|left, right| gflops(right).total_cmp(&gflops(left)));
     }
+    Ok(TuneReport { trials, file: keep(runtime, &text)? })
+}
 
+/// Puts a tuning file's speeds to use in this process, and writes the file if there is a cache folder.
+fn keep(runtime: &Runtime, text: &str) -> Result<Option<PathBuf>> {
     for dtype in DTYPES {
-        lock(&runtime.notes::<Knowledge>().rates)
-            .extend(parse(runtime, &text, dtype).map(|rates| (dtype, rates.into())));
+        if let Some(rates) = tuning_file::parse(runtime, text, dtype) {
+            lock(&runtime.notes::<Knowledge>().rates).insert(dtype, rates.into());
+        }
     }
-    let Some(cache) = runtime.cache() else { return Ok(TuneReport { trials, file: None }) };
-    let path = cache.path().join(file_name(runtime));
-    match cache.write(&file_name(runtime), text.as_bytes()) {
-        Ok(()) => Ok(TuneReport { trials, file: Some(path) }),
+    let Some(cache) = runtime.cache() else { return Ok(None) };
+    let name = tuning_file::file_name(runtime);
+    let path = cache.path().join(&name);
+    match cache.write(&name, text.as_bytes()) {
+        Ok(()) => Ok(Some(path)),
         Err(error) => {
             let detail =
                 format!("{error}; the speeds hold until this program ends, so set CLTENSOR_CACHE_DIR to keep them");
@@ -127,73 +133,72 @@ pub(super) fn tune_these(
     }
 }
 
-fn for_squares(method: Method, dtype: DType, size: usize) -> (Product, Choice) {
+fn square_product(config: Config, dtype: DType, size: usize) -> (Product, Choice) {
     let layout = Layout::contiguous(&[size, size]);
     let product = Product::new(&layout, &layout, None);
-    let variant = Variant::new(method, [dtype; 2], &product);
-    (product, Choice { variant, transposed: false, splits: 1 })
+    let choice = Choice::unsplit(Variant::new(config, [dtype; 2], &product));
+    (product, choice)
 }
 
-/// Times ever larger square products, and gives the last one's rate and GFLOP/s.
-fn measure(runtime: &Runtime, method: Method, dtype: DType, sizes: &[usize]) -> Result<(f64, f64)> {
-    let info = runtime.info();
-    let room = info.max_allocation.min(info.global_memory / 8);
-    let mut measured = (0.0, 0.0);
-    for &size in sizes.iter().filter(|&&size| size == sizes[0] || (size * size * dtype.size()) as u64 <= room) {
-        // Values with all their bits in use, since a GPU's clock depends on how many of them switch.
-        let row: Vec<f32> = small_numbers(4099, 0).iter().zip(1..).map(|(value, i)| value * (i as f32).sin()).collect();
-        let bytes = size * size * dtype.size();
-        let operand = runtime.upload(&encode(&row, dtype).repeat((size * size).div_ceil(row.len()))[..bytes])?;
-        let out = runtime.allocate(bytes)?;
-        let (product, choice) = for_squares(method, dtype, size);
-        let a = &operand;
-        let b = &operand;
-        let alpha = 1.into();
-        let beta = 0.into();
-        let gemm = Gemm { dtype, product, a, b, addend: None, out: &out, alpha, beta, b_dtype: dtype, epilogue: None };
-        let time = |repeats: u32| -> Result<Duration> {
-            let started = Instant::now();
-            (0..repeats).try_for_each(|_| launch::run(runtime, &gemm, choice))?;
-            runtime.synchronize().map(|()| (started.elapsed() / repeats).max(Duration::from_nanos(1)))
-        };
+#[derive(Default)]
+struct Speed {
+    /// As in [`Rated`].
+    rate: f64,
+    gflops: f64,
+}
 
-        let once = time(1)?.min(time(1)?);
-        let repeats = (LONG_ENOUGH.div_duration_f64(once) as u32).clamp(1, 10);
-        let least = (0..4).try_fold(once, |least, _| time(repeats).map(|time| time.min(least)))?;
-        let nanoseconds = least.as_nanos() as f64;
-        measured = (load(info, method, &gemm.product, 1) / nanoseconds, 2.0 * gemm.product.work() as f64 / nanoseconds);
-        if least >= LONG_ENOUGH {
+/// Times ever larger square products until one takes long enough, and gives the last one's speed.
+fn measure(runtime: &Runtime, config: Config, dtype: DType, sizes: &[usize]) -> Result<Speed> {
+    let info = runtime.info();
+    let max_bytes = info.max_allocation.min(info.global_memory / 8);
+    // Values with all their bits in use, since a GPU's clock depends on how many of them switch.
+    let pattern = Vec::from_iter(small_numbers(4099, 0).iter().zip(1..).map(|(value, i)| value * (i as f32).sin()));
+    let mut speed = Speed::default();
+    for &size in sizes {
+        let bytes = size * size * dtype.size();
+        if size != sizes[0] && bytes as u64 > max_bytes {
+            continue;
+        }
+        let repeats = (size * size).div_ceil(pattern.len());
+        let operand = runtime.upload(&encode(&pattern, dtype).repeat(repeats)[..bytes])?;
+        let (product, choice) = square_product(config, dtype, size);
+        let gemm = Gemm {
+            dtype,
+            product,
+            a: &operand,
+            b: &operand,
+            addend: None,
+            out: &runtime.allocate(bytes)?,
+            alpha: 1.into(),
+            beta: 0.into(),
+            b_dtype: dtype,
+            epilogue: None,
+        };
+        let time = shortest_time(runtime, &gemm, choice)?;
+        let nanoseconds = time.as_nanos() as f64;
+        speed = Speed {
+            rate: busiest_core_work(info, config, &gemm.product, 1) / nanoseconds,
+            gflops: 2.0 * gemm.product.work() as f64 / nanoseconds,
+        };
+        if time >= LONG_ENOUGH {
             break;
         }
     }
-    Ok(measured)
+    Ok(speed)
 }
 
-/// The speeds that an earlier run measured with this device, driver and release.
-pub(super) fn stored(runtime: &Runtime, dtype: DType) -> Option<Vec<Rated>> {
-    let text = String::from_utf8(runtime.cache()?.read(&file_name(runtime))?).ok()?;
-    parse(runtime, &text, dtype).inspect(|_| log::info!("matmul: using the tuned speeds for {dtype}"))
-}
-
-fn parse(runtime: &Runtime, text: &str, dtype: DType) -> Option<Vec<Rated>> {
-    let known = candidates(runtime.info(), runtime.style(), dtype);
-    let lines = text.strip_prefix(&heading(runtime))?.lines();
-    let rated = |line: &str| {
-        let (name, rate) = line.split_once('\t')?;
-        let method = *known.iter().find(|method| method.to_string() == name)?;
-        Some(Rated { method, rate: rate.parse().ok().filter(|&rate: &f64| rate > 0.0 && rate.is_finite())? })
+/// The best of several rounds. A round of a short product repeats it, so that the wait at its end counts for little.
+fn shortest_time(runtime: &Runtime, gemm: &Gemm<'_>, choice: Choice) -> Result<Duration> {
+    let time_each = |repeats: u32| -> Result<Duration> {
+        let started = Instant::now();
+        (0..repeats).try_for_each(|_| launch::run(runtime, gemm, choice))?;
+        runtime.synchronize()?;
+        Ok((started.elapsed() / repeats).max(Duration::from_nanos(1)))
     };
-    let own_lines = lines.filter_map(|line| line.strip_prefix(dtype.name())?.strip_prefix('\t'));
-    own_lines.map(rated).collect::<Option<Vec<_>>>().filter(|rates| !rates.is_empty())
-}
-
-pub(super) fn heading(runtime: &Runtime) -> String {
-    format!("{FORMAT}\n{}\n{:?} kernels\n", runtime.identity(), runtime.style())
-}
-
-/// Leaves out the versions, so that tuning again after an update replaces the stale file.
-pub(super) fn file_name(runtime: &Runtime) -> String {
-    let info = runtime.info();
-    let device = format!("{}\n{}\n{:?}", info.platform, info.name, runtime.style());
-    format!("matmul-{:016x}.tuning", checksum(device.as_bytes()))
+    let mut shortest = time_each(1)?.min(time_each(1)?);
+    let repeats = (LONG_ENOUGH.div_duration_f64(shortest) as u32).clamp(1, 10);
+    for _ in 0..4 {
+        shortest = shortest.min(time_each(repeats)?);
+    }
+    Ok(shortest)
 }

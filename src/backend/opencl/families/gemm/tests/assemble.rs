@@ -5,7 +5,7 @@ use std::process::Command;
 
 use rayon::prelude::*;
 
-use super::super::method::*;
+use super::super::config::*;
 use super::super::source;
 use super::super::variant::Variant;
 use super::cards::{layer, nvidia, variant};
@@ -18,21 +18,21 @@ type Job = (Variant, u32, bool);
 fn jobs() -> Vec<Job> {
     let mut jobs = Vec::new();
     for transposed in [[false, false], [false, true], [true, false], [true, true]] {
-        for method in GPU_METHODS.into_iter().filter(|method| method.uses_matrix_units()) {
+        for config in GPU_CONFIGS.into_iter().filter(|config| config.uses_matrix_units()) {
             // The halves differ by one word, so one is assembled for Ampere where that has the instruction.
-            let first = if matches!(method, Method::Wgmma { .. }) { 9 } else { 8 };
+            let first = if matches!(config, Config::Wgmma { .. }) { 9 } else { 8 };
             let targets = [(DType::F16, 9), (DType::BF16, first), (DType::F64, 8), (DType::F64, 9)];
-            let suited = targets.into_iter().filter(|&(dtype, major)| method.suits(&nvidia((major, 0)), dtype));
-            jobs.extend(suited.map(|(dtype, major)| (variant(method, [dtype; 2], [512; 3], transposed), major, false)));
+            let suited = targets.into_iter().filter(|&(dtype, major)| config.suits(&nvidia((major, 0)), dtype));
+            jobs.extend(suited.map(|(dtype, major)| (variant(config, [dtype; 2], [512; 3], transposed), major, false)));
             jobs.extend(
                 jobs.last().filter(|_| transposed == [false, true]).map(|&(variant, major, _)| (variant, major, true)),
             );
         }
     }
-    for (method, sums_positions) in
-        [WGMMA_LARGE, MMA_LARGE].into_iter().flat_map(|method| [(method, false), (method, true)])
+    for (config, sums_positions) in
+        [WGMMA_LARGE, MMA_LARGE].into_iter().flat_map(|config| [(config, false), (config, true)])
     {
-        jobs.push((super::cards::window_variant(method, DType::F16, 2, 64, sums_positions), 9, !sums_positions));
+        jobs.push((super::cards::window_variant(config, DType::F16, 2, 64, sums_positions), 9, !sums_positions));
     }
     jobs
 }
@@ -44,7 +44,7 @@ fn run(command: &mut Command) -> Result<String, String> {
 }
 
 fn assemble((variant, major, is_fused): Job, folder: &Path) -> Result<String, String> {
-    let source = source::product(variant, is_fused.then(|| layer(variant.dtype)).as_ref(), &nvidia((major, 0)));
+    let source = source::gemm(variant, is_fused.then(|| layer(variant.dtype)).as_ref(), &nvidia((major, 0)));
     let [cl, ptx, cubin] = ["cl", "ptx", "cubin"].map(|end| folder.join(format!("kernel.{end}")));
     // libclc has no such function for this target.
     std::fs::write(&cl, format!("#define get_global_offset(axis) 0\n{}", source.text)).unwrap();
@@ -76,9 +76,9 @@ fn assemble((variant, major, is_fused): Job, folder: &Path) -> Result<String, St
 #[test]
 #[ignore = "needs clang-15, libclc and ptxas; .ci/assemble-ptx installs them and runs this"]
 fn the_kernels_for_nvidia_assemble_without_spills() {
-    let failures = jobs().into_par_iter().filter(|&job @ (Variant { method, dtype, along_k, .. }, major, is_fused)| {
+    let failures = jobs().into_par_iter().filter(|&job @ (Variant { config, dtype, along_k, .. }, major, is_fused)| {
         let outcome = assemble(job, tempfile::tempdir().unwrap().path());
-        println!("sm_{major}0 {dtype} {method}, along k {along_k:?}, fused {is_fused}: {outcome:?}");
+        println!("sm_{major}0 {dtype} {config}, along k {along_k:?}, fused {is_fused}: {outcome:?}");
         outcome.is_err()
     });
     assert_eq!(failures.count(), 0);

@@ -2,13 +2,11 @@
 
 use std::path::PathBuf;
 
-use super::super::super::attention;
-use super::super::super::attention::form::Need;
-use super::super::blocks::Dots;
-use super::super::method::{Method, Unit};
+use super::super::config::Config;
+use super::super::instructions::{IntegerDot, MatrixUnit};
 use super::super::variant::Variant;
 use super::super::{defaults, source};
-use super::blocks;
+use super::quantized;
 use crate::DType::{self, BF16, F16, F32, F64};
 use crate::backend::opencl::{KernelStyle, ProgramSource};
 use crate::layout::Layout;
@@ -65,23 +63,23 @@ pub(super) fn all() -> [(&'static str, DeviceInfo); 9] {
 }
 
 /// With each operand contiguous, or the transpose of a contiguous matrix.
-pub(super) fn variant(method: Method, dtypes: [DType; 2], [m, n, k]: [usize; 3], transposed: [bool; 2]) -> Variant {
+pub(super) fn variant(config: Config, dtypes: [DType; 2], [m, n, k]: [usize; 3], transposed: [bool; 2]) -> Variant {
     let lay = |rows, columns, transposed| match transposed {
         false => Layout::contiguous(&[rows, columns]),
         true => Layout::contiguous(&[columns, rows]).transpose(0, 1),
     };
-    Variant::new(method, dtypes, &Product::new(&lay(m, k, transposed[0]), &lay(k, n, transposed[1]), None))
+    Variant::new(config, dtypes, &Product::new(&lay(m, k, transposed[0]), &lay(k, n, transposed[1]), None))
 }
 
 /// For a convolution with so many spatial axes and channels, or the gradient of its weights.
 pub(super) fn window_variant(
-    method: Method,
+    config: Config,
     dtype: DType,
     axes: usize,
     channels: usize,
     sums_positions: bool,
 ) -> Variant {
-    let is_depthwise = matches!(method, Method::Depthwise { .. });
+    let is_depthwise = matches!(config, Config::Depthwise { .. });
     let axes = std::iter::repeat_n(WindowAxis::NONE, axes).collect();
     let sizes = [channels; 2];
     let window = Window {
@@ -97,42 +95,31 @@ pub(super) fn window_variant(
         (_, false) => Product::new(&by_rows, &by_columns, None),
     };
     Variant::new(
-        method,
+        config,
         [dtype; 2],
         &Product { windowed: Some(Box::new(Windowed { window, sums_positions, is_depthwise })), ..product },
     )
 }
 
-/// The programs for convolutions and attention that need the most registers on a card.
-fn network_programs(card: &DeviceInfo, every: bool) -> Vec<(String, ProgramSource)> {
+/// The programs for convolutions that need the most registers on a card.
+fn convolution_programs(card: &DeviceInfo, every: bool) -> Vec<(String, ProgramSource)> {
     let mut programs = Vec::new();
     for dtype in [F32, F16, F64].into_iter().filter(|&dtype| dtype != F64 || (every && card.fp64)) {
-        let rates = defaults::rates(card, KernelStyle::Gpu, dtype).into_iter().map(|rated| rated.method);
-        let methods = rates.filter(|method| {
-            !matches!(method, Method::Mma { .. } | Method::Wgmma { .. }) && (dtype != F16 || method.uses_matrix_units())
+        let rates = defaults::rates(card, KernelStyle::Gpu, dtype).into_iter().map(|rated| rated.config);
+        let configs = rates.filter(|config| {
+            !matches!(config, Config::Mma { .. } | Config::Wgmma { .. }) && (dtype != F16 || config.uses_matrix_units())
         });
-        let depthwise = (dtype == F32).then_some(Method::Depthwise { vector_bytes: None });
-        for (rank, method) in methods.take(if every { 9 } else { 1 }).chain(depthwise).enumerate() {
+        let depthwise = (dtype == F32).then_some(Config::Depthwise { vector_bytes: None });
+        for (rank, config) in configs.take(if every { 9 } else { 1 }).chain(depthwise).enumerate() {
             for (channels, sums_positions) in [(64, false), (64, true), (63, false), (63, true)] {
-                let variant = window_variant(method, dtype, if every { 3 } else { 2 }, channels, sums_positions);
-                let is_wanted = channels == 64 || (!method.uses_matrix_units() && (every || rank == 0));
+                let variant = window_variant(config, dtype, if every { 3 } else { 2 }, channels, sums_positions);
+                let is_wanted = channels == 64 || (!config.uses_matrix_units() && (every || rank == 0));
                 if is_wanted {
                     let name = format!("conv{rank}-{dtype}-{channels}-{sums_positions}");
                     let expression = (!sums_positions).then(|| layer(dtype));
-                    programs.push((name, source::product(variant, expression.as_ref(), card)));
+                    programs.push((name, source::gemm(variant, expression.as_ref(), card)));
                 }
             }
-        }
-        for (queries, width) in [(1, 256), (4, 256), (99, 256), (99, 255)]
-            .into_iter()
-            .take(if every { 4 } else { 3 })
-            .skip(usize::from(!every))
-        {
-            let need = Need { dtype, queries, group: 1, widths: [width; 2], starts: 0, longest_stride: width };
-            let form = need.forms(card, KernelStyle::Gpu).into_iter().next();
-            programs.extend(form.map(|form| {
-                (format!("attention-{dtype}-{queries}-{width}"), attention::source::source(form, dtype, card))
-            }));
         }
     }
     programs
@@ -140,17 +127,17 @@ fn network_programs(card: &DeviceInfo, every: bool) -> Vec<(String, ProgramSourc
 
 /// Those for quantised weights. Q5_K has the most to hold for each weight, and Q6_K for each slice.
 fn quantised_programs(card: &DeviceInfo, every: bool) -> Vec<(String, ProgramSource)> {
-    let largest = defaults::rates(card, KernelStyle::Gpu, F32)[0].method;
-    let dots = blocks::with_dots(Dots::of(card).expect("each of these cards has them"));
+    let largest = defaults::rates(card, KernelStyle::Gpu, F32)[0].config;
+    let dots = quantized::with_dots(IntegerDot::of(card).expect("each of these cards has them"));
     let kinds = [("tiled", largest, 512, Quantization::Q5_K), ("dots", dots, 1, Quantization::Q6_K)];
-    let kinds = kinds.into_iter().chain(every.then_some(("direct", Method::Direct, 512, Quantization::Q5_K)));
+    let kinds = kinds.into_iter().chain(every.then_some(("direct", Config::Direct, 512, Quantization::Q5_K)));
     let mut programs = Vec::new();
-    for (name, method, rows, hardest) in kinds.chain([("floats", blocks::FLOATS, 4, Quantization::Q6_K)]) {
+    for (name, config, rows, hardest) in kinds.chain([("floats", quantized::FLOATS, 4, Quantization::Q6_K)]) {
         let is_wanted = |format: &&Quantization| {
-            **format == hardest || (every && (method != dots || format.packing().levels.is_none()))
+            **format == hardest || (every && (config != dots || format.packing().levels.is_none()))
         };
         for &format in Quantization::ALL.iter().filter(is_wanted) {
-            let source = source::product(blocks::variant(method, rows, format), Some(&layer(F32)), card);
+            let source = source::gemm(quantized::variant(config, rows, format), Some(&layer(F32)), card);
             programs.push((format!("quantised-{name}-{format}"), source));
         }
     }
@@ -171,21 +158,21 @@ fn programs(card: &DeviceInfo, every: bool) -> Vec<(String, ProgramSource)> {
     let dtypes = [F32, F16, F64].into_iter().filter(|&dtype| dtype != F64 || card.fp64);
     let mut variants = Vec::new();
     for dtype in dtypes.clone() {
-        let methods = defaults::rates(card, KernelStyle::Gpu, dtype).into_iter().map(|rated| rated.method);
-        for (rank, method) in
-            methods.filter(|method| !matches!(method, Method::Mma { .. } | Method::Wgmma { .. })).enumerate()
+        let configs = defaults::rates(card, KernelStyle::Gpu, dtype).into_iter().map(|rated| rated.config);
+        for (rank, config) in
+            configs.filter(|config| !matches!(config, Config::Mma { .. } | Config::Wgmma { .. })).enumerate()
         {
             // The largest tile has the least room. Odd sizes take narrow loads, and so more registers.
-            let (layouts, sizes): (_, &[usize]) = match method {
-                Method::Waves { .. } => (4, &[512]),
-                Method::Direct => (usize::from(every || dtype == F32), &[512]),
+            let (layouts, sizes): (_, &[usize]) = match config {
+                Config::Waves { .. } => (4, &[512]),
+                Config::Direct => (usize::from(every || dtype == F32), &[512]),
                 _ if every => (4, &[512, 511]),
                 _ if rank == 0 => (1, &[512, 511]),
                 _ => (usize::from(dtype == F32), &[511]),
             };
             for (layout, &size) in (0..layouts).flat_map(|layout| sizes.iter().map(move |size| (layout, size))) {
-                let dtype = if method.uses_matrix_units() && layout % 2 == 1 { BF16 } else { dtype };
-                let variant = variant(method, [dtype; 2], [size; 3], LAYOUTS[layout]);
+                let dtype = if config.uses_matrix_units() && layout % 2 == 1 { BF16 } else { dtype };
+                let variant = variant(config, [dtype; 2], [size; 3], LAYOUTS[layout]);
                 variants.push((variant, false));
                 variants.extend(
                     (rank == 0 && layout == 0 && size == 512 && (every || dtype != F64)).then_some((variant, true)),
@@ -202,35 +189,35 @@ fn programs(card: &DeviceInfo, every: bool) -> Vec<(String, ProgramSource)> {
             &[16]
         };
         for (&m, layout) in rows.iter().flat_map(|m| [(m, LAYOUTS[0]), (m, LAYOUTS[1])]) {
-            variants.push((variant(Method::Rows, dtypes, [m, 512, 512], layout), false));
+            variants.push((variant(Config::GemvGpu, dtypes, [m, 512, 512], layout), false));
         }
     }
-    variants.push((variant(Method::Rows, [F32, BF16], [1, 512, 512], LAYOUTS[0]), true));
+    variants.push((variant(Config::GemvGpu, [F32, BF16], [1, 512, 512], LAYOUTS[0]), true));
 
-    let mut programs = vec![("join".into(), source::join(F16, Some(&layer(F16))))];
+    let mut programs = vec![("split-k".into(), source::split_k(F16, Some(&layer(F16))))];
     programs.extend(
-        (Unit::of(card).is_some() || card.compute_capability.is_some()).then(|| ("align".into(), source::align(F16))),
+        (MatrixUnit::of(card).is_some() || card.compute_capability.is_some())
+            .then(|| ("align".into(), source::align(F16))),
     );
-    for (variant @ Variant { method, dtype, operands: [_, b], along_k, widths, own, .. }, is_fused) in variants {
+    for (variant @ Variant { config, dtype, operands: [_, b], along_k, pieces, gemv, .. }, is_fused) in variants {
         let [a_way, b_way] = along_k.map(|along_k| if along_k { "k" } else { "x" });
-        let kernel = method.to_string().replace(" per item", "").replace([' ', ','], "_");
-        let rows = if method == Method::Rows { own[0].to_string() } else { String::new() };
+        let kernel = config.to_string().replace(" per item", "").replace([' ', ','], "_");
+        let rows = if config == Config::GemvGpu { gemv.rows.to_string() } else { String::new() };
         let name = format!(
             "{kernel}{rows}-{dtype}-{b}-{a_way}{}{b_way}{}{}",
-            widths[0],
-            widths[1],
+            pieces[0],
+            pieces[1],
             ["", "-fused"][usize::from(is_fused)]
         );
-        programs.push((name, source::product(variant, is_fused.then(|| layer(dtype)).as_ref(), card)));
+        programs.push((name, source::gemm(variant, is_fused.then(|| layer(dtype)).as_ref(), card)));
     }
-    programs.extend(network_programs(card, every));
+    programs.extend(convolution_programs(card, every));
     programs.extend(quantised_programs(card, every));
     programs
 }
 
-#[test]
-#[ignore = "writes PROGRAMS_FOLDER/CHIP/NAME.cl for .ci/gemm-compilers"]
-fn write_the_programs_that_each_card_gets() {
+/// Writes each card's programs to `PROGRAMS_FOLDER/CHIP/NAME.cl`. `programs` is told whether `EVERY_PROGRAM` is set.
+pub(crate) fn write_programs(programs: fn(&DeviceInfo, bool) -> Vec<(String, ProgramSource)>) {
     let folder = PathBuf::from(std::env::var_os("PROGRAMS_FOLDER").expect("a folder to write to"));
     for (chip, card) in all() {
         std::fs::create_dir_all(folder.join(chip)).unwrap();
@@ -238,4 +225,10 @@ fn write_the_programs_that_each_card_gets() {
             std::fs::write(folder.join(chip).join(name + ".cl"), source.text).unwrap();
         }
     }
+}
+
+#[test]
+#[ignore = "writes files for .ci/gemm-compilers"]
+fn write_the_programs_that_each_card_gets() {
+    write_programs(programs);
 }

@@ -4,9 +4,10 @@ use std::slice::from_ref;
 
 use half::{bf16, f16};
 
+use super::super::config::*;
 use super::super::defaults::{rates, vector_bytes};
-use super::super::epilogue::{Expressions, MOST_EXPRESSIONS};
-use super::super::method::*;
+use super::super::instructions::MatrixUnit;
+use super::super::knowledge::{Expressions, MAX_EXPRESSIONS};
 use super::super::{Knowledge, run};
 use super::cases::Lay::{self, *};
 use super::cases::{Case, Input, decode};
@@ -94,11 +95,11 @@ fn check_fused(device: &Device, case: &Case, residual: Lay, run: impl Fn(&Gemm<'
 }
 
 #[track_caller]
-pub(super) fn force_fused(device: &Device, method: Method, transposed: bool, splits: usize, case: &Case) {
-    for residual in [Rows, Reversed].into_iter().filter(|_| can_run(device, method, case)) {
+pub(super) fn force_fused(device: &Device, config: Config, transposed: bool, splits: usize, case: &Case) {
+    for residual in [Rows, Reversed].into_iter().filter(|_| can_run(device, config, case)) {
         check_fused(device, case, residual, |gemm, applies| {
             let run = if applies { launch::run } else { launch::run_for_check };
-            run(device.opencl().unwrap(), gemm, choice(method, gemm, transposed, splits))
+            run(device.opencl().unwrap(), gemm, choice(config, gemm, transposed, splits))
         });
     }
 }
@@ -106,20 +107,14 @@ pub(super) fn force_fused(device: &Device, method: Method, transposed: bool, spl
 #[test]
 fn the_cpu_kernels_take_narrow_weights_and_an_expression() {
     let Some(device) = open(KernelStyle::Cpu).filter(|_| !ran_apart()) else { return };
-    let panels = rates(device.info(), KernelStyle::Cpu, F32)[0].method;
+    let panels = rates(device.info(), KernelStyle::Cpu, F32)[0].config;
     // Deep enough for several blocks of k, of which only the last may go through the expression.
     for lays in [[Rows, Columns], [Columns, OddRows]] {
         force_fused(&device, panels, false, 1, &Case::new(F32, [19, 45, 530], lays).with_b(BF16).adding(Repeated));
     }
-    let streams = Method::Streams { vector_bytes: vector_bytes(device.info()) };
-    force_fused(
-        &device,
-        streams,
-        false,
-        1,
-        &Case::new(F32, [3, 45, 77], [Rows, Columns]).with_b(BF16).adding(Repeated),
-    );
-    force_fused(&device, streams, true, 1, &Case::new(F32, [45, 3, 77], [Columns, Rows]).with_b(F16).adding(Repeated));
+    let gemv = Config::GemvCpu { vector_bytes: vector_bytes(device.info()) };
+    force_fused(&device, gemv, false, 1, &Case::new(F32, [3, 45, 77], [Rows, Columns]).with_b(BF16).adding(Repeated));
+    force_fused(&device, gemv, true, 1, &Case::new(F32, [45, 3, 77], [Columns, Rows]).with_b(F16).adding(Repeated));
 }
 
 #[test]
@@ -133,9 +128,9 @@ fn the_gpu_kernels_take_narrow_weights_and_an_expression() {
         1,
         &Case::new(F32, [37, 43, 52], [Rows, Columns]).with_b(F16).adding(Repeated),
     );
-    force_fused(&device, Method::Rows, false, 1, &Case::new(F32, [1, 70, 77], [Rows, Columns]).with_b(BF16));
+    force_fused(&device, Config::GemvGpu, false, 1, &Case::new(F32, [1, 70, 77], [Rows, Columns]).with_b(BF16));
     // The join applies it.
-    force_fused(&device, Method::Direct, true, 3, &Case::new(BF16, [9, 14, 77], [Rows, Rows]).adding(Repeated));
+    force_fused(&device, Config::Direct, true, 3, &Case::new(BF16, [9, 14, 77], [Rows, Rows]).adding(Repeated));
 }
 
 #[test]
@@ -143,21 +138,21 @@ fn the_gpu_kernels_take_narrow_weights_and_an_expression() {
 fn every_other_kernel_takes_them_too() {
     let cpu = open(KernelStyle::Cpu).unwrap();
     let gpu = open(KernelStyle::Gpu).unwrap();
-    let panels = rates(cpu.info(), KernelStyle::Cpu, F32)[0].method;
-    let streams = Method::Streams { vector_bytes: vector_bytes(cpu.info()) };
+    let panels = rates(cpu.info(), KernelStyle::Cpu, F32)[0].config;
+    let gemv = Config::GemvCpu { vector_bytes: vector_bytes(cpu.info()) };
     for dtype in [F16, F64] {
         force_fused(&cpu, panels, false, 1, &Case::new(dtype, [19, 45, 530], [Rows, Columns]).adding(Repeated));
     }
     let narrow = |sizes, lays| Case::new(F32, sizes, lays).with_b(F16).adding(Repeated);
-    force_fused(&cpu, streams, false, 1, &narrow([3, 45, 77], [Rows, Rows]));
-    force_fused(&cpu, streams, false, 2, &narrow([3, 45, 77], [Rows, Rows]));
-    force_fused(&gpu, Method::Direct, false, 1, &narrow([9, 14, 77], [Rows, Columns]));
-    force_fused(&gpu, Method::Rows, false, 1, &narrow([4, 72, 77], [Rows, Rows]));
-    force_fused(&gpu, Method::Rows, true, 1, &narrow([72, 4, 77], [Rows, Columns]));
+    force_fused(&cpu, gemv, false, 1, &narrow([3, 45, 77], [Rows, Rows]));
+    force_fused(&cpu, gemv, false, 2, &narrow([3, 45, 77], [Rows, Rows]));
+    force_fused(&gpu, Config::Direct, false, 1, &narrow([9, 14, 77], [Rows, Columns]));
+    force_fused(&gpu, Config::GemvGpu, false, 1, &narrow([4, 72, 77], [Rows, Rows]));
+    force_fused(&gpu, Config::GemvGpu, true, 1, &narrow([72, 4, 77], [Rows, Columns]));
     force_fused(&gpu, TILED_LARGE, false, 1, &narrow([131, 133, 21], [OddRows, OddRows]));
-    for method in [MMA_SMALL, WGMMA_SMALL, Unit::Cdna.methods()[1]] {
-        let device = with_units_for(method, BF16).unwrap();
-        force_fused(&device, method, false, 1, &Case::new(BF16, [70, 75, 40], [Rows, Columns]).adding(Repeated));
+    for config in [MMA_SMALL, WGMMA_SMALL, MatrixUnit::Cdna.small_config()] {
+        let device = with_units_for(config, BF16).unwrap();
+        force_fused(&device, config, false, 1, &Case::new(BF16, [70, 75, 40], [Rows, Columns]).adding(Repeated));
     }
 }
 
@@ -189,8 +184,8 @@ fn an_expression_runs_apart_only_where_it_cannot_be_fused() {
     let spoilt = open(KernelStyle::Cpu).unwrap();
     let runtime = spoilt.opencl().unwrap();
     let spoil = |gemm: &Gemm<'_>| {
-        let variant = choice(rates(spoilt.info(), KernelStyle::Cpu, F32)[0].method, gemm, false, 1).variant;
-        let key = Key::Product(variant, Some(expression(F32)));
+        let variant = choice(rates(spoilt.info(), KernelStyle::Cpu, F32)[0].config, gemm, false, 1).variant;
+        let key = Key::Gemm(variant, Some(expression(F32)));
         runtime.program(&key, || ProgramSource::new("spoilt", "kernel void other() {}".into())).unwrap();
     };
     assert_eq!(launches_of_fused(&spoilt, spoil), 2);
@@ -217,6 +212,6 @@ fn a_product_that_is_run_in_parts_applies_its_expression_once() {
 fn a_device_fuses_only_so_many_expressions() {
     let met = Expressions::default();
     let numbered = |number: usize| Expression { results: from_ref(&(number as u8)).into(), ..Default::default() };
-    assert!((0..MOST_EXPRESSIONS).all(|number| met.admit(&numbered(number))));
-    assert_eq!([MOST_EXPRESSIONS, 0].map(|number| met.admit(&numbered(number))), [false, true]);
+    assert!((0..MAX_EXPRESSIONS).all(|number| met.admit(&numbered(number))));
+    assert_eq!([MAX_EXPRESSIONS, 0].map(|number| met.admit(&numbered(number))), [false, true]);
 }

@@ -1,7 +1,8 @@
 //! Every configuration, forced, around every edge of its tiles and at one large oblong size.
 
+use super::super::config::*;
 use super::super::defaults::{candidates, vector_bytes};
-use super::super::method::*;
+use super::super::workspace::Workspace;
 use super::cases::Case;
 use super::cases::Lay::{self, *};
 use super::{Choice, Variant, check, check_with, force, launch, open, open_with};
@@ -25,14 +26,14 @@ pub(super) fn around(Tile { m, n, k }: Tile, step: usize) -> Vec<[usize; 3]> {
 }
 
 /// Sizes in multiples of `step` keep an aligned layout on its program for wide loads.
-fn force_edges(device: &Device, method: Method, dtype: DType, lays: [Lay; 2], tile: Tile, step: usize) {
+fn force_edges(device: &Device, config: Config, dtype: DType, lays: [Lay; 2], tile: Tile, step: usize) {
     for sizes in around(tile, step) {
-        force(device, method, 1, &Case::new(dtype, sizes, lays));
+        force(device, config, 1, &Case::new(dtype, sizes, lays));
     }
     let case = Case::new(dtype, [tile.m + step, tile.n + step, 132], lays);
-    force(device, method, 1, &case.clone().adding(Rows).batched(&[2, 2]));
-    force(device, method, 1, &case.clone().adding(OddColumns));
-    force(device, method, 3, &case.adding(Repeated).batched(&[2]));
+    force(device, config, 1, &case.clone().adding(Rows).batched(&[2, 2]));
+    force(device, config, 1, &case.clone().adding(OddColumns));
+    force(device, config, 3, &case.adding(Repeated).batched(&[2]));
 }
 
 #[test]
@@ -41,13 +42,13 @@ fn every_tiled_configuration_is_right() {
         return;
     }
     let Some(device) = open(KernelStyle::Gpu) else { return };
-    let methods = GPU_METHODS.into_iter().filter(|method| matches!(method, Method::Tiled { .. }));
-    // A program takes PoCL seconds, so the configurations share the layouts out. Each reads both ways, both widths.
-    for (i, method) in methods.enumerate() {
-        force_edges(&device, method, DType::F32, ALIGNED[i % 4], method.tile().unwrap(), 4);
-        force_edges(&device, method, DType::F32, ODD[3 - i % 4], method.tile().unwrap(), 1);
-        force(&device, method, 1, &Case::new(DType::F32, OBLONG, ALIGNED[i % 4]));
-        force(&device, method, 2, &Case::new(DType::F32, [45, 70, 131], [Reversed, Reversed]));
+    let configs = GPU_CONFIGS.into_iter().filter(|config| matches!(config, Config::Tiled { .. }));
+    // A program takes PoCL seconds, so the configurations share the layouts out. Each reads both ways, both pieces.
+    for (i, config) in configs.enumerate() {
+        force_edges(&device, config, DType::F32, ALIGNED[i % 4], config.tile().unwrap(), 4);
+        force_edges(&device, config, DType::F32, ODD[3 - i % 4], config.tile().unwrap(), 1);
+        force(&device, config, 1, &Case::new(DType::F32, OBLONG, ALIGNED[i % 4]));
+        force(&device, config, 2, &Case::new(DType::F32, [45, 70, 131], [Reversed, Reversed]));
     }
 }
 
@@ -65,7 +66,7 @@ fn the_tiled_kernel_is_right_with_long_offsets() {
     let Some(device) = open(KernelStyle::Gpu) else { return };
     let suits = TILED_SMALL.suits(device.info(), DType::F32);
     check_with(&device, &Case::new(DType::F32, [45, 70, 131], [Reversed, Rows]), |gemm| {
-        let variant = Variant::new(if suits { TILED_SMALL } else { Method::Direct }, [DType::F32; 2], &gemm.product);
+        let variant = Variant::new(if suits { TILED_SMALL } else { Config::Direct }, [DType::F32; 2], &gemm.product);
         let choice = Choice { variant: Variant { long_offsets: true, ..variant }, transposed: false, splits: 1 };
         launch::run(device.opencl().unwrap(), gemm, choice)
     });
@@ -75,11 +76,11 @@ fn the_tiled_kernel_is_right_with_long_offsets() {
 fn the_direct_kernel_is_right() {
     let Some(device) = open(KernelStyle::Gpu) else { return };
     for lays in ALIGNED.into_iter().chain(ODD).chain([[Reversed, Repeated], [Repeated, Reversed]]) {
-        force_edges(&device, Method::Direct, DType::F32, lays, Tile { m: 4, n: 4, k: 4 }, 1);
+        force_edges(&device, Config::Direct, DType::F32, lays, Tile { m: 4, n: 4, k: 4 }, 1);
     }
-    force(&device, Method::Direct, 1, &Case::new(DType::F32, OBLONG, [Rows, Rows]).adding(Rows));
+    force(&device, Config::Direct, 1, &Case::new(DType::F32, OBLONG, [Rows, Rows]).adding(Rows));
     for dtype in [DType::BF16, DType::I64] {
-        force_edges(&device, Method::Direct, dtype, [Rows, Columns], Tile { m: 8, n: 8, k: 8 }, 4);
+        force_edges(&device, Config::Direct, dtype, [Rows, Columns], Tile { m: 8, n: 8, k: 8 }, 4);
     }
 }
 
@@ -102,11 +103,11 @@ fn the_gpu_kernel_for_few_rows_is_right() {
     ];
     for (dtype, rows, lays, step) in programs {
         for (m, n, k) in rows.into_iter().flat_map(|m| [(m, 256 - step, 255), (m, 256, 256), (m, 256 + step, 257)]) {
-            force(&device, Method::Rows, 1, &Case::new(dtype, [m, n, k], lays));
+            force(&device, Config::GemvGpu, 1, &Case::new(dtype, [m, n, k], lays));
         }
-        force(&device, Method::Rows, 1, &Case::new(dtype, [rows[1], 520, 3], lays).adding(OddRows).batched(&[2, 2]));
-        force(&device, Method::Rows, 5, &Case::new(dtype, [rows[0], 8, 3001], lays).adding(Rows).batched(&[2]));
-        force(&device, Method::Rows, 1, &Case::new(dtype, [rows[1], 2008, 700], lays));
+        force(&device, Config::GemvGpu, 1, &Case::new(dtype, [rows[1], 520, 3], lays).adding(OddRows).batched(&[2, 2]));
+        force(&device, Config::GemvGpu, 5, &Case::new(dtype, [rows[0], 8, 3001], lays).adding(Rows).batched(&[2]));
+        force(&device, Config::GemvGpu, 1, &Case::new(dtype, [rows[1], 2008, 700], lays));
     }
 }
 
@@ -116,35 +117,37 @@ fn every_register_tile_of_the_cpu_style_is_right() {
         return;
     }
     let Some(device) = open(KernelStyle::Cpu) else { return };
-    let mut methods = candidates(device.info(), KernelStyle::Cpu, DType::F32);
-    methods.push(Method::Panels { rows: 6, vectors: 4, vector_bytes: 16 });
-    let space = Workspace::of(device.info(), DType::F32);
-    for method in methods {
-        let Method::Panels { rows, vectors, vector_bytes } = method else { unreachable!() };
+    let mut configs = candidates(device.info(), KernelStyle::Cpu, DType::F32);
+    configs.push(Config::Panels { rows: 6, vectors: 4, vector_bytes: 16 });
+    let workspace = Workspace::of(device.info(), DType::F32);
+    for config in configs {
+        let Config::Panels { rows, vectors, vector_bytes } = config else { unreachable!() };
         let tile = Tile { m: rows, n: vectors * vector_bytes / 4, k: vector_bytes / 4 };
         for lays in ODD.into_iter().chain([[Reversed, Repeated], [Repeated, Reversed]]) {
-            force_edges(&device, method, DType::F32, lays, tile, 1);
+            force_edges(&device, config, DType::F32, lays, tile, 1);
         }
-        for (sizes, lays) in
-            around(Tile { m: space.rows, n: space.columns, k: space.depth }, 1).into_iter().step_by(4).zip(ODD)
+        for (sizes, lays) in around(Tile { m: workspace.rows, n: workspace.columns, k: workspace.depth }, 1)
+            .into_iter()
+            .step_by(4)
+            .zip(ODD)
         {
-            force(&device, method, 1, &Case::new(DType::F32, sizes, lays));
+            force(&device, config, 1, &Case::new(DType::F32, sizes, lays));
         }
-        force(&device, method, 1, &Case::new(DType::F32, OBLONG, [Rows, Rows]));
+        force(&device, config, 1, &Case::new(DType::F32, OBLONG, [Rows, Rows]));
     }
 }
 
 #[test]
 fn the_cpu_kernels_for_few_rows_are_right() {
     let Some(device) = open(KernelStyle::Cpu) else { return };
-    let method = Method::Streams { vector_bytes: vector_bytes(device.info()) };
+    let config = Config::GemvCpu { vector_bytes: vector_bytes(device.info()) };
     for lays in [[OddRows, OddRows], [Reversed, OddColumns], [Rows, Columns]] {
-        for m in 1..=FEW_ROWS {
+        for m in 1..=GEMV_MAX_ROWS {
             for (n, k) in [(2, 2), (15, 17), (16, 16), (17, 7), (33, 9), (8192 / m + 17, 23), (6, 8192 / m + 17)] {
-                force(&device, method, 1, &Case::new(DType::F32, [m, n, k], lays));
+                force(&device, config, 1, &Case::new(DType::F32, [m, n, k], lays));
             }
         }
-        force(&device, method, 3, &Case::new(DType::F32, [5, 700, 900], lays).adding(Rows).batched(&[2]));
+        force(&device, config, 3, &Case::new(DType::F32, [5, 700, 900], lays).adding(Rows).batched(&[2]));
     }
 }
 

@@ -1,17 +1,16 @@
 //! What must force a kernel or reach inside the choice of one. `tests/products` has the rest.
 
 mod assemble;
-mod attention;
-mod blocks;
-mod cards;
+pub(crate) mod cards;
 #[allow(dead_code, reason = "the unit tests use a part")]
 #[path = "../../../../../../tests/products/cases.rs"]
 mod cases;
 mod epilogues;
 mod kernels;
-mod matrix_units;
-mod oclgrind;
+pub(crate) mod matrix_units;
+mod quantized;
 mod selection;
+pub(crate) mod small;
 mod tuning;
 mod unit_errors;
 mod windows;
@@ -19,16 +18,15 @@ mod windows;
 use std::io::Write;
 
 use super::choose::Choice;
+use super::config::Config;
 use super::defaults;
 use super::launch::{self, Key};
-use super::method::Method;
 use super::variant::Variant;
 use crate::backend::opencl::{KernelStyle, ProgramSource, Runtime};
 use crate::layout::Layout;
 use crate::plan::gemm::{Gemm, Product};
 use crate::{DType, Device, DeviceInfo, DeviceKind, Error, Result, Rng, Tensor};
 use cases::{Case, Input};
-pub(crate) use matrix_units::stand_in;
 
 /// Bytes after the result, which must stay as they are.
 const GUARD_BYTES: usize = 256;
@@ -40,7 +38,7 @@ fn skip(reason: &str) {
 }
 
 /// The best OpenCL device, believed to be as `alter` leaves it.
-fn open_with(style: KernelStyle, alter: impl FnOnce(&mut DeviceInfo)) -> Option<Device> {
+pub(crate) fn open_with(style: KernelStyle, alter: impl FnOnce(&mut DeviceInfo)) -> Option<Device> {
     let device = Device::for_tests_with(style, alter);
     if device.is_none() {
         skip("there is no OpenCL device");
@@ -48,13 +46,13 @@ fn open_with(style: KernelStyle, alter: impl FnOnce(&mut DeviceInfo)) -> Option<
     device
 }
 
-fn open(style: KernelStyle) -> Option<Device> {
+pub(crate) fn open(style: KernelStyle) -> Option<Device> {
     open_with(style, |_| ())
 }
 
 /// Runs `work`, and panics unless it launches a kernel whose name has each of these words.
 #[track_caller]
-fn launching<T>(device: &Device, words: &[&str], work: impl FnOnce() -> Result<T>) -> T {
+pub(crate) fn launching<T>(device: &Device, words: &[&str], work: impl FnOnce() -> Result<T>) -> T {
     let (result, profile) = device.profile(work).unwrap();
     let result = result.unwrap();
     let names = Vec::from_iter(profile.rows().iter().map(|row| row.name.clone()));
@@ -63,14 +61,14 @@ fn launching<T>(device: &Device, words: &[&str], work: impl FnOnce() -> Result<T
 }
 
 /// Whole numbers from -2 to 2, on the host.
-fn whole(shape: &[usize], seed: u64) -> Tensor {
+pub(crate) fn whole(shape: &[usize], seed: u64) -> Tensor {
     Rng::new(seed).randint(shape, -2..3, &Device::cpu()).and_then(|x| x.to_dtype(DType::F64)).unwrap()
 }
 
 /// Makes a variant's program fail at its launch, for want of the kernel.
 fn spoil(runtime: &Runtime, variant: Variant) {
     runtime
-        .program(&Key::Product(variant, None), || ProgramSource::new("spoilt", "kernel void other() {}".into()))
+        .program(&Key::Gemm(variant, None), || ProgramSource::new("spoilt", "kernel void other() {}".into()))
         .unwrap();
 }
 
@@ -118,30 +116,30 @@ fn check_with(device: &Device, case: &Case, run: impl FnOnce(&Gemm<'_>) -> Resul
     case.judge(&inputs, &results_of(device, case, &inputs, run));
 }
 
-fn choice(method: Method, gemm: &Gemm<'_>, transposed: bool, splits: usize) -> Choice {
+fn choice(config: Config, gemm: &Gemm<'_>, transposed: bool, splits: usize) -> Choice {
     let [a, b] = [gemm.dtype, gemm.b_dtype].map(|dtype| dtype.wrapping());
     let variant = match transposed {
-        true => Variant::new(method, [b, a], &gemm.product.transposed()),
-        false => Variant::new(method, [a, b], &gemm.product),
+        true => Variant::new(config, [b, a], &gemm.product.transposed()),
+        false => Variant::new(config, [a, b], &gemm.product),
     };
     Choice { variant, transposed, splits }
 }
 
-/// Whether the device has a case's dtype and suits a method. Says so if not.
-fn can_run(device: &Device, method: Method, case: &Case) -> bool {
-    let can = device.supports(case.dtype) && method.suits(device.info(), case.dtype.wrapping());
+/// Whether the device has a case's dtype and suits a config. Says so if not.
+fn can_run(device: &Device, config: Config, case: &Case) -> bool {
+    let can = device.supports(case.dtype) && config.suits(device.info(), case.dtype.wrapping());
     if !can {
-        skip(&format!("{device} does not suit {method} for {}", case.dtype));
+        skip(&format!("{device} does not suit {config} for {}", case.dtype));
     }
     can
 }
 
 /// Whether a failure of a forced kernel only shows that it is too large for this device. That never excuses a program
 /// that does not build, nor a kernel that the device would pick by itself.
-fn is_too_large(info: &DeviceInfo, method: Method, dtype: DType, error: &Error) -> bool {
+fn is_too_large(info: &DeviceInfo, config: Config, dtype: DType, error: &Error) -> bool {
     let defaults = defaults::rates(info, KernelStyle::Gpu, dtype);
     let is_made_for =
-        matches!(method, Method::Rows | Method::Direct) || defaults.iter().any(|rated| rated.method == method);
+        matches!(config, Config::GemvGpu | Config::Direct) || defaults.iter().any(|rated| rated.config == config);
     let lacks_room = matches!(
         error,
         Error::Unsupported { .. } | Error::Driver { name: "CL_OUT_OF_RESOURCES" | "CL_INVALID_WORK_GROUP_SIZE", .. }
@@ -149,16 +147,16 @@ fn is_too_large(info: &DeviceInfo, method: Method, dtype: DType, error: &Error) 
     lacks_room && !is_made_for && info.kind != DeviceKind::OpenClCpu && info.compute_capability != Some((9, 0))
 }
 
-/// Checks a case with the given method, if the device has the room for it.
+/// Checks a case with the given config, if the device has the room for it.
 #[track_caller]
-fn force(device: &Device, method: Method, splits: usize, case: &Case) {
-    if !can_run(device, method, case) {
+fn force(device: &Device, config: Config, splits: usize, case: &Case) {
+    if !can_run(device, config, case) {
         return;
     }
     let runtime = device.opencl().unwrap();
-    check_with(device, case, |gemm| match launch::run(runtime, gemm, choice(method, gemm, false, splits)) {
-        Err(error) if is_too_large(device.info(), method, case.dtype.wrapping(), &error) => {
-            skip(&format!("{device} does not run {method} for {}: {error}", case.dtype));
+    check_with(device, case, |gemm| match launch::run(runtime, gemm, choice(config, gemm, false, splits)) {
+        Err(error) if is_too_large(device.info(), config, case.dtype.wrapping(), &error) => {
+            skip(&format!("{device} does not run {config} for {}: {error}", case.dtype));
             super::run(runtime, gemm)
         }
         outcome => outcome,
@@ -168,7 +166,7 @@ fn force(device: &Device, method: Method, splits: usize, case: &Case) {
 /// Checks a case with whatever the device picks.
 #[track_caller]
 fn check(device: &Device, case: &Case) {
-    if can_run(device, Method::Direct, case) {
+    if can_run(device, Config::Direct, case) {
         check_with(device, case, |gemm| super::run(device.opencl().unwrap(), gemm));
     }
 }

@@ -1,13 +1,15 @@
 //! Which kernel a product gets, and what happens when that one will not do.
 
-use super::super::choose::{Choice, Chooser, load};
-use super::super::method::*;
+use super::super::choose::{Choice, Chooser, busiest_core_work};
+use super::super::config::*;
+use super::super::instructions::MatrixUnit;
 use super::super::source::{self, retarget_to_sm90a};
+use super::super::stand_ins::is_emulated;
 use super::super::variant::Variant;
 use super::super::{Knowledge, defaults, kernel_name, with_best};
 use super::cards::{amd, gpu, intel, nvidia};
 use super::cases::{Case, Lay::*, assortment};
-use super::matrix_units::{is_emulated, with_units_for};
+use super::matrix_units::with_units_for;
 use super::{Key, check, force, is_too_large, open, open_with, skip, spoil};
 use crate::backend::Backend;
 use crate::backend::opencl::{KernelStyle, Runtime};
@@ -51,32 +53,32 @@ fn a_large_product_gets_the_best_kernel_that_the_device_reports_it_can_run() {
         (gpu("Intel(R) Corporation", "Iris Xe", 96), DType::F32, TILED_MEDIUM),
         (amd("gfx906:sramecc+:xnack-", 60, 64), DType::F16, TILED_LARGE),
         (amd("gfx1030", 40, 32), DType::F16, TILED_LARGE),
-        (amd("gfx1100", 48, 32), DType::F16, Unit::Rdna3.methods()[0]),
+        (amd("gfx1100", 48, 32), DType::F16, MatrixUnit::Rdna3.large_config()),
         (amd("gfx1100", 48, 64), DType::F16, TILED_LARGE),
         (
             DeviceInfo { sub_group_sizes: vec![], ..amd("AMD Radeon (radeonsi, gfx1100)", 96, 0) },
             DType::F16,
             TILED_LARGE,
         ),
-        (amd("gfx1201", 32, 32), DType::BF16, Unit::Rdna4.methods()[0]),
-        (amd("gfx90a:sramecc+:xnack-", 110, 64), DType::BF16, Unit::Cdna.methods()[0]),
+        (amd("gfx1201", 32, 32), DType::BF16, MatrixUnit::Rdna4.large_config()),
+        (amd("gfx90a:sramecc+:xnack-", 110, 64), DType::BF16, MatrixUnit::Cdna.large_config()),
         (amd("gfx90a:sramecc+:xnack-", 110, 64), DType::F16, TILED_LARGE),
         (amd("gfx90a:sramecc+:xnack-", 110, 64), DType::F32, TILED_LARGE),
-        (amd("gfx942:sramecc+:xnack-", 304, 64), DType::F16, Unit::Cdna.methods()[0]),
+        (amd("gfx942:sramecc+:xnack-", 304, 64), DType::F16, MatrixUnit::Cdna.large_config()),
         (amd("gfx1100", 48, 32), DType::F64, TILED_MEDIUM),
         (intel(160, &[16, 32], true), DType::F64, TILED_SMALL),
         (intel(96, &[8, 16, 32], false), DType::F16, TILED_MEDIUM),
-        (intel(512, &[8, 16, 32], true), DType::F16, Unit::Xmx { lanes: 8 }.methods()[0]),
-        (intel(160, &[16, 32], true), DType::BF16, Unit::Xmx { lanes: 16 }.methods()[0]),
+        (intel(512, &[8, 16, 32], true), DType::F16, MatrixUnit::Xmx { lanes: 8 }.large_config()),
+        (intel(160, &[16, 32], true), DType::BF16, MatrixUnit::Xmx { lanes: 16 }.large_config()),
         (gpu("Apple", "Apple M2", 10), DType::F16, TILED_MEDIUM),
-        (gpu("ARM", "Mali-G710", 10), DType::F32, Method::Direct),
+        (gpu("ARM", "Mali-G710", 10), DType::F32, Config::Direct),
         (gpu("QUALCOMM", "Adreno(TM) 740", 6), DType::F32, TILED_MEDIUM),
         (DeviceInfo { max_group_size: 64, ..nvidia((9, 0)) }, DType::F16, TILED_SMALL),
-        (DeviceInfo { local_memory: 1024, ..gpu("", "", 4) }, DType::F32, Method::Direct),
+        (DeviceInfo { local_memory: 1024, ..gpu("", "", 4) }, DType::F32, Config::Direct),
     ];
-    for (info, dtype, method) in table {
+    for (info, dtype, config) in table {
         let choice = choose(&info, dtype, &product(1, [4096; 3]));
-        assert_eq!((choice.variant.method, choice.splits), (method, 1), "{} in {dtype}", info.vendor);
+        assert_eq!((choice.variant.config, choice.splits), (config, 1), "{} in {dtype}", info.vendor);
     }
 }
 
@@ -84,16 +86,16 @@ fn a_large_product_gets_the_best_kernel_that_the_device_reports_it_can_run() {
 fn each_shape_gets_its_own_kind_of_kernel() {
     let pick = |dtype, batches, sizes| {
         let choice = choose(&nvidia((9, 0)), dtype, &product(batches, sizes));
-        (choice.variant.method, choice.transposed, choice.splits > 1)
+        (choice.variant.config, choice.transposed, choice.splits > 1)
     };
-    assert_eq!(pick(DType::F32, 1, [1, 4096, 4096]), (Method::Rows, false, false));
-    assert_eq!(pick(DType::F32, 1, [4096, 16, 4096]), (Method::Rows, true, false));
-    assert_eq!(pick(DType::F32, 1, [2, 2, 1 << 20]), (Method::Rows, false, true));
+    assert_eq!(pick(DType::F32, 1, [1, 4096, 4096]), (Config::GemvGpu, false, false));
+    assert_eq!(pick(DType::F32, 1, [4096, 16, 4096]), (Config::GemvGpu, true, false));
+    assert_eq!(pick(DType::F32, 1, [2, 2, 1 << 20]), (Config::GemvGpu, false, true));
     assert_eq!(pick(DType::F16, 1, [16, 4096, 4096]), (MMA_SMALL, false, true));
-    assert_eq!(pick(DType::F32, 100_000, [4, 4, 4]), (Method::Direct, false, false));
+    assert_eq!(pick(DType::F32, 100_000, [4, 4, 4]), (Config::Direct, false, false));
     assert_eq!(pick(DType::F32, 1, [256, 256, 64]), (TILED_SMALL, false, false));
     assert_eq!(pick(DType::F16, 96, [512, 512, 64]), (MMA_LARGE, false, false));
-    assert!(matches!(pick(DType::F32, 1, [128, 128, 1 << 16]), (Method::Tiled { .. }, false, true)));
+    assert!(matches!(pick(DType::F32, 1, [128, 128, 1 << 16]), (Config::Tiled { .. }, false, true)));
 }
 
 #[test]
@@ -108,8 +110,9 @@ fn no_size_leaves_much_more_of_the_device_idle_than_the_size_before() {
     let speed = |size: usize| {
         let product = product(1, [size; 3]);
         let Choice { variant, splits, .. } = choose(&info, DType::F32, &product);
-        let rate = rates.iter().find(|rated| rated.method == variant.method).unwrap().rate;
-        product.work() as f64 / (load(&info, variant.method, &product, splits) / rate + 3000.0 * splits.min(2) as f64)
+        let rate = rates.iter().find(|rated| rated.config == variant.config).unwrap().rate;
+        product.work() as f64
+            / (busiest_core_work(&info, variant.config, &product, splits) / rate + 3000.0 * splits.min(2) as f64)
     };
     for size in 64..4096 {
         assert!(speed(size + 1) > 0.75 * speed(size), "from {size} to {}", size + 1);
@@ -145,7 +148,7 @@ fn a_new_size_compiles_nothing_and_is_one_launch_on_a_cpu() {
 fn a_kernel_that_does_not_build_is_passed_over_from_then_on() {
     let Some(device) = open(KernelStyle::Gpu) else { return };
     let runtime = device.opencl().unwrap();
-    set_rates(runtime, DType::F32, &[(TILED_SMALL, 100.0), (Method::Direct, 1.0)]);
+    set_rates(runtime, DType::F32, &[(TILED_SMALL, 100.0), (Config::Direct, 1.0)]);
     let spoilt = Variant::new(TILED_SMALL, [DType::F32; 2], &product(1, [64; 3]));
     spoil(runtime, spoilt);
     check(&device, &Case::new(DType::F32, [64, 64, 64], [Rows, Rows]));
@@ -173,8 +176,8 @@ fn a_forced_kernel_may_lack_room_only_on_a_card_that_would_not_pick_it() {
     assert!(!is_too_large(&nvidia((8, 9)), MMA_LARGE, DType::F16, &no_room));
 }
 
-pub(super) fn set_rates(runtime: &Runtime, dtype: DType, rates: &[(Method, f64)]) {
-    let rates = rates.iter().map(|&(method, rate)| defaults::Rated { method, rate });
+pub(super) fn set_rates(runtime: &Runtime, dtype: DType, rates: &[(Config, f64)]) {
+    let rates = rates.iter().map(|&(config, rate)| defaults::Rated { config, rate });
     lock(&runtime.notes::<Knowledge>().rates).insert(dtype, rates.collect());
 }
 
@@ -182,15 +185,16 @@ pub(super) fn failed(runtime: &Runtime) -> Vec<Variant> {
     lock(&runtime.notes::<Knowledge>().failed).iter().copied().collect()
 }
 
-/// Changes the text of the first method's program so that it builds and runs and is wrong, and sees the second take over.
-pub(super) fn passes_over(device: &crate::Device, dtype: DType, [first, second]: [Method; 2], from: &str, to: &str) {
+/// Changes the text of the first config's program so that it builds and runs and is wrong, and sees the second take
+/// over.
+pub(super) fn passes_over(device: &crate::Device, dtype: DType, [first, second]: [Config; 2], from: &str, to: &str) {
     let runtime = device.opencl().unwrap();
     set_rates(runtime, dtype, &[(first, 1e6), (second, 1e3)]);
     let broken = Variant::new(first, [dtype; 2], &product(1, [64; 3]));
-    let mut source = source::product(broken, None, runtime.info());
+    let mut source = source::gemm(broken, None, runtime.info());
     assert!(source.text.contains(from));
     source.text = source.text.replace(from, to);
-    runtime.program(&Key::Product(broken, None), || source).unwrap();
+    runtime.program(&Key::Gemm(broken, None), || source).unwrap();
 
     let case = Case::new(dtype, [70, 72, 64], [Rows, Rows]);
     check(device, &case);
@@ -204,7 +208,7 @@ pub(super) fn passes_over(device: &crate::Device, dtype: DType, [first, second]:
 fn a_tensor_core_kernel_is_checked_once_and_passed_over_if_it_multiplies_nothing() {
     let Some(device) = with_units_for(WGMMA_SMALL, DType::F16) else { return };
     // What a driver makes of `wgmma` when the retargeting is lost.
-    let from = "multiply_described(sums, warp->ring, a, b)";
+    let from = "multiply_described(acc, warp->ring, a, b)";
     let to = "";
     match is_emulated(device.info()) {
         true => passes_over(&device, DType::F16, [WGMMA_SMALL, MMA_SMALL], from, to),
@@ -216,9 +220,9 @@ fn a_tensor_core_kernel_is_checked_once_and_passed_over_if_it_multiplies_nothing
 fn on_a_gpu_a_portable_kernel_is_checked_once_and_passed_over_if_it_is_miscompiled() {
     let Some(device) = open_with(KernelStyle::Gpu, |info| info.kind = DeviceKind::Gpu) else { return };
     // Only the store for odd strides is wrong, which this product does not use.
-    let from = "finish(to, row + e, column, room[e * ITEMS]);";
-    let to = "finish(to, row + e, column, room[0]);";
-    passes_over(&device, DType::F32, [TILED_SMALL, Method::Direct], from, to);
+    let from = "store(epilogue, row + e, column, staging[e * ITEMS]);";
+    let to = "store(epilogue, row + e, column, staging[0]);";
+    passes_over(&device, DType::F32, [TILED_SMALL, Config::Direct], from, to);
 }
 
 #[test]
@@ -231,13 +235,13 @@ fn every_kind_of_kernel_passes_its_check() {
     }
     assert_eq!(failed(device.opencl().unwrap()), []);
     let checked: Vec<(Variant, bool, Option<Expression>)> = device.opencl().unwrap().checked();
-    for method in [TILED_SMALL, Method::Rows, Method::Direct] {
-        assert!(checked.iter().any(|programs| programs.0.method == method), "{method} was not checked");
+    for config in [TILED_SMALL, Config::GemvGpu, Config::Direct] {
+        assert!(checked.iter().any(|programs| programs.0.config == config), "{config} was not checked");
     }
 
-    let method = Unit::Xmx { lanes: 8 }.methods()[1];
-    let device = with_units_for(method, DType::F16).unwrap();
-    set_rates(device.opencl().unwrap(), DType::F16, &[(method, 1.0)]);
+    let config = MatrixUnit::Xmx { lanes: 8 }.small_config();
+    let device = with_units_for(config, DType::F16).unwrap();
+    set_rates(device.opencl().unwrap(), DType::F16, &[(config, 1.0)]);
     assert_eq!(kernel_name(device.opencl().unwrap(), DType::F16).unwrap(), "dpas 64x64");
 }
 
@@ -247,13 +251,13 @@ fn a_failure_is_held_against_a_kernel_only_if_another_works() {
     let runtime = device.opencl().unwrap();
     let large = product(1, [2048; 3]);
     set_rates(runtime, DType::F32, &[(TILED_MEDIUM, 2.0), (TILED_SMALL, 1.0)]);
-    let failing = |methods: &[Method]| {
+    let failing = |configs: &[Config]| {
         let refusal = Error::Driver { call: "clEnqueueNDRangeKernel", code: -5, name: "CL_OUT_OF_RESOURCES" };
         let attempt =
-            |choice: Choice| if methods.contains(&choice.variant.method) { Err(refusal.clone()) } else { Ok(choice) };
-        with_best(runtime, [DType::F32; 2], &large, attempt).ok().map(|choice| choice.variant.method)
+            |choice: Choice| if configs.contains(&choice.variant.config) { Err(refusal.clone()) } else { Ok(choice) };
+        with_best(runtime, [DType::F32; 2], &large, attempt).ok().map(|choice| choice.variant.config)
     };
-    assert_eq!(failing(&[TILED_MEDIUM, TILED_SMALL, Method::Direct]), None);
+    assert_eq!(failing(&[TILED_MEDIUM, TILED_SMALL, Config::Direct]), None);
     assert_eq!(failing(&[]), Some(TILED_MEDIUM));
     assert_eq!(failing(&[TILED_MEDIUM]), Some(TILED_SMALL));
     assert_eq!(failing(&[]), Some(TILED_SMALL));

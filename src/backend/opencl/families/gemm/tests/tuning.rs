@@ -1,7 +1,8 @@
 //! Tuning, and the file that it leaves.
 
-use super::super::method::*;
-use super::super::tune::{file_name, heading, stored, tune_these};
+use super::super::config::*;
+use super::super::tune::tune_these;
+use super::super::tuning_file::{file_name, heading, stored};
 use super::super::variant::Variant;
 use super::super::{kernel_name, rates};
 use super::selection::product;
@@ -24,7 +25,7 @@ fn open(folder: &tempfile::TempDir, driver_version: &str) -> Option<Runtime> {
 fn tuning_keeps_the_configurations_that_work_for_this_run_and_the_next() {
     let folder = tempfile::tempdir().unwrap();
     let Some(runtime) = open(&folder, "1") else { return };
-    let configurations = [(DType::F32, TILED_SMALL), (DType::F32, Method::Direct)];
+    let configurations = [(DType::F32, TILED_SMALL), (DType::F32, Config::Direct)];
     spoil(&runtime, Variant::new(TILED_SMALL, [DType::F32; 2], &product(1, [64; 3])));
     let mut steps = Vec::new();
     let report = tune_these(&runtime, &configurations, &[64], &mut |progress| steps.push(progress.done)).unwrap();

@@ -1,9 +1,11 @@
 //! The errors of real matrix units, played by their stand-ins: RDNA3's inexact sums, and MI200's flushed subnormals.
 
-use super::super::method::*;
+use super::super::config::*;
+use super::super::instructions::MatrixUnit;
+use super::super::stand_ins::FLUSHING;
 use super::super::tune::tune_these;
 use super::cards::amd;
-use super::matrix_units::{FLUSHING, play};
+use super::matrix_units::play;
 use super::selection::{failed, passes_over, set_rates};
 use super::{launching, open_with, whole};
 use crate::DType::{BF16, F16, F64};
@@ -18,7 +20,7 @@ fn playing(chip: &str, wavefront: usize) -> Device {
 #[test]
 #[ignore = "builds several stand-ins; .ci/matrix-units runs it"]
 fn rdna3s_error_is_allowed_for_and_a_wrong_layout_is_not() {
-    let wmma = Unit::Rdna3.methods()[1];
+    let wmma = MatrixUnit::Rdna3.small_config();
     in_shares(2, |share| {
         let device = playing("gfx1100", 32);
         let runtime = device.opencl().unwrap();
@@ -48,7 +50,7 @@ fn rdna3s_error_is_allowed_for_and_a_wrong_layout_is_not() {
             ),
         ];
         for ((from, to), dtype) in faults.into_iter().zip([F16, BF16]) {
-            passes_over(&playing("gfx1100", 32), dtype, [wmma, Method::Direct], from, to);
+            passes_over(&playing("gfx1100", 32), dtype, [wmma, Config::Direct], from, to);
         }
     });
 }
@@ -85,7 +87,7 @@ fn small_f16_gradients_survive_units_that_flush_them() {
         let device = playing(&["gfx90a".into(), format!("gfx942 {FLUSHING}")][share], 64);
         let runtime = device.opencl().unwrap();
         if share == 1 {
-            set_rates(runtime, F16, &[(Unit::Cdna.methods()[1], 1e6), (Method::Direct, 1.0)]);
+            set_rates(runtime, F16, &[(MatrixUnit::Cdna.small_config(), 1e6), (Config::Direct, 1.0)]);
         }
         let expected = of_small_gradients(&Device::cpu()).unwrap();
         for (number, (got, expected)) in of_small_gradients(&device).unwrap().iter().zip(expected).enumerate() {

@@ -2,8 +2,9 @@
 
 use super::super::check::check;
 use super::super::choose::Choice;
+use super::super::config::*;
 use super::super::defaults::Rated;
-use super::super::method::*;
+use super::super::instructions::MatrixUnit;
 use super::super::variant::Variant;
 use super::super::{Knowledge, has_inexact_sums};
 use super::cards::window_variant;
@@ -74,9 +75,9 @@ fn compare(device: &Device, name: &str, dtype: DType, (shape, outputs, groups, w
 }
 
 /// Sizes on both sides of a tile's edges in m, n and k, in whole pieces of `piece` channels.
-fn around_the_edges(device: &Device, method: Method, dtype: DType, piece: usize, is_fused: bool) {
-    lock(&device.opencl().unwrap().notes::<Knowledge>().rates).insert(dtype, [Rated { method, rate: 1.0 }].into());
-    let Tile { m, n, k } = method.tile().unwrap_or(tile(24, 32, 64));
+fn around_the_edges(device: &Device, config: Config, dtype: DType, piece: usize, is_fused: bool) {
+    lock(&device.opencl().unwrap().notes::<Knowledge>().rates).insert(dtype, [Rated { config, rate: 1.0 }].into());
+    let Tile { m, n, k } = config.tile().unwrap_or(tile(24, 32, 64));
     let channels = |count: usize| if piece == 1 { count | 1 } else { count.next_multiple_of(piece) };
     let sizes = [
         ([1, channels(1), 1, m - 3], n - piece, 1, 3),
@@ -84,7 +85,7 @@ fn around_the_edges(device: &Device, method: Method, dtype: DType, piece: usize,
         ([3, channels(k + 1), 4, m / 4], n + piece, 1, 3),
         ([2, 2 * channels(3), 2, 5], 2 * piece.max(3), 2, 1),
     ];
-    sizes.into_iter().for_each(|sizes| compare(device, &method.to_string(), dtype, sizes, is_fused));
+    sizes.into_iter().for_each(|sizes| compare(device, &config.to_string(), dtype, sizes, is_fused));
 }
 
 fn depthwise(device: &Device, dtype: DType, channels: &[usize], is_fused: bool) {
@@ -93,7 +94,7 @@ fn depthwise(device: &Device, dtype: DType, channels: &[usize], is_fused: bool) 
     }
 }
 
-const PANELS: Method = Method::Panels { rows: 6, vectors: 2, vector_bytes: 16 };
+const PANELS: Config = Config::Panels { rows: 6, vectors: 2, vector_bytes: 16 };
 
 #[test]
 fn the_kernels_of_each_shape_convolve() {
@@ -111,33 +112,31 @@ fn the_kernels_of_each_shape_convolve() {
 #[ignore = "takes minutes; .ci/matrix-units runs it"]
 fn every_configuration_convolves() {
     let mut jobs = vec![(TILED_HUGE, F32, 4), (TILED_LARGE, F16, 1), (TILED_TALL, F32, 4), (TILED_MEDIUM, F64, 1)];
-    jobs.extend([(Method::Direct, F32, 4), (Method::Direct, BF16, 1)]);
+    jobs.extend([(Config::Direct, F32, 4), (Config::Direct, BF16, 1)]);
     jobs.extend(
-        REGISTER_TILES[..2]
-            .iter()
-            .map(|&(rows, vectors)| (Method::Panels { rows, vectors, vector_bytes: 64 }, BF16, 1)),
+        MICRO_KERNELS[..2].iter().map(|&(rows, vectors)| (Config::Panels { rows, vectors, vector_bytes: 64 }, BF16, 1)),
     );
     jobs.extend([(MMA_LARGE, F16, 8), (MMA_SMALL, BF16, 8), (MMA_F64_LARGE, F64, 2), (MMA_F64_SMALL, F64, 2)]);
     jobs.extend([(WGMMA_LARGE, BF16, 8), (WGMMA_SMALL, F16, 8)]);
-    jobs.extend(UNITS.into_iter().flat_map(Unit::methods).map(|method| (method, F16, 8)));
+    jobs.extend(UNITS.into_iter().flat_map(MatrixUnit::configs).map(|config| (config, F16, 8)));
     crate::testing::child::in_shares(2, |share| {
-        for &(method, dtype, piece) in jobs.iter().skip(share).step_by(2) {
-            let style = if method.items() == Some(1) { KernelStyle::Cpu } else { KernelStyle::Gpu };
-            let device = if method.uses_matrix_units() { with_units_for(method, dtype) } else { open(style) };
+        for &(config, dtype, piece) in jobs.iter().skip(share).step_by(2) {
+            let style = if config.group_size() == Some(1) { KernelStyle::Cpu } else { KernelStyle::Gpu };
+            let device = if config.uses_matrix_units() { with_units_for(config, dtype) } else { open(style) };
             // On a GPU, halves get whole pieces of channels unless they are grouped.
             device
                 .iter()
                 .filter(|device| device.supports(dtype))
-                .for_each(|device| around_the_edges(device, method, dtype, piece, false));
+                .for_each(|device| around_the_edges(device, config, dtype, piece, false));
         }
         let device = open([KernelStyle::Gpu, KernelStyle::Cpu][share]).unwrap();
         depthwise(&device, F16, &[7], true);
         // The check that a GPU makes on first use. Three channels of four taps have wide loads of the weights alone.
-        let mixed = Variant { widths: [1, 4], ..window_variant(TILED_SMALL, F32, 1 + share, 7, false) };
+        let mixed = Variant { pieces: [1, 4], ..window_variant(TILED_SMALL, F32, 1 + share, 7, false) };
         check(device.opencl().unwrap(), Choice { variant: mixed, transposed: false, splits: 2 }, None).unwrap();
-        for method in [[TILED_SMALL, Method::Depthwise { vector_bytes: None }], [Method::Direct, PANELS]][share] {
+        for config in [[TILED_SMALL, Config::Depthwise { vector_bytes: None }], [Config::Direct, PANELS]][share] {
             for sums_positions in [false, true] {
-                let variant = window_variant(method, F32, [3, 1][share], [8, 7][share], sums_positions);
+                let variant = window_variant(config, F32, [3, 1][share], [8, 7][share], sums_positions);
                 check(device.opencl().unwrap(), Choice { variant, transposed: false, splits: 2 - share }, None)
                     .unwrap();
             }
@@ -148,10 +147,10 @@ fn every_configuration_convolves() {
 /// One small convolution for each path of each portable kernel, for Oclgrind.
 pub(super) fn small_ones(style: KernelStyle) {
     let device = Device::for_tests(style).unwrap();
-    for &method in if style == KernelStyle::Gpu { &[TILED_SMALL, Method::Direct][..] } else { &[PANELS] } {
-        lock(&device.opencl().unwrap().notes::<Knowledge>().rates).insert(F32, [Rated { method, rate: 1.0 }].into());
+    for &config in if style == KernelStyle::Gpu { &[TILED_SMALL, Config::Direct][..] } else { &[PANELS] } {
+        lock(&device.opencl().unwrap().notes::<Knowledge>().rates).insert(F32, [Rated { config, rate: 1.0 }].into());
         for channels in [3, 4] {
-            compare(&device, &method.to_string(), F32, ([2, channels, 2, 3], 4 + channels, 1, 3), channels == 3);
+            compare(&device, &config.to_string(), F32, ([2, channels, 2, 3], 4 + channels, 1, 3), channels == 3);
         }
     }
     depthwise(&device, F32, &[5, 20], false);

@@ -1,0 +1,200 @@
+// Dequantises weights from their packed form, which src/quantization/packing.rs describes.
+//
+// A weight is scale * level + offset, and its level comes from a code of BITS bits. Along a row, a block of weights
+// shares an f16 or bf16 scale and offset. A span is a part of a block, and may have small integers that multiply those
+// two. A slice is 32 weights, whose codes fill BITS words. The rows of a panel of 16 are interleaved.
+//
+// DECODED      the neighbouring rows that are dequantised at once, one in each lane: a power of two, up to a panel.
+// BITS         the bits in a code.
+// ZERO         the code whose level is 0.
+// LEVELS       if defined, a code's level comes from this table: four words, with each level plus 128 in a byte.
+// BLOCK, SPAN  the weights in a block, and in a span.
+// FLOAT        the dtype of a block's scale and offset.
+// HAS_OFFSET   1 if a block has an offset.
+// SCALES       how a span's integers are stored: one of the four below.
+
+#define NONE 0
+#define SIGNED 1
+#define PAIRS_OF_BYTES 2
+#define NIBBLES 3
+
+#define PANEL 16
+#define SLICE 32
+#define SPANS (SLICE / SPAN)
+#define SPAN_BYTES (SCALES == NONE ? 0 : SCALES == PAIRS_OF_BYTES ? 2 : 1)
+#define LANED(type) VECTOR(type, DECODED)
+
+// A buffer has three planes: the words of codes, the blocks' floats, and the spans' bytes.
+typedef struct {
+    uint rows;
+    // The items that one row has in each plane.
+    uint words;
+    uint floats;
+    uint bytes;
+    // Where the second and third planes start, each counted in its own items.
+    uint first_float;
+    uint first_byte;
+} Planes;
+
+INLINE void find_planes(Planes* planes, uint rows, uint columns) {
+    planes->rows = rows;
+    planes->words = columns / SLICE * BITS;
+    planes->floats = columns / BLOCK * (1 + HAS_OFFSET);
+    planes->bytes = columns / SPAN * SPAN_BYTES;
+    planes->first_float = 2 * rows * planes->words;
+    planes->first_byte = 2 * (planes->first_float + rows * planes->floats);
+}
+
+// Where one row starts in each plane.
+typedef struct {
+    uint word;
+    uint first_float;
+    uint byte;
+    uint step; // from one of its items to the next, which is the number of rows in its panel
+} PackedRow;
+
+INLINE void find_packed_row(PackedRow* packed_row, const Planes* planes, uint row) {
+    const uint lane = row & (PANEL - 1);
+    const uint first = row - lane;
+    packed_row->word = first * planes->words + lane;
+    packed_row->first_float = planes->first_float + first * planes->floats + lane;
+    packed_row->byte = planes->first_byte + first * planes->bytes + lane;
+    packed_row->step = min(planes->rows - first, (uint)PANEL);
+}
+
+// What gives a span its scale and offset, as it was read.
+typedef struct {
+    // The bits of the block's floats.
+    LANED(uint) scale;
+    LANED(uint) offset;
+    // The span's bytes, or 1 where it has none.
+    LANED(uint) first;
+    LANED(uint) second;
+} Factors;
+
+INLINE LANED(uint) read_float(const global uint* packed, const PackedRow* packed_row, uint item) {
+    const global ushort* from = (const global ushort*)packed + (packed_row->first_float + item * packed_row->step);
+    return CONVERT(uint, DECODED, VLOAD(DECODED, from));
+}
+
+INLINE LANED(uint) read_byte(const global uint* packed, const PackedRow* packed_row, uint item) {
+    const global uchar* from = (const global uchar*)packed + (packed_row->byte + item * packed_row->step);
+    return CONVERT(uint, DECODED, VLOAD(DECODED, from));
+}
+
+INLINE void read_factors(Factors* factors, const global uint* packed, const PackedRow* packed_row, uint block,
+                         uint span) {
+    factors->offset = read_float(packed, packed_row, block * (1 + HAS_OFFSET));
+    factors->scale = factors->offset;
+    if (HAS_OFFSET) factors->offset = read_float(packed, packed_row, block * 2 + 1);
+    factors->second = 1u;
+    factors->first = factors->second;
+    if (SPAN_BYTES > 0) factors->first = read_byte(packed, packed_row, span * SPAN_BYTES);
+    if (SPAN_BYTES > 1) factors->second = read_byte(packed, packed_row, span * 2 + 1);
+}
+
+INLINE LANED(float) float_times(LANED(uint) bits, LANED(int) factor) {
+    return UNPACK(FLOAT, DECODED, CONVERT(ushort, DECODED, bits)) * CONVERT(float, DECODED, factor);
+}
+
+INLINE LANED(float) scale_of(const Factors* factors) {
+    const LANED(int) byte = AS(int, DECODED, factors->first);
+    return float_times(factors->scale, SCALES == SIGNED ? (byte ^ 128) - 128 : SCALES == NIBBLES ? byte & 15 : byte);
+}
+
+INLINE LANED(float) offset_of(const Factors* factors) {
+    return float_times(factors->offset, AS(int, DECODED, SCALES == NIBBLES ? factors->first >> 4u : factors->second));
+}
+
+typedef struct {
+    LANED(uint) words[BITS];
+    LANED(float) scales[SPANS];
+    LANED(float) offsets[SPANS];
+} Slice;
+
+INLINE void read_slice(Slice* slice, const global uint* packed, const PackedRow* packed_row, uint number) {
+    UNROLL for (int word = 0; word < BITS; word++)
+        slice->words[word] = VLOAD(DECODED, packed + (packed_row->word + (number * BITS + word) * packed_row->step));
+    UNROLL for (int span = 0; span < SPANS; span++) {
+        Factors factors;
+        read_factors(&factors, packed, packed_row, number / (BLOCK / SLICE), number * SPANS + span);
+        slice->scales[span] = scale_of(&factors);
+        slice->offsets[span] = offset_of(&factors);
+    }
+}
+
+// The unsigned field at bit `place` of the low 23 bits, minus `zero`. The field becomes the mantissa of a float, whose
+// exponent makes bit `place` worth 1. That takes no shift, and no conversion, which GPUs do at a fraction of their
+// speed.
+INLINE LANED(float) field_minus(LANED(uint) bits, int place, uint mask, int zero) {
+    const uint power = (uint)(150 - place) << 23;
+    return AS(float, DECODED, (bits & (mask << place)) | power) - (as_float(power) + (float)zero);
+}
+
+#ifdef LEVELS
+INLINE LANED(uint) word_of_levels(LANED(uint) code, uint first, uint second, uint third, uint fourth) {
+    const LANED(uint) low = (code & 4u) != 0u ? (LANED(uint))second : (LANED(uint))first;
+    const LANED(uint) high = (code & 4u) != 0u ? (LANED(uint))fourth : (LANED(uint))third;
+    return (code & 8u) != 0u ? high : low;
+}
+#endif
+
+// So many codes fit a mantissa, and share a shift.
+#define CODES_PER_SHIFT (BITS == 2 ? 8 : BITS < 6 ? 4 : 2)
+
+// The level of the code at bit `place`, which is a constant.
+INLINE LANED(float) level_at(LANED(uint) bits, int place) {
+#ifdef LEVELS
+    bits >>= (uint)place;
+    return field_minus(word_of_levels(bits, LEVELS) >> ((bits & 3u) << 3u), 0, 255u, 128);
+#else
+    return field_minus(bits, place, (1u << BITS) - 1u, ZERO);
+#endif
+}
+
+// The level of weight `k` of a slice. `k` must be a constant.
+INLINE LANED(float) level(const Slice* slice, int k) {
+    const int place = k % CODES_PER_SHIFT * BITS;
+    const int start = k * BITS - place;
+    const int word = start / 32;
+    const int shift = start % 32;
+    LANED(uint) bits = slice->words[word] >> (uint)shift;
+    if (shift + CODES_PER_SHIFT * BITS > 32)
+        bits |= slice->words[word + 1 < BITS ? word + 1 : word] << (uint)(32 - shift);
+    return level_at(bits, place);
+}
+
+// Weight `k` of a slice. The product is exact, so it does not matter whether the sum is fused with it.
+INLINE LANED(float) weight(const Slice* slice, int k) {
+    const LANED(float) factor = level(slice, k);
+    if (HAS_OFFSET) return slice->scales[k / SPAN] * factor + slice->offsets[k / SPAN];
+    return slice->scales[k / SPAN] * factor;
+}
+
+#if DECODED == 1
+
+// Four weights from any multiple of four on, as they were read. Dequantising them later lets other work hide the wait.
+typedef struct {
+    uint low;  // the word in which their codes start
+    uint high; // the word in which they end
+    Factors factors;
+} PackedFour;
+
+INLINE void read_four(PackedFour* four, const global uint* packed, const PackedRow* packed_row, uint k) {
+    four->high = packed[packed_row->word + k * BITS / 32 * packed_row->step];
+    four->low = four->high;
+    if (8 % BITS != 0) four->high = packed[packed_row->word + ((k + 4) * BITS - 1) / 32 * packed_row->step];
+    read_factors(&four->factors, packed, packed_row, k / BLOCK, k / SPAN);
+}
+
+INLINE float4 four_weights(const PackedFour* four, uint k) {
+    const uint shift = k * BITS % 32;
+    const uint bits = four->low >> shift | (8 % BITS != 0 ? four->high << 1 << (31 - shift) : 0);
+    const uint last_two = bits >> 2 * BITS;
+    const float4 levels =
+        (float4)(level_at(bits, 0), level_at(bits, BITS), level_at(last_two, 0), level_at(last_two, BITS));
+    if (HAS_OFFSET) return scale_of(&four->factors) * levels + offset_of(&four->factors);
+    return scale_of(&four->factors) * levels;
+}
+
+#endif

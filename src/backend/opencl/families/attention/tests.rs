@@ -1,0 +1,204 @@
+//! Every variant of attention, against products and a softmax in f64.
+
+use super::super::gemm::parts::{MMA_SMALL, MatrixUnit};
+use super::super::gemm::tests::cards::write_programs;
+use super::super::gemm::tests::matrix_units::{UNITS, with_units_for};
+use super::super::gemm::tests::{launching, open, open_with, whole};
+use super::check::check;
+use super::choose::Request;
+use super::source::source;
+use super::variant::{SPLIT_KEYS, TILE, Variant};
+use crate::DType::{self, BF16, F16, F32, F64};
+use crate::backend::opencl::{KernelStyle, ProgramSource};
+use crate::testing::ran_apart;
+use crate::{Attention, Device, DeviceInfo, Result, Tensor, s};
+
+#[derive(Debug, Clone, Copy)]
+enum Seen {
+    All,
+    /// The last query sees the last key, and each sees at most so many.
+    Causal(usize),
+    Bools,
+    Floats,
+    /// Each query sees the keys up to its own, and the last key's value holds a NaN and an infinity.
+    Spoilt,
+}
+
+/// The GQA factor, the queries, the keys, `head_dim` and `value_dim`. There are two KV heads.
+type Sizes = [usize; 5];
+
+fn compare(
+    device: &Device,
+    name: &str,
+    dtype: DType,
+    [gqa_factor, count, keys, head_dim, value_dim]: Sizes,
+    seen: Seen,
+) {
+    let run = || -> Result<f64> {
+        // The keys and the values are views of a cache.
+        let shapes = [[1, 2 * gqa_factor, count, head_dim], [1, 2, keys + 3, head_dim], [1, 2, keys + 3, value_dim]];
+        let mut host = [0, 1, 2].map(|seed| whole(&shapes[seed], seed as u64));
+        let earlier = keys.saturating_sub(count);
+        let numbers = |count: usize| Tensor::arange(0, count, 1, F64, &Device::cpu());
+        let ahead = numbers(keys)? - numbers(count)?.unsqueeze(1)? - earlier;
+        let noise = whole(&[count, keys], 3);
+        let options = Attention::default().scale(0.125);
+        let scale = 0.125;
+        let (options, hidden, added) = match seen {
+            Seen::All => (options, ahead.isnan(), ahead.zeros_like()),
+            Seen::Causal(size) => {
+                (options.causal(earlier).window(size), ahead.gt(0)? | (-&ahead).ge(size)?, ahead.zeros_like())
+            }
+            Seen::Spoilt => (options.causal(earlier), ahead.gt(0)?, ahead.zeros_like()),
+            Seen::Bools => {
+                let shown = noise.gt(0)? & numbers(count)?.ne(1)?.unsqueeze(1)?;
+                (options.mask(&shown.to_device(device)?), !shown, ahead.zeros_like())
+            }
+            Seen::Floats => (options.mask(&noise.to_dtype(dtype)?.to_device(device)?), ahead.isnan(), noise),
+        };
+        let shared = |all: &Tensor| all.slice(s![0, .., ..keys])?.unsqueeze(1);
+        let scores = host[0].reshape([2, gqa_factor, count, head_dim])?.matmul(&shared(&host[1])?.t())? * scale + added;
+        let weights = scores.masked_fill(&hidden, f64::NEG_INFINITY)?.softmax(-1)?.masked_fill(&hidden, 0)?;
+        let mut expected = weights.matmul(&shared(&host[2])?)?.reshape([1, 2 * gqa_factor, count, value_dim])?;
+        if let Seen::Spoilt = seen {
+            for (column, value) in [(0, f64::INFINITY), (value_dim - 1, f64::NAN)] {
+                host[2].assign(s![0, .., keys - 1, column], value)?;
+                expected.assign(s![0, .., count - 1, column], value)?;
+            }
+        }
+
+        let [queries, cached_keys, cached_values] =
+            host.map(|host| host.to_dtype(dtype).unwrap().to_device(device).unwrap());
+        let values = cached_values.narrow(2, 0, keys)?;
+        let keys = cached_keys.narrow(2, 0, keys)?;
+        let got =
+            launching(device, &["attention", name], || queries.scaled_dot_product_attention(&keys, &values, options));
+        let got = got.transpose(1, 2)?.to_device(&Device::cpu())?.transpose(1, 2)?;
+        let comparable = |results: Tensor| results.nan_to_num(1e3, Some(2e3), Some(3e3));
+        (comparable(got.to_dtype(F64)?) - comparable(expected)).abs().max(..)?.item()
+    };
+    // The values are at most 2. Halves round the weights and the result.
+    let allowed =
+        [(BF16, 1.2e-2), (F16, 1.5e-3), (F32, 2e-6), (F64, 1e-14)].into_iter().find(|pair| pair.0 == dtype).unwrap().1;
+    let error = run().unwrap();
+    assert!(
+        error <= allowed,
+        "{name}, {dtype}, {:?}, {seen:?}: wrong by {error}",
+        [gqa_factor, count, keys, head_dim, value_dim]
+    );
+}
+
+/// Around the edges of the tiles of queries and keys. All the head_dims suit one program.
+fn many_queries(device: &Device, name: &str, dtype: DType, [narrow, wide]: [usize; 2]) {
+    let cases = [
+        ([1, TILE, TILE, wide, wide], Seen::All),
+        ([2, TILE + 1, 2 * TILE + 1, narrow, wide], Seen::Causal(usize::MAX)),
+        ([1, 2 * TILE + 3, TILE - 1, wide, narrow], Seen::Causal(7)),
+        ([1, 5, TILE + 33, narrow, narrow], Seen::Bools),
+        ([1, 17, 13, wide, narrow], Seen::Floats),
+        ([1, 9, TILE + 5, narrow, wide], Seen::Spoilt),
+    ];
+    cases.into_iter().for_each(|(sizes, seen)| compare(device, name, dtype, sizes, seen));
+}
+
+fn few_queries(device: &Device, dtype: DType, [narrow, wide]: [usize; 2]) {
+    let cases = [
+        ([1, 2, 1, narrow, wide], Seen::All),
+        ([3, 1, SPLIT_KEYS, wide, wide], Seen::Floats),
+        ([2, 3, SPLIT_KEYS + 1, wide, narrow], Seen::Bools),
+        ([1, 4, 3 * SPLIT_KEYS + 2, narrow, narrow], Seen::Causal(SPLIT_KEYS + 9)),
+        ([1, 4, 2, narrow, narrow], Seen::Causal(1)),
+        ([1, 3, SPLIT_KEYS + 2, narrow, wide], Seen::Spoilt),
+    ];
+    cases.into_iter().for_each(|(sizes, seen)| compare(device, "flash-decoding", dtype, sizes, seen));
+}
+
+#[test]
+fn the_variants_of_each_style_attend() {
+    let (Some(gpu), Some(cpu)) = (open(KernelStyle::Gpu), open(KernelStyle::Cpu)) else { return };
+    if ran_apart() {
+        return;
+    }
+    many_queries(&gpu, "tiled", F32, [12, 72]);
+    many_queries(&cpu, "panels", F32, [5, 64]);
+    compare(&cpu, "panels", F32, [1, 300, 310, 16, 16], Seen::Causal(200));
+    [gpu, cpu].iter().for_each(|device| few_queries(device, F32, [16, 48]));
+}
+
+/// The first variant that a device would try for contiguous heads with no GQA.
+fn first_variant(
+    info: &DeviceInfo,
+    style: KernelStyle,
+    dtype: DType,
+    query_count: usize,
+    head_dim: usize,
+) -> Option<Variant> {
+    let request = Request {
+        dtype,
+        query_count,
+        gqa_factor: 1,
+        head_dim,
+        value_dim: head_dim,
+        alignment_bits: 0,
+        max_row_stride: head_dim,
+    };
+    request.variants(info, style).into_iter().next()
+}
+
+#[test]
+#[ignore = "takes minutes; .ci/matrix-units runs it"]
+fn every_form_attends() {
+    crate::testing::child::in_shares(2, |share| {
+        let configs = UNITS.into_iter().map(MatrixUnit::small_config).chain([MMA_SMALL]);
+        for config in configs.skip(share).step_by(2) {
+            let dtype = [F16, BF16][share];
+            let name = config.to_string();
+            with_units_for(config, dtype).iter().for_each(|device| many_queries(device, &name, dtype, [72, 136]));
+        }
+        let style = [KernelStyle::Gpu, KernelStyle::Cpu][share];
+        // The host's name would give its own maker away.
+        let device = open_with(style, |info| (info.vendor, info.name) = ("AMD".into(), "a card".into())).unwrap();
+        for (dtype, head_dims) in
+            [(BF16, [199, 255]), (F64, [200, 256])].into_iter().filter(|pair| device.supports(pair.0))
+        {
+            many_queries(&device, ["tiled", "panels"][share], dtype, head_dims);
+            few_queries(&device, dtype, head_dims);
+        }
+        compare(&device, "flash-decoding", F16, [1, 1, 2 * SPLIT_KEYS, 64, 64], Seen::All);
+        // The check that a GPU makes on first use.
+        for (dtype, queries, head_dim) in [(BF16, 9, 255), (F16, 1, 64)] {
+            let variant = first_variant(device.info(), style, dtype, queries, head_dim).unwrap();
+            check(device.opencl().unwrap(), variant, dtype).unwrap();
+        }
+    });
+}
+
+/// One small job for each path of each portable kernel, for Oclgrind.
+pub(crate) fn small_ones(style: KernelStyle) {
+    let device = Device::for_tests(style).unwrap();
+    for (head_dim, seen) in [(3, Seen::Bools), (4, Seen::Causal(2))] {
+        compare(&device, "attention", F32, [1, 7, 6, head_dim, head_dim], seen);
+        compare(&device, "flash-decoding", F32, [1, head_dim - 2, 5, head_dim, head_dim], seen);
+    }
+    compare(&device, "attention", F32, [1, 6, 7, 4, 4], Seen::Spoilt);
+}
+
+/// The programs that need the most registers on a card, or those for `every` float dtype and alignment.
+fn programs(card: &DeviceInfo, every: bool) -> Vec<(String, ProgramSource)> {
+    let sizes: &[_] = if every { &[(1, 256), (4, 256), (99, 256), (99, 255)] } else { &[(4, 256), (99, 256)] };
+    let mut programs = Vec::new();
+    for dtype in [F32, F16, F64].into_iter().filter(|&dtype| dtype != F64 || (every && card.fp64)) {
+        for &(queries, head_dim) in sizes {
+            if let Some(variant) = first_variant(card, KernelStyle::Gpu, dtype, queries, head_dim) {
+                programs.push((format!("attention-{dtype}-{queries}-{head_dim}"), source(variant, dtype, card)));
+            }
+        }
+    }
+    programs
+}
+
+#[test]
+#[ignore = "writes files for .ci/gemm-compilers"]
+fn write_the_programs_that_each_card_gets() {
+    write_programs(programs);
+}
