@@ -49,6 +49,7 @@
 //! | Your own OpenCL C | [`Kernel`], [`Launch`] |
 
 mod args;
+mod autograd;
 mod backend;
 mod buffer;
 mod device;

@@ -5,7 +5,7 @@
 use bytemuck::{Pod, bytes_of, bytes_of_mut, pod_read_unaligned};
 
 use crate::error::{Result, bail};
-use crate::ops::{Binary, Outcome, Row, Rule, Runner, Unary};
+use crate::ops::{Binary, DTypeRule, Outcome, Row, Runner, Unary};
 use crate::scalar::Number;
 use crate::{DType, Scalar};
 
@@ -48,7 +48,7 @@ pub(super) fn binary(op: Binary, left: Scalar, right: Scalar) -> Result<Scalar> 
 
 /// Exact for every integer, so that the least i64 can be written.
 pub(super) fn negate(value: Scalar) -> Result<Scalar> {
-    Rule::NoBool.check("neg", value.default_dtype())?;
+    DTypeRule::NoBool.check("neg", value.default_dtype())?;
     Ok(if let Number::Integer(whole) = value.0 { Scalar(Number::Integer(-whole)) } else { (-value.to_f64()).into() })
 }
 

@@ -3,7 +3,7 @@
 use super::constants;
 use crate::args::Value;
 use crate::error::bail;
-use crate::ops::{Binary, Rule, Unary};
+use crate::ops::{Binary, DTypeRule, Unary};
 use crate::scalar::Number;
 use crate::{DType, Device, Operand, Result, Scalar, Tensor};
 
@@ -86,7 +86,7 @@ impl Function {
                 return unary(Unary::LogicalNot, value);
             }
             (Function::Invert, Value::Scalar(scalar)) => {
-                Rule::Bits.check("not", scalar.default_dtype())?;
+                DTypeRule::Bits.check("not", scalar.default_dtype())?;
                 return Ok(Value::Scalar(Scalar(Number::Integer(!scalar.to_i128()))));
             }
             (Function::Clamp, Value::Tensor(tensor)) => tensor.clamp(Operand(next()), Operand(next()))?,
@@ -151,7 +151,7 @@ fn binary(op: Binary, left: Value, right: Value) -> Result<Value> {
         (Binary::Pow, Value::Tensor(base), exponent) => base.pow(Operand(exponent)).map(Value::Tensor),
         (Binary::NextAfter, Value::Tensor(from), to) => from.nextafter(Operand(to)).map(Value::Tensor),
         (Binary::NextAfter, Value::Scalar(from), Value::Tensor(to)) => {
-            Tensor::constant(&[], from, to.dtype().or_f32(), to.device()).nextafter(to).map(Value::Tensor)
+            Tensor::full_unchecked(&[], from, to.dtype().or_f32(), to.device()).nextafter(to).map(Value::Tensor)
         }
         (_, left, right) => Tensor::binary(op, Operand(left), Operand(right)).map(Value::Tensor),
     }

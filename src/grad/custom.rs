@@ -28,7 +28,7 @@ pub fn custom_grad<P: Parameters + Clone + Send + Sync + 'static>(
     let op = "custom_grad";
     let result = unrecorded(op, inputs, forward)?;
     let entries = listed(inputs);
-    Ok(result.recorded(&Vec::from_iter(entries.iter().map(|entry| entry.tensor.track())), |result| {
+    Ok(result.with_vjp(&Vec::from_iter(entries.iter().map(|entry| entry.tensor.track())), |result| {
         let saved = inputs.clone();
         let result = result.clone();
         move |gradient, inputs| {
@@ -86,7 +86,7 @@ pub fn checkpoint<P: Parameters + Clone + Send + Sync + 'static>(
     let entries = listed(inputs);
     // A pending result would keep what it was made from.
     result.eval()?;
-    Ok(result.recorded(&Vec::from_iter(entries.iter().map(|entry| entry.tensor.track())), |_| {
+    Ok(result.with_vjp(&Vec::from_iter(entries.iter().map(|entry| entry.tensor.track())), |_| {
         let saved = inputs.clone();
         move |gradient, inputs| {
             let mut watched = saved.clone();
@@ -101,7 +101,7 @@ pub fn checkpoint<P: Parameters + Clone + Send + Sync + 'static>(
             }
             let track = again.track().clone();
             drop(again);
-            let mut found = wanted.into_iter().zip(tape.unwind(&track, gradient)?);
+            let mut found = wanted.into_iter().zip(tape.backward(&track, gradient)?);
             found.try_for_each(|(input, gradient)| {
                 gradient.map_or(Ok(()), |gradient| inputs.add(input, || Ok(gradient)))
             })

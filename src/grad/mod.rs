@@ -85,11 +85,11 @@ fn differentiate(op: &'static str, tape: Tape, loss: &Tensor, entries: Vec<Liste
     if !loss.dtype().is_float() {
         bail!(DType, op, "the loss must be a float, not {}: integers and bools have no gradient", loss.dtype());
     }
-    if tape.misses(loss.track()) {
+    if tape.is_disconnected_from(loss.track()) {
         log::warn!("{op}: the loss does not depend on the closure's argument, so every gradient is zero");
     }
     loss.eval()?;
-    let mut gradients = tape.unwind(loss.track(), loss.ones_like())?.into_iter();
+    let mut gradients = tape.backward(loss.track(), loss.ones_like())?.into_iter();
     for entry in entries {
         let gradient = if entry.is_trained() { gradients.next().flatten() } else { None };
         *entry.tensor = gradient.map_or_else(|| entry.tensor.unused_gradient(), Tensor::unmarked);

@@ -1,16 +1,16 @@
 //! Elementwise operations as data.
 
 mod activations;
+mod derivative;
 pub(crate) mod math;
 mod philox;
 mod row;
-mod slope;
 mod special;
 mod table;
 
+pub(crate) use derivative::{Derivative, Term};
 pub(crate) use philox::random_words;
-pub(crate) use row::{Bound, Outcome, Row, Rule, Runner};
-pub(crate) use slope::{Slope, Term};
+pub(crate) use row::{Bound, DTypeRule, Outcome, Row, Runner};
 pub(crate) use table::{Binary, Unary, binary_methods, unary_methods};
 
 /// What a pending node, or one step of a fused kernel, does with its arguments.

@@ -7,7 +7,7 @@ use crate::error::{Result, bail};
 
 /// How an operation's dtypes follow from the dtype in which its operands meet.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Rule {
+pub(crate) enum DTypeRule {
     /// The dtype is kept.
     Keep,
     /// The dtype is kept, and no operand may be a bool.
@@ -24,14 +24,16 @@ pub(crate) enum Rule {
     Test,
 }
 
-impl Rule {
+impl DTypeRule {
     /// Refuses an operand that the operation is not defined for.
     pub fn check(self, op: &'static str, dtype: DType) -> Result<()> {
         match self {
-            Rule::NoBool if dtype == DType::Bool => {
+            DTypeRule::NoBool if dtype == DType::Bool => {
                 bail!(DType, op, "is not defined for bool; use ! or ^ for logic, or to_dtype for arithmetic")
             }
-            Rule::Bits | Rule::Integer if dtype.is_float() => bail!(DType, op, "needs integers or bools, not {dtype}"),
+            DTypeRule::Bits | DTypeRule::Integer if dtype.is_float() => {
+                bail!(DType, op, "needs integers or bools, not {dtype}")
+            }
             _ => Ok(()),
         }
     }
@@ -39,9 +41,9 @@ impl Rule {
     /// The dtype that the operands are converted to, and the dtype of the result.
     pub fn dtypes(self, common: DType) -> (DType, DType) {
         match self {
-            Rule::Numeric | Rule::Integer if common == DType::Bool => (DType::I64, DType::I64),
-            Rule::Float => (common.or_f32(), common.or_f32()),
-            Rule::Test => (common, DType::Bool),
+            DTypeRule::Numeric | DTypeRule::Integer if common == DType::Bool => (DType::I64, DType::I64),
+            DTypeRule::Float => (common.or_f32(), common.or_f32()),
+            DTypeRule::Test => (common, DType::Bool),
             _ => (common, common),
         }
     }
@@ -79,7 +81,7 @@ impl Bound {
 pub(crate) struct Row {
     pub(super) method: &'static str,
     pub(super) visibility: &'static str,
-    pub rule: Rule,
+    pub rule: DTypeRule,
     /// Roughly, in simple instructions.
     pub cost: u32,
     pub bound: Bound,
@@ -131,7 +133,7 @@ macro_rules! operations {
         $(
             $(#[$doc:meta])*
             $variant:ident $visibility:vis $method:ident: $rule:ident $cost:literal $bound:expr,
-            $(float($float_loop:ident $float:expr, $float_text:literal) slope($($slope:expr),*))?
+            $(float($float_loop:ident $float:expr, $float_text:literal) derivative($($derivative:expr),*))?
             $(int($int_loop:ident $int:expr, $int_text:literal))?;
         )*
     ) => {
@@ -146,7 +148,7 @@ macro_rules! operations {
                     $($name::$variant => &Row {
                         method: stringify!($method),
                         visibility: stringify!($visibility),
-                        rule: Rule::$rule,
+                        rule: DTypeRule::$rule,
                         cost: $cost,
                         bound: $bound,
                         float: operations!(@option $($float_text)?),
@@ -156,9 +158,9 @@ macro_rules! operations {
             }
 
             /// The gradient of each operand, or none if the result is flat or no float.
-            pub fn slopes(self) -> &'static [Slope] {
-                static SLOPES: LazyLock<Vec<Vec<Slope>>> = LazyLock::new(|| vec![$(vec![$($($slope),*)?]),*]);
-                &SLOPES[self as usize]
+            pub fn derivatives(self) -> &'static [Derivative] {
+                static DERIVATIVES: LazyLock<Vec<Vec<Derivative>>> = LazyLock::new(|| vec![$(vec![$($($derivative),*)?]),*]);
+                &DERIVATIVES[self as usize]
             }
 
             /// Hands `runner` the Rust function for operands of this dtype, which the rule has chosen.

@@ -17,7 +17,7 @@ const KIND: &str = "kind.";
 
 /// Numbers are u64, which every device has. A float is kept as the bits of an f64.
 pub(super) fn word(value: u64) -> Tensor {
-    Tensor::constant(&[], value.into(), DType::U64, &Device::cpu())
+    Tensor::full_unchecked(&[], value.into(), DType::U64, &Device::cpu())
 }
 
 pub(super) fn take_word(state: &mut BTreeMap<String, Tensor>, name: &str) -> Result<u64> {

@@ -204,7 +204,7 @@ impl State {
     fn prepare(&mut self, parameter: &mut Tensor, slots: usize) -> Result<()> {
         let wide = parameter.dtype().computed_in();
         let device = parameter.device().clone();
-        self.slots.resize_with(slots, || Tensor::constant(parameter.shape(), 0.into(), wide, &device));
+        self.slots.resize_with(slots, || Tensor::zeros_unchecked(parameter.shape(), wide, &device));
         if wide != parameter.dtype() && self.master.is_none() {
             self.master = Some(parameter.widened().dense()?);
         }

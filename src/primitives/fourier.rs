@@ -1,10 +1,9 @@
 //! Fourier transforms along one axis. The gradient of each is another of them.
 
-use super::totals::Inputs;
+use super::vjp::InputGradients;
 use super::{Tensor, eval};
 use crate::Result;
 use crate::layout::{Shape, around_axis};
-use crate::ops::Binary;
 use crate::plan::{Direction, Fourier, Plan};
 
 /// A transform of f32 or f64. No input is longer along the axis than it reads, and a shorter one ends in zeros.
@@ -32,7 +31,7 @@ impl Transform {
             return self.run(Direction::FromReal, x, None);
         }
         // Rounding must not give the mean a phase.
-        self.forward(x, None).map(|[re, im]| [re, im.replaced(&self.is_unpaired(&im), 0)])
+        self.forward(x, None).map(|[re, im]| [re, im.masked_fill_unchecked(&self.is_unpaired(&im), 0)])
     }
 
     /// The inverse, from the frequencies up to the middle one.
@@ -40,7 +39,7 @@ impl Transform {
         if self.length.is_multiple_of(2) {
             return self.run(Direction::ToReal, re, Some(im)).map(|[x, _]| x);
         }
-        let im = im.replaced(&self.is_unpaired(im), 0);
+        let im = im.masked_fill_unchecked(&self.is_unpaired(im), 0);
         self.inverse(&self.weigh_pairs(re, 2.0), &self.weigh_pairs(&im, 2.0)).map(|[x, _]| x)
     }
 
@@ -48,13 +47,13 @@ impl Transform {
     fn is_unpaired(self, spectrum: &Tensor) -> Tensor {
         let mut shape = Shape::from_elem(1, spectrum.ndim() - self.axis);
         shape[0] = spectrum.shape()[self.axis];
-        let doubled = Tensor::positions(&shape, spectrum.device()).with_scalar(Binary::Mul, 2);
-        doubled.with_scalar(Binary::Eq, 0).combined(Binary::BitOr, &doubled.with_scalar(Binary::Eq, self.length))
+        let doubled = Tensor::positions(&shape, spectrum.device()).mul_unchecked(2);
+        doubled.eq_unchecked(0).bitor_unchecked(&doubled.eq_unchecked(self.length))
     }
 
     fn weigh_pairs(self, spectrum: &Tensor, weight: f64) -> Tensor {
-        let weights = Tensor::constant(&[], weight.into(), spectrum.dtype(), spectrum.device());
-        spectrum.times(&weights.replaced(&self.is_unpaired(spectrum), 1))
+        let weights = Tensor::full_unchecked(&[], weight.into(), spectrum.dtype(), spectrum.device());
+        spectrum.mul_unchecked(&weights.masked_fill_unchecked(&self.is_unpaired(spectrum), 1))
     }
 
     /// A real result is given twice.
@@ -63,16 +62,16 @@ impl Transform {
         let mut shape = Shape::from_slice(re.shape());
         shape[self.axis] = self.results;
         if re.numel() == 0 {
-            return Ok([(); 2].map(|()| Tensor::constant(&shape, 0.into(), re.dtype(), re.device())));
+            return Ok([(); 2].map(|()| Tensor::zeros_unchecked(&shape, re.dtype(), re.device())));
         }
         let both = [direction.parts(), outer, self.results, inner];
         let both = Tensor::produce(&both, re.dtype(), re.device(), |output| {
             eval([re].into_iter().chain(im))?;
-            let fold = |part: &Tensor| part.detach().reshaped(&[outer, count, inner]);
+            let fold = |part: &Tensor| part.detach().reshape_unchecked(&[outer, count, inner]);
             let mut re = fold(re);
             let mut im = im.map(fold);
             if let Some(im) = im.as_mut().filter(|im| !im.layout().axes().eq(re.layout().axes())) {
-                (re, *im) = (re.in_order(), im.in_order());
+                (re, *im) = (re.contiguous(), im.contiguous());
             }
             let Transform { length, results, scale, .. } = self;
             let backend = re.backend();
@@ -80,11 +79,11 @@ impl Transform {
             let im = im.as_ref().map(Tensor::stored).transpose()?;
             backend.run(&Plan::Fourier(Fourier { direction, length, re, im, results, scale, output }))
         })?;
-        let both = both.recorded(&[re.track(), im.unwrap_or(re).track()], |_| {
+        let both = both.with_vjp(&[re.track(), im.unwrap_or(re).track()], |_| {
             let back = Transform { results: count, ..self };
             let shape = shape.clone();
             let has_im = im.is_some();
-            move |gradient: Tensor, inputs: &mut Inputs<'_>| {
+            move |gradient: Tensor, inputs: &mut InputGradients<'_>| {
                 let [re, im] = parts(&gradient, &shape);
                 let [re, im] = match direction {
                     Direction::Complex => back.inverse(&re, &im)?,
@@ -102,5 +101,5 @@ impl Transform {
 }
 
 fn parts(both: &Tensor, shape: &[usize]) -> [Tensor; 2] {
-    [0, both.shape()[0] - 1].map(|part| both.at(0, part).reshaped(shape))
+    [0, both.shape()[0] - 1].map(|part| both.select_unchecked(0, part).reshape_unchecked(shape))
 }

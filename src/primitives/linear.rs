@@ -1,9 +1,9 @@
 //! Products with a matrix of weights. They are lazy, and take the elementwise work that follows into their launch.
 
 use super::matmul::product;
-use super::tape::{Rule, Track};
-use super::totals::{Form, Inputs};
-use super::{Tensor, join};
+use super::vjp::{InputGradients, Spec};
+use super::vjp::{Vjp, track_of};
+use super::{Tensor, cat};
 use crate::graph::{self, Linear, Recipe};
 use crate::layout::Shape;
 use crate::plan::gemm::Product;
@@ -18,11 +18,11 @@ pub(super) const CONVERTED_BYTES: usize = 4 << 20;
 pub(crate) fn linear(input: &Tensor, weight: &Tensor, bias: Option<&Tensor>, shape: &[usize]) -> Result<Tensor> {
     let matrix = [input.numel() / weight.shape()[1], weight.shape()[1]];
     let input = match input.layout().reshape(&matrix) {
-        Some(_) => input.reshaped(&matrix),
-        None => input.pending_copy(input.dtype()).reshaped(&matrix),
+        Some(_) => input.reshape_unchecked(&matrix),
+        None => input.pending_copy(input.dtype()).reshape_unchecked(&matrix),
     };
-    let tracks = [input.track(), weight.track(), &bias.map_or_else(Track::default, |bias| bias.track.clone())];
-    Ok(multiply(&input, weight, bias, shape)?.recorded(&tracks, |_| rule(&input, weight)))
+    let tracks = [input.track(), weight.track(), &track_of(bias)];
+    Ok(multiply(&input, weight, bias, shape)?.with_vjp(&tracks, |_| rule(&input, weight)))
 }
 
 /// The input is a matrix. It records nothing that saves a tensor, so converted weights do not outlive their launch.
@@ -44,12 +44,12 @@ fn multiply(input: &Tensor, weight: &Tensor, bias: Option<&Tensor>, shape: &[usi
     let part = |start: usize| {
         let len = step.min(outputs - start);
         let mut shape = Shape::from_slice(shape);
-        let rows = |whole: &Tensor| whole.cut(0, start, len);
+        let rows = |whole: &Tensor| whole.narrow_unchecked(0, start, len);
         *shape.last_mut().expect("the result has an axis") = len;
         multiply(input, &rows(weight), bias.map(rows).as_ref(), &shape)?.dense()
     };
     let parts = (0..outputs).step_by(step).map(part).collect::<Result<Vec<_>>>()?;
-    join(&parts.iter().collect::<Vec<_>>(), shape.len() - 1, shape, dtype)
+    cat(&parts.iter().collect::<Vec<_>>(), shape.len() - 1, shape, dtype)
 }
 
 /// A product in the dtype of its first factor, in any shape that has its count. It is on no tape.
@@ -65,19 +65,19 @@ pub(super) fn pending_product(
 }
 
 /// The input's gradient is a `linear` too, so the derivative of an activation before it joins its launch.
-fn rule(input: &Tensor, weight: &Tensor) -> impl Rule + use<> {
+fn rule(input: &Tensor, weight: &Tensor) -> impl Vjp<Tensor> + use<> {
     let rows = input.shape()[0];
     let outputs = weight.shape()[0];
     let of_weight = weight.dtype();
     let (input, weight) = (weight.is_tracked().then(|| input.lightest_twin()), weight.saved_for(input));
-    move |gradient: Tensor, inputs: &mut Inputs<'_>| {
-        let gradient = gradient.reshaped(&[rows, outputs]);
+    move |gradient: Tensor, inputs: &mut InputGradients<'_>| {
+        let gradient = gradient.reshape_unchecked(&[rows, outputs]);
         gradient.eval()?;
-        inputs.add(2, || gradient.summed_to(&Form { shape: [outputs][..].into(), dtype: gradient.dtype() }))?;
+        inputs.add(2, || gradient.sum_to(&Spec { shape: [outputs][..].into(), dtype: gradient.dtype() }))?;
         if let Some(input) = &input {
-            inputs.add(1, || Ok(product(&gradient.turned(), input, 1.into())?.cast(of_weight)))?;
+            inputs.add(1, || Ok(product(&gradient.t(), input, 1.into())?.cast(of_weight)))?;
         }
         let Some(weight) = &weight else { return Ok(()) };
-        inputs.add(0, || linear(&gradient, &weight.turned(), None, &[rows, weight.shape()[1]]))
+        inputs.add(0, || linear(&gradient, &weight.t(), None, &[rows, weight.shape()[1]]))
     }
 }

@@ -1,10 +1,9 @@
 //! Matrix products that launch at once.
 
 use super::Tensor;
-use super::tape::{Rule, Track};
-use super::totals::{Form, Inputs};
+use super::vjp::{InputGradients, Spec};
+use super::vjp::{Track, Vjp};
 use crate::layout::{Layout, Shape, broadcast_shapes};
-use crate::ops::Binary;
 use crate::plan::Plan;
 use crate::plan::gemm::{Gemm, Product};
 use crate::{Result, Scalar};
@@ -27,8 +26,8 @@ impl Factors<'_> {
         let dtype = self.a.dtype();
         if k == 0 {
             return Ok(match addend {
-                Some(addend) => addend.broadcast(&self.shape).with_scalar(Binary::Mul, beta),
-                None => Tensor::constant(&self.shape, 0.into(), dtype, a.device()),
+                Some(addend) => addend.expand_unchecked(&self.shape).mul_unchecked(beta),
+                None => Tensor::zeros_unchecked(&self.shape, dtype, a.device()),
             });
         }
         let result = Tensor::produce(&self.shape, dtype, a.device(), |out| {
@@ -58,31 +57,31 @@ impl Factors<'_> {
             }))
         })?;
         let tracks = [a.track(), b.track(), &addend.map_or_else(Track::default, |addend| addend.track.clone())];
-        Ok(result.recorded(&tracks, |_| self.rule(addend.map(Tensor::form), beta, alpha)))
+        Ok(result.with_vjp(&tracks, |_| self.rule(addend.map(Tensor::spec), beta, alpha)))
     }
 
-    fn rule(&self, addend: Option<Form>, beta: Scalar, alpha: Scalar) -> impl Rule + use<> {
+    fn rule(&self, addend: Option<Spec>, beta: Scalar, alpha: Scalar) -> impl Vjp<Tensor> + use<> {
         let &Factors { a, b, sizes: [m, k, n], .. } = self;
         let shapes = [a, b].map(|factor| Shape::from_slice(factor.shape()));
         let as_matrix =
-            |factor: &Tensor, sizes| if factor.ndim() == 1 { factor.reshaped(sizes) } else { factor.clone() };
+            |factor: &Tensor, sizes| if factor.ndim() == 1 { factor.reshape_unchecked(sizes) } else { factor.clone() };
         // The gradient of B is that of a left factor too, in the transposed product.
-        let (a, b) = (as_matrix(a, &[1, k]), as_matrix(b, &[k, 1]).turned());
+        let (a, b) = (as_matrix(a, &[1, k]), as_matrix(b, &[k, 1]).t());
         let [left, right] = [&a, &b].map(|factor| factor.layout().clone());
         let a = a.saved_for(self.b);
         let b = b.saved_for(self.a);
         let matrices: Shape = self.batch.iter().copied().chain([m, n]).collect();
-        move |gradient: Tensor, inputs: &mut Inputs<'_>| {
+        move |gradient: Tensor, inputs: &mut InputGradients<'_>| {
             gradient.eval()?;
             if let Some(addend) = &addend {
-                inputs.add(2, || Ok(gradient.summed_to(addend)?.with_scalar(Binary::Mul, beta)))?;
+                inputs.add(2, || Ok(gradient.sum_to(addend)?.mul_unchecked(beta)))?;
             }
-            let gradient = gradient.reshaped(&matrices);
+            let gradient = gradient.reshape_unchecked(&matrices);
             if let Some(b) = &b {
-                inputs.add(0, || Ok(of_factor(&left, &gradient, b, alpha)?.reshaped(&shapes[0])))?;
+                inputs.add(0, || Ok(of_factor(&left, &gradient, b, alpha)?.reshape_unchecked(&shapes[0])))?;
             }
             let Some(a) = &a else { return Ok(()) };
-            inputs.add(1, || Ok(of_factor(&right, &gradient.turned(), a, alpha)?.turned().reshaped(&shapes[1])))
+            inputs.add(1, || Ok(of_factor(&right, &gradient.t(), a, alpha)?.t().reshape_unchecked(&shapes[1])))
         }
     }
 
@@ -115,13 +114,13 @@ fn of_factor(factor: &Layout, gradient: &Tensor, other: &Tensor, alpha: Scalar) 
     let (gradient, other) = match factor.numel() == m * k {
         true => {
             let depth = gradient.numel() / m;
-            (gradient.turned().reshaped(&[depth, m]).turned(), other.reshaped(&[depth, k]))
+            (gradient.t().reshape_unchecked(&[depth, m]).t(), other.reshape_unchecked(&[depth, k]))
         }
         false => (gradient.clone(), other.clone()),
     };
     let products = match row_stride.unsigned_abs() < column_stride.unsigned_abs() && m > 1 && k > 1 {
-        true => product(&other.turned(), &gradient.turned(), alpha)?.turned(),
+        true => product(&other.t(), &gradient.t(), alpha)?.t(),
         false => product(&gradient, &other, alpha)?,
     };
-    products.summed_to(&Form { shape: factor.shape.clone(), dtype: products.dtype() })
+    products.sum_to(&Spec { shape: factor.shape.clone(), dtype: products.dtype() })
 }

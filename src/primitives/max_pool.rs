@@ -1,8 +1,8 @@
 //! The largest value under a window.
 
 use super::Tensor;
-use super::images::Slide;
-use super::totals::{Form, Inputs};
+use super::nhwc::Slide;
+use super::vjp::{InputGradients, Spec};
 use crate::plan::{MaxPool, Plan, Unpool, Window};
 use crate::{DType, Result};
 
@@ -23,15 +23,17 @@ pub(crate) fn max_pool(
         images.backend().run(&Plan::MaxPool(MaxPool { window: &window, input: images.stored()?, values, winners }))
     })?;
     largest.view.node.mark_as_images();
-    let largest = largest.recorded(&[images.track()], |_| {
-        let form = images.form();
+    let largest = largest.with_vjp(&[images.track()], |_| {
+        let form = images.spec();
         let winners = winners.clone().expect("a tracked pool finds its winners");
-        move |gradient: Tensor, inputs: &mut Inputs<'_>| inputs.add(0, || unpool(&gradient, &winners, &window, &form))
+        move |gradient: Tensor, inputs: &mut InputGradients<'_>| {
+            inputs.add(0, || unpool(&gradient, &winners, &window, &form))
+        }
     });
     Ok((largest, winners))
 }
 
-fn unpool(gradient: &Tensor, winners: &Tensor, window: &Window, images: &Form) -> Result<Tensor> {
+fn unpool(gradient: &Tensor, winners: &Tensor, window: &Window, images: &Spec) -> Result<Tensor> {
     let dense = gradient.dense()?;
     let dtype = images.dtype;
     let sums = Tensor::produce(&images.shape, dtype, gradient.device(), |output| {
@@ -40,5 +42,5 @@ fn unpool(gradient: &Tensor, winners: &Tensor, window: &Window, images: &Form) -
         gradient.backend().run(&Plan::Unpool(Unpool { window, dtype, values, winners, output }))
     })?;
     sums.view.node.mark_as_images();
-    Ok(sums.without_rule(&[gradient.track()], "max_pool", "it has no second derivative"))
+    Ok(sums.without_vjp(&[gradient.track()], "max_pool", "it has no second derivative"))
 }

@@ -1,70 +1,83 @@
-//! The [`Tensor`] handle, and the few operations that all others are composed from, a file for each.
+//! The [`Tensor`] handle, and the few operations that all others are composed from.
 //!
 //! A primitive trusts its arguments, which `tensor` has checked. It works out its result's shape, and then makes a
-//! pending node or runs a plan. It may call other primitives, and nothing above them. Its gradient rule stands beside
-//! it, and `tape` runs those.
+//! pending node or runs a plan. Its VJP stands in the same file. It may call other primitives, and nothing above them.
+//!
+//! An operation has one name in every layer. A public method that cannot fail, such as `t`, `contiguous` or `exp`, is
+//! defined here if primitives need it. For one that checks its arguments, they call a twin that ends in `_unchecked`,
+//! such as `narrow_unchecked`.
+//!
+//! | Files | Subject |
+//! |---|---|
+//! | `handle/` | `Tensor`, and the marks that it carries for training. |
+//! | `storage`, `transfer` | Evaluation and buffers; copies to and from the host. |
+//! | `vjp` | How a primitive attaches its VJP, for the engine in `src/autograd`. |
+//! | `view`, `write` | Views; writes in place, with copy-on-write. |
+//! | `elementwise`, `elementwise_vjp`, `pad` | Lazy operations, which fuse into the kernel that reads them. |
+//! | `reduce`, `scan`, `sort` | Reductions; `cumsum`, `cumprod` and `cummax`; `sort` and `topk`. |
+//! | `normalize`, `channel_norms` | Softmax, layer norm and RMS norm; batch norm and group norm. |
+//! | `matmul`, `linear`, `quantized`, `attention/` | Matrix products. |
+//! | `convolve/`, `max_pool`, `nhwc` | Convolutions and pooling, and the layout of their images. |
+//! | `indices`, `gather`, `scatter`, `scatter_add`, `nonzero` | Indexing. |
+//! | `cat` | `cat`, `stack` and `repeat`. |
+//! | `fourier`, `linalg/` | FFTs; matrix factorisations. |
+//! | `stability` | Shifts and scales that keep a formula accurate and in range. |
 
-mod accumulate;
 mod attention;
-mod compact;
-mod conditioning;
+mod cat;
+mod channel_norms;
 mod convolve;
 mod elementwise;
+mod elementwise_vjp;
 mod fourier;
 mod gather;
 mod handle;
-mod images;
-mod join;
+mod indices;
 pub(crate) mod linalg;
-mod lineage;
 mod linear;
-mod marks;
 mod matmul;
 mod max_pool;
+mod nhwc;
+mod nonzero;
 mod normalize;
 mod pad;
-mod picks;
 mod quantized;
 mod reduce;
-mod running;
 mod scan;
 mod scatter;
-mod slopes;
+mod scatter_add;
 mod sort;
-mod standardize;
+mod stability;
 mod storage;
-mod tape;
-mod totals;
 mod transfer;
 mod view;
+mod vjp;
 mod write;
 
 pub(crate) use attention::{AttentionOperands, attend};
-pub(crate) use compact::true_positions;
-pub(crate) use conditioning::{finite_or_nan, power_of_two, unit};
-pub(crate) use convolve::{Sliding, convolve, convolve_back};
+pub(crate) use cat::{cat, join_columns, repeat, stack};
+pub(crate) use channel_norms::{ChannelNorm, channel_norm};
+pub(crate) use convolve::{ConvGeometry, conv_transpose, convolve};
 pub(crate) use elementwise::{Input, apply};
 pub(crate) use fourier::Transform;
 pub(crate) use gather::gather;
 pub use handle::Tensor;
-pub(crate) use images::{Slide, Slides};
-pub(crate) use join::{join, join_columns, repeat, stack};
-pub(crate) use lineage::Lineage;
+pub(crate) use handle::{Lineage, Role, StateUpdate, WatchedState};
+pub(crate) use indices::Indices;
 pub(crate) use linear::linear;
-pub(crate) use marks::Role;
 pub(crate) use matmul::Factors;
 pub(crate) use max_pool::max_pool;
+pub(crate) use nhwc::{Slide, Slides};
+pub(crate) use nonzero::flat_nonzero;
 pub(crate) use normalize::normalize;
 pub(crate) use pad::pad;
-pub(crate) use picks::Picks;
 pub(crate) use quantized::{MOST_QUANTIZED_COLUMNS, Quantized};
-pub(crate) use reduce::{Over, reduce};
-pub(crate) use running::{StateUpdate, WatchedState};
-pub(crate) use scan::{running_maximum, scan};
+pub(crate) use reduce::{ReducedAxes, reduce};
+pub(crate) use scan::{cummax, cumprod, cumsum};
 pub(crate) use scatter::{scatter, scatter_to_positions};
-pub(crate) use sort::first_in_order;
-pub(crate) use standardize::{Among, standardize};
+pub(crate) use sort::topk;
+pub(crate) use stability::{finite_or_nan, power_of_two, power_of_two_scale};
 pub use storage::eval;
-pub(crate) use tape::Tape;
 pub(crate) use transfer::{download, transfer, upload};
+pub(crate) use vjp::Tape;
 pub(crate) use write::assign;

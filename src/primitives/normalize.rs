@@ -1,11 +1,10 @@
 //! Softmax and the norms, in one kernel.
 
-use super::tape::{Rule, Track};
-use super::totals::Inputs;
-use super::{Over, Tensor, eval, reduce};
+use super::vjp::InputGradients;
+use super::vjp::{Track, Vjp};
+use super::{ReducedAxes, Tensor, eval, reduce};
 use crate::Result;
 use crate::layout::around_axis;
-use crate::ops::{Binary, Unary};
 use crate::plan::{Normalization, Normalize, Plan, Reduction};
 
 /// Normalises a float tensor along an axis that only axes of size 1 follow, and then applies the weight and the bias in
@@ -21,8 +20,8 @@ pub(crate) fn normalize(
     let result = Tensor::produce(input.shape(), dtype, input.device(), |output| {
         let [rows, length, _] = around_axis(input.shape(), axis);
         let input = match input.shape().get(..=axis) {
-            Some(shape) if input.view.node.is_pending() => input.reshaped(shape),
-            _ => with_contiguous_rows(input.reshaped(&[rows, length]))?,
+            Some(shape) if input.view.node.is_pending() => input.reshape_unchecked(shape),
+            _ => with_contiguous_rows(input.reshape_unchecked(&[rows, length]))?,
         };
         let alike = affine.iter().flatten().all(|vector| vector.dtype() == dtype);
         let affine_dtype = if alike { dtype } else { dtype.computed_in() };
@@ -38,39 +37,42 @@ pub(crate) fn normalize(
         })
     })?;
     if let Normalization::Softmax | Normalization::LogSoftmax = kind {
-        return Ok(result.recorded(&[input.track()], |result| softmax_rule(result.clone(), kind, axis)));
+        return Ok(result.with_vjp(&[input.track()], |result| softmax_rule(result.clone(), kind, axis)));
     }
     let [weight, bias] = affine.map(|vector| vector.map_or_else(Track::default, |vector| vector.track.clone()));
-    Ok(result.recorded(&[input.track(), &weight, &bias], |_| norm_rule(input.clone(), kind, affine, eps)))
+    Ok(result.with_vjp(&[input.track(), &weight, &bias], |_| norm_rule(input.clone(), kind, affine, eps)))
 }
 
 /// The sums along an axis over `divisor`, with that axis kept.
 fn along(values: &Tensor, axis: usize, divisor: usize) -> Result<Tensor> {
     let axes: &[usize] = if values.ndim() == 0 { &[] } else { &[axis] };
-    reduce(values, &Over::new(values.shape(), axes, true), Reduction::Sum, divisor as f64, values.dtype())
+    reduce(values, &ReducedAxes::new(values.shape(), axes, true), Reduction::Sum, divisor as f64, values.dtype())
 }
 
-fn softmax_rule(result: Tensor, kind: Normalization, axis: usize) -> impl Rule {
-    move |gradient: Tensor, inputs: &mut Inputs<'_>| {
+fn softmax_rule(result: Tensor, kind: Normalization, axis: usize) -> impl Vjp<Tensor> {
+    move |gradient: Tensor, inputs: &mut InputGradients<'_>| {
         let gradient = gradient.widened();
         let wide = result.widened();
         let slope = match kind {
-            Normalization::Softmax => wide.times(&gradient.minus(&along(&gradient.times(&wide), axis, 1)?)),
-            _ => gradient.minus(&wide.unary(Unary::Exp).times(&along(&gradient, axis, 1)?)),
+            Normalization::Softmax => {
+                wide.mul_unchecked(&gradient.sub_unchecked(&along(&gradient.mul_unchecked(&wide), axis, 1)?))
+            }
+            _ => gradient.sub_unchecked(&wide.exp().mul_unchecked(&along(&gradient, axis, 1)?)),
         };
         inputs.add(0, || Ok(slope.cast(result.dtype())))
     }
 }
 
 /// It finds each row's mean and scale again, so that the forward kernel need not keep them.
-fn norm_rule(input: Tensor, kind: Normalization, affine: [Option<&Tensor>; 2], eps: f64) -> impl Rule + use<> {
+fn norm_rule(input: Tensor, kind: Normalization, affine: [Option<&Tensor>; 2], eps: f64) -> impl Vjp<Tensor> + use<> {
     let weight = affine[0].cloned();
-    let bias = affine[1].map(Tensor::form);
-    move |gradient: Tensor, inputs: &mut Inputs<'_>| {
+    let bias = affine[1].map(Tensor::spec);
+    move |gradient: Tensor, inputs: &mut InputGradients<'_>| {
         let last = input.ndim() - 1;
         let mean = |values: &Tensor| along(values, last, input.shape()[last]);
         let mean_if_centred = |values: &Tensor| (kind == Normalization::LayerNorm).then(|| mean(values)).transpose();
-        let less = |values: Tensor, term: Option<Tensor>| term.iter().fold(values, |values, term| values.minus(term));
+        let less =
+            |values: Tensor, term: Option<Tensor>| term.iter().fold(values, |values, term| values.sub_unchecked(term));
         eval([&gradient, &input])?;
         let gradient = gradient.widened();
 
@@ -79,26 +81,30 @@ fn norm_rule(input: Tensor, kind: Normalization, affine: [Option<&Tensor>; 2], e
         let centre = mean_if_centred(&input.detach().widened())?;
         let centred = || less(input.widened(), centre.clone());
         let drift = mean_if_centred(&centred())?;
-        let times_drift = |factor: &Tensor| drift.as_ref().map(|drift| drift.times(factor));
+        let times_drift = |factor: &Tensor| drift.as_ref().map(|drift| drift.mul_unchecked(factor));
         let exactly_centred = || less(centred(), drift.clone());
-        let variance = mean(&exactly_centred().unary(Unary::Square))?;
-        let scale = variance.with_scalar(Binary::Add, eps).unary(Unary::Rsqrt).dense()?;
+        let variance = mean(&exactly_centred().square())?;
+        let scale = variance.add_unchecked(eps).rsqrt().dense()?;
 
         if let Some(bias) = &bias {
-            inputs.add(2, || gradient.summed_to(bias))?;
+            inputs.add(2, || gradient.sum_to(bias))?;
         }
         if let Some(weight) = &weight {
-            inputs.add(1, || gradient.times(&exactly_centred().times(&scale)).summed_to(&weight.form()))?;
+            inputs
+                .add(1, || gradient.mul_unchecked(&exactly_centred().mul_unchecked(&scale)).sum_to(&weight.spec()))?;
         }
         inputs.add(0, || {
-            let gradient =
-                weight.as_ref().map_or(gradient.clone(), |weight| gradient.times(&weight.cast(gradient.dtype())));
+            let gradient = weight
+                .as_ref()
+                .map_or(gradient.clone(), |weight| gradient.mul_unchecked(&weight.cast(gradient.dtype())));
             let plain = mean_if_centred(&gradient)?;
-            let radial = less(mean(&gradient.times(&centred()))?, plain.as_ref().and_then(times_drift));
-            let pull = radial.times(&scale).times(&scale);
+            let radial = less(mean(&gradient.mul_unchecked(&centred()))?, plain.as_ref().and_then(times_drift));
+            let pull = radial.mul_unchecked(&scale).mul_unchecked(&scale);
             let shift = plain.map(|plain| less(plain, times_drift(&pull)));
             eval([&pull].into_iter().chain(&shift))?;
-            Ok(less(gradient.minus(&centred().times(&pull)), shift).times(&scale).cast(input.dtype()))
+            Ok(less(gradient.sub_unchecked(&centred().mul_unchecked(&pull)), shift)
+                .mul_unchecked(&scale)
+                .cast(input.dtype()))
         })
     }
 }

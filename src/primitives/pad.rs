@@ -1,8 +1,8 @@
 //! Padding. It is lazy: the kernel that reads it guards its loads.
 
-use super::tape::Rule;
-use super::totals::Inputs;
-use super::{Picks, Tensor, scatter};
+use super::vjp::InputGradients;
+use super::vjp::Vjp;
+use super::{Indices, Tensor, scatter};
 use crate::graph::{self, Padding, Recipe};
 use crate::layout::{Layout, Shape};
 use crate::plan::{Strided, Wrap};
@@ -30,10 +30,10 @@ pub(crate) fn pad(
     }
     let recorded = |padded: Tensor| {
         padded
-            .recorded(&[tensor.track()], |_| rule(tensor.shape().into(), before.into(), fill.is_none().then_some(wrap)))
+            .with_vjp(&[tensor.track()], |_| rule(tensor.shape().into(), before.into(), fill.is_none().then_some(wrap)))
     };
     if let Some(fill) = fill.filter(|_| whole.numel() >= WORTH_FILLING.max(2 * tensor.numel() + 1)) {
-        let filled = Tensor::constant(shape, fill, dtype, device);
+        let filled = Tensor::full_unchecked(shape, fill, dtype, device);
         let corner: Vec<_> = before.iter().map(|before| before.unsigned_abs()).collect();
         let layout = Layout { offset: whole.position(&corner), shape: tensor.shape().into(), ..whole };
         tensor.write_into(Strided { layout, ..filled.stored()? })?;
@@ -45,17 +45,17 @@ pub(crate) fn pad(
 }
 
 /// A fill has no gradient. With `wrap` instead, each axis is folded back by the positions that it repeats.
-fn rule(shape: Shape, before: Vec<isize>, wrap: Option<Wrap>) -> impl Rule {
-    move |mut gradient: Tensor, inputs: &mut Inputs<'_>| {
+fn rule(shape: Shape, before: Vec<isize>, wrap: Option<Wrap>) -> impl Vjp<Tensor> {
+    move |mut gradient: Tensor, inputs: &mut InputGradients<'_>| {
         for (axis, (&size, &before)) in shape.iter().zip(&before).enumerate() {
-            let mut folded = gradient.form();
+            let mut folded = gradient.spec();
             let device = gradient.device();
             let length = std::mem::replace(&mut folded.shape[axis], size);
             gradient = match wrap.filter(|_| before != 0 || length != size) {
-                None => gradient.cut(axis, before.unsigned_abs(), size),
+                None => gradient.narrow_unchecked(axis, before.unsigned_abs(), size),
                 Some(wrap) => {
                     let index = pad(&Tensor::positions(&[size], device), &[before], &[length], wrap, None)?;
-                    let picks = Picks { axis, size, shape: gradient.shape().into(), index, slices: true };
+                    let picks = Indices { axis, size, shape: gradient.shape().into(), index, slices: true };
                     let mut sums = folded.zeros(device);
                     scatter(&mut sums, picks, gradient, true).map(|()| sums)?
                 }

@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use super::linear::{CONVERTED_BYTES, linear, pending_product};
-use super::tape::Rule;
-use super::totals::Inputs;
+use super::vjp::InputGradients;
+use super::vjp::Vjp;
 use super::{Tensor, join_columns, upload};
 use crate::layout::Shape;
 use crate::plan::gemm::Product;
@@ -148,10 +148,10 @@ impl Quantized {
             let part = |rows: Range<usize>| {
                 linear(&values, &self.expand(rows.clone(), 0..columns)?.cast(dtype), None, &[count, rows.len()])
             };
-            self.in_stretches([count, outputs], columns, PANEL, part)?.reshaped(shape)
+            self.in_stretches([count, outputs], columns, PANEL, part)?.reshape_unchecked(shape)
         };
-        let product = product.recorded(&[input.track()], |_| self.clone().rule(input.shape().to_vec(), dtype));
-        let sum = bias.map(|bias| product.plus(&bias.cast(product.dtype()).broadcast(shape)));
+        let product = product.with_vjp(&[input.track()], |_| self.clone().rule(input.shape().to_vec(), dtype));
+        let sum = bias.map(|bias| product.add_unchecked(&bias.cast(product.dtype()).expand_unchecked(shape)));
         Ok(sum.unwrap_or(product).cast(dtype))
     }
 
@@ -169,16 +169,16 @@ impl Quantized {
     }
 
     /// The weights are frozen, so only the input has a gradient.
-    fn rule(self, input: Vec<usize>, dtype: DType) -> impl Rule {
-        move |gradient: Tensor, inputs: &mut Inputs<'_>| {
+    fn rule(self, input: Vec<usize>, dtype: DType) -> impl Vjp<Tensor> {
+        move |gradient: Tensor, inputs: &mut InputGradients<'_>| {
             let [outputs, columns] = self.shape;
             let count = gradient.numel() / outputs;
             let gradient = gradient.cast(dtype).dense()?;
             let part = |columns: Range<usize>| {
                 let weights = self.expand(0..outputs, columns.clone())?.cast(dtype);
-                linear(&gradient, &weights.turned(), None, &[count, columns.len()])
+                linear(&gradient, &weights.t(), None, &[count, columns.len()])
             };
-            inputs.add(0, || Ok(self.in_stretches([count, columns], outputs, SLICE, part)?.reshaped(&input)))
+            inputs.add(0, || Ok(self.in_stretches([count, columns], outputs, SLICE, part)?.reshape_unchecked(&input)))
         }
     }
 

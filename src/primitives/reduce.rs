@@ -2,18 +2,17 @@
 
 use smallvec::SmallVec;
 
-use super::tape::Rule;
-use super::totals::Inputs;
-use super::{Tensor, pad, scan};
+use super::vjp::InputGradients;
+use super::vjp::Vjp;
+use super::{Tensor, cumprod, pad};
 use crate::error::bail;
 use crate::layout::Shape;
-use crate::ops::Binary;
 use crate::plan::{Plan, Reduce, Reduction, Wrap};
 use crate::{DType, Result};
 
 /// The axes to reduce over.
 #[derive(Clone)]
-pub(crate) struct Over {
+pub(crate) struct ReducedAxes {
     pub reduced: SmallVec<[bool; 8]>,
     /// Whether the result has them, with size 1.
     pub keep: bool,
@@ -21,14 +20,14 @@ pub(crate) struct Over {
     pub count: usize,
 }
 
-impl Over {
-    pub fn new(shape: &[usize], axes: &[usize], keep: bool) -> Over {
+impl ReducedAxes {
+    pub fn new(shape: &[usize], axes: &[usize], keep: bool) -> ReducedAxes {
         let reduced = (0..shape.len()).map(|axis| axes.contains(&axis)).collect();
-        Over { reduced, keep, count: axes.iter().map(|&axis| shape[axis]).product() }
+        ReducedAxes { reduced, keep, count: axes.iter().map(|&axis| shape[axis]).product() }
     }
 
-    pub fn keeping(&self) -> Over {
-        Over { keep: true, ..self.clone() }
+    pub fn keeping(&self) -> ReducedAxes {
+        ReducedAxes { keep: true, ..self.clone() }
     }
 
     pub fn result_shape(&self, shape: &[usize]) -> Shape {
@@ -38,12 +37,18 @@ impl Over {
 }
 
 /// Reduces `values` to a result of `dtype`, as [`Reduce`] describes. With no elements, an extreme is that of bools.
-pub(crate) fn reduce(values: &Tensor, over: &Over, reduction: Reduction, divisor: f64, dtype: DType) -> Result<Tensor> {
+pub(crate) fn reduce(
+    values: &Tensor,
+    over: &ReducedAxes,
+    reduction: Reduction,
+    divisor: f64,
+    dtype: DType,
+) -> Result<Tensor> {
     let shape = over.result_shape(values.shape());
     let device = values.device();
     if over.count == 0 {
         let identity = if matches!(reduction, Reduction::Prod | Reduction::Min) { 1.0 } else { 0.0 };
-        return Ok(Tensor::constant(&shape, (identity / divisor).into(), dtype, device));
+        return Ok(Tensor::full_unchecked(&shape, (identity / divisor).into(), dtype, device));
     }
     let result = Tensor::produce(&shape, dtype, device, |output| {
         values.consume(|fused| {
@@ -52,33 +57,39 @@ pub(crate) fn reduce(values: &Tensor, over: &Over, reduction: Reduction, divisor
             as_map.unwrap_or_else(|| values.backend().run(&Plan::Reduce(plan)))
         })
     })?;
-    Ok(result.recorded(&[values.track()], |result| rule(values, result, over.keeping(), reduction, divisor)))
+    Ok(result.with_vjp(&[values.track()], |result| rule(values, result, over.keeping(), reduction, divisor)))
 }
 
-fn rule(values: &Tensor, result: &Tensor, over: Over, reduction: Reduction, divisor: f64) -> impl Rule + use<> {
-    let form = values.form();
+fn rule(
+    values: &Tensor,
+    result: &Tensor,
+    over: ReducedAxes,
+    reduction: Reduction,
+    divisor: f64,
+) -> impl Vjp<Tensor> + use<> {
+    let form = values.spec();
     let kept = over.result_shape(values.shape());
     let saved = (reduction != Reduction::Sum).then(|| (values.clone(), result.clone()));
-    move |gradient: Tensor, inputs: &mut Inputs<'_>| {
-        let gradient = gradient.reshaped(&kept);
+    move |gradient: Tensor, inputs: &mut InputGradients<'_>| {
+        let gradient = gradient.reshape_unchecked(&kept);
         let Some((values, result)) = &saved else {
-            let share = if divisor == 1.0 { gradient } else { gradient.with_scalar(Binary::Div, divisor) };
-            return inputs.add(0, || Ok(share.broadcast(&form.shape)));
+            let share = if divisor == 1.0 { gradient } else { gradient.div_unchecked(divisor) };
+            return inputs.add(0, || Ok(share.expand_unchecked(&form.shape)));
         };
         let gradient = gradient.widened();
-        let result = result.reshaped(&kept);
+        let result = result.reshape_unchecked(&kept);
         let slope = match reduction {
             Reduction::Max | Reduction::Min => {
-                let wins = values.combined(Binary::Eq, &result).cast(gradient.dtype());
+                let wins = values.eq_unchecked(&result).cast(gradient.dtype());
                 let ties = reduce(&wins, &over, Reduction::Sum, 1.0, wins.dtype())?;
-                gradient.combined(Binary::Div, &ties).times(&wins)
+                gradient.div_unchecked(&ties).mul_unchecked(&wins)
             }
             Reduction::Norm => {
-                let is_zero = result.with_scalar(Binary::Eq, 0);
-                let direction = values.widened().combined(Binary::Div, &result.widened().replaced(&is_zero, 1));
-                gradient.replaced(&is_zero, 0).times(&direction)
+                let is_zero = result.eq_unchecked(0);
+                let direction = values.widened().div_unchecked(&result.widened().masked_fill_unchecked(&is_zero, 1));
+                gradient.masked_fill_unchecked(&is_zero, 0).mul_unchecked(&direction)
             }
-            Reduction::Prod => gradient.times(&products_of_others(&values.widened(), &over)?),
+            Reduction::Prod => gradient.mul_unchecked(&products_of_others(&values.widened(), &over)?),
             _ => bail!(Unsupported, "value_and_grad", "the reduction {reduction:?} has no gradient"),
         };
         inputs.add(0, || Ok(slope.cast(form.dtype)))
@@ -86,18 +97,18 @@ fn rule(values: &Tensor, result: &Tensor, over: Over, reduction: Reduction, divi
 }
 
 /// For each element, the product of those before it times that of those after it. With no division, zeros are exact.
-fn products_of_others(values: &Tensor, over: &Over) -> Result<Tensor> {
+fn products_of_others(values: &Tensor, over: &ReducedAxes) -> Result<Tensor> {
     let mut order: Shape = (0..values.ndim()).collect();
     order.sort_by_key(|&axis| over.reduced[axis]);
     let mut back = order.clone();
     order.iter().enumerate().for_each(|(place, &axis)| back[axis] = place);
-    let moved = values.viewed(|layout| layout.permute(&order));
+    let moved = values.permute_unchecked(&order);
     let shape = [values.numel() / over.count, over.count];
     let of_earlier = |rows: &Tensor| {
         let after_one = pad(rows, &[0, 1], &[shape[0], over.count + 1], Wrap::Nearest, Some(1.into()))?;
-        scan(&after_one.cut(1, 0, over.count), 1, true)
+        cumprod(&after_one.narrow_unchecked(1, 0, over.count), 1)
     };
-    let rows = moved.reshaped(&shape);
-    let others = of_earlier(&rows)?.times(&of_earlier(&rows.reversed(1))?.reversed(1));
-    Ok(others.reshaped(moved.shape()).viewed(|layout| layout.permute(&back)))
+    let rows = moved.reshape_unchecked(&shape);
+    let others = of_earlier(&rows)?.mul_unchecked(&of_earlier(&rows.flip_unchecked(1))?.flip_unchecked(1));
+    Ok(others.reshape_unchecked(moved.shape()).permute_unchecked(&back))
 }

@@ -1,17 +1,17 @@
 //! Sorting, and the first few of a sort.
 
 use super::gather::gathering_rule;
-use super::{Picks, Tensor};
+use super::{Indices, Tensor};
 use crate::layout::{Shape, around_axis};
 use crate::plan::{Keys, Plan, Sort};
 use crate::{DType, Result};
 
 /// The first `kept` elements of each line along an axis in a stable order, and their positions there as i64.
-pub(crate) fn first_in_order(input: &Tensor, kept: usize, axis: usize, descending: bool) -> Result<(Tensor, Tensor)> {
+pub(crate) fn topk(input: &Tensor, kept: usize, axis: usize, descending: bool) -> Result<(Tensor, Tensor)> {
     let Some(last) = input.ndim().checked_sub(1) else {
-        let (values, indices) = first_in_order(&input.reshaped(&[1]), kept, 0, descending)?;
+        let (values, indices) = topk(&input.reshape_unchecked(&[1]), kept, 0, descending)?;
         let shape: &[usize] = if kept == 1 { &[] } else { &[0] };
-        return Ok((values.reshaped(shape), indices.reshaped(shape)));
+        return Ok((values.reshape_unchecked(shape), indices.reshape_unchecked(shape)));
     };
     let swapped = |tensor: &Tensor| tensor.with_layout(tensor.layout().clone().transpose(axis, last));
     let lines = swapped(input);
@@ -23,7 +23,7 @@ pub(crate) fn first_in_order(input: &Tensor, kept: usize, axis: usize, descendin
     let values = Tensor::produce(&shape, input.dtype(), device, |values| {
         // A kernel computes the values that it keeps a second time, which pays only if it drops most.
         let fuses = lines.view.node.is_pending() && 2 * kept <= length;
-        let lines = if fuses { lines.clone() } else { lines.in_order().reshaped(&[rows, length]) };
+        let lines = if fuses { lines.clone() } else { lines.contiguous().reshape_unchecked(&[rows, length]) };
         if !fuses {
             lines.eval()?;
         }
@@ -33,6 +33,6 @@ pub(crate) fn first_in_order(input: &Tensor, kept: usize, axis: usize, descendin
     })?;
     let values = swapped(&values);
     let indices = swapped(&indices);
-    let picks = || Picks { axis, size: length, shape: indices.shape().into(), index: indices.clone(), slices: false };
-    Ok((values.recorded(&[input.track()], |_| gathering_rule(input.form(), picks())), indices))
+    let picks = || Indices { axis, size: length, shape: indices.shape().into(), index: indices.clone(), slices: false };
+    Ok((values.with_vjp(&[input.track()], |_| gathering_rule(input.spec(), picks())), indices))
 }

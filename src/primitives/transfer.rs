@@ -28,7 +28,7 @@ pub(crate) fn download<W: bytemuck::Pod>(tensor: &Tensor) -> Result<Vec<W>> {
 /// A tensor on another device, which has its dtype.
 pub(crate) fn transfer(tensor: &Tensor, device: &Device) -> Result<Tensor> {
     let copy = upload(&download::<u8>(tensor)?, tensor.shape(), tensor.dtype(), device)?;
-    Ok(copy.recorded(&[tensor.track()], |_| {
+    Ok(copy.with_vjp(&[tensor.track()], |_| {
         let home = tensor.device().clone();
         move |gradient, inputs| inputs.add(0, || transfer(&gradient, &home))
     }))

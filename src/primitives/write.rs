@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::{Ordering, fence};
 
 use super::Tensor;
-use super::tape::Rule;
-use super::totals::{Form, Inputs};
+use super::vjp::Vjp;
+use super::vjp::{InputGradients, Spec};
 use crate::layout::Layout;
 use crate::plan::{Map, Strided};
 use crate::{Result, graph};
@@ -14,7 +14,7 @@ use crate::{Result, graph};
 /// Writes a value of the destination's dtype, broadcast, over the part that `pick` takes from a layout of its shape.
 pub(crate) fn assign(destination: &mut Tensor, pick: impl Fn(&Layout) -> Result<Layout>, value: Tensor) -> Result<()> {
     let rule = match destination.is_tracked() || value.is_tracked() {
-        true => Some(assignment_rule(pick(&Layout::contiguous(destination.shape()))?, value.form())),
+        true => Some(assignment_rule(pick(&Layout::contiguous(destination.shape()))?, value.spec())),
         false => None,
     };
     destination.overwrite(value, rule, |destination, mut value| {
@@ -23,16 +23,16 @@ pub(crate) fn assign(destination: &mut Tensor, pick: impl Fn(&Layout) -> Result<
     })
 }
 
-fn assignment_rule(part: Layout, value: Form) -> impl Rule {
-    move |gradient: Tensor, inputs: &mut Inputs<'_>| {
-        let mut whole = gradient.in_order();
+fn assignment_rule(part: Layout, value: Spec) -> impl Vjp<Tensor> {
+    move |gradient: Tensor, inputs: &mut InputGradients<'_>| {
+        let mut whole = gradient.contiguous();
         let is_written = inputs.wants(0);
         drop(gradient);
         // With a copy of the part, the rest is cleared in place. So a loop of writes costs no more backwards.
-        let of_part = || if is_written { whole.part(&part).duplicate() } else { whole.part(&part) };
-        inputs.add(1, || of_part().summed_to(&value))?;
+        let of_part = || if is_written { whole.part(&part).copy() } else { whole.part(&part) };
+        inputs.add(1, || of_part().sum_to(&value))?;
         inputs.add(0, || {
-            let zero = Tensor::constant(&[], 0.into(), whole.dtype(), whole.device());
+            let zero = Tensor::zeros_unchecked(&[], whole.dtype(), whole.device());
             whole.assign_part(&part, zero).map(|()| whole)
         })
     }
@@ -49,7 +49,7 @@ impl Tensor {
     pub(super) fn overwrite(
         &mut self,
         mut source: Tensor,
-        rule: Option<impl Rule>,
+        rule: Option<impl Vjp<Tensor>>,
         write: impl FnOnce(&mut Tensor, Tensor) -> Result<()>,
     ) -> Result<()> {
         let Some(rule) = rule else { return write(self, source) };
@@ -58,7 +58,7 @@ impl Tensor {
         let outcome = write(self, source);
         match outcome {
             Ok(()) => {
-                self.record(&[&own, &of_source], |_| rule);
+                self.set_vjp(&[&own, &of_source], |_| rule);
                 self.track.is_written = true;
             }
             Err(_) => self.track = own,

@@ -14,7 +14,7 @@ fn gradient(at: &Tensor, work: impl FnOnce(&Tensor) -> Result<Tensor>) -> Result
     let mut at = at.clone();
     let tape = primitives::Tape::watching(&mut [&mut at]);
     let result = work(&at)?;
-    let gradients = tape.unwind(result.track(), images(result.dims()?, result.dtype(), 9, at.device())?)?;
+    let gradients = tape.backward(result.track(), images(result.dims()?, result.dtype(), 9, at.device())?)?;
     Ok([result, gradients.into_iter().flatten().next().expect("the result depends on it")])
 }
 

@@ -147,7 +147,7 @@ impl Place for Stored {
     fn load(&self, job: Job<'_>, source: &InputFile, entry: &Entry, device: &Device) -> Result<Tensor> {
         match self.weight(job, source, entry, device)? {
             Weight(Matrix::Dense(tensor)) => Ok(tensor),
-            quantized => Ok(quantized.to_tensor(DType::F32)?.reshaped(entry.shape())),
+            quantized => Ok(quantized.to_tensor(DType::F32)?.reshape_unchecked(entry.shape())),
         }
     }
 }

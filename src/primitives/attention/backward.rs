@@ -10,11 +10,10 @@
 use super::chunk::{Chunk, ZeroRows, any_of, chunks, finite_or_zero};
 use super::operands::{AttentionOperands, POSITIONS, at_positions};
 use crate::layout::Layout;
-use crate::ops::{Binary, Unary};
 use crate::plan::{Band, Reduction};
 use crate::primitives::matmul::product;
-use crate::primitives::totals::{Form, Inputs};
-use crate::primitives::{Over, Tensor, eval, reduce};
+use crate::primitives::vjp::{InputGradients, Spec};
+use crate::primitives::{ReducedAxes, Tensor, eval, reduce};
 use crate::{DType, Result};
 
 // The places of the operands among the rule's inputs.
@@ -23,7 +22,7 @@ const KEYS: usize = 1;
 const VALUES: usize = 2;
 const MASK: usize = 3;
 
-pub(super) fn backward(operands: &AttentionOperands, d_output: &Tensor, inputs: &mut Inputs<'_>) -> Result<()> {
+pub(super) fn backward(operands: &AttentionOperands, d_output: &Tensor, inputs: &mut InputGradients<'_>) -> Result<()> {
     let wide = operands.map(Tensor::widened);
     let d_output = d_output.widened();
     let hides_keys = operands.mask.is_some() || operands.band != Band::ALL;
@@ -44,14 +43,14 @@ pub(super) fn backward(operands: &AttentionOperands, d_output: &Tensor, inputs: 
         };
         let d_chunk = wide.grouped(&at_positions(&d_output, &chunk.queries));
         let [weights, d_scores] = softmax_backward(&wide, &chunk, &d_chunk, is_unused.as_ref())?;
-        add(VALUES, &|_| product(&wide.grouped(&weights).turned(), &d_chunk, 1.into()))?;
+        add(VALUES, &|_| product(&wide.grouped(&weights).t(), &d_chunk, 1.into()))?;
         drop(weights);
 
         let d_grouped = wide.grouped(&d_scores);
         let queries = wide.grouped(&at_positions(&finite.queries, &chunk.queries));
         add(QUERIES, &|_| wide.grouped_matmul(&d_grouped, &at_positions(&finite.keys, &chunk.keys), operands.scale))?;
-        add(KEYS, &|_| product(&d_grouped.turned(), &queries, operands.scale.into()))?;
-        add(MASK, &|part| d_scores.summed_to(&Form { shape: part.shape.clone(), dtype: d_scores.dtype() }))?;
+        add(KEYS, &|_| product(&d_grouped.t(), &queries, operands.scale.into()))?;
+        add(MASK, &|part| d_scores.sum_to(&Spec { shape: part.shape.clone(), dtype: d_scores.dtype() }))?;
     }
 
     for (input, (gradient, tensor)) in gradients.into_iter().zip(tensors).enumerate() {
@@ -75,17 +74,22 @@ fn softmax_backward(
     let hidden = chunk.hidden(operands);
     eval(&hidden)?;
     let weights = chunk.weights(operands, hidden.as_ref(), ZeroRows::IfHidden)?;
-    let d_weights = operands.grouped_matmul(d_chunk, &at_positions(&operands.values, &chunk.keys).turned(), 1.0)?;
-    let over_keys = Over::new(weights.shape(), &[3], true);
+    let d_weights = operands.grouped_matmul(d_chunk, &at_positions(&operands.values, &chunk.keys).t(), 1.0)?;
+    let over_keys = ReducedAxes::new(weights.shape(), &[3], true);
     // FlashAttention's D: the sum of `d_weights * weights` along each row.
-    let delta =
-        reduce(&zero_where(d_weights.times(&weights), &hidden), &over_keys, Reduction::Sum, 1.0, weights.dtype())?;
+    let delta = reduce(
+        &zero_where(d_weights.mul_unchecked(&weights), &hidden),
+        &over_keys,
+        Reduction::Sum,
+        1.0,
+        weights.dtype(),
+    )?;
 
-    let is_dropped = is_unused
-        .map(|is_unused| at_positions(is_unused, &chunk.queries).combined(Binary::BitAnd, &delta.unary(Unary::IsNan)));
+    let is_dropped =
+        is_unused.map(|is_unused| at_positions(is_unused, &chunk.queries).bitand_unchecked(&delta.isnan()));
     eval(&is_dropped)?;
     let is_ignored = any_of([hidden, is_dropped]);
-    let d_scores = zero_where(d_weights.minus(&delta).times(&weights), &is_ignored);
+    let d_scores = zero_where(d_weights.sub_unchecked(&delta).mul_unchecked(&weights), &is_ignored);
     let results = [zero_where(weights, &is_ignored), d_scores];
     // With these handles gone, the results can take their inputs' buffers.
     drop((d_weights, is_ignored));
@@ -95,15 +99,15 @@ fn softmax_backward(
 
 fn zero_where(tensor: Tensor, condition: &Option<Tensor>) -> Tensor {
     match condition {
-        Some(condition) => tensor.replaced(condition, 0),
+        Some(condition) => tensor.masked_fill_unchecked(condition, 0),
         None => tensor,
     }
 }
 
 /// Whether each row is all zeros.
 fn rows_of_zeros(tensor: &Tensor) -> Result<Tensor> {
-    let over = Over::new(tensor.shape(), &[3], true);
-    reduce(&tensor.unary(Unary::LogicalNot), &over, Reduction::Min, 1.0, DType::Bool)
+    let over = ReducedAxes::new(tensor.shape(), &[3], true);
+    reduce(&tensor.logical_not(), &over, Reduction::Min, 1.0, DType::Bool)
 }
 
 /// The part of an input that a chunk reads.
@@ -122,7 +126,7 @@ fn add_to_part(total: &mut Option<Tensor>, whole: &Layout, part: &Layout, term: 
         *total = Some(term);
         return Ok(());
     }
-    let total = total.get_or_insert_with(|| Tensor::constant(&whole.shape, 0.into(), term.dtype(), term.device()));
-    let sum = total.part(part).plus(&term);
+    let total = total.get_or_insert_with(|| Tensor::zeros_unchecked(&whole.shape, term.dtype(), term.device()));
+    let sum = total.part(part).add_unchecked(&term);
     total.assign_part(part, sum)
 }

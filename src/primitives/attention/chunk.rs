@@ -4,9 +4,8 @@ use std::ops::Range;
 
 use super::operands::{AttentionOperands, at_positions};
 use crate::layout::Layout;
-use crate::ops::{Binary, Unary};
 use crate::plan::{Normalization, Normalize, Reduction};
-use crate::primitives::{Over, Tensor, normalize, reduce};
+use crate::primitives::{ReducedAxes, Tensor, normalize, reduce};
 use crate::{DType, Result};
 
 /// The scores in a chunk that a CPU's cache holds.
@@ -62,17 +61,17 @@ impl Chunk {
     pub fn hidden(&self, operands: &AttentionOperands) -> Option<Tensor> {
         let Chunk { queries, keys } = self;
         let indices = |shape: &[usize]| Tensor::positions(shape, operands.queries.device()).cast(DType::I32);
-        let key_minus_query = || indices(&[keys.len()]).minus(&indices(&[queries.len(), 1]));
+        let key_minus_query = || indices(&[keys.len()]).sub_unchecked(&indices(&[queries.len(), 1]));
         // The band's bounds, for indices that count from the chunk's first query and first key.
         let shift = queries.start as isize - keys.start as isize;
         let lower = (operands.band.lower + shift) as i64;
         let upper = (operands.band.upper + shift) as i64;
 
-        let below_band = (lower > 1 - queries.len() as i64).then(|| key_minus_query().with_scalar(Binary::Lt, lower));
-        let above_band = (upper < keys.len() as i64 - 1).then(|| key_minus_query().with_scalar(Binary::Gt, upper));
+        let below_band = (lower > 1 - queries.len() as i64).then(|| key_minus_query().lt_unchecked(lower));
+        let above_band = (upper < keys.len() as i64 - 1).then(|| key_minus_query().gt_unchecked(upper));
         let masked = self.mask(operands).map(|mask| match mask.dtype() {
-            DType::Bool => mask.unary(Unary::LogicalNot),
-            _ => mask.with_scalar(Binary::Eq, f64::NEG_INFINITY),
+            DType::Bool => mask.logical_not(),
+            _ => mask.eq_unchecked(f64::NEG_INFINITY),
         });
         any_of([below_band, above_band, masked])
     }
@@ -81,12 +80,12 @@ impl Chunk {
     fn scores(&self, operands: &AttentionOperands, hidden: Option<&Tensor>) -> Result<Tensor> {
         let queries = operands.grouped(&at_positions(&operands.queries, &self.queries));
         let keys = at_positions(&operands.keys, &self.keys);
-        let mut scores = operands.grouped_matmul(&queries, &keys.turned(), operands.scale)?;
+        let mut scores = operands.grouped_matmul(&queries, &keys.t(), operands.scale)?;
         if let Some(bias) = self.mask(operands).filter(|mask| mask.dtype() != DType::Bool) {
-            scores = scores.plus(&bias.cast(scores.dtype()));
+            scores = scores.add_unchecked(&bias.cast(scores.dtype()));
         }
         if let Some(hidden) = hidden {
-            scores = scores.replaced(hidden, f64::NEG_INFINITY);
+            scores = scores.masked_fill_unchecked(hidden, f64::NEG_INFINITY);
         }
         Ok(scores)
     }
@@ -107,18 +106,18 @@ impl Chunk {
 
 /// The softmax along the last axis, except that a row of `-inf` gives zeros.
 fn safe_softmax(scores: Tensor) -> Result<Tensor> {
-    let over_keys = Over::new(scores.shape(), &[3], true);
+    let over_keys = ReducedAxes::new(scores.shape(), &[3], true);
     let row_max = reduce(&scores.detach(), &over_keys, Reduction::Max, 1.0, scores.dtype())?;
-    let sees_no_key = row_max.with_scalar(Binary::Eq, f64::NEG_INFINITY);
-    let exponentials = scores.minus(&row_max.replaced(&sees_no_key, 0)).unary(Unary::Exp).dense()?;
+    let sees_no_key = row_max.eq_unchecked(f64::NEG_INFINITY);
+    let exponentials = scores.sub_unchecked(&row_max.masked_fill_unchecked(&sees_no_key, 0)).exp().dense()?;
     drop(scores);
     let row_sum = reduce(&exponentials, &over_keys, Reduction::Sum, 1.0, exponentials.dtype())?;
-    exponentials.combined(Binary::Div, &row_sum.replaced(&sees_no_key, 1)).dense()
+    exponentials.div_unchecked(&row_sum.masked_fill_unchecked(&sees_no_key, 1)).dense()
 }
 
 /// The logical or of those conditions that exist.
 pub(super) fn any_of<const N: usize>(conditions: [Option<Tensor>; N]) -> Option<Tensor> {
-    conditions.into_iter().flatten().reduce(|any, next| any.combined(Binary::BitOr, &next))
+    conditions.into_iter().flatten().reduce(|any, next| any.bitor_unchecked(&next))
 }
 
 /// Queries, keys or values with zeros in place of NaN and the infinities.
@@ -128,6 +127,6 @@ pub(super) fn finite_or_zero(heads: &Tensor) -> Tensor {
     let strides = &heads.layout().strides;
     let outer = if strides[1].unsigned_abs() < strides[2].unsigned_abs() { 2 } else { 1 };
     let in_memory_order = heads.viewed(|layout| layout.transpose(1, outer));
-    let is_not_finite = in_memory_order.unary(Unary::IsFinite).unary(Unary::LogicalNot);
-    in_memory_order.replaced(&is_not_finite, 0).viewed(|layout| layout.transpose(1, outer))
+    let is_not_finite = in_memory_order.isfinite().logical_not();
+    in_memory_order.masked_fill_unchecked(&is_not_finite, 0).viewed(|layout| layout.transpose(1, outer))
 }

@@ -2,9 +2,8 @@
 
 use super::chunk::{Chunk, ZeroRows, chunks, finite_or_zero};
 use super::operands::{AttentionOperands, POSITIONS, at_positions};
-use crate::ops::{Binary, Unary};
 use crate::plan::Reduction;
-use crate::primitives::{Over, Tensor, download, join, reduce};
+use crate::primitives::{ReducedAxes, Tensor, cat, download, reduce};
 use crate::{DType, Result};
 
 pub(super) fn forward(operands: &AttentionOperands) -> Result<Tensor> {
@@ -18,7 +17,7 @@ pub(super) fn forward(operands: &AttentionOperands) -> Result<Tensor> {
     let attend_chunk = |chunk: Chunk| {
         if chunk.keys.is_empty() {
             let shape = operands.per_head(chunk.queries.len(), value_dim);
-            return Ok(Tensor::constant(&shape, 0.into(), dtype, operands.queries.device()));
+            return Ok(Tensor::zeros_unchecked(&shape, dtype, operands.queries.device()));
         }
         let hidden = chunk.hidden(&wide);
         let weights = chunk.weights(&wide, hidden.as_ref(), ZeroRows::Always)?;
@@ -31,26 +30,26 @@ pub(super) fn forward(operands: &AttentionOperands) -> Result<Tensor> {
     let results = chunks(operands).map(attend_chunk).collect::<Result<Vec<_>>>()?;
     match &results[..] {
         [whole] => Ok(whole.cast(dtype)),
-        _ => join(&Vec::from_iter(&results), POSITIONS, &operands.per_head(operands.query_count(), value_dim), dtype),
+        _ => cat(&Vec::from_iter(&results), POSITIONS, &operands.per_head(operands.query_count(), value_dim), dtype),
     }
 }
 
 /// `weights @ values`, where a value that is not finite reaches only the queries that see its key.
 fn guarded_matmul(operands: &AttentionOperands, weights: &Tensor, values: &Tensor, hidden: &Tensor) -> Result<Tensor> {
-    let is_seen = hidden.unary(Unary::LogicalNot).cast(values.dtype()).broadcast(weights.shape());
+    let is_seen = hidden.logical_not().cast(values.dtype()).expand_unchecked(weights.shape());
     let mut result = operands.grouped_matmul(&operands.grouped(weights), &finite_or_zero(values), 1.0)?;
     // Each infinity is added to the results that see one. A NaN counts as both, whose sum is NaN.
     for infinity in [f64::INFINITY, f64::NEG_INFINITY] {
-        let has_it = values.with_scalar(Binary::Eq, infinity).combined(Binary::BitOr, &values.unary(Unary::IsNan));
+        let has_it = values.eq_unchecked(infinity).bitor_unchecked(&values.isnan());
         let counts = operands.grouped_matmul(&operands.grouped(&is_seen), &has_it.cast(values.dtype()), 1.0)?;
-        result = result.plus(&counts.replaced(&counts.with_scalar(Binary::Gt, 0), infinity));
+        result = result.add_unchecked(&counts.masked_fill_unchecked(&counts.gt_unchecked(0), infinity));
     }
     Ok(result)
 }
 
 /// Waits for the device.
 fn all_finite(tensor: &Tensor) -> Result<bool> {
-    let over = Over::new(tensor.shape(), &[0, 1, 2, 3], false);
-    let all = reduce(&tensor.unary(Unary::IsFinite), &over, Reduction::Min, 1.0, DType::Bool)?;
+    let over = ReducedAxes::new(tensor.shape(), &[0, 1, 2, 3], false);
+    let all = reduce(&tensor.isfinite(), &over, Reduction::Min, 1.0, DType::Bool)?;
     Ok(download::<u8>(&all)? != [0])
 }

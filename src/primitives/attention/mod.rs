@@ -18,8 +18,8 @@ mod fused;
 mod operands;
 
 use super::Tensor;
-use super::tape::Track;
-use super::totals::Inputs;
+use super::vjp::InputGradients;
+use super::vjp::Track;
 use crate::Result;
 pub(crate) use operands::AttentionOperands;
 
@@ -31,8 +31,8 @@ pub(crate) fn attend(operands: AttentionOperands) -> Result<Tensor> {
     };
     let mask = operands.mask.as_ref().map_or_else(Track::default, |mask| mask.track.clone());
     let tracks = [operands.queries.track(), operands.keys.track(), operands.values.track(), &mask];
-    Ok(result.recorded(&tracks, |_| {
+    Ok(result.with_vjp(&tracks, |_| {
         let operands = operands.clone();
-        move |gradient: Tensor, inputs: &mut Inputs<'_>| backward::backward(&operands, &gradient, inputs)
+        move |gradient: Tensor, inputs: &mut InputGradients<'_>| backward::backward(&operands, &gradient, inputs)
     }))
 }

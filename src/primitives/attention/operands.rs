@@ -64,17 +64,17 @@ impl AttentionOperands {
     pub(super) fn grouped(&self, per_head: &Tensor) -> Tensor {
         let &[batches, heads, rows, columns] = per_head.shape() else { unreachable!("it has four axes") };
         let gqa_factor = self.gqa_factor();
-        per_head.reshaped(&[batches, heads / gqa_factor, gqa_factor * rows, columns])
+        per_head.reshape_unchecked(&[batches, heads / gqa_factor, gqa_factor * rows, columns])
     }
 
     /// `scale * grouped @ per_kv_head`, with a matrix for each query head again.
     pub(super) fn grouped_matmul(&self, grouped: &Tensor, per_kv_head: &Tensor, scale: f64) -> Result<Tensor> {
         let shape = self.per_head(grouped.shape()[2] / self.gqa_factor(), per_kv_head.shape()[3]);
-        Ok(product(grouped, per_kv_head, scale.into())?.reshaped(&shape))
+        Ok(product(grouped, per_kv_head, scale.into())?.reshape_unchecked(&shape))
     }
 }
 
 /// A view of some positions of each head.
 pub(super) fn at_positions(tensor: &Tensor, positions: &Range<usize>) -> Tensor {
-    tensor.cut(POSITIONS, positions.start, positions.len())
+    tensor.narrow_unchecked(POSITIONS, positions.start, positions.len())
 }

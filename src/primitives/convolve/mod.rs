@@ -3,20 +3,20 @@
 //! All tensors have their channels last: images are `[images, .., channels]`, and weights `[outputs, .., inputs]`, with
 //! the inputs of one group. They have one float dtype, and none is empty.
 
-mod chunks;
-mod product;
+mod implicit_gemm;
+mod overlap_add;
 mod transposed;
 
 use super::Tensor;
-use super::images::Slides;
-use super::tape::Track;
-use super::totals::{Form, Inputs};
+use super::nhwc::Slides;
+use super::vjp::Track;
+use super::vjp::{InputGradients, Spec};
 use crate::Result;
 use crate::layout::Shape;
 
 /// How the weights slide over the images, and into how many groups the channels fall.
 #[derive(Debug, Clone)]
-pub(crate) struct Sliding {
+pub(crate) struct ConvGeometry {
     pub slides: Slides,
     pub groups: usize,
 }
@@ -26,25 +26,30 @@ pub(crate) fn convolve(
     images: &Tensor,
     weight: &Tensor,
     bias: Option<&Tensor>,
-    sliding: &Sliding,
+    sliding: &ConvGeometry,
     positions: &[usize],
 ) -> Result<Tensor> {
     let images = images.with_contiguous_rows();
-    let result =
-        product::forward(&images.detach(), &weight.detach(), bias.map(Tensor::detach).as_ref(), sliding, positions)?;
+    let result = implicit_gemm::forward(
+        &images.detach(),
+        &weight.detach(),
+        bias.map(Tensor::detach).as_ref(),
+        sliding,
+        positions,
+    )?;
     result.view.node.mark_as_images();
     Ok(recorded(result, [&images, weight], bias, sliding, |gradient, [images, weight], sliding, sizes| match images {
         Some(images) => correlate(images, gradient, sliding, sizes),
-        None => convolve_back(gradient, weight.expect("one is given"), None, sliding, sizes),
+        None => conv_transpose(gradient, weight.expect("one is given"), None, sliding, sizes),
     }))
 }
 
 /// The transposed convolution: it spreads each pixel, times the weights, over images of these sizes.
-pub(crate) fn convolve_back(
+pub(crate) fn conv_transpose(
     pixels: &Tensor,
     weight: &Tensor,
     bias: Option<&Tensor>,
-    sliding: &Sliding,
+    sliding: &ConvGeometry,
     sizes: &[usize],
 ) -> Result<Tensor> {
     let pixels = pixels.with_contiguous_rows();
@@ -58,9 +63,9 @@ pub(crate) fn convolve_back(
 }
 
 /// The gradient of weights with so many taps, from a convolution's images and the gradient of its results.
-fn correlate(images: &Tensor, results: &Tensor, sliding: &Sliding, taps: &[usize]) -> Result<Tensor> {
+fn correlate(images: &Tensor, results: &Tensor, sliding: &ConvGeometry, taps: &[usize]) -> Result<Tensor> {
     let images = images.with_contiguous_rows();
-    let result = product::of_weights(&images.detach(), &results.detach(), sliding, taps)?;
+    let result = implicit_gemm::of_weights(&images.detach(), &results.detach(), sliding, taps)?;
     Ok(recorded(
         result,
         [&images, results],
@@ -68,31 +73,31 @@ fn correlate(images: &Tensor, results: &Tensor, sliding: &Sliding, taps: &[usize
         sliding,
         |gradient, [images, results], sliding, sizes| match images {
             Some(images) => convolve(images, gradient, None, sliding, sizes),
-            None => convolve_back(results.expect("one is given"), gradient, None, sliding, sizes),
+            None => conv_transpose(results.expect("one is given"), gradient, None, sliding, sizes),
         },
     ))
 }
 
 /// Given the result's gradient and one of the two factors, the gradient of the other, which has these spatial sizes.
-type OfOther = fn(&Tensor, [Option<&Tensor>; 2], &Sliding, &[usize]) -> Result<Tensor>;
+type OfOther = fn(&Tensor, [Option<&Tensor>; 2], &ConvGeometry, &[usize]) -> Result<Tensor>;
 
 fn recorded(
     result: Tensor,
     [a, b]: [&Tensor; 2],
     bias: Option<&Tensor>,
-    sliding: &Sliding,
+    sliding: &ConvGeometry,
     of_other: OfOther,
 ) -> Tensor {
     let tracks = [a.track(), b.track(), &bias.map_or_else(Track::default, |bias| bias.track.clone())];
-    result.recorded(&tracks, |_| {
+    result.with_vjp(&tracks, |_| {
         let sizes = [a, b].map(|factor| Shape::from_slice(factor.spatial()));
         let sliding = sliding.clone();
         let (a, b) = (a.saved_for(b), b.saved_for(a));
-        move |gradient: Tensor, inputs: &mut Inputs<'_>| {
+        move |gradient: Tensor, inputs: &mut InputGradients<'_>| {
             let gradient = gradient.with_contiguous_rows();
             gradient.eval()?;
-            let channels = Form { shape: gradient.shape()[gradient.ndim() - 1..].into(), dtype: gradient.dtype() };
-            inputs.add(2, || gradient.summed_to(&channels))?;
+            let channels = Spec { shape: gradient.shape()[gradient.ndim() - 1..].into(), dtype: gradient.dtype() };
+            inputs.add(2, || gradient.sum_to(&channels))?;
             inputs.add(1, || of_other(&gradient, [a.as_ref(), None], &sliding, &sizes[1]))?;
             inputs.add(0, || of_other(&gradient, [None, b.as_ref()], &sliding, &sizes[0]))
         }

@@ -5,9 +5,9 @@
 //! launch, as further channels, which makes at most two launches for each axis.
 
 use super::super::Tensor;
-use super::super::images::Slide;
-use super::chunks::{chunk_length, spread_in_chunks};
-use super::{Sliding, product};
+use super::super::nhwc::Slide;
+use super::overlap_add::{chunk_length, spread_in_chunks};
+use super::{ConvGeometry, implicit_gemm};
 use crate::Result;
 use crate::layout::{Layout, Shape};
 use crate::plan::Strided;
@@ -50,7 +50,7 @@ pub(super) fn spread(
     pixels: &Tensor,
     weight: &Tensor,
     bias: Option<&Tensor>,
-    sliding: &Sliding,
+    sliding: &ConvGeometry,
     sizes: &[usize],
 ) -> Result<Tensor> {
     let slides = &sliding.slides;
@@ -63,8 +63,8 @@ pub(super) fn spread(
             dilation: phases.dilation,
             before: phases.reach() as isize - skipped(axis),
         });
-        let sliding = Sliding { slides: slides.collect(), groups };
-        product::forward(pixels, &reversed(weight, phases, groups), bias, &sliding, positions)
+        let sliding = ConvGeometry { slides: slides.collect(), groups };
+        implicit_gemm::forward(pixels, &reversed(weight, phases, groups), bias, &sliding, positions)
     };
     let has_no_stride = slides.iter().all(|slide| slide.step == 1);
     let is_wasteful = |&axis: &usize| {
@@ -92,7 +92,7 @@ pub(super) fn spread(
     let shape = pixels.shape_of_images(&lengths, groups * inputs);
     let woven = match is_covered {
         true => Tensor::produce(&shape, dtype, pixels.device(), |_| Ok(()))?,
-        false => Tensor::constant(&shape, 0.into(), dtype, pixels.device()),
+        false => Tensor::zeros_unchecked(&shape, dtype, pixels.device()),
     };
     let mut choices = vec![vec![]];
     for options in &by_axis {
@@ -114,11 +114,11 @@ pub(super) fn spread(
             part = part.insert_axis(last + 1 + axis, phases.count, stride * slide.dilation as isize);
         }
         let results = convolve(&phases, &|_| 0, None, &positions)?;
-        results.reshaped(&part.shape).write_into(Strided { layout: part, ..woven.stored()? })?;
+        results.reshape_unchecked(&part.shape).write_into(Strided { layout: part, ..woven.stored()? })?;
     }
     let cropped = (0..sizes.len())
-        .fold(woven, |images, axis| images.cut(axis + 1, slides[axis].before.unsigned_abs(), sizes[axis]));
-    Ok(bias.map_or(cropped.clone(), |bias| cropped.plus(bias)))
+        .fold(woven, |images, axis| images.narrow_unchecked(axis + 1, slides[axis].before.unsigned_abs(), sizes[axis]));
+    Ok(bias.map_or(cropped.clone(), |bias| cropped.add_unchecked(bias)))
 }
 
 /// The weights of the convolution that gives these phases: `[groups * phases * inputs, taps.., outputs]`, pending.

@@ -2,11 +2,11 @@
 //!
 //! They take f32 or f64 with any batch axes, and record nothing: `tensor/linalg` has their gradients.
 
-mod reflectors;
-mod sheet;
+mod qr;
 mod spectra;
 mod triangular;
+mod work_matrix;
 
-pub(crate) use reflectors::qr;
+pub(crate) use qr::qr;
 pub(crate) use spectra::{eigh, svd};
 pub(crate) use triangular::{cholesky, lu, solve_lu, solve_triangular, undo_pivots};

@@ -77,7 +77,7 @@ impl Complex {
         let z = self.rounded(self.dtype().computed_in());
         let Complex { re, im } = function(&z.detach())?;
         let with_rule = |part: Tensor, is_real: bool| {
-            part.recorded(&[z.re.track(), z.im.track()], |_| {
+            part.with_vjp(&[z.re.track(), z.im.track()], |_| {
                 let z = z.clone();
                 move |gradient: Tensor, inputs| {
                     let Complex { re, im } = derivative(&z)?;
@@ -123,7 +123,7 @@ impl Scaled {
     }
 
     fn choose(&self, if_huge: f64, if_tiny: f64, otherwise: f64) -> Result<Tensor> {
-        let usual = Tensor::constant(&[], otherwise.into(), self.re.dtype(), self.re.device());
+        let usual = Tensor::full_unchecked(&[], otherwise.into(), self.re.dtype(), self.re.device());
         self.is_huge.where_cond(if_huge, self.is_tiny.where_cond(if_tiny, usual)?)
     }
 }

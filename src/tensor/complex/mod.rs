@@ -60,8 +60,9 @@ impl Complex {
         };
         check_shape(op, &shape)?;
         let dtype = promote(op, re.dtype(), im.dtype())?.or_f32();
-        let [re, im] = [re, im]
-            .map(|part| if part.shape() == &shape[..] { part.cast(dtype) } else { part.cast(dtype).broadcast(&shape) });
+        let [re, im] = [re, im].map(|part| {
+            if part.shape() == &shape[..] { part.cast(dtype) } else { part.cast(dtype).expand_unchecked(&shape) }
+        });
         Ok(Complex { re, im })
     }
 }

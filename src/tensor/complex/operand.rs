@@ -84,7 +84,7 @@ pub(super) fn paired(op: &'static str, operands: [ComplexOperand; 2]) -> Result<
     let dtype = promote(op, first.dtype(), second.dtype())?;
     let device = first.device().clone();
     let wide = dtype.computed_in();
-    let constant = |scalar: Scalar| Tensor::constant(&[], scalar, wide, &device);
+    let constant = |scalar: Scalar| Tensor::full_unchecked(&[], scalar, wide, &device);
     let parts = operands.map(|given| match given {
         Given::Real(re) => Parts { re: re.cast(wide), im: None },
         Given::Complex(Complex { re, im }) => Parts { re: re.cast(wide), im: Some(im.cast(wide)) },

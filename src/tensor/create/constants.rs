@@ -33,12 +33,12 @@ impl Tensor {
 
     /// Zeros of this tensor's shape and dtype, on its device.
     pub fn zeros_like(&self) -> Tensor {
-        Tensor::constant(self.shape(), 0.into(), self.dtype(), self.device())
+        Tensor::zeros_unchecked(self.shape(), self.dtype(), self.device())
     }
 
     /// Ones of this tensor's shape and dtype, on its device.
     pub fn ones_like(&self) -> Tensor {
-        Tensor::constant(self.shape(), 1.into(), self.dtype(), self.device())
+        Tensor::full_unchecked(self.shape(), 1.into(), self.dtype(), self.device())
     }
 
     /// [`full`](Self::full), in this tensor's shape and dtype, on its device.
@@ -56,7 +56,7 @@ impl Tensor {
     pub fn eye(size: usize, dtype: DType, device: &Device) -> Result<Tensor> {
         check_new("eye", &[size, size], dtype, device)?;
         let columns = Tensor::positions(&[size], device);
-        let rows = columns.reshaped(&[size, 1]);
+        let rows = columns.reshape_unchecked(&[size, 1]);
         Ok(rows.eq(columns)?.cast(dtype))
     }
 
@@ -69,6 +69,6 @@ impl Tensor {
     ) -> Result<Tensor> {
         check_new(op, shape, dtype, device)?;
         value.check_fits(op, dtype)?;
-        Ok(Tensor::constant(shape, value, dtype, device))
+        Ok(Tensor::full_unchecked(shape, value, dtype, device))
     }
 }

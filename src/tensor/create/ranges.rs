@@ -78,7 +78,7 @@ impl Tensor {
         start.check_fits("linspace", dtype)?;
         end.check_fits("linspace", dtype)?;
         if count < 2 {
-            return Ok(Tensor::constant(&[count], start, dtype, device));
+            return Ok(Tensor::full_unchecked(&[count], start, dtype, device));
         }
         // Two values are the ends themselves, and need no step, which might not be finite.
         let step = if count == 2 { 0.0 } else { quotient_of_span(start.to_f64(), end.to_f64(), (count - 1) as f64) };
@@ -123,7 +123,7 @@ impl Tensor {
         let spread = |(index, vector): (usize, &&Tensor)| {
             let mut along = vec![1; shape.len() - place(index)];
             along[0] = vector.numel();
-            vector.reshaped(&along).broadcast(&shape)
+            vector.reshape_unchecked(&along).expand_unchecked(&shape)
         };
         Ok(vectors.iter().enumerate().map(spread).collect())
     }

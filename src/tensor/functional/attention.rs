@@ -83,19 +83,21 @@ impl Tensor {
             self.check_attention_mask(op, mask, &shown([heads, count, key_count]))?;
         }
         if check_new(op, &shape, dtype, self.device())? == 0 || key_count == 0 {
-            return Ok(Tensor::constant(&shape, 0.into(), dtype, self.device()));
+            return Ok(Tensor::zeros_unchecked(&shape, dtype, self.device()));
         }
 
         let batches = batch.iter().product();
         let fold = |operand: &Tensor, [heads, rows, columns]: [usize; 3]| match columns {
-            0 => Tensor::constant(&[batches, heads, rows, 1], 0.into(), dtype, self.device()),
-            _ => operand.broadcast(&with([heads, rows, columns])).reshaped(&[batches, heads, rows, columns]),
+            0 => Tensor::zeros_unchecked(&[batches, heads, rows, 1], dtype, self.device()),
+            _ => operand
+                .expand_unchecked(&with([heads, rows, columns]))
+                .reshape_unchecked(&[batches, heads, rows, columns]),
         };
         let mask = options.mask.map(|mask| {
             let (front, last) = split(mask.shape());
             let mask = if [DType::Bool, dtype].contains(&mask.dtype()) { mask } else { mask.cast(dtype.computed_in()) };
             if front.iter().all(|&size| size == 1) {
-                mask.reshaped(&[1, last[0], last[1], last[2]])
+                mask.reshape_unchecked(&[1, last[0], last[1], last[2]])
             } else {
                 fold(&mask, last)
             }
@@ -103,7 +105,7 @@ impl Tensor {
         let queries = fold(self, [heads, count, width]);
         let keys = fold(keys, [shared, key_count, width]);
         let values = fold(values, [shared, key_count, value_width]);
-        Ok(attend(AttentionOperands { queries, keys, values, mask, band, scale })?.reshaped(&shape))
+        Ok(attend(AttentionOperands { queries, keys, values, mask, band, scale })?.reshape_unchecked(&shape))
     }
 
     fn check_attention_mask(&self, op: &'static str, mask: &Tensor, scores: &[usize]) -> Result<()> {

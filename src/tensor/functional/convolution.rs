@@ -4,7 +4,7 @@ use super::sliding_window::{Walk, slides};
 use crate::error::{Result, bail};
 use crate::layout::Shape;
 use crate::plan::MOST_POSITIONS;
-use crate::primitives::{Sliding, convolve, convolve_back};
+use crate::primitives::{ConvGeometry, conv_transpose, convolve};
 use crate::tensor::check::check_new;
 use crate::{Conv, Tensor};
 
@@ -84,13 +84,15 @@ impl Tensor {
             let shape: Shape = [images, outputs].iter().chain(&sizes).copied().collect();
             let bias = bias.map(|bias| bias.cast(dtype));
             if check_new(op, &shape, dtype, input.device())? == 0 || channels == 0 {
-                let bias = bias.map(|bias| bias.reshaped(&[&[outputs], &vec![1; axes][..]].concat()).broadcast(&shape));
-                return Ok([bias.unwrap_or_else(|| Tensor::constant(&shape, 0.into(), dtype, input.device()))]);
+                let bias = bias.map(|bias| {
+                    bias.reshape_unchecked(&[&[outputs], &vec![1; axes][..]].concat()).expand_unchecked(&shape)
+                });
+                return Ok([bias.unwrap_or_else(|| Tensor::zeros_unchecked(&shape, dtype, input.device()))]);
             }
             let input = input.channels_last();
             let weight = weight.channels_last().cast(dtype);
-            let primitive = if is_transposed { convolve_back } else { convolve };
-            Ok([primitive(&input, &weight, bias.as_ref(), &Sliding { slides, groups: options.groups }, &sizes)?
+            let primitive = if is_transposed { conv_transpose } else { convolve };
+            Ok([primitive(&input, &weight, bias.as_ref(), &ConvGeometry { slides, groups: options.groups }, &sizes)?
                 .channels_second()])
         })?;
         Ok(result)

@@ -29,7 +29,7 @@ impl Tensor {
         check_shape(op, &shape)?;
         let picks = picks_of_slices(op, &table, 0.into(), &self.flatten())?;
         match &weight.0 {
-            Matrix::Dense(table) => Ok(table.pick(op, &picks)?.reshaped(&shape)),
+            Matrix::Dense(table) => Ok(table.pick(op, &picks)?.reshape_unchecked(&shape)),
             Matrix::Split(table) => check_range(op, &picks).and_then(|()| table.pick(self)),
             Matrix::Quantized(table) => check_range(op, &picks).and_then(|()| table.pick(self, &shape)),
         }

@@ -6,7 +6,7 @@ use crate::args::Goal;
 use crate::error::{Result, bail};
 use crate::layout::{Shape, check_shape};
 use crate::plan::MOST_POSITIONS;
-use crate::primitives::{Picks, gather};
+use crate::primitives::{Indices, gather};
 use crate::scratch::scratch;
 use crate::tensor::check::check_new;
 use crate::{DType, Device, Element, Interpolation, Resize, Tensor, keep};
@@ -73,7 +73,7 @@ impl Tensor {
         }
         let shape: Shape = front.iter().chain(&sizes).copied().collect();
         if check_new(op, &shape, self.dtype(), self.device())? == 0 {
-            return Ok(Tensor::constant(&shape, 0.into(), self.dtype(), self.device()));
+            return Ok(Tensor::zeros_unchecked(&shape, self.dtype(), self.device()));
         }
         let picks = matches!(options.mode, Interpolation::Nearest | Interpolation::NearestExact);
         let mut images = if picks { self.unchanged() } else { self.widened() };
@@ -117,15 +117,15 @@ impl Line<'_> {
             return Ok(images.clone());
         }
         if mode == Interpolation::Area && old.is_multiple_of(new) {
-            return images.reshaped(&with(&[new, old / new])).mean(axis + 1);
+            return images.reshape_unchecked(&with(&[new, old / new])).mean(axis + 1);
         }
         let taps = self.most_taps();
         let picks = matches!(mode, Interpolation::Nearest | Interpolation::NearestExact);
         check_shape("interpolate", &with(&[new, taps]))?;
-        Tensor::constant(&with(&[new * taps]), 0.into(), images.dtype(), device).check_room(images.dtype())?;
+        Tensor::zeros_unchecked(&with(&[new * taps]), images.dtype(), device).check_room(images.dtype())?;
         let index = self.table(taps, 0, |pixel, _| pixel as i32, device)?;
         let picked =
-            gather(images, &Picks { axis, size: old, shape: with(&[new * taps]).into(), index, slices: true })?;
+            gather(images, &Indices { axis, size: old, shape: with(&[new * taps]).into(), index, slices: true })?;
         if picks {
             return Ok(picked);
         }
@@ -134,8 +134,8 @@ impl Line<'_> {
             true => self.table(taps, f64::NAN, |_, weight| weight, device)?,
             false => self.table(taps, f32::NAN, |_, weight| weight as f32, device)?,
         };
-        let weights = weights.reshaped(&[&[new, taps], &vec![1; images.ndim() - 1 - axis][..]].concat());
-        let picked = picked.reshaped(&with(&[new, taps]));
+        let weights = weights.reshape_unchecked(&[&[new, taps], &vec![1; images.ndim() - 1 - axis][..]].concat());
+        let picked = picked.reshape_unchecked(&with(&[new, taps]));
         let is_spare = weights.isnan();
         picked.masked_fill(&is_spare, 0)?.try_mul(weights.masked_fill(&is_spare, 0)?)?.sum(axis + 1)
     }

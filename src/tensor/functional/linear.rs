@@ -64,11 +64,11 @@ impl Tensor {
             );
         }
         let shape: Shape = given[..given.len() - 1].iter().copied().chain([outputs]).collect();
-        let bias = bias.map(|bias| bias.cast(dtype).broadcast(&[outputs]));
+        let bias = bias.map(|bias| bias.cast(dtype).expand_unchecked(&[outputs]));
         if check_new(op, &shape, dtype, self.device())? == 0 || inputs == 0 {
             return Ok(bias.map_or_else(
-                || Tensor::constant(&shape, 0.into(), dtype, self.device()),
-                |bias| bias.broadcast(&shape),
+                || Tensor::zeros_unchecked(&shape, dtype, self.device()),
+                |bias| bias.expand_unchecked(&shape),
             ));
         }
         match &weight.0 {

@@ -4,7 +4,7 @@ use super::sliding_window::{Walk, slides};
 use crate::error::{Result, bail};
 use crate::layout::Shape;
 use crate::plan::MOST_POSITIONS;
-use crate::primitives::{Slides, Sliding, convolve, max_pool};
+use crate::primitives::{ConvGeometry, Slides, convolve, max_pool};
 use crate::scratch::scratch;
 use crate::tensor::check::check_new;
 use crate::{DType, Extent, Interpolation, Pool, Resize, Tensor};
@@ -99,7 +99,7 @@ impl Tensor {
             let dtype_of = |result: usize| if result == 0 { input.dtype() } else { DType::I64 };
             if input.numel() == 0 {
                 return Ok(std::array::from_fn(|result| {
-                    Tensor::constant(&shape, 0.into(), dtype_of(result), input.device())
+                    Tensor::zeros_unchecked(&shape, dtype_of(result), input.device())
                 }));
             }
             let (largest, winners) = max_pool(&input.channels_last(), &slides, [&taps, &shape[2..]], N > 1)?;
@@ -120,10 +120,10 @@ impl Tensor {
             let Windows { walks, slides, taps, shape } = Windows::new(op, input, options)?;
             let device = input.device();
             if input.numel() == 0 {
-                return Ok([Tensor::constant(&shape, 0.into(), input.dtype(), device)]);
+                return Ok([Tensor::zeros_unchecked(&shape, input.dtype(), device)]);
             }
             let images = input.channels_last().widened();
-            let sliding = Sliding { slides, groups: shape[1] };
+            let sliding = ConvGeometry { slides, groups: shape[1] };
             let ones = Tensor::ones([&[shape[1]], &taps[..], &[1]].concat(), images.dtype(), device)?;
             let sums = convolve(&images, &ones, None, &sliding, &shape[2..])?.channels_second();
             let mut whole = 1;

@@ -41,14 +41,14 @@ impl Tensor {
             Pairs::Halves => (front.len(), [2, width / 2]),
             Pairs::Neighbours => (front.len() + 1, [width / 2, 2]),
         };
-        let split = self.reshaped(&[front, &sizes].concat());
+        let split = self.reshape_unchecked(&[front, &sizes].concat());
         let wide = self.dtype().computed_in();
         let times = |pairs: &Tensor, table: &Tensor| {
-            pairs.cast(wide) * table.broadcast(&half).viewed(|layout| layout.insert_axis(axis, 2, 0)).cast(wide)
+            pairs.cast(wide) * table.expand_unchecked(&half).viewed(|layout| layout.insert_axis(axis, 2, 0)).cast(wide)
         };
         let straight = times(&split, cos);
-        let across = times(&split.reversed(axis), sin);
+        let across = times(&split.flip_unchecked(axis), sin);
         let is_second = Tensor::positions(&[2, 1][..split.ndim() - axis], self.device()).cast(DType::Bool);
-        Ok((straight + is_second.where_cond(&across, -&across)?).cast(self.dtype()).reshaped(shape))
+        Ok((straight + is_second.where_cond(&across, -&across)?).cast(self.dtype()).reshape_unchecked(shape))
     }
 }

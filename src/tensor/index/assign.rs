@@ -67,6 +67,6 @@ impl Tensor {
         if broadcast_shapes(shape, given).is_none_or(|both| both[..] != *shape) {
             bail!(Shape, op, "cannot write a value of shape {:?} over a part of shape {shape:?}", value.shape());
         }
-        Ok(value.reshaped(given).cast(self.dtype()))
+        Ok(value.reshape_unchecked(given).cast(self.dtype()))
     }
 }

@@ -3,11 +3,11 @@
 use crate::dtype::Kind;
 use crate::error::{Result, bail};
 use crate::layout::{Layout, around_axis, check_shape};
-use crate::primitives::Picks;
+use crate::primitives::Indices;
 use crate::{Axis, DType, Tensor};
 
 /// Each element of a vector picks a slice across the axis.
-pub(crate) fn picks_of_slices(op: &'static str, table: &Tensor, axis: Axis, index: &Tensor) -> Result<Picks> {
+pub(crate) fn picks_of_slices(op: &'static str, table: &Tensor, axis: Axis, index: &Tensor) -> Result<Indices> {
     let mut picks = picks_along(op, table, axis, index, true)?;
     if index.ndim() > 1 {
         let given = index.shape();
@@ -24,7 +24,7 @@ pub(crate) fn picks_of_slices(op: &'static str, table: &Tensor, axis: Axis, inde
 }
 
 /// Each element of the index picks one element, from its own line along the axis.
-pub(super) fn picks_of_elements(op: &'static str, table: &Tensor, axis: Axis, index: &Tensor) -> Result<Picks> {
+pub(super) fn picks_of_elements(op: &'static str, table: &Tensor, axis: Axis, index: &Tensor) -> Result<Indices> {
     let picks = picks_along(op, table, axis, index, false)?;
     let given = index.shape();
     let shape = table.shape();
@@ -38,7 +38,13 @@ pub(super) fn picks_of_elements(op: &'static str, table: &Tensor, axis: Axis, in
     Ok(picks)
 }
 
-pub(super) fn picks_along(op: &'static str, table: &Tensor, axis: Axis, index: &Tensor, slices: bool) -> Result<Picks> {
+pub(super) fn picks_along(
+    op: &'static str,
+    table: &Tensor,
+    axis: Axis,
+    index: &Tensor,
+    slices: bool,
+) -> Result<Indices> {
     let axis = axis.among(op, table.shape(), table.ndim().max(1))?;
     table.same_device(op, index)?;
     if index.dtype() == DType::Bool {
@@ -52,12 +58,12 @@ pub(super) fn picks_along(op: &'static str, table: &Tensor, axis: Axis, index: &
         bail!(DType, op, "the index must have an integer dtype, not {}; convert it with to_dtype", index.dtype());
     }
     let size = around_axis(table.shape(), axis)[1];
-    Ok(Picks { axis, size, shape: index.shape().into(), index: index.clone(), slices })
+    Ok(Indices { axis, size, shape: index.shape().into(), index: index.clone(), slices })
 }
 
 /// Refuses an index that is out of range.
-pub(crate) fn check_range(op: &'static str, picks: &Picks) -> Result<()> {
-    let Picks { axis, size, index, .. } = picks;
+pub(crate) fn check_range(op: &'static str, picks: &Indices) -> Result<()> {
+    let Indices { axis, size, index, .. } = picks;
     let Some(wrong) = out_of_range(index, *size)? else { return Ok(()) };
     let hint = if wrong < 0 { "; a tensor of indices cannot count from the end" } else { "" };
     bail!(Index, op, "index {wrong} is out of range for axis {axis}, of size {size}{hint}")

@@ -4,7 +4,7 @@ use super::check::{check_range, out_of_range, picks_along, picks_of_elements, pi
 use crate::dtype::Kind;
 use crate::error::{Result, bail};
 use crate::layout::{Shape, around_axis, broadcast_shapes, check_shape};
-use crate::primitives::{Picks, gather};
+use crate::primitives::{Indices, gather};
 use crate::{Axis, DType, Tensor};
 
 /// # Gathering by indices
@@ -52,7 +52,7 @@ impl Tensor {
     /// ```
     pub fn take_along_dim(&self, index: &Tensor, axis: impl Into<Axis>) -> Result<Tensor> {
         let op = "take_along_dim";
-        let Picks { axis, size, .. } = picks_along(op, self, axis.into(), index, false)?;
+        let Indices { axis, size, .. } = picks_along(op, self, axis.into(), index, false)?;
         let with_size = |shape: &[usize], size| -> Shape {
             shape.iter().enumerate().map(|(other, &own)| if other == axis { size } else { own }).collect()
         };
@@ -74,13 +74,13 @@ impl Tensor {
         if let Some(wrong) = out_of_range(&index, size)? {
             bail!(Index, op, "index {wrong} is out of range for axis {axis}, of size {size}");
         }
-        self.broadcast(&table).elements_at(axis, &index.broadcast(&list))
+        self.expand_unchecked(&table).elements_at(axis, &index.expand_unchecked(&list))
     }
 
     /// `gather`, for indices that are known to be right. It does not wait for the device.
     pub(crate) fn elements_at(&self, axis: usize, index: &Tensor) -> Result<Tensor> {
         let size = around_axis(self.shape(), axis)[1];
-        gather(self, &Picks { axis, size, shape: index.shape().into(), index: index.clone(), slices: false })
+        gather(self, &Indices { axis, size, shape: index.shape().into(), index: index.clone(), slices: false })
     }
 
     /// The same for `index_select`.
@@ -88,7 +88,7 @@ impl Tensor {
         gather(self, &picks_of_slices(op, self, axis.into(), index)?)
     }
 
-    pub(crate) fn pick(&self, op: &'static str, picks: &Picks) -> Result<Tensor> {
+    pub(crate) fn pick(&self, op: &'static str, picks: &Indices) -> Result<Tensor> {
         check_range(op, picks)?;
         gather(self, picks)
     }

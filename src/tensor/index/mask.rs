@@ -3,7 +3,7 @@
 use super::check::picks_of_slices;
 use crate::error::{Result, bail};
 use crate::layout::{Layout, Shape, broadcast_shapes, check_shape};
-use crate::primitives::{Picks, gather, scatter, scatter_to_positions, true_positions};
+use crate::primitives::{Indices, flat_nonzero, gather, scatter, scatter_to_positions};
 use crate::{DType, Operand, Tensor};
 
 /// # Indexing by masks
@@ -32,9 +32,9 @@ impl Tensor {
             );
         };
         let count = check_shape(op, &shape)?;
-        let positions = true_positions(&mask.broadcast(&shape))?;
-        let flat = self.broadcast(&shape).reshaped(&[count]);
-        gather(&flat, &Picks::of_positions(&flat, positions))
+        let positions = flat_nonzero(&mask.expand_unchecked(&shape))?;
+        let flat = self.expand_unchecked(&shape).reshape_unchecked(&[count]);
+        gather(&flat, &Indices::of_positions(&flat, positions))
     }
 
     /// The indices of the elements that are not zero, as i64: a row for each, in row-major order.
@@ -46,8 +46,8 @@ impl Tensor {
     /// # Ok::<(), cltensor::Error>(())
     /// ```
     pub fn nonzero(&self) -> Result<Tensor> {
-        let positions = true_positions(&self.cast(DType::Bool))?;
-        let column = positions.reshaped(&[positions.numel(), 1]);
+        let positions = flat_nonzero(&self.cast(DType::Bool))?;
+        let column = positions.reshape_unchecked(&[positions.numel(), 1]);
         let axes = self.ndim();
         if axes == 1 {
             return Ok(column);
@@ -83,7 +83,7 @@ impl Tensor {
         }
         // Evaluated, a mask that was made from this tensor no longer holds its storage.
         mask.eval()?;
-        let positions = true_positions(&mask.broadcast(shape))?;
+        let positions = flat_nonzero(&mask.expand_unchecked(shape))?;
         let needed = positions.numel();
         let available = source.numel();
         if available < needed {
@@ -107,7 +107,7 @@ impl Tensor {
     /// ```
     pub fn masked_rows(&self, mask: &Tensor) -> Result<Tensor> {
         let (rows, picks) = self.rows_under("masked_rows", mask)?;
-        gather(&self.reshaped(&rows), &picks)
+        gather(&self.reshape_unchecked(&rows), &picks)
     }
 
     /// Writes `value` over the [`masked_rows`](Self::masked_rows): `x[mask] = value`. As in [`assign`](Self::assign),
@@ -120,14 +120,14 @@ impl Tensor {
         }
         // This handle is replaced for the while, so that it does not share the storage that is written.
         let shape = Shape::from_slice(self.shape());
-        self.rearrange(self.reshaped(&rows));
+        self.rearrange(self.reshape_unchecked(&rows));
         let outcome = scatter(self, picks, value, false);
-        self.rearrange(self.reshaped(&shape));
+        self.rearrange(self.reshape_unchecked(&shape));
         outcome
     }
 
     /// This tensor's shape with the mask's axes merged, and the true positions of that axis.
-    fn rows_under(&self, op: &'static str, mask: &Tensor) -> Result<(Shape, Picks)> {
+    fn rows_under(&self, op: &'static str, mask: &Tensor) -> Result<(Shape, Indices)> {
         self.same_device(op, mask)?;
         mask.check_mask(op)?;
         let Some(row) = self.shape().strip_prefix(mask.shape()) else {
@@ -137,6 +137,6 @@ impl Tensor {
         // Evaluated, a mask that was made from this tensor no longer holds its storage.
         mask.eval()?;
         let outline = Tensor::zeros(&rows, self.dtype(), self.device())?;
-        Ok((rows, picks_of_slices(op, &outline, 0.into(), &true_positions(mask)?)?))
+        Ok((rows, picks_of_slices(op, &outline, 0.into(), &flat_nonzero(mask)?)?))
     }
 }

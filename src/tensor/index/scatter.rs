@@ -4,7 +4,7 @@ use super::check::{check_range, picks_of_elements, picks_of_slices};
 use crate::args::Value;
 use crate::error::{Result, bail};
 use crate::layout::Layout;
-use crate::primitives::{Picks, scatter};
+use crate::primitives::{Indices, scatter};
 use crate::{Axis, Operand, Tensor};
 
 /// # Scattering by indices
@@ -95,14 +95,14 @@ impl Tensor {
         Ok(())
     }
 
-    fn write_picked(&mut self, op: &'static str, picks: Picks, source: Operand, adds: bool) -> Result<()> {
+    fn write_picked(&mut self, op: &'static str, picks: Indices, source: Operand, adds: bool) -> Result<()> {
         let list = self.list_to_write(op, &picks, source)?;
         check_range(op, &picks)?;
         scatter(self, picks, list, adds)
     }
 
     /// The source in the list's shape, or with no axes if it is one value for all.
-    fn list_to_write(&self, op: &'static str, picks: &Picks, source: Operand) -> Result<Tensor> {
+    fn list_to_write(&self, op: &'static str, picks: &Indices, source: Operand) -> Result<Tensor> {
         let needed = &picks.shape[..];
         let source = match source.0 {
             Value::Scalar(scalar) => return Tensor::filled(op, &[], scalar, self.dtype(), self.device()),

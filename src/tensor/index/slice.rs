@@ -18,14 +18,14 @@ impl Tensor {
         if start > size || len > size - start {
             bail!(Index, "narrow", "{len} positions from {start} pass the end of axis {axis}, of size {size}");
         }
-        Ok(self.viewed(|layout| layout.narrow(axis, start, len, 1)))
+        Ok(self.narrow_unchecked(axis, start, len))
     }
 
     /// One position of an axis, without that axis.
     pub fn select(&self, axis: impl Into<Axis>, index: impl Into<Position>) -> Result<Tensor> {
         let axis = axis.into().of("select", self.shape())?;
         let position = index.into().along("select", axis, self.shape()[axis])?;
-        Ok(self.viewed(|layout| layout.select(axis, position)))
+        Ok(self.select_unchecked(axis, position))
     }
 
     /// Windows of `size` elements, `step` apart along an axis. That axis counts the windows, and a new last axis runs

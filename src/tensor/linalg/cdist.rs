@@ -68,7 +68,7 @@ fn differences(x: &Tensor, y: &Tensor) -> Result<Tensor> {
 
 fn by_differences(x: &Tensor, y: &Tensor, p: f64) -> Result<Tensor> {
     let distances = differences(&x.detach(), &y.detach())?.norm(-1, p)?;
-    Ok(distances.recorded(&[x.track(), y.track()], |distances| {
+    Ok(distances.with_vjp(&[x.track(), y.track()], |distances| {
         let points = [x.clone(), y.clone()];
         let distances = distances.clone();
         move |gradient: Tensor, inputs| {
@@ -77,7 +77,7 @@ fn by_differences(x: &Tensor, y: &Tensor, p: f64) -> Result<Tensor> {
                 inputs.add(side, || {
                     let slopes = slopes(differences(&points[0], &points[1])?, &distances.unsqueeze(-1)?, p)?;
                     let sums = slopes.try_mul(gradient.unsqueeze(-1)?)?.sum(axis)?;
-                    sums.try_mul(sign)?.summed_to(&points[side].form())
+                    sums.try_mul(sign)?.sum_to(&points[side].spec())
                 })?;
             }
             Ok(())
@@ -116,20 +116,20 @@ fn by_product(x: &Tensor, y: &Tensor, share: f64) -> Result<Option<Tensor>> {
         return Ok(None);
     }
     let pick = |points: &Tensor, count: usize, rows: Tensor| {
-        let all = points.broadcast(&[batch, &[count, d]].concat());
-        all.reshaped(&[all.numel() / d, d]).index_select(0, &rows)
+        let all = points.expand_unchecked(&[batch, &[count, d]].concat());
+        all.reshape_unchecked(&[all.numel() / d, d]).index_select(0, &rows)
     };
     let columns = places.floor_divide(n * m)?.try_mul(m)?.try_add(places.remainder(m)?)?;
     let exact = pick(x, n, places.floor_divide(m)?)?.try_sub(pick(y, m, columns)?)?.norm(-1, 2.0)?;
     distances = distances.flatten();
     distances.index_copy_(0, &places, exact)?;
-    Ok(Some(distances.reshaped(&shape)))
+    Ok(Some(distances.reshape_unchecked(&shape)))
 }
 
 /// Pending, with -1 for each pair that is too close, or whose square is out of range.
 fn far_distances(x: &Tensor, y: &Tensor, share: f64) -> Result<Tensor> {
-    let lengths = x.square().sum(keep(-1))?.try_add(y.square().sum(keep(-1))?.turned())?;
-    let products = if y.ndim() == 2 { x.linear(y, None)? } else { x.matmul(&y.turned())? };
+    let lengths = x.square().sum(keep(-1))?.try_add(y.square().sum(keep(-1))?.t())?;
+    let products = if y.ndim() == 2 { x.linear(y, None)? } else { x.matmul(&y.t())? };
     let squares = lengths.try_sub(products.try_mul(2)?)?;
     // Below this, products may have underflowed.
     let tiny = if x.dtype() == DType::F64 { 1e-280 } else { 1e-28 };

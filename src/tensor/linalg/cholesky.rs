@@ -18,7 +18,7 @@ impl Tensor {
         insist("cholesky", &l.diagonal(0)?.gt(0)?, |place| {
             format!("is not positive definite: its leading minor of order {} is not", place + 1)
         })?;
-        let [l] = a.gave([l], |_, gradient, [l]| {
+        let [l] = a.with_output_vjps([l], |_, gradient, [l]| {
             let lower = l.t().matmul(&gradient)?.tril(0)?;
             let symmetric = (&lower + lower.tril(-1)?.t()) * 0.5;
             substitute(&l.t(), &substitute(&l.t(), &symmetric, Triangle::Upper)?.t(), Triangle::Upper)

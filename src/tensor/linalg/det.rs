@@ -18,7 +18,7 @@ impl Tensor {
     pub fn slogdet(&self) -> Result<(Tensor, Tensor)> {
         let factors = LuFactors::new("slogdet", self)?;
         let diagonal = factors.signed_diagonal()?;
-        let logarithm = diagonal.abs().log().sum(-1)?.recorded(&[factors.outline.track()], |_| {
+        let logarithm = diagonal.abs().log().sum(-1)?.with_vjp(&[factors.outline.track()], |_| {
             let factors = factors.clone();
             move |gradient, inputs| inputs.add(0, || factors.times_inverse_transpose(&gradient.ones_like(), &gradient))
         });
@@ -42,7 +42,7 @@ impl LuFactors {
 
     /// The determinants, times constant `scales`, each of which has the shape `[.., 1]`.
     fn determinant(&self, scales: Vec<Tensor>) -> Result<Tensor> {
-        Ok(self.terms(&scales)?.prod(-1)?.recorded(&[self.outline.track()], |_| {
+        Ok(self.terms(&scales)?.prod(-1)?.with_vjp(&[self.outline.track()], |_| {
             let factors = self.clone();
             move |gradient, inputs| {
                 // The cofactors are the determinant times the inverse. They may be in range where the determinant is

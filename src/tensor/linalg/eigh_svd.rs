@@ -44,7 +44,7 @@ impl Tensor {
         let (values, vectors) = linalg::eigh(&a, wants_vectors)?;
         check_values(op, &a.detach().tril(0)?, &values)?;
         let Some(vectors) = vectors else { return Ok((values, None)) };
-        let [values, vectors] = a.gave([values, vectors], |number, gradient, [values, vectors]| {
+        let [values, vectors] = a.with_output_vjps([values, vectors], |number, gradient, [values, vectors]| {
             let left = match number {
                 0 => vectors * gradient.unsqueeze(-2)?,
                 _ => vectors.matmul(&(turning(vectors, &gradient, values)? * 0.5))?,
@@ -60,7 +60,7 @@ impl Tensor {
         let (values, sides) = linalg::svd(&a, true)?;
         check_values(op, &a, &values)?;
         let [u, v] = sides.expect("they were wanted");
-        Ok(a.gave([u, values, v], |number, gradient, [u, values, v]| match number {
+        Ok(a.with_output_vjps([u, values, v], |number, gradient, [u, values, v]| match number {
             0 => of_side(u, &gradient, values)?.matmul(&v.t()),
             1 => (u * gradient.unsqueeze(-2)?).matmul(&v.t()),
             _ => u.matmul(&of_side(v, &gradient, values)?.t()),

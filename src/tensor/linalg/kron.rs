@@ -29,6 +29,6 @@ impl Tensor {
         let halves = pairs.flat_map(|[blocks, within]| [(blocks, 1), (1, within)]).filter(|&sizes| sizes != (1, 1));
         let (left, right): (Vec<usize>, Vec<usize>) = halves.unzip();
         check_new("kron", &left, dtype, self.device())?;
-        Ok(self.reshaped(&left).try_mul(other.reshaped(&right))?.reshaped(&shape))
+        Ok(self.reshape_unchecked(&left).try_mul(other.reshape_unchecked(&right))?.reshape_unchecked(&shape))
     }
 }

@@ -1,7 +1,7 @@
 //! What follows from singular values above a threshold: ranks, pseudo-inverses and least squares.
 
 use crate::error::{Result, bail};
-use crate::primitives::unit;
+use crate::primitives::power_of_two_scale;
 use crate::{DType, Tensor};
 
 /// # Least squares
@@ -27,7 +27,8 @@ impl Tensor {
             if !a.is_tracked() && !b.is_tracked() {
                 return Ok(x);
             }
-            let [x] = with_rule(left.matmul(&right)?, &a).matmul(b)?.gave([x], |_, gradient, _| Ok(gradient));
+            let [x] =
+                with_rule(left.matmul(&right)?, &a).matmul(b)?.with_output_vjps([x], |_, gradient, _| Ok(gradient));
             Ok(x)
         })
     }
@@ -70,12 +71,12 @@ fn significant(values: &Tensor, rtol: f64) -> Result<Tensor> {
 
 /// Golub and Pereyra's derivative, which holds while the rank stays the same, even where singular values repeat.
 fn with_rule(inverse: Tensor, a: &Tensor) -> Tensor {
-    inverse.recorded(&[a.track()], |inverse| {
+    inverse.with_vjp(&[a.track()], |inverse| {
         let a = a.clone();
         let inverse = inverse.clone();
         move |gradient, inputs| {
             // The formula squares the inverse, so it is worked out for a matrix of size 1.
-            let unit = unit(&a, &[a.ndim() - 2, a.ndim() - 1])?;
+            let unit = power_of_two_scale(&a, &[a.ndim() - 2, a.ndim() - 1])?;
             let [a, inverse, gradient] = [&a / &unit, &inverse * &unit, gradient / &unit];
             inputs.add(0, || match a.size(-2)? >= a.size(-1)? {
                 true => Ok(of_tall(&a, &inverse, &gradient)? / &unit),

@@ -42,7 +42,7 @@ impl Tensor {
         let l = packed.narrow(-1, 0, count)?.tril(-1)? + ones;
         let u = packed.narrow(-2, 0, count)?.triu(0)?;
         let p = linalg::undo_pivots(&pivots, rows)?;
-        let [l, u] = (if a.is_tracked() { p.t().matmul(&a)? } else { a }).gave([l, u], of_factors);
+        let [l, u] = (if a.is_tracked() { p.t().matmul(&a)? } else { a }).with_output_vjps([l, u], of_factors);
         Ok((p.cast(self.dtype()), l.cast(self.dtype()), u.cast(self.dtype())))
     }
 
@@ -60,7 +60,7 @@ impl LuFactors {
 
     pub(super) fn new(op: &'static str, a: &Tensor) -> Result<LuFactors> {
         let parts = linalg::lu(&a.square_matrices(op)?.0)?;
-        let [outline] = a.gave([a.zeros_like()], |_, gradient, _| Ok(gradient));
+        let [outline] = a.with_output_vjps([a.zeros_like()], |_, gradient, _| Ok(gradient));
         Ok(LuFactors { outline, parts })
     }
 
@@ -77,15 +77,15 @@ impl LuFactors {
 
     fn divide_each(&self, b: &Tensor, is_transposed: bool) -> Result<Tensor> {
         let x = linalg::solve_lu(&self.parts, b, is_transposed)?;
-        Ok(x.recorded(&[self.outline.track(), b.track()], |x| {
+        Ok(x.with_vjp(&[self.outline.track(), b.track()], |x| {
             let factors = self.clone();
-            let b = b.form();
+            let b = b.spec();
             let x = x.clone();
             move |gradient, inputs| {
                 let of_b = factors.divide(&gradient, !is_transposed)?;
                 let [left, right] = if is_transposed { [&x, &of_b] } else { [&of_b, &x] };
-                inputs.add(0, || (-left.matmul(&right.t())?).summed_to(&factors.outline.form()))?;
-                inputs.add(1, || of_b.summed_to(&b))
+                inputs.add(0, || (-left.matmul(&right.t())?).sum_to(&factors.outline.spec()))?;
+                inputs.add(1, || of_b.sum_to(&b))
             }
         }))
     }

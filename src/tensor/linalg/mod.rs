@@ -72,7 +72,7 @@ impl Tensor {
 
     /// Identity matrices like these square ones.
     fn identities(&self) -> Result<Tensor> {
-        Ok(Tensor::eye(self.shape()[self.ndim() - 1], self.dtype(), self.device())?.broadcast(self.shape()))
+        Ok(Tensor::eye(self.shape()[self.ndim() - 1], self.dtype(), self.device())?.expand_unchecked(self.shape()))
     }
 
     /// Checks the right-hand side `b` of a system with these matrices, and hands it to `solve` as widened matrices.

@@ -13,7 +13,7 @@ impl Tensor {
     pub fn qr(&self) -> Result<(Tensor, Tensor)> {
         let (a, _) = self.matrices("qr")?;
         let (q, r) = linalg::qr(&a, true)?;
-        let [q, r] = a.gave([q.expect("it was wanted"), r], of_factors);
+        let [q, r] = a.with_output_vjps([q.expect("it was wanted"), r], of_factors);
         Ok((q.cast(self.dtype()), r.cast(self.dtype())))
     }
 }

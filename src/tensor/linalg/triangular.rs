@@ -36,26 +36,26 @@ pub(super) fn sharing_one(a: &Tensor, b: &Tensor, solve: &dyn Fn(&Tensor) -> Res
     if a.batch().iter().product::<usize>() != 1 || count <= 1 {
         return solve(b);
     }
-    let x = solve(&b.t().reshaped(&[count * columns, rows]).t())?;
+    let x = solve(&b.t().reshape_unchecked(&[count * columns, rows]).t())?;
     let mut shape = Shape::from_elem(1, a.ndim().saturating_sub(b.ndim()));
     shape.extend(b.batch().iter().copied().chain([columns, rows]));
-    Ok(x.t().reshaped(&shape).t())
+    Ok(x.t().reshape_unchecked(&shape).t())
 }
 
 fn substitute_each(a: &Tensor, b: &Tensor, triangle: Triangle) -> Result<Tensor> {
     let x = linalg::solve_triangular(a, b, triangle.is_upper(), triangle.is_unit())?;
-    Ok(x.recorded(&[a.track(), b.track()], |x| {
+    Ok(x.with_vjp(&[a.track(), b.track()], |x| {
         let a = a.clone();
-        let b = b.form();
+        let b = b.spec();
         let x = x.clone();
         move |gradient, inputs| {
             let of_b = substitute(&a.t(), &gradient, triangle.transposed())?;
             let offset = isize::from(triangle.is_unit());
             inputs.add(0, || {
                 let whole = -of_b.matmul(&x.t())?;
-                (if triangle.is_upper() { whole.triu(offset) } else { whole.tril(-offset) })?.summed_to(&a.form())
+                (if triangle.is_upper() { whole.triu(offset) } else { whole.tril(-offset) })?.sum_to(&a.spec())
             })?;
-            inputs.add(1, || of_b.summed_to(&b))
+            inputs.add(1, || of_b.sum_to(&b))
         }
     }))
 }

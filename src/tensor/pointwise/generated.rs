@@ -1,31 +1,9 @@
-//! A method for each row of `src/ops/table.rs`, such as `exp`, `relu`, `maximum` and `lt`.
+//! A method for each binary row of `src/ops/table.rs`, such as `maximum` and `lt`.
+//!
+//! The unary rows, such as `exp` and `relu`, check nothing. Their methods are in `src/primitives/elementwise.rs`.
 
-use crate::ops::{Binary, Unary, binary_methods, unary_methods};
+use crate::ops::{Binary, binary_methods};
 use crate::{Operand, Result, Tensor};
-
-macro_rules! of_one {
-    ($($(#[$doc:meta])* $variant:ident $visibility:vis $method:ident;)*) => {
-        /// # Functions of one tensor
-        ///
-        /// These cannot fail: where the result is a float, integers and bools become f32.
-        ///
-        /// ```
-        /// # use cltensor::{Device, Tensor};
-        /// let x = Tensor::from_vec(vec![-4, 9], [2], &Device::cpu())?;
-        /// assert_eq!(x.abs().sqrt().to_vec::<f32>()?, [2.0, 3.0]);
-        /// assert_eq!(x.sqrt().isnan().to_vec::<bool>()?, [true, false]);
-        /// # Ok::<(), cltensor::Error>(())
-        /// ```
-        impl Tensor {$(
-            $(#[$doc])*
-            $visibility fn $method(&self) -> Tensor {
-                self.unary(Unary::$variant)
-            }
-        )*}
-    };
-}
-
-unary_methods!(of_one);
 
 macro_rules! of_two {
     ($($(#[$doc:meta])* $variant:ident $visibility:vis $method:ident;)*) => {

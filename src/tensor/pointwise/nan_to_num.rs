@@ -1,7 +1,6 @@
 //! Replacing values that are not finite.
 
 use crate::Tensor;
-use crate::ops::Binary;
 
 /// # Replacing NaN and infinities
 impl Tensor {
@@ -16,8 +15,8 @@ impl Tensor {
     /// ```
     pub fn nan_to_num(&self, nan: f64, posinf: Option<f64>, neginf: Option<f64>) -> Tensor {
         let Some(limits) = self.dtype().finfo() else { return self.unchanged() };
-        self.replaced(&self.isnan(), nan)
-            .replaced(&self.with_scalar(Binary::Eq, f64::INFINITY), posinf.unwrap_or(limits.max))
-            .replaced(&self.with_scalar(Binary::Eq, f64::NEG_INFINITY), neginf.unwrap_or(limits.min))
+        self.masked_fill_unchecked(&self.isnan(), nan)
+            .masked_fill_unchecked(&self.eq_unchecked(f64::INFINITY), posinf.unwrap_or(limits.max))
+            .masked_fill_unchecked(&self.eq_unchecked(f64::NEG_INFINITY), neginf.unwrap_or(limits.min))
     }
 }

@@ -24,7 +24,7 @@ impl Tensor {
         let Some(limits) = dtype.finfo().filter(|_| dtype != dtype.computed_in()) else { return Ok(general) };
         let [from, to] = [self.into(), to].map(|operand: Operand| match operand.0 {
             Value::Tensor(tensor) => tensor.detach().cast(dtype).widened(),
-            Value::Scalar(scalar) => Tensor::constant(&[], scalar, dtype, general.device()).widened(),
+            Value::Scalar(scalar) => Tensor::full_unchecked(&[], scalar, dtype, general.device()).widened(),
         });
         // A change by five eighths of `eps` rounds to the neighbour, on either side of a power of two.
         let size = from.abs();
@@ -35,6 +35,6 @@ impl Tensor {
         let sign = from.eq(0)?.where_cond(&to, &from)?;
         let moved = from.lt(&to)?.ne(sign.signbit())?.where_cond(larger, smaller)?.copysign(sign)?;
         let result = from.eq(&to)?.try_bitor(to.isnan())?.where_cond(&to, moved)?.cast(dtype);
-        Ok(result.recorded(&[general.track()], |_| |gradient, inputs| inputs.add(0, || Ok(gradient))))
+        Ok(result.with_vjp(&[general.track()], |_| |gradient, inputs| inputs.add(0, || Ok(gradient))))
     }
 }

@@ -3,7 +3,7 @@
 use crate::args::Value;
 use crate::error::{Result, bail};
 use crate::layout::{Shape, broadcast_shapes, check_shape};
-use crate::ops::{Binary, Op, Rule};
+use crate::ops::{Binary, DTypeRule, Op};
 use crate::primitives::{Input, apply};
 use crate::tensor::check::promote;
 use crate::{DType, Device, Operand, Tensor};
@@ -23,7 +23,7 @@ impl Tensor {
         rule.check(name, right.dtype())?;
         let (dtype, result) = rule.dtypes(common_dtype(name, [&left, &right])?);
         // A comparison rounds its scalar as the tensor's elements were rounded, so that f16 0.1 equals 0.1.
-        let scalars = if rule == Rule::Test || !dtype.is_float() { dtype } else { dtype.computed_in() };
+        let scalars = if rule == DTypeRule::Test || !dtype.is_float() { dtype } else { dtype.computed_in() };
         let arguments = [left.argument(name, dtype, scalars)?, right.argument(name, dtype, scalars)?];
         Ok(apply(Op::Binary(op), arguments, &shape, result, &device))
     }

@@ -9,7 +9,7 @@ use std::ops::{
 };
 
 use crate::error::{Result, bail};
-use crate::ops::{Binary, Rule};
+use crate::ops::{Binary, DTypeRule};
 use crate::{DType, Device, Operand, Tensor};
 
 #[track_caller]
@@ -113,7 +113,7 @@ impl Sum for Tensor {
         // Starting from a zero would turn -0.0 into 0.0, and could change the dtype.
         match terms.next().map(|first| first.unchanged()) {
             Some(first) => terms.fold(first, Add::add),
-            None => Tensor::constant(&[], 0.into(), DType::F32, &Device::cpu()),
+            None => Tensor::zeros_unchecked(&[], DType::F32, &Device::cpu()),
         }
     }
 }
@@ -145,13 +145,13 @@ impl Tensor {
 
     /// `-self`, with an error where the operator panics: for bools.
     pub fn try_neg(&self) -> Result<Tensor> {
-        Rule::NoBool.check("neg", self.dtype())?;
+        DTypeRule::NoBool.check("neg", self.dtype())?;
         Ok(self.negate())
     }
 
     /// `!self`, with an error where the operator panics: for floats. It inverts a bool, or an integer's bits.
     pub fn try_not(&self) -> Result<Tensor> {
-        Rule::Bits.check("not", self.dtype())?;
+        DTypeRule::Bits.check("not", self.dtype())?;
         Ok(if self.dtype() == DType::Bool { self.logical_not() } else { self.invert_bits() })
     }
 

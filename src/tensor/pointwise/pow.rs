@@ -2,7 +2,7 @@
 
 use crate::args::Value;
 use crate::error::{Result, bail};
-use crate::ops::Rule;
+use crate::ops::DTypeRule;
 use crate::{Operand, Tensor};
 
 /// The error that OpenCL allows its `pow`, in units in the last place. Each rounding on the way can cost one.
@@ -24,7 +24,7 @@ impl Tensor {
     pub fn pow(&self, other: impl Into<Operand>) -> Result<Tensor> {
         let other = other.into();
         let Value::Scalar(exponent) = other.0 else { return self.general_pow(other) };
-        let (dtype, _) = Rule::Numeric.dtypes(exponent.promote(self.dtype()));
+        let (dtype, _) = DTypeRule::Numeric.dtypes(exponent.promote(self.dtype()));
         let number = exponent.to_f64();
         if number < 0.0 && !dtype.is_float() {
             bail!(InvalidArgument, "pow", "{dtype} cannot be raised to the power {exponent}; use a float exponent");
@@ -36,7 +36,7 @@ impl Tensor {
             2.0 => Ok(self.cast(dtype).square()),
             0.0 => self.detach().general_pow(other),
             // The derivatives of the products on the way would meet as `0 * inf` at zero.
-            _ if self.is_tracked() => Ok(self.detach().pow(other)?.recorded(&[self.track()], |_| {
+            _ if self.is_tracked() => Ok(self.detach().pow(other)?.with_vjp(&[self.track()], |_| {
                 let base = self.clone();
                 move |gradient, inputs| {
                     let slope = base.widened().pow(number - 1.0)?.try_mul(number)?;

@@ -2,7 +2,7 @@
 
 use crate::error::{Result, bail};
 use crate::layout::Shape;
-use crate::primitives::{Picks, gather};
+use crate::primitives::{Indices, gather};
 use crate::{DType, Device, Order, Rng, Tensor, keep};
 
 /// Up to this many draws from a row, one pass over it for each costs less than the launches of a binary search.
@@ -107,7 +107,7 @@ fn ends_passed(ends: &Tensor, points: &Tensor) -> Result<Tensor> {
     let mut passed = points.zeros_like();
     for step in (0..=size.ilog2()).rev().map(|bit| 1usize << bit) {
         let index = (&passed + (step - 1)).minimum(size - 1)?;
-        let end = gather(ends, &Picks { axis, size, shape: points.shape().into(), index, slices: false })?;
+        let end = gather(ends, &Indices { axis, size, shape: points.shape().into(), index, slices: false })?;
         passed = end.le(points)?.where_cond(&passed + step, &passed)?.dense()?;
     }
     Ok(passed)

@@ -1,7 +1,7 @@
 //! Covariance and correlation, as a product of centred rows.
 
 use crate::error::{Result, bail};
-use crate::primitives::{Over, unit};
+use crate::primitives::{ReducedAxes, power_of_two_scale};
 use crate::{DType, Tensor, keep};
 
 /// # Covariance and correlation
@@ -26,9 +26,9 @@ impl Tensor {
     pub fn cov(&self, correction: usize, fweights: Option<&Tensor>, aweights: Option<&Tensor>) -> Result<Tensor> {
         let rows = self.variables("cov")?;
         // These leave room for the sum of 2^32 products. Units of full size would take the gradient out of range.
-        let units = unit(&rows, &[1])?.clamp(1, 1 << 16)?;
+        let units = power_of_two_scale(&rows, &[1])?.clamp(1, 1 << 16)?;
         let rows = rows.try_div(&units)?;
-        let in_units = |matrix: Tensor| Ok(self.of_variables(matrix.try_mul(&units)?.try_mul(units.turned())?));
+        let in_units = |matrix: Tensor| Ok(self.of_variables(matrix.try_mul(&units)?.try_mul(units.t())?));
         let count = rows.shape()[1];
         let wide = rows.dtype();
         let fweights = fweights.map(|weights| rows.weights("fweights", weights, DType::is_integer, "integers"));
@@ -56,13 +56,13 @@ impl Tensor {
         // Twice, since the first mean is rounded.
         let centred = less_mean(&less_mean(&rows)?)?;
         let divisor = total.try_sub(lost.try_mul(correction)?)?.relu();
-        in_units(centred.matmul(&centred.try_mul(weights)?.turned())?.try_div(divisor)?)
+        in_units(centred.matmul(&centred.try_mul(weights)?.t())?.try_div(divisor)?)
     }
 
     /// The matrix of Pearson's correlation coefficients. A variable that never changes gives NaN.
     pub fn corrcoef(&self) -> Result<Tensor> {
         let rows = self.variables("corrcoef")?;
-        let products = centred_products(&rows.try_div(unit(&rows, &[1])?)?)?;
+        let products = centred_products(&rows.try_div(power_of_two_scale(&rows, &[1])?)?)?;
         let lengths = products.diagonal(0)?.sqrt();
         Ok(self.of_variables(products.try_div(lengths.unsqueeze(1)?)?.try_div(lengths)?.clamp(-1, 1)?))
     }
@@ -73,7 +73,7 @@ impl Tensor {
             bail!(DType, op, "is not defined for bool; convert it with to_dtype");
         }
         match self.ndim() {
-            0 | 1 => Ok(self.widened().reshaped(&[1, self.numel()])),
+            0 | 1 => Ok(self.widened().reshape_unchecked(&[1, self.numel()])),
             2 => Ok(self.widened()),
             _ => bail!(Shape, op, "needs a matrix [variables, observations], but the shape is {:?}", self.shape()),
         }
@@ -81,7 +81,7 @@ impl Tensor {
 
     /// A matrix over pairs of this tensor's variables, as it is returned.
     fn of_variables(&self, matrix: Tensor) -> Tensor {
-        if matrix.numel() == 1 { matrix.reshaped(&[]) } else { matrix }.cast(self.dtype().or_f32())
+        if matrix.numel() == 1 { matrix.reshape_unchecked(&[]) } else { matrix }.cast(self.dtype().or_f32())
     }
 
     /// Weights for the columns of this matrix, checked and in its dtype.
@@ -108,11 +108,11 @@ impl Tensor {
 }
 
 fn in_own_unit(weights: Tensor) -> Result<Tensor> {
-    weights.try_div(unit(&weights.flatten(), &[0])?)
+    weights.try_div(power_of_two_scale(&weights.flatten(), &[0])?)
 }
 
 fn centred_products(rows: &Tensor) -> Result<Tensor> {
-    let centred = rows.centred(&Over::new(rows.shape(), &[1], true))?;
+    let centred = rows.centred(&ReducedAxes::new(rows.shape(), &[1], true))?;
     centred.eval()?;
-    centred.matmul(&centred.turned())
+    centred.matmul(&centred.t())
 }

@@ -2,7 +2,7 @@
 
 use crate::dtype::Kind;
 use crate::error::Result;
-use crate::primitives::{running_maximum, scan};
+use crate::primitives::{cummax, cumprod, cumsum};
 use crate::{Axis, DType, Tensor};
 
 /// # Cumulative operations
@@ -19,7 +19,7 @@ impl Tensor {
     /// # Ok::<(), cltensor::Error>(())
     /// ```
     pub fn cumsum(&self, axis: impl Into<Axis>) -> Result<Tensor> {
-        scan(self, axis.into().among("cumsum", self.shape(), self.ndim().max(1))?, false)
+        cumsum(self, axis.into().among("cumsum", self.shape(), self.ndim().max(1))?)
     }
 
     /// The running product along an axis. It overflows or underflows only where a running product does.
@@ -31,7 +31,7 @@ impl Tensor {
     /// # Ok::<(), cltensor::Error>(())
     /// ```
     pub fn cumprod(&self, axis: impl Into<Axis>) -> Result<Tensor> {
-        scan(self, axis.into().among("cumprod", self.shape(), self.ndim().max(1))?, true)
+        cumprod(self, axis.into().among("cumprod", self.shape(), self.ndim().max(1))?)
     }
 
     /// The running maximum along an axis, and its positions there as i64. The latest of equal elements counts, and from
@@ -68,11 +68,11 @@ impl Tensor {
         let mut along = vec![1; self.ndim() - axis];
         along[0] = size;
         let positions = Tensor::positions(&along, self.device());
-        let records = keys.eq(running_maximum(&keys, axis)?)?.where_cond(&positions, 0)?;
+        let records = keys.eq(cummax(&keys, axis)?)?.where_cond(&positions, 0)?;
         // The position of a NaN is marked with a high bit, so that only a later NaN passes it.
         const MARK: i64 = 1 << 62;
         let records = keys.isnan().where_cond(positions.try_bitor(MARK)?, records)?;
-        let indices = running_maximum(&records, axis)?.try_bitand(MARK - 1)?;
+        let indices = cummax(&records, axis)?.try_bitand(MARK - 1)?;
         Ok((self.elements_at(axis, &indices)?, indices))
     }
 }

@@ -1,7 +1,7 @@
 //! Counting into bins, as sums by index.
 
 use crate::error::{Result, bail};
-use crate::primitives::{Picks, scatter};
+use crate::primitives::{Indices, scatter};
 use crate::tensor::index::check::out_of_range;
 use crate::{DType, Tensor};
 
@@ -99,8 +99,8 @@ impl Tensor {
 
     /// This vector with the weights, or ones, added at positions that are known to be in range.
     pub(crate) fn with_added(mut self, positions: Tensor, weights: Option<Tensor>) -> Result<Tensor> {
-        let weights = weights.unwrap_or_else(|| Tensor::constant(&[], 1.into(), self.dtype(), self.device()));
-        let picks = Picks::of_positions(&self, positions);
+        let weights = weights.unwrap_or_else(|| Tensor::full_unchecked(&[], 1.into(), self.dtype(), self.device()));
+        let picks = Indices::of_positions(&self, positions);
         scatter(&mut self, picks, weights, true).map(|()| self)
     }
 

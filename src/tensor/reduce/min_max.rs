@@ -2,7 +2,7 @@
 
 use crate::error::{Result, bail};
 use crate::plan::Reduction;
-use crate::primitives::{Over, reduce};
+use crate::primitives::{ReducedAxes, reduce};
 use crate::{Axes, DType, Tensor};
 
 /// # Minima and maxima
@@ -27,7 +27,13 @@ impl Tensor {
         self.extreme("argmin", &self.over("argmin", one_axis_or_all)?, Reduction::ArgMin, DType::I64)
     }
 
-    pub(super) fn extreme(&self, op: &'static str, over: &Over, reduction: Reduction, dtype: DType) -> Result<Tensor> {
+    pub(super) fn extreme(
+        &self,
+        op: &'static str,
+        over: &ReducedAxes,
+        reduction: Reduction,
+        dtype: DType,
+    ) -> Result<Tensor> {
         let shape = self.shape();
         let axes = over.reduced.iter().filter(|&&reduced| reduced).count();
         if matches!(reduction, Reduction::ArgMax | Reduction::ArgMin) && axes != 1 && axes != shape.len() {

@@ -34,14 +34,14 @@ mod cumulative;
 mod diff;
 
 use crate::error::Result;
-use crate::primitives::Over;
+use crate::primitives::ReducedAxes;
 use crate::{Axes, Tensor};
 
 impl Tensor {
     /// The axes to reduce over, checked.
-    pub(super) fn over(&self, op: &'static str, axes: impl Into<Axes>) -> Result<Over> {
+    pub(super) fn over(&self, op: &'static str, axes: impl Into<Axes>) -> Result<ReducedAxes> {
         let axes = axes.into();
-        Ok(Over::new(self.shape(), &axes.of(op, self.shape())?, axes.keep))
+        Ok(ReducedAxes::new(self.shape(), &axes.of(op, self.shape())?, axes.keep))
     }
 
     /// Gives a reduction that was composed off the tapes its dtype and its derivative. `slope` has the widened values,
@@ -49,20 +49,20 @@ impl Tensor {
     fn with_slope(
         &self,
         result: Tensor,
-        over: &Over,
+        over: &ReducedAxes,
         slope: impl Fn(&Tensor, &Tensor) -> Result<Tensor> + Send + Sync + 'static,
     ) -> Tensor {
         let dtype = self.dtype().or_f32();
         if !self.is_tracked() {
             return result.cast(dtype);
         }
-        let result = result.cast(dtype.computed_in()).recorded(&[self.track()], |result| {
+        let result = result.cast(dtype.computed_in()).with_vjp(&[self.track()], |result| {
             let values = self.clone();
             let result = result.clone();
             let kept = over.keeping().result_shape(self.shape());
             move |gradient, inputs| {
-                let slope = slope(&values.widened(), &result.reshaped(&kept))?;
-                inputs.add(0, || Ok(gradient.reshaped(&kept).try_mul(slope)?.cast(dtype)))
+                let slope = slope(&values.widened(), &result.reshape_unchecked(&kept))?;
+                inputs.add(0, || Ok(gradient.reshape_unchecked(&kept).try_mul(slope)?.cast(dtype)))
             }
         });
         result.cast(dtype)

@@ -42,7 +42,7 @@ impl Tensor {
                 let unit = reduce(&sizes.detach(), &over.keeping(), dominant, 1.0, sizes.dtype())?;
                 let unit = unit.usable_as_unit()?;
                 let norm = sum(sizes.detach().try_div(&unit)?.pow(p)?)?.pow(1.0 / p)?;
-                self.with_slope(norm.try_mul(unit.reshaped(norm.shape()))?, &over, slope)
+                self.with_slope(norm.try_mul(unit.reshape_unchecked(norm.shape()))?, &over, slope)
             }
         };
         Ok(norm.cast(dtype))

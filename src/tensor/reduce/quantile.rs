@@ -3,7 +3,7 @@
 use crate::args::Value;
 use crate::error::{Result, bail};
 use crate::layout::{Shape, check_shape};
-use crate::primitives::Over;
+use crate::primitives::ReducedAxes;
 use crate::{Axes, DType, Operand, Order, Quantile, Tensor, keep};
 
 /// # Medians and quantiles
@@ -87,7 +87,7 @@ impl Tensor {
                 between_values(&below, &above, &share.cast(below.dtype()))?
             }
         };
-        Ok(values.cast(dtype).turned().reshaped(&shape))
+        Ok(values.cast(dtype).t().reshape_unchecked(&shape))
     }
 
     /// The `q` of a quantile, checked.
@@ -95,7 +95,7 @@ impl Tensor {
         let q = match q.0 {
             Value::Tensor(q) => q,
             Value::Scalar(q) if (0.0..=1.0).contains(&q.to_f64()) => {
-                return Ok(Tensor::constant(&[], q, self.dtype().or_f32().computed_in(), self.device()));
+                return Ok(Tensor::full_unchecked(&[], q, self.dtype().or_f32().computed_in(), self.device()));
             }
             Value::Scalar(q) => bail!(InvalidArgument, op, "q must be from 0 to 1, not {q}"),
         };
@@ -109,7 +109,7 @@ impl Tensor {
         Ok(q)
     }
 
-    fn middle(&self, op: &'static str, over: &Over) -> Result<(Tensor, Tensor)> {
+    fn middle(&self, op: &'static str, over: &ReducedAxes) -> Result<(Tensor, Tensor)> {
         let lines = self.lines(op, over)?;
         let (sorted, order) = lines.detach().sort(1, Order::Ascending)?;
         let mut index = order.narrow(1, (over.count - 1) / 2, 1)?;
@@ -118,13 +118,13 @@ impl Tensor {
             index = has_nan.where_cond(lines.argmax(keep(1))?, index)?;
         }
         // A copy, which lets go of the whole order.
-        let index = index.duplicate();
+        let index = index.copy();
         let shape = over.result_shape(self.shape());
-        Ok((lines.elements_at(1, &index)?.reshaped(&shape), index.reshaped(&shape)))
+        Ok((lines.elements_at(1, &index)?.reshape_unchecked(&shape), index.reshape_unchecked(&shape)))
     }
 
     /// A matrix with a row for each result, which is not empty.
-    fn lines(&self, op: &'static str, over: &Over) -> Result<Tensor> {
+    fn lines(&self, op: &'static str, over: &ReducedAxes) -> Result<Tensor> {
         if over.count == 0 {
             bail!(
                 Shape,
@@ -135,7 +135,7 @@ impl Tensor {
         }
         let mut order: Shape = (0..self.ndim()).collect();
         order.sort_by_key(|&axis| over.reduced[axis]);
-        Ok(self.viewed(|layout| layout.permute(&order)).reshaped(&[self.numel() / over.count, over.count]))
+        Ok(self.permute_unchecked(&order).reshape_unchecked(&[self.numel() / over.count, over.count]))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use crate::error::Result;
 use crate::plan::Reduction;
-use crate::primitives::{Over, reduce};
+use crate::primitives::{ReducedAxes, reduce};
 use crate::{Axes, DType, Tensor};
 
 /// # Sums, products and means
@@ -68,7 +68,7 @@ impl Tensor {
         let peak = reduce(&wide, &over.keeping(), Reduction::Max, 1.0, wide.dtype())?;
         let shift = peak.masked_fill(&peak.isinf(), 0)?;
         let total = wide.try_sub(&shift)?.exp().accumulate(&over, Reduction::Sum)?;
-        let result = total.log().try_add(shift.reshaped(total.shape()))?;
+        let result = total.log().try_add(shift.reshape_unchecked(total.shape()))?;
         let kept = over.keeping();
         Ok(self.with_slope(result, &over, move |values, result| {
             // Infinite terms share the gradient, and terms of -inf get none.
@@ -80,13 +80,13 @@ impl Tensor {
         }))
     }
 
-    pub(super) fn accumulate(&self, over: &Over, reduction: Reduction) -> Result<Tensor> {
+    pub(super) fn accumulate(&self, over: &ReducedAxes, reduction: Reduction) -> Result<Tensor> {
         let (terms, result) =
             if self.dtype().is_float() { (self.dtype(), self.dtype()) } else { (DType::U64, DType::I64) };
         reduce(&self.cast(terms), over, reduction, 1.0, result)
     }
 
-    pub(super) fn average(&self, over: &Over) -> Result<Tensor> {
+    pub(super) fn average(&self, over: &ReducedAxes) -> Result<Tensor> {
         let dtype = self.dtype().or_f32();
         reduce(&self.cast(dtype), over, Reduction::Sum, over.count as f64, dtype)
     }

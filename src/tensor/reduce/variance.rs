@@ -2,7 +2,7 @@
 
 use crate::error::Result;
 use crate::plan::{Reduction, SquaringRange};
-use crate::primitives::{Over, reduce};
+use crate::primitives::{ReducedAxes, reduce};
 use crate::{Axes, DType, Tensor};
 
 /// # Variance and standard deviation
@@ -29,13 +29,13 @@ impl Tensor {
     }
 
     /// These values less their mean, pending. The mean is taken off twice, since the first is rounded.
-    pub(crate) fn centred(&self, over: &Over) -> Result<Tensor> {
+    pub(crate) fn centred(&self, over: &ReducedAxes) -> Result<Tensor> {
         let less_mean = |values: &Tensor| values.try_sub(values.average(&over.keeping())?);
         less_mean(&less_mean(self)?)
     }
 }
 
-fn halved_slope_of_variance(over: &Over, correction: usize) -> impl Fn(&Tensor) -> Result<Tensor> + use<> {
+fn halved_slope_of_variance(over: &ReducedAxes, correction: usize) -> impl Fn(&Tensor) -> Result<Tensor> + use<> {
     let over = over.keeping();
     move |values| values.centred(&over)?.try_div(over.count.saturating_sub(correction))
 }
@@ -55,7 +55,7 @@ struct Squarable {
 
 impl Squarable {
     /// A wider dtype costs next to nothing in a kernel that waits for memory. Without one, a pass finds the scale.
-    fn new(tensor: &Tensor, over: &Over) -> Result<Squarable> {
+    fn new(tensor: &Tensor, over: &ReducedAxes) -> Result<Squarable> {
         let values = tensor.widened();
         let dtype = tensor.dtype();
         if !dtype.is_float() && dtype.size() < 8 || dtype == DType::F16 || over.count == 0 {
@@ -71,7 +71,7 @@ impl Squarable {
         Ok(Squarable { values: values.try_mul(&scale)?, scale: Some(scale) })
     }
 
-    fn variance(&self, over: &Over, correction: usize) -> Result<Tensor> {
+    fn variance(&self, over: &ReducedAxes, correction: usize) -> Result<Tensor> {
         let deviations = self.values.try_sub(self.values.average(&over.keeping())?)?;
         let divisor = over.count.saturating_sub(correction) as f64;
         reduce(&deviations, over, Reduction::Variance, divisor, deviations.dtype())
@@ -80,7 +80,7 @@ impl Squarable {
     /// Divides a result by the scale.
     fn undo(&self, result: Tensor) -> Result<Tensor> {
         match &self.scale {
-            Some(scale) => result.try_div(scale.reshaped(result.shape())),
+            Some(scale) => result.try_div(scale.reshape_unchecked(result.shape())),
             None => Ok(result),
         }
     }

@@ -27,7 +27,7 @@ impl Tensor {
             );
         }
         check_shape("expand", &target)?;
-        Ok(self.viewed(|layout| layout.broadcast_to(&target)))
+        Ok(self.expand_unchecked(&target))
     }
 
     /// The shape that all of these broadcast to. [`expand`](Self::expand) broadcasts a tensor to it.
@@ -44,7 +44,7 @@ impl Tensor {
     /// A view of each tensor in the shape that they all broadcast to.
     pub fn broadcast_tensors(tensors: &[impl Borrow<Tensor>]) -> Result<Vec<Tensor>> {
         let shape = common_shape("broadcast_tensors", tensors.iter().map(|tensor| tensor.borrow().shape()))?;
-        Ok(tensors.iter().map(|tensor| tensor.borrow().broadcast(&shape)).collect())
+        Ok(tensors.iter().map(|tensor| tensor.borrow().expand_unchecked(&shape)).collect())
     }
 }
 

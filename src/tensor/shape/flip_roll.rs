@@ -8,7 +8,7 @@ use crate::{Axis, Tensor};
 impl Tensor {
     /// Reverses an axis.
     pub fn flip(&self, axis: impl Into<Axis>) -> Result<Tensor> {
-        Ok(self.reversed(axis.into().among("flip", self.shape(), self.ndim().max(1))?))
+        Ok(self.flip_unchecked(axis.into().among("flip", self.shape(), self.ndim().max(1))?))
     }
 
     /// Moves the elements `shift` places along an axis. Those that pass one end come back at the other.

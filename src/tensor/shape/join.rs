@@ -66,5 +66,5 @@ pub(super) fn join(op: &'static str, parts: &[&Tensor], axis: usize, dtype: DTyp
     let mut shape = Shape::from_slice(parts[0].shape());
     shape[axis] = parts.iter().map(|part| part.shape()[axis]).fold(0, usize::saturating_add);
     check_shape(op, &shape)?;
-    primitives::join(parts, axis, &shape, dtype)
+    primitives::cat(parts, axis, &shape, dtype)
 }

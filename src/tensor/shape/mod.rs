@@ -3,10 +3,10 @@
 /// `dims`, `size`.
 mod size;
 
-/// `reshape`, `flatten`, `squeeze`, `unsqueeze`, `contiguous`, `copy`.
+/// `reshape`, `flatten`, `squeeze`, `unsqueeze`. `contiguous` and `copy` are in `src/primitives/view.rs`.
 mod reshape;
 
-/// `t`, `transpose`, `permute`, `movedim`.
+/// `transpose`, `permute`, `movedim`. `t` is in `src/primitives/view.rs`.
 mod transpose;
 
 /// `expand`, `broadcast_shapes`, `broadcast_tensors`.

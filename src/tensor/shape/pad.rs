@@ -86,7 +86,7 @@ impl Tensor {
             shape[axis] = usize::try_from(length).unwrap_or(usize::MAX);
         }
         if check_shape(op, &shape)? == 0 || source.numel() == 0 {
-            return Ok(Tensor::constant(&shape, fill.unwrap_or(0.into()), self.dtype(), self.device()));
+            return Ok(Tensor::full_unchecked(&shape, fill.unwrap_or(0.into()), self.dtype(), self.device()));
         }
         primitives::pad(&source, &starts, &shape, wrap, fill)
     }

@@ -61,7 +61,7 @@ impl Tensor {
                 shape[axis] = size.saturating_mul(count);
                 check_shape(op, &shape)?;
                 let count = if size == 0 { 0 } else { count };
-                return Ok(self.viewed(|layout| layout.insert_axis(axis + 1, count, 0)).reshaped(&shape));
+                return Ok(self.viewed(|layout| layout.insert_axis(axis + 1, count, 0)).reshape_unchecked(&shape));
             }
         };
         self.same_device(op, &counts)?;
@@ -71,7 +71,7 @@ impl Tensor {
         if let Some(wrong) = out_of_range(&counts, isize::MAX as usize / size.max(1))? {
             bail!(InvalidArgument, op, "the count {wrong} is {}", if wrong < 0 { "negative" } else { "too large" });
         }
-        let ends = counts.broadcast(&[size]).cumsum(0)?;
+        let ends = counts.expand_unchecked(&[size]).cumsum(0)?;
         let total = if size == 0 { 0 } else { ends.select(0, -1)?.item::<i64>()? as usize };
         // A place of the result comes from the position whose number is that of the runs that have ended by then.
         let ended = Tensor::filled(op, &[total + 1], 0.into(), DType::I64, self.device())?.with_added(ends, None)?;

@@ -27,10 +27,10 @@ impl Tensor {
         let count = self.numel();
         let mut inferred = (0..asked.len()).filter(|&axis| asked[axis] == INFER);
         let problem = match (inferred.next(), inferred.next()) {
-            (None, _) if known == count => return Ok(self.reshaped(&shape)),
+            (None, _) if known == count => return Ok(self.reshape_unchecked(&shape)),
             (Some(axis), None) if known > 0 && count.is_multiple_of(known) => {
                 shape[axis] = count / known;
-                return Ok(self.reshaped(&shape));
+                return Ok(self.reshape_unchecked(&shape));
             }
             (None, _) => format!("it has {count} elements, not {known}"),
             (Some(_), None) => format!("no single size times {known} gives its {count} elements"),
@@ -41,36 +41,20 @@ impl Tensor {
 
     /// The elements along one axis, in row-major order. It copies only where the strides require it.
     pub fn flatten(&self) -> Tensor {
-        self.reshaped(&[self.numel()])
+        self.reshape_unchecked(&[self.numel()])
     }
 
     /// Drops an axis if its size is 1, and otherwise changes nothing.
     pub fn squeeze(&self, axis: impl Into<Axis>) -> Result<Tensor> {
         let axis = axis.into().among("squeeze", self.shape(), self.ndim().max(1))?;
-        Ok(if self.shape().get(axis) == Some(&1) {
-            self.viewed(|layout| layout.select(axis, 0))
-        } else {
-            self.unchanged()
-        })
+        Ok(if self.shape().get(axis) == Some(&1) { self.select_unchecked(axis, 0) } else { self.unchanged() })
     }
 
     /// Inserts an axis of size 1, so that it becomes axis `axis` of the result.
     pub fn unsqueeze(&self, axis: impl Into<Axis>) -> Result<Tensor> {
         let axis = axis.into().among("unsqueeze", self.shape(), self.ndim() + 1)?;
-        let view = self.viewed(|layout| layout.insert_axis(axis, 1, 0));
+        let view = self.unsqueeze_unchecked(axis);
         check_shape("unsqueeze", view.shape()).map(|_| view)
-    }
-
-    /// This tensor with its elements side by side in row-major order. It copies only if they are not.
-    pub fn contiguous(&self) -> Tensor {
-        self.in_order()
-    }
-
-    /// A tensor with storage of its own, so that it no longer keeps its source alive.
-    ///
-    /// The copy is launched at once. If that fails, it stays pending and the next read reports why.
-    pub fn copy(&self) -> Tensor {
-        self.duplicate()
     }
 }
 

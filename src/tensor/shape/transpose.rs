@@ -6,11 +6,6 @@ use crate::{Axes, Axis, Tensor};
 
 /// # Transposing
 impl Tensor {
-    /// Swaps the last two axes; a vector or scalar is returned as it is.
-    pub fn t(&self) -> Tensor {
-        if self.ndim() < 2 { self.unchanged() } else { self.turned() }
-    }
-
     /// Swaps two axes.
     pub fn transpose(&self, a: impl Into<Axis>, b: impl Into<Axis>) -> Result<Tensor> {
         let resolve = |axis: Axis| axis.among("transpose", self.shape(), self.ndim().max(1));
@@ -25,7 +20,7 @@ impl Tensor {
         if order.len() != self.ndim() {
             bail!(Shape, "permute", "the order {order:?} must name each axis of the shape {:?}", self.shape());
         }
-        Ok(self.viewed(|layout| layout.permute(&order)))
+        Ok(self.permute_unchecked(&order))
     }
 
     /// A view with one axis or several at other places. The rest keep their order.
@@ -47,6 +42,6 @@ impl Tensor {
         let mut moves: Vec<_> = to.into_iter().zip(from).collect();
         moves.sort_unstable();
         moves.into_iter().for_each(|(place, axis)| order.insert(place, axis));
-        Ok(self.viewed(|layout| layout.permute(&order)))
+        Ok(self.permute_unchecked(&order))
     }
 }

@@ -100,7 +100,7 @@ impl Convolution {
     }
 
     fn prepared(&self, side: &Tensor) -> Tensor {
-        side.cast(self.dtype.computed_in()).reshaped(&with_rank(side.shape(), self.shape.len()))
+        side.cast(self.dtype.computed_in()).reshape_unchecked(&with_rank(side.shape(), self.shape.len()))
     }
 
     fn fft(&self) -> Option<Fft> {
@@ -110,7 +110,7 @@ impl Convolution {
 
     fn without_transform(&self, signal: &Tensor, taps: &Tensor) -> Result<Tensor> {
         if self.shape.contains(&0) {
-            return Ok(Tensor::constant(&self.shape, 0.into(), self.dtype, signal.device()));
+            return Ok(Tensor::zeros_unchecked(&self.shape, self.dtype, signal.device()));
         }
         self.kept(&signal.try_mul(taps)?)
     }

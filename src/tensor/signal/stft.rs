@@ -68,7 +68,7 @@ impl Stft {
             bail!(InvalidArgument, op, "align_to_window needs center(false)");
         }
         check_shape(op, &[n_fft])?;
-        let ones = || Tensor::constant(&[win_length], 1.into(), signal.dtype(), signal.device());
+        let ones = || Tensor::full_unchecked(&[win_length], 1.into(), signal.dtype(), signal.device());
         let window = self.window.clone().unwrap_or_else(ones);
         signal.same_device(op, &window)?;
         if window.shape() != [win_length] {

@@ -48,7 +48,7 @@ impl Tensor {
             Side::Right => element.le(&sought)?.try_bitor(sought.isnan()),
         };
         let last = sorted.last_where(&sought, is_before)?;
-        Ok(last.try_add(is_before(sorted.elements_at(lines.len(), &last)?)?)?.reshaped(shape))
+        Ok(last.try_add(is_before(sorted.elements_at(lines.len(), &last)?)?)?.reshape_unchecked(shape))
     }
 
     /// Whether each element is among those of `set`, which has any shape. The dtypes promote.
@@ -68,14 +68,14 @@ impl Tensor {
         let sorted = set.cast(dtype).flatten().sort(0, Order::Ascending)?.0;
         let values = self.detach().cast(dtype).flatten();
         let nearest = sorted.last_where(&values, |element| element.le(&values))?;
-        Ok(sorted.elements_at(0, &nearest)?.eq(&values)?.reshaped(self.shape()))
+        Ok(sorted.elements_at(0, &nearest)?.eq(&values)?.reshape_unchecked(self.shape()))
     }
 
     /// A binary search along the last axis, which is not empty, for each of `values`. It finds the last element for
     /// which `holds` is true, or else the first.
     fn last_where(&self, values: &Tensor, holds: impl Fn(Tensor) -> Result<Tensor>) -> Result<Tensor> {
         let axis = self.ndim() - 1;
-        let sorted = self.in_order();
+        let sorted = self.contiguous();
         values.eval()?;
         let mut found = Tensor::zeros(values.shape(), DType::I64, self.device())?;
         let mut left = self.shape()[axis];

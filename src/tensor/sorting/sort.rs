@@ -2,7 +2,7 @@
 
 use crate::error::{Result, bail};
 use crate::layout::around_axis;
-use crate::primitives::first_in_order;
+use crate::primitives::topk;
 use crate::{Axis, Order, Tensor};
 
 /// # Sorting
@@ -22,7 +22,7 @@ impl Tensor {
     /// ```
     pub fn sort(&self, axis: impl Into<Axis>, order: Order) -> Result<(Tensor, Tensor)> {
         let axis = axis.into().among("sort", self.shape(), self.ndim().max(1))?;
-        first_in_order(self, around_axis(self.shape(), axis)[1], axis, order == Order::Descending)
+        topk(self, around_axis(self.shape(), axis)[1], axis, order == Order::Descending)
     }
 
     /// The first `k` of [`sort`](Self::sort), at far less cost where `k` is small. `Descending` gives the largest.
@@ -41,6 +41,6 @@ impl Tensor {
         if k > size {
             bail!(InvalidArgument, "topk", "k is {k}, but axis {axis} of the shape {shape:?} has only {size} elements");
         }
-        first_in_order(self, k, axis, order == Order::Descending)
+        topk(self, k, axis, order == Order::Descending)
     }
 }

@@ -1,7 +1,7 @@
 //! The distinct elements of a tensor.
 
 use crate::error::Result;
-use crate::primitives::{scatter_to_positions, true_positions};
+use crate::primitives::{flat_nonzero, scatter_to_positions};
 use crate::{DType, Order, Tensor};
 
 /// The distinct elements of a tensor and where they occur, from [`Tensor::unique_all`]. All but the values are i64.
@@ -25,7 +25,7 @@ impl Tensor {
     /// The distinct elements, as an ascending vector. It waits for the device, to learn how many there are.
     pub fn unique(&self) -> Result<Tensor> {
         let sorted = self.flatten().sort(0, Order::Ascending)?.0;
-        sorted.elements_at(0, &true_positions(&sorted.starts_of_runs()?)?)
+        sorted.elements_at(0, &flat_nonzero(&sorted.starts_of_runs()?)?)
     }
 
     /// [`unique`](Self::unique), with the counts, the first positions, and the indices that rebuild this tensor.
@@ -40,13 +40,13 @@ impl Tensor {
     pub fn unique_all(&self) -> Result<Unique> {
         let (sorted, order) = self.flatten().sort(0, Order::Ascending)?;
         let is_start = sorted.starts_of_runs()?;
-        let starts = true_positions(&is_start)?;
+        let starts = flat_nonzero(&is_start)?;
         let mut inverse = order.zeros_like();
         scatter_to_positions(&mut inverse, order.clone(), is_start.cumsum(0)?.try_sub(1)?)?;
         Ok(Unique {
             values: sorted.elements_at(0, &starts)?,
             indices: order.elements_at(0, &starts)?,
-            inverse: inverse.reshaped(self.shape()),
+            inverse: inverse.reshape_unchecked(self.shape()),
             counts: starts.pad(0, 0, 1, self.numel())?.diff(1, 0)?,
         })
     }

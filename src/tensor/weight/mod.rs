@@ -155,7 +155,7 @@ impl Weight {
             Matrix::Split(matrix) => matrix.row(row),
             Matrix::Quantized(matrix) => matrix.expand(row..row + 1, 0..columns),
         }
-        .map(|line| line.reshaped(&[columns]))
+        .map(|line| line.reshape_unchecked(&[columns]))
     }
 
     /// The size of each axis.
@@ -234,8 +234,8 @@ impl Weight {
     pub(super) fn outline(&self) -> Tensor {
         match &self.0 {
             Matrix::Dense(tensor) => tensor.clone(),
-            Matrix::Split(matrix) => Tensor::constant(&matrix.shape, 0.into(), matrix.parts[0].dtype(), self.device()),
-            Matrix::Quantized(matrix) => Tensor::constant(&matrix.shape, 0.into(), DType::F32, matrix.device()),
+            Matrix::Split(matrix) => Tensor::zeros_unchecked(&matrix.shape, matrix.parts[0].dtype(), self.device()),
+            Matrix::Quantized(matrix) => Tensor::zeros_unchecked(&matrix.shape, DType::F32, matrix.device()),
         }
     }
 }

@@ -55,7 +55,7 @@ impl Term {
         let axis_of = |label: &usize| self.labels.iter().position(|own| own == label);
         let axes: Vec<usize> = order.iter().filter_map(axis_of).collect();
         let size = |label| axis_of(label).map_or(1, |axis| self.tensor.shape()[axis]);
-        self.tensor.viewed(|layout| layout.permute(&axes)).reshaped(&Vec::from_iter(order.iter().map(size)))
+        self.tensor.permute_unchecked(&axes).reshape_unchecked(&Vec::from_iter(order.iter().map(size)))
     }
 
     /// The product, summed over the shared labels that are not `kept`.
@@ -84,9 +84,9 @@ impl Term {
             let matrices = |term: &Term, sides: [&[usize]; 2]| {
                 let mut shape = shape_of(&batch, sizes);
                 shape.extend(sides.map(|side| shape_of(side, sizes).iter().product::<usize>()));
-                term.arranged(&[&batch[..], sides[0], sides[1]].concat()).cast(dtype).reshaped(&shape)
+                term.arranged(&[&batch[..], sides[0], sides[1]].concat()).cast(dtype).reshape_unchecked(&shape)
             };
-            matrices(self, [&rows, &summed]).matmul(&matrices(other, [&summed, &columns]))?.reshaped(&shape)
+            matrices(self, [&rows, &summed]).matmul(&matrices(other, [&summed, &columns]))?.reshape_unchecked(&shape)
         };
         Ok(Term { tensor, labels })
     }

@@ -3,7 +3,7 @@
 use crate::args::Summary;
 use crate::error::{Result, bail};
 use crate::layout::Shape;
-use crate::primitives::{Picks, gather};
+use crate::primitives::{Indices, gather};
 use crate::tensor::index::check::{check_integers, check_labels};
 use crate::{DType, Loss, Tensor, keep};
 
@@ -68,11 +68,11 @@ impl Tensor {
 
 /// A vector laid along one of `ndim` axes.
 fn along(vector: &Tensor, axis: usize, ndim: usize) -> Tensor {
-    vector.reshaped(&Shape::from_iter((0..ndim).map(|other| if other == axis { vector.numel() } else { 1 })))
+    vector.reshape_unchecked(&Shape::from_iter((0..ndim).map(|other| if other == axis { vector.numel() } else { 1 })))
 }
 
 /// Whether each score is that of its example's label.
-fn is_label(Picks { axis, size, index, .. }: &Picks) -> Result<Tensor> {
+fn is_label(Indices { axis, size, index, .. }: &Indices) -> Result<Tensor> {
     index.cast(DType::I64).eq(along(&Tensor::positions(&[*size], index.device()), *axis, index.ndim()))
 }
 
@@ -87,7 +87,7 @@ struct Scores<'a> {
 
 struct Labels {
     /// An ignored label has become 0.
-    picks: Picks,
+    picks: Indices,
     is_ignored: Option<Tensor>,
     weights: Option<Tensor>,
 }
@@ -127,7 +127,7 @@ impl<'a> Scores<'a> {
                 "the scores {shape:?} have classes on axis {axis}, so labels are {examples:?}, not {given:?}"
             );
         }
-        let given = given.reshaped(examples);
+        let given = given.reshape_unchecked(examples);
         let ignored = options.ignore_index.unwrap_or(IGNORED);
         let is_ignored =
             given.dtype().integer_range().contains(&ignored.into()).then(|| given.eq(ignored)).transpose()?;
@@ -135,29 +135,30 @@ impl<'a> Scores<'a> {
         let size = values.shape()[axis];
         check_labels(op, &labels, size)?;
         let weights = |weight: &Tensor| {
-            gather(weight, &Picks::of_positions(weight, labels.flatten())).map(|weights| weights.reshaped(examples))
+            gather(weight, &Indices::of_positions(weight, labels.flatten()))
+                .map(|weights| weights.reshape_unchecked(examples))
         };
         let index = labels.unsqueeze(axis)?;
-        let picks = Picks { axis, size, shape: index.shape().into(), index, slices: false };
+        let picks = Indices { axis, size, shape: index.shape().into(), index, slices: false };
         Ok(Labels { picks, is_ignored, weights: self.weight.as_ref().map(weights).transpose()? })
     }
 
-    fn picked(&self, values: &Tensor, picks: &Picks) -> Result<Tensor> {
-        Ok(gather(values, picks)?.widened().reshaped(&self.examples))
+    fn picked(&self, values: &Tensor, picks: &Indices) -> Result<Tensor> {
+        Ok(gather(values, picks)?.widened().reshape_unchecked(&self.examples))
     }
 
-    fn of_labels(&self, picks: &Picks) -> Result<Tensor> {
+    fn of_labels(&self, picks: &Indices) -> Result<Tensor> {
         if self.values.numel() == 0 {
             return self.picked(self.values, picks);
         }
         let softmax = Softmax::new(self.values, self.axis)?;
-        let [peak, log_total] = [&softmax.peak, &softmax.log_total].map(|kept| kept.reshaped(&self.examples));
+        let [peak, log_total] = [&softmax.peak, &softmax.log_total].map(|kept| kept.reshape_unchecked(&self.examples));
         let losses = peak - self.picked(&self.values.detach(), picks)? + log_total;
-        Ok(losses.recorded(&[self.values.track()], |_| {
+        Ok(losses.with_vjp(&[self.values.track()], |_| {
             let picks = picks.clone();
             move |gradient, inputs| {
                 let slope = softmax.logarithms()?.exp() - is_label(&picks)?.cast(gradient.dtype());
-                inputs.add(0, || softmax.gradient(&slope, &gradient.reshaped(&picks.shape)))
+                inputs.add(0, || softmax.gradient(&slope, &gradient.reshape_unchecked(&picks.shape)))
             }
         }))
     }
@@ -177,7 +178,7 @@ impl<'a> Scores<'a> {
         }
         let softmax = Softmax::new(values, axis)?;
         let losses = -softmax.logarithms_of(&values.detach()).weighted_by(&shares.detach())?.sum(axis)?;
-        Ok(losses.recorded(&[values.track(), shares.track()], |_| {
+        Ok(losses.with_vjp(&[values.track(), shares.track()], |_| {
             let shares = shares.clone();
             move |gradient, inputs| {
                 let gradient = gradient.unsqueeze(axis)?;

@@ -1,7 +1,7 @@
 //! Batch norm, in inference and in training.
 
 use crate::error::{Result, bail};
-use crate::primitives::{Among, StateUpdate, standardize};
+use crate::primitives::{ChannelNorm, StateUpdate, channel_norm};
 use crate::{Tensor, eval};
 
 /// # Batch norm
@@ -31,7 +31,7 @@ impl Tensor {
         let channels = self.check_channels("batch_norm", [weight, bias, Some(mean), Some(variance)], eps)?;
         let wide = self.widened();
         let shape = [&[channels], &vec![1; self.ndim() - 2][..]].concat();
-        let along = |vector: &Tensor| vector.cast(wide.dtype()).reshaped(&shape);
+        let along = |vector: &Tensor| vector.cast(wide.dtype()).reshape_unchecked(&shape);
         let scale = (along(variance) + eps).rsqrt();
         let result = (&wide - along(mean)) * weight.iter().fold(scale, |scale, weight| scale * along(weight));
         Ok(bias.iter().fold(result, |result, bias| result + along(bias)).cast(self.dtype()))
@@ -72,10 +72,10 @@ impl Tensor {
         if count == 1.0 {
             bail!(Shape, op, "needs more than one value in each channel, but the shape is {:?}", self.shape());
         }
-        let (result, batch) = standardize(self, Among::Batch, [weight, bias], eps)?;
+        let (result, batch) = channel_norm(self, ChannelNorm::Batch, [weight, bias], eps)?;
         if let Some((mean, variance)) = running {
             let towards = |target: &Tensor, share: f64| {
-                let target = target.reshaped(&[channels]);
+                let target = target.reshape_unchecked(&[channels]);
                 move |old: &Tensor| {
                     let kept = old.detach().widened() * (1.0 - momentum);
                     Ok((kept + target.to_device(old.device())? * share).cast(old.dtype()))

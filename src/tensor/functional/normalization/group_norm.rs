@@ -2,7 +2,7 @@
 
 use crate::Tensor;
 use crate::error::{Result, bail};
-use crate::primitives::{Among, standardize};
+use crate::primitives::{ChannelNorm, channel_norm};
 
 /// # Group norm
 ///
@@ -33,6 +33,6 @@ impl Tensor {
         if self.numel() == 0 {
             return Ok(self.clone());
         }
-        Ok(standardize(self, Among::Groups(groups), [weight, bias], eps)?.0)
+        Ok(channel_norm(self, ChannelNorm::Group(groups), [weight, bias], eps)?.0)
     }
 }

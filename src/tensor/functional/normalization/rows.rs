@@ -4,7 +4,7 @@
 use crate::error::Result;
 use crate::layout::around_axis;
 use crate::plan::{Normalization, Normalize};
-use crate::primitives::{Over, finite_or_nan};
+use crate::primitives::{ReducedAxes, finite_or_nan};
 use crate::{Tensor, keep, primitives};
 
 /// Rows longer than this are worth spreading over the device, unless there are enough of them to fill it.
@@ -39,7 +39,7 @@ impl Tensor {
         let wide = self.widened();
         let centred = match kind {
             Normalization::Softmax | Normalization::LogSoftmax => wide.try_sub(wide.detach().max(keep(axis))?)?,
-            Normalization::LayerNorm => wide.centred(&Over::new(wide.shape(), &[axis], true))?,
+            Normalization::LayerNorm => wide.centred(&ReducedAxes::new(wide.shape(), &[axis], true))?,
             Normalization::RmsNorm => wide.clone(),
         };
         let mut result = match kind {

@@ -2,7 +2,7 @@
 
 use crate::DType;
 use crate::backend::opencl::dtype_token;
-use crate::ops::{Binary, Op, Rule, Unary};
+use crate::ops::{Binary, DTypeRule, Op, Unary};
 use crate::plan::{Action, Step};
 
 const ELEMENTWISE: &str = concat!(
@@ -30,7 +30,7 @@ pub(crate) fn statement(steps: &[Step], index: usize, op: Op, [x, y, z]: [u8; 3]
     let dtype = dtype_token(step.dtype);
     let from = steps[usize::from(x)].dtype;
     let row = |row: &crate::ops::Row| match row.rule {
-        Rule::Test => format!("TRUTH({})", row.opencl(from)),
+        DTypeRule::Test => format!("TRUTH({})", row.opencl(from)),
         _ => row.opencl(from).into(),
     };
     let value = match op {

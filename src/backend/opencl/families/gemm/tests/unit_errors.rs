@@ -68,7 +68,7 @@ fn of_small_gradients(device: &Device) -> Result<Vec<Tensor>> {
     let convolved = channels_last(small(&[1, 1, 66, 32])?)?.conv2d(&weight, None, Conv::default())?;
     let tape = crate::primitives::Tape::watching(&mut [&mut weight]);
     let forwards = channels_last(ordinary(&[1, 1, 66, 32])?)?.conv2d(&weight, None, Conv::default())?;
-    let of_weight = tape.unwind(forwards.track(), channels_last(small(&[1, 1, 64, 64])?)?)?.remove(0).unwrap();
+    let of_weight = tape.backward(forwards.track(), channels_last(small(&[1, 1, 64, 64])?)?)?.remove(0).unwrap();
     let heads = ordinary(&[1, 1, 9, 64])?;
     let results = [
         small(&[64, 64])?.matmul(&ordinary(&[64, 64])?)?,

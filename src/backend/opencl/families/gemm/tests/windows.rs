@@ -63,7 +63,7 @@ fn compare(device: &Device, name: &str, dtype: DType, (shape, outputs, groups, w
     });
     let of_weight = launching(device, &["conv weights", name], || {
         let tape = crate::primitives::Tape::watching(&mut [&mut weight]);
-        Ok(tape.unwind(x.conv2d(&weight, None, options)?.track(), given)?.remove(0).unwrap())
+        Ok(tape.backward(x.conv2d(&weight, None, options)?.track(), given)?.remove(0).unwrap())
     });
     let slack = if name != "depthwise" && has_inexact_sums(device.opencl().unwrap(), dtype) { 0.01 } else { 0.0 };
     for (what, got, expected) in [("result", result, &expected[0]), ("gradient", of_weight, &expected[1])] {

@@ -4,9 +4,9 @@
 //! would visit all the taps to use one. So the taps of such an axis are cut into chunks that span as much as the pixels
 //! do. The chunks are spread side by side, as further channels, and each result then overlaps only the next.
 
-use super::super::images::Slide;
+use super::super::nhwc::Slide;
 use super::super::{Tensor, pad};
-use super::Sliding;
+use super::ConvGeometry;
 use super::transposed::spread;
 use crate::Result;
 use crate::layout::Shape;
@@ -22,7 +22,7 @@ pub(super) fn spread_in_chunks(
     pixels: &Tensor,
     weight: &Tensor,
     bias: Option<&Tensor>,
-    sliding: &Sliding,
+    sliding: &ConvGeometry,
     sizes: &[usize],
     spatial_axis: usize,
 ) -> Result<Tensor> {
@@ -35,9 +35,9 @@ pub(super) fn spread_in_chunks(
     let wide = if pixels.shape()[axis] > 1 { pixels.dtype().computed_in() } else { pixels.dtype() };
     let job = Job { pixels: pixels.cast(wide), sliding, sizes, axis };
 
-    let mut terms = job.spread_chunks(&weight.cut(axis, 0, whole_taps).cast(wide), length)?;
+    let mut terms = job.spread_chunks(&weight.narrow_unchecked(axis, 0, whole_taps).cast(wide), length)?;
     if whole_taps < taps {
-        let rest = job.spread_uncropped(&weight.cut(axis, whole_taps, taps - whole_taps).cast(wide))?;
+        let rest = job.spread_uncropped(&weight.narrow_unchecked(axis, whole_taps, taps - whole_taps).cast(wide))?;
         terms.push((whole_taps * slide.dilation, rest));
     }
     let before = slide.before.unsigned_abs();
@@ -45,13 +45,13 @@ pub(super) fn spread_in_chunks(
     let total = ends.fold(before + sizes[spatial_axis], usize::max);
     let placed =
         terms.iter().map(|(start, term)| among_zeros(term, axis, *start, total)).collect::<Result<Vec<_>>>()?;
-    let sum = placed.into_iter().chain(bias.map(|bias| bias.cast(wide))).reduce(|sum, term| sum.plus(&term));
-    Ok(sum.expect("there is a chunk").cast(pixels.dtype()).cut(axis, before, sizes[spatial_axis]))
+    let sum = placed.into_iter().chain(bias.map(|bias| bias.cast(wide))).reduce(|sum, term| sum.add_unchecked(&term));
+    Ok(sum.expect("there is a chunk").cast(pixels.dtype()).narrow_unchecked(axis, before, sizes[spatial_axis]))
 }
 
 struct Job<'a> {
     pixels: Tensor,
-    sliding: &'a Sliding,
+    sliding: &'a ConvGeometry,
     sizes: &'a [usize],
     /// The axis of the images and of the weights that is cut.
     axis: usize,
@@ -78,22 +78,22 @@ impl Job<'_> {
         let groups = self.sliding.groups;
 
         // From [outputs, .., chunks * length, .., inputs] to [outputs, .., length, .., chunks * inputs].
-        let split = weight.reshaped(&resized(weight.shape(), axis, &[chunks, length]));
-        let moved = split.viewed(|layout| layout.move_axis(axis, last));
+        let split = weight.reshape_unchecked(&resized(weight.shape(), axis, &[chunks, length]));
+        let moved = split.movedim_unchecked(axis, last);
         let shape = resized(&resized(weight.shape(), axis, &[length]), last, &[chunks * inputs]);
-        let results = self.spread_uncropped(&moved.reshaped(&shape))?;
+        let results = self.spread_uncropped(&moved.reshape_unchecked(&shape))?;
 
         // From [images, .., reach, .., groups * chunks * inputs] to [images, .., chunks, reach, .., groups, inputs].
         let reach = results.shape()[axis];
-        let split = results.reshaped(&resized(results.shape(), last, &[groups, chunks, inputs]));
-        let by_chunk = split.viewed(|layout| layout.move_axis(last + 1, axis));
+        let split = results.reshape_unchecked(&resized(results.shape(), last, &[groups, chunks, inputs]));
+        let by_chunk = split.movedim_unchecked(last + 1, axis);
 
         // Each chunk starts a period after the one before, and reaches at most two periods far.
         let period = length * self.sliding.slides[axis - 1].dilation;
         let shape = resized(&resized(results.shape(), axis, &[chunks * period]), last, &[groups * inputs]);
         let end_to_end = |start: usize| {
-            let parts = by_chunk.cut(axis + 1, start, period.min(reach - start));
-            Ok((start, among_zeros(&parts, axis + 1, 0, period)?.in_order().reshaped(&shape)))
+            let parts = by_chunk.narrow_unchecked(axis + 1, start, period.min(reach - start));
+            Ok((start, among_zeros(&parts, axis + 1, 0, period)?.contiguous().reshape_unchecked(&shape)))
         };
         (0..reach).step_by(period).map(end_to_end).collect()
     }

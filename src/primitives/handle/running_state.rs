@@ -62,7 +62,7 @@ impl StateLink {
         matches!(self.holder, Holder::ConvertedModel | Holder::StandIn)
     }
 
-    pub(super) fn forwarding(self) -> StateLink {
+    pub(super) fn into_stand_in(self) -> StateLink {
         StateLink { holder: Holder::StandIn, ..self }
     }
 

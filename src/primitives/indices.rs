@@ -2,13 +2,12 @@
 
 use super::Tensor;
 use crate::layout::{Layout, Shape, around_axis};
-use crate::ops::Binary;
 use crate::plan::Indexed;
 use crate::{DType, Result};
 
 /// An index whose dtype and shape suit a table and one of its axes. The list has as many axes as the table.
 #[derive(Clone)]
-pub(crate) struct Picks {
+pub(crate) struct Indices {
     pub axis: usize,
     /// The size of that axis.
     pub size: usize,
@@ -19,11 +18,11 @@ pub(crate) struct Picks {
     pub slices: bool,
 }
 
-impl Picks {
+impl Indices {
     /// Each element of `index`, a vector, is a position in the vector `table`.
-    pub fn of_positions(table: &Tensor, index: Tensor) -> Picks {
+    pub fn of_positions(table: &Tensor, index: Tensor) -> Indices {
         let &[size] = table.shape() else { unreachable!("positions pick from a vector") };
-        Picks { axis: 0, size, shape: index.shape().into(), index, slices: true }
+        Indices { axis: 0, size, shape: index.shape().into(), index, slices: true }
     }
 
     /// The list's shape as the three axes of `Indexed`.
@@ -48,7 +47,7 @@ impl Picks {
 
     /// A table whose axes do not fold into three would have to be copied. Where that costs more than the picking, this
     /// gives its whole storage as a vector, and the picks as positions in that.
-    pub(super) fn in_storage_of(&self, table: &Tensor) -> Option<(Tensor, Picks)> {
+    pub(super) fn in_storage_of(&self, table: &Tensor) -> Option<(Tensor, Indices)> {
         let part = self.reached(table.layout());
         if 4 * self.shape.iter().product::<usize>() > part.numel() || part.reshape(&self.table_shape()).is_some() {
             return None;
@@ -62,17 +61,17 @@ impl Picks {
         }
         let size = table.view.node.numel();
         let starts = Tensor::positions(&[size], table.device()).with_layout(lines);
-        let distances = self.index.reshaped(&along).cast(DType::I64).with_scalar(Binary::Mul, step);
-        let positions = starts.combined(Binary::Add, &distances).reshaped(&[starts.numel()]);
+        let distances = self.index.reshape_unchecked(&along).cast(DType::I64).mul_unchecked(step);
+        let positions = starts.add_unchecked(&distances).reshape_unchecked(&[starts.numel()]);
         let storage = table.with_layout(Layout::contiguous(&[size]));
-        let picks = Picks::of_positions(&storage, positions);
+        let picks = Indices::of_positions(&storage, positions);
         Some((storage, picks))
     }
 
     /// The index along the three axes of `Indexed`, not yet broadcast.
     pub(super) fn folded_index(&self) -> Tensor {
         let [outer, count, inner] = self.list_shape();
-        self.index.reshaped(&if self.slices { [1, count, 1] } else { [outer, count, inner] })
+        self.index.reshape_unchecked(&if self.slices { [1, count, 1] } else { [outer, count, inner] })
     }
 }
 

@@ -24,7 +24,7 @@ pub(super) fn channel_axis(argument: &Argument, shape: &[usize]) -> Option<usize
 }
 
 /// An elementwise operation whose node has `axis` last.
-pub(super) fn pending(
+pub(super) fn defer(
     op: Op,
     mut arguments: SmallVec<[Argument; 2]>,
     shape: &[usize],
@@ -58,12 +58,12 @@ pub(crate) type Slides = SmallVec<[Slide; 3]>;
 impl Tensor {
     /// From `[images, channels, ..]` to `[images, .., channels]`.
     pub(crate) fn channels_last(&self) -> Tensor {
-        self.viewed(|layout| layout.move_axis(1, self.ndim() - 1))
+        self.movedim_unchecked(1, self.ndim() - 1)
     }
 
     /// The way back, which moves no element either.
     pub(crate) fn channels_second(&self) -> Tensor {
-        self.viewed(|layout| layout.move_axis(self.ndim() - 1, 1))
+        self.movedim_unchecked(self.ndim() - 1, 1)
     }
 
     /// Whether the elements along the last axis are neighbours.

@@ -8,7 +8,7 @@ use crate::plan::Strided;
 use crate::{DType, Result};
 
 /// Lays parts end to end along an axis, where they fill `shape`.
-pub(crate) fn join(parts: &[&Tensor], axis: usize, shape: &[usize], dtype: DType) -> Result<Tensor> {
+pub(crate) fn cat(parts: &[&Tensor], axis: usize, shape: &[usize], dtype: DType) -> Result<Tensor> {
     let joined = Tensor::produce(shape, dtype, parts[0].device(), |buffer| {
         let mut end = 0;
         parts.iter().try_for_each(|part| {
@@ -19,13 +19,13 @@ pub(crate) fn join(parts: &[&Tensor], axis: usize, shape: &[usize], dtype: DType
         })
     })?;
     let tracks: SmallVec<[_; 4]> = parts.iter().map(|part| part.track()).collect();
-    Ok(joined.recorded(&tracks, |_| {
+    Ok(joined.with_vjp(&tracks, |_| {
         let parts: Vec<_> = parts.iter().map(|part| (part.shape()[axis], part.dtype())).collect();
         move |gradient, inputs| {
             let mut end = 0;
             parts.iter().enumerate().try_for_each(|(input, &(len, dtype))| {
                 end += len;
-                inputs.add(input, || Ok(gradient.cut(axis, end - len, len).cast(dtype)))
+                inputs.add(input, || Ok(gradient.narrow_unchecked(axis, end - len, len).cast(dtype)))
             })
         }
     }))
@@ -41,21 +41,21 @@ pub(crate) fn join_columns(parts: impl Iterator<Item = Result<Tensor>>) -> Resul
     let axis = parts[0].ndim() - 1;
     let mut shape = Shape::from_slice(parts[0].shape());
     shape[axis] = parts.iter().map(|part| part.shape()[axis]).sum();
-    join(&Vec::from_iter(&parts), axis, &shape, parts[0].dtype())
+    cat(&Vec::from_iter(&parts), axis, &shape, parts[0].dtype())
 }
 
 /// Lays parts of one shape along a new axis.
 pub(crate) fn stack(parts: &[&Tensor], axis: usize, dtype: DType) -> Result<Tensor> {
     let mut shape = Shape::from_slice(parts[0].shape());
     shape.insert(axis, parts.len());
-    let slices: Vec<_> = parts.iter().map(|part| part.viewed(|layout| layout.insert_axis(axis, 1, 0))).collect();
-    join(&slices.iter().collect::<Vec<_>>(), axis, &shape, dtype)
+    let slices: Vec<_> = parts.iter().map(|part| part.unsqueeze_unchecked(axis)).collect();
+    cat(&slices.iter().collect::<Vec<_>>(), axis, &shape, dtype)
 }
 
 /// Tiles a tensor `times[i]` times along axis `i` of `shape`, which may have more axes in front.
 pub(crate) fn repeat(tile: &Tensor, times: &[usize], shape: &[usize]) -> Result<Tensor> {
     if shape.contains(&0) {
-        return Ok(Tensor::constant(shape, 0.into(), tile.dtype(), tile.device()));
+        return Ok(Tensor::zeros_unchecked(shape, tile.dtype(), tile.device()));
     }
     // Each axis becomes two, the copy and the position in it. Backends take any number of axes.
     let tiles = tile.viewed(|layout| {
@@ -67,8 +67,8 @@ pub(crate) fn repeat(tile: &Tensor, times: &[usize], shape: &[usize]) -> Result<
     let copy = Tensor::produce(shape, tile.dtype(), tile.device(), |buffer| {
         tiles.write_into(Strided { buffer, dtype: tile.dtype(), layout: Layout::contiguous(tiles.shape()) })
     })?;
-    Ok(copy.recorded(&[tiles.track()], |_| {
+    Ok(copy.with_vjp(&[tiles.track()], |_| {
         let halves = Shape::from_slice(tiles.shape());
-        move |gradient, inputs| inputs.add(0, || Ok(gradient.reshaped(&halves)))
+        move |gradient, inputs| inputs.add(0, || Ok(gradient.reshape_unchecked(&halves)))
     }))
 }

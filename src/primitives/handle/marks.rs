@@ -1,19 +1,20 @@
-//! What a handle says about its part in training, apart from its values.
+//! A handle's marks: what it says about its part in training, apart from its values.
 //!
-//! Marks belong to the handle. They stay through writes, and pass to a clone and to a copy in another dtype or on
-//! another device. The result of an elementwise operation inherits only a [`Legacy`].
+//! Marks stay through writes, and pass to a clone and to a copy in another dtype or on another device. The result of an
+//! elementwise operation gets only the [`InheritedMarks`].
 
 use super::Tensor;
-use super::elementwise::Input;
-use super::lineage::{Holding, Stamp};
-use super::running::StateLink;
+use super::lineage::{Stamp, SteppedToken};
+use super::running_state::StateLink;
 use crate::ops::{Binary, Op, Unary};
 
 #[derive(Clone, Default)]
 pub(crate) struct Marks {
     pub role: Role,
+    /// Which optimiser steps the values descend from.
     pub(super) stamp: Option<Stamp>,
-    pub(super) holding: Holding,
+    pub(super) stepped: SteppedToken,
+    /// Set on a model's running state while its loss is computed.
     pub(super) state: Option<StateLink>,
 }
 
@@ -25,7 +26,7 @@ pub(crate) enum Role {
     Frozen,
     /// The zeros that are the gradient of a parameter which the loss did not use: PyTorch's `None`.
     UnusedGradient,
-    /// The same, for a frozen parameter.
+    /// The zeros that are the gradient of a frozen parameter.
     FrozenGradient,
 }
 
@@ -47,7 +48,7 @@ impl Role {
         }
     }
 
-    /// A frozen parameter stays frozen. A gradient that is given values counts from then on.
+    /// A frozen parameter stays frozen. An unused gradient that is given real values becomes an ordinary one.
     fn after_write(self, values_are_unused: bool) -> Role {
         match (self, values_are_unused) {
             (Role::Frozen, _) | (Role::FrozenGradient, true) => self,
@@ -59,42 +60,39 @@ impl Role {
 
 /// The marks that an operand passes on to the result of an elementwise operation.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Legacy {
+pub(crate) struct InheritedMarks {
     is_unused: bool,
     stamp: Option<Stamp>,
 }
 
-impl Legacy {
-    /// The result is an unused gradient if `op` only converts, scales or adds up such gradients.
-    pub fn through(op: Op, inputs: &[Input]) -> Legacy {
-        let is_unused = |input: &Input| input.legacy.is_unused;
-        Legacy {
-            is_unused: match op {
-                Op::Cast | Op::Unary(Unary::Neg) | Op::Binary(Binary::Div) => is_unused(&inputs[0]),
-                Op::Binary(Binary::Mul) => inputs.iter().any(is_unused),
-                Op::Binary(Binary::Add | Binary::Sub) => inputs.iter().all(is_unused),
-                _ => false,
-            },
-            stamp: inputs.iter().find_map(|input| input.legacy.stamp),
-        }
-    }
-
-    pub fn leave_to(self, result: &mut Tensor) {
-        result.marks.role = Role::Ordinary.after_write(self.is_unused);
-        result.marks.stamp = self.stamp;
+impl InheritedMarks {
+    /// The result is an unused gradient if `op` only converts, scales or adds up unused gradients.
+    pub fn of_result(op: Op, operands: &[InheritedMarks]) -> InheritedMarks {
+        let is_unused = match op {
+            Op::Cast | Op::Unary(Unary::Neg) | Op::Binary(Binary::Div) => operands[0].is_unused,
+            Op::Binary(Binary::Mul) => operands.iter().any(|operand| operand.is_unused),
+            Op::Binary(Binary::Add | Binary::Sub) => operands.iter().all(|operand| operand.is_unused),
+            _ => false,
+        };
+        InheritedMarks { is_unused, stamp: operands.iter().find_map(|operand| operand.stamp) }
     }
 }
 
 impl Marks {
-    pub(super) fn legacy(&self) -> Legacy {
-        Legacy { is_unused: self.role.is_unused(), stamp: self.stamp }
+    pub fn inherited(&self) -> InheritedMarks {
+        InheritedMarks { is_unused: self.role.is_unused(), stamp: self.stamp }
+    }
+
+    pub fn inherit(&mut self, marks: InheritedMarks) {
+        self.role = if marks.is_unused { Role::UnusedGradient } else { Role::Ordinary };
+        self.stamp = marks.stamp;
     }
 }
 
 impl Tensor {
     /// The gradient of this tensor, for a loss that does not use it: lazy zeros.
     pub(crate) fn unused_gradient(&self) -> Tensor {
-        let mut zeros = Tensor::constant(self.shape(), 0.into(), self.dtype(), self.device());
+        let mut zeros = Tensor::zeros_unchecked(self.shape(), self.dtype(), self.device());
         zeros.marks.role = Role::UnusedGradient.frozen_if(self.marks.role.is_frozen());
         zeros
     }
@@ -103,22 +101,24 @@ impl Tensor {
         Tensor { marks: Marks::default(), ..self }
     }
 
-    /// The result of an operation that has nothing to do. Unlike a clone, it is not frozen, just as if there had been work.
+    /// The result of an operation that has nothing to do, such as a cast to the same dtype.
+    ///
+    /// It has the marks that a real operation would give. A clone would keep them all, and so stay frozen.
     #[inline(never)]
     pub(crate) fn unchanged(&self) -> Tensor {
         let mut result = Tensor { track: self.track.clone(), ..self.detach() };
-        self.marks.legacy().leave_to(&mut result);
+        result.marks.inherit(self.marks.inherited());
         result
     }
 
-    /// Gives `copy`, which has this tensor's values in another dtype or place, this tensor's marks.
+    /// Gives this tensor's marks to `copy`, which has its values in another dtype or on another device.
     pub(crate) fn marked_copy(&self, copy: Tensor) -> Tensor {
         let mut marks = self.marks.clone();
-        marks.state = marks.state.map(StateLink::forwarding);
+        marks.state = marks.state.map(StateLink::into_stand_in);
         Tensor { marks, ..copy }
     }
 
-    /// Takes the same elements in another form, and keeps the marks.
+    /// Takes the node and layout of `same`, and keeps the marks. It does not count as a write.
     pub(crate) fn rearrange(&mut self, same: Tensor) {
         self.view = same.view;
         self.track = same.track;
@@ -128,11 +128,14 @@ impl Tensor {
     pub(crate) fn set_values(&mut self, values: Tensor) {
         let role = self.marks.role.after_write(values.marks.role.is_unused());
         self.note_write();
-        *self = Tensor { marks: Marks { role, ..std::mem::take(&mut self.marks) }, ..values };
+        let marks = Marks { role, ..std::mem::take(&mut self.marks) };
+        *self = Tensor { marks, ..values };
     }
 
-    pub(super) fn note_write(&mut self) {
+    pub(in crate::primitives) fn note_write(&mut self) {
         self.marks.role = self.marks.role.after_write(false);
-        self.marks.state.iter().for_each(StateLink::note_write);
+        if let Some(link) = &self.marks.state {
+            link.note_write();
+        }
     }
 }

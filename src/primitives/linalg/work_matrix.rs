@@ -6,6 +6,7 @@ use crate::Result;
 use crate::layout::{Layout, Shape};
 use crate::ops::Binary;
 use crate::plan::{Factor, Plan, Stage};
+use crate::primitives::elementwise::RightOperand;
 use crate::primitives::matmul::product;
 use crate::primitives::{Factors, Tensor};
 
@@ -14,56 +15,56 @@ const CACHE_LINE: usize = 64;
 /// A view `[batches, rows, columns]` of stored matrices that nothing else can see, so it is written without the gate.
 /// Pending work must not outlive a write to what it reads.
 #[derive(Clone)]
-pub(super) struct Sheet(pub Tensor);
+pub(super) struct WorkMatrix(pub Tensor);
 
 /// The matrices along one batch axis, off the tapes.
 pub(super) fn stacked(x: &Tensor) -> Tensor {
     let (batch, sizes) = x.shape().split_at(x.ndim() - 2);
-    x.detach().reshaped(&[batch.iter().product(), sizes[0], sizes[1]])
+    x.detach().reshape_unchecked(&[batch.iter().product(), sizes[0], sizes[1]])
 }
 
 /// A result with the batch axes of `like` again.
 pub(super) fn unstacked(x: &Tensor, like: &Tensor) -> Tensor {
-    x.reshaped(&like.shape()[..like.ndim() - 2].iter().chain(&x.shape()[1..]).copied().collect::<Shape>())
+    x.reshape_unchecked(&like.shape()[..like.ndim() - 2].iter().chain(&x.shape()[1..]).copied().collect::<Shape>())
 }
 
 /// Whether each element's row stands in this relation to its column.
 pub(super) fn where_row(relation: Binary, [rows, columns]: [usize; 2], like: &Tensor) -> Tensor {
-    Tensor::positions(&[rows, 1], like.device()).combined(relation, &Tensor::positions(&[columns], like.device()))
+    (&Tensor::positions(&[columns], like.device())).apply_to(&Tensor::positions(&[rows, 1], like.device()), relation)
 }
 
-impl Sheet {
+impl WorkMatrix {
     /// A copy with contiguous columns.
-    pub fn of(source: &Tensor) -> Result<Sheet> {
-        Sheet::by_rows(&source.turned()).map(|copy| copy.turned())
+    pub fn of(source: &Tensor) -> Result<WorkMatrix> {
+        WorkMatrix::by_rows(&source.t()).map(|copy| copy.t())
     }
 
     /// A copy with contiguous rows. Long ones are an odd number of cache lines apart, so that they use every set of a cache.
-    pub fn by_rows(source: &Tensor) -> Result<Sheet> {
+    pub fn by_rows(source: &Tensor) -> Result<WorkMatrix> {
         let (&[batches, rows, columns], line) = (source.shape(), CACHE_LINE / source.dtype().size()) else {
             unreachable!("the matrices are stacked");
         };
         let pitch = if columns < 16 * line { columns } else { (columns.div_ceil(line) | 1) * line };
         let padded = Tensor::produce(&[batches, rows, pitch], source.dtype(), source.device(), |_| Ok(()))?;
-        let sheet = Sheet(padded).block(.., ..columns);
+        let sheet = WorkMatrix(padded).block(.., ..columns);
         sheet.assign(source).map(|()| sheet)
     }
 
     /// Zeros of another size, with contiguous columns.
-    pub fn zeros(&self, rows: usize, columns: usize) -> Result<Sheet> {
-        Sheet::of(&Tensor::constant(&[self.0.shape()[0], rows, columns], 0.into(), self.0.dtype(), self.0.device()))
+    pub fn zeros(&self, rows: usize, columns: usize) -> Result<WorkMatrix> {
+        WorkMatrix::of(&Tensor::zeros_unchecked(&[self.0.shape()[0], rows, columns], self.0.dtype(), self.0.device()))
     }
 
-    pub fn identity(&self, rows: usize, columns: usize) -> Result<Sheet> {
+    pub fn identity(&self, rows: usize, columns: usize) -> Result<WorkMatrix> {
         let ones = where_row(Binary::Eq, [rows, columns], &self.0).cast(self.0.dtype());
-        Sheet::of(&ones.broadcast(&[self.0.shape()[0], rows, columns]))
+        WorkMatrix::of(&ones.expand_unchecked(&[self.0.shape()[0], rows, columns]))
     }
 
     pub fn sizes(&self) -> [usize; 2] {
         [self.0.shape()[1], self.0.shape()[2]]
     }
 
-    pub fn block(&self, rows: impl RangeBounds<usize>, columns: impl RangeBounds<usize>) -> Sheet {
+    pub fn block(&self, rows: impl RangeBounds<usize>, columns: impl RangeBounds<usize>) -> WorkMatrix {
         fn cut(layout: Layout, axis: usize, bounds: [Bound<&usize>; 2]) -> Layout {
             let [start, end] = bounds.map(|bound| match bound {
                 Bound::Included(&place) | Bound::Excluded(&place) => Some(place),
@@ -74,11 +75,11 @@ impl Sheet {
             layout.narrow(axis, start, end - start, 1)
         }
         let layout = cut(self.0.layout().clone(), 1, [rows.start_bound(), rows.end_bound()]);
-        Sheet(self.0.with_layout(cut(layout, 2, [columns.start_bound(), columns.end_bound()])))
+        WorkMatrix(self.0.with_layout(cut(layout, 2, [columns.start_bound(), columns.end_bound()])))
     }
 
-    pub fn turned(&self) -> Sheet {
-        Sheet(self.0.turned())
+    pub fn t(&self) -> WorkMatrix {
+        WorkMatrix(self.0.t())
     }
 
     pub fn assign(&self, value: &Tensor) -> Result<()> {
@@ -86,15 +87,15 @@ impl Sheet {
     }
 
     /// The product, with contiguous rows.
-    pub fn times(&self, other: &Sheet) -> Result<Sheet> {
-        product(&self.0, &other.0, 1.into()).map(Sheet)
+    pub fn matmul(&self, other: &WorkMatrix) -> Result<WorkMatrix> {
+        product(&self.0, &other.0, 1.into()).map(WorkMatrix)
     }
 
-    pub fn subtract_product(&self, a: &Sheet, b: &Sheet) -> Result<()> {
+    pub fn subtract_product(&self, a: &WorkMatrix, b: &WorkMatrix) -> Result<()> {
         let strides = &self.0.layout().strides;
         let [m, n] = self.sizes();
         if strides[1] < strides[2] {
-            return self.turned().subtract_product(&b.turned(), &a.turned());
+            return self.t().subtract_product(&b.t(), &a.t());
         }
         let batch = self.0.shape()[..1].into();
         let sizes = [m, a.sizes()[1], n];
@@ -104,7 +105,7 @@ impl Sheet {
 }
 
 /// It does nothing if an operand is empty.
-pub(super) fn run(stage: Stage, operands: &[&Sheet]) -> Result<()> {
+pub(super) fn run(stage: Stage, operands: &[&WorkMatrix]) -> Result<()> {
     if operands.iter().any(|operand| operand.0.numel() == 0) {
         return Ok(());
     }

@@ -2,10 +2,10 @@
 
 use smallvec::smallvec;
 
-use super::super::images::Slide;
 use super::super::linear::pending_product;
-use super::super::{Tensor, join, pad};
-use super::Sliding;
+use super::super::nhwc::Slide;
+use super::super::{Tensor, cat, pad};
+use super::ConvGeometry;
 use crate::Result;
 use crate::layout::{Layout, Shape};
 use crate::plan::gemm::{BatchAxis, Matrix, Product, Windowed};
@@ -34,7 +34,7 @@ pub(super) fn forward(
     images: &Tensor,
     weight: &Tensor,
     bias: Option<&Tensor>,
-    sliding: &Sliding,
+    sliding: &ConvGeometry,
     positions: &[usize],
 ) -> Result<Tensor> {
     let outputs = weight.shape()[0];
@@ -67,7 +67,7 @@ pub(super) fn forward(
 }
 
 /// The gradient of weights with so many taps. The images have contiguous rows.
-pub(super) fn of_weights(images: &Tensor, results: &Tensor, sliding: &Sliding, taps: &[usize]) -> Result<Tensor> {
+pub(super) fn of_weights(images: &Tensor, results: &Tensor, sliding: &ConvGeometry, taps: &[usize]) -> Result<Tensor> {
     let outputs = channels(results);
     let groups = sliding.groups;
     let results = contiguous(results);
@@ -80,7 +80,7 @@ pub(super) fn of_weights(images: &Tensor, results: &Tensor, sliding: &Sliding, t
         let out = Matrix { offset: 0, row: outputs as isize, column: 1 };
         let matrices = [matrix(&images, 0, 0), matrix(&results, outputs, 1), Matrix::default(), out];
         let product = windowed(sizes, matrices, ONE_GROUP, window, [true, true]);
-        pending_product([&images, &results], None, product, &sizes[..2]).turned().reshaped(&shape(1))
+        pending_product([&images, &results], None, product, &sizes[..2]).t().reshape_unchecked(&shape(1))
     } else {
         let images = filled_up(images, groups)?;
         let window = images.window(&sliding.slides, taps, results.spatial(), channels(&images) / groups);
@@ -90,7 +90,7 @@ pub(super) fn of_weights(images: &Tensor, results: &Tensor, sliding: &Sliding, t
         let shape = shape(window.channels);
         let plain = images.layout().reshape(&[images.numel() / channels(&images), channels(&images)]);
         let product = match plain.filter(|_| window.is_trivial() && groups == 1) {
-            Some(rows) => Product::new(&results.reshaped(&[k, m]).turned().layout().clone(), &rows, None),
+            Some(rows) => Product::new(&results.reshape_unchecked(&[k, m]).t().layout().clone(), &rows, None),
             None => {
                 let out = Matrix { offset: 0, row: n as isize, column: 1 };
                 let strides = [m, window.channels, 0, m * n].map(|stride| stride as isize);
@@ -98,7 +98,7 @@ pub(super) fn of_weights(images: &Tensor, results: &Tensor, sliding: &Sliding, t
                 windowed([m, n, k], matrices, BatchAxis { size: groups, strides }, window, [true, false])
             }
         };
-        pending_product([&results, &images], None, product, &shape).cut(shape.len() - 1, 0, inputs)
+        pending_product([&results, &images], None, product, &shape).narrow_unchecked(shape.len() - 1, 0, inputs)
     };
     // No epilogue could follow its groups, which lie one after another.
     gradient.eval().map(|()| gradient)
@@ -142,11 +142,17 @@ fn depthwise(
         return Ok(by_columns(images, weight, bias, window, &shape));
     }
     let of_channel = |channel: usize| {
-        let one = |tensor: &Tensor| tensor.cut(0, channel, 1);
-        along_positions(&images.cut(last + 2, channel, 1), &one(weight), bias.map(one).as_ref(), slides, positions)
+        let one = |tensor: &Tensor| tensor.narrow_unchecked(0, channel, 1);
+        along_positions(
+            &images.narrow_unchecked(last + 2, channel, 1),
+            &one(weight),
+            bias.map(one).as_ref(),
+            slides,
+            positions,
+        )
     };
     let mut parts = (0..count).map(of_channel).collect::<Result<Vec<_>>>()?;
-    if count == 1 { Ok(parts.remove(0)) } else { join(&Vec::from_iter(&parts), last + 2, &shape, images.dtype()) }
+    if count == 1 { Ok(parts.remove(0)) } else { cat(&Vec::from_iter(&parts), last + 2, &shape, images.dtype()) }
 }
 
 /// One channel, whose neighbouring positions pass for channels. Their padding is stored, since they share one test.
@@ -171,10 +177,10 @@ fn along_positions(
 
     let window = padded.window(&slides, weight.spatial(), &runs, 1);
     runs[last] *= LANES;
-    let weight = weight.broadcast(&[&[LANES], &weight.shape()[1..]].concat());
-    let bias = bias.map(|bias| bias.broadcast(&[LANES]));
+    let weight = weight.expand_unchecked(&[&[LANES], &weight.shape()[1..]].concat());
+    let bias = bias.map(|bias| bias.expand_unchecked(&[LANES]));
     let result = by_columns(&padded, &weight, bias.as_ref(), window, &image.shape_of_images(&runs, 1));
-    Ok(result.cut(last + 1, 0, positions[last]))
+    Ok(result.narrow_unchecked(last + 1, 0, positions[last]))
 }
 
 /// The depthwise product, with a column for each filter.
@@ -182,7 +188,7 @@ fn by_columns(images: &Tensor, weight: &Tensor, bias: Option<&Tensor>, window: W
     let m = window.positions();
     let n = weight.shape()[0];
     let k = window.taps();
-    let weight = contiguous(&weight.viewed(|layout| layout.move_axis(0, weight.ndim() - 1)));
+    let weight = contiguous(&weight.movedim_unchecked(0, weight.ndim() - 1));
     let addend =
         bias.map_or_else(Matrix::default, |bias| Matrix { column: bias.layout().strides[0], ..matrix(bias, 0, 0) });
     let matrices =

@@ -25,11 +25,11 @@ pub(super) struct Stamp {
 
 /// Held by the handle that was stepped, and by no clone of it.
 #[derive(Default)]
-pub(super) struct Holding(Option<Arc<()>>);
+pub(super) struct SteppedToken(Option<Arc<()>>);
 
-impl Clone for Holding {
-    fn clone(&self) -> Holding {
-        Holding(None)
+impl Clone for SteppedToken {
+    fn clone(&self) -> SteppedToken {
+        SteppedToken(None)
     }
 }
 
@@ -59,7 +59,7 @@ impl Lineage {
             self.replaced.push_front(earlier.first);
         }
         parameter.marks.stamp = Some(stamp);
-        self.holder = Arc::downgrade(parameter.marks.holding.0.insert(Arc::new(())));
+        self.holder = Arc::downgrade(parameter.marks.stepped.0.insert(Arc::new(())));
     }
 
     pub fn is_another_model_s(&self, parameter: &Tensor) -> bool {

@@ -1,9 +1,21 @@
 //! The handle to a tensor: a view of a node, on a device.
+//!
+//! A handle also carries `marks` for training. Two of them have a file each: `lineage` lets an optimiser know its own
+//! parameters, and `running_state` brings a batch norm's statistics from a copy of a model to the model itself.
+
+mod lineage;
+mod marks;
+mod running_state;
 
 use std::fmt;
 
-use super::marks::Marks;
-use super::tape::Track;
+pub(crate) use lineage::Lineage;
+pub(super) use marks::InheritedMarks;
+use marks::Marks;
+pub(crate) use marks::Role;
+pub(crate) use running_state::{StateUpdate, WatchedState};
+
+use crate::autograd::Track;
 use crate::backend::Backend;
 use crate::graph::View;
 use crate::layout::Layout;
@@ -28,7 +40,7 @@ use crate::{DType, Device};
 pub struct Tensor {
     pub(super) view: View,
     pub(super) device: Device,
-    pub(super) track: Track,
+    pub(super) track: Track<Tensor>,
     pub(crate) marks: Marks,
 }
 
@@ -83,7 +95,7 @@ impl Tensor {
         &self.view.layout
     }
 
-    /// It is on no tape, until the primitive that calls this records it.
+    /// The result is on no tape until the caller attaches a VJP.
     pub(super) fn from_view(view: View, device: &Device) -> Tensor {
         Tensor { view, device: device.clone(), track: Track::default(), marks: Marks::default() }
     }

@@ -1,9 +1,8 @@
 //! Adding by indices, with the work shared out so that no two threads add to one element.
 
-use super::picks::paired;
-use super::{Over, Tensor, first_in_order, reduce};
+use super::indices::paired;
+use super::{ReducedAxes, Tensor, reduce, topk};
 use crate::layout::around_axis;
-use crate::ops::Binary;
 use crate::plan::{Plan, Reduction, ScatterAdd, Sharing};
 use crate::{DType, Result};
 
@@ -19,16 +18,16 @@ pub(super) fn add_list(table: &Tensor, index: &Tensor, list: &Tensor) -> Result<
     match parts_for_adding(shape, list.shape()[1], dtype, width) {
         Some(1) if total == dtype => run(table, index, Sharing::Parts(1)),
         Some(parts) => {
-            let copies = Tensor::constant(&[parts, shape[0], shape[1], shape[2]], 0.into(), total, table.device());
-            run(&copies.at(0, 0), index, Sharing::Parts(parts))?;
+            let copies = Tensor::zeros_unchecked(&[parts, shape[0], shape[1], shape[2]], total, table.device());
+            run(&copies.select_unchecked(0, 0), index, Sharing::Parts(parts))?;
             let terms = if dtype.is_float() { total } else { DType::U64 };
-            let over = Over::new(copies.shape(), &[0], false);
+            let over = ReducedAxes::new(copies.shape(), &[0], false);
             let sums = reduce(&copies.cast(terms), &over, Reduction::Sum, 1.0, terms)?;
-            table.cast(total).combined(Binary::Add, &sums.cast(total)).cast(dtype).dense()?.write_into(table.stored()?)
+            table.cast(total).add_unchecked(&sums.cast(total)).cast(dtype).dense()?.write_into(table.stored()?)
         }
         None => {
             let keys = if u32::try_from(shape[1]).is_ok() { index.cast(DType::U32) } else { index.clone() };
-            let (sorted, order) = first_in_order(&keys, keys.shape()[1], 1, false)?;
+            let (sorted, order) = topk(&keys, keys.shape()[1], 1, false)?;
             run(table, &sorted, Sharing::Sorted { order: order.stored()?.buffer })
         }
     }

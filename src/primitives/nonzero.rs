@@ -1,15 +1,15 @@
 //! From a mask to indices.
 
-use super::{Tensor, download, scan};
+use super::{Tensor, cumsum, download};
 use crate::plan::{Compact, Plan};
 use crate::{DType, Result};
 
 /// The row-major positions of a mask's true elements, as i64. It waits for the device, to learn how many there are.
-pub(crate) fn true_positions(mask: &Tensor) -> Result<Tensor> {
+pub(crate) fn flat_nonzero(mask: &Tensor) -> Result<Tensor> {
     let length = mask.numel();
     let device = mask.device();
     if length == 0 {
-        return Ok(Tensor::constant(&[0], 0.into(), DType::I64, device));
+        return Ok(Tensor::zeros_unchecked(&[0], DType::I64, device));
     }
     let dense = mask.dense()?;
     let compact = |count: usize, ends: Option<&Tensor>| {
@@ -20,6 +20,6 @@ pub(crate) fn true_positions(mask: &Tensor) -> Result<Tensor> {
         })
     };
     let counts = compact(length.div_ceil(Compact::TILE), None)?;
-    let ends = if counts.numel() == 1 { counts } else { scan(&counts, 0, false)? };
-    compact(download::<u64>(&ends.at(0, ends.numel() - 1))?[0] as usize, Some(&ends))
+    let ends = if counts.numel() == 1 { counts } else { cumsum(&counts, 0)? };
+    compact(download::<u64>(&ends.select_unchecked(0, ends.numel() - 1))?[0] as usize, Some(&ends))
 }
