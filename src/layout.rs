@@ -140,7 +140,7 @@ impl Layout {
     ///
     /// There is one if each step of the view always changes the indices by the same amounts, with no carry from one
     /// axis to the next. So there is for slices and transposes, but not for flattening what does not lie flat.
-    pub fn through(&self, view: &Layout) -> Option<Layout> {
+    pub fn compose(&self, view: &Layout) -> Option<Layout> {
         let axes = self.merged_axes();
         let indices = |mut position: usize| -> Strides {
             let mut next = |size: usize| {

@@ -1,29 +1,40 @@
-//! Pending work, and the choice of what to fuse and what to store. Nothing here knows which backend runs it.
+//! Lazy evaluation and kernel fusion: what one kernel computes, and what is stored. Nothing here knows which backend runs it.
 //!
-//! | File | Job |
-//! |---|---|
-//! | `node` | The data. |
-//! | `weight`, `carried` | Keep pending graphs small as they are made. |
-//! | `trace`, `reading`, `guards` | Turn a graph into one expression, pushing views and padding down to its inputs. |
-//! | `liveness` | Says which of its nodes are worth storing, and which buffers are free. |
-//! | `product` | Makes an expression the epilogue of a matrix product. |
-//! | `run` | Takes it through a backend. |
-//! | `readers` | Frees a tensor from pending work before it is written to. |
+//! A node is *pending* while it is only a recipe. A kernel *fuses* a pending node if it computes the elements in
+//! registers, and *materialises* it if it stores them in a buffer. A node that was fused is still pending, so a later
+//! kernel may *rematerialise* it: compute it again.
+//!
+//! | When | File | Job |
+//! |---|---|---|
+//! | Always | `node` | Nodes, recipes and views. |
+//! | A node is made | `defer`, `fusion_cost` | Keep each pending graph small enough for one kernel. |
+//! | | `loop_carried` | Finds a loop's state, whose graph would grow in each step. |
+//! | A node is read | `evaluate` | The entry points, and the graph lock. |
+//! | | `trace` | Turns a graph into one expression. |
+//! | | `index_map`, `padding` | Push views and padding down to the loads. |
+//! | | `rematerialize` | Chooses between computing a node again and materialising it. |
+//! | | `liveness` | Finds the nodes that outlive the kernel, and the buffers that it may overwrite. |
+//! | | `epilogue` | Runs an expression as the epilogue of a GEMM. |
+//! | | `launch` | Donates or allocates buffers, runs the plan, and publishes the results. |
+//! | A node is written | `pending_readers` | Materialises the work that would force a copy-on-write. |
 
-mod carried;
+mod defer;
+mod epilogue;
+mod evaluate;
 mod fusion_cost;
-mod guards;
+mod index_map;
+mod launch;
 mod liveness;
+mod loop_carried;
 mod node;
-mod product;
-mod readers;
-mod reading;
-mod run;
+mod padding;
+mod pending_readers;
+mod rematerialize;
 #[cfg(test)]
 mod tests;
 mod trace;
 
-pub(crate) use fusion_cost::defer;
-pub(crate) use node::{Argument, Linear, Node, Padding, Recipe, View};
-pub(crate) use readers::{note as note_reader, release};
-pub(crate) use run::{consume, evaluate};
+pub(crate) use defer::defer;
+pub(crate) use evaluate::{consume, evaluate};
+pub(crate) use node::{Argument, Node, Padding, PendingGemm, Recipe, View};
+pub(crate) use pending_readers::{materialize_readers, register_reader};

@@ -1,4 +1,4 @@
-//! The values that tensors look at.
+//! Nodes, which hold a tensor's elements or the recipe for them, and views of nodes.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 use smallvec::SmallVec;
 
 use super::fusion_cost::FusionCost;
+use super::loop_carried::Fingerprint;
 use crate::DType;
 use crate::buffer::Buffer;
 use crate::layout::{Layout, Shape};
@@ -14,25 +15,33 @@ use crate::plan::Wrap;
 use crate::plan::gemm::Product;
 use crate::sync::lock;
 
-/// A contiguous array: stored in a buffer, pending as a recipe, or empty and neither.
+/// A contiguous array, in one of three states. The only change of state is from pending to stored.
+///
+/// | State | `buffer` | `pending` |
+/// |---|---|---|
+/// | Pending | not set | the recipe |
+/// | Stored | set | `None` |
+/// | Empty (no elements) | not set | `None` |
 pub(crate) struct Node {
     pub dtype: DType,
     pub shape: Shape,
-    /// Shared only for a moment, when a kernel writes its result over an input that is about to be dropped.
+    /// Two nodes share a buffer only for a moment, when an input that is about to be dropped donates it to a result.
     pub(super) buffer: OnceLock<Arc<Buffer>>,
     pub(super) pending: Mutex<Option<Pending>>,
-    pub(super) weight: FusionCost,
-    /// Some of the pending nodes that keep this one alive, for `readers`.
+    /// As estimated when the node was made. It means nothing once the node is stored.
+    pub(super) cost: FusionCost,
+    pub(super) fingerprint: Fingerprint,
+    /// Some of the pending nodes that keep this one alive. See `pending_readers`.
     pub(super) readers: Mutex<SmallVec<[Weak<Node>; 2]>>,
-    holds_images: AtomicBool,
+    is_nhwc: AtomicBool,
 }
 
 pub(super) struct Pending {
     pub recipe: Recipe,
-    /// How many of its elements kernels have computed without storing them.
-    pub computed: usize,
-    /// A thread is storing this value over one of its inputs, so no other may compute it.
-    pub claimed: bool,
+    /// How many elements kernels have computed without storing them. An element counts each time.
+    pub fused_elements: usize,
+    /// A thread is writing this node over one of its inputs, so no other thread may compute it from those.
+    pub is_claimed: bool,
 }
 
 #[allow(
@@ -40,15 +49,15 @@ pub(super) struct Pending {
     reason = "nearly every recipe is the large one, and a box would cost an allocation"
 )]
 pub(crate) enum Recipe {
-    /// Each element is its own position, as i64.
+    /// An iota: each element is its own position, as i64.
     Positions,
-    /// The arguments broadcast to the node's shape.
+    /// An elementwise operation. The arguments broadcast to the node's shape.
     Apply(Op, SmallVec<[Argument; 2]>),
     Pad(View, Padding),
-    Linear(Box<Linear>),
+    Gemm(Box<PendingGemm>),
 }
 
-/// How a node extends a view that has as many axes, and is not empty.
+/// How a node extends a view. The view has as many axes as the node, and is not empty.
 pub(crate) struct Padding {
     /// For each axis, where the view starts in the node. Below zero, its start is cut off.
     pub before: SmallVec<[isize; 4]>,
@@ -57,14 +66,14 @@ pub(crate) struct Padding {
     pub fill: Option<u64>,
 }
 
-/// A matrix product with a bias: a `linear` or a convolution. The node has any shape with as many elements as it has.
+/// `a @ b + bias`, from a `linear` or a convolution. The node may have any shape with that many elements.
 #[derive(Clone)]
-pub(crate) struct Linear {
-    pub input: View,
-    /// Of the input's dtype, or f16 or bf16 where that is f32, or the words of quantised blocks.
-    pub weight: View,
+pub(crate) struct PendingGemm {
+    pub a: View,
+    /// It has the dtype of `a`. Or `a` is f32, and this is f16, bf16 or the words of quantised blocks.
+    pub b: View,
     pub bias: Option<View>,
-    /// Where the three lie in their nodes, as a, b and the addend.
+    /// The sizes, and where the three operands lie in their nodes.
     pub product: Product,
 }
 
@@ -82,35 +91,55 @@ pub(crate) struct View {
 }
 
 impl Node {
-    fn whole(
-        dtype: DType,
-        shape: &[usize],
-        buffer: OnceLock<Arc<Buffer>>,
-        recipe: Option<Recipe>,
-        weight: FusionCost,
-    ) -> View {
-        let pending = Mutex::new(recipe.map(|recipe| Pending { recipe, computed: 0, claimed: false }));
-        let (readers, holds_images) = Default::default();
-        let node = Node { dtype, shape: Shape::from_slice(shape), buffer, pending, weight, readers, holds_images };
-        View { node: Arc::new(node), layout: Layout::contiguous(shape) }
+    fn new(dtype: DType, shape: &[usize]) -> Node {
+        Node {
+            dtype,
+            shape: Shape::from_slice(shape),
+            buffer: OnceLock::new(),
+            pending: Mutex::new(None),
+            cost: FusionCost::default(),
+            fingerprint: Fingerprint::default(),
+            readers: Mutex::default(),
+            is_nhwc: AtomicBool::new(false),
+        }
+    }
+
+    fn into_view(self) -> View {
+        let layout = Layout::contiguous(&self.shape);
+        View { node: Arc::new(self), layout }
     }
 
     pub fn stored(dtype: DType, shape: &[usize], buffer: Buffer) -> View {
-        Node::whole(dtype, shape, Arc::new(buffer).into(), None, FusionCost::default())
+        let mut node = Node::new(dtype, shape);
+        node.buffer = Arc::new(buffer).into();
+        node.into_view()
     }
 
     /// For a shape with no elements.
     pub fn empty(dtype: DType, shape: &[usize]) -> View {
-        Node::whole(dtype, shape, OnceLock::new(), None, FusionCost::default())
+        Node::new(dtype, shape).into_view()
     }
 
     /// 0, 1, 2 and so on in row-major order, as i64. Any view of it fuses, so it need never be stored.
     pub fn positions(shape: &[usize]) -> View {
-        Node::pending(DType::I64, shape, Recipe::Positions, FusionCost::default())
+        Node::pending(DType::I64, shape, Recipe::Positions, FusionCost::default(), Fingerprint::default())
     }
 
-    pub(super) fn pending(dtype: DType, shape: &[usize], recipe: Recipe, weight: FusionCost) -> View {
-        Node::whole(dtype, shape, OnceLock::new(), (!shape.contains(&0)).then_some(recipe), weight)
+    /// If the shape has no elements, the node is empty and the recipe is dropped.
+    pub(super) fn pending(
+        dtype: DType,
+        shape: &[usize],
+        recipe: Recipe,
+        cost: FusionCost,
+        fingerprint: Fingerprint,
+    ) -> View {
+        let mut node = Node::new(dtype, shape);
+        node.cost = cost;
+        node.fingerprint = fingerprint;
+        if !shape.contains(&0) {
+            node.pending = Mutex::new(Some(Pending { recipe, fused_elements: 0, is_claimed: false }));
+        }
+        node.into_view()
     }
 
     pub fn numel(&self) -> usize {
@@ -129,39 +158,37 @@ impl Node {
         self.buffer.get().is_none() && self.numel() > 0
     }
 
-    /// The views that this node still needs.
+    /// The views that the recipe reads. A stored node has none.
     pub(super) fn inputs(&self) -> SmallVec<[View; 2]> {
         lock(&self.pending).iter().flat_map(|pending| pending.recipe.views()).cloned().collect()
     }
 
-    /// Whether it holds images with their channels last, which elementwise work on them keeps so.
-    pub fn holds_images(&self) -> bool {
-        self.holds_images.load(Relaxed)
+    /// Whether it holds images with their channels last. Elementwise work on such a node keeps that layout.
+    pub fn is_nhwc(&self) -> bool {
+        self.is_nhwc.load(Relaxed)
     }
 
-    /// For a node that no other handle has seen yet.
-    pub fn mark_as_images(&self) {
-        self.holds_images.store(true, Relaxed);
+    /// Only for a node that no other handle has seen yet.
+    pub fn mark_nhwc(&self) {
+        self.is_nhwc.store(true, Relaxed);
     }
 
+    /// Whether it is stored, or is a few cheap operations that any kernel can fuse.
     pub fn is_light(&self) -> bool {
-        !self.is_pending() || self.weight.is_light()
+        !self.is_pending() || self.cost.is_light()
     }
 
-    /// The function and its argument, if this node is pending as a function of one tensor.
-    pub fn as_function(&self) -> Option<(Unary, View)> {
-        match &lock(&self.pending).as_ref()?.recipe {
-            Recipe::Apply(Op::Unary(op), arguments) => match &arguments[..] {
-                [Argument::View(argument)] => Some((*op, argument.clone())),
-                _ => None,
-            },
-            _ => None,
-        }
+    /// The operation and its argument, if this node is pending as a unary operation.
+    pub fn as_unary(&self) -> Option<(Unary, View)> {
+        let pending = lock(&self.pending);
+        let Recipe::Apply(Op::Unary(op), arguments) = &pending.as_ref()?.recipe else { return None };
+        let [Argument::View(argument)] = &arguments[..] else { return None };
+        Some((*op, argument.clone()))
     }
 
     fn take_inputs(&mut self) -> SmallVec<[Arc<Node>; 3]> {
         let pending = self.pending.get_mut().unwrap_or_else(PoisonError::into_inner).take();
-        pending.iter().flat_map(|pending| pending.recipe.views()).map(|view| view.node.clone()).collect()
+        pending.iter().flat_map(|pending| pending.recipe.nodes()).cloned().collect()
     }
 }
 
@@ -177,27 +204,43 @@ impl Drop for Node {
     }
 }
 
+impl Argument {
+    fn as_view(&self) -> Option<&View> {
+        match self {
+            Argument::View(view) => Some(view),
+            Argument::Scalar { .. } => None,
+        }
+    }
+}
+
 impl Recipe {
+    /// The views that it reads, in order.
     pub fn views(&self) -> impl Iterator<Item = &View> {
         let (arguments, others) = match self {
             Recipe::Positions => (&[][..], [None; 3]),
             Recipe::Apply(_, arguments) => (&arguments[..], [None; 3]),
             Recipe::Pad(view, _) => (&[][..], [Some(view), None, None]),
-            Recipe::Linear(linear) => (&[][..], [Some(&linear.input), Some(&linear.weight), linear.bias.as_ref()]),
+            Recipe::Gemm(gemm) => (&[][..], [Some(&gemm.a), Some(&gemm.b), gemm.bias.as_ref()]),
         };
-        let views =
-            arguments.iter().filter_map(|argument| if let Argument::View(view) = argument { Some(view) } else { None });
-        views.chain(others.into_iter().flatten())
+        arguments.iter().filter_map(Argument::as_view).chain(others.into_iter().flatten())
     }
 
-    /// Visits each node under this recipe once. `visit` says whether to look under that node too.
+    /// The node of each of those views.
+    pub(super) fn nodes(&self) -> impl Iterator<Item = &Arc<Node>> {
+        self.views().map(|view| &view.node)
+    }
+
+    /// Visits each node under this recipe once, breadth first. `visit` says whether to look under that node too.
     pub(super) fn walk(&self, mut visit: impl FnMut(&Arc<Node>) -> bool) {
-        let mut found: SmallVec<[Arc<Node>; 8]> = self.views().map(|view| view.node.clone()).collect();
+        let mut queue: SmallVec<[Arc<Node>; 8]> = self.nodes().cloned().collect();
         let mut next = 0;
-        while let Some(node) = found.get(next).cloned() {
-            if !found[..next].iter().any(|earlier| Arc::ptr_eq(earlier, &node)) && visit(&node) {
-                let pending = lock(&node.pending);
-                found.extend(pending.iter().flat_map(|pending| pending.recipe.views()).map(|view| view.node.clone()));
+        while let Some(node) = queue.get(next).cloned() {
+            let is_new = !queue[..next].iter().any(|earlier| Arc::ptr_eq(earlier, &node));
+            if is_new
+                && visit(&node)
+                && let Some(pending) = lock(&node.pending).as_ref()
+            {
+                queue.extend(pending.recipe.nodes().cloned());
             }
             next += 1;
         }

@@ -1,4 +1,4 @@
-//! Turns a pending graph into one expression. A view of a pending node becomes a view of each of that node's inputs.
+//! Fusion: turns a pending graph into one expression, by a depth-first walk from the results to the stored nodes.
 //!
 //! The caller holds the graph lock, so the graph does not change meanwhile.
 
@@ -7,115 +7,141 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::fusion_cost::MAX_OPERATIONS;
-use super::guards::Guard;
-use super::node::{Argument, Linear, Node, Recipe, View};
-use super::reading::Reading;
+use super::index_map::IndexMap;
+use super::node::{Argument, Node, Padding, PendingGemm, Recipe, View};
+use super::padding::Guard;
+use super::rematerialize::is_worth_fusing;
 use crate::DType;
 use crate::layout::{Layout, Shape};
 use crate::ops::{Binary, Op};
 use crate::plan::{Action, Expression, Fused, Input};
 use crate::sync::lock;
 
-/// Room for several results that are evaluated together.
-const MAX_KERNEL_NODES: usize = 2 * MAX_OPERATIONS as usize;
-/// A producer that costs more than this, or reads more buffers, is stored rather than computed again.
-pub(super) const MAX_RECOMPUTED_COST: u32 = 4;
-const MAX_REREAD_BUFFERS: u32 = 2;
-/// But a large one that is broadcast only over a few coordinates costs less to repeat than to store and load.
-const FEW_COORDINATES: usize = 4;
-const LARGE: usize = 1 << 12;
-const MAX_COST_FOR_FEW: u32 = 64;
-/// Beside a product's own work this much is slight. It allows for the scale and the shift of a batch norm.
-const MAX_COST_IN_EPILOGUE: u32 = 48;
+/// Twice the limit of one node's graph, to leave room for several results that are evaluated together.
+const MAX_FUSED_NODES: usize = 2 * MAX_OPERATIONS as usize;
+/// The room that a load needs in the expression, and the further room for each of its guards.
+const STEPS_FOR_LOAD: usize = 4;
+const STEPS_FOR_GUARD: usize = 5;
 
 /// Why a graph cannot be one kernel yet.
 pub(super) enum Obstacle {
-    /// This node must be stored first.
+    /// This node must be materialised first.
     Needs(Arc<Node>),
-    /// Another thread is about to store one of the nodes.
+    /// Another thread has claimed one of the nodes, and is about to store it.
     Claimed,
+    /// The kernel would have too many steps or buffers.
     TooLarge,
 }
 
-/// A node that the expression touches. Inputs come before the nodes that use them.
-pub(super) struct Visited {
+/// A node that the kernel loads or fuses.
+pub(super) struct TracedNode {
     pub node: Arc<Node>,
-    /// The step that holds all of its elements in order, if one computes them.
-    pub whole: Option<u8>,
-    /// One entry for each reference that its recipe holds.
+    /// The step that computes all of its elements in order. Only with one can the node be an output of this kernel.
+    pub identity_step: Option<u8>,
+    /// For each view in its recipe, the place of that view's node in [`Trace::nodes`]. A loaded node has none.
     pub inputs: SmallVec<[usize; 3]>,
-    /// How many of its elements this kernel computes, and how many earlier ones did.
-    pub computed: usize,
-    pub computed_before: usize,
+    /// How many of its elements this kernel computes.
+    pub fused_here: usize,
+    /// How many of its elements earlier kernels computed without storing them.
+    pub fused_before: usize,
 }
 
 /// One of the kernel's inputs.
 pub(super) struct KernelInput {
-    /// The entry in `visited` whose buffer it reads, unless it gives only positions.
+    /// The place in [`Trace::nodes`] of the node whose buffer it reads. With `None`, it gives the layout's positions.
     pub loaded: Option<usize>,
     pub layout: Layout,
 }
 
-/// The step that holds one reading of a node.
-struct Value {
-    visited: usize,
-    reading: Reading,
-    step: u8,
+/// The GEMM whose epilogue the expression is.
+pub(super) struct TracedGemm {
+    pub operands: Box<PendingGemm>,
+    /// Its place in [`Trace::nodes`].
+    pub node: usize,
 }
 
+/// The elements of a node under one index map.
+#[derive(Clone, Copy)]
+struct Value {
+    /// The step of the expression that gives them.
+    step: u8,
+    /// The node's place in [`Trace::nodes`].
+    node: usize,
+}
+
+/// The places of the nodes that a recipe reads.
+type RecipeInputs = SmallVec<[usize; 3]>;
+
+/// One kernel's expression, with the nodes that it was made from. It keeps those nodes alive.
+#[derive(Default)]
 pub(super) struct Trace {
     pub shape: Shape,
-    pub visited: SmallVec<[Visited; 4]>,
-    /// The entries of `visited` that the kernel stores, in the order of the expression's results.
+    /// In topological order: a node comes after its inputs.
+    pub nodes: SmallVec<[TracedNode; 4]>,
+    /// The places of the nodes that the kernel stores, in the order of the expression's results.
     pub outputs: SmallVec<[usize; 4]>,
-    /// The product that the expression finishes, and its entry in `visited`.
-    pub product: Option<(Box<Linear>, usize)>,
+    pub gemm: Option<TracedGemm>,
     pub expression: Expression,
-    pub sources: SmallVec<[KernelInput; 3]>,
+    pub inputs: SmallVec<[KernelInput; 3]>,
     pub scalars: SmallVec<[u64; 4]>,
-    values: SmallVec<[Value; 4]>,
     pub guards: Vec<Guard>,
-    entered: usize,
-    /// Whether the output waits for a product.
+    /// What has been traced so far, for common subexpression elimination.
+    values: SmallVec<[(Value, IndexMap); 4]>,
+    /// A node counts once for each of its index maps.
+    fused_nodes: usize,
+    /// Whether the output that is being traced has a pending GEMM under it.
     is_epilogue: bool,
-    /// Without fusion, every pending input is stored first.
+    /// False if the device was opened with fusion off. Each pending input is then materialised first.
     fuses: bool,
 }
 
-/// A step, and the entry in `visited` of the node that it reads.
-type Traced = Result<(u8, usize), Obstacle>;
-
 impl Trace {
     pub fn new(shape: &[usize], fuses: bool) -> Trace {
-        Trace {
-            shape: Shape::from_slice(shape),
-            visited: SmallVec::new(),
-            outputs: SmallVec::new(),
-            product: None,
-            expression: Expression::default(),
-            sources: SmallVec::new(),
-            scalars: SmallVec::new(),
-            values: SmallVec::new(),
-            guards: Vec::new(),
-            entered: 0,
-            is_epilogue: false,
-            fuses,
-        }
+        Trace { shape: Shape::from_slice(shape), fuses, ..Trace::default() }
     }
 
-    /// Adds a pending node of the kernel's shape as a result to store.
+    /// Adds a pending node of the kernel's shape, as a result that the kernel stores.
     pub fn add_output(&mut self, node: &Arc<Node>) -> Result<(), Obstacle> {
-        self.is_epilogue = node.waits_for_product();
-        let (step, visited) = self.compute(node, Reading::new(&Layout::contiguous(&node.shape)))?;
-        self.add_result(step)?;
-        self.outputs.push(visited);
+        self.is_epilogue = node.has_pending_gemm();
+        let value = self.fuse(node, IndexMap::new(&Layout::contiguous(&node.shape)))?;
+        self.add_result(value.step)?;
+        self.outputs.push(value.node);
         Ok(())
     }
 
-    /// Adds a view as a result that the kernel consumes.
-    pub fn add_value(&mut self, view: &View) -> Result<(), Obstacle> {
-        let (step, _) = self.read(&view.node, Reading::new(&view.layout))?;
-        self.add_result(step)
+    /// Also stores a node that is fused already. It must have an `identity_step`.
+    pub fn add_extra_output(&mut self, node: usize) {
+        self.outputs.push(node);
+        self.expression.results.extend(self.nodes[node].identity_step);
+    }
+
+    /// Adds a view as a result that the kernel consumes and does not store, as a reduction does.
+    pub fn add_consumed(&mut self, view: &View) -> Result<(), Obstacle> {
+        let value = self.read(&view.node, IndexMap::new(&view.layout))?;
+        self.add_result(value.step)
+    }
+
+    pub fn add_scalar(&mut self, word: u64, dtype: DType) -> u8 {
+        self.scalars.push(word);
+        self.expression.push(Action::Scalar((self.scalars.len() - 1) as u8), dtype)
+    }
+
+    /// Whether the kernel has no room for another buffer.
+    pub fn is_full(&self) -> bool {
+        self.inputs.len() + self.outputs.len() >= Fused::MAX_BUFFERS
+    }
+
+    /// Hands `kernel` the expression with its inputs, as a plan takes them.
+    pub fn with_fused<R>(&self, kernel: impl FnOnce(Fused<'_>) -> R) -> R {
+        let inputs: SmallVec<[_; 4]> = self.inputs.iter().map(|input| self.plan_input(input, &input.layout)).collect();
+        kernel(Fused { expression: &self.expression, shape: &self.shape, inputs: &inputs, scalars: &self.scalars })
+    }
+
+    pub fn plan_input<'a>(&'a self, input: &KernelInput, layout: &'a Layout) -> Input<'a> {
+        match input.loaded.map(|place| &self.nodes[place].node) {
+            Some(node) => Input { buffer: node.buffer(), dtype: node.dtype, layout },
+            None => Input { buffer: None, dtype: DType::I64, layout },
+        }
     }
 
     fn add_result(&mut self, step: u8) -> Result<(), Obstacle> {
@@ -123,178 +149,188 @@ impl Trace {
         if self.is_full() { Err(Obstacle::TooLarge) } else { Ok(()) }
     }
 
-    /// Also stores a node that the expression computes whole.
-    pub fn add_extra_output(&mut self, visited: usize) {
-        self.outputs.push(visited);
-        self.expression.results.extend(self.visited[visited].whole);
-    }
-
-    pub fn is_full(&self) -> bool {
-        self.sources.len() + self.outputs.len() >= Fused::MAX_BUFFERS
-    }
-
-    pub fn with_fused<R>(&self, kernel: impl FnOnce(Fused<'_>) -> R) -> R {
-        let inputs = self.sources.iter().map(|source| self.input(source, &source.layout));
-        let inputs: SmallVec<[_; 4]> = inputs.collect();
-        kernel(Fused { expression: &self.expression, shape: &self.shape, inputs: &inputs, scalars: &self.scalars })
-    }
-
-    pub fn input<'a>(&'a self, source: &KernelInput, layout: &'a Layout) -> Input<'a> {
-        let node = source.loaded.map(|visited| &self.visited[visited].node);
-        Input { buffer: node.and_then(|node| node.buffer()), dtype: node.map_or(DType::I64, |node| node.dtype), layout }
-    }
-
-    fn read(&mut self, node: &Arc<Node>, reading: Reading) -> Traced {
-        match node.is_pending() {
-            true if self.fuses => self.compute(node, reading),
-            true => Err(Obstacle::Needs(node.clone())),
-            false => self.source(node, reading, true),
+    fn read(&mut self, node: &Arc<Node>, map: IndexMap) -> Result<Value, Obstacle> {
+        if !node.is_pending() {
+            self.add_leaf(node, map, Leaf::Buffer)
+        } else if self.fuses {
+            self.fuse(node, map)
+        } else {
+            Err(Obstacle::Needs(node.clone()))
         }
     }
 
-    /// The recursion is no deeper than `MAX_KERNEL_NODES`.
-    fn compute(&mut self, node: &Arc<Node>, reading: Reading) -> Traced {
-        let guard = lock(&node.pending);
-        let pending = guard.as_ref().expect("a node is published only under the graph lock");
-        if pending.claimed {
+    /// Adds the steps that compute a pending node. The recursion is no deeper than `MAX_FUSED_NODES`.
+    fn fuse(&mut self, node: &Arc<Node>, map: IndexMap) -> Result<Value, Obstacle> {
+        let pending = lock(&node.pending);
+        let pending = pending.as_ref().expect("a node is published only under the graph lock");
+        if pending.is_claimed {
             return Err(Obstacle::Claimed);
         }
         if let Recipe::Positions = pending.recipe {
-            return self.source(node, reading, false);
+            return self.add_leaf(node, map, Leaf::Positions);
         }
-        // A constant is the same under any view.
-        let constant = pending.recipe.views().next().is_none();
-        let known = self.find(node);
-        if let Some(value) =
-            self.values.iter().find(|value| Some(value.visited) == known && (constant || value.reading == reading))
-        {
-            return Ok((value.step, value.visited));
+
+        // A constant is the same under any index map, and costs nothing to repeat.
+        let is_constant = pending.recipe.views().next().is_none();
+        let place = self.place_of(node);
+        if let Some(value) = self.known_value(place, |known| is_constant || *known == map) {
+            return Ok(value);
         }
-        let unfused = || Obstacle::Needs(node.clone());
-        let is_slight = self.is_epilogue && node.weight.cost <= MAX_COST_IN_EPILOGUE;
-        if !constant
-            && !is_slight
-            && !is_worth_computing(node, known.map_or(0, |visited| self.visited[visited].computed), reading.count)
-        {
-            return Err(unfused());
+        let fused_so_far = place.map_or(0, |place| self.nodes[place].fused_here);
+        if !is_constant && !is_worth_fusing(node, fused_so_far, map.elements, self.is_epilogue) {
+            return Err(Obstacle::Needs(node.clone()));
         }
-        self.entered += 1;
-        if self.entered > MAX_KERNEL_NODES {
+        self.fused_nodes += 1;
+        if self.fused_nodes > MAX_FUSED_NODES {
             return Err(Obstacle::TooLarge);
         }
 
-        let mut inputs = SmallVec::new();
-        let mut read = |trace: &mut Trace, view: &View, reading: Option<Reading>| {
-            let (step, visited) = trace.read(&view.node, reading.ok_or_else(unfused)?)?;
-            inputs.push(visited);
-            Ok(step)
-        };
-        let step = match &pending.recipe {
-            Recipe::Positions => unreachable!("positions are a source"),
-            Recipe::Apply(op, arguments) => {
-                let mut steps = SmallVec::<[u8; 3]>::new();
-                for argument in arguments {
-                    steps.push(match argument {
-                        Argument::View(view) => read(self, view, reading.of_argument(&node.shape, view))?,
-                        &Argument::Scalar { dtype, word } => self.scalar(word, dtype),
-                    });
+        let (step, inputs) = match &pending.recipe {
+            Recipe::Positions => unreachable!("positions are a leaf"),
+            Recipe::Apply(op, arguments) => self.fuse_elementwise(node, &map, *op, arguments)?,
+            Recipe::Pad(view, padding) => self.fuse_padding(node, &map, view, padding)?,
+            Recipe::Gemm(gemm) => {
+                if let Some(operand) = pending.recipe.nodes().find(|operand| operand.is_pending()) {
+                    return Err(Obstacle::Needs(operand.clone()));
                 }
-                match op {
-                    Op::Cast if !constant => self.expression.cast(steps[0], node.dtype),
-                    _ => self.expression.apply(*op, &steps, node.dtype),
-                }
-            }
-            Recipe::Pad(view, padding) => {
-                let inner = reading.of_padded(&node.shape, (view, padding), |axis| self.guard(axis, padding.wrap));
-                let own =
-                    inner.as_ref().map(|inner| SmallVec::<[u8; 8]>::from_slice(&inner.guards[reading.guards.len()..]));
-                let step = read(self, view, inner)?;
-                self.filled(step, &own.unwrap_or_default(), padding, node.dtype)
-            }
-            Recipe::Linear(linear) => {
-                if let Some(operand) = pending.recipe.views().find(|view| view.node.is_pending()) {
-                    return Err(Obstacle::Needs(operand.node.clone()));
-                }
-                // The first of two products is stored, and the second reads it.
-                if let Some((_, first)) = self.product {
-                    return Err(Obstacle::Needs(self.finished_on(first)));
-                }
-                if !reading.is_whole(node.numel()) {
-                    return Err(unfused());
-                }
-                self.product = Some((linear.clone(), self.visited.len()));
-                self.expression.push(Action::Product, node.dtype)
+                (self.fuse_gemm(node, &map, gemm)?, RecipeInputs::new())
             }
         };
-        let visited = self.remember(node, reading.clone(), step)?;
-        let entry = &mut self.visited[visited];
-        entry.whole = entry.whole.or(reading.is_whole(node.numel()).then_some(step));
-        (entry.inputs, entry.computed_before) = (inputs, pending.computed);
-        entry.computed = entry.computed.saturating_add(reading.count);
-        Ok((step, visited))
+
+        let is_identity = map.is_identity(node.numel());
+        let elements = map.elements;
+        let value = self.remember(node, map, step)?;
+        let traced = &mut self.nodes[value.node];
+        if is_identity {
+            traced.identity_step.get_or_insert(step);
+        }
+        traced.inputs = inputs;
+        traced.fused_before = pending.fused_elements;
+        traced.fused_here = traced.fused_here.saturating_add(elements);
+        Ok(value)
     }
 
-    /// Reads a stored node, or the positions in one that is not `loaded`.
-    fn source(&mut self, node: &Arc<Node>, reading: Reading, loaded: bool) -> Traced {
-        let known = self.find(node);
-        if let Some(value) = self.values.iter().find(|value| Some(value.visited) == known && value.reading == reading) {
-            return Ok((value.step, value.visited));
+    fn fuse_elementwise(
+        &mut self,
+        node: &Arc<Node>,
+        map: &IndexMap,
+        op: Op,
+        arguments: &[Argument],
+    ) -> Result<(u8, RecipeInputs), Obstacle> {
+        let mut inputs = RecipeInputs::new();
+        let mut steps = SmallVec::<[u8; 3]>::new();
+        for argument in arguments {
+            match argument {
+                Argument::View(view) => {
+                    let map = map.of_argument(&node.shape, view).ok_or_else(|| Obstacle::Needs(node.clone()))?;
+                    let value = self.read(&view.node, map)?;
+                    inputs.push(value.node);
+                    steps.push(value.step);
+                }
+                &Argument::Scalar { dtype, word } => steps.push(self.add_scalar(word, dtype)),
+            }
         }
-        if self.expression.steps.len() + 5 * reading.guards.len() + 4 > Fused::MAX_STEPS {
+        // A copy of a view needs no step. A constant, which is a cast of a scalar, keeps its step.
+        let step = match op {
+            Op::Cast if !inputs.is_empty() => self.expression.cast(steps[0], node.dtype),
+            _ => self.expression.apply(op, &steps, node.dtype),
+        };
+        Ok((step, inputs))
+    }
+
+    fn fuse_padding(
+        &mut self,
+        node: &Arc<Node>,
+        map: &IndexMap,
+        view: &View,
+        padding: &Padding,
+    ) -> Result<(u8, RecipeInputs), Obstacle> {
+        let inner_map = map
+            .of_padded(&node.shape, view, padding, |coordinate| self.add_guard(coordinate, padding.wrap))
+            .ok_or_else(|| Obstacle::Needs(node.clone()))?;
+        let own_guards = SmallVec::<[u8; 8]>::from_slice(&inner_map.guards[map.guards.len()..]);
+        let inner = self.read(&view.node, inner_map)?;
+        let step = match padding.fill {
+            Some(fill) => self.fill_outside(inner.step, &own_guards, fill, node.dtype),
+            None => inner.step,
+        };
+        Ok((step, RecipeInputs::from_slice(&[inner.node])))
+    }
+
+    /// Makes the expression the epilogue of a GEMM whose operands are stored.
+    fn fuse_gemm(&mut self, node: &Arc<Node>, map: &IndexMap, gemm: &PendingGemm) -> Result<u8, Obstacle> {
+        // A kernel has one GEMM. Of two, the first is materialised, and the second one's epilogue loads it.
+        if let Some(first) = &self.gemm {
+            return Err(Obstacle::Needs(self.end_of_epilogue(first)));
+        }
+        if !map.is_identity(node.numel()) {
+            return Err(Obstacle::Needs(node.clone()));
+        }
+        self.gemm = Some(TracedGemm { operands: Box::new(gemm.clone()), node: self.nodes.len() });
+        Ok(self.expression.push(Action::Product, node.dtype))
+    }
+
+    /// Adds an input of the kernel, and the step that reads it.
+    fn add_leaf(&mut self, node: &Arc<Node>, map: IndexMap, leaf: Leaf) -> Result<Value, Obstacle> {
+        if let Some(value) = self.known_value(self.place_of(node), |known| *known == map) {
+            return Ok(value);
+        }
+        if self.expression.steps.len() + STEPS_FOR_LOAD + STEPS_FOR_GUARD * map.guards.len() > Fused::MAX_STEPS {
             return Err(Obstacle::TooLarge);
         }
-        let (layout, distance) = self.unguarded(&reading);
-        let input = self.sources.len() as u8;
-        let step = match (distance, loaded) {
-            (None, true) => self.expression.push(Action::Load(input), node.dtype),
-            (Some(distance), true) => self.expression.push(Action::LoadMoved(input, distance), node.dtype),
-            (_, false) => {
+        let (layout, correction) = self.lower_guards(&map);
+        let input = self.inputs.len() as u8;
+        let step = match (leaf, correction) {
+            (Leaf::Buffer, None) => self.expression.push(Action::Load(input), node.dtype),
+            (Leaf::Buffer, Some(correction)) => self.expression.push(Action::LoadMoved(input, correction), node.dtype),
+            (Leaf::Positions, None) => self.expression.push(Action::Position(input), DType::I64),
+            (Leaf::Positions, Some(correction)) => {
                 let position = self.expression.push(Action::Position(input), DType::I64);
-                distance.map_or(position, |distance| {
-                    let distance = self.expression.cast(distance, DType::I64);
-                    self.expression.apply(Op::Binary(Binary::Add), &[position, distance], DType::I64)
-                })
+                let correction = self.expression.cast(correction, DType::I64);
+                self.expression.apply(Op::Binary(Binary::Add), &[position, correction], DType::I64)
             }
         };
-        let visited = self.remember(node, reading, step)?;
-        self.sources.push(KernelInput { loaded: loaded.then_some(visited), layout });
-        Ok((step, visited))
+        let value = self.remember(node, map, step)?;
+        self.inputs.push(KernelInput { loaded: (leaf == Leaf::Buffer).then_some(value.node), layout });
+        Ok(value)
     }
 
-    pub fn scalar(&mut self, word: u64, dtype: DType) -> u8 {
-        self.scalars.push(word);
-        self.expression.push(Action::Scalar((self.scalars.len() - 1) as u8), dtype)
-    }
-
-    /// Notes the step that holds a reading of a node, and gives the node's entry in `visited`.
-    fn remember(&mut self, node: &Arc<Node>, reading: Reading, step: u8) -> Result<usize, Obstacle> {
+    /// Notes that `step` gives a node under an index map, and adds the node if it is new.
+    fn remember(&mut self, node: &Arc<Node>, map: IndexMap, step: u8) -> Result<Value, Obstacle> {
         if self.expression.steps.len() > Fused::MAX_STEPS {
             return Err(Obstacle::TooLarge);
         }
-        let visited = self.find(node).unwrap_or_else(|| {
-            let inputs = SmallVec::new();
-            self.visited.push(Visited { node: node.clone(), whole: None, inputs, computed: 0, computed_before: 0 });
-            self.visited.len() - 1
+        let place = self.place_of(node).unwrap_or_else(|| {
+            self.nodes.push(TracedNode {
+                node: node.clone(),
+                identity_step: None,
+                inputs: SmallVec::new(),
+                fused_here: 0,
+                fused_before: 0,
+            });
+            self.nodes.len() - 1
         });
-        self.values.push(Value { visited, reading, step });
-        Ok(visited)
+        let value = Value { step, node: place };
+        self.values.push((value, map));
+        Ok(value)
     }
 
-    fn find(&self, node: &Arc<Node>) -> Option<usize> {
-        self.visited.iter().position(|visited| Arc::ptr_eq(&visited.node, node))
+    fn known_value(&self, place: Option<usize>, map_suits: impl Fn(&IndexMap) -> bool) -> Option<Value> {
+        let place = place?;
+        let (value, _) = self.values.iter().find(|(value, map)| value.node == place && map_suits(map))?;
+        Some(*value)
+    }
+
+    fn place_of(&self, node: &Arc<Node>) -> Option<usize> {
+        self.nodes.iter().position(|traced| Arc::ptr_eq(&traced.node, node))
     }
 }
 
-/// Whether a kernel that computes `earlier` elements of a node for other readings should compute `count` more.
-fn is_worth_computing(node: &Node, earlier: usize, count: usize) -> bool {
-    let weight = node.weight;
-    let numel = node.numel();
-    if earlier.saturating_add(count) <= numel {
-        true
-    } else if earlier > 0 {
-        weight.cost <= MAX_RECOMPUTED_COST && weight.buffers <= MAX_REREAD_BUFFERS
-    } else {
-        let over_few = numel >= LARGE && count / numel <= FEW_COORDINATES;
-        weight.cost <= if over_few { MAX_COST_FOR_FEW } else { MAX_RECOMPUTED_COST }
-    }
+/// What a leaf of the expression reads.
+#[derive(Clone, Copy, PartialEq)]
+enum Leaf {
+    /// The elements of a stored node.
+    Buffer,
+    /// The positions themselves, with no load.
+    Positions,
 }

@@ -60,7 +60,7 @@ impl Tensor {
     pub(super) fn lightest_twin(&self) -> Tensor {
         let keeps_argument =
             |(op, _): &(Unary, _)| self.is_tracked() && op.derivatives().iter().any(|slope| slope.reads(2));
-        let Some((op, argument)) = self.view.node.as_function().filter(keeps_argument) else { return self.clone() };
+        let Some((op, argument)) = self.view.node.as_unary().filter(keeps_argument) else { return self.clone() };
         let twin = Tensor::from_view(argument, self.device()).unary(op);
         Tensor { track: self.track.clone(), ..twin.with_layout(self.layout().clone()) }
     }

@@ -4,7 +4,7 @@ use super::matmul::product;
 use super::vjp::{InputGradients, Spec};
 use super::vjp::{Vjp, track_of};
 use super::{Tensor, cat};
-use crate::graph::{self, Linear, Recipe};
+use crate::graph::{self, PendingGemm, Recipe};
 use crate::layout::Shape;
 use crate::plan::gemm::Product;
 use crate::{DType, Result};
@@ -60,8 +60,8 @@ pub(super) fn pending_product(
     shape: &[usize],
 ) -> Tensor {
     let linear =
-        Linear { input: a.view.clone(), weight: b.view.clone(), bias: bias.map(|bias| bias.view.clone()), product };
-    Tensor::from_view(graph::defer(a.backend(), Recipe::Linear(Box::new(linear)), a.dtype(), shape), a.device())
+        PendingGemm { a: a.view.clone(), b: b.view.clone(), bias: bias.map(|bias| bias.view.clone()), product };
+    Tensor::from_view(graph::defer(a.backend(), Recipe::Gemm(Box::new(linear)), a.dtype(), shape), a.device())
 }
 
 /// The input's gradient is a `linear` too, so the derivative of an activation before it joins its launch.

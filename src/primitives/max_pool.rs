@@ -22,7 +22,7 @@ pub(crate) fn max_pool(
         let winners = winners.as_ref().map(|winners| winners.stored().map(|stored| stored.buffer)).transpose()?;
         images.backend().run(&Plan::MaxPool(MaxPool { window: &window, input: images.stored()?, values, winners }))
     })?;
-    largest.view.node.mark_as_images();
+    largest.view.node.mark_nhwc();
     let largest = largest.with_vjp(&[images.track()], |_| {
         let form = images.spec();
         let winners = winners.clone().expect("a tracked pool finds its winners");
@@ -41,6 +41,6 @@ fn unpool(gradient: &Tensor, winners: &Tensor, window: &Window, images: &Spec) -
         let winners = winners.stored()?.buffer;
         gradient.backend().run(&Plan::Unpool(Unpool { window, dtype, values, winners, output }))
     })?;
-    sums.view.node.mark_as_images();
+    sums.view.node.mark_nhwc();
     Ok(sums.without_vjp(&[gradient.track()], "max_pool", "it has no second derivative"))
 }

@@ -16,7 +16,7 @@ use crate::{DType, Device};
 #[inline]
 pub(super) fn channel_axis(argument: &Argument, shape: &[usize]) -> Option<usize> {
     let Argument::View(view) = argument else { return None };
-    if !view.node.holds_images() || view.layout.shape[..] != *shape {
+    if !view.node.is_nhwc() || view.layout.shape[..] != *shape {
         return None;
     }
     let is_innermost = |axis: &usize| shape[*axis] > 1 && view.layout.strides[*axis] == 1;
@@ -40,7 +40,7 @@ pub(super) fn defer(
     }
     let stored = Layout::contiguous(shape).move_axis(axis, last).shape;
     let mut view = graph::defer(device.backend(), Recipe::Apply(op, arguments), dtype, &stored);
-    view.node.mark_as_images();
+    view.node.mark_nhwc();
     view.layout = view.layout.move_axis(last, axis);
     Tensor::from_view(view, device)
 }

@@ -123,7 +123,7 @@ impl Tensor {
             // If a VJP saved this small view, the next write to the tensor would copy all of it, by copy-on-write.
             // With a pending copy in its place, that write materialises only the copy.
             let copy = view.pending_copy(view.dtype());
-            graph::note_reader(&copy.view.node);
+            graph::register_reader(&copy.view.node);
             return copy;
         }
         view.track.is_written = self.track.is_written;

@@ -108,7 +108,7 @@ impl Tensor {
     /// Stores the pending work that would cost more to leave in the way of a write.
     fn release(&self) {
         if self.is_shared() {
-            graph::release(self.backend(), &self.view.node);
+            graph::materialize_readers(self.backend(), &self.view.node);
         }
     }
 

@@ -15,57 +15,57 @@ use crate::testing::random;
 use crate::{DType, Device, DeviceInfo, Error, Result, Tensor};
 
 /// The plain-Rust backend, which also checks each input that a map overwrites.
-struct Reckless {
-    cpu: PlainRust,
+struct CheckedBackend {
+    inner: PlainRust,
     failing: Arc<AtomicBool>,
 }
 
 /// A new device, and the switch that makes its launches fail.
-fn reckless() -> (Device, Arc<AtomicBool>) {
+fn checked_device() -> (Device, Arc<AtomicBool>) {
     let failing = Arc::new(AtomicBool::new(false));
-    (Device::new(Reckless { cpu: PlainRust::new(&Default::default()), failing: failing.clone() }), failing)
+    (Device::new(CheckedBackend { inner: PlainRust::new(&Default::default()), failing: failing.clone() }), failing)
 }
 
-impl Backend for Reckless {
+impl Backend for CheckedBackend {
     fn fuses(&self) -> bool {
         true
     }
 
     fn info(&self) -> &DeviceInfo {
-        self.cpu.info()
+        self.inner.info()
     }
 
     fn pool(&self) -> &Arc<Pool> {
-        self.cpu.pool()
+        self.inner.pool()
     }
 
     fn counters(&self) -> &Counters {
-        self.cpu.counters()
+        self.inner.counters()
     }
 
     fn allocate(&self, bytes: usize) -> Result<Buffer> {
-        self.cpu.allocate(bytes)
+        self.inner.allocate(bytes)
     }
 
     fn upload(&self, data: &[u8]) -> Result<Buffer> {
-        self.cpu.upload(data)
+        self.inner.upload(data)
     }
 
     fn download(&self, buffer: &Buffer, offset: usize, into: &mut [u8]) -> Result<()> {
-        self.cpu.download(buffer, offset, into)
+        self.inner.download(buffer, offset, into)
     }
 
     fn run(&self, plan: &Plan<'_>) -> Result<()> {
         if self.failing.load(Relaxed) {
             return Err(self.pool().out_of_memory(0, "told to fail".into()));
         }
-        let Plan::Map(Map { fused, outputs }) = plan else { return self.cpu.run(plan) };
+        let Plan::Map(Map { fused, outputs }) = plan else { return self.inner.run(plan) };
         for (input, output) in fused.inputs.iter().flat_map(|input| outputs.iter().map(move |output| (input, output))) {
             if input.buffer.is_some_and(|buffer| std::ptr::eq(output.buffer, buffer)) {
                 assert!(input.layout.is_contiguous() && input.layout.offset == 0 && input.dtype == output.dtype);
             }
         }
-        self.cpu.run(plan)
+        self.inner.run(plan)
     }
 
     fn synchronize(&self) -> Result<()> {
@@ -79,14 +79,14 @@ fn stored(device: &Device) -> Tensor {
 
 #[test]
 fn random_programs_hold_with_buffers_reused_wherever_allowed() {
-    let (device, _) = reckless();
+    let (device, _) = checked_device();
     (0..1000).for_each(|seed| calls::program(seed, 60, &device, calls::Scope::EVERYTHING));
     assert_eq!(device.stats().bytes_in_use, 0);
 }
 
 #[test]
 fn an_input_that_nothing_else_needs_gives_its_buffer() {
-    let (device, _) = reckless();
+    let (device, _) = checked_device();
     let mut x = stored(&device);
     x += 1;
     x *= 2;
@@ -95,7 +95,7 @@ fn an_input_that_nothing_else_needs_gives_its_buffer() {
 
 #[test]
 fn an_input_that_a_held_pending_node_needs_is_left_alone() {
-    let (device, _) = reckless();
+    let (device, _) = checked_device();
     let a = stored(&device) + 1;
     assert_eq!(a.square().to_vec::<i32>().unwrap(), [4, 9, 16]);
     assert_eq!(a.to_vec::<i32>().unwrap(), [2, 3, 4]);
@@ -103,7 +103,7 @@ fn an_input_that_a_held_pending_node_needs_is_left_alone() {
 
 #[test]
 fn a_long_chain_survives_a_failure_and_is_dropped_without_recursion() {
-    let (device, failing) = reckless();
+    let (device, failing) = checked_device();
     failing.store(true, Relaxed);
     let chain = |length| (0..length).fold(stored(&device), |x, _| x + 1);
     let x = chain(3000);
@@ -116,7 +116,7 @@ fn a_long_chain_survives_a_failure_and_is_dropped_without_recursion() {
 
 #[test]
 fn pending_graphs_keep_few_operations_and_few_buffers() {
-    let (device, _) = reckless();
+    let (device, _) = checked_device();
     let x = (0..320).fold(stored(&device), |x, _| x + 1);
     assert_eq!((device.stats().launches, x.to_vec::<i32>().unwrap()), (9, vec![321, 322, 323]));
     let total = (0..100).fold(x, |total, _| total + stored(&device));
@@ -126,7 +126,7 @@ fn pending_graphs_keep_few_operations_and_few_buffers() {
 
 #[test]
 fn thousands_of_results_share_kernels_and_a_repeated_one_is_stored_once() {
-    let (device, _) = reckless();
+    let (device, _) = checked_device();
     let x = stored(&device);
     let results: Vec<_> = (0..2000).map(|step| &x + step).collect();
     crate::eval(results.iter().chain(&results)).unwrap();
@@ -136,7 +136,7 @@ fn thousands_of_results_share_kernels_and_a_repeated_one_is_stored_once() {
 
 #[test]
 fn only_an_expensive_producer_is_stored_before_it_is_broadcast() {
-    let (device, _) = reckless();
+    let (device, _) = checked_device();
     let row = stored(&device);
     let matrix = Tensor::ones([4, 3], DType::F32, &device).unwrap();
     (&matrix + &row * 2).eval().unwrap();
@@ -147,7 +147,7 @@ fn only_an_expensive_producer_is_stored_before_it_is_broadcast() {
 
 #[test]
 fn threads_that_race_to_evaluate_in_place_all_read_one_value() {
-    let (device, _) = reckless();
+    let (device, _) = checked_device();
     for _ in 0..200 {
         let x = stored(&device) * 2;
         let start = std::sync::Barrier::new(4);

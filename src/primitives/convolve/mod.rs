@@ -37,7 +37,7 @@ pub(crate) fn convolve(
         sliding,
         positions,
     )?;
-    result.view.node.mark_as_images();
+    result.view.node.mark_nhwc();
     Ok(recorded(result, [&images, weight], bias, sliding, |gradient, [images, weight], sliding, sizes| match images {
         Some(images) => correlate(images, gradient, sliding, sizes),
         None => conv_transpose(gradient, weight.expect("one is given"), None, sliding, sizes),
@@ -55,7 +55,7 @@ pub(crate) fn conv_transpose(
     let pixels = pixels.with_contiguous_rows();
     let result =
         transposed::spread(&pixels.detach(), &weight.detach(), bias.map(Tensor::detach).as_ref(), sliding, sizes)?;
-    result.view.node.mark_as_images();
+    result.view.node.mark_nhwc();
     Ok(recorded(result, [&pixels, weight], bias, sliding, |gradient, [pixels, weight], sliding, sizes| match pixels {
         Some(pixels) => correlate(gradient, pixels, sliding, sizes),
         None => convolve(gradient, weight.expect("one is given"), None, sliding, sizes),

@@ -1,0 +1,158 @@
+//! Evaluates pending nodes. Each kernel is traced under the graph lock, runs without it, and is published under it.
+//!
+//! A trace that meets an [`Obstacle`] is thrown away. The obstacle is removed, usually by materialising a node, and the
+//! trace starts again.
+
+use std::sync::Arc;
+
+use smallvec::{SmallVec, smallvec};
+
+use super::launch::{GraphLock, Launch};
+use super::node::{Node, View};
+use super::trace::{Obstacle, Trace};
+use crate::backend::Backend;
+use crate::plan::Fused;
+use crate::{Error, Result};
+
+/// Bounds on the size of a group, and on the search for a node's group. They keep `evaluate` linear in its nodes.
+const MAX_GROUP: usize = 256;
+const GROUPS_SEARCHED: usize = 256;
+
+/// Nodes of one shape, which can be the outputs of one kernel: horizontal fusion.
+type Group = SmallVec<[Arc<Node>; 2]>;
+type Groups = SmallVec<[Group; 2]>;
+
+/// Materialises the pending ones among `nodes`. Those of one shape share kernels.
+pub(crate) fn evaluate<'a>(backend: &dyn Backend, nodes: impl IntoIterator<Item = &'a Arc<Node>>) -> Result<()> {
+    evaluate_all(backend, &mut nodes.into_iter())
+}
+
+/// Not generic, so that it is compiled once.
+fn evaluate_all(backend: &dyn Backend, nodes: &mut dyn Iterator<Item = &Arc<Node>>) -> Result<()> {
+    // The group on top runs next. One that must wait goes back, under what it waits for.
+    let mut stack = group_by_shape(nodes);
+    stack.reverse();
+
+    let mut allows_extra_outputs = true;
+    while let Some(mut group) = stack.pop() {
+        let graph = GraphLock::acquire();
+        group.retain(|node| node.is_pending());
+        if group.is_empty() {
+            continue;
+        }
+        let mut trace = Trace::new(&group[0].shape, backend.fuses());
+        match trace_group(&mut trace, &group, allows_extra_outputs) {
+            Ok(()) => {
+                let has_extra_outputs = trace.outputs.len() > group.len();
+                match Launch::prepare(trace, graph).run(backend) {
+                    // Extra outputs only save time, so they must not be what runs out of memory.
+                    Err(Error::OutOfMemory { .. }) if has_extra_outputs => {
+                        allows_extra_outputs = false;
+                        stack.push(group);
+                    }
+                    result => result?,
+                }
+            }
+            Err(Obstacle::Needs(first)) => stack.extend([group, smallvec![first]]),
+            Err(Obstacle::Claimed) => {
+                drop(trace);
+                graph.wait_for_claim();
+                stack.push(group);
+            }
+            // The outputs that fitted get a kernel, and the rest another.
+            Err(Obstacle::TooLarge) if group.len() > 1 => {
+                let fitted = group.drain(..trace.outputs.len().max(1)).collect();
+                stack.extend([group, fitted]);
+            }
+            // One node is too large alone, so each of its inputs is materialised.
+            Err(Obstacle::TooLarge) => {
+                let inputs = group[0].inputs();
+                stack.push(group);
+                stack.extend(inputs.into_iter().map(|view| smallvec![view.node]));
+            }
+        }
+    }
+    Ok(())
+}
+
+fn group_by_shape(nodes: &mut dyn Iterator<Item = &Arc<Node>>) -> Groups {
+    let mut groups = Groups::new();
+    for node in nodes.filter(|node| node.is_pending()) {
+        match groups.iter_mut().rev().take(GROUPS_SEARCHED).find(|group| group[0].shape == node.shape) {
+            Some(group) if group.iter().any(|other| Arc::ptr_eq(other, node)) => {}
+            Some(group) if group.len() < MAX_GROUP => group.push(node.clone()),
+            _ => groups.push(smallvec![node.clone()]),
+        }
+    }
+    groups
+}
+
+/// Traces one kernel that stores a group. Its extra outputs are the held nodes that it would rematerialise.
+fn trace_group(trace: &mut Trace, group: &Group, allows_extra_outputs: bool) -> Result<(), Obstacle> {
+    for node in group {
+        trace.add_output(node)?;
+        // A GEMM's kernel has one output.
+        if trace.gemm.is_some() && group.len() > 1 {
+            return Err(Obstacle::Needs(node.clone()));
+        }
+    }
+    if let Some(gemm) = &trace.gemm {
+        return match trace.needed_before_epilogue(gemm) {
+            Some(node) => Err(Obstacle::Needs(node)),
+            None => Ok(()),
+        };
+    }
+    if !allows_extra_outputs {
+        return Ok(());
+    }
+    for place in trace.rematerialized() {
+        if trace.nodes[place].identity_step.is_none() {
+            return Err(Obstacle::Needs(trace.nodes[place].node.clone()));
+        }
+        if !trace.is_full() {
+            trace.add_extra_output(place);
+        }
+    }
+    Ok(())
+}
+
+/// Prologue fusion: hands `kernel`, such as a reduction, an expression for a view's elements. As much of their pending
+/// work as fits is fused into it.
+pub(crate) fn consume(backend: &dyn Backend, view: &View, kernel: impl FnOnce(Fused<'_>) -> Result<()>) -> Result<()> {
+    trace_for_consumer(backend, view)?.with_fused(kernel)
+}
+
+fn trace_for_consumer(backend: &dyn Backend, view: &View) -> Result<Trace> {
+    loop {
+        let graph = GraphLock::acquire();
+        let mut trace = Trace::new(&view.layout.shape, backend.fuses());
+        let first = match trace.add_consumed(view) {
+            Ok(()) => match needed_before_consumer(&trace, view) {
+                Some(first) => first,
+                None => {
+                    trace.mark_fused();
+                    return Ok(trace);
+                }
+            },
+            Err(Obstacle::Needs(first)) => first,
+            Err(Obstacle::TooLarge) => view.node.clone(),
+            Err(Obstacle::Claimed) => {
+                graph.wait_for_claim();
+                continue;
+            }
+        };
+        drop(graph);
+        drop(trace);
+        evaluate(backend, [&first])?;
+    }
+}
+
+/// A node to materialise before the consumer runs.
+fn needed_before_consumer(trace: &Trace, view: &View) -> Option<Arc<Node>> {
+    // Only a GEMM's own kernel can compute it. The work above it becomes its epilogue, if the consumer reads all of that.
+    match &trace.gemm {
+        Some(_) if view.node.numel() == view.layout.numel() => Some(view.node.clone()),
+        Some(gemm) => Some(trace.nodes[gemm.node].node.clone()),
+        None => trace.worth_a_launch().cloned(),
+    }
+}

@@ -1,0 +1,134 @@
+//! Takes a finished trace through a backend, and publishes its outputs.
+//!
+//! Two threads may compute one node at the same time, and the first to publish wins. That is not safe for a kernel that
+//! overwrites an input, by buffer donation. So such a kernel *claims* its outputs, and other threads wait for them.
+
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+
+use smallvec::SmallVec;
+
+use super::node::Node;
+use super::trace::Trace;
+use crate::Result;
+use crate::backend::Backend;
+use crate::buffer::Buffer;
+use crate::layout::Layout;
+use crate::plan::{Map, Strided};
+use crate::sync::lock;
+
+/// The mutex behind [`GraphLock`]. Its number counts the threads that wait for a claim to end.
+static GRAPH: Mutex<usize> = Mutex::new(0);
+static CLAIM_ENDED: Condvar = Condvar::new();
+
+/// While a thread has this, no node is claimed or published. It is never held while compiling or waiting for a device.
+pub(super) struct GraphLock {
+    waiting_threads: MutexGuard<'static, usize>,
+}
+
+impl GraphLock {
+    pub fn acquire() -> GraphLock {
+        GraphLock { waiting_threads: lock(&GRAPH) }
+    }
+
+    /// Releases the lock, and sleeps until some claim has ended.
+    pub fn wait_for_claim(self) {
+        let mut waiting_threads = self.waiting_threads;
+        *waiting_threads += 1;
+        waiting_threads = CLAIM_ENDED.wait(waiting_threads).unwrap_or_else(PoisonError::into_inner);
+        *waiting_threads -= 1;
+    }
+
+    fn wake_waiting_threads(&self) {
+        if *self.waiting_threads > 0 {
+            CLAIM_ENDED.notify_all();
+        }
+    }
+}
+
+/// A buffer for each output, or `None` for one that is still to be allocated.
+type OutputBuffers = SmallVec<[Option<Arc<Buffer>>; 4]>;
+
+/// A trace on its way to the device. Dropping it publishes the outputs if it has run, and otherwise ends its claim.
+pub(super) struct Launch {
+    trace: Trace,
+    buffers: OutputBuffers,
+    has_claim: bool,
+    has_run: bool,
+}
+
+impl Launch {
+    /// Chooses the donated buffers and makes the claim, and then releases the lock under which the trace was made.
+    pub fn prepare(trace: Trace, _graph: GraphLock) -> Launch {
+        let buffers = donated_buffers(&trace);
+        let has_claim = buffers.iter().any(Option::is_some);
+        if has_claim {
+            for output in output_nodes(&trace) {
+                if let Some(pending) = lock(&output.pending).as_mut() {
+                    pending.is_claimed = true;
+                }
+            }
+        }
+        Launch { trace, buffers, has_claim, has_run: false }
+    }
+
+    pub fn run(mut self, backend: &dyn Backend) -> Result<()> {
+        let trace = &self.trace;
+        let mut outputs = SmallVec::<[Strided<'_>; 2]>::new();
+        for (buffer, node) in self.buffers.iter_mut().zip(output_nodes(trace)) {
+            let buffer = match buffer {
+                Some(donated) => donated,
+                None => buffer.insert(Arc::new(backend.allocate(node.bytes())?)),
+            };
+            outputs.push(Strided { buffer, dtype: node.dtype, layout: Layout::contiguous(&trace.shape) });
+        }
+        match &trace.gemm {
+            Some(gemm) => trace.run_gemm(backend, &gemm.operands, outputs[0].buffer)?,
+            None => trace.with_fused(|fused| Map { fused, outputs: &outputs }.with_plan(|plan| backend.run(plan)))?,
+        }
+        drop(outputs);
+        self.has_run = true;
+        Ok(())
+    }
+}
+
+impl Drop for Launch {
+    fn drop(&mut self) {
+        let graph = GraphLock::acquire();
+        for (buffer, node) in self.buffers.iter().zip(output_nodes(&self.trace)) {
+            let mut pending = lock(&node.pending);
+            if self.has_run
+                && let Some(buffer) = buffer
+            {
+                node.buffer.get_or_init(|| buffer.clone());
+                // The trace still holds every input, so dropping the recipe frees no buffer under the lock.
+                *pending = None;
+            } else if self.has_claim
+                && let Some(pending) = pending.as_mut()
+            {
+                pending.is_claimed = false;
+            }
+        }
+        if self.has_run {
+            self.trace.mark_fused();
+        }
+        if self.has_claim {
+            graph.wake_waiting_threads();
+        }
+    }
+}
+
+fn output_nodes(trace: &Trace) -> impl Iterator<Item = &Arc<Node>> {
+    trace.outputs.iter().map(|&place| &trace.nodes[place].node)
+}
+
+/// Gives each output the buffer of a donor of its dtype, while there is one. A GEMM's output gets none.
+fn donated_buffers(trace: &Trace) -> OutputBuffers {
+    let mut donors = if trace.gemm.is_none() { trace.donors() } else { SmallVec::new() };
+    // A node that has donated its buffer already can be met again, through a pending reader that was revived as it died.
+    donors.retain(|donor| donor.buffer.get().is_some_and(|buffer| Arc::strong_count(buffer) == 1));
+    let donate = |output: &Arc<Node>| {
+        let donor = donors.iter().position(|donor| donor.dtype == output.dtype)?;
+        donors.remove(donor).buffer.get().cloned()
+    };
+    output_nodes(trace).map(donate).collect()
+}
