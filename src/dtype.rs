@@ -123,7 +123,8 @@ impl DType {
         }
     }
 
-    /// The unsigned twin of a signed integer, whose sums have the same bits. Any other dtype is its own.
+    /// The unsigned dtype of a signed integer's width, whose wrapping sums have the same bits. Any other dtype is
+    /// unchanged.
     pub(crate) const fn wrapping(self) -> DType {
         match self {
             DType::I8 => DType::U8,
@@ -149,7 +150,7 @@ impl DType {
         }
     }
 
-    /// The dtype in which two tensors meet. `None` for u64 with a signed integer, since nothing holds both.
+    /// The dtype that two tensors are promoted to. `None` for u64 with a signed integer, since no dtype holds both.
     pub fn promote(self, other: DType) -> Option<DType> {
         let wider = if self.size() >= other.size() { self } else { other };
         match (self.kind(), other.kind()) {

@@ -10,11 +10,11 @@ pub struct FloatLimits {
     pub min: f64,
     /// The largest finite value.
     pub max: f64,
-    /// The gap between 1 and the next value.
+    /// The machine epsilon: the gap between 1 and the next value.
     pub eps: f64,
-    /// The least positive value that has every digit.
+    /// The smallest positive normal value.
     pub smallest_normal: f64,
-    /// The least positive value.
+    /// The smallest positive value.
     pub smallest_subnormal: f64,
 }
 

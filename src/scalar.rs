@@ -1,4 +1,4 @@
-//! Numbers that stand beside tensors.
+//! Scalars: the plain numbers that operations take beside tensors.
 
 use std::fmt;
 
@@ -52,7 +52,7 @@ impl Scalar {
         }
     }
 
-    /// The dtype in which this scalar meets a tensor: the tensor's, unless the scalar is of a higher kind.
+    /// The dtype that this scalar and a tensor promote to: the tensor's, unless the scalar is of a higher kind.
     pub(crate) fn promote(self, tensor: DType) -> DType {
         match (self.0, tensor.kind()) {
             (Number::Bool(_), _) | (_, Kind::Float) | (Number::Integer(_), Kind::Signed | Kind::Unsigned) => tensor,

@@ -1,8 +1,9 @@
-//! The options of attention and of rotary positions.
+//! The options of attention and of rotary position embeddings.
 
 use crate::Tensor;
 
-/// Which keys each query sees, and the scale of the scores. By default it sees all, at `1 / sqrt(width)`.
+/// The mask and the scale of [`Tensor::scaled_dot_product_attention`]. By default every query attends to every key, and
+/// the scale is `1 / sqrt(head_dim)`.
 ///
 /// ```
 /// use cltensor::{Attention, Device, Tensor};
@@ -24,35 +25,39 @@ pub struct Attention {
 }
 
 impl Attention {
-    /// Query `i` sees the keys up to `i + offset`. PyTorch's `is_causal` is an offset of 0. With a cache, it is the number
-    /// of keys that were there before these queries' own.
+    /// Causal masking: query `i` attends to the keys up to `i + offset`.
+    ///
+    /// PyTorch's `is_causal` is an offset of 0. With a KV cache, the offset is the cache's length before the new keys
+    /// were appended.
     pub fn causal(self, offset: usize) -> Attention {
         Attention { causal: Some(offset), ..self }
     }
 
-    /// A query sees only keys that are fewer than `size` positions from its own: with `causal`, the last `size`.
+    /// Sliding-window attention: a query attends only to keys fewer than `size` positions from its own. With
+    /// [`causal`](Self::causal), those are the last `size` keys, including its own.
     pub fn window(self, size: usize) -> Attention {
         Attention { window: Some(size), ..self }
     }
 
-    /// What the dot products are multiplied by.
+    /// The factor of the dot products, before the softmax.
     pub fn scale(self, scale: f64) -> Attention {
         Attention { scale: Some(scale), ..self }
     }
 
-    /// Bools that are true where a key is seen, or floats that are added to the scores, where `-inf` hides a key. It
-    /// broadcasts to `[.., heads, queries, keys]`, and may go with `causal` and `window`.
+    /// An explicit mask, which broadcasts to `[.., heads, queries, keys]`. It combines with `causal` and `window`.
+    ///
+    /// A bool mask is true where a query attends to a key. A float mask is added to the scores, and `-inf` hides a key.
     pub fn mask(self, mask: &Tensor) -> Attention {
         Attention { mask: Some(mask.clone()), ..self }
     }
 }
 
-/// Which two elements of a head [`rope`](crate::Tensor::rope) turns together.
+/// Which two elements of a head [`rope`](crate::Tensor::rope) rotates together.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Pairs {
-    /// `i` and `i + width / 2`, as in GPT-NeoX and in transformers' Llama.
+    /// `i` and `i + head_dim / 2`, as in GPT-NeoX and in transformers' Llama (`rotate_half`).
     Halves,
-    /// `2 * i` and `2 * i + 1`, as in GPT-J and in Llama's GGUF files.
+    /// `2 * i` and `2 * i + 1` (interleaved), as in GPT-J and in Llama's GGUF files.
     Neighbours,
 }

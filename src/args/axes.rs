@@ -1,4 +1,4 @@
-//! Axes and positions, which may count from the end.
+//! Axes and indices, which may count from the end.
 
 use std::ops::RangeFull;
 
@@ -18,7 +18,7 @@ use crate::error::{Result, bail};
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Axis(i128);
 
-/// One position along an axis, as `i32`, `isize` or `usize`. A negative one counts from the end.
+/// An index along one axis, as `i32`, `isize` or `usize`. A negative index counts from the end.
 ///
 /// ```
 /// use cltensor::{DType, Device, Tensor};
@@ -47,7 +47,7 @@ pub struct Axes {
     pub(crate) keep: bool,
 }
 
-/// Keeps the reduced axes with size 1, so that the result broadcasts against the input.
+/// Keeps the reduced axes with size 1, so that the result broadcasts against the input: PyTorch's `keepdim=True`.
 ///
 /// ```
 /// use cltensor::{DType, Device, Tensor, keep};
@@ -60,20 +60,25 @@ pub fn keep(axes: impl Into<Axes>) -> Axes {
     Axes { keep: true, ..axes.into() }
 }
 
-/// Counts a negative index from `size`, and gives it if it is then below `end`.
-pub(super) fn wrap(index: i128, size: usize, end: usize) -> Option<usize> {
+/// Adds `size` to a negative index. `None` if the result is not in `0..end`.
+pub(super) fn from_start(index: i128, size: usize, end: usize) -> Option<usize> {
     usize::try_from(if index < 0 { index + size as i128 } else { index }).ok().filter(|&index| index < end)
 }
 
 impl Axis {
-    /// This axis among those of `shape`.
-    pub(crate) fn of(self, op: &'static str, shape: &[usize]) -> Result<usize> {
-        self.among(op, shape, shape.len())
+    /// This axis of `shape`, counted from the start.
+    pub(crate) fn resolve(self, op: &'static str, shape: &[usize]) -> Result<usize> {
+        self.resolve_among(op, shape, shape.len())
     }
 
-    /// This axis among `count`, for operations that add one, or that let a tensor with no axes pass as a vector.
-    pub(crate) fn among(self, op: &'static str, shape: &[usize], count: usize) -> Result<usize> {
-        let Some(axis) = wrap(self.0, count, count) else {
+    /// Like `resolve`, but a tensor with no axes passes as a vector, as in PyTorch.
+    pub(crate) fn resolve_allowing_scalar(self, op: &'static str, shape: &[usize]) -> Result<usize> {
+        self.resolve_among(op, shape, shape.len().max(1))
+    }
+
+    /// This axis as a number below `count`. `shape` is only for the message.
+    pub(crate) fn resolve_among(self, op: &'static str, shape: &[usize], count: usize) -> Result<usize> {
+        let Some(axis) = from_start(self.0, count, count) else {
             let allowed = if count == 0 { "it has no axes".into() } else { format!("use -{count} to {}", count - 1) };
             bail!(Shape, op, "axis {} is out of range for the shape {shape:?}: {allowed}", self.0);
         };
@@ -82,8 +87,8 @@ impl Axis {
 }
 
 impl Position {
-    pub(crate) fn along(self, op: &'static str, axis: usize, size: usize) -> Result<usize> {
-        let Some(position) = wrap(self.0, size, size) else {
+    pub(crate) fn resolve(self, op: &'static str, axis: usize, size: usize) -> Result<usize> {
+        let Some(position) = from_start(self.0, size, size) else {
             bail!(Index, op, "index {} is out of range for axis {axis}, of size {size}", self.0);
         };
         Ok(position)
@@ -97,11 +102,11 @@ impl Axes {
     }
 
     /// The axes in the order given, none twice. As in PyTorch, 0 and -1 are allowed where there are no axes.
-    pub(crate) fn of(&self, op: &'static str, shape: &[usize]) -> Result<SmallVec<[usize; 4]>> {
+    pub(crate) fn resolve(&self, op: &'static str, shape: &[usize]) -> Result<SmallVec<[usize; 4]>> {
         let Some(list) = &self.list else { return Ok((0..shape.len()).collect()) };
         let mut axes = SmallVec::new();
         for axis in list {
-            let axis = axis.among(op, shape, shape.len().max(1))?;
+            let axis = axis.resolve_allowing_scalar(op, shape)?;
             if axes.contains(&axis) {
                 let given: Vec<_> = list.iter().map(|axis| axis.0).collect();
                 bail!(Shape, op, "the axes {given:?} name axis {axis} of the shape {shape:?} twice");

@@ -31,37 +31,41 @@ impl Default for Conv {
 }
 
 impl Conv {
-    /// How far the kernel moves from one result to the next.
+    /// The step of the kernel between neighbouring outputs.
     pub fn stride(self, stride: impl Into<Extent>) -> Conv {
         Conv { stride: stride.into(), ..self }
     }
 
-    /// Zeros at both ends of each axis. For other edges, call [`pad_with`](crate::Tensor::pad_with) first.
+    /// Zero padding at both ends of each axis. For other padding modes, call [`pad_with`](crate::Tensor::pad_with)
+    /// first.
     pub fn padding(self, padding: impl Into<Extent>) -> Conv {
         Conv { padding: Some(padding.into()), ..self }
     }
 
-    /// PyTorch's `padding="same"`: the result is as large as the input, and an odd zero goes last. The stride must be 1.
+    /// PyTorch's `padding="same"`: the output is as large as the input. If the total padding is odd, the extra zero
+    /// goes at the end. The stride must be 1.
     pub fn same(self) -> Conv {
         Conv { padding: None, ..self }
     }
 
-    /// PyTorch's `padding="valid"`, which is none.
+    /// PyTorch's `padding="valid"`: no padding.
     pub fn valid(self) -> Conv {
         self.padding(0)
     }
 
-    /// The distance between the kernel's taps.
+    /// The spacing between the kernel's elements.
     pub fn dilation(self, dilation: impl Into<Extent>) -> Conv {
         Conv { dilation: dilation.into(), ..self }
     }
 
-    /// Further results at the end of each axis of a transposed convolution: fewer than the stride or the dilation.
+    /// Extra size at the end of each axis of a transposed convolution's output. It must be less than the stride or the
+    /// dilation.
     pub fn output_padding(self, padding: impl Into<Extent>) -> Conv {
         Conv { output_padding: padding.into(), ..self }
     }
 
-    /// Splits the channels into groups that do not mix. With a group for each input channel, it is depthwise.
+    /// Splits the channels into groups that are convolved separately. One group for each input channel is a depthwise
+    /// convolution.
     pub fn groups(self, groups: usize) -> Conv {
         Conv { groups, ..self }
     }

@@ -40,15 +40,15 @@ impl From<Vec<usize>> for Extent {
 }
 
 impl Extent {
-    /// A number for each of so many axes, none of which is below `least`.
-    pub(crate) fn along(&self, op: &'static str, name: &str, axes: usize, least: usize) -> Result<Shape> {
+    /// One number for each of `axes` spatial axes. Refuses any below `minimum`.
+    pub(crate) fn per_axis(&self, op: &'static str, name: &str, axes: usize, minimum: usize) -> Result<Shape> {
         let numbers = match self.0[..] {
             [number] => smallvec![number; axes],
             ref numbers if numbers.len() == axes => Shape::from_slice(numbers),
             _ => bail!(InvalidArgument, op, "the {name} {:?} needs one number, or one for each of {axes} axes", self.0),
         };
-        if numbers.iter().any(|&number| number < least) {
-            bail!(InvalidArgument, op, "the {name} must be at least {least}, not {numbers:?}");
+        if numbers.iter().any(|&number| number < minimum) {
+            bail!(InvalidArgument, op, "the {name} must be at least {minimum}, not {numbers:?}");
         }
         Ok(numbers)
     }

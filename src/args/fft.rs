@@ -2,20 +2,20 @@
 
 use crate::Axes;
 
-/// Which direction of a transform of `n` points is scaled.
+/// The normalisation of a transform of `n` points, as in PyTorch's and NumPy's `norm` argument.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum FftNorm {
     /// The inverse is divided by `n`.
     #[default]
     Backward,
-    /// Both are divided by the root of `n`.
+    /// Both directions are divided by `sqrt(n)`, which makes the transform unitary.
     Ortho,
     /// The forward transform is divided by `n`.
     Forward,
 }
 
-/// The axes, lengths and norm of a transform. The default takes every axis as it is.
+/// The axes, lengths and normalisation of a Fourier transform. The default transforms every axis at its own length.
 ///
 /// ```
 /// use cltensor::{DType, Device, Fft, FftNorm, Tensor};
@@ -34,18 +34,18 @@ pub struct Fft {
 }
 
 impl Fft {
-    /// A transform along these axes. A real one keeps half the frequencies of the last.
+    /// A transform along these axes. A real transform keeps only the non-negative frequencies of the last of them.
     pub fn over(axes: impl Into<Axes>) -> Fft {
         Fft { axes: Some(axes.into()), ..Fft::default() }
     }
 
-    /// The signal's length along each axis, to which it is cut or padded with zeros. [`INFER`](crate::INFER) keeps the
-    /// default. If no axes were named, these are the last ones.
+    /// The signal's length along each axis: the input is truncated or padded with zeros to it. [`INFER`](crate::INFER)
+    /// keeps an axis's default length. If no axes were named, the lengths apply to the last axes.
     pub fn lengths(self, lengths: impl AsRef<[usize]>) -> Fft {
         Fft { lengths: Some(lengths.as_ref().into()), ..self }
     }
 
-    /// Chooses the scaling.
+    /// The normalisation. The default is [`FftNorm::Backward`].
     pub fn norm(self, norm: FftNorm) -> Fft {
         Fft { norm, ..self }
     }

@@ -6,24 +6,24 @@ use super::Extent;
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Interpolation {
-    /// The pixel in which the new one starts.
+    /// The input pixel in which the output pixel starts.
     #[default]
     Nearest,
-    /// The pixel under the new one's centre, as Pillow and scikit-image choose.
+    /// The input pixel under the output pixel's centre, as in Pillow and scikit-image.
     NearestExact,
-    /// A straight line, along one spatial axis.
+    /// Linear interpolation along one spatial axis.
     Linear,
-    /// The same along two.
+    /// Linear interpolation along two spatial axes.
     Bilinear,
-    /// The same along three.
+    /// Linear interpolation along three spatial axes.
     Trilinear,
-    /// A cubic through four pixels, along two spatial axes. It can overshoot.
+    /// Cubic interpolation along two spatial axes. It can overshoot the input's range.
     Bicubic,
-    /// The adaptive average.
+    /// Adaptive average pooling.
     Area,
 }
 
-/// The new size of images, and how their values are found. The default mode is `Nearest`.
+/// The output size and the mode of [`interpolate`](crate::Tensor::interpolate). The default mode is `Nearest`.
 ///
 /// ```
 /// use cltensor::{Device, Interpolation, Resize, Tensor};
@@ -37,49 +37,52 @@ pub enum Interpolation {
 #[derive(Debug, Clone, PartialEq)]
 #[must_use]
 pub struct Resize {
-    pub(crate) goal: Goal,
+    pub(crate) target: ResizeTarget,
     pub(crate) mode: Interpolation,
     pub(crate) align_corners: bool,
     pub(crate) antialias: bool,
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) enum Goal {
+pub(crate) enum ResizeTarget {
     Sizes(Extent),
     Factors(Vec<f64>),
 }
 
 impl Resize {
-    fn new(goal: Goal) -> Resize {
-        Resize { goal, mode: Interpolation::default(), align_corners: false, antialias: false }
+    fn new(target: ResizeTarget) -> Resize {
+        Resize { target, mode: Interpolation::default(), align_corners: false, antialias: false }
     }
 
-    /// PyTorch's `size`.
+    /// Resizes to this size: PyTorch's `size`.
     pub fn to(size: impl Into<Extent>) -> Resize {
-        Resize::new(Goal::Sizes(size.into()))
+        Resize::new(ResizeTarget::Sizes(size.into()))
     }
 
-    /// PyTorch's `scale_factor`. Sizes are rounded down, and the pixels are spaced by the factor itself.
+    /// Resizes by a factor: PyTorch's `scale_factor`. The size is rounded down, but coordinates are scaled by the exact
+    /// factor.
     pub fn by(factor: f64) -> Resize {
         Resize::by_each([factor])
     }
 
-    /// The same, with a factor for each spatial axis.
+    /// Like [`by`](Self::by), with a factor for each spatial axis.
     pub fn by_each(factors: impl AsRef<[f64]>) -> Resize {
-        Resize::new(Goal::Factors(factors.as_ref().into()))
+        Resize::new(ResizeTarget::Factors(factors.as_ref().into()))
     }
 
-    /// How values between the pixels are found.
+    /// The interpolation mode.
     pub fn mode(self, mode: Interpolation) -> Resize {
         Resize { mode, ..self }
     }
 
-    /// Whether the centres of the first and last pixels stay in place, and not their outer edges. For lines and cubics.
+    /// Whether the input and the output are aligned by the centres of their corner pixels, and not by their outer
+    /// edges. Only the linear and cubic modes take it.
     pub fn align_corners(self, align_corners: bool) -> Resize {
         Resize { align_corners, ..self }
     }
 
-    /// Whether shrinking averages over all the pixels that it covers, as Pillow does. For `Bilinear` and `Bicubic`.
+    /// Whether downsampling averages over every input pixel that an output pixel covers, as Pillow does. Only
+    /// `Bilinear` and `Bicubic` take it.
     pub fn antialias(self, antialias: bool) -> Resize {
         Resize { antialias, ..self }
     }

@@ -1,6 +1,6 @@
 //! The options of linear algebra.
 
-/// The half of a matrix that is read. The other is taken for zeros.
+/// The triangle of a matrix that is read. The other elements count as zeros.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Triangle {
@@ -8,9 +8,9 @@ pub enum Triangle {
     Lower,
     /// The diagonal, and what is above it.
     Upper,
-    /// What is below the diagonal, which is taken for ones.
+    /// What is below the diagonal. The diagonal counts as ones.
     UnitLower,
-    /// What is above the diagonal, which is taken for ones.
+    /// What is above the diagonal. The diagonal counts as ones.
     UnitUpper,
 }
 
@@ -33,15 +33,15 @@ impl Triangle {
     }
 }
 
-/// A measure of a matrix's size, for [`matrix_norm`](crate::Tensor::matrix_norm).
+/// The norms that [`matrix_norm`](crate::Tensor::matrix_norm) computes.
 #[derive(Debug, Clone, Copy, PartialEq)]
 #[non_exhaustive]
 pub enum MatrixNorm {
-    /// The root of the sum of squares.
+    /// The square root of the sum of squares.
     Frobenius,
     /// The sum of the singular values.
     Nuclear,
-    /// With 1, the largest sum of a column's magnitudes; with infinity, of a row's; with 2, the largest singular value.
-    /// Their negatives give the least.
+    /// An operator norm. 1 is the largest sum of magnitudes in a column, infinity the largest in a row, and 2 the
+    /// largest singular value. -1, -infinity and -2 give the smallest in place of the largest.
     P(f64),
 }

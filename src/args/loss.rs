@@ -17,7 +17,7 @@ use crate::error::{Result, bail};
 #[derive(Debug, Clone, Default)]
 #[must_use]
 pub struct Loss {
-    pub(crate) summary: Summary,
+    pub(crate) reduction: LossReduction,
     pub(crate) weight: Option<Tensor>,
     pub(crate) pos_weight: Option<Tensor>,
     pub(crate) ignore_index: Option<i64>,
@@ -26,7 +26,7 @@ pub struct Loss {
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub(crate) enum Summary {
+pub(crate) enum LossReduction {
     #[default]
     Mean,
     Sum,
@@ -34,14 +34,14 @@ pub(crate) enum Summary {
 }
 
 impl Loss {
-    /// Gives the sum, and not the mean.
+    /// Sums the losses in place of averaging them: PyTorch's `reduction="sum"`.
     pub fn sum(self) -> Loss {
-        Loss { summary: Summary::Sum, ..self }
+        Loss { reduction: LossReduction::Sum, ..self }
     }
 
     /// Gives the loss of each example: PyTorch's `reduction="none"`.
     pub fn unreduced(self) -> Loss {
-        Loss { summary: Summary::Unreduced, ..self }
+        Loss { reduction: LossReduction::Unreduced, ..self }
     }
 
     /// A weight for each class in `cross_entropy` and `nll_loss`, or each element in `binary_cross_entropy_with_logits`.
@@ -54,22 +54,22 @@ impl Loss {
         Loss { pos_weight: Some(weight.clone()), ..self }
     }
 
-    /// The label that counts for nothing in `cross_entropy` and `nll_loss`. The default is -100.
+    /// The label of examples that `cross_entropy` and `nll_loss` leave out of the loss. The default is -100.
     pub fn ignore_index(self, label: i64) -> Loss {
         Loss { ignore_index: Some(label), ..self }
     }
 
-    /// The share of each target that `cross_entropy` spreads evenly over the classes. The default is 0.
+    /// The fraction of each target that `cross_entropy` spreads evenly over the classes. The default is 0.
     pub fn label_smoothing(self, share: f64) -> Loss {
         Loss { label_smoothing: Some(share), ..self }
     }
 
-    /// Where `huber_loss` turns from a square into a line. The default is 1.
+    /// The difference at which `huber_loss` changes from quadratic to linear. The default is 1.
     pub fn delta(self, delta: f64) -> Loss {
         Loss { delta: Some(delta), ..self }
     }
 
-    /// Refuses the options that are set, other than those that `op` takes.
+    /// Refuses any option that is set and is not among those that `op` `takes`.
     pub(crate) fn check(&self, op: &'static str, takes: &[&str]) -> Result<()> {
         let options = [
             ("weight", self.weight.is_some()),

@@ -5,6 +5,6 @@
 pub enum Indexing {
     /// Vector `i` runs along axis `i`. This is PyTorch's default.
     Ij,
-    /// The first two are swapped, so that `x` runs along a row. This is NumPy's default.
+    /// The first two axes are swapped, so that the first vector runs along a row. This is NumPy's default.
     Xy,
 }

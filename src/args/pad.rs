@@ -2,7 +2,7 @@
 
 use crate::Scalar;
 
-/// What [`pad_with`](crate::Tensor::pad_with) puts beyond a tensor's edges. The examples pad `[1, 2, 3]` by two.
+/// The padding modes of [`pad_with`](crate::Tensor::pad_with). The examples pad `[1, 2, 3]` by two at each end.
 #[derive(Debug, Clone, Copy, PartialEq)]
 #[non_exhaustive]
 pub enum Edge {
@@ -12,6 +12,6 @@ pub enum Edge {
     Reflect,
     /// The element at the edge: `[1, 1, 1, 2, 3, 3, 3]`.
     Replicate,
-    /// The other end: `[2, 3, 1, 2, 3, 1, 2]`.
+    /// The elements from the other end: `[2, 3, 1, 2, 3, 1, 2]`.
     Circular,
 }

@@ -2,7 +2,7 @@
 
 use super::Extent;
 
-/// The options of a pool. The default is PyTorch's: windows that lie side by side, with no padding.
+/// The options of max and average pooling. The defaults are PyTorch's: a stride equal to the window, and no padding.
 ///
 /// ```
 /// use cltensor::{Device, Pool, Tensor};
@@ -25,48 +25,47 @@ pub struct Pool {
 }
 
 impl Pool {
-    /// A window of this size, which is also the stride.
+    /// A window of this size (PyTorch's `kernel_size`), which is also the default stride.
     pub fn new(size: impl Into<Extent>) -> Pool {
         let size = size.into();
-        let padding = 0.into();
-        let dilation = 1.into();
         Pool {
             stride: size.clone(),
             size,
-            padding,
-            dilation,
+            padding: 0.into(),
+            dilation: 1.into(),
             ceil_mode: false,
             count_include_pad: true,
             divisor_override: None,
         }
     }
 
-    /// How far the window moves from one result to the next.
+    /// The step of the window between neighbouring outputs.
     pub fn stride(self, stride: impl Into<Extent>) -> Pool {
         Pool { stride: stride.into(), ..self }
     }
 
-    /// Positions at both ends of each axis, at most half the window's size. They never win, and add nothing to a sum.
+    /// Padding at both ends of each axis, at most half the window's size. It is `-inf` to a max pool, and zero to an
+    /// average pool.
     pub fn padding(self, padding: impl Into<Extent>) -> Pool {
         Pool { padding: padding.into(), ..self }
     }
 
-    /// The distance between the window's taps. Only the max pools take it.
+    /// The spacing between the window's elements. Only max pooling takes it.
     pub fn dilation(self, dilation: impl Into<Extent>) -> Pool {
         Pool { dilation: dilation.into(), ..self }
     }
 
-    /// Whether a last window may hang over the end.
+    /// Whether the output size is rounded up, so that the last window may extend past the input.
     pub fn ceil_mode(self, ceil_mode: bool) -> Pool {
         Pool { ceil_mode, ..self }
     }
 
-    /// Whether an average counts the padding, as it does by default.
+    /// Whether the padding counts in the divisor of an average. The default is true.
     pub fn count_include_pad(self, count_include_pad: bool) -> Pool {
         Pool { count_include_pad, ..self }
     }
 
-    /// What an average divides by, in place of the count.
+    /// The divisor of an average, in place of the number of elements in the window.
     pub fn divisor_override(self, divisor: usize) -> Pool {
         Pool { divisor_override: Some(divisor), ..self }
     }

@@ -1,18 +1,18 @@
 //! The option of `quantile`.
 
-/// What [`quantile`](crate::Tensor::quantile) gives where its rank falls between two elements.
+/// How [`quantile`](crate::Tensor::quantile) interpolates where its rank falls between two elements.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Default)]
 #[non_exhaustive]
 pub enum Quantile {
-    /// The point that far along the line between them.
+    /// Linear interpolation between the two elements.
     #[default]
     Linear,
-    /// The smaller one.
+    /// The smaller element.
     Lower,
-    /// The larger one.
+    /// The larger element.
     Higher,
-    /// Their mean.
+    /// The mean of the two elements.
     Midpoint,
-    /// The nearer one, and half way, the one of even rank.
+    /// The nearer element. A tie goes to the even rank.
     Nearest,
 }

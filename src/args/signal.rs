@@ -53,7 +53,7 @@ impl Stft {
         Stft { hop_length, ..self }
     }
 
-    /// The size of the window, which lies in the middle of a frame of zeros. The default is `n_fft`.
+    /// The length of the window, which is centred in the frame and padded with zeros. The default is `n_fft`.
     pub fn win_length(self, win_length: usize) -> Stft {
         Stft { win_length, ..self }
     }
@@ -78,7 +78,8 @@ impl Stft {
         Stft { normalized, ..self }
     }
 
-    /// Whether the negative frequencies are left out. By default they are for a real signal, and `istft` sees it from the shape.
+    /// Whether the negative frequencies are left out. By default `stft` leaves them out for a real signal, and `istft`
+    /// infers this option from the shape.
     pub fn onesided(self, onesided: bool) -> Stft {
         Stft { onesided: Some(onesided), ..self }
     }
@@ -88,7 +89,8 @@ impl Stft {
         Stft { align_to_window, ..self }
     }
 
-    /// The samples that `istft` gives: it cuts the rest off, or adds zeros. `stft` ignores it.
+    /// The number of samples that `istft` returns: it truncates the signal or pads it with zeros. `stft` ignores this
+    /// option.
     pub fn length(self, length: usize) -> Stft {
         Stft { length: Some(length), ..self }
     }
@@ -100,8 +102,8 @@ impl Stft {
 pub enum ConvolveMode {
     /// All `n + m - 1` positions.
     Full,
-    /// The middle `n`.
+    /// The middle `n` positions.
     Same,
-    /// The `|n - m| + 1` where one lies wholly within the other.
+    /// The `|n - m| + 1` positions at which the two overlap completely.
     Valid,
 }

@@ -3,7 +3,7 @@
 use std::ops::{Bound, Range, RangeBounds, RangeFrom, RangeFull, RangeInclusive, RangeTo, RangeToInclusive};
 
 use super::Position;
-use super::axes::wrap;
+use super::axes::from_start;
 use crate::error::{Result, bail};
 use crate::layout::Layout;
 
@@ -21,12 +21,12 @@ use crate::layout::Layout;
 /// ```
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Slice {
-    extent: Extent,
+    selection: Selection,
     step: i128,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-enum Extent {
+enum Selection {
     At(Position),
     Between(Position, Bound<Position>),
 }
@@ -65,7 +65,7 @@ impl Slice {
 
     fn between<P: Into<Position> + Copy>(range: impl RangeBounds<P>) -> Slice {
         let start = if let Bound::Included(&start) = range.start_bound() { start.into() } else { Position(0) };
-        Slice { extent: Extent::Between(start, range.end_bound().map(|&end| end.into())), step: 1 }
+        Slice { selection: Selection::Between(start, range.end_bound().map(|&end| end.into())), step: 1 }
     }
 
     /// The part of `layout` that the entries pick.
@@ -75,27 +75,28 @@ impl Slice {
         }
         let mut part = layout.clone();
         // From the last axis, so that dropping one does not renumber those still to come.
-        for (axis, &Slice { extent, step }) in entries.iter().enumerate().rev() {
+        for (axis, &Slice { selection, step }) in entries.iter().enumerate().rev() {
             let size = layout.shape[axis];
-            part = match extent {
-                Extent::At(_) if step != 1 => bail!(InvalidArgument, op, "a position cannot have the step {step}"),
-                Extent::At(position) => part.select(axis, position.along(op, axis, size)?),
+            part = match selection {
+                Selection::At(_) if step != 1 => bail!(InvalidArgument, op, "a position cannot have the step {step}"),
+                Selection::At(position) => part.select(axis, position.resolve(op, axis, size)?),
                 _ if step == 0 => {
                     bail!(InvalidArgument, op, "the step 0 leads nowhere; use a positive or a negative one")
                 }
-                Extent::Between(start, end) => {
-                    let bound = |Position(bound)| match wrap(bound, size, size + 1) {
+                Selection::Between(start, end) => {
+                    let bound = |Position(bound)| match from_start(bound, size, size + 1) {
                         Some(bound) => Ok(bound),
                         None => bail!(Index, op, "the bound {bound} is out of range for axis {axis}, of size {size}"),
                     };
                     let start = bound(start)?;
                     let end = match end {
                         Bound::Excluded(end) => bound(end)?,
-                        Bound::Included(last) => last.along(op, axis, size)? + 1,
+                        Bound::Included(last) => last.resolve(op, axis, size)? + 1,
                         Bound::Unbounded => size,
                     };
                     let len = end.saturating_sub(start).div_ceil(step.unsigned_abs() as usize);
-                    part.narrow(axis, if step < 0 && len > 0 { end - 1 } else { start }, len, step as isize)
+                    let first = if step < 0 && len > 0 { end - 1 } else { start };
+                    part.narrow(axis, first, len, step as isize)
                 }
             };
         }
@@ -105,7 +106,7 @@ impl Slice {
 
 impl<P: Into<Position>> From<P> for Slice {
     fn from(position: P) -> Slice {
-        Slice { extent: Extent::At(position.into()), step: 1 }
+        Slice { selection: Selection::At(position.into()), step: 1 }
     }
 }
 

@@ -17,11 +17,11 @@ pub enum Order {
     Descending,
 }
 
-/// Where [`searchsorted`](crate::Tensor::searchsorted) puts a value among its equals.
+/// Where [`searchsorted`](crate::Tensor::searchsorted) inserts a value.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Side {
-    /// Before them.
+    /// Before the elements that equal it.
     Left,
-    /// After them.
+    /// After the elements that equal it.
     Right,
 }

@@ -1,4 +1,4 @@
-//! Works out the parts of an expression that hold no input, in f64 or i64, with the table's Rust functions.
+//! Constant folding. A subexpression with no input is computed in f64 or i64, with the Rust functions of the table.
 //!
 //! The results stay scalars, so `x * (1 / 3)` keeps the dtype of `x`, and costs the kernel nothing.
 

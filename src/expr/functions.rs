@@ -33,8 +33,8 @@ pub(super) enum Function {
     MaskedFill,
     /// A method that is composed from rows of the table.
     Composed(fn(&Tensor) -> Tensor),
-    /// The same, with a constant for its second argument.
-    Tuned(fn(&Tensor, f64) -> Tensor),
+    /// A composed method whose second argument is a constant.
+    WithConstant(fn(&Tensor, f64) -> Tensor),
 }
 
 impl Function {
@@ -52,8 +52,8 @@ impl Function {
             ("hardsigmoid", Function::Composed(Tensor::hardsigmoid)),
             ("hardswish", Function::Composed(Tensor::hardswish)),
             ("mish", Function::Composed(Tensor::mish)),
-            ("leaky_relu", Function::Tuned(Tensor::leaky_relu)),
-            ("elu", Function::Tuned(Tensor::elu)),
+            ("leaky_relu", Function::WithConstant(Tensor::leaky_relu)),
+            ("elu", Function::WithConstant(Tensor::elu)),
         ];
         rows.chain(others).find(|known| known.0 == name).map(|known| known.1).ok_or_else(|| {
             let synonym = SYNONYMS.iter().find(|synonym| synonym.0 == name);
@@ -65,20 +65,20 @@ impl Function {
     pub fn arity(self) -> usize {
         match self {
             Function::Unary(_) | Function::Negate | Function::Invert | Function::Composed(_) => 1,
-            Function::Binary(_) | Function::Logic(_) | Function::Tuned(_) => 2,
+            Function::Binary(_) | Function::Logic(_) | Function::WithConstant(_) => 2,
             Function::Choose | Function::Clamp | Function::MaskedFill => 3,
         }
     }
 
     /// Takes the arguments off the top of `stack`.
-    pub fn apply(self, stack: &mut Vec<Value>, home: Home<'_>) -> Result<Value> {
+    pub fn apply(self, stack: &mut Vec<Value>, context: ScalarContext<'_>) -> Result<Value> {
         let mut arguments = stack.drain(stack.len() - self.arity()..);
         let mut next = || arguments.next().expect("the parser counts the arguments");
         let tensor = match (self, next()) {
             (Function::Unary(op), value) => return unary(op, value),
             (Function::Binary(op), value) => return binary(op, value, next()),
             (Function::Logic(op), value) => return binary(op, truth(value)?, truth(next())?),
-            (Function::Choose, value) => return choose(truth(value)?, next(), next(), home),
+            (Function::Choose, value) => return choose(truth(value)?, next(), next(), context),
             (Function::Negate, Value::Tensor(tensor)) => tensor.try_neg()?,
             (Function::Negate, Value::Scalar(scalar)) => return constants::negate(scalar).map(Value::Scalar),
             (Function::Invert, Value::Tensor(tensor)) => tensor.try_not()?,
@@ -93,28 +93,28 @@ impl Function {
             (Function::Clamp, value) => {
                 return binary(Binary::Minimum, binary(Binary::Maximum, value, next())?, next());
             }
-            (Function::Composed(method), value) => method(&home.tensor(value)?),
-            (Function::Tuned(method), value) => match next() {
-                Value::Scalar(constant) => method(&home.tensor(value)?, constant.to_f64()),
+            (Function::Composed(method), value) => method(&context.tensor(value)?),
+            (Function::WithConstant(method), value) => match next() {
+                Value::Scalar(constant) => method(&context.tensor(value)?, constant.to_f64()),
                 Value::Tensor(_) => bail!(InvalidArgument, "activation", "its second argument must be a constant"),
             },
             (Function::MaskedFill, value) => {
-                home.tensor(value)?.masked_fill(&home.tensor(truth(next())?)?, Operand(next()))?
+                context.tensor(value)?.masked_fill(&context.tensor(truth(next())?)?, Operand(next()))?
             }
         };
         Ok(Value::Tensor(tensor))
     }
 }
 
-/// What a scalar becomes where a tensor is needed.
+/// The device and the float dtype that a scalar gets where a tensor is needed.
 #[derive(Clone, Copy)]
-pub(super) struct Home<'a> {
+pub(super) struct ScalarContext<'a> {
     pub device: &'a Device,
     /// f32, or f64 where the text names such an input, whose precision a constant must not spoil.
     pub float: DType,
 }
 
-impl Home<'_> {
+impl ScalarContext<'_> {
     /// A scalar becomes a tensor with no axes: bool, i64 or a float.
     pub fn tensor(self, value: Value) -> Result<Tensor> {
         match value {
@@ -157,18 +157,18 @@ fn binary(op: Binary, left: Value, right: Value) -> Result<Value> {
     }
 }
 
-fn choose(condition: Value, if_true: Value, if_false: Value, home: Home<'_>) -> Result<Value> {
+fn choose(condition: Value, if_true: Value, if_false: Value, context: ScalarContext<'_>) -> Result<Value> {
     let (if_true, if_false) = match (&condition, if_true, if_false) {
         (Value::Scalar(condition), Value::Scalar(if_true), Value::Scalar(if_false)) => {
             return Ok(Value::Scalar(constants::choose(condition.to_f64() != 0.0, if_true, if_false)));
         }
         (_, float @ Value::Scalar(Scalar(Number::Float(_))), other @ Value::Scalar(_)) => {
-            (Value::Tensor(home.tensor(float)?), other)
+            (Value::Tensor(context.tensor(float)?), other)
         }
         (_, other @ Value::Scalar(_), float @ Value::Scalar(Scalar(Number::Float(_)))) => {
-            (other, Value::Tensor(home.tensor(float)?))
+            (other, Value::Tensor(context.tensor(float)?))
         }
         (_, if_true, if_false) => (if_true, if_false),
     };
-    home.tensor(condition)?.where_cond(Operand(if_true), Operand(if_false)).map(Value::Tensor)
+    context.tensor(condition)?.where_cond(Operand(if_true), Operand(if_false)).map(Value::Tensor)
 }

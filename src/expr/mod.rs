@@ -8,11 +8,12 @@ mod tokens;
 use crate::args::Value;
 use crate::error::{Error, Result, bail};
 use crate::{DType, Tensor};
-use functions::Home;
+use functions::ScalarContext;
 use parse::Step;
 
 const OP: &str = "from_expr";
 
+/// # Expressions from text
 impl Tensor {
     /// Applies an expression to each element of the named inputs: cltorch's `apply`, `map` and `map2`.
     ///
@@ -40,13 +41,13 @@ impl Tensor {
     /// | `x`, `2`, `0xff`, `1e-3`, `0.5f` | An input or a scalar. Unless an input has the name, so are `pi`, `inf`, `nan`, `true` and `false`. |
     /// | `exp(x)`, `pow(x, 2)`, `clamp(x, 0, 1)` | Any elementwise method but `to_dtype`, with `self` first. |
     /// | `-x`, `+x`, `!x`, `~x` | `!` is [`logical_not`](Self::logical_not), and `~` inverts bits. |
-    /// | `*`, `/`, `%` | Unlike in C, `/` is true division. `%` is [`fmod`](Self::fmod). |
+    /// | `*`, `/`, `%` | Unlike in C, `/` is true division. `%` is [`fmod`](Self::fmod), as in C, and unlike `%` on tensors. |
     /// | `+`, `-` | |
     /// | `<`, `<=`, `>`, `>=`, then `==`, `!=` | These give bools. `a < b < c` is refused. |
     /// | `&`, then `^`, then `\|` | For integers and bools. |
     /// | `&&`, then `\|\|`, then `c ? a : b` | Anything but zero is true. Both sides are always computed. |
     ///
-    /// A part that holds no input is worked out at once, in f64 or i64, and counts as a scalar. Inputs that the text
+    /// A subexpression with no input is folded to a scalar, in f64 or i64. Inputs that the text
     /// does not name do not affect the result; if it names none, the result has no axes. A choice between two
     /// scalars, one a float, gives f32, or f64 if the text names an f64 input.
     ///
@@ -67,40 +68,40 @@ impl Tensor {
         }
         let steps = match parse::parse(expression, &names) {
             Ok(steps) => steps,
-            Err(Mistake { at, problem }) => bail!(InvalidArgument, OP, "{}: {problem}", place(expression, at)),
+            Err(ParseError { at, problem }) => bail!(InvalidArgument, OP, "{}: {problem}", location(expression, at)),
         };
         let names_f64 =
             steps.iter().any(|step| matches!(*step, Step::Input(index) if inputs[index].1.dtype() == DType::F64));
-        let home = Home { device: first.device(), float: if names_f64 { DType::F64 } else { DType::F32 } };
+        let context = ScalarContext { device: first.device(), float: if names_f64 { DType::F64 } else { DType::F32 } };
         let mut stack = Vec::new();
         for step in steps {
             let value = match step {
                 Step::Input(index) => Value::Tensor(inputs[index].1.clone()),
                 Step::Constant(scalar) => Value::Scalar(scalar),
-                Step::Apply { function, at } => {
-                    function.apply(&mut stack, home).map_err(|error| placed(error, &place(expression, at)))?
-                }
+                Step::Apply { function, at } => function
+                    .apply(&mut stack, context)
+                    .map_err(|error| with_location(error, &location(expression, at)))?,
             };
             stack.push(value);
         }
-        home.tensor(stack.pop().expect("the steps leave one value"))
+        context.tensor(stack.pop().expect("the steps leave one value"))
     }
 }
 
 /// What is wrong with the text, and at which byte.
-struct Mistake {
+struct ParseError {
     at: usize,
     problem: String,
 }
 
-impl Mistake {
-    fn new(at: usize, problem: String) -> Mistake {
-        Mistake { at, problem }
+impl ParseError {
+    fn new(at: usize, problem: String) -> ParseError {
+        ParseError { at, problem }
     }
 }
 
-/// A byte's column, its line if there are several, and the start of the text from there.
-fn place(expression: &str, at: usize) -> String {
+/// Describes where a byte is: its column, its line if there are several, and the text that starts there.
+fn location(expression: &str, at: usize) -> String {
     let (before, after) = expression.split_at(at);
     let column = before.chars().rev().take_while(|&character| character != '\n').count() + 1;
     let line = if expression.contains('\n') { format!("line {}, ", before.split('\n').count()) } else { String::new() };
@@ -108,12 +109,12 @@ fn place(expression: &str, at: usize) -> String {
     format!("{line}column {column}, at {}", if after.is_empty() { "the end".into() } else { format!("{excerpt:?}") })
 }
 
-/// An operation's error as one of `from_expr`, of the same variant.
-fn placed(mut error: Error, place: &str) -> Error {
+/// Turns an operation's error into an error of `from_expr` at `location`. The variant stays.
+fn with_location(mut error: Error, location: &str) -> Error {
     if let Error::Shape { op, detail } | Error::DType { op, detail } | Error::InvalidArgument { op, detail } =
         &mut error
     {
-        *detail = format!("{place}: {op}: {detail}");
+        *detail = format!("{location}: {op}: {detail}");
         *op = OP;
     }
     error

@@ -1,6 +1,6 @@
-//! Turns an expression into steps in postfix order, which can be run without recursion.
+//! A precedence-climbing parser. It emits steps in postfix order, which can be run without recursion.
 
-use super::Mistake;
+use super::ParseError;
 use super::functions::Function;
 use super::tokens::{self, Kind, Token};
 use crate::Scalar;
@@ -13,7 +13,7 @@ const MAX_NESTING: usize = 64;
 
 const CONSTANTS: [(&str, f64); 3] = [("pi", std::f64::consts::PI), ("inf", f64::INFINITY), ("nan", f64::NAN)];
 
-/// The precedence of `<` and its kin.
+/// The precedence of `<`, `<=`, `>` and `>=`.
 const ORDERING: u8 = 7;
 
 /// An infix operator's function and its precedence, which is C's.
@@ -52,11 +52,11 @@ pub(super) enum Step {
 }
 
 /// Steps that leave exactly one value, given the names of the inputs.
-pub(super) fn parse(text: &str, names: &[&str]) -> Result<Vec<Step>, Mistake> {
+pub(super) fn parse(text: &str, names: &[&str]) -> Result<Vec<Step>, ParseError> {
     if text.len() > MAX_LENGTH {
         let at = (0..=MAX_LENGTH).rfind(|&at| text.is_char_boundary(at)).unwrap_or(0);
         let problem = format!("the expression has {} bytes, and the limit is {MAX_LENGTH}; split it", text.len());
-        return Err(Mistake::new(at, problem));
+        return Err(ParseError::new(at, problem));
     }
     let mut parser = Parser { text, names, next: tokens::next(text, 0)?, nesting: 0, steps: Vec::new() };
     parser.conditional()?;
@@ -74,7 +74,7 @@ struct Parser<'a> {
     steps: Vec<Step>,
 }
 
-type Parsed<T = ()> = Result<T, Mistake>;
+type Parsed<T = ()> = Result<T, ParseError>;
 
 impl<'a> Parser<'a> {
     fn advance(&mut self) -> Parsed<Token<'a>> {
@@ -86,15 +86,15 @@ impl<'a> Parser<'a> {
         if self.next.text == symbol { self.advance().map(drop) } else { Err(self.expected(wanted)) }
     }
 
-    fn expected(&self, wanted: &str) -> Mistake {
-        Mistake::new(self.next.at, format!("expected {wanted}"))
+    fn expected(&self, wanted: &str) -> ParseError {
+        ParseError::new(self.next.at, format!("expected {wanted}"))
     }
 
-    /// Passes the token that opens a level, and parses what is inside it.
+    /// Consumes the token that opens a level of nesting, and parses what is inside it.
     fn nested<T>(&mut self, inside: impl FnOnce(&mut Self) -> Parsed<T>) -> Parsed<T> {
         if self.nesting == MAX_NESTING {
             let problem = format!("the nesting passes the limit of {MAX_NESTING} levels; split the expression");
-            return Err(Mistake::new(self.next.at, problem));
+            return Err(ParseError::new(self.next.at, problem));
         }
         self.advance()?;
         self.nesting += 1;
@@ -124,7 +124,7 @@ impl<'a> Parser<'a> {
         while let Some((function, precedence)) = infix(self.next.text).filter(|&(_, precedence)| precedence > looser) {
             // C would compare the first comparison's 0 or 1, which nobody means.
             if (previous, precedence) == (ORDERING, ORDERING) {
-                return Err(Mistake::new(self.next.at, "comparisons do not chain: write a < b && b < c".into()));
+                return Err(ParseError::new(self.next.at, "comparisons do not chain: write a < b && b < c".into()));
             }
             previous = precedence;
             let at = self.advance()?.at;
@@ -162,7 +162,7 @@ impl<'a> Parser<'a> {
     }
 
     fn call(&mut self, name: &str, at: usize) -> Parsed<Step> {
-        let function = Function::named(name).map_err(|problem| Mistake::new(at, problem))?;
+        let function = Function::named(name).map_err(|problem| ParseError::new(at, problem))?;
         let mut given = 0;
         self.nested(|parser| {
             while parser.next.text != ")" {
@@ -176,7 +176,7 @@ impl<'a> Parser<'a> {
         })?;
         if given != function.arity() {
             let wanted = ["one argument", "two arguments", "three arguments"][function.arity() - 1];
-            return Err(Mistake::new(at, format!("{name} takes {wanted}, not {given}")));
+            return Err(ParseError::new(at, format!("{name} takes {wanted}, not {given}")));
         }
         Ok(Step::Apply { function, at })
     }
@@ -188,7 +188,7 @@ impl<'a> Parser<'a> {
         let float = CONSTANTS.iter().find(|constant| constant.0 == name).map(|constant| constant.1.into());
         match float.or_else(|| name.parse::<bool>().ok().map(Scalar::from)) {
             Some(value) => Ok(Step::Constant(value)),
-            None => Err(Mistake::new(at, format!("`{name}` is unknown: the inputs are {}", self.names.join(", ")))),
+            None => Err(ParseError::new(at, format!("`{name}` is unknown: the inputs are {}", self.names.join(", ")))),
         }
     }
 }

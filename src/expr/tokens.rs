@@ -1,15 +1,15 @@
-//! Cuts an expression's text into tokens.
+//! The lexer.
 
-use super::Mistake;
+use super::ParseError;
 use crate::Scalar;
 
-/// Where one begins another, the longer comes first.
+/// A symbol comes before any that is a prefix of it, so that the longest match wins.
 const SYMBOLS: [&str; 23] = [
     "||", "&&", "==", "!=", "<=", ">=", "|", "^", "&", "<", ">", "+", "-", "*", "/", "%", "!", "~", "?", ":", "(", ")",
     ",",
 ];
 
-/// What other languages allow, with the way out. The first match counts.
+/// Syntax from other languages, with what to write instead. The first match counts.
 const FOREIGN: [(&str, &str); 6] = [
     ("**", "write a power as pow(x, y)"),
     ("//", "write floor_divide(x, y); there are no comments"),
@@ -36,7 +36,7 @@ pub(super) struct Token<'a> {
 }
 
 /// The token at or after the byte `from`.
-pub(super) fn next(expression: &str, from: usize) -> Result<Token<'_>, Mistake> {
+pub(super) fn next(expression: &str, from: usize) -> Result<Token<'_>, ParseError> {
     let rest = expression[from..].trim_start();
     let at = expression.len() - rest.len();
     let token = |kind, length: usize| Ok(Token { kind, text: &rest[..length], at });
@@ -44,13 +44,13 @@ pub(super) fn next(expression: &str, from: usize) -> Result<Token<'_>, Mistake> 
 
     if rest.strip_prefix('.').unwrap_or(rest).starts_with(|next: char| next.is_ascii_digit()) {
         let text = &rest[..number_length(rest)];
-        return token(Kind::Number(number(text).map_err(|problem| Mistake::new(at, problem))?), text.len());
+        return token(Kind::Number(number(text).map_err(|problem| ParseError::new(at, problem))?), text.len());
     }
     if first.is_alphabetic() || first == '_' {
         return token(Kind::Name, rest.find(|next| !is_in_word(next)).unwrap_or(rest.len()));
     }
     if let Some((text, advice)) = FOREIGN.iter().find(|(text, _)| rest.starts_with(text)) {
-        return Err(Mistake::new(at, format!("`{text}` is not an operator here: {advice}")));
+        return Err(ParseError::new(at, format!("`{text}` is not an operator here: {advice}")));
     }
     if let Some(symbol) = SYMBOLS.iter().find(|symbol| rest.starts_with(*symbol)) {
         return token(Kind::Symbol, symbol.len());
@@ -60,7 +60,7 @@ pub(super) fn next(expression: &str, from: usize) -> Result<Token<'_>, Mistake> 
         '.' => ": write a method as a function, such as exp(x)",
         _ => "",
     };
-    Err(Mistake::new(at, format!("unexpected character {first:?}{advice}")))
+    Err(ParseError::new(at, format!("unexpected character {first:?}{advice}")))
 }
 
 fn is_in_word(character: char) -> bool {

@@ -1,7 +1,7 @@
 //! Functions that the tape sees as one operation, with a rule that the caller decides.
 
 use crate::error::{Result, bail, quote};
-use crate::parameters::{Listed, check_alike, listed, listed_mut};
+use crate::parameters::{Listed, check_same_structure, listed, listed_mut};
 use crate::primitives::Tape;
 use crate::{Parameters, Tensor};
 
@@ -35,7 +35,7 @@ pub fn custom_grad<P: Parameters + Clone + Send + Sync + 'static>(
             let gradients = backward(&saved, &result, &gradient)?;
             let own = listed(&saved);
             let gradients = listed(&gradients);
-            check_alike(op, "the gradient", &own, &gradients)?;
+            check_same_structure(op, "the gradient", &own, &gradients)?;
             let pairs = own.iter().zip(gradients).enumerate();
             pairs.filter(|(_, (_, given))| !given.tensor.marks.role.is_unused()).try_for_each(
                 |(input, (own, given))| {

@@ -1,12 +1,13 @@
 //! Multi-head attention, with its projections.
 
-use super::{KvCache, Linear, stored};
+use super::{KvCache, Linear, evaluated};
 use crate::error::bail;
 use crate::{Attention, DType, Device, Result, Rng, Tensor, parameters};
 
 /// PyTorch's `MultiheadAttention`, with `batch_first=True`.
 ///
-/// A bool mask is true where a key is seen, as in [`Attention::mask`]. In PyTorch's layer it is the other way round.
+/// A bool mask is true where a query attends to a key, as in [`Attention::mask`]. In PyTorch's layer it is the other
+/// way round.
 ///
 /// ```
 /// use cltensor::{Attention, DType, Device, Rng, nn};
@@ -25,20 +26,21 @@ pub struct MultiheadAttention {
     pub in_proj_bias: Option<Tensor>,
     /// The projection of the result.
     pub out_proj: Linear,
-    /// How many heads share the width.
+    /// The number of heads. It divides the width.
     pub heads: usize,
 }
 parameters!(MultiheadAttention { in_proj_weight, in_proj_bias, out_proj; heads });
 
 impl MultiheadAttention {
-    /// The first projection is uniform within `sqrt(1.5 / width)` of zero, the last is as a new [`Linear`], and the biases are 0.
+    /// The input projection is Xavier uniform, within `sqrt(1.5 / width)` of zero. The output projection is initialised
+    /// as a [`Linear`]. All biases are 0.
     pub fn new(width: usize, heads: usize, rng: &mut Rng, device: &Device) -> Result<MultiheadAttention> {
         check_heads("MultiheadAttention::new", width, heads)?;
         let bound = (1.5 / width.max(1) as f64).sqrt();
         let rows = width.saturating_mul(3);
-        let zeros = |count: usize| stored(Tensor::zeros([count], DType::F32, device)?).map(Some);
+        let zeros = |count: usize| evaluated(Tensor::zeros([count], DType::F32, device)?).map(Some);
         Ok(MultiheadAttention {
-            in_proj_weight: stored(rng.uniform([rows, width], DType::F32, device)? * (2.0 * bound) - bound)?,
+            in_proj_weight: evaluated(rng.uniform([rows, width], DType::F32, device)? * (2.0 * bound) - bound)?,
             in_proj_bias: zeros(rows)?,
             out_proj: Linear { bias: zeros(width)?, ..Linear::new(width, width, rng, device)? },
             heads,
@@ -51,38 +53,42 @@ impl MultiheadAttention {
         MultiheadAttention { in_proj_bias: None, out_proj: self.out_proj.without_bias(), ..self }
     }
 
-    /// From `[.., positions, width]` to the shape of the queries.
+    /// Attention with its four projections. The inputs are `[.., positions, width]`, and the result has the shape of
+    /// the queries.
     pub fn forward(&self, queries: &Tensor, keys: &Tensor, values: &Tensor, options: Attention) -> Result<Tensor> {
-        self.mix(&self.project(queries, 0)?, &self.project(keys, 1)?, &self.project(values, 2)?, options)
+        self.attend(&self.project(queries, 0)?, &self.project(keys, 1)?, &self.project(values, 2)?, options)
     }
 
-    /// Causal attention of new positions to themselves and to those that a cache holds, to which they are added.
+    /// Causal self-attention with a KV cache. The keys and values of `x` are appended to the cache, and its queries
+    /// attend to all of it.
     pub fn forward_cached(&self, x: &Tensor, cache: &mut KvCache) -> Result<Tensor> {
         let queries = self.project(x, 0)?;
-        let earlier = cache.len();
+        let cached = cache.len();
         let (keys, values) = cache.append(&self.project(x, 1)?, &self.project(x, 2)?)?;
-        self.mix(&queries, &keys, &values, Attention::default().causal(earlier))
-            .inspect_err(|_| cache.truncate(earlier))
+        self.attend(&queries, &keys, &values, Attention::default().causal(cached))
+            .inspect_err(|_| cache.truncate(cached))
     }
 
-    /// One of the three projections, as `[.., heads, positions, width / heads]`.
-    fn project(&self, x: &Tensor, third: usize) -> Result<Tensor> {
+    /// The queries (0), keys (1) or values (2) of `x`, as `[.., heads, positions, head_dim]`.
+    fn project(&self, x: &Tensor, which: usize) -> Result<Tensor> {
         let op = "MultiheadAttention";
         let width = self.in_proj_weight.size(0)? / 3;
         check_heads(op, width, self.heads)?;
         if x.ndim() < 2 {
             bail!(Shape, op, "needs [.., positions, width], but the shape is {:?}", x.shape());
         }
-        let part = |all: &Tensor| all.narrow(0, third * width, width);
-        let projected =
-            x.linear(part(&self.in_proj_weight)?, self.in_proj_bias.as_ref().map(part).transpose()?.as_ref())?;
-        projected.reshape([&x.shape()[..x.ndim() - 1], &[self.heads, width / self.heads]].concat())?.transpose(-2, -3)
+        let part = |all: &Tensor| all.narrow(0, which * width, width);
+        let weight = part(&self.in_proj_weight)?;
+        let bias = self.in_proj_bias.as_ref().map(part).transpose()?;
+        let split_heads = [&x.shape()[..x.ndim() - 1], &[self.heads, width / self.heads]].concat();
+        x.linear(weight, bias.as_ref())?.reshape(split_heads)?.transpose(-2, -3)
     }
 
-    fn mix(&self, queries: &Tensor, keys: &Tensor, values: &Tensor, options: Attention) -> Result<Tensor> {
-        let mixed = queries.scaled_dot_product_attention(keys, values, options)?.transpose(-2, -3)?;
-        let (front, heads) = mixed.shape().split_at(mixed.ndim() - 2);
-        self.out_proj.forward(&mixed.reshape([front, &[heads[0] * heads[1]]].concat())?)
+    /// Attends, merges the heads, and applies the output projection.
+    fn attend(&self, queries: &Tensor, keys: &Tensor, values: &Tensor, options: Attention) -> Result<Tensor> {
+        let attended = queries.scaled_dot_product_attention(keys, values, options)?.transpose(-2, -3)?;
+        let (front, heads) = attended.shape().split_at(attended.ndim() - 2);
+        self.out_proj.forward(&attended.reshape([front, &[heads[0] * heads[1]]].concat())?)
     }
 }
 

@@ -1,25 +1,25 @@
-//! Layers that are one convolution.
+//! The convolution layers.
 
 use super::uniform;
 use crate::error::bail;
 use crate::{Conv, Device, Extent, Result, Rng, Tensor, parameters};
 
-/// A weight with so many spatial axes, whose first two are `sides`, the second in groups; and a bias for `outputs`.
-fn start(
+/// A new weight `[channels[0], channels[1] / groups, kernel..]`, and a new bias `[outputs]`.
+fn initial_parameters(
     op: &'static str,
-    sides: [usize; 2],
+    channels: [usize; 2],
     outputs: usize,
     kernel: &[usize],
     groups: usize,
     rng: &mut Rng,
     device: &Device,
 ) -> Result<(Tensor, Tensor)> {
-    if groups == 0 || sides.iter().any(|side| !side.is_multiple_of(groups)) {
-        bail!(Shape, op, "{groups} groups do not divide {} and {} channels", sides[0], sides[1]);
+    if groups == 0 || channels.iter().any(|side| !side.is_multiple_of(groups)) {
+        bail!(Shape, op, "{groups} groups do not divide {} and {} channels", channels[0], channels[1]);
     }
-    let shape = [&[sides[0], sides[1] / groups], kernel].concat();
-    let fan = shape[1..].iter().fold(1, |fan: usize, &size| fan.saturating_mul(size));
-    Ok((uniform(&shape, fan, rng, device)?, uniform(&[outputs], fan, rng, device)?))
+    let shape = [&[channels[0], channels[1] / groups], kernel].concat();
+    let fan_in = shape[1..].iter().fold(1, |fan_in: usize, &size| fan_in.saturating_mul(size));
+    Ok((uniform(&shape, fan_in, rng, device)?, uniform(&[outputs], fan_in, rng, device)?))
 }
 
 macro_rules! convolutions {
@@ -37,7 +37,7 @@ macro_rules! convolutions {
         parameters!($name { weight, bias; options });
 
         impl $name {
-            /// The weight and the bias are uniform within `1 / sqrt(fan)` of zero, where `fan` counts the weight's elements
+            /// The weight and the bias are uniform within `1 / sqrt(fan_in)` of zero, where `fan_in` counts the weight's elements
             /// past its first axis.
             pub fn new(
                 inputs: usize,
@@ -48,9 +48,9 @@ macro_rules! convolutions {
                 device: &Device,
             ) -> Result<$name> {
                 let op = concat!(stringify!($name), "::new");
-                let sides = if $is_transposed { [inputs, outputs] } else { [outputs, inputs] };
-                let kernel = kernel.into().along(op, "kernel's size", $axes, 1)?;
-                let (weight, bias) = start(op, sides, outputs, &kernel, options.groups, rng, device)?;
+                let channels = if $is_transposed { [inputs, outputs] } else { [outputs, inputs] };
+                let kernel = kernel.into().per_axis(op, "kernel's size", $axes, 1)?;
+                let (weight, bias) = initial_parameters(op, channels, outputs, &kernel, options.groups, rng, device)?;
                 Ok($name { weight, bias: Some(bias), options })
             }
 
@@ -69,10 +69,10 @@ macro_rules! convolutions {
 }
 
 convolutions! {
-    Conv1d conv1d 1 false "[outputs, inputs / groups, taps]";
+    Conv1d conv1d 1 false "[outputs, inputs / groups, kernel_size]";
     Conv2d conv2d 2 false "[outputs, inputs / groups, height, width]";
     Conv3d conv3d 3 false "[outputs, inputs / groups, depth, height, width]";
-    ConvTranspose1d conv_transpose1d 1 true "[inputs, outputs / groups, taps]";
+    ConvTranspose1d conv_transpose1d 1 true "[inputs, outputs / groups, kernel_size]";
     ConvTranspose2d conv_transpose2d 2 true "[inputs, outputs / groups, height, width]";
     ConvTranspose3d conv_transpose3d 3 true "[inputs, outputs / groups, depth, height, width]";
 }

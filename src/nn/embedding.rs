@@ -1,6 +1,6 @@
 //! The embedding layer.
 
-use super::stored;
+use super::evaluated;
 use crate::error::bail;
 use crate::{DType, Device, Result, Rng, Tensor, parameters, s};
 
@@ -20,17 +20,17 @@ impl Embedding {
         Ok(Embedding { weight: rng.normal([tokens, width], DType::F32, device)?, padding_idx: None })
     }
 
-    /// Makes one token the padding, and its vector zero.
+    /// Sets `padding_idx`, and zeroes that token's vector.
     pub fn with_padding(mut self, token: usize) -> Result<Embedding> {
         let tokens = self.weight.size(0)?;
         if token >= tokens {
             bail!(Index, "Embedding::with_padding", "the token {token} is out of range for {tokens} tokens");
         }
         self.weight.assign(s![token], 0)?;
-        Ok(Embedding { weight: stored(self.weight)?, padding_idx: Some(token) })
+        Ok(Embedding { weight: evaluated(self.weight)?, padding_idx: Some(token) })
     }
 
-    /// From integers of any shape to that shape with the width after it.
+    /// Looks up integer tokens of any shape. The result has that shape, followed by the width.
     pub fn forward(&self, tokens: &Tensor) -> Result<Tensor> {
         let vectors = tokens.embedding(&self.weight)?;
         let Some(padding) = self.padding_idx.filter(|_| vectors.is_tracked()) else { return Ok(vectors) };

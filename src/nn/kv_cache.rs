@@ -1,12 +1,17 @@
 //! The KV cache that incremental decoding keeps.
 
-use super::stored;
+use std::ops::Range;
+
+use super::evaluated;
 use crate::error::bail;
 use crate::{Result, Slice, Tensor};
 
-/// The keys and values of the positions that one layer has seen. New ones are written in place.
+const OP: &str = "KvCache::append";
+
+/// The KV cache of one attention layer: the keys and values of the positions so far. New ones are written in place.
 ///
-/// When it is full it doubles, which copies it. So does a write while something still holds the views that `append` gave.
+/// A full cache doubles its capacity, which copies it. An `append` also copies it if the views from an earlier `append`
+/// are still held.
 ///
 /// ```
 /// use cltensor::{Attention, DType, Device, Rng, nn};
@@ -24,87 +29,116 @@ use crate::{Result, Slice, Tensor};
 #[derive(Debug, Clone, Default)]
 pub struct KvCache {
     /// The keys and the values, with room for more positions.
-    stores: Option<[Tensor; 2]>,
+    buffers: Option<[Tensor; 2]>,
     len: usize,
-    least_capacity: usize,
+    min_capacity: usize,
 }
 
 impl KvCache {
-    /// An empty cache that will take room for so many positions at its first `append`, and copy nothing until it has more.
+    /// An empty cache whose first `append` allocates room for `positions`. It copies nothing until it outgrows that.
     pub fn with_capacity(positions: usize) -> KvCache {
-        KvCache { least_capacity: positions, ..KvCache::default() }
+        KvCache { min_capacity: positions, ..KvCache::default() }
     }
 
-    /// The positions that it holds.
+    /// The number of cached positions.
     pub fn len(&self) -> usize {
         self.len
     }
 
-    /// Whether it holds none.
+    /// Whether no position is cached.
     pub fn is_empty(&self) -> bool {
         self.len == 0
     }
 
-    /// Forgets the positions from `len` on, and keeps their room.
+    /// Forgets the positions from `len` on. The capacity stays.
     pub fn truncate(&mut self, len: usize) {
         self.len = self.len.min(len);
     }
 
-    /// Adds `[.., positions, width]` of each, and gives views of all that it now holds. After an error it is as it was.
+    /// Appends keys and values, each `[.., positions, head_dim]`, and returns views of all that is cached. An error leaves
+    /// the cache unchanged.
     pub fn append(&mut self, keys: &Tensor, values: &Tensor) -> Result<(Tensor, Tensor)> {
-        let op = "KvCache::append";
         let new = [keys, values];
-        let Some(axis) = keys
-            .ndim()
-            .checked_sub(2)
-            .filter(|&axis| values.ndim() == axis + 2 && keys.shape()[axis] == values.shape()[axis])
-        else {
+        if keys.ndim() < 2 || values.ndim() != keys.ndim() || length(keys) != length(values) {
             bail!(
                 Shape,
-                op,
+                OP,
                 "the keys {:?} and values {:?} need [.., positions, width], with the same positions",
                 keys.shape(),
                 values.shape()
             );
+        }
+        self.check_continues(new)?;
+        let end = self.len + length(keys);
+        self.reserve(new, end)?;
+
+        let [cached_keys, cached_values] = self.buffers.as_mut().expect("room was reserved");
+        let appended = positions(keys, self.len..end);
+        cached_keys.assign(&appended, keys)?;
+        cached_values.assign(&appended, values)?;
+        self.len = end;
+        Ok((cached_keys.narrow(-2, 0, end)?, cached_values.narrow(-2, 0, end)?))
+    }
+
+    /// Refuses keys and values of another kind than those cached. An empty cache drops its buffers instead.
+    fn check_continues(&mut self, new: [&Tensor; 2]) -> Result<()> {
+        let continues = |(buffer, new): (&Tensor, &Tensor)| {
+            with_length(buffer, 0) == with_length(new, 0) && buffer.dtype() == new.dtype()
         };
-        let sized = |tensor: &Tensor, size: usize| {
-            [&tensor.shape()[..tensor.ndim() - 2], &[size], &tensor.shape()[tensor.ndim() - 1..]].concat()
-        };
-        let continues = |store: &Tensor, new: &Tensor| sized(store, 0) == sized(new, 0) && store.dtype() == new.dtype();
-        self.stores
-            .take_if(|stores| self.len == 0 && !stores.iter().zip(new).all(|(store, new)| continues(store, new)));
-        for (store, new) in self.stores.iter().flatten().zip(new) {
-            store.same_device(op, new)?;
-            if !continues(store, new) {
-                let held = sized(store, self.len);
-                let dtype = store.dtype();
+        if self.len == 0 {
+            self.buffers.take_if(|buffers| !buffers.iter().zip(new).all(continues));
+        }
+        for (buffer, new) in self.buffers.iter().flatten().zip(new) {
+            buffer.same_device(OP, new)?;
+            if !continues((buffer, new)) {
+                let held = with_length(buffer, self.len);
+                let dtype = buffer.dtype();
                 bail!(
                     Shape,
-                    op,
+                    OP,
                     "it holds {dtype} {held:?}, which {} {:?} does not continue",
                     new.dtype(),
                     new.shape()
                 );
             }
         }
-        let start = self.len;
-        let end = self.len + keys.shape()[axis];
-        let rows = |start: usize, end: usize| [vec![Slice::from(..); axis], vec![Slice::from(start..end)]].concat();
-        if self.stores.as_ref().is_none_or(|[store, _]| store.shape()[axis] < end) {
-            let capacity =
-                if end <= self.least_capacity { self.least_capacity } else { end.next_power_of_two().max(64) };
-            let grown = |which: usize| {
-                let mut store = Tensor::zeros(sized(new[which], capacity), new[which].dtype(), new[which].device())?;
-                if let Some(old) = &self.stores {
-                    store.assign(rows(0, start), old[which].narrow(axis, 0, start)?)?;
-                }
-                stored(store)
-            };
-            self.stores = Some([grown(0)?, grown(1)?]);
-        }
-        let stores = self.stores.as_mut().expect("there is room now");
-        stores.iter_mut().zip(new).try_for_each(|(store, new)| store.assign(rows(start, end), new))?;
-        self.len = end;
-        Ok((stores[0].narrow(axis, 0, end)?, stores[1].narrow(axis, 0, end)?))
+        Ok(())
     }
+
+    /// Makes room for `needed` positions of keys and values like `new`.
+    fn reserve(&mut self, new: [&Tensor; 2], needed: usize) -> Result<()> {
+        if self.buffers.as_ref().is_some_and(|[keys, _]| length(keys) >= needed) {
+            return Ok(());
+        }
+        let capacity = if needed <= self.min_capacity { self.min_capacity } else { needed.next_power_of_two().max(64) };
+        let grown = |which: usize| {
+            let like = new[which];
+            let mut buffer = Tensor::zeros(with_length(like, capacity), like.dtype(), like.device())?;
+            if let Some(old) = &self.buffers {
+                buffer.assign(positions(like, 0..self.len), old[which].narrow(-2, 0, self.len)?)?;
+            }
+            evaluated(buffer)
+        };
+        self.buffers = Some([grown(0)?, grown(1)?]);
+        Ok(())
+    }
+}
+
+/// The size of the axis of positions.
+fn length(tensor: &Tensor) -> usize {
+    tensor.shape()[tensor.ndim() - 2]
+}
+
+/// A tensor's shape, with another number of positions.
+fn with_length(tensor: &Tensor, length: usize) -> Vec<usize> {
+    let mut shape = tensor.shape().to_vec();
+    shape[tensor.ndim() - 2] = length;
+    shape
+}
+
+/// The slice that selects a range of a tensor's positions.
+fn positions(tensor: &Tensor, range: Range<usize>) -> Vec<Slice> {
+    let mut slice = vec![Slice::from(..); tensor.ndim() - 2];
+    slice.push(range.into());
+    slice
 }

@@ -1,6 +1,6 @@
 //! Layers, as plain structs with PyTorch's names, shapes and initialisation.
 //!
-//! Each starts in f32. [`Parameters`](crate::Parameters) converts, moves, saves and loads it, and `forward` runs it.
+//! A new layer is f32. Its `forward` runs it, and [`Parameters`](crate::Parameters) converts, moves, saves and loads it.
 //!
 //! ```
 //! use cltensor::{DType, Device, Result, Rng, Tensor, nn, parameters};
@@ -42,13 +42,13 @@ pub use recurrent::{Gru, Lstm, Recurrent};
 
 use crate::{DType, Device, Result, Rng, Tensor};
 
-/// Uniform within `1 / sqrt(fan)` of zero.
-fn uniform(shape: &[usize], fan: usize, rng: &mut Rng, device: &Device) -> Result<Tensor> {
-    let bound = if fan == 0 { 0.0 } else { (fan as f64).sqrt().recip() };
-    stored(rng.uniform(shape, DType::F32, device)? * (2.0 * bound) - bound)
+/// PyTorch's default initialisation: uniform within `1 / sqrt(fan_in)` of zero.
+fn uniform(shape: &[usize], fan_in: usize, rng: &mut Rng, device: &Device) -> Result<Tensor> {
+    let bound = if fan_in == 0 { 0.0 } else { (fan_in as f64).sqrt().recip() };
+    evaluated(rng.uniform(shape, DType::F32, device)? * (2.0 * bound) - bound)
 }
 
-/// A parameter that stayed pending would make the first step's kernels differ from all later ones.
-fn stored(tensor: Tensor) -> Result<Tensor> {
+/// Evaluates a new parameter. If it stayed pending, the first step would compile kernels that no later step uses.
+fn evaluated(tensor: Tensor) -> Result<Tensor> {
     tensor.eval().map(|()| tensor)
 }

@@ -1,6 +1,6 @@
-//! Layers that normalise: the last axis, or the channels of images.
+//! The normalisation layers.
 
-use super::stored;
+use super::evaluated;
 use crate::error::bail;
 use crate::primitives::StateUpdate;
 use crate::{DType, Device, Frozen, Listing, Parameters, Result, Tensor, parameters};
@@ -20,8 +20,8 @@ parameters!(LayerNorm { weight, bias; eps });
 impl LayerNorm {
     /// The weight is 1, the bias 0, and `eps` 1e-5.
     pub fn new(width: usize, device: &Device) -> Result<LayerNorm> {
-        let weight = stored(Tensor::ones([width], DType::F32, device)?)?;
-        Ok(LayerNorm { bias: Some(stored(weight.zeros_like())?), weight, eps: 1e-5 })
+        let weight = evaluated(Tensor::ones([width], DType::F32, device)?)?;
+        Ok(LayerNorm { bias: Some(evaluated(weight.zeros_like())?), weight, eps: 1e-5 })
     }
 
     /// Keeps the shape `[.., width]`.
@@ -43,7 +43,7 @@ parameters!(RmsNorm { weight; eps });
 impl RmsNorm {
     /// The weight is 1, and `eps` is `f32::EPSILON`.
     pub fn new(width: usize, device: &Device) -> Result<RmsNorm> {
-        Ok(RmsNorm { weight: stored(Tensor::ones([width], DType::F32, device)?)?, eps: f32::EPSILON.into() })
+        Ok(RmsNorm { weight: evaluated(Tensor::ones([width], DType::F32, device)?)?, eps: f32::EPSILON.into() })
     }
 
     /// Keeps the shape `[.., width]`.
@@ -55,8 +55,8 @@ impl RmsNorm {
 /// Batch norm for any number of spatial axes: PyTorch's `BatchNorm1d`, `2d` and `3d`.
 ///
 /// There is no mode to switch. `forward` is for inference. `forward_training` changes the running statistics, so a model
-/// that calls it is trained with [`value_and_grad_mut`](crate::value_and_grad_mut). When the layer is converted to
-/// f16 or bf16 they stay f32, since their small updates would be rounded away.
+/// that calls it is trained with [`value_and_grad_mut`](crate::value_and_grad_mut). When the layer is converted
+/// to f16 or bf16, the statistics stay f32, since their small updates would be rounded away.
 ///
 /// ```
 /// use cltensor::{DType, Device, Rng, nn, value_and_grad_mut};
@@ -69,17 +69,17 @@ impl RmsNorm {
 /// ```
 #[derive(Debug, Clone)]
 pub struct BatchNorm {
-    /// `[channels]`, as are the next three.
+    /// `[channels]`.
     pub weight: Tensor,
-    /// What is added last.
+    /// `[channels]`.
     pub bias: Tensor,
-    /// What inference subtracts.
+    /// The running mean that inference uses: `[channels]`.
     pub running_mean: Frozen<Tensor>,
-    /// The unbiased variance that inference uses.
+    /// The running, unbiased variance that inference uses: `[channels]`.
     pub running_var: Frozen<Tensor>,
-    /// An i64 with no axes, which PyTorch's files hold too.
+    /// The number of training batches so far, as an i64 with no axes. PyTorch's files hold it too.
     pub num_batches_tracked: Tensor,
-    /// The share of each batch in the running statistics.
+    /// The weight of each new batch in the running statistics.
     pub momentum: f64,
     /// What is added to the variance.
     pub eps: f64,
@@ -106,7 +106,7 @@ impl Parameters for BatchNorm {
 impl BatchNorm {
     /// The weight and the variance are 1, the bias and the mean 0, the momentum 0.1, and `eps` 1e-5.
     pub fn new(channels: usize, device: &Device) -> Result<BatchNorm> {
-        let all = |value: i32| stored(Tensor::full([channels], value, DType::F32, device)?);
+        let all = |value: i32| evaluated(Tensor::full([channels], value, DType::F32, device)?);
         Ok(BatchNorm {
             weight: all(1)?,
             bias: all(0)?,
@@ -123,7 +123,7 @@ impl BatchNorm {
         x.batch_norm(&self.running_mean, &self.running_var, Some(&self.weight), Some(&self.bias), self.eps)
     }
 
-    /// [`Tensor::batch_norm_training`], by the batch's own statistics, towards which the running ones move.
+    /// [`Tensor::batch_norm_training`]: normalises by the batch's own statistics, and updates the running ones.
     pub fn forward_training(&mut self, x: &Tensor) -> Result<Tensor> {
         let count = StateUpdate::of(&self.num_batches_tracked, |count| count.try_add(1))?;
         count.value.eval()?;
@@ -155,8 +155,8 @@ impl GroupNorm {
         if groups == 0 || !channels.is_multiple_of(groups) {
             bail!(Shape, "GroupNorm::new", "{groups} groups do not divide {channels} channels");
         }
-        let weight = stored(Tensor::ones([channels], DType::F32, device)?)?;
-        Ok(GroupNorm { bias: stored(weight.zeros_like())?, weight, groups, eps: 1e-5 })
+        let weight = evaluated(Tensor::ones([channels], DType::F32, device)?)?;
+        Ok(GroupNorm { bias: evaluated(weight.zeros_like())?, weight, groups, eps: 1e-5 })
     }
 
     /// Keeps the shape `[batch, channels, ..]`.

@@ -4,8 +4,9 @@ use super::{Linear, uniform};
 use crate::error::bail;
 use crate::{Device, Listing, Parameters, Result, Rng, Tensor, parameters};
 
-/// The outputs of so many steps are joined at a time. A handle for each step could take far more memory than its values.
-const BLOCK: usize = 1024;
+/// The outputs of this many steps are stacked at a time. A handle for every step could take far more memory than its
+/// values.
+const STEPS_PER_STACK: usize = 1024;
 
 /// The options of [`Lstm`] and [`Gru`]. The default is PyTorch's: one layer with biases, forwards, with time first.
 #[derive(Debug, Clone, Copy)]
@@ -24,17 +25,17 @@ impl Default for Recurrent {
 }
 
 impl Recurrent {
-    /// Each layer reads the outputs of the one before.
+    /// The number of stacked layers. Each reads the outputs of the one before.
     pub fn num_layers(self, layers: usize) -> Recurrent {
         Recurrent { layers, ..self }
     }
 
-    /// Each layer also runs backwards in time, and gives both outputs side by side.
+    /// Whether each layer also runs backwards in time. The outputs of the two directions are concatenated.
     pub fn bidirectional(self, both: bool) -> Recurrent {
         Recurrent { directions: if both { 2 } else { 1 }, ..self }
     }
 
-    /// Inputs and outputs are `[batch, time, width]`. States are not affected.
+    /// Whether inputs and outputs are `[batch, time, width]`. It does not affect the states.
     pub fn batch_first(self, batch_first: bool) -> Recurrent {
         Recurrent { batch_first, ..self }
     }
@@ -45,7 +46,7 @@ impl Recurrent {
     }
 }
 
-/// Long short-term memory.
+/// A long short-term memory (LSTM) network.
 ///
 /// ```
 /// use cltensor::{DType, Device, Rng, nn};
@@ -70,23 +71,25 @@ impl Lstm {
         Cells::new("Lstm::new", [inputs, hidden, 4], options, rng, device).map(|cells| Lstm { cells })
     }
 
-    /// From `[time, batch, inputs]` to the last layer's outputs, `[time, batch, directions * hidden]`, and the last
-    /// state. A state is the output and the cell, each `[layers * directions, batch, hidden]`; `None` is zeros. The
-    /// batch axis may be absent throughout.
+    /// Runs the network over `[time, batch, inputs]`. Returns the last layer's outputs, `[time, batch, directions *
+    /// hidden]`, and the final state.
+    ///
+    /// A state is the hidden state and the cell state, each `[layers * directions, batch, hidden]`. `None` stands for
+    /// zeros. The batch axis may be left out of all of these.
     pub fn forward(&self, x: &Tensor, state: Option<&(Tensor, Tensor)>) -> Result<(Tensor, (Tensor, Tensor))> {
         let state = state.map(|(output, cell)| [output, cell]);
         let (outputs, state) =
-            self.cells.run("Lstm::forward", x, state, |from_input, recurrence, [output, cell]| {
-                let gates = recurrence.forward(&output)?.try_add(from_input)?;
-                let [admit, keep, candidate, show] = split(&gates)?;
-                let cell = keep.sigmoid() * cell + admit.sigmoid() * candidate.tanh();
-                Ok([show.sigmoid() * cell.tanh(), cell])
+            self.cells.run("Lstm::forward", x, state, |input_gates, hidden_projection, [output, cell]| {
+                let gates = hidden_projection.forward(&output)?.try_add(input_gates)?;
+                let [input_gate, forget_gate, candidate, output_gate] = split_gates(&gates)?;
+                let cell = forget_gate.sigmoid() * cell + input_gate.sigmoid() * candidate.tanh();
+                Ok([output_gate.sigmoid() * cell.tanh(), cell])
             })?;
         Ok((outputs, state.into()))
     }
 }
 
-/// A gated recurrent unit. It is used as [`Lstm`] is, and its state is one tensor.
+/// A gated recurrent unit (GRU) network. It is used as [`Lstm`] is, but its state is one tensor.
 #[derive(Debug, Clone)]
 pub struct Gru {
     cells: Cells,
@@ -102,12 +105,13 @@ impl Gru {
     /// The outputs and the last state, as [`Lstm::forward`] gives them.
     pub fn forward(&self, x: &Tensor, state: Option<&Tensor>) -> Result<(Tensor, Tensor)> {
         let state = state.map(|state| [state]);
-        let (outputs, [state]) = self.cells.run("Gru::forward", x, state, |from_input, recurrence, [output]| {
-            let [reset, keep, candidate] = split(from_input)?;
-            let recurrent = split::<3>(&recurrence.forward(&output)?)?;
-            let candidate = (candidate + (reset + &recurrent[0]).sigmoid() * &recurrent[2]).tanh();
-            Ok([(keep + &recurrent[1]).sigmoid() * (output - &candidate) + candidate])
-        })?;
+        let (outputs, [state]) =
+            self.cells.run("Gru::forward", x, state, |input_gates, hidden_projection, [output]| {
+                let [reset, update, candidate] = split_gates(input_gates)?;
+                let recurrent = split_gates::<3>(&hidden_projection.forward(&output)?)?;
+                let candidate = (candidate + (reset + &recurrent[0]).sigmoid() * &recurrent[2]).tanh();
+                Ok([(update + &recurrent[1]).sigmoid() * (output - &candidate) + candidate])
+            })?;
         Ok((outputs, state))
     }
 }
@@ -115,45 +119,45 @@ impl Gru {
 macro_rules! with_open_cells {
     ($($name:ident: $gates:literal),*) => {$(
         impl $name {
-            /// For each layer and direction, the products with the input and with the last output.
+            /// For each layer and direction, the input-to-hidden and the hidden-to-hidden projection.
             #[doc = concat!("Their rows are the gates, in PyTorch's order: ", $gates, ".")]
             pub fn cells(&self) -> &[[Linear; 2]] {
-                &self.cells.products
+                &self.cells.projections
             }
 
-            /// The same, to change.
+            /// [`cells`](Self::cells), mutably.
             pub fn cells_mut(&mut self) -> &mut [[Linear; 2]] {
-                &mut self.cells.products
+                &mut self.cells.projections
             }
         }
     )*};
 }
 with_open_cells!(Lstm: "input, forget, cell and output", Gru: "reset, update and new");
 
-fn split<const N: usize>(gates: &Tensor) -> Result<[Tensor; N]> {
+fn split_gates<const N: usize>(gates: &Tensor) -> Result<[Tensor; N]> {
     gates.eval()?;
     Ok(gates.split([gates.size(-1)? / N; N], -1)?.try_into().expect("there is a part for each size"))
 }
 
-/// For each layer and direction, the products with the input and with the last output.
+/// For each layer and direction, the input-to-hidden and the hidden-to-hidden projection.
 #[derive(Debug, Clone)]
 struct Cells {
-    products: Vec<[Linear; 2]>,
+    projections: Vec<[Linear; 2]>,
     options: Recurrent,
 }
 
 impl Recurrent {
-    /// The ends of the names of one cell's two products.
+    /// The suffixes of PyTorch's names for one cell's two projections, such as `ih_l0` and `hh_l0`.
     fn suffixes(self, cell: usize) -> [String; 2] {
         let direction = ["", "_reverse"][cell % self.directions];
-        ["ih", "hh"].map(|product| format!("{product}_l{}{direction}", cell / self.directions))
+        ["ih", "hh"].map(|projection| format!("{projection}_l{}{direction}", cell / self.directions))
     }
 }
 
 impl Parameters for Cells {
     fn list<'a>(&'a self, listing: &mut Listing<&'a Tensor>) {
-        for (cell, products) in self.products.iter().enumerate() {
-            for (Linear { weight, bias }, suffix) in products.iter().zip(self.options.suffixes(cell)) {
+        for (cell, projections) in self.projections.iter().enumerate() {
+            for (Linear { weight, bias }, suffix) in projections.iter().zip(self.options.suffixes(cell)) {
                 listing.field(format_args!("weight_{suffix}"), weight);
                 listing.field(format_args!("bias_{suffix}"), bias);
             }
@@ -161,8 +165,8 @@ impl Parameters for Cells {
     }
 
     fn list_mut<'a>(&'a mut self, listing: &mut Listing<&'a mut Tensor>) {
-        for (cell, products) in self.products.iter_mut().enumerate() {
-            for (Linear { weight, bias }, suffix) in products.iter_mut().zip(self.options.suffixes(cell)) {
+        for (cell, projections) in self.projections.iter_mut().enumerate() {
+            for (Linear { weight, bias }, suffix) in projections.iter_mut().zip(self.options.suffixes(cell)) {
                 listing.field_mut(format_args!("weight_{suffix}"), weight);
                 listing.field_mut(format_args!("bias_{suffix}"), bias);
             }
@@ -182,21 +186,22 @@ impl Cells {
             bail!(InvalidArgument, op, "needs at least one layer and one unit, not {} of {hidden}", options.layers);
         }
         let rows = hidden.saturating_mul(gates);
-        let mut product = |columns: usize| -> Result<Linear> {
+        let mut projection = |columns: usize| -> Result<Linear> {
             let weight = uniform(&[rows, columns], hidden, rng, device)?;
             Ok(Linear { weight, bias: options.bias.then(|| uniform(&[rows], hidden, rng, device)).transpose()? })
         };
         let cell = |cell: usize| {
             let width = if cell < options.directions { inputs } else { options.directions * hidden };
-            Ok([product(width)?, product(hidden)?])
+            Ok([projection(width)?, projection(hidden)?])
         };
         Ok(Cells {
-            products: (0..options.layers.saturating_mul(options.directions)).map(cell).collect::<Result<_>>()?,
+            projections: (0..options.layers.saturating_mul(options.directions)).map(cell).collect::<Result<_>>()?,
             options,
         })
     }
 
-    /// `step` takes a moment's product with the input, and the state, whose first part is the output, to the next state.
+    /// Runs every layer and direction. `step` computes the next state from one time step's projected input, the
+    /// hidden-to-hidden projection and the state. The first tensor of a state is also the output.
     fn run<const N: usize>(
         &self,
         op: &'static str,
@@ -205,14 +210,14 @@ impl Cells {
         step: impl Fn(&Tensor, &Linear, [Tensor; N]) -> Result<[Tensor; N]>,
     ) -> Result<(Tensor, [Tensor; N])> {
         let [inputs, hidden] =
-            self.products[0].each_ref().map(|product| product.weight.shape().last().copied().unwrap_or(0));
-        let swaps = self.options.batch_first && x.ndim() == 3;
-        let mut layer = if swaps { x.transpose(0, 1)? } else { x.clone() };
-        let (times, batch) = match *layer.shape() {
-            [times @ (1..), ref batch @ .., width] if batch.len() < 2 && width == inputs => (times, batch.to_vec()),
+            self.projections[0].each_ref().map(|projection| projection.weight.shape().last().copied().unwrap_or(0));
+        let is_batch_first = self.options.batch_first && x.ndim() == 3;
+        let mut layer = if is_batch_first { x.transpose(0, 1)? } else { x.clone() };
+        let (steps, batch) = match *layer.shape() {
+            [steps @ (1..), ref batch @ .., width] if batch.len() < 2 && width == inputs => (steps, batch.to_vec()),
             _ => bail!(Shape, op, "needs at least one moment of {inputs} inputs, in 2 or 3 axes, not {:?}", x.shape()),
         };
-        let shape = [&[self.products.len()], &batch[..], &[hidden]].concat();
+        let shape = [&[self.projections.len()], &batch[..], &[hidden]].concat();
         let zeros = Tensor::zeros(&shape, x.dtype(), x.device())?;
         let first = given.unwrap_or([&zeros; N]);
         for part in first {
@@ -221,37 +226,37 @@ impl Cells {
                 bail!(Shape, op, "the state is {:?}, but the input {:?} needs {shape:?}", part.shape(), x.shape());
             }
         }
-        if batch.contains(&0) && times > 1 {
-            // Every step would give the same nothing.
-            let time_axis = usize::from(swaps);
+        if batch.contains(&0) && steps > 1 {
+            // With an empty batch, one step gives the shapes, however long the sequence is.
+            let time_axis = usize::from(is_batch_first);
             let (outputs, last) = self.run(op, &x.narrow(time_axis, 0, 1)?, given, step)?;
             return Ok((outputs.expand([&x.shape()[..2], &outputs.shape()[2..]].concat())?, last));
         }
         let mut last = Vec::new();
-        for cells in self.products.chunks(self.options.directions) {
-            let mut sides = Vec::new();
-            for (direction, [of_input, recurrence]) in cells.iter().enumerate() {
-                let from_inputs = of_input.forward(&layer)?;
+        for cells in self.projections.chunks(self.options.directions) {
+            let mut directions = Vec::new();
+            for (direction, [input_projection, hidden_projection]) in cells.iter().enumerate() {
+                let all_input_gates = input_projection.forward(&layer)?;
                 let mut blocks = Vec::new();
                 let mut state = first.map(|part| part.viewed(|layout| layout.select(0, last.len())).cast(x.dtype()));
-                for block in (0..times).step_by(BLOCK) {
+                for block in (0..steps).step_by(STEPS_PER_STACK) {
                     let mut outputs = Vec::new();
-                    for done in block..times.min(block + BLOCK) {
-                        let time = if direction == 0 { done } else { times - 1 - done };
-                        state = step(&from_inputs.select(0, time)?, recurrence, state)?;
+                    for done in block..steps.min(block + STEPS_PER_STACK) {
+                        let time = if direction == 0 { done } else { steps - 1 - done };
+                        state = step(&all_input_gates.select(0, time)?, hidden_projection, state)?;
                         crate::eval(&state)?;
                         outputs.push(state[0].clone());
                     }
                     blocks.push(Tensor::stack(&outputs, 0)?);
                 }
                 let outputs = if blocks.len() == 1 { blocks.remove(0) } else { Tensor::cat(&blocks, 0)? };
-                sides.push(if direction == 0 { outputs } else { outputs.flip(0)? });
+                directions.push(if direction == 0 { outputs } else { outputs.flip(0)? });
                 last.push(state);
             }
-            layer = if sides.len() == 1 { sides.remove(0) } else { Tensor::cat(&sides, -1)? };
+            layer = if directions.len() == 1 { directions.remove(0) } else { Tensor::cat(&directions, -1)? };
         }
         let stacked = |part: usize| Tensor::stack(&Vec::from_iter(last.iter().map(|state| &state[part])), 0);
         let last = (0..N).map(stacked).collect::<Result<Vec<_>>>()?.try_into().expect("there are N parts");
-        Ok((if swaps { layer.transpose(0, 1)? } else { layer }, last))
+        Ok((if is_batch_first { layer.transpose(0, 1)? } else { layer }, last))
     }
 }

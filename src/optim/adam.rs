@@ -1,46 +1,47 @@
-//! Adam, with its weight decay in the gradient or apart from it.
+//! Adam and AdamW.
 
-use super::method::{Method, Step, check_option};
-use super::step::Progress;
+use super::method::{Algorithm, Step, check_option};
+use super::step::OptimizerCore;
 use super::{optimizer, options};
 use crate::{Result, Tensor};
 
 #[derive(Debug, Clone)]
-struct Moments {
+struct AdamOptions {
     betas: (f64, f64),
     eps: f64,
     amsgrad: bool,
-    decays_apart: bool,
+    is_decoupled: bool,
 }
 
 macro_rules! adams {
-    ($($(#[$doc:meta])* $name:ident: $decay:literal $decays_apart:literal;)*) => {$(
+    ($($(#[$doc:meta])* $name:ident: $decay:literal $is_decoupled:literal;)*) => {$(
         $(#[$doc])*
         #[derive(Debug, Clone)]
         #[must_use]
         pub struct $name {
-            method: Moments,
-            progress: Progress,
+            algorithm: AdamOptions,
+            core: OptimizerCore,
         }
         optimizer!($name);
 
         impl $name {
             /// With PyTorch's defaults.
             pub fn new(learning_rate: f64) -> $name {
-                let method = Moments { betas: (0.9, 0.999), eps: 1e-8, amsgrad: false, decays_apart: $decays_apart };
-                $name { method, progress: Progress::new(learning_rate, $decay) }
+                let algorithm = AdamOptions { betas: (0.9, 0.999), eps: 1e-8, amsgrad: false, is_decoupled: $is_decoupled };
+                $name { algorithm, core: OptimizerCore::new(learning_rate, $decay) }
             }
 
-            /// How slowly the means of the gradient and of its square forget. The defaults are 0.9 and 0.999.
-            pub fn betas(mut self, of_gradient: f64, of_square: f64) -> Self {
-                self.method.betas = (of_gradient, of_square);
+            /// The decay rates of the moving averages of the gradient and of its square. The defaults are 0.9 and
+            /// 0.999.
+            pub fn betas(mut self, beta1: f64, beta2: f64) -> Self {
+                self.algorithm.betas = (beta1, beta2);
                 self
             }
 
             options! {
-                /// What is added to the divisor. The default is 1e-8.
+                /// What is added to the denominator. The default is 1e-8.
                 eps: f64;
-                /// Divides by the largest mean square so far.
+                /// AMSGrad: divides by the largest second moment so far.
                 amsgrad: bool;
             }
         }
@@ -48,15 +49,15 @@ macro_rules! adams {
 }
 
 adams! {
-    /// Adam. Its weight decay, none by default, is added to the gradient.
+    /// Adam. Its weight decay, none by default, is an L2 penalty that is added to the gradient.
     Adam: 0.0 false;
-    /// Adam whose weight decay, 0.01 by default, shrinks the weights directly.
+    /// Adam with decoupled weight decay, which shrinks the weights directly. The default is 0.01.
     AdamW: 0.01 true;
 }
 
-impl Method for Moments {
+impl Algorithm for AdamOptions {
     fn kind(&self) -> &'static str {
-        if self.decays_apart { "AdamW" } else { "Adam" }
+        if self.is_decoupled { "AdamW" } else { "Adam" }
     }
 
     fn options(&self) -> Vec<(&'static str, f64)> {
@@ -74,18 +75,19 @@ impl Method for Moments {
     }
 
     fn update(&self, step: Step, weights: Tensor, gradient: Tensor, slots: &mut [Tensor]) -> Result<Tensor> {
-        let (first, second) = self.betas;
+        let (beta1, beta2) = self.betas;
         let (gradient, weights) = match step.decay {
-            Some(decay) if self.decays_apart => (gradient, weights * (1.0 - step.rate * decay)),
-            _ => (step.penalised(gradient, &weights), weights),
+            Some(decay) if self.is_decoupled => (gradient, weights * (1.0 - step.rate * decay)),
+            _ => (step.with_l2_penalty(gradient, &weights), weights),
         };
-        slots[0] = &slots[0] + (&gradient - &slots[0]) * (1.0 - first);
-        slots[1] = &slots[1] * second + gradient.square() * (1.0 - second);
+        // The slots are the first moment, the second moment, and for AMSGrad its maximum.
+        slots[0] = &slots[0] + (&gradient - &slots[0]) * (1.0 - beta1);
+        slots[1] = &slots[1] * beta2 + gradient.square() * (1.0 - beta2);
         if self.amsgrad {
             slots[2] = slots[2].maximum(&slots[1])?;
         }
-        let [of_mean, of_square] = [first, second].map(|beta| 1.0 - libm::pow(beta, step.number as f64));
-        let spread = slots[slots.len() - 1].sqrt() * of_square.sqrt().recip() + self.eps;
-        Ok(weights - &slots[0] / spread * (step.rate / of_mean))
+        let bias_correction = |beta: f64| 1.0 - libm::pow(beta, step.number as f64);
+        let denominator = slots[slots.len() - 1].sqrt() * bias_correction(beta2).sqrt().recip() + self.eps;
+        Ok(weights - &slots[0] / denominator * (step.rate / bias_correction(beta1)))
     }
 }

@@ -4,10 +4,12 @@ use crate::error::{Result, bail};
 use crate::parameters::{Listed, listed_mut};
 use crate::{DType, Device, Parameters, Tensor};
 
-/// Scales all gradients down together, so that their Euclidean norm is at most `max_norm`. It gives the norm before.
+/// Scales all gradients by one factor, so that their joint Euclidean norm is at most `max_norm`. Returns the norm
+/// before clipping.
 ///
-/// It does not wait for a device that holds them all. The scaling is lazy, and joins the optimiser's launches. The
-/// norm is as exact for gradients of any size: their squares do not overflow or vanish.
+/// If all gradients are on one device, it does not wait for that device. The scaling is lazy, and fuses into the
+/// optimiser's kernels. The norm is accurate for gradients of any magnitude: their squares neither overflow nor
+/// underflow.
 ///
 /// ```
 /// use cltensor::{Device, Tensor, optim};
@@ -18,19 +20,19 @@ use crate::{DType, Device, Parameters, Tensor};
 /// # Ok::<(), cltensor::Error>(())
 /// ```
 pub fn clip_grad_norm(gradients: &mut impl Parameters, max_norm: f64) -> Result<Tensor> {
-    clip(used(listed_mut(gradients)), max_norm)
+    clip(used_gradients(listed_mut(gradients)), max_norm)
 }
 
 /// The gradients that an optimiser would use.
-pub(super) fn used(entries: Vec<Listed<&mut Tensor>>) -> Vec<&mut Tensor> {
+pub(super) fn used_gradients(entries: Vec<Listed<&mut Tensor>>) -> Vec<&mut Tensor> {
     let used = entries.into_iter().filter(|entry| entry.is_trained() && !entry.tensor.marks.role.is_unused());
     used.map(|entry| entry.tensor).collect()
 }
 
-/// What `measure` makes of each gradient, on the device of the first.
+/// `measure` of each gradient, moved to the device of the first.
 ///
-/// All are measured before any are joined. Launches between the joins would make the graph take their chain for a
-/// loop's state.
+/// All are measured before any results are combined. With launches in between, the graph would mistake the running
+/// total for a loop-carried state, and store it at each step.
 pub(super) fn measure_each(gradients: &[&mut Tensor], measure: fn(&Tensor) -> Result<Tensor>) -> Result<Vec<Tensor>> {
     gradients.iter().map(|gradient| measure(gradient)?.to_device(gradients[0].device())).collect()
 }
@@ -60,11 +62,12 @@ fn clip(gradients: Vec<&mut Tensor>, max_norm: f64) -> Result<Tensor> {
     Ok(norm)
 }
 
-/// The Euclidean norm of one or more norms, pending. They are squared in units of the largest, which keeps them in range.
+/// The Euclidean norm of one or more norms, pending. They are divided by the largest before they are squared, which
+/// keeps them in range.
 fn joint_norm(norms: &[Tensor]) -> Result<Tensor> {
     let largest = norms[1..].iter().try_fold(norms[0].detach(), |largest, norm| largest.maximum(norm.detach()))?;
-    let unit = largest.usable_as_unit()?.dense()?;
-    Ok(total(norms.iter().map(|norm| (norm / &unit).square()))?.sqrt() * unit)
+    let scale = largest.usable_as_scale()?.dense()?;
+    Ok(total(norms.iter().map(|norm| (norm / &scale).square()))?.sqrt() * scale)
 }
 
 /// The sum of one or more terms, evaluated.

@@ -8,13 +8,13 @@ use crate::Tensor;
 use crate::error::{Result, bail};
 use crate::parameters::Listed;
 
-/// Picks parameters by their names and values.
+/// Selects parameters by their names and values.
 #[derive(Clone)]
-pub(super) struct Choice(pub Arc<Test>);
+pub(super) struct Predicate(pub Arc<Test>);
 
 type Test = dyn Fn(&str, &Tensor) -> bool + Send + Sync;
 
-impl fmt::Debug for Choice {
+impl fmt::Debug for Predicate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("some")
     }
@@ -39,15 +39,16 @@ impl fmt::Debug for Choice {
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct ParamGroup {
-    members: Choice,
+    members: Predicate,
     lr_scale: f64,
     weight_decay: Option<f64>,
 }
 
 impl ParamGroup {
-    /// The parameters for whose name and value this is true, unless an earlier group has them.
+    /// A group of the parameters for whose name and value `members` is true. A parameter belongs to the first group
+    /// that takes it.
     pub fn new(members: impl Fn(&str, &Tensor) -> bool + Send + Sync + 'static) -> ParamGroup {
-        ParamGroup { members: Choice(Arc::new(members)), lr_scale: 1.0, weight_decay: None }
+        ParamGroup { members: Predicate(Arc::new(members)), lr_scale: 1.0, weight_decay: None }
     }
 
     /// What the optimiser's learning rate is multiplied by. The default is 1.
@@ -55,13 +56,13 @@ impl ParamGroup {
         ParamGroup { lr_scale, ..self }
     }
 
-    /// The weight decay, in place of the optimiser's and whatever `decay_if` says.
+    /// The group's weight decay. It overrides the optimiser's, and `decay_if`.
     pub fn weight_decay(self, decay: f64) -> ParamGroup {
         ParamGroup { weight_decay: Some(decay), ..self }
     }
 }
 
-/// What one parameter gets.
+/// The hyperparameters of one parameter.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) struct Settings {
     pub lr_scale: f64,
@@ -73,7 +74,7 @@ pub(super) struct Settings {
 pub(super) struct Groups {
     pub weight_decay: f64,
     /// `None` stands for all parameters.
-    pub decayed: Option<Choice>,
+    pub decayed: Option<Predicate>,
     pub groups: Vec<ParamGroup>,
 }
 

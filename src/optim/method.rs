@@ -3,35 +3,37 @@
 use crate::Tensor;
 use crate::error::{Result, bail};
 
-pub(super) trait Method {
+pub(super) trait Algorithm {
     /// The optimiser's type, as a saved state names it.
     fn kind(&self) -> &'static str;
 
     /// Each option by its name. A bool is 0 or 1.
     fn options(&self) -> Vec<(&'static str, f64)>;
 
-    /// PyTorch's names for the tensors that it keeps for each parameter. They start as zeros.
+    /// PyTorch's names for the state tensors of each parameter, such as `exp_avg`. They start as zeros.
     fn slots(&self) -> Vec<&'static str>;
 
     fn check(&self) -> Result<()>;
 
-    /// Gives the new weights, and replaces the slots, all pending. Every tensor is f32, or every one f64.
+    /// Returns the new weights, and replaces the slots. The results are pending. All the tensors are f32, or all are
+    /// f64.
     fn update(&self, step: Step, weights: Tensor, gradient: Tensor, slots: &mut [Tensor]) -> Result<Tensor>;
 }
 
 /// One step of one parameter.
 #[derive(Clone, Copy)]
 pub(super) struct Step {
-    /// From 1.
+    /// Counted from 1.
     pub number: u64,
     pub rate: f64,
-    /// Zero for a parameter that is spared, so that it runs the same kernel as the others.
+    /// `None` if no parameter has weight decay. Otherwise a spared parameter has zero, so that it runs the same kernel
+    /// as the others.
     pub decay: Option<f64>,
 }
 
 impl Step {
-    /// A gradient with the decay added to it.
-    pub fn penalised(self, gradient: Tensor, weights: &Tensor) -> Tensor {
+    /// The gradient plus the weight decay times the weights.
+    pub fn with_l2_penalty(self, gradient: Tensor, weights: &Tensor) -> Tensor {
         self.decay.iter().fold(gradient, |gradient, &decay| gradient + weights * decay)
     }
 }

@@ -39,29 +39,30 @@ use crate::{Parameters, Result, Tensor};
 
 /// Updates one structure of parameters, and keeps a state for each by its name.
 pub trait Optimizer {
-    /// Updates each trained parameter in place, with one launch once its state exists. It does not wait for the device.
+    /// Updates each trained parameter in place, with one launch for each once its state exists. It does not wait for
+    /// the device.
     ///
-    /// For an f16 or bf16 parameter it updates a master copy in f32, and rounds that. Gradients may have any float dtype.
-    /// A parameter that the loss did not use is left alone, and so is its state, as in PyTorch.
+    /// An f16 or bf16 parameter has a master copy in f32, which is updated and then rounded. Gradients may have any
+    /// float dtype. As in PyTorch, a parameter that the loss did not use is left alone, and so is its state.
     ///
-    /// The state belongs to one model, so it is an error to step two with one optimiser.
+    /// The state belongs to one model, so it is an error to step two models with one optimiser.
     ///
-    /// It allocates and builds what it needs before its first write. So after an error, the parameters and the optimiser
-    /// are as they were, and the step can be repeated.
+    /// A step allocates and compiles all that it needs before its first write. So an error leaves the parameters and
+    /// the optimiser unchanged, and the step can be repeated.
     fn step<P: Parameters>(&mut self, parameters: &mut P, gradients: &P) -> Result<()>;
 
-    /// All that changes as it trains, with the learning rate and the options. Drop it before the next step, which
-    /// would copy it.
+    /// The optimiser's state, learning rate and options, as named tensors: PyTorch's `state_dict`. Drop the result
+    /// before the next step, which would otherwise have to copy the state.
     fn state(&self) -> BTreeMap<String, Tensor>;
 
-    /// Goes on from the [`state`](Self::state) of an optimiser of the same kind and options; any other is an error.
-    /// To change an option, load the state first. Its tensors may be on any device. After an error, nothing has changed.
+    /// Restores a [`state`](Self::state), whose tensors may be on any device. It must come from an optimiser of the
+    /// same kind and options; to change an option, do so after loading. An error leaves the optimiser unchanged.
     fn load_state(&mut self, state: BTreeMap<String, Tensor>) -> Result<()>;
 
-    /// The rate of the next step. That of a [`ParamGroup`] is a multiple of it.
+    /// The learning rate of the next step. The rate of a [`ParamGroup`] is a multiple of it.
     fn learning_rate(&self) -> f64;
 
-    /// Changes the rate, which compiles nothing.
+    /// Changes the learning rate. It is a kernel argument, so this compiles nothing.
     fn set_learning_rate(&mut self, rate: f64);
 }
 
@@ -70,33 +71,34 @@ macro_rules! options {
     ($($(#[$doc:meta])* $name:ident: $type:ty;)*) => {$(
         $(#[$doc])*
         pub fn $name(mut self, $name: $type) -> Self {
-            self.method.$name = $name;
+            self.algorithm.$name = $name;
             self
         }
     )*};
 }
 use options;
 
-/// All that is alike in a struct that has a `method` and a `progress`.
+/// Implements `Optimizer` and the shared options, for a struct with the fields `algorithm` and `core`.
 macro_rules! optimizer {
     ($name:ident) => {
         impl $name {
-            /// How strongly weights are drawn towards zero.
+            /// The weight decay. `AdamW` shrinks the weights by it directly. The other optimisers add it to the
+            /// gradient, as an L2 penalty.
             pub fn weight_decay(mut self, decay: f64) -> Self {
-                self.progress.groups_mut().weight_decay = decay;
+                self.core.groups_mut().weight_decay = decay;
                 self
             }
 
-            /// Decays only the parameters for whose name and value this is true. `|_, tensor| tensor.ndim() > 1` spares
-            /// biases and norms.
+            /// Applies weight decay only to the parameters for whose name and value `decays` is true. For example, `|_,
+            /// tensor| tensor.ndim() > 1` spares biases and norms.
             pub fn decay_if(mut self, decays: impl Fn(&str, &$crate::Tensor) -> bool + Send + Sync + 'static) -> Self {
-                self.progress.groups_mut().decayed = Some($crate::optim::groups::Choice(std::sync::Arc::new(decays)));
+                self.core.groups_mut().decayed = Some($crate::optim::groups::Predicate(std::sync::Arc::new(decays)));
                 self
             }
 
             /// Gives some parameters a learning rate or a weight decay of their own.
             pub fn group(mut self, group: $crate::optim::ParamGroup) -> Self {
-                self.progress.groups_mut().groups.push(group);
+                self.core.groups_mut().groups.push(group);
                 self
             }
         }
@@ -104,23 +106,23 @@ macro_rules! optimizer {
         impl $crate::optim::Optimizer for $name {
             fn step<P: $crate::Parameters>(&mut self, parameters: &mut P, gradients: &P) -> $crate::Result<()> {
                 use $crate::parameters::{listed, listed_mut};
-                self.progress.step(&self.method, listed_mut(parameters), &listed(gradients))
+                self.core.step(&self.algorithm, listed_mut(parameters), &listed(gradients))
             }
 
             fn state(&self) -> std::collections::BTreeMap<String, $crate::Tensor> {
-                self.progress.saved(&self.method)
+                self.core.saved(&self.algorithm)
             }
 
             fn load_state(&mut self, state: std::collections::BTreeMap<String, $crate::Tensor>) -> $crate::Result<()> {
-                self.progress.load(&self.method, state)
+                self.core.load(&self.algorithm, state)
             }
 
             fn learning_rate(&self) -> f64 {
-                self.progress.rate
+                self.core.rate
             }
 
             fn set_learning_rate(&mut self, rate: f64) {
-                self.progress.rate = rate;
+                self.core.rate = rate;
             }
         }
     };

@@ -1,21 +1,21 @@
 //! RMSprop.
 
-use super::method::{Method, Step, check_option};
-use super::step::Progress;
+use super::method::{Algorithm, Step, check_option};
+use super::step::OptimizerCore;
 use super::{optimizer, options};
 use crate::{Result, Tensor};
 
-/// Divides each gradient by the root of its running mean square.
+/// RMSprop: divides each gradient by the square root of a moving average of its square.
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct RmsProp {
-    method: MeanSquare,
-    progress: Progress,
+    algorithm: RmsPropOptions,
+    core: OptimizerCore,
 }
 optimizer!(RmsProp);
 
 #[derive(Debug, Clone)]
-struct MeanSquare {
+struct RmsPropOptions {
     alpha: f64,
     eps: f64,
     momentum: f64,
@@ -25,23 +25,23 @@ struct MeanSquare {
 impl RmsProp {
     /// With PyTorch's defaults.
     pub fn new(learning_rate: f64) -> RmsProp {
-        let method = MeanSquare { alpha: 0.99, eps: 1e-8, momentum: 0.0, centered: false };
-        RmsProp { method, progress: Progress::new(learning_rate, 0.0) }
+        let algorithm = RmsPropOptions { alpha: 0.99, eps: 1e-8, momentum: 0.0, centered: false };
+        RmsProp { algorithm, core: OptimizerCore::new(learning_rate, 0.0) }
     }
 
     options! {
-        /// How slowly the mean square forgets. The default is 0.99.
+        /// The decay rate of the moving average. The default is 0.99.
         alpha: f64;
-        /// What is added to the divisor. The default is 1e-8.
+        /// What is added to the denominator. The default is 1e-8.
         eps: f64;
-        /// The share of the last update that the next one keeps. The default is 0.
+        /// The momentum factor. The default is 0.
         momentum: f64;
-        /// Divides by the gradient's standard deviation instead.
+        /// Divides by the gradient's standard deviation, and not by its root mean square.
         centered: bool;
     }
 }
 
-impl Method for MeanSquare {
+impl Algorithm for RmsPropOptions {
     fn kind(&self) -> &'static str {
         "RmsProp"
     }
@@ -51,9 +51,10 @@ impl Method for MeanSquare {
     }
 
     fn slots(&self) -> Vec<&'static str> {
-        let others =
-            self.centered.then_some("grad_avg").into_iter().chain((self.momentum != 0.0).then_some("momentum_buffer"));
-        ["square_avg"].into_iter().chain(others).collect()
+        let mut slots = vec!["square_avg"];
+        slots.extend(self.centered.then_some("grad_avg"));
+        slots.extend((self.momentum != 0.0).then_some("momentum_buffer"));
+        slots
     }
 
     fn check(&self) -> Result<()> {
@@ -63,7 +64,7 @@ impl Method for MeanSquare {
     }
 
     fn update(&self, step: Step, weights: Tensor, gradient: Tensor, slots: &mut [Tensor]) -> Result<Tensor> {
-        let gradient = step.penalised(gradient, &weights);
+        let gradient = step.with_l2_penalty(gradient, &weights);
         slots[0] = &slots[0] * self.alpha + gradient.square() * (1.0 - self.alpha);
         let mut square = slots[0].clone();
         if self.centered {

@@ -1,10 +1,10 @@
-//! An optimiser's progress as named tensors. `docs/training.md` gives the format, which every later release reads.
+//! An optimiser's state as named tensors. `docs/training.md` gives the format, which every later release reads.
 
 use std::collections::BTreeMap;
 
 use super::groups::Settings;
-use super::method::Method;
-use super::step::{Progress, State};
+use super::method::Algorithm;
+use super::step::{OptimizerCore, ParameterState};
 use crate::error::{Result, bail, quote};
 use crate::{DType, Device, Tensor};
 
@@ -15,7 +15,7 @@ pub(super) const WITH_OPTIONS: u64 = 2;
 const RATE: &str = "learning_rate_bits";
 const KIND: &str = "kind.";
 
-/// Numbers are u64, which every device has. A float is kept as the bits of an f64.
+/// A number as a tensor. Numbers are u64, which every device has, and a float is saved as the bits of an f64.
 pub(super) fn word(value: u64) -> Tensor {
     Tensor::full_unchecked(&[], value.into(), DType::U64, &Device::cpu())
 }
@@ -45,6 +45,7 @@ pub(super) fn take_version(state: &mut BTreeMap<String, Tensor>) -> Result<u64> 
     }
 }
 
+/// Refuses a state with entries that loading did not take.
 pub(super) fn check_used_up(state: &BTreeMap<String, Tensor>) -> Result<()> {
     match state.keys().next() {
         Some(name) => {
@@ -70,20 +71,20 @@ fn take_float(state: &mut BTreeMap<String, Tensor>, name: &str) -> Result<f64> {
     take_word(state, name).map(f64::from_bits)
 }
 
-impl Progress {
+impl OptimizerCore {
     /// Each option, with its key in a state.
-    fn options(&self, method: &dyn Method) -> impl Iterator<Item = (&'static str, String, f64)> {
-        let options = method.options().into_iter().chain([("weight_decay", self.weight_decay())]);
+    fn options(&self, algorithm: &dyn Algorithm) -> impl Iterator<Item = (&'static str, String, f64)> {
+        let options = algorithm.options().into_iter().chain([("weight_decay", self.weight_decay())]);
         options.map(|(name, value)| (name, format!("options.{name}_bits"), value))
     }
 
-    pub fn saved(&self, method: &dyn Method) -> BTreeMap<String, Tensor> {
+    pub fn saved(&self, algorithm: &dyn Algorithm) -> BTreeMap<String, Tensor> {
         let mut saved = versioned();
         saved.insert(RATE.into(), word(self.rate.to_bits()));
-        saved.insert(format!("{KIND}{}", method.kind()), word(1));
-        saved.extend(self.options(method).map(|(_, key, value)| (key, word(value.to_bits()))));
+        saved.insert(format!("{KIND}{}", algorithm.kind()), word(1));
+        saved.extend(self.options(algorithm).map(|(_, key, value)| (key, word(value.to_bits()))));
         for (name, state) in &self.states {
-            let mut parts = Vec::from_iter(method.slots().into_iter().zip(state.slots.iter().cloned()));
+            let mut parts = Vec::from_iter(algorithm.slots().into_iter().zip(state.slots.iter().cloned()));
             parts.push(("step", word(state.steps)));
             parts.extend(state.master.clone().map(|master| ("master", master)));
             if let Some(Settings { lr_scale, weight_decay }) = state.settings {
@@ -95,15 +96,15 @@ impl Progress {
         saved
     }
 
-    pub fn load(&mut self, method: &dyn Method, mut saved: BTreeMap<String, Tensor>) -> Result<()> {
+    pub fn load(&mut self, algorithm: &dyn Algorithm, mut saved: BTreeMap<String, Tensor>) -> Result<()> {
         if take_version(&mut saved)? >= WITH_OPTIONS {
-            self.take_options(method, &mut saved)?;
+            self.take_options(algorithm, &mut saved)?;
         }
         let rate = take_float(&mut saved, RATE)?;
         let names = saved.keys().filter_map(|key| key.strip_prefix("state.")?.strip_suffix(".step"));
         let mut states = BTreeMap::new();
         for name in Vec::from_iter(names.map(String::from)) {
-            let state = take_state(method, &name, &mut saved)?;
+            let state = take_state(algorithm, &name, &mut saved)?;
             states.insert(name, state);
         }
         check_used_up(&saved)?;
@@ -112,18 +113,18 @@ impl Progress {
         Ok(())
     }
 
-    fn take_options(&self, method: &dyn Method, saved: &mut BTreeMap<String, Tensor>) -> Result<()> {
-        let kind = method.kind();
+    fn take_options(&self, algorithm: &dyn Algorithm, saved: &mut BTreeMap<String, Tensor>) -> Result<()> {
+        let kind = algorithm.kind();
         if saved.remove(&format!("{KIND}{kind}")).is_none() {
             let other = saved.keys().find_map(|key| key.strip_prefix(KIND)).map_or("no optimiser".into(), quote);
             bail!(InvalidArgument, OP, "the state is of another kind: it belongs to {other}, and this is {kind}");
         }
-        self.options(method).try_for_each(|(name, key, own)| check_same(name, take_float(saved, &key)?, own))
+        self.options(algorithm).try_for_each(|(name, key, own)| check_same(name, take_float(saved, &key)?, own))
     }
 }
 
 /// The state of one parameter.
-fn take_state(method: &dyn Method, name: &str, saved: &mut BTreeMap<String, Tensor>) -> Result<State> {
+fn take_state(algorithm: &dyn Algorithm, name: &str, saved: &mut BTreeMap<String, Tensor>) -> Result<ParameterState> {
     let key = |part: &str| format!("state.{name}.{part}");
     let steps = take_word(saved, &key("step"))?;
     let mut settings = None;
@@ -140,7 +141,7 @@ fn take_state(method: &dyn Method, name: &str, saved: &mut BTreeMap<String, Tens
             bail!(InvalidArgument, OP, "the state lacks the floats {key}: it is of another kind or options")
         }
     };
-    let slots = method.slots().into_iter().map(&mut take_floats).collect::<Result<_>>()?;
+    let slots = algorithm.slots().into_iter().map(&mut take_floats).collect::<Result<_>>()?;
     let master = has_master.then(|| take_floats("master")).transpose()?;
-    Ok(State { steps, slots, master, settings, is_loaded: true, ..State::default() })
+    Ok(ParameterState { steps, slots, master, settings, is_loaded: true, ..ParameterState::default() })
 }

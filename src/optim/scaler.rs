@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::clip::{measure_each, used};
+use super::clip::{measure_each, used_gradients};
 use super::saved::{WITH_OPTIONS, check_same, check_used_up, take_version, take_word, versioned, word};
 use crate::error::{Result, bail};
 use crate::parameters::listed_mut;
@@ -10,8 +10,10 @@ use crate::{Parameters, Tensor};
 
 const INTERVAL: &str = "options.growth_interval";
 
-/// Multiplies a loss by a scale, and divides its gradients again. The scale halves when they overflow, and doubles when
-/// they have not for a while. bf16 has the range of f32, and needs none of this.
+/// Dynamic loss scaling, for training in f16. It multiplies the loss by a scale, and divides the gradients by it again.
+///
+/// The scale halves when the gradients overflow, and doubles after a run of steps without overflow. bf16 has the range
+/// of f32, and needs no scaling.
 ///
 /// ```
 /// use cltensor::optim::{GradScaler, Optimizer, Sgd};
@@ -44,7 +46,7 @@ impl Default for GradScaler {
 }
 
 impl GradScaler {
-    /// The first scale.
+    /// The initial scale.
     pub fn init_scale(self, scale: f64) -> GradScaler {
         GradScaler { scale, ..self }
     }
@@ -59,15 +61,17 @@ impl GradScaler {
         self.scale
     }
 
-    /// The loss to differentiate, in f32 or f64.
+    /// The scaled loss, in f32 or f64. Differentiate this in place of the loss.
     pub fn scale(&self, loss: &Tensor) -> Tensor {
         loss.widened() * self.scale
     }
 
-    /// The true gradients, pending in f32 or f64, or `None` if some are not finite and the step must be skipped. Call it
-    /// once a step, before clipping: it adjusts the scale. It waits for the device.
+    /// The unscaled gradients, pending in f32 or f64. `None` if any is not finite, in which case the step must be
+    /// skipped.
+    ///
+    /// This also adjusts the scale, so call it once for each step, before clipping. It waits for the device.
     pub fn unscale<P: Parameters>(&mut self, mut gradients: P) -> Result<Option<P>> {
-        let are_finite = self.unscale_all(used(listed_mut(&mut gradients)))?;
+        let are_finite = self.unscale_all(used_gradients(listed_mut(&mut gradients)))?;
         Ok(are_finite.then_some(gradients))
     }
 
@@ -75,16 +79,20 @@ impl GradScaler {
         if !(self.scale.is_finite() && self.scale > 0.0) {
             bail!(InvalidArgument, "unscale", "the scale must be finite and above zero, not {}", self.scale);
         }
-        let all = measure_each(&gradients, |gradient| gradient.isfinite().all(..))?.into_iter().reduce(|a, b| a & b);
-        if !all.map_or(Ok(true), |all| all.item())? {
-            (self.scale, self.good_steps) = ((self.scale / 2.0).max(f32::MIN_POSITIVE.into()), 0);
+        let each_is_finite = measure_each(&gradients, |gradient| gradient.isfinite().all(..))?;
+        let all_are_finite = each_is_finite.into_iter().reduce(|a, b| a & b);
+        if !all_are_finite.map_or(Ok(true), |all| all.item())? {
+            self.scale = (self.scale / 2.0).max(f32::MIN_POSITIVE.into());
+            self.good_steps = 0;
             return Ok(false);
         }
         gradients.into_iter().for_each(|gradient| gradient.set_values(gradient.widened() * self.scale.recip()));
         self.good_steps = self.good_steps.saturating_add(1);
         if self.good_steps >= self.growth_interval {
-            (self.scale, self.good_steps) =
-                (if self.scale * 2.0 <= f32::MAX.into() { self.scale * 2.0 } else { self.scale }, 0);
+            self.good_steps = 0;
+            if self.scale * 2.0 <= f32::MAX.into() {
+                self.scale *= 2.0;
+            }
         }
         Ok(true)
     }
@@ -97,7 +105,7 @@ impl GradScaler {
         state
     }
 
-    /// Goes on from the [`state`](Self::state) of a scaler with the same growth interval; any other is an error.
+    /// Restores a [`state`](Self::state). It must come from a scaler with the same growth interval.
     pub fn load_state(&mut self, mut state: BTreeMap<String, Tensor>) -> Result<()> {
         let version = take_version(&mut state)?;
         let scale = take_word(&mut state, "scale_bits")?;
@@ -106,7 +114,8 @@ impl GradScaler {
             check_same("growth_interval", take_word(&mut state, INTERVAL)?, self.growth_interval)?;
         }
         check_used_up(&state)?;
-        (self.scale, self.good_steps) = (f64::from_bits(scale), good_steps);
+        self.scale = f64::from_bits(scale);
+        self.good_steps = good_steps;
         Ok(())
     }
 }

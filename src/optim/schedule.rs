@@ -2,7 +2,7 @@
 
 use std::f64::consts::PI;
 
-/// A learning rate for each step: a straight warm-up, if any, and then a constant or half a cosine.
+/// A learning rate for each step: an optional linear warm-up, and then a constant rate or cosine decay.
 ///
 /// ```
 /// use cltensor::optim::Schedule;
@@ -25,12 +25,13 @@ impl Schedule {
         Schedule::cosine(rate, rate, 0)
     }
 
-    /// Falls from `peak` to `floor` at step `steps`, and stays there. With no warm-up it is PyTorch's `CosineAnnealingLR`.
+    /// Cosine decay from `peak` to `floor` at step `steps`, after which it stays there. With no warm-up it is PyTorch's
+    /// `CosineAnnealingLR`.
     pub fn cosine(peak: f64, floor: f64, steps: usize) -> Schedule {
         Schedule { peak, floor, steps, warm_up: 0 }
     }
 
-    /// Spends the first `steps` steps rising in equal parts to the peak.
+    /// Linear warm-up: the rate rises to the peak over the first `steps` steps.
     pub fn warm_up(self, steps: usize) -> Schedule {
         Schedule { warm_up: steps, ..self }
     }

@@ -1,7 +1,7 @@
 //! Stochastic gradient descent.
 
-use super::method::{Method, Step, check_option};
-use super::step::Progress;
+use super::method::{Algorithm, Step, check_option};
+use super::step::OptimizerCore;
 use super::{optimizer, options};
 use crate::error::bail;
 use crate::{Result, Tensor};
@@ -10,13 +10,13 @@ use crate::{Result, Tensor};
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct Sgd {
-    method: Descent,
-    progress: Progress,
+    algorithm: SgdOptions,
+    core: OptimizerCore,
 }
 optimizer!(Sgd);
 
 #[derive(Debug, Clone, Default)]
-struct Descent {
+struct SgdOptions {
     momentum: f64,
     dampening: f64,
     nesterov: bool,
@@ -25,20 +25,20 @@ struct Descent {
 impl Sgd {
     /// With PyTorch's defaults.
     pub fn new(learning_rate: f64) -> Sgd {
-        Sgd { method: Descent::default(), progress: Progress::new(learning_rate, 0.0) }
+        Sgd { algorithm: SgdOptions::default(), core: OptimizerCore::new(learning_rate, 0.0) }
     }
 
     options! {
-        /// The share of the last update that the next one keeps. 0.9 is usual.
+        /// The momentum factor. The default is 0, and 0.9 is usual.
         momentum: f64;
-        /// The share of each later gradient that is kept out of the momentum.
+        /// After the first step, the gradient is multiplied by `1 - dampening` before it joins the momentum.
         dampening: f64;
-        /// Looks ahead along the momentum. It needs some, and no dampening.
+        /// Nesterov momentum. It needs a momentum above zero, and no dampening.
         nesterov: bool;
     }
 }
 
-impl Method for Descent {
+impl Algorithm for SgdOptions {
     fn kind(&self) -> &'static str {
         "Sgd"
     }
@@ -60,10 +60,10 @@ impl Method for Descent {
     }
 
     fn update(&self, step: Step, weights: Tensor, gradient: Tensor, slots: &mut [Tensor]) -> Result<Tensor> {
-        let mut direction = step.penalised(gradient, &weights);
+        let mut direction = step.with_l2_penalty(gradient, &weights);
         if let [velocity] = slots {
-            *velocity =
-                &*velocity * self.momentum + &direction * if step.number == 1 { 1.0 } else { 1.0 - self.dampening };
+            let gradient_factor = if step.number == 1 { 1.0 } else { 1.0 - self.dampening };
+            *velocity = &*velocity * self.momentum + &direction * gradient_factor;
             direction = if self.nesterov { direction + &*velocity * self.momentum } else { velocity.clone() };
         }
         Ok(weights - direction * step.rate)

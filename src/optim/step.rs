@@ -1,11 +1,12 @@
-//! The step that every optimiser takes, around its own arithmetic.
+//! The part of a step that all optimisers share: checks, master weights, and updating in place without failing half
+//! way.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::groups::{Groups, Settings};
-use super::method::{Method, Step, check_option};
+use super::method::{Algorithm, Step, check_option};
 use crate::error::{Result, bail, quote};
-use crate::parameters::{Listed, check_alike, check_distinct, spell};
+use crate::parameters::{Listed, check_distinct, check_same_structure, join_names};
 use crate::primitives::{Lineage, Role};
 use crate::{DType, Device, Tensor};
 
@@ -13,29 +14,30 @@ const OP: &str = "step";
 
 /// What an optimiser keeps for one parameter.
 #[derive(Debug, Clone, Default)]
-pub(super) struct State {
+pub(super) struct ParameterState {
     pub steps: u64,
     pub slots: Vec<Tensor>,
-    /// For f16 and bf16: the weights in f32.
+    /// For f16 and bf16: the master weights, in f32.
     pub master: Option<Tensor>,
-    /// Those of the last step, unless an option has been set since.
+    /// The hyperparameters of the last step. `None` if an option has been set since.
     pub settings: Option<Settings>,
     /// Whether it was loaded, and has had no step since.
     pub is_loaded: bool,
     pub lineage: Lineage,
 }
 
+/// All of an optimiser but its `Algorithm`.
 #[derive(Debug, Clone)]
-pub(super) struct Progress {
+pub(super) struct OptimizerCore {
     pub rate: f64,
     groups: Groups,
-    pub states: BTreeMap<String, State>,
-    /// The dtypes of a parameter and its gradient, and their device, whose kernel has run.
-    proven: Vec<(DType, DType, Device)>,
+    pub states: BTreeMap<String, ParameterState>,
+    /// The kinds of update whose kernel has run: the parameter's dtype, the gradient's dtype, and their device.
+    compiled: Vec<(DType, DType, Device)>,
 }
 
 /// A parameter that takes part in a step.
-struct Stepped<'a> {
+struct Update<'a> {
     name: String,
     parameter: &'a mut Tensor,
     gradient: &'a Tensor,
@@ -43,17 +45,17 @@ struct Stepped<'a> {
     step: Step,
 }
 
-impl Progress {
-    pub fn new(rate: f64, weight_decay: f64) -> Progress {
+impl OptimizerCore {
+    pub fn new(rate: f64, weight_decay: f64) -> OptimizerCore {
         let groups = Groups { weight_decay, decayed: None, groups: Vec::new() };
-        Progress { rate, groups, states: BTreeMap::new(), proven: Vec::new() }
+        OptimizerCore { rate, groups, states: BTreeMap::new(), compiled: Vec::new() }
     }
 
     pub fn weight_decay(&self) -> f64 {
         self.groups.weight_decay
     }
 
-    /// For a change that the caller means, so a loaded state no longer holds the groups to its own.
+    /// The groups, for a deliberate change. After it, they need no longer match those of a loaded state.
     pub fn groups_mut(&mut self) -> &mut Groups {
         self.states.values_mut().for_each(|state| state.settings = None);
         &mut self.groups
@@ -61,45 +63,47 @@ impl Progress {
 
     pub fn step(
         &mut self,
-        method: &dyn Method,
+        algorithm: &dyn Algorithm,
         parameters: Vec<Listed<&mut Tensor>>,
         gradients: &[Listed<&Tensor>],
     ) -> Result<()> {
-        self.check(method, &parameters, gradients)?;
+        self.check(algorithm, &parameters, gradients)?;
         let pairs = parameters.into_iter().zip(gradients);
-        let mut stepped: Vec<_> = pairs
+        let mut updates: Vec<_> = pairs
             .filter(|(own, gradient)| own.is_trained() && !gradient.tensor.marks.role.is_unused())
-            .map(|(own, gradient)| self.stepped(own, gradient.tensor))
+            .map(|(own, gradient)| self.update_of(own, gradient.tensor))
             .collect();
 
-        // First all that can fail, which changes no value. The first parameter of each kind is updated aside, which
-        // builds the kernel for the others.
-        let slots = method.slots().len();
-        let mut fresh = BTreeMap::new();
-        let mut aside = BTreeMap::new();
-        let mut proven = self.proven.clone();
-        for Stepped { name, parameter, gradient, step, .. } in &mut stepped {
+        // Phase 1 does all that can fail, and changes no value. It allocates the states. The first update of each kind is
+        // computed into new buffers, which compiles the kernel for the others.
+        let slots = algorithm.slots().len();
+        let mut new_states = BTreeMap::new();
+        let mut updated_early = BTreeMap::new();
+        let mut compiled = self.compiled.clone();
+        for Update { name, parameter, gradient, step, .. } in &mut updates {
             gradient.eval_unless_light()?;
-            let state = self.states.get_mut(name).unwrap_or_else(|| fresh.entry(name.clone()).or_default());
+            let state = self.states.get_mut(name).unwrap_or_else(|| new_states.entry(name.clone()).or_default());
             state.prepare(parameter, slots)?;
             let kind = (parameter.dtype(), gradient.dtype(), parameter.device().clone());
-            if !proven.contains(&kind) {
-                let (weights, state) = state.updated(method, *step, parameter, gradient)?;
+            if !compiled.contains(&kind) {
+                let (weights, state) = state.updated(algorithm, *step, parameter, gradient)?;
                 state.eval_with(&weights)?;
-                aside.insert(name.clone(), (weights, state));
-                proven.push(kind);
+                updated_early.insert(name.clone(), (weights, state));
+                compiled.push(kind);
             }
         }
-        self.states.append(&mut fresh);
-        self.proven = proven;
+        self.states.append(&mut new_states);
+        self.compiled = compiled;
 
-        for Stepped { name, parameter, gradient, settings, step } in stepped {
+        // Phase 2 updates in place.
+        for Update { name, parameter, gradient, settings, step } in updates {
             let state = self.states.get_mut(&name).expect("every state was prepared");
             let (weights, updated) =
-                aside.remove(&name).map_or_else(|| state.updated(method, step, parameter, gradient), Ok)?;
+                updated_early.remove(&name).map_or_else(|| state.updated(algorithm, step, parameter, gradient), Ok)?;
             // With the old handles gone, the kernel takes their buffers.
             parameter.set_values(weights);
-            *state = State { settings: Some(settings), lineage: std::mem::take(&mut state.lineage), ..updated };
+            *state =
+                ParameterState { settings: Some(settings), lineage: std::mem::take(&mut state.lineage), ..updated };
             state.lineage.note_step(parameter);
             if let Err(error) = state.eval_with(parameter) {
                 log::warn!("the update of {} stays pending, and the next read tries again: {error}", quote(&name));
@@ -108,21 +112,26 @@ impl Progress {
         Ok(())
     }
 
-    fn stepped<'a>(&self, Listed { name, tensor, .. }: Listed<&'a mut Tensor>, gradient: &'a Tensor) -> Stepped<'a> {
+    fn update_of<'a>(&self, Listed { name, tensor, .. }: Listed<&'a mut Tensor>, gradient: &'a Tensor) -> Update<'a> {
         let settings = self.groups.settings_of(&name, tensor);
         let step = Step {
             number: self.states.get(&name).map_or(0, |state| state.steps).saturating_add(1),
             rate: self.rate * settings.lr_scale,
             decay: self.groups.has_decay().then_some(settings.weight_decay),
         };
-        Stepped { name, parameter: tensor, gradient, settings, step }
+        Update { name, parameter: tensor, gradient, settings, step }
     }
 
-    fn check(&self, method: &dyn Method, own: &[Listed<&mut Tensor>], gradients: &[Listed<&Tensor>]) -> Result<()> {
+    fn check(
+        &self,
+        algorithm: &dyn Algorithm,
+        own: &[Listed<&mut Tensor>],
+        gradients: &[Listed<&Tensor>],
+    ) -> Result<()> {
         check_option("the learning rate", self.rate, f64::INFINITY)?;
         self.groups.check(own)?;
-        method.check()?;
-        if self.states.values().any(|state| state.slots.len() != method.slots().len()) {
+        algorithm.check()?;
+        if self.states.values().any(|state| state.slots.len() != algorithm.slots().len()) {
             bail!(
                 InvalidArgument,
                 OP,
@@ -130,9 +139,9 @@ impl Progress {
             );
         }
         check_distinct(OP, own)?;
-        check_alike(OP, "the gradient", own, gradients)?;
+        check_same_structure(OP, "the gradient", own, gradients)?;
         let names: BTreeSet<_> = own.iter().map(|entry| &entry.name).collect();
-        let strays = spell(self.states.keys().filter(|name| !names.contains(name)).map(|name| quote(name)));
+        let strays = join_names(self.states.keys().filter(|name| !names.contains(name)).map(|name| quote(name)));
         if !strays.is_empty() {
             bail!(
                 InvalidArgument,
@@ -153,7 +162,7 @@ impl Progress {
                     quote(name)
                 );
             }
-            let mut kept = self.states.get(name).into_iter().flat_map(State::tensors);
+            let mut kept = self.states.get(name).into_iter().flat_map(ParameterState::tensors);
             if let Some(other) = kept.find(|kept| kept.shape() != tensor.shape()) {
                 let name = quote(name);
                 let shape = tensor.shape();
@@ -195,7 +204,7 @@ impl Progress {
     }
 }
 
-impl State {
+impl ParameterState {
     fn tensors(&self) -> impl Iterator<Item = &Tensor> {
         self.slots.iter().chain(&self.master)
     }
@@ -210,36 +219,35 @@ impl State {
         }
         for tensor in self.slots.iter_mut().chain(&mut self.master) {
             if tensor.device() != &device || tensor.dtype() != wide {
-                *tensor = tensor
-                    .cast(if device.supports(tensor.dtype()) { tensor.dtype() } else { wide })
-                    .to_device(&device)?
-                    .cast(wide);
+                let in_transit = if device.supports(tensor.dtype()) { tensor.dtype() } else { wide };
+                *tensor = tensor.cast(in_transit).to_device(&device)?.cast(wide);
             }
             tensor.make_unique()?;
         }
         parameter.make_unique()
     }
 
+    /// The new weights and the new state, pending.
     fn updated(
         &self,
-        method: &dyn Method,
+        algorithm: &dyn Algorithm,
         step: Step,
         parameter: &Tensor,
         gradient: &Tensor,
-    ) -> Result<(Tensor, State)> {
+    ) -> Result<(Tensor, ParameterState)> {
         let dtype = parameter.dtype();
         let wide = parameter.widened();
         let master = self.master.as_ref().filter(|_| dtype != wide.dtype());
         let weights = match master {
-            // Where the caller has changed the parameter since the last step, that counts.
+            // An element that the caller has changed since the last step overrides its master weight.
             Some(master) => master.cast(dtype).eq(parameter)?.where_cond(master, wide)?,
             None => wide,
         };
         let gradient = gradient.cast(weights.dtype());
         let mut slots = self.slots.clone();
-        let weights = method.update(step, weights, gradient, &mut slots)?;
+        let weights = algorithm.update(step, weights, gradient, &mut slots)?;
         let master = master.map(|_| weights.clone());
-        Ok((weights.cast(dtype), State { steps: step.number, slots, master, ..State::default() }))
+        Ok((weights.cast(dtype), ParameterState { steps: step.number, slots, master, ..ParameterState::default() }))
     }
 
     fn eval_with(&self, parameter: &Tensor) -> Result<()> {

@@ -11,14 +11,15 @@ use crate::{Tensor, Weight};
 /// The most names of one kind in a message.
 const MAX_NAMED: usize = 40;
 
-/// Collects the tensors of [`Parameters`]. Only an implementation written by hand meets it.
+/// Collects the tensors of [`Parameters`]. You need it only to implement that trait by hand.
 #[derive(Debug)]
 pub struct Listing<T> {
     name: String,
     is_frozen: bool,
     entries: Vec<Listed<T>>,
-    /// The largest buffer that weights must fit, if there is one, or why one of them could not be cut to it.
-    room: Result<Option<u64>>,
+    /// If set, `list_mut` splits each `Weight` into buffers of at most this many bytes. It holds the error if that
+    /// fails.
+    max_buffer: Result<Option<u64>>,
 }
 
 #[derive(Debug)]
@@ -39,7 +40,7 @@ impl<T: Borrow<Tensor>> Listed<T> {
 }
 
 impl<'a> Listing<&'a Tensor> {
-    /// Lists a part, with `name` and a dot before the names in it. An empty name adds nothing to them.
+    /// Lists a field. Its tensors' names get the prefix `name` and a dot, unless `name` is empty.
     pub fn field(&mut self, name: impl Display, part: &'a (impl Parameters + ?Sized)) {
         let outer = self.enter(&name);
         part.list(self);
@@ -62,20 +63,21 @@ impl<'a> Listing<&'a mut Tensor> {
     }
 
     pub(super) fn fit(&mut self, weight: &mut Weight) {
-        if let Ok(Some(bytes)) = self.room {
-            self.room = weight.cut_to(bytes).map(|()| Some(bytes));
+        if let Ok(Some(bytes)) = self.max_buffer {
+            self.max_buffer = weight.split_to_fit(bytes).map(|()| Some(bytes));
         }
     }
 }
 
 impl<T: Borrow<Tensor>> Listing<T> {
-    fn of(room: Option<u64>, list: impl FnOnce(&mut Listing<T>)) -> Listing<T> {
-        let mut listing = Listing { name: String::new(), is_frozen: false, entries: Vec::new(), room: Ok(room) };
+    fn of(max_buffer: Option<u64>, list: impl FnOnce(&mut Listing<T>)) -> Listing<T> {
+        let mut listing =
+            Listing { name: String::new(), is_frozen: false, entries: Vec::new(), max_buffer: Ok(max_buffer) };
         list(&mut listing);
         listing
     }
 
-    /// Lengthens the name, and gives its old length.
+    /// Appends a component to the current name. Returns the name's old length.
     fn enter(&mut self, name: &dyn Display) -> usize {
         let outer = self.name.len();
         write!(self.name, "{name}").expect("a string takes any text");
@@ -105,9 +107,9 @@ pub(crate) fn listed_mut(structure: &mut (impl Parameters + ?Sized)) -> Vec<List
     Listing::of(None, |listing| structure.list_mut(listing)).entries
 }
 
-/// Cuts each [`Weight`] of a structure into buffers of at most so many bytes.
-pub(super) fn cut_weights(structure: &mut impl Parameters, bytes: u64) -> Result<()> {
-    Listing::of(Some(bytes), |listing| structure.list_mut(listing)).room.map(drop)
+/// Splits each [`Weight`] of a structure into buffers of at most `bytes`.
+pub(super) fn split_weights(structure: &mut impl Parameters, bytes: u64) -> Result<()> {
+    Listing::of(Some(bytes), |listing| structure.list_mut(listing)).max_buffer.map(drop)
 }
 
 pub(crate) fn check_distinct<T>(op: &'static str, entries: &[Listed<T>]) -> Result<()> {
@@ -119,7 +121,7 @@ pub(crate) fn check_distinct<T>(op: &'static str, entries: &[Listed<T>]) -> Resu
 }
 
 /// Refuses `what` unless it has the names and the shapes of `own`, in the same order.
-pub(crate) fn check_alike(
+pub(crate) fn check_same_structure(
     op: &'static str,
     what: &str,
     own: &[Listed<impl Borrow<Tensor>>],
@@ -134,8 +136,8 @@ pub(crate) fn check_alike(
     bail!(InvalidArgument, op, "{what} has the right tensors in another order")
 }
 
-/// A list for a message, cut short if it is long.
-pub(crate) fn spell(items: impl Iterator<Item = String>) -> String {
+/// Joins names with commas for a message. A long list is cut short.
+pub(crate) fn join_names(items: impl Iterator<Item = String>) -> String {
     let mut items = items.fuse();
     let first: Vec<_> = items.by_ref().take(MAX_NAMED).collect();
     match items.count() {

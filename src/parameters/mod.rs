@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 pub use listing::Listing;
-pub(crate) use listing::{Listed, check_alike, check_distinct, listed, listed_mut, spell};
+pub(crate) use listing::{Listed, check_distinct, check_same_structure, join_names, listed, listed_mut};
 pub use structures::Frozen;
 
 use crate::error::{Result, bail, quote};
@@ -34,10 +34,10 @@ use crate::{DType, Device, Tensor};
 /// # Ok::<(), cltensor::Error>(())
 /// ```
 pub trait Parameters {
-    /// Gives each part to [`Listing::field`].
+    /// Calls [`Listing::field`] for each field that holds tensors.
     fn list<'a>(&'a self, listing: &mut Listing<&'a Tensor>);
 
-    /// Gives the same parts, in the same order, to [`Listing::field_mut`].
+    /// Calls [`Listing::field_mut`] for the same fields as [`list`](Self::list), in the same order.
     fn list_mut<'a>(&'a mut self, listing: &mut Listing<&'a mut Tensor>);
 
     /// The number of elements that are trained.
@@ -45,11 +45,11 @@ pub trait Parameters {
         listed(self).iter().filter(|entry| entry.is_trained()).map(|entry| entry.tensor.numel()).sum()
     }
 
-    /// Freezes exactly the tensors for whose name and value this is true, and thaws the others: PyTorch's
-    /// `requires_grad_`. A frozen tensor gets no gradient work, no share in a norm and no update.
+    /// Freezes exactly the tensors for whose name and value `frozen` is true, and unfreezes the others: PyTorch's
+    /// `requires_grad_`. A frozen tensor gets no gradient, does not count in `clip_grad_norm`, and is not updated.
     ///
     /// The choice lasts through writes, loading, `clone`, `to_dtype` and `to_device`. It is not saved in files, and a new
-    /// tensor that you put in a field is not frozen. What is [`Frozen`] by its type stays so.
+    /// tensor that you put in a field is not frozen. A field of the type [`Frozen`] is always frozen.
     ///
     /// ```
     /// use cltensor::{Device, Parameters, Rng, nn};
@@ -106,14 +106,16 @@ pub trait Parameters {
         Self: Clone,
     {
         let mut fitted = self.clone();
-        listing::cut_weights(&mut fitted, device.info().max_allocation)?;
-        changed(fitted, |entry| entry.tensor.to_device(device))
+        listing::split_weights(&mut fitted, device.info().max_allocation)?;
+        convert_each(fitted, |entry| entry.tensor.to_device(device))
     }
 
-    /// The same structure, with its floats in another float dtype. Gradients flow through it.
+    /// The same structure, with its floats in another float dtype. Gradients flow through the conversion, as
+    /// mixed-precision training needs.
     ///
-    /// The running statistics of a batch norm go no lower than f32. Inside
-    /// [`value_and_grad_mut`](crate::value_and_grad_mut), a batch norm of the copy updates those of the model itself.
+    /// The running statistics of a batch norm stay at least f32. Inside
+    /// [`value_and_grad_mut`](crate::value_and_grad_mut), a batch norm of the copy updates the statistics of the
+    /// original model.
     fn to_dtype(&self, dtype: DType) -> Result<Self>
     where
         Self: Clone,
@@ -121,7 +123,7 @@ pub trait Parameters {
         if !dtype.is_float() {
             bail!(DType, "to_dtype", "parameters need a float dtype, not {dtype}");
         }
-        changed(self.clone(), |entry| match entry.tensor.dtype() {
+        convert_each(self.clone(), |entry| match entry.tensor.dtype() {
             own if !own.is_float() => Ok(entry.tensor.clone()),
             _ if entry.is_running_statistic => entry.tensor.to_dtype(dtype.computed_in()),
             _ => entry.tensor.to_dtype(dtype),
@@ -136,25 +138,26 @@ pub trait Parameters {
         self.zip_trained(self, |tensor, _| map(tensor))
     }
 
-    /// [`map_trained`](Self::map_trained) over two structures that are alike: to add up gradients, or to average models.
+    /// [`map_trained`](Self::map_trained) over two structures with the same names and shapes. Use it to accumulate
+    /// gradients, or to average models.
     ///
-    /// It is an error if [`freeze_if`](Self::freeze_if) has chosen a parameter in only one of the two.
+    /// It is an error if [`freeze_if`](Self::freeze_if) has frozen a parameter in only one of the two.
     ///
-    /// The gradient of an unused parameter stays one, for an optimiser to skip, if it meets no used one and stays zero.
-    /// Unless it was only scaled or added, finding that out waits for the device.
+    /// An optimiser skips a parameter whose gradient is marked as unused. The result keeps that mark if both gradients
+    /// have it and the result is zero. Unless `zip` only scales or adds, checking for zero waits for the device.
     fn zip_trained(&self, other: &Self, mut zip: impl FnMut(&Tensor, &Tensor) -> Result<Tensor>) -> Result<Self>
     where
         Self: Clone,
     {
         let mut result = self.clone();
         let others = listed(other);
-        check_alike("zip_trained", "the second structure", &listed(self), &others)?;
+        check_same_structure("zip_trained", "the second structure", &listed(self), &others)?;
         for (own, other) in listed_mut(&mut result).into_iter().zip(others).filter(|(own, _)| own.is_trainable) {
             let roles = [own.tensor.marks.role, other.tensor.marks.role];
             if roles.iter().all(|role| role.is_frozen()) {
                 continue;
             }
-            // Whether it were skipped or not, a sum or an average that goes on across a thaw would be wrong.
+            // A sum or an average that continued across an unfreezing would be wrong, whether it skipped the tensor or not.
             if roles.contains(&Role::Frozen) {
                 let name = quote(&own.name);
                 bail!(
@@ -176,7 +179,7 @@ pub trait Parameters {
     }
 }
 
-fn changed<P: Parameters>(mut result: P, change: impl Fn(&Listed<&mut Tensor>) -> Result<Tensor>) -> Result<P> {
+fn convert_each<P: Parameters>(mut result: P, change: impl Fn(&Listed<&mut Tensor>) -> Result<Tensor>) -> Result<P> {
     for entry in listed_mut(&mut result) {
         *entry.tensor = change(&entry)?;
         entry.tensor.mark_as_converted_model();

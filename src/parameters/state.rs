@@ -1,8 +1,8 @@
-//! Between a structure and its tensors by name.
+//! State dicts: listing a structure's tensors by name, and loading them back.
 
 use std::collections::BTreeMap;
 
-use super::{Listed, check_distinct, spell};
+use super::{Listed, check_distinct, join_names};
 use crate::error::{Result, bail, quote};
 use crate::{Device, Tensor};
 
@@ -23,8 +23,8 @@ pub(super) fn load_file(entries: Vec<Listed<&mut Tensor>>, path: &std::path::Pat
     let file = crate::io::Safetensors::open(path)?;
     let shapes = file.entries().map(|entry| (entry.name(), entry.shape())).collect();
     let read = |name: &str, device: &Device| {
-        let is_held = file.entry(name).and_then(|entry| entry.dtype()).is_some_and(|dtype| device.supports(dtype));
-        file.tensor(name, &if is_held { device.clone() } else { Device::cpu() })
+        let is_supported = file.entry(name).and_then(|entry| entry.dtype()).is_some_and(|dtype| device.supports(dtype));
+        file.tensor(name, &if is_supported { device.clone() } else { Device::cpu() })
     };
     load("load_safetensors", &path.display().to_string(), entries, shapes, &read)
 }
@@ -53,12 +53,13 @@ fn load(
 /// Refuses `what`, listing its missing, extra and misshapen tensors, if it has any.
 pub(super) fn check_fits(op: &'static str, what: &str, own: Shapes<'_>, given: Shapes<'_>) -> Result<()> {
     let absent = |names: &Shapes<'_>, from: &Shapes<'_>| {
-        spell(names.keys().filter(|name| !from.contains_key(*name)).map(|name| quote(name)))
+        join_names(names.keys().filter(|name| !from.contains_key(*name)).map(|name| quote(name)))
     };
     let misshapen = own.iter().filter_map(|(name, own)| {
         given.get(name).filter(|given| *given != own).map(|given| format!("{} is {given:?}, not {own:?}", quote(name)))
     });
-    let faults = [("missing", absent(&own, &given)), ("extra", absent(&given, &own)), ("misshapen", spell(misshapen))];
+    let faults =
+        [("missing", absent(&own, &given)), ("extra", absent(&given, &own)), ("misshapen", join_names(misshapen))];
     let faults: Vec<_> =
         faults.iter().filter(|(_, names)| !names.is_empty()).map(|(kind, names)| format!("{kind}: {names}")).collect();
     if !faults.is_empty() {

@@ -1,4 +1,4 @@
-//! The structures that are parameters already: tensors, and containers of parameters.
+//! `Parameters` for tensors, weights and the standard containers.
 
 use std::collections::BTreeMap;
 use std::ops::{Deref, DerefMut};
@@ -37,7 +37,7 @@ impl<P> DerefMut for Frozen<P> {
     }
 }
 
-/// Each row is a type, and how it lists itself, first by reference and then mutably.
+/// Each row is a type, a pattern for `self` and the listing, the body of `list`, and the body of `list_mut`.
 macro_rules! structures {
     ($([$($generics:tt)*] $type:ty, |$own:pat_param, $listing:ident| $list:expr, $list_mut:expr;)*) => {$(
         impl<$($generics)*> Parameters for $type {

@@ -4,7 +4,7 @@ use crate::error::{Error, Result, bail};
 use crate::layout::check_shape;
 use crate::{DType, Device, Tensor};
 
-/// Refuses a shape or a dtype that no tensor on `device` can have, and gives the element count.
+/// Refuses a shape or a dtype that no tensor on `device` can have. Returns the number of elements.
 pub(crate) fn check_new(op: &'static str, shape: &[usize], dtype: DType, device: &Device) -> Result<usize> {
     if !device.supports(dtype) {
         bail!(Unsupported, op, "{device} has no {dtype}; use f32, or another device such as Device::cpu()");
@@ -12,7 +12,7 @@ pub(crate) fn check_new(op: &'static str, shape: &[usize], dtype: DType, device:
     check_shape(op, shape)
 }
 
-/// The dtype in which two tensors meet.
+/// The dtype that two tensors promote to.
 pub(crate) fn promote(op: &'static str, left: DType, right: DType) -> Result<DType> {
     let Some(dtype) = left.promote(right) else {
         bail!(DType, op, "no dtype holds both {left} and {right}; convert one with to_dtype");
@@ -28,7 +28,7 @@ impl Tensor {
         Err(Error::DeviceMismatch { op, left: self.device().to_string(), right: other.device().to_string() })
     }
 
-    /// Refuses an operand of this tensor's operation that is on another device, or is no float.
+    /// Refuses an operand that is not a float on this tensor's device.
     pub(super) fn check_float(&self, op: &'static str, name: &str, operand: &Tensor) -> Result<()> {
         self.same_device(op, operand)?;
         if !operand.dtype().is_float() {
@@ -37,7 +37,7 @@ impl Tensor {
         Ok(())
     }
 
-    /// The same for a vector that must have an element for each of so many channels.
+    /// Refuses a vector unless it is floats `[channels]` on this tensor's device.
     pub(super) fn check_for_channels(
         &self,
         op: &'static str,
@@ -65,7 +65,8 @@ impl Tensor {
     }
 }
 
-pub(super) fn check_alike(op: &'static str, left: &Tensor, right: &Tensor) -> Result<()> {
+/// Refuses the factors of a product unless they share a device, and a dtype that is not bool.
+pub(super) fn check_factors(op: &'static str, left: &Tensor, right: &Tensor) -> Result<()> {
     left.same_device(op, right)?;
     match (left.dtype(), right.dtype()) {
         (left, right) if left != right => {

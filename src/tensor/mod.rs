@@ -2,7 +2,8 @@
 //! works out the result's shape and dtype, and calls primitives.
 //!
 //! Pointwise methods such as `exp`, `relu`, `maximum` and `lt` have no `fn` here: they are generated from the rows of
-//! `src/ops/table.rs`. The accessors (`shape`, `dtype`, `eval`) and `detach` are with the handle, below this layer.
+//! `src/ops/table.rs`. The few methods that the primitives need too are in `src/primitives`: the accessors such as
+//! `shape`, and `eval`, `detach`, `t`, `contiguous` and `copy`.
 //!
 //! Rustdoc lists `impl` blocks in the order of their modules, so each `mod.rs` declares its modules in reading order.
 

@@ -64,7 +64,7 @@ impl NumpyArray<'_> {
             NumpyArray::Complex(numbers) => numbers.checked(job.op)?,
         };
         let dtype = if numbers.dtype() == DType::F64 { DType::F64 } else { DType::F32 };
-        let numbers = numbers.rounded(dtype);
+        let numbers = numbers.cast(dtype);
         let size = dtype.size();
         numbers.eval()?;
         let mut pairs = scratch::<u8>(numbers.numel().saturating_mul(2 * size))?;

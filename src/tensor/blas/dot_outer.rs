@@ -2,13 +2,13 @@
 
 use crate::Tensor;
 use crate::error::{Result, bail};
-use crate::tensor::check::{check_alike, check_new, promote};
+use crate::tensor::check::{check_factors, check_new, promote};
 
 /// # Products of vectors
 impl Tensor {
     /// The dot product of two vectors of one length and dtype, as a tensor with no axes.
     ///
-    /// It is as accurate as [`sum`](Tensor::sum), and like it takes pending work into its own kernel.
+    /// It is as accurate as [`sum`](Tensor::sum), and pending work on the operands fuses into its kernel.
     ///
     /// ```
     /// # use cltensor::{Device, Tensor};
@@ -17,7 +17,7 @@ impl Tensor {
     /// # Ok::<(), cltensor::Error>(())
     /// ```
     pub fn dot(&self, other: &Tensor) -> Result<Tensor> {
-        check_alike("dot", self, other)?;
+        check_factors("dot", self, other)?;
         let left = self.shape();
         let right = other.shape();
         if left.len() != 1 || left != right {
@@ -28,7 +28,7 @@ impl Tensor {
         products.sum(..)?.to_dtype(self.dtype())
     }
 
-    /// The product of each element of this vector with each of `other`. It promotes and fuses as `*` does.
+    /// The outer product of two vectors: `result[i][j] = self[i] * other[j]`. It promotes and fuses as `*` does.
     ///
     /// ```
     /// # use cltensor::{Device, Tensor};

@@ -3,7 +3,7 @@
 use crate::error::{Result, bail};
 use crate::layout::{Shape, broadcast_shapes};
 use crate::primitives::Factors;
-use crate::tensor::check::{check_alike, check_new};
+use crate::tensor::check::{check_factors, check_new};
 use crate::{DType, Scalar, Tensor};
 
 /// # Matrix products
@@ -11,8 +11,8 @@ impl Tensor {
     /// The matrix product, with PyTorch's rules for shapes.
     ///
     /// The last two axes hold the matrices, and any before them are batches, which broadcast. A vector is a row on the
-    /// left and a column on the right, and the result loses that axis. Transposed and sliced operands are read where
-    /// they lie.
+    /// left and a column on the right, and the result loses that axis. Transposed and sliced operands are read in place,
+    /// with no copy.
     ///
     /// Both operands need the same dtype, which cannot be `Bool`. Integers wrap, and f16 and bf16 are summed in f32.
     ///
@@ -46,7 +46,7 @@ impl Tensor {
     /// ```
     pub fn addmm(&self, a: &Tensor, b: &Tensor, beta: f64, alpha: f64) -> Result<Tensor> {
         let operands = factors("addmm", a, b)?;
-        check_alike("addmm", self, a)?;
+        check_factors("addmm", self, a)?;
         let own = self.shape();
         let product = &operands.shape;
         if broadcast_shapes(own, product).as_ref() != Some(product) {
@@ -57,40 +57,50 @@ impl Tensor {
             );
         }
         let addend = Some(self).filter(|_| beta != 0.0);
-        operands.multiply(addend, factor("beta", beta, self.dtype())?, factor("alpha", alpha, self.dtype())?)
+        operands.multiply(addend, coefficient("beta", beta, self.dtype())?, coefficient("alpha", alpha, self.dtype())?)
     }
+}
+
+/// An operand of `matmul` as a batch of matrices.
+struct Matrices<'a> {
+    batch: &'a [usize],
+    /// The size that is summed over: K.
+    inner: usize,
+    /// The size that the result keeps: M or N. A vector has none.
+    outer: Option<usize>,
 }
 
 /// Checks that two tensors can be multiplied.
 fn factors<'a>(op: &'static str, a: &'a Tensor, b: &'a Tensor) -> Result<Factors<'a>> {
-    check_alike(op, a, b)?;
+    check_factors(op, a, b)?;
     let left = a.shape();
     let right = b.shape();
-    let ((a_batch, m, k), (b_batch, depth, n)) = match (left, right) {
-        (&[k], &[depth]) => ((&[][..], None, k), (&[][..], depth, None)),
-        (&[k], &[ref batch @ .., depth, n]) => ((&[][..], None, k), (batch, depth, Some(n))),
-        (&[ref batch @ .., m, k], &[depth]) => ((batch, Some(m), k), (&[][..], depth, None)),
-        (&[ref a_batch @ .., m, k], &[ref b_batch @ .., depth, n]) => {
-            ((a_batch, Some(m), k), (b_batch, depth, Some(n)))
-        }
-        _ => bail!(Shape, op, "cannot multiply {left:?} by {right:?}: both need an axis; to scale, use *"),
-    };
-    if k != depth {
-        bail!(Shape, op, "cannot multiply {left:?} by {right:?}: the inner sizes {k} and {depth} differ");
+    let refuse = |problem: String| bail!(Shape, op, "cannot multiply {left:?} by {right:?}: {problem}");
+    if left.is_empty() || right.is_empty() {
+        return refuse("both need an axis; to scale, use *".into());
     }
-    let Some(batch) = broadcast_shapes(a_batch, b_batch) else {
-        bail!(
-            Shape,
-            op,
-            "cannot multiply {left:?} by {right:?}: the batches {a_batch:?} and {b_batch:?} do not broadcast"
-        );
+    let of_a = match *left {
+        [ref batch @ .., m, k] => Matrices { batch, inner: k, outer: Some(m) },
+        _ => Matrices { batch: &[], inner: left[0], outer: None },
     };
-    let shape: Shape = batch.iter().copied().chain(m).chain(n).collect();
+    let of_b = match *right {
+        [ref batch @ .., k, n] => Matrices { batch, inner: k, outer: Some(n) },
+        _ => Matrices { batch: &[], inner: right[0], outer: None },
+    };
+    if of_a.inner != of_b.inner {
+        return refuse(format!("the inner sizes {} and {} differ", of_a.inner, of_b.inner));
+    }
+    let Some(batch) = broadcast_shapes(of_a.batch, of_b.batch) else {
+        return refuse(format!("the batches {:?} and {:?} do not broadcast", of_a.batch, of_b.batch));
+    };
+    let shape: Shape = batch.iter().copied().chain(of_a.outer).chain(of_b.outer).collect();
     check_new(op, &shape, a.dtype(), a.device())?;
-    Ok(Factors { a, b, batch, sizes: [m.unwrap_or(1), k, n.unwrap_or(1)], shape })
+    let sizes = [of_a.outer.unwrap_or(1), of_a.inner, of_b.outer.unwrap_or(1)];
+    Ok(Factors { a, b, batch, sizes, shape })
 }
 
-fn factor(name: &str, value: f64, dtype: DType) -> Result<Scalar> {
+/// `alpha` or `beta` of `addmm`, as a scalar that `dtype` can hold.
+fn coefficient(name: &str, value: f64, dtype: DType) -> Result<Scalar> {
     if dtype.is_float() {
         return Ok(value.into());
     }

@@ -1,63 +1,65 @@
-//! The four operations, their operators, and products of matrices.
+//! Complex addition, subtraction, multiplication and division, with their operators, and matrix products.
 
 use std::ops::{Add, AddAssign, Div, DivAssign, Mul, MulAssign, Neg, Sub, SubAssign};
 
-use super::operand::{Parts, broadcastable, paired};
+use super::operand::{Parts, broadcast_operands, promote_operands};
 use super::{Complex, ComplexOperand, largest};
 use crate::error::{Result, bail};
 use crate::tensor::pointwise::operators::or_panic;
 use crate::{DType, Tensor};
 
 fn add(operands: [ComplexOperand; 2]) -> Result<Complex> {
-    let ([x, y], dtype) = broadcastable("add", operands)?;
-    Ok(Complex { re: &x.re + &y.re, im: x.im_or_zeros() + y.im_or_zeros() }.rounded(dtype))
+    let ([x, y], dtype) = broadcast_operands("add", operands)?;
+    Ok(Complex { re: &x.re + &y.re, im: x.im_or_zeros() + y.im_or_zeros() }.cast(dtype))
 }
 
 fn sub(operands: [ComplexOperand; 2]) -> Result<Complex> {
-    let ([x, y], dtype) = broadcastable("sub", operands)?;
-    Ok(Complex { re: &x.re - &y.re, im: x.im_or_zeros() - y.im_or_zeros() }.rounded(dtype))
+    let ([x, y], dtype) = broadcast_operands("sub", operands)?;
+    Ok(Complex { re: &x.re - &y.re, im: x.im_or_zeros() - y.im_or_zeros() }.cast(dtype))
 }
 
 fn mul(operands: [ComplexOperand; 2]) -> Result<Complex> {
-    product(broadcastable("mul", operands)?, |x, y| x.try_mul(y))
+    product(broadcast_operands("mul", operands)?, |x, y| x.try_mul(y))
 }
 
+/// A complex product from up to four real ones.
 fn product(
     ([x, y], dtype): ([Parts; 2], DType),
-    times: impl Fn(&Tensor, &Tensor) -> Result<Tensor>,
+    multiply: impl Fn(&Tensor, &Tensor) -> Result<Tensor>,
 ) -> Result<Complex> {
-    let re = times(&x.re, &y.re)?;
+    let re = multiply(&x.re, &y.re)?;
     let (re, im) = match (&x.im, &y.im) {
         (Some(x_im), Some(y_im)) => {
-            (re.try_sub(times(x_im, y_im)?)?, times(&x.re, y_im)?.try_add(times(x_im, &y.re)?)?)
+            (re.try_sub(multiply(x_im, y_im)?)?, multiply(&x.re, y_im)?.try_add(multiply(x_im, &y.re)?)?)
         }
-        (Some(x_im), None) => (re, times(x_im, &y.re)?),
-        (None, _) => (re, times(&x.re, &y.im_or_zeros())?),
+        (Some(x_im), None) => (re, multiply(x_im, &y.re)?),
+        (None, _) => (re, multiply(&x.re, &y.im_or_zeros())?),
     };
-    Ok(Complex { re, im }.rounded(dtype))
+    Ok(Complex { re, im }.cast(dtype))
 }
 
 /// Smith's method: both sides are divided by the divisor's larger part, so nothing is squared.
 fn div(operands: [ComplexOperand; 2]) -> Result<Complex> {
-    let ([x, y], dtype) = broadcastable("div", operands)?;
+    let ([x, y], dtype) = broadcast_operands("div", operands)?;
     let x_im = x.im_or_zeros();
     let Some(y_im) = &y.im else {
-        return Ok(Complex { re: &x.re / &y.re, im: x_im / &y.re }.rounded(dtype));
+        return Ok(Complex { re: &x.re / &y.re, im: x_im / &y.re }.cast(dtype));
     };
-    let is_wide = y.re.abs().ge(y_im.abs())?;
-    let sorted =
-        |re: &Tensor, im: &Tensor| -> Result<_> { Ok((is_wide.where_cond(re, im)?, is_wide.where_cond(im, re)?)) };
-    let (large, small) = sorted(&y.re, y_im)?;
-    let (first, second) = sorted(&x.re, &x_im)?;
+    let re_is_larger = y.re.abs().ge(y_im.abs())?;
+    let swap_unless_re_is_larger = |re: &Tensor, im: &Tensor| -> Result<_> {
+        Ok((re_is_larger.where_cond(re, im)?, re_is_larger.where_cond(im, re)?))
+    };
+    let (large, small) = swap_unless_re_is_larger(&y.re, y_im)?;
+    let (first, second) = swap_unless_re_is_larger(&x.re, &x_im)?;
     let ratio = &small / large.masked_fill(&large.eq(0.0)?, 1.0)?;
     // The sum of two parts may overflow where the quotient does not.
     let peak = large.abs().maximum(first.abs())?.maximum(second.abs())?;
     let scale = peak.gt(largest(peak.dtype()) / 2.0)?.where_cond(0.5, 1.0)?;
     let [large, small, first, second] = [large, small, first, second].map(|part| part * &scale);
     let divisor = large + small * &ratio;
-    let turned = &first * &ratio;
-    let im = is_wide.where_cond(&second - &turned, turned - &second)? / &divisor;
-    Ok(Complex { re: (first + second * ratio) / divisor, im }.rounded(dtype))
+    let cross_term = &first * &ratio;
+    let im = re_is_larger.where_cond(&second - &cross_term, cross_term - &second)? / &divisor;
+    Ok(Complex { re: (first + second * ratio) / divisor, im }.cast(dtype))
 }
 
 macro_rules! infix {
@@ -128,7 +130,9 @@ impl Neg for Complex {
     }
 }
 
-/// Products. The other side may be real, which halves the work. Dtypes promote.
+/// # Products
+///
+/// The other operand may be real, which halves the work. Dtypes promote.
 impl Complex {
     /// The matrix product, with the shapes of [`Tensor::matmul`].
     ///
@@ -140,17 +144,17 @@ impl Complex {
     /// # Ok::<(), cltensor::Error>(())
     /// ```
     pub fn matmul(&self, other: impl Into<ComplexOperand>) -> Result<Complex> {
-        product(paired("matmul", [self.into(), other.into()])?, Tensor::matmul)
+        product(promote_operands("matmul", [self.into(), other.into()])?, Tensor::matmul)
     }
 
     /// The sum of the products of two vectors' elements. Neither is conjugated.
     pub fn dot(&self, other: impl Into<ComplexOperand>) -> Result<Complex> {
-        product(paired("dot", [self.into(), other.into()])?, Tensor::dot)
+        product(promote_operands("dot", [self.into(), other.into()])?, Tensor::dot)
     }
 
     /// The inner product: [`dot`](Complex::dot), with this vector conjugated.
     pub fn vdot(&self, other: impl Into<ComplexOperand>) -> Result<Complex> {
-        let (parts, dtype) = paired("vdot", [self.checked("vdot")?.conj()?.into(), other.into()])?;
+        let (parts, dtype) = promote_operands("vdot", [self.checked("vdot")?.conj()?.into(), other.into()])?;
         let [left, right] = parts.each_ref().map(|parts| parts.re.shape());
         if left.len() != 1 || left != right {
             bail!(Shape, "vdot", "needs two vectors of one size, but the shapes are {left:?} and {right:?}");
@@ -158,13 +162,13 @@ impl Complex {
         product((parts, dtype), Tensor::dot)
     }
 
-    /// Each element of this vector times each of the other. Neither is conjugated.
+    /// The outer product of two vectors. Neither is conjugated.
     pub fn outer(&self, other: impl Into<ComplexOperand>) -> Result<Complex> {
-        product(paired("outer", [self.into(), other.into()])?, Tensor::outer)
+        product(promote_operands("outer", [self.into(), other.into()])?, Tensor::outer)
     }
 
-    /// Any other product, from the real one: a function that is linear in each of two tensors, such as `kron`, an
-    /// `einsum` or a convolution with no bias. It is called up to four times.
+    /// Extends a real product to complex numbers. `multiply` must be linear in each of its two tensors, as `kron`,
+    /// `einsum` and a convolution without bias are. It is called up to four times.
     ///
     /// ```
     /// use cltensor::{Complex, Conv, DType, Device, Tensor};
@@ -177,9 +181,9 @@ impl Complex {
     pub fn bilinear(
         &self,
         other: impl Into<ComplexOperand>,
-        times: impl Fn(&Tensor, &Tensor) -> Result<Tensor>,
+        multiply: impl Fn(&Tensor, &Tensor) -> Result<Tensor>,
     ) -> Result<Complex> {
-        product(paired("bilinear", [self.into(), other.into()])?, times)
+        product(promote_operands("bilinear", [self.into(), other.into()])?, multiply)
     }
 }
 
@@ -189,12 +193,13 @@ impl Complex {
         self.each_part("neg", Tensor::try_neg)
     }
 
+    /// Assigns the result of an assigning operator, which must keep this shape.
     fn replace(&mut self, op: &'static str, result: Complex) -> Result<()> {
         let own = self.checked(op)?;
         if result.shape() != own.shape() {
             bail!(Shape, op, "the result has the shape {:?}, which is not {:?}", result.shape(), own.shape());
         }
-        let Complex { re, im } = result.rounded(own.dtype());
+        let Complex { re, im } = result.cast(own.dtype());
         self.re.set_values(re);
         self.im.set_values(im);
         Ok(())

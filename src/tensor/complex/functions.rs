@@ -1,13 +1,14 @@
-//! Elementwise functions of complex numbers. Those with a branch cut take their side from the sign of a zero, as C's do.
+//! Pointwise functions of complex numbers. On a branch cut, the sign of a zero chooses the side, as in C.
 
 use std::f64::consts::LN_2;
 
 use super::{Complex, largest};
 use crate::{Result, Tensor};
 
-/// A function of numbers whose parts agree, and are f32 or f64.
-type Function = fn(&Complex) -> Result<Complex>;
+/// Its argument has been checked, and has parts of f32 or f64.
+type ComplexFunction = fn(&Complex) -> Result<Complex>;
 
+/// # Pointwise functions
 impl Complex {
     /// The numbers of these magnitudes and angles, which broadcast.
     ///
@@ -23,7 +24,7 @@ impl Complex {
         let pair = Complex { re: abs.clone(), im: angle.clone() }.checked("polar")?;
         let abs = pair.re.widened();
         let angle = pair.im.widened();
-        Ok(Complex { re: &abs * angle.cos(), im: abs * angle.sin() }.rounded(pair.dtype()))
+        Ok(Complex { re: &abs * angle.cos(), im: abs * angle.sin() }.cast(pair.dtype()))
     }
 
     /// The conjugates.
@@ -34,7 +35,7 @@ impl Complex {
 
     /// The magnitudes, which overflow only if they do not fit. As in PyTorch, the gradient at zero is zero.
     pub fn abs(&self) -> Result<Tensor> {
-        self.checked("abs")?.flat_at_zero(|re, im| re.hypot(im))
+        self.checked("abs")?.with_zero_gradient_at_origin(|re, im| re.hypot(im))
     }
 
     /// The squared magnitudes, as in a power spectrum. This costs far less than the square of [`abs`](Complex::abs).
@@ -45,7 +46,7 @@ impl Complex {
 
     /// The angles, from -π to π. As in PyTorch, the gradient at zero is zero.
     pub fn angle(&self) -> Result<Tensor> {
-        self.checked("angle")?.flat_at_zero(|re, im| im.atan2(re))
+        self.checked("angle")?.with_zero_gradient_at_origin(|re, im| im.atan2(re))
     }
 
     /// The exponential.
@@ -63,7 +64,7 @@ impl Complex {
         self.checked("sqrt")?.holomorphic(sqrt, |z| Ok(0.5 / z.sqrt()?))
     }
 
-    fn flat_at_zero(&self, function: fn(&Tensor, &Tensor) -> Result<Tensor>) -> Result<Tensor> {
+    fn with_zero_gradient_at_origin(&self, function: fn(&Tensor, &Tensor) -> Result<Tensor>) -> Result<Tensor> {
         if !self.re.is_tracked() && !self.im.is_tracked() {
             return function(&self.re, &self.im);
         }
@@ -72,11 +73,12 @@ impl Complex {
         is_zero.where_cond(function(&self.re.detach(), &self.im.detach())?, elsewhere)
     }
 
-    /// Applies a function, with a rule made from its derivative. The branches in its own steps would give NaN for zero.
-    fn holomorphic(&self, function: Function, derivative: Function) -> Result<Complex> {
-        let z = self.rounded(self.dtype().computed_in());
+    /// Applies a holomorphic function, with a VJP made from its derivative. Differentiating the function's own steps
+    /// would give NaN at zero, from the branches that are not taken.
+    fn holomorphic(&self, function: ComplexFunction, derivative: ComplexFunction) -> Result<Complex> {
+        let z = self.cast(self.dtype().computed_in());
         let Complex { re, im } = function(&z.detach())?;
-        let with_rule = |part: Tensor, is_real: bool| {
+        let with_vjp = |part: Tensor, is_real: bool| {
             part.with_vjp(&[z.re.track(), z.im.track()], |_| {
                 let z = z.clone();
                 move |gradient: Tensor, inputs| {
@@ -87,7 +89,7 @@ impl Complex {
                 }
             })
         };
-        Ok(Complex { re: with_rule(re, true), im: with_rule(im, false) }.rounded(self.dtype()))
+        Ok(Complex { re: with_vjp(re, true), im: with_vjp(im, false) }.cast(self.dtype()))
     }
 }
 
@@ -118,7 +120,8 @@ impl Scaled {
         let is_tiny = peak.lt(1.0 / limit)?;
         let mut scaled = Scaled { re: re.clone(), im: im.clone(), is_huge, is_tiny };
         let factor = scaled.choose(2f64.powi(-Scaled::POWER), 2f64.powi(Scaled::POWER), 1.0)?;
-        (scaled.re, scaled.im) = (re * &factor, im * factor);
+        scaled.re = re * &factor;
+        scaled.im = im * factor;
         Ok(scaled)
     }
 
@@ -145,9 +148,8 @@ fn sqrt(z @ Complex { re, im }: &Complex) -> Result<Complex> {
     let root =
         ((scaled.re.abs() + scaled.re.hypot(&scaled.im)?) * 0.5).sqrt() * scaled.choose(back, 1.0 / back, 1.0)?;
     let small = im.abs() / (root.masked_fill(&root.eq(0.0)?, 1.0)? * 2.0);
-    let [large, small] = [root, small].map(|part| part.masked_fill(&im.isinf(), f64::INFINITY));
-    let large = large?;
-    let small = small?;
+    let large = root.masked_fill(&im.isinf(), f64::INFINITY)?;
+    let small = small.masked_fill(&im.isinf(), f64::INFINITY)?;
     let is_left = re.lt(0.0)?;
     let height = is_left.where_cond(&large, &small)?;
     let is_below = im.lt(0.0)? | im.reciprocal().lt(0.0)?;

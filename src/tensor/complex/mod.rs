@@ -1,4 +1,7 @@
 //! Complex numbers, as pairs of real tensors.
+//!
+//! `arithmetic` has the operators and products, `functions` the pointwise functions, and `parts` the views, sums and
+//! conversions. The transforms of complex tensors are in `fft` and `signal`.
 
 mod arithmetic;
 mod functions;
@@ -40,12 +43,13 @@ pub struct Complex {
 }
 
 impl Complex {
-    /// Joins two parts. Their shapes broadcast and their dtypes promote, and integers give f32.
+    /// Complex numbers from their real and imaginary parts. The shapes broadcast and their dtypes promote, and integers give f32.
     pub fn new(re: Tensor, im: Tensor) -> Result<Complex> {
         Complex { re, im }.checked("Complex::new")
     }
 
-    /// These numbers with parts that agree. The fields are public, so each method starts here.
+    /// These numbers with both parts broadcast and promoted to one shape and dtype. The fields are public and may
+    /// disagree, so every method calls this first.
     pub(crate) fn checked(&self, op: &'static str) -> Result<Complex> {
         let Complex { re, im } = self;
         re.same_device(op, im)?;

@@ -1,4 +1,4 @@
-//! What complex arithmetic takes, and how two operands are made to agree.
+//! The operands of complex arithmetic, and their promotion.
 
 use super::Complex;
 use crate::args::Value;
@@ -18,10 +18,10 @@ use crate::{DType, Operand, Scalar, Tensor};
 /// # Ok::<(), cltensor::Error>(())
 /// ```
 #[derive(Debug, Clone)]
-pub struct ComplexOperand(Given);
+pub struct ComplexOperand(OperandKind);
 
 #[derive(Debug, Clone)]
-enum Given {
+enum OperandKind {
     Real(Tensor),
     Complex(Complex),
     Scalar(Scalar, Option<Scalar>),
@@ -30,21 +30,21 @@ enum Given {
 impl<R: Into<Operand>> From<R> for ComplexOperand {
     fn from(real: R) -> ComplexOperand {
         ComplexOperand(match real.into().0 {
-            Value::Tensor(tensor) => Given::Real(tensor),
-            Value::Scalar(scalar) => Given::Scalar(scalar, None),
+            Value::Tensor(tensor) => OperandKind::Real(tensor),
+            Value::Scalar(scalar) => OperandKind::Scalar(scalar, None),
         })
     }
 }
 
 impl From<(f64, f64)> for ComplexOperand {
     fn from((re, im): (f64, f64)) -> ComplexOperand {
-        ComplexOperand(Given::Scalar(re.into(), Some(im.into())))
+        ComplexOperand(OperandKind::Scalar(re.into(), Some(im.into())))
     }
 }
 
 impl From<Complex> for ComplexOperand {
     fn from(numbers: Complex) -> ComplexOperand {
-        ComplexOperand(Given::Complex(numbers))
+        ComplexOperand(OperandKind::Complex(numbers))
     }
 }
 
@@ -66,17 +66,18 @@ impl Parts {
     }
 }
 
-/// Two operands on one device, and the dtype of their result. One of them must be no scalar.
-pub(super) fn paired(op: &'static str, operands: [ComplexOperand; 2]) -> Result<([Parts; 2], DType)> {
+/// Converts two operands to the dtype that they are computed in, and gives the dtype of their result. At least one of
+/// them is a tensor.
+pub(super) fn promote_operands(op: &'static str, operands: [ComplexOperand; 2]) -> Result<([Parts; 2], DType)> {
     let checked = |ComplexOperand(given)| match given {
-        Given::Complex(numbers) => numbers.checked(op).map(Given::Complex),
+        OperandKind::Complex(numbers) => numbers.checked(op).map(OperandKind::Complex),
         other => Ok(other),
     };
-    let [left, right] = operands.map(checked);
-    let operands = [left?, right?];
+    let [left, right] = operands;
+    let operands = [checked(left)?, checked(right)?];
     let mut tensors = operands.iter().filter_map(|given| match given {
-        Given::Real(re) | Given::Complex(Complex { re, .. }) => Some(re),
-        Given::Scalar(..) => None,
+        OperandKind::Real(re) | OperandKind::Complex(Complex { re, .. }) => Some(re),
+        OperandKind::Scalar(..) => None,
     });
     let first = tensors.next().expect("one operand is complex");
     let second = tensors.next().unwrap_or(first);
@@ -86,16 +87,16 @@ pub(super) fn paired(op: &'static str, operands: [ComplexOperand; 2]) -> Result<
     let wide = dtype.computed_in();
     let constant = |scalar: Scalar| Tensor::full_unchecked(&[], scalar, wide, &device);
     let parts = operands.map(|given| match given {
-        Given::Real(re) => Parts { re: re.cast(wide), im: None },
-        Given::Complex(Complex { re, im }) => Parts { re: re.cast(wide), im: Some(im.cast(wide)) },
-        Given::Scalar(re, im) => Parts { re: constant(re), im: im.map(constant) },
+        OperandKind::Real(re) => Parts { re: re.cast(wide), im: None },
+        OperandKind::Complex(Complex { re, im }) => Parts { re: re.cast(wide), im: Some(im.cast(wide)) },
+        OperandKind::Scalar(re, im) => Parts { re: constant(re), im: im.map(constant) },
     });
     Ok((parts, dtype))
 }
 
-/// `paired`, for an elementwise operation.
-pub(super) fn broadcastable(op: &'static str, operands: [ComplexOperand; 2]) -> Result<([Parts; 2], DType)> {
-    let (parts, dtype) = paired(op, operands)?;
+/// `promote_operands`, which also checks that the shapes broadcast.
+pub(super) fn broadcast_operands(op: &'static str, operands: [ComplexOperand; 2]) -> Result<([Parts; 2], DType)> {
+    let (parts, dtype) = promote_operands(op, operands)?;
     let [left, right] = parts.each_ref().map(|parts| parts.re.shape());
     let Some(shape) = broadcast_shapes(left, right) else {
         bail!(Shape, op, "cannot broadcast {left:?} with {right:?}: from the right, sizes must be equal or 1");

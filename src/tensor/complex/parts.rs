@@ -1,4 +1,4 @@
-//! What is done to each part alone: views, copies, sums and conversions.
+//! Operations that apply to the real and the imaginary part separately: views, copies, sums and conversions.
 
 use std::borrow::Borrow;
 
@@ -6,7 +6,8 @@ use super::Complex;
 use crate::error::{Result, bail};
 use crate::{Axes, Axis, DType, Device, Position, Slice, Tensor};
 
-/// Each row is a method of `Tensor`, with its arguments. One that is generic is converted first, to serve both calls.
+/// Each row is a method of `Tensor`, with its arguments. A generic argument is converted once, by the expression after
+/// `=>`, so that both calls can use it.
 macro_rules! on_both_parts {
     ($($name:ident($($argument:ident: $given:ty $(=> $kept:expr)?),*);)*) => {$(
         #[doc = concat!("[`Tensor::", stringify!($name), "`] of both parts.")]
@@ -17,6 +18,7 @@ macro_rules! on_both_parts {
     )*};
 }
 
+/// # Views, sums and conversions
 impl Complex {
     on_both_parts! {
         reshape(shape: impl AsRef<[usize]> => shape.as_ref());
@@ -146,7 +148,7 @@ impl Complex {
         Ok(Complex { re: function(&re)?, im: function(&im)? })
     }
 
-    pub(crate) fn rounded(&self, dtype: DType) -> Complex {
+    pub(crate) fn cast(&self, dtype: DType) -> Complex {
         Complex { re: self.re.cast(dtype), im: self.im.cast(dtype) }
     }
 }

@@ -1,13 +1,13 @@
-//! Printing in NumPy's manner.
+//! `Display` in NumPy's format.
 
 use std::fmt;
 
 use crate::{Complex, DType, Result, Scalar, Tensor};
 
-/// A tensor with more elements than this shows only the `EDGE` first and last positions of each axis.
+/// A tensor with more elements than this shows only the `EDGE_ITEMS` first and last positions of each axis.
 const SUMMARY_THRESHOLD: usize = 1000;
 
-const EDGE: usize = 3;
+const EDGE_ITEMS: usize = 3;
 
 const LINE_WIDTH: usize = 75;
 
@@ -34,9 +34,9 @@ impl fmt::Display for Tensor {
             Err(error) => return write!(f, "<{self:?}: {error}>"),
         };
         if self.ndim() == 0 && self.dtype().is_float() && f.precision().is_none() {
-            return f.write_str(&shortest(values[0].to_f64(), self.dtype()));
+            return f.write_str(&format_shortest(values[0].to_f64(), self.dtype()));
         }
-        let cells = cells(&values, self.dtype(), f.precision());
+        let cells = format_cells(&values, self.dtype(), f.precision());
         if self.ndim() == 0 {
             return f.write_str(cells[0].trim());
         }
@@ -47,41 +47,46 @@ impl fmt::Display for Tensor {
 /// As NumPy prints them, such as `[1.+2.j 3.-4.j]`. It reads the elements that it shows.
 impl fmt::Display for Complex {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let read = |z: Complex| {
-            let summarise = z.numel() > SUMMARY_THRESHOLD;
-            Ok((z.re.shown_values(summarise)?, z.im.shown_values(summarise)?, summarise, z))
-        };
-        let (re, im, summarise, z) = match self.checked("Display").and_then(read) {
-            Ok((.., z)) if z.numel() == 0 => return f.write_str("[]"),
-            Ok(shown) => shown,
-            Err(error) => return write!(f, "<{self:?}: {error}>"),
-        };
-        let sizes: Vec<f64> = im.iter().map(|value| value.to_f64().abs()).collect();
-        let signed = |(text, value): (&String, &Scalar)| {
-            let digits = text.trim_end();
-            let value = value.to_f64();
-            let sign = if value.is_sign_negative() && !value.is_nan() { '-' } else { '+' };
-            format!("{sign}{digits}j{}", &text[digits.len()..])
-        };
-        let im: Vec<String> = floats(&sizes, z.dtype(), f.precision()).iter().zip(&im).map(signed).collect();
-        let width = im.iter().map(String::len).max().unwrap_or(0);
-        let joined =
-            cells(&re, z.dtype(), f.precision()).into_iter().zip(im).map(|(re, im)| format!("{re}{im:>width$}"));
-        let cells: Vec<String> = joined.collect();
-        if z.ndim() == 0 {
-            return f.write_str(&cells[0]);
+        match self.checked("Display").and_then(|z| Ok((z.shown_cells(f.precision())?, z))) {
+            Err(error) => write!(f, "<{self:?}: {error}>"),
+            Ok((_, z)) if z.numel() == 0 => f.write_str("[]"),
+            Ok((cells, z)) if z.ndim() == 0 => f.write_str(&cells[0]),
+            Ok((cells, z)) => {
+                let summarise = z.numel() > SUMMARY_THRESHOLD;
+                Printer { shape: z.shape(), summarise, cells: cells.iter() }.axis(f, 0)
+            }
         }
-        Printer { shape: z.shape(), summarise, cells: cells.iter() }.axis(f, 0)
+    }
+}
+
+impl Complex {
+    /// The text of each element that is shown, all of one width.
+    fn shown_cells(&self, decimals: Option<usize>) -> Result<Vec<String>> {
+        let summarise = self.numel() > SUMMARY_THRESHOLD;
+        let re = format_cells(&self.re.shown_values(summarise)?, self.dtype(), decimals);
+        let im: Vec<f64> = self.im.shown_values(summarise)?.into_iter().map(Scalar::to_f64).collect();
+
+        let magnitudes: Vec<f64> = im.iter().map(|value| value.abs()).collect();
+        let with_sign_and_j = |(text, value): (&String, &f64)| {
+            let (digits, padding) = text.split_at(text.trim_end().len());
+            let sign = if value.is_sign_negative() && !value.is_nan() { '-' } else { '+' };
+            format!("{sign}{digits}j{padding}")
+        };
+        let magnitudes = format_floats(&magnitudes, self.dtype(), decimals);
+        let im: Vec<String> = magnitudes.iter().zip(&im).map(with_sign_and_j).collect();
+        let width = im.iter().map(String::len).max().unwrap_or(0);
+        Ok(re.iter().zip(im).map(|(re, im)| format!("{re}{im:>width$}")).collect())
     }
 }
 
 impl Tensor {
     fn shown_values(&self, summarise: bool) -> Result<Vec<Scalar>> {
-        // Both edges of an axis are one view: two blocks, far apart.
+        // One view holds both ends of a long axis: a new axis of size 2 steps from the first block to the last.
         let mut layout = self.layout().clone();
         for (axis, (size, stride)) in self.layout().axes().collect::<Vec<_>>().into_iter().enumerate().rev() {
-            if summarise && size > 2 * EDGE {
-                layout = layout.narrow(axis, 0, EDGE, 1).insert_axis(axis, 2, stride * (size - EDGE) as isize);
+            if summarise && size > 2 * EDGE_ITEMS {
+                layout =
+                    layout.narrow(axis, 0, EDGE_ITEMS, 1).insert_axis(axis, 2, stride * (size - EDGE_ITEMS) as isize);
             }
         }
         self.detach().viewed(|_| layout.clone()).to_scalars()
@@ -98,23 +103,23 @@ impl Printer<'_> {
     fn axis(&mut self, f: &mut fmt::Formatter<'_>, axis: usize) -> fmt::Result {
         let indent = axis + 1;
         let inner_axes = self.shape.len() - axis - 1;
-        let cut = self.summarise && self.shape[axis] > 2 * EDGE;
+        let is_elided = self.summarise && self.shape[axis] > 2 * EDGE_ITEMS;
         let mut column = indent;
         f.write_str("[")?;
-        for entry in 0..if cut { 2 * EDGE + 1 } else { self.shape[axis] } {
-            let gap = cut && entry == EDGE;
+        for entry in 0..if is_elided { 2 * EDGE_ITEMS + 1 } else { self.shape[axis] } {
+            let is_ellipsis = is_elided && entry == EDGE_ITEMS;
             if inner_axes > 0 {
                 if entry > 0 {
                     write!(f, "{}{:indent$}", "\n".repeat(inner_axes), "")?;
                 }
-                if gap {
+                if is_ellipsis {
                     f.write_str("...")?
                 } else {
                     self.axis(f, axis + 1)?
                 }
                 continue;
             }
-            let cell = if gap { "..." } else { self.cells.next().ok_or(fmt::Error)? };
+            let cell = if is_ellipsis { "..." } else { self.cells.next().ok_or(fmt::Error)? };
             if entry > 0 && column + 1 + cell.len() > LINE_WIDTH - indent {
                 write!(f, "\n{:indent$}", "")?;
                 column = indent;
@@ -130,11 +135,11 @@ impl Printer<'_> {
 }
 
 /// The text of each value, all of one width.
-fn cells(values: &[Scalar], dtype: DType, decimals: Option<usize>) -> Vec<String> {
+fn format_cells(values: &[Scalar], dtype: DType, decimals: Option<usize>) -> Vec<String> {
     let texts: Vec<String> = match dtype {
         DType::Bool => values.iter().map(|value| if value.to_i128() == 0 { "False" } else { " True" }.into()).collect(),
         _ if dtype.is_float() => {
-            floats(&values.iter().map(|value| value.to_f64()).collect::<Vec<_>>(), dtype, decimals)
+            format_floats(&values.iter().map(|value| value.to_f64()).collect::<Vec<_>>(), dtype, decimals)
         }
         _ => values.iter().map(Scalar::to_string).collect(),
     };
@@ -142,12 +147,13 @@ fn cells(values: &[Scalar], dtype: DType, decimals: Option<usize>) -> Vec<String
     texts.iter().map(|text| format!("{text:>width$}")).collect()
 }
 
+/// Whether two numbers round to the same value of `dtype`.
 fn is_same(left: f64, right: f64, dtype: DType) -> bool {
     Scalar::from(left).to_word(dtype) == Scalar::from(right).to_word(dtype)
 }
 
-/// A float on its own, with the fewest digits that name it in its dtype.
-fn shortest(value: f64, dtype: DType) -> String {
+/// Formats a lone float with the fewest digits that identify it in its dtype.
+fn format_shortest(value: f64, dtype: DType) -> String {
     let rounded = |decimals: usize| format!("{value:.decimals$e}").parse().ok();
     let value = (0..16).filter_map(rounded).find(|&other| is_same(other, value, dtype)).unwrap_or(value);
     with_signed_exponent(&format!("{value:?}").to_lowercase(), "", 2)
@@ -160,8 +166,8 @@ fn with_signed_exponent(text: &str, point: &str, width: usize) -> String {
     format!("{digits}{point}e{sign}{exponent:0>width$}")
 }
 
-/// Floats whose points line up once they are aligned to the right.
-fn floats(values: &[f64], dtype: DType, fixed_decimals: Option<usize>) -> Vec<String> {
+/// Formats floats so that their decimal points line up when the texts are aligned to the right.
+fn format_floats(values: &[f64], dtype: DType, fixed_decimals: Option<usize>) -> Vec<String> {
     let finite = || values.iter().copied().filter(|value| value.is_finite());
     let sizes = || finite().map(f64::abs).filter(|&size| size > 0.0);
     let smallest = sizes().fold(f64::INFINITY, f64::min);

@@ -7,8 +7,10 @@ use crate::{DType, Device, Tensor};
 
 /// # Changing dtype and device
 impl Tensor {
-    /// Converts the elements. Floats round to nearest; float to integer is Rust's `as`; integers wrap; and anything
-    /// but zero is a true bool.
+    /// Converts the elements to another dtype.
+    ///
+    /// A conversion to a float rounds to nearest. From a float to an integer it truncates and saturates, as Rust's `as`
+    /// does, and between integers it wraps. Any value but zero becomes a true bool.
     ///
     /// ```
     /// # use cltensor::{DType, Device, Tensor};
@@ -21,7 +23,7 @@ impl Tensor {
         Ok(if dtype == self.dtype() { self.clone() } else { self.marked_copy(self.cast(dtype)) })
     }
 
-    /// This tensor on another device, by way of host memory.
+    /// Copies this tensor to another device, through host memory.
     ///
     /// ```
     /// # use cltensor::{Device, Tensor};

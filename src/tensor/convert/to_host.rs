@@ -31,8 +31,8 @@ impl Tensor {
         Ok(bytes)
     }
 
-    /// The element of a tensor that has exactly one. It converts between floats freely, and otherwise only where the
-    /// value is kept.
+    /// The only element of a tensor, as a Rust value. Any float converts to any other. Other conversions are an error
+    /// unless they keep the value exactly.
     ///
     /// ```
     /// # use cltensor::{DType, Device, Tensor};
@@ -48,8 +48,9 @@ impl Tensor {
         let value = self.to_scalars()?[0];
         let converted = from_scalar::<T>(value);
         let back: Scalar = converted.into();
-        let kept = back.to_f64() == value.to_f64() && back.to_i128() == value.to_i128();
-        if !(kept || self.dtype().is_float() && T::DTYPE.is_float()) {
+        let is_exact = back.to_f64() == value.to_f64() && back.to_i128() == value.to_i128();
+        let is_between_floats = self.dtype().is_float() && T::DTYPE.is_float();
+        if !is_exact && !is_between_floats {
             bail!(DType, "item", "{} cannot hold the {} value {value}", T::DTYPE, self.dtype());
         }
         Ok(converted)
@@ -62,7 +63,7 @@ impl Tensor {
         Ok(download::<T::Stored>(self)?.into_iter().map(T::from_stored).collect())
     }
 
-    /// The elements of any dtype, for code that looks at a few.
+    /// The elements of a tensor of any dtype. It is meant for a few elements: each takes far more room as a `Scalar`.
     pub(crate) fn to_scalars(&self) -> Result<Vec<Scalar>> {
         with_element!(self.dtype(), T => Ok(self.to_vec::<T>()?.into_iter().map(Scalar::from).collect()))
     }

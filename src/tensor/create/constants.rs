@@ -18,8 +18,10 @@ impl Tensor {
         Tensor::filled("ones", shape.as_ref(), 1.into(), dtype, device)
     }
 
-    /// A tensor with `value` everywhere. An integer dtype truncates it, and refuses it if it does not fit. A float
-    /// dtype rounds it: past 65504 f16 has only infinity, so there -1e9 becomes `-inf`.
+    /// A tensor filled with `value`.
+    ///
+    /// An integer dtype truncates the value, and refuses one that does not fit. A float dtype rounds it, possibly to an
+    /// infinity: in f16, whose limit is 65504, -1e9 becomes `-inf`.
     ///
     /// ```
     /// # use cltensor::{DType, Device, Tensor};
@@ -60,6 +62,7 @@ impl Tensor {
         Ok(rows.eq(columns)?.cast(dtype))
     }
 
+    /// `full`, with `op` named in errors.
     pub(crate) fn filled(
         op: &'static str,
         shape: &[usize],

@@ -31,7 +31,7 @@ impl Tensor {
         let start = start.into();
         let end = end.into();
         let step = step.into();
-        let steps = match (whole(start), whole(end), whole(step)) {
+        let steps = match (as_integer(start), as_integer(end), as_integer(step)) {
             (Some(start), Some(end), Some(step)) if step != 0 => {
                 let count = (end - start).unsigned_abs().div_ceil(step.unsigned_abs()) as f64;
                 count * ((end - start).signum() * step.signum()) as f64
@@ -43,7 +43,7 @@ impl Tensor {
         }
         let count = check_new("arange", &[steps.ceil() as usize], dtype, device)?;
         let positions = Tensor::positions(&[count], device);
-        if let (Some(first), Some(step)) = (whole(start), whole(step)) {
+        if let (Some(first), Some(step)) = (as_integer(start), as_integer(step)) {
             let last = first + step * (count.max(1) - 1) as i128;
             let holds = |dtype: DType| [first, last].iter().all(|value| dtype.integer_range().contains(value));
             if holds(if dtype.is_float() { DType::I64 } else { dtype }) || count == 0 {
@@ -54,7 +54,7 @@ impl Tensor {
         } else if !dtype.is_float() {
             bail!(DType, "arange", "{dtype} needs a whole start and step, not {start} and {step}");
         }
-        Ok(positions.ramp(start.to_f64(), step.to_f64(), dtype)?.cast(dtype))
+        Ok(positions.affine(start.to_f64(), step.to_f64(), dtype)?.cast(dtype))
     }
 
     /// `count` evenly spaced values from `start` to `end`, both included. An integer dtype truncates them.
@@ -85,12 +85,13 @@ impl Tensor {
         let precision = if dtype.is_float() || !device.supports(DType::F64) { dtype.or_f32() } else { DType::F64 };
         // Each half counts from its own end, so that both ends are exact.
         let positions = Tensor::positions(&[count], device);
-        let rising = positions.ramp(start.to_f64(), step, precision)?;
-        let falling = positions.flip(0)?.ramp(end.to_f64(), -step, precision)?;
+        let rising = positions.affine(start.to_f64(), step, precision)?;
+        let falling = positions.flip(0)?.affine(end.to_f64(), -step, precision)?;
         Ok(positions.lt(count / 2)?.where_cond(rising, falling)?.cast(dtype))
     }
 
-    /// The coordinates of a grid: a view of each vector, repeated along the axes of the others. Nothing is copied.
+    /// Coordinate grids from coordinate vectors. Each grid is a view of one vector, broadcast along the axes of the
+    /// others.
     ///
     /// ```
     /// # use cltensor::{DType, Device, Indexing, Tensor};
@@ -117,31 +118,31 @@ impl Tensor {
             }
         }
         let swaps = indexing == Indexing::Xy && vectors.len() > 1;
-        let place = |index: usize| if swaps && index < 2 { 1 - index } else { index };
-        let shape: Shape = (0..vectors.len()).map(|axis| vectors[place(axis)].numel()).collect();
+        let axis_of = |index: usize| if swaps && index < 2 { 1 - index } else { index };
+        let shape: Shape = (0..vectors.len()).map(|axis| vectors[axis_of(axis)].numel()).collect();
         check_shape(op, &shape)?;
-        let spread = |(index, vector): (usize, &&Tensor)| {
-            let mut along = vec![1; shape.len() - place(index)];
+        let broadcast_vector = |(index, vector): (usize, &&Tensor)| {
+            let mut along = vec![1; shape.len() - axis_of(index)];
             along[0] = vector.numel();
             vector.reshape_unchecked(&along).expand_unchecked(&shape)
         };
-        Ok(vectors.iter().enumerate().map(spread).collect())
+        Ok(vectors.iter().enumerate().map(broadcast_vector).collect())
     }
 
     /// `start + step * self`, in the type that the float `dtype` is computed in.
-    fn ramp(&self, start: f64, step: f64, dtype: DType) -> Result<Tensor> {
+    fn affine(&self, start: f64, step: f64, dtype: DType) -> Result<Tensor> {
         let counts = self.cast(dtype.computed_in());
-        // From far below zero to far above, the values fit the dtype where the distance between them does not.
+        // The two ends may fit the dtype although their distance overflows it. The sum is then computed at a quarter scale.
         let largest = if dtype == DType::F64 { f64::MAX } else { f32::MAX.into() };
-        let reach = step.abs() * self.numel() as f64;
-        let scale = if reach > largest { 4.0 } else { 1.0 };
+        let span = step.abs() * self.numel() as f64;
+        let scale = if span > largest { 4.0 } else { 1.0 };
         let start = start / scale;
         let step = (step / scale).clamp(-largest, largest);
-        let unscaled = |ramp: Tensor| if reach > largest { ramp.try_mul(scale) } else { Ok(ramp) };
+        let unscaled = |affine: Tensor| if span > largest { affine.try_mul(scale) } else { Ok(affine) };
         if dtype == DType::F64 {
             return unscaled(counts.try_mul(step)?.try_add(start)?);
         }
-        // Without f64, split both numbers: the leading 12 bits of the step multiply exactly, and the rest is small.
+        // In f32, each number is split into a high and a low part. The step's leading 12 bits multiply exactly.
         let start_high = start as f32;
         let step_high = f32::from_bits((step as f32).to_bits() & !0xFFF);
         let low = counts.try_mul(step - f64::from(step_high))?.try_add(start - f64::from(start_high))?;
@@ -150,7 +151,7 @@ impl Tensor {
 }
 
 /// The scalar as an integer, if it is one and 64 bits can hold it.
-fn whole(scalar: Scalar) -> Option<i128> {
+fn as_integer(scalar: Scalar) -> Option<i128> {
     (scalar.to_f64().fract() == 0.0 && (scalar.fits(DType::I64) || scalar.fits(DType::U64))).then(|| scalar.to_i128())
 }
 

@@ -5,8 +5,8 @@ use crate::scratch::scratch;
 use crate::tensor::check::check_new;
 use crate::{DType, Device, Tensor};
 
-/// A vector of constants. Like the transforms' twiddles they are computed in f64 on the host, so that every device has
-/// the same ones and builds no program for them.
+/// The vector `value(0)`, `value(1)` and so on. Like the FFT's twiddle factors, the values are computed in f64 on the
+/// host, so that every device gets the same ones and compiles no program for them.
 pub(crate) fn tabulated(
     op: &'static str,
     length: usize,

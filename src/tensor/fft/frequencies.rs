@@ -1,11 +1,11 @@
-//! The frequencies of a transform's elements, and the shifts that put them in order.
+//! The frequencies of an FFT's bins, and the shifts that put them in ascending order.
 
 use crate::tensor::create::tabulate::tabulated;
 use crate::{Axes, Complex, DType, Device, Result, Tensor};
 
 /// # Frequencies and shifts
 impl Tensor {
-    /// The frequency of each element of an [`fft`](Tensor::fft) of `length` samples, which are `spacing` apart.
+    /// The frequency of each bin of an [`fft`](Tensor::fft) of `length` samples, which are `spacing` apart.
     ///
     /// ```
     /// use cltensor::{DType, Device, Tensor};
@@ -20,7 +20,7 @@ impl Tensor {
         tabulated("fftfreq", length, dtype, device, |index| cycles(index) / (length as f64 * spacing))
     }
 
-    /// The same for the `length / 2 + 1` elements of an [`rfft`](Tensor::rfft).
+    /// The frequency of each of the `length / 2 + 1` bins of an [`rfft`](Tensor::rfft).
     pub fn rfftfreq(length: usize, spacing: f64, dtype: DType, device: &Device) -> Result<Tensor> {
         tabulated("rfftfreq", length / 2 + 1, dtype, device, |index| index as f64 / (length as f64 * spacing))
     }
@@ -30,14 +30,14 @@ impl Tensor {
         self.rolled_by_half("fftshift", &axes.into(), 1)
     }
 
-    /// Undoes [`fftshift`](Tensor::fftshift), from which it differs for odd sizes.
+    /// The inverse of [`fftshift`](Tensor::fftshift). The two differ only along axes of odd size.
     pub fn ifftshift(&self, axes: impl Into<Axes>) -> Result<Tensor> {
         self.rolled_by_half("ifftshift", &axes.into(), -1)
     }
 
     fn rolled_by_half(&self, op: &'static str, axes: &Axes, direction: isize) -> Result<Tensor> {
         let roll = |rolled: Tensor, axis: usize| rolled.roll(direction * (self.shape()[axis] / 2) as isize, axis);
-        axes.of(op, self.shape())?.into_iter().try_fold(self.unchanged(), roll)
+        axes.resolve(op, self.shape())?.into_iter().try_fold(self.unchanged(), roll)
     }
 }
 

@@ -5,7 +5,8 @@ use crate::Tensor;
 
 /// # Activations
 ///
-/// Like the functions of one tensor, these are lazy, and integers and bools give f32. f16 and bf16 are rounded once.
+/// `relu`, `gelu`, `silu`, `sigmoid` and `softplus` are among the [functions of one tensor](#functions-of-one-tensor).
+/// Like those, these are lazy, and integers and bools give f32. f16 and bf16 are computed in f32 and rounded once.
 ///
 /// ```
 /// # use cltensor::{Device, Tensor};
@@ -15,21 +16,21 @@ use crate::Tensor;
 /// # Ok::<(), cltensor::Error>(())
 /// ```
 impl Tensor {
-    /// `x` above zero, and otherwise `negative_slope * x`. PyTorch's default is 0.01.
+    /// Leaky ReLU: `x` above zero, and otherwise `negative_slope * x`. PyTorch's default slope is 0.01.
     pub fn leaky_relu(&self, negative_slope: f64) -> Tensor {
         self.activation(|x| x.gt(0)?.where_cond(x, x * negative_slope))
     }
 
-    /// `x` above zero, and otherwise `alpha * (exp(x) - 1)`. PyTorch's default is 1.
+    /// ELU: `x` above zero, and otherwise `alpha * (exp(x) - 1)`. PyTorch's default `alpha` is 1.
     pub fn elu(&self, alpha: f64) -> Tensor {
         self.activation(|x| {
             let is_positive = x.gt(0)?;
-            // An exponential that overflows would spoil the gradient, even where it is not chosen.
+            // An exponential that overflows would make the gradient NaN, even where it is not chosen.
             is_positive.where_cond(x, x.masked_fill(&is_positive, 0)?.expm1() * alpha)
         })
     }
 
-    /// `(x + 3) / 6`, kept between 0 and 1.
+    /// `(x + 3) / 6`, clamped to the range from 0 to 1.
     pub fn hardsigmoid(&self) -> Tensor {
         self.activation(|x| ((x + 3) / 6).masked_fill(&x.le(-3)?, 0)?.masked_fill(&x.ge(3)?, 1))
     }

@@ -7,16 +7,21 @@ use crate::primitives::{AttentionOperands, attend};
 use crate::tensor::check::check_new;
 use crate::{Attention, DType, Tensor};
 
+const OP: &str = "scaled_dot_product_attention";
+
 /// # Attention
 impl Tensor {
-    /// `softmax(self @ keys.T * scale + mask) @ values`, from the shapes `[.., heads, positions, width]`.
+    /// `softmax(self @ keys.T * scale + mask) @ values`. Each operand is `[.., heads, positions, head_dim]`.
     ///
-    /// The three have one float dtype. Keys and values may have fewer heads, each shared by a group of neighbouring heads,
-    /// and the axes in front broadcast. Values may have another width. A query that sees no key gives zeros.
-    /// A hidden key counts for nothing in the result and in the gradients, even if it or its value is NaN or infinite.
+    /// The three operands share one float dtype, and the axes before the heads broadcast. The values may have another
+    /// `head_dim`. Keys and values may have fewer heads than the queries, which is grouped-query attention (GQA): each
+    /// of their heads serves a run of consecutive query heads.
     ///
-    /// No more than a part of the scores is ever stored, forwards or backwards. Keys and values are read where they lie,
-    /// provided that their last axis is contiguous, and a new number of keys compiles nothing.
+    /// A query with every key masked gives zeros. A masked key affects neither the result nor the gradients, even if
+    /// the key or its value is NaN or infinite.
+    ///
+    /// The whole matrix of scores is never stored, in the forward or the backward pass. Keys and values are read in
+    /// place if their last axis is contiguous, and a new number of keys compiles nothing, which suits a KV cache.
     ///
     /// ```
     /// # use cltensor::{Attention, DType, Device, Rng};
@@ -28,115 +33,151 @@ impl Tensor {
     /// # Ok::<(), cltensor::Error>(())
     /// ```
     pub fn scaled_dot_product_attention(&self, keys: &Tensor, values: &Tensor, options: Attention) -> Result<Tensor> {
-        let op = "scaled_dot_product_attention";
         let dtype = self.dtype();
-        let all = [self, keys, values];
-        for (name, operand) in ["queries", "keys", "values"].into_iter().zip(all) {
-            self.check_float(op, name, operand)?;
-            if operand.dtype() != dtype {
-                bail!(
-                    DType,
-                    op,
-                    "the queries are {dtype} and the {name} {}; convert one with to_dtype",
-                    operand.dtype()
-                );
+        for (name, operand) in [("queries", self), ("keys", keys), ("values", values)] {
+            self.check_float(OP, name, operand)?;
+            let own = operand.dtype();
+            if own != dtype {
+                bail!(DType, OP, "the queries are {dtype} and the {name} {own}; convert one with to_dtype");
             }
         }
-        let shapes = all.map(Tensor::shape);
-        let refuse = |problem: String| {
-            bail!(Shape, op, "{problem}: queries {:?}, keys {:?}, values {:?}", shapes[0], shapes[1], shapes[2])
-        };
-        let ndim = self.ndim().max(keys.ndim()).max(values.ndim());
-        let split = |shape: &[usize]| (Shape::from_slice(&shape[..shape.len().saturating_sub(3)]), last_three(shape));
-        let [
-            (mut batch, [heads, count, width]),
-            (of_keys, [key_heads, key_count, key_width]),
-            (of_values, value_sizes),
-        ] = shapes.map(split);
-        let [value_heads, value_count, value_width] = value_sizes;
-        if shapes.iter().any(|shape| shape.len() < 2) || width != key_width || key_count != value_count {
-            return refuse(
-                "each needs [.., positions, width], with keys as wide as the queries and as many as the values".into(),
-            );
-        }
-        let shared = if key_heads == 1 { value_heads } else { key_heads };
-        let heads = if heads == 1 { shared } else { heads };
-        if ![1, shared].contains(&value_heads) || !heads.is_multiple_of(shared) {
-            return refuse(format!(
-                "{key_heads} heads of keys and {value_heads} of values do not divide {heads} heads of queries"
-            ));
-        }
-        match broadcast_shapes(&batch, &of_keys).and_then(|batch| broadcast_shapes(&batch, &of_values)) {
-            Some(all) => batch = all,
-            None => return refuse("the axes before the heads do not broadcast".into()),
-        }
-        if count.max(key_count) > Band::LONGEST
-            || batch.iter().fold(heads, |all, &size| all.saturating_mul(size)) > Band::LONGEST
-        {
-            return refuse(format!("the limit is {} positions, and as many heads in all", Band::LONGEST));
-        }
-        let with = |last: [usize; 3]| -> Shape { batch.iter().copied().chain(last).collect() };
-        let shown = |last: [usize; 3]| Shape::from_slice(&with(last)[batch.len() + 3 - ndim..]);
-        let shape = shown([heads, count, value_width]);
-        let (band, scale) = options.band_and_scale(op, width, dtype.computed_in())?;
+        let sizes = Sizes::new(self.shape(), keys.shape(), values.shape())?;
+        let Sizes { query_heads, kv_heads, query_len, key_len, head_dim, value_dim, .. } = sizes;
+        let scale = options.checked_scale(head_dim, dtype.computed_in())?;
+        let band = options.checked_band()?;
         if let Some(mask) = &options.mask {
-            self.check_attention_mask(op, mask, &shown([heads, count, key_count]))?;
+            self.check_attention_mask(mask, &sizes.shape_of([query_heads, query_len, key_len]))?;
         }
-        if check_new(op, &shape, dtype, self.device())? == 0 || key_count == 0 {
+        let shape = sizes.shape_of([query_heads, query_len, value_dim]);
+        if check_new(OP, &shape, dtype, self.device())? == 0 || key_len == 0 {
             return Ok(Tensor::zeros_unchecked(&shape, dtype, self.device()));
         }
 
-        let batches = batch.iter().product();
-        let fold = |operand: &Tensor, [heads, rows, columns]: [usize; 3]| match columns {
-            0 => Tensor::zeros_unchecked(&[batches, heads, rows, 1], dtype, self.device()),
-            _ => operand
-                .expand_unchecked(&with([heads, rows, columns]))
-                .reshape_unchecked(&[batches, heads, rows, columns]),
-        };
-        let mask = options.mask.map(|mask| {
-            let (front, last) = split(mask.shape());
-            let mask = if [DType::Bool, dtype].contains(&mask.dtype()) { mask } else { mask.cast(dtype.computed_in()) };
-            if front.iter().all(|&size| size == 1) {
-                mask.reshape_unchecked(&[1, last[0], last[1], last[2]])
-            } else {
-                fold(&mask, last)
-            }
-        });
-        let queries = fold(self, [heads, count, width]);
-        let keys = fold(keys, [shared, key_count, width]);
-        let values = fold(values, [shared, key_count, value_width]);
+        let mask = options.mask.map(|mask| sizes.flatten_mask(mask, dtype));
+        let queries = sizes.flatten_batch(self, [query_heads, query_len, head_dim]);
+        let keys = sizes.flatten_batch(keys, [kv_heads, key_len, head_dim]);
+        let values = sizes.flatten_batch(values, [kv_heads, key_len, value_dim]);
         Ok(attend(AttentionOperands { queries, keys, values, mask, band, scale })?.reshape_unchecked(&shape))
     }
 
-    fn check_attention_mask(&self, op: &'static str, mask: &Tensor, scores: &[usize]) -> Result<()> {
-        self.same_device(op, mask)?;
+    fn check_attention_mask(&self, mask: &Tensor, scores: &[usize]) -> Result<()> {
+        self.same_device(OP, mask)?;
         if mask.dtype() != DType::Bool && !mask.dtype().is_float() {
-            bail!(DType, op, "the mask must be bool or a float, not {}; make bools with a comparison", mask.dtype());
+            bail!(DType, OP, "the mask must be bool or a float, not {}; make bools with a comparison", mask.dtype());
         }
         if broadcast_shapes(mask.shape(), scores).is_none_or(|shape| shape[..] != *scores) {
-            bail!(Shape, op, "the mask {:?} does not broadcast to the scores {scores:?}", mask.shape());
+            bail!(Shape, OP, "the mask {:?} does not broadcast to the scores {scores:?}", mask.shape());
         }
         Ok(())
     }
 }
 
-/// With sizes of 1 for the axes that it lacks.
-fn last_three(shape: &[usize]) -> [usize; 3] {
-    [2, 1, 0].map(|from_end| shape.iter().copied().nth_back(from_end).unwrap_or(1))
+/// The sizes of an attention, checked and broadcast.
+struct Sizes {
+    /// The axes before the heads.
+    batch: Shape,
+    query_heads: usize,
+    /// It divides `query_heads`.
+    kv_heads: usize,
+    query_len: usize,
+    key_len: usize,
+    head_dim: usize,
+    value_dim: usize,
+    /// The number of axes of the result. With only two, it has no axis of heads.
+    ndim: usize,
+}
+
+impl Sizes {
+    fn new(queries: &[usize], keys: &[usize], values: &[usize]) -> Result<Sizes> {
+        let refuse =
+            |problem: &str| bail!(Shape, OP, "{problem}: queries {queries:?}, keys {keys:?}, values {values:?}");
+        let (query_batch, [query_heads, query_len, head_dim]) = split_batch(queries);
+        let (key_batch, [key_heads, key_len, key_dim]) = split_batch(keys);
+        let (value_batch, [value_heads, value_len, value_dim]) = split_batch(values);
+        let lacks_axes = [queries, keys, values].iter().any(|shape| shape.len() < 2);
+        if lacks_axes || head_dim != key_dim || key_len != value_len {
+            return refuse(
+                "each needs [.., positions, width], with keys as wide as the queries and as many as the values",
+            );
+        }
+
+        // A single head broadcasts.
+        let kv_heads = if key_heads == 1 { value_heads } else { key_heads };
+        let query_heads = if query_heads == 1 { kv_heads } else { query_heads };
+        if ![1, kv_heads].contains(&value_heads) || !query_heads.is_multiple_of(kv_heads) {
+            return refuse(&format!(
+                "{key_heads} heads of keys and {value_heads} of values do not divide {query_heads} heads of queries"
+            ));
+        }
+
+        let batch = broadcast_shapes(query_batch, key_batch).and_then(|batch| broadcast_shapes(&batch, value_batch));
+        let Some(batch) = batch else { return refuse("the axes before the heads do not broadcast") };
+        let total_heads = batch.iter().fold(query_heads, |total, &size| total.saturating_mul(size));
+        if query_len.max(key_len).max(total_heads) > Band::LONGEST {
+            return refuse(&format!("the limit is {} positions, and as many heads in all", Band::LONGEST));
+        }
+        let ndim = queries.len().max(keys.len()).max(values.len());
+        Ok(Sizes { batch, query_heads, kv_heads, query_len, key_len, head_dim, value_dim, ndim })
+    }
+
+    fn with_batch(&self, last: [usize; 3]) -> Shape {
+        self.batch.iter().copied().chain(last).collect()
+    }
+
+    /// The shape that the caller sees for a result with these last sizes.
+    fn shape_of(&self, last: [usize; 3]) -> Shape {
+        let full = self.with_batch(last);
+        Shape::from_slice(&full[full.len() - self.ndim..])
+    }
+
+    /// An operand as the primitive takes it: broadcast, with the batch axes merged into one.
+    fn flatten_batch(&self, operand: &Tensor, [heads, rows, columns]: [usize; 3]) -> Tensor {
+        let batches = self.batch.iter().product();
+        if columns == 0 {
+            // A primitive takes no empty tensor. One column of zeros gives the same scores.
+            return Tensor::zeros_unchecked(&[batches, heads, rows, 1], operand.dtype(), operand.device());
+        }
+        let expanded = operand.expand_unchecked(&self.with_batch([heads, rows, columns]));
+        expanded.reshape_unchecked(&[batches, heads, rows, columns])
+    }
+
+    /// A mask with four axes. One that the whole batch shares keeps a batch of 1, so that it is never copied.
+    fn flatten_mask(&self, mask: Tensor, dtype: DType) -> Tensor {
+        let mask = if [DType::Bool, dtype].contains(&mask.dtype()) { mask } else { mask.cast(dtype.computed_in()) };
+        let (batch, [heads, rows, columns]) = split_batch(mask.shape());
+        if batch.iter().all(|&size| size == 1) {
+            mask.reshape_unchecked(&[1, heads, rows, columns])
+        } else {
+            self.flatten_batch(&mask, [heads, rows, columns])
+        }
+    }
+}
+
+/// The batch axes of a shape, and its last three sizes. An axis that it lacks has the size 1.
+fn split_batch(shape: &[usize]) -> (&[usize], [usize; 3]) {
+    let last = [2, 1, 0].map(|from_end| shape.iter().copied().nth_back(from_end).unwrap_or(1));
+    (&shape[..shape.len().saturating_sub(3)], last)
 }
 
 impl Attention {
-    fn band_and_scale(&self, op: &'static str, width: usize, dtype: DType) -> Result<(Band, f64)> {
-        let scale = self.scale.unwrap_or_else(|| (width.max(1) as f64).sqrt().recip());
+    fn checked_scale(&self, head_dim: usize, dtype: DType) -> Result<f64> {
+        let scale = self.scale.unwrap_or_else(|| (head_dim.max(1) as f64).sqrt().recip());
         if !scale.is_finite() || (dtype == DType::F32 && (scale as f32).is_infinite()) {
-            bail!(InvalidArgument, op, "the scale must be finite in {dtype}, not {scale:e}");
+            bail!(InvalidArgument, OP, "the scale must be finite in {dtype}, not {scale:e}");
         }
+        Ok(scale)
+    }
+
+    /// The causal mask and the sliding window, as bounds on a key's index minus its query's.
+    fn checked_band(&self) -> Result<Band> {
         if self.window == Some(0) {
-            bail!(InvalidArgument, op, "the window must hold at least one key");
+            bail!(InvalidArgument, OP, "the window must hold at least one key");
         }
-        let own = self.causal.unwrap_or(0) as i128;
+        let offset = self.causal.unwrap_or(0) as i128;
         let reach = self.window.map_or(i128::MAX / 2, |size| size as i128 - 1);
-        let bound = |bound: i128| bound.clamp(Band::ALL.lower as i128, Band::ALL.upper as i128) as isize;
-        Ok((Band { lower: bound(own - reach), upper: bound(if self.causal.is_some() { own } else { reach }) }, scale))
+        let lower = offset - reach;
+        let upper = if self.causal.is_some() { offset } else { reach };
+        let clamp = |bound: i128| bound.clamp(Band::ALL.lower as i128, Band::ALL.upper as i128) as isize;
+        Ok(Band { lower: clamp(lower), upper: clamp(upper) })
     }
 }

@@ -1,6 +1,6 @@
-//! Convolutions, and their transposes.
+//! Convolutions and transposed convolutions.
 
-use super::sliding_window::{Walk, slides};
+use super::sliding_window::{WindowAxis, slides};
 use crate::error::{Result, bail};
 use crate::layout::Shape;
 use crate::plan::MOST_POSITIONS;
@@ -10,13 +10,13 @@ use crate::{Conv, Tensor};
 
 /// # Convolutions
 ///
-/// The input is `[batch, channels, ..]`, or `[channels, ..]` with no batch. All are floats, and the weight and the bias are
-/// converted to the input's dtype. As in PyTorch, the kernel is not flipped.
+/// The input is `[batch, channels, ..]`, or `[channels, ..]` with no batch. All operands are floats, and the weight and
+/// the bias are converted to the input's dtype. As in PyTorch, the kernel is not flipped.
 ///
-/// A convolution is lazy, as [`linear`](Self::linear) is, and the elementwise work that follows joins its launch. The
-/// result has PyTorch's shape, but its channels are last in memory.
+/// A convolution is a lazy implicit GEMM: as with [`linear`](Self::linear), the pointwise work that follows becomes its
+/// epilogue. The result has PyTorch's shape (NCHW), but is channels-last (NHWC) in memory.
 impl Tensor {
-    /// Along one axis, with a weight `[outputs, channels / groups, taps]` and a bias `[outputs]`.
+    /// 1-D convolution, with a weight `[outputs, channels / groups, kernel_size]` and a bias `[outputs]`.
     ///
     /// ```
     /// # use cltensor::{Conv, Device, Tensor};
@@ -29,17 +29,18 @@ impl Tensor {
         self.convolution("conv1d", 1, false, weight, bias, &options)
     }
 
-    /// Along two axes, with a weight `[outputs, channels / groups, height, width]`.
+    /// 2-D convolution, with a weight `[outputs, channels / groups, height, width]`.
     pub fn conv2d(&self, weight: &Tensor, bias: Option<&Tensor>, options: Conv) -> Result<Tensor> {
         self.convolution("conv2d", 2, false, weight, bias, &options)
     }
 
-    /// Along three axes, with a weight `[outputs, channels / groups, depth, height, width]`.
+    /// 3-D convolution, with a weight `[outputs, channels / groups, depth, height, width]`.
     pub fn conv3d(&self, weight: &Tensor, bias: Option<&Tensor>, options: Conv) -> Result<Tensor> {
         self.convolution("conv3d", 3, false, weight, bias, &options)
     }
 
-    /// The transpose of [`conv1d`](Self::conv1d), with a weight `[channels, outputs / groups, taps]`. A stride enlarges.
+    /// The transpose of [`conv1d`](Self::conv1d), with a weight `[channels, outputs / groups, kernel_size]`. A stride
+    /// above 1 upsamples.
     ///
     /// ```
     /// # use cltensor::{Conv, Device, Tensor};
@@ -75,12 +76,12 @@ impl Tensor {
         let [result] = self.as_batch(op, axes, |input| {
             let outputs = input.check_weight(op, weight, options.groups, is_transposed)?;
             input.check_for_channels(op, "bias", bias, outputs)?;
-            let (&[images, channels, ref sizes @ ..], dtype) = (input.shape(), input.dtype()) else {
-                unreachable!("a batch")
-            };
-            let walks = walks(op, sizes, &weight.shape()[2..], options, is_transposed)?;
-            let (slides, positions) = slides(op, images, &walks, false)?;
-            let sizes = if is_transposed { walks.iter().map(|walk| walk.size as usize).collect() } else { positions };
+            let &[images, channels, ref sizes @ ..] = input.shape() else { unreachable!("as_batch gives a batch") };
+            let dtype = input.dtype();
+            let windows = window_axes(op, sizes, &weight.shape()[2..], options, is_transposed)?;
+            let (slides, positions) = slides(op, images, &windows, false)?;
+            let sizes =
+                if is_transposed { windows.iter().map(|window| window.size as usize).collect() } else { positions };
             let shape: Shape = [images, outputs].iter().chain(&sizes).copied().collect();
             let bias = bias.map(|bias| bias.cast(dtype));
             if check_new(op, &shape, dtype, input.device())? == 0 || channels == 0 {
@@ -98,7 +99,7 @@ impl Tensor {
         Ok(result)
     }
 
-    /// Gives the result's channels, for a batch.
+    /// Checks a weight against this batch. Returns the number of output channels.
     fn check_weight(&self, op: &'static str, weight: &Tensor, groups: usize, is_transposed: bool) -> Result<usize> {
         self.check_float(op, "weight", weight)?;
         let shape = weight.shape();
@@ -114,8 +115,9 @@ impl Tensor {
         if groups == 0 || !shape[0].is_multiple_of(groups) {
             bail!(Shape, op, "{groups} groups do not divide the first axis of the weight {shape:?}");
         }
-        let [whole, grouped] = [shape[0], shape[1].saturating_mul(groups)];
-        let (inputs, outputs) = if is_transposed { (whole, grouped) } else { (grouped, whole) };
+        let in_all_groups = shape[1].saturating_mul(groups);
+        let inputs = if is_transposed { shape[0] } else { in_all_groups };
+        let outputs = if is_transposed { in_all_groups } else { shape[0] };
         if inputs != channels {
             let given = self.shape();
             bail!(
@@ -124,42 +126,51 @@ impl Tensor {
                 "the weight {shape:?} in {groups} groups takes {inputs} channels, but the input {given:?} has {channels}"
             );
         }
-        if shape[2..].iter().product::<usize>().saturating_mul(shape[1].max(shape[0] / groups)) > MOST_POSITIONS {
+        let kernel_elements: usize = shape[2..].iter().product();
+        let group_channels = shape[1].max(shape[0] / groups);
+        if kernel_elements.saturating_mul(group_channels) > MOST_POSITIONS {
             bail!(Shape, op, "the weight {shape:?} passes the limit of {MOST_POSITIONS} elements for each channel");
         }
         Ok(outputs)
     }
 }
 
-/// How the kernel walks over the larger side: the input, or the result of a transposed convolution.
-fn walks(op: &'static str, sizes: &[usize], taps: &[usize], options: &Conv, is_transposed: bool) -> Result<Vec<Walk>> {
+/// Checks the options. The window slides over the input of a convolution, and over the output of a transposed one.
+fn window_axes(
+    op: &'static str,
+    sizes: &[usize],
+    kernel: &[usize],
+    options: &Conv,
+    is_transposed: bool,
+) -> Result<Vec<WindowAxis>> {
     let axes = sizes.len();
-    let stride = options.stride.along(op, "stride", axes, 1)?;
-    let dilation = options.dilation.along(op, "dilation", axes, 1)?;
-    let padding = options.padding.as_ref().unwrap_or(&0.into()).along(op, "padding", axes, 0)?;
-    let extra = options.output_padding.along(op, "output padding", axes, 0)?;
+    let stride = options.stride.per_axis(op, "stride", axes, 1)?;
+    let dilation = options.dilation.per_axis(op, "dilation", axes, 1)?;
+    let padding = options.padding.as_ref().unwrap_or(&0.into()).per_axis(op, "padding", axes, 0)?;
+    let output_padding = options.output_padding.per_axis(op, "output padding", axes, 0)?;
     if sizes.contains(&0) {
         bail!(Shape, op, "the input's sizes {sizes:?} are empty; only a batch or its channels may be");
     }
     if options.padding.is_none() && (is_transposed || stride.iter().any(|&step| step > 1)) {
         bail!(InvalidArgument, op, "the padding \"same\" needs a stride of 1, in a convolution that is not transposed");
     }
-    if (0..axes).any(|axis| extra[axis] >= if is_transposed { stride[axis].max(dilation[axis]) } else { 1 }) {
+    let output_padding_limit = |axis: usize| if is_transposed { stride[axis].max(dilation[axis]) } else { 1 };
+    if (0..axes).any(|axis| output_padding[axis] >= output_padding_limit(axis)) {
         bail!(
             InvalidArgument,
             op,
-            "the output padding {extra:?} is only for a transposed convolution, and must be below its stride {stride:?} or its dilation {dilation:?}"
+            "the output padding {output_padding:?} is only for a transposed convolution, and must be below its stride {stride:?} or its dilation {dilation:?}"
         );
     }
-    let walk = |axis: usize| {
-        let mut walk = Walk::along(axis, [sizes, taps, &stride, &dilation, &padding]);
+    let window = |axis: usize| {
+        let mut window = WindowAxis::new(axis, sizes, kernel, &stride, &dilation, &padding);
         if options.padding.is_none() {
-            walk.padding = [(walk.span() - 1) / 2, walk.span() / 2];
+            window.padding = [(window.span() - 1) / 2, window.span() / 2];
         }
         if is_transposed {
-            let reached = (walk.size - 1) * walk.step + walk.span();
-            walk.size = reached + extra[axis] as i128 - 2 * walk.padding[0];
-            if walk.size < 1 {
+            let reached = (window.size - 1) * window.stride + window.span();
+            window.size = reached + output_padding[axis] as i128 - 2 * window.padding[0];
+            if window.size < 1 {
                 bail!(
                     Shape,
                     op,
@@ -167,7 +178,7 @@ fn walks(op: &'static str, sizes: &[usize], taps: &[usize], options: &Conv, is_t
                 );
             }
         }
-        Ok(walk)
+        Ok(window)
     };
-    (0..axes).map(walk).collect()
+    (0..axes).map(window).collect()
 }

@@ -3,13 +3,14 @@
 use crate::error::{Result, bail};
 use crate::layout::{Shape, check_shape};
 use crate::tensor::check::check_new;
-use crate::tensor::index::check::{check_integers, check_labels, check_range, picks_of_slices};
+use crate::tensor::index::check::{check_label_dtype, check_label_range, check_range, slice_indices};
 use crate::tensor::weight::Matrix;
 use crate::{DType, Tensor, Weight};
 
 /// # Embeddings
 impl Tensor {
-    /// The rows of `table` at the integers in `self`, of any shape, along a new last axis. A quantised table gives f32.
+    /// Looks up a row of `table` for each integer in `self`. The result has this shape, followed by the table's width.
+    /// A quantised table gives f32.
     ///
     /// ```
     /// # use cltensor::{Device, Tensor};
@@ -21,22 +22,22 @@ impl Tensor {
     pub fn embedding(&self, table: impl Into<Weight>) -> Result<Tensor> {
         let op = "embedding";
         let weight = table.into();
-        let table = weight.outline();
+        let table = weight.placeholder();
         let &[_, width] = table.shape() else {
             bail!(Shape, op, "the table must be a matrix [rows, width], but its shape is {:?}", table.shape());
         };
         let shape: Shape = self.shape().iter().copied().chain([width]).collect();
         check_shape(op, &shape)?;
-        let picks = picks_of_slices(op, &table, 0.into(), &self.flatten())?;
+        let indices = slice_indices(op, &table, 0.into(), &self.flatten())?;
         match &weight.0 {
-            Matrix::Dense(table) => Ok(table.pick(op, &picks)?.reshape_unchecked(&shape)),
-            Matrix::Split(table) => check_range(op, &picks).and_then(|()| table.pick(self)),
-            Matrix::Quantized(table) => check_range(op, &picks).and_then(|()| table.pick(self, &shape)),
+            Matrix::Dense(table) => Ok(table.gather_in_range(op, &indices)?.reshape_unchecked(&shape)),
+            Matrix::Split(table) => check_range(op, &indices).and_then(|()| table.pick(self)),
+            Matrix::Quantized(table) => check_range(op, &indices).and_then(|()| table.pick(self, &shape)),
         }
     }
 
-    /// These labels with a new last axis of `classes`, which is 1 at the label and 0 elsewhere, as i64. It is lazy, but
-    /// for the check.
+    /// One-hot vectors of these labels, as i64, along a new last axis of size `classes`. The result is lazy, but
+    /// checking the labels waits for the device.
     ///
     /// ```
     /// # use cltensor::{Device, Tensor};
@@ -47,10 +48,10 @@ impl Tensor {
     pub fn one_hot(&self, classes: usize) -> Result<Tensor> {
         let op = "one_hot";
         let mut shape = Shape::from_slice(self.shape());
-        check_integers(op, self)?;
+        check_label_dtype(op, self)?;
         shape.push(classes);
         check_new(op, &shape, DType::I64, self.device())?;
-        check_labels(op, self, classes)?;
+        check_label_range(op, self, classes)?;
         Ok(self.cast(DType::I64).unsqueeze(-1)?.eq(Tensor::positions(&[classes], self.device()))?.cast(DType::I64))
     }
 }

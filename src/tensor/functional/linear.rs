@@ -8,15 +8,18 @@ use crate::{Tensor, Weight, primitives};
 
 /// # Linear layers
 impl Tensor {
-    /// `self @ weight.T + bias`, in the dtype of `self`, from the shapes `[.., inputs]`, `[outputs, inputs]` and `[outputs]`.
+    /// `self @ weight.T + bias`, in the dtype of `self`. The shapes are `[.., inputs]`, `[outputs, inputs]` and
+    /// `[outputs]`.
     ///
-    /// All are floats, of any dtypes. f32 reads f16 and bf16 weights where they lie, in either layout. Other pairs of dtypes
-    /// convert a few megabytes of the weights at a time. Quantised weights are read where they lie by f32, and by up to
-    /// 32 rows of halves, and are otherwise expanded in the same way. Against a large one, a GPU may round a lone row to 8
-    /// bits: `docs/quantised.md` has the error.
+    /// The operands may have any float dtypes. An f32 input reads f16 and bf16 weights directly, whether or not they
+    /// are transposed in memory. For other pairs of dtypes, the weights are converted a few megabytes at a time.
     ///
-    /// It is lazy, and the elementwise work that follows joins its launch, provided that nothing else
-    /// holds the product. A temporary is held to the end of its statement, so end that before reading the result:
+    /// Quantised weights are read directly by an f32 input, and by up to 32 rows of f16 or bf16. For any other input
+    /// they are dequantised a few megabytes at a time. When one input row meets a large quantised weight, a GPU may
+    /// round that row to 8 bits; [the guide](crate::guides::quantised) gives the error.
+    ///
+    /// The product is lazy. The pointwise work that follows becomes the epilogue of its kernel, unless something else
+    /// holds the product. A temporary is held to the end of its statement, so read the result in a later statement:
     ///
     /// ```
     /// # use cltensor::{DType, Device, Tensor};
@@ -31,7 +34,7 @@ impl Tensor {
         let op = "linear";
         let weight = weight.into();
         let dtype = self.dtype();
-        for (name, operand) in [("input", Some(self)), ("weight", Some(&weight.outline())), ("bias", bias)] {
+        for (name, operand) in [("input", Some(self)), ("weight", Some(&weight.placeholder())), ("bias", bias)] {
             let Some(operand) = operand else { continue };
             self.same_device(op, operand)?;
             if !operand.dtype().is_float() {
@@ -43,7 +46,8 @@ impl Tensor {
                 );
             }
         }
-        let (given, &[outputs, inputs]) = (self.shape(), weight.shape()) else {
+        let given = self.shape();
+        let &[outputs, inputs] = weight.shape() else {
             bail!(Shape, op, "the weight must be a matrix [outputs, inputs], but its shape is {:?}", weight.shape());
         };
         if given.last() != Some(&inputs) {

@@ -1,20 +1,21 @@
-//! The largest value, or the mean, under a sliding window.
+//! Max pooling, average pooling and adaptive average pooling.
 
-use super::sliding_window::{Walk, slides};
+use super::sliding_window::{WindowAxis, slides};
 use crate::error::{Result, bail};
 use crate::layout::Shape;
 use crate::plan::MOST_POSITIONS;
 use crate::primitives::{ConvGeometry, Slides, convolve, max_pool};
 use crate::scratch::scratch;
 use crate::tensor::check::check_new;
-use crate::{DType, Extent, Interpolation, Pool, Resize, Tensor};
+use crate::{DType, Extent, Interpolation, Operand, Pool, Resize, Tensor};
 
 /// # Pooling
 ///
-/// The input is floats `[batch, channels, ..]`, or `[channels, ..]` with no batch. The result may have its channels last
-/// in memory.
+/// The input is floats `[batch, channels, ..]`, or `[channels, ..]` with no batch. The result may be channels-last
+/// (NHWC) in memory.
 impl Tensor {
-    /// The largest value under each window along one axis. NaN wins, and the gradient goes to the first of equals.
+    /// Max pooling along one axis. A NaN in a window makes its result NaN. Among equal maxima, the first gets the
+    /// gradient.
     ///
     /// ```
     /// # use cltensor::{Device, Pool, Tensor};
@@ -24,50 +25,50 @@ impl Tensor {
     /// # Ok::<(), cltensor::Error>(())
     /// ```
     pub fn max_pool1d(&self, options: Pool) -> Result<Tensor> {
-        self.maximum_of_windows("max_pool1d", 1, &options).map(|[largest]| largest)
+        self.max_pool_nd("max_pool1d", 1, &options).map(|[largest]| largest)
     }
 
     /// [`max_pool1d`](Self::max_pool1d) along two axes.
     pub fn max_pool2d(&self, options: Pool) -> Result<Tensor> {
-        self.maximum_of_windows("max_pool2d", 2, &options).map(|[largest]| largest)
+        self.max_pool_nd("max_pool2d", 2, &options).map(|[largest]| largest)
     }
 
     /// [`max_pool1d`](Self::max_pool1d) along three axes.
     pub fn max_pool3d(&self, options: Pool) -> Result<Tensor> {
-        self.maximum_of_windows("max_pool3d", 3, &options).map(|[largest]| largest)
+        self.max_pool_nd("max_pool3d", 3, &options).map(|[largest]| largest)
     }
 
-    /// [`max_pool1d`](Self::max_pool1d), and where in its channel each value lies, as a row-major i64.
+    /// [`max_pool1d`](Self::max_pool1d), and the flat index of each maximum within its channel, as i64.
     pub fn max_pool1d_with_indices(&self, options: Pool) -> Result<(Tensor, Tensor)> {
-        self.maximum_of_windows::<2>("max_pool1d_with_indices", 1, &options).map(Into::into)
+        self.max_pool_nd::<2>("max_pool1d_with_indices", 1, &options).map(Into::into)
     }
 
-    /// [`max_pool2d`](Self::max_pool2d), and where in its channel each value lies, as a row-major i64.
+    /// [`max_pool2d`](Self::max_pool2d), and the flat index of each maximum within its channel, as i64.
     pub fn max_pool2d_with_indices(&self, options: Pool) -> Result<(Tensor, Tensor)> {
-        self.maximum_of_windows::<2>("max_pool2d_with_indices", 2, &options).map(Into::into)
+        self.max_pool_nd::<2>("max_pool2d_with_indices", 2, &options).map(Into::into)
     }
 
-    /// [`max_pool3d`](Self::max_pool3d), and where in its channel each value lies, as a row-major i64.
+    /// [`max_pool3d`](Self::max_pool3d), and the flat index of each maximum within its channel, as i64.
     pub fn max_pool3d_with_indices(&self, options: Pool) -> Result<(Tensor, Tensor)> {
-        self.maximum_of_windows::<2>("max_pool3d_with_indices", 3, &options).map(Into::into)
+        self.max_pool_nd::<2>("max_pool3d_with_indices", 3, &options).map(Into::into)
     }
 
-    /// The mean under each window along one axis.
+    /// Average pooling along one axis.
     pub fn avg_pool1d(&self, options: Pool) -> Result<Tensor> {
-        self.mean_of_windows("avg_pool1d", 1, &options)
+        self.avg_pool_nd("avg_pool1d", 1, &options)
     }
 
     /// [`avg_pool1d`](Self::avg_pool1d) along two axes.
     pub fn avg_pool2d(&self, options: Pool) -> Result<Tensor> {
-        self.mean_of_windows("avg_pool2d", 2, &options)
+        self.avg_pool_nd("avg_pool2d", 2, &options)
     }
 
     /// [`avg_pool1d`](Self::avg_pool1d) along three axes.
     pub fn avg_pool3d(&self, options: Pool) -> Result<Tensor> {
-        self.mean_of_windows("avg_pool3d", 3, &options)
+        self.avg_pool_nd("avg_pool3d", 3, &options)
     }
 
-    /// The means of as many windows as `size` says, which cover the axis as evenly as they can.
+    /// Average pooling to the output size `size`. The windows cover the axis as evenly as they can.
     ///
     /// ```
     /// # use cltensor::{Device, Tensor};
@@ -76,123 +77,134 @@ impl Tensor {
     /// # Ok::<(), cltensor::Error>(())
     /// ```
     pub fn adaptive_avg_pool1d(&self, size: impl Into<Extent>) -> Result<Tensor> {
-        self.adaptive_mean("adaptive_avg_pool1d", 1, &size.into())
+        self.adaptive_avg_pool_nd("adaptive_avg_pool1d", 1, &size.into())
     }
 
     /// [`adaptive_avg_pool1d`](Self::adaptive_avg_pool1d) along two axes.
     pub fn adaptive_avg_pool2d(&self, size: impl Into<Extent>) -> Result<Tensor> {
-        self.adaptive_mean("adaptive_avg_pool2d", 2, &size.into())
+        self.adaptive_avg_pool_nd("adaptive_avg_pool2d", 2, &size.into())
     }
 
     /// [`adaptive_avg_pool1d`](Self::adaptive_avg_pool1d) along three axes.
     pub fn adaptive_avg_pool3d(&self, size: impl Into<Extent>) -> Result<Tensor> {
-        self.adaptive_mean("adaptive_avg_pool3d", 3, &size.into())
+        self.adaptive_avg_pool_nd("adaptive_avg_pool3d", 3, &size.into())
     }
 
-    /// Gives the values, and with room for two, their indices.
-    fn maximum_of_windows<const N: usize>(&self, op: &'static str, axes: usize, options: &Pool) -> Result<[Tensor; N]> {
+    /// Returns the maxima and, if `N` is 2, their indices.
+    fn max_pool_nd<const N: usize>(&self, op: &'static str, axes: usize, options: &Pool) -> Result<[Tensor; N]> {
         if !options.count_include_pad || options.divisor_override.is_some() {
             bail!(InvalidArgument, op, "count_include_pad and divisor_override are options of the average pools");
         }
         self.as_batch(op, axes, |input| {
-            let Windows { slides, taps, shape, .. } = Windows::new(op, input, options)?;
+            let Windows { slides, kernel_size, shape, .. } = Windows::new(op, input, options)?;
             let dtype_of = |result: usize| if result == 0 { input.dtype() } else { DType::I64 };
             if input.numel() == 0 {
                 return Ok(std::array::from_fn(|result| {
                     Tensor::zeros_unchecked(&shape, dtype_of(result), input.device())
                 }));
             }
-            let (largest, winners) = max_pool(&input.channels_last(), &slides, [&taps, &shape[2..]], N > 1)?;
-            let result = |result: usize| winners.as_ref().filter(|_| result > 0).unwrap_or(&largest).channels_second();
+            let (largest, indices) = max_pool(&input.channels_last(), &slides, [&kernel_size, &shape[2..]], N > 1)?;
+            let result = |result: usize| indices.as_ref().filter(|_| result > 0).unwrap_or(&largest).channels_second();
             Ok(std::array::from_fn(|number| result(number).cast(dtype_of(number))))
         })
     }
 
-    /// A depthwise convolution with ones, whose epilogue divides.
-    fn mean_of_windows(&self, op: &'static str, axes: usize, options: &Pool) -> Result<Tensor> {
-        if options.dilation.along(op, "dilation", axes, 1)?.iter().any(|&dilation| dilation > 1) {
+    /// A depthwise convolution with a kernel of ones, whose epilogue divides.
+    fn avg_pool_nd(&self, op: &'static str, axes: usize, options: &Pool) -> Result<Tensor> {
+        if options.dilation.per_axis(op, "dilation", axes, 1)?.iter().any(|&dilation| dilation > 1) {
             bail!(InvalidArgument, op, "only the max pools have a dilation");
         }
         if options.divisor_override == Some(0) {
             bail!(InvalidArgument, op, "divisor_override must not be 0");
         }
         let [result] = self.as_batch(op, axes, |input| {
-            let Windows { walks, slides, taps, shape } = Windows::new(op, input, options)?;
-            let device = input.device();
+            let Windows { window_axes, slides, kernel_size, shape } = Windows::new(op, input, options)?;
             if input.numel() == 0 {
-                return Ok([Tensor::zeros_unchecked(&shape, input.dtype(), device)]);
+                return Ok([Tensor::zeros_unchecked(&shape, input.dtype(), input.device())]);
             }
+            let channels = shape[1];
             let images = input.channels_last().widened();
-            let sliding = ConvGeometry { slides, groups: shape[1] };
-            let ones = Tensor::ones([&[shape[1]], &taps[..], &[1]].concat(), images.dtype(), device)?;
-            let sums = convolve(&images, &ones, None, &sliding, &shape[2..])?.channels_second();
-            let mut whole = 1;
-            let mut counts = None::<Tensor>;
-            for (axis, walk) in walks.iter().enumerate().filter(|_| options.divisor_override.is_none()) {
-                let edge = if options.count_include_pad { walk.padding[0] } else { 0 };
-                let count = |place: usize| {
-                    let start = place as i128 * walk.step - walk.padding[0];
-                    (start + walk.taps).min(walk.size + edge) - start.max(-edge)
-                };
-                // A window between two whole ones is whole.
-                if [0, shape[axis + 2] - 1].map(count) == [walk.taps; 2] {
-                    whole *= taps[axis];
-                    continue;
-                }
-                let mut along = scratch::<f32>(shape[axis + 2])?;
-                along.iter_mut().enumerate().for_each(|(place, slot)| *slot = count(place) as f32);
-                let along =
-                    Tensor::from_vec(along, [&[shape[axis + 2]], &vec![1; axes - 1 - axis][..]].concat(), device)?;
-                let along = along.cast(images.dtype());
-                counts = Some(counts.map_or(along.clone(), |counts| counts * along));
-            }
-            let means = match counts {
-                Some(counts) => sums.try_div(counts * whole)?,
-                None => sums.try_div(options.divisor_override.unwrap_or(whole))?,
+            let geometry = ConvGeometry { slides, groups: channels };
+            let ones = Tensor::ones([&[channels], &kernel_size[..], &[1]].concat(), images.dtype(), input.device())?;
+            let sums = convolve(&images, &ones, None, &geometry, &shape[2..])?.channels_second();
+            let divisor = match options.divisor_override {
+                Some(divisor) => divisor.into(),
+                None => window_counts(&sums, &window_axes, options.count_include_pad)?,
             };
-            Ok([means.cast(input.dtype())])
+            Ok([sums.try_div(divisor)?.cast(input.dtype())])
         })?;
         Ok(result)
     }
 
-    fn adaptive_mean(&self, op: &'static str, axes: usize, size: &Extent) -> Result<Tensor> {
+    fn adaptive_avg_pool_nd(&self, op: &'static str, axes: usize, size: &Extent) -> Result<Tensor> {
         let options = Resize::to(size.clone()).mode(Interpolation::Area);
         self.as_batch(op, axes, |input| Ok([input.resized(op, &options, 0)?])).map(|[result]| result)
     }
 }
 
+/// The number of elements in the window of each of the `sums`. It is a scalar unless an edge cuts some window short.
+fn window_counts(sums: &Tensor, window_axes: &[WindowAxis], count_include_pad: bool) -> Result<Operand> {
+    // The count is a product over the axes. Those whose windows are all whole contribute a constant.
+    let mut constant = 1;
+    let mut varying = None::<Tensor>;
+    for (axis, window) in window_axes.iter().enumerate() {
+        let outputs = sums.shape()[axis + 2];
+        let counted_padding = if count_include_pad { window.padding[0] } else { 0 };
+        let count = |output: usize| {
+            let start = output as i128 * window.stride - window.padding[0];
+            let end = start + window.kernel_size;
+            end.min(window.size + counted_padding) - start.max(-counted_padding)
+        };
+        // A window between two whole ones is whole.
+        if count(0) == window.kernel_size && count(outputs - 1) == window.kernel_size {
+            constant *= window.kernel_size as usize;
+            continue;
+        }
+        let mut counts = scratch::<f32>(outputs)?;
+        counts.iter_mut().enumerate().for_each(|(output, slot)| *slot = count(output) as f32);
+        let mut shape = vec![1; window_axes.len() - axis];
+        shape[0] = outputs;
+        let counts = Tensor::from_vec(counts, shape, sums.device())?.cast(sums.dtype());
+        varying = Some(match varying {
+            Some(earlier) => earlier * counts,
+            None => counts,
+        });
+    }
+    Ok(varying.map_or(constant.into(), |varying| (varying * constant).into()))
+}
+
 /// A pool's options, checked against a batch.
 struct Windows {
-    walks: Vec<Walk>,
+    window_axes: Vec<WindowAxis>,
     slides: Slides,
-    taps: Shape,
-    /// The result's.
+    kernel_size: Shape,
+    /// The shape of the output.
     shape: Shape,
 }
 
 impl Windows {
     fn new(op: &'static str, input: &Tensor, options: &Pool) -> Result<Windows> {
         let (front, sizes) = input.shape().split_at(2);
-        let along = |name, extent: &Extent, least| extent.along(op, name, sizes.len(), least);
-        let taps = along("window's size", &options.size, 1)?;
-        let stride = along("stride", &options.stride, 1)?;
-        let dilation = along("dilation", &options.dilation, 1)?;
-        let padding = along("padding", &options.padding, 0)?;
+        let per_axis = |name, extent: &Extent, least| extent.per_axis(op, name, sizes.len(), least);
+        let kernel_size = per_axis("window's size", &options.size, 1)?;
+        let stride = per_axis("stride", &options.stride, 1)?;
+        let dilation = per_axis("dilation", &options.dilation, 1)?;
+        let padding = per_axis("padding", &options.padding, 0)?;
         if sizes.contains(&0) {
             bail!(Shape, op, "the input's sizes {sizes:?} are empty; only a batch or its channels may be");
         }
         if front[1] > MOST_POSITIONS {
             bail!(Unsupported, op, "{} channels are past the limit of 2^30; pool a part at a time", front[1]);
         }
-        if padding.iter().zip(&taps).any(|(&padding, taps)| padding > taps / 2) {
-            bail!(InvalidArgument, op, "the padding {padding:?} is more than half of the window {taps:?}");
+        if padding.iter().zip(&kernel_size).any(|(&padding, kernel_size)| padding > kernel_size / 2) {
+            bail!(InvalidArgument, op, "the padding {padding:?} is more than half of the window {kernel_size:?}");
         }
-        let walks = Vec::from_iter(
-            (0..sizes.len()).map(|axis| Walk::along(axis, [sizes, &taps, &stride, &dilation, &padding])),
+        let window_axes = Vec::from_iter(
+            (0..sizes.len()).map(|axis| WindowAxis::new(axis, sizes, &kernel_size, &stride, &dilation, &padding)),
         );
-        let (slides, positions) = slides(op, front[0], &walks, options.ceil_mode)?;
+        let (slides, positions) = slides(op, front[0], &window_axes, options.ceil_mode)?;
         let shape: Shape = front.iter().chain(&positions).copied().collect();
         check_new(op, &shape, input.dtype(), input.device())?;
-        Ok(Windows { walks, slides, taps, shape })
+        Ok(Windows { window_axes, slides, kernel_size, shape })
     }
 }

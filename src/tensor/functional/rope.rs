@@ -6,10 +6,11 @@ use crate::{DType, Pairs, Tensor};
 
 /// # Rotary position embeddings
 impl Tensor {
-    /// Rotary positions: turns each pair of elements along the last axis by an angle, given as its cosine and its sine.
+    /// Rotary position embedding (RoPE): rotates each pair of elements along the last axis by an angle, which is given
+    /// as its cosine and its sine.
     ///
-    /// Those two broadcast to this shape with half its last axis: for `[.., heads, positions, width]`, they are
-    /// `[positions, width / 2]`. It is lazy, and f16 and bf16 are computed in f32 and rounded once.
+    /// `cos` and `sin` broadcast to this shape with its last axis halved. For `[.., heads, positions, head_dim]`, they
+    /// are usually `[positions, head_dim / 2]`. The result is lazy. f16 and bf16 are computed in f32 and rounded once.
     ///
     /// ```
     /// # use cltensor::{Device, Pairs, Tensor};
@@ -24,13 +25,13 @@ impl Tensor {
         let op = "rope";
         let shape = self.shape();
         self.check_float(op, "input", self)?;
-        let Some((&width, front)) = shape.split_last().filter(|(width, _)| width.is_multiple_of(2)) else {
+        let Some((&head_dim, leading)) = shape.split_last().filter(|(head_dim, _)| head_dim.is_multiple_of(2)) else {
             bail!(Shape, op, "needs a last axis of even size, but the shape is {shape:?}");
         };
         if shape.len() == MAX_AXES {
             bail!(Shape, op, "needs an axis for its pairs, and {shape:?} has all {MAX_AXES} that a tensor may have");
         }
-        let half = [front, &[width / 2]].concat();
+        let half = [leading, &[head_dim / 2]].concat();
         for (name, table) in [("cosines", cos), ("sines", sin)] {
             self.check_float(op, name, table)?;
             if broadcast_shapes(table.shape(), &half).is_none_or(|both| both[..] != half) {
@@ -38,17 +39,18 @@ impl Tensor {
             }
         }
         let (axis, sizes) = match pairs {
-            Pairs::Halves => (front.len(), [2, width / 2]),
-            Pairs::Neighbours => (front.len() + 1, [width / 2, 2]),
+            Pairs::Halves => (leading.len(), [2, head_dim / 2]),
+            Pairs::Neighbours => (leading.len() + 1, [head_dim / 2, 2]),
         };
-        let split = self.reshape_unchecked(&[front, &sizes].concat());
+        let split = self.reshape_unchecked(&[leading, &sizes].concat());
         let wide = self.dtype().computed_in();
-        let times = |pairs: &Tensor, table: &Tensor| {
+        let multiply = |pairs: &Tensor, table: &Tensor| {
             pairs.cast(wide) * table.expand_unchecked(&half).viewed(|layout| layout.insert_axis(axis, 2, 0)).cast(wide)
         };
-        let straight = times(&split, cos);
-        let across = times(&split.flip_unchecked(axis), sin);
+        // A pair (a, b) becomes (a cos - b sin, b cos + a sin).
+        let cos_terms = multiply(&split, cos);
+        let sin_terms = multiply(&split.flip_unchecked(axis), sin);
         let is_second = Tensor::positions(&[2, 1][..split.ndim() - axis], self.device()).cast(DType::Bool);
-        Ok((straight + is_second.where_cond(&across, -&across)?).cast(self.dtype()).reshape_unchecked(shape))
+        Ok((cos_terms + is_second.where_cond(&sin_terms, -&sin_terms)?).cast(self.dtype()).reshape_unchecked(shape))
     }
 }

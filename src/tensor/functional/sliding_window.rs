@@ -1,4 +1,4 @@
-//! What convolutions and pools check alike: a batch of images, and how a window slides over it.
+//! What convolution and pooling share: the batch axis of their input, and the geometry of their sliding window.
 
 use crate::Tensor;
 use crate::error::{Result, bail};
@@ -7,17 +7,17 @@ use crate::plan::MOST_POSITIONS;
 use crate::primitives::{Slide, Slides};
 
 impl Tensor {
-    /// Gives `work` this tensor as floats `[images, channels, ..]` with so many spatial axes. If that took a new first
-    /// axis, `work`'s results lose theirs.
+    /// Calls `operation` with this tensor as floats `[batch, channels, ..]`, with `axes` spatial axes. If this tensor
+    /// has no batch axis, one is added for the call and removed from the results.
     pub(super) fn as_batch<const N: usize>(
         &self,
         op: &'static str,
         axes: usize,
-        work: impl FnOnce(&Tensor) -> Result<[Tensor; N]>,
+        operation: impl FnOnce(&Tensor) -> Result<[Tensor; N]>,
     ) -> Result<[Tensor; N]> {
         self.check_float(op, "input", self)?;
         if self.ndim() == axes + 2 {
-            return work(self);
+            return operation(self);
         }
         if self.ndim() != axes + 1 {
             let names = ["length", "height, width", "depth, height, width"][axes - 1];
@@ -28,50 +28,66 @@ impl Tensor {
                 self.shape()
             );
         }
-        Ok(work(&self.unsqueeze(0)?)?.map(|result| result.viewed(|layout| layout.select(0, 0))))
+        Ok(operation(&self.unsqueeze(0)?)?.map(|result| result.viewed(|layout| layout.select(0, 0))))
     }
 }
 
-/// A window's way along one axis, in numbers wide enough for any argument.
+/// A sliding window along one spatial axis. The numbers are i128, so that no argument overflows them.
 #[derive(Clone, Copy)]
-pub(super) struct Walk {
+pub(super) struct WindowAxis {
     pub size: i128,
-    pub taps: i128,
-    pub step: i128,
+    pub kernel_size: i128,
+    pub stride: i128,
     pub dilation: i128,
     pub padding: [i128; 2],
 }
 
-impl Walk {
-    pub fn along(axis: usize, [sizes, taps, stride, dilation, padding]: [&[usize]; 5]) -> Walk {
+impl WindowAxis {
+    /// Each slice has a number for every spatial axis.
+    pub fn new(
+        axis: usize,
+        sizes: &[usize],
+        kernel: &[usize],
+        stride: &[usize],
+        dilation: &[usize],
+        padding: &[usize],
+    ) -> WindowAxis {
         // Anything larger is refused later, and this keeps products in range.
-        let [size, taps, step, dilation, padding] =
-            [sizes, taps, stride, dilation, padding].map(|all| all[axis].min(usize::MAX / 4) as i128);
-        Walk { size, taps, step, dilation, padding: [padding; 2] }
+        let of_axis = |numbers: &[usize]| numbers[axis].min(usize::MAX / 4) as i128;
+        WindowAxis {
+            size: of_axis(sizes),
+            kernel_size: of_axis(kernel),
+            stride: of_axis(stride),
+            dilation: of_axis(dilation),
+            padding: [of_axis(padding); 2],
+        }
     }
 
-    /// From the first tap to the last, both counted.
+    /// The size of the dilated kernel.
     pub fn span(self) -> i128 {
-        (self.taps - 1) * self.dilation + 1
+        (self.kernel_size - 1) * self.dilation + 1
     }
 
     pub fn padded(self) -> i128 {
         self.size + self.padding[0] + self.padding[1]
     }
 
-    /// The positions at which the window fits. With `overhangs`, also a last one that starts inside and ends outside.
-    pub fn positions(self, overhangs: bool) -> i128 {
-        let count = (self.padded() - self.span() + if overhangs { self.step - 1 } else { 0 }).div_euclid(self.step) + 1;
-        count - i128::from(overhangs && (count - 1) * self.step >= self.size + self.padding[0])
+    /// The number of windows. `ceil_mode` adds a last one that starts in the input and ends past the padding.
+    pub fn output_size(self, ceil_mode: bool) -> i128 {
+        let rounding = if ceil_mode { self.stride - 1 } else { 0 };
+        let count = (self.padded() - self.span() + rounding).div_euclid(self.stride) + 1;
+        let last_starts_past_input = ceil_mode && (count - 1) * self.stride >= self.size + self.padding[0];
+        count - i128::from(last_starts_past_input)
     }
 }
 
-/// The slides of windows over a batch, and their positions along each axis. It refuses what has none, or too many.
-pub(super) fn slides(op: &'static str, images: usize, walks: &[Walk], overhangs: bool) -> Result<(Slides, Shape)> {
-    let each = |number: fn(Walk) -> i128| Vec::from_iter(walks.iter().copied().map(number));
-    if walks.iter().any(|walk| walk.positions(overhangs) < 1) {
-        let spans = each(Walk::span);
-        let padded = each(Walk::padded);
+/// The windows as the primitives take them, and the spatial sizes of the output. Refuses an output with no positions,
+/// or too many.
+pub(super) fn slides(op: &'static str, images: usize, axes: &[WindowAxis], ceil_mode: bool) -> Result<(Slides, Shape)> {
+    let each = |number: fn(WindowAxis) -> i128| Vec::from_iter(axes.iter().copied().map(number));
+    if axes.iter().any(|axis| axis.output_size(ceil_mode) < 1) {
+        let spans = each(WindowAxis::span);
+        let padded = each(WindowAxis::padded);
         bail!(
             Shape,
             op,
@@ -79,20 +95,20 @@ pub(super) fn slides(op: &'static str, images: usize, walks: &[Walk], overhangs:
         );
     }
     let pixels =
-        walks.iter().fold(images.max(1) as i128, |count, walk| count.saturating_mul(walk.padded().max(walk.span())));
+        axes.iter().fold(images.max(1) as i128, |count, axis| count.saturating_mul(axis.padded().max(axis.span())));
     if pixels > MOST_POSITIONS as i128 {
-        let padded = each(Walk::padded);
+        let padded = each(WindowAxis::padded);
         bail!(
             Shape,
             op,
             "a batch of {images} with padded sizes {padded:?} passes the limit of {MOST_POSITIONS} positions, for each and for all"
         );
     }
-    // A step or a dilation that is never taken could be of any size.
-    let slide = |walk: &Walk| Slide {
-        step: if walk.positions(overhangs) > 1 { walk.step as usize } else { 1 },
-        dilation: if walk.taps > 1 { walk.dilation as usize } else { 1 },
-        before: walk.padding[0] as isize,
+    // With one window or one kernel element, the stride or the dilation is unused, and may not fit a usize.
+    let slide = |axis: &WindowAxis| Slide {
+        step: if axis.output_size(ceil_mode) > 1 { axis.stride as usize } else { 1 },
+        dilation: if axis.kernel_size > 1 { axis.dilation as usize } else { 1 },
+        before: axis.padding[0] as isize,
     };
-    Ok((walks.iter().map(slide).collect(), walks.iter().map(|walk| walk.positions(overhangs) as usize).collect()))
+    Ok((axes.iter().map(slide).collect(), axes.iter().map(|axis| axis.output_size(ceil_mode) as usize).collect()))
 }

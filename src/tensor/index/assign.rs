@@ -9,13 +9,14 @@ use crate::{Operand, Slice, Tensor};
 
 /// # Writing to a slice
 impl Tensor {
-    /// Writes `value`, broadcast and converted to this tensor's dtype, over the part that `slice` picks.
+    /// Writes `value` over the part that `slice` selects: `x[slice] = value`. The value is broadcast, and converted to
+    /// this tensor's dtype.
     ///
-    /// The write is in place unless another handle or pending work can see this tensor's storage; then the tensor is
-    /// copied first. After an error it is unchanged.
+    /// The write is copy-on-write: it is in place, unless another handle or pending work shares this tensor's storage.
+    /// An error leaves the tensor unchanged.
     ///
-    /// A temporary view lives to the end of its statement. So in `x.assign(s![1], x.select(0, 0)?.tanh())` it still sees
-    /// `x`, which is copied; give the value a `let` of its own first.
+    /// A temporary view lives to the end of its statement. In `x.assign(s![1], x.select(0, 0)?.tanh())`, the view
+    /// therefore still shares `x`, which is copied. To avoid that, give the value a `let` of its own first.
     ///
     /// ```
     /// # use cltensor::{DType, Device, Tensor, s};

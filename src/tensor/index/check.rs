@@ -1,4 +1,4 @@
-//! The checks that gathers and scatters make of a tensor of indices.
+//! The checks of a tensor of indices or labels, before a gather or a scatter.
 
 use crate::dtype::Kind;
 use crate::error::{Result, bail};
@@ -6,46 +6,48 @@ use crate::layout::{Layout, around_axis, check_shape};
 use crate::primitives::Indices;
 use crate::{Axis, DType, Tensor};
 
-/// Each element of a vector picks a slice across the axis.
-pub(crate) fn picks_of_slices(op: &'static str, table: &Tensor, axis: Axis, index: &Tensor) -> Result<Indices> {
-    let mut picks = picks_along(op, table, axis, index, true)?;
+/// Checks the shape of the index of `index_select` or its inverses: a vector, each element of which selects a whole
+/// slice.
+pub(crate) fn slice_indices(op: &'static str, table: &Tensor, axis: Axis, index: &Tensor) -> Result<Indices> {
+    let mut indices = checked_indices(op, table, axis, index, true)?;
     if index.ndim() > 1 {
         let given = index.shape();
         bail!(Shape, op, "the index must be a vector, but its shape is {given:?}; flatten it first");
     }
-    picks.shape = table.shape().into();
-    match picks.shape.get_mut(picks.axis) {
+    indices.shape = table.shape().into();
+    match indices.shape.get_mut(indices.axis) {
         Some(size) => *size = index.numel(),
         None if index.numel() == 1 => {}
         None => bail!(Shape, op, "a tensor with no axes takes one index, not {}", index.numel()),
     }
-    check_shape(op, &picks.shape)?;
-    Ok(picks)
+    check_shape(op, &indices.shape)?;
+    Ok(indices)
 }
 
-/// Each element of the index picks one element, from its own line along the axis.
-pub(super) fn picks_of_elements(op: &'static str, table: &Tensor, axis: Axis, index: &Tensor) -> Result<Indices> {
-    let picks = picks_along(op, table, axis, index, false)?;
+/// Checks the shape of the index of `gather` or `scatter_`, each element of which selects one element.
+pub(super) fn element_indices(op: &'static str, table: &Tensor, axis: Axis, index: &Tensor) -> Result<Indices> {
+    let indices = checked_indices(op, table, axis, index, false)?;
     let given = index.shape();
     let shape = table.shape();
-    let axis = picks.axis;
+    let axis = indices.axis;
     if given.len().max(1) != shape.len().max(1) {
         bail!(Shape, op, "the index {given:?} must have as many axes as the tensor {shape:?}");
     }
     if let Some(other) = (0..given.len()).find(|&other| other != axis && given[other] > shape[other]) {
         bail!(Shape, op, "the index {given:?} is larger than the tensor {shape:?} along axis {other}");
     }
-    Ok(picks)
+    Ok(indices)
 }
 
-pub(super) fn picks_along(
+/// Checks the axis, and the index's device and dtype. Its values are left to `check_range`.
+pub(super) fn checked_indices(
     op: &'static str,
     table: &Tensor,
     axis: Axis,
     index: &Tensor,
     slices: bool,
 ) -> Result<Indices> {
-    let axis = axis.among(op, table.shape(), table.ndim().max(1))?;
+    let axis = axis.resolve_allowing_scalar(op, table.shape())?;
     table.same_device(op, index)?;
     if index.dtype() == DType::Bool {
         bail!(
@@ -62,20 +64,22 @@ pub(super) fn picks_along(
 }
 
 /// Refuses an index that is out of range.
-pub(crate) fn check_range(op: &'static str, picks: &Indices) -> Result<()> {
-    let Indices { axis, size, index, .. } = picks;
-    let Some(wrong) = out_of_range(index, *size)? else { return Ok(()) };
+pub(crate) fn check_range(op: &'static str, indices: &Indices) -> Result<()> {
+    let Indices { axis, size, index, .. } = indices;
+    let Some(wrong) = find_out_of_range(index, *size)? else { return Ok(()) };
     let hint = if wrong < 0 { "; a tensor of indices cannot count from the end" } else { "" };
     bail!(Index, op, "index {wrong} is out of range for axis {axis}, of size {size}{hint}")
 }
 
-/// One of these integers that is not in `0..size`. It waits for the device, unless the dtype can hold none.
-pub(crate) fn out_of_range(index: &Tensor, size: usize) -> Result<Option<i128>> {
+/// An index that is not in `0..size`, if there is one: a negative one, or else the largest. It waits for the device,
+/// unless every value of the dtype is in range.
+pub(crate) fn find_out_of_range(index: &Tensor, size: usize) -> Result<Option<i128>> {
     let possible = index.dtype().integer_range();
     if index.numel() == 0 || (*possible.start() == 0 && *possible.end() < size as i128) {
         return Ok(None);
     }
     index.eval()?;
+    // A broadcast axis repeats the same indices, so one of its slices is enough.
     let distinct = index.viewed(|layout| {
         let shape = layout.axes().map(|(size, stride)| if stride == 0 { 1 } else { size }).collect();
         Layout { shape, ..layout }
@@ -86,15 +90,15 @@ pub(crate) fn out_of_range(index: &Tensor, size: usize) -> Result<Option<i128>> 
     Ok((largest >= size as u64).then(|| if is_signed { i128::from(largest as i64) } else { largest.into() }))
 }
 
-pub(crate) fn check_integers(op: &'static str, labels: &Tensor) -> Result<()> {
+pub(crate) fn check_label_dtype(op: &'static str, labels: &Tensor) -> Result<()> {
     if !labels.dtype().is_integer() {
         bail!(DType, op, "labels must have an integer dtype, not {}; convert them with to_dtype", labels.dtype());
     }
     Ok(())
 }
 
-pub(crate) fn check_labels(op: &'static str, labels: &Tensor, classes: usize) -> Result<()> {
-    match out_of_range(labels, classes)? {
+pub(crate) fn check_label_range(op: &'static str, labels: &Tensor, classes: usize) -> Result<()> {
+    match find_out_of_range(labels, classes)? {
         Some(label) => bail!(Index, op, "the label {label} is out of range for {classes} classes"),
         None => Ok(()),
     }

@@ -6,7 +6,8 @@ use crate::ops::Binary;
 
 /// # Diagonals and triangles
 impl Tensor {
-    /// A diagonal of the last two axes, which it replaces. A positive `offset` is above the main one.
+    /// A view of a diagonal of the last two axes, which it replaces with one. A positive `offset` is above the main
+    /// diagonal.
     pub fn diagonal(&self, offset: isize) -> Result<Tensor> {
         let &[.., height, width] = self.shape() else {
             bail!(Shape, "diagonal", "needs two axes or more, but the shape is {:?}", self.shape());
@@ -42,7 +43,7 @@ impl Tensor {
         self.triangle("triu", Binary::Ge, offset)
     }
 
-    /// Keeps the elements whose column stands in the relation `keeps` to their row plus `offset`.
+    /// Keeps the elements for which the comparison `keeps(column, row + offset)` is true.
     fn triangle(&self, op: &'static str, keeps: Binary, offset: isize) -> Result<Tensor> {
         let &[.., height, width] = self.shape() else {
             bail!(Shape, op, "needs two axes or more, but the shape is {:?}", self.shape());
@@ -50,7 +51,7 @@ impl Tensor {
         let offset = offset.clamp(-(height as isize), width as isize) as i64;
         let diagonal = Tensor::positions(&[height, 1], self.device()).try_add(offset)?;
         let columns = Tensor::positions(&[width], self.device());
-        // `false` is the zero that raises no dtype.
+        // `false` promotes to any dtype, whereas 0 would turn bools into integers.
         Tensor::binary(keeps, columns.into(), diagonal.into())?.where_cond(self, false)
     }
 }

@@ -1,6 +1,6 @@
 //! Reading by a tensor of indices.
 
-use super::check::{check_range, out_of_range, picks_along, picks_of_elements, picks_of_slices};
+use super::check::{check_range, checked_indices, element_indices, find_out_of_range, slice_indices};
 use crate::dtype::Kind;
 use crate::error::{Result, bail};
 use crate::layout::{Shape, around_axis, broadcast_shapes, check_shape};
@@ -12,7 +12,7 @@ use crate::{Axis, DType, Tensor};
 /// An index has any integer dtype. One that is negative or past the end is an error from the call, which therefore
 /// waits for the device.
 impl Tensor {
-    /// The slices along `axis` that a vector of indices picks, in its order.
+    /// The slices along `axis` at a vector of indices, in the order of the indices.
     ///
     /// ```
     /// # use cltensor::{Device, Tensor};
@@ -22,12 +22,13 @@ impl Tensor {
     /// # Ok::<(), cltensor::Error>(())
     /// ```
     pub fn index_select(&self, axis: impl Into<Axis>, index: &Tensor) -> Result<Tensor> {
-        self.pick("index_select", &picks_of_slices("index_select", self, axis.into(), index)?)
+        self.gather_in_range("index_select", &slice_indices("index_select", self, axis.into(), index)?)
     }
 
-    /// One element for each of `index`: along axis 1 of a matrix, `result[i][j] = self[i][index[i][j]]`.
+    /// Gathers one element for each element of `index`. Along axis 1 of a matrix, `result[i][j] =
+    /// self[i][index[i][j]]`.
     ///
-    /// The index has as many axes as this tensor, and is no larger along the others.
+    /// The index has as many axes as this tensor. Along every axis but `axis`, it is no larger than this tensor.
     ///
     /// ```
     /// # use cltensor::{Device, Tensor};
@@ -37,11 +38,11 @@ impl Tensor {
     /// # Ok::<(), cltensor::Error>(())
     /// ```
     pub fn gather(&self, axis: impl Into<Axis>, index: &Tensor) -> Result<Tensor> {
-        self.pick("gather", &picks_of_elements("gather", self, axis.into(), index)?)
+        self.gather_in_range("gather", &element_indices("gather", self, axis.into(), index)?)
     }
 
-    /// [`gather`](Self::gather) as NumPy has it: along the other axes the two broadcast, and a negative index counts
-    /// from the end.
+    /// [`gather`](Self::gather) with NumPy's rules: the tensor and the index broadcast along the other axes, and a
+    /// negative index counts from the end.
     ///
     /// ```
     /// # use cltensor::{Device, Tensor};
@@ -52,44 +53,45 @@ impl Tensor {
     /// ```
     pub fn take_along_dim(&self, index: &Tensor, axis: impl Into<Axis>) -> Result<Tensor> {
         let op = "take_along_dim";
-        let Indices { axis, size, .. } = picks_along(op, self, axis.into(), index, false)?;
+        let Indices { axis, size, .. } = checked_indices(op, self, axis.into(), index, false)?;
         let with_size = |shape: &[usize], size| -> Shape {
             shape.iter().enumerate().map(|(other, &own)| if other == axis { size } else { own }).collect()
         };
         let shape = self.shape();
         let given = index.shape();
-        let lines = broadcast_shapes(&with_size(shape, 1), &with_size(given, 1));
-        let Some(lines) = lines.filter(|_| given.len() == shape.len()) else {
+        let others = broadcast_shapes(&with_size(shape, 1), &with_size(given, 1));
+        let Some(others) = others.filter(|_| given.len() == shape.len()) else {
             bail!(Shape, op, "the index {given:?} must have the axes of {shape:?}, and broadcast along all but {axis}");
         };
-        let table = with_size(&lines, size);
-        let list = with_size(&lines, around_axis(given, axis)[1]);
-        check_shape(op, &table).and(check_shape(op, &list))?;
+        let table_shape = with_size(&others, size);
+        let index_shape = with_size(&others, around_axis(given, axis)[1]);
+        check_shape(op, &table_shape).and(check_shape(op, &index_shape))?;
         let mut index = index.clone();
         if index.dtype().kind() == Kind::Signed {
             let wide = index.cast(DType::I64);
             let is_from_end = wide.lt(0)?.try_bitand(wide.ge(-(size as i64))?)?;
             index = is_from_end.where_cond(wide.try_add(size)?, wide)?;
         }
-        if let Some(wrong) = out_of_range(&index, size)? {
+        if let Some(wrong) = find_out_of_range(&index, size)? {
             bail!(Index, op, "index {wrong} is out of range for axis {axis}, of size {size}");
         }
-        self.expand_unchecked(&table).elements_at(axis, &index.expand_unchecked(&list))
+        self.expand_unchecked(&table_shape).gather_unchecked(axis, &index.expand_unchecked(&index_shape))
     }
 
-    /// `gather`, for indices that are known to be right. It does not wait for the device.
-    pub(crate) fn elements_at(&self, axis: usize, index: &Tensor) -> Result<Tensor> {
+    /// `gather`, for indices that are known to be in range. It does not wait for the device.
+    pub(crate) fn gather_unchecked(&self, axis: usize, index: &Tensor) -> Result<Tensor> {
         let size = around_axis(self.shape(), axis)[1];
         gather(self, &Indices { axis, size, shape: index.shape().into(), index: index.clone(), slices: false })
     }
 
-    /// The same for `index_select`.
-    pub(crate) fn slices_at(&self, op: &'static str, axis: usize, index: &Tensor) -> Result<Tensor> {
-        gather(self, &picks_of_slices(op, self, axis.into(), index)?)
+    /// `index_select`, for indices that are known to be in range. It does not wait for the device.
+    pub(crate) fn index_select_unchecked(&self, op: &'static str, axis: usize, index: &Tensor) -> Result<Tensor> {
+        gather(self, &slice_indices(op, self, axis.into(), index)?)
     }
 
-    pub(crate) fn pick(&self, op: &'static str, picks: &Indices) -> Result<Tensor> {
-        check_range(op, picks)?;
-        gather(self, picks)
+    /// Checks that the indices are in range, and gathers.
+    pub(crate) fn gather_in_range(&self, op: &'static str, indices: &Indices) -> Result<Tensor> {
+        check_range(op, indices)?;
+        gather(self, indices)
     }
 }

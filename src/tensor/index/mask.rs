@@ -1,6 +1,6 @@
-//! Reading and writing where a mask is true. Each finds the positions, and then gathers or scatters by them.
+//! Reading and writing where a mask is true. Each method finds the true elements, and then gathers or scatters there.
 
-use super::check::picks_of_slices;
+use super::check::slice_indices;
 use crate::error::{Result, bail};
 use crate::layout::{Layout, Shape, broadcast_shapes, check_shape};
 use crate::primitives::{Indices, flat_nonzero, gather, scatter, scatter_to_positions};
@@ -53,8 +53,8 @@ impl Tensor {
             return Ok(column);
         }
         let for_each_axis = |numbers: Vec<i64>| Tensor::from_vec(numbers, [axes], self.device());
-        let strides =
-            for_each_axis(Layout::contiguous(self.shape()).strides.iter().map(|&stride| stride as i64).collect())?;
+        let layout = Layout::contiguous(self.shape());
+        let strides = for_each_axis(layout.strides.iter().map(|&stride| stride as i64).collect())?;
         let sizes = for_each_axis(self.shape().iter().map(|&size| size as i64).collect())?;
         let indices = column.floor_divide(strides)?.remainder(sizes)?;
         indices.eval().map(|()| indices)
@@ -90,11 +90,12 @@ impl Tensor {
             bail!(Shape, op, "the mask has {needed} true elements, but the source has only {available}");
         }
         source.eval()?;
-        let list = source.flatten().narrow(0, 0, needed)?;
-        scatter_to_positions(self, positions, list)
+        let values = source.flatten().narrow(0, 0, needed)?;
+        scatter_to_positions(self, positions, values)
     }
 
-    /// The rows where `mask` is true: `x[mask]`. The mask has the shape of the first axes, and one axis replaces those.
+    /// The rows where `mask` is true: `x[mask]`. The mask has the shape of this tensor's first axes, which the result
+    /// merges into one.
     ///
     /// ```
     /// # use cltensor::{Device, Tensor};
@@ -106,28 +107,29 @@ impl Tensor {
     /// # Ok::<(), cltensor::Error>(())
     /// ```
     pub fn masked_rows(&self, mask: &Tensor) -> Result<Tensor> {
-        let (rows, picks) = self.rows_under("masked_rows", mask)?;
-        gather(&self.reshape_unchecked(&rows), &picks)
+        let (rows, indices) = self.masked_row_indices("masked_rows", mask)?;
+        gather(&self.reshape_unchecked(&rows), &indices)
     }
 
     /// Writes `value` over the [`masked_rows`](Self::masked_rows): `x[mask] = value`. As in [`assign`](Self::assign),
     /// the value is broadcast and converted, and after an error this tensor is unchanged.
     pub fn assign_masked_rows(&mut self, mask: &Tensor, value: impl Into<Operand>) -> Result<()> {
-        let (rows, picks) = self.rows_under("assign_masked_rows", mask)?;
-        let value = self.value_to_write("assign_masked_rows", value.into(), &picks.shape)?;
+        let (rows, indices) = self.masked_row_indices("assign_masked_rows", mask)?;
+        let value = self.value_to_write("assign_masked_rows", value.into(), &indices.shape)?;
         if mask.ndim() == 1 {
-            return scatter(self, picks, value, false);
+            return scatter(self, indices, value, false);
         }
-        // This handle is replaced for the while, so that it does not share the storage that is written.
+        // `self` becomes the reshaped view during the write. A second handle would share the storage, and force a copy.
         let shape = Shape::from_slice(self.shape());
         self.rearrange(self.reshape_unchecked(&rows));
-        let outcome = scatter(self, picks, value, false);
+        let outcome = scatter(self, indices, value, false);
         self.rearrange(self.reshape_unchecked(&shape));
         outcome
     }
 
-    /// This tensor's shape with the mask's axes merged, and the true positions of that axis.
-    fn rows_under(&self, op: &'static str, mask: &Tensor) -> Result<(Shape, Indices)> {
+    /// This tensor's shape with the mask's axes merged into one, and the indices along that axis where the mask is
+    /// true.
+    fn masked_row_indices(&self, op: &'static str, mask: &Tensor) -> Result<(Shape, Indices)> {
         self.same_device(op, mask)?;
         mask.check_mask(op)?;
         let Some(row) = self.shape().strip_prefix(mask.shape()) else {
@@ -136,7 +138,7 @@ impl Tensor {
         let rows: Shape = [mask.numel()].iter().chain(row).copied().collect();
         // Evaluated, a mask that was made from this tensor no longer holds its storage.
         mask.eval()?;
-        let outline = Tensor::zeros(&rows, self.dtype(), self.device())?;
-        Ok((rows, picks_of_slices(op, &outline, 0.into(), &flat_nonzero(mask)?)?))
+        let placeholder = Tensor::zeros(&rows, self.dtype(), self.device())?;
+        Ok((rows, slice_indices(op, &placeholder, 0.into(), &flat_nonzero(mask)?)?))
     }
 }

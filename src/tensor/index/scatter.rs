@@ -1,6 +1,6 @@
 //! Writing by a tensor of indices.
 
-use super::check::{check_range, picks_of_elements, picks_of_slices};
+use super::check::{check_range, element_indices, slice_indices};
 use crate::args::Value;
 use crate::error::{Result, bail};
 use crate::layout::Layout;
@@ -10,11 +10,11 @@ use crate::{Axis, Operand, Tensor};
 /// # Scattering by indices
 ///
 /// The source is a scalar, or a tensor of this tensor's dtype. Indices are checked first, as for
-/// [`gather`](Self::gather), and after any error this tensor is unchanged. As with [`assign`](Self::assign), the write
-/// is in place unless something else can see the storage.
+/// [`gather`](Self::gather), and an error leaves this tensor unchanged. Like [`assign`](Self::assign), the write is
+/// copy-on-write.
 ///
-/// Where an index repeats, a copy keeps any one of its values. A sum takes all of them, in the same order on every run,
-/// and for f16 and bf16 in f32.
+/// Where an index repeats, a plain scatter keeps any one of its values. An adding scatter sums them all, in the same
+/// order on every run. f16 and bf16 are summed in f32.
 impl Tensor {
     /// The reverse of [`gather`](Self::gather): along axis 1 of a matrix, `self[i][index[i][j]] = source[i][j]`.
     ///
@@ -29,7 +29,8 @@ impl Tensor {
     /// # Ok::<(), cltensor::Error>(())
     /// ```
     pub fn scatter_(&mut self, axis: impl Into<Axis>, index: &Tensor, source: impl Into<Operand>) -> Result<()> {
-        self.write_picked("scatter_", picks_of_elements("scatter_", self, axis.into(), index)?, source.into(), false)
+        let indices = element_indices("scatter_", self, axis.into(), index)?;
+        self.scatter_in_range("scatter_", indices, source.into(), false)
     }
 
     /// Like [`scatter_`](Self::scatter_), but adds.
@@ -43,12 +44,8 @@ impl Tensor {
     /// # Ok::<(), cltensor::Error>(())
     /// ```
     pub fn scatter_add_(&mut self, axis: impl Into<Axis>, index: &Tensor, source: impl Into<Operand>) -> Result<()> {
-        self.write_picked(
-            "scatter_add_",
-            picks_of_elements("scatter_add_", self, axis.into(), index)?,
-            source.into(),
-            true,
-        )
+        let indices = element_indices("scatter_add_", self, axis.into(), index)?;
+        self.scatter_in_range("scatter_add_", indices, source.into(), true)
     }
 
     /// The reverse of [`index_select`](Self::index_select): slice `j` of the source goes to position `index[j]`.
@@ -62,12 +59,8 @@ impl Tensor {
     /// # Ok::<(), cltensor::Error>(())
     /// ```
     pub fn index_copy_(&mut self, axis: impl Into<Axis>, index: &Tensor, source: impl Into<Operand>) -> Result<()> {
-        self.write_picked(
-            "index_copy_",
-            picks_of_slices("index_copy_", self, axis.into(), index)?,
-            source.into(),
-            false,
-        )
+        let indices = slice_indices("index_copy_", self, axis.into(), index)?;
+        self.scatter_in_range("index_copy_", indices, source.into(), false)
     }
 
     /// Like [`index_copy_`](Self::index_copy_), but adds. It stays quick however many indices are equal.
@@ -82,7 +75,8 @@ impl Tensor {
     /// # Ok::<(), cltensor::Error>(())
     /// ```
     pub fn index_add_(&mut self, axis: impl Into<Axis>, index: &Tensor, source: impl Into<Operand>) -> Result<()> {
-        self.write_picked("index_add_", picks_of_slices("index_add_", self, axis.into(), index)?, source.into(), true)
+        let indices = slice_indices("index_add_", self, axis.into(), index)?;
+        self.scatter_in_range("index_add_", indices, source.into(), true)
     }
 
     pub(super) fn check_source(&self, op: &'static str, source: &Tensor) -> Result<()> {
@@ -95,15 +89,21 @@ impl Tensor {
         Ok(())
     }
 
-    fn write_picked(&mut self, op: &'static str, picks: Indices, source: Operand, adds: bool) -> Result<()> {
-        let list = self.list_to_write(op, &picks, source)?;
-        check_range(op, &picks)?;
-        scatter(self, picks, list, adds)
+    fn scatter_in_range(
+        &mut self,
+        op: &'static str,
+        indices: Indices,
+        source: Operand,
+        accumulates: bool,
+    ) -> Result<()> {
+        let source = self.checked_source(op, &indices, source)?;
+        check_range(op, &indices)?;
+        scatter(self, indices, source, accumulates)
     }
 
-    /// The source in the list's shape, or with no axes if it is one value for all.
-    fn list_to_write(&self, op: &'static str, picks: &Indices, source: Operand) -> Result<Tensor> {
-        let needed = &picks.shape[..];
+    /// The source in the shape that the indices need, or with no axes if it is one value for all of them.
+    fn checked_source(&self, op: &'static str, indices: &Indices, source: Operand) -> Result<Tensor> {
+        let needed = &indices.shape[..];
         let source = match source.0 {
             Value::Scalar(scalar) => return Tensor::filled(op, &[], scalar, self.dtype(), self.device()),
             Value::Tensor(source) => source,
@@ -113,17 +113,17 @@ impl Tensor {
         if given.is_empty() || given == needed {
             return Ok(source);
         }
-        if picks.slices {
+        if indices.slices {
             bail!(
                 Shape,
                 op,
                 "the source has the shape {given:?}, but these indices along axis {} need {needed:?}",
-                picks.axis
+                indices.axis
             );
         }
-        if given.len() != needed.len().max(1)
-            || given.iter().zip(needed.iter().chain(&[1])).any(|(given, needed)| given < needed)
-        {
+        // An index with no axes passes as a vector of one.
+        let is_too_small = given.iter().zip(needed.iter().chain(&[1])).any(|(given, needed)| given < needed);
+        if given.len() != needed.len().max(1) || is_too_small {
             bail!(Shape, op, "the source {given:?} must have the axes of the index {needed:?}, and be no smaller");
         }
         Ok(source.viewed(|layout| Layout {

@@ -5,15 +5,18 @@ use crate::layout::check_shape;
 use crate::{Axis, Position, Slice, Tensor};
 
 /// # Slicing
+///
+/// These return views. A write to a view copies it first (copy-on-write), so it never changes the source.
 impl Tensor {
-    /// The part that the entries of [`s!`](crate::s) pick. Axes left out at the end are kept whole.
+    /// The part that the entries of [`s!`](crate::s) select: Python's `x[1, 2:5]` is `x.slice(s![1, 2..5])`. Trailing
+    /// axes with no entry are kept whole.
     pub fn slice(&self, slice: impl AsRef<[Slice]>) -> Result<Tensor> {
         self.try_viewed(|layout| Slice::apply("slice", slice.as_ref(), layout))
     }
 
-    /// `len` positions of an axis, from `start`.
+    /// The `len` indices of an axis that begin at `start`.
     pub fn narrow(&self, axis: impl Into<Axis>, start: usize, len: usize) -> Result<Tensor> {
-        let axis = axis.into().of("narrow", self.shape())?;
+        let axis = axis.into().resolve("narrow", self.shape())?;
         let size = self.shape()[axis];
         if start > size || len > size - start {
             bail!(Index, "narrow", "{len} positions from {start} pass the end of axis {axis}, of size {size}");
@@ -21,15 +24,15 @@ impl Tensor {
         Ok(self.narrow_unchecked(axis, start, len))
     }
 
-    /// One position of an axis, without that axis.
+    /// The slice at one index of an axis, without that axis.
     pub fn select(&self, axis: impl Into<Axis>, index: impl Into<Position>) -> Result<Tensor> {
-        let axis = axis.into().of("select", self.shape())?;
-        let position = index.into().along("select", axis, self.shape()[axis])?;
+        let axis = axis.into().resolve("select", self.shape())?;
+        let position = index.into().resolve("select", axis, self.shape()[axis])?;
         Ok(self.select_unchecked(axis, position))
     }
 
-    /// Windows of `size` elements, `step` apart along an axis. That axis counts the windows, and a new last axis runs
-    /// through each.
+    /// Sliding windows of `size` elements, `step` apart along an axis. In the result, that axis indexes the windows,
+    /// and a new last axis indexes the elements of each.
     ///
     /// ```
     /// # use cltensor::{DType, Device, Tensor};
@@ -38,7 +41,7 @@ impl Tensor {
     /// # Ok::<(), cltensor::Error>(())
     /// ```
     pub fn unfold(&self, axis: impl Into<Axis>, size: usize, step: usize) -> Result<Tensor> {
-        let axis = axis.into().of("unfold", self.shape())?;
+        let axis = axis.into().resolve("unfold", self.shape())?;
         let length = self.shape()[axis];
         if step == 0 {
             bail!(InvalidArgument, "unfold", "the step is 0, and must be at least 1");

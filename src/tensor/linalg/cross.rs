@@ -2,13 +2,13 @@
 
 use crate::error::{Result, bail};
 use crate::layout::broadcast_shapes;
-use crate::tensor::check::{check_alike, check_new};
+use crate::tensor::check::{check_factors, check_new};
 use crate::{Axis, Tensor};
 
 /// # Cross products
 impl Tensor {
-    /// The cross product of the vectors along `axis`, which has the size 3 in both. The other axes broadcast, but as in
-    /// `torch.linalg.cross` there must be equally many.
+    /// The cross product of the vectors along `axis`, which has the size 3 in both tensors. The other axes broadcast,
+    /// but as in `torch.linalg.cross`, both tensors need the same number of axes.
     ///
     /// ```
     /// # use cltensor::{Device, Tensor};
@@ -18,11 +18,11 @@ impl Tensor {
     /// # Ok::<(), cltensor::Error>(())
     /// ```
     pub fn cross(&self, other: &Tensor, axis: impl Into<Axis>) -> Result<Tensor> {
-        check_alike("cross", self, other)?;
+        check_factors("cross", self, other)?;
         let left = self.shape();
         let right = other.shape();
         let dtype = self.dtype();
-        let axis = axis.into().of("cross", left)?;
+        let axis = axis.into().resolve("cross", left)?;
         if left.len() != right.len() || left[axis] != 3 || right[axis] != 3 {
             bail!(Shape, "cross", "{left:?} and {right:?} need equally many axes, and the size 3 along axis {axis}");
         }

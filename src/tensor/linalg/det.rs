@@ -9,16 +9,16 @@ use crate::{FloatLimits, Tensor};
 ///
 /// These follow the [rules of linear algebra](#linear-algebra).
 impl Tensor {
-    /// The determinant. At a singular matrix its gradient holds, but not its second derivative.
+    /// The determinant. At a singular matrix, its gradient is right but its second derivative is not.
     pub fn det(&self) -> Result<Tensor> {
         Ok(LuFactors::new("det", self)?.determinant(Vec::new())?.cast(self.dtype()))
     }
 
-    /// The determinant's sign, and the logarithm of its magnitude. A singular matrix gives 0 and `-inf`.
+    /// The sign of the determinant, and the logarithm of its magnitude. A singular matrix gives 0 and `-inf`.
     pub fn slogdet(&self) -> Result<(Tensor, Tensor)> {
         let factors = LuFactors::new("slogdet", self)?;
         let diagonal = factors.signed_diagonal()?;
-        let logarithm = diagonal.abs().log().sum(-1)?.with_vjp(&[factors.outline.track()], |_| {
+        let logarithm = diagonal.abs().log().sum(-1)?.with_vjp(&[factors.placeholder.track()], |_| {
             let factors = factors.clone();
             move |gradient, inputs| inputs.add(0, || factors.times_inverse_transpose(&gradient.ones_like(), &gradient))
         });
@@ -27,22 +27,23 @@ impl Tensor {
 }
 
 impl LuFactors {
-    /// Each matrix has two weights. One is applied before the solution and one after, so their product may be out of range.
+    /// `before * after` times the transposed inverse, with one of each factor for each matrix. `before` is applied
+    /// before the solve and `after` after it, so their product need not be in range.
     fn times_inverse_transpose(&self, before: &Tensor, after: &Tensor) -> Result<Tensor> {
         let of_matrices = |weights: &Tensor| weights.unsqueeze(-1)?.unsqueeze(-1);
-        let solution = self.divide(&(self.parts[0].identities()? * of_matrices(before)?), true)?;
-        Ok((solution * of_matrices(after)?).cast(self.outline.dtype()))
+        let solution = self.solve_factored(&(self.parts[0].identities()? * of_matrices(before)?), true)?;
+        Ok((solution * of_matrices(after)?).cast(self.placeholder.dtype()))
     }
 
-    /// U's diagonal, with the sign of each swap.
+    /// The diagonal of U, negated wherever the pivoting swapped rows.
     fn signed_diagonal(&self) -> Result<Tensor> {
         let diagonal = self.parts[0].diagonal(0)?;
         self.parts[1].select(-1, 0)?.eq(0)?.where_cond(&diagonal, -&diagonal)
     }
 
-    /// The determinants, times constant `scales`, each of which has the shape `[.., 1]`.
+    /// The determinants times the constants `scales`, each of which has the shape `[.., 1]`.
     fn determinant(&self, scales: Vec<Tensor>) -> Result<Tensor> {
-        Ok(self.terms(&scales)?.prod(-1)?.with_vjp(&[self.outline.track()], |_| {
+        Ok(self.terms(&scales)?.prod(-1)?.with_vjp(&[self.placeholder.track()], |_| {
             let factors = self.clone();
             move |gradient, inputs| {
                 // The cofactors are the determinant times the inverse. They may be in range where the determinant is
@@ -55,21 +56,22 @@ impl LuFactors {
         }))
     }
 
-    /// The numbers whose product is that determinant.
+    /// The numbers whose product is `determinant(scales)`.
     fn terms(&self, scales: &[Tensor]) -> Result<Tensor> {
         let diagonal = self.signed_diagonal()?;
         if scales.is_empty() { Ok(diagonal) } else { Tensor::cat(&[&[diagonal], scales].concat(), -1) }
     }
 
-    /// The factors of matrices that are within rounding of these, and have inverses. The cofactors are smooth, so theirs serve.
+    /// The factors of invertible matrices that are within rounding error of these. The cofactors are continuous, so
+    /// those of the nearby matrices serve as the gradient of a singular one.
     fn without_zero_pivots(&self) -> Result<LuFactors> {
         let [packed, pivots] = &self.parts;
         let FloatLimits { eps: epsilon, smallest_normal, .. } = packed.dtype().finfo().expect("the factors are floats");
         let sizes = packed.diagonal(0)?.abs();
-        let least = sizes.masked_fill(&sizes.eq(0)?, f64::INFINITY)?.min(crate::keep(-1))?.unsqueeze(-1)?;
+        let smallest = sizes.masked_fill(&sizes.eq(0)?, f64::INFINITY)?.min(crate::keep(-1))?.unsqueeze(-1)?;
         let is_zero_pivot = packed.identities()?.ne(0)? & packed.eq(0)?;
         let packed = is_zero_pivot
-            .where_cond((least.masked_fill(&least.isinf(), 1)? * epsilon).maximum(smallest_normal)?, packed)?;
-        Ok(LuFactors { outline: self.outline.clone(), parts: [packed, pivots.clone()] })
+            .where_cond((smallest.masked_fill(&smallest.isinf(), 1)? * epsilon).maximum(smallest_normal)?, packed)?;
+        Ok(LuFactors { placeholder: self.placeholder.clone(), parts: [packed, pivots.clone()] })
     }
 }

@@ -26,8 +26,8 @@ impl Tensor {
         let shape: Shape = pairs.clone().map(|[blocks, within]| blocks.saturating_mul(within)).collect();
         check_new("kron", &shape, dtype, self.device())?;
         // Each axis becomes two: that of the blocks, and that within a block.
-        let halves = pairs.flat_map(|[blocks, within]| [(blocks, 1), (1, within)]).filter(|&sizes| sizes != (1, 1));
-        let (left, right): (Vec<usize>, Vec<usize>) = halves.unzip();
+        let split_at = pairs.flat_map(|[blocks, within]| [(blocks, 1), (1, within)]).filter(|&sizes| sizes != (1, 1));
+        let (left, right): (Vec<usize>, Vec<usize>) = split_at.unzip();
         check_new("kron", &left, dtype, self.device())?;
         Ok(self.reshape_unchecked(&left).try_mul(other.reshape_unchecked(&right))?.reshape_unchecked(&shape))
     }

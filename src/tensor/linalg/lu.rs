@@ -1,15 +1,18 @@
 //! LU factorisation with partial pivoting.
 
-use super::insist;
-use super::triangular::{halves, one_of_two, over_transposed, sharing_one, substitute};
+use super::check_each_matrix;
+use super::triangular::{
+    divide_by_transposed_upper, gradients_of_two, solve_triangular_unchecked, solve_with_shared_matrix, split_at,
+};
 use crate::error::{Result, bail};
 use crate::primitives::linalg;
 use crate::{Tensor, Triangle};
 
-/// Pivots are kept as floats, which count this far.
+/// Pivot indices are stored as floats, and f32 holds integers exactly up to here.
 const MOST_ROWS: usize = 1 << 24;
 
-/// Square matrices that have been factored once, to be solved with many times.
+/// The LU factors of square matrices, from [`Tensor::lu_factor`]. Use them to solve many systems with the same
+/// matrices.
 ///
 /// ```
 /// # use cltensor::{Device, Tensor};
@@ -20,8 +23,8 @@ const MOST_ROWS: usize = 1 << 24;
 /// ```
 #[derive(Debug, Clone)]
 pub struct LuFactors {
-    /// It stands for the matrices: it has their shape, their dtype and their place on the tapes, but not their values.
-    pub(super) outline: Tensor,
+    /// Stands for the matrices in checks and on the tapes. It has their shape and dtype, but not their values.
+    pub(super) placeholder: Tensor,
     /// L and U in one matrix, and the pivots.
     pub(super) parts: [Tensor; 2],
 }
@@ -30,7 +33,8 @@ pub struct LuFactors {
 ///
 /// These follow the [rules of linear algebra](#linear-algebra).
 impl Tensor {
-    /// `(p, l, u)` with `p @ l @ u == self`, for matrices of any size and rank. `p` permutes, and `l` has ones on its diagonal.
+    /// `(p, l, u)` with `p @ l @ u == self`, for matrices of any size and rank. `p` is a permutation matrix, and `l`
+    /// has ones on its diagonal.
     pub fn lu(&self) -> Result<(Tensor, Tensor, Tensor)> {
         let (a, [rows, columns]) = self.matrices("lu")?;
         if rows > MOST_ROWS {
@@ -42,67 +46,72 @@ impl Tensor {
         let l = packed.narrow(-1, 0, count)?.tril(-1)? + ones;
         let u = packed.narrow(-2, 0, count)?.triu(0)?;
         let p = linalg::undo_pivots(&pivots, rows)?;
-        let [l, u] = (if a.is_tracked() { p.t().matmul(&a)? } else { a }).with_output_vjps([l, u], of_factors);
+        let [l, u] = (if a.is_tracked() { p.t().matmul(&a)? } else { a }).with_output_vjps([l, u], vjp);
         Ok((p.cast(self.dtype()), l.cast(self.dtype()), u.cast(self.dtype())))
     }
 
-    /// Factors square matrices for [`LuFactors::solve`]. It refuses one that is singular.
+    /// Factors square matrices for [`LuFactors::solve`]. It refuses a singular matrix.
     pub fn lu_factor(&self) -> Result<LuFactors> {
-        LuFactors::new("lu_factor", self)?.unless_singular("lu_factor")
+        LuFactors::new("lu_factor", self)?.check_not_singular("lu_factor")
     }
 }
 
 impl LuFactors {
-    /// As [`Tensor::solve`]. It does not wait for the device.
+    /// Like [`Tensor::solve`], but it does not wait for the device.
     pub fn solve(&self, b: &Tensor) -> Result<Tensor> {
-        self.outline.with_right_side("solve", b, |b| self.divide(b, false))
+        self.placeholder.with_right_hand_side("solve", b, |b| self.solve_factored(b, false))
     }
 
     pub(super) fn new(op: &'static str, a: &Tensor) -> Result<LuFactors> {
         let parts = linalg::lu(&a.square_matrices(op)?.0)?;
-        let [outline] = a.with_output_vjps([a.zeros_like()], |_, gradient, _| Ok(gradient));
-        Ok(LuFactors { outline, parts })
+        let [placeholder] = a.with_output_vjps([a.zeros_like()], |_, gradient, _| Ok(gradient));
+        Ok(LuFactors { placeholder, parts })
     }
 
-    pub(super) fn unless_singular(self, op: &'static str) -> Result<LuFactors> {
+    pub(super) fn check_not_singular(self, op: &'static str) -> Result<LuFactors> {
         let fault =
-            |place| format!("is singular: its pivot in column {place} is zero; lstsq and pinv take such a matrix");
-        insist(op, &self.parts[0].diagonal(0)?.ne(0)?, fault).map(|()| self)
+            |column| format!("is singular: its pivot in column {column} is zero; lstsq and pinv take such a matrix");
+        check_each_matrix(op, &self.parts[0].diagonal(0)?.ne(0)?, fault).map(|()| self)
     }
 
-    /// `b`, which is widened matrices, with the inverse or its transpose on the left.
-    pub(super) fn divide(&self, b: &Tensor, is_transposed: bool) -> Result<Tensor> {
-        sharing_one(&self.outline, b, &|b| self.divide_each(b, is_transposed))
+    /// Solves `a @ x == b`, or `a.t() @ x == b`. `b` is widened matrices.
+    pub(super) fn solve_factored(&self, b: &Tensor, is_transposed: bool) -> Result<Tensor> {
+        solve_with_shared_matrix(&self.placeholder, b, &|b| self.solve_factored_batch(b, is_transposed))
     }
 
-    fn divide_each(&self, b: &Tensor, is_transposed: bool) -> Result<Tensor> {
+    fn solve_factored_batch(&self, b: &Tensor, is_transposed: bool) -> Result<Tensor> {
         let x = linalg::solve_lu(&self.parts, b, is_transposed)?;
-        Ok(x.with_vjp(&[self.outline.track(), b.track()], |x| {
+        Ok(x.with_vjp(&[self.placeholder.track(), b.track()], |x| {
             let factors = self.clone();
             let b = b.spec();
             let x = x.clone();
             move |gradient, inputs| {
-                let of_b = factors.divide(&gradient, !is_transposed)?;
-                let [left, right] = if is_transposed { [&x, &of_b] } else { [&of_b, &x] };
-                inputs.add(0, || (-left.matmul(&right.t())?).sum_to(&factors.outline.spec()))?;
-                inputs.add(1, || of_b.sum_to(&b))
+                let b_gradient = factors.solve_factored(&gradient, !is_transposed)?;
+                let [left, right] = if is_transposed { [&x, &b_gradient] } else { [&b_gradient, &x] };
+                inputs.add(0, || (-left.matmul(&right.t())?).sum_to(&factors.placeholder.spec()))?;
+                inputs.add(1, || b_gradient.sum_to(&b))
             }
         }))
     }
 }
 
-/// The gradient of `l @ u` from that of one factor. What lies beyond the leading square follows from that by substitution.
-fn of_factors(number: usize, gradient: Tensor, factors: &[Tensor; 2]) -> Result<Tensor> {
-    let [of_l, of_u] = one_of_two(number, gradient, factors);
+/// The gradient of `l @ u`, from the gradient of the factor with this `number`. For a matrix that is not square, the
+/// part beyond the leading square follows by a triangular solve.
+fn vjp(number: usize, gradient: Tensor, factors: &[Tensor; 2]) -> Result<Tensor> {
+    let [l_gradient, u_gradient] = gradients_of_two(number, gradient, factors);
     let [l, u] = factors;
     let count = l.size(-1)?;
-    let [l, l_rest] = halves(l, -2, count)?;
-    let [of_l, of_l_rest] = halves(&of_l, -2, count)?;
-    let [u, u_rest] = halves(u, -1, count)?;
-    let [of_u, of_u_rest] = halves(&of_u, -1, count)?;
-    let lower = (l.t().matmul(&of_l)? - of_u_rest.matmul(&u_rest.t())?).tril(-1)?;
-    let upper = (of_u.matmul(&u.t())? - l_rest.t().matmul(&of_l_rest)?).triu(0)?;
-    let top = Tensor::cat(&[over_transposed(&(lower + upper), &u)?, of_u_rest], -1)?;
-    let top = substitute(&l.t(), &top, Triangle::UnitUpper)?;
-    if l_rest.numel() == 0 { Ok(top) } else { Tensor::cat(&[top, over_transposed(&of_l_rest, &u)?], -2) }
+    let [l, l_rest] = split_at(l, -2, count)?;
+    let [l_gradient, l_rest_gradient] = split_at(&l_gradient, -2, count)?;
+    let [u, u_rest] = split_at(u, -1, count)?;
+    let [u_gradient, u_rest_gradient] = split_at(&u_gradient, -1, count)?;
+    let lower = (l.t().matmul(&l_gradient)? - u_rest_gradient.matmul(&u_rest.t())?).tril(-1)?;
+    let upper = (u_gradient.matmul(&u.t())? - l_rest.t().matmul(&l_rest_gradient)?).triu(0)?;
+    let top = Tensor::cat(&[divide_by_transposed_upper(&(lower + upper), &u)?, u_rest_gradient], -1)?;
+    let top = solve_triangular_unchecked(&l.t(), &top, Triangle::UnitUpper)?;
+    if l_rest.numel() == 0 {
+        Ok(top)
+    } else {
+        Tensor::cat(&[top, divide_by_transposed_upper(&l_rest_gradient, &u)?], -2)
+    }
 }

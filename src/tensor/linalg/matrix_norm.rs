@@ -5,7 +5,7 @@ use crate::{MatrixNorm, Tensor};
 
 /// # Matrix norms
 impl Tensor {
-    /// A norm of the matrices in the last two axes. Those that need singular values refuse NaN and infinities.
+    /// A norm of the matrices in the last two axes. The norms that need singular values refuse NaN and infinities.
     ///
     /// ```
     /// # use cltensor::{Device, MatrixNorm, Tensor};

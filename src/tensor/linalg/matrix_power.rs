@@ -5,7 +5,7 @@ use crate::{DType, Tensor};
 
 /// # Matrix powers
 impl Tensor {
-    /// Square matrices to a whole power. A negative one is that of the inverse, and needs floats.
+    /// Square matrices to an integer power. A negative exponent inverts them first, and needs floats.
     pub fn matrix_power(&self, exponent: i64) -> Result<Tensor> {
         let op = "matrix_power";
         if !matches!(self.shape(), [.., rows, columns] if rows == columns) {

@@ -49,7 +49,8 @@ use crate::error::{Result, bail};
 use crate::layout::{Layout, Shape, broadcast_shapes, check_shape};
 
 impl Tensor {
-    /// These matrices in the dtype that they are computed in, with their rows and columns.
+    /// Checks that these are float matrices. Returns them in the dtype that they are computed in, and their `[rows,
+    /// columns]`.
     fn matrices(&self, op: &'static str) -> Result<(Tensor, [usize; 2])> {
         let &[.., rows, columns] = self.shape() else {
             bail!(Shape, op, "needs matrices, in two axes or more, but the shape is {:?}", self.shape());
@@ -75,10 +76,10 @@ impl Tensor {
         Ok(Tensor::eye(self.shape()[self.ndim() - 1], self.dtype(), self.device())?.expand_unchecked(self.shape()))
     }
 
-    /// Checks the right-hand side `b` of a system with these matrices, and hands it to `solve` as widened matrices.
+    /// Checks the right-hand side `b` of a system with these matrices, and calls `solve` with it as widened matrices.
     ///
-    /// As in PyTorch, it holds vectors if it has one axis, or this shape without the last.
-    fn with_right_side(
+    /// As in PyTorch, `b` holds vectors if it has one axis, or if it has this shape without the last axis.
+    fn with_right_hand_side(
         &self,
         op: &'static str,
         b: &Tensor,
@@ -86,13 +87,13 @@ impl Tensor {
     ) -> Result<Tensor> {
         let is_vector = b.ndim() == 1 || b.shape() == &self.shape()[..self.ndim() - 1];
         if is_vector {
-            self.with_right_matrices(op, &b.unsqueeze(-1)?, solve)?.select(-1, 0)
+            self.with_right_hand_matrices(op, &b.unsqueeze(-1)?, solve)?.select(-1, 0)
         } else {
-            self.with_right_matrices(op, b, solve)
+            self.with_right_hand_matrices(op, b, solve)
         }
     }
 
-    fn with_right_matrices(
+    fn with_right_hand_matrices(
         &self,
         op: &'static str,
         b: &Tensor,
@@ -102,9 +103,8 @@ impl Tensor {
         if b.dtype() != self.dtype() {
             bail!(DType, op, "the dtypes {} and {} differ; convert one with to_dtype", self.dtype(), b.dtype());
         }
-        let (&[.., rows, unknowns], (wide, [given, count])) = (self.shape(), b.matrices(op)?) else {
-            unreachable!("the matrices were checked");
-        };
+        let (wide, [given, count]) = b.matrices(op)?;
+        let &[.., rows, unknowns] = self.shape() else { unreachable!("the matrices were checked") };
         let own = self.shape();
         let other = b.shape();
         if given != rows {
@@ -119,17 +119,18 @@ impl Tensor {
     }
 }
 
-/// Waits for a line of bools for each matrix, and refuses the first matrix that has a false one. `fault` is told its place.
-fn insist(op: &'static str, is_fine: &Tensor, fault: impl FnOnce(usize) -> String) -> Result<()> {
+/// `is_fine` has a vector of bools for each matrix. Refuses the first matrix with a false element, whose index `fault`
+/// turns into a message. It waits for the device.
+fn check_each_matrix(op: &'static str, is_fine: &Tensor, fault: impl FnOnce(usize) -> String) -> Result<()> {
     if is_fine.numel() == 0 || is_fine.all(..)?.item()? {
         return Ok(());
     }
     let first = is_fine.argmin(..)?.item::<i64>()? as usize;
-    let mut place: Shape =
+    let mut index: Shape =
         Layout::contiguous(is_fine.shape()).axes().map(|(size, stride)| first / stride as usize % size).collect();
-    let fault = fault(place.pop().expect("a line has an axis"));
-    if place.is_empty() {
+    let fault = fault(index.pop().expect("each matrix has a vector"));
+    if index.is_empty() {
         bail!(Numerical, op, "the matrix {fault}");
     }
-    bail!(Numerical, op, "the matrix of batch entry {place:?} {fault}")
+    bail!(Numerical, op, "the matrix of batch entry {index:?} {fault}")
 }

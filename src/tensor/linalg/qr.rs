@@ -1,31 +1,33 @@
 //! The QR factorisation.
 
-use super::triangular::{halves, one_of_two, over_transposed};
+use super::triangular::{divide_by_transposed_upper, gradients_of_two, split_at};
 use crate::primitives::linalg;
 use crate::{Result, Tensor};
 
 /// # QR factorisation
 impl Tensor {
-    /// The reduced `(q, r)` with `q @ r == self`: `q` has orthonormal columns, and `r` is upper triangular. See
-    /// [linear algebra](#linear-algebra).
+    /// The reduced `(q, r)` with `q @ r == self`: `q` has orthonormal columns, and `r` is upper triangular. See the
+    /// [rules of linear algebra](#linear-algebra).
     ///
-    /// The signs on `r`'s diagonal are PyTorch's below 8,192 rows. The gradient needs the first columns to be independent.
+    /// Below 8,192 rows, the signs on the diagonal of `r` are PyTorch's. The gradient needs the first `min(rows,
+    /// columns)` columns to be linearly independent.
     pub fn qr(&self) -> Result<(Tensor, Tensor)> {
         let (a, _) = self.matrices("qr")?;
         let (q, r) = linalg::qr(&a, true)?;
-        let [q, r] = a.with_output_vjps([q.expect("it was wanted"), r], of_factors);
+        let [q, r] = a.with_output_vjps([q.expect("it was wanted"), r], vjp);
         Ok((q.cast(self.dtype()), r.cast(self.dtype())))
     }
 }
 
-/// The columns of a wide matrix beyond its leading square reach `r` by a product with `q` alone.
-fn of_factors(number: usize, gradient: Tensor, factors: &[Tensor; 2]) -> Result<Tensor> {
-    let [of_q, of_r] = one_of_two(number, gradient, factors);
+/// The gradient of `q @ r`, from the gradient of the factor with this `number`. In a wide matrix, the columns beyond
+/// the leading square are `q @ r_rest`.
+fn vjp(number: usize, gradient: Tensor, factors: &[Tensor; 2]) -> Result<Tensor> {
+    let [q_gradient, r_gradient] = gradients_of_two(number, gradient, factors);
     let [q, r] = factors;
-    let [r, r_rest] = halves(r, -1, q.size(-1)?)?;
-    let [of_r, of_r_rest] = halves(&of_r, -1, q.size(-1)?)?;
-    let of_q = of_q + q.matmul(&r_rest.matmul(&of_r_rest.t())?)?;
-    let upper = (of_r.matmul(&r.t())? - q.t().matmul(&of_q)?).triu(0)?;
-    let leading = over_transposed(&(q.matmul(&(&upper + upper.triu(1)?.t()))? + of_q), &r)?;
-    Tensor::cat(&[leading, q.matmul(&of_r_rest)?], -1)
+    let [r, r_rest] = split_at(r, -1, q.size(-1)?)?;
+    let [r_gradient, r_rest_gradient] = split_at(&r_gradient, -1, q.size(-1)?)?;
+    let q_gradient = q_gradient + q.matmul(&r_rest.matmul(&r_rest_gradient.t())?)?;
+    let upper = (r_gradient.matmul(&r.t())? - q.t().matmul(&q_gradient)?).triu(0)?;
+    let leading = divide_by_transposed_upper(&(q.matmul(&(&upper + upper.triu(1)?.t()))? + q_gradient), &r)?;
+    Tensor::cat(&[leading, q.matmul(&r_rest_gradient)?], -1)
 }

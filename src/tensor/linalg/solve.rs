@@ -5,8 +5,7 @@ use crate::Tensor;
 use crate::error::Result;
 
 /// # Linear algebra
-///
-/// These take float matrices in the last two axes, and any axes before those are batches, which broadcast. f16 and bf16
+/// The solvers and factorisations take float matrices in the last two axes, and any axes before those are batches, which broadcast. f16 and bf16
 /// are computed in f32. A method that can refuse a matrix for its values waits for the device once, and its
 /// [`Error::Numerical`](crate::Error::Numerical) names the batch entry.
 ///
@@ -19,13 +18,16 @@ use crate::error::Result;
 /// # Ok::<(), cltensor::Error>(())
 /// ```
 impl Tensor {
-    /// Solves `self @ x == b`. `b` holds vectors if it has one axis, or this shape without the last, and otherwise matrices.
+    /// Solves `self @ x == b`. `b` holds vectors if it has one axis, or if it has this shape without the last axis.
+    /// Otherwise it holds matrices.
     ///
-    /// It refuses a matrix for which elimination meets a pivot of exactly zero. One that is only nearly singular gives
-    /// huge values, and suits [`lstsq`](Self::lstsq) better.
+    /// A matrix is refused as singular if its LU factorisation has a pivot of exactly zero. A nearly singular matrix
+    /// gives huge values; [`lstsq`](Self::lstsq) suits it better.
     pub fn solve(&self, b: &Tensor) -> Result<Tensor> {
         self.square_matrices("solve").map(drop)?;
-        self.with_right_side("solve", b, |b| LuFactors::new("solve", self)?.unless_singular("solve")?.divide(b, false))
+        self.with_right_hand_side("solve", b, |b| {
+            LuFactors::new("solve", self)?.check_not_singular("solve")?.solve_factored(b, false)
+        })
     }
 
     /// The inverse. It refuses a singular matrix, as [`solve`](Self::solve) does.
@@ -34,7 +36,7 @@ impl Tensor {
     }
 
     pub(crate) fn inverse(&self, op: &'static str) -> Result<Tensor> {
-        let factors = LuFactors::new(op, self)?.unless_singular(op)?;
-        Ok(factors.divide(&factors.parts[0].identities()?, false)?.cast(self.dtype()))
+        let factors = LuFactors::new(op, self)?.check_not_singular(op)?;
+        Ok(factors.solve_factored(&factors.parts[0].identities()?, false)?.cast(self.dtype()))
     }
 }

@@ -1,13 +1,13 @@
 //! Limiting values to a range.
 
-use super::operands::common_dtype;
+use super::operands::result_dtype;
 use crate::error::Result;
 use crate::ops::Binary;
 use crate::{Operand, Tensor};
 
 /// # Clamping
 impl Tensor {
-    /// `minimum(maximum(self, min), max)`. NaN passes through.
+    /// Limits each element to the range from `min` to `max`: `minimum(maximum(self, min), max)`. NaN passes through.
     ///
     /// ```
     /// # use cltensor::{Device, Tensor};
@@ -20,14 +20,15 @@ impl Tensor {
     }
 
     fn clamped(&self, min: Operand, max: Operand) -> Result<Tensor> {
-        let dtype = common_dtype("clamp", [&self.into(), &min, &max])?;
+        let dtype = result_dtype("clamp", [&self.into(), &min, &max])?;
         let values = self.cast(dtype);
         let raised = Tensor::binary_named("clamp", Binary::Maximum, values.clone().into(), min.clone())?;
         let clamped = Tensor::binary_named("clamp", Binary::Minimum, raised.into(), max.clone())?;
         if !clamped.is_tracked() {
             return Ok(clamped);
         }
-        // The same values, each chosen from the operand that gets all of its gradient: at a bound, that is `self`.
+        // `maximum` and `minimum` would split the gradient at a tie, whereas PyTorch gives all of it to `self`. So each
+        // value is selected again, from the operand that gets its gradient.
         let mut result = clamped.detach();
         if let Some(min) = min.tensor().filter(|min| min.is_tracked()) {
             result = values.lt(min)?.try_bitand(min.lt(max.clone())?)?.where_cond(min, result)?;

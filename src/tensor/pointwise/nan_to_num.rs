@@ -4,8 +4,8 @@ use crate::Tensor;
 
 /// # Replacing NaN and infinities
 impl Tensor {
-    /// Replaces NaN and the two infinities. `None` stands for the dtype's finite value of that sign that is farthest
-    /// from zero. Integers and bools are returned as they are.
+    /// Replaces NaN and the two infinities. For an infinity, `None` stands for the dtype's largest or most negative
+    /// finite value. Integers and bools are returned unchanged.
     ///
     /// ```
     /// # use cltensor::{Device, Tensor};

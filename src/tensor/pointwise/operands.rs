@@ -9,19 +9,20 @@ use crate::tensor::check::promote;
 use crate::{DType, Device, Operand, Tensor};
 
 impl Tensor {
-    /// At least one operand must be a tensor.
+    /// Applies a binary row of the table. At least one operand must be a tensor.
     #[inline(never)]
     pub(crate) fn binary(op: Binary, left: Operand, right: Operand) -> Result<Tensor> {
         Tensor::binary_named(op.row().name(), op, left, right)
     }
 
+    /// `binary`, with `name` in errors in place of the row's own name.
     #[inline(never)]
     pub(crate) fn binary_named(name: &'static str, op: Binary, left: Operand, right: Operand) -> Result<Tensor> {
         let (shape, device) = common_shape(name, [&left, &right])?;
         let rule = op.row().rule;
         rule.check(name, left.dtype())?;
         rule.check(name, right.dtype())?;
-        let (dtype, result) = rule.dtypes(common_dtype(name, [&left, &right])?);
+        let (dtype, result) = rule.dtypes(result_dtype(name, [&left, &right])?);
         // A comparison rounds its scalar as the tensor's elements were rounded, so that f16 0.1 equals 0.1.
         let scalars = if rule == DTypeRule::Test || !dtype.is_float() { dtype } else { dtype.computed_in() };
         let arguments = [left.argument(name, dtype, scalars)?, right.argument(name, dtype, scalars)?];
@@ -34,8 +35,9 @@ impl Operand {
         if let Value::Tensor(tensor) = &self.0 { Some(tensor) } else { None }
     }
 
-    /// This operand as a tensor on the device of `other`. A scalar has no axes, and the dtype in which the two meet.
-    pub(crate) fn beside(self, op: &'static str, other: &Tensor) -> Result<Tensor> {
+    /// This operand as a tensor on the device of `other`. A scalar gets no axes, and the dtype that it promotes to with
+    /// `other`.
+    pub(crate) fn into_tensor_like(self, op: &'static str, other: &Tensor) -> Result<Tensor> {
         match self.0 {
             Value::Tensor(tensor) => other.same_device(op, &tensor).map(|()| tensor),
             Value::Scalar(scalar) => Tensor::filled(op, &[], scalar, scalar.promote(other.dtype()), other.device()),
@@ -49,7 +51,7 @@ impl Operand {
         }
     }
 
-    /// This operand in `dtype`. A scalar keeps the precision of `scalars`.
+    /// This operand as an input in `dtype`. A scalar is rounded to `scalars`, which may be wider than `dtype`.
     pub(super) fn argument(self, op: &'static str, dtype: DType, scalars: DType) -> Result<Input> {
         match self.0 {
             Value::Tensor(tensor) if tensor.dtype() == dtype => Ok(tensor.into()),
@@ -61,8 +63,8 @@ impl Operand {
     }
 }
 
-/// Tensors promote with each other, and then scalars can only raise the kind.
-pub(super) fn common_dtype<const N: usize>(op: &'static str, operands: [&Operand; N]) -> Result<DType> {
+/// The tensors promote with each other. A scalar then changes the dtype only if it is of a higher kind.
+pub(super) fn result_dtype<const N: usize>(op: &'static str, operands: [&Operand; N]) -> Result<DType> {
     let mut dtype = DType::Bool;
     for tensor in operands.iter().filter_map(|operand| operand.tensor()) {
         dtype = promote(op, dtype, tensor.dtype())?;

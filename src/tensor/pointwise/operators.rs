@@ -161,7 +161,7 @@ impl Tensor {
         self.replace_by(name, result)
     }
 
-    /// Takes a result that has this tensor's shape, and no higher kind of dtype.
+    /// Replaces this tensor's values by `result`, which must have its shape, and a dtype of no higher kind.
     pub(crate) fn replace_by(&mut self, name: &'static str, result: Tensor) -> Result<()> {
         let from = result.dtype();
         let to = self.dtype();

@@ -1,6 +1,6 @@
 //! Choosing between two operands by a mask.
 
-use super::operands::{common_dtype, common_shape};
+use super::operands::{common_shape, result_dtype};
 use crate::error::Result;
 use crate::ops::Op;
 use crate::primitives::apply;
@@ -19,7 +19,7 @@ impl Tensor {
     pub fn where_cond(&self, if_true: impl Into<Operand>, if_false: impl Into<Operand>) -> Result<Tensor> {
         let if_true = if_true.into();
         let if_false = if_false.into();
-        let dtype = common_dtype("where_cond", [&if_true, &if_false])?;
+        let dtype = result_dtype("where_cond", [&if_true, &if_false])?;
         self.choose("where_cond", if_true, if_false, dtype)
     }
 

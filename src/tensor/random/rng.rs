@@ -1,4 +1,5 @@
-//! Random tensors. Each element is a function of the seed, the call and its position, so any device can compute it.
+//! The generator. It is counter-based: each element is a function of the seed, the number of the call and the element's
+//! index, so any device can compute it.
 
 use std::collections::BTreeMap;
 use std::f64::consts::TAU;
@@ -38,7 +39,7 @@ impl Rng {
         Rng { seed, calls: 0 }
     }
 
-    /// A generator with a stream of its own, whose seed is this one's next draw. It counts as a call.
+    /// An independent generator, whose seed is this generator's next draw. It counts as one call.
     pub fn fork(&mut self) -> Rng {
         let [seed, _] = random_words(0, self.calls, self.seed);
         self.calls = self.calls.wrapping_add(1);
@@ -51,7 +52,7 @@ impl Rng {
         [("seed", self.seed), ("calls", self.calls)].into_iter().map(word).collect()
     }
 
-    /// Goes on from a [`state`](Self::state).
+    /// Restores a [`state`](Self::state).
     pub fn load_state(&mut self, state: BTreeMap<String, Tensor>) -> Result<()> {
         let word = |name| match state.get(name).filter(|word| word.dtype() == DType::U64 && word.numel() == 1) {
             Some(word) if state.len() == 2 => word.item(),
@@ -73,7 +74,7 @@ impl Rng {
         let wide = dtype.computed_in();
         let bits = significand_bits("normal", dtype.computed_in())?;
         self.draw("normal", shape.as_ref(), dtype, device, |first, second| {
-            // Box and Muller's transform. All 64 bits go into the radius, so that the tails reach past nine sigma.
+            // The Box-Muller transform. All 64 bits go into the radius, so that the tails reach past nine sigma.
             let above_zero = first.cast(wide).try_add(0.5)?.try_mul(0.5f64.powi(64))?;
             let radius = above_zero.log().try_mul(-2.0)?.sqrt();
             radius.try_mul(fraction(&second, bits, wide)?.try_mul(TAU)?.cos())
@@ -105,7 +106,8 @@ impl Rng {
         })
     }
 
-    /// One call: `transform` has the two halves of each element's block.
+    /// Makes one call of the generator. `transform` turns the two u64 halves of each element's Philox block into its
+    /// value.
     pub(super) fn draw(
         &mut self,
         op: &'static str,
@@ -124,7 +126,7 @@ impl Rng {
 }
 
 impl Tensor {
-    /// The two halves of the Philox block at each of these u64 positions.
+    /// The two halves of the Philox block for each of these u64 counters.
     pub(crate) fn random_words(&self, stream: u64, seed: u64) -> [Tensor; 2] {
         let scalar = |word| Input::scalar(DType::U64, word);
         [false, true].map(|second| {

@@ -9,8 +9,8 @@ use crate::{DType, Device, Order, Rng, Tensor, keep};
 const FEW_DRAWS: usize = 16;
 
 impl Rng {
-    /// Zeroes each element with probability `p`, and divides the others by `1 - p`. With a `p` of 0, as for inference,
-    /// it draws nothing.
+    /// Dropout: zeroes each element with probability `p`, and divides the others by `1 - p`. For inference, pass a `p`
+    /// of 0, which draws nothing.
     ///
     /// ```
     /// # use cltensor::{DType, Device, Rng, Tensor};
@@ -32,15 +32,15 @@ impl Rng {
         Ok(x * kept * if p == 1.0 { 0.0 } else { 1.0 / (1.0 - p) })
     }
 
-    /// The integers below `count` in a random order, as i64. It is the same on every device.
+    /// A random permutation of `0..count`, as i64. It is the same on every device.
     pub fn permutation(&mut self, count: usize, device: &Device) -> Result<Tensor> {
         self.draw("permutation", &[count], DType::I64, device, |keys, _| Ok(keys.sort(0, Order::Ascending)?.1))
     }
 
-    /// `count` positions along the last axis, as i64, each drawn in proportion to its weight.
+    /// Draws `count` indices along the last axis, as i64, each with a probability in proportion to its weight.
     ///
-    /// Weights are finite and not negative. Each row needs one above zero, or without `replacement`, `count` of them.
-    /// Checking that waits for the device.
+    /// Weights must be finite and not negative. Each row needs one positive weight, or `count` of them without
+    /// `replacement`. Checking that waits for the device.
     ///
     /// ```
     /// # use cltensor::{Device, Rng, Tensor};
@@ -64,19 +64,19 @@ impl Rng {
         let weights = weights.detach().widened();
         check_weights(&weights, if replacement { 1 } else { count })?;
         if !replacement && count > 1 {
-            // Each choice arrives after an exponential wait, at the rate of its weight.
+            // The Gumbel top-k trick: add Gumbel noise to the log-weights, and take the largest.
             return self.draw(op, weights.shape(), DType::I64, device, |words, _| {
                 let below_one = (words.cast(weights.dtype()) * 0.5f64.powi(64)).clamp(1e-30, 1.0 - 6e-8)?;
                 Ok((weights.log() - (-(-below_one).log1p()).log()).topk(count, -1, Order::Descending)?.1)
             });
         }
-        // Sums of integers are exact, so that a weight of zero is never drawn.
-        let unit = 2f64.powi(62 - choices.next_power_of_two().ilog2() as i32);
+        // Inverse transform sampling. The cumulative weights are integers, and so exact: a weight of zero is never drawn.
+        let scale = 2f64.powi(62 - choices.next_power_of_two().ilog2() as i32);
         let shape: Shape = rows.iter().copied().chain([count]).collect();
         self.draw(op, &shape, DType::I64, device, |words, _| {
-            let ends = (&weights / weights.max(keep(-1))? * unit).cast(DType::I64).cumsum(-1)?;
-            let points = words.mul_high(ends.narrow(-1, choices - 1, 1)?.cast(DType::U64))?.cast(DType::I64);
-            ends_passed(&ends, &points.dense()?)
+            let cumulative = (&weights / weights.max(keep(-1))? * scale).cast(DType::I64).cumsum(-1)?;
+            let points = words.mul_high(cumulative.narrow(-1, choices - 1, 1)?.cast(DType::U64))?.cast(DType::I64);
+            search_cumulative(&cumulative, &points.dense()?)
         })
     }
 }
@@ -97,18 +97,19 @@ fn check_weights(weights: &Tensor, needed: usize) -> Result<()> {
     }
 }
 
-/// How many of a row's rising `ends` are at or below each of its `points`, which are all below the last.
-fn ends_passed(ends: &Tensor, points: &Tensor) -> Result<Tensor> {
-    let axis = ends.ndim() - 1;
-    let size = ends.size(-1)?;
+/// For each of a row's `points`, how many of its ascending `cumulative` weights are at or below it. Every point is
+/// below the last.
+fn search_cumulative(cumulative: &Tensor, points: &Tensor) -> Result<Tensor> {
+    let axis = cumulative.ndim() - 1;
+    let size = cumulative.size(-1)?;
     if points.size(-1)? <= FEW_DRAWS {
-        return ends.unsqueeze(-2)?.le(points.unsqueeze(-1)?)?.sum(-1);
+        return cumulative.unsqueeze(-2)?.le(points.unsqueeze(-1)?)?.sum(-1);
     }
-    let mut passed = points.zeros_like();
+    let mut found = points.zeros_like();
     for step in (0..=size.ilog2()).rev().map(|bit| 1usize << bit) {
-        let index = (&passed + (step - 1)).minimum(size - 1)?;
-        let end = gather(ends, &Indices { axis, size, shape: points.shape().into(), index, slices: false })?;
-        passed = end.le(points)?.where_cond(&passed + step, &passed)?.dense()?;
+        let index = (&found + (step - 1)).minimum(size - 1)?;
+        let end = gather(cumulative, &Indices { axis, size, shape: points.shape().into(), index, slices: false })?;
+        found = end.le(points)?.where_cond(&found + step, &found)?.dense()?;
     }
-    Ok(passed)
+    Ok(found)
 }

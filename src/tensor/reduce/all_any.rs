@@ -7,13 +7,13 @@ use crate::{Axes, DType, Tensor};
 
 /// # Logical reductions
 impl Tensor {
-    /// Whether no element is zero.
+    /// Whether every element is true, or not zero.
     pub fn all(&self, axes: impl Into<Axes>) -> Result<Tensor> {
-        reduce(&self.cast(DType::Bool), &self.over("all", axes)?, Reduction::Min, 1.0, DType::Bool)
+        reduce(&self.cast(DType::Bool), &self.reduced_axes("all", axes)?, Reduction::Min, 1.0, DType::Bool)
     }
 
-    /// Whether some element is not zero.
+    /// Whether some element is true, or not zero.
     pub fn any(&self, axes: impl Into<Axes>) -> Result<Tensor> {
-        reduce(&self.cast(DType::Bool), &self.over("any", axes)?, Reduction::Max, 1.0, DType::Bool)
+        reduce(&self.cast(DType::Bool), &self.reduced_axes("any", axes)?, Reduction::Max, 1.0, DType::Bool)
     }
 }

@@ -10,7 +10,7 @@ use crate::{Axis, DType, Tensor};
 /// Cumulative sums and products of integers and bools give i64, and f16 and bf16 accumulate in f32. The scan is
 /// parallel, so floats are grouped as in pairwise summation, and not strictly from left to right.
 impl Tensor {
-    /// The running sum along an axis.
+    /// The cumulative sum along an axis.
     ///
     /// ```
     /// # use cltensor::{Device, Tensor};
@@ -19,10 +19,11 @@ impl Tensor {
     /// # Ok::<(), cltensor::Error>(())
     /// ```
     pub fn cumsum(&self, axis: impl Into<Axis>) -> Result<Tensor> {
-        cumsum(self, axis.into().among("cumsum", self.shape(), self.ndim().max(1))?)
+        cumsum(self, axis.into().resolve_allowing_scalar("cumsum", self.shape())?)
     }
 
-    /// The running product along an axis. It overflows or underflows only where a running product does.
+    /// The cumulative product along an axis. An element overflows or underflows only if its own product is out of
+    /// range.
     ///
     /// ```
     /// # use cltensor::{Device, Tensor};
@@ -31,11 +32,11 @@ impl Tensor {
     /// # Ok::<(), cltensor::Error>(())
     /// ```
     pub fn cumprod(&self, axis: impl Into<Axis>) -> Result<Tensor> {
-        cumprod(self, axis.into().among("cumprod", self.shape(), self.ndim().max(1))?)
+        cumprod(self, axis.into().resolve_allowing_scalar("cumprod", self.shape())?)
     }
 
-    /// The running maximum along an axis, and its positions there as i64. The latest of equal elements counts, and from
-    /// a NaN on, the latest NaN.
+    /// The cumulative maximum along an axis, and the index of each maximum as i64. Among equal elements the last
+    /// counts. From the first NaN on, the result is NaN, with the index of the latest NaN.
     ///
     /// ```
     /// # use cltensor::{Device, Tensor};
@@ -44,35 +45,36 @@ impl Tensor {
     /// # Ok::<(), cltensor::Error>(())
     /// ```
     pub fn cummax(&self, axis: impl Into<Axis>) -> Result<(Tensor, Tensor)> {
-        self.running_extreme("cummax", axis.into(), false)
+        self.cumulative_extreme("cummax", axis.into(), false)
     }
 
     /// Like [`cummax`](Self::cummax), for the minimum.
     pub fn cummin(&self, axis: impl Into<Axis>) -> Result<(Tensor, Tensor)> {
-        self.running_extreme("cummin", axis.into(), true)
+        self.cumulative_extreme("cummin", axis.into(), true)
     }
 
-    /// One scan finds the elements that set a record, and a second carries their positions forward.
-    fn running_extreme(&self, op: &'static str, axis: Axis, least: bool) -> Result<(Tensor, Tensor)> {
-        let axis = axis.among(op, self.shape(), self.ndim().max(1))?;
+    /// One scan finds the elements that are a new extreme, and a second carries their indices forward.
+    fn cumulative_extreme(&self, op: &'static str, axis: Axis, is_minimum: bool) -> Result<(Tensor, Tensor)> {
+        let axis = axis.resolve_allowing_scalar(op, self.shape())?;
         let Some(&size) = self.shape().get(axis) else {
             return Ok((self.unchanged(), Tensor::zeros([], DType::I64, self.device())?));
         };
-        let flip = if least { -1 } else { 0 };
+        // The keys are floats, or integers that the scan compares as unsigned. Flipping their bits reverses their order.
+        let flip = if is_minimum { -1 } else { 0 };
         let keys = match self.dtype().kind() {
-            Kind::Float if least => self.detach().negate(),
+            Kind::Float if is_minimum => self.detach().negate(),
             Kind::Float => self.detach(),
             Kind::Signed => self.cast(DType::I64).try_bitxor(flip ^ i64::MIN)?,
             _ => self.cast(DType::I64).try_bitxor(flip)?,
         };
-        let mut along = vec![1; self.ndim() - axis];
-        along[0] = size;
-        let positions = Tensor::positions(&along, self.device());
+        let mut shape = vec![1; self.ndim() - axis];
+        shape[0] = size;
+        let positions = Tensor::positions(&shape, self.device());
         let records = keys.eq(cummax(&keys, axis)?)?.where_cond(&positions, 0)?;
         // The position of a NaN is marked with a high bit, so that only a later NaN passes it.
-        const MARK: i64 = 1 << 62;
-        let records = keys.isnan().where_cond(positions.try_bitor(MARK)?, records)?;
-        let indices = cummax(&records, axis)?.try_bitand(MARK - 1)?;
-        Ok((self.elements_at(axis, &indices)?, indices))
+        const NAN_MARK: i64 = 1 << 62;
+        let records = keys.isnan().where_cond(positions.try_bitor(NAN_MARK)?, records)?;
+        let indices = cummax(&records, axis)?.try_bitand(NAN_MARK - 1)?;
+        Ok((self.gather_unchecked(axis, &indices)?, indices))
     }
 }

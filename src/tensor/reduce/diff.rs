@@ -5,7 +5,8 @@ use crate::{Axis, DType, Tensor};
 
 /// # Differences
 impl Tensor {
-    /// Each element minus the one before it along an axis, `n` times over. For bools it is whether the two differ.
+    /// The `n`-th finite difference along an axis: each element minus the one before it, repeated `n` times. For bools,
+    /// the difference is exclusive or.
     ///
     /// ```
     /// # use cltensor::{Device, Tensor};
@@ -15,7 +16,7 @@ impl Tensor {
     /// # Ok::<(), cltensor::Error>(())
     /// ```
     pub fn diff(&self, n: usize, axis: impl Into<Axis>) -> Result<Tensor> {
-        let axis = axis.into().of("diff", self.shape())?;
+        let axis = axis.into().resolve("diff", self.shape())?;
         let size = self.shape()[axis];
         if n >= size || self.numel() == 0 {
             return self.narrow(axis, 0, size.saturating_sub(n));

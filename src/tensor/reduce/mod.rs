@@ -39,18 +39,18 @@ use crate::{Axes, Tensor};
 
 impl Tensor {
     /// The axes to reduce over, checked.
-    pub(super) fn over(&self, op: &'static str, axes: impl Into<Axes>) -> Result<ReducedAxes> {
+    fn reduced_axes(&self, op: &'static str, axes: impl Into<Axes>) -> Result<ReducedAxes> {
         let axes = axes.into();
-        Ok(ReducedAxes::new(self.shape(), &axes.of(op, self.shape())?, axes.keep))
+        Ok(ReducedAxes::new(self.shape(), &axes.resolve(op, self.shape())?, axes.keep))
     }
 
-    /// Gives a reduction that was composed off the tapes its dtype and its derivative. `slope` has the widened values,
-    /// and the result with its axes kept.
-    fn with_slope(
+    /// Gives `result`, a reduction that was computed from detached values, its dtype and a VJP of its own. `derivative`
+    /// is called with the widened values, and the result with its reduced axes kept.
+    fn with_reduction_vjp(
         &self,
         result: Tensor,
-        over: &ReducedAxes,
-        slope: impl Fn(&Tensor, &Tensor) -> Result<Tensor> + Send + Sync + 'static,
+        reduced: &ReducedAxes,
+        derivative: impl Fn(&Tensor, &Tensor) -> Result<Tensor> + Send + Sync + 'static,
     ) -> Tensor {
         let dtype = self.dtype().or_f32();
         if !self.is_tracked() {
@@ -59,10 +59,10 @@ impl Tensor {
         let result = result.cast(dtype.computed_in()).with_vjp(&[self.track()], |result| {
             let values = self.clone();
             let result = result.clone();
-            let kept = over.keeping().result_shape(self.shape());
+            let kept = reduced.keeping().result_shape(self.shape());
             move |gradient, inputs| {
-                let slope = slope(&values.widened(), &result.reshape_unchecked(&kept))?;
-                inputs.add(0, || Ok(gradient.reshape_unchecked(&kept).try_mul(slope)?.cast(dtype)))
+                let derivative = derivative(&values.widened(), &result.reshape_unchecked(&kept))?;
+                inputs.add(0, || Ok(gradient.reshape_unchecked(&kept).try_mul(derivative)?.cast(dtype)))
             }
         });
         result.cast(dtype)

@@ -8,7 +8,10 @@ use crate::{Axes, Tensor};
 
 /// # Vector norms
 impl Tensor {
-    /// The vector `p`-norm. 0 counts the elements that are not zero, and the infinities give the extreme magnitudes.
+    /// The vector `p`-norm. A `p` of 0 counts the elements that are not zero. Infinity gives the largest magnitude, and
+    /// its negative the smallest.
+    ///
+    /// The norm overflows or underflows only where its result does: the intermediate powers are kept in range.
     ///
     /// ```
     /// # use cltensor::{Device, Tensor};
@@ -17,39 +20,39 @@ impl Tensor {
     /// # Ok::<(), cltensor::Error>(())
     /// ```
     pub fn norm(&self, axes: impl Into<Axes>, p: f64) -> Result<Tensor> {
-        let over = self.over("norm", axes)?;
-        let sizes = self.widened().abs();
+        let reduced = self.reduced_axes("norm", axes)?;
+        let magnitudes = self.widened().abs();
         let dtype = self.dtype().or_f32();
-        let sum = |terms: Tensor| terms.accumulate(&over, Reduction::Sum);
+        let sum = |terms: Tensor| terms.accumulate(&reduced, Reduction::Sum);
         let dominant = if p > 0.0 { Reduction::Max } else { Reduction::Min };
-        let slope = move |values: &Tensor, norm: &Tensor| {
-            let shares = quotient_or_zero(&values.abs(), norm)?;
-            let is_zero = shares.eq(0)?;
-            shares.masked_fill(&is_zero, 1)?.pow(p - 1.0)?.try_mul(values.sign())?.masked_fill(&is_zero, 0)
+        let derivative = move |values: &Tensor, norm: &Tensor| {
+            let ratios = quotient_or_zero(&values.abs(), norm)?;
+            let is_zero = ratios.eq(0)?;
+            ratios.masked_fill(&is_zero, 1)?.pow(p - 1.0)?.try_mul(values.sign())?.masked_fill(&is_zero, 0)
         };
         let norm = match p {
-            0.0 => sum(sizes.ne(0)?)?,
-            1.0 => sum(sizes)?,
-            2.0 => reduce(&self.cast(dtype), &over, Reduction::Norm, 1.0, dtype)?,
+            0.0 => sum(magnitudes.ne(0)?)?,
+            1.0 => sum(magnitudes)?,
+            2.0 => reduce(&self.cast(dtype), &reduced, Reduction::Norm, 1.0, dtype)?,
             _ if p.is_nan() => bail!(InvalidArgument, "norm", "p is NaN"),
-            _ if p.is_infinite() => sizes.extreme("norm", &over, dominant, sizes.dtype())?,
-            // Such a power only narrows the range.
-            _ if p.abs() < 1.0 || over.count == 0 => {
-                self.with_slope(sum(sizes.detach().pow(p)?)?.pow(1.0 / p)?, &over, slope)
+            _ if p.is_infinite() => magnitudes.extreme("norm", &reduced, dominant, magnitudes.dtype())?,
+            // A power between -1 and 1 cannot overflow, so it needs no scaling.
+            _ if p.abs() < 1.0 || reduced.count == 0 => {
+                self.with_reduction_vjp(sum(magnitudes.detach().pow(p)?)?.pow(1.0 / p)?, &reduced, derivative)
             }
             _ => {
-                // The largest term becomes 1. Where it is zero, infinite or NaN, it decides the result unscaled.
-                let unit = reduce(&sizes.detach(), &over.keeping(), dominant, 1.0, sizes.dtype())?;
-                let unit = unit.usable_as_unit()?;
-                let norm = sum(sizes.detach().try_div(&unit)?.pow(p)?)?.pow(1.0 / p)?;
-                self.with_slope(norm.try_mul(unit.reshape_unchecked(norm.shape()))?, &over, slope)
+                // Scaled so that the dominant term is 1. If that term is zero, infinite or NaN, it is the result anyway.
+                let scale = reduce(&magnitudes.detach(), &reduced.keeping(), dominant, 1.0, magnitudes.dtype())?;
+                let scale = scale.usable_as_scale()?;
+                let norm = sum(magnitudes.detach().try_div(&scale)?.pow(p)?)?.pow(1.0 / p)?;
+                self.with_reduction_vjp(norm.try_mul(scale.reshape_unchecked(norm.shape()))?, &reduced, derivative)
             }
         };
         Ok(norm.cast(dtype))
     }
 
-    /// These magnitudes, with 1 in place of those that nothing can be measured in: zero, infinity and NaN.
-    pub(crate) fn usable_as_unit(&self) -> Result<Tensor> {
+    /// These magnitudes, with 1 in place of zero, infinity and NaN, so that it is safe to divide by them.
+    pub(crate) fn usable_as_scale(&self) -> Result<Tensor> {
         self.isfinite().try_bitand(self.gt(0)?)?.where_cond(self, 1)
     }
 }

@@ -8,12 +8,13 @@ use crate::{Axes, DType, Operand, Order, Quantile, Tensor, keep};
 
 /// # Medians and quantiles
 ///
-/// They take the axes that reductions take. A NaN among the elements makes the result NaN.
+/// These take axes as any reduction does. A NaN among the elements makes the result NaN.
 impl Tensor {
-    /// The middle element. Of an even number it is the lower of the two, as in PyTorch; NumPy's mean of the two is
-    /// [`quantile`](Self::quantile) at 0.5. An empty axis is an error, but the median over `..` of no floats is NaN.
+    /// The median. Of an even number of elements it is the lower of the middle two, as in PyTorch. For NumPy's mean of
+    /// the two, use [`quantile`](Self::quantile) at 0.5. An empty axis is an error, but the median of an empty float
+    /// tensor over `..` is NaN.
     ///
-    /// Over `..`, equal elements share the gradient. Otherwise one gets it all.
+    /// Over `..`, the elements that equal the median share its gradient. Otherwise one element gets all of it.
     ///
     /// ```
     /// # use cltensor::{Device, Tensor};
@@ -26,23 +27,23 @@ impl Tensor {
     pub fn median(&self, axes: impl Into<Axes>) -> Result<Tensor> {
         let axes = axes.into();
         let is_all = axes.is_all();
-        let over = self.over("median", axes)?;
+        let reduced = self.reduced_axes("median", axes)?;
         if !is_all || !self.dtype().is_float() {
-            return Ok(self.middle("median", &over)?.0);
+            return Ok(self.lower_median("median", &reduced)?.0);
         }
-        if over.count == 0 {
-            return self.average(&over);
+        if reduced.count == 0 {
+            return self.mean_over(&reduced);
         }
-        Ok(self.with_slope(self.detach().middle("median", &over)?.0, &over, |values, median| {
+        Ok(self.with_reduction_vjp(self.detach().lower_median("median", &reduced)?.0, &reduced, |values, median| {
             let is_equal = values.eq(median)?.try_bitor(values.isnan())?;
             is_equal.cast(values.dtype()).try_div(is_equal.sum(..)?)
         }))
     }
 
-    /// The [`median`](Self::median), and its position as i64: the one that a stable sort puts in the middle, or the
-    /// first NaN. Over several axes it counts in row-major order.
+    /// The [`median`](Self::median) and its index, as i64. The index is that of the element that a stable sort puts in
+    /// the middle, or of the first NaN. Over several axes it is a flat, row-major index.
     pub fn median_with_indices(&self, axes: impl Into<Axes>) -> Result<(Tensor, Tensor)> {
-        self.middle("median_with_indices", &self.over("median_with_indices", axes)?)
+        self.lower_median("median_with_indices", &self.reduced_axes("median_with_indices", axes)?)
     }
 
     /// The value below which the fraction `q` of the elements lie. Integers and bools give f32.
@@ -61,37 +62,37 @@ impl Tensor {
     pub fn quantile(&self, q: impl Into<Operand>, axes: impl Into<Axes>, between: Quantile) -> Result<Tensor> {
         let op = "quantile";
         let dtype = self.dtype().or_f32();
-        let over = self.over(op, axes)?;
-        let q = self.fractions(op, q.into())?;
-        let shape: Shape = q.shape().iter().copied().chain(over.result_shape(self.shape())).collect();
+        let reduced = self.reduced_axes(op, axes)?;
+        let q = self.checked_q(op, q.into())?;
+        let shape: Shape = q.shape().iter().copied().chain(reduced.result_shape(self.shape())).collect();
         check_shape(op, &shape)?;
-        let sorted = self.lines(op, &over)?.sort(1, Order::Ascending)?.0;
+        let sorted = self.as_rows(op, &reduced)?.sort(1, Order::Ascending)?.0;
 
         // Ranks are rounded as PyTorch rounds them, for as long as f32 can tell all of them apart.
-        let last = over.count - 1;
+        let last = reduced.count - 1;
         let is_long = last > 1 << f32::MANTISSA_DIGITS && self.device().supports(DType::F64);
         let ranks = q.cast(if is_long { DType::F64 } else { dtype.computed_in() }).flatten().try_mul(last)?;
         let has_nan = sorted.narrow(1, last, 1)?.isnan();
-        let at = |ranks: Tensor| -> Result<Tensor> {
+        let at_ranks = |ranks: Tensor| -> Result<Tensor> {
             let index = has_nan.where_cond(last, ranks.cast(DType::I64).minimum(last)?)?;
-            Ok(sorted.elements_at(1, &index)?.widened())
+            Ok(sorted.gather_unchecked(1, &index)?.widened())
         };
         let values = match between {
-            Quantile::Lower => at(ranks.floor())?,
-            Quantile::Higher => at(ranks.ceil())?,
-            Quantile::Nearest => at(ranks.round())?,
+            Quantile::Lower => at_ranks(ranks.floor())?,
+            Quantile::Higher => at_ranks(ranks.ceil())?,
+            Quantile::Nearest => at_ranks(ranks.round())?,
             Quantile::Linear | Quantile::Midpoint => {
-                let below = at(ranks.floor())?;
-                let above = at(ranks.ceil())?;
-                let share = if between == Quantile::Linear { ranks.frac() } else { ranks.full_like(0.5)? };
-                between_values(&below, &above, &share.cast(below.dtype()))?
+                let below = at_ranks(ranks.floor())?;
+                let above = at_ranks(ranks.ceil())?;
+                let fraction = if between == Quantile::Linear { ranks.frac() } else { ranks.full_like(0.5)? };
+                lerp(&below, &above, &fraction.cast(below.dtype()))?
             }
         };
         Ok(values.cast(dtype).t().reshape_unchecked(&shape))
     }
 
-    /// The `q` of a quantile, checked.
-    fn fractions(&self, op: &'static str, q: Operand) -> Result<Tensor> {
+    /// The `q` of a quantile as a tensor, checked to be from 0 to 1.
+    fn checked_q(&self, op: &'static str, q: Operand) -> Result<Tensor> {
         let q = match q.0 {
             Value::Tensor(q) => q,
             Value::Scalar(q) if (0.0..=1.0).contains(&q.to_f64()) => {
@@ -109,23 +110,23 @@ impl Tensor {
         Ok(q)
     }
 
-    fn middle(&self, op: &'static str, over: &ReducedAxes) -> Result<(Tensor, Tensor)> {
-        let lines = self.lines(op, over)?;
-        let (sorted, order) = lines.detach().sort(1, Order::Ascending)?;
-        let mut index = order.narrow(1, (over.count - 1) / 2, 1)?;
+    fn lower_median(&self, op: &'static str, reduced: &ReducedAxes) -> Result<(Tensor, Tensor)> {
+        let rows = self.as_rows(op, reduced)?;
+        let (sorted, order) = rows.detach().sort(1, Order::Ascending)?;
+        let mut index = order.narrow(1, (reduced.count - 1) / 2, 1)?;
         if self.dtype().is_float() {
-            let has_nan = sorted.narrow(1, over.count - 1, 1)?.isnan();
-            index = has_nan.where_cond(lines.argmax(keep(1))?, index)?;
+            let has_nan = sorted.narrow(1, reduced.count - 1, 1)?.isnan();
+            index = has_nan.where_cond(rows.argmax(keep(1))?, index)?;
         }
-        // A copy, which lets go of the whole order.
+        // A view would keep the whole of `order` alive.
         let index = index.copy();
-        let shape = over.result_shape(self.shape());
-        Ok((lines.elements_at(1, &index)?.reshape_unchecked(&shape), index.reshape_unchecked(&shape)))
+        let shape = reduced.result_shape(self.shape());
+        Ok((rows.gather_unchecked(1, &index)?.reshape_unchecked(&shape), index.reshape_unchecked(&shape)))
     }
 
-    /// A matrix with a row for each result, which is not empty.
-    fn lines(&self, op: &'static str, over: &ReducedAxes) -> Result<Tensor> {
-        if over.count == 0 {
+    /// A matrix with one row for each result, which holds the elements that it reduces. Refuses empty rows.
+    fn as_rows(&self, op: &'static str, reduced: &ReducedAxes) -> Result<Tensor> {
+        if reduced.count == 0 {
             bail!(
                 Shape,
                 op,
@@ -134,20 +135,20 @@ impl Tensor {
             );
         }
         let mut order: Shape = (0..self.ndim()).collect();
-        order.sort_by_key(|&axis| over.reduced[axis]);
-        Ok(self.permute_unchecked(&order).reshape_unchecked(&[self.numel() / over.count, over.count]))
+        order.sort_by_key(|&axis| reduced.reduced[axis]);
+        Ok(self.permute_unchecked(&order).reshape_unchecked(&[self.numel() / reduced.count, reduced.count]))
     }
 }
 
-/// The value that is a `share` of the way from `below` to `above`. The share is at least 0, and below 1.
-fn between_values(below: &Tensor, above: &Tensor, share: &Tensor) -> Result<Tensor> {
+/// Linear interpolation from `below` to `above`. The fraction is at least 0, and below 1.
+fn lerp(below: &Tensor, above: &Tensor, fraction: &Tensor) -> Result<Tensor> {
     let gap = above.try_sub(below)?;
-    let has_gap = gap.isfinite();
+    let is_finite = gap.isfinite();
     // Each half counts from its own end, so that no rounding takes it past the other.
-    let is_low = share.lt(0.5)?;
-    let step = has_gap.where_cond(gap, 0)?.try_mul(is_low.where_cond(share, share.try_sub(1)?)?)?;
-    let by_gap = is_low.where_cond(below, above)?.try_add(step)?;
+    let is_low = fraction.lt(0.5)?;
+    let step = is_finite.where_cond(gap, 0)?.try_mul(is_low.where_cond(fraction, fraction.try_sub(1)?)?)?;
+    let stepped = is_low.where_cond(below, above)?.try_add(step)?;
     // An end is infinite, or the gap has overflowed.
-    let by_weights = below.weighted_by(&(1.0 - share))?.try_add(above.weighted_by(share)?)?;
-    has_gap.where_cond(by_gap, by_weights)
+    let weighted = below.weighted_by(&(1.0 - fraction))?.try_add(above.weighted_by(fraction)?)?;
+    is_finite.where_cond(stepped, weighted)
 }

@@ -6,8 +6,7 @@ use crate::primitives::{ReducedAxes, reduce};
 use crate::{Axes, DType, Tensor};
 
 /// # Sums, products and means
-///
-/// Results stay on the device. Reducing over `..` gives the shape `[]`, and [`keep`](crate::keep) keeps the reduced
+/// The result of any reduction stays on the device. Reducing over `..` gives the shape `[]`, and [`keep`](crate::keep) keeps the reduced
 /// axes. f16 and bf16 accumulate in f32, and sums have about the error of pairwise summation.
 ///
 /// ```
@@ -22,22 +21,22 @@ use crate::{Axes, DType, Tensor};
 impl Tensor {
     /// The sum. Integers and bools give i64.
     pub fn sum(&self, axes: impl Into<Axes>) -> Result<Tensor> {
-        self.accumulate(&self.over("sum", axes)?, Reduction::Sum)
+        self.accumulate(&self.reduced_axes("sum", axes)?, Reduction::Sum)
     }
 
     /// The product. Integers and bools give i64.
     pub fn prod(&self, axes: impl Into<Axes>) -> Result<Tensor> {
-        self.accumulate(&self.over("prod", axes)?, Reduction::Prod)
+        self.accumulate(&self.reduced_axes("prod", axes)?, Reduction::Prod)
     }
 
     /// The mean. Integers and bools give f32, and no elements give NaN.
     pub fn mean(&self, axes: impl Into<Axes>) -> Result<Tensor> {
-        self.average(&self.over("mean", axes)?)
+        self.mean_over(&self.reduced_axes("mean", axes)?)
     }
 
     /// The sum of the elements that are not NaN.
     pub fn nansum(&self, axes: impl Into<Axes>) -> Result<Tensor> {
-        self.masked_fill(&self.isnan(), 0)?.accumulate(&self.over("nansum", axes)?, Reduction::Sum)
+        self.masked_fill(&self.isnan(), 0)?.accumulate(&self.reduced_axes("nansum", axes)?, Reduction::Sum)
     }
 
     /// The mean of the elements that are not NaN, or NaN if there are none. Integers and bools give f32.
@@ -49,45 +48,47 @@ impl Tensor {
     /// # Ok::<(), cltensor::Error>(())
     /// ```
     pub fn nanmean(&self, axes: impl Into<Axes>) -> Result<Tensor> {
-        let over = self.over("nanmean", axes)?;
+        let reduced = self.reduced_axes("nanmean", axes)?;
         let wide = self.widened();
-        let count = self.eq(self)?.accumulate(&over, Reduction::Sum)?;
-        let total = wide.masked_fill(&wide.isnan(), 0)?.accumulate(&over, Reduction::Sum)?;
+        let count = self.eq(self)?.accumulate(&reduced, Reduction::Sum)?;
+        let total = wide.masked_fill(&wide.isnan(), 0)?.accumulate(&reduced, Reduction::Sum)?;
         Ok(total.try_div(count)?.cast(self.dtype().or_f32()))
     }
 
     /// How many elements are not zero, as i64.
     pub fn count_nonzero(&self, axes: impl Into<Axes>) -> Result<Tensor> {
-        self.cast(DType::Bool).accumulate(&self.over("count_nonzero", axes)?, Reduction::Sum)
+        self.cast(DType::Bool).accumulate(&self.reduced_axes("count_nonzero", axes)?, Reduction::Sum)
     }
 
     /// `log(sum(exp(x)))`, without overflow.
     pub fn logsumexp(&self, axes: impl Into<Axes>) -> Result<Tensor> {
-        let over = self.over("logsumexp", axes)?;
+        let reduced = self.reduced_axes("logsumexp", axes)?;
         let wide = self.detach().widened();
-        let peak = reduce(&wide, &over.keeping(), Reduction::Max, 1.0, wide.dtype())?;
-        let shift = peak.masked_fill(&peak.isinf(), 0)?;
-        let total = wide.try_sub(&shift)?.exp().accumulate(&over, Reduction::Sum)?;
+        let max = reduce(&wide, &reduced.keeping(), Reduction::Max, 1.0, wide.dtype())?;
+        let shift = max.masked_fill(&max.isinf(), 0)?;
+        let total = wide.try_sub(&shift)?.exp().accumulate(&reduced, Reduction::Sum)?;
         let result = total.log().try_add(shift.reshape_unchecked(total.shape()))?;
-        let kept = over.keeping();
-        Ok(self.with_slope(result, &over, move |values, result| {
+        let kept = reduced.keeping();
+        Ok(self.with_reduction_vjp(result, &reduced, move |values, result| {
             // Infinite terms share the gradient, and terms of -inf get none.
             let ties = values.eq(result)?.try_bitand(values.isinf())?;
-            let shares = ties.where_cond(values.minimum(0)?, values.try_sub(result)?)?.exp();
-            // The result is rounded, so for large values these do not yet add up to 1.
-            let total = shares.accumulate(&kept, Reduction::Sum)?;
-            shares.try_div(total.masked_fill(&total.eq(0)?, 1)?)
+            let softmax = ties.where_cond(values.minimum(0)?, values.try_sub(result)?)?.exp();
+            // The result is rounded, so for large values the softmax does not yet add up to 1.
+            let total = softmax.accumulate(&kept, Reduction::Sum)?;
+            softmax.try_div(total.masked_fill(&total.eq(0)?, 1)?)
         }))
     }
 
-    pub(super) fn accumulate(&self, over: &ReducedAxes, reduction: Reduction) -> Result<Tensor> {
-        let (terms, result) =
-            if self.dtype().is_float() { (self.dtype(), self.dtype()) } else { (DType::U64, DType::I64) };
-        reduce(&self.cast(terms), over, reduction, 1.0, result)
+    pub(super) fn accumulate(&self, reduced: &ReducedAxes, reduction: Reduction) -> Result<Tensor> {
+        if self.dtype().is_float() {
+            return reduce(&self.cast(self.dtype()), reduced, reduction, 1.0, self.dtype());
+        }
+        // Sums and products that wrap have the same bits for either sign.
+        reduce(&self.cast(DType::U64), reduced, reduction, 1.0, DType::I64)
     }
 
-    pub(super) fn average(&self, over: &ReducedAxes) -> Result<Tensor> {
+    pub(super) fn mean_over(&self, reduced: &ReducedAxes) -> Result<Tensor> {
         let dtype = self.dtype().or_f32();
-        reduce(&self.cast(dtype), over, Reduction::Sum, over.count as f64, dtype)
+        reduce(&self.cast(dtype), reduced, Reduction::Sum, reduced.count as f64, dtype)
     }
 }

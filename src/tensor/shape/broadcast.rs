@@ -2,14 +2,15 @@
 
 use std::borrow::Borrow;
 
-use super::reshape::spell;
+use super::reshape::format_shape;
 use crate::error::{Result, bail};
 use crate::layout::{Shape, broadcast_shapes, check_shape};
 use crate::{INFER, Tensor};
 
 /// # Broadcasting
 impl Tensor {
-    /// Repeats axes of size 1, and adds leading axes, to reach `shape`. [`INFER`] keeps an axis as it is.
+    /// A view that broadcasts to `shape`: it repeats axes of size 1, and adds leading axes. [`INFER`] keeps an axis's
+    /// size.
     pub fn expand(&self, shape: impl AsRef<[usize]>) -> Result<Tensor> {
         let mut target = Shape::from_slice(shape.as_ref());
         let mut possible = target.len() >= self.ndim();
@@ -19,7 +20,7 @@ impl Tensor {
         }
         if !possible || target.contains(&INFER) {
             let from = self.shape();
-            let to = spell(shape.as_ref());
+            let to = format_shape(shape.as_ref());
             bail!(
                 Shape,
                 "expand",

@@ -8,10 +8,10 @@ use crate::{Axis, Tensor};
 impl Tensor {
     /// Reverses an axis.
     pub fn flip(&self, axis: impl Into<Axis>) -> Result<Tensor> {
-        Ok(self.flip_unchecked(axis.into().among("flip", self.shape(), self.ndim().max(1))?))
+        Ok(self.flip_unchecked(axis.into().resolve_allowing_scalar("flip", self.shape())?))
     }
 
-    /// Moves the elements `shift` places along an axis. Those that pass one end come back at the other.
+    /// Shifts the elements cyclically by `shift` along an axis. Those that pass one end come back at the other.
     ///
     /// ```
     /// # use cltensor::{Device, Tensor};
@@ -20,7 +20,7 @@ impl Tensor {
     /// # Ok::<(), cltensor::Error>(())
     /// ```
     pub fn roll(&self, shift: isize, axis: impl Into<Axis>) -> Result<Tensor> {
-        let axis = axis.into().of("roll", self.shape())?;
+        let axis = axis.into().resolve("roll", self.shape())?;
         let size = self.shape()[axis];
         let shift = shift.rem_euclid(size.max(1) as isize) as usize;
         if shift == 0 {

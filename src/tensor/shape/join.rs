@@ -9,7 +9,7 @@ use crate::{Axis, DType, Tensor, primitives};
 
 /// # Joining
 impl Tensor {
-    /// Joins tensors along an axis. Their other sizes must be equal, and their dtypes promote.
+    /// Concatenates tensors along an axis. Their other sizes must be equal, and their dtypes promote.
     ///
     /// ```
     /// # use cltensor::{Device, Tensor};
@@ -23,7 +23,7 @@ impl Tensor {
         let dtype = common_dtype("cat", &parts)?;
         // As in PyTorch, the shape [0] joins anything, so that a loop can start from it.
         let first = parts.iter().map(|part| part.shape()).find(|shape| *shape != [0]).unwrap_or(&[0]);
-        let axis = axis.into().of("cat", first)?;
+        let axis = axis.into().resolve("cat", first)?;
         for (index, shape) in parts.iter().map(|part| part.shape()).enumerate().filter(|(_, shape)| *shape != [0]) {
             if shape.len() != first.len() || shape[..axis] != first[..axis] || shape[axis + 1..] != first[axis + 1..] {
                 bail!(Shape, "cat", "cannot join part {index}, {shape:?}, to {first:?}: only axis {axis} may differ");
@@ -38,7 +38,7 @@ impl Tensor {
         let parts: Vec<&Tensor> = parts.iter().map(Borrow::borrow).collect();
         let dtype = common_dtype("stack", &parts)?;
         let first = parts[0].shape();
-        let axis = axis.into().among("stack", first, first.len() + 1)?;
+        let axis = axis.into().resolve_among("stack", first, first.len() + 1)?;
         if let Some(index) = parts.iter().position(|part| part.shape() != first) {
             let shape = parts[index].shape();
             bail!(Shape, "stack", "part {index} is {shape:?} and part 0 is {first:?}: the shapes must be equal");
@@ -50,13 +50,13 @@ impl Tensor {
     }
 }
 
-/// The dtype that the parts promote to. There must be some, and all on one device.
+/// The dtype that the parts promote to. Refuses an empty list, and parts on different devices.
 fn common_dtype(op: &'static str, parts: &[&Tensor]) -> Result<DType> {
     let Some(first) = parts.first() else {
         bail!(InvalidArgument, op, "the list of tensors is empty, and needs at least one");
     };
     parts.iter().try_for_each(|part| first.same_device(op, part))?;
-    // A float decides alone, so that the order of the parts cannot make u64 meet a signed integer first.
+    // Promotion starts from a float, if there is one. Otherwise u64 and a signed integer before it would be an error.
     let start = parts.iter().map(|part| part.dtype()).find(|dtype| dtype.is_float()).unwrap_or(DType::Bool);
     parts.iter().try_fold(start, |dtype, part| promote(op, dtype, part.dtype()))
 }

@@ -11,7 +11,7 @@ use crate::{Axis, Edge, Scalar, Tensor, primitives};
 ///
 /// Padding is lazy, and fuses like an elementwise operation. Only a large result that is mostly a constant is made at once.
 impl Tensor {
-    /// Adds `before` and `after` positions of `value`, converted to this tensor's dtype, at the ends of an axis.
+    /// Pads an axis with `before` and `after` copies of `value`, which is converted to this tensor's dtype.
     ///
     /// ```
     /// # use cltensor::{Device, Tensor};
@@ -20,15 +20,16 @@ impl Tensor {
     /// # Ok::<(), cltensor::Error>(())
     /// ```
     pub fn pad(&self, axis: impl Into<Axis>, before: usize, after: usize, value: impl Into<Scalar>) -> Result<Tensor> {
-        let mut amounts: SmallVec<[_; 4]> = smallvec![[0; 2]; self.ndim() - axis.into().of("pad", self.shape())?];
+        let axis = axis.into().resolve("pad", self.shape())?;
+        let mut amounts: SmallVec<[_; 4]> = smallvec![[0; 2]; self.ndim() - axis];
         amounts[0] = [before, after].map(|amount| isize::try_from(amount).unwrap_or(isize::MAX));
         self.padded("pad", &amounts, Edge::Constant(value.into()))
     }
 
-    /// Pads the last axes, by `[before, after]` for each. They are in axis order, which is the reverse of PyTorch's.
+    /// Pads the last axes, each by `[before, after]`. The amounts are in axis order, which is the reverse of PyTorch's.
     ///
-    /// A negative amount cuts positions off. As in PyTorch, a reflection is shorter than its axis, and circular padding
-    /// is no longer than what the cuts leave of it.
+    /// A negative amount crops. As in PyTorch, reflection padding must be shorter than its axis, and circular padding
+    /// no longer than the cropped axis.
     ///
     /// ```
     /// # use cltensor::{Device, Edge, Tensor};
@@ -57,16 +58,18 @@ impl Tensor {
         let mut starts: SmallVec<[isize; 4]> = smallvec![0; self.ndim()];
         for (axis, &[before, after]) in (first..).zip(amounts) {
             let size = shape[axis] as i128;
-            let length = size + before as i128 + after as i128;
-            let kept = size + before.min(0) as i128 + after.min(0) as i128;
-            let widest = before.max(after) as i128;
-            // A mirror or an edge stays where it was, even if the cuts remove it. The rest is cut first.
-            let cuts_first = !matches!(edge, Edge::Reflect | Edge::Replicate) || widest <= 0;
+            let padded_size = size + before as i128 + after as i128;
+            let cropped_size = size + before.min(0) as i128 + after.min(0) as i128;
+            let widest_padding = before.max(after) as i128;
+            // Reflection and replication read the uncropped axis. The other modes crop it first.
+            let crops_first = !matches!(edge, Edge::Reflect | Edge::Replicate) || widest_padding <= 0;
             let problem = match edge {
-                _ if length < 0 || (cuts_first && kept < 0) => "that cuts off more than there is",
-                Edge::Reflect if widest > 0 && widest >= size => "a reflection must be shorter than the axis",
-                Edge::Replicate if widest > 0 && size == 0 => "an empty axis has no edge to repeat",
-                Edge::Circular if widest > kept => "circular padding may wrap around only once",
+                _ if padded_size < 0 || (crops_first && cropped_size < 0) => "that cuts off more than there is",
+                Edge::Reflect if widest_padding > 0 && widest_padding >= size => {
+                    "a reflection must be shorter than the axis"
+                }
+                Edge::Replicate if widest_padding > 0 && size == 0 => "an empty axis has no edge to repeat",
+                Edge::Circular if widest_padding > cropped_size => "circular padding may wrap around only once",
                 _ => "",
             };
             if !problem.is_empty() {
@@ -77,13 +80,17 @@ impl Tensor {
                     self.shape()
                 );
             }
-            if cuts_first && kept < size {
-                source = source.viewed(|layout| layout.narrow(axis, before.min(0).unsigned_abs(), kept as usize, 1));
+            if crops_first && cropped_size < size {
+                source =
+                    source.viewed(|layout| layout.narrow(axis, before.min(0).unsigned_abs(), cropped_size as usize, 1));
             }
-            // Any farther off, and the same edge would be repeated.
-            starts[axis] =
-                if cuts_first { before.max(0) } else { (before as i128).clamp(-2 * size, length + size) as isize };
-            shape[axis] = usize::try_from(length).unwrap_or(usize::MAX);
+            // A start beyond the clamp would only repeat the same edge element.
+            starts[axis] = if crops_first {
+                before.max(0)
+            } else {
+                (before as i128).clamp(-2 * size, padded_size + size) as isize
+            };
+            shape[axis] = usize::try_from(padded_size).unwrap_or(usize::MAX);
         }
         if check_shape(op, &shape)? == 0 || source.numel() == 0 {
             return Ok(Tensor::full_unchecked(&shape, fill.unwrap_or(0.into()), self.dtype(), self.device()));

@@ -3,7 +3,7 @@
 use crate::args::Value;
 use crate::error::{Result, bail};
 use crate::layout::{Shape, check_shape};
-use crate::tensor::index::check::out_of_range;
+use crate::tensor::index::check::find_out_of_range;
 use crate::{Axis, DType, Operand, Tensor, primitives};
 
 /// # Repeating
@@ -30,10 +30,10 @@ impl Tensor {
         primitives::repeat(self, times, &shape)
     }
 
-    /// Repeats each position of an axis, with the copies side by side. This is NumPy's `repeat`.
+    /// Repeats each slice along an axis, with the copies next to each other. This is NumPy's `repeat`.
     ///
-    /// `repeats` is one count for all, or a vector of integers with one for each position. A tensor of counts decides
-    /// the result's shape, so then the call waits for the device.
+    /// `repeats` is one count for all slices, or a vector of integers with a count for each. A tensor of counts decides
+    /// the result's shape, so the call then waits for the device.
     ///
     /// ```
     /// # use cltensor::{Device, Tensor};
@@ -45,7 +45,7 @@ impl Tensor {
     pub fn repeat_interleave(&self, repeats: impl Into<Operand>, axis: impl Into<Axis>) -> Result<Tensor> {
         let op = "repeat_interleave";
         let repeats = repeats.into();
-        let axis = axis.into().of(op, self.shape())?;
+        let axis = axis.into().resolve(op, self.shape())?;
         let size = self.shape()[axis];
         let dtype = repeats.dtype();
         if !dtype.is_integer() {
@@ -68,13 +68,13 @@ impl Tensor {
         if counts.ndim() > 1 || ![1, size].contains(&counts.numel()) {
             bail!(Shape, op, "the counts have the shape {:?}, but axis {axis} needs [{size}] or one", counts.shape());
         }
-        if let Some(wrong) = out_of_range(&counts, isize::MAX as usize / size.max(1))? {
+        if let Some(wrong) = find_out_of_range(&counts, isize::MAX as usize / size.max(1))? {
             bail!(InvalidArgument, op, "the count {wrong} is {}", if wrong < 0 { "negative" } else { "too large" });
         }
         let ends = counts.expand_unchecked(&[size]).cumsum(0)?;
         let total = if size == 0 { 0 } else { ends.select(0, -1)?.item::<i64>()? as usize };
-        // A place of the result comes from the position whose number is that of the runs that have ended by then.
-        let ended = Tensor::filled(op, &[total + 1], 0.into(), DType::I64, self.device())?.with_added(ends, None)?;
-        self.slices_at(op, axis, &ended.narrow(0, 0, total)?.cumsum(0)?)
+        // The source of an output slice is the number of runs that end at or before it: count the ends, and scan.
+        let ended = Tensor::filled(op, &[total + 1], 0.into(), DType::I64, self.device())?.add_at(ends, None)?;
+        self.index_select_unchecked(op, axis, &ended.narrow(0, 0, total)?.cumsum(0)?)
     }
 }

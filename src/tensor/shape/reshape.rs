@@ -5,8 +5,8 @@ use crate::layout::{Shape, check_shape};
 use crate::{Axis, INFER, Tensor};
 
 /// # Reshaping
-///
-/// A view copies nothing. It is a value like any other tensor: writing to it leaves its source alone.
+/// Reshaping, transposing, broadcasting, splitting and slicing give views, which share their source's storage. A view is a
+/// value like any other tensor: a write to it is copy-on-write, and leaves its source alone.
 ///
 /// ```
 /// # use cltensor::{DType, Device, Tensor};
@@ -36,29 +36,29 @@ impl Tensor {
             (Some(_), None) => format!("no single size times {known} gives its {count} elements"),
             (Some(_), Some(_)) => "only one size can be inferred".into(),
         };
-        bail!(Shape, "reshape", "cannot view {:?} as {}: {problem}", self.shape(), spell(asked))
+        bail!(Shape, "reshape", "cannot view {:?} as {}: {problem}", self.shape(), format_shape(asked))
     }
 
-    /// The elements along one axis, in row-major order. It copies only where the strides require it.
+    /// All elements as a vector, in row-major order. It copies only where the strides require it.
     pub fn flatten(&self) -> Tensor {
         self.reshape_unchecked(&[self.numel()])
     }
 
     /// Drops an axis if its size is 1, and otherwise changes nothing.
     pub fn squeeze(&self, axis: impl Into<Axis>) -> Result<Tensor> {
-        let axis = axis.into().among("squeeze", self.shape(), self.ndim().max(1))?;
+        let axis = axis.into().resolve_allowing_scalar("squeeze", self.shape())?;
         Ok(if self.shape().get(axis) == Some(&1) { self.select_unchecked(axis, 0) } else { self.unchanged() })
     }
 
     /// Inserts an axis of size 1, so that it becomes axis `axis` of the result.
     pub fn unsqueeze(&self, axis: impl Into<Axis>) -> Result<Tensor> {
-        let axis = axis.into().among("unsqueeze", self.shape(), self.ndim() + 1)?;
+        let axis = axis.into().resolve_among("unsqueeze", self.shape(), self.ndim() + 1)?;
         let view = self.unsqueeze_unchecked(axis);
         check_shape("unsqueeze", view.shape()).map(|_| view)
     }
 }
 
 /// A shape as the caller wrote it.
-pub(super) fn spell(shape: &[usize]) -> String {
+pub(super) fn format_shape(shape: &[usize]) -> String {
     format!("{shape:?}").replace(&INFER.to_string(), "INFER")
 }

@@ -22,6 +22,6 @@ impl Tensor {
 
     /// The size of one axis.
     pub fn size(&self, axis: impl Into<Axis>) -> Result<usize> {
-        Ok(self.shape()[axis.into().of("size", self.shape())?])
+        Ok(self.shape()[axis.into().resolve("size", self.shape())?])
     }
 }

@@ -5,7 +5,7 @@ use crate::{Axis, Tensor};
 
 /// # Splitting
 impl Tensor {
-    /// Cuts an axis into parts of the given sizes, which must add up to its size.
+    /// Splits an axis into views of the given sizes, which must add up to its size.
     ///
     /// ```
     /// # use cltensor::{DType, Device, Tensor};
@@ -16,7 +16,7 @@ impl Tensor {
     /// ```
     pub fn split(&self, sizes: impl AsRef<[usize]>, axis: impl Into<Axis>) -> Result<Vec<Tensor>> {
         let sizes = sizes.as_ref();
-        let axis = axis.into().of("split", self.shape())?;
+        let axis = axis.into().resolve("split", self.shape())?;
         let size = self.shape()[axis];
         if sizes.iter().try_fold(0usize, |sum, &part| sum.checked_add(part)) != Some(size) {
             bail!(Shape, "split", "the sizes {sizes:?} do not add up to {size}, the size of axis {axis}");
@@ -25,10 +25,10 @@ impl Tensor {
         starts.zip(sizes).map(|(start, &len)| self.narrow(axis, start, len)).collect()
     }
 
-    /// Cuts an axis into parts of `ceil(size / count)`. As in PyTorch, the last may be smaller and there may be fewer
-    /// than `count`.
+    /// Splits an axis into views of `ceil(size / count)`. As in PyTorch, the last may be smaller, and there may be
+    /// fewer than `count`.
     pub fn chunk(&self, count: usize, axis: impl Into<Axis>) -> Result<Vec<Tensor>> {
-        let axis = axis.into().of("chunk", self.shape())?;
+        let axis = axis.into().resolve("chunk", self.shape())?;
         if count == 0 {
             bail!(InvalidArgument, "chunk", "the count is 0, and must be at least 1");
         }
@@ -45,9 +45,9 @@ impl Tensor {
         Ok(parts)
     }
 
-    /// A view of each position of an axis, without that axis. It undoes [`stack`](Self::stack).
+    /// A view of each slice along an axis, without that axis. It is the inverse of [`stack`](Self::stack).
     pub fn unbind(&self, axis: impl Into<Axis>) -> Result<Vec<Tensor>> {
-        let axis = axis.into().of("unbind", self.shape())?;
+        let axis = axis.into().resolve("unbind", self.shape())?;
         let count = self.shape()[axis];
         let mut parts = Vec::new();
         if parts.try_reserve_exact(count).is_err() {

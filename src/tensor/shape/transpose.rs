@@ -8,7 +8,7 @@ use crate::{Axes, Axis, Tensor};
 impl Tensor {
     /// Swaps two axes.
     pub fn transpose(&self, a: impl Into<Axis>, b: impl Into<Axis>) -> Result<Tensor> {
-        let resolve = |axis: Axis| axis.among("transpose", self.shape(), self.ndim().max(1));
+        let resolve = |axis: Axis| axis.resolve_allowing_scalar("transpose", self.shape());
         let a = resolve(a.into())?;
         let b = resolve(b.into())?;
         Ok(if a == b { self.unchanged() } else { self.viewed(|layout| layout.transpose(a, b)) })
@@ -16,14 +16,14 @@ impl Tensor {
 
     /// Reorders the axes: axis `i` of the result is axis `order[i]` of this tensor.
     pub fn permute(&self, order: impl Into<Axes>) -> Result<Tensor> {
-        let order = order.into().of("permute", self.shape())?;
+        let order = order.into().resolve("permute", self.shape())?;
         if order.len() != self.ndim() {
             bail!(Shape, "permute", "the order {order:?} must name each axis of the shape {:?}", self.shape());
         }
         Ok(self.permute_unchecked(&order))
     }
 
-    /// A view with one axis or several at other places. The rest keep their order.
+    /// A view with the `source` axes moved to `destination`. The other axes keep their order.
     ///
     /// ```
     /// # use cltensor::{DType, Device, Tensor};
@@ -33,8 +33,8 @@ impl Tensor {
     /// # Ok::<(), cltensor::Error>(())
     /// ```
     pub fn movedim(&self, source: impl Into<Axes>, destination: impl Into<Axes>) -> Result<Tensor> {
-        let from = source.into().of("movedim", self.shape())?;
-        let to = destination.into().of("movedim", self.shape())?;
+        let from = source.into().resolve("movedim", self.shape())?;
+        let to = destination.into().resolve("movedim", self.shape())?;
         if from.len() != to.len() {
             bail!(Shape, "movedim", "cannot move the axes {from:?} to the places {to:?}: their numbers must be equal");
         }

@@ -13,8 +13,8 @@ const OP: &str = "fftconvolve";
 impl Tensor {
     /// The convolution with `other` over some axes, as in SciPy. The other axes broadcast, and integers give f32.
     ///
-    /// Unlike [`conv1d`](Tensor::conv1d) it flips the taps, and its time hardly depends on how many they are. Each result's
-    /// error is relative to the largest values, and one NaN spreads to all.
+    /// Unlike [`conv1d`](Tensor::conv1d), it flips the kernel, and its time hardly depends on the kernel's length. The
+    /// error of each element is relative to the largest values, and one NaN spreads to the whole result.
     ///
     /// ```
     /// use cltensor::{ConvolveMode, Device, Tensor};
@@ -25,25 +25,30 @@ impl Tensor {
     /// # Ok::<(), cltensor::Error>(())
     /// ```
     pub fn fftconvolve(&self, other: &Tensor, axes: impl Into<Axes>, mode: ConvolveMode) -> Result<Tensor> {
-        let job = Convolution::new(self, other, &axes.into(), mode)?;
-        let signal = job.prepared(self);
-        let taps = job.prepared(other);
-        let Some(fft) = job.fft() else { return job.without_transform(&signal, &taps) };
-        job.kept(&signal.rfftn(fft.clone())?.try_mul(taps.rfftn(fft.clone())?)?.irfftn(fft)?)
+        let convolution = Convolution::new(self, other, &axes.into(), mode)?;
+        let signal = convolution.widen_operand(self);
+        let kernel = convolution.widen_operand(other);
+        let Some(fft) = convolution.fft() else { return convolution.without_transform(&signal, &kernel) };
+        convolution.crop(&signal.rfftn(fft.clone())?.try_mul(kernel.rfftn(fft.clone())?)?.irfftn(fft)?)
     }
 }
 
 impl Complex {
     /// [`Tensor::fftconvolve`] of complex numbers. Neither side is conjugated.
     pub fn fftconvolve(&self, other: &Complex, axes: impl Into<Axes>, mode: ConvolveMode) -> Result<Complex> {
-        let job = Convolution::new(&self.checked(OP)?.re, &other.checked(OP)?.re, &axes.into(), mode)?;
-        let [signal, taps] = [self, other].map(|side| side.each_part(OP, |part| Ok(job.prepared(part))));
-        let signal = signal?;
-        let taps = taps?;
-        let Some(fft) = job.fft() else {
-            return signal.bilinear(taps, |x, y| job.without_transform(x, y)).map(|z| z.rounded(job.dtype));
+        let convolution = Convolution::new(&self.checked(OP)?.re, &other.checked(OP)?.re, &axes.into(), mode)?;
+        let signal = self.each_part(OP, |part| Ok(convolution.widen_operand(part)))?;
+        let kernel = other.each_part(OP, |part| Ok(convolution.widen_operand(part)))?;
+        let Some(fft) = convolution.fft() else {
+            return signal
+                .bilinear(kernel, |x, y| convolution.without_transform(x, y))
+                .map(|z| z.cast(convolution.dtype));
         };
-        signal.fftn(fft.clone())?.try_mul(taps.fftn(fft.clone())?)?.ifftn(fft)?.each_part(OP, |part| job.kept(part))
+        signal
+            .fftn(fft.clone())?
+            .try_mul(kernel.fftn(fft.clone())?)?
+            .ifftn(fft)?
+            .each_part(OP, |part| convolution.crop(part))
     }
 }
 
@@ -57,22 +62,23 @@ struct Convolution {
 }
 
 impl Convolution {
-    fn new(signal: &Tensor, taps: &Tensor, axes: &Axes, mode: ConvolveMode) -> Result<Convolution> {
-        signal.same_device(OP, taps)?;
-        let dtype = promote(OP, signal.dtype(), taps.dtype())?.or_f32();
-        let rank = signal.ndim().max(taps.ndim());
-        let [left, right] = [signal, taps].map(|side| with_rank(side.shape(), rank));
-        let axes = axes.of(OP, if signal.ndim() == rank { signal.shape() } else { taps.shape() })?;
-        let mut job = Convolution { transformed: Vec::new(), starts: vec![0; rank], shape: left.clone(), dtype };
+    fn new(signal: &Tensor, kernel: &Tensor, axes: &Axes, mode: ConvolveMode) -> Result<Convolution> {
+        signal.same_device(OP, kernel)?;
+        let dtype = promote(OP, signal.dtype(), kernel.dtype())?.or_f32();
+        let ndim = signal.ndim().max(kernel.ndim());
+        let [left, right] = [signal, kernel].map(|side| with_ndim(side.shape(), ndim));
+        let axes = axes.resolve(OP, if signal.ndim() == ndim { signal.shape() } else { kernel.shape() })?;
+        let mut convolution =
+            Convolution { transformed: Vec::new(), starts: vec![0; ndim], shape: left.clone(), dtype };
         for (axis, (&n, &m)) in left.iter().zip(&right).enumerate() {
             if !axes.contains(&axis) {
                 if n != m && n != 1 && m != 1 {
                     bail!(Shape, OP, "{left:?} and {right:?} do not broadcast in axis {axis}, which is not convolved");
                 }
-                job.shape[axis] = if n == 1 { m } else { n };
+                convolution.shape[axis] = if n == 1 { m } else { n };
                 continue;
             }
-            (job.starts[axis], job.shape[axis]) = match mode {
+            (convolution.starts[axis], convolution.shape[axis]) = match mode {
                 _ if n == 0 || m == 0 => (0, 0),
                 ConvolveMode::Full => (0, n + m - 1),
                 ConvolveMode::Same => ((m - 1) / 2, n),
@@ -80,27 +86,26 @@ impl Convolution {
             };
             // With one sample on either side, this is a broadcast product.
             if n > 1 && m > 1 {
-                // The end may wrap around onto the start that is cut off.
-                job.transformed.push((axis, quick_length((n + m - 1 - job.starts[axis]).max(n.max(m)))));
+                // The transform may be shorter than the full convolution: what wraps around lands in the cropped start.
+                convolution
+                    .transformed
+                    .push((axis, next_fast_len((n + m - 1 - convolution.starts[axis]).max(n.max(m)))));
             }
         }
-        let is_within = |a: &[usize], b: &[usize]| job.transformed.iter().all(|&(axis, _)| a[axis] <= b[axis]);
-        if check_shape(OP, &job.shape)? > 0
-            && mode == ConvolveMode::Valid
-            && !is_within(&left, &right)
-            && !is_within(&right, &left)
-        {
+        let is_within = |a: &[usize], b: &[usize]| convolution.transformed.iter().all(|&(axis, _)| a[axis] <= b[axis]);
+        let one_fits = is_within(&left, &right) || is_within(&right, &left);
+        if check_shape(OP, &convolution.shape)? > 0 && mode == ConvolveMode::Valid && !one_fits {
             bail!(
                 Shape,
                 OP,
                 "in the mode Valid one side must fit within the other, but they are {left:?} and {right:?}"
             );
         }
-        Ok(job)
+        Ok(convolution)
     }
 
-    fn prepared(&self, side: &Tensor) -> Tensor {
-        side.cast(self.dtype.computed_in()).reshape_unchecked(&with_rank(side.shape(), self.shape.len()))
+    fn widen_operand(&self, side: &Tensor) -> Tensor {
+        side.cast(self.dtype.computed_in()).reshape_unchecked(&with_ndim(side.shape(), self.shape.len()))
     }
 
     fn fft(&self) -> Option<Fft> {
@@ -108,25 +113,25 @@ impl Convolution {
         (!axes.is_empty() && !self.shape.contains(&0)).then(|| Fft::over(axes).lengths(lengths))
     }
 
-    fn without_transform(&self, signal: &Tensor, taps: &Tensor) -> Result<Tensor> {
+    fn without_transform(&self, signal: &Tensor, kernel: &Tensor) -> Result<Tensor> {
         if self.shape.contains(&0) {
             return Ok(Tensor::zeros_unchecked(&self.shape, self.dtype, signal.device()));
         }
-        self.kept(&signal.try_mul(taps)?)
+        self.crop(&signal.try_mul(kernel)?)
     }
 
-    fn kept(&self, whole: &Tensor) -> Result<Tensor> {
-        let cut = |kept: Tensor, axis: usize| kept.narrow(axis, self.starts[axis], self.shape[axis]);
+    fn crop(&self, whole: &Tensor) -> Result<Tensor> {
+        let cut = |rest: Tensor, axis: usize| rest.narrow(axis, self.starts[axis], self.shape[axis]);
         Ok((0..self.shape.len()).try_fold(whole.clone(), cut)?.cast(self.dtype))
     }
 }
 
-fn with_rank(shape: &[usize], rank: usize) -> Vec<usize> {
-    [&vec![1; rank - shape.len()], shape].concat()
+fn with_ndim(shape: &[usize], ndim: usize) -> Vec<usize> {
+    [&vec![1; ndim - shape.len()], shape].concat()
 }
 
-/// The first length from `least` that is even, which halves a real transform, and has no prime factor above 7.
-fn quick_length(least: usize) -> usize {
+/// The first even length from `least` with no prime factor above 7. An even length halves the cost of a real transform.
+fn next_fast_len(least: usize) -> usize {
     let multiples = |start: usize, prime: usize| {
         successors(Some(start), move |&size: &usize| size.checked_mul(prime).filter(|_| size < least))
     };
@@ -136,7 +141,7 @@ fn quick_length(least: usize) -> usize {
 
 #[cfg(test)]
 mod tests {
-    use super::quick_length;
+    use super::next_fast_len;
 
     #[test]
     fn the_padded_length_is_the_first_even_one_of_small_primes() {
@@ -149,7 +154,7 @@ mod tests {
             length.is_multiple_of(2) && [2, 3, 5, 7].into_iter().fold(*length, without) == 1
         };
         for least in (2..500).chain([10_007, 1_000_003]) {
-            assert_eq!(Some(quick_length(least)), (least..).find(is_quick));
+            assert_eq!(Some(next_fast_len(least)), (least..).find(is_quick));
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The windows that taper a frame.
+//! Window functions.
 
 use std::f64::consts::{PI, TAU};
 
@@ -11,7 +11,7 @@ use crate::{DType, Device, Tensor};
 /// A `periodic` window suits [`stft`](Tensor::stft), and is PyTorch's default. Otherwise the window is symmetric, as in
 /// NumPy, which suits the design of filters.
 impl Tensor {
-    /// A raised cosine, from zero to one and back.
+    /// The Hann window: a raised cosine, from zero to one and back.
     ///
     /// ```
     /// use cltensor::{DType, Device, Tensor};
@@ -24,28 +24,29 @@ impl Tensor {
         window("hann_window", length, periodic, dtype, device, |x| 0.5 + 0.5 * (PI * x).cos())
     }
 
-    /// A raised cosine that ends at 0.08.
+    /// The Hamming window: a raised cosine that ends at 0.08.
     pub fn hamming_window(length: usize, periodic: bool, dtype: DType, device: &Device) -> Result<Tensor> {
         window("hamming_window", length, periodic, dtype, device, |x| 0.54 + 0.46 * (PI * x).cos())
     }
 
-    /// A sum of two cosines, which leaks less than one and has a wider peak.
+    /// The Blackman window, which has less spectral leakage than the Hann window, and a wider main lobe.
     pub fn blackman_window(length: usize, periodic: bool, dtype: DType, device: &Device) -> Result<Tensor> {
-        let shape = |x: f64| 0.42 + 0.5 * (PI * x).cos() + 0.08 * (TAU * x).cos();
-        window("blackman_window", length, periodic, dtype, device, shape)
+        let function = |x: f64| 0.42 + 0.5 * (PI * x).cos() + 0.08 * (TAU * x).cos();
+        window("blackman_window", length, periodic, dtype, device, function)
     }
 
-    /// A triangle.
+    /// The Bartlett window: a triangle.
     pub fn bartlett_window(length: usize, periodic: bool, dtype: DType, device: &Device) -> Result<Tensor> {
         window("bartlett_window", length, periodic, dtype, device, |x| 1.0 - x.abs())
     }
 
-    /// Kaiser's window. A larger `beta` leaks less and has a wider peak; PyTorch's default is 12.
+    /// The Kaiser window. A larger `beta` gives less spectral leakage and a wider main lobe. PyTorch's default is 12.
     pub fn kaiser_window(length: usize, periodic: bool, beta: f64, dtype: DType, device: &Device) -> Result<Tensor> {
         if !beta.is_finite() {
             bail!(InvalidArgument, "kaiser_window", "beta must be finite, not {beta}");
         }
-        let (beta, peak) = (beta.abs(), scaled_bessel(beta.abs()));
+        let beta = beta.abs();
+        let peak = scaled_bessel(beta);
         window("kaiser_window", length, periodic, dtype, device, |x| {
             let argument = beta * ((1.0 - x) * (1.0 + x)).sqrt();
             scaled_bessel(argument) / peak * (argument - beta).exp()
@@ -53,17 +54,17 @@ impl Tensor {
     }
 }
 
-/// Samples a shape that runs from -1 to 1.
+/// Samples a function evenly from -1 to 1.
 fn window(
     op: &'static str,
     length: usize,
     periodic: bool,
     dtype: DType,
     device: &Device,
-    shape: impl Fn(f64) -> f64,
+    function: impl Fn(f64) -> f64,
 ) -> Result<Tensor> {
     let steps = length as f64 - if periodic { 0.0 } else { 1.0 };
-    let value = |index: usize| if length == 1 { 1.0 } else { shape((2.0 * index as f64 - steps) / steps) };
+    let value = |index: usize| if length == 1 { 1.0 } else { function((2.0 * index as f64 - steps) / steps) };
     tabulated(op, length, dtype, device, value)
 }
 

@@ -8,10 +8,10 @@ use crate::{DType, Operand, Order, Side, Tensor};
 ///
 /// 0.0 and -0.0 are equal. A NaN is equal to nothing, and is sorted last.
 impl Tensor {
-    /// The positions, as i64, at which `values` could be inserted into the ascending last axis of this tensor.
+    /// The indices, as i64, at which `values` would be inserted to keep the last axis of this tensor ascending.
     ///
-    /// A vector takes values of any shape. Otherwise the two shapes are equal but for their last axes, and each line is
-    /// searched for its own values. The dtypes promote. That the lines ascend is not checked.
+    /// If this tensor is a vector, `values` may have any shape. Otherwise the two shapes are equal but for their last
+    /// axes, and each row is searched for its own values. The dtypes promote. The order of the rows is not checked.
     ///
     /// ```
     /// # use cltensor::{Device, Side, Tensor};
@@ -23,13 +23,13 @@ impl Tensor {
     /// ```
     pub fn searchsorted(&self, values: impl Into<Operand>, side: Side) -> Result<Tensor> {
         let op = "searchsorted";
-        let values = values.into().beside(op, self)?;
+        let values = values.into().into_tensor_like(op, self)?;
         let dtype = promote(op, self.dtype(), values.dtype())?;
         let shape = values.shape();
-        let Some((&length, lines)) = self.shape().split_last() else {
+        let Some((&length, batch)) = self.shape().split_last() else {
             bail!(Shape, op, "the sorted tensor has no axes, and needs at least one");
         };
-        if !lines.is_empty() && shape.split_last().is_none_or(|(_, own)| own != lines) {
+        if !batch.is_empty() && shape.split_last().is_none_or(|(_, own)| own != batch) {
             bail!(
                 Shape,
                 op,
@@ -42,13 +42,13 @@ impl Tensor {
         }
         let sought = values.detach().cast(dtype);
         let sorted = self.detach();
-        let sought = if lines.is_empty() { sought.flatten() } else { sought };
+        let sought = if batch.is_empty() { sought.flatten() } else { sought };
         let is_before = |element: Tensor| match side {
             Side::Left => element.eq(&element)?.try_bitand(element.ge(&sought)?.logical_not()),
             Side::Right => element.le(&sought)?.try_bitor(sought.isnan()),
         };
-        let last = sorted.last_where(&sought, is_before)?;
-        Ok(last.try_add(is_before(sorted.elements_at(lines.len(), &last)?)?)?.reshape_unchecked(shape))
+        let last = sorted.binary_search(&sought, is_before)?;
+        Ok(last.try_add(is_before(sorted.gather_unchecked(batch.len(), &last)?)?)?.reshape_unchecked(shape))
     }
 
     /// Whether each element is among those of `set`, which has any shape. The dtypes promote.
@@ -60,20 +60,20 @@ impl Tensor {
     /// # Ok::<(), cltensor::Error>(())
     /// ```
     pub fn isin(&self, set: impl Into<Operand>) -> Result<Tensor> {
-        let set = set.into().beside("isin", self)?.detach();
+        let set = set.into().into_tensor_like("isin", self)?.detach();
         let dtype = promote("isin", self.dtype(), set.dtype())?;
         if set.numel() == 0 {
             return Tensor::zeros(self.shape(), DType::Bool, self.device());
         }
         let sorted = set.cast(dtype).flatten().sort(0, Order::Ascending)?.0;
         let values = self.detach().cast(dtype).flatten();
-        let nearest = sorted.last_where(&values, |element| element.le(&values))?;
-        Ok(sorted.elements_at(0, &nearest)?.eq(&values)?.reshape_unchecked(self.shape()))
+        let nearest = sorted.binary_search(&values, |element| element.le(&values))?;
+        Ok(sorted.gather_unchecked(0, &nearest)?.eq(&values)?.reshape_unchecked(self.shape()))
     }
 
-    /// A binary search along the last axis, which is not empty, for each of `values`. It finds the last element for
-    /// which `holds` is true, or else the first.
-    fn last_where(&self, values: &Tensor, holds: impl Fn(Tensor) -> Result<Tensor>) -> Result<Tensor> {
+    /// Searches the last axis, which is not empty, once for each of `values`. Returns the index of the last element for
+    /// which `predicate` is true, or else 0.
+    fn binary_search(&self, values: &Tensor, predicate: impl Fn(Tensor) -> Result<Tensor>) -> Result<Tensor> {
         let axis = self.ndim() - 1;
         let sorted = self.contiguous();
         values.eval()?;
@@ -81,8 +81,8 @@ impl Tensor {
         let mut left = self.shape()[axis];
         while left > 1 {
             let half = left / 2;
-            let element = sorted.narrow(axis, half, self.shape()[axis] - half)?.elements_at(axis, &found)?;
-            found = holds(element)?.where_cond(found.try_add(half)?, &found)?;
+            let element = sorted.narrow(axis, half, self.shape()[axis] - half)?.gather_unchecked(axis, &found)?;
+            found = predicate(element)?.where_cond(found.try_add(half)?, &found)?;
             left -= half;
         }
         Ok(found)

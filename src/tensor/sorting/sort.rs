@@ -7,10 +7,10 @@ use crate::{Axis, Order, Tensor};
 
 /// # Sorting
 ///
-/// Both methods give the values, and their positions along the axis as i64. They are stable: equal elements keep their
-/// order, in either direction. NaN is the largest value, and the two zeros are equal.
+/// Both methods return the values, and their indices along the axis as i64. They are stable: equal elements keep their
+/// order, in either direction. NaN is the largest value, and 0.0 equals -0.0.
 impl Tensor {
-    /// Sorts each line along an axis.
+    /// Sorts along an axis.
     ///
     /// ```
     /// # use cltensor::{Device, Order, Tensor};
@@ -21,7 +21,7 @@ impl Tensor {
     /// # Ok::<(), cltensor::Error>(())
     /// ```
     pub fn sort(&self, axis: impl Into<Axis>, order: Order) -> Result<(Tensor, Tensor)> {
-        let axis = axis.into().among("sort", self.shape(), self.ndim().max(1))?;
+        let axis = axis.into().resolve_allowing_scalar("sort", self.shape())?;
         topk(self, around_axis(self.shape(), axis)[1], axis, order == Order::Descending)
     }
 
@@ -36,7 +36,7 @@ impl Tensor {
     /// ```
     pub fn topk(&self, k: usize, axis: impl Into<Axis>, order: Order) -> Result<(Tensor, Tensor)> {
         let shape = self.shape();
-        let axis = axis.into().among("topk", self.shape(), self.ndim().max(1))?;
+        let axis = axis.into().resolve_allowing_scalar("topk", self.shape())?;
         let [_, size, _] = around_axis(shape, axis);
         if k > size {
             bail!(InvalidArgument, "topk", "k is {k}, but axis {axis} of the shape {shape:?} has only {size} elements");

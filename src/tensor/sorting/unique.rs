@@ -25,7 +25,7 @@ impl Tensor {
     /// The distinct elements, as an ascending vector. It waits for the device, to learn how many there are.
     pub fn unique(&self) -> Result<Tensor> {
         let sorted = self.flatten().sort(0, Order::Ascending)?.0;
-        sorted.elements_at(0, &flat_nonzero(&sorted.starts_of_runs()?)?)
+        sorted.gather_unchecked(0, &flat_nonzero(&sorted.starts_of_runs()?)?)
     }
 
     /// [`unique`](Self::unique), with the counts, the first positions, and the indices that rebuild this tensor.
@@ -44,8 +44,8 @@ impl Tensor {
         let mut inverse = order.zeros_like();
         scatter_to_positions(&mut inverse, order.clone(), is_start.cumsum(0)?.try_sub(1)?)?;
         Ok(Unique {
-            values: sorted.elements_at(0, &starts)?,
-            indices: order.elements_at(0, &starts)?,
+            values: sorted.gather_unchecked(0, &starts)?,
+            indices: order.gather_unchecked(0, &starts)?,
             inverse: inverse.reshape_unchecked(self.shape()),
             counts: starts.pad(0, 0, 1, self.numel())?.diff(1, 0)?,
         })

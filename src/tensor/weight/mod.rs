@@ -27,6 +27,7 @@ use crate::{DType, Device, Quantization, Tensor};
 #[derive(Debug, Clone)]
 pub struct Weight(pub(crate) Matrix);
 
+/// A weight's storage.
 #[derive(Debug, Clone)]
 pub(crate) enum Matrix {
     Dense(Tensor),
@@ -35,7 +36,7 @@ pub(crate) enum Matrix {
 }
 
 impl Weight {
-    /// Takes the blocks of each row in turn, as a GGUF file has them. A row must be a whole number of blocks.
+    /// A weight from quantised blocks in row-major order, as in a GGUF file. Each row must be a whole number of blocks.
     pub fn from_blocks(blocks: &[u8], shape: [usize; 2], format: Quantization, device: &Device) -> Result<Weight> {
         let op = "Weight::from_blocks";
         let row_bytes = check_blocks(op, shape, format)?;
@@ -47,9 +48,9 @@ impl Weight {
         Ok(Weight(Matrix::Quantized(matrix?)))
     }
 
-    /// Rounds a matrix of floats to [`Quantization::Q8_0`] or [`Quantization::Q4_0`], with llama.cpp's results.
+    /// Quantises a matrix of floats to [`Quantization::Q8_0`] or [`Quantization::Q4_0`], with llama.cpp's results.
     ///
-    /// The work is done on the host, and the weight is on the tensor's device.
+    /// The work is done on the host. The weight is on the tensor's device.
     pub fn quantize(tensor: &Tensor, format: Quantization) -> Result<Weight> {
         let op = "Weight::quantize";
         let Some(round) = rounding(format) else {
@@ -86,9 +87,12 @@ impl Weight {
         Ok(Weight(Matrix::Quantized(matrix?)))
     }
 
-    /// The rows of each weight in turn, so that one `linear` does the work of several. All are matrices with one
-    /// device and length of rows, and either floats or blocks of one format, which pass through the host. Floats
-    /// that together outgrow the device's largest buffer stay in those that they have.
+    /// Concatenates the rows of several weights, so that one `linear` does the work of several, as in a fused QKV
+    /// projection.
+    ///
+    /// The weights must share a device and a row length. They must be all floats, or all of one quantised format.
+    /// Quantised weights pass through the host. Floats that would together exceed the device's largest buffer stay in
+    /// their own buffers.
     ///
     /// ```
     /// # use cltensor::{DType, Device, Quantization, Tensor, Weight};
@@ -105,7 +109,7 @@ impl Weight {
         let Some(first) = weights.first() else { bail!(InvalidArgument, op, "needs at least one weight") };
         let kind = |weight: &Weight| weight.quantization().map_or("floats".into(), |format| format.to_string());
         for weight in weights {
-            first.outline().same_device(op, &weight.outline())?;
+            first.placeholder().same_device(op, &weight.placeholder())?;
             if weight.shape().len() != 2 || weight.shape().get(1) != first.shape().get(1) {
                 bail!(
                     Shape,
@@ -133,14 +137,16 @@ impl Weight {
             return Ok(Weight(Matrix::Quantized(Quantized::stack(&blocks, shape, u64::MAX)?)));
         }
         let dtype = floats.iter().try_fold(floats[0].dtype(), |dtype, part| promote(op, dtype, part.dtype()))?;
-        if ((shape[0] * shape[1]) as u64).saturating_mul(dtype.size() as u64) <= first.device().info().max_allocation {
+        let bytes = ((shape[0] * shape[1]) as u64).saturating_mul(dtype.size() as u64);
+        if bytes <= first.device().info().max_allocation {
             return Tensor::cat(&floats, 0).map(Weight::from);
         }
         let parts = floats.iter().filter(|part| part.numel() > 0).map(|part| part.cast(dtype)).collect();
         Ok(Weight(Matrix::Split(Split { shape, parts })))
     }
 
-    /// One row, as [`Tensor::embedding`] gives it. The host knows that it is in range, so nothing waits for the device.
+    /// One row, as [`Tensor::embedding`] gives it. The index is checked on the host, so this does not wait for the
+    /// device.
     pub fn row(&self, row: usize) -> Result<Tensor> {
         let op = "Weight::row";
         let shape = self.shape();
@@ -204,18 +210,17 @@ impl Weight {
         })
     }
 
-    /// Splits it by rows, where it is, unless each of its buffers is within `bytes` already.
-    pub(crate) fn cut_to(&mut self, bytes: u64) -> Result<()> {
+    /// Splits this weight by rows, on its device, so that no buffer is larger than `bytes`.
+    pub(crate) fn split_to_fit(&mut self, bytes: u64) -> Result<()> {
         let size = |tensor: &Tensor| (tensor.numel() as u64).saturating_mul(tensor.dtype().size() as u64);
         let parts = match &self.0 {
             Matrix::Dense(tensor) => std::slice::from_ref(tensor),
             Matrix::Split(Split { parts, .. }) | Matrix::Quantized(Quantized { parts, .. }) => parts,
         };
-        let Some(shape) =
-            <[usize; 2]>::try_from(self.shape()).ok().filter(|_| parts.iter().any(|part| size(part) > bytes))
-        else {
+        let Ok(shape) = <[usize; 2]>::try_from(self.shape()) else { return Ok(()) };
+        if parts.iter().all(|part| size(part) <= bytes) {
             return Ok(());
-        };
+        }
         self.0 = if let Matrix::Quantized(matrix) = &self.0 {
             Matrix::Quantized(Quantized::stack(&[matrix], shape, bytes)?)
         } else {
@@ -230,8 +235,9 @@ impl Weight {
         Ok(())
     }
 
-    /// A tensor with its shape, its device and the dtype that it expands to, for checks. It holds no memory of its own.
-    pub(super) fn outline(&self) -> Tensor {
+    /// A tensor that stands for this weight in checks: it has the weight's shape, device and float dtype, and takes no
+    /// memory.
+    pub(super) fn placeholder(&self) -> Tensor {
         match &self.0 {
             Matrix::Dense(tensor) => tensor.clone(),
             Matrix::Split(matrix) => Tensor::zeros_unchecked(&matrix.shape, matrix.parts[0].dtype(), self.device()),
@@ -240,7 +246,7 @@ impl Weight {
     }
 }
 
-/// Gives the bytes of a row's blocks.
+/// Checks that a matrix can be stored in `format`. Returns the bytes of one row.
 pub(crate) fn check_blocks(op: &'static str, shape @ [_, columns]: [usize; 2], format: Quantization) -> Result<usize> {
     check_shape(op, &shape)?;
     if !columns.is_multiple_of(format.block_len()) {

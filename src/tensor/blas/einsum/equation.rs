@@ -11,7 +11,7 @@ const LABELS: usize = LETTERS.len() + MAX_AXES;
 pub(super) struct Equation {
     pub inputs: Vec<Vec<usize>>,
     pub output: Vec<usize>,
-    /// For each label, after broadcasting.
+    /// The size of each label, after broadcasting.
     pub sizes: Vec<usize>,
 }
 
@@ -43,10 +43,11 @@ impl Subscripts {
         Ok(Subscripts { letters, ellipsis })
     }
 
-    /// With so many axes for the ellipsis. Those are labelled from the last, since that is how they broadcast.
-    fn labels(mut self, unnamed: usize) -> Vec<usize> {
+    /// The label of each axis, where the ellipsis stands for `ellipsis_axes` axes. Their labels are aligned at the
+    /// last, as in broadcasting.
+    fn labels(mut self, ellipsis_axes: usize) -> Vec<usize> {
         if let Some(place) = self.ellipsis {
-            self.letters.splice(place..place, LABELS - unnamed..LABELS);
+            self.letters.splice(place..place, LABELS - ellipsis_axes..LABELS);
         }
         self.letters
     }
@@ -65,22 +66,22 @@ impl Equation {
             bail!(InvalidArgument, OP, "{} is for {count} operands, not {given}", quote(equation));
         }
         let mut inputs = Vec::new();
-        let mut unnamed = 0;
+        let mut ellipsis_axes = 0;
         for (text, shape) in left.split(',').zip(shapes) {
             let subscripts = Subscripts::parse(text, equation)?;
             let rest = shape.len().checked_sub(subscripts.letters.len());
             let Some(rest) = rest.filter(|&rest| rest == 0 || subscripts.ellipsis.is_some()) else {
                 bail!(Shape, OP, "{} needs a letter for each axis of operand {}, {shape:?}", quote(text), inputs.len());
             };
-            unnamed = unnamed.max(rest);
+            ellipsis_axes = ellipsis_axes.max(rest);
             inputs.push(subscripts.labels(rest));
         }
         let mut uses = [0usize; LABELS];
         inputs.iter().flatten().for_each(|&label| uses[label] += 1);
         let once = || (0..LETTERS.len()).filter(|&label| uses[label] == 1).collect();
         let output = match right {
-            Some(text) => Subscripts::parse(text, equation)?.labels(unnamed),
-            None => Subscripts { letters: once(), ellipsis: Some(0) }.labels(unnamed),
+            Some(text) => Subscripts::parse(text, equation)?.labels(ellipsis_axes),
+            None => Subscripts { letters: once(), ellipsis: Some(0) }.labels(ellipsis_axes),
         };
         for (place, &label) in output.iter().enumerate() {
             if uses[label] == 0 || output[..place].contains(&label) {

@@ -8,7 +8,7 @@ mod order;
 use std::borrow::Borrow;
 
 use crate::error::{Result, bail};
-use crate::tensor::check::{check_alike, promote};
+use crate::tensor::check::{check_factors, promote};
 use crate::{Axes, Tensor};
 use contract::{Term, contract};
 use equation::Equation;
@@ -23,7 +23,8 @@ impl Tensor {
     /// alphabet. A letter repeated within an operand takes a diagonal, `...` stands for the axes that have no letter, and
     /// an axis of size 1 broadcasts. Dtypes promote.
     ///
-    /// Operands meet two at a time in a matrix product, first those whose result is smallest. There may be 1,024.
+    /// Operands are contracted in pairs, as matrix products. The order is greedy: the pair with the smallest result goes
+    /// first. There may be up to 1,024 operands.
     ///
     /// ```
     /// # use cltensor::{DType, Device, Tensor};
@@ -57,7 +58,7 @@ impl Tensor {
         contract("einsum", terms.collect(), &output, &sizes)
     }
 
-    /// Sums the products of `self` and `other` over `axes` of the one and `other_axes` of the other, which pair up in order.
+    /// Contracts `axes` of `self` with `other_axes` of `other`. The two lists pair up in order.
     ///
     /// The result has the remaining axes of `self`, and then those of `other`. The dtypes must be equal, as in
     /// [`matmul`](Self::matmul). PyTorch's `dims=2` is `[-2, -1]` with `[0, 1]`.
@@ -71,11 +72,11 @@ impl Tensor {
     /// ```
     pub fn tensordot(&self, other: &Tensor, axes: impl Into<Axes>, other_axes: impl Into<Axes>) -> Result<Tensor> {
         const OP: &str = "tensordot";
-        check_alike(OP, self, other)?;
+        check_factors(OP, self, other)?;
         let left = self.shape();
         let right = other.shape();
-        let axes = axes.into().of(OP, left)?;
-        let other_axes = other_axes.into().of(OP, right)?;
+        let axes = axes.into().resolve(OP, left)?;
+        let other_axes = other_axes.into().resolve(OP, right)?;
         if axes.len() != other_axes.len() {
             bail!(Shape, OP, "the axes {axes:?} of {left:?} and {other_axes:?} of {right:?} differ in number");
         }

@@ -39,6 +39,6 @@ impl Tensor {
         let target = wide(target);
         let positive = weighted((-&logits).softplus().weighted_by(&target)?, "pos_weight", &options.pos_weight)?;
         let losses = positive + logits.softplus().weighted_by(&(1.0 - target))?;
-        weighted(losses, "weight", &options.weight)?.summarised(options.summary, dtype)
+        weighted(losses, "weight", &options.weight)?.reduce_loss(options.reduction, dtype)
     }
 }

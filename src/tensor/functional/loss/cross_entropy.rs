@@ -1,25 +1,25 @@
 //! Classification losses: cross entropy and negative log likelihood.
 
-use crate::args::Summary;
+use crate::args::LossReduction;
 use crate::error::{Result, bail};
 use crate::layout::Shape;
 use crate::primitives::{Indices, gather};
-use crate::tensor::index::check::{check_integers, check_labels};
+use crate::tensor::index::check::{check_label_dtype, check_label_range};
 use crate::{DType, Loss, Tensor, keep};
 
-/// PyTorch's default.
-const IGNORED: i64 = -100;
+/// As in PyTorch.
+const DEFAULT_IGNORE_INDEX: i64 = -100;
 
 /// # Classification losses
 ///
-/// Scores are `[classes]`, `[examples, classes]` or `[examples, classes, ..]`, and labels have that shape without the
-/// classes. A label that is out of range is an error from the call, which therefore waits for the device.
+/// The input is `[classes]`, `[examples, classes]` or `[examples, classes, ..]`. Labels have that shape without the
+/// axis of classes. A label that is out of range is an error from the call, which therefore waits for the device.
 impl Tensor {
-    /// The cross entropy of `softmax(self)` with integer labels, or with probabilities in the shape of `self`.
+    /// The cross entropy between `softmax(self)` and a target: integer labels, or probabilities in the shape of `self`.
     ///
-    /// It takes [`Loss::weight`], [`Loss::ignore_index`] and [`Loss::label_smoothing`]. The mean over labels divides by
-    /// their weights. A score of `-inf` is harmless where its class has no probability or no weight. No probabilities are
-    /// stored, forwards or backwards.
+    /// It takes [`Loss::weight`], [`Loss::ignore_index`] and [`Loss::label_smoothing`]. With labels, the mean divides
+    /// by the sum of their weights. A logit of `-inf` is harmless if its class has a target probability or a weight of
+    /// zero. The softmax is never stored, in the forward or the backward pass.
     ///
     /// ```
     /// # use cltensor::{Device, Loss, Tensor};
@@ -35,7 +35,7 @@ impl Tensor {
         if !(0.0..=1.0).contains(&smoothing) {
             bail!(InvalidArgument, op, "label_smoothing must be between 0 and 1, not {smoothing}");
         }
-        let scores = Scores::new(op, self, target, &options)?;
+        let logits = Logits::new(op, self, target, &options)?;
         if target.dtype().is_float() {
             if target.shape() != self.shape() {
                 let shape = self.shape();
@@ -45,39 +45,39 @@ impl Tensor {
             if options.ignore_index.is_some_and(|label| label >= 0) {
                 bail!(InvalidArgument, op, "ignore_index needs labels, but the target holds probabilities");
             }
-            return scores.of_shares(target, smoothing)?.summarised(options.summary, self.dtype());
+            return logits.loss_of_probabilities(target, smoothing)?.reduce_loss(options.reduction, self.dtype());
         }
-        let labels = scores.labels(target, &options)?;
+        let labels = logits.labels(target, &options)?;
         let losses = match smoothing {
-            0.0 => labels.weighted(scores.of_labels(&labels.picks)?)?,
-            _ => scores.of_shares(&is_label(&labels.picks)?, smoothing)?,
+            0.0 => labels.weighted(logits.loss_of_labels(&labels.indices)?)?,
+            _ => logits.loss_of_probabilities(&is_label(&labels.indices)?, smoothing)?,
         };
-        labels.summarised(losses, options.summary, self.dtype())
+        labels.reduce_loss(losses, options.reduction, self.dtype())
     }
 
-    /// Minus the score of each label, for scores that are logarithms of probabilities already. It takes
-    /// [`Loss::weight`] and [`Loss::ignore_index`].
+    /// The negative log likelihood of the labels, where `self` holds log-probabilities. It takes [`Loss::weight`] and
+    /// [`Loss::ignore_index`].
     pub fn nll_loss(&self, labels: &Tensor, options: Loss) -> Result<Tensor> {
         options.check("nll_loss", &["weight", "ignore_index"])?;
-        let scores = Scores::new("nll_loss", self, labels, &options)?;
-        let labels = scores.labels(labels, &options)?;
-        let losses = labels.weighted(-scores.picked(self, &labels.picks)?)?;
-        labels.summarised(losses, options.summary, self.dtype())
+        let logits = Logits::new("nll_loss", self, labels, &options)?;
+        let labels = logits.labels(labels, &options)?;
+        let losses = labels.weighted(-logits.at_labels(self, &labels.indices)?)?;
+        labels.reduce_loss(losses, options.reduction, self.dtype())
     }
 }
 
 /// A vector laid along one of `ndim` axes.
-fn along(vector: &Tensor, axis: usize, ndim: usize) -> Tensor {
+fn along_axis(vector: &Tensor, axis: usize, ndim: usize) -> Tensor {
     vector.reshape_unchecked(&Shape::from_iter((0..ndim).map(|other| if other == axis { vector.numel() } else { 1 })))
 }
 
-/// Whether each score is that of its example's label.
+/// A mask that is true at each example's label.
 fn is_label(Indices { axis, size, index, .. }: &Indices) -> Result<Tensor> {
-    index.cast(DType::I64).eq(along(&Tensor::positions(&[*size], index.device()), *axis, index.ndim()))
+    index.cast(DType::I64).eq(along_axis(&Tensor::positions(&[*size], index.device()), *axis, index.ndim()))
 }
 
-/// Checked scores. Losses have the shape `examples`, and the type that the scores are computed in.
-struct Scores<'a> {
+/// The checked input of a loss. Its losses have the shape `examples`, and the dtype that the input is computed in.
+struct Logits<'a> {
     op: &'static str,
     values: &'a Tensor,
     axis: usize,
@@ -86,14 +86,14 @@ struct Scores<'a> {
 }
 
 struct Labels {
-    /// An ignored label has become 0.
-    picks: Indices,
+    /// The labels, with 0 in place of each that is ignored.
+    indices: Indices,
     is_ignored: Option<Tensor>,
     weights: Option<Tensor>,
 }
 
-impl<'a> Scores<'a> {
-    fn new(op: &'static str, values: &'a Tensor, target: &Tensor, options: &Loss) -> Result<Scores<'a>> {
+impl<'a> Logits<'a> {
+    fn new(op: &'static str, values: &'a Tensor, target: &Tensor, options: &Loss) -> Result<Logits<'a>> {
         values.same_device(op, target)?;
         if !values.dtype().is_float() {
             bail!(DType, op, "the scores must be floats, not {}; convert them with to_dtype", values.dtype());
@@ -111,12 +111,12 @@ impl<'a> Scores<'a> {
             }
         }
         let weight = options.weight.as_ref().map(|weight| weight.cast(values.dtype().computed_in()));
-        Ok(Scores { op, values, axis, examples, weight })
+        Ok(Logits { op, values, axis, examples, weight })
     }
 
     fn labels(&self, given: &Tensor, options: &Loss) -> Result<Labels> {
-        let Scores { op, values, axis, ref examples, .. } = *self;
-        check_integers(op, given)?;
+        let Logits { op, values, axis, ref examples, .. } = *self;
+        check_label_dtype(op, given)?;
         // PyTorch lets one example's label be a vector of one.
         if given.shape() != &examples[..] && !(examples.is_empty() && given.shape() == [1]) {
             let shape = values.shape();
@@ -128,65 +128,66 @@ impl<'a> Scores<'a> {
             );
         }
         let given = given.reshape_unchecked(examples);
-        let ignored = options.ignore_index.unwrap_or(IGNORED);
-        let is_ignored =
-            given.dtype().integer_range().contains(&ignored.into()).then(|| given.eq(ignored)).transpose()?;
+        let ignored = options.ignore_index.unwrap_or(DEFAULT_IGNORE_INDEX);
+        let can_occur = given.dtype().integer_range().contains(&ignored.into());
+        let is_ignored = can_occur.then(|| given.eq(ignored)).transpose()?;
         let labels = is_ignored.as_ref().map_or(Ok(given.clone()), |is_ignored| given.masked_fill(is_ignored, 0))?;
         let size = values.shape()[axis];
-        check_labels(op, &labels, size)?;
+        check_label_range(op, &labels, size)?;
         let weights = |weight: &Tensor| {
             gather(weight, &Indices::of_positions(weight, labels.flatten()))
                 .map(|weights| weights.reshape_unchecked(examples))
         };
         let index = labels.unsqueeze(axis)?;
-        let picks = Indices { axis, size, shape: index.shape().into(), index, slices: false };
-        Ok(Labels { picks, is_ignored, weights: self.weight.as_ref().map(weights).transpose()? })
+        let indices = Indices { axis, size, shape: index.shape().into(), index, slices: false };
+        Ok(Labels { indices, is_ignored, weights: self.weight.as_ref().map(weights).transpose()? })
     }
 
-    fn picked(&self, values: &Tensor, picks: &Indices) -> Result<Tensor> {
-        Ok(gather(values, picks)?.widened().reshape_unchecked(&self.examples))
+    fn at_labels(&self, values: &Tensor, indices: &Indices) -> Result<Tensor> {
+        Ok(gather(values, indices)?.widened().reshape_unchecked(&self.examples))
     }
 
-    fn of_labels(&self, picks: &Indices) -> Result<Tensor> {
+    fn loss_of_labels(&self, indices: &Indices) -> Result<Tensor> {
         if self.values.numel() == 0 {
-            return self.picked(self.values, picks);
+            return self.at_labels(self.values, indices);
         }
         let softmax = Softmax::new(self.values, self.axis)?;
-        let [peak, log_total] = [&softmax.peak, &softmax.log_total].map(|kept| kept.reshape_unchecked(&self.examples));
-        let losses = peak - self.picked(&self.values.detach(), picks)? + log_total;
+        let [max, log_sum_exp] =
+            [&softmax.max, &softmax.log_sum_exp].map(|kept| kept.reshape_unchecked(&self.examples));
+        let losses = max - self.at_labels(&self.values.detach(), indices)? + log_sum_exp;
         Ok(losses.with_vjp(&[self.values.track()], |_| {
-            let picks = picks.clone();
+            let indices = indices.clone();
             move |gradient, inputs| {
-                let slope = softmax.logarithms()?.exp() - is_label(&picks)?.cast(gradient.dtype());
-                inputs.add(0, || softmax.gradient(&slope, &gradient.reshape_unchecked(&picks.shape)))
+                let derivative = softmax.log_probabilities()?.exp() - is_label(&indices)?.cast(gradient.dtype());
+                inputs.add(0, || softmax.gradient(&derivative, &gradient.reshape_unchecked(&indices.shape)))
             }
         }))
     }
 
-    /// `shares` are the target's probabilities.
-    fn of_shares(&self, shares: &Tensor, smoothing: f64) -> Result<Tensor> {
-        let Scores { values, axis, .. } = *self;
-        let mut shares = shares.cast(values.dtype().computed_in());
+    /// `targets` are the probabilities of the classes, before label smoothing.
+    fn loss_of_probabilities(&self, targets: &Tensor, smoothing: f64) -> Result<Tensor> {
+        let Logits { values, axis, .. } = *self;
+        let mut targets = targets.cast(values.dtype().computed_in());
         if smoothing > 0.0 {
-            shares = shares * (1.0 - smoothing) + smoothing / values.shape()[axis] as f64;
+            targets = targets * (1.0 - smoothing) + smoothing / values.shape()[axis] as f64;
         }
         if let Some(weight) = &self.weight {
-            shares = shares.try_mul(along(weight, axis, values.ndim()))?;
+            targets = targets.try_mul(along_axis(weight, axis, values.ndim()))?;
         }
         if values.numel() == 0 {
-            return shares.sum(axis);
+            return targets.sum(axis);
         }
         let softmax = Softmax::new(values, axis)?;
-        let losses = -softmax.logarithms_of(&values.detach()).weighted_by(&shares.detach())?.sum(axis)?;
-        Ok(losses.with_vjp(&[values.track(), shares.track()], |_| {
-            let shares = shares.clone();
+        let losses = -softmax.log_probabilities_of(&values.detach()).weighted_by(&targets.detach())?.sum(axis)?;
+        Ok(losses.with_vjp(&[values.track(), targets.track()], |_| {
+            let targets = targets.clone();
             move |gradient, inputs| {
                 let gradient = gradient.unsqueeze(axis)?;
-                let logarithms = softmax.logarithms()?;
-                inputs.add(1, || Ok(-&gradient * &logarithms))?;
+                let log_probabilities = softmax.log_probabilities()?;
+                inputs.add(1, || Ok(-&gradient * &log_probabilities))?;
                 inputs.add(0, || {
-                    let slope = logarithms.exp() * shares.sum(keep(axis))? - &shares;
-                    softmax.gradient(&slope, &gradient)
+                    let derivative = log_probabilities.exp() * targets.sum(keep(axis))? - &targets;
+                    softmax.gradient(&derivative, &gradient)
                 })
             }
         }))
@@ -198,52 +199,54 @@ impl Labels {
         self.weights.iter().try_fold(losses, |losses, weights| losses.weighted_by(weights))
     }
 
-    fn summarised(&self, losses: Tensor, summary: Summary, dtype: DType) -> Result<Tensor> {
-        let counted = |terms: Tensor| self.is_ignored.iter().try_fold(terms, |terms, mask| terms.masked_fill(mask, 0));
-        if summary != Summary::Mean || (self.is_ignored.is_none() && self.weights.is_none()) {
-            return counted(losses)?.summarised(summary, dtype);
+    fn reduce_loss(&self, losses: Tensor, reduction: LossReduction, dtype: DType) -> Result<Tensor> {
+        let without_ignored =
+            |terms: Tensor| self.is_ignored.iter().try_fold(terms, |terms, mask| terms.masked_fill(mask, 0));
+        if reduction != LossReduction::Mean || (self.is_ignored.is_none() && self.weights.is_none()) {
+            return without_ignored(losses)?.reduce_loss(reduction, dtype);
         }
-        let weights = counted(self.weighted(losses.ones_like())?)?;
-        Ok((counted(losses)?.sum(..)? / weights.sum(..)?).cast(dtype))
+        let weights = without_ignored(self.weighted(losses.ones_like())?)?;
+        Ok((without_ignored(losses)?.sum(..)? / weights.sum(..)?).cast(dtype))
     }
 }
 
-/// A softmax as its scores and two numbers for each example, from which any kernel can work out its probabilities.
+/// A softmax that is not stored. It keeps the logits and two numbers for each example, from which any kernel can
+/// recompute the probabilities: `exp(logits - max - log_sum_exp)`.
 struct Softmax {
-    scores: Tensor,
+    logits: Tensor,
     axis: usize,
-    peak: Tensor,
-    log_total: Tensor,
+    max: Tensor,
+    log_sum_exp: Tensor,
 }
 
 impl Softmax {
-    fn new(scores: &Tensor, axis: usize) -> Result<Softmax> {
-        scores.eval()?;
-        let peak = scores.detach().widened().max(keep(axis))?;
-        let log_total = (scores.detach().widened() - &peak).exp().sum(keep(axis))?.log().dense()?;
-        Ok(Softmax { scores: scores.clone(), axis, peak, log_total })
+    fn new(logits: &Tensor, axis: usize) -> Result<Softmax> {
+        logits.eval()?;
+        let max = logits.detach().widened().max(keep(axis))?;
+        let log_sum_exp = (logits.detach().widened() - &max).exp().sum(keep(axis))?.log().dense()?;
+        Ok(Softmax { logits: logits.clone(), axis, max, log_sum_exp })
     }
 
-    fn logarithms_of(&self, scores: &Tensor) -> Tensor {
-        scores.widened() - &self.peak - &self.log_total
+    fn log_probabilities_of(&self, logits: &Tensor) -> Tensor {
+        logits.widened() - &self.max - &self.log_sum_exp
     }
 
-    /// The scores' gradient, from their slope and each example's gradient. An ignored example has none, even if its
-    /// scores are NaN or all `-inf`.
-    fn gradient(&self, slope: &Tensor, of_examples: &Tensor) -> Result<Tensor> {
-        let mut is_ignored = of_examples.eq(0)?;
-        if of_examples.is_tracked() {
-            // An outer tape needs the slope of an example whose gradient only happens to be zero.
-            is_ignored = is_ignored.try_bitand(slope.isnan())?;
+    /// The gradient of the logits, from the derivative of each example's loss and the gradient of that loss. An ignored
+    /// example gets zeros, even if its logits are NaN or all `-inf`.
+    fn gradient(&self, derivative: &Tensor, example_gradient: &Tensor) -> Result<Tensor> {
+        let mut is_ignored = example_gradient.eq(0)?;
+        if example_gradient.is_tracked() {
+            // A second derivative needs the derivative of an example whose gradient merely happens to be zero.
+            is_ignored = is_ignored.try_bitand(derivative.isnan())?;
         }
-        Ok((slope.masked_fill(&is_ignored, 0)? * of_examples).cast(self.scores.dtype()))
+        Ok((derivative.masked_fill(&is_ignored, 0)? * example_gradient).cast(self.logits.dtype()))
     }
 
-    /// For a rule. An outer tape must see that the two numbers depend on the scores.
-    fn logarithms(&self) -> Result<Tensor> {
-        if self.scores.is_tracked() {
-            return self.scores.widened().log_softmax(self.axis);
+    /// For use in a VJP. Under an outer tape it is recomputed, since `max` and `log_sum_exp` depend on the logits.
+    fn log_probabilities(&self) -> Result<Tensor> {
+        if self.logits.is_tracked() {
+            return self.logits.widened().log_softmax(self.axis);
         }
-        Ok(self.logarithms_of(&self.scores))
+        Ok(self.log_probabilities_of(&self.logits))
     }
 }

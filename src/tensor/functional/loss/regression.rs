@@ -6,26 +6,26 @@ use crate::{DType, Loss, Tensor};
 
 /// # Regression losses
 ///
-/// f16 and bf16 are computed in f32 and rounded once. The gradient reaches the target too.
+/// f16 and bf16 are computed in f32 and rounded once. The target gets a gradient too.
 ///
-/// In the losses of differences, one shape may broadcast to the other. Shapes that would both grow are an error:
-/// `[n, 1]` against `[n]` would compare every prediction with every target.
+/// The prediction and the target may broadcast, as long as one of them keeps its shape. `[n, 1]` against `[n]` is an
+/// error, since it would compare every prediction with every target.
 impl Tensor {
-    /// `(self - target)²`.
+    /// The mean squared error: `(self - target)²`, reduced as `options` say.
     pub fn mse_loss(&self, target: &Tensor, options: Loss) -> Result<Tensor> {
         options.check("mse_loss", &[])?;
         let (differences, dtype) = self.differences("mse_loss", target)?;
-        differences.square().summarised(options.summary, dtype)
+        differences.square().reduce_loss(options.reduction, dtype)
     }
 
-    /// `|self - target|`.
+    /// The mean absolute error: `|self - target|`, reduced as `options` say.
     pub fn l1_loss(&self, target: &Tensor, options: Loss) -> Result<Tensor> {
         options.check("l1_loss", &[])?;
         let (differences, dtype) = self.differences("l1_loss", target)?;
-        differences.abs().summarised(options.summary, dtype)
+        differences.abs().reduce_loss(options.reduction, dtype)
     }
 
-    /// Half the squared difference up to [`Loss::delta`], and a straight line beyond.
+    /// The Huber loss: half the squared difference up to [`Loss::delta`], and linear beyond it.
     pub fn huber_loss(&self, target: &Tensor, options: Loss) -> Result<Tensor> {
         let op = "huber_loss";
         let delta = options.delta.unwrap_or(1.0);
@@ -35,14 +35,14 @@ impl Tensor {
         }
         let (differences, dtype) = self.differences(op, target)?;
         let bounded = differences.clamp(-delta, delta)?;
-        (&bounded * (differences - &bounded * 0.5)).summarised(options.summary, dtype)
+        (&bounded * (differences - &bounded * 0.5)).reduce_loss(options.reduction, dtype)
     }
 
     /// `self - target` in the type that the loss is computed in, and the loss's dtype.
     fn differences(&self, op: &'static str, target: &Tensor) -> Result<(Tensor, DType)> {
         let dtype = self.dtype_of_loss(op, target)?;
-        let [own, wanted] = [self, target].map(|tensor| tensor.cast(dtype.computed_in()));
-        let differences = Tensor::binary_named(op, Binary::Sub, own.into(), wanted.into())?;
+        let wide = dtype.computed_in();
+        let differences = Tensor::binary_named(op, Binary::Sub, self.cast(wide).into(), target.cast(wide).into())?;
         if differences.numel() > self.numel().max(target.numel()) {
             bail!(
                 Shape,

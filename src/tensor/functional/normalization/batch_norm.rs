@@ -11,7 +11,7 @@ use crate::{Tensor, eval};
 impl Tensor {
     /// Batch norm in inference: `(x - mean) / sqrt(variance + eps) * weight + bias`.
     ///
-    /// It is that arithmetic, so it is lazy, and joins the launch of a convolution before it.
+    /// It is plain pointwise arithmetic, so it is lazy, and becomes the epilogue of a convolution before it.
     ///
     /// ```
     /// # use cltensor::{Device, Tensor};
@@ -31,16 +31,17 @@ impl Tensor {
         let channels = self.check_channels("batch_norm", [weight, bias, Some(mean), Some(variance)], eps)?;
         let wide = self.widened();
         let shape = [&[channels], &vec![1; self.ndim() - 2][..]].concat();
-        let along = |vector: &Tensor| vector.cast(wide.dtype()).reshape_unchecked(&shape);
-        let scale = (along(variance) + eps).rsqrt();
-        let result = (&wide - along(mean)) * weight.iter().fold(scale, |scale, weight| scale * along(weight));
-        Ok(bias.iter().fold(result, |result, bias| result + along(bias)).cast(self.dtype()))
+        let per_channel = |vector: &Tensor| vector.cast(wide.dtype()).reshape_unchecked(&shape);
+        let scale = (per_channel(variance) + eps).rsqrt();
+        let result =
+            (&wide - per_channel(mean)) * weight.iter().fold(scale, |scale, weight| scale * per_channel(weight));
+        Ok(bias.iter().fold(result, |result, bias| result + per_channel(bias)).cast(self.dtype()))
     }
 
-    /// Batch norm in training, by the batch's own mean and variance.
+    /// Batch norm in training, which uses the batch's own mean and variance.
     ///
-    /// The `running` mean and variance, if given, move towards the batch's by the share `momentum`, as in PyTorch. They get
-    /// no gradient, and after an error they are as they were.
+    /// The `running` mean and variance, if given, become `(1 - momentum) * old + momentum * new`, as in PyTorch. They
+    /// get no gradient, and an error leaves them unchanged.
     ///
     /// ```
     /// # use cltensor::{DType, Device, Tensor};
@@ -74,15 +75,17 @@ impl Tensor {
         }
         let (result, batch) = channel_norm(self, ChannelNorm::Batch, [weight, bias], eps)?;
         if let Some((mean, variance)) = running {
-            let towards = |target: &Tensor, share: f64| {
-                let target = target.reshape_unchecked(&[channels]);
+            let moving_average = |statistic: &Tensor, factor: f64| {
+                let statistic = statistic.reshape_unchecked(&[channels]);
                 move |old: &Tensor| {
                     let kept = old.detach().widened() * (1.0 - momentum);
-                    Ok((kept + target.to_device(old.device())? * share).cast(old.dtype()))
+                    Ok((kept + statistic.to_device(old.device())? * factor).cast(old.dtype()))
                 }
             };
-            let new_mean = StateUpdate::of(mean, towards(&batch.mean, momentum))?;
-            let new_variance = StateUpdate::of(variance, towards(&batch.variance, momentum * count / (count - 1.0)))?;
+            let new_mean = StateUpdate::of(mean, moving_average(&batch.mean, momentum))?;
+            // The running variance is unbiased.
+            let new_variance =
+                StateUpdate::of(variance, moving_average(&batch.variance, momentum * count / (count - 1.0)))?;
             eval([&new_mean.value, &new_variance.value])?;
             new_mean.commit(mean);
             new_variance.commit(variance);
@@ -90,7 +93,7 @@ impl Tensor {
         Ok(result)
     }
 
-    /// Gives the number of channels.
+    /// Checks the input, `eps`, and the weight, bias, mean and variance. Returns the number of channels.
     pub(super) fn check_channels(&self, op: &'static str, vectors: [Option<&Tensor>; 4], eps: f64) -> Result<usize> {
         self.check_float(op, "input", self)?;
         let &[_, channels, ..] = self.shape() else {

@@ -9,9 +9,10 @@ use crate::primitives::{ChannelNorm, channel_norm};
 /// The input is floats `[batch, channels, ..]`, and each vector is `[channels]`, of any float dtype. f16 and bf16 are
 /// computed in f32 and rounded once.
 impl Tensor {
-    /// Normalises each image's channels in so many groups, and then applies a weight and a bias for each channel.
+    /// Normalises each of `groups` groups of channels in each example, and then applies a weight and a bias for each
+    /// channel.
     ///
-    /// With a group for each channel, it is instance norm.
+    /// With one group for each channel, it is instance norm.
     ///
     /// ```
     /// # use cltensor::{Device, Tensor};

@@ -8,7 +8,7 @@ use crate::plan::Normalization;
 ///
 /// f16 and bf16 are computed in f32 and rounded once. Integers and bools give f32.
 impl Tensor {
-    /// `(x - mean) / sqrt(variance + eps) * weight + bias` along the last axis, with the variance divided by `n`.
+    /// `(x - mean) / sqrt(variance + eps) * weight + bias` along the last axis, with the biased variance.
     ///
     /// The weight and the bias are vectors as long as that axis. Their dtypes do not change the result's.
     ///

@@ -7,7 +7,7 @@ use crate::plan::{Normalization, Normalize};
 use crate::primitives::{ReducedAxes, finite_or_nan};
 use crate::{Tensor, keep, primitives};
 
-/// Rows longer than this are worth spreading over the device, unless there are enough of them to fill it.
+/// A row longer than this is normalised in steps, which use the whole device, unless there is a row for every core.
 const LONG_ROW: usize = 1 << 16;
 
 impl Tensor {
@@ -20,6 +20,7 @@ impl Tensor {
     ) -> Result<Tensor> {
         let dtype = self.dtype().or_f32();
         let [rows, length, inner] = around_axis(self.shape(), axis);
+        // The row kernel needs the axis to be last, and gives each row to one work-group.
         let longest = if rows < self.device().info().cores() { LONG_ROW } else { Normalize::LONGEST_ROW };
         if self.numel() > 0 && (inner > 1 || length > longest) {
             self.check_room(dtype)?;
@@ -29,6 +30,7 @@ impl Tensor {
         primitives::normalize(&self.cast(dtype), kind, axis, affine, eps)
     }
 
+    /// The same result from reductions and pointwise operations, for any axis and any length.
     fn normalize_in_steps(
         &self,
         kind: Normalization,

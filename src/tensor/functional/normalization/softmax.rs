@@ -8,7 +8,7 @@ use crate::{Axis, Tensor};
 ///
 /// f16 and bf16 are computed in f32 and rounded once. Integers and bools give f32.
 impl Tensor {
-    /// `exp(x) / sum(exp(x))` along an axis, without overflow. A line with NaN, `inf` or only `-inf` gives NaN.
+    /// `exp(x) / sum(exp(x))` along an axis, without overflow. A row with NaN, `inf` or only `-inf` gives NaN.
     ///
     /// ```
     /// # use cltensor::{Device, Tensor};
@@ -17,11 +17,11 @@ impl Tensor {
     /// # Ok::<(), cltensor::Error>(())
     /// ```
     pub fn softmax(&self, axis: impl Into<Axis>) -> Result<Tensor> {
-        let axis = axis.into().among("softmax", self.shape(), self.ndim().max(1))?;
+        let axis = axis.into().resolve_allowing_scalar("softmax", self.shape())?;
         self.normalize(Normalization::Softmax, axis, [None, None], 0.0)
     }
 
-    /// The logarithm of [`softmax`](Self::softmax), which stays finite where that underflows.
+    /// The logarithm of [`softmax`](Self::softmax), which stays finite where the softmax underflows to zero.
     ///
     /// ```
     /// # use cltensor::{Device, Tensor};
@@ -30,7 +30,7 @@ impl Tensor {
     /// # Ok::<(), cltensor::Error>(())
     /// ```
     pub fn log_softmax(&self, axis: impl Into<Axis>) -> Result<Tensor> {
-        let axis = axis.into().among("log_softmax", self.shape(), self.ndim().max(1))?;
+        let axis = axis.into().resolve_allowing_scalar("log_softmax", self.shape())?;
         self.normalize(Normalization::LogSoftmax, axis, [None, None], 0.0)
     }
 }
