@@ -105,6 +105,7 @@ pub(crate) enum Kind {
 
 impl DType {
     /// Whether this is one of the four floating-point types.
+    #[doc(alias("is_floating_point", "isdtype"))]
     pub const fn is_float(self) -> bool {
         matches!(self.kind(), Kind::Float)
     }
@@ -151,6 +152,7 @@ impl DType {
     }
 
     /// The dtype that two tensors are promoted to. `None` for u64 with a signed integer, since no dtype holds both.
+    #[doc(alias("result_type", "promote_types", "can_cast"))]
     pub fn promote(self, other: DType) -> Option<DType> {
         let wider = if self.size() >= other.size() { self } else { other };
         match (self.kind(), other.kind()) {

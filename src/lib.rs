@@ -55,7 +55,6 @@ mod buffer;
 mod device;
 mod dtype;
 mod error;
-mod expr;
 mod grad;
 mod graph;
 #[cfg(doc)]
@@ -63,7 +62,6 @@ pub mod guides;
 mod info;
 #[cfg(any(feature = "gguf", feature = "npy", feature = "safetensors"))]
 pub mod io;
-mod kernel;
 mod layout;
 mod limits;
 pub mod nn;
@@ -82,6 +80,10 @@ mod sync;
 mod tensor;
 #[cfg(test)]
 mod testing;
+
+// Rustdoc lists the methods of `Tensor` in the order of their modules, and these two have the least used.
+mod expr;
+mod kernel;
 
 pub use half::{bf16, f16};
 pub use ndarray;

@@ -29,12 +29,14 @@ impl Attention {
     ///
     /// PyTorch's `is_causal` is an offset of 0. With a KV cache, the offset is the cache's length before the new keys
     /// were appended.
+    #[doc(alias = "is_causal")]
     pub fn causal(self, offset: usize) -> Attention {
         Attention { causal: Some(offset), ..self }
     }
 
     /// Sliding-window attention: a query attends only to keys fewer than `size` positions from its own. With
     /// [`causal`](Self::causal), those are the last `size` keys, including its own.
+    #[doc(alias = "sliding_window")]
     pub fn window(self, size: usize) -> Attention {
         Attention { window: Some(size), ..self }
     }
@@ -47,6 +49,7 @@ impl Attention {
     /// An explicit mask, which broadcasts to `[.., heads, queries, keys]`. It combines with `causal` and `window`.
     ///
     /// A bool mask is true where a query attends to a key. A float mask is added to the scores, and `-inf` hides a key.
+    #[doc(alias = "attn_mask")]
     pub fn mask(self, mask: &Tensor) -> Attention {
         Attention { mask: Some(mask.clone()), ..self }
     }

@@ -15,6 +15,7 @@ use crate::error::{Result, bail};
 /// assert_eq!((x.size(0)?, x.size(-1)?), (2, 4));
 /// # Ok::<(), cltensor::Error>(())
 /// ```
+#[doc(alias = "dim")]
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Axis(i128);
 
@@ -56,6 +57,7 @@ pub struct Axes {
 /// assert_eq!(x.sum(keep(-1))?.shape(), [2, 1]);
 /// # Ok::<(), cltensor::Error>(())
 /// ```
+#[doc(alias("keepdim", "keepdims"))]
 pub fn keep(axes: impl Into<Axes>) -> Axes {
     Axes { keep: true, ..axes.into() }
 }

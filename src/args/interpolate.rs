@@ -61,6 +61,7 @@ impl Resize {
 
     /// Resizes by a factor: PyTorch's `scale_factor`. The size is rounded down, but coordinates are scaled by the exact
     /// factor.
+    #[doc(alias = "scale_factor")]
     pub fn by(factor: f64) -> Resize {
         Resize::by_each([factor])
     }

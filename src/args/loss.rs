@@ -40,6 +40,7 @@ impl Loss {
     }
 
     /// Gives the loss of each example: PyTorch's `reduction="none"`.
+    #[doc(alias = "reduction")]
     pub fn unreduced(self) -> Loss {
         Loss { reduction: LossReduction::Unreduced, ..self }
     }

@@ -3,6 +3,7 @@
 use crate::Scalar;
 
 /// The padding modes of [`pad_with`](crate::Tensor::pad_with). The examples pad `[1, 2, 3]` by two at each end.
+#[doc(alias = "padding_mode")]
 #[derive(Debug, Clone, Copy, PartialEq)]
 #[non_exhaustive]
 pub enum Edge {

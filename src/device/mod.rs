@@ -44,6 +44,7 @@ impl Device {
     }
 
     /// The device's name and limits.
+    #[doc(alias("get_device_properties", "getDeviceProperties"))]
     pub fn info(&self) -> &DeviceInfo {
         self.0.info()
     }
@@ -58,16 +59,19 @@ impl Device {
     /// A thread that opened a device or gave it work does this as it ends, because drivers crash if the process
     /// exits under them. Pool threads such as rayon's never end: if only they have used the device, call this
     /// before leaving `main`. On Windows no thread can safely wait as it ends, so none does.
+    #[doc(alias = "finish")]
     pub fn synchronize(&self) -> Result<()> {
         self.0.synchronize()
     }
 
     /// Counters since the device was opened.
+    #[doc(alias("memory_stats", "memory_allocated", "setTrace"))]
     pub fn stats(&self) -> Stats {
         Stats::of(self.backend())
     }
 
     /// Starts [`Stats::peak_bytes`] again from what is in use now, to measure one piece of work.
+    #[doc(alias = "reset_peak_memory_stats")]
     pub fn reset_peak_bytes(&self) {
         self.0.pool().reset_peak();
     }

@@ -35,6 +35,7 @@ pub fn platforms() -> Result<Vec<PlatformInfo>> {
 ///     eprintln!("{diagnosis}");
 /// }
 /// ```
+#[doc(alias("collect_env", "about"))]
 pub fn diagnose() -> Diagnosis {
     Survey::take(Device::open("gpu").err(), Device::best().err()).conclude()
 }
@@ -69,6 +70,7 @@ impl Device {
     /// assert!(Device::open("opencl:no such card").is_err());
     /// # Ok::<(), cltensor::Error>(())
     /// ```
+    #[doc(alias("set_device", "setDevice"))]
     pub fn open(selector: &str) -> Result<Device> {
         select(selector, &DeviceOptions::default(), Device::cpu, open_once)
     }
@@ -95,6 +97,7 @@ impl Device {
     }
 
     /// Every OpenCL device that opens, in the order of [`platforms`].
+    #[doc(alias("device_count", "getDeviceCount"))]
     pub fn all() -> Vec<Device> {
         let Ok(discovery) = Discovery::get() else { return Vec::new() };
         discovery.devices.iter().filter_map(|found| open_once(found).ok()).collect()

@@ -55,6 +55,7 @@ impl Tensor {
     ///
     /// A mistake is reported with its column, counted in characters from 1. Text of more than 10,000 bytes, or nested
     /// more than 64 levels deep, is refused before any work is done.
+    #[doc(alias("apply", "map", "map2"))]
     pub fn from_expr(expression: &str, inputs: &[(&str, &Tensor)]) -> Result<Tensor> {
         let Some((_, first)) = inputs.first() else {
             bail!(InvalidArgument, OP, "there are no inputs, and one is needed to say which device to use");

@@ -20,6 +20,7 @@ use crate::{Parameters, Tensor};
 /// assert_eq!(slope.to_vec::<f32>()?, [2.0, 6.0]);
 /// # Ok::<(), cltensor::Error>(())
 /// ```
+#[doc(alias("Function", "custom_vjp"))]
 pub fn custom_grad<P: Parameters + Clone + Send + Sync + 'static>(
     inputs: &P,
     forward: impl FnOnce(&P) -> Result<Tensor>,
@@ -77,6 +78,7 @@ pub fn custom_grad<P: Parameters + Clone + Send + Sync + 'static>(
 /// assert_eq!(gradients.weight.shape(), [4, 4]);
 /// # Ok::<(), cltensor::Error>(())
 /// ```
+#[doc(alias = "remat")]
 pub fn checkpoint<P: Parameters + Clone + Send + Sync + 'static>(
     inputs: &P,
     function: impl Fn(&P) -> Result<Tensor> + Send + Sync + 'static,

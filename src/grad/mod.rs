@@ -27,6 +27,7 @@ use state::ModelState;
 /// assert_eq!(second.to_vec::<f32>()?, [6.0, 12.0]);
 /// # Ok::<(), cltensor::Error>(())
 /// ```
+#[doc(alias("backward", "grad", "autograd", "create_graph"))]
 pub fn value_and_grad<P: Parameters + Clone>(at: &P, loss: impl FnOnce(&P) -> Result<Tensor>) -> Result<(Tensor, P)> {
     let mut watched = at.clone();
     let mut gradients = at.clone();

@@ -29,6 +29,7 @@ use crate::{DType, Device, Element, Error, Result, Tensor};
 /// assert_eq!(y.to_vec::<f32>()?, [12.0, 24.0, 36.0]);
 /// # Ok::<(), cltensor::Error>(())
 /// ```
+#[doc(alias("ClKernel", "Program"))]
 #[derive(Clone)]
 pub struct Kernel {
     program: Arc<UserProgram>,

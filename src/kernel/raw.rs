@@ -6,6 +6,7 @@ use crate::backend::opencl::Runtime;
 use crate::error::bail;
 use crate::{Result, Tensor};
 
+/// # The OpenCL buffer
 impl Tensor {
     /// Makes the tensor contiguous and unshared, and gives its `cl_mem`, valid until the tensor is next used.
     ///
@@ -28,6 +29,7 @@ impl Tensor {
     /// assert_eq!(x.to_vec::<u8>()?, [1, 9, 3]);
     /// # Ok::<(), cltensor::Error>(())
     /// ```
+    #[doc(alias("data_ptr", "untyped_storage", "storage"))]
     pub fn raw_buffer(&mut self) -> Result<*mut c_void> {
         super::runtime("raw_buffer", self.device())?.check_alive()?;
         if self.numel() == 0 {

@@ -26,6 +26,7 @@ const OP: &str = "KvCache::append";
 /// assert_eq!(cache.len(), 7);
 /// # Ok::<(), cltensor::Error>(())
 /// ```
+#[doc(alias = "past_key_values")]
 #[derive(Debug, Clone, Default)]
 pub struct KvCache {
     /// The keys and the values, with room for more positions.

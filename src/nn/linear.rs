@@ -4,6 +4,7 @@ use super::uniform;
 use crate::{Device, Result, Rng, Tensor, parameters};
 
 /// `x @ weight.T + bias`, by [`Tensor::linear`].
+#[doc(alias = "Dense")]
 #[derive(Debug, Clone)]
 pub struct Linear {
     /// `[outputs, inputs]`.

@@ -67,6 +67,7 @@ impl RmsNorm {
 /// assert!(norm.running_mean.min(..)?.item::<f32>()? > 0.4);
 /// # Ok::<(), cltensor::Error>(())
 /// ```
+#[doc(alias("BatchNorm1d", "BatchNorm2d", "BatchNorm3d"))]
 #[derive(Debug, Clone)]
 pub struct BatchNorm {
     /// `[channels]`.
@@ -136,6 +137,7 @@ impl BatchNorm {
 }
 
 /// [`Tensor::group_norm`], with its weight and bias.
+#[doc(alias = "InstanceNorm2d")]
 #[derive(Debug, Clone)]
 pub struct GroupNorm {
     /// `[channels]`.

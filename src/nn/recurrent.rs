@@ -9,6 +9,7 @@ use crate::{Device, Listing, Parameters, Result, Rng, Tensor, parameters};
 const STEPS_PER_STACK: usize = 1024;
 
 /// The options of [`Lstm`] and [`Gru`]. The default is PyTorch's: one layer with biases, forwards, with time first.
+#[doc(alias = "RNN")]
 #[derive(Debug, Clone, Copy)]
 #[must_use]
 pub struct Recurrent {

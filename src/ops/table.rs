@@ -41,10 +41,12 @@ operations! {
     Unary, run by map, listed by unary_methods;
 
     /// The absolute value.
+    #[doc(alias("absolute", "fabs"))]
     Abs pub abs: Keep 1 Exact,
         float(vector |x| x.abs(), "fabs(x)") derivative(G * X.sign())
         int(vector |x| x.magnitude(), "x < (T)0 ? WRAP((T)0, -, x) : x");
     /// -1, 0 or 1, by the sign. NaN gives 0.
+    #[doc(alias = "sgn")]
     Sign pub sign: Keep 1 Exact,
         float(vector |x| T::from(i8::from(x > 0.0) - i8::from(x < 0.0)), "x > 0 ? (T)1 : x < 0 ? (T)(-1) : (T)0")
         derivative() int(vector |x| x.sign(), "x < (T)0 ? (T)(-1) : min(x, (T)1)");
@@ -82,11 +84,14 @@ operations! {
     Tan pub tan: Float 32 Ulps(6.0),
         float(scalar |x| x.of_angle(T::tan, Libm::<T>::tan), "TYPED(tan)(x)") derivative(G * (1.0 + R.square()));
     /// The inverse sine, in radians.
+    #[doc(alias = "arcsin")]
     Asin pub asin: Float 32 Ulps(4.0), float(scalar |x| x.asin(), "asin(x)") derivative(G * ((1.0 - X) * (1.0 + X)).rsqrt());
     /// The inverse cosine, in radians.
+    #[doc(alias = "arccos")]
     Acos pub acos: Float 32 Ulps(4.0),
         float(scalar |x| x.acos(), "acos(x)") derivative(-G * ((1.0 - X) * (1.0 + X)).rsqrt());
     /// The inverse tangent, in radians.
+    #[doc(alias = "arctan")]
     Atan pub atan: Float 32 Ulps(5.0), float(scalar |x| x.atan(), "atan(x)") derivative(G / (1.0 + X.square()));
     /// The hyperbolic sine.
     Sinh pub sinh: Float 32 Ulps(4.0), float(scalar |x| x.sinh(), "TYPED(sinh)(x)") derivative(G * X.cosh());
@@ -96,13 +101,16 @@ operations! {
     Tanh pub tanh: Float 32 Ulps(5.0),
         float(single |x| x.vector_tanh(), "TYPED(tanh)(x)") derivative(G * (1.0 - R.square()));
     /// The inverse hyperbolic sine.
+    #[doc(alias = "arcsinh")]
     Asinh pub asinh: Float 32 Ulps(4.0),
         float(scalar Libm::<T>::asinh, "asinh(x)") derivative(G / X.hypot(1.0));
     /// The inverse hyperbolic cosine.
+    #[doc(alias = "arccosh")]
     Acosh pub acosh: Float 32 Ulps(4.0),
         float(scalar |x| if x < 1.0 { T::NAN } else { Libm::<T>::acosh(x) }, "acosh(x)")
         derivative(G * (X.abs() - 1.0).rsqrt() * (X.abs() + 1.0).rsqrt());
     /// The inverse hyperbolic tangent.
+    #[doc(alias = "arctanh")]
     Atanh pub atanh: Float 32 Ulps(5.0), float(scalar Libm::<T>::atanh, "atanh(x)") derivative(G / ((1.0 - X) * (1.0 + X)));
     /// The error function.
     Erf pub erf: Float 32 Ulps(16.0),
@@ -114,9 +122,11 @@ operations! {
     Erfinv pub erfinv: Float 64 Ulps(32.0),
         float(scalar |x| erfinv(x as f64) as T, "TYPED(erfinv)(x)") derivative(G * R.square().exp() / FRAC_2_SQRT_PI);
     /// The logarithm of the absolute value of the gamma function.
+    #[doc(alias = "gammaln")]
     Lgamma pub lgamma: Float 96 Cancelling(32.0),
         float(scalar |x| libm::lgamma(x as f64) as T, "TYPED(lgamma)(x)") derivative(G * X.digamma());
     /// The derivative of [`lgamma`](Self::lgamma). A zero gives an infinity of the other sign, and a negative integer NaN.
+    #[doc(alias = "psi")]
     Digamma pub digamma: Float 96 Cancelling(32.0),
         float(scalar |x| digamma(x as f64) as T, "TYPED(digamma)(x)") derivative(G * trigamma(X));
     /// The distribution function of the standard normal, accurate far into its lower tail.
@@ -127,25 +137,32 @@ operations! {
     /// Rounds up.
     Ceil pub ceil: Keep 1 Exact, float(vector |x| x.ceil(), "ceil(x)") derivative() int(wrapping identity, "x");
     /// Rounds to the nearest integer, and halves to the even one.
+    #[doc(alias("rint", "around"))]
     Round pub round: Keep 1 Exact, float(vector |x| x.round_ties_even(), "rint(x)") derivative() int(wrapping identity, "x");
     /// Rounds towards zero.
+    #[doc(alias = "fix")]
     Trunc pub trunc: Keep 1 Exact, float(vector |x| x.trunc(), "trunc(x)") derivative() int(wrapping identity, "x");
     /// `x - trunc(x)`.
     Frac pub frac: Keep 2 Exact, float(vector |x| x - x.trunc(), "x - trunc(x)") derivative(G) int(wrapping |_| 0, "(T)0");
     /// `1 / (1 + exp(-x))`.
+    #[doc(alias("expit", "logistic"))]
     Sigmoid pub sigmoid: Float 32 Ulps(10.0), float(single T::sigmoid, "TYPED(sigmoid)(x)") derivative(G * (1.0 - R) * R);
     /// `maximum(x, 0)`.
+    #[doc(alias = "ReLU")]
     Relu pub relu: Keep 1 Exact,
         float(vector |x| if x < 0.0 { 0.0 } else { x }, "TYPED(relu)(x)") derivative(R.le(0.0).choose(0.0, G))
         int(vector |x| Ord::max(x, 0), "max(x, (T)0)");
     /// The Gaussian error linear unit, in its exact form.
+    #[doc(alias = "GELU")]
     Gelu pub gelu: Float 32 Ulps(32.0),
         float(single #[inline(always)] |x| x.gelu(), "TYPED(gelu)(x)") derivative(G * (X.ndtr() + X * density(X)));
     /// The `tanh` approximation of [`gelu`](Self::gelu), as in GPT-2.
+    #[doc(alias("gelu_new", "gelu_pytorch_tanh"))]
     GeluTanh pub gelu_tanh: Float 32 Ulps(20.0),
         float(single #[inline(always)] |x| x.gelu_tanh(), "TYPED(gelu_tanh)(x)")
         derivative(G * of_gelu_tanh(LINEAR.0, CUBIC.0));
     /// `x * sigmoid(x)`.
+    #[doc(alias("SiLU", "swish"))]
     Silu pub silu: Float 32 Ulps(20.0), float(single T::silu, "TYPED(silu)(x)") derivative(G * of_silu());
     /// `log(1 + exp(x))`, without overflow.
     Softplus pub softplus: Float 32 Ulps(8.0),
@@ -177,28 +194,37 @@ operations! {
     Binary, run by zip, listed by binary_methods;
 
     /// `self + other`, with an error where the operator panics.
+    #[doc(alias("add", "addcmul", "addcdiv"))]
     Add pub try_add: Keep 1 Exact,
         float(vector |x, y| x + y, "x + y") derivative(G, G) int(wrapping |x, y| x.wrapping_add(y), "WRAP(x, +, y)");
     /// `self - other`, with an error where the operator panics. Bools cannot be subtracted.
+    #[doc(alias("sub", "subtract", "csub"))]
     Sub pub try_sub: NoBool 1 Exact,
         float(vector |x, y| x - y, "x - y") derivative(G, -G) int(wrapping |x, y| x.wrapping_sub(y), "WRAP(x, -, y)");
     /// `self * other`, with an error where the operator panics.
+    #[doc(alias("mul", "multiply", "cmul"))]
     Mul pub try_mul: Keep 1 Exact,
         float(vector |x, y| x * y, "x * y") derivative(G * Y, G * X) int(wrapping |x, y| x.wrapping_mul(y), "WRAP(x, *, y)");
     /// `self / other`, with an error where the operator panics. This is true division: integers give f32.
+    #[doc(alias("div", "divide", "true_divide", "cdiv"))]
     Div pub try_div: Float 8 Division(2.5), float(vector |x, y| x / y, "x / y") derivative(G / Y, -G * (X / Y / Y));
     /// `self & other`, with an error where the operator panics.
+    #[doc(alias("bitwise_and", "logical_and"))]
     BitAnd pub try_bitand: Bits 1 Exact, int(wrapping |x, y| x & y, "x & y");
     /// `self | other`, with an error where the operator panics.
+    #[doc(alias("bitwise_or", "logical_or"))]
     BitOr pub try_bitor: Bits 1 Exact, int(wrapping |x, y| x | y, "x | y");
     /// `self ^ other`, with an error where the operator panics.
+    #[doc(alias("bitwise_xor", "logical_xor"))]
     BitXor pub try_bitxor: Bits 1 Exact, int(wrapping |x, y| x ^ y, "x ^ y");
     /// `self << other`, with an error where the operator panics. A count that is negative, or not below the dtype's
     /// width, gives 0.
+    #[doc(alias("left_shift", "try_shl"))]
     Shl pub bitwise_left_shift: Integer 2 Exact,
         int(wrapping |x, y| if y < T::BITS as T { x << y } else { 0 }, "TYPED(shift_left)(x, y)");
     /// `self >> other`, with an error where the operator panics. It keeps the sign, which is all that is left by a
     /// count that is negative, or not below the dtype's width.
+    #[doc(alias("right_shift", "try_shr"))]
     Shr pub bitwise_right_shift: Integer 2 Exact,
         int(vector |x, y| if (y as u64) < T::BITS.into() { x >> y } else { x >> (T::BITS - 1) >> 1 },
             "TYPED(shift_right)(x, y)");
@@ -210,6 +236,7 @@ operations! {
             G * (R * X.eq(0.0).try_bitand(Y.ge(0.0)).choose(1.0, X).log())
         ) int(scalar |x, y| x.power(y), "TYPED(power)(x, y)");
     /// The remainder that has the divisor's sign, as in Python. An integer divisor of zero gives 0.
+    #[doc(alias = "mod")]
     Remainder pub remainder: Numeric 32 Exact,
         float(scalar |x, y| x.floor_remainder(y), "TYPED(floor_remainder)(x, y)") derivative(G, -G * X.floor_divide(Y))
         int(scalar |x, y| x.floor_remainder(y), "TYPED(floor_remainder)(x, y)");
@@ -222,6 +249,7 @@ operations! {
         float(scalar |x, y| x.floor_divide(y), "TYPED(floor_divide)(x, y)") derivative()
         int(scalar |x, y| x.floor_divide(y), "TYPED(floor_divide)(x, y)");
     /// The angle of the point (`other`, `self`), in radians.
+    #[doc(alias = "arctan2")]
     Atan2 pub atan2: Float 32 Ulps(6.0),
         float(scalar |x, y| x.atan2(y), "atan2(x, y)") derivative(over_squared_radius(Y), over_squared_radius(-X));
     /// `sqrt(x * x + y * y)`, without overflow.
@@ -237,24 +265,32 @@ operations! {
     NextAfter pub(crate) general_nextafter: Float 8 Exact,
         float(scalar Libm::<T>::nextafter, "TYPED(nextafter)(x, y)") derivative(X.eq(Y).choose(0.0, G));
     /// The larger of each pair, or NaN if either is.
+    #[doc(alias("clamp_min", "cmax"))]
     Maximum pub maximum: Keep 1 Exact,
         float(vector |x, y| if x >= y || x.is_nan() { x } else { y }, "x >= y || x != x ? x : y")
         derivative(shared(X.lt(Y)), shared(X.gt(Y))) int(vector Ord::max, "max(x, y)");
     /// The smaller of each pair, or NaN if either is.
+    #[doc(alias("clamp_max", "cmin"))]
     Minimum pub minimum: Keep 1 Exact,
         float(vector |x, y| if x <= y || x.is_nan() { x } else { y }, "x <= y || x != x ? x : y")
         derivative(shared(X.gt(Y)), shared(X.lt(Y))) int(vector Ord::min, "min(x, y)");
     /// `self == other`, as bools.
+    #[doc(alias = "equal")]
     Eq pub eq: Test 1 Exact, float(vector |x, y| x == y, "x == y") derivative() int(wrapping |x, y| x == y, "x == y");
     /// `self != other`, as bools.
+    #[doc(alias = "not_equal")]
     Ne pub ne: Test 1 Exact, float(vector |x, y| x != y, "x != y") derivative() int(wrapping |x, y| x != y, "x != y");
     /// `self < other`, as bools.
+    #[doc(alias = "less")]
     Lt pub lt: Test 1 Exact, float(vector |x, y| x < y, "x < y") derivative() int(vector |x, y| x < y, "x < y");
     /// `self <= other`, as bools.
+    #[doc(alias = "less_equal")]
     Le pub le: Test 1 Exact, float(vector |x, y| x <= y, "x <= y") derivative() int(vector |x, y| x <= y, "x <= y");
     /// `self > other`, as bools.
+    #[doc(alias = "greater")]
     Gt pub gt: Test 1 Exact, float(vector |x, y| x > y, "x > y") derivative() int(vector |x, y| x > y, "x > y");
     /// `self >= other`, as bools.
+    #[doc(alias = "greater_equal")]
     Ge pub ge: Test 1 Exact, float(vector |x, y| x >= y, "x >= y") derivative() int(vector |x, y| x >= y, "x >= y");
     /// The upper half of the full product in `T`.
     MulHigh pub(crate) mul_high: Bits 4 Exact, int(scalar |x, y| x.mul_high(y), "mul_hi(x, y)");

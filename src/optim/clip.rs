@@ -19,6 +19,7 @@ use crate::{DType, Device, Parameters, Tensor};
 /// assert_eq!(gradient.round().to_vec::<f32>()?, [3.0, 4.0]);
 /// # Ok::<(), cltensor::Error>(())
 /// ```
+#[doc(alias = "clip_grad_norm_")]
 pub fn clip_grad_norm(gradients: &mut impl Parameters, max_norm: f64) -> Result<Tensor> {
     clip(used_gradients(listed_mut(gradients)), max_norm)
 }

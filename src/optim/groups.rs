@@ -36,6 +36,7 @@ impl fmt::Debug for Predicate {
 /// assert_eq!((layer.weight.item::<f32>()?, layer.bias.unwrap().item::<f32>()?), (-1.0, -0.25));
 /// # Ok::<(), cltensor::Error>(())
 /// ```
+#[doc(alias = "param_groups")]
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct ParamGroup {

@@ -49,17 +49,21 @@ pub trait Optimizer {
     ///
     /// A step allocates and compiles all that it needs before its first write. So an error leaves the parameters and
     /// the optimiser unchanged, and the step can be repeated.
+    #[doc(alias = "zero_grad")]
     fn step<P: Parameters>(&mut self, parameters: &mut P, gradients: &P) -> Result<()>;
 
     /// The optimiser's state, learning rate and options, as named tensors: PyTorch's `state_dict`. Drop the result
     /// before the next step, which would otherwise have to copy the state.
+    #[doc(alias = "state_dict")]
     fn state(&self) -> BTreeMap<String, Tensor>;
 
     /// Restores a [`state`](Self::state), whose tensors may be on any device. It must come from an optimiser of the
     /// same kind and options; to change an option, do so after loading. An error leaves the optimiser unchanged.
+    #[doc(alias = "load_state_dict")]
     fn load_state(&mut self, state: BTreeMap<String, Tensor>) -> Result<()>;
 
     /// The learning rate of the next step. The rate of a [`ParamGroup`] is a multiple of it.
+    #[doc(alias = "lr")]
     fn learning_rate(&self) -> f64;
 
     /// Changes the learning rate. It is a kernel argument, so this compiles nothing.

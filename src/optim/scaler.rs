@@ -70,6 +70,7 @@ impl GradScaler {
     /// skipped.
     ///
     /// This also adjusts the scale, so call it once for each step, before clipping. It waits for the device.
+    #[doc(alias = "unscale_")]
     pub fn unscale<P: Parameters>(&mut self, mut gradients: P) -> Result<Option<P>> {
         let are_finite = self.unscale_all(used_gradients(listed_mut(&mut gradients)))?;
         Ok(are_finite.then_some(gradients))
@@ -98,6 +99,7 @@ impl GradScaler {
     }
 
     /// The scale, the count of good steps and the growth interval, to save beside an optimiser's state.
+    #[doc(alias = "state_dict")]
     pub fn state(&self) -> BTreeMap<String, Tensor> {
         let mut state = versioned();
         state.extend([("scale_bits".into(), word(self.scale.to_bits())), ("good_steps".into(), word(self.good_steps))]);
@@ -106,6 +108,7 @@ impl GradScaler {
     }
 
     /// Restores a [`state`](Self::state). It must come from a scaler with the same growth interval.
+    #[doc(alias = "load_state_dict")]
     pub fn load_state(&mut self, mut state: BTreeMap<String, Tensor>) -> Result<()> {
         let version = take_version(&mut state)?;
         let scale = take_word(&mut state, "scale_bits")?;

@@ -10,6 +10,7 @@ use std::f64::consts::PI;
 /// let schedule = Schedule::cosine(1.0, 0.1, 1000).warm_up(100);
 /// assert_eq!([0, 99, 100, 1000, 5000].map(|step| schedule.at(step)), [0.01, 1.0, 1.0, 0.1, 0.1]);
 /// ```
+#[doc(alias = "lr_scheduler")]
 #[derive(Debug, Clone, Copy, PartialEq)]
 #[must_use]
 pub struct Schedule {
@@ -27,6 +28,7 @@ impl Schedule {
 
     /// Cosine decay from `peak` to `floor` at step `steps`, after which it stays there. With no warm-up it is PyTorch's
     /// `CosineAnnealingLR`.
+    #[doc(alias = "CosineAnnealingLR")]
     pub fn cosine(peak: f64, floor: f64, steps: usize) -> Schedule {
         Schedule { peak, floor, steps, warm_up: 0 }
     }

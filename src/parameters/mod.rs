@@ -33,6 +33,7 @@ use crate::{DType, Device, Tensor};
 /// layers.load_state_dict(halves)?; // converted to the layers' own dtype
 /// # Ok::<(), cltensor::Error>(())
 /// ```
+#[doc(alias = "Module")]
 pub trait Parameters {
     /// Calls [`Listing::field`] for each field that holds tensors.
     fn list<'a>(&'a self, listing: &mut Listing<&'a Tensor>);
@@ -61,6 +62,7 @@ pub trait Parameters {
     /// assert_eq!(layer.parameter_count(), 40);
     /// # Ok::<(), cltensor::Error>(())
     /// ```
+    #[doc(alias("requires_grad_", "requires_grad"))]
     fn freeze_if(&mut self, frozen: impl Fn(&str, &Tensor) -> bool)
     where
         Self: Sized,
@@ -71,6 +73,7 @@ pub trait Parameters {
     }
 
     /// Every tensor, trained or not, by its name. It is an error if two have one name.
+    #[doc(alias = "named_parameters")]
     fn state_dict(&self) -> Result<BTreeMap<String, Tensor>> {
         state::by_name("state_dict", listed(self))
     }
@@ -116,6 +119,7 @@ pub trait Parameters {
     /// The running statistics of a batch norm stay at least f32. Inside
     /// [`value_and_grad_mut`](crate::value_and_grad_mut), a batch norm of the copy updates the statistics of the
     /// original model.
+    #[doc(alias = "autocast")]
     fn to_dtype(&self, dtype: DType) -> Result<Self>
     where
         Self: Clone,

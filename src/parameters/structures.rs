@@ -20,6 +20,7 @@ use crate::{Complex, Tensor, Weight};
 /// assert_eq!((of_trained.item::<f32>()?, of_frozen.item::<f32>()?), (3.0, 0.0));
 /// # Ok::<(), cltensor::Error>(())
 /// ```
+#[doc(alias = "register_buffer")]
 #[derive(Debug, Clone, Default)]
 pub struct Frozen<P>(pub P);
 

@@ -34,6 +34,7 @@ fn eval_all(tensors: &mut dyn Iterator<Item = &Tensor>) -> Result<()> {
     Ok(())
 }
 
+/// # Evaluating
 impl Tensor {
     /// Launches this tensor's pending work, without waiting for it.
     ///
@@ -46,6 +47,7 @@ impl Tensor {
     /// y.eval()?; // one kernel
     /// # Ok::<(), cltensor::Error>(())
     /// ```
+    #[doc(alias("realize", "materialize"))]
     pub fn eval(&self) -> Result<()> {
         if self.view.node.is_pending() && self.numel() > 0 {
             graph::evaluate(self.backend(), [&self.view.node])

@@ -9,6 +9,7 @@ use crate::layout::{Layout, Shape};
 /// # Views and copies that cannot fail
 impl Tensor {
     /// Swaps the last two axes; a vector or scalar is returned as it is.
+    #[doc(alias("T", "mT", "matrix_transpose"))]
     pub fn t(&self) -> Tensor {
         match self.ndim() {
             0 | 1 => self.unchanged(),
@@ -17,6 +18,7 @@ impl Tensor {
     }
 
     /// This tensor with its elements side by side in row-major order. It copies only if they are not.
+    #[doc(alias = "ascontiguousarray")]
     pub fn contiguous(&self) -> Tensor {
         if self.layout().is_contiguous() { self.unchanged() } else { self.copy() }
     }

@@ -44,6 +44,7 @@ pub(super) fn track_of(input: Option<&Tensor>) -> Track {
     input.map_or_else(Track::default, |input| input.track.clone())
 }
 
+/// # Stopping gradients
 impl Tensor {
     /// The same values, through which no gradient flows.
     ///
@@ -54,6 +55,7 @@ impl Tensor {
     /// assert_eq!(gradient.item::<f32>()?, 3.0);
     /// # Ok::<(), cltensor::Error>(())
     /// ```
+    #[doc(alias("no_grad", "stop_gradient"))]
     #[inline(never)]
     pub fn detach(&self) -> Tensor {
         Tensor::from_view(self.view.clone(), &self.device)

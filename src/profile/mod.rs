@@ -54,6 +54,7 @@ impl Device {
     /// assert!(profile.rows()[0].name.contains("tanh"));
     /// # Ok::<(), cltensor::Error>(())
     /// ```
+    #[doc(alias("profiler", "setProfiling", "setEnableTiming"))]
     pub fn profile<T>(&self, work: impl FnOnce() -> T) -> Result<(T, Profile)> {
         // Waiting is also what makes a backend hand over the times that it holds.
         self.synchronize()?;
@@ -89,6 +90,7 @@ impl Drop for Listening<'_> {
 
 impl Profile {
     /// The rows of the table: kernels, then transfers, then builds, each with the slowest first.
+    #[doc(alias("key_averages", "dumpProfiling"))]
     pub fn rows(&self) -> Vec<ProfileRow> {
         let mut rows = BTreeMap::new();
         for Span { work, duration, .. } in &self.spans {
@@ -111,6 +113,7 @@ impl Profile {
     }
 
     /// The time from the start of the work until the device had finished it.
+    #[doc(alias = "dumpTimings")]
     pub fn elapsed(&self) -> Duration {
         self.elapsed
     }

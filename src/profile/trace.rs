@@ -40,6 +40,7 @@ impl Profile {
     /// profile.write_chrome_trace(folder.join("trace.json"))?;
     /// # Ok::<(), cltensor::Error>(())
     /// ```
+    #[doc(alias = "export_chrome_trace")]
     pub fn write_chrome_trace(&self, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
         std::fs::write(path, self.chrome_trace()).map_err(|error| Error::File {

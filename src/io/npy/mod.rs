@@ -27,6 +27,7 @@ pub(super) use header::read_header;
 /// assert_eq!(io::read_npy(&path, &Device::cpu())?.to_vec::<i16>()?, [1, 2]);
 /// # Ok::<(), cltensor::Error>(())
 /// ```
+#[doc(alias = "load")]
 pub fn read_npy(path: impl AsRef<Path>, device: &Device) -> Result<Tensor> {
     let job = Job::new("read_npy", path.as_ref());
     open(job, |mut reader, entry, arrangement| arrangement.load(job, &mut reader, entry, device))
@@ -41,6 +42,7 @@ fn open<T>(job: Job<'_>, load: impl FnOnce(&mut dyn Read, &Entry, &Arrangement) 
 }
 
 /// Writes a file for `numpy.load`. NumPy has no bf16, and reads it as `V2`: follow with `.view(ml_dtypes.bfloat16)`.
+#[doc(alias = "save")]
 pub fn write_npy(path: impl AsRef<Path>, tensor: &Tensor) -> Result<()> {
     let job = Job::new("write_npy", path.as_ref());
     replace(job, |file| {

@@ -152,6 +152,7 @@ pub fn read_npz(path: impl AsRef<Path>, device: &Device) -> Result<BTreeMap<Stri
 /// Writes named tensors for `numpy.load`, uncompressed like `numpy.savez`.
 ///
 /// For bf16, see [`write_npy`](super::write_npy).
+#[doc(alias = "savez")]
 pub fn write_npz<'a>(
     path: impl AsRef<Path>,
     tensors: impl IntoIterator<Item = (impl AsRef<str>, &'a Tensor)>,

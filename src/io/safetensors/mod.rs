@@ -34,6 +34,7 @@ use header::{Metadata, Span};
 /// assert_eq!(file.tensor("bias", &device)?.shape(), [8]);
 /// # Ok::<(), cltensor::Error>(())
 /// ```
+#[doc(alias = "safe_open")]
 #[derive(Debug)]
 pub struct Safetensors {
     catalog: Catalog<Span>,
@@ -67,6 +68,7 @@ impl Safetensors {
 
     /// Reads one tensor. An 8-bit float gives bf16, with the same values: scales that the model keeps for it are
     /// tensors of their own, and are not applied.
+    #[doc(alias = "get_tensor")]
     pub fn tensor(&self, name: &str, device: &Device) -> Result<Tensor> {
         self.catalog.tensor("Safetensors::tensor", name, device)
     }
@@ -102,12 +104,14 @@ impl Safetensors {
 /// io::write_safetensors(&path, &weights)?;
 /// # Ok::<(), cltensor::Error>(())
 /// ```
+#[doc(alias = "load_file")]
 pub fn read_safetensors(path: impl AsRef<Path>, device: &Device) -> Result<BTreeMap<String, Tensor>> {
     let job = Job::new("read_safetensors", path.as_ref());
     Safetensors::open_for(job)?.catalog.tensors(job.op, device)
 }
 
 /// Writes named tensors as a safetensors file. [`Safetensors::write`] adds metadata.
+#[doc(alias = "save_file")]
 pub fn write_safetensors<'a>(
     path: impl AsRef<Path>,
     tensors: impl IntoIterator<Item = (impl AsRef<str>, &'a Tensor)>,

@@ -36,6 +36,7 @@ use crate::{DType, Device};
 /// assert_eq!(x.sum(..)?.item::<f32>()?, 10.0);
 /// # Ok::<(), cltensor::Error>(())
 /// ```
+#[doc(alias("ndarray", "Array", "ClTensor"))]
 #[must_use]
 pub struct Tensor {
     pub(super) view: View,
@@ -61,6 +62,7 @@ impl Clone for Tensor {
 impl std::panic::UnwindSafe for Tensor {}
 impl std::panic::RefUnwindSafe for Tensor {}
 
+/// # Shape, dtype and device
 impl Tensor {
     /// The size of each axis.
     pub fn shape(&self) -> &[usize] {
@@ -68,11 +70,13 @@ impl Tensor {
     }
 
     /// The number of axes.
+    #[doc(alias("dim", "rank"))]
     pub fn ndim(&self) -> usize {
         self.shape().len()
     }
 
     /// The number of elements.
+    #[doc(alias("nelement", "nElement"))]
     pub fn numel(&self) -> usize {
         self.view.layout.numel()
     }
@@ -83,6 +87,7 @@ impl Tensor {
     }
 
     /// The device that holds the elements.
+    #[doc(alias = "getDevice")]
     pub fn device(&self) -> &Device {
         &self.device
     }

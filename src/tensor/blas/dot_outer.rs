@@ -16,6 +16,7 @@ impl Tensor {
     /// assert_eq!(v.dot(&v)?.item::<i32>()?, 14);
     /// # Ok::<(), cltensor::Error>(())
     /// ```
+    #[doc(alias("inner", "vecdot"))]
     pub fn dot(&self, other: &Tensor) -> Result<Tensor> {
         check_factors("dot", self, other)?;
         let left = self.shape();
@@ -37,6 +38,7 @@ impl Tensor {
     /// assert_eq!((table.shape(), table.to_vec::<i32>()?), (&[2, 3][..], vec![1, 2, 3, 2, 4, 6]));
     /// # Ok::<(), cltensor::Error>(())
     /// ```
+    #[doc(alias("ger", "addr"))]
     pub fn outer(&self, other: &Tensor) -> Result<Tensor> {
         self.same_device("outer", other)?;
         let left = self.shape();

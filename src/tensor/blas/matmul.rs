@@ -25,6 +25,7 @@ impl Tensor {
     /// assert_eq!(batches.matmul(&a)?.shape(), [7, 3, 2]);
     /// # Ok::<(), cltensor::Error>(())
     /// ```
+    #[doc(alias("mm", "mv", "bmm", "gemm"))]
     pub fn matmul(&self, other: &Tensor) -> Result<Tensor> {
         let operands = factors("matmul", self, other)?;
         if operands.shape.is_empty() { self.dot(other) } else { operands.multiply(None, 0.into(), 1.into()) }
@@ -44,6 +45,7 @@ impl Tensor {
     /// assert_eq!(linear.to_vec::<f32>()?, [13.0, 23.0, 13.0, 23.0]);
     /// # Ok::<(), cltensor::Error>(())
     /// ```
+    #[doc(alias("addmv", "baddbmm"))]
     pub fn addmm(&self, a: &Tensor, b: &Tensor, beta: f64, alpha: f64) -> Result<Tensor> {
         let operands = factors("addmm", a, b)?;
         check_factors("addmm", self, a)?;

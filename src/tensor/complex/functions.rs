@@ -28,6 +28,7 @@ impl Complex {
     }
 
     /// The conjugates.
+    #[doc(alias = "conjugate")]
     pub fn conj(&self) -> Result<Complex> {
         let Complex { re, im } = self.checked("conj")?;
         Ok(Complex { re, im: -im })

@@ -33,12 +33,15 @@ use crate::layout::{broadcast_shapes, check_shape};
 /// assert_eq!((&z * &z + 1.0).to_string(), "[-6.+24.j -3. +0.j]");
 /// # Ok::<(), cltensor::Error>(())
 /// ```
+#[doc(alias("complex64", "complex128"))]
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct Complex {
     /// The real parts.
+    #[doc(alias = "real")]
     pub re: Tensor,
     /// The imaginary parts.
+    #[doc(alias = "imag")]
     pub im: Tensor,
 }
 

@@ -59,6 +59,7 @@ impl Complex {
     }
 
     /// The conjugate transpose of the last two axes.
+    #[doc(alias = "mH")]
     pub fn adjoint(&self) -> Result<Complex> {
         let z = self.checked("adjoint")?;
         if z.ndim() < 2 {
@@ -87,6 +88,7 @@ impl Complex {
     }
 
     /// Views a last axis of size 2 as the real and the imaginary part: PyTorch's `view_as_complex`.
+    #[doc(alias = "view_as_complex")]
     pub fn from_pairs(pairs: &Tensor) -> Result<Complex> {
         if pairs.shape().last() != Some(&2) {
             bail!(Shape, "from_pairs", "needs a last axis of size 2, but the shape is {:?}", pairs.shape());
@@ -95,6 +97,7 @@ impl Complex {
     }
 
     /// Copies the two parts into a new last axis, as most libraries lay them out: PyTorch's `view_as_real`.
+    #[doc(alias = "view_as_real")]
     pub fn to_pairs(&self) -> Result<Tensor> {
         let Complex { re, im } = self.checked("to_pairs")?;
         Tensor::stack(&[re, im], -1)

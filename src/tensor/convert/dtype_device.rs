@@ -18,6 +18,7 @@ impl Tensor {
     /// assert_eq!(x.to_dtype(DType::U8)?.to_vec::<u8>()?, [1, 0, 255, 0]);
     /// # Ok::<(), cltensor::Error>(())
     /// ```
+    #[doc(alias("astype", "cast", "to", "type", "float", "half", "int", "long"))]
     pub fn to_dtype(&self, dtype: DType) -> Result<Tensor> {
         check_new("to_dtype", self.shape(), dtype, self.device())?;
         Ok(if dtype == self.dtype() { self.clone() } else { self.marked_copy(self.cast(dtype)) })
@@ -31,6 +32,7 @@ impl Tensor {
     /// assert_eq!(x.to_device(&Device::cpu())?.device(), &Device::cpu());
     /// # Ok::<(), cltensor::Error>(())
     /// ```
+    #[doc(alias("to", "cuda", "cpu", "cl"))]
     pub fn to_device(&self, device: &Device) -> Result<Tensor> {
         if self.device() == device {
             return Ok(self.clone());

@@ -13,16 +13,19 @@ use crate::{DType, Element, Scalar, Tensor};
 /// These methods evaluate the tensor and wait for the device.
 impl Tensor {
     /// The elements in row-major order, whatever the layout. `T` must be the tensor's dtype.
+    #[doc(alias = "tolist")]
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
         self.read("to_vec")
     }
 
     /// The elements as an ndarray array in standard layout. `T` must be the tensor's dtype.
+    #[doc(alias = "numpy")]
     pub fn to_ndarray<T: Element>(&self) -> Result<ArrayD<T>> {
         Ok(ArrayD::from_shape_vec(self.shape(), self.read("to_ndarray")?).expect("the shape is checked and matches"))
     }
 
     /// The elements as little-endian bytes in row-major order, as [`from_bytes`](Self::from_bytes) takes them.
+    #[doc(alias = "tobytes")]
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
         let mut bytes = download::<u8>(self)?;
         if self.dtype() == DType::Bool {

@@ -9,6 +9,7 @@ use crate::{DType, Device, Scalar, Tensor};
 /// Constants are lazy: they take no memory until they are evaluated, and fuse into the kernel that reads them.
 impl Tensor {
     /// A tensor of zeros.
+    #[doc(alias = "empty")]
     pub fn zeros(shape: impl AsRef<[usize]>, dtype: DType, device: &Device) -> Result<Tensor> {
         Tensor::filled("zeros", shape.as_ref(), 0.into(), dtype, device)
     }
@@ -34,6 +35,7 @@ impl Tensor {
     }
 
     /// Zeros of this tensor's shape and dtype, on its device.
+    #[doc(alias = "empty_like")]
     pub fn zeros_like(&self) -> Tensor {
         Tensor::zeros_unchecked(self.shape(), self.dtype(), self.device())
     }
@@ -55,6 +57,7 @@ impl Tensor {
     /// assert_eq!(Tensor::eye(2, DType::U8, &Device::cpu())?.to_vec::<u8>()?, [1, 0, 0, 1]);
     /// # Ok::<(), cltensor::Error>(())
     /// ```
+    #[doc(alias = "identity")]
     pub fn eye(size: usize, dtype: DType, device: &Device) -> Result<Tensor> {
         check_new("eye", &[size, size], dtype, device)?;
         let columns = Tensor::positions(&[size], device);

@@ -17,6 +17,7 @@ impl Tensor {
     /// assert_eq!(x.t().to_vec::<i32>()?, [1, 4, 2, 5, 3, 6]);
     /// # Ok::<(), cltensor::Error>(())
     /// ```
+    #[doc(alias("tensor", "array", "asarray", "as_tensor"))]
     pub fn from_vec<T: Element>(data: Vec<T>, shape: impl AsRef<[usize]>, device: &Device) -> Result<Tensor> {
         Tensor::upload("from_vec", bytemuck::cast_slice(&data), shape.as_ref(), T::DTYPE, device)
     }
@@ -35,6 +36,7 @@ impl Tensor {
     /// assert_eq!(x.to_bytes()?, [1, 0, 0, 1]);
     /// # Ok::<(), cltensor::Error>(())
     /// ```
+    #[doc(alias = "frombuffer")]
     pub fn from_bytes(
         little_endian: &[u8],
         shape: impl AsRef<[usize]>,
@@ -61,6 +63,7 @@ impl Tensor {
     /// assert_eq!(x.to_ndarray::<f32>()?, a.t().into_dyn());
     /// # Ok::<(), cltensor::Error>(())
     /// ```
+    #[doc(alias = "from_numpy")]
     pub fn from_ndarray<T: Element, D: Dimension>(array: &ArrayRef<T, D>, device: &Device) -> Result<Tensor> {
         let count = check_new("from_ndarray", array.shape(), T::DTYPE, device)?;
         let send =

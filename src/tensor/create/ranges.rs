@@ -21,6 +21,7 @@ impl Tensor {
     /// assert_eq!(x.to_vec::<f32>()?, [1.0, 0.75, 0.5, 0.25]);
     /// # Ok::<(), cltensor::Error>(())
     /// ```
+    #[doc(alias = "range")]
     pub fn arange(
         start: impl Into<Scalar>,
         end: impl Into<Scalar>,

@@ -27,17 +27,20 @@ impl Tensor {
     }
 
     /// The Fourier transform along several axes, or with a length or a normalisation.
+    #[doc(alias = "fft2")]
     pub fn fftn(&self, options: Fft) -> Result<Complex> {
         self.transform_real("fftn", &options, false)
     }
 
     /// The one-sided transform along an axis: the `n / 2 + 1` non-negative frequencies, of which the others are
     /// conjugates. For an even `n` it costs half as much as [`fft`](Self::fft).
+    #[doc(alias = "ihfft")]
     pub fn rfft(&self, axis: impl Into<Axis>) -> Result<Complex> {
         self.transform_real("rfft", &Fft::over(axis.into()), true)
     }
 
     /// [`rfft`](Self::rfft) along the last of the chosen axes, and the full transform along the others.
+    #[doc(alias = "rfft2")]
     pub fn rfftn(&self, options: Fft) -> Result<Complex> {
         self.transform_real("rfftn", &options, true)
     }
@@ -73,22 +76,26 @@ impl Complex {
     }
 
     /// The Fourier transform along several axes, or with a length or a normalisation.
+    #[doc(alias = "fft2")]
     pub fn fftn(&self, options: Fft) -> Result<Complex> {
         self.transform("fftn", &options, Direction::Forward)
     }
 
     /// The inverse of [`fftn`](Self::fftn).
+    #[doc(alias = "ifft2")]
     pub fn ifftn(&self, options: Fft) -> Result<Complex> {
         self.transform("ifftn", &options, Direction::Inverse)
     }
 
     /// The inverse of [`Tensor::rfft`], for a signal of this length.
+    #[doc(alias = "hfft")]
     pub fn irfft(&self, length: usize, axis: impl Into<Axis>) -> Result<Tensor> {
         self.transform_to_real("irfft", &Fft::over(axis.into()).lengths([length]))
     }
 
     /// The inverse of [`Tensor::rfftn`]. Without lengths, the signal's length along the last axis is assumed to be
     /// even.
+    #[doc(alias = "irfft2")]
     pub fn irfftn(&self, options: Fft) -> Result<Tensor> {
         self.transform_to_real("irfftn", &options)
     }

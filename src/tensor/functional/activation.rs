@@ -17,6 +17,7 @@ use crate::Tensor;
 /// ```
 impl Tensor {
     /// Leaky ReLU: `x` above zero, and otherwise `negative_slope * x`. PyTorch's default slope is 0.01.
+    #[doc(alias = "LeakyReLU")]
     pub fn leaky_relu(&self, negative_slope: f64) -> Tensor {
         self.activation(|x| x.gt(0)?.where_cond(x, x * negative_slope))
     }

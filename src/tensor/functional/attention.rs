@@ -32,6 +32,7 @@ impl Tensor {
     /// assert_eq!(mixed.shape(), [2, 8, 10, 64]);
     /// # Ok::<(), cltensor::Error>(())
     /// ```
+    #[doc(alias("sdpa", "flash_attention", "FlashAttention", "GQA"))]
     pub fn scaled_dot_product_attention(&self, keys: &Tensor, values: &Tensor, options: Attention) -> Result<Tensor> {
         let dtype = self.dtype();
         for (name, operand) in [("queries", self), ("keys", keys), ("values", values)] {

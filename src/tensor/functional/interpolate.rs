@@ -23,6 +23,7 @@ impl Tensor {
     /// assert_eq!(small.shape(), [1, 3, 12, 16]);
     /// # Ok::<(), cltensor::Error>(())
     /// ```
+    #[doc(alias("upsample", "resize"))]
     pub fn interpolate(&self, options: Resize) -> Result<Tensor> {
         use Interpolation::*;
         let op = "interpolate";

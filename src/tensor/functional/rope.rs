@@ -21,6 +21,7 @@ impl Tensor {
     /// assert_eq!(x.rope(&cos, &sin, Pairs::Neighbours)?.to_vec::<f32>()?, [-2.0, 1.0, 3.0, 4.0]);
     /// # Ok::<(), cltensor::Error>(())
     /// ```
+    #[doc(alias("rotary_embedding", "apply_rotary_pos_emb"))]
     pub fn rope(&self, cos: &Tensor, sin: &Tensor, pairs: Pairs) -> Result<Tensor> {
         let op = "rope";
         let shape = self.shape();

@@ -28,6 +28,7 @@ impl Tensor {
     /// assert_eq!(before.to_vec::<i32>()?, [0; 6]);
     /// # Ok::<(), cltensor::Error>(())
     /// ```
+    #[doc(alias("__setitem__", "copy_", "fill_", "fill", "zero_"))]
     pub fn assign(&mut self, slice: impl AsRef<[Slice]>, value: impl Into<Operand>) -> Result<()> {
         let slice = slice.as_ref();
         let shape = Slice::apply("assign", slice, self.layout())?.shape;

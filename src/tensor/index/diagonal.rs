@@ -8,6 +8,7 @@ use crate::ops::Binary;
 impl Tensor {
     /// A view of a diagonal of the last two axes, which it replaces with one. A positive `offset` is above the main
     /// diagonal.
+    #[doc(alias = "diag")]
     pub fn diagonal(&self, offset: isize) -> Result<Tensor> {
         let &[.., height, width] = self.shape() else {
             bail!(Shape, "diagonal", "needs two axes or more, but the shape is {:?}", self.shape());

@@ -21,6 +21,7 @@ impl Tensor {
     /// assert_eq!(embeddings.index_select(0, &tokens)?.to_vec::<f32>()?, [2.0, 2.5, 0.0, 0.5]);
     /// # Ok::<(), cltensor::Error>(())
     /// ```
+    #[doc(alias("take", "index"))]
     pub fn index_select(&self, axis: impl Into<Axis>, index: &Tensor) -> Result<Tensor> {
         self.gather_in_range("index_select", &slice_indices("index_select", self, axis.into(), index)?)
     }
@@ -37,6 +38,7 @@ impl Tensor {
     /// assert_eq!(scores.gather(1, &labels)?.to_vec::<i32>()?, [12, 20]);
     /// # Ok::<(), cltensor::Error>(())
     /// ```
+    #[doc(alias = "take_along_axis")]
     pub fn gather(&self, axis: impl Into<Axis>, index: &Tensor) -> Result<Tensor> {
         self.gather_in_range("gather", &element_indices("gather", self, axis.into(), index)?)
     }
@@ -51,6 +53,7 @@ impl Tensor {
     /// assert_eq!(x.take_along_dim(&ends, 1)?.to_vec::<i32>()?, [12, 10, 22, 20]);
     /// # Ok::<(), cltensor::Error>(())
     /// ```
+    #[doc(alias = "take_along_axis")]
     pub fn take_along_dim(&self, index: &Tensor, axis: impl Into<Axis>) -> Result<Tensor> {
         let op = "take_along_dim";
         let Indices { axis, size, .. } = checked_indices(op, self, axis.into(), index, false)?;

@@ -18,6 +18,7 @@ impl Tensor {
     /// assert_eq!(x.masked_select(&x.gt(0)?)?.to_vec::<i32>()?, [3, 5]);
     /// # Ok::<(), cltensor::Error>(())
     /// ```
+    #[doc(alias = "extract")]
     pub fn masked_select(&self, mask: &Tensor) -> Result<Tensor> {
         let op = "masked_select";
         self.same_device(op, mask)?;
@@ -45,6 +46,7 @@ impl Tensor {
     /// assert_eq!(x.nonzero()?.to_vec::<i64>()?, [0, 1, 1, 0]);
     /// # Ok::<(), cltensor::Error>(())
     /// ```
+    #[doc(alias = "argwhere")]
     pub fn nonzero(&self) -> Result<Tensor> {
         let positions = flat_nonzero(&self.cast(DType::Bool))?;
         let column = positions.reshape_unchecked(&[positions.numel(), 1]);
@@ -71,6 +73,7 @@ impl Tensor {
     /// assert_eq!(x.to_vec::<i32>()?, [3, 10, 20, 5]);
     /// # Ok::<(), cltensor::Error>(())
     /// ```
+    #[doc(alias("place", "maskedCopy"))]
     pub fn masked_scatter_(&mut self, mask: &Tensor, source: &Tensor) -> Result<()> {
         let op = "masked_scatter_";
         let shape = self.shape();
@@ -106,6 +109,7 @@ impl Tensor {
     /// assert_eq!(points.to_vec::<i32>()?, [0, 0, -3, 4, 0, 0]);
     /// # Ok::<(), cltensor::Error>(())
     /// ```
+    #[doc(alias = "compress")]
     pub fn masked_rows(&self, mask: &Tensor) -> Result<Tensor> {
         let (rows, indices) = self.masked_row_indices("masked_rows", mask)?;
         gather(&self.reshape_unchecked(&rows), &indices)

@@ -28,6 +28,7 @@ impl Tensor {
     /// assert_eq!(one_hot.to_vec::<u8>()?, [0, 0, 1, 1, 0, 0]);
     /// # Ok::<(), cltensor::Error>(())
     /// ```
+    #[doc(alias = "put_along_axis")]
     pub fn scatter_(&mut self, axis: impl Into<Axis>, index: &Tensor, source: impl Into<Operand>) -> Result<()> {
         let indices = element_indices("scatter_", self, axis.into(), index)?;
         self.scatter_in_range("scatter_", indices, source.into(), false)
@@ -58,6 +59,7 @@ impl Tensor {
     /// assert_eq!(x.to_vec::<i32>()?, [0, 0, 7, 8, 0, 0]);
     /// # Ok::<(), cltensor::Error>(())
     /// ```
+    #[doc(alias("index_fill_", "index_put_"))]
     pub fn index_copy_(&mut self, axis: impl Into<Axis>, index: &Tensor, source: impl Into<Operand>) -> Result<()> {
         let indices = slice_indices("index_copy_", self, axis.into(), index)?;
         self.scatter_in_range("index_copy_", indices, source.into(), false)
@@ -74,6 +76,7 @@ impl Tensor {
     /// assert_eq!(sums.to_vec::<f32>()?, [3.0, 4.0, 6.0, 8.0]);
     /// # Ok::<(), cltensor::Error>(())
     /// ```
+    #[doc(alias = "segment_sum")]
     pub fn index_add_(&mut self, axis: impl Into<Axis>, index: &Tensor, source: impl Into<Operand>) -> Result<()> {
         let indices = slice_indices("index_add_", self, axis.into(), index)?;
         self.scatter_in_range("index_add_", indices, source.into(), true)

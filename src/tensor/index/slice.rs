@@ -10,6 +10,7 @@ use crate::{Axis, Position, Slice, Tensor};
 impl Tensor {
     /// The part that the entries of [`s!`](crate::s) select: Python's `x[1, 2:5]` is `x.slice(s![1, 2..5])`. Trailing
     /// axes with no entry are kept whole.
+    #[doc(alias = "__getitem__")]
     pub fn slice(&self, slice: impl AsRef<[Slice]>) -> Result<Tensor> {
         self.try_viewed(|layout| Slice::apply("slice", slice.as_ref(), layout))
     }
@@ -40,6 +41,7 @@ impl Tensor {
     /// assert_eq!(x.unfold(0, 3, 1)?.mean(-1)?.to_vec::<f32>()?, [1.0, 2.0, 3.0]);
     /// # Ok::<(), cltensor::Error>(())
     /// ```
+    #[doc(alias = "sliding_window_view")]
     pub fn unfold(&self, axis: impl Into<Axis>, size: usize, step: usize) -> Result<Tensor> {
         let axis = axis.into().resolve("unfold", self.shape())?;
         let length = self.shape()[axis];

@@ -32,6 +32,7 @@ impl Tensor {
 
     /// Solves `a @ x == b`, where `self` is the [`cholesky`](Self::cholesky) factor of `a`. `b` is matrices, or one
     /// vector. The factor's upper triangle is not read, and gets no gradient.
+    #[doc(alias = "cho_solve")]
     pub fn cholesky_solve(&self, b: &Tensor) -> Result<Tensor> {
         self.with_triangles("cholesky_solve", b, |l, b| {
             solve_triangular_unchecked(&l.t(), &solve_triangular_unchecked(l, b, Triangle::Lower)?, Triangle::Upper)

@@ -36,6 +36,7 @@ impl Tensor {
     }
 
     /// The Moore-Penrose pseudo-inverse.
+    #[doc(alias = "pinverse")]
     pub fn pinv(&self, rtol: Option<f64>) -> Result<Tensor> {
         let (a, _) = self.matrices("pinv")?;
         let [left, right] = a.inverse_factors("pinv", rtol)?;

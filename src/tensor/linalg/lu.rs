@@ -58,6 +58,7 @@ impl Tensor {
 
 impl LuFactors {
     /// Like [`Tensor::solve`], but it does not wait for the device.
+    #[doc(alias = "lu_solve")]
     pub fn solve(&self, b: &Tensor) -> Result<Tensor> {
         self.placeholder.with_right_hand_side("solve", b, |b| self.solve_factored(b, false))
     }

@@ -31,6 +31,7 @@ impl Tensor {
     }
 
     /// The inverse. It refuses a singular matrix, as [`solve`](Self::solve) does.
+    #[doc(alias = "inverse")]
     pub fn inv(&self) -> Result<Tensor> {
         self.inverse("inv")
     }

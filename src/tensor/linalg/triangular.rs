@@ -8,6 +8,7 @@ use crate::{Result, Tensor, Triangle};
 impl Tensor {
     /// Solves `self @ x == b`, reading one triangle of each matrix. `b` is matrices, or one vector. A zero on the
     /// diagonal gives infinities or NaN.
+    #[doc(alias = "triangular_solve")]
     pub fn solve_triangular(&self, b: &Tensor, triangle: Triangle) -> Result<Tensor> {
         self.with_triangles("solve_triangular", b, |a, b| solve_triangular_unchecked(a, b, triangle))
     }

@@ -15,6 +15,7 @@ impl Tensor {
     /// assert_eq!(x.clamp(0, 2)?.to_vec::<i32>()?, [0, 1, 2]);
     /// # Ok::<(), cltensor::Error>(())
     /// ```
+    #[doc(alias("clip", "hardtanh"))]
     pub fn clamp(&self, min: impl Into<Operand>, max: impl Into<Operand>) -> Result<Tensor> {
         self.clamped(min.into(), max.into())
     }

@@ -144,12 +144,14 @@ impl Tensor {
     }
 
     /// `-self`, with an error where the operator panics: for bools.
+    #[doc(alias("neg", "neg_", "negative"))]
     pub fn try_neg(&self) -> Result<Tensor> {
         DTypeRule::NoBool.check("neg", self.dtype())?;
         Ok(self.negate())
     }
 
     /// `!self`, with an error where the operator panics: for floats. It inverts a bool, or an integer's bits.
+    #[doc(alias("bitwise_not", "bitwise_invert", "invert"))]
     pub fn try_not(&self) -> Result<Tensor> {
         DTypeRule::Bits.check("not", self.dtype())?;
         Ok(if self.dtype() == DType::Bool { self.logical_not() } else { self.invert_bits() })

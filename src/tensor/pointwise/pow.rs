@@ -22,6 +22,7 @@ impl Tensor {
     /// assert_eq!(x.pow(0.5)?.to_vec::<f32>()?, [2.0, 3.0]);
     /// # Ok::<(), cltensor::Error>(())
     /// ```
+    #[doc(alias("power", "cpow"))]
     pub fn pow(&self, other: impl Into<Operand>) -> Result<Tensor> {
         let other = other.into();
         let Value::Scalar(exponent) = other.0 else { return self.general_pow(other) };

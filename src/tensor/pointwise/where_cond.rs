@@ -16,6 +16,7 @@ impl Tensor {
     /// assert_eq!(x.gt(0)?.where_cond(&x, &x * 0.5)?.to_vec::<f32>()?, [-1.0, 3.0]);
     /// # Ok::<(), cltensor::Error>(())
     /// ```
+    #[doc(alias = "where")]
     pub fn where_cond(&self, if_true: impl Into<Operand>, if_false: impl Into<Operand>) -> Result<Tensor> {
         let if_true = if_true.into();
         let if_false = if_false.into();
@@ -34,6 +35,7 @@ impl Tensor {
     /// assert_eq!(x.masked_fill(&x.isnan(), 0)?.to_vec::<f32>()?, [1.0, 0.0]);
     /// # Ok::<(), cltensor::Error>(())
     /// ```
+    #[doc(alias = "masked_fill_")]
     pub fn masked_fill(&self, mask: &Tensor, value: impl Into<Operand>) -> Result<Tensor> {
         mask.choose("masked_fill", value.into(), self.into(), self.dtype())
     }

@@ -27,6 +27,7 @@ use crate::{DType, Device, Tensor};
 /// assert_eq!((dice.min(..)?.item::<i64>()?, dice.max(..)?.item::<i64>()?), (1, 6));
 /// # Ok::<(), cltensor::Error>(())
 /// ```
+#[doc(alias("Generator", "default_rng"))]
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Rng {
     seed: u64,
@@ -35,6 +36,7 @@ pub struct Rng {
 
 impl Rng {
     /// A generator that has drawn nothing yet.
+    #[doc(alias("manual_seed", "seed"))]
     pub fn new(seed: u64) -> Rng {
         Rng { seed, calls: 0 }
     }
@@ -47,12 +49,14 @@ impl Rng {
     }
 
     /// The seed and the number of calls so far, to save beside a model.
+    #[doc(alias = "get_state")]
     pub fn state(&self) -> Result<BTreeMap<String, Tensor>> {
         let word = |(name, word): (&str, u64)| Ok((name.into(), Tensor::from_slice(&[word], [], &Device::cpu())?));
         [("seed", self.seed), ("calls", self.calls)].into_iter().map(word).collect()
     }
 
     /// Restores a [`state`](Self::state).
+    #[doc(alias = "set_state")]
     pub fn load_state(&mut self, state: BTreeMap<String, Tensor>) -> Result<()> {
         let word = |name| match state.get(name).filter(|word| word.dtype() == DType::U64 && word.numel() == 1) {
             Some(word) if state.len() == 2 => word.item(),
@@ -63,12 +67,14 @@ impl Rng {
     }
 
     /// Floats in `[0, 1)`.
+    #[doc(alias("rand", "random", "rand_like"))]
     pub fn uniform(&mut self, shape: impl AsRef<[usize]>, dtype: DType, device: &Device) -> Result<Tensor> {
         let bits = significand_bits("uniform", dtype)?;
         self.draw("uniform", shape.as_ref(), dtype, device, |words, _| fraction(&words, bits, dtype.computed_in()))
     }
 
     /// Floats from the standard normal distribution. Devices agree to within rounding.
+    #[doc(alias("randn", "standard_normal", "randn_like"))]
     pub fn normal(&mut self, shape: impl AsRef<[usize]>, dtype: DType, device: &Device) -> Result<Tensor> {
         significand_bits("normal", dtype)?;
         let wide = dtype.computed_in();
@@ -82,6 +88,7 @@ impl Rng {
     }
 
     /// Bools that are true with probability `p`.
+    #[doc(alias = "binomial")]
     pub fn bernoulli(&mut self, shape: impl AsRef<[usize]>, p: f64, device: &Device) -> Result<Tensor> {
         if !(0.0..=1.0).contains(&p) {
             bail!(InvalidArgument, "bernoulli", "the probability {p} is not between 0 and 1");
@@ -93,6 +100,7 @@ impl Rng {
     }
 
     /// Integers from `range`, as i64.
+    #[doc(alias = "integers")]
     pub fn randint(&mut self, shape: impl AsRef<[usize]>, range: Range<i64>, device: &Device) -> Result<Tensor> {
         if range.is_empty() {
             bail!(InvalidArgument, "randint", "the range {range:?} is empty");

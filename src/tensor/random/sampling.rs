@@ -33,6 +33,7 @@ impl Rng {
     }
 
     /// A random permutation of `0..count`, as i64. It is the same on every device.
+    #[doc(alias("randperm", "shuffle"))]
     pub fn permutation(&mut self, count: usize, device: &Device) -> Result<Tensor> {
         self.draw("permutation", &[count], DType::I64, device, |keys, _| Ok(keys.sort(0, Order::Ascending)?.1))
     }
@@ -48,6 +49,7 @@ impl Rng {
     /// assert_eq!(Rng::new(7).multinomial(&weights, 2, true)?.to_vec::<i64>()?, [1, 1]);
     /// # Ok::<(), cltensor::Error>(())
     /// ```
+    #[doc(alias("choice", "categorical"))]
     pub fn multinomial(&mut self, weights: &Tensor, count: usize, replacement: bool) -> Result<Tensor> {
         let op = "multinomial";
         let device = weights.device();

@@ -18,6 +18,7 @@ impl Tensor {
     /// assert_eq!(x.cumsum(1)?.to_vec::<i64>()?, [1, 3, 3, 7]);
     /// # Ok::<(), cltensor::Error>(())
     /// ```
+    #[doc(alias = "cumulative_sum")]
     pub fn cumsum(&self, axis: impl Into<Axis>) -> Result<Tensor> {
         cumsum(self, axis.into().resolve_allowing_scalar("cumsum", self.shape())?)
     }
@@ -31,6 +32,7 @@ impl Tensor {
     /// assert_eq!(x.cumprod(0)?.to_vec::<f32>()?, [2.0, 1.0, 3.0]);
     /// # Ok::<(), cltensor::Error>(())
     /// ```
+    #[doc(alias = "cumulative_prod")]
     pub fn cumprod(&self, axis: impl Into<Axis>) -> Result<Tensor> {
         cumprod(self, axis.into().resolve_allowing_scalar("cumprod", self.shape())?)
     }
@@ -44,6 +46,7 @@ impl Tensor {
     /// assert_eq!((peaks.to_vec::<i32>()?, days.to_vec::<i64>()?), (vec![3, 3, 4, 4, 4], vec![0, 0, 2, 3, 3]));
     /// # Ok::<(), cltensor::Error>(())
     /// ```
+    #[doc(alias = "accumulate")]
     pub fn cummax(&self, axis: impl Into<Axis>) -> Result<(Tensor, Tensor)> {
         self.cumulative_extreme("cummax", axis.into(), false)
     }

@@ -20,6 +20,7 @@ impl Tensor {
     /// assert_eq!(x.histc(3, 0.0, 3.0)?.to_vec::<f32>()?, [1.0, 1.0, 2.0]);
     /// # Ok::<(), cltensor::Error>(())
     /// ```
+    #[doc(alias = "histogram")]
     pub fn histc(&self, bins: usize, mut min: f64, mut max: f64) -> Result<Tensor> {
         let op = "histc";
         let is_float = self.dtype().is_float();

@@ -8,11 +8,13 @@ use crate::{Axes, DType, Tensor};
 /// # Minima and maxima
 impl Tensor {
     /// The largest element, or NaN if any element is NaN. An empty axis is an error.
+    #[doc(alias = "amax")]
     pub fn max(&self, axes: impl Into<Axes>) -> Result<Tensor> {
         self.extreme("max", &self.reduced_axes("max", axes)?, Reduction::Max, self.dtype())
     }
 
     /// The smallest element, or NaN if any element is NaN. An empty axis is an error.
+    #[doc(alias = "amin")]
     pub fn min(&self, axes: impl Into<Axes>) -> Result<Tensor> {
         self.extreme("min", &self.reduced_axes("min", axes)?, Reduction::Min, self.dtype())
     }

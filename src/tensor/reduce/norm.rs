@@ -19,6 +19,7 @@ impl Tensor {
     /// assert_eq!((x.norm(.., 2.0)?.item::<f32>()?, x.norm(.., f64::INFINITY)?.item::<f32>()?), (5.0, 4.0));
     /// # Ok::<(), cltensor::Error>(())
     /// ```
+    #[doc(alias("vector_norm", "dist", "renorm"))]
     pub fn norm(&self, axes: impl Into<Axes>, p: f64) -> Result<Tensor> {
         let reduced = self.reduced_axes("norm", axes)?;
         let magnitudes = self.widened().abs();

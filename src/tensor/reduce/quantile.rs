@@ -59,6 +59,7 @@ impl Tensor {
     /// assert_eq!(x.quantile(&quartiles, 0, Quantile::Lower)?.to_vec::<f32>()?, [1.0, 3.0]);
     /// # Ok::<(), cltensor::Error>(())
     /// ```
+    #[doc(alias = "percentile")]
     pub fn quantile(&self, q: impl Into<Operand>, axes: impl Into<Axes>, between: Quantile) -> Result<Tensor> {
         let op = "quantile";
         let dtype = self.dtype().or_f32();

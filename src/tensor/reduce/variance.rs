@@ -11,6 +11,7 @@ use crate::{Axes, DType, Tensor};
 impl Tensor {
     /// The variance, dividing by `n - correction`: PyTorch's default is 1, and NumPy's 0. It is stable for data with a
     /// large mean.
+    #[doc(alias("variance", "ddof"))]
     pub fn var(&self, axes: impl Into<Axes>, correction: usize) -> Result<Tensor> {
         let reduced = self.reduced_axes("var", axes)?;
         let squarable = Squarable::new(&self.detach(), &reduced)?;

@@ -11,6 +11,7 @@ use crate::{INFER, Tensor};
 impl Tensor {
     /// A view that broadcasts to `shape`: it repeats axes of size 1, and adds leading axes. [`INFER`] keeps an axis's
     /// size.
+    #[doc(alias("broadcast_to", "expand_as"))]
     pub fn expand(&self, shape: impl AsRef<[usize]>) -> Result<Tensor> {
         let mut target = Shape::from_slice(shape.as_ref());
         let mut possible = target.len() >= self.ndim();
@@ -43,6 +44,7 @@ impl Tensor {
     }
 
     /// A view of each tensor in the shape that they all broadcast to.
+    #[doc(alias = "broadcast_arrays")]
     pub fn broadcast_tensors(tensors: &[impl Borrow<Tensor>]) -> Result<Vec<Tensor>> {
         let shape = common_shape("broadcast_tensors", tensors.iter().map(|tensor| tensor.borrow().shape()))?;
         Ok(tensors.iter().map(|tensor| tensor.borrow().expand_unchecked(&shape)).collect())

@@ -18,6 +18,7 @@ impl Tensor {
     /// assert_eq!(Tensor::stack(&[&x, &x, &x], 0)?.shape(), [3, 2, 1]);
     /// # Ok::<(), cltensor::Error>(())
     /// ```
+    #[doc(alias("concatenate", "concat", "hstack", "vstack"))]
     pub fn cat(parts: &[impl Borrow<Tensor>], axis: impl Into<Axis>) -> Result<Tensor> {
         let mut parts: Vec<&Tensor> = parts.iter().map(Borrow::borrow).collect();
         let dtype = common_dtype("cat", &parts)?;

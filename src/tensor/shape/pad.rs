@@ -39,6 +39,7 @@ impl Tensor {
     /// assert_eq!(corner.to_vec::<i32>()?, [0, 0, 0, 2, 3, 0]);
     /// # Ok::<(), cltensor::Error>(())
     /// ```
+    #[doc(alias("ReflectionPad2d", "ReplicationPad2d", "ZeroPad2d"))]
     pub fn pad_with(&self, amounts: &[[isize; 2]], edge: Edge) -> Result<Tensor> {
         self.padded("pad_with", amounts, edge)
     }

@@ -18,6 +18,7 @@ impl Tensor {
     /// assert_eq!((x.shape(), x.to_vec::<i32>()?), (&[2, 4][..], vec![1, 2, 1, 2, 1, 2, 1, 2]));
     /// # Ok::<(), cltensor::Error>(())
     /// ```
+    #[doc(alias("tile", "repeatTensor"))]
     pub fn repeat(&self, times: impl AsRef<[usize]>) -> Result<Tensor> {
         let times = times.as_ref();
         let sizes = self.shape();
@@ -42,6 +43,7 @@ impl Tensor {
     /// assert_eq!((&x * 10).repeat_interleave(&x, 0)?.to_vec::<i32>()?, [20, 20, 10]);
     /// # Ok::<(), cltensor::Error>(())
     /// ```
+    #[doc(alias = "repeat")]
     pub fn repeat_interleave(&self, repeats: impl Into<Operand>, axis: impl Into<Axis>) -> Result<Tensor> {
         let op = "repeat_interleave";
         let repeats = repeats.into();

@@ -20,6 +20,7 @@ use crate::{Axis, INFER, Tensor};
 impl Tensor {
     /// The same elements in the same order under another shape, of which one size may be [`INFER`].
     /// It copies only where the strides require it.
+    #[doc(alias("view", "view_as", "reshape_as", "unflatten"))]
     pub fn reshape(&self, shape: impl AsRef<[usize]>) -> Result<Tensor> {
         let asked = shape.as_ref();
         let mut shape: Shape = asked.iter().map(|&size| if size == INFER { 1 } else { size }).collect();
@@ -40,6 +41,7 @@ impl Tensor {
     }
 
     /// All elements as a vector, in row-major order. It copies only where the strides require it.
+    #[doc(alias = "ravel")]
     pub fn flatten(&self) -> Tensor {
         self.reshape_unchecked(&[self.numel()])
     }
@@ -51,6 +53,7 @@ impl Tensor {
     }
 
     /// Inserts an axis of size 1, so that it becomes axis `axis` of the result.
+    #[doc(alias("expand_dims", "newaxis"))]
     pub fn unsqueeze(&self, axis: impl Into<Axis>) -> Result<Tensor> {
         let axis = axis.into().resolve_among("unsqueeze", self.shape(), self.ndim() + 1)?;
         let view = self.unsqueeze_unchecked(axis);

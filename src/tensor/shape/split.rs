@@ -14,6 +14,7 @@ impl Tensor {
     /// assert_eq!(x.chunk(2, 0)?[1].shape(), [2, 2]);
     /// # Ok::<(), cltensor::Error>(())
     /// ```
+    #[doc(alias = "split_with_sizes")]
     pub fn split(&self, sizes: impl AsRef<[usize]>, axis: impl Into<Axis>) -> Result<Vec<Tensor>> {
         let sizes = sizes.as_ref();
         let axis = axis.into().resolve("split", self.shape())?;
@@ -46,6 +47,7 @@ impl Tensor {
     }
 
     /// A view of each slice along an axis, without that axis. It is the inverse of [`stack`](Self::stack).
+    #[doc(alias = "unstack")]
     pub fn unbind(&self, axis: impl Into<Axis>) -> Result<Vec<Tensor>> {
         let axis = axis.into().resolve("unbind", self.shape())?;
         let count = self.shape()[axis];

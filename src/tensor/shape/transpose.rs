@@ -7,6 +7,7 @@ use crate::{Axes, Axis, Tensor};
 /// # Transposing
 impl Tensor {
     /// Swaps two axes.
+    #[doc(alias("swapaxes", "swapdims"))]
     pub fn transpose(&self, a: impl Into<Axis>, b: impl Into<Axis>) -> Result<Tensor> {
         let resolve = |axis: Axis| axis.resolve_allowing_scalar("transpose", self.shape());
         let a = resolve(a.into())?;
@@ -15,6 +16,7 @@ impl Tensor {
     }
 
     /// Reorders the axes: axis `i` of the result is axis `order[i]` of this tensor.
+    #[doc(alias = "permute_dims")]
     pub fn permute(&self, order: impl Into<Axes>) -> Result<Tensor> {
         let order = order.into().resolve("permute", self.shape())?;
         if order.len() != self.ndim() {
@@ -32,6 +34,7 @@ impl Tensor {
     /// assert_eq!(x.movedim([1, 2], [1, 0])?.shape(), [4, 3, 2]);
     /// # Ok::<(), cltensor::Error>(())
     /// ```
+    #[doc(alias = "moveaxis")]
     pub fn movedim(&self, source: impl Into<Axes>, destination: impl Into<Axes>) -> Result<Tensor> {
         let from = source.into().resolve("movedim", self.shape())?;
         let to = destination.into().resolve("movedim", self.shape())?;

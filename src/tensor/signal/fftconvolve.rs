@@ -24,6 +24,7 @@ impl Tensor {
     /// assert!(full.allclose(&vector(&[1.0, 1.0, 1.0, -3.0])?, 0.0, 1e-5)?);
     /// # Ok::<(), cltensor::Error>(())
     /// ```
+    #[doc(alias = "convolve")]
     pub fn fftconvolve(&self, other: &Tensor, axes: impl Into<Axes>, mode: ConvolveMode) -> Result<Tensor> {
         let convolution = Convolution::new(self, other, &axes.into(), mode)?;
         let signal = convolution.widen_operand(self);

@@ -20,27 +20,32 @@ impl Tensor {
     /// assert_eq!(Tensor::hann_window(4, false, DType::F32, &Device::cpu())?.to_vec::<f32>()?, [0.0, 0.75, 0.75, 0.0]);
     /// # Ok::<(), cltensor::Error>(())
     /// ```
+    #[doc(alias = "hanning")]
     pub fn hann_window(length: usize, periodic: bool, dtype: DType, device: &Device) -> Result<Tensor> {
         window("hann_window", length, periodic, dtype, device, |x| 0.5 + 0.5 * (PI * x).cos())
     }
 
     /// The Hamming window: a raised cosine that ends at 0.08.
+    #[doc(alias = "hamming")]
     pub fn hamming_window(length: usize, periodic: bool, dtype: DType, device: &Device) -> Result<Tensor> {
         window("hamming_window", length, periodic, dtype, device, |x| 0.54 + 0.46 * (PI * x).cos())
     }
 
     /// The Blackman window, which has less spectral leakage than the Hann window, and a wider main lobe.
+    #[doc(alias = "blackman")]
     pub fn blackman_window(length: usize, periodic: bool, dtype: DType, device: &Device) -> Result<Tensor> {
         let function = |x: f64| 0.42 + 0.5 * (PI * x).cos() + 0.08 * (TAU * x).cos();
         window("blackman_window", length, periodic, dtype, device, function)
     }
 
     /// The Bartlett window: a triangle.
+    #[doc(alias = "bartlett")]
     pub fn bartlett_window(length: usize, periodic: bool, dtype: DType, device: &Device) -> Result<Tensor> {
         window("bartlett_window", length, periodic, dtype, device, |x| 1.0 - x.abs())
     }
 
     /// The Kaiser window. A larger `beta` gives less spectral leakage and a wider main lobe. PyTorch's default is 12.
+    #[doc(alias = "kaiser")]
     pub fn kaiser_window(length: usize, periodic: bool, beta: f64, dtype: DType, device: &Device) -> Result<Tensor> {
         if !beta.is_finite() {
             bail!(InvalidArgument, "kaiser_window", "beta must be finite, not {beta}");

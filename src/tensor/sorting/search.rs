@@ -21,6 +21,7 @@ impl Tensor {
     /// assert_eq!(edges.searchsorted(3, Side::Right)?.item::<i64>()?, 3);
     /// # Ok::<(), cltensor::Error>(())
     /// ```
+    #[doc(alias("bucketize", "digitize"))]
     pub fn searchsorted(&self, values: impl Into<Operand>, side: Side) -> Result<Tensor> {
         let op = "searchsorted";
         let values = values.into().into_tensor_like(op, self)?;

@@ -20,6 +20,7 @@ impl Tensor {
     /// assert_eq!(indices.to_vec::<i64>()?, [0, 2, 3, 1]);
     /// # Ok::<(), cltensor::Error>(())
     /// ```
+    #[doc(alias = "argsort")]
     pub fn sort(&self, axis: impl Into<Axis>, order: Order) -> Result<(Tensor, Tensor)> {
         let axis = axis.into().resolve_allowing_scalar("sort", self.shape())?;
         topk(self, around_axis(self.shape(), axis)[1], axis, order == Order::Descending)

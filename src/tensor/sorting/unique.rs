@@ -23,6 +23,7 @@ pub struct Unique {
 /// 0.0 and -0.0 are equal. A NaN is equal to nothing, and is sorted last.
 impl Tensor {
     /// The distinct elements, as an ascending vector. It waits for the device, to learn how many there are.
+    #[doc(alias = "unique_values")]
     pub fn unique(&self) -> Result<Tensor> {
         let sorted = self.flatten().sort(0, Order::Ascending)?.0;
         sorted.gather_unchecked(0, &flat_nonzero(&sorted.starts_of_runs()?)?)
@@ -37,6 +38,7 @@ impl Tensor {
     /// assert_eq!((unique.indices.to_vec::<i64>()?, unique.inverse.to_vec::<i64>()?), (vec![1, 0], vec![1, 0, 1, 1]));
     /// # Ok::<(), cltensor::Error>(())
     /// ```
+    #[doc(alias("unique_counts", "unique_inverse", "return_counts"))]
     pub fn unique_all(&self) -> Result<Unique> {
         let (sorted, order) = self.flatten().sort(0, Order::Ascending)?;
         let is_start = sorted.starts_of_runs()?;

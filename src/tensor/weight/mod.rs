@@ -201,6 +201,7 @@ impl Weight {
     }
 
     /// The weights as a tensor of `dtype`. Quantised ones expand exactly to f32, and are converted from that.
+    #[doc(alias = "dequantize")]
     pub fn to_tensor(&self, dtype: DType) -> Result<Tensor> {
         check_new("to_tensor", self.shape(), dtype, self.device())?;
         Ok(match &self.0 {

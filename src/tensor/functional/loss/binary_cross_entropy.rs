@@ -18,6 +18,7 @@ impl Tensor {
     /// assert_eq!(losses.to_vec::<f32>()?, [0.0, 200.0]);
     /// # Ok::<(), cltensor::Error>(())
     /// ```
+    #[doc(alias = "BCEWithLogitsLoss")]
     pub fn binary_cross_entropy_with_logits(&self, target: &Tensor, options: Loss) -> Result<Tensor> {
         let op = "binary_cross_entropy_with_logits";
         let shape = self.shape();

@@ -28,6 +28,7 @@ impl Tensor {
     /// assert_eq!(logits.cross_entropy(&labels, Loss::default())?.item::<f32>()?, 500.0);
     /// # Ok::<(), cltensor::Error>(())
     /// ```
+    #[doc(alias = "CrossEntropyLoss")]
     pub fn cross_entropy(&self, target: &Tensor, options: Loss) -> Result<Tensor> {
         let op = "cross_entropy";
         let smoothing = options.label_smoothing.unwrap_or(0.0);

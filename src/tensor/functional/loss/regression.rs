@@ -26,6 +26,7 @@ impl Tensor {
     }
 
     /// The Huber loss: half the squared difference up to [`Loss::delta`], and linear beyond it.
+    #[doc(alias = "smooth_l1_loss")]
     pub fn huber_loss(&self, target: &Tensor, options: Loss) -> Result<Tensor> {
         let op = "huber_loss";
         let delta = options.delta.unwrap_or(1.0);

@@ -20,6 +20,7 @@ impl Tensor {
     /// assert_eq!(x.group_norm(2, None, None, 0.0)?.to_vec::<f32>()?, [-1.0, 1.0, 1.0, -1.0]);
     /// # Ok::<(), cltensor::Error>(())
     /// ```
+    #[doc(alias = "instance_norm")]
     pub fn group_norm(
         &self,
         groups: usize,
