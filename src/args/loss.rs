@@ -45,7 +45,8 @@ impl Loss {
         Loss { reduction: LossReduction::Unreduced, ..self }
     }
 
-    /// A weight for each class in `cross_entropy` and `nll_loss`, or each element in `binary_cross_entropy_with_logits`.
+    /// A weight for each class in `cross_entropy` and `nll_loss`, or each element in
+    /// `binary_cross_entropy_with_logits`.
     pub fn weight(self, weight: &Tensor) -> Loss {
         Loss { weight: Some(weight.clone()), ..self }
     }

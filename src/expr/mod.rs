@@ -38,10 +38,11 @@ impl Tensor {
     ///
     /// | Form | Meaning |
     /// |---|---|
-    /// | `x`, `2`, `0xff`, `1e-3`, `0.5f` | An input or a scalar. Unless an input has the name, so are `pi`, `inf`, `nan`, `true` and `false`. |
+    /// | `x`, `2`, `0xff`, `1e-3`, `0.5f` | An input or a scalar. |
+    /// | `pi`, `inf`, `nan`, `true`, `false` | A scalar, unless an input has that name. |
     /// | `exp(x)`, `pow(x, 2)`, `clamp(x, 0, 1)` | Any elementwise method but `to_dtype`, with `self` first. |
     /// | `-x`, `+x`, `!x`, `~x` | `!` is [`logical_not`](Self::logical_not), and `~` inverts bits. |
-    /// | `*`, `/`, `%` | Unlike in C, `/` is true division. `%` is [`fmod`](Self::fmod), as in C, and unlike `%` on tensors. |
+    /// | `*`, `/`, `%` | Unlike in C, `/` is true division. Unlike on tensors, `%` is [`fmod`](Self::fmod). |
     /// | `+`, `-` | |
     /// | `<`, `<=`, `>`, `>=`, then `==`, `!=` | These give bools. `a < b < c` is refused. |
     /// | `&`, then `^`, then `\|` | For integers and bools. |

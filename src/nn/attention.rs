@@ -12,7 +12,8 @@ use crate::{Attention, DType, Device, Result, Rng, Tensor, parameters};
 /// ```
 /// use cltensor::{Attention, DType, Device, Rng, nn};
 ///
-/// let (mut rng, device) = (Rng::new(1), Device::cpu());
+/// let mut rng = Rng::new(1);
+/// let device = Device::cpu();
 /// let layer = nn::MultiheadAttention::new(32, 4, &mut rng, &device)?;
 /// let x = rng.normal([2, 10, 32], DType::F32, &device)?;
 /// assert_eq!(layer.forward(&x, &x, &x, Attention::default().causal(0))?.shape(), [2, 10, 32]);

@@ -37,8 +37,8 @@ macro_rules! convolutions {
         parameters!($name { weight, bias; options });
 
         impl $name {
-            /// The weight and the bias are uniform within `1 / sqrt(fan_in)` of zero, where `fan_in` counts the weight's elements
-            /// past its first axis.
+            /// The weight and the bias are uniform within `1 / sqrt(fan_in)` of zero, where `fan_in` counts the
+            /// weight's elements past its first axis.
             pub fn new(
                 inputs: usize,
                 outputs: usize,

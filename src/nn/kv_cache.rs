@@ -16,7 +16,8 @@ const OP: &str = "KvCache::append";
 /// ```
 /// use cltensor::{Attention, DType, Device, Rng, nn};
 ///
-/// let (mut rng, mut cache) = (Rng::new(1), nn::KvCache::default());
+/// let mut rng = Rng::new(1);
+/// let mut cache = nn::KvCache::default();
 /// for count in [5, 1, 1] {
 ///     let new = rng.normal([4, count, 16], DType::F32, &Device::cpu())?;
 ///     let options = Attention::default().causal(cache.len());
@@ -56,8 +57,8 @@ impl KvCache {
         self.len = self.len.min(len);
     }
 
-    /// Appends keys and values, each `[.., positions, head_dim]`, and returns views of all that is cached. An error leaves
-    /// the cache unchanged.
+    /// Appends keys and values, each `[.., positions, head_dim]`, and returns views of all that is cached. An error
+    /// leaves the cache unchanged.
     pub fn append(&mut self, keys: &Tensor, values: &Tensor) -> Result<(Tensor, Tensor)> {
         let new = [keys, values];
         if keys.ndim() < 2 || values.ndim() != keys.ndim() || length(keys) != length(values) {

@@ -1,6 +1,7 @@
 //! Layers, as plain structs with PyTorch's names, shapes and initialisation.
 //!
-//! A new layer is f32. Its `forward` runs it, and [`Parameters`](crate::Parameters) converts, moves, saves and loads it.
+//! A new layer is f32. Its `forward` runs it, and [`Parameters`](crate::Parameters) converts, moves, saves and loads
+//! it.
 //!
 //! ```
 //! use cltensor::{DType, Device, Result, Rng, Tensor, nn, parameters};
@@ -18,7 +19,8 @@
 //!     }
 //! }
 //!
-//! let (mut rng, device) = (Rng::new(1), Device::cpu());
+//! let mut rng = Rng::new(1);
+//! let device = Device::cpu();
 //! let mlp = Mlp { up: nn::Linear::new(4, 16, &mut rng, &device)?, down: nn::Linear::new(16, 2, &mut rng, &device)? };
 //! assert_eq!(mlp.forward(&rng.normal([8, 4], DType::F32, &device)?)?.shape(), [8, 2]);
 //! # Ok::<(), cltensor::Error>(())

@@ -54,8 +54,8 @@ impl RmsNorm {
 
 /// Batch norm for any number of spatial axes: PyTorch's `BatchNorm1d`, `2d` and `3d`.
 ///
-/// There is no mode to switch. `forward` is for inference. `forward_training` changes the running statistics, so a model
-/// that calls it is trained with [`value_and_grad_mut`](crate::value_and_grad_mut). When the layer is converted
+/// There is no mode to switch. `forward` is for inference. `forward_training` changes the running statistics, so a
+/// model that calls it is trained with [`value_and_grad_mut`](crate::value_and_grad_mut). When the layer is converted
 /// to f16 or bf16, the statistics stay f32, since their small updates would be rounded away.
 ///
 /// ```

@@ -52,7 +52,8 @@ impl Recurrent {
 /// ```
 /// use cltensor::{DType, Device, Rng, nn};
 ///
-/// let (mut rng, device) = (Rng::new(1), Device::cpu());
+/// let mut rng = Rng::new(1);
+/// let device = Device::cpu();
 /// let lstm = nn::Lstm::new(3, 8, nn::Recurrent::default().num_layers(2), &mut rng, &device)?;
 /// let x = rng.normal([10, 4, 3], DType::F32, &device)?;
 /// let (outputs, state) = lstm.forward(&x, None)?;

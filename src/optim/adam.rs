@@ -27,7 +27,8 @@ macro_rules! adams {
         impl $name {
             /// With PyTorch's defaults.
             pub fn new(learning_rate: f64) -> $name {
-                let algorithm = AdamOptions { betas: (0.9, 0.999), eps: 1e-8, amsgrad: false, is_decoupled: $is_decoupled };
+                let algorithm =
+                    AdamOptions { betas: (0.9, 0.999), eps: 1e-8, amsgrad: false, is_decoupled: $is_decoupled };
                 $name { algorithm, core: OptimizerCore::new(learning_rate, $decay) }
             }
 

@@ -29,7 +29,8 @@ impl fmt::Debug for Predicate {
 /// use cltensor::{Device, Rng, nn, value_and_grad};
 ///
 /// let mut layer = nn::Linear::new(1, 1, &mut Rng::new(1), &Device::cpu())?;
-/// (layer.weight, layer.bias) = (layer.weight.zeros_like(), layer.bias.map(|bias| bias.zeros_like()));
+/// layer.weight = layer.weight.zeros_like();
+/// layer.bias = layer.bias.map(|bias| bias.zeros_like());
 /// let mut optimizer = Sgd::new(1.0).group(ParamGroup::new(|name, _tensor| name == "bias").lr_scale(0.25));
 /// let (_, gradients) = value_and_grad(&layer, |layer| layer.forward(&layer.weight.ones_like()))?;
 /// optimizer.step(&mut layer, &gradients)?;

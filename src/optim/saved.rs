@@ -61,7 +61,8 @@ pub(super) fn check_same<T: PartialEq + std::fmt::Display>(name: &str, saved: T,
         bail!(
             InvalidArgument,
             OP,
-            "the state was saved with {name} {saved}, not {own}; load it with the saved options, and change them afterwards"
+            "the state was saved with {name} {saved}, not {own}; load it with the saved options, \
+             and change them afterwards"
         );
     }
     Ok(())

@@ -20,7 +20,8 @@ const INTERVAL: &str = "options.growth_interval";
 /// use cltensor::{DType, Device, Tensor, value_and_grad};
 ///
 /// let mut x = Tensor::ones([4], DType::F16, &Device::cpu())?;
-/// let (mut optimizer, mut scaler) = (Sgd::new(0.1), GradScaler::default());
+/// let mut optimizer = Sgd::new(0.1);
+/// let mut scaler = GradScaler::default();
 /// for _ in 0..100 {
 ///     let (_, scaled) = value_and_grad(&x, |x| Ok(scaler.scale(&x.square().sum(..)?)))?;
 ///     if let Some(gradient) = scaler.unscale(scaled)? {

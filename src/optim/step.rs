@@ -74,8 +74,8 @@ impl OptimizerCore {
             .map(|(own, gradient)| self.update_of(own, gradient.tensor))
             .collect();
 
-        // Phase 1 does all that can fail, and changes no value. It allocates the states. The first update of each kind is
-        // computed into new buffers, which compiles the kernel for the others.
+        // Phase 1 does all that can fail, and changes no value. It allocates the states. The first update of each kind
+        // is computed into new buffers, which compiles the kernel for the others.
         let slots = algorithm.slots().len();
         let mut new_states = BTreeMap::new();
         let mut updated_early = BTreeMap::new();
@@ -191,7 +191,8 @@ impl OptimizerCore {
             bail!(
                 InvalidArgument,
                 OP,
-                "the loaded state trained {} with lr_scale {} and weight_decay {}, but this optimiser gives it {} and {}; \
+                "the loaded state trained {} with lr_scale {} and weight_decay {}, \
+                 but this optimiser gives it {} and {}; \
                  use the same groups and decay_if, or set yours after loading",
                 quote(name),
                 saved.lr_scale,

@@ -19,13 +19,14 @@ use crate::{DType, Device, Tensor};
 /// Named tensors: a model, or its gradients. Names are PyTorch's, such as `blocks.0.weight`.
 ///
 /// [`parameters!`](crate::parameters!) implements it for a struct. Floats are trained unless they are [`Frozen`], or
-/// [`freeze_if`](Self::freeze_if) has chosen them. Integers and bools never are. To tie weights, keep one tensor and use it
-/// twice: two fields are two parameters.
+/// [`freeze_if`](Self::freeze_if) has chosen them. Integers and bools never are. To tie weights, keep one tensor and
+/// use it twice: two fields are two parameters.
 ///
 /// ```
 /// use cltensor::{DType, Device, Parameters, Rng, nn};
 ///
-/// let (mut rng, device) = (Rng::new(1), Device::cpu());
+/// let mut rng = Rng::new(1);
+/// let device = Device::cpu();
 /// let mut layers = vec![nn::Linear::new(4, 8, &mut rng, &device)?, nn::Linear::new(8, 2, &mut rng, &device)?];
 /// assert_eq!(layers.parameter_count(), 58);
 /// let halves = layers.to_dtype(DType::BF16)?.state_dict()?;
@@ -49,8 +50,8 @@ pub trait Parameters {
     /// Freezes exactly the tensors for whose name and value `frozen` is true, and unfreezes the others: PyTorch's
     /// `requires_grad_`. A frozen tensor gets no gradient, does not count in `clip_grad_norm`, and is not updated.
     ///
-    /// The choice lasts through writes, loading, `clone`, `to_dtype` and `to_device`. It is not saved in files, and a new
-    /// tensor that you put in a field is not frozen. A field of the type [`Frozen`] is always frozen.
+    /// The choice lasts through writes, loading, `clone`, `to_dtype` and `to_device`. It is not saved in files, and a
+    /// new tensor that you put in a field is not frozen. A field of the type [`Frozen`] is always frozen.
     ///
     /// ```
     /// use cltensor::{Device, Parameters, Rng, nn};
@@ -103,7 +104,8 @@ pub trait Parameters {
         state::load_file(listed_mut(self), path.as_ref())
     }
 
-    /// The same structure on another device. A [`Weight`](crate::Weight) is split if it outgrows the largest buffer there.
+    /// The same structure on another device. A [`Weight`](crate::Weight) is split if it outgrows the largest buffer
+    /// there.
     fn to_device(&self, device: &Device) -> Result<Self>
     where
         Self: Clone,
@@ -161,7 +163,8 @@ pub trait Parameters {
             if roles.iter().all(|role| role.is_frozen()) {
                 continue;
             }
-            // A sum or an average that continued across an unfreezing would be wrong, whether it skipped the tensor or not.
+            // A sum or an average that continued across an unfreezing would be wrong, whether it skipped the tensor or
+            // not.
             if roles.contains(&Role::Frozen) {
                 let name = quote(&own.name);
                 bail!(
@@ -228,7 +231,9 @@ fn convert_each<P: Parameters>(mut result: P, change: impl Fn(&Listed<&mut Tenso
 macro_rules! parameters {
     (@name $field:ident) => { ::core::stringify!($field).trim_start_matches("r#") };
     (@name $field:ident $name:literal) => { $name };
-    (impl[$($generics:tt)*] $type:ty { $($field:ident $(as $name:literal)?),* $(,)? $(; $($other:ident),* $(,)?)? }) => {
+    (impl[$($generics:tt)*] $type:ty {
+        $($field:ident $(as $name:literal)?),* $(,)? $(; $($other:ident),* $(,)?)?
+    }) => {
         impl<$($generics)*> $crate::Parameters for $type {
             #[allow(unused_variables)]
             fn list<'listed>(&'listed self, listing: &mut $crate::Listing<&'listed $crate::Tensor>) {

@@ -1,7 +1,7 @@
 //! The public methods of `Tensor`, grouped by the subjects of PyTorch's reference. Each method checks its arguments,
 //! works out the result's shape and dtype, and calls primitives.
 //!
-//! Pointwise methods such as `exp`, `relu`, `maximum` and `lt` have no `fn` here: they are generated from the rows of
+//! Elementwise methods such as `exp`, `relu`, `maximum` and `lt` have no `fn` here: they are generated from the rows of
 //! `src/ops/table.rs`. The few methods that the primitives need too are in `src/primitives`: the accessors such as
 //! `shape`, and `eval`, `detach`, `t`, `contiguous` and `copy`.
 //!

@@ -11,8 +11,8 @@ impl Tensor {
     /// The matrix product, with PyTorch's rules for shapes.
     ///
     /// The last two axes hold the matrices, and any before them are batches, which broadcast. A vector is a row on the
-    /// left and a column on the right, and the result loses that axis. Transposed and sliced operands are read in place,
-    /// with no copy.
+    /// left and a column on the right, and the result loses that axis. Transposed and sliced operands are read in
+    /// place, with no copy.
     ///
     /// Both operands need the same dtype, which cannot be `Bool`. Integers wrap, and f16 and bf16 are summed in f32.
     ///

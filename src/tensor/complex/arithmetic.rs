@@ -63,7 +63,9 @@ fn div(operands: [ComplexOperand; 2]) -> Result<Complex> {
 }
 
 macro_rules! infix {
-    ($($op:ident $method:ident $try:ident, $assign:ident $assign_method:ident $try_assign:ident, $symbol:literal;)*) => {$(
+    ($(
+        $op:ident $method:ident $try:ident, $assign:ident $assign_method:ident $try_assign:ident, $symbol:literal;
+    )*) => {$(
         infix!(@ $op $method [R: Into<ComplexOperand>] Complex, R);
         infix!(@ $op $method [R: Into<ComplexOperand>] &Complex, R);
         infix!(@ $op $method [] Tensor, Complex);

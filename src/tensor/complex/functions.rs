@@ -1,4 +1,4 @@
-//! Pointwise functions of complex numbers. On a branch cut, the sign of a zero chooses the side, as in C.
+//! Elementwise functions of complex numbers. On a branch cut, the sign of a zero chooses the side, as in C.
 
 use std::f64::consts::LN_2;
 
@@ -8,7 +8,7 @@ use crate::{Result, Tensor};
 /// Its argument has been checked, and has parts of f32 or f64.
 type ComplexFunction = fn(&Complex) -> Result<Complex>;
 
-/// # Pointwise functions
+/// # Elementwise functions
 impl Complex {
     /// The numbers of these magnitudes and angles, which broadcast.
     ///
@@ -149,8 +149,9 @@ fn sqrt(z @ Complex { re, im }: &Complex) -> Result<Complex> {
     let root =
         ((scaled.re.abs() + scaled.re.hypot(&scaled.im)?) * 0.5).sqrt() * scaled.choose(back, 1.0 / back, 1.0)?;
     let small = im.abs() / (root.masked_fill(&root.eq(0.0)?, 1.0)? * 2.0);
-    let large = root.masked_fill(&im.isinf(), f64::INFINITY)?;
-    let small = small.masked_fill(&im.isinf(), f64::INFINITY)?;
+    let infinite_where_im_is = |part: Tensor| part.masked_fill(&im.isinf(), f64::INFINITY);
+    let large = infinite_where_im_is(root)?;
+    let small = infinite_where_im_is(small)?;
     let is_left = re.lt(0.0)?;
     let height = is_left.where_cond(&large, &small)?;
     let is_below = im.lt(0.0)? | im.reciprocal().lt(0.0)?;

@@ -1,6 +1,6 @@
 //! Complex numbers, as pairs of real tensors.
 //!
-//! `arithmetic` has the operators and products, `functions` the pointwise functions, and `parts` the views, sums and
+//! `arithmetic` has the operators and products, `functions` the elementwise functions, and `parts` the views, sums and
 //! conversions. The transforms of complex tensors are in `fft` and `signal`.
 
 mod arithmetic;
@@ -21,8 +21,9 @@ use crate::layout::{broadcast_shapes, check_shape};
 /// Since the parts are ordinary tensors, complex arithmetic fuses and differentiates like any other. The gradient of a
 /// real loss is a `Complex` too, which equals PyTorch's.
 ///
-/// The operators take a [`ComplexOperand`] on the right, and a real tensor or an `f64` on the left. Shapes broadcast and
-/// dtypes promote as for tensors. A quotient overflows only if it does not fit. Parts of f16 and bf16 are computed in f32.
+/// The operators take a [`ComplexOperand`] on the right, and a real tensor or an `f64` on the left. Shapes broadcast
+/// and dtypes promote as for tensors. A quotient overflows only if it does not fit. Parts of f16 and bf16 are computed
+/// in f32.
 ///
 /// ```
 /// use cltensor::{Complex, Device, Tensor};
@@ -46,7 +47,8 @@ pub struct Complex {
 }
 
 impl Complex {
-    /// Complex numbers from their real and imaginary parts. The shapes broadcast and their dtypes promote, and integers give f32.
+    /// Complex numbers from their real and imaginary parts. Their shapes broadcast and their dtypes promote, and
+    /// integers give f32.
     pub fn new(re: Tensor, im: Tensor) -> Result<Complex> {
         Complex { re, im }.checked("Complex::new")
     }

@@ -133,7 +133,8 @@ impl Tensor {
     /// `start + step * self`, in the type that the float `dtype` is computed in.
     fn affine(&self, start: f64, step: f64, dtype: DType) -> Result<Tensor> {
         let counts = self.cast(dtype.computed_in());
-        // The two ends may fit the dtype although their distance overflows it. The sum is then computed at a quarter scale.
+        // The two ends may fit the dtype although their distance overflows it. The sum is then computed at a quarter
+        // scale.
         let largest = if dtype == DType::F64 { f64::MAX } else { f32::MAX.into() };
         let span = step.abs() * self.numel() as f64;
         let scale = if span > largest { 4.0 } else { 1.0 };

@@ -9,14 +9,15 @@ const MAX_LENGTH: usize = 1 << 30;
 
 /// # Fourier transforms
 ///
-/// Any length up to 2^30 takes O(n log n), and lengths whose prime factors are at most 7 are quickest. Integers give f32,
-/// and f16 and bf16 are computed in f32.
+/// Any length up to 2^30 takes O(n log n), and lengths whose prime factors are at most 7 are quickest. Integers give
+/// f32, and f16 and bf16 are computed in f32.
 ///
 /// ```
 /// # use cltensor::{Device, Tensor};
 /// let x = Tensor::from_vec(vec![1.0f32, 2.0, 0.0, -1.0], [4], &Device::cpu())?;
 /// let spectrum = x.rfft(0)?;
-/// assert_eq!((spectrum.re.to_vec::<f32>()?, spectrum.im.to_vec::<f32>()?), (vec![2.0, 1.0, 0.0], vec![0.0, -3.0, 0.0]));
+/// assert_eq!(spectrum.re.to_vec::<f32>()?, [2.0, 1.0, 0.0]);
+/// assert_eq!(spectrum.im.to_vec::<f32>()?, [0.0, -3.0, 0.0]);
 /// assert!(spectrum.irfft(4, 0)?.allclose(&x, 0.0, 1e-6)?);
 /// # Ok::<(), cltensor::Error>(())
 /// ```

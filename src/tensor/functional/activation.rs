@@ -1,4 +1,4 @@
-//! Activations that are composed of other pointwise operations. `relu`, `gelu`, `silu`, `sigmoid` and `softplus` are
+//! Activations that are composed of other elementwise operations. `relu`, `gelu`, `silu`, `sigmoid` and `softplus` are
 //! rows of `src/ops/table.rs`.
 
 use crate::Tensor;

@@ -25,7 +25,8 @@ impl Tensor {
     ///
     /// ```
     /// # use cltensor::{Attention, DType, Device, Rng};
-    /// let (mut rng, device) = (Rng::new(1), Device::cpu());
+    /// let mut rng = Rng::new(1);
+    /// let device = Device::cpu();
     /// let queries = rng.normal([2, 8, 10, 64], DType::F32, &device)?;
     /// let keys = rng.normal([2, 4, 10, 64], DType::F32, &device)?;
     /// let mixed = queries.scaled_dot_product_attention(&keys, &keys, Attention::default().causal(0))?;

@@ -13,8 +13,8 @@ use crate::{Conv, Tensor};
 /// The input is `[batch, channels, ..]`, or `[channels, ..]` with no batch. All operands are floats, and the weight and
 /// the bias are converted to the input's dtype. As in PyTorch, the kernel is not flipped.
 ///
-/// A convolution is a lazy implicit GEMM: as with [`linear`](Self::linear), the pointwise work that follows becomes its
-/// epilogue. The result has PyTorch's shape (NCHW), but is channels-last (NHWC) in memory.
+/// A convolution is a lazy implicit GEMM: as with [`linear`](Self::linear), the elementwise work that follows becomes
+/// its epilogue. The result has PyTorch's shape (NCHW), but is channels-last (NHWC) in memory.
 impl Tensor {
     /// 1-D convolution, with a weight `[outputs, channels / groups, kernel_size]` and a bias `[outputs]`.
     ///
@@ -85,16 +85,15 @@ impl Tensor {
             let shape: Shape = [images, outputs].iter().chain(&sizes).copied().collect();
             let bias = bias.map(|bias| bias.cast(dtype));
             if check_new(op, &shape, dtype, input.device())? == 0 || channels == 0 {
-                let bias = bias.map(|bias| {
-                    bias.reshape_unchecked(&[&[outputs], &vec![1; axes][..]].concat()).expand_unchecked(&shape)
-                });
+                let per_channel = [&[outputs], &vec![1; axes][..]].concat();
+                let bias = bias.map(|bias| bias.reshape_unchecked(&per_channel).expand_unchecked(&shape));
                 return Ok([bias.unwrap_or_else(|| Tensor::zeros_unchecked(&shape, dtype, input.device()))]);
             }
             let input = input.channels_last();
             let weight = weight.channels_last().cast(dtype);
             let primitive = if is_transposed { conv_transpose } else { convolve };
-            Ok([primitive(&input, &weight, bias.as_ref(), &ConvGeometry { slides, groups: options.groups }, &sizes)?
-                .channels_second()])
+            let geometry = ConvGeometry { slides, groups: options.groups };
+            Ok([primitive(&input, &weight, bias.as_ref(), &geometry, &sizes)?.channels_second()])
         })?;
         Ok(result)
     }
@@ -123,7 +122,8 @@ impl Tensor {
             bail!(
                 Shape,
                 op,
-                "the weight {shape:?} in {groups} groups takes {inputs} channels, but the input {given:?} has {channels}"
+                "the weight {shape:?} in {groups} groups takes {inputs} channels, \
+                 but the input {given:?} has {channels}"
             );
         }
         let kernel_elements: usize = shape[2..].iter().product();
@@ -159,7 +159,8 @@ fn window_axes(
         bail!(
             InvalidArgument,
             op,
-            "the output padding {output_padding:?} is only for a transposed convolution, and must be below its stride {stride:?} or its dilation {dilation:?}"
+            "the output padding {output_padding:?} is only for a transposed convolution, \
+             and must be below its stride {stride:?} or its dilation {dilation:?}"
         );
     }
     let window = |axis: usize| {

@@ -44,7 +44,7 @@ impl Tensor {
         if options.antialias && !matches!(mode, Bilinear | Bicubic) {
             bail!(InvalidArgument, op, "antialias is for the modes Bilinear and Bicubic, not {mode:?}");
         }
-        if !matches!(mode, Nearest | NearestExact) {
+        if !options.is_nearest() {
             self.check_float(op, "input", self)?;
         }
         self.resized(op, &options, 1)
@@ -52,56 +52,68 @@ impl Tensor {
 
     /// Resizes a batch whose shape and dtype suit the mode. No output size may be below `min_size`.
     pub(super) fn resized(&self, op: &'static str, options: &Resize, min_size: usize) -> Result<Tensor> {
-        let (front, input_size) = self.shape().split_at(2);
-        let factor = |axis: usize| {
-            if let ResizeTarget::Factors(all) = &options.target {
-                all.get(axis % all.len().max(1)).copied()
-            } else {
-                None
-            }
-        };
-        let sizes = match &options.target {
-            ResizeTarget::Sizes(sizes) => sizes.per_axis(op, "size", input_size.len(), min_size)?,
-            ResizeTarget::Factors(factors) if !factors.iter().all(|&factor| factor > 0.0) => {
-                bail!(InvalidArgument, op, "the factors must be above 0, not {factors:?}")
-            }
-            ResizeTarget::Factors(factors) if factors.len() == 1 || factors.len() == input_size.len() => (0
-                ..input_size.len())
-                .map(|axis| (input_size[axis] as f64 * factors[axis % factors.len()]) as usize)
-                .collect(),
-            ResizeTarget::Factors(factors) => {
-                bail!(InvalidArgument, op, "{factors:?} are not one factor, or one for each of {input_size:?}")
-            }
-        };
-        if input_size.iter().any(|size| !(1..=MOST_POSITIONS).contains(size))
-            || sizes.iter().any(|&size| size < min_size || size > MOST_POSITIONS)
-        {
-            bail!(Shape, op, "cannot resize {input_size:?} to {sizes:?}: each size must be from 1 to {MOST_POSITIONS}");
-        }
-        let shape: Shape = front.iter().chain(&sizes).copied().collect();
+        let (leading, input_sizes) = self.shape().split_at(2);
+        let output_sizes = options.output_sizes(op, input_sizes, min_size)?;
+        let shape: Shape = leading.iter().chain(&output_sizes).copied().collect();
         if check_new(op, &shape, self.dtype(), self.device())? == 0 {
             return Ok(Tensor::zeros_unchecked(&shape, self.dtype(), self.device()));
         }
-        let is_nearest = matches!(options.mode, Interpolation::Nearest | Interpolation::NearestExact);
-        let mut images = if is_nearest { self.unchanged() } else { self.widened() };
-        if options.mode == Interpolation::Area && sizes.iter().all(|&size| size == 1) {
+        let mut images = if options.is_nearest() { self.unchanged() } else { self.widened() };
+        if options.mode == Interpolation::Area && output_sizes.iter().all(|&size| size == 1) {
             return Ok(images.mean(keep(Vec::from_iter(2..shape.len())))?.cast(self.dtype()));
         }
+
         // The axis that shrinks most goes first, so that no intermediate is larger than both the input and the output.
-        let mut order = Vec::from_iter((0..input_size.len()).rev());
-        let growth = |axis: usize| sizes[axis] as f64 / input_size[axis] as f64;
+        let mut order = Vec::from_iter((0..input_sizes.len()).rev());
+        let growth = |axis: usize| output_sizes[axis] as f64 / input_sizes[axis] as f64;
         order.sort_by(|&a, &b| growth(a).total_cmp(&growth(b)));
         for axis in order {
             let axis_resize = AxisResize {
-                input_size: input_size[axis],
-                output_size: sizes[axis],
-                factor: factor(axis),
+                input_size: input_sizes[axis],
+                output_size: output_sizes[axis],
+                factor: options.factor(axis),
                 options,
                 is_f64: self.dtype() == DType::F64,
             };
             images = axis_resize.resize(&images, axis + 2)?;
         }
         Ok(images.cast(self.dtype()))
+    }
+}
+
+impl Resize {
+    fn is_nearest(&self) -> bool {
+        matches!(self.mode, Interpolation::Nearest | Interpolation::NearestExact)
+    }
+
+    /// The scale factor of a spatial axis, if factors were given. A single factor serves every axis.
+    fn factor(&self, axis: usize) -> Option<f64> {
+        match &self.target {
+            ResizeTarget::Factors(factors) => Some(factors[axis % factors.len()]),
+            ResizeTarget::Sizes(_) => None,
+        }
+    }
+
+    /// The output's spatial sizes, checked.
+    fn output_sizes(&self, op: &'static str, inputs: &[usize], min_size: usize) -> Result<Shape> {
+        let outputs = match &self.target {
+            ResizeTarget::Sizes(sizes) => sizes.per_axis(op, "size", inputs.len(), min_size)?,
+            ResizeTarget::Factors(factors) => {
+                if !factors.iter().all(|&factor| factor > 0.0) {
+                    bail!(InvalidArgument, op, "the factors must be above 0, not {factors:?}");
+                }
+                if factors.len() != 1 && factors.len() != inputs.len() {
+                    bail!(InvalidArgument, op, "{factors:?} are not one factor, or one for each of {inputs:?}");
+                }
+                let scale = |(&size, factor): (&usize, &f64)| (size as f64 * factor) as usize;
+                inputs.iter().zip(factors.iter().cycle()).map(scale).collect()
+            }
+        };
+        let are_within = |sizes: &[usize], min: usize| sizes.iter().all(|size| (min..=MOST_POSITIONS).contains(size));
+        if !are_within(inputs, 1) || !are_within(&outputs, min_size) {
+            bail!(Shape, op, "cannot resize {inputs:?} to {outputs:?}: each size must be from 1 to {MOST_POSITIONS}");
+        }
+        Ok(outputs)
     }
 }
 
@@ -127,20 +139,20 @@ impl AxisResize<'_> {
         if mode == Interpolation::Area && input_size.is_multiple_of(output_size) {
             return images.reshape_unchecked(&shape_with(&[output_size, input_size / output_size])).mean(axis + 1);
         }
+
+        // Gather the taps of every output pixel.
         let taps = self.max_taps();
-        let is_nearest = matches!(mode, Interpolation::Nearest | Interpolation::NearestExact);
         check_shape("interpolate", &shape_with(&[output_size, taps]))?;
-        Tensor::zeros_unchecked(&shape_with(&[output_size * taps]), images.dtype(), device)
-            .check_room(images.dtype())?;
+        let shape = shape_with(&[output_size * taps]);
+        Tensor::zeros_unchecked(&shape, images.dtype(), device).check_room(images.dtype())?;
         let index = self.table(taps, 0, |pixel, _| pixel as i32, device)?;
-        let gathered = gather(
-            images,
-            &Indices { axis, size: input_size, shape: shape_with(&[output_size * taps]).into(), index, slices: true },
-        )?;
-        if is_nearest {
+        let gathered = gather(images, &Indices { axis, size: input_size, shape: shape.into(), index, slices: true })?;
+        if self.options.is_nearest() {
             return Ok(gathered);
         }
-        // An unused tap is marked by a weight of NaN, and masked. A weight of zero would not hide an infinite pixel.
+
+        // Sum them by their weights. An unused tap is marked by a weight of NaN, and masked. A weight of zero would not
+        // hide an infinite pixel.
         let weights = match self.is_f64 {
             true => self.table(taps, f64::NAN, |_, weight| weight, device)?,
             false => self.table(taps, f32::NAN, |_, weight| weight as f32, device)?,

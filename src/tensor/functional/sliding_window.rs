@@ -101,10 +101,11 @@ pub(super) fn slides(op: &'static str, images: usize, axes: &[WindowAxis], ceil_
         bail!(
             Shape,
             op,
-            "a batch of {images} with padded sizes {padded:?} passes the limit of {MOST_POSITIONS} positions, for each and for all"
+            "a batch of {images} with padded sizes {padded:?} passes the limit of {MOST_POSITIONS} positions, \
+             for each and for all"
         );
     }
-    // With one window or one kernel element, the stride or the dilation is unused, and may not fit a usize.
+    // With one window or one kernel element, the stride or the dilation is unused, and may be of any size.
     let slide = |axis: &WindowAxis| Slide {
         step: if axis.output_size(ceil_mode) > 1 { axis.stride as usize } else { 1 },
         dilation: if axis.kernel_size > 1 { axis.dilation as usize } else { 1 },

@@ -53,7 +53,8 @@ pub(super) fn checked_indices(
         bail!(
             DType,
             op,
-            "the index must have an integer dtype, not bool; for a mask use masked_select, masked_fill or masked_scatter_, or turn it into indices with nonzero"
+            "the index must have an integer dtype, not bool; for a mask use masked_select, \
+             masked_fill or masked_scatter_, or turn it into indices with nonzero"
         );
     }
     if !index.dtype().is_integer() {

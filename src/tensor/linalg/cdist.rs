@@ -12,14 +12,14 @@ const GEMM_MIN_POINTS: usize = 32;
 
 /// # Pairwise distances
 impl Tensor {
-    /// The distance in the `p`-norm from each point of `self`, `[.., n, d]`, to each of `other`, `[.., m, d]`. The result
-    /// is `[.., n, m]`, and the batches broadcast.
+    /// The distance in the `p`-norm from each point of `self`, `[.., n, d]`, to each of `other`, `[.., m, d]`. The
+    /// result is `[.., n, m]`, and the batches broadcast.
     ///
-    /// `p` is from 0 to infinity. The `[n, m, d]` differences are never stored. The distance of close points is as accurate
-    /// as any other. Equal points get exactly zero, with a gradient of zero.
+    /// `p` is from 0 to infinity. The `[n, m, d]` differences are never stored. The distance of close points is as
+    /// accurate as any other. Equal points get exactly zero, with a gradient of zero.
     ///
-    /// For large inputs with `p = 2` it uses a matrix product. It then waits for the device, to learn which pairs were so
-    /// close that they must be computed again.
+    /// For large inputs with `p = 2` it uses a matrix product. It then waits for the device, to learn which pairs were
+    /// so close that they must be computed again.
     ///
     /// ```
     /// # use cltensor::{Device, Tensor};

@@ -7,8 +7,8 @@ use crate::tensor::check::{check_new, promote};
 
 /// # Kronecker products
 impl Tensor {
-    /// The Kronecker product: a block for each element of `self`, which holds that element times `other`. The tensor with
-    /// fewer axes gains some in front, and dtypes promote.
+    /// The Kronecker product: a block for each element of `self`, which holds that element times `other`. The tensor
+    /// with fewer axes gains some in front, and dtypes promote.
     ///
     /// ```
     /// # use cltensor::{Device, Tensor};

@@ -5,9 +5,9 @@ use crate::Tensor;
 use crate::error::Result;
 
 /// # Linear algebra
-/// The solvers and factorisations take float matrices in the last two axes, and any axes before those are batches, which broadcast. f16 and bf16
-/// are computed in f32. A method that can refuse a matrix for its values waits for the device once, and its
-/// [`Error::Numerical`](crate::Error::Numerical) names the batch entry.
+/// The solvers and factorisations take float matrices in the last two axes, and any axes before those are batches,
+/// which broadcast. f16 and bf16 are computed in f32. A method that can refuse a matrix for its values waits for the
+/// device once, and its [`Error::Numerical`](crate::Error::Numerical) names the batch entry.
 ///
 /// ```
 /// # use cltensor::{Device, Tensor};

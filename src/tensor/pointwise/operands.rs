@@ -1,4 +1,4 @@
-//! Broadcasting and type promotion of the operands of a pointwise operation.
+//! Broadcasting and type promotion of the operands of a elementwise operation.
 
 use crate::args::Value;
 use crate::error::{Result, bail};

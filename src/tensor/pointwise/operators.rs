@@ -97,8 +97,8 @@ prefix! {
 /// Adds the tensors from left to right with `+`, so they broadcast, promote and fuse, and a mismatch panics. For an
 /// error instead, fold with [`try_add`](Tensor::try_add). The time is linear in the number of tensors.
 ///
-/// An empty iterator names no device, so its sum is an f32 zero with no axes on [`Device::cpu`]. If the result must meet
-/// tensors on another device, start a `fold` from zeros of your own.
+/// An empty iterator names no device, so its sum is an f32 zero with no axes on [`Device::cpu`]. If the result must
+/// meet tensors on another device, start a `fold` from zeros of your own.
 ///
 /// ```
 /// # use cltensor::{Device, Tensor};
@@ -129,8 +129,8 @@ impl<'a> Sum<&'a Tensor> for Tensor {
 impl Tensor {
     /// `self % other`, with an error where the operator panics.
     ///
-    /// This is [`remainder`](Self::remainder): the result has the divisor's sign, as in Python and PyTorch. Rust's `%` on
-    /// numbers, and `%` in [`from_expr`](Self::from_expr), are [`fmod`](Self::fmod).
+    /// This is [`remainder`](Self::remainder): the result has the divisor's sign, as in Python and PyTorch. Rust's `%`
+    /// on numbers, and `%` in [`from_expr`](Self::from_expr), are [`fmod`](Self::fmod).
     ///
     /// ```
     /// # use cltensor::{Device, Tensor};
@@ -157,7 +157,8 @@ impl Tensor {
         Ok(if self.dtype() == DType::Bool { self.logical_not() } else { self.invert_bits() })
     }
 
-    /// An assigning operator. It stays lazy: the kernel that evaluates it reuses the old buffer if nothing else needs it.
+    /// An assigning operator. It stays lazy: the kernel that evaluates it reuses the old buffer if nothing else needs
+    /// it.
     fn update(&mut self, name: &'static str, op: Binary, other: Operand) -> Result<()> {
         let result = Tensor::binary(op, self.into(), other)?;
         self.replace_by(name, result)

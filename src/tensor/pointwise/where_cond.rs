@@ -26,8 +26,8 @@ impl Tensor {
 
     /// This tensor with `value`, converted to its dtype, wherever `mask` is true.
     ///
-    /// In f16 a fill such as -1e9 becomes `-inf`, and the softmax of a row of those is NaN. [`f16::MIN`](crate::f16::MIN)
-    /// stays finite.
+    /// In f16 a fill such as -1e9 becomes `-inf`, and the softmax of a row of those is NaN.
+    /// [`f16::MIN`](crate::f16::MIN) stays finite.
     ///
     /// ```
     /// # use cltensor::{Device, Tensor};

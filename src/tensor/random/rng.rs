@@ -14,13 +14,14 @@ use crate::{DType, Device, Tensor};
 /// A Philox4x32-10 generator. A seed gives the same uniform and integer draws on every device, in every release.
 ///
 /// Element `i` of the generator's `n`-th successful call, both counted from 0, comes from the block whose counter is
-/// `(i, n)` and whose key is the seed, each as 64 bits with the low half first. `uniform` takes the block's leading bits:
-/// as many as the dtype has in its significand.
+/// `(i, n)` and whose key is the seed, each as 64 bits with the low half first. `uniform` takes the block's leading
+/// bits: as many as the dtype has in its significand.
 ///
 /// ```
 /// use cltensor::{DType, Device, Rng};
 ///
-/// let (mut rng, device) = (Rng::new(7), Device::cpu());
+/// let mut rng = Rng::new(7);
+/// let device = Device::cpu();
 /// let noise = rng.normal([100, 100], DType::F32, &device)?;
 /// assert!(noise.mean(..)?.item::<f32>()?.abs() < 0.05);
 /// let dice = rng.randint([1000], 1..7, &device)?;

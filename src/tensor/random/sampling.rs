@@ -72,7 +72,8 @@ impl Rng {
                 Ok((weights.log() - (-(-below_one).log1p()).log()).topk(count, -1, Order::Descending)?.1)
             });
         }
-        // Inverse transform sampling. The cumulative weights are integers, and so exact: a weight of zero is never drawn.
+        // Inverse transform sampling. The cumulative weights are integers, and so exact: a weight of zero is never
+        // drawn.
         let scale = 2f64.powi(62 - choices.next_power_of_two().ilog2() as i32);
         let shape: Shape = rows.iter().copied().chain([count]).collect();
         self.draw(op, &shape, DType::I64, device, |words, _| {

@@ -62,7 +62,8 @@ impl Tensor {
         let Some(&size) = self.shape().get(axis) else {
             return Ok((self.unchanged(), Tensor::zeros([], DType::I64, self.device())?));
         };
-        // The keys are floats, or integers that the scan compares as unsigned. Flipping their bits reverses their order.
+        // The keys are floats, or integers that the scan compares as unsigned. Flipping their bits reverses their
+        // order.
         let flip = if is_minimum { -1 } else { 0 };
         let keys = match self.dtype().kind() {
             Kind::Float if is_minimum => self.detach().negate(),

@@ -101,8 +101,8 @@ impl Tensor {
     /// This vector with `weights`, or ones, added at `positions`, which are known to be in range.
     pub(crate) fn add_at(mut self, positions: Tensor, weights: Option<Tensor>) -> Result<Tensor> {
         let weights = weights.unwrap_or_else(|| Tensor::full_unchecked(&[], 1.into(), self.dtype(), self.device()));
-        let picks = Indices::of_positions(&self, positions);
-        scatter(&mut self, picks, weights, true).map(|()| self)
+        let indices = Indices::of_positions(&self, positions);
+        scatter(&mut self, indices, weights, true).map(|()| self)
     }
 
     fn widest_float(&self) -> DType {

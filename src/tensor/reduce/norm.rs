@@ -42,7 +42,8 @@ impl Tensor {
                 self.with_reduction_vjp(sum(magnitudes.detach().pow(p)?)?.pow(1.0 / p)?, &reduced, derivative)
             }
             _ => {
-                // Scaled so that the dominant term is 1. If that term is zero, infinite or NaN, it is the result anyway.
+                // Scaled so that the dominant term is 1. If that term is zero, infinite or NaN, it is the result
+                // anyway.
                 let scale = reduce(&magnitudes.detach(), &reduced.keeping(), dominant, 1.0, magnitudes.dtype())?;
                 let scale = scale.usable_as_scale()?;
                 let norm = sum(magnitudes.detach().try_div(&scale)?.pow(p)?)?.pow(1.0 / p)?;

@@ -6,8 +6,8 @@ use crate::primitives::{ReducedAxes, reduce};
 use crate::{Axes, DType, Tensor};
 
 /// # Sums, products and means
-/// The result of any reduction stays on the device. Reducing over `..` gives the shape `[]`, and [`keep`](crate::keep) keeps the reduced
-/// axes. f16 and bf16 accumulate in f32, and sums have about the error of pairwise summation.
+/// The result of any reduction stays on the device. Reducing over `..` gives the shape `[]`, and [`keep`](crate::keep)
+/// keeps the reduced axes. f16 and bf16 accumulate in f32, and sums have about the error of pairwise summation.
 ///
 /// ```
 /// # use cltensor::{Device, Tensor, keep};

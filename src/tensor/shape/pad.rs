@@ -9,7 +9,8 @@ use crate::{Axis, Edge, Scalar, Tensor, primitives};
 
 /// # Padding
 ///
-/// Padding is lazy, and fuses like an elementwise operation. Only a large result that is mostly a constant is made at once.
+/// Padding is lazy, and fuses like an elementwise operation. Only a large result that is mostly a constant is made at
+/// once.
 impl Tensor {
     /// Pads an axis with `before` and `after` copies of `value`, which is converted to this tensor's dtype.
     ///

@@ -5,8 +5,8 @@ use crate::layout::{Shape, check_shape};
 use crate::{Axis, INFER, Tensor};
 
 /// # Reshaping
-/// Reshaping, transposing, broadcasting, splitting and slicing give views, which share their source's storage. A view is a
-/// value like any other tensor: a write to it is copy-on-write, and leaves its source alone.
+/// Reshaping, transposing, broadcasting, splitting and slicing give views, which share their source's storage. A view
+/// is a value like any other tensor: a write to it is copy-on-write, and leaves its source alone.
 ///
 /// ```
 /// # use cltensor::{DType, Device, Tensor};

@@ -11,7 +11,8 @@ use crate::tensor::check::{check_new, promote};
 use crate::tensor::weight::split::Split;
 use crate::{DType, Device, Quantization, Tensor};
 
-/// A matrix `[outputs, inputs]` for [`Tensor::linear`] and [`Tensor::embedding`]: floats of any dtype, or quantised blocks.
+/// A matrix `[outputs, inputs]` for [`Tensor::linear`] and [`Tensor::embedding`]: floats of any dtype, or quantised
+/// blocks.
 ///
 /// It is cheap to clone. A quantised one is frozen: gradients pass through it to the input.
 ///

@@ -31,7 +31,8 @@ impl Subscripts {
                 None => bail!(
                     InvalidArgument,
                     OP,
-                    "{letter:?} is out of place in {}: an operand takes the letters a to z and A to Z, and at most one \"...\"",
+                    "{letter:?} is out of place in {}: an operand takes the letters a to z and A to Z, \
+                     and at most one \"...\"",
                     quote(equation)
                 ),
             };

@@ -18,13 +18,13 @@ use order::MOST_OPERANDS;
 impl Tensor {
     /// A sum of products in Einstein's notation, with PyTorch's grammar.
     ///
-    /// The equation has a letter for each axis of each operand, and after `->` those of the result. The other letters are
-    /// summed over. With no `->`, the result has the letters that appear once, capitals first, in the order of the
-    /// alphabet. A letter repeated within an operand takes a diagonal, `...` stands for the axes that have no letter, and
-    /// an axis of size 1 broadcasts. Dtypes promote.
+    /// The equation has a letter for each axis of each operand, and after `->` those of the result. The other letters
+    /// are summed over. With no `->`, the result has the letters that appear once, capitals first, in the order of the
+    /// alphabet. A letter repeated within an operand takes a diagonal, `...` stands for the axes that have no letter,
+    /// and an axis of size 1 broadcasts. Dtypes promote.
     ///
-    /// Operands are contracted in pairs, as matrix products. The order is greedy: the pair with the smallest result goes
-    /// first. There may be up to 1,024 operands.
+    /// Operands are contracted in pairs, as matrix products. The order is greedy: the pair with the smallest result
+    /// goes first. There may be up to 1,024 operands.
     ///
     /// ```
     /// # use cltensor::{DType, Device, Tensor};

@@ -153,8 +153,8 @@ impl<'a> Logits<'a> {
             return self.at_labels(self.values, indices);
         }
         let softmax = Softmax::new(self.values, self.axis)?;
-        let [max, log_sum_exp] =
-            [&softmax.max, &softmax.log_sum_exp].map(|kept| kept.reshape_unchecked(&self.examples));
+        let max = softmax.max.reshape_unchecked(&self.examples);
+        let log_sum_exp = softmax.log_sum_exp.reshape_unchecked(&self.examples);
         let losses = max - self.at_labels(&self.values.detach(), indices)? + log_sum_exp;
         Ok(losses.with_vjp(&[self.values.track()], |_| {
             let indices = indices.clone();

@@ -11,12 +11,13 @@ use crate::{Tensor, eval};
 impl Tensor {
     /// Batch norm in inference: `(x - mean) / sqrt(variance + eps) * weight + bias`.
     ///
-    /// It is plain pointwise arithmetic, so it is lazy, and becomes the epilogue of a convolution before it.
+    /// It is plain elementwise arithmetic, so it is lazy, and becomes the epilogue of a convolution before it.
     ///
     /// ```
     /// # use cltensor::{Device, Tensor};
     /// let x = Tensor::from_vec(vec![1.0f32, 9.0], [2, 1], &Device::cpu())?;
-    /// let (mean, variance) = (x.mean(0)?, x.var(0, 0)?);
+    /// let mean = x.mean(0)?;
+    /// let variance = x.var(0, 0)?;
     /// assert_eq!(x.batch_norm(&mean, &variance, None, None, 0.0)?.to_vec::<f32>()?, [-1.0, 1.0]);
     /// # Ok::<(), cltensor::Error>(())
     /// ```
@@ -46,7 +47,8 @@ impl Tensor {
     /// ```
     /// # use cltensor::{DType, Device, Tensor};
     /// let x = Tensor::from_vec(vec![1.0f32, 9.0], [2, 1], &Device::cpu())?;
-    /// let (mut mean, mut variance) = (Tensor::zeros([1], DType::F32, x.device())?, Tensor::ones([1], DType::F32, x.device())?);
+    /// let mut mean = Tensor::zeros([1], DType::F32, x.device())?;
+    /// let mut variance = Tensor::ones([1], DType::F32, x.device())?;
     /// let y = x.batch_norm_training(Some((&mut mean, &mut variance)), None, None, 0.5, 0.0)?;
     /// assert_eq!(y.to_vec::<f32>()?, [-1.0, 1.0]);
     /// assert_eq!((mean.item::<f32>()?, variance.item::<f32>()?), (2.5, 16.5));

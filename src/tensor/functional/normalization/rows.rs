@@ -30,7 +30,7 @@ impl Tensor {
         primitives::normalize(&self.cast(dtype), kind, axis, affine, eps)
     }
 
-    /// The same result from reductions and pointwise operations, for any axis and any length.
+    /// The same result from reductions and elementwise operations, for any axis and any length.
     fn normalize_in_steps(
         &self,
         kind: Normalization,
