@@ -88,7 +88,7 @@ INLINE void read_factors(Factors* factors, const global uint* packed, const Pack
     factors->scale = factors->offset;
     if (HAS_OFFSET) factors->offset = read_float(packed, packed_row, block * 2 + 1);
     factors->second = 1u;
-    factors->first = factors->second;
+    factors->first = 1u;
     if (SPAN_BYTES > 0) factors->first = read_byte(packed, packed_row, span * SPAN_BYTES);
     if (SPAN_BYTES > 1) factors->second = read_byte(packed, packed_row, span * 2 + 1);
 }

@@ -5,7 +5,7 @@
 //! | `fused.rs` | The forward pass as one plan, which stores no scores. |
 //! | `composed.rs` | The forward pass as matrix products and a softmax, where the device has no kernel that suits. |
 //! | `backward.rs` | The backward pass, which is always composed. |
-//! | `chunk.rs` | What those two share: a chunk of queries, and its attention weights. |
+//! | `chunk.rs` | What both composed passes share: a chunk of queries, and its attention weights. |
 //! | `operands.rs` | The tensors and options of one call. |
 //!
 //! A hidden key counts for nothing, even if it or its value is NaN or infinite. A weight of zero does not achieve that,

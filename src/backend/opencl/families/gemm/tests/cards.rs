@@ -11,7 +11,7 @@ use crate::DType::{self, BF16, F16, F32, F64};
 use crate::backend::opencl::{KernelStyle, ProgramSource};
 use crate::layout::Layout;
 use crate::ops::{Binary, Op, Unary};
-use crate::plan::gemm::{Product, Windowed};
+use crate::plan::gemm::{A, B, Product, Windowed};
 use crate::plan::{Action, Expression, Step, Window, WindowAxis};
 use crate::{DeviceInfo, DeviceKind, Quantization};
 
@@ -88,7 +88,8 @@ pub(super) fn window_variant(
         axes,
         channels: if is_depthwise { 1 } else { channels },
     };
-    let [by_rows, by_columns] = [Layout::contiguous(&sizes), Layout::contiguous(&sizes).transpose(0, 1)];
+    let by_rows = Layout::contiguous(&sizes);
+    let by_columns = by_rows.clone().transpose(0, 1);
     let product = match (is_depthwise, sums_positions) {
         (true, _) => Product::new(&by_rows, &by_rows, None),
         (_, true) => Product::new(&by_columns, &by_rows, None),
@@ -132,7 +133,7 @@ fn quantised_programs(card: &DeviceInfo, every: bool) -> Vec<(String, ProgramSou
     let kinds = [("tiled", largest, 512, Quantization::Q5_K), ("dots", dots, 1, Quantization::Q6_K)];
     let kinds = kinds.into_iter().chain(every.then_some(("direct", Config::Direct, 512, Quantization::Q5_K)));
     let mut programs = Vec::new();
-    for (name, config, rows, hardest) in kinds.chain([("floats", quantized::FLOATS, 4, Quantization::Q6_K)]) {
+    for (name, config, rows, hardest) in kinds.chain([("floats", quantized::WITH_FLOATS, 4, Quantization::Q6_K)]) {
         let is_wanted = |format: &&Quantization| {
             **format == hardest || (every && (config != dots || format.packing().levels.is_none()))
         };
@@ -146,23 +147,28 @@ fn quantised_programs(card: &DeviceInfo, every: bool) -> Vec<(String, ProgramSou
 
 /// `gelu(product) + residual`.
 pub(super) fn layer(dtype: DType) -> Expression {
-    let [gelu, add] = [(Op::Unary(Unary::Gelu), [0; 3]), (Op::Binary(Binary::Add), [1, 2, 1])];
-    let actions = [Action::Product, Action::Apply(gelu.0, gelu.1), Action::Load(0), Action::Apply(add.0, add.1)];
+    let gelu = Action::Apply(Op::Unary(Unary::Gelu), [0; 3]);
+    let add = Action::Apply(Op::Binary(Binary::Add), [1, 2, 1]);
+    let actions = [Action::Product, gelu, Action::Load(0), add];
     Expression { steps: actions.map(|action| Step { action, dtype }).into_iter().collect(), results: [3][..].into() }
 }
 
-/// Each kernel that a card gets with no tuning, as a sample of its programs, or in `every` layout and float dtype.
-/// NVIDIA's tensor cores have `assemble.rs`.
-fn programs(card: &DeviceInfo, every: bool) -> Vec<(String, ProgramSource)> {
-    const LAYOUTS: [[bool; 2]; 4] = [[false, true], [false, false], [true, false], [true, true]];
-    let dtypes = [F32, F16, F64].into_iter().filter(|&dtype| dtype != F64 || card.fp64);
+/// Whether a and b are transposed. The first is that of `linear`.
+const LAYOUTS: [[bool; 2]; 4] = [[false, true], [false, false], [true, false], [true, true]];
+
+fn float_dtypes(card: &DeviceInfo) -> Vec<DType> {
+    [F32, F16, F64].into_iter().filter(|&dtype| dtype != F64 || card.fp64).collect()
+}
+
+/// The variants for large products, each with whether it gets a fused expression. NVIDIA's tensor cores are left to
+/// `assemble.rs`.
+fn general_variants(card: &DeviceInfo, every: bool) -> Vec<(Variant, bool)> {
     let mut variants = Vec::new();
-    for dtype in dtypes.clone() {
+    for dtype in float_dtypes(card) {
         let configs = defaults::rates(card, KernelStyle::Gpu, dtype).into_iter().map(|rated| rated.config);
-        for (rank, config) in
-            configs.filter(|config| !matches!(config, Config::Mma { .. } | Config::Wgmma { .. })).enumerate()
-        {
-            // The largest tile has the least room. Odd sizes take narrow loads, and so more registers.
+        let configs = configs.filter(|config| !matches!(config, Config::Mma { .. } | Config::Wgmma { .. }));
+        for (rank, config) in configs.enumerate() {
+            // The largest tile has the fewest spare registers. Odd sizes take narrow loads, and so more registers.
             let (layouts, sizes): (_, &[usize]) = match config {
                 Config::Waves { .. } => (4, &[512]),
                 Config::Direct => (usize::from(every || dtype == F32), &[512]),
@@ -170,46 +176,58 @@ fn programs(card: &DeviceInfo, every: bool) -> Vec<(String, ProgramSource)> {
                 _ if rank == 0 => (1, &[512, 511]),
                 _ => (usize::from(dtype == F32), &[511]),
             };
-            for (layout, &size) in (0..layouts).flat_map(|layout| sizes.iter().map(move |size| (layout, size))) {
+            for (layout, &transposed) in LAYOUTS[..layouts].iter().enumerate() {
                 let dtype = if config.uses_matrix_units() && layout % 2 == 1 { BF16 } else { dtype };
-                let variant = variant(config, [dtype; 2], [size; 3], LAYOUTS[layout]);
-                variants.push((variant, false));
-                variants.extend(
-                    (rank == 0 && layout == 0 && size == 512 && (every || dtype != F64)).then_some((variant, true)),
-                );
+                for &size in sizes {
+                    let variant = variant(config, [dtype; 2], [size; 3], transposed);
+                    variants.push((variant, false));
+                    if rank == 0 && layout == 0 && size == 512 && (every || dtype != F64) {
+                        variants.push((variant, true));
+                    }
+                }
             }
         }
     }
-    for dtypes in dtypes.map(|dtype| [dtype; 2]).chain([[F32, BF16]]) {
-        let rows: &[usize] = if every {
-            &[1, 4, 8, 16]
-        } else if dtypes[1] == BF16 {
-            &[8]
-        } else {
-            &[16]
+    variants
+}
+
+/// The variants of the GEMV, each with whether it gets a fused expression.
+fn gemv_variants(card: &DeviceInfo, every: bool) -> Vec<(Variant, bool)> {
+    let mut variants = Vec::new();
+    for dtypes in float_dtypes(card).into_iter().map(|dtype| [dtype; 2]).chain([[F32, BF16]]) {
+        let rows: &[usize] = match dtypes {
+            _ if every => &[1, 4, 8, 16],
+            [_, BF16] => &[8],
+            _ => &[16],
         };
-        for (&m, layout) in rows.iter().flat_map(|m| [(m, LAYOUTS[0]), (m, LAYOUTS[1])]) {
-            variants.push((variant(Config::GemvGpu, dtypes, [m, 512, 512], layout), false));
+        for &m in rows {
+            for &transposed in &LAYOUTS[..2] {
+                variants.push((variant(Config::GemvGpu, dtypes, [m, 512, 512], transposed), false));
+            }
         }
     }
     variants.push((variant(Config::GemvGpu, [F32, BF16], [1, 512, 512], LAYOUTS[0]), true));
+    variants
+}
 
+/// Such as `gemv4-f32-bf16-k4x8`, where a is read along k in pieces of 4, and b across in pieces of 8.
+fn file_name(Variant { config, dtype, operands, along_k, pieces, gemv, .. }: Variant, is_fused: bool) -> String {
+    let kernel = config.to_string().replace(" per item", "").replace([' ', ','], "_");
+    let rows = if config == Config::GemvGpu { gemv.rows.to_string() } else { String::new() };
+    let reading = |operand: usize| format!("{}{}", if along_k[operand] { "k" } else { "x" }, pieces[operand]);
+    let fused = if is_fused { "-fused" } else { "" };
+    format!("{kernel}{rows}-{dtype}-{}-{}{}{fused}", operands[B], reading(A), reading(B))
+}
+
+/// Each kernel that a card gets with no tuning, as a sample of its programs, or in `every` layout and float dtype.
+fn programs(card: &DeviceInfo, every: bool) -> Vec<(String, ProgramSource)> {
     let mut programs = vec![("split-k".into(), source::split_k(F16, Some(&layer(F16))))];
-    programs.extend(
-        (MatrixUnit::of(card).is_some() || card.compute_capability.is_some())
-            .then(|| ("align".into(), source::align(F16))),
-    );
-    for (variant @ Variant { config, dtype, operands: [_, b], along_k, pieces, gemv, .. }, is_fused) in variants {
-        let [a_way, b_way] = along_k.map(|along_k| if along_k { "k" } else { "x" });
-        let kernel = config.to_string().replace(" per item", "").replace([' ', ','], "_");
-        let rows = if config == Config::GemvGpu { gemv.rows.to_string() } else { String::new() };
-        let name = format!(
-            "{kernel}{rows}-{dtype}-{b}-{a_way}{}{b_way}{}{}",
-            pieces[0],
-            pieces[1],
-            ["", "-fused"][usize::from(is_fused)]
-        );
-        programs.push((name, source::gemm(variant, is_fused.then(|| layer(dtype)).as_ref(), card)));
+    if MatrixUnit::of(card).is_some() || card.compute_capability.is_some() {
+        programs.push(("align".into(), source::align(F16)));
+    }
+    for (variant, is_fused) in general_variants(card, every).into_iter().chain(gemv_variants(card, every)) {
+        let expression = is_fused.then(|| layer(variant.dtype));
+        programs.push((file_name(variant, is_fused), source::gemm(variant, expression.as_ref(), card)));
     }
     programs.extend(convolution_programs(card, every));
     programs.extend(quantised_programs(card, every));

@@ -12,7 +12,7 @@ use crate::plan::Expression;
 use crate::plan::gemm::Product;
 use crate::{DType, Device, DeviceInfo, DeviceKind};
 
-pub(super) const FLOATS: Config = Config::GemvQuantized { is_gpu_style: true, dots: None };
+pub(super) const WITH_FLOATS: Config = Config::GemvQuantized { is_gpu_style: true, dots: None };
 
 pub(super) fn with_dots(dots: IntegerDot) -> Config {
     Config::GemvQuantized { is_gpu_style: true, dots: Some(dots) }
@@ -80,7 +80,7 @@ fn one_wrong_bit_fails_the_check() {
     let sample = Q4_K.sample(21 * 3);
     let mut packed = Q4_K.pack(&sample, 768).unwrap();
     packed[0] ^= 8;
-    for (config, rows) in [(FLOATS, 4), (with_dots(IntegerDot::Portable), 1)] {
+    for (config, rows) in [(WITH_FLOATS, 4), (with_dots(IntegerDot::Portable), 1)] {
         let choice = choice(config, rows, Q4_K, 1);
         check::once(runtime, choice, None).unwrap();
         assert!(runtime.checked().contains(&(choice.variant, false, None::<Expression>)));
@@ -108,10 +108,10 @@ fn a_lone_row_against_a_large_matrix_gets_the_dot_products_of_its_card() {
     for (card, dots) in cards {
         assert_eq!(
             configs(&card, [1, 4096, 1024], Q4_K),
-            Vec::from_iter(dots.map(with_dots).into_iter().chain([FLOATS]))
+            Vec::from_iter(dots.map(with_dots).into_iter().chain([WITH_FLOATS]))
         );
         for (sizes, format) in [([1, 4095, 1024], Q4_K), ([2, 4096, 1024], Q4_K), ([1, 4096, 1024], IQ4_NL)] {
-            assert_eq!(configs(&card, sizes, format), [FLOATS]);
+            assert_eq!(configs(&card, sizes, format), [WITH_FLOATS]);
         }
         assert_eq!(configs(&card, [17, 4096, 1024], Q4_K), []);
     }

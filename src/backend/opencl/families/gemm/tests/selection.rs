@@ -83,7 +83,7 @@ fn a_large_product_gets_the_best_kernel_that_the_device_reports_it_can_run() {
 }
 
 #[test]
-fn each_shape_gets_its_own_kind_of_kernel() {
+fn the_sizes_of_a_product_pick_its_kind_of_kernel() {
     let pick = |dtype, batches, sizes| {
         let choice = choose(&nvidia((9, 0)), dtype, &product(batches, sizes));
         (choice.variant.config, choice.transposed, choice.splits > 1)

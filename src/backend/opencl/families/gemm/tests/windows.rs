@@ -97,7 +97,7 @@ fn depthwise(device: &Device, dtype: DType, channels: &[usize], is_fused: bool) 
 const PANELS: Config = Config::Panels { rows: 6, vectors: 2, vector_bytes: 16 };
 
 #[test]
-fn the_kernels_of_each_shape_convolve() {
+fn the_kernels_of_each_style_convolve() {
     let (Some(gpu), Some(cpu)) = (open(KernelStyle::Gpu), open(KernelStyle::Cpu)) else { return };
     if ran_apart() {
         return;
