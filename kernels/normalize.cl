@@ -17,19 +17,23 @@
 #define HELD ((int)(FEW_REGISTERS && MOST_HELD * sizeof(NUMBERS) > 128 ? 128 / sizeof(NUMBERS) : MOST_HELD))
 
 typedef struct {
-    ulong rows, length, offset, row_stride;
+    ulong rows;
+    ulong length;
+    ulong offset;
+    ulong row_stride;
     // In the GPU style 2^sharing_log2 work-items share a row. In the CPU style each takes `rows_each`.
-    ulong sharing_log2, rows_each;
-    ulong has_weight, weight_offset, has_bias, bias_offset, eps;
+    ulong sharing_log2;
+    ulong rows_each;
+    ulong has_weight;
+    ulong weight_offset;
+    ulong has_bias;
+    ulong bias_offset;
+    ulong eps;
 } Job;
-
-#define ADD(x, y) ((x) + (y))
-// This passes over NaN, which reaches every result through the sum.
-#define LARGER(x, y) ((y) > (x) ? (y) : (x))
 
 #if defined(SOFTMAX) || defined(LOG_SOFTMAX)
 #define EXPONENTIAL 1
-#define CENTRE LARGER
+#define CENTRE MAX_SKIPPING_NAN // a NaN still reaches every result, through the sum
 #define SUB_GROUP_CENTRE sub_group_reduce_max
 #define PADDING (-INFINITY)
 #else
@@ -56,40 +60,23 @@ DEFINE_JOIN_LANES(centre_of_lanes, NUMBER, CENTRE)
 DEFINE_JOIN_LANES(sum_of_lanes, NUMBER, ADD)
 
 #if GPU_STYLE
-// Joins one value from each work-item of a row, and gives all of them the result.
 #if SUB_GROUPS
-// If the row has whole sub-groups, those take the first turn. They join even if it has none: a sub-group operation or a
-// barrier under a condition can hang PoCL 7's compiler.
-#define DEFINE_JOIN_ITEMS(name, JOIN, sub_group_join)                                                       \
-    INLINE NUMBER name(local NUMBER* scratch, NUMBER value, int member, int sharing) {                      \
-        local NUMBER* values = scratch + get_local_id(0) - member;                                          \
-        const NUMBER joined = sub_group_join(value);                                                        \
-        const int lanes = get_max_sub_group_size(), apart = sharing >= lanes ? lanes : 1;                   \
-        values[member] = sharing >= lanes ? joined : value;                                                 \
-        barrier(CLK_LOCAL_MEM_FENCE);                                                                       \
-        NUMBER all = values[0];                                                                             \
-        for (int other = apart; other < sharing; other += apart) all = JOIN(all, values[other]);            \
-        return all;                                                                                         \
-    }
+#define REDUCE_ROW(COMBINE, sub_group_reduce) \
+    SUB_GROUP_ALL_REDUCE(COMBINE, sub_group_reduce, NUMBER, value, values, member, sharing)
 #else
-// 16 ways, then 16 ways again.
-#define DEFINE_JOIN_ITEMS(name, JOIN, sub_group_join)                                                       \
-    INLINE NUMBER name(local NUMBER* scratch, NUMBER value, int member, int sharing) {                      \
-        local NUMBER* values = scratch + get_local_id(0) - member;                                          \
-        values[member] = value;                                                                             \
-        barrier(CLK_LOCAL_MEM_FENCE);                                                                       \
-        if (member < 16) {                                                                                  \
-            for (int other = member + 16; other < sharing; other += 16) value = JOIN(value, values[other]); \
-            values[member] = value;                                                                         \
-        }                                                                                                   \
-        barrier(CLK_LOCAL_MEM_FENCE);                                                                       \
-        NUMBER all = values[0];                                                                             \
-        for (int other = 1; other < min(sharing, 16); other++) all = JOIN(all, values[other]);              \
-        return all;                                                                                         \
-    }
+#define REDUCE_ROW(COMBINE, sub_group_reduce) \
+    ALL_REDUCE(COMBINE, value, values, values, int, member, sharing, barrier(CLK_LOCAL_MEM_FENCE))
 #endif
-DEFINE_JOIN_ITEMS(centre_of_items, CENTRE, SUB_GROUP_CENTRE)
-DEFINE_JOIN_ITEMS(sum_of_items, ADD, sub_group_reduce_add)
+
+// Defines `name`, which combines one value from each work-item of a row, and gives all of them the result.
+#define DEFINE_REDUCE_ITEMS(name, COMBINE, sub_group_reduce)                           \
+    INLINE NUMBER name(local NUMBER* scratch, NUMBER value, int member, int sharing) { \
+        local NUMBER* values = scratch + get_local_id(0) - member;                     \
+        REDUCE_ROW(COMBINE, sub_group_reduce)                                          \
+        return value;                                                                  \
+    }
+DEFINE_REDUCE_ITEMS(centre_of_items, CENTRE, SUB_GROUP_CENTRE)
+DEFINE_REDUCE_ITEMS(sum_of_items, ADD, sub_group_reduce_add)
 #else
 #define centre_of_items(scratch, value, member, sharing) (value)
 #define sum_of_items(scratch, value, member, sharing) (value)
@@ -126,7 +113,7 @@ INLINE void add_terms(NUMBERS* sums, NUMBERS* drifts, NUMBERS values, int column
 #endif
 }
 
-#define BUFFERS                                                                                                  \
+#define BUFFERS                                                                                                \
     const global STORED(DTYPE)* input, const global STORED(AFFINE)* weight, const global STORED(AFFINE)* bias, \
         global STORED(DTYPE)* output
 
@@ -146,9 +133,11 @@ INLINE void finish(const Job* job, BUFFERS, ulong to, int column, int length, NU
 INLINE void normalize_row(const Job* job, BUFFERS, local NUMBER* scratch, ulong row, int member, int sharing) {
     // Work-items past the last row have nothing to do but reach the barriers.
     const int length = row < job->rows ? job->length : 0;
-    const ulong from = job->offset + row * job->row_stride, to = row * job->length;
+    const ulong from = job->offset + row * job->row_stride;
+    const ulong to = row * job->length;
     // A GPU starts before the row if that aligns its vectors.
-    const int first = member * WIDTH - (GPU_STYLE ? (int)(to % WIDTH) : 0), step = sharing * WIDTH;
+    const int first = member * WIDTH - (GPU_STYLE ? (int)(to % WIDTH) : 0);
+    const int step = sharing * WIDTH;
 
     NUMBERS held[HELD + 1];
     EACH_HELD held[slot] = column < length ? load(input, from, column, length, PADDING) : (NUMBERS)(PADDING);
@@ -170,13 +159,15 @@ INLINE void normalize_row(const Job* job, BUFFERS, local NUMBER* scratch, ulong 
     if (!EXPONENTIAL) centre /= (NUMBER)job->length;
 #endif
 
-    NUMBERS sums = 0, drifts = 0;
+    NUMBERS sums = 0;
+    NUMBERS drifts = 0;
     EACH_HELD if (column < length) {
         held[slot] = centred(held[slot], centre);
         add_terms(&sums, &drifts, held[slot], column, length);
     }
     EACH_BLOCK {
-        NUMBERS part = 0, drift = 0;
+        NUMBERS part = 0;
+        NUMBERS drift = 0;
         EACH_IN_BLOCK {
             const NUMBERS values = centred(load(input, from, column, length, PADDING), centre);
             if (PARKS) store(output, to, column, length, values);
@@ -187,9 +178,11 @@ INLINE void normalize_row(const Job* job, BUFFERS, local NUMBER* scratch, ulong 
     }
     const NUMBER sum = sum_of_items(scratch + MAX_GROUP, sum_of_lanes(sums), member, sharing);
 #if defined(SOFTMAX)
-    const NUMBER shift = 0, scale = 1 / sum;
+    const NUMBER shift = 0;
+    const NUMBER scale = 1 / sum;
 #elif defined(LOG_SOFTMAX)
-    const NUMBER shift = log(sum), scale = 1;
+    const NUMBER shift = log(sum);
+    const NUMBER scale = 1;
 #else
 #ifdef LAYER_NORM
     // Squares that have overflowed give NaN, where a scale of zero would pass for a result.
@@ -243,7 +236,8 @@ kernel void normalize_rows(INPUT_PARAMETERS, const global STORED(AFFINE)* weight
     const ulong item = GLOBAL_ID;
 #if GPU_STYLE
     local NUMBER scratch[2 * MAX_GROUP];
-    const int sharing = 1 << (int)job.sharing_log2, member = item & (sharing - 1);
+    const int sharing = 1 << (int)job.sharing_log2;
+    const int member = item & (sharing - 1);
     COMPUTE_ROW(item >> job.sharing_log2, member, sharing);
     normalize_row(&job, INPUT, weight, bias, output, scratch, item >> job.sharing_log2, member, sharing);
 #else

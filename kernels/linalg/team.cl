@@ -16,23 +16,29 @@
 #define TINY_float FLT_MIN
 #define TINY_double DBL_MIN
 
-typedef struct { long offset, batch, row, column; } Place;
+typedef struct {
+    long offset;
+    long batch;
+    long row;
+    long column;
+} Place;
 
 typedef struct {
     Place places[4];
-    uint batches, rows, columns;
+    uint batches;
+    uint rows;
+    uint columns;
     // The teams or the work-items that share a matrix.
     uint shares;
     // Each kernel explains these.
-    uint flags, first, last, room;
+    uint flags;
+    uint first;
+    uint last;
+    uint room;
 } Job;
 
 #define OPERANDS global REAL* first, global REAL* second, global REAL* third, global REAL* fourth, global REAL* scratch
 #define MATRIX(buffer, operand, number) (buffer + (job.places[operand].offset + (number) * job.places[operand].batch))
-
-// The larger, or NaN.
-#define LARGER(x, y) ((x) > (y) || (x) != (x) ? (x) : (y))
-#define ADD(x, y) ((x) + (y))
 
 // SWEEP(count, STEP) runs STEP(kind) for the element or the vector at `i`. A total has a variable of each kind.
 #define GET(kind, pointer) GET_##kind(pointer)
@@ -48,22 +54,17 @@ typedef REAL Kind_one;
 #define SWEEP(count, STEP) for (uint i = ITEM; i < (count); i += ITEMS) { STEP(one); }
 #define TOTAL(name) REAL name##_one = 0
 
-typedef struct { REAL parts[MAX_GROUP], sixteenths[16]; } Shared;
+typedef struct {
+    REAL parts[MAX_GROUP];
+    REAL sixteenths[16];
+} Shared;
 #define DECLARE_TEAM local Shared shared; local Shared* team = &shared
 typedef local Shared* Team;
 
-#define DEFINE_JOIN(name, JOIN)                                                                             \
-    INLINE REAL name(Team team, REAL value) {                                                               \
-        team->parts[ITEM] = value;                                                                          \
-        SYNC;                                                                                               \
-        if (ITEM < 16) {                                                                                    \
-            for (uint other = ITEM + 16; other < ITEMS; other += 16) value = JOIN(value, team->parts[other]); \
-            team->sixteenths[ITEM] = value;                                                                 \
-        }                                                                                                   \
-        SYNC;                                                                                               \
-        value = team->sixteenths[0];                                                                        \
-        for (uint other = 1; other < min(ITEMS, 16u); other++) value = JOIN(value, team->sixteenths[other]); \
-        return value;                                                                                       \
+#define DEFINE_JOIN(name, JOIN)                                                         \
+    INLINE REAL name(Team team, REAL value) {                                           \
+        ALL_REDUCE(JOIN, value, team->parts, team->sixteenths, uint, ITEM, ITEMS, SYNC) \
+        return value;                                                                   \
     }
 #define TEAM_TOTAL(join, name) join(team, name##_one)
 #else
@@ -73,11 +74,11 @@ typedef local Shared* Team;
 typedef VECTOR(REAL, WIDTH) Kind_many;
 #define GET_many(pointer) VLOAD(WIDTH, (pointer) + i)
 #define PUT_many(pointer, value) VSTORE(WIDTH, value, (pointer) + i)
-#define SWEEP(count, STEP)                                        \
-    {                                                             \
-        size_t i = 0;                                             \
-        for (; i + WIDTH <= (count); i += WIDTH) { STEP(many); }  \
-        ROLLED for (; i < (count); i++) { STEP(one); }            \
+#define SWEEP(count, STEP)                                       \
+    {                                                            \
+        size_t i = 0;                                            \
+        for (; i + WIDTH <= (count); i += WIDTH) { STEP(many); } \
+        ROLLED for (; i < (count); i++) { STEP(one); }           \
     }
 #define ROLLED _Pragma("nounroll")
 #define TOTAL(name) REAL name##_one = 0; Kind_many name##_many = 0
@@ -85,13 +86,15 @@ typedef VECTOR(REAL, WIDTH) Kind_many;
 #define DECLARE_TEAM ALONE; const Team team = 0
 typedef int Team;
 
-#define DEFINE_JOIN(name, JOIN)                                                             \
-    INLINE REAL name(Team team, REAL value) { return value; }                               \
-    INLINE REAL name##_with_lanes(REAL value, Kind_many lanes) {                            \
-        const VECTOR(REAL, 8) eight = EIGHT_OF(JOIN, lanes);                                \
-        const VECTOR(REAL, 4) four = JOIN(eight.lo, eight.hi);                              \
-        const REAL even = JOIN(four.x, four.z), odd = JOIN(four.y, four.w), all = JOIN(even, odd); \
-        return JOIN(value, all);                                                            \
+#define DEFINE_JOIN(name, JOIN)                                  \
+    INLINE REAL name(Team team, REAL value) { return value; }    \
+    INLINE REAL name##_with_lanes(REAL value, Kind_many lanes) { \
+        const VECTOR(REAL, 8) eight = EIGHT_OF(JOIN, lanes);     \
+        const VECTOR(REAL, 4) four = JOIN(eight.lo, eight.hi);   \
+        const REAL even = JOIN(four.x, four.z);                  \
+        const REAL odd = JOIN(four.y, four.w);                   \
+        const REAL all = JOIN(even, odd);                        \
+        return JOIN(value, all);                                 \
     }
 #if WIDTH == 16
 #define EIGHT_OF(JOIN, lanes) JOIN(lanes.lo, lanes.hi)
@@ -102,7 +105,7 @@ typedef int Team;
 #endif
 
 DEFINE_JOIN(team_sum, ADD)
-DEFINE_JOIN(team_largest, LARGER)
+DEFINE_JOIN(team_largest, MAX_PROPAGATING_NAN)
 
 INLINE REAL inner_product(Team team, const global REAL* x, const global REAL* y, uint count) {
     TOTAL(sum);
@@ -113,7 +116,7 @@ INLINE REAL inner_product(Team team, const global REAL* x, const global REAL* y,
 
 INLINE REAL largest_size(Team team, const global REAL* x, uint count) {
     TOTAL(largest);
-#define SIZE(kind) const Kind_##kind size = fabs(GET(kind, x)); largest_##kind = LARGER(size, largest_##kind)
+#define SIZE(kind) const Kind_##kind size = fabs(GET(kind, x)); largest_##kind = MAX_PROPAGATING_NAN(size, largest_##kind)
     SWEEP(count, SIZE)
     return TEAM_TOTAL(team_largest, largest);
 }
@@ -145,7 +148,10 @@ INLINE void subtract_columns(global REAL* y, const global REAL* a, long pitch, c
     }
 #else
     for (; columns >= 4; columns -= 4, a += 4 * pitch, factors += 4 * step) {
-        const REAL p = factors[0], q = factors[step], r = factors[2 * step], s = factors[3 * step];
+        const REAL p = factors[0];
+        const REAL q = factors[step];
+        const REAL r = factors[2 * step];
+        const REAL s = factors[3 * step];
 #define SUBTRACT_FOUR(kind) \
     PUT(kind, y, GET(kind, y) - GET(kind, a) * p - GET(kind, a + pitch) * q - GET(kind, a + 2 * pitch) * r - GET(kind, a + 3 * pitch) * s)
         SWEEP(count, SUBTRACT_FOUR)
@@ -157,12 +163,15 @@ INLINE void subtract_columns(global REAL* y, const global REAL* a, long pitch, c
 // Writes a `v` for which I - v v' clears all of `x` but its first element, and gives what that becomes. The signs are
 // LAPACK's, and `v` is zero if there is nothing to clear. `x` must be in sync, and afterwards `v` is.
 INLINE REAL make_reflector(Team team, const global REAL* x, global REAL* v, uint count) {
-    const REAL head = x[0], tail = largest_size(team, x + 1, count - 1);
-    const REAL unit = fmin(fmax(fmax(tail, fabs(head)), TYPED(TINY)), 1 / TYPED(TINY)), scale = 1 / unit;
+    const REAL head = x[0];
+    const REAL tail = largest_size(team, x + 1, count - 1);
+    const REAL unit = fmin(fmax(fmax(tail, fabs(head)), TYPED(TINY)), 1 / TYPED(TINY));
+    const REAL scale = 1 / unit;
     TOTAL(sum);
 #define SQUARE(kind) const Kind_##kind scaled = GET(kind, x) * scale; sum_##kind += scaled * scaled
     SWEEP(count, SQUARE)
-    const REAL norm = copysign(sqrt(TEAM_TOTAL(team_sum, sum)), head), peak = head * scale + norm;
+    const REAL norm = copysign(sqrt(TEAM_TOTAL(team_sum, sum)), head);
+    const REAL peak = head * scale + norm;
     const REAL factor = 1 / sqrt(norm * peak);
 #define NORMALIZE(kind) PUT(kind, v, GET(kind, x) * scale * factor)
     SWEEP(tail != 0 ? count : 0, NORMALIZE)

@@ -24,7 +24,8 @@ INLINE States lift(WIDE(NUMBER) values, INDEX row, INDEX column) {
 // Folds `steps` vectors, starting at (row, column) and moving `stride` rows or columns along the reduced direction.
 // The CPU style has `found` the rows already; the GPU style finds each there.
 INLINE States fold(SPACE space, OPERAND_BUFFERS, Row* found, INDEX row, INDEX column, INDEX stride, INDEX steps) {
-    const INDEX down = ALONG_COLUMNS ? 0 : stride, right = ALONG_COLUMNS ? stride : 0;
+    const INDEX down = ALONG_COLUMNS ? 0 : stride;
+    const INDEX right = ALONG_COLUMNS ? stride : 0;
     const bool last_is_short = column + (steps - 1) * right + WIDTH > space->columns;
     const INDEX whole_steps = !space->aligned || !steps ? 0 : !last_is_short ? steps : ALONG_COLUMNS ? steps - 1 : 0;
     Totals totals = no_total_all();
@@ -65,16 +66,8 @@ INLINE State combine_lanes(States states) {
     return lanes[1];
 }
 
-// Combines the states of work-items that are multiples of `nearest` apart within each `block` of them. The first
-// `nearest` of a block get the answers. Every work-item must call it.
-INLINE State combine_items(local State* shared, State state, uint nearest, uint block) {
-    const uint item = get_local_id(0);
-    for (uint span = block / 2; span >= nearest; span /= 2) {
-        shared[item] = state;
-        barrier(CLK_LOCAL_MEM_FENCE);
-        if ((item & (block - 1)) < span) state = combine_one(state, shared[item + span]);
-        barrier(CLK_LOCAL_MEM_FENCE);
-    }
+INLINE State combine_items(local State* shared, State state, uint stride, uint block) {
+    TREE_REDUCE(combine_one, state, shared, stride, block)
     return state;
 }
 
@@ -110,7 +103,8 @@ kernel SHAPED void reduce(SPACE_ARGUMENT, OPERAND_BUFFERS, RESULTS) {
 
 #if GPU_STYLE && ALONG_COLUMNS
     local State shared[MAX_GROUP];
-    const INDEX row = tile.row + ITEM_DOWN, column = tile.column + ITEM_ACROSS * WIDTH;
+    const INDEX row = tile.row + ITEM_DOWN;
+    const INDEX column = tile.column + ITEM_ACROSS * WIDTH;
     const uint stride_log2 = space->across_log2 + 31 - clz((uint)WIDTH);
     const INDEX steps = row < tile.end_row ? steps_between(column, tile.end_column, stride_log2) : 0;
     const State own = combine_lanes(fold(space, PASS_OPERANDS, found, row, column, ITEMS_ACROSS * WIDTH, steps));
@@ -119,7 +113,8 @@ kernel SHAPED void reduce(SPACE_ARGUMENT, OPERAND_BUFFERS, RESULTS) {
 
 #elif GPU_STYLE
     local State shared[MAX_GROUP];
-    const INDEX row = tile.row + ITEM_DOWN, column = tile.column + ITEM_ACROSS * WIDTH;
+    const INDEX row = tile.row + ITEM_DOWN;
+    const INDEX column = tile.column + ITEM_ACROSS * WIDTH;
     const uint items_down = get_local_size(0) >> space->across_log2;
     const INDEX steps = column < tile.end_column ? steps_between(row, tile.end_row, 31 - clz(items_down)) : 0;
     State lanes[WIDTH];
@@ -163,8 +158,10 @@ kernel SHAPED void reduce(SPACE_ARGUMENT, OPERAND_BUFFERS, RESULTS) {
 // 2^sharing_log2 neighbouring work-items share a result; for the CPU style that is 1.
 kernel void finish(SPACE_ARGUMENT, RESULTS, uint sharing_log2) {
     OPEN_SPACE
-    const INDEX results = ALONG_COLUMNS ? space->rows : space->columns, parts = space->parts;
-    const INDEX sharing = 1 << sharing_log2, result = GLOBAL_ID >> sharing_log2;
+    const INDEX results = ALONG_COLUMNS ? space->rows : space->columns;
+    const INDEX parts = space->parts;
+    const INDEX sharing = 1 << sharing_log2;
+    const INDEX result = GLOBAL_ID >> sharing_log2;
     const INDEX first = GLOBAL_ID & (sharing - 1);
     Total total = no_total_one();
     if (result < results)

@@ -37,7 +37,7 @@ const GROUPS: [&[Fault]; 3] = [
             edit: "s/turn \\* items < end) TO/turn * items < min(end, 999UL)) TO/",
             call: |x| x.index_select(0, &Tensor::from_vec(vec![1i64], [1], x.device())?),
         },
-        Fault { op: "softmax", edit: "s/other < min(sharing, 16)/other < min(sharing, 15)/", call: |x| x.softmax(1) },
+        Fault { op: "softmax", edit: "/^#define SOFTMAX/,$s/(Count)16/(Count)15/", call: |x| x.softmax(1) },
         Fault { op: "cumsum", edit: "s/if (other == own) before = all;//", call: |x| x.cumsum(1) },
         RADIX_7,
     ],

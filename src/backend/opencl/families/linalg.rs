@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{checks, common};
+use super::checks;
+use super::common::{self, GROUP_REDUCE};
 use crate::Result;
 use crate::backend::Backend;
 use crate::backend::opencl::runtime::Program;
@@ -83,7 +84,7 @@ pub(super) fn run(runtime: &Runtime, plan: &Factor<'_>) -> Result<()> {
             ("ABREAST", &abreast),
             ("MOST_ROWS", &Factor::MOST_SUBSTITUTED),
         ];
-        common::source(runtime, &format!("{}({dtype})", plan.name()), &defines, &[file!("team"), text])
+        common::source(runtime, &format!("{}({dtype})", plan.name()), &defines, &[GROUP_REDUCE, file!("team"), text])
     })?;
     let mut job = Job { batches: batches as u32, rows: rows as u32, columns: columns as u32, ..Job::zeroed() };
     for (place, operand) in job.places.iter_mut().zip(plan.operands) {

@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use super::checks;
-use super::common::{self, CPU_STRETCH, GROUP_SIZE, VECTORS, sub_groups};
+use super::common::{self, CPU_STRETCH, GROUP_REDUCE, GROUP_SIZE, VECTORS, sub_groups};
 use super::fused::space::{Space, Tiling};
 use super::fused::{self, Key};
 use crate::backend::Backend;
@@ -64,7 +64,7 @@ pub(super) fn run(runtime: &Runtime, plan: &Normalize<'_>) -> Result<()> {
             ("FUSED", &u8::from(key.is_some())),
             ("OUTPUT_BUFFER", &output),
         ];
-        common::continued(start, &defines, &[VECTORS, NORMALIZE])
+        common::continued(start, &defines, &[VECTORS, GROUP_REDUCE, NORMALIZE])
     })?;
     let kernel = program.kernel("normalize_rows")?;
 

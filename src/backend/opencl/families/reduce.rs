@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use super::checks;
-use super::common::{self, GROUP_SIZE, define, sub_groups};
+use super::common::{self, GROUP_REDUCE, GROUP_SIZE, define, sub_groups};
 use super::fused::space::{self, Space, Tiling, Totals};
 use super::fused::{self, Key, WORTH_SPECIALISING};
 use crate::backend::Backend;
@@ -91,7 +91,8 @@ fn arrange(runtime: &Runtime, plan: &Reduce<'_>, layouts: &[&Layout]) -> (Space,
         match runtime.style() {
             // Neighbouring work-items still read neighbours.
             KernelStyle::Gpu if length < 4 * width && !length.is_multiple_of(width) => width = 1,
-            // Gathering evenly spaced elements beats filling a few lanes, or finding each lane's place among several axes.
+            // Gathering evenly spaced elements beats filling a few lanes, or finding each lane's place among several
+            // axes.
             KernelStyle::Cpu if length < width || (nearest(&columns) < width && nearest(&rows) >= 4 * width) => {
                 std::mem::swap(&mut columns, &mut rows);
                 along_columns = !along_columns;
@@ -155,6 +156,6 @@ fn source(key: &Key, plan: &Reduce<'_>, along_columns: bool) -> ProgramSource {
     define(text, "ALONG_COLUMNS", u8::from(along_columns));
     define(text, "MAX_GROUP", GROUP_SIZE);
     define(text, "STRIP", STRIP);
-    text.extend([STATE, REDUCE]);
+    text.extend([GROUP_REDUCE, STATE, REDUCE]);
     source
 }

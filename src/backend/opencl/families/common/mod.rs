@@ -9,6 +9,7 @@ use crate::DType;
 use crate::backend::opencl::{Cost, Kernel, KernelStyle, PRELUDE, ProgramSource, Runtime};
 
 pub(super) const VECTORS: &str = include_str!("../../../../../kernels/common/vectors.cl");
+pub(super) const GROUP_REDUCE: &str = include_str!("../../../../../kernels/common/group_reduce.cl");
 pub(super) const GROUP_SCAN: &str = include_str!("../../../../../kernels/common/group_scan.cl");
 pub(super) const INDICES: &str = include_str!("../../../../../kernels/common/indices.cl");
 
