@@ -1,11 +1,16 @@
-// The largest value under a sliding window, and the way back. Needs window.cl.
+// Max pooling of NHWC images, and its backward pass. It follows common/window.cl.
 //
-// DTYPE  a float.
-// WIDTH  the channels that are handled together. It divides their number, and on a GPU every stride.
+// DTYPE  A float dtype.
+// WIDTH  The channels in a vector. It divides their number, and on a GPU every stride.
 //
-// A work-item takes `each` pieces of WIDTH channels, in the order of its output: one on a GPU, and a stretch on a CPU.
-// Any work-group size will do. On a GPU, large windows are cut along one axis into `shares`, each of `span` taps. Every share
-// then has an output of its own, and `join` picks among those.
+// A work-item takes `vectors_each` vectors, in the order of its output: one on a GPU, and a stretch on a CPU. Any
+// work-group size will do.
+//
+// A winner is the pixel that holds a window's maximum, as its row-major number in its image. Of equal values the first
+// wins, and of NaNs the last.
+//
+// A few large windows would leave a GPU idle, so it splits them along one axis. Each split then has an output of its
+// own, and `join` picks among those.
 
 typedef VECTOR(VALUE(DTYPE), WIDTH) Values;
 typedef VECTOR(int, WIDTH) Pixels;
@@ -21,34 +26,51 @@ typedef VECTOR(int, WIDTH) Pixels;
 
 typedef struct {
     Window window;
-    ulong offset, pieces;
-    uint each, finds_winners, shares, cut_axis, span, unused;
+    ulong offset;
+    // In the output of one split.
+    ulong vectors;
+    uint vectors_each;
+    uint finds_winners;
+    // The window is cut along `split_axis` into `splits`, each of `split_taps` taps.
+    uint splits;
+    uint split_axis;
+    uint split_taps;
+    uint unused;
 } Job;
 
-// Loops over the work-item's pieces. `place` is the position or pixel of each.
-#define FOR_EACH_PIECE(item, piece, place, channel)                                                         \
-    const uint channels = job.window.channels.count;                                                        \
-    const ulong first = (item) * job.each, end = min(first + job.each, job.pieces);                         \
-    uint place = first * WIDTH / channels, channel = first * WIDTH - (ulong)place * channels;               \
-    for (ulong piece = first; piece < end;                                                                  \
-         piece++, channel += WIDTH, place += channel == channels, channel = channel == channels ? 0 : channel)
+// Loops over the work-item's vectors of the output. `place` is the position or the pixel of each.
+#define FOR_EACH_VECTOR(item, vector, place, channel)             \
+    const uint channels = job.window.channels.count;              \
+    const ulong first = (item) * job.vectors_each;                \
+    const ulong end = min(first + job.vectors_each, job.vectors); \
+    uint place = first * WIDTH / channels;                        \
+    uint channel = first * WIDTH - (ulong)place * channels;       \
+    for (ulong vector = first; vector < end;                      \
+         vector++, channel += WIDTH, place += channel == channels, channel = channel == channels ? 0 : channel)
 
-// The distances of a share's first tap, and of the one past its last.
-INLINE int2 taps_of(const WindowAxis* axis, bool is_cut, uint share, uint span) {
-    const uint first = is_cut ? share * span : 0, end = is_cut ? min(first + span, axis->taps.count) : axis->taps.count;
+// The range of a split's taps along one axis, as distances from the window's first cell. The end is exclusive.
+INLINE int2 taps_of(const WindowAxis* axis, bool is_split, uint split, uint split_taps) {
+    const uint first = is_split ? split * split_taps : 0;
+    const uint end = is_split ? min(first + split_taps, axis->taps.count) : axis->taps.count;
     return (int2)(first, end) * axis->dilation;
 }
 
-// The first of equals wins, or the last NaN. A winner is the row-major number of a pixel in its image.
 kernel void max_pool(const Job job, global const STORED(DTYPE)* restrict images, global STORED(DTYPE)* values,
                      global int* winners) {
-    const WindowAxis *x = &job.window.axes[0], *y = &job.window.axes[1], *z = &job.window.axes[2];
-    const uint share = GPU_STYLE && job.shares > 1 ? (uint)(GLOBAL_ID / job.pieces) : 0;
-    if (share >= job.shares) return;
-    const ulong before = share * job.pieces;
-    const int2 across = taps_of(x, job.cut_axis == 0, share, job.span), down = taps_of(y, job.cut_axis == 1, share, job.span);
-    const int2 deep = taps_of(z, job.cut_axis == 2, share, job.span);
-    FOR_EACH_PIECE(GLOBAL_ID - before, piece, position, channel) {
+    const WindowAxis* x = &job.window.axes[0];
+    const WindowAxis* y = &job.window.axes[1];
+    const WindowAxis* z = &job.window.axes[2];
+
+    // 1. Find this work-item's split, and its taps.
+    const uint split = GPU_STYLE && job.splits > 1 ? (uint)(GLOBAL_ID / job.vectors) : 0;
+    if (split >= job.splits) return;
+    const ulong split_start = split * job.vectors;
+    const int2 across = taps_of(x, job.split_axis == 0, split, job.split_taps);
+    const int2 down = taps_of(y, job.split_axis == 1, split, job.split_taps);
+    const int2 deep = taps_of(z, job.split_axis == 2, split, job.split_taps);
+
+    // 2. For each vector of the output, visit the taps that are inside the image.
+    FOR_EACH_VECTOR(GLOBAL_ID - split_start, vector, position, channel) {
         Spot corner;
         find_position(&corner, &job.window, position);
         Values largest = -INFINITY;
@@ -68,32 +90,38 @@ kernel void max_pool(const Job job, global const STORED(DTYPE)* restrict images,
                 }
             }
         }
-        WRITE(STORED(DTYPE), PACK(DTYPE, WIDTH, largest), values + (before + piece) * WIDTH);
-        if (job.finds_winners) WRITE(int, winner, winners + (before + piece) * WIDTH);
+        WRITE(STORED(DTYPE), PACK(DTYPE, WIDTH, largest), values + (split_start + vector) * WIDTH);
+        if (job.finds_winners) WRITE(int, winner, winners + (split_start + vector) * WIDTH);
     }
 }
 
 #if GPU_STYLE
-// A work-item takes one channel. Shares of an inner axis are not in the pixels' order, so their winners settle ties.
-kernel void join(const Job job, global const STORED(DTYPE)* restrict shared_values, global const int* restrict shared_winners,
-                 global STORED(DTYPE)* values, global int* winners) {
-    const ulong place = GLOBAL_ID, count = job.pieces * WIDTH;
+// Picks the best of the splits' results, with a work-item for each element. The splits of an inner axis are not in the
+// pixels' order, so ties are settled by comparing the winners.
+kernel void join(const Job job, global const STORED(DTYPE)* restrict split_values,
+                 global const int* restrict split_winners, global STORED(DTYPE)* values, global int* winners) {
+    const ulong place = GLOBAL_ID;
+    const ulong count = job.vectors * WIDTH;
     if (place >= count) return;
     VALUE(DTYPE) largest = -INFINITY;
     int winner = -1;
-    for (ulong at = place; at < job.shares * count; at += count) {
-        const VALUE(DTYPE) value = UNPACK(DTYPE, 1, shared_values[at]);
-        const int pixel = shared_winners[at];
-        // As unsigned, the -1 of a share that has only padding comes last.
+    for (ulong at = place; at < job.splits * count; at += count) {
+        const VALUE(DTYPE) value = UNPACK(DTYPE, 1, split_values[at]);
+        const int pixel = split_winners[at];
+        // As unsigned, the -1 of a split that has only padding comes last.
         const bool is_better = value > largest || (value == largest && (uint)pixel < (uint)winner);
-        if (value != value ? largest == largest || pixel > winner : is_better) largest = value, winner = pixel;
+        if (value != value ? largest == largest || pixel > winner : is_better) {
+            largest = value;
+            winner = pixel;
+        }
     }
     values[place] = PACK(DTYPE, 1, largest);
     if (job.finds_winners) winners[place] = winner;
 }
 #endif
 
-// Takes a pixel's coordinate on an axis from `*pixel`, and gives the first and the last position that reach over it.
+// Divides `*pixel` by the size of an axis, whose coordinate is the remainder. Gives the first and the last position
+// whose windows reach over that coordinate.
 INLINE int2 positions_over(const WindowAxis* axis, uint* pixel) {
     const int from_start = (int)REST(*pixel, (uint)axis->size) - axis->start;
     const int reach = (axis->taps.count - 1) * axis->dilation;
@@ -102,23 +130,29 @@ INLINE int2 positions_over(const WindowAxis* axis, uint* pixel) {
     return (int2)(first, min(from_start / axis->step, (int)axis->positions.count - 1));
 }
 
-// For each pixel, the sum of the values at the positions where it has won. All three are dense.
+// The backward pass, as a gather: each pixel sums `values` over the positions where it has won. All buffers are dense.
 kernel void unpool(const Job job, global const STORED(DTYPE)* restrict values, global const int* restrict winners,
                    global STORED(DTYPE)* restrict sums) {
-    const WindowAxis *x = &job.window.axes[0], *y = &job.window.axes[1], *z = &job.window.axes[2];
-    FOR_EACH_PIECE(GLOBAL_ID, piece, pixel, channel) {
+    const WindowAxis* x = &job.window.axes[0];
+    const WindowAxis* y = &job.window.axes[1];
+    const WindowAxis* z = &job.window.axes[2];
+    FOR_EACH_VECTOR(GLOBAL_ID, vector, pixel, channel) {
         uint image = pixel;
-        const int2 across = positions_over(x, &image), down = positions_over(y, &image), deep = positions_over(z, &image);
+        const int2 across = positions_over(x, &image);
+        const int2 down = positions_over(y, &image);
+        const int2 deep = positions_over(z, &image);
         const int own = pixel - image * z->size * y->size * x->size;
         Values sum = 0;
-        for (int i = deep.x; i <= deep.y; i++) for (int j = down.x; j <= down.y; j++) {
-            const uint line = ((image * z->positions.count + i) * y->positions.count + j) * x->positions.count;
-            for (int k = across.x; k <= across.y; k++) {
-                const ulong at = (ulong)(line + k) * channels + channel;
-                const Values value = UNPACK(DTYPE, WIDTH, READ(STORED(DTYPE), values + at));
-                sum += CHOOSE(VALUE(DTYPE), READ(int, winners + at) == own, value, (Values)0);
+        for (int i = deep.x; i <= deep.y; i++) {
+            for (int j = down.x; j <= down.y; j++) {
+                const uint line = ((image * z->positions.count + i) * y->positions.count + j) * x->positions.count;
+                for (int k = across.x; k <= across.y; k++) {
+                    const ulong at = (ulong)(line + k) * channels + channel;
+                    const Values value = UNPACK(DTYPE, WIDTH, READ(STORED(DTYPE), values + at));
+                    sum += CHOOSE(VALUE(DTYPE), READ(int, winners + at) == own, value, (Values)0);
+                }
             }
         }
-        WRITE(STORED(DTYPE), PACK(DTYPE, WIDTH, sum), sums + piece * WIDTH);
+        WRITE(STORED(DTYPE), PACK(DTYPE, WIDTH, sum), sums + vector * WIDTH);
     }
 }

@@ -1,16 +1,22 @@
-// Softmax and the norms along rows. Each finds a row's centre (its maximum, its mean, or zero), sums a term of each
-// element's distance from it, and scales the elements by that sum. A mean is rounded, which the scale would magnify in
-// a nearly constant row, so the layer norm also takes off the mean of the distances: their drift.
+// Softmax and the norms along rows, in three passes over each row:
 //
-// One of SOFTMAX, LOG_SOFTMAX, LAYER_NORM and RMS_NORM is defined.
-// DTYPE      The float dtype of the input and the output.
-// AFFINE     The dtype of the weight and the bias.
-// MOST_HELD  The vectors that a work-item may keep in registers. Any more of its share are read again in each pass.
-//            It is 0 in the CPU style, where the cache holds the row.
-// MAX_GROUP  The largest work-group.
-// SUB_GROUPS 1 if neighbouring work-items may combine through sub-group operations.
-// FUSED      1 if the input is a fused expression. Each row is then computed into the output, which rounds it no further,
-//            and is normalised there while the cache still holds it.
+// 1. Find its centre: the maximum for softmax, the mean for the layer norm, and zero for the RMS norm.
+// 2. Sum a term of each element's distance from the centre: its exponential, or its square.
+// 3. Scale the distances by that sum, and store them.
+//
+// A mean is rounded, and the scale would magnify that error in a nearly constant row. So the layer norm also sums the
+// distances themselves, and takes off their mean, the `drift`. That is the corrected two-pass algorithm.
+//
+// SOFTMAX        Or LOG_SOFTMAX, LAYER_NORM or RMS_NORM: one of these is defined.
+// DTYPE          The float dtype of the input and the output.
+// AFFINE         The dtype of the weight and the bias.
+// MOST_HELD      The vectors that a work-item may keep in registers. It reads the rest of its share again in each pass.
+//                This is 0 in the CPU style, where the cache holds the row.
+// MAX_GROUP      The largest work-group.
+// SUB_GROUPS     1 if neighbouring work-items may combine through sub-group operations.
+// FUSED          1 if the input is a fused expression. Each row is then computed into the output, which has the same
+//                dtype, and is normalised there while the cache still holds it.
+// OUTPUT_BUFFER  With FUSED, which of the expression's operands is the output.
 
 #define NUMBER VALUE(DTYPE)
 #define NUMBERS WIDE(NUMBER)
@@ -21,8 +27,9 @@ typedef struct {
     ulong length;
     ulong offset;
     ulong row_stride;
-    // In the GPU style 2^sharing_log2 work-items share a row. In the CPU style each takes `rows_each`.
+    // In the GPU style, 2^sharing_log2 work-items share a row.
     ulong sharing_log2;
+    // In the CPU style, a work-item takes this many rows.
     ulong rows_each;
     ulong has_weight;
     ulong weight_offset;
@@ -31,23 +38,24 @@ typedef struct {
     ulong eps;
 } Job;
 
+// CENTRE combines elements towards the centre, and PADDING is the value that it leaves out.
 #if defined(SOFTMAX) || defined(LOG_SOFTMAX)
-#define EXPONENTIAL 1
+#define IS_SOFTMAX 1
 #define CENTRE MAX_SKIPPING_NAN // a NaN still reaches every result, through the sum
 #define SUB_GROUP_CENTRE sub_group_reduce_max
 #define PADDING (-INFINITY)
 #else
-#define EXPONENTIAL 0
+#define IS_SOFTMAX 0
 #define CENTRE ADD
 #define SUB_GROUP_CENTRE sub_group_reduce_add
 #define PADDING 0
 #endif
 
-// Exponentials are the costly part on a CPU, so they wait in the output if that does not round them.
+// Exponentials are the costly part on a CPU. So the second pass saves them in the output, unless that would round them.
 #if defined(SOFTMAX) && !GPU_STYLE
-#define PARKS (sizeof(STORED(DTYPE)) == sizeof(NUMBER))
+#define SAVES_EXPONENTIALS (sizeof(STORED(DTYPE)) == sizeof(NUMBER))
 #else
-#define PARKS 0
+#define SAVES_EXPONENTIALS 0
 #endif
 
 // Sums are taken in blocks of this many vectors, so that their error grows slowly with the length.
@@ -56,8 +64,8 @@ typedef struct {
 DEFINE_LOAD(load, DTYPE, NUMBER)
 DEFINE_LOAD(load_affine, AFFINE, NUMBER)
 DEFINE_STORE(store, DTYPE)
-DEFINE_JOIN_LANES(centre_of_lanes, NUMBER, CENTRE)
-DEFINE_JOIN_LANES(sum_of_lanes, NUMBER, ADD)
+DEFINE_REDUCE_LANES(centre_of_lanes, NUMBER, CENTRE)
+DEFINE_REDUCE_LANES(sum_of_lanes, NUMBER, ADD)
 
 #if GPU_STYLE
 #if SUB_GROUPS
@@ -82,7 +90,7 @@ DEFINE_REDUCE_ITEMS(sum_of_items, ADD, sub_group_reduce_add)
 #define sum_of_items(scratch, value, member, sharing) (value)
 #endif
 
-// What the last pass needs of an element.
+// What the third pass scales: an element's distance from the centre, or for softmax the exponential of that.
 INLINE NUMBERS centred(NUMBERS values, NUMBER centre) {
 #ifdef SOFTMAX
     return exp(values - centre);
@@ -117,19 +125,21 @@ INLINE void add_terms(NUMBERS* sums, NUMBERS* drifts, NUMBERS values, int column
     const global STORED(DTYPE)* input, const global STORED(AFFINE)* weight, const global STORED(AFFINE)* bias, \
         global STORED(DTYPE)* output
 
+// Scales a vector of centred elements, applies the weight and the bias, and stores it.
 INLINE void finish(const Job* job, BUFFERS, ulong to, int column, int length, NUMBERS values, NUMBER shift,
                    NUMBER scale) {
     values = (values - shift) * scale;
-    if (!EXPONENTIAL && job->has_weight) values *= load_affine(weight, job->weight_offset, column, length, 0);
-    if (!EXPONENTIAL && job->has_bias) values += load_affine(bias, job->bias_offset, column, length, 0);
+    if (!IS_SOFTMAX && job->has_weight) values *= load_affine(weight, job->weight_offset, column, length, 0);
+    if (!IS_SOFTMAX && job->has_bias) values += load_affine(bias, job->bias_offset, column, length, 0);
     store(output, to, column, length, values);
 }
 
-// A work-item's share of a row: first what it holds, then the rest, a block at a time.
+// Loops over a work-item's share of a row: the vectors that it holds in registers, and the rest in blocks.
 #define EACH_HELD UNROLL for (int slot = 0, column = first; slot < HELD; slot++, column += step)
 #define EACH_BLOCK for (int block = first + HELD * step; block < length; block += BLOCK * step)
 #define EACH_IN_BLOCK for (int column = block, end = min(length, block + BLOCK * step); column < end; column += step)
 
+// The row is shared by `sharing` work-items, which take its vectors in turn. `member` is this one's number among them.
 INLINE void normalize_row(const Job* job, BUFFERS, local NUMBER* scratch, ulong row, int member, int sharing) {
     // Work-items past the last row have nothing to do but reach the barriers.
     const int length = row < job->rows ? job->length : 0;
@@ -139,9 +149,10 @@ INLINE void normalize_row(const Job* job, BUFFERS, local NUMBER* scratch, ulong 
     const int first = member * WIDTH - (GPU_STYLE ? (int)(to % WIDTH) : 0);
     const int step = sharing * WIDTH;
 
-    NUMBERS held[HELD + 1];
+    NUMBERS held[HELD + 1]; // C has no empty array
     EACH_HELD held[slot] = column < length ? load(input, from, column, length, PADDING) : (NUMBERS)(PADDING);
 
+    // 1. Find the centre.
 #ifdef RMS_NORM
     const NUMBER centre = 0;
 #else
@@ -156,9 +167,10 @@ INLINE void normalize_row(const Job* job, BUFFERS, local NUMBER* scratch, ulong 
         centres = CENTRE(centres, part);
     }
     NUMBER centre = centre_of_items(scratch, centre_of_lanes(centres), member, sharing);
-    if (!EXPONENTIAL) centre /= (NUMBER)job->length;
+    if (!IS_SOFTMAX) centre /= (NUMBER)job->length;
 #endif
 
+    // 2. Sum the terms, and derive the shift and the scale.
     NUMBERS sums = 0;
     NUMBERS drifts = 0;
     EACH_HELD if (column < length) {
@@ -170,7 +182,7 @@ INLINE void normalize_row(const Job* job, BUFFERS, local NUMBER* scratch, ulong 
         NUMBERS drift = 0;
         EACH_IN_BLOCK {
             const NUMBERS values = centred(load(input, from, column, length, PADDING), centre);
-            if (PARKS) store(output, to, column, length, values);
+            if (SAVES_EXPONENTIALS) store(output, to, column, length, values);
             add_terms(&part, &drift, values, column, length);
         }
         sums += part;
@@ -185,19 +197,22 @@ INLINE void normalize_row(const Job* job, BUFFERS, local NUMBER* scratch, ulong 
     const NUMBER scale = 1;
 #else
 #ifdef LAYER_NORM
-    // Squares that have overflowed give NaN, where a scale of zero would pass for a result.
-    const NUMBER shift = sum_of_items(scratch, sum_of_lanes(drifts), member, sharing) / (NUMBER)job->length + (sum - sum);
+    const NUMBER drift = sum_of_items(scratch, sum_of_lanes(drifts), member, sharing) / (NUMBER)job->length;
+    // `sum - sum` is NaN if the squares have overflowed. The scale would then be zero, which could pass for a result.
+    const NUMBER shift = drift + (sum - sum);
 #else
     const NUMBER shift = 0;
 #endif
-    const NUMBER spread = sum / (NUMBER)job->length - shift * shift;
-    const NUMBER scale = 1 / sqrt((spread < 0 ? 0 : spread) + FROM_WORD(DTYPE, job->eps));
+    const NUMBER variance = sum / (NUMBER)job->length - shift * shift;
+    const NUMBER scale = 1 / sqrt((variance < 0 ? 0 : variance) + FROM_WORD(DTYPE, job->eps));
 #endif
 
-    EACH_HELD if (column < length) finish(job, input, weight, bias, output, to, column, length, held[slot], shift, scale);
+    // 3. Scale and store.
+    EACH_HELD if (column < length)
+        finish(job, input, weight, bias, output, to, column, length, held[slot], shift, scale);
     for (int column = first + HELD * step; column < length; column += step) {
-        const NUMBERS values =
-            PARKS ? load(output, to, column, length, 0) : centred(load(input, from, column, length, PADDING), centre);
+        const NUMBERS values = SAVES_EXPONENTIALS ? load(output, to, column, length, 0)
+                                                  : centred(load(input, from, column, length, PADDING), centre);
         finish(job, input, weight, bias, output, to, column, length, values, shift, scale);
     }
 }
@@ -207,6 +222,7 @@ INLINE void normalize_row(const Job* job, BUFFERS, local NUMBER* scratch, ulong 
 #define INPUT output
 #define COMPUTE_ROW(row, member, sharing) compute_row(space, PASS_OPERANDS, row, member, sharing)
 
+// Evaluates the expression into a row of the output.
 INLINE void compute_row(SPACE space, OPERAND_BUFFERS, ulong row, int member, int sharing) {
     const INDEX length = row < space->rows ? space->columns : 0;
     Row found;

@@ -34,16 +34,18 @@
 #define PASTE_NOW(a, b) a##b
 #define PASTE(a, b) PASTE_NOW(a, b)
 
-// A long launch is cut into several, and the global offset of each is the number of its first group. It does not count
-// work-items, and get_global_id is never used, because NVIDIA computes both in 32 signed bits.
+// A long launch is cut into several, and the host passes the number of each one's first work-group as its global
+// offset. So the offset counts work-groups, not work-items, and get_global_id is never used: NVIDIA computes both in 32
+// signed bits.
 #define GROUP_ID (get_group_id(0) + get_global_offset(0))
 #define GLOBAL_ID ((ulong)GROUP_ID * get_local_size(0) + get_local_id(0))
 
-// Opens a kernel whose work-groups have one item. PoCL 7 adds barriers to the loops that every item would take alike, and
-// can then run the code before one twice. After this line, every loop seems to depend on the item.
+// Opens a kernel whose work-groups have one item. PoCL 7 adds barriers to loops that it finds uniform across a group,
+// and can then run the code before such a loop twice. After this line, every loop seems to depend on the work-item.
 #define ALONE if (get_local_id(0) != 0) return
 
-// Unsigned `x % y`, where `x / y` is wanted too. Without the `abs` it compiles to a `freeze`, which stops Oclgrind.
+// The remainder of unsigned `x / y`, for code that takes the quotient too. Without the `abs` it compiles to a `freeze`,
+// which stops Oclgrind.
 #define REST(x, y) ((x) - abs((x) / (y)) * (y))
 
 // A hint, which may point anywhere. PoCL's own `prefetch` does nothing.
@@ -68,7 +70,8 @@
 // A comparison as 1 or 0. Written with `& 1` or `?:`, it is optimised to a widening for which Oclgrind gives 255.
 #define ONE_IF(type, width, comparison) CONVERT(type, width, abs(comparison))
 
-// Between a vector and a private array of its lanes. Through `vloadn` and `vstoren`, Rusticl would keep it in memory.
+// Move between a vector and a private array of its lanes. With `vloadn` and `vstoren`, Rusticl would keep the array in
+// memory.
 #define FROM_LANES(type, width, lanes) ((VECTOR(type, width))(PASTE(LIST_, width)(lanes, 0)))
 #define TO_LANES(type, width, value, lanes) \
     { const VECTOR(type, width) unsplit = value; PASTE(SPLIT_, width)(unsplit, lanes, 0) }
@@ -83,7 +86,7 @@
 #define SPLIT_8(x, lanes, at) SPLIT_4(x.lo, lanes, at) SPLIT_4(x.hi, lanes, at + 4)
 #define SPLIT_16(x, lanes, at) SPLIT_8(x.lo, lanes, at) SPLIT_8(x.hi, lanes, at + 8)
 
-// These need only the alignment of one element.
+// VLOAD and VSTORE need only the alignment of one element.
 #define vload1(index, pointer) ((pointer)[index])
 #define vstore1(value, index, pointer) ((pointer)[index] = (value))
 #define VLOAD(width, pointer) VLOAD_NOW(width, pointer)
@@ -94,12 +97,14 @@
 
 // One access to a vector of `type` in global memory, at a multiple of its size.
 #define READ_ALIGNED(type, width, pointer) PASTE(READ_AS_, PARTS(type, width))(VECTOR(type, width), pointer)
-#define WRITE_ALIGNED(type, width, value, pointer) PASTE(WRITE_AS_, PARTS(type, width))(VECTOR(type, width), value, pointer)
+#define WRITE_ALIGNED(type, width, value, pointer) \
+    PASTE(WRITE_AS_, PARTS(type, width))(VECTOR(type, width), value, pointer)
 #define READ_AS_ITSELF(V, pointer) (*(const global V*)(pointer))
 #define WRITE_AS_ITSELF(V, value, pointer) (*(global V*)(pointer) = (value))
 
 // NVIDIA moves at most four lanes at a time, so there 16 bytes of shorts or chars travel as four words. A plain
-// `as_ushort8` or `as_uint4` would be folded back into the narrow accesses. PoCL does the same, so that tests reach this.
+// `as_ushort8` or `as_uint4` would be folded back into the narrow accesses. PoCL does the same, so that tests reach
+// this.
 #if !defined(__NV_CL_C_VERSION) && !defined(__x86_64__)
 #define PARTS(type, width) ITSELF
 #else
@@ -114,6 +119,7 @@ static inline uchar16 chars_of(uint4 words) { return (uchar16)(QUARTERS(as_uchar
 static inline uint4 words_of_shorts(ushort8 shorts) { return PAIRS(uint4, shorts, 16); }
 static inline uint4 words_of_chars(uchar16 chars) { return words_of_shorts(PAIRS(ushort8, chars, 8)); }
 
+// PARTS picks how a vector travels: as ITSELF, or as the words of eight SHORTS or sixteen CHARS.
 #define PARTS(type, width) PASTE(PARTS_, width)(PASTE(LANE_, type))
 #define PARTS_1(lane) ITSELF
 #define PARTS_2(lane) ITSELF
@@ -146,7 +152,7 @@ static inline uint4 words_of_chars(uchar16 chars) { return words_of_shorts(PAIRS
 #define PACK(dtype, width, value) PASTE(PACK_, dtype)(dtype, width, value)
 #define ROUND(dtype, width, value) UNPACK(dtype, width, PACK(dtype, width, value))
 
-// Scalars arrive as the low bits of a ulong, in their value type.
+// The host passes a scalar as a word: a ulong whose low bits hold the scalar in its value type.
 #define FROM_WORD(dtype, word) PASTE(FROM_WORD_, VALUE(dtype))(word)
 #define FROM_WORD_int(word) as_int((uint)(word))
 #define FROM_WORD_uint(word) ((uint)(word))
@@ -238,8 +244,8 @@ static inline uint4 words_of_chars(uchar16 chars) { return words_of_shorts(PAIRS
 #define UNPACK_bf16(dtype, width, bits) AS(float, width, CONVERT(uint, width, bits) << 16)
 #define PACK_bf16(dtype, width, value) PASTE(pack_bf16_, width)(value)
 
-// Halves convert in a variable: on NVIDIA, vload_half straight from global memory gets half the bandwidth. Rusticl would
-// keep that variable in memory, so it uses the half type if it can.
+// Halves convert in a variable: on NVIDIA, vload_half straight from global memory gets half the bandwidth. Rusticl
+// would keep that variable in memory, so it uses the half type if it can.
 #if defined(RUSTICL) && defined(cl_khr_fp16)
 #pragma OPENCL EXTENSION cl_khr_fp16 : enable
 #define FROM_HALVES(width, bits) CONVERT(float, width, AS(half, width, bits))
@@ -249,16 +255,16 @@ static inline uint4 words_of_chars(uchar16 chars) { return words_of_shorts(PAIRS
 #define TO_HALVES(width, value, bits) PASTE(VECTOR(vstore_half, width), _rte)(value, 0, (private half*)&bits)
 #endif
 
-// The host defines FLUSHES_HALVES where it has seen the driver take subnormal halves for zero. Those count units of
-// 2^-24, so they convert as integers.
+// The host defines FLUSHES_HALVES where it has seen the driver flush subnormal halves to zero. A subnormal half is a
+// whole number of units of 2^-24, so these macros convert it as an integer.
 #ifdef FLUSHES_HALVES
-#define MEND_FLOATS(width, value, bits)                                                                       \
-    const VECTOR(uint, width) word = CONVERT(uint, width, bits);                                              \
-    const VECTOR(float, width) size = CONVERT(float, width, word & 0x3FFu) * 0x1p-24f;                        \
+#define MEND_FLOATS(width, value, bits)                                                \
+    const VECTOR(uint, width) word = CONVERT(uint, width, bits);                       \
+    const VECTOR(float, width) size = CONVERT(float, width, word & 0x3FFu) * 0x1p-24f; \
     value = (word & 0x7C00u) != 0u ? value : (word & 0x8000u) != 0u ? -size : size
-#define MEND_HALVES(width, value, bits)                                                                       \
-    const VECTOR(uint, width) units = CONVERT(uint, width, rint(fmin(fabs(value), 0x1p-14f) * 0x1p24f));      \
-    const VECTOR(uint, width) sign = AS(uint, width, value) >> 16 & 0x8000u;                                  \
+#define MEND_HALVES(width, value, bits)                                                                  \
+    const VECTOR(uint, width) units = CONVERT(uint, width, rint(fmin(fabs(value), 0x1p-14f) * 0x1p24f)); \
+    const VECTOR(uint, width) sign = AS(uint, width, value) >> 16 & 0x8000u;                             \
     bits = CONVERT(ushort, width, fabs(value) < 0x1p-14f ? sign | units : CONVERT(uint, width, bits))
 #else
 #define MEND_FLOATS(width, value, bits)
@@ -266,22 +272,22 @@ static inline uint4 words_of_chars(uchar16 chars) { return words_of_shorts(PAIRS
 #endif
 
 // Both formats round to nearest, ties to even, and keep NaN.
-#define DEFINE_HALVES(width)                                                                                  \
-    static inline VECTOR(float, width) unpack_f16_##width(VECTOR(ushort, width) bits) {                       \
-        VECTOR(float, width) value = FROM_HALVES(width, bits);                                                \
-        MEND_FLOATS(width, value, bits);                                                                      \
-        return value;                                                                                         \
-    }                                                                                                         \
-    static inline VECTOR(ushort, width) pack_f16_##width(VECTOR(float, width) value) {                        \
-        VECTOR(ushort, width) bits;                                                                           \
-        TO_HALVES(width, value, bits);                                                                        \
-        MEND_HALVES(width, value, bits);                                                                      \
-        return bits;                                                                                          \
-    }                                                                                                         \
-    static inline VECTOR(ushort, width) pack_bf16_##width(VECTOR(float, width) value) {                       \
-        const VECTOR(uint, width) bits = AS(uint, width, value);                                              \
-        const VECTOR(uint, width) rounded = bits + 0x7FFFu + (bits >> 16 & 1u);                               \
-        return CONVERT(ushort, width, (value != value ? bits | 0x400000u : rounded) >> 16);                   \
+#define DEFINE_HALVES(width)                                                                \
+    static inline VECTOR(float, width) unpack_f16_##width(VECTOR(ushort, width) bits) {     \
+        VECTOR(float, width) value = FROM_HALVES(width, bits);                              \
+        MEND_FLOATS(width, value, bits);                                                    \
+        return value;                                                                       \
+    }                                                                                       \
+    static inline VECTOR(ushort, width) pack_f16_##width(VECTOR(float, width) value) {      \
+        VECTOR(ushort, width) bits;                                                         \
+        TO_HALVES(width, value, bits);                                                      \
+        MEND_HALVES(width, value, bits);                                                    \
+        return bits;                                                                        \
+    }                                                                                       \
+    static inline VECTOR(ushort, width) pack_bf16_##width(VECTOR(float, width) value) {     \
+        const VECTOR(uint, width) bits = AS(uint, width, value);                            \
+        const VECTOR(uint, width) rounded = bits + 0x7FFFu + (bits >> 16 & 1u);             \
+        return CONVERT(ushort, width, (value != value ? bits | 0x400000u : rounded) >> 16); \
     }
 DEFINE_HALVES(1)
 DEFINE_HALVES(2)

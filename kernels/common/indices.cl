@@ -1,7 +1,7 @@
-// What the kernels that take indices share.
+// What the kernels that take indices share: reading an index, and finding an element among three axes.
 
-// How many indices ahead a CPU asks for the element that one picks.
-#define AHEAD 32
+// A CPU prefetches the element that is picked by the index this many places further on.
+#define PREFETCH_INDICES 32
 
 // An index of any integer dtype, `bytes` wide. Indices have been checked, so none is negative.
 INLINE ulong read_index(const global uchar* indices, uint bytes, ulong position) {
@@ -11,7 +11,11 @@ INLINE ulong read_index(const global uchar* indices, uint bytes, ulong position)
 }
 
 // A size that the host has prepared, so that dividing by it is a multiplication and a shift.
-typedef struct { ulong size, multiplier, shift; } Divisor;
+typedef struct {
+    ulong size;
+    ulong multiplier;
+    ulong shift;
+} Divisor;
 
 // Gives `*number % divisor`, and leaves the quotient in `*number`.
 INLINE ulong divide(ulong* number, Divisor divisor) {
@@ -22,7 +26,10 @@ INLINE ulong divide(ulong* number, Divisor divisor) {
 }
 
 // Where an operand's elements lie along three axes, innermost first. Negative strides wrap around.
-typedef struct { ulong offset, strides[3]; } Operand;
+typedef struct {
+    ulong offset;
+    ulong strides[3];
+} Operand;
 
 INLINE ulong position_in(Operand operand, ulong first, ulong second, ulong third) {
     return operand.offset + first * operand.strides[0] + second * operand.strides[1] + third * operand.strides[2];

@@ -1,14 +1,20 @@
-// A window that slides over a batch of images, whose channels are neighbours in memory.
+// A window that slides over a batch of NHWC images, for convolutions and pools.
 //
-// AXES    the spatial axes: 1 to 3.
+// AXES    The number of spatial axes: 1 to 3.
 // OFFSET  int, or long if the images span 2^31 elements.
 //
-// As a matrix, it has a line for each position in each image. A line holds the channels of one tap after another. At a
-// position, a tap lies on the coordinate `start + position * step + tap * dilation` of each axis. Outside the size of
-// any axis, that is padding.
+// A position is a place where the window stands, and a tap is one of its cells. At a position, a tap lies on the
+// coordinate `start + position * step + tap * dilation` of each axis. Outside the size of any axis, that is padding.
+//
+// An implicit GEMM sees the windows as the im2col matrix. That has a line for each position in each image, and a line
+// holds the channels of one tap after another.
 
 // A count that the host has prepared, so that dividing a number below 2^31 by it is a multiplication and a shift.
-typedef struct { uint count, multiplier, shift; } Count;
+typedef struct {
+    uint count;
+    uint multiplier;
+    uint shift;
+} Count;
 
 // Divides `*number` by a count, and gives the remainder.
 INLINE uint split_off(uint* number, const Count* by) {
@@ -19,8 +25,12 @@ INLINE uint split_off(uint* number, const Count* by) {
 
 typedef struct {
     long stride;
-    Count positions, taps;
-    int size, step, dilation, start;
+    Count positions;
+    Count taps;
+    int size;
+    int step;
+    int dilation;
+    int start;
 } WindowAxis;
 
 typedef struct {
@@ -36,7 +46,7 @@ typedef struct {
     int at[AXES];
 } Spot;
 
-// Gives the number of the position's image.
+// Sets `spot` to the window's first cell at a position, and gives the number of the position's image.
 INLINE uint find_position(Spot* spot, const Window* window, uint position) {
     spot->offset = 0;
     UNROLL for (int i = 0; i < AXES; i++) {
@@ -48,6 +58,7 @@ INLINE uint find_position(Spot* spot, const Window* window, uint position) {
     return position;
 }
 
+// Sets `spot` to a tap's distance from the window's first cell.
 INLINE void find_tap(Spot* spot, const Window* window, uint tap) {
     spot->offset = 0;
     UNROLL for (int i = 0; i < AXES; i++) {
@@ -57,7 +68,7 @@ INLINE void find_tap(Spot* spot, const Window* window, uint tap) {
     }
 }
 
-// Gives the element's channel.
+// Sets `spot` to the distance of an element of a line from the window's first cell, and gives the element's channel.
 INLINE uint find_element(Spot* spot, const Window* window, uint element) {
     const uint channel = split_off(&element, &window->channels);
     find_tap(spot, window, element);

@@ -1,10 +1,13 @@
-// The Fourier transform's CPU style. It follows butterflies.cl.
+// The FFT's CPU style. It follows butterflies.cl.
 //
 // A work-group is one item. It takes its lines LANES at a time, as the lanes of its vectors, so that no butterfly needs
-// a shuffle. The tile has one point more than a line, for the middle frequency of a real transform.
+// a shuffle. The tile has one point more than a line, for the Nyquist frequency of a real FFT.
 
-// The last line is repeated in the lanes past the end.
-typedef struct { long starts[LANES], middles[LANES]; } Bundle;
+// The LANES lines that are transformed together. Lanes past the last line repeat it.
+typedef struct {
+    long starts[LANES];
+    long middles[LANES];
+} Bundle;
 
 // The distance between neighbouring lanes, if it is the same for all, and otherwise -1.
 INLINE long spacing(const long* starts) {
@@ -18,13 +21,15 @@ INLINE long spacing(const long* starts) {
 #define HIGH_PAIRS(a, b) (Part)(a.s2, b.s2, a.s3, b.s3, a.s6, b.s6, a.s7, b.s7)
 #endif
 
-// In the steps that x86 has single instructions for.
+// Transposes LANES vectors, in steps for which x86 has single instructions.
 INLINE void transpose(Part* rows) {
     Part mixed[LANES];
 #if LANES == 8
     UNROLL for (int row = 0; row < 8; row += 4) {
-        const Part a = LOW_PAIRS(rows[row], rows[row + 1]), b = LOW_PAIRS(rows[row + 2], rows[row + 3]);
-        const Part c = HIGH_PAIRS(rows[row], rows[row + 1]), d = HIGH_PAIRS(rows[row + 2], rows[row + 3]);
+        const Part a = LOW_PAIRS(rows[row], rows[row + 1]);
+        const Part b = LOW_PAIRS(rows[row + 2], rows[row + 3]);
+        const Part c = HIGH_PAIRS(rows[row], rows[row + 1]);
+        const Part d = HIGH_PAIRS(rows[row + 2], rows[row + 3]);
         mixed[row] = (Part)(a.s01, b.s01, a.s45, b.s45);
         mixed[row + 1] = (Part)(a.s23, b.s23, a.s67, b.s67);
         mixed[row + 2] = (Part)(c.s01, d.s01, c.s45, d.s45);
@@ -42,16 +47,28 @@ INLINE void transpose(Part* rows) {
     }
 }
 
-// The points of a line that lie below the position `count`.
+// How many points of a line have positions below `count`.
 INLINE uint points_below(uint count, uint middle, uint middles, uint length) {
     return min(count > middle ? (count - middle - 1) / middles + 1 : 0, length);
 }
 
-// One part of a bundle's lines in global memory. All lanes have the first `common` points, and none has point `end`.
-typedef struct { long step, gap; uint counts[LANES], common, end; } Stream;
+// The real or the imaginary parts of a bundle's lines, in global memory.
+typedef struct {
+    // The distance between the points of a line.
+    long step;
+    // The `spacing` of the lines.
+    long gap;
+    // The points that each line has, the fewest of those, and the most.
+    uint counts[LANES];
+    uint common;
+    uint end;
+} Stream;
 
 INLINE void open_stream(Stream* stream, const Bundle* bundle, long step, uint count, uint middles, uint length) {
-    stream->step = step, stream->gap = spacing(bundle->starts), stream->common = length, stream->end = 0;
+    stream->step = step;
+    stream->gap = spacing(bundle->starts);
+    stream->common = length;
+    stream->end = 0;
     for (int lane = 0; lane < LANES; lane++) {
         stream->counts[lane] = points_below(count, bundle->middles[lane], middles, length);
         stream->common = min(stream->common, stream->counts[lane]);
@@ -59,13 +76,14 @@ INLINE void open_stream(Stream* stream, const Bundle* bundle, long step, uint co
     }
 }
 
-// Whether a side's two parts alternate in one run of reals, which then moves as a single stream.
-INLINE bool is_one_run(const Job* job, const Side* side, bool is_one_buffer) {
+// Whether a side's real and imaginary parts are interleaved. They then move as a single stream of twice the length.
+INLINE bool is_interleaved(const Job* job, const Side* side, bool is_one_buffer) {
     return job->middles == 1 && side->step == 2 && side->offsets[1] == side->offsets[0] + 1 &&
            side->counts[0] - side->counts[1] <= 1 && is_one_buffer;
 }
 
-// Point k goes to `parts[k * pitch]`.
+// Reads point k into `parts[k * pitch]`. It has fast paths for lines that are neighbours, lines that are two apart, and
+// contiguous lines. The points that those leave are read a lane at a time.
 INLINE void read_stream(local Part* parts, uint pitch, uint length, const global REAL* from, const long* starts,
                         const Stream* stream) {
     const long step = stream->step;
@@ -91,11 +109,11 @@ INLINE void read_stream(local Part* parts, uint pitch, uint length, const global
     for (; k < length; k++) parts[k * pitch] = 0;
 }
 
-// With `both`, the stream's points are the tile's real and imaginary parts in turn.
-#define RESULT(k) parts[2 * places[(k) >> both] + ((k) & both)]
+// Point k of an output stream. If that is `interleaved`, its points are the tile's real and imaginary parts in turn.
+#define RESULT(k) parts[2 * places[(k) >> interleaved] + ((k) & interleaved)]
 
-INLINE void write_stream(const local Part* parts, uint both, const global uint* places, REAL scale, global REAL* to,
-                         const long* starts, const Stream* stream) {
+INLINE void write_stream(const local Part* parts, uint interleaved, const global uint* places, REAL scale,
+                         global REAL* to, const long* starts, const Stream* stream) {
     const long step = stream->step;
     uint k = 0;
     if (stream->gap == 1) {
@@ -113,28 +131,35 @@ INLINE void write_stream(const local Part* parts, uint both, const global uint* 
             if (k < stream->counts[lane]) to[starts[lane] + k * step] = ((const local REAL*)&RESULT(k))[lane] * scale;
 }
 
-// Multiplies the points below the position `count` by a table. Without `places` they are in order.
+// Multiplies the points whose positions are below `count` by a table, or with a `sign` of -1 by its conjugate. If
+// `places` is null, the tile is in natural order.
 INLINE void multiply(local Point* tile, const global uint* places, const Job* job, const Bundle* bundle, uint count,
                      const global Factor* table, REAL sign) {
     const long gap = spacing(bundle->middles);
     for (uint k = 0, row = 0; k < job->length && row < count; k++, row += job->middles) {
         const uint first = row + bundle->middles[0];
-        Part re, im;
+        Part re;
+        Part im;
         if (gap == 0 && first < count) {
-            re = table[first].x, im = table[first].y;
+            re = table[first].x;
+            im = table[first].y;
         } else if (gap == 1 && first + LANES <= count) {
             const Point factors = VLOAD(POINT_WIDTH, (const global REAL*)(table + first));
-            re = factors.even, im = factors.odd;
+            re = factors.even;
+            im = factors.odd;
         } else {
-            REAL res[LANES], ims[LANES];
+            REAL res[LANES];
+            REAL ims[LANES];
             UNROLL for (int lane = 0; lane < LANES; lane++) {
                 const Factor factor = table[min(row + (uint)bundle->middles[lane], count - 1)];
-                res[lane] = factor.x, ims[lane] = factor.y;
+                res[lane] = factor.x;
+                ims[lane] = factor.y;
             }
-            re = FROM_LANES(REAL, LANES, res), im = FROM_LANES(REAL, LANES, ims);
+            re = FROM_LANES(REAL, LANES, res);
+            im = FROM_LANES(REAL, LANES, ims);
         }
         local Point* point = tile + (places ? places[k] : k);
-        *point = *point * (Point)(re, re) - turned(*point) * ((Point)(im, im) * sign);
+        *point = *point * (Point)(re, re) - times_minus_i(*point) * ((Point)(im, im) * sign);
     }
 }
 
@@ -145,33 +170,42 @@ INLINE void stage(int radix, local Point* tile, uint points, uint span, const gl
 
 kernel void fft(const Job job, BUFFERS, local Point* tile) {
     ALONE;
-    const uint length = job.length, first = (uint)GROUP_ID * job.abreast, lines = min(job.abreast, job.lines - first);
+    const uint length = job.length;
+    const uint first = (uint)GROUP_ID * job.lines_each;
+    const uint lines = min(job.lines_each, job.lines - first);
     for (uint done = 0; done < lines; done += LANES) {
-        Bundle input, output;
+        // 1. Find the lines of a bundle.
+        Bundle input;
+        Bundle output;
         for (uint lane = 0; lane < LANES; lane++) {
             const Line line = find_line(&job, first + min(done + lane, lines - 1));
-            input.starts[lane] = line.from, output.starts[lane] = line.to;
+            input.starts[lane] = line.from;
+            output.starts[lane] = line.to;
             input.middles[lane] = output.middles[lane] = line.middle;
         }
         Stream stream;
 
-        uint both = is_one_run(&job, &job.from, job.is_one_buffer), points = (length + (job.before == FOLD)) << both;
-        for (uint part = 0; part < 2 - both; part++) {
-            const uint count = job.from.counts[part] + both * job.from.counts[1];
-            open_stream(&stream, &input, both ? 1 : job.from.step, count, job.middles, points);
+        // 2. Load them into the tile, and apply the step that comes before the transform.
+        uint interleaved = is_interleaved(&job, &job.from, job.is_one_buffer);
+        uint points = (length + (job.before == FOLD)) << interleaved;
+        for (uint part = 0; part < 2 - interleaved; part++) {
+            const uint count = job.from.counts[part] + interleaved * job.from.counts[1];
+            open_stream(&stream, &input, interleaved ? 1 : job.from.step, count, job.middles, points);
             const global REAL* from = (part ? from_im : from_re) + job.from.offsets[part];
-            read_stream((local Part*)tile + part, 2 - both, points, from, input.starts, &stream);
+            read_stream((local Part*)tile + part, 2 - interleaved, points, from, input.starts, &stream);
         }
         if (job.before == MULTIPLY) multiply(tile, 0, &job, &input, job.from.counts[0], before, 1);
         if (job.before == FOLD) {
             ((local Part*)tile)[1] = ((local Part*)tile)[2 * length + 1] = 0;
             for (uint k = 0; 2 * k <= length; k++) {
-                const Point z = tile[k], mirror = tile[length - k];
+                const Point z = tile[k];
+                const Point mirror = tile[length - k];
                 tile[length - k] = fold(z, mirror, before[length - k]);
                 tile[k] = fold(mirror, z, before[k]);
             }
         }
 
+        // 3. Run a stage for each radix.
         const global Factor* stage_roots = roots;
         uint span = length;
         for (const global uint* radices = places + length + 1; span > 1; radices++) {
@@ -181,10 +215,12 @@ kernel void fft(const Job job, BUFFERS, local Point* tile) {
             stage_roots += radix + (radix - 1) * span;
         }
 
+        // 4. Apply the step that comes after the transform, and store the frequencies in order.
         if (job.after == FOLD) {
             tile[length] = tile[0];
             for (uint k = 0; 2 * k <= length; k++) {
-                const Point z = tile[places[k]], mirror = tile[places[length - k]];
+                const Point z = tile[places[k]];
+                const Point mirror = tile[places[length - k]];
                 tile[places[length - k]] = fold(mirror, z, after[length - k]);
                 tile[places[k]] = fold(z, mirror, after[k]);
             }
@@ -192,11 +228,13 @@ kernel void fft(const Job job, BUFFERS, local Point* tile) {
             const uint count = max(job.to.counts[0], job.to.counts[1]);
             multiply(tile, places, &job, &output, count, after, job.after == MULTIPLY ? 1 : -1);
         }
-        both = is_one_run(&job, &job.to, true), points = (length + (job.after == FOLD)) << both;
-        for (uint part = 0; part < 2 - both; part++) {
-            const uint count = job.to.counts[part] + both * job.to.counts[1];
-            open_stream(&stream, &output, both ? 1 : job.to.step, count, job.middles, points);
-            write_stream((local Part*)tile + part, both, places, SCALE(job), to + job.to.offsets[part], output.starts, &stream);
+        interleaved = is_interleaved(&job, &job.to, true);
+        points = (length + (job.after == FOLD)) << interleaved;
+        for (uint part = 0; part < 2 - interleaved; part++) {
+            const uint count = job.to.counts[part] + interleaved * job.to.counts[1];
+            open_stream(&stream, &output, interleaved ? 1 : job.to.step, count, job.middles, points);
+            write_stream((local Part*)tile + part, interleaved, places, SCALE(job), to + job.to.offsets[part],
+                         output.starts, &stream);
         }
     }
 }

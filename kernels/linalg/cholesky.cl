@@ -1,12 +1,16 @@
-// Cholesky's factorisation of a small block, a column at a time. It follows team.cl. A team has a matrix.
+// The left-looking Cholesky factorisation of a small block. It follows team.cl. A team takes a matrix.
 
 kernel void cholesky(const Job job, OPERANDS) {
     global REAL* a = MATRIX(first, 0, GROUP_ID);
     const long pitch = job.places[0].column;
     for (uint k = 0; k < job.columns; k++) {
         global REAL* column = a + k * pitch + k;
+
+        // 1. Update the column with those before it.
         subtract_columns(column, a + k, pitch, a + k, pitch, k, job.rows - k);
         SYNC;
+
+        // 2. Divide it by the square root of its pivot.
         const REAL root = column[0] > 0 ? sqrt(column[0]) : (REAL)NAN;
         divide(column + 1, root, job.rows - k - 1);
         SYNC;

@@ -1,21 +1,26 @@
-// LU with partial pivoting of a narrow panel, in Crout's order. It follows team.cl. A team has a matrix.
+// LU with partial pivoting of a narrow panel, in Crout's order. It follows team.cl. A team takes a matrix.
 
-// The place of the first largest element, or 0 if there is a NaN.
+// The place of the first element with the largest absolute value, or 0 if there is a NaN.
 INLINE uint find_pivot(Team team, const global REAL* column, uint count) {
-    const REAL largest = largest_size(team, column, count);
+    const REAL largest = max_abs(team, column, count);
     uint place = ITEM;
     while (place < count && fabs(column[place]) < largest) place += ITEMS;
-    // The places are exact as floats, since the host limits the rows.
+    // The least place has the largest `count - place`. That is exact as a float, since the host limits the rows.
     return count - (uint)team_largest(team, place < count ? (REAL)(count - place) : 0);
 }
 
 kernel void eliminate(const Job job, OPERANDS) {
     DECLARE_TEAM;
-    global REAL *a = MATRIX(first, 0, GROUP_ID), *pivots = MATRIX(second, 1, GROUP_ID);
+    global REAL* a = MATRIX(first, 0, GROUP_ID);
+    global REAL* pivots = MATRIX(second, 1, GROUP_ID);
     const long pitch = job.places[0].column;
     for (uint k = 0; k < job.columns; k++) {
         global REAL* column = a + k * pitch + k;
+
+        // 1. Update column k with those before it.
         subtract_columns(column, a + k, pitch, column - k, 1, k, job.rows - k);
+
+        // 2. Find its pivot, and swap that row with row k.
         const uint distance = find_pivot(team, column, job.rows - k);
         if (ITEM == 0) pivots[k] = distance;
         for (uint other = ITEM; other < job.columns; other += ITEMS) {
@@ -25,8 +30,11 @@ kernel void eliminate(const Job job, OPERANDS) {
             element[0] = lower;
         }
         SYNC;
-        // Under a pivot of zero there are only zeros.
+
+        // 3. Divide the column by the pivot, which gives a column of L. Under a pivot of zero there are only zeros.
         divide(column + 1, column[0], column[0] != 0 ? job.rows - k - 1 : 0);
+
+        // 4. Update the rest of row k, which gives a row of U.
         for (uint other = k + 1 + ITEM; other < job.columns; other += ITEMS) {
             global REAL* later = a + other * pitch;
             REAL rest = later[k];

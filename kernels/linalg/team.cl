@@ -1,14 +1,19 @@
-// What the steps of factorisations share. src/plan/linalg.rs says what each step does.
+// What the steps of the factorisations share. src/plan/linalg.rs says what each step does, and lists its operands.
+//
+// Most kernels are written once for a team: the work-items that share a column. It follows common/group_reduce.cl.
 //
 // REAL       float or double.
 // GPU_STYLE  1: a team is a work-group, whose size is a power of two, and its items take a column's elements in turn.
-//            0: a team is one item, which takes them WIDTH at a time.
+//            0: a team is one work-item, which takes them a vector at a time.
+// WIDTH      The lanes of that vector: 8 or 16.
 // MAX_GROUP  The largest team.
 //
-// A team works in global memory, on contiguous columns. Two sweeps over the same stretch give each item the same
-// elements. Anything else that one item writes and another reads needs a SYNC between, or one of the team's totals.
-// To skip a sweep, give it a count of zero, and end a branch that has a SYNC with another. Otherwise PoCL 7 can send every
-// item the way of the first.
+// A team works in global memory, on column-major matrices. Three rules hold:
+//
+// - Two sweeps over the same stretch of a column give each item the same elements, so they need nothing between them.
+// - In any other case, what one item writes and another reads needs a SYNC between, or a reduction over the team.
+// - To skip a sweep, give it a count of zero instead of a branch. End a branch that holds a SYNC with another SYNC.
+//   Otherwise PoCL 7 can send every item the way that the first one takes.
 
 #define TYPED(name) PASTE(name##_, REAL)
 #define EPSILON_float FLT_EPSILON
@@ -16,6 +21,7 @@
 #define TINY_float FLT_MIN
 #define TINY_double DBL_MIN
 
+// An operand's offset, and its stride along each axis.
 typedef struct {
     long offset;
     long batch;
@@ -25,12 +31,13 @@ typedef struct {
 
 typedef struct {
     Place places[4];
+    // The sizes of the first operand.
     uint batches;
     uint rows;
     uint columns;
     // The teams or the work-items that share a matrix.
     uint shares;
-    // Each kernel explains these.
+    // Each kernel that uses these explains them.
     uint flags;
     uint first;
     uint last;
@@ -40,7 +47,9 @@ typedef struct {
 #define OPERANDS global REAL* first, global REAL* second, global REAL* third, global REAL* fourth, global REAL* scratch
 #define MATRIX(buffer, operand, number) (buffer + (job.places[operand].offset + (number) * job.places[operand].batch))
 
-// SWEEP(count, STEP) runs STEP(kind) for the element or the vector at `i`. A total has a variable of each kind.
+// SWEEP(count, STEP) runs the macro STEP(kind) over `count` elements of a column. The kind is `one` for an element and
+// `many` for a vector. A step moves its element or vector with GET and PUT. TOTAL(sum) declares an accumulator of each
+// kind, `sum_one` and `sum_many`, and TEAM_TOTAL reduces those over the team.
 #define GET(kind, pointer) GET_##kind(pointer)
 #define PUT(kind, pointer, value) PUT_##kind(pointer, value)
 #define GET_one(pointer) (pointer)[i]
@@ -55,18 +64,20 @@ typedef REAL Kind_one;
 #define TOTAL(name) REAL name##_one = 0
 
 typedef struct {
-    REAL parts[MAX_GROUP];
-    REAL sixteenths[16];
+    REAL values[MAX_GROUP];
+    REAL partials[16];
 } Shared;
-#define DECLARE_TEAM local Shared shared; local Shared* team = &shared
+#define DECLARE_TEAM     \
+    local Shared shared; \
+    local Shared* team = &shared
 typedef local Shared* Team;
 
-#define DEFINE_JOIN(name, JOIN)                                                         \
-    INLINE REAL name(Team team, REAL value) {                                           \
-        ALL_REDUCE(JOIN, value, team->parts, team->sixteenths, uint, ITEM, ITEMS, SYNC) \
-        return value;                                                                   \
+#define DEFINE_TEAM_REDUCE(name, COMBINE)                                                 \
+    INLINE REAL name(Team team, REAL value) {                                             \
+        ALL_REDUCE(COMBINE, value, team->values, team->partials, uint, ITEM, ITEMS, SYNC) \
+        return value;                                                                     \
     }
-#define TEAM_TOTAL(join, name) join(team, name##_one)
+#define TEAM_TOTAL(reduce, name) reduce(team, name##_one)
 #else
 #define ITEM 0u
 #define ITEMS 1u
@@ -81,31 +92,35 @@ typedef VECTOR(REAL, WIDTH) Kind_many;
         ROLLED for (; i < (count); i++) { STEP(one); }           \
     }
 #define ROLLED _Pragma("nounroll")
-#define TOTAL(name) REAL name##_one = 0; Kind_many name##_many = 0
+#define TOTAL(name)      \
+    REAL name##_one = 0; \
+    Kind_many name##_many = 0
 
-#define DECLARE_TEAM ALONE; const Team team = 0
+#define DECLARE_TEAM \
+    ALONE;           \
+    const Team team = 0
 typedef int Team;
 
-#define DEFINE_JOIN(name, JOIN)                                  \
-    INLINE REAL name(Team team, REAL value) { return value; }    \
-    INLINE REAL name##_with_lanes(REAL value, Kind_many lanes) { \
-        const VECTOR(REAL, 8) eight = EIGHT_OF(JOIN, lanes);     \
-        const VECTOR(REAL, 4) four = JOIN(eight.lo, eight.hi);   \
-        const REAL even = JOIN(four.x, four.z);                  \
-        const REAL odd = JOIN(four.y, four.w);                   \
-        const REAL all = JOIN(even, odd);                        \
-        return JOIN(value, all);                                 \
+#define DEFINE_TEAM_REDUCE(name, COMBINE)                         \
+    INLINE REAL name(Team team, REAL value) { return value; }     \
+    INLINE REAL name##_with_lanes(REAL value, Kind_many lanes) {  \
+        const VECTOR(REAL, 8) eight = EIGHT_OF(COMBINE, lanes);   \
+        const VECTOR(REAL, 4) four = COMBINE(eight.lo, eight.hi); \
+        const REAL even = COMBINE(four.x, four.z);                \
+        const REAL odd = COMBINE(four.y, four.w);                 \
+        const REAL all = COMBINE(even, odd);                      \
+        return COMBINE(value, all);                               \
     }
 #if WIDTH == 16
-#define EIGHT_OF(JOIN, lanes) JOIN(lanes.lo, lanes.hi)
+#define EIGHT_OF(COMBINE, lanes) COMBINE(lanes.lo, lanes.hi)
 #else
-#define EIGHT_OF(JOIN, lanes) lanes
+#define EIGHT_OF(COMBINE, lanes) lanes
 #endif
-#define TEAM_TOTAL(join, name) join##_with_lanes(name##_one, name##_many)
+#define TEAM_TOTAL(reduce, name) reduce##_with_lanes(name##_one, name##_many)
 #endif
 
-DEFINE_JOIN(team_sum, ADD)
-DEFINE_JOIN(team_largest, MAX_PROPAGATING_NAN)
+DEFINE_TEAM_REDUCE(team_sum, ADD)
+DEFINE_TEAM_REDUCE(team_largest, MAX_PROPAGATING_NAN)
 
 INLINE REAL inner_product(Team team, const global REAL* x, const global REAL* y, uint count) {
     TOTAL(sum);
@@ -114,9 +129,12 @@ INLINE REAL inner_product(Team team, const global REAL* x, const global REAL* y,
     return TEAM_TOTAL(team_sum, sum);
 }
 
-INLINE REAL largest_size(Team team, const global REAL* x, uint count) {
+// The largest absolute value, or NaN if there is one.
+INLINE REAL max_abs(Team team, const global REAL* x, uint count) {
     TOTAL(largest);
-#define SIZE(kind) const Kind_##kind size = fabs(GET(kind, x)); largest_##kind = MAX_PROPAGATING_NAN(size, largest_##kind)
+#define SIZE(kind)                               \
+    const Kind_##kind size = fabs(GET(kind, x)); \
+    largest_##kind = MAX_PROPAGATING_NAN(size, largest_##kind)
     SWEEP(count, SIZE)
     return TEAM_TOTAL(team_largest, largest);
 }
@@ -131,12 +149,13 @@ INLINE void divide(global REAL* x, REAL divisor, uint count) {
     SWEEP(count, DIVIDE)
 }
 
+// y -= factor x, an AXPY.
 INLINE void subtract_multiple(global REAL* y, const global REAL* x, REAL factor, uint count) {
 #define SUBTRACT(kind) PUT(kind, y, GET(kind, y) - GET(kind, x) * factor)
     SWEEP(count, SUBTRACT)
 }
 
-// Takes from `y` the `columns` of `a`, each times an element of `factors`, which lie `step` apart.
+// y -= A factors, a GEMV. The `columns` of `a` lie `pitch` apart, and the factors lie `step` apart.
 INLINE void subtract_columns(global REAL* y, const global REAL* a, long pitch, const global REAL* factors, long step,
                              uint columns, uint count) {
 #if GPU_STYLE
@@ -152,25 +171,34 @@ INLINE void subtract_columns(global REAL* y, const global REAL* a, long pitch, c
         const REAL q = factors[step];
         const REAL r = factors[2 * step];
         const REAL s = factors[3 * step];
-#define SUBTRACT_FOUR(kind) \
-    PUT(kind, y, GET(kind, y) - GET(kind, a) * p - GET(kind, a + pitch) * q - GET(kind, a + 2 * pitch) * r - GET(kind, a + 3 * pitch) * s)
+#define SUBTRACT_FOUR(kind)                                                                                  \
+    PUT(kind, y, GET(kind, y) - GET(kind, a) * p - GET(kind, a + pitch) * q - GET(kind, a + 2 * pitch) * r - \
+                 GET(kind, a + 3 * pitch) * s)
         SWEEP(count, SUBTRACT_FOUR)
     }
     for (; columns > 0; columns--, a += pitch, factors += step) subtract_multiple(y, a, *factors, count);
 #endif
 }
 
-// Writes a `v` for which I - v v' clears all of `x` but its first element, and gives what that becomes. The signs are
-// LAPACK's, and `v` is zero if there is nothing to clear. `x` must be in sync, and afterwards `v` is.
+// Makes a Householder reflector: a `v` for which I - v v' clears all of `x` but its first element. Gives what that
+// element becomes. The signs are LAPACK's. If there is nothing to clear, `v` is left as it is, which must be zero.
+// A SYNC must come between the last write to `x` and this call. It ends with a SYNC of its own.
 INLINE REAL make_reflector(Team team, const global REAL* x, global REAL* v, uint count) {
+    // 1. Find a scale at which no square overflows or underflows.
     const REAL head = x[0];
-    const REAL tail = largest_size(team, x + 1, count - 1);
+    const REAL tail = max_abs(team, x + 1, count - 1);
     const REAL unit = fmin(fmax(fmax(tail, fabs(head)), TYPED(TINY)), 1 / TYPED(TINY));
     const REAL scale = 1 / unit;
+
+    // 2. Find the scaled norm of `x`.
     TOTAL(sum);
-#define SQUARE(kind) const Kind_##kind scaled = GET(kind, x) * scale; sum_##kind += scaled * scaled
+#define SQUARE(kind)                                 \
+    const Kind_##kind scaled = GET(kind, x) * scale; \
+    sum_##kind += scaled * scaled
     SWEEP(count, SQUARE)
     const REAL norm = copysign(sqrt(TEAM_TOTAL(team_sum, sum)), head);
+
+    // 3. `v` is `x` with its norm added to its first element, at a length of sqrt(2).
     const REAL peak = head * scale + norm;
     const REAL factor = 1 / sqrt(norm * peak);
 #define NORMALIZE(kind) PUT(kind, v, GET(kind, x) * scale * factor)

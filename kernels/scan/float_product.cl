@@ -1,13 +1,15 @@
-// Running products of floats. A group of factors can overflow or underflow where the running product does not, so
-// each total is `Scaled`. `scan_tiles.cl` explains the parameters.
+// Running products of floats. A group of factors can overflow or underflow where the running product does not, so each
+// total is Scaled. It follows scaled.cl and tiles.cl, which explains the parameters.
 
 #define BUFFERS const global STORED(INPUT)* input, global Scaled* totals, global STORED(OUTPUT)* output
 #define EACH_LANE UNROLL for (int lane = 0; lane < WIDTH; lane++)
 
 // These two move the vector at `column` of a line, as `load` and `store` do.
-INLINE void read_lanes(const Job* job, const global STORED(INPUT)* input, ulong start, int column, int length, Scaled* lanes) {
+INLINE void read_lanes(const Job* job, const global STORED(INPUT)* input, ulong start, int column, int length,
+                       Scaled* lanes) {
     if (job->of_totals) {
-        EACH_LANE lanes[lane] = column + lane < length ? ((const global Scaled*)input)[start + column + lane] : IDENTITY;
+        const global Scaled* totals = (const global Scaled*)input;
+        EACH_LANE lanes[lane] = column + lane < length ? totals[start + column + lane] : IDENTITY;
         return;
     }
     NUMBER numbers[WIDTH];
@@ -15,7 +17,8 @@ INLINE void read_lanes(const Job* job, const global STORED(INPUT)* input, ulong 
     EACH_LANE lanes[lane] = scaled(numbers[lane], 0);
 }
 
-INLINE void write_lanes(const Job* job, global STORED(OUTPUT)* output, ulong start, int column, int length, const Scaled* lanes) {
+INLINE void write_lanes(const Job* job, global STORED(OUTPUT)* output, ulong start, int column, int length,
+                        const Scaled* lanes) {
     if (job->of_totals) {
         EACH_LANE if (column + lane < length) ((global Scaled*)output)[start + column + lane] = lanes[lane];
         return;
@@ -43,16 +46,24 @@ INLINE Scaled walk(const Job* job, BUFFERS, Tile tile, int column, int end, Scal
 kernel void scan(const Job job, BUFFERS) {
     local ScanScratch scratch;
     const ulong number = GLOBAL_ID >> job.sharing_log2;
-    const int sharing = 1 << (int)job.sharing_log2, member = get_local_id(0) & (sharing - 1);
-    const int first = member * STEPS * WIDTH, end = first + STEPS * WIDTH;
+    const int sharing = 1 << (int)job.sharing_log2;
+    const int member = get_local_id(0) & (sharing - 1);
+    const int first = member * STEPS * WIDTH;
+    const int end = first + STEPS * WIDTH;
     const Tile tile = find_tile(&job, number);
+
+    // 1. Multiply this work-item's elements, and scan those products across the work-items of the tile.
     Scaled all;
     const Scaled own = walk(&job, input, totals, output, tile, first, end, IDENTITY, false);
     const Scaled before = scan_items(&scratch, own, sharing, &all);
-    if (!job.writes_totals)
-        walk(&job, input, totals, output, tile, first, end, tile.continues ? multiply(totals[number - 1], before) : before, true);
-    else if (member == 0 && tile.length > 0)
+
+    // 2. Walk the elements again from the product of all before them, or only store the tile's total.
+    if (!job.writes_totals) {
+        const Scaled start = tile.continues ? multiply(totals[number - 1], before) : before;
+        walk(&job, input, totals, output, tile, first, end, start, true);
+    } else if (member == 0 && tile.length > 0) {
         totals[number] = all;
+    }
 }
 #else
 kernel void scan(const Job job, BUFFERS) {
@@ -67,21 +78,28 @@ kernel void scan(const Job job, BUFFERS) {
 
 #else
 
-// A work-item walks down a tile with a strip of lines.
+// Across lines, a work-item walks down the rows of a strip, and each lane scans a line of its own.
 kernel void scan(const Job job, BUFFERS) {
     EACH_TASK(task) {
         const Strip strip = find_strip(&job, task);
+
+        // 1. Start each line from the total of its earlier tiles.
         Scaled products[STRIP][WIDTH];
         EACH_VECTOR EACH_LANE {
             const bool continues = strip.continues && column + lane < strip.columns;
             products[vector][lane] = continues ? totals[strip.totals - job.inner + column + lane] : IDENTITY;
         }
+
+        // 2. Scan the rows.
         for (int row = 0; row < strip.rows; row++) EACH_VECTOR {
             Scaled lanes[WIDTH];
             read_lanes(&job, input, strip.start + row * job.inner, column, strip.columns, lanes);
             EACH_LANE products[vector][lane] = multiply(products[vector][lane], lanes[lane]);
-            if (!job.writes_totals) write_lanes(&job, output, strip.start + row * job.inner, column, strip.columns, products[vector]);
+            if (!job.writes_totals)
+                write_lanes(&job, output, strip.start + row * job.inner, column, strip.columns, products[vector]);
         }
+
+        // 3. Store the totals.
         if (job.writes_totals) EACH_VECTOR EACH_LANE {
             if (column + lane < strip.columns) totals[strip.totals + column + lane] = products[vector][lane];
         }

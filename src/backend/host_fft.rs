@@ -1,4 +1,4 @@
-//! The forward Fourier transform of one line or of four, in f64 on the host. It serves plain Rust, and the tables of the kernels.
+//! The forward FFT of one line or of four, in f64 on the host. Plain Rust uses it, and so do the kernels' tables.
 //!
 //! `rustfft` rounds the angle of a root before it reduces it, which gives long lines three times SciPy's error.
 
@@ -12,7 +12,7 @@ use multiversion::multiversion;
 use crate::Result;
 use crate::scratch::scratch;
 
-/// The same number of one line, or of several.
+/// A real number for each of the lines that are transformed together.
 pub(super) trait Lanes:
     Copy + Zeroable + Add<Output = Self> + Sub<Output = Self> + Mul<f64, Output = Self>
 {
@@ -88,14 +88,14 @@ impl<T: Lanes> Point<T> {
         Point { im: self.im * -1.0, ..self }
     }
 
-    /// Times -i.
     #[inline(always)]
-    pub fn turned(self) -> Self {
+    pub fn times_minus_i(self) -> Self {
         Point { re: self.im, im: self.re * -1.0 }
     }
 }
 
-/// `exp(-2 pi i k / order)`. The angle is reduced exactly to an eighth of a turn, so that the axes are met exactly.
+/// The root of unity `exp(-2 pi i k / order)`. The angle is reduced to an eighth of a turn in integers, so the roots on
+/// the axes are exact.
 pub(super) fn root(k: usize, order: usize) -> Point {
     let eighths = 8 * (k % order);
     let octant = eighths / order;
@@ -106,7 +106,8 @@ pub(super) fn root(k: usize, order: usize) -> Point {
     Point { re: if matches!(octant, 2..=5) { -x } else { x }, im: if octant < 4 { -y } else { y } }
 }
 
-pub(super) fn listed(count: usize, entry: impl Fn(usize) -> Point) -> Result<Vec<Point>> {
+/// A table of `count` entries, or an error if the host has no room for it.
+pub(super) fn table_of(count: usize, entry: impl Fn(usize) -> Point) -> Result<Vec<Point>> {
     let mut entries = scratch(count)?;
     entries.iter_mut().enumerate().for_each(|(index, value)| *value = entry(index));
     Ok(entries)
@@ -116,43 +117,47 @@ pub(super) fn listed(count: usize, entry: impl Fn(usize) -> Point) -> Result<Vec
 pub(super) fn roots(count: usize, order: usize) -> Result<Vec<Point>> {
     let mut roots = scratch::<Point>(count)?;
     let quarter = if order.is_multiple_of(4) { order / 4 } else { count };
-    (0..count).for_each(|k| roots[k] = if k < quarter { root(k, order) } else { roots[k - quarter].turned() });
+    // Past the first quarter of a turn, each root is an earlier one times -i.
+    for k in 0..count {
+        roots[k] = if k < quarter { root(k, order) } else { roots[k - quarter].times_minus_i() };
+    }
     Ok(roots)
 }
 
 /// The least length from `least` on that is a power of two times a small odd number.
-pub(super) fn quick_length(least: usize) -> usize {
+pub(super) fn next_fast_length(least: usize) -> usize {
     let lengths = [1, 3, 5, 7, 9, 15].map(|odd| odd * least.div_ceil(odd).next_power_of_two());
     lengths.into_iter().min().expect("there are some")
 }
 
-/// What Bluestein's method multiplies a line of this length by, before and after its convolution.
+/// The chirp that Bluestein's algorithm multiplies a line of this length by, before and after its convolution.
 pub(super) fn chirp(length: usize) -> Result<Vec<Point>> {
-    listed(length, |k| root(k * k, 2 * length))
+    table_of(length, |k| root(k * k, 2 * length))
 }
 
-/// Stockham's method, for a length with no prime factor above 7.
-pub(super) struct Direct {
+/// Stockham's autosort FFT, for a length with no prime factor above 7.
+pub(super) struct Stockham {
     radices: Vec<usize>,
     roots: Vec<Point>,
 }
 
-impl Direct {
-    pub fn new(length: usize) -> Result<Option<Direct>> {
+impl Stockham {
+    /// `None` if the length has a larger prime factor.
+    pub fn new(length: usize) -> Result<Option<Stockham>> {
         let mut radices = Vec::new();
         let mut rest = length;
         while let Some(radix) = [7, 5, 3, 4, 2].into_iter().find(|&radix| rest.is_multiple_of(radix)) {
             radices.push(radix);
             rest /= radix;
         }
-        (rest == 1).then(|| Ok(Direct { radices, roots: roots(length, length)? })).transpose()
+        (rest == 1).then(|| Ok(Stockham { radices, roots: roots(length, length)? })).transpose()
     }
 
     pub fn len(&self) -> usize {
         self.roots.len()
     }
 
-    /// Both have at least this length, and may trade places.
+    /// Transforms `line`, with `spare` as scratch. Both must have at least this length, and they may trade places.
     pub fn run<T: Lanes>(&self, line: &mut Vec<Point<T>>, spare: &mut Vec<Point<T>>) {
         let mut done = 1;
         for &radix in &self.radices {
@@ -163,8 +168,8 @@ impl Direct {
         }
     }
 
-    /// The spectrum of the conjugate chirp, from `1 - points` up to `results` and wrapped around. It is divided by its
-    /// length, for the inverse transform that follows.
+    /// Bluestein's filter: the spectrum of the conjugate chirp, from `1 - points` up to `results` and wrapped around.
+    /// It is divided by its length, for the inverse transform that follows.
     pub fn filter(&self, chirp: &[Point], points: usize, results: usize) -> Result<Vec<Point>> {
         let length = self.len();
         let mut line = scratch::<Point>(self.len())?;
@@ -177,17 +182,18 @@ impl Direct {
     }
 }
 
-/// From `[RADIX, middles, done]` to `[middles, RADIX, done]`.
+/// One stage of butterflies, from `[RADIX, middles, done]` to `[middles, RADIX, done]`. `done` is the product of the
+/// earlier stages' radices.
 #[multiversion(targets("x86_64+avx2"))]
 fn stage<T: Lanes, const RADIX: usize>(from: &[Point<T>], to: &mut [Point<T>], done: usize, roots: &[Point]) {
     let part = from.len() / RADIX;
-    let own: [Point; RADIX] = from_fn(|k| roots[k * part]);
+    let radix_roots: [Point; RADIX] = from_fn(|k| roots[k * part]);
     for (middle, to) in to.chunks_exact_mut(RADIX * done).enumerate() {
         let twiddles: [Point; RADIX] = from_fn(|k| roots[k * middle * done]);
         for place in 0..done {
             let mut points = [Point::zeroed(); RADIX];
             (0..RADIX).for_each(|k| points[k] = from[k * part + middle * done + place]);
-            let results = butterfly(points, &own);
+            let results = butterfly(points, &radix_roots);
             for k in 0..RADIX {
                 to[k * done + place] = if k == 0 || middle == 0 { results[k] } else { results[k] * twiddles[k] };
             }
@@ -201,17 +207,22 @@ fn butterfly<T: Lanes, const RADIX: usize>(x: [Point<T>; RADIX], roots: &[Point;
     match x[..] {
         [a, b] => y.copy_from_slice(&[a + b, a - b]),
         [a, b, c, d] => {
-            y.copy_from_slice(&[a + c + (b + d), a - c + (b - d).turned(), a + c - (b + d), a - c - (b - d).turned()])
+            let rotated = (b - d).times_minus_i();
+            y.copy_from_slice(&[a + c + (b + d), a - c + rotated, a + c - (b + d), a - c - rotated]);
         }
+        // An odd radix. Points q and RADIX - q are multiplied by conjugate roots, so only their sum and their
+        // difference are needed.
         _ => {
             for k in 1..=RADIX / 2 {
                 let mut even = x[0];
                 let mut odd = Point::zeroed();
                 for q in 1..=RADIX / 2 {
                     even = even + (x[q] + x[RADIX - q]) * roots[q * k % RADIX].re;
-                    odd = odd + (x[RADIX - q] - x[q]).turned() * roots[q * k % RADIX].im;
+                    odd = odd + (x[RADIX - q] - x[q]).times_minus_i() * roots[q * k % RADIX].im;
                 }
-                (y[0], y[k], y[RADIX - k]) = (y[0] + (x[k] + x[RADIX - k]), even + odd, even - odd);
+                y[0] = y[0] + (x[k] + x[RADIX - k]);
+                y[k] = even + odd;
+                y[RADIX - k] = even - odd;
             }
         }
     }

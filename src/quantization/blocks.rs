@@ -1,11 +1,11 @@
-//! Takes a file's blocks apart. Nothing else knows their bytes, apart from `rounding`, which makes two kinds.
+//! Takes a GGUF file's blocks apart. Only this and `rounding`, which makes two formats, know their bytes.
 
 use std::array::from_fn;
 
 use super::Quantization::{self, *};
 use super::SLICE;
 
-/// The parts of a block, as `packing` describes them. A format uses only the first of each.
+/// The parts of a block, as `packing` describes them. A format may use only the start of each array.
 pub(super) struct Block {
     pub codes: [[u8; SLICE]; 8],
     pub floats: [u16; 2],
@@ -36,21 +36,39 @@ impl Block {
             with_high(nibbles(at + 4), from_fn(|k| u8::from(fifths & (1 << k) != 0)), 4)
         };
         let two_bits = |at: usize, slice: usize| fields(at + slice / 4 * 32, slice % 4 * 2, 3);
+        // A 6-bit scale from its low four bits and its high two, less its bias of 32.
         let signed = |low: u8, high: u8| ((low & 15) | ((high & 3) << 4)).wrapping_sub(32);
 
         match format {
-            Q4_0 | IQ4_NL => (self.floats[0], self.codes[0]) = (half(0), nibbles(2)),
-            Q4_1 => (self.floats, self.codes[0]) = ([half(0), half(2)], nibbles(4)),
-            Q5_0 => (self.floats[0], self.codes[0]) = (half(0), five_bits(2)),
-            Q5_1 => (self.floats, self.codes[0]) = ([half(0), half(2)], five_bits(4)),
-            Q8_0 => (self.floats[0], self.codes[0]) = (half(0), fields(2, 0, 255).map(|code| code ^ 128)),
+            Q4_0 | IQ4_NL => {
+                self.floats[0] = half(0);
+                self.codes[0] = nibbles(2);
+            }
+            Q4_1 => {
+                self.floats = [half(0), half(2)];
+                self.codes[0] = nibbles(4);
+            }
+            Q5_0 => {
+                self.floats[0] = half(0);
+                self.codes[0] = five_bits(2);
+            }
+            Q5_1 => {
+                self.floats = [half(0), half(2)];
+                self.codes[0] = five_bits(4);
+            }
+            Q8_0 => {
+                self.floats[0] = half(0);
+                // The file's levels are signed, and a code is its level plus 128.
+                self.codes[0] = fields(2, 0, 255).map(|code| code ^ 128);
+            }
             MXFP4 => {
-                // Two to the power of the byte less 128, as bf16. The two least are subnormal.
+                // 2^(byte - 128), as bf16. For the bytes 0 and 1 that is subnormal.
                 self.floats[0] = if bytes[0] < 2 { 0x20 << bytes[0] } else { u16::from(bytes[0] - 1) << 7 };
                 self.codes[0] = nibbles(1);
             }
             Q2_K => {
-                (self.floats, self.integers) = ([half(80), half(82) ^ SIGN], from_fn(|span| bytes[span]));
+                self.floats = [half(80), half(82) ^ SIGN];
+                self.integers = from_fn(|span| bytes[span]);
                 self.codes = from_fn(|slice| two_bits(16, slice));
             }
             Q3_K => {
@@ -77,7 +95,8 @@ impl Block {
                 };
             }
             Q6_K => {
-                (self.floats[0], self.integers) = (half(208), from_fn(|span| bytes[192 + span]));
+                self.floats[0] = half(208);
+                self.integers = from_fn(|span| bytes[192 + span]);
                 let low = |slice: usize| fields(slice / 4 * 64 + slice % 2 * 32, slice % 4 / 2 * 4, 15);
                 self.codes = from_fn(|slice| with_high(low(slice), two_bits(128, slice), 4));
             }

@@ -82,7 +82,7 @@ impl Quantization {
 
     pub(crate) fn packing(self) -> Packing {
         const UNEVEN: [i8; 16] = [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113];
-        // Doubled, so that they are whole.
+        // The 4-bit floats of MXFP4 (E2M1), doubled so that they are whole.
         const FLOATS: [i8; 16] = [0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12];
         let (bits, block, span, scales, has_offset) = match self {
             Q4_0 | IQ4_NL | MXFP4 => (4, 32, 32, Scales::None, false),

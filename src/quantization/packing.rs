@@ -1,13 +1,15 @@
 //! The form in which a device holds quantised weights. It is the same for every format but for a few numbers, so each
 //! backend has one decoder.
 //!
-//! A weight is `scale * level + offset`. Its level comes from a code of 2 to 8 bits. The scale and the offset are the
-//! block's 16-bit floats, each times a small integer of the weight's span if the format has those.
+//! A weight is `scale * level + offset`. Its level comes from a code of 2 to 8 bits. In Q4_K, for example, each weight
+//! has a 4-bit code, each *span* of 32 weights has two small integers, and each *block* of 256 has two 16-bit floats.
+//! The scale is the first float times the first integer, and the offset is the second float times the second integer.
+//! Some formats have no integers, or no offset.
 //!
-//! A matrix is three planes, end to end: the codes as words, the floats, and the integers as bytes. A row's codes are one
-//! stream of bits, from the lowest. In each plane the rows come in panels of 16, or fewer in the last, and a panel has
-//! the first item of every row, then the second, and so on. So a vector load gives a CPU the same item of 16 rows, and
-//! neighbouring work-items of a GPU read neighbouring words.
+//! A matrix is three planes, end to end: the codes as words, the floats, and the integers as bytes. A row's codes are
+//! one stream of bits, from the lowest. In each plane the rows come in panels of 16, or fewer in the last, and a panel
+//! has the first item of every row, then the second, and so on. So a vector load gives a CPU the same item of 16 rows,
+//! and neighbouring work-items of a GPU read neighbouring words.
 
 use super::Quantization;
 use super::blocks::Block;
@@ -16,7 +18,8 @@ use crate::scratch::scratch;
 
 /// The rows whose items lie side by side.
 pub(crate) const PANEL: usize = 16;
-/// The weights that are decoded together. Their codes fill as many words as one has bits.
+
+/// The weights that are decoded together. With codes of `bits` bits, they fill `bits` words.
 pub(crate) const SLICE: usize = 32;
 
 /// The integers of a span.
@@ -33,9 +36,11 @@ pub(crate) enum Scales {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct Packing {
+    /// The bits of a code.
     pub bits: usize,
-    /// The weights that share floats, and those that share integers.
+    /// The weights that share floats.
     pub block: usize,
+    /// The weights that share integers.
     pub span: usize,
     pub scales: Scales,
     pub has_offset: bool,
@@ -46,6 +51,7 @@ pub(crate) struct Packing {
 }
 
 impl Packing {
+    /// The zero point: the code of the level 0.
     pub fn zero(&self) -> u32 {
         if self.has_offset { 0 } else { 1 << (self.bits - 1) }
     }
@@ -77,7 +83,7 @@ impl Packing {
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Planes {
     pub rows: usize,
-    /// Those of one row.
+    /// The items of one row, in each plane.
     pub items: [usize; 3],
     pub starts: [usize; 3],
 }
@@ -116,14 +122,22 @@ impl Quantization {
         let planes = packing.planes(blocks.len() / self.row_bytes(columns), columns);
         let mut packed = scratch::<u32>(planes.words())?;
         let counts = packing.planes(1, packing.block).items;
-        let join = [join::<2>, join::<3>, join::<4>, join::<5>, join::<6>, join::<7>, join::<8>][packing.bits - 2];
+        let pack_codes = [
+            pack_codes::<2>,
+            pack_codes::<3>,
+            pack_codes::<4>,
+            pack_codes::<5>,
+            pack_codes::<6>,
+            pack_codes::<7>,
+            pack_codes::<8>,
+        ][packing.bits - 2];
         let mut block = Block::EMPTY;
         let mut words = [0; 64];
         for (row, blocks) in blocks.chunks_exact(self.row_bytes(columns)).enumerate() {
             let (line, step) = planes.line(row);
             for (number, bytes) in blocks.chunks_exact(self.block_bytes()).enumerate() {
                 block.read(self, bytes);
-                join(&block.codes, &mut words[..counts[0]]);
+                pack_codes(&block.codes, &mut words[..counts[0]]);
                 let place = |plane: usize| line[plane] + number * counts[plane] * step;
                 spread(&words[..counts[0]], &mut packed, place(0), step);
                 spread(&block.floats[..counts[1]], &mut packed, place(1), step);
@@ -134,8 +148,8 @@ impl Quantization {
     }
 }
 
-/// Fills words with the stream of the first codes.
-fn join<const BITS: usize>(codes: &[[u8; SLICE]], words: &mut [u32]) {
+/// Packs the leading codes into `words`, as a stream of bits.
+fn pack_codes<const BITS: usize>(codes: &[[u8; SLICE]], words: &mut [u32]) {
     for (words, codes) in words.as_chunks_mut::<BITS>().0.iter_mut().zip(codes) {
         let mut stream = [0; SLICE + 8];
         for (eighth, codes) in codes.as_chunks::<8>().0.iter().enumerate() {
@@ -152,6 +166,7 @@ fn copy<T: bytemuck::Pod>(words: &[u32], into: &mut [u32], places: impl Iterator
     places.for_each(|(from, to)| other[to] = plane[from]);
 }
 
+/// Writes items `step` apart into the plane of their type.
 fn spread<T: bytemuck::Pod>(items: &[T], packed: &mut [u32], first: usize, step: usize) {
     let plane = bytemuck::cast_slice_mut(packed);
     items.iter().enumerate().for_each(|(number, &item)| plane[first + number * step] = item);

@@ -12,6 +12,7 @@ impl Quantization {
         let scattered = |place: u32| (place.wrapping_mul(place + 1).wrapping_mul(0x9E37_79B9) >> 24) as u8;
         let mut bytes = Vec::from_iter((1..).map(scattered).take(blocks * self.block_bytes()));
         for (number, block) in bytes.chunks_exact_mut(self.block_bytes()).enumerate() {
+            // The high byte of each float.
             let tops: &[usize] = match self {
                 Quantization::MXFP4 => &[0],
                 Quantization::Q2_K => &[81, 83],
@@ -28,7 +29,7 @@ impl Quantization {
         bytes
     }
 
-    /// One by one, without the packed form.
+    /// The weights of a file's blocks, decoded one by one and without the packed form.
     pub(crate) fn weights(self, blocks: &[u8]) -> Vec<f32> {
         let packing = self.packing();
         let mut block = Block::EMPTY;

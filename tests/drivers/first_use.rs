@@ -22,7 +22,7 @@ const RADIX_7: Fault = Fault {
 /// No call needs a kernel that another fault of its group has spoilt.
 const GROUPS: [&[Fault]; 3] = [
     &[
-        Fault { op: "max_pool", edit: "s/at < job.shares . count/at < count/", call: |x| x.max_pool1d(Pool::new(2)) },
+        Fault { op: "max_pool", edit: "s/at < job.splits . count/at < count/", call: |x| x.max_pool1d(Pool::new(2)) },
         Fault {
             op: "cholesky",
             edit: "s/pitch, a + k, pitch, k,/pitch, a + k, pitch, min(k, 9u),/",
@@ -38,7 +38,7 @@ const GROUPS: [&[Fault]; 3] = [
             call: |x| x.index_select(0, &Tensor::from_vec(vec![1i64], [1], x.device())?),
         },
         Fault { op: "softmax", edit: "/^#define SOFTMAX/,$s/(Count)16/(Count)15/", call: |x| x.softmax(1) },
-        Fault { op: "cumsum", edit: "s/if (other == own) before = all;//", call: |x| x.cumsum(1) },
+        Fault { op: "cumsum", edit: "s/if (other == own_segment) before = all;//", call: |x| x.cumsum(1) },
         RADIX_7,
     ],
     &[

@@ -10,64 +10,73 @@ use multiversion::multiversion;
 use super::memory::{read, scratch, write};
 use super::normalize::Real;
 use super::tasks::{threads, try_for_each_number};
-use crate::backend::host_fft::{Direct, Four, Lanes, Point, chirp, quick_length, roots};
+use crate::backend::host_fft::{Four, Lanes, Point, Stockham, chirp, next_fast_length, roots};
 use crate::plan::{Direction, Fourier, Strided};
 use crate::sync::lock;
 use crate::{DType, Result};
 
-/// The points that are worth a task, and the tasks for each thread where there are more.
+/// The points that are worth a task.
 const TASK: usize = 1 << 15;
+/// The tasks for each thread, where there are points enough.
 const TASKS_EACH: usize = 4;
 /// Four lines that are longer than this would not stay in any cache.
-const LONGEST_ABREAST: usize = 1 << 16;
+const LONGEST_IN_FOURS: usize = 1 << 16;
 
 /// A complex transform of any length.
 struct Method {
-    direct: Direct,
-    /// Bluestein's chirp and filter, if `direct` is that of a longer convolution.
-    convolution: Option<[Vec<Point>; 2]>,
+    stockham: Stockham,
+    /// For a length with a large prime factor. `stockham` then has the length of the convolution.
+    bluestein: Option<Bluestein>,
     /// For a real transform, its roots up to the middle one.
     folds: Vec<Point>,
 }
 
+struct Bluestein {
+    chirp: Vec<Point>,
+    filter: Vec<Point>,
+}
+
 impl Method {
     fn new(plan: &Fourier<'_>) -> Result<Method> {
-        let (length, points, results, folds) = match plan.direction {
-            Direction::Complex => (plan.length, plan.shape()[1], plan.results, Vec::new()),
-            _ => (plan.length / 2, plan.length / 2, plan.length / 2, roots(plan.length / 2 + 1, plan.length)?),
-        };
-        if let Some(direct) = Direct::new(length)? {
-            return Ok(Method { direct, convolution: None, folds });
+        // A real transform is a complex one of half the length, and a fold.
+        let is_real = plan.direction != Direction::Complex;
+        let length = if is_real { plan.length / 2 } else { plan.length };
+        let folds = if is_real { roots(length + 1, plan.length)? } else { Vec::new() };
+        if let Some(stockham) = Stockham::new(length)? {
+            return Ok(Method { stockham, bluestein: None, folds });
         }
-        let direct = Direct::new(quick_length(points + results - 1))?.expect("its factors are small");
+        let points = if is_real { length } else { plan.shape()[1] };
+        let results = if is_real { length } else { plan.results };
+        let stockham = Stockham::new(next_fast_length(points + results - 1))?.expect("its factors are small");
         let chirp = chirp(length)?;
-        let filter = direct.filter(&chirp, points, results)?;
-        Ok(Method { convolution: Some([chirp, filter]), direct, folds })
+        let filter = stockham.filter(&chirp, points, results)?;
+        Ok(Method { stockham, bluestein: Some(Bluestein { chirp, filter }), folds })
     }
 }
 
-/// Transforms the points in `line`, which end in zeros, and leaves the results there. Both have room for the method's
-/// length and for its folds, and may trade places.
+/// Transforms the points in `line`, which end in zeros, and leaves the results there. `spare` is scratch. Both have
+/// room for the method's length and for its folds, and they may trade places.
 #[multiversion(targets("x86_64+avx2"))]
 fn transform<T: Lanes>(method: &Method, direction: Direction, line: &mut Vec<Point<T>>, spare: &mut Vec<Point<T>>) {
-    let Method { direct, convolution, folds } = method;
+    let Method { stockham, bluestein, folds } = method;
     let half = folds.len().saturating_sub(1);
     if direction == Direction::ToReal {
-        (line[0].im, line[half].im) = (T::zeroed(), T::zeroed());
+        line[0].im = T::zeroed();
+        line[half].im = T::zeroed();
         for k in 0..half {
             spare[k] = fold(line[half - k], line[k], folds[k]);
         }
         spare[half..].fill(Point::zeroed());
         std::mem::swap(line, spare);
     }
-    if let Some([chirp, filter]) = convolution {
+    if let Some(Bluestein { chirp, filter }) = bluestein {
         line.iter_mut().zip(chirp).for_each(|(point, &chirp)| *point = *point * chirp);
-        direct.run(line, spare);
+        stockham.run(line, spare);
         line.iter_mut().zip(filter).for_each(|(point, &filter)| *point = (*point * filter).conjugate());
-        direct.run(line, spare);
+        stockham.run(line, spare);
         line.iter_mut().zip(chirp).for_each(|(point, &chirp)| *point = point.conjugate() * chirp);
     } else {
-        direct.run(line, spare);
+        stockham.run(line, spare);
     }
     if direction == Direction::FromReal {
         line[half] = line[0];
@@ -81,7 +90,7 @@ fn transform<T: Lanes>(method: &Method, direction: Direction, line: &mut Vec<Poi
 /// Between a real transform and the complex one of its pairs, as `fold` in `kernels/fourier/butterflies.cl`.
 #[inline(always)]
 fn fold<T: Lanes>(point: Point<T>, mirror: Point<T>, root: Point) -> Point<T> {
-    point + mirror.conjugate() + ((point - mirror.conjugate()) * root).turned()
+    point + mirror.conjugate() + ((point - mirror.conjugate()) * root).times_minus_i()
 }
 
 struct Job<'a> {
@@ -91,7 +100,8 @@ struct Job<'a> {
     inputs: [&'a [u8]; 2],
 }
 
-/// The real and the imaginary results of some whole blocks of `inner` lines. Tasks that share a block take turns.
+/// The real and the imaginary results of some whole blocks of `inner` lines. Tasks that share a slab take turns to
+/// write.
 type Slab<'a> = Mutex<[&'a mut [u8]; 2]>;
 
 pub(super) fn run(plan: &Fourier<'_>) -> Result<()> {
@@ -103,7 +113,8 @@ pub(super) fn run(plan: &Fourier<'_>) -> Result<()> {
     let [outer, _, inner] = plan.shape();
     let lines = outer * inner;
     let block = plan.results * inner * plan.re.dtype.size();
-    let lanes = if lines >= Four::COUNT && job.method.direct.len() <= LONGEST_ABREAST { Four::COUNT } else { 1 };
+    let lanes = if lines >= Four::COUNT && job.method.stockham.len() <= LONGEST_IN_FOURS { Four::COUNT } else { 1 };
+    // The lines of a task. A slab has at least that many, and is shared by several tasks if one block has more.
     let each = TASK.div_ceil(plan.length).max(lines / (TASKS_EACH * threads())).next_multiple_of(lanes);
     let blocks = each.div_ceil(inner);
     let (re, im) = output.elements()[..plan.direction.parts() * outer * block].split_at_mut(outer * block);
@@ -111,17 +122,17 @@ pub(super) fn run(plan: &Fourier<'_>) -> Result<()> {
     let slabs =
         Vec::from_iter(re.chunks_mut(blocks * block).map(|re| Mutex::new([re, ims.next().unwrap_or_default()])));
     let shares = (inner / each).max(1);
-    let solve = if lanes == 1 { Job::solve::<f64> } else { Job::solve::<Four> };
+    let transform_lines = if lanes == 1 { Job::transform_lines::<f64> } else { Job::transform_lines::<Four> };
     try_for_each_number(slabs.len() * shares, |task| {
         let slab = task / shares;
         let share = task % shares;
         let first = slab * blocks * inner;
         let bound = |share: usize| first + (lines - first).min(blocks * inner) * share / shares;
-        solve(&job, bound(share)..bound(share + 1), first, &slabs[slab])
+        transform_lines(&job, bound(share)..bound(share + 1), first, &slabs[slab])
     })
 }
 
-/// Where the real or the imaginary parts of some lines lie.
+/// Where the real or the imaginary parts of some lines lie, with a start for each line.
 struct Parts {
     are_imaginary: bool,
     starts: [usize; Four::COUNT],
@@ -130,7 +141,7 @@ struct Parts {
 }
 
 impl Parts {
-    /// Reals are taken in pairs, each of which is a point.
+    /// For a line of reals that are taken in pairs, as complex points: the first or the second of each pair.
     fn of_pairs(&self, are_imaginary: bool) -> Parts {
         let skipped = usize::from(are_imaginary);
         let step = 2 * self.step;
@@ -161,16 +172,16 @@ impl Parts {
 }
 
 impl Job<'_> {
-    /// `corner` is the slab's first line.
-    fn solve<T: Lanes>(&self, lines: Range<usize>, corner: usize, slab: &Slab<'_>) -> Result<()> {
+    /// Transforms some of a slab's lines. `corner` is the slab's first line.
+    fn transform_lines<T: Lanes>(&self, lines: Range<usize>, corner: usize, slab: &Slab<'_>) -> Result<()> {
         let &Fourier { direction, results, scale, ref re, ref im, .. } = self.plan;
         let [_, count, inner] = self.plan.shape();
-        let room = self.method.direct.len().max(self.method.folds.len());
-        let is_wide = re.dtype == DType::F64;
+        let room = self.method.stockham.len().max(self.method.folds.len());
+        let is_f64 = re.dtype == DType::F64;
         let mut line = scratch::<Point<T>>(room)?;
         let mut spare = scratch(room)?;
-        let load = if is_wide { Parts::load::<f64, T> } else { Parts::load::<f32, T> };
-        let store = if is_wide { Parts::store::<f64, T> } else { Parts::store::<f32, T> };
+        let load = if is_f64 { Parts::load::<f64, T> } else { Parts::load::<f32, T> };
+        let store = if is_f64 { Parts::store::<f64, T> } else { Parts::store::<f32, T> };
         for first in lines.clone().step_by(T::COUNT) {
             // Lanes past the last line repeat it.
             let numbers: [_; Four::COUNT] = from_fn(|lane| (first + lane).min(lines.end - 1));
@@ -178,6 +189,7 @@ impl Job<'_> {
                 let starts = numbers.map(|number| input.layout.position(&[number / inner, 0, number % inner]));
                 Parts { are_imaginary, starts, step: input.layout.strides[1], count }
             };
+            // The points from here on lack a part, or both.
             let whole = if direction == Direction::FromReal { count / 2 } else { count * usize::from(im.is_some()) };
             line[whole..].fill(Point::zeroed());
             for are_imaginary in [false, true] {

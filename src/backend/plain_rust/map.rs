@@ -26,15 +26,9 @@ struct Part<'a> {
     readers: &'a [usize],
 }
 
-pub(super) fn run(plan: &Map<'_>) {
-    let Fused { expression, inputs, .. } = plan.fused;
-    let readers = |output: usize| {
-        let reads = |action| matches!(action, Action::Load(input) if inputs[usize::from(input)].place_among(plan.outputs) == Some(output));
-        (0..expression.steps.len()).filter(|&step| reads(expression.steps[step].action)).collect::<Vec<_>>()
-    };
-    let open = |(number, output): (usize, _)| {
-        let &Strided { buffer, dtype, ref layout } = output;
-        (dtype, write(buffer), Walk::new(layout), readers(number))
+pub(super) fn run<'a>(plan: &Map<'a>) {
+    let open = |(number, output): (usize, &Strided<'a>)| {
+        (output.dtype, write(output.buffer), Walk::new(&output.layout), readers_of(plan, number))
     };
     let mut opened: Vec<_> = plan.outputs.iter().enumerate().map(open).collect();
     let parts = opened.iter_mut().map(|(dtype, memory, walk, readers)| Part {
@@ -45,6 +39,16 @@ pub(super) fn run(plan: &Map<'_>) {
         readers,
     });
     fill(&Interpreter::beside(&plan.fused, Walk::new, plan.outputs), 0..plan.fused.numel(), parts.collect());
+}
+
+/// The steps that load an input which this output overwrites.
+fn readers_of(plan: &Map<'_>, output: usize) -> Vec<usize> {
+    let Fused { expression, inputs, .. } = plan.fused;
+    let reads_output = |&step: &usize| match expression.steps[step].action {
+        Action::Load(input) => inputs[usize::from(input)].place_among(plan.outputs) == Some(output),
+        _ => false,
+    };
+    (0..expression.steps.len()).filter(reads_output).collect()
 }
 
 /// Stores some of the elements of an expression's one result, side by side.
@@ -66,17 +70,15 @@ pub(super) fn finish_product(epilogue: &Fused<'_>, out: &Buffer) {
     let interpreter = Interpreter::new(epilogue, Walk::new);
     let mut memory = write(out);
     let dtype = epilogue.dtype();
-    for_each_chunk(
-        &mut memory.elements::<u8>()[..epilogue.numel() * dtype.size()],
-        TASK * dtype.size(),
-        |task, bytes| {
-            with_float!(dtype, E => finish::<E>(&interpreter, task * TASK, cast_slice_mut(bytes)));
-        },
-    );
+    let results = &mut memory.elements::<u8>()[..epilogue.numel() * dtype.size()];
+    for_each_chunk(results, TASK * dtype.size(), |task, bytes| {
+        with_float!(dtype, E => finish::<E>(&interpreter, task * TASK, cast_slice_mut(bytes)));
+    });
 }
 
+/// Computes some elements and stores them in `parts`. While they are more than a task, it halves them between threads.
 fn fill(interpreter: &Interpreter<'_>, elements: Range<usize>, mut parts: Vec<Part<'_>>) {
-    // Tasks can own separate stretches of an output only if it ascends.
+    // Tasks can own separate stretches of an output only if each element lies after the one before it.
     if elements.len() > TASK && parts.iter().all(|part| part.walk.ascends()) {
         let middle = elements.start + (elements.len() / 2).next_multiple_of(BLOCK);
         let (front, back) = parts.into_iter().map(|part| part.split(middle)).unzip();
@@ -98,7 +100,9 @@ fn fill(interpreter: &Interpreter<'_>, elements: Range<usize>, mut parts: Vec<Pa
         }
         interpreter.evaluate(block.clone(), &mut registers);
         for (index, part) in parts.iter_mut().enumerate() {
-            with_element!(part.dtype, E => part.store::<E>(block.clone(), interpreter.result(&registers, index, block.len())));
+            with_element!(part.dtype, E => {
+                part.store::<E>(block.clone(), interpreter.result(&registers, index, block.len()))
+            });
         }
     }
 }
@@ -116,7 +120,7 @@ impl<'a> Part<'a> {
         Some(&mut self.bytes[start * self.dtype.size()..])
     }
 
-    /// An output that overwrites an input is dense.
+    /// Loads the output's old elements. An output that overwrites an input is dense.
     fn load<E: Convert>(&self, elements: Range<usize>, lanes: &mut [E::Lane]) {
         let old = &cast_slice(self.bytes)[elements.start - self.first..][..elements.len()];
         E::widen_all(old, &mut lanes[..old.len()]);

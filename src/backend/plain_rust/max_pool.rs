@@ -1,4 +1,4 @@
-//! The largest value under a window, and the way back.
+//! Max pooling of NHWC images, and its backward pass.
 
 use super::gemm::{Run, Sum};
 use super::memory::{read, scratch, write};
@@ -20,7 +20,7 @@ fn pool<S: Sum + PartialOrd>(&MaxPool { window, ref input, values, winners }: &M
     let words = memory.elements();
     let each = TASK.div_ceil(channels * window.taps()).max(16);
     // Gives the values and the winners of `count` elements of a task.
-    let solve = |task: usize, count: usize| -> Result<_> {
+    let find_winners = |task: usize, count: usize| -> Result<_> {
         let mut largest = scratch::<S>(count)?;
         let mut winners = scratch::<i32>(count)?;
         let mut line = scratch::<S>(channels)?;
@@ -34,8 +34,11 @@ fn pool<S: Sum + PartialOrd>(&MaxPool { window, ref input, values, winners }: &M
                 S::widen(Run { words, dtype, start: input.layout.offset as isize + offset, step: 1 }, &mut line);
                 let pixel = window.pixel(position, &tap) as i32;
                 for ((largest, winner), &value) in largest.iter_mut().zip(winners).zip(&line) {
+                    // The first of equal values wins, and the last NaN. The choices have no branch, so that they
+                    // vectorise.
                     let wins = (value > *largest) | value.partial_cmp(&value).is_none() | (*winner < 0);
-                    (*largest, *winner) = if wins { (value, pixel) } else { (*largest, *winner) };
+                    *largest = if wins { value } else { *largest };
+                    *winner = if wins { pixel } else { *winner };
                 }
             }
         }
@@ -44,49 +47,49 @@ fn pool<S: Sum + PartialOrd>(&MaxPool { window, ref input, values, winners }: &M
     let count = window.positions() * channels;
     let size = dtype.size();
     try_for_each_chunk(&mut write(values).elements::<u8>()[..count * size], each * channels * size, |task, out| {
-        solve(task, out.len() / size).map(|(largest, _)| S::narrow(&largest, dtype, out))
+        find_winners(task, out.len() / size).map(|(largest, _)| S::narrow(&largest, dtype, out))
     })?;
     if let Some(winners) = winners {
         try_for_each_chunk(&mut write(winners).elements::<i32>()[..count], each * channels, |task, out| {
-            solve(task, out.len()).map(|(_, winners)| out.copy_from_slice(&winners))
+            find_winners(task, out.len()).map(|(_, winners)| out.copy_from_slice(&winners))
         })?;
     }
     Ok(())
 }
 
-pub(super) fn run_back(plan: &Unpool<'_>) -> Result<()> {
-    if plan.dtype == DType::F64 { unpool::<f64>(plan) } else { unpool::<f32>(plan) }
+/// The backward pass: adds each value to the pixel that won its window.
+pub(super) fn unpool(plan: &Unpool<'_>) -> Result<()> {
+    if plan.dtype == DType::F64 { unpool_in::<f64>(plan) } else { unpool_in::<f32>(plan) }
 }
 
 /// Each task adds to whole images.
-fn unpool<S: Sum>(&Unpool { window, dtype, values, winners, output }: &Unpool<'_>) -> Result<()> {
+fn unpool_in<S: Sum>(&Unpool { window, dtype, values, winners, output }: &Unpool<'_>) -> Result<()> {
     let values = read(values);
     let winners = read(winners);
     let channels = window.channels;
     let words = values.elements();
     let winners = winners.elements::<i32>();
-    let [inputs, results] = [window.pixels(), window.positions()].map(|all| all / window.images * channels);
+    // The elements of one image, before and after pooling.
+    let inputs = window.pixels() / window.images * channels;
+    let results = window.positions() / window.images * channels;
     let each = TASK.div_ceil(inputs);
     let size = dtype.size();
     let mut output = write(output);
-    try_for_each_chunk(
-        &mut output.elements::<u8>()[..window.images * inputs * size],
-        each * inputs * size,
-        |task, out| {
-            let mut sums = scratch::<S>(out.len() / size)?;
-            let mut values = scratch::<S>(results)?;
-            for (image, sums) in (task * each..).zip(sums.chunks_exact_mut(inputs)) {
-                S::widen(Run { words, dtype, start: (image * results) as isize, step: 1 }, &mut values);
-                for ((&value, &winner), channel) in
-                    values.iter().zip(&winners[image * results..]).zip((0..channels).cycle())
-                {
-                    if let Ok(pixel) = usize::try_from(winner) {
-                        sums[pixel * channels + channel] = sums[pixel * channels + channel] + value;
-                    }
+    let output = &mut output.elements::<u8>()[..window.images * inputs * size];
+    try_for_each_chunk(output, each * inputs * size, |task, out| {
+        let mut sums = scratch::<S>(out.len() / size)?;
+        let mut values = scratch::<S>(results)?;
+        for (image, sums) in (task * each..).zip(sums.chunks_exact_mut(inputs)) {
+            S::widen(Run { words, dtype, start: (image * results) as isize, step: 1 }, &mut values);
+            let pairs = values.iter().zip(&winners[image * results..]);
+            for ((&value, &winner), channel) in pairs.zip((0..channels).cycle()) {
+                // A window that holds only padding has the winner -1.
+                if let Ok(pixel) = usize::try_from(winner) {
+                    sums[pixel * channels + channel] = sums[pixel * channels + channel] + value;
                 }
             }
-            S::narrow(&sums, dtype, out);
-            Ok(())
-        },
-    )
+        }
+        S::narrow(&sums, dtype, out);
+        Ok(())
+    })
 }

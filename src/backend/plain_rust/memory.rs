@@ -35,16 +35,7 @@ impl Reading<'_> {
     pub fn elements<T: Pod>(&self) -> &[T] {
         bytemuck::cast_slice(&self.0)
     }
-}
 
-impl Writing<'_> {
-    /// The whole buffer, which may be longer than its tensor.
-    pub fn elements<T: Pod>(&mut self) -> &mut [T] {
-        bytemuck::cast_slice_mut(&mut self.0)
-    }
-}
-
-impl Reading<'_> {
     /// Reads f32 or f64, a `step` apart.
     pub fn floats<'a>(&self, dtype: DType, start: usize, step: isize, into: impl Iterator<Item = &'a mut f64>) {
         let places = (0..).map(|index: isize| start.wrapping_add_signed(index * step));
@@ -59,6 +50,11 @@ impl Reading<'_> {
 }
 
 impl Writing<'_> {
+    /// The whole buffer, which may be longer than its tensor.
+    pub fn elements<T: Pod>(&mut self) -> &mut [T] {
+        bytemuck::cast_slice_mut(&mut self.0)
+    }
+
     /// Writes f32 or f64, a `step` apart.
     pub fn floats(&mut self, dtype: DType, start: usize, step: isize, values: &[f64]) {
         let places = (0..).map(|index: isize| start.wrapping_add_signed(index * step));

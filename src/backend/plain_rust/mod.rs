@@ -107,7 +107,7 @@ impl Backend for PlainRust {
             Plan::Fourier(plan) => fourier::run(plan)?,
             Plan::Factor(plan) => linalg::run(plan)?,
             Plan::MaxPool(plan) => max_pool::run(plan)?,
-            Plan::Unpool(plan) => max_pool::run_back(plan)?,
+            Plan::Unpool(plan) => max_pool::unpool(plan)?,
             Plan::Expand(plan) => quantized::expand(plan),
         }
         Ok(())

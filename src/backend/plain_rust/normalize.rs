@@ -13,10 +13,12 @@ use crate::ops::math::VectorMath;
 use crate::plan::{Normalization, Normalize, Strided};
 use crate::{Error, Result, Scalar};
 
-/// Running totals that are kept side by side, and the most elements that they take before sums go pairwise.
+/// The running totals that are kept side by side.
 const LANES: usize = 16;
+/// A sum of more elements than this is taken pairwise, in halves.
 const BLOCK: usize = 64 * LANES;
 
+/// f32 or f64.
 pub(super) trait Real:
     Lane
     + VectorMath
@@ -114,7 +116,7 @@ fn normalize<T: Real>(kind: Normalization, row: &mut [T], eps: T, weight: Option
             return row.iter_mut().for_each(|x| *x = *x - shift);
         }
         _ => match sum(row, |x| x * x) {
-            // A scale of zero would pass for a result.
+            // Squares that have overflowed would give a scale of zero, which could pass for a result.
             squares if kind == Normalization::LayerNorm && squares == f32::INFINITY.into() => f32::NAN.into(),
             squares => one / (squares / count + eps).through_f64(f64::sqrt),
         },
@@ -126,7 +128,7 @@ fn normalize<T: Real>(kind: Normalization, row: &mut [T], eps: T, weight: Option
     row.iter_mut().zip(bias.unwrap_or_default()).for_each(|(x, &bias)| *x = *x + bias);
 }
 
-/// This passes over NaN, which reaches every result of a softmax through its sum.
+/// The maximum, skipping NaN. A NaN still reaches every result of a softmax, through its sum.
 pub(super) fn largest<T: Real>(values: &[T], at_least: T) -> T {
     fold(values, at_least, |x| x, |x, y| if y > x { y } else { x })
 }
@@ -147,11 +149,11 @@ fn sum<T: Real>(values: &[T], term: impl Fn(T) -> T + Copy) -> T {
 }
 
 #[multiversion(targets("x86_64+avx2"))]
-fn fold<T: Real, F: Fn(T) -> T, J: Fn(T, T) -> T>(values: &[T], identity: T, term: F, join: J) -> T {
+fn fold<T: Real, F: Fn(T) -> T, J: Fn(T, T) -> T>(values: &[T], identity: T, term: F, combine: J) -> T {
     let mut totals = [identity; LANES];
     let (vectors, rest) = values.as_chunks::<LANES>();
     for vector in vectors {
-        totals = std::array::from_fn(|lane| join(totals[lane], term(vector[lane])));
+        totals = std::array::from_fn(|lane| combine(totals[lane], term(vector[lane])));
     }
-    rest.iter().map(|&x| term(x)).chain(totals).fold(identity, join)
+    rest.iter().map(|&x| term(x)).chain(totals).fold(identity, combine)
 }

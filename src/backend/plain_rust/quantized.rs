@@ -1,4 +1,4 @@
-//! Reads quantised weights.
+//! Decodes quantised weights, and multiplies a few rows by them. `src/quantization/packing.rs` explains their form.
 
 use std::array::from_fn;
 
@@ -30,11 +30,12 @@ impl<'a> Decoder<'a> {
         Decoder { words, packing: format.packing(), planes: format.packing().planes(rows, columns) }
     }
 
-    /// A slice of `N` neighbouring rows of a panel. Lanes past the last row hold anything.
+    /// Decodes one slice of `N` neighbouring rows of a panel. Lanes past the last row hold anything.
     #[inline(always)]
     fn decode<const N: usize>(&self, row: usize, slice: usize, weights: &mut [[f32; N]; SLICE]) {
         let Decoder { words, packing, .. } = self;
         let ([first_word, first_float, first_byte], step) = self.planes.line(row);
+        // These three read an item of each row from the plane of codes, of integers, and of floats.
         let word = |item: usize| lanes::<_, N>(words, first_word + (slice * packing.bits + item) * step);
         let byte = |item: usize| lanes::<u8, N>(cast_slice(words), first_byte + item * step);
         let float = |item: usize| {
@@ -46,7 +47,7 @@ impl<'a> Decoder<'a> {
                 each(bits, |bits| f16::from_bits(bits).widen())
             }
         };
-        // Adding -0 changes nothing, not even the sign of a zero.
+        // With no offset it adds -0, which changes nothing, not even the sign of a zero.
         let scale = float(0);
         let offset = if packing.has_offset { float(1) } else { [-0.0; N] };
         let bits = packing.bits as u32;
@@ -63,7 +64,7 @@ impl<'a> Decoder<'a> {
             };
             let scale: [f32; N] = from_fn(|lane| scale[lane] * integers[0][lane]);
             let offset: [f32; N] = from_fn(|lane| offset[lane] * integers[1][lane]);
-            // Four codes fit a word.
+            // Four codes at a time, since those fit a word. They may straddle two words of the stream.
             for (four, weights) in (span * packing.span / 4..).zip(weights.as_chunks_mut::<4>().0) {
                 let start = 4 * four * packing.bits;
                 let end = 4 * (four + 1) * packing.bits - 1;
@@ -84,7 +85,7 @@ impl<'a> Decoder<'a> {
     }
 }
 
-/// `map`, which the compiler would leave as a call.
+/// An array's `map`, inlined. The compiler would leave the standard one as a call.
 #[inline(always)]
 fn each<T: Copy, R, const N: usize>(lanes: [T; N], function: impl Fn(T) -> R) -> [R; N] {
     from_fn(|lane| function(lanes[lane]))
@@ -127,8 +128,8 @@ pub(super) fn expand(&Expand { ref part, ref rows, count, ref slices, output }: 
     });
 }
 
-/// Writes the transpose of the weights from `corner` on, which counts in floats and starts a panel and a slice. `to` has
-/// whole slices of lines, each of `width` floats.
+/// Writes the transpose of the weights from `corner` on, which counts in floats and starts a panel and a slice. `to`
+/// has whole slices of lines, each of `width` floats.
 #[multiversion(targets("x86_64+avx2"))]
 pub(super) fn expand_transposed(decoder: &Decoder<'_>, corner: usize, width: usize, to: &mut [f32]) {
     let columns = decoder.planes.items[0] / decoder.packing.bits * SLICE;

@@ -1,4 +1,4 @@
-//! Running sums, products and maxima: the tiles' totals, a scan of those, and then the tiles.
+//! Running sums, products and maxima, by reduce-then-scan: the tiles' totals, a scan of those, and then the tiles.
 //!
 //! Every float is scanned as f64 and every integer as u64, so only the conversions are compiled for each dtype.
 
@@ -13,36 +13,36 @@ use super::tasks::try_for_each_chunk;
 use crate::plan::{Running, Scan};
 use crate::{DType, Result, bf16, f16};
 
-/// Rows join a block's total, and blocks a tile's, so that no chain of roundings is long.
+/// Rows go into a block's total, and blocks into a tile's, so that no chain of roundings is long.
 const BLOCK: usize = 64;
 /// The elements that are converted at a time.
 const BATCH: usize = 1024;
 
-/// What a stretch of a line comes to.
+/// The sum, the product or the maximum of a stretch of a line.
 trait Total: Pod + Sync {
     type Value: Pod;
-    const NONE: Self;
+    const IDENTITY: Self;
     fn of(value: Self::Value) -> Self;
-    fn join(self, later: Self) -> Self;
+    fn combine(self, later: Self) -> Self;
     fn value(self) -> Self::Value;
 }
 
 macro_rules! totals {
-    ($($name:ident($T:ty): $none:expr, $join:path;)*) => {$(
+    ($($name:ident($T:ty): $identity:expr, $combine:path;)*) => {$(
         #[derive(Clone, Copy, Pod, Zeroable)]
         #[repr(transparent)]
         struct $name($T);
 
         impl Total for $name {
             type Value = $T;
-            const NONE: $name = $name($none);
+            const IDENTITY: $name = $name($identity);
 
             fn of(value: $T) -> $name {
                 $name(value)
             }
 
-            fn join(self, later: $name) -> $name {
-                $name($join(self.0, later.0))
+            fn combine(self, later: $name) -> $name {
+                $name($combine(self.0, later.0))
             }
 
             fn value(self) -> $T {
@@ -69,13 +69,13 @@ struct Product {
 
 impl Total for Product {
     type Value = f64;
-    const NONE: Product = Product { factor: 1.0, exponent: 0 };
+    const IDENTITY: Product = Product { factor: 1.0, exponent: 0 };
 
     fn of(factor: f64) -> Product {
         Product { factor, exponent: 0 }
     }
 
-    fn join(self, later: Product) -> Product {
+    fn combine(self, later: Product) -> Product {
         let factor = self.factor * later.factor;
         let exponent = self.exponent + later.exponent;
         if factor.is_normal() || self.factor == 0.0 {
@@ -98,13 +98,14 @@ pub(super) fn run(plan: &Scan<'_>) -> Result<()> {
     let dtype = plan.input.dtype;
     let [_, length, inner] = plan.shape();
     let count = plan.input.layout.numel();
-    let sizes = [dtype.size(), if dtype.is_float() { dtype.size() } else { size_of::<u64>() }];
+    let input_size = dtype.size();
+    let output_size = if dtype.is_float() { dtype.size() } else { size_of::<u64>() };
     let input = read(plan.input.buffer);
     let mut output = write(plan.output);
-    let input = &input.elements()[plan.input.layout.offset * sizes[0]..][..count * sizes[0]];
-    let output = &mut output.elements()[..count * sizes[1]];
+    let input = &input.elements()[plan.input.layout.offset * input_size..][..count * input_size];
+    let output = &mut output.elements()[..count * output_size];
     let tile = (TASK / inner).clamp(8 * BLOCK, BLOCK * BLOCK).min(length);
-    let lines = Lines { length, inner, tile, sizes };
+    let lines = Lines { length, inner, tile, input_size, output_size };
 
     if !dtype.is_float() {
         let narrow = |values: &[u64], bytes: &mut [u8]| bytes.copy_from_slice(cast_slice(values));
@@ -124,7 +125,12 @@ pub(super) fn run(plan: &Scan<'_>) -> Result<()> {
         };
         return scan(Job { lines, widen: &widen, narrow: &narrow }, input, output);
     }
-    // A group of f64 terms can overflow where no running sum does. Results that are not finite are found again, smaller.
+    sum_f64(lines, (widen, narrow), input, output)
+}
+
+/// Some neighbouring terms can add up to infinity where no running sum does, and f64 has no wider type to be scanned
+/// in. So if a result is not finite, the scan runs again on smaller terms, and mends those results.
+fn sum_f64(lines: Lines, (widen, narrow): (Widen<f64>, Narrow<f64>), input: &[u8], output: &mut [u8]) -> Result<()> {
     const HEADROOM: f64 = (1u128 << 64) as f64;
     let overflowed = AtomicBool::new(false);
     let watch = |values: &[f64], bytes: &mut [u8]| {
@@ -184,8 +190,9 @@ struct Lines {
     inner: usize,
     /// The rows in a tile.
     tile: usize,
-    /// The bytes in an element of the input, and of the output.
-    sizes: [usize; 2],
+    /// The bytes in an element of the input.
+    input_size: usize,
+    output_size: usize,
 }
 
 #[derive(Clone, Copy)]
@@ -196,7 +203,7 @@ struct Job<'a, V> {
 }
 
 fn scan<T: Total>(job: Job<'_, T::Value>, input: &[u8], output: &mut [u8]) -> Result<()> {
-    let Lines { length, inner, tile, sizes: [from, to] } = job.lines;
+    let Lines { length, inner, tile, input_size: from, output_size: to } = job.lines;
     let tiles = length.div_ceil(tile);
     let tiles_each = TASK.div_ceil(tile * inner);
     let stretch = tiles_each * tile * inner;
@@ -213,7 +220,7 @@ fn scan<T: Total>(job: Job<'_, T::Value>, input: &[u8], output: &mut [u8]) -> Re
         let input = &input[outer * length * inner * from..][..length * inner * from];
         let mut starts = scratch::<T>(tiles * inner)?;
         let (first, totals) = starts.split_at_mut(inner);
-        first.fill(T::NONE);
+        first.fill(T::IDENTITY);
         // The last tile's total starts nothing.
         try_for_each_chunk(totals, tiles_each * inner, |task, totals| {
             walk(job, &input[task * stretch * from..][..totals.len() * tile * from], &[], totals, &mut [])
@@ -223,15 +230,19 @@ fn scan<T: Total>(job: Job<'_, T::Value>, input: &[u8], output: &mut [u8]) -> Re
     })
 }
 
-/// Scans rows in place along a binary tree, up and then down.
+/// The Brent-Kung scan of rows, in place: up a binary tree, and then down.
 fn scan_pairwise<T: Total>(totals: &mut [T], inner: usize) {
     let rows = totals.len() / inner;
-    let gaps = (0..=rows.ilog2()).map(|level| 1usize << level);
-    for (gap, first) in gaps.clone().map(|gap| (gap, 2 * gap - 1)).chain(gaps.rev().map(|gap| (gap, 3 * gap - 1))) {
-        for place in (first..rows).step_by(2 * gap).flat_map(|row| row * inner..(row + 1) * inner) {
-            totals[place] = totals[place - gap * inner].join(totals[place]);
+    let mut sweep = |gap: usize, first: usize| {
+        for row in (first..rows).step_by(2 * gap) {
+            for place in row * inner..(row + 1) * inner {
+                totals[place] = totals[place - gap * inner].combine(totals[place]);
+            }
         }
-    }
+    };
+    let gaps = (0..=rows.ilog2()).map(|level| 1usize << level);
+    gaps.clone().for_each(|gap| sweep(gap, 2 * gap - 1));
+    gaps.rev().for_each(|gap| sweep(gap, 3 * gap - 1));
 }
 
 /// Scans neighbouring tiles, each from its own row of `starts`. It fills `totals` with a row for each tile, and
@@ -243,7 +254,7 @@ fn walk<T: Total>(
     totals: &mut [T],
     output: &mut [u8],
 ) -> Result<()> {
-    let Lines { inner, tile, sizes: [from, to], .. } = job.lines;
+    let Lines { inner, tile, input_size: from, output_size: to, .. } = job.lines;
     let batch = (BATCH.div_ceil(inner) * inner).min(input.len() / from);
     let mut values = scratch::<T::Value>(batch)?;
     let mut state = scratch::<T>(2 * inner)?;
@@ -252,18 +263,20 @@ fn walk<T: Total>(
     let mut totals = totals.chunks_mut(inner);
     let mut outputs = output.chunks_mut(batch * to);
     let mut row = 0;
-    within.fill(T::NONE);
+    within.fill(T::IDENTITY);
     for input in input.chunks(batch * from) {
         let values = &mut values[..input.len() / from];
         (job.widen)(input, values);
         let mut rest = &mut *values;
         while !rest.is_empty() {
+            // A tile starts.
             if row == 0 {
                 match starts.next() {
                     Some(start) => before.copy_from_slice(start),
-                    None => before.fill(T::NONE),
+                    None => before.fill(T::IDENTITY),
                 }
             }
+            // Scan up to the end of the block, the tile or the batch, whichever comes first.
             let mut rows = (BLOCK - row % BLOCK).min(tile - row);
             if rows * inner > rest.len() {
                 rows = rest.len() / inner;
@@ -274,7 +287,7 @@ fn walk<T: Total>(
             row += rows;
             if row % BLOCK == 0 || row == tile {
                 for (before, within) in before.iter_mut().zip(&mut *within) {
-                    *before = before.join(std::mem::replace(within, T::NONE));
+                    *before = before.combine(std::mem::replace(within, T::IDENTITY));
                 }
             }
             if row == tile {
@@ -297,23 +310,23 @@ fn scan_block<T: Total>(block: &mut [T::Value], before: &[T], within: &mut [T]) 
     let (&[before], [within]) = (before, &mut *within) else {
         for row in block.chunks_mut(before.len()) {
             for ((value, before), within) in row.iter_mut().zip(before).zip(&mut *within) {
-                *within = within.join(T::of(*value));
-                *value = before.join(*within).value();
+                *within = within.combine(T::of(*value));
+                *value = before.combine(*within).value();
             }
         }
         return;
     };
-    // In fours, which do not wait for each other.
+    // A single line goes in fours, whose additions do not wait for those of the four before.
     let mut so_far = *within;
     let mut scan_few = |values: &mut [T::Value]| {
-        let start = before.join(so_far);
+        let start = before.combine(so_far);
         let mut total = T::of(values[0]);
-        values[0] = start.join(total).value();
+        values[0] = start.combine(total).value();
         for value in &mut values[1..] {
-            total = total.join(T::of(*value));
-            *value = start.join(total).value();
+            total = total.combine(T::of(*value));
+            *value = start.combine(total).value();
         }
-        so_far = so_far.join(total);
+        so_far = so_far.combine(total);
     };
     let (fours, rest) = block.as_chunks_mut::<4>();
     fours.iter_mut().for_each(|four| scan_few(four));

@@ -9,7 +9,7 @@ use super::map;
 use super::memory::{read, scratch, write};
 use super::tasks::{for_each_chunk, try_for_each_chunk, with_pool};
 use super::walk::Walk;
-use crate::plan::Sort;
+use crate::plan::{Keys, Sort};
 use crate::{Error, Result};
 
 /// A key in the upper half, and a position in the lower.
@@ -52,11 +52,8 @@ pub(super) fn run(plan: &Sort<'_>) -> Result<()> {
         })
     };
     if let Some(stored) = plan.input.as_stored().filter(|stored| stored.layout.is_contiguous()) {
-        return sort_rows(
-            &read(stored.buffer).elements()[stored.layout.offset * size..][..stored.bytes()],
-            values,
-            indices,
-        );
+        let memory = read(stored.buffer);
+        return sort_rows(&memory.elements()[stored.layout.offset * size..][..stored.bytes()], values, indices);
     }
     let interpreter = Interpreter::new(&plan.input, Walk::new);
     let each = (BATCH / length).clamp(1, rows);
@@ -78,39 +75,12 @@ fn sort<T: Pod + Sync + Into<u64>, E: Entry>(
     values: &mut [T],
     indices: &mut [u64],
 ) -> Result<()> {
-    let keys = plan.keys;
     let kept = plan.kept;
     let rows_each = TASK.div_ceil(length);
-    let stretch = TASK.max(16 * kept);
     try_for_each_chunk(indices, rows_each * kept, |task, indices| {
-        let mut entries = Vec::new();
+        let mut entries = Vec::<E>::new();
         for (row, indices) in input.chunks(length).skip(task * rows_each).zip(indices.chunks_mut(kept)) {
-            let best_from = |first: usize, entries: &mut Vec<E>| {
-                let candidates = row[first..].iter().take(stretch).zip(first..);
-                entries.clear();
-                reserve(entries, (length - first).min(stretch).min(room(kept)))?;
-                keep_smallest(
-                    entries,
-                    candidates.map(|(&bits, position)| E::new(keys.of(bits.into()), position)),
-                    kept,
-                );
-                Ok::<_, Error>(())
-            };
-            if length <= stretch {
-                best_from(0, &mut entries)?;
-            } else {
-                let count = length / stretch * kept + kept.min(length % stretch);
-                entries.clear();
-                reserve(&mut entries, count)?;
-                entries.resize(count, E::zeroed());
-                try_for_each_chunk(&mut entries, kept, |number, share| {
-                    let mut best = Vec::new();
-                    best_from(number * stretch, &mut best)?;
-                    share.copy_from_slice(&best);
-                    Ok(())
-                })?;
-                cut(&mut entries, kept);
-            }
+            select(row, plan.keys, kept, &mut entries)?;
             if kept > TASK {
                 with_pool(&mut |parallel| if parallel { entries.par_sort_unstable() } else { entries.sort_unstable() });
             } else {
@@ -120,6 +90,7 @@ fn sort<T: Pod + Sync + Into<u64>, E: Entry>(
         }
         Ok(())
     })?;
+    // Gather the values that the indices pick.
     for_each_chunk(values, TASK, |task, values| {
         let first = task * TASK;
         let mut start = first / kept * length;
@@ -132,23 +103,52 @@ fn sort<T: Pod + Sync + Into<u64>, E: Entry>(
     Ok(())
 }
 
+/// Leaves the entries of a row's `kept` smallest keys in `entries`, in no order. Threads share a long row in stretches.
+fn select<T: Pod + Sync + Into<u64>, E: Entry>(row: &[T], keys: Keys, kept: usize, entries: &mut Vec<E>) -> Result<()> {
+    let length = row.len();
+    let stretch = TASK.max(16 * kept);
+    let select_in_stretch = |first: usize, entries: &mut Vec<E>| -> Result<()> {
+        let elements = row[first..].iter().take(stretch).zip(first..);
+        let candidates = elements.map(|(&bits, position)| E::new(keys.of(bits.into()), position));
+        entries.clear();
+        reserve(entries, (length - first).min(stretch).min(capacity(kept)))?;
+        keep_smallest(entries, candidates, kept);
+        Ok(())
+    };
+    if length <= stretch {
+        return select_in_stretch(0, entries);
+    }
+    let count = length / stretch * kept + kept.min(length % stretch);
+    entries.clear();
+    reserve(entries, count)?;
+    entries.resize(count, E::zeroed());
+    try_for_each_chunk(entries, kept, |number, share| {
+        let mut best = Vec::new();
+        select_in_stretch(number * stretch, &mut best)?;
+        share.copy_from_slice(&best);
+        Ok(())
+    })?;
+    cut(entries, kept);
+    Ok(())
+}
+
 fn reserve<E>(entries: &mut Vec<E>, count: usize) -> Result<()> {
     entries.try_reserve_exact(count).map_err(|_| Error::host_is_full::<E>(count))
 }
 
 /// How many candidates gather before all but `kept` are dropped.
-fn room(kept: usize) -> usize {
+fn capacity(kept: usize) -> usize {
     2 * kept + 64
 }
 
 /// Leaves the `kept` smallest candidates in `entries`. Most cost one comparison, with the largest of those so far.
 fn keep_smallest<E: Entry>(entries: &mut Vec<E>, mut candidates: impl Iterator<Item = E>, kept: usize) {
-    let room = room(kept);
-    entries.extend(candidates.by_ref().take(room));
-    while entries.len() == room {
+    let capacity = capacity(kept);
+    entries.extend(candidates.by_ref().take(capacity));
+    while entries.len() == capacity {
         cut(entries, kept);
         let last = entries[kept - 1];
-        entries.extend(candidates.by_ref().filter(|&entry| entry < last).take(room - kept));
+        entries.extend(candidates.by_ref().filter(|&entry| entry < last).take(capacity - kept));
     }
     cut(entries, kept);
 }

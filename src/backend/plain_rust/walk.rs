@@ -9,8 +9,14 @@ use crate::layout::Layout;
 /// A layout with its axes merged where they continue each other.
 pub(super) struct Walk {
     offset: usize,
-    /// (size, stride), innermost first. There is at least one.
-    axes: SmallVec<[(usize, isize); 4]>,
+    /// Innermost first. There is at least one.
+    axes: SmallVec<[Axis; 4]>,
+}
+
+#[derive(Clone, Copy)]
+struct Axis {
+    size: usize,
+    stride: isize,
 }
 
 /// Elements at `position`, `position + stride` and so on.
@@ -31,16 +37,16 @@ impl Run {
 
 impl Walk {
     pub fn new(layout: &Layout) -> Walk {
-        let mut axes = layout.merged_axes();
+        let mut axes: SmallVec<_> = layout.merged_axes().iter().map(|&(size, stride)| Axis { size, stride }).collect();
         if axes.is_empty() {
-            axes.push((1, 1));
+            axes.push(Axis { size: 1, stride: 1 });
         }
         Walk { offset: layout.offset, axes }
     }
 
     /// The position of the `index`-th element.
     pub fn position(&self, mut index: usize) -> usize {
-        self.axes.iter().fold(self.offset, |position, &(size, stride)| {
+        self.axes.iter().fold(self.offset, |position, &Axis { size, stride }| {
             let along = index % size;
             index /= size;
             position.wrapping_add_signed(along as isize * stride)
@@ -50,50 +56,58 @@ impl Walk {
     /// The position of the first of `elements`, if they are all neighbours in one run.
     pub fn side_by_side(&self, elements: Range<usize>) -> Option<usize> {
         match self.axes[..] {
-            [(_, 1)] => Some(self.offset.wrapping_add(elements.start)),
-            [(size, 1), ..] if elements.start % size + elements.len() <= size => Some(self.position(elements.start)),
+            [Axis { stride: 1, .. }] => Some(self.offset.wrapping_add(elements.start)),
+            [Axis { size, stride: 1 }, ..] if elements.start % size + elements.len() <= size => {
+                Some(self.position(elements.start))
+            }
             _ => None,
         }
     }
 
-    /// The number of elements after which `elements` start again, if they are a few that repeat.
+    /// If `elements` are a few that repeat, as those of a broadcast row do: how many there are before they start again.
     pub fn period(&self, elements: &Range<usize>) -> Option<usize> {
-        let repeated = self.axes.iter().position(|axis| axis.1 == 0).filter(|&axis| axis > 0)?;
-        let period: usize = self.axes[..repeated].iter().map(|axis| axis.0).product();
-        let stretch = period * self.axes[repeated].0;
+        let repeated = self.axes.iter().position(|axis| axis.stride == 0).filter(|&axis| axis > 0)?;
+        let period: usize = self.axes[..repeated].iter().map(|axis| axis.size).product();
+        let stretch = period * self.axes[repeated].size;
         (2 * period <= elements.len() && elements.start % stretch + elements.len() <= stretch).then_some(period)
     }
 
-    /// If each of some evenly spaced elements is repeated a few times: how often, and the stride between them.
+    /// For a walk such as `a a a b b b`, over evenly spaced elements: how often each is repeated, and the stride
+    /// between them.
     pub fn few_repeats(&self) -> Option<(usize, isize)> {
-        if let [(repeats @ ..8, 0), (_, stride)] = self.axes[..] { Some((repeats, stride)) } else { None }
+        if let [Axis { size: repeats @ ..8, stride: 0 }, Axis { stride, .. }] = self.axes[..] {
+            Some((repeats, stride))
+        } else {
+            None
+        }
     }
 
-    /// If scattered elements are visited many times: a walk over each of them once, and this walk over a copy in that order.
+    /// For a walk that visits scattered elements many times, gives two walks. The first visits each of those elements
+    /// once. The second is this walk, over a copy of them in that order.
     pub fn packed(&self) -> Option<(Walk, Walk)> {
         const LEAST_VISITS: usize = 8;
-        let visits: usize = self.axes.iter().filter(|axis| axis.1 == 0).map(|axis| axis.0).product();
-        if matches!(self.axes[0].1, 0 | 1) || visits < LEAST_VISITS {
+        let visits: usize = self.axes.iter().filter(|axis| axis.stride == 0).map(|axis| axis.size).product();
+        if matches!(self.axes[0].stride, 0 | 1) || visits < LEAST_VISITS {
             return None;
         }
         let mut axes = self.axes.clone();
         let mut count = 1;
-        for (size, stride) in axes.iter_mut().filter(|axis| axis.1 != 0) {
+        for Axis { size, stride } in axes.iter_mut().filter(|axis| axis.stride != 0) {
             *stride = count;
             count *= *size as isize;
         }
-        let distinct = self.axes.iter().copied().filter(|axis| axis.1 != 0).collect();
+        let distinct = self.axes.iter().copied().filter(|axis| axis.stride != 0).collect();
         Some((Walk { offset: self.offset, axes: distinct }, Walk { offset: 0, axes }))
     }
 
     pub fn count(&self) -> usize {
-        self.axes.iter().map(|axis| axis.0).product()
+        self.axes.iter().map(|axis| axis.size).product()
     }
 
     /// Whether each element lies after the one before it.
     pub fn ascends(&self) -> bool {
         let mut reach = 0;
-        self.axes.iter().all(|&(size, stride)| {
+        self.axes.iter().all(|&Axis { size, stride }| {
             let beyond = stride > reach;
             reach += stride * (size - 1) as isize;
             beyond
@@ -103,11 +117,11 @@ impl Walk {
     pub fn runs(&self, elements: Range<usize>) -> Runs<'_> {
         let mut indices = SmallVec::new();
         let mut outer = elements.start;
-        for &(size, _) in &self.axes {
+        for &Axis { size, .. } in &self.axes {
             indices.push(outer % size);
             outer /= size;
         }
-        let distances = indices.iter().zip(&self.axes).map(|(&index, axis)| index as isize * axis.1);
+        let distances = indices.iter().zip(&self.axes).map(|(&index, axis)| index as isize * axis.stride);
         Runs {
             axes: &self.axes,
             position: self.offset.wrapping_add_signed(distances.sum()),
@@ -118,11 +132,11 @@ impl Walk {
 }
 
 pub(super) struct Runs<'a> {
-    axes: &'a [(usize, isize)],
-    /// Of the next element.
+    axes: &'a [Axis],
+    /// The next element's index along each axis.
     indices: SmallVec<[usize; 4]>,
     position: usize,
-    /// Those that are left.
+    /// The lanes that are left.
     lanes: Range<usize>,
 }
 
@@ -130,14 +144,17 @@ impl Iterator for Runs<'_> {
     type Item = Run;
 
     fn next(&mut self) -> Option<Run> {
-        let (size, stride) = self.axes[0];
+        let Axis { size, stride } = self.axes[0];
         let indices = &mut self.indices[..];
-        let len = Some((size - indices[0]).min(self.lanes.len())).filter(|&len| len > 0)?;
+        let len = (size - indices[0]).min(self.lanes.len());
+        if len == 0 {
+            return None;
+        }
         let run = Run { lanes: self.lanes.start..self.lanes.start + len, position: self.position, stride };
         self.lanes.start += len;
         // Back to the start of the run's axis, then one step along the next that has room.
         let mut distance = -(std::mem::take(&mut indices[0]) as isize) * stride;
-        for (index, &(size, stride)) in indices.iter_mut().zip(self.axes).skip(1) {
+        for (index, &Axis { size, stride }) in indices.iter_mut().zip(self.axes).skip(1) {
             *index += 1;
             distance += stride;
             if *index < size {

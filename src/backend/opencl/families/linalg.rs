@@ -23,7 +23,8 @@ macro_rules! file {
 
 /// The bytes of a CPU's vector.
 const VECTOR: usize = 64;
-/// A GPU's team for columns of up to twice this length, and its work-group where items work alone.
+
+/// The work-group of a GPU's team for columns of up to twice this length, and of kernels whose work-items work alone.
 const SMALL_GROUP: usize = 64;
 /// The most rotations in a round. They stay in a CPU's cache, and take a GPU some tens of milliseconds.
 const ROUND: usize = 1 << 15;
@@ -42,7 +43,7 @@ struct Job {
     room: u32,
 }
 
-/// Who takes a share of a matrix.
+/// What takes one share of a matrix: a team, which is a work-group, or a single work-item.
 #[derive(Clone, Copy, PartialEq)]
 enum Taker {
     Team,
@@ -66,7 +67,8 @@ pub(super) fn run(runtime: &Runtime, plan: &Factor<'_>) -> Result<()> {
     }
     checks::numerics::factor(runtime, plan)?;
     let width = VECTOR / dtype.size();
-    let (text, abreast) = match plan.stage {
+    // `per_item` is how many columns or rows a work-item takes, in the kernels that have no teams.
+    let (text, per_item) = match plan.stage {
         Stage::Cholesky => (file!("cholesky"), 1),
         Stage::Substitute { .. } => (file!("triangular_solve"), width),
         Stage::Eliminate => (file!("lu"), 1),
@@ -74,14 +76,14 @@ pub(super) fn run(runtime: &Runtime, plan: &Factor<'_>) -> Result<()> {
         Stage::Reflect => (file!("qr"), 1),
         Stage::Tridiagonalize => (file!("tridiagonalize"), 1),
         Stage::Bidiagonalize => (file!("bidiagonalize"), 1),
-        Stage::Diagonalize { .. } => (file!("diagonalize"), 4 * width),
+        Stage::Diagonalize { .. } => (concat!(file!("diagonalize"), file!("rotate_columns")), 4 * width),
     };
-    let abreast = if gpu { 1 } else { abreast };
+    let per_item = if gpu { 1 } else { per_item };
     let program = runtime.program(&("linalg", plan.name(), dtype), || {
         let defines: [(_, &dyn Display); 4] = [
             ("REAL", &common::real_type(dtype)),
             ("WIDTH", &width),
-            ("ABREAST", &abreast),
+            ("PER_ITEM", &per_item),
             ("MOST_ROWS", &Factor::MOST_SUBSTITUTED),
         ];
         common::source(runtime, &format!("{}({dtype})", plan.name()), &defines, &[GROUP_REDUCE, file!("team"), text])
@@ -93,7 +95,7 @@ pub(super) fn run(runtime: &Runtime, plan: &Factor<'_>) -> Result<()> {
     }
     let launcher = Launcher { runtime, plan, program, job, scratch: None };
     let name = plan.name();
-    let strips = columns.div_ceil(abreast);
+    let strips = columns.div_ceil(per_item);
     let elements = rows * columns;
     match plan.stage {
         Stage::Cholesky | Stage::Eliminate | Stage::Reflect => {
@@ -106,14 +108,14 @@ pub(super) fn run(runtime: &Runtime, plan: &Factor<'_>) -> Result<()> {
             let job = Job { flags: undoes.into(), last: plan.shape(1)[1] as u32, ..job };
             launcher.launch(name, job, (strips, Taker::Item), job.last as usize * columns)
         }
-        Stage::Tridiagonalize => launcher.reduce(2),
-        Stage::Bidiagonalize => launcher.reduce(4),
-        Stage::Diagonalize { is_symmetric } => launcher.diagonalize(is_symmetric, abreast),
+        Stage::Tridiagonalize => launcher.reduce_to_bands(2),
+        Stage::Bidiagonalize => launcher.reduce_to_bands(4),
+        Stage::Diagonalize { is_symmetric } => launcher.diagonalize(is_symmetric, per_item),
     }
 }
 
 impl Launcher<'_> {
-    /// `work` is about the multiplications for one matrix.
+    /// Launches a kernel with each matrix in `shares`. `work` is about the number of multiplications for one matrix.
     fn launch(&self, name: &str, job: Job, (shares, taker): (usize, Taker), work: usize) -> Result<()> {
         let kernel = self.program.kernel(name)?;
         let operands = self.plan.operands;
@@ -125,6 +127,7 @@ impl Launcher<'_> {
         };
         let groups = if taker == Taker::Team { batches * shares } else { (batches * shares).div_ceil(group_size) };
         let job = Job { shares: shares as u32, ..job };
+        // Other operands stand in for those that a step does not have.
         let buffer = |index: usize| operands[index % operands.len()].buffer;
         let [first, second, third, fourth] = [0, 1, 2, 3].map(buffer).map(Arg::Buffer);
         let args =
@@ -140,52 +143,57 @@ impl Launcher<'_> {
         Ok(Launcher { scratch: Some(self.runtime.allocate(bytes)?), ..self })
     }
 
-    /// While what is left is worth sharing out, each phase of a step has a launch. One launch does the rest.
-    fn reduce(self, phases: usize) -> Result<()> {
+    /// Reduces to two bands, with a step for each column. While the rest of the matrix is large enough to share among
+    /// teams, each phase of a step has a launch. One launch then does all the steps that are left.
+    fn reduce_to_bands(self, phases: usize) -> Result<()> {
         let [batches, rows, columns] = self.plan.shape(0);
         let name = self.plan.name();
         let gpu = common::is_gpu(self.runtime);
         let cores = self.runtime.info().cores();
         let job = Job { room: (rows + columns) as u32, ..self.job };
         let this = self.with_scratch(rows + columns)?;
-        let alone = match (gpu, batches < cores) {
+        let has_idle_cores = batches < cores;
+        let steps_for_one_team = match (gpu, has_idle_cores) {
             (true, true) => 16,
             (true, false) => 128,
             (false, true) => 768,
             (false, false) => columns,
         };
-        let shared = columns.saturating_sub(alone);
-        for (step, phase) in (0..shared).flat_map(|step| (0..phases).map(move |phase| (step, phase))) {
-            let shares = match phase {
-                0 | 2 => 1,
-                1 if gpu => columns - step - 1,
-                _ if gpu => (rows - step).div_ceil(common::GROUP_SIZE / 2),
-                _ => cores,
-            };
-            let job = Job { flags: 1 << phase, first: step as u32, last: step as u32 + 1, ..job };
-            this.launch(
-                name,
-                job,
-                (shares, Taker::Team),
-                (rows - step) * if phase % 2 == 1 { columns - step } else { 1 },
-            )?;
+        let shared_steps = columns.saturating_sub(steps_for_one_team);
+        for step in 0..shared_steps {
+            for phase in 0..phases {
+                // Phases 0 and 2 make a reflector. Phase 1 updates the columns, and phase 3 multiplies the rows.
+                let shares = match phase {
+                    0 | 2 => 1,
+                    1 if gpu => columns - step - 1,
+                    _ if gpu => (rows - step).div_ceil(common::GROUP_SIZE / 2),
+                    _ => cores,
+                };
+                let work = (rows - step) * if phase % 2 == 1 { columns - step } else { 1 };
+                let job = Job { flags: 1 << phase, first: step as u32, last: step as u32 + 1, ..job };
+                this.launch(name, job, (shares, Taker::Team), work)?;
+            }
         }
-        let job = Job { flags: (1 << phases) - 1, first: shared as u32, last: columns as u32, ..job };
-        this.launch(name, job, (1, Taker::Team), (rows - shared) * (columns - shared).pow(2))
+        let job = Job { flags: (1 << phases) - 1, first: shared_steps as u32, last: columns as u32, ..job };
+        this.launch(name, job, (1, Taker::Team), (rows - shared_steps) * (columns - shared_steps).pow(2))
     }
 
-    fn diagonalize(self, is_symmetric: bool, abreast: usize) -> Result<()> {
+    /// Queues a fixed number of rounds of the QR iteration, enough for the most rotations, so that the host never
+    /// waits.
+    fn diagonalize(self, is_symmetric: bool, per_item: usize) -> Result<()> {
         let plan = self.plan;
         let length = self.plan.shape(0)[1];
         let sides = self.plan.operands.len() - 1;
+        // The entries of a round. Its last sweep may not fit, which leaves up to `length` of them unused.
         let room = (length * length).min(ROUND) + 2 * length;
         let rounds = Factor::most_rotations(length).div_ceil(room - length);
         let heights = (1..=sides).map(|side| plan.shape(side)[1]);
         let flags = sides as u32 | u32::from(is_symmetric) << 2;
         let columns = heights.clone().next().unwrap_or(0) as u32;
         let job = Job { flags, columns, last: rounds as u32 - 1, room: room as u32, ..self.job };
+        // Two entries of state and a list for each side, with two reals in an entry.
         let this = self.with_scratch(2 * (2 + sides * room))?;
-        let strips = heights.clone().map(|height| height.div_ceil(abreast)).sum();
+        let strips = heights.clone().map(|height| height.div_ceil(per_item)).sum();
         for round in 0..rounds as u32 {
             this.launch("diagonalize", Job { first: round, ..job }, (1, Taker::Item), 16 * room)?;
             if sides > 0 {

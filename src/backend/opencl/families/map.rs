@@ -5,9 +5,9 @@ use std::cmp::Reverse;
 use smallvec::SmallVec;
 
 use super::checks;
-use super::common::{bits_type, define, group_size};
+use super::common::{bits_type, define, group_size, is_gpu};
 use super::fused::space::{self, Access, Axes, Axis, Space, Tiling};
-use super::fused::{self, KEPT_VECTORS, Kept, Key, WORTH_SPECIALISING};
+use super::fused::{self, CACHED_VECTORS, Cached, Key, WORTH_SPECIALISING};
 use crate::Result;
 use crate::backend::opencl::{Arg, KernelStyle, Runtime};
 use crate::layout::Layout;
@@ -29,31 +29,27 @@ pub(super) fn run(runtime: &Runtime, plan: &Map<'_>) -> Result<()> {
     let stored = loaded().map(|input| fused.inputs[input].dtype).chain(outputs.iter().map(|output| output.dtype));
     let mut space = arrange(fused, &layouts, fused::vector_width(runtime, stored));
 
-    // An input that is read across the grain has its neighbours in the nearest rows, so that a tile uses whole lines.
-    let grain = loaded().filter(|&input| space.access(input) == Access::Gathered).find_map(|input| {
-        let along_columns = space.columns[0].strides[input].unsigned_abs();
-        space
-            .rows
-            .iter()
-            .position(|axis| axis.size > 1 && (1..along_columns).contains(&axis.strides[input].unsigned_abs()))
-    });
-    if let Some(axis) = grain {
+    // The axis along which a transposed input lies becomes the innermost row, so that a tile uses whole cache lines.
+    let transposed_axis = loaded().find_map(|input| transposed_axis(&space, input));
+    if let Some(axis) = transposed_axis {
         space.rows[..=axis].rotate_right(1);
     }
+    let reads_transposed = transposed_axis.is_some();
     let is_copy = fused.as_stored().is_some() && outputs.len() == 1;
-    let large = layouts[0].numel() >= WORTH_SPECIALISING && space.rows[0].size.min(space.columns[0].size) >= LEAST_SIDE;
-    let transposes = grain.is_some() && is_copy && large;
-    let side = if runtime.style() == KernelStyle::Gpu { 32 } else { 64 };
+    let shorter_side = space.rows[0].size.min(space.columns[0].size);
+    let is_large = layouts[0].numel() >= WORTH_SPECIALISING && shorter_side >= LEAST_SIDE;
+    let transposes = reads_transposed && is_copy && is_large;
+    let side = if is_gpu(runtime) { 32 } else { 64 };
     if transposes {
         checks::storage::transpose(runtime, outputs[0].dtype, WORTH_SPECIALISING)?;
         space.width = 1;
     }
 
-    let may_keep = runtime.style() == KernelStyle::Cpu && !transposes && fused.numel() >= WORTH_SPECIALISING;
-    let (kept, period) = if may_keep { what_to_keep(fused, &space) } else { (Kept::default(), None) };
-    space.period = period.unwrap_or(KEPT_VECTORS);
+    let may_cache = !is_gpu(runtime) && !transposes && fused.numel() >= WORTH_SPECIALISING;
+    let (cached, period) = if may_cache { what_to_cache(fused, &space) } else { (Cached::default(), None) };
+    space.period = period.unwrap_or(CACHED_VECTORS);
 
-    let key = (Key::new(runtime, fused, &space, 0).keeping(kept), transposes);
+    let key = (Key::new(runtime, fused, &space, 0).caching(cached), transposes);
     let name = if transposes { "transpose" } else { "map" };
     let program = runtime.program(&key, || {
         let mut source = key.0.source(name, true);
@@ -69,12 +65,12 @@ pub(super) fn run(runtime: &Runtime, plan: &Map<'_>) -> Result<()> {
     let tiling = match (runtime.style(), group_size(kernel)) {
         (KernelStyle::Cpu, _) if transposes => Tiling { rows: side, vectors: side, across: 1, group_size: 1 },
         (_, group_size) if transposes => Tiling { rows: side, vectors: side, across: 1, group_size },
-        (KernelStyle::Cpu, _) if grain.is_some() => cpu_tiling(&space, 64),
-        (KernelStyle::Cpu, _) if kept.inputs() != 0 && period.is_none() => {
-            cpu_tiling(&space, KEPT_VECTORS * space.width)
+        (KernelStyle::Cpu, _) if reads_transposed => cpu_tiling(&space, 64),
+        (KernelStyle::Cpu, _) if cached.inputs() != 0 && period.is_none() => {
+            cpu_tiling(&space, CACHED_VECTORS * space.width)
         }
         (KernelStyle::Cpu, _) => cpu_tiling(&space, CPU_TILE),
-        (_, group_size) => gpu_tiling(&space, grain.is_some(), group_size),
+        (_, group_size) => gpu_tiling(&space, reads_transposed, group_size),
     };
 
     let packed = key.0.space_argument(runtime, fused, &space, tiling, None)?;
@@ -83,6 +79,16 @@ pub(super) fn run(runtime: &Runtime, plan: &Map<'_>) -> Result<()> {
     args.extend(fused::input_args(fused).chain(outputs.iter().map(|output| Arg::Buffer(output.buffer))));
     let written = outputs.iter().map(|output| output.layout.numel() * output.dtype.size()).sum();
     runtime.launch(kernel, &args, fused::grid(&space, tiling), fused::cost(fused, written, 0).in_place(true))
+}
+
+/// For a gathered input, the first axis of the rows along which it has nearer neighbours than along the columns.
+fn transposed_axis(space: &Space, input: usize) -> Option<usize> {
+    if space.access(input) != Access::Gathered {
+        return None;
+    }
+    let stride = |axis: &Axis| axis.strides[input].unsigned_abs();
+    let nearer = 1..stride(&space.columns[0]);
+    space.rows.iter().position(|axis| axis.size > 1 && nearer.contains(&stride(axis)))
 }
 
 /// The columns are the output's innermost axis, and more axes if that one cannot fill a vector.
@@ -101,25 +107,33 @@ fn arrange(fused: &Fused<'_>, layouts: &[&Layout], width: usize) -> Space {
     Space::new(fused, layouts, rows, columns, width)
 }
 
-/// What to keep of the inputs that are scattered along the columns. If the columns have short inner axes, their pattern
-/// starts again after the number of vectors given. Otherwise it keeps those that are the same in row after row.
-fn what_to_keep(fused: &Fused<'_>, space: &Space) -> (Kept, Option<usize>) {
+/// Chooses what to cache of the gathered inputs.
+///
+/// If the columns have short inner axes, as the three colours of an image are, then the pattern of a vector's lanes
+/// repeats along a row. This then also gives the period, in vectors. Otherwise it caches the inputs that are the same
+/// in row after row.
+fn what_to_cache(fused: &Fused<'_>, space: &Space) -> (Cached, Option<usize>) {
     const LEAST_READS: usize = 8;
-    let scattered = |condition: &dyn Fn(usize) -> bool| -> u32 {
-        let is_loaded = |input: usize| fused.inputs[input].buffer.is_some() && !fused.expression.moves_input(input);
-        let inputs =
-            (0..fused.inputs.len()).filter(|&input| is_loaded(input) && space.access(input) == Access::Gathered);
-        inputs.filter(|&input| condition(input)).map(|input| 1 << input).sum()
+    let is_gathered = |&input: &usize| {
+        let is_loaded = fused.inputs[input].buffer.is_some() && !fused.expression.moves_input(input);
+        is_loaded && space.access(input) == Access::Gathered
     };
-    let repeated_along = |axis: &Axis| scattered(&|input| axis.size >= LEAST_READS && axis.strides[input] == 0);
+    let gathered = || (0..fused.inputs.len()).filter(is_gathered);
+    let bit = |input: usize| 1u32 << input;
+    let broadcast_along = |axis: &Axis| -> u32 {
+        gathered().filter(|&input| axis.size >= LEAST_READS && axis.strides[input] == 0).map(bit).sum()
+    };
+
     let (outermost, inner) = space.columns.split_last().expect("a space has columns");
     let length = space::count(inner);
+    // `lcm(length, width) / width`, since the width is a power of two.
     let period = length >> length.trailing_zeros().min(space.width.ilog2());
-    if inner.is_empty() || period > KEPT_VECTORS {
-        return (Kept { values: repeated_along(&space.rows[0]), patterns: 0 }, None);
+    if inner.is_empty() || period > CACHED_VECTORS {
+        return (Cached { values: broadcast_along(&space.rows[0]), offsets: 0 }, None);
     }
-    let values = repeated_along(outermost);
-    (Kept { values, patterns: scattered(&|_| true) & !values }, Some(period))
+    let values = broadcast_along(outermost);
+    let offsets = gathered().map(bit).sum::<u32>() & !values;
+    (Cached { values, offsets }, Some(period))
 }
 
 fn cpu_tiling(space: &Space, most_columns: usize) -> Tiling {
@@ -128,12 +142,12 @@ fn cpu_tiling(space: &Space, most_columns: usize) -> Tiling {
     Tiling { rows, vectors, across: 1, group_size: 1 }
 }
 
-fn gpu_tiling(space: &Space, across_the_grain: bool, group_size: usize) -> Tiling {
+fn gpu_tiling(space: &Space, reads_transposed: bool, group_size: usize) -> Tiling {
     let rows = space.row_count();
     let vectors = space.vector_count();
-    // Four vectors by eight rows make whole 32-byte sectors for a warp both ways. Otherwise a group stands abreast,
-    // unless too much of it would hang over the end of each row.
-    let suited = if across_the_grain {
+    // A warp of four vectors by eight rows covers whole 32-byte sectors in both directions. With no transposed input,
+    // the whole group lies along one row, unless too much of it would hang over the row's end.
+    let suited = if reads_transposed {
         4
     } else if vectors >= 8 * group_size {
         group_size

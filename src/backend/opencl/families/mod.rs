@@ -38,7 +38,7 @@ pub(super) fn run(runtime: &Runtime, plan: &Plan<'_>) -> Result<()> {
         Plan::Fourier(plan) => fourier::run(runtime, plan),
         Plan::Factor(plan) => linalg::run(runtime, plan),
         Plan::MaxPool(plan) => max_pool::run(runtime, plan),
-        Plan::Unpool(plan) => max_pool::run_back(runtime, plan),
+        Plan::Unpool(plan) => max_pool::unpool(runtime, plan),
         Plan::Expand(plan) => quantized::expand(runtime, plan),
     }
 }

@@ -1,5 +1,6 @@
 //! Launches `kernels/normalize.cl`.
 
+use bytemuck::{Pod, Zeroable};
 use smallvec::SmallVec;
 
 use super::checks;
@@ -13,16 +14,35 @@ use crate::{Result, Scalar};
 
 const NORMALIZE: &str = include_str!("../../../../kernels/normalize.cl");
 
-/// The bytes of a row that a GPU's work-item keeps in registers: few where that is enough, so that more groups run.
+/// The bytes of a row that a GPU's work-item keeps in registers. It takes the lesser if that holds the whole row, since
+/// more work-groups can then run at once.
 const HELD_BYTES: [usize; 2] = [64, 256];
 /// An exponential and three passes take as long as this many additions.
 const ADDITIONS_EACH: u64 = 64;
-const JOB_WORDS: usize = 11;
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct Job {
+    rows: u64,
+    length: u64,
+    offset: u64,
+    row_stride: i64,
+    sharing_log2: u64,
+    rows_each: u64,
+    has_weight: u64,
+    weight_offset: u64,
+    has_bias: u64,
+    bias_offset: u64,
+    eps: u64,
+}
+
+const JOB_WORDS: usize = size_of::<Job>() / 8;
 
 pub(super) fn run(runtime: &Runtime, plan: &Normalize<'_>) -> Result<()> {
     let Normalize { kind, input, weight, bias, eps, output } = plan;
     let dtype = input.dtype();
     let [rows, length] = input.rows_and_length();
+    // A stored input with contiguous rows is read as it is. Any other is a fused expression.
     let stored = input.as_stored().and_then(|stored| Some((stored.buffer, stored.layout.reshape(&[rows, length])?)));
     let stored = stored.filter(|(_, layout)| length == 1 || layout.strides[1] == 1);
     let affine = weight.iter().chain(bias).next().map_or(dtype, |affine| affine.dtype);
@@ -38,7 +58,8 @@ pub(super) fn run(runtime: &Runtime, plan: &Normalize<'_>) -> Result<()> {
     };
     let space = stored.is_none().then(|| Space::along_last_axis(input, width));
     let key = space.as_ref().map(|space| Key::new(runtime, input, space, JOB_WORDS + 2));
-    // The check's rows must get the same program. The longer of each two fills the registers, or overflows them.
+    // The check must build this same program, so it takes two lengths of row that choose the same `held`. The longer
+    // one fills the registers, or overflows them.
     let most_held = |held: usize| held * GROUP_SIZE * width;
     let lengths = match gpu {
         true if held == few => [37, most_held(few) - width - 1],
@@ -70,7 +91,7 @@ pub(super) fn run(runtime: &Runtime, plan: &Normalize<'_>) -> Result<()> {
 
     let (sharing, rows_each, grid) = if gpu {
         let group_size = common::group_size(kernel);
-        // At least a 128-byte line abreast, and more where the rows are too few to fill the device.
+        // At least 8 work-items share a row, to cover a 128-byte cache line. More do if few rows must fill the device.
         let to_fill = runtime.info().cores() * group_size / rows;
         let sharing = vectors.div_ceil(held).max(vectors.min(to_fill.max(8))).next_power_of_two().min(group_size);
         (sharing, 1, Grid { groups: rows.div_ceil(group_size / sharing), group_size })
@@ -80,20 +101,20 @@ pub(super) fn run(runtime: &Runtime, plan: &Normalize<'_>) -> Result<()> {
     };
     let (offset, row_stride) =
         stored.as_ref().map_or((0, length as isize), |(_, layout)| (layout.offset, layout.strides[0]));
-    let start = |affine: &Option<Strided<'_>>| affine.as_ref().map_or(0, |affine| affine.layout.offset as u64);
-    let job: [u64; JOB_WORDS] = [
-        rows as u64,
-        length as u64,
-        offset as u64,
-        row_stride as u64,
-        sharing.ilog2().into(),
-        rows_each as u64,
-        weight.is_some().into(),
-        start(weight),
-        bias.is_some().into(),
-        start(bias),
-        Scalar::from(*eps).to_word(dtype.computed_in()),
-    ];
+    let offset_of = |affine: &Option<Strided<'_>>| affine.as_ref().map_or(0, |affine| affine.layout.offset as u64);
+    let job = Job {
+        rows: rows as u64,
+        length: length as u64,
+        offset: offset as u64,
+        row_stride: row_stride as i64,
+        sharing_log2: sharing.ilog2().into(),
+        rows_each: rows_each as u64,
+        has_weight: weight.is_some().into(),
+        weight_offset: offset_of(weight),
+        has_bias: bias.is_some().into(),
+        bias_offset: offset_of(bias),
+        eps: Scalar::from(*eps).to_word(dtype.computed_in()),
+    };
     let packed = key
         .zip(space)
         .map(|(key, space)| key.space_argument(runtime, input, &space, Tiling::NONE, None))
@@ -101,6 +122,7 @@ pub(super) fn run(runtime: &Runtime, plan: &Normalize<'_>) -> Result<()> {
     let mut args: SmallVec<[Arg<'_>; 8]> =
         packed.iter().map(|packed| packed.arg()).chain(fused::input_args(input)).collect();
     args.push(Arg::Buffer(output));
+    // The output stands in for a weight or a bias that is absent.
     args.extend([weight, bias].map(|affine| Arg::Buffer(affine.as_ref().map_or(output, |affine| affine.buffer))));
     args.push(Arg::value(&job));
     runtime.launch(kernel, &args, grid, fused::cost(input, input.numel() * dtype.size(), ADDITIONS_EACH))

@@ -57,8 +57,8 @@ pub(super) fn expand(runtime: &Runtime, plan: &Expand<'_>) -> Result<()> {
         common::source(runtime, &format!("expand({})", part.format), &[], &[&decoder(part.format, 1), INDICES, EXPAND])
     })?;
     let kernel = program.kernel("expand")?;
-    let (each, group_size) =
-        if common::is_gpu(runtime) { (1, common::group_size(kernel)) } else { (CPU_STRETCH / SLICE, 1) };
+    let each = if common::is_gpu(runtime) { 1 } else { CPU_STRETCH / SLICE };
+    let group_size = common::group_size_in_style(runtime, kernel);
     let (from, indices, index_bytes) = match rows {
         Rows::From(from) => (*from, part.buffer, 0),
         Rows::Picked(indices) => (0, indices.buffer, indices.dtype.size()),

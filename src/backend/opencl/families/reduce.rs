@@ -17,12 +17,14 @@ const REDUCE: &str = include_str!("../../../../kernels/reduce/reduce.cl");
 
 /// The largest `State`: two 64-bit fields.
 const STATE_BYTES: usize = 16;
-/// Elements in a tile of the CPU style, and the most vectors across one that keeps a total for each.
+/// The elements in a tile of the CPU style.
 const CPU_TILE: usize = 1 << 16;
+/// The most vectors across such a tile when each column gives a result.
 const STRIP: usize = 64;
-/// A GPU is full with this many groups per compute unit. A work-item takes at least the first number of vectors, to
-/// repay combining, and at most the second, so that a long launch has pieces to be cut into.
-const GROUPS_PER_UNIT: usize = 16;
+/// A GPU is full with this many work-groups for each core.
+const GROUPS_PER_CORE: usize = 16;
+/// The vectors that a GPU's work-item folds. Fewer would not repay combining the work-items' states, and more would
+/// leave a long launch with no short pieces to be cut into.
 const STEPS: std::ops::RangeInclusive<usize> = 8..=1024;
 
 pub(super) fn run(runtime: &Runtime, plan: &Reduce<'_>) -> Result<()> {
@@ -58,6 +60,7 @@ pub(super) fn run(runtime: &Runtime, plan: &Reduce<'_>) -> Result<()> {
         return Ok(());
     }
 
+    // The second pass combines the partial states of each result.
     let finish = program.kernel("finish")?;
     let (group_size, sharing) = match (runtime.style(), common::group_size(finish)) {
         (KernelStyle::Cpu, group_size) => (group_size.min(16), 1),
@@ -65,16 +68,13 @@ pub(super) fn run(runtime: &Runtime, plan: &Reduce<'_>) -> Result<()> {
     };
     let grid = Grid { groups: (results * sharing).div_ceil(group_size), group_size };
     let cost = Cost::new((results * parts * STATE_BYTES) as u64, 0);
-    runtime.launch(
-        finish,
-        &[packed.arg(), Arg::Buffer(output), Arg::Buffer(partials), Arg::value(&sharing.ilog2())],
-        grid,
-        cost,
-    )
+    let sharing_log2 = sharing.ilog2();
+    let args = [packed.arg(), Arg::Buffer(output), Arg::Buffer(partials), Arg::value(&sharing_log2)];
+    runtime.launch(finish, &args, grid, cost)
 }
 
-/// The columns are whichever of the reduced and the kept axes hold the one that is nearest in memory. Gives whether
-/// they are the reduced ones.
+/// The columns are the reduced axes or the other ones: whichever include the axis with the least stride. Also gives
+/// whether they are the reduced ones.
 fn arrange(runtime: &Runtime, plan: &Reduce<'_>, layouts: &[&Layout]) -> (Space, bool) {
     let order = plan.axes_by_stride();
     let merged =
@@ -89,7 +89,7 @@ fn arrange(runtime: &Runtime, plan: &Reduce<'_>, layouts: &[&Layout]) -> (Space,
     let nearest = |axes: &space::Axes| axes.first().map_or(1, |axis| axis.size);
     if layouts[0].numel() >= WORTH_SPECIALISING {
         match runtime.style() {
-            // Neighbouring work-items still read neighbours.
+            // Short rows would waste lanes. Without vectors, the work-items' reads are still coalesced.
             KernelStyle::Gpu if length < 4 * width && !length.is_multiple_of(width) => width = 1,
             // Gathering evenly spaced elements beats filling a few lanes, or finding each lane's place among several
             // axes.
@@ -115,11 +115,11 @@ fn gpu_tiling(space: &Space, along_columns: bool, group_size: usize, cores: usiz
     let vectors = space.vector_count();
     // How far one tile reaches along the reduced direction, when `sharing` work-items take turns.
     let reach = |length: usize, sharing: usize, groups: usize| {
-        let parts = (cores * GROUPS_PER_UNIT / groups).max(1);
+        let parts = (cores * GROUPS_PER_CORE / groups).max(1);
         length.div_ceil(parts * sharing).clamp(*STEPS.start(), *STEPS.end()) * sharing
     };
     if along_columns {
-        // At least a 128-byte line abreast, and more while each work-item keeps enough to do.
+        // At least 8 work-items share a row, to cover a 128-byte cache line. More do while each has enough to fold.
         let across = vectors.div_ceil(*STEPS.start()).max(vectors.min(8)).next_power_of_two().min(group_size);
         let down = group_size / across;
         Tiling { rows: down, vectors: reach(vectors, across, rows.div_ceil(down)), across, group_size }

@@ -1,4 +1,7 @@
-//! Launches `kernels/scan/scan.cl` or `scan_scaled.cl`: the tiles' totals, a scan of those, and then the tiles.
+//! Launches the kernels of `kernels/scan`. A long line takes reduce-then-scan: the tiles' totals, a scan of those, and
+//! then the tiles.
+
+use bytemuck::{Pod, Zeroable};
 
 use super::checks;
 use super::common::{self, CPU_STRETCH, GROUP_SCAN, VECTORS};
@@ -10,12 +13,28 @@ use crate::{DType, Result};
 
 const TILES: &str = include_str!("../../../../kernels/scan/tiles.cl");
 const SCALED: &str = include_str!("../../../../kernels/scan/scaled.cl");
-const SCAN_SCALED: &str = include_str!("../../../../kernels/scan/float_product.cl");
+const FLOAT_PRODUCT: &str = include_str!("../../../../kernels/scan/float_product.cl");
 const SCAN: &str = include_str!("../../../../kernels/scan/scan.cl");
 
-/// Across lines: the vectors that a CPU's work-item takes abreast, and the rows in a tile.
+/// Across lines, the vectors that a CPU's work-item takes side by side.
 const CPU_STRIP: usize = 64;
+/// Across lines, the rows in a tile.
 const TILE_ROWS: std::ops::RangeInclusive<usize> = 32..=2048;
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct Job {
+    outer: u64,
+    length: u64,
+    inner: u64,
+    offset: u64,
+    tile: u64,
+    tiles: u64,
+    writes_totals: u64,
+    sharing_log2: u64,
+    tasks_each: u64,
+    of_totals: u64,
+}
 
 pub(super) fn run(runtime: &Runtime, plan: &Scan<'_>) -> Result<()> {
     scan(runtime, plan, false)
@@ -43,9 +62,14 @@ fn scan(runtime: &Runtime, plan: &Scan<'_>, of_totals: bool) -> Result<()> {
             ("STRIP", &strip),
         ];
         if scaled {
-            return common::source(runtime, plan.name(), &defines, &[VECTORS, SCALED, GROUP_SCAN, TILES, SCAN_SCALED]);
+            return common::source(
+                runtime,
+                plan.name(),
+                &defines,
+                &[VECTORS, SCALED, GROUP_SCAN, TILES, FLOAT_PRODUCT],
+            );
         }
-        let (join, identity) = match running {
+        let (combine, identity) = match running {
             Running::Sum => ("((x) + (y))", "0"),
             Running::Product => ("((x) * (y))", "1"),
             Running::Maximum => {
@@ -53,7 +77,7 @@ fn scan(runtime: &Runtime, plan: &Scan<'_>, of_totals: bool) -> Result<()> {
             }
         };
         let arithmetic: [(_, &dyn std::fmt::Display); 4] = [
-            ("JOIN(x, y)", &join),
+            ("COMBINE(x, y)", &combine),
             ("IDENTITY", &identity),
             ("ADDS_FLOATS", &u8::from(total.is_float() && *running == Running::Sum)),
             ("SCANNED", &"VECTOR(VALUE(TOTAL), STEPS)"),
@@ -62,12 +86,12 @@ fn scan(runtime: &Runtime, plan: &Scan<'_>, of_totals: bool) -> Result<()> {
     })?;
     let kernel = program.kernel("scan")?;
 
-    let group_size = if gpu { common::group_size(kernel) } else { 1 };
+    let group_size = common::group_size_in_style(runtime, kernel);
     let vectors = length.div_ceil(width);
     let strips = inner.div_ceil(strip * width);
     let (tile, sharing) = match (inner, gpu) {
         (1, true) => {
-            // At least a 128-byte line abreast.
+            // At least 8 work-items share a tile, to cover a 128-byte cache line.
             let sharing = vectors.div_ceil(steps).max(vectors.min(8)).next_power_of_two().min(group_size);
             (sharing * steps * width, sharing)
         }
@@ -83,25 +107,24 @@ fn scan(runtime: &Runtime, plan: &Scan<'_>, of_totals: bool) -> Result<()> {
     let tasks_each = if gpu { 1 } else { CPU_STRETCH.div_ceil(tile.min(length) * inner.min(strip * width)) };
     let grid = Grid { groups: (outer * tiles * strips * sharing).div_ceil(tasks_each * group_size), group_size };
     let launch = |totals, writes_totals: bool| {
-        let sharing_log2 = sharing.ilog2() as usize;
-        let job = [
-            outer,
-            length,
-            inner,
-            input.layout.offset,
-            tile,
-            tiles,
-            writes_totals.into(),
-            sharing_log2,
-            tasks_each,
-            of_totals.into(),
-        ];
-        let job = job.map(|word| word as u64);
+        let job = Job {
+            outer: outer as u64,
+            length: length as u64,
+            inner: inner as u64,
+            offset: input.layout.offset as u64,
+            tile: tile as u64,
+            tiles: tiles as u64,
+            writes_totals: writes_totals.into(),
+            sharing_log2: sharing.ilog2().into(),
+            tasks_each: tasks_each as u64,
+            of_totals: of_totals.into(),
+        };
         let args = [Arg::value(&job), Arg::Buffer(input.buffer), Arg::Buffer(totals), Arg::Buffer(output)];
         let written = if writes_totals { 0 } else { input.layout.numel() * result.size() };
         runtime.launch(kernel, &args, grid, common::moving(input.bytes() + written))
     };
     if tiles == 1 {
+        // No totals are read or written, and the output stands in for their buffer.
         return launch(output, false);
     }
     let layout = Layout::contiguous(&[outer, tiles, inner]);

@@ -1,4 +1,7 @@
-//! Launches the passes of a sort: `kernels/sort/parts.cl`, and then `kernels/sort/merge_path.cl` until a row is one part.
+//! Launches the kernels of `kernels/sort`: a pass that sorts parts of each row, and more passes until a row is one
+//! part.
+
+use bytemuck::{Pod, Zeroable};
 
 use super::checks;
 use super::common::{self, CPU_STRETCH, INDICES};
@@ -6,24 +9,47 @@ use super::fused::space::{Space, Tiling};
 use super::fused::{self, Key};
 use crate::Result;
 use crate::backend::Backend;
-use crate::backend::opencl::{Arg, Grid, Runtime, dtype_token};
+use crate::backend::opencl::{Arg, Cost, Grid, Runtime, dtype_token};
 use crate::buffer::Buffer;
 use crate::plan::Sort;
 
 const PASS: &str = include_str!("../../../../kernels/sort/pass.cl");
-const PARTS: &str = include_str!("../../../../kernels/sort/parts.cl");
-const MERGE: &str = include_str!("../../../../kernels/sort/merge_path.cl");
+const BITONIC: &str = include_str!("../../../../kernels/sort/bitonic.cl");
+const RADIX: &str = include_str!("../../../../kernels/sort/radix.cl");
+const MERGE_PATH: &str = include_str!("../../../../kernels/sort/merge_path.cl");
 
-/// The longest part for one work-item of the CPU style, and the most keys that it sorts by insertion.
+/// The longest part for one work-item of the CPU style.
 const CPU_PART: usize = 1 << 22;
+/// The most keys that the CPU style sorts by insertion.
 const INSERTION: usize = 48;
 /// Ordering two keys takes as long as this many additions.
 const COMPARISON: u64 = 32;
-const JOB_WORDS: usize = 15;
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct Job {
+    rows: u64,
+    length: u64,
+    offset: u64,
+    input_index_bytes: u64,
+    span: u64,
+    parts: u64,
+    kept: u64,
+    output_length: u64,
+    output_index_bytes: u64,
+    sign: u64,
+    infinity: u64,
+    largest: u64,
+    flip: u64,
+    extra: [u64; 2],
+}
+
+const JOB_WORDS: usize = size_of::<Job>() / 8;
 
 /// Cuts rows of `length` into parts of `span`, and writes the first `kept` of each in order.
 #[derive(Clone, Copy)]
 struct Pass {
+    /// Whether the two halves of each part are sorted already.
     merges: bool,
     length: usize,
     span: usize,
@@ -31,6 +57,7 @@ struct Pass {
 }
 
 impl Pass {
+    /// A pass that sorts rows of `length` which are in no order yet.
     fn of_parts(runtime: &Runtime, plan: &Sort<'_>, length: usize) -> Pass {
         let span = if common::is_gpu(runtime) {
             length.next_power_of_two().min(tile(runtime, plan))
@@ -42,7 +69,8 @@ impl Pass {
         Pass { merges: false, length, span, kept: plan.kept.min(span) }
     }
 
-    /// While a pass drops most of its input, sorting what is left takes fewer launches than merging it.
+    /// The pass after this one. While a pass drops most of its input, sorting what is left takes fewer launches than
+    /// merging it.
     fn next(self, runtime: &Runtime, plan: &Sort<'_>) -> Pass {
         let length = self.output_length();
         let span = 2 * self.kept;
@@ -61,11 +89,12 @@ impl Pass {
     }
 }
 
-/// Values, and their indices with the size of one. The first input has no indices.
+/// The input or the output of a pass.
 #[derive(Clone, Copy)]
 struct Rows<'a> {
     values: &'a Buffer,
     offset: usize,
+    /// With the size of one index. The first pass's input has none.
     indices: Option<(&'a Buffer, usize)>,
 }
 
@@ -85,7 +114,8 @@ pub(super) fn run(runtime: &Runtime, plan: &Sort<'_>) -> Result<()> {
         let count = rows * pass.output_length();
         let pair = [runtime.allocate(count * plan.input.dtype().size())?, runtime.allocate(count * index_bytes)?];
         launch(runtime, plan, pass, from, Rows::between_passes(&pair, index_bytes))?;
-        (pass, earlier) = (pass.next(runtime, plan), Some(pair));
+        pass = pass.next(runtime, plan);
+        earlier = Some(pair);
     }
 }
 
@@ -107,10 +137,15 @@ fn launch(runtime: &Runtime, plan: &Sort<'_>, pass: Pass, from: Option<Rows<'_>>
     let dtype = plan.input.dtype();
     let tile = tile(runtime, plan);
     let size = dtype.size();
-    let (name, text) = if pass.merges { ("sort_merge", MERGE) } else { ("sort_parts", PARTS) };
+    let gpu = common::is_gpu(runtime);
+    let (name, text) = match (pass.merges, gpu) {
+        (true, _) => ("sort_merge", MERGE_PATH),
+        (false, true) => ("sort_parts", BITONIC),
+        (false, false) => ("sort_parts", RADIX),
+    };
     checks::rows::sort(runtime, size, tile, pass.merges)?;
     // On a GPU, neighbouring work-items take neighbouring elements.
-    let width = if common::is_gpu(runtime) { 1 } else { fused::vector_width(runtime, [dtype].into_iter()) };
+    let width = if gpu { 1 } else { fused::vector_width(runtime, [dtype].into_iter()) };
     let space = from.is_none().then(|| Space::along_last_axis(&plan.input, width));
     let key = space.as_ref().map(|space| Key::new(runtime, &plan.input, space, JOB_WORDS + 5));
     let program = runtime.program(&(name, size, key.clone()), || {
@@ -128,53 +163,80 @@ fn launch(runtime: &Runtime, plan: &Sort<'_>, pass: Pass, from: Option<Rows<'_>>
         .zip(space)
         .map(|(key, space)| key.space_argument(runtime, &plan.input, &space, Tiling::NONE, None))
         .transpose()?;
+    // A fused pass reads no rows, and the output stands in for their buffers.
     let from = from.unwrap_or(Rows { indices: None, ..to });
     let kernel = program.kernel(name)?;
-    let gpu = common::is_gpu(runtime);
-    let parts = rows * pass.parts();
-
-    let mut scratch = None;
-    let (share, room, groups) = if pass.merges {
-        let tiles = pass.kept.min(pass.length).div_ceil(tile);
-        (tiles, 0, parts * tiles)
-    } else if gpu {
-        let log2 = |count: usize| count.next_power_of_two().ilog2() as usize;
-        (log2(pass.span), log2(pass.kept), parts.div_ceil(tile / pass.span))
-    } else {
-        let room = if 2 * pass.kept < INSERTION { INSERTION } else { 16 * pass.kept }.min(pass.span);
-        // Several work-items for each core even out the load, unless their scratch would be large.
-        let items = runtime.info().cores() * if room > CPU_STRETCH { 1 } else { 8 };
-        let share = parts.div_ceil(items).max(CPU_STRETCH / pass.span);
-        let entry_bytes = 2 * size.max(4);
-        scratch = Some(runtime.allocate(parts.div_ceil(share) * 2 * room * entry_bytes)?);
-        (share, room, parts.div_ceil(share))
-    };
+    let Division { groups, extra, scratch } = divide(runtime, plan, pass)?;
 
     let (inputs, input_index_bytes) = from.args();
     let (outputs, output_index_bytes) = to.args();
-    let input = [rows, pass.length, from.offset, input_index_bytes];
-    let output = [pass.span, pass.parts(), pass.kept, pass.output_length(), output_index_bytes];
-    let mut job: smallvec::SmallVec<[u64; JOB_WORDS]> =
-        input.into_iter().chain(output).map(|word| word as u64).collect();
-    let keys = plan.keys;
-    job.extend([keys.sign, keys.infinity, keys.largest, keys.flip, share as u64, room as u64]);
+    let job = Job {
+        rows: rows as u64,
+        length: pass.length as u64,
+        offset: from.offset as u64,
+        input_index_bytes: input_index_bytes as u64,
+        span: pass.span as u64,
+        parts: pass.parts() as u64,
+        kept: pass.kept as u64,
+        output_length: pass.output_length() as u64,
+        output_index_bytes: output_index_bytes as u64,
+        sign: plan.keys.sign,
+        infinity: plan.keys.infinity,
+        largest: plan.keys.largest,
+        flip: plan.keys.flip,
+        extra: extra.map(|word| word as u64),
+    };
     let mut args =
         packed.as_ref().map(|packed| fused::reading_args(packed, &plan.input, to.values)).unwrap_or_default();
-    args.push(Arg::Value(bytemuck::cast_slice(&job)));
+    args.push(Arg::value(&job));
     args.extend(inputs.into_iter().chain(outputs).chain(scratch.as_ref().map(Arg::Buffer)));
-    let bytes = (pass.length * (size + input_index_bytes) + pass.output_length() * (size + output_index_bytes))
-        .saturating_mul(rows);
-    let grid = Grid { groups, group_size: if gpu { common::group_size(kernel) } else { 1 } };
+    let grid = Grid { groups, group_size: common::group_size_in_style(runtime, kernel) };
+    runtime.launch(kernel, &args, grid, cost(plan, pass, &job, packed.is_some()))
+}
+
+/// How a pass is divided among work-groups.
+struct Division {
+    groups: usize,
+    /// The job's last two words, which each kernel explains.
+    extra: [usize; 2],
+    scratch: Option<Buffer>,
+}
+
+fn divide(runtime: &Runtime, plan: &Sort<'_>, pass: Pass) -> Result<Division> {
+    let [rows, _] = plan.input.rows_and_length();
+    let parts = rows * pass.parts();
+    let tile = tile(runtime, plan);
+    if pass.merges {
+        let tiles_per_part = pass.kept.min(pass.length).div_ceil(tile);
+        return Ok(Division { groups: parts * tiles_per_part, extra: [tiles_per_part, 0], scratch: None });
+    }
+    if common::is_gpu(runtime) {
+        let log2 = |count: usize| count.next_power_of_two().ilog2() as usize;
+        let groups = parts.div_ceil(tile / pass.span);
+        return Ok(Division { groups, extra: [log2(pass.span), log2(pass.kept)], scratch: None });
+    }
+    let capacity = if 2 * pass.kept < INSERTION { INSERTION } else { 16 * pass.kept }.min(pass.span);
+    // Several work-items for each core even out the load, unless their scratch would be large.
+    let items = runtime.info().cores() * if capacity > CPU_STRETCH { 1 } else { 8 };
+    let parts_each = parts.div_ceil(items).max(CPU_STRETCH / pass.span);
+    let groups = parts.div_ceil(parts_each);
+    let entry_bytes = 2 * plan.input.dtype().size().max(4);
+    let scratch = runtime.allocate(groups * 2 * capacity * entry_bytes)?;
+    Ok(Division { groups, extra: [parts_each, capacity], scratch: Some(scratch) })
+}
+
+fn cost(plan: &Sort<'_>, pass: Pass, job: &Job, is_fused: bool) -> Cost {
+    let [rows, _] = plan.input.rows_and_length();
+    let size = plan.input.dtype().size();
+    let read_per_row = pass.length * (size + job.input_index_bytes as usize);
+    let written_per_row = pass.output_length() * (size + job.output_index_bytes as usize);
+    // For each element. A bitonic network makes about log2(span)^2 / 2.
     let comparisons = if pass.merges { 2 } else { u64::from(pass.span.max(2).ilog2()).pow(2) / 2 + 1 };
-    let cost = match packed.is_some() {
-        true => fused::cost(
-            &plan.input,
-            rows * pass.output_length() * (size + output_index_bytes),
-            COMPARISON * comparisons,
-        ),
-        false => common::moving(bytes).as_slow_as(COMPARISON * comparisons * (rows * pass.length) as u64),
-    };
-    runtime.launch(kernel, &args, grid, cost)
+    if is_fused {
+        return fused::cost(&plan.input, rows * written_per_row, COMPARISON * comparisons);
+    }
+    let bytes = (read_per_row + written_per_row).saturating_mul(rows);
+    common::moving(bytes).as_slow_as(COMPARISON * comparisons * (rows * pass.length) as u64)
 }
 
 /// The elements for one work-group. On a GPU their keys and 16-bit positions take at most 12 KiB.

@@ -23,7 +23,13 @@ pub(super) const TASK: usize = 64 * BLOCK;
 /// An expression with its inputs open for reading. Threads share it.
 pub(super) struct Interpreter<'a> {
     fused: &'a Fused<'a>,
-    inputs: Vec<(Option<Memory<'a>>, Walk)>,
+    inputs: Vec<OpenInput<'a>>,
+}
+
+struct OpenInput<'a> {
+    /// `None` for an input that has no buffer, or that an output overwrites.
+    memory: Option<Memory<'a>>,
+    walk: Walk,
 }
 
 /// The most elements of an input that are copied side by side, to be read faster.
@@ -32,6 +38,24 @@ const MOST_PACKED: usize = 1 << 16;
 enum Memory<'a> {
     Buffer(Reading<'a>),
     Packed(Vec<u64>),
+}
+
+impl<'a> OpenInput<'a> {
+    /// If the walk visits a few scattered elements many times, and it `may_pack`, they are copied side by side.
+    fn new(buffer: Reading<'a>, dtype: DType, walk: Walk, may_pack: impl FnOnce() -> bool) -> OpenInput<'a> {
+        let packed = walk.packed().filter(|(distinct, _)| distinct.count() <= MOST_PACKED && may_pack());
+        let Some((distinct, packed_walk)) = packed else {
+            return OpenInput { memory: Some(Memory::Buffer(buffer)), walk };
+        };
+        let size = dtype.size();
+        let bytes = buffer.elements::<u8>();
+        let mut words = vec![0; (distinct.count() * size).div_ceil(8)];
+        let elements = cast_slice_mut::<u64, u8>(&mut words).chunks_mut(size).take(distinct.count());
+        for (index, element) in elements.enumerate() {
+            element.copy_from_slice(&bytes[distinct.position(index) * size..][..size]);
+        }
+        OpenInput { memory: Some(Memory::Packed(words)), walk: packed_walk }
+    }
 }
 
 impl Memory<'_> {
@@ -43,12 +67,13 @@ impl Memory<'_> {
     }
 }
 
-/// One thread's block for each step, and one to spare.
+/// One thread's registers. Each step has one, which holds its values for a block, and one more is scratch.
 pub(super) struct Registers {
     words: Vec<u64>,
     /// The words of one register.
     capacity: usize,
-    /// For each step, where its block lies in an input, if it needs no conversion and so was not copied.
+    /// For each step, where its block lies in an input, if it needs no conversion and so was not copied to its
+    /// register.
     in_place: Vec<Option<InPlace>>,
 }
 
@@ -67,27 +92,18 @@ impl<'a> Interpreter<'a> {
         Interpreter::beside(fused, arrange, &[])
     }
 
-    /// Inputs that lie in one of `outputs` stay closed. The caller fills their `register` before each block.
+    /// An input that lies in one of `outputs` is not opened, since the caller holds that buffer for writing. The caller
+    /// fills its `register` before each block.
     pub fn beside(fused: &'a Fused<'a>, arrange: impl Fn(&Layout) -> Walk, outputs: &[Strided<'_>]) -> Interpreter<'a> {
         let open = |(number, input): (usize, &Input<'a>)| {
-            let buffer = input.buffer.filter(|_| input.place_among(outputs).is_none());
-            let (Some(buffer), walk) = (buffer.map(read), arrange(input.layout)) else {
-                return (None, arrange(input.layout));
-            };
-            let can_pack =
-                |(distinct, _): &(Walk, Walk)| distinct.count() <= MOST_PACKED && !fused.expression.moves_input(number);
-            let Some((distinct, packed)) = walk.packed().filter(can_pack) else {
-                return (Some(Memory::Buffer(buffer)), walk);
-            };
-            let size = input.dtype.size();
-            let bytes = buffer.elements::<u8>();
-            let mut words = vec![0; (distinct.count() * size).div_ceil(8)];
-            for (index, element) in
-                cast_slice_mut::<u64, u8>(&mut words).chunks_mut(size).take(distinct.count()).enumerate()
-            {
-                element.copy_from_slice(&bytes[distinct.position(index) * size..][..size]);
+            let walk = arrange(input.layout);
+            match input.buffer.filter(|_| input.place_among(outputs).is_none()) {
+                // Under padding, a load moves by distances in the input's own layout.
+                Some(buffer) => {
+                    OpenInput::new(read(buffer), input.dtype, walk, || !fused.expression.moves_input(number))
+                }
+                None => OpenInput { memory: None, walk },
             }
-            (Some(Memory::Packed(words)), packed)
         };
         Interpreter { fused, inputs: fused.inputs.iter().enumerate().map(open).collect() }
     }
@@ -99,7 +115,8 @@ impl<'a> Interpreter<'a> {
         let mut words = vec![0; (steps.len() + 1) * capacity];
         for (step, register) in steps.iter().zip(words.chunks_mut(capacity)) {
             if let Action::Scalar(index) = step.action {
-                with_lane!(step.dtype, T => cast_slice_mut(register).fill(T::from_word(self.fused.scalars[usize::from(index)])));
+                let word = self.fused.scalars[usize::from(index)];
+                with_lane!(step.dtype, T => cast_slice_mut(register).fill(T::from_word(word)));
             }
         }
         Registers { words, capacity, in_place: vec![None; steps.len()] }
@@ -110,7 +127,8 @@ impl<'a> Interpreter<'a> {
         self.evaluate_into(elements, registers, None);
     }
 
-    /// Whether the only result is an operation at the end, whose lanes are its stored form.
+    /// Whether the last step can write straight to the output: it is an operation, it is the only result, and its dtype
+    /// is stored as it is computed.
     pub fn ends_in_its_result(&self) -> bool {
         let Expression { steps, results } = self.fused.expression;
         let is_plain = |step: &Step| matches!(step.action, Action::Apply(..)) && step.dtype == step.dtype.computed_in();
@@ -131,23 +149,16 @@ impl<'a> Interpreter<'a> {
                 Action::Scalar(_) | Action::Product => {}
                 Action::Load(input) => in_place[index] = self.load(input.into(), step.dtype, elements.clone(), result),
                 Action::LoadMoved(input, by) => {
-                    let input = usize::from(input);
                     let by = usize::from(by);
-                    let distances = &earlier[by * size..][..elements.len() * steps[by].dtype.size()];
-                    in_place[index] = None;
-                    if distances.iter().fold(0, |any, byte| any | byte) == 0 {
-                        in_place[index] = self.load(input, step.dtype, elements.clone(), result);
-                    } else if let (Some(memory), walk) = &self.inputs[input] {
-                        let wide = steps[by].dtype == DType::I64;
-                        with_element!(step.dtype, E => load_moved::<E>(memory.elements(), walk, elements.clone(), (distances, wide), cast_slice_mut(result)));
-                    }
+                    let bytes = &earlier[by * size..][..elements.len() * steps[by].dtype.size()];
+                    let distances = Distances { bytes, are_i64: steps[by].dtype == DType::I64 };
+                    in_place[index] = self.load_moved(input.into(), step.dtype, elements.clone(), distances, result);
                 }
-                Action::Position(input) => self.inputs[usize::from(input)].1.runs(elements.clone()).for_each(|run| {
-                    let lanes = &mut cast_slice_mut::<u8, i64>(result)[run.lanes.clone()];
-                    lanes.iter_mut().zip(run.positions()).for_each(|(lane, position)| *lane = position as i64);
-                }),
+                Action::Position(input) => {
+                    positions(&self.inputs[usize::from(input)].walk, elements.clone(), cast_slice_mut(result));
+                }
                 Action::Overhang(input, scalar, wrap) => {
-                    let walk = &self.inputs[usize::from(input)].1;
+                    let walk = &self.inputs[usize::from(input)].walk;
                     let size = self.fused.scalars[usize::from(scalar)];
                     overhangs(walk, elements.clone(), size as usize, wrap, result);
                 }
@@ -164,10 +175,11 @@ impl<'a> Interpreter<'a> {
 
     /// Fills `lanes` from an input, or gives the place where they lie already.
     fn load(&self, input: usize, dtype: DType, elements: Range<usize>, lanes: &mut [u8]) -> Option<InPlace> {
-        let (Some(memory), walk) = &self.inputs[input] else { return None };
+        let OpenInput { memory: Some(memory), walk } = &self.inputs[input] else { return None };
         if let Some(start) = walk.side_by_side(elements.clone()).filter(|_| dtype == dtype.computed_in()) {
             return Some((input, start * dtype.size()..start * dtype.size() + lanes.len()));
         }
+        // If a few elements repeat, one period of them is loaded, and then doubled until it fills the block.
         let distinct = elements.start..walk.period(&elements).map_or(elements.end, |period| elements.start + period);
         let mut done = distinct.len() * dtype.computed_in().size();
         with_element!(dtype, E => load::<E>(memory.elements(), walk, distinct, cast_slice_mut(lanes)));
@@ -176,6 +188,23 @@ impl<'a> Interpreter<'a> {
             lanes.copy_within(..more, done);
             done += more;
         }
+        None
+    }
+
+    /// `load` under padding, where each lane reads from its distance further on.
+    fn load_moved(
+        &self,
+        input: usize,
+        dtype: DType,
+        elements: Range<usize>,
+        distances: Distances<'_>,
+        lanes: &mut [u8],
+    ) -> Option<InPlace> {
+        if distances.bytes.iter().fold(0, |any, byte| any | byte) == 0 {
+            return self.load(input, dtype, elements, lanes);
+        }
+        let OpenInput { memory: Some(memory), walk } = &self.inputs[input] else { return None };
+        with_element!(dtype, E => load_moved::<E>(memory.elements(), walk, elements, distances, cast_slice_mut(lanes)));
         None
     }
 
@@ -192,8 +221,9 @@ impl<'a> Interpreter<'a> {
         &cast_slice(self.block(&registers.in_place[step], register))[..len]
     }
 
+    /// A step's values: in an input if they are `in_place`, and otherwise in its register.
     fn block<'r>(&'r self, in_place: &Option<InPlace>, register: &'r [u8]) -> &'r [u8] {
-        let in_input = |(input, bytes): &InPlace| Some(&self.inputs[*input].0.as_ref()?.elements()[bytes.clone()]);
+        let in_input = |(input, bytes): &InPlace| Some(&self.inputs[*input].memory.as_ref()?.elements()[bytes.clone()]);
         in_place.as_ref().and_then(in_input).unwrap_or(register)
     }
 }
@@ -219,25 +249,39 @@ fn load<E: Convert>(memory: &[E::Stored], walk: &Walk, elements: Range<usize>, l
     });
 }
 
-/// `distances` are i64 if they are `wide`, and otherwise i32.
+/// How far each lane of a load under padding moves, as i32 or i64.
+#[derive(Clone, Copy)]
+struct Distances<'a> {
+    bytes: &'a [u8],
+    are_i64: bool,
+}
+
 fn load_moved<E: Convert>(
     memory: &[E::Stored],
     walk: &Walk,
     elements: Range<usize>,
-    (distances, wide): (&[u8], bool),
+    Distances { bytes, are_i64 }: Distances<'_>,
     lanes: &mut [E::Lane],
 ) {
-    let (short, long): (&[i32], &[i64]) =
-        if wide { (&[], cast_slice(distances)) } else { (cast_slice(distances), &[]) };
+    let short: &[i32] = if are_i64 { &[] } else { cast_slice(bytes) };
+    let long: &[i64] = if are_i64 { cast_slice(bytes) } else { &[] };
     walk.runs(elements).for_each(|run| {
         for (lane, position) in run.lanes.clone().zip(run.positions()) {
-            let distance = if wide { long[lane] as isize } else { short[lane] as isize };
+            let distance = if are_i64 { long[lane] as isize } else { short[lane] as isize };
             lanes[lane] = E::widen(memory[position.wrapping_add_signed(distance)]);
         }
     });
 }
 
-/// Fills `lanes`, as i32 or i64, with what brings each coordinate below `size`.
+/// Fills `lanes` with the elements' positions.
+fn positions(walk: &Walk, elements: Range<usize>, lanes: &mut [i64]) {
+    walk.runs(elements).for_each(|run| {
+        let lanes = &mut lanes[run.lanes.clone()];
+        lanes.iter_mut().zip(run.positions()).for_each(|(lane, position)| *lane = position as i64);
+    });
+}
+
+/// Fills `lanes`, as i32 or i64, with the distance from each coordinate to the one below `size` that stands in for it.
 fn overhangs(walk: &Walk, elements: Range<usize>, size: usize, wrap: Wrap, lanes: &mut [u8]) {
     let bytes = lanes.len() / elements.len();
     let last = size as isize - 1;

@@ -1,4 +1,4 @@
-//! Counts or lists a mask's true elements.
+//! Stream compaction: counts or lists a mask's true elements.
 
 use crate::backend::plain_rust::fused::TASK;
 use crate::backend::plain_rust::memory::{read, write};
@@ -33,7 +33,8 @@ fn list(mask: &[u8], start: usize, ends: &[u64], output: &mut [u64]) {
         join(|| list(mask, start, front, first), || list(mask, start + front.len() * Compact::TILE, back, second));
         return;
     }
-    // Every position is written, and the next overwrites it unless it was true: a branch could not be predicted.
+    // Branchless, since a branch could not be predicted: each position is written, and if its element is false, the
+    // next one overwrites it.
     let mut rank = 0;
     for (position, &byte) in (start..).zip(&mask[start..]) {
         let Some(slot) = output.get_mut(rank) else { break };

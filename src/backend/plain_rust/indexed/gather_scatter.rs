@@ -48,21 +48,28 @@ fn scatter_as<T: Pod, I: Pod + Into<u64>>(plan: &Indexed<'_>) {
     });
 }
 
-/// Elements along one axis of the list. Each operand has a position and a stride.
-pub(crate) struct Run {
+/// Elements along one axis of the list.
+pub(super) struct Run {
     pub len: usize,
-    table: (usize, isize),
-    index: (usize, isize),
-    list: (usize, isize),
+    table: Line,
+    index: Line,
+    list: Line,
     /// How far one step of an index moves through the table.
     step: isize,
+}
+
+/// Where a run lies in one operand. In the table, that is for an index of 0.
+#[derive(Clone, Copy)]
+struct Line {
+    start: usize,
+    stride: isize,
 }
 
 impl Run {
     /// Each element's position in the table, and in the list.
     pub fn pairs<I: Copy + Into<u64>>(&self, indices: &[I]) -> impl Iterator<Item = (usize, usize)> {
         (0..self.len as isize).map(move |element| {
-            let at = |(position, stride): (usize, isize)| position.wrapping_add_signed(element * stride);
+            let at = |line: Line| line.start.wrapping_add_signed(element * line.stride);
             let index = indices[at(self.index)].into() as isize;
             (at(self.table).wrapping_add_signed(index * self.step), at(self.list))
         })
@@ -70,7 +77,7 @@ impl Run {
 
     /// The first pair, if the rest follow it in both the table and the list.
     pub fn side_by_side<I: Copy + Into<u64>>(&self, indices: &[I]) -> Option<(usize, usize)> {
-        self.pairs(indices).next().filter(|_| (self.table.1, self.index.1, self.list.1) == (1, 0, 1))
+        self.pairs(indices).next().filter(|_| [self.table.stride, self.index.stride, self.list.stride] == [1, 0, 1])
     }
 }
 
@@ -88,7 +95,7 @@ fn each_run(plan: &Indexed<'_>, elements: Range<usize>, visit: &mut dyn FnMut(Ru
     let mut element = elements.start;
     while element < elements.end {
         let place = [element / shape[2] / shape[1], element / shape[2] % shape[1], element % shape[2]];
-        let start = |layout: &Layout| (layout.position(&place), layout.strides[along]);
+        let start = |layout: &Layout| Line { start: layout.position(&place), stride: layout.strides[along] };
         let len = (shape[along] - place[along]).min(elements.end - element);
         let [table, index, list] = [&unpicked, &plan.index.layout, &plan.list.layout].map(start);
         visit(Run { len, table, index, list, step });

@@ -1,4 +1,4 @@
-//! Adds a list to the places in a table that its indices pick.
+//! Scatter-add: adds a list to the places in a table that its indices pick.
 //!
 //! One walk over the indices serves every dtype, and hands the additions to a [`Sums`] in batches.
 
@@ -16,8 +16,9 @@ use crate::plan::{Indexed, ScatterAdd, Sharing};
 use crate::{DType, Result, bf16, f16};
 
 const BATCH: usize = 256;
-/// A walk with twice this many steps watches for crowded places, and adds no more than this to any one directly.
-const DIRECT: usize = 1024;
+
+/// The most additions that a long walk makes straight to one element. A walk of twice this many steps is long.
+const HOT_THRESHOLD: usize = 1024;
 /// The multipliers of two hashes.
 const VISITS: u64 = 0x9E37_79B9_7F4A_7C15;
 const SLOTS: u64 = 0xBF58_476D_1CE4_E5B9;
@@ -32,7 +33,11 @@ trait Sums: Sync {
     fn add_row(&self, table: &mut [u8], pair: Pair, len: usize);
 }
 
-struct Typed<'a, T, L, F>(&'a [L], F, std::marker::PhantomData<fn(T)>);
+struct Typed<'a, T, L, F> {
+    list: &'a [L],
+    add: F,
+    table: std::marker::PhantomData<fn(T)>,
+}
 
 impl<T: Pod, L: Pod + Sync, F: Fn(T, L) -> T + Sync> Sums for Typed<'_, T, L, F> {
     fn add_each(&self, table: &mut [u8], pairs: &[Pair]) {
@@ -40,19 +45,19 @@ impl<T: Pod, L: Pod + Sync, F: Fn(T, L) -> T + Sync> Sums for Typed<'_, T, L, F>
         // Read before any is written: a CPU may hold back each read until it knows where the earlier writes go.
         let (fours, rest) = pairs.as_chunks::<4>();
         for &four in fours {
-            four.into_iter().for_each(|(to, from)| table[to] = self.1(table[to], self.0[from]));
+            four.into_iter().for_each(|(to, from)| table[to] = (self.add)(table[to], self.list[from]));
         }
-        rest.iter().for_each(|&(to, from)| table[to] = self.1(table[to], self.0[from]));
+        rest.iter().for_each(|&(to, from)| table[to] = (self.add)(table[to], self.list[from]));
     }
 
     fn add_row(&self, table: &mut [u8], (to, from): Pair, len: usize) {
         let row = &mut cast_slice_mut::<u8, T>(table)[to..][..len];
-        row.iter_mut().zip(&self.0[from..]).for_each(|(x, &y)| *x = self.1(*x, y));
+        row.iter_mut().zip(&self.list[from..]).for_each(|(x, &y)| *x = (self.add)(*x, y));
     }
 }
 
 fn sums<'a, T: Pod, L: Pod + Sync>(list: &'a [u8], add: impl Fn(T, L) -> T + Sync + 'a) -> Box<dyn Sums + 'a> {
-    Box::new(Typed(cast_slice(list), add, std::marker::PhantomData))
+    Box::new(Typed { list: cast_slice(list), add, table: std::marker::PhantomData })
 }
 
 pub(crate) fn run(plan: &ScatterAdd<'_>) -> Result<()> {
@@ -76,13 +81,14 @@ pub(crate) fn run(plan: &ScatterAdd<'_>) -> Result<()> {
     let indices = read(operands.index.buffer);
     let table = table.elements::<u8>();
     let [outer, count, inner] = operands.shape();
+    // Each part of the walk has a private copy of the table.
     let copy = if parts == 1 { table.len() } else { operands.table.bytes() };
     let each = count.div_ceil(parts);
     try_for_each_chunk(&mut table[..parts * copy], copy, |part, table| {
-        let watched = dtype.is_float() && each >= 2 * DIRECT;
-        let crowds = watched.then(|| Crowds::new(operands, list, each)).transpose()?;
-        let mut walk = Walk { plan: operands, indices: indices.elements(), sums: &*sums, table, crowds };
-        if parts == 1 && !watched {
+        let is_long = dtype.is_float() && each >= 2 * HOT_THRESHOLD;
+        let hot_sums = is_long.then(|| HotSums::new(operands, list, each)).transpose()?;
+        let mut walk = Walk { plan: operands, indices: indices.elements(), sums: &*sums, table, hot_sums };
+        if parts == 1 && !is_long {
             walk.add(0..outer * count * inner);
             return Ok(());
         }
@@ -98,16 +104,16 @@ struct Walk<'a> {
     indices: &'a [u8],
     sums: &'a dyn Sums,
     table: &'a mut [u8],
-    crowds: Option<Crowds<'a>>,
+    hot_sums: Option<HotSums<'a>>,
 }
 
 impl Walk<'_> {
     /// Adds some of the list's elements, counted in row-major order.
     fn add(&mut self, elements: Range<usize>) {
         with_bits!(self.plan.index.dtype, I => self.add_by::<I>(elements));
-        if let Some(crowds) = &mut self.crowds {
-            crowds.settle(self.table);
-            crowds.visits.fill(0);
+        if let Some(hot_sums) = &mut self.hot_sums {
+            hot_sums.flush(self.table);
+            hot_sums.visits.fill(0);
         }
     }
 
@@ -121,6 +127,7 @@ impl Walk<'_> {
             }
             let mut pairs = run.pairs(indices);
             loop {
+                // Fills the rest of the batch, or uses up the run.
                 len += batch[len..].iter_mut().zip(&mut pairs).map(|(slot, pair)| *slot = pair).count();
                 if len < BATCH {
                     break;
@@ -133,57 +140,66 @@ impl Walk<'_> {
 
     #[inline(never)]
     fn add_row(&mut self, pair: Pair, len: usize) {
-        if !self.crowds.as_mut().is_some_and(|crowds| crowds.takes(self.table, pair)) {
+        if !self.hot_sums.as_mut().is_some_and(|hot_sums| hot_sums.takes(self.table, pair)) {
             self.sums.add_row(self.table, pair, len);
         }
     }
 
     #[inline(never)]
     fn add_each(&mut self, pairs: &mut [Pair]) {
-        let left = self.crowds.as_mut().map_or(pairs.len(), |crowds| crowds.sift(self.table, pairs));
+        let left = self.hot_sums.as_mut().map_or(pairs.len(), |hot_sums| hot_sums.sift(self.table, pairs));
         self.sums.add_each(self.table, &pairs[..left]);
     }
 }
 
-/// Sums for the places that a walk visits often, kept apart so that no element of the table is rounded many times.
+/// Kahan sums for the hot places, which a walk visits often, so that no element of the table is rounded many times.
 /// `kernels/indexed/scatter_add.cl` explains the bound.
-struct Crowds<'a> {
+struct HotSums<'a> {
     list: &'a [u8],
-    /// Those of the table and of the list.
-    dtypes: [DType; 2],
+    list_dtype: DType,
+    table_dtype: DType,
     /// The elements that a place stands for: a whole row, or one.
     width: usize,
-    /// Counted by a hash of the place, so never too few.
+    /// The visits to each place, counted by its hash. A collision can only make a place hot sooner.
     visits: Vec<u16>,
     /// An open-addressed map from one more than a place to `width` sums.
     keys: Vec<usize>,
-    sums: Vec<Compensated>,
+    sums: Vec<KahanSum>,
     taken: usize,
 }
 
-impl<'a> Crowds<'a> {
-    fn new(plan: &Indexed<'_>, list: &'a [u8], steps: usize) -> Result<Crowds<'a>> {
+impl<'a> HotSums<'a> {
+    fn new(plan: &Indexed<'_>, list: &'a [u8], steps: usize) -> Result<HotSums<'a>> {
         let inner = plan.shape()[2];
         let strides = [&plan.table, &plan.index, &plan.list].map(|x| x.layout.strides[2]);
         let width = if strides == [1, 0, 1] { inner } else { 1 };
-        let slots = (2 * steps * (inner / width) / DIRECT).next_power_of_two().max(16);
+        let slots = (2 * steps * (inner / width) / HOT_THRESHOLD).next_power_of_two().max(16);
         let visits = scratch(slots)?;
         let keys = scratch(slots)?;
         let sums = scratch(slots * width)?;
-        Ok(Crowds { list, dtypes: [plan.table.dtype, plan.list.dtype], width, visits, keys, sums, taken: 0 })
+        Ok(HotSums {
+            list,
+            list_dtype: plan.list.dtype,
+            table_dtype: plan.table.dtype,
+            width,
+            visits,
+            keys,
+            sums,
+            taken: 0,
+        })
     }
 
     fn hash(&self, place: usize, multiplier: u64) -> usize {
         ((place as u64).wrapping_mul(multiplier) >> (64 - self.keys.len().trailing_zeros())) as usize
     }
 
-    /// Takes the additions to crowded places, moves the rest to the front, and gives their number.
+    /// Takes the additions to hot places, moves the rest to the front, and gives their number.
     fn sift(&mut self, table: &mut [u8], pairs: &mut [Pair]) -> usize {
-        // Eight at a time while none is crowded, so that no count waits for the one before it.
+        // Eight at a time while none is hot, so that no count waits for the one before it.
         let mut left = 0;
         for eight in pairs.as_chunks::<8>().0 {
             let buckets = eight.map(|(to, _)| self.hash(to, VISITS));
-            if buckets.iter().fold(0, |seen, &bucket| seen | self.visits[bucket]) >= DIRECT as u16 {
+            if buckets.iter().fold(0, |seen, &bucket| seen | self.visits[bucket]) >= HOT_THRESHOLD as u16 {
                 break;
             }
             buckets.iter().for_each(|&bucket| self.visits[bucket] += 1);
@@ -199,17 +215,17 @@ impl<'a> Crowds<'a> {
         left
     }
 
-    /// Counts a visit, and takes the addition if the place is crowded.
+    /// Counts a visit, and takes the addition if the place is hot.
     #[inline]
     fn takes(&mut self, table: &mut [u8], pair: Pair) -> bool {
         let bucket = self.hash(pair.0, VISITS);
-        let crowded = usize::from(self.visits[bucket]) >= DIRECT;
-        if crowded {
+        let is_hot = usize::from(self.visits[bucket]) >= HOT_THRESHOLD;
+        if is_hot {
             self.add(table, pair);
         } else {
             self.visits[bucket] += 1;
         }
-        crowded
+        is_hot
     }
 
     fn add(&mut self, table: &mut [u8], (to, from): Pair) {
@@ -219,33 +235,33 @@ impl<'a> Crowds<'a> {
         }
         self.taken += usize::from(std::mem::replace(&mut self.keys[slot], to + 1) == 0);
         for (sum, from) in self.sums[slot * self.width..][..self.width].iter_mut().zip(from..) {
-            sum.add(float_at(self.list, self.dtypes[1], from));
+            sum.add(float_at(self.list, self.list_dtype, from));
         }
         if 2 * self.taken == self.keys.len() {
-            self.settle(table);
+            self.flush(table);
         }
     }
 
     /// Moves the sums into the table.
-    fn settle(&mut self, table: &mut [u8]) {
+    fn flush(&mut self, table: &mut [u8]) {
         for (key, sums) in self.keys.iter_mut().zip(self.sums.chunks_mut(self.width)).filter(|(key, _)| **key != 0) {
             for (sum, to) in sums.iter_mut().zip(std::mem::take(key) - 1..) {
-                add_float_at(table, self.dtypes[0], to, std::mem::take(sum).sum);
+                add_float_at(table, self.table_dtype, to, std::mem::take(sum).sum);
             }
         }
         self.taken = 0;
     }
 }
 
-/// Kahan's sum.
+/// Kahan summation: the sum, and what its roundings have lost.
 #[derive(Clone, Copy, Default, Pod, bytemuck::Zeroable)]
 #[repr(C)]
-struct Compensated {
+struct KahanSum {
     sum: f64,
     lost: f64,
 }
 
-impl Compensated {
+impl KahanSum {
     fn add(&mut self, value: f64) {
         let term = value + self.lost;
         let before = self.sum;
@@ -275,7 +291,7 @@ fn add_float_at(bytes: &mut [u8], dtype: DType, position: usize, value: f64) {
     }
 }
 
-/// Sums each run of equal indices, and rounds once. On a CPU, only f16 and bf16 are sorted.
+/// A segmented sum: adds up each run of equal indices, and rounds once. On a CPU, only f16 and bf16 are sorted.
 fn add_runs(plan: &Indexed<'_>, list: &[u8], order: &Buffer) -> Result<()> {
     let mut table = write(plan.table.buffer);
     let indices = read(plan.index.buffer);
@@ -290,12 +306,8 @@ fn add_runs(plan: &Indexed<'_>, list: &[u8], order: &Buffer) -> Result<()> {
             let from = order.elements::<u64>()[at(&plan.index.layout, j)] as usize;
             *total += float_at(list, plan.list.dtype, at(&plan.list.layout, from));
             if j + 1 == count || index(j + 1) != index(j) {
-                add_float_at(
-                    table.elements(),
-                    plan.table.dtype,
-                    at(&plan.table.layout, index(j)),
-                    std::mem::take(total),
-                );
+                let place = at(&plan.table.layout, index(j));
+                add_float_at(table.elements(), plan.table.dtype, place, std::mem::take(total));
             }
         }
     }

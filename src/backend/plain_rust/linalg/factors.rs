@@ -1,4 +1,5 @@
-//! The steps that take a fixed number of operations. Each applies a column to all later ones at once.
+//! The factorisations that take a fixed number of operations. Each is right-looking: it applies a column to all later
+//! ones at once.
 
 use super::matrix::{Matrix, dot, subtract_multiple};
 use crate::Result;
@@ -16,7 +17,8 @@ pub(super) fn cholesky(a: &mut Matrix<'_>) {
     }
 }
 
-pub(super) fn substitute(b: &mut Matrix<'_>, triangle: &Matrix<'_>, is_unit: bool) {
+/// Forward substitution with a lower triangle.
+pub(super) fn triangular_solve(b: &mut Matrix<'_>, triangle: &Matrix<'_>, is_unit: bool) {
     for x in b.columns_mut(0) {
         for k in 0..x.len() {
             let known = if is_unit { x[k] } else { x[k] / triangle[[k, k]] };
@@ -26,7 +28,8 @@ pub(super) fn substitute(b: &mut Matrix<'_>, triangle: &Matrix<'_>, is_unit: boo
     }
 }
 
-pub(super) fn eliminate(a: &mut Matrix<'_>, pivots: &mut [f64]) {
+/// LU with partial pivoting.
+pub(super) fn lu(a: &mut Matrix<'_>, pivots: &mut [f64]) {
     for (k, pivot) in pivots.iter_mut().enumerate() {
         let row = (k..a.rows).fold(k, |best, row| if a[[row, k]].abs() > a[[best, k]].abs() { row } else { best });
         *pivot = (row - k) as f64;
@@ -49,7 +52,8 @@ pub(super) fn swap_rows(a: &mut Matrix<'_>, pivots: &[f64], undoes: bool) {
     }
 }
 
-/// Writes over zeros a `v` for which `I - v v'` clears all of `x` but its first element, and gives what that becomes.
+/// Makes a Householder reflector: a `v` for which `I - v v'` clears all of `x` but its first element. Gives what that
+/// element becomes. If there is nothing to clear, `v` is left as it is, which must be zero.
 fn make_reflector(x: &[f64], v: &mut [f64]) -> f64 {
     if x[1..].iter().all(|&value| value == 0.0) {
         return x[0];
@@ -81,7 +85,8 @@ fn reflect_rows(a: &mut Matrix<'_>, top: usize, v: &[f64], spare: &mut [f64]) {
     a.columns_mut(first).zip(v).for_each(|(column, &v)| subtract_multiple(&mut column[top..], product, v));
 }
 
-pub(super) fn reflect(a: &mut Matrix<'_>, reflectors: &mut Matrix<'_>) {
+/// Householder QR.
+pub(super) fn qr(a: &mut Matrix<'_>, reflectors: &mut Matrix<'_>) {
     for k in 0..a.columns {
         let v = &mut reflectors.column_mut(k)[k..];
         a[[k, k]] = make_reflector(&a.column(k)[k..], v);
@@ -104,6 +109,7 @@ pub(super) fn tridiagonalize(a: &mut Matrix<'_>, bands: &mut Matrix<'_>, reflect
     Ok(())
 }
 
+/// Golub-Kahan bidiagonalisation.
 pub(super) fn bidiagonalize(
     a: &mut Matrix<'_>,
     bands: &mut Matrix<'_>,

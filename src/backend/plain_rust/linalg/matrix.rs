@@ -1,4 +1,4 @@
-//! A dense matrix with contiguous columns, and the loops over those.
+//! A dense column-major matrix, and the loops over its columns.
 
 use std::ops::{Index, IndexMut};
 
@@ -23,13 +23,13 @@ impl<'a> Matrix<'a> {
         &mut self.elements[column * self.rows..][..self.rows]
     }
 
-    /// Two different ones.
+    /// Two different columns.
     pub fn pair(&mut self, columns: [usize; 2]) -> [&mut [f64]; 2] {
         let ranges = columns.map(|column| column * self.rows..(column + 1) * self.rows);
         self.elements.get_disjoint_mut(ranges).expect("the columns differ")
     }
 
-    /// Those from `first` on.
+    /// The columns from `first` on.
     pub fn columns_mut(&mut self, first: usize) -> impl Iterator<Item = &mut [f64]> {
         self.elements.chunks_mut(self.rows).skip(first)
     }
@@ -49,6 +49,7 @@ impl IndexMut<[usize; 2]> for Matrix<'_> {
     }
 }
 
+/// `y -= factor * x`, an AXPY.
 #[multiversion(targets("x86_64+avx2"))]
 pub(super) fn subtract_multiple(y: &mut [f64], x: &[f64], factor: f64) {
     y.iter_mut().zip(x).for_each(|(y, x)| *y -= x * factor);
@@ -65,6 +66,7 @@ pub(super) fn dot(x: &[f64], y: &[f64]) -> f64 {
     sums.iter().sum::<f64>() + x_rest.iter().zip(y_rest).map(|(x, y)| x * y).sum::<f64>()
 }
 
+/// Applies a Givens rotation to two columns.
 #[multiversion(targets("x86_64+avx2"))]
 pub(super) fn rotate(x: &mut [f64], y: &mut [f64], cosine: f64, sine: f64) {
     x.iter_mut().zip(y).for_each(|(x, y)| (*x, *y) = (cosine * *x + sine * *y, cosine * *y - sine * *x));

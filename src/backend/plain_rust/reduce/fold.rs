@@ -113,7 +113,7 @@ impl<T: Arithmetic, const PRODUCT: bool> Fold for Total<T, PRODUCT> {
     }
 }
 
-/// A product of floats, as a fraction and a power of two, so that no group of factors can overflow or underflow.
+/// A product of floats, as a significand and an exponent, so that no group of factors can overflow or underflow.
 pub(super) struct Product<T>(pub PhantomData<T>);
 
 macro_rules! products {
@@ -122,31 +122,39 @@ macro_rules! products {
             type Value = $T;
             type State = ($T, $T);
 
-            /// The fraction's magnitude is from 1 to 2, unless it is zero or not finite.
+            /// The significand's magnitude is from 1 to 2, unless it is zero or not finite.
             #[inline(always)]
             fn lift(value: $T, _: usize) -> ($T, $T) {
-                let (one, exponents) = (<$T>::to_bits(1.0), <$T>::INFINITY.to_bits());
-                let (raised, less) = if value.abs() < 1.0 { (value * (1u128 << 64) as $T, 64.0) } else { (value, 0.0) };
-                let exponent = |number: $T| ((number.to_bits() & exponents) >> (<$T>::MANTISSA_DIGITS - 1)) as i32 as $T;
-                let parts = (<$T>::from_bits(raised.to_bits() & !exponents | one), exponent(raised) - exponent(1.0) - less);
-                if raised.is_normal() { parts } else { (value, 0.0) }
+                // `frexp` on the bits. A value below 1 is first raised by 2^64, so that no denormal is left.
+                const ONE: $T = 1.0;
+                let exponent_mask = <$T>::INFINITY.to_bits();
+                let is_small = value.abs() < 1.0;
+                let raised = if is_small { value * (1u128 << 64) as $T } else { value };
+                let raised_by = if is_small { 64.0 } else { 0.0 };
+                let biased_exponent =
+                    |number: $T| ((number.to_bits() & exponent_mask) >> (<$T>::MANTISSA_DIGITS - 1)) as i32 as $T;
+                let significand = <$T>::from_bits(raised.to_bits() & !exponent_mask | ONE.to_bits());
+                let exponent = biased_exponent(raised) - biased_exponent(ONE) - raised_by;
+                if raised.is_normal() { (significand, exponent) } else { (value, 0.0) }
             }
 
             #[inline(always)]
             fn combine(left: ($T, $T), right: ($T, $T)) -> ($T, $T) {
-                let (fraction, exponent) = (left.0 * right.0, left.1 + right.1);
-                if fraction.abs() >= 2.0 { (fraction * 0.5, exponent + 1.0) } else { (fraction, exponent) }
+                let significand = left.0 * right.0;
+                let exponent = left.1 + right.1;
+                if significand.abs() >= 2.0 { (significand * 0.5, exponent + 1.0) } else { (significand, exponent) }
             }
 
-            fn finish(&self, (fraction, exponent): ($T, $T)) -> u64 {
-                libm::Libm::<$T>::ldexp(fraction, exponent as i32).to_word()
+            fn finish(&self, (significand, exponent): ($T, $T)) -> u64 {
+                libm::Libm::<$T>::ldexp(significand, exponent as i32).to_word()
             }
         }
     )*};
 }
 products!(f32, f64);
 
-/// A sum of squares, and the scale that its values were multiplied by: the one that suits the largest of them.
+/// A scaled sum of squares with three ranges, as in Blue's algorithm. Its state is the sum, and the scale that the
+/// values were multiplied by, which is the one that suits the largest of them.
 pub(super) struct Norm<T>(pub PhantomData<T>);
 
 macro_rules! norms {
@@ -179,6 +187,8 @@ macro_rules! norms {
 }
 norms!(f32, f64);
 
+/// The corrected two-pass algorithm. The values are distances from a rounded mean, and the state is their sum and that
+/// of their squares.
 pub(super) struct Variance<T> {
     pub count: f64,
     pub divisor: f64,
@@ -200,8 +210,9 @@ impl<T: Arithmetic + ndarray::NdFloat> Fold for Variance<T> {
     }
 
     fn finish(&self, (sum, squares): (T, T)) -> u64 {
-        let spread = if squares.is_infinite() { squares } else { squares - sum.over(self.count) * sum };
-        if spread < T::zero() { T::zero() } else { spread }.over(self.divisor).to_word()
+        let corrected = if squares.is_infinite() { squares } else { squares - sum.over(self.count) * sum };
+        let corrected = if corrected < T::zero() { T::zero() } else { corrected };
+        corrected.over(self.divisor).to_word()
     }
 }
 
@@ -212,6 +223,7 @@ fn beats<T: PartialOrd, const MAX: bool>(challenger: T, holder: T) -> bool {
     (if MAX { challenger > holder } else { challenger < holder }) | ((challenger != challenger) & (holder == holder))
 }
 
+/// `max` or `min`.
 pub(super) struct Extreme<T, const MAX: bool>(pub PhantomData<T>);
 
 impl<T: Lane, const MAX: bool> Fold for Extreme<T, MAX> {
@@ -233,6 +245,7 @@ impl<T: Lane, const MAX: bool> Fold for Extreme<T, MAX> {
     }
 }
 
+/// `argmax` or `argmin`. Of equal values, the earlier wins.
 pub(super) struct ExtremeIndex<T, const MAX: bool>(pub PhantomData<T>);
 
 impl<T: Lane, const MAX: bool> Fold for ExtremeIndex<T, MAX> {

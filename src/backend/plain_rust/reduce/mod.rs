@@ -31,10 +31,11 @@ pub(super) fn run(plan: &Reduce<'_>) {
     let reduced = by_stride.iter().copied().filter(|&axis| plan.reduced[axis]);
     let results = kept.clone().map(|axis| shape[axis]).product();
     let count = reduced.clone().map(|axis| shape[axis]).product();
-    let along = by_stride.last().is_none_or(|&axis| plan.reduced[axis]);
-    let order: Vec<usize> = if along { kept.chain(reduced).collect() } else { reduced.chain(kept).collect() };
+    let reduces_innermost = by_stride.last().is_none_or(|&axis| plan.reduced[axis]);
+    let order: Vec<usize> =
+        if reduces_innermost { kept.chain(reduced).collect() } else { reduced.chain(kept).collect() };
     let interpreter = Interpreter::new(&plan.fused, |layout| Walk::new(&layout.permute(&order)));
-    let job = Job { plan, interpreter, results, count, along };
+    let job = Job { plan, interpreter, results, count, reduces_innermost };
 
     let dtype = plan.fused.expression.result_dtype(0);
     let divisor = plan.divisor;
@@ -48,7 +49,8 @@ pub(super) fn run(plan: &Reduce<'_>) {
         Reduction::Prod => job.run(&Total::<u64, true>(divisor, PhantomData)),
         Reduction::Norm => with_lane!(@ dtype, T, job.run(&Norm::<T>(PhantomData)), F32 f32, F64 f64),
         Reduction::Variance => {
-            with_lane!(@ dtype, T, job.run(&Variance::<T> { count: count as f64, divisor, lane: PhantomData }), F32 f32, F64 f64);
+            let count = count as f64;
+            with_lane!(@ dtype, T, job.run(&Variance::<T> { count, divisor, lane: PhantomData }), F32 f32, F64 f64);
         }
         Reduction::Max => with_lane!(dtype, T => job.run(&Extreme::<T, true>(PhantomData))),
         Reduction::Min => with_lane!(dtype, T => job.run(&Extreme::<T, false>(PhantomData))),
@@ -64,7 +66,7 @@ struct Job<'a> {
     /// Values per result.
     count: usize,
     /// Whether the elements are numbered as [results, count], and not as [count, results].
-    along: bool,
+    reduces_innermost: bool,
 }
 
 impl Job<'_> {
@@ -77,14 +79,16 @@ impl Job<'_> {
     /// Fills the output with the words that `compute` gives, asking for as many results at once as share a block.
     fn store(&self, compute: &Compute<'_>) {
         let dtype = self.plan.dtype;
-        let batch = if self.along { (BLOCK / self.count).max(1) } else { BLOCK };
+        let batch = if self.reduces_innermost { (BLOCK / self.count).max(1) } else { BLOCK };
         let per_task = (TASK / self.count).max(1).next_multiple_of(batch);
         let task = |number: usize, bytes: &mut [u8]| {
             let mut registers = self.interpreter.registers();
             for (start, bytes) in (number * per_task..).step_by(batch).zip(bytes.chunks_mut(batch * dtype.size())) {
                 let words = compute(start..start + bytes.len() / dtype.size(), &mut registers);
                 with_element!(dtype, E => {
-                    cast_slice_mut(bytes).iter_mut().zip(words).for_each(|(stored, word)| *stored = E::narrow(Lane::from_word(word)));
+                    for (stored, word) in cast_slice_mut(bytes).iter_mut().zip(words) {
+                        *stored = E::narrow(Lane::from_word(word));
+                    }
                 });
             }
         };
@@ -95,7 +99,7 @@ impl Job<'_> {
 
     /// The states of some results, over some of their values.
     fn states<F: Fold>(&self, results: Range<usize>, values: Range<usize>, registers: &mut Registers) -> States<F> {
-        let unit = if self.along { BLOCK } else { SEQUENCE };
+        let unit = if self.reduces_innermost { BLOCK } else { SEQUENCE };
         if values.len() <= unit {
             return self.leaf::<F>(results, values, registers);
         }
@@ -113,9 +117,10 @@ impl Job<'_> {
         front
     }
 
+    /// The states of some results, over values that are too few to halve.
     fn leaf<F: Fold>(&self, results: Range<usize>, values: Range<usize>, registers: &mut Registers) -> States<F> {
         let mut states = States::<F>::new();
-        if self.along {
+        if self.reduces_innermost {
             let first = results.start * self.count + values.start;
             let len = results.len() * values.len();
             self.interpreter.evaluate(first..first + len, registers);

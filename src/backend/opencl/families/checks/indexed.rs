@@ -30,7 +30,8 @@ pub(crate) fn copy(runtime: &Runtime, name: &'static str, gathers: bool, unit: u
     })
 }
 
-/// Once sorted, the indices come in runs that hold whole chunks. Plain Rust takes them unsorted, into a table of sums.
+/// The indices come in runs that are long enough to hold whole chunks. For the sorted kernel, the device gets them
+/// sorted. Plain Rust always gets them unsorted, and a float table in the type that sums are computed in.
 pub(crate) fn scatter_add(runtime: &Runtime, plan: &ScatterAdd<'_>) -> Result<()> {
     const COUNT: usize = 330;
     const RUN: usize = 70;

@@ -34,7 +34,8 @@ pub(super) enum Tolerance {
 impl Tolerance {
     pub const EXACT: Tolerance = Tolerance::Within(0.0);
 
-    fn beside(self, expected: &[f64]) -> f64 {
+    /// The distance that is allowed from any of these expected results.
+    fn distance_from(self, expected: &[f64]) -> f64 {
         let share = match self {
             Tolerance::Within(distance) => return distance,
             Tolerance::Rounding(DType::BF16) => 1.0 / 64.0,
@@ -74,7 +75,7 @@ pub(super) fn compare(
     let results = job(&Side { backend: runtime, is_device: true })?;
     // A backend of its own, so that the counters of `Device::cpu` do not move.
     let expected = job(&Side { backend: &PlainRust::new(&Default::default()), is_device: false })?;
-    let allowed = tolerance.beside(&expected);
+    let allowed = tolerance.distance_from(&expected);
     judge(runtime, op, results.iter().zip(&expected).map(|(result, expected)| (result - expected).abs() <= allowed))
 }
 

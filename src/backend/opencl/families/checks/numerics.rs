@@ -43,8 +43,9 @@ pub(crate) fn fft_fold(runtime: &Runtime, dtype: DType) -> Result<()> {
     })
 }
 
-/// More rows than a GPU's small team takes, and more columns than one launch reduces.
+/// More rows than a GPU's small team takes.
 const TALL: usize = 133;
+/// More columns than one launch reduces to bands.
 const SIDE: usize = 19;
 
 /// Runs one step on well-conditioned matrices: a lone one, whose work is shared among work-groups, and a batch.
@@ -79,7 +80,7 @@ fn results(side: &Side<'_>, stage: Stage, operands: &[Array], batches: usize) ->
     }
 }
 
-/// Those that [`Stage`] lists.
+/// The operands that [`Stage`] lists for a step.
 fn operands(side: &Side<'_>, stage: Stage, dtype: DType, batches: usize) -> Result<Vec<Array>> {
     let matrices = |rows: usize, columns: usize, element: &dyn Fn(usize, usize, usize) -> f32| {
         let at = |place: usize| element(place / (rows * columns), place % rows, place / rows % columns);

@@ -64,7 +64,8 @@ pub(crate) fn normalize(
             let row = |seed| is_affine.then(|| side.numbers(&[length], affine, seed)).transpose();
             let weights = row(1)?;
             let biases = row(2)?;
-            let [weight, bias] = [&weights, &biases].map(|row| row.as_ref().map(|row| row.strided()));
+            let weight = weights.as_ref().map(|row| row.strided());
+            let bias = biases.as_ref().map(|row| row.strided());
             let results = side.blank(&[3, length], dtype)?;
             side.numbers(&[3, length], dtype, 0)?.as_fused(|input| {
                 side.run(Plan::Normalize(Normalize { kind, input, weight, bias, eps: 0.5, output: &results.buffer }))

@@ -18,6 +18,7 @@ pub(super) const GROUP_SIZE: usize = 256;
 /// Elements for one work-item of the CPU style: enough to repay handing it to a thread.
 pub(super) const CPU_STRETCH: usize = 1 << 14;
 
+/// Whether the device runs kernels in the GPU style.
 pub(super) fn is_gpu(runtime: &Runtime) -> bool {
     runtime.style() == KernelStyle::Gpu
 }
@@ -27,17 +28,23 @@ pub(super) fn group_size(kernel: &Kernel) -> usize {
     1 << kernel.max_group_size().clamp(1, GROUP_SIZE).ilog2()
 }
 
-pub(super) fn define(text: &mut String, name: &str, value: impl std::fmt::Display) {
+/// The size of a work-group in the device's style: as large as the kernel allows on a GPU, and one work-item on a CPU.
+pub(super) fn group_size_in_style(runtime: &Runtime, kernel: &Kernel) -> usize {
+    if is_gpu(runtime) { group_size(kernel) } else { 1 }
+}
+
+pub(super) fn define(text: &mut String, name: &str, value: impl Display) {
     writeln!(text, "#define {name} {value}").expect("a String takes any text");
 }
 
+/// A program with no fused expression: the prelude, the definitions, and then the files.
 pub(super) fn source(runtime: &Runtime, name: &str, defines: &[(&str, &dyn Display)], files: &[&str]) -> ProgramSource {
     let mut text = String::from(PRELUDE);
     define(&mut text, "GPU_STYLE", u8::from(is_gpu(runtime)));
     continued(ProgramSource::new(name, text), defines, files)
 }
 
-/// A source, followed by more definitions and files.
+/// Appends more definitions and files to a program.
 pub(super) fn continued(mut source: ProgramSource, defines: &[(&str, &dyn Display)], files: &[&str]) -> ProgramSource {
     define(&mut source.text, "MAX_GROUP", GROUP_SIZE);
     for (name, value) in defines {
@@ -62,8 +69,8 @@ pub(super) fn real_type(dtype: DType) -> &'static str {
     if dtype == DType::F64 { "double" } else { "float" }
 }
 
-/// Granlund and Montgomery's constants: for `x` below `2^(bits - 1)`, `x / size` is
-/// `((x * multiplier >> bits) + x) >> shift`.
+/// A size as a kernel's `Divisor`: `[size, multiplier, shift]`, for division by multiplication after Granlund and
+/// Montgomery. For `x` below `2^(bits - 1)`, `x / size` is `((x * multiplier >> bits) + x) >> shift`.
 pub(super) fn divisor(size: u64, bits: u32) -> [u64; 3] {
     let power = size.next_power_of_two();
     let multiplier = if power == size { 1 } else { (u128::from(power - size) << bits) / u128::from(size) + 1 };

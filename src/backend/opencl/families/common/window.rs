@@ -11,8 +11,33 @@ pub(crate) const WINDOW: &str = include_str!("../../../../../kernels/common/wind
 #[derive(Clone, Copy, Pod, Zeroable)]
 struct Axis {
     stride: i64,
-    counts: [[u32; 3]; 2],
-    size_step_dilation_and_start: [i32; 4],
+    positions: Count,
+    taps: Count,
+    size: i32,
+    step: i32,
+    dilation: i32,
+    start: i32,
+}
+
+/// A [`divisor`] of 32 bits.
+type Count = [u32; 3];
+
+fn count(count: usize) -> Count {
+    divisor(count as u64, 32).map(|word| word as u32)
+}
+
+impl Axis {
+    fn new(axis: &WindowAxis) -> Axis {
+        Axis {
+            stride: axis.stride as i64,
+            positions: count(axis.positions),
+            taps: count(axis.taps),
+            size: axis.size as i32,
+            step: axis.step as i32,
+            dilation: axis.dilation as i32,
+            start: axis.start as i32,
+        }
+    }
 }
 
 /// The `Window` struct.
@@ -20,23 +45,15 @@ struct Axis {
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub(crate) struct Arguments {
     image_stride: i64,
-    channels: [u32; 3],
+    channels: Count,
     has_runs: u32,
     axes: [Axis; WINDOW_AXES],
 }
 
 impl Arguments {
     pub fn new(window: &Window) -> Arguments {
-        let count = |count: usize| divisor(count as u64, 32).map(|word| word as u32);
         let axis = |from_inside: usize| window.axes.iter().nth_back(from_inside).unwrap_or(&WindowAxis::NONE);
-        let axes =
-            std::array::from_fn(axis).map(|&WindowAxis { size, stride, positions, taps, step, dilation, start }| {
-                Axis {
-                    stride: stride as i64,
-                    counts: [positions, taps].map(count),
-                    size_step_dilation_and_start: [size as i32, step as i32, dilation as i32, start as i32],
-                }
-            });
+        let axes = std::array::from_fn(|from_inside| Axis::new(axis(from_inside)));
         let has_runs = axis(0).stride.checked_mul(axis(0).dilation as isize) == Some(window.channels as isize);
         Arguments {
             image_stride: window.image_stride as i64,

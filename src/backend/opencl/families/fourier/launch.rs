@@ -14,19 +14,21 @@ use crate::error::bail;
 use crate::{DType, Result, Scalar};
 
 const BUTTERFLIES: &str = include_str!("../../../../../kernels/fourier/butterflies.cl");
-const SHARED_TILE: &str = include_str!("../../../../../kernels/fourier/fft_gpu.cl");
-const LANES: &str = include_str!("../../../../../kernels/fourier/fft_cpu.cl");
+const FFT_GPU: &str = include_str!("../../../../../kernels/fourier/fft_gpu.cl");
+const FFT_CPU: &str = include_str!("../../../../../kernels/fourier/fft_cpu.cl");
 const FOLD: &str = include_str!("../../../../../kernels/fourier/fold.cl");
 
-/// A GPU's work-group wants about this many points, and where lines are strided, this many of them for whole sectors.
+/// A GPU's work-group takes about this many points.
 const GPU_POINTS: usize = 2048;
-const GPU_ABREAST: usize = 8;
+/// It takes at least this many strided lines, so that it reads whole sectors of memory.
+const GPU_STRIDED_LINES: usize = 8;
 /// The bytes of one part of a CPU's point.
 const CPU_VECTOR: usize = 32;
 
 /// Complex numbers `[outer, points, inner]` in memory.
 #[derive(Clone, Copy)]
 pub(super) struct Array<'a> {
+    /// Of the real parts, and of the imaginary ones. The offsets and the counts are in the same order.
     pub buffers: [&'a Buffer; 2],
     pub offsets: [isize; 2],
     pub strides: [isize; 3],
@@ -71,20 +73,32 @@ struct Job {
     from: Side,
     to: Side,
     scale: u64,
-    /// The lines, their middle and inner sizes, and their length.
-    sizes: [u32; 4],
-    extras: [u32; 2],
-    abreast: u32,
+    lines: u32,
+    middles: u32,
+    inners: u32,
+    length: u32,
+    before: u32,
+    after: u32,
+    lines_each: u32,
     is_one_buffer: u32,
 }
 
 impl Extra {
-    fn code_and_table(self) -> (u32, Option<Table>) {
+    /// Its number in `butterflies.cl`.
+    fn code(self) -> u32 {
         match self {
-            Extra::Nothing => (0, None),
-            Extra::Multiply(table) => (1, Some(table)),
-            Extra::MultiplyByConjugate(table) => (2, Some(table)),
-            Extra::Fold(length) => (3, Some(Table::Folds(length))),
+            Extra::Nothing => 0,
+            Extra::Multiply(_) => 1,
+            Extra::MultiplyByConjugate(_) => 2,
+            Extra::Fold(_) => 3,
+        }
+    }
+
+    fn table(self) -> Option<Table> {
+        match self {
+            Extra::Nothing => None,
+            Extra::Multiply(table) | Extra::MultiplyByConjugate(table) => Some(table),
+            Extra::Fold(length) => Some(Table::Folds(length)),
         }
     }
 }
@@ -105,9 +119,9 @@ impl Kernels<'_> {
         }
     }
 
-    /// The longest line of one launch, where its points are neighbours or not.
+    /// The longest line that one launch transforms. It `is_strided` if its points are not neighbours in memory.
     pub fn longest(self, is_strided: bool) -> usize {
-        self.capacity() / if is_strided && common::is_gpu(self.runtime) { GPU_ABREAST } else { 1 }
+        self.capacity() / if is_strided && common::is_gpu(self.runtime) { GPU_STRIDED_LINES } else { 1 }
     }
 
     /// The lines that a CPU transforms for the price of one.
@@ -121,7 +135,7 @@ impl Kernels<'_> {
         common::source(self.runtime, &format!("{name}({})", self.dtype), &defines, &[BUTTERFLIES, kernel])
     }
 
-    fn job(self, pass: &Pass<'_>, abreast: usize) -> Result<Job> {
+    fn job(self, pass: &Pass<'_>, lines_each: usize) -> Result<Job> {
         let Ok(lines) = i32::try_from(pass.lines.iter().product::<usize>()) else {
             bail!(
                 Unsupported,
@@ -139,9 +153,13 @@ impl Kernels<'_> {
             from: side(pass.from),
             to: side(pass.to),
             scale: Scalar::from(pass.scale).to_word(self.dtype),
-            sizes: [lines as usize, pass.lines[1], pass.lines[2], pass.length].map(|size| size as u32),
-            extras: [pass.before, pass.after].map(|extra| extra.code_and_table().0),
-            abreast: abreast as u32,
+            lines: lines as u32,
+            middles: pass.lines[1] as u32,
+            inners: pass.lines[2] as u32,
+            length: pass.length as u32,
+            before: pass.before.code(),
+            after: pass.after.code(),
+            lines_each: lines_each as u32,
             is_one_buffer: std::ptr::eq(pass.from.0.buffers[0], pass.from.0.buffers[1]).into(),
         })
     }
@@ -152,24 +170,25 @@ impl Kernels<'_> {
         let length = pass.length;
         checks::numerics::fft(runtime, dtype)?;
         let program = runtime
-            .program(&("fft", dtype), || self.source("fft", self.lanes(), if gpu { SHARED_TILE } else { LANES }))?;
+            .program(&("fft", dtype), || self.source("fft", self.lanes(), if gpu { FFT_GPU } else { FFT_CPU }))?;
         let kernel = program.kernel("fft")?;
         let lines = pass.lines.iter().product::<usize>();
-        let (abreast, group_size, tile_bytes) = if gpu {
+        let (lines_each, group_size, tile_bytes) = if gpu {
             let is_strided = [pass.from, pass.to].iter().any(|(array, _)| array.strides[1].abs() > 2);
-            let wanted = (GPU_POINTS / length).max(if is_strided { GPU_ABREAST } else { 1 });
-            let abreast = 1 << wanted.min(self.capacity() / length).ilog2();
-            (abreast, common::group_size(kernel), (abreast * length).next_multiple_of(16) * 2 * dtype.size())
+            let wanted = (GPU_POINTS / length).max(if is_strided { GPU_STRIDED_LINES } else { 1 });
+            let lines_each = 1 << wanted.min(self.capacity() / length).ilog2();
+            (lines_each, common::group_size(kernel), (lines_each * length).next_multiple_of(16) * 2 * dtype.size())
         } else {
             // Two bundles use the whole of each cache line, even where that holds the same point of many lines.
             let least = if pass.lines[1] * pass.lines[2] > 1 { 2 } else { 1 };
-            ((CPU_STRETCH / length / self.lanes()).max(least) * self.lanes(), 1, (length + 1) * 2 * CPU_VECTOR)
+            let bundles = (CPU_STRETCH / length / self.lanes()).max(least);
+            (bundles * self.lanes(), 1, (length + 1) * 2 * CPU_VECTOR)
         };
-        let job = self.job(pass, abreast)?;
+        let job = self.job(pass, lines_each)?;
 
         let roots = Table::Stages(length).on(runtime, dtype)?;
         let places = Table::Places(length).on(runtime, DType::U32)?;
-        let table = |extra: Extra| extra.code_and_table().1.map_or(Ok(roots.clone()), |table| table.on(runtime, dtype));
+        let table = |extra: Extra| extra.table().map_or(Ok(roots.clone()), |table| table.on(runtime, dtype));
         let before = table(pass.before)?;
         let after = table(pass.after)?;
         let [re, im] = pass.from.0.buffers;
@@ -177,7 +196,7 @@ impl Kernels<'_> {
         let args = Vec::from_iter([Arg::value(&job)].into_iter().chain(buffers).chain([Arg::Local(tile_bytes)]));
         let points = (lines * length) as u64;
         let cost = Cost::new(4 * points * dtype.size() as u64, 5 * points * u64::from(length.ilog2()));
-        runtime.launch(kernel, &args, Grid { groups: lines.div_ceil(abreast), group_size }, cost.computed_in(dtype))
+        runtime.launch(kernel, &args, Grid { groups: lines.div_ceil(lines_each), group_size }, cost.computed_in(dtype))
     }
 
     /// Does only the fold of a pass, whose lines are then single results.
@@ -187,8 +206,13 @@ impl Kernels<'_> {
         let program = runtime.program(&("fold", dtype), || self.source("fft_fold", 1, FOLD))?;
         let kernel = program.kernel("fold_halves")?;
         let results = pass.lines.iter().product::<usize>();
-        let (each, group_size) =
-            if common::is_gpu(runtime) { (1, common::group_size(kernel)) } else { (CPU_STRETCH, 1) };
+        let each = if common::is_gpu(runtime) { 1 } else { CPU_STRETCH };
+        let group_size = common::group_size_in_style(runtime, kernel);
+        if common::is_gpu(runtime) {
+            (1, common::group_size(kernel))
+        } else {
+            (CPU_STRETCH, 1)
+        };
         let job = self.job(pass, each)?;
         let roots = Table::Folds(pass.length).on(runtime, dtype)?;
         let [re, im] = pass.from.0.buffers.map(Arg::Buffer);

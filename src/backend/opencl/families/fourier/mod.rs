@@ -5,7 +5,7 @@ mod tables;
 
 use crate::Result;
 use crate::backend::Backend;
-use crate::backend::host_fft::quick_length;
+use crate::backend::host_fft::next_fast_length;
 use crate::backend::opencl::Runtime;
 use crate::buffer::Buffer;
 use crate::plan::{Direction, Fourier};
@@ -68,6 +68,8 @@ impl<'a> Array<'a> {
         Array { buffers: [buffer; 2], offsets, strides: [outer, 2 * step, inner], counts }
     }
 
+    /// With the real and the imaginary parts exchanged. Doing so on both sides makes a forward transform an inverse
+    /// one.
     fn swapped(mut self) -> Array<'a> {
         self.buffers.reverse();
         self.offsets.reverse();
@@ -75,8 +77,8 @@ impl<'a> Array<'a> {
         self
     }
 
-    /// As one side of a pass, whose lines take every `middles`-th point.
-    fn dealt(mut self, middles: usize) -> (Array<'a>, isize) {
+    /// As one side of a pass, cut into `middles` interleaved lines. Also gives the distance between those.
+    fn interleaved(mut self, middles: usize) -> (Array<'a>, isize) {
         let step = self.strides[1];
         self.strides[1] *= middles as isize;
         (self, step)
@@ -87,7 +89,7 @@ impl Task<'_> {
     fn run(self) -> Result<()> {
         let Task { kernels, outer, inner, length, from, to, before, after, scale } = self;
         let has_small_factors = radices(length).is_some();
-        // A CPU fills its lanes from the parts of a lone line.
+        // A lone long line would leave most of a CPU's lanes empty. In several passes, its short lines fill them.
         let is_lone = 2 * outer * inner <= kernels.lanes() && length > 2 * LONGEST_PART;
         if has_small_factors && length <= kernels.longest(inner > 1) && !is_lone {
             return kernels.transform(&Pass {
@@ -102,8 +104,8 @@ impl Task<'_> {
         }
         match (before, after) {
             (Extra::Fold(_), _) | (_, Extra::Fold(_)) => self.fold_apart(),
-            _ if has_small_factors => self.in_passes(),
-            _ => self.as_convolution(),
+            _ if has_small_factors => self.stockham(),
+            _ => self.bluestein(),
         }
     }
 
@@ -112,13 +114,14 @@ impl Task<'_> {
         self.kernels.runtime.allocate(bytes)
     }
 
+    /// A real transform whose complex half takes several launches, so that its fold needs one of its own.
     fn fold_apart(self) -> Result<()> {
         let Task { kernels, outer, inner, length, before, after, .. } = self;
         let buffer = self.scratch(self.length)?;
         let halfway = Array::dense(&buffer, [outer, length, inner]);
         let fold = |from: Array<'_>, to: Array<'_>| {
             let lines = [outer, to.counts[0], inner];
-            let to = to.dealt(1);
+            let to = to.interleaved(1);
             kernels.fold(&Pass { lines, length, from: (from, 0), to, before, after, scale: 1.0 })
         };
         if let Extra::Fold(_) = before {
@@ -130,9 +133,9 @@ impl Task<'_> {
         }
     }
 
-    /// Stockham's method, with a whole launch for each radix. After radices whose product is `done`, an array is
-    /// `[outer, length / done, done, inner]`, and what remains is a transform along its second axis.
-    fn in_passes(self) -> Result<()> {
+    /// Stockham's FFT, with a whole launch for each radix. After radices whose product is `done`, an array is `[outer,
+    /// length / done, done, inner]`, and what remains is a transform along its second axis.
+    fn stockham(self) -> Result<()> {
         let Task { kernels, outer, inner, length, .. } = self;
         let parts = parts(length, kernels.longest(true).min(LONGEST_PART));
         let buffers = parts[1..].iter().take(2).map(|_| self.scratch(length)).collect::<Result<Vec<_>>>()?;
@@ -149,29 +152,32 @@ impl Task<'_> {
             kernels.transform(&Pass {
                 lines,
                 length: radix,
-                from: from.dealt(middles),
+                from: from.interleaved(middles),
                 to,
                 before,
                 after,
                 scale: 1.0,
             })?;
-            (before, done) = (Extra::Nothing, done * radix);
+            before = Extra::Nothing;
+            done *= radix;
             from = Array::dense(&buffers[number % 2], [outer, middles, done * inner]);
         }
-        let from = Array::dense(from.buffers[0], [outer, length, inner]).dealt(done);
+        let from = Array::dense(from.buffers[0], [outer, length, inner]).interleaved(done);
         let lines = [outer, done, inner];
-        let to = self.to.dealt(done);
+        let to = self.to.interleaved(done);
         let Task { after, scale, .. } = self;
         kernels.transform(&Pass { lines, length: length / done, from, to, before, after, scale })
     }
 
-    /// Bluestein's method: between two products with a chirp, the transform is a convolution, of any length that is enough.
-    fn as_convolution(self) -> Result<()> {
+    /// Bluestein's algorithm, for a length with a large prime factor. Between two multiplications by a chirp, the
+    /// transform is a convolution, which can be padded to a length with small factors.
+    fn bluestein(self) -> Result<()> {
         let Task { outer, inner, length, .. } = self;
-        // A real transform has only half of one side. Other counts share the whole one's table.
+        // One side of a real transform has only half the points. Any other count is taken for the whole length, so that
+        // they all share one filter.
         let [points, results] =
             [self.from, self.to].map(|side| if side.counts[0] <= length / 2 + 1 { length / 2 + 1 } else { length });
-        let padded = quick_length(points + results - 1);
+        let padded = next_fast_length(points + results - 1);
         let chirp = Table::Chirp(length);
         let buffer = self.scratch(padded)?;
         let spectrum = Array::dense(&buffer, [outer, padded, inner]);

@@ -8,7 +8,7 @@ use lru::LruCache;
 use rustc_hash::FxBuildHasher;
 
 use crate::backend::Backend;
-use crate::backend::host_fft::{Direct, Point, chirp, listed, root, roots};
+use crate::backend::host_fft::{Point, Stockham, chirp, root, roots, table_of};
 use crate::backend::opencl::Runtime;
 use crate::buffer::Buffer;
 use crate::scratch::scratch;
@@ -21,29 +21,29 @@ const SHARE: u64 = 8;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Table {
-    /// What the butterflies of a line of this length read.
+    /// For each stage of a line of this length, the roots of unity of its radix and its twiddle factors.
     Stages(usize),
-    /// Where they leave each frequency, one place more, and then their radices, as u32.
+    /// As u32: the digit-reversed place of each frequency, the place of the Nyquist frequency, and then the radices.
     Places(usize),
     /// The roots of order `2 * n`, up to the `n`-th.
     Folds(usize),
-    /// `root(k * m, length * middles)` at `k * middles + m`.
+    /// The twiddle factors between two launches: `root(k * m, length * middles)` at `k * middles + m`.
     Twiddles { length: usize, middles: usize },
-    /// `root(k * k, 2 * n)`.
+    /// Bluestein's chirp: `root(k * k, 2 * n)`.
     Chirp(usize),
     /// The spectrum of the conjugate chirp from `1 - points` up to `results`, wrapped around in `padded` places.
     Filter { length: usize, points: usize, results: usize, padded: usize },
 }
 
-struct Kept(Mutex<LruCache<(Table, DType), Arc<Buffer>, FxBuildHasher>>);
+struct Cache(Mutex<LruCache<(Table, DType), Arc<Buffer>, FxBuildHasher>>);
 
-impl Default for Kept {
-    fn default() -> Kept {
-        Kept(Mutex::new(LruCache::with_hasher(MOST_TABLES, FxBuildHasher)))
+impl Default for Cache {
+    fn default() -> Cache {
+        Cache(Mutex::new(LruCache::with_hasher(MOST_TABLES, FxBuildHasher)))
     }
 }
 
-/// Those of a length with no prime factor above 7, or else `None`.
+/// The radices of the stages for a length, or `None` if it has a prime factor above 7.
 pub(super) fn radices(mut length: usize) -> Option<Vec<usize>> {
     let mut radices = Vec::new();
     while length > 1 {
@@ -56,19 +56,20 @@ pub(super) fn radices(mut length: usize) -> Option<Vec<usize>> {
 }
 
 impl Table {
+    /// The table on a device. It is uploaded unless it is among those used most recently.
     pub fn on(self, runtime: &Runtime, dtype: DType) -> Result<Arc<Buffer>> {
-        let kept = &runtime.notes::<Kept>().0;
-        if let Some(buffer) = lock(kept).get(&(self, dtype)) {
+        let cache = &runtime.notes::<Cache>().0;
+        if let Some(buffer) = lock(cache).get(&(self, dtype)) {
             return Ok(buffer.clone());
         }
         let buffer = Arc::new(self.upload(runtime, dtype)?);
-        let mut kept = lock(kept);
+        let mut cache = lock(cache);
         let room = runtime.info().global_memory / SHARE;
         if buffer.capacity() as u64 <= room {
-            kept.put((self, dtype), buffer.clone());
+            cache.put((self, dtype), buffer.clone());
         }
-        while kept.iter().map(|(_, table)| table.capacity() as u64).sum::<u64>() > room {
-            kept.pop_lru();
+        while cache.iter().map(|(_, table)| table.capacity() as u64).sum::<u64>() > room {
+            cache.pop_lru();
         }
         Ok(buffer)
     }
@@ -79,11 +80,11 @@ impl Table {
             Table::Stages(length) => stages(length),
             Table::Folds(n) => roots(n + 1, 2 * n)?,
             Table::Twiddles { length, middles } => {
-                listed(length * middles, |index| root(index / middles * (index % middles), length * middles))?
+                table_of(length * middles, |index| root(index / middles * (index % middles), length * middles))?
             }
             Table::Chirp(n) => chirp(n)?,
             Table::Filter { length, points, results, padded } => {
-                Direct::new(padded)?.expect("its factors are small").filter(&chirp(length)?, points, results)?
+                Stockham::new(padded)?.expect("its factors are small").filter(&chirp(length)?, points, results)?
             }
         };
         if dtype == DType::F64 {
@@ -115,7 +116,14 @@ fn stages(length: usize) -> Vec<Point> {
 
 fn places(length: usize) -> Vec<u32> {
     let radices = radices(length).expect("a pass has small factors");
-    let place =
-        |k: usize| radices.iter().fold((0, k), |(place, rest), radix| (place * radix + rest % radix, rest / radix)).0;
-    (0..length).map(place).chain([length]).chain(radices.iter().copied()).map(|place| place as u32).collect()
+    let digits_reversed = |mut k: usize| {
+        let mut place = 0;
+        for radix in &radices {
+            place = place * radix + k % radix;
+            k /= radix;
+        }
+        place
+    };
+    let places = (0..length).map(digits_reversed).chain([length]);
+    places.chain(radices.iter().copied()).map(|entry| entry as u32).collect()
 }

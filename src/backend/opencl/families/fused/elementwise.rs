@@ -1,4 +1,4 @@
-//! One step of a fused expression as OpenCL C.
+//! One elementwise step of a fused expression as OpenCL C.
 
 use crate::DType;
 use crate::backend::opencl::dtype_token;

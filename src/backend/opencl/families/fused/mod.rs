@@ -14,26 +14,22 @@ use crate::{DType, Result};
 use space::{Access, Space, Tiling, Totals, Words};
 
 const SPACE: &str = include_str!("../../../../../kernels/fused/space.cl");
-const EDGES: &str = include_str!("../../../../../kernels/fused/padding.cl");
+const PADDING: &str = include_str!("../../../../../kernels/fused/padding.cl");
 const OPERANDS: &str = include_str!("../../../../../kernels/fused/operands.cl");
 
-/// Below this many elements the arrangement that suits most shapes is kept, since another would cost a build.
+/// The fewest elements for which a family departs from its usual arrangement, since each other arrangement costs a
+/// build.
 pub(super) const WORTH_SPECIALISING: usize = 1 << 16;
 
-/// The most vectors of an input that a work-item keeps.
-pub(super) const KEPT_VECTORS: usize = 128;
+/// The vectors in the cache of one input. `kernels/fused/operands.cl` explains those caches.
+pub(super) const CACHED_VECTORS: usize = 128;
 
 /// Elements per vector: 16 bytes of the widest stored dtype on a GPU, and a whole register on a CPU.
 pub(super) fn vector_width(runtime: &Runtime, stored: impl Iterator<Item = DType>) -> usize {
     match runtime.style() {
         KernelStyle::Gpu => 16 / stored.map(DType::size).max().unwrap_or(4),
-        KernelStyle::Cpu => {
-            if runtime.info().vector_widths.f32 >= 16 {
-                16
-            } else {
-                8
-            }
-        }
+        KernelStyle::Cpu if runtime.info().vector_widths.f32 >= 16 => 16,
+        KernelStyle::Cpu => 8,
     }
 }
 
@@ -44,28 +40,31 @@ pub(super) struct Key {
     operands: usize,
     /// `None` for the CPU style, whose programs serve every class.
     class: Option<LayoutClass>,
-    /// For inner axes.
-    room: usize,
+    /// The length of the `Space` struct's arrays of inner axes.
+    axis_slots: usize,
     width: usize,
     wide_index: bool,
-    spilled: bool,
-    kept: Kept,
+    /// Whether the `Space` struct is too large for an argument.
+    space_in_buffer: bool,
+    cached: Cached,
 }
 
-/// What the CPU style of a map works out once for its scattered inputs, with a bit for each input.
+/// The gathered inputs that the CPU style of a map caches, with a bit for each input.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
-pub(super) struct Kept {
+pub(super) struct Cached {
+    /// Those whose values repeat.
     pub values: u32,
-    /// Only the pattern of their places.
-    pub patterns: u32,
+    /// Those whose offsets repeat, each time from a later start.
+    pub offsets: u32,
 }
 
-impl Kept {
+impl Cached {
     pub fn inputs(self) -> u32 {
-        self.values | self.patterns
+        self.values | self.offsets
     }
 }
 
+/// What the GPU style builds into a program about the operands' layouts.
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct LayoutClass {
     /// For the inputs, then the outputs.
@@ -84,99 +83,124 @@ impl Key {
         let inner_axes = space.inner_axes();
         let class = (runtime.style() == KernelStyle::Gpu)
             .then(|| LayoutClass { accesses: (0..operands).map(access).collect(), inner_axes });
-        let room = (inner_axes.0 + inner_axes.1).max(1).next_multiple_of(if class.is_some() { 1 } else { 3 });
-        let argument_bytes = space.packed_size(room, fused.scalars.len()) + 8 * (operands + other_words);
+        // The CPU style rounds up, so that one program serves several ranks.
+        let axis_slots = (inner_axes.0 + inner_axes.1).max(1).next_multiple_of(if class.is_some() { 1 } else { 3 });
+        let argument_bytes = space.packed_size(axis_slots, fused.scalars.len()) + 8 * (operands + other_words);
         Key {
             expression: fused.expression.clone(),
             operands,
             class,
-            room,
+            axis_slots,
             width: space.width,
             wide_index: space.wide_index,
-            spilled: argument_bytes > runtime.info().max_parameter_size,
-            kept: Kept::default(),
+            space_in_buffer: argument_bytes > runtime.info().max_parameter_size,
+            cached: Cached::default(),
         }
     }
 
-    pub fn keeping(self, kept: Kept) -> Key {
-        Key { kept, ..self }
+    pub fn caching(self, cached: Cached) -> Key {
+        Key { cached, ..self }
     }
 
-    /// The text up to the family's own: `evaluate` either stores its results, or returns its one result.
+    /// The text that comes before a family's own files. It ends in the function `evaluate`, which `stores` the
+    /// expression's results, or else returns its one result.
     pub fn source(&self, family: &str, stores: bool) -> ProgramSource {
+        let steps = &self.expression.steps;
+        let outputs = if stores { self.outputs() } else { Vec::new() };
+        let mut text = String::from(PRELUDE);
+        self.define_space(&mut text);
+        self.define_buffers(&mut text, &outputs);
+        text.extend([&elementwise::functions(steps), SPACE, OPERANDS]);
+        if steps.iter().any(|step| matches!(step.action, Action::Overhang(..))) {
+            text += PADDING;
+        }
+        self.write_evaluate(&mut text, &outputs);
+        ProgramSource::new(self.expression.name(family, stores), text)
+    }
+
+    /// An output for each result. They follow the inputs among the operands.
+    fn outputs(&self) -> Vec<Output> {
         let Expression { steps, results } = &self.expression;
         let inputs = steps.iter().filter_map(|step| step.action.input()).count();
-        let loads = steps.iter().filter_map(|step| match step.action {
-            Action::Load(input) | Action::LoadMoved(input, _) => Some(("const ", step.dtype, usize::from(input))),
-            _ => None,
-        });
-        let outputs = (0..results.len())
-            .filter(|_| stores)
-            .map(|result| ("", self.expression.result_dtype(result), inputs + result));
-        let mut buffers: Vec<_> = loads.chain(outputs.clone()).collect();
-        if buffers.is_empty() {
-            buffers.push(("const ", DType::U8, 0)); // never read; C has no empty place in a parameter list
-        }
-        let declare = |&(qualifier, dtype, operand): &(&str, DType, usize)| {
-            format!("{qualifier}global STORED({})* buffer{operand}", dtype_token(dtype))
+        let output = |(number, &step): (usize, &u8)| Output {
+            operand: inputs + number,
+            dtype: self.expression.result_dtype(number),
+            step: step.into(),
         };
+        results.iter().enumerate().map(output).collect()
+    }
 
-        let mut text = String::from(PRELUDE);
-        let scalars = steps.iter().filter_map(|step| match step.action {
+    /// The parameters of `space.cl` and `map.cl`.
+    fn define_space(&self, text: &mut String) {
+        define(text, "GPU_STYLE", u8::from(self.class.is_some()));
+        define(text, "WIDTH", self.width);
+        define(text, "INDEX_BITS", if self.wide_index { 64 } else { 32 });
+        define(text, "INNER_AXES", self.axis_slots);
+        if let Some(class) = &self.class {
+            define(text, "INNER_COLUMN_AXES", class.inner_axes.0);
+            define(text, "INNER_ROW_AXES", class.inner_axes.1);
+        } else {
+            define(text, "INNER_COLUMN_AXES", "space->inner_column_axes");
+            define(text, "INNER_ROW_AXES", "space->inner_row_axes");
+        }
+        let scalars = self.expression.steps.iter().filter_map(|step| match step.action {
             Action::Scalar(scalar) | Action::Overhang(_, scalar, _) => Some(usize::from(scalar) + 1),
             _ => None,
         });
-        define(&mut text, "GPU_STYLE", u8::from(self.class.is_some()));
-        define(&mut text, "WIDTH", self.width);
-        define(&mut text, "INDEX_BITS", if self.wide_index { 64 } else { 32 });
-        define(&mut text, "INNER_AXES", self.room);
-        let fixed = self.class.as_ref().map(|class| (class.inner_axes.0.to_string(), class.inner_axes.1.to_string()));
-        let (columns, rows) = fixed.unwrap_or(("space->inner_column_axes".into(), "space->inner_row_axes".into()));
-        define(&mut text, "INNER_COLUMN_AXES", columns);
-        define(&mut text, "INNER_ROW_AXES", rows);
-        define(&mut text, "OPERANDS", self.operands);
-        define(&mut text, "SCALARS", scalars.max().unwrap_or(1));
-        define(&mut text, "KEPT", self.kept.inputs().count_ones());
-        define(&mut text, "KEPT_INPUTS", self.kept.values);
-        define(&mut text, "KEPT_VECTORS", KEPT_VECTORS);
-        define(&mut text, "SPILLED", u8::from(self.spilled));
-        define(&mut text, "OPERAND_BUFFERS", buffers.iter().map(declare).collect::<Vec<_>>().join(", "));
-        define(
-            &mut text,
-            "PASS_OPERANDS",
-            buffers.iter().map(|buffer| format!("buffer{}", buffer.2)).collect::<Vec<_>>().join(", "),
-        );
-        text.extend([&elementwise::functions(steps), SPACE, OPERANDS]);
-        if steps.iter().any(|step| matches!(step.action, Action::Overhang(..))) {
-            text += EDGES;
-        }
+        define(text, "OPERANDS", self.operands);
+        define(text, "SCALARS", scalars.max().unwrap_or(1));
+        define(text, "CACHED", self.cached.inputs().count_ones());
+        define(text, "CACHED_VALUES", self.cached.values);
+        define(text, "CACHED_VECTORS", CACHED_VECTORS);
+        define(text, "SPACE_IN_BUFFER", u8::from(self.space_in_buffer));
+    }
 
-        let returns = if stores {
-            "void".into()
-        } else {
-            format!("WIDE(VALUE({}))", dtype_token(self.expression.result_dtype(0)))
+    /// The operands' pointers, as parameters and as arguments.
+    fn define_buffers(&self, text: &mut String, outputs: &[Output]) {
+        let inputs = self.expression.steps.iter().filter_map(|step| match step.action {
+            Action::Load(input) | Action::LoadMoved(input, _) => Some(("const ", step.dtype, usize::from(input))),
+            _ => None,
+        });
+        let mut buffers = Vec::from_iter(inputs.chain(outputs.iter().map(|output| ("", output.dtype, output.operand))));
+        if buffers.is_empty() {
+            buffers.push(("const ", DType::U8, 0)); // never read; C has no empty place in a parameter list
+        }
+        let mut parameters = Vec::new();
+        let mut arguments = Vec::new();
+        for (qualifier, dtype, operand) in buffers {
+            parameters.push(format!("{qualifier}global STORED({})* buffer{operand}", dtype_token(dtype)));
+            arguments.push(format!("buffer{operand}"));
+        }
+        define(text, "OPERAND_BUFFERS", parameters.join(", "));
+        define(text, "PASS_OPERANDS", arguments.join(", "));
+    }
+
+    /// Writes a statement for each step. With no outputs, the function returns the one result.
+    fn write_evaluate(&self, text: &mut String, outputs: &[Output]) {
+        const PARAMETERS: &str = "SPACE space, OPERAND_BUFFERS, const Row* row, INDEX column, INDEX count, bool whole";
+        let Expression { steps, results } = &self.expression;
+        let returns = match outputs {
+            [] => format!("WIDE(VALUE({}))", dtype_token(self.expression.result_dtype(0))),
+            _ => "void".into(),
         };
-        text += &format!(
-            "\nINLINE {returns} evaluate(SPACE space, OPERAND_BUFFERS, const Row* row, INDEX column, INDEX count, bool whole) {{\n"
-        );
+        *text += &format!("\nINLINE {returns} evaluate({PARAMETERS}) {{\n");
         // Loads come first: they overlap that way, and an output may be an input.
         let is_load = |&step: &usize| matches!(steps[step].action, Action::Load(_));
         text.extend((0..steps.len()).filter(is_load).map(|step| self.statement(step)));
         for step in 0..steps.len() {
             if !is_load(&step) {
-                text += &self.statement(step);
+                *text += &self.statement(step);
             }
-            // Each result leaves as soon as it is made, which frees its registers.
-            for ((_, dtype, operand), _) in
-                outputs.clone().zip(results).filter(|(_, result)| usize::from(**result) == step)
-            {
-                text +=
-                    &format!("    STORE({}, {operand}, {}, step{step})\n", self.access(operand), dtype_token(dtype));
+            // Each result is stored as soon as it is made, which frees its registers.
+            for &Output { operand, dtype, .. } in outputs.iter().filter(|output| output.step == step) {
+                let access = self.access(operand);
+                *text += &format!("    STORE({access}, {operand}, {}, step{step})\n", dtype_token(dtype));
             }
         }
-        text += &if stores { "}\n\n".into() } else { format!("    return step{};\n}}\n\n", results[0]) };
-
-        ProgramSource::new(self.expression.name(family, stores), text)
+        if outputs.is_empty() {
+            *text += &format!("    return step{};\n", results[0]);
+        }
+        *text += "}\n\n";
     }
 
     fn access(&self, operand: usize) -> String {
@@ -190,12 +214,11 @@ impl Key {
         let step = self.expression.steps[index];
         let dtype = dtype_token(step.dtype);
         match step.action {
-            Action::Load(input) if self.kept.inputs() >> input & 1 == 1 => {
-                let load = if self.kept.values >> input & 1 == 1 { "LOAD_KEPT" } else { "LOAD_BY_PATTERN" };
-                format!(
-                    "    {load}({}, {input}, {dtype}, step{index})\n",
-                    (self.kept.inputs() % (1 << input)).count_ones()
-                )
+            Action::Load(input) if self.cached.inputs() >> input & 1 == 1 => {
+                let has_values = self.cached.values >> input & 1 == 1;
+                let load = if has_values { "LOAD_CACHED_VALUES" } else { "LOAD_CACHED_OFFSETS" };
+                let cache = (self.cached.inputs() % (1 << input)).count_ones();
+                format!("    {load}({cache}, {input}, {dtype}, step{index})\n")
             }
             Action::LoadMoved(input, by) => {
                 format!("    LOAD_MOVED({}, {input}, {dtype}, step{by}, step{index})\n", self.access(input.into()))
@@ -220,24 +243,33 @@ impl Key {
         tiling: Tiling,
         totals: Option<Totals>,
     ) -> Result<SpaceArgument> {
-        // A reduction stores its results one at a time, and the CPU style casts no pointer.
-        let mut moved = (0..self.operands - usize::from(totals.is_some()))
-            .filter(|&operand| fused.inputs.get(operand).is_none_or(|input| input.buffer.is_some()));
-        let aligned = self.class.is_some() && moved.all(|operand| space.is_aligned(operand));
-        let words = space.pack(tiling, self.room, aligned, fused.scalars, totals.unwrap_or_default());
-        let spilled = if self.spilled { Some(runtime.upload(bytemuck::cast_slice(&words))?) } else { None };
-        Ok(SpaceArgument { words, spilled })
+        // Only operands that move in vectors must be aligned. A reduction stores its results one at a time.
+        let has_buffer = |&operand: &usize| fused.inputs.get(operand).is_none_or(|input| input.buffer.is_some());
+        let mut in_vectors = (0..self.operands - usize::from(totals.is_some())).filter(has_buffer);
+        // The CPU style casts no pointer to a vector type.
+        let aligned = self.class.is_some() && in_vectors.all(|operand| space.is_aligned(operand));
+        let words = space.pack(tiling, self.axis_slots, aligned, fused.scalars, totals.unwrap_or_default());
+        let buffer = if self.space_in_buffer { Some(runtime.upload(bytemuck::cast_slice(&words))?) } else { None };
+        Ok(SpaceArgument { words, buffer })
     }
 }
 
+/// An operand that `evaluate` stores, and the step that gives its values.
+struct Output {
+    operand: usize,
+    dtype: DType,
+    step: usize,
+}
+
+/// The packed `Space` struct, and its buffer if it is too large for an argument.
 pub(super) struct SpaceArgument {
     words: Words,
-    spilled: Option<Buffer>,
+    buffer: Option<Buffer>,
 }
 
 impl SpaceArgument {
     pub fn arg(&self) -> Arg<'_> {
-        self.spilled.as_ref().map_or(Arg::Value(bytemuck::cast_slice(&self.words)), Arg::Buffer)
+        self.buffer.as_ref().map_or(Arg::Value(bytemuck::cast_slice(&self.words)), Arg::Buffer)
     }
 }
 
@@ -263,7 +295,7 @@ pub(super) fn grid(space: &Space, tiling: Tiling) -> Grid {
     Grid { groups: down * across, group_size: tiling.group_size }
 }
 
-/// Besides the expression, each element takes as long as `additions`.
+/// The cost of a launch that computes `fused`. `additions` is its other work on each element, counted in additions.
 pub(super) fn cost(fused: &Fused<'_>, bytes_written: usize, additions: u64) -> Cost {
     /// What finding an element takes, and reading it again where it is broadcast, in additions.
     const FINDING: u64 = 8;

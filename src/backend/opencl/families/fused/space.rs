@@ -1,4 +1,5 @@
-//! The host's side of `kernels/fused/space.cl`: arranges operands' axes as rows by columns, and packs them for a kernel.
+//! The host's side of `kernels/fused/space.cl`: arranges operands' axes as rows by columns, and packs them for a
+//! kernel.
 
 use std::iter::repeat;
 
@@ -57,7 +58,7 @@ pub(crate) fn count(axes: &[Axis]) -> usize {
 pub(crate) struct Tiling {
     pub rows: usize,
     pub vectors: usize,
-    /// The work-items abreast in a group, a power of two.
+    /// The work-items side by side along the columns in a group: a power of two.
     pub across: usize,
     pub group_size: usize,
 }
@@ -75,14 +76,16 @@ pub(crate) struct Totals {
     pub count: u64,
 }
 
+/// The iteration space of a fused kernel. The columns and the rows each have at least one axis.
 pub(crate) struct Space {
     pub columns: Axes,
     pub rows: Axes,
     /// Elements per vector.
     pub width: usize,
     offsets: SmallVec<[usize; 4]>,
+    /// Whether the kernel must index with 64 bits.
     pub wide_index: bool,
-    /// The vectors after which the inputs that are kept start again.
+    /// The vectors after which the caches of a map's inputs repeat.
     pub period: usize,
 }
 
@@ -92,8 +95,8 @@ impl Space {
         for axes in [&mut rows, &mut columns].into_iter().filter(|axes| axes.is_empty()) {
             axes.push(Axis { size: 1, strides: smallvec::smallvec![1; layouts.len()] });
         }
-        let largest =
-            layouts[fused.inputs.len()..].iter().map(|layout| layout.last_position()).fold(fused.reach(), usize::max);
+        let outputs = &layouts[fused.inputs.len()..];
+        let largest = outputs.iter().map(|layout| layout.last_position()).fold(fused.reach(), usize::max);
         let offsets = layouts.iter().map(|layout| layout.offset).collect();
         Space { columns, rows, width, offsets, wide_index: largest >= NARROW_LIMIT, period: 1 }
     }
@@ -125,9 +128,8 @@ impl Space {
 
     pub fn access(&self, operand: usize) -> Access {
         let inner = &self.columns[0];
-        if (0..self.columns.len())
-            .all(|axis| self.columns[axis].strides[operand] == count(&self.columns[..axis]) as isize)
-        {
+        let is_dense = |axis: usize| self.columns[axis].strides[operand] == count(&self.columns[..axis]) as isize;
+        if (0..self.columns.len()).all(is_dense) {
             Access::Dense
         } else if self.columns.iter().all(|axis| axis.strides[operand] == 0) {
             Access::Uniform
@@ -154,51 +156,51 @@ impl Space {
         (self.columns.len() - 1, self.rows.len() - 1)
     }
 
-    /// The `Space` struct, with `room` for inner axes.
-    pub fn pack(&self, tiling: Tiling, room: usize, aligned: bool, scalars: &[u64], totals: Totals) -> Words {
+    /// The `Space` struct, field by field. Its arrays of inner axes have the length `axis_slots`.
+    pub fn pack(&self, tiling: Tiling, axis_slots: usize, aligned: bool, scalars: &[u64], totals: Totals) -> Words {
         let mut words = Words::new();
         let scalars = if scalars.is_empty() { &[0] } else { scalars };
         words.extend_from_slice(bytemuck::cast_slice(scalars));
         words.extend_from_slice(bytemuck::cast_slice(&[totals.divisor, totals.count]));
+
+        // The other fields have the type `INDEX`.
         let mut push = |indices: &[u64]| match self.wide_index {
             true => words.extend_from_slice(bytemuck::cast_slice(indices)),
             false => words.extend(indices.iter().map(|&index| index as u32)),
         };
-        let (inner_columns, inner_rows) = self.inner_axes();
-        let sizes =
-            [self.row_count(), count(&self.columns), tiling.rows, tiling.vectors, tiling.across.ilog2() as usize];
-        push(&sizes.map(|size| size as u64));
-        push(&self.divisor(self.tiles(tiling).1));
-        let lap = self.period * self.width / count(&self.columns[..inner_columns]);
-        push(&[totals.parts, self.period, lap, aligned.into(), inner_columns, inner_rows].map(|number| number as u64));
-        let inner = || {
-            self.columns[..inner_columns]
-                .iter()
-                .chain(&self.rows[..inner_rows])
-                .map(Some)
-                .chain(repeat(None))
-                .take(room)
-        };
-        inner().for_each(|axis| push(&self.divisor(axis.map_or(1, |axis| axis.size))));
+        let (outermost_column, inner_columns) = self.columns.split_last().expect("a space has columns");
+        let (outermost_row, inner_rows) = self.rows.split_last().expect("a space has rows");
+        let (_, tiles_across) = self.tiles(tiling);
+        let period_steps = self.period * self.width / count(inner_columns);
+        push(&[self.row_count() as u64, count(&self.columns) as u64]);
+        push(&[tiling.rows as u64, tiling.vectors as u64, tiling.across.ilog2().into()]);
+        push(&self.divisor(tiles_across));
+        push(&[totals.parts as u64, self.period as u64, period_steps as u64, aligned.into()]);
+        push(&[inner_columns.len() as u64, inner_rows.len() as u64]);
+
+        let slots = || inner_columns.iter().chain(inner_rows).map(Some).chain(repeat(None)).take(axis_slots);
+        for axis in slots() {
+            push(&self.divisor(axis.map_or(1, |axis| axis.size)));
+        }
         for (operand, &offset) in self.offsets.iter().enumerate() {
             let stride = |axis: &Axis| axis.strides[operand] as u64;
-            push(&[
-                self.access(operand) as u64,
-                offset as u64,
-                stride(&self.columns[inner_columns]),
-                stride(&self.rows[inner_rows]),
-            ]);
-            inner().for_each(|axis| push(&[axis.map_or(0, stride)]));
+            push(&[self.access(operand) as u64, offset as u64, stride(outermost_column), stride(outermost_row)]);
+            for axis in slots() {
+                push(&[axis.map_or(0, stride)]);
+            }
         }
+        // The struct is aligned to 8 bytes.
         words.resize(words.len().next_multiple_of(2), 0);
-        debug_assert_eq!(words.len() * 4, self.packed_size(room, scalars.len()));
+        debug_assert_eq!(words.len() * 4, self.packed_size(axis_slots, scalars.len()));
         words
     }
 
     /// The length in bytes of what `pack` gives.
-    pub fn packed_size(&self, room: usize, scalars: usize) -> usize {
-        let indices = 14 + 3 * room + self.offsets.len() * (4 + room);
-        8 * (scalars.max(1) + 2 + if self.wide_index { indices } else { indices.div_ceil(2) })
+    pub fn packed_size(&self, axis_slots: usize, scalars: usize) -> usize {
+        const SINGLE_FIELDS: usize = 14;
+        let indices = SINGLE_FIELDS + 3 * axis_slots + self.offsets.len() * (4 + axis_slots);
+        let index_words = if self.wide_index { indices } else { indices.div_ceil(2) };
+        8 * (scalars.max(1) + 2 + index_words)
     }
 
     fn divisor(&self, size: usize) -> [u64; 3] {

@@ -16,14 +16,15 @@ pub(crate) fn run(runtime: &Runtime, plan: &Compact<'_>) -> Result<()> {
             ("TILE", &Compact::TILE),
             ("WIDTH", &16),
             ("SCANNED", &"int"),
-            ("JOIN(x, y)", &"((x) + (y))"),
+            ("COMBINE(x, y)", &"((x) + (y))"),
             ("IDENTITY", &0),
         ];
         common::source(runtime, "compact", &defines, &[VECTORS, GROUP_SCAN, COMPACT])
     })?;
     let kernel = program.kernel("compact")?;
-    let group_size = if common::is_gpu(runtime) { common::group_size(kernel) } else { 1 };
-    let job = [length as u64, ends.is_none().into()];
+    let group_size = common::group_size_in_style(runtime, kernel);
+    let counts_only = ends.is_none();
+    let job = [length as u64, counts_only.into()];
     let args = [Arg::value(&job), Arg::Buffer(mask), Arg::Buffer(ends.unwrap_or(mask)), Arg::Buffer(output)];
     runtime.launch(kernel, &args, Grid { groups: length.div_ceil(Compact::TILE), group_size }, common::moving(length))
 }
