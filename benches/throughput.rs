@@ -1,26 +1,29 @@
-//! The standard workloads on the best device, alone, in GB/s and GFLOP/s.
+//! The standard workloads on the best device, timed by criterion.
 //!
-//! `cargo bench --bench throughput -- [--rounds=N] [--small] [--skip=PART OF A NAME]... [PART OF A NAME]...`
+//! `cargo bench --bench throughput -- [REGEX] [--save-baseline NAME | --baseline NAME]`
+//!
+//! Criterion has no unit for arithmetic, so its "elements" are floating-point operations here: read Gelem/s as GFLOP/s.
 
+mod harness;
+#[allow(dead_code, reason = "the peers' code and the targets are for the comparison")]
 mod workloads;
 
 use cltensor::{Device, Result};
-use workloads::timing::{median_time, spell};
-use workloads::{Options, Outcome, Table, Workload};
+use criterion::Throughput;
+use harness::Harness;
+use workloads::Work;
 
-fn cells(workload: &Workload, device: &Device, options: &Options) -> Outcome<String> {
-    let inputs = workload.host_inputs()?.iter().map(|input| input.to_device(device)).collect::<Result<Vec<_>>>()?;
-    let seconds = options.median_of_rounds(|| median_time(device, || (workload.run)(&inputs)?.eval()))?;
-    Ok(format!("{} | {}", spell(seconds), workload.work.rate(seconds)))
-}
-
-fn main() -> Outcome<()> {
-    let options = Options::parse(&[])?;
+fn main() -> Result<()> {
     let device = Device::best()?;
-    println!("{}.\n", workloads::describe(&device));
-    let mut table = Table::start("Work | Time | Throughput", "lrr");
-    for workload in workloads::standard(&device, options.small).iter().filter(|row| options.wants(&row.name)) {
-        table.row(&workload.name, cells(workload, &device, &options));
+    let mut harness = Harness::new(&device);
+    let small = false;
+    for workload in workloads::standard(&device, small) {
+        let throughput = match workload.work {
+            Work::Bytes(bytes) => Throughput::BytesDecimal(bytes as u64),
+            Work::Flops(flops) => Throughput::Elements(flops as u64),
+        };
+        let make_inputs = || workloads::to_device(&workload.host_inputs()?, &device);
+        harness.measure("throughput", &workload.name, throughput, make_inputs, |inputs| (workload.run)(inputs)?.eval());
     }
-    table.finish()
+    Ok(())
 }

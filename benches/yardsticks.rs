@@ -2,13 +2,14 @@
 //!
 //! `cargo bench --bench yardsticks -- [--rounds=N] [--small] [--skip=PART OF A NAME]... [PART OF A NAME]...`
 
-mod workloads;
+#[allow(dead_code, reason = "this benchmark has no flags of its own")]
+mod interleaved;
 
-use cltensor::{DType, Device, Order, Result, Rng, Tensor, s};
-use workloads::timing::{median, median_time, spell};
-use workloads::{Options, Outcome, Table, beside_target, check};
+use cltensor::{DType, Device, DeviceKind, Order, Result, Rng, Tensor, s};
+use interleaved::timing::{median, median_time, spell};
+use interleaved::{Options, Outcome, Table, check, verdict};
 
-/// The work's name, the yardstick's, the ratio of their speeds to aim for, and the two themselves.
+/// The work's name, the yardstick's name, the target for the ratio of their speeds, and what makes the two.
 type Row = (&'static str, &'static str, f64, fn(&mut Inputs) -> Result<Pair>);
 
 const ROWS: &[Row] = &[
@@ -44,7 +45,7 @@ impl Pair {
         }
     }
 
-    fn expect(self, expected: impl Fn(Tensor) -> Result<Tensor> + 'static) -> Pair {
+    fn expecting(self, expected: impl Fn(Tensor) -> Result<Tensor> + 'static) -> Pair {
         Pair { expected: Box::new(expected), ..self }
     }
 }
@@ -66,20 +67,24 @@ impl Inputs {
     }
 
     fn grid(&mut self) -> Result<Tensor> {
-        self.normal(&[self.long(if workloads::is_gpu(&self.device) { 8192 } else { 4096 }); 2])
+        let is_cpu = matches!(self.device.info().kind, DeviceKind::Cpu | DeviceKind::OpenClCpu);
+        let side = self.long(if is_cpu { 4096 } else { 8192 });
+        self.normal(&[side, side])
     }
 }
 
 /// Contiguous and evaluated, so that making an input is not timed.
 fn stored(x: Tensor) -> Result<Tensor> {
     let x = x.contiguous();
-    x.eval().map(|()| x)
+    x.eval()?;
+    Ok(x)
 }
 
 fn padding(inputs: &mut Inputs) -> Result<Pair> {
     let grid = inputs.grid()?;
     let both = (stored(grid.t())?, grid);
-    Ok(Pair::new(both, |(_, x)| x.pad(1, 1, 1, 0.0), |(turned, _)| turned.pad(0, 1, 1, 0.0)).expect(|x| Ok(x.t())))
+    let pair = Pair::new(both, |(_, grid)| grid.pad(1, 1, 1, 0.0), |(transposed, _)| transposed.pad(0, 1, 1, 0.0));
+    Ok(pair.expecting(|transposed| Ok(transposed.t())))
 }
 
 fn stencil(inputs: &mut Inputs) -> Result<Pair> {
@@ -88,8 +93,8 @@ fn stencil(inputs: &mut Inputs) -> Result<Pair> {
     }
     fn laplacian(padded: &Tensor) -> Result<Tensor> {
         let size = padded.size(0)? - 2;
-        let at = |row: usize, column: usize| padded.slice(s![row..row + size, column..column + size]);
-        Ok(at(0, 1)? + at(2, 1)? + at(1, 0)? + at(1, 2)? - 4.0 * at(1, 1)?)
+        let shifted = |row: usize, column: usize| padded.slice(s![row..row + size, column..column + size]);
+        Ok(shifted(0, 1)? + shifted(2, 1)? + shifted(1, 0)? + shifted(1, 2)? - 4.0 * shifted(1, 1)?)
     }
     let grid = inputs.grid()?;
     let both = (stored(pad(&grid)?)?, grid);
@@ -98,7 +103,10 @@ fn stencil(inputs: &mut Inputs) -> Result<Pair> {
 
 /// The squared distances between two sets of points, each `[3, count]`, written coordinate by coordinate.
 fn by_coordinate(from: &Tensor, to: &Tensor) -> Result<Tensor> {
-    let along = |axis: usize| <Result<_>>::Ok((from.select(0, axis)?.unsqueeze(1)? - to.select(0, axis)?).square());
+    let along = |axis: usize| -> Result<Tensor> {
+        let differences = from.select(0, axis)?.unsqueeze(1)? - to.select(0, axis)?;
+        Ok(differences.square())
+    };
     Ok(along(0)? + along(1)? + along(2)?)
 }
 
@@ -109,16 +117,16 @@ fn distances(inputs: &mut Inputs) -> Result<Pair> {
 }
 
 fn images(inputs: &mut Inputs) -> Result<Pair> {
-    let last = inputs.normal(&[8, inputs.long(224), inputs.long(224), 3])?;
-    let first = stored(last.permute([0, 3, 1, 2])?)?;
+    let nhwc = inputs.normal(&[8, inputs.long(224), inputs.long(224), 3])?;
+    let nchw = stored(nhwc.permute([0, 3, 1, 2])?)?;
     let mean = Tensor::from_slice(&[0.485f32, 0.456, 0.406], [3], &inputs.device)?;
     let std = Tensor::from_slice(&[0.229f32, 0.224, 0.225], [3], &inputs.device)?;
     let pair = Pair::new(
-        [last, first, mean, std],
+        [nhwc, nchw, mean, std],
         |[image, _, mean, std]| Ok((image - mean) / std),
         |[_, image, mean, std]| Ok((image - mean.reshape([3, 1, 1])?) / std.reshape([3, 1, 1])?),
     );
-    Ok(pair.expect(|first| first.permute([0, 2, 3, 1])))
+    Ok(pair.expecting(|nchw| nchw.permute([0, 2, 3, 1])))
 }
 
 fn fourth_power(inputs: &mut Inputs) -> Result<Pair> {
@@ -131,7 +139,8 @@ fn neighbours(inputs: &mut Inputs) -> Result<Pair> {
     }
     let in_blocks = |points: &Tensor| {
         let block = |some: &Tensor| nearest(stored(by_coordinate(some, points)?)?);
-        Tensor::cat(&points.chunk(20, 1)?.iter().map(block).collect::<Result<Vec<_>>>()?, 0)
+        let blocks = points.chunk(20, 1)?.iter().map(block).collect::<Result<Vec<_>>>()?;
+        Tensor::cat(&blocks, 0)
     };
     let points = inputs.normal(&[3, inputs.long(20_000)])?;
     Ok(Pair::new(points, |points| nearest(by_coordinate(points, points)?), in_blocks))
@@ -167,6 +176,8 @@ fn conjugate_gradients(inputs: &mut Inputs) -> Result<Pair> {
     Ok(Pair::new(system, |system| solve(system, false), |system| solve(system, true)))
 }
 
+/// `by_input` stores the weights as `[inputs, outputs]`, and not as PyTorch does.
+///
 /// The copy is of half of the weights, so that its reads and writes together are as many bytes as the product reads.
 fn one_row(inputs: &mut Inputs, by_input: bool) -> Result<Pair> {
     let outputs = inputs.long(49152);
@@ -179,7 +190,7 @@ fn one_row(inputs: &mut Inputs, by_input: bool) -> Result<Pair> {
     let as_many_bytes = inputs.normal(&[outputs * width / 4])?;
     let pair =
         Pair::new([row, weight, as_many_bytes], |[row, weight, _]| row.linear(weight, None), |[.., x]| Ok(x.copy()));
-    Ok(pair.expect(move |_| Ok(product.clone())))
+    Ok(pair.expecting(move |_| Ok(product.clone())))
 }
 
 fn layer(inputs: &mut Inputs) -> Result<Pair> {
@@ -205,31 +216,44 @@ fn costs(device: &Device, job: &Job) -> Result<(u64, f64)> {
 }
 
 /// A ratio is the median of the rounds' ratios.
-fn cells(&(_, yardstick, target, make): &Row, device: &Device, options: &Options) -> Outcome<String> {
+fn cells(&(_, yardstick, target, make): &Row, device: &Device, options: &Options) -> Outcome<Vec<String>> {
     let pair = make(&mut Inputs { device: device.clone(), rng: Rng::new(1), small: options.small })?;
     let result = (pair.work)()?;
     // Alone, as it is when timed: `check` would fuse its own work into it.
     result.eval()?;
     check(&result, &(pair.expected)((pair.yardstick)()?)?, DType::F32)?;
-    let (launches, memory) = costs(device, &pair.work)?;
-    let mut ours = Vec::new();
-    let mut theirs = Vec::new();
+    let (launches, mebibytes) = costs(device, &pair.work)?;
+    let mut work_times = Vec::new();
+    let mut yardstick_times = Vec::new();
+    let mut ratios = Vec::new();
     for _ in 0..options.rounds {
-        ours.push(median_time(device, || (pair.work)()?.eval())?);
-        theirs.push(median_time(device, || (pair.yardstick)()?.eval())?);
+        let work_time = median_time(device, || (pair.work)()?.eval())?;
+        let yardstick_time = median_time(device, || (pair.yardstick)()?.eval())?;
+        work_times.push(work_time);
+        yardstick_times.push(yardstick_time);
+        ratios.push(yardstick_time / work_time);
     }
-    let ratio = median(ours.iter().zip(&theirs).map(|(ours, theirs)| theirs / ours).collect());
-    let [ours, theirs] = [ours, theirs].map(|times| spell(median(times)));
-    Ok(format!("{ours} | {launches} | {memory:.1} MiB | {theirs} | {}", beside_target(ratio, yardstick, target)))
+    let ratio = median(ratios);
+    Ok(vec![
+        spell(median(work_times)),
+        launches.to_string(),
+        format!("{mebibytes:.1} MiB"),
+        yardstick.into(),
+        spell(median(yardstick_times)),
+        format!("{ratio:.2}"),
+        verdict(target.to_string(), ratio >= target),
+    ])
 }
 
 fn main() -> Outcome<()> {
     let options = Options::parse(&[])?;
     let device = Device::best()?;
-    println!("{}.\n", workloads::describe(&device));
-    let mut table = Table::start("Work | Time | Launches | Memory | Yardstick's time | Speed beside it", "lrrrrl");
-    for row in ROWS.iter().filter(|row| options.wants(row.0)) {
-        table.row(row.0, cells(row, &device, &options));
+    println!("{}.\n", interleaved::describe(&device));
+    let mut table = Table::start("Work | Time | Launches | Memory | Yardstick | Its time | Ratio | Target", "lrrrlrrr");
+    for row @ (name, ..) in ROWS {
+        if options.wants(name) {
+            table.row(name, cells(row, &device, &options));
+        }
     }
     table.finish()
 }

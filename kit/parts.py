@@ -40,7 +40,7 @@ COMMANDS = [
     Command("compare-quantised", "benches/compare quantised", "--small --skip=Q8_0"),
     Command("compare-sizes", "benches/compare --sweep", "--small 256x"),
     Command("yardsticks", "benches/yardsticks", "--small pow"),
-    Command("scaling", "benches/scaling", "--small cumsum"),
+    Command("scaling", "benches/scaling --bench --quiet --discard-baseline", "--test cumsum/1048576"),
     Command("gpt2-cold", "models/gpt2/benchmark --random --cold", "--small"),
     Command("gpt2-f32", '"$PYTHON" models/gpt2/compare.py --random', "--small", ("torch", "transformers")),
     Command("gpt2-f16", '"$PYTHON" models/gpt2/compare.py --random --dtype f16', None, ("torch", "transformers")),

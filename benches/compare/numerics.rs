@@ -1,9 +1,14 @@
-//! Transforms and solvers, beside SciPy, NumPy and PyTorch.
+//! FFTs and solvers, beside SciPy, NumPy and PyTorch.
 
-use cltensor::{Complex, DType, Device, DeviceKind, Fft, Result, Rng, Tensor, eval};
+use cltensor::{Complex, DType, Device, Fft, Result, Rng, Tensor, eval};
 
 use crate::Comparison;
-use crate::workloads::{Options, Outcome, Table, Target, Work, Workload, check, is_gpu};
+use crate::interleaved::{Outcome, check};
+use crate::measurement::Measurement;
+use crate::operations::to_dtype;
+use crate::race::Race;
+use crate::workloads::DeviceClass::{Gpu, OpenClCpu};
+use crate::workloads::{Target, Work, is_gpu, to_device};
 
 /// What a job's inputs hold. The square matrices are well conditioned, so that results can be compared.
 #[derive(Clone, Copy)]
@@ -24,15 +29,17 @@ impl Input {
         let last = shape.len() - 1;
         let x = rng.normal(shape, dtype, &host)?;
         let symmetric = || x.transpose(-1, -2)?.try_add(&x);
-        let dominant =
-            |x: Tensor| (x / (shape[last] as f64).sqrt()).try_add(Tensor::eye(shape[last], dtype, &host)? * 8.0);
+        let size = shape[last];
+        let diagonally_heavy = |x: Tensor| (x / (size as f64).sqrt()).try_add(Tensor::eye(size, dtype, &host)? * 8.0);
         Ok(match self {
             Input::Normal => vec![x],
             Input::Complex => vec![x, rng.normal(shape, dtype, &host)?],
             Input::Symmetric => vec![symmetric()?],
-            Input::PositiveDefinite => vec![dominant(symmetric()?)?],
+            Input::PositiveDefinite => vec![diagonally_heavy(symmetric()?)?],
             Input::System => {
-                vec![dominant(x)?.flip(-2)?.contiguous(), rng.normal([&shape[..last], &[1]].concat(), dtype, &host)?]
+                let matrix = diagonally_heavy(x)?.flip(-2)?.contiguous();
+                let column_shape = [&shape[..last], &[1]].concat();
+                vec![matrix, rng.normal(column_shape, dtype, &host)?]
             }
         })
     }
@@ -44,7 +51,7 @@ struct Method {
     /// Gives the results that are checked, which have one shape. It evaluates any others itself.
     run: fn(&[Tensor]) -> Result<Vec<Tensor>>,
     python: &'static str,
-    /// The usual count, as a multiple of n log2 n for a transform and of n³ for a solver.
+    /// The usual count, as a multiple of n log2 n for an FFT and of n³ for a solver.
     flops: f64,
 }
 
@@ -75,30 +82,48 @@ const SOLVE: Method = Method {
 };
 const EIGH: Method = Method {
     input: Input::Symmetric,
-    run: |t| t[0].eigh().and_then(|(values, vectors)| vectors.eval().map(|()| vec![values])),
+    run: |t| {
+        let (values, vectors) = t[0].eigh()?;
+        vectors.eval()?;
+        Ok(vec![values])
+    },
     python: "library.linalg.eigh(x)[0]",
     flops: 9.0,
 };
 const SVD: Method = Method {
     input: Input::Normal,
-    run: |t| t[0].svd().and_then(|(u, s, vh)| eval([&u, &vh]).map(|()| vec![s])),
+    run: |t| {
+        let (u, s, vh) = t[0].svd()?;
+        eval([&u, &vh])?;
+        Ok(vec![s])
+    },
     python: "library.linalg.svd(x)[1]",
     flops: 21.0,
 };
+// Factors are unique only up to signs, so these multiply them out to get a result that can be compared.
 const QR_AND_BACK: Method = Method {
     input: Input::Normal,
-    run: |t| t[0].qr().and_then(|(q, r)| Ok(vec![q.matmul(&r)?])),
+    run: |t| {
+        let (q, r) = t[0].qr()?;
+        Ok(vec![q.matmul(&r)?])
+    },
     python: "library.matmul(*library.linalg.qr(x))",
     flops: 8.0 / 3.0 + 2.0,
 };
 const EIGH_AND_BACK: Method = Method {
-    run: |t| t[0].eigh().and_then(|(values, vectors)| Ok(vec![(&vectors * values).matmul(&vectors.t())?])),
+    run: |t| {
+        let (values, vectors) = t[0].eigh()?;
+        Ok(vec![(&vectors * values).matmul(&vectors.t())?])
+    },
     python: "(lambda w, v: (v * w) @ v.T)(*library.linalg.eigh(x))",
     flops: EIGH.flops + 2.0,
     ..EIGH
 };
 const SVD_AND_BACK: Method = Method {
-    run: |t| t[0].svd().and_then(|(u, s, vh)| Ok(vec![(u * s).matmul(&vh)?])),
+    run: |t| {
+        let (u, s, vh) = t[0].svd()?;
+        Ok(vec![(u * s).matmul(&vh)?])
+    },
     python: "(lambda u, s, vh: (u * s) @ vh)(*library.linalg.svd(x))",
     flops: SVD.flops + 2.0,
     ..SVD
@@ -110,82 +135,82 @@ struct Job {
     dtype: DType,
     shape: Vec<usize>,
     flops: f64,
-    target: Option<Target>,
+    targets: Vec<Target>,
 }
 
-fn transforms(device: &Device, small: bool) -> Vec<Job> {
-    let [lines, power, prime_lines, prime, side] = match (small, is_gpu(device)) {
-        (true, _) => [16, 64, 4, 101, 32],
-        (_, true) => [4096, 4096, 1024, 10_007, 4096],
-        (_, false) => [1024, 4096, 128, 10_007, 2048],
+fn ffts(device: &Device, small: bool) -> Vec<Job> {
+    let (lines, length, prime_lines, prime, side) = match (small, is_gpu(device)) {
+        (true, _) => (16, 64, 4, 101, 32),
+        (_, true) => (4096, 4096, 1024, 10_007, 4096),
+        (_, false) => (1024, 4096, 128, 10_007, 2048),
     };
-    let on_cpu = (device.info().kind == DeviceKind::OpenClCpu).then_some(("SciPy", 1.0));
-    let on_gpu = is_gpu(device).then_some(("PyTorch", 0.7));
-    let job = |name: String, method: Method, shape: [usize; 2], length: usize, target| {
-        let flops = method.flops * (shape[0] * shape[1]) as f64 * (length as f64).log2();
-        Job { name: format!("f32 FFT: {name}"), method, dtype: DType::F32, shape: shape.into(), flops, target }
+    let on_cpu = Target::new(OpenClCpu, "SciPy", 1.0);
+    let on_gpu = Target::new(Gpu, "PyTorch", 0.7);
+    let job = |name: String, method: Method, shape: [usize; 2], points: usize, targets| {
+        let flops = method.flops * (shape[0] * shape[1]) as f64 * (points as f64).log2();
+        Job { name: format!("f32 FFT: {name}"), method, dtype: DType::F32, shape: shape.into(), flops, targets }
     };
     vec![
-        job(format!("{lines} real lines of {power}"), RFFT, [lines, power], power, on_cpu.or(on_gpu)),
-        job(format!("{prime_lines} real lines of {prime}, a prime"), RFFT, [prime_lines, prime], prime, on_cpu),
-        job(format!("{lines} complex lines of {power}"), FFT, [lines, power], power, on_gpu),
-        job(format!("2-D, complex, {side} x {side}"), FFT_2D, [side, side], side * side, None),
+        job(format!("{lines} real lines of {length}"), RFFT, [lines, length], length, vec![on_cpu, on_gpu]),
+        job(format!("{prime_lines} real lines of {prime}, a prime"), RFFT, [prime_lines, prime], prime, vec![on_cpu]),
+        job(format!("{lines} complex lines of {length}"), FFT, [lines, length], length, vec![on_gpu]),
+        job(format!("2-D, complex, {side} x {side}"), FFT_2D, [side, side], side * side, vec![]),
     ]
 }
 
 fn solvers(device: &Device, small: bool) -> Vec<Job> {
-    let [large, medium, many] = match (small, is_gpu(device)) {
-        (true, _) => [40, 20, 10],
-        (_, true) => [4096, 512, 10_000],
-        (_, false) => [2048, 512, 10_000],
+    let (large, medium, batch) = match (small, is_gpu(device)) {
+        (true, _) => (40, 20, 10),
+        (_, true) => (4096, 512, 10_000),
+        (_, false) => (2048, 512, 10_000),
     };
-    let on_cpu = |ratio| (device.info().kind == DeviceKind::OpenClCpu).then_some(("NumPy", ratio));
-    let on_gpu = is_gpu(device).then_some(("PyTorch", 0.5));
+    let on_cpu = |ratio| Target::new(OpenClCpu, "NumPy", ratio);
+    let on_gpu = Target::new(Gpu, "PyTorch", 0.5);
     let mut jobs = Vec::new();
-    let mut add = |name: String, method: Method, dtype: DType, shape: &[usize], target| {
+    let mut add = |name: String, method: Method, dtype: DType, shape: &[usize], targets| {
         let flops = method.flops * (shape.iter().product::<usize>() * shape[1]) as f64;
-        jobs.push(Job { name: format!("{dtype} solver: {name}"), method, dtype, shape: shape.into(), flops, target });
+        jobs.push(Job { name: format!("{dtype} solver: {name}"), method, dtype, shape: shape.into(), flops, targets });
     };
-    for &dtype in &[DType::F64, DType::F32][..1 + usize::from(is_gpu(device))] {
+    let dtypes: &[DType] = if is_gpu(device) { &[DType::F64, DType::F32] } else { &[DType::F64] };
+    for &dtype in dtypes {
         for (name, method) in [("cholesky", CHOLESKY), ("solve", SOLVE)] {
-            add(format!("{name} at {large}"), method, dtype, &[large; 2], on_cpu(0.7).or(on_gpu));
+            add(format!("{name} at {large}"), method, dtype, &[large; 2], vec![on_cpu(0.7), on_gpu]);
         }
     }
     for (name, method, ratio) in [("qr", QR_AND_BACK, 0.5), ("eigh", EIGH_AND_BACK, 0.3), ("svd", SVD_AND_BACK, 0.3)] {
-        add(format!("{name} at {medium}, multiplied out"), method, DType::F64, &[medium; 2], on_cpu(ratio));
+        add(format!("{name} at {medium}, multiplied out"), method, DType::F64, &[medium; 2], vec![on_cpu(ratio)]);
     }
     for (name, method) in [("solve", SOLVE), ("cholesky", CHOLESKY), ("eigh", EIGH), ("svd", SVD)] {
-        add(format!("{name} of {many} matrices of 8 x 8"), method, DType::F32, &[many, 8, 8], None);
+        add(format!("{name} of {batch} matrices of 8 x 8"), method, DType::F32, &[batch, 8, 8], vec![]);
     }
     jobs
 }
 
 impl Job {
-    fn cells(&self, comparison: &mut Comparison) -> Outcome<String> {
+    fn measure(&self, comparison: &mut Comparison) -> Outcome<Measurement> {
         let Method { input, run, python, .. } = self.method;
-        let host = input.draw(&self.shape, self.dtype)?;
-        let wide = host.iter().map(|x| x.to_dtype(DType::F64)).collect::<Result<Vec<_>>>()?;
-        let reference = Tensor::stack(&run(&wide)?, 0)?;
-        let inputs = host.iter().map(|x| x.to_device(&comparison.device)).collect::<Result<Vec<_>>>()?;
-        let check = |result: &Tensor| check(result, &reference, self.dtype);
-        check(&Tensor::stack(&run(&inputs)?, 0)?)?;
-        let workload = Workload {
-            name: self.name.clone(),
-            inputs: Vec::new(),
+        let host_inputs = input.draw(&self.shape, self.dtype)?;
+        let reference = Tensor::stack(&run(&to_dtype(&host_inputs, DType::F64)?)?, 0)?;
+        let inputs = to_device(&host_inputs, &comparison.device)?;
+        check(&Tensor::stack(&run(&inputs)?, 0)?, &reference, self.dtype)?;
+        let race = Race {
             dtype: self.dtype,
             work: Work::Flops(self.flops as usize),
-            run: |t| Ok(t[0].clone()),
             python,
-            targets: self.target.into_iter().collect(),
+            host_inputs: &host_inputs,
+            reference: &reference,
+            tolerance: self.dtype,
+            targets: &self.targets,
         };
-        comparison.race(&workload, || eval(&run(&inputs)?), &inputs, &host, check)
+        race.run(comparison, || eval(&run(&inputs)?))
     }
 }
 
-pub fn rows(comparison: &mut Comparison, options: &Options, table: &mut Table) {
-    let device = comparison.device.clone();
-    let jobs = transforms(&device, options.small).into_iter().chain(solvers(&device, options.small));
-    for job in jobs.filter(|job| device.supports(job.dtype) && options.wants(&job.name)) {
-        table.row(&job.name, job.cells(comparison));
+pub fn rows(comparison: &mut Comparison) {
+    let mut jobs = ffts(&comparison.device, comparison.options.small);
+    jobs.extend(solvers(&comparison.device, comparison.options.small));
+    jobs.retain(|job| comparison.device.supports(job.dtype));
+    for job in jobs {
+        comparison.row(&job.name, |comparison| job.measure(comparison));
     }
 }

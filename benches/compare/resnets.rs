@@ -1,35 +1,42 @@
-//! The example's ResNets, beside PyTorch from the same weights and on the same images.
+//! The ResNets of `crates/models`, beside PyTorch from the same weights and on the same images.
 
 #[path = "../../crates/models/src/vision/resnet.rs"]
 mod model;
 
-use std::time::Duration;
-
-use cltensor::{DType, Device, DeviceKind, Loss, Parameters, Result, Rng, Tensor, eval, value_and_grad_mut};
+use cltensor::{DType, Device, Loss, Parameters, Result, Rng, Tensor, value_and_grad_mut};
 use model::{Mode, ResNet, Sizes};
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::python::{Peer, files_of};
-use crate::workloads::timing::{median, median_time, spell};
-use crate::workloads::{Options, Outcome, Table, beside_target, is_gpu};
+use crate::Comparison;
+use crate::interleaved::timing::{median, median_time};
+use crate::interleaved::{Outcome, check_within};
+use crate::measurement::Measurement;
+use crate::python::{self, Peer};
+use crate::workloads::DeviceClass::{Gpu, OpenClCpu};
+use crate::workloads::{Target, is_gpu};
 
-pub fn rows(device: &Device, options: &Options, table: &mut Table) {
+pub fn rows(comparison: &mut Comparison) {
+    let on_gpu = is_gpu(&comparison.device);
+    let mut models = vec![("ResNet-18", Sizes::RESNET_18)];
+    let mut dtypes = vec![DType::F32];
+    if on_gpu {
+        models.push(("ResNet-50", Sizes::RESNET_50));
+        dtypes.push(DType::F16);
+    }
+    let (batch, side) = match (comparison.options.small, on_gpu) {
+        (true, _) => (4, 40),
+        (_, true) => (32, 224),
+        (_, false) => (8, 224),
+    };
     let mut peer = None;
-    let on_gpu = is_gpu(device);
-    let models = [("ResNet-18", Sizes::RESNET_18), ("ResNet-50", Sizes::RESNET_50)];
-    for (name, sizes) in &models[..1 + usize::from(on_gpu)] {
-        for &dtype in &[DType::F32, DType::F16][..1 + usize::from(on_gpu)] {
-            for (work, mode, targets) in
-                [("inference", Mode::Inference, [1.0, 0.8]), ("with its backward pass", Mode::Training, [0.8, 0.7])]
-            {
-                let [batch, side] = if options.small { [4, 40] } else { [if on_gpu { 32 } else { 8 }, 224] };
-                let name = format!("{dtype} {name} at batch {batch}, {work}");
-                let target = (device.info().kind != DeviceKind::Cpu).then_some(targets[usize::from(on_gpu)]);
-                if options.wants(&name) {
-                    let peer = peer.get_or_insert_with(|| Peer::start("PyTorch", include_str!("resnets.py"), on_gpu));
-                    let job = Job { sizes: *sizes, dtype, mode, shape: [batch, 3, side, side], target };
-                    table.row(&name, job.cells(device, options.rounds, peer.as_mut()));
-                }
+    for (model, sizes) in models {
+        for &dtype in &dtypes {
+            for (pass, mode) in [("inference", Mode::Inference), ("with its backward pass", Mode::Training)] {
+                let job = Job { sizes, dtype, mode, batch, side };
+                comparison.row(&format!("{dtype} {model} at batch {batch}, {pass}"), |comparison| {
+                    let start = || Peer::start("PyTorch", include_str!("resnets.py"), &comparison.device);
+                    job.measure(comparison, peer.get_or_insert_with(start).as_mut())
+                });
             }
         }
     }
@@ -39,79 +46,89 @@ struct Job {
     sizes: Sizes,
     dtype: DType,
     mode: Mode,
-    shape: [usize; 4],
-    target: Option<f64>,
+    batch: usize,
+    /// The height and the width of an image.
+    side: usize,
 }
 
 impl Job {
-    /// Gives the logits, or the gradient of the first convolution, which everything else has gone into.
-    fn run(&self, model: &mut ResNet, images: &Tensor, labels: &Tensor) -> Result<Tensor> {
-        if self.mode == Mode::Inference {
-            let logits = model.forward(images, self.mode)?;
-            return eval([&logits]).map(|()| logits);
+    fn targets(&self) -> Vec<Target> {
+        match self.mode {
+            Mode::Inference => vec![Target::new(OpenClCpu, "PyTorch", 1.0), Target::new(Gpu, "PyTorch", 0.8)],
+            Mode::Training => vec![Target::new(OpenClCpu, "PyTorch", 0.8), Target::new(Gpu, "PyTorch", 0.7)],
         }
-        let loss = |model: &mut ResNet| {
-            model.forward(images, self.mode)?.to_dtype(DType::F32)?.cross_entropy(labels, Loss::default())
-        };
-        let gradients = value_and_grad_mut(model, loss)?.1;
-        Ok(gradients.state_dict()?.remove("conv1.weight").expect("a ResNet has one"))
     }
 
-    fn cells(&self, device: &Device, rounds: usize, mut peer: Option<&mut Peer>) -> Outcome<String> {
-        let mut rng = Rng::new(1);
-        let host = Device::cpu();
-        let folder = tempfile::tempdir()?;
-        let model = ResNet::new(self.sizes, &mut rng, &host)?;
-        let images = rng.normal(self.shape, DType::F32, &host)?;
-        let labels = rng.randint(&self.shape[..1], 0..1000, &host)?;
-        let inputs = [("images".into(), images.clone()), ("labels".into(), labels.clone())];
-        let files = files_of(model.state_dict()?.into_iter().chain(inputs), folder.path())?;
-        let output = folder.path().join("result");
-        let request = json!({ "files": files, "dtype": self.dtype.name(), "trains": self.mode == Mode::Training, "output": output });
-        let exact =
-            self.run(&mut Parameters::to_dtype(&model, DType::F64)?, &images.to_dtype(DType::F64)?, &labels)?.flatten();
-        // A ReLU or a pool that is nearly undecided sends a whole gradient another way.
-        let allowed = match (self.dtype, self.mode) {
+    /// Gradients get more room, since a ReLU or a max pool that is nearly tied sends a whole gradient another way.
+    fn allowed_error(&self) -> f64 {
+        match (self.dtype, self.mode) {
             (DType::F32, Mode::Inference) => 1e-4,
             (DType::F32, Mode::Training) => 5e-2,
             (_, Mode::Inference) => 2e-2,
             (_, Mode::Training) => 0.5,
-        };
-        let check = |who: &str, result: Tensor| -> Outcome<()> {
-            let difference = result.to_device(&host)?.flatten() - &exact;
-            let error: f64 = (difference.norm(.., 2.0)? / exact.norm(.., 2.0)?).item()?;
-            if error <= allowed { Ok(()) } else { Err(format!("{who}WRONG, by {error:.1e} of the norm").into()) }
-        };
+        }
+    }
 
+    /// Gives the logits, or the gradient of the first convolution, which depends on the whole backward pass.
+    fn run(&self, model: &mut ResNet, images: &Tensor, labels: &Tensor) -> Result<Tensor> {
+        if self.mode == Mode::Inference {
+            let logits = model.forward(images, self.mode)?;
+            logits.eval()?;
+            return Ok(logits);
+        }
+        let loss = |model: &mut ResNet| {
+            model.forward(images, self.mode)?.to_dtype(DType::F32)?.cross_entropy(labels, Loss::default())
+        };
+        let (_, gradients) = value_and_grad_mut(model, loss)?;
+        Ok(gradients.state_dict()?.remove("conv1.weight").expect("a ResNet has one"))
+    }
+
+    fn measure(&self, comparison: &Comparison, mut peer: Option<&mut Peer>) -> Outcome<Measurement> {
+        // Make the model and the batch on the host, with a reference in f64 and a request for PyTorch.
+        let mut rng = Rng::new(1);
+        let host = Device::cpu();
+        let model = ResNet::new(self.sizes, &mut rng, &host)?;
+        let images = rng.normal([self.batch, 3, self.side, self.side], DType::F32, &host)?;
+        let labels = rng.randint([self.batch], 0..1000, &host)?;
+        let mut wide_model = Parameters::to_dtype(&model, DType::F64)?;
+        let reference = self.run(&mut wide_model, &images.to_dtype(DType::F64)?, &labels)?;
+        let folder = tempfile::tempdir()?;
+        let batch = [("images".into(), images.clone()), ("labels".into(), labels.clone())];
+        let files = python::write_tensors(model.state_dict()?.into_iter().chain(batch), folder.path())?;
+        let output = folder.path().join("result");
+        let trains = self.mode == Mode::Training;
+        let request = json!({ "files": files, "dtype": self.dtype.name(), "trains": trains, "output": output });
+
+        // Check the device's result, and count its launches.
+        let device = &comparison.device;
         let (mut model, images) = (model, images).to_dtype(self.dtype)?.to_device(device)?;
         let labels = labels.to_device(device)?;
-        check("", self.run(&mut model, &images, &labels)?)?;
-        let before = device.stats().launches;
-        self.run(&mut model, &images, &labels).map(drop)?;
-        let launches = device.stats().launches - before;
+        let mut run = || self.run(&mut model, &images, &labels);
+        check_within(&run()?, &reference, self.allowed_error())?;
+        let launches_before = device.stats().launches;
+        drop(run()?);
+        let launches = device.stats().launches - launches_before;
+
+        // Time both sides in turn.
         let mut times = Vec::new();
         let mut ratios = Vec::new();
-        for _ in 0..rounds {
-            let seconds = median_time(device, || self.run(&mut model, &images, &labels).map(drop))?;
+        for _ in 0..comparison.options.rounds {
+            let seconds = median_time(device, || run().map(drop))?;
             times.push(seconds);
             let Some(peer) = &mut peer else { continue };
-            let reply = peer.ask(&request)?;
-            let theirs = serde_json::from_str::<Value>(&reply).ok().and_then(|reply| reply.as_f64());
-            ratios.push(theirs.ok_or_else(|| format!("PyTorch: {reply}"))? / seconds);
-            check("PyTorch: ", Tensor::from_bytes(&std::fs::read(&output)?, exact.shape(), DType::F64, &host)?)?;
-            std::thread::sleep(Duration::from_millis(200)); // its threads spin for a while after their work
+            let blame = |error| format!("PyTorch: {error}");
+            let reply = peer.ask(&request).map_err(blame)?;
+            check_within(&python::read_result(&output)?, &reference, self.allowed_error()).map_err(blame)?;
+            ratios.push(reply.seconds / seconds);
         }
         let seconds = median(times);
-        let ratio = peer.map(|_| median(ratios));
-        let verdict = match (ratio, self.target) {
-            (Some(ratio), Some(target)) => format!("{}; ", beside_target(ratio, "PyTorch", target)),
-            (Some(ratio), None) => format!("{ratio:.2} x PyTorch; "),
-            (None, _) => String::new(),
-        };
-        Ok(format!(
-            "{} | {:.0} images/s |  | {verdict}{launches} launches",
-            spell(seconds),
-            self.shape[0] as f64 / seconds
-        ))
+        Ok(Measurement {
+            seconds,
+            throughput: format!("{:.0} images/s", self.batch as f64 / seconds),
+            ratios: Vec::from_iter(peer.map(|peer| (peer.name, Ok(median(ratios))))),
+            details: format!("{launches} launches"),
+            targets: self.targets(),
+            ..Measurement::default()
+        })
     }
 }

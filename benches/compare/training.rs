@@ -3,102 +3,128 @@
 #[path = "../../examples/train_gpt/model.rs"]
 mod model;
 
-use std::time::Duration;
-
 use cltensor::optim::{Adam, Optimizer};
-use cltensor::{DType, Device, Parameters, Result, Rng, Tensor, value_and_grad};
+use cltensor::{DType, Parameters, Result, Rng, Tensor, value_and_grad};
 use model::{Gpt, Sizes};
 use serde_json::{Value, json};
 
-use crate::python::{Peer, files_of};
-use crate::workloads::timing::{median, median_time, spell};
-use crate::workloads::{Options, Outcome, Table, beside_target, is_gpu};
+use crate::Comparison;
+use crate::interleaved::timing::{median, median_time};
+use crate::interleaved::{Outcome, verdict};
+use crate::measurement::Measurement;
+use crate::python::{self, Peer};
+use crate::workloads::{DeviceClass, Target, is_gpu};
 
-/// The steps whose losses are compared.
-const CHECKED: usize = 10;
-const RATE: f64 = 1e-3;
+/// The first steps, whose losses are compared with PyTorch's.
+const CHECKED_STEPS: usize = 10;
+const LEARNING_RATE: f64 = 1e-3;
+const MEBIBYTE: f64 = (1 << 20) as f64;
 
-/// A name, the dtype, the batch, and the context, width, heads and layers.
-type Row = (&'static str, DType, usize, [usize; 4]);
+const TINY: Sizes = Sizes { vocabulary: 96, context: 16, width: 32, heads: 2, layers: 1 };
+const ONE_BLOCK: Sizes = Sizes { vocabulary: 96, context: 128, width: 256, heads: 4, layers: 1 };
+const EXAMPLE: Sizes = Sizes { vocabulary: 96, context: 64, width: 128, heads: 4, layers: 3 };
+const SMALL_GPT: Sizes = Sizes { vocabulary: 96, context: 256, width: 384, heads: 6, layers: 6 };
 
-const ON_A_CPU: &[Row] = &[
-    ("one block of width 256", DType::F32, 8, [128, 256, 4, 1]),
-    ("the example's GPT", DType::F32, 16, [64, 128, 4, 3]),
+struct Job {
+    name: &'static str,
+    dtype: DType,
+    batch: usize,
+    sizes: Sizes,
+}
+
+const ON_A_CPU: [Job; 2] = [
+    Job { name: "one block of width 256", dtype: DType::F32, batch: 8, sizes: ONE_BLOCK },
+    Job { name: "the example's GPT", dtype: DType::F32, batch: 16, sizes: EXAMPLE },
 ];
-const ON_A_GPU: &[Row] =
-    &[("a small GPT", DType::F32, 64, [256, 384, 6, 6]), ("a small GPT, bf16", DType::BF16, 64, [256, 384, 6, 6])];
+const ON_A_GPU: [Job; 2] = [
+    Job { name: "a small GPT", dtype: DType::F32, batch: 64, sizes: SMALL_GPT },
+    Job { name: "a small GPT, bf16", dtype: DType::BF16, batch: 64, sizes: SMALL_GPT },
+];
 
-pub fn rows(device: &Device, options: &Options, table: &mut Table) {
+pub fn rows(comparison: &mut Comparison) {
     let mut peer = None;
-    for row in if is_gpu(device) { ON_A_GPU } else { ON_A_CPU } {
-        let name = format!("training step, {}", row.0);
-        if options.wants(&name) {
-            let peer = peer.get_or_insert_with(|| Peer::start("PyTorch", include_str!("training.py"), is_gpu(device)));
-            table.row(&name, cells(row, device, options, peer.as_mut()));
-        }
+    let jobs = if is_gpu(&comparison.device) { ON_A_GPU } else { ON_A_CPU };
+    for job in jobs {
+        let job = if comparison.options.small { Job { batch: 2, sizes: TINY, ..job } } else { job };
+        comparison.row(&format!("training step, {}", job.name), |comparison| {
+            let start = || Peer::start("PyTorch", include_str!("training.py"), &comparison.device);
+            measure(&job, comparison, peer.get_or_insert_with(start).as_mut())
+        });
     }
 }
 
-fn cells(
-    &(_, dtype, batch, sizes): &Row,
-    device: &Device,
-    options: &Options,
-    mut peer: Option<&mut Peer>,
-) -> Outcome<String> {
-    let (batch, [context, width, heads, layers]) = if options.small { (2, [16, 32, 2, 1]) } else { (batch, sizes) };
-    let sizes = Sizes { vocabulary: 96, context, width, heads, layers };
-    let mut rng = Rng::new(1);
-    let held_before = device.stats();
-    let text = rng.randint([batch, context + 1], 0..sizes.vocabulary as i64, device)?;
-    let folder = tempfile::tempdir()?;
-    let mut model = Gpt::new(sizes, &mut rng, device)?;
-    let files = files_of(model.state_dict()?.into_iter().chain([("text".into(), text.clone())]), folder.path())?;
-    let request = json!({ "files": files, "heads": heads, "layers": layers, "dtype": dtype.name(), "rate": RATE, "steps": CHECKED });
+fn check_losses(ours: &[f64], theirs: &Value, dtype: DType) -> Outcome<()> {
+    let allowed = if dtype == DType::F32 { 1e-3 } else { 2e-2 };
+    let agrees = |step: usize| theirs[step].as_f64().is_some_and(|theirs| (ours[step] / theirs - 1.0).abs() < allowed);
+    if (0..ours.len()).all(agrees) {
+        return Ok(());
+    }
+    Err(format!("WRONG: the losses are {ours:?}, and PyTorch's are {theirs}").into())
+}
 
+fn measure(job: &Job, comparison: &Comparison, mut peer: Option<&mut Peer>) -> Outcome<Measurement> {
+    // Make the model and the text, with a request for PyTorch.
+    let &Job { dtype, batch, sizes, .. } = job;
+    let device = &comparison.device;
+    let bytes_held_before = device.stats().bytes_in_use;
+    let mut rng = Rng::new(1);
+    let text = rng.randint([batch, sizes.context + 1], 0..sizes.vocabulary as i64, device)?;
+    let mut model = Gpt::new(sizes, &mut rng, device)?;
+    let folder = tempfile::tempdir()?;
+    let tensors = model.state_dict()?.into_iter().chain([("text".into(), text.clone())]);
+    let request = json!({
+        "files": python::write_tensors(tensors, folder.path())?,
+        "heads": sizes.heads,
+        "layers": sizes.layers,
+        "dtype": dtype.name(),
+        "rate": LEARNING_RATE,
+        "steps": CHECKED_STEPS,
+    });
+
+    // Check that it learns, and count one step's launches and memory.
     model = model.to_dtype(dtype)?;
-    let mut optimizer = Adam::new(RATE);
+    let mut optimizer = Adam::new(LEARNING_RATE);
     let mut step = || -> Result<Tensor> {
         let (loss, gradients) = value_and_grad(&model, |model| model.loss(&text))?;
-        optimizer.step(&mut model, &gradients).map(|()| loss)
+        optimizer.step(&mut model, &gradients)?;
+        Ok(loss)
     };
-    let losses: Vec<f64> = (0..CHECKED).map(|_| step()?.item()).collect::<Result<_>>()?;
-    if losses[CHECKED - 1] >= losses[0] || losses.iter().any(|loss| loss.is_nan()) {
+    let losses: Vec<f64> = (0..CHECKED_STEPS).map(|_| step()?.item()).collect::<Result<_>>()?;
+    if losses[CHECKED_STEPS - 1] >= losses[0] || losses.iter().any(|loss| loss.is_nan()) {
         return Err(format!("WRONG: the losses are {losses:?}").into());
     }
     device.reset_peak_bytes();
-    let before = device.stats();
-    step().map(drop)?;
-    let launches = device.stats().launches - before.launches;
-    let peak = device.stats().peak_bytes - held_before.bytes_in_use;
+    let launches_before = device.stats().launches;
+    drop(step()?);
+    let launches = device.stats().launches - launches_before;
+    let peak_bytes = (device.stats().peak_bytes - bytes_held_before) as f64;
 
+    // Time both sides in turn.
     let mut times = Vec::new();
     let mut ratios = Vec::new();
-    let mut their_peak = 0.0;
-    for _ in 0..options.rounds {
-        times.push(median_time(device, || step().map(drop))?);
+    let mut their_peak_bytes = None;
+    for _ in 0..comparison.options.rounds {
+        let seconds = median_time(device, || step().map(drop))?;
+        times.push(seconds);
         let Some(peer) = &mut peer else { continue };
-        let reply = peer.ask(&request)?;
-        let reply: Value = serde_json::from_str(&reply).map_err(|_| format!("PyTorch: {reply}"))?;
-        std::thread::sleep(Duration::from_millis(200)); // its threads spin for a while after their work
-        let number = |value: &Value| value.as_f64().unwrap_or(f64::NAN);
-        let allowed = if dtype == DType::F32 { 1e-3 } else { 2e-2 };
-        if !losses.iter().enumerate().all(|(step, loss)| (loss / number(&reply["losses"][step]) - 1.0).abs() < allowed)
-        {
-            return Err(format!("WRONG: the losses are {losses:?}, and PyTorch's are {}", reply["losses"]).into());
-        }
-        ratios.push(number(&reply["seconds"]) / times[times.len() - 1]);
-        their_peak = number(&reply["peak"]);
+        let reply = peer.ask(&request).map_err(|error| format!("PyTorch: {error}"))?;
+        check_losses(&losses, &reply.fields["losses"], dtype)?;
+        ratios.push(reply.seconds / seconds);
+        their_peak_bytes = reply.fields["peak"].as_f64();
     }
+
     let seconds = median(times);
-    let mebibytes = |bytes: f64| format!("{:.0} MiB", bytes / f64::from(1 << 20));
-    let mut verdict = format!("{launches} launches, and {} at the peak", mebibytes(peak as f64));
-    if peer.is_some() {
-        let behind = if peak as f64 > their_peak { ", behind" } else { "" };
-        verdict = format!(
-            "{}; {verdict} (PyTorch {}{behind})",
-            beside_target(median(ratios), "PyTorch", 1.0),
-            mebibytes(their_peak)
-        );
+    let mut details = format!("{launches} launches, {:.0} MiB at the peak", peak_bytes / MEBIBYTE);
+    if let Some(theirs) = their_peak_bytes {
+        details += &format!(" (PyTorch {:.0} MiB)", theirs / MEBIBYTE);
     }
-    Ok(format!("{} | {:.0} tokens/s |  | {verdict}", spell(seconds), (batch * context) as f64 / seconds))
+    Ok(Measurement {
+        seconds,
+        throughput: format!("{:.0} tokens/s", (batch * sizes.context) as f64 / seconds),
+        bytes: None,
+        ratios: Vec::from_iter(peer.map(|peer| (peer.name, Ok(median(ratios))))),
+        details,
+        targets: vec![Target::new(DeviceClass::of(device), "PyTorch", 1.0)],
+        other_verdict: their_peak_bytes.map(|theirs| verdict("PyTorch's peak memory".into(), peak_bytes <= theirs)),
+    })
 }

@@ -1,116 +1,104 @@
 //! Single layers of networks. Their peer is PyTorch.
 
-use cltensor::{Attention, Conv, DType, Device, DeviceKind, Result, Tensor};
+use cltensor::{Attention, Conv, DType, Device};
 
-use super::{Work, Workload, is_gpu};
+use super::DeviceClass::OpenClCpu;
+use super::{Run, Work, Workload, is_gpu};
 
-type Run = fn(&[Tensor]) -> Result<Tensor>;
-
-fn layer(
-    name: &str,
-    dtype: DType,
-    inputs: &[&[usize]],
-    multiplications: usize,
-    run: Run,
-    python: &'static str,
-) -> Workload {
-    let name = format!("{dtype} layer: {name}");
-    let inputs = inputs.iter().map(|shape| shape.to_vec()).collect();
-    Workload { name, inputs, dtype, work: Work::Flops(2 * multiplications), run, python, targets: Vec::new() }
+fn layer(name: &str, dtype: DType, shapes: &[&[usize]], work: Work, run: Run, python: &'static str) -> Workload {
+    Workload::new(&format!("{dtype} layer: {name}"), dtype, shapes, work, run, python)
 }
 
-/// Each starts from contiguous images and weights, so its time includes putting their channels last.
+/// Each starts from NCHW images and weights, so its time includes the conversion to NHWC.
 fn convolutions(dtype: DType, batch: usize, side: usize) -> [Workload; 5] {
-    let conv = |name, shape: [usize; 3], weight: [usize; 4], run, python| {
-        let multiplications =
-            batch * side * side * weight.iter().product::<usize>() * if weight[2] == 7 { 4 } else { 1 };
-        layer(name, dtype, &[&[&[batch], &shape[..]].concat(), &weight], multiplications, run, python)
+    let conv2d = |name, [channels, input_side]: [usize; 2], weight: [usize; 4], stride: usize, run, python| {
+        let images = [batch, channels, input_side, input_side];
+        let output_pixels = batch * (input_side / stride).pow(2);
+        let flops = 2 * output_pixels * weight.iter().product::<usize>();
+        layer(name, dtype, &[&images, &weight], Work::Flops(flops), run, python)
     };
-    let samples = batch * side * side * 10;
+    let filter_outputs = batch * side * side * 10;
     [
-        conv(
+        conv2d(
             "3 x 3, 64 channels",
-            [64, side, side],
+            [64, side],
             [64, 64, 3, 3],
+            1,
             |t| t[0].conv2d(&t[1], None, Conv::default().same()),
             "F.conv2d(x, y, padding=1)",
         ),
-        conv(
+        conv2d(
             "1 x 1, 256 to 64 channels",
-            [256, side, side],
+            [256, side],
             [64, 256, 1, 1],
+            1,
             |t| t[0].conv2d(&t[1], None, Conv::default()),
             "F.conv2d(x, y)",
         ),
-        conv(
+        conv2d(
             "the 7 x 7 stem",
-            [3, 4 * side, 4 * side],
+            [3, 4 * side],
             [64, 3, 7, 7],
+            2,
             |t| t[0].conv2d(&t[1], None, Conv::default().stride(2).padding(3)),
             "F.conv2d(x, y, stride=2, padding=3)",
         ),
-        conv(
+        conv2d(
             "depthwise 3 x 3, 144 channels",
-            [144, side, side],
+            [144, side],
             [144, 1, 3, 3],
+            1,
             |t| t[0].conv2d(&t[1], None, Conv::default().same().groups(144)),
             "F.conv2d(x, y, padding=1, groups=144)",
         ),
         layer(
             "a filter of 1001 taps",
             dtype,
-            &[&[1, 1, samples + 1000], &[1, 1, 1001]],
-            samples * 1001,
+            &[&[1, 1, filter_outputs + 1000], &[1, 1, 1001]],
+            Work::Flops(2 * filter_outputs * 1001),
             |t| t[0].conv1d(&t[1], None, Conv::default()),
             "F.conv1d(x, y)",
         ),
     ]
 }
 
-fn attention(dtype: DType, [heads, positions, width]: [usize; 3]) -> [Workload; 2] {
-    let all: &[usize] = &[1, heads, positions, width];
-    let one: &[usize] = &[1, heads, 1, width];
-    let pairs = heads * positions * width;
-    let causal: Run = |t| t[0].scaled_dot_product_attention(&t[1], &t[2], Attention::default().causal(0));
-    let full: Run = |t| t[0].scaled_dot_product_attention(&t[1], &t[2], Attention::default());
-    let name = format!("causal attention, {heads} heads of {width} at {positions} positions");
+/// Attention as in prefill, and as in decoding.
+fn attention(dtype: DType, [heads, positions, head_dim]: [usize; 3]) -> [Workload; 2] {
+    let sequence: &[usize] = &[1, heads, positions, head_dim];
+    let one_query: &[usize] = &[1, heads, 1, head_dim];
+    let key_elements = heads * positions * head_dim;
+    let prefill = layer(
+        &format!("causal attention, {heads} heads of {head_dim} at {positions} positions"),
+        dtype,
+        &[sequence; 3],
+        // Two products, of which the causal mask leaves half.
+        Work::Flops(2 * key_elements * positions),
+        |t| t[0].scaled_dot_product_attention(&t[1], &t[2], Attention::default().causal(0)),
+        "F.scaled_dot_product_attention(x, y, z, is_causal=True)",
+    );
     let decoding = layer(
         "attention of one query to those keys",
         dtype,
-        &[one, all, all],
-        0,
-        full,
+        &[one_query, sequence, sequence],
+        Work::Bytes(2 * key_elements * dtype.size()),
+        |t| t[0].scaled_dot_product_attention(&t[1], &t[2], Attention::default()),
         "F.scaled_dot_product_attention(x, y, z)",
     );
-    [
-        layer(
-            &name,
-            dtype,
-            &[all; 3],
-            pairs * positions,
-            causal,
-            "F.scaled_dot_product_attention(x, y, z, is_causal=True)",
-        ),
-        Workload { work: Work::Bytes(2 * pairs * dtype.size()), ..decoding },
-    ]
+    [prefill.gpu_target(0.6).target(OpenClCpu, "PyTorch", 0.8), decoding.gpu_target(0.9)]
 }
 
 pub fn all(device: &Device, small: bool) -> Vec<Workload> {
-    let ([batch, side], sizes) = match (small, is_gpu(device)) {
-        (true, _) => ([1, 8], [2, 80, 16]),
-        (_, true) => ([32, 56], [16, 4096, 128]),
-        (_, false) => ([8, 56], [8, 2048, 64]),
+    let (batch, side, attention_sizes) = match (small, is_gpu(device)) {
+        (true, _) => (1, 8, [2, 80, 16]),
+        (_, true) => (32, 56, [16, 4096, 128]),
+        (_, false) => (8, 56, [8, 2048, 64]),
     };
     let mut workloads = Vec::from(convolutions(DType::F32, batch, side));
-    let [many, one] = attention(if is_gpu(device) { DType::F16 } else { DType::F32 }, sizes);
-    match device.info().kind {
-        DeviceKind::Cpu => workloads.extend([many, one]),
-        DeviceKind::OpenClCpu => workloads.extend([many.aim("PyTorch", 0.8), one]),
-        _ => workloads.extend(
-            convolutions(DType::F16, batch, side)
-                .into_iter()
-                .chain([many.aim("PyTorch", 0.6), one.aim("PyTorch", 0.9)]),
-        ),
+    if is_gpu(device) {
+        workloads.extend(convolutions(DType::F16, batch, side));
+        workloads.extend(attention(DType::F16, attention_sizes));
+    } else {
+        workloads.extend(attention(DType::F32, attention_sizes));
     }
     workloads
 }

@@ -1,4 +1,6 @@
 //! A Markdown table that is printed row by row, in which a row that fails does not stop the rest.
+//!
+//! `results.py` finds the columns by their titles.
 
 use super::Outcome;
 
@@ -15,13 +17,15 @@ impl Table {
         Table { columns: alignment.len(), failures: 0 }
     }
 
-    pub fn row(&mut self, name: &str, cells: Outcome<String>) {
-        let cells = cells.unwrap_or_else(|error| {
-            self.failures += 1;
-            eprintln!("{name}: {error}");
-            format!("{}**failed**", "| ".repeat(self.columns - 2))
-        });
-        println!("| {name} | {cells} |");
+    pub fn row(&mut self, name: &str, cells: Outcome<Vec<String>>) {
+        match cells {
+            Ok(cells) => println!("| {name} | {} |", cells.join(" | ")),
+            Err(error) => {
+                self.failures += 1;
+                eprintln!("{name}: {error}");
+                println!("| {name} | **failed** {}", "| ".repeat(self.columns - 1).trim_end());
+            }
+        }
     }
 
     pub fn finish(self) -> Outcome<()> {
@@ -30,9 +34,4 @@ impl Table {
             count => Err(format!("{count} of cltensor's results are missing or wrong").into()),
         }
     }
-}
-
-/// A speed as a multiple of another's, with the ratio to aim for.
-pub fn beside_target(ratio: f64, other: &str, target: f64) -> String {
-    format!("**{ratio:.2} x {other}** (target {target}{})", if ratio < target { ", behind" } else { "" })
 }
