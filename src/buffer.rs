@@ -11,17 +11,17 @@ use crate::sync::lock;
 use crate::{DeviceInfo, Error, Result};
 
 /// A backend's own handle to its memory. Dropping it frees the memory.
-type Block = Box<dyn Any + Send + Sync>;
+type Allocation = Box<dyn Any + Send + Sync>;
 
-const SMALLEST_BLOCK: usize = 256;
+const MIN_CAPACITY: usize = 256;
 /// Idle memory may reach the larger of this and the peak in use, and never more than half of the device.
 const IDLE_BYTES_ALWAYS_ALLOWED: u64 = 256 << 20;
 /// Drivers keep state for each buffer, however small.
-const MAX_IDLE_BLOCKS: usize = 4096;
+const MAX_IDLE_COUNT: usize = 4096;
 
 /// Device memory that goes back to its pool when dropped.
 pub(crate) struct Buffer {
-    block: Option<Block>,
+    allocation: Option<Allocation>,
     capacity: usize,
     pool: Arc<Pool>,
 }
@@ -29,7 +29,10 @@ pub(crate) struct Buffer {
 impl Buffer {
     /// The handle that the backend made for this buffer.
     pub fn block<T: Any>(&self) -> &T {
-        self.block.as_ref().and_then(|block| block.downcast_ref()).expect("a buffer stays with its own backend")
+        self.allocation
+            .as_ref()
+            .and_then(|allocation| allocation.downcast_ref())
+            .expect("a buffer stays with its own backend")
     }
 
     /// The size in bytes, which is at least what was asked for.
@@ -40,46 +43,59 @@ impl Buffer {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        if let Some(block) = self.block.take() {
-            self.pool.give_back(block, self.capacity);
+        if let Some(allocation) = self.allocation.take() {
+            self.pool.give_back(allocation, self.capacity);
         }
     }
 }
 
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Usage {
+    /// How many allocations the backend has made.
     pub allocations: u64,
+    /// The bytes in live buffers.
     pub in_use: u64,
+    /// The bytes in idle allocations.
     pub cached: u64,
+    /// The highest that `in_use` has been.
     pub peak: u64,
+}
+
+/// An allocation that waits in the pool.
+struct Idle {
+    allocation: Allocation,
+    /// The pool's clock when it came back.
+    since: u64,
 }
 
 #[derive(Default)]
 struct State {
-    /// Idle blocks by capacity, oldest first, each with the time at which it came back.
-    idle: BTreeMap<usize, VecDeque<(u64, Block)>>,
-    idle_blocks: usize,
+    /// By capacity, and oldest first.
+    idle: BTreeMap<usize, VecDeque<Idle>>,
+    idle_count: usize,
+    /// Counts the returns to the pool.
     clock: u64,
     usage: Usage,
 }
 
 impl State {
-    fn reuse(&mut self, capacity: usize) -> Option<Block> {
-        let (_, block) = self.idle.get_mut(&capacity)?.pop_back()?;
-        self.idle_blocks -= 1;
+    fn reuse(&mut self, capacity: usize) -> Option<Allocation> {
+        let Idle { allocation, .. } = self.idle.get_mut(&capacity)?.pop_back()?;
+        self.idle_count -= 1;
         self.usage.cached -= capacity as u64;
-        Some(block)
+        Some(allocation)
     }
 
-    /// Removes the blocks that have been idle longest, for the caller to drop once it has let go of the lock.
-    fn evict_down_to(&mut self, bytes: u64) -> Vec<Block> {
+    /// Removes the allocations that have been idle longest, for the caller to drop once it has let go of the lock.
+    fn evict_down_to(&mut self, bytes: u64) -> Vec<Allocation> {
         let mut evicted = Vec::new();
-        while self.usage.cached > bytes || self.idle_blocks > MAX_IDLE_BLOCKS {
-            let oldest =
-                self.idle.iter_mut().min_by_key(|(_, blocks)| blocks.front().map_or(u64::MAX, |first| first.0));
-            let Some((&capacity, blocks)) = oldest else { break };
-            evicted.extend(blocks.pop_front().map(|(_, block)| block));
-            self.idle_blocks -= 1;
+        while self.usage.cached > bytes || self.idle_count > MAX_IDLE_COUNT {
+            let idle_since = |queue: &VecDeque<Idle>| queue.front().map_or(u64::MAX, |idle| idle.since);
+            let Some((&capacity, queue)) = self.idle.iter_mut().min_by_key(|(_, queue)| idle_since(queue)) else {
+                break;
+            };
+            evicted.extend(queue.pop_front().map(|idle| idle.allocation));
+            self.idle_count -= 1;
             self.usage.cached -= capacity as u64;
         }
         evicted
@@ -92,24 +108,22 @@ pub(crate) struct Pool {
     max_allocation: u64,
     /// Every buffer is new and of the size asked for, so that a simulator sees each overrun and each unwritten byte.
     /// Idle ones are kept all the same: Oclgrind would confuse a new buffer with a freed one whose number it got.
-    exact: bool,
+    never_reuses: bool,
     state: Mutex<State>,
 }
 
 impl Pool {
     pub fn new(info: &DeviceInfo) -> Arc<Pool> {
-        let memory = info.global_memory;
-        let max_allocation = info.max_allocation;
         Arc::new(Pool {
             device: info.label(),
-            memory,
-            max_allocation,
-            exact: info.is_simulator(),
+            memory: info.global_memory,
+            max_allocation: info.max_allocation,
+            never_reuses: info.is_simulator(),
             state: Mutex::default(),
         })
     }
 
-    /// A buffer of at least `bytes` bytes. When none is idle, `create` makes a block of the capacity it is given.
+    /// A buffer of at least `bytes` bytes. When none is idle, `create` makes an allocation of the capacity it is given.
     ///
     /// A request past the device's limits is refused here, because some drivers abort or hang instead.
     pub fn take<T: Any + Send + Sync>(
@@ -120,24 +134,25 @@ impl Pool {
         let mut state = lock(&self.state);
         let capacity = self.capacity_for(bytes, state.usage.in_use)?;
         state.usage.in_use += capacity as u64;
-        let idle = if self.exact { None } else { state.reuse(capacity) };
-        let block = match idle {
-            Some(block) => block,
+        let idle = if self.never_reuses { None } else { state.reuse(capacity) };
+        let allocation = match idle {
+            Some(allocation) => allocation,
             None => {
                 let room = self.memory - state.usage.in_use;
                 let evicted = state.evict_down_to(room);
+                // The driver frees and allocates outside the lock, since either can be slow.
                 drop(state);
                 drop(evicted);
                 log::trace!("allocating {capacity} bytes");
                 let created = create(capacity);
                 state = lock(&self.state);
-                let block = created.inspect_err(|_| state.usage.in_use -= capacity as u64)?;
+                let allocation = created.inspect_err(|_| state.usage.in_use -= capacity as u64)?;
                 state.usage.allocations += 1;
-                Box::new(block)
+                Box::new(allocation)
             }
         };
         state.usage.peak = state.usage.peak.max(state.usage.in_use);
-        Ok(Buffer { block: Some(block), capacity, pool: Arc::clone(self) })
+        Ok(Buffer { allocation: Some(allocation), capacity, pool: Arc::clone(self) })
     }
 
     /// Rounds up to one of eight sizes per doubling, unless only the exact size fits.
@@ -150,25 +165,26 @@ impl Pool {
         if bytes as u64 > free {
             return Err(self.out_of_memory(bytes, format!("{in_use} of its {} bytes are in use", self.memory)));
         }
-        let step = (bytes.next_power_of_two() / 16).max(SMALLEST_BLOCK);
+        let step = (bytes.next_power_of_two() / 16).max(MIN_CAPACITY);
         let rounded = bytes.max(1).next_multiple_of(step);
-        Ok(if !self.exact && rounded as u64 <= free.min(self.max_allocation) { rounded } else { bytes })
+        let fits = rounded as u64 <= free.min(self.max_allocation);
+        Ok(if fits && !self.never_reuses { rounded } else { bytes })
     }
 
     pub fn out_of_memory(&self, bytes: usize, detail: String) -> Error {
         Error::OutOfMemory { device: self.device.clone(), requested: bytes as u64, detail }
     }
 
-    fn give_back(&self, block: Block, capacity: usize) {
+    fn give_back(&self, allocation: Allocation, capacity: usize) {
         let mut state = lock(&self.state);
         state.clock += 1;
-        let now = state.clock;
-        state.idle.entry(capacity).or_default().push_back((now, block));
-        state.idle_blocks += 1;
+        let since = state.clock;
+        state.idle.entry(capacity).or_default().push_back(Idle { allocation, since });
+        state.idle_count += 1;
         state.usage.in_use -= capacity as u64;
         state.usage.cached += capacity as u64;
-        let cap = state.usage.peak.max(IDLE_BYTES_ALWAYS_ALLOWED).min(self.memory / 2);
-        let evicted = state.evict_down_to(cap);
+        let idle_limit = state.usage.peak.max(IDLE_BYTES_ALWAYS_ALLOWED).min(self.memory / 2);
+        let evicted = state.evict_down_to(idle_limit);
         drop(state);
         drop(evicted);
     }

@@ -1,4 +1,4 @@
-//! From what a device reports to how wide and how fast it is. Nothing else reads compute units or the clock.
+//! Estimates how wide and how fast a device is from what it reports. Nothing else reads compute units or the clock.
 //!
 //! Each vendor counts units in its own way, and some drivers make the numbers up. The speeds are estimates, good to a
 //! factor of three: enough to rank devices and to keep a launch short.
@@ -27,7 +27,7 @@ const MAKERS: [(Maker, u32, &[&str]); 6] = [
     (Maker::Qualcomm, 0x5143, &["adreno", "qualcomm"]),
 ];
 
-/// Programs that imitate a GPU on the CPU. The last but one is Windows's WARP.
+/// Software that emulates a GPU on the CPU. "Microsoft Basic Render" is Windows's WARP.
 const IMITATIONS: [&str; 5] = ["llvmpipe", "lavapipe", "swiftshader", "microsoft basic render", "oclgrind"];
 /// AMD's chips that sit beside a CPU, which old releases of ROCm report as having memory of their own.
 const AMD_APUS: [&str; 11] = [
@@ -37,8 +37,8 @@ const AMD_APUS: [&str; 11] = [
 /// The multiply-adds in each cycle of one of Intel's Xe cores.
 const XE_CORE_LANES: usize = 128;
 
-/// Ignores case, and allocates nothing.
-fn holds(text: &str, word: &str) -> bool {
+/// It allocates nothing, unlike `to_lowercase`.
+fn contains_any_case(text: &str, word: &str) -> bool {
     text.as_bytes().windows(word.len()).any(|part| part.eq_ignore_ascii_case(word.as_bytes()))
 }
 
@@ -49,7 +49,7 @@ pub(crate) struct Hardware {
     pub cores: usize,
     /// f32 operations in a second at best, with a multiply-add as two.
     pub flops: f64,
-    /// The same in f64, at least.
+    /// A lower bound on the same in f64.
     pub f64_flops: f64,
     /// Bytes in a second that even a scattered kernel on a poor device of this sort moves.
     pub least_bandwidth: f64,
@@ -60,9 +60,10 @@ pub(crate) struct Hardware {
 impl DeviceInfo {
     pub(crate) fn maker(&self) -> Maker {
         // Apple's drivers and Mesa's give ids of their own, whoever made the chip.
-        let is_named = |word: &&str| holds(&self.vendor, word) || holds(&self.name, word);
+        let is_named = |word: &&str| contains_any_case(&self.vendor, word) || contains_any_case(&self.name, word);
         let by_name = MAKERS.iter().find(|(_, _, words)| words.iter().any(is_named));
-        by_name.or_else(|| MAKERS.iter().find(|row| row.1 == self.vendor_id)).map_or(Maker::Unknown, |row| row.0)
+        let by_id = || MAKERS.iter().find(|(_, id, _)| *id == self.vendor_id);
+        by_name.or_else(by_id).map_or(Maker::Unknown, |(maker, ..)| *maker)
     }
 
     /// Such as `gfx1100`, where the name tells: AMD's own driver names a device after its chip, and Mesa often adds it.
@@ -72,7 +73,7 @@ impl DeviceInfo {
 
     /// Whether it is a program on the CPU that calls itself a GPU.
     pub(crate) fn is_imitation(&self) -> bool {
-        self.kind == DeviceKind::Gpu && IMITATIONS.iter().any(|word| holds(&self.name, word))
+        self.kind == DeviceKind::Gpu && IMITATIONS.iter().any(|word| contains_any_case(&self.name, word))
     }
 
     /// Whether it shares the host's memory, whatever the driver says.
@@ -83,24 +84,24 @@ impl DeviceInfo {
     /// How many parts of the device each run work-groups of their own.
     pub(crate) fn cores(&self) -> usize {
         let units = self.compute_units.max(1);
-        match units {
-            _ if self.kind != DeviceKind::Gpu => units,
-            // These two cannot ask the API beneath them, and say 1.
-            1 if holds(&self.platform, "OpenCLOn12") || self.platform == "clvk" => match self.is_integrated() {
-                true => 4,
-                false => 16,
-            },
-            // Intel counts execution units, of which a work-group takes many. Rusticl counts its cores.
-            _ if self.counts_execution_units() => {
-                // Apple's driver has counted each unit's seven threads.
-                let threads = if self.platform == "Apple" && units > 96 { 7 } else { 1 };
-                // A unit is as wide as the smallest sub-group.
-                (units / threads * self.sub_group_sizes.first().unwrap_or(&8)).div_ceil(XE_CORE_LANES)
-            }
-            _ => units,
+        if self.kind != DeviceKind::Gpu {
+            return units;
         }
+        // These two translate OpenCL to Direct3D and Vulkan, which do not count units, and say 1.
+        if units == 1 && (contains_any_case(&self.platform, "OpenCLOn12") || self.platform == "clvk") {
+            return if self.is_integrated() { 4 } else { 16 };
+        }
+        if self.counts_execution_units() {
+            // Apple's driver has counted each unit's seven threads.
+            let threads = if self.platform == "Apple" && units > 96 { 7 } else { 1 };
+            // A unit is as wide as the smallest sub-group.
+            let lanes_per_unit = self.sub_group_sizes.first().unwrap_or(&8);
+            return (units / threads * lanes_per_unit).div_ceil(XE_CORE_LANES);
+        }
+        units
     }
 
+    /// Intel's drivers count execution units, of which a work-group takes many. Rusticl counts Intel's cores.
     fn counts_execution_units(&self) -> bool {
         (self.vendor_id == 0x8086 || self.vendor.starts_with("Intel")) && self.platform != "rusticl"
     }
@@ -116,20 +117,21 @@ impl DeviceInfo {
             (Maker::Nvidia | Maker::Apple, _) => 128,
             (Maker::Intel, _) => XE_CORE_LANES,
             (Maker::Amd | Maker::Qualcomm, _) => 64,
-            (Maker::Arm, _) if holds(&self.name, "Mali-T") => 4,
+            (Maker::Arm, _) if contains_any_case(&self.name, "Mali-T") => 4,
             (Maker::Arm | Maker::Unknown, _) => 24,
         };
         // Adreno has said 1 MHz, Mali 5, OpenCLOn12 12, and clvk 0.
         let assumed = if self.is_integrated() { 600 } else { 1000 };
-        lanes as f64 * f64::from(if self.clock_mhz < 100 { assumed } else { self.clock_mhz }) / 1000.0
+        let clock_mhz = if self.clock_mhz < 100 { assumed } else { self.clock_mhz };
+        lanes as f64 * f64::from(clock_mhz) / 1000.0
     }
 
-    /// The unit of its events' times. Apple's driver gives the ticks of Apple silicon's 24 MHz clock as they are.
+    /// The nanoseconds in a unit of its events' times. On Apple silicon the unit is a tick of a 24 MHz clock.
     pub(crate) fn tick_nanoseconds(&self) -> f64 {
         if self.platform == "Apple" && self.maker() == Maker::Apple { 125.0 / 3.0 } else { 1.0 }
     }
 
-    /// This reads the names, so it is for opening a device and not for each launch.
+    /// It searches the device's names, so call it on opening a device and not for each launch.
     pub(crate) fn hardware(&self) -> Hardware {
         let cores = self.cores();
         let least_bandwidth = if self.is_integrated() { 4e9 } else { 16e9 };

@@ -144,11 +144,12 @@ impl DeviceInfo {
     pub(crate) fn sub_group_language(&self) -> Option<&'static str> {
         // Rusticl lists no extension, and has them as a feature of OpenCL C 3.0.
         let standard = self.has_extension("cl_khr_subgroups") || self.max_sub_groups > 0;
-        match self.version.strip_prefix("OpenCL ")?.bytes().next()? {
-            // These crash the process while they build `sub_group_reduce_add`.
+        let major_version = self.version.strip_prefix("OpenCL ")?.bytes().next()?;
+        match major_version {
+            // Older Adreno compilers crash the process while they build `sub_group_reduce_add`.
             _ if self.adreno_compiler().is_some_and(|version| version < (38, 11)) => None,
             _ if self.has_extension("cl_intel_subgroups") => Some("-cl-std=CL1.2"),
-            // From 2.0 a compiler must otherwise allow for a last work-group that is smaller.
+            // Without the second option, a compiler for 2.0 or later must allow for a smaller last work-group.
             b'2' if standard => Some("-cl-std=CL2.0 -cl-uniform-work-group-size"),
             b'3'..=b'9' if standard => Some("-cl-std=CL3.0 -cl-uniform-work-group-size"),
             _ => None,

@@ -10,8 +10,9 @@ use crate::{Device, Tensor};
 
 const VERSION_KEY: &str = "cltensor.checkpoint";
 const VERSION: &str = "1";
-const PART: &str = "part.";
-const NOTE: &str = "note.";
+/// The prefixes of the metadata's keys. Each part has a key, so that one with no tensors is still found.
+const PART_PREFIX: &str = "part.";
+const NOTE_PREFIX: &str = "note.";
 
 /// The states of a model, an optimiser, a generator and whatever else a run needs to go on, bit for bit. They share one
 /// file, which is replaced only once it is complete.
@@ -22,7 +23,8 @@ const NOTE: &str = "note.";
 /// # let folder = tempfile::tempdir().unwrap();
 /// # let path = folder.path().join("run.safetensors");
 ///
-/// let (mut rng, mut optimizer) = (Rng::new(1), AdamW::new(1e-3));
+/// let mut rng = Rng::new(1);
+/// let mut optimizer = AdamW::new(1e-3);
 /// let mut model = nn::Linear::new(4, 2, &mut rng, &Device::cpu())?;
 /// Checkpoint::default()
 ///     .with_part("model", model.state_dict()?)
@@ -79,12 +81,16 @@ impl Checkpoint {
         if let Some(name) = self.parts.keys().find(|name| name.contains('.')) {
             bail!(InvalidArgument, "Checkpoint::write", "the part {} has a dot in its name; rename it", quote(name));
         }
-        let parts = self.parts.iter();
-        let tensors =
-            parts.flat_map(|(part, state)| state.iter().map(move |(name, tensor)| (format!("{part}.{name}"), tensor)));
-        let listed = self.parts.keys().map(|part| (format!("{PART}{part}"), ""));
-        let notes = self.notes.iter().map(|(name, text)| (format!("{NOTE}{name}"), &text[..]));
-        Safetensors::write(path, tensors, listed.chain(notes).chain([(VERSION_KEY.into(), VERSION)]))
+        let mut tensors = Vec::new();
+        let mut metadata = vec![(VERSION_KEY.to_owned(), VERSION)];
+        for (part, state) in &self.parts {
+            metadata.push((format!("{PART_PREFIX}{part}"), ""));
+            tensors.extend(state.iter().map(|(name, tensor)| (format!("{part}.{name}"), tensor)));
+        }
+        for (name, text) in &self.notes {
+            metadata.push((format!("{NOTE_PREFIX}{name}"), text.as_str()));
+        }
+        Safetensors::write(path, tensors, metadata)
     }
 
     /// Reads the whole file into host memory. Whatever loads a part moves it to its own device.
@@ -100,15 +106,20 @@ impl Checkpoint {
             }
             None => return Err(job.error("it is no checkpoint; for a model's weights alone, use load_safetensors")),
         }
-        let under = |prefix| {
-            file.metadata().iter().filter_map(move |(key, text)| Some((key.strip_prefix(prefix)?.into(), text)))
-        };
-        let mut parts: BTreeMap<String, _> = under(PART).map(|(name, _)| (name, BTreeMap::new())).collect();
-        for entry in file.entries() {
-            let place = entry.name().split_once('.').and_then(|(part, name)| Some((parts.get_mut(part)?, name)));
-            let (part, name) = place.ok_or_else(|| job.on(entry.name()).error("it belongs to no part"))?;
-            part.insert(name.into(), file.tensor(entry.name(), &Device::cpu())?);
+        let mut checkpoint = Checkpoint::default();
+        for (key, text) in file.metadata() {
+            if let Some(part) = key.strip_prefix(PART_PREFIX) {
+                checkpoint.parts.insert(part.into(), BTreeMap::new());
+            } else if let Some(name) = key.strip_prefix(NOTE_PREFIX) {
+                checkpoint.notes.insert(name.into(), text.clone());
+            }
         }
-        Ok(Checkpoint { parts, notes: under(NOTE).map(|(name, text)| (name, text.clone())).collect() })
+        for entry in file.entries() {
+            let stray = || job.on(entry.name()).error("it belongs to no part");
+            let (part, name) = entry.name().split_once('.').ok_or_else(stray)?;
+            let state = checkpoint.parts.get_mut(part).ok_or_else(stray)?;
+            state.insert(name.into(), file.tensor(entry.name(), &Device::cpu())?);
+        }
+        Ok(checkpoint)
     }
 }

@@ -5,11 +5,13 @@ use super::job::Job;
 use crate::layout::check_shape;
 use crate::{DType, Device, Error, Result, Tensor};
 
-/// The most axes that a header may give a tensor, which is NumPy's limit. Fewer can be read, but so many are listed.
+/// The most axes that a header may give a tensor, which is NumPy's limit. A tensor with more axes than a `Tensor` can
+/// have is still listed, though it cannot be read.
 pub(super) const MAX_LISTED_AXES: usize = 64;
+/// In characters.
 const MAX_STORED_DTYPE: usize = 64;
 
-/// How a file holds elements that can be read.
+/// How a file encodes a tensor's elements.
 #[derive(Debug, Clone, Copy)]
 pub(super) enum Encoding {
     Plain(DType),
@@ -47,7 +49,7 @@ pub struct Entry {
     name: String,
     shape: Vec<usize>,
     stored_dtype: String,
-    /// Or why the tensor cannot be read.
+    /// An error says why the tensor cannot be read.
     encoding: Result<Encoding, String>,
     complex_dtype: Option<DType>,
 }
@@ -71,8 +73,8 @@ impl Entry {
         Entry { complex_dtype, ..self }
     }
 
-    /// What either part of a complex array would be, if it were alone in a file.
-    pub(super) fn part(&self) -> Option<Entry> {
+    /// For a complex array, the entry that its real or its imaginary part would have alone.
+    pub(super) fn complex_part(&self) -> Option<Entry> {
         let encoding = Ok(Encoding::Plain(self.complex_dtype?));
         Some(Entry::new(self.name.clone(), self.shape.clone(), &self.stored_dtype, encoding))
     }

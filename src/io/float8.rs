@@ -5,7 +5,7 @@ use half::bf16;
 use crate::Result;
 use crate::scratch::scratch;
 
-/// Named for the bits of exponent and mantissa. Only `E5M2` has infinities, and `Fnuz` has NaN in place of -0.
+/// Named for the bits of exponent and mantissa. Only `E5M2` has infinities. `Fnuz` means NaN in place of -0.
 #[derive(Debug, Clone, Copy)]
 pub(super) enum Float8 {
     E4M3,
@@ -31,8 +31,10 @@ impl Float8 {
             (Float8::E5M2Fnuz, _) => (2, 16),
         };
         let exponent = magnitude >> mantissa_bits;
-        let one = 1 << mantissa_bits;
-        let significand = magnitude % one + if exponent > 0 { one } else { 0 };
+        let implicit_one = 1 << mantissa_bits;
+        let mantissa = magnitude % implicit_one;
+        let is_subnormal = exponent == 0;
+        let significand = if is_subnormal { mantissa } else { implicit_one + mantissa };
         sign * libm::ldexp(significand.into(), exponent.max(1) - bias - mantissa_bits)
     }
 
@@ -40,7 +42,9 @@ impl Float8 {
     pub fn widen(self, bytes: &[u8]) -> Result<Vec<u8>> {
         let table: [_; 256] = std::array::from_fn(|byte| bf16::from_f64(self.value(byte as u8)).to_le_bytes());
         let mut wide = scratch::<u8>(2 * bytes.len())?;
-        wide.as_chunks_mut().0.iter_mut().zip(bytes).for_each(|(wide, &byte)| *wide = table[usize::from(byte)]);
+        for (element, &byte) in wide.as_chunks_mut().0.iter_mut().zip(bytes) {
+            *element = table[usize::from(byte)];
+        }
         Ok(wide)
     }
 }

@@ -2,8 +2,8 @@
 
 use crate::error::quote;
 
-/// How much of a file `recognise` wants.
-pub(super) const START: usize = 512;
+/// How much of the start of a file `recognise` needs.
+pub(super) const START_BYTES: usize = 512;
 pub(super) const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -19,6 +19,7 @@ pub(super) enum Format {
 }
 
 pub(super) const TORCH: &str = "a pickle from torch.save; write it with safetensors.torch.save_file";
+/// `torch.save` writes a zip archive with a member whose path ends in this.
 pub(super) const TORCH_MEMBER: &str = "/data.pkl";
 const GGML: &str = "a GGML model; get the model as GGUF or safetensors";
 
@@ -45,38 +46,44 @@ const SIGNATURES: &[(usize, &[u8], &str)] = &[
 ];
 
 pub(super) fn recognise(start: &[u8]) -> Option<Format> {
-    let signed = |(offset, signature, _): &&(usize, &[u8], _)| {
-        start.get(*offset..).is_some_and(|rest| rest.starts_with(signature))
-    };
     Some(match start {
         [] => Format::Foreign("empty"),
-        // Its first bytes are a length, which could be any of the signatures below but for these zeros.
+        // It starts with a 64-bit length, whose low bytes could match any signature. The high zeros tell it apart.
         [_, _, _, _, 0, 0, 0, 0, b'{' | b' ' | b'\t' | b'\r' | b'\n', ..] => Format::Safetensors,
         [b'G', b'G', b'U', b'F', ..] => Format::Gguf,
         [0x93, b'N', b'U', b'M', ..] => Format::Npy,
-        [b'P', b'K', 3, 4, ..] if first_member(start).is_some_and(|name| name.ends_with(TORCH_MEMBER.as_bytes())) => {
-            Format::Foreign(TORCH)
-        }
+        [b'P', b'K', 3, 4, ..] if is_torch_archive(start) => Format::Foreign(TORCH),
         [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => Format::Zip,
-        // The protocol, and an instruction where a length's third byte would be small.
-        [0x80, 2..=5, b'('..=0xFF, ..] if !SIGNATURES.iter().any(|entry| signed(&entry)) => {
+        // A pickle's protocol and first opcode. The third byte of a safetensors length would be smaller.
+        [0x80, 2..=5, b'('..=0xFF, ..] if by_signature(start).is_none() => {
             Format::Foreign("a Python pickle; load it in Python, and write it with numpy.savez or safetensors")
         }
         // Protocol buffers have no signature. This is the model's version, and the tag of a field that may follow.
         [0x08, 1..=20, 0x12 | 0x1A | 0x22 | 0x28 | 0x32 | 0x3A, ..] => {
             Format::Foreign("an ONNX model; write its initializers with numpy.savez or safetensors")
         }
-        _ => return SIGNATURES.iter().find(signed).map(|entry| Format::Foreign(entry.2)).or_else(|| text(start)),
+        _ => return by_signature(start).or_else(|| as_text(start)),
     })
+}
+
+fn by_signature(start: &[u8]) -> Option<Format> {
+    SIGNATURES.iter().find_map(|&(offset, signature, meaning)| {
+        start.get(offset..)?.starts_with(signature).then_some(Format::Foreign(meaning))
+    })
+}
+
+fn is_torch_archive(start: &[u8]) -> bool {
+    first_member(start).is_some_and(|name| name.ends_with(TORCH_MEMBER.as_bytes()))
 }
 
 /// The name of the first member of a zip archive.
 fn first_member(start: &[u8]) -> Option<&[u8]> {
+    // A local header has the length of its name at byte 26, and the name at byte 30.
     let length = u16::from_le_bytes(*start.get(26..)?.first_chunk()?);
     start.get(30..)?.get(..length.into())
 }
 
-fn text(start: &[u8]) -> Option<Format> {
+fn as_text(start: &[u8]) -> Option<Format> {
     // Fewer bytes could be the start of a binary file that is cut off.
     if start.len() < 4 || start.iter().any(|byte| byte.is_ascii_control() && !byte.is_ascii_whitespace()) {
         return None;

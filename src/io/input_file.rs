@@ -16,7 +16,7 @@ pub(super) struct InputFile {
     pub file: File,
     pub length: u64,
     pub format: Option<Format>,
-    /// The first bytes.
+    /// The first bytes, which tell its format.
     pub start: Vec<u8>,
 }
 
@@ -30,7 +30,7 @@ impl InputFile {
         }
         let file = File::open(job.path).map_err(failed)?;
         let mut start = Vec::new();
-        (&file).take(format::START as u64).read_to_end(&mut start).map_err(failed)?;
+        (&file).take(format::START_BYTES as u64).read_to_end(&mut start).map_err(failed)?;
         let length = file.metadata().map_err(failed)?.len();
         let format = format::recognise(&start);
         match format {
@@ -39,18 +39,18 @@ impl InputFile {
         }
     }
 
-    pub fn part(&self, range: Range<u64>) -> Part<'_> {
-        Part { file: &self.file, range }
+    pub fn reader(&self, range: Range<u64>) -> RangeReader<'_> {
+        RangeReader { file: &self.file, range }
     }
 }
 
 /// An unbuffered reader of some of a file's bytes, with a position of its own.
-pub(super) struct Part<'a> {
+pub(super) struct RangeReader<'a> {
     file: &'a File,
     range: Range<u64>,
 }
 
-impl Read for Part<'_> {
+impl Read for RangeReader<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.range.end.saturating_sub(self.range.start).min(buffer.len() as u64) as usize;
         #[cfg(unix)]

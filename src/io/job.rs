@@ -1,4 +1,4 @@
-//! What a call is working on, which its errors name.
+//! Reading and writing with errors that name the call, the file and the tensor.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -9,7 +9,7 @@ use crate::error::{bail, quote};
 use crate::scratch::scratch;
 use crate::{Error, Result};
 
-/// A call's work on a file, or on one tensor in it.
+/// The context of an error: the public call, its file, and the tensor in that file if it has come to one.
 #[derive(Clone, Copy)]
 pub(super) struct Job<'a> {
     pub op: &'static str,
@@ -22,6 +22,7 @@ impl<'a> Job<'a> {
         Job { op, path, tensor: None }
     }
 
+    /// The same job, whose errors also name this tensor.
     pub fn on(self, tensor: &'a str) -> Job<'a> {
         Job { tensor: Some(tensor), ..self }
     }

@@ -9,8 +9,8 @@
 //!
 //! Whatever is wrong with a file is an [`Error::File`](crate::Error::File).
 
-// A reader opens a `InputFile`, turns its header into an `Entry` and a `Place` for each tensor, and keeps those in a
-// `Catalog`. No one format uses all that they share.
+// A reader opens an `InputFile`, turns its header into an `Entry` and a `Place` for each tensor, and keeps those in a
+// `Catalog`. With some formats turned off, parts of that shared code go unused.
 #![cfg_attr(not(all(feature = "gguf", feature = "npz", feature = "safetensors")), allow(dead_code))]
 
 mod catalog;

@@ -8,6 +8,8 @@ use crate::{DType, DeviceInfo, DeviceKind, Result};
 pub(super) const OP: &str = "launch";
 /// Enough to fill any device's compute unit, without starving a kernel of registers.
 const USUAL_GROUP_SIZE: usize = 256;
+/// A smaller work-group leaves some of a GPU's lanes idle.
+const WARP_SIZE: usize = 32;
 
 /// The dtype of an OpenCL C scalar type.
 fn dtype_of(type_name: &str) -> Option<DType> {
@@ -65,8 +67,9 @@ pub(super) fn arguments(
     }
     let mut local_bytes = signature.local_bytes;
     for (index, (parameter, argument)) in signature.parameters.iter().zip(arguments).enumerate() {
-        if let Some((parameter, wanted)) =
-            parameter.as_ref().and_then(|found| Some((found, mismatch(found, argument)?)))
+        // A driver need not describe its parameters.
+        if let Some(parameter) = parameter
+            && let Some(wanted) = mismatch(parameter, argument)
         {
             let given = match argument {
                 Argument::Input(tensor) => format!("a tensor of {}", tensor.dtype()),
@@ -110,15 +113,18 @@ pub(super) fn work_group(
     }
     let required = signature.required_group.as_ref().map(|sizes| &sizes[..global.len()]);
     let Some(local) = local.or(required) else { return Ok(fitting_group(global, signature.group_limit, info)) };
-    if local.len() != global.len() || global.iter().zip(local).any(|(&all, &group)| group == 0 || all % group != 0) {
+    let divides = |(&all, &group): (&usize, &usize)| group != 0 && all % group == 0;
+    if local.len() != global.len() || !global.iter().zip(local).all(divides) {
         let way_out = "round the global size up, and guard the kernel";
         bail!(InvalidArgument, OP, "the work-group {local:?} does not divide the global size {global:?}; {way_out}");
     }
     let items = local.iter().fold(1usize, |count, &size| count.saturating_mul(size));
-    if let Some(sizes) =
-        signature.required_group.filter(|sizes| required != Some(local) || sizes.iter().product::<usize>() != items)
-    {
-        bail!(InvalidArgument, OP, "{name} requires a work-group of {sizes:?}, not {local:?}");
+    if let Some(sizes) = signature.required_group {
+        // The product also covers the dimensions that the launch leaves out.
+        let is_as_required = required == Some(local) && sizes.iter().product::<usize>() == items;
+        if !is_as_required {
+            bail!(InvalidArgument, OP, "{name} requires a work-group of {sizes:?}, not {local:?}");
+        }
     }
     let limit = signature.group_limit;
     let sizes = info.max_item_sizes;
@@ -132,19 +138,20 @@ pub(super) fn work_group(
     Ok(local.to_vec())
 }
 
-/// A user's kernel has no guard, so the group must divide the global size. A CPU runtime compiles again for each
-/// size of group, so there only powers of two are used.
+/// A user's kernel may have no bounds check, so the work-group must divide the global size. An OpenCL CPU compiles
+/// again for each size of work-group, so there only powers of two are used.
 fn fitting_group(global: &[usize], limit: usize, info: &DeviceInfo) -> Vec<usize> {
     let mut room = limit.min(USUAL_GROUP_SIZE);
-    let fit = |(&all, most): (&usize, usize)| {
-        let divisors = || (1..=room.min(most)).rev().filter(|size| all % size == 0);
-        let power = divisors().find(|size| size.is_power_of_two()).unwrap_or(1);
-        let size =
-            if power >= 32 || info.kind == DeviceKind::OpenClCpu { power } else { divisors().next().unwrap_or(1) };
+    let mut group = Vec::with_capacity(global.len());
+    for (&all, most) in global.iter().zip(info.max_item_sizes) {
+        let mut divisors = (1..=room.min(most)).rev().filter(|size| all % size == 0);
+        let power_of_two = divisors.clone().find(|size| size.is_power_of_two()).unwrap_or(1);
+        let takes_power_of_two = power_of_two >= WARP_SIZE || info.kind == DeviceKind::OpenClCpu;
+        let size = if takes_power_of_two { power_of_two } else { divisors.next().unwrap_or(1) };
         room /= size;
-        size
-    };
-    global.iter().zip(info.max_item_sizes).map(fit).collect()
+        group.push(size);
+    }
+    group
 }
 
 #[cfg(test)]

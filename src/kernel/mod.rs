@@ -38,7 +38,7 @@ pub struct Kernel {
     device: Device,
 }
 
-// For the same reasons as `Device`.
+// A panic leaves no shared state half changed, as for `Device`.
 impl std::panic::UnwindSafe for Kernel {}
 impl std::panic::RefUnwindSafe for Kernel {}
 
@@ -76,6 +76,16 @@ fn runtime<'a>(op: &'static str, device: &'a Device) -> Result<&'a Runtime> {
     Ok(runtime)
 }
 
+fn check_tensors(arguments: &[Argument<'_>], device: &Device) -> Result<()> {
+    let mut tensors = arguments.iter().filter_map(Argument::tensor);
+    if let Some(other) = tensors.clone().find(|tensor| tensor.device() != device) {
+        let left = device.to_string();
+        let right = other.device().to_string();
+        return Err(Error::DeviceMismatch { op: check::OP, left, right });
+    }
+    tensors.try_for_each(|tensor| refuse_if_tracked(check::OP, tensor))
+}
+
 fn refuse_if_tracked(op: &'static str, tensor: &Tensor) -> Result<()> {
     if tensor.is_tracked() {
         bail!(Unsupported, op, "the gradient of {tensor:?} would be lost; give it one with custom_grad, or use detach");
@@ -89,7 +99,8 @@ impl Kernel {
     /// The plain-Rust backend cannot run OpenCL C, and gives an error.
     pub fn build(source: &str, name: &str, device: &Device) -> Result<Kernel> {
         let program = Arc::new(runtime("Kernel::build", device)?.build_user_program(source, name)?);
-        let max_group_size = program.kernel(name)?.0.max_group_size();
+        let (kernel, _) = program.kernel(name)?;
+        let max_group_size = kernel.max_group_size();
         Ok(Kernel { program, name: name.into(), max_group_size, device: device.clone() })
     }
 
@@ -151,33 +162,33 @@ impl<'a> Launch<'a> {
         let Launch { kernel: Kernel { program, name, device, .. }, mut arguments } = self;
         let runtime = runtime(check::OP, device)?;
         let (kernel, signature) = program.kernel(name)?;
-        if let Some(other) = arguments.iter().filter_map(Argument::tensor).find(|tensor| tensor.device() != device) {
-            let left = device.to_string();
-            let right = other.device().to_string();
-            return Err(Error::DeviceMismatch { op: check::OP, left, right });
-        }
-        arguments.iter().filter_map(Argument::tensor).try_for_each(|tensor| refuse_if_tracked(check::OP, tensor))?;
+        check_tensors(&arguments, device)?;
         check::arguments(name, signature, &arguments, device.info())?;
         let local = check::work_group(name, signature, global, local, device.info())?;
         if global.contains(&0) {
             return Ok(());
         }
 
+        // The kernel sees no strides. So each tensor is made contiguous, and an output unshared too.
         let mut dense = Vec::new();
         for argument in &mut arguments {
             dense.push(match argument {
                 Argument::Input(tensor) => Some(tensor.dense()?),
-                Argument::Output(tensor) => tensor.make_unique().map(|()| None)?,
+                Argument::Output(tensor) => {
+                    tensor.make_unique()?;
+                    None
+                }
                 Argument::Scalar(..) | Argument::Local(_) => None,
             });
         }
         let tensors = || arguments.iter().filter_map(Argument::tensor);
         // An empty tensor has no buffer, and not every driver accepts a null one.
-        let spare = tensors().any(|tensor| tensor.numel() == 0).then(|| runtime.allocate(1)).transpose()?;
+        let has_empty_tensor = tensors().any(|tensor| tensor.numel() == 0);
+        let placeholder = if has_empty_tensor { Some(runtime.allocate(1)?) } else { None };
         let mut args = Vec::new();
         for (argument, dense) in arguments.iter().zip(&dense) {
-            let buffer = |tensor| match &spare {
-                Some(spare) if Tensor::numel(tensor) == 0 => Ok(spare),
+            let buffer = |tensor| match &placeholder {
+                Some(placeholder) if Tensor::numel(tensor) == 0 => Ok(placeholder),
                 _ => Tensor::stored(tensor).map(|stored| stored.buffer),
             };
             args.push(match argument {

@@ -21,9 +21,11 @@ impl Tensor {
     ///
     /// # let Ok(device) = Device::open("opencl") else { return Ok(()) };
     /// let mut x = Tensor::from_slice(&[1u8, 2, 3], [3], &device)?;
-    /// let (queue, buffer) = (device.raw_queue().unwrap(), x.raw_buffer()?);
+    /// let queue = device.raw_queue().unwrap();
+    /// let buffer = x.raw_buffer()?;
+    /// let byte = std::ptr::from_ref(&9u8).cast();
     /// // SAFETY: both handles are alive, and the write is blocking and inside the tensor.
-    /// let written = unsafe { enqueue_write_buffer(queue, buffer, CL_BLOCKING, 1, 1, [9u8].as_ptr().cast(), 0, std::ptr::null()) };
+    /// let written = unsafe { enqueue_write_buffer(queue, buffer, CL_BLOCKING, 1, 1, byte, 0, std::ptr::null()) };
     /// // SAFETY: the event is ours.
     /// unsafe { release_event(written.unwrap()).unwrap() };
     /// assert_eq!(x.to_vec::<u8>()?, [1, 9, 3]);

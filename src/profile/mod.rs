@@ -59,30 +59,31 @@ impl Device {
         // Waiting is also what makes a backend hand over the times that it holds.
         self.synchronize()?;
         let recorder = &self.backend().counters().recorder;
-        let mut listening = Listening { recorder, mark: Some(recorder.start()) };
+        let mut recording = Recording { recorder, mark: Some(recorder.start()) };
         let start = Instant::now();
         let value = work();
         self.synchronize()?;
         let elapsed = start.elapsed();
-        let mut spans = listening.stop();
+        let mut spans = recording.stop();
         spans.sort_by_key(|span| span.start);
         Ok((value, Profile { device: self.to_string(), start, elapsed, spans }))
     }
 }
 
-/// Turns profiling off again after an error or a panic too.
-struct Listening<'a> {
+/// A guard that stops the recorder when dropped, so that an error or a panic does not leave profiling on.
+struct Recording<'a> {
     recorder: &'a Recorder,
+    /// What `Recorder::start` gave, until the recording is stopped.
     mark: Option<usize>,
 }
 
-impl Listening<'_> {
+impl Recording<'_> {
     fn stop(&mut self) -> Vec<Span> {
         self.mark.take().map(|mark| self.recorder.stop(mark)).unwrap_or_default()
     }
 }
 
-impl Drop for Listening<'_> {
+impl Drop for Recording<'_> {
     fn drop(&mut self) {
         self.stop();
     }

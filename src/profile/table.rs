@@ -22,25 +22,25 @@ impl fmt::Display for Profile {
         write!(f, "; {}", totals.join(", "))?;
 
         let width = rows.iter().map(|row| row.name.chars().count()).max().unwrap_or(0).min(MAX_NAME_WIDTH);
-        let line = |f: &mut fmt::Formatter<'_>, [name, calls, time, share, each, bytes, flops]: [&str; 7]| {
+        let write_line = |f: &mut fmt::Formatter<'_>, [name, calls, time, share, each, bytes, flops]: [&str; 7]| {
             let text = format!("  {name:width$} {calls:>7} {time:>10} {share:>7} {each:>10} {bytes:>8} {flops:>9}");
             write!(f, "\n{}", text.trim_end())
         };
-        line(f, ["", "calls", "time", "share", "each", "GB/s", "GFLOP/s"])?;
+        write_line(f, ["", "calls", "time", "share", "each", "GB/s", "GFLOP/s"])?;
         for group in groups {
             write!(f, "\n{}", plural(group[0].activity))?;
-            let whole = total(group).as_secs_f64().max(f64::MIN_POSITIVE);
+            let group_seconds = total(group).as_secs_f64().max(f64::MIN_POSITIVE);
             for row in group {
                 let cells = [
                     row.name.clone(),
                     row.calls.to_string(),
                     format!("{:.2?}", row.time),
-                    format!("{:.1}%", 100.0 * row.time.as_secs_f64() / whole),
+                    format!("{:.1}%", 100.0 * row.time.as_secs_f64() / group_seconds),
                     format!("{:.2?}", row.time.div_f64(row.calls as f64)),
                     billions_per_second(row.bytes, row.time),
                     billions_per_second(row.flops, row.time),
                 ];
-                line(f, cells.each_ref().map(String::as_str))?;
+                write_line(f, cells.each_ref().map(String::as_str))?;
             }
         }
         Ok(())

@@ -9,13 +9,14 @@ use crate::{Error, ErrorSource, Result};
 impl Profile {
     /// The timeline as Chrome trace JSON, with one track each for kernels, transfers and builds.
     pub fn chrome_trace(&self) -> String {
-        let named = |what, track, name: &str| {
+        // An event of phase `M` names the process or a track, and one of phase `X` is a span of time.
+        let name_event = |what, track, name: &str| {
             format!(r#"{{"ph":"M","pid":1,"tid":{track},"name":"{what}","args":{{"name":{}}}}}"#, quoted(name))
         };
         let track = |activity| activity as usize + 1;
-        let mut events = vec![named("process_name", 0, &self.device)];
+        let mut events = vec![name_event("process_name", 0, &self.device)];
         for activity in [Activity::Kernel, Activity::Transfer, Activity::Build] {
-            events.push(named("thread_name", track(activity), plural(activity)));
+            events.push(name_event("thread_name", track(activity), plural(activity)));
         }
         events.extend(self.spans.iter().map(|Span { work, start, duration }| {
             format!(

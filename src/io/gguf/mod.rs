@@ -14,7 +14,7 @@ use super::entry::Entry;
 use super::job::Job;
 use crate::{Device, Result, Tensor, Weight};
 use header::Metadata;
-use tensors::Stored;
+use tensors::TensorData;
 pub use value::{GgufArray, GgufValue};
 
 /// An open GGUF model of any architecture, which lists its tensors and reads one at a time. Threads may share it.
@@ -23,7 +23,8 @@ pub use value::{GgufArray, GgufValue};
 ///
 /// ```no_run
 /// # use cltensor::{Device, Tensor, io::Gguf};
-/// let (model, device) = (Gguf::open("model-Q4_K_M.gguf")?, Device::best()?);
+/// let model = Gguf::open("model-Q4_K_M.gguf")?;
+/// let device = Device::best()?;
 /// assert_eq!(model.metadata()["general.architecture"].as_str(), Some("llama"));
 /// let table = model.weight("token_embd.weight", &device)?;
 /// let rows = Tensor::from_vec(vec![1, 42], [2], &device)?.embedding(&table)?;
@@ -31,7 +32,7 @@ pub use value::{GgufArray, GgufValue};
 /// ```
 #[derive(Debug)]
 pub struct Gguf {
-    catalog: Catalog<Stored>,
+    catalog: Catalog<TensorData>,
     metadata: Metadata,
 }
 
@@ -40,7 +41,8 @@ impl Gguf {
     ///
     /// A tensor in a format that cannot be read blocks only itself.
     pub fn open(path: impl AsRef<Path>) -> Result<Gguf> {
-        shards::read(Job::new("Gguf::open", path.as_ref())).map(|(catalog, metadata)| Gguf { catalog, metadata })
+        let (catalog, metadata) = shards::read(Job::new("Gguf::open", path.as_ref()))?;
+        Ok(Gguf { catalog, metadata })
     }
 
     /// The keys and values of the header. A sharded model has those of its first shard.
@@ -65,12 +67,12 @@ impl Gguf {
 
     /// Reads a matrix of floats or blocks, which keeps its format.
     pub fn weight(&self, name: &str, device: &Device) -> Result<Weight> {
-        let (job, source, entry, stored) = self.catalog.find("Gguf::weight", name)?;
+        let (job, input, entry, data) = self.catalog.find("Gguf::weight", name)?;
         if entry.dtype().is_some_and(|dtype| !dtype.is_float() || entry.shape().len() != 2) {
             let kind = entry.stored_dtype();
             let shape = entry.shape();
             return Err(job.error(format!("it is {kind} {shape:?}, and a weight is a matrix of floats; use tensor")));
         }
-        stored.matrix(job, source, entry, device)
+        data.load_matrix(job, input, entry, device)
     }
 }

@@ -4,13 +4,16 @@ use super::reader::Reader;
 use crate::Result;
 
 const MAX_NESTING: usize = 8;
+/// The numbers in the file of the two types that `values!` does not list.
 const TEXT: u32 = 8;
 const ARRAY: u32 = 9;
 
 /// Each row is a type's number in the file, its variant, and how its bytes give a value.
 macro_rules! values {
     ($($number:literal $name:ident($type:ty) $from_bytes:expr;)*) => {
-        /// A value of a GGUF file's metadata. Writers differ in the widths that they choose, which the `as_` methods hide.
+        /// A value of a GGUF file's metadata.
+        ///
+        /// Writers differ in the widths that they choose, which the `as_` methods hide.
         #[derive(Debug, Clone, PartialEq)]
         #[non_exhaustive]
         pub enum GgufValue {
@@ -47,7 +50,10 @@ macro_rules! values {
                     return Err(self.error(format!("its arrays are nested more than {MAX_NESTING} deep")));
                 }
                 Ok(match self.u32()? {
-                    $($number => GgufArray::$name(self.list(size_of::<$type>(), |items| items.bytes().map($from_bytes))?),)*
+                    $($number => {
+                        GgufArray::$name(self.list(size_of::<$type>(), |items| items.bytes().map($from_bytes))?)
+                    })*
+                    // An empty text takes 8 bytes, for its length. An empty array takes 12, for its type and length.
                     TEXT => GgufArray::String(self.list(8, Reader::text)?),
                     ARRAY => GgufArray::Array(self.list(12, |items| items.array(depth + 1))?),
                     other => return Err(self.error(format!("it has an array of the unknown type {other}"))),

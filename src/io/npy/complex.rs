@@ -1,4 +1,4 @@
-//! NumPy's complex arrays, in which the two parts of each element lie side by side.
+//! NumPy's complex arrays, which interleave the real and imaginary parts.
 
 use std::io::Read;
 use std::path::Path;
@@ -86,7 +86,7 @@ impl Arrangement {
         entry: &Entry,
         device: &Device,
     ) -> Result<Complex> {
-        let Some(part) = entry.part() else { return self.load(job, reader, entry, device).map(Complex::from) };
+        let Some(part) = entry.complex_part() else { return self.load(job, reader, entry, device).map(Complex::from) };
         let (encoding, count) = part.check(job, device)?;
         let pairs = job.read(reader, count.saturating_mul(2))?;
         let size = encoding.size();

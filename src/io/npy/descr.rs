@@ -28,9 +28,8 @@ fn letter(dtype: DType) -> char {
     }
 }
 
-/// The letter and the size in the code that a spelling stands for.
+/// The letter and the size in bytes that a spelling stands for: `float32`, `single` and `f4` all give `('f', 4)`.
 fn letter_and_size(spelling: &str) -> Option<(char, usize)> {
-    let bits = |prefix| Some(spelling.strip_prefix(prefix)?.parse::<usize>().ok().filter(|bits| bits % 8 == 0)? / 8);
     Some(match spelling {
         "?" | "bool" | "bool_" | "bool8" => ('b', 1),
         "b" | "byte" => ('i', 1),
@@ -56,12 +55,23 @@ fn letter_and_size(spelling: &str) -> Option<(char, usize)> {
         "object" | "object_" => ('O', 0),
         _ if spelling.starts_with("datetime") => ('M', 0),
         _ if spelling.starts_with("timedelta") => ('m', 0),
-        _ => {
-            let named = [("int", 'i'), ("uint", 'u'), ("float", 'f')].map(|(name, letter)| Some((letter, bits(name)?)));
-            let mut letters = spelling.chars();
-            named.into_iter().flatten().next().or(Some((letters.next()?, letters.as_str().parse().unwrap_or(0))))?
-        }
+        _ => return parse_sized_name(spelling).or_else(|| parse_code(spelling)),
     })
+}
+
+/// A name that ends in a number of bits, such as `uint16`.
+fn parse_sized_name(spelling: &str) -> Option<(char, usize)> {
+    [("int", 'i'), ("uint", 'u'), ("float", 'f')].into_iter().find_map(|(name, letter)| {
+        let bits: usize = spelling.strip_prefix(name)?.parse().ok()?;
+        bits.is_multiple_of(8).then_some((letter, bits / 8))
+    })
+}
+
+/// A letter and a number of bytes, such as `u2`. With no number, the size is 0.
+fn parse_code(spelling: &str) -> Option<(char, usize)> {
+    let mut letters = spelling.chars();
+    let letter = letters.next()?;
+    Some((letter, letters.as_str().parse().unwrap_or(0)))
 }
 
 fn without_order(descr: &str) -> &str {
@@ -89,19 +99,22 @@ pub fn encoding(descr: &str) -> Result<Encoding, String> {
         "float8_e8m0fnu" => Some(Float8::E8M0),
         _ => None,
     };
+    if let Some(kind) = float8 {
+        return Ok(Encoding::Float8(kind));
+    }
     let code = letter_and_size(spelling);
-    let plain = DType::ALL.iter().copied().find(|&dtype| code == Some((letter(dtype), dtype.size())));
-    float8.map(Encoding::Float8).or(plain.map(Encoding::Plain)).ok_or_else(|| {
-        let (kind, advice) = match code.unwrap_or_default() {
-            ('O', _) => ("object", "they hold pickled Python, so convert with astype"),
-            ('S' | 'U' | 'a', _) => ("string", "save numbers only"),
-            ('c', _) => ("such complex", "convert with astype('complex128')"),
-            ('M', _) => ("datetime", "convert with astype('int64')"),
-            ('m', _) => ("timedelta", "convert with astype('int64')"),
-            ('[' | '(', _) => ("structured", "save each field as an array"),
-            ('V', 1) => ("untyped", "the file does not say which 8-bit float this is, so save with safetensors"),
-            _ => ("these", "convert with astype('float32')"),
-        };
-        format!("{kind} arrays ({}) are not supported; {advice}", quote(descr))
-    })
+    if let Some(&dtype) = DType::ALL.iter().find(|&&dtype| code == Some((letter(dtype), dtype.size()))) {
+        return Ok(Encoding::Plain(dtype));
+    }
+    let (kind, advice) = match code.unwrap_or_default() {
+        ('O', _) => ("object", "they hold pickled Python, so convert with astype"),
+        ('S' | 'U' | 'a', _) => ("string", "save numbers only"),
+        ('c', _) => ("such complex", "convert with astype('complex128')"),
+        ('M', _) => ("datetime", "convert with astype('int64')"),
+        ('m', _) => ("timedelta", "convert with astype('int64')"),
+        ('[' | '(', _) => ("structured", "save each field as an array"),
+        ('V', 1) => ("untyped", "the file does not say which 8-bit float this is, so save with safetensors"),
+        _ => ("these", "convert with astype('float32')"),
+    };
+    Err(format!("{kind} arrays ({}) are not supported; {advice}", quote(descr)))
 }

@@ -27,27 +27,32 @@ pub fn header_of(tensor: &Tensor) -> Vec<u8> {
 pub fn header_for(descr: &str, shape: &[usize]) -> Vec<u8> {
     let sizes: String = shape.iter().map(|size| format!("{size},")).collect();
     let dict = format!("{{'descr': '{descr}', 'fortran_order': False, 'shape': ({sizes}), }}");
-    let before = SIGNATURE.len() + 4;
-    let width = (before + dict.len() + 1).next_multiple_of(ALIGNMENT) - before - 1;
+    // The signature is followed by two bytes of version and two of length. Spaces and a newline pad the dict.
+    let dict_start = SIGNATURE.len() + 4;
+    let data_start = (dict_start + dict.len() + 1).next_multiple_of(ALIGNMENT);
+    let width = data_start - dict_start - 1;
     let text = format!("{dict:width$}\n");
     [SIGNATURE, &[1, 0], &(text.len() as u16).to_le_bytes(), text.as_bytes()].concat()
 }
 
-/// Reads up to the elements, and checks that `length` bytes in all hold them.
+/// Reads up to the elements, and checks that a file of `length` bytes has room for them.
 pub fn read_header(job: Job<'_>, name: &str, reader: &mut impl Read, length: u64) -> Result<(Entry, Arrangement)> {
-    if !SIGNATURE.starts_with(&job.read(reader, length.min(SIGNATURE.len() as u64) as usize)?) {
+    // A file that ends inside the signature passes here, so that the next read reports it as cut off.
+    let signature = job.read(reader, length.min(SIGNATURE.len() as u64) as usize)?;
+    if !SIGNATURE.starts_with(&signature) {
         return Err(job.error("it is not in the .npy format"));
     }
     let version = job.read(reader, 2)?;
-    let width = match (version[0], version[1]) {
+    let size_field_bytes = match (version[0], version[1]) {
         (1, 0) => 2,
         (2 | 3, 0) => 4,
         (major, minor) => return Err(job.error(format!("its version is {major}.{minor}, not 1.0 to 3.0"))),
     };
-    let size = job.read(reader, width)?.iter().rfold(0, |size, &byte| size << 8 | usize::from(byte));
-    let before = SIGNATURE.len() + version.len() + width;
-    let left = length.saturating_sub(before as u64);
-    job.check_holds("the header", size as u64, left)?;
+    let mut size_field = [0; 4];
+    size_field[..size_field_bytes].copy_from_slice(&job.read(reader, size_field_bytes)?);
+    let size = u32::from_le_bytes(size_field) as usize;
+    let dict_start = SIGNATURE.len() + version.len() + size_field_bytes;
+    job.check_holds("the header", size as u64, length.saturating_sub(dict_start as u64))?;
     if size > MAX_HEADER {
         return Err(job.error(format!("the header has {size} bytes, and the limit is {MAX_HEADER}")));
     }
@@ -59,20 +64,22 @@ pub fn read_header(job: Job<'_>, name: &str, reader: &mut impl Read, length: u64
     if shape.len() > MAX_LISTED_AXES {
         return Err(job.error(format!("its shape has more than {MAX_LISTED_AXES} axes")));
     }
-    let entry =
-        Entry::new(name.into(), shape, descr, descr::encoding(descr)).with_complex_dtype(descr::complex_dtype(descr));
-    if let Some(bytes) = entry.bytes() {
-        let what = format!("the shape {:?} of {}", entry.shape(), entry.dtype().ok_or_else(malformed)?);
-        job.check_holds(what, bytes as u64, left - size as u64)?;
+    let entry = Entry::new(name.into(), shape, descr, descr::encoding(descr));
+    let entry = entry.with_complex_dtype(descr::complex_dtype(descr));
+
+    let data_start = dict_start + size;
+    let room = length.saturating_sub(data_start as u64);
+    if let (Some(bytes), Some(dtype)) = (entry.bytes(), entry.dtype()) {
+        job.check_holds(format_args!("the shape {:?} of {dtype}", entry.shape()), bytes as u64, room)?;
     }
-    if let Some(bytes) = entry.part().and_then(|part| part.bytes()) {
-        let what = format!("the shape {:?} of complex numbers", entry.shape());
-        job.check_holds(what, (bytes as u64).saturating_mul(2), left - size as u64)?;
+    if let Some(part_bytes) = entry.complex_part().and_then(|part| part.bytes()) {
+        let bytes = (part_bytes as u64).saturating_mul(2);
+        job.check_holds(format_args!("the shape {:?} of complex numbers", entry.shape()), bytes, room)?;
     }
-    Ok((entry, Arrangement { start: before + size, big_endian: descr.starts_with('>'), fortran_order }))
+    Ok((entry, Arrangement { start: data_start, big_endian: descr.starts_with('>'), fortran_order }))
 }
 
-/// The dtype, the order and the shape in a Python dict. A shape of too many axes is cut off after one too many.
+/// The `descr`, `fortran_order` and `shape` of a Python dict. At most `MAX_LISTED_AXES + 1` sizes are read.
 fn parse(dict: &str) -> Option<(&str, bool, Vec<usize>)> {
     let mut descr = None;
     let mut fortran_order = None;
@@ -93,7 +100,11 @@ fn parse(dict: &str) -> Option<(&str, bool, Vec<usize>)> {
     let shape = shape?;
     // A list or a tuple describes a structured array, and stays as it is written.
     let descr = if descr.starts_with(['[', '(']) { descr } else { string(descr)? };
-    let fortran_order = ["False", "True"].iter().position(|&word| Some(word) == fortran_order)? == 1;
+    let fortran_order = match fortran_order? {
+        "True" => true,
+        "False" => false,
+        _ => return None,
+    };
     // Python 2 wrote sizes as `3L`.
     let sizes = items(shape, '(', ')')?.map(|size| size.strip_suffix('L').unwrap_or(size).parse().ok());
     let sizes: Vec<usize> = sizes.take(MAX_LISTED_AXES + 1).collect::<Option<_>>()?;
@@ -119,7 +130,8 @@ fn items(text: &str, open: char, close: char) -> Option<impl Iterator<Item = &st
         }
         false
     };
-    Some(text.strip_prefix(open)?.strip_suffix(close)?.trim().split_terminator(separates).map(str::trim))
+    let inside = text.strip_prefix(open)?.strip_suffix(close)?.trim();
+    Some(inside.split_terminator(separates).map(str::trim))
 }
 
 /// What is inside the quotes of a Python string. Python 2 wrote some as `u'<f4'`.

@@ -35,9 +35,9 @@ pub fn read_npy(path: impl AsRef<Path>, device: &Device) -> Result<Tensor> {
 
 /// Reads the header, and has `load` read the elements.
 fn open<T>(job: Job<'_>, load: impl FnOnce(&mut dyn Read, &Entry, &Arrangement) -> Result<T>) -> Result<T> {
-    let source = InputFile::open(job, &[Format::Npy])?;
-    let mut reader = source.part(0..source.length);
-    let (entry, arrangement) = read_header(job, "", &mut reader, source.length)?;
+    let input = InputFile::open(job, &[Format::Npy])?;
+    let mut reader = input.reader(0..input.length);
+    let (entry, arrangement) = read_header(job, "", &mut reader, input.length)?;
     load(&mut reader, &entry, &arrangement)
 }
 
@@ -54,7 +54,7 @@ pub fn write_npy(path: impl AsRef<Path>, tensor: &Tensor) -> Result<()> {
 /// How an array's elements lie in its file.
 #[derive(Debug, Default)]
 pub(super) struct Arrangement {
-    /// The bytes before the first.
+    /// The offset of the first element.
     pub start: usize,
     big_endian: bool,
     fortran_order: bool,
@@ -63,8 +63,8 @@ pub(super) struct Arrangement {
 impl Arrangement {
     /// Reads the elements, which come next.
     pub fn load(&self, job: Job<'_>, reader: &mut impl Read, entry: &Entry, device: &Device) -> Result<Tensor> {
-        let (encoding, count) = entry.check(job, device)?;
-        self.decode(job.read(reader, count)?, encoding, entry.shape(), device)
+        let (encoding, bytes) = entry.check(job, device)?;
+        self.decode(job.read(reader, bytes)?, encoding, entry.shape(), device)
     }
 
     fn decode(&self, mut bytes: Vec<u8>, encoding: Encoding, shape: &[usize], device: &Device) -> Result<Tensor> {
@@ -74,7 +74,9 @@ impl Arrangement {
         if !self.fortran_order {
             return encoding.decode(bytes, shape, device);
         }
-        let (axes, shape): (Vec<usize>, Vec<usize>) = shape.iter().copied().enumerate().rev().unzip();
-        encoding.decode(bytes, &shape, device)?.permute(axes)
+        // Fortran order is row-major order with the axes reversed.
+        let reversed_axes: Vec<usize> = (0..shape.len()).rev().collect();
+        let reversed_shape: Vec<usize> = shape.iter().rev().copied().collect();
+        encoding.decode(bytes, &reversed_shape, device)?.permute(reversed_axes)
     }
 }

@@ -28,8 +28,11 @@ const CP437: &str = "ÇüéâäàåçêëèïîìÄÅÉæÆôöòûùÿÖÜ¢£�
 
 #[derive(Debug)]
 pub struct Member {
+    /// The offset of its local header.
     header: u64,
-    pub packed: Range<u64>,
+    /// Where its data lies in the archive.
+    pub compressed: Range<u64>,
+    /// Uncompressed, as the directory claims.
     pub size: u64,
     pub checksum: u32,
     method: CompressionMethod,
@@ -38,33 +41,35 @@ pub struct Member {
 
 impl Member {
     /// A reader of the contents, which may give more or fewer bytes than `size` claims.
-    pub fn open<'a>(&self, job: Job<'_>, source: &'a InputFile) -> Result<Box<dyn Read + 'a>> {
-        let data = source.part(self.packed.clone());
+    pub fn open<'a>(&self, job: Job<'_>, input: &'a InputFile) -> Result<Box<dyn Read + 'a>> {
+        let data = input.reader(self.compressed.clone());
         let size = self.size;
-        let (reader, ratio): (Box<dyn Read>, _) = match self.method {
+        let (reader, max_ratio): (Box<dyn Read>, _) = match self.method {
             _ if self.encrypted => return Err(job.error("it is encrypted; unpack the archive, and zip it again")),
             CompressionMethod::STORE => (Box::new(data), 1),
             CompressionMethod::DEFLATE => (Box::new(DeflateDecoder::new(BufReader::new(data))), MAX_DEFLATE_RATIO),
             other => return Err(job.error(format!("its compression is {other}; write it with numpy.savez_compressed"))),
         };
-        let packed = self.packed.end - self.packed.start;
-        if size > packed.saturating_mul(ratio) {
-            return Err(job.error(format!("it claims {size} bytes, more than its {packed} in the archive can hold")));
+        let compressed = self.compressed.end - self.compressed.start;
+        if size > compressed.saturating_mul(max_ratio) {
+            return Err(
+                job.error(format!("it claims {size} bytes, more than its {compressed} in the archive can hold"))
+            );
         }
         Ok(reader)
     }
 }
 
 /// Every member with its path, or an error if the directory does not account for the whole file.
-pub fn read(job: Job<'_>, source: &InputFile) -> Result<Vec<(String, Member)>> {
+pub fn read(job: Job<'_>, input: &InputFile) -> Result<Vec<(String, Member)>> {
     let damaged = |error: rawzip::Error| {
         let failure = job.error(format!("it is cut off, damaged or not a .npz file: {error}"));
         failure.caused_by(if let rawzip::ErrorKind::IO(cause) = error.into_kind() { Some(cause) } else { None })
     };
-    let file = FileReader::from(source.file.try_clone().map_err(|error| job.io_error(error))?);
+    let file = FileReader::from(input.file.try_clone().map_err(|error| job.io_error(error))?);
     let mut buffer = vec![0; BUFFER];
     let mut members = Vec::new();
-    let archive = ZipLocator::new().max_search_space(MAX_TAIL).locate_in_reader(file, &mut buffer, source.length);
+    let archive = ZipLocator::new().max_search_space(MAX_TAIL).locate_in_reader(file, &mut buffer, input.length);
     let archive = archive.map_err(|(_, error)| damaged(error))?;
     // The records are read to the directory's end, whatever their declared count: some writers let that wrap around.
     let mut records = archive.entries(&mut buffer);
@@ -77,7 +82,7 @@ pub fn read(job: Job<'_>, source: &InputFile) -> Result<Vec<(String, Member)>> {
         let checksum = record.crc32();
         let method = record.compression_method();
         let encrypted = record.flags().is_encrypted();
-        members.push((path, Member { header, packed: start..end, size, checksum, method, encrypted }));
+        members.push((path, Member { header, compressed: start..end, size, checksum, method, encrypted }));
     }
     let declared = archive.entries_hint();
     let found = members.len();
@@ -86,9 +91,15 @@ pub fn read(job: Job<'_>, source: &InputFile) -> Result<Vec<(String, Member)>> {
     }
 
     members.sort_by_key(|(_, member)| member.header);
-    let spans = members.iter().map(|(_, member)| member.header..member.packed.end);
+    check_coverage(job, &members, archive.directory_offset()..input.length)?;
+    Ok(members)
+}
+
+/// Checks that the members, which are in the file's order, neither overlap nor leave room for one that is not listed.
+fn check_coverage(job: Job<'_>, members: &[(String, Member)], directory: Range<u64>) -> Result<()> {
+    let spans = members.iter().map(|(_, member)| member.header..member.compressed.end);
     let mut reached = 0;
-    for span in spans.chain(std::iter::once(archive.directory_offset()..source.length)) {
+    for span in spans.chain([directory]) {
         // Members that shared their bytes could inflate them any number of times.
         let gap = span.start.checked_sub(reached).ok_or_else(|| job.error("it is damaged: its members overlap"))?;
         if gap >= SMALLEST_MEMBER {
@@ -97,18 +108,22 @@ pub fn read(job: Job<'_>, source: &InputFile) -> Result<Vec<(String, Member)>> {
         }
         reached = span.end;
     }
-    Ok(members)
+    Ok(())
 }
 
 fn path(record: &ZipFileHeaderRecord<'_>) -> String {
     let bytes = record.file_path().as_bytes();
-    // This field is a version, the checksum of the name that it stands for, and that name in UTF-8.
-    let stands_for = [&[1][..], &rawzip::crc32(bytes).to_le_bytes()].concat();
+    // Info-ZIP's Unicode path field has a version, the checksum of the name that it replaces, and that name in UTF-8.
+    let prefix = [&[1][..], &rawzip::crc32(bytes).to_le_bytes()].concat();
     let mut fields = record.extra_fields().filter(|(id, _)| *id == ExtraFieldId::INFO_ZIP_UNICODE_PATH);
-    let utf8 = fields.find_map(|(_, field)| field.strip_prefix(&stands_for[..]));
-    let letter = |&byte: &u8| byte.checked_sub(128).and_then(|at| CP437.chars().nth(at.into())).unwrap_or(byte.into());
-    match utf8.or(record.flags().is_utf8().then_some(bytes)) {
-        Some(name) => String::from_utf8_lossy(name).into(),
-        None => bytes.iter().map(letter).collect(),
+    match fields.find_map(|(_, field)| field.strip_prefix(&prefix[..])) {
+        Some(unicode_path) => String::from_utf8_lossy(unicode_path).into(),
+        None if record.flags().is_utf8() => String::from_utf8_lossy(bytes).into(),
+        None => bytes.iter().copied().map(from_cp437).collect(),
     }
+}
+
+fn from_cp437(byte: u8) -> char {
+    let upper_half = byte.checked_sub(128).and_then(|index| CP437.chars().nth(index.into()));
+    upper_half.unwrap_or(byte.into())
 }

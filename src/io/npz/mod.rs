@@ -16,8 +16,7 @@ use super::format::{Format, TORCH, TORCH_MEMBER};
 use super::input_file::InputFile;
 use super::job::Job;
 use super::npy::{Arrangement, NumpyArray, read_header};
-use crate::error::bail;
-use crate::error::quote;
+use crate::error::{bail, quote};
 use crate::{Complex, Device, Error, Result, Tensor};
 use directory::Member;
 
@@ -29,7 +28,8 @@ const MAX_NAME: usize = u16::MAX as usize - EXTENSION.len();
 /// ```
 /// # use cltensor::{DType, Device, Tensor, io};
 /// # let folder = tempfile::tempdir().unwrap();
-/// # let (path, device) = (folder.path().join("data.npz"), Device::cpu());
+/// # let path = folder.path().join("data.npz");
+/// # let device = Device::cpu();
 /// # io::write_npz(&path, [("labels", &Tensor::zeros([100], DType::I64, &device)?)])?;
 /// let file = io::Npz::open(&path)?;
 /// for entry in file.entries() {
@@ -50,11 +50,11 @@ impl Npz {
     }
 
     fn open_for(job: Job<'_>) -> Result<Npz> {
-        let source = InputFile::open(job, &[Format::Zip])?;
+        let input = InputFile::open(job, &[Format::Zip])?;
         let mut arrays = Vec::new();
-        for (path, member) in directory::read(job, &source)? {
+        for (path, member) in directory::read(job, &input)? {
             let name = path.strip_suffix(EXTENSION).unwrap_or(&path);
-            let header = member.open(job, &source).and_then(|mut data| read_header(job, name, &mut data, member.size));
+            let header = member.open(job, &input).and_then(|mut data| read_header(job, name, &mut data, member.size));
             let (entry, arrangement) = match header {
                 Ok(header) => header,
                 Err(_) if is_clutter(&path) => continue,
@@ -66,7 +66,7 @@ impl Npz {
             };
             arrays.push((entry, Array { member, arrangement }));
         }
-        Ok(Npz { catalog: Catalog::new(job, source, arrays)? })
+        Ok(Npz { catalog: Catalog::new(job, input, arrays)? })
     }
 
     /// Every member, in the order of their names, which are without `.npy`.
@@ -86,8 +86,8 @@ impl Npz {
 
     /// Reads one array as complex numbers, like [`read_npy_complex`](super::read_npy_complex).
     pub fn complex(&self, name: &str, device: &Device) -> Result<Complex> {
-        let (job, source, entry, array) = self.catalog.find("Npz::complex", name)?;
-        array.read(job, source, |mut data| array.arrangement.load_complex(job, &mut data, entry, device))
+        let (job, input, entry, array) = self.catalog.find("Npz::complex", name)?;
+        array.read(job, input, |mut data| array.arrangement.load_complex(job, &mut data, entry, device))
     }
 }
 
@@ -105,18 +105,18 @@ struct Array {
 
 impl Place for Array {
     fn offset(&self) -> u64 {
-        self.member.packed.start
+        self.member.compressed.start
     }
 
-    fn load(&self, job: Job<'_>, source: &InputFile, entry: &Entry, device: &Device) -> Result<Tensor> {
-        self.read(job, source, |mut data| self.arrangement.load(job, &mut data, entry, device))
+    fn load(&self, job: Job<'_>, input: &InputFile, entry: &Entry, device: &Device) -> Result<Tensor> {
+        self.read(job, input, |mut data| self.arrangement.load(job, &mut data, entry, device))
     }
 }
 
 impl Array {
     /// Has `load` read the elements, and checks the member.
-    fn read<T>(&self, job: Job<'_>, source: &InputFile, load: impl FnOnce(&mut dyn Read) -> Result<T>) -> Result<T> {
-        let mut data = CrcReader::new(self.member.open(job, source)?);
+    fn read<T>(&self, job: Job<'_>, input: &InputFile, load: impl FnOnce(&mut dyn Read) -> Result<T>) -> Result<T> {
+        let mut data = CrcReader::new(self.member.open(job, input)?);
         // The checksum covers the header too.
         job.read(&mut data, self.arrangement.start)?;
         let array = load(&mut data)?;
@@ -158,7 +158,8 @@ pub fn write_npz<'a>(
     tensors: impl IntoIterator<Item = (impl AsRef<str>, &'a Tensor)>,
 ) -> Result<()> {
     let job = Job::new("write_npz", path.as_ref());
-    write(job, &job.by_name("tensors", tensors.into_iter().map(|(name, tensor)| (name, tensor.into())))?)
+    let arrays = tensors.into_iter().map(|(name, tensor)| (name, NumpyArray::Real(tensor)));
+    write(job, &job.by_name("tensors", arrays)?)
 }
 
 /// [`write_npz`] for complex arrays, or for both kinds.
@@ -166,11 +167,13 @@ pub fn write_npz<'a>(
 /// ```
 /// # use cltensor::{DType, Device, Tensor, io::{self, NumpyArray}};
 /// # let folder = tempfile::tempdir().unwrap();
-/// # let (path, device) = (folder.path().join("data.npz"), Device::cpu());
+/// # let path = folder.path().join("data.npz");
+/// # let device = Device::cpu();
 /// let signal = Tensor::ones([8], DType::F32, &device)?;
 /// let spectrum = signal.rfft(0)?;
 /// io::write_npz_complex(&path, [("spectrum", &spectrum)])?;
-/// io::write_npz_complex(&path, [("signal", NumpyArray::Real(&signal)), ("spectrum", NumpyArray::Complex(&spectrum))])?;
+/// let both = [("signal", NumpyArray::Real(&signal)), ("spectrum", NumpyArray::Complex(&spectrum))];
+/// io::write_npz_complex(&path, both)?;
 /// assert_eq!(io::Npz::open(&path)?.complex("spectrum", &device)?.shape(), [5]);
 /// # Ok::<(), cltensor::Error>(())
 /// ```
@@ -179,7 +182,8 @@ pub fn write_npz_complex<'a>(
     arrays: impl IntoIterator<Item = (impl AsRef<str>, impl Into<NumpyArray<'a>>)>,
 ) -> Result<()> {
     let job = Job::new("write_npz_complex", path.as_ref());
-    write(job, &job.by_name("arrays", arrays.into_iter().map(|(name, array)| (name, array.into())))?)
+    let arrays = arrays.into_iter().map(|(name, array)| (name, array.into()));
+    write(job, &job.by_name("arrays", arrays)?)
 }
 
 fn write(job: Job<'_>, arrays: &BTreeMap<String, NumpyArray<'_>>) -> Result<()> {
@@ -190,9 +194,8 @@ fn write(job: Job<'_>, arrays: &BTreeMap<String, NumpyArray<'_>>) -> Result<()> 
         let mut archive = writer::Archive::default();
         for (name, array) in arrays {
             let [header, elements] = array.contents(job)?;
-            archive
-                .add(file, &format!("{name}{EXTENSION}"), &[&header, &elements])
-                .map_err(|error| job.io_error(error))?;
+            let path = format!("{name}{EXTENSION}");
+            archive.add(file, &path, &[&header, &elements]).map_err(|error| job.io_error(error))?;
         }
         archive.finish(file).map_err(|error| job.io_error(error))
     })

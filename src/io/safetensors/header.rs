@@ -10,8 +10,7 @@ use serde_core::de::{Error, IgnoredAny, MapAccess};
 use serde_json::Value;
 
 use super::json::{self, Fields, Numbers, Object};
-use crate::error::bail;
-use crate::error::quote;
+use crate::error::{bail, quote};
 use crate::io::catalog::{Catalog, Place};
 use crate::io::entry::{Encoding, Entry};
 use crate::io::float8::Float8;
@@ -28,8 +27,8 @@ const PREFIX: usize = size_of::<u64>();
 
 pub type Metadata = BTreeMap<String, String>;
 
-/// The format's word for a dtype: `BOOL`, `U8`, `BF16`.
-fn word(dtype: DType) -> String {
+/// The format's name for a dtype: `BOOL`, `U8`, `BF16`.
+fn dtype_name(dtype: DType) -> String {
     dtype.to_string().to_uppercase()
 }
 
@@ -42,7 +41,7 @@ fn encoding(stored: &str) -> Result<Encoding, String> {
         "F8_E8M0" => Float8::E8M0,
         "C64" => return Err("complex tensors (C64) are not supported; save the real and imaginary parts".into()),
         _ => {
-            let plain = DType::ALL.iter().copied().find(|&dtype| word(dtype) == stored).map(Encoding::Plain);
+            let plain = DType::ALL.iter().copied().find(|&dtype| dtype_name(dtype) == stored).map(Encoding::Plain);
             return plain
                 .ok_or_else(|| format!("these tensors ({}) are not supported; save them as f32", quote(stored)));
         }
@@ -51,54 +50,55 @@ fn encoding(stored: &str) -> Result<Encoding, String> {
 
 /// A tensor's bytes in the file.
 #[derive(Debug)]
-pub struct Span(Range<u64>);
+pub struct ByteRange(Range<u64>);
 
-impl Place for Span {
+impl Place for ByteRange {
     fn offset(&self) -> u64 {
         self.0.start
     }
 
-    fn load(&self, job: Job<'_>, source: &InputFile, entry: &Entry, device: &Device) -> Result<Tensor> {
+    fn load(&self, job: Job<'_>, input: &InputFile, entry: &Entry, device: &Device) -> Result<Tensor> {
         let (encoding, count) = entry.check(job, device)?;
-        encoding.decode(job.read(&mut source.part(self.0.clone()), count)?, entry.shape(), device)
+        encoding.decode(job.read(&mut input.reader(self.0.clone()), count)?, entry.shape(), device)
     }
 }
 
 /// Reads the header, and checks that the tensors fill the rest of the file, with no gap and no overlap.
-pub fn read(job: Job<'_>, source: InputFile) -> Result<(Catalog<Span>, Metadata)> {
-    let size = u64::from_le(bytemuck::pod_read_unaligned(&job.read(&mut &source.start[..], PREFIX)?));
+pub fn read(job: Job<'_>, input: InputFile) -> Result<(Catalog<ByteRange>, Metadata)> {
+    let prefix = job.read(&mut &input.start[..], PREFIX)?;
+    let size = u64::from_le(bytemuck::pod_read_unaligned(&prefix));
     if size > MAX_HEADER {
         let problem = format!("its header would have {size} bytes, and the limit is {MAX_HEADER}");
         return Err(job.error(format!("it is not a safetensors file: {problem}")));
     }
-    job.check_holds("the header", size, source.length.saturating_sub(PREFIX as u64))?;
+    job.check_holds("the header", size, input.length.saturating_sub(PREFIX as u64))?;
     let mut header = Header::default();
-    let start = PREFIX as u64 + size;
-    json::read(source.part(PREFIX as u64..start), &mut header)
+    let data_start = PREFIX as u64 + size;
+    json::read(input.reader(PREFIX as u64..data_start), &mut header)
         .map_err(|error| json::malformed(job, "header", error))?;
 
-    header.tensors.sort_by_key(|(_, Span(bytes))| (bytes.start, bytes.end));
-    let mut data = 0;
-    for (entry, Span(bytes)) in &mut header.tensors {
-        if bytes.start != data {
-            let problem = format!("the header is malformed: it starts at {}, and should at {data}", bytes.start);
+    header.tensors.sort_by_key(|(_, ByteRange(bytes))| (bytes.start, bytes.end));
+    let mut data_bytes = 0;
+    for (entry, ByteRange(range)) in &mut header.tensors {
+        if range.start != data_bytes {
+            let problem = format!("the header is malformed: it starts at {}, and should at {data_bytes}", range.start);
             return Err(job.on(entry.name()).error(problem));
         }
-        data = bytes.end;
-        *bytes = start.saturating_add(bytes.start)..start.saturating_add(bytes.end);
+        data_bytes = range.end;
+        *range = data_start.saturating_add(range.start)..data_start.saturating_add(range.end);
     }
-    let left = source.length.saturating_sub(start);
-    job.check_holds("the data", data, left)?;
-    if data < left {
-        return Err(job.error(format!("its tensors have {data} bytes, but {left} follow the header")));
+    let left = input.length.saturating_sub(data_start);
+    job.check_holds("the data", data_bytes, left)?;
+    if data_bytes < left {
+        return Err(job.error(format!("its tensors have {data_bytes} bytes, but {left} follow the header")));
     }
-    Ok((Catalog::new(job, source, header.tensors)?, header.metadata.unwrap_or_default()))
+    Ok((Catalog::new(job, input, header.tensors)?, header.metadata.unwrap_or_default()))
 }
 
 #[derive(Default)]
 struct Header {
-    /// Their spans count from the end of the header.
-    tensors: Vec<(Entry, Span)>,
+    /// Their ranges count from the end of the header.
+    tensors: Vec<(Entry, ByteRange)>,
     metadata: Option<Metadata>,
 }
 
@@ -121,7 +121,10 @@ impl Fields for Metadata {
         if self.len() == MAX_METADATA_KEYS {
             return Err(Error::custom(format!("there are more than {MAX_METADATA_KEYS} keys")));
         }
-        self.insert(key.into(), values.next_value()?).map_or(Ok(()), |_| Err(json::repeated()))
+        match self.insert(key.into(), values.next_value()?) {
+            Some(_) => Err(json::repeated()),
+            None => Ok(()),
+        }
     }
 }
 
@@ -144,7 +147,7 @@ impl Fields for Description {
 }
 
 impl Description {
-    fn check(self, name: &str) -> Result<(Entry, Span), String> {
+    fn check(self, name: &str) -> Result<(Entry, ByteRange), String> {
         let (Some(stored), Some(shape), Some(&[start, end])) = (self.dtype, self.shape, self.offsets.as_deref()) else {
             return Err("it needs a dtype, a shape and two data_offsets".into());
         };
@@ -155,7 +158,7 @@ impl Description {
             Some(needed) if needed as u64 != given => {
                 Err(format!("its shape needs {needed} bytes, and it has {given}"))
             }
-            _ => Ok((entry, Span(start..end))),
+            _ => Ok((entry, ByteRange(start..end))),
         }
     }
 }
@@ -181,7 +184,7 @@ pub fn write(job: Job<'_>, tensors: &[(String, &Tensor)], metadata: Metadata) ->
         }
         let end = start.saturating_add((tensor.numel() * tensor.dtype().size()) as u64);
         let name = Value::from(&name[..]);
-        let dtype = word(tensor.dtype());
+        let dtype = dtype_name(tensor.dtype());
         let shape = Value::from(tensor.shape());
         fields.push(format!(r#"{name}:{{"dtype":"{dtype}","shape":{shape},"data_offsets":[{start},{end}]}}"#));
         start = end;

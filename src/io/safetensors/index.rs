@@ -5,7 +5,7 @@ use std::path::{Component, Path, PathBuf};
 
 use serde_core::de::{Error as _, IgnoredAny, MapAccess};
 
-use super::header::{self, MAX_HEADER, Metadata, Span};
+use super::header::{self, ByteRange, MAX_HEADER, Metadata};
 use super::json::{self, Fields, Object};
 use crate::error::quote;
 use crate::io::catalog::Catalog;
@@ -16,38 +16,45 @@ use crate::{Error, Result};
 
 const MAX_SHARD_NAME: usize = 255;
 
-/// Opens every shard. A tensor that the index leaves out is read too, and of one in two shards the index decides.
-pub fn read(job: Job<'_>, source: InputFile) -> Result<(Catalog<Span>, Metadata)> {
-    if source.length > MAX_HEADER {
-        return Err(job.error(format!("it is JSON of {} bytes, and an index may have {MAX_HEADER}", source.length)));
+/// Opens every shard. A tensor that the index leaves out is read too. If two shards have a tensor, the index decides.
+pub fn read(job: Job<'_>, input: InputFile) -> Result<(Catalog<ByteRange>, Metadata)> {
+    if input.length > MAX_HEADER {
+        return Err(job.error(format!("it is JSON of {} bytes, and an index may have {MAX_HEADER}", input.length)));
     }
-    let mut index = Index(WeightMap { job, shards: BTreeMap::new(), homes: BTreeMap::new(), failure: None }, None);
-    let start = if source.start.starts_with(BYTE_ORDER_MARK) { BYTE_ORDER_MARK.len() as u64 } else { 0 };
-    let parsed = json::read(source.part(start..source.length), &mut index);
-    let Index(WeightMap { shards, homes, failure, .. }, found) = index;
+    let weight_map = WeightMap { job, shards: BTreeMap::new(), shard_of: BTreeMap::new(), failure: None };
+    let mut index = Index { weight_map, has_weight_map: false };
+    let start = if input.start.starts_with(BYTE_ORDER_MARK) { BYTE_ORDER_MARK.len() as u64 } else { 0 };
+    let parsed = json::read(input.reader(start..input.length), &mut index);
+    let WeightMap { shards, shard_of, failure, .. } = index.weight_map;
     parsed.map_err(|error| failure.unwrap_or_else(|| json::malformed(job, "index", error)))?;
-    if found.is_none() {
-        return Err(job.error(format!("it has no weight_map, and is {}", Format::Json.describe(&source.start))));
+    if !index.has_weight_map {
+        return Err(job.error(format!("it has no weight_map, and is {}", Format::Json.describe(&input.start))));
     }
 
     let mut catalogs = Vec::new();
     let mut metadata = Metadata::new();
     // Backwards, so that the first shard's value of a key stays.
     for mut shard in shards.into_values().rev() {
-        shard.catalog.retain(|entry| homes.get(entry.name()).is_none_or(|&home| home == shard.number));
+        shard.catalog.retain(|entry| shard_of.get(entry.name()).is_none_or(|&number| number == shard.number));
         catalogs.push(shard.catalog);
         metadata.extend(shard.metadata);
     }
     Ok((Catalog::join(job, catalogs)?, metadata))
 }
 
-/// The weight map, and whether it has been met.
-struct Index<'a>(WeightMap<'a>, Option<()>);
+struct Index<'a> {
+    weight_map: WeightMap<'a>,
+    has_weight_map: bool,
+}
 
 impl Fields for Index<'_> {
     fn field<'de, A: MapAccess<'de>>(&mut self, key: &str, values: &mut A) -> Result<(), A::Error> {
         match key {
-            "weight_map" => json::set(&mut self.1, ()).and_then(|()| values.next_value_seed(Object(&mut self.0))),
+            "weight_map" if self.has_weight_map => Err(json::repeated()),
+            "weight_map" => {
+                self.has_weight_map = true;
+                values.next_value_seed(Object(&mut self.weight_map))
+            }
             _ => values.next_value().map(|IgnoredAny| ()),
         }
     }
@@ -55,7 +62,7 @@ impl Fields for Index<'_> {
 
 struct Shard {
     number: usize,
-    catalog: Catalog<Span>,
+    catalog: Catalog<ByteRange>,
     metadata: Metadata,
 }
 
@@ -64,15 +71,19 @@ struct WeightMap<'a> {
     job: Job<'a>,
     shards: BTreeMap<PathBuf, Shard>,
     /// The number of each tensor's shard.
-    homes: BTreeMap<String, usize>,
+    shard_of: BTreeMap<String, usize>,
     /// What stopped the parser, if the JSON did not.
     failure: Option<Error>,
 }
 
 impl Fields for WeightMap<'_> {
     fn field<'de, A: MapAccess<'de>>(&mut self, name: &str, values: &mut A) -> Result<(), A::Error> {
-        self.failure = self.add(name, &values.next_value::<String>()?).err();
-        self.failure.as_ref().map_or(Ok(()), |error| Err(A::Error::custom(error)))
+        let shard_name: String = values.next_value()?;
+        self.add(name, &shard_name).map_err(|error| {
+            let for_the_parser = A::Error::custom(&error);
+            self.failure = Some(error);
+            for_the_parser
+        })
     }
 }
 
@@ -87,7 +98,7 @@ impl WeightMap<'_> {
         }
         let shard = &self.shards[&path];
         shard.catalog.entry(name).ok_or_else(|| refused("has no tensor of this name"))?;
-        match self.homes.insert(name.into(), shard.number) {
+        match self.shard_of.insert(name.into(), shard.number) {
             Some(_) => Err(self.job.on(name).error("the index has this name twice")),
             None => Ok(()),
         }
@@ -102,5 +113,6 @@ fn beside(index: &Path, name: &str) -> Option<PathBuf> {
     let is_plain = name.len() <= MAX_SHARD_NAME && !name.contains(|c: char| c.is_control() || c == '\\' || c == ':');
     let parts = Path::new(name).components().filter(|part| *part != Component::CurDir);
     let stays_inside = is_plain && parts.clone().all(|part| matches!(part, Component::Normal(_)));
-    Some(index.parent()?).filter(|_| stays_inside).map(|folder| folder.components().chain(parts).collect())
+    let folder = index.parent()?;
+    stays_inside.then(|| folder.components().chain(parts).collect())
 }

@@ -20,7 +20,8 @@ pub trait Fields {
 /// Reads one object, which only white space may follow.
 pub fn read(reader: impl Read, fields: &mut impl Fields) -> serde_json::Result<()> {
     let mut json = serde_json::Deserializer::from_reader(BufReader::new(reader));
-    Object(fields).deserialize(&mut json).and_then(|()| json.end())
+    Object(fields).deserialize(&mut json)?;
+    json.end()
 }
 
 /// The file error for JSON that could not be read. `what` names the part of the file.
@@ -28,9 +29,12 @@ pub fn malformed(job: Job<'_>, what: &str, error: serde_json::Error) -> crate::E
     job.error(format!("the {what} is malformed: {error}")).caused_by(error.is_io().then(|| error.into()))
 }
 
-/// Fills a place that a key may fill only once.
-pub fn set<T, E: Error>(place: &mut Option<T>, value: T) -> Result<(), E> {
-    place.replace(value).map_or(Ok(()), |_| Err(repeated()))
+/// Stores a key's value, and refuses a second one.
+pub fn set<T, E: Error>(slot: &mut Option<T>, value: T) -> Result<(), E> {
+    match slot.replace(value) {
+        Some(_) => Err(repeated()),
+        None => Ok(()),
+    }
 }
 
 pub fn repeated<E: Error>() -> E {

@@ -15,14 +15,15 @@ use super::format::Format;
 use super::input_file::InputFile;
 use super::job::Job;
 use crate::{Device, Result, Tensor};
-use header::{Metadata, Span};
+use header::{ByteRange, Metadata};
 
 /// An open safetensors file or sharded model, which lists its tensors and reads one at a time. Threads may share it.
 ///
 /// ```
 /// # use cltensor::{DType, Device, Tensor, io};
 /// # let folder = tempfile::tempdir().unwrap();
-/// # let (path, device) = (folder.path().join("model.safetensors"), Device::cpu());
+/// # let path = folder.path().join("model.safetensors");
+/// # let device = Device::cpu();
 /// let bias = Tensor::zeros([8], DType::BF16, &device)?;
 /// io::Safetensors::write(&path, [("bias", &bias)], [("format", "pt")])?;
 ///
@@ -37,7 +38,7 @@ use header::{Metadata, Span};
 #[doc(alias = "safe_open")]
 #[derive(Debug)]
 pub struct Safetensors {
-    catalog: Catalog<Span>,
+    catalog: Catalog<ByteRange>,
     metadata: Metadata,
 }
 
@@ -51,9 +52,12 @@ impl Safetensors {
     }
 
     pub(super) fn open_for(job: Job<'_>) -> Result<Safetensors> {
-        let source = InputFile::open(job, &[Format::Safetensors, Format::Json])?;
-        let read = if source.format == Some(Format::Json) { index::read } else { header::read };
-        read(job, source).map(|(catalog, metadata)| Safetensors { catalog, metadata })
+        let input = InputFile::open(job, &[Format::Safetensors, Format::Json])?;
+        let (catalog, metadata) = match input.format {
+            Some(Format::Json) => index::read(job, input)?,
+            _ => header::read(job, input)?,
+        };
+        Ok(Safetensors { catalog, metadata })
     }
 
     /// Every tensor, in the order of their names.
