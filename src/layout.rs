@@ -89,12 +89,12 @@ impl Layout {
     /// Whether the elements are neighbours in row-major order, at any offset.
     pub fn is_contiguous(&self) -> bool {
         let mut expected = 1;
-        let dense = self.axes().rev().filter(|&(size, _)| size != 1).all(|(size, stride)| {
+        let has_row_major_strides = self.axes().rev().filter(|&(size, _)| size != 1).all(|(size, stride)| {
             let matches = stride == expected;
             expected *= size as isize;
             matches
         });
-        dense || self.numel() == 0
+        has_row_major_strides || self.numel() == 0
     }
 
     /// Whether two indices may name one element. It errs towards `true`.
@@ -102,6 +102,7 @@ impl Layout {
         let mut axes: SmallVec<[(usize, usize); 4]> =
             self.axes().filter(|&(size, _)| size > 1).map(|(size, stride)| (stride.unsigned_abs(), size)).collect();
         axes.sort_unstable();
+        // No two indices meet if each stride steps over all that the smaller strides reach.
         let mut reach = 0;
         axes.into_iter().any(|(stride, size)| {
             let overlaps = stride <= reach;
@@ -116,12 +117,13 @@ impl Layout {
         self.offset.wrapping_add_signed(distances.sum())
     }
 
-    /// The position that is farthest from zero, without its sign: the coordinates of padding can be negative.
+    /// The largest magnitude of any element's position. A position is negative only in a layout that describes padding.
     pub fn last_position(&self) -> usize {
         let spans = self.axes().map(|(size, stride)| size.saturating_sub(1) as i128 * stride as i128);
         let start = self.offset as isize as i128;
-        let (low, high) = spans.fold((start, start), |(low, high), span| (low + span.min(0), high + span.max(0)));
-        usize::try_from(high.max(-low)).unwrap_or(usize::MAX)
+        let lowest = start + spans.clone().map(|span| span.min(0)).sum::<i128>();
+        let highest = start + spans.map(|span| span.max(0)).sum::<i128>();
+        usize::try_from(highest.max(-lowest)).unwrap_or(usize::MAX)
     }
 
     /// The axes of more than one element, innermost first, merged where they continue each other.
@@ -129,20 +131,24 @@ impl Layout {
         let mut axes = SmallVec::<[(usize, isize); 4]>::new();
         for (size, stride) in self.axes().rev().filter(|&(size, _)| size > 1) {
             match axes.last_mut() {
-                Some(inner) if (inner.0 as isize).wrapping_mul(inner.1) == stride => inner.0 *= size,
+                Some((inner_size, inner_stride)) if (*inner_size as isize).wrapping_mul(*inner_stride) == stride => {
+                    *inner_size *= size;
+                }
                 _ => axes.push((size, stride)),
             }
         }
         axes
     }
 
-    /// What `view` would pick from a contiguous copy of these elements, as a layout over the elements themselves.
+    /// The composition of two layouts: what `view` would pick from a contiguous copy of this layout's elements, as a
+    /// layout over the original storage.
     ///
-    /// There is one if each step of the view always changes the indices by the same amounts, with no carry from one
-    /// axis to the next. So there is for slices and transposes, but not for flattening what does not lie flat.
+    /// There is one if each step along an axis of `view` always changes this layout's indices by the same amounts, with
+    /// no carry from one axis to the next. That holds for slices and transposes, but not for flattening a transposed
+    /// matrix.
     pub fn compose(&self, view: &Layout) -> Option<Layout> {
         let axes = self.merged_axes();
-        let indices = |mut position: usize| -> Strides {
+        let indices_of = |mut position: usize| -> Strides {
             let mut next = |size: usize| {
                 let index = position % size;
                 position /= size;
@@ -150,22 +156,27 @@ impl Layout {
             };
             axes.iter().map(|&(size, _)| next(size)).collect()
         };
-        let distance = |indices: &Strides| indices.iter().zip(&axes).map(|(index, axis)| index * axis.1).sum::<isize>();
-        let first = indices(view.offset);
+        let distance_to =
+            |indices: &Strides| -> isize { indices.iter().zip(&axes).map(|(index, (_, stride))| index * stride).sum() };
+        let first = indices_of(view.offset);
+        // The range of indices that the view reaches on each axis. To leave the axis would be a carry.
         let mut lowest = first.clone();
         let mut highest = first.clone();
         let mut strides = Strides::new();
         for (size, stride) in view.axes() {
-            let second = indices(if size > 1 { view.offset.wrapping_add_signed(stride) } else { view.offset });
-            for (axis, (first, second)) in first.iter().zip(&second).enumerate() {
-                let span = (second - first).checked_mul(size as isize - 1)?;
-                lowest[axis] = lowest[axis].checked_add(span.min(0)).filter(|&index| index >= 0)?;
-                highest[axis] =
-                    highest[axis].checked_add(span.max(0)).filter(|&index| index < axes[axis].0 as isize)?;
+            let second = indices_of(if size > 1 { view.offset.wrapping_add_signed(stride) } else { view.offset });
+            for (axis, &(own_size, _)) in axes.iter().enumerate() {
+                let span = (second[axis] - first[axis]).checked_mul(size as isize - 1)?;
+                lowest[axis] = lowest[axis].checked_add(span.min(0))?;
+                highest[axis] = highest[axis].checked_add(span.max(0))?;
+                if lowest[axis] < 0 || highest[axis] >= own_size as isize {
+                    return None;
+                }
             }
-            strides.push(distance(&second) - distance(&first));
+            strides.push(distance_to(&second) - distance_to(&first));
         }
-        Some(Layout { shape: view.shape.clone(), strides, offset: self.offset.wrapping_add_signed(distance(&first)) })
+        let offset = self.offset.wrapping_add_signed(distance_to(&first));
+        Some(Layout { shape: view.shape.clone(), strides, offset })
     }
 
     /// Repeats axes of size 1, and adds leading axes, to reach `shape`.

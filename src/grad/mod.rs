@@ -1,4 +1,13 @@
-//! The transforms that give gradients. Outside their closures, nothing is recorded.
+//! The public transforms that give gradients. Outside their closures, nothing is recorded.
+//!
+//! They work on structures of parameters, and drive the engine in `src/autograd`: each opens a tape, runs the caller's
+//! closure as the forward pass, and then runs the backward pass.
+//!
+//! | File | Job |
+//! |---|---|
+//! | `mod` | [`value_and_grad`] and [`value_and_grad_mut`]. |
+//! | `custom` | [`custom_grad`] and [`checkpoint`]. |
+//! | `state` | Keeps a model's running state, such as a batch norm's statistics, through the forward pass. |
 
 mod custom;
 mod state;
@@ -13,15 +22,15 @@ use state::ModelState;
 
 /// Runs `loss`, whose result is one float, and gives that with its gradient, in the structure of `at`.
 ///
-/// Only what the closure computes from its argument is differentiated, on whichever thread. A parameter that it does not
-/// use gets zeros, as a frozen one does, and an optimiser skips those. Calls nest, which gives higher derivatives.
+/// Only what the closure computes from its argument is differentiated, on whichever thread. A parameter that it does
+/// not use gets zeros, as a frozen one does, and an optimiser skips those. Calls nest, which gives higher derivatives.
 ///
 /// ```
 /// use cltensor::{Device, Tensor, value_and_grad};
 ///
 /// let x = Tensor::from_vec(vec![1.0f32, 2.0], [2], &Device::cpu())?;
-/// let (value, slope) = value_and_grad(&x, |x| x.pow(3)?.sum(..))?;
-/// assert_eq!((value.item::<f32>()?, slope.to_vec::<f32>()?), (9.0, vec![3.0, 12.0]));
+/// let (value, gradient) = value_and_grad(&x, |x| x.pow(3)?.sum(..))?;
+/// assert_eq!((value.item::<f32>()?, gradient.to_vec::<f32>()?), (9.0, vec![3.0, 12.0]));
 ///
 /// let (_, second) = value_and_grad(&x, |x| value_and_grad(x, |x| x.pow(3)?.sum(..))?.1.sum(..))?;
 /// assert_eq!(second.to_vec::<f32>()?, [6.0, 12.0]);
@@ -35,7 +44,7 @@ pub fn value_and_grad<P: Parameters + Clone>(at: &P, loss: impl FnOnce(&P) -> Re
     let state = ModelState::watching(listed_mut(&mut watched), listed(at));
     let value = loss(&watched)?;
     state.check_unchanged()?;
-    differentiate("value_and_grad", tape, &value, listed_mut(&mut gradients))?;
+    backward("value_and_grad", tape, &value, listed_mut(&mut gradients))?;
     Ok((value, gradients))
 }
 
@@ -68,18 +77,21 @@ pub fn value_and_grad_mut<P: Parameters + Clone>(
     let value = loss(&mut watched)?;
     state.update(listed_mut(&mut watched))?;
     // State that stayed pending would keep this step's activations.
-    listed(&watched).iter().try_for_each(|entry| entry.tensor.eval())?;
-    differentiate("value_and_grad_mut", tape, &value, listed_mut(&mut gradients))?;
+    for entry in listed(&watched) {
+        entry.tensor.eval()?;
+    }
+    backward("value_and_grad_mut", tape, &value, listed_mut(&mut gradients))?;
     *at = watched;
     Ok((value, gradients))
 }
 
 fn watch_trained(entries: Vec<Listed<&mut Tensor>>) -> Tape {
-    Tape::watching(&mut Vec::from_iter(entries.into_iter().filter(Listed::is_trained).map(|entry| entry.tensor)))
+    let trained = entries.into_iter().filter(Listed::is_trained);
+    Tape::watching(&mut Vec::from_iter(trained.map(|entry| entry.tensor)))
 }
 
-/// Replaces each of `entries`, which are a copy of what the tape watches, by its gradient.
-fn differentiate(op: &'static str, tape: Tape, loss: &Tensor, entries: Vec<Listed<&mut Tensor>>) -> Result<()> {
+/// Runs the backward pass. `entries` list a copy of the model, and each of them is replaced by its gradient.
+fn backward(op: &'static str, tape: Tape, loss: &Tensor, entries: Vec<Listed<&mut Tensor>>) -> Result<()> {
     if loss.numel() != 1 {
         bail!(Shape, op, "the loss must have one element, but its shape is {:?}; take its mean or sum", loss.shape());
     }

@@ -1,4 +1,7 @@
-//! The tensors of a model that are not trained. What the library writes to them in a converted copy is kept or refused.
+//! A model's running state during the forward pass: the tensors that are not trained.
+//!
+//! The closure may update them in a converted copy of the model. Such an update reaches the model or is an error, and
+//! is never lost. `primitives/handle/running_state.rs` has the mechanism.
 
 use std::collections::BTreeMap;
 
@@ -7,19 +10,24 @@ use crate::error::{Result, bail, quote};
 use crate::parameters::Listed;
 use crate::primitives::WatchedState;
 
-/// By name.
+/// The tensors of the running state, by name.
 pub(super) struct ModelState(BTreeMap<String, WatchedState>);
 
 impl ModelState {
     /// `entries` are the closure's clones of `originals`.
     pub fn watching(entries: Vec<Listed<&mut Tensor>>, originals: Vec<Listed<&Tensor>>) -> ModelState {
-        let untrained = entries.into_iter().zip(originals).filter(|(entry, _)| !entry.is_trained());
-        let watched = untrained
-            .filter_map(|(entry, original)| Some((entry.name, WatchedState::of(entry.tensor, original.tensor)?)));
-        ModelState(watched.collect())
+        let mut watched = BTreeMap::new();
+        for (entry, original) in entries.into_iter().zip(originals) {
+            if !entry.is_trained()
+                && let Some(state) = WatchedState::of(entry.tensor, original.tensor)
+            {
+                watched.insert(entry.name, state);
+            }
+        }
+        ModelState(watched)
     }
 
-    /// For a call that cannot change its model.
+    /// Refuses updates, for a call that cannot change its model.
     pub fn check_unchanged(self) -> Result<()> {
         for (name, state) in self.0 {
             if state.close().has_updates() {
@@ -43,8 +51,8 @@ impl ModelState {
                 bail!(
                     InvalidArgument,
                     "value_and_grad_mut",
-                    "the closure wrote to {} in a converted copy of the model, and that would be lost; convert only the \
-                     layers that change no state, as in `model.linear.to_dtype(dtype)?.forward(&x)`",
+                    "the closure wrote to {} in a converted copy of the model, and that would be lost; convert \
+                     only the layers that change no state, as in `model.linear.to_dtype(dtype)?.forward(&x)`",
                     quote(&name)
                 );
             }

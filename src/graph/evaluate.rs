@@ -149,7 +149,8 @@ fn trace_for_consumer(backend: &dyn Backend, view: &View) -> Result<Trace> {
 
 /// A node to materialise before the consumer runs.
 fn needed_before_consumer(trace: &Trace, view: &View) -> Option<Arc<Node>> {
-    // Only a GEMM's own kernel can compute it. The work above it becomes its epilogue, if the consumer reads all of that.
+    // Only a GEMM's own kernel can compute it. The work above it becomes its epilogue, if the consumer reads all of
+    // that.
     match &trace.gemm {
         Some(_) if view.node.numel() == view.layout.numel() => Some(view.node.clone()),
         Some(gemm) => Some(trace.nodes[gemm.node].node.clone()),

@@ -1,7 +1,7 @@
 //! Index maps: which element of a node a kernel wants at each of its own positions.
 //!
-//! The map of a node gives the maps of its inputs, so a view is pushed down to the loads. For `(&x * 2.0).t()`, the kernel
-//! wants the product transposed, and therefore loads `x` transposed.
+//! The map of a node gives the maps of its inputs, so a view is pushed down to the loads. For `(&x * 2.0).t()`, the
+//! kernel wants the product transposed, and therefore loads `x` transposed.
 
 use smallvec::SmallVec;
 

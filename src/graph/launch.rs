@@ -124,7 +124,8 @@ fn output_nodes(trace: &Trace) -> impl Iterator<Item = &Arc<Node>> {
 /// Gives each output the buffer of a donor of its dtype, while there is one. A GEMM's output gets none.
 fn donated_buffers(trace: &Trace) -> OutputBuffers {
     let mut donors = if trace.gemm.is_none() { trace.donors() } else { SmallVec::new() };
-    // A node that has donated its buffer already can be met again, through a pending reader that was revived as it died.
+    // A node that has donated its buffer already can be met again, through a pending reader that was revived as it
+    // died.
     donors.retain(|donor| donor.buffer.get().is_some_and(|buffer| Arc::strong_count(buffer) == 1));
     let donate = |output: &Arc<Node>| {
         let donor = donors.iter().position(|donor| donor.dtype == output.dtype)?;

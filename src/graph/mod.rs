@@ -1,4 +1,5 @@
-//! Lazy evaluation and kernel fusion: what one kernel computes, and what is stored. Nothing here knows which backend runs it.
+//! Lazy evaluation and kernel fusion: what one kernel computes, and what is stored. Nothing here knows which backend
+//! runs it.
 //!
 //! A node is *pending* while it is only a recipe. A kernel *fuses* a pending node if it computes the elements in
 //! registers, and *materialises* it if it stores them in a buffer. A node that was fused is still pending, so a later

@@ -2,7 +2,8 @@
 //!
 //! Each padded axis has a *guard*, whose step computes the *overhang*: how far to move a coordinate to bring it back
 //! inside. With nearest-edge padding of an axis of size 5, the overhang is 2 at coordinate -2, zero from 0 to 4, and -1
-//! at 5. A load under padding moves by the overhang times the axis's stride, so away from the edges it is an ordinary load.
+//! at 5. A load under padding moves by the overhang times the axis's stride, so away from the edges it is an ordinary
+//! load.
 
 use smallvec::SmallVec;
 

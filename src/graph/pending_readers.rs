@@ -1,9 +1,10 @@
 //! Keeps laziness from forcing a copy-on-write.
 //!
-//! A pending node holds a reference to each of its inputs. After `let y = &x + 1.0; y.sum(..)`, `y` is still pending, so
-//! a write to one row of `x` would first copy all of `x`. Materialising `y` drops its reference instead.
+//! A pending node holds a reference to each of its inputs. After `let y = &x + 1.0; y.sum(..)`, `y` is still pending,
+//! so a write to one row of `x` would first copy all of `x`. Materialising `y` drops its reference instead.
 //!
-//! So a node remembers the pending nodes that are likely to stay pending: padding, and held nodes that a kernel has fused.
+//! So a node remembers the pending nodes that are likely to stay pending: padding, and held nodes that a kernel has
+//! fused.
 
 use std::sync::Arc;
 
@@ -23,7 +24,8 @@ pub(crate) fn register_reader(reader: &Arc<Node>) {
     let Some(pending) = pending.as_ref() else { return };
     pending.recipe.walk(|node| {
         let mut readers = lock(&node.readers);
-        // A full list drops its dead entries, and keeps as much room free as it has in use, so a push is amortised O(1).
+        // A full list drops its dead entries, and keeps as much room free as it has in use, so a push is amortised
+        // O(1).
         if readers.len() == readers.capacity() {
             readers.retain(|reader| reader.strong_count() > 0);
             let alive = readers.len();

@@ -18,7 +18,8 @@ const MAX_INSTRUCTIONS_FOR_FEW_REPEATS: u32 = 64;
 /// Beside a GEMM's own work, this much is slight. It allows for the scale and the shift of a batch norm.
 const MAX_INSTRUCTIONS_IN_EPILOGUE: u32 = 48;
 
-/// Whether a kernel should compute `wanted` elements of a node, when it computes `earlier` ones for other views already.
+/// Whether a kernel should compute `wanted` elements of a node, when it computes `earlier` ones for other views
+/// already.
 pub(super) fn is_worth_fusing(node: &Node, earlier: usize, wanted: usize, is_epilogue: bool) -> bool {
     let cost = node.cost;
     let numel = node.numel();

@@ -115,7 +115,7 @@ fn double_times_ndtr(factor: f64, x: f64) -> f64 {
     const FRAC_1_SQRT_2_REST: f64 = -4.833646656726457e-17;
     let t = -x * FRAC_1_SQRT_2;
     let rest = (-x).mul_add(FRAC_1_SQRT_2, -t) - x * FRAC_1_SQRT_2_REST;
-    // In the tail, the slope of erfc is close to -2t times its value.
+    // In the tail, the derivative of erfc is close to -2t times its value.
     let correction = if 0.0 < t && t < 30.0 { 1.0 - 2.0 * t * rest } else { 1.0 };
     0.5 * factor * correction * Libm::<f64>::erfc(t)
 }

@@ -1,14 +1,23 @@
 //! Elementwise operations as data.
+//!
+//! | File | Job |
+//! |---|---|
+//! | `table` | A row for each operation. Start here. |
+//! | `row` | The types of the table's columns, and the macro that reads its rows. |
+//! | `formula`, `derivatives` | The language of the `vjp` column, and its longer formulas. |
+//! | `math`, `activations`, `special` | The Rust functions that rows call and the standard library lacks. |
+//! | `philox` | The counter-based generator behind [`Op::Random`]. |
 
 mod activations;
-mod derivative;
+mod derivatives;
+mod formula;
 pub(crate) mod math;
 mod philox;
 mod row;
 mod special;
 mod table;
 
-pub(crate) use derivative::{Derivative, Term};
+pub(crate) use formula::{Formula, Term, Variable};
 pub(crate) use philox::random_words;
 pub(crate) use row::{Bound, DTypeRule, Outcome, Row, Runner};
 pub(crate) use table::{Binary, Unary, binary_methods, unary_methods};

@@ -18,7 +18,7 @@ pub(crate) enum DTypeRule {
     Float,
     /// The dtype is kept, and may not be a float.
     Bits,
-    /// The same, but bools become i64.
+    /// The dtype may not be a float, and bools become i64.
     Integer,
     /// The operands keep their dtype, and the result is a bool.
     Test,
@@ -58,8 +58,8 @@ pub(crate) enum Bound {
     /// Exact, except in f32 on a device without `exact_division`.
     Division(f64),
     Ulps(f64),
-    /// The same, but where every operand is negative, terms of up to [`Bound::CANCELLING_TERMS`] may cancel. A smaller
-    /// result then has their last place.
+    /// Like `Ulps`, with one exception. Where every operand is negative, terms of up to [`Bound::CANCELLING_TERMS`] may
+    /// cancel, and the error of a smaller result is then counted in the last place of those terms.
     Cancelling(f64),
 }
 
@@ -106,7 +106,8 @@ impl Row {
     }
 }
 
-/// Is handed a row's Rust function for one type. `VECTORISES` tells whether a loop over it gains from wide registers.
+/// A visitor, which is handed a row's Rust function for one type. `VECTORISES` tells whether a loop over it gains from
+/// wide registers.
 pub(crate) trait Runner {
     fn map<const VECTORISES: bool, T: Pod, R: Outcome>(self, function: impl Fn(T) -> R);
     fn zip<const VECTORISES: bool, T: Pod, R: Outcome>(self, function: impl Fn(T, T) -> R);
@@ -133,7 +134,7 @@ macro_rules! operations {
         $(
             $(#[$doc:meta])*
             $variant:ident $visibility:vis $method:ident: $rule:ident $cost:literal $bound:expr,
-            $(float($float_loop:ident $float:expr, $float_text:literal) derivative($($derivative:expr),*))?
+            $(float($float_loop:ident $float:expr, $float_text:literal) vjp($($formula:expr),*))?
             $(int($int_loop:ident $int:expr, $int_text:literal))?;
         )*
     ) => {
@@ -157,10 +158,11 @@ macro_rules! operations {
                 }
             }
 
-            /// The gradient of each operand, or none if the result is flat or no float.
-            pub fn derivatives(self) -> &'static [Derivative] {
-                static DERIVATIVES: LazyLock<Vec<Vec<Derivative>>> = LazyLock::new(|| vec![$(vec![$($($derivative),*)?]),*]);
-                &DERIVATIVES[self as usize]
+            /// A formula for the gradient of each operand. There are none if the result is piecewise constant, or no
+            /// float.
+            pub fn vjp_formulas(self) -> &'static [Formula] {
+                static FORMULAS: LazyLock<Vec<Vec<Formula>>> = LazyLock::new(|| vec![$(vec![$($($formula),*)?]),*]);
+                &FORMULAS[self as usize]
             }
 
             /// Hands `runner` the Rust function for operands of this dtype, which the rule has chosen.
@@ -168,8 +170,12 @@ macro_rules! operations {
             pub fn run(self, operands: DType, runner: impl Runner) {
                 match (self, operands.is_float()) {
                     $(
-                        $(($name::$variant, true) => operations!(@float $float_loop operands [runner $run $rule $float]),)?
-                        $(($name::$variant, false) => operations!(@int $int_loop operands [runner $run $rule $int]),)?
+                        $(($name::$variant, true) => {
+                            operations!(@float $float_loop operands [runner $run $rule $float])
+                        })?
+                        $(($name::$variant, false) => {
+                            operations!(@int $int_loop operands [runner $run $rule $int])
+                        })?
                     )*
                     _ => unreachable!("the rule for {self:?} does not pick {operands}"),
                 }

@@ -176,7 +176,7 @@ impl OptimizerCore {
     /// Refuses a state that was made for another model, or with other settings.
     fn check_state(&self, name: &str, parameter: &Tensor) -> Result<()> {
         let Some(state) = self.states.get(name) else { return Ok(()) };
-        if state.tensors().next().is_some() && state.lineage.is_another_model_s(parameter) {
+        if state.tensors().next().is_some() && state.lineage.belongs_to_another_model(parameter) {
             bail!(
                 InvalidArgument,
                 OP,

@@ -1,4 +1,4 @@
-//! Fourier transforms.
+//! The plan of an FFT.
 
 use super::Strided;
 use crate::buffer::Buffer;
@@ -7,9 +7,9 @@ use crate::buffer::Buffer;
 pub(crate) enum Direction {
     /// The forward transform of complex numbers. With the parts swapped on both sides, it is the inverse.
     Complex,
-    /// The forward transform of an even number of reals, up to the middle frequency.
+    /// The forward transform of an even number of reals, up to the Nyquist frequency.
     FromReal,
-    /// The inverse of that. The imaginary parts of the first and the middle frequency are ignored.
+    /// The inverse of that. The imaginary parts of the zero and the Nyquist frequency are ignored.
     ToReal,
 }
 
@@ -28,7 +28,7 @@ pub(crate) struct Fourier<'a> {
 }
 
 impl Fourier<'_> {
-    /// The input's.
+    /// The shape of the input.
     pub fn shape(&self) -> [usize; 3] {
         std::array::from_fn(|axis| self.re.layout.shape[axis])
     }
@@ -36,12 +36,13 @@ impl Fourier<'_> {
     pub fn bytes(&self) -> usize {
         let [outer, _, inner] = self.shape();
         let written = self.direction.parts() * outer * self.results * inner * self.re.dtype.size();
-        (1 + usize::from(self.im.is_some())) * self.re.bytes() + written
+        let input_parts = if self.im.is_some() { 2 } else { 1 };
+        input_parts * self.re.bytes() + written
     }
 }
 
 impl Direction {
-    /// Those of a result.
+    /// The parts of a result: 1 if it is real, and 2 if it is complex.
     pub fn parts(self) -> usize {
         if self == Direction::ToReal { 1 } else { 2 }
     }

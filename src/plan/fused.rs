@@ -8,21 +8,22 @@ use crate::buffer::Buffer;
 use crate::layout::Layout;
 use crate::ops::Op;
 
-/// Where a step's value comes from. Each number indexes a list of [`Fused`].
+/// Where a step's value comes from. An `input` or a `scalar` below is a place in that list of [`Fused`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Action {
-    /// An input's element.
+    /// `Load(input)`: the input's element.
     Load(u8),
-    /// An input's position, as i64. That input has a layout and no buffer.
+    /// `Position(input)`: the position that the input's layout gives, as i64. That input has no buffer.
     Position(u8),
-    /// A scalar. For f16 and bf16 it is a full f32.
+    /// `Scalar(scalar)`. For f16 and bf16 it is a full f32.
     Scalar(u8),
-    /// Like `Load`, from as many elements further on as an earlier step says, which is i32 or i64. Without that
-    /// distance, the input's layout may lead outside its buffer.
+    /// `LoadMoved(input, step)`: a load under padding. The earlier step, an i32 or i64, is added to the position.
+    /// Without that correction, the input's layout may lead outside its buffer.
     LoadMoved(u8, u8),
-    /// What must be added to an input's position, which may be negative, to bring it below the size in a scalar.
+    /// `Overhang(input, scalar, wrap)`: what must be added to a coordinate to bring it into `0..size`. The coordinate
+    /// is the input's position, which may be negative, and the size is the scalar.
     Overhang(u8, u8, Wrap),
-    /// In the epilogue of a matrix product, its result.
+    /// In the epilogue of a GEMM, the GEMM's result.
     Product,
     /// An operation on earlier steps, rounded to this step's dtype. Unused arguments repeat the first.
     Apply(Op, [u8; 3]),
@@ -41,12 +42,15 @@ impl Action {
     }
 }
 
-/// Which element of an axis stands in for a position beyond its ends. `kernels/fused/padding.cl` numbers them in this order.
+/// Which element of an axis stands in for a position beyond its ends. `kernels/fused/padding.cl` numbers them in this
+/// order.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Wrap {
+    /// `a a | a b c`
     Nearest,
-    /// The one as far inside the end, which is itself not repeated.
+    /// `c b | a b c`
     Reflect,
+    /// `b c | a b c`
     Circular,
 }
 
@@ -73,14 +77,16 @@ impl Expression {
 
     /// Adds an operation on one to three earlier steps.
     pub fn apply(&mut self, op: Op, arguments: &[u8], dtype: DType) -> u8 {
-        self.push(Action::Apply(op, [0, 1, 2].map(|index| *arguments.get(index).unwrap_or(&arguments[0]))), dtype)
+        let arguments = [0, 1, 2].map(|index| *arguments.get(index).unwrap_or(&arguments[0]));
+        self.push(Action::Apply(op, arguments), dtype)
     }
 
-    /// A step in `dtype`: itself, or a new one.
+    /// The step itself if it has `dtype`, and otherwise a new step that converts it.
     pub fn cast(&mut self, step: u8, dtype: DType) -> u8 {
         if self.steps[usize::from(step)].dtype == dtype { step } else { self.apply(Op::Cast, &[step], dtype) }
     }
 
+    /// Whether a `LoadMoved` reads this input, which may then read any element of its buffer.
     pub fn moves_input(&self, input: usize) -> bool {
         self.steps.iter().any(|step| matches!(step.action, Action::LoadMoved(moved, _) if usize::from(moved) == input))
     }
@@ -96,11 +102,15 @@ impl Expression {
     /// Such as `map(mul,tanh)`, for errors and the profiler. A kernel that `stores` what it loads is a copy.
     pub fn name(&self, family: &str, stores: bool) -> String {
         let pads = self.steps.iter().any(|step| matches!(step.action, Action::Overhang(..)));
-        let operations: Vec<_> = pads.then_some("pad").into_iter().chain(self.operations().map(Op::name)).collect();
-        format!("{family}({})", if operations.is_empty() && stores { "copy".into() } else { operations.join(",") })
+        let mut names: Vec<_> = pads.then_some("pad").into_iter().chain(self.operations().map(Op::name)).collect();
+        if names.is_empty() && stores {
+            names.push("copy");
+        }
+        format!("{family}({})", names.join(","))
     }
 }
 
+/// One input of a fused expression.
 pub(crate) struct Input<'a> {
     /// `None` for an input that gives only positions.
     pub buffer: Option<&'a Buffer>,
@@ -125,15 +135,15 @@ pub(crate) struct Fused<'a> {
 }
 
 impl<'a> Fused<'a> {
+    /// Limits of one kernel. Steps are numbered by a byte, and 24 pointers leave space in 256 bytes of arguments.
+    pub const MAX_STEPS: usize = 250;
+    pub const MAX_BUFFERS: usize = 24;
+
     /// The number of lines along the last axis, and their length.
     pub fn rows_and_length(&self) -> [usize; 2] {
         let length = self.shape[self.shape.len() - 1];
         [self.numel() / length, length]
     }
-
-    /// Limits of one kernel. Steps are numbered by a byte, and 24 pointers leave space in 256 bytes of arguments.
-    pub const MAX_STEPS: usize = 250;
-    pub const MAX_BUFFERS: usize = 24;
 
     pub fn numel(&self) -> usize {
         self.shape.iter().product()
@@ -146,33 +156,41 @@ impl<'a> Fused<'a> {
 
     /// The elements themselves, if the expression only loads them.
     pub fn as_stored(&self) -> Option<Strided<'a>> {
-        let ([_], [Input { buffer, dtype, layout }]) = (&self.expression.steps[..], self.inputs) else { return None };
+        let [_] = self.expression.steps[..] else { return None };
+        let [Input { buffer, dtype, layout }] = self.inputs else { return None };
         Some(Strided { buffer: (*buffer)?, dtype: *dtype, layout: (*layout).clone() })
     }
 
-    /// The name of a kernel that takes these elements: the family's own, unless it computes them.
+    /// The name of a kernel with this input: `sum` if the input is stored, and `sum(mul,exp)` if it is fused.
     pub fn name(&self, family: &str) -> String {
         if self.as_stored().is_some() { family.into() } else { self.expression.name(family, false) }
     }
 
     /// A bound on the magnitude of every position that the expression works with.
     pub fn reach(&self) -> usize {
-        let reach = |(number, input): (usize, &Input<'_>)| {
-            let anywhere = input.buffer.filter(|_| self.expression.moves_input(number));
-            input.layout.last_position().max(anywhere.map_or(0, |buffer| buffer.capacity() / input.dtype.size()))
-        };
-        let sizes = self.expression.steps.iter().filter_map(|step| match step.action {
-            Action::Overhang(_, size, _) => Some(self.scalars[usize::from(size)] as usize),
-            _ => None,
-        });
-        self.inputs.iter().enumerate().map(reach).chain(sizes).fold(self.numel(), usize::max)
+        let mut reach = self.numel();
+        for (number, input) in self.inputs.iter().enumerate() {
+            reach = reach.max(input.layout.last_position());
+            if let Some(buffer) = input.buffer
+                && self.expression.moves_input(number)
+            {
+                reach = reach.max(buffer.capacity() / input.dtype.size());
+            }
+        }
+        for step in &self.expression.steps {
+            if let Action::Overhang(_, size, _) = step.action {
+                reach = reach.max(self.scalars[usize::from(size)] as usize);
+            }
+        }
+        reach
     }
 
     /// Counts each element of an input once, however often it is broadcast.
     pub fn bytes_read(&self) -> usize {
         let stored = self.inputs.iter().filter(|input| input.buffer.is_some());
         let read = stored.map(|input| {
-            input.dtype.size() * input.layout.axes().filter(|axis| axis.1 != 0).map(|axis| axis.0).product::<usize>()
+            let distinct = input.layout.axes().filter(|&(_, stride)| stride != 0);
+            input.dtype.size() * distinct.map(|(size, _)| size).product::<usize>()
         });
         read.fold(0, usize::saturating_add)
     }
@@ -192,11 +210,12 @@ pub(crate) struct Map<'a> {
 }
 
 impl Map<'_> {
-    /// Hands `run` this plan. A plain copy of f16 or bf16 becomes one of u16, since a trip through f32 changes NaNs' bits.
+    /// Hands `run` this plan. A plain copy of f16 or bf16 becomes one of u16, since a trip through f32 changes NaNs'
+    /// bits.
     pub fn with_plan<R>(self, run: impl FnOnce(&Plan<'_>) -> R) -> R {
-        let ([Step { action: Action::Load(_), dtype: DType::F16 | DType::BF16 }], [input], [output]) =
-            (&self.fused.expression.steps[..], self.fused.inputs, self.outputs)
-        else {
+        let steps = &self.fused.expression.steps[..];
+        let copies_halves = matches!(steps, [Step { action: Action::Load(_), dtype: DType::F16 | DType::BF16 }]);
+        let (true, [input], [output]) = (copies_halves, self.fused.inputs, self.outputs) else {
             return run(&Plan::Map(self));
         };
         let dtype = DType::U16;

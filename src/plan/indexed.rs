@@ -1,4 +1,4 @@
-//! Plans that take indices.
+//! Gather, scatter, scatter-add and stream compaction.
 
 use super::Strided;
 use crate::buffer::Buffer;
@@ -20,7 +20,7 @@ impl Indexed<'_> {
     }
 }
 
-/// Adds a list to a table, which has the list's dtype or, for `Parts` of f16 and bf16, f32.
+/// Adds a list to a table. The table has the list's dtype, except that it is f32 for `Parts` of f16 and bf16.
 pub(crate) struct ScatterAdd<'a> {
     pub operands: Indexed<'a>,
     pub sharing: Sharing<'a>,
@@ -29,19 +29,21 @@ pub(crate) struct ScatterAdd<'a> {
 /// How the additions are shared out so that no two threads add to one element.
 #[derive(Clone, Copy)]
 pub(crate) enum Sharing<'a> {
-    /// They are dealt into this many parts. If there are several, the table is contiguous, and is followed in its buffer
-    /// by a copy for each further part.
+    /// Privatisation: the list is split into this many parts, each with its own copy of the table. If there are
+    /// several, the table is contiguous, and the other copies follow it in its buffer.
     Parts(usize),
-    /// The index is sorted along its middle axis. `order` is laid out like it, and holds where each came from, as i64.
+    /// The index is sorted along its middle axis. `order` is laid out like it, and holds each index's place before the
+    /// sort, as i64.
     Sorted { order: &'a Buffer },
 }
 
-/// Counts or lists the true elements of a dense mask, as i64.
+/// One of the two passes of stream compaction, over a dense mask. The output is i64.
 #[derive(Clone, Copy)]
 pub(crate) struct Compact<'a> {
     pub mask: &'a Buffer,
     pub length: usize,
-    /// Without this, the output is each tile's count. Given the running sum of those, it is the elements' positions.
+    /// `None` in the first pass, whose output is the number of true elements in each tile. The second pass is given the
+    /// running sum of those numbers, and its output is the positions of the true elements.
     pub ends: Option<&'a Buffer>,
     pub output: &'a Buffer,
 }

@@ -1,31 +1,33 @@
-//! The steps of factorisations that no matrix product does.
+//! The kernels of matrix factorisations: the work on panels that no GEMM does.
 
 use super::Strided;
 
-/// Each step lists its operands, and has the size of the first.
+/// Each stage lists its operands. Its size is that of the first. A matrix that is *not wide* has no more columns than
+/// rows.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Stage {
     /// `[a]`: turns the lower half into its Cholesky factor. A pivot that is not positive becomes NaN.
     Cholesky,
-    /// `[b, triangle]`: solves in place with the lower half, of at most [`Factor::MOST_SUBSTITUTED`] rows. Both may have
-    /// any strides.
+    /// `[b, triangle]`: solves in place with the lower half, of at most [`Factor::MOST_SUBSTITUTED`] rows. Both may
+    /// have any strides.
     Substitute { is_unit: bool },
     /// `[a, pivots]`: LU with partial pivoting, in place, of a panel that is not wide. A pivot is the distance down to
     /// the row that its own was swapped with.
     Eliminate,
     /// `[a, pivots]`: makes those swaps in a matrix of any strides, or undoes them.
     Swap { undoes: bool },
-    /// `[a, reflectors]`: turns a panel that is not wide into the R of QR. A reflector `v` stands for `I - v v'`, starts on
-    /// the diagonal, and is written over zeros.
+    /// `[a, reflectors]`: turns a panel that is not wide into the R of QR. A reflector `v` stands for `I - v v'`,
+    /// starts on the diagonal, and is written over zeros.
     Reflect,
-    /// `[a, bands, reflectors]`: reduces a symmetric matrix to its diagonal and the next, which are the two columns of
-    /// `bands`. Its reflectors start below the diagonal. It spoils `a`.
+    /// `[a, bands, reflectors]`: reduces a symmetric matrix to tridiagonal form, and overwrites it. The two columns of
+    /// `bands` get the diagonal and the off-diagonal. The reflectors start below the diagonal.
     Tridiagonalize,
-    /// `[a, bands, left, right]`: the same for a matrix that is not wide, to upper bidiagonal form. Only the reflectors on
-    /// the right start below the diagonal.
+    /// `[a, bands, left, right]`: reduces a matrix that is not wide to upper bidiagonal form, and overwrites it. The
+    /// left reflectors start on the diagonal, and the right ones below it.
     Bidiagonalize,
-    /// `[bands, left, right]`: finds the eigenvalues or the signed singular values of bands whose size is about 1, and
-    /// rotates the columns of those others that are given. If it does not converge, the first value is NaN.
+    /// `[bands, left, right]`: the implicit QR iteration. It finds the eigenvalues or the signed singular values of
+    /// bands whose largest element is about 1. It applies its Givens rotations to the columns of `left` and `right`, if
+    /// those are given. If it does not converge, the first value is NaN.
     Diagonalize { is_symmetric: bool },
 }
 

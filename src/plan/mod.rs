@@ -1,8 +1,20 @@
-//! Plans: the few primitives that a backend runs, as data. Their arguments have been checked.
+//! Plans: the work that a backend runs, as plain data. Their arguments have been checked, and no operand is empty.
+//!
+//! | File | Plans |
+//! |---|---|
+//! | `fused` | The fused expression, which several plans take as their input, and [`Map`], which stores one. |
+//! | `reduce`, `short_axis` | Reductions, and their rewrite as a map where the axis is short. |
+//! | `normalize`, `scan`, `sort` | Work along one axis: softmax and the norms, scans, and sorting. |
+//! | `gemm`, `attention` | Matrix products with their epilogues, and fused attention. |
+//! | `window` | The sliding window of convolutions and pools, and max pooling. |
+//! | `indexed` | Gather, scatter, scatter-add and stream compaction. |
+//! | `quantized` | Dequantisation. |
+//! | `fourier`, `linalg` | FFTs, and the kernels of matrix factorisations. |
 
 mod attention;
 mod fourier;
 mod fused;
+pub(crate) mod gemm;
 mod indexed;
 mod linalg;
 mod normalize;
@@ -24,7 +36,6 @@ pub(crate) use reduce::{Reduce, Reduction, SquaringRange};
 pub(crate) use scan::{Running, Scan};
 pub(crate) use sort::{Keys, Sort};
 pub(crate) use window::{MOST_POSITIONS, MaxPool, Spot, Unpool, WINDOW_AXES, Window, WindowAxis};
-pub(crate) mod gemm;
 
 use crate::DType;
 use crate::buffer::Buffer;
@@ -60,7 +71,7 @@ pub(crate) struct Strided<'a> {
 }
 
 impl Strided<'_> {
-    /// The size of its elements together.
+    /// The bytes in its elements. A broadcast element counts each time.
     pub fn bytes(&self) -> usize {
         self.layout.numel() * self.dtype.size()
     }

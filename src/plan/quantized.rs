@@ -1,4 +1,4 @@
-//! The plan that expands quantised weights to contiguous f32.
+//! Dequantisation: the plan that expands quantised weights to contiguous f32.
 
 use std::ops::Range;
 
@@ -11,7 +11,7 @@ use crate::quantization::Quantization;
 pub(crate) struct Packed<'a> {
     pub buffer: &'a Buffer,
     pub format: Quantization,
-    /// Their place in the whole matrix.
+    /// The number of the first of them in the whole matrix.
     pub first: usize,
     pub rows: usize,
     pub columns: usize,
@@ -22,20 +22,22 @@ pub(crate) struct Expand<'a> {
     pub part: Packed<'a>,
     pub rows: Rows<'a>,
     pub count: usize,
-    /// The columns, in slices.
+    /// The columns, in units of [`SLICE`](crate::quantization::SLICE).
     pub slices: Range<usize>,
     pub output: &'a Buffer,
 }
 
+/// Which rows of the whole matrix are decoded.
 #[derive(Clone)]
 pub(crate) enum Rows<'a> {
+    /// Consecutive rows, from this one.
     From(usize),
-    /// Dense integers, which are in range.
+    /// The rows with these numbers, which are dense integers in range.
     Picked(Strided<'a>),
 }
 
 impl Expand<'_> {
     pub fn bytes(&self) -> usize {
-        4 * self.count * self.slices.len() * crate::quantization::SLICE
+        size_of::<f32>() * self.count * self.slices.len() * crate::quantization::SLICE
     }
 }

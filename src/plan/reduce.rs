@@ -15,7 +15,7 @@ pub(crate) enum Reduction {
     Prod,
     Max,
     Min,
-    /// The row-major position among the reduced axes of the first extreme, which NaN is.
+    /// The row-major position of the first maximum, among the reduced axes. NaN counts as a maximum, and as a minimum.
     ArgMax,
     ArgMin,
     /// `(Σx² - (Σx)² / n) / divisor`. Given deviations from a rounded mean, the second term corrects that rounding.
@@ -33,10 +33,11 @@ pub(crate) struct SquaringRange {
 }
 
 impl SquaringRange {
-    /// In f32 a magnitude ends between 2^-65 and 2^48. The exponents of f64 reach eight times as far.
+    /// In f32, a scaled magnitude lies between 2^-65 and 2^48. The exponents of f64 reach eight times as far.
     pub const fn of(dtype: DType) -> SquaringRange {
-        const fn power(exponent: i64, dtype: DType) -> f64 {
-            f64::from_bits(((1023 + if matches!(dtype, DType::F64) { 8 * exponent } else { exponent }) as u64) << 52)
+        const fn power(f32_exponent: i64, dtype: DType) -> f64 {
+            let exponent = if matches!(dtype, DType::F64) { 8 * f32_exponent } else { f32_exponent };
+            f64::from_bits(((1023 + exponent) as u64) << 52)
         }
         SquaringRange { small: power(-36, dtype), large: power(48, dtype), scale: power(84, dtype) }
     }
@@ -60,7 +61,9 @@ impl Reduce<'_> {
         Layout::contiguous(&kept.collect::<SmallVec<[_; 4]>>()).broadcast_to(self.fused.shape)
     }
 
-    /// The axes of more than one element, from the farthest apart in memory to the nearest.
+    /// The axes of more than one element, from the largest stride to the smallest.
+    ///
+    /// An argmax or argmin over several axes keeps the axes in order, since it counts positions in row-major order.
     pub fn axes_by_stride(&self) -> SmallVec<[usize; 4]> {
         let mut axes: SmallVec<[_; 4]> = (0..self.reduced.len()).filter(|&axis| self.fused.shape[axis] > 1).collect();
         let counts_positions = matches!(self.reduction, Reduction::ArgMax | Reduction::ArgMin);

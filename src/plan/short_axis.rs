@@ -1,130 +1,170 @@
-//! A reduction over a short axis, written out as a map.
+//! A reduction over a short axis, unrolled into a map.
+//!
+//! Where the reduced axis is innermost in memory, a kernel's vectors would be mostly empty. The sum of three
+//! coordinates is faster as `x + y + z`, with the vectors along the other axes.
 
 use smallvec::SmallVec;
 
-use super::{Action, Expression, Fused, Input, Map, Reduce, Reduction, SquaringRange, Strided};
+use super::{Action, Expression, Fused, Input, Map, Reduce, Reduction, SquaringRange, Step, Strided};
 use crate::layout::Layout;
 use crate::ops::{Binary, Op, Unary};
 use crate::{DType, Scalar};
 
-/// The longest axis that is reduced by writing its terms out, and the fewest elements that repay a program for that.
-const SHORT_AXIS: usize = 8;
-const WORTH_WRITING_OUT: usize = 1 << 16;
+const MAX_UNROLLED_LENGTH: usize = 8;
+/// With fewer elements, the gain does not repay the build of another program.
+const MIN_ELEMENTS: usize = 1 << 16;
+/// Room for the steps that combine the terms: so many for each term, and so many more. A norm needs the most.
+const STEPS_FOR_EACH_TERM: usize = 6;
+const FIXED_STEPS: usize = 16;
 
 impl Reduce<'_> {
-    /// Hands `run` the same work as a map, if that is faster. It is where a short axis lies nearest in memory: the sum
-    /// of three coordinates is best computed as `x + y + z`, with vectors along the other axes.
-    pub fn written_out<R>(&self, run: impl FnOnce(Map<'_>) -> R) -> Option<R> {
-        let Fused { expression: original, shape, .. } = self.fused;
-        let is_plain = matches!(self.reduction, Reduction::Sum | Reduction::Max | Reduction::Min | Reduction::Norm);
-        if !is_plain || self.fused.numel() < WORTH_WRITING_OUT {
-            return None;
-        }
-        let mut reduced = (0..shape.len()).filter(|&axis| self.reduced[axis] && shape[axis] > 1);
-        let axis = reduced.next().filter(|&axis| shape[axis] <= SHORT_AXIS && reduced.next().is_none())?;
-        let count = shape[axis];
-        let is_last = shape[axis + 1..].iter().all(|&size| size == 1);
-        if !(is_last || self.axes_by_stride().last() == Some(&axis))
-            || count * (original.steps.len() + 6) + 16 > Fused::MAX_STEPS
-            || count * self.fused.inputs.len() >= Fused::MAX_BUFFERS
-        {
-            return None;
-        }
-
-        let mut expression = Expression::default();
-        let mut layouts = Vec::<(&Input<'_>, Layout)>::new();
+    /// Hands `run` the same work as a map, if that is faster. Otherwise it gives `None`, and `run` is not called.
+    pub fn unrolled<R>(&self, run: impl FnOnce(Map<'_>) -> R) -> Option<R> {
+        let axis = self.axis_to_unroll()?;
+        let mut unrolled = Unrolled {
+            expression: Expression::default(),
+            inputs: Vec::new(),
+            scalars: self.fused.scalars.to_vec(),
+            dtype: self.fused.dtype().computed_in(),
+        };
         let mut terms = Vec::new();
-        let wide = self.fused.dtype().computed_in();
-        for position in 0..count {
-            let mut places = SmallVec::<[u8; 16]>::new();
-            for step in &original.steps {
-                let mut sliced = |input: u8| {
-                    let input = &self.fused.inputs[usize::from(input)];
-                    let same = (input, input.layout.clone().select(axis, position));
-                    let known =
-                        layouts.iter().position(|(other, layout)| std::ptr::eq(*other, input) && *layout == same.1);
-                    known.unwrap_or_else(|| {
-                        layouts.push(same);
-                        layouts.len() - 1
-                    }) as u8
-                };
-                let action = match step.action {
-                    Action::Load(input) => Action::Load(sliced(input)),
-                    Action::Position(input) => Action::Position(sliced(input)),
-                    Action::Apply(op, arguments) => Action::Apply(op, arguments.map(|step| places[usize::from(step)])),
-                    Action::Scalar(scalar) => Action::Scalar(scalar),
-                    Action::LoadMoved(..) | Action::Overhang(..) | Action::Product => return None,
-                };
-                // What does not vary along the axis is computed once.
-                let known =
-                    expression.steps.iter().position(|other| (other.action, other.dtype) == (action, step.dtype));
-                places.push(known.map_or_else(|| expression.push(action, step.dtype), |known| known as u8));
-            }
-            terms.push(expression.cast(places[usize::from(original.results[0])], wide));
+        for position in 0..self.fused.shape[axis] {
+            terms.push(unrolled.term(&self.fused, axis, position)?);
         }
-        let mut joining = Joining { expression, scalars: self.fused.scalars.to_vec(), dtype: wide };
-        let total = joining.reduce(self.reduction, &terms, self.divisor);
-        let Joining { mut expression, scalars, .. } = joining;
+        let total = unrolled.reduce(self.reduction, &terms, self.divisor);
+        let Unrolled { mut expression, inputs, scalars, .. } = unrolled;
         let result = expression.cast(total, self.dtype);
         expression.results.push(result);
 
         let layout = self.output_layout().select(axis, 0);
-        let inputs: Vec<_> = layouts.iter().map(|(input, layout)| Input { layout, ..**input }).collect();
+        let inputs: Vec<_> = inputs.iter().map(|(input, layout)| Input { layout, ..**input }).collect();
         let fused = Fused { expression: &expression, shape: &layout.shape, inputs: &inputs, scalars: &scalars };
-        Some(run(Map { fused, outputs: &[Strided { buffer: self.output, dtype: self.dtype, layout: layout.clone() }] }))
+        let output = Strided { buffer: self.output, dtype: self.dtype, layout: layout.clone() };
+        Some(run(Map { fused, outputs: &[output] }))
+    }
+
+    /// The one reduced axis, if it is short and innermost, and its terms fit in one kernel.
+    fn axis_to_unroll(&self) -> Option<usize> {
+        let Fused { expression, shape, inputs, .. } = self.fused;
+        let can_unroll = matches!(self.reduction, Reduction::Sum | Reduction::Max | Reduction::Min | Reduction::Norm);
+        if !can_unroll || self.fused.numel() < MIN_ELEMENTS {
+            return None;
+        }
+        let mut reduced = (0..shape.len()).filter(|&axis| self.reduced[axis] && shape[axis] > 1);
+        let axis = reduced.next()?;
+        let length = shape[axis];
+        if reduced.next().is_some() || length > MAX_UNROLLED_LENGTH {
+            return None;
+        }
+        let is_last = shape[axis + 1..].iter().all(|&size| size == 1);
+        let is_innermost = is_last || self.axes_by_stride().last() == Some(&axis);
+        let fits = length * (expression.steps.len() + STEPS_FOR_EACH_TERM) + FIXED_STEPS <= Fused::MAX_STEPS
+            && length * inputs.len() < Fused::MAX_BUFFERS;
+        (is_innermost && fits).then_some(axis)
     }
 }
 
-/// An expression to which the steps that join its terms are being added, in one dtype.
-struct Joining {
+/// The map's expression, while it is being built.
+struct Unrolled<'a> {
     expression: Expression,
+    /// Each is one of the reduction's inputs, with the layout of one of its slices along the axis.
+    inputs: Vec<(&'a Input<'a>, Layout)>,
     scalars: Vec<u64>,
+    /// The dtype in which the terms are combined.
     dtype: DType,
 }
 
-impl Joining {
+impl<'a> Unrolled<'a> {
+    /// Adds a copy of the original expression, for one position of the axis. It gives `None` if that has padding.
+    fn term(&mut self, original: &Fused<'a>, axis: usize, position: usize) -> Option<u8> {
+        let inputs = original.inputs;
+        let mut copies = SmallVec::<[u8; 16]>::new();
+        for &Step { action, dtype } in &original.expression.steps {
+            let action = match action {
+                Action::Load(input) => Action::Load(self.slice(&inputs[usize::from(input)], axis, position)),
+                Action::Position(input) => Action::Position(self.slice(&inputs[usize::from(input)], axis, position)),
+                Action::Apply(op, arguments) => Action::Apply(op, arguments.map(|step| copies[usize::from(step)])),
+                Action::Scalar(scalar) => Action::Scalar(scalar),
+                Action::LoadMoved(..) | Action::Overhang(..) | Action::Product => return None,
+            };
+            // What does not vary along the axis is computed once.
+            copies.push(match self.expression.steps.iter().position(|&known| known == Step { action, dtype }) {
+                Some(known) => known as u8,
+                None => self.expression.push(action, dtype),
+            });
+        }
+        let result = copies[usize::from(original.expression.results[0])];
+        Some(self.expression.cast(result, self.dtype))
+    }
+
+    /// The number of the map's input that is this slice of `input`.
+    fn slice(&mut self, input: &'a Input<'a>, axis: usize, position: usize) -> u8 {
+        let layout = input.layout.clone().select(axis, position);
+        let is_same =
+            |(known, known_layout): &(&Input<'_>, Layout)| std::ptr::eq(*known, input) && *known_layout == layout;
+        if let Some(number) = self.inputs.iter().position(is_same) {
+            return number as u8;
+        }
+        self.inputs.push((input, layout));
+        (self.inputs.len() - 1) as u8
+    }
+
     fn reduce(&mut self, reduction: Reduction, terms: &[u8], divisor: f64) -> u8 {
         match reduction {
-            Reduction::Max => self.join(Binary::Maximum, terms),
-            Reduction::Min => self.join(Binary::Minimum, terms),
+            Reduction::Max => self.fold(Binary::Maximum, terms),
+            Reduction::Min => self.fold(Binary::Minimum, terms),
             Reduction::Norm => self.norm(terms),
-            _ if divisor == 1.0 => self.join(Binary::Add, terms),
+            _ if divisor == 1.0 => self.fold(Binary::Add, terms),
             _ => {
-                let quotient = [self.join(Binary::Add, terms), self.scalar(divisor)];
-                self.join(Binary::Div, &quotient)
+                let sum = self.fold(Binary::Add, terms);
+                let divisor = self.scalar(divisor);
+                self.binary(Binary::Div, sum, divisor)
             }
         }
     }
 
+    /// `sqrt(sum((x * factor)^2)) / factor`, with the factor that [`SquaringRange`] gives for the largest term.
     fn norm(&mut self, terms: &[u8]) -> u8 {
         let SquaringRange { small, large, scale } = SquaringRange::of(self.dtype);
-        let sizes = self.each(Unary::Abs, terms);
-        let largest = self.join(Binary::Maximum, &sizes);
+        let magnitudes: Vec<_> = terms.iter().map(|&term| self.unary(Unary::Abs, term)).collect();
+        let largest = self.fold(Binary::Maximum, &magnitudes);
+
         let one = self.scalar(1.0);
-        let mut factor = one;
-        let mut inverse = one;
-        let [up, down] = [scale, 1.0 / scale].map(|number| self.scalar(number));
-        for (beyond, limit, [own, opposite]) in [(Binary::Lt, small, [up, down]), (Binary::Gt, large, [down, up])] {
-            let limit = self.scalar(limit);
-            let is_beyond = self.expression.apply(Op::Binary(beyond), &[largest, limit], DType::Bool);
-            factor = self.expression.apply(Op::Select, &[is_beyond, own, factor], self.dtype);
-            inverse = self.expression.apply(Op::Select, &[is_beyond, opposite, inverse], self.dtype);
-        }
-        let scaled: Vec<_> = terms.iter().map(|&term| self.join(Binary::Mul, &[term, factor])).collect();
-        let squares = self.each(Unary::Square, &scaled);
-        let sum = self.join(Binary::Add, &squares);
-        let root = self.each(Unary::Sqrt, &[sum])[0];
-        self.join(Binary::Mul, &[root, inverse])
+        let up = self.scalar(scale);
+        let down = self.scalar(1.0 / scale);
+        let is_small = self.compare(Binary::Lt, largest, small);
+        let factor = self.select(is_small, up, one);
+        let inverse = self.select(is_small, down, one);
+        let is_large = self.compare(Binary::Gt, largest, large);
+        let factor = self.select(is_large, down, factor);
+        let inverse = self.select(is_large, up, inverse);
+
+        let scaled: Vec<_> = terms.iter().map(|&term| self.binary(Binary::Mul, term, factor)).collect();
+        let squares: Vec<_> = scaled.iter().map(|&term| self.unary(Unary::Square, term)).collect();
+        let sum = self.fold(Binary::Add, &squares);
+        let root = self.unary(Unary::Sqrt, sum);
+        self.binary(Binary::Mul, root, inverse)
     }
 
-    fn each(&mut self, op: Unary, steps: &[u8]) -> Vec<u8> {
-        steps.iter().map(|&step| self.expression.apply(Op::Unary(op), &[step], self.dtype)).collect()
+    fn fold(&mut self, op: Binary, steps: &[u8]) -> u8 {
+        steps[1..].iter().fold(steps[0], |total, &step| self.binary(op, total, step))
     }
 
-    fn join(&mut self, op: Binary, steps: &[u8]) -> u8 {
-        steps[1..]
-            .iter()
-            .fold(steps[0], |total, &step| self.expression.apply(Op::Binary(op), &[total, step], self.dtype))
+    fn unary(&mut self, op: Unary, step: u8) -> u8 {
+        self.expression.apply(Op::Unary(op), &[step], self.dtype)
+    }
+
+    fn binary(&mut self, op: Binary, left: u8, right: u8) -> u8 {
+        self.expression.apply(Op::Binary(op), &[left, right], self.dtype)
+    }
+
+    fn compare(&mut self, op: Binary, step: u8, limit: f64) -> u8 {
+        let limit = self.scalar(limit);
+        self.expression.apply(Op::Binary(op), &[step, limit], DType::Bool)
+    }
+
+    fn select(&mut self, condition: u8, if_true: u8, if_false: u8) -> u8 {
+        self.expression.apply(Op::Select, &[condition, if_true, if_false], self.dtype)
     }
 
     fn scalar(&mut self, number: f64) -> u8 {

@@ -1,4 +1,7 @@
-//! A window that slides over a batch of images, whose channels are neighbours in memory.
+//! A window that slides over a batch of NHWC images, for convolutions and pools.
+//!
+//! A *tap* is one spatial element of the window. A *position* is one place of the window, and so one pixel of the
+//! result.
 
 use smallvec::SmallVec;
 
@@ -30,7 +33,8 @@ impl WindowAxis {
         WindowAxis { size: 1, stride: 0, positions: 1, taps: 1, step: 1, dilation: 1, start: 0 };
 }
 
-/// Seen as a matrix, it has a line for each position in each image. A line holds the channels of one tap after another.
+/// The im2col matrix of the images, which is never stored. It has a *line* for each position in each image. A line
+/// holds the channels of one tap after another.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Window {
     pub images: usize,
@@ -40,11 +44,11 @@ pub(crate) struct Window {
     pub channels: usize,
 }
 
-/// What a position or an element of a line adds to the coordinates, and to the place in memory.
+/// What a position or a tap contributes to a pixel's coordinates, and to its offset in memory.
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Spot {
     offset: isize,
-    at: [isize; WINDOW_AXES],
+    coordinates: [isize; WINDOW_AXES],
 }
 
 impl Window {
@@ -61,12 +65,12 @@ impl Window {
         self.taps() * self.channels
     }
 
-    /// The positions of the images themselves.
+    /// The pixels in all the input images.
     pub fn pixels(&self) -> usize {
         self.axes.iter().fold(self.images, |count, axis| count * axis.size)
     }
 
-    /// Whether its lines are just the pixels.
+    /// Whether its lines are just the pixels, as for a 1x1 convolution with no step and no padding.
     pub fn is_trivial(&self) -> bool {
         self.axes.iter().all(|axis| (axis.taps, axis.step, axis.start, axis.positions) == (1, 1, 0, axis.size))
     }
@@ -96,13 +100,15 @@ impl Window {
         self.spot(tap, |axis| (axis.taps, axis.dilation, 0)).0
     }
 
-    /// Splits a number among the axes, each of which gives its count, its step and its start. Also gives what is left.
-    fn spot(&self, mut number: usize, of: impl Fn(&WindowAxis) -> (usize, usize, isize)) -> (Spot, usize) {
+    /// Unravels a row-major number over the axes. `grid` gives an axis's count, step and start.
+    ///
+    /// It also gives what is left of the number, which for a position is its image.
+    fn spot(&self, mut number: usize, grid: impl Fn(&WindowAxis) -> (usize, usize, isize)) -> (Spot, usize) {
         let mut spot = Spot::default();
         for (place, axis) in self.axes.iter().enumerate().rev() {
-            let (count, step, start) = of(axis);
-            spot.at[place] = start + (number % count * step) as isize;
-            spot.offset += spot.at[place] * axis.stride;
+            let (count, step, start) = grid(axis);
+            spot.coordinates[place] = start + (number % count * step) as isize;
+            spot.offset += spot.coordinates[place] * axis.stride;
             number /= count;
         }
         (spot, number)
@@ -111,19 +117,22 @@ impl Window {
     /// The distance from the first pixel to the one under a tap at a position, unless that is padding.
     #[inline]
     pub fn find(&self, position: &Spot, tap: &Spot) -> Option<isize> {
-        let coordinates = position.at.iter().zip(&tap.at).map(|(position, tap)| (position + tap) as usize);
-        coordinates.zip(&self.axes).all(|(at, axis)| at < axis.size).then_some(position.offset + tap.offset)
+        let coordinates =
+            position.coordinates.iter().zip(&tap.coordinates).map(|(position, tap)| (position + tap) as usize);
+        coordinates.zip(&self.axes).all(|(index, axis)| index < axis.size).then_some(position.offset + tap.offset)
     }
 
     /// The row-major number, within its image, of a pixel that `find` has found.
     #[inline]
     pub fn pixel(&self, position: &Spot, tap: &Spot) -> usize {
-        let coordinates = position.at.iter().zip(&tap.at).map(|(position, tap)| (position + tap) as usize);
-        coordinates.zip(&self.axes).fold(0, |pixel, (at, axis)| pixel * axis.size + at)
+        let coordinates =
+            position.coordinates.iter().zip(&tap.coordinates).map(|(position, tap)| (position + tap) as usize);
+        coordinates.zip(&self.axes).fold(0, |pixel, (index, axis)| pixel * axis.size + index)
     }
 }
 
-/// The largest float under the window, for each position and channel. The first of equals wins, or the last NaN.
+/// The largest float under the window, for each position and channel. The first of equal values wins. A NaN beats
+/// every number, and the last NaN wins.
 pub(crate) struct MaxPool<'a> {
     pub window: &'a Window,
     /// Only its offset is read: the window has the rest of its layout.

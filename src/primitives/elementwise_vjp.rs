@@ -1,4 +1,4 @@
-//! The gradient rule of elementwise operations, which works out the formulas in their table.
+//! The VJP of elementwise operations. It evaluates the formulas in the `vjp` column of `ops/table.rs`.
 
 use smallvec::SmallVec;
 
@@ -6,106 +6,138 @@ use super::Tensor;
 use super::elementwise::{Input, apply_broadcast};
 use super::vjp::Spec;
 use crate::graph::Argument;
-use crate::ops::{Derivative, Op, Term, Unary};
+use crate::ops::{Formula, Op, Term, Variable};
 use crate::{DType, Device, Scalar};
 
-/// The result of `op`, on the tapes of its inputs.
+/// Records `result`, which is `op` of the inputs, on their tapes.
 pub(super) fn record(result: Tensor, op: Op, inputs: &[Input]) -> Tensor {
     let tracks: SmallVec<[_; 3]> = inputs.iter().map(|input| &input.track).collect();
-    let forms: SmallVec<[_; 3]> =
+    let specs: SmallVec<[_; 3]> =
         inputs.iter().map(|input| Spec { shape: input.shape().into(), dtype: input.dtype() }).collect();
-    let slopes = match op {
-        Op::Unary(op) => op.derivatives(),
-        Op::Binary(op) => op.derivatives(),
+    let formulas = match op {
+        Op::Unary(op) => op.vjp_formulas(),
+        Op::Binary(op) => op.vjp_formulas(),
         Op::Random { .. } => &[],
         Op::Cast => {
-            return result.with_vjp(&tracks, |_| move |gradient, inputs| inputs.add(0, || gradient.sum_to(&forms[0])));
+            return result.with_vjp(&tracks, |_| move |gradient, inputs| inputs.add(0, || gradient.sum_to(&specs[0])));
         }
         Op::Select => {
-            let condition = tensor_of(inputs[0].clone(), result.device());
+            let condition = into_tensor(inputs[0].clone(), result.device());
             return result.with_vjp(&tracks, |_| {
                 move |gradient, inputs| {
-                    inputs.add(1, || gradient.masked_fill_unchecked(&condition.logical_not(), 0).sum_to(&forms[1]))?;
-                    inputs.add(2, || gradient.masked_fill_unchecked(&condition, 0).sum_to(&forms[2]))
+                    inputs.add(1, || gradient.masked_fill_unchecked(&condition.logical_not(), 0).sum_to(&specs[1]))?;
+                    inputs.add(2, || gradient.masked_fill_unchecked(&condition, 0).sum_to(&specs[2]))
                 }
             });
         }
     };
-    if slopes.is_empty() {
+    if formulas.is_empty() {
         return result;
     }
+
     result.with_vjp(&tracks, |result| {
-        let is_read = |given| slopes.iter().zip(&tracks).any(|(slope, track)| track.is_open() && slope.reads(given));
-        let result = is_read(1).then(|| Input::from(result));
-        let [x, y] = [0, 1].map(|input| inputs.get(input).filter(|_| is_read(2 + input)).cloned());
+        // A tensor is saved only if the formula of a tracked input reads it.
+        let is_read =
+            |variable| formulas.iter().zip(&tracks).any(|(formula, track)| track.is_open() && formula.reads(variable));
+        let saved = Saved {
+            result: is_read(Variable::Result).then(|| Input::from(result)),
+            x: is_read(Variable::X).then(|| inputs[0].clone()),
+            y: is_read(Variable::Y).then(|| inputs[1].clone()),
+        };
         move |gradient, inputs| {
-            let dtype = gradient.dtype().computed_in();
-            let device = gradient.device();
-            let of_result = Input::from(&gradient);
-            let given = [Some(&of_result), result.as_ref(), x.as_ref(), y.as_ref()];
-            let mut formula = Formula { given, known: Vec::new(), dtype, device };
-            slopes.iter().zip(&forms).enumerate().try_for_each(|(input, (&slope, form))| {
-                inputs.add(input, || match slope.0 {
-                    Term::Given(0) => gradient.sum_to(form),
-                    _ => tensor_of(formula.value(slope), device).sum_to(form),
-                })
-            })
+            let mut evaluator = Evaluator::new(&gradient, &saved);
+            for (input, (&formula, spec)) in formulas.iter().zip(&specs).enumerate() {
+                inputs.add(input, || match formula.term() {
+                    // A gradient that passes straight through keeps its dtype.
+                    Term::Variable(Variable::Gradient) => gradient.sum_to(spec),
+                    _ => into_tensor(evaluator.evaluate(formula), gradient.device()).sum_to(spec),
+                })?;
+            }
+            Ok(())
         }
     })
 }
 
 impl Tensor {
-    /// What a rule should keep of a tensor that is about to be stored. For an activation such as GELU, whose own rule
-    /// keeps its argument, that is a pending twin, which takes no memory until the way back.
-    pub(super) fn lightest_twin(&self) -> Tensor {
-        let keeps_argument =
-            |(op, _): &(Unary, _)| self.is_tracked() && op.derivatives().iter().any(|slope| slope.reads(2));
-        let Some((op, argument)) = self.view.node.as_unary().filter(keeps_argument) else { return self.clone() };
-        let twin = Tensor::from_view(argument, self.device()).unary(op);
-        Tensor { track: self.track.clone(), ..twin.with_layout(self.layout().clone()) }
+    /// What a VJP should save of this tensor, which is about to be materialised.
+    ///
+    /// An activation such as GELU has saved its argument already. So its result is saved as a new pending node, which
+    /// takes no memory, and is recomputed in the backward pass.
+    pub(super) fn saved_or_recomputed(&self) -> Tensor {
+        if let Some((op, argument)) = self.view.node.as_unary()
+            && self.is_tracked()
+            && op.vjp_formulas().iter().any(|formula| formula.reads(Variable::X))
+        {
+            let recomputed = Tensor::from_view(argument, self.device()).unary(op);
+            return Tensor { track: self.track.clone(), ..recomputed.with_layout(self.layout().clone()) };
+        }
+        self.clone()
     }
 }
 
-fn tensor_of(Input { argument, track, .. }: Input, device: &Device) -> Tensor {
+fn into_tensor(Input { argument, track, .. }: Input, device: &Device) -> Tensor {
     let Argument::View(view) = argument else { unreachable!("a condition or a gradient is a tensor") };
     Tensor { track, ..Tensor::from_view(view, device) }
 }
 
-/// Formulas being worked out in `dtype`, so that f16 and bf16 are rounded only at the end.
-struct Formula<'a> {
-    given: [Option<&'a Input>; 4],
-    known: Vec<(Derivative, Input)>,
-    dtype: DType,
-    device: &'a Device,
+/// The saved tensors of one operation.
+struct Saved {
+    result: Option<Input>,
+    x: Option<Input>,
+    y: Option<Input>,
 }
 
-impl Formula<'_> {
-    fn value(&mut self, slope: Derivative) -> Input {
-        if let Some((_, value)) = self.known.iter().find(|(known, _)| std::ptr::eq(known.0, slope.0)) {
+/// Turns formulas into pending tensors. A part that two formulas share is made once.
+struct Evaluator<'a> {
+    gradient: &'a Tensor,
+    saved: &'a Saved,
+    /// f32 or f64, so that f16 and bf16 are rounded only at the end.
+    dtype: DType,
+    evaluated: Vec<(Formula, Input)>,
+}
+
+impl<'a> Evaluator<'a> {
+    fn new(gradient: &'a Tensor, saved: &'a Saved) -> Evaluator<'a> {
+        Evaluator { gradient, saved, dtype: gradient.dtype().computed_in(), evaluated: Vec::new() }
+    }
+
+    fn evaluate(&mut self, formula: Formula) -> Input {
+        if let Some((_, value)) = self.evaluated.iter().find(|(known, _)| known.is_same_as(formula)) {
             return value.clone();
         }
         let dtype = self.dtype;
-        let device = self.device;
-        let value: Input = match *slope.0 {
-            Term::Given(place) => match self.given[place].expect("what a formula reads is saved").clone() {
+        let device = self.gradient.device();
+        let value: Input = match *formula.term() {
+            Term::Variable(variable) => match self.value_of(variable) {
                 Input { argument: Argument::Scalar { word, .. }, .. } => Input::scalar(dtype, word),
-                tensor => tensor_of(tensor, device).cast(dtype).into(),
+                tensor => into_tensor(tensor, device).cast(dtype).into(),
             },
             Term::Number(number) => Input::scalar(dtype, Scalar::from(number).to_word(dtype)),
             Term::Unary(op, operand) => {
-                let (_, result) = op.row().rule.dtypes(dtype);
-                apply_broadcast(Op::Unary(op), [self.value(operand)], result, device).into()
+                let (_, result_dtype) = op.row().rule.dtypes(dtype);
+                apply_broadcast(Op::Unary(op), [self.evaluate(operand)], result_dtype, device).into()
             }
             Term::Binary(op, operands) => {
-                let operands = operands.map(|operand| self.value(operand));
-                let (_, result) = op.row().rule.dtypes(operands[0].dtype());
-                apply_broadcast(Op::Binary(op), operands, result, device).into()
+                let operands = operands.map(|operand| self.evaluate(operand));
+                let (_, result_dtype) = op.row().rule.dtypes(operands[0].dtype());
+                apply_broadcast(Op::Binary(op), operands, result_dtype, device).into()
             }
-            Term::Choice(operands) => {
-                apply_broadcast(Op::Select, operands.map(|operand| self.value(operand)), dtype, device).into()
+            Term::Where(operands) => {
+                let operands = operands.map(|operand| self.evaluate(operand));
+                apply_broadcast(Op::Select, operands, dtype, device).into()
             }
         };
-        self.known.push((slope, value.clone()));
+        self.evaluated.push((formula, value.clone()));
         value
+    }
+
+    fn value_of(&self, variable: Variable) -> Input {
+        let saved = match variable {
+            Variable::Gradient => return self.gradient.into(),
+            Variable::Result => &self.saved.result,
+            Variable::X => &self.saved.x,
+            Variable::Y => &self.saved.y,
+        };
+        saved.clone().expect("what a formula reads is saved")
     }
 }

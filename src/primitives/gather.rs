@@ -1,31 +1,33 @@
-//! Reading by indices.
+//! Reading by indices: `gather`, `index_select` and `embedding`.
 
-use super::vjp::Vjp;
-use super::vjp::{InputGradients, Spec};
+use super::vjp::{InputGradients, Spec, Vjp};
 use super::{Indices, Tensor, scatter};
 use crate::Result;
 use crate::layout::Layout;
 use crate::plan::{Indexed, Plan, Strided};
 
-/// The elements of a table that indices pick, which are known to be in range.
-pub(crate) fn gather(table: &Tensor, picks: &Indices) -> Result<Tensor> {
-    Ok(read(table, picks)?.with_vjp(&[table.track()], |_| gathering_rule(table.spec(), picks.clone())))
+/// The elements of a table that the indices pick.
+pub(crate) fn gather(table: &Tensor, indices: &Indices) -> Result<Tensor> {
+    let list = forward(table, indices)?;
+    Ok(list.with_vjp(&[table.track()], |_| gather_vjp(table.spec(), indices.clone())))
 }
 
-pub(super) fn gathering_rule(table: Spec, picks: Indices) -> impl Vjp<Tensor> {
+/// A scatter-add, straight into the gradient that the table has accumulated.
+pub(super) fn gather_vjp(table: Spec, indices: Indices) -> impl Vjp<Tensor> {
     move |gradient: Tensor, inputs: &mut InputGradients<'_>| {
-        scatter(inputs.accumulator(0).sum_mut(|| table.zeros(gradient.device())), picks.clone(), gradient, true)
+        let sum = inputs.accumulator(0).sum_mut(|| table.zeros(gradient.device()));
+        scatter(sum, indices.clone(), gradient, true)
     }
 }
 
-fn read(table: &Tensor, picks: &Indices) -> Result<Tensor> {
-    if let Some((storage, positions)) = picks.in_storage_of(table) {
-        return Ok(read(&storage, &positions)?.reshape_unchecked(&picks.shape));
+fn forward(table: &Tensor, indices: &Indices) -> Result<Tensor> {
+    if let Some((whole_node, positions)) = indices.as_positions_in_node(table) {
+        return Ok(forward(&whole_node, &positions)?.reshape_unchecked(&indices.shape));
     }
-    Tensor::produce(&picks.shape, table.dtype(), table.device(), |buffer| {
-        let table = table.with_layout(picks.reached(table.layout())).reshape_unchecked(&picks.table_shape());
-        let index = picks.folded_index();
-        let shape = picks.list_shape();
+    Tensor::produce(&indices.shape, table.dtype(), table.device(), |buffer| {
+        let table = table.with_layout(indices.reachable_part(table.layout())).reshape_unchecked(&indices.table_shape());
+        let index = indices.folded_index();
+        let shape = indices.list_shape();
         let list = Strided { buffer, dtype: table.dtype(), layout: Layout::contiguous(&shape) };
         table.backend().run(&Plan::Gather(Indexed { table: table.stored()?, index: index.stored_as(&shape)?, list }))
     })

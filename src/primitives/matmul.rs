@@ -1,54 +1,53 @@
-//! Matrix products that launch at once.
+//! `matmul` and `addmm`: batched GEMMs that launch at once.
 
 use super::Tensor;
-use super::vjp::{InputGradients, Spec};
-use super::vjp::{Track, Vjp};
+use super::vjp::{InputGradients, Spec, Vjp, track_of};
 use crate::layout::{Layout, Shape, broadcast_shapes};
 use crate::plan::Plan;
 use crate::plan::gemm::{Gemm, Product};
 use crate::{Result, Scalar};
 
-/// Two tensors that can be multiplied.
+/// Two tensors of one dtype that can be multiplied. A vector counts as a row if it is `a`, and as a column if it is
+/// `b`.
 pub(crate) struct Factors<'a> {
     pub a: &'a Tensor,
     pub b: &'a Tensor,
+    /// The shape that their batch axes broadcast to.
     pub batch: Shape,
-    /// m, k and n, where a vector counts as a matrix.
+    /// `[m, k, n]`, for matrices of `[m, k]` and `[k, n]`.
     pub sizes: [usize; 3],
-    /// The result's.
+    /// The shape of the result, which lacks the axis that a vector lacks.
     pub shape: Shape,
 }
 
 impl Factors<'_> {
-    /// `alpha * a * b + beta * addend`, where the addend broadcasts to the result.
-    pub fn multiply(&self, addend: Option<&Tensor>, beta: Scalar, alpha: Scalar) -> Result<Tensor> {
+    /// `beta * addend + alpha * a @ b`, where the addend broadcasts to the result.
+    pub fn addmm(&self, addend: Option<&Tensor>, beta: Scalar, alpha: Scalar) -> Result<Tensor> {
         let &Factors { a, b, sizes: [m, k, n], .. } = self;
-        let dtype = self.a.dtype();
+        let dtype = a.dtype();
         if k == 0 {
             return Ok(match addend {
                 Some(addend) => addend.expand_unchecked(&self.shape).mul_unchecked(beta),
                 None => Tensor::zeros_unchecked(&self.shape, dtype, a.device()),
             });
         }
+        let backend = a.backend();
         let result = Tensor::produce(&self.shape, dtype, a.device(), |out| {
-            let is_row = a.ndim() == 1;
-            let is_column = b.ndim() == 1;
+            let lacks_rows = a.ndim() == 1;
+            let lacks_columns = b.ndim() == 1;
             let a = a.stored()?;
             let b = b.stored()?;
-            let addend = addend.map(Tensor::stored).transpose()?;
-            let addend_layout = addend.as_ref().map(|addend| addend.layout.broadcast_to(&self.shape));
-            let product = Product::new(
-                &self.as_matrices(a.layout, [m, k], [is_row, false]),
-                &self.as_matrices(b.layout, [k, n], [false, is_column]),
-                addend_layout.map(|layout| self.as_matrices(layout, [m, n], [is_row, is_column])).as_ref(),
-            );
-            let addend = addend.map(|addend| addend.buffer);
-            self.a.backend().run(&Plan::Gemm(Gemm {
+            let addend = addend.map(|addend| addend.stored_as(&self.shape)).transpose()?;
+            let a_layout = self.as_matrices(a.layout, [m, k], lacks_rows, false);
+            let b_layout = self.as_matrices(b.layout, [k, n], false, lacks_columns);
+            let addend_buffer = addend.as_ref().map(|addend| addend.buffer);
+            let addend_layout = addend.map(|addend| self.as_matrices(addend.layout, [m, n], lacks_rows, lacks_columns));
+            backend.run(&Plan::Gemm(Gemm {
                 dtype,
-                product,
+                product: Product::new(&a_layout, &b_layout, addend_layout.as_ref()),
                 a: a.buffer,
                 b: b.buffer,
-                addend,
+                addend: addend_buffer,
                 out,
                 alpha,
                 beta,
@@ -56,71 +55,98 @@ impl Factors<'_> {
                 epilogue: None,
             }))
         })?;
-        let tracks = [a.track(), b.track(), &addend.map_or_else(Track::default, |addend| addend.track.clone())];
-        Ok(result.with_vjp(&tracks, |_| self.rule(addend.map(Tensor::spec), beta, alpha)))
+        let tracks = [a.track(), b.track(), &track_of(addend)];
+        Ok(result.with_vjp(&tracks, |_| self.vjp(addend.map(Tensor::spec), beta, alpha)))
     }
 
-    fn rule(&self, addend: Option<Spec>, beta: Scalar, alpha: Scalar) -> impl Vjp<Tensor> + use<> {
-        let &Factors { a, b, sizes: [m, k, n], .. } = self;
-        let shapes = [a, b].map(|factor| Shape::from_slice(factor.shape()));
-        let as_matrix =
-            |factor: &Tensor, sizes| if factor.ndim() == 1 { factor.reshape_unchecked(sizes) } else { factor.clone() };
-        // The gradient of B is that of a left factor too, in the transposed product.
-        let (a, b) = (as_matrix(a, &[1, k]), as_matrix(b, &[k, 1]).t());
-        let [left, right] = [&a, &b].map(|factor| factor.layout().clone());
-        let a = a.saved_for(self.b);
-        let b = b.saved_for(self.a);
-        let matrices: Shape = self.batch.iter().copied().chain([m, n]).collect();
+    /// The layout as `[batch.., rows, columns]`, with an axis of size 1 for each that a vector lacks.
+    fn as_matrices(&self, mut layout: Layout, sizes: [usize; 2], lacks_rows: bool, lacks_columns: bool) -> Layout {
+        if lacks_columns {
+            let last = layout.shape.len();
+            layout = layout.insert_axis(last, 1, 0);
+        }
+        if lacks_rows {
+            let before_last = layout.shape.len() - 1;
+            layout = layout.insert_axis(before_last, 1, 0);
+        }
+        layout.broadcast_to(&self.with_batch(sizes))
+    }
+
+    fn with_batch(&self, sizes: [usize; 2]) -> Shape {
+        self.batch.iter().copied().chain(sizes).collect()
+    }
+
+    /// The gradient of `a` is `gradient @ b.T`. As `(a @ b).T` is `b.T @ a.T`, that of `b.T` is `gradient.T @ a`.
+    fn vjp(&self, addend: Option<Spec>, beta: Scalar, alpha: Scalar) -> impl Vjp<Tensor> + use<> {
+        let [m, k, n] = self.sizes;
+        let a_shape = Shape::from_slice(self.a.shape());
+        let b_shape = Shape::from_slice(self.b.shape());
+        let result_shape = self.with_batch([m, n]);
+        let as_matrix = |factor: &Tensor, sizes: [usize; 2]| {
+            if factor.ndim() == 1 { factor.reshape_unchecked(&sizes) } else { factor.clone() }
+        };
+        let a = as_matrix(self.a, [1, k]);
+        let b_t = as_matrix(self.b, [k, 1]).t();
+        let a_layout = a.layout().clone();
+        let b_t_layout = b_t.layout().clone();
+        let saved_a = a.saved_for(self.b);
+        let saved_b_t = b_t.saved_for(self.a);
         move |gradient: Tensor, inputs: &mut InputGradients<'_>| {
             gradient.eval()?;
             if let Some(addend) = &addend {
                 inputs.add(2, || Ok(gradient.sum_to(addend)?.mul_unchecked(beta)))?;
             }
-            let gradient = gradient.reshape_unchecked(&matrices);
-            if let Some(b) = &b {
-                inputs.add(0, || Ok(of_factor(&left, &gradient, b, alpha)?.reshape_unchecked(&shapes[0])))?;
+            let gradient = gradient.reshape_unchecked(&result_shape);
+            if let Some(b_t) = &saved_b_t {
+                inputs.add(0, || Ok(factor_gradient(&a_layout, &gradient, b_t, alpha)?.reshape_unchecked(&a_shape)))?;
             }
-            let Some(a) = &a else { return Ok(()) };
-            inputs.add(1, || Ok(of_factor(&right, &gradient.t(), a, alpha)?.t().reshape_unchecked(&shapes[1])))
+            if let Some(a) = &saved_a {
+                inputs.add(1, || {
+                    Ok(factor_gradient(&b_t_layout, &gradient.t(), a, alpha)?.t().reshape_unchecked(&b_shape))
+                })?;
+            }
+            Ok(())
         }
-    }
-
-    /// Gives a layout the axis of rows or columns that it `lacks`, and all the batch axes.
-    fn as_matrices(&self, mut layout: Layout, sizes: [usize; 2], lacks: [bool; 2]) -> Layout {
-        for from_end in [0, 1].into_iter().filter(|from_end| lacks[1 - from_end]) {
-            let axis = layout.shape.len() - from_end;
-            layout = layout.insert_axis(axis, 1, 0);
-        }
-        layout.broadcast_to(&self.batch.iter().copied().chain(sizes).collect::<Shape>())
     }
 }
 
-/// `alpha * a * b`, where each has two axes or more.
-pub(super) fn product(a: &Tensor, b: &Tensor, alpha: Scalar) -> Result<Tensor> {
-    let (&[ref left @ .., m, k], &[ref right @ .., _, n]) = (a.shape(), b.shape()) else {
-        unreachable!("the factors are matrices");
-    };
-    let batch = broadcast_shapes(left, right).expect("the batches broadcast");
+impl Tensor {
+    /// Both tensors have two axes or more.
+    pub(super) fn matmul_unchecked(&self, other: &Tensor) -> Result<Tensor> {
+        scaled_matmul(self, other, 1.into())
+    }
+}
+
+/// `alpha * a @ b`, where each has two axes or more.
+pub(super) fn scaled_matmul(a: &Tensor, b: &Tensor, alpha: Scalar) -> Result<Tensor> {
+    let &[ref a_batch @ .., m, k] = a.shape() else { unreachable!("a is a matrix") };
+    let &[ref b_batch @ .., _, n] = b.shape() else { unreachable!("b is a matrix") };
+    let batch = broadcast_shapes(a_batch, b_batch).expect("the batches broadcast");
     let shape = batch.iter().copied().chain([m, n]).collect();
-    Factors { a, b, batch, sizes: [m, k, n], shape }.multiply(None, 0.into(), alpha)
+    Factors { a, b, batch, sizes: [m, k, n], shape }.addmm(None, 0.into(), alpha)
 }
 
-/// `alpha * gradient * other`, summed over the batches that share a matrix of `factor`, and laid out as that is.
-fn of_factor(factor: &Layout, gradient: &Tensor, other: &Tensor, alpha: Scalar) -> Result<Tensor> {
-    let (&[.., m, k], &[.., row_stride, column_stride]) = (&factor.shape[..], &factor.strides[..]) else {
-        unreachable!("the factors are matrices");
+/// The gradient of a left factor with this layout: `alpha * gradient @ other`, summed over the batches that share a
+/// matrix.
+fn factor_gradient(factor: &Layout, gradient: &Tensor, other: &Tensor, alpha: Scalar) -> Result<Tensor> {
+    let &[.., m, k] = &factor.shape[..] else { unreachable!("the factor is a matrix") };
+    let &[.., row_stride, column_stride] = &factor.strides[..] else { unreachable!("the factor is a matrix") };
+
+    // Where all the batches share one matrix, they become part of the GEMM's own sum.
+    let (gradient, other) = if factor.numel() == m * k {
+        let depth = gradient.numel() / m;
+        let gradient = gradient.t().reshape_unchecked(&[depth, m]).t();
+        (gradient, other.reshape_unchecked(&[depth, k]))
+    } else {
+        (gradient.clone(), other.clone())
     };
-    // Where all share one, the batches become part of the product's own sum.
-    let (gradient, other) = match factor.numel() == m * k {
-        true => {
-            let depth = gradient.numel() / m;
-            (gradient.t().reshape_unchecked(&[depth, m]).t(), other.reshape_unchecked(&[depth, k]))
-        }
-        false => (gradient.clone(), other.clone()),
-    };
-    let products = match row_stride.unsigned_abs() < column_stride.unsigned_abs() && m > 1 && k > 1 {
-        true => product(&other.t(), &gradient.t(), alpha)?.t(),
-        false => product(&gradient, &other, alpha)?,
+
+    // A column-major factor gets a column-major gradient, so that an optimiser reads the two in the same order.
+    let is_column_major = row_stride.unsigned_abs() < column_stride.unsigned_abs() && m > 1 && k > 1;
+    let products = if is_column_major {
+        scaled_matmul(&other.t(), &gradient.t(), alpha)?.t()
+    } else {
+        scaled_matmul(&gradient, &other, alpha)?
     };
     products.sum_to(&Spec { shape: factor.shape.clone(), dtype: products.dtype() })
 }

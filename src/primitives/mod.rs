@@ -55,7 +55,7 @@ mod vjp;
 mod write;
 
 pub(crate) use attention::{AttentionOperands, attend};
-pub(crate) use cat::{cat, join_columns, repeat, stack};
+pub(crate) use cat::{cat, cat_columns, repeat, stack};
 pub(crate) use channel_norms::{ChannelNorm, channel_norm};
 pub(crate) use convolve::{ConvGeometry, conv_transpose, convolve};
 pub(crate) use elementwise::{Input, apply};
@@ -79,5 +79,5 @@ pub(crate) use sort::topk;
 pub(crate) use stability::{finite_or_nan, power_of_two, power_of_two_scale};
 pub use storage::eval;
 pub(crate) use transfer::{download, transfer, upload};
-pub(crate) use vjp::Tape;
+pub(crate) use vjp::{InputGradients, Tape};
 pub(crate) use write::assign;

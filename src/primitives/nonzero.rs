@@ -1,4 +1,4 @@
-//! From a mask to indices.
+//! Stream compaction: from a mask to the positions of its true elements.
 
 use super::{Tensor, cumsum, download};
 use crate::plan::{Compact, Plan};
@@ -12,14 +12,19 @@ pub(crate) fn flat_nonzero(mask: &Tensor) -> Result<Tensor> {
         return Ok(Tensor::zeros_unchecked(&[0], DType::I64, device));
     }
     let dense = mask.dense()?;
-    let compact = |count: usize, ends: Option<&Tensor>| {
-        Tensor::produce(&[count], DType::I64, device, |output| {
+    let compact = |output_length: usize, tile_ends: Option<&Tensor>| {
+        Tensor::produce(&[output_length], DType::I64, device, |output| {
             let mask = dense.stored()?.buffer;
-            let ends = ends.map(Tensor::stored).transpose()?;
-            dense.backend().run(&Plan::Compact(Compact { mask, length, ends: ends.map(|ends| ends.buffer), output }))
+            let ends = tile_ends.map(Tensor::stored).transpose()?.map(|ends| ends.buffer);
+            dense.backend().run(&Plan::Compact(Compact { mask, length, ends, output }))
         })
     };
-    let counts = compact(length.div_ceil(Compact::TILE), None)?;
-    let ends = if counts.numel() == 1 { counts } else { cumsum(&counts, 0)? };
-    compact(download::<u64>(&ends.select_unchecked(0, ends.numel() - 1))?[0] as usize, Some(&ends))
+
+    // The first launch counts each tile. The running sum of the counts tells the second where each tile's positions
+    // end.
+    let tiles = length.div_ceil(Compact::TILE);
+    let counts = compact(tiles, None)?;
+    let tile_ends = if tiles == 1 { counts } else { cumsum(&counts, 0)? };
+    let total = download::<u64>(&tile_ends.select_unchecked(0, tiles - 1))?[0];
+    compact(total as usize, Some(&tile_ends))
 }

@@ -2,8 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::vjp::InputGradients;
-use super::vjp::Vjp;
+use super::vjp::{InputGradients, Vjp};
 use super::{Tensor, cumprod, pad};
 use crate::error::bail;
 use crate::layout::Shape;
@@ -13,8 +12,9 @@ use crate::{DType, Result};
 /// The axes to reduce over.
 #[derive(Clone)]
 pub(crate) struct ReducedAxes {
+    /// For each axis of the input, whether it is reduced.
     pub reduced: SmallVec<[bool; 8]>,
-    /// Whether the result has them, with size 1.
+    /// Whether the result keeps those axes with size 1: PyTorch's `keepdim`.
     pub keep: bool,
     /// The number of elements behind each result.
     pub count: usize,
@@ -23,9 +23,11 @@ pub(crate) struct ReducedAxes {
 impl ReducedAxes {
     pub fn new(shape: &[usize], axes: &[usize], keep: bool) -> ReducedAxes {
         let reduced = (0..shape.len()).map(|axis| axes.contains(&axis)).collect();
-        ReducedAxes { reduced, keep, count: axes.iter().map(|&axis| shape[axis]).product() }
+        let count = axes.iter().map(|&axis| shape[axis]).product();
+        ReducedAxes { reduced, keep, count }
     }
 
+    /// The same axes, kept in the result.
     pub fn keeping(&self) -> ReducedAxes {
         ReducedAxes { keep: true, ..self.clone() }
     }
@@ -36,79 +38,92 @@ impl ReducedAxes {
     }
 }
 
-/// Reduces `values` to a result of `dtype`, as [`Reduce`] describes. With no elements, an extreme is that of bools.
+/// Reduces `values` to a result of `dtype`, as [`Reduce`] describes.
+///
+/// Over no elements, a maximum is 0 and a minimum is 1. Those are right for bools, which is what `any` and `all` need.
 pub(crate) fn reduce(
     values: &Tensor,
-    over: &ReducedAxes,
+    axes: &ReducedAxes,
     reduction: Reduction,
     divisor: f64,
     dtype: DType,
 ) -> Result<Tensor> {
-    let shape = over.result_shape(values.shape());
+    let shape = axes.result_shape(values.shape());
     let device = values.device();
-    if over.count == 0 {
+    if axes.count == 0 {
         let identity = if matches!(reduction, Reduction::Prod | Reduction::Min) { 1.0 } else { 0.0 };
         return Ok(Tensor::full_unchecked(&shape, (identity / divisor).into(), dtype, device));
     }
+    let backend = values.backend();
     let result = Tensor::produce(&shape, dtype, device, |output| {
         values.consume(|fused| {
-            let plan = Reduce { fused, reduction, reduced: &over.reduced, divisor, output, dtype };
-            let as_map = plan.written_out(|map| values.backend().run(&Plan::Map(map)));
-            as_map.unwrap_or_else(|| values.backend().run(&Plan::Reduce(plan)))
+            let plan = Reduce { fused, reduction, reduced: &axes.reduced, divisor, output, dtype };
+            match plan.unrolled(|map| backend.run(&Plan::Map(map))) {
+                Some(outcome) => outcome,
+                None => backend.run(&Plan::Reduce(plan)),
+            }
         })
     })?;
-    Ok(result.with_vjp(&[values.track()], |result| rule(values, result, over.keeping(), reduction, divisor)))
+    Ok(result.with_vjp(&[values.track()], |result| reduce_vjp(values, result, axes.keeping(), reduction, divisor)))
 }
 
-fn rule(
+fn reduce_vjp(
     values: &Tensor,
     result: &Tensor,
-    over: ReducedAxes,
+    axes: ReducedAxes,
     reduction: Reduction,
     divisor: f64,
 ) -> impl Vjp<Tensor> + use<> {
-    let form = values.spec();
-    let kept = over.result_shape(values.shape());
+    let input = values.spec();
+    let kept_shape = axes.result_shape(values.shape());
     let saved = (reduction != Reduction::Sum).then(|| (values.clone(), result.clone()));
     move |gradient: Tensor, inputs: &mut InputGradients<'_>| {
-        let gradient = gradient.reshape_unchecked(&kept);
+        let gradient = gradient.reshape_unchecked(&kept_shape);
         let Some((values, result)) = &saved else {
             let share = if divisor == 1.0 { gradient } else { gradient.div_unchecked(divisor) };
-            return inputs.add(0, || Ok(share.expand_unchecked(&form.shape)));
+            return inputs.add(0, || Ok(share.expand_unchecked(&input.shape)));
         };
         let gradient = gradient.widened();
-        let result = result.reshape_unchecked(&kept);
-        let slope = match reduction {
+        let result = result.reshape_unchecked(&kept_shape);
+        let input_gradient = match reduction {
+            // Elements that tie share the gradient equally.
             Reduction::Max | Reduction::Min => {
-                let wins = values.eq_unchecked(&result).cast(gradient.dtype());
-                let ties = reduce(&wins, &over, Reduction::Sum, 1.0, wins.dtype())?;
-                gradient.div_unchecked(&ties).mul_unchecked(&wins)
+                let is_extreme = values.eq_unchecked(&result).cast(gradient.dtype());
+                let ties = reduce(&is_extreme, &axes, Reduction::Sum, 1.0, is_extreme.dtype())?;
+                gradient.div_unchecked(&ties).mul_unchecked(&is_extreme)
             }
+            // `values / norm`, and the subgradient 0 where the norm is 0.
             Reduction::Norm => {
                 let is_zero = result.eq_unchecked(0);
                 let direction = values.widened().div_unchecked(&result.widened().masked_fill_unchecked(&is_zero, 1));
                 gradient.masked_fill_unchecked(&is_zero, 0).mul_unchecked(&direction)
             }
-            Reduction::Prod => gradient.mul_unchecked(&products_of_others(&values.widened(), &over)?),
+            Reduction::Prod => gradient.mul_unchecked(&products_of_others(&values.widened(), &axes)?),
             _ => bail!(Unsupported, "value_and_grad", "the reduction {reduction:?} has no gradient"),
         };
-        inputs.add(0, || Ok(slope.cast(form.dtype)))
+        inputs.add(0, || Ok(input_gradient.cast(input.dtype)))
     }
 }
 
-/// For each element, the product of those before it times that of those after it. With no division, zeros are exact.
-fn products_of_others(values: &Tensor, over: &ReducedAxes) -> Result<Tensor> {
-    let mut order: Shape = (0..values.ndim()).collect();
-    order.sort_by_key(|&axis| over.reduced[axis]);
-    let mut back = order.clone();
-    order.iter().enumerate().for_each(|(place, &axis)| back[axis] = place);
-    let moved = values.permute_unchecked(&order);
-    let shape = [values.numel() / over.count, over.count];
-    let of_earlier = |rows: &Tensor| {
-        let after_one = pad(rows, &[0, 1], &[shape[0], over.count + 1], Wrap::Nearest, Some(1.into()))?;
-        cumprod(&after_one.narrow_unchecked(1, 0, over.count), 1)
+/// For each element, the product of those before it times the product of those after it.
+///
+/// Dividing the whole product by the element would be simpler, but fails at a zero.
+fn products_of_others(values: &Tensor, axes: &ReducedAxes) -> Result<Tensor> {
+    let mut reduced_last: Shape = (0..values.ndim()).collect();
+    reduced_last.sort_by_key(|&axis| axes.reduced[axis]);
+    let mut inverse_order = reduced_last.clone();
+    for (place, &axis) in reduced_last.iter().enumerate() {
+        inverse_order[axis] = place;
+    }
+    let permuted = values.permute_unchecked(&reduced_last);
+    let length = axes.count;
+    let row_count = values.numel() / length;
+    let exclusive_cumprod = |rows: &Tensor| {
+        let after_one = pad(rows, &[0, 1], &[row_count, length + 1], Wrap::Nearest, Some(1.into()))?;
+        cumprod(&after_one.narrow_unchecked(1, 0, length), 1)
     };
-    let rows = moved.reshape_unchecked(&shape);
-    let others = of_earlier(&rows)?.mul_unchecked(&of_earlier(&rows.flip_unchecked(1))?.flip_unchecked(1));
-    Ok(others.reshape_unchecked(moved.shape()).permute_unchecked(&back))
+    let rows = permuted.reshape_unchecked(&[row_count, length]);
+    let others =
+        exclusive_cumprod(&rows)?.mul_unchecked(&exclusive_cumprod(&rows.flip_unchecked(1))?.flip_unchecked(1));
+    Ok(others.reshape_unchecked(permuted.shape()).permute_unchecked(&inverse_order))
 }

@@ -1,16 +1,35 @@
-//! Running sums, products and maxima.
+//! Inclusive scans along one axis. Floats keep their dtype, and the other dtypes give i64.
 
 use super::Tensor;
 use crate::layout::around_axis;
 use crate::plan::{Plan, Running, Scan};
 use crate::{DType, Result};
 
-/// Floats keep their dtype, and the rest give i64.
-fn run(values: &Tensor, axis: usize, running: Running) -> Result<Tensor> {
+pub(crate) fn cumsum(values: &Tensor, axis: usize) -> Result<Tensor> {
+    let sums = scan(values, axis, Running::Sum)?;
+    Ok(sums.with_vjp(&[values.track()], |_| move |gradient, inputs| inputs.add(0, || reverse_cumsum(&gradient, axis))))
+}
+
+pub(crate) fn cumprod(values: &Tensor, axis: usize) -> Result<Tensor> {
+    let products = scan(values, axis, Running::Product)?;
+    Ok(products.with_vjp(&[values.track()], |products| {
+        let values = values.clone();
+        let products = products.clone();
+        move |gradient, inputs| inputs.add(0, || cumprod_gradient(&gradient, &values, &products, axis))
+    }))
+}
+
+/// The values of `cummax`, on no tape. They are floats, or i64 that are compared as u64.
+pub(crate) fn cummax(values: &Tensor, axis: usize) -> Result<Tensor> {
+    scan(&values.detach(), axis, Running::Maximum)
+}
+
+fn scan(values: &Tensor, axis: usize, running: Running) -> Result<Tensor> {
     let dtype = if values.dtype().is_float() { values.dtype() } else { DType::I64 };
     Tensor::produce(values.shape(), dtype, values.device(), |output| {
         let input = values.contiguous().reshape_unchecked(&around_axis(values.shape(), axis));
         let mut input = input.stored()?;
+        // Wrapping sums and products have the same bits in both dtypes, so one program serves.
         if input.dtype == DType::I64 {
             input.dtype = DType::U64;
         }
@@ -18,51 +37,29 @@ fn run(values: &Tensor, axis: usize, running: Running) -> Result<Tensor> {
     })
 }
 
-/// The running maximum, off the tapes. The values are floats, or i64 that are compared as u64.
-pub(crate) fn cummax(values: &Tensor, axis: usize) -> Result<Tensor> {
-    run(&values.detach(), axis, Running::Maximum)
+/// The sum from each element to the end of its line.
+fn reverse_cumsum(values: &Tensor, axis: usize) -> Result<Tensor> {
+    Ok(cumsum(&values.flip_unchecked(axis), axis)?.flip_unchecked(axis))
 }
 
-pub(crate) fn cumsum(values: &Tensor, axis: usize) -> Result<Tensor> {
-    scan(values, axis, false)
+fn cumprod_gradient(gradient: &Tensor, values: &Tensor, products: &Tensor, axis: usize) -> Result<Tensor> {
+    let untracked = |tensor: &Tensor| tensor.detach().widened();
+    let wide = wide_cumprod_gradient(&untracked(gradient), &untracked(values), &untracked(products), axis)?;
+    let detail = "has no second derivative, and so prod has no third";
+    Ok(wide.cast(products.dtype()).without_vjp(&[gradient.track(), values.track()], "cumprod", detail))
 }
 
-pub(crate) fn cumprod(values: &Tensor, axis: usize) -> Result<Tensor> {
-    scan(values, axis, true)
-}
-
-fn scan(values: &Tensor, axis: usize, multiplies: bool) -> Result<Tensor> {
-    let result = run(values, axis, if multiplies { Running::Product } else { Running::Sum })?;
-    let dtype = result.dtype();
-    Ok(result.with_vjp(&[values.track()], |result| {
-        let saved = multiplies.then(|| (values.clone(), result.clone()));
-        move |gradient, inputs| {
-            inputs.add(0, || {
-                let Some((values, products)) = &saved else { return sums_to_the_end(&gradient, axis) };
-                let [wide_gradient, wide, products] = [&gradient, values, products].map(|x| x.detach().widened());
-                let slope = of_running_product(&wide_gradient, &wide, &products, axis)?.cast(dtype);
-                let detail = "has no second derivative, and so prod has no third";
-                Ok(slope.without_vjp(&[gradient.track(), values.track()], "cumprod", detail))
-            })
-        }
-    }))
-}
-
-fn sums_to_the_end(values: &Tensor, axis: usize) -> Result<Tensor> {
-    Ok(scan(&values.flip_unchecked(axis), axis, false)?.flip_unchecked(axis))
-}
-
-/// Before a line's first zero, an element can be divided out of the later products. That zero is replaced by one
-/// instead, and the elements after it change nothing.
-fn of_running_product(gradient: &Tensor, values: &Tensor, products: &Tensor, axis: usize) -> Result<Tensor> {
+/// An element before its line's first zero can be divided out of the later products. For that zero, the products are
+/// taken again with a one in its place. The elements after it change no product.
+fn wide_cumprod_gradient(gradient: &Tensor, values: &Tensor, products: &Tensor, axis: usize) -> Result<Tensor> {
     let is_zero = values.eq_unchecked(0);
-    let zeros = scan(&is_zero, axis, false)?;
-    let is_first = is_zero.bitand_unchecked(&zeros.eq_unchecked(1));
-    let before = sums_to_the_end(&gradient.mul_unchecked(products), axis)?.div_unchecked(values);
-    let at = sums_to_the_end(
-        &gradient.mul_unchecked(&scan(&values.masked_fill_unchecked(&is_first, 1), axis, true)?),
-        axis,
-    )?;
-    let is_other = is_first.eq_unchecked(false);
-    Ok(before.masked_fill_unchecked(&zeros.gt_unchecked(0), 0).add_unchecked(&at.masked_fill_unchecked(&is_other, 0)))
+    let zeros_so_far = cumsum(&is_zero, axis)?;
+    let is_first_zero = is_zero.bitand_unchecked(&zeros_so_far.eq_unchecked(1));
+    let before_zero = reverse_cumsum(&gradient.mul_unchecked(products), axis)?.div_unchecked(values);
+    let products_without_zero = || cumprod(&values.masked_fill_unchecked(&is_first_zero, 1), axis);
+    let at_zero = reverse_cumsum(&gradient.mul_unchecked(&products_without_zero()?), axis)?;
+    let is_not_first_zero = is_first_zero.eq_unchecked(false);
+    Ok(before_zero
+        .masked_fill_unchecked(&zeros_so_far.gt_unchecked(0), 0)
+        .add_unchecked(&at_zero.masked_fill_unchecked(&is_not_first_zero, 0)))
 }

@@ -1,66 +1,83 @@
-//! Adding by indices, with the work shared out so that no two threads add to one element.
+//! Scatter-add with no atomics, so that every dtype works and a sum is the same in every run.
+//!
+//! No two threads may add to one element. There are two ways to ensure that:
+//!
+//! - *Privatisation*: the list is split into parts, and each part adds to its own copy of the table. The copies are
+//!   then summed. One work-item walks through each line of each part.
+//! - *Sorting* the indices, which makes the additions to each element one run.
 
-use super::indices::paired;
+use super::indices::scatter_operands;
 use super::{ReducedAxes, Tensor, reduce, topk};
 use crate::layout::around_axis;
 use crate::plan::{Plan, Reduction, ScatterAdd, Sharing};
 use crate::{DType, Result};
 
-/// Adds to a table that is open for writing. All three have the axes of `Indexed`.
-pub(super) fn add_list(table: &Tensor, index: &Tensor, list: &Tensor) -> Result<()> {
+/// A part with fewer additions in a line is not worth its copy of the table.
+const MIN_GPU_PART: usize = 32;
+const MIN_CPU_PART: usize = 4096;
+/// The additions that one work-item of a GPU should walk through.
+const GPU_WALK: usize = 512;
+
+/// Adds a list to a table that has been prepared for the write. All three tensors have the three axes of `Indexed`.
+pub(super) fn scatter_add(table: &Tensor, index: &Tensor, list: &Tensor) -> Result<()> {
     let run = |table: &Tensor, index: &Tensor, sharing: Sharing<'_>| {
-        table.backend().run(&Plan::ScatterAdd(ScatterAdd { operands: paired(table, index, list)?, sharing }))
+        let operands = scatter_operands(table, index, list)?;
+        table.backend().run(&Plan::ScatterAdd(ScatterAdd { operands, sharing }))
     };
     let dtype = table.dtype();
-    let shape = around_axis(table.shape(), 1);
-    let total = if dtype.is_float() { dtype.computed_in() } else { dtype };
-    let width = table.backend().work_items_to_fill();
-    match parts_for_adding(shape, list.shape()[1], dtype, width) {
-        Some(1) if total == dtype => run(table, index, Sharing::Parts(1)),
+    let sum_dtype = if dtype.is_float() { dtype.computed_in() } else { dtype };
+    let [outer, size, inner] = around_axis(table.shape(), 1);
+    let gpu_items = table.backend().work_items_to_fill();
+    match private_copies([outer, size, inner], list.shape()[1], dtype, gpu_items) {
+        Some(1) if sum_dtype == dtype => run(table, index, Sharing::Parts(1)),
         Some(parts) => {
-            let copies = Tensor::zeros_unchecked(&[parts, shape[0], shape[1], shape[2]], total, table.device());
+            let copies = Tensor::zeros_unchecked(&[parts, outer, size, inner], sum_dtype, table.device());
             run(&copies.select_unchecked(0, 0), index, Sharing::Parts(parts))?;
-            let terms = if dtype.is_float() { total } else { DType::U64 };
-            let over = ReducedAxes::new(copies.shape(), &[0], false);
-            let sums = reduce(&copies.cast(terms), &over, Reduction::Sum, 1.0, terms)?;
-            table.cast(total).add_unchecked(&sums.cast(total)).cast(dtype).dense()?.write_into(table.stored()?)
+            // A reduction sums integers as u64.
+            let reduced_dtype = if dtype.is_float() { sum_dtype } else { DType::U64 };
+            let over_copies = ReducedAxes::new(copies.shape(), &[0], false);
+            let sums = reduce(&copies.cast(reduced_dtype), &over_copies, Reduction::Sum, 1.0, reduced_dtype)?;
+            let updated = table.cast(sum_dtype).add_unchecked(&sums.cast(sum_dtype)).cast(dtype).dense()?;
+            updated.write_into(table.stored()?)
         }
         None => {
-            let keys = if u32::try_from(shape[1]).is_ok() { index.cast(DType::U32) } else { index.clone() };
+            let keys = if u32::try_from(size).is_ok() { index.cast(DType::U32) } else { index.clone() };
             let (sorted, order) = topk(&keys, keys.shape()[1], 1, false)?;
             run(table, &sorted, Sharing::Sorted { order: order.stored()?.buffer })
         }
     }
 }
 
-/// Into how many parts to deal `count` additions along each line of a table, or `None` to sort them instead.
+/// How many private copies of a table to use for `count` additions along each line, or `None` to sort instead.
 ///
-/// Each part has its own copy of the table, so together they are kept no larger than the list. f16 and bf16 are too
-/// narrow to add in, so they need a copy in any case. `gpu_items` is as `Backend::work_items_to_fill` gives it.
+/// Together the copies are no larger than the list. `gpu_items` is as `Backend::work_items_to_fill` gives it.
 ///
-/// A walk rounds an element once for each addition to it. So a GPU sorts floats whose walks would be long, and a CPU's
-/// kernel sums crowded places apart.
-fn parts_for_adding(
+/// A walk rounds a float once for each addition to it. So a GPU sorts floats whose walks would be long. A CPU need not,
+/// since its kernel keeps compensated sums for the elements that get many additions.
+fn private_copies(
     [outer, size, inner]: [usize; 3],
     count: usize,
     dtype: DType,
     gpu_items: Option<usize>,
 ) -> Option<usize> {
-    /// Steps that are too few to be worth sharing out on a GPU and on a CPU, and too many for one work-item of a GPU.
-    const GPU_STEPS: usize = 32;
-    const CPU_STEPS: usize = 4096;
-    const LONG_WALK: usize = 512;
-    if dtype.is_float() && dtype != dtype.computed_in() && size > 4 * count.max(GPU_STEPS) {
+    // f16 and bf16 are too narrow to add in, so even one part needs a copy, in f32. For a short list that is not worth
+    // it.
+    let always_needs_copy = dtype.is_float() && dtype != dtype.computed_in();
+    if always_needs_copy && size > 4 * count.max(MIN_GPU_PART) {
         return None;
     }
-    let Some(items) = gpu_items else {
-        let steps = if dtype.is_float() && count >= 2 * CPU_STEPS { 2 * LONG_WALK } else { CPU_STEPS };
-        return Some((count / steps.max(16 * size)).max(1));
+    let Some(gpu_items) = gpu_items else {
+        let is_long_float_sum = dtype.is_float() && count >= 2 * MIN_CPU_PART;
+        let part_length = if is_long_float_sum { 2 * GPU_WALK } else { MIN_CPU_PART };
+        return Some((count / part_length.max(16 * size)).max(1));
     };
-    // Beyond what fills the device, parts only keep walks short.
+
+    // Enough parts to fill the device, or more to keep the walks short.
     let lines = outer * inner;
-    let wanted = (items / (outer * inner)).max(count / LONG_WALK);
-    let parts = wanted.min(count / GPU_STEPS.max(size)).max(1);
-    let fills = lines * parts >= items && (count / parts <= 4 * LONG_WALK || !dtype.is_float());
-    (count / parts <= 2 * LONG_WALK || fills).then_some(parts)
+    let wanted = (gpu_items / lines).max(count / GPU_WALK);
+    let parts = wanted.min(count / MIN_GPU_PART.max(size)).max(1);
+    let walk = count / parts;
+    let fills_device = lines * parts >= gpu_items;
+    let is_accurate = walk <= 4 * GPU_WALK || !dtype.is_float();
+    (walk <= 2 * GPU_WALK || (fills_device && is_accurate)).then_some(parts)
 }

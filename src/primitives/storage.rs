@@ -1,4 +1,7 @@
-//! Between tensors and buffers: evaluation, and the pieces that operations which launch at once are built from.
+//! Between tensors and buffers: evaluation, and what eager primitives are built from.
+//!
+//! An eager primitive allocates its result with `produce`. It takes each input with `stored`, or with `consume` if its
+//! kernel can fuse the input's pending work.
 
 use smallvec::SmallVec;
 
@@ -25,10 +28,10 @@ pub fn eval<'a>(tensors: impl IntoIterator<Item = &'a Tensor>) -> Result<()> {
 /// Not generic, so that it is compiled once.
 fn eval_all(tensors: &mut dyn Iterator<Item = &Tensor>) -> Result<()> {
     let mut rest: SmallVec<[&Tensor; 8]> = tensors.filter(|tensor| tensor.numel() > 0).collect();
-    while let Some(&Tensor { device, .. }) = rest.first().as_ref() {
-        let device = device.clone();
-        let here = rest.iter().filter(|tensor| tensor.device == device);
-        graph::evaluate(device.backend(), here.map(|tensor| &tensor.view.node))?;
+    while let Some(first) = rest.first() {
+        let device = first.device.clone();
+        let on_device = rest.iter().filter(|tensor| tensor.device == device);
+        graph::evaluate(device.backend(), on_device.map(|tensor| &tensor.view.node))?;
         rest.retain(|tensor| tensor.device != device);
     }
     Ok(())
@@ -56,7 +59,8 @@ impl Tensor {
         }
     }
 
-    /// Evaluates this tensor, unless its pending work is sure to be slight beside the kernel that reads it.
+    /// Evaluates this tensor, unless it is dense and its pending work is a few cheap operations, which any kernel
+    /// fuses.
     pub(crate) fn eval_unless_light(&self) -> Result<()> {
         if self.is_dense() && self.view.node.is_light() { Ok(()) } else { self.eval() }
     }
@@ -70,11 +74,17 @@ impl Tensor {
     ) -> Result<Tensor> {
         Tensor::from_buffer(shape, dtype, device, |bytes| {
             let buffer = device.backend().allocate(bytes)?;
-            fill(&buffer).map(|()| buffer)
+            fill(&buffer)?;
+            Ok(buffer)
         })
     }
 
-    /// Like `produce`, for callers that get the buffer themselves, given its size in bytes.
+    /// PyTorch's `empty`: a stored tensor whose elements the caller's launches must still write.
+    pub(super) fn uninitialized(shape: &[usize], dtype: DType, device: &Device) -> Result<Tensor> {
+        Tensor::produce(shape, dtype, device, |_| Ok(()))
+    }
+
+    /// Like `produce`, for a caller that makes the buffer itself. `buffer` is given the size in bytes.
     pub(super) fn from_buffer(
         shape: &[usize],
         dtype: DType,
@@ -100,17 +110,20 @@ impl Tensor {
         Ok(Strided { layout: self.layout().broadcast_to(shape), ..self.stored()? })
     }
 
-    /// Fails as storing a tensor of this shape in `dtype` would. For work that would otherwise find out at its end.
+    /// Fails if the device has no room for this shape in `dtype`. Long work calls it first, and so does not fail at its
+    /// end.
     pub(crate) fn check_room(&self, dtype: DType) -> Result<()> {
-        Tensor::produce(self.shape(), dtype, self.device(), |_| Ok(())).map(drop)
+        Tensor::uninitialized(self.shape(), dtype, self.device()).map(drop)
     }
 
     /// The same elements, evaluated, in row-major order from the start of their buffer. It copies only if it must.
     pub(crate) fn dense(&self) -> Result<Tensor> {
         let dense = if self.is_dense() { self.clone() } else { self.pending_copy(self.dtype()) };
-        dense.eval().map(|()| dense)
+        dense.eval()?;
+        Ok(dense)
     }
 
+    /// Whether the layout is contiguous and starts at offset 0.
     pub(super) fn is_dense(&self) -> bool {
         self.layout().offset == 0 && self.layout().is_contiguous()
     }

@@ -14,9 +14,11 @@ pub(crate) fn download<W: bytemuck::Pod>(tensor: &Tensor) -> Result<Vec<W>> {
     if tensor.numel() == 0 {
         return Ok(Vec::new());
     }
-    let partly_pending = tensor.view.node.is_pending() && tensor.numel() < tensor.view.node.numel();
-    let source =
-        if tensor.layout().is_contiguous() && !partly_pending { tensor } else { &tensor.pending_copy(tensor.dtype()) };
+    // For a part of a pending node, only that part is computed.
+    let node = &tensor.view.node;
+    let is_part_of_pending = node.is_pending() && tensor.numel() < node.numel();
+    let needs_copy = is_part_of_pending || !tensor.layout().is_contiguous();
+    let source = if needs_copy { &tensor.pending_copy(tensor.dtype()) } else { tensor };
     let stored = source.stored()?;
     let size = tensor.dtype().size();
     let count = tensor.numel() * size / size_of::<W>();
@@ -25,11 +27,11 @@ pub(crate) fn download<W: bytemuck::Pod>(tensor: &Tensor) -> Result<Vec<W>> {
     Ok(words)
 }
 
-/// A tensor on another device, which has its dtype.
+/// Copies a tensor, through the host, to a device that supports its dtype.
 pub(crate) fn transfer(tensor: &Tensor, device: &Device) -> Result<Tensor> {
     let copy = upload(&download::<u8>(tensor)?, tensor.shape(), tensor.dtype(), device)?;
     Ok(copy.with_vjp(&[tensor.track()], |_| {
-        let home = tensor.device().clone();
-        move |gradient, inputs| inputs.add(0, || transfer(&gradient, &home))
+        let source_device = tensor.device().clone();
+        move |gradient, inputs| inputs.add(0, || transfer(&gradient, &source_device))
     }))
 }

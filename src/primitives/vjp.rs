@@ -19,7 +19,7 @@ use crate::{DType, Device};
 
 pub(crate) type Tape = autograd::Tape<Tensor>;
 pub(super) type Track = autograd::Track<Tensor>;
-pub(super) type InputGradients<'a> = autograd::InputGradients<'a, Tensor>;
+pub(crate) type InputGradients<'a> = autograd::InputGradients<'a, Tensor>;
 
 impl Differentiable for Tensor {
     fn can_be_tracked(&self) -> bool {
@@ -142,7 +142,8 @@ impl Tensor {
         Spec { shape: Shape::from_slice(self.shape()), dtype: self.dtype() }
     }
 
-    /// The VJP of a broadcast and a cast: sums this gradient to the input's shape, and converts it to the input's dtype.
+    /// The VJP of a broadcast and a cast: sums this gradient to the input's shape, and converts it to the input's
+    /// dtype.
     pub(crate) fn sum_to(&self, input: &Spec) -> Result<Tensor> {
         if self.numel() == input.shape.iter().product::<usize>() {
             return Ok(self.reshape_unchecked(&input.shape).cast(input.dtype));

@@ -1,78 +1,89 @@
-//! Writes, and the gate that keeps them from showing through other handles.
+//! Writes in place, and the copy-on-write that keeps them from showing through other handles.
 
 use std::mem::take;
 use std::sync::Arc;
 use std::sync::atomic::{Ordering, fence};
 
 use super::Tensor;
-use super::vjp::Vjp;
-use super::vjp::{InputGradients, Spec};
+use super::vjp::{InputGradients, Spec, Vjp};
 use crate::layout::Layout;
 use crate::plan::{Map, Strided};
 use crate::{Result, graph};
 
-/// Writes a value of the destination's dtype, broadcast, over the part that `pick` takes from a layout of its shape.
-pub(crate) fn assign(destination: &mut Tensor, pick: impl Fn(&Layout) -> Result<Layout>, value: Tensor) -> Result<()> {
-    let rule = match destination.is_tracked() || value.is_tracked() {
-        true => Some(assignment_rule(pick(&Layout::contiguous(destination.shape()))?, value.spec())),
-        false => None,
-    };
-    destination.overwrite(value, rule, |destination, mut value| {
-        destination.open_for_writing([&mut value])?;
-        value.write_into(Strided { layout: pick(destination.layout())?, ..destination.stored()? })
+/// Writes `value`, broadcast, over the part that `slice` takes from the destination's layout. The two have one dtype.
+pub(crate) fn assign(destination: &mut Tensor, slice: impl Fn(&Layout) -> Result<Layout>, value: Tensor) -> Result<()> {
+    let mut vjp = None;
+    if destination.is_tracked() || value.is_tracked() {
+        let part = slice(&Layout::contiguous(destination.shape()))?;
+        vjp = Some(assign_vjp(part, value.spec()));
+    }
+    destination.write_with_vjp(value, vjp, |destination, mut value| {
+        destination.prepare_for_write([&mut value])?;
+        // A copy-on-write changes the layout, so the slice is taken only now.
+        let layout = slice(destination.layout())?;
+        value.write_into(Strided { layout, ..destination.stored()? })
     })
 }
 
-fn assignment_rule(part: Layout, value: Spec) -> impl Vjp<Tensor> {
+/// The value gets the gradient of the part. The old destination gets the rest, with zeros in the part.
+fn assign_vjp(part: Layout, value: Spec) -> impl Vjp<Tensor> {
     move |gradient: Tensor, inputs: &mut InputGradients<'_>| {
         let mut whole = gradient.contiguous();
-        let is_written = inputs.wants(0);
         drop(gradient);
-        // With a copy of the part, the rest is cleared in place. So a loop of writes costs no more backwards.
-        let of_part = || if is_written { whole.part(&part).copy() } else { whole.part(&part) };
-        inputs.add(1, || of_part().sum_to(&value))?;
+        // A view of the part would make clearing it copy the whole. With a copy of the part, the backward pass of a
+        // loop of small writes costs no more than its forward pass.
+        let will_clear_part = inputs.wants(0);
+        inputs.add(1, || {
+            let part_gradient = if will_clear_part { whole.part(&part).copy() } else { whole.part(&part) };
+            part_gradient.sum_to(&value)
+        })?;
         inputs.add(0, || {
             let zero = Tensor::zeros_unchecked(&[], whole.dtype(), whole.device());
-            whole.assign_part(&part, zero).map(|()| whole)
+            whole.assign_part(&part, zero)?;
+            Ok(whole)
         })
     }
 }
 
 impl Tensor {
-    /// `assign`, for a contiguous tensor and what a layout picks from a dense one.
+    /// Writes over the elements that [`Tensor::part`] would give. This tensor must be contiguous.
     pub(super) fn assign_part(&mut self, part: &Layout, value: Tensor) -> Result<()> {
         assign(self, |whole| Ok(Layout { offset: whole.offset + part.offset, ..part.clone() }), value)
     }
 
-    /// Runs a write off the tapes, and records it as one operation on this tensor and the source. `rule` is needed if
-    /// either is tracked. A tensor that a rule has saved is shared, so the gate keeps the write from it.
-    pub(super) fn overwrite(
+    /// Runs `write` with both tensors off the tapes, and records it as one operation on this tensor and the source.
+    ///
+    /// `vjp` is needed if either is tracked. A saved tensor is one more handle, so copy-on-write protects it too.
+    pub(super) fn write_with_vjp(
         &mut self,
         mut source: Tensor,
-        rule: Option<impl Vjp<Tensor>>,
+        vjp: Option<impl Vjp<Tensor>>,
         write: impl FnOnce(&mut Tensor, Tensor) -> Result<()>,
     ) -> Result<()> {
-        let Some(rule) = rule else { return write(self, source) };
-        let own = take(&mut self.track);
-        let of_source = take(&mut source.track);
-        let outcome = write(self, source);
-        match outcome {
-            Ok(()) => {
-                self.set_vjp(&[&own, &of_source], |_| rule);
-                self.track.is_written = true;
-            }
-            Err(_) => self.track = own,
+        let Some(vjp) = vjp else { return write(self, source) };
+        let own_track = take(&mut self.track);
+        let source_track = take(&mut source.track);
+        if let Err(error) = write(self, source) {
+            self.track = own_track;
+            return Err(error);
         }
-        outcome
+        self.set_vjp(&[&own_track, &source_track], |_| vjp);
+        self.track.is_written = true;
+        Ok(())
     }
 
-    /// The gate for every write. Afterwards this tensor is evaluated, does not overlap itself, and nothing else can see
-    /// its storage, not even `sources`, which the write will read.
+    /// The copy-on-write before a write that will read `sources`.
     ///
-    /// The sources let go of the storage first. In the other order, `x.assign(s![0], x.select(0, 1)?)` would copy all of
-    /// `x`, and not one row.
-    pub(super) fn open_for_writing<const N: usize>(&mut self, sources: [&mut Tensor; N]) -> Result<()> {
-        self.release();
+    /// Afterwards this tensor is stored and does not overlap itself. Nothing else can see its buffer, not even the
+    /// sources. While the buffer is shared, the cheap ways to free it come first:
+    ///
+    /// 1. Materialise the pending work that reads it.
+    /// 2. Evaluate each source, and copy one that is a view of this tensor.
+    /// 3. Copy this tensor.
+    ///
+    /// In another order, `x.assign(s![0], x.select(0, 1)?)` would copy all of `x`, and not one row.
+    pub(super) fn prepare_for_write<const N: usize>(&mut self, sources: [&mut Tensor; N]) -> Result<()> {
+        self.materialize_readers();
         for source in sources {
             if self.is_shared() {
                 source.eval()?;
@@ -82,14 +93,21 @@ impl Tensor {
                 }
             }
         }
-        self.release();
-        let distinct = !self.layout().may_overlap();
-        self.copy_for_writing_unless(distinct)?;
-        self.note_write();
-        Ok(())
+        // Evaluating the sources may have registered more readers.
+        self.materialize_readers();
+        let layout_is_writable = !self.layout().may_overlap();
+        self.copy_on_write(layout_is_writable)
     }
 
-    /// Stores this tensor, broadcast, in a destination of its dtype that it does not depend on. Pending work is fused in.
+    /// Makes this tensor stored, dense and unshared, so that a kernel may write to its buffer.
+    pub(crate) fn make_unique(&mut self) -> Result<()> {
+        self.materialize_readers();
+        let layout_is_writable = self.is_dense();
+        self.copy_on_write(layout_is_writable)
+    }
+
+    /// Stores this tensor, broadcast, in a destination of its dtype that it does not depend on. Pending work is fused
+    /// in.
     pub(super) fn write_into(&self, destination: Strided<'_>) -> Result<()> {
         if destination.layout.numel() == 0 {
             return Ok(());
@@ -98,41 +116,35 @@ impl Tensor {
         source.consume(|fused| Map { fused, outputs: &[destination] }.with_plan(|plan| self.backend().run(plan)))
     }
 
-    /// Whether anything else can see this tensor's storage: another handle, or pending work.
+    /// Whether anything else can see this tensor's node: another handle, or pending work.
     fn is_shared(&self) -> bool {
-        let shared = Arc::strong_count(&self.view.node) > 1;
-        fence(Ordering::Acquire); // whoever dropped the other references has finished launching with them
-        shared
+        let is_shared = Arc::strong_count(&self.view.node) > 1;
+        // Whoever dropped the other references has finished launching with them.
+        fence(Ordering::Acquire);
+        is_shared
     }
 
-    /// Stores the pending work that would cost more to leave in the way of a write.
-    fn release(&self) {
+    fn materialize_readers(&self) {
         if self.is_shared() {
             graph::materialize_readers(self.backend(), &self.view.node);
         }
     }
 
-    /// Makes this tensor evaluated, dense and unshared, so that a kernel may write to its buffer.
-    pub(crate) fn make_unique(&mut self) -> Result<()> {
-        self.release();
-        let dense = self.is_dense();
-        self.copy_for_writing_unless(dense)?;
+    /// Evaluates this tensor for a write. If it is shared, or its layout cannot be written, it moves to a dense copy.
+    fn copy_on_write(&mut self, layout_is_writable: bool) -> Result<()> {
+        let is_shared = self.is_shared();
+        if (layout_is_writable && !is_shared) || self.numel() == 0 {
+            self.eval()?;
+        } else {
+            let copy = self.pending_copy(self.dtype());
+            copy.eval()?;
+            // A node that is still pending was computed straight into the copy, which cost nothing extra.
+            if is_shared && !self.view.node.is_pending() {
+                self.backend().counters().copies_on_write.increment();
+            }
+            self.rearrange(copy);
+        }
         self.note_write();
-        Ok(())
-    }
-
-    /// Evaluates this tensor, and moves it to dense storage of its own unless it is `suitable` and unshared.
-    fn copy_for_writing_unless(&mut self, suitable: bool) -> Result<()> {
-        let shared = self.is_shared();
-        if (suitable && !shared) || self.numel() == 0 {
-            return self.eval();
-        }
-        let copy = self.pending_copy(self.dtype());
-        copy.eval()?;
-        if shared && !self.view.node.is_pending() {
-            self.backend().counters().copies_on_write.increment();
-        }
-        self.rearrange(copy);
         Ok(())
     }
 }

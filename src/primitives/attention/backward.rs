@@ -11,7 +11,7 @@ use super::chunk::{Chunk, ZeroRows, any_of, chunks, finite_or_zero};
 use super::operands::{AttentionOperands, POSITIONS, at_positions};
 use crate::layout::Layout;
 use crate::plan::{Band, Reduction};
-use crate::primitives::matmul::product;
+use crate::primitives::matmul::scaled_matmul;
 use crate::primitives::vjp::{InputGradients, Spec};
 use crate::primitives::{ReducedAxes, Tensor, eval, reduce};
 use crate::{DType, Result};
@@ -43,13 +43,13 @@ pub(super) fn backward(operands: &AttentionOperands, d_output: &Tensor, inputs: 
         };
         let d_chunk = wide.grouped(&at_positions(&d_output, &chunk.queries));
         let [weights, d_scores] = softmax_backward(&wide, &chunk, &d_chunk, is_unused.as_ref())?;
-        add(VALUES, &|_| product(&wide.grouped(&weights).t(), &d_chunk, 1.into()))?;
+        add(VALUES, &|_| scaled_matmul(&wide.grouped(&weights).t(), &d_chunk, 1.into()))?;
         drop(weights);
 
         let d_grouped = wide.grouped(&d_scores);
         let queries = wide.grouped(&at_positions(&finite.queries, &chunk.queries));
         add(QUERIES, &|_| wide.grouped_matmul(&d_grouped, &at_positions(&finite.keys, &chunk.keys), operands.scale))?;
-        add(KEYS, &|_| product(&d_grouped.t(), &queries, operands.scale.into()))?;
+        add(KEYS, &|_| scaled_matmul(&d_grouped.t(), &queries, operands.scale.into()))?;
         add(MASK, &|part| d_scores.sum_to(&Spec { shape: part.shape.clone(), dtype: d_scores.dtype() }))?;
     }
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 use crate::Result;
 use crate::plan::Band;
 use crate::primitives::Tensor;
-use crate::primitives::matmul::product;
+use crate::primitives::matmul::scaled_matmul;
 
 /// The axis along which queries, keys and values have their positions.
 pub(super) const POSITIONS: usize = 2;
@@ -70,7 +70,7 @@ impl AttentionOperands {
     /// `scale * grouped @ per_kv_head`, with a matrix for each query head again.
     pub(super) fn grouped_matmul(&self, grouped: &Tensor, per_kv_head: &Tensor, scale: f64) -> Result<Tensor> {
         let shape = self.per_head(grouped.shape()[2] / self.gqa_factor(), per_kv_head.shape()[3]);
-        Ok(product(grouped, per_kv_head, scale.into())?.reshape_unchecked(&shape))
+        Ok(scaled_matmul(grouped, per_kv_head, scale.into())?.reshape_unchecked(&shape))
     }
 }
 

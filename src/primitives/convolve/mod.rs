@@ -1,105 +1,148 @@
-//! Convolutions. Each of the three here is the gradient of the other two, so they differentiate to any order.
+//! Convolutions. There are three: the forward one, the transposed one, and the gradient of the weights. The VJP of each
+//! is made of the other two, so they differentiate to any order.
 //!
-//! All tensors have their channels last: images are `[images, .., channels]`, and weights `[outputs, .., inputs]`, with
-//! the inputs of one group. They have one float dtype, and none is empty.
+//! All tensors are NHWC. Images are `[images, .., channels]`, and weights are `[outputs, .., inputs]`, with the inputs
+//! of one group. They have one float dtype, and none is empty. A *tap* is one spatial position of a filter, and a
+//! *position* is one pixel of the result.
+//!
+//! | File | Job |
+//! |---|---|
+//! | `implicit_gemm` | The forward convolution and the gradient of the weights, each as one GEMM. |
+//! | `depthwise` | The same two, where each channel has a filter of its own. |
+//! | `transposed` | The transposed convolution, as forward ones. |
+//! | `overlap_add` | The transposed convolution, where the filter is far longer than the input. |
+//!
+//! Those files record nothing on a tape. The VJPs are attached here.
 
+mod depthwise;
 mod implicit_gemm;
 mod overlap_add;
 mod transposed;
 
 use super::Tensor;
 use super::nhwc::Slides;
-use super::vjp::Track;
-use super::vjp::{InputGradients, Spec};
+use super::vjp::{InputGradients, Spec, track_of};
 use crate::Result;
 use crate::layout::Shape;
 
-/// How the weights slide over the images, and into how many groups the channels fall.
+/// How the filter slides over the images, and into how many groups the channels fall.
 #[derive(Debug, Clone)]
 pub(crate) struct ConvGeometry {
     pub slides: Slides,
     pub groups: usize,
 }
 
-/// The window at so many positions along each axis, times the weights. It is lazy, as `linear` is.
+/// The forward convolution, at so many positions along each axis. It is lazy, as `linear` is.
 pub(crate) fn convolve(
     images: &Tensor,
     weight: &Tensor,
     bias: Option<&Tensor>,
-    sliding: &ConvGeometry,
+    geometry: &ConvGeometry,
     positions: &[usize],
 ) -> Result<Tensor> {
     let images = images.with_contiguous_rows();
-    let result = implicit_gemm::forward(
-        &images.detach(),
-        &weight.detach(),
-        bias.map(Tensor::detach).as_ref(),
-        sliding,
-        positions,
-    )?;
+    let result = forward(&images.detach(), &weight.detach(), bias.map(Tensor::detach).as_ref(), geometry, positions)?;
     result.view.node.mark_nhwc();
-    Ok(recorded(result, [&images, weight], bias, sliding, |gradient, [images, weight], sliding, sizes| match images {
-        Some(images) => correlate(images, gradient, sliding, sizes),
-        None => conv_transpose(gradient, weight.expect("one is given"), None, sliding, sizes),
-    }))
+    let vjps = BilinearVjps {
+        of_first: |gradient, weight, geometry, sizes| conv_transpose(gradient, weight, None, geometry, sizes),
+        of_second: |gradient, images, geometry, taps| weight_gradient(images, gradient, geometry, taps),
+    };
+    Ok(vjps.attach(result, &images, weight, bias, geometry))
 }
 
-/// The transposed convolution: it spreads each pixel, times the weights, over images of these sizes.
+/// The transposed convolution: it adds each pixel of `input`, times the filter, to images of these sizes.
 pub(crate) fn conv_transpose(
-    pixels: &Tensor,
+    input: &Tensor,
     weight: &Tensor,
     bias: Option<&Tensor>,
-    sliding: &ConvGeometry,
+    geometry: &ConvGeometry,
     sizes: &[usize],
 ) -> Result<Tensor> {
-    let pixels = pixels.with_contiguous_rows();
+    let input = input.with_contiguous_rows();
     let result =
-        transposed::spread(&pixels.detach(), &weight.detach(), bias.map(Tensor::detach).as_ref(), sliding, sizes)?;
+        transposed::forward(&input.detach(), &weight.detach(), bias.map(Tensor::detach).as_ref(), geometry, sizes)?;
     result.view.node.mark_nhwc();
-    Ok(recorded(result, [&pixels, weight], bias, sliding, |gradient, [pixels, weight], sliding, sizes| match pixels {
-        Some(pixels) => correlate(gradient, pixels, sliding, sizes),
-        None => convolve(gradient, weight.expect("one is given"), None, sliding, sizes),
-    }))
+    let vjps = BilinearVjps {
+        of_first: |gradient, weight, geometry, positions| convolve(gradient, weight, None, geometry, positions),
+        of_second: |gradient, input, geometry, taps| weight_gradient(gradient, input, geometry, taps),
+    };
+    Ok(vjps.attach(result, &input, weight, bias, geometry))
 }
 
-/// The gradient of weights with so many taps, from a convolution's images and the gradient of its results.
-fn correlate(images: &Tensor, results: &Tensor, sliding: &ConvGeometry, taps: &[usize]) -> Result<Tensor> {
+/// The gradient of weights with so many taps, from a convolution's images and the gradient of its result.
+fn weight_gradient(
+    images: &Tensor,
+    result_gradient: &Tensor,
+    geometry: &ConvGeometry,
+    taps: &[usize],
+) -> Result<Tensor> {
     let images = images.with_contiguous_rows();
-    let result = implicit_gemm::of_weights(&images.detach(), &results.detach(), sliding, taps)?;
-    Ok(recorded(
-        result,
-        [&images, results],
-        None,
-        sliding,
-        |gradient, [images, results], sliding, sizes| match images {
-            Some(images) => convolve(images, gradient, None, sliding, sizes),
-            None => conv_transpose(results.expect("one is given"), gradient, None, sliding, sizes),
+    let inputs = images.channels() / geometry.groups;
+    let is_depthwise = depthwise::applies(inputs, result_gradient.channels(), geometry.groups);
+    let compute = if is_depthwise { depthwise::weight_gradient } else { implicit_gemm::weight_gradient };
+    let result = compute(&images.detach(), &result_gradient.detach(), geometry, taps)?;
+    let vjps = BilinearVjps {
+        of_first: |gradient, result_gradient, geometry, sizes| {
+            conv_transpose(result_gradient, gradient, None, geometry, sizes)
         },
-    ))
+        of_second: |gradient, images, geometry, positions| convolve(images, gradient, None, geometry, positions),
+    };
+    Ok(vjps.attach(result, &images, result_gradient, None, geometry))
 }
 
-/// Given the result's gradient and one of the two factors, the gradient of the other, which has these spatial sizes.
-type OfOther = fn(&Tensor, [Option<&Tensor>; 2], &ConvGeometry, &[usize]) -> Result<Tensor>;
-
-fn recorded(
-    result: Tensor,
-    [a, b]: [&Tensor; 2],
+/// The forward convolution of images that have contiguous rows, on no tape.
+fn forward(
+    images: &Tensor,
+    weight: &Tensor,
     bias: Option<&Tensor>,
-    sliding: &ConvGeometry,
-    of_other: OfOther,
-) -> Tensor {
-    let tracks = [a.track(), b.track(), &bias.map_or_else(Track::default, |bias| bias.track.clone())];
-    result.with_vjp(&tracks, |_| {
-        let sizes = [a, b].map(|factor| Shape::from_slice(factor.spatial()));
-        let sliding = sliding.clone();
-        let (a, b) = (a.saved_for(b), b.saved_for(a));
-        move |gradient: Tensor, inputs: &mut InputGradients<'_>| {
-            let gradient = gradient.with_contiguous_rows();
-            gradient.eval()?;
-            let channels = Spec { shape: gradient.shape()[gradient.ndim() - 1..].into(), dtype: gradient.dtype() };
-            inputs.add(2, || gradient.sum_to(&channels))?;
-            inputs.add(1, || of_other(&gradient, [a.as_ref(), None], &sliding, &sizes[1]))?;
-            inputs.add(0, || of_other(&gradient, [None, b.as_ref()], &sliding, &sizes[0]))
-        }
-    })
+    geometry: &ConvGeometry,
+    positions: &[usize],
+) -> Result<Tensor> {
+    if depthwise::applies(weight.channels(), weight.shape()[0], geometry.groups) {
+        depthwise::forward(images, weight, bias, &geometry.slides, positions)
+    } else {
+        implicit_gemm::forward(images, weight, bias, geometry, positions)
+    }
+}
+
+/// The gradient of one operand. It is given the result's gradient, the other operand, and its own spatial sizes.
+type OperandGradient = fn(&Tensor, &Tensor, &ConvGeometry, &[usize]) -> Result<Tensor>;
+
+/// Each convolution is linear in both of its operands, so the gradient of one needs only the other.
+#[derive(Clone, Copy)]
+struct BilinearVjps {
+    of_first: OperandGradient,
+    of_second: OperandGradient,
+}
+
+impl BilinearVjps {
+    fn attach(
+        self,
+        result: Tensor,
+        first: &Tensor,
+        second: &Tensor,
+        bias: Option<&Tensor>,
+        geometry: &ConvGeometry,
+    ) -> Tensor {
+        result.with_vjp(&[first.track(), second.track(), &track_of(bias)], |_| {
+            let first_sizes = Shape::from_slice(first.spatial());
+            let second_sizes = Shape::from_slice(second.spatial());
+            let saved_first = first.saved_for(second);
+            let saved_second = second.saved_for(first);
+            let geometry = geometry.clone();
+            move |gradient: Tensor, inputs: &mut InputGradients<'_>| {
+                let gradient = gradient.with_contiguous_rows();
+                gradient.eval()?;
+                let bias = Spec { shape: Shape::from_slice(&[gradient.channels()]), dtype: gradient.dtype() };
+                inputs.add(2, || gradient.sum_to(&bias))?;
+                if let Some(first) = &saved_first {
+                    inputs.add(1, || (self.of_second)(&gradient, first, &geometry, &second_sizes))?;
+                }
+                if let Some(second) = &saved_second {
+                    inputs.add(0, || (self.of_first)(&gradient, second, &geometry, &first_sizes))?;
+                }
+                Ok(())
+            }
+        })
+    }
 }

@@ -1,38 +1,35 @@
-//! The transposed convolution, as ordinary ones with the taps reversed. Nothing here is on a tape.
+//! The transposed convolution, as forward ones with the filter flipped: a polyphase decomposition.
 //!
 //! With a step of 2, the even results come from the even taps alone, and the odd ones from the odd taps. Each such
-//! *phase* is a convolution with a step of 1, so no zero is ever multiplied. Phases that have equally many taps share a
-//! launch, as further channels, which makes at most two launches for each axis.
+//! *phase* is a convolution with a step of 1, so no inserted zero is ever multiplied. Phases that have equally many
+//! taps share a launch, as further channels. That makes at most two launches for each axis.
 
-use super::super::Tensor;
-use super::super::nhwc::Slide;
-use super::overlap_add::{chunk_length, spread_in_chunks};
-use super::{ConvGeometry, implicit_gemm};
+use super::{ConvGeometry, overlap_add};
 use crate::Result;
 use crate::layout::{Layout, Shape};
 use crate::plan::Strided;
+use crate::primitives::Tensor;
+use crate::primitives::nhwc::Slide;
 
-/// From this many results for each pixel along an axis, a convolution would multiply mostly padding.
-const WASTEFUL: usize = 3;
+/// From this many results for each input pixel along an axis, a forward convolution would multiply mostly padding.
+const WASTEFUL_RATIO: usize = 3;
 
-/// Neighbouring phases of one axis. Phase `p` has the taps `p`, `p + period` and so on.
+/// Neighbouring phases of one axis that have equally many taps. Phase `p` has the taps `p`, `p + period` and so on.
 #[derive(Clone, Copy)]
 struct Phases {
     first: usize,
     count: usize,
     period: usize,
+    /// The taps in each phase.
     taps: usize,
-    /// The pixels between those that a phase's taps read.
+    /// The distance between the input pixels that a phase's taps read.
     dilation: usize,
 }
 
 impl Phases {
+    /// The phases of an axis with so many taps: those that have one tap more, and then the rest.
     fn of(slide: &Slide, taps: usize) -> Vec<Phases> {
-        let mut common = slide.step;
-        let mut rest = slide.dilation;
-        while rest > 0 {
-            (common, rest) = (rest, common % rest);
-        }
+        let common = gcd(slide.step, slide.dilation);
         let period = slide.step / common;
         let dilation = slide.dilation / common;
         let longer = Phases { first: 0, count: taps % period, period, taps: taps / period + 1, dilation };
@@ -40,104 +37,143 @@ impl Phases {
         [longer, shorter].into_iter().filter(|phases| phases.count > 0 && phases.taps > 0).collect()
     }
 
+    /// The distance in input pixels from a phase's first tap to its last.
     fn reach(&self) -> usize {
         (self.taps - 1) * self.dilation
     }
+
+    /// The forward convolution that gives these phases, less their first `skipped` results.
+    fn slide(&self, skipped: isize) -> Slide {
+        Slide { step: 1, dilation: self.dilation, before: self.reach() as isize - skipped }
+    }
 }
 
-/// The pixels have contiguous rows.
-pub(super) fn spread(
-    pixels: &Tensor,
+fn gcd(a: usize, b: usize) -> usize {
+    if b == 0 { a } else { gcd(b, a % b) }
+}
+
+/// The transposed convolution to images of these sizes. The input has contiguous rows.
+pub(super) fn forward(
+    input: &Tensor,
     weight: &Tensor,
     bias: Option<&Tensor>,
-    sliding: &ConvGeometry,
+    geometry: &ConvGeometry,
     sizes: &[usize],
 ) -> Result<Tensor> {
-    let slides = &sliding.slides;
-    let groups = sliding.groups;
+    let ConvGeometry { slides, groups } = geometry;
     let taps = weight.spatial();
-    let by_axis: Vec<_> = slides.iter().zip(taps).map(|(slide, &taps)| Phases::of(slide, taps)).collect();
-    let convolve = |phases: &[Phases], skipped: &dyn Fn(usize) -> isize, bias, positions: &[usize]| {
-        let slides = phases.iter().enumerate().map(|(axis, phases)| Slide {
-            step: 1,
-            dilation: phases.dilation,
-            before: phases.reach() as isize - skipped(axis),
-        });
-        let sliding = ConvGeometry { slides: slides.collect(), groups };
-        implicit_gemm::forward(pixels, &reversed(weight, phases, groups), bias, &sliding, positions)
-    };
-    let has_no_stride = slides.iter().all(|slide| slide.step == 1);
-    let is_wasteful = |&axis: &usize| {
-        let count = pixels.spatial()[axis];
-        let results = if has_no_stride { sizes[axis] } else { count + by_axis[axis][0].reach() };
-        results >= WASTEFUL * count && chunk_length(&slides[axis], count) < taps[axis]
-    };
-    if let Some(axis) = (0..slides.len()).find(is_wasteful) {
-        return spread_in_chunks(pixels, weight, bias, sliding, sizes, axis);
-    }
-    if has_no_stride {
-        return convolve(&by_axis.concat(), &|axis| slides[axis].before, bias, sizes);
+    let phases_by_axis: Vec<_> = slides.iter().zip(taps).map(|(slide, &taps)| Phases::of(slide, taps)).collect();
+    let has_one_phase = slides.iter().all(|slide| slide.step == 1);
+
+    for (axis, &pixels) in input.spatial().iter().enumerate() {
+        let results = if has_one_phase { sizes[axis] } else { pixels + phases_by_axis[axis][0].reach() };
+        if results >= WASTEFUL_RATIO * pixels && overlap_add::chunk_length(&slides[axis], pixels) < taps[axis] {
+            return overlap_add::forward(input, weight, bias, geometry, sizes, axis);
+        }
     }
 
-    // The phases are woven into images that still have their padding.
-    let inputs = weight.shape()[weight.ndim() - 1];
-    let dtype = pixels.dtype();
-    let mut lengths = Shape::new();
-    let mut is_covered = true;
-    for (axis, &Slide { step, dilation, before }) in slides.iter().enumerate() {
-        let reached = (pixels.spatial()[axis] - 1) * step + (taps[axis] - 1) * dilation + 1;
-        lengths.push(reached.max(before.unsigned_abs() + sizes[axis]));
-        is_covered &= dilation == 1 && taps[axis] >= step && lengths[axis] == reached;
+    if has_one_phase {
+        let phases = phases_by_axis.concat();
+        let slides = phases.iter().zip(slides).map(|(phases, slide)| phases.slide(slide.before)).collect();
+        let geometry = ConvGeometry { slides, groups: *groups };
+        return super::forward(input, &flipped_weight(weight, &phases, *groups), bias, &geometry, sizes);
     }
-    let shape = pixels.shape_of_images(&lengths, groups * inputs);
-    let woven = match is_covered {
-        true => Tensor::produce(&shape, dtype, pixels.device(), |_| Ok(()))?,
-        false => Tensor::zeros_unchecked(&shape, dtype, pixels.device()),
-    };
-    let mut choices = vec![vec![]];
-    for options in &by_axis {
-        choices =
-            choices.iter().flat_map(|chosen| options.iter().map(move |next| [chosen, &[*next][..]].concat())).collect();
+
+    let mut result = interleave_phases(input, weight, geometry, &phases_by_axis, sizes)?;
+    for (axis, slide) in slides.iter().enumerate() {
+        result = result.narrow_unchecked(axis + 1, slide.before.unsigned_abs(), sizes[axis]);
     }
-    for phases in choices {
-        let positions: Shape =
-            phases.iter().zip(pixels.spatial()).map(|(phases, size)| size + phases.reach()).collect();
-        // It is laid out as the results are: images, positions, groups, phases and channels.
-        let whole = woven.layout();
-        let last = shape.len() - 1;
-        let mut part = Layout { shape: pixels.shape_of_images(&positions, inputs), ..whole.clone() };
-        part = part.insert_axis(last, groups, inputs as isize);
-        for (axis, (phases, slide)) in phases.iter().zip(slides).enumerate() {
-            let stride = whole.strides[axis + 1];
-            part.strides[axis + 1] = stride * slide.step as isize;
-            part.offset += phases.first * slide.dilation * stride.unsigned_abs();
-            part = part.insert_axis(last + 1 + axis, phases.count, stride * slide.dilation as isize);
-        }
-        let results = convolve(&phases, &|_| 0, None, &positions)?;
-        results.reshape_unchecked(&part.shape).write_into(Strided { layout: part, ..woven.stored()? })?;
-    }
-    let cropped = (0..sizes.len())
-        .fold(woven, |images, axis| images.narrow_unchecked(axis + 1, slides[axis].before.unsigned_abs(), sizes[axis]));
-    Ok(bias.map_or(cropped.clone(), |bias| cropped.add_unchecked(bias)))
+    Ok(match bias {
+        Some(bias) => result.add_unchecked(bias),
+        None => result,
+    })
 }
 
-/// The weights of the convolution that gives these phases: `[groups * phases * inputs, taps.., outputs]`, pending.
-fn reversed(weight: &Tensor, phases: &[Phases], groups: usize) -> Tensor {
+/// Computes every phase, and writes each to its places in images that still have their padding.
+fn interleave_phases(
+    input: &Tensor,
+    weight: &Tensor,
+    geometry: &ConvGeometry,
+    phases_by_axis: &[Vec<Phases>],
+    sizes: &[usize],
+) -> Result<Tensor> {
+    let ConvGeometry { slides, groups } = geometry;
+    let mut padded_sizes = Shape::new();
+    let mut is_fully_written = true;
+    for (axis, &Slide { step, dilation, before }) in slides.iter().enumerate() {
+        let taps = weight.spatial()[axis];
+        let reached = (input.spatial()[axis] - 1) * step + (taps - 1) * dilation + 1;
+        padded_sizes.push(reached.max(before.unsigned_abs() + sizes[axis]));
+        is_fully_written &= dilation == 1 && taps >= step && padded_sizes[axis] == reached;
+    }
+    let shape = input.nhwc_shape(&padded_sizes, groups * weight.channels());
+    let padded = if is_fully_written {
+        Tensor::uninitialized(&shape, input.dtype(), input.device())?
+    } else {
+        Tensor::zeros_unchecked(&shape, input.dtype(), input.device())
+    };
+
+    for phases in cartesian_product(phases_by_axis) {
+        let positions: Shape = phases.iter().zip(input.spatial()).map(|(phases, size)| size + phases.reach()).collect();
+        let phase_shape = input.nhwc_shape(&positions, weight.channels());
+        let places = places_of_phases(padded.layout(), phase_shape, &phases, geometry);
+        let unstrided = ConvGeometry { slides: phases.iter().map(|phases| phases.slide(0)).collect(), groups: *groups };
+        let results = super::forward(input, &flipped_weight(weight, &phases, *groups), None, &unstrided, &positions)?;
+        results.reshape_unchecked(&places.shape).write_into(Strided { layout: places, ..padded.stored()? })?;
+    }
+    Ok(padded)
+}
+
+/// Every way to choose one run of phases for each axis.
+fn cartesian_product(phases_by_axis: &[Vec<Phases>]) -> Vec<Vec<Phases>> {
+    let mut choices = vec![Vec::new()];
+    for options in phases_by_axis {
+        let extend = |chosen: &Vec<Phases>, next: &Phases| [&chosen[..], &[*next]].concat();
+        choices = choices.iter().flat_map(|chosen| options.iter().map(move |next| extend(chosen, next))).collect();
+    }
+    choices
+}
+
+/// Where the results of these phases go in `whole`. One phase of one group has `phase_shape`.
+///
+/// The layout's axes are in the order of the results: images, positions, groups, phases and channels.
+fn places_of_phases(whole: &Layout, phase_shape: Shape, phases: &[Phases], geometry: &ConvGeometry) -> Layout {
+    let group_axis = phase_shape.len() - 1;
+    let channels = phase_shape[group_axis];
+    let mut places = Layout { shape: phase_shape, ..whole.clone() };
+    places = places.insert_axis(group_axis, geometry.groups, channels as isize);
+    for (axis, (phases, slide)) in phases.iter().zip(&geometry.slides).enumerate() {
+        let stride = whole.strides[axis + 1];
+        places.strides[axis + 1] = stride * slide.step as isize;
+        places.offset += phases.first * slide.dilation * stride.unsigned_abs();
+        places = places.insert_axis(group_axis + 1 + axis, phases.count, stride * slide.dilation as isize);
+    }
+    places
+}
+
+/// The weights of the forward convolution that gives these phases: `[groups * phases * inputs, taps.., outputs]`.
+///
+/// The taps are flipped, and inputs and outputs change places. It is pending.
+fn flipped_weight(weight: &Tensor, phases: &[Phases], groups: usize) -> Tensor {
     let whole = weight.layout();
-    let last = weight.ndim() - 1;
     let outputs = whole.shape[0] / groups;
-    let inputs = whole.shape[last];
-    let along = || phases.iter().zip(&whole.strides[1..]);
-    let axes = [(groups, outputs as isize * whole.strides[0])]
+    let output_stride = whole.strides[0];
+    let inputs = weight.channels();
+    let input_stride = whole.strides[weight.ndim() - 1];
+    let spatial_axes = || phases.iter().zip(&whole.strides[1..]);
+
+    let axes = [(groups, outputs as isize * output_stride)]
         .into_iter()
-        .chain(along().map(|(phases, &stride)| (phases.count, stride)))
-        .chain([(inputs, whole.strides[last])])
-        .chain(along().map(|(phases, stride)| (phases.taps, -stride * phases.period as isize)))
-        .chain([(outputs, whole.strides[0])]);
+        .chain(spatial_axes().map(|(phases, &stride)| (phases.count, stride)))
+        .chain([(inputs, input_stride)])
+        .chain(spatial_axes().map(|(phases, stride)| (phases.taps, -stride * phases.period as isize)))
+        .chain([(outputs, output_stride)]);
     let (shape, strides) = axes.unzip();
-    let start = along().map(|(phases, stride)| (phases.first + (phases.taps - 1) * phases.period) as isize * stride);
-    let picked = weight.with_layout(Layout { shape, strides, offset: whole.offset.wrapping_add_signed(start.sum()) });
-    let count = phases.iter().fold(groups * inputs, |count, phases| count * phases.count);
-    let shape: Shape = [count].into_iter().chain(phases.iter().map(|phases| phases.taps)).chain([outputs]).collect();
-    picked.pending_copy(weight.dtype()).with_layout(Layout::contiguous(&shape))
+    let last_tap = |phases: &Phases| (phases.first + (phases.taps - 1) * phases.period) as isize;
+    let start = spatial_axes().map(|(phases, stride)| last_tap(phases) * stride).sum();
+    let flipped = weight.with_layout(Layout { shape, strides, offset: whole.offset.wrapping_add_signed(start) });
+
+    let filters = groups * inputs * phases.iter().map(|phases| phases.count).product::<usize>();
+    let shape: Shape = [filters].into_iter().chain(phases.iter().map(|phases| phases.taps)).chain([outputs]).collect();
+    flipped.pending_copy(weight.dtype()).with_layout(Layout::contiguous(&shape))
 }

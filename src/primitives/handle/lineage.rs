@@ -1,11 +1,12 @@
-//! How an optimiser tells its own parameter from another model's of the same name.
+//! Lets an optimiser notice that it is being used on two models, whose parameters have the same names.
 //!
 //! Tensors are values, and between steps the caller may replace a parameter by anything. So there is no identity to
-//! compare. A step stamps the parameter, and copies and elementwise results such as `x.clamp(-1, 1)` inherit the stamp.
-//! A parameter without the last stamp is taken for a replacement, unless one of two things shows a second model:
+//! compare. Instead, a step *stamps* the parameter. Copies, and elementwise results such as `x.clamp(-1, 1)`, inherit
+//! the stamp. A parameter without the latest stamp is taken for a replacement, unless one of two things shows a second
+//! model:
 //!
-//! - The very handle that was stepped last still exists.
-//! - It descends from a parameter that had been replaced by an unrelated one, so the two are taking turns.
+//! - The very handle that was stepped last still exists, so it was not replaced.
+//! - The parameter descends from one that was replaced earlier, so two models are taking turns.
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -14,7 +15,7 @@ use std::sync::{Arc, Weak};
 use super::Tensor;
 
 /// The most models that are noticed to take turns.
-const REMEMBERED: usize = 16;
+const MAX_REPLACED: usize = 16;
 
 /// The first and the last step that a value descends from. Steps are numbered across all optimisers.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -23,7 +24,7 @@ pub(super) struct Stamp {
     last: u64,
 }
 
-/// Held by the handle that was stepped, and by no clone of it.
+/// Held by the handle that was stepped, and by no clone of it. It shows the optimiser whether that handle still exists.
 #[derive(Default)]
 pub(super) struct SteppedToken(Option<Arc<()>>);
 
@@ -36,13 +37,15 @@ impl Clone for SteppedToken {
 /// An optimiser's record of the parameters that it has stepped under one name.
 #[derive(Debug, Default)]
 pub(crate) struct Lineage {
+    /// The stamp of the latest step.
     stamp: Option<Stamp>,
-    holder: Weak<()>,
+    /// The token of the handle that was stepped then.
+    token: Weak<()>,
     /// The first steps of the parameters that unrelated ones have replaced, the latest first.
     replaced: VecDeque<u64>,
 }
 
-/// A clone of an optimiser may go on with a model of its own.
+/// A clone starts with no record, since a cloned optimiser may go on with a model of its own.
 impl Clone for Lineage {
     fn clone(&self) -> Lineage {
         Lineage::default()
@@ -54,17 +57,21 @@ impl Lineage {
         static STEPS: AtomicU64 = AtomicU64::new(0);
         let last = STEPS.fetch_add(1, Relaxed);
         let stamp = Stamp { first: parameter.marks.stamp.map_or(last, |stamp| stamp.first), last };
-        if let Some(earlier) = self.stamp.replace(stamp).filter(|earlier| earlier.first != stamp.first) {
-            self.replaced.truncate(REMEMBERED - 1);
+        if let Some(earlier) = self.stamp.replace(stamp)
+            && earlier.first != stamp.first
+        {
+            self.replaced.truncate(MAX_REPLACED - 1);
             self.replaced.push_front(earlier.first);
         }
         parameter.marks.stamp = Some(stamp);
-        self.holder = Arc::downgrade(parameter.marks.stepped.0.insert(Arc::new(())));
+        let token = parameter.marks.stepped.0.insert(Arc::new(()));
+        self.token = Arc::downgrade(token);
     }
 
-    pub fn is_another_model_s(&self, parameter: &Tensor) -> bool {
+    pub fn belongs_to_another_model(&self, parameter: &Tensor) -> bool {
         let stamp = parameter.marks.stamp;
-        let has_returned = stamp.is_some_and(|stamp| self.replaced.contains(&stamp.first));
-        stamp != self.stamp && (self.holder.strong_count() > 0 || has_returned)
+        let was_replaced_before = stamp.is_some_and(|stamp| self.replaced.contains(&stamp.first));
+        let stepped_handle_exists = self.token.strong_count() > 0;
+        stamp != self.stamp && (stepped_handle_exists || was_replaced_before)
     }
 }

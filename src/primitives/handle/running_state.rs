@@ -32,19 +32,21 @@ impl Slot {
     }
 }
 
-/// Which handle to a tensor of the state this is.
+/// Who has a handle to a tensor of the running state. That decides what an update, or any other write, does.
 #[derive(Clone, Copy, PartialEq)]
 enum Holder {
-    /// The model's own.
+    /// The model itself. An update changes the tensor, and a write clears the slot.
     Model,
-    /// A clone of that. It is a value of its own, and what happens to it stays with it.
+    /// A clone of the model's handle. It is a value of its own, and nothing that happens to it reaches the slot.
     Clone,
-    /// That of a whole model in another dtype, or on another device.
+    /// The whole model in another dtype, or on another device. An update goes to the slot, and a write is an error.
     ConvertedModel,
-    /// Any other converted copy, an input of `checkpoint`, or a clone of these three.
+    /// Any other converted copy, an input of `checkpoint`, or a clone of a handle that forwards its updates. An update
+    /// goes to the slot, and a write does not.
     StandIn,
 }
 
+/// The mark on a tensor of the running state.
 pub(super) struct StateLink {
     slot: Weak<Mutex<Slot>>,
     holder: Holder,
@@ -52,13 +54,13 @@ pub(super) struct StateLink {
 
 impl Clone for StateLink {
     fn clone(&self) -> StateLink {
-        let holder = if self.forwards() { Holder::StandIn } else { Holder::Clone };
+        let holder = if self.forwards_updates() { Holder::StandIn } else { Holder::Clone };
         StateLink { slot: self.slot.clone(), holder }
     }
 }
 
 impl StateLink {
-    fn forwards(&self) -> bool {
+    fn forwards_updates(&self) -> bool {
         matches!(self.holder, Holder::ConvertedModel | Holder::StandIn)
     }
 
@@ -94,7 +96,7 @@ impl WatchedState {
 
     /// Whether `state` is still the watched tensor, and not a copy that has had the updates, or something else.
     pub fn watches(&self, state: &Tensor) -> bool {
-        state.open_slot().is_some_and(|(slot, link)| Arc::ptr_eq(&slot, &self.0) && !link.forwards())
+        state.open_slot().is_some_and(|(slot, link)| Arc::ptr_eq(&slot, &self.0) && !link.forwards_updates())
     }
 
     pub fn close(self) -> Slot {
@@ -102,7 +104,8 @@ impl WatchedState {
     }
 }
 
-/// An update of running state, in two phases, so that a layer can evaluate several before it changes any.
+/// An update of running state. It is made and then committed, so that a layer can evaluate several before it changes
+/// any.
 pub(crate) struct StateUpdate {
     /// The new state, pending.
     pub value: Tensor,
@@ -120,7 +123,7 @@ impl StateUpdate {
 
     pub fn commit(self, state: &mut Tensor) {
         match state.open_slot() {
-            Some((slot, link)) if link.forwards() => {
+            Some((slot, link)) if link.forwards_updates() => {
                 lock(&slot).updates.push(self.update);
                 state.rearrange(self.value);
             }
@@ -142,6 +145,8 @@ impl Tensor {
 
     /// Notes that this copy is part of a whole converted model.
     pub(crate) fn mark_as_converted_model(&mut self) {
-        self.marks.state.iter_mut().for_each(|link| link.holder = Holder::ConvertedModel);
+        if let Some(link) = &mut self.marks.state {
+            link.holder = Holder::ConvertedModel;
+        }
     }
 }

@@ -1,134 +1,73 @@
-//! Triangular systems, and the factorisations that lead to them.
+//! Triangular solves, by recursive forward or back substitution: BLAS's `trsm`.
 
-use super::work_matrix::{WorkMatrix, half, run, stacked, unstacked, where_row};
+use super::work_matrix::{WorkMatrix, batch_shape, flatten_batch, run_stage, split_point, unflatten_batch};
 use crate::Result;
 use crate::layout::{Shape, broadcast_shapes};
-use crate::ops::Binary;
 use crate::plan::{Factor, Stage};
 use crate::primitives::Tensor;
 
-/// The most columns that one kernel factors. A tall panel of LU should stay in a core's cache.
-const CHOLESKY_LEAF: usize = 64;
-const LU_LEAF: usize = 32;
-/// Cholesky's updates also compute the upper half of their top square, so none is wider than this.
-const CHOLESKY_BLOCK: usize = 256;
+/// Which part of a square matrix a solve reads.
+#[derive(Clone, Copy)]
+pub(super) struct Triangle {
+    pub is_upper: bool,
+    /// Whether the diagonal is taken to be ones.
+    pub is_unit: bool,
+}
 
-/// Solves in place.
-pub(super) fn substitute(triangle: &WorkMatrix, b: &WorkMatrix, is_upper: bool, is_unit: bool) -> Result<()> {
-    let [n, _] = triangle.sizes();
+impl Triangle {
+    pub const LOWER: Triangle = Triangle { is_upper: false, is_unit: false };
+    pub const UPPER: Triangle = Triangle { is_upper: true, is_unit: false };
+    pub const UNIT_LOWER: Triangle = Triangle { is_upper: false, is_unit: true };
+    pub const UNIT_UPPER: Triangle = Triangle { is_upper: true, is_unit: true };
+}
+
+pub(crate) fn solve_triangular(a: &Tensor, b: &Tensor, is_upper: bool, is_unit: bool) -> Result<Tensor> {
+    let batch = CommonBatch::of(a, b);
+    let b = batch.expand(b);
+    let x = WorkMatrix::row_major(&flatten_batch(&b))?;
+    substitute(&batch.read_only(a)?, Triangle { is_upper, is_unit }, &x)?;
+    Ok(unflatten_batch(&x.0, &b))
+}
+
+/// Solves `a x = b` with a triangle of `a`, and writes `x` over `b`.
+pub(super) fn substitute(a: &WorkMatrix, triangle: Triangle, b: &WorkMatrix) -> Result<()> {
+    let n = a.rows();
     if n <= Factor::MOST_SUBSTITUTED {
-        // Read from its far corner, an upper triangle is a lower one.
-        let [b, triangle] = match is_upper {
-            true => [WorkMatrix(b.0.flip_unchecked(1)), WorkMatrix(triangle.0.flip_unchecked(1).flip_unchecked(2))],
-            false => [b.clone(), triangle.clone()],
-        };
-        return run(Stage::Substitute { is_unit }, &[&b, &triangle]);
+        let stage = Stage::Substitute { is_unit: triangle.is_unit };
+        if !triangle.is_upper {
+            return run_stage(stage, &[b, a]);
+        }
+        // The kernel reads a lower triangle. With its rows and columns flipped, an upper triangle is one.
+        let b = WorkMatrix(b.0.flip_unchecked(1));
+        let a = WorkMatrix(a.0.flip_unchecked(1).flip_unchecked(2));
+        return run_stage(stage, &[&b, &a]);
     }
-    let cut = half(n, Factor::MOST_SUBSTITUTED);
-    let (first, second) = if is_upper { (cut..n, 0..cut) } else { (0..cut, cut..n) };
-    let known = b.block(first.clone(), ..);
+    let split = split_point(n, Factor::MOST_SUBSTITUTED);
+    let (first, second) = if triangle.is_upper { (split..n, 0..split) } else { (0..split, split..n) };
+    let solved = b.block(first.clone(), ..);
     let rest = b.block(second.clone(), ..);
-    substitute(&triangle.block(first.clone(), first.clone()), &known, is_upper, is_unit)?;
-    rest.subtract_product(&triangle.block(second.clone(), first), &known)?;
-    substitute(&triangle.block(second.clone(), second), &rest, is_upper, is_unit)
+    substitute(&a.block(first.clone(), first.clone()), triangle, &solved)?;
+    rest.sub_matmul(&a.block(second.clone(), first), &solved)?;
+    substitute(&a.block(second.clone(), second), triangle, &rest)
 }
 
-/// `b` with the batches of both, and a way to give those to an operand that is only read.
-fn joined(a: &Tensor, b: &Tensor) -> (Tensor, impl Fn(&Tensor) -> Result<WorkMatrix>) {
-    let batch =
-        broadcast_shapes(&a.shape()[..a.ndim() - 2], &b.shape()[..b.ndim() - 2]).expect("the batches broadcast");
-    let spread = move |x: &Tensor| {
-        x.detach().expand_unchecked(&batch.iter().chain(&x.shape()[x.ndim() - 2..]).copied().collect::<Shape>())
-    };
-    (spread(b), move |x: &Tensor| x.eval().map(|()| WorkMatrix(stacked(&spread(x)))))
-}
+/// The batch axes that the two sides of a system broadcast to.
+pub(super) struct CommonBatch(Shape);
 
-pub(crate) fn solve_triangular(triangle: &Tensor, b: &Tensor, is_upper: bool, is_unit: bool) -> Result<Tensor> {
-    let (b, spread) = joined(triangle, b);
-    let x = WorkMatrix::by_rows(&stacked(&b))?;
-    substitute(&spread(triangle)?, &x, is_upper, is_unit)?;
-    Ok(unstacked(&x.0, &b))
-}
-
-/// The lower factor, from the lower half. A matrix that is not positive definite gets NaN on its diagonal.
-pub(crate) fn cholesky(a: &Tensor) -> Result<Tensor> {
-    let sheet = WorkMatrix::of(&stacked(a))?;
-    let [n, _] = sheet.sizes();
-    for start in (0..n).step_by(CHOLESKY_BLOCK) {
-        continue_cholesky(&sheet.block(start.., ..n.min(start + CHOLESKY_BLOCK)), start)?;
+impl CommonBatch {
+    pub fn of(a: &Tensor, b: &Tensor) -> CommonBatch {
+        CommonBatch(broadcast_shapes(batch_shape(a), batch_shape(b)).expect("the batches broadcast"))
     }
-    let is_above = where_row(Binary::Gt, [n, n], a);
-    Ok(unstacked(&sheet.0.t().masked_fill_unchecked(&is_above, 0).t(), a))
-}
 
-/// Factors the columns from `done` on, whose diagonal starts in the first row.
-fn continue_cholesky(a: &WorkMatrix, done: usize) -> Result<()> {
-    let panel = a.block(.., done..);
-    let width = a.sizes()[1] - done;
-    if done > 0 {
-        panel.subtract_product(&a.block(.., ..done), &a.block(..width, ..done).t())?;
+    /// A view of the matrices with these batch axes, on no tape.
+    pub fn expand(&self, matrices: &Tensor) -> Tensor {
+        let shape: Shape = self.0.iter().chain(&matrices.shape()[matrices.ndim() - 2..]).copied().collect();
+        matrices.detach().expand_unchecked(&shape)
     }
-    if width <= CHOLESKY_LEAF {
-        let square = panel.block(..width, ..);
-        run(Stage::Cholesky, &[&square])?;
-        return substitute(&square, &panel.block(width.., ..).t(), false, false);
+
+    /// The matrices as an operand that is only read. It may share its buffer with them.
+    pub fn read_only(&self, matrices: &Tensor) -> Result<WorkMatrix> {
+        matrices.eval()?;
+        Ok(WorkMatrix(flatten_batch(&self.expand(matrices))))
     }
-    let cut = half(width, CHOLESKY_LEAF);
-    continue_cholesky(&panel.block(.., ..cut), 0)?;
-    continue_cholesky(&panel.block(cut.., ..), cut)
-}
-
-/// L and U in one matrix, and a column of pivots as [`Stage::Eliminate`] has them.
-pub(crate) fn lu(a: &Tensor) -> Result<[Tensor; 2]> {
-    let sheet = WorkMatrix::of(&stacked(a))?;
-    let [rows, columns] = sheet.sizes();
-    let pivots = sheet.zeros(rows.min(columns), 1)?;
-    eliminate(&sheet, &pivots)?;
-    Ok([unstacked(&sheet.0, a), unstacked(&pivots.0, a)])
-}
-
-fn eliminate(a: &WorkMatrix, pivots: &WorkMatrix) -> Result<()> {
-    let [rows, columns] = a.sizes();
-    let [count, _] = pivots.sizes();
-    if count == 0 || columns <= LU_LEAF.min(rows) {
-        return run(Stage::Eliminate, &[a, pivots]);
-    }
-    let cut = if count <= LU_LEAF { count } else { half(count, LU_LEAF) };
-    let first = pivots.block(..cut, ..);
-    let second = pivots.block(cut.., ..);
-    let beside = a.block(..cut, cut..);
-    let below = a.block(cut.., ..cut);
-    let rest = a.block(cut.., cut..);
-    eliminate(&a.block(.., ..cut), &first)?;
-    run(Stage::Swap { undoes: false }, &[&a.block(.., cut..), &first])?;
-    substitute(&a.block(..cut, ..cut), &beside, false, true)?;
-    rest.subtract_product(&below, &beside)?;
-    eliminate(&rest, &second)?;
-    run(Stage::Swap { undoes: false }, &[&below, &second])
-}
-
-/// Solves with a square matrix that `lu` has factored, or with its transpose.
-pub(crate) fn solve_lu([packed, pivots]: &[Tensor; 2], b: &Tensor, is_transposed: bool) -> Result<Tensor> {
-    let (b, spread) = joined(packed, b);
-    let x = WorkMatrix::by_rows(&stacked(&b))?;
-    let packed = spread(packed)?;
-    let pivots = spread(pivots)?;
-    if is_transposed {
-        substitute(&packed.t(), &x, false, false)?;
-        substitute(&packed.t(), &x, true, true)?;
-        run(Stage::Swap { undoes: true }, &[&x, &pivots])?;
-    } else {
-        run(Stage::Swap { undoes: false }, &[&x, &pivots])?;
-        substitute(&packed, &x, false, true)?;
-        substitute(&packed, &x, true, false)?;
-    }
-    Ok(unstacked(&x.0, &b))
-}
-
-/// The permutation matrix P, of this size, for which the factored matrix is P L U.
-pub(crate) fn undo_pivots(pivots: &Tensor, size: usize) -> Result<Tensor> {
-    let swaps = WorkMatrix(stacked(pivots));
-    let permutation = swaps.identity(size, size)?;
-    run(Stage::Swap { undoes: true }, &[&permutation, &swaps])?;
-    Ok(unstacked(&permutation.0, pivots))
 }

@@ -1,4 +1,4 @@
-//! The matrices that a factorisation works in.
+//! The matrices that a factorisation works on in place, as LAPACK does.
 
 use std::ops::{Bound, RangeBounds};
 
@@ -7,75 +7,66 @@ use crate::layout::{Layout, Shape};
 use crate::ops::Binary;
 use crate::plan::{Factor, Plan, Stage};
 use crate::primitives::elementwise::RightOperand;
-use crate::primitives::matmul::product;
 use crate::primitives::{Factors, Tensor};
 
-const CACHE_LINE: usize = 64;
+const CACHE_LINE_BYTES: usize = 64;
+/// Rows of fewer cache lines than this are not padded.
+const MIN_PADDED_LINES: usize = 16;
 
-/// A view `[batches, rows, columns]` of stored matrices that nothing else can see, so it is written without the gate.
-/// Pending work must not outlive a write to what it reads.
+/// A view `[batches, rows, columns]` of stored matrices that no user's tensor can see.
+///
+/// Unlike a `Tensor`, it has no copy-on-write: a write to a block shows through every other view. So pending work must
+/// not outlive a write to what it reads.
 #[derive(Clone)]
 pub(super) struct WorkMatrix(pub Tensor);
 
-/// The matrices along one batch axis, off the tapes.
-pub(super) fn stacked(x: &Tensor) -> Tensor {
-    let (batch, sizes) = x.shape().split_at(x.ndim() - 2);
-    x.detach().reshape_unchecked(&[batch.iter().product(), sizes[0], sizes[1]])
-}
-
-/// A result with the batch axes of `like` again.
-pub(super) fn unstacked(x: &Tensor, like: &Tensor) -> Tensor {
-    x.reshape_unchecked(&like.shape()[..like.ndim() - 2].iter().chain(&x.shape()[1..]).copied().collect::<Shape>())
-}
-
-/// Whether each element's row stands in this relation to its column.
-pub(super) fn where_row(relation: Binary, [rows, columns]: [usize; 2], like: &Tensor) -> Tensor {
-    (&Tensor::positions(&[columns], like.device())).apply_to(&Tensor::positions(&[rows, 1], like.device()), relation)
-}
-
 impl WorkMatrix {
-    /// A copy with contiguous columns.
-    pub fn of(source: &Tensor) -> Result<WorkMatrix> {
-        WorkMatrix::by_rows(&source.t()).map(|copy| copy.t())
+    /// A copy of `[batches, rows, columns]` with contiguous columns.
+    pub fn column_major(source: &Tensor) -> Result<WorkMatrix> {
+        Ok(WorkMatrix::row_major(&source.t())?.t())
     }
 
-    /// A copy with contiguous rows. Long ones are an odd number of cache lines apart, so that they use every set of a cache.
-    pub fn by_rows(source: &Tensor) -> Result<WorkMatrix> {
-        let (&[batches, rows, columns], line) = (source.shape(), CACHE_LINE / source.dtype().size()) else {
-            unreachable!("the matrices are stacked");
-        };
-        let pitch = if columns < 16 * line { columns } else { (columns.div_ceil(line) | 1) * line };
-        let padded = Tensor::produce(&[batches, rows, pitch], source.dtype(), source.device(), |_| Ok(()))?;
-        let sheet = WorkMatrix(padded).block(.., ..columns);
-        sheet.assign(source).map(|()| sheet)
+    /// A copy of `[batches, rows, columns]` with contiguous rows.
+    pub fn row_major(source: &Tensor) -> Result<WorkMatrix> {
+        let &[batches, rows, columns] = source.shape() else { unreachable!("there is one batch axis") };
+        // Long rows are an odd number of cache lines apart, so that a column uses every set of a cache.
+        let line = CACHE_LINE_BYTES / source.dtype().size();
+        let row_stride = if columns < MIN_PADDED_LINES * line { columns } else { (columns.div_ceil(line) | 1) * line };
+        let padded = Tensor::uninitialized(&[batches, rows, row_stride], source.dtype(), source.device())?;
+        let copy = WorkMatrix(padded).block(.., ..columns);
+        copy.assign(source)?;
+        Ok(copy)
     }
 
-    /// Zeros of another size, with contiguous columns.
-    pub fn zeros(&self, rows: usize, columns: usize) -> Result<WorkMatrix> {
-        WorkMatrix::of(&Tensor::zeros_unchecked(&[self.0.shape()[0], rows, columns], self.0.dtype(), self.0.device()))
+    /// Column-major zeros, with this matrix's batches, dtype and device.
+    pub fn new_zeros(&self, rows: usize, columns: usize) -> Result<WorkMatrix> {
+        let shape = [self.batches(), rows, columns];
+        WorkMatrix::column_major(&Tensor::zeros_unchecked(&shape, self.0.dtype(), self.0.device()))
     }
 
-    pub fn identity(&self, rows: usize, columns: usize) -> Result<WorkMatrix> {
-        let ones = where_row(Binary::Eq, [rows, columns], &self.0).cast(self.0.dtype());
-        WorkMatrix::of(&ones.expand_unchecked(&[self.0.shape()[0], rows, columns]))
+    /// A column-major identity, with this matrix's batches, dtype and device.
+    pub fn new_eye(&self, rows: usize, columns: usize) -> Result<WorkMatrix> {
+        let eye = compare_row_with_column(Binary::Eq, [rows, columns], &self.0).cast(self.0.dtype());
+        WorkMatrix::column_major(&eye.expand_unchecked(&[self.batches(), rows, columns]))
     }
 
-    pub fn sizes(&self) -> [usize; 2] {
-        [self.0.shape()[1], self.0.shape()[2]]
+    fn batches(&self) -> usize {
+        self.0.shape()[0]
     }
 
+    pub fn rows(&self) -> usize {
+        self.0.shape()[1]
+    }
+
+    pub fn columns(&self) -> usize {
+        self.0.shape()[2]
+    }
+
+    /// A view of a rectangle. The ranges are half-open.
     pub fn block(&self, rows: impl RangeBounds<usize>, columns: impl RangeBounds<usize>) -> WorkMatrix {
-        fn cut(layout: Layout, axis: usize, bounds: [Bound<&usize>; 2]) -> Layout {
-            let [start, end] = bounds.map(|bound| match bound {
-                Bound::Included(&place) | Bound::Excluded(&place) => Some(place),
-                Bound::Unbounded => None,
-            });
-            let start = start.unwrap_or(0);
-            let end = end.unwrap_or(layout.shape[axis]);
-            layout.narrow(axis, start, end - start, 1)
-        }
-        let layout = cut(self.0.layout().clone(), 1, [rows.start_bound(), rows.end_bound()]);
-        WorkMatrix(self.0.with_layout(cut(layout, 2, [columns.start_bound(), columns.end_bound()])))
+        let layout = narrow_to(self.0.layout().clone(), 1, rows.start_bound(), rows.end_bound());
+        let layout = narrow_to(layout, 2, columns.start_bound(), columns.end_bound());
+        WorkMatrix(self.0.with_layout(layout))
     }
 
     pub fn t(&self) -> WorkMatrix {
@@ -86,26 +77,37 @@ impl WorkMatrix {
         if self.0.numel() == 0 { Ok(()) } else { value.write_into(self.0.stored()?) }
     }
 
-    /// The product, with contiguous rows.
+    /// The result is row-major.
     pub fn matmul(&self, other: &WorkMatrix) -> Result<WorkMatrix> {
-        product(&self.0, &other.0, 1.into()).map(WorkMatrix)
+        self.0.matmul_unchecked(&other.0).map(WorkMatrix)
     }
 
-    pub fn subtract_product(&self, a: &WorkMatrix, b: &WorkMatrix) -> Result<()> {
+    /// `self -= a @ b`.
+    pub fn sub_matmul(&self, a: &WorkMatrix, b: &WorkMatrix) -> Result<()> {
+        // A GEMM's result is row-major. For a column-major matrix, the transposed product is copied back in order.
         let strides = &self.0.layout().strides;
-        let [m, n] = self.sizes();
         if strides[1] < strides[2] {
-            return self.t().subtract_product(&b.t(), &a.t());
+            return self.t().sub_matmul(&b.t(), &a.t());
         }
-        let batch = self.0.shape()[..1].into();
-        let sizes = [m, a.sizes()[1], n];
+        let batch = Shape::from_slice(&[self.batches()]);
+        let sizes = [self.rows(), a.columns(), self.columns()];
         let factors = Factors { a: &a.0, b: &b.0, batch, sizes, shape: self.0.shape().into() };
-        self.assign(&factors.multiply(Some(&self.0), 1.into(), (-1).into())?)
+        self.assign(&factors.addmm(Some(&self.0), 1.into(), (-1).into())?)
     }
 }
 
-/// It does nothing if an operand is empty.
-pub(super) fn run(stage: Stage, operands: &[&WorkMatrix]) -> Result<()> {
+fn narrow_to(layout: Layout, axis: usize, start: Bound<&usize>, end: Bound<&usize>) -> Layout {
+    let index_or = |bound, unbounded: usize| match bound {
+        Bound::Included(&index) | Bound::Excluded(&index) => index,
+        Bound::Unbounded => unbounded,
+    };
+    let start = index_or(start, 0);
+    let end = index_or(end, layout.shape[axis]);
+    layout.narrow(axis, start, end - start, 1)
+}
+
+/// Runs one kernel of a factorisation. It does nothing if an operand is empty.
+pub(super) fn run_stage(stage: Stage, operands: &[&WorkMatrix]) -> Result<()> {
     if operands.iter().any(|operand| operand.0.numel() == 0) {
         return Ok(());
     }
@@ -113,7 +115,30 @@ pub(super) fn run(stage: Stage, operands: &[&WorkMatrix]) -> Result<()> {
     operands[0].0.backend().run(&Plan::Factor(Factor { stage, operands: &stored }))
 }
 
-/// Where to cut columns that are too many for a `leaf`: about in half, at a multiple of it.
-pub(super) fn half(columns: usize, leaf: usize) -> usize {
+/// Where to split more columns than one kernel takes, which is `leaf`: about in half, at a multiple of `leaf`.
+pub(super) fn split_point(columns: usize, leaf: usize) -> usize {
     (columns / 2).next_multiple_of(leaf)
+}
+
+/// The matrices along one batch axis, on no tape.
+pub(super) fn flatten_batch(matrices: &Tensor) -> Tensor {
+    let &[ref batch @ .., rows, columns] = matrices.shape() else { unreachable!("they are matrices") };
+    matrices.detach().reshape_unchecked(&[batch.iter().product(), rows, columns])
+}
+
+/// Gives a result that has one batch axis the batch axes of the matrices in `like`.
+pub(super) fn unflatten_batch(result: &Tensor, like: &Tensor) -> Tensor {
+    let shape: Shape = batch_shape(like).iter().chain(&result.shape()[1..]).copied().collect();
+    result.reshape_unchecked(&shape)
+}
+
+pub(super) fn batch_shape(matrices: &Tensor) -> &[usize] {
+    &matrices.shape()[..matrices.ndim() - 2]
+}
+
+/// A pending mask on the device of `like`. For example, `Binary::Ge` gives the lower triangle.
+pub(super) fn compare_row_with_column(comparison: Binary, [rows, columns]: [usize; 2], like: &Tensor) -> Tensor {
+    let row = Tensor::positions(&[rows, 1], like.device());
+    let column = Tensor::positions(&[columns], like.device());
+    column.apply_to(&row, comparison)
 }

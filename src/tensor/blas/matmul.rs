@@ -28,7 +28,7 @@ impl Tensor {
     #[doc(alias("mm", "mv", "bmm", "gemm"))]
     pub fn matmul(&self, other: &Tensor) -> Result<Tensor> {
         let operands = factors("matmul", self, other)?;
-        if operands.shape.is_empty() { self.dot(other) } else { operands.multiply(None, 0.into(), 1.into()) }
+        if operands.shape.is_empty() { self.dot(other) } else { operands.addmm(None, 0.into(), 1.into()) }
     }
 
     /// `beta * self + alpha * a.matmul(b)`, in one kernel and with one rounding to the dtype.
@@ -59,7 +59,7 @@ impl Tensor {
             );
         }
         let addend = Some(self).filter(|_| beta != 0.0);
-        operands.multiply(addend, coefficient("beta", beta, self.dtype())?, coefficient("alpha", alpha, self.dtype())?)
+        operands.addmm(addend, coefficient("beta", beta, self.dtype())?, coefficient("alpha", alpha, self.dtype())?)
     }
 }
 

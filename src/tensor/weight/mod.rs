@@ -160,7 +160,7 @@ impl Weight {
         match &self.0 {
             Matrix::Dense(tensor) => tensor.narrow(0, row, 1),
             Matrix::Split(matrix) => matrix.row(row),
-            Matrix::Quantized(matrix) => matrix.expand(row..row + 1, 0..columns),
+            Matrix::Quantized(matrix) => matrix.dequantize(row..row + 1, 0..columns),
         }
         .map(|line| line.reshape_unchecked(&[columns]))
     }
@@ -208,7 +208,7 @@ impl Weight {
         Ok(match &self.0 {
             Matrix::Dense(tensor) => tensor.cast(dtype),
             Matrix::Split(matrix) => Tensor::cat(&Vec::from_iter(matrix.parts.iter().map(|part| part.cast(dtype))), 0)?,
-            Matrix::Quantized(matrix) => matrix.expand(0..matrix.shape[0], 0..matrix.shape[1])?.cast(dtype),
+            Matrix::Quantized(matrix) => matrix.dequantize(0..matrix.shape[0], 0..matrix.shape[1])?.cast(dtype),
         })
     }
 

@@ -1,6 +1,6 @@
 //! A matrix of floats that is too large for one buffer, held as parts of consecutive rows.
 
-use crate::primitives::join_columns;
+use crate::primitives::cat_columns;
 use crate::{DType, Result, Tensor, Weight};
 
 #[derive(Debug, Clone)]
@@ -29,7 +29,7 @@ impl Split {
             let bias = bias.map(|bias| bias.narrow(0, first, part.shape()[0])).transpose()?;
             input.linear(Weight::from(part), bias.as_ref())
         };
-        join_columns(self.parts_with_first_rows().map(product))
+        cat_columns(self.parts_with_first_rows().map(product))
     }
 
     /// The rows at indices that are known to be in range.
