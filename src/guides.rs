@@ -9,10 +9,12 @@
 //! | `examples.md` | The example programs |
 //! | `models.md` | Language, speech and vision models, and the `cltensor` command |
 //! | `performance.md` | Measured speeds, and how to measure your own |
-//! | `gemm.md`, `attention.md` | The kernels of matrix products and attention, and tuning |
 //! | `proving-a-gpu.md` | Testing a GPU, and writing a report on it |
 //! | `toolchains.md` | Checking GPU code without the hardware |
-//! | `architecture.md`, `contributing.md` | How the library works, and how to add to it |
+//! | `architecture.md` | How the library works, and where each operation lives |
+//! | `fusion.md`, `autograd.md`, `kernels.md` | The rules of fusion, the backward pass, and each kernel's algorithm |
+//! | `gemm.md`, `attention.md` | The kernels of matrix products and attention, and tuning |
+//! | `contributing.md` | How to add an operation, a primitive or a kernel |
 
 // Each page links to the others by reference, and ends with targets such as `training.md`, which suit a git host.
 // `rustdoc-links.txt` gives the same references their targets in rustdoc. It comes first, because in Markdown the
