@@ -30,7 +30,7 @@ struct Options {
 
 impl Options {
     /// Lists the entries that are wanted, and gives them to `read` unless a list is all that is wanted.
-    fn take<'a>(
+    fn list_and_read<'a>(
         &self,
         entries: impl Iterator<Item = &'a Entry>,
         read: impl Fn(&str, &Device) -> cltensor::Result<Tensor>,
@@ -43,7 +43,9 @@ impl Options {
                 _ => format!("unsupported {}", entry.stored_dtype()),
             };
             print_row(entry.name(), &dtype, entry.shape())?;
-            names.extend(self.only.is_empty().then(|| entry.name().into()));
+            if self.only.is_empty() {
+                names.push(entry.name().into());
+            }
         }
         if self.list {
             return Ok(Tensors::new());
@@ -53,10 +55,15 @@ impl Options {
     }
 }
 
+/// A file's text must not move the terminal's cursor, or start a row of its own.
+fn escape_controls(text: &str) -> String {
+    let escape = |letter: char| if letter.is_control() { letter.escape_debug().to_string() } else { letter.into() };
+    text.chars().map(escape).collect()
+}
+
 fn print_row(name: &str, dtype: &str, shape: &[usize]) -> Result<()> {
-    // A file's text must not move the terminal's cursor, or start a row of its own.
-    let show = |letter: char| if letter.is_control() { letter.escape_debug().to_string() } else { letter.into() };
-    let [name, dtype] = [name, dtype].map(|text| text.chars().map(show).collect::<String>());
+    let name = escape_controls(name);
+    let dtype = escape_controls(dtype);
     match writeln!(stdout(), "{name}\t{dtype}\t{shape:?}") {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(()),
@@ -76,16 +83,16 @@ fn read(path: &Path, options: &Options) -> Result<(Tensors, Metadata)> {
         }
         "npz" => {
             let file = Npz::open(path)?;
-            (options.take(file.entries(), |name, device| file.tensor(name, device))?, Metadata::new())
+            (options.list_and_read(file.entries(), |name, device| file.tensor(name, device))?, Metadata::new())
         }
         "gguf" => {
             let file = Gguf::open(path)?;
-            (options.take(file.entries(), |name, device| file.tensor(name, device))?, Metadata::new())
+            (options.list_and_read(file.entries(), |name, device| file.tensor(name, device))?, Metadata::new())
         }
         // Given a file of another format, the reader names it.
         _ => {
             let file = Safetensors::open(path)?;
-            (options.take(file.entries(), |name, device| file.tensor(name, device))?, file.metadata().clone())
+            (options.list_and_read(file.entries(), |name, device| file.tensor(name, device))?, file.metadata().clone())
         }
     })
 }
@@ -113,14 +120,21 @@ fn convert_complex(input: &Path, outputs: &[PathBuf], only: &[String]) -> Result
     } else {
         arrays.insert("arr_0".into(), io::read_npy_complex(input, &device)?);
     }
-    arrays
-        .iter()
-        .try_for_each(|(name, array)| print_row(name, &format!("complex {}", array.dtype()), array.shape()))?;
-    outputs.iter().try_for_each(|path| match (&extension(path)[..], &Vec::from_iter(arrays.values())[..]) {
-        ("npy", [array]) => Ok(io::write_npy_complex(path, array)?),
-        ("npz", _) => Ok(io::write_npz_complex(path, &arrays)?),
-        _ => Err(format!("{} must be a .npz file, or for one complex array a .npy file", path.display()).into()),
-    })
+    for (name, array) in &arrays {
+        print_row(name, &format!("complex {}", array.dtype()), array.shape())?;
+    }
+    for path in outputs {
+        match (&extension(path)[..], &Vec::from_iter(arrays.values())[..]) {
+            ("npy", [array]) => io::write_npy_complex(path, array)?,
+            ("npz", _) => io::write_npz_complex(path, &arrays)?,
+            _ => {
+                return Err(
+                    format!("{} must be a .npz file, or for one complex array a .npy file", path.display()).into()
+                );
+            }
+        }
+    }
+    Ok(())
 }
 
 fn run() -> Result<()> {
@@ -136,7 +150,10 @@ fn run() -> Result<()> {
             _ => paths.push(PathBuf::from(argument)),
         }
     }
-    let (input, outputs) = paths.split_first().filter(|(_, rest)| !options.list || rest.is_empty()).ok_or(USAGE)?;
+    let (input, outputs) = paths.split_first().ok_or(USAGE)?;
+    if options.list && !outputs.is_empty() {
+        return Err(USAGE.into());
+    }
     if options.complex && !options.list {
         return convert_complex(input, outputs, &options.only);
     }
@@ -145,5 +162,7 @@ fn run() -> Result<()> {
 }
 
 fn main() -> ExitCode {
-    run().inspect_err(|error| eprintln!("{error}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+    let Err(error) = run() else { return ExitCode::SUCCESS };
+    eprintln!("{error}");
+    ExitCode::FAILURE
 }

@@ -46,7 +46,8 @@ fn work(
         let began = Instant::now();
         let places = stars.narrow(1, start, PIECE.min(count - start))?;
         let potential = potential(&places, &stars)?.to_device(&Device::cpu())?;
-        if done.send(Ok(Piece { start, potential, device: device.clone(), began, ended: Instant::now() })).is_err() {
+        let piece = Piece { start, potential, device: device.clone(), began, ended: Instant::now() };
+        if done.send(Ok(piece)).is_err() {
             break;
         }
         start = next.fetch_add(PIECE, Ordering::Relaxed);
@@ -108,11 +109,13 @@ fn run() -> Result<(), Box<dyn Error>> {
             println!("{device} did {} pieces, from {from:.2} s to {to:.2} s", own.len());
         }
     }
-    let at_once =
+    let running_at_start_of =
         |piece: &Piece| pieces.iter().filter(|other| (other.began..other.ended).contains(&piece.began)).count();
-    println!("{} of {} devices worked at the same time", pieces.iter().map(at_once).max().unwrap_or(0), devices.len());
+    let most_at_once = pieces.iter().map(running_at_start_of).max().unwrap_or(0);
+    println!("{most_at_once} of {} devices worked at the same time", devices.len());
 
     let gathered = Tensor::cat(&pieces.iter().map(|piece| &piece.potential).collect::<Vec<_>>(), 0)?;
+    // Plain Rust checks a sample of the stars.
     let expected = potential(&stars.slice(s![.., ..;251])?, &stars)?;
     assert!(gathered.slice(s![..;251])?.allclose(&expected, 1e-4, 0.0)?, "the devices disagree with plain Rust");
     println!("the mean potential of {count} stars is {:.4}", -gathered.mean(..)?.item::<f32>()?);
@@ -120,11 +123,7 @@ fn run() -> Result<(), Box<dyn Error>> {
 }
 
 fn main() -> ExitCode {
-    run().map_or_else(
-        |error| {
-            eprintln!("devices: {error}");
-            ExitCode::FAILURE
-        },
-        |()| ExitCode::SUCCESS,
-    )
+    let Err(error) = run() else { return ExitCode::SUCCESS };
+    eprintln!("devices: {error}");
+    ExitCode::FAILURE
 }

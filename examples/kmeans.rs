@@ -17,8 +17,9 @@ fn squared_distances(pixels: &Tensor, palette: &Tensor) -> Result<Tensor> {
     (pixels.unsqueeze(1)? - palette).square().sum(-1)
 }
 
-/// Starts from the mean colour, and keeps adding the pixel that is farthest from every colour so far.
-fn spread_palette(pixels: &Tensor, colours: usize) -> Result<Tensor> {
+/// Farthest-first initialisation: starts from the mean colour, and keeps adding the pixel that is farthest from
+/// every colour so far.
+fn initial_palette(pixels: &Tensor, colours: usize) -> Result<Tensor> {
     let mut palette = pixels.mean(0)?.expand([colours, 3])?;
     for next in 1..colours {
         let farthest: i64 = squared_distances(pixels, &palette)?.min(1)?.argmax(0)?.item()?;
@@ -27,17 +28,17 @@ fn spread_palette(pixels: &Tensor, colours: usize) -> Result<Tensor> {
     Ok(palette)
 }
 
-/// Moves each colour to the mean of the pixels nearest to it. A colour that has none stays.
-fn improve(pixels: &Tensor, palette: &Tensor) -> Result<Tensor> {
+/// Lloyd's step: moves each colour to the mean of the pixels nearest to it. A colour that has none stays.
+fn lloyd_step(pixels: &Tensor, palette: &Tensor) -> Result<Tensor> {
     let nearest = squared_distances(pixels, palette)?.argmin(1)?;
-    let numbers = Tensor::arange(0, palette.size(0)?, 1, DType::I64, pixels.device())?;
-    let members = numbers.unsqueeze(1)?.eq(nearest)?.to_dtype(DType::F32)?;
-    let counts = members.sum(cltensor::keep(1))?;
-    counts.gt(0)?.where_cond(members.matmul(pixels)? / &counts, palette)
+    let clusters = Tensor::arange(0, palette.size(0)?, 1, DType::I64, pixels.device())?;
+    let one_hot = clusters.unsqueeze(1)?.eq(nearest)?.to_dtype(DType::F32)?;
+    let counts = one_hot.sum(cltensor::keep(1))?;
+    counts.gt(0)?.where_cond(one_hot.matmul(pixels)? / &counts, palette)
 }
 
 /// The root-mean-square distance of a pixel from its nearest colour.
-fn error(pixels: &Tensor, palette: &Tensor) -> Result<f32> {
+fn rms_error(pixels: &Tensor, palette: &Tensor) -> Result<f32> {
     squared_distances(pixels, palette)?.min(1)?.mean(..)?.sqrt().item()
 }
 
@@ -71,12 +72,12 @@ fn main() -> Result<(), Box<dyn Error>> {
     let pixels = original.reshape([INFER, 3])?.to_dtype(DType::F32)?;
     pixels.eval()?;
 
-    let mut palette = spread_palette(&pixels, colours)?;
-    let before = error(&pixels, &palette)?;
+    let mut palette = initial_palette(&pixels, colours)?;
+    let before = rms_error(&pixels, &palette)?;
     for _ in 0..ROUNDS {
-        palette = improve(&pixels, &palette)?;
+        palette = lloyd_step(&pixels, &palette)?;
     }
-    let after = error(&pixels, &palette)?;
+    let after = rms_error(&pixels, &palette)?;
     println!("{colours} colours on {device}: in {ROUNDS} rounds the error went from {before:.1} to {after:.1}");
     assert!(after <= before + 0.01, "a round of k-means never makes the fit worse");
 

@@ -16,7 +16,8 @@ const MAX_STEPS: i32 = 500;
 const SOURCE: &str = "
 // `steps` gets how long each point takes to escape, with a fraction that hides the bands, or -1 if it never does.
 kernel void escape(global const float *real, global const float *imaginary, global float *steps, int max_steps) {
-    const size_t column = get_global_id(0), row = get_global_id(1);
+    const size_t column = get_global_id(0);
+    const size_t row = get_global_id(1);
     const float2 c = (float2)(real[column], imaginary[row]);
     float2 z = 0.0f;
     int step = 0;
@@ -40,11 +41,14 @@ fn draw(escape: &Kernel, device: &Device) -> Result<(Tensor, f64)> {
     let colours = (1.0 - (steps.sqrt() * 0.7 + phases - 1.0).cos()) * 127.5;
     let picture = colours.masked_fill(&inside, 0)?.to_dtype(DType::U8)?;
     picture.eval()?;
-    Ok((picture, inside.mean(..)?.item::<f64>()? * 3.0 * 2.4))
+    // The picture spans 3.0 x 2.4 of the complex plane.
+    let area = inside.mean(..)?.item::<f64>()? * 3.0 * 2.4;
+    Ok((picture, area))
 }
 
 fn main() -> Result<(), Box<dyn Error>> {
     let device = Device::best()?;
+    // Returning the error itself would print its `Debug` form, which hides the line breaks of a compiler's log.
     let escape = Kernel::build(SOURCE, "escape", &device).map_err(|error| error.to_string())?;
     // The first time also compiles the fused kernels.
     let (picture, area) = draw(&escape, &device)?;

@@ -19,15 +19,18 @@ fn pca(points: &Tensor) -> Result<(Tensor, Tensor)> {
     let centred = points - points.mean(0)?;
     let covariance = centred.t().matmul(&centred)? / (POINTS - 1);
     let (variances, directions) = covariance.eigh()?;
-    // They come in ascending order.
-    Ok((centred.matmul(&directions.flip(1)?.narrow(1, 0, 2)?)?, variances.flip(0)?))
+    // `eigh` gives the eigenvalues in ascending order.
+    let leading_directions = directions.flip(1)?.narrow(1, 0, 2)?;
+    Ok((centred.matmul(&leading_directions)?, variances.flip(0)?))
 }
 
 /// A square picture with a dot for each row of `[points, 2]`.
-fn scatter_plot(places: &Tensor, colours: &Tensor) -> Result<Tensor> {
-    let pixels = ((places / places.abs().max(..)? * 0.47 + 0.5) * SIDE).to_dtype(DType::I64)?;
+fn scatter_plot(points: &Tensor, colours: &Tensor) -> Result<Tensor> {
+    // The farthest point stays just inside the edge.
+    let pixels = ((points / points.abs().max(..)? * 0.47 + 0.5) * SIDE).to_dtype(DType::I64)?;
     let corners = pixels.select(1, 1)? * SIDE + pixels.select(1, 0)?;
-    let mut canvas = Tensor::full([SIDE * SIDE, 3], 255, DType::U8, places.device())?;
+    let mut canvas = Tensor::full([SIDE * SIDE, 3], 255, DType::U8, points.device())?;
+    // A dot is 2 x 2 pixels.
     for offset in [0, 1, SIDE, SIDE + 1] {
         canvas.index_copy_(0, &(&corners + offset), colours)?;
     }
@@ -50,10 +53,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     println!("on {device}: 2 of {FEATURES} components hold {:.0}% of the variance", 100.0 * share);
     assert!(components.var(0, 1)?.allclose(&leading, 1e-3, 0.0)?, "a component's variance is its eigenvalue");
     // With the noise, the pentagon has the variances 8² / 2 + 1 and 6² / 2 + 1.
-    assert!(
-        leading.allclose(&Tensor::from_vec(vec![33f32, 19.0], [2], &device)?, 0.1, 0.0)?,
-        "the plane was not found"
-    );
+    let expected = Tensor::from_vec(vec![33f32, 19.0], [2], &device)?;
+    assert!(leading.allclose(&expected, 0.1, 0.0)?, "the plane was not found");
 
     let colours = Tensor::from_slice(COLOURS.as_flattened(), [5, 3], &device)?.index_select(0, &clouds)?;
     let panels = [scatter_plot(&points.narrow(1, 0, 2)?, &colours)?, scatter_plot(&components, &colours)?];

@@ -43,7 +43,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     println!("training on {device}");
     let mut rng = Rng::new(1);
     let first = Linear::new(2, HIDDEN, &mut rng, &device)?;
-    let mut network = Network { first, second: Linear::new(HIDDEN, CLASSES, &mut rng, &device)? };
+    let second = Linear::new(HIDDEN, CLASSES, &mut rng, &device)?;
+    let mut network = Network { first, second };
     let mut optimizer = Adam::new(0.05);
     let schedule = Schedule::cosine(0.05, 0.0, STEPS);
 
@@ -66,9 +67,10 @@ fn main() -> Result<(), Box<dyn Error>> {
     println!("{:.1}% of new points are put on the right spiral", 100.0 * accuracy);
     assert!(accuracy > 0.97);
 
-    // The chances of the three classes, as red, green and blue.
+    // The probabilities of the three classes, as red, green and blue.
     let side = 256;
     let x = Tensor::linspace(-1, 1, side, DType::F32, &device)?.expand([side, side])?;
-    let chances = network.forward(&Tensor::stack(&[&x, &x.t()], -1)?.reshape([INFER, 2])?)?.softmax(1)?;
-    picture::write("train.png", &(chances * 180 + 50).to_dtype(DType::U8)?.reshape([side, side, 3])?)
+    let grid = Tensor::stack(&[&x, &x.t()], -1)?.reshape([INFER, 2])?;
+    let probabilities = network.forward(&grid)?.softmax(1)?;
+    picture::write("train.png", &(probabilities * 180 + 50).to_dtype(DType::U8)?.reshape([side, side, 3])?)
 }

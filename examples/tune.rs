@@ -1,4 +1,4 @@
-//! Finds the fastest matrix-product kernels for a device, and keeps them for later programs.
+//! Finds the fastest GEMM kernels for a device, and keeps them for later programs.
 //!
 //! `cargo run --release --example tune`. `CLTENSOR_DEVICE` picks another device than the best.
 
@@ -13,8 +13,12 @@ const CLEAR_LINE: &str = "\r\x1b[K";
 
 fn show(TuneProgress { done, total, next: (kernel, dtype), .. }: TuneProgress<'_>) {
     let bar = "#".repeat(BAR_WIDTH * done / total);
-    let (before, after) = if stderr().is_terminal() { (CLEAR_LINE, "") } else { ("", "\n") };
-    eprint!("{before}[{bar:BAR_WIDTH$}] {}/{total} {dtype} {kernel}{after}", done + 1);
+    let line = format!("[{bar:BAR_WIDTH$}] {}/{total} {dtype} {kernel}", done + 1);
+    if stderr().is_terminal() {
+        eprint!("{CLEAR_LINE}{line}");
+    } else {
+        eprintln!("{line}");
+    }
 }
 
 fn tune() -> Result<()> {
@@ -33,5 +37,7 @@ fn main() -> ExitCode {
         eprintln!("tune takes no arguments; set CLTENSOR_DEVICE to pick a device");
         return ExitCode::from(2);
     }
-    tune().inspect_err(|error| eprintln!("{error}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+    let Err(error) = tune() else { return ExitCode::SUCCESS };
+    eprintln!("{error}");
+    ExitCode::FAILURE
 }

@@ -21,7 +21,9 @@ pub fn read(path: &str, device: &Device) -> Result<Tensor, Box<dyn Error>> {
     let (frame, bytes) = decode().map_err(|error| format!("cannot read {path}: {error}"))?;
     let channels = frame.color_type.samples();
     let stored = Tensor::from_vec(bytes, [frame.height as usize, frame.width as usize, channels], device)?;
-    Ok(stored.narrow(2, 0, if channels < 3 { 1 } else { 3 })?.expand([INFER, INFER, 3])?)
+    // Grey has one channel, which stands for all three. Alpha is the last.
+    let colour_channels = if channels < 3 { 1 } else { 3 };
+    Ok(stored.narrow(2, 0, colour_channels)?.expand([INFER, INFER, 3])?)
 }
 
 pub fn write(path: &str, picture: &Tensor) -> Result<(), Box<dyn Error>> {

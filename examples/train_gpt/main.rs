@@ -22,23 +22,24 @@ use text::Text;
 
 type Outcome<T> = Result<T, Box<dyn std::error::Error>>;
 
+const CHECKPOINT: &str = "checkpoint.safetensors";
 const BETWEEN_SAVES: Duration = Duration::from_secs(30);
 
 /// All that changes as it trains.
 struct Run {
     model: Gpt,
     optimizer: AdamW,
-    /// Only f16 needs it.
+    /// Loss scaling, which only f16 needs.
     scaler: Option<GradScaler>,
     rng: Rng,
     losses: Vec<f32>,
 }
 
 impl Run {
-    fn step(&mut self, pieces: &Tensor, rate: f64) -> Result<()> {
+    fn step(&mut self, sequences: &Tensor, rate: f64) -> Result<()> {
         let mut loss = f32::NAN;
         let (_, gradients) = value_and_grad(&self.model, |model| {
-            let unscaled = model.loss(pieces)?;
+            let unscaled = model.loss(sequences)?;
             loss = unscaled.item()?;
             Ok(self.scaler.as_ref().map_or(unscaled.clone(), |scaler| scaler.scale(&unscaled)))
         })?;
@@ -57,14 +58,20 @@ impl Run {
 
     fn save(&self, notes: &Checkpoint, folder: &Path) -> Outcome<()> {
         let losses = Tensor::from_slice(&self.losses, [self.losses.len()], &Device::cpu())?;
-        let saved = notes.clone().with_part("model", self.model.state_dict()?).with_part("rng", self.rng.state()?);
-        let saved =
-            saved.with_part("optimizer", self.optimizer.state()).with_part("log", [("losses".into(), losses)].into());
-        let saved = self.scaler.iter().fold(saved, |saved, scaler| saved.with_part("scaler", scaler.state()));
-        saved.write(folder.join("checkpoint.safetensors"))?;
+        let mut checkpoint = notes
+            .clone()
+            .with_part("model", self.model.state_dict()?)
+            .with_part("rng", self.rng.state()?)
+            .with_part("optimizer", self.optimizer.state())
+            .with_part("log", [("losses".into(), losses)].into());
+        if let Some(scaler) = &self.scaler {
+            checkpoint = checkpoint.with_part("scaler", scaler.state());
+        }
+        checkpoint.write(folder.join(CHECKPOINT))?;
         let picture = folder.join("loss.svg");
-        Ok(std::fs::write(&picture, show::chart(&self.losses))
-            .map_err(|error| format!("{}: {error}", picture.display()))?)
+        std::fs::write(&picture, show::chart(&self.losses))
+            .map_err(|error| format!("{}: {error}", picture.display()))?;
+        Ok(())
     }
 
     fn load(&mut self, saved: &Checkpoint) -> Outcome<()> {
@@ -72,7 +79,10 @@ impl Run {
         self.optimizer.load_state(saved.part("optimizer")?)?;
         self.rng.load_state(saved.part("rng")?)?;
         self.losses = saved.part("log")?.get("losses").ok_or("the checkpoint has no losses")?.to_vec()?;
-        Ok(self.scaler.iter_mut().try_for_each(|scaler| scaler.load_state(saved.part("scaler")?))?)
+        if let Some(scaler) = &mut self.scaler {
+            scaler.load_state(saved.part("scaler")?)?;
+        }
+        Ok(())
     }
 
     /// Prints what the model adds to the start of the text.
@@ -81,14 +91,15 @@ impl Run {
         let mut out = std::io::stdout();
         for _ in 0..length {
             let logits = self.model.forward(&Tensor::from_slice(&window, [1, context], device)?)?.select(1, -1)?;
-            let chances = (logits.to_dtype(DType::F32)? / 0.8).softmax(-1)?;
-            let token = self.rng.multinomial(&chances, 1, true)?.item::<u32>()?;
+            let probabilities = (logits.to_dtype(DType::F32)? / 0.8).softmax(-1)?;
+            let token = self.rng.multinomial(&probabilities, 1, true)?.item::<u32>()?;
             window.remove(0);
             window.push(token);
+            let letter = text.alphabet[token as usize];
             // Other control characters would command the terminal.
-            let letter =
-                Some(text.alphabet[token as usize]).filter(|&letter| !letter.is_control() || "\n\t".contains(letter));
-            write!(out, "{}", letter.unwrap_or(char::REPLACEMENT_CHARACTER)).and_then(|()| out.flush())?;
+            let is_printable = !letter.is_control() || letter == '\n' || letter == '\t';
+            write!(out, "{}", if is_printable { letter } else { char::REPLACEMENT_CHARACTER })?;
+            out.flush()?;
         }
         Ok(writeln!(out)?)
     }
@@ -98,7 +109,7 @@ fn train() -> Outcome<()> {
     let mut options = Options::parse()?;
     let text = Text::read(&options.text)?;
     let folder = Path::new(options.get("out")).to_owned();
-    let path = folder.join("checkpoint.safetensors");
+    let path = folder.join(CHECKPOINT);
     let saved = path.exists().then(|| Checkpoint::read(&path)).transpose()?;
     if let Some(saved) = &saved {
         if saved.note("text")? != text.fingerprint().to_string() {
@@ -108,12 +119,15 @@ fn train() -> Outcome<()> {
         }
         options.recall(saved)?;
     }
-    let [steps, batch, context, width, heads, layers] =
-        ["steps", "batch", "context", "width", "heads", "layers"].map(|name| options.count(name, 1));
-    let sizes =
-        Sizes { vocabulary: text.alphabet.len(), context: context?, width: width?, heads: heads?, layers: layers? };
-    let steps = steps?;
-    let batch = batch?;
+    let sizes = Sizes {
+        vocabulary: text.alphabet.len(),
+        context: options.count("context", 1)?,
+        width: options.count("width", 1)?,
+        heads: options.count("heads", 1)?,
+        layers: options.count("layers", 1)?,
+    };
+    let steps = options.count("steps", 1)?;
+    let batch = options.count("batch", 1)?;
     let context = sizes.context;
     let rate = options.rate()?;
     let dtype = options.dtype()?;
@@ -144,8 +158,10 @@ fn train() -> Outcome<()> {
         run.load(&saved)?;
         eprintln!("going on after step {}, from {}", run.losses.len(), path.display());
     }
-    let notes = Checkpoint::default().with_note("text", text.fingerprint());
-    let notes = options.remembered().fold(notes, |notes, (name, value)| notes.with_note(name, value));
+    let mut notes = Checkpoint::default().with_note("text", text.fingerprint());
+    for (name, value) in options.remembered() {
+        notes = notes.with_note(name, value);
+    }
 
     let schedule = Schedule::cosine(rate, rate / 10.0, steps).warm_up((steps / 20).min(100));
     let first = run.losses.len();
@@ -155,15 +171,15 @@ fn train() -> Outcome<()> {
         eprintln!("the first step on a device builds its kernels, which takes a while");
     }
     for step in first..stop {
-        let pieces = text.pieces(batch, context + 1, &mut run.rng, &device)?;
+        let sequences = text.sequences(batch, context + 1, &mut run.rng, &device)?;
         let started = Instant::now();
-        run.step(&pieces, schedule.at(step))?;
+        run.step(&sequences, schedule.at(step))?;
         if !run.losses[step].is_finite() {
             return Err(format!("the loss is {} at step {}; try a lower --rate", run.losses[step], step + 1).into());
         }
-        // The first steps build kernels, and say nothing of the rest.
-        seconds_each +=
-            (started.elapsed().as_secs_f64() - seconds_each) / (step - first).saturating_sub(1).clamp(1, 50) as f64;
+        // A moving average of up to 50 steps. It forgets the first two, which build kernels.
+        let averaged = (step - first).saturating_sub(1).clamp(1, 50);
+        seconds_each += (started.elapsed().as_secs_f64() - seconds_each) / averaged as f64;
         show::progress(&run.losses, steps, seconds_each, batch * context);
         if last_save.elapsed() > BETWEEN_SAVES || step + 1 == stop {
             run.save(&notes, &folder)?;
@@ -175,11 +191,7 @@ fn train() -> Outcome<()> {
 }
 
 fn main() -> ExitCode {
-    train().map_or_else(
-        |error| {
-            eprintln!("train_gpt: {error}");
-            ExitCode::FAILURE
-        },
-        |()| ExitCode::SUCCESS,
-    )
+    let Err(error) = train() else { return ExitCode::SUCCESS };
+    eprintln!("train_gpt: {error}");
+    ExitCode::FAILURE
 }

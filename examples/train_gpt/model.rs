@@ -37,16 +37,20 @@ impl Block {
         })
     }
 
-    fn attend(&self, x: &Tensor) -> Result<Tensor> {
+    /// Causal self-attention over `[batch, time, width]`.
+    fn attention(&self, x: &Tensor) -> Result<Tensor> {
         let [batch, time, width] = x.dims()?;
-        let projected = self.attention_in.forward(x)?.reshape([batch, time, 3, self.heads, INFER])?;
-        let part = |index: usize| projected.select(2, index)?.transpose(1, 2);
-        let attended = part(0)?.scaled_dot_product_attention(&part(1)?, &part(2)?, Attention::default().causal(0))?;
-        self.attention_out.forward(&attended.transpose(1, 2)?.reshape([batch, time, width])?)
+        let qkv = self.attention_in.forward(x)?.reshape([batch, time, 3, self.heads, INFER])?;
+        // Each is `[batch, heads, time, head_dim]`.
+        let q = qkv.select(2, 0)?.transpose(1, 2)?;
+        let k = qkv.select(2, 1)?.transpose(1, 2)?;
+        let v = qkv.select(2, 2)?.transpose(1, 2)?;
+        let output = q.scaled_dot_product_attention(&k, &v, Attention::default().causal(0))?;
+        self.attention_out.forward(&output.transpose(1, 2)?.reshape([batch, time, width])?)
     }
 
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        let x = x + self.attend(&self.attention_norm.forward(x)?)?;
+        let x = x + self.attention(&self.attention_norm.forward(x)?)?;
         let hidden = self.mlp_in.forward(&self.mlp_norm.forward(&x)?)?.gelu();
         Ok(x + self.mlp_out.forward(&hidden)?)
     }
@@ -73,7 +77,7 @@ impl Gpt {
         })
     }
 
-    /// From tokens `[batch, time]` to the logits of each one's successor.
+    /// From tokens `[batch, time]` to the logits of the token after each.
     pub fn forward(&self, tokens: &Tensor) -> Result<Tensor> {
         let [_, time] = tokens.dims()?;
         let mut x = self.tokens.forward(tokens)? + self.positions.weight.narrow(0, 0, time)?;
@@ -83,7 +87,7 @@ impl Gpt {
         self.head.forward(&self.norm.forward(&x)?)
     }
 
-    /// How badly it predicts each token of `[batch, time + 1]` from those before, in nats.
+    /// The cross-entropy of next-token prediction on `[batch, time + 1]`, in nats.
     pub fn loss(&self, text: &Tensor) -> Result<Tensor> {
         let time = text.size(1)? - 1;
         let logits = self.forward(&text.narrow(1, 0, time)?)?;

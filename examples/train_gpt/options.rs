@@ -11,11 +11,11 @@ use crate::Outcome;
 /// Each option, its default and its meaning. Those before `--stop` shape the run, and a checkpoint remembers them.
 const OPTIONS: [(&str, &str, &str); 12] = [
     ("steps", "2000", "the length of the whole run"),
-    ("batch", "16", "pieces of text in a step"),
-    ("context", "64", "characters in a piece"),
+    ("batch", "16", "sequences in a step"),
+    ("context", "64", "characters in a sequence"),
     ("width", "128", "the model's width"),
     ("heads", "4", "attention heads, which must divide the width"),
-    ("layers", "3", "blocks"),
+    ("layers", "3", "transformer blocks"),
     ("rate", "0.003", "the highest learning rate"),
     ("seed", "0", "the seed of the weights and the batches"),
     ("dtype", "f32", "f32, bf16 or f16"),
@@ -83,8 +83,9 @@ impl Options {
         for &(name, ..) in &OPTIONS[..REMEMBERED] {
             let old = saved.note(name)?;
             let new = self.given.entry(name).or_insert_with(|| old.into());
-            let is_equal = new == old || new.parse::<f64>().is_ok_and(|new| name == "rate" && old.parse() == Ok(new));
-            if !is_equal && name != "steps" {
+            // A rate has several spellings, such as 0.003 and 3e-3.
+            let is_same_rate = name == "rate" && new.parse::<f64>().is_ok_and(|new| old.parse() == Ok(new));
+            if new != old && !is_same_rate && name != "steps" {
                 return Err(
                     format!("the saved run has --{name} {old}, not {new}; for a new run, give another --out").into()
                 );

@@ -3,6 +3,12 @@
 use std::fmt::Write;
 use std::io::IsTerminal;
 
+/// The edges of the chart's plot, in pixels.
+const LEFT: f32 = 60.0;
+const RIGHT: f32 = 700.0;
+const TOP: f32 = 40.0;
+const BOTTOM: f32 = 350.0;
+
 /// The mean of the last few losses.
 pub fn recent(losses: &[f32]) -> f32 {
     let last = &losses[losses.len().saturating_sub(20)..];
@@ -26,26 +32,23 @@ pub fn progress(losses: &[f32], steps: usize, seconds_each: f64, tokens_each: us
 
 /// An SVG chart of each step's loss, and of their running mean.
 pub fn chart(losses: &[f32]) -> String {
-    let [left, right, top, bottom] = [60.0, 700.0, 40.0, 350.0];
     let highest = losses.iter().copied().filter(|loss| loss.is_finite()).fold(1.0, f32::max);
-    let nats = tick(highest);
-    let steps = tick(losses.len() as f32).max(1.0);
-    let x = |step: f32| left + (right - left) * step / losses.len() as f32;
-    let y = |loss: f32| bottom - (bottom - top) * loss / ((highest / nats).ceil() * nats);
+    let loss_tick = tick(highest);
+    let step_tick = tick(losses.len() as f32).max(1.0);
+    let x = |step: f32| LEFT + (RIGHT - LEFT) * step / losses.len() as f32;
+    let y = |loss: f32| BOTTOM - (BOTTOM - TOP) * loss / ((highest / loss_tick).ceil() * loss_tick);
     let mut svg = String::from(
         "<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 730 400' font-family='sans-serif' font-size='13'>\n\
          <rect width='730' height='400' fill='white'/>\n\
          <text x='60' y='24' font-size='15'>Training loss, in nats for each character</text>\n\
          <text x='380' y='390' text-anchor='middle'>Step</text>\n",
     );
-    for loss in (0..=(highest / nats).ceil() as usize).map(|count| count as f32 * nats) {
-        let _ = writeln!(
-            svg,
-            "<path d='M{left} {0:.1}H{right}' stroke='#ddd'/><text x='52' y='{0:.1}' dy='4' text-anchor='end'>{loss:.1}</text>",
-            y(loss)
-        );
+    for loss in (0..=(highest / loss_tick).ceil() as usize).map(|count| count as f32 * loss_tick) {
+        let y = y(loss);
+        let _ = write!(svg, "<path d='M{LEFT} {y:.1}H{RIGHT}' stroke='#ddd'/>");
+        let _ = writeln!(svg, "<text x='52' y='{y:.1}' dy='4' text-anchor='end'>{loss:.1}</text>");
     }
-    for step in (0..=losses.len()).step_by(steps as usize) {
+    for step in (0..=losses.len()).step_by(step_tick as usize) {
         let _ = writeln!(svg, "<text x='{:.1}' y='369' text-anchor='middle'>{step}</text>", x(step as f32));
     }
     let lines: [(&str, &dyn Fn(usize) -> f32); 2] =

@@ -8,7 +8,7 @@ use cltensor::{Device, Result, Rng, Tensor};
 use crate::Outcome;
 
 pub struct Text {
-    /// In order. A token is a place in it.
+    /// The different characters, sorted. A token is an index into them.
     pub alphabet: Vec<char>,
     pub tokens: Vec<u32>,
 }
@@ -21,10 +21,9 @@ impl Text {
             return Err(format!("{} holds zero bytes, so it is not UTF-8 text; save it as that", path.display()).into());
         }
         let letters = || text.trim_start_matches('\u{feff}').lines().flat_map(|line| line.chars().chain(['\n']));
-        let alphabet = Vec::from_iter(letters().fold(BTreeSet::new(), |mut seen, letter| {
-            seen.insert(letter);
-            seen
-        }));
+        let mut seen = BTreeSet::new();
+        seen.extend(letters());
+        let alphabet = Vec::from_iter(seen);
         let tokens = letters().map(|letter| alphabet.partition_point(|&other| other < letter) as u32).collect();
         Ok(Text { alphabet, tokens })
     }
@@ -36,7 +35,7 @@ impl Text {
     }
 
     /// `[count, length]` tokens, from random places.
-    pub fn pieces(&self, count: usize, length: usize, rng: &mut Rng, device: &Device) -> Result<Tensor> {
+    pub fn sequences(&self, count: usize, length: usize, rng: &mut Rng, device: &Device) -> Result<Tensor> {
         let starts =
             rng.randint([count], 0..(self.tokens.len() - length + 1) as i64, &Device::cpu())?.to_vec::<i64>()?;
         let tokens = starts.iter().flat_map(|&start| &self.tokens[start as usize..][..length]).copied().collect();
