@@ -73,20 +73,20 @@ def add_shims(folder: Path) -> None:
 
 
 def add_named_programs(folder: Path, quick: bool) -> None:
-    """The examples, benchmarks and models that the parts name."""
+    """The examples and benchmarks that the parts name."""
     lines = " ".join(command.line for command in COMMANDS if command.quick is not None or not quick)
     profile = "--profile=dev" if quick else "--profile=release"
     places = {"example": "examples", "bench": "benches"}
     targets = {f"--{kind}={name}" for kind in places for name in re.findall(rf"\b{places[kind]}/([\w-]+)", lines)}
     for built in cargo("build", "--locked", profile, *targets):
         add_program(built, folder / places[built["target"]["kind"][0]] / built["target"]["name"])
-    for model in set(re.findall(r"\bmodels/([\w-]+)/", lines)):
-        # Not --locked: a model's lock file also lists the library's dependencies, and may follow a change in them.
-        crate = ROOT / "crates" / model
-        (built,) = cargo("build", profile, f"--manifest-path={crate}/Cargo.toml", "--bin=benchmark")
-        add_program(built, folder / "models" / model / "benchmark")
-        for script in crate.glob("*.py"):
-            shutil.copy(script, folder / "models" / model)
+    if "models/" in lines:
+        # A quick folder reuses what .ci/crates has built. A full one needs no downloads, and is smaller without them.
+        as_in_ci = ["--workspace", "--exclude=cltensor", "--all-features"]
+        language_alone = ["--package=cltensor-models", "--no-default-features", "--features=language"]
+        (built,) = cargo("build", "--locked", profile, *(as_in_ci if quick else language_alone), "--example=benchmark")
+        add_program(built, folder / "models/benchmark")
+        shutil.copy(ROOT / "crates/models/scripts/compare.py", folder / "models")
 
 
 def pack(folder: Path, archive: Path, quick: bool) -> None:

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 class Command:
     """A line of shell, run in the unpacked folder, with `$OUT` for the results and `$PYTHON` for the interpreter.
 
-    The builder packs what the line names: `examples/NAME` and `benches/NAME`, and for `models/NAME/`, the `benchmark`
-    and the scripts of the crate `examples/NAME`. Every test program is packed, as `test-programs/NAME`.
+    The builder packs what the line names: `examples/NAME` and `benches/NAME`, and `models/benchmark` and
+    `models/compare.py` from `crates/models`. Every test program is packed, as `test-programs/NAME`.
     """
 
     name: str
@@ -41,9 +41,9 @@ COMMANDS = [
     Command("compare-sizes", "benches/compare --sweep", "--small 256x"),
     Command("yardsticks", "benches/yardsticks", "--small pow"),
     Command("scaling", "benches/scaling --bench --quiet --discard-baseline", "--test cumsum/1048576"),
-    Command("gpt2-cold", "models/gpt2/benchmark --random --cold", "--small"),
-    Command("gpt2-f32", '"$PYTHON" models/gpt2/compare.py --random', "--small", ("torch", "transformers")),
-    Command("gpt2-f16", '"$PYTHON" models/gpt2/compare.py --random --dtype f16', None, ("torch", "transformers")),
+    Command("gpt2-cold", "models/benchmark --random --cold", "--small"),
+    Command("gpt2-f32", '"$PYTHON" models/compare.py --random', "--small", ("torch", "transformers")),
+    Command("gpt2-f16", '"$PYTHON" models/compare.py --random --dtype f16', None, ("torch", "transformers")),
     Command("tune", "examples/tune && benches/compare GEMM"),
 ]
 

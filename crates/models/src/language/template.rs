@@ -3,38 +3,38 @@
 use std::collections::BTreeMap;
 use std::io;
 
-use anyhow::{Context, Result};
 use minijinja::value::{Kwargs, ValueKind};
 use minijinja::{Environment, Error, ErrorKind, Value, context};
 use regex::Regex;
 use serde::Serialize;
 use serde_json::ser::{Formatter, PrettyFormatter, Serializer};
 
-use super::text::Message;
+use super::tokenizer::Message;
 
-pub struct Template {
+pub struct ChatTemplate {
     source: String,
     /// The spelling of each special token, under a name such as `bos_token`.
     special_tokens: BTreeMap<String, String>,
 }
 
-impl Template {
-    pub fn new(source: &str, special_tokens: BTreeMap<String, String>) -> Template {
+impl ChatTemplate {
+    pub fn new(source: &str, special_tokens: BTreeMap<String, String>) -> ChatTemplate {
         // Jinja reads every kind of line ending as `\n`.
         let source = source.replace("\r\n", "\n").replace('\r', "\n");
         // `generation` marks the assistant's text for training. Like `with`, it renders its body in a scope of its own.
         let generation_tag = Regex::new(r"(\{%[-+]?\s*(?:end)?)generation(\s*[-+]?%\})").expect("the pattern is valid");
         let source = generation_tag.replace_all(&source, "${1}with${2}").into();
-        Template { source, special_tokens }
+        ChatTemplate { source, special_tokens }
     }
 
     /// The text that asks for the assistant's next reply.
-    pub fn render(&self, messages: &[Message]) -> Result<String> {
+    pub fn render(&self, messages: &[Message]) -> crate::Result<String> {
         let messages = Vec::from_iter(messages.iter().map(|Message { role, content }| context! { role, content }));
         let special_tokens = Value::from_serialize(&self.special_tokens);
         let variables =
             context! { messages, tools => (), documents => (), add_generation_prompt => true, ..special_tokens };
-        environment().render_str(&self.source, variables).context("the model's chat template fails")
+        let text = environment().render_str(&self.source, variables);
+        text.map_err(|cause| crate::Error::Model(format!("the model's chat template fails: {cause}")))
     }
 }
 
@@ -51,13 +51,13 @@ fn environment() -> Environment<'static> {
     jinja.add_test("sequence", |value: &Value| {
         matches!(value.kind(), ValueKind::Undefined | ValueKind::String | ValueKind::Seq | ValueKind::Map)
     });
-    for name in ["length", "count"] {
-        jinja.add_filter(
-            name,
-            |value: &Value| if value.is_undefined() { Ok(0) } else { minijinja::filters::length(value) },
-        );
-    }
+    jinja.add_filter("length", length);
+    jinja.add_filter("count", length);
     jinja
+}
+
+fn length(value: &Value) -> Result<usize, Error> {
+    if value.is_undefined() { Ok(0) } else { minijinja::filters::length(value) }
 }
 
 fn failure(cause: impl ToString) -> Error {

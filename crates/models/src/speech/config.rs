@@ -1,14 +1,15 @@
 //! A Whisper's configuration. What it asks for is honoured or refused.
 
 use anyhow::{Result, ensure};
-use hub::{Config, Generation};
 use serde_json::Value;
 
-use super::spectrogram::{FRAME, HOP, RATE};
-use super::whisper::Sizes;
+use super::spectrogram::{HOP_LENGTH, N_FFT, SAMPLE_RATE};
+use super::whisper::WhisperConfig;
+use crate::config::Config;
+use crate::generation_config;
 
-/// The sizes of the encoder and of the decoder, from `config.json`.
-pub fn sizes(config: &Config) -> Result<[Sizes; 2]> {
+/// From `config.json`.
+pub fn read(config: &Config) -> Result<WhisperConfig> {
     ensure!(config["model_type"] == "whisper", "it is no Whisper in the form of transformers");
     config.expect_architecture(&["WhisperForConditionalGeneration"])?;
     config.expect("activation_function", "gelu")?;
@@ -19,17 +20,18 @@ pub fn sizes(config: &Config) -> Result<[Sizes; 2]> {
         "encoder_attention_heads",
         "scale_embedding",
     ])?;
-    let sizes = |stack: &str| -> Result<Sizes> {
-        let layers = config.size(&format!("{stack}_layers"))?;
-        let heads = config.size(&format!("{stack}_attention_heads"))?;
-        Ok(Sizes { layers, heads })
-    };
-    Ok([sizes("encoder")?, sizes("decoder")?])
+    Ok(WhisperConfig {
+        encoder_layers: config.size("encoder_layers")?,
+        encoder_attention_heads: config.size("encoder_attention_heads")?,
+        decoder_layers: config.size("decoder_layers")?,
+        decoder_attention_heads: config.size("decoder_attention_heads")?,
+        tie_word_embeddings: config.flag("tie_word_embeddings")? != Some(false),
+    })
 }
 
 /// Decoding is greedy, and each window is decoded once and on its own.
 pub fn check_generation(generation: &Config) -> Result<()> {
-    Generation::refuse_unimplemented(generation)?;
+    generation_config::refuse_unimplemented(generation)?;
     generation.expect("do_sample", false)?;
     generation.expect("repetition_penalty", 1)?;
     generation.expect("condition_on_prev_tokens", false)?;
@@ -38,9 +40,9 @@ pub fn check_generation(generation: &Config) -> Result<()> {
 
 /// `preprocessor_config.json` must describe the one spectrogram that is computed here.
 pub fn check_preprocessor(preprocessor: &Config) -> Result<()> {
-    preprocessor.expect("sampling_rate", RATE)?;
-    preprocessor.expect("hop_length", HOP)?;
-    preprocessor.expect("n_fft", FRAME)?;
+    preprocessor.expect("sampling_rate", SAMPLE_RATE)?;
+    preprocessor.expect("hop_length", HOP_LENGTH)?;
+    preprocessor.expect("n_fft", N_FFT)?;
     preprocessor.expect("padding_side", "right")?;
     preprocessor.expect("padding_value", 0)?;
     preprocessor.expect("dither", 0)

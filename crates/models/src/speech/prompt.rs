@@ -1,11 +1,12 @@
 //! The tokens that start each window's text: Whisper's start token, the language and the task.
 
 use anyhow::{Context, Result, ensure};
-use hub::Config;
 use serde_json::Value;
 
+use crate::config::Config;
+
 /// `generation_config.json` may give a language by its English name. An underscore stands for a space.
-const CODES: &str = "
+const LANGUAGE_CODES: &str = "
     afrikaans:af albanian:sq amharic:am arabic:ar armenian:hy assamese:as azerbaijani:az bashkir:ba basque:eu
     belarusian:be bengali:bn bosnian:bs breton:br bulgarian:bg burmese:my cantonese:yue castilian:es catalan:ca
     chinese:zh croatian:hr czech:cs danish:da dutch:nl english:en estonian:et faroese:fo finnish:fi flemish:nl
@@ -20,9 +21,9 @@ const CODES: &str = "
     urdu:ur uzbek:uz valencian:ca vietnamese:vi welsh:cy yiddish:yi yoruba:yo";
 
 pub struct Prompt {
-    pub start: u32,
+    pub start_token: u32,
     /// `None` if it is to be detected, or if the model knows only English.
-    pub language: Option<u32>,
+    language: Option<u32>,
     /// Each language's code and token. A model that knows only English has none.
     languages: Vec<(String, u32)>,
     /// To transcribe, or to translate into English.
@@ -30,76 +31,79 @@ pub struct Prompt {
 }
 
 /// The language that a recording is most likely in.
-#[derive(Debug, Clone)]
-pub struct Detected {
+#[derive(Debug, Clone, PartialEq)]
+pub struct DetectedLanguage {
+    /// Such as `en` or `de`.
     pub code: String,
-    pub token: u32,
-    /// Among the languages.
+    /// From 0 to 1, among the languages that the model knows.
     pub probability: f32,
+    token: u32,
 }
 
 /// From `de`, `German` or `<|de|>` to `de`.
-fn code_of(language: &str) -> String {
+fn language_code(language: &str) -> String {
     let name = language.trim_start_matches("<|").trim_end_matches("|>").to_lowercase().replace(' ', "_");
-    let listed = CODES.split_whitespace().find_map(|pair| pair.strip_prefix(&name)?.strip_prefix(':'));
+    let listed = LANGUAGE_CODES.split_whitespace().find_map(|pair| pair.strip_prefix(&name)?.strip_prefix(':'));
     listed.unwrap_or(&name).into()
 }
 
 impl Prompt {
     /// As in transformers, the language is the `chosen` one, or else the model's own setting, or else is detected.
-    pub fn new(generation: &Config, model_config: &Config, chosen: Option<&str>, vocabulary: usize) -> Result<Prompt> {
-        let token = |value: &Value| value.as_u64().filter(|&id| id < vocabulary as u64).map(|id| id as u32);
-        let start = generation.required("decoder_start_token_id", token)?;
+    pub fn new(generation: &Config, model_config: &Config, chosen: Option<&str>, vocab_size: usize) -> Result<Prompt> {
+        let token = |value: &Value| value.as_u64().filter(|&id| id < vocab_size as u64).map(|id| id as u32);
+        let start_token = generation.required("decoder_start_token_id", token)?;
         let named_language = chosen.or(generation.get("language", Value::as_str)?);
         let named_task = generation.get("task", Value::as_str)?;
         let is_multilingual = generation.flag("is_multilingual")?.unwrap_or(generation["lang_to_id"].is_object());
         if !is_multilingual {
             // Multilingual models have one token more than those for English alone.
-            let is_outdated = generation["is_multilingual"].is_null() && vocabulary >= 51_865;
+            let is_outdated = generation["is_multilingual"].is_null() && vocab_size >= 51_865;
             ensure!(!is_outdated, "its generation_config.json is too old to list its languages");
-            ensure!(named_language.is_none_or(|language| code_of(language) == "en"), "it knows only English");
-            return Ok(Prompt { start, language: None, languages: Vec::new(), task: None });
+            ensure!(named_language.is_none_or(|language| language_code(language) == "en"), "it knows only English");
+            return Ok(Prompt { start_token, language: None, languages: Vec::new(), task: None });
         }
         let languages: Vec<(String, u32)> = generation.required("lang_to_id", |map| {
-            map.as_object()?.iter().map(|(spelling, id)| Some((code_of(spelling), token(id)?))).collect()
+            map.as_object()?.iter().map(|(spelling, id)| Some((language_code(spelling), token(id)?))).collect()
         })?;
 
         // Older models set both through `forced_decoder_ids`, which lists positions and tokens.
         let forcing = if generation["forced_decoder_ids"].is_null() { model_config } else { generation };
-        let forced = |position: u64| -> Result<Option<u32>> {
-            let pairs = forcing.get("forced_decoder_ids", |pairs| pairs.as_array().filter(|pairs| pairs.len() <= 3))?;
-            let pair = pairs.into_iter().flatten().find(|pair| pair[0] == position);
-            Ok(pair.and_then(|pair| token(&pair[1])).filter(|_| named_language.is_none() && named_task.is_none()))
+        let pairs = forcing.get("forced_decoder_ids", |pairs| pairs.as_array().filter(|pairs| pairs.len() <= 3))?;
+        let is_overridden = named_language.is_some() || named_task.is_some();
+        let forced_at = |position: u64| {
+            let pair = pairs?.iter().find(|pair| pair[0] == position)?;
+            token(&pair[1]).filter(|_| !is_overridden)
         };
         let is_language = |forced: &u32| languages.iter().any(|(_, token)| token == forced);
         let language = match named_language {
             Some(name) => {
-                let known = languages.iter().find(|(code, _)| *code == code_of(name));
+                let known = languages.iter().find(|(code, _)| *code == language_code(name));
                 Some(known.with_context(|| format!("it has no language {name:?}; give a code such as en or de"))?.1)
             }
-            None => forced(1)?.filter(is_language),
+            None => forced_at(1).filter(is_language),
         };
         // With no language to force, some files put the task first.
         let tasks = &generation["task_to_id"];
-        let is_translating = [forced(1)?, forced(2)?].into_iter().flatten().any(|forced| tasks["translate"] == forced);
+        let is_translating =
+            [forced_at(1), forced_at(2)].into_iter().flatten().any(|forced| tasks["translate"] == forced);
         let task = named_task.unwrap_or(if is_translating { "translate" } else { "transcribe" });
         let task = token(&tasks[task]).with_context(|| format!("it has no task {task:.80?}"))?;
-        Ok(Prompt { start, language, languages, task: Some(task) })
+        Ok(Prompt { start_token, language, languages, task: Some(task) })
     }
 
     /// From the logits that follow the start token. `None` if there is nothing to detect.
-    pub fn detect(&self, logits: &[f32]) -> Option<Detected> {
+    pub fn detect_language(&self, logits: &[f32]) -> Option<DetectedLanguage> {
         if self.language.is_some() {
             return None;
         }
         let logit = |token: u32| logits[token as usize];
         let (code, best) = self.languages.iter().max_by(|a, b| logit(a.1).total_cmp(&logit(b.1)))?;
         let total: f32 = self.languages.iter().map(|&(_, token)| (logit(token) - logit(*best)).exp()).sum();
-        Some(Detected { code: code.clone(), token: *best, probability: total.recip() })
+        Some(DetectedLanguage { code: code.clone(), token: *best, probability: total.recip() })
     }
 
     /// The language and the task, which follow the start token.
-    pub fn after_start(&self, detected: Option<&Detected>) -> Vec<u32> {
+    pub fn language_and_task(&self, detected: Option<&DetectedLanguage>) -> Vec<u32> {
         let language = self.language.or(detected.map(|detected| detected.token));
         language.into_iter().chain(self.task).collect()
     }

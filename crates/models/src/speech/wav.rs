@@ -6,22 +6,29 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use symphonia::core::codecs::audio::AudioDecoderOptions;
-use symphonia::core::errors::Error;
+use symphonia::core::errors::Error as DecodeError;
 use symphonia::core::formats::{FormatOptions, FormatReader, TrackType};
 use symphonia::core::io::{MediaSourceStream, MediaSourceStreamOptions};
 use symphonia::default::formats::WavReader;
 
 use super::Sound;
+use crate::Error;
 
-const RATES: std::ops::RangeInclusive<u32> = 1000..=768_000;
+impl Sound {
+    /// Reads a WAV file or a pipe, with samples of 8 to 32 bits or floats, and [mixes its channels](Sound::from_channels).
+    pub fn read_wav(path: impl AsRef<Path>) -> crate::Result<Sound> {
+        let path = path.as_ref();
+        let read = || decode(std::fs::read(path)?);
+        read().with_context(|| format!("cannot read {} as a WAV file", path.display())).map_err(Error::invalid_input)
+    }
 
-/// The file's channels, [mixed](Sound::mixed). It may be a pipe.
-pub fn read(path: &Path) -> Result<Sound> {
-    let read = || decode(std::fs::read(path)?);
-    read().with_context(|| format!("cannot read {} as a WAV file", path.display()))
+    /// As [`read_wav`](Sound::read_wav), from the bytes of a file.
+    pub fn decode_wav(file: Vec<u8>) -> crate::Result<Sound> {
+        decode(file).context("cannot read the sound as a WAV file").map_err(Error::invalid_input)
+    }
 }
 
-/// What a file is, if it is not what the reader takes.
+/// The name of a file's format, unless that is WAV.
 fn other_format(bytes: &[u8]) -> Option<&'static str> {
     Some(match bytes {
         [b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'A', b'V', b'E', ..] => return None,
@@ -36,9 +43,10 @@ fn other_format(bytes: &[u8]) -> Option<&'static str> {
     })
 }
 
-/// A writer that cannot seek, or was stopped, leaves its lengths too large, or zero. All ones means "to the end".
-fn open_lengths(bytes: &mut [u8]) {
-    let claimed = u32::from_le_bytes([4, 5, 6, 7].map(|at| bytes[at])) as usize;
+/// A writer that cannot seek, or was stopped, leaves the lengths in its header too large, or zero. This sets them to all
+/// ones, which the decoder reads as "to the end of the file".
+fn repair_lengths(bytes: &mut [u8]) {
+    let claimed = u32::from_le_bytes([bytes[4], bytes[5], bytes[6], bytes[7]]) as usize;
     let empty_data = bytes.windows(8).take(4096).position(|header| header == b"data\0\0\0\0");
     if let Some(at) = empty_data.filter(|at| claimed <= *at || claimed > bytes.len()) {
         bytes[at + 4..at + 8].fill(0xFF);
@@ -64,16 +72,17 @@ fn chunk(bytes: &[u8], name: &[u8; 4]) -> Option<Range<usize>> {
 ///
 /// The header does not say which byte of a slot is padding. The format has it first, but `arecord -f S24_LE` puts it
 /// last, as zero or as the sign.
-fn fill_slots(bytes: &mut [u8]) -> Result<()> {
+fn widen_padded_samples(bytes: &mut [u8]) -> Result<()> {
     const INTEGERS: u16 = 1;
     const FLOATS: u16 = 3;
     const EXTENSIBLE: u16 = 0xFFFE;
-    let (Some(format), Some(data)) = (chunk(bytes, b"fmt ").filter(|format| format.len() >= 16), chunk(bytes, b"data"))
-    else {
-        return Ok(());
-    };
+    let Some(format) = chunk(bytes, b"fmt ").filter(|format| format.len() >= 16) else { return Ok(()) };
+    let Some(data) = chunk(bytes, b"data") else { return Ok(()) };
     let field = |offset: usize| u16::from_le_bytes([bytes[format.start + offset], bytes[format.start + offset + 1]]);
-    let [code, channels, frame_bytes, bits] = [0, 2, 12, 14].map(field);
+    let code = field(0);
+    let channels = field(2);
+    let frame_bytes = field(12);
+    let bits = field(14);
     let packed_bytes = u32::from(channels) * u32::from(bits.div_ceil(8));
     if ![INTEGERS, FLOATS, EXTENSIBLE].contains(&code) || u32::from(frame_bytes) == packed_bytes {
         return Ok(());
@@ -102,10 +111,10 @@ fn decode(mut bytes: Vec<u8>) -> Result<Sound> {
     if let Some(format) = other_format(&bytes) {
         bail!("it is {format}; {ADVICE}");
     }
-    open_lengths(&mut bytes);
-    fill_slots(&mut bytes)?;
-    let explain = |error: Error| match error {
-        Error::IoError(_) => anyhow::anyhow!("it ends within its header"),
+    repair_lengths(&mut bytes);
+    widen_padded_samples(&mut bytes)?;
+    let explain = |error: DecodeError| match error {
+        DecodeError::IoError(_) => anyhow::anyhow!("it ends within its header"),
         other => anyhow::anyhow!("{other}; {ADVICE}"),
     };
     let stream = MediaSourceStream::new(Box::new(Cursor::new(bytes)), MediaSourceStreamOptions::default());
@@ -113,7 +122,7 @@ fn decode(mut bytes: Vec<u8>) -> Result<Sound> {
     let track = reader.default_track(TrackType::Audio).and_then(|track| track.codec_params.as_ref()?.audio());
     let format = track.context("it has no sound")?;
     let rate = format.sample_rate.unwrap_or(0);
-    ensure!(RATES.contains(&rate), "its rate of {rate} Hz is outside {} to {}", RATES.start(), RATES.end());
+    Sound::check_rate(rate)?;
     let codecs = symphonia::default::get_codecs();
     let mut decoder = codecs.make_audio_decoder(format, &AudioDecoderOptions::default()).map_err(explain)?;
 
@@ -123,7 +132,7 @@ fn decode(mut bytes: Vec<u8>) -> Result<Sound> {
         let packet = match reader.next_packet() {
             Ok(Some(packet)) => packet,
             Ok(None) => break,
-            Err(Error::IoError(error)) if error.kind() == ErrorKind::UnexpectedEof => break,
+            Err(DecodeError::IoError(error)) if error.kind() == ErrorKind::UnexpectedEof => break,
             Err(error) => return Err(explain(error)),
         };
         let block = decoder.decode(&packet).map_err(explain)?;
@@ -131,6 +140,5 @@ fn decode(mut bytes: Vec<u8>) -> Result<Sound> {
         channels.resize(planes.len(), Vec::new());
         channels.iter_mut().zip(&planes).for_each(|(channel, plane)| channel.extend_from_slice(plane));
     }
-    ensure!(channels.iter().flatten().all(|sample| sample.is_finite()), "some of its samples are not finite");
-    Ok(Sound::mixed(&channels, rate))
+    Sound::downmix(&channels, rate)
 }

@@ -1,212 +1,357 @@
-//! The network: an encoder of the spectrogram, and a decoder of text that attends to it. It computes in f32.
+//! Whisper: an encoder of the log-mel spectrogram, and a decoder of text with cross-attention to it.
+//! The names are those of transformers' `modeling_whisper.py`. It computes in f32.
 
+use anyhow::ensure;
 use cltensor::io::{Entry, Safetensors};
 use cltensor::nn::KvCache;
 use cltensor::{Attention, Conv, DType, Device, Result, Tensor};
-use hub::UsedTensors;
 
-const HEAD: &str = "proj_out.weight";
+use crate::used_tensors::UsedTensors;
 
-/// The layers of the encoder or of the decoder, and the heads in each.
-#[derive(Clone, Copy)]
-pub struct Sizes {
-    pub layers: usize,
-    pub heads: usize,
+const PROJ_OUT: &str = "proj_out.weight";
+
+pub struct WhisperConfig {
+    pub encoder_layers: usize,
+    pub encoder_attention_heads: usize,
+    pub decoder_layers: usize,
+    pub decoder_attention_heads: usize,
+    /// Whether the token embeddings may serve as `proj_out`.
+    pub tie_word_embeddings: bool,
 }
 
-/// The weight and the bias of a projection, a convolution or a norm.
-struct Affine {
+/// Makes layers from a checkpoint.
+struct Loader<'a> {
+    file: &'a Safetensors,
+    used: UsedTensors,
+    device: &'a Device,
+}
+
+impl Loader<'_> {
+    /// Converting on the host spares the device a program.
+    fn tensor(&self, name: &str) -> Result<Tensor> {
+        self.file.tensor(self.used.note(name), &Device::cpu())?.to_dtype(DType::F32)?.to_device(self.device)
+    }
+
+    fn weight(&self, layer: &str) -> Result<Tensor> {
+        self.tensor(&format!("{layer}.weight"))
+    }
+
+    fn bias(&self, layer: &str) -> Result<Tensor> {
+        self.tensor(&format!("{layer}.bias"))
+    }
+
+    fn linear(&self, name: &str) -> Result<Linear> {
+        Ok(Linear { weight: self.weight(name)?, bias: Some(self.bias(name)?) })
+    }
+
+    fn layer_norm(&self, name: &str) -> Result<LayerNorm> {
+        Ok(LayerNorm { weight: self.weight(name)?, bias: self.bias(name)? })
+    }
+
+    fn conv1d(&self, name: &str, stride: usize) -> Result<Conv1d> {
+        Ok(Conv1d { weight: self.weight(name)?, bias: self.bias(name)?, stride })
+    }
+}
+
+struct Linear {
     weight: Tensor,
     bias: Option<Tensor>,
 }
 
-impl Affine {
-    fn linear(&self, x: &Tensor) -> Result<Tensor> {
+impl Linear {
+    fn forward(&self, x: &Tensor) -> Result<Tensor> {
         x.linear(&self.weight, self.bias.as_ref())
     }
+}
 
-    fn norm(&self, x: &Tensor) -> Result<Tensor> {
-        x.layer_norm(Some(&self.weight), self.bias.as_ref(), 1e-5)
+struct LayerNorm {
+    weight: Tensor,
+    bias: Tensor,
+}
+
+impl LayerNorm {
+    fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        x.layer_norm(Some(&self.weight), Some(&self.bias), 1e-5)
+    }
+}
+
+struct Conv1d {
+    weight: Tensor,
+    bias: Tensor,
+    stride: usize,
+}
+
+impl Conv1d {
+    fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        x.conv1d(&self.weight, Some(&self.bias), Conv::default().padding(1).stride(self.stride))
+    }
+}
+
+/// Evaluates a tensor that has several readers, or is read through a view. A product then takes its bias, activation and
+/// residual add into its epilogue, and no reader computes them again.
+fn evaluated(x: Tensor) -> Result<Tensor> {
+    x.eval()?;
+    Ok(x)
+}
+
+/// Multi-head attention, for self-attention and for cross-attention.
+struct WhisperAttention {
+    q_proj: Linear,
+    k_proj: Linear,
+    v_proj: Linear,
+    out_proj: Linear,
+    num_heads: usize,
+}
+
+impl WhisperAttention {
+    fn load(loader: &Loader<'_>, name: &str, num_heads: usize) -> Result<WhisperAttention> {
+        Ok(WhisperAttention {
+            q_proj: loader.linear(&format!("{name}.q_proj"))?,
+            k_proj: Linear { weight: loader.weight(&format!("{name}.k_proj"))?, bias: None },
+            v_proj: loader.linear(&format!("{name}.v_proj"))?,
+            out_proj: loader.linear(&format!("{name}.out_proj"))?,
+            num_heads,
+        })
     }
 
-    fn conv(&self, x: &Tensor, stride: usize) -> Result<Tensor> {
-        x.conv1d(&self.weight, self.bias.as_ref(), Conv::default().padding(1).stride(stride))
-    }
-}
-
-fn stored(x: Tensor) -> Result<Tensor> {
-    x.eval().map(|()| x)
-}
-
-struct Attend {
-    norm: Affine,
-    queries: Affine,
-    keys: Affine,
-    values: Affine,
-    mix: Affine,
-    heads: usize,
-}
-
-impl Attend {
-    /// From `[positions, width]` to `[heads, positions, width / heads]`.
-    fn project(&self, projection: &Affine, x: &Tensor) -> Result<Tensor> {
-        let all = stored(projection.linear(x)?)?;
-        all.reshape([all.shape()[0], self.heads, all.shape()[1] / self.heads])?.transpose(0, 1)
+    /// From `[positions, d_model]` to `[num_heads, positions, head_dim]`.
+    fn project(&self, projection: &Linear, x: &Tensor) -> Result<Tensor> {
+        let projected = evaluated(projection.forward(x)?)?;
+        let [positions, d_model] = projected.dims()?;
+        projected.reshape([positions, self.num_heads, d_model / self.num_heads])?.transpose(0, 1)
     }
 
     fn keys_and_values(&self, x: &Tensor) -> Result<(Tensor, Tensor)> {
-        Ok((self.project(&self.keys, x)?, self.project(&self.values, x)?))
+        Ok((self.project(&self.k_proj, x)?, self.project(&self.v_proj, x)?))
     }
 
-    /// Adds to `x` what it attends to. `source` gives the keys and the values, and may make them from the normalised `x`.
-    fn forward(&self, x: &Tensor, source: impl FnOnce(&Tensor) -> Result<(Tensor, Tensor)>) -> Result<Tensor> {
-        let normal = self.norm.norm(x)?;
-        let queries = self.project(&self.queries, &normal)?;
-        let (keys, values) = source(&normal)?;
-        let mixed = queries.scaled_dot_product_attention(&keys, &values, Attention::default())?;
-        stored(self.mix.linear(&mixed.transpose(0, 1)?.reshape(x.shape())?)?.try_add(x)?)
+    /// The queries come from `x`. There is no causal mask, because the decoder reads one token at a time.
+    fn forward(&self, x: &Tensor, k: &Tensor, v: &Tensor) -> Result<Tensor> {
+        let q = self.project(&self.q_proj, x)?;
+        let output = q.scaled_dot_product_attention(k, v, Attention::default())?;
+        self.out_proj.forward(&output.transpose(0, 1)?.reshape(x.shape())?)
     }
 }
 
-struct Layer {
-    own: Attend,
-    norm: Affine,
-    up: Affine,
-    down: Affine,
+/// The second half of a layer, with its norm and its residual connection.
+struct FeedForward {
+    final_layer_norm: LayerNorm,
+    fc1: Linear,
+    fc2: Linear,
 }
 
-impl Layer {
-    fn feed_forward(&self, x: &Tensor) -> Result<Tensor> {
-        stored(self.down.linear(&self.up.linear(&self.norm.norm(x)?)?.gelu())?.try_add(x)?)
+impl FeedForward {
+    fn load(loader: &Loader<'_>, layer: &str) -> Result<FeedForward> {
+        Ok(FeedForward {
+            final_layer_norm: loader.layer_norm(&format!("{layer}.final_layer_norm"))?,
+            fc1: loader.linear(&format!("{layer}.fc1"))?,
+            fc2: loader.linear(&format!("{layer}.fc2"))?,
+        })
+    }
+
+    fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        let hidden = self.fc1.forward(&self.final_layer_norm.forward(x)?)?.gelu();
+        evaluated(self.fc2.forward(&hidden)?.try_add(x)?)
     }
 }
 
-/// The encoder or the decoder.
-struct Stack {
-    positions: Tensor,
-    layers: Vec<Layer>,
-    norm: Affine,
+struct EncoderLayer {
+    self_attn_layer_norm: LayerNorm,
+    self_attn: WhisperAttention,
+    feed_forward: FeedForward,
 }
 
-pub struct Whisper {
-    convolutions: [Affine; 2],
-    encoder: Stack,
-    table: Tensor,
-    /// The projection to logits, which is usually the table of embeddings.
-    head: Tensor,
-    decoder: Stack,
-    /// Each decoder layer's attention to the sound.
-    listeners: Vec<Attend>,
+impl EncoderLayer {
+    fn load(loader: &Loader<'_>, name: &str, num_heads: usize) -> Result<EncoderLayer> {
+        Ok(EncoderLayer {
+            self_attn_layer_norm: loader.layer_norm(&format!("{name}.self_attn_layer_norm"))?,
+            self_attn: WhisperAttention::load(loader, &format!("{name}.self_attn"), num_heads)?,
+            feed_forward: FeedForward::load(loader, name)?,
+        })
+    }
+
+    fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        self.feed_forward.forward(&self.self_attention(x)?)
+    }
+
+    fn self_attention(&self, x: &Tensor) -> Result<Tensor> {
+        let normed = self.self_attn_layer_norm.forward(x)?;
+        let (k, v) = self.self_attn.keys_and_values(&normed)?;
+        evaluated(self.self_attn.forward(&normed, &k, &v)?.try_add(x)?)
+    }
 }
 
-/// What each layer of the decoder keeps while it writes the text of one window.
-pub struct Memory {
-    /// The keys and values of the sound, and those of the tokens so far.
-    layers: Vec<((Tensor, Tensor), KvCache)>,
+struct Encoder {
+    conv1: Conv1d,
+    conv2: Conv1d,
+    embed_positions: Tensor,
+    layers: Vec<EncoderLayer>,
+    layer_norm: LayerNorm,
+}
+
+impl Encoder {
+    fn load(loader: &Loader<'_>, config: &WhisperConfig) -> Result<Encoder> {
+        let heads = config.encoder_attention_heads;
+        let layer = |index| EncoderLayer::load(loader, &format!("model.encoder.layers.{index}"), heads);
+        Ok(Encoder {
+            conv1: loader.conv1d("model.encoder.conv1", 1)?,
+            conv2: loader.conv1d("model.encoder.conv2", 2)?,
+            embed_positions: loader.weight("model.encoder.embed_positions")?,
+            layers: (0..config.encoder_layers).map(layer).collect::<Result<_>>()?,
+            layer_norm: loader.layer_norm("model.encoder.layer_norm")?,
+        })
+    }
+
+    /// From `[mel_bins, frames]` to `[frames / 2, d_model]`.
+    fn forward(&self, input_features: &Tensor) -> Result<Tensor> {
+        let mut x = self.conv1.forward(&input_features.unsqueeze(0)?)?.gelu();
+        x = evaluated(self.conv2.forward(&x)?.gelu())?;
+        x = evaluated(self.embed_positions.try_add(x.squeeze(0)?.t())?)?;
+        for layer in &self.layers {
+            x = layer.forward(&x)?;
+        }
+        self.layer_norm.forward(&x)
+    }
+}
+
+/// The keys and values that one decoder layer attends to.
+struct LayerCache {
+    self_attn: KvCache,
+    encoder_keys: Tensor,
+    encoder_values: Tensor,
+}
+
+/// What the decoder keeps while it writes the text of one window.
+pub struct DecoderCache {
+    layers: Vec<LayerCache>,
     position: usize,
 }
 
+struct DecoderLayer {
+    self_attn_layer_norm: LayerNorm,
+    self_attn: WhisperAttention,
+    encoder_attn_layer_norm: LayerNorm,
+    encoder_attn: WhisperAttention,
+    feed_forward: FeedForward,
+}
+
+impl DecoderLayer {
+    fn load(loader: &Loader<'_>, name: &str, num_heads: usize) -> Result<DecoderLayer> {
+        Ok(DecoderLayer {
+            self_attn_layer_norm: loader.layer_norm(&format!("{name}.self_attn_layer_norm"))?,
+            self_attn: WhisperAttention::load(loader, &format!("{name}.self_attn"), num_heads)?,
+            encoder_attn_layer_norm: loader.layer_norm(&format!("{name}.encoder_attn_layer_norm"))?,
+            encoder_attn: WhisperAttention::load(loader, &format!("{name}.encoder_attn"), num_heads)?,
+            feed_forward: FeedForward::load(loader, name)?,
+        })
+    }
+
+    fn forward(&self, x: &Tensor, cache: &mut LayerCache) -> Result<Tensor> {
+        let normed = self.self_attn_layer_norm.forward(x)?;
+        let (k, v) = self.self_attn.keys_and_values(&normed)?;
+        let (k, v) = cache.self_attn.append(&k, &v)?;
+        let x = evaluated(self.self_attn.forward(&normed, &k, &v)?.try_add(x)?)?;
+
+        let normed = self.encoder_attn_layer_norm.forward(&x)?;
+        let x = evaluated(self.encoder_attn.forward(&normed, &cache.encoder_keys, &cache.encoder_values)?.try_add(x)?)?;
+        self.feed_forward.forward(&x)
+    }
+}
+
+struct Decoder {
+    embed_tokens: Tensor,
+    embed_positions: Tensor,
+    layers: Vec<DecoderLayer>,
+    layer_norm: LayerNorm,
+}
+
+impl Decoder {
+    fn load(loader: &Loader<'_>, config: &WhisperConfig) -> Result<Decoder> {
+        let heads = config.decoder_attention_heads;
+        let layer = |index| DecoderLayer::load(loader, &format!("model.decoder.layers.{index}"), heads);
+        Ok(Decoder {
+            embed_tokens: loader.weight("model.decoder.embed_tokens")?,
+            embed_positions: loader.weight("model.decoder.embed_positions")?,
+            layers: (0..config.decoder_layers).map(layer).collect::<Result<_>>()?,
+            layer_norm: loader.layer_norm("model.decoder.layer_norm")?,
+        })
+    }
+}
+
+pub struct Whisper {
+    encoder: Encoder,
+    decoder: Decoder,
+    proj_out: Tensor,
+}
+
 impl Whisper {
-    /// The names in the file are those of transformers. If `is_tied`, it needs no projection to logits of its own.
-    pub fn load(
-        file: &Safetensors,
-        encoder: Sizes,
-        decoder: Sizes,
-        is_tied: bool,
-        device: &Device,
-    ) -> anyhow::Result<Whisper> {
-        let used = UsedTensors::default();
-        let read = |name: &str| file.tensor(used.note(name), &Device::cpu())?.to_dtype(DType::F32)?.to_device(device);
-        let tensor = |name: &str| read(&format!("model.{name}"));
-        let affine = |name: &str| -> Result<Affine> {
-            let bias = (!name.ends_with("k_proj")).then(|| tensor(&format!("{name}.bias"))).transpose()?;
-            Ok(Affine { weight: tensor(&format!("{name}.weight"))?, bias })
-        };
-        let attend = |name: String, heads: usize| -> Result<Attend> {
-            let [queries, keys, values, mix] =
-                ["q", "k", "v", "out"].map(|part| affine(&format!("{name}.{part}_proj")));
-            let norm = affine(&format!("{name}_layer_norm"))?;
-            Ok(Attend { norm, queries: queries?, keys: keys?, values: values?, mix: mix?, heads })
-        };
-        let stack = |name: &str, sizes: Sizes| -> Result<Stack> {
-            let layer = |number: usize| {
-                let part = |part: &str| format!("{name}.layers.{number}.{part}");
-                let [norm, up, down] = ["final_layer_norm", "fc1", "fc2"].map(|name| affine(&part(name)));
-                Ok(Layer { own: attend(part("self_attn"), sizes.heads)?, norm: norm?, up: up?, down: down? })
-            };
-            Ok(Stack {
-                positions: tensor(&format!("{name}.embed_positions.weight"))?,
-                layers: (0..sizes.layers).map(layer).collect::<Result<_>>()?,
-                norm: affine(&format!("{name}.layer_norm"))?,
-            })
-        };
-        let listener = |number: usize| attend(format!("decoder.layers.{number}.encoder_attn"), decoder.heads);
-        let table = tensor("decoder.embed_tokens.weight")?;
-        let head = if is_tied && file.entry(HEAD).is_none() { table.clone() } else { read(HEAD)? };
-        anyhow::ensure!(head.shape() == table.shape(), "its {HEAD} has the shape {:?}", head.shape());
-        let whisper = Whisper {
-            convolutions: [affine("encoder.conv1")?, affine("encoder.conv2")?],
-            encoder: stack("encoder", encoder)?,
-            table,
-            head,
-            decoder: stack("decoder", decoder)?,
-            listeners: (0..decoder.layers).map(listener).collect::<Result<_>>()?,
-        };
-        used.expect_all(file.entries().map(Entry::name))?;
-        Ok(whisper)
+    pub fn load(config: &WhisperConfig, file: &Safetensors, device: &Device) -> anyhow::Result<Whisper> {
+        let loader = Loader { file, used: UsedTensors::default(), device };
+        let encoder = Encoder::load(&loader, config)?;
+        let decoder = Decoder::load(&loader, config)?;
+        let is_tied = config.tie_word_embeddings && file.entry(PROJ_OUT).is_none();
+        let proj_out = if is_tied { decoder.embed_tokens.clone() } else { loader.tensor(PROJ_OUT)? };
+        ensure!(
+            proj_out.shape() == decoder.embed_tokens.shape(),
+            "its {PROJ_OUT} has the shape {:?}",
+            proj_out.shape()
+        );
+        loader.used.expect_all(file.entries().map(Entry::name))?;
+        Ok(Whisper { encoder, decoder, proj_out })
     }
 
     pub fn device(&self) -> &Device {
-        self.table.device()
+        self.proj_out.device()
     }
 
-    /// The bands and the frames of the spectrogram that it takes.
-    pub fn window(&self) -> Result<[usize; 2]> {
-        Ok([self.convolutions[0].weight.size(1)?, 2 * self.encoder.positions.size(0)?])
+    pub fn num_mel_bins(&self) -> Result<usize> {
+        self.encoder.conv1.weight.size(1)
     }
 
-    /// The most tokens for one window, and how many different ones there are.
-    pub fn text_sizes(&self) -> Result<[usize; 2]> {
-        Ok([self.decoder.positions.size(0)?, self.table.size(0)?])
+    /// The frames of the spectrogram that the encoder takes.
+    pub fn window_frames(&self) -> Result<usize> {
+        Ok(self.encoder.conv2.stride * self.encoder.embed_positions.size(0)?)
     }
 
-    /// Encodes one window of the spectrogram.
-    pub fn listen(&self, window: &Tensor) -> Result<Memory> {
-        let [first, second] = &self.convolutions;
-        let features = stored(second.conv(&first.conv(&window.unsqueeze(0)?, 1)?.gelu(), 2)?.gelu())?;
-        let mut x = stored(self.encoder.positions.try_add(features.squeeze(0)?.t())?)?;
-        for layer in &self.encoder.layers {
-            x = layer.feed_forward(&layer.own.forward(&x, |normal| layer.own.keys_and_values(normal))?)?;
+    /// The most tokens for one window.
+    pub fn max_target_positions(&self) -> Result<usize> {
+        self.decoder.embed_positions.size(0)
+    }
+
+    pub fn vocab_size(&self) -> Result<usize> {
+        self.decoder.embed_tokens.size(0)
+    }
+
+    /// Runs the encoder on one window `[mel_bins, frames]`, and gives the keys and values for cross-attention.
+    pub fn encode(&self, input_features: &Tensor) -> Result<DecoderCache> {
+        let encoder_output = self.encoder.forward(input_features)?;
+        let mut layers = Vec::new();
+        for layer in &self.decoder.layers {
+            let (k, v) = layer.encoder_attn.keys_and_values(&encoder_output)?;
+            layers.push(LayerCache {
+                self_attn: KvCache::with_capacity(self.max_target_positions()?),
+                // Every token reads these, and does so fastest if each head's are contiguous.
+                encoder_keys: k.contiguous(),
+                encoder_values: v.contiguous(),
+            });
         }
-        let sound = self.encoder.norm.norm(&x)?;
-        let capacity = self.text_sizes()?[0];
-        let remember = |listener: &Attend| {
-            // Every token reads these, and does so fastest if each head's lie together.
-            let (keys, values) = listener.keys_and_values(&sound)?;
-            Ok(((keys.contiguous(), values.contiguous()), KvCache::with_capacity(capacity)))
-        };
-        Ok(Memory { layers: self.listeners.iter().map(remember).collect::<Result<_>>()?, position: 0 })
+        Ok(DecoderCache { layers, position: 0 })
     }
 
-    /// Reads one more token, and gives the state after it.
-    pub fn read(&self, token: u32, memory: &mut Memory) -> Result<Tensor> {
-        let place = self.decoder.positions.narrow(0, memory.position, 1)?;
-        let mut x = stored(self.table.narrow(0, token as usize, 1)?.try_add(place)?)?;
-        for ((layer, listener), (sound, cache)) in
-            self.decoder.layers.iter().zip(&self.listeners).zip(&mut memory.layers)
-        {
-            x = layer.own.forward(&x, |normal| {
-                let (keys, values) = layer.own.keys_and_values(normal)?;
-                cache.append(&keys, &values)
-            })?;
-            x = layer.feed_forward(&listener.forward(&x, |_| Ok(sound.clone()))?)?;
+    /// Runs the decoder's layers on one more token, and gives its hidden state `[1, d_model]`.
+    pub fn decode(&self, token: u32, cache: &mut DecoderCache) -> Result<Tensor> {
+        let token_embedding = self.decoder.embed_tokens.narrow(0, token as usize, 1)?;
+        let position_embedding = self.decoder.embed_positions.narrow(0, cache.position, 1)?;
+        let mut x = evaluated(token_embedding.try_add(position_embedding)?)?;
+        for (layer, layer_cache) in self.decoder.layers.iter().zip(&mut cache.layers) {
+            x = layer.forward(&x, layer_cache)?;
         }
-        memory.position += 1;
+        cache.position += 1;
         Ok(x)
     }
 
-    /// The logits of the token that follows a state.
-    pub fn logits(&self, state: &Tensor) -> Result<Vec<f32>> {
-        self.decoder.norm.norm(state)?.linear(&self.head, None)?.to_vec()
+    /// The logits of the next token, on the host.
+    pub fn logits(&self, hidden_state: &Tensor) -> Result<Vec<f32>> {
+        self.decoder.layer_norm.forward(hidden_state)?.linear(&self.proj_out, None)?.to_vec()
     }
 }

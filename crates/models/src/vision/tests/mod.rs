@@ -1,0 +1,3 @@
+#[cfg(feature = "download")]
+mod classifier;
+mod pictures;
