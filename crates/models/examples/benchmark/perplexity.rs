@@ -26,7 +26,7 @@ pub fn print(source: &str, dtype: DType, path: &Path) -> Result<()> {
         }
         sequence.truncate(0);
         // The last token's logits have no target.
-        let logits = sequence.read_keeping(chunk, HALF)?.narrow(0, 0, HALF - 1)?;
+        let logits = sequence.read_keeping(chunk, HALF)?.narrow(0, 0, HALF - 1)?.to_dtype(DType::F32)?;
         let targets = Tensor::from_slice(&chunk[HALF + 1..], [HALF - 1], model.device())?;
         losses.push(logits.cross_entropy(&targets, Loss::default())?.item()?);
     }

@@ -218,7 +218,7 @@ impl Network for Gpt2 {
     }
 
     fn logits(&self, hidden_states: &Tensor) -> Result<Tensor> {
-        self.ln_f.forward(hidden_states)?.linear(&self.lm_head, None)?.to_dtype(DType::F32)
+        self.ln_f.forward(hidden_states)?.linear(&self.lm_head, None)
     }
 
     /// The context is short, so any prompt passes at once.

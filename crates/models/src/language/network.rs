@@ -9,7 +9,7 @@ pub trait Network: Send + Sync {
     /// `caches` has one KV cache for each layer. Each holds `start` positions, and gains those of `tokens`.
     fn forward(&self, tokens: &[u32], start: usize, caches: &mut [KvCache]) -> Result<Tensor>;
 
-    /// The final norm and the LM head: from `[tokens, hidden_size]` to f32 `[tokens, vocab_size]`.
+    /// The final norm and the LM head: from `[tokens, hidden_size]` to `[tokens, vocab_size]`.
     fn logits(&self, hidden_states: &Tensor) -> Result<Tensor>;
 
     /// The most tokens that should pass through the layers together.

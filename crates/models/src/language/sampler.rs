@@ -34,6 +34,8 @@ impl Sampler {
 
         // Top-k and temperature. With the largest logit at zero, no temperature is low enough to overflow.
         let (top_logits, top_tokens) = logits.topk(self.top_k.min(logits.numel()), 0, Order::Descending)?;
+        // In 16 bits, a cumulative sum would lose the small probabilities.
+        let top_logits = top_logits.to_dtype(DType::F32)?;
         let probabilities = ((&top_logits - top_logits.narrow(0, 0, 1)?) / self.temperature.max(1e-30)).softmax(0)?;
         let cdf = probabilities.cumsum(0)?;
 

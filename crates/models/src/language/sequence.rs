@@ -36,8 +36,8 @@ impl Sequence {
         }
     }
 
-    /// Reads more tokens, and gives the f32 logits of the one that follows: `[vocab_size]`.
-    /// After an error, the sequence is as it was.
+    /// Reads more tokens, and gives the logits of the one that follows: `[vocab_size]`. They are f32, unless
+    /// [`LoadOptions::dtype`](super::LoadOptions::dtype) chose another dtype. After an error, the sequence is as it was.
     pub fn read(&mut self, tokens: &[u32]) -> Result<Tensor> {
         Ok(self.read_keeping(tokens, 1)?.flatten())
     }

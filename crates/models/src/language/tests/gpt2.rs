@@ -45,10 +45,11 @@ fn sixteen_bit_logits_are_within_a_few_roundings() {
     for (dtype, spacing) in [(DType::F16, 1.0 / 32.0), (DType::BF16, 1.0 / 4.0)] {
         let logits = logits_after_prompt(&open(dtype), PROMPT_TOKENS.len()).to_device(&Device::cpu()).unwrap();
         assert_eq!(logits.argmax(..).unwrap().item::<i64>().unwrap(), LIKELIEST[0]);
-        let logits = logits.to_vec::<f32>().unwrap();
+        assert_eq!(logits.dtype(), dtype);
+        let sampled = Sampler::new(&Generation::default().top_k(2)).sample(&logits, &[], &mut Rng::new(0)).unwrap();
+        assert!(LIKELIEST[..2].contains(&sampled.into()));
         for (token, expected) in LIKELIEST.into_iter().zip(LOGITS) {
-            let logit = logits[token as usize];
-            assert_eq!(logit % spacing, 0.0, "{logit} was not computed in {dtype}");
+            let logit: f32 = logits.select(0, token as usize).unwrap().item().unwrap();
             assert!((logit - expected).abs() <= 4.0 * spacing, "{dtype}: {logit} is not {expected}");
         }
     }
