@@ -16,11 +16,8 @@ fn main() -> ExitCode {
     if let [flag, part, findings, selector @ ..] = &arguments[..]
         && flag == page::PART_FLAG
     {
-        return page::serve(
-            &part.to_string_lossy(),
-            findings.as_ref(),
-            selector.first().and_then(|word| word.to_str()),
-        );
+        let selector = selector.first().and_then(|word| word.to_str());
+        return page::serve(&part.to_string_lossy(), findings.as_ref(), selector);
     }
     let status = if page::Request::is_among(&arguments) {
         page::Request::parse(&arguments).and_then(|request| page::write(&request))
@@ -29,10 +26,11 @@ fn main() -> ExitCode {
         // A closed pipe, as in `gpuinfo | head`, is no reason to panic.
         report::run(&arguments, |text| drop(writeln!(std::io::stdout(), "{text}")))
     };
-    status
-        .unwrap_or_else(|mistake| {
+    match status {
+        Ok(status) => ExitCode::from(status),
+        Err(mistake) => {
             eprintln!("{mistake}");
-            2
-        })
-        .into()
+            ExitCode::from(2)
+        }
+    }
 }

@@ -1,6 +1,6 @@
 //! The command line, and the report in text or JSON.
 
-use cltensor::{DType, Device, DeviceInfo, Diagnosis, PlatformInfo, Probe};
+use cltensor::{DType, Device, DeviceInfo, Diagnosis, PlatformInfo, Probe, SelfTestReport};
 use serde_json::{Value, json};
 
 use super::facts;
@@ -34,35 +34,50 @@ struct Options {
     selector: Option<String>,
 }
 
+impl Options {
+    /// `None` asks for help.
+    fn parse(arguments: &[String]) -> Result<Option<Options>, String> {
+        let mut options = Options::default();
+        let mut arguments = arguments.iter().map(String::as_str);
+        while let Some(argument) = arguments.next() {
+            match argument.split_once('=').map_or((argument, None), |(name, value)| (name, Some(value))) {
+                ("--json", None) => options.json = true,
+                ("--test", None) => options.test = true,
+                ("--device", attached) => {
+                    let selector = attached.or_else(|| arguments.next()).ok_or("--device needs a selector")?;
+                    options.selector = Some(selector.into());
+                }
+                ("--only", attached) => options.groups.extend(groups_named(attached.or_else(|| arguments.next()))?),
+                ("-h" | "--help", None) => return Ok(None),
+                _ => return Err(format!("unknown argument {argument}")),
+            }
+        }
+        Ok(Some(options))
+    }
+}
+
+/// The groups of the self-test whose names contain `word`.
+fn groups_named(word: Option<&str>) -> Result<Vec<&'static str>, String> {
+    let all = Vec::from_iter(cltensor::self_test_groups());
+    let named = Vec::from_iter(all.iter().copied().filter(|name| word.is_some_and(|word| name.contains(word))));
+    if named.is_empty() { Err(format!("--only needs a word from: {}", all.join(", "))) } else { Ok(named) }
+}
+
+/// With no `groups`, it runs them all.
+fn self_test(device: &Device, groups: &[&str]) -> Vec<SelfTestReport> {
+    if groups.is_empty() {
+        return vec![cltensor::self_test(device)];
+    }
+    groups.iter().map(|name| cltensor::self_test_group(device, name).expect("it is listed")).collect()
+}
+
 /// Returns the exit status, or the message for a wrong command line.
 pub fn run(arguments: &[String], mut print: impl FnMut(&str)) -> Result<u8, String> {
-    let mut options = Options::default();
-    let mut arguments = arguments.iter().map(String::as_str);
-    while let Some(argument) = arguments.next() {
-        match argument.split_once('=').map_or((argument, None), |(name, value)| (name, Some(value))) {
-            ("--json", None) => options.json = true,
-            ("--test", None) => options.test = true,
-            ("--device", value) => {
-                let missing = || format!("gpuinfo: --device needs a selector\n\n{USAGE}");
-                options.selector = Some(value.or_else(|| arguments.next()).ok_or_else(missing)?.into());
-            }
-            ("--only", value) => {
-                let word = value.or_else(|| arguments.next());
-                let all = Vec::from_iter(cltensor::self_test_groups());
-                let named = Vec::from_iter(all.iter().filter(|name| word.is_some_and(|word| name.contains(word))));
-                if named.is_empty() {
-                    return Err(format!("gpuinfo: --only needs a word from: {}\n\n{USAGE}", all.join(", ")));
-                }
-                options.groups.extend(named);
-            }
-            ("-h" | "--help", None) => {
-                print(USAGE);
-                return Ok(0);
-            }
-            _ => return Err(format!("gpuinfo: unknown argument {argument}\n\n{USAGE}")),
-        }
-    }
-
+    let options = Options::parse(arguments).map_err(|mistake| format!("gpuinfo: {mistake}\n\n{USAGE}"))?;
+    let Some(options) = options else {
+        print(USAGE);
+        return Ok(0);
+    };
     let survey = Survey {
         platforms: cltensor::platforms().unwrap_or_default(),
         diagnosis: cltensor::diagnose(),
@@ -74,26 +89,29 @@ pub fn run(arguments: &[String], mut print: impl FnMut(&str)) -> Result<u8, Stri
         // This part builds kernels. If a driver crashes on one, the part above has already been seen.
         print(&survey.choices());
     }
+
     let device = survey.requested.as_ref().unwrap_or(&survey.best);
-    let test = device.as_ref().ok().filter(|_| options.test || !options.groups.is_empty()).map(|device| {
+    let mut reports = Vec::new();
+    if let Ok(device) = device
+        && (options.test || !options.groups.is_empty())
+    {
         if !options.json {
             print(&format!("\nTesting {device}. The first run compiles its kernels, which can take a minute."));
         }
-        match &options.groups[..] {
-            [] => vec![cltensor::self_test(device)],
-            groups => {
-                groups.iter().map(|name| cltensor::self_test_group(device, name).expect("it is listed")).collect()
-            }
-        }
-    });
-    let failures = Vec::from_iter(test.iter().flatten().flat_map(|report| &report.failures));
+        reports = self_test(device, &options.groups);
+    }
+    let failures = Vec::from_iter(reports.iter().flat_map(|report| &report.failures));
+
     if options.json {
+        let passed: usize = reports.iter().map(|report| report.passed).sum();
         let mut all = survey.json();
-        let passed = test.as_ref().map(|reports| reports.iter().map(|report| report.passed).sum::<usize>());
-        all["self_test"] = json!(passed.map(|passed| json!({ "passed": passed, "failures": failures })));
+        all["self_test"] =
+            if reports.is_empty() { Value::Null } else { json!({ "passed": passed, "failures": failures }) };
         print(&format!("{all:#}"));
     } else {
-        test.iter().flatten().for_each(|report| print(&report.to_string()));
+        for report in &reports {
+            print(&report.to_string());
+        }
     }
     Ok(u8::from(device.is_err() || !failures.is_empty()))
 }
@@ -187,7 +205,8 @@ pub fn list_platforms(platforms: &[PlatformInfo]) -> String {
 /// Each answer costs a build, and only on NVIDIA's tensor cores does the method depend on the dtype.
 fn matmul_kernels(device: &Device) -> impl Iterator<Item = (&'static str, String)> {
     let all = [DType::F32, DType::F16, DType::BF16, DType::F64];
-    let dtypes = all.into_iter().take(if device.info().compute_capability.is_some() { all.len() } else { 1 });
+    let is_nvidia = device.info().compute_capability.is_some();
+    let dtypes = all.into_iter().take(if is_nvidia { all.len() } else { 1 });
     dtypes.map(|dtype| (dtype.name(), device.matmul_kernel(dtype).unwrap_or_else(|error| error.to_string())))
 }
 

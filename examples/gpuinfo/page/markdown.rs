@@ -57,13 +57,14 @@ impl Page {
         // A GPU that stops opening leaves later parts on another device, which must show.
         let mut devices: Vec<_> = self.outcomes.iter().filter_map(|outcome| outcome.device.as_deref()).collect();
         devices.dedup();
-        let mut lines: Vec<String> = devices.into_iter().map(|device| format!("- Device: {}", span(device))).collect();
+        let mut lines: Vec<String> =
+            devices.into_iter().map(|device| format!("- Device: {}", code_span(device))).collect();
         let build = if cfg!(debug_assertions) { "a debug build, which is slower" } else { "a release build" };
         lines.push(format!("- cltensor {} on {OS}, {ARCH}; {build}", env!("CARGO_PKG_VERSION")));
-        lines.extend(self.selector.iter().map(|selector| format!("- {}", span(&format!("--device {selector}")))));
+        lines.extend(self.selector.iter().map(|selector| format!("- {}", code_span(&format!("--device {selector}")))));
         let variables = std::env::vars_os().map(|(name, value)| format!("{}={}", name.display(), value.display()));
         let settings = variables.filter(|variable| SETTINGS.iter().any(|start| variable.starts_with(start)));
-        lines.extend(settings.map(|setting| format!("- {}", span(&setting))));
+        lines.extend(settings.map(|setting| format!("- {}", code_span(&setting))));
         lines.join("\n")
     }
 
@@ -75,7 +76,7 @@ impl Page {
             let outcome = alike[0].1;
             let Some(trouble) = &outcome.trouble else { continue };
             blocks.push(format!("**{}**: {trouble}.", names.join("; ")));
-            blocks.extend((!outcome.details.trim().is_empty()).then(|| block(&shortened(&outcome.details))));
+            blocks.extend((!outcome.details.trim().is_empty()).then(|| code_block(&shortened(&outcome.details))));
         }
         blocks
     }
@@ -85,7 +86,7 @@ impl Page {
         let rows = self.outcomes.iter().flat_map(|outcome| &outcome.rows).filter(|row| row.0 == title);
         let rows: String = rows.map(|(_, cells)| line(cells.iter().map(|text| cell(text)).collect())).collect();
         let texts = self.outcomes.iter().flat_map(|outcome| &outcome.texts).filter(|text| text.0 == title);
-        let mut blocks: Vec<String> = texts.map(|(_, text)| block(text)).collect();
+        let mut blocks: Vec<String> = texts.map(|(_, text)| code_block(text)).collect();
         if !rows.is_empty() {
             blocks.insert(0, format!("| {} |\n|{}{rows}", columns.join(" | "), "---|".repeat(columns.len())));
         }
@@ -104,7 +105,8 @@ fn shortened(text: &str) -> String {
     if left_out == 0 {
         return text.into();
     }
-    let [start, end] = [&letters[..half], &letters[half + left_out..]].map(String::from_iter);
+    let start = String::from_iter(&letters[..half]);
+    let end = String::from_iter(&letters[half + left_out..]);
     format!("{start}\n[{left_out} characters left out]\n{end}")
 }
 
@@ -119,12 +121,12 @@ fn fence(text: &str, least: usize) -> String {
     "`".repeat(text.split(|letter| letter != '`').map(|run| run.len() + 1).fold(least, usize::max))
 }
 
-fn block(text: &str) -> String {
+fn code_block(text: &str) -> String {
     let fence = fence(text, 3);
     format!("{fence}text\n{}\n{fence}", printable(&text.replace("\r\n", "\n"), &['\n', '\t']).trim_matches('\n'))
 }
 
-fn span(text: &str) -> String {
+fn code_span(text: &str) -> String {
     let fence = fence(text, 1);
     let gap = if text.contains('`') { " " } else { "" };
     format!("{fence}{gap}{}{gap}{fence}", printable(text, &[]))

@@ -46,11 +46,8 @@ pub fn write(request: &Request) -> Result<u8, String> {
             unopened = if part.needs_device() && outcome.device.is_none() { unopened + 1 } else { 0 };
             outcome
         };
-        progress(&format!(
-            "{:>4.0} s  {}\n",
-            started.elapsed().as_secs_f64(),
-            outcome.trouble.as_deref().unwrap_or("ok")
-        ));
+        let seconds = started.elapsed().as_secs_f64();
+        progress(&format!("{seconds:>4.0} s  {}\n", outcome.trouble.as_deref().unwrap_or("ok")));
         page.add(outcome);
         replace(&file, &page.render()).map_err(unwritable)?;
     }
