@@ -26,6 +26,7 @@ TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")).resolve()
 CORES = len(os.sched_getaffinity(0))
 POCL = "opencl:portable"
 PLAIN_RUST = "cpu"
+LANGUAGE_BENCHMARK = "cargo run --quiet --release -p cltensor-models --features=language --example=benchmark --".split()
 # SmolLM2's speed should be these multiples of llama.cpp's.
 DECODING_TARGET = 0.7
 PREFILL_TARGET = 1.0
@@ -96,7 +97,10 @@ class Runner:
         return self.bench(POCL, "scaling", "--output-format=bencher", "--discard-baseline", *trial)
 
     def gpt2(self) -> str:
-        return self.run(POCL, sys.executable, "crates/gpt2/compare.py", f"--rounds={self.rounds}")
+        return self.run(POCL, sys.executable, "crates/models/scripts/compare.py", f"--rounds={self.rounds}")
+
+    def first_run(self) -> str:
+        return self.run(POCL, *LANGUAGE_BENCHMARK, "--model", "distilbert/distilgpt2", "--cold")
 
     def smollm2(self) -> str:
         """Ends with a table of the medians, since the two programs do not know of each other."""
@@ -107,17 +111,14 @@ class Runner:
             ours = []
             theirs = []
             for _ in range(self.rounds):
-                ours.append(self.run(POCL, *MEASURE, "--model", file))
+                ours.append(self.run(POCL, *LANGUAGE_BENCHMARK, "--model", file))
                 theirs.append(self.run(POCL, self.llama_bench, "-m", file, "-t", str(CORES), "-r", "3", "-o", "jsonl"))
             outputs += ours + theirs
             decoding = race_llama(ours, theirs, "decode", "n_gen", DECODING_TARGET)
             prefill = race_llama(ours, theirs, "prefill", "n_prompt", PREFILL_TARGET)
             rows += [{"Work": f"{name}, decoding", **decoding}, {"Work": f"{name}, prefill of 512", **prefill}]
         print(markdown(rows))
-        return "\n".join([*outputs, f"--rounds={self.rounds}", markdown(rows), ""])
-
-
-MEASURE = ["cargo", "run", "--quiet", "--release", "-p", "cltensor-models", "--bin", "measure", "--"]
+        return "\n".join([*outputs, f"The medians, with --rounds={self.rounds}:", markdown(rows), ""])
 
 
 def race_llama(ours: list[str], theirs: list[str], our_name: str, their_name: str, target: float) -> Row:
@@ -146,6 +147,7 @@ PARTS: dict[str, Callable[[Runner], str]] = {
     "sweep": lambda runner: runner.interleaved(POCL, "compare", "--sweep"),
     "scaling": Runner.scaling,
     "gpt2": Runner.gpt2,
+    "first-run": Runner.first_run,
     "smollm2": Runner.smollm2,
 }
 
@@ -249,6 +251,7 @@ BLOCKS: dict[str, tuple[Callable[..., str], list[str]]] = {
     "machine": (machine, ["pocl", "plain-rust"]),
     **{section: (partial(side_by_side, section), ["pocl", "plain-rust"]) for section in SECTIONS},
     "gpt2": (gpt2, ["gpt2"]),
+    "first-run": (lambda output: markdown(parse_table(output)), ["first-run"]),
     "smollm2": (without_targets, ["smollm2"]),
     "yardsticks": (without_targets, ["yardsticks"]),
     "sweep": (sweep, ["sweep"]),

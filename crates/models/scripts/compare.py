@@ -18,6 +18,8 @@ import torch
 from transformers import GPT2Config, GPT2LMHeadModel
 
 DTYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
+# cltensor's speed should be these multiples of eager transformers', by PyTorch's device and the kind of work.
+TARGETS = {("cpu", "decoding"): 0.8, ("cpu", "prefill"): 0.8, ("cuda", "decoding"): 2.0}
 # A model needs a tokenizer to open, but the benchmark reads no text.
 EMPTY_TOKENIZER = {"model": {"type": "BPE", "vocab": {}, "merges": []}}
 
@@ -87,10 +89,11 @@ def compare(name: str, dtype: str, rounds: int) -> bool:
     print(f"{name} in {dtype}, medians of {rounds} rounds of {decoding.runs} warm runs")
     print(f"cltensor on {device}")
     print(f"transformers on PyTorch {torch.__version__}, {torch_device}, {torch.get_num_threads()} threads\n")
-    print(f"{'tokens per second':24}{'cltensor':>10}{'transformers':>14}{'ratio':>7}")
+    print(f"{'tokens per second':24}{'cltensor':>10}{'transformers':>14}{'ratio':>7}{'target':>8}")
     for title, rows in figures.items():
         ours, theirs, ratio = map(statistics.median, zip(*rows, strict=True))
-        print(f"{title:24}{ours:10.1f}{theirs:14.1f}{ratio:7.2f}")
+        target = TARGETS.get((torch_device, title.split(",")[0]), "")
+        print(f"{title:24}{ours:10.1f}{theirs:14.1f}{ratio:7.2f}{target:>8}")
     print(f"\nThe two chose {'the same' if agreed else 'different'} tokens.")
     return agreed
 
