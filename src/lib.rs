@@ -28,11 +28,11 @@
 //!
 //! | Subject | Names |
 //! |---|---|
-//! | Tensors | [`Tensor`], [`eval`], [`Operand`], [`Scalar`], [`Rng`] |
+//! | Tensors | [`Tensor`], [`eval`], [`Operand`], [`Scalar`], [`Rng`], and the crate [`ndarray`] for host arrays |
 //! | Dtypes | [`DType`], [`Element`], [`f16`](struct@f16), [`bf16`], [`FloatLimits`], [`IntegerLimits`] |
 //! | Axes and shapes | [`Axis`], [`Axes`], [`keep`], [`INFER`] |
 //! | Slicing and padding | [`s!`], [`Slice`], [`Position`], [`Edge`], [`Indexing`] |
-//! | Errors | [`Error`], [`Result`] |
+//! | Errors | [`Error`], [`ErrorSource`], [`Result`] |
 //! | Gradients | [`value_and_grad`], [`value_and_grad_mut`], [`custom_grad`], [`checkpoint`] |
 //! | Models | [`nn`], [`optim`], [`Loss`], [`Parameters`], [`parameters!`], [`Frozen`], [`Listing`] |
 //! | Layers' options | [`Conv`], [`Pool`], [`Extent`], [`Resize`], [`Interpolation`], [`Attention`], [`Pairs`] |
@@ -41,7 +41,8 @@
 //! | Linear algebra | [`LuFactors`], [`Triangle`], [`MatrixNorm`] |
 //! | Sorting and statistics | [`Order`], [`Side`], [`Quantile`], [`Unique`] |
 #![cfg_attr(any(feature = "gguf", feature = "npy", feature = "safetensors"), doc = " | Files | [`io`] |")]
-//! | Devices | [`Device`], [`DeviceInfo`], [`DeviceKind`], [`VectorWidths`], [`platforms`], [`PlatformInfo`] |
+//! | Opening a device | [`Device`], [`DeviceOptions`], [`KernelStyle`] |
+//! | A device's properties | [`DeviceInfo`], [`DeviceKind`], [`VectorWidths`], [`platforms`], [`PlatformInfo`] |
 //! | Counters and profiles | [`Stats`], [`Activity`], [`Profile`], [`ProfileRow`] |
 //! | Warming up and tuning | [`BuildProgress`], [`TuneProgress`], [`TuneReport`], [`Trial`] |
 //! | Finding a driver | [`diagnose`], [`Diagnosis`], [`Finding`], [`Probe`] |
