@@ -73,8 +73,10 @@ fn add_custom_gradients(
 /// ```
 /// use cltensor::{DType, Device, Rng, checkpoint, nn, value_and_grad};
 ///
-/// let (mut rng, device) = (Rng::new(1), Device::cpu());
-/// let (layer, x) = (nn::Linear::new(4, 4, &mut rng, &device)?, rng.normal([8, 4], DType::F32, &device)?);
+/// let mut rng = Rng::new(1);
+/// let device = Device::cpu();
+/// let layer = nn::Linear::new(4, 4, &mut rng, &device)?;
+/// let x = rng.normal([8, 4], DType::F32, &device)?;
 /// let (_, gradients) = value_and_grad(&layer, |layer| {
 ///     let own = rng.fork();
 ///     let inputs = (layer.clone(), x);

@@ -18,7 +18,7 @@ pub(crate) struct Indices {
     pub axis: usize,
     /// The table's size along that axis.
     pub size: usize,
-    /// The shape of the list, which has as many axes as the table.
+    /// The shape of the list, which has as many axes as the table. A table with no axes passes as a vector of one.
     pub shape: Shape,
     pub index: Tensor,
     /// Whether `index` is a vector that picks whole slices, as in `index_select`. Otherwise it has the list's shape, as
@@ -52,8 +52,12 @@ impl Indices {
 
     /// The part of a table that the index can reach. On the other axes, the list may be smaller than the table.
     pub(super) fn reachable_part(&self, table: &Layout) -> Layout {
-        let mut part = Layout { shape: self.shape.clone(), ..table.clone() };
-        part.shape[self.axis] = table.shape[self.axis];
+        let mut part = table.clone();
+        for (axis, (size, &list_size)) in part.shape.iter_mut().zip(&self.shape).enumerate() {
+            if axis != self.axis {
+                *size = list_size;
+            }
+        }
         part
     }
 

@@ -17,7 +17,8 @@ use crate::{DType, Device, Result};
 /// use cltensor::{DType, Device, Tensor};
 ///
 /// let x = Tensor::linspace(0, 1, 100, DType::F32, &Device::cpu())?;
-/// let (sines, cosines) = (x.sin(), x.cos());
+/// let sines = x.sin();
+/// let cosines = x.cos();
 /// cltensor::eval([&sines, &cosines])?;
 /// # Ok::<(), cltensor::Error>(())
 /// ```
