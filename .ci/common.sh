@@ -7,9 +7,9 @@ target=$(realpath -m "${CARGO_TARGET_DIR:-target}")
 # Compilers and drivers that the scripts download. Every checkout shares them.
 toolchains=$(realpath -m "${CI_TOOLCHAINS:-${XDG_CACHE_HOME:-$HOME/.cache}/cltensor-toolchains}")
 
-# Cargo's arguments for the crates under crates/ and the benchmarks. Every script gives all of them, even to run one test:
-# another selection would enable other features of the dependencies, and so compile those and the library again.
-all_crates=(--locked --workspace --exclude cltensor --all-features)
+# Cargo's arguments for the crates under crates/. Every script gives all of them, even to run one test: another selection
+# would enable other features of the dependencies, and so compile those and the library again.
+all_crates=(--locked --workspace --exclude cltensor --exclude cltensor-benches --all-features)
 
 # Installs Debian packages, unless all of them are there.
 install_packages() {

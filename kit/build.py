@@ -76,17 +76,16 @@ def add_named_programs(folder: Path, quick: bool) -> None:
     """The examples and benchmarks that the parts name, and the benchmark of the models."""
     lines = " ".join(command.line for command in COMMANDS if command.quick is not None or not quick)
     profile = "--profile=dev" if quick else "--profile=release"
-    examples = {f"--example={name}" for name in re.findall(r"\bexamples/([\w-]+)", lines)}
-    for built in cargo("build", "--locked", profile, *examples):
-        add_program(built, folder / "examples" / built["target"]["name"])
+    places = {"example": "examples", "bench": "benches"}
+    targets = {f"--{kind}={name}" for kind in places for name in re.findall(rf"\b{places[kind]}/([\w-]+)", lines)}
+    for built in cargo("build", "--locked", profile, *targets):
+        add_program(built, folder / places[built["target"]["kind"][0]] / built["target"]["name"])
 
     # A quick folder reuses what .ci/crates has built. A full one needs no downloads, and is smaller without them.
-    as_in_ci = ["--workspace", "--exclude=cltensor", "--all-features"]
-    lean = ["-p=cltensor-benches", "-p=cltensor-models", "--no-default-features", "--features=cltensor-models/language"]
-    benches = {f"--bench={name}" for name in re.findall(r"\bbenches/([\w-]+)", lines)}
-    for built in cargo("build", "--locked", profile, *(as_in_ci if quick else lean), *benches, "--example=benchmark"):
-        place = "benches" if built["target"]["kind"] == ["bench"] else "models"
-        add_program(built, folder / place / built["target"]["name"])
+    as_in_ci = ["--workspace", "--exclude=cltensor", "--exclude=cltensor-benches", "--all-features"]
+    language_alone = ["--package=cltensor-models", "--no-default-features", "--features=language"]
+    (built,) = cargo("build", "--locked", profile, *(as_in_ci if quick else language_alone), "--example=benchmark")
+    add_program(built, folder / "models/benchmark")
     shutil.copy(ROOT / "crates/models/scripts/compare.py", folder / "models")
 
 
