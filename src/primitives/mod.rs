@@ -23,6 +23,9 @@
 //! | `fourier`, `linalg/` | FFTs; matrix factorisations. |
 //! | `stability` | Shifts and scales that keep a formula accurate and in range. |
 
+// First, so that rustdoc opens the methods of `Tensor` with its accessors.
+mod handle;
+
 mod attention;
 mod cat;
 mod channel_norms;
@@ -31,7 +34,6 @@ mod elementwise;
 mod elementwise_vjp;
 mod fourier;
 mod gather;
-mod handle;
 mod indices;
 pub(crate) mod linalg;
 mod linear;

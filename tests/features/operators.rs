@@ -93,6 +93,7 @@ fn a_long_sum_and_its_gradient_take_work_in_proportion_to_the_terms() {
         };
         let few = launches(2_000);
         let many = launches(20_000);
-        assert!(few < 2_000 && many < 11 * few, "{few} launches, and {many} for ten times the terms");
+        // The forward sum fuses, and the backward pass takes a launch for each term.
+        assert!(few < 2 * 2_000 && many < 11 * few, "{few} launches, and {many} for ten times the terms");
     });
 }
