@@ -27,7 +27,7 @@ COMMANDS = [
     Command("sweep-accuracy", "test-programs/suite --ignored accuracy::sweep_of_kernels --show-output"),
     Command("sweep-model", "test-programs/suite --ignored model::"),
     Command("sweep-gemm", "test-programs/lib --ignored every_other_kernel every_kind_of_kernel"),
-    Command("sweep-networks", "test-programs/lib --ignored every_configuration_convolves every_form_attends"),
+    Command("sweep-networks", "test-programs/lib --ignored every_configuration_convolves every_variant_attends"),
     Command("examples", "examples/kmeans && examples/pca && examples/train && examples/mandelbrot"),
     Command("compare-gemm", "benches/compare GEMM", "--small"),
     Command("compare-memory", "benches/compare --skip=GEMM --skip=training --skip=layer: --skip=ResNet --skip=quantised --skip=FFT --skip=solver", "--small softmax upload"),

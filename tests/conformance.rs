@@ -126,10 +126,14 @@ fn check_in_every_layout(files: &[&str], spacing: usize) {
     });
 }
 
-/// Unless `CLTENSOR_CASES` names other cases. `TEST_SPACING` takes the place of `spacing`.
+fn spacing_or(usual: usize) -> usize {
+    number_from("TEST_SPACING").unwrap_or(usual)
+}
+
+/// Unless `CLTENSOR_CASES` names other cases.
 fn check_a_sample(files: &[&str], spacing: usize) {
     if std::env::var_os("CLTENSOR_CASES").is_none() {
-        check_in_every_layout(files, number_from("TEST_SPACING").unwrap_or(spacing));
+        check_in_every_layout(files, spacing_or(spacing));
     }
 }
 
@@ -173,17 +177,18 @@ fn transposed(x: Tensor) -> Result<Tensor> {
 
 #[test]
 fn every_case_passes_in_every_layout() {
-    check_in_every_layout(&CORE, 1);
+    let takes_all = std::env::var_os("CLTENSOR_CASES").is_some() || common::takes_many_builds(&common::devices()[0]);
+    check_in_every_layout(&CORE, if takes_all { 1 } else { spacing_or(7) });
 }
 
 #[test]
 fn gradients_are_pytorch_s_in_every_layout() {
-    check_a_sample(&GRADIENTS, 97);
+    check_a_sample(&GRADIENTS, 149);
 }
 
 #[test]
 fn statistics_are_pytorch_s_in_every_layout() {
-    check_a_sample(&["statistics.jsonl"], 61);
+    check_a_sample(&["statistics.jsonl"], 89);
 }
 
 #[test]

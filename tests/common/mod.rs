@@ -7,16 +7,19 @@ pub mod random;
 pub mod shim;
 
 use std::io::Write;
-use std::sync::Once;
+use std::sync::{LazyLock, Once};
 
 use cltensor::{Device, DeviceKind, DeviceOptions};
 
 /// The best device and, if that is not the plain-Rust backend, that too. Says once which they are.
 pub fn devices() -> Vec<Device> {
-    static SAID: Once = Once::new();
-    let best = Device::best().unwrap();
-    SAID.call_once(|| say(&format!("testing on {best}")));
-    let mut devices = vec![best, Device::cpu()];
+    static BEST: LazyLock<Device> = LazyLock::new(|| {
+        let best = Device::best().unwrap();
+        say(&format!("testing on {best}"));
+        // To fill our cache folder, PoCL would compile again what its own cache already holds from the self-test.
+        if best.info().kind == DeviceKind::OpenClCpu { own(&best) } else { best }
+    });
+    let mut devices = vec![BEST.clone(), Device::cpu()];
     devices.dedup();
     devices
 }

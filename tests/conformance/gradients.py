@@ -25,7 +25,7 @@ def elementwise() -> Iterator[str]:
     for op in [*names, "ndtr", *extras, F + "hardswish", F + "hardsigmoid", F + "mish"]:
         # At NaN, what PyTorch's kernels give for these depends on how they compare.
         values = points[:-1] if op.startswith((F + "hard", F + "elu")) else points
-        # Even in f64, PyTorch's slope for hardsigmoid is the f32 nearest to a sixth.
+        # Even in f64, PyTorch's derivative for hardsigmoid is the f32 nearest to a sixth.
         for dtype in (dtype for dtype in FLOATS if (op, dtype) != (F + "hardsigmoid", "f64")):
             x = torch.tensor([x for x in values if dtype != "f16" or not abs(x) > 9], dtype=DTYPES[dtype])
             yield gradient_case(dtype, op, x, **extras.get(op, {}))

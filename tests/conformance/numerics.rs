@@ -50,7 +50,7 @@ fn transform(op: &str, inputs: &[&Tensor], args: &Value) -> Option<Result<Vec<Te
 }
 
 /// The transposes if `wanted`. A tensor with too few axes is left for the operation to refuse.
-fn turned(x: &Tensor, wanted: bool) -> Tensor {
+fn transposed_if(x: &Tensor, wanted: bool) -> Tensor {
     if wanted && x.ndim() >= 2 { x.transpose(-2, -1).unwrap() } else { x.clone() }
 }
 
@@ -74,7 +74,7 @@ fn matrix_norm(x: &Tensor, args: &Value) -> Result<Tensor> {
 /// Calls `pinv` or `matrix_rank`, which take only a relative tolerance. An absolute one gives each matrix its own.
 fn with_tolerance(x: &Tensor, args: &Value, method: fn(&Tensor, Option<f64>) -> Result<Tensor>) -> Result<Tensor> {
     let x = match args["hermitian"] == true {
-        true => x + (x.tril(0)? + turned(&x.tril(-1)?, true) - x).detach(),
+        true => x + (x.tril(0)? + transposed_if(&x.tril(-1)?, true) - x).detach(),
         false => x.clone(),
     };
     let rtol = args["rtol"].as_f64().or(args["rcond"].as_f64());
@@ -100,17 +100,17 @@ fn qr(x: &Tensor, args: &Value) -> Result<Vec<Tensor>> {
     })
 }
 
-/// The factors, with each vector multiplied by something that has its sign.
+/// The factors, with each vector's arbitrary sign removed.
 fn sign_free(op: &str, x: &Tensor, args: &Value) -> Result<Vec<Tensor>> {
     let firsts = |columns: &Tensor| columns.narrow(-2, 0, 1);
     Ok(match op {
         "eigh" => {
-            let (values, vectors) = turned(x, args["UPLO"] == "U").eigh()?;
+            let (values, vectors) = transposed_if(x, args["UPLO"] == "U").eigh()?;
             vec![values, &vectors * firsts(&vectors)?]
         }
         "svd" => {
             let (u, s, vh) = x.svd()?;
-            vec![&u * firsts(&u)?, s, vh * turned(&firsts(&u)?, true)]
+            vec![&u * firsts(&u)?, s, vh * transposed_if(&firsts(&u)?, true)]
         }
         _ => {
             let (q, r) = x.qr()?;
@@ -137,8 +137,8 @@ pub fn call(op: &str, inputs: &[Input], args: &Value) -> Option<Result<Vec<Tenso
     let result = match op.strip_prefix("linalg.").unwrap_or(op) {
         _ if op.starts_with("fft.") => return transform(&op["fft.".len()..], &inputs, args),
         _ if op.starts_with("sign_free.") => return Some(sign_free(&op["sign_free.".len()..], x, args)),
-        "cholesky" => turned(x, upper).cholesky().map(|l| turned(&l, upper)),
-        "cholesky_solve" => turned(inputs[1], upper).cholesky_solve(x),
+        "cholesky" => transposed_if(x, upper).cholesky().map(|l| transposed_if(&l, upper)),
+        "cholesky_solve" => transposed_if(inputs[1], upper).cholesky_solve(x),
         "solve_triangular" => {
             let triangle = match (upper != right, args["unitriangular"] == true) {
                 (false, false) => Triangle::Lower,
@@ -146,17 +146,21 @@ pub fn call(op: &str, inputs: &[Input], args: &Value) -> Option<Result<Vec<Tenso
                 (false, true) => Triangle::UnitLower,
                 (true, true) => Triangle::UnitUpper,
             };
-            turned(x, right).solve_triangular(&turned(inputs[1], right), triangle).map(|x| turned(&x, right))
+            transposed_if(x, right)
+                .solve_triangular(&transposed_if(inputs[1], right), triangle)
+                .map(|x| transposed_if(&x, right))
         }
-        "solve" => turned(x, right).solve(&turned(inputs[1], right)).map(|x| turned(&x, right)),
+        "solve" => transposed_if(x, right).solve(&transposed_if(inputs[1], right)).map(|x| transposed_if(&x, right)),
         "inv" | "inverse" => x.inv(),
         "det" => x.det(),
         "slogdet" => return Some(x.slogdet().map(|(sign, log)| vec![sign, log])),
         "lu" => return Some(x.lu().map(|(p, l, u)| vec![p, l, u])),
         "qr" => return Some(qr(x, args)),
         "lstsq" => x.lstsq(inputs[1], args["rcond"].as_f64()),
-        "eigh" => return Some(turned(x, args["UPLO"] == "U").eigh().map(|(values, vectors)| vec![values, vectors])),
-        "eigvalsh" => turned(x, args["UPLO"] == "U").eigvalsh(),
+        "eigh" => {
+            return Some(transposed_if(x, args["UPLO"] == "U").eigh().map(|(values, vectors)| vec![values, vectors]));
+        }
+        "eigvalsh" => transposed_if(x, args["UPLO"] == "U").eigvalsh(),
         "svd" => return Some(x.svd().map(|(u, s, vh)| vec![u, s, vh])),
         "svdvals" => x.svdvals(),
         "pinv" | "pinverse" => with_tolerance(x, args, Tensor::pinv),

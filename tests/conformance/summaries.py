@@ -84,7 +84,7 @@ def elementwise() -> Iterator[str]:
         yield from (case(dtype, op, pairs[:, None], pairs) for op in ("nextafter", "logaddexp"))
         yield case(dtype, "copysign", pairs[:, None], pairs[:-1])
         smooth = x[[2, 3, 4, 5, 7, 8, 9, 11, 12, 13, 14]]
-        # Even in f64, PyTorch's slope for digamma has only nine digits.
+        # Even in f64, PyTorch's derivative for digamma has only nine digits.
         yield from (gradient_case(dtype, op, smooth) for op in ("lgamma", "digamma") if (op, dtype) != ("digamma", "f64"))
         yield gradient_case(dtype, "erfinv", x[:5])
         yield gradient_case(dtype, "nan_to_num", x, nan=0.5, posinf=8.0, neginf=-3.0)

@@ -25,7 +25,8 @@ fn assert_explains(status: u8, parts: &[&str]) {
 
 #[test]
 fn a_working_gpu_is_listed_with_its_limits_and_no_advice() {
-    on_shim(crate::drivers::limits::MEAGRE, || {
+    let child = || Child::on_shim(crate::drivers::limits::MEAGRE);
+    in_child(child, || {
         let (status, text) = gpuinfo(&[]);
         assert_mentions(&text, &["libshim.so", "opencl:0: ", "16 KiB", "Device::best() picks opencl:1 (Shim GPU)"]);
         assert!(status == 0 && !text.contains("Problem"), "{text}");

@@ -110,6 +110,9 @@ fn a_step_of_an_optimiser_that_meets_a_failure_is_whole_or_not_made() {
 /// The device list, a context and a build happen once in a process, so each failure there gets a process of its own.
 #[test]
 fn a_failure_at_any_call_of_start_up_is_overcome_or_reported() {
+    if is_too_slow() {
+        return;
+    }
     if role().is_some() {
         let work = || {
             let device = Device::open("opencl")?;

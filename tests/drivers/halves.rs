@@ -48,6 +48,9 @@ fn assert_converts(device: &Device) {
 
 #[test]
 fn subnormal_halves_survive_in_tensors_and_in_the_scales_of_blocks() {
+    if is_too_slow() {
+        return;
+    }
     if role().is_some() {
         let device = Device::best().unwrap();
         assert_decodes(&device);

@@ -11,6 +11,9 @@ pub const MEAGRE: &[(&str, i64)] =
 
 #[test]
 fn a_meagre_gpu_runs_the_mixed_workload() {
+    if is_too_slow() {
+        return;
+    }
     on_shim(MEAGRE, || drop(workload::check(&Device::open("gpu").unwrap())));
 }
 

@@ -34,7 +34,7 @@ fn plain_rust_is_right_for_every_dtype_and_kind_of_product() {
 
 #[test]
 fn the_best_device_picks_right_kernels_for_every_kind_of_product() {
-    let device = Device::best().unwrap();
+    let device = common::devices().remove(0);
     [DType::F32, DType::F16, DType::I64].into_iter().flat_map(assortment).for_each(|case| check(&device, &case));
 }
 

@@ -162,8 +162,8 @@ fn use_a_large_weight(device: &Device) {
     let x = normal(&[2, 2048], DType::F32, device);
     let seed = normal(&[2, 1100], DType::F32, device);
     let (_, gradient) = value_and_grad(&x, |x| (x.linear(&weight, None)? * &seed).sum(..)).unwrap();
-    let turned = Vec::from_iter((0..values.len()).map(|place| values[place % 1100 * 2048 + place / 1100]));
-    assert_product(&gradient, &doubles(&seed), &turned, 1100, &[]);
+    let transposed = Vec::from_iter((0..values.len()).map(|place| values[place % 1100 * 2048 + place / 1100]));
+    assert_product(&gradient, &doubles(&seed), &transposed, 1100, &[]);
 }
 
 #[test]
@@ -198,7 +198,7 @@ fn a_weight_beyond_the_largest_buffer_is_split() {
             doubles(&rows).iter().eq([1099, 0, 480, 479].into_iter().flat_map(|row| &values[row * 2048..][..2048]))
         );
     } else if Device::open("opencl").is_ok() && common::shim::shim_path().is_some() {
-        Child::this_test().with_shim(&[("max_allocation", 1 << 20)]).run();
+        Child::this_test().with_shim(&[("max_allocation", 1 << 20)]).keeping_no_programs().run();
     } else {
         common::skip("there is no OpenCL device, or no C compiler for the shim");
     }

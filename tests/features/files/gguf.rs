@@ -249,7 +249,7 @@ fn any_shard_opens_the_whole_model() {
 fn floats_beyond_the_largest_buffer_are_split() -> Result<()> {
     if role().is_none() {
         match Device::open("opencl").is_ok() && common::shim::shim_path().is_some() {
-            true => _ = Child::this_test().with_shim(&[("max_allocation", 1 << 20)]).run(),
+            true => _ = Child::this_test().with_shim(&[("max_allocation", 1 << 20)]).keeping_no_programs().run(),
             false => common::skip("there is no OpenCL device, or no C compiler for the shim"),
         }
         return Ok(());

@@ -68,7 +68,7 @@ impl Built {
     }
 }
 
-fn turned(x: &Tensor) -> Result<Tensor> {
+fn transposed(x: &Tensor) -> Result<Tensor> {
     x.transpose(-2, -1)
 }
 
@@ -81,8 +81,8 @@ pub fn of_one_matrix(script: &mut Script<'_>) -> Result<Value> {
     let falling = || built.results(batch, &[size], |entry, at| built.values(entry)[at[0]]);
     let rising = || built.results(batch, &[size], |entry, at| built.values(entry)[size - 1 - at[0]]);
     let (name, expected, method): (_, _, Method) = match which {
-        0 => ("cholesky", built.power(1), |a| a.cholesky().and_then(|l| l.matmul(&turned(&l)?))),
-        1 => ("eigh", built.power(1), |a| a.eigh().and_then(|(w, v)| (&v * w.unsqueeze(-2)?).matmul(&turned(&v)?))),
+        0 => ("cholesky", built.power(1), |a| a.cholesky().and_then(|l| l.matmul(&transposed(&l)?))),
+        1 => ("eigh", built.power(1), |a| a.eigh().and_then(|(w, v)| (&v * w.unsqueeze(-2)?).matmul(&transposed(&v)?))),
         2 => ("eigvalsh", rising(), Tensor::eigvalsh),
         3 => ("matrix_power", built.power(-3), |a| a.matrix_power(-3)),
         4 => ("lu", built.power(1), |a| a.lu().and_then(|(p, l, u)| p.matmul(&l)?.matmul(&u))),

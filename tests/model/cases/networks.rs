@@ -162,7 +162,7 @@ fn a_nan_or_an_infinity_reaches_only_the_queries_that_see_its_key() {
                     |[q, k, v]: &[Tensor; 3]| q.scaled_dot_product_attention(k, v, options.clone().scale(SCALE));
                 let slack = 200.0 * epsilon(dtype);
                 assert_close(&attend(&at).unwrap(), &expected[0], slack, slack, &case);
-                // The way back is the same on every device, and costs OpenCL several builds for each way.
+                // The backward pass is the same on every device, and costs OpenCL several builds for each case.
                 if on_plain_rust() || (way == 0 && width == 8) {
                     let weights = place(&upstream, dtype);
                     let (_, gradients) = value_and_grad(&at, |at| (attend(at)? * weights).sum(..)).unwrap();

@@ -10,7 +10,7 @@ use super::source::source;
 use super::variant::{SPLIT_KEYS, TILE, Variant};
 use crate::DType::{self, BF16, F16, F32, F64};
 use crate::backend::opencl::{KernelStyle, ProgramSource};
-use crate::testing::ran_apart;
+use crate::testing::ran_apart_or_skipped;
 use crate::{Attention, Device, DeviceInfo, Result, Tensor, s};
 
 #[derive(Debug, Clone, Copy)]
@@ -116,7 +116,7 @@ fn few_queries(device: &Device, dtype: DType, [narrow, wide]: [usize; 2]) {
 #[test]
 fn the_variants_of_each_style_attend() {
     let (Some(gpu), Some(cpu)) = (open(KernelStyle::Gpu), open(KernelStyle::Cpu)) else { return };
-    if ran_apart() {
+    if ran_apart_or_skipped() {
         return;
     }
     many_queries(&gpu, "tiled", F32, [12, 72]);
@@ -147,7 +147,7 @@ fn first_variant(
 
 #[test]
 #[ignore = "takes minutes; .ci/matrix-units runs it"]
-fn every_form_attends() {
+fn every_variant_attends() {
     crate::testing::child::in_shares(2, |share| {
         let configs = UNITS.into_iter().map(MatrixUnit::small_config).chain([MMA_SMALL]);
         for config in configs.skip(share).step_by(2) {

@@ -208,11 +208,6 @@ impl Kernels<'_> {
         let results = pass.lines.iter().product::<usize>();
         let each = if common::is_gpu(runtime) { 1 } else { CPU_STRETCH };
         let group_size = common::group_size_in_style(runtime, kernel);
-        if common::is_gpu(runtime) {
-            (1, common::group_size(kernel))
-        } else {
-            (CPU_STRETCH, 1)
-        };
         let job = self.job(pass, each)?;
         let roots = Table::Folds(pass.length).on(runtime, dtype)?;
         let [re, im] = pass.from.0.buffers.map(Arg::Buffer);

@@ -19,7 +19,7 @@ use crate::ops::{Binary, Op, Unary};
 use crate::plan::gemm::{BatchAxis, Gemm, Product};
 use crate::plan::{self, Action, Expression, Fused, Step};
 use crate::sync::lock;
-use crate::testing::ran_apart;
+use crate::testing::ran_apart_or_skipped;
 use crate::{Device, Result, Scalar};
 
 const SCALARS: [f64; 2] = [0.75, -1.5];
@@ -106,7 +106,7 @@ pub(super) fn force_fused(device: &Device, config: Config, transposed: bool, spl
 
 #[test]
 fn the_cpu_kernels_take_narrow_weights_and_an_expression() {
-    let Some(device) = open(KernelStyle::Cpu).filter(|_| !ran_apart()) else { return };
+    let Some(device) = open(KernelStyle::Cpu).filter(|_| !ran_apart_or_skipped()) else { return };
     let panels = rates(device.info(), KernelStyle::Cpu, F32)[0].config;
     // Deep enough for several blocks of k, of which only the last may go through the expression.
     for lays in [[Rows, Columns], [Columns, OddRows]] {
@@ -120,7 +120,7 @@ fn the_cpu_kernels_take_narrow_weights_and_an_expression() {
 #[test]
 fn the_gpu_kernels_take_narrow_weights_and_an_expression() {
     let small_groups = |info: &mut crate::DeviceInfo| info.max_group_size = info.max_group_size.min(64);
-    let Some(device) = open_with(KernelStyle::Gpu, small_groups).filter(|_| !ran_apart()) else { return };
+    let Some(device) = open_with(KernelStyle::Gpu, small_groups).filter(|_| !ran_apart_or_skipped()) else { return };
     force_fused(
         &device,
         TILED_SMALL,
@@ -175,7 +175,7 @@ fn launches_of_fused(device: &Device, before_each: impl Fn(&Gemm<'_>)) -> u64 {
 
 #[test]
 fn an_expression_runs_apart_only_where_it_cannot_be_fused() {
-    let Some(device) = open(KernelStyle::Cpu).filter(|_| !ran_apart()) else { return };
+    let Some(device) = open(KernelStyle::Cpu).filter(|_| !ran_apart_or_skipped()) else { return };
     assert_eq!(launches_of_fused(&device, |_| ()), 1);
 
     let meagre = open_with(KernelStyle::Cpu, |info| info.max_parameter_size = 256).unwrap();
@@ -195,7 +195,8 @@ fn an_expression_runs_apart_only_where_it_cannot_be_fused() {
 
 #[test]
 fn a_product_that_is_run_in_parts_applies_its_expression_once() {
-    let Some(meagre) = open_with(KernelStyle::Cpu, |info| info.max_parameter_size = 256).filter(|_| !ran_apart())
+    let Some(meagre) =
+        open_with(KernelStyle::Cpu, |info| info.max_parameter_size = 256).filter(|_| !ran_apart_or_skipped())
     else {
         return;
     };

@@ -7,7 +7,7 @@ use super::cases::Case;
 use super::cases::Lay::{self, *};
 use super::{Choice, Variant, check, check_with, force, launch, open, open_with};
 use crate::backend::opencl::KernelStyle;
-use crate::testing::ran_apart;
+use crate::testing::{ran_apart, ran_apart_or_skipped};
 use crate::{DType, Device};
 
 pub(super) const ALIGNED: [[Lay; 2]; 4] = [[Rows, Rows], [Rows, Columns], [Columns, Rows], [Columns, Columns]];
@@ -38,7 +38,7 @@ fn force_edges(device: &Device, config: Config, dtype: DType, lays: [Lay; 2], ti
 
 #[test]
 fn every_tiled_configuration_is_right() {
-    if ran_apart() {
+    if ran_apart_or_skipped() {
         return;
     }
     let Some(device) = open(KernelStyle::Gpu) else { return };
@@ -54,6 +54,9 @@ fn every_tiled_configuration_is_right() {
 
 #[test]
 fn the_tiled_kernel_takes_every_width_of_element() {
+    if ran_apart() {
+        return;
+    }
     let Some(device) = open(KernelStyle::Gpu) else { return };
     for (dtype, lays) in [(DType::F16, [Rows, OddRows]), (DType::F64, [Columns, Columns]), (DType::I8, [OddRows, Rows])]
     {
@@ -74,6 +77,9 @@ fn the_tiled_kernel_is_right_with_long_offsets() {
 
 #[test]
 fn the_direct_kernel_is_right() {
+    if ran_apart() {
+        return;
+    }
     let Some(device) = open(KernelStyle::Gpu) else { return };
     for lays in ALIGNED.into_iter().chain(ODD).chain([[Reversed, Repeated], [Repeated, Reversed]]) {
         force_edges(&device, Config::Direct, DType::F32, lays, Tile { m: 4, n: 4, k: 4 }, 1);
@@ -86,7 +92,7 @@ fn the_direct_kernel_is_right() {
 
 #[test]
 fn the_gpu_kernel_for_few_rows_is_right() {
-    if ran_apart() {
+    if ran_apart_or_skipped() {
         return;
     }
     // One size of work-group, since PoCL compiles again for each.
@@ -113,7 +119,7 @@ fn the_gpu_kernel_for_few_rows_is_right() {
 
 #[test]
 fn every_register_tile_of_the_cpu_style_is_right() {
-    if ran_apart() {
+    if ran_apart_or_skipped() {
         return;
     }
     let Some(device) = open(KernelStyle::Cpu) else { return };
@@ -139,6 +145,9 @@ fn every_register_tile_of_the_cpu_style_is_right() {
 
 #[test]
 fn the_cpu_kernels_for_few_rows_are_right() {
+    if ran_apart() {
+        return;
+    }
     let Some(device) = open(KernelStyle::Cpu) else { return };
     let config = Config::GemvCpu { vector_bytes: vector_bytes(device.info()) };
     for lays in [[OddRows, OddRows], [Reversed, OddColumns], [Rows, Columns]] {
@@ -153,6 +162,9 @@ fn the_cpu_kernels_for_few_rows_are_right() {
 
 #[test]
 fn the_cpu_style_is_right_in_every_size_of_workspace() {
+    if ran_apart() {
+        return;
+    }
     for local_memory in [512 << 10, 32 << 10] {
         let shrink = |info: &mut crate::DeviceInfo| info.local_memory = info.local_memory.min(local_memory);
         let Some(device) = open_with(KernelStyle::Cpu, shrink) else { return };

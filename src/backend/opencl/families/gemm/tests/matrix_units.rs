@@ -9,7 +9,7 @@ use super::kernels::{ALIGNED, OBLONG, ODD, around};
 use super::{cards, force, open_with, skip};
 use crate::DType::{self, BF16, F16, F64};
 use crate::backend::opencl::KernelStyle;
-use crate::testing::ran_apart;
+use crate::testing::ran_apart_or_skipped;
 use crate::{Device, DeviceInfo, DeviceKind};
 
 pub(crate) const UNITS: [MatrixUnit; 5] = [
@@ -90,7 +90,7 @@ fn every_configuration_that_the_card_has_is_right_in_every_layout() {
 
 fn emulate(programs: &[(Config, DType, usize)]) {
     let devices: Vec<_> = programs.iter().map(|&(config, dtype, _)| with_units_for(config, dtype)).collect();
-    if devices.iter().all(Option::is_none) || ran_apart() {
+    if devices.iter().all(Option::is_none) || ran_apart_or_skipped() {
         return;
     }
     for (device, &(config, dtype, layout)) in devices.iter().zip(programs) {

@@ -10,6 +10,7 @@ use crate::Quantization::{self, *};
 use crate::backend::opencl::KernelStyle;
 use crate::plan::Expression;
 use crate::plan::gemm::Product;
+use crate::testing::ran_apart;
 use crate::{DType, Device, DeviceInfo, DeviceKind};
 
 pub(super) const WITH_FLOATS: Config = Config::GemvQuantized { is_gpu_style: true, dots: None };
@@ -43,6 +44,9 @@ pub(super) fn small_ones() {
 /// The formats have every width of code and every kind of scale between them.
 #[test]
 fn integer_dot_products_round_to_the_nearest_step() {
+    if ran_apart() {
+        return;
+    }
     let Some(device) = Device::for_tests_with(KernelStyle::Gpu, |_| ()) else { return };
     let runtime = device.opencl().unwrap();
     let config = with_dots(IntegerDot::of(device.info()).unwrap_or(IntegerDot::Portable));
@@ -53,6 +57,9 @@ fn integer_dot_products_round_to_the_nearest_step() {
 
 #[test]
 fn every_loader_reads_blocks() {
+    if ran_apart() {
+        return;
+    }
     let Some(device) = Device::for_tests_with(KernelStyle::Gpu, |_| ()) else { return };
     let (rows, vectors) = MICRO_KERNELS[2];
     let panels = Config::Panels { rows, vectors, vector_bytes: 16 };

@@ -17,6 +17,7 @@ use crate::layout::Layout;
 use crate::plan::Expression;
 use crate::plan::gemm::Product;
 use crate::sync::lock;
+use crate::testing::ran_apart;
 use crate::{DType, DeviceInfo, DeviceKind, Error};
 
 pub(super) fn product(batches: usize, [m, n, k]: [usize; 3]) -> Product {
@@ -130,6 +131,9 @@ fn strides_past_32_bits_get_a_program_with_long_offsets() {
 
 #[test]
 fn the_least_that_a_device_may_offer_is_enough() {
+    if ran_apart() {
+        return;
+    }
     let least = |info: &mut DeviceInfo| (info.max_group_size, info.local_memory) = (1, 16 << 10);
     let Some(device) = open_with(KernelStyle::Gpu, least) else { return };
     assortment(DType::F32).iter().for_each(|case| check(&device, case));
@@ -137,6 +141,9 @@ fn the_least_that_a_device_may_offer_is_enough() {
 
 #[test]
 fn a_new_size_compiles_nothing_and_is_one_launch_on_a_cpu() {
+    if ran_apart() {
+        return;
+    }
     let Some(device) = open(KernelStyle::Cpu) else { return };
     check(&device, &Case::new(DType::F32, [40, 40, 40], [Rows, Rows]));
     let before = device.stats();
@@ -206,6 +213,9 @@ pub(super) fn passes_over(device: &crate::Device, dtype: DType, [first, second]:
 
 #[test]
 fn a_tensor_core_kernel_is_checked_once_and_passed_over_if_it_multiplies_nothing() {
+    if ran_apart() {
+        return;
+    }
     let Some(device) = with_units_for(WGMMA_SMALL, DType::F16) else { return };
     // What a driver makes of `wgmma` when the retargeting is lost.
     let from = "multiply_described(acc, warp->ring, a, b)";

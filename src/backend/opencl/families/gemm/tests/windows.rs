@@ -13,7 +13,7 @@ use super::{launching, open, whole};
 use crate::DType::{self, BF16, F16, F32, F64};
 use crate::backend::opencl::KernelStyle;
 use crate::sync::lock;
-use crate::testing::ran_apart;
+use crate::testing::ran_apart_or_skipped;
 use crate::{Conv, Device, Edge, INFER, Result, Tensor, s, value_and_grad};
 
 /// Images `[count, channels, height, width]`, the outputs, the groups, and the kernel's width. It is 2 high.
@@ -99,7 +99,7 @@ const PANELS: Config = Config::Panels { rows: 6, vectors: 2, vector_bytes: 16 };
 #[test]
 fn the_kernels_of_each_style_convolve() {
     let (Some(gpu), Some(cpu)) = (open(KernelStyle::Gpu), open(KernelStyle::Cpu)) else { return };
-    if ran_apart() {
+    if ran_apart_or_skipped() {
         return;
     }
     around_the_edges(&gpu, TILED_SMALL, F32, 4, false);
