@@ -53,6 +53,11 @@ impl Checker {
     /// Runs `compute` on the device and on the plain-Rust backend, and compares each result. They are evaluated
     /// together, so pending results of one shape share kernels.
     pub fn compare(&mut self, name: &str, compute: impl Fn(&Device) -> Result<Vec<Named>>) {
+        self.compare_dyn(name, &compute);
+    }
+
+    /// Not generic, so that it is compiled once.
+    fn compare_dyn(&mut self, name: &str, compute: &dyn Fn(&Device) -> Result<Vec<Named>>) {
         let run = |device: &Device| {
             let results = compute(device)?;
             crate::eval(results.iter().map(|(_, _, tensor)| tensor)).map(|()| results)

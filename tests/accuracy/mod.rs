@@ -29,8 +29,9 @@ fn in_both_styles(check: impl FnOnce(&Device)) {
     if role().is_some() {
         return check(&device);
     }
+    let styles: &[&str] = if common::is_too_slow() { &["cpu"] } else { &["cpu", "gpu"] };
     std::thread::scope(|scope| {
-        for style in ["cpu", "gpu"] {
+        for style in styles {
             let wait = Child::this_test().env("CLTENSOR_KERNELS", style).keeping_no_programs().start();
             scope.spawn(move || print!("with the {style} style:{}", wait()));
         }

@@ -30,6 +30,15 @@ pub fn takes_many_builds(device: &Device) -> bool {
     device.info().kind != DeviceKind::OpenClCpu || std::env::var_os("TEST_SLOW_BUILDS").is_some()
 }
 
+/// Whether to skip a test that starts a child to build many programs, which it then says.
+pub fn is_too_slow() -> bool {
+    let is_too_slow = child::role().is_none() && !takes_many_builds(&Device::best().unwrap());
+    if is_too_slow {
+        skip("it builds many programs; set TEST_SLOW_BUILDS=1");
+    }
+    is_too_slow
+}
+
 /// [`devices`], for tests that build many programs.
 pub fn devices_that_build_quickly() -> Vec<Device> {
     static SAID: Once = Once::new();

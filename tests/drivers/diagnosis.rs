@@ -25,6 +25,9 @@ fn assert_explains(status: u8, parts: &[&str]) {
 
 #[test]
 fn a_working_gpu_is_listed_with_its_limits_and_no_advice() {
+    if is_too_slow() {
+        return;
+    }
     let child = || Child::on_shim(crate::drivers::limits::MEAGRE);
     in_child(child, || {
         let (status, text) = gpuinfo(&[]);

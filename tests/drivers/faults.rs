@@ -33,6 +33,9 @@ fn handles(device: &Device) -> [i64; 6] {
 
 #[test]
 fn a_failure_at_any_call_of_a_mixed_workload_loses_nothing() {
+    if is_too_slow() {
+        return;
+    }
     on_shim(&[("gpu", 1)], || {
         let device = Device::open("gpu").unwrap();
         let expected = workload::check(&device);
@@ -245,6 +248,9 @@ fn a_reset_that_shows_only_in_events_is_never_read_as_data() {
 
 #[test]
 fn a_long_launch_is_cut_and_a_write_that_stops_half_way_is_never_offered_again() {
+    if is_too_slow() {
+        return;
+    }
     const COUNT: usize = 96 << 20;
     let child =
         || Child::on_shim(&[("gpu", 1), ("gpu_slow", 1), ("fail_code", INVALID_OPERATION)]).keeping_no_programs();

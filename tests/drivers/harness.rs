@@ -8,8 +8,7 @@ use cltensor::Device;
 use libloading::Library;
 
 pub use crate::common::child::{Child, role};
-pub use crate::common::skip;
-use crate::common::takes_many_builds;
+pub use crate::common::{is_too_slow, skip};
 
 const LIBRARY: &str = "CLTENSOR_OPENCL_LIBRARY";
 
@@ -63,15 +62,6 @@ pub fn in_child(child: impl FnOnce() -> Child, body: impl FnOnce()) {
 /// Runs `body` on the shim, with no cache folder.
 pub fn on_shim(knobs: &[(&str, i64)], body: impl FnOnce()) {
     in_child(|| Child::on_shim(knobs).keeping_no_programs(), body);
-}
-
-/// Whether to skip a test that builds dozens of programs: see [`takes_many_builds`].
-pub fn is_too_slow() -> bool {
-    let is_too_slow = role().is_none() && !takes_many_builds(&Device::best().unwrap());
-    if is_too_slow {
-        skip("it builds many programs; set TEST_SLOW_BUILDS=1");
-    }
-    is_too_slow
 }
 
 /// The number that a child printed as `name=number`.

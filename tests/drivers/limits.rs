@@ -19,6 +19,9 @@ fn a_meagre_gpu_runs_the_mixed_workload() {
 
 #[test]
 fn fusion_keeps_within_256_bytes_of_arguments() {
+    if is_too_slow() {
+        return;
+    }
     on_shim(MEAGRE, || {
         let sum = |device: &Device| {
             let values: Vec<f32> = (0..4 * 4 * 4 * 4).map(|index| index as f32).collect();

@@ -173,6 +173,9 @@ fn a_large_weight_multiplies_embeds_and_passes_gradients() {
 
 #[test]
 fn a_weight_beyond_the_largest_buffer_is_split() {
+    if common::is_too_slow() {
+        return;
+    }
     if role().is_some() {
         let device = Device::open("opencl").unwrap();
         let (weight, values) = matrix(Q8_0, [1100, 2048], &device);

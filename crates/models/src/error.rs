@@ -43,15 +43,40 @@ impl Error {
             Some(error @ (cltensor::Error::OutOfMemory { .. } | cltensor::Error::DeviceLost { .. })) => {
                 Error::Tensor(error.clone())
             }
-            _ => Error::Load { model: model.into(), reason: format!("{cause:#}") },
+            _ => Error::Load { model: model.into(), reason: describe(&cause) },
         }
     }
 
     pub(crate) fn invalid_input(cause: anyhow::Error) -> Error {
-        Error::InvalidInput(format!("{cause:#}"))
+        Error::InvalidInput(describe(&cause))
     }
 
     pub(crate) fn tokenizer(cause: impl std::fmt::Display) -> Error {
         Error::Model(format!("the model's tokenizer fails: {cause}"))
+    }
+}
+
+/// As `{:#}`, but it ends at an error of cltensor's, whose message already holds that of its source.
+fn describe(error: &anyhow::Error) -> String {
+    let mut messages = Vec::new();
+    for cause in error.chain() {
+        messages.push(cause.to_string());
+        if cause.is::<cltensor::Error>() {
+            break;
+        }
+    }
+    messages.join(": ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_error_gives_its_cause_once() {
+        let missing = cltensor::io::Safetensors::open("no/such/file").map(drop).unwrap_err();
+        let expected = format!("the weights: {missing}");
+        assert!(std::error::Error::source(&missing).is_some());
+        assert_eq!(describe(&anyhow::Error::from(missing).context("the weights")), expected);
     }
 }
