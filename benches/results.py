@@ -14,6 +14,7 @@ import shlex
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -68,6 +69,8 @@ class Runner:
     rounds: int
     llama_bench: str
     gguf_folder: Path
+    # Starts empty: what other programs have left in PoCL's cache changes which machine code it runs.
+    cache_folder: Path
     # For a trial, the part of a name that picks its rows.
     trial: str | None
 
@@ -75,7 +78,8 @@ class Runner:
         """Shows the command's output as it comes, and gives it under a line with the command."""
         lines = [f"$ CLTENSOR_DEVICE={device} {shlex.join(command)}\n"]
         print(lines[0], end="", flush=True)
-        environment = {**os.environ, "CLTENSOR_DEVICE": device, "PYTHON": sys.executable}
+        caches = {name: str(self.cache_folder / name) for name in ("CLTENSOR_CACHE_DIR", "POCL_CACHE_DIR")}
+        environment = {**os.environ, **caches, "CLTENSOR_DEVICE": device, "PYTHON": sys.executable}
         with subprocess.Popen(command, cwd=ROOT, env=environment, stdout=subprocess.PIPE, text=True) as process:
             for line in process.stdout or ():
                 print(line, end="", flush=True)
@@ -322,7 +326,8 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> None:
     options = parse_arguments()
-    runner = Runner(options.rounds, options.llama_bench, options.gguf.resolve(), options.trial)
+    caches = tempfile.TemporaryDirectory()
+    runner = Runner(options.rounds, options.llama_bench, options.gguf.resolve(), Path(caches.name), options.trial)
     kept = TARGET / ("results-trial" if options.trial else "results")
     kept.mkdir(parents=True, exist_ok=True)
     failed = []
@@ -334,6 +339,7 @@ def main() -> None:
             print(f"{part}: {error}", file=sys.stderr)
             failed.append(part)
         print(f"== {part} took {time.monotonic() - started:.0f} s\n", flush=True)
+    caches.cleanup()
 
     outputs = {file.stem: file.read_text() for file in kept.glob("*.txt") if file.stem not in failed}
     folder = kept if options.trial else ROOT / "docs"
