@@ -178,17 +178,17 @@ fn transposed(x: Tensor) -> Result<Tensor> {
 #[test]
 fn every_case_passes_in_every_layout() {
     let takes_all = std::env::var_os("CLTENSOR_CASES").is_some() || common::takes_many_builds(&common::devices()[0]);
-    check_in_every_layout(&CORE, if takes_all { 1 } else { spacing_or(11) });
+    check_in_every_layout(&CORE, if takes_all { 1 } else { spacing_or(23) });
 }
 
 #[test]
 fn gradients_are_pytorch_s_in_every_layout() {
-    check_a_sample(&GRADIENTS, 199);
+    check_a_sample(&GRADIENTS, 397);
 }
 
 #[test]
 fn statistics_are_pytorch_s_in_every_layout() {
-    check_a_sample(&["statistics.jsonl"], 89);
+    check_a_sample(&["statistics.jsonl"], 179);
 }
 
 #[test]

@@ -5,38 +5,23 @@
 pub mod child;
 pub mod random;
 pub mod shim;
+mod skipping;
 
-use std::io::Write;
 use std::sync::{LazyLock, Once};
 
 use cltensor::{Device, DeviceKind, DeviceOptions};
+pub use skipping::*;
 
 /// The best device and, if that is not the plain-Rust backend, that too. Says once which they are.
 pub fn devices() -> Vec<Device> {
     static BEST: LazyLock<Device> = LazyLock::new(|| {
         let best = Device::best().unwrap();
         say(&format!("testing on {best}"));
-        // To fill our cache folder, PoCL would compile again what its own cache already holds from the self-test.
         if best.info().kind == DeviceKind::OpenClCpu { own(&best) } else { best }
     });
     let mut devices = vec![BEST.clone(), Device::cpu()];
     devices.dedup();
     devices
-}
-
-/// Whether this device runs the tests that build many programs. Each program takes an OpenCL CPU up to a second, so one
-/// runs them only if `TEST_SLOW_BUILDS` is set, as it is in CI.
-pub fn takes_many_builds(device: &Device) -> bool {
-    device.info().kind != DeviceKind::OpenClCpu || std::env::var_os("TEST_SLOW_BUILDS").is_some()
-}
-
-/// Whether to skip a test that starts a child to build many programs, which it then says.
-pub fn is_too_slow() -> bool {
-    let is_too_slow = child::role().is_none() && !takes_many_builds(&Device::best().unwrap());
-    if is_too_slow {
-        skip("it builds many programs; set TEST_SLOW_BUILDS=1");
-    }
-    is_too_slow
 }
 
 /// [`devices`], for tests that build many programs.
@@ -51,17 +36,20 @@ pub fn devices_that_build_quickly() -> Vec<Device> {
 }
 
 /// The same hardware, with counters and a pool that no other test touches.
-///
-/// It has no cache folder, since a program that is loaded from there does not count in `Stats::compiles`.
 pub fn own(device: &Device) -> Device {
     own_with(device, DeviceOptions::default())
 }
 
-pub fn own_with(device: &Device, options: DeviceOptions) -> Device {
-    Device::open_with(&device.info().selector, &options.no_cache()).unwrap()
+/// As [`own`], for [`programs_built`]. It has no cache folder, since a program that is loaded from there does not count.
+pub fn own_uncached(device: &Device) -> Device {
+    Device::open_with(&device.info().selector, &DeviceOptions::default().no_cache()).unwrap()
 }
 
-/// The programs that a device from [`own`] has built, which must be some. `None` on plain Rust, which builds none.
+pub fn own_with(device: &Device, options: DeviceOptions) -> Device {
+    Device::open_with(&device.info().selector, &options.cache_dir(child::shared_cache())).unwrap()
+}
+
+/// The programs that a device from [`own_uncached`] has built, which must be some. `None` on plain Rust, which builds none.
 ///
 /// A test that shows that later work builds nothing must therefore run on [`devices`], even where builds are slow.
 #[track_caller]
@@ -76,15 +64,4 @@ pub fn programs_built(device: &Device) -> Option<u64> {
     let built = device.stats().compiles;
     assert!(built > 0, "{device} has built nothing, so its count of programs shows nothing");
     Some(built)
-}
-
-/// Says that the current test, or a part of it, cannot run here.
-pub fn skip(reason: &str) {
-    say(&format!("skipped: {reason} ({})", std::thread::current().name().unwrap_or("a test")));
-}
-
-/// Prints a line that shows even if the test passes.
-pub fn say(line: &str) {
-    #[allow(clippy::explicit_write, reason = "the harness captures `eprintln!`")]
-    writeln!(std::io::stderr(), "{line}").unwrap();
 }

@@ -1,4 +1,4 @@
-//! Seeded choices for randomised tests. The crate's unit tests include this file too.
+//! Seeded choices for randomised tests.
 
 /// SplitMix64.
 pub struct Random(pub u64);

@@ -13,5 +13,3 @@ mod configurations;
 mod random_calls;
 #[path = "../../src/self_test/sample.rs"]
 mod sample;
-
-use crate::common::random;

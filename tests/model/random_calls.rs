@@ -95,7 +95,9 @@ fn random_calls_match_the_model() {
 fn random_programs_match_the_model() {
     match (configuration(), sweeping()) {
         (PlainRust, _) => {
-            programs(0..600, 60, Scope::EVERYTHING);
+            let device = common::own(&device());
+            (0..1000).for_each(|seed| program(seed, 60, &device, Scope::EVERYTHING));
+            assert_eq!(device.stats().bytes_in_use, 0);
             programs(600..1000, 60, Scope { cases: FUSING, ..Scope::EVERYTHING });
             programs(0..8, 12, Scope { cases: FUSING, large: true, ..Scope::EVERYTHING });
         }

@@ -1,12 +1,9 @@
-//! The layers of `nn`, and a whole GPT, beside PyTorch's from the same `state_dict`.
+//! The layers of `nn`, beside PyTorch's from the same `state_dict`.
 
 use cltensor::nn::{self, Recurrent};
-use cltensor::optim::{AdamW, GradScaler, Optimizer};
 use cltensor::{DType, Device, Parameters, Result, Rng, Tensor, value_and_grad};
 
-use crate::common;
-use crate::training::gpt::{Gpt, Sizes};
-use crate::training::{ANSWERS, answers, assert_close, assert_refused, devices, numbers};
+use crate::training::{answers, assert_close, assert_refused, devices, numbers};
 
 pub fn check<L: Parameters + Clone>(
     name: &str,
@@ -116,50 +113,4 @@ fn recurrent_layers_name_a_wrong_shape() -> Result<()> {
     assert_refused(nn::Lstm::new(3, 4, Recurrent::default().num_layers(0), rng, cpu), &["at least one layer"]);
     assert_eq!(gru.forward(&of(&[5, 0, 3]), None)?.0.shape(), [5, 0, 4]);
     Ok(())
-}
-
-/// The losses of thirty steps, from PyTorch's start.
-fn gpt_losses(dtype: DType, device: &Device) -> Result<Tensor> {
-    let device = &common::own(device);
-    let sizes = Sizes { vocabulary: 11, context: 8, width: 12, heads: 3, layers: 2 };
-    let mut model = Gpt::new(sizes, &mut Rng::new(1), &Device::cpu())?;
-    model.load_state_dict(answers("gpt.start"))?;
-    let mut model = model.to_dtype(dtype)?.to_device(device)?;
-    let text = ANSWERS["gpt.text"].to_device(device)?;
-    let mut optimizer = AdamW::new(0.01);
-    let mut scaler = GradScaler::default().init_scale(1024.0);
-    let mut losses = Vec::new();
-    let mut settled = None;
-    for step in 0..text.size(0)? {
-        let pieces = text.select(0, step)?.copy();
-        let (_, mut gradients) = value_and_grad(&model, |model| {
-            let loss = model.loss(&pieces)?;
-            losses.push(loss.item::<f32>()?);
-            Ok(if dtype == DType::F16 { scaler.scale(&loss) } else { loss })
-        })?;
-        if dtype == DType::F16 {
-            gradients = scaler.unscale(gradients)?.expect("nothing overflows");
-        }
-        optimizer.step(&mut model, &gradients)?;
-        if step == 2 {
-            settled = common::programs_built(device);
-        }
-    }
-    assert_eq!(common::programs_built(device), settled, "later steps compile nothing");
-    Ok(crate::training::vector(&losses))
-}
-
-#[test]
-fn a_gpt_follows_pytorch_s_losses() {
-    for device in common::devices() {
-        assert_close(&gpt_losses(DType::F32, &device).unwrap(), &ANSWERS["gpt.losses"], 1e-5, "f32");
-    }
-}
-
-#[test]
-fn a_gpt_in_half_precision_follows_them_too() {
-    for device in devices() {
-        assert_close(&gpt_losses(DType::F16, &device).unwrap(), &ANSWERS["gpt.losses"], 2e-3, "f16");
-        assert_close(&gpt_losses(DType::BF16, &device).unwrap(), &ANSWERS["gpt.losses"], 1e-2, "bf16");
-    }
 }

@@ -5,7 +5,7 @@ mod costs;
 mod differences;
 mod freezing;
 #[path = "../../examples/train_gpt/model.rs"]
-mod gpt;
+pub mod gpt;
 mod layers;
 mod networks;
 mod optimizers;
@@ -21,18 +21,18 @@ use std::sync::LazyLock;
 use crate::common::devices_that_build_quickly as devices;
 use cltensor::{DType, Device, Parameters, Result, Rng, Tensor, io};
 
-static ANSWERS: LazyLock<BTreeMap<String, Tensor>> =
+pub static ANSWERS: LazyLock<BTreeMap<String, Tensor>> =
     LazyLock::new(|| io::read_safetensors("tests/training/answers.safetensors", &Device::cpu()).unwrap());
 
 /// PyTorch's tensors whose names start with `prefix` and a dot, without those.
-fn answers(prefix: &str) -> BTreeMap<String, Tensor> {
+pub fn answers(prefix: &str) -> BTreeMap<String, Tensor> {
     let inner = |name: &str| Some(name.strip_prefix(prefix)?.strip_prefix('.')?.to_owned());
     let found: BTreeMap<_, _> = ANSWERS.iter().filter_map(|(name, x)| Some((inner(name)?, x.clone()))).collect();
     assert!(!found.is_empty(), "there are no answers under {prefix}");
     found
 }
 
-fn vector(values: &[f32]) -> Tensor {
+pub fn vector(values: &[f32]) -> Tensor {
     Tensor::from_slice(values, [values.len()], &Device::cpu()).unwrap()
 }
 
@@ -45,7 +45,7 @@ fn numbers(tensor: &Tensor) -> Vec<f64> {
 }
 
 #[track_caller]
-fn assert_close(got: &Tensor, expected: &Tensor, tolerance: f64, what: &str) {
+pub fn assert_close(got: &Tensor, expected: &Tensor, tolerance: f64, what: &str) {
     assert_eq!(got.shape(), expected.shape(), "{what}");
     let got = numbers(got);
     let expected = numbers(expected);

@@ -4,8 +4,8 @@ use super::array::{Array, broadcast, exactly, for_each_index, is_signed, resized
 use super::operands::scalar;
 use super::views::{View, entries, spell};
 use super::{Script, Value};
-use crate::DType::{self, I64};
-use crate::{Indexing, Result, Tensor};
+use cltensor::DType::{self, I64};
+use cltensor::{Indexing, Result, Tensor};
 
 pub fn arrangement(script: &mut Script<'_>) -> Result<Value> {
     let x = script.unread_input(1, |_| true)?;

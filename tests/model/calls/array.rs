@@ -1,7 +1,7 @@
 //! The model of a tensor: its elements in row-major order as f64, and the arithmetic of each dtype.
 
-use crate::DType::{self, *};
-use crate::{bf16, f16};
+use cltensor::DType::{self, *};
+use cltensor::{bf16, f16};
 
 /// A right answer, and how far from it a result may lie.
 #[derive(Debug, Clone, Copy)]

@@ -2,8 +2,8 @@
 
 use super::array::{Array, Sum, about, broadcast, exactly, for_each_index, or_i64};
 use super::{Script, Value};
-use crate::DType::{self, Bool};
-use crate::{Result, Tensor};
+use cltensor::DType::{self, Bool};
+use cltensor::{Result, Tensor};
 
 /// One loop over every label. Each factor has a label for each of its axes.
 fn sum_of_products(factors: &[(&Value, &[usize])], output: &[usize], sizes: &[usize], dtype: DType) -> Array {

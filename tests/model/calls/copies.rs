@@ -4,7 +4,7 @@ use super::array::{Array, broadcast, exactly, resized};
 use super::operands::scalar;
 use super::views::{View, entries, spell};
 use super::{Script, Value};
-use crate::{Edge, Result, Tensor};
+use cltensor::{Edge, Result, Tensor};
 
 pub fn join(script: &mut Script<'_>) -> Result<Value> {
     let stacks = script.random.one_in(2);

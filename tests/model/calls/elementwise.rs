@@ -5,8 +5,8 @@ use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 use super::array::{Array, Cell, about, broadcast, exactly, or_f32, round, wrap};
 use super::operands::scalar;
 use super::{Script, Value};
-use crate::DType::{self, Bool};
-use crate::{Operand, Result, Tensor};
+use cltensor::DType::{self, Bool};
+use cltensor::{Operand, Result, Tensor};
 
 type Unary = (&'static str, fn(&Tensor) -> Tensor, fn(f64) -> f64);
 

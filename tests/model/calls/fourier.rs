@@ -4,7 +4,7 @@ use std::f64::consts::TAU;
 
 use super::array::{Array, about, for_each_index, or_f32};
 use super::{Script, Value};
-use crate::{Fft, Result};
+use cltensor::{Fft, Result};
 
 pub fn transform(script: &mut Script<'_>) -> Result<Value> {
     let shape = script.shape(1);

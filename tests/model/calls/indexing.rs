@@ -2,7 +2,7 @@
 
 use super::array::{Array, Sum, broadcast, exactly, for_each_index, resized};
 use super::{Script, Value};
-use crate::{DType, Result, Tensor};
+use cltensor::{DType, Result, Tensor};
 
 /// An index for a table, with each place in the list that it makes and the position in the table that this picks.
 struct Picks {
@@ -72,7 +72,7 @@ pub fn write_by_indices(script: &mut Script<'_>) -> Result<Value> {
         sums[position] = sums[position].plus(source.at(&place), 1.0);
         expected.cells[position] = if adds { sums[position].cell(x.dtype) } else { source.cell(&place) };
     }
-    type Write = fn(&mut Tensor, usize, &Tensor, crate::Operand) -> Result<()>;
+    type Write = fn(&mut Tensor, usize, &Tensor, cltensor::Operand) -> Result<()>;
     let (name, method): (_, Write) = match (slices, adds) {
         (true, true) => ("index_add_", Tensor::index_add_),
         (true, false) => ("index_copy_", Tensor::index_copy_),

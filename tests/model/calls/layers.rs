@@ -2,7 +2,7 @@
 
 use super::array::{Array, Sum, about, for_each_index};
 use super::{Script, Value};
-use crate::{Attention, DType, Interpolation, Pairs, Resize, Result};
+use cltensor::{Attention, DType, Interpolation, Pairs, Resize, Result};
 
 /// Doubles each axis by the nearest pixel, or puts the mean between each two neighbours.
 pub fn resize(script: &mut Script<'_>) -> Result<Value> {

@@ -2,7 +2,7 @@
 
 use super::array::{Array, Cell, Sum, about, exactly};
 use super::{Script, Value};
-use crate::{DType, Loss, Result, Tensor};
+use cltensor::{DType, Loss, Result, Tensor};
 
 type Method = fn(&Tensor, &Tensor, Loss) -> Result<Tensor>;
 

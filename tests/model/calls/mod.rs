@@ -1,6 +1,4 @@
 //! Seeded random calls of every tensor method, singly and as programs, each beside its answer from plain loops.
-//!
-//! The crate's unit tests include this folder too, to run the programs on a backend that reuses every buffer it may.
 
 mod arrangements;
 mod array;
@@ -30,8 +28,8 @@ use array::{Array, exactly, from_bytes};
 use operands::State;
 use views::Kind;
 
-use super::random::Random;
-use crate::{DType, Device, Result, Tensor};
+use crate::common::random::Random;
+use cltensor::{DType, Device, Result, Tensor};
 
 /// Makes operands and calls one of a few related methods. The number is its share of a program's steps.
 pub type Case = (&'static str, usize, fn(&mut Script<'_>) -> Result<Value>);

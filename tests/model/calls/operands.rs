@@ -3,7 +3,7 @@
 use super::array::{Array, exactly, is_signed};
 use super::views::{Kind, View};
 use super::{Script, Value};
-use crate::{DType, Operand, Result, Scalar, Tensor};
+use cltensor::{DType, Operand, Result, Scalar, Tensor};
 
 /// Where pending work lies on the way to an operand.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -3,8 +3,8 @@
 use super::array::{Array, Sum, broadcast, is_signed};
 use super::views::View;
 use super::{Script, Value};
-use crate::DType::{self, Bool};
-use crate::Result;
+use cltensor::DType::{self, Bool};
+use cltensor::Result;
 
 /// `alpha * a @ b` for operands of two axes or more, added to whatever `start` gives for each index of the result.
 fn multiply(a: &Array, b: &Array, alpha: f64, start: impl Fn(&[usize]) -> Sum) -> Array {

@@ -5,8 +5,8 @@ use std::cmp::Ordering;
 use super::array::{Array, Cell, Sum, about, exactly, or_f32, or_i64, wrap};
 use super::views::View;
 use super::{Script, Value};
-use crate::DType::{self, Bool, I64};
-use crate::{Axes, Order, Result, Tensor, keep};
+use cltensor::DType::{self, Bool, I64};
+use cltensor::{Axes, Order, Result, Tensor, keep};
 
 /// NaN is the largest.
 pub fn compare(x: f64, y: f64) -> Ordering {

@@ -4,7 +4,7 @@ use std::f64::consts::{PI, TAU};
 
 use super::array::{Array, Cell, about, for_each_index, or_f32, resized};
 use super::{Script, Value};
-use crate::{ConvolveMode, DType, Edge, Result, Stft, Tensor};
+use cltensor::{ConvolveMode, DType, Edge, Result, Stft, Tensor};
 
 /// Bessel's `I₀`, from its integral over a period, for which a plain mean converges very fast.
 fn bessel(x: f64) -> f64 {

@@ -2,7 +2,7 @@
 
 use super::array::{Array, about, broadcast, exactly};
 use super::{Script, Value};
-use crate::{DType, MatrixNorm, Result, Tensor, Triangle};
+use cltensor::{DType, MatrixNorm, Result, Tensor, Triangle};
 
 type Method = fn(&Tensor) -> Result<Tensor>;
 

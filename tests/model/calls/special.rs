@@ -4,8 +4,8 @@ use std::f64::consts::PI;
 
 use super::array::{Array, Cell, about, broadcast, exactly, or_f32, round};
 use super::{Script, Value};
-use crate::DType::{self, BF16, Bool, F16, F32};
-use crate::{Result, bf16, f16};
+use cltensor::DType::{self, BF16, Bool, F16, F32};
+use cltensor::{Result, bf16, f16};
 
 /// The dtype's value whose bits are `step` more than those of `size`.
 fn stepped(size: f64, step: i16, dtype: DType) -> f64 {

@@ -3,8 +3,8 @@
 use super::array::{Array, Cell, Sum, about, exactly, or_f32, or_i64, round, wrap};
 use super::rows::compare;
 use super::{Script, Value};
-use crate::DType::{self, Bool, F32, I64};
-use crate::{Quantile, Result, Side, Tensor, keep};
+use cltensor::DType::{self, Bool, F32, I64};
+use cltensor::{Quantile, Result, Side, Tensor, keep};
 
 /// The positions of a line's elements in a stable sort.
 fn order(line: &[f64]) -> Vec<usize> {

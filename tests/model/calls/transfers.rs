@@ -3,9 +3,9 @@
 use super::array::{Array, about, exactly, is_signed};
 use super::operands::scalar;
 use super::{Script, Value};
-use crate::DType::{Bool, F32};
-use crate::ndarray::{ArrayD, ShapeBuilder};
-use crate::{DType, Device, Result, Tensor};
+use cltensor::DType::{Bool, F32};
+use cltensor::ndarray::{ArrayD, ShapeBuilder};
+use cltensor::{DType, Device, Result, Tensor};
 
 pub fn creation(script: &mut Script<'_>) -> Result<Value> {
     let shape = script.shape(0);
@@ -101,7 +101,7 @@ pub fn read(script: &mut Script<'_>) -> Result<Value> {
         6 | 7 => {
             let together: Vec<Value> = script.held.iter().step_by(2).chain([&x]).cloned().collect();
             script.note("eval", &together.iter().collect::<Vec<_>>(), ());
-            crate::eval(together.iter().map(|x| &x.tensor))?;
+            cltensor::eval(together.iter().map(|x| &x.tensor))?;
         }
         _ => drop(script.check(&x)?),
     }

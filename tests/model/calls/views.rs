@@ -2,7 +2,7 @@
 
 use super::array::{Array, resized};
 use super::{Random, Script, Value};
-use crate::{INFER, Result, Slice, Tensor};
+use cltensor::{INFER, Result, Slice, Tensor};
 
 #[derive(Debug, Clone)]
 pub enum View {

@@ -2,7 +2,7 @@
 
 use super::array::{Array, Cell, Sum, about, exactly, for_each_index};
 use super::{Script, Value};
-use crate::{Conv, DType, Pool, Result, Tensor};
+use cltensor::{Conv, DType, Pool, Result, Tensor};
 
 /// How a window slides along one axis.
 #[derive(Debug, Clone, Copy)]

@@ -15,8 +15,6 @@ mod tuning;
 mod unit_errors;
 mod windows;
 
-use std::io::Write;
-
 use super::choose::Choice;
 use super::config::Config;
 use super::defaults;
@@ -25,17 +23,12 @@ use super::variant::Variant;
 use crate::backend::opencl::{KernelStyle, ProgramSource, Runtime};
 use crate::layout::Layout;
 use crate::plan::gemm::{Gemm, Product};
+use crate::testing::skip;
 use crate::{DType, Device, DeviceInfo, DeviceKind, Error, Result, Rng, Tensor};
 use cases::{Case, Input};
 
 /// Bytes after the result, which must stay as they are.
 const GUARD_BYTES: usize = 256;
-
-/// Says that the current test, or a part of it, cannot run here. The line shows even if the test passes.
-fn skip(reason: &str) {
-    #[allow(clippy::explicit_write, reason = "the harness captures `eprintln!`")]
-    writeln!(std::io::stderr(), "skipped: {reason} ({})", std::thread::current().name().unwrap_or("a test")).unwrap();
-}
 
 /// The best OpenCL device, believed to be as `alter` leaves it.
 pub(crate) fn open_with(style: KernelStyle, alter: impl FnOnce(&mut DeviceInfo)) -> Option<Device> {

@@ -10,7 +10,7 @@ use crate::Quantization::{self, *};
 use crate::backend::opencl::KernelStyle;
 use crate::plan::Expression;
 use crate::plan::gemm::Product;
-use crate::testing::ran_apart;
+use crate::testing::ran_apart_or_skipped;
 use crate::{DType, Device, DeviceInfo, DeviceKind};
 
 pub(super) const WITH_FLOATS: Config = Config::GemvQuantized { is_gpu_style: true, dots: None };
@@ -44,7 +44,7 @@ pub(super) fn small_ones() {
 /// The formats have every width of code and every kind of scale between them.
 #[test]
 fn integer_dot_products_round_to_the_nearest_step() {
-    if ran_apart() {
+    if ran_apart_or_skipped() {
         return;
     }
     let Some(device) = Device::for_tests_with(KernelStyle::Gpu, |_| ()) else { return };
@@ -57,7 +57,7 @@ fn integer_dot_products_round_to_the_nearest_step() {
 
 #[test]
 fn every_loader_reads_blocks() {
-    if ran_apart() {
+    if ran_apart_or_skipped() {
         return;
     }
     let Some(device) = Device::for_tests_with(KernelStyle::Gpu, |_| ()) else { return };

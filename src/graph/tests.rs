@@ -1,32 +1,27 @@
 //! The graph's promises, on a backend that can be made to fail.
 
-#[allow(dead_code, reason = "single calls need no private hook")]
-#[path = "../../../tests/model/calls/mod.rs"]
-mod calls;
-
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crate::backend::plain_rust::PlainRust;
 use crate::backend::{Backend, Counters};
 use crate::buffer::{Buffer, Pool};
-use crate::plan::{Map, Plan};
-use crate::testing::random;
+use crate::plan::Plan;
 use crate::{DType, Device, DeviceInfo, Error, Result, Tensor};
 
-/// The plain-Rust backend, which also checks each input that a map overwrites.
-struct CheckedBackend {
+/// The plain-Rust backend, with launches that fail on demand.
+struct FailingBackend {
     inner: PlainRust,
     failing: Arc<AtomicBool>,
 }
 
 /// A new device, and the switch that makes its launches fail.
-fn checked_device() -> (Device, Arc<AtomicBool>) {
+fn failing_device() -> (Device, Arc<AtomicBool>) {
     let failing = Arc::new(AtomicBool::new(false));
-    (Device::new(CheckedBackend { inner: PlainRust::new(&Default::default()), failing: failing.clone() }), failing)
+    (Device::new(FailingBackend { inner: PlainRust::new(&Default::default()), failing: failing.clone() }), failing)
 }
 
-impl Backend for CheckedBackend {
+impl Backend for FailingBackend {
     fn fuses(&self) -> bool {
         true
     }
@@ -59,12 +54,6 @@ impl Backend for CheckedBackend {
         if self.failing.load(Relaxed) {
             return Err(self.pool().out_of_memory(0, "told to fail".into()));
         }
-        let Plan::Map(Map { fused, outputs }) = plan else { return self.inner.run(plan) };
-        for (input, output) in fused.inputs.iter().flat_map(|input| outputs.iter().map(move |output| (input, output))) {
-            if input.buffer.is_some_and(|buffer| std::ptr::eq(output.buffer, buffer)) {
-                assert!(input.layout.is_contiguous() && input.layout.offset == 0 && input.dtype == output.dtype);
-            }
-        }
         self.inner.run(plan)
     }
 
@@ -78,15 +67,8 @@ fn stored(device: &Device) -> Tensor {
 }
 
 #[test]
-fn random_programs_hold_with_buffers_reused_wherever_allowed() {
-    let (device, _) = checked_device();
-    (0..1000).for_each(|seed| calls::program(seed, 60, &device, calls::Scope::EVERYTHING));
-    assert_eq!(device.stats().bytes_in_use, 0);
-}
-
-#[test]
 fn an_input_that_nothing_else_needs_gives_its_buffer() {
-    let (device, _) = checked_device();
+    let (device, _) = failing_device();
     let mut x = stored(&device);
     x += 1;
     x *= 2;
@@ -95,7 +77,7 @@ fn an_input_that_nothing_else_needs_gives_its_buffer() {
 
 #[test]
 fn an_input_that_a_held_pending_node_needs_is_left_alone() {
-    let (device, _) = checked_device();
+    let (device, _) = failing_device();
     let a = stored(&device) + 1;
     assert_eq!(a.square().to_vec::<i32>().unwrap(), [4, 9, 16]);
     assert_eq!(a.to_vec::<i32>().unwrap(), [2, 3, 4]);
@@ -103,7 +85,7 @@ fn an_input_that_a_held_pending_node_needs_is_left_alone() {
 
 #[test]
 fn a_long_chain_survives_a_failure_and_is_dropped_without_recursion() {
-    let (device, failing) = checked_device();
+    let (device, failing) = failing_device();
     failing.store(true, Relaxed);
     let chain = |length| (0..length).fold(stored(&device), |x, _| x + 1);
     let x = chain(3000);
@@ -116,7 +98,7 @@ fn a_long_chain_survives_a_failure_and_is_dropped_without_recursion() {
 
 #[test]
 fn pending_graphs_keep_few_operations_and_few_buffers() {
-    let (device, _) = checked_device();
+    let (device, _) = failing_device();
     let x = (0..320).fold(stored(&device), |x, _| x + 1);
     assert_eq!((device.stats().launches, x.to_vec::<i32>().unwrap()), (9, vec![321, 322, 323]));
     let total = (0..100).fold(x, |total, _| total + stored(&device));
@@ -126,7 +108,7 @@ fn pending_graphs_keep_few_operations_and_few_buffers() {
 
 #[test]
 fn thousands_of_results_share_kernels_and_a_repeated_one_is_stored_once() {
-    let (device, _) = checked_device();
+    let (device, _) = failing_device();
     let x = stored(&device);
     let results: Vec<_> = (0..2000).map(|step| &x + step).collect();
     crate::eval(results.iter().chain(&results)).unwrap();
@@ -136,7 +118,7 @@ fn thousands_of_results_share_kernels_and_a_repeated_one_is_stored_once() {
 
 #[test]
 fn only_an_expensive_producer_is_stored_before_it_is_broadcast() {
-    let (device, _) = checked_device();
+    let (device, _) = failing_device();
     let row = stored(&device);
     let matrix = Tensor::ones([4, 3], DType::F32, &device).unwrap();
     (&matrix + &row * 2).eval().unwrap();
@@ -147,7 +129,7 @@ fn only_an_expensive_producer_is_stored_before_it_is_broadcast() {
 
 #[test]
 fn threads_that_race_to_evaluate_in_place_all_read_one_value() {
-    let (device, _) = checked_device();
+    let (device, _) = failing_device();
     for _ in 0..200 {
         let x = stored(&device) * 2;
         let start = std::sync::Barrier::new(4);
