@@ -25,6 +25,8 @@ from xml.sax.saxutils import escape
 ROOT = Path(__file__).resolve().parent.parent
 TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")).resolve()
 CORES = len(os.sched_getaffinity(0))
+CPUINFO = Path("/proc/cpuinfo").read_text()
+HAS_AVX512 = "avx512f" in CPUINFO
 POCL = "opencl:portable"
 PLAIN_RUST = "cpu"
 LANGUAGE_BENCHMARK = "cargo run --quiet --release -p cltensor-models --features=language --example=benchmark --".split()
@@ -80,6 +82,9 @@ class Runner:
         print(lines[0], end="", flush=True)
         caches = {name: str(self.cache_folder / name) for name in ("CLTENSOR_CACHE_DIR", "POCL_CACHE_DIR")}
         environment = {**os.environ, **caches, "CLTENSOR_DEVICE": device, "PYTHON": sys.executable}
+        if HAS_AVX512:
+            # NumPy's OpenBLAS would use AVX2 on a processor that it does not know, which flatters cltensor.
+            environment["OPENBLAS_CORETYPE"] = "SkylakeX"
         with subprocess.Popen(command, cwd=ROOT, env=environment, stdout=subprocess.PIPE, text=True) as process:
             for line in process.stdout or ():
                 print(line, end="", flush=True)
@@ -170,10 +175,9 @@ def rounds(output: str) -> str:
 
 
 def machine(pocl: str, plain_rust: str) -> str:
-    cpuinfo = Path("/proc/cpuinfo").read_text()
     copy = r"A copy moves ([\d.]+ GB/s)"
     facts = {
-        "Processor": find(r"^model name\s*: (.*)", cpuinfo) + f", {CORES} cores" + ", AVX-512" * ("avx512f" in cpuinfo),
+        "Processor": find(r"^model name\s*: (.*)", CPUINFO) + f", {CORES} cores" + ", AVX-512" * HAS_AVX512,
         "System": platform.freedesktop_os_release()["PRETTY_NAME"] + ", PoCL " + find(r", driver ([\d.]+)", pocl),
         "Peers": find(r"^Peers: (.*)\.", pocl),
         "A copy": f"{find(copy, pocl)} on PoCL, {find(copy, plain_rust)} in plain Rust",

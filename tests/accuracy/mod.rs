@@ -32,7 +32,7 @@ fn in_both_styles(check: impl FnOnce(&Device)) {
     let styles: &[&str] = if common::is_too_slow() { &["cpu"] } else { &["cpu", "gpu"] };
     std::thread::scope(|scope| {
         for style in styles {
-            let wait = Child::this_test().env("CLTENSOR_KERNELS", style).sharing_programs().start();
+            let wait = Child::this_test().env("CLTENSOR_KERNELS", style).keeping_no_programs().start();
             scope.spawn(move || print!("with the {style} style:{}", wait()));
         }
     });

@@ -5,7 +5,6 @@
 
 use std::ffi::OsStr;
 use std::io::{Read, Seek};
-use std::path::PathBuf;
 use std::process::{Command, ExitStatus};
 use std::time::{Duration, Instant};
 
@@ -17,11 +16,6 @@ const PATIENCE: Duration = Duration::from_secs(900);
 /// The role that this process was started for, or `None` in the parent.
 pub fn role() -> Option<String> {
     std::env::var(ROLE).ok()
-}
-
-/// The cache folder of the tests, which keeps their thousands of programs out of the user's.
-pub fn shared_cache() -> PathBuf {
-    std::env::current_exe().unwrap().with_file_name("test-programs")
 }
 
 /// This test program, to be started again with this process's environment and an empty role.
@@ -55,15 +49,9 @@ impl Child {
         self.env(ROLE, role)
     }
 
-    /// With the programs that other tests have built. PoCL then runs the machine code that suits any size of work-group,
-    /// and does not compile again for each size.
-    pub fn sharing_programs(self) -> Child {
-        self.env("CLTENSOR_CACHE_DIR", shared_cache()).env("POCL_WORK_GROUP_SPECIALIZATION", "0")
-    }
-
-    /// With a file in the place of its cache folder, so that it asks the driver to build every program.
+    /// With a file in the place of its cache folder. PoCL builds a program twice if it is to be kept.
     pub fn keeping_no_programs(self) -> Child {
-        self.sharing_programs().env("CLTENSOR_CACHE_DIR", std::env::current_exe().unwrap())
+        self.env("CLTENSOR_CACHE_DIR", std::env::current_exe().unwrap())
     }
 
     /// Starts it, and returns the call that waits for it to succeed and gives what it printed.
@@ -111,7 +99,7 @@ pub fn in_shares(shares: usize, work: impl FnOnce(usize)) {
     if let Some(share) = role() {
         return work(share.parse().unwrap());
     }
-    let start = |share: usize| Child::this_test().role(&share.to_string()).sharing_programs().start();
+    let start = |share: usize| Child::this_test().role(&share.to_string()).keeping_no_programs().start();
     let waits: Vec<_> = (0..shares).map(start).collect();
     // On threads, so that one child's failure leaves no other running unheard.
     std::thread::scope(|scope| {

@@ -3,7 +3,6 @@
 mod host_memory;
 mod linear;
 mod networks;
-mod training;
 mod views;
 
 use std::f64::consts::PI;
@@ -17,7 +16,7 @@ fn on_each_device(test: impl Fn(&Device) -> Result<()>) {
 
 /// For the tests that count programs, which only an OpenCL device builds.
 fn on_each_device_however_slow(test: impl Fn(&Device) -> Result<()>) {
-    common::devices().iter().for_each(|device| test(&common::own_uncached(device)).unwrap());
+    common::devices().iter().for_each(|device| test(&common::own(device)).unwrap());
 }
 
 fn normal(shape: &[usize], seed: u64, device: &Device) -> Result<Tensor> {

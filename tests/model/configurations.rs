@@ -55,7 +55,7 @@ pub fn takes(dtype: DType, both_styles: &[DType]) -> bool {
 /// This program in a role, for the tests that `filters` pick. Those named `on_plain_rust` have already run.
 fn suite(role: &str, filters: &[&str]) -> Child {
     let skipped = ["--skip", "configurations::", "--skip", "on_plain_rust"];
-    Child::tests(&[filters, &skipped].concat()).role(role).sharing_programs()
+    Child::tests(&[filters, &skipped].concat()).role(role).keeping_no_programs()
 }
 
 fn run_on_opencl(child: impl FnOnce() -> Child) {

@@ -302,7 +302,7 @@ fn an_empty_batch_is_kept_and_an_empty_line_is_refused_or_padded() -> Result<()>
 
 #[test]
 fn a_new_length_compiles_nothing() -> Result<()> {
-    let device = &common::own_uncached(&common::devices()[0]);
+    let device = &common::own(&common::devices()[0]);
     let transform = |lengths: &[usize]| -> Result<Option<u64>> {
         for &length in lengths {
             read(&Tensor::from_vec(vec![1.0f32; 3 * length], [3, length], device)?.rfft(1)?.re)?;

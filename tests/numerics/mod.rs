@@ -65,7 +65,7 @@ fn on_opencl(style: &str) {
     }
     if common::devices_that_build_quickly()[0] != Device::cpu() {
         let child =
-            Child::tests(&["numerics::", "--skip", "style_kernels", "--skip", "on_plain_rust"]).sharing_programs();
+            Child::tests(&["numerics::", "--skip", "style_kernels", "--skip", "on_plain_rust"]).keeping_no_programs();
         child.role(style).env("CLTENSOR_KERNELS", style).run();
     }
 }

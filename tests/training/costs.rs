@@ -54,7 +54,6 @@ fn a_step_is_one_launch_for_each_parameter_and_in_place() {
 #[test]
 fn a_training_loop_settles_and_its_backward_pass_never_waits() {
     on_each_device(|device| {
-        let device = &common::own_uncached(device);
         let mut rng = Rng::new(1);
         let sizes = Sizes { vocabulary: 20, context: 8, width: 16, heads: 2, layers: 2 };
         let mut model = Gpt::new(sizes, &mut rng, device)?;
