@@ -17,6 +17,7 @@ pub fn devices() -> Vec<Device> {
     static BEST: LazyLock<Device> = LazyLock::new(|| {
         let best = Device::best().unwrap();
         say(&format!("testing on {best}"));
+        // To fill our cache folder, PoCL would compile again what its own cache already holds from the self-test.
         if best.info().kind == DeviceKind::OpenClCpu { own(&best) } else { best }
     });
     let mut devices = vec![BEST.clone(), Device::cpu()];
@@ -36,20 +37,17 @@ pub fn devices_that_build_quickly() -> Vec<Device> {
 }
 
 /// The same hardware, with counters and a pool that no other test touches.
+///
+/// It has no cache folder, since a program that is loaded from there does not count in `Stats::compiles`.
 pub fn own(device: &Device) -> Device {
     own_with(device, DeviceOptions::default())
 }
 
-/// As [`own`], for [`programs_built`]. It has no cache folder, since a program that is loaded from there does not count.
-pub fn own_uncached(device: &Device) -> Device {
-    Device::open_with(&device.info().selector, &DeviceOptions::default().no_cache()).unwrap()
-}
-
 pub fn own_with(device: &Device, options: DeviceOptions) -> Device {
-    Device::open_with(&device.info().selector, &options.cache_dir(child::shared_cache())).unwrap()
+    Device::open_with(&device.info().selector, &options.no_cache()).unwrap()
 }
 
-/// The programs that a device from [`own_uncached`] has built, which must be some. `None` on plain Rust, which builds none.
+/// The programs that a device from [`own`] has built, which must be some. `None` on plain Rust, which builds none.
 ///
 /// A test that shows that later work builds nothing must therefore run on [`devices`], even where builds are slow.
 #[track_caller]

@@ -3,6 +3,7 @@
 mod host_memory;
 mod linear;
 mod networks;
+mod training;
 mod views;
 
 use std::f64::consts::PI;

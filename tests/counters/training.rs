@@ -11,7 +11,7 @@ use crate::training::{ANSWERS, answers, assert_close, vector};
 
 /// The losses of thirty steps, from PyTorch's start.
 fn gpt_losses(dtype: DType, device: &Device) -> Result<Tensor> {
-    let device = &common::own_uncached(device);
+    let device = &common::own(device);
     let sizes = Sizes { vocabulary: 11, context: 8, width: 12, heads: 3, layers: 2 };
     let mut model = Gpt::new(sizes, &mut Rng::new(1), &Device::cpu())?;
     model.load_state_dict(answers("gpt.start"))?;
