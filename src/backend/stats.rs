@@ -20,6 +20,9 @@ use super::{Backend, Recorder};
 pub struct Stats {
     /// Kernels launched.
     pub launches: u64,
+    /// Times that the host waited for the device: reads, `synchronize`, checks of indices, and a full queue. Uploads do
+    /// not count. The plain-Rust backend has no queue, but counts the same calls.
+    pub waits: u64,
     /// Programs built from source. Those found in a cache do not count.
     pub compiles: u64,
     /// Buffers asked of the driver. Those taken from the pool do not count.
@@ -51,6 +54,7 @@ impl Counter {
 #[derive(Debug, Default)]
 pub(crate) struct Counters {
     pub launches: Counter,
+    pub waits: Counter,
     pub compiles: Counter,
     pub copies_on_write: Counter,
     pub recorder: Recorder,
@@ -62,6 +66,7 @@ impl Stats {
         let usage = backend.pool().usage();
         Stats {
             launches: counters.launches.get(),
+            waits: counters.waits.get(),
             compiles: counters.compiles.get(),
             copies_on_write: counters.copies_on_write.get(),
             allocations: usage.allocations,

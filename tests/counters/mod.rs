@@ -5,6 +5,7 @@ mod linear;
 mod networks;
 mod training;
 mod views;
+mod waits;
 
 use std::f64::consts::PI;
 

@@ -79,6 +79,7 @@ impl Backend for PlainRust {
 
     fn download(&self, buffer: &Buffer, offset: usize, into: &mut [u8]) -> Result<()> {
         let _timing = self.counters.recorder.time(|| Work::transfer("download", into.len()));
+        self.counters.waits.increment();
         into.copy_from_slice(&read(buffer).elements::<u8>()[offset..][..into.len()]);
         Ok(())
     }
@@ -114,6 +115,7 @@ impl Backend for PlainRust {
     }
 
     fn synchronize(&self) -> Result<()> {
+        self.counters.waits.increment();
         Ok(())
     }
 }

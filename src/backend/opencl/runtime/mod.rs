@@ -150,7 +150,14 @@ impl Runtime {
 
     /// Waits for all the work that has been started.
     pub(super) fn finish(&self) -> Result<()> {
+        self.count_wait();
         self.attempt(0, || lock(&self.stream).finish())
+    }
+
+    fn count_wait(&self) {
+        if !self.checks.is_running() {
+            self.counters.waits.increment();
+        }
     }
 
     pub(super) fn take_buffer(&self, bytes: usize) -> Result<Buffer> {

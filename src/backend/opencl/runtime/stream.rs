@@ -143,6 +143,7 @@ impl Stream {
     fn ready(&mut self) -> Outcome<&mut Queue> {
         self.finish_profiled()?;
         if self.main.in_flight() >= MAX_IN_FLIGHT {
+            self.counters.waits.increment();
             self.main.finish()?;
         }
         Ok(&mut self.main)

@@ -20,6 +20,7 @@ impl Runtime {
     }
 
     pub(in crate::backend::opencl) fn read(&self, memory: &Memory, offset: usize, into: &mut [u8]) -> Result<()> {
+        self.count_wait();
         let route = self.route(into.len());
         self.transfer("download", into.len(), |stream| stream.read(memory, offset, into, route))
     }
