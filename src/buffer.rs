@@ -106,6 +106,8 @@ pub(crate) struct Pool {
     device: String,
     memory: u64,
     max_allocation: u64,
+    /// The most idle bytes, however high the peak has been.
+    max_idle: u64,
     /// Every buffer is new and of the size asked for, so that a simulator sees each overrun and each unwritten byte.
     /// Idle ones are kept all the same: Oclgrind would confuse a new buffer with a freed one whose number it got.
     never_reuses: bool,
@@ -113,11 +115,13 @@ pub(crate) struct Pool {
 }
 
 impl Pool {
-    pub fn new(info: &DeviceInfo) -> Arc<Pool> {
+    /// `max_idle` is the user's cap on idle bytes, if there is one.
+    pub fn new(info: &DeviceInfo, max_idle: Option<u64>) -> Arc<Pool> {
         Arc::new(Pool {
             device: info.label(),
             memory: info.global_memory,
             max_allocation: info.max_allocation,
+            max_idle: max_idle.unwrap_or(u64::MAX).min(info.global_memory / 2),
             never_reuses: info.is_simulator(),
             state: Mutex::default(),
         })
@@ -177,13 +181,17 @@ impl Pool {
 
     fn give_back(&self, allocation: Allocation, capacity: usize) {
         let mut state = lock(&self.state);
+        state.usage.in_use -= capacity as u64;
+        // One that could never stay must not evict the others on its way out. It is freed after the lock is released.
+        if capacity as u64 > self.max_idle {
+            return;
+        }
         state.clock += 1;
         let since = state.clock;
         state.idle.entry(capacity).or_default().push_back(Idle { allocation, since });
         state.idle_count += 1;
-        state.usage.in_use -= capacity as u64;
         state.usage.cached += capacity as u64;
-        let idle_limit = state.usage.peak.max(IDLE_BYTES_ALWAYS_ALLOWED).min(self.memory / 2);
+        let idle_limit = state.usage.peak.max(IDLE_BYTES_ALWAYS_ALLOWED).min(self.max_idle);
         let evicted = state.evict_down_to(idle_limit);
         drop(state);
         drop(evicted);
@@ -210,7 +218,7 @@ mod tests {
     use super::*;
 
     fn pool(global_memory: u64, max_allocation: u64) -> Arc<Pool> {
-        Pool::new(&DeviceInfo { global_memory, max_allocation, ..DeviceInfo::host() })
+        Pool::new(&DeviceInfo { global_memory, max_allocation, ..DeviceInfo::host() }, None)
     }
 
     fn take(pool: &Arc<Pool>, bytes: usize) -> Result<Buffer> {
@@ -240,6 +248,18 @@ mod tests {
         let _held = take(&pool, 3072).unwrap();
         assert_eq!(pool.usage().cached, 0);
         assert!(matches!(take(&pool, 2048), Err(Error::OutOfMemory { requested: 2048, .. })));
+    }
+
+    #[test]
+    fn a_cap_evicts_the_oldest_and_a_buffer_above_it_evicts_none() {
+        let pool = Pool::new(&DeviceInfo::host(), Some(3072));
+        let buffers = [2048, 1024, 512, 4096].map(|bytes| take(&pool, bytes).unwrap());
+        let cached_after_dropping = |buffer| {
+            drop(buffer);
+            pool.usage().cached
+        };
+        assert_eq!(buffers.map(cached_after_dropping), [2048, 3072, 1536, 1536]);
+        assert_eq!(pool.usage().in_use, 0);
     }
 
     #[test]

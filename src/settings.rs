@@ -12,6 +12,7 @@ pub(crate) const CACHE_DIR: &str = "CLTENSOR_CACHE_DIR";
 const FUSION: &str = "CLTENSOR_FUSION";
 const INTEGER_DOTS: &str = "CLTENSOR_INTEGER_DOTS";
 const KERNELS: &str = "CLTENSOR_KERNELS";
+const MAX_IDLE_BYTES: &str = "CLTENSOR_MAX_IDLE_BYTES";
 
 /// The kind of device that a kernel is written for. Either style is right on any device, and one is much faster.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -26,13 +27,14 @@ pub enum KernelStyle {
 /// Settings for one device, given to [`Device::open_with`](crate::Device::open_with).
 ///
 /// An option that is not set here comes from its environment variable, and otherwise has its default. Plain Rust uses
-/// only [`fusion`](Self::fusion).
+/// only [`fusion`](Self::fusion) and [`max_idle_bytes`](Self::max_idle_bytes).
 #[derive(Debug, Clone, Default)]
 #[must_use]
 pub struct DeviceOptions {
     kernels: Option<KernelStyle>,
     fusion: Option<bool>,
     integer_dots: Option<bool>,
+    max_idle_bytes: Option<u64>,
     cache: Cache,
 }
 
@@ -60,6 +62,15 @@ impl DeviceOptions {
     /// never. The variable is `CLTENSOR_INTEGER_DOTS`.
     pub fn integer_dots(self, integer_dots: bool) -> Self {
         Self { integer_dots: Some(integer_dots), ..self }
+    }
+
+    /// Caps the memory that the device keeps in idle buffers, for reuse. That leaves more to other programs, and costs
+    /// allocations. With 0, a buffer is freed when its last tensor is dropped.
+    ///
+    /// The variable is `CLTENSOR_MAX_IDLE_BYTES`, whose number may end in `K`, `M` or `G`, for KiB, MiB or GiB.
+    #[doc(alias("PYTORCH_CUDA_ALLOC_CONF", "set_cache_limit"))]
+    pub fn max_idle_bytes(self, bytes: u64) -> Self {
+        Self { max_idle_bytes: Some(bytes), ..self }
     }
 
     /// Keeps compiled programs and tuning results in this folder. The variable is `CLTENSOR_CACHE_DIR`.
@@ -94,6 +105,17 @@ impl DeviceOptions {
         self.integer_dots.or_else(|| get(INTEGER_DOTS).map(|value| value == "1"))
     }
 
+    /// `None` leaves the pool to its own limit.
+    pub(crate) fn idle_cap(&self) -> Result<Option<u64>> {
+        let Some(value) = text(MAX_IDLE_BYTES).filter(|_| self.max_idle_bytes.is_none()) else {
+            return Ok(self.max_idle_bytes);
+        };
+        let Some(bytes) = parse_bytes(&value) else {
+            bail!(InvalidArgument, MAX_IDLE_BYTES, "\"{value}\" is no size such as 0, 512M or 2G; correct or unset it");
+        };
+        Ok(Some(bytes))
+    }
+
     /// `None` if the cache is off, or if the user has no home for the usual folder.
     pub(crate) fn cache_folder(&self) -> Option<PathBuf> {
         match &self.cache {
@@ -102,6 +124,20 @@ impl DeviceOptions {
             Cache::Off => None,
         }
     }
+}
+
+/// A whole number of bytes, or of the binary unit that follows it.
+fn parse_bytes(size: &str) -> Option<u64> {
+    let size = size.trim();
+    let digits = size.trim_end_matches(|letter: char| !letter.is_ascii_digit());
+    let unit = match size[digits.len()..].trim().to_lowercase().as_str() {
+        "" => 1,
+        "k" | "kib" => 1 << 10,
+        "m" | "mib" => 1 << 20,
+        "g" | "gib" => 1 << 30,
+        _ => return None,
+    };
+    digits.parse::<u64>().ok()?.checked_mul(unit)
 }
 
 /// A variable's value. An empty one counts as unset, which is how scripts clear a setting.

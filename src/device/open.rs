@@ -151,7 +151,9 @@ fn best_opencl() -> &'static Result<Device> {
 
 /// A wrong variable is an error even where there is no OpenCL device for it to act on.
 fn check_environment() -> Result<()> {
-    DeviceOptions::default().forced_style().map(drop)
+    let options = DeviceOptions::default();
+    options.idle_cap()?;
+    options.forced_style().map(drop)
 }
 
 /// The best of the devices that match `selector` and can be opened.
@@ -163,6 +165,7 @@ fn select(
 ) -> Result<Device> {
     let missing = |detail| Error::NoDevice { selector: selector.into(), detail };
     let parsed = Selector::parse(selector).ok_or_else(|| missing(format!("a selector is {FORMS}")))?;
+    options.idle_cap()?;
     if parsed == Selector::PlainRust {
         return Ok(open_plain_rust());
     }

@@ -35,6 +35,36 @@ fn an_option_overrules_its_variable_and_a_wrong_variable_is_named() {
 }
 
 #[test]
+fn idle_memory_is_capped_by_its_option_or_else_its_variable() {
+    in_child(
+        || Child::plain().env("CLTENSOR_MAX_IDLE_BYTES", "3M"),
+        || {
+            let idle_mib = |device: Device| {
+                drop([0; 5].map(|_| Tensor::from_vec(vec![0u8; 1 << 20], [1 << 20], &device).unwrap()));
+                device.stats().bytes_cached >> 20
+            };
+            for selector in ["cpu", "opencl"] {
+                let capped = |bytes| Device::open_with(selector, &DeviceOptions::default().max_idle_bytes(bytes));
+                let devices = [Device::open(selector), capped(0), capped(4 << 20), capped(u64::MAX)];
+                assert_eq!(devices.map(|device| idle_mib(device.unwrap())), [3, 0, 4, 5]);
+            }
+        },
+    );
+}
+
+#[test]
+fn a_cap_that_is_no_size_is_named() {
+    in_child(
+        || Child::plain().env("CLTENSOR_MAX_IDLE_BYTES", "1.5 GB"),
+        || {
+            for opened in [Device::best(), Device::open("cpu"), Device::open("opencl")] {
+                assert_mentions(opened.unwrap_err(), &["CLTENSOR_MAX_IDLE_BYTES", "1.5 GB", "512M"]);
+            }
+        },
+    );
+}
+
+#[test]
 fn a_separate_device_shares_nothing_and_closes_with_its_last_tensor() {
     on_shim(&[], || {
         let handles = || ["contexts", "queues", "buffers", "events", "programs", "kernels"].map(get);

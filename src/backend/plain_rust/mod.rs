@@ -38,7 +38,14 @@ pub(crate) struct PlainRust {
 impl PlainRust {
     pub fn new(options: &DeviceOptions) -> PlainRust {
         let info = DeviceInfo::host();
-        PlainRust { pool: Pool::new(&info), info, counters: Counters::default(), fuses: options.fuses() }
+        // `Device::cpu` cannot fail. Every other way to open a device has refused a wrong setting already.
+        let max_idle_bytes = options.idle_cap().inspect_err(|error| log::warn!("{error}")).unwrap_or(None);
+        PlainRust {
+            pool: Pool::new(&info, max_idle_bytes),
+            info,
+            counters: Counters::default(),
+            fuses: options.fuses(),
+        }
     }
 }
 

@@ -28,13 +28,13 @@ pub(super) struct Checks {
 }
 
 impl Checks {
-    pub fn new(info: &DeviceInfo) -> Checks {
+    pub fn new(info: &DeviceInfo, max_idle_bytes: Option<u64>) -> Checks {
         Checks {
             is_gpu: info.kind != DeviceKind::OpenClCpu && !info.is_simulator(),
             verdicts: Mutex::default(),
             running: Mutex::default(),
             count: AtomicUsize::new(0),
-            pool: Pool::new(info),
+            pool: Pool::new(info, max_idle_bytes),
         }
     }
 

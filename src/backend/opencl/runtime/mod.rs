@@ -76,6 +76,7 @@ impl Runtime {
             bail!(Unsupported, "open", "{problem}");
         }
         let suited = if info.kind == DeviceKind::OpenClCpu { KernelStyle::Cpu } else { KernelStyle::Gpu };
+        let max_idle_bytes = options.idle_cap()?;
         let context = Context::new(found.id)?;
         let counters = Arc::default();
         let DeviceInfo { name, vendor, version, driver_version, platform, .. } = &info;
@@ -102,9 +103,9 @@ impl Runtime {
             cutting: AtomicU64::new(0),
             stream: Arc::new(Mutex::new(Stream::new(&context, &counters, info.tick_nanoseconds())?)),
             context,
-            pool: Pool::new(&info),
+            pool: Pool::new(&info, max_idle_bytes),
             programs: Programs::default(),
-            checks: Checks::new(&info),
+            checks: Checks::new(&info, max_idle_bytes),
             sub_group_language: info.sub_group_language(),
             listeners: Mutex::default(),
             drains: exit::may_wait_on(std::env::consts::OS),
