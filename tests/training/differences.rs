@@ -155,6 +155,8 @@ const CALLS: &[(&str, Call)] = &[
     ("logsumexp", |p, x| x.logsumexp(p.axis(&x))),
     ("var and std", |p, x| Ok(x.var(keep(p.axis(&x)), 0)? + (&x + p.noise(x.shape())?).pad(0, 1, 0, 9)?.std(.., 1)?)),
     ("norm", |p, x| narrowed(&x).norm(p.axis(&x), p.random.pick(&[1.0, 2.0, 3.0, 0.5]))),
+    ("normalize", |p, x| narrowed(&x).normalize(p.axis(&x), p.random.pick(&[1.0, 2.0, 3.0]), 1e-12)),
+    ("cosine_similarity", |p, x| narrowed(&x).cosine_similarity(&narrowed(&p.broadcasting(x.shape())?), p.axis(&x), 1e-8)),
     ("cumsum", |p, x| x.cumsum(p.axis(&x))),
     ("softmax", |p, x| x.softmax(p.axis(&x))),
     ("log_softmax", |p, x| x.log_softmax(p.axis(&x))),

@@ -39,7 +39,7 @@ use crate::{Axes, Tensor};
 
 impl Tensor {
     /// The axes to reduce over, checked.
-    fn reduced_axes(&self, op: &'static str, axes: impl Into<Axes>) -> Result<ReducedAxes> {
+    pub(super) fn reduced_axes(&self, op: &'static str, axes: impl Into<Axes>) -> Result<ReducedAxes> {
         let axes = axes.into();
         Ok(ReducedAxes::new(self.shape(), &axes.resolve(op, self.shape())?, axes.keep))
     }

@@ -49,6 +49,7 @@ const CASES: &[Case] = &[
     ("assignments", 4, copies::assignment),
     ("reductions", 4, rows::reduction),
     ("normalisations", 2, rows::normalisation),
+    ("unit vectors", 1, rows::unit_vectors),
     ("scans", 1, rows::scan),
     ("sorts", 2, rows::sort),
     ("special functions", 1, special::function),

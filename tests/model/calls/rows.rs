@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use super::array::{Array, Cell, Sum, about, exactly, or_f32, or_i64, wrap};
+use super::array::{Array, Cell, Sum, about, broadcast, exactly, or_f32, or_i64, wrap};
 use super::views::View;
 use super::{Script, Value};
 use cltensor::DType::{self, Bool, I64};
@@ -199,6 +199,42 @@ pub fn normalisation(script: &mut Script<'_>) -> Result<Value> {
     } else {
         script.call("rms_norm", &inputs, (), expected, || tensor.rms_norm(weight, EPS))
     }
+}
+
+pub fn unit_vectors(script: &mut Script<'_>) -> Result<Value> {
+    const EPS: f64 = 0.5;
+    let over_norm = |line: &[f64], p: f64| {
+        let length = if line.is_empty() { 0.0 } else { norm(line, p, DType::F64).value };
+        Vec::from_iter(line.iter().map(|x| x / if length < EPS { EPS } else { length }))
+    };
+    let x = script.input(0, |_| true)?;
+    let dtype = or_f32(x.dtype);
+    let (axis, size) = script.axis_of(&x);
+    if x.shape.is_empty() || script.random.one_in(2) {
+        let p = script.random.pick(&[1.0, 2.0, 2.0, 3.0, f64::INFINITY]);
+        let cells = |line: &[f64]| over_norm(line, p).iter().map(|&x| about(x, 64.0 * x, dtype)).collect();
+        let expected = x.cast(dtype).map_lines(axis, size, dtype, cells);
+        return script.call("normalize", &[&x], (axis, p), expected, || x.tensor.normalize(axis, p, EPS));
+    }
+
+    let smaller = script.within(&x.shape);
+    let other = script.partner(&x, &smaller, x.dtype)?;
+    let mut shape = broadcast(&x.shape, &other.shape).unwrap();
+    shape.remove(axis);
+    let sides = [&x, &other].map(|side| side.cast(dtype));
+    let cell = |index: &[usize]| {
+        let line = |side: &Array| {
+            Vec::from_iter((0..size).map(|at| side.at(&[&index[..axis], &[at], &index[axis..]].concat())))
+        };
+        let [left, right] = sides.each_ref().map(|side| over_norm(&line(side), 2.0));
+        let products = Sum::of(left.iter().zip(right).map(|(left, right)| left * right));
+        about(products.floats, 64.0 + products.error(), dtype)
+    };
+    let expected = Array::from_fn(&shape, dtype, cell);
+    let [left, right] = if script.random.one_in(2) { [&x, &other] } else { [&other, &x] };
+    script.call("cosine_similarity", &[left, right], axis, expected, || {
+        left.tensor.cosine_similarity(&right.tensor, axis, EPS)
+    })
 }
 
 pub fn scan(script: &mut Script<'_>) -> Result<Value> {

@@ -50,6 +50,6 @@ impl Tensor {
                 bail!(Shape, op, "the {name} has the shape {given:?}, but the last axis of {shape:?} needs [{length}]");
             }
         }
-        self.normalize(kind, self.ndim() - 1, affine, eps)
+        self.normalize_rows(kind, self.ndim() - 1, affine, eps)
     }
 }

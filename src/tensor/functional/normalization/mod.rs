@@ -12,5 +12,8 @@ mod batch_norm;
 /// `group_norm`.
 mod group_norm;
 
+/// `normalize`, `cosine_similarity`.
+mod unit_length;
+
 /// How softmax, layer norm and RMS norm run.
 mod rows;

@@ -11,7 +11,7 @@ use crate::{Tensor, keep, primitives};
 const LONG_ROW: usize = 1 << 16;
 
 impl Tensor {
-    pub(super) fn normalize(
+    pub(super) fn normalize_rows(
         &self,
         kind: Normalization,
         axis: usize,

@@ -18,7 +18,7 @@ impl Tensor {
     /// ```
     pub fn softmax(&self, axis: impl Into<Axis>) -> Result<Tensor> {
         let axis = axis.into().resolve_allowing_scalar("softmax", self.shape())?;
-        self.normalize(Normalization::Softmax, axis, [None, None], 0.0)
+        self.normalize_rows(Normalization::Softmax, axis, [None, None], 0.0)
     }
 
     /// The logarithm of [`softmax`](Self::softmax), which stays finite where the softmax underflows to zero.
@@ -31,6 +31,6 @@ impl Tensor {
     /// ```
     pub fn log_softmax(&self, axis: impl Into<Axis>) -> Result<Tensor> {
         let axis = axis.into().resolve_allowing_scalar("log_softmax", self.shape())?;
-        self.normalize(Normalization::LogSoftmax, axis, [None, None], 0.0)
+        self.normalize_rows(Normalization::LogSoftmax, axis, [None, None], 0.0)
     }
 }
