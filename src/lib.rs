@@ -34,7 +34,9 @@
 //! | Slicing and padding | [`s!`], [`Slice`], [`Position`], [`Edge`], [`Indexing`] |
 //! | Errors | [`Error`], [`ErrorSource`], [`Result`] |
 //! | Gradients | [`value_and_grad`], [`value_and_grad_mut`], [`custom_grad`], [`checkpoint`] |
+//! | Gradient accumulation | [`accumulate_grad`], [`accumulate_grad_mut`] |
 //! | Models | [`nn`], [`optim`], [`Loss`], [`Parameters`], [`parameters!`], [`Frozen`], [`Listing`] |
+//! | Loading a model | [`Load`], [`LoadReport`] |
 //! | Layers' options | [`Conv`], [`Pool`], [`Extent`], [`Resize`], [`Interpolation`], [`Attention`], [`Pairs`] |
 //! | Quantised weights | [`Weight`], [`Quantization`] |
 //! | Signals | [`Complex`], [`ComplexOperand`], [`Fft`], [`FftNorm`], [`Stft`], [`ConvolveMode`] |
@@ -98,11 +100,11 @@ pub use backend::{Activity, Stats};
 pub use device::{BuildProgress, Device, diagnose, platforms};
 pub use dtype::DType;
 pub use error::{Error, ErrorSource, Result};
-pub use grad::{checkpoint, custom_grad, value_and_grad, value_and_grad_mut};
+pub use grad::{accumulate_grad, accumulate_grad_mut, checkpoint, custom_grad, value_and_grad, value_and_grad_mut};
 pub use info::{DeviceInfo, DeviceKind, PlatformInfo, VectorWidths};
 pub use kernel::{Kernel, Launch};
 pub use limits::{FloatLimits, IntegerLimits};
-pub use parameters::{Frozen, Listing, Parameters};
+pub use parameters::{Frozen, Listing, Load, LoadReport, Parameters};
 pub use primitives::{Tensor, eval};
 pub use profile::{Profile, ProfileRow};
 pub use quantization::Quantization;

@@ -49,6 +49,11 @@ impl<T: Differentiable> Tape<T> {
     ///
     /// It gives the gradient of each watched value, or `None` for one that the result does not depend on.
     pub fn backward(self, result: &Track<T>, gradient: T) -> Result<Vec<Option<T>>> {
+        self.backward_onto(Vec::new(), result, gradient)
+    }
+
+    /// [`backward`](Self::backward), in which each watched value's gradient starts from its entry in `sums`, if any.
+    pub fn backward_onto(self, sums: Vec<Option<T>>, result: &Track<T>, gradient: T) -> Result<Vec<Option<T>>> {
         let result_entry = result.entry_on(&self.entries);
         let watched = self.watched;
         let mut entries = std::mem::take(&mut *lock(&self.entries));
@@ -58,6 +63,11 @@ impl<T: Differentiable> Tape<T> {
         // What was recorded after the result cannot have changed it.
         entries.truncate(result_entry.map_or(0, |entry| entry + 1).max(watched));
         let mut accumulators: Vec<_> = entries.iter().map(|_| Accumulator::default()).collect();
+        for (accumulator, sum) in accumulators.iter_mut().zip(sums) {
+            if let Some(sum) = sum {
+                accumulator.add(sum);
+            }
+        }
         if let Some(entry) = result_entry {
             accumulators[entry].add(gradient);
         }

@@ -6,12 +6,15 @@
 //! | File | Job |
 //! |---|---|
 //! | `mod` | [`value_and_grad`] and [`value_and_grad_mut`]. |
+//! | `accumulate` | [`accumulate_grad`] and [`accumulate_grad_mut`], which add to earlier gradients. |
 //! | `custom` | [`custom_grad`] and [`checkpoint`]. |
 //! | `state` | Keeps a model's running state, such as a batch norm's statistics, through the forward pass. |
 
+mod accumulate;
 mod custom;
 mod state;
 
+pub use accumulate::{accumulate_grad, accumulate_grad_mut};
 pub use custom::{checkpoint, custom_grad};
 
 use crate::error::{Result, bail};
@@ -38,14 +41,7 @@ use state::ModelState;
 /// ```
 #[doc(alias("backward", "grad", "autograd", "create_graph"))]
 pub fn value_and_grad<P: Parameters + Clone>(at: &P, loss: impl FnOnce(&P) -> Result<Tensor>) -> Result<(Tensor, P)> {
-    let mut watched = at.clone();
-    let mut gradients = at.clone();
-    let tape = watch_trained(listed_mut(&mut watched));
-    let state = ModelState::watching(listed_mut(&mut watched), listed(at));
-    let value = loss(&watched)?;
-    state.check_unchanged()?;
-    backward("value_and_grad", tape, &value, listed_mut(&mut gradients))?;
-    Ok((value, gradients))
+    differentiate("value_and_grad", at, Sums::new(), loss)
 }
 
 /// [`value_and_grad`], for a model that updates state of its own as it runs, such as a running mean.
@@ -70,17 +66,45 @@ pub fn value_and_grad_mut<P: Parameters + Clone>(
     at: &mut P,
     loss: impl FnOnce(&mut P) -> Result<Tensor>,
 ) -> Result<(Tensor, P)> {
+    differentiate_mut("value_and_grad_mut", at, Sums::new(), loss)
+}
+
+/// What the gradient of each trained tensor is added to. Where there is none, the gradient starts from zero.
+type Sums = Vec<Option<Tensor>>;
+
+fn differentiate<P: Parameters + Clone>(
+    op: &'static str,
+    at: &P,
+    sums: Sums,
+    loss: impl FnOnce(&P) -> Result<Tensor>,
+) -> Result<(Tensor, P)> {
+    let mut watched = at.clone();
+    let mut gradients = at.clone();
+    let tape = watch_trained(listed_mut(&mut watched));
+    let state = ModelState::watching(listed_mut(&mut watched), listed(at));
+    let value = loss(&watched)?;
+    state.check_unchanged(op)?;
+    backward(op, tape, &value, sums, listed_mut(&mut gradients))?;
+    Ok((value, gradients))
+}
+
+fn differentiate_mut<P: Parameters + Clone>(
+    op: &'static str,
+    at: &mut P,
+    sums: Sums,
+    loss: impl FnOnce(&mut P) -> Result<Tensor>,
+) -> Result<(Tensor, P)> {
     let mut watched = at.clone();
     let mut gradients = at.clone();
     let tape = watch_trained(listed_mut(&mut watched));
     let state = ModelState::watching(listed_mut(&mut watched), listed(at));
     let value = loss(&mut watched)?;
-    state.update(listed_mut(&mut watched))?;
+    state.update(op, listed_mut(&mut watched))?;
     // State that stayed pending would keep this step's activations.
     for entry in listed(&watched) {
         entry.tensor.eval()?;
     }
-    backward("value_and_grad_mut", tape, &value, listed_mut(&mut gradients))?;
+    backward(op, tape, &value, sums, listed_mut(&mut gradients))?;
     *at = watched;
     Ok((value, gradients))
 }
@@ -91,7 +115,7 @@ fn watch_trained(entries: Vec<Listed<&mut Tensor>>) -> Tape {
 }
 
 /// Runs the backward pass. `entries` list a copy of the model, and each of them is replaced by its gradient.
-fn backward(op: &'static str, tape: Tape, loss: &Tensor, entries: Vec<Listed<&mut Tensor>>) -> Result<()> {
+fn backward(op: &'static str, tape: Tape, loss: &Tensor, sums: Sums, entries: Vec<Listed<&mut Tensor>>) -> Result<()> {
     if loss.numel() != 1 {
         bail!(Shape, op, "the loss must have one element, but its shape is {:?}; take its mean or sum", loss.shape());
     }
@@ -102,7 +126,7 @@ fn backward(op: &'static str, tape: Tape, loss: &Tensor, entries: Vec<Listed<&mu
         log::warn!("{op}: the loss does not depend on the closure's argument, so every gradient is zero");
     }
     loss.eval()?;
-    let mut gradients = tape.backward(loss.track(), loss.ones_like())?.into_iter();
+    let mut gradients = tape.backward_onto(sums, loss.track(), loss.ones_like())?.into_iter();
     for entry in entries {
         let gradient = if entry.is_trained() { gradients.next().flatten() } else { None };
         *entry.tensor = gradient.map_or_else(|| entry.tensor.unused_gradient(), Tensor::unmarked);

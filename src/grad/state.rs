@@ -28,13 +28,13 @@ impl ModelState {
     }
 
     /// Refuses updates, for a call that cannot change its model.
-    pub fn check_unchanged(self) -> Result<()> {
+    pub fn check_unchanged(self, op: &'static str) -> Result<()> {
         for (name, state) in self.0 {
             if state.close().has_updates() {
                 bail!(
                     InvalidArgument,
-                    "value_and_grad",
-                    "a copy of the model updated {}, and that would be lost; call value_and_grad_mut, which keeps it",
+                    op,
+                    "a copy of the model updated {}, and that would be lost; call {op}_mut, which keeps it",
                     quote(&name)
                 );
             }
@@ -43,14 +43,14 @@ impl ModelState {
     }
 
     /// Brings the updates that copies have made into the model.
-    pub fn update(mut self, entries: Vec<Listed<&mut Tensor>>) -> Result<()> {
+    pub fn update(mut self, op: &'static str, entries: Vec<Listed<&mut Tensor>>) -> Result<()> {
         for Listed { name, tensor, .. } in entries {
             let Some(state) = self.0.remove(&name).filter(|state| state.watches(tensor)) else { continue };
             let slot = state.close();
             if slot.is_overwritten {
                 bail!(
                     InvalidArgument,
-                    "value_and_grad_mut",
+                    op,
                     "the closure wrote to {} in a converted copy of the model, and that would be lost; convert \
                      only the layers that change no state, as in `model.linear.to_dtype(dtype)?.forward(&x)`",
                     quote(&name)

@@ -25,7 +25,7 @@ pub(crate) fn defer(backend: &dyn Backend, recipe: Recipe, dtype: DType, shape: 
         if cost.fits(backend) {
             break;
         }
-        let pending_inputs = recipe.nodes().filter(|node| node.is_pending());
+        let pending_inputs = recipe.nodes().filter(|node| node.is_fusable());
         let Some(largest) = pending_inputs.max_by_key(|node| node.cost.operations) else { break };
         match evaluate(backend, [largest]) {
             Ok(()) => {

@@ -42,7 +42,7 @@ impl FusionCost {
     pub fn estimate(recipe: &Recipe) -> FusionCost {
         let mut cost = FusionCost { operations: 1, ..FusionCost::default() };
         for node in recipe.nodes() {
-            cost.add(if node.is_pending() { node.cost } else { FusionCost::of_buffer(node) });
+            cost.add(if node.is_fusable() { node.cost } else { FusionCost::of_buffer(node) });
         }
         let own_instructions = match recipe {
             Recipe::Positions => 0,
@@ -71,7 +71,7 @@ impl FusionCost {
             let node = &view.node;
             let earlier_views = || visited.iter().filter(|other| Arc::ptr_eq(&other.node, node));
             let is_new_node = earlier_views().next().is_none();
-            match (node.is_pending(), is_new_node) {
+            match (node.is_fusable(), is_new_node) {
                 (true, true) if node.cost.is_gemm => cost.add(FusionCost { instructions: 0, ..node.cost }),
                 (true, true) => {
                     // Constants and positions have no inputs, and are free.

@@ -35,7 +35,7 @@ impl Fingerprint {
         }
         for node in recipe.nodes() {
             let input = node.fingerprint;
-            let is_pending = node.is_pending();
+            let is_pending = node.is_fusable();
             let is_of_this_epoch = is_pending && input.epoch == epoch;
             is_of_this_epoch.then_some(input.hash).hash(&mut hasher);
             if is_of_this_epoch {

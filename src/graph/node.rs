@@ -34,6 +34,7 @@ pub(crate) struct Node {
     /// Some of the pending nodes that keep this one alive. See `pending_readers`.
     pub(super) readers: Mutex<SmallVec<[Weak<Node>; 2]>>,
     is_nhwc: AtomicBool,
+    is_fusion_barrier: AtomicBool,
 }
 
 pub(super) struct Pending {
@@ -101,6 +102,7 @@ impl Node {
             fingerprint: Fingerprint::default(),
             readers: Mutex::default(),
             is_nhwc: AtomicBool::new(false),
+            is_fusion_barrier: AtomicBool::new(false),
         }
     }
 
@@ -171,6 +173,16 @@ impl Node {
     /// Only for a node that no other handle has seen yet.
     pub fn mark_nhwc(&self) {
         self.is_nhwc.store(true, Relaxed);
+    }
+
+    /// No kernel will fuse this node: the first to read it has it materialised. Only for a node that is new.
+    pub fn mark_fusion_barrier(&self) {
+        self.is_fusion_barrier.store(true, Relaxed);
+    }
+
+    /// Whether it is pending, and a kernel that reads it may compute it.
+    pub fn is_fusable(&self) -> bool {
+        self.is_pending() && !self.is_fusion_barrier.load(Relaxed)
     }
 
     /// Whether it is stored, or is a few cheap operations that any kernel can fuse.

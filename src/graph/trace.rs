@@ -152,7 +152,7 @@ impl Trace {
     fn read(&mut self, node: &Arc<Node>, map: IndexMap) -> Result<Value, Obstacle> {
         if !node.is_pending() {
             self.add_leaf(node, map, Leaf::Buffer)
-        } else if self.fuses {
+        } else if self.fuses && node.is_fusable() {
             self.fuse(node, map)
         } else {
             Err(Obstacle::Needs(node.clone()))

@@ -1,8 +1,8 @@
 //! Multi-head attention, with its projections.
 
-use super::{KvCache, Linear, evaluated};
+use super::{KvCache, Linear, constant, uniform_within};
 use crate::error::bail;
-use crate::{Attention, DType, Device, Result, Rng, Tensor, parameters};
+use crate::{Attention, Device, Result, Rng, Tensor, parameters};
 
 /// PyTorch's `MultiheadAttention`, with `batch_first=True`.
 ///
@@ -39,9 +39,9 @@ impl MultiheadAttention {
         check_heads("MultiheadAttention::new", width, heads)?;
         let bound = (1.5 / width.max(1) as f64).sqrt();
         let rows = width.saturating_mul(3);
-        let zeros = |count: usize| evaluated(Tensor::zeros([count], DType::F32, device)?).map(Some);
+        let zeros = |count: usize| constant(0, &[count], device).map(Some);
         Ok(MultiheadAttention {
-            in_proj_weight: evaluated(rng.uniform([rows, width], DType::F32, device)? * (2.0 * bound) - bound)?,
+            in_proj_weight: uniform_within(bound, &[rows, width], rng, device)?,
             in_proj_bias: zeros(rows)?,
             out_proj: Linear { bias: zeros(width)?, ..Linear::new(width, width, rng, device)? },
             heads,

@@ -1,8 +1,7 @@
 //! The embedding layer.
 
-use super::evaluated;
 use crate::error::bail;
-use crate::{DType, Device, Result, Rng, Tensor, parameters, s};
+use crate::{DType, Device, Result, Rng, Tensor, parameters};
 
 /// A vector for each token, by [`Tensor::embedding`].
 #[derive(Debug, Clone)]
@@ -17,7 +16,8 @@ parameters!(Embedding { weight; padding_idx });
 impl Embedding {
     /// The vectors are standard normal.
     pub fn new(tokens: usize, width: usize, rng: &mut Rng, device: &Device) -> Result<Embedding> {
-        Ok(Embedding { weight: rng.normal([tokens, width], DType::F32, device)?, padding_idx: None })
+        let weight = rng.pending_normal(&[tokens, width], DType::F32, device)?;
+        Ok(Embedding { weight: weight.stored_on_first_read(), padding_idx: None })
     }
 
     /// Sets `padding_idx`, and zeroes that token's vector.
@@ -26,8 +26,12 @@ impl Embedding {
         if token >= tokens {
             bail!(Index, "Embedding::with_padding", "the token {token} is out of range for {tokens} tokens");
         }
-        self.weight.assign(s![token], 0)?;
-        Ok(Embedding { weight: evaluated(self.weight)?, padding_idx: Some(token) })
+        // A write would compute the initial values, which a file may yet replace.
+        let mut one_for_each_token = vec![1; self.weight.ndim()];
+        one_for_each_token[0] = tokens;
+        let is_padding = Tensor::positions(&one_for_each_token, self.weight.device()).eq(token)?;
+        self.weight.set_values(self.weight.masked_fill(&is_padding, 0)?.stored_on_first_read());
+        Ok(Embedding { padding_idx: Some(token), ..self })
     }
 
     /// Looks up integer tokens of any shape. The result has that shape, followed by the width.

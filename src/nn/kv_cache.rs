@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 
-use super::evaluated;
 use crate::error::bail;
 use crate::{Result, Slice, Tensor};
 
@@ -82,6 +81,43 @@ impl KvCache {
         Ok((cached_keys.narrow(-2, 0, end)?, cached_values.narrow(-2, 0, end)?))
     }
 
+    /// Replaces sequence `i` of the batch by the one that was at `indices[i]`, as a step of beam search needs. The
+    /// batch is the first axis.
+    ///
+    /// Indices may repeat, and there may be more or fewer than sequences. Only the cached positions are copied, and the
+    /// capacity stays. An error leaves the cache unchanged.
+    ///
+    /// ```
+    /// # use cltensor::{Device, Tensor, nn};
+    /// let mut cache = nn::KvCache::default();
+    /// let two_beams = Tensor::from_vec(vec![1.0f32, 2.0], [2, 1, 1, 1], &Device::cpu())?;
+    /// cache.append(&two_beams, &two_beams)?;
+    /// cache.reorder(&Tensor::from_vec(vec![1, 1], [2], &Device::cpu())?)?;
+    /// assert_eq!(cache.append(&two_beams, &two_beams)?.0.to_vec::<f32>()?, [2.0, 1.0, 2.0, 2.0]);
+    /// # Ok::<(), cltensor::Error>(())
+    /// ```
+    #[doc(alias("reorder_cache", "batch_select_indices"))]
+    pub fn reorder(&mut self, indices: &Tensor) -> Result<()> {
+        let Some(buffers) = self.buffers.as_mut().filter(|_| self.len > 0) else { return Ok(()) };
+        if buffers[0].ndim() < 3 {
+            let held = with_length(&buffers[0], self.len);
+            bail!(Shape, "KvCache::reorder", "it holds {held:?}, which has no axis of sequences");
+        }
+        let [keys, values] = buffers.each_ref().map(|buffer| buffer.narrow(-2, 0, self.len)?.index_select(0, indices));
+        let chosen = [keys?, values?];
+        if chosen[0].shape()[0] != buffers[0].shape()[0] {
+            let mut resized = KvCache::with_capacity(length(&buffers[0]));
+            drop(resized.append(&chosen[0], &chosen[1])?);
+            self.buffers = resized.buffers;
+            return Ok(());
+        }
+
+        // Any copy-on-write comes first, so that a lack of memory cannot leave only the keys reordered.
+        buffers.iter_mut().try_for_each(Tensor::make_unique)?;
+        let cached = positions(&chosen[0], 0..self.len);
+        buffers.iter_mut().zip(chosen).try_for_each(|(buffer, chosen)| buffer.assign(&cached, chosen))
+    }
+
     /// Refuses keys and values of another kind than those cached. An empty cache drops its buffers instead.
     fn check_continues(&mut self, new: [&Tensor; 2]) -> Result<()> {
         let continues = |(buffer, new): (&Tensor, &Tensor)| {
@@ -119,7 +155,7 @@ impl KvCache {
             if let Some(old) = &self.buffers {
                 buffer.assign(positions(like, 0..self.len), old[which].narrow(-2, 0, self.len)?)?;
             }
-            evaluated(buffer)
+            buffer.eval().map(|()| buffer)
         };
         self.buffers = Some([grown(0)?, grown(1)?]);
         Ok(())

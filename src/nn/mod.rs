@@ -1,7 +1,8 @@
 //! Layers, as plain structs with PyTorch's names, shapes and initialisation.
 //!
 //! A new layer is f32. Its `forward` runs it, and [`Parameters`](crate::Parameters) converts, moves, saves and loads
-//! it.
+//! it. Its initial values are computed when they are first read, so a model that is built only to be loaded launches
+//! nothing, and takes no memory.
 //!
 //! ```
 //! use cltensor::{DType, Device, Result, Rng, Tensor, nn, parameters};
@@ -31,6 +32,7 @@ mod convolution;
 mod embedding;
 mod kv_cache;
 mod linear;
+mod lora;
 mod normalization;
 mod recurrent;
 
@@ -39,6 +41,7 @@ pub use convolution::{Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, 
 pub use embedding::Embedding;
 pub use kv_cache::KvCache;
 pub use linear::Linear;
+pub use lora::Lora;
 pub use normalization::{BatchNorm, GroupNorm, LayerNorm, RmsNorm};
 pub use recurrent::{Gru, Lstm, Recurrent};
 
@@ -47,10 +50,15 @@ use crate::{DType, Device, Result, Rng, Tensor};
 /// PyTorch's default initialisation: uniform within `1 / sqrt(fan_in)` of zero.
 fn uniform(shape: &[usize], fan_in: usize, rng: &mut Rng, device: &Device) -> Result<Tensor> {
     let bound = if fan_in == 0 { 0.0 } else { (fan_in as f64).sqrt().recip() };
-    evaluated(rng.uniform(shape, DType::F32, device)? * (2.0 * bound) - bound)
+    uniform_within(bound, shape, rng, device)
 }
 
-/// Evaluates a new parameter. If it stayed pending, the first step would compile kernels that no later step uses.
-fn evaluated(tensor: Tensor) -> Result<Tensor> {
-    tensor.eval().map(|()| tensor)
+fn uniform_within(bound: f64, shape: &[usize], rng: &mut Rng, device: &Device) -> Result<Tensor> {
+    let fractions = rng.pending_uniform(shape, DType::F32, device)?;
+    Ok((fractions * (2.0 * bound) - bound).stored_on_first_read())
+}
+
+/// A new parameter with one value throughout.
+fn constant(value: i32, shape: &[usize], device: &Device) -> Result<Tensor> {
+    Ok(Tensor::full(shape, value, DType::F32, device)?.stored_on_first_read())
 }

@@ -1,9 +1,9 @@
 //! The normalisation layers.
 
-use super::evaluated;
+use super::constant;
 use crate::error::bail;
 use crate::primitives::StateUpdate;
-use crate::{DType, Device, Frozen, Listing, Parameters, Result, Tensor, parameters};
+use crate::{Device, Frozen, Listing, Parameters, Result, Tensor, parameters};
 
 /// [`Tensor::layer_norm`], with its weight and bias.
 #[derive(Debug, Clone)]
@@ -20,8 +20,13 @@ parameters!(LayerNorm { weight, bias; eps });
 impl LayerNorm {
     /// The weight is 1, the bias 0, and `eps` 1e-5.
     pub fn new(width: usize, device: &Device) -> Result<LayerNorm> {
-        let weight = evaluated(Tensor::ones([width], DType::F32, device)?)?;
-        Ok(LayerNorm { bias: Some(evaluated(weight.zeros_like())?), weight, eps: 1e-5 })
+        Ok(LayerNorm { weight: constant(1, &[width], device)?, bias: Some(constant(0, &[width], device)?), eps: 1e-5 })
+    }
+
+    /// Sets `eps`, which is added to the variance.
+    #[must_use]
+    pub fn with_eps(self, eps: f64) -> LayerNorm {
+        LayerNorm { eps, ..self }
     }
 
     /// Keeps the shape `[.., width]`.
@@ -43,7 +48,13 @@ parameters!(RmsNorm { weight; eps });
 impl RmsNorm {
     /// The weight is 1, and `eps` is `f32::EPSILON`.
     pub fn new(width: usize, device: &Device) -> Result<RmsNorm> {
-        Ok(RmsNorm { weight: evaluated(Tensor::ones([width], DType::F32, device)?)?, eps: f32::EPSILON.into() })
+        Ok(RmsNorm { weight: constant(1, &[width], device)?, eps: f32::EPSILON.into() })
+    }
+
+    /// Sets `eps`, which is added to the mean square.
+    #[must_use]
+    pub fn with_eps(self, eps: f64) -> RmsNorm {
+        RmsNorm { eps, ..self }
     }
 
     /// Keeps the shape `[.., width]`.
@@ -107,7 +118,7 @@ impl Parameters for BatchNorm {
 impl BatchNorm {
     /// The weight and the variance are 1, the bias and the mean 0, the momentum 0.1, and `eps` 1e-5.
     pub fn new(channels: usize, device: &Device) -> Result<BatchNorm> {
-        let all = |value: i32| evaluated(Tensor::full([channels], value, DType::F32, device)?);
+        let all = |value: i32| constant(value, &[channels], device);
         Ok(BatchNorm {
             weight: all(1)?,
             bias: all(0)?,
@@ -117,6 +128,12 @@ impl BatchNorm {
             momentum: 0.1,
             eps: 1e-5,
         })
+    }
+
+    /// Sets `eps`, which is added to the variance.
+    #[must_use]
+    pub fn with_eps(self, eps: f64) -> BatchNorm {
+        BatchNorm { eps, ..self }
     }
 
     /// [`Tensor::batch_norm`], by the running statistics.
@@ -157,8 +174,14 @@ impl GroupNorm {
         if groups == 0 || !channels.is_multiple_of(groups) {
             bail!(Shape, "GroupNorm::new", "{groups} groups do not divide {channels} channels");
         }
-        let weight = evaluated(Tensor::ones([channels], DType::F32, device)?)?;
-        Ok(GroupNorm { bias: evaluated(weight.zeros_like())?, weight, groups, eps: 1e-5 })
+        let weight = constant(1, &[channels], device)?;
+        Ok(GroupNorm { weight, bias: constant(0, &[channels], device)?, groups, eps: 1e-5 })
+    }
+
+    /// Sets `eps`, which is added to the variance.
+    #[must_use]
+    pub fn with_eps(self, eps: f64) -> GroupNorm {
+        GroupNorm { eps, ..self }
     }
 
     /// Keeps the shape `[batch, channels, ..]`.

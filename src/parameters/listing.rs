@@ -4,6 +4,7 @@ use std::borrow::Borrow;
 use std::collections::BTreeSet;
 use std::fmt::{Display, Write};
 
+use super::state::Misfits;
 use super::{Frozen, Parameters};
 use crate::error::{Result, bail, quote};
 use crate::{Tensor, Weight};
@@ -132,7 +133,9 @@ pub(crate) fn check_same_structure(
     if own().eq(others()) {
         return Ok(());
     }
-    super::state::check_fits(op, what, own().collect(), others().collect())?;
+    if let Some(faults) = Misfits::of(&own().collect(), &others().collect()).described() {
+        bail!(InvalidArgument, op, "{what} does not fit the parameters; {faults}");
+    }
     bail!(InvalidArgument, op, "{what} has the right tensors in another order")
 }
 

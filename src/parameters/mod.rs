@@ -1,6 +1,8 @@
 //! Structures of named tensors: models, their gradients, and the files that hold them.
 
 mod listing;
+mod load;
+mod prefix;
 mod state;
 mod structures;
 
@@ -10,6 +12,7 @@ use std::path::Path;
 
 pub use listing::Listing;
 pub(crate) use listing::{Listed, check_distinct, check_same_structure, join_names, listed, listed_mut};
+pub use load::{Load, LoadReport};
 pub use structures::Frozen;
 
 use crate::error::{Result, bail, quote};
@@ -79,11 +82,23 @@ pub trait Parameters {
         state::by_name("state_dict", listed(self))
     }
 
+    /// The part of the [`state_dict`](Self::state_dict) that is trained, such as a model's LoRA adapters.
+    /// [`Load::only_trained`] loads it back.
+    #[doc(alias = "get_peft_model_state_dict")]
+    fn trained_state_dict(&self) -> Result<BTreeMap<String, Tensor>> {
+        state::by_name("trained_state_dict", listed(self).into_iter().filter(Listed::is_trained).collect())
+    }
+
     /// Replaces every tensor by the one of its name, converted to its dtype and moved to its device.
     ///
     /// Missing, extra and misshapen tensors are an error that lists them. After any error, nothing has changed.
     fn load_state_dict(&mut self, state: BTreeMap<String, Tensor>) -> Result<()> {
-        state::load_map(listed_mut(self), &state)
+        self.load_state_dict_with(state, Load::default()).map(drop)
+    }
+
+    /// [`load_state_dict`](Self::load_state_dict), with a prefix, leniently, or into a part of the model.
+    fn load_state_dict_with(&mut self, state: BTreeMap<String, Tensor>, options: Load) -> Result<LoadReport> {
+        state::load_map(listed_mut(self), &state, &options)
     }
 
     /// Writes the [`state_dict`](Self::state_dict), as a file that PyTorch loads.
@@ -95,13 +110,38 @@ pub trait Parameters {
         crate::io::Safetensors::write(path, &state::by_name("save_safetensors", listed(self))?, [("format", "pt")])
     }
 
+    /// Writes the [`trained_state_dict`](Self::trained_state_dict). It is an error if nothing is trained.
+    #[cfg(feature = "safetensors")]
+    #[doc(alias = "save_pretrained")]
+    fn save_trained_safetensors(&self, path: impl AsRef<Path>) -> Result<()>
+    where
+        Self: Sized,
+    {
+        let trained = self.trained_state_dict()?;
+        if trained.is_empty() {
+            bail!(InvalidArgument, "save_trained_safetensors", "no tensor is trained; check the names in freeze_if");
+        }
+        crate::io::Safetensors::write(path, &trained, [("format", "pt")])
+    }
+
     /// [`load_state_dict`](Self::load_state_dict) from a file, or from the shards that an index lists.
     #[cfg(feature = "safetensors")]
     fn load_safetensors(&mut self, path: impl AsRef<Path>) -> Result<()>
     where
         Self: Sized,
     {
-        state::load_file(listed_mut(self), path.as_ref())
+        self.load_safetensors_with(path, Load::default()).map(drop)
+    }
+
+    /// [`load_safetensors`](Self::load_safetensors), with a prefix, leniently, or into a part of the model. A tensor
+    /// that is left over is not read.
+    #[cfg(feature = "safetensors")]
+    #[doc(alias = "from_pretrained")]
+    fn load_safetensors_with(&mut self, path: impl AsRef<Path>, options: Load) -> Result<LoadReport>
+    where
+        Self: Sized,
+    {
+        state::load_file(listed_mut(self), path.as_ref(), &options)
     }
 
     /// The same structure on another device. A [`Weight`](crate::Weight) is split if it outgrows the largest buffer
@@ -136,6 +176,20 @@ pub trait Parameters {
         })
     }
 
+    /// Gradients of zero, with which [`accumulate_grad`](crate::accumulate_grad) starts. They take no memory, and an
+    /// optimiser skips any that nothing has been added to.
+    #[must_use = "the model holds no gradients, and is unchanged"]
+    fn zero_grad(&self) -> Self
+    where
+        Self: Clone,
+    {
+        let mut gradients = self.clone();
+        for entry in listed_mut(&mut gradients) {
+            *entry.tensor = entry.tensor.unused_gradient();
+        }
+        gradients
+    }
+
     /// The same structure, with each trained tensor replaced by what `map` makes of it, evaluated.
     fn map_trained(&self, mut map: impl FnMut(&Tensor) -> Result<Tensor>) -> Result<Self>
     where
@@ -144,8 +198,8 @@ pub trait Parameters {
         self.zip_trained(self, |tensor, _| map(tensor))
     }
 
-    /// [`map_trained`](Self::map_trained) over two structures with the same names and shapes. Use it to accumulate
-    /// gradients, or to average models.
+    /// [`map_trained`](Self::map_trained) over two structures with the same names and shapes. Use it to
+    /// average models, or the gradients of several devices.
     ///
     /// It is an error if [`freeze_if`](Self::freeze_if) has frozen a parameter in only one of the two.
     ///
@@ -188,9 +242,13 @@ pub trait Parameters {
 
 fn convert_each<P: Parameters>(mut result: P, change: impl Fn(&Listed<&mut Tensor>) -> Result<Tensor>) -> Result<P> {
     for entry in listed_mut(&mut result) {
-        *entry.tensor = change(&entry)?;
+        let converted = change(&entry)?;
+        // Initial values stay undrawn, since the converted model may be loaded next.
+        *entry.tensor = match entry.tensor.awaits_first_read() {
+            true => converted.stored_on_first_read(),
+            false => converted.eval().map(|()| converted)?,
+        };
         entry.tensor.mark_as_converted_model();
-        entry.tensor.eval()?;
     }
     Ok(result)
 }

@@ -66,6 +66,20 @@ impl Tensor {
         if self.is_dense() && self.view.node.is_light() { Ok(()) } else { self.eval() }
     }
 
+    /// Leaves the pending work of a new tensor for its first reader, which stores it and never fuses it.
+    ///
+    /// That suits a parameter's initial values. They cost nothing if a file's replace them, and otherwise the first
+    /// pass runs the same programs as every later one.
+    pub(crate) fn stored_on_first_read(self) -> Tensor {
+        self.view.node.mark_fusion_barrier();
+        self
+    }
+
+    /// Whether it is [`stored_on_first_read`](Self::stored_on_first_read), and nothing has read it yet.
+    pub(crate) fn awaits_first_read(&self) -> bool {
+        self.view.node.is_pending() && !self.view.node.is_fusable()
+    }
+
     /// A contiguous tensor of a checked shape, whose buffer `fill` writes. `fill` is not called if it is empty.
     pub(super) fn produce(
         shape: &[usize],

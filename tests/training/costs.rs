@@ -171,6 +171,7 @@ fn a_frozen_layer_saves_no_input_and_makes_no_gradient() {
             layers.iter().try_fold(x.clone(), |x, layer| layer.forward(&x))?.sum(..)
         };
         let at = (Frozen(layers), normal(&[128, 512], 1, device));
+        cltensor::eval(at.state_dict()?.values())?;
         let (_, launches, bytes) = measure(device, || value_and_grad(&at, |(layers, x)| through(layers, x)))?;
         assert!(launches <= 4 + 4 + 4 && bytes < MIB, "{launches} launches and {bytes} bytes");
         Ok(())
@@ -197,6 +198,7 @@ fn checkpoints_give_the_same_gradients_in_less_memory() {
         let mut rng = Rng::new(1);
         let mut layer = |inputs, outputs| nn::Linear::new(inputs, outputs, &mut rng, device).unwrap();
         let blocks = [(); 6].map(|()| [layer(16, 256), layer(256, 16)]);
+        cltensor::eval(blocks.state_dict()?.values())?;
         let x = normal(&[1024, 16], 1, device);
         let run = |recomputes: bool| {
             let mut rng = Rng::new(2);

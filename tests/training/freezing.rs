@@ -56,6 +56,7 @@ fn a_frozen_parameter_has_no_share_in_the_norm() -> Result<()> {
 fn a_frozen_layer_costs_what_one_frozen_by_its_type_does() {
     let device = crate::common::own(&Device::cpu());
     let layers = [(); 2].map(|()| nn::Linear::new(64, 64, &mut Rng::new(1), &device).unwrap());
+    cltensor::eval(layers.state_dict().unwrap().values()).unwrap();
     let x = normal(&[8, 64], 1, &device);
     let cost = |work: &dyn Fn() -> Result<()>| {
         let before = device.stats().launches;

@@ -3,10 +3,12 @@
 
 mod costs;
 mod differences;
+mod fine_tuning;
 mod freezing;
 #[path = "../../examples/train_gpt/model.rs"]
 pub mod gpt;
 mod layers;
+mod loading;
 mod networks;
 mod optimizers;
 mod parameters;

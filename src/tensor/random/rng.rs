@@ -70,17 +70,27 @@ impl Rng {
     /// Floats in `[0, 1)`.
     #[doc(alias("rand", "random", "rand_like"))]
     pub fn uniform(&mut self, shape: impl AsRef<[usize]>, dtype: DType, device: &Device) -> Result<Tensor> {
+        self.evaluating(|rng| rng.pending_uniform(shape.as_ref(), dtype, device))
+    }
+
+    /// [`uniform`](Self::uniform), not yet computed. The call counts at once.
+    pub(crate) fn pending_uniform(&mut self, shape: &[usize], dtype: DType, device: &Device) -> Result<Tensor> {
         let bits = significand_bits("uniform", dtype)?;
-        self.draw("uniform", shape.as_ref(), dtype, device, |words, _| fraction(&words, bits, dtype.computed_in()))
+        self.pending_draw("uniform", shape, dtype, device, |words, _| fraction(&words, bits, dtype.computed_in()))
     }
 
     /// Floats from the standard normal distribution. Devices agree to within rounding.
     #[doc(alias("randn", "standard_normal", "randn_like"))]
     pub fn normal(&mut self, shape: impl AsRef<[usize]>, dtype: DType, device: &Device) -> Result<Tensor> {
+        self.evaluating(|rng| rng.pending_normal(shape.as_ref(), dtype, device))
+    }
+
+    /// [`normal`](Self::normal), not yet computed. The call counts at once.
+    pub(crate) fn pending_normal(&mut self, shape: &[usize], dtype: DType, device: &Device) -> Result<Tensor> {
         significand_bits("normal", dtype)?;
         let wide = dtype.computed_in();
         let bits = significand_bits("normal", dtype.computed_in())?;
-        self.draw("normal", shape.as_ref(), dtype, device, |first, second| {
+        self.pending_draw("normal", shape, dtype, device, |first, second| {
             // The Box-Muller transform. All 64 bits go into the radius, so that the tails reach past nine sigma.
             let above_zero = first.cast(wide).try_add(0.5)?.try_mul(0.5f64.powi(64))?;
             let radius = above_zero.log().try_mul(-2.0)?.sqrt();
@@ -125,11 +135,30 @@ impl Rng {
         device: &Device,
         transform: impl FnOnce(Tensor, Tensor) -> Result<Tensor>,
     ) -> Result<Tensor> {
+        self.evaluating(|rng| rng.pending_draw(op, shape, dtype, device, transform))
+    }
+
+    fn pending_draw(
+        &mut self,
+        op: &'static str,
+        shape: &[usize],
+        dtype: DType,
+        device: &Device,
+        transform: impl FnOnce(Tensor, Tensor) -> Result<Tensor>,
+    ) -> Result<Tensor> {
         check_new(op, shape, dtype, device)?;
         let [first, second] = Tensor::positions(shape, device).cast(DType::U64).random_words(self.calls, self.seed);
         let tensor = transform(first, second)?.cast(dtype);
-        tensor.eval()?;
         self.calls = self.calls.wrapping_add(1);
+        Ok(tensor)
+    }
+
+    /// Computes a pending draw. If that fails, the call does not count.
+    fn evaluating(&mut self, draw: impl FnOnce(&mut Rng) -> Result<Tensor>) -> Result<Tensor> {
+        let mut advanced = self.clone();
+        let tensor = draw(&mut advanced)?;
+        tensor.eval()?;
+        *self = advanced;
         Ok(tensor)
     }
 }

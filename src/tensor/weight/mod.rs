@@ -239,7 +239,7 @@ impl Weight {
 
     /// A tensor that stands for this weight in checks: it has the weight's shape, device and float dtype, and takes no
     /// memory.
-    pub(super) fn placeholder(&self) -> Tensor {
+    pub(crate) fn placeholder(&self) -> Tensor {
         match &self.0 {
             Matrix::Dense(tensor) => tensor.clone(),
             Matrix::Split(matrix) => Tensor::zeros_unchecked(&matrix.shape, matrix.parts[0].dtype(), self.device()),
