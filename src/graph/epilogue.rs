@@ -5,7 +5,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::liveness::PerNode;
-use super::node::{Node, PendingGemm, View};
+use super::node::{Node, PendingGemm};
 use super::trace::{Trace, TracedGemm};
 use crate::Result;
 use crate::backend::Backend;
@@ -67,9 +67,7 @@ impl Trace {
 
     /// Launches the GEMM with its epilogue. [`Trace::needed_before_epilogue`] must have found nothing.
     pub fn run_gemm(&self, backend: &dyn Backend, gemm: &PendingGemm, out: &Buffer) -> Result<()> {
-        fn buffer(view: &View) -> &Buffer {
-            view.node.buffer().expect("the operands were stored first")
-        }
+        let buffers = &self.gemm.as_ref().expect("the trace has a GEMM").buffers;
         let shape = gemm.result_shape();
         let layouts: SmallVec<[_; 4]> =
             self.inputs.iter().map(|input| input.layout.reshape(&shape).expect("the epilogue fits")).collect();
@@ -80,9 +78,9 @@ impl Trace {
         backend.run(&Plan::Gemm(Gemm {
             dtype: gemm.a.node.dtype,
             product: gemm.product.clone(),
-            a: buffer(&gemm.a),
-            b: buffer(&gemm.b),
-            addend: gemm.bias.as_ref().map(buffer),
+            a: &buffers[0],
+            b: &buffers[1],
+            addend: buffers.get(2).map(Arc::as_ref),
             out,
             alpha: 1.into(),
             beta: 1.into(),

@@ -9,6 +9,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::launch::{GraphLock, Launch};
 use super::node::{Node, View};
+use super::rearrange::reassemble;
 use super::trace::{Obstacle, Trace};
 use crate::backend::Backend;
 use crate::plan::Fused;
@@ -54,6 +55,11 @@ fn evaluate_all(backend: &dyn Backend, nodes: &mut dyn Iterator<Item = &Arc<Node
                 }
             }
             Err(Obstacle::Needs(first)) => stack.extend([group, smallvec![first]]),
+            Err(Obstacle::InPieces(node)) => {
+                drop(graph);
+                reassemble(backend, &node)?;
+                stack.push(group);
+            }
             Err(Obstacle::Claimed) => {
                 drop(trace);
                 graph.wait_for_claim();
@@ -134,7 +140,7 @@ fn trace_for_consumer(backend: &dyn Backend, view: &View) -> Result<Trace> {
                     return Ok(trace);
                 }
             },
-            Err(Obstacle::Needs(first)) => first,
+            Err(Obstacle::Needs(first) | Obstacle::InPieces(first)) => first,
             Err(Obstacle::TooLarge) => view.node.clone(),
             Err(Obstacle::Claimed) => {
                 graph.wait_for_claim();

@@ -103,7 +103,7 @@ impl Drop for Launch {
             if self.has_run
                 && let Some(buffer) = buffer
             {
-                node.buffer.get_or_init(|| buffer.clone());
+                node.publish(buffer);
                 // The trace still holds every input, so dropping the recipe frees no buffer under the lock.
                 *pending = None;
             } else if self.has_claim
@@ -129,11 +129,11 @@ fn output_nodes(trace: &Trace) -> impl Iterator<Item = &Arc<Node>> {
 fn donated_buffers(trace: &Trace) -> OutputBuffers {
     let mut donors = if trace.gemm.is_none() { trace.donors() } else { SmallVec::new() };
     // A node that has donated its buffer already can be met again, through a pending reader that was revived as it
-    // died.
-    donors.retain(|donor| donor.buffer.get().is_some_and(|buffer| Arc::strong_count(buffer) == 1));
+    // died. Otherwise the buffer has two references: the node's and the trace's.
+    donors.retain(|donor| donor.buffer.as_ref().is_some_and(|buffer| Arc::strong_count(buffer) == 2));
     let donate = |output: &Arc<Node>| {
-        let donor = donors.iter().position(|donor| donor.dtype == output.dtype)?;
-        donors.remove(donor).buffer.get().cloned()
+        let donor = donors.iter().position(|donor| donor.node.dtype == output.dtype)?;
+        donors.remove(donor).buffer.clone()
     };
     output_nodes(trace).map(donate).collect()
 }

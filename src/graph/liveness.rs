@@ -154,7 +154,7 @@ impl Trace {
 
     /// Buffer donation: the stored nodes that an output may overwrite. Each dies with this kernel, and is read only at
     /// the position that is being written.
-    pub fn donors(&self) -> SmallVec<[&Arc<Node>; 4]> {
+    pub fn donors(&self) -> SmallVec<[&TracedNode; 4]> {
         let mut dropped_references = self.one_reference_each();
         let mut donors = SmallVec::new();
         for (place, traced) in self.nodes.iter().enumerate().rev() {
@@ -171,7 +171,7 @@ impl Trace {
                 }
             }
             if fate == Fate::Dies && self.is_loaded_in_place(place) {
-                donors.push(&traced.node);
+                donors.push(traced);
             }
         }
         // Whoever dropped the other references has finished launching with them.

@@ -17,6 +17,7 @@
 //! | | `liveness` | Finds the nodes that outlive the kernel, and the buffers that it may overwrite. |
 //! | | `epilogue` | Runs an expression as the epilogue of a GEMM. |
 //! | | `launch` | Donates or allocates buffers, runs the plan, and publishes the results. |
+//! | A weight is copied | `rearrange` | Keeps the copy in place of the node's own buffer. |
 //! | A node is written | `pending_readers` | Materialises the work that would force a copy-on-write. |
 
 mod defer;
@@ -30,6 +31,7 @@ mod loop_carried;
 mod node;
 mod padding;
 mod pending_readers;
+mod rearrange;
 mod rematerialize;
 #[cfg(test)]
 mod tests;
@@ -39,3 +41,4 @@ pub(crate) use defer::defer;
 pub(crate) use evaluate::{consume, evaluate};
 pub(crate) use node::{Argument, Node, Padding, PendingGemm, Recipe, View};
 pub(crate) use pending_readers::{materialize_readers, register_reader};
+pub(crate) use rearrange::Piece;

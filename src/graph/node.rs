@@ -1,12 +1,14 @@
 //! Nodes, which hold a tensor's elements or the recipe for them, and views of nodes.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use smallvec::SmallVec;
 
 use super::fusion_cost::FusionCost;
 use super::loop_carried::Fingerprint;
+use super::rearrange::{Backoff, Piece};
 use crate::DType;
 use crate::buffer::Buffer;
 use crate::layout::{Layout, Shape};
@@ -15,7 +17,8 @@ use crate::plan::Wrap;
 use crate::plan::gemm::Product;
 use crate::sync::lock;
 
-/// A contiguous array, in one of three states. The only change of state is from pending to stored.
+/// A contiguous array, in one of three states. Evaluation takes it from pending to stored, and only
+/// [`Node::rearrange`] takes it back. Both hold the graph lock.
 ///
 /// | State | `buffer` | `pending` |
 /// |---|---|---|
@@ -26,13 +29,16 @@ pub(crate) struct Node {
     pub dtype: DType,
     pub shape: Shape,
     /// Two nodes share a buffer only for a moment, when an input that is about to be dropped donates it to a result.
-    pub(super) buffer: OnceLock<Arc<Buffer>>,
+    buffer: Mutex<Option<Arc<Buffer>>>,
+    /// Whether there is a buffer, for the many callers that need no more.
+    is_stored: AtomicBool,
     pub(super) pending: Mutex<Option<Pending>>,
     /// As estimated when the node was made. It means nothing once the node is stored.
     pub(super) cost: FusionCost,
     pub(super) fingerprint: Fingerprint,
     /// Some of the pending nodes that keep this one alive. See `pending_readers`.
     pub(super) readers: Mutex<SmallVec<[Weak<Node>; 2]>>,
+    pub(super) backoff: Backoff,
     is_nhwc: AtomicBool,
     is_fusion_barrier: AtomicBool,
 }
@@ -43,6 +49,12 @@ pub(super) struct Pending {
     pub fused_elements: usize,
     /// A thread is writing this node over one of its inputs, so no other thread may compute it from those.
     pub is_claimed: bool,
+}
+
+impl Pending {
+    pub fn new(recipe: Recipe) -> Pending {
+        Pending { recipe, fused_elements: 0, is_claimed: false }
+    }
 }
 
 #[allow(
@@ -56,6 +68,8 @@ pub(crate) enum Recipe {
     Apply(Op, SmallVec<[Argument; 2]>),
     Pad(View, Padding),
     Gemm(Box<PendingGemm>),
+    /// The node's own elements, stored in another order. See `rearrange`.
+    Rearranged(Vec<Piece>),
 }
 
 /// How a node extends a view. The view has as many axes as the node, and is not empty.
@@ -96,11 +110,13 @@ impl Node {
         Node {
             dtype,
             shape: Shape::from_slice(shape),
-            buffer: OnceLock::new(),
+            buffer: Mutex::new(None),
+            is_stored: AtomicBool::new(false),
             pending: Mutex::new(None),
             cost: FusionCost::default(),
             fingerprint: Fingerprint::default(),
             readers: Mutex::default(),
+            backoff: Backoff::default(),
             is_nhwc: AtomicBool::new(false),
             is_fusion_barrier: AtomicBool::new(false),
         }
@@ -113,7 +129,8 @@ impl Node {
 
     pub fn stored(dtype: DType, shape: &[usize], buffer: Buffer) -> View {
         let mut node = Node::new(dtype, shape);
-        node.buffer = Arc::new(buffer).into();
+        node.buffer = Mutex::new(Some(Arc::new(buffer)));
+        node.is_stored = AtomicBool::new(true);
         node.into_view()
     }
 
@@ -139,7 +156,7 @@ impl Node {
         node.cost = cost;
         node.fingerprint = fingerprint;
         if !shape.contains(&0) {
-            node.pending = Mutex::new(Some(Pending { recipe, fused_elements: 0, is_claimed: false }));
+            node.pending = Mutex::new(Some(Pending::new(recipe)));
         }
         node.into_view()
     }
@@ -152,12 +169,28 @@ impl Node {
         self.numel() * self.dtype.size()
     }
 
-    pub fn buffer(&self) -> Option<&Buffer> {
-        self.buffer.get().map(|buffer| &**buffer)
+    pub fn buffer(&self) -> Option<Arc<Buffer>> {
+        lock(&self.buffer).clone()
+    }
+
+    /// Makes this node stored, unless another thread has done so. The caller then drops the recipe.
+    pub(super) fn publish(&self, buffer: &Arc<Buffer>) {
+        lock(&self.buffer).get_or_insert_with(|| buffer.clone());
+        self.is_stored.store(true, Release);
+    }
+
+    /// Makes this node pending. The caller has given it a recipe.
+    pub(super) fn take_buffer(&self) -> Option<Arc<Buffer>> {
+        self.is_stored.store(false, Release);
+        lock(&self.buffer).take()
     }
 
     pub fn is_pending(&self) -> bool {
-        self.buffer.get().is_none() && self.numel() > 0
+        !self.is_stored.load(Acquire) && self.numel() > 0
+    }
+
+    pub fn is_rearranged(&self) -> bool {
+        self.is_pending() && lock(&self.pending).as_ref().is_some_and(|pending| pending.recipe.is_rearranged())
     }
 
     /// The views that the recipe reads. A stored node has none.
@@ -229,12 +262,18 @@ impl Recipe {
     /// The views that it reads, in order.
     pub fn views(&self) -> impl Iterator<Item = &View> {
         let (arguments, others) = match self {
-            Recipe::Positions => (&[][..], [None; 3]),
+            Recipe::Positions | Recipe::Rearranged(_) => (&[][..], [None; 3]),
             Recipe::Apply(_, arguments) => (&arguments[..], [None; 3]),
             Recipe::Pad(view, _) => (&[][..], [Some(view), None, None]),
             Recipe::Gemm(gemm) => (&[][..], [Some(&gemm.a), Some(&gemm.b), gemm.bias.as_ref()]),
         };
-        arguments.iter().filter_map(Argument::as_view).chain(others.into_iter().flatten())
+        let pieces = if let Recipe::Rearranged(pieces) = self { &pieces[..] } else { &[] };
+        let copies = pieces.iter().map(|piece| &piece.copy);
+        arguments.iter().filter_map(Argument::as_view).chain(others.into_iter().flatten()).chain(copies)
+    }
+
+    pub(super) fn is_rearranged(&self) -> bool {
+        matches!(self, Recipe::Rearranged(_))
     }
 
     /// The node of each of those views.

@@ -10,8 +10,10 @@ use super::fusion_cost::MAX_OPERATIONS;
 use super::index_map::IndexMap;
 use super::node::{Argument, Node, Padding, PendingGemm, Recipe, View};
 use super::padding::Guard;
+use super::rearrange::Piece;
 use super::rematerialize::is_worth_fusing;
 use crate::DType;
+use crate::buffer::Buffer;
 use crate::layout::{Layout, Shape};
 use crate::ops::{Binary, Op};
 use crate::plan::{Action, Expression, Fused, Input};
@@ -27,6 +29,8 @@ const STEPS_FOR_GUARD: usize = 5;
 pub(super) enum Obstacle {
     /// This node must be materialised first.
     Needs(Arc<Node>),
+    /// This node is rearranged, and no layout over its pieces gives the wanted elements.
+    InPieces(Arc<Node>),
     /// Another thread has claimed one of the nodes, and is about to store it.
     Claimed,
     /// The kernel would have too many steps or buffers.
@@ -36,6 +40,8 @@ pub(super) enum Obstacle {
 /// A node that the kernel loads or fuses.
 pub(super) struct TracedNode {
     pub node: Arc<Node>,
+    /// That of a loaded node. Another thread may rearrange the node before the kernel is launched.
+    pub buffer: Option<Arc<Buffer>>,
     /// The step that computes all of its elements in order. Only with one can the node be an output of this kernel.
     pub identity_step: Option<u8>,
     /// For each view in its recipe, the place of that view's node in [`Trace::nodes`]. A loaded node has none.
@@ -56,6 +62,8 @@ pub(super) struct KernelInput {
 /// The GEMM whose epilogue the expression is.
 pub(super) struct TracedGemm {
     pub operands: Box<PendingGemm>,
+    /// Those of a, b and the bias, as [`TracedNode::buffer`].
+    pub buffers: SmallVec<[Arc<Buffer>; 3]>,
     /// Its place in [`Trace::nodes`].
     pub node: usize,
 }
@@ -138,8 +146,8 @@ impl Trace {
     }
 
     pub fn plan_input<'a>(&'a self, input: &KernelInput, layout: &'a Layout) -> Input<'a> {
-        match input.loaded.map(|place| &self.nodes[place].node) {
-            Some(node) => Input { buffer: node.buffer(), dtype: node.dtype, layout },
+        match input.loaded.map(|place| &self.nodes[place]) {
+            Some(traced) => Input { buffer: traced.buffer.as_deref(), dtype: traced.node.dtype, layout },
             None => Input { buffer: None, dtype: DType::I64, layout },
         }
     }
@@ -189,6 +197,7 @@ impl Trace {
             Recipe::Positions => unreachable!("positions are a leaf"),
             Recipe::Apply(op, arguments) => self.fuse_elementwise(node, &map, *op, arguments)?,
             Recipe::Pad(view, padding) => self.fuse_padding(node, &map, view, padding)?,
+            Recipe::Rearranged(pieces) => self.fuse_rearranged(node, &map, pieces)?,
             Recipe::Gemm(gemm) => {
                 if let Some(operand) = pending.recipe.nodes().find(|operand| operand.is_pending()) {
                     return Err(Obstacle::Needs(operand.clone()));
@@ -205,7 +214,8 @@ impl Trace {
             traced.identity_step.get_or_insert(step);
         }
         traced.inputs = inputs;
-        traced.fused_before = pending.fused_elements;
+        // To read a rearranged node again repeats no work.
+        traced.fused_before = if pending.recipe.is_rearranged() { 0 } else { pending.fused_elements };
         traced.fused_here = traced.fused_here.saturating_add(elements);
         Ok(value)
     }
@@ -257,6 +267,19 @@ impl Trace {
         Ok((step, RecipeInputs::from_slice(&[inner.node])))
     }
 
+    fn fuse_rearranged(
+        &mut self,
+        node: &Arc<Node>,
+        map: &IndexMap,
+        pieces: &[Piece],
+    ) -> Result<(u8, RecipeInputs), Obstacle> {
+        let in_pieces = || Obstacle::InPieces(node.clone());
+        let [piece] = pieces else { return Err(in_pieces()) };
+        let layout = piece.in_node_order().compose(&map.layout).ok_or_else(in_pieces)?;
+        let copy = self.read(&piece.copy.node, IndexMap { layout, ..map.clone() })?;
+        Ok((copy.step, RecipeInputs::from_slice(&[copy.node])))
+    }
+
     /// Makes the expression the epilogue of a GEMM whose operands are stored.
     fn fuse_gemm(&mut self, node: &Arc<Node>, map: &IndexMap, gemm: &PendingGemm) -> Result<u8, Obstacle> {
         // A kernel has one GEMM. Of two, the first is materialised, and the second one's epilogue loads it.
@@ -266,7 +289,8 @@ impl Trace {
         if !map.is_identity(node.numel()) {
             return Err(Obstacle::Needs(node.clone()));
         }
-        self.gemm = Some(TracedGemm { operands: Box::new(gemm.clone()), node: self.nodes.len() });
+        let buffers = [&gemm.a, &gemm.b].into_iter().chain(&gemm.bias).filter_map(|view| view.node.buffer()).collect();
+        self.gemm = Some(TracedGemm { operands: Box::new(gemm.clone()), buffers, node: self.nodes.len() });
         Ok(self.expression.push(Action::Product, node.dtype))
     }
 
@@ -303,6 +327,7 @@ impl Trace {
         let place = self.place_of(node).unwrap_or_else(|| {
             self.nodes.push(TracedNode {
                 node: node.clone(),
+                buffer: if node.is_pending() { None } else { node.buffer() },
                 identity_step: None,
                 inputs: SmallVec::new(),
                 fused_here: 0,

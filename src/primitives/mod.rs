@@ -59,7 +59,7 @@ mod write;
 pub(crate) use attention::{AttentionOperands, attend};
 pub(crate) use cat::{cat, cat_columns, repeat, stack};
 pub(crate) use channel_norms::{ChannelNorm, channel_norm};
-pub(crate) use convolve::{ConvGeometry, conv_transpose, convolve};
+pub(crate) use convolve::{ConvGeometry, Reuse, conv_transpose, convolve};
 pub(crate) use elementwise::{Input, apply};
 pub(crate) use fourier::Transform;
 pub(crate) use gather::gather;

@@ -115,8 +115,17 @@ impl Tensor {
 
     /// Evaluates this tensor, which must not be empty, and gives its elements for a plan.
     pub(crate) fn stored(&self) -> Result<Strided<'_>> {
-        self.eval()?;
-        let buffer = self.view.node.buffer().expect("empty tensors never reach a backend");
+        let buffer = loop {
+            if let Some(buffer) = self.lent.get() {
+                break buffer;
+            }
+            self.eval()?;
+            match self.view.node.buffer() {
+                Some(buffer) => break self.lent.get_or_init(|| buffer),
+                // Another thread has just rearranged the node.
+                None => assert!(self.numel() > 0, "empty tensors never reach a backend"),
+            }
+        };
         Ok(Strided { buffer, dtype: self.dtype(), layout: self.layout().clone() })
     }
 

@@ -17,8 +17,9 @@ pub(crate) fn download<W: bytemuck::Pod>(tensor: &Tensor) -> Result<Vec<W>> {
     // For a part of a pending node, only that part is computed.
     let node = &tensor.view.node;
     let is_part_of_pending = node.is_pending() && tensor.numel() < node.numel();
-    let needs_copy = is_part_of_pending || !tensor.layout().is_contiguous();
-    let source = if needs_copy { &tensor.pending_copy(tensor.dtype()) } else { tensor };
+    // To save a model leaves its weights as its convolutions read them.
+    let needs_copy = is_part_of_pending || node.is_rearranged() || !tensor.layout().is_contiguous();
+    let source = if needs_copy { tensor.pending_copy(tensor.dtype()) } else { tensor.detach() };
     let stored = source.stored()?;
     let size = tensor.dtype().size();
     let count = tensor.numel() * size / size_of::<W>();

@@ -21,7 +21,7 @@ pub(crate) fn assign(destination: &mut Tensor, slice: impl Fn(&Layout) -> Result
         destination.prepare_for_write([&mut value])?;
         // A copy-on-write changes the layout, so the slice is taken only now.
         let layout = slice(destination.layout())?;
-        value.write_into(Strided { layout, ..destination.stored()? })
+        value.write_into(Strided { layout, ..destination.detach().stored()? })
     })
 }
 
@@ -132,6 +132,8 @@ impl Tensor {
 
     /// Evaluates this tensor for a write. If it is shared, or its layout cannot be written, it moves to a dense copy.
     fn copy_on_write(&mut self, layout_is_writable: bool) -> Result<()> {
+        // The node may have moved to another buffer since this one was lent.
+        self.lent.take();
         let is_shared = self.is_shared();
         if (layout_is_writable && !is_shared) || self.numel() == 0 {
             self.eval()?;

@@ -6,6 +6,7 @@ mod networks;
 mod training;
 mod views;
 mod waits;
+mod weights;
 
 use std::f64::consts::PI;
 

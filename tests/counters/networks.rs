@@ -19,9 +19,7 @@ fn a_convolution_with_its_bias_norm_residual_and_activation_is_one_launch_and_st
         // Groups put their columns side by side, and depthwise has a kernel of its own.
         for groups in [1, 2, 8] {
             let x = images([2, 8, 12, 12], 1, device)?;
-            let weight = images([8, 8 / groups, 2, 2], 2, device)?;
-            let weight =
-                if groups == 8 { weight.permute([2, 3, 1, 0])?.contiguous().permute([3, 2, 0, 1])? } else { weight };
+            let weight = normal(&[8, 8 / groups, 2, 2], 2, device)?;
             let [bias, mean, variance, scale, shift] =
                 [3, 4, 5, 6, 7].map(|seed| evaluated(normal(&[8, 1, 1], seed, device)?.abs()));
             let bias = bias?.flatten();
@@ -56,7 +54,7 @@ fn a_convolution_with_its_bias_norm_residual_and_activation_is_one_launch_and_st
 fn two_convolutions_that_meet_each_take_their_own_norm() {
     on_each_device(|device| {
         let x = images([2, 8, 12, 12], 1, device)?;
-        let weight = images([8, 8, 2, 2], 2, device)?;
+        let weight = normal(&[8, 8, 2, 2], 2, device)?;
         let vector = normal(&[8], 3, device)?;
         let variance = evaluated(vector.abs())?;
         let unit = || {

@@ -4,6 +4,7 @@
 
 use super::ConvGeometry;
 use super::implicit_gemm::{bias_matrix, matrix, pending_contiguous, row_major, weight_shape, windowed_product};
+use super::weights::{Reuse, contiguous_weight};
 use crate::Result;
 use crate::layout::{Layout, Shape};
 use crate::plan::gemm::{BatchAxis, Matrix, Windowed};
@@ -31,6 +32,7 @@ pub(super) fn forward(
     bias: Option<&Tensor>,
     slides: &[Slide],
     positions: &[usize],
+    reuse: Reuse,
 ) -> Result<Tensor> {
     let channels = weight.shape()[0];
     let images = repeat_channels(images, channels);
@@ -43,7 +45,7 @@ pub(super) fn forward(
         && shape.iter().product::<usize>() <= MOST_POSITIONS;
     if !vectorizes_positions {
         let window = images.window(slides, weight.spatial(), positions, 1);
-        return Ok(pending_depthwise(&images, weight, bias, window, &shape));
+        return pending_depthwise(&images, weight, bias, window, &shape, reuse);
     }
 
     let channel_axis = images.ndim() - 1;
@@ -116,7 +118,8 @@ fn forward_one_channel(
 
     let filter = filter.expand_unchecked(&[&[LANES], &filter.shape()[1..]].concat());
     let bias = bias.map(|bias| bias.expand_unchecked(&[LANES]));
-    let result = pending_depthwise(&padded, &filter, bias.as_ref(), window, &image.nhwc_shape(&sizes, 1));
+    let shape = image.nhwc_shape(&sizes, 1);
+    let result = pending_depthwise(&padded, &filter, bias.as_ref(), window, &shape, Reuse::Unlikely)?;
     Ok(result.narrow_unchecked(last_axis, 0, positions[last]))
 }
 
@@ -127,14 +130,15 @@ fn pending_depthwise(
     bias: Option<&Tensor>,
     window: Window,
     shape: &[usize],
-) -> Tensor {
+    reuse: Reuse,
+) -> Result<Tensor> {
     let m = window.positions();
     let n = weight.shape()[0];
     let k = window.taps();
-    let weight = pending_contiguous(&weight.movedim_unchecked(0, weight.ndim() - 1));
+    let weight = contiguous_weight(&weight.movedim_unchecked(0, weight.ndim() - 1), 0, reuse)?;
     let matrices = [matrix(images, 0, 0), matrix(&weight, n, 1), bias_matrix(bias), row_major(n)];
     let windowed = Windowed { window, sums_positions: false, is_depthwise: true };
-    pending_product([images, &weight], bias, windowed_product([m, n, k], matrices, ONE_GROUP, windowed), shape)
+    Ok(pending_product([images, &weight], bias, windowed_product([m, n, k], matrices, ONE_GROUP, windowed), shape))
 }
 
 /// With a channel multiplier, several filters read each channel. This repeats each channel, so that there are `count`.

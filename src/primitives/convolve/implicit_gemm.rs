@@ -5,6 +5,7 @@
 use smallvec::smallvec;
 
 use super::ConvGeometry;
+use super::weights::{Reuse, contiguous_weight};
 use crate::Result;
 use crate::layout::{Layout, Shape};
 use crate::plan::gemm::{BatchAxis, Matrix, Product, Windowed};
@@ -22,11 +23,12 @@ pub(super) fn forward(
     bias: Option<&Tensor>,
     geometry: &ConvGeometry,
     positions: &[usize],
+    reuse: Reuse,
 ) -> Result<Tensor> {
     let outputs = weight.shape()[0];
     let groups = geometry.groups;
     let images = align_channels(images, groups)?;
-    let weight = pending_contiguous(&align_channels(weight, groups)?);
+    let weight = contiguous_weight(weight, images.channels() / groups - weight.channels(), reuse)?;
     let window = images.window(&geometry.slides, weight.spatial(), positions, weight.channels());
     let m = window.positions();
     let n = outputs / groups;

@@ -11,6 +11,7 @@
 //! | `depthwise` | The same two, where each channel has a filter of its own. |
 //! | `transposed` | The transposed convolution, as forward ones. |
 //! | `overlap_add` | The transposed convolution, where the filter is far longer than the input. |
+//! | `weights` | The copy of a weight in the order that a kernel reads. |
 //!
 //! Those files record nothing on a tape. The VJPs are attached here.
 
@@ -18,6 +19,9 @@ mod depthwise;
 mod implicit_gemm;
 mod overlap_add;
 mod transposed;
+mod weights;
+
+pub(crate) use weights::Reuse;
 
 use super::Tensor;
 use super::nhwc::Slides;
@@ -39,12 +43,14 @@ pub(crate) fn convolve(
     bias: Option<&Tensor>,
     geometry: &ConvGeometry,
     positions: &[usize],
+    reuse: Reuse,
 ) -> Result<Tensor> {
     let images = images.with_contiguous_rows();
-    let result = forward(&images.detach(), &weight.detach(), bias.map(Tensor::detach).as_ref(), geometry, positions)?;
+    let detached_bias = bias.map(Tensor::detach);
+    let result = forward(&images.detach(), &weight.detach(), detached_bias.as_ref(), geometry, positions, reuse)?;
     result.view.node.mark_nhwc();
     let vjps = BilinearVjps {
-        of_first: |gradient, weight, geometry, sizes| conv_transpose(gradient, weight, None, geometry, sizes),
+        of_first: |gradient, weight, geometry, sizes| conv_transpose(gradient, weight, None, geometry, sizes, Reuse::Unlikely),
         of_second: |gradient, images, geometry, taps| weight_gradient(images, gradient, geometry, taps),
     };
     Ok(vjps.attach(result, &images, weight, bias, geometry))
@@ -57,13 +63,14 @@ pub(crate) fn conv_transpose(
     bias: Option<&Tensor>,
     geometry: &ConvGeometry,
     sizes: &[usize],
+    reuse: Reuse,
 ) -> Result<Tensor> {
     let input = input.with_contiguous_rows();
-    let result =
-        transposed::forward(&input.detach(), &weight.detach(), bias.map(Tensor::detach).as_ref(), geometry, sizes)?;
+    let detached_bias = bias.map(Tensor::detach);
+    let result = transposed::forward(&input.detach(), &weight.detach(), detached_bias.as_ref(), geometry, sizes, reuse)?;
     result.view.node.mark_nhwc();
     let vjps = BilinearVjps {
-        of_first: |gradient, weight, geometry, positions| convolve(gradient, weight, None, geometry, positions),
+        of_first: |gradient, weight, geometry, positions| convolve(gradient, weight, None, geometry, positions, Reuse::Unlikely),
         of_second: |gradient, input, geometry, taps| weight_gradient(gradient, input, geometry, taps),
     };
     Ok(vjps.attach(result, &input, weight, bias, geometry))
@@ -83,9 +90,9 @@ fn weight_gradient(
     let result = compute(&images.detach(), &result_gradient.detach(), geometry, taps)?;
     let vjps = BilinearVjps {
         of_first: |gradient, result_gradient, geometry, sizes| {
-            conv_transpose(result_gradient, gradient, None, geometry, sizes)
+            conv_transpose(result_gradient, gradient, None, geometry, sizes, Reuse::Unlikely)
         },
-        of_second: |gradient, images, geometry, positions| convolve(images, gradient, None, geometry, positions),
+        of_second: |gradient, images, geometry, positions| convolve(images, gradient, None, geometry, positions, Reuse::Unlikely),
     };
     Ok(vjps.attach(result, &images, result_gradient, None, geometry))
 }
@@ -97,11 +104,12 @@ fn forward(
     bias: Option<&Tensor>,
     geometry: &ConvGeometry,
     positions: &[usize],
+    reuse: Reuse,
 ) -> Result<Tensor> {
     if depthwise::applies(weight.channels(), weight.shape()[0], geometry.groups) {
-        depthwise::forward(images, weight, bias, &geometry.slides, positions)
+        depthwise::forward(images, weight, bias, &geometry.slides, positions, reuse)
     } else {
-        implicit_gemm::forward(images, weight, bias, geometry, positions)
+        implicit_gemm::forward(images, weight, bias, geometry, positions, reuse)
     }
 }
 

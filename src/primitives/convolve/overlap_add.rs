@@ -5,7 +5,7 @@
 //! does. The chunks are computed side by side, as further channels. The result of each then overlaps only that of the
 //! next.
 
-use super::{ConvGeometry, transposed};
+use super::{ConvGeometry, Reuse, transposed};
 use crate::Result;
 use crate::layout::Shape;
 use crate::plan::Wrap;
@@ -78,7 +78,7 @@ impl ChunkedConvolution<'_> {
         let mut sizes = self.sizes.to_vec();
         sizes[spatial_axis] =
             (self.input.shape()[self.axis] - 1) * step + (weight.shape()[self.axis] - 1) * dilation + 1;
-        transposed::forward(&self.input, weight, None, &geometry, &sizes)
+        transposed::forward(&self.input, weight, None, &geometry, &sizes, Reuse::Unlikely)
     }
 
     /// The one or two terms that whole chunks of `length` taps add up to.

@@ -4,6 +4,7 @@
 //! *phase* is a convolution with a step of 1, so no inserted zero is ever multiplied. Phases that have equally many
 //! taps share a launch, as further channels. That makes at most two launches for each axis.
 
+use super::weights::{Reuse, contiguous_parts};
 use super::{ConvGeometry, overlap_add};
 use crate::Result;
 use crate::layout::{Layout, Shape};
@@ -59,6 +60,7 @@ pub(super) fn forward(
     bias: Option<&Tensor>,
     geometry: &ConvGeometry,
     sizes: &[usize],
+    reuse: Reuse,
 ) -> Result<Tensor> {
     let ConvGeometry { slides, groups } = geometry;
     let taps = weight.spatial();
@@ -76,10 +78,11 @@ pub(super) fn forward(
         let phases = phases_by_axis.concat();
         let slides = phases.iter().zip(slides).map(|(phases, slide)| phases.slide(slide.before)).collect();
         let geometry = ConvGeometry { slides, groups: *groups };
-        return super::forward(input, &flipped_weight(weight, &phases, *groups), bias, &geometry, sizes);
+        let weight = flipped_weights(weight, &[phases], *groups, reuse)?.remove(0);
+        return super::forward(input, &weight, bias, &geometry, sizes, reuse);
     }
 
-    let mut result = interleave_phases(input, weight, geometry, &phases_by_axis, sizes)?;
+    let mut result = interleave_phases(input, weight, geometry, &phases_by_axis, sizes, reuse)?;
     for (axis, slide) in slides.iter().enumerate() {
         result = result.narrow_unchecked(axis + 1, slide.before.unsigned_abs(), sizes[axis]);
     }
@@ -96,6 +99,7 @@ fn interleave_phases(
     geometry: &ConvGeometry,
     phases_by_axis: &[Vec<Phases>],
     sizes: &[usize],
+    reuse: Reuse,
 ) -> Result<Tensor> {
     let ConvGeometry { slides, groups } = geometry;
     let mut padded_sizes = Shape::new();
@@ -113,12 +117,13 @@ fn interleave_phases(
         Tensor::zeros_unchecked(&shape, input.dtype(), input.device())
     };
 
-    for phases in cartesian_product(phases_by_axis) {
+    let launches = cartesian_product(phases_by_axis);
+    for (phases, flipped) in launches.iter().zip(flipped_weights(weight, &launches, *groups, reuse)?) {
         let positions: Shape = phases.iter().zip(input.spatial()).map(|(phases, size)| size + phases.reach()).collect();
         let phase_shape = input.nhwc_shape(&positions, weight.channels());
-        let places = places_of_phases(padded.layout(), phase_shape, &phases, geometry);
+        let places = places_of_phases(padded.layout(), phase_shape, phases, geometry);
         let unstrided = ConvGeometry { slides: phases.iter().map(|phases| phases.slide(0)).collect(), groups: *groups };
-        let results = super::forward(input, &flipped_weight(weight, &phases, *groups), None, &unstrided, &positions)?;
+        let results = super::forward(input, &flipped, None, &unstrided, &positions, reuse)?;
         results.reshape_unchecked(&places.shape).write_into(Strided { layout: places, ..padded.stored()? })?;
     }
     Ok(padded)
@@ -151,10 +156,21 @@ fn places_of_phases(whole: &Layout, phase_shape: Shape, phases: &[Phases], geome
     places
 }
 
-/// The weights of the forward convolution that gives these phases: `[groups * phases * inputs, taps.., outputs]`.
-///
-/// The taps are flipped, and inputs and outputs change places. It is pending.
-fn flipped_weight(weight: &Tensor, phases: &[Phases], groups: usize) -> Tensor {
+/// For each launch, the weights of the forward convolution that gives its phases:
+/// `[groups * phases * inputs, taps.., outputs]`. They may be pending.
+fn flipped_weights(weight: &Tensor, launches: &[Vec<Phases>], groups: usize, reuse: Reuse) -> Result<Vec<Tensor>> {
+    let views: Vec<_> = launches.iter().map(|phases| flipped_view(weight, phases, groups)).collect();
+    let merge_filters = |copy: &Tensor| {
+        // The taps and the outputs come last.
+        let (filters, rest) = copy.shape().split_at(copy.ndim() - weight.spatial().len() - 1);
+        copy.reshape_unchecked(&[&[filters.iter().product()], rest].concat())
+    };
+    Ok(contiguous_parts(&views, 0, reuse)?.iter().map(merge_filters).collect())
+}
+
+/// The taps of these phases, flipped, and with inputs and outputs in each other's place:
+/// `[groups, phases.., inputs, taps.., outputs]`.
+fn flipped_view(weight: &Tensor, phases: &[Phases], groups: usize) -> Tensor {
     let whole = weight.layout();
     let outputs = whole.shape[0] / groups;
     let output_stride = whole.strides[0];
@@ -171,9 +187,5 @@ fn flipped_weight(weight: &Tensor, phases: &[Phases], groups: usize) -> Tensor {
     let (shape, strides) = axes.unzip();
     let last_tap = |phases: &Phases| (phases.first + (phases.taps - 1) * phases.period) as isize;
     let start = spatial_axes().map(|(phases, stride)| last_tap(phases) * stride).sum();
-    let flipped = weight.with_layout(Layout { shape, strides, offset: whole.offset.wrapping_add_signed(start) });
-
-    let filters = groups * inputs * phases.iter().map(|phases| phases.count).product::<usize>();
-    let shape: Shape = [filters].into_iter().chain(phases.iter().map(|phases| phases.taps)).chain([outputs]).collect();
-    flipped.pending_copy(weight.dtype()).with_layout(Layout::contiguous(&shape))
+    weight.with_layout(Layout { shape, strides, offset: whole.offset.wrapping_add_signed(start) })
 }

@@ -97,6 +97,11 @@ impl Tensor {
         zeros
     }
 
+    /// Whether an optimiser has stepped this tensor, or one that it was computed from.
+    pub(in crate::primitives) fn was_stepped(&self) -> bool {
+        self.marks.stamp.is_some()
+    }
+
     pub(crate) fn unmarked(self) -> Tensor {
         Tensor { marks: Marks::default(), ..self }
     }
@@ -121,6 +126,7 @@ impl Tensor {
     /// Takes the node and layout of `same`, and keeps the marks. It does not count as a write.
     pub(crate) fn rearrange(&mut self, same: Tensor) {
         self.view = same.view;
+        self.lent = same.lent;
         self.track = same.track;
     }
 

@@ -8,6 +8,7 @@ mod marks;
 mod running_state;
 
 use std::fmt;
+use std::sync::{Arc, OnceLock};
 
 pub(crate) use lineage::Lineage;
 pub(super) use marks::InheritedMarks;
@@ -17,6 +18,7 @@ pub(crate) use running_state::{StateUpdate, WatchedState};
 
 use crate::autograd::Track;
 use crate::backend::Backend;
+use crate::buffer::Buffer;
 use crate::graph::View;
 use crate::layout::Layout;
 use crate::{DType, Device};
@@ -43,6 +45,8 @@ pub struct Tensor {
     pub(super) device: Device,
     pub(super) track: Track<Tensor>,
     pub(crate) marks: Marks,
+    /// The buffer that [`Tensor::stored`] has lent to a plan. Another thread may rearrange the node meanwhile.
+    pub(super) lent: OnceLock<Arc<Buffer>>,
 }
 
 // Inlined, this would be repeated at thousands of calls, and lengthen every build.
@@ -54,6 +58,7 @@ impl Clone for Tensor {
             device: self.device.clone(),
             track: self.track.clone(),
             marks: self.marks.clone(),
+            lent: OnceLock::new(),
         }
     }
 }
@@ -102,7 +107,7 @@ impl Tensor {
 
     /// The result is on no tape until the caller attaches a VJP.
     pub(super) fn from_view(view: View, device: &Device) -> Tensor {
-        Tensor { view, device: device.clone(), track: Track::default(), marks: Marks::default() }
+        Tensor { view, device: device.clone(), track: Track::default(), marks: Marks::default(), lent: OnceLock::new() }
     }
 }
 

@@ -4,7 +4,7 @@ use super::sliding_window::{WindowAxis, slides};
 use crate::error::{Result, bail};
 use crate::layout::Shape;
 use crate::plan::MOST_POSITIONS;
-use crate::primitives::{ConvGeometry, conv_transpose, convolve};
+use crate::primitives::{ConvGeometry, Reuse, conv_transpose, convolve};
 use crate::tensor::check::check_new;
 use crate::{Conv, Tensor};
 
@@ -90,10 +90,11 @@ impl Tensor {
                 return Ok([bias.unwrap_or_else(|| Tensor::zeros_unchecked(&shape, dtype, input.device()))]);
             }
             let input = input.channels_last();
+            let reuse = Reuse::of(weight);
             let weight = weight.channels_last().cast(dtype);
             let primitive = if is_transposed { conv_transpose } else { convolve };
             let geometry = ConvGeometry { slides, groups: options.groups };
-            Ok([primitive(&input, &weight, bias.as_ref(), &geometry, &sizes)?.channels_second()])
+            Ok([primitive(&input, &weight, bias.as_ref(), &geometry, &sizes, reuse)?.channels_second()])
         })?;
         Ok(result)
     }

@@ -4,7 +4,7 @@ use super::sliding_window::{WindowAxis, slides};
 use crate::error::{Result, bail};
 use crate::layout::Shape;
 use crate::plan::MOST_POSITIONS;
-use crate::primitives::{ConvGeometry, Slides, convolve, max_pool};
+use crate::primitives::{ConvGeometry, Reuse, Slides, convolve, max_pool};
 use crate::scratch::scratch;
 use crate::tensor::check::check_new;
 use crate::{DType, Extent, Interpolation, Operand, Pool, Resize, Tensor};
@@ -126,7 +126,7 @@ impl Tensor {
             let images = input.channels_last().widened();
             let geometry = ConvGeometry { slides, groups: channels };
             let ones = Tensor::ones([&[channels], &kernel_size[..], &[1]].concat(), images.dtype(), input.device())?;
-            let sums = convolve(&images, &ones, None, &geometry, &shape[2..])?.channels_second();
+            let sums = convolve(&images, &ones, None, &geometry, &shape[2..], Reuse::Unlikely)?.channels_second();
             let divisor = match options.divisor_override {
                 Some(divisor) => divisor.into(),
                 None => window_counts(&sums, &window_axes, options.count_include_pad)?,
