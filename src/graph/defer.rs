@@ -3,7 +3,7 @@
 use super::fusion_cost::FusionCost;
 use super::loop_carried::{self, Fingerprint};
 use super::node::{Node, Recipe, View};
-use super::{evaluate, register_reader};
+use super::{bounds, evaluate, register_reader};
 use crate::DType;
 use crate::backend::Backend;
 
@@ -11,6 +11,8 @@ use crate::backend::Backend;
 ///
 /// It cannot fail. If an input cannot be evaluated, it stays pending, and the next read tries again and reports why.
 pub(crate) fn defer(backend: &dyn Backend, recipe: Recipe, dtype: DType, shape: &[usize]) -> View {
+    // This looks into the inputs' recipes, so it comes before any of them is evaluated.
+    let bounds = bounds::of_recipe(&recipe, dtype);
     let current_fingerprint = || Fingerprint::of(&recipe, backend.counters().launches.get());
     let mut fingerprint = current_fingerprint();
     if let Some(state) = loop_carried::previous_state(&recipe, fingerprint, shape)
@@ -41,6 +43,9 @@ pub(crate) fn defer(backend: &dyn Backend, recipe: Recipe, dtype: DType, shape: 
 
     let is_padding = matches!(recipe, Recipe::Pad(..));
     let view = Node::pending(dtype, shape, recipe, cost, fingerprint);
+    if let Some(bounds) = bounds {
+        view.node.set_bounds(bounds);
+    }
     if is_padding {
         register_reader(&view.node);
     }

@@ -10,6 +10,7 @@
 //! | Always | `node` | Nodes, recipes and views. |
 //! | A node is made | `defer`, `fusion_cost` | Keep each pending graph small enough for one kernel. |
 //! | | `loop_carried` | Finds a loop's state, whose graph would grow in each step. |
+//! | | `bounds/` | Finds the range of an integer node's values. |
 //! | A node is read | `evaluate` | The entry points, and the graph lock. |
 //! | | `trace` | Turns a graph into one expression. |
 //! | | `index_map`, `padding` | Push views and padding down to the loads. |
@@ -20,6 +21,7 @@
 //! | A weight is copied | `rearrange` | Keeps the copy in place of the node's own buffer. |
 //! | A node is written | `pending_readers` | Materialises the work that would force a copy-on-write. |
 
+mod bounds;
 mod defer;
 mod epilogue;
 mod evaluate;
@@ -37,6 +39,7 @@ mod rematerialize;
 mod tests;
 mod trace;
 
+pub(crate) use bounds::Bounds;
 pub(crate) use defer::defer;
 pub(crate) use evaluate::{consume, evaluate};
 pub(crate) use node::{Argument, Node, Padding, PendingGemm, Recipe, View};

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use smallvec::SmallVec;
 
+use super::bounds::{Bounds, Known};
 use super::fusion_cost::FusionCost;
 use super::loop_carried::Fingerprint;
 use super::rearrange::{Backoff, Piece};
@@ -39,6 +40,8 @@ pub(crate) struct Node {
     /// Some of the pending nodes that keep this one alive. See `pending_readers`.
     pub(super) readers: Mutex<SmallVec<[Weak<Node>; 2]>>,
     pub(super) backoff: Backoff,
+    /// What the host knows of its values, if they are integers.
+    pub(super) known: Mutex<Option<Box<Known>>>,
     is_nhwc: AtomicBool,
     is_fusion_barrier: AtomicBool,
 }
@@ -117,6 +120,7 @@ impl Node {
             fingerprint: Fingerprint::default(),
             readers: Mutex::default(),
             backoff: Backoff::default(),
+            known: Mutex::new(None),
             is_nhwc: AtomicBool::new(false),
             is_fusion_barrier: AtomicBool::new(false),
         }
@@ -141,7 +145,9 @@ impl Node {
 
     /// 0, 1, 2 and so on in row-major order, as i64. Any view of it fuses, so it need never be stored.
     pub fn positions(shape: &[usize]) -> View {
-        Node::pending(DType::I64, shape, Recipe::Positions, FusionCost::default(), Fingerprint::default())
+        let view = Node::pending(DType::I64, shape, Recipe::Positions, FusionCost::default(), Fingerprint::default());
+        view.node.set_bounds(Bounds::below(view.node.numel()));
+        view
     }
 
     /// If the shape has no elements, the node is empty and the recipe is dropped.
@@ -229,6 +235,17 @@ impl Node {
         let Recipe::Apply(Op::Unary(op), arguments) = &pending.as_ref()?.recipe else { return None };
         let [Argument::View(argument)] = &arguments[..] else { return None };
         Some((*op, argument.clone()))
+    }
+
+    /// The operation and its arguments, if this node is pending as an elementwise operation.
+    pub(super) fn as_elementwise(&self) -> Option<(Op, SmallVec<[Argument; 2]>)> {
+        let pending = lock(&self.pending);
+        let Recipe::Apply(op, arguments) = &pending.as_ref()?.recipe else { return None };
+        Some((*op, arguments.clone()))
+    }
+
+    pub(super) fn is_positions(&self) -> bool {
+        lock(&self.pending).as_ref().is_some_and(|pending| matches!(pending.recipe, Recipe::Positions))
     }
 
     fn take_inputs(&mut self) -> SmallVec<[Arc<Node>; 3]> {

@@ -3,7 +3,7 @@
 
 use smallvec::SmallVec;
 
-use super::Tensor;
+use super::{Bounds, Tensor};
 use crate::layout::{Layout, Shape};
 use crate::plan::Strided;
 use crate::{DType, Result};
@@ -20,6 +20,7 @@ pub(crate) fn cat(parts: &[&Tensor], axis: usize, shape: &[usize], dtype: DType)
         }
         Ok(())
     })?;
+    let result = result.with_bounds(joint_bounds(parts));
     let tracks: SmallVec<[_; 4]> = parts.iter().map(|part| part.track()).collect();
     Ok(result.with_vjp(&tracks, |_| {
         let parts: Vec<_> = parts.iter().map(|part| (part.shape()[axis], part.dtype())).collect();
@@ -32,6 +33,11 @@ pub(crate) fn cat(parts: &[&Tensor], axis: usize, shape: &[usize], dtype: DType)
             Ok(())
         }
     }))
+}
+
+fn joint_bounds(parts: &[&Tensor]) -> Option<Bounds> {
+    let bounds = parts.iter().filter(|part| part.numel() > 0).map(|part| part.bounds());
+    bounds.reduce(|joint, bounds| Some(joint?.union(bounds?)))?
 }
 
 /// The whole of a product that was computed in parts, each for some of its columns. The parts have one dtype, and there
@@ -71,7 +77,7 @@ pub(crate) fn repeat(tile: &Tensor, times: &[usize], shape: &[usize]) -> Result<
     let result = Tensor::produce(shape, dtype, tile.device(), |buffer| {
         tiles.write_into(Strided { buffer, dtype, layout: Layout::contiguous(tiles.shape()) })
     })?;
-    Ok(result.with_vjp(&[tiles.track()], |_| {
+    Ok(result.with_bounds(tile.bounds()).with_vjp(&[tiles.track()], |_| {
         let tiles_shape = Shape::from_slice(tiles.shape());
         move |gradient, inputs| inputs.add(0, || Ok(gradient.reshape_unchecked(&tiles_shape)))
     }))

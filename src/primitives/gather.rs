@@ -8,7 +8,7 @@ use crate::plan::{Indexed, Plan, Strided};
 
 /// The elements of a table that the indices pick.
 pub(crate) fn gather(table: &Tensor, indices: &Indices) -> Result<Tensor> {
-    let list = forward(table, indices)?;
+    let list = forward(table, indices)?.with_bounds(table.bounds());
     Ok(list.with_vjp(&[table.track()], |_| gather_vjp(table.spec(), indices.clone())))
 }
 

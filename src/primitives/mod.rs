@@ -18,7 +18,7 @@
 //! | `normalize`, `channel_norms` | Softmax, layer norm and RMS norm; batch norm and group norm. |
 //! | `matmul`, `linear`, `quantized`, `attention/` | Matrix products. |
 //! | `convolve/`, `max_pool`, `nhwc` | Convolutions and pooling, and the layout of their images. |
-//! | `indices`, `gather`, `scatter`, `scatter_add`, `nonzero` | Indexing. |
+//! | `indices`, `gather`, `scatter`, `scatter_add`, `nonzero`, `bounds` | Indexing. |
 //! | `cat` | `cat`, `stack` and `repeat`. |
 //! | `fourier`, `linalg/` | FFTs; matrix factorisations. |
 //! | `stability` | Shifts and scales that keep a formula accurate and in range. |
@@ -27,6 +27,7 @@
 mod handle;
 
 mod attention;
+mod bounds;
 mod cat;
 mod channel_norms;
 mod convolve;
@@ -56,6 +57,7 @@ mod view;
 mod vjp;
 mod write;
 
+pub(crate) use crate::graph::Bounds;
 pub(crate) use attention::{AttentionOperands, attend};
 pub(crate) use cat::{cat, cat_columns, repeat, stack};
 pub(crate) use channel_norms::{ChannelNorm, channel_norm};

@@ -1,6 +1,6 @@
 //! Stream compaction: from a mask to the positions of its true elements.
 
-use super::{Tensor, cumsum, download};
+use super::{Bounds, Tensor, cumsum, download};
 use crate::plan::{Compact, Plan};
 use crate::{DType, Result};
 
@@ -26,5 +26,5 @@ pub(crate) fn flat_nonzero(mask: &Tensor) -> Result<Tensor> {
     let counts = compact(tiles, None)?;
     let tile_ends = if tiles == 1 { counts } else { cumsum(&counts, 0)? };
     let total = download::<u64>(&tile_ends.select_unchecked(0, tiles - 1))?[0];
-    compact(total as usize, Some(&tile_ends))
+    Ok(compact(total as usize, Some(&tile_ends))?.with_bounds(Bounds::below(length)))
 }

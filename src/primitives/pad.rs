@@ -32,7 +32,9 @@ pub(crate) fn pad(
             let filled = Tensor::full_unchecked(shape, fill, dtype, device);
             let corner: Vec<_> = before.iter().map(|before| before.unsigned_abs()).collect();
             let layout = Layout { offset: whole.position(&corner), shape: tensor.shape().into(), ..whole };
+            let bounds = filled.view.node.take_bounds();
             tensor.write_into(Strided { layout, ..filled.stored()? })?;
+            filled.note_written_bounds(bounds, tensor.bounds());
             filled
         }
         _ => {

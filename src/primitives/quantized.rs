@@ -92,7 +92,9 @@ impl Quantized {
         let mut parts = Vec::new();
         for first in (0..rows).step_by(part_rows) {
             let words = pack(first..rows.min(first + part_rows))?;
-            parts.push(upload(bytemuck::cast_slice(&words), &[words.len()], DType::U32, device)?);
+            // These words are no indices, so `upload` need not look for their bounds.
+            let send = |_| device.backend().upload(bytemuck::cast_slice(&words));
+            parts.push(Tensor::from_buffer(&[words.len()], DType::U32, device, send)?);
         }
         Ok(Quantized { format, shape, parts, part_rows })
     }

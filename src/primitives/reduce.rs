@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use super::vjp::{InputGradients, Vjp};
-use super::{Tensor, cumprod, pad};
+use super::{Bounds, Tensor, cumprod, pad};
 use crate::error::bail;
 use crate::layout::Shape;
 use crate::plan::{Plan, Reduce, Reduction, Wrap};
@@ -64,6 +64,12 @@ pub(crate) fn reduce(
             }
         })
     })?;
+    let result = result.with_bounds(match reduction {
+        Reduction::ArgMax | Reduction::ArgMin => Some(Bounds::below(axes.count)),
+        Reduction::Max | Reduction::Min => values.bounds(),
+        Reduction::Sum => values.bounds().map(|bounds| bounds.of_sum(axes.count)),
+        _ => None,
+    });
     Ok(result.with_vjp(&[values.track()], |result| reduce_vjp(values, result, axes.keeping(), reduction, divisor)))
 }
 

@@ -6,7 +6,8 @@ use crate::plan::{Plan, Running, Scan};
 use crate::{DType, Result};
 
 pub(crate) fn cumsum(values: &Tensor, axis: usize) -> Result<Tensor> {
-    let sums = scan(values, axis, Running::Sum)?;
+    let length = around_axis(values.shape(), axis)[1];
+    let sums = scan(values, axis, Running::Sum)?.with_bounds(values.bounds().map(|bounds| bounds.of_sum(length)));
     Ok(sums.with_vjp(&[values.track()], |_| move |gradient, inputs| inputs.add(0, || reverse_cumsum(&gradient, axis))))
 }
 

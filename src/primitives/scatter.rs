@@ -18,14 +18,16 @@ pub(crate) fn scatter(table: &mut Tensor, mut indices: Indices, list: Tensor, ad
     let is_tracked = table.is_tracked() || list.is_tracked();
     let vjp = is_tracked.then(|| scatter_vjp(table.shape().into(), indices.clone(), list.spec(), adds));
     table.write_with_vjp(list, vjp, |table, mut list| {
-        table.prepare_for_write([&mut list, &mut indices.index])?;
+        let bounds = table.prepare_for_write([&mut list, &mut indices.index])?;
         match indices.as_positions_in_node(table) {
             Some((whole_node, positions)) => {
                 let flat_list = list.expand_unchecked(&indices.shape).reshape_unchecked(&positions.shape);
-                write_list(&whole_node, &positions, &flat_list, adds)
+                write_list(&whole_node, &positions, &flat_list, adds)?;
             }
-            None => write_list(table, &indices, &list, adds),
+            None => write_list(table, &indices, &list, adds)?,
         }
+        table.note_written_bounds(bounds, list.bounds().filter(|_| !adds));
+        Ok(())
     })
 }
 
@@ -40,8 +42,10 @@ pub(crate) fn scatter_to_positions(table: &mut Tensor, positions: Tensor, list: 
     let is_tracked = table.is_tracked() || list.is_tracked();
     let vjp = is_tracked.then(|| scatter_vjp(Shape::from_slice(&[size]), indices.clone(), list.spec(), false));
     table.write_with_vjp(list, vjp, |table, mut list| {
-        table.prepare_for_write([&mut list, &mut indices.index])?;
-        write_reshaped(table, &[size], |flat| write_list(flat, &indices, &list, false))
+        let bounds = table.prepare_for_write([&mut list, &mut indices.index])?;
+        write_reshaped(table, &[size], |flat| write_list(flat, &indices, &list, false))?;
+        table.note_written_bounds(bounds, list.bounds());
+        Ok(())
     })
 }
 

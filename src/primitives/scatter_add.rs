@@ -31,7 +31,8 @@ pub(super) fn scatter_add(table: &Tensor, index: &Tensor, list: &Tensor) -> Resu
     match private_copies([outer, size, inner], list.shape()[1], dtype, gpu_items) {
         Some(1) if sum_dtype == dtype => run(table, index, Sharing::Parts(1)),
         Some(parts) => {
-            let copies = Tensor::zeros_unchecked(&[parts, outer, size, inner], sum_dtype, table.device());
+            let mut copies = Tensor::zeros_unchecked(&[parts, outer, size, inner], sum_dtype, table.device());
+            copies.make_unique()?;
             run(&copies.select_unchecked(0, 0), index, Sharing::Parts(parts))?;
             // A reduction sums integers as u64.
             let reduced_dtype = if dtype.is_float() { sum_dtype } else { DType::U64 };

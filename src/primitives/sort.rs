@@ -1,7 +1,7 @@
 //! `topk`, and `sort`, which is a `topk` that keeps every element.
 
 use super::gather::gather_vjp;
-use super::{Indices, Tensor};
+use super::{Bounds, Indices, Tensor};
 use crate::layout::{Shape, around_axis};
 use crate::plan::{Keys, Plan, Sort};
 use crate::{DType, Result};
@@ -34,8 +34,8 @@ pub(crate) fn topk(input: &Tensor, kept: usize, axis: usize, descending: bool) -
         rows.consume(|input| rows.backend().run(&Plan::Sort(Sort { input, keys, kept, values, indices })))
     })?;
 
-    let indices = swap_with_last(&indices);
-    let values = swap_with_last(&values).with_vjp(&[input.track()], |_| {
+    let indices = swap_with_last(&indices).with_bounds(Bounds::below(length));
+    let values = swap_with_last(&values).with_bounds(input.bounds()).with_vjp(&[input.track()], |_| {
         let shape = indices.shape().into();
         gather_vjp(input.spec(), Indices { axis, size: length, shape, index: indices.clone(), slices: false })
     });

@@ -6,7 +6,9 @@ use crate::{DType, Device, Result};
 
 /// A tensor of `bytes`, which are its elements in row-major order.
 pub(crate) fn upload(bytes: &[u8], shape: &[usize], dtype: DType, device: &Device) -> Result<Tensor> {
-    Tensor::from_buffer(shape, dtype, device, |_| device.backend().upload(bytes))
+    let tensor = Tensor::from_buffer(shape, dtype, device, |_| device.backend().upload(bytes))?;
+    tensor.view.node.set_host_values(bytes);
+    Ok(tensor)
 }
 
 /// The elements' bytes, as words no wider than an element.

@@ -6,6 +6,7 @@ use std::sync::atomic::{Ordering, fence};
 
 use super::Tensor;
 use super::vjp::{InputGradients, Spec, Vjp};
+use crate::graph::Bounds;
 use crate::layout::Layout;
 use crate::plan::{Map, Strided};
 use crate::{Result, graph};
@@ -18,10 +19,14 @@ pub(crate) fn assign(destination: &mut Tensor, slice: impl Fn(&Layout) -> Result
         vjp = Some(assign_vjp(part, value.spec()));
     }
     destination.write_with_vjp(value, vjp, |destination, mut value| {
-        destination.prepare_for_write([&mut value])?;
+        let bounds = destination.prepare_for_write([&mut value])?;
         // A copy-on-write changes the layout, so the slice is taken only now.
         let layout = slice(destination.layout())?;
-        value.write_into(Strided { layout, ..destination.detach().stored()? })
+        // If every element is replaced, the old bounds no longer count.
+        let before = if layout.numel() == destination.view.node.numel() { value.bounds() } else { bounds };
+        value.write_into(Strided { layout, ..destination.detach().stored()? })?;
+        destination.note_written_bounds(before, value.bounds());
+        Ok(())
     })
 }
 
@@ -82,7 +87,9 @@ impl Tensor {
     /// 3. Copy this tensor.
     ///
     /// In another order, `x.assign(s![0], x.select(0, 1)?)` would copy all of `x`, and not one row.
-    pub(super) fn prepare_for_write<const N: usize>(&mut self, sources: [&mut Tensor; N]) -> Result<()> {
+    ///
+    /// The node forgets its bounds. They are returned, for a caller that knows those of what it writes.
+    pub(super) fn prepare_for_write<const N: usize>(&mut self, sources: [&mut Tensor; N]) -> Result<Option<Bounds>> {
         self.materialize_readers();
         for source in sources {
             if self.is_shared() {
@@ -103,7 +110,7 @@ impl Tensor {
     pub(crate) fn make_unique(&mut self) -> Result<()> {
         self.materialize_readers();
         let layout_is_writable = self.is_dense();
-        self.copy_on_write(layout_is_writable)
+        self.copy_on_write(layout_is_writable).map(drop)
     }
 
     /// Stores this tensor, broadcast, in a destination of its dtype that it does not depend on. Pending work is fused
@@ -131,7 +138,7 @@ impl Tensor {
     }
 
     /// Evaluates this tensor for a write. If it is shared, or its layout cannot be written, it moves to a dense copy.
-    fn copy_on_write(&mut self, layout_is_writable: bool) -> Result<()> {
+    fn copy_on_write(&mut self, layout_is_writable: bool) -> Result<Option<Bounds>> {
         // The node may have moved to another buffer since this one was lent.
         self.lent.take();
         let is_shared = self.is_shared();
@@ -147,6 +154,6 @@ impl Tensor {
             self.rearrange(copy);
         }
         self.note_write();
-        Ok(())
+        Ok(self.view.node.take_bounds())
     }
 }

@@ -1,5 +1,6 @@
 //! Fusion, pooling and in-place writes, shown by counting: a broken optimisation still gives right answers.
 
+mod bounds;
 mod host_memory;
 mod linear;
 mod networks;

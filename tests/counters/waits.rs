@@ -3,7 +3,7 @@
 use super::on_each_device_however_slow;
 use cltensor::{Device, DeviceKind, Result, Tensor};
 
-fn waits<T>(device: &Device, work: impl FnOnce() -> Result<T>) -> Result<u64> {
+pub fn waits<T>(device: &Device, work: impl FnOnce() -> Result<T>) -> Result<u64> {
     let before = device.stats().waits;
     work()?;
     Ok(device.stats().waits - before)

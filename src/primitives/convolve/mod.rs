@@ -50,7 +50,9 @@ pub(crate) fn convolve(
     let result = forward(&images.detach(), &weight.detach(), detached_bias.as_ref(), geometry, positions, reuse)?;
     result.view.node.mark_nhwc();
     let vjps = BilinearVjps {
-        of_first: |gradient, weight, geometry, sizes| conv_transpose(gradient, weight, None, geometry, sizes, Reuse::Unlikely),
+        of_first: |gradient, weight, geometry, sizes| {
+            conv_transpose(gradient, weight, None, geometry, sizes, Reuse::Unlikely)
+        },
         of_second: |gradient, images, geometry, taps| weight_gradient(images, gradient, geometry, taps),
     };
     Ok(vjps.attach(result, &images, weight, bias, geometry))
@@ -67,10 +69,13 @@ pub(crate) fn conv_transpose(
 ) -> Result<Tensor> {
     let input = input.with_contiguous_rows();
     let detached_bias = bias.map(Tensor::detach);
-    let result = transposed::forward(&input.detach(), &weight.detach(), detached_bias.as_ref(), geometry, sizes, reuse)?;
+    let result =
+        transposed::forward(&input.detach(), &weight.detach(), detached_bias.as_ref(), geometry, sizes, reuse)?;
     result.view.node.mark_nhwc();
     let vjps = BilinearVjps {
-        of_first: |gradient, weight, geometry, positions| convolve(gradient, weight, None, geometry, positions, Reuse::Unlikely),
+        of_first: |gradient, weight, geometry, positions| {
+            convolve(gradient, weight, None, geometry, positions, Reuse::Unlikely)
+        },
         of_second: |gradient, input, geometry, taps| weight_gradient(gradient, input, geometry, taps),
     };
     Ok(vjps.attach(result, &input, weight, bias, geometry))
@@ -92,7 +97,9 @@ fn weight_gradient(
         of_first: |gradient, result_gradient, geometry, sizes| {
             conv_transpose(result_gradient, gradient, None, geometry, sizes, Reuse::Unlikely)
         },
-        of_second: |gradient, images, geometry, positions| convolve(images, gradient, None, geometry, positions, Reuse::Unlikely),
+        of_second: |gradient, images, geometry, positions| {
+            convolve(images, gradient, None, geometry, positions, Reuse::Unlikely)
+        },
     };
     Ok(vjps.attach(result, &images, result_gradient, None, geometry))
 }

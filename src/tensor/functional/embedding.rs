@@ -2,6 +2,7 @@
 
 use crate::error::{Result, bail};
 use crate::layout::{Shape, check_shape};
+use crate::primitives::{Indices, gather};
 use crate::tensor::check::check_new;
 use crate::tensor::index::check::{check_label_dtype, check_label_range, check_range, slice_indices};
 use crate::tensor::weight::Matrix;
@@ -29,15 +30,17 @@ impl Tensor {
         let shape: Shape = self.shape().iter().copied().chain([width]).collect();
         check_shape(op, &shape)?;
         let indices = slice_indices(op, &table, 0.into(), &self.flatten())?;
+        // The flat index may be a copy, and the result of a check is noted on the tensor that it ran on.
+        check_range(op, &Indices { index: self.clone(), ..indices.clone() })?;
         match &weight.0 {
-            Matrix::Dense(table) => Ok(table.gather_in_range(op, &indices)?.reshape_unchecked(&shape)),
-            Matrix::Split(table) => check_range(op, &indices).and_then(|()| table.pick(self)),
-            Matrix::Quantized(table) => check_range(op, &indices).and_then(|()| table.pick(self, &shape)),
+            Matrix::Dense(table) => Ok(gather(table, &indices)?.reshape_unchecked(&shape)),
+            Matrix::Split(table) => table.pick(self),
+            Matrix::Quantized(table) => table.pick(self, &shape),
         }
     }
 
-    /// One-hot vectors of these labels, as i64, along a new last axis of size `classes`. The result is lazy, but
-    /// checking the labels waits for the device.
+    /// One-hot vectors of these labels, as i64, along a new last axis of size `classes`. The result is lazy. The
+    /// labels are checked as [`index_select`](Self::index_select)'s indices are.
     ///
     /// ```
     /// # use cltensor::{Device, Tensor};

@@ -3,7 +3,7 @@
 use crate::dtype::Kind;
 use crate::error::{Result, bail};
 use crate::layout::{Layout, around_axis, check_shape};
-use crate::primitives::Indices;
+use crate::primitives::{Bounds, Indices};
 use crate::{Axis, DType, Tensor};
 
 /// Checks the shape of the index of `index_select` or its inverses: a vector, each element of which selects a whole
@@ -73,10 +73,9 @@ pub(crate) fn check_range(op: &'static str, indices: &Indices) -> Result<()> {
 }
 
 /// An index that is not in `0..size`, if there is one: a negative one, or else the largest. It waits for the device,
-/// unless every value of the dtype is in range.
+/// unless the index's bounds are in range.
 pub(crate) fn find_out_of_range(index: &Tensor, size: usize) -> Result<Option<i128>> {
-    let possible = index.dtype().integer_range();
-    if index.numel() == 0 || (*possible.start() == 0 && *possible.end() < size as i128) {
+    if index.numel() == 0 || index.has_bounds(|bounds| bounds.are_below(size)) {
         return Ok(None);
     }
     index.eval()?;
@@ -88,7 +87,11 @@ pub(crate) fn find_out_of_range(index: &Tensor, size: usize) -> Result<Option<i1
     // As u64, a negative index is larger than any size.
     let largest = distinct.cast(DType::U64).max(..)?.item::<u64>()?;
     let is_signed = index.dtype().kind() == Kind::Signed;
-    Ok((largest >= size as u64).then(|| if is_signed { i128::from(largest as i64) } else { largest.into() }))
+    let extreme = if is_signed { i128::from(largest as i64) } else { largest.into() };
+    if extreme >= 0 {
+        index.learn_bounds(Bounds::between(0, extreme));
+    }
+    Ok((largest >= size as u64).then_some(extreme))
 }
 
 pub(crate) fn check_label_dtype(op: &'static str, labels: &Tensor) -> Result<()> {

@@ -9,8 +9,9 @@ use crate::{Axis, DType, Tensor};
 
 /// # Gathering by indices
 ///
-/// An index has any integer dtype. One that is negative or past the end is an error from the call, which therefore
-/// waits for the device.
+/// An index has any integer dtype. One that is negative or past the end is an error from the call. To find one, the
+/// call waits for the device, unless the host knows the index's bounds. It knows those of an upload, of `arange`,
+/// `argmax`, `sort` and `topk`, of an index that was checked before, and of simple arithmetic on these.
 impl Tensor {
     /// The slices along `axis` at a vector of indices, in the order of the indices.
     ///
@@ -72,11 +73,11 @@ impl Tensor {
         let mut index = index.clone();
         if index.dtype().kind() == Kind::Signed {
             let wide = index.cast(DType::I64);
-            let is_from_end = wide.lt(0)?.try_bitand(wide.ge(-(size as i64))?)?;
-            index = is_from_end.where_cond(wide.try_add(size)?, wide)?;
+            index = wide.lt(0)?.where_cond(wide.try_add(size)?, &wide)?;
         }
         if let Some(wrong) = find_out_of_range(&index, size)? {
-            bail!(Index, op, "index {wrong} is out of range for axis {axis}, of size {size}");
+            let given = if wrong < 0 { wrong - size as i128 } else { wrong };
+            bail!(Index, op, "index {given} is out of range for axis {axis}, of size {size}");
         }
         self.expand_unchecked(&table_shape).gather_unchecked(axis, &index.expand_unchecked(&index_shape))
     }
@@ -93,7 +94,7 @@ impl Tensor {
     }
 
     /// Checks that the indices are in range, and gathers.
-    pub(crate) fn gather_in_range(&self, op: &'static str, indices: &Indices) -> Result<Tensor> {
+    fn gather_in_range(&self, op: &'static str, indices: &Indices) -> Result<Tensor> {
         check_range(op, indices)?;
         gather(self, indices)
     }

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use crate::error::{Result, bail};
 use crate::ops::{Op, random_words};
-use crate::primitives::{Input, apply};
+use crate::primitives::{Bounds, Input, apply};
 use crate::tensor::check::check_new;
 use crate::{DType, Device, Tensor};
 
@@ -121,7 +121,8 @@ impl Rng {
             // The top 64 bits of a 128-bit draw times the span: the bias is below 2^-64 for any range.
             let middle = high.try_mul(span)?;
             let carry = middle.try_add(low.mul_high(span)?)?.lt(middle)?;
-            high.mul_high(span)?.try_add(carry)?.cast(DType::I64).try_add(range.start)
+            let drawn = high.mul_high(span)?.try_add(carry)?.cast(DType::I64).try_add(range.start)?;
+            Ok(drawn.with_bounds(Bounds::between(range.start.into(), (range.end - 1).into())))
         })
     }
 

@@ -2,7 +2,7 @@
 
 use crate::error::{Result, bail};
 use crate::layout::Shape;
-use crate::primitives::{Indices, gather};
+use crate::primitives::{Bounds, Indices, gather};
 use crate::{DType, Device, Order, Rng, Tensor, keep};
 
 /// Up to this many draws from a row, one pass over it for each costs less than the launches of a binary search.
@@ -79,7 +79,7 @@ impl Rng {
         self.draw(op, &shape, DType::I64, device, |words, _| {
             let cumulative = (&weights / weights.max(keep(-1))? * scale).cast(DType::I64).cumsum(-1)?;
             let points = words.mul_high(cumulative.narrow(-1, choices - 1, 1)?.cast(DType::U64))?.cast(DType::I64);
-            search_cumulative(&cumulative, &points.dense()?)
+            Ok(search_cumulative(&cumulative, &points.dense()?)?.with_bounds(Bounds::below(choices)))
         })
     }
 }

@@ -3,7 +3,7 @@
 use crate::args::LossReduction;
 use crate::error::{Result, bail};
 use crate::layout::Shape;
-use crate::primitives::{Indices, gather};
+use crate::primitives::{Bounds, Indices, gather};
 use crate::tensor::index::check::{check_label_dtype, check_label_range};
 use crate::{DType, Loss, Tensor, keep};
 
@@ -13,7 +13,8 @@ const DEFAULT_IGNORE_INDEX: i64 = -100;
 /// # Classification losses
 ///
 /// The input is `[classes]`, `[examples, classes]` or `[examples, classes, ..]`. Labels have that shape without the
-/// axis of classes. A label that is out of range is an error from the call, which therefore waits for the device.
+/// axis of classes. A label that is out of range is an error from the call. As for
+/// [`index_select`](Self::index_select), the call waits for the device only if the host does not know the labels' bounds.
 impl Tensor {
     /// The cross entropy between `softmax(self)` and a target: integer labels, or probabilities in the shape of `self`.
     ///
@@ -135,6 +136,10 @@ impl<'a> Logits<'a> {
         let labels = is_ignored.as_ref().map_or(Ok(given.clone()), |is_ignored| given.masked_fill(is_ignored, 0))?;
         let size = values.shape()[axis];
         check_label_range(op, &labels, size)?;
+        if is_ignored.is_some() {
+            // The check ran on a temporary. This spares the next loss of the same labels its own.
+            given.learn_bounds(Bounds::below(size).union(Bounds::between(ignored.into(), ignored.into())));
+        }
         let weights = |weight: &Tensor| {
             gather(weight, &Indices::of_positions(weight, labels.flatten()))
                 .map(|weights| weights.reshape_unchecked(examples))
