@@ -146,8 +146,7 @@ impl Weight {
         Ok(Weight(Matrix::Split(Split { shape, parts })))
     }
 
-    /// One row, as [`Tensor::embedding`] gives it. The index is checked on the host, so this does not wait for the
-    /// device.
+    /// One row, as [`Tensor::embedding`] gives it, with no tensor of indices to upload.
     pub fn row(&self, row: usize) -> Result<Tensor> {
         let op = "Weight::row";
         let shape = self.shape();
