@@ -83,11 +83,7 @@ impl Launch {
         }
         match &trace.gemm {
             Some(gemm) => trace.run_gemm(backend, &gemm.operands, outputs[0].buffer)?,
-            None => trace.with_fused(|fused| {
-                let map = Map { fused, outputs: &outputs };
-                debug_assert!(reads_donors_in_place(&map));
-                map.with_plan(|plan| backend.run(plan))
-            })?,
+            None => trace.with_fused(|fused| Map { fused, outputs: &outputs }.with_plan(|plan| backend.run(plan)))?,
         }
         drop(outputs);
         self.has_run = true;
@@ -136,14 +132,4 @@ fn donated_buffers(trace: &Trace) -> OutputBuffers {
         donors.remove(donor).buffer.clone()
     };
     output_nodes(trace).map(donate).collect()
-}
-
-/// Whether each input that an output overwrites has that output's dtype and positions.
-fn reads_donors_in_place(map: &Map<'_>) -> bool {
-    map.fused.inputs.iter().all(|input| {
-        let is_overwritten_by =
-            |output: &&Strided<'_>| input.buffer.is_some_and(|buffer| std::ptr::eq(output.buffer, buffer));
-        let is_in_order = input.layout.is_contiguous() && input.layout.offset == 0;
-        map.outputs.iter().filter(is_overwritten_by).all(|output| is_in_order && input.dtype == output.dtype)
-    })
 }

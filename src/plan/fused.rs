@@ -213,6 +213,7 @@ impl Map<'_> {
     /// Hands `run` this plan. A plain copy of f16 or bf16 becomes one of u16, since a trip through f32 changes NaNs'
     /// bits.
     pub fn with_plan<R>(self, run: impl FnOnce(&Plan<'_>) -> R) -> R {
+        debug_assert!(self.reads_donors_in_place());
         let steps = &self.fused.expression.steps[..];
         let copies_halves = matches!(steps, [Step { action: Action::Load(_), dtype: DType::F16 | DType::BF16 }]);
         let (true, [input], [output]) = (copies_halves, self.fused.inputs, self.outputs) else {
@@ -223,5 +224,16 @@ impl Map<'_> {
         expression.steps[0].dtype = dtype;
         let fused = Fused { expression: &expression, inputs: &[Input { dtype, ..*input }], ..self.fused };
         run(&Plan::Map(Map { fused, outputs: &[Strided { dtype, ..output.clone() }] }))
+    }
+
+    /// Whether each input that an output overwrites has that output's dtype and positions.
+    fn reads_donors_in_place(&self) -> bool {
+        let is_dense = |layout: &Layout| layout.is_contiguous() && layout.offset == 0;
+        self.fused.inputs.iter().all(|input| {
+            input
+                .place_among(self.outputs)
+                .map(|place| &self.outputs[place])
+                .is_none_or(|output| is_dense(input.layout) && is_dense(&output.layout) && input.dtype == output.dtype)
+        })
     }
 }
