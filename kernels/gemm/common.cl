@@ -89,7 +89,8 @@ typedef struct {
         long column;
     } inputs[MAX_INPUTS];
     ulong scalars[MAX_SCALARS];
-    ulong applies_expression; // 0 while the program is checked, whose known answers are those of the product
+    uint applies_expression; // 0 while the program is checked, whose known answers are those of the product
+    int second_step;         // the step of the expression that is stored in the second output, or -1
 #endif
 #if AXES
     Window window;

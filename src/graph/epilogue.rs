@@ -6,12 +6,11 @@ use smallvec::SmallVec;
 
 use super::liveness::PerNode;
 use super::node::{Node, PendingGemm};
-use super::trace::{Trace, TracedGemm};
+use super::trace::{Obstacle, Trace, TracedGemm};
 use crate::Result;
 use crate::backend::Backend;
-use crate::buffer::Buffer;
-use crate::plan::gemm::{Gemm, MAX_EPILOGUE_INPUTS, MAX_EPILOGUE_SCALARS};
-use crate::plan::{Action, Fused, Plan};
+use crate::plan::gemm::{Gemm, MAX_EPILOGUE_INPUTS, MAX_EPILOGUE_SCALARS, SecondOutput};
+use crate::plan::{Action, Fused, Plan, Strided};
 use crate::sync::lock;
 
 /// The expression is repeated in the kernel's text for each piece of a tile, and lengthens its build.
@@ -42,31 +41,49 @@ impl Node {
 }
 
 impl Trace {
-    /// A node that must be materialised before this trace, which has one output, can run as the GEMM's epilogue.
-    pub fn needed_before_epilogue(&self, gemm: &TracedGemm) -> Option<Arc<Node>> {
-        // A GEMM is never computed twice. So a held node that depends on it ends the epilogue, and is stored.
+    /// Makes this trace, which has one output, ready to run as its GEMM's epilogue.
+    ///
+    /// A GEMM is never computed twice. So if something else holds a node that depends on it, the kernel gets a second
+    /// output. Where it may have none, the first such node is materialised alone.
+    pub fn finish_epilogue(&mut self, allows_second_output: bool) -> Result<(), Obstacle> {
+        let gemm = self.gemm.as_ref().expect("the trace has a GEMM");
+        let needs = |place: usize| Err(Obstacle::Needs(self.nodes[place].node.clone()));
         let held = self.held();
-        let ends_epilogue = |&place: &usize| held[place] && place != self.outputs[0];
-        let place = if let Some(place) = self.dependents(gemm).find(ends_epilogue) {
-            place
-        } else if !self.fits_epilogue(gemm) {
-            gemm.node
-        } else {
-            // A GEMM's kernel has no extra outputs.
-            *self.rematerialized().first()?
-        };
-        Some(self.nodes[place].node.clone())
+        let is_held = |&place: &usize| held[place] && place != self.outputs[0];
+        let first_held = self.dependents(gemm, None).find(is_held);
+        if !self.fits_epilogue(gemm) {
+            return needs(first_held.unwrap_or(gemm.node));
+        }
+        // A mere copy of the product is not worth a program of its own.
+        let has_second_output = allows_second_output && self.expression.steps.len() > 1;
+        if let Some(place) = first_held.filter(|_| !has_second_output) {
+            return needs(place);
+        }
+
+        // The other held nodes stay pending, so none of them may reach the GEMM except through the second output.
+        let second_output = first_held.map(|first| {
+            let traced = &self.nodes[first];
+            let can_be_stored = traced.identity_step.is_some() && traced.node.dtype == self.nodes[gemm.node].node.dtype;
+            let serves_all = !self.dependents(gemm, Some(first)).any(|place| is_held(&place));
+            if can_be_stored && serves_all { first } else { gemm.node }
+        });
+        // The kernel has no room for further outputs.
+        if let Some(place) = self.rematerialized().into_iter().find(|&place| Some(place) != second_output) {
+            return needs(place);
+        }
+        self.outputs.extend(second_output);
+        Ok(())
     }
 
     /// The last node traced so far that can be the end of the GEMM's epilogue.
     pub fn end_of_epilogue(&self, gemm: &TracedGemm) -> Arc<Node> {
         let numel = self.nodes[gemm.node].node.numel();
-        let last = self.dependents(gemm).filter(|&place| self.nodes[place].node.numel() == numel).last();
+        let last = self.dependents(gemm, None).filter(|&place| self.nodes[place].node.numel() == numel).last();
         self.nodes[last.unwrap_or(gemm.node)].node.clone()
     }
 
-    /// Launches the GEMM with its epilogue. [`Trace::needed_before_epilogue`] must have found nothing.
-    pub fn run_gemm(&self, backend: &dyn Backend, gemm: &PendingGemm, out: &Buffer) -> Result<()> {
+    /// Launches the GEMM with its epilogue. [`Trace::finish_epilogue`] must have succeeded.
+    pub fn run_gemm(&self, backend: &dyn Backend, gemm: &PendingGemm, outputs: &[Strided<'_>]) -> Result<()> {
         let buffers = &self.gemm.as_ref().expect("the trace has a GEMM").buffers;
         let shape = gemm.result_shape();
         let layouts: SmallVec<[_; 4]> =
@@ -75,17 +92,22 @@ impl Trace {
             self.inputs.iter().zip(&layouts).map(|(input, layout)| self.plan_input(input, layout)).collect();
         let epilogue = Fused { expression: &self.expression, shape: &shape, inputs: &inputs, scalars: &self.scalars };
         let has_epilogue = self.expression.steps.len() > 1;
+        let second_output = self.outputs.get(1).map(|&place| SecondOutput {
+            step: self.nodes[place].identity_step.expect("an output is computed in order"),
+            buffer: outputs[1].buffer,
+        });
         backend.run(&Plan::Gemm(Gemm {
             dtype: gemm.a.node.dtype,
             product: gemm.product.clone(),
             a: &buffers[0],
             b: &buffers[1],
             addend: buffers.get(2).map(Arc::as_ref),
-            out,
+            out: outputs[0].buffer,
             alpha: 1.into(),
             beta: 1.into(),
             b_dtype: gemm.b.node.dtype,
             epilogue: has_epilogue.then_some(&epilogue),
+            second_output,
         }))
     }
 
@@ -102,11 +124,12 @@ impl Trace {
             && self.inputs.iter().all(|input| input.layout.reshape(&shape).is_some())
     }
 
-    /// The places of the GEMM and of the nodes that depend on it, in order.
-    fn dependents(&self, gemm: &TracedGemm) -> impl Iterator<Item = usize> {
+    /// The places of the GEMM and of the nodes that depend on it, in order. Paths through `stored` do not count.
+    fn dependents(&self, gemm: &TracedGemm, stored: Option<usize>) -> impl Iterator<Item = usize> {
         let mut depends = PerNode::<bool>::new();
         for (place, traced) in self.nodes.iter().enumerate() {
-            depends.push(place == gemm.node || traced.inputs.iter().any(|&input| depends[input]));
+            let reads_gemm = place == gemm.node || traced.inputs.iter().any(|&input| depends[input]);
+            depends.push(reads_gemm && Some(place) != stored);
         }
         (0..depends.len()).filter(move |&place| depends[place])
     }

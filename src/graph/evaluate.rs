@@ -97,16 +97,13 @@ fn group_by_shape(nodes: &mut dyn Iterator<Item = &Arc<Node>>) -> Groups {
 fn trace_group(trace: &mut Trace, group: &Group, allows_extra_outputs: bool) -> Result<(), Obstacle> {
     for node in group {
         trace.add_output(node)?;
-        // A GEMM's kernel has one output.
+        // An epilogue has one result.
         if trace.gemm.is_some() && group.len() > 1 {
             return Err(Obstacle::Needs(node.clone()));
         }
     }
-    if let Some(gemm) = &trace.gemm {
-        return match trace.needed_before_epilogue(gemm) {
-            Some(node) => Err(Obstacle::Needs(node)),
-            None => Ok(()),
-        };
+    if trace.gemm.is_some() {
+        return trace.finish_epilogue(allows_extra_outputs);
     }
     if !allows_extra_outputs {
         return Ok(());

@@ -82,7 +82,7 @@ impl Launch {
             outputs.push(Strided { buffer, dtype: node.dtype, layout: Layout::contiguous(&trace.shape) });
         }
         match &trace.gemm {
-            Some(gemm) => trace.run_gemm(backend, &gemm.operands, outputs[0].buffer)?,
+            Some(gemm) => trace.run_gemm(backend, &gemm.operands, &outputs)?,
             None => trace.with_fused(|fused| Map { fused, outputs: &outputs }.with_plan(|plan| backend.run(plan)))?,
         }
         drop(outputs);
@@ -121,7 +121,7 @@ fn output_nodes(trace: &Trace) -> impl Iterator<Item = &Arc<Node>> {
     trace.outputs.iter().map(|&place| &trace.nodes[place].node)
 }
 
-/// Gives each output the buffer of a donor of its dtype, while there is one. A GEMM's output gets none.
+/// Gives each output the buffer of a donor of its dtype, while there is one. A GEMM's outputs get none.
 fn donated_buffers(trace: &Trace) -> OutputBuffers {
     let mut donors = if trace.gemm.is_none() { trace.donors() } else { SmallVec::new() };
     // A node that has donated its buffer already can be met again, through a pending reader that was revived as it

@@ -91,6 +91,18 @@ impl Expression {
         self.steps.iter().any(|step| matches!(step.action, Action::LoadMoved(moved, _) if usize::from(moved) == input))
     }
 
+    /// In an epilogue, the steps that depend on the product and have its dtype. The first is the product itself.
+    pub fn steps_from_product(&self) -> impl Iterator<Item = usize> {
+        let mut depends = SmallVec::<[bool; 32]>::new();
+        for step in &self.steps {
+            depends.push(match step.action {
+                Action::Apply(_, arguments) => arguments.iter().any(|&argument| depends[usize::from(argument)]),
+                action => action == Action::Product,
+            });
+        }
+        (0..self.steps.len()).filter(move |&step| depends[step] && self.steps[step].dtype == self.result_dtype(0))
+    }
+
     pub fn result_dtype(&self, result: usize) -> DType {
         self.steps[usize::from(self.results[result])].dtype
     }

@@ -30,6 +30,17 @@ pub(crate) struct Gemm<'a> {
     /// u32.
     pub b_dtype: DType,
     pub epilogue: Option<&'a Epilogue<'a>>,
+    /// It counts only with an epilogue.
+    pub second_output: Option<SecondOutput<'a>>,
+}
+
+/// A value on the way from the product to the epilogue's result, which is stored too: for example, a GELU's input.
+#[derive(Clone, Copy)]
+pub(crate) struct SecondOutput<'a> {
+    /// One of the epilogue's [`Expression::steps_from_product`](super::Expression::steps_from_product).
+    pub step: u8,
+    /// Fresh, and laid out as [`Gemm::out`] is.
+    pub buffer: &'a Buffer,
 }
 
 /// Elementwise work on a float product, whose one result is stored in place of the product's.
@@ -63,7 +74,8 @@ impl Gemm<'_> {
         let a_bytes = elements[A].saturating_mul(self.dtype.size());
         let b_bytes = elements[B].saturating_mul(self.b_dtype.size());
         let read = a_bytes.saturating_add(b_bytes).saturating_mul(self.product.batches());
-        let results = self.product.results() * self.dtype.size();
+        let outputs = 1 + usize::from(self.second_output.is_some());
+        let results = outputs * self.product.results() * self.dtype.size();
         read.saturating_add(results).saturating_add(self.epilogue.map_or(0, Fused::bytes_read))
     }
 
@@ -83,8 +95,13 @@ impl Gemm<'_> {
             step.action = Action::Load(inputs.len() as u8);
             inputs.push(input);
         }
+        let mut outputs = vec![stored.clone()];
+        if let Some(SecondOutput { step, buffer }) = self.second_output {
+            expression.results.push(step);
+            outputs.push(Strided { buffer, ..stored.clone() });
+        }
         let fused = Fused { expression: &expression, inputs: &inputs, ..*epilogue };
-        Some(run(Map { fused, outputs: std::slice::from_ref(&stored) }))
+        Some(run(Map { fused, outputs: &outputs }))
     }
 }
 

@@ -53,6 +53,7 @@ impl Factors<'_> {
                 beta,
                 b_dtype: dtype,
                 epilogue: None,
+                second_output: None,
             }))
         })?;
         let tracks = [a.track(), b.track(), &track_of(addend)];

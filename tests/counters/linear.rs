@@ -1,8 +1,9 @@
 //! `linear`, and the work that joins its launch.
 
-use cltensor::{DType, Device, Result, Tensor};
+use cltensor::{DType, Device, Result, Tensor, value_and_grad};
 
 use super::{assert_near, evaluated, launches, memory_needed, normal, numbers, on_each_device};
+use crate::common;
 
 const ROWS: usize = 34;
 const WIDTH: usize = 40;
@@ -85,4 +86,83 @@ fn a_stack_of_residual_layers_is_a_launch_for_each() {
         assert_eq!(launches(device, stack)?.1, 11);
         Ok(())
     });
+}
+
+#[test]
+fn a_named_product_is_stored_by_the_launch_of_its_activation() {
+    on_each_device(|device| {
+        let ([x, weight, bias], exact) = layer(DType::BF16, device)?;
+        let ([product, y], count) = launches(device, || {
+            let product = x.linear(&weight, Some(&bias))?;
+            let y = evaluated(product.tanh())?;
+            Ok([evaluated(product)?, y])
+        })?;
+        assert_eq!(count, 1);
+        assert_near(&product, 1e-5, |at| exact[at]);
+        assert_near(&y, 1e-5, |at| exact[at].tanh());
+
+        let shadowed = || {
+            let y = x.linear(&weight, Some(&bias))?;
+            let y = y.tanh();
+            let y = y + &x;
+            y.eval()
+        };
+        assert_eq!(launches(device, shadowed)?.1, 1);
+        assert_eq!(launches(device, || (x.linear(&weight, Some(&bias))?.tanh() + &x).eval())?.1, 1);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_held_value_in_the_middle_of_an_epilogue_is_its_second_output() {
+    on_each_device(|device| {
+        let ([x, weight, bias], exact) = layer(DType::BF16, device)?;
+        let ([activated, sum], count) = launches(device, || {
+            let activated = x.linear(&weight, Some(&bias))?.tanh();
+            let sum = evaluated(&activated + &x)?;
+            Ok([evaluated(activated)?, sum])
+        })?;
+        let x = numbers(&x);
+        assert_eq!(count, 1);
+        assert_near(&activated, 1e-5, |at| exact[at].tanh());
+        assert_near(&sum, 1e-5, |at| exact[at].tanh() + x[at]);
+        Ok(())
+    });
+}
+
+#[test]
+fn held_values_on_two_branches_or_of_another_dtype_cost_no_second_product() -> Result<()> {
+    let device = &common::own(&Device::cpu());
+    let ([x, weight, bias], exact) = layer(DType::F32, device)?;
+    type Branch = fn(&Tensor) -> Result<Tensor>;
+    let rectified: Branch = |y| Ok(y.relu());
+    let narrowed: Branch = |y| y.to_dtype(DType::F16);
+    for (branch, floor) in [(rectified, 0.0), (narrowed, f64::NEG_INFINITY)] {
+        let (held, profile) = device.profile(|| {
+            let y = x.linear(&weight, Some(&bias))?;
+            let held = [branch(&y)?, y.tanh()];
+            drop(y);
+            (&held[0] + &held[1]).eval()?;
+            held.iter().try_for_each(Tensor::eval).map(|()| held)
+        })?;
+        let held = held?;
+        assert_near(&held[0], 1e-3, |at| exact[at].max(floor));
+        assert_near(&held[1], 1e-5, |at| exact[at].tanh());
+        let products = profile.rows().into_iter().filter(|row| row.name.starts_with("gemm"));
+        assert_eq!(products.map(|row| row.calls).sum::<u64>(), 1, "{profile}");
+    }
+    Ok(())
+}
+
+#[test]
+fn the_tape_costs_a_layer_no_launch_on_the_way_forwards() -> Result<()> {
+    let device = &common::own(&Device::cpu());
+    let ([x, weight, bias], _) = layer(DType::F32, device)?;
+    let forwards = |weight: &Tensor| {
+        let before = device.stats().launches;
+        let y = evaluated(x.linear(weight, Some(&bias))?.gelu())?;
+        assert_eq!(device.stats().launches - before, 1);
+        y.sum(..)
+    };
+    value_and_grad(&weight, forwards).map(drop)
 }

@@ -36,6 +36,18 @@ fn a_convolution_with_its_bias_norm_residual_and_activation_is_one_launch_and_st
             let (_, bytes) = memory_needed(device, block)?;
             assert_eq!(count, 1, "{groups} groups on {device}");
             assert!(bytes <= (x.numel() * 4 * 9 / 8) as u64, "{bytes} bytes");
+            let ([product, named], count) = launches(device, || {
+                let product = convolved()?;
+                let y = (&product - &mean) / (&variance + 1e-5).sqrt() * &scale + &shift;
+                let y = &y + &x;
+                let y = evaluated(y.relu())?;
+                Ok([evaluated(product)?, y])
+            })?;
+            assert_eq!(count, 1, "{groups} groups with names on {device}");
+            assert_eq!(numbers(&named), numbers(&y));
+            let bare = numbers(&convolved()?);
+            assert_near(&product, 1e-5, |at| bare[at]);
+
             let [plain, x, mean, variance, scale, shift] =
                 [&convolved()?, &x, &mean, &variance, &scale, &shift].map(numbers);
             assert_near(&y, 1e-4, |at| {

@@ -8,10 +8,10 @@
 
 #if EXPRESSION
 #define EPILOGUE_PARAMETERS                                                                                        \
-    global const Element* restrict addend, global Element* restrict out, global const uchar* restrict input0,      \
-    global const uchar* restrict input1, global const uchar* restrict input2, global const uchar* restrict input3, \
-    global const uchar* restrict input4, global const uchar* restrict input5
-#define EPILOGUE_ARGUMENTS addend, out, input0, input1, input2, input3, input4, input5
+    global const Element* restrict addend, global Element* restrict out, global Element* restrict second_out,      \
+    global const uchar* restrict input0, global const uchar* restrict input1, global const uchar* restrict input2, \
+    global const uchar* restrict input3, global const uchar* restrict input4, global const uchar* restrict input5
+#define EPILOGUE_ARGUMENTS addend, out, second_out, input0, input1, input2, input3, input4, input5
 #else
 #define EPILOGUE_PARAMETERS global const Element* restrict addend, global Element* restrict out
 #define EPILOGUE_ARGUMENTS addend, out
@@ -48,6 +48,8 @@ typedef struct {
     global const uchar* inputs[MAX_INPUTS];
     Placement in_inputs[MAX_INPUTS];
     ulong scalars[MAX_SCALARS];
+    global Element* second_out; // laid out as `out` is
+    int second_step;
     bool applies_expression;
     bool is_last; // false while `out` receives a sum that more positions of k will be added to
 #endif
@@ -83,6 +85,8 @@ INLINE void open_epilogue(Epilogue* epilogue, const Product* p, const WorkTile* 
         locate(&epilogue->in_inputs[i], work, p->inputs[i].offset + start * column, p->inputs[i].row, column);
     }
     UNROLL for (int i = 0; i < MAX_SCALARS; i++) epilogue->scalars[i] = p->scalars[i];
+    epilogue->second_out = second_out;
+    epilogue->second_step = p->second_step;
     epilogue->applies_expression = p->applies_expression != 0;
     epilogue->is_last = true;
 #endif
@@ -159,7 +163,9 @@ DEFINE_WRITE(write_partial_sums, ACC)
 
 #if EXPRESSION
 // The host defines this at the end of the program, so that its FP_CONTRACT OFF does not reach the multiply.
-INLINE AccVec evaluate(const Epilogue* epilogue, int row, int column, int count, AccVec product);
+// It returns the expression's result, and puts the value of `second_step` in `second`.
+#define EVALUATE_PARAMETERS const Epilogue* epilogue, int row, int column, int count, AccVec product, AccVec* second
+INLINE AccVec evaluate(EVALUATE_PARAMETERS);
 INLINE bool evaluates(const Epilogue* epilogue) { return epilogue->applies_expression && epilogue->is_last; }
 #endif
 
@@ -171,7 +177,12 @@ INLINE void store(const Epilogue* epilogue, int row, int column, AccVec acc) {
         acc += epilogue->beta *
                TO_ACC(DTYPE, WIDTH, read_addend(epilogue->addend, &epilogue->in_addend, row, column, count));
 #if EXPRESSION
-    if (evaluates(epilogue)) acc = evaluate(epilogue, row, column, count, TO_ACC(DTYPE, WIDTH, ROUND_ACC(acc)));
+    if (evaluates(epilogue)) {
+        AccVec second;
+        acc = evaluate(epilogue, row, column, count, TO_ACC(DTYPE, WIDTH, ROUND_ACC(acc)), &second);
+        if (epilogue->second_step >= 0)
+            write_results(epilogue->second_out, &epilogue->in_out, row, column, count, ROUND_ACC(second));
+    }
 #endif
     if (!OUT_HOLDS_ACC && epilogue->is_partial)
         write_partial_sums((global ACC*)epilogue->out, &epilogue->in_out, row, column, count, acc);

@@ -5,12 +5,11 @@ use std::ops::Range;
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::fused::{BLOCK, Interpreter, TASK};
-use super::lanes::{Convert, with_float};
+use super::lanes::Convert;
 use super::memory::write;
-use super::tasks::{for_each_chunk, join};
+use super::tasks::join;
 use super::walk::Walk;
 use crate::DType;
-use crate::buffer::Buffer;
 use crate::dtype::with_element;
 use crate::layout::Layout;
 use crate::plan::{Action, Fused, Map, Strided};
@@ -55,25 +54,6 @@ fn readers_of(plan: &Map<'_>, output: usize) -> Vec<usize> {
 pub(super) fn store_some(interpreter: &Interpreter<'_>, elements: Range<usize>, dtype: DType, bytes: &mut [u8]) {
     let walk = Walk::new(&Layout::contiguous(&[elements.end]));
     fill(interpreter, elements.clone(), vec![Part { dtype, walk: &walk, first: elements.start, bytes, readers: &[] }]);
-}
-
-/// Replaces each result of a matrix product by what its epilogue makes of it.
-pub(super) fn finish_product(epilogue: &Fused<'_>, out: &Buffer) {
-    fn finish<E: Convert>(interpreter: &Interpreter<'_>, first: usize, results: &mut [E::Stored]) {
-        let mut registers = interpreter.registers();
-        for (start, block) in (first..).step_by(BLOCK).zip(results.chunks_mut(BLOCK)) {
-            E::widen_all(block, &mut cast_slice_mut(interpreter.product(&mut registers))[..block.len()]);
-            interpreter.evaluate(start..start + block.len(), &mut registers);
-            E::narrow_all(interpreter.result(&registers, 0, block.len()), block);
-        }
-    }
-    let interpreter = Interpreter::new(epilogue, Walk::new);
-    let mut memory = write(out);
-    let dtype = epilogue.dtype();
-    let results = &mut memory.elements::<u8>()[..epilogue.numel() * dtype.size()];
-    for_each_chunk(results, TASK * dtype.size(), |task, bytes| {
-        with_float!(dtype, E => finish::<E>(&interpreter, task * TASK, cast_slice_mut(bytes)));
-    });
 }
 
 /// Computes some elements and stores them in `parts`. While they are more than a task, it halves them between threads.

@@ -102,7 +102,7 @@ impl Backend for PlainRust {
                     Some(format) => quantized::multiply(plan, format)?,
                     None => gemm::run(plan)?,
                 }
-                plan.epilogue.inspect(|epilogue| map::finish_product(epilogue, plan.out));
+                plan.with_epilogue_as_map(|epilogue| map::run(&epilogue));
             }
             Plan::Attention(plan) => attention::run(plan),
             Plan::Normalize(plan) => normalize::run(plan)?,

@@ -18,8 +18,7 @@ impl Tensor {
     /// they are dequantised a few megabytes at a time. When one input row meets a large quantised weight, a GPU may
     /// round that row to 8 bits; [the guide](crate::guides::quantised) gives the error.
     ///
-    /// The product is lazy. The elementwise work that follows becomes the epilogue of its kernel, unless something else
-    /// holds the product. A temporary is held to the end of its statement, so read the result in a later statement:
+    /// The product is lazy. The elementwise work that follows becomes the epilogue of its kernel:
     ///
     /// ```
     /// # use cltensor::{DType, Device, Tensor};

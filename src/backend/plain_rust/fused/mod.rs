@@ -146,7 +146,8 @@ impl<'a> Interpreter<'a> {
             let register = last.take_if(|_| index + 1 == steps.len()).unwrap_or(rest);
             let result = &mut register[..elements.len() * step.dtype.computed_in().size()];
             match step.action {
-                Action::Scalar(_) | Action::Product => {}
+                Action::Scalar(_) => {}
+                Action::Product => unreachable!("an epilogue runs as a map, which loads the product"),
                 Action::Load(input) => in_place[index] = self.load(input.into(), step.dtype, elements.clone(), result),
                 Action::LoadMoved(input, by) => {
                     let by = usize::from(by);
@@ -206,12 +207,6 @@ impl<'a> Interpreter<'a> {
         let OpenInput { memory: Some(memory), walk } = &self.inputs[input] else { return None };
         with_element!(dtype, E => load_moved::<E>(memory.elements(), walk, elements, distances, cast_slice_mut(lanes)));
         None
-    }
-
-    /// The lanes that an epilogue's product must be put in before each block.
-    pub fn product<'r>(&self, registers: &'r mut Registers) -> &'r mut [u8] {
-        let step = self.fused.expression.steps.iter().position(|step| step.action == Action::Product);
-        registers.register(step.expect("an epilogue reads its product"))
     }
 
     /// The first `len` lanes of one of the expression's results.

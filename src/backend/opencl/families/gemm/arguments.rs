@@ -58,12 +58,18 @@ pub(super) struct ExpressionArguments {
     /// The offset, the row stride and the column stride of each.
     inputs: [[i64; 3]; MAX_EPILOGUE_INPUTS],
     scalars: [u64; MAX_EPILOGUE_SCALARS],
-    applies_expression: u64,
+    applies_expression: u32,
+    /// The step that goes to the second output, or -1.
+    second_step: i32,
 }
 
 impl ExpressionArguments {
-    pub fn new(epilogue: &Epilogue<'_>, transposed: bool, applies_expression: bool) -> Self {
-        let mut arguments = ExpressionArguments { applies_expression: applies_expression.into(), ..Zeroable::zeroed() };
+    pub fn new(epilogue: &Epilogue<'_>, second_step: Option<u8>, transposed: bool, applies_expression: bool) -> Self {
+        let mut arguments = ExpressionArguments {
+            applies_expression: applies_expression.into(),
+            second_step: second_step.map_or(-1, i32::from),
+            ..Zeroable::zeroed()
+        };
         arguments.scalars[..epilogue.scalars.len()].copy_from_slice(epilogue.scalars);
         let row_axis = usize::from(transposed);
         for (index, input) in epilogue.inputs.iter().enumerate() {
@@ -77,7 +83,7 @@ impl ExpressionArguments {
 
 /// What a program with an expression needs of a device's `max_parameter_size`.
 pub(super) const FUSED_ARGUMENT_BYTES: usize =
-    size_of::<Arguments>() + size_of::<ExpressionArguments>() + (4 + MAX_EPILOGUE_INPUTS) * POINTER_BYTES;
+    size_of::<Arguments>() + size_of::<ExpressionArguments>() + (5 + MAX_EPILOGUE_INPUTS) * POINTER_BYTES;
 
 /// Whether `Product` with a window is too large for this device's kernel arguments, and goes in a buffer.
 pub(super) fn window_needs_buffer(info: &DeviceInfo) -> bool {

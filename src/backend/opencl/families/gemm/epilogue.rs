@@ -31,7 +31,12 @@ pub(super) fn evaluate_function(expression: &Expression) -> String {
             }
         }
     }
-    let heading = "INLINE AccVec evaluate(const Epilogue* epilogue, int row, int column, int count, AccVec product)";
+    // The choice is made at run time, so that one program serves whichever value the caller holds.
+    body += "    *second = product;\n";
+    for step in expression.steps_from_product().skip(1) {
+        body += &format!("    if (epilogue->second_step == {step}) *second = step{step};\n");
+    }
+    let heading = "INLINE AccVec evaluate(EVALUATE_PARAMETERS)";
     let functions = functions(&expression.steps);
     let result = expression.results[0];
     format!("{readers}{functions}\n{heading} {{\n{loads}{body}    return step{result};\n}}\n")

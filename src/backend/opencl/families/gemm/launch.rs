@@ -76,8 +76,12 @@ fn multiply(runtime: &Runtime, gemm: &Gemm<'_>, choice: Choice, applies_expressi
         factors: gemm.factors(),
         ..Arguments::new(&product)
     };
-    let epilogue =
-        gemm.epilogue.map(|epilogue| (epilogue, ExpressionArguments::new(epilogue, transposed, applies_expression)));
+    let second_step = gemm.second_output.map(|second| second.step);
+    let epilogue = gemm.epilogue.map(|epilogue| FusedArguments {
+        epilogue,
+        second_output: gemm.second_output.map(|second| second.buffer),
+        values: ExpressionArguments::new(epilogue, second_step, transposed, applies_expression),
+    });
     let window = product.windowed.as_ref().map(|windowed| &windowed.window);
     let launch = Launch { kernel, arguments, epilogue, window, grid, cost: cost(gemm, variant) };
     if splits == 1 {
@@ -211,18 +215,26 @@ fn align_if_needed(
 struct Launch<'a> {
     kernel: &'a Kernel,
     arguments: Arguments,
-    epilogue: Option<(&'a Epilogue<'a>, ExpressionArguments)>,
+    epilogue: Option<FusedArguments<'a>>,
     window: Option<&'a Window>,
     grid: Grid,
     cost: Cost,
 }
 
+/// What a kernel takes if its epilogue has a fused expression.
+#[derive(Clone, Copy)]
+struct FusedArguments<'a> {
+    epilogue: &'a Epilogue<'a>,
+    second_output: Option<&'a Buffer>,
+    values: ExpressionArguments,
+}
+
 impl Launch<'_> {
-    /// The kernel takes `buffers`, then the inputs of its fused expression if it has one, and then the `Product`.
+    /// The kernel takes `buffers`, then those of its fused expression if it has one, and then the `Product`.
     fn run(self, runtime: &Runtime, buffers: &[&Buffer]) -> Result<()> {
         let mut product = SmallVec::<[u8; 1024]>::from_slice(bytes_of(&self.arguments));
-        if let Some((_, arguments)) = &self.epilogue {
-            product.extend_from_slice(bytes_of(arguments));
+        if let Some(fused) = &self.epilogue {
+            product.extend_from_slice(bytes_of(&fused.values));
         }
         let mut product_buffer = None;
         if let Some(window) = self.window {
@@ -232,8 +244,10 @@ impl Launch<'_> {
             }
         }
 
-        let mut args: SmallVec<[Arg<'_>; 11]> = buffers.iter().map(|buffer| Arg::Buffer(buffer)).collect();
-        if let Some((epilogue, _)) = self.epilogue {
+        let mut args: SmallVec<[Arg<'_>; 12]> = buffers.iter().map(|buffer| Arg::Buffer(buffer)).collect();
+        if let Some(FusedArguments { epilogue, second_output, .. }) = self.epilogue {
+            // A buffer that the kernel does not touch still needs some argument.
+            args.push(Arg::Buffer(second_output.unwrap_or(buffers[0])));
             for index in 0..MAX_EPILOGUE_INPUTS {
                 let input = epilogue.inputs.get(index).and_then(|input| input.buffer);
                 args.push(Arg::Buffer(input.unwrap_or(buffers[0])));

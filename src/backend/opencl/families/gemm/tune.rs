@@ -173,6 +173,7 @@ fn measure(runtime: &Runtime, config: Config, dtype: DType, sizes: &[usize]) -> 
             beta: 0.into(),
             b_dtype: dtype,
             epilogue: None,
+            second_output: None,
         };
         let time = shortest_time(runtime, &gemm, choice)?;
         let nanoseconds = time.as_nanos() as f64;

@@ -61,6 +61,7 @@ pub(super) fn compare(
             beta: BETA.into(),
             b_dtype: operands[B],
             epilogue,
+            second_output: None,
         };
         launch::run_for_check(runtime, &gemm, choice)?;
         runtime.download(gemm.out, 0, &mut results)?;

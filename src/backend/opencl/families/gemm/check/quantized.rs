@@ -53,6 +53,7 @@ pub(in super::super) fn check_against(
         beta: 0.into(),
         b_dtype: DType::U32,
         epilogue,
+        second_output: None,
     };
     launch::run_for_check(runtime, &gemm, choice)?;
     runtime.download(gemm.out, 0, cast_slice_mut(&mut results))?;

@@ -16,7 +16,7 @@ use super::{Key, can_run, choice, launch, layout, open, open_with, results_of};
 use crate::DType::{self, BF16, Bool, F16, F32, F64, I8};
 use crate::backend::opencl::{KernelStyle, ProgramSource};
 use crate::ops::{Binary, Op, Unary};
-use crate::plan::gemm::{BatchAxis, Gemm, Product};
+use crate::plan::gemm::{BatchAxis, Gemm, Product, SecondOutput};
 use crate::plan::{self, Action, Expression, Fused, Step};
 use crate::sync::lock;
 use crate::testing::ran_apart_or_skipped;
@@ -51,8 +51,12 @@ fn expression(dtype: DType) -> Expression {
     }
 }
 
-/// The same on the host, from the product as it would have been stored.
-fn evaluate(dtype: DType, product: f64, [scale, residual, whole, mask]: [u64; 4]) -> f64 {
+/// The steps of [`expression`] that give the product, and `product * scale + residual`.
+const PRODUCT: u8 = 2;
+const SUM: u8 = 5;
+
+/// The same on the host, from the product as it would have been stored. It gives the sum, and then the result.
+fn evaluate(dtype: DType, product: f64, [scale, residual, whole, mask]: [u64; 4]) -> [f64; 2] {
     let round = |value: f64| match dtype {
         F16 => f16::from_f32(value as f32).to_f64(),
         BF16 => bf16::from_f32(value as f32).to_f64(),
@@ -60,11 +64,11 @@ fn evaluate(dtype: DType, product: f64, [scale, residual, whole, mask]: [u64; 4]
         _ => value,
     };
     let sum = round(round(product * round(f64::from_bits(scale))) + f64::from_bits(residual));
-    round(if mask != 0 { sum.max(0.0) * SCALARS[0] } else { f64::from(whole as i8) + SCALARS[1] })
+    [sum, round(if mask != 0 { sum.max(0.0) * SCALARS[0] } else { f64::from(whole as i8) + SCALARS[1] })]
 }
 
 /// Has `run` compute a case with the epilogue switched off and then on. The first must be right, and the second must
-/// be exactly the expression of the first.
+/// be exactly the expression of the first. So must each second output.
 #[track_caller]
 fn check_fused(device: &Device, case: &Case, residual: Lay, run: impl Fn(&Gemm<'_>, bool) -> Result<()>) {
     let dtype = case.dtype;
@@ -84,13 +88,22 @@ fn check_fused(device: &Device, case: &Case, residual: Lay, run: impl Fn(&Gemm<'
         [false, true].map(|on| results_of(device, case, &operands, |gemm| run(&Gemm { epilogue, ..gemm.clone() }, on)));
     case.judge(&operands, &plain);
     let extras = extras.each_ref().map(Input::words);
-    for (place, pair) in plain.chunks(dtype.size()).zip(fused.chunks(dtype.size())).enumerate() {
-        let [plain, fused] = [pair.0, pair.1].map(|bytes| f64::from_bits(decode(dtype, bytes)));
-        assert_eq!(
-            fused,
-            evaluate(dtype, plain, extras.each_ref().map(|words| words[place])),
-            "{case:?}: result {place}"
-        );
+    let numbers =
+        |bytes: &[u8]| Vec::from_iter(bytes.chunks(dtype.size()).map(|bytes| f64::from_bits(decode(dtype, bytes))));
+    let products = numbers(&plain);
+    let on_host = |(place, &product)| evaluate(dtype, product, extras.each_ref().map(|words: &Vec<u64>| words[place]));
+    let (sums, results): (Vec<_>, Vec<_>) = products.iter().enumerate().map(on_host).map(<(_, _)>::from).unzip();
+    assert_eq!(numbers(&fused), results, "{case:?}");
+
+    for (step, expected) in [(PRODUCT, products), (SUM, sums)] {
+        let mut second = vec![0xFF; plain.len()];
+        let buffer = &device.backend().upload(&second).unwrap();
+        let second_output = Some(SecondOutput { step, buffer });
+        let first =
+            results_of(device, case, &operands, |gemm| run(&Gemm { epilogue, second_output, ..gemm.clone() }, true));
+        device.backend().download(buffer, 0, &mut second).unwrap();
+        assert_eq!(numbers(&first), results, "{case:?}");
+        assert_eq!(numbers(&second), expected, "{case:?}: step {step}");
     }
 }
 

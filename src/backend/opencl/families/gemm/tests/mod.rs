@@ -95,7 +95,7 @@ fn results_of(
     let dtype = case.dtype;
     let b_dtype = case.b_dtype;
     let addend = addend.as_ref();
-    run(&Gemm { dtype, product, a, b, addend, out, alpha, beta, b_dtype, epilogue: None })
+    run(&Gemm { dtype, product, a, b, addend, out, alpha, beta, b_dtype, epilogue: None, second_output: None })
         .unwrap_or_else(|error| panic!("{case:?}: {error}"));
     backend.download(out, 0, &mut bytes).unwrap();
     assert!(bytes.drain(size..).all(|byte| byte == 0xFF), "{case:?} wrote past its result");
