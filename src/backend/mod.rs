@@ -15,7 +15,7 @@ pub(crate) use stats::Counters;
 pub use stats::Stats;
 
 use crate::buffer::{Buffer, Pool};
-use crate::plan::Plan;
+use crate::plan::{Expression, Plan};
 use crate::{DeviceInfo, Result};
 
 /// Work runs in the order it was given. A call that fails has changed no buffer that existed before it.
@@ -30,6 +30,9 @@ pub(crate) trait Backend: Any + Send + Sync {
 
     /// Whether several operations may share a kernel.
     fn fuses(&self) -> bool;
+
+    /// How many maps with this expression one [`Plan::Maps`] may have. With 1, each must run alone.
+    fn most_maps_in_a_launch(&self, expression: &Expression) -> Result<usize>;
 
     /// A buffer of at least `bytes` bytes, with arbitrary contents.
     fn allocate(&self, bytes: usize) -> Result<Buffer>;

@@ -8,11 +8,12 @@ use std::sync::Arc;
 use smallvec::{SmallVec, smallvec};
 
 use super::launch::{GraphLock, Launch};
-use super::node::{Node, View};
+use super::multi_tensor::{self, MAX_WAITING, MIN_ALIKE};
+use super::node::Node;
 use super::rearrange::reassemble;
 use super::trace::{Obstacle, Trace};
 use crate::backend::Backend;
-use crate::plan::Fused;
+use crate::plan::Maps;
 use crate::{Error, Result};
 
 /// Bounds on the size of a group, and on the search for a node's group. They keep `evaluate` linear in its nodes.
@@ -25,13 +26,29 @@ type Groups = SmallVec<[Group; 2]>;
 
 /// Materialises the pending ones among `nodes`. Those of one shape share kernels.
 pub(crate) fn evaluate<'a>(backend: &dyn Backend, nodes: impl IntoIterator<Item = &'a Arc<Node>>) -> Result<()> {
-    evaluate_all(backend, &mut nodes.into_iter())
+    evaluate_groups(backend, group_by_shape(&mut nodes.into_iter()))
+}
+
+/// [`evaluate`] for each set of nodes. Two sets never become one expression, so sets that are made alike stay alike
+/// whatever their shapes, and small ones share launches.
+pub(crate) fn evaluate_each<'a>(
+    backend: &dyn Backend,
+    sets: impl Iterator<Item = impl Iterator<Item = &'a Arc<Node>>>,
+) -> Result<()> {
+    evaluate_groups(backend, sets.flat_map(|mut set| group_by_shape(&mut set)).collect())
 }
 
 /// Not generic, so that it is compiled once.
-fn evaluate_all(backend: &dyn Backend, nodes: &mut dyn Iterator<Item = &Arc<Node>>) -> Result<()> {
+fn evaluate_groups(backend: &dyn Backend, groups: Groups) -> Result<()> {
+    if groups.len() >= MIN_ALIKE && backend.fuses() {
+        // What fails here stays pending. The loop below tries it alone, and reports the error.
+        if let Err(error) = groups.chunks(MAX_WAITING).try_for_each(|groups| evaluate_small_maps(backend, groups)) {
+            log::debug!("small maps run one by one: {error}");
+        }
+    }
+
     // The group on top runs next. One that must wait goes back, under what it waits for.
-    let mut stack = group_by_shape(nodes);
+    let mut stack = groups;
     stack.reverse();
 
     let mut allows_extra_outputs = true;
@@ -81,6 +98,24 @@ fn evaluate_all(backend: &dyn Backend, nodes: &mut dyn Iterator<Item = &Arc<Node
     Ok(())
 }
 
+/// Materialises the groups that can share launches, and leaves the others pending.
+///
+/// It removes no obstacle and waits for no claim, since it holds claims itself. Its launches are independent: a trace
+/// that meets an earlier one's output either finds it claimed, or fuses it from inputs that nothing overwrites.
+fn evaluate_small_maps(backend: &dyn Backend, groups: &[Group]) -> Result<()> {
+    let mut launches = Vec::new();
+    for group in groups.iter().filter(|group| group[0].numel() <= Maps::MAX_ELEMENTS) {
+        let graph = GraphLock::acquire();
+        let mut trace = Trace::new(&group[0].shape, true);
+        let is_pending = group.iter().all(|node| node.is_pending());
+        if is_pending && trace_group(&mut trace, group, true).is_ok() && trace.can_share_launch() {
+            launches.push(Launch::prepare(trace, graph));
+        }
+    }
+    let divided = multi_tensor::divide(backend, launches, Launch::trace)?;
+    divided.into_iter().try_for_each(|launches| Launch::run_together(launches, backend))
+}
+
 fn group_by_shape(nodes: &mut dyn Iterator<Item = &Arc<Node>>) -> Groups {
     let mut groups = Groups::new();
     for node in nodes.filter(|node| node.is_pending()) {
@@ -117,46 +152,4 @@ fn trace_group(trace: &mut Trace, group: &Group, allows_extra_outputs: bool) -> 
         }
     }
     Ok(())
-}
-
-/// Prologue fusion: hands `kernel`, such as a reduction, an expression for a view's elements. As much of their pending
-/// work as fits is fused into it.
-pub(crate) fn consume(backend: &dyn Backend, view: &View, kernel: impl FnOnce(Fused<'_>) -> Result<()>) -> Result<()> {
-    trace_for_consumer(backend, view)?.with_fused(kernel)
-}
-
-fn trace_for_consumer(backend: &dyn Backend, view: &View) -> Result<Trace> {
-    loop {
-        let graph = GraphLock::acquire();
-        let mut trace = Trace::new(&view.layout.shape, backend.fuses());
-        let first = match trace.add_consumed(view) {
-            Ok(()) => match needed_before_consumer(&trace, view) {
-                Some(first) => first,
-                None => {
-                    trace.mark_fused();
-                    return Ok(trace);
-                }
-            },
-            Err(Obstacle::Needs(first) | Obstacle::InPieces(first)) => first,
-            Err(Obstacle::TooLarge) => view.node.clone(),
-            Err(Obstacle::Claimed) => {
-                graph.wait_for_claim();
-                continue;
-            }
-        };
-        drop(graph);
-        drop(trace);
-        evaluate(backend, [&first])?;
-    }
-}
-
-/// A node to materialise before the consumer runs.
-fn needed_before_consumer(trace: &Trace, view: &View) -> Option<Arc<Node>> {
-    // Only a GEMM's own kernel can compute it. The work above it becomes its epilogue, if the consumer reads all of
-    // that.
-    match &trace.gemm {
-        Some(_) if view.node.numel() == view.layout.numel() => Some(view.node.clone()),
-        Some(gemm) => Some(trace.nodes[gemm.node].node.clone()),
-        None => trace.worth_a_launch().cloned(),
-    }
 }

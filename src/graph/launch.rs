@@ -7,6 +7,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
 use smallvec::SmallVec;
 
+use super::multi_tensor;
 use super::node::Node;
 use super::trace::Trace;
 use crate::Result;
@@ -71,16 +72,13 @@ impl Launch {
         Launch { trace, buffers, has_claim, has_run: false }
     }
 
+    pub fn trace(&self) -> &Trace {
+        &self.trace
+    }
+
     pub fn run(mut self, backend: &dyn Backend) -> Result<()> {
+        let outputs = allocate_outputs(backend, &self.trace, &mut self.buffers)?;
         let trace = &self.trace;
-        let mut outputs = SmallVec::<[Strided<'_>; 2]>::new();
-        for (buffer, node) in self.buffers.iter_mut().zip(output_nodes(trace)) {
-            let buffer = match buffer {
-                Some(donated) => donated,
-                None => buffer.insert(Arc::new(backend.allocate(node.bytes())?)),
-            };
-            outputs.push(Strided { buffer, dtype: node.dtype, layout: Layout::contiguous(&trace.shape) });
-        }
         match &trace.gemm {
             Some(gemm) => trace.run_gemm(backend, &gemm.operands, &outputs)?,
             None => trace.with_fused(|fused| Map { fused, outputs: &outputs }.with_plan(|plan| backend.run(plan)))?,
@@ -89,6 +87,35 @@ impl Launch {
         self.has_run = true;
         Ok(())
     }
+
+    /// Runs maps that [`multi_tensor::divide`] has put together.
+    pub fn run_together(mut launches: Vec<Launch>, backend: &dyn Backend) -> Result<()> {
+        let mut members = Vec::new();
+        for Launch { trace, buffers, .. } in &mut launches {
+            members.push((&*trace, allocate_outputs(backend, trace, buffers)?));
+        }
+        multi_tensor::run(backend, &Vec::from_iter(members.iter().map(|(trace, outputs)| (*trace, &outputs[..]))))?;
+        drop(members);
+        launches.iter_mut().for_each(|launch| launch.has_run = true);
+        Ok(())
+    }
+}
+
+/// Gives a buffer to each output that has no donor.
+fn allocate_outputs<'a>(
+    backend: &dyn Backend,
+    trace: &Trace,
+    buffers: &'a mut OutputBuffers,
+) -> Result<SmallVec<[Strided<'a>; 2]>> {
+    let mut outputs = SmallVec::new();
+    for (buffer, node) in buffers.iter_mut().zip(output_nodes(trace)) {
+        let buffer = match buffer {
+            Some(donated) => donated,
+            None => buffer.insert(Arc::new(backend.allocate(node.bytes())?)),
+        };
+        outputs.push(Strided { buffer, dtype: node.dtype, layout: Layout::contiguous(&trace.shape) });
+    }
+    Ok(outputs)
 }
 
 impl Drop for Launch {

@@ -11,17 +11,19 @@
 //! | A node is made | `defer`, `fusion_cost` | Keep each pending graph small enough for one kernel. |
 //! | | `loop_carried` | Finds a loop's state, whose graph would grow in each step. |
 //! | | `bounds/` | Finds the range of an integer node's values. |
-//! | A node is read | `evaluate` | The entry points, and the graph lock. |
+//! | A node is read | `evaluate`, `consume` | The entry points: to store a node, or to feed it to another kernel. |
 //! | | `trace` | Turns a graph into one expression. |
 //! | | `index_map`, `padding` | Push views and padding down to the loads. |
 //! | | `rematerialize` | Chooses between computing a node again and materialising it. |
 //! | | `liveness` | Finds the nodes that outlive the kernel, and the buffers that it may overwrite. |
 //! | | `epilogue` | Runs an expression as the epilogue of a GEMM. |
+//! | | `multi_tensor` | Lets small maps of one expression share a launch. |
 //! | | `launch` | Donates or allocates buffers, runs the plan, and publishes the results. |
 //! | A weight is copied | `rearrange` | Keeps the copy in place of the node's own buffer. |
 //! | A node is written | `pending_readers` | Materialises the work that would force a copy-on-write. |
 
 mod bounds;
+mod consume;
 mod defer;
 mod epilogue;
 mod evaluate;
@@ -30,6 +32,7 @@ mod index_map;
 mod launch;
 mod liveness;
 mod loop_carried;
+mod multi_tensor;
 mod node;
 mod padding;
 mod pending_readers;
@@ -40,8 +43,9 @@ mod tests;
 mod trace;
 
 pub(crate) use bounds::Bounds;
+pub(crate) use consume::{consume, write, write_each};
 pub(crate) use defer::defer;
-pub(crate) use evaluate::{consume, evaluate};
+pub(crate) use evaluate::{evaluate, evaluate_each};
 pub(crate) use node::{Argument, Node, Padding, PendingGemm, Recipe, View};
 pub(crate) use pending_readers::{materialize_readers, register_reader};
 pub(crate) use rearrange::Piece;

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use crate::backend::plain_rust::PlainRust;
 use crate::backend::{Backend, Counters};
 use crate::buffer::{Buffer, Pool};
-use crate::plan::Plan;
+use crate::plan::{Expression, Plan};
 use crate::{DType, Device, DeviceInfo, Error, Result, Tensor};
 
 /// The plain-Rust backend, with launches that fail on demand.
@@ -24,6 +24,10 @@ fn failing_device() -> (Device, Arc<AtomicBool>) {
 impl Backend for FailingBackend {
     fn fuses(&self) -> bool {
         true
+    }
+
+    fn most_maps_in_a_launch(&self, expression: &Expression) -> Result<usize> {
+        self.inner.most_maps_in_a_launch(expression)
     }
 
     fn info(&self) -> &DeviceInfo {
@@ -114,6 +118,18 @@ fn thousands_of_results_share_kernels_and_a_repeated_one_is_stored_once() {
     crate::eval(results.iter().chain(&results)).unwrap();
     assert!(device.stats().launches < 100 && device.stats().allocations == 2001, "{:?}", device.stats());
     assert!((1..).zip(&results).all(|(first, result)| result.to_vec::<i32>().unwrap()[0] == first));
+}
+
+#[test]
+fn maps_that_failed_to_share_a_launch_stay_pending_and_keep_their_inputs() {
+    let (device, failing) = failing_device();
+    let results = Vec::from_iter((1..=8).map(|len| Tensor::from_vec(vec![1; len], [len], &device).unwrap() + 1));
+    failing.store(true, Relaxed);
+    assert!(crate::eval(&results).is_err());
+    failing.store(false, Relaxed);
+    crate::eval(&results).unwrap();
+    assert_eq!((device.stats().launches, device.stats().allocations), (1, 8));
+    assert!(results.iter().all(|result| result.to_vec::<i32>().unwrap() == vec![2; result.numel()]));
 }
 
 #[test]

@@ -141,8 +141,12 @@ impl Trace {
 
     /// Hands `kernel` the expression with its inputs, as a plan takes them.
     pub fn with_fused<R>(&self, kernel: impl FnOnce(Fused<'_>) -> R) -> R {
-        let inputs: SmallVec<[_; 4]> = self.inputs.iter().map(|input| self.plan_input(input, &input.layout)).collect();
+        let inputs = self.plan_inputs();
         kernel(Fused { expression: &self.expression, shape: &self.shape, inputs: &inputs, scalars: &self.scalars })
+    }
+
+    pub fn plan_inputs(&self) -> SmallVec<[Input<'_>; 4]> {
+        self.inputs.iter().map(|input| self.plan_input(input, &input.layout)).collect()
     }
 
     pub fn plan_input<'a>(&'a self, input: &KernelInput, layout: &'a Layout) -> Input<'a> {

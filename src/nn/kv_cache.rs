@@ -3,6 +3,8 @@
 use std::ops::Range;
 
 use crate::error::bail;
+use crate::layout::Layout;
+use crate::primitives::assign_both;
 use crate::{Result, Slice, Tensor};
 
 const OP: &str = "KvCache::append";
@@ -58,6 +60,8 @@ impl KvCache {
 
     /// Appends keys and values, each `[.., positions, head_dim]`, and returns views of all that is cached. An error
     /// leaves the cache unchanged.
+    ///
+    /// Keys and values of one shape are written by one launch, which also does their pending work, such as a `rope`.
     pub fn append(&mut self, keys: &Tensor, values: &Tensor) -> Result<(Tensor, Tensor)> {
         let new = [keys, values];
         if keys.ndim() < 2 || values.ndim() != keys.ndim() || length(keys) != length(values) {
@@ -75,8 +79,8 @@ impl KvCache {
 
         let [cached_keys, cached_values] = self.buffers.as_mut().expect("room was reserved");
         let appended = positions(keys, self.len..end);
-        cached_keys.assign(&appended, keys)?;
-        cached_values.assign(&appended, values)?;
+        let slice = |layout: &Layout| Slice::apply(OP, &appended, layout);
+        assign_both([&mut *cached_keys, &mut *cached_values], slice, new.map(Tensor::clone))?;
         self.len = end;
         Ok((cached_keys.narrow(-2, 0, end)?, cached_values.narrow(-2, 0, end)?))
     }

@@ -1,8 +1,15 @@
-//! Clipping gradients by their norm.
+//! Clipping gradients by their norm or by their values.
 
 use crate::error::{Result, bail};
 use crate::parameters::{Listed, listed_mut};
 use crate::{DType, Device, Parameters, Tensor};
+
+/// Copying a gradient of up to this many elements costs less than a launch of its own to measure it.
+const MAX_JOINED_GRADIENT: usize = 1 << 16;
+/// The most gradients in one such copy, which bounds its memory.
+const MAX_JOINED: usize = 128;
+/// Joining fewer would save no launch.
+const MIN_JOINED: usize = 4;
 
 /// Scales all gradients by one factor, so that their joint Euclidean norm is at most `max_norm`. Returns the norm
 /// before clipping.
@@ -24,18 +31,69 @@ pub fn clip_grad_norm(gradients: &mut impl Parameters, max_norm: f64) -> Result<
     clip(used_gradients(listed_mut(gradients)), max_norm)
 }
 
+/// Limits each element of the gradients to the range from `-clip_value` to `clip_value`. NaN passes through.
+///
+/// It launches nothing: the clipping is lazy, and fuses into the optimiser's kernels.
+///
+/// ```
+/// use cltensor::{Device, Tensor, optim};
+///
+/// let mut gradient = Tensor::from_vec(vec![-30.0f32, 0.5, 40.0], [3], &Device::cpu())?;
+/// optim::clip_grad_value(&mut gradient, 1.0)?;
+/// assert_eq!(gradient.to_vec::<f32>()?, [-1.0, 0.5, 1.0]);
+/// # Ok::<(), cltensor::Error>(())
+/// ```
+#[doc(alias = "clip_grad_value_")]
+pub fn clip_grad_value(gradients: &mut impl Parameters, clip_value: f64) -> Result<()> {
+    clamp(used_gradients(listed_mut(gradients)), clip_value)
+}
+
+fn clamp(gradients: Vec<&mut Tensor>, clip_value: f64) -> Result<()> {
+    if clip_value.is_nan() || clip_value < 0.0 {
+        bail!(InvalidArgument, "clip_grad_value", "clip_value must be zero or more, not {clip_value}");
+    }
+    let clamped = gradients.iter().map(|gradient| gradient.clamp(-clip_value, clip_value));
+    let clamped: Vec<_> = clamped.collect::<Result<_>>()?;
+    gradients.into_iter().zip(clamped).for_each(|(gradient, clamped)| gradient.set_values(clamped));
+    Ok(())
+}
+
 /// The gradients that an optimiser would use.
 pub(super) fn used_gradients(entries: Vec<Listed<&mut Tensor>>) -> Vec<&mut Tensor> {
     let used = entries.into_iter().filter(|entry| entry.is_trained() && !entry.tensor.marks.role.is_unused());
     used.map(|entry| entry.tensor).collect()
 }
 
-/// `measure` of each gradient, moved to the device of the first.
+/// `measure` of each large gradient, and of copies that join the small ones, moved to the device of the first.
 ///
 /// All are measured before any results are combined. With launches in between, the graph would mistake the running
 /// total for a loop-carried state, and store it at each step.
 pub(super) fn measure_each(gradients: &[&mut Tensor], measure: fn(&Tensor) -> Result<Tensor>) -> Result<Vec<Tensor>> {
-    gradients.iter().map(|gradient| measure(gradient)?.to_device(gradients[0].device())).collect()
+    let mut large = Vec::new();
+    // A list for each device and dtype.
+    let mut small = Vec::<Vec<&Tensor>>::new();
+    for gradient in gradients.iter().map(|gradient| &**gradient) {
+        let is_alike = |other: &Tensor| other.device() == gradient.device() && other.dtype() == gradient.dtype();
+        if gradient.numel() > MAX_JOINED_GRADIENT || !gradient.layout().is_contiguous() {
+            large.push(gradient);
+        } else if let Some(list) = small.iter_mut().find(|list| is_alike(list[0])) {
+            list.push(gradient);
+        } else {
+            small.push(vec![gradient]);
+        }
+    }
+    let mut measures = Vec::new();
+    for part in large.chunks(1).chain(small.iter().flat_map(|list| list.chunks(MAX_JOINED))) {
+        if part.len() >= MIN_JOINED {
+            let flattened = Vec::from_iter(part.iter().map(|gradient| gradient.flatten()));
+            measures.push(measure(&Tensor::cat(&flattened, 0)?)?);
+        } else {
+            for gradient in part {
+                measures.push(measure(gradient)?);
+            }
+        }
+    }
+    measures.iter().map(|measure| measure.to_device(gradients[0].device())).collect()
 }
 
 fn clip(gradients: Vec<&mut Tensor>, max_norm: f64) -> Result<Tensor> {

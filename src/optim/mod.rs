@@ -28,7 +28,7 @@ mod step;
 use std::collections::BTreeMap;
 
 pub use adam::{Adam, AdamW};
-pub use clip::clip_grad_norm;
+pub use clip::{clip_grad_norm, clip_grad_value};
 pub use groups::ParamGroup;
 pub use rms_prop::RmsProp;
 pub use scaler::GradScaler;
@@ -39,8 +39,8 @@ use crate::{Parameters, Result, Tensor};
 
 /// Updates one structure of parameters, and keeps a state for each by its name.
 pub trait Optimizer {
-    /// Updates each trained parameter in place, with one launch for each once its state exists. It does not wait for
-    /// the device.
+    /// Updates each trained parameter in place. A large one takes a launch, and small ones share launches. It does not
+    /// wait for the device.
     ///
     /// An f16 or bf16 parameter has a master copy in f32, which is updated and then rounded. Gradients may have any
     /// float dtype. As in PyTorch, a parameter that the loss did not use is left alone, and so is its state.

@@ -3,11 +3,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use smallvec::smallvec;
+
 use super::groups::{Groups, Settings};
 use super::method::{Algorithm, Step, check_option};
 use crate::error::{Result, bail, quote};
 use crate::parameters::{Listed, check_distinct, check_same_structure, join_names};
-use crate::primitives::{Lineage, Role};
+use crate::primitives::{Lineage, Role, eval_each};
 use crate::{DType, Device, Tensor};
 
 const OP: &str = "step";
@@ -80,10 +82,16 @@ impl OptimizerCore {
         let mut new_states = BTreeMap::new();
         let mut updated_early = BTreeMap::new();
         let mut compiled = self.compiled.clone();
-        for Update { name, parameter, gradient, step, .. } in &mut updates {
-            gradient.eval_unless_light()?;
+        for Update { name, parameter, .. } in &updates {
             let state = self.states.get_mut(name).unwrap_or_else(|| new_states.entry(name.clone()).or_default());
-            state.prepare(parameter, slots)?;
+            state.add_missing(parameter, slots);
+        }
+        let heavy_gradients = updates.iter().map(|update| update.gradient).filter(|gradient| !gradient.is_light());
+        let pending = heavy_gradients.chain(new_states.values().flat_map(ParameterState::tensors));
+        eval_each(pending.map(|tensor| smallvec![tensor]).collect())?;
+        for Update { name, parameter, gradient, step, .. } in &mut updates {
+            let state = self.states.get_mut(name).or_else(|| new_states.get_mut(name)).expect("each has a state");
+            state.prepare(parameter)?;
             let kind = (parameter.dtype(), gradient.dtype(), parameter.device().clone());
             if !compiled.contains(&kind) {
                 let (weights, state) = state.updated(algorithm, *step, parameter, gradient)?;
@@ -95,19 +103,20 @@ impl OptimizerCore {
         self.states.append(&mut new_states);
         self.compiled = compiled;
 
-        // Phase 2 updates in place.
-        for Update { name, parameter, gradient, settings, step } in updates {
-            let state = self.states.get_mut(&name).expect("every state was prepared");
+        // Phase 2 updates in place. Small parameters share launches, or run that kernel if they cannot.
+        for Update { name, parameter, gradient, settings, step } in &mut updates {
+            let state = self.states.get_mut(name).expect("every state was prepared");
             let (weights, updated) =
-                updated_early.remove(&name).map_or_else(|| state.updated(algorithm, step, parameter, gradient), Ok)?;
+                updated_early.remove(name).map_or_else(|| state.updated(algorithm, *step, parameter, gradient), Ok)?;
             // With the old handles gone, the kernel takes their buffers.
             parameter.set_values(weights);
             *state =
-                ParameterState { settings: Some(settings), lineage: std::mem::take(&mut state.lineage), ..updated };
+                ParameterState { settings: Some(*settings), lineage: std::mem::take(&mut state.lineage), ..updated };
             state.lineage.note_step(parameter);
-            if let Err(error) = state.eval_with(parameter) {
-                log::warn!("the update of {} stays pending, and the next read tries again: {error}", quote(&name));
-            }
+        }
+        let outputs = updates.iter().map(|update| self.states[&update.name].tensors().chain([&*update.parameter]));
+        if let Err(error) = eval_each(outputs.map(Iterator::collect).collect()) {
+            log::warn!("some updates of a step stay pending, and the next read tries again: {error}");
         }
         Ok(())
     }
@@ -210,14 +219,19 @@ impl ParameterState {
         self.slots.iter().chain(&self.master)
     }
 
+    /// Adds the slots and the master weights that it lacks, pending.
+    fn add_missing(&mut self, parameter: &Tensor, slots: usize) {
+        let wide = parameter.dtype().computed_in();
+        self.slots.resize_with(slots, || Tensor::zeros_unchecked(parameter.shape(), wide, parameter.device()));
+        if wide != parameter.dtype() && self.master.is_none() {
+            self.master = Some(parameter.widened());
+        }
+    }
+
     /// Gives the parameter and each tensor of its state a buffer of its own, on one device. The values stay.
-    fn prepare(&mut self, parameter: &mut Tensor, slots: usize) -> Result<()> {
+    fn prepare(&mut self, parameter: &mut Tensor) -> Result<()> {
         let wide = parameter.dtype().computed_in();
         let device = parameter.device().clone();
-        self.slots.resize_with(slots, || Tensor::zeros_unchecked(parameter.shape(), wide, &device));
-        if wide != parameter.dtype() && self.master.is_none() {
-            self.master = Some(parameter.widened().dense()?);
-        }
         for tensor in self.slots.iter_mut().chain(&mut self.master) {
             if tensor.device() != &device || tensor.dtype() != wide {
                 let in_transit = if device.supports(tensor.dtype()) { tensor.dtype() } else { wide };

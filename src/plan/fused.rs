@@ -138,6 +138,7 @@ impl Input<'_> {
 }
 
 /// An expression with its arguments. Every input's layout has been broadcast to `shape`.
+#[derive(Clone, Copy)]
 pub(crate) struct Fused<'a> {
     pub expression: &'a Expression,
     pub shape: &'a [usize],
@@ -216,26 +217,32 @@ impl<'a> Fused<'a> {
 /// Stores each result of an expression in an output of the same shape and dtype.
 ///
 /// No output overlaps itself or another. It shares a buffer with an input only if both have one dtype and layout.
+#[derive(Clone, Copy)]
 pub(crate) struct Map<'a> {
     pub fused: Fused<'a>,
     pub outputs: &'a [Strided<'a>],
 }
 
 impl Map<'_> {
-    /// Hands `run` this plan. A plain copy of f16 or bf16 becomes one of u16, since a trip through f32 changes NaNs'
-    /// bits.
+    /// Hands `run` this plan, [with exact copies](Map::with_exact_copies).
     pub fn with_plan<R>(self, run: impl FnOnce(&Plan<'_>) -> R) -> R {
+        self.with_exact_copies(|map| run(&Plan::Map(map)))
+    }
+
+    /// A map that only copies f16 or bf16 becomes one of u16, since a trip through f32 changes NaNs' bits.
+    pub fn with_exact_copies<R>(self, run: impl FnOnce(Map<'_>) -> R) -> R {
         debug_assert!(self.reads_donors_in_place());
-        let steps = &self.fused.expression.steps[..];
-        let copies_halves = matches!(steps, [Step { action: Action::Load(_), dtype: DType::F16 | DType::BF16 }]);
-        let (true, [input], [output]) = (copies_halves, self.fused.inputs, self.outputs) else {
-            return run(&Plan::Map(self));
-        };
+        let loads_halves =
+            |step: &Step| matches!(step, Step { action: Action::Load(_), dtype: DType::F16 | DType::BF16 });
+        if !self.fused.expression.steps.iter().all(loads_halves) {
+            return run(self);
+        }
         let dtype = DType::U16;
         let mut expression = self.fused.expression.clone();
-        expression.steps[0].dtype = dtype;
-        let fused = Fused { expression: &expression, inputs: &[Input { dtype, ..*input }], ..self.fused };
-        run(&Plan::Map(Map { fused, outputs: &[Strided { dtype, ..output.clone() }] }))
+        expression.steps.iter_mut().for_each(|step| step.dtype = dtype);
+        let inputs: SmallVec<[_; 2]> = self.fused.inputs.iter().map(|input| Input { dtype, ..*input }).collect();
+        let outputs: SmallVec<[_; 2]> = self.outputs.iter().map(|output| Strided { dtype, ..output.clone() }).collect();
+        run(Map { fused: Fused { expression: &expression, inputs: &inputs, ..self.fused }, outputs: &outputs })
     }
 
     /// Whether each input that an output overwrites has that output's dtype and positions.

@@ -3,6 +3,7 @@
 //! | File | Plans |
 //! |---|---|
 //! | `fused` | The fused expression, which several plans take as their input, and [`Map`], which stores one. |
+//! | `multi_tensor` | Small maps that share a launch. |
 //! | `reduce`, `short_axis` | Reductions, and their rewrite as a map where the axis is short. |
 //! | `normalize`, `scan`, `sort` | Work along one axis: softmax and the norms, scans, and sorting. |
 //! | `gemm`, `attention` | Matrix products with their epilogues, and fused attention. |
@@ -17,6 +18,7 @@ mod fused;
 pub(crate) mod gemm;
 mod indexed;
 mod linalg;
+mod multi_tensor;
 mod normalize;
 mod quantized;
 mod reduce;
@@ -30,6 +32,7 @@ pub(crate) use fourier::{Direction, Fourier};
 pub(crate) use fused::{Action, Expression, Fused, Input, Map, Step, Wrap};
 pub(crate) use indexed::{Compact, Indexed, ScatterAdd, Sharing};
 pub(crate) use linalg::{Factor, Stage};
+pub(crate) use multi_tensor::Maps;
 pub(crate) use normalize::{Normalization, Normalize};
 pub(crate) use quantized::{Expand, Packed, Rows};
 pub(crate) use reduce::{Reduce, Reduction, SquaringRange};
@@ -43,6 +46,7 @@ use crate::layout::Layout;
 
 pub(crate) enum Plan<'a> {
     Map(Map<'a>),
+    Maps(Maps<'a>),
     Reduce(Reduce<'a>),
     Gemm(gemm::Gemm<'a>),
     Attention(Attend<'a>),

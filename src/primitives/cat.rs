@@ -1,24 +1,24 @@
 //! `cat`, `stack` and `repeat`: copies of tensors side by side in a new one. Each part's pending work fuses into its
-//! copy.
+//! copy, and many small copies share launches.
 
 use smallvec::SmallVec;
 
 use super::{Bounds, Tensor};
 use crate::layout::{Layout, Shape};
 use crate::plan::Strided;
-use crate::{DType, Result};
+use crate::{DType, Result, graph};
 
 /// Lays parts end to end along an axis, where they fill `shape`.
 pub(crate) fn cat(parts: &[&Tensor], axis: usize, shape: &[usize], dtype: DType) -> Result<Tensor> {
     let result = Tensor::produce(shape, dtype, parts[0].device(), |buffer| {
         let mut start = 0;
-        for part in parts {
+        let writes = parts.iter().map(|part| {
             let len = part.shape()[axis];
             let layout = Layout::contiguous(shape).narrow(axis, start, len, 1);
-            part.cast(dtype).write_into(Strided { buffer, dtype, layout })?;
             start += len;
-        }
-        Ok(())
+            (part.cast(dtype).view, Strided { buffer, dtype, layout })
+        });
+        graph::write_each(parts[0].backend(), writes)
     })?;
     let result = result.with_bounds(joint_bounds(parts));
     let tracks: SmallVec<[_; 4]> = parts.iter().map(|part| part.track()).collect();

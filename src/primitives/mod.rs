@@ -82,6 +82,7 @@ pub(crate) use scatter::{scatter, scatter_to_positions};
 pub(crate) use sort::topk;
 pub(crate) use stability::{finite_or_nan, power_of_two, power_of_two_scale};
 pub use storage::eval;
+pub(crate) use storage::eval_each;
 pub(crate) use transfer::{download, transfer, upload};
 pub(crate) use vjp::{InputGradients, Tape};
-pub(crate) use write::assign;
+pub(crate) use write::{assign, assign_both};

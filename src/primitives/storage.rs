@@ -38,6 +38,18 @@ fn eval_all(tensors: &mut dyn Iterator<Item = &Tensor>) -> Result<()> {
     Ok(())
 }
 
+/// [`eval`] for each set of tensors, which lies on one device. Small sets that are made alike share launches.
+pub(crate) fn eval_each(mut sets: Vec<SmallVec<[&Tensor; 4]>>) -> Result<()> {
+    sets.retain(|set| set.iter().any(|tensor| tensor.view.node.is_pending()));
+    while let Some(first) = sets.first() {
+        let device = first[0].device.clone();
+        let on_device = sets.iter().filter(|set| set[0].device == device);
+        graph::evaluate_each(device.backend(), on_device.map(|set| set.iter().map(|tensor| &tensor.view.node)))?;
+        sets.retain(|set| set[0].device != device);
+    }
+    Ok(())
+}
+
 /// # Evaluating
 impl Tensor {
     /// Launches this tensor's pending work, without waiting for it.
@@ -60,10 +72,9 @@ impl Tensor {
         }
     }
 
-    /// Evaluates this tensor, unless it is dense and its pending work is a few cheap operations, which any kernel
-    /// fuses.
-    pub(crate) fn eval_unless_light(&self) -> Result<()> {
-        if self.is_dense() && self.view.node.is_light() { Ok(()) } else { self.eval() }
+    /// Whether it is dense, and its pending work is at most a few cheap operations, which any kernel fuses.
+    pub(crate) fn is_light(&self) -> bool {
+        self.is_dense() && self.view.node.is_light()
     }
 
     /// Leaves the pending work of a new tensor for its first reader, which stores it and never fuses it.

@@ -8,7 +8,7 @@ use super::Tensor;
 use super::vjp::{InputGradients, Spec, Vjp};
 use crate::graph::Bounds;
 use crate::layout::Layout;
-use crate::plan::{Map, Strided};
+use crate::plan::Strided;
 use crate::{Result, graph};
 
 /// Writes `value`, broadcast, over the part that `slice` takes from the destination's layout. The two have one dtype.
@@ -28,6 +28,29 @@ pub(crate) fn assign(destination: &mut Tensor, slice: impl Fn(&Layout) -> Result
         destination.note_written_bounds(before, value.bounds());
         Ok(())
     })
+}
+
+/// [`assign`] for two destinations, such as the keys and the values of a KV cache. Each value has the shape of its part.
+/// If that is the same shape, they share a launch.
+pub(crate) fn assign_both(
+    [first, second]: [&mut Tensor; 2],
+    slice: impl Fn(&Layout) -> Result<Layout>,
+    mut values: [Tensor; 2],
+) -> Result<()> {
+    let is_tracked = first.is_tracked() || second.is_tracked() || values.iter().any(Tensor::is_tracked);
+    let are_alike = values[0].shape() == values[1].shape() && first.device() == second.device();
+    if is_tracked || !are_alike || values[0].numel() == 0 {
+        let mut writes = [first, second].into_iter().zip(values).filter(|(_, value)| value.numel() > 0);
+        return writes.try_for_each(|(destination, value)| assign(destination, &slice, value));
+    }
+    first.prepare_for_write(values.each_mut())?;
+    second.prepare_for_write(values.each_mut())?;
+    let [first, second] = [first.detach(), second.detach()];
+    let mut parts = [first.stored()?, second.stored()?];
+    for part in &mut parts {
+        part.layout = slice(&part.layout)?;
+    }
+    graph::write(first.backend(), &mut values.map(|value| value.view), &mut parts)
 }
 
 /// The value gets the gradient of the part. The old destination gets the rest, with zeros in the part.
@@ -120,7 +143,7 @@ impl Tensor {
             return Ok(());
         }
         let source = self.with_layout(self.layout().broadcast_to(&destination.layout.shape));
-        source.consume(|fused| Map { fused, outputs: &[destination] }.with_plan(|plan| self.backend().run(plan)))
+        graph::write(self.backend(), &mut [source.view], &mut [destination])
     }
 
     /// Whether anything else can see this tensor's node: another handle, or pending work.

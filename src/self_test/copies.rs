@@ -10,6 +10,7 @@ pub(super) fn all(checker: &mut Checker) {
         Ok(vec![
             ("cat".into(), Exact, Tensor::cat(&[&x, &x.narrow(1, 1, 5)?, &x], 1)?),
             ("stack".into(), Exact, Tensor::stack(&[&x, &x.flip(0)?], 1)?),
+            ("cat of many rows".into(), Exact, Tensor::cat(&(&x * 2.0).narrow(0, 1, 18)?.chunk(18, 0)?, 0)?),
             ("repeat".into(), Exact, x.repeat([2, 1, 2])?),
             ("roll".into(), Exact, x.roll(-7, 1)?),
             ("pad".into(), Exact, x.pad(1, 3, 2, -1.5)?),

@@ -39,6 +39,7 @@ fn each_family(checker: &mut Checker) {
         let weight = super::quantized::blocks([50, 32], Quantization::Q8_0, device)?;
         Ok(vec![
             ("+=".into(), Tolerance::Exact, added),
+            ("cat of small parts".into(), Tolerance::Exact, Tensor::cat(&x.chunk(7, 0)?, 0)?),
             ("sum".into(), Tolerance::Exact, x.sum(1)?),
             ("matmul".into(), Tolerance::Exact, x.matmul(&whole(&[columns, rows], 6, device)?)?),
             (

@@ -3,7 +3,9 @@
 mod bounds;
 mod host_memory;
 mod linear;
+mod llama;
 mod networks;
+mod small_tensors;
 mod training;
 mod views;
 mod waits;

@@ -139,6 +139,36 @@ fn rope_is_one_launch_for_either_kind_of_pair() {
 }
 
 #[test]
+fn one_launch_rotates_keys_and_writes_them_to_a_cache_with_their_values() {
+    on_each_device(|device| {
+        let x = normal(&[5, 3, 40], 1, device)?;
+        let cos = normal(&[5, 1, 20], 2, device)?;
+        let sin = normal(&[5, 1, 20], 3, device)?;
+        let [exact_x, exact_cos, exact_sin] = [&x, &cos, &sin].map(numbers);
+        for pairs in [Pairs::Halves, Pairs::Neighbours] {
+            let mut cache = KvCache::default();
+            let values = x.transpose(0, 1)?;
+            drop(cache.append(&values, &values)?);
+            let before = device.stats().launches;
+            let (keys, values) = cache.append(&x.rope(&cos, &sin, pairs)?.transpose(0, 1)?, &values)?;
+            assert_eq!(device.stats().launches - before, 1);
+
+            let appended = |cached: &Tensor| cached.narrow(1, 5, 5)?.transpose(0, 1)?.to_device(&Device::cpu());
+            assert_eq!(numbers(&appended(&values)?), exact_x);
+            assert_near(&appended(&keys)?, 1e-6, |at| {
+                let feature = at % 40;
+                let pair = if pairs == Pairs::Halves { feature % 20 } else { feature / 2 };
+                let other = if pairs == Pairs::Halves { (feature + 20) % 40 } else { feature ^ 1 };
+                let sign = if other > feature { -1.0 } else { 1.0 };
+                let angle = at / 120 * 20 + pair;
+                exact_x[at] * exact_cos[angle] + sign * exact_x[at - feature + other] * exact_sin[angle]
+            });
+        }
+        Ok(())
+    });
+}
+
+#[test]
 fn the_gradient_of_a_window_as_large_as_its_image_costs_about_as_much_as_its_result() {
     on_each_device(|device| {
         let x = normal(&[1, 8, 64, 64], 1, device)?;

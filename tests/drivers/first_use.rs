@@ -116,6 +116,20 @@ fn a_miscompiled_kernel_is_an_error_and_is_checked_only_once() {
 }
 
 #[test]
+fn small_maps_run_one_by_one_if_their_shared_kernel_is_miscompiled() {
+    in_child(
+        || miscompiling("s/broadcast = table.members.member..broadcast;//"),
+        || {
+            let device = Device::open("gpu").unwrap();
+            let x = Tensor::from_vec(vec![1.0f32, 2.0, 3.0], [3], &device).unwrap();
+            let parts = vec![x.narrow(0, 0, 1).and_then(|one| one.expand([3])).unwrap(); 4];
+            assert_eq!(Tensor::cat(&parts, 0).unwrap().to_vec::<f32>().unwrap(), [1.0; 12]);
+            assert_eq!(device.stats().launches, 4);
+        },
+    );
+}
+
+#[test]
 fn an_opencl_cpu_checks_nothing() {
     on_shim(&[], || {
         let x = Tensor::from_vec(vec![1.0f32, 2.0, 4.0], [3], &Device::open("opencl").unwrap()).unwrap();

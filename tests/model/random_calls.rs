@@ -24,6 +24,9 @@ const FUSING: &[&str] = &[
     "sorts",
     "linear",
 ];
+/// The cases whose work may share a launch or be a second output, and some that feed them.
+const SHARING: &[&str] =
+    &["views", "arithmetic", "linear", "rotations", "evaluations together", "long joins", "cache appends"];
 /// With stored f32 operands, the calls of one method share a few programs whatever their layouts.
 pub const STORED_F32: Scope<'static> = Scope { cases: &[], dtypes: &[DType::F32], pending: false, large: false };
 /// Nearly every call builds a program.
@@ -99,6 +102,7 @@ fn random_programs_match_the_model() {
             (0..1000).for_each(|seed| program(seed, 60, &device, Scope::EVERYTHING));
             assert_eq!(device.stats().bytes_in_use, 0);
             programs(600..1000, 60, Scope { cases: FUSING, ..Scope::EVERYTHING });
+            programs(0..300, 40, Scope { cases: SHARING, ..Scope::EVERYTHING });
             programs(0..8, 12, Scope { cases: FUSING, large: true, ..Scope::EVERYTHING });
         }
         (CpuStyle, false) => programs(0..1, 20, PENDING_F32),

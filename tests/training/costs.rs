@@ -34,13 +34,13 @@ fn check_step(mut optimizer: impl Optimizer, dtype: DType, device: &Device) -> R
         clip_grad_norm(&mut gradients, 1.0).map(drop)?;
         optimizer.set_learning_rate(0.01 / f64::from(step + 1));
         let ((), launches, bytes) = measure(device, || optimizer.step(&mut model, &gradients))?;
-        assert!(step == 0 || (launches, bytes) == (4, 0), "{launches} launches and {bytes} bytes in {dtype}");
+        assert!(step == 0 || (launches, bytes) == (1, 0), "{launches} launches and {bytes} bytes in {dtype}");
     }
     Ok(())
 }
 
 #[test]
-fn a_step_is_one_launch_for_each_parameter_and_in_place() {
+fn a_step_of_a_few_small_parameters_is_one_launch_and_in_place() {
     on_each_device(|device| {
         for dtype in [DType::F32, DType::BF16] {
             check_step(Sgd::new(0.1).momentum(0.9).nesterov(true).weight_decay(0.1), dtype, device)?;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{KernelStyle, Runtime, families};
 use crate::backend::{Backend, Counters};
 use crate::buffer::{Buffer, Pool};
-use crate::plan::Plan;
+use crate::plan::{Expression, Plan};
 use crate::{DeviceInfo, Result};
 
 impl Backend for Runtime {
@@ -23,6 +23,10 @@ impl Backend for Runtime {
 
     fn fuses(&self) -> bool {
         self.fuses
+    }
+
+    fn most_maps_in_a_launch(&self, expression: &Expression) -> Result<usize> {
+        families::multi_tensor::most_members(self, expression)
     }
 
     fn allocate(&self, bytes: usize) -> Result<Buffer> {

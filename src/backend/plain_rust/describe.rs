@@ -10,6 +10,7 @@ pub(super) fn describe(plan: &Plan<'_>) -> Work {
             let bytes = plan.fused.bytes_read().saturating_add(written.sum());
             (plan.fused.expression.name("map", true), bytes, plan.fused.flops())
         }
+        Plan::Maps(plan) => (plan.members[0].fused.expression.name("maps", true), plan.bytes(), plan.flops()),
         Plan::Reduce(plan) => {
             let family = format!("{:?}", plan.reduction).to_lowercase();
             (plan.fused.expression.name(&family, false), plan.fused.bytes_read(), plan.fused.flops())

@@ -24,7 +24,7 @@ use std::sync::Arc;
 
 use super::{Backend, Counters, Work};
 use crate::buffer::{Buffer, Pool};
-use crate::plan::Plan;
+use crate::plan::{Expression, Maps, Plan};
 use crate::{DeviceInfo, DeviceOptions, Result};
 use memory::{HostBlock, read, write};
 
@@ -66,6 +66,10 @@ impl Backend for PlainRust {
         self.fuses
     }
 
+    fn most_maps_in_a_launch(&self, _: &Expression) -> Result<usize> {
+        Ok(Maps::MAX_MEMBERS)
+    }
+
     fn allocate(&self, bytes: usize) -> Result<Buffer> {
         self.pool.take(bytes, |capacity| {
             let retry = || {
@@ -96,6 +100,7 @@ impl Backend for PlainRust {
         self.counters.launches.increment();
         match plan {
             Plan::Map(plan) => map::run(plan),
+            Plan::Maps(plan) => plan.members.iter().for_each(|member| member.with_exact_copies(|map| map::run(&map))),
             Plan::Reduce(plan) => reduce::run(plan),
             Plan::Gemm(plan) => {
                 match plan.product.blocks.filter(|_| plan.product.m <= quantized::FEW_ROWS) {

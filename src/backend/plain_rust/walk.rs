@@ -115,19 +115,15 @@ impl Walk {
     }
 
     pub fn runs(&self, elements: Range<usize>) -> Runs<'_> {
-        let mut indices = SmallVec::new();
-        let mut outer = elements.start;
-        for &Axis { size, .. } in &self.axes {
-            indices.push(outer % size);
-            outer /= size;
-        }
-        let distances = indices.iter().zip(&self.axes).map(|(&index, axis)| index as isize * axis.stride);
-        Runs {
-            axes: &self.axes,
-            position: self.offset.wrapping_add_signed(distances.sum()),
-            indices,
-            lanes: 0..elements.len(),
-        }
+        Runs::new(&self.axes, self.offset, elements)
+    }
+
+    /// If `elements` are whole pairs along an innermost axis of 2, as in `rope`: the runs of each pair's first element,
+    /// which are far longer than 2, and the distance to its second.
+    pub fn runs_of_pairs(&self, elements: &Range<usize>) -> Option<(Runs<'_>, isize)> {
+        let [Axis { size: 2, stride }, ref outer @ ..] = self.axes[..] else { return None };
+        let are_whole = !outer.is_empty() && elements.start.is_multiple_of(2) && elements.end.is_multiple_of(2);
+        are_whole.then(|| (Runs::new(outer, self.offset, elements.start / 2..elements.end / 2), stride))
     }
 }
 
@@ -138,6 +134,19 @@ pub(super) struct Runs<'a> {
     position: usize,
     /// The lanes that are left.
     lanes: Range<usize>,
+}
+
+impl Runs<'_> {
+    fn new(axes: &[Axis], offset: usize, elements: Range<usize>) -> Runs<'_> {
+        let mut indices = SmallVec::new();
+        let mut outer = elements.start;
+        for &Axis { size, .. } in axes {
+            indices.push(outer % size);
+            outer /= size;
+        }
+        let distances = indices.iter().zip(axes).map(|(&index, axis)| index as isize * axis.stride);
+        Runs { axes, position: offset.wrapping_add_signed(distances.sum()), indices, lanes: 0..elements.len() }
+    }
 }
 
 impl Iterator for Runs<'_> {

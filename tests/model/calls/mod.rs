@@ -16,6 +16,7 @@ mod signals;
 mod solvers;
 mod special;
 mod statistics;
+mod together;
 mod transfers;
 mod views;
 mod windows;
@@ -84,6 +85,9 @@ const CASES: &[Case] = &[
     ("pointwise losses", 1, learning::pointwise_loss),
     ("class losses", 1, learning::class_loss),
     ("labels", 1, learning::by_labels),
+    ("evaluations together", 1, together::evaluation),
+    ("long joins", 1, together::long_join),
+    ("cache appends", 2, together::cache_append),
     ("creation", 2, transfers::creation),
     ("reads", 3, transfers::read),
 ];

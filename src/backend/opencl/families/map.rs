@@ -99,7 +99,9 @@ fn arrange(fused: &Fused<'_>, layouts: &[&Layout], width: usize) -> Space {
     let mut rows = space::merge(layouts, order.into_iter());
     let wasteful =
         |columns: usize| columns < 4 * width && !columns.is_multiple_of(width) && output.numel() >= WORTH_SPECIALISING;
-    let mut taken = rows.len().min(1);
+    // The pairs of `rope` are worth whole vectors at any size, since decoding rotates only small tensors.
+    let swaps_pairs = rows.first().is_some_and(|axis| axis.size == 2 && axis.strides.contains(&-1));
+    let mut taken = rows.len().min(if swaps_pairs { 2 } else { 1 });
     while taken < rows.len() && wasteful(space::count(&rows[..taken])) {
         taken += 1;
     }
@@ -156,4 +158,27 @@ fn gpu_tiling(space: &Space, reads_transposed: bool, group_size: usize) -> Tilin
     };
     let across = suited.min(vectors.next_power_of_two()).max(group_size / rows.next_power_of_two()).min(group_size);
     Tiling { rows: group_size / across, vectors: across, across, group_size }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::plan::Expression;
+
+    #[test]
+    fn rope_of_neighbours_fills_its_vectors_and_gathers_nothing() {
+        // One token's queries: 8 heads of 32 pairs.
+        let x = Layout::contiguous(&[8, 32, 2]);
+        let swapped = x.clone().narrow(2, 1, 2, -1);
+        let cosines = Layout::contiguous(&[32, 1]).broadcast_to(&x.shape);
+        let fused = Fused { expression: &Expression::default(), shape: &x.shape, inputs: &[], scalars: &[] };
+        for width in [4, 16] {
+            let space = arrange(&fused, &[&swapped, &cosines, &x], width);
+            assert_eq!(
+                [0, 1, 2].map(|operand| space.access(operand)),
+                [Access::Swapped, Access::Doubled, Access::Dense]
+            );
+            assert_eq!(space.row_count() * space.vector_count() * width, x.numel());
+        }
+    }
 }

@@ -10,6 +10,7 @@ mod indexed;
 mod linalg;
 mod map;
 mod max_pool;
+pub(super) mod multi_tensor;
 mod normalize;
 mod quantized;
 mod reduce;
@@ -25,6 +26,7 @@ use crate::plan::Plan;
 pub(super) fn run(runtime: &Runtime, plan: &Plan<'_>) -> Result<()> {
     match plan {
         Plan::Map(plan) => map::run(runtime, plan),
+        Plan::Maps(plan) => multi_tensor::run(runtime, plan),
         Plan::Reduce(plan) => reduce::run(runtime, plan),
         Plan::Gemm(plan) => gemm::run(runtime, plan),
         Plan::Attention(plan) => attention::run(runtime, plan),

@@ -8,7 +8,7 @@ use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
 use super::lanes::{Convert, Lane, with_lane};
 use super::memory::{Reading, read};
-use super::walk::Walk;
+use super::walk::{Run, Walk};
 use crate::DType;
 use crate::dtype::with_element;
 use crate::layout::Layout;
@@ -224,6 +224,10 @@ impl<'a> Interpreter<'a> {
 }
 
 fn load<E: Convert>(memory: &[E::Stored], walk: &Walk, elements: Range<usize>, lanes: &mut [E::Lane]) {
+    if let Some((runs, distance)) = walk.runs_of_pairs(&elements) {
+        let (pairs, _) = lanes.as_chunks_mut();
+        return runs.for_each(|run| load_pairs::<E>(memory, &run, distance, &mut pairs[run.lanes.clone()]));
+    }
     if let Some((repeats, stride)) = walk.few_repeats() {
         let mut position = walk.position(elements.start);
         let mut left = repeats - elements.start % repeats;
@@ -242,6 +246,20 @@ fn load<E: Convert>(memory: &[E::Stored], walk: &Walk, elements: Range<usize>, l
             _ => lanes.iter_mut().zip(run.positions()).for_each(|(lane, position)| *lane = E::widen(memory[position])),
         }
     });
+}
+
+/// `run` gives each pair's first element, and its second lies `distance` further on.
+fn load_pairs<E: Convert>(memory: &[E::Stored], run: &Run, distance: isize, pairs: &mut [[E::Lane; 2]]) {
+    match (distance, run.stride) {
+        (-1, 2) => {
+            let (stored, _) = memory[run.position - 1..].as_chunks();
+            pairs.iter_mut().zip(stored).for_each(|(pair, &[a, b])| *pair = [E::widen(b), E::widen(a)]);
+        }
+        (0, 1) => pairs.iter_mut().zip(&memory[run.position..]).for_each(|(pair, &a)| *pair = [E::widen(a); 2]),
+        _ => pairs.iter_mut().zip(run.positions()).for_each(|(pair, first)| {
+            *pair = [E::widen(memory[first]), E::widen(memory[first.wrapping_add_signed(distance)])];
+        }),
+    }
 }
 
 /// How far each lane of a load under padding moves, as i32 or i64.
@@ -270,6 +288,13 @@ fn load_moved<E: Convert>(
 
 /// Fills `lanes` with the elements' positions.
 fn positions(walk: &Walk, elements: Range<usize>, lanes: &mut [i64]) {
+    if let Some((runs, distance)) = walk.runs_of_pairs(&elements) {
+        let (pairs, _) = lanes.as_chunks_mut();
+        return runs.for_each(|run| {
+            let pairs = pairs[run.lanes.clone()].iter_mut().zip(run.positions());
+            pairs.for_each(|(pair, first)| *pair = [first as i64, first.wrapping_add_signed(distance) as i64]);
+        });
+    }
     walk.runs(elements).for_each(|run| {
         let lanes = &mut lanes[run.lanes.clone()];
         lanes.iter_mut().zip(run.positions()).for_each(|(lane, position)| *lane = position as i64);

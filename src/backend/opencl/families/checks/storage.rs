@@ -1,12 +1,13 @@
-//! The checks of the kernels that only select or move elements: max pools, transposing copies and the expansion of
-//! quantised weights.
+//! The checks of the kernels that only select or move elements: max pools, transposing and multi-tensor copies, and
+//! the expansion of quantised weights.
 
 use bytemuck::cast_slice;
 
 use super::{Side, Tolerance, compare, judge, once, small_numbers};
 use crate::backend::Backend;
 use crate::backend::opencl::Runtime;
-use crate::plan::{Expand, Map, MaxPool, Packed, Plan, Rows, Unpool, Window, WindowAxis};
+use crate::layout::Layout;
+use crate::plan::{Expand, Fused, Input, Map, Maps, MaxPool, Packed, Plan, Rows, Strided, Unpool, Window, WindowAxis};
 use crate::quantization::SLICE;
 use crate::{DType, Quantization, Result};
 
@@ -62,6 +63,36 @@ pub(crate) fn transpose(runtime: &Runtime, dtype: DType, least: usize) -> Result
             side.read(&[&copy])
         })
     })
+}
+
+/// Multi-tensor apply, by copies into one array. The parts end inside a vector and a tile, and one is broadcast.
+pub(crate) fn multi_tensor(runtime: &Runtime) -> Result<()> {
+    const LENGTHS: [usize; 4] = [3, 2050, 1, 37];
+    let copy_parts = |side: &Side<'_>| {
+        let total = LENGTHS.iter().sum();
+        let source = side.numbers(&[total], DType::F32, 0)?;
+        let joined = side.blank(&[total], DType::F32)?;
+        let whole = Layout::contiguous(&[total]);
+        let mut start = 0;
+        let mut read = Vec::new();
+        let mut written = Vec::new();
+        for (len, stride) in LENGTHS.into_iter().zip([1, 1, 1, 0]) {
+            read.push(whole.clone().narrow(0, total - start - len, len, stride));
+            written.push([Strided { layout: whole.clone().narrow(0, start, len, 1), ..joined.strided() }]);
+            start += len;
+        }
+        let input = |layout| [Input { buffer: Some(&source.buffer), dtype: DType::F32, layout }];
+        let inputs = Vec::from_iter(read.iter().map(input));
+        source.as_fused(|copy| {
+            let members = Vec::from_iter(inputs.iter().zip(&written).map(|(inputs, outputs)| Map {
+                fused: Fused { shape: &inputs[0].layout.shape, inputs, ..copy },
+                outputs,
+            }));
+            side.run(Plan::Maps(Maps { members: &members }))
+        })?;
+        side.read(&[&joined])
+    };
+    once(runtime, "multi-tensor apply", (), || compare(runtime, "multi-tensor apply", Tolerance::EXACT, copy_parts))
 }
 
 /// A whole panel of rows and a narrow one, of several blocks. The answer does not pass through the packed form.
