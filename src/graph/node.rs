@@ -187,6 +187,8 @@ impl Node {
 
     /// Makes this node pending. The caller has given it a recipe.
     pub(super) fn take_buffer(&self) -> Option<Arc<Buffer>> {
+        // A barrier was meant for the old recipe.
+        self.is_fusion_barrier.store(false, Relaxed);
         self.is_stored.store(false, Release);
         lock(&self.buffer).take()
     }
