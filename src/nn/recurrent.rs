@@ -2,11 +2,8 @@
 
 use super::{Linear, uniform};
 use crate::error::bail;
+use crate::plan::Cell;
 use crate::{Device, Listing, Parameters, Result, Rng, Tensor, parameters};
-
-/// The outputs of this many steps are stacked at a time. A handle for every step could take far more memory than its
-/// values.
-const STEPS_PER_STACK: usize = 1024;
 
 /// The options of [`Lstm`] and [`Gru`]. The default is PyTorch's: one layer with biases, forwards, with time first.
 #[doc(alias = "RNN")]
@@ -17,11 +14,12 @@ pub struct Recurrent {
     directions: usize,
     batch_first: bool,
     bias: bool,
+    dropout: f64,
 }
 
 impl Default for Recurrent {
     fn default() -> Recurrent {
-        Recurrent { layers: 1, directions: 1, batch_first: false, bias: true }
+        Recurrent { layers: 1, directions: 1, batch_first: false, bias: true, dropout: 0.0 }
     }
 }
 
@@ -44,6 +42,11 @@ impl Recurrent {
     /// Whether there are biases.
     pub fn bias(self, bias: bool) -> Recurrent {
         Recurrent { bias, ..self }
+    }
+
+    /// The probability of dropout on the outputs of each layer but the last. Only `forward_training` applies it.
+    pub fn dropout(self, dropout: f64) -> Recurrent {
+        Recurrent { dropout, ..self }
     }
 }
 
@@ -70,7 +73,7 @@ parameters!(Lstm { cells as "" });
 impl Lstm {
     /// Every parameter is uniform within `1 / sqrt(hidden)` of zero.
     pub fn new(inputs: usize, hidden: usize, options: Recurrent, rng: &mut Rng, device: &Device) -> Result<Lstm> {
-        Cells::new("Lstm::new", [inputs, hidden, 4], options, rng, device).map(|cells| Lstm { cells })
+        Cells::new("Lstm::new", Cell::Lstm, [inputs, hidden], options, rng, device).map(|cells| Lstm { cells })
     }
 
     /// Runs the network over `[time, batch, inputs]`. Returns the last layer's outputs, `[time, batch, directions *
@@ -79,14 +82,20 @@ impl Lstm {
     /// A state is the hidden state and the cell state, each `[layers * directions, batch, hidden]`. `None` stands for
     /// zeros. The batch axis may be left out of all of these.
     pub fn forward(&self, x: &Tensor, state: Option<&(Tensor, Tensor)>) -> Result<(Tensor, (Tensor, Tensor))> {
-        let state = state.map(|(output, cell)| [output, cell]);
-        let (outputs, state) =
-            self.cells.run("Lstm::forward", x, state, |input_gates, hidden_projection, [output, cell]| {
-                let gates = hidden_projection.forward(&output)?.try_add(input_gates)?;
-                let [input_gate, forget_gate, candidate, output_gate] = split_gates(&gates)?;
-                let cell = forget_gate.sigmoid() * cell + input_gate.sigmoid() * candidate.tanh();
-                Ok([output_gate.sigmoid() * cell.tanh(), cell])
-            })?;
+        let state = state.map(|(hidden, cell)| [hidden, cell]);
+        let (outputs, state) = self.cells.run("Lstm::forward", x, state, None)?;
+        Ok((outputs, state.into()))
+    }
+
+    /// [`forward`](Self::forward), with [`Recurrent::dropout`] between the layers.
+    pub fn forward_training(
+        &self,
+        x: &Tensor,
+        state: Option<&(Tensor, Tensor)>,
+        rng: &mut Rng,
+    ) -> Result<(Tensor, (Tensor, Tensor))> {
+        let state = state.map(|(hidden, cell)| [hidden, cell]);
+        let (outputs, state) = self.cells.run("Lstm::forward_training", x, state, Some(rng))?;
         Ok((outputs, state.into()))
     }
 }
@@ -101,19 +110,18 @@ parameters!(Gru { cells as "" });
 impl Gru {
     /// Every parameter is uniform within `1 / sqrt(hidden)` of zero.
     pub fn new(inputs: usize, hidden: usize, options: Recurrent, rng: &mut Rng, device: &Device) -> Result<Gru> {
-        Cells::new("Gru::new", [inputs, hidden, 3], options, rng, device).map(|cells| Gru { cells })
+        Cells::new("Gru::new", Cell::Gru, [inputs, hidden], options, rng, device).map(|cells| Gru { cells })
     }
 
     /// The outputs and the last state, as [`Lstm::forward`] gives them.
     pub fn forward(&self, x: &Tensor, state: Option<&Tensor>) -> Result<(Tensor, Tensor)> {
-        let state = state.map(|state| [state]);
-        let (outputs, [state]) =
-            self.cells.run("Gru::forward", x, state, |input_gates, hidden_projection, [output]| {
-                let [reset, update, candidate] = split_gates(input_gates)?;
-                let recurrent = split_gates::<3>(&hidden_projection.forward(&output)?)?;
-                let candidate = (candidate + (reset + &recurrent[0]).sigmoid() * &recurrent[2]).tanh();
-                Ok([(update + &recurrent[1]).sigmoid() * (output - &candidate) + candidate])
-            })?;
+        let (outputs, [state]) = self.cells.run("Gru::forward", x, state.map(|state| [state]), None)?;
+        Ok((outputs, state))
+    }
+
+    /// [`forward`](Self::forward), with [`Recurrent::dropout`] between the layers.
+    pub fn forward_training(&self, x: &Tensor, state: Option<&Tensor>, rng: &mut Rng) -> Result<(Tensor, Tensor)> {
+        let (outputs, [state]) = self.cells.run("Gru::forward_training", x, state.map(|state| [state]), Some(rng))?;
         Ok((outputs, state))
     }
 }
@@ -136,14 +144,10 @@ macro_rules! with_open_cells {
 }
 with_open_cells!(Lstm: "input, forget, cell and output", Gru: "reset, update and new");
 
-fn split_gates<const N: usize>(gates: &Tensor) -> Result<[Tensor; N]> {
-    gates.eval()?;
-    Ok(gates.split([gates.size(-1)? / N; N], -1)?.try_into().expect("there is a part for each size"))
-}
-
 /// For each layer and direction, the input-to-hidden and the hidden-to-hidden projection.
 #[derive(Debug, Clone)]
 struct Cells {
+    kind: Cell,
     projections: Vec<[Linear; 2]>,
     options: Recurrent,
 }
@@ -179,7 +183,8 @@ impl Parameters for Cells {
 impl Cells {
     fn new(
         op: &'static str,
-        [inputs, hidden, gates]: [usize; 3],
+        kind: Cell,
+        [inputs, hidden]: [usize; 2],
         options: Recurrent,
         rng: &mut Rng,
         device: &Device,
@@ -187,7 +192,10 @@ impl Cells {
         if hidden == 0 || options.layers == 0 {
             bail!(InvalidArgument, op, "needs at least one layer and one unit, not {} of {hidden}", options.layers);
         }
-        let rows = hidden.saturating_mul(gates);
+        if !(0.0..=1.0).contains(&options.dropout) {
+            bail!(InvalidArgument, op, "the probability of dropout, {}, is not between 0 and 1", options.dropout);
+        }
+        let rows = hidden.saturating_mul(kind.gates());
         let mut projection = |columns: usize| -> Result<Linear> {
             let weight = uniform(&[rows, columns], hidden, rng, device)?;
             Ok(Linear { weight, bias: options.bias.then(|| uniform(&[rows], hidden, rng, device)).transpose()? })
@@ -197,68 +205,82 @@ impl Cells {
             Ok([projection(width)?, projection(hidden)?])
         };
         Ok(Cells {
+            kind,
             projections: (0..options.layers.saturating_mul(options.directions)).map(cell).collect::<Result<_>>()?,
             options,
         })
     }
 
-    /// Runs every layer and direction. `step` computes the next state from one time step's projected input, the
-    /// hidden-to-hidden projection and the state. The first tensor of a state is also the output.
+    /// Runs every layer and direction, with dropout if there is a generator. A state is `N` tensors.
     fn run<const N: usize>(
         &self,
         op: &'static str,
         x: &Tensor,
         given: Option<[&Tensor; N]>,
-        step: impl Fn(&Tensor, &Linear, [Tensor; N]) -> Result<[Tensor; N]>,
+        rng: Option<&mut Rng>,
     ) -> Result<(Tensor, [Tensor; N])> {
+        let state_shape = self.check(op, x, given.as_ref().map_or(&[], |given| given))?;
+        let is_batched = x.ndim() == 3;
+        let with_batch = |tensor: &Tensor| if is_batched { Ok(tensor.clone()) } else { tensor.unsqueeze(1) };
+        let swaps_axes = is_batched && self.options.batch_first;
+        let mut layer = if swaps_axes { x.transpose(0, 1)? } else { with_batch(x)? };
+        let first_states = given.iter().flatten().map(|part| with_batch(part)).collect::<Result<Vec<_>>>()?;
+
+        // A failed call leaves the caller's generator as it was.
+        let mut draws = rng.as_deref().cloned();
+        let mut last_states = Vec::new();
+        for (depth, cells) in self.projections.chunks(self.options.directions).enumerate() {
+            if let Some(draws) = draws.as_mut().filter(|_| depth > 0) {
+                layer = draws.dropout(&layer, self.options.dropout)?;
+            }
+            let mut directions = Vec::new();
+            for (direction, projections) in cells.iter().enumerate() {
+                let in_direction =
+                    |sequence: &Tensor| if direction == 0 { Ok(sequence.clone()) } else { sequence.flip(0) };
+                let weights = projections.each_ref().map(|projection| &projection.weight);
+                let biases = projections.each_ref().map(|projection| projection.bias.as_ref());
+                let first = Vec::from_iter(first_states.iter().map(|part| part.select_unchecked(0, last_states.len())));
+                let first = <&[Tensor; N]>::try_from(&first[..]).ok().map(<[_; N]>::each_ref);
+                let (outputs, last) = in_direction(&layer)?.recurrent(op, self.kind, weights, biases, first)?;
+                directions.push(in_direction(&outputs)?);
+                // A view would keep this layer's outputs alive.
+                last_states.push(if self.options.layers > 1 { last.map(|part| part.copy()) } else { last });
+            }
+            layer = if directions.len() == 1 { directions.remove(0) } else { Tensor::cat(&directions, -1)? };
+        }
+
+        let stacked = |part: usize| {
+            Tensor::stack(&Vec::from_iter(last_states.iter().map(|state| &state[part])), 0)?.reshape(&state_shape)
+        };
+        let last = (0..N).map(stacked).collect::<Result<Vec<_>>>()?.try_into().expect("there are N parts");
+        let outputs = match (is_batched, swaps_axes) {
+            (false, _) => layer.select(1, 0)?,
+            (true, true) => layer.transpose(0, 1)?,
+            (true, false) => layer,
+        };
+        if let Some((rng, draws)) = rng.zip(draws) {
+            *rng = draws;
+        }
+        Ok((outputs, last))
+    }
+
+    /// Checks an input and the parts of its first state. Returns the shape of each part of a state.
+    fn check(&self, op: &'static str, x: &Tensor, state: &[&Tensor]) -> Result<Vec<usize>> {
         let [inputs, hidden] =
             self.projections[0].each_ref().map(|projection| projection.weight.shape().last().copied().unwrap_or(0));
-        let is_batch_first = self.options.batch_first && x.ndim() == 3;
-        let mut layer = if is_batch_first { x.transpose(0, 1)? } else { x.clone() };
-        let (steps, batch) = match *layer.shape() {
-            [steps @ (1..), ref batch @ .., width] if batch.len() < 2 && width == inputs => (steps, batch.to_vec()),
+        let shape = match (x.shape(), self.options.batch_first) {
+            (&[(1..), width], _) if width == inputs => vec![self.projections.len(), hidden],
+            (&[(1..), batch, width], false) | (&[batch, (1..), width], true) if width == inputs => {
+                vec![self.projections.len(), batch, hidden]
+            }
             _ => bail!(Shape, op, "needs at least one moment of {inputs} inputs, in 2 or 3 axes, not {:?}", x.shape()),
         };
-        let shape = [&[self.projections.len()], &batch[..], &[hidden]].concat();
-        let zeros = Tensor::zeros(&shape, x.dtype(), x.device())?;
-        let first = given.unwrap_or([&zeros; N]);
-        for part in first {
+        for part in state {
             x.same_device(op, part)?;
             if part.shape() != shape {
                 bail!(Shape, op, "the state is {:?}, but the input {:?} needs {shape:?}", part.shape(), x.shape());
             }
         }
-        if batch.contains(&0) && steps > 1 {
-            // With an empty batch, one step gives the shapes, however long the sequence is.
-            let time_axis = usize::from(is_batch_first);
-            let (outputs, last) = self.run(op, &x.narrow(time_axis, 0, 1)?, given, step)?;
-            return Ok((outputs.expand([&x.shape()[..2], &outputs.shape()[2..]].concat())?, last));
-        }
-        let mut last = Vec::new();
-        for cells in self.projections.chunks(self.options.directions) {
-            let mut directions = Vec::new();
-            for (direction, [input_projection, hidden_projection]) in cells.iter().enumerate() {
-                let all_input_gates = input_projection.forward(&layer)?;
-                let mut blocks = Vec::new();
-                let mut state = first.map(|part| part.viewed(|layout| layout.select(0, last.len())).cast(x.dtype()));
-                for block in (0..steps).step_by(STEPS_PER_STACK) {
-                    let mut outputs = Vec::new();
-                    for done in block..steps.min(block + STEPS_PER_STACK) {
-                        let time = if direction == 0 { done } else { steps - 1 - done };
-                        state = step(&all_input_gates.select(0, time)?, hidden_projection, state)?;
-                        crate::eval(&state)?;
-                        outputs.push(state[0].clone());
-                    }
-                    blocks.push(Tensor::stack(&outputs, 0)?);
-                }
-                let outputs = if blocks.len() == 1 { blocks.remove(0) } else { Tensor::cat(&blocks, 0)? };
-                directions.push(if direction == 0 { outputs } else { outputs.flip(0)? });
-                last.push(state);
-            }
-            layer = if directions.len() == 1 { directions.remove(0) } else { Tensor::cat(&directions, -1)? };
-        }
-        let stacked = |part: usize| Tensor::stack(&Vec::from_iter(last.iter().map(|state| &state[part])), 0);
-        let last = (0..N).map(stacked).collect::<Result<Vec<_>>>()?.try_into().expect("there are N parts");
-        Ok((if is_batch_first { layer.transpose(0, 1)? } else { layer }, last))
+        Ok(shape)
     }
 }

@@ -17,6 +17,7 @@ mod row;
 mod special;
 mod table;
 
+pub(crate) use activations::Activations;
 pub(crate) use formula::{Formula, Term, Variable};
 pub(crate) use philox::random_words;
 pub(crate) use row::{Bound, DTypeRule, Outcome, Row, Runner};

@@ -9,6 +9,7 @@
 //! | `gemm`, `attention` | Matrix products with their epilogues, and fused attention. |
 //! | `window` | The sliding window of convolutions and pools, and max pooling. |
 //! | `indexed` | Gather, scatter, scatter-add and stream compaction. |
+//! | `recurrence` | The time steps of an LSTM or a GRU. |
 //! | `quantized` | Dequantisation. |
 //! | `fourier`, `linalg` | FFTs, and the kernels of matrix factorisations. |
 
@@ -21,6 +22,7 @@ mod linalg;
 mod multi_tensor;
 mod normalize;
 mod quantized;
+mod recurrence;
 mod reduce;
 mod scan;
 mod short_axis;
@@ -35,6 +37,7 @@ pub(crate) use linalg::{Factor, Stage};
 pub(crate) use multi_tensor::Maps;
 pub(crate) use normalize::{Normalization, Normalize};
 pub(crate) use quantized::{Expand, Packed, Rows};
+pub(crate) use recurrence::{Cell, HiddenProduct, Pass, Recurrence};
 pub(crate) use reduce::{Reduce, Reduction, SquaringRange};
 pub(crate) use scan::{Running, Scan};
 pub(crate) use sort::{Keys, Sort};
@@ -64,6 +67,7 @@ pub(crate) enum Plan<'a> {
     MaxPool(MaxPool<'a>),
     Unpool(Unpool<'a>),
     Expand(Expand<'a>),
+    Recurrence(Recurrence<'a>),
 }
 
 /// Elements of a buffer, as a layout picks them.

@@ -18,6 +18,8 @@
 //! | `normalize`, `channel_norms` | Softmax, layer norm and RMS norm; batch norm and group norm. |
 //! | `matmul`, `linear`, `quantized`, `attention/` | Matrix products. |
 //! | `convolve/`, `max_pool`, `nhwc` | Convolutions and pooling, and the layout of their images. |
+//! | `recurrence/` | LSTM and GRU. |
+//! | `weight_order` | Weights in the order that a convolution's or a recurrence's kernel reads. |
 //! | `indices`, `gather`, `scatter`, `scatter_add`, `nonzero`, `bounds` | Indexing. |
 //! | `cat` | `cat`, `stack` and `repeat`. |
 //! | `fourier`, `linalg/` | FFTs; matrix factorisations. |
@@ -45,6 +47,7 @@ mod nonzero;
 mod normalize;
 mod pad;
 mod quantized;
+mod recurrence;
 mod reduce;
 mod scan;
 mod scatter;
@@ -55,13 +58,14 @@ mod storage;
 mod transfer;
 mod view;
 mod vjp;
+mod weight_order;
 mod write;
 
 pub(crate) use crate::graph::Bounds;
 pub(crate) use attention::{AttentionOperands, attend};
 pub(crate) use cat::{cat, cat_columns, repeat, stack};
 pub(crate) use channel_norms::{ChannelNorm, channel_norm};
-pub(crate) use convolve::{ConvGeometry, Reuse, conv_transpose, convolve};
+pub(crate) use convolve::{ConvGeometry, conv_transpose, convolve};
 pub(crate) use elementwise::{Input, apply};
 pub(crate) use fourier::Transform;
 pub(crate) use gather::gather;
@@ -76,6 +80,7 @@ pub(crate) use nonzero::flat_nonzero;
 pub(crate) use normalize::normalize;
 pub(crate) use pad::pad;
 pub(crate) use quantized::{MOST_QUANTIZED_COLUMNS, Quantized};
+pub(crate) use recurrence::{Projection, RecurrentLayer};
 pub(crate) use reduce::{ReducedAxes, reduce};
 pub(crate) use scan::{cummax, cumprod, cumsum};
 pub(crate) use scatter::{scatter, scatter_to_positions};
@@ -85,4 +90,5 @@ pub use storage::eval;
 pub(crate) use storage::eval_each;
 pub(crate) use transfer::{download, transfer, upload};
 pub(crate) use vjp::{InputGradients, Tape};
+pub(crate) use weight_order::Reuse;
 pub(crate) use write::{assign, assign_both};

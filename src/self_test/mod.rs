@@ -38,6 +38,7 @@ const GROUPS: &[Group] = &[
     ("quantised weights", quantized::all),
     ("convolutions and pools", networks::convolutions_and_pools),
     ("attention", networks::attention),
+    ("recurrent layers", networks::recurrent_layers),
     ("softmax and norms", rows::softmax_and_norms),
     ("scans and sorts", rows::scans_and_sorts),
     ("Fourier transforms", numerics::transforms),

@@ -1,7 +1,9 @@
-//! Convolutions, pools and attention, with each kernel that they have.
+//! Convolutions, pools, attention and recurrent layers, with each kernel that they have.
 
 use super::checker::{Checker, Tolerance};
 use super::products::whole;
+use crate::plan::Cell;
+use crate::primitives::{Projection, RecurrentLayer};
 use crate::{Attention, Conv, DType, Device, Pool, Result, Tensor, primitives};
 
 /// Images or weights with their channels last, which the kernels read where they lie.
@@ -60,6 +62,32 @@ pub(super) fn attention(checker: &mut Checker) {
                 options,
             )?;
             Ok(vec![("scaled_dot_product_attention".into(), Tolerance::Beside(1.0), mixed)])
+        });
+    }
+}
+
+/// The first size runs in the persistent kernel. The second has too many units for it, and so a GEMM in each step.
+pub(super) fn recurrent_layers(checker: &mut Checker) {
+    let sizes = [checker.size(67, 5), checker.size(260, 9)];
+    for (cell, hidden) in [Cell::Lstm, Cell::Gru].into_iter().flat_map(|cell| sizes.map(|hidden| (cell, hidden))) {
+        checker.compare(&format!("{} of {hidden} units:", cell.name()), |device| {
+            let host = &Device::cpu();
+            let scaled = |shape: &[usize], scale: f64, seed: u64| {
+                (whole(shape, DType::F32, seed, host)? * scale).to_device(device)
+            };
+            let rows = cell.gates() * hidden;
+            let input_projection = Projection { weight: scaled(&[rows, 3], 0.1, 1)?, bias: None };
+            let weight = scaled(&[rows, hidden], 0.1 / (hidden as f64).sqrt(), 2)?;
+            let hidden_projection = Projection { weight, bias: Some(scaled(&[rows], 0.1, 3)?) };
+            let first_state = vec![scaled(&[2, hidden], 0.2, 4)?; cell.states()];
+            let mut input = scaled(&[3, 2, 3], 0.5, 5)?;
+            let tape = primitives::Tape::watching(&mut [&mut input]);
+            let states = RecurrentLayer { cell, input, input_projection, hidden_projection, first_state }.run()?;
+            let gradient = tape.backward(states.track(), scaled(states.shape(), 0.2, 6)?)?.remove(0);
+            Ok(vec![
+                ("the states".into(), Tolerance::Beside(4.0), states),
+                ("the input's gradient".into(), Tolerance::Beside(16.0), gradient.expect("the states depend on it")),
+            ])
         });
     }
 }

@@ -37,6 +37,8 @@ fn each_family(checker: &mut Checker) {
             .to_device(device)?;
         let heads = whole(&[3, 6, 8], 8, device)?;
         let weight = super::quantized::blocks([50, 32], Quantization::Q8_0, device)?;
+        let gates = (whole(&[9, 3], 12, &Device::cpu())? * 0.1).to_device(device)?;
+        let (recurrent, _) = whole(&[2, 4, 3], 13, device)?.gru([&gates, &gates], [None, None], None)?;
         Ok(vec![
             ("+=".into(), Tolerance::Exact, added),
             ("cat of small parts".into(), Tolerance::Exact, Tensor::cat(&x.chunk(7, 0)?, 0)?),
@@ -53,6 +55,7 @@ fn each_family(checker: &mut Checker) {
                 heads.scaled_dot_product_attention(&heads, &heads, Attention::default())?,
             ),
             ("quantised linear".into(), Tolerance::Beside(10.0), whole(&[1, 32], 9, device)?.linear(&weight, None)?),
+            ("gru".into(), Tolerance::Beside(1.0), recurrent),
             ("rfft".into(), Tolerance::Beside(100.0), x.rfft(1)?.re),
             ("solve".into(), Tolerance::Beside(1.0), systems.solve(&whole(&[count, 3], 11, device)?)?),
             ("eigvalsh".into(), Tolerance::Beside(16.0), systems.eigvalsh()?),

@@ -5,6 +5,7 @@ mod host_memory;
 mod linear;
 mod llama;
 mod networks;
+mod recurrent;
 mod small_tensors;
 mod training;
 mod views;

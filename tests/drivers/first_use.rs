@@ -49,6 +49,14 @@ const GROUPS: [&[Fault]; 3] = [
         },
         Fault { op: "max_pool", edit: "s/sum += CHOOSE/sum = CHOOSE/", call: |x| x.max_pool1d(Pool::new(2)) },
         Fault {
+            op: "lstm",
+            edit: "s/hidden_states.step & 1./hidden_states[0]/",
+            call: |x| {
+                let weight = x.reshape([16, 1])?.narrow(0, 0, 4)?;
+                Ok(x.reshape([8, 2, 1])?.lstm([&weight, &weight], [None, None], None)?.0)
+            },
+        },
+        Fault {
             op: "substitute",
             edit: "s/k < top; k++/k < min(top, 8u); k++/",
             call: |x| x.solve_triangular(x, Triangle::Lower),

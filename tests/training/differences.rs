@@ -212,6 +212,17 @@ const CALLS: &[(&str, Call)] = &[
         x.scaled_dot_product_attention(&keys, &values, options)
     }),
     ("rope", |p, x| p.other(&[x.size(0)?, 4])?.rope(&p.other(&[2])?, &p.other(&[x.size(0)?, 1])?, p.random.pick(&[Pairs::Halves, Pairs::Neighbours]))),
+    ("recurrent layers", |p, x| {
+        let x = x.reshape([x.size(0)?, 1, INFER])?;
+        let rows = p.random.pick(&[6, 8]);
+        let weights = [&p.other(&[rows, x.size(2)?])?.tanh(), &p.other(&[rows, 2])?.tanh()];
+        let biases = [None, Some(&p.other(&[rows])?)];
+        let state = &p.other(&[1, 2])?;
+        match rows {
+            6 => x.gru(weights, biases, Some(state)).map(|(outputs, last)| outputs * last),
+            _ => x.lstm(weights, biases, Some((state, &state.sin()))).map(|(outputs, last)| outputs * last.1),
+        }
+    }),
     ("checkpoint", |p, x| checkpoint(&(p.broadcasting(x.shape())?, x), |(a, b)| (a * b).atan().cumsum(0))),
 ];
 

@@ -12,6 +12,7 @@ mod loading;
 mod networks;
 mod optimizers;
 mod parameters;
+mod recurrent;
 mod resuming;
 mod running_state;
 mod sampling;

@@ -29,6 +29,7 @@ pub(super) fn describe(plan: &Plan<'_>) -> Work {
         Plan::MaxPool(plan) => ("max_pool".into(), plan.input.bytes(), 0),
         Plan::Unpool(plan) => ("unpool".into(), plan.window.pixels() * plan.window.channels * plan.dtype.size(), 0),
         Plan::Expand(plan) => (format!("expand({})", plan.part.format), plan.bytes(), 0),
+        Plan::Recurrence(plan) => (format!("{}({})", plan.cell.name(), plan.dtype), plan.bytes(), plan.flops()),
         Plan::Attention(plan) => (format!("attention({})", plan.queries.dtype), plan.bytes(), plan.flops()),
         Plan::Gemm(plan) => {
             let name = if plan.product.windowed.is_some() { "conv" } else { "gemm" };

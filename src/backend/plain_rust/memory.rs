@@ -1,6 +1,7 @@
 //! Host memory behind a buffer.
 //!
-//! The lock is never contended: only an unshared buffer is written. It is what lets safe code write through `&Buffer`.
+//! Only an unshared buffer is written, so at most the tasks of one plan contend for the lock. It is what lets safe code
+//! write through `&Buffer`.
 
 use std::sync::{PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 

@@ -14,6 +14,7 @@ mod max_pool;
 mod memory;
 mod normalize;
 mod quantized;
+mod recurrence;
 mod reduce;
 mod scan;
 mod sort;
@@ -121,6 +122,7 @@ impl Backend for PlainRust {
             Plan::Factor(plan) => linalg::run(plan)?,
             Plan::MaxPool(plan) => max_pool::run(plan)?,
             Plan::Unpool(plan) => max_pool::unpool(plan)?,
+            Plan::Recurrence(plan) => recurrence::run(plan)?,
             Plan::Expand(plan) => quantized::expand(plan),
         }
         Ok(())

@@ -4,13 +4,13 @@
 
 use super::ConvGeometry;
 use super::implicit_gemm::{bias_matrix, matrix, pending_contiguous, row_major, weight_shape, windowed_product};
-use super::weights::{Reuse, contiguous_weight};
 use crate::Result;
 use crate::layout::{Layout, Shape};
 use crate::plan::gemm::{BatchAxis, Matrix, Windowed};
 use crate::plan::{MOST_POSITIONS, Window, Wrap};
 use crate::primitives::linear::pending_product;
 use crate::primitives::nhwc::Slide;
+use crate::primitives::weight_order::{Reuse, contiguous_weight};
 use crate::primitives::{Tensor, cat, pad};
 
 /// Fewer channels than this would leave a vector mostly empty, so it is filled with neighbouring positions instead.

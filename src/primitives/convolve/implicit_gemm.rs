@@ -5,12 +5,12 @@
 use smallvec::smallvec;
 
 use super::ConvGeometry;
-use super::weights::{Reuse, contiguous_weight};
 use crate::Result;
 use crate::layout::{Layout, Shape};
 use crate::plan::gemm::{BatchAxis, Matrix, Product, Windowed};
 use crate::plan::{Window, Wrap};
 use crate::primitives::linear::pending_product;
+use crate::primitives::weight_order::{Reuse, contiguous_weight};
 use crate::primitives::{Tensor, pad};
 
 /// A GPU's matrix units read this many halves at a time.

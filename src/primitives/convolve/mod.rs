@@ -11,7 +11,6 @@
 //! | `depthwise` | The same two, where each channel has a filter of its own. |
 //! | `transposed` | The transposed convolution, as forward ones. |
 //! | `overlap_add` | The transposed convolution, where the filter is far longer than the input. |
-//! | `weights` | The copy of a weight in the order that a kernel reads. |
 //!
 //! Those files record nothing on a tape. The VJPs are attached here.
 
@@ -19,13 +18,10 @@ mod depthwise;
 mod implicit_gemm;
 mod overlap_add;
 mod transposed;
-mod weights;
 
-pub(crate) use weights::Reuse;
-
-use super::Tensor;
 use super::nhwc::Slides;
 use super::vjp::{InputGradients, Spec, track_of};
+use super::{Reuse, Tensor};
 use crate::Result;
 use crate::layout::Shape;
 

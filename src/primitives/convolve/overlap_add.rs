@@ -5,12 +5,12 @@
 //! does. The chunks are computed side by side, as further channels. The result of each then overlaps only that of the
 //! next.
 
-use super::{ConvGeometry, Reuse, transposed};
+use super::{ConvGeometry, transposed};
 use crate::Result;
 use crate::layout::Shape;
 use crate::plan::Wrap;
 use crate::primitives::nhwc::Slide;
-use crate::primitives::{Tensor, pad};
+use crate::primitives::{Reuse, Tensor, pad};
 
 /// The taps in a chunk, for an input of so many pixels.
 pub(super) fn chunk_length(slide: &Slide, pixels: usize) -> usize {

@@ -4,13 +4,13 @@
 //! *phase* is a convolution with a step of 1, so no inserted zero is ever multiplied. Phases that have equally many
 //! taps share a launch, as further channels. That makes at most two launches for each axis.
 
-use super::weights::{Reuse, contiguous_parts};
 use super::{ConvGeometry, overlap_add};
 use crate::Result;
 use crate::layout::{Layout, Shape};
 use crate::plan::Strided;
 use crate::primitives::Tensor;
 use crate::primitives::nhwc::Slide;
+use crate::primitives::weight_order::{Reuse, contiguous_parts};
 
 /// From this many results for each input pixel along an axis, a forward convolution would multiply mostly padding.
 const WASTEFUL_RATIO: usize = 3;

@@ -20,6 +20,8 @@ mod attention;
 mod rope;
 
 /// `conv1d` to `conv3d`, and their transposes.
+mod recurrent;
+
 mod convolution;
 
 /// Max, average and adaptive average pooling.

@@ -1,6 +1,6 @@
-//! Resizing, the norms of images, attention and rotary positions, as values.
+//! Resizing, the norms of images, attention, rotary positions and recurrent layers, as values.
 
-use super::array::{Array, Sum, about, for_each_index};
+use super::array::{Array, Cell, Sum, about, for_each_index};
 use super::{Script, Value};
 use cltensor::{Attention, DType, Interpolation, Pairs, Resize, Result};
 
@@ -147,5 +147,55 @@ pub fn rotation(script: &mut Script<'_>) -> Result<Value> {
     };
     script.call("rope", &[&x, &cos, &sin], pairs, Array::from_fn(&x.shape, x.dtype, cell), || {
         x.tensor.rope(&cos.tensor, &sin.tensor, pairs)
+    })
+}
+
+pub fn recurrent(script: &mut Script<'_>) -> Result<Value> {
+    let dtype = script.dtype(DType::is_float);
+    let (name, gates) = script.random.pick(&[("lstm", 4), ("gru", 3)]);
+    let [length, batch, inputs, hidden] = [3, 3, 3, 10].map(|most| 1 + script.random.below(most));
+    let mut small =
+        |shape: &[usize]| script.arrange(shape, dtype, None, &|script| script.random.between(-8, 8) as f64 / 16.0);
+    let x = small(&[length, batch, inputs])?;
+    let weights = [small(&[gates * hidden, inputs])?, small(&[gates * hidden, hidden])?];
+    let biases = [small(&[gates * hidden])?, small(&[gates * hidden])?];
+    let first = [small(&[batch, hidden])?, small(&[batch, hidden])?];
+
+    let sigmoid = |x: f64| 1.0 / (1.0 + (-x).exp());
+    let mut states = Vec::from_iter(first[0].values());
+    let mut cells = Vec::from_iter(first[1].values());
+    for time in 0..length {
+        for (example, unit) in (0..batch * hidden).map(|place| (place / hidden, place % hidden)) {
+            let old = &states[(time * batch + example) * hidden..][..hidden];
+            let row = |gate: usize| gate * hidden + unit;
+            let from_input = |gate: usize| {
+                let terms = (0..inputs).map(|k| weights[0].at(&[row(gate), k]) * x.at(&[time, example, k]));
+                terms.sum::<f64>() + biases[0].at(&[row(gate)])
+            };
+            let from_state = |gate: usize| {
+                (0..hidden).map(|k| weights[1].at(&[row(gate), k]) * old[k]).sum::<f64>() + biases[1].at(&[row(gate)])
+            };
+            let sum = |gate: usize| from_input(gate) + from_state(gate);
+            let state = if name == "lstm" {
+                let cell = &mut cells[example * hidden + unit];
+                *cell = sigmoid(sum(1)) * *cell + sigmoid(sum(0)) * sum(2).tanh();
+                sigmoid(sum(3)) * cell.tanh()
+            } else {
+                let candidate = (from_input(2) + sigmoid(sum(0)) * from_state(2)).tanh();
+                (1.0 - sigmoid(sum(1))) * candidate + sigmoid(sum(1)) * old[unit]
+            };
+            states.push(state);
+        }
+    }
+    // Each step rounds the projected input and the state, which are of about this size.
+    let slack = 2.0 * length as f64 * about(1.0, 4.0, dtype).slack;
+    let cell = |index: &[usize]| Cell { value: states[((index[0] + 1) * batch + index[1]) * hidden + index[2]], slack };
+    let expected = Array::from_fn(&[length, batch, hidden], dtype, cell);
+    let operands = [&x, &weights[0], &weights[1], &biases[0], &biases[1], &first[0], &first[1]];
+    let weights = weights.each_ref().map(|weight| &weight.tensor);
+    let biases = biases.each_ref().map(|bias| Some(&bias.tensor));
+    script.call(name, &operands, (), expected, || match name {
+        "lstm" => Ok(x.tensor.lstm(weights, biases, Some((&first[0].tensor, &first[1].tensor)))?.0),
+        _ => Ok(x.tensor.gru(weights, biases, Some(&first[0].tensor))?.0),
     })
 }

@@ -75,6 +75,7 @@ const CASES: &[Case] = &[
     ("norms of channels", 1, layers::channel_norm),
     ("attention", 1, layers::attention),
     ("rotations", 1, layers::rotation),
+    ("recurrent layers", 1, layers::recurrent),
     ("transforms", 1, fourier::transform),
     ("solvers of one matrix", 1, solvers::of_one_matrix),
     ("systems", 1, solvers::system),

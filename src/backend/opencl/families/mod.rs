@@ -13,6 +13,7 @@ mod max_pool;
 pub(super) mod multi_tensor;
 mod normalize;
 mod quantized;
+mod recurrence;
 mod reduce;
 mod scan;
 mod sort;
@@ -41,6 +42,7 @@ pub(super) fn run(runtime: &Runtime, plan: &Plan<'_>) -> Result<()> {
         Plan::Factor(plan) => linalg::run(runtime, plan),
         Plan::MaxPool(plan) => max_pool::run(runtime, plan),
         Plan::Unpool(plan) => max_pool::unpool(runtime, plan),
+        Plan::Recurrence(plan) => recurrence::run(runtime, plan),
         Plan::Expand(plan) => quantized::expand(runtime, plan),
     }
 }

@@ -8,6 +8,7 @@
 
 pub(super) mod indexed;
 pub(super) mod numerics;
+pub(super) mod recurrence;
 pub(super) mod rows;
 mod side;
 pub(super) mod storage;

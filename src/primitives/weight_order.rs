@@ -2,13 +2,13 @@
 
 use std::slice;
 
+use super::{Tensor, eval, pad};
 use crate::Result;
 use crate::graph::{Piece, View};
 use crate::layout::{Layout, Shape};
 use crate::plan::Wrap;
-use crate::primitives::{Tensor, eval, pad};
 
-/// Whether the same convolution is likely to read the same weight again.
+/// Whether the same kernel is likely to read the same weight again.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Reuse {
     /// As in inference. The first copy is kept.
