@@ -27,6 +27,11 @@ typedef struct {
     Strides mask;
     Strides out;
     ulong scale; // the bits of an ACC
+    // For dropout.cl. The probability is the bits of an ACC.
+    ulong dropout_seed;
+    ulong dropout_stream;
+    ulong dropout_threshold;
+    ulong keep_probability;
     int batches;
     int heads;      // query heads
     int gqa_factor; // query heads that share one KV head

@@ -1,5 +1,5 @@
 // FlashAttention's forward pass on an OpenCL CPU, for many queries. Needs gemm/load/panels.cl, with the queries as b
-// and the keys and values as a, and gemm/multiply/micro_kernel.cl.
+// and the keys and values as a, gemm/multiply/micro_kernel.cl and dropout.cl.
 //
 // MAX_HEAD_DIM  the largest head_dim or value_dim.
 // TILE_QUERIES  the queries that a work-group takes, in whole panels of MICRO_COLUMNS.
@@ -52,6 +52,27 @@ INLINE void online_softmax(WORKSPACE ACC* scores, int key_count, ACC scale, WORK
     EACH_VECTOR IN_PANEL(row_sum, 0, j) = IN_PANEL(row_sum, 0, j) * rescale[j] + sum[j];
     for (int row = 0; row < value_dim; row++) EACH_VECTOR IN_PANEL(acc, row, j) *= rescale[j];
 }
+
+#if DROPOUT
+// Zeroes the dropped weights of a panel of queries, from `query` on. Each lane draws the blocks of its own query.
+INLINE void drop_weights(const Params* params, int batch, int head, int query, int first_key, int key_count,
+                         WORKSPACE ACC* weights) {
+    ROLLED for (int j = 0; j < MICRO_VECTORS; j++) {
+        ulong lanes[WIDTH];
+        UNROLL for (int lane = 0; lane < WIDTH; lane++)
+            lanes[lane] = first_counter(params, batch, head, query + j * WIDTH + lane);
+        const PHILOX(ulong) counters = FROM_LANES(ulong, WIDTH, lanes);
+        ROLLED for (int block = first_key / 4; 4 * block < first_key + key_count; block++) {
+            AccVec mask[4];
+            draw_mask(params, counters + (ulong)block, mask);
+            UNROLL for (int i = 0; i < 4; i++) {
+                const int key = 4 * block + i - first_key;
+                if (key >= 0 && key < key_count) IN_PANEL(weights, key, j) *= mask[i];
+            }
+        }
+    }
+}
+#endif
 
 // Whether `count` packed values hold no NaN and no infinity. Only those give something other than zero times zero.
 INLINE bool are_finite(WORKSPACE const ACC* packed, int count, int value_dim) {
@@ -159,10 +180,13 @@ kernel __attribute__((reqd_work_group_size(1, 1, 1))) void attend(ATTENTION_PARA
                 }
             }
 
-            // 6. The online softmax.
+            // 6. The online softmax, and then dropout.
             WORKSPACE ACC* acc = acc_panels + panel * ACC_ROWS;
             online_softmax(scores, seen, needs_no_mask ? scale : 1, row_max + panel, row_sum + panel, acc,
                            params.value_dim);
+#if DROPOUT
+            drop_weights(&params, batch, head, query, first_key, seen, scores);
+#endif
 
             // 7. Add values times weights. A run of finite values goes through the micro-kernel. Any other value goes
             // only to the queries that see it.
@@ -185,6 +209,8 @@ kernel __attribute__((reqd_work_group_size(1, 1, 1))) void attend(ATTENTION_PARA
     }
 
     // 8. Normalise, transpose and store.
+    if (DROPOUT)
+        for (int i = 0; i < rows; i++) row_sum[i] = divisor_of(&params, row_sum[i]);
     for (int panel = 0; panel < rows; panel += MICRO_COLUMNS) {
         WORKSPACE ACC* acc = acc_panels + panel * ACC_ROWS;
         for (int i = 0; i < params.value_dim; i++) {

@@ -6,6 +6,8 @@
 // VALUE_TILES  the tiles of columns of the values that a work-group accumulates. A longer value takes several groups.
 // ITEMS        work-items in a work-group: 2 or 4 for each query.
 //
+// It needs dropout.cl, with a PHILOX_WIDTH of 1.
+//
 // It needs one of the files in multiply/, which run both matrix products on a GEMM's loaders and multiply. They give:
 //
 // Accumulator            a work-item's share of TILE x TILE accumulators, which `clear` sets to zero.
@@ -22,11 +24,22 @@
 #define COLUMNS_PER_ITEM (TILE / ITEMS_PER_ROW)
 #define EACH_VALUE_TILE UNROLL for (int v = 0; v < VALUE_TILES; v++)
 
+// Dropout's factors, each 1 or 0, for the block of four keys that holds `key`. `counter` is the query's first_counter.
+INLINE AccVec dropout_mask(const Params* params, ulong counter, int key) {
+#if DROPOUT
+    ACC mask[4];
+    draw_mask(params, counter + key / 4, mask);
+    return FROM_LANES(ACC, 4, mask);
+#else
+    return 1;
+#endif
+}
+
 // One work-item computes some columns of one query's result again, and skips the keys that are hidden. It is slow, and
 // runs only where a value is not finite. `values` and `out` point to the first column. `acc` has the stride `step`.
 INLINE void recompute_row(const Params* params, global const Element* query_row, global const Element* keys,
                           global const Element* values, global const uchar* mask, long mask_row, int query, int columns,
-                          local ACC* acc, int step, global Element* out) {
+                          ulong counter, local ACC* acc, int step, global Element* out) {
     const int end_key = min(query + params->band_upper + 1, params->key_count);
     ACC row_max = -INFINITY;
     ACC row_sum = 0;
@@ -42,10 +55,12 @@ INLINE void recompute_row(const Params* params, global const Element* query_row,
         const ACC weight = exp(score - SOFTMAX_SHIFT(ACC, new_max));
         row_max = new_max;
         row_sum = row_sum * rescale + weight;
+        const AccVec factors = dropout_mask(params, counter, key);
+        const ACC kept = weight * PART(4, factors, key);
         ROLLED for (int i = 0; i < columns; i++)
-            acc[i * step] = acc[i * step] * rescale + weight * TO_ACC(DTYPE, 1, values[key * params->values.row + i]);
+            acc[i * step] = acc[i * step] * rescale + kept * TO_ACC(DTYPE, 1, values[key * params->values.row + i]);
     }
-    ROLLED for (int i = 0; i < columns; i++) out[i] = PACK(DTYPE, 1, acc[i * step] / row_sum);
+    ROLLED for (int i = 0; i < columns; i++) out[i] = PACK(DTYPE, 1, acc[i * step] / divisor_of(params, row_sum));
 }
 
 kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) KERNEL_ATTRIBUTES void attend(ATTENTION_PARAMETERS) {
@@ -74,6 +89,7 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) KERNEL_ATTRIBUTES void
     const int query = first_query + min(row, rows - 1); // spare rows repeat the last
     const int end_key = min(first_query + rows + params.band_upper, params.key_count);
     const long mask_row = row_start(&params.mask, batch, head, query);
+    const ulong counter = first_counter(&params, batch, head, query);
     const ACC scale = PASTE(FROM_WORD_, ACC)(params.scale);
     queries += row_start(&params.queries, batch, head, first_query);
     keys += row_start(&params.keys, batch, head / params.gqa_factor, 0);
@@ -85,6 +101,7 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) KERNEL_ATTRIBUTES void
     ACC item_sum = 0; // of this work-item's weights alone
     // Queries that see no key at all still pass one tile, so that every barrier is reached in the same way.
     int key = clamp(first_query + params.band_lower, 0, params.key_count - 1);
+    if (DROPOUT) key &= ~3; // so that each four weights have one Philox block
     ROLLED_DO {
         // 1. Multiply the queries by a tile of keys, into local memory.
         const int key_count = min(params.key_count - key, TILE);
@@ -129,7 +146,7 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) KERNEL_ATTRIBUTES void
                                          scores[SCORE(row, i + 3)]);
             const AccVec weights = softmax_exp(four - shift);
             item_sum += (weights.x + weights.y) + (weights.z + weights.w);
-            put_weights(tiles, scores, row, i, weights);
+            put_weights(tiles, scores, row, i, weights * dropout_mask(&params, counter, key + i));
         }
         barrier(CLK_LOCAL_MEM_FENCE);
 
@@ -150,7 +167,7 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) KERNEL_ATTRIBUTES void
     if (item < TILE) {
         ACC row_sum = item_sum;
         UNROLL for (int other = 1; other < ITEMS_PER_ROW; other++) row_sum += per_item[other * TILE + row];
-        per_row[row] = row_sum;
+        per_row[row] = divisor_of(&params, row_sum);
     }
 
     // 6. Normalise and store. Here `row` counts columns, so that neighbouring work-items write neighbouring results.
@@ -177,6 +194,7 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) KERNEL_ATTRIBUTES void
         const int columns = min(params.value_dim - column, COLUMNS_PER_ITEM);
         if ((nan_tiles >> v & 1) != 0 && columns > 0)
             recompute_row(&params, queries + row * params.queries.row, keys, values + column, mask, mask_row, query,
-                          columns, scores + SCORE(row, item_column), SCORE(0, 1), out + row * params.out.row + column);
+                          columns, counter, scores + SCORE(row, item_column), SCORE(0, 1),
+                          out + row * params.out.row + column);
     }
 }

@@ -70,26 +70,3 @@ DEFINE_INTEGER_FUNCTIONS(int, WIDE(int), WIDE(uint), 1)
 DEFINE_INTEGER_FUNCTIONS(uint, WIDE(uint), WIDE(uint), 0)
 DEFINE_INTEGER_FUNCTIONS(long, WIDE(long), WIDE(ulong), 1)
 DEFINE_INTEGER_FUNCTIONS(ulong, WIDE(ulong), WIDE(ulong), 0)
-
-// Philox4x32-10, with the counter (position, stream) and the key `seed`. Gives the first or the second 64 bits of the
-// block.
-INLINE WIDE(ulong) random_word(WIDE(ulong) position, WIDE(ulong) stream, WIDE(ulong) seed, bool second) {
-    WIDE(uint) a = CONVERT(uint, WIDTH, position);
-    WIDE(uint) b = CONVERT(uint, WIDTH, position >> 32);
-    WIDE(uint) c = CONVERT(uint, WIDTH, stream);
-    WIDE(uint) d = CONVERT(uint, WIDTH, stream >> 32);
-    WIDE(uint) low_key = CONVERT(uint, WIDTH, seed);
-    WIDE(uint) high_key = CONVERT(uint, WIDTH, seed >> 32);
-    UNROLL for (int round_number = 0; round_number < 10; round_number++) {
-        const WIDE(ulong) left = CONVERT(ulong, WIDTH, a) * 0xD2511F53UL;
-        const WIDE(ulong) right = CONVERT(ulong, WIDTH, c) * 0xCD9E8D57UL;
-        a = CONVERT(uint, WIDTH, right >> 32) ^ b ^ low_key;
-        c = CONVERT(uint, WIDTH, left >> 32) ^ d ^ high_key;
-        b = CONVERT(uint, WIDTH, right);
-        d = CONVERT(uint, WIDTH, left);
-        low_key += 0x9E3779B9u;
-        high_key += 0xBB67AE85u;
-    }
-    if (second) return CONVERT(ulong, WIDTH, c) << 32 | CONVERT(ulong, WIDTH, d);
-    return CONVERT(ulong, WIDTH, a) << 32 | CONVERT(ulong, WIDTH, b);
-}

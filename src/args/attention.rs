@@ -1,9 +1,10 @@
 //! The options of attention and of rotary position embeddings.
 
 use crate::Tensor;
+use crate::plan::Dropout;
 
-/// The mask and the scale of [`Tensor::scaled_dot_product_attention`]. By default every query attends to every key, and
-/// the scale is `1 / sqrt(head_dim)`.
+/// The mask, the scale and the dropout of [`Tensor::scaled_dot_product_attention`]. By default every query attends to
+/// every key, and the scale is `1 / sqrt(head_dim)`.
 ///
 /// ```
 /// use cltensor::{Attention, Device, Tensor};
@@ -22,6 +23,7 @@ pub struct Attention {
     pub(crate) window: Option<usize>,
     pub(crate) scale: Option<f64>,
     pub(crate) mask: Option<Tensor>,
+    pub(crate) dropout: Option<Dropout>,
 }
 
 impl Attention {

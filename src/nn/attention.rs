@@ -7,7 +7,7 @@ use crate::{Attention, Device, Result, Rng, Tensor, parameters};
 /// PyTorch's `MultiheadAttention`, with `batch_first=True`.
 ///
 /// A bool mask is true where a query attends to a key, as in [`Attention::mask`]. In PyTorch's layer it is the other
-/// way round.
+/// way round. PyTorch's `dropout` is [`Attention::dropout`], among the options of each call.
 ///
 /// ```
 /// use cltensor::{Attention, DType, Device, Rng, nn};

@@ -1,5 +1,5 @@
 //! Philox4x32-10, from Salmon, Moraes, Dror and Shaw, "Parallel random numbers: as easy as 1, 2, 3" (2011).
-//! `kernels/fused/elementwise.cl` has its twin.
+//! `kernels/common/philox.cl` has its twin.
 
 #[inline(always)]
 fn philox(mut counter: [u32; 4], mut key: [u32; 2]) -> [u32; 4] {

@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::Strided;
 use crate::buffer::Buffer;
 use crate::layout::Layout;
+use crate::ops::random_words;
 
 /// A causal mask, a sliding window, or both: query `i` sees the keys from `i + lower` to `i + upper`, inclusive.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -26,6 +27,39 @@ impl Band {
     }
 }
 
+/// Dropout of the attention weights. Its mask is a function of a weight's index, so no pass needs to store it.
+///
+/// The weights are `[batch, heads, queries, keys]`. Each row of them is cut into blocks of four keys, of which the last
+/// may be short, and all blocks are numbered in row-major order. That number is the position of a Philox block, whose
+/// four 32-bit words belong to the four keys. A weight is dropped if its word is below the threshold.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Dropout {
+    /// That a weight is dropped.
+    pub probability: f64,
+    pub stream: u64,
+    pub seed: u64,
+}
+
+impl Dropout {
+    pub const KEYS_PER_BLOCK: usize = 4;
+
+    pub fn threshold(self) -> u32 {
+        (self.probability * 2f64.powi(32)) as u32
+    }
+
+    /// What the kept weights are divided by. If it is zero, the result is zero.
+    pub fn keep_probability(self) -> f64 {
+        1.0 - self.probability
+    }
+
+    /// Whether each key of a block is dropped.
+    #[inline]
+    pub fn drops(self, block: u64) -> [bool; Dropout::KEYS_PER_BLOCK] {
+        let [first, second] = random_words(block, self.stream, self.seed);
+        [first >> 32, first, second >> 32, second].map(|word| (word as u32) < self.threshold())
+    }
+}
+
 /// `softmax(scale * queries @ keys.T + mask) @ values`, where a query that sees no key gives zeros.
 ///
 /// Queries, keys and values are `[batch, heads, positions, head_dim]`, of one float dtype. Their last axis is
@@ -42,6 +76,7 @@ pub(crate) struct Attend<'a> {
     pub mask: Option<Strided<'a>>,
     pub band: Band,
     pub scale: f64,
+    pub dropout: Option<Dropout>,
     /// Laid out as [`Attend::output_layout`] says.
     pub output: &'a Buffer,
 }

@@ -29,7 +29,7 @@ mod short_axis;
 mod sort;
 mod window;
 
-pub(crate) use attention::{Attend, AttentionSizes, Band};
+pub(crate) use attention::{Attend, AttentionSizes, Band, Dropout};
 pub(crate) use fourier::{Direction, Fourier};
 pub(crate) use fused::{Action, Expression, Fused, Input, Map, Step, Wrap};
 pub(crate) use indexed::{Compact, Indexed, ScatterAdd, Sharing};

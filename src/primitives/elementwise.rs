@@ -111,6 +111,15 @@ impl Tensor {
         Tensor::from_view(Node::positions(shape), device)
     }
 
+    /// The two halves of the Philox block for each of these u64 counters.
+    pub(crate) fn random_words(&self, stream: u64, seed: u64) -> [Tensor; 2] {
+        let scalar = |word| Input::scalar(DType::U64, word);
+        [false, true].map(|second| {
+            let arguments = [self.into(), scalar(stream), scalar(seed)];
+            apply(Op::Random { second }, arguments, self.shape(), DType::U64, self.device())
+        })
+    }
+
     /// A pending, contiguous copy in any dtype.
     pub(super) fn pending_copy(&self, dtype: DType) -> Tensor {
         apply_in_layout(Op::Cast, [self.into()], self.shape(), dtype, &self.device, None)
@@ -214,4 +223,5 @@ unchecked_binary_methods! {
     maximum_unchecked => Maximum,
     bitand_unchecked => BitAnd,
     bitor_unchecked => BitOr,
+    shr_unchecked => Shr,
 }

@@ -4,7 +4,7 @@ use super::checker::{Checker, Tolerance};
 use super::products::whole;
 use crate::plan::Cell;
 use crate::primitives::{Projection, RecurrentLayer};
-use crate::{Attention, Conv, DType, Device, Pool, Result, Tensor, primitives};
+use crate::{Attention, Conv, DType, Device, Pool, Result, Rng, Tensor, primitives};
 
 /// Images or weights with their channels last, which the kernels read where they lie.
 fn images([count, channels, height, width]: [usize; 4], dtype: DType, seed: u64, device: &Device) -> Result<Tensor> {
@@ -52,10 +52,17 @@ pub(super) fn convolutions_and_pools(checker: &mut Checker) {
 pub(super) fn attention(checker: &mut Checker) {
     let many = checker.size(70, 6);
     let earlier = checker.size(300, 3);
-    for (dtype, count, earlier) in [(DType::F32, many, earlier), (DType::F16, many, earlier), (DType::F32, 2, 257)] {
-        checker.compare(&format!("{count} queries in {dtype}:"), |device| {
+    for (dtype, count, earlier, dropout) in [
+        (DType::F32, many, earlier, 0.0),
+        (DType::F16, many, earlier, 0.0),
+        (DType::F32, 2, 257, 0.0),
+        (DType::F32, many, earlier, 0.25),
+    ] {
+        let with_dropout = if dropout > 0.0 { ", with dropout" } else { "" };
+        checker.compare(&format!("{count} queries in {dtype}{with_dropout}:"), |device| {
             let of = |heads: usize, count: usize, seed: u64| whole(&[1, heads, count, 8], dtype, seed, device);
-            let options = Attention::default().causal(earlier).window(260).scale(0.0625);
+            let options =
+                Attention::default().causal(earlier).window(260).scale(0.0625).dropout(dropout, &mut Rng::new(1));
             let mixed = of(2, count, 1)?.scaled_dot_product_attention(
                 &of(1, earlier + count, 2)?,
                 &of(1, earlier + count, 3)?,

@@ -160,7 +160,7 @@ fn each_miscompiled_kernel_is_an_error() {
 }
 
 #[test]
-#[ignore = "builds attention five times; .ci/drivers runs it"]
+#[ignore = "builds attention seven times; .ci/drivers runs it"]
 fn each_miscompiled_path_of_attention_steps_down() {
     // The usual step of decoding, which has one part; a mask of bools; of halves; and of floats beside halves.
     const EDITS: [&str; 4] = [
@@ -169,10 +169,13 @@ fn each_miscompiled_path_of_attention_steps_down() {
         r"s/(global const Element\*)mask)\[at\]/(global const Element*)mask)[0]/",
         r"s/(global const ACC\*)mask)\[at\]/(global const ACC*)mask)[0]/",
     ];
-    if let Some(compiler) = role() {
+    const DROPOUT_EDIT: &str = r"s/pair == 1/false/";
+    if let Some(role) = role() {
+        let p = if role.ends_with("dropout") { 0.25 } else { 0.0 };
         let attend = |device: &Device| -> Result<Vec<f32>> {
             let draw = |count| Rng::new(1).normal([1, 2, count, 8], DType::F16, &Device::cpu())?.to_device(device);
-            let mixed = draw(1)?.scaled_dot_product_attention(&draw(9)?, &draw(9)?, Attention::default())?;
+            let options = Attention::default().dropout(p, &mut Rng::new(1));
+            let mixed = draw(1)?.scaled_dot_product_attention(&draw(9)?, &draw(9)?, options)?;
             mixed.to_device(&Device::cpu())?.to_dtype(DType::F32)?.to_vec()
         };
         let device = Device::open("gpu").unwrap();
@@ -180,11 +183,13 @@ fn each_miscompiled_path_of_attention_steps_down() {
         assert!(got.iter().zip(attend(&Device::cpu()).unwrap()).all(|(got, expected)| (got - expected).abs() < 4e-3));
         let rows = profile.rows();
         let is_fused = rows.iter().any(|row| row.activity == Activity::Kernel && row.name.starts_with("attention"));
-        assert_eq!(is_fused, compiler == "sound", "{profile}");
+        assert_eq!(is_fused, role.starts_with("sound"), "{profile}");
     } else if has_pocl() {
         // Its work-groups need 128 items.
         let child = |edit: &str| Child::on_shim(&[("gpu", 1)]).editing(edit);
         child("").role("sound").run();
         EDITS.into_iter().for_each(|edit| drop(child(edit).run()));
+        child("").role("sound dropout").run();
+        child(DROPOUT_EDIT).role("dropout").run();
     }
 }

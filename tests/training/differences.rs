@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use cltensor::{Attention, Conv, INFER, Interpolation, Pairs, Pool, Resize};
-use cltensor::{DType, Device, Edge, Loss, Order, Result, Slice, Tensor, checkpoint, keep, value_and_grad};
+use cltensor::{DType, Device, Edge, Loss, Order, Result, Rng, Slice, Tensor, checkpoint, keep, value_and_grad};
 
 use crate::common::random::Random;
 use crate::training::numbers;
@@ -209,7 +209,7 @@ const CALLS: &[(&str, Call)] = &[
         let values = p.other(&[3, 2])?;
         let mask = p.other(&[x.size(-2)?, 3])?;
         let options = if p.random.one_in(2) { Attention::default().mask(&mask) } else { Attention::default().causal(1).window(2) };
-        x.scaled_dot_product_attention(&keys, &values, options)
+        x.scaled_dot_product_attention(&keys, &values, options.dropout(p.random.pick(&[0.0, 0.3]), &mut Rng::new(1)))
     }),
     ("rope", |p, x| p.other(&[x.size(0)?, 4])?.rope(&p.other(&[2])?, &p.other(&[x.size(0)?, 1])?, p.random.pick(&[Pairs::Halves, Pairs::Neighbours]))),
     ("recurrent layers", |p, x| {

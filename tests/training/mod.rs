@@ -1,6 +1,7 @@
 //! Gradients, parameters, layers and optimisers. The conformance cases hold each operation's gradient to PyTorch's.
 #![cfg(feature = "safetensors")]
 
+mod attention_dropout;
 mod costs;
 mod differences;
 mod fine_tuning;

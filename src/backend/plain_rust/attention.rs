@@ -12,7 +12,7 @@ use super::tasks::for_each_stretch;
 use crate::DType;
 use crate::layout::Layout;
 use crate::plan::gemm::Matrix;
-use crate::plan::{Attend, AttentionSizes};
+use crate::plan::{Attend, AttentionSizes, Dropout};
 use crate::sync::lock;
 
 const TILE_ROWS: usize = 128;
@@ -112,6 +112,7 @@ impl Solver<'_> {
                 let rescale = (row_max[row] - shift).vector_exp();
                 row_max[row] = new_max;
                 row_sum[row] = row_sum[row] * rescale + exponentiate(weights, shift);
+                self.drop_weights(tile, tile.rows.start + row, &some_keys, weights);
                 acc[row * value_dim..][..value_dim].iter_mut().for_each(|acc| *acc = *acc * rescale);
             }
 
@@ -127,7 +128,9 @@ impl Solver<'_> {
             acc.iter_mut().zip(&scratch.sums).for_each(|(acc, &sum)| *acc = *acc + sum);
         }
 
+        let keep_probability = S::rounded(self.plan.dropout.map_or(1.0, Dropout::keep_probability));
         for (acc, sum) in acc.chunks_exact_mut(value_dim).zip(row_sum) {
+            let sum = sum * keep_probability;
             acc.iter_mut().for_each(|acc| *acc = if sum == zero { zero } else { *acc / sum });
         }
         self.store(tile, &acc);
@@ -186,6 +189,24 @@ impl Solver<'_> {
         let seen = band.keys_of(query..query + 1, keys.end);
         scores[..seen.start.saturating_sub(keys.start)].fill(hidden);
         scores[seen.end.saturating_sub(keys.start)..].fill(hidden);
+    }
+
+    /// Zeroes those of a row's weights for some keys that dropout drops.
+    fn drop_weights<S: Sum + Real>(&self, tile: &Tile, row: usize, keys: &Range<usize>, weights: &mut [S]) {
+        const BLOCK: usize = Dropout::KEYS_PER_BLOCK;
+        let Some(dropout) = self.plan.dropout else { return };
+        let AttentionSizes { heads, gqa_factor, query_count, key_count, .. } = self.sizes;
+        let head = tile.kv_head * gqa_factor + row % gqa_factor;
+        let row_of_all = (tile.batch * heads + head) * query_count + row / gqa_factor;
+        let first_block = row_of_all as u64 * key_count.div_ceil(BLOCK) as u64;
+        for block in keys.start / BLOCK..keys.end.div_ceil(BLOCK) {
+            for (key, is_dropped) in (block * BLOCK..).zip(dropout.drops(first_block + block as u64)) {
+                if keys.contains(&key) {
+                    let weight = &mut weights[key - keys.start];
+                    *weight = *weight * S::from(f32::from(u8::from(!is_dropped)));
+                }
+            }
+        }
     }
 
     /// Sums a row's weighted values again, without those of hidden keys. A weight of zero does not hide a NaN.

@@ -6,8 +6,11 @@
 //! dV = P.T @ dO       dP = dO @ V.T                     dQ = scale * dS @ K
 //! dMask = dS          dS = P * (dP - sum(dP * P))       dK = scale * dS.T @ Q
 //! ```
+//!
+//! With dropout, its mask and its factor multiply `P` in `dV`, and all of `dP`.
 
 use super::chunk::{Chunk, ZeroRows, any_of, chunks, finite_or_zero};
+use super::dropout::DropoutMask;
 use super::operands::{AttentionOperands, POSITIONS, at_positions};
 use crate::layout::Layout;
 use crate::plan::{Band, Reduction};
@@ -61,7 +64,8 @@ pub(super) fn backward(operands: &AttentionOperands, d_output: &Tensor, inputs: 
     Ok(())
 }
 
-/// A chunk's attention weights, and the gradient of its scores. `d_chunk` is the grouped gradient of its result.
+/// A chunk's attention weights after dropout, and the gradient of its scores. `d_chunk` is the grouped gradient of its
+/// result.
 ///
 /// Both are zero for a hidden key. They are also zero for a query whose result is NaN and `is_unused`, as padding's is.
 fn softmax_backward(
@@ -74,7 +78,9 @@ fn softmax_backward(
     let hidden = chunk.hidden(operands);
     eval(&hidden)?;
     let weights = chunk.weights(operands, hidden.as_ref(), ZeroRows::IfHidden)?;
-    let d_weights = operands.grouped_matmul(d_chunk, &at_positions(&operands.values, &chunk.keys).t(), 1.0)?;
+    let dropout = DropoutMask::of(chunk, operands)?;
+    let values = at_positions(&operands.values, &chunk.keys);
+    let d_weights = dropout.apply(operands.grouped_matmul(d_chunk, &values.t(), 1.0)?);
     let over_keys = ReducedAxes::new(weights.shape(), &[3], true);
     // FlashAttention's D: the sum of `d_weights * weights` along each row.
     let delta = reduce(
@@ -90,7 +96,7 @@ fn softmax_backward(
     eval(&is_dropped)?;
     let is_ignored = any_of([hidden, is_dropped]);
     let d_scores = zero_where(d_weights.sub_unchecked(&delta).mul_unchecked(&weights), &is_ignored);
-    let results = [zero_where(weights, &is_ignored), d_scores];
+    let results = [zero_where(dropout.apply(weights), &is_ignored), d_scores];
     // With these handles gone, the results can take their inputs' buffers.
     drop((d_weights, is_ignored));
     eval(&results)?;

@@ -1,6 +1,7 @@
 //! The fallback for the forward pass: two matrix products and a softmax for each chunk of queries.
 
 use super::chunk::{Chunk, ZeroRows, chunks, finite_or_zero};
+use super::dropout::DropoutMask;
 use super::operands::{AttentionOperands, POSITIONS, at_positions};
 use crate::plan::Reduction;
 use crate::primitives::{ReducedAxes, Tensor, cat, download, reduce};
@@ -20,7 +21,7 @@ pub(super) fn forward(operands: &AttentionOperands) -> Result<Tensor> {
             return Ok(Tensor::zeros_unchecked(&shape, dtype, operands.queries.device()));
         }
         let hidden = chunk.hidden(&wide);
-        let weights = chunk.weights(&wide, hidden.as_ref(), ZeroRows::Always)?;
+        let weights = DropoutMask::of(&chunk, &wide)?.apply(chunk.weights(&wide, hidden.as_ref(), ZeroRows::Always)?);
         let values = at_positions(&wide.values, &chunk.keys);
         match hidden.filter(|_| needs_guard) {
             Some(hidden) => guarded_matmul(&wide, &weights, &values, &hidden),

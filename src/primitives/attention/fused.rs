@@ -7,7 +7,7 @@ use crate::{Error, Result};
 
 /// `None` if the device has no kernel that suits these operands.
 pub(super) fn forward(operands: &AttentionOperands) -> Result<Option<Tensor>> {
-    let AttentionOperands { queries, keys, values, mask, band, scale } = operands;
+    let AttentionOperands { queries, keys, values, mask, band, scale, dropout } = operands;
     let &[batches, heads, query_count, head_dim] = queries.shape() else { unreachable!("it has four axes") };
     if head_dim.max(operands.value_dim()) > Attend::MAX_HEAD_DIM {
         return Ok(None);
@@ -25,6 +25,7 @@ pub(super) fn forward(operands: &AttentionOperands) -> Result<Option<Tensor>> {
             values: values.stored()?,
             band: *band,
             scale: *scale,
+            dropout: *dropout,
             output,
         });
         match queries.backend().run(&plan) {

@@ -6,6 +6,7 @@
 //! | `composed.rs` | The forward pass as matrix products and a softmax, where the device has no kernel that suits. |
 //! | `backward.rs` | The backward pass, which is always composed. |
 //! | `chunk.rs` | What both composed passes share: a chunk of queries, and its attention weights. |
+//! | `dropout.rs` | A chunk's share of the dropout mask, which both composed passes draw anew. |
 //! | `operands.rs` | The tensors and options of one call. |
 //!
 //! A hidden key counts for nothing, even if it or its value is NaN or infinite. A weight of zero does not achieve that,
@@ -14,6 +15,7 @@
 mod backward;
 mod chunk;
 mod composed;
+mod dropout;
 mod fused;
 mod operands;
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::Result;
-use crate::plan::Band;
+use crate::plan::{Band, Dropout};
 use crate::primitives::Tensor;
 use crate::primitives::matmul::scaled_matmul;
 
@@ -20,6 +20,7 @@ pub(crate) struct AttentionOperands {
     pub mask: Option<Tensor>,
     pub band: Band,
     pub scale: f64,
+    pub dropout: Option<Dropout>,
 }
 
 impl AttentionOperands {

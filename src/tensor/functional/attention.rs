@@ -2,7 +2,7 @@
 
 use crate::error::{Result, bail};
 use crate::layout::{Shape, broadcast_shapes};
-use crate::plan::Band;
+use crate::plan::{Band, Dropout};
 use crate::primitives::{AttentionOperands, attend};
 use crate::tensor::check::check_new;
 use crate::{Attention, DType, Tensor};
@@ -47,6 +47,7 @@ impl Tensor {
         let Sizes { query_heads, kv_heads, query_len, key_len, head_dim, value_dim, .. } = sizes;
         let scale = options.checked_scale(head_dim, dtype.computed_in())?;
         let band = options.checked_band()?;
+        let dropout = options.checked_dropout()?;
         if let Some(mask) = &options.mask {
             self.check_attention_mask(mask, &sizes.shape_of([query_heads, query_len, key_len]))?;
         }
@@ -59,7 +60,7 @@ impl Tensor {
         let queries = sizes.flatten_batch(self, [query_heads, query_len, head_dim]);
         let keys = sizes.flatten_batch(keys, [kv_heads, key_len, head_dim]);
         let values = sizes.flatten_batch(values, [kv_heads, key_len, value_dim]);
-        Ok(attend(AttentionOperands { queries, keys, values, mask, band, scale })?.reshape_unchecked(&shape))
+        Ok(attend(AttentionOperands { queries, keys, values, mask, band, scale, dropout })?.reshape_unchecked(&shape))
     }
 
     fn check_attention_mask(&self, mask: &Tensor, scores: &[usize]) -> Result<()> {
@@ -168,6 +169,13 @@ impl Attention {
             bail!(InvalidArgument, OP, "the scale must be finite in {dtype}, not {scale:e}");
         }
         Ok(scale)
+    }
+
+    fn checked_dropout(&self) -> Result<Option<Dropout>> {
+        if let Some(p) = self.dropout.map(|dropout| dropout.probability).filter(|p| !(0.0..=1.0).contains(p)) {
+            bail!(InvalidArgument, OP, "the dropout probability {p} is not between 0 and 1");
+        }
+        Ok(self.dropout)
     }
 
     /// The causal mask and the sliding window, as bounds on a key's index minus its query's.

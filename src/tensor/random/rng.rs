@@ -6,10 +6,11 @@ use std::f64::consts::TAU;
 use std::ops::Range;
 
 use crate::error::{Result, bail};
-use crate::ops::{Op, random_words};
-use crate::primitives::{Bounds, Input, apply};
+use crate::ops::random_words;
+use crate::plan::Dropout;
+use crate::primitives::Bounds;
 use crate::tensor::check::check_new;
-use crate::{DType, Device, Tensor};
+use crate::{Attention, DType, Device, Tensor};
 
 /// A Philox4x32-10 generator. A seed gives the same uniform and integer draws on every device, in every release.
 ///
@@ -164,14 +165,30 @@ impl Rng {
     }
 }
 
-impl Tensor {
-    /// The two halves of the Philox block for each of these u64 counters.
-    pub(crate) fn random_words(&self, stream: u64, seed: u64) -> [Tensor; 2] {
-        let scalar = |word| Input::scalar(DType::U64, word);
-        [false, true].map(|second| {
-            let arguments = [self.into(), scalar(stream), scalar(seed)];
-            apply(Op::Random { second }, arguments, self.shape(), DType::U64, self.device())
-        })
+impl Attention {
+    /// Dropout of the attention weights: each is zeroed with probability `p`, and the others are divided by `1 - p`.
+    /// For inference, pass a `p` of 0.
+    ///
+    /// This counts as one call of `rng`, unless `p` is 0. So set it anew for each attention, since a clone of the
+    /// options repeats the mask. The mask is the same on every device, and is never stored: the backward pass draws it
+    /// again.
+    ///
+    /// ```
+    /// # use cltensor::{Attention, DType, Device, Rng, Tensor};
+    /// let ones = Tensor::ones([400, 1], DType::F32, &Device::cpu())?;
+    /// let options = Attention::default().dropout(0.5, &mut Rng::new(1));
+    /// let means = ones.scaled_dot_product_attention(&ones, &ones, options)?;
+    /// assert!(!means.allclose(&ones, 0.01, 0.0)? && means.allclose(&ones, 0.25, 0.0)?);
+    /// # Ok::<(), cltensor::Error>(())
+    /// ```
+    #[doc(alias("dropout_p", "attention_dropout"))]
+    pub fn dropout(mut self, p: f64, rng: &mut Rng) -> Attention {
+        self.dropout = (p != 0.0).then_some(Dropout { probability: p, stream: rng.calls, seed: rng.seed });
+        // Attention will refuse any other `p`, and a call that fails does not count.
+        if p > 0.0 && p <= 1.0 {
+            rng.calls = rng.calls.wrapping_add(1);
+        }
+        self
     }
 }
 

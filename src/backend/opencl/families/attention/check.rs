@@ -5,8 +5,11 @@ use super::super::gemm::parts::SUBNORMAL_UNIT;
 use super::launch::launch;
 use super::variant::{SPLIT_KEYS, TILE, Variant};
 use crate::backend::opencl::Runtime;
-use crate::plan::{Attend, Band, Plan, Strided};
+use crate::plan::{Attend, Band, Dropout, Plan, Strided};
 use crate::{DType, Result};
+
+/// Each half of the stream and of the seed matters. It scales the results, and so their errors, only slightly.
+const DROPOUT: Dropout = Dropout { probability: 0.125, stream: 3 << 32 | 5, seed: 7 << 32 | 9 };
 
 /// Which keys a query sees.
 #[derive(Clone, Copy)]
@@ -91,6 +94,7 @@ fn check_case(runtime: &Runtime, variant: Variant, dtype: DType, Case { queries,
             mask,
             band,
             scale,
+            dropout: variant.has_dropout().then_some(DROPOUT),
             output: &results.buffer,
         };
         if side.is_device {

@@ -26,6 +26,7 @@ pub(super) struct Request {
     pub alignment_bits: usize,
     /// The longest distance from one position of a head to the next.
     pub max_row_stride: usize,
+    pub has_dropout: bool,
 }
 
 impl Request {
@@ -48,12 +49,14 @@ impl Request {
             value_dim,
             alignment_bits,
             max_row_stride,
+            has_dropout: plan.dropout.is_some(),
         }
     }
 
     /// The variants that are worth trying, best first.
     pub fn variants(self, info: &DeviceInfo, style: KernelStyle) -> Vec<Variant> {
-        if self.query_count <= DECODING_MAX_QUERIES {
+        // Dropout is for training, so flash-decoding has none.
+        if self.query_count <= DECODING_MAX_QUERIES && !self.has_dropout {
             return Vec::from_iter(self.flash_decoding(info, style));
         }
         match style {
@@ -110,7 +113,8 @@ impl Request {
                 false => 1,
             };
             let max_value_tiles = if !is_f64 && (has_many_registers || config.uses_matrix_units()) { 2 } else { 1 };
-            Variant::FlashGpu { config, piece, value_tiles: self.value_dim.div_ceil(TILE).min(max_value_tiles) }
+            let value_tiles = self.value_dim.div_ceil(TILE).min(max_value_tiles);
+            Variant::FlashGpu { config, piece, value_tiles, has_dropout: self.has_dropout }
         };
         matrix_units
             .chain([portable])
@@ -144,6 +148,6 @@ impl Request {
             queries >= panel_queries && elements * bytes <= workspace_bytes
         };
         let (tile_queries, tile_keys) = [(256, 96), (128, 96), (64, 48), (panel_queries, 12)].into_iter().find(fits)?;
-        Some(Variant::FlashCpu { config, max_head_dim, tile_queries, tile_keys })
+        Some(Variant::FlashCpu { config, max_head_dim, tile_queries, tile_keys, has_dropout: self.has_dropout })
     }
 }

@@ -10,7 +10,7 @@ use crate::backend::opencl::{Arg, Cost, Grid, Runtime};
 use crate::buffer::Buffer;
 use crate::error::bail;
 use crate::layout::Layout;
-use crate::plan::{Attend, AttentionSizes};
+use crate::plan::{Attend, AttentionSizes, Dropout};
 use crate::{DType, Result, Scalar};
 
 /// `Params` in `common.cl`.
@@ -20,6 +20,10 @@ struct Params {
     /// A `Strides` each for the queries, the keys, the values, the mask and the output.
     strides: [[i64; 5]; 5],
     scale: u64,
+    dropout_seed: u64,
+    dropout_stream: u64,
+    dropout_threshold: u64,
+    keep_probability: u64,
     batches: i32,
     heads: i32,
     gqa_factor: i32,
@@ -45,7 +49,7 @@ const ACC_MASK: i32 = 3;
 
 impl Params {
     fn new(plan: &Attend<'_>) -> Params {
-        let Attend { queries, keys, values, mask, band, scale, .. } = plan;
+        let Attend { queries, keys, values, mask, band, scale, dropout, .. } = plan;
         let sizes = plan.sizes();
         let strides = |layout: &Layout| {
             let strides = layout.broadcast_to(&layout.shape).strides;
@@ -59,9 +63,15 @@ impl Params {
         };
         let mask = mask.as_ref().unwrap_or(queries);
         let splits = KeySplits::of(plan);
+        let dropout = dropout.unwrap_or(Dropout { probability: 0.0, stream: 0, seed: 0 });
+        let as_acc = |number: f64| Scalar::from(number).to_word(queries.dtype.computed_in());
         Params {
             strides: [&queries.layout, &keys.layout, &values.layout, &mask.layout, &plan.output_layout()].map(strides),
-            scale: Scalar::from(*scale).to_word(queries.dtype.computed_in()),
+            scale: as_acc(*scale),
+            dropout_seed: dropout.seed,
+            dropout_stream: dropout.stream,
+            dropout_threshold: dropout.threshold().into(),
+            keep_probability: as_acc(dropout.keep_probability()),
             batches: sizes.batches as i32,
             heads: sizes.heads as i32,
             gqa_factor: sizes.gqa_factor as i32,

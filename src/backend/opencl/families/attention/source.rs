@@ -38,21 +38,33 @@ pub(super) fn source(variant: Variant, dtype: DType, info: &DeviceInfo) -> Progr
             text.define("MAX_HEAD_DIM", max_head_dim);
             text.add(part!("flash_decoding"));
         }
-        Variant::FlashGpu { config, piece, value_tiles } => {
+        Variant::FlashGpu { config, piece, value_tiles, has_dropout } => {
             text.define("VALUE_TILES", value_tiles);
             add_gpu_multiply(&mut text, config, Operand { piece, ..a }, info);
+            add_dropout(&mut text, has_dropout, 1);
             text.add(part!("flash_gpu"));
         }
-        Variant::FlashCpu { config, max_head_dim, tile_queries, tile_keys } => {
+        Variant::FlashCpu { config, max_head_dim, tile_queries, tile_keys, has_dropout } => {
             text.define("MAX_HEAD_DIM", max_head_dim);
             text.define("TILE_QUERIES", tile_queries);
             text.define("TILE_KEYS", tile_keys);
             text.add_workspace(Workspace::of(info, dtype));
             text.add_loaders_and_multiply(config, &[a, Operand { prefix: "b", is_a: false, ..a }], info);
+            add_dropout(&mut text, has_dropout, width);
             text.add(part!("flash_cpu"));
         }
     }
     ProgramSource::new(format!("attention {dtype} ({variant})"), text.into_string())
+}
+
+/// A work-item draws the masks of `queries` queries at once.
+fn add_dropout(text: &mut Text, has_dropout: bool, queries: usize) {
+    text.define_flag("DROPOUT", has_dropout);
+    if has_dropout {
+        text.define("PHILOX_WIDTH", queries);
+        text.add(part!("../common/philox"));
+    }
+    text.add(part!("dropout"));
 }
 
 /// Adds a loader each for queries, keys and values, a multiply, and the file that fits those to `flash_gpu.cl`.

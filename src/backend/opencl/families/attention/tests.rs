@@ -11,7 +11,7 @@ use super::variant::{SPLIT_KEYS, TILE, Variant};
 use crate::DType::{self, BF16, F16, F32, F64};
 use crate::backend::opencl::{KernelStyle, ProgramSource};
 use crate::testing::ran_apart_or_skipped;
-use crate::{Attention, Device, DeviceInfo, Result, Tensor, s};
+use crate::{Attention, Device, DeviceInfo, Result, Rng, Tensor, s};
 
 #[derive(Debug, Clone, Copy)]
 enum Seen {
@@ -22,6 +22,8 @@ enum Seen {
     Floats,
     /// Each query sees the keys up to its own, and the last key's value holds a NaN and an infinity.
     Spoilt,
+    /// As `Causal`, with dropout.
+    Dropped(usize),
 }
 
 /// The GQA factor, the queries, the keys, `head_dim` and `value_dim`. There are two KV heads.
@@ -46,7 +48,7 @@ fn compare(
         let scale = 0.125;
         let (options, hidden, added) = match seen {
             Seen::All => (options, ahead.isnan(), ahead.zeros_like()),
-            Seen::Causal(size) => {
+            Seen::Causal(size) | Seen::Dropped(size) => {
                 (options.causal(earlier).window(size), ahead.gt(0)? | (-&ahead).ge(size)?, ahead.zeros_like())
             }
             Seen::Spoilt => (options.causal(earlier), ahead.gt(0)?, ahead.zeros_like()),
@@ -59,6 +61,18 @@ fn compare(
         let shared = |all: &Tensor| all.slice(s![0, .., ..keys])?.unsqueeze(1);
         let scores = host[0].reshape([2, gqa_factor, count, head_dim])?.matmul(&shared(&host[1])?.t())? * scale + added;
         let weights = scores.masked_fill(&hidden, f64::NEG_INFINITY)?.softmax(-1)?.masked_fill(&hidden, 0)?;
+        let (options, weights) = match seen {
+            Seen::Dropped(_) => {
+                let options = options.dropout(0.125, &mut Rng::new(1));
+                let dropout = options.dropout.unwrap();
+                let blocks = 0..(2 * gqa_factor * count * keys.div_ceil(4)) as u64;
+                let dropped = Vec::from_iter(blocks.flat_map(|block| dropout.drops(block)));
+                let dropped =
+                    Tensor::from_vec(dropped, [2, gqa_factor, count, keys.next_multiple_of(4)], &Device::cpu())?;
+                (options, weights.masked_fill(&dropped.narrow(-1, 0, keys)?, 0)? / 0.875)
+            }
+            _ => (options, weights),
+        };
         let mut expected = weights.matmul(&shared(&host[2])?)?.reshape([1, 2 * gqa_factor, count, value_dim])?;
         if let Seen::Spoilt = seen {
             for (column, value) in [(0, f64::INFINITY), (value_dim - 1, f64::NAN)] {
@@ -122,6 +136,9 @@ fn the_variants_of_each_style_attend() {
     many_queries(&gpu, "tiled", F32, [12, 72]);
     many_queries(&cpu, "panels", F32, [5, 64]);
     compare(&cpu, "panels", F32, [1, 300, 310, 16, 16], Seen::Causal(200));
+    for device in [&gpu, &cpu] {
+        compare(device, "with dropout", F32, [2, 2 * TILE + 3, 2 * TILE + 9, 16, 16], Seen::Dropped(TILE + 7));
+    }
     [gpu, cpu].iter().for_each(|device| few_queries(device, F32, [16, 48]));
 }
 
@@ -132,6 +149,7 @@ fn first_variant(
     dtype: DType,
     query_count: usize,
     head_dim: usize,
+    has_dropout: bool,
 ) -> Option<Variant> {
     let request = Request {
         dtype,
@@ -141,6 +159,7 @@ fn first_variant(
         value_dim: head_dim,
         alignment_bits: 0,
         max_row_stride: head_dim,
+        has_dropout,
     };
     request.variants(info, style).into_iter().next()
 }
@@ -166,11 +185,21 @@ fn every_variant_attends() {
         }
         compare(&device, "flash-decoding", F16, [1, 1, 2 * SPLIT_KEYS, 64, 64], Seen::All);
         // The check that a GPU makes on first use.
-        for (dtype, queries, head_dim) in [(BF16, 9, 255), (F16, 1, 64)] {
-            let variant = first_variant(device.info(), style, dtype, queries, head_dim).unwrap();
+        for (dtype, queries, head_dim, has_dropout) in [(BF16, 9, 255, false), (F16, 1, 64, false), (F16, 9, 72, true)]
+        {
+            let variant = first_variant(device.info(), style, dtype, queries, head_dim, has_dropout).unwrap();
             check(device.opencl().unwrap(), variant, dtype).unwrap();
         }
     });
+}
+
+/// The kernel drops weights before it hands them to the multiply, so one kind of matrix unit stands for all.
+#[test]
+#[ignore = ".ci/matrix-units runs it"]
+fn dropout_attends_on_matrix_units() {
+    if let Some(device) = &with_units_for(MMA_SMALL, F16) {
+        compare(device, &MMA_SMALL.to_string(), F16, [2, TILE + 3, TILE + 9, 72, 72], Seen::Dropped(9));
+    }
 }
 
 /// One small job for each path of each portable kernel, for Oclgrind.
@@ -181,6 +210,7 @@ pub(crate) fn small_ones(style: KernelStyle) {
         compare(&device, "flash-decoding", F32, [1, head_dim - 2, 5, head_dim, head_dim], seen);
     }
     compare(&device, "attention", F32, [1, 6, 7, 4, 4], Seen::Spoilt);
+    compare(&device, "with dropout", F32, [1, 3, 9, 4, 4], Seen::Dropped(4));
 }
 
 /// The programs that need the most registers on a card, or those for `every` float dtype and alignment.
@@ -189,10 +219,13 @@ fn programs(card: &DeviceInfo, every: bool) -> Vec<(String, ProgramSource)> {
     let mut programs = Vec::new();
     for dtype in [F32, F16, F64].into_iter().filter(|&dtype| dtype != F64 || (every && card.fp64)) {
         for &(queries, head_dim) in sizes {
-            if let Some(variant) = first_variant(card, KernelStyle::Gpu, dtype, queries, head_dim) {
+            if let Some(variant) = first_variant(card, KernelStyle::Gpu, dtype, queries, head_dim, false) {
                 programs.push((format!("attention-{dtype}-{queries}-{head_dim}"), source(variant, dtype, card)));
             }
         }
+    }
+    if let Some(variant) = first_variant(card, KernelStyle::Gpu, F16, 99, 256, true) {
+        programs.push(("attention-f16-dropout".into(), source(variant, F16, card)));
     }
     programs
 }

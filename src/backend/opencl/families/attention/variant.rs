@@ -15,9 +15,9 @@ pub(super) enum Variant {
     /// `flash_decoding.cl`, for a few queries.
     Decoding { rows: usize, piece: usize, max_head_dim: usize, items: usize },
     /// `flash_gpu.cl`, on the loaders and the multiply of a GEMM's `config`.
-    FlashGpu { config: Config, piece: usize, value_tiles: usize },
+    FlashGpu { config: Config, piece: usize, value_tiles: usize, has_dropout: bool },
     /// `flash_cpu.cl`, on the micro-kernel of a GEMM's `config`.
-    FlashCpu { config: Config, max_head_dim: usize, tile_queries: usize, tile_keys: usize },
+    FlashCpu { config: Config, max_head_dim: usize, tile_queries: usize, tile_keys: usize, has_dropout: bool },
 }
 
 impl Variant {
@@ -26,6 +26,11 @@ impl Variant {
             Variant::Decoding { items, .. } => items,
             Variant::FlashGpu { config, .. } | Variant::FlashCpu { config, .. } => config.group_size().unwrap_or(1),
         }
+    }
+
+    /// Dropout has programs of its own, so that inference spends neither registers nor compile time on it.
+    pub fn has_dropout(self) -> bool {
+        matches!(self, Variant::FlashGpu { has_dropout: true, .. } | Variant::FlashCpu { has_dropout: true, .. })
     }
 
     pub fn uses_matrix_units(self) -> bool {
@@ -37,7 +42,9 @@ impl fmt::Display for Variant {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Variant::Decoding { .. } => f.write_str("flash-decoding"),
-            Variant::FlashGpu { config, .. } | Variant::FlashCpu { config, .. } => config.fmt(f),
+            Variant::FlashGpu { config, .. } | Variant::FlashCpu { config, .. } => {
+                write!(f, "{config}{}", if self.has_dropout() { ", with dropout" } else { "" })
+            }
         }
     }
 }

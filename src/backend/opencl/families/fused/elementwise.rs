@@ -7,6 +7,7 @@ use crate::plan::{Action, Step};
 
 const ELEMENTWISE: &str = concat!(
     include_str!("../../../../../kernels/fused/elementwise.cl"),
+    include_str!("../../../../../kernels/common/philox.cl"),
     include_str!("../../../../../kernels/fused/float_functions.cl")
 );
 const SPECIAL: &str = include_str!("../../../../../kernels/fused/special_functions.cl");
