@@ -33,7 +33,7 @@ mod used_tensors;
 pub mod vision;
 
 pub use error::{Error, Result};
-pub use hub::Progress;
+pub use hub::{Progress, fetch};
 #[cfg(feature = "language")]
 #[doc(no_inline)]
 pub use language::{Conversation, Generation, LanguageModel, Reply, Sequence};

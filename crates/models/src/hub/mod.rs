@@ -9,7 +9,7 @@ mod cache;
 mod client;
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
@@ -44,6 +44,29 @@ pub enum Progress<'a> {
         /// Why the Hub cannot be asked.
         reason: &'a str,
     },
+}
+
+/// The folder that holds these files of a model, for an architecture that you write yourself.
+///
+/// `source` is a folder, or a Hugging Face id whose files are downloaded unless they are cached.
+///
+/// ```no_run
+/// let folder = cltensor_models::fetch("sentence-transformers/all-MiniLM-L6-v2", &["model.safetensors"], |_| {})?;
+/// let weights = cltensor::io::Safetensors::open(folder.join("model.safetensors"))?;
+/// # Ok::<(), cltensor_models::Error>(())
+/// ```
+#[doc(alias("snapshot_download", "hf_hub_download"))]
+pub fn fetch(source: &str, files: &[&str], on_progress: impl Fn(Progress<'_>)) -> crate::Result<PathBuf> {
+    let fetch_all = || {
+        let repository = Repository::open(source, &on_progress)?;
+        for name in files {
+            let stays_inside = Path::new(name).components().all(|part| matches!(part, Component::Normal(_)));
+            ensure!(stays_inside, "{name} is not a path within the model's folder");
+            repository.file(name)?;
+        }
+        Ok(repository.folder)
+    };
+    fetch_all().map_err(|cause| crate::Error::load(source, cause))
 }
 
 pub type OnProgress<'a> = &'a dyn Fn(Progress<'_>);
@@ -146,4 +169,18 @@ pub fn downloaded_copy(id: &str, files: &[&str]) -> crate::fixtures::Variant {
         repository.file(name).unwrap();
     }
     crate::fixtures::Variant::copy_of(repository.folder())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fetch_gives_the_folder_and_names_a_file_that_is_not_in_it() {
+        let folder = "tests/data/language/llama";
+        let refusal = |name| fetch(folder, &["config.json", name], |_| {}).unwrap_err().to_string();
+        assert_eq!(fetch(folder, &["config.json"], |_| {}).unwrap(), Path::new(folder));
+        assert!(refusal("absent.json").ends_with("it has no absent.json"));
+        assert!(refusal("../llama.gguf").contains("not a path within"));
+    }
 }
