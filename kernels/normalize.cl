@@ -18,6 +18,9 @@
 //                dtype, and is normalised there while the cache still holds it.
 // OUTPUT_BUFFER  With FUSED, which of the expression's operands is the output.
 
+// As after a fused expression, so that a stored input gives the same bits.
+#pragma OPENCL FP_CONTRACT OFF
+
 #define NUMBER VALUE(DTYPE)
 #define NUMBERS WIDE(NUMBER)
 #define HELD ((int)(FEW_REGISTERS && MOST_HELD * sizeof(NUMBERS) > 128 ? 128 / sizeof(NUMBERS) : MOST_HELD))

@@ -13,6 +13,7 @@ const FUSION: &str = "CLTENSOR_FUSION";
 const INTEGER_DOTS: &str = "CLTENSOR_INTEGER_DOTS";
 const KERNELS: &str = "CLTENSOR_KERNELS";
 const MAX_IDLE_BYTES: &str = "CLTENSOR_MAX_IDLE_BYTES";
+const SPECIALIZE: &str = "CLTENSOR_SPECIALIZE";
 
 /// The kind of device that a kernel is written for. Either style is right on any device, and one is much faster.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -24,6 +25,23 @@ pub enum KernelStyle {
     Cpu,
 }
 
+/// When a fused expression gets an OpenCL program of its own. Until then a general kernel runs it, more slowly.
+///
+/// The results have the same bits with each of these.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+#[doc(alias("jit", "tiered compilation"))]
+pub enum Specialize {
+    /// In the background, once the time that it has lost would pay for the build. One launch that would lose as much
+    /// waits for the build.
+    #[default]
+    Auto,
+    /// At its first launch, which waits. Every launch then has its final speed, as benchmarks and counts need.
+    Always,
+    /// Only if it is too large for the general kernels.
+    Never,
+}
+
 /// Settings for one device, given to [`Device::open_with`](crate::Device::open_with).
 ///
 /// An option that is not set here comes from its environment variable, and otherwise has its default. Plain Rust uses
@@ -33,6 +51,7 @@ pub enum KernelStyle {
 pub struct DeviceOptions {
     kernels: Option<KernelStyle>,
     fusion: Option<bool>,
+    specialize: Option<Specialize>,
     integer_dots: Option<bool>,
     max_idle_bytes: Option<u64>,
     cache: Cache,
@@ -55,6 +74,11 @@ impl DeviceOptions {
     /// With `false`, each operation is a kernel of its own, for debugging. The variable is `CLTENSOR_FUSION`.
     pub fn fusion(self, fusion: bool) -> Self {
         Self { fusion: Some(fusion), ..self }
+    }
+
+    /// When fused expressions get programs of their own. The variable is `CLTENSOR_SPECIALIZE`.
+    pub fn specialize(self, when: Specialize) -> Self {
+        Self { specialize: Some(when), ..self }
     }
 
     /// Whether one row that meets quantised weights is rounded to 8 bits, for integer dot products. By default a GPU
@@ -81,6 +105,27 @@ impl DeviceOptions {
     /// Reads and writes no cache folder. The driver may still keep a cache of its own.
     pub fn no_cache(self) -> Self {
         Self { cache: Cache::Off, ..self }
+    }
+
+    /// Fails if a variable has a value that means nothing.
+    pub(crate) fn check(&self) -> Result<()> {
+        self.forced_style()?;
+        self.idle_cap()?;
+        self.specializes().map(drop)
+    }
+
+    pub(crate) fn specializes(&self) -> Result<Specialize> {
+        if let Some(when) = self.specialize {
+            return Ok(when);
+        }
+        match text(SPECIALIZE).map(|value| value.to_lowercase()).as_deref() {
+            None | Some("auto") => Ok(Specialize::Auto),
+            Some("always") => Ok(Specialize::Always),
+            Some("never") => Ok(Specialize::Never),
+            Some(other) => {
+                bail!(InvalidArgument, SPECIALIZE, "\"{other}\" is not auto, always or never; correct or unset it")
+            }
+        }
     }
 
     /// `None` leaves the choice to the device.

@@ -78,8 +78,8 @@ impl Decoder {
     pub fn next_token(&mut self, tokens: &Tensor) -> Result<i64> {
         let device = tokens.device();
         let start = self.layers[0].cache.len();
-        let positions = Tensor::arange(tokens.numel() as i64, DType::F32, device)? + start as f64;
-        let pairs = Tensor::arange(HEAD_DIM as i64 / 2, DType::F32, device)?;
+        let positions = Tensor::arange(start as i64, (start + tokens.numel()) as i64, 1, DType::F32, device)?;
+        let pairs = Tensor::arange(0, HEAD_DIM as i64 / 2, 1, DType::F32, device)?;
         let angles = positions.unsqueeze(1)? * (pairs * (-2.0 * 1e4f64.ln() / HEAD_DIM as f64)).exp();
         let cos = angles.cos();
         let sin = angles.sin();

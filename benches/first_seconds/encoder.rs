@@ -59,7 +59,8 @@ impl Layer {
         let [batch, length, width] = x.dims()?;
         let heads = |layer: &Linear| layer.forward(x)?.reshape([batch, length, HEADS, INFER])?.transpose(1, 2);
         let options = Attention::default().mask(&mask.reshape([batch, 1, 1, length])?);
-        let mixed = heads(&self.query)?.scaled_dot_product_attention(&heads(&self.key)?, &heads(&self.value)?, options)?;
+        let mixed =
+            heads(&self.query)?.scaled_dot_product_attention(&heads(&self.key)?, &heads(&self.value)?, options)?;
         self.output.forward(&mixed.transpose(1, 2)?.reshape([batch, length, width])?)
     }
 

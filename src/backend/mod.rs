@@ -49,6 +49,11 @@ pub(crate) trait Backend: Any + Send + Sync {
     /// Waits for all the work that has been started.
     fn synchronize(&self) -> Result<()>;
 
+    /// Whether the work is run to build its programs, and those of the same work at other sizes.
+    fn is_warming_up(&self) -> bool {
+        false
+    }
+
     /// How many work-items keep the device busy, if it needs many. `None` where a thread for each core will do.
     fn work_items_to_fill(&self) -> Option<usize> {
         None

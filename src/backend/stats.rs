@@ -23,8 +23,10 @@ pub struct Stats {
     /// Times that the host waited for the device: reads, `synchronize`, checks of indices, and a full queue. Uploads do
     /// not count. The plain-Rust backend has no queue, but counts the same calls.
     pub waits: u64,
-    /// Programs built from source. Those found in a cache do not count.
+    /// Programs built from source while work waited for them. Those found in a cache do not count.
     pub compiles: u64,
+    /// Programs built from source while work went on in its [general form](crate::Specialize).
+    pub background_compiles: u64,
     /// Buffers asked of the driver. Those taken from the pool do not count.
     pub allocations: u64,
     /// Writes that had to copy their destination first, because something else could still see it.
@@ -56,6 +58,7 @@ pub(crate) struct Counters {
     pub launches: Counter,
     pub waits: Counter,
     pub compiles: Counter,
+    pub background_compiles: Counter,
     pub copies_on_write: Counter,
     pub recorder: Recorder,
 }
@@ -68,6 +71,7 @@ impl Stats {
             launches: counters.launches.get(),
             waits: counters.waits.get(),
             compiles: counters.compiles.get(),
+            background_compiles: counters.background_compiles.get(),
             copies_on_write: counters.copies_on_write.get(),
             allocations: usage.allocations,
             bytes_in_use: usage.in_use,

@@ -56,9 +56,7 @@ impl Device {
 
     /// Waits for launched work. Pending elementwise work is launched by `eval` or a read.
     ///
-    /// A thread that opened a device or gave it work does this as it ends, because drivers crash if the process
-    /// exits under them. Pool threads such as rayon's never end: if only they have used the device, call this
-    /// before leaving `main`. On Windows no thread can safely wait as it ends, so none does.
+    /// There is no need to call it before the process ends, which waits for the device by itself.
     #[doc(alias = "finish")]
     pub fn synchronize(&self) -> Result<()> {
         self.0.synchronize()

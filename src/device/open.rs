@@ -139,7 +139,8 @@ impl Device {
         best.opencl()?;
         let mut found = Discovery::get().unwrap().devices.iter().find(|found| found.info == *best.info())?.clone();
         alter(&mut found.info);
-        Some(open_new(&found, &DeviceOptions::default().kernels(style).no_cache()).unwrap())
+        let options = DeviceOptions::default().kernels(style).specialize(crate::Specialize::Always).no_cache();
+        Some(open_new(&found, &options).unwrap())
     }
 }
 
@@ -151,9 +152,7 @@ fn best_opencl() -> &'static Result<Device> {
 
 /// A wrong variable is an error even where there is no OpenCL device for it to act on.
 fn check_environment() -> Result<()> {
-    let options = DeviceOptions::default();
-    options.idle_cap()?;
-    options.forced_style().map(drop)
+    DeviceOptions::default().check()
 }
 
 /// The best of the devices that match `selector` and can be opened.
@@ -170,7 +169,7 @@ fn select(
         return Ok(open_plain_rust());
     }
     // A wrong setting is reported as itself, and not as a device that does not open.
-    options.forced_style()?;
+    options.check()?;
     let discovery = Discovery::get()?;
     let infos: Vec<_> = discovery.devices.iter().map(|found| &found.info).collect();
     let mut failures = Vec::new();
@@ -189,7 +188,7 @@ fn select(
 }
 
 fn open_new(found: &Found, options: &DeviceOptions) -> Result<Device> {
-    Ok(Device::new(Runtime::open(found, options)?).used_by_this_thread())
+    Ok(Device(Runtime::open(found, options)?.shared()).used_by_this_thread())
 }
 
 /// The process's shared handle to a device, which stays open. A failure is not kept.

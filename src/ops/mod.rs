@@ -49,6 +49,16 @@ impl Op {
         }
     }
 
+    /// Whether it is a function, such as `exp`, that one driver may approximate in several ways.
+    pub fn is_approximated(self) -> bool {
+        let bound = match self {
+            Op::Unary(op) => op.row().bound,
+            Op::Binary(op) => op.row().bound,
+            Op::Cast | Op::Select | Op::Random { .. } => Bound::Exact,
+        };
+        matches!(bound, Bound::Ulps(_) | Bound::Cancelling(_))
+    }
+
     pub fn cost(self) -> u32 {
         match self {
             Op::Cast | Op::Select => 1,

@@ -100,6 +100,11 @@ impl Row {
         self.visibility.trim() == "pub"
     }
 
+    /// Whether the row has a function for operands of this dtype.
+    pub fn is_defined_for(&self, operands: DType) -> bool {
+        if operands.is_float() { self.float } else { self.int }.is_some()
+    }
+
     /// The OpenCL expression for operands of this dtype, which the rule has chosen.
     pub fn opencl(&self, operands: DType) -> &'static str {
         if operands.is_float() { self.float } else { self.int }.expect("the rule picks a dtype that the row has")

@@ -69,6 +69,14 @@ pub(crate) struct Expression {
 }
 
 impl Expression {
+    /// The expression whose result is its one input.
+    pub fn load(dtype: DType) -> Expression {
+        let mut expression = Expression::default();
+        let step = expression.push(Action::Load(0), dtype);
+        expression.results.push(step);
+        expression
+    }
+
     /// Adds a step, and gives its number.
     pub fn push(&mut self, action: Action, dtype: DType) -> u8 {
         self.steps.push(Step { action, dtype });

@@ -20,6 +20,26 @@ const GPU_WALK: usize = 512;
 
 /// Adds a list to a table that has been prepared for the write. All three tensors have the three axes of `Indexed`.
 pub(super) fn scatter_add(table: &Tensor, index: &Tensor, list: &Tensor) -> Result<()> {
+    let gpu_items = table.backend().work_items_to_fill();
+    if table.backend().is_warming_up() {
+        try_other_ways(table, index, list, gpu_items.is_some())?;
+    }
+    let copies = private_copies(around_axis(table.shape(), 1), list.shape()[1], table.dtype(), gpu_items);
+    add_by(copies, table, index, list)
+}
+
+/// Runs the ways that other sizes would choose, on small tensors of the same dtypes.
+fn try_other_ways(table: &Tensor, index: &Tensor, list: &Tensor, is_gpu: bool) -> Result<()> {
+    let small = |like: &Tensor| Tensor::zeros_unchecked(&[1, 2, 2], like.dtype(), like.device()).dense();
+    let may_sort = is_gpu || table.dtype() != table.dtype().computed_in();
+    for copies in [Some(1), Some(2), None].into_iter().filter(|copies| copies.is_some() || may_sort) {
+        add_by(copies, &small(table)?, &small(index)?, &small(list)?)?;
+    }
+    Ok(())
+}
+
+/// `copies` is as [`private_copies`] gives it.
+fn add_by(copies: Option<usize>, table: &Tensor, index: &Tensor, list: &Tensor) -> Result<()> {
     let run = |table: &Tensor, index: &Tensor, sharing: Sharing<'_>| {
         let operands = scatter_operands(table, index, list)?;
         table.backend().run(&Plan::ScatterAdd(ScatterAdd { operands, sharing }))
@@ -27,8 +47,7 @@ pub(super) fn scatter_add(table: &Tensor, index: &Tensor, list: &Tensor) -> Resu
     let dtype = table.dtype();
     let sum_dtype = if dtype.is_float() { dtype.computed_in() } else { dtype };
     let [outer, size, inner] = around_axis(table.shape(), 1);
-    let gpu_items = table.backend().work_items_to_fill();
-    match private_copies([outer, size, inner], list.shape()[1], dtype, gpu_items) {
+    match copies {
         Some(1) if sum_dtype == dtype => run(table, index, Sharing::Parts(1)),
         Some(parts) => {
             let mut copies = Tensor::zeros_unchecked(&[parts, outer, size, inner], sum_dtype, table.device());

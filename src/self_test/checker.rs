@@ -1,8 +1,8 @@
 //! Runs checks and keeps the score.
 
 pub(super) use super::sample::sample;
-use crate::backend::opencl::gemm;
-use crate::{DType, Device, Result, Scalar, Tensor, bf16, f16};
+use crate::backend::opencl::{gemm, specializing};
+use crate::{DType, Device, Result, Scalar, Specialize, Tensor, bf16, f16};
 
 /// How close a float must be. Integers and bools must be equal.
 #[derive(Debug, Clone, Copy)]
@@ -25,13 +25,15 @@ pub(super) type Named = (String, Tolerance, Tensor);
 
 pub(super) struct Checker {
     pub device: Device,
+    /// Whether `compare` also runs the general form of each kernel.
+    pub compares_forms: bool,
     pub passed: usize,
     pub failures: Vec<String>,
 }
 
 impl Checker {
     pub fn new(device: &Device) -> Checker {
-        Checker { device: device.clone(), passed: 0, failures: Vec::new() }
+        Checker { device: device.clone(), compares_forms: false, passed: 0, failures: Vec::new() }
     }
 
     /// Those of `dtypes` that the device has.
@@ -62,15 +64,33 @@ impl Checker {
             let results = compute(device)?;
             crate::eval(results.iter().map(|(_, _, tensor)| tensor)).map(|()| results)
         };
-        match run(&self.device).and_then(|got| Ok((got, run(&Device::cpu())?))) {
-            Ok((got, expected)) => {
-                for ((part, tolerance, got), (_, _, expected)) in got.into_iter().zip(expected) {
-                    let outcome = expected.to_scalars().and_then(|expected| difference(&got, &expected, tolerance));
-                    self.record(&format!("{name} {part}"), outcome);
+        let (got, expected) = match run(&self.device).and_then(|got| Ok((got, run(&Device::cpu())?))) {
+            Ok(both) => both,
+            Err(error) => return self.record(name, Err(error)),
+        };
+        for ((part, tolerance, got), (_, _, expected)) in got.iter().zip(expected) {
+            self.record_pair(&format!("{name} {part}"), got, &expected, *tolerance);
+        }
+        if !self.compares_forms {
+            return;
+        }
+        match specializing(Specialize::Never, || run(&self.device)) {
+            Ok(general) => {
+                for ((part, _, general), (_, _, own)) in general.iter().zip(&got) {
+                    self.record_pair(
+                        &format!("{name} {part}, in the general form"),
+                        general,
+                        own,
+                        Tolerance::Ulps(0.0),
+                    );
                 }
             }
-            Err(error) => self.record(name, Err(error)),
+            Err(error) => self.record(&format!("{name}, in the general form"), Err(error)),
         }
+    }
+
+    fn record_pair(&mut self, name: &str, got: &Tensor, expected: &Tensor, tolerance: Tolerance) {
+        self.record(name, expected.to_scalars().and_then(|expected| difference(got, &expected, tolerance)));
     }
 
     /// Compares a tensor from the device with a known answer.

@@ -19,8 +19,9 @@ mod storage;
 use std::fmt;
 use std::time::{Duration, Instant};
 
+use crate::backend::opencl::specializing;
 use crate::error::bail;
-use crate::{Device, Result};
+use crate::{Device, Result, Specialize};
 use checker::Checker;
 
 type Group = (&'static str, fn(&mut Checker));
@@ -45,6 +46,18 @@ const GROUPS: &[Group] = &[
     ("solvers", numerics::solvers),
     ("indexing", indexing::all),
     ("cut launches", pieces::all),
+];
+
+/// The groups that run a second time in the general forms of their kernels, which must give the same bits.
+const GROUPS_WITH_TWO_FORMS: [&str; 8] = [
+    "views and writes",
+    "creation and random",
+    "copies and from_expr",
+    "float functions",
+    "integer functions",
+    "conversions",
+    "reductions",
+    "softmax and norms",
 ];
 
 /// What [`self_test`] found. It prints as a line per group, each failure, and a total.
@@ -107,9 +120,10 @@ fn run_groups(device: &Device, groups: &[Group]) -> SelfTestReport {
     let mut report = SelfTestReport { passed: 0, failures: Vec::new(), device: device.to_string(), groups: Vec::new() };
     for &(name, run) in groups {
         let mut checker = Checker::new(device);
+        checker.compares_forms = device.opencl().is_some() && GROUPS_WITH_TWO_FORMS.contains(&name);
         let started = Instant::now();
         match device.opencl() {
-            Some(runtime) => runtime.without_storing(|| run(&mut checker)),
+            Some(runtime) => runtime.without_storing(|| specializing(Specialize::Always, || run(&mut checker))),
             None => run(&mut checker),
         }
         let group =

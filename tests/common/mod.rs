@@ -9,7 +9,7 @@ mod skipping;
 
 use std::sync::{LazyLock, Once};
 
-use cltensor::{Device, DeviceKind, DeviceOptions};
+use cltensor::{Device, DeviceKind, DeviceOptions, Specialize};
 pub use skipping::*;
 
 /// The best device and, if that is not the plain-Rust backend, that too. Says once which they are.
@@ -18,7 +18,7 @@ pub fn devices() -> Vec<Device> {
         let best = Device::best().unwrap();
         say(&format!("testing on {best}"));
         // To fill our cache folder, PoCL would compile again what its own cache already holds from the self-test.
-        if best.info().kind == DeviceKind::OpenClCpu { own(&best) } else { best }
+        if best.info().kind == DeviceKind::OpenClCpu { open_like(&best, DeviceOptions::default()) } else { best }
     });
     let mut devices = vec![BEST.clone(), Device::cpu()];
     devices.dedup();
@@ -38,12 +38,18 @@ pub fn devices_that_build_quickly() -> Vec<Device> {
 
 /// The same hardware, with counters and a pool that no other test touches.
 ///
-/// It has no cache folder, since a program that is loaded from there does not count in `Stats::compiles`.
+/// It has no cache folder, since a program that is loaded from there does not count in `Stats::compiles`. Each
+/// expression gets its own program at once, so that the counts are those of the settled state.
 pub fn own(device: &Device) -> Device {
     own_with(device, DeviceOptions::default())
 }
 
 pub fn own_with(device: &Device, options: DeviceOptions) -> Device {
+    open_like(device, options.specialize(Specialize::Always))
+}
+
+/// The same hardware with these options, and no cache folder.
+pub fn open_like(device: &Device, options: DeviceOptions) -> Device {
     Device::open_with(&device.info().selector, &options.no_cache()).unwrap()
 }
 

@@ -1,6 +1,7 @@
 //! Fusion, pooling and in-place writes, shown by counting: a broken optimisation still gives right answers.
 
 mod bounds;
+mod first_seconds;
 mod host_memory;
 mod linear;
 mod llama;

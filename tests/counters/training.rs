@@ -1,4 +1,6 @@
 //! A whole GPT in training: it follows PyTorch's losses, and builds no program after its first steps.
+//!
+//! The GPT tests are here because tests start in the order of their names, and the longest must not be the last.
 #![cfg(feature = "safetensors")]
 
 use cltensor::optim::{AdamW, GradScaler, Optimizer};

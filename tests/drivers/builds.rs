@@ -92,7 +92,7 @@ fn warming_up_tells_of_each_build_and_leaves_none_for_later() {
                 assert_eq!(value.unwrap(), 7);
                 heard
             };
-            assert_eq!(heard(&device), ["0 map(negate)", "1 map(square)"]);
+            assert_eq!(heard(&device), ["0 general map", "1 map(negate)", "2 map(square)"]);
             assert_eq!([heard(&device), heard(&Device::cpu())], [[""; 0]; 2]);
             assert!(std::panic::catch_unwind(|| device.warm_up(|| panic!("expected"), |_| ())).is_err());
         },

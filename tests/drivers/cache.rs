@@ -1,6 +1,7 @@
 //! The cache folder, across processes.
 
 use std::fs;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 
 use cltensor::Device;
@@ -68,4 +69,29 @@ fn processes_that_start_together_share_one_folder() {
         children.into_iter().for_each(|wait| drop(wait()));
         assert_eq!((compiles(&cache, &[]), fs::read_dir(&cache).unwrap().count()), (0, 1));
     }
+}
+
+/// As when an image is built by root, and its service runs as another user.
+#[test]
+fn a_cache_that_root_made_serves_another_user() {
+    const NOBODY: u32 = 65_534;
+    if role().as_deref() == Some("nobody") {
+        // SAFETY: the call takes a number, and changes no memory.
+        assert_eq!(unsafe { libc::setuid(NOBODY) }, 0);
+    }
+    if !is_parent() {
+        return;
+    }
+    let folder = tempfile::tempdir().unwrap();
+    if fs::metadata(folder.path()).unwrap().uid() != 0 {
+        return skip("it needs root");
+    }
+    fs::set_permissions(folder.path(), fs::Permissions::from_mode(0o777)).unwrap();
+    let cache = folder.path().join("made/by/root");
+    // The shim may lie where that user cannot read it.
+    let compiles = |role: &str| {
+        let child = Child::plain().role(role).env("CLTENSOR_CACHE_DIR", &cache);
+        printed(&child.env("POCL_CACHE_DIR", folder.path().join(format!("pocl-{role}"))).run(), "compiles")
+    };
+    assert_eq!([compiles("root"), compiles("nobody")], [1, 0]);
 }

@@ -32,10 +32,12 @@ pub fn shim_path() -> &'static Path {
 }
 
 impl Child {
-    /// With the system's OpenCL, none of the crate's settings, and a cache folder that the tests share.
+    /// With the system's OpenCL, none of the crate's settings, and a cache folder that the tests share. Each expression
+    /// gets its own program at once, so that a test decides what is built.
     pub fn plain() -> Child {
         let settings = ["CLTENSOR_DEVICE", "CLTENSOR_KERNELS", "CLTENSOR_FUSION", LIBRARY];
-        let child = settings.into_iter().fold(Child::this_test(), Child::env_remove);
+        let child =
+            settings.into_iter().fold(Child::this_test(), Child::env_remove).env("CLTENSOR_SPECIALIZE", "always");
         child.env("CLTENSOR_CACHE_DIR", std::env::current_exe().unwrap().with_file_name("driver-tests"))
     }
 

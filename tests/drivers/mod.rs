@@ -11,6 +11,7 @@ mod cache;
 mod crashes;
 mod diagnosis;
 mod discovery;
+mod exits;
 mod faults;
 mod first_use;
 mod halves;

@@ -7,6 +7,7 @@ mod input;
 mod output;
 mod progress;
 mod transcribe;
+mod warm;
 
 use std::process::ExitCode;
 
@@ -37,6 +38,8 @@ enum Command {
     Transcribe(transcribe::Arguments),
     /// Name what is in each picture
     Classify(classify::Arguments),
+    /// Build the programs that models wait for, and keep them in the cache folder
+    Warm(warm::Arguments),
     /// List the devices that --device can select
     Devices,
 }
@@ -50,6 +53,7 @@ fn run(arguments: Arguments) -> Result<()> {
         Command::Chat(arguments) => chat::run(&arguments, &device?),
         Command::Transcribe(arguments) => transcribe::run(&arguments, &device?),
         Command::Classify(arguments) => classify::run(&arguments, &device?),
+        Command::Warm(arguments) => warm::run(&arguments, &device?),
         Command::Devices => devices::run(device, arguments.device.is_some()),
     }
 }

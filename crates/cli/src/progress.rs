@@ -40,7 +40,7 @@ fn download_bar(file: &str, bytes: u64, total: Option<u64>) -> ProgressBar {
 pub fn with_builds<T>(device: &Device, work: impl FnOnce() -> cltensor_models::Result<T>) -> Result<T> {
     let spinner = ProgressBar::new_spinner();
     let mut compiled = 0;
-    let outcome = device.warm_up(work, |build| {
+    let outcome = device.reporting_builds(work, |build| {
         compiled = build.done + 1;
         spinner.enable_steady_tick(Duration::from_millis(100));
         spinner.set_message(format!("compiling program {compiled}: {}", build.name));

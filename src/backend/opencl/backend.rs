@@ -51,6 +51,10 @@ impl Backend for Runtime {
         self.finish()
     }
 
+    fn is_warming_up(&self) -> bool {
+        Runtime::is_warming_up(self)
+    }
+
     fn work_items_to_fill(&self) -> Option<usize> {
         (self.style() == KernelStyle::Gpu).then_some(512 * self.info.cores())
     }

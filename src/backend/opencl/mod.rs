@@ -23,7 +23,7 @@ pub(crate) use disk::{CacheFolder, checksum};
 pub(crate) use families::gemm;
 pub(crate) use handles::Arg;
 pub(crate) use runtime::{AddressSpace, Parameter, Signature, UserProgram};
-pub(crate) use runtime::{Cost, Grid, Kernel, Program, ProgramSource, Runtime};
+pub(crate) use runtime::{Cost, Grid, Kernel, Program, ProgramSource, Readiness, Runtime, Stakes, specializing};
 
 use crate::{DType, KernelStyle};
 

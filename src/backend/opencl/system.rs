@@ -46,3 +46,26 @@ pub(super) fn may_read_and_write(path: &Path) -> bool {
 pub(super) fn may_read_and_write(_: &Path) -> bool {
     true
 }
+
+#[cfg(any(target_os = "linux", target_os = "android"))]
+pub(super) fn is_main_thread() -> bool {
+    // SAFETY: the call takes no arguments and cannot fail. C libraries before glibc 2.30 have no function for it.
+    let thread = unsafe { libc::syscall(libc::SYS_gettid) };
+    u32::try_from(thread) == Ok(std::process::id())
+}
+
+/// False where it cannot be told.
+#[cfg(not(any(target_os = "linux", target_os = "android")))]
+pub(super) fn is_main_thread() -> bool {
+    false
+}
+
+#[cfg(unix)]
+pub(super) fn at_exit(handler: extern "C" fn()) {
+    // SAFETY: a function lasts as long as its library, and the C library runs the handler before it unloads that.
+    unsafe { libc::atexit(handler) };
+}
+
+/// Windows stops the other threads before it destroys any static.
+#[cfg(not(unix))]
+pub(super) fn at_exit(_: extern "C" fn()) {}

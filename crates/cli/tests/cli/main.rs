@@ -8,6 +8,7 @@ mod downloads;
 mod fixtures;
 mod server;
 mod transcribe;
+mod warm;
 
 use std::io::Write;
 use std::process::{Command, Stdio};

@@ -1,4 +1,4 @@
-//! The cache folder: small files that are whole or absent, private to their user, and bounded in total.
+//! The cache folder: small files that are whole or absent, written by their user or by root, and bounded in total.
 //!
 //! Nothing here fails: a file that cannot be written or trusted is a miss. There are no lock files, which hang on
 //! NFS and outlive a kill; a file appears by rename, and carries its length and checksum.
@@ -42,14 +42,14 @@ impl CacheFolder {
         &self.path
     }
 
-    /// What `write` stored under this name, if it is there, whole, and the user's own.
+    /// What `write` stored under this name, if it is there, whole, and trusted.
     pub fn read(&self, name: &str) -> Option<Vec<u8>> {
         let path = self.path.join(name);
         // Opening a pipe would block.
         let mut file = File::open(Some(&path).filter(|path| path.is_file())?).ok()?;
         let metadata = file.metadata().ok()?;
         let mut bytes = Vec::new();
-        if is_private(&metadata) && metadata.len() <= self.capacity {
+        if is_trusted(&metadata) && metadata.len() <= self.capacity {
             file.read_to_end(&mut bytes).ok()?;
         }
         if bytes.split_at_checked(HEADER_BYTES).is_none_or(|(stored, contents)| stored != header(contents)) {
@@ -69,6 +69,10 @@ impl CacheFolder {
         let mut file = self.unfinished_file()?;
         file.write_all(&header(contents))?;
         file.write_all(contents)?;
+        #[cfg(unix)]
+        if is_shared() {
+            file.as_file().set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o644))?;
+        }
         file.persist(self.path.join(name))?;
         Ok(())
     }
@@ -80,7 +84,7 @@ impl CacheFolder {
     fn create(&self) -> io::Result<()> {
         let mut folder = DirBuilder::new();
         #[cfg(unix)]
-        std::os::unix::fs::DirBuilderExt::mode(&mut folder, 0o700);
+        std::os::unix::fs::DirBuilderExt::mode(&mut folder, if is_shared() { 0o755 } else { 0o700 });
         folder.recursive(true).create(&self.path)
     }
 
@@ -94,7 +98,7 @@ impl CacheFolder {
     pub(super) fn crash_record(&self, key: &str) -> (PathBuf, Vec<u8>) {
         let _ = self.create();
         let path = self.path.join(format!("{:016x}.crashed", checksum(key.as_bytes())));
-        let is_record = |file: Metadata| file.is_file() && is_private(&file) && file.len() <= LONGEST_CRASH_RECORD;
+        let is_record = |file: Metadata| file.is_file() && is_trusted(&file) && file.len() <= LONGEST_CRASH_RECORD;
         let marks = fs::metadata(&path).is_ok_and(is_record).then(|| fs::read(&path).ok()).flatten();
         (path, marks.unwrap_or_default())
     }
@@ -168,15 +172,24 @@ pub(crate) fn checksum(bytes: &[u8]) -> u64 {
     bytes.iter().fold(0xcbf2_9ce4_8422_2325, |hash, &byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
 }
 
-/// A cached binary is code that this process will run, so nobody else may have been able to write it.
 #[cfg(unix)]
-fn is_private(metadata: &Metadata) -> bool {
+const ROOT: u32 = 0;
+
+/// Whether other users may read what this process writes. Root fills a cache for them as it builds an image.
+#[cfg(unix)]
+fn is_shared() -> bool {
+    super::system::user_id() == ROOT
+}
+
+/// A cached binary is code that this process will run, so only its own user or root may have been able to write it.
+#[cfg(unix)]
+fn is_trusted(metadata: &Metadata) -> bool {
     use std::os::unix::fs::MetadataExt;
-    metadata.uid() == super::system::user_id() && metadata.mode() & 0o022 == 0
+    [super::system::user_id(), ROOT].contains(&metadata.uid()) && metadata.mode() & 0o022 == 0
 }
 
 /// The default folder lies in the user's profile, whose access list keeps others out.
 #[cfg(not(unix))]
-fn is_private(_: &Metadata) -> bool {
+fn is_trusted(_: &Metadata) -> bool {
     true
 }

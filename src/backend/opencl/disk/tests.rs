@@ -1,6 +1,6 @@
 //! The cache folder on its own. `tests/drivers/cache.rs` has it under a real driver.
 
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::process::Command;
 
 use super::*;
@@ -41,13 +41,13 @@ fn a_program_under_another_key_is_a_miss() {
 }
 
 #[test]
-fn files_are_private_and_those_that_are_not_are_ignored() {
+fn only_its_user_can_write_a_file_and_any_other_is_ignored() {
     let (_parent, cache) = folder();
     cache.write("file", b"code").unwrap();
     let path = cache.path().join("file");
     assert_eq!(
         [cache.path(), &path].map(|path| fs::metadata(path).unwrap().permissions().mode() & 0o777),
-        [0o700, 0o600]
+        if fs::metadata(&path).unwrap().uid() == ROOT { [0o755, 0o644] } else { [0o700, 0o600] }
     );
     fs::set_permissions(&path, fs::Permissions::from_mode(0o620)).unwrap();
     assert_eq!(cache.read("file"), None);

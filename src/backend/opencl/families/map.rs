@@ -8,8 +8,9 @@ use super::checks;
 use super::common::{bits_type, define, group_size, is_gpu};
 use super::fused::space::{self, Access, Axes, Axis, Space, Tiling};
 use super::fused::{self, CACHED_VECTORS, Cached, Key, WORTH_SPECIALISING};
+use super::general::{self, Interpreter};
 use crate::Result;
-use crate::backend::opencl::{Arg, KernelStyle, Runtime};
+use crate::backend::opencl::{Arg, KernelStyle, Readiness, Runtime};
 use crate::layout::Layout;
 use crate::plan::{Fused, Map};
 
@@ -22,26 +23,25 @@ const CPU_TILE: usize = 1 << 15;
 const LEAST_SIDE: usize = 16;
 
 pub(super) fn run(runtime: &Runtime, plan: &Map<'_>) -> Result<()> {
-    let Map { fused, outputs } = plan;
-    let layouts: SmallVec<[&Layout; 4]> =
-        fused.inputs.iter().map(|input| input.layout).chain(outputs.iter().map(|output| &output.layout)).collect();
-    let loaded = || (0..fused.inputs.len()).filter(|&input| fused.inputs[input].buffer.is_some());
-    let stored = loaded().map(|input| fused.inputs[input].dtype).chain(outputs.iter().map(|output| output.dtype));
-    let mut space = arrange(fused, &layouts, fused::vector_width(runtime, stored));
+    run_in_best_form(runtime, plan, true)
+}
 
-    // The axis along which a transposed input lies becomes the innermost row, so that a tile uses whole cache lines.
-    let transposed_axis = loaded().find_map(|input| transposed_axis(&space, input));
-    if let Some(axis) = transposed_axis {
-        space.rows[..=axis].rotate_right(1);
-    }
-    let reads_transposed = transposed_axis.is_some();
+/// For a map that stands in for a part of another kernel. That kernel earns a program, so the map need not.
+pub(super) fn run_without_earning(runtime: &Runtime, plan: &Map<'_>) -> Result<()> {
+    run_in_best_form(runtime, plan, false)
+}
+
+fn run_in_best_form(runtime: &Runtime, plan: &Map<'_>, earns: bool) -> Result<()> {
+    let Map { fused, outputs } = plan;
+    let loaded = fused.inputs.iter().filter(|input| input.buffer.is_some()).map(|input| input.dtype);
+    let stored = loaded.chain(outputs.iter().map(|output| output.dtype));
+    let (mut space, reads_transposed) = space_of(plan, fused::vector_width(runtime, stored));
     let is_copy = fused.as_stored().is_some() && outputs.len() == 1;
     let shorter_side = space.rows[0].size.min(space.columns[0].size);
-    let is_large = layouts[0].numel() >= WORTH_SPECIALISING && shorter_side >= LEAST_SIDE;
+    let is_large = fused.numel() >= WORTH_SPECIALISING && shorter_side >= LEAST_SIDE;
     let transposes = reads_transposed && is_copy && is_large;
     let side = if is_gpu(runtime) { 32 } else { 64 };
     if transposes {
-        checks::storage::transpose(runtime, outputs[0].dtype, WORTH_SPECIALISING)?;
         space.width = 1;
     }
 
@@ -51,7 +51,7 @@ pub(super) fn run(runtime: &Runtime, plan: &Map<'_>) -> Result<()> {
 
     let key = (Key::new(runtime, fused, &space, 0).caching(cached), transposes);
     let name = if transposes { "transpose" } else { "map" };
-    let program = runtime.program(&key, || {
+    let source = || {
         let mut source = key.0.source(name, true);
         source.needs_registers = transposes;
         if transposes {
@@ -60,7 +60,19 @@ pub(super) fn run(runtime: &Runtime, plan: &Map<'_>) -> Result<()> {
         }
         source.text += if transposes { TRANSPOSE } else { MAP };
         source
-    })?;
+    };
+    let readiness = match earns {
+        true => runtime.own_program(&key, || general::stakes_of_map(runtime, fused), source),
+        false => runtime.built(&key).map_or(Readiness::NotYet, Readiness::Ready),
+    };
+    let program = match readiness {
+        Readiness::Ready(program) => program,
+        Readiness::NotYet if !space.wide_index && run_general(runtime, plan)? => return Ok(()),
+        _ => runtime.program(&key, source)?,
+    };
+    if transposes {
+        checks::storage::transpose(runtime, outputs[0].dtype, WORTH_SPECIALISING)?;
+    }
     let kernel = program.kernel(name)?;
     let tiling = match (runtime.style(), group_size(kernel)) {
         (KernelStyle::Cpu, _) if transposes => Tiling { rows: side, vectors: side, across: 1, group_size: 1 },
@@ -79,6 +91,31 @@ pub(super) fn run(runtime: &Runtime, plan: &Map<'_>) -> Result<()> {
     args.extend(fused::input_args(fused).chain(outputs.iter().map(|output| Arg::Buffer(output.buffer))));
     let written = outputs.iter().map(|output| output.layout.numel() * output.dtype.size()).sum();
     runtime.launch(kernel, &args, fused::grid(&space, tiling), fused::cost(fused, written, 0).in_place(true))
+}
+
+/// Says whether the general kernel took the plan.
+fn run_general(runtime: &Runtime, plan: &Map<'_>) -> Result<bool> {
+    let Some(interpreter) = Interpreter::of(runtime, &plan.fused)? else { return Ok(false) };
+    let (space, reads_transposed) = space_of(plan, interpreter.width);
+    let tiling = match runtime.style() {
+        KernelStyle::Cpu => cpu_tiling(&space, if reads_transposed { 64 } else { CPU_TILE }),
+        KernelStyle::Gpu => gpu_tiling(&space, reads_transposed, interpreter.group_size),
+    };
+    interpreter.launch(runtime, plan, &space, tiling).map(|()| true)
+}
+
+/// Also says whether an input is transposed. The axis along which it lies is then the innermost row, so that a tile
+/// uses whole cache lines.
+fn space_of(Map { fused, outputs }: &Map<'_>, width: usize) -> (Space, bool) {
+    let layouts: SmallVec<[&Layout; 4]> =
+        fused.inputs.iter().map(|input| input.layout).chain(outputs.iter().map(|output| &output.layout)).collect();
+    let mut space = arrange(fused, &layouts, width);
+    let mut loaded = (0..fused.inputs.len()).filter(|&input| fused.inputs[input].buffer.is_some());
+    let transposed_axis = loaded.find_map(|input| transposed_axis(&space, input));
+    if let Some(axis) = transposed_axis {
+        space.rows[..=axis].rotate_right(1);
+    }
+    (space, transposed_axis.is_some())
 }
 
 /// For a gathered input, the first axis of the rows along which it has nearer neighbours than along the columns.

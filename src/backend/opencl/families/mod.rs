@@ -6,12 +6,14 @@ mod common;
 mod fourier;
 mod fused;
 pub(crate) mod gemm;
+mod general;
 mod indexed;
 mod linalg;
 mod map;
 mod max_pool;
 pub(super) mod multi_tensor;
 mod normalize;
+mod prologue;
 mod quantized;
 mod recurrence;
 mod reduce;
@@ -19,12 +21,17 @@ mod scan;
 mod sort;
 #[cfg(test)]
 mod tests;
+mod warm;
 
 use super::Runtime;
 use crate::Result;
 use crate::plan::Plan;
 
 pub(super) fn run(runtime: &Runtime, plan: &Plan<'_>) -> Result<()> {
+    // This comes first, so that a failure leaves the plan's buffers as they were.
+    if runtime.is_warming_up() {
+        warm::build_for_any_size(runtime, plan)?;
+    }
     match plan {
         Plan::Map(plan) => map::run(runtime, plan),
         Plan::Maps(plan) => multi_tensor::run(runtime, plan),

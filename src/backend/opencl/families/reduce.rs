@@ -1,15 +1,19 @@
 //! Launches `kernels/reduce/reduce.cl`, tiled so that any shape fills the device.
 
+use std::sync::Arc;
+
 use smallvec::SmallVec;
 
 use super::checks;
 use super::common::{self, GROUP_REDUCE, GROUP_SIZE, define, sub_groups};
 use super::fused::space::{self, Space, Tiling, Totals};
 use super::fused::{self, Key, WORTH_SPECIALISING};
+use super::prologue::{self, Form};
 use crate::backend::Backend;
-use crate::backend::opencl::{Arg, Cost, Grid, KernelStyle, ProgramSource, Runtime, dtype_token};
+use crate::backend::opencl::{Arg, Cost, Grid, KernelStyle, Program, ProgramSource, Runtime, dtype_token};
+use crate::buffer::Buffer;
 use crate::layout::Layout;
-use crate::plan::{Reduce, Reduction};
+use crate::plan::{Expression, Fused, Input, Reduce, Reduction};
 use crate::{DType, Result, Scalar};
 
 const STATE: &str = include_str!("../../../../kernels/reduce/state.cl");
@@ -27,20 +31,119 @@ const GROUPS_PER_CORE: usize = 16;
 /// leave a long launch with no short pieces to be cut into.
 const STEPS: std::ops::RangeInclusive<usize> = 8..=1024;
 
+/// How a reduction lies in a space. The order of its operations depends on nothing else, but for the size of a work-group.
+#[derive(Clone, Copy)]
+struct Arrangement {
+    rows: usize,
+    columns: usize,
+    width: usize,
+    /// Whether the columns are the reduced axes.
+    along_columns: bool,
+}
+
 pub(super) fn run(runtime: &Runtime, plan: &Reduce<'_>) -> Result<()> {
     let fused = &plan.fused;
     let output_layout = plan.output_layout();
     let layouts: SmallVec<[&Layout; 4]> =
         fused.inputs.iter().map(|input| input.layout).chain([&output_layout]).collect();
     let (space, along_columns) = arrange(runtime, plan, &layouts);
-    let key = (Key::new(runtime, fused, &space, 2), plan.reduction, plan.dtype, along_columns);
+    let key = Key::new(runtime, fused, &space, 2).returning();
+    let own = || program(runtime, plan, &key, along_columns);
+    if key.is_plain_load() || !prologue::fits_scratch(runtime, fused) {
+        return launch(runtime, plan, &space, &key, along_columns, &*own()?);
+    }
+
+    let columns = space::count(&space.columns);
+    let arrangement = Arrangement { rows: space.row_count(), columns, width: space.width, along_columns };
+    let fixed = || fixed_program(runtime, plan, arrangement);
+    let source = || source(&key, plan, along_columns);
+    match prologue::choose(runtime, fused, program_key(plan, &key, along_columns), source, own, fixed)? {
+        Form::Own(program) => launch(runtime, plan, &space, &key, along_columns, &program),
+        Form::Stored(storing) => {
+            let scratch = storing.store_in_scratch(runtime, fused, matrix_layout(plan, along_columns))?;
+            over_matrix(runtime, plan, &scratch, arrangement, |plan, space, key| {
+                launch(runtime, plan, space, key, along_columns, &*program(runtime, plan, key, along_columns)?)
+            })
+        }
+    }
+}
+
+/// Builds the fixed programs that the same reduction takes at any size.
+pub(super) fn build_for_any_size(runtime: &Runtime, plan: &Reduce<'_>) -> Result<()> {
+    let usual_width = vector_width(runtime, plan);
+    for width in [usual_width, if common::is_gpu(runtime) { 1 } else { usual_width }] {
+        for along_columns in [true, false] {
+            fixed_program(runtime, plan, Arrangement { rows: 2, columns: 2, width, along_columns })?;
+        }
+    }
+    Ok(())
+}
+
+fn program_key(plan: &Reduce<'_>, key: &Key, along_columns: bool) -> (Key, Reduction, DType, bool) {
+    (key.clone(), plan.reduction, plan.dtype, along_columns)
+}
+
+fn program(runtime: &Runtime, plan: &Reduce<'_>, key: &Key, along_columns: bool) -> Result<Arc<Program>> {
     let check = |sub_groups| checks::rows::reduce(runtime, plan, along_columns, sub_groups);
-    let program = sub_groups::program(runtime, key.clone(), check, || source(&key.0, plan, along_columns))?;
+    sub_groups::program(runtime, program_key(plan, key, along_columns), check, || source(key, plan, along_columns))
+}
+
+/// The program that reduces the plan's values once they are stored as a matrix.
+fn fixed_program(runtime: &Runtime, plan: &Reduce<'_>, arrangement: Arrangement) -> Result<Arc<Program>> {
+    // Nothing is launched, so any buffer will do.
+    over_matrix(runtime, plan, plan.output, arrangement, |plan, _, key| {
+        program(runtime, plan, key, arrangement.along_columns)
+    })
+}
+
+/// Where each value lies in that matrix. The reduced axes keep the order in which the kernel takes them, and the others
+/// that of the output.
+fn matrix_layout(plan: &Reduce<'_>, along_columns: bool) -> Layout {
+    let shape = plan.fused.shape;
+    let reduced = plan.axes_by_stride().into_iter().filter(|&axis| plan.reduced[axis]);
+    let kept = (0..shape.len()).filter(|&axis| !plan.reduced[axis]);
+    let order: Vec<usize> = if along_columns { kept.chain(reduced).collect() } else { reduced.chain(kept).collect() };
+    let mut layout = Layout::contiguous(shape);
+    let mut stride = 1;
+    for axis in order.into_iter().rev() {
+        layout.strides[axis] = stride;
+        stride *= shape[axis] as isize;
+    }
+    layout
+}
+
+/// Hands `work` the same reduction over a dense matrix, with its space and its key.
+fn over_matrix<R>(
+    runtime: &Runtime,
+    plan: &Reduce<'_>,
+    matrix: &Buffer,
+    Arrangement { rows, columns, width, along_columns }: Arrangement,
+    work: impl FnOnce(&Reduce<'_>, &Space, &Key) -> R,
+) -> R {
+    let dtype = plan.fused.dtype();
+    let layout = Layout::contiguous(&[rows, columns]);
+    let inputs = &[Input { buffer: Some(matrix), dtype, layout: &layout }];
+    let fused = Fused { expression: &Expression::load(dtype), shape: &layout.shape, inputs, scalars: &[] };
+    let plan = Reduce { fused, reduced: &[!along_columns, along_columns], ..*plan };
+    let layouts = [&layout, &plan.output_layout()];
+    let space = Space::new(&plan.fused, &layouts, space::merge(&layouts, 0..1), space::merge(&layouts, 1..2), width);
+    work(&plan, &space, &Key::new(runtime, &plan.fused, &space, 2).returning())
+}
+
+fn launch(
+    runtime: &Runtime,
+    plan: &Reduce<'_>,
+    space: &Space,
+    key: &Key,
+    along_columns: bool,
+    program: &Program,
+) -> Result<()> {
+    let fused = &plan.fused;
     let kernel = program.kernel("reduce")?;
 
     let tiling = match runtime.style() {
-        KernelStyle::Cpu => cpu_tiling(&space, along_columns),
-        KernelStyle::Gpu => gpu_tiling(&space, along_columns, common::group_size(kernel), runtime.info().cores()),
+        KernelStyle::Cpu => cpu_tiling(space, along_columns),
+        KernelStyle::Gpu => gpu_tiling(space, along_columns, common::group_size(kernel), runtime.info().cores()),
     };
     let rows = space.row_count();
     let columns = space::count(&space.columns);
@@ -48,14 +151,14 @@ pub(super) fn run(runtime: &Runtime, plan: &Reduce<'_>) -> Result<()> {
     let (results, count, parts) = if along_columns { (rows, columns, across) } else { (columns, rows, down) };
     let word = |number: f64| Scalar::from(number).to_word(fused.expression.result_dtype(0).computed_in());
     let totals = Totals { parts, divisor: word(plan.divisor), count: word(count as f64) };
-    let packed = key.0.space_argument(runtime, fused, &space, tiling, Some(totals))?;
+    let packed = key.space_argument(runtime, fused, space, tiling, Some(totals))?;
     let partials = if parts > 1 { Some(runtime.allocate(results * parts * STATE_BYTES)?) } else { None };
     let output = plan.output;
     let partials = partials.as_ref().unwrap_or(plan.output);
 
     let mut args = fused::reading_args(&packed, fused, output);
     args.extend([Arg::Buffer(output), Arg::Buffer(partials)]);
-    runtime.launch(kernel, &args, fused::grid(&space, tiling), fused::cost(fused, results * plan.dtype.size(), 2))?;
+    runtime.launch(kernel, &args, fused::grid(space, tiling), fused::cost(fused, results * plan.dtype.size(), 2))?;
     if parts == 1 {
         return Ok(());
     }
@@ -83,8 +186,7 @@ fn arrange(runtime: &Runtime, plan: &Reduce<'_>, layouts: &[&Layout]) -> (Space,
     let mut columns = merged(along_columns);
     let mut rows = merged(!along_columns);
 
-    let stored = plan.fused.inputs.iter().filter(|input| input.buffer.is_some()).map(|input| input.dtype);
-    let mut width = fused::vector_width(runtime, stored);
+    let mut width = vector_width(runtime, plan);
     let length = space::count(&columns);
     let nearest = |axes: &space::Axes| axes.first().map_or(1, |axis| axis.size);
     if layouts[0].numel() >= WORTH_SPECIALISING {
@@ -101,6 +203,11 @@ fn arrange(runtime: &Runtime, plan: &Reduce<'_>, layouts: &[&Layout]) -> (Space,
         }
     }
     (Space::new(&plan.fused, layouts, rows, columns, width), along_columns)
+}
+
+fn vector_width(runtime: &Runtime, plan: &Reduce<'_>) -> usize {
+    let loaded = plan.fused.inputs.iter().filter(|input| input.buffer.is_some());
+    fused::vector_width(runtime, loaded.map(|input| input.dtype))
 }
 
 fn cpu_tiling(space: &Space, along_columns: bool) -> Tiling {

@@ -1,12 +1,14 @@
 //! Launches the kernels of `kernels/scan`. A long line takes reduce-then-scan: the tiles' totals, a scan of those, and
 //! then the tiles.
 
+use std::sync::Arc;
+
 use bytemuck::{Pod, Zeroable};
 
 use super::checks;
 use super::common::{self, CPU_STRETCH, GROUP_SCAN, VECTORS};
 use crate::backend::Backend;
-use crate::backend::opencl::{Arg, Grid, Runtime, dtype_token};
+use crate::backend::opencl::{Arg, Grid, Program, Runtime, dtype_token};
 use crate::layout::Layout;
 use crate::plan::{Running, Scan, Strided};
 use crate::{DType, Result};
@@ -40,20 +42,46 @@ pub(super) fn run(runtime: &Runtime, plan: &Scan<'_>) -> Result<()> {
     scan(runtime, plan, false)
 }
 
-/// With `of_totals`, the input and the output hold totals. Those of a product of floats take two numbers each.
-fn scan(runtime: &Runtime, plan: &Scan<'_>, of_totals: bool) -> Result<()> {
-    let Scan { running, input, output } = plan;
-    let [outer, length, inner] = plan.shape();
-    let gpu = common::is_gpu(runtime);
-    let result = if input.dtype.is_float() { input.dtype } else { DType::U64 };
-    let total = result.computed_in();
-    let scaled = *running == Running::Product && result.is_float();
-    let width = if gpu && result.size() > 2 { 4 } else { 8 };
-    let steps = 16 / total.size();
-    let strip = if gpu { 1 } else { CPU_STRIP };
-    let program = runtime.program(&(plan.name(), input.dtype, inner == 1), || {
+/// What follows from a scan's input.
+#[derive(Clone, Copy)]
+struct Variant {
+    result: DType,
+    total: DType,
+    /// Whether a total is a significand and an exponent.
+    scaled: bool,
+    width: usize,
+    steps: usize,
+    strip: usize,
+}
+
+impl Variant {
+    fn of(runtime: &Runtime, running: Running, input: DType) -> Variant {
+        let gpu = common::is_gpu(runtime);
+        let result = if input.is_float() { input } else { DType::U64 };
+        let total = result.computed_in();
+        Variant {
+            result,
+            total,
+            scaled: running == Running::Product && result.is_float(),
+            width: if gpu && result.size() > 2 { 4 } else { 8 },
+            steps: 16 / total.size(),
+            strip: if gpu { 1 } else { CPU_STRIP },
+        }
+    }
+}
+
+/// Builds the program that scans the totals of long lines.
+pub(super) fn build_for_any_size(runtime: &Runtime, plan: &Scan<'_>) -> Result<()> {
+    program(runtime, plan, Variant::of(runtime, plan.running, plan.input.dtype).total).map(drop)
+}
+
+/// The program for this plan, if its input had this dtype.
+fn program(runtime: &Runtime, plan: &Scan<'_>, dtype: DType) -> Result<Arc<Program>> {
+    let Variant { result, total, scaled, width, steps, strip } = Variant::of(runtime, plan.running, dtype);
+    let [_, _, inner] = plan.shape();
+    runtime.program(&(plan.name(), dtype, inner == 1), || {
         let defines: [(_, &dyn std::fmt::Display); 7] = [
-            ("INPUT", &dtype_token(input.dtype)),
+            ("INPUT", &dtype_token(dtype)),
             ("OUTPUT", &result),
             ("TOTAL", &total),
             ("ALONG_ROWS", &u8::from(inner == 1)),
@@ -69,7 +97,7 @@ fn scan(runtime: &Runtime, plan: &Scan<'_>, of_totals: bool) -> Result<()> {
                 &[VECTORS, SCALED, GROUP_SCAN, TILES, FLOAT_PRODUCT],
             );
         }
-        let (combine, identity) = match running {
+        let (combine, identity) = match plan.running {
             Running::Sum => ("((x) + (y))", "0"),
             Running::Product => ("((x) * (y))", "1"),
             Running::Maximum => {
@@ -79,11 +107,20 @@ fn scan(runtime: &Runtime, plan: &Scan<'_>, of_totals: bool) -> Result<()> {
         let arithmetic: [(_, &dyn std::fmt::Display); 4] = [
             ("COMBINE(x, y)", &combine),
             ("IDENTITY", &identity),
-            ("ADDS_FLOATS", &u8::from(total.is_float() && *running == Running::Sum)),
+            ("ADDS_FLOATS", &u8::from(total.is_float() && plan.running == Running::Sum)),
             ("SCANNED", &"VECTOR(VALUE(TOTAL), STEPS)"),
         ];
         common::source(runtime, plan.name(), &[&defines[..], &arithmetic].concat(), &[VECTORS, GROUP_SCAN, TILES, SCAN])
-    })?;
+    })
+}
+
+/// With `of_totals`, the input and the output hold totals. Those of a product of floats take two numbers each.
+fn scan(runtime: &Runtime, plan: &Scan<'_>, of_totals: bool) -> Result<()> {
+    let Scan { running, input, output } = plan;
+    let [outer, length, inner] = plan.shape();
+    let gpu = common::is_gpu(runtime);
+    let Variant { result, total, scaled, width, steps, strip } = Variant::of(runtime, *running, input.dtype);
+    let program = program(runtime, plan, input.dtype)?;
     let kernel = program.kernel("scan")?;
 
     let group_size = common::group_size_in_style(runtime, kernel);

@@ -1,16 +1,20 @@
 //! Launches the kernels of `kernels/sort`: a pass that sorts parts of each row, and more passes until a row is one
 //! part.
 
+use std::sync::Arc;
+
 use bytemuck::{Pod, Zeroable};
 
-use super::checks;
 use super::common::{self, CPU_STRETCH, INDICES};
 use super::fused::space::{Space, Tiling};
 use super::fused::{self, Key};
+use super::prologue::{self, Storing};
+use super::{checks, general};
 use crate::Result;
 use crate::backend::Backend;
-use crate::backend::opencl::{Arg, Cost, Grid, Runtime, dtype_token};
+use crate::backend::opencl::{Arg, Cost, Grid, Program, ProgramSource, Readiness, Runtime, dtype_token};
 use crate::buffer::Buffer;
+use crate::layout::Layout;
 use crate::plan::Sort;
 
 const PASS: &str = include_str!("../../../../kernels/sort/pass.cl");
@@ -104,7 +108,10 @@ pub(super) fn run(runtime: &Runtime, plan: &Sort<'_>) -> Result<()> {
     let mut pass = Pass::of_parts(runtime, plan, length);
     let mut earlier = None;
     let stored = plan.input.as_stored().filter(|stored| stored.layout.is_contiguous());
-    let first = stored.map(|stored| Rows { values: stored.buffer, offset: stored.layout.offset, indices: None });
+    let scratch = if stored.is_none() { store_unless_specialised(runtime, plan, pass)? } else { None };
+    let stored = stored.map(|stored| (stored.buffer, stored.layout.offset));
+    let stored = stored.or(scratch.as_ref().map(|scratch| (scratch, 0)));
+    let first = stored.map(|(values, offset)| Rows { values, offset, indices: None });
     loop {
         let from = earlier.as_ref().map_or(first, |pair| Some(Rows::between_passes(pair, index_bytes)));
         if pass.parts() == 1 {
@@ -131,35 +138,86 @@ impl<'a> Rows<'a> {
     }
 }
 
+/// What a program's text depends on.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Variant {
+    merges: bool,
+    key_bytes: usize,
+    fused: Option<Key>,
+}
+
+impl Variant {
+    /// With a space, the pass computes the plan's expression.
+    fn of(runtime: &Runtime, plan: &Sort<'_>, merges: bool, space: Option<&Space>) -> Variant {
+        let fused = space.map(|space| Key::new(runtime, &plan.input, space, JOB_WORDS + 5));
+        Variant { merges, key_bytes: plan.input.dtype().size(), fused }
+    }
+
+    fn name(&self) -> &'static str {
+        if self.merges { "sort_merge" } else { "sort_parts" }
+    }
+
+    fn program(&self, runtime: &Runtime, plan: &Sort<'_>) -> Result<Arc<Program>> {
+        checks::rows::sort(runtime, self.key_bytes, tile(runtime, plan), self.merges)?;
+        runtime.program(self, || self.source(runtime, plan))
+    }
+
+    fn source(&self, runtime: &Runtime, plan: &Sort<'_>) -> ProgramSource {
+        let text = match (self.merges, common::is_gpu(runtime)) {
+            (true, _) => MERGE_PATH,
+            (false, true) => BITONIC,
+            (false, false) => RADIX,
+        };
+        let dtype = dtype_token(plan.input.dtype());
+        let start = match &self.fused {
+            Some(key) => common::continued(key.source(self.name(), false), &[("FUSED", &1), ("DTYPE", &dtype)], &[]),
+            None => common::source(runtime, self.name(), &[("FUSED", &0)], &[INDICES]),
+        };
+        let defines: [(_, &dyn std::fmt::Display); 3] =
+            [("KEY", &common::bits_type(self.key_bytes)), ("TILE", &tile(runtime, plan)), ("INSERTION", &INSERTION)];
+        common::continued(start, &defines, &[PASS, text])
+    }
+}
+
+/// Builds the fixed programs for rows of any length.
+pub(super) fn build_for_any_size(runtime: &Runtime, plan: &Sort<'_>) -> Result<()> {
+    for merges in [false, true] {
+        Variant::of(runtime, plan, merges, None).program(runtime, plan)?;
+    }
+    Ok(())
+}
+
+fn space_of(runtime: &Runtime, plan: &Sort<'_>) -> Space {
+    // On a GPU, neighbouring work-items take neighbouring elements.
+    let width =
+        if common::is_gpu(runtime) { 1 } else { fused::vector_width(runtime, [plan.input.dtype()].into_iter()) };
+    Space::along_last_axis(&plan.input, width)
+}
+
+/// The plan's expression in a contiguous buffer, unless the first pass has a program that computes it.
+fn store_unless_specialised(runtime: &Runtime, plan: &Sort<'_>, first: Pass) -> Result<Option<Buffer>> {
+    let input = &plan.input;
+    if !prologue::fits_scratch(runtime, input) {
+        return Ok(None);
+    }
+    let own = Variant::of(runtime, plan, first.merges, Some(&space_of(runtime, plan)));
+    match runtime.own_program(&own, || general::stakes_of_prologue(runtime, input), || own.source(runtime, plan)) {
+        Readiness::NotYet => {
+            Storing::ForNow.store_in_scratch(runtime, input, Layout::contiguous(input.shape)).map(Some)
+        }
+        Readiness::Ready(_) | Readiness::BuildNow => Ok(None),
+    }
+}
+
 /// With no rows to read `from`, the pass computes the plan's expression.
 fn launch(runtime: &Runtime, plan: &Sort<'_>, pass: Pass, from: Option<Rows<'_>>, to: Rows<'_>) -> Result<()> {
     let [rows, _] = plan.input.rows_and_length();
-    let dtype = plan.input.dtype();
-    let tile = tile(runtime, plan);
-    let size = dtype.size();
-    let gpu = common::is_gpu(runtime);
-    let (name, text) = match (pass.merges, gpu) {
-        (true, _) => ("sort_merge", MERGE_PATH),
-        (false, true) => ("sort_parts", BITONIC),
-        (false, false) => ("sort_parts", RADIX),
-    };
-    checks::rows::sort(runtime, size, tile, pass.merges)?;
-    // On a GPU, neighbouring work-items take neighbouring elements.
-    let width = if gpu { 1 } else { fused::vector_width(runtime, [dtype].into_iter()) };
-    let space = from.is_none().then(|| Space::along_last_axis(&plan.input, width));
-    let key = space.as_ref().map(|space| Key::new(runtime, &plan.input, space, JOB_WORDS + 5));
-    let program = runtime.program(&(name, size, key.clone()), || {
-        let start = match &key {
-            Some(key) => {
-                common::continued(key.source(name, false), &[("FUSED", &1), ("DTYPE", &dtype_token(dtype))], &[])
-            }
-            None => common::source(runtime, name, &[("FUSED", &0)], &[INDICES]),
-        };
-        let defines: [(_, &dyn std::fmt::Display); 3] =
-            [("KEY", &common::bits_type(size)), ("TILE", &tile), ("INSERTION", &INSERTION)];
-        common::continued(start, &defines, &[PASS, text])
-    })?;
-    let packed = key
+    let space = from.is_none().then(|| space_of(runtime, plan));
+    let variant = Variant::of(runtime, plan, pass.merges, space.as_ref());
+    let program = variant.program(runtime, plan)?;
+    let name = variant.name();
+    let packed = variant
+        .fused
         .zip(space)
         .map(|(key, space)| key.space_argument(runtime, &plan.input, &space, Tiling::NONE, None))
         .transpose()?;

@@ -122,6 +122,10 @@ impl KernelHandle {
         self.query_group(CL_KERNEL_WORK_GROUP_SIZE)
     }
 
+    pub fn preferred_multiple(&self) -> Outcome<usize> {
+        self.query_group(CL_KERNEL_PREFERRED_WORK_GROUP_SIZE_MULTIPLE)
+    }
+
     /// From `reqd_work_group_size`, or zeros.
     pub fn required_group(&self) -> Outcome<[usize; 3]> {
         self.query_group(CL_KERNEL_COMPILE_WORK_GROUP_SIZE)

@@ -3,10 +3,10 @@
 use std::ffi::CString;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::Sender;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::Instant;
 
-use super::{KernelStyle, Runtime, pocl};
+use super::{KernelStyle, Runtime, background, exit, pocl};
 use crate::backend::Work;
 use crate::backend::opencl::crashes;
 use crate::backend::opencl::handles::{Failure, KernelHandle, Outcome, ProgramHandle};
@@ -39,9 +39,19 @@ impl ProgramSource {
 pub(crate) struct Program {
     name: String,
     pub(super) kernels: Vec<Kernel>,
+    sub_groups: bool,
 }
 
 impl Program {
+    /// As its [`ProgramSource`] said.
+    pub fn has_sub_groups(&self) -> bool {
+        self.sub_groups
+    }
+
+    pub fn kernels(&self) -> &[Kernel] {
+        &self.kernels
+    }
+
     pub fn kernel(&self, name: &str) -> Result<&Kernel> {
         Ok(&self.kernels[self.place_of(name)?])
     }
@@ -61,36 +71,71 @@ pub(crate) struct Kernel {
     /// The profiler's name for it.
     pub(super) label: Arc<str>,
     max_group_size: usize,
+    lanes: OnceLock<Option<usize>>,
 }
 
 impl Kernel {
+    pub fn function(&self) -> &str {
+        &self.function
+    }
+
+    /// The size that the driver prefers work-groups to be a multiple of. GPUs give the size of the kernel's sub-groups.
+    pub fn lanes(&self) -> Option<usize> {
+        *self.lanes.get_or_init(|| self.handle.preferred_multiple().ok())
+    }
+
     /// The largest one-dimensional work-group. It can be below the device's limit, and as low as 1.
     pub fn max_group_size(&self) -> usize {
         self.max_group_size
     }
 }
 
+/// What the driver is given for a [`ProgramSource`].
+struct Recipe {
+    text: String,
+    options: CString,
+    /// All that the binary depends on.
+    key: String,
+}
+
 impl Runtime {
-    pub(super) fn build(&self, source: &ProgramSource) -> Result<Program> {
+    fn recipe(&self, source: &ProgramSource) -> Result<Recipe> {
         self.check_alive()?;
         let text = if self.flushes_halves()? { "#define FLUSHES_HALVES\n" } else { "" }.to_owned() + &source.text;
-        let name = source.name.as_str();
-        let started = Instant::now();
-        let _timing = self.counters.recorder.time(|| Work::build(name));
         // Without -w, PoCL counts its warnings on standard error.
         let language = self.sub_group_language.filter(|_| source.sub_groups).unwrap_or("-cl-std=CL1.2");
         let options = self.options(&format!("{language} -w"));
         let treatment = (source.retarget.is_some(), source.needs_registers);
         let key = format!("{}\n{options:?}\n{treatment:?}\n{text}", self.identity);
+        Ok(Recipe { text, options, key })
+    }
 
-        if let Some(binary) = self.cache.as_ref().and_then(|cache| cache.read_program(&key)) {
-            if let Some(program) = self.for_the_cache(name, &key, || self.load(name, &options, &binary)) {
-                log::debug!("loaded {name} from the cache in {:.0?}", started.elapsed());
-                return Ok(program);
-            }
-            log::warn!("the driver refused the cached {name}; building it again");
+    /// `None` unless the cache folder has it.
+    pub(super) fn load_stored(&self, source: &ProgramSource) -> Option<Program> {
+        let cache = self.cache.as_ref()?;
+        let Recipe { options, key, .. } = self.recipe(source).ok()?;
+        let binary = cache.read_program(&key)?;
+        let name = source.name.as_str();
+        let started = Instant::now();
+        let _in_compiler = exit::enter_compiler();
+        let _timing = self.counters.recorder.time(|| Work::build(name));
+        let program = self.for_the_cache(name, &key, || self.load(name, &options, &binary));
+        match program {
+            Some(_) => log::debug!("loaded {name} from the cache in {:.0?}", started.elapsed()),
+            None => log::warn!("the driver refused the cached {name}; it must be built again"),
         }
+        program.map(|program| Program { sub_groups: source.sub_groups, ..program })
+    }
 
+    pub(super) fn build(&self, source: &ProgramSource) -> Result<Program> {
+        if let Some(program) = self.load_stored(source) {
+            return Ok(program);
+        }
+        let Recipe { text, options, key } = self.recipe(source)?;
+        let name = source.name.as_str();
+        let started = Instant::now();
+        let _in_compiler = exit::enter_compiler();
+        let _timing = self.counters.recorder.time(|| Work::build(name));
         let (program, handle, retargeted) = self.unless_it_crashed(name, &key, || {
             let mut handle = self.compile_source(name, &options, &text)?;
             let mut retargeted = None;
@@ -108,7 +153,7 @@ impl Runtime {
             self.store(source, &key, &options, &binary)
         });
         log::debug!("built {name} in {:.0?}", started.elapsed());
-        Ok(reloaded.unwrap_or(program))
+        Ok(Program { sub_groups: source.sub_groups, ..reloaded.unwrap_or(program) })
     }
 
     fn binary_to_store(&self, handle: &ProgramHandle) -> Option<Vec<u8>> {
@@ -169,7 +214,8 @@ impl Runtime {
             let _ = listener.send(name.into());
         }
         let handle = self.compile(name, options, || ProgramHandle::from_source(&self.context, text))?;
-        self.counters.compiles.increment();
+        let counters = &self.counters;
+        if background::is_this_thread() { &counters.background_compiles } else { &counters.compiles }.increment();
         Ok(handle)
     }
 
@@ -220,8 +266,9 @@ impl Runtime {
             let limit = handle.group_limit()?;
             let max_group_size = limit.min(self.info.max_group_size).min(self.info.max_item_sizes[0]).max(1);
             let label = if alone || function == name { name.into() } else { format!("{name}/{function}").into() };
-            Ok(Kernel { handle, function, label, max_group_size })
+            Ok(Kernel { handle, function, label, max_group_size, lanes: OnceLock::new() })
         };
-        Ok(Program { name: name.into(), kernels: handles.into_iter().map(describe).collect::<Outcome<_>>()? })
+        let kernels = handles.into_iter().map(describe).collect::<Outcome<_>>()?;
+        Ok(Program { name: name.into(), kernels, sub_groups: false })
     }
 }

@@ -1,5 +1,6 @@
 //! Launching a kernel, in pieces if it would run for too long.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::{Kernel, Runtime};
@@ -61,6 +62,23 @@ impl Cost {
 impl Runtime {
     /// After an error, no tensor has changed or the device is lost.
     pub fn launch(&self, kernel: &Kernel, args: &[Arg<'_>], grid: Grid, cost: Cost) -> Result<()> {
+        self.launch_as(kernel, &kernel.label, args, grid, cost)
+    }
+
+    /// As `launch`, for a kernel that does many jobs. `name` is this job's in a profile.
+    pub fn launch_named(
+        &self,
+        kernel: &Kernel,
+        name: impl FnOnce() -> String,
+        args: &[Arg<'_>],
+        grid: Grid,
+        cost: Cost,
+    ) -> Result<()> {
+        let label = self.is_profiling().then(|| name().into());
+        self.launch_as(kernel, label.as_ref().unwrap_or(&kernel.label), args, grid, cost)
+    }
+
+    fn launch_as(&self, kernel: &Kernel, label: &Arc<str>, args: &[Arg<'_>], grid: Grid, cost: Cost) -> Result<()> {
         let Grid { groups, group_size } = grid;
         let mut step = groups_per_enqueue(self.hardware, grid, cost);
         if self.cutting.load(Relaxed) > 0 {
@@ -75,7 +93,7 @@ impl Runtime {
                 global: [step.min(groups - first) * group_size, 1, 1],
                 local: [group_size, 1, 1],
             };
-            match self.enqueue(kernel, args, &range, share) {
+            match self.enqueue(kernel, label, args, &range, share) {
                 // Neither going on nor running it again would give the tensor its right value.
                 Err(error) if first > 0 && cost.in_place => {
                     return Err(
@@ -111,13 +129,20 @@ impl Runtime {
         self.counters.recorder.is_on() && !self.checks.is_running()
     }
 
-    pub(super) fn enqueue(&self, kernel: &Kernel, args: &[Arg<'_>], range: &Range, cost: Cost) -> Result<()> {
+    pub(super) fn enqueue(
+        &self,
+        kernel: &Kernel,
+        label: &Arc<str>,
+        args: &[Arg<'_>],
+        range: &Range,
+        cost: Cost,
+    ) -> Result<()> {
         let drained_later = self.drain_when_this_thread_ends();
         let largest = args.iter().map(|arg| if let Arg::Buffer(buffer) = arg { buffer.capacity() } else { 0 }).max();
         let is_profiled = self.is_profiling();
         let submitted = self.attempt(largest.unwrap_or(0), || {
-            let mut stream = lock(&self.stream);
-            stream.launch(kernel, args, range, is_profiled.then_some(cost))?;
+            let mut stream = self.stream_for_work();
+            stream.launch(kernel, args, range, is_profiled.then_some((label, cost)))?;
             Ok(if drained_later { stream.submit(cost) } else { stream.finish() })
         })?;
         // The kernel is queued and may write in place, so from here a transient failure must not invite a second run.

@@ -1,5 +1,6 @@
 //! An open device: its queue, its buffers and its programs.
 
+mod background;
 mod build;
 mod exit;
 mod first_use;
@@ -9,6 +10,7 @@ mod notes;
 mod pocl;
 mod programs;
 mod recovery;
+mod specialize;
 mod stream;
 #[cfg(test)]
 mod tests;
@@ -22,6 +24,7 @@ use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 pub(crate) use build::{Kernel, Program, ProgramSource};
 pub(crate) use launch::{Cost, Grid};
+pub(crate) use specialize::{Readiness, Stakes, specializing};
 pub(crate) use user::{AddressSpace, Parameter, Signature, UserProgram};
 
 use super::handles::{Context, Memory};
@@ -32,9 +35,11 @@ use crate::error::bail;
 use crate::info::Hardware;
 use crate::sync::lock;
 use crate::{DeviceInfo, DeviceKind, DeviceOptions, Error, KernelStyle, Result};
+use background::Background;
 use first_use::Checks;
 use notes::Notes;
 use programs::Programs;
+use specialize::Ledger;
 use stream::Stream;
 
 pub(crate) struct Runtime {
@@ -53,7 +58,13 @@ pub(crate) struct Runtime {
     stream: Arc<Mutex<Stream>>,
     context: Arc<Context>,
     pub(super) pool: Arc<Pool>,
+    /// For kernels' arguments that come in buffers. They stay out of the device's counters.
+    argument_pool: Arc<Pool>,
     programs: Programs,
+    ledger: Ledger,
+    background: Arc<Mutex<Background>>,
+    /// For the background's thread, once the runtime is `shared`.
+    this: Weak<Runtime>,
     checks: Checks,
     /// As [`DeviceInfo::sub_group_language`], which reads names, and so is too slow for each launch.
     sub_group_language: Option<&'static str>,
@@ -79,6 +90,8 @@ impl Runtime {
         let max_idle_bytes = options.idle_cap()?;
         let context = Context::new(found.id)?;
         let counters = Arc::default();
+        let stream = Arc::new(Mutex::new(Stream::new(&context, &counters, info.tick_nanoseconds())?));
+        exit::enrol(&stream);
         let DeviceInfo { name, vendor, version, driver_version, platform, .. } = &info;
         let identity: [&str; 9] = [
             concat!("cltensor ", env!("CARGO_PKG_VERSION")),
@@ -101,10 +114,14 @@ impl Runtime {
             cache: options.cache_folder().map(CacheFolder::at),
             not_storing: AtomicU64::new(0),
             cutting: AtomicU64::new(0),
-            stream: Arc::new(Mutex::new(Stream::new(&context, &counters, info.tick_nanoseconds())?)),
+            stream,
             context,
             pool: Pool::new(&info, max_idle_bytes),
+            argument_pool: Pool::new(&info, None),
             programs: Programs::default(),
+            ledger: Ledger::new(options.specializes()?),
+            background: Arc::default(),
+            this: Weak::new(),
             checks: Checks::new(&info, max_idle_bytes),
             sub_group_language: info.sub_group_language(),
             listeners: Mutex::default(),
@@ -119,6 +136,11 @@ impl Runtime {
 
     pub fn style(&self) -> KernelStyle {
         self.style
+    }
+
+    /// An estimate of the f32 operations in a second.
+    pub fn peak_flops(&self) -> f64 {
+        self.hardware.flops
     }
 
     /// What [`DeviceOptions::integer_dots`] forces, if anything.

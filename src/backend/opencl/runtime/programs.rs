@@ -89,6 +89,22 @@ impl Runtime {
         slot.program.get().cloned().map_or_else(|| self.fill(&slot, &source()), Ok)
     }
 
+    pub(super) fn program_from<K: Key + Clone>(&self, key: &K, source: &ProgramSource) -> Result<Arc<Program>> {
+        self.fill(&self.programs.slot(key, &|| Box::new(key.clone())), source)
+    }
+
+    /// The program for `key`, if it is in memory.
+    pub fn built(&self, key: &dyn Key) -> Option<Arc<Program>> {
+        lock(&self.programs.0).get(key)?.program.get().cloned()
+    }
+
+    /// The program for `key`, if the cache folder has it.
+    pub fn program_if_stored<K: Key + Clone>(&self, key: &K, source: &ProgramSource) -> Option<Arc<Program>> {
+        let program = Arc::new(self.load_stored(source)?);
+        let slot = self.programs.slot(key, &|| Box::new(key.clone()));
+        Some(Arc::clone(slot.program.get_or_init(|| program)))
+    }
+
     fn fill(&self, slot: &Slot, source: &ProgramSource) -> Result<Arc<Program>> {
         let _turn = lock(&slot.turn);
         if let Some(program) = slot.program.get() {

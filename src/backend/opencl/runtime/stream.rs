@@ -68,16 +68,29 @@ impl Stream {
         self.main.raw()
     }
 
-    /// A launch that is to be `profiled` comes with its cost.
-    pub fn launch(&mut self, kernel: &Kernel, args: &[Arg<'_>], range: &Range, profiled: Option<Cost>) -> Outcome {
-        if let Some(cost) = profiled {
-            return self.launch_profiled(kernel, args, range, cost);
+    /// A launch that is to be `profiled` comes with its name and its cost.
+    pub fn launch(
+        &mut self,
+        kernel: &Kernel,
+        args: &[Arg<'_>],
+        range: &Range,
+        profiled: Option<(&Arc<str>, Cost)>,
+    ) -> Outcome {
+        if let Some((name, cost)) = profiled {
+            return self.launch_profiled(kernel, args, range, Arc::clone(name), cost);
         }
         self.ready()?.launch(&kernel.handle, args, range).map(drop)
     }
 
     #[cold]
-    fn launch_profiled(&mut self, kernel: &Kernel, args: &[Arg<'_>], range: &Range, cost: Cost) -> Outcome {
+    fn launch_profiled(
+        &mut self,
+        kernel: &Kernel,
+        args: &[Arg<'_>],
+        range: &Range,
+        name: Arc<str>,
+        cost: Cost,
+    ) -> Outcome {
         if self.lent || self.main.in_flight() > 0 || self.awaiting_times.len() >= MAX_IN_FLIGHT {
             self.finish()?;
         }
@@ -87,7 +100,6 @@ impl Stream {
         };
         let enqueued = Instant::now();
         let event = queue.launch(&kernel.handle, args, range)?;
-        let name = Arc::clone(&kernel.label);
         let work = Work { activity: Activity::Kernel, name, bytes: cost.bytes, flops: cost.flops };
         self.awaiting_times.extend(event.map(|event| (event, work, enqueued)));
         Ok(())

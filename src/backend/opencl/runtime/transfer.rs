@@ -5,7 +5,7 @@ use super::stream::{Route, Stream};
 use crate::Result;
 use crate::backend::Work;
 use crate::backend::opencl::handles::{Memory, Outcome, Staging};
-use crate::sync::lock;
+use crate::buffer::Buffer;
 
 /// Up to this size, copying the data is cheaper than waiting for the queue.
 const DEFERRED_UP_TO: usize = 16 << 10;
@@ -17,6 +17,13 @@ impl Runtime {
         let defer = data.len() <= DEFERRED_UP_TO && !self.is_profiling() && self.drain_when_this_thread_ends();
         let route = if defer { Route::Deferred } else { self.route(data.len()) };
         self.transfer("upload", data.len(), |stream| stream.write(memory, data, route))
+    }
+
+    /// A few kilobytes for the next launch to read. It is a part of that launch, so it neither waits nor is profiled.
+    pub fn upload_argument(&self, data: &[u8]) -> Result<Buffer> {
+        let buffer = self.argument_pool.take(data.len(), |capacity| self.create(capacity))?;
+        self.attempt(data.len(), || self.stream_for_work().write(buffer.block(), data, Route::Deferred))?;
+        Ok(buffer)
     }
 
     pub(in crate::backend::opencl) fn read(&self, memory: &Memory, offset: usize, into: &mut [u8]) -> Result<()> {
@@ -39,7 +46,7 @@ impl Runtime {
             self.finish()?;
         }
         self.attempt(bytes, || {
-            let mut stream = lock(&self.stream);
+            let mut stream = self.stream_for_work();
             let _timing = recorder.and_then(|recorder| recorder.time(|| Work::transfer(direction, bytes)));
             copy(&mut stream)
         })

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Cost, Kernel, Program, Runtime};
+use super::{Cost, Kernel, Program, Runtime, exit};
 use crate::Result;
 use crate::backend::Work;
 use crate::backend::opencl::handles::{Arg, Range};
@@ -54,6 +54,7 @@ impl Runtime {
     /// Its binary is not cached: drivers describe the parameters only of a program built from source.
     pub fn build_user_program(&self, text: &str, name: &str) -> Result<UserProgram> {
         let options = self.options("-cl-std=CL1.2 -w -cl-kernel-arg-info");
+        let _in_compiler = exit::enter_compiler();
         let _timing = self.counters.recorder.time(|| Work::build(name));
         let program = self.unless_it_crashed(name, &format!("{}\n{options:?}\n{text}", self.identity), || {
             let handle = Arc::new(self.compile_source(name, &options, text)?);
@@ -98,7 +99,7 @@ impl Runtime {
     ) -> Result<()> {
         let padded = |sizes: &[usize]| std::array::from_fn(|axis| sizes.get(axis).copied().unwrap_or(1));
         let range = Range { dimensions: global.len(), offset: [0; 3], global: padded(global), local: padded(local) };
-        self.enqueue(kernel, args, &range, Cost::new(bytes, 0))?;
+        self.enqueue(kernel, &kernel.label, args, &range, Cost::new(bytes, 0))?;
         self.counters.launches.increment();
         // Nothing says how long it runs, so it starts at once.
         self.flush()

@@ -10,7 +10,7 @@ use crate::plan::{Attend, AttentionSizes};
 use crate::{DType, DeviceInfo};
 
 /// Up to this many queries for each head, attention is bound by reading the keys and values.
-const DECODING_MAX_QUERIES: usize = 4;
+pub(super) const DECODING_MAX_QUERIES: usize = 4;
 /// For GPUs with few registers.
 const TILED_LEAN: Config = Config::Tiled { tile: tile(TILE, TILE, 16), item_tile: [4, 4] };
 

@@ -1,12 +1,14 @@
 //! Runs one variant: one launch, and a second where flash-decoding has split the keys.
 
+use std::sync::Arc;
+
 use bytemuck::{Pod, Zeroable};
 
 use super::super::gemm::parts::acc_bytes;
 use super::source::source;
 use super::variant::{SPLIT_KEYS, TILE, Variant};
 use crate::backend::Backend;
-use crate::backend::opencl::{Arg, Cost, Grid, Runtime};
+use crate::backend::opencl::{Arg, Cost, Grid, Program, Runtime};
 use crate::buffer::Buffer;
 use crate::error::bail;
 use crate::layout::Layout;
@@ -133,9 +135,13 @@ fn cost(plan: &Attend<'_>, variant: Variant) -> Cost {
     Cost::new(plan.bytes() as u64, flops).as_slow_as(computed_flops.saturating_mul(2)).computed_in(plan.queries.dtype)
 }
 
+pub(super) fn program(runtime: &Runtime, variant: Variant, dtype: DType) -> Result<Arc<Program>> {
+    runtime.program(&(variant, dtype), || source(variant, dtype, runtime.info()))
+}
+
 pub(super) fn launch(runtime: &Runtime, plan: &Attend<'_>, variant: Variant) -> Result<()> {
     let dtype = plan.queries.dtype;
-    let program = runtime.program(&(variant, dtype), || source(variant, dtype, runtime.info()))?;
+    let program = program(runtime, variant, dtype)?;
     let kernel = program.kernel("attend")?;
     let group_size = variant.group_size();
     let allowed = kernel.max_group_size();

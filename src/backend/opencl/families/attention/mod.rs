@@ -16,7 +16,7 @@ use crate::backend::Backend;
 use crate::backend::opencl::Runtime;
 use crate::error::bail;
 use crate::plan::Attend;
-use crate::{Error, Result};
+use crate::{DType, DeviceInfo, Error, Result};
 use check::check;
 use choose::Request;
 use launch::{ARGUMENT_BYTES, launch, work_groups};
@@ -28,7 +28,7 @@ const MAX_GROUPS: usize = 1 << 31;
 /// Fails with `Unsupported` if no variant suits the plan and works. The primitive then composes it from other plans.
 pub(super) fn run(runtime: &Runtime, plan: &Attend<'_>) -> Result<()> {
     let info = runtime.info();
-    if ARGUMENT_BYTES <= info.max_parameter_size {
+    if has_room_for_arguments(info) {
         for variant in Request::of(plan).variants(info, runtime.style()) {
             if work_groups(plan, variant) < MAX_GROUPS && try_variant(runtime, plan, variant)? {
                 return Ok(());
@@ -36,6 +36,34 @@ pub(super) fn run(runtime: &Runtime, plan: &Attend<'_>) -> Result<()> {
         }
     }
     bail!(Unsupported, "attention", "no kernel suits these operands on this device")
+}
+
+/// Builds the kernels that the same heads would get for any number of queries.
+pub(super) fn build_for_any_size(runtime: &Runtime, plan: &Attend<'_>) -> Result<()> {
+    let info = runtime.info();
+    let dtype = plan.queries.dtype;
+    for query_count in [1, 2, choose::DECODING_MAX_QUERIES + 1].into_iter().filter(|_| has_room_for_arguments(info)) {
+        for variant in (Request { query_count, ..Request::of(plan) }).variants(info, runtime.style()) {
+            if passes_its_check(runtime, variant, dtype)? && launch::program(runtime, variant, dtype).is_ok() {
+                break;
+            }
+        }
+    }
+    Ok(())
+}
+
+fn has_room_for_arguments(info: &DeviceInfo) -> bool {
+    ARGUMENT_BYTES <= info.max_parameter_size
+}
+
+fn name(variant: Variant, dtype: DType) -> String {
+    format!("attention in {dtype} ({variant})")
+}
+
+fn passes_its_check(runtime: &Runtime, variant: Variant, dtype: DType) -> Result<bool> {
+    let needs_check = runtime.checks_every_kernel() || variant.uses_matrix_units();
+    let check = || if needs_check { check(runtime, variant, dtype) } else { Ok(()) };
+    runtime.passes(&(variant, dtype), name(variant, dtype), check)
 }
 
 /// Says whether the variant ran. One that fails its check or its first launch is ruled out for the whole process.
@@ -48,16 +76,14 @@ fn try_variant(runtime: &Runtime, plan: &Attend<'_>, variant: Variant) -> Result
         None => {}
     }
 
-    let name = format!("attention in {dtype} ({variant})");
-    let needs_check = runtime.checks_every_kernel() || variant.uses_matrix_units();
-    if !runtime.passes(&key, &name, || if needs_check { check(runtime, variant, dtype) } else { Ok(()) })? {
+    if !passes_its_check(runtime, variant, dtype)? {
         return Ok(false);
     }
     match launch(runtime, plan, variant) {
         Ok(()) => Ok(true),
         Err(error @ (Error::OutOfMemory { .. } | Error::DeviceLost { .. })) => Err(error),
         Err(error) => {
-            runtime.rule_out(&key, &name, &error);
+            runtime.rule_out(&key, name(variant, dtype), &error);
             Ok(false)
         }
     }

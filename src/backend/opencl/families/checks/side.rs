@@ -5,7 +5,7 @@ use half::{bf16, f16};
 use crate::backend::Backend;
 use crate::buffer::Buffer;
 use crate::layout::Layout;
-use crate::plan::{Action, Expression, Fused, Input, Plan, Strided};
+use crate::plan::{Expression, Fused, Input, Plan, Strided};
 use crate::{DType, Result};
 
 pub(crate) struct Side<'a> {
@@ -67,9 +67,7 @@ impl Array {
 
     /// Hands `work` the expression that only loads these elements.
     pub fn as_fused<R>(&self, work: impl FnOnce(Fused<'_>) -> R) -> R {
-        let mut expression = Expression::default();
-        let load = expression.push(Action::Load(0), self.dtype);
-        expression.results.push(load);
+        let expression = Expression::load(self.dtype);
         let inputs = [Input { buffer: Some(&self.buffer), dtype: self.dtype, layout: &self.layout }];
         work(Fused { expression: &expression, shape: &self.layout.shape, inputs: &inputs, scalars: &[] })
     }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use crate::backend::Backend;
 use crate::backend::opencl::families::checks;
 use crate::backend::opencl::families::common::{self, GROUP_SIZE};
-use crate::backend::opencl::{Arg, Grid, Program, ProgramSource, Runtime};
+use crate::backend::opencl::{Arg, Grid, Kernel, Program, ProgramSource, Runtime};
 use crate::{Error, Result};
 
 const NAME: &str = "sub-group arithmetic";
@@ -26,26 +26,35 @@ pub(crate) fn program<K: Hash + Eq + Clone + Send + Sync + 'static>(
     let are_used = common::is_gpu(runtime) && runtime.sub_groups() && runtime.passes(&NAME, NAME, || check(runtime))?;
     let mut key = (key, are_used);
     if are_used {
-        match check_kernel(true).and_then(|()| runtime.program(&key, || enabled(source()))) {
+        match check_kernel(true).and_then(|()| runtime.program(&key, || with_choice(true, source()))) {
             Err(error @ (Error::Build { .. } | Error::Unsupported { .. })) => runtime.rule_out(&NAME, NAME, &error),
             outcome => return outcome,
         }
         key.1 = false;
     }
     check_kernel(false)?;
-    runtime.program(&key, || {
-        let source = source();
-        ProgramSource { text: format!("#define SUB_GROUPS 0\n{}", source.text), ..source }
-    })
+    runtime.program(&key, || with_choice(false, source()))
 }
 
-fn enabled(source: ProgramSource) -> ProgramSource {
-    ProgramSource { text: format!("{ENABLE}{}", source.text), sub_groups: true, ..source }
+/// Tells a source whether to use sub-groups.
+pub(crate) fn with_choice(sub_groups: bool, source: ProgramSource) -> ProgramSource {
+    let choice = if sub_groups { ENABLE } else { "#define SUB_GROUPS 0\n" };
+    ProgramSource { text: format!("{choice}{}", source.text), sub_groups, ..source }
+}
+
+/// Whether two programs with the same kernels combine their work-items' values in the same order.
+pub(crate) fn have_one_order(left: &Program, right: &Program) -> bool {
+    let sizes = |program: &Program, kernel: &Kernel| {
+        (common::group_size(kernel), program.has_sub_groups().then(|| kernel.lanes()))
+    };
+    let agrees =
+        |kernel: &Kernel| right.kernel(kernel.function()).is_ok_and(|twin| sizes(left, kernel) == sizes(right, twin));
+    left.kernels().iter().all(agrees)
 }
 
 fn check(runtime: &Runtime) -> Result<()> {
     let name = "sub-group check";
-    let program = runtime.program(&name, || enabled(common::source(runtime, name, &[], &[CHECK])))?;
+    let program = runtime.program(&name, || with_choice(true, common::source(runtime, name, &[], &[CHECK])))?;
     let kernel = program.kernel("check")?;
     let mut verdicts = [0; GROUP_SIZE];
     let buffer = runtime.upload(&verdicts)?;

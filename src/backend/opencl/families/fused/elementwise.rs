@@ -8,6 +8,7 @@ use crate::plan::{Action, Step};
 const ELEMENTWISE: &str = concat!(
     include_str!("../../../../../kernels/fused/elementwise.cl"),
     include_str!("../../../../../kernels/common/philox.cl"),
+    include_str!("../../../../../kernels/fused/scalars_as_vectors.cl"),
     include_str!("../../../../../kernels/fused/float_functions.cl")
 );
 const SPECIAL: &str = include_str!("../../../../../kernels/fused/special_functions.cl");
@@ -21,7 +22,11 @@ pub(crate) fn functions(steps: &[Step]) -> String {
                 | Op::Binary(Binary::LogAddExp | Binary::NextAfter)
         )
     };
-    let has_special = steps.iter().any(|step| matches!(step.action, Action::Apply(op, _) if is_special(op)));
+    functions_with(steps.iter().any(|step| matches!(step.action, Action::Apply(op, _) if is_special(op))))
+}
+
+/// As [`functions`], with or without those that few operations need.
+pub(crate) fn functions_with(has_special: bool) -> String {
     [ELEMENTWISE, if has_special { SPECIAL } else { "" }].concat()
 }
 

@@ -9,13 +9,13 @@ use super::common::define;
 use crate::backend::Backend;
 use crate::backend::opencl::{Arg, Cost, Grid, KernelStyle, PRELUDE, ProgramSource, Runtime, dtype_token};
 use crate::buffer::Buffer;
-use crate::plan::{Action, Expression, Fused};
+use crate::plan::{Action, Expression, Fused, Step};
 use crate::{DType, Result};
 use space::{Access, Space, Tiling, Totals, Words};
 
-const SPACE: &str = include_str!("../../../../../kernels/fused/space.cl");
-const PADDING: &str = include_str!("../../../../../kernels/fused/padding.cl");
-const OPERANDS: &str = include_str!("../../../../../kernels/fused/operands.cl");
+pub(super) const SPACE: &str = include_str!("../../../../../kernels/fused/space.cl");
+pub(super) const PADDING: &str = include_str!("../../../../../kernels/fused/padding.cl");
+pub(super) const OPERANDS: &str = include_str!("../../../../../kernels/fused/operands.cl");
 
 /// The fewest elements for which a family departs from its usual arrangement, since each other arrangement costs a
 /// build.
@@ -23,6 +23,9 @@ pub(super) const WORTH_SPECIALISING: usize = 1 << 16;
 
 /// The vectors in the cache of one input. `kernels/fused/operands.cl` explains those caches.
 pub(super) const CACHED_VECTORS: usize = 128;
+
+/// The CPU style rounds the number of inner axes up to a multiple of this, so that one program serves several ranks.
+const CPU_AXIS_SLOTS: usize = 3;
 
 /// Elements per vector: 16 bytes of the widest stored dtype on a GPU, and a whole register on a CPU.
 pub(super) fn vector_width(runtime: &Runtime, stored: impl Iterator<Item = DType>) -> usize {
@@ -83,8 +86,8 @@ impl Key {
         let inner_axes = space.inner_axes();
         let class = (runtime.style() == KernelStyle::Gpu)
             .then(|| LayoutClass { accesses: (0..operands).map(access).collect(), inner_axes });
-        // The CPU style rounds up, so that one program serves several ranks.
-        let axis_slots = (inner_axes.0 + inner_axes.1).max(1).next_multiple_of(if class.is_some() { 1 } else { 3 });
+        let slots_at_a_time = if class.is_some() { 1 } else { CPU_AXIS_SLOTS };
+        let axis_slots = (inner_axes.0 + inner_axes.1).max(1).next_multiple_of(slots_at_a_time);
         let argument_bytes = space.packed_size(axis_slots, fused.scalars.len()) + 8 * (operands + other_words);
         Key {
             expression: fused.expression.clone(),
@@ -96,6 +99,23 @@ impl Key {
             space_in_buffer: argument_bytes > runtime.info().max_parameter_size,
             cached: Cached::default(),
         }
+    }
+
+    /// For a kernel that stores its results itself, so that the output's layout changes nothing in `evaluate`.
+    pub fn returning(mut self) -> Key {
+        if let Some(class) = &mut self.class {
+            class.accesses[self.operands - 1] = Access::Gathered;
+        }
+        self
+    }
+
+    /// Whether it only loads one input, in the way that a dense matrix is loaded.
+    pub fn is_plain_load(&self) -> bool {
+        let is_as_a_matrix = match &self.class {
+            Some(class) => class.accesses[0] == Access::Dense && class.inner_axes == (0, 0),
+            None => self.axis_slots == CPU_AXIS_SLOTS,
+        };
+        matches!(self.expression.steps[..], [Step { action: Action::Load(_), .. }]) && is_as_a_matrix
     }
 
     pub fn caching(self, cached: Cached) -> Key {

@@ -16,27 +16,19 @@ pub(super) struct Knowledge {
     pub rates: Mutex<FxHashMap<DType, Arc<[Rated]>>>,
     /// The variants that failed where another then worked.
     pub failed: Mutex<FxHashSet<Variant>>,
-    pub expressions: Expressions,
+    pub refused: Expressions,
 }
 
-/// Each expression costs a build of every kernel that it meets. So a device fuses this many, and runs the rest as maps.
-pub(super) const MAX_EXPRESSIONS: usize = 64;
-
-/// The epilogue expressions that a device has met, each with whether it is still fused.
+/// The epilogues that made a kernel fail, and so run as maps.
 #[derive(Default)]
-pub(super) struct Expressions(Mutex<FxHashMap<Expression, bool>>);
+pub(super) struct Expressions(Mutex<FxHashSet<Expression>>);
 
 impl Expressions {
-    /// Whether to fuse this expression. A new one is admitted while there is room.
-    pub fn admit(&self, expression: &Expression) -> bool {
-        let mut met = lock(&self.0);
-        if !met.contains_key(expression) && met.len() < MAX_EXPRESSIONS {
-            met.insert(expression.clone(), true);
-        }
-        met.get(expression) == Some(&true)
+    pub fn contains(&self, expression: &Expression) -> bool {
+        lock(&self.0).contains(expression)
     }
 
-    pub fn refuse(&self, expression: &Expression) {
-        lock(&self.0).insert(expression.clone(), false);
+    pub fn insert(&self, expression: &Expression) {
+        lock(&self.0).insert(expression.clone());
     }
 }

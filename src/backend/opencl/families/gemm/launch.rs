@@ -13,7 +13,7 @@ use super::partition::{GemvGroup, cpu_quantized_columns, cpu_work_tile, gemv_gro
 use super::source;
 use super::variant::{Lines, Variant};
 use crate::backend::Backend;
-use crate::backend::opencl::{Arg, Cost, Grid, Kernel, Program, Runtime};
+use crate::backend::opencl::{Arg, Cost, Grid, Kernel, Program, ProgramSource, Runtime};
 use crate::buffer::Buffer;
 use crate::error::bail;
 use crate::plan::gemm::{A, B, BatchAxis, Epilogue, Gemm, MAX_EPILOGUE_INPUTS, Matrix, OUT, Product};
@@ -29,10 +29,60 @@ pub(super) enum Key {
     Align(DType),
 }
 
+impl Key {
+    /// The program that applies an epilogue: the one that has the whole sums.
+    pub fn with_expression(variant: Variant, is_split: bool, expression: &Expression) -> Key {
+        let expression = Some(expression.clone());
+        if is_split { Key::SplitK(variant.dtype, expression) } else { Key::Gemm(variant, expression) }
+    }
+
+    pub fn source(&self, info: &DeviceInfo) -> ProgramSource {
+        match self {
+            Key::Gemm(variant, expression) => source::gemm(*variant, expression.as_ref(), info),
+            Key::SplitK(dtype, expression) => source::split_k(*dtype, expression.as_ref()),
+            Key::Align(dtype) => source::align(*dtype),
+        }
+    }
+
+    fn program(&self, runtime: &Runtime) -> Result<Arc<Program>> {
+        runtime.program(self, || self.source(runtime.info()))
+    }
+}
+
+/// Into how many parts a choice really cuts k.
+pub(super) fn splits(choice: Choice, product: &Product) -> usize {
+    product.k.div_ceil(split_depth(choice.variant.config, product, choice.splits))
+}
+
+/// Whether the kernel adds in the same order with this epilogue as with none. In a GPU's GEMV, that order depends on the
+/// largest work-group, which the compiler picks for each program.
+pub(super) fn sums_as_bare(runtime: &Runtime, variant: Variant, expression: &Expression) -> Result<bool> {
+    if !matches!(variant.config, Config::GemvGpu | Config::GemvQuantized { is_gpu_style: true, .. }) {
+        return Ok(true);
+    }
+    let group_size = |expression| -> Result<usize> {
+        Ok(allowed_group_size(prepare(runtime, variant, expression)?.kernel("gemm")?, GEMV_MAX_ITEMS))
+    };
+    Ok(group_size(Some(expression))? == group_size(None)?)
+}
+
+/// Builds every program that a choice runs with no epilogue.
+pub(super) fn prepare_all(runtime: &Runtime, choice: Choice, product: &Product) -> Result<()> {
+    let variant = choice.variant;
+    prepare(runtime, variant, None)?;
+    if splits(choice, product) > 1 {
+        Key::SplitK(variant.dtype, None).program(runtime)?;
+    }
+    let is_aligned = |operand| Lines::of(product, operand).suit_matrix_units(variant.config, variant.dtype);
+    if variant.config.uses_matrix_units() && !(is_aligned(A) && is_aligned(B)) {
+        Key::Align(variant.dtype).program(runtime)?;
+    }
+    Ok(())
+}
+
 /// Builds a variant, and refuses it if the driver will not run a whole work-group of it.
 pub(super) fn prepare(runtime: &Runtime, variant: Variant, expression: Option<&Expression>) -> Result<Arc<Program>> {
-    let key = Key::Gemm(variant, expression.cloned());
-    let program = runtime.program(&key, || source::gemm(variant, expression, runtime.info()))?;
+    let program = Key::Gemm(variant, expression.cloned()).program(runtime)?;
     let allowed = program.kernel("gemm")?.max_group_size();
     if let Some(items) = variant.config.group_size().filter(|&items| items > allowed) {
         bail!(Unsupported, "matmul", "it needs {items} work-items in a group, and the driver allows {allowed}");
@@ -90,8 +140,7 @@ fn multiply(runtime: &Runtime, gemm: &Gemm<'_>, choice: Choice, applies_expressi
 
     let partial_bytes = product.results() * splits * acc_bytes(variant.dtype);
     let partial = runtime.allocate(partial_bytes)?;
-    let key = Key::SplitK(variant.dtype, expression.cloned());
-    let reduction = runtime.program(&key, || source::split_k(variant.dtype, expression))?;
+    let reduction = Key::SplitK(variant.dtype, expression.cloned()).program(runtime)?;
     Launch { epilogue: None, ..launch }.run(runtime, &[a, b, addend, &partial])?;
 
     let kernel = reduction.kernel("reduce_split_k")?;
@@ -192,7 +241,7 @@ fn align_if_needed(
 
     let bytes = elements.saturating_mul(dtype.size());
     let aligned = runtime.allocate(bytes)?;
-    let program = runtime.program(&Key::Align(dtype), || source::align(dtype))?;
+    let program = Key::Align(dtype).program(runtime)?;
     let kernel = program.kernel("align")?;
     let group_size = allowed_group_size(kernel, USUAL_ITEMS);
     let pieces_per_line = pitch / piece;

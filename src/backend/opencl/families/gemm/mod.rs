@@ -4,7 +4,7 @@
 //!
 //! 1. Kernels as plain data: `instructions`, `config`, `workspace`, `variant`, `defaults`, `arguments`.
 //! 2. Their OpenCL C: `stand_ins`, `text`, `epilogue`, `source`.
-//! 3. The choice of a variant, its work tiles and its splits: `partition`, `choose`.
+//! 3. The choice of a variant, its work tiles and its splits: `partition`, `choose`, `other_sizes`.
 //! 4. Building and running a choice: `launch`.
 //! 5. Running a choice on a product with a known answer: `check`.
 //! 6. What a device has learnt, and tuning: `knowledge`, `tuning_file`, `tune`.
@@ -18,6 +18,7 @@ mod epilogue;
 mod instructions;
 mod knowledge;
 mod launch;
+mod other_sizes;
 mod partition;
 mod source;
 #[cfg(test)]
@@ -47,12 +48,15 @@ use smallvec::SmallVec;
 pub(crate) use tune::tune;
 pub use tune::{Trial, TuneProgress, TuneReport};
 
+use super::general;
+use super::prologue::Storing;
 use crate::backend::Backend;
-use crate::backend::opencl::Runtime;
+use crate::backend::opencl::{Readiness, Runtime};
 use crate::layout::Layout;
+use crate::ops::Op;
 use crate::plan::gemm::{Epilogue, Gemm, Product};
 use crate::sync::lock;
-use crate::{DType, Error, Result};
+use crate::{DType, Error, KernelStyle, Result};
 use arguments::FUSED_ARGUMENT_BYTES;
 use choose::{Choice, Chooser};
 use config::Config;
@@ -74,13 +78,13 @@ pub(super) fn run(runtime: &Runtime, gemm: &Gemm<'_>) -> Result<()> {
     if product.batch.len() > 2 {
         let (axis, size) = batch_axes().min_by_key(|&(_, size)| size).expect("it has batch axes");
         (0..size).try_for_each(|position| run_part(axis, position, 1))?;
-        return run_epilogue_as_map(runtime, gemm);
+        return run_epilogue_as_map(runtime, gemm, Storing::ForGood);
     }
     let has_too_many_batches = product.batches() > MAX_BATCHES || product.results() as u64 > MAX_BATCHED_RESULTS;
     if let Some((axis, size)) = batch_axes().next().filter(|_| has_too_many_batches) {
         run_part(axis, 0, size / 2)?;
         run_part(axis, size / 2, size - size / 2)?;
-        return run_epilogue_as_map(runtime, gemm);
+        return run_epilogue_as_map(runtime, gemm, Storing::ForGood);
     }
 
     match gemm.epilogue {
@@ -99,32 +103,64 @@ fn check_and_launch(runtime: &Runtime, gemm: &Gemm<'_>, choice: Choice) -> Resul
     launch::run(runtime, gemm, choice)
 }
 
-/// An expression that cannot be fused runs afterwards, on the same kernel's result, and so gives the same values.
+/// An expression that is not fused runs afterwards, on the same kernel's result, and so gives the same values.
 fn run_with_epilogue(runtime: &Runtime, gemm: &Gemm<'_>, epilogue: &Epilogue<'_>) -> Result<()> {
-    let expressions = &runtime.notes::<Knowledge>().expressions;
-    let may_fuse = FUSED_ARGUMENT_BYTES <= runtime.info().max_parameter_size && expressions.admit(epilogue.expression);
-    let run_unfused = |choice| check_and_launch(runtime, &Gemm { epilogue: None, ..gemm.clone() }, choice);
-    let is_fused = with_best(runtime, operand_dtypes(gemm), &gemm.product, |choice| {
-        if !may_fuse {
-            return run_unfused(choice).map(|()| false);
-        }
-        match check_and_launch(runtime, gemm, choice) {
-            Ok(()) => Ok(true),
+    let refused = &runtime.notes::<Knowledge>().refused;
+    let may_fuse = FUSED_ARGUMENT_BYTES <= runtime.info().max_parameter_size && !refused.contains(epilogue.expression);
+    let run_bare = |choice| check_and_launch(runtime, &Gemm { epilogue: None, ..gemm.clone() }, choice);
+    // Gives the map that is to follow, if any.
+    let attempt = |choice| {
+        let outcome = if may_fuse { try_fused(runtime, gemm, epilogue, choice) } else { Ok(Some(Storing::ForGood)) };
+        match outcome {
+            Ok(None) => Ok(None),
+            Ok(Some(map)) => run_bare(choice).map(|()| Some(map)),
             Err(error @ (Error::OutOfMemory { .. } | Error::DeviceLost { .. })) => Err(error),
             Err(error) => {
                 // The expression is to blame only if the kernel works without it.
-                run_unfused(choice)?;
+                run_bare(choice)?;
                 log::warn!("matmul: running {} apart: {error}", epilogue.expression.name("epilogue", false));
-                expressions.refuse(epilogue.expression);
-                Ok(false)
+                refused.insert(epilogue.expression);
+                Ok(Some(Storing::ForGood))
             }
         }
-    })?;
-    if is_fused { Ok(()) } else { run_epilogue_as_map(runtime, gemm) }
+    };
+    let map = with_best(runtime, operand_dtypes(gemm), &gemm.product, attempt)?;
+    map.map_or(Ok(()), |storing| run_epilogue_as_map(runtime, gemm, storing))
 }
 
-fn run_epilogue_as_map(runtime: &Runtime, gemm: &Gemm<'_>) -> Result<()> {
-    gemm.with_epilogue_as_map(|map| super::map::run(runtime, &map)).unwrap_or(Ok(()))
+/// Launches the kernel with its epilogue and gives `None`, or launches nothing and says which map takes the epilogue.
+fn try_fused(runtime: &Runtime, gemm: &Gemm<'_>, epilogue: &Epilogue<'_>, choice: Choice) -> Result<Option<Storing>> {
+    let variant = choice.variant;
+    let expression = epilogue.expression;
+    let is_split = launch::splits(choice, &gemm.product) > 1;
+    // Split-K's second kernel takes one result at a time, and a CPU's functions round a vector differently.
+    if is_split && runtime.style() == KernelStyle::Cpu && expression.operations().any(Op::is_approximated) {
+        return Ok(Some(Storing::ForGood));
+    }
+    let key = launch::Key::with_expression(variant, is_split, expression);
+    let stakes = || general::stakes_of_epilogue(runtime, epilogue);
+    if let Readiness::NotYet = runtime.own_program(&key, stakes, || key.source(runtime.info())) {
+        return Ok(Some(Storing::ForNow));
+    }
+    if !is_split && !launch::sums_as_bare(runtime, variant, expression)? {
+        return Ok(Some(Storing::ForGood));
+    }
+    check_and_launch(runtime, gemm, choice).map(|()| None)
+}
+
+fn run_epilogue_as_map(runtime: &Runtime, gemm: &Gemm<'_>, storing: Storing) -> Result<()> {
+    gemm.with_epilogue_as_map(|map| storing.run(runtime, &map)).unwrap_or(Ok(()))
+}
+
+/// Builds and checks the bare kernels that the same layer would choose at other batch sizes and lengths.
+pub(super) fn build_for_any_size(runtime: &Runtime, gemm: &Gemm<'_>) -> Result<()> {
+    for product in other_sizes::of(&gemm.product) {
+        with_best(runtime, operand_dtypes(gemm), &product, |choice| {
+            check::once(runtime, choice, None)?;
+            launch::prepare_all(runtime, choice, &product)
+        })?;
+    }
+    Ok(())
 }
 
 /// Names the kernel that a large product of this dtype gets, once it has been built and has passed its check.

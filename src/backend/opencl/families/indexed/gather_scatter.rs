@@ -1,5 +1,7 @@
 //! Launches `kernels/indexed/gather_scatter.cl`.
 
+use std::sync::Arc;
+
 use bytemuck::{Pod, Zeroable};
 use smallvec::smallvec;
 
@@ -9,7 +11,7 @@ use crate::Result;
 use crate::backend::opencl::families::checks;
 use crate::backend::opencl::families::common::{self, CPU_STRETCH, INDICES};
 use crate::backend::opencl::families::fused::space::{self, Axis};
-use crate::backend::opencl::{Arg, Grid, Runtime};
+use crate::backend::opencl::{Arg, Grid, Program, Runtime};
 use crate::layout::Layout;
 use crate::plan::Indexed;
 
@@ -44,13 +46,7 @@ pub(crate) fn run(runtime: &Runtime, plan: &Indexed<'_>, gathers: bool) -> Resul
     let mut offsets = [table, index, list].map(|operand| operand.layout.offset);
     let unit = table.dtype.size() * join_neighbours(&mut axes, &mut offsets, &mut step, 16 / table.dtype.size());
 
-    let name = if gathers { "gather" } else { "scatter" };
-    checks::indexed::copy(runtime, name, gathers, unit)?;
-    let program = runtime.program(&(name, unit), || {
-        let defines: [(_, &dyn std::fmt::Display); 2] =
-            [("GATHERS", &u8::from(gathers)), ("UNIT", &common::bits_type(unit))];
-        common::source(runtime, name, &defines, &[INDICES, GATHER_SCATTER])
-    })?;
+    let program = program(runtime, gathers, unit)?;
     let kernel = program.kernel("copy_indexed")?;
     let count = space::count(&axes);
     let units_each = if common::is_gpu(runtime) { GPU_BATCH } else { CPU_STRETCH };
@@ -76,6 +72,28 @@ pub(crate) fn run(runtime: &Runtime, plan: &Indexed<'_>, gathers: bool) -> Resul
     let [table, index, list] = [table, index, list].map(|operand| Arg::Buffer(operand.buffer));
     let grid = Grid { groups: count.div_ceil(units_each * group_size), group_size };
     runtime.launch(kernel, &[Arg::value(&job), table, index, list], grid, cost)
+}
+
+/// The program that moves `unit` bytes at a time.
+fn program(runtime: &Runtime, gathers: bool, unit: usize) -> Result<Arc<Program>> {
+    let name = if gathers { "gather" } else { "scatter" };
+    checks::indexed::copy(runtime, name, gathers, unit)?;
+    runtime.program(&(name, unit), || {
+        let defines: [(_, &dyn std::fmt::Display); 2] =
+            [("GATHERS", &u8::from(gathers)), ("UNIT", &common::bits_type(unit))];
+        common::source(runtime, name, &defines, &[INDICES, GATHER_SCATTER])
+    })
+}
+
+/// Builds the programs for lines of any length.
+pub(crate) fn build_for_any_size(runtime: &Runtime, plan: &Indexed<'_>, gathers: bool) -> Result<()> {
+    let element = plan.table.dtype.size();
+    let [_, _, inner] = plan.shape();
+    let largest = if inner == 1 { element } else { 16 };
+    for unit in [1, 2, 4, 8, 16].into_iter().filter(|unit| (element..=largest).contains(unit)) {
+        program(runtime, gathers, unit)?;
+    }
+    Ok(())
 }
 
 /// Where neighbouring elements share an index, they can move as one aligned unit, of up to `most` elements. This

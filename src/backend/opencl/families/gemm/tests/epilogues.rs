@@ -7,7 +7,6 @@ use half::{bf16, f16};
 use super::super::config::*;
 use super::super::defaults::{rates, vector_bytes};
 use super::super::instructions::MatrixUnit;
-use super::super::knowledge::{Expressions, MAX_EXPRESSIONS};
 use super::super::{Knowledge, run};
 use super::cases::Lay::{self, *};
 use super::cases::{Case, Input, decode};
@@ -203,7 +202,7 @@ fn an_expression_runs_apart_only_where_it_cannot_be_fused() {
     };
     assert_eq!(launches_of_fused(&spoilt, spoil), 2);
     let knowledge = runtime.notes::<Knowledge>();
-    assert!(!knowledge.expressions.admit(&expression(F32)) && lock(&knowledge.failed).is_empty());
+    assert!(knowledge.refused.contains(&expression(F32)) && lock(&knowledge.failed).is_empty());
 }
 
 #[test]
@@ -220,12 +219,4 @@ fn a_product_that_is_run_in_parts_applies_its_expression_once() {
         let product = Product { m: 9, batch: [36, 18, 9].map(axis).into_iter().collect(), ..gemm.product.clone() };
         run(meagre.opencl().unwrap(), &Gemm { product, epilogue: gemm.epilogue.filter(|_| applies), ..gemm.clone() })
     });
-}
-
-#[test]
-fn a_device_fuses_only_so_many_expressions() {
-    let met = Expressions::default();
-    let numbered = |number: usize| Expression { results: from_ref(&(number as u8)).into(), ..Default::default() };
-    assert!((0..MAX_EXPRESSIONS).all(|number| met.admit(&numbered(number))));
-    assert_eq!([MAX_EXPRESSIONS, 0].map(|number| met.admit(&numbered(number))), [false, true]);
 }

@@ -1,0 +1,51 @@
+// A CPU's driver approximates these builtins in one way for a scalar, and in another for a vector. An expression must
+// give the same bits in kernels of any width, so there a scalar is computed as a lane of a vector.
+
+#if WIDTH == 1 && defined(__clang__) && (defined(__x86_64__) || defined(__aarch64__))
+#define AS_LANE(name, function, type, V) \
+    INLINE __attribute__((overloadable)) type name(type x) { return function((V)x).s0; }
+#define AS_LANE_OF_TWO(name, function, type, V) \
+    INLINE __attribute__((overloadable)) type name(type x, type y) { return function((V)x, (V)y).s0; }
+#ifdef cl_khr_fp64
+#define BOTH(DEFINE, name, function) DEFINE(name, function, float, float4) DEFINE(name, function, double, double4)
+#else
+#define BOTH(DEFINE, name, function) DEFINE(name, function, float, float4)
+#endif
+
+BOTH(AS_LANE, exp_as_lane, exp)
+#undef exp
+#define exp exp_as_lane
+BOTH(AS_LANE, exp2_as_lane, exp2)
+#undef exp2
+#define exp2 exp2_as_lane
+BOTH(AS_LANE, log1p_as_lane, log1p)
+#undef log1p
+#define log1p log1p_as_lane
+BOTH(AS_LANE, asin_as_lane, asin)
+#undef asin
+#define asin asin_as_lane
+BOTH(AS_LANE, acos_as_lane, acos)
+#undef acos
+#define acos acos_as_lane
+BOTH(AS_LANE, atan_as_lane, atan)
+#undef atan
+#define atan atan_as_lane
+BOTH(AS_LANE, sinh_as_lane, sinh)
+#undef sinh
+#define sinh sinh_as_lane
+BOTH(AS_LANE, cosh_as_lane, cosh)
+#undef cosh
+#define cosh cosh_as_lane
+BOTH(AS_LANE, tanh_as_lane, tanh)
+#undef tanh
+#define tanh tanh_as_lane
+BOTH(AS_LANE, erf_as_lane, erf)
+#undef erf
+#define erf erf_as_lane
+BOTH(AS_LANE, erfc_as_lane, erfc)
+#undef erfc
+#define erfc erfc_as_lane
+BOTH(AS_LANE_OF_TWO, atan2_as_lane, atan2)
+#undef atan2
+#define atan2 atan2_as_lane
+#endif
