@@ -29,7 +29,7 @@ fn fine_tune(kind: Kind, mut optimizer: impl Optimizer, weights: &mut Weights) -
         let (loss, mut gradients) = value_and_grad(&model, |model| {
             model.forward(&tokens, Some(&mut rng))?.cross_entropy(&labels, Loss::default())
         })?;
-        clip_grad_norm(&mut gradients, 1.0)?;
+        let _norm = clip_grad_norm(&mut gradients, 1.0)?;
         optimizer.step(&mut model, &gradients)?;
         last_loss = loss.item::<f32>()?.into();
     }

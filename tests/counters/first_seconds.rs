@@ -198,11 +198,11 @@ const OTHER_SIZES: [[usize; 2]; 8] = [[1, 1], [1, 2], [1, 7], [2, 3], [5, 16], [
 
 fn no_other_size_builds(style: KernelStyle) -> Result<()> {
     let Some(device) = open(Specialize::Auto, DeviceOptions::default().kernels(style)) else { return Ok(()) };
-    device.warm_up(|| classify([4, 12], &device), |_| ())??;
+    device.warm_up(|| classify([4, 12], &device).map(drop), |_| ())??;
     let built = programs_built(&device);
     for sizes in OTHER_SIZES {
         let mut heard = Vec::new();
-        device.reporting_builds(|| classify(sizes, &device), |build| heard.push(build.name.to_owned()))??;
+        device.reporting_builds(|| classify(sizes, &device).map(drop), |build| heard.push(build.name.to_owned()))??;
         assert_eq!(heard, [""; 0], "at {sizes:?}");
     }
     assert_eq!(programs_built(&device), built);

@@ -21,7 +21,11 @@ fn start_endless_work(in_background: bool) {
         let device = Device::best().unwrap();
         let work = || (0..).for_each(|step| launch(&device, step / 2000));
         let is_awaited = |name: &str| !in_background || !name.starts_with("general");
-        device.reporting_builds(work, |build| drop(is_awaited(build.name).then(|| tell.send(()))))
+        device.reporting_builds(work, |build| {
+            if is_awaited(build.name) {
+                tell.send(()).ok();
+            }
+        })
     });
     hear.recv().unwrap();
 }
