@@ -65,7 +65,7 @@ INLINE void operate(uint opcode, REGISTERS result, REGISTERS first, REGISTERS se
     held->PART_OF_##Lane = CONVERT(Lane, WIDTH, READ_UNALIGNED(Bits, (const global Bits*)buffer + first))
 #define WRITE_VECTOR(Bits, Lane) \
     WRITE_UNALIGNED(Bits, CONVERT(Bits, WIDTH, held->PART_OF_##Lane), (global Bits*)buffer + first)
-#define READ_ONE(Bits, Lane) held->PART_OF_##Lane = (WIDE(Lane))((const global Bits*)buffer)[first]
+#define READ_ONE(Bits, Lane) held->PART_OF_##Lane = (WIDE(Lane))(((const global Bits*)buffer)[first])
 
 // Loads `count` columns of an operand into the register `held`, or stores them from it. Each lane of a load under
 // padding is `moved` by its own distance.

@@ -134,6 +134,7 @@ fn in_two_forms(device: &Device) -> Result<Vec<(&'static str, Tensor)>> {
     let convolved = image.conv2d(&normal(&[8, 8, 3, 3], 9, device)?, None, Conv::default().padding(1))?;
     Ok(vec![
         ("padding", cube.pad_with(&[[3, 2], [-1, 4]], Edge::Reflect)?.tanh()),
+        ("a broadcast column", &cube * cube.narrow(2, 0, 1)?),
         ("a sum of rows", (cube.sin() * &cube).sum(2)?),
         ("a sum over outer axes", (&turned * 0.3).sum([0, 1])?),
         ("a sum that keeps permuted axes", (&turned + 0.1).sum(2)?),
