@@ -222,7 +222,10 @@ INLINE void normalize_row(const Job* job, BUFFERS, local NUMBER* scratch, ulong 
 
 #if FUSED
 #define INPUT_PARAMETERS SPACE_ARGUMENT, OPERAND_BUFFERS
-#define INPUT output
+#define BODY_PARAMETERS SPACE restrict space, OPERAND_BUFFERS
+#define BODY_ARGUMENTS space, PASS_OPERANDS
+#define INPUT OUTPUT_BUFFER
+#define OUTPUT OUTPUT_BUFFER
 #define COMPUTE_ROW(row, member, sharing) compute_row(space, PASS_OPERANDS, row, member, sharing)
 
 // Evaluates the expression into a row of the output.
@@ -241,29 +244,36 @@ INLINE void compute_row(SPACE space, OPERAND_BUFFERS, ulong row, int member, int
 }
 #else
 #define INPUT_PARAMETERS const global STORED(DTYPE)* input, global STORED(DTYPE)* output
+#define BODY_PARAMETERS INPUT_PARAMETERS
+#define BODY_ARGUMENTS input, output
 #define INPUT input
+#define OUTPUT output
 #define OPEN_SPACE
 #define COMPUTE_ROW(row, member, sharing)
 #endif
 
-kernel void normalize_rows(INPUT_PARAMETERS, const global STORED(AFFINE)* weight, const global STORED(AFFINE)* bias,
-                           const Job job) {
-    OPEN_SPACE
-#if FUSED
-    global STORED(DTYPE)* const output = OUTPUT_BUFFER;
+#define AFFINE_PARAMETERS const global STORED(AFFINE)* weight, const global STORED(AFFINE)* bias
+
+#if !GPU_STYLE
+KERNEL_BODY normalize_stretch(BODY_PARAMETERS, AFFINE_PARAMETERS, const Job job, ulong item) {
+    const ulong end = min(job.rows, (item + 1) * job.rows_each);
+    for (ulong row = item * job.rows_each; row < end; row++) {
+        COMPUTE_ROW(row, 0, 1);
+        normalize_row(&job, INPUT, weight, bias, OUTPUT, 0, row, 0, 1);
+    }
+}
 #endif
+
+kernel void normalize_rows(INPUT_PARAMETERS, AFFINE_PARAMETERS, const Job job) {
+    OPEN_SPACE
     const ulong item = GLOBAL_ID;
 #if GPU_STYLE
     local NUMBER scratch[2 * MAX_GROUP];
     const int sharing = 1 << (int)job.sharing_log2;
     const int member = item & (sharing - 1);
     COMPUTE_ROW(item >> job.sharing_log2, member, sharing);
-    normalize_row(&job, INPUT, weight, bias, output, scratch, item >> job.sharing_log2, member, sharing);
+    normalize_row(&job, INPUT, weight, bias, OUTPUT, scratch, item >> job.sharing_log2, member, sharing);
 #else
-    const ulong end = min(job.rows, (item + 1) * job.rows_each);
-    for (ulong row = item * job.rows_each; row < end; row++) {
-        COMPUTE_ROW(row, 0, 1);
-        normalize_row(&job, INPUT, weight, bias, output, 0, row, 0, 1);
-    }
+    normalize_stretch(BODY_ARGUMENTS, weight, bias, job, item);
 #endif
 }

@@ -44,6 +44,11 @@
 // and can then run the code before such a loop twice. After this line, every loop seems to depend on the work-item.
 #define ALONE if (get_local_id(0) != 0) return
 
+// PoCL compiles a kernel three times over, once for each way to call it, and a function that the kernel calls only once.
+// So a long kernel of the CPU style has its body in such a function. That must not ask for its place in the grid, or
+// declare local memory, since PoCL would then inline it.
+#define KERNEL_BODY static __attribute__((noinline)) void
+
 // The remainder of unsigned `x / y`, for code that takes the quotient too. Without the `abs` it compiles to a `freeze`,
 // which stops Oclgrind.
 #define REST(x, y) ((x) - abs((x) / (y)) * (y))

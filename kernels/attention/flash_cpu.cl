@@ -95,21 +95,15 @@ INLINE void add_where_seen(const Params* params, global const uchar* mask, long 
     }
 }
 
-kernel __attribute__((reqd_work_group_size(1, 1, 1))) void attend(ATTENTION_PARAMETERS) {
-    ALONE;
-    DECLARE_WORKSPACE(query_panels, TILE_QUERIES * MAX_HEAD_DIM);
-    DECLARE_WORKSPACE(acc_panels, TILE_QUERIES * ACC_ROWS);
-    DECLARE_WORKSPACE(packed_keys, TILE_KEYS * PITCH);
-    DECLARE_WORKSPACE(packed_values, TILE_KEYS * PITCH);
-    DECLARE_WORKSPACE(scores, TILE_KEYS * MICRO_COLUMNS);
-    DECLARE_WORKSPACE(row_max, TILE_QUERIES);
-    DECLARE_WORKSPACE(row_sum, TILE_QUERIES);
-
+KERNEL_BODY attend_tile(ATTENTION_PARAMETERS, uint group, WORKSPACE_PARAMETER query_panels,
+                        WORKSPACE_PARAMETER acc_panels, WORKSPACE_PARAMETER packed_keys,
+                        WORKSPACE_PARAMETER packed_values, WORKSPACE_PARAMETER scores, WORKSPACE_PARAMETER row_max,
+                        WORKSPACE_PARAMETER row_sum) {
     // Find this work-group's place in the grid, which is [tile of queries][batch][head].
     // The tiles count from the end, because under a causal mask the last ones take longest.
     const uint batch_heads = params.batches * params.heads;
-    const uint tile_from_end = (uint)GROUP_ID / batch_heads;
-    const uint batch_head = (uint)GROUP_ID - tile_from_end * batch_heads;
+    const uint tile_from_end = group / batch_heads;
+    const uint batch_head = group - tile_from_end * batch_heads;
     const int batch = batch_head / params.heads;
     const int head = batch_head - batch * params.heads;
     const int first_query = ((params.query_count - 1) / TILE_QUERIES - tile_from_end) * TILE_QUERIES;
@@ -224,4 +218,17 @@ kernel __attribute__((reqd_work_group_size(1, 1, 1))) void attend(ATTENTION_PARA
             ROLLED for (int i = 0; i < params.value_dim; i++) to[i] = PACK(DTYPE, 1, acc[i * MICRO_COLUMNS + lane]);
         }
     }
+}
+
+kernel __attribute__((reqd_work_group_size(1, 1, 1))) void attend(ATTENTION_PARAMETERS) {
+    ALONE;
+    DECLARE_WORKSPACE(query_panels, TILE_QUERIES * MAX_HEAD_DIM);
+    DECLARE_WORKSPACE(acc_panels, TILE_QUERIES * ACC_ROWS);
+    DECLARE_WORKSPACE(packed_keys, TILE_KEYS * PITCH);
+    DECLARE_WORKSPACE(packed_values, TILE_KEYS * PITCH);
+    DECLARE_WORKSPACE(scores, TILE_KEYS * MICRO_COLUMNS);
+    DECLARE_WORKSPACE(row_max, TILE_QUERIES);
+    DECLARE_WORKSPACE(row_sum, TILE_QUERIES);
+    attend_tile(queries, keys, values, mask, out, params, GROUP_ID, query_panels, acc_panels, packed_keys,
+                packed_values, scores, row_max, row_sum);
 }

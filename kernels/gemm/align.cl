@@ -7,7 +7,7 @@
 
 kernel void align(global const Element* restrict a, global Element* restrict out, const Product p) {
     WorkTile work;
-    find_work_tile(&work, &p, p.work_rows, p.work_columns * WIDTH);
+    find_work_tile(&work, &p, GROUP_ID, p.work_rows, p.work_columns * WIDTH);
     const uint item = get_local_id(0);
     const int row = item / p.work_columns;
     const int column = REST(item, p.work_columns) * WIDTH;

@@ -135,12 +135,11 @@ INLINE void place_work_tile(WorkTile* work, const Product* p, uint batch_split, 
     work->depth = min(p->k - work->first_k, p->split_depth);
 }
 
-// This work-group's work tile. The order is swizzled: neighbouring work-groups go down a band of eight tiles before
+// The work tile of work-group `id`. The order is swizzled: neighbouring work-groups go down a band of eight tiles before
 // they go across, so that they share their operands in cache.
-INLINE void find_work_tile(WorkTile* work, const Product* p, const int rows, const int columns) {
+INLINE void find_work_tile(WorkTile* work, const Product* p, uint id, const int rows, const int columns) {
     const uint tiles_m = (ulong)(p->m + rows - 1) / rows;
     const uint tiles_n = (ulong)(p->n + columns - 1) / columns;
-    const uint id = GROUP_ID;
     const uint batch_split = id / (tiles_m * tiles_n);
     const uint number = id - batch_split * tiles_m * tiles_n;
     const uint band = number / tiles_n & ~7u;

@@ -99,7 +99,7 @@ void gemm(global const Element* restrict a, global const Element* restrict b, EP
 
     // Find the work tile, and clear its accumulators.
     WorkTile work;
-    find_work_tile(&work, &p, p.work_rows, p.work_columns);
+    find_work_tile(&work, &p, GROUP_ID, p.work_rows, p.work_columns);
     a += p.a.offset + work.column;
     b += p.b.offset + work.first_k * p.n + work.column;
     const int stride = ROUND_UP(work.columns, 16);

@@ -6,24 +6,19 @@
 //
 // Packing b would cost more than the arithmetic, so it is read where it lies, once and in order.
 
-kernel __attribute__((reqd_work_group_size(1, 1, 1)))
-void gemm(global const a_Element* restrict a, global const b_Element* restrict b, EPILOGUE_PARAMETERS,
-          const Product p) {
-    ALONE;
-    DECLARE_WORKSPACE(acc, MAX_ACCUMULATORS);
-
+KERNEL_BODY multiply_tile(global const a_Element* restrict a, global const b_Element* restrict b, EPILOGUE_PARAMETERS,
+                          const Product p, uint group, WORKSPACE_PARAMETER acc, WORKSPACE_PARAMETER a_packed) {
     // Find the work tile, and clear its accumulators.
     WorkTile work;
     a_Operand a_operand;
     b_Operand b_operand;
-    find_work_tile(&work, &p, p.work_rows, p.work_columns);
+    find_work_tile(&work, &p, group, p.work_rows, p.work_columns);
     a_open(&a_operand, a, &p, &work);
     b_open(&b_operand, b, &p, &work);
     const int stride = ROUND_UP(work.columns, 16);
     for (int i = 0; i < work.rows * stride; i += WIDTH) VECTOR_OF(acc + i) = 0;
 
 #if B_ALONG_K
-    DECLARE_WORKSPACE(a_packed, MAX_ACCUMULATORS);
     // The main loop, as dot products with four columns of b at a time. A column from each quarter makes four long
     // streams, where four neighbours would end before the CPU's prefetcher has found them.
     const int quarter = (work.columns + 3) / 4;
@@ -54,4 +49,13 @@ void gemm(global const a_Element* restrict a, global const b_Element* restrict b
     Epilogue epilogue;
     open_epilogue(&epilogue, &p, &work, p.splits > 1, EPILOGUE_ARGUMENTS);
     store_rows(&epilogue, 0, work.rows, acc, stride);
+}
+
+kernel __attribute__((reqd_work_group_size(1, 1, 1)))
+void gemm(global const a_Element* restrict a, global const b_Element* restrict b, EPILOGUE_PARAMETERS,
+          const Product p) {
+    ALONE;
+    DECLARE_WORKSPACE(acc, MAX_ACCUMULATORS);
+    DECLARE_WORKSPACE(a_packed, B_ALONG_K ? MAX_ACCUMULATORS : WIDTH);
+    multiply_tile(a, b, EPILOGUE_ARGUMENTS, p, GROUP_ID, acc, a_packed);
 }

@@ -21,7 +21,7 @@ kernel void gemm(global const float* restrict a, global const uint* restrict b, 
     WorkTile work;
     b_Operand b_operand;
     PackedRow packed_row;
-    find_work_tile(&work, &p, ROWS, lanes);
+    find_work_tile(&work, &p, GROUP_ID, ROWS, lanes);
     b_open(&b_operand, b, &p, &work);
     b_find(&packed_row, &b_operand, min((int)lane, work.columns - 1));
     global const float* input = a + work.row * p.k;
@@ -70,13 +70,12 @@ kernel void gemm(global const float* restrict a, global const uint* restrict b, 
 // How many words of a column the prefetch runs ahead.
 #define AHEAD 32
 
-kernel __attribute__((reqd_work_group_size(1, 1, 1)))
-void gemm(global const float* restrict a, global const uint* restrict b, EPILOGUE_PARAMETERS, const Product p) {
-    ALONE;
+KERNEL_BODY multiply_tile(global const float* restrict a, global const uint* restrict b, EPILOGUE_PARAMETERS,
+                          const Product p, uint group) {
     WorkTile work;
     b_Operand b_operand;
     Epilogue epilogue;
-    find_work_tile(&work, &p, ROWS, p.work_columns);
+    find_work_tile(&work, &p, group, ROWS, p.work_columns);
     b_open(&b_operand, b, &p, &work);
     open_epilogue(&epilogue, &p, &work, false, EPILOGUE_ARGUMENTS);
     global const float* input = a + work.row * p.k;
@@ -100,6 +99,12 @@ void gemm(global const float* restrict a, global const uint* restrict b, EPILOGU
             UNROLL for (int i = 1; i < ROWS; i++) acc[i - 1] = acc[i];
         }
     }
+}
+
+kernel __attribute__((reqd_work_group_size(1, 1, 1)))
+void gemm(global const float* restrict a, global const uint* restrict b, EPILOGUE_PARAMETERS, const Product p) {
+    ALONE;
+    multiply_tile(a, b, EPILOGUE_ARGUMENTS, p, GROUP_ID);
 }
 
 #endif

@@ -16,21 +16,15 @@
 #define A_STRIDE (DEPTH + WIDTH)
 #define ACC_STRIDE (MAX_WORK_COLUMNS + WIDTH)
 
-kernel __attribute__((reqd_work_group_size(1, 1, 1)))
-void gemm(global const a_Element* restrict a, global const b_Element* restrict b, EPILOGUE_PARAMETERS,
-          PRODUCT_PARAMETER) {
-    ALONE;
-    OPEN_PRODUCT
-    DECLARE_WORKSPACE(tile_acc, (OUT_HOLDS_ACC ? MICRO_ROWS : MAX_WORK_ROWS) * ACC_STRIDE);
-    DECLARE_WORKSPACE(a_strip, STRIP_ROWS * A_STRIDE);
-    DECLARE_WORKSPACE(b_packed, DEPTH * MAX_WORK_COLUMNS);
-
+KERNEL_BODY multiply_tile(global const a_Element* restrict a, global const b_Element* restrict b, EPILOGUE_PARAMETERS,
+                          const Product p, uint group, WORKSPACE_PARAMETER tile_acc, WORKSPACE_PARAMETER a_strip,
+                          WORKSPACE_PARAMETER b_packed) {
     // Find the work tile.
     WorkTile work;
     a_Operand a_operand;
     b_Operand b_operand;
     Epilogue epilogue;
-    find_work_tile(&work, &p, p.work_rows, p.work_columns);
+    find_work_tile(&work, &p, group, p.work_rows, p.work_columns);
     a_open(&a_operand, a, &p, &work);
     b_open(&b_operand, b, &p, &work);
     open_epilogue(&epilogue, &p, &work, p.splits > 1, EPILOGUE_ARGUMENTS);
@@ -73,4 +67,15 @@ void gemm(global const a_Element* restrict a, global const b_Element* restrict b
                 store_rows(&epilogue, row, min(work.rows - row, MICRO_ROWS), acc, ACC_STRIDE);
         }
     }
+}
+
+kernel __attribute__((reqd_work_group_size(1, 1, 1)))
+void gemm(global const a_Element* restrict a, global const b_Element* restrict b, EPILOGUE_PARAMETERS,
+          PRODUCT_PARAMETER) {
+    ALONE;
+    OPEN_PRODUCT
+    DECLARE_WORKSPACE(tile_acc, (OUT_HOLDS_ACC ? MICRO_ROWS : MAX_WORK_ROWS) * ACC_STRIDE);
+    DECLARE_WORKSPACE(a_strip, STRIP_ROWS * A_STRIDE);
+    DECLARE_WORKSPACE(b_packed, DEPTH * MAX_WORK_COLUMNS);
+    multiply_tile(a, b, EPILOGUE_ARGUMENTS, p, GROUP_ID, tile_acc, a_strip, b_packed);
 }

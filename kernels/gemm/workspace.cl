@@ -5,4 +5,5 @@
 // WIDTH      the ACCs in one vector register: 2, 4, 8 or 16.
 
 #define DECLARE_WORKSPACE(name, count) WORKSPACE ACC name[count] __attribute__((aligned(WIDTH * ACC_BYTES * 2)))
+#define WORKSPACE_PARAMETER WORKSPACE ACC* restrict
 #define VECTOR_OF(pointer) (*(WORKSPACE AccVec*)(pointer))

@@ -54,9 +54,10 @@ INLINE Task find_task(const Job* job, ulong number) {
     return task;
 }
 
-#define EACH_TASK                                                                                   \
-    for (ulong number = GLOBAL_ID * job.tasks_each, last = min(job.tasks, number + job.tasks_each); \
+#define EACH_TASK_OF(item)                                                                       \
+    for (ulong number = (item) * job.tasks_each, last = min(job.tasks, number + job.tasks_each); \
          number < last; number++)
+#define EACH_TASK EACH_TASK_OF(GLOBAL_ID)
 #define EACH_COLUMN for (ulong column = task.column; column < task.end_column; column++)
 
 // Clamping the index keeps memory safe, even if foreign code changes the indices after they were checked.
@@ -211,16 +212,23 @@ INLINE ulong add_batches(const Job job, const Task task, HotSums* hot, BUFFERS, 
 }
 #endif
 
+#if GPU_STYLE
 kernel void add_lines(const Job job, BUFFERS, global uchar* scratch) {
     const ulong parts = job.pieces.size;
     EACH_TASK {
         const Task task = find_task(&job, number);
         global STORED(TABLE)* const copy = table + task.piece * job.part_stride;
-#if GPU_STYLE
         // The parts take turns, so that neighbouring work-items read neighbours.
         for (ulong j = task.piece; j < job.count; j += parts)
             add_to(copy + PLACE_AT(task.column, j), LIST_AT(task.column, j));
+    }
+}
 #else
+KERNEL_BODY add_lines_of(ulong item, const Job job, BUFFERS, global uchar* scratch) {
+    const ulong parts = job.pieces.size;
+    EACH_TASK_OF(item) {
+        const Task task = find_task(&job, number);
+        global STORED(TABLE)* const copy = table + task.piece * job.part_stride;
         // Each part is a stretch of the walk.
         const ulong each = (job.count + parts - 1) / parts;
         const ulong first = task.piece * each;
@@ -239,9 +247,13 @@ kernel void add_lines(const Job job, BUFFERS, global uchar* scratch) {
             for (ulong j = first; j < end; j++) EACH_COLUMN ADD_AT(column, j, 1);
         }
         flush(&hot, copy);
-#endif
     }
 }
+
+kernel void add_lines(const Job job, BUFFERS, global uchar* scratch) {
+    add_lines_of(GLOBAL_ID, job, table, indices, list, scratch);
+}
+#endif
 
 #else
 

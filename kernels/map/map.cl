@@ -15,11 +15,11 @@ INLINE bool cache_is_stale(SPACE space, INDEX row) {
 }
 #endif
 
+#if GPU_STYLE
 kernel TILED_KERNEL void map(SPACE_ARGUMENT, OPERAND_BUFFERS) {
     OPEN_TILED
     const Tile tile = own_tile(space);
     Row found;
-#if GPU_STYLE
     const INDEX row = tile.row + ITEM_DOWN;
     const INDEX column = tile.column + ITEM_ACROSS * WIDTH;
     if (row >= tile.end_row || column >= tile.end_column) return;
@@ -27,7 +27,13 @@ kernel TILED_KERNEL void map(SPACE_ARGUMENT, OPERAND_BUFFERS) {
     find_row(space, row, &found);
     if (space->aligned && count == WIDTH) evaluate(space, PASS_OPERANDS, &found, column, WIDTH, true);
     else evaluate(space, PASS_OPERANDS, &found, column, count, false);
-#elif CACHED
+}
+
+#else
+
+KERNEL_BODY map_tile(SPACE restrict space, OPERAND_BUFFERS, const Tile tile) {
+    Row found;
+#if CACHED
     WIDE(ulong) cache[CACHED][CACHED_VECTORS];
     found.cache = cache;
     for (INDEX row = tile.row; row < tile.end_row; row++) {
@@ -52,3 +58,9 @@ kernel TILED_KERNEL void map(SPACE_ARGUMENT, OPERAND_BUFFERS) {
     }
 #endif
 }
+
+kernel TILED_KERNEL void map(SPACE_ARGUMENT, OPERAND_BUFFERS) {
+    OPEN_TILED
+    map_tile(space, PASS_OPERANDS, own_tile(space));
+}
+#endif

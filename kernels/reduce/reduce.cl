@@ -108,44 +108,10 @@ INLINE void store_state(SPACE space, RESULTS, INDEX result, INDEX part, State st
     else partials[result * space->parts + part] = state;
 }
 
-kernel TILED_KERNEL void reduce(SPACE_ARGUMENT, OPERAND_BUFFERS, RESULTS) {
-    OPEN_TILED
-    const Tile tile = own_tile(space);
-    Row found[GPU_STYLE || ALONG_COLUMNS ? 1 : DEPTH];
-
-#if GPU_STYLE && ALONG_COLUMNS
-    // 1. The work-items of a row take its vectors in turn, and each folds its own.
-    local State shared[MAX_GROUP];
-    const INDEX row = tile.row + ITEM_DOWN;
-    const INDEX column = tile.column + ITEM_ACROSS * WIDTH;
-    const uint stride_log2 = space->across_log2 + 31 - clz((uint)WIDTH);
-    const INDEX steps = row < tile.end_row ? steps_between(column, tile.end_column, stride_log2) : 0;
-    const State own = combine_lanes(fold(space, PASS_OPERANDS, found, row, column, ITEMS_ACROSS * WIDTH, steps));
-
-    // 2. They combine their states, and the first stores the row's.
-    const State state = combine_neighbours(shared, own, ITEMS_ACROSS);
-    if (ITEM_ACROSS == 0 && row < tile.end_row) store_state(space, output, partials, row, tile.across, state);
-
-#elif GPU_STYLE
-    // 1. The work-items of a vector of columns take its rows in turn, and each folds its own.
-    local State shared[MAX_GROUP];
-    const INDEX row = tile.row + ITEM_DOWN;
-    const INDEX column = tile.column + ITEM_ACROSS * WIDTH;
-    const uint items_down = get_local_size(0) >> space->across_log2;
-    const INDEX steps = column < tile.end_column ? steps_between(row, tile.end_row, 31 - clz(items_down)) : 0;
-    State lanes[WIDTH];
-    separate(fold(space, PASS_OPERANDS, found, row, column, items_down, steps), lanes);
-
-    // 2. They combine their states, one lane at a time. The loop always takes lane 0 and then shifts the lanes down,
-    // which keeps them in registers without a copy of the barriers' code for each.
-    for (int lane = 0; lane < WIDTH; lane++) {
-        const State state = combine_items(shared, lanes[0], ITEMS_ACROSS, get_local_size(0));
-        if (ITEM_DOWN == 0 && column + lane < tile.end_column)
-            store_state(space, output, partials, column + lane, tile.down, state);
-        UNROLL for (int next = 1; next < WIDTH; next++) lanes[next - 1] = lanes[next];
-    }
-
-#elif ALONG_COLUMNS
+#if !GPU_STYLE
+KERNEL_BODY reduce_tile(SPACE restrict space, OPERAND_BUFFERS, RESULTS, const Tile tile) {
+    Row found[ALONG_COLUMNS ? 1 : DEPTH];
+#if ALONG_COLUMNS
     // Fold each row of the tile.
     const INDEX steps = (tile.end_column - tile.column + WIDTH - 1) / WIDTH;
     for (INDEX row = tile.row; row < tile.end_row; row++) {
@@ -173,6 +139,50 @@ kernel TILED_KERNEL void reduce(SPACE_ARGUMENT, OPERAND_BUFFERS, RESULTS) {
         for (int lane = 0; lane < WIDTH && column < tile.end_column; lane++, column++)
             store_state(space, output, partials, column, tile.down, lanes[lane]);
     }
+#endif
+}
+#endif
+
+kernel TILED_KERNEL void reduce(SPACE_ARGUMENT, OPERAND_BUFFERS, RESULTS) {
+    OPEN_TILED
+    const Tile tile = own_tile(space);
+
+#if GPU_STYLE && ALONG_COLUMNS
+    // 1. The work-items of a row take its vectors in turn, and each folds its own.
+    local State shared[MAX_GROUP];
+    Row found[1];
+    const INDEX row = tile.row + ITEM_DOWN;
+    const INDEX column = tile.column + ITEM_ACROSS * WIDTH;
+    const uint stride_log2 = space->across_log2 + 31 - clz((uint)WIDTH);
+    const INDEX steps = row < tile.end_row ? steps_between(column, tile.end_column, stride_log2) : 0;
+    const State own = combine_lanes(fold(space, PASS_OPERANDS, found, row, column, ITEMS_ACROSS * WIDTH, steps));
+
+    // 2. They combine their states, and the first stores the row's.
+    const State state = combine_neighbours(shared, own, ITEMS_ACROSS);
+    if (ITEM_ACROSS == 0 && row < tile.end_row) store_state(space, output, partials, row, tile.across, state);
+
+#elif GPU_STYLE
+    // 1. The work-items of a vector of columns take its rows in turn, and each folds its own.
+    local State shared[MAX_GROUP];
+    Row found[1];
+    const INDEX row = tile.row + ITEM_DOWN;
+    const INDEX column = tile.column + ITEM_ACROSS * WIDTH;
+    const uint items_down = get_local_size(0) >> space->across_log2;
+    const INDEX steps = column < tile.end_column ? steps_between(row, tile.end_row, 31 - clz(items_down)) : 0;
+    State lanes[WIDTH];
+    separate(fold(space, PASS_OPERANDS, found, row, column, items_down, steps), lanes);
+
+    // 2. They combine their states, one lane at a time. The loop always takes lane 0 and then shifts the lanes down,
+    // which keeps them in registers without a copy of the barriers' code for each.
+    for (int lane = 0; lane < WIDTH; lane++) {
+        const State state = combine_items(shared, lanes[0], ITEMS_ACROSS, get_local_size(0));
+        if (ITEM_DOWN == 0 && column + lane < tile.end_column)
+            store_state(space, output, partials, column + lane, tile.down, state);
+        UNROLL for (int next = 1; next < WIDTH; next++) lanes[next - 1] = lanes[next];
+    }
+
+#else
+    reduce_tile(space, PASS_OPERANDS, output, partials, tile);
 #endif
 }
 

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use bytemuck::cast_slice;
 use smallvec::SmallVec;
 
-use super::checks;
 use super::common::{self, CPU_STRETCH, GROUP_SIZE, group_size_in_style, is_gpu};
 use super::fused::{elementwise, vector_width};
+use super::{checks, general};
 use crate::backend::Backend;
-use crate::backend::opencl::{Arg, Cost, Grid, Program, ProgramSource, Runtime, dtype_token};
+use crate::backend::opencl::{Arg, Cost, Grid, Program, ProgramSource, Readiness, Runtime, dtype_token};
 use crate::plan::{Action, Expression, Maps};
 use crate::{DType, Result};
 
@@ -22,13 +22,19 @@ const MEMBER_FIELDS: usize = 3;
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Key(Expression);
 
-/// The most members of a launch. It is 1 if the program does not build or fails its check, and maps then run alone.
+/// The most members of a launch. It is 1 until the expression has earned its program, and if that does not build or
+/// fails its check. Maps then run alone.
 pub(crate) fn most_members(runtime: &Runtime, expression: &Expression) -> Result<usize> {
     let members = Signature::of(runtime, expression).members;
     if members < 2 {
         return Ok(1);
     }
-    let works = runtime.passes(&Key(expression.clone()), "multi-tensor apply", || {
+    let key = Key(expression.clone());
+    let stakes = || general::stakes_of_launches(members);
+    if let Readiness::NotYet = runtime.own_program(&key, stakes, || source(runtime, expression)) {
+        return Ok(1);
+    }
+    let works = runtime.passes(&key, "multi-tensor apply", || {
         checks::storage::multi_tensor(runtime)?;
         program(runtime, expression)?.kernel("multi_tensor").map(drop)
     })?;

@@ -12,6 +12,7 @@ use crate::plan::Plan;
 pub(super) fn build_for_any_size(runtime: &Runtime, plan: &Plan<'_>) -> Result<()> {
     let fused = match plan {
         Plan::Map(plan) => Some(&plan.fused),
+        Plan::Maps(plan) => Some(&plan.members[0].fused),
         Plan::Reduce(plan) => Some(&plan.fused),
         Plan::Normalize(plan) => Some(&plan.input),
         Plan::Sort(plan) => Some(&plan.input),

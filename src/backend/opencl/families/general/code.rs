@@ -47,8 +47,9 @@ pub(super) struct Instruction {
     result: u8,
     arguments: [u8; 3],
     operand: u16,
-    buffer: u32,
-    bytes: u32,
+    buffer: u16,
+    bytes: u16,
+    wrap: u32,
 }
 
 impl Instruction {
@@ -131,7 +132,7 @@ impl Code {
             }
             Action::Overhang(input, size, wrap) => {
                 let word = fused.scalars[usize::from(size)];
-                let overhang = Instruction { word, buffer: wrap as u32, ..Instruction::new(Opcode::Overhang) };
+                let overhang = Instruction { word, wrap: wrap as u32, ..Instruction::new(Opcode::Overhang) };
                 self.instructions.push(Instruction { result, operand: input.into(), ..overhang });
                 self.operate(Operation::of(Op::Cast, DType::I32, dtype), in_place, result);
             }
@@ -159,7 +160,7 @@ impl Code {
 
     fn operate(&mut self, operation: Operation, arguments: [u8; 3], result: u8) {
         let (number, set) = operations::look_up(operation);
-        self.operations = self.operations.with(set);
+        self.operations = self.operations.max(set);
         let opcode = Opcode::OfFirstOperation as u16 + number;
         self.instructions.push(Instruction { opcode, result, arguments, ..Instruction::default() });
     }
@@ -172,8 +173,8 @@ fn is_narrow(dtype: DType) -> bool {
 /// A load or a store of this operand.
 fn access(opcode: Opcode, fused: &Fused<'_>, operand: usize, dtype: DType) -> Instruction {
     let without_buffers = fused.inputs.iter().take(operand).filter(|input| input.buffer.is_none()).count();
-    let buffer = (operand - without_buffers) as u32;
-    Instruction { operand: operand as u16, buffer, bytes: dtype.size() as u32, ..Instruction::new(opcode) }
+    let buffer = (operand - without_buffers) as u16;
+    Instruction { operand: operand as u16, buffer, bytes: dtype.size() as u16, ..Instruction::new(opcode) }
 }
 
 /// For each step, the last step that needs its value. A result is needed after them all.

@@ -34,10 +34,6 @@ const MAP_BUILD: f64 = 0.35;
 const PROLOGUE_BUILD: f64 = 0.5;
 const EPILOGUE_BUILD: f64 = 1.0;
 
-/// A program with the rare operations or with f64 takes about as long to build as this many maps. So that many
-/// expressions that need it get programs of their own first.
-const MAPS_WORTH_A_LARGE_PROGRAM: u32 = 8;
-
 /// The work-items in a group of the GPU style, if their registers fit in local memory.
 const GPU_GROUP_SIZE: usize = 64;
 const REGISTER_BYTES: usize = 8;
@@ -52,6 +48,11 @@ pub(super) fn stakes_of_prologue(runtime: &Runtime, fused: &Fused<'_>) -> Stakes
 
 pub(super) fn stakes_of_epilogue(runtime: &Runtime, fused: &Fused<'_>) -> Stakes {
     stakes(runtime, fused, STEPS_FOR_STORING, EPILOGUE_BUILD)
+}
+
+/// For a kernel that takes the place of so many launches.
+pub(super) fn stakes_of_launches(launches: usize) -> Stakes {
+    Stakes { loss: launches as f64 * LOSS_PER_LAUNCH, build: MAP_BUILD }
 }
 
 fn stakes(runtime: &Runtime, fused: &Fused<'_>, more_steps: usize, build: f64) -> Stakes {
@@ -124,12 +125,14 @@ fn width(runtime: &Runtime) -> usize {
     if is_gpu(runtime) { 1 } else { fused::vector_width(runtime, [DType::F32].into_iter()) }
 }
 
+/// A program with more than the common operations is slow to build. So the first expressions that need one get programs
+/// of their own, until those have taken as long as it would.
 fn is_worth_building(runtime: &Runtime, operations: OperationSet) -> bool {
     let is_asked_for = runtime.specialize() == Specialize::Never || runtime.is_warming_up();
-    if operations == OperationSet::COMMON || is_asked_for || runtime.built(&operations).is_some() {
+    if operations == OperationSet::Common || is_asked_for || runtime.built(&operations).is_some() {
         return true;
     }
     let misses = *lock(&runtime.notes::<Misses>().0).entry(operations).and_modify(|count| *count += 1).or_default();
     let is_stored = || runtime.program_if_stored(&operations, &source(runtime, operations)).is_some();
-    misses >= MAPS_WORTH_A_LARGE_PROGRAM || (misses == 0 && is_stored())
+    misses >= operations.build_in_maps() || (misses == 0 && is_stored())
 }

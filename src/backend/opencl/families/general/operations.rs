@@ -1,6 +1,5 @@
 //! The operations that a general program has, and their OpenCL C.
 
-use std::fmt::Write;
 use std::sync::LazyLock;
 
 use rustc_hash::FxHashMap;
@@ -64,17 +63,23 @@ impl Operation {
 
     /// The smallest set that has it.
     pub fn set(self) -> OperationSet {
-        let Operation::Apply { op, from, to } = self else { return OperationSet::COMMON };
+        let Operation::Apply { op, from, .. } = self else { return OperationSet::Common };
         let is_common = match (op, from) {
             (Op::Cast | Op::Select | Op::Random { .. }, _) => true,
             (_, DType::F32) => is_simple(op) || NETWORK_FUNCTIONS.contains(&op),
-            // Each function of doubles would take a tenth of a second to build.
-            (_, DType::F64) => is_simple(op) || matches!(op, Op::Unary(Unary::Rsqrt | Unary::Exp | Unary::Log)),
             (Op::Binary(Binary::Remainder | Binary::FloorDivide), DType::I64) => true,
-            (_, DType::I32 | DType::I64) => is_simple(op),
+            (_, DType::I32 | DType::I64 | DType::F64) => is_simple(op),
             _ => matches!(op, Op::Binary(op) if UNSIGNED_OPERATIONS.contains(&op)),
         };
-        OperationSet { has_rare: !is_common, has_f64: from == DType::F64 || to == DType::F64 }
+        match from {
+            _ if is_common => OperationSet::Common,
+            DType::F64 => OperationSet::All,
+            _ => OperationSet::Rare,
+        }
+    }
+
+    fn uses_f64(self) -> bool {
+        matches!(self, Operation::Apply { from: DType::F64, .. } | Operation::Apply { to: DType::F64, .. })
     }
 
     /// Statements that read the registers `first`, `second` and `third`, and write `result`.
@@ -129,39 +134,46 @@ const NETWORK_FUNCTIONS: [Op; 15] = [
 const UNSIGNED_OPERATIONS: [Binary; 8] =
     [Binary::Add, Binary::Mul, Binary::MulHigh, Binary::Shr, Binary::Eq, Binary::Ne, Binary::Lt, Binary::Ge];
 
-/// Which operations a general program has besides the common ones. One with all of them takes five times as long to build.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
-pub(super) struct OperationSet {
-    pub has_rare: bool,
-    pub has_f64: bool,
+/// Which operations a general program has. Each set includes those before it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) enum OperationSet {
+    /// Arithmetic, comparisons and conversions in every type, and the functions of f32 that networks use.
+    #[default]
+    Common,
+    /// The other functions of f32 and of integers.
+    Rare,
+    /// The functions of f64.
+    All,
 }
 
 impl OperationSet {
-    pub const COMMON: OperationSet = OperationSet { has_rare: false, has_f64: false };
-
-    pub fn with(self, other: OperationSet) -> OperationSet {
-        OperationSet { has_rare: self.has_rare || other.has_rare, has_f64: self.has_f64 || other.has_f64 }
+    pub fn name(self) -> &'static str {
+        match self {
+            OperationSet::Common => "general map",
+            OperationSet::Rare => "general map with rare functions",
+            OperationSet::All => "general map with f64 functions",
+        }
     }
 
-    pub fn name(self) -> &'static str {
-        match (self.has_rare, self.has_f64) {
-            (false, false) => "general map",
-            (true, false) => "general map with rare operations",
-            (false, true) => "general map with f64",
-            (true, true) => "general map with rare operations and f64",
+    /// About how many maps' own programs PoCL builds in the time that this set's takes.
+    pub fn build_in_maps(self) -> u32 {
+        match self {
+            OperationSet::Common => 3,
+            OperationSet::Rare => 8,
+            OperationSet::All => 16,
         }
     }
 
     /// Defines the function `operate`. An operation's opcode is its number plus `first_opcode`.
-    pub fn operate_function(self, first_opcode: u16) -> String {
+    pub fn operate_function(self, first_opcode: u16, has_f64: bool) -> String {
         let parameters = "uint opcode, REGISTERS result, REGISTERS first, REGISTERS second, REGISTERS third";
         let mut text = format!("\nINLINE void operate({parameters}) {{ switch (opcode) {{\n");
-        let mut numbered = Vec::from_iter(NUMBERS.iter().filter(|(_, (_, set))| self.with(*set) == self));
-        numbered.sort_by_key(|(_, (number, _))| number);
-        for (operation, (number, _)) in numbered {
-            let opcode = first_opcode + number;
-            writeln!(text, "case {opcode}: {{ // {operation:?}\n{}}} break;", operation.statements())
-                .expect("a String takes any text");
+        let mut numbered = Vec::from_iter(NUMBERS.iter().map(|(&operation, &(number, set))| (number, set, operation)));
+        numbered.retain(|&(_, set, operation)| set <= self && (has_f64 || !operation.uses_f64()));
+        numbered.sort_by_key(|&(number, ..)| number);
+        for (number, _, operation) in numbered {
+            text +=
+                &format!("case {}: {{ // {operation:?}\n{}}} break;\n", first_opcode + number, operation.statements());
         }
         text + "} }\n"
     }

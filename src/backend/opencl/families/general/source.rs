@@ -4,6 +4,7 @@ use super::super::common::{define, is_gpu};
 use super::super::fused::{self, elementwise};
 use super::code::{MAX_REGISTERS, Opcode};
 use super::operations::OperationSet;
+use crate::backend::Backend;
 use crate::backend::opencl::{PRELUDE, ProgramSource, Runtime};
 use crate::layout::MAX_AXES;
 use crate::plan::Fused;
@@ -35,8 +36,8 @@ pub(super) fn source(runtime: &Runtime, operations: OperationSet) -> ProgramSour
     }
     define(&mut text, "INNER_COLUMN_AXES", "space->inner_column_axes");
     define(&mut text, "INNER_ROW_AXES", "space->inner_row_axes");
-    text += &elementwise::functions_with(operations.has_rare);
+    text += &elementwise::functions_with(operations > OperationSet::Common);
     text.extend([fused::SPACE, fused::OPERANDS, fused::PADDING, GENERAL]);
-    text += &operations.operate_function(Opcode::OfFirstOperation as u16);
+    text += &operations.operate_function(Opcode::OfFirstOperation as u16, runtime.info().fp64);
     ProgramSource::new(operations.name(), text)
 }
