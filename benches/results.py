@@ -111,6 +111,9 @@ class Runner:
     def first_run(self) -> str:
         return self.run(POCL, *LANGUAGE_BENCHMARK, "--model", "distilbert/distilgpt2", "--cold")
 
+    def first_seconds(self) -> str:
+        return self.run(POCL, sys.executable, "benches/first_seconds/run.py", f"--rounds={self.rounds}")
+
     def smollm2(self) -> str:
         """Ends with a table of the medians, since the two programs do not know of each other."""
         outputs = []
@@ -157,6 +160,7 @@ PARTS: dict[str, Callable[[Runner], str]] = {
     "scaling": Runner.scaling,
     "gpt2": Runner.gpt2,
     "first-run": Runner.first_run,
+    "first-seconds": Runner.first_seconds,
     "smollm2": Runner.smollm2,
 }
 
@@ -260,6 +264,7 @@ BLOCKS: dict[str, tuple[Callable[..., str], list[str]]] = {
     **{section: (partial(side_by_side, section), ["pocl", "plain-rust"]) for section in SECTIONS},
     "gpt2": (gpt2, ["gpt2"]),
     "first-run": (lambda output: markdown(parse_table(output)), ["first-run"]),
+    "first-seconds": (lambda output: markdown(parse_table(output), ("From",)), ["first-seconds"]),
     "smollm2": (without_targets, ["smollm2"]),
     "yardsticks": (without_targets, ["yardsticks"]),
     "sweep": (sweep, ["sweep"]),

@@ -5,6 +5,7 @@
 //! Work that is linear in its input shows the same elements per second at every size.
 
 mod harness;
+mod settled;
 
 use cltensor::{DType, Device, Order, Result, Rng, Tensor};
 use criterion::Throughput;
@@ -69,7 +70,7 @@ const JOBS: [Job; 13] = [
 ];
 
 fn main() -> Result<()> {
-    let device = Device::best()?;
+    let device = settled::device()?;
     let mut harness = Harness::new(&device);
     for (name, job) in JOBS {
         for count in SIZES {

@@ -5,16 +5,17 @@
 //! Criterion has no unit for arithmetic, so its "elements" are floating-point operations here: read Gelem/s as GFLOP/s.
 
 mod harness;
+mod settled;
 #[allow(dead_code, reason = "the peers' code and the targets are for the comparison")]
 mod workloads;
 
-use cltensor::{Device, Result};
+use cltensor::Result;
 use criterion::Throughput;
 use harness::Harness;
 use workloads::Work;
 
 fn main() -> Result<()> {
-    let device = Device::best()?;
+    let device = settled::device()?;
     let mut harness = Harness::new(&device);
     let small = false;
     for workload in workloads::standard(&device, small) {

@@ -4,6 +4,7 @@
 
 #[allow(dead_code, reason = "this benchmark has no flags of its own")]
 mod interleaved;
+mod settled;
 
 use cltensor::{DType, Device, DeviceKind, Order, Result, Rng, Tensor, s};
 use interleaved::timing::{median, median_time, spell};
@@ -247,7 +248,7 @@ fn cells(&(_, yardstick, target, make): &Row, device: &Device, options: &Options
 
 fn main() -> Outcome<()> {
     let options = Options::parse(&[])?;
-    let device = Device::best()?;
+    let device = settled::device()?;
     println!("{}.\n", interleaved::describe(&device));
     let mut table = Table::start("Work | Time | Launches | Memory | Yardstick | Its time | Ratio | Target", "lrrrlrrr");
     for row @ (name, ..) in ROWS {

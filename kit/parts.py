@@ -25,7 +25,7 @@ class Command:
 COMMANDS = [
     Command("report", 'examples/gpuinfo --report "$OUT/report.md" --time-limit 120', "--only dev --only transfers"),
     Command("sweep-accuracy", "test-programs/suite --ignored accuracy::sweep_of_kernels --show-output"),
-    Command("sweep-model", "test-programs/suite --ignored model::"),
+    Command("sweep-model", "CLTENSOR_SPECIALIZE=always test-programs/suite --ignored model::"),
     Command("sweep-gemm", "test-programs/lib --ignored every_other_kernel every_kind_of_kernel"),
     Command("sweep-networks", "test-programs/lib --ignored every_configuration_convolves every_variant_attends"),
     Command("examples", "examples/kmeans && examples/pca && examples/train && examples/mandelbrot"),

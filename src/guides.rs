@@ -30,6 +30,7 @@ macro_rules! guide {
 
 guide!(accuracy, "accuracy.md", "The error bound of each elementwise function, and its special values.");
 guide!(devices, "devices.md", "Choosing a device, environment variables, tested drivers and limits.");
+guide!(first_seconds, "first-seconds.md", "When work waits for the compiler, and how to build ahead of time.");
 guide!(glossary, "glossary.md", "The terms that are cltensor's own, and OpenCL's in CUDA's words.");
 guide!(guide, "guide.md", "The rules for views, lazy evaluation, dtypes and errors.");
 guide!(networks, "networks.md", "Convolutions, pooling, normalisation and attention.");

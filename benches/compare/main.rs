@@ -15,6 +15,8 @@ mod python;
 mod quantised;
 mod race;
 mod resnets;
+#[path = "../settled.rs"]
+mod settled;
 mod training;
 #[path = "../workloads/mod.rs"]
 mod workloads;
@@ -57,7 +59,7 @@ fn copy_bandwidth(device: &Device, small: bool) -> Result<f64> {
 
 fn main() -> Outcome<()> {
     let options = Options::parse(&["--sweep"])?;
-    let device = Device::best()?;
+    let device = settled::device()?;
     let peers = Peers::find(&device);
     let copy_bandwidth = copy_bandwidth(&device, options.small)?;
     println!("{}. A copy moves {:.1} GB/s.", interleaved::describe(&device), copy_bandwidth / 1e9);

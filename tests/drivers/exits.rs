@@ -19,7 +19,7 @@ fn start_endless_work(in_background: bool) {
     let (tell, hear) = mpsc::channel();
     std::thread::spawn(move || {
         let device = Device::best().unwrap();
-        let work = || (0..).for_each(|step| launch(&device, step / 2000));
+        let work = || (0..usize::MAX).for_each(|step| launch(&device, step / 2000));
         let is_awaited = |name: &str| !in_background || !name.starts_with("general");
         device.reporting_builds(work, |build| {
             if is_awaited(build.name) {

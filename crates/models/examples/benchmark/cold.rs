@@ -5,7 +5,7 @@ use std::process::Command;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use cltensor::DType;
+use cltensor::{DType, Device};
 
 use crate::speed::{SHORT_PROMPT, SHORT_STEPS, greedy};
 
@@ -44,7 +44,7 @@ pub fn print_table(source: &str, dtype: DType) -> Result<()> {
 /// One run, from the start of this process.
 pub fn print_cells(source: &str, dtype: DType) -> Result<()> {
     let started = Instant::now();
-    let model = crate::open(source, dtype)?;
+    let model = crate::open_on(&Device::best()?, source, dtype)?;
     let loaded = started.elapsed().as_secs_f64();
     let run = greedy(&mut model.sequence(), &SHORT_PROMPT, 1 + SHORT_STEPS)?;
     let first_token = loaded + run.seconds[0];

@@ -11,7 +11,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Parser;
-use cltensor::{DType, Device};
+use cltensor::{DType, Device, DeviceOptions, Specialize};
 use cltensor_models::Progress;
 use cltensor_models::language::{LanguageModel, LoadOptions};
 
@@ -56,14 +56,20 @@ struct Arguments {
     cold_child: bool,
 }
 
+/// For the steady state: each expression has its own program from its first launch.
 fn open(source: &str, dtype: DType) -> Result<LanguageModel> {
+    let options = DeviceOptions::default().specialize(Specialize::Always);
+    open_on(&Device::open_with(&Device::best()?.info().selector, &options)?, source, dtype)
+}
+
+fn open_on(device: &Device, source: &str, dtype: DType) -> Result<LanguageModel> {
     let options = LoadOptions::default().context(speed::PREFILL_TOKENS).dtype(dtype);
     let on_progress = |progress: Progress<'_>| {
         if let Progress::Downloaded { file, .. } = progress {
             eprintln!("downloaded {file}");
         }
     };
-    Ok(LanguageModel::open_with(source, &Device::best()?, options, on_progress)?)
+    Ok(LanguageModel::open_with(source, device, options, on_progress)?)
 }
 
 fn main() -> Result<()> {
