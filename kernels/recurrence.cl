@@ -228,7 +228,8 @@ kernel void backward(const Job job, const global Element* operand, const global 
             UNROLL for (int gate = 0; gate < GATES; gate++) {
                 store(of_inputs[gate], input_gate_gradients, place.row * GATES + gate, &place);
                 if (!LSTM) store(of_products[gate], hidden_gate_gradients, place.row * GATES + gate, &place);
-                if (job.multiplies) VSTORE(WIDTH, of_products[gate], product_gradients + gate * MAX_HIDDEN + place.unit);
+                local TYPE* vector = product_gradients + gate * MAX_HIDDEN;
+                if (job.multiplies) VSTORE(WIDTH, of_products[gate], vector + place.unit);
             }
         }
         BARRIER;

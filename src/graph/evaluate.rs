@@ -72,7 +72,7 @@ fn evaluate_groups(backend: &dyn Backend, groups: Groups) -> Result<()> {
                 }
             }
             Err(Obstacle::Needs(first)) => stack.extend([group, smallvec![first]]),
-            Err(Obstacle::InPieces(node)) => {
+            Err(Obstacle::InPortions(node)) => {
                 drop(graph);
                 reassemble(backend, &node)?;
                 stack.push(group);

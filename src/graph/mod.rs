@@ -48,4 +48,4 @@ pub(crate) use defer::defer;
 pub(crate) use evaluate::{evaluate, evaluate_each};
 pub(crate) use node::{Argument, Node, Padding, PendingGemm, Recipe, View};
 pub(crate) use pending_readers::{materialize_readers, register_reader};
-pub(crate) use rearrange::Piece;
+pub(crate) use rearrange::Portion;

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use super::bounds::{Bounds, Known};
 use super::fusion_cost::FusionCost;
 use super::loop_carried::Fingerprint;
-use super::rearrange::{Backoff, Piece};
+use super::rearrange::{Backoff, Portion};
 use crate::DType;
 use crate::buffer::Buffer;
 use crate::layout::{Layout, Shape};
@@ -72,7 +72,7 @@ pub(crate) enum Recipe {
     Pad(View, Padding),
     Gemm(Box<PendingGemm>),
     /// The node's own elements, stored in another order. See `rearrange`.
-    Rearranged(Vec<Piece>),
+    Rearranged(Vec<Portion>),
 }
 
 /// How a node extends a view. The view has as many axes as the node, and is not empty.
@@ -286,8 +286,8 @@ impl Recipe {
             Recipe::Pad(view, _) => (&[][..], [Some(view), None, None]),
             Recipe::Gemm(gemm) => (&[][..], [Some(&gemm.a), Some(&gemm.b), gemm.bias.as_ref()]),
         };
-        let pieces = if let Recipe::Rearranged(pieces) = self { &pieces[..] } else { &[] };
-        let copies = pieces.iter().map(|piece| &piece.copy);
+        let portions = if let Recipe::Rearranged(portions) = self { &portions[..] } else { &[] };
+        let copies = portions.iter().map(|portion| &portion.copy);
         arguments.iter().filter_map(Argument::as_view).chain(others.into_iter().flatten()).chain(copies)
     }
 

@@ -22,17 +22,17 @@ use crate::sync::lock;
 /// The most copies that are made and dropped before one is kept again.
 const MAX_BACKOFF: u32 = 64;
 
-/// Some of a rearranged node's elements. Its pieces have each element exactly once.
+/// Some of a rearranged node's elements. Its portions have each element exactly once.
 #[derive(Clone)]
-pub(crate) struct Piece {
+pub(crate) struct Portion {
     /// Where the elements belong in the node.
     pub place: Layout,
     /// The elements, in the shape of `place`.
     pub copy: View,
 }
 
-impl Piece {
-    /// The layout over the copy that has the elements in the node's own order. This must be the node's only piece.
+impl Portion {
+    /// The layout over the copy that has the elements in the node's own order. This must be the node's only portion.
     pub(super) fn in_node_order(&self) -> Layout {
         let mut layout = self.copy.layout.clone();
         for (axis, (size, stride)) in self.place.axes().enumerate() {
@@ -51,15 +51,15 @@ impl Piece {
 #[derive(Default)]
 pub(super) struct Backoff {
     rearrangements: AtomicU32,
-    /// The copies that were made since the last of those.
+    /// The copies that were made and dropped, since a kept one was last made or used.
     copies: AtomicU32,
 }
 
 impl Node {
-    /// The pieces, if this node is rearranged.
-    pub fn pieces(&self) -> Option<Vec<Piece>> {
+    /// The portions, if this node is rearranged.
+    pub fn portions(&self) -> Option<Vec<Portion>> {
         match lock(&self.pending).as_ref()? {
-            Pending { recipe: Recipe::Rearranged(pieces), is_claimed: false, .. } => Some(pieces.clone()),
+            Pending { recipe: Recipe::Rearranged(portions), is_claimed: false, .. } => Some(portions.clone()),
             _ => None,
         }
     }
@@ -71,14 +71,19 @@ impl Node {
         self.backoff.copies.fetch_add(1, Relaxed) >= dropped + backoff
     }
 
-    /// Replaces this node's buffer or recipe by pieces that are stored. It does nothing if another thread came first.
-    pub fn rearrange(&self, pieces: Vec<Piece>) {
+    /// Notes that a kernel reads the portions as they are. So they are not replaced while they are in use.
+    pub fn note_use_of_portions(&self) {
+        self.backoff.copies.store(0, Relaxed);
+    }
+
+    /// Replaces this node's buffer or recipe by portions that are stored, unless another thread has claimed it.
+    pub fn rearrange(&self, portions: Vec<Portion>) {
         let graph = GraphLock::acquire();
         let mut pending = lock(&self.pending);
-        if pending.as_ref().is_some_and(|pending| pending.is_claimed || pending.recipe.is_rearranged()) {
+        if pending.as_ref().is_some_and(|pending| pending.is_claimed) {
             return;
         }
-        let old_recipe = pending.replace(Pending::new(Recipe::Rearranged(pieces)));
+        let old_recipe = pending.replace(Pending::new(Recipe::Rearranged(portions)));
         let old_buffer = self.take_buffer();
         self.backoff.rearrangements.fetch_add(1, Relaxed);
         self.backoff.copies.store(0, Relaxed);
@@ -88,11 +93,11 @@ impl Node {
     }
 }
 
-/// Materialises a rearranged node that no one kernel can compute, with a launch for each piece.
+/// Materialises a rearranged node that no one kernel can compute, with a launch for each portion.
 pub(super) fn reassemble(backend: &dyn Backend, node: &Arc<Node>) -> Result<()> {
-    let Some(pieces) = node.pieces() else { return Ok(()) };
+    let Some(portions) = node.portions() else { return Ok(()) };
     let buffer = Arc::new(backend.allocate(node.bytes())?);
-    for Piece { place, copy } in &pieces {
+    for Portion { place, copy } in &portions {
         let outputs = [Strided { buffer: &buffer, dtype: node.dtype, layout: place.clone() }];
         consume(backend, copy, |fused| Map { fused, outputs: &outputs }.with_plan(|plan| backend.run(plan)))?;
     }

@@ -10,7 +10,7 @@ use super::fusion_cost::MAX_OPERATIONS;
 use super::index_map::IndexMap;
 use super::node::{Argument, Node, Padding, PendingGemm, Recipe, View};
 use super::padding::Guard;
-use super::rearrange::Piece;
+use super::rearrange::Portion;
 use super::rematerialize::is_worth_fusing;
 use crate::DType;
 use crate::buffer::Buffer;
@@ -29,8 +29,8 @@ const STEPS_FOR_GUARD: usize = 5;
 pub(super) enum Obstacle {
     /// This node must be materialised first.
     Needs(Arc<Node>),
-    /// This node is rearranged, and no layout over its pieces gives the wanted elements.
-    InPieces(Arc<Node>),
+    /// This node is rearranged, and no layout over its portions gives the wanted elements.
+    InPortions(Arc<Node>),
     /// Another thread has claimed one of the nodes, and is about to store it.
     Claimed,
     /// The kernel would have too many steps or buffers.
@@ -201,7 +201,7 @@ impl Trace {
             Recipe::Positions => unreachable!("positions are a leaf"),
             Recipe::Apply(op, arguments) => self.fuse_elementwise(node, &map, *op, arguments)?,
             Recipe::Pad(view, padding) => self.fuse_padding(node, &map, view, padding)?,
-            Recipe::Rearranged(pieces) => self.fuse_rearranged(node, &map, pieces)?,
+            Recipe::Rearranged(portions) => self.fuse_rearranged(node, &map, portions)?,
             Recipe::Gemm(gemm) => {
                 if let Some(operand) = pending.recipe.nodes().find(|operand| operand.is_pending()) {
                     return Err(Obstacle::Needs(operand.clone()));
@@ -275,12 +275,12 @@ impl Trace {
         &mut self,
         node: &Arc<Node>,
         map: &IndexMap,
-        pieces: &[Piece],
+        portions: &[Portion],
     ) -> Result<(u8, RecipeInputs), Obstacle> {
-        let in_pieces = || Obstacle::InPieces(node.clone());
-        let [piece] = pieces else { return Err(in_pieces()) };
-        let layout = piece.in_node_order().compose(&map.layout).ok_or_else(in_pieces)?;
-        let copy = self.read(&piece.copy.node, IndexMap { layout, ..map.clone() })?;
+        let in_portions = || Obstacle::InPortions(node.clone());
+        let [portion] = portions else { return Err(in_portions()) };
+        let layout = portion.in_node_order().compose(&map.layout).ok_or_else(in_portions)?;
+        let copy = self.read(&portion.copy.node, IndexMap { layout, ..map.clone() })?;
         Ok((copy.step, RecipeInputs::from_slice(&[copy.node])))
     }
 

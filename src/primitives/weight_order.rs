@@ -4,7 +4,7 @@ use std::slice;
 
 use super::{Tensor, eval, pad};
 use crate::Result;
-use crate::graph::{Piece, View};
+use crate::graph::{Portion, View};
 use crate::layout::{Layout, Shape};
 use crate::plan::Wrap;
 
@@ -42,8 +42,9 @@ pub(super) fn contiguous_parts(parts: &[Tensor], zeros: usize, reuse: Reuse) -> 
         return Ok(parts.to_vec());
     }
     let node = &parts[0].view.node;
-    let pieces = node.pieces();
-    if let Some(copies) = pieces.as_ref().and_then(|pieces| kept_copies(pieces, parts, zeros)) {
+    let portions = node.portions();
+    if let Some(copies) = portions.as_ref().and_then(|portions| kept_copies(portions, parts, zeros)) {
+        node.note_use_of_portions();
         return Ok(copies);
     }
 
@@ -55,10 +56,11 @@ pub(super) fn contiguous_parts(parts: &[Tensor], zeros: usize, reuse: Reuse) -> 
     // A copy of less than the whole node could not take its place, and would only add to the memory.
     let is_whole_node = parts.iter().map(Tensor::numel).sum::<usize>() == node.numel()
         && !parts.iter().any(|part| part.layout().may_overlap());
-    let may_keep = reuse != Reuse::Unlikely && is_whole_node && pieces.is_none();
-    if may_keep && node.wants_to_keep_copy(u32::from(reuse == Reuse::Possible)) {
+    // Another order may still be in use, as when an autoencoder's convolution and its transpose share a weight.
+    let dropped = u32::from(reuse == Reuse::Possible || portions.is_some());
+    if reuse != Reuse::Unlikely && is_whole_node && node.wants_to_keep_copy(dropped) {
         eval(&copies)?;
-        node.rearrange(parts.iter().zip(&copies).map(|(part, copy)| piece(part, copy)).collect());
+        node.rearrange(parts.iter().zip(&copies).map(|(part, copy)| portion(part, copy)).collect());
     }
     Ok(copies)
 }
@@ -69,17 +71,18 @@ fn padded_shape(part: &Tensor, zeros: usize) -> Shape {
     shape
 }
 
-fn piece(part: &Tensor, copy: &Tensor) -> Piece {
+fn portion(part: &Tensor, copy: &Tensor) -> Portion {
     let without_zeros = copy.narrow_unchecked(part.ndim() - 1, 0, part.channels());
-    Piece { place: part.layout().clone(), copy: without_zeros.view }
+    Portion { place: part.layout().clone(), copy: without_zeros.view }
 }
 
-/// The copies in a node's pieces, if they are those of these parts.
-fn kept_copies(pieces: &[Piece], parts: &[Tensor], zeros: usize) -> Option<Vec<Tensor>> {
+/// The copies in a node's portions, if they are those of these parts.
+fn kept_copies(portions: &[Portion], parts: &[Tensor], zeros: usize) -> Option<Vec<Tensor>> {
     let kept_copy = |part: &Tensor| {
         let shape = padded_shape(part, zeros);
-        let piece = pieces.iter().find(|piece| piece.place == *part.layout() && piece.copy.node.shape == shape)?;
-        let whole = View { node: piece.copy.node.clone(), layout: Layout::contiguous(&shape) };
+        let portion =
+            portions.iter().find(|portion| portion.place == *part.layout() && portion.copy.node.shape == shape)?;
+        let whole = View { node: portion.copy.node.clone(), layout: Layout::contiguous(&shape) };
         Some(Tensor::from_view(whole, part.device()))
     };
     parts.iter().map(kept_copy).collect()

@@ -129,6 +129,54 @@ fn a_new_layer_is_rearranged_once_even_under_a_backward_pass_and_training_moves_
 }
 
 #[test]
+fn a_weight_settles_in_the_order_that_is_still_in_use() -> Result<()> {
+    let device = &crate::common::own(&Device::cpu());
+    let x = images(device)?;
+    let weight = normal(&[8, 8, 4, 4], 2, device)?;
+    let values = numbers(&weight);
+    let bytes = device.stats().bytes_in_use;
+    let encode = || launches(device, || x.conv2d(&weight, None, Conv::default())?.eval()).map(|(_, count)| count);
+    let decode: Layer = Box::new(|x, weight| x.conv_transpose2d(weight, None, Conv::default()));
+    for _ in 0..3 {
+        encode()?;
+        assert_eq!(launches(device, || decode(&x, &weight)?.eval())?.1, 2);
+    }
+    assert_eq!(encode()?, 1);
+
+    // One pixel, as at the start of a GAN's generator, goes by overlap-add.
+    let pixel = x.narrow(2, 0, 1)?.narrow(3, 0, 1)?;
+    let answer = expected(&decode, &pixel, &weight)?;
+    for _ in 0..3 {
+        assert_eq!(decode(&pixel, &weight)?.to_vec::<f32>()?, answer);
+    }
+    device.reset_peak_bytes();
+    decode(&pixel, &weight)?.eval()?;
+    assert!(device.stats().peak_bytes - bytes < 4 * weight.numel() as u64, "a copy of the weight was made");
+    assert_eq!(numbers(&weight), values);
+    Ok(())
+}
+
+#[test]
+#[cfg(feature = "safetensors")]
+fn weights_and_indices_from_a_file_need_no_copy_and_no_check_and_are_saved_as_they_were() -> Result<()> {
+    use cltensor::io::{read_safetensors, write_safetensors};
+
+    let device = &crate::common::own(&Device::cpu());
+    let folder = tempfile::tempdir().unwrap();
+    let paths = ["loaded", "saved"].map(|name| folder.path().join(name));
+    let index = Tensor::from_vec(vec![7i64, 0], [2], device)?;
+    write_safetensors(&paths[0], [("index", &index), ("weight", &normal(&[8, 8, 3, 3], 2, device)?)])?;
+    let loaded = read_safetensors(&paths[0], device)?;
+    let x = images(device)?;
+    let pass = || x.conv2d(&loaded["weight"], None, Conv::default())?.index_select(1, &loaded["index"]).map(drop);
+    pass()?;
+    write_safetensors(&paths[1], &loaded)?;
+    assert_eq!(std::fs::read(&paths[0]).unwrap(), std::fs::read(&paths[1]).unwrap());
+    assert_eq!(launches(device, pass)?.1, 2);
+    Ok(())
+}
+
+#[test]
 fn a_weight_that_is_needed_in_two_orders_is_seldom_moved() -> Result<()> {
     let device = &crate::common::own(&Device::cpu());
     let x = images(device)?;

@@ -1,4 +1,4 @@
-//! Value-range analysis: what the host knows of an integer node's values, so that an index needs no check on the device.
+//! Value-range analysis: what the host knows of an integer node's values, so that an index needs no check.
 //!
 //! `scores.argmax(-1)` over 50 columns is in `0..=49`, and so that `// 10` is in `0..=4`. Bounds may be wider than the
 //! values, and then a check runs after all. They are never narrower, so a write in place must forget them.

@@ -10,6 +10,7 @@ use crate::Result;
 use crate::layout::Shape;
 use crate::plan::Wrap;
 use crate::primitives::nhwc::Slide;
+use crate::primitives::weight_order::contiguous_weight;
 use crate::primitives::{Reuse, Tensor, pad};
 
 /// The taps in a chunk, for an input of so many pixels.
@@ -25,6 +26,7 @@ pub(super) fn forward(
     geometry: &ConvGeometry,
     sizes: &[usize],
     spatial_axis: usize,
+    reuse: Reuse,
 ) -> Result<Tensor> {
     let axis = spatial_axis + 1;
     let slide = geometry.slides[spatial_axis];
@@ -33,7 +35,7 @@ pub(super) fn forward(
     let chunked_taps = taps / length * length;
     // Results that overlap are added before they are rounded.
     let sum_dtype = if input.shape()[axis] > 1 { input.dtype().computed_in() } else { input.dtype() };
-    let convolution = ChunkedConvolution { input: input.cast(sum_dtype), geometry, sizes, axis };
+    let convolution = ChunkedConvolution { input: input.cast(sum_dtype), geometry, sizes, axis, reuse };
     let taps_from = |start: usize, len: usize| weight.narrow_unchecked(axis, start, len).cast(sum_dtype);
 
     // The terms: those of the whole chunks, and one for the taps that are left over.
@@ -66,6 +68,7 @@ struct ChunkedConvolution<'a> {
     sizes: &'a [usize],
     /// The axis of the images and of the weights that is cut into chunks.
     axis: usize,
+    reuse: Reuse,
 }
 
 impl ChunkedConvolution<'_> {
@@ -78,7 +81,7 @@ impl ChunkedConvolution<'_> {
         let mut sizes = self.sizes.to_vec();
         sizes[spatial_axis] =
             (self.input.shape()[self.axis] - 1) * step + (weight.shape()[self.axis] - 1) * dilation + 1;
-        transposed::forward(&self.input, weight, None, &geometry, &sizes, Reuse::Unlikely)
+        transposed::forward(&self.input, weight, None, &geometry, &sizes, self.reuse)
     }
 
     /// The one or two terms that whole chunks of `length` taps add up to.
@@ -93,6 +96,8 @@ impl ChunkedConvolution<'_> {
         let split = weight.reshape_unchecked(&replace_axis(weight.shape(), axis, &[chunks, length]));
         let moved = split.movedim_unchecked(axis, last);
         let shape = replace_axis(&replace_axis(weight.shape(), axis, &[length]), last, &[chunks * inputs]);
+        let is_view = moved.layout().reshape(&shape).is_some();
+        let moved = if is_view { moved } else { contiguous_weight(&moved, 0, self.reuse)? };
         let results = self.uncropped(&moved.reshape_unchecked(&shape))?;
 
         // From [images, .., reach, .., groups * chunks * inputs] to [images, .., chunks, reach, .., groups, inputs].

@@ -70,7 +70,7 @@ pub(super) fn forward(
     for (axis, &pixels) in input.spatial().iter().enumerate() {
         let results = if has_one_phase { sizes[axis] } else { pixels + phases_by_axis[axis][0].reach() };
         if results >= WASTEFUL_RATIO * pixels && overlap_add::chunk_length(&slides[axis], pixels) < taps[axis] {
-            return overlap_add::forward(input, weight, bias, geometry, sizes, axis);
+            return overlap_add::forward(input, weight, bias, geometry, sizes, axis, reuse);
         }
     }
 

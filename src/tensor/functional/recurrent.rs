@@ -1,10 +1,10 @@
 //! One layer of an LSTM or a GRU, from its weights.
 
-use crate::Tensor;
 use crate::error::{Result, bail};
 use crate::plan::Cell;
 use crate::primitives::{Projection, RecurrentLayer};
 use crate::tensor::check::check_new;
+use crate::{DType, Tensor};
 
 /// # Recurrent layers
 ///
@@ -97,10 +97,14 @@ impl Tensor {
         if batch == 0 {
             return Ok(zeros(&[length + cell.states(), 0, hidden]));
         }
-        let [mut input_projection, hidden_projection] = [0, 1].map(|number| Projection {
+        let [mut input_projection, mut hidden_projection] = [0, 1].map(|number| Projection {
             weight: weights[number].clone(),
             bias: biases[number].map(|bias| bias.cast(dtype)),
         });
+        // A GEMM of f32 reads 16-bit weights as they are. Any other would be converted again in each step.
+        if (dtype, weights[1].dtype().size()) != (DType::F32, 2) {
+            hidden_projection.weight = hidden_projection.weight.cast(dtype);
+        }
         let mut input = self.clone();
         if inputs == 0 {
             // A primitive takes no empty tensor, and one input of zeros adds the same.

@@ -14,7 +14,8 @@ const DEFAULT_IGNORE_INDEX: i64 = -100;
 ///
 /// The input is `[classes]`, `[examples, classes]` or `[examples, classes, ..]`. Labels have that shape without the
 /// axis of classes. A label that is out of range is an error from the call. As for
-/// [`index_select`](Self::index_select), the call waits for the device only if the host does not know the labels' bounds.
+/// [`index_select`](Self::index_select), the call waits for the device only if the host does not know the
+/// labels' bounds.
 impl Tensor {
     /// The cross entropy between `softmax(self)` and a target: integer labels, or probabilities in the shape of `self`.
     ///
