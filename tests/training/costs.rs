@@ -52,7 +52,7 @@ fn a_step_of_a_few_small_parameters_is_one_launch_and_in_place() {
 }
 
 #[test]
-fn a_training_loop_settles_and_its_backward_pass_never_waits() {
+fn a_training_loop_settles_and_neither_pass_waits() {
     on_each_device(|device| {
         let mut rng = Rng::new(1);
         let sizes = Sizes { vocabulary: 20, context: 8, width: 16, heads: 2, layers: 2 };
@@ -78,7 +78,7 @@ fn a_training_loop_settles_and_its_backward_pass_never_waits() {
                 .map(|()| profile.rows().iter().filter(|row| row.name == "download").map(|row| row.calls).sum::<u64>())
         };
         let forwards = downloads(&|| model.loss(&text)?.eval())?;
-        assert_eq!((forwards, downloads(&|| value_and_grad(&model, |model| model.loss(&text)).map(drop))?), (2, 2));
+        assert_eq!((forwards, downloads(&|| value_and_grad(&model, |model| model.loss(&text)).map(drop))?), (0, 0));
         Ok(())
     });
 }
