@@ -6,7 +6,7 @@
 mod interleaved;
 mod settled;
 
-use cltensor::{DType, Device, DeviceKind, Order, Result, Rng, Tensor, s};
+use cltensor::{DType, Device, DeviceKind, INFER, Order, Pairs, Result, Rng, Tensor, s};
 use interleaved::timing::{median, median_time, spell};
 use interleaved::{Options, Outcome, Table, check, verdict};
 
@@ -18,6 +18,8 @@ const ROWS: &[Row] = &[
     ("five-point stencil with padding", "a grid padded beforehand", 0.5, stencil),
     ("distances with a last axis of 3", "separate coordinates", 0.67, distances),
     ("normalise images, channels last", "channels first", 0.67, images),
+    ("rope of neighbours, 512 tokens", "of halves", 0.9, |inputs| rope(inputs, 512)),
+    ("rope of neighbours, one token", "of halves", 0.9, |inputs| rope(inputs, 1)),
     ("pow(4)", "square().square()", 0.67, fourth_power),
     ("ten nearest neighbours", "stored blocks of distances", 1.0, neighbours),
     ("conjugate gradients with no eval", "the loop with eval", 0.9, conjugate_gradients),
@@ -128,6 +130,22 @@ fn images(inputs: &mut Inputs) -> Result<Pair> {
         |[_, image, mean, std]| Ok((image - mean.reshape([3, 1, 1])?) / std.reshape([3, 1, 1])?),
     );
     Ok(pair.expecting(|nchw| nchw.permute([0, 2, 3, 1])))
+}
+
+fn rope(inputs: &mut Inputs, tokens: usize) -> Result<Pair> {
+    fn interleaved(halves: Tensor) -> Result<Tensor> {
+        halves.reshape([32, INFER, 2, 64])?.t().reshape(halves.shape())
+    }
+    let halves = inputs.normal(&[32, tokens, 128])?;
+    let neighbours = stored(interleaved(halves.clone())?)?;
+    let cos = inputs.normal(&[tokens, 64])?;
+    let sin = inputs.normal(&[tokens, 64])?;
+    let pair = Pair::new(
+        [neighbours, halves, cos, sin],
+        |[x, _, cos, sin]| x.rope(cos, sin, Pairs::Neighbours),
+        |[_, x, cos, sin]| x.rope(cos, sin, Pairs::Halves),
+    );
+    Ok(pair.expecting(interleaved))
 }
 
 fn fourth_power(inputs: &mut Inputs) -> Result<Pair> {

@@ -127,24 +127,18 @@ impl Layer {
 
         let qkv = x.rms_norm(None, 1e-5)?.linear(&self.qkv, None)?;
         let qkv = qkv.reshape([tokens, heads + 2 * kv_heads, HEAD_DIM])?.transpose(0, 1)?;
-        // One launch rotates the queries and the keys.
-        let rotated = qkv.narrow(0, 0, heads + kv_heads)?.rope(cos, sin, Pairs::Halves)?;
-        rotated.eval()?;
-        let queries = rotated.narrow(0, 0, heads)?;
-        let new_keys = rotated.narrow(0, heads, kv_heads)?;
+        let queries = qkv.narrow(0, 0, heads)?.rope(cos, sin, Pairs::Halves)?;
+        let new_keys = qkv.narrow(0, heads, kv_heads)?.rope(cos, sin, Pairs::Halves)?;
         let new_values = qkv.narrow(0, heads + kv_heads, kv_heads)?;
         self.cache.truncate(start);
         let (keys, values) = self.cache.append(&new_keys, &new_values)?;
         let options = Attention::default().causal(start);
         let attended = queries.scaled_dot_product_attention(&keys, &values, options)?.transpose(0, 1)?;
         x = attended.reshape([tokens, width])?.linear(&self.attention_out, None)? + x;
-        x.eval()?;
 
         let normalised = x.rms_norm(None, 1e-5)?;
         let hidden = normalised.linear(&self.gate, None)?.silu() * normalised.linear(&self.up, None)?;
-        x = hidden.linear(&self.down, None)? + x;
-        x.eval()?;
-        Ok(x)
+        Ok(hidden.linear(&self.down, None)? + x)
     }
 }
 
@@ -189,7 +183,8 @@ impl Model {
     }
 
     fn decode(&mut self, token: usize, position: usize) -> Result<Tensor> {
-        self.forward(self.embeddings.row(token)?.unsqueeze(0)?, position)
+        let tokens = Tensor::from_slice(&[token as u32], [1], self.embeddings.device())?;
+        self.forward(tokens.embedding(&self.embeddings)?, position)
     }
 }
 

@@ -3,7 +3,7 @@
 use anyhow::{Context, ensure};
 use cltensor::io::{Entry, Safetensors};
 use cltensor::nn::KvCache;
-use cltensor::{Attention, DType, Device, INFER, Result, Tensor, s};
+use cltensor::{Attention, DType, Device, INFER, Result, Tensor};
 use serde_json::Value;
 
 use super::network::Network;
@@ -86,7 +86,6 @@ struct Conv1D {
 }
 
 impl Conv1D {
-    /// The activation or the residual add that follows is fused into the product's epilogue.
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
         x.linear(self.weight.t(), Some(&self.bias))
     }
@@ -116,16 +115,9 @@ impl SelfAttention {
         let [seq_len, n_embd] = x.dims()?;
         // `[3, n_head, seq_len, head_dim]`: the queries, the keys and the values.
         let qkv = self.c_attn.forward(x)?.reshape([seq_len, 3, self.n_head, INFER])?.permute([1, 2, 0, 3])?;
-        let causal = Attention::default().causal(cache.len());
-
-        // `append` takes one launch for each of its arguments that has elements. The keys and the values lie side by
-        // side, so both go in as the first, and the second is empty.
-        let new_kv = qkv.slice(s![1..])?;
-        let (kv, _) = cache.append(&new_kv, &new_kv.narrow(3, 0, 0)?)?;
-
         let q = qkv.select(0, 0)?;
-        let k = kv.select(0, 0)?;
-        let v = kv.select(0, 1)?;
+        let causal = Attention::default().causal(cache.len());
+        let (k, v) = cache.append(&qkv.select(0, 1)?, &qkv.select(0, 2)?)?;
         let output = q.scaled_dot_product_attention(&k, &v, causal)?;
         self.c_proj.forward(&output.transpose(0, 1)?.reshape([seq_len, n_embd])?)
     }
@@ -209,8 +201,6 @@ impl Network for Gpt2 {
     fn forward(&self, tokens: &[u32], start: usize, caches: &mut [KvCache]) -> Result<Tensor> {
         let input_ids = Tensor::from_slice(tokens, [tokens.len()], self.device())?;
         let mut x = self.wte.index_select(0, &input_ids)?.try_add(self.wpe.narrow(0, start, tokens.len())?)?;
-        // With `x` stored, the first block needs no programs other than those of the later ones.
-        x.eval()?;
         for (block, cache) in self.blocks.iter().zip(caches) {
             x = block.forward(x, cache)?;
         }

@@ -48,8 +48,5 @@ pub fn log_mel_spectrogram(samples: &Tensor, mel_bins: usize) -> Result<Tensor> 
 
     // Whisper keeps the 80 dB below the peak, and scales them to about -1..1.
     let log_mel = mel_power.maximum(1e-10)?.log10();
-    let scaled = (log_mel.maximum(log_mel.max(..)? - 8.0)? + 4.0) / 4.0;
-    // Every window takes a view of it.
-    scaled.eval()?;
-    Ok(scaled)
+    Ok((log_mel.maximum(log_mel.max(..)? - 8.0)? + 4.0) / 4.0)
 }

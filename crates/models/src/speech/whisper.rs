@@ -87,13 +87,6 @@ impl Conv1d {
     }
 }
 
-/// Evaluates a tensor that has several readers, or is read through a view. A product then takes its bias, activation and
-/// residual add into its epilogue, and no reader computes them again.
-fn evaluated(x: Tensor) -> Result<Tensor> {
-    x.eval()?;
-    Ok(x)
-}
-
 /// Multi-head attention, for self-attention and for cross-attention.
 struct WhisperAttention {
     q_proj: Linear,
@@ -116,7 +109,7 @@ impl WhisperAttention {
 
     /// From `[positions, d_model]` to `[num_heads, positions, head_dim]`.
     fn project(&self, projection: &Linear, x: &Tensor) -> Result<Tensor> {
-        let projected = evaluated(projection.forward(x)?)?;
+        let projected = projection.forward(x)?;
         let [positions, d_model] = projected.dims()?;
         projected.reshape([positions, self.num_heads, d_model / self.num_heads])?.transpose(0, 1)
     }
@@ -151,7 +144,7 @@ impl FeedForward {
 
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
         let hidden = self.fc1.forward(&self.final_layer_norm.forward(x)?)?.gelu();
-        evaluated(self.fc2.forward(&hidden)?.try_add(x)?)
+        self.fc2.forward(&hidden)?.try_add(x)
     }
 }
 
@@ -177,7 +170,7 @@ impl EncoderLayer {
     fn self_attention(&self, x: &Tensor) -> Result<Tensor> {
         let normed = self.self_attn_layer_norm.forward(x)?;
         let (k, v) = self.self_attn.keys_and_values(&normed)?;
-        evaluated(self.self_attn.forward(&normed, &k, &v)?.try_add(x)?)
+        self.self_attn.forward(&normed, &k, &v)?.try_add(x)
     }
 }
 
@@ -205,8 +198,8 @@ impl Encoder {
     /// From `[mel_bins, frames]` to `[frames / 2, d_model]`.
     fn forward(&self, input_features: &Tensor) -> Result<Tensor> {
         let mut x = self.conv1.forward(&input_features.unsqueeze(0)?)?.gelu();
-        x = evaluated(self.conv2.forward(&x)?.gelu())?;
-        x = evaluated(self.embed_positions.try_add(x.squeeze(0)?.t())?)?;
+        x = self.conv2.forward(&x)?.gelu();
+        x = self.embed_positions.try_add(x.squeeze(0)?.t())?;
         for layer in &self.layers {
             x = layer.forward(&x)?;
         }
@@ -250,10 +243,10 @@ impl DecoderLayer {
         let normed = self.self_attn_layer_norm.forward(x)?;
         let (k, v) = self.self_attn.keys_and_values(&normed)?;
         let (k, v) = cache.self_attn.append(&k, &v)?;
-        let x = evaluated(self.self_attn.forward(&normed, &k, &v)?.try_add(x)?)?;
+        let x = self.self_attn.forward(&normed, &k, &v)?.try_add(x)?;
 
         let normed = self.encoder_attn_layer_norm.forward(&x)?;
-        let x = evaluated(self.encoder_attn.forward(&normed, &cache.encoder_keys, &cache.encoder_values)?.try_add(x)?)?;
+        let x = self.encoder_attn.forward(&normed, &cache.encoder_keys, &cache.encoder_values)?.try_add(x)?;
         self.feed_forward.forward(&x)
     }
 }
@@ -340,9 +333,10 @@ impl Whisper {
 
     /// Runs the decoder's layers on one more token, and gives its hidden state `[1, d_model]`.
     pub fn decode(&self, token: u32, cache: &mut DecoderCache) -> Result<Tensor> {
-        let token_embedding = self.decoder.embed_tokens.narrow(0, token as usize, 1)?;
+        let input_ids = Tensor::from_slice(&[token], [1], self.device())?;
+        let token_embedding = input_ids.embedding(&self.decoder.embed_tokens)?;
         let position_embedding = self.decoder.embed_positions.narrow(0, cache.position, 1)?;
-        let mut x = evaluated(token_embedding.try_add(position_embedding)?)?;
+        let mut x = token_embedding.try_add(position_embedding)?;
         for (layer, layer_cache) in self.decoder.layers.iter().zip(&mut cache.layers) {
             x = layer.forward(&x, layer_cache)?;
         }

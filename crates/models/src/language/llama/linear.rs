@@ -1,7 +1,5 @@
 //! Linear layers whose matrices may be quantised, and the fused QKV projection.
 
-use std::ops::Range;
-
 use cltensor::{Result, Tensor, Weight};
 
 pub struct Linear {
@@ -10,7 +8,7 @@ pub struct Linear {
 }
 
 impl Linear {
-    pub fn out_features(&self) -> usize {
+    fn out_features(&self) -> usize {
         self.weight.shape()[0]
     }
 
@@ -35,40 +33,24 @@ impl Linear {
 ///
 /// Neighbours of one format become one matrix. A Q4_K_M file, for example, keeps some `v_proj`s in a finer format than
 /// `q_proj` and `k_proj`, and those take a second launch.
-pub struct FusedLinear {
-    groups: Vec<Linear>,
+pub struct FusedLinear<const N: usize> {
+    /// Each matrix, with the output features of each layer in it.
+    groups: Vec<(Linear, Vec<usize>)>,
 }
 
-impl FusedLinear {
-    pub fn new(layers: &[Linear]) -> Result<FusedLinear> {
-        let groups = layers.chunk_by(Linear::can_fuse_with).map(Linear::cat).collect::<Result<_>>()?;
+impl<const N: usize> FusedLinear<N> {
+    pub fn new(layers: &[Linear; N]) -> Result<Self> {
+        let group = |layers: &[Linear]| Ok((Linear::cat(layers)?, layers.iter().map(Linear::out_features).collect()));
+        let groups = layers.chunk_by(Linear::can_fuse_with).map(group).collect::<Result<_>>()?;
         Ok(FusedLinear { groups })
     }
 
-    pub fn forward(&self, x: &Tensor) -> Result<FusedOutput> {
-        let groups = self.groups.iter().map(|group| group.forward(x)).collect::<Result<_>>()?;
-        Ok(FusedOutput { groups })
-    }
-}
-
-/// The outputs of a [`FusedLinear`]. They stand for one matrix `[seq_len, features]`, which is never concatenated.
-pub struct FusedOutput {
-    groups: Vec<Tensor>,
-}
-
-impl FusedOutput {
-    /// Some of the features. They are a view if they come from one group.
-    pub fn features(&self, wanted: Range<usize>) -> Result<Tensor> {
-        let mut parts = Vec::new();
-        let mut group_start = 0;
-        for group in &self.groups {
-            let group_end = group_start + group.size(1)?;
-            let overlap = wanted.start.max(group_start)..wanted.end.min(group_end);
-            if !overlap.is_empty() {
-                parts.push(group.narrow(1, overlap.start - group_start, overlap.len())?);
-            }
-            group_start = group_end;
+    /// The output of each layer.
+    pub fn forward(&self, x: &Tensor) -> Result<[Tensor; N]> {
+        let mut outputs = Vec::with_capacity(N);
+        for (group, sizes) in &self.groups {
+            outputs.extend(group.forward(x)?.split(sizes, -1)?);
         }
-        if let [only] = &parts[..] { Ok(only.clone()) } else { Tensor::cat(&parts, 1) }
+        Ok(outputs.try_into().expect("each layer is in one group"))
     }
 }

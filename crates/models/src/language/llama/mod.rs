@@ -6,7 +6,7 @@ mod rope;
 
 use anyhow::{bail, ensure};
 use cltensor::nn::KvCache;
-use cltensor::{Attention, DType, Device, Pairs, Result, Tensor, Weight};
+use cltensor::{Attention, DType, Device, INFER, Pairs, Result, Tensor, Weight};
 
 use super::network::Network;
 use linear::{FusedLinear, Linear};
@@ -92,14 +92,10 @@ impl RmsNorm {
 /// Causal self-attention. With GQA, there are fewer key and value heads than query heads.
 struct SelfAttention {
     /// `q_proj`, `k_proj` and `v_proj`, in that order.
-    qkv_proj: FusedLinear,
+    qkv_proj: FusedLinear<3>,
     /// Qwen3's `q_norm` and `k_norm`, which normalise each head.
     qk_norm: Option<(RmsNorm, RmsNorm)>,
     o_proj: Linear,
-    /// The output features of `q_proj`, `k_proj` and `v_proj`.
-    q_size: usize,
-    k_size: usize,
-    v_size: usize,
     head_dim: usize,
 }
 
@@ -114,9 +110,6 @@ impl SelfAttention {
             None
         };
         Ok(SelfAttention {
-            q_size: q_proj.out_features(),
-            k_size: k_proj.out_features(),
-            v_size: v_proj.out_features(),
             qkv_proj: FusedLinear::new(&[q_proj, k_proj, v_proj])?,
             qk_norm,
             o_proj: loader.linear(&format!("{name}.o_proj"))?,
@@ -127,32 +120,24 @@ impl SelfAttention {
     /// `x` and the result are `[seq_len, hidden_size]`.
     fn forward(&self, x: &Tensor, rope: &RotaryEmbedding, cache: &mut KvCache) -> Result<Tensor> {
         let seq_len = x.size(0)?;
-        let qkv = self.qkv_proj.forward(x)?;
-        // Some of the output features, as `[seq_len, heads, head_dim]`.
-        let heads = |start: usize, size: usize| {
-            qkv.features(start..start + size)?.reshape([seq_len, size / self.head_dim, self.head_dim])
-        };
+        let heads = |x: Tensor| x.reshape([seq_len, INFER, self.head_dim]);
+        let [q, k, v] = self.qkv_proj.forward(x)?;
+        let mut q = heads(q)?;
+        let mut k = heads(k)?;
+        if let Some((q_norm, k_norm)) = &self.qk_norm {
+            q = q_norm.forward(&q)?;
+            k = k_norm.forward(&k)?;
+        }
 
         // From here on, each is `[heads, seq_len, head_dim]`.
-        let (q, k) = match &self.qk_norm {
-            Some((q_norm, k_norm)) => {
-                let q = rope.apply(&q_norm.forward(&heads(0, self.q_size)?)?.transpose(0, 1)?)?;
-                let k = rope.apply(&k_norm.forward(&heads(self.q_size, self.k_size)?)?.transpose(0, 1)?)?;
-                (q, k)
-            }
-            // The queries and the keys lie side by side, so one launch rotates both.
-            None => {
-                let qk = rope.apply(&heads(0, self.q_size + self.k_size)?.transpose(0, 1)?)?;
-                let q_heads = self.q_size / self.head_dim;
-                (qk.narrow(0, 0, q_heads)?, qk.narrow(0, q_heads, qk.size(0)? - q_heads)?)
-            }
-        };
-        let v = heads(self.q_size + self.k_size, self.v_size)?.transpose(0, 1)?;
+        let q = rope.apply(&q.transpose(0, 1)?)?;
+        let k = rope.apply(&k.transpose(0, 1)?)?;
+        let v = heads(v)?.transpose(0, 1)?;
 
         let causal = Attention::default().causal(cache.len());
         let (k, v) = cache.append(&k, &v)?;
         let output = q.scaled_dot_product_attention(&k, &v, causal)?.transpose(0, 1)?;
-        self.o_proj.forward(&output.reshape([seq_len, output.numel() / seq_len])?)
+        self.o_proj.forward(&output.reshape([seq_len, INFER])?)
     }
 }
 
@@ -173,9 +158,8 @@ impl Mlp {
     }
 
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        // A product that has a name stays alive, and then what follows it cannot be fused into its epilogue.
-        let gated = self.gate_proj.forward(x)?.silu().try_mul(self.up_proj.forward(x)?)?;
-        self.down_proj.forward(&gated)
+        let gate = self.gate_proj.forward(x)?.silu();
+        self.down_proj.forward(&gate.try_mul(self.up_proj.forward(x)?)?)
     }
 }
 
@@ -196,14 +180,9 @@ impl DecoderLayer {
         })
     }
 
-    /// Each `eval` stores the residual stream in the launch of the projection before it, whose epilogue does the add.
-    /// Both the next norm and the next add read it.
     fn forward(&self, x: &Tensor, rope: &RotaryEmbedding, cache: &mut KvCache) -> Result<Tensor> {
-        let x = self.self_attn.forward(&self.input_layernorm.forward(x)?, rope, cache)?.try_add(x)?;
-        x.eval()?;
-        let x = self.mlp.forward(&self.post_attention_layernorm.forward(&x)?)?.try_add(x)?;
-        x.eval()?;
-        Ok(x)
+        let x = x.try_add(self.self_attn.forward(&self.input_layernorm.forward(x)?, rope, cache)?)?;
+        x.try_add(self.mlp.forward(&self.post_attention_layernorm.forward(&x)?)?)
     }
 }
 
@@ -239,21 +218,13 @@ impl Llama {
             lm_head,
         })
     }
-
-    fn embed(&self, tokens: &[u32]) -> Result<Tensor> {
-        let embeddings = match *tokens {
-            // An index on the device would be checked there, which costs each step of decoding a wait.
-            [token] => self.embed_tokens.row(token as usize)?.unsqueeze(0)?,
-            _ => Tensor::from_slice(tokens, [tokens.len()], self.device())?.embedding(&self.embed_tokens)?,
-        };
-        embeddings.to_dtype(DType::F32)
-    }
 }
 
 impl Network for Llama {
     fn forward(&self, tokens: &[u32], start: usize, caches: &mut [KvCache]) -> Result<Tensor> {
         let rope = self.rotary_emb.narrow(start, tokens.len())?;
-        let mut x = self.embed(tokens)?;
+        let input_ids = Tensor::from_slice(tokens, [tokens.len()], self.device())?;
+        let mut x = input_ids.embedding(&self.embed_tokens)?.to_dtype(DType::F32)?;
         for (layer, cache) in self.layers.iter().zip(caches) {
             x = layer.forward(&x, &rope, cache)?;
         }

@@ -36,25 +36,6 @@ impl RotaryEmbedding {
 
     /// Rotates queries or keys `[heads, positions, head_dim]`.
     pub fn apply(&self, x: &Tensor) -> Result<Tensor> {
-        let rotated = match self.pairs {
-            Pairs::Halves => x.rope(&self.cos, &self.sin, Pairs::Halves)?,
-            _ => self.rotate_and_deinterleave(x)?,
-        };
-        // Stored once, the result serves the views that attention and the KV cache take of it.
-        rotated.eval()?;
-        Ok(rotated)
-    }
-
-    /// RoPE of interleaved pairs, whose result has the first feature of every pair in the first half of the head.
-    ///
-    /// A kernel writes halves in whole vectors, but interleaved pairs two features at a time. Attention is unchanged,
-    /// because the queries and the keys are permuted alike.
-    fn rotate_and_deinterleave(&self, x: &Tensor) -> Result<Tensor> {
-        let [heads, positions, head_dim] = x.dims()?;
-        let halves = x.reshape([heads, positions, head_dim / 2, 2])?.transpose(2, 3)?;
-        let signs = Tensor::arange(-1, 2, 2, DType::I32, x.device())?.unsqueeze(1)?;
-        // This is `rotate_half(x) * sin` in transformers.
-        let sin_term = halves.flip(2)?.try_mul(self.sin.unsqueeze(1)?)?.try_mul(signs)?;
-        halves.try_mul(self.cos.unsqueeze(1)?)?.try_add(sin_term)?.reshape([heads, positions, head_dim])
+        x.rope(&self.cos, &self.sin, self.pairs)
     }
 }

@@ -81,7 +81,7 @@ fn after_the_first_few_a_step_compiles_nothing_and_writes_each_cache_in_place_at
         sequence.truncate(1);
         sequence.read(&[318]).unwrap().eval().unwrap();
         let launches = device.stats().launches - after.launches;
-        assert!(launches <= 6 * 8 + 5, "a step took {launches} launches");
+        assert!(launches <= 6 * 8 + 4, "a step took {launches} launches");
     }
 }
 

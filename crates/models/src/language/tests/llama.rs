@@ -93,12 +93,11 @@ fn after_its_first_token_decoding_compiles_nothing_and_transfers_only_the_token(
     let before = device.stats();
     let ((), profile) = device.profile(|| (0..300).for_each(|_| step())).unwrap();
     assert_eq!(device.stats().compiles, before.compiles);
-    // The host waits only to transfer.
+    assert_eq!(device.stats().waits - before.waits, 300);
     let transfers = profile.rows().into_iter().filter(|row| row.activity == Activity::Transfer);
-    assert_eq!(
-        Vec::from_iter(transfers.map(|row| (row.name, row.calls, row.bytes))),
-        [("download".into(), 300, 8 * 300)]
-    );
+    let mut transfers = Vec::from_iter(transfers.map(|row| (row.name, row.calls, row.bytes)));
+    transfers.sort();
+    assert_eq!(transfers, [("download".into(), 300, 8 * 300), ("upload".into(), 300, 4 * 300)]);
 }
 
 #[test]
@@ -134,4 +133,18 @@ fn sequences_share_a_model_across_threads_and_a_failed_read_changes_nothing() {
     assert_fails(sequence.read(&[]), "no token");
     assert_fails(sequence.read_keeping(&[1], 2), "logits_to_keep");
     assert_eq!(logits(&mut sequence), expected);
+}
+
+#[test]
+fn a_step_of_decoding_has_few_launches() {
+    // Each model has two layers of 10 launches, or of 12 with a QK norm. The embedding and the logits take 4 more.
+    for (name, most) in [("llama", 24), ("llama.gguf", 24), ("qwen2.gguf", 24), ("qwen3.gguf", 28)] {
+        let device = Device::open_with("cpu", &Default::default()).unwrap();
+        let mut sequence = LanguageModel::open(&tiny(name), &device).unwrap().sequence();
+        sequence.read(&[5, 6]).unwrap().eval().unwrap();
+        let before = device.stats().launches;
+        sequence.read(&[7]).unwrap().eval().unwrap();
+        let launches = device.stats().launches - before;
+        assert!(launches <= most, "{name}: {launches} launches");
+    }
 }
