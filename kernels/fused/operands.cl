@@ -8,7 +8,7 @@
 //   whole       A promise that `count` is WIDTH and that the space is aligned.
 //   buffer0...  The operands' pointers.
 //
-// A statement with a `result` declares it. An `access` is one of those in space.cl, such as DENSE, as a constant or as
+// A statement with a `result` declares it. An `access` is one of DENSE, RUN, UNIFORM and GATHERED, as a constant or as
 // the field of the Space.
 
 // IS_CONTIGUOUS says whether a vector moves in one access, and ALONG gives its distance from the row's start.
@@ -34,18 +34,6 @@
                                            INDEX column, INDEX count) {                                          \
         INDEX at[WIDTH];                                                                                         \
         type lanes[WIDTH];                                                                                       \
-        const INDEX access = space->operands[operand].access;                                                    \
-        if (INNER_COLUMN_AXES == 1 && count == WIDTH && access == SWAPPED) {                                     \
-            type stored[WIDTH];                                                                                  \
-            TO_LANES(type, WIDTH, READ_UNALIGNED(type, buffer + (INDEX)(start + column - 1)), stored)            \
-            UNROLL for (int lane = 0; lane < WIDTH; lane++) lanes[lane] = stored[(lane ^ 1) % WIDTH];            \
-            return FROM_LANES(type, WIDTH, lanes);                                                               \
-        }                                                                                                        \
-        if (INNER_COLUMN_AXES == 1 && count == WIDTH && access == DOUBLED) {                                     \
-            const global type* const from = buffer + (INDEX)(start + column / 2);                                \
-            UNROLL for (int lane = 0; lane < WIDTH; lane++) lanes[lane] = from[lane / 2];                        \
-            return FROM_LANES(type, WIDTH, lanes);                                                               \
-        }                                                                                                        \
         const bool is_strided = !GPU_STYLE && count == WIDTH && INNER_COLUMN_AXES == 0;                          \
         if (is_strided)                                                                                          \
             TO_LANES(INDEX, WIDTH, start + (column + LANES) * space->operands[operand].column_stride, at)        \

@@ -40,9 +40,7 @@ typedef struct {
 #define DENSE 0    // side by side throughout
 #define RUN 1      // side by side within each vector
 #define UNIFORM 2  // one element, repeated
-#define GATHERED 3 // in a way that has no name here
-#define SWAPPED 4  // side by side, with the two of each pair exchanged: 1, 0, 3, 2
-#define DOUBLED 5  // side by side, with each element twice: 0, 0, 1, 1
+#define GATHERED 3 // any other way
 
 typedef struct {
     ulong scalars[SCALARS];

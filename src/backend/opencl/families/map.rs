@@ -6,6 +6,7 @@ use smallvec::SmallVec;
 
 use super::checks;
 use super::common::{bits_type, define, group_size, is_gpu};
+use super::fused::pairs::Pairs;
 use super::fused::space::{self, Access, Axes, Axis, Space, Tiling};
 use super::fused::{self, CACHED_VECTORS, Cached, Key, WORTH_SPECIALISING};
 use super::general::{self, Interpreter};
@@ -153,6 +154,9 @@ fn arrange(fused: &Fused<'_>, layouts: &[&Layout], width: usize) -> Space {
 /// in row after row.
 fn what_to_cache(fused: &Fused<'_>, space: &Space) -> (Cached, Option<usize>) {
     const LEAST_READS: usize = 8;
+    if Pairs::of(space).is_some() {
+        return (Cached::default(), None);
+    }
     let is_gathered = |&input: &usize| {
         let is_loaded = fused.inputs[input].buffer.is_some() && !fused.expression.moves_input(input);
         is_loaded && space.access(input) == Access::Gathered
@@ -211,10 +215,8 @@ mod tests {
         let fused = Fused { expression: &Expression::default(), shape: &x.shape, inputs: &[], scalars: &[] };
         for width in [4, 16] {
             let space = arrange(&fused, &[&swapped, &cosines, &x], width);
-            assert_eq!(
-                [0, 1, 2].map(|operand| space.access(operand)),
-                [Access::Swapped, Access::Doubled, Access::Dense]
-            );
+            assert_eq!(Pairs::of(&space), Some(Pairs { swapped: 0b01, doubled: 0b10 }));
+            assert_eq!(space.access(2), Access::Dense);
             assert_eq!(space.row_count() * space.vector_count() * width, x.numel());
         }
     }

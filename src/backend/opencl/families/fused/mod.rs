@@ -1,10 +1,12 @@
 //! What the families that take a fused expression share: its program key, its source text, and its launch.
 
 pub(super) mod elementwise;
+pub(super) mod pairs;
 pub(super) mod space;
 
 use smallvec::SmallVec;
 
+use self::pairs::{PAIRS, Pairs};
 use super::common::define;
 use crate::backend::Backend;
 use crate::backend::opencl::{Arg, Cost, Grid, KernelStyle, PRELUDE, ProgramSource, Runtime, dtype_token};
@@ -50,6 +52,7 @@ pub(super) struct Key {
     /// Whether the `Space` struct is too large for an argument.
     space_in_buffer: bool,
     cached: Cached,
+    pairs: Option<Pairs>,
 }
 
 /// The gathered inputs that the CPU style of a map caches, with a bit for each input.
@@ -98,6 +101,7 @@ impl Key {
             wide_index: space.wide_index,
             space_in_buffer: argument_bytes > runtime.info().max_parameter_size,
             cached: Cached::default(),
+            pairs: Pairs::of(space),
         }
     }
 
@@ -133,6 +137,9 @@ impl Key {
         text.extend([&elementwise::functions(steps), SPACE, OPERANDS]);
         if steps.iter().any(|step| matches!(step.action, Action::Overhang(..))) {
             text += PADDING;
+        }
+        if self.pairs.is_some() {
+            text += PAIRS;
         }
         self.write_evaluate(&mut text, &outputs);
         ProgramSource::new(self.expression.name(family, stores), text)
@@ -232,6 +239,9 @@ impl Key {
 
     fn statement(&self, index: usize) -> String {
         let step = self.expression.steps[index];
+        if let Some(statement) = self.pairs.and_then(|pairs| pairs.statement(step, index)) {
+            return statement;
+        }
         let dtype = dtype_token(step.dtype);
         match step.action {
             Action::Load(input) if self.cached.inputs() >> input & 1 == 1 => {

@@ -21,8 +21,6 @@ pub(crate) enum Access {
     Run,
     Uniform,
     Gathered,
-    Swapped,
-    Doubled,
 }
 
 #[derive(Clone)]
@@ -138,17 +136,7 @@ impl Space {
         } else if inner.strides[operand] == 1 && inner.size.is_multiple_of(self.width) {
             Access::Run
         } else {
-            self.access_to_pairs(operand).unwrap_or(Access::Gathered)
-        }
-    }
-
-    /// Where the columns are pairs of neighbours, as in `rope`, some operands need only a shuffle of their lanes.
-    fn access_to_pairs(&self, operand: usize) -> Option<Access> {
-        let [within @ Axis { size: 2, .. }, between] = &self.columns[..] else { return None };
-        match [within.strides[operand], between.strides[operand]] {
-            [-1, 2] if self.width > 1 => Some(Access::Swapped),
-            [0, 1] if self.width > 1 => Some(Access::Doubled),
-            _ => None,
+            Access::Gathered
         }
     }
 
@@ -157,7 +145,7 @@ impl Space {
         let columns = match self.access(operand) {
             Access::Dense => &[][..],
             Access::Run => &self.columns[1..],
-            Access::Uniform | Access::Gathered | Access::Swapped | Access::Doubled => return true,
+            Access::Uniform | Access::Gathered => return true,
         };
         let strides = columns.iter().chain(&self.rows).filter(|axis| axis.size > 1).map(|axis| axis.strides[operand]);
         strides.map(isize::unsigned_abs).chain([self.offsets[operand]]).all(|step| step.is_multiple_of(self.width))
