@@ -61,7 +61,15 @@ impl Bounds {
             DType::I64 => scan::<i64>,
             _ => return None,
         };
-        bytes.chunks(CHUNK_BYTES).fold(None, scan)
+        let mut bounds = None;
+        for chunk in bytes.chunks(CHUNK_BYTES) {
+            bounds = scan(bounds, chunk);
+            // Pixels soon take every value, and then the rest can add nothing.
+            if bounds == Some(Bounds::of_dtype(dtype)) {
+                break;
+            }
+        }
+        bounds
     }
 
     pub fn are_below(self, size: usize) -> bool {
