@@ -23,13 +23,21 @@ pub fn read_pairs(path: &Path) -> Result<Vec<Pair>> {
     for (number, line) in (1..).zip(text.trim_start_matches('\u{feff}').lines()) {
         match Vec::from_iter(line.split('\t').map(str::trim).filter(|text| !text.is_empty()))[..] {
             [] => {}
-            [query, answer] => pairs.push(Pair { query: query.into(), answer: answer.into() }),
+            [query, answer] => pairs.push(Pair { query: unquoted(query), answer: unquoted(answer) }),
             _ if line.contains('\r') => bail!("{file} ends its lines with CR alone; save it with LF or CRLF"),
             ref texts => bail!("line {number} of {file} needs 2 texts with a tab between them, not {}", texts.len()),
         }
     }
     ensure!(pairs.len() >= 2, "{file} needs at least 2 pairs to tell apart, not {}", pairs.len());
     Ok(pairs)
+}
+
+/// A spreadsheet may put a text in quotes, and then doubles the quotes within it.
+fn unquoted(text: &str) -> String {
+    match text.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
+        Some(inner) if !inner.replace("\"\"", "").contains('"') => inner.replace("\"\"", "\""),
+        _ => text.into(),
+    }
 }
 
 pub fn read_tokenizer(folder: &Path, positions: usize) -> Result<Tokenizer> {

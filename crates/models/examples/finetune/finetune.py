@@ -5,6 +5,7 @@ With the same --adapter, no --dropout, and a --batch that holds the whole file, 
 """
 
 import argparse
+import csv
 from pathlib import Path
 
 import torch
@@ -72,7 +73,7 @@ def main() -> None:
         parser.add_argument(f"--{name}", type=type(default), default=default)
     arguments = parser.parse_args()
     lines = arguments.pairs.read_text(encoding="utf-8-sig").splitlines()
-    pairs = [line.strip().split("\t") for line in lines if line.strip()]
+    pairs = list(csv.reader(filter(str.strip, lines), delimiter="\t"))
     torch.manual_seed(arguments.seed)
 
     tokenizer = AutoTokenizer.from_pretrained(arguments.model)

@@ -1,5 +1,5 @@
-//! Fine-tunes MiniLM with LoRA, so that each query's embedding lies nearest to its answer's. It saves the adapter alone,
-//! as PEFT does. `finetune.py` is its twin in PyTorch, and `pairs.tsv` is a model-written sample.
+//! Fine-tunes MiniLM with LoRA, so that each query's embedding lies nearest to its answer's. It saves the adapter
+//! alone, as PEFT does. `finetune.py` is its twin in PyTorch, and `pairs.tsv` is a model-written sample.
 //!
 //! `cargo run --release -p cltensor-models --features language --example finetune -- --help`
 
@@ -8,6 +8,7 @@ mod config;
 mod data;
 
 use std::path::{Path, PathBuf};
+use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
@@ -91,8 +92,13 @@ fn ranking_loss(queries: &Tensor, answers: &Tensor) -> cltensor::Result<Tensor> 
     scores.cross_entropy(&labels, Loss::default())
 }
 
-fn main() -> Result<()> {
-    let arguments = Arguments::parse();
+fn main() -> ExitCode {
+    let Err(error) = run(&Arguments::parse()) else { return ExitCode::SUCCESS };
+    eprintln!("error: {error:#}");
+    ExitCode::FAILURE
+}
+
+fn run(arguments: &Arguments) -> Result<()> {
     let pairs = data::read_pairs(&arguments.pairs)?;
     if let Some(out) = &arguments.out {
         std::fs::create_dir_all(out).with_context(|| format!("cannot make the folder {}", out.display()))?;
@@ -125,7 +131,7 @@ fn main() -> Result<()> {
 
     println!("before: {}", score(&model, &pairs, &tokenizer, &device)?);
     if arguments.epochs > 0 {
-        train(&mut model, &pairs, &tokenizer, &arguments, &mut rng, &device)?;
+        train(&mut model, &pairs, &tokenizer, arguments, &mut rng, &device)?;
         println!("after: {}", score(&model, &pairs, &tokenizer, &device)?);
     }
     if let Some(out) = &arguments.out {
