@@ -1,6 +1,6 @@
 //! `linear`, and the work that joins its launch.
 
-use cltensor::{DType, Device, Result, Tensor, value_and_grad};
+use cltensor::{DType, Device, Quantization, Result, Tensor, Weight, value_and_grad};
 
 use super::{assert_near, evaluated, launches, memory_needed, normal, numbers, on_each_device};
 use crate::common;
@@ -109,6 +109,28 @@ fn a_named_product_is_stored_by_the_launch_of_its_activation() {
         };
         assert_eq!(launches(device, shadowed)?.1, 1);
         assert_eq!(launches(device, || (x.linear(&weight, Some(&bias))?.tanh() + &x).eval())?.1, 1);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_named_product_of_quantised_weights_is_a_second_output_too() {
+    on_each_device(|device| {
+        let weight = Weight::quantize(&normal(&[WIDTH, 64], 1, device)?, Quantization::Q8_0)?;
+        // One row takes the GEMV, and many take the GEMM.
+        for rows in [1, ROWS] {
+            let x = normal(&[rows, 64], 2, device)?;
+            let (bare, bare_count) = launches(device, || evaluated(x.linear(&weight, None)?))?;
+            let ([product, y], count) = launches(device, || {
+                let product = x.linear(&weight, None)?;
+                let y = evaluated(product.relu())?;
+                Ok([evaluated(product)?, y])
+            })?;
+            let bare = numbers(&bare);
+            assert_eq!(count, bare_count);
+            assert_eq!(numbers(&product), bare);
+            assert_near(&y, 0.0, |at| bare[at].max(0.0));
+        }
         Ok(())
     });
 }

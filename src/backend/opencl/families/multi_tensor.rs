@@ -161,6 +161,10 @@ fn evaluate_function(Expression { steps, results }: &Expression, inputs: usize) 
         let dtype = dtype_token(step.dtype);
         // A trip through f32 would change the bits of a NaN in f16 or bf16.
         let is_copy = matches!(step.action, Action::Load(_)) && step.dtype.is_float();
+        if is_copy {
+            // Some compilers print a warning for an unused variable.
+            body += &format!("    (void)step{result};\n");
+        }
         let bits = if is_copy { format!("bits{result}") } else { format!("PACK({dtype}, WIDTH, step{result})") };
         body += &format!("    const WIDE(STORED({dtype})) result{number} = {bits};\n");
         body += &format!("    STORE({}, {dtype}, result{number})\n", inputs + number);

@@ -93,11 +93,15 @@ fn after_its_first_token_decoding_compiles_nothing_and_transfers_only_the_token(
     let before = device.stats();
     let ((), profile) = device.profile(|| (0..300).for_each(|_| step())).unwrap();
     assert_eq!(device.stats().compiles, before.compiles);
-    assert_eq!(device.stats().waits - before.waits, 300);
     let transfers = profile.rows().into_iter().filter(|row| row.activity == Activity::Transfer);
     let mut transfers = Vec::from_iter(transfers.map(|row| (row.name, row.calls, row.bytes)));
     transfers.sort();
     assert_eq!(transfers, [("download".into(), 300, 8 * 300), ("upload".into(), 300, 4 * 300)]);
+
+    // A profile adds waits of its own. Without one, the host waits only for the token.
+    let waits = device.stats().waits;
+    (0..10).for_each(|_| step());
+    assert_eq!(device.stats().waits - waits, 10);
 }
 
 #[test]

@@ -62,12 +62,13 @@ fn long_speech_has_the_tokens_of_transformers_and_no_step_compiles() {
     assert!(profile.rows().iter().all(|row| row.activity != Activity::Build), "{profile}");
     assert_eq!(device.stats().copies_on_write, copies);
 
-    // A layer has three norms, eight products, two attentions and one write to its cache. A GPU may split some.
+    // A layer has three norms, eight products, two attentions and one write to its cache. Cross-attention may split its
+    // 1,500 keys, which takes one more launch, and a GPU may split others.
     if device.info().kind != cltensor::DeviceKind::Gpu {
         let before = device.stats().launches;
         network.logits(&network.decode(0, &mut cache).unwrap()).unwrap();
         let launches = device.stats().launches - before;
-        assert!(launches <= 4 * 14 + 4, "a step took {launches} launches");
+        assert!(launches <= 4 * 15 + 4, "a step took {launches} launches");
     }
 }
 
