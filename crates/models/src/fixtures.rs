@@ -11,7 +11,7 @@ use std::io::Write;
 use std::path::Path;
 use std::process::Command;
 
-use cltensor::{Device, DeviceOptions};
+use cltensor::{Device, DeviceOptions, Specialize};
 use serde_json::{Value, json};
 use tempfile::{NamedTempFile, TempDir};
 
@@ -39,9 +39,11 @@ pub fn assert_fails<T>(outcome: Result<T, impl Display>, words: &str) {
     assert!(error.to_string().contains(words), "\"{error}\" does not say {words:?}");
 }
 
-/// The best device once more, so that its counters see no other test.
+/// The best device once more, so that its counters see no other test. Each expression gets its own program at once, so
+/// that the counts are those of the settled state.
 pub fn device_with_own_counters() -> Device {
-    Device::open_with(&Device::best().unwrap().info().selector, &DeviceOptions::default()).unwrap()
+    let options = DeviceOptions::default().specialize(Specialize::Always);
+    Device::open_with(&Device::best().unwrap().info().selector, &options).unwrap()
 }
 
 pub fn temporary_file(bytes: &[u8]) -> NamedTempFile {
