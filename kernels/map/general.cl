@@ -89,7 +89,7 @@ INLINE void transfer(SPACE space, const global Instruction* instruction, global 
     else BY_SIZE(bytes, READ_ONE)
 #else
     const INDEX access = space->operands[operand].access;
-    if (access != GATHERED && count == WIDTH && !is_moved) {
+    if (access < GATHERED && count == WIDTH && !is_moved) {
         const INDEX first = start + (access == DENSE ? column : column_distance(space, operand, column));
         if (stores) BY_SIZE(bytes, WRITE_VECTOR)
         else if (access == UNIFORM) BY_SIZE(bytes, READ_ONE)

@@ -135,6 +135,7 @@ fn in_two_forms(device: &Device) -> Result<Vec<(&'static str, Tensor)>> {
     Ok(vec![
         ("padding", cube.pad_with(&[[3, 2], [-1, 4]], Edge::Reflect)?.tanh()),
         ("a broadcast column", &cube * cube.narrow(2, 0, 1)?),
+        ("swapped pairs", cube.reshape([7, 45, 115, 2])?.flip(3)? * 0.5),
         ("a sum of rows", (cube.sin() * &cube).sum(2)?),
         ("a sum over outer axes", (&turned * 0.3).sum([0, 1])?),
         ("a sum that keeps permuted axes", (&turned + 0.1).sum(2)?),

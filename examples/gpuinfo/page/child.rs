@@ -83,6 +83,8 @@ pub fn run(part: &Part, selector: Option<&str>, limit: Duration) -> io::Result<O
     let mut output = tempfile::tempfile()?;
     let mut command = Command::new(std::env::current_exe()?);
     command.args([PART_FLAG, &part.name]).arg(findings.path()).args(selector);
+    // The speeds are those of the settled state.
+    command.env("CLTENSOR_SPECIALIZE", "always");
     let mut child = command.stdin(Stdio::piped()).stdout(output.try_clone()?).stderr(output.try_clone()?).spawn()?;
 
     let started = Instant::now();

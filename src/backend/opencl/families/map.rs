@@ -68,7 +68,7 @@ fn run_in_best_form(runtime: &Runtime, plan: &Map<'_>, earns: bool) -> Result<()
     };
     let program = match readiness {
         Readiness::Ready(program) => program,
-        Readiness::NotYet if !space.wide_index && run_general(runtime, plan)? => return Ok(()),
+        Readiness::NotYet if run_general(runtime, plan)? => return Ok(()),
         _ => runtime.program(&key, source)?,
     };
     if transposes {
@@ -96,8 +96,11 @@ fn run_in_best_form(runtime: &Runtime, plan: &Map<'_>, earns: bool) -> Result<()
 
 /// Says whether the general kernel took the plan.
 fn run_general(runtime: &Runtime, plan: &Map<'_>) -> Result<bool> {
+    let (space, reads_transposed) = space_of(plan, general::width(runtime));
+    if !Interpreter::takes(&space) {
+        return Ok(false);
+    }
     let Some(interpreter) = Interpreter::of(runtime, &plan.fused)? else { return Ok(false) };
-    let (space, reads_transposed) = space_of(plan, interpreter.width);
     let tiling = match runtime.style() {
         KernelStyle::Cpu => cpu_tiling(&space, if reads_transposed { 64 } else { CPU_TILE }),
         KernelStyle::Gpu => gpu_tiling(&space, reads_transposed, interpreter.group_size),

@@ -38,7 +38,7 @@ pub(super) fn build_and_check(runtime: &Runtime, operations: OperationSet) -> Re
             let interpreter = Interpreter::new(runtime, Code::of(&plan.fused), operations)?;
             let across = interpreter.group_size;
             let tiling = Tiling { rows: 1, vectors: across, across, group_size: across };
-            interpreter.launch(runtime, &plan, &Space::along_last_axis(&plan.fused, interpreter.width), tiling)?;
+            interpreter.launch(runtime, &plan, &Space::along_last_axis(&plan.fused, super::width(runtime)), tiling)?;
         } else {
             side.run(Plan::Map(plan))?;
         }

@@ -68,8 +68,6 @@ struct Misses(Mutex<FxHashMap<OperationSet, u32>>);
 pub(super) struct Interpreter {
     code: Code,
     program: Arc<Program>,
-    /// Elements per vector.
-    pub width: usize,
     pub group_size: usize,
 }
 
@@ -90,10 +88,16 @@ impl Interpreter {
         // Drivers keep some of the local memory for themselves.
         let fitting = (runtime.info().local_memory / 2 / (code.registers * REGISTER_BYTES)).max(1);
         let allowed = group_size(program.kernel("general_map")?).min(GPU_GROUP_SIZE).min(1 << fitting.ilog2());
-        Ok(Interpreter { code, program, width: width(runtime), group_size: if is_gpu(runtime) { allowed } else { 1 } })
+        Ok(Interpreter { code, program, group_size: if is_gpu(runtime) { allowed } else { 1 } })
     }
 
-    /// The space must be indexed with 32 bits.
+    /// Whether the kernel can index this space. An operation such as `repeat` has more axes than a tensor may.
+    pub fn takes(space: &Space) -> bool {
+        let (of_columns, of_rows) = space.inner_axes();
+        !space.wide_index && of_columns + of_rows <= AXIS_SLOTS
+    }
+
+    /// The space is one that it [`takes`](Self::takes).
     pub fn launch(&self, runtime: &Runtime, plan: &Map<'_>, space: &Space, tiling: Tiling) -> Result<()> {
         let Map { fused, outputs } = plan;
         let mut words = space.pack(tiling, AXIS_SLOTS, false, &[], Totals::default());
@@ -120,8 +124,8 @@ impl Interpreter {
     }
 }
 
-/// A GPU computes a vector a lane at a time in any case.
-fn width(runtime: &Runtime) -> usize {
+/// Elements per vector. A GPU computes a vector a lane at a time in any case.
+pub(super) fn width(runtime: &Runtime) -> usize {
     if is_gpu(runtime) { 1 } else { fused::vector_width(runtime, [DType::F32].into_iter()) }
 }
 
