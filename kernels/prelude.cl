@@ -47,10 +47,7 @@
 // PoCL compiles a kernel three times over, once for each way to call it, and a function that the kernel calls only once.
 // So a long kernel of the CPU style has its body in such a function. That must not ask for its place in the grid, or
 // declare local memory, since PoCL would then inline it.
-//
-// It must not be static either. LLVM would then put the addresses of the kernel's local arrays into it as constants,
-// which PoCL does not replace there, and all work-groups would share one array.
-#define KERNEL_BODY __attribute__((noinline)) void
+#define KERNEL_BODY static __attribute__((noinline)) void
 
 // The remainder of unsigned `x / y`, for code that takes the quotient too. Without the `abs` it compiles to a `freeze`,
 // which stops Oclgrind.

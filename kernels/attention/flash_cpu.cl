@@ -222,13 +222,13 @@ KERNEL_BODY attend_tile(ATTENTION_PARAMETERS, uint group, WORKSPACE_PARAMETER qu
 
 kernel __attribute__((reqd_work_group_size(1, 1, 1))) void attend(ATTENTION_PARAMETERS) {
     ALONE;
-    DECLARE_WORKSPACE(query_panels, TILE_QUERIES * MAX_HEAD_DIM);
-    DECLARE_WORKSPACE(acc_panels, TILE_QUERIES * ACC_ROWS);
-    DECLARE_WORKSPACE(packed_keys, TILE_KEYS * PITCH);
-    DECLARE_WORKSPACE(packed_values, TILE_KEYS * PITCH);
-    DECLARE_WORKSPACE(scores, TILE_KEYS * MICRO_COLUMNS);
-    DECLARE_WORKSPACE(row_max, TILE_QUERIES);
-    DECLARE_WORKSPACE(row_sum, TILE_QUERIES);
+    DECLARE_PASSED_WORKSPACE(query_panels, TILE_QUERIES * MAX_HEAD_DIM);
+    DECLARE_PASSED_WORKSPACE(acc_panels, TILE_QUERIES * ACC_ROWS);
+    DECLARE_PASSED_WORKSPACE(packed_keys, TILE_KEYS * PITCH);
+    DECLARE_PASSED_WORKSPACE(packed_values, TILE_KEYS * PITCH);
+    DECLARE_PASSED_WORKSPACE(scores, TILE_KEYS * MICRO_COLUMNS);
+    DECLARE_PASSED_WORKSPACE(row_max, TILE_QUERIES);
+    DECLARE_PASSED_WORKSPACE(row_sum, TILE_QUERIES);
     attend_tile(queries, keys, values, mask, out, params, GROUP_ID, query_panels, acc_panels, packed_keys,
                 packed_values, scores, row_max, row_sum);
 }

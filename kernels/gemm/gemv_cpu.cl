@@ -55,7 +55,7 @@ kernel __attribute__((reqd_work_group_size(1, 1, 1)))
 void gemm(global const a_Element* restrict a, global const b_Element* restrict b, EPILOGUE_PARAMETERS,
           const Product p) {
     ALONE;
-    DECLARE_WORKSPACE(acc, MAX_ACCUMULATORS);
-    DECLARE_WORKSPACE(a_packed, B_ALONG_K ? MAX_ACCUMULATORS : WIDTH);
+    DECLARE_PASSED_WORKSPACE(acc, MAX_ACCUMULATORS);
+    DECLARE_PASSED_WORKSPACE(a_packed, B_ALONG_K ? MAX_ACCUMULATORS : WIDTH);
     multiply_tile(a, b, EPILOGUE_ARGUMENTS, p, GROUP_ID, acc, a_packed);
 }

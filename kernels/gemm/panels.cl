@@ -74,8 +74,8 @@ void gemm(global const a_Element* restrict a, global const b_Element* restrict b
           PRODUCT_PARAMETER) {
     ALONE;
     OPEN_PRODUCT
-    DECLARE_WORKSPACE(tile_acc, (OUT_HOLDS_ACC ? MICRO_ROWS : MAX_WORK_ROWS) * ACC_STRIDE);
-    DECLARE_WORKSPACE(a_strip, STRIP_ROWS * A_STRIDE);
-    DECLARE_WORKSPACE(b_packed, DEPTH * MAX_WORK_COLUMNS);
+    DECLARE_PASSED_WORKSPACE(tile_acc, (OUT_HOLDS_ACC ? MICRO_ROWS : MAX_WORK_ROWS) * ACC_STRIDE);
+    DECLARE_PASSED_WORKSPACE(a_strip, STRIP_ROWS * A_STRIDE);
+    DECLARE_PASSED_WORKSPACE(b_packed, DEPTH * MAX_WORK_COLUMNS);
     multiply_tile(a, b, EPILOGUE_ARGUMENTS, p, GROUP_ID, tile_acc, a_strip, b_packed);
 }
