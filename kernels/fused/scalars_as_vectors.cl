@@ -1,11 +1,19 @@
 // A CPU's driver approximates these builtins in one way for a scalar, and in another for a vector. An expression must
 // give the same bits in kernels of any width, so there a scalar is computed as a lane of a vector.
 
-#if WIDTH == 1 && defined(__clang__) && (defined(__x86_64__) || defined(__aarch64__))
-#define AS_LANE(name, function, type, V) \
-    INLINE __attribute__((overloadable)) type name(type x) { return function((V)x).s0; }
-#define AS_LANE_OF_TWO(name, function, type, V) \
-    INLINE __attribute__((overloadable)) type name(type x, type y) { return function((V)x, (V)y).s0; }
+#if (WIDTH == 1 || GPU_STYLE) && defined(__clang__) && (defined(__x86_64__) || defined(__aarch64__))
+#define OVERLOAD INLINE __attribute__((overloadable))
+#if WIDTH == 1
+#define FOR_VECTORS(definition)
+#else
+#define FOR_VECTORS(definition) OVERLOAD definition
+#endif
+#define AS_LANE(name, function, type, V)                     \
+    OVERLOAD type name(type x) { return function((V)x).s0; } \
+    FOR_VECTORS(WIDE(type) name(WIDE(type) x) { return function(x); })
+#define AS_LANE_OF_TWO(name, function, type, V)                            \
+    OVERLOAD type name(type x, type y) { return function((V)x, (V)y).s0; } \
+    FOR_VECTORS(WIDE(type) name(WIDE(type) x, WIDE(type) y) { return function(x, y); })
 #ifdef cl_khr_fp64
 #define BOTH(DEFINE, name, function) DEFINE(name, function, float, float4) DEFINE(name, function, double, double4)
 #else
@@ -39,6 +47,15 @@ BOTH(AS_LANE, cosh_as_lane, cosh)
 BOTH(AS_LANE, tanh_as_lane, tanh)
 #undef tanh
 #define tanh tanh_as_lane
+BOTH(AS_LANE, asinh_as_lane, asinh)
+#undef asinh
+#define asinh asinh_as_lane
+BOTH(AS_LANE, acosh_as_lane, acosh)
+#undef acosh
+#define acosh acosh_as_lane
+BOTH(AS_LANE, atanh_as_lane, atanh)
+#undef atanh
+#define atanh atanh_as_lane
 BOTH(AS_LANE, erf_as_lane, erf)
 #undef erf
 #define erf erf_as_lane

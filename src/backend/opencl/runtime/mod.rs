@@ -119,7 +119,7 @@ impl Runtime {
             pool: Pool::new(&info, max_idle_bytes),
             argument_pool: Pool::new(&info, None),
             programs: Programs::default(),
-            ledger: Ledger::new(options.specializes()?),
+            ledger: Ledger::new(options.specializes()?, &info),
             background: Arc::default(),
             this: Weak::new(),
             checks: Checks::new(&info, max_idle_bytes),

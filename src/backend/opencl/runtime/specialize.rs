@@ -15,7 +15,7 @@ use rustc_hash::FxBuildHasher;
 use super::programs::Key;
 use super::{Program, ProgramSource, Runtime};
 use crate::sync::{lock, while_counted};
-use crate::{DeviceKind, Specialize};
+use crate::{DeviceInfo, DeviceKind, Specialize};
 
 /// Far more than the expressions of any model. One that is forgotten only starts to earn again.
 const ACCOUNTS: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
@@ -73,9 +73,10 @@ pub(super) struct Ledger {
 }
 
 impl Ledger {
-    pub fn new(setting: Specialize) -> Ledger {
+    pub fn new(setting: Specialize, info: &DeviceInfo) -> Ledger {
         Ledger {
-            setting,
+            // Oclgrind builds quickly, runs slowly, and allows one thread only.
+            setting: if setting == Specialize::Auto && info.is_simulator() { Specialize::Always } else { setting },
             accounts: Mutex::new(LruCache::unbounded_with_hasher(FxBuildHasher)),
             warming: AtomicU64::new(0),
         }
@@ -149,8 +150,7 @@ impl Runtime {
         if *lost < share * stakes.build {
             return Readiness::NotYet;
         }
-        // Oclgrind allows one thread only.
-        if stakes.loss >= stakes.build || self.info.is_simulator() {
+        if stakes.loss >= stakes.build {
             accounts.pop(key as &dyn Key);
             return Readiness::BuildNow;
         }
