@@ -126,6 +126,13 @@ impl Layout {
         usize::try_from(highest.max(-lowest)).unwrap_or(usize::MAX)
     }
 
+    /// With its axes from the largest stride to the smallest.
+    pub fn in_memory_order(&self) -> Layout {
+        let mut order: Shape = (0..self.shape.len()).collect();
+        order.sort_by_key(|&axis| std::cmp::Reverse(self.strides[axis].unsigned_abs()));
+        self.clone().permute(&order)
+    }
+
     /// The axes of more than one element, innermost first, merged where they continue each other.
     pub fn merged_axes(&self) -> SmallVec<[(usize, isize); 4]> {
         let mut axes = SmallVec::<[(usize, isize); 4]>::new();

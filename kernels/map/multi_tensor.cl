@@ -9,10 +9,21 @@
 // EACH_MEMBER(DO)           DO(member) for each.
 // EACH_OPERAND(DO, member)  DO(member, operand, type) for each, with the type of its pointer.
 
+// How a member's inputs lie. Those in neither set of bits are contiguous, as the outputs are.
+typedef struct {
+    uint broadcast; // a bit for each input that is one element, repeated
+    uint permuted;  // a bit for each input that has the three axes below, innermost first
+    uint inner_size;
+    uint middle_size;
+    uint inner_stride;
+    uint middle_stride;
+    uint outer_stride;
+} Reading;
+
 typedef struct {
     uint first_tile; // past every tile, if the member is not used
     uint length;
-    uint broadcast;  // a bit for each input that is one element, repeated; other operands are contiguous
+    Reading reading;
     uint offsets[OPERANDS];
 } Member;
 
@@ -39,21 +50,31 @@ typedef struct {
 
 #define POINTER_PARAMETER(member, operand, type) , type buffer##operand
 #define POINTER_ARGUMENT(member, operand, type) , buffer##operand
-#define EVALUATE_PARAMETERS const Table* table, uint broadcast, uint at, uint count EACH_OPERAND(POINTER_PARAMETER, 0)
+#define EVALUATE_PARAMETERS const Table* table, Reading reading, uint at, uint count EACH_OPERAND(POINTER_PARAMETER, 0)
 INLINE void evaluate(EVALUATE_PARAMETERS);
 
+// Where element `at` of an input is.
+INLINE uint place_of(Reading reading, int operand, uint at) {
+    if (!(reading.permuted >> operand & 1)) return at;
+    const uint line = at / reading.inner_size;
+    const uint plane = line / reading.middle_size;
+    const uint in_line = REST(at, reading.inner_size);
+    const uint in_plane = REST(line, reading.middle_size);
+    return in_line * reading.inner_stride + in_plane * reading.middle_stride + plane * reading.outer_stride;
+}
+
 // Declares `bits`, as they are stored. Lanes past the end repeat the last element.
-#define LOAD(operand, dtype, bits)                                              \
-    WIDE(STORED(dtype)) bits;                                                   \
-    if (broadcast >> operand & 1) {                                             \
-        bits = (WIDE(STORED(dtype)))buffer##operand[0];                         \
-    } else if (count == WIDTH) {                                                \
-        bits = READ_VECTOR(STORED(dtype), buffer##operand + at);                \
-    } else {                                                                    \
-        STORED(dtype) lanes[WIDTH];                                             \
-        UNROLL_ON_GPU for (uint lane = 0; lane < WIDTH; lane++)                 \
-            lanes[lane] = buffer##operand[at + min(lane, count - 1)];           \
-        bits = FROM_LANES(STORED(dtype), WIDTH, lanes);                         \
+#define LOAD(operand, dtype, bits)                                                                \
+    WIDE(STORED(dtype)) bits;                                                                     \
+    if (reading.broadcast >> operand & 1) {                                                       \
+        bits = (WIDE(STORED(dtype)))buffer##operand[0];                                           \
+    } else if (count == WIDTH && !(reading.permuted >> operand & 1)) {                            \
+        bits = READ_VECTOR(STORED(dtype), buffer##operand + at);                                  \
+    } else {                                                                                      \
+        STORED(dtype) lanes[WIDTH];                                                               \
+        UNROLL_ON_GPU for (uint lane = 0; lane < WIDTH; lane++)                                   \
+            lanes[lane] = buffer##operand[place_of(reading, operand, at + min(lane, count - 1))]; \
+        bits = FROM_LANES(STORED(dtype), WIDTH, lanes);                                           \
     }
 
 #define STORE(operand, dtype, bits)                                             \
@@ -79,7 +100,7 @@ INLINE void evaluate(EVALUATE_PARAMETERS);
     if (tile >= table.members[member].first_tile) {               \
         first = (tile - table.members[member].first_tile) * TILE; \
         length = table.members[member].length;                    \
-        broadcast = table.members[member].broadcast;              \
+        reading = table.members[member].reading;                  \
         EACH_OPERAND(TAKE_POINTER, member)                        \
     }
 
@@ -91,12 +112,12 @@ kernel ATTRIBUTES void multi_tensor(const Table table EACH_MEMBER(MEMBER_PARAMET
     const uint tile = GROUP_ID;
     uint first = 0;
     uint length = 0;
-    uint broadcast = 0;
+    Reading reading = table.members[0].reading;
     EACH_OPERAND(DECLARE_POINTER, 0)
     EACH_MEMBER(TAKE_IF_REACHED)
 
     // 2. Compute the tile.
     const uint end = min(first + TILE, length);
     for (uint at = first + get_local_id(0) * WIDTH; at < end; at += get_local_size(0) * WIDTH)
-        evaluate(&table, broadcast, at, min(end - at, (uint)WIDTH) EACH_OPERAND(POINTER_ARGUMENT, 0));
+        evaluate(&table, reading, at, min(end - at, (uint)WIDTH) EACH_OPERAND(POINTER_ARGUMENT, 0));
 }

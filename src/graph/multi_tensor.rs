@@ -17,7 +17,7 @@ impl Trace {
     pub fn can_share_launch(&self) -> bool {
         let is_plain = |action| matches!(action, Action::Load(_) | Action::Scalar(_) | Action::Apply(..));
         self.expression.steps.iter().all(|step| is_plain(step.action))
-            && self.inputs.iter().all(|input| Maps::suits_input(&input.layout))
+            && Maps::suit_inputs(self.inputs.iter().map(|input| &input.layout))
     }
 
     fn is_like(&self, other: &Trace) -> bool {

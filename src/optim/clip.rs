@@ -74,7 +74,7 @@ pub(super) fn measure_each(gradients: &[&mut Tensor], measure: fn(&Tensor) -> Re
     let mut small = Vec::<Vec<&Tensor>>::new();
     for gradient in gradients.iter().map(|gradient| &**gradient) {
         let is_alike = |other: &Tensor| other.device() == gradient.device() && other.dtype() == gradient.dtype();
-        if gradient.numel() > MAX_JOINED_GRADIENT || !gradient.layout().is_contiguous() {
+        if gradient.numel() > MAX_JOINED_GRADIENT || !gradient.layout().in_memory_order().is_contiguous() {
             large.push(gradient);
         } else if let Some(list) = small.iter_mut().find(|list| is_alike(list[0])) {
             list.push(gradient);
@@ -85,7 +85,9 @@ pub(super) fn measure_each(gradients: &[&mut Tensor], measure: fn(&Tensor) -> Re
     let mut measures = Vec::new();
     for part in large.chunks(1).chain(small.iter().flat_map(|list| list.chunks(MAX_JOINED))) {
         if part.len() >= MIN_JOINED {
-            let flattened = Vec::from_iter(part.iter().map(|gradient| gradient.flatten()));
+            // A measure does not depend on the order, and the gradient of a convolution's weight is permuted.
+            let flatten = |gradient: &&Tensor| gradient.viewed(|layout| layout.in_memory_order()).flatten();
+            let flattened = Vec::from_iter(part.iter().map(flatten));
             measures.push(measure(&Tensor::cat(&flattened, 0)?)?);
         } else {
             for gradient in part {

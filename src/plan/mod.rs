@@ -34,7 +34,7 @@ pub(crate) use fourier::{Direction, Fourier};
 pub(crate) use fused::{Action, Expression, Fused, Input, Map, Step, Wrap};
 pub(crate) use indexed::{Compact, Indexed, ScatterAdd, Sharing};
 pub(crate) use linalg::{Factor, Stage};
-pub(crate) use multi_tensor::Maps;
+pub(crate) use multi_tensor::{Maps, Reading};
 pub(crate) use normalize::{Normalization, Normalize};
 pub(crate) use quantized::{Expand, Packed, Rows};
 pub(crate) use recurrence::{Cell, HiddenProduct, Pass, Recurrence};

@@ -11,6 +11,39 @@ pub(crate) struct Maps<'a> {
     pub members: &'a [Map<'a>],
 }
 
+/// How a member reads one of its inputs.
+#[derive(Clone, Copy)]
+pub(crate) enum Reading {
+    Contiguous,
+    /// One element, as the factor that clips gradients is.
+    Broadcast,
+    /// Dense in another order, as the gradient of a convolution's weight is. The sizes and strides of three axes,
+    /// innermost first.
+    Permuted([(u32, u32); 3]),
+}
+
+impl Reading {
+    /// Each element of a permuted input takes two divisions to find, so a larger one is faster in a launch of its own.
+    const MAX_PERMUTED: usize = 1 << 16;
+
+    /// `None` if the kernel cannot read this layout. It takes the offset in 32 bits.
+    pub fn of(layout: &Layout) -> Option<Reading> {
+        u32::try_from(layout.offset).ok()?;
+        if layout.is_contiguous() {
+            return Some(Reading::Contiguous);
+        }
+        let merged = layout.merged_axes();
+        if merged.iter().all(|&(_, stride)| stride == 0) {
+            return Some(Reading::Broadcast);
+        }
+        if merged.len() > 3 || layout.numel() > Reading::MAX_PERMUTED || !layout.in_memory_order().is_contiguous() {
+            return None;
+        }
+        let axis = |axis: usize| merged.get(axis).map_or((1, 0), |&(size, stride)| (size as u32, stride as u32));
+        Some(Reading::Permuted([0, 1, 2].map(axis)))
+    }
+}
+
 impl Maps<'_> {
     pub const MAX_MEMBERS: usize = 16;
     /// A larger map takes far longer than a launch does, and so has nothing to gain.
@@ -21,10 +54,13 @@ impl Maps<'_> {
         layout.is_contiguous() && layout.numel() <= Maps::MAX_ELEMENTS && u32::try_from(layout.offset).is_ok()
     }
 
-    /// Whether an input may. It can also be one element that is broadcast, as the factor that clips gradients is.
-    pub fn suits_input(layout: &Layout) -> bool {
-        let is_one_element = || layout.axes().all(|(size, stride)| size == 1 || stride == 0);
-        (layout.is_contiguous() || is_one_element()) && u32::try_from(layout.offset).is_ok()
+    /// Whether a map's inputs may have these layouts. Those that are permuted must be so in one way.
+    pub fn suit_inputs<'a>(layouts: impl Iterator<Item = &'a Layout>) -> bool {
+        let mut permutation = None;
+        layouts.into_iter().all(|layout| match Reading::of(layout) {
+            Some(Reading::Permuted(axes)) => *permutation.get_or_insert(axes) == axes,
+            reading => reading.is_some(),
+        })
     }
 
     /// What is read and written.

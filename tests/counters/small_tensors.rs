@@ -1,7 +1,7 @@
 //! Many small tensors share launches, in an optimiser's step, in clipping and in `cat`.
 
 use cltensor::optim::{AdamW, GradScaler, Optimizer, RmsProp, Sgd, clip_grad_norm, clip_grad_value};
-use cltensor::{DType, Device, Result, Tensor};
+use cltensor::{DType, Device, Parameters, Result, Rng, Tensor, nn, value_and_grad};
 
 use super::{assert_near, launches, normal, numbers, on_each_device};
 use crate::common::{self, programs_built};
@@ -57,6 +57,36 @@ fn an_optimiser_steps_them_in_few_launches_with_the_bits_of_single_steps() {
         check_steps(Sgd::new(0.1).momentum(0.9), DType::F32, device)?;
         // This has the most operands.
         check_steps(RmsProp::new(0.1).momentum(0.9).centered(true).weight_decay(0.1), DType::BF16, device)
+    });
+}
+
+/// The gradient of a convolution's weight comes with its axes permuted.
+#[test]
+fn so_are_the_parameters_of_convolutions_clipped_and_stepped() {
+    on_each_device(|device| {
+        let mut rng = Rng::new(1);
+        let layer = |_| nn::Conv2d::new(8, 8, [3, 2], cltensor::Conv::default(), &mut rng, device);
+        let mut layers = (0..COUNT / 2).map(layer).collect::<Result<Vec<_>>>()?;
+        let images = normal(&[1, 8, 5, 5], 1, device)?;
+        let loss = |layers: &Vec<nn::Conv2d>| {
+            let losses = layers.iter().map(|layer| layer.forward(&images)?.square().sum(..));
+            Tensor::stack(&losses.collect::<Result<Vec<_>>>()?, 0)?.sum(..)
+        };
+        let (_, mut gradients) = value_and_grad(&layers, loss)?;
+        cltensor::eval(gradients.state_dict()?.values())?;
+        let weights = numbers(&layers[7].weight);
+        let gradient = numbers(&gradients[7].weight);
+        let exact = gradients.state_dict()?.values().flat_map(numbers).map(|x| x * x).sum::<f64>().sqrt();
+
+        let before = device.stats().launches;
+        let norm = clip_grad_norm(&mut gradients, 1.0)?;
+        let clipped = device.stats().launches;
+        Sgd::new(100.0).step(&mut layers, &gradients)?;
+        let counts = [clipped - before, device.stats().launches - clipped];
+        assert!(counts.iter().all(|&count| count <= MOST_LAUNCHES), "{counts:?} launches on {device}");
+        assert_near(&norm, 1e-6, |_| exact);
+        assert_near(&layers[7].weight, 1e-5, |at| weights[at] - 100.0 * gradient[at] / exact);
+        Ok(())
     });
 }
 

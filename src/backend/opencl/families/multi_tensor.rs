@@ -10,13 +10,13 @@ use super::fused::{elementwise, vector_width};
 use super::{checks, general};
 use crate::backend::Backend;
 use crate::backend::opencl::{Arg, Cost, Grid, Program, ProgramSource, Readiness, Runtime, dtype_token};
-use crate::plan::{Action, Expression, Maps};
+use crate::plan::{Action, Expression, Maps, Reading};
 use crate::{DType, Result};
 
 const MULTI_TENSOR: &str = include_str!("../../../../kernels/map/multi_tensor.cl");
 
 /// The fields of `Member` before its offsets.
-const MEMBER_FIELDS: usize = 3;
+const MEMBER_FIELDS: usize = 9;
 
 /// All that the program's text depends on: no length, and not the number of members that a launch has.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -53,9 +53,22 @@ pub(super) fn run(runtime: &Runtime, plan: &Maps<'_>) -> Result<()> {
     let mut tiles = 0;
     for map in plan.members {
         let inputs = map.fused.inputs.iter().map(|input| input.layout);
-        let broadcast = inputs.clone().enumerate().map(|(input, layout)| u32::from(!layout.is_contiguous()) << input);
+        let mut broadcast = 0;
+        let mut permuted = 0;
+        let mut axes = [(1, 0); 3];
+        for (input, layout) in inputs.clone().enumerate() {
+            match Reading::of(layout).expect("the inputs suit") {
+                Reading::Contiguous => {}
+                Reading::Broadcast => broadcast |= 1 << input,
+                Reading::Permuted(of_input) => {
+                    permuted |= 1 << input;
+                    axes = of_input;
+                }
+            }
+        }
         let layouts = inputs.chain(map.outputs.iter().map(|output| &output.layout));
-        table.extend([tiles as u32, map.fused.numel() as u32, broadcast.sum()]);
+        table.extend([tiles as u32, map.fused.numel() as u32, broadcast, permuted, axes[0].0, axes[1].0]);
+        table.extend(axes.map(|(_, stride)| stride));
         table.extend(layouts.map(|layout| layout.offset as u32));
         tiles += map.fused.numel().div_ceil(signature.tile);
     }

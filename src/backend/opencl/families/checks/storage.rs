@@ -81,6 +81,9 @@ pub(crate) fn multi_tensor(runtime: &Runtime) -> Result<()> {
             written.push([Strided { layout: whole.clone().narrow(0, start, len, 1), ..joined.strided() }]);
             start += len;
         }
+        // The second is read with its axes reversed.
+        read[1] = Layout { offset: read[1].offset, ..Layout::contiguous(&[5, 10, 41]).permute(&[2, 1, 0]) };
+        written[1][0].layout = Layout { offset: LENGTHS[0], ..Layout::contiguous(&[41, 10, 5]) };
         let input = |layout| [Input { buffer: Some(&source.buffer), dtype: DType::F32, layout }];
         let inputs = Vec::from_iter(read.iter().map(input));
         source.as_fused(|copy| {
