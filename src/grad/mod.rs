@@ -102,7 +102,7 @@ fn differentiate_mut<P: Parameters + Clone>(
     state.update(op, listed_mut(&mut watched))?;
     // State that stayed pending would keep this step's activations.
     for entry in listed(&watched) {
-        entry.tensor.eval()?;
+        entry.tensor.eval_unless_rearranged()?;
     }
     backward(op, tape, &value, sums, listed_mut(&mut gradients))?;
     *at = watched;

@@ -246,7 +246,7 @@ fn convert_each<P: Parameters>(mut result: P, change: impl Fn(&Listed<&mut Tenso
         // Initial values stay undrawn, since the converted model may be loaded next.
         *entry.tensor = match entry.tensor.awaits_first_read() {
             true => converted.stored_on_first_read(),
-            false => converted.eval().map(|()| converted)?,
+            false => converted.eval_unless_rearranged().map(|()| converted)?,
         };
         entry.tensor.mark_as_converted_model();
     }

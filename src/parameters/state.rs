@@ -94,10 +94,14 @@ impl State<'_> {
         if options.allows_extra && matched > 0 {
             misfits.extra.clear();
         }
-        let Some(faults) = misfits.described() else { return Ok(report) };
-        if let Some(advice) =
-            prefix::advice(&model.keys().copied().collect(), &shapes.keys().copied().collect(), matched)
-        {
+        let advice = || prefix::advice(&model.keys().copied().collect(), &shapes.keys().copied().collect(), matched);
+        let Some(faults) = misfits.described() else {
+            if let Some(advice) = (!report.missing.is_empty()).then(advice).flatten() {
+                log::warn!("{op}: {} of the model's tensors were not loaded; {advice}", report.missing.len());
+            }
+            return Ok(report);
+        };
+        if let Some(advice) = advice() {
             bail!(InvalidArgument, op, "{title} does not fit the parameters; {advice}; {faults}");
         }
         let remedy = match (misfits.missing.is_empty(), misfits.extra.is_empty()) {

@@ -35,6 +35,8 @@ impl Factors<'_> {
         let result = Tensor::produce(&self.shape, dtype, a.device(), |out| {
             let lacks_rows = a.ndim() == 1;
             let lacks_columns = b.ndim() == 1;
+            // The caller's own handles would keep these buffers, even after a convolution has rearranged one.
+            let [a, b] = [a, b].map(Tensor::detach);
             let a = a.stored()?;
             let b = b.stored()?;
             let addend = addend.map(|addend| addend.stored_as(&self.shape)).transpose()?;

@@ -72,6 +72,11 @@ impl Tensor {
         }
     }
 
+    /// As `eval`, but a weight that a convolution has rearranged stays so. It has no pending work, and keeps nothing alive.
+    pub(crate) fn eval_unless_rearranged(&self) -> Result<()> {
+        if self.view.node.is_rearranged() { Ok(()) } else { self.eval() }
+    }
+
     /// Whether it is dense, and its pending work is at most a few cheap operations, which any kernel fuses.
     pub(crate) fn is_light(&self) -> bool {
         self.is_dense() && self.view.node.is_light()

@@ -1,7 +1,7 @@
 //! A convolution rearranges its weight once, and the weight is still stored only once.
 
 use cltensor::optim::{Optimizer, Sgd};
-use cltensor::{Conv, Device, Result, Rng, Tensor, nn, s, value_and_grad};
+use cltensor::{Conv, DType, Device, Parameters, Result, Rng, Tensor, nn, s, value_and_grad, value_and_grad_mut};
 
 use super::{evaluated, normal, numbers, on_each_device};
 
@@ -212,4 +212,38 @@ fn threads_share_a_weight_while_it_moves() -> Result<()> {
         }
     }
     Ok(())
+}
+
+#[test]
+fn a_frozen_weight_stays_rearranged_under_value_and_grad_mut_and_to_dtype() {
+    on_each_device(|device| {
+        let mut model =
+            (nn::Conv2d::new(8, 8, 3, Conv::default(), &mut Rng::new(1), device)?, normal(&[8, 1, 1], 2, device)?);
+        model.0.freeze_if(|_, _| true);
+        let x = images(device)?;
+        let loss = |model: &(nn::Conv2d, Tensor)| (model.0.forward(&x)? * &model.1).sum(..);
+        value_and_grad(&model, loss).map(drop)?;
+        let ((), usual) = launches(device, || value_and_grad(&model, loss).map(drop))?;
+        for _ in 0..3 {
+            let ((), count) = launches(device, || {
+                model = model.to_dtype(DType::F32)?;
+                value_and_grad_mut(&mut model, |model| loss(model)).map(drop)
+            })?;
+            assert_eq!(count, usual, "on {device}");
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_weight_that_a_product_has_read_is_still_stored_once() {
+    on_each_device(|device| {
+        let weight = normal(&[16, 8, 3, 3], 1, device)?;
+        let x = images(device)?;
+        drop(weight.matmul(&weight)?);
+        let before = device.stats().bytes_in_use;
+        x.conv2d(&weight, None, Conv::default())?.eval()?;
+        assert_eq!(device.stats().bytes_in_use, before, "on {device}");
+        Ok(())
+    });
 }
