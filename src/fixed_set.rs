@@ -2,10 +2,10 @@
 //!
 //! Each function here runs a few operations on tiny tensors. While a device warms up, that builds them for every size.
 
-use crate::backend::opencl::specializing;
+use crate::backend::opencl::{Runtime, specializing};
 use crate::error::bail;
 use crate::{Attention, BuildProgress, Conv, DType, Device, Loss, Order, Pool, Quantization, Result, Rng, Specialize};
-use crate::{Tensor, Weight, value_and_grad};
+use crate::{Error, ErrorSource, Tensor, Weight, value_and_grad};
 
 /// Attention has a program for heads of up to each of these sizes.
 const HEAD_DIMS: [usize; 2] = [64, 128];
@@ -46,7 +46,8 @@ impl Device {
     /// Builds, with no model at hand, the programs that networks wait for: the general map, and the bare kernels of
     /// products, convolutions, attention, norms, reductions, indexing and sorting. They stay in the cache folder.
     ///
-    /// `progress` is as for [`warm_up`](Self::warm_up). The command `cltensor warm` calls this.
+    /// `progress` is as for [`warm_up`](Self::warm_up). It is an error if new programs cannot be written to the cache
+    /// folder. The command `cltensor warm` calls this.
     ///
     /// ```no_run
     /// use cltensor::{DType, Device, FixedSet};
@@ -70,7 +71,16 @@ impl Device {
             }
             set.formats.iter().try_for_each(|&format| quantized(format, self))
         };
-        self.warm_up(|| specializing(Specialize::Never, work), progress)?
+        let compiles = self.stats().compiles;
+        self.warm_up(|| specializing(Specialize::Never, work), progress)??;
+        let cache = self.opencl().and_then(Runtime::cache).filter(|_| self.stats().compiles > compiles);
+        let Some(cache) = cache else { return Ok(()) };
+        cache.check_writable().map_err(|error| Error::File {
+            op: "warm",
+            path: cache.path().into(),
+            detail: format!("the programs were built, but cannot be kept there: {error}; set CLTENSOR_CACHE_DIR"),
+            source: Some(ErrorSource::new(error)),
+        })
     }
 }
 

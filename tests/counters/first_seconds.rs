@@ -226,6 +226,26 @@ fn after_warming_up_at_one_size_no_other_builds_in_the_gpu_style() {
 }
 
 #[test]
+fn warming_up_covers_the_ways_that_are_chosen_by_the_batch_size() {
+    let test = || {
+        let Some(device) = open_as_users_do() else { return Ok(()) };
+        let work = |batch: usize| {
+            normal(&[batch, 70_000], 1, &device)?.softmax(1)?.eval()?;
+            normal(&[2, 9, batch], 2, &device)?.log_softmax(1)?.eval()?;
+            normal(&[9, batch], 3, &device)?.cumsum(0)?.eval()
+        };
+        device.warm_up(|| work(2 * device.info().compute_units), |_| ())??;
+        let built = programs_built(&device);
+        work(1)?;
+        assert_eq!(programs_built(&device), built);
+        Ok::<(), cltensor::Error>(())
+    };
+    if !is_too_slow() {
+        common::child::alone(|| test().unwrap());
+    }
+}
+
+#[test]
 fn after_the_fixed_set_a_model_that_it_never_saw_builds_nothing() {
     let test = || {
         let Some(device) = open_as_users_do() else { return Ok(()) };

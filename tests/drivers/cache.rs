@@ -79,6 +79,10 @@ fn a_cache_that_root_made_serves_another_user() {
         // SAFETY: the call takes a number, and changes no memory.
         assert_eq!(unsafe { libc::setuid(NOBODY) }, 0);
     }
+    if role().as_deref() == Some("root") {
+        // SAFETY: as above.
+        unsafe { libc::umask(0o077) };
+    }
     if !is_parent() {
         return;
     }

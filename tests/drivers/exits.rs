@@ -71,3 +71,26 @@ fn leaving_at_any_point_of_a_build_does_not_crash() {
         ]);
     }
 }
+
+/// As a handler that flushes telemetry does. It runs after the driver's statics are destroyed, since those are younger.
+extern "C" fn linger() {
+    std::thread::sleep(Duration::from_secs(3));
+}
+
+#[test]
+fn a_slow_exit_starts_none_of_the_builds_that_were_still_queued() {
+    let cache = tempfile::tempdir().unwrap();
+    let child = || Child::on_shim(&[]).env_remove("CLTENSOR_SPECIALIZE").env("CLTENSOR_CACHE_DIR", cache.path());
+    let leave_slowly = || {
+        // SAFETY: the handler only sleeps.
+        unsafe { libc::atexit(linger) };
+        let device = Device::best().unwrap();
+        // Sixteen expressions earn their programs at about the same time.
+        for step in (0..).take_while(|_| device.stats().background_compiles == 0) {
+            launch(&device, step);
+        }
+    };
+    if !is_too_slow() {
+        in_child(child, leave_slowly);
+    }
+}

@@ -10,6 +10,7 @@ fn a_second_run_finds_every_program_in_the_cache() {
     }
     assert!(first.stderr.contains("compiling program 1: ") && first.stderr.contains("Q8_0"), "{first:?}");
     assert!(warm().into_stdout().contains("compiled 0 programs"));
+    run(cltensor(&["warm"]).env("CLTENSOR_CACHE_DIR", "/dev/null/none")).assert_refused("/dev/null/none");
 }
 
 #[test]

@@ -77,15 +77,24 @@ impl CacheFolder {
         Ok(())
     }
 
-    pub(super) fn check_writable(&self) -> io::Result<()> {
+    pub fn check_writable(&self) -> io::Result<()> {
         self.unfinished_file()?.write_all(MAGIC)
     }
 
     fn create(&self) -> io::Result<()> {
         let mut folder = DirBuilder::new();
         #[cfg(unix)]
-        std::os::unix::fs::DirBuilderExt::mode(&mut folder, if is_shared() { 0o755 } else { 0o700 });
-        folder.recursive(true).create(&self.path)
+        let missing =
+            Vec::from_iter(self.path.ancestors().take_while(|path| path.file_name().is_some() && !path.exists()));
+        #[cfg(unix)]
+        std::os::unix::fs::DirBuilderExt::mode(&mut folder, 0o700);
+        folder.recursive(true).create(&self.path)?;
+        // A mode that is given at creation would pass through the umask.
+        #[cfg(unix)]
+        for made in missing.into_iter().filter(|_| is_shared()) {
+            fs::set_permissions(made, std::os::unix::fs::PermissionsExt::from_mode(0o755))?;
+        }
+        Ok(())
     }
 
     fn unfinished_file(&self) -> io::Result<NamedTempFile> {

@@ -14,7 +14,7 @@ use crate::backend::opencl::{Arg, Cost, Grid, KernelStyle, Program, ProgramSourc
 use crate::buffer::Buffer;
 use crate::layout::Layout;
 use crate::plan::{Expression, Fused, Input, Reduce, Reduction};
-use crate::{DType, Result, Scalar};
+use crate::{DType, Result, Scalar, Specialize};
 
 const STATE: &str = include_str!("../../../../kernels/reduce/state.cl");
 const REDUCE: &str = include_str!("../../../../kernels/reduce/reduce.cl");
@@ -71,7 +71,13 @@ pub(super) fn run(runtime: &Runtime, plan: &Reduce<'_>) -> Result<()> {
 /// Builds the fixed programs that the same reduction takes at any size.
 pub(super) fn build_for_any_size(runtime: &Runtime, plan: &Reduce<'_>) -> Result<()> {
     let usual_width = vector_width(runtime, plan);
-    for width in [usual_width, if common::is_gpu(runtime) { 1 } else { usual_width }] {
+    let widths: &[usize] = match (runtime.style(), runtime.specialize()) {
+        (KernelStyle::Cpu, _) => &[usual_width],
+        // For the fixed set. The width follows the widest dtype that an expression loads.
+        (KernelStyle::Gpu, Specialize::Never) => &[1, 2, 4, 8, 16],
+        (KernelStyle::Gpu, _) => &[usual_width, 1],
+    };
+    for &width in widths {
         for along_columns in [true, false] {
             fixed_program(runtime, plan, Arrangement { rows: 2, columns: 2, width, along_columns })?;
         }

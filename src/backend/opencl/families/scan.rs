@@ -70,21 +70,25 @@ impl Variant {
     }
 }
 
-/// Builds the program that scans the totals of long lines.
+/// Builds the programs for long lines, whose totals are scanned too, and for later axes that shrink to size 1.
 pub(super) fn build_for_any_size(runtime: &Runtime, plan: &Scan<'_>) -> Result<()> {
-    program(runtime, plan, Variant::of(runtime, plan.running, plan.input.dtype).total).map(drop)
+    let [_, _, inner] = plan.shape();
+    for dtype in [plan.input.dtype, Variant::of(runtime, plan.running, plan.input.dtype).total] {
+        program(runtime, plan, dtype, inner == 1)?;
+        program(runtime, plan, dtype, true)?;
+    }
+    Ok(())
 }
 
-/// The program for this plan, if its input had this dtype.
-fn program(runtime: &Runtime, plan: &Scan<'_>, dtype: DType) -> Result<Arc<Program>> {
+/// The program for this plan's operation, on an input of this dtype.
+fn program(runtime: &Runtime, plan: &Scan<'_>, dtype: DType, along_rows: bool) -> Result<Arc<Program>> {
     let Variant { result, total, scaled, width, steps, strip } = Variant::of(runtime, plan.running, dtype);
-    let [_, _, inner] = plan.shape();
-    runtime.program(&(plan.name(), dtype, inner == 1), || {
+    runtime.program(&(plan.name(), dtype, along_rows), || {
         let defines: [(_, &dyn std::fmt::Display); 7] = [
             ("INPUT", &dtype_token(dtype)),
             ("OUTPUT", &result),
             ("TOTAL", &total),
-            ("ALONG_ROWS", &u8::from(inner == 1)),
+            ("ALONG_ROWS", &u8::from(along_rows)),
             ("WIDTH", &width),
             ("STEPS", &steps),
             ("STRIP", &strip),
@@ -120,7 +124,7 @@ fn scan(runtime: &Runtime, plan: &Scan<'_>, of_totals: bool) -> Result<()> {
     let [outer, length, inner] = plan.shape();
     let gpu = common::is_gpu(runtime);
     let Variant { result, total, scaled, width, steps, strip } = Variant::of(runtime, *running, input.dtype);
-    let program = program(runtime, plan, input.dtype)?;
+    let program = program(runtime, plan, input.dtype, inner == 1)?;
     let kernel = program.kernel("scan")?;
 
     let group_size = common::group_size_in_style(runtime, kernel);

@@ -63,6 +63,10 @@ fn run_jobs(runtime: &Weak<Runtime>, queue: &Mutex<Background>) {
         drop(background);
         // This outlasts the handle, whose end may close the device.
         let _in_the_driver = exit::enter_compiler();
+        // Other threads are let go if the exit is slow, in case it joins them. Nothing joins this one.
+        if exit::has_begun() {
+            return;
+        }
         if let Some(runtime) = runtime.upgrade() {
             job(&runtime);
         }

@@ -160,7 +160,8 @@ impl Runtime {
         // PoCL makes machine code here, under a lock that starting a kernel needs too. Taking turns lets a kernel in
         // between two programs, and not behind them all.
         static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
-        let _turn = self.stores_programs().then(|| lock(&ONE_AT_A_TIME))?;
+        // If nothing is stored, a build in the background must still not leave that to the first launch.
+        let _turn = (background::is_this_thread() || self.stores_programs()).then(|| lock(&ONE_AT_A_TIME))?;
         handle.binary().ok()
     }
 
@@ -170,7 +171,9 @@ impl Runtime {
         let finished = (suits_the_cpu && !source.needs_registers).then(|| pocl::without_bitcode(binary)).flatten();
         let reloaded = finished.as_ref().and_then(|code| self.load(&source.name, options, code));
         let stored = finished.as_deref().filter(|_| reloaded.is_some()).unwrap_or(binary);
-        self.cache.as_ref()?.write_program(key, stored);
+        if let Some(cache) = self.cache.as_ref().filter(|_| self.stores_programs()) {
+            cache.write_program(key, stored);
+        }
         reloaded
     }
 
@@ -193,7 +196,8 @@ impl Runtime {
             );
             return Err(Error::Build { name: name.into(), log });
         }
-        crashes::watching(&record, build)
+        // A crash in a process that is being taken down says nothing about the program.
+        if exit::has_begun() { build() } else { crashes::watching(&record, build) }
     }
 
     /// Has the driver give or take a program's binary, unless that has crashed before.

@@ -101,6 +101,10 @@ fn finish(streams: &Streams, patience: Duration) {
     }
 }
 
+pub(super) fn has_begun() -> bool {
+    EXIT.get().is_some()
+}
+
 /// Whether this thread must stay out of the driver.
 fn is_held_back() -> bool {
     let is_holding = |idle_since: &OnceLock<Instant>| idle_since.get().is_none_or(|time| time.elapsed() < LONGEST_HOLD);

@@ -47,7 +47,6 @@ fn a_check_runs_until_it_has_a_verdict_and_shows_in_no_counter() {
     assert!(check(1, Err(wrong.clone())).is_err() && check(1, Ok(())).is_err());
 
     let program = number(runtime);
-    let before = device.stats();
     let launch = || {
         // Only the check in progress lets itself through.
         assert!(check(2, Err(wrong.clone())).is_ok() && check(3, Err(wrong.clone())).is_err());
@@ -57,9 +56,13 @@ fn a_check_runs_until_it_has_a_verdict_and_shows_in_no_counter() {
         assert_eq!(read_words(runtime, &buffer, 1), [7]);
         Ok(())
     };
-    let (outcome, profile) = device.profile(|| runtime.check_once(&2u8, "a kernel", launch)).unwrap();
-    outcome.unwrap();
-    assert_eq!((device.stats(), profile.rows().len()), (before, 0));
+    // A profile itself waits for the device, before and after its work.
+    let counted = || {
+        let before = device.stats();
+        runtime.check_once(&2u8, "a kernel", launch).unwrap();
+        assert_eq!(device.stats(), before);
+    };
+    assert_eq!(device.profile(counted).unwrap().1.rows().len(), 0);
 }
 
 #[test]

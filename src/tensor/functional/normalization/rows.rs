@@ -22,12 +22,28 @@ impl Tensor {
         let [rows, length, inner] = around_axis(self.shape(), axis);
         // The row kernel needs the axis to be last, and gives each row to one work-group.
         let longest = if rows < self.device().info().cores() { LONG_ROW } else { Normalize::LONGEST_ROW };
-        if self.numel() > 0 && (inner > 1 || length > longest) {
+        let is_in_steps = inner > 1 || length > longest;
+        if self.backend().is_warming_up() && self.numel() > 0 && (is_in_steps || length > LONG_ROW) {
+            self.try_both_ways(kind, affine, eps)?;
+        }
+        if self.numel() > 0 && is_in_steps {
             self.check_room(dtype)?;
             let result = self.normalize_in_steps(kind, axis, affine, eps)?.cast(dtype);
             return result.eval().map(|()| result);
         }
         primitives::normalize(&self.cast(dtype), kind, axis, affine, eps)
+    }
+
+    /// Another batch size may choose the other way, so this runs both on a small tensor of the same dtypes.
+    fn try_both_ways(&self, kind: Normalization, affine: [Option<&Tensor>; 2], eps: f64) -> Result<()> {
+        let small =
+            |shape: &[usize], like: &Tensor| Tensor::zeros_unchecked(shape, like.dtype(), like.device()).dense();
+        let rows = small(&[2, 2], self)?;
+        let [weight, bias] = affine.map(|vector| vector.map(|vector| small(&[2], vector)).transpose());
+        let affine = [weight?, bias?];
+        let affine = affine.each_ref().map(Option::as_ref);
+        rows.normalize_in_steps(kind, 1, affine, eps)?.eval()?;
+        primitives::normalize(&rows.cast(rows.dtype().or_f32()), kind, 1, affine, eps).map(drop)
     }
 
     /// The same result from reductions and elementwise operations, for any axis and any length.

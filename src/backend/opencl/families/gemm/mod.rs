@@ -56,7 +56,7 @@ use crate::layout::Layout;
 use crate::ops::Op;
 use crate::plan::gemm::{Epilogue, Gemm, Product};
 use crate::sync::lock;
-use crate::{DType, Error, KernelStyle, Result};
+use crate::{DType, Error, KernelStyle, Result, Specialize};
 use arguments::FUSED_ARGUMENT_BYTES;
 use choose::{Choice, Chooser};
 use config::Config;
@@ -153,11 +153,20 @@ fn run_epilogue_as_map(runtime: &Runtime, gemm: &Gemm<'_>, storing: Storing) -> 
 }
 
 /// Builds and checks the bare kernels that the same layer would choose at other batch sizes and lengths.
+///
+/// On an OpenCL CPU it builds them with the epilogue too. They are few, and there a later build would pause the work.
 pub(super) fn build_for_any_size(runtime: &Runtime, gemm: &Gemm<'_>) -> Result<()> {
+    let builds_epilogue = runtime.style() == KernelStyle::Cpu && runtime.specialize() == Specialize::Always;
+    let expression = gemm.epilogue.filter(|_| builds_epilogue).map(|epilogue| epilogue.expression);
     for product in other_sizes::of(&gemm.product) {
         with_best(runtime, operand_dtypes(gemm), &product, |choice| {
             check::once(runtime, choice, None)?;
-            launch::prepare_all(runtime, choice, &product)
+            launch::prepare_all(runtime, choice, &product)?;
+            if launch::splits(choice, &product) == 1 {
+                // An epilogue that does not build is no fault of the kernel's, and runs as a map.
+                let _ = launch::prepare(runtime, choice.variant, expression);
+            }
+            Ok(())
         })?;
     }
     Ok(())

@@ -13,7 +13,7 @@ use crate::plan::{Action, Step};
 /// The types that kernels compute in.
 const VALUE_TYPES: [DType; 6] = [DType::I32, DType::U32, DType::I64, DType::U64, DType::F32, DType::F64];
 
-/// One case of the interpreter's `switch`.
+/// What one opcode of the interpreter computes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Operation {
     /// From operands of a value type to a result that is not yet rounded to its dtype.
@@ -165,18 +165,30 @@ impl OperationSet {
     }
 
     /// Defines the function `operate`. An operation's opcode is its number plus `first_opcode`.
-    pub fn operate_function(self, first_opcode: u16, has_f64: bool) -> String {
+    pub fn operate_function(self, first_opcode: u16, has_f64: bool, is_gpu: bool) -> String {
+        let has = |operation: Operation, set: OperationSet| set <= self && (has_f64 || !operation.uses_f64());
+        let numbered = NUMBERS.iter().filter(|&(&operation, &(_, set))| has(operation, set));
+        let mut cases = Vec::from_iter(numbered.map(|(&operation, &(number, _))| (first_opcode + number, operation)));
+        cases.sort_by_key(|&(opcode, _)| opcode);
         let parameters = "uint opcode, REGISTERS result, REGISTERS first, REGISTERS second, REGISTERS third";
-        let mut text = format!("\nINLINE void operate({parameters}) {{ switch (opcode) {{\n");
-        let mut numbered = Vec::from_iter(NUMBERS.iter().map(|(&operation, &(number, set))| (number, set, operation)));
-        numbered.retain(|&(_, set, operation)| set <= self && (has_f64 || !operation.uses_f64()));
-        numbered.sort_by_key(|&(number, ..)| number);
-        for (number, _, operation) in numbered {
-            text +=
-                &format!("case {}: {{ // {operation:?}\n{}}} break;\n", first_opcode + number, operation.statements());
-        }
-        text + "} }\n"
+        let body = if is_gpu { binary_search(&cases) } else { switch(&cases) };
+        format!("\nINLINE void operate({parameters}) {{\n{body}}}\n")
     }
+}
+
+fn switch(cases: &[(u16, Operation)]) -> String {
+    let case =
+        |&(opcode, operation): &(u16, Operation)| format!("case {opcode}: {{\n{}}} break;\n", operation.statements());
+    format!("switch (opcode) {{\n{}}}\n", String::from_iter(cases.iter().map(case)))
+}
+
+/// Mesa turns a `switch` into a chain of nested conditions, which is slow, and deep enough to crash llvmpipe.
+fn binary_search(cases: &[(u16, Operation)]) -> String {
+    if let [(_, operation)] = cases {
+        return operation.statements();
+    }
+    let (low, high) = cases.split_at(cases.len() / 2);
+    format!("if (opcode < {}) {{\n{}}} else {{\n{}}}\n", high[0].0, binary_search(low), binary_search(high))
 }
 
 static NUMBERS: LazyLock<FxHashMap<Operation, (u16, OperationSet)>> = LazyLock::new(|| {

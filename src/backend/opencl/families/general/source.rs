@@ -38,6 +38,6 @@ pub(super) fn source(runtime: &Runtime, operations: OperationSet) -> ProgramSour
     define(&mut text, "INNER_ROW_AXES", "space->inner_row_axes");
     text += &elementwise::functions_with(operations > OperationSet::Common);
     text.extend([fused::SPACE, fused::OPERANDS, fused::PADDING, GENERAL]);
-    text += &operations.operate_function(Opcode::OfFirstOperation as u16, runtime.info().fp64);
+    text += &operations.operate_function(Opcode::OfFirstOperation as u16, runtime.info().fp64, is_gpu(runtime));
     ProgramSource::new(operations.name(), text)
 }
