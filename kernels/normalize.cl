@@ -196,7 +196,8 @@ INLINE void normalize_row(const Job* job, BUFFERS, local NUMBER* scratch, ulong 
     const NUMBER shift = 0;
     const NUMBER scale = 1 / sum;
 #elif defined(LOG_SOFTMAX)
-    const NUMBER shift = log(sum);
+    // Of a vector, which is the same function with a fused input as without: see fused/scalars_as_vectors.cl.
+    const NUMBER shift = log((NUMBERS)sum).s0;
     const NUMBER scale = 1;
 #else
 #ifdef LAYER_NORM

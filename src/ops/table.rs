@@ -60,7 +60,9 @@ operations! {
     /// -1, 0 or 1, by the sign. NaN gives 0.
     #[doc(alias = "sgn")]
     Sign pub sign: Keep 1 Exact,
-        float(vector |x| T::from(i8::from(x > 0.0) - i8::from(x < 0.0)), "x > 0 ? (T)1 : x < 0 ? (T)(-1) : (T)0")
+        // Through integers, since Mesa turns a choice between -1 and 0 into a negation, which gives -0.
+        float(vector |x| T::from(i8::from(x > 0.0) - i8::from(x < 0.0)),
+            "CONVERT(TYPE, WIDTH, TRUTH(x > 0) - TRUTH(x < 0))")
         vjp() int(vector |x| x.sign(), "x < (T)0 ? (T)(-1) : min(x, (T)1)");
     /// `x * x`.
     Square pub square: Numeric 1 Exact,

@@ -124,6 +124,7 @@ fn in_two_forms(device: &Device) -> Result<Vec<(&'static str, Tensor)>> {
     let halves = cube.to_dtype(DType::F16)?.contiguous();
     halves.eval()?;
     let turned = cube.permute([2, 0, 1])?.slice(s![..;-3])?;
+    let signs = Rng::new(1).randint([230], -1..2, &Device::cpu())?.to_device(device)?;
     let short_rows = wild(&[7001, 11], 2)?;
     let x = wild(&[50, 96], 3)?;
     let weight = normal(&[80, 96], 4, device)?;
@@ -136,6 +137,7 @@ fn in_two_forms(device: &Device) -> Result<Vec<(&'static str, Tensor)>> {
         ("padding", cube.pad_with(&[[3, 2], [-1, 4]], Edge::Reflect)?.tanh()),
         ("a broadcast column", &cube * cube.narrow(2, 0, 1)?),
         ("swapped pairs", cube.reshape([7, 45, 115, 2])?.flip(3)? * 0.5),
+        ("floats beside wider integers", (cube.clamp(-9.0, 9.0)? + &signs).exp().log1p()),
         ("a sum of rows", (cube.sin() * &cube).sum(2)?),
         ("a sum over outer axes", (&turned * 0.3).sum([0, 1])?),
         ("a sum that keeps permuted axes", (&turned + 0.1).sum(2)?),

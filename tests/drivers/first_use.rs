@@ -126,7 +126,7 @@ fn a_miscompiled_kernel_is_an_error_and_is_checked_only_once() {
 #[test]
 fn small_maps_run_one_by_one_if_their_shared_kernel_is_miscompiled() {
     in_child(
-        || miscompiling("s/broadcast = table.members.member..broadcast;//"),
+        || miscompiling("s/reading = table.members.member..reading;//"),
         || {
             let device = Device::open("gpu").unwrap();
             let x = Tensor::from_vec(vec![1.0f32, 2.0, 3.0], [3], &device).unwrap();

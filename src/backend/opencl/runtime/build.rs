@@ -217,6 +217,7 @@ impl Runtime {
             // A listener that has panicked hears no more.
             let _ = listener.send(name.into());
         }
+        exit::follow_first_build();
         let handle = self.compile(name, options, || ProgramHandle::from_source(&self.context, text))?;
         let counters = &self.counters;
         if background::is_this_thread() { &counters.background_compiles } else { &counters.compiles }.increment();

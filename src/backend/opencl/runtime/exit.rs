@@ -6,13 +6,14 @@
 //! - The exiting thread's thread-local destructors run before any static's. The main thread is given one as the
 //!   program loads.
 //! - An `atexit` handler serves any other thread. It runs only before the destructors of statics that are older than
-//!   itself, and a compiler makes new ones as it goes. So it is registered again around each build.
+//!   itself, and a compiler makes new ones as it goes. So it is registered again around each build, and many
+//!   times during the first, which makes most of them.
 //!
 //! Besides, every thread that gives a device work waits for that work as it ends.
 
 use std::cell::{Cell, RefCell};
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, Once, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
 use super::{Runtime, Stream};
@@ -28,8 +29,12 @@ const BUILD_PATIENCE: Duration = Duration::from_secs(60);
 /// If the process has not ended so long after its driver fell idle, it may be joining a thread that is held back.
 const LONGEST_HOLD: Duration = Duration::from_secs(2);
 const POLL: Duration = Duration::from_millis(1);
-/// A compiler has made its statics long before this many builds.
-const MOST_HANDLERS: u32 = 256;
+/// During the first build from source, and for a while after, the handler is registered this often. PoCL may compile
+/// more at the first launch.
+const REGISTERING_PERIOD: Duration = Duration::from_millis(2);
+const AFTER_THE_FIRST_BUILD: Duration = Duration::from_secs(4);
+/// Each takes 32 bytes. A compiler has made its statics long before.
+const MOST_HANDLERS: u32 = 1 << 14;
 
 type Streams = Vec<Weak<Mutex<Stream>>>;
 
@@ -111,10 +116,33 @@ fn is_held_back() -> bool {
     EXIT.get().is_some_and(is_holding) && !IS_EXEMPT.get()
 }
 
-fn register_handler() {
+/// False once there are too many.
+fn register_handler() -> bool {
     static REGISTERED: AtomicU32 = AtomicU32::new(0);
-    if REGISTERED.fetch_update(SeqCst, SeqCst, |count| (count < MOST_HANDLERS).then_some(count + 1)).is_ok() {
+    let has_room =
+        REGISTERED.fetch_update(SeqCst, SeqCst, |count| (count < MOST_HANDLERS).then_some(count + 1)).is_ok();
+    if has_room {
         system::at_exit(before_exit);
+    }
+    has_room
+}
+
+/// Call it as a build from source begins. For the first, it keeps the handler younger than the compiler's statics.
+pub(super) fn follow_first_build() {
+    static FIRST: Once = Once::new();
+    let register_often = || {
+        let mut ended = None;
+        while ended.is_none_or(|time: Instant| time.elapsed() < AFTER_THE_FIRST_BUILD)
+            && !has_begun()
+            && register_handler()
+        {
+            std::thread::sleep(REGISTERING_PERIOD);
+            ended = ended.or_else(|| (COMPILING.load(SeqCst) == 0).then(Instant::now));
+        }
+    };
+    if may_wait_on(std::env::consts::OS) {
+        // With no thread, the handler is only as young as the start of each build.
+        FIRST.call_once(|| drop(std::thread::Builder::new().name("cltensor exit".into()).spawn(register_often)));
     }
 }
 
