@@ -23,7 +23,9 @@
 #define BY_LANES(type, function, x, y) (WIDE(type))(PASTE(IN_, WIDTH)(function, x, y))
 
 #define SINE(x, unused) sin(x)
-#define COSINE(x, unused) cos(x)
+// Intel's compiler merges the sine and the cosine of one value into a function that rounds both differently. The `fabs`
+// hides that the value is the same.
+#define COSINE(x, unused) cos(fabs(x))
 #define TANGENT(x, unused) tan(x)
 
 #if GPU_STYLE || WIDTH == 1
@@ -133,7 +135,7 @@ INLINE WIDE(double) fmod_of_double(WIDE(double) x, WIDE(double) y) {
 #endif
 
 #define sin_of_double sin
-#define cos_of_double cos
+#define cos_of_double(x) COSINE(x, x)
 #define tan_of_double tan
 
 // ---- The edge of overflow ----
