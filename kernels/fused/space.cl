@@ -103,7 +103,8 @@ typedef struct {
 #define UNROLL_ON_GPU UNROLL
 #define INLINE_ON_GPU INLINE
 #else
-#define TILED_KERNEL __attribute__((reqd_work_group_size(1, 1, 1)))
+// Without the hint, Intel's CPU runtime vectorises across work-items too, and takes 25 times as long over the general map.
+#define TILED_KERNEL __attribute__((reqd_work_group_size(1, 1, 1), vec_type_hint(float4)))
 #define OPEN_TILED ALONE; OPEN_SPACE
 #define UNROLL_ON_GPU _Pragma("nounroll")
 #define INLINE_ON_GPU static __attribute__((noinline))
