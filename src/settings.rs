@@ -38,7 +38,7 @@ pub enum Specialize {
     Auto,
     /// At its first launch, which waits. Every launch then has its final speed, as benchmarks and counts need.
     Always,
-    /// Only if it is too large for the general kernels.
+    /// Only if the general kernels cannot run it.
     Never,
 }
 

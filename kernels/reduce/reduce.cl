@@ -6,6 +6,7 @@
 // MAX_GROUP      The largest work-group. Its size is a power of two.
 // SUB_GROUPS     1 if neighbouring work-items may combine through sub-group operations.
 // STRIP          For the CPU style, the most vectors across a tile when each column gives a result.
+// UNROLL_LOADS   For the GPU style, the pragma that says how many loads are in flight.
 //
 // When the results are too few to fill the device, it is a two-pass reduction. Each result then has `parts` tiles,
 // which write partial states, and `finish` combines those. The sizes fix the order of every operation.
@@ -41,7 +42,7 @@ INLINE States fold(SPACE space, OPERAND_BUFFERS, Row* found, INDEX row, INDEX co
         const INDEX end = min(step + BLOCK, steps);
         if (FLOATING) block = identity_all();
 #if GPU_STYLE // a loop with no branch in it, so that several loads are in flight
-        _Pragma("unroll 4") for (; step < min(end, whole_steps); step++, row += down, column += right) {
+        UNROLL_LOADS for (; step < min(end, whole_steps); step++, row += down, column += right) {
             find_row(space, row, found);
             const WIDE(NUMBER) values = evaluate(space, PASS_OPERANDS, found, column, WIDTH, true);
             block = combine_all(block, states_at(values, row, column));

@@ -269,6 +269,10 @@ fn source(key: &Key, plan: &Reduce<'_>, along_columns: bool) -> ProgramSource {
     define(text, "ALONG_COLUMNS", u8::from(along_columns));
     define(text, "MAX_GROUP", GROUP_SIZE);
     define(text, "STRIP", STRIP);
+    // A stored expression keeps the width of its narrowest inputs. Four such vectors would spill from Intel's registers.
+    let widest = plan.fused.inputs.iter().filter(|input| input.buffer.is_some()).map(|input| input.dtype.size()).max();
+    let has_long_vectors = key.width() * widest.unwrap_or(1) > 32;
+    define(text, "UNROLL_LOADS", if has_long_vectors { r#"_Pragma("unroll 1")"# } else { r#"_Pragma("unroll 4")"# });
     text.extend([GROUP_REDUCE, STATE, REDUCE]);
     source
 }

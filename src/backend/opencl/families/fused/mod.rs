@@ -122,6 +122,11 @@ impl Key {
         matches!(self.expression.steps[..], [Step { action: Action::Load(_), .. }]) && is_as_a_matrix
     }
 
+    /// Elements per vector.
+    pub fn width(&self) -> usize {
+        self.width
+    }
+
     pub fn caching(self, cached: Cached) -> Key {
         Key { cached, ..self }
     }

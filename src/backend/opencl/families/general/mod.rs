@@ -132,6 +132,10 @@ pub(super) fn width(runtime: &Runtime) -> usize {
 /// A program with more than the common operations is slow to build. So the first expressions that need one get programs
 /// of their own, until those have taken as long as it would.
 fn is_worth_building(runtime: &Runtime, operations: OperationSet) -> bool {
+    // AMD's compiler hoists the constants of every f64 function out of the interpreter's loop, and then spills them.
+    if operations == OperationSet::All && is_gpu(runtime) {
+        return false;
+    }
     let is_asked_for = runtime.specialize() == Specialize::Never || runtime.is_warming_up();
     if operations == OperationSet::Common || is_asked_for || runtime.built(&operations).is_some() {
         return true;
