@@ -28,8 +28,7 @@ SAMPLED = {"gfx1030", "dg2", "sm_90"}
 # To reduce a large argument, a driver's own sine may keep an array in private memory.
 WITHOUT_LIBRARY = "".join(f"#undef {name}\n#define {name}(x) (x)\n" for name in ("sin", "cos", "tan"))
 # Maps and reductions whose vectors are 16 bytes of shorts or chars, and lie side by side.
-# A stored expression of chars can have vectors of only 8.
-NARROW = re.compile(r"#define WIDTH (16\n.*    LOAD\(DENSE|8\n.*    LOAD\(DENSE, \d+, (?![iub]8))", re.DOTALL)
+NARROW = re.compile(r"#define WIDTH (16\n.*    LOAD\(DENSE, \d+, \w8,|8\n.*    LOAD\(DENSE, \d+, \w+16,)", re.DOTALL)
 NARROW_INTEGERS = re.compile(r"\n    LOAD\(\w+, 0, ([iub]8|[iu]16),")
 
 
