@@ -126,11 +126,15 @@ impl Layout {
         usize::try_from(highest.max(-lowest)).unwrap_or(usize::MAX)
     }
 
-    /// With its axes from the largest stride to the smallest.
-    pub fn in_memory_order(&self) -> Layout {
+    /// The axes from the longest stride to the shortest, whatever their signs.
+    pub fn memory_order(&self) -> Shape {
         let mut order: Shape = (0..self.shape.len()).collect();
         order.sort_by_key(|&axis| std::cmp::Reverse(self.strides[axis].unsigned_abs()));
-        self.clone().permute(&order)
+        order
+    }
+
+    pub fn in_memory_order(&self) -> Layout {
+        self.permute(&self.memory_order())
     }
 
     /// The axes of more than one element, innermost first, merged where they continue each other.

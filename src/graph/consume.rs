@@ -1,6 +1,5 @@
 //! Prologue fusion: pending work becomes the input of a kernel that stores no node, such as a reduction or a write.
 
-use std::cmp::Reverse;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
@@ -12,7 +11,7 @@ use super::node::{Node, View};
 use super::trace::{Obstacle, Trace};
 use crate::Result;
 use crate::backend::Backend;
-use crate::layout::{Layout, Shape};
+use crate::layout::Layout;
 use crate::plan::{Fused, Map, Maps, Strided};
 
 /// Hands `kernel` an expression for a view's elements. As much of their pending work as fits is fused into it.
@@ -68,8 +67,7 @@ fn take_shape_of_node(views: &mut [View], outputs: &mut [Strided<'_>]) {
         view.node.is_pending() && view.node.shape != view.layout.shape && view.node.numel() == view.layout.numel()
     };
     let Some(View { node, layout }) = views.iter().find(is_reshaped) else { return };
-    let mut order: Shape = (0..layout.shape.len()).collect();
-    order.sort_by_key(|&axis| Reverse(layout.strides[axis]));
+    let order = layout.memory_order();
     if !layout.permute(&order).is_contiguous() {
         return;
     }

@@ -15,7 +15,7 @@ use super::launch::GraphLock;
 use super::node::{Node, Pending, Recipe, View};
 use crate::Result;
 use crate::backend::Backend;
-use crate::layout::{Layout, Shape};
+use crate::layout::Layout;
 use crate::plan::{Map, Strided};
 use crate::sync::lock;
 
@@ -40,9 +40,7 @@ impl Portion {
                 layout = layout.narrow(axis, size - 1, size, -1);
             }
         }
-        let mut order: Shape = (0..layout.shape.len()).collect();
-        order.sort_unstable_by_key(|&axis| -self.place.strides[axis].abs());
-        layout.permute(&order)
+        layout.permute(&self.place.memory_order())
     }
 }
 

@@ -132,12 +132,12 @@ impl Tensor {
     /// Evaluates this tensor, which must not be empty, and gives its elements for a plan.
     pub(crate) fn stored(&self) -> Result<Strided<'_>> {
         let buffer = loop {
-            if let Some(buffer) = self.lent.get() {
+            if let Some(buffer) = self.pinned.get() {
                 break buffer;
             }
             self.eval()?;
             match self.view.node.buffer() {
-                Some(buffer) => break self.lent.get_or_init(|| buffer),
+                Some(buffer) => break self.pinned.get_or_init(|| buffer),
                 // Another thread has just rearranged the node.
                 None => assert!(self.numel() > 0, "empty tensors never reach a backend"),
             }

@@ -173,7 +173,6 @@ fn view_vjp(gradient: Tensor, part: &Layout, input: &Spec, inputs: &mut InputGra
     }
 
     // What is left is a permutation, which the order of the strides undoes.
-    let mut order: Shape = (0..part.shape.len()).collect();
-    order.sort_unstable_by_key(|&axis| -part.strides[axis]);
+    let order = part.memory_order();
     inputs.add(0, || Ok(gradient.permute_unchecked(&order).reshape_unchecked(&input.shape)))
 }

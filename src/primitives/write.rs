@@ -162,8 +162,8 @@ impl Tensor {
 
     /// Evaluates this tensor for a write. If it is shared, or its layout cannot be written, it moves to a dense copy.
     fn copy_on_write(&mut self, layout_is_writable: bool) -> Result<Option<Bounds>> {
-        // The node may have moved to another buffer since this one was lent.
-        self.lent.take();
+        // The node may have moved to another buffer since this one was pinned.
+        self.pinned.take();
         let is_shared = self.is_shared();
         if (layout_is_writable && !is_shared) || self.numel() == 0 {
             self.eval()?;

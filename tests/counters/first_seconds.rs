@@ -24,6 +24,13 @@ fn open_as_users_do() -> Option<Device> {
     open(Specialize::Auto, DeviceOptions::default())
 }
 
+/// Runs a test that builds many programs in a process of its own.
+fn alone_unless_too_slow(test: impl FnOnce() -> Result<()>) {
+    if !is_too_slow() {
+        common::child::alone(|| test().unwrap());
+    }
+}
+
 /// Every NaN has the same bits here: compilers do not keep their signs and payloads.
 fn bits(tensor: &Tensor) -> Result<Vec<u64>> {
     let values = tensor.to_device(&Device::cpu())?.to_dtype(DType::F64)?.to_vec::<f64>()?;
@@ -172,16 +179,12 @@ fn both_forms_give_the_same_bits(style: KernelStyle) -> Result<()> {
 
 #[test]
 fn both_forms_give_the_same_bits_in_the_cpu_style() {
-    if !is_too_slow() {
-        common::child::alone(|| both_forms_give_the_same_bits(KernelStyle::Cpu).unwrap());
-    }
+    alone_unless_too_slow(|| both_forms_give_the_same_bits(KernelStyle::Cpu));
 }
 
 #[test]
 fn both_forms_give_the_same_bits_in_the_gpu_style() {
-    if !is_too_slow() {
-        common::child::alone(|| both_forms_give_the_same_bits(KernelStyle::Gpu).unwrap());
-    }
+    alone_unless_too_slow(|| both_forms_give_the_same_bits(KernelStyle::Gpu));
 }
 
 /// A layer of a transformer with a mask, pooling and a classifier.
@@ -215,16 +218,12 @@ fn no_other_size_builds(style: KernelStyle) -> Result<()> {
 
 #[test]
 fn after_warming_up_at_one_size_no_other_builds_in_the_cpu_style() {
-    if !is_too_slow() {
-        common::child::alone(|| no_other_size_builds(KernelStyle::Cpu).unwrap());
-    }
+    alone_unless_too_slow(|| no_other_size_builds(KernelStyle::Cpu));
 }
 
 #[test]
 fn after_warming_up_at_one_size_no_other_builds_in_the_gpu_style() {
-    if !is_too_slow() {
-        common::child::alone(|| no_other_size_builds(KernelStyle::Gpu).unwrap());
-    }
+    alone_unless_too_slow(|| no_other_size_builds(KernelStyle::Gpu));
 }
 
 #[test]
@@ -242,9 +241,7 @@ fn warming_up_covers_the_ways_that_are_chosen_by_the_batch_size() {
         assert_eq!(programs_built(&device), built);
         Ok::<(), cltensor::Error>(())
     };
-    if !is_too_slow() {
-        common::child::alone(|| test().unwrap());
-    }
+    alone_unless_too_slow(test);
 }
 
 #[test]
@@ -257,9 +254,7 @@ fn after_the_fixed_set_a_model_that_it_never_saw_builds_nothing() {
         assert_eq!(programs_built(&device), built);
         Ok::<(), cltensor::Error>(())
     };
-    if !is_too_slow() {
-        common::child::alone(|| test().unwrap());
-    }
+    alone_unless_too_slow(test);
 }
 
 #[test]

@@ -126,7 +126,7 @@ impl Tensor {
     /// Takes the node and layout of `same`, and keeps the marks. It does not count as a write.
     pub(crate) fn rearrange(&mut self, same: Tensor) {
         self.view = same.view;
-        self.lent = same.lent;
+        self.pinned = same.pinned;
         self.track = same.track;
     }
 

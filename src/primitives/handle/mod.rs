@@ -45,8 +45,8 @@ pub struct Tensor {
     pub(super) device: Device,
     pub(super) track: Track<Tensor>,
     pub(crate) marks: Marks,
-    /// The buffer that [`Tensor::stored`] has lent to a plan. Another thread may rearrange the node meanwhile.
-    pub(super) lent: OnceLock<Arc<Buffer>>,
+    /// The buffer that [`Tensor::stored`] has given to a plan. Another thread may rearrange the node meanwhile.
+    pub(super) pinned: OnceLock<Arc<Buffer>>,
 }
 
 // Inlined, this would be repeated at thousands of calls, and lengthen every build.
@@ -58,7 +58,7 @@ impl Clone for Tensor {
             device: self.device.clone(),
             track: self.track.clone(),
             marks: self.marks.clone(),
-            lent: OnceLock::new(),
+            pinned: OnceLock::new(),
         }
     }
 }
@@ -107,7 +107,13 @@ impl Tensor {
 
     /// The result is on no tape until the caller attaches a VJP.
     pub(super) fn from_view(view: View, device: &Device) -> Tensor {
-        Tensor { view, device: device.clone(), track: Track::default(), marks: Marks::default(), lent: OnceLock::new() }
+        Tensor {
+            view,
+            device: device.clone(),
+            track: Track::default(),
+            marks: Marks::default(),
+            pinned: OnceLock::new(),
+        }
     }
 }
 

@@ -1,7 +1,5 @@
 //! Launches `kernels/map/map.cl`, or `kernels/map/transpose.cl` for a plain transposing copy.
 
-use std::cmp::Reverse;
-
 use smallvec::SmallVec;
 
 use super::checks;
@@ -135,9 +133,7 @@ fn transposed_axis(space: &Space, input: usize) -> Option<usize> {
 /// The columns are the output's innermost axis, and more axes if that one cannot fill a vector.
 fn arrange(fused: &Fused<'_>, layouts: &[&Layout], width: usize) -> Space {
     let output = layouts[layouts.len() - 1];
-    let mut order: SmallVec<[usize; 4]> = (0..output.shape.len()).collect();
-    order.sort_by_key(|&axis| Reverse(output.strides[axis].unsigned_abs()));
-    let mut rows = space::merge(layouts, order.into_iter());
+    let mut rows = space::merge(layouts, output.memory_order().into_iter());
     let wasteful =
         |columns: usize| columns < 4 * width && !columns.is_multiple_of(width) && output.numel() >= WORTH_SPECIALISING;
     // The pairs of `rope` are worth whole vectors at any size, since decoding rotates only small tensors.

@@ -151,24 +151,12 @@ fn source(runtime: &Runtime, expression: &Expression) -> ProgramSource {
 fn evaluate_function(Expression { steps, results }: &Expression, inputs: usize) -> String {
     // Loads come first: they overlap that way, and an output may be an input.
     let mut loads = String::new();
-    let mut body = String::new();
     for (index, step) in steps.iter().enumerate() {
-        let dtype = dtype_token(step.dtype);
-        let declare = |value: &str| format!("    const WIDE(VALUE({dtype})) step{index} = {value};\n");
-        match step.action {
-            Action::Load(input) => {
-                loads += &format!("    LOAD({input}, {dtype}, bits{index})\n");
-                body += &declare(&format!("UNPACK({dtype}, WIDTH, bits{index})"));
-            }
-            Action::Scalar(scalar) => {
-                body += &declare(&format!("(WIDE(VALUE({dtype})))FROM_WORD({dtype}, table->scalars[{scalar}])"));
-            }
-            Action::Apply(op, arguments) => body += &elementwise::statement(steps, index, op, arguments),
-            Action::Position(_) | Action::LoadMoved(..) | Action::Overhang(..) | Action::Product => {
-                unreachable!("a member only loads and computes")
-            }
+        if let Action::Load(input) = step.action {
+            loads += &format!("    LOAD({input}, {}, bits{index})\n", dtype_token(step.dtype));
         }
     }
+    let mut body = elementwise::statements(steps, "table->scalars");
     for (number, &result) in results.iter().enumerate() {
         let step = steps[usize::from(result)];
         let dtype = dtype_token(step.dtype);

@@ -1,10 +1,9 @@
 //! While a device warms up: builds what each plan would need at other sizes.
 //!
-//! Another size may choose another kernel, or another program for the same expression. The latter is not built: the
-//! general form stands in for it.
+//! Another size may choose another kernel, or another program for the same expression. The general form stands in
+//! for the latter, so only the GEMM builds some of those.
 
-use super::general::Interpreter;
-use super::{attention, gemm, indexed, normalize, reduce, scan, sort};
+use super::{attention, gemm, general, indexed, normalize, reduce, scan, sort};
 use crate::Result;
 use crate::backend::opencl::Runtime;
 use crate::plan::Plan;
@@ -18,13 +17,13 @@ pub(super) fn build_for_any_size(runtime: &Runtime, plan: &Plan<'_>) -> Result<(
         Plan::Sort(plan) => Some(&plan.input),
         _ => None,
     };
-    fused.map(|fused| Interpreter::of(runtime, fused)).transpose()?;
+    fused.map(|fused| general::build_for(runtime, fused)).transpose()?;
     match plan {
         Plan::Reduce(plan) => reduce::build_for_any_size(runtime, plan),
         Plan::Normalize(plan) => normalize::build_for_any_size(runtime, plan),
         Plan::Sort(plan) => sort::build_for_any_size(runtime, plan),
         Plan::Gemm(plan) => {
-            plan.with_epilogue_as_map(|map| Interpreter::of(runtime, &map.fused)).transpose()?;
+            plan.with_epilogue_as_map(|map| general::build_for(runtime, &map.fused)).transpose()?;
             gemm::build_for_any_size(runtime, plan)
         }
         Plan::Attention(plan) => attention::build_for_any_size(runtime, plan),

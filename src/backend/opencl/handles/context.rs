@@ -45,7 +45,7 @@ impl Memory {
 
     fn with_flags(context: &Arc<Context>, bytes: usize, flags: u64) -> Outcome<Memory> {
         let api = context.api;
-        // SAFETY: the context is alive, and no host memory is lent.
+        // SAFETY: the context is alive, and the driver gets no host memory.
         let raw = unsafe { create!(api, clCreateBuffer(context.handle.raw, flags, bytes, null())) }?;
         Ok(Memory { handle: Owned { raw, release: api.clReleaseMemObject }, _context: Arc::clone(context) })
     }

@@ -27,7 +27,7 @@ pub(in crate::backend::opencl) struct Queue {
     pub(super) context: Arc<Context>,
     timed: bool,
     /// The sources of writes that may not have happened yet.
-    lent: Vec<Vec<u8>>,
+    write_sources: Vec<Vec<u8>>,
     /// Commands since the queue was last seen empty.
     in_flight: usize,
 }
@@ -40,7 +40,7 @@ impl Queue {
         // SAFETY: the context is alive, and this is its device.
         let raw = unsafe { create!(api, clCreateCommandQueue(context.handle.raw, context.device.raw, properties)) }?;
         let handle = Owned { raw, release: api.clReleaseCommandQueue };
-        Ok(Queue { handle, context: Arc::clone(context), timed, lent: Vec::new(), in_flight: 0 })
+        Ok(Queue { handle, context: Arc::clone(context), timed, write_sources: Vec::new(), in_flight: 0 })
     }
 
     pub fn raw(&self) -> Raw {
@@ -90,8 +90,8 @@ impl Queue {
     pub fn write_later(&mut self, memory: &Memory, data: &[u8]) -> Outcome {
         let copy = data.to_vec();
         let start = copy.as_ptr().cast();
-        self.lent.push(copy);
-        // SAFETY: the copy stays in `lent`, untouched, until the queue has been seen empty.
+        self.write_sources.push(copy);
+        // SAFETY: the copy stays in `write_sources`, untouched, until the queue has been seen empty.
         unsafe { self.enqueue_write(memory, CL_NON_BLOCKING, 0, data.len(), start) }
     }
 
@@ -161,7 +161,7 @@ impl Queue {
 
     fn seen_empty(&mut self) {
         self.in_flight = 0;
-        self.lent.clear();
+        self.write_sources.clear();
     }
 }
 
@@ -169,7 +169,7 @@ impl Drop for Queue {
     fn drop(&mut self) {
         if driver_is_gone() || self.finish().is_err() {
             // The driver may yet read them.
-            std::mem::forget(std::mem::take(&mut self.lent));
+            std::mem::forget(std::mem::take(&mut self.write_sources));
         }
     }
 }

@@ -36,9 +36,10 @@ impl Runtime {
 
     /// A program that fails to build is not tried again, and its expression stays in the general form.
     pub(super) fn build_in_background<K: Key + Clone>(&self, key: K, source: ProgramSource) {
-        let job = move |runtime: &Runtime| match runtime.program_from(&key, &source) {
+        let name = source.name.clone();
+        let job = move |runtime: &Runtime| match runtime.program(&key, || source) {
             Ok(_) => runtime.ledger.close(&key),
-            Err(error) => log::warn!("{} stays in its general form: {error}", source.name),
+            Err(error) => log::warn!("{name} stays in its general form: {error}"),
         };
         let mut background = lock(&self.background);
         background.jobs.push_back(Box::new(job));

@@ -112,14 +112,16 @@ impl Runtime {
 
     /// `None` unless the cache folder has it.
     pub(super) fn load_stored(&self, source: &ProgramSource) -> Option<Program> {
-        let cache = self.cache.as_ref()?;
-        let Recipe { options, key, .. } = self.recipe(source).ok()?;
-        let binary = cache.read_program(&key)?;
+        self.load_recipe(source, &self.recipe(source).ok()?)
+    }
+
+    fn load_recipe(&self, source: &ProgramSource, Recipe { options, key, .. }: &Recipe) -> Option<Program> {
+        let binary = self.cache.as_ref()?.read_program(key)?;
         let name = source.name.as_str();
         let started = Instant::now();
         let _in_compiler = exit::enter_compiler();
         let _timing = self.counters.recorder.time(|| Work::build(name));
-        let program = self.for_the_cache(name, &key, || self.load(name, &options, &binary));
+        let program = self.for_the_cache(name, key, || self.load(name, options, &binary));
         match program {
             Some(_) => log::debug!("loaded {name} from the cache in {:.0?}", started.elapsed()),
             None => log::warn!("the driver refused the cached {name}; it must be built again"),
@@ -128,10 +130,11 @@ impl Runtime {
     }
 
     pub(super) fn build(&self, source: &ProgramSource) -> Result<Program> {
-        if let Some(program) = self.load_stored(source) {
+        let recipe = self.recipe(source)?;
+        if let Some(program) = self.load_recipe(source, &recipe) {
             return Ok(program);
         }
-        let Recipe { text, options, key } = self.recipe(source)?;
+        let Recipe { text, options, key } = recipe;
         let name = source.name.as_str();
         let started = Instant::now();
         let _in_compiler = exit::enter_compiler();

@@ -159,7 +159,7 @@ impl Runtime {
 
     pub fn raw_queue(&self) -> *mut c_void {
         self.drain_when_this_thread_ends();
-        lock(&self.stream).lend()
+        lock(&self.stream).share()
     }
 
     pub fn raw_buffer(buffer: &Buffer) -> *mut c_void {

@@ -80,17 +80,9 @@ impl Runtime {
     /// The program for `key`, built from `source` if it is new. A hit allocates nothing. A failure is not kept.
     ///
     /// A caller waits only for the program that it asks for: different ones are built side by side.
-    pub fn program<K: Hash + Eq + Clone + Send + Sync + 'static>(
-        &self,
-        key: &K,
-        source: impl FnOnce() -> ProgramSource,
-    ) -> Result<Arc<Program>> {
+    pub fn program<K: Key + Clone>(&self, key: &K, source: impl FnOnce() -> ProgramSource) -> Result<Arc<Program>> {
         let slot = self.programs.slot(key, &|| Box::new(key.clone()));
         slot.program.get().cloned().map_or_else(|| self.fill(&slot, &source()), Ok)
-    }
-
-    pub(super) fn program_from<K: Key + Clone>(&self, key: &K, source: &ProgramSource) -> Result<Arc<Program>> {
-        self.fill(&self.programs.slot(key, &|| Box::new(key.clone())), source)
     }
 
     /// The program for `key`, if it is in memory.

@@ -4,7 +4,6 @@
 //! those losses. They are estimated from the sizes, so the same work earns the same programs in every run.
 
 use std::cell::Cell;
-use std::hash::Hash;
 use std::num::NonZeroUsize;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
@@ -77,7 +76,7 @@ impl Ledger {
         Ledger {
             // Oclgrind builds quickly, runs slowly, and allows one thread only.
             setting: if setting == Specialize::Auto && info.is_simulator() { Specialize::Always } else { setting },
-            accounts: Mutex::new(LruCache::unbounded_with_hasher(FxBuildHasher)),
+            accounts: Mutex::new(LruCache::with_hasher(ACCOUNTS, FxBuildHasher)),
             warming: AtomicU64::new(0),
         }
     }
@@ -87,9 +86,6 @@ impl Ledger {
         let mut accounts = lock(&self.accounts);
         if accounts.contains(key as &dyn Key) {
             return false;
-        }
-        if accounts.len() == ACCOUNTS.get() {
-            accounts.pop_lru();
         }
         accounts.push(Box::new(key.clone()), Account::Earning(0.0));
         true
@@ -120,7 +116,7 @@ impl Runtime {
     }
 
     /// Call it once for each launch that has a general form. `key` and `source` are as for [`program`](Self::program).
-    pub fn own_program<K: Hash + Eq + Clone + Send + Sync + 'static>(
+    pub fn own_program<K: Key + Clone>(
         &self,
         key: &K,
         stakes: impl FnOnce() -> Stakes,

@@ -41,7 +41,7 @@ pub(super) struct Stream {
     /// The unit of their events' times.
     tick_nanoseconds: f64,
     /// Whether `Device::raw_queue` has given `main` out, so that a user's commands may arrive on it at any time.
-    lent: bool,
+    is_shared: bool,
     staging: Option<Staging>,
     unflushed_work: u64,
 }
@@ -55,14 +55,14 @@ impl Stream {
             profiling: None,
             awaiting_times: Vec::new(),
             tick_nanoseconds,
-            lent: false,
+            is_shared: false,
             staging: None,
             unflushed_work: 0,
         })
     }
 
-    pub fn lend(&mut self) -> *mut c_void {
-        self.lent = true;
+    pub fn share(&mut self) -> *mut c_void {
+        self.is_shared = true;
         // A device that fails here fails for its next caller too.
         let _ = self.finish_profiled();
         self.main.raw()
@@ -91,7 +91,7 @@ impl Stream {
         name: Arc<str>,
         cost: Cost,
     ) -> Outcome {
-        if self.lent || self.main.in_flight() > 0 || self.awaiting_times.len() >= MAX_IN_FLIGHT {
+        if self.is_shared || self.main.in_flight() > 0 || self.awaiting_times.len() >= MAX_IN_FLIGHT {
             self.finish()?;
         }
         let queue = match &mut self.profiling {
@@ -107,7 +107,7 @@ impl Stream {
 
     /// Follows a launch, and flushes if it is time to.
     pub fn submit(&mut self, cost: Cost) -> Outcome {
-        if self.lent {
+        if self.is_shared {
             self.finish_profiled()?;
         }
         self.unflushed_work += cost.bytes.max(cost.flops / 16).clamp(WORK_PER_LAUNCH, FLUSH_AFTER_WORK);

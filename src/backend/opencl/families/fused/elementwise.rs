@@ -30,6 +30,24 @@ pub(crate) fn functions_with(has_special: bool) -> String {
     [ELEMENTWISE, if has_special { SPECIAL } else { "" }].concat()
 }
 
+/// Declares every step of an expression that reads no positions.
+///
+/// A load unpacks `bits{index}`, which the caller has declared. `scalars` names the array of the scalars' words.
+pub(crate) fn statements(steps: &[Step], scalars: &str) -> String {
+    let of_step = |(index, step): (usize, &Step)| {
+        let dtype = dtype_token(step.dtype);
+        let value = match step.action {
+            Action::Apply(op, arguments) => return statement(steps, index, op, arguments),
+            Action::Load(_) => format!("UNPACK({dtype}, WIDTH, bits{index})"),
+            Action::Scalar(scalar) => format!("(WIDE(VALUE({dtype})))FROM_WORD({dtype}, {scalars}[{scalar}])"),
+            Action::Product => "product".into(),
+            Action::Position(_) | Action::LoadMoved(..) | Action::Overhang(..) => unreachable!("it reads no positions"),
+        };
+        format!("    const WIDE(VALUE({dtype})) step{index} = {value};\n")
+    };
+    steps.iter().enumerate().map(of_step).collect()
+}
+
 /// Declares `step{index}`, a vector of `WIDTH` values, and computes it from the earlier steps `x`, `y` and `z`.
 pub(crate) fn statement(steps: &[Step], index: usize, op: Op, [x, y, z]: [u8; 3]) -> String {
     let step = steps[index];

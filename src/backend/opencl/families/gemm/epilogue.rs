@@ -1,6 +1,6 @@
 //! Writes the OpenCL C of an epilogue's fused expression.
 
-use super::super::fused::elementwise::{functions, statement};
+use super::super::fused::elementwise::{functions, statements};
 use crate::backend::opencl::dtype_token;
 use crate::plan::{Action, Expression};
 
@@ -9,28 +9,15 @@ pub(super) fn evaluate_function(expression: &Expression) -> String {
     let mut readers = String::new();
     // All loads come before the arithmetic, so that they are in flight together.
     let mut loads = String::new();
-    let mut body = String::new();
     for (index, step) in expression.steps.iter().enumerate() {
+        let Action::Load(input) = step.action else { continue };
         let dtype = dtype_token(step.dtype);
-        let declare = |value: &str| format!("    const WIDE(VALUE({dtype})) step{index} = {value};\n");
-        match step.action {
-            Action::Load(input) => {
-                let matrix = format!("(global const STORED({dtype})*)epilogue->inputs[{input}]");
-                let read = format!("read{index}({matrix}, &epilogue->in_inputs[{input}], row, column, count)");
-                readers += &format!("DEFINE_READ(read{index}, STORED({dtype}))\n");
-                loads += &format!("    const WIDE(STORED({dtype})) bits{index} = {read};\n");
-                body += &declare(&format!("UNPACK({dtype}, WIDTH, bits{index})"));
-            }
-            Action::Scalar(scalar) => {
-                body += &declare(&format!("(WIDE(VALUE({dtype})))FROM_WORD({dtype}, epilogue->scalars[{scalar}])"));
-            }
-            Action::Product => body += &declare("product"),
-            Action::Apply(op, arguments) => body += &statement(&expression.steps, index, op, arguments),
-            Action::Position(_) | Action::LoadMoved(..) | Action::Overhang(..) => {
-                unreachable!("an epilogue reads no positions")
-            }
-        }
+        let matrix = format!("(global const STORED({dtype})*)epilogue->inputs[{input}]");
+        let read = format!("read{index}({matrix}, &epilogue->in_inputs[{input}], row, column, count)");
+        readers += &format!("DEFINE_READ(read{index}, STORED({dtype}))\n");
+        loads += &format!("    const WIDE(STORED({dtype})) bits{index} = {read};\n");
     }
+    let mut body = statements(&expression.steps, "epilogue->scalars");
     // The choice is made at run time, so that one program serves whichever value the caller holds.
     body += "    *second = product;\n";
     for step in expression.steps_from_product().skip(1) {

@@ -103,49 +103,58 @@ fn check_and_launch(runtime: &Runtime, gemm: &Gemm<'_>, choice: Choice) -> Resul
     launch::run(runtime, gemm, choice)
 }
 
+/// Which launch computes an epilogue.
+#[derive(Clone, Copy)]
+enum Placement {
+    Fused,
+    InMap(Storing),
+}
+
 /// An expression that is not fused runs afterwards, on the same kernel's result, and so gives the same values.
 fn run_with_epilogue(runtime: &Runtime, gemm: &Gemm<'_>, epilogue: &Epilogue<'_>) -> Result<()> {
     let refused = &runtime.notes::<Knowledge>().refused;
     let may_fuse = FUSED_ARGUMENT_BYTES <= runtime.info().max_parameter_size && !refused.contains(epilogue.expression);
     let run_bare = |choice| check_and_launch(runtime, &Gemm { epilogue: None, ..gemm.clone() }, choice);
-    // Gives the map that is to follow, if any.
     let attempt = |choice| {
-        let outcome = if may_fuse { try_fused(runtime, gemm, epilogue, choice) } else { Ok(Some(Storing::ForGood)) };
+        let outcome =
+            if may_fuse { try_fused(runtime, gemm, epilogue, choice) } else { Ok(Placement::InMap(Storing::ForGood)) };
         match outcome {
-            Ok(None) => Ok(None),
-            Ok(Some(map)) => run_bare(choice).map(|()| Some(map)),
+            Ok(Placement::Fused) => Ok(Placement::Fused),
+            Ok(in_map) => run_bare(choice).map(|()| in_map),
             Err(error @ (Error::OutOfMemory { .. } | Error::DeviceLost { .. })) => Err(error),
             Err(error) => {
                 // The expression is to blame only if the kernel works without it.
                 run_bare(choice)?;
                 log::warn!("matmul: running {} apart: {error}", epilogue.expression.name("epilogue", false));
                 refused.insert(epilogue.expression);
-                Ok(Some(Storing::ForGood))
+                Ok(Placement::InMap(Storing::ForGood))
             }
         }
     };
-    let map = with_best(runtime, operand_dtypes(gemm), &gemm.product, attempt)?;
-    map.map_or(Ok(()), |storing| run_epilogue_as_map(runtime, gemm, storing))
+    match with_best(runtime, operand_dtypes(gemm), &gemm.product, attempt)? {
+        Placement::Fused => Ok(()),
+        Placement::InMap(storing) => run_epilogue_as_map(runtime, gemm, storing),
+    }
 }
 
-/// Launches the kernel with its epilogue and gives `None`, or launches nothing and says which map takes the epilogue.
-fn try_fused(runtime: &Runtime, gemm: &Gemm<'_>, epilogue: &Epilogue<'_>, choice: Choice) -> Result<Option<Storing>> {
+/// Launches the kernel with its epilogue, or launches nothing and says which map takes the epilogue.
+fn try_fused(runtime: &Runtime, gemm: &Gemm<'_>, epilogue: &Epilogue<'_>, choice: Choice) -> Result<Placement> {
     let variant = choice.variant;
     let expression = epilogue.expression;
     let is_split = launch::splits(choice, &gemm.product) > 1;
     // Split-K's second kernel takes one result at a time, and a CPU's functions round a vector differently.
     if is_split && runtime.style() == KernelStyle::Cpu && expression.operations().any(Op::is_approximated) {
-        return Ok(Some(Storing::ForGood));
+        return Ok(Placement::InMap(Storing::ForGood));
     }
     let key = launch::Key::with_expression(variant, is_split, expression);
     let stakes = || general::stakes_of_epilogue(runtime, epilogue);
     if let Readiness::NotYet = runtime.own_program(&key, stakes, || key.source(runtime.info())) {
-        return Ok(Some(Storing::ForNow));
+        return Ok(Placement::InMap(Storing::ForNow));
     }
     if !is_split && !launch::sums_as_bare(runtime, variant, expression)? {
-        return Ok(Some(Storing::ForGood));
+        return Ok(Placement::InMap(Storing::ForGood));
     }
-    check_and_launch(runtime, gemm, choice).map(|()| None)
+    check_and_launch(runtime, gemm, choice).map(|()| Placement::Fused)
 }
 
 fn run_epilogue_as_map(runtime: &Runtime, gemm: &Gemm<'_>, storing: Storing) -> Result<()> {

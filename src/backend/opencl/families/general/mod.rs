@@ -124,6 +124,11 @@ impl Interpreter {
     }
 }
 
+/// Builds and checks the general map that would run this expression, if one would.
+pub(super) fn build_for(runtime: &Runtime, fused: &Fused<'_>) -> Result<()> {
+    Interpreter::of(runtime, fused).map(drop)
+}
+
 /// Elements per vector. A GPU computes a vector a lane at a time in any case.
 pub(super) fn width(runtime: &Runtime) -> usize {
     if is_gpu(runtime) { 1 } else { fused::vector_width(runtime, [DType::F32].into_iter()) }
