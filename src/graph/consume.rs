@@ -88,7 +88,7 @@ fn trace_for_consumer(backend: &dyn Backend, views: &[View]) -> Result<Trace> {
                 trace.mark_fused();
                 return Ok(trace);
             }
-            Err(Obstacle::Needs(first) | Obstacle::InPortions(first)) => first,
+            Err(Obstacle::Needs(first) | Obstacle::InPortions(first) | Obstacle::Unwritten(first)) => first,
             Err(Obstacle::TooLarge) => {
                 let pending = views.iter().find(|view| view.node.is_pending());
                 pending.expect("a few stored views fit").node.clone()

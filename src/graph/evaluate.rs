@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use smallvec::{SmallVec, smallvec};
 
+use super::deferred_write;
 use super::launch::{GraphLock, Launch};
 use super::multi_tensor::{self, MAX_WAITING, MIN_ALIKE};
 use super::node::Node;
@@ -75,6 +76,13 @@ fn evaluate_groups(backend: &dyn Backend, groups: Groups) -> Result<()> {
             Err(Obstacle::InPortions(node)) => {
                 drop(graph);
                 reassemble(backend, &node)?;
+                stack.push(group);
+            }
+            Err(Obstacle::Unwritten(node)) => {
+                drop(graph);
+                // The trace may hold the old node, which could then not donate its buffer.
+                drop(trace);
+                deferred_write::apply(backend, &node)?;
                 stack.push(group);
             }
             Err(Obstacle::Claimed) => {

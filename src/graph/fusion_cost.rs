@@ -45,7 +45,7 @@ impl FusionCost {
             cost.add(if node.is_fusable() { node.cost } else { FusionCost::of_buffer(node) });
         }
         let own_instructions = match recipe {
-            Recipe::Positions | Recipe::Rearranged(_) => 0,
+            Recipe::Positions | Recipe::Rearranged(_) | Recipe::Write(_) => 0,
             Recipe::Apply(op, _) => op.cost(),
             Recipe::Pad(..) => PADDING_INSTRUCTIONS,
             Recipe::Gemm(gemm) => return FusionCost::of_gemm(gemm, cost),

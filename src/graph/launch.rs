@@ -39,7 +39,7 @@ impl GraphLock {
         *waiting_threads -= 1;
     }
 
-    fn wake_waiting_threads(&self) {
+    pub fn wake_waiting_threads(&self) {
         if *self.waiting_threads > 0 {
             CLAIM_ENDED.notify_all();
         }

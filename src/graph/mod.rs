@@ -21,10 +21,12 @@
 //! | | `launch` | Donates or allocates buffers, runs the plan, and publishes the results. |
 //! | A weight is copied | `rearrange` | Keeps the copy in place of the node's own buffer. |
 //! | A node is written | `pending_readers` | Materialises the work that would force a copy-on-write. |
+//! | | `deferred_write` | Puts off a write until a temporary view is gone. |
 
 mod bounds;
 mod consume;
 mod defer;
+mod deferred_write;
 mod epilogue;
 mod evaluate;
 mod fusion_cost;
@@ -45,6 +47,7 @@ mod trace;
 pub(crate) use bounds::Bounds;
 pub(crate) use consume::{consume, write, write_each};
 pub(crate) use defer::defer;
+pub(crate) use deferred_write::defer_write;
 pub(crate) use evaluate::{evaluate, evaluate_each};
 pub(crate) use node::{Argument, Node, Padding, PendingGemm, Recipe, View};
 pub(crate) use pending_readers::{materialize_readers, register_reader};

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 use smallvec::SmallVec;
 
 use super::bounds::{Bounds, Known};
+use super::deferred_write::DeferredWrite;
 use super::fusion_cost::FusionCost;
 use super::loop_carried::Fingerprint;
 use super::rearrange::{Backoff, Portion};
@@ -73,6 +74,8 @@ pub(crate) enum Recipe {
     Gemm(Box<PendingGemm>),
     /// The node's own elements, stored in another order. See `rearrange`.
     Rearranged(Vec<Portion>),
+    /// Another node, with a part of it replaced. No kernel fuses it.
+    Write(Box<DeferredWrite>),
 }
 
 /// How a node extends a view. The view has as many axes as the node, and is not empty.
@@ -201,6 +204,10 @@ impl Node {
         self.is_pending() && lock(&self.pending).as_ref().is_some_and(|pending| pending.recipe.is_rearranged())
     }
 
+    pub fn is_deferred_write(&self) -> bool {
+        lock(&self.pending).as_ref().is_some_and(|pending| matches!(pending.recipe, Recipe::Write(_)))
+    }
+
     /// The views that the recipe reads. A stored node has none.
     pub(super) fn inputs(&self) -> SmallVec<[View; 2]> {
         lock(&self.pending).iter().flat_map(|pending| pending.recipe.views()).cloned().collect()
@@ -246,6 +253,12 @@ impl Node {
         Some((*op, arguments.clone()))
     }
 
+    /// Whether it is pending as one number.
+    pub fn is_constant(&self) -> bool {
+        self.as_elementwise()
+            .is_some_and(|(_, arguments)| arguments.iter().all(|argument| argument.as_view().is_none()))
+    }
+
     pub(super) fn is_positions(&self) -> bool {
         lock(&self.pending).as_ref().is_some_and(|pending| matches!(pending.recipe, Recipe::Positions))
     }
@@ -285,6 +298,7 @@ impl Recipe {
             Recipe::Apply(_, arguments) => (&arguments[..], [None; 3]),
             Recipe::Pad(view, _) => (&[][..], [Some(view), None, None]),
             Recipe::Gemm(gemm) => (&[][..], [Some(&gemm.a), Some(&gemm.b), gemm.bias.as_ref()]),
+            Recipe::Write(write) => (&[][..], [Some(&write.old), Some(&write.value), None]),
         };
         let portions = if let Recipe::Rearranged(portions) = self { &portions[..] } else { &[] };
         let copies = portions.iter().map(|portion| &portion.copy);

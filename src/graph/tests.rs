@@ -7,7 +7,7 @@ use crate::backend::plain_rust::PlainRust;
 use crate::backend::{Backend, Counters};
 use crate::buffer::{Buffer, Pool};
 use crate::plan::{Expression, Plan};
-use crate::{DType, Device, DeviceInfo, Error, Result, Tensor};
+use crate::{DType, Device, DeviceInfo, Error, Result, Tensor, s};
 
 /// The plain-Rust backend, with launches that fail on demand.
 struct FailingBackend {
@@ -161,6 +161,66 @@ fn threads_that_race_to_evaluate_in_place_all_read_one_value() {
                         x.max(..).unwrap().item().unwrap()
                     };
                     assert_eq!(last, 6);
+                });
+            }
+        });
+    }
+}
+
+/// `[1, 2, 3]` with its last element squared, by a write that is still deferred.
+fn with_deferred_write(device: &Device) -> Tensor {
+    let mut x = stored(device);
+    x.assign(s![2], x.select(0, 2).unwrap().square()).unwrap();
+    x
+}
+
+#[test]
+fn a_deferred_write_survives_a_failure() {
+    let (device, failing) = failing_device();
+    let x = with_deferred_write(&device);
+    failing.store(true, Relaxed);
+    assert!(matches!(x.eval(), Err(Error::OutOfMemory { .. })));
+    failing.store(false, Relaxed);
+    assert_eq!((x.to_vec::<i32>().unwrap(), device.stats().copies_on_write), (vec![1, 2, 9], 0));
+}
+
+#[test]
+fn a_deferred_write_keeps_apart_from_later_writes_to_its_inputs() -> Result<()> {
+    let (device, _) = failing_device();
+    let mut x = stored(&device);
+    let mut old = x.clone();
+    let mut value = Tensor::from_vec(vec![7, 8], [2], &device)?;
+    x.assign(s![1..], &value)?;
+    let between = x.clone();
+    x.assign(s![0], value.select(0, 1)?)?;
+    value.assign(s![..], 0)?;
+    old.assign(s![0], -1)?;
+    assert_eq!(x.to_vec::<i32>()?, [8, 7, 8]);
+    assert_eq!(between.to_vec::<i32>()?, [1, 7, 8]);
+    assert_eq!(old.to_vec::<i32>()?, [-1, 2, 3]);
+    Ok(())
+}
+
+#[test]
+fn a_deferred_write_widens_the_bounds_of_indices() -> Result<()> {
+    let (device, _) = failing_device();
+    let index = with_deferred_write(&device);
+    let table = Tensor::zeros([4], DType::F32, &device)?;
+    assert!(table.index_select(0, &index).is_err());
+    Ok(())
+}
+
+#[test]
+fn threads_that_race_for_a_deferred_write_all_read_one_value() {
+    let (device, _) = failing_device();
+    for _ in 0..200 {
+        let x = with_deferred_write(&device);
+        let start = std::sync::Barrier::new(4);
+        std::thread::scope(|scope| {
+            for _ in 0..4 {
+                scope.spawn(|| {
+                    start.wait();
+                    assert_eq!((&x + 1).to_vec::<i32>().unwrap(), [2, 3, 10]);
                 });
             }
         });

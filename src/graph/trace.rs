@@ -31,6 +31,8 @@ pub(super) enum Obstacle {
     Needs(Arc<Node>),
     /// This node is rearranged, and no layout over its portions gives the wanted elements.
     InPortions(Arc<Node>),
+    /// This node is a deferred write, which has launches of its own.
+    Unwritten(Arc<Node>),
     /// Another thread has claimed one of the nodes, and is about to store it.
     Claimed,
     /// The kernel would have too many steps or buffers.
@@ -178,8 +180,10 @@ impl Trace {
         if pending.is_claimed {
             return Err(Obstacle::Claimed);
         }
-        if let Recipe::Positions = pending.recipe {
-            return self.add_leaf(node, map, Leaf::Positions);
+        match pending.recipe {
+            Recipe::Positions => return self.add_leaf(node, map, Leaf::Positions),
+            Recipe::Write(_) => return Err(Obstacle::Unwritten(node.clone())),
+            _ => {}
         }
 
         // A constant is the same under any index map, and costs nothing to repeat.
@@ -198,7 +202,7 @@ impl Trace {
         }
 
         let (step, inputs) = match &pending.recipe {
-            Recipe::Positions => unreachable!("positions are a leaf"),
+            Recipe::Positions | Recipe::Write(_) => unreachable!("neither is fused"),
             Recipe::Apply(op, arguments) => self.fuse_elementwise(node, &map, *op, arguments)?,
             Recipe::Pad(view, padding) => self.fuse_padding(node, &map, view, padding)?,
             Recipe::Rearranged(portions) => self.fuse_rearranged(node, &map, portions)?,

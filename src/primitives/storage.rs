@@ -93,7 +93,8 @@ impl Tensor {
 
     /// Whether it is [`stored_on_first_read`](Self::stored_on_first_read), and nothing has read it yet.
     pub(crate) fn awaits_first_read(&self) -> bool {
-        self.view.node.is_pending() && !self.view.node.is_fusable()
+        let node = &self.view.node;
+        node.is_pending() && !node.is_fusable() && !node.is_deferred_write()
     }
 
     /// A contiguous tensor of a checked shape, whose buffer `fill` writes. `fill` is not called if it is empty.

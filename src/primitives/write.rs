@@ -19,7 +19,14 @@ pub(crate) fn assign(destination: &mut Tensor, slice: impl Fn(&Layout) -> Result
         vjp = Some(assign_vjp(part, value.spec()));
     }
     destination.write_with_vjp(value, vjp, |destination, mut value| {
-        let bounds = destination.prepare_for_write([&mut value])?;
+        // A number comes from no temporary view, so waiting would not free the storage.
+        let may_wait = !value.view.node.is_constant();
+        destination.release_storage([&mut value])?;
+        if may_wait && destination.is_whole_of_shared_node() {
+            return slice(destination.layout()).map(|part| destination.defer_write(part, value));
+        }
+        let layout_is_writable = !destination.layout().may_overlap();
+        let bounds = destination.copy_on_write(layout_is_writable)?;
         // A copy-on-write changes the layout, so the slice is taken only now.
         let layout = slice(destination.layout())?;
         // If every element is replaced, the old bounds no longer count.
@@ -113,6 +120,13 @@ impl Tensor {
     ///
     /// The node forgets its bounds. They are returned, for a caller that knows those of what it writes.
     pub(super) fn prepare_for_write<const N: usize>(&mut self, sources: [&mut Tensor; N]) -> Result<Option<Bounds>> {
+        self.release_storage(sources)?;
+        let layout_is_writable = !self.layout().may_overlap();
+        self.copy_on_write(layout_is_writable)
+    }
+
+    /// The first two steps of [`Tensor::prepare_for_write`].
+    fn release_storage<const N: usize>(&mut self, sources: [&mut Tensor; N]) -> Result<()> {
         self.materialize_readers();
         for source in sources {
             if self.is_shared() {
@@ -125,8 +139,25 @@ impl Tensor {
         }
         // Evaluating the sources may have registered more readers.
         self.materialize_readers();
-        let layout_is_writable = !self.layout().may_overlap();
-        self.copy_on_write(layout_is_writable)
+        Ok(())
+    }
+
+    /// Whether it has each element of a stored node once, and something else can see that node.
+    fn is_whole_of_shared_node(&self) -> bool {
+        let node = &self.view.node;
+        self.is_shared() && !node.is_pending() && self.numel() == node.numel() && !self.layout().may_overlap()
+    }
+
+    /// Leaves the write, and the choice whether to copy first, to the next read of this tensor.
+    fn defer_write(&mut self, part: Layout, value: Tensor) {
+        if part.numel() > 0 {
+            let written = value.bounds();
+            let before = if part.numel() == self.numel() { written } else { self.bounds() };
+            self.view.node = graph::defer_write(&self.view.node, part, value.view);
+            self.pinned.take();
+            self.note_written_bounds(before, written);
+        }
+        self.note_write();
     }
 
     /// Makes this tensor stored, dense and unshared, so that a kernel may write to its buffer.

@@ -139,8 +139,51 @@ fn writing_rows_one_at_a_time_copies_no_matrix() {
 
         let snapshot = matrix.clone();
         matrix.assign(s![-1], matrix.select(0, 0)?)?;
-        assert_eq!(device.stats().copies_on_write, before.copies_on_write + 1);
         assert_eq!((matrix.slice(s![-1, -1])?.item::<f32>()?, snapshot.slice(s![-1, -1])?.item::<f32>()?), (0.0, 32.0));
+        assert_eq!(device.stats().copies_on_write, before.copies_on_write + 1);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_temporary_view_in_a_write_costs_no_copy_and_no_launch() {
+    on_each_device(|device| {
+        for is_transposed in [false, true] {
+            let start = || {
+                let ones = Tensor::from_vec(vec![1f32; 32 * 32], [32, 32], device)?;
+                Ok::<_, cltensor::Error>(if is_transposed { ones.t() } else { ones })
+            };
+            let mut with_lets = start()?;
+            let mut matrix = start()?;
+            let before = device.stats();
+            for row in 1..31 {
+                let value = match row % 3 {
+                    0 => with_lets.select(0, row - 1)?.abs() * -0.5,
+                    1 => with_lets.select(0, row - 1)?.sum(..)?,
+                    _ => with_lets.select(0, row - 1)?.copy(),
+                };
+                with_lets.assign(s![row], value)?;
+            }
+            let between = device.stats();
+            for row in 1..31 {
+                match row % 3 {
+                    0 => matrix.assign(s![row], matrix.select(0, row - 1)?.abs() * -0.5)?,
+                    1 => matrix.assign(s![row], matrix.select(0, row - 1)?.sum(..)?)?,
+                    _ => matrix.assign(s![row], &matrix.select(0, row - 1)?)?,
+                }
+            }
+            matrix.eval()?;
+            let after = device.stats();
+            assert_eq!(after.copies_on_write, before.copies_on_write);
+            assert_eq!(after.launches - between.launches, between.launches - before.launches);
+
+            let mut rows = [1f32; 32];
+            for row in 1..31 {
+                let last = rows[row - 1];
+                rows[row] = [last.abs() * -0.5, last * 32.0, last][row % 3];
+            }
+            assert_eq!(matrix.to_vec::<f32>()?, rows.map(|value| [value; 32]).concat());
+        }
         Ok(())
     });
 }

@@ -13,10 +13,8 @@ impl Tensor {
     /// this tensor's dtype.
     ///
     /// The write is copy-on-write: it is in place, unless another handle or pending work shares this tensor's storage.
-    /// An error leaves the tensor unchanged.
-    ///
-    /// A temporary view lives to the end of its statement. In `x.assign(s![1], x.select(0, 0)?.tanh())`, the view
-    /// therefore still shares `x`, which is copied. To avoid that, give the value a `let` of its own first.
+    /// If it is shared and the value is a tensor, the write waits for the next read, and copies only if it is shared
+    /// still. An error leaves the tensor unchanged.
     ///
     /// ```
     /// # use cltensor::{DType, Device, Tensor, s};
