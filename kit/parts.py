@@ -31,7 +31,7 @@ COMMANDS = [
     Command("examples", "examples/kmeans && examples/pca && examples/train && examples/mandelbrot"),
     Command("compare-gemm", "benches/compare GEMM", "--small"),
     Command("compare-memory", "benches/compare --skip=GEMM --skip=training --skip=layer: --skip=ResNet --skip=quantised --skip=FFT --skip=solver", "--small softmax upload"),
-    Command("compare-layers", "benches/compare layer:", "--small --skip=filter --skip=x --skip=query"),
+    Command("compare-layers", "benches/compare layer:", "--small --skip=filter --skip=x --skip=query --skip=LSTM"),
     Command("compare-resnet-18", "benches/compare ResNet-18", "--small --skip=backward"),
     Command("compare-resnet-50", "benches/compare ResNet-50"),
     Command("compare-training", "benches/compare training", "--small --skip=example"),

@@ -38,6 +38,15 @@ def layer_norm(x: Any, weight: Any, bias: Any) -> Any:
     return (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-5) * weight + bias
 
 
+def lstm_gradient(x: Any, input_weight: Any, hidden_weight: Any) -> Any:
+    units = hidden_weight.shape[1]
+    lstm = library.nn.LSTM(units, units, bias=False, device="meta").to_empty(device=x.device)
+    with library.no_grad():
+        for parameter, weight in zip(lstm.parameters(), (input_weight, hidden_weight), strict=True):
+            parameter.copy_(weight * (0.5 / units**0.5))
+    return library.autograd.grad(lstm(x)[0].square().sum(), list(lstm.parameters()))[1]
+
+
 def upload(x: Any) -> Any:
     """The input of this one stays on the host."""
     if ON_GPU:

@@ -1,6 +1,6 @@
 //! Single layers of networks. Their peer is PyTorch.
 
-use cltensor::{Attention, Conv, DType, Device};
+use cltensor::{Attention, Conv, DType, Device, Result, Tensor, eval, value_and_grad};
 
 use super::DeviceClass::OpenClCpu;
 use super::{Run, Work, Workload, is_gpu};
@@ -87,6 +87,30 @@ fn attention(dtype: DType, [heads, positions, head_dim]: [usize; 3]) -> [Workloa
     [prefill.gpu_target(0.6).target(OpenClCpu, "PyTorch", 0.8), decoding.gpu_target(0.9)]
 }
 
+/// The gradient of an LSTM's hidden weights. That of its input weights is computed too.
+fn lstm_gradient(t: &[Tensor]) -> Result<Tensor> {
+    // Larger weights would make it chaotic, and no two libraries would agree.
+    let scale = 0.5 / (t[2].size(1)? as f64).sqrt();
+    let loss = |weights: &(Tensor, Tensor)| t[0].lstm([&weights.0, &weights.1], [None, None], None)?.0.square().sum(..);
+    let (_, (of_input, of_hidden)) = value_and_grad(&(&t[1] * scale, &t[2] * scale), loss)?;
+    eval([&of_input, &of_hidden])?;
+    Ok(of_hidden)
+}
+
+fn lstm([steps, batch, units]: [usize; 3]) -> Workload {
+    let weight: &[usize] = &[4 * units, units];
+    // Two products forwards, and three backwards.
+    let flops = 5 * 2 * steps * batch * 4 * units * units;
+    layer(
+        &format!("an LSTM of {units} units with its gradient, {steps} steps at batch {batch}"),
+        DType::F32,
+        &[&[steps, batch, units], weight, weight],
+        Work::Flops(flops),
+        lstm_gradient,
+        "lstm_gradient(x, y, z)",
+    )
+}
+
 pub fn all(device: &Device, small: bool) -> Vec<Workload> {
     let (batch, side, attention_sizes) = match (small, is_gpu(device)) {
         (true, _) => (1, 8, [2, 80, 16]),
@@ -100,5 +124,7 @@ pub fn all(device: &Device, small: bool) -> Vec<Workload> {
     } else {
         workloads.extend(attention(DType::F32, attention_sizes));
     }
+    let lstm_sizes: &[_] = if small { &[[20, 2, 8]] } else { &[[100_000, 1, 32], [100, 32, 256]] };
+    workloads.extend(lstm_sizes.iter().copied().map(lstm));
     workloads
 }
