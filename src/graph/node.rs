@@ -235,7 +235,7 @@ impl Node {
 
     /// Whether it is stored, or is a few cheap operations that any kernel can fuse.
     pub fn is_light(&self) -> bool {
-        !self.is_pending() || self.cost.is_light()
+        !self.is_pending() || (self.is_fusable() && self.cost.is_light())
     }
 
     /// The operation and its argument, if this node is pending as a unary operation.

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use crate::backend::plain_rust::PlainRust;
 use crate::backend::{Backend, Counters};
 use crate::buffer::{Buffer, Pool};
+use crate::optim::{Optimizer, Sgd};
 use crate::plan::{Expression, Plan};
 use crate::{DType, Device, DeviceInfo, Error, Result, Tensor, s};
 
@@ -198,6 +199,33 @@ fn a_deferred_write_keeps_apart_from_later_writes_to_its_inputs() -> Result<()> 
     assert_eq!(x.to_vec::<i32>()?, [8, 7, 8]);
     assert_eq!(between.to_vec::<i32>()?, [1, 7, 8]);
     assert_eq!(old.to_vec::<i32>()?, [-1, 2, 3]);
+    Ok(())
+}
+
+#[test]
+fn a_write_does_not_keep_a_larger_tensor_alive() -> Result<()> {
+    let (device, _) = failing_device();
+    let template = stored(&device);
+    let mut x = template.clone();
+    x.assign(s![1..], Tensor::from_vec(vec![7; 1 << 16], [1 << 16], &device)?.narrow(0, 0, 2)?)?;
+    assert!(device.stats().bytes_in_use < 1 << 16);
+    assert_eq!(x.to_vec::<i32>()?, [1, 7, 7]);
+    Ok(())
+}
+
+#[test]
+fn an_optimiser_applies_a_gradients_deferred_write_before_it_changes_anything() -> Result<()> {
+    let (device, failing) = failing_device();
+    let floats = |values: [f32; 2]| Tensor::from_slice(&values, [2], &device);
+    let mut parameter = floats([10.0, 10.0])?;
+    let mut gradient = floats([1.0, 2.0])?;
+    let mut optimizer = Sgd::new(1.0);
+    optimizer.step(&mut parameter, &gradient)?;
+    gradient.assign(s![0], gradient.select(0, 1)?.square())?;
+    failing.store(true, Relaxed);
+    assert!(optimizer.step(&mut parameter, &gradient).is_err());
+    failing.store(false, Relaxed);
+    assert_eq!(parameter.to_vec::<f32>()?, [9.0, 8.0]);
     Ok(())
 }
 

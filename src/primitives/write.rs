@@ -20,8 +20,10 @@ pub(crate) fn assign(destination: &mut Tensor, slice: impl Fn(&Layout) -> Result
     }
     destination.write_with_vjp(value, vjp, |destination, mut value| {
         // A number comes from no temporary view, so waiting would not free the storage.
-        let may_wait = !value.view.node.is_constant();
+        let is_number = value.view.node.is_constant();
         destination.release_storage([&mut value])?;
+        // A deferred write keeps the value's whole node alive, which must not cost more than the copy.
+        let may_wait = !is_number && value.view.node.bytes() <= destination.view.node.bytes();
         if may_wait && destination.is_whole_of_shared_node() {
             return slice(destination.layout()).map(|part| destination.defer_write(part, value));
         }

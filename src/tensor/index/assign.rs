@@ -13,8 +13,8 @@ impl Tensor {
     /// this tensor's dtype.
     ///
     /// The write is copy-on-write: it is in place, unless another handle or pending work shares this tensor's storage.
-    /// If it is shared and the value is a tensor, the write waits for the next read, and copies only if it is shared
-    /// still. An error leaves the tensor unchanged.
+    /// A write to shared storage may wait for the next read, so that a temporary view in the value's expression causes
+    /// no copy. An error leaves the tensor unchanged.
     ///
     /// ```
     /// # use cltensor::{DType, Device, Tensor, s};

@@ -10,8 +10,9 @@ use crate::{Axis, Operand, Tensor};
 /// # Scattering by indices
 ///
 /// The source is a scalar, or a tensor of this tensor's dtype. Indices are checked first, as for
-/// [`gather`](Self::gather), and an error leaves this tensor unchanged. Like [`assign`](Self::assign), the write is
-/// copy-on-write.
+/// [`gather`](Self::gather), and an error leaves this tensor unchanged. The write is copy-on-write, and is
+/// made at once. So a temporary view of this tensor in the same statement makes it copy, which does not
+/// happen in [`assign`](Self::assign).
 ///
 /// Where an index repeats, a plain scatter keeps any one of its values. An adding scatter sums them all, in the same
 /// order on every run. f16 and bf16 are summed in f32.
