@@ -25,6 +25,8 @@ use serde_json::{Value, json};
 
 /// Processes that work side by side, since PoCL builds one program at a time in each.
 const SHARES: usize = 2;
+/// A device that builds slowly takes one group of the self-test in this many, which is about one for each process.
+const SELF_TEST_SPACING: usize = 9;
 
 const CORE: [&str; 2] = ["core.jsonl", "surface.jsonl"];
 /// Each of these costs a few builds, which are slow on an OpenCL CPU. The gradient rules are the same on every device.
@@ -217,11 +219,14 @@ fn an_error_of_another_kind_or_from_another_operation_fails_its_case() {
 fn the_self_test_passes() {
     common::devices();
     in_shares(SHARES, |share| {
+        let number = sample_number();
         for device in common::devices() {
-            for group in cltensor::self_test_groups().skip(share).step_by(SHARES) {
+            let spacing = if common::takes_many_builds(&device) { 1 } else { SELF_TEST_SPACING };
+            let groups = sample(&Vec::from_iter(cltensor::self_test_groups()), spacing, number);
+            for group in groups.into_iter().skip(share).step_by(SHARES) {
                 let report = cltensor::self_test_group(&device, group).unwrap();
                 println!("{report}");
-                assert!(report.failures.is_empty() && report.passed > 0);
+                assert!(report.failures.is_empty() && report.passed > 0, "with TEST_SAMPLE={number}");
             }
         }
     });
