@@ -255,8 +255,7 @@ impl Node {
 
     /// Whether it is pending as one number.
     pub fn is_constant(&self) -> bool {
-        self.as_elementwise()
-            .is_some_and(|(_, arguments)| arguments.iter().all(|argument| argument.as_view().is_none()))
+        lock(&self.pending).as_ref().is_some_and(|pending| pending.recipe.is_constant())
     }
 
     pub(super) fn is_positions(&self) -> bool {
@@ -303,6 +302,10 @@ impl Recipe {
         let portions = if let Recipe::Rearranged(portions) = self { &portions[..] } else { &[] };
         let copies = portions.iter().map(|portion| &portion.copy);
         arguments.iter().filter_map(Argument::as_view).chain(others.into_iter().flatten()).chain(copies)
+    }
+
+    pub(super) fn is_constant(&self) -> bool {
+        matches!(self, Recipe::Apply(..)) && self.views().next().is_none()
     }
 
     pub(super) fn is_rearranged(&self) -> bool {

@@ -187,7 +187,7 @@ impl Trace {
         }
 
         // A constant is the same under any index map, and costs nothing to repeat.
-        let is_constant = pending.recipe.views().next().is_none();
+        let is_constant = pending.recipe.is_constant();
         let place = self.place_of(node);
         if let Some(value) = self.known_value(place, |known| is_constant || *known == map) {
             return Ok(value);
