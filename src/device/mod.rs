@@ -81,7 +81,7 @@ impl Device {
 
     /// The device's in-order `cl_command_queue`, so that other OpenCL code can work on tensors. `None` on `cpu()`.
     ///
-    /// The queue lasts as long as the device is open. It is lent, not given: retain it before handing it to an owner that
+    /// The queue lasts as long as the device is open. It is borrowed: retain it before handing it to an owner that
     /// will release it. See `Tensor::raw_buffer` for the other half.
     pub fn raw_queue(&self) -> Option<*mut c_void> {
         self.opencl().map(Runtime::raw_queue)

@@ -176,8 +176,9 @@ mod tests {
     }
 
     /// The names, units, clocks, GFLOP/s and GB/s are from users' runs of clpeak: the folder `results` of
-    /// github.com/krrishnarraj/clpeak, its issue 127 for the gfx1103, and a published run on the B580, whose bandwidth
-    /// there is its cache's. The vendors' names, capabilities and sub-group sizes are filled in from the chips' models.
+    /// github.com/krrishnarraj/clpeak, github.com/krrishnarraj/clpeak/issues/127 for the gfx1103, and a published run
+    /// on the B580, whose bandwidth there is its cache's. The vendors' names, capabilities and sub-group sizes are
+    /// filled in from the chips' models.
     #[test]
     fn estimates_are_within_three_times_of_what_real_devices_measure() {
         let apple = |platform, vendor, name, units, clock| integrated(gpu(platform, vendor, name, units, clock));
@@ -219,7 +220,7 @@ mod tests {
         }
     }
 
-    /// The A770 has 32 Xe cores of 16 units. OpenCLOn12's answers are in issue 60 of github.com/microsoft/OpenCLOn12.
+    /// The A770 has 32 Xe cores of 16 units. OpenCLOn12's answers are at github.com/microsoft/OpenCLOn12/issues/60.
     #[test]
     fn a_card_is_about_as_wide_under_any_driver() {
         assert_eq!(intel("Intel(R) Arc(TM) A770 Graphics", 512, 2400, &[8, 16, 32]).cores(), 32);

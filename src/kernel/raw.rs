@@ -12,7 +12,7 @@ impl Tensor {
     ///
     /// The elements start at the first byte, and the buffer may be longer than they are. Commands on
     /// [`Device::raw_queue`](crate::Device::raw_queue) run in order with the crate's own, so they need no waiting.
-    /// The handle is lent, not given: do not release it. An empty tensor has none, nor has one on `Device::cpu()`.
+    /// The handle is borrowed: do not release it. An empty tensor has none, nor has one on `Device::cpu()`.
     ///
     /// ```
     /// use cltensor::{Device, Tensor};
