@@ -38,7 +38,7 @@
 //! | Models | [`nn`], [`optim`], [`Loss`], [`Parameters`], [`parameters!`], [`Frozen`], [`Listing`] |
 //! | Loading a model | [`Load`], [`LoadReport`] |
 //! | Layers' options | [`Conv`], [`Pool`], [`Extent`], [`Resize`], [`Interpolation`], [`Attention`], [`Pairs`] |
-//! | Quantised weights | [`Weight`], [`Quantization`] |
+//! | Quantised weights | [`Weight`], [`Quantization`], [`Affine`] |
 //! | Signals | [`Complex`], [`ComplexOperand`], [`Fft`], [`FftNorm`], [`Stft`], [`ConvolveMode`] |
 //! | Linear algebra | [`LuFactors`], [`Triangle`], [`MatrixNorm`] |
 //! | Sorting and statistics | [`Order`], [`Side`], [`Quantile`], [`Unique`] |
@@ -92,9 +92,9 @@ mod kernel;
 pub use half::{bf16, f16};
 pub use ndarray;
 
+pub use args::{Affine, ConvolveMode, Indexing, MatrixNorm, Quantile, Side, Stft, Triangle};
 pub use args::{Attention, Conv, Extent, Fft, FftNorm, Interpolation, Loss, Pairs, Pool, Resize};
 pub use args::{Axes, Axis, Edge, Element, INFER, Operand, Order, Position, Slice, keep};
-pub use args::{ConvolveMode, Indexing, MatrixNorm, Quantile, Side, Stft, Triangle};
 pub use backend::opencl::gemm::{Trial, TuneProgress, TuneReport};
 pub use backend::opencl::{Diagnosis, Finding, Probe};
 pub use backend::{Activity, Stats};

@@ -1,7 +1,8 @@
-// GEMV with quantised weights: a few rows of floats times a b that is dequantised in registers. Needs
+// GEMV with quantised weights: a few rows times a b that is dequantised in registers. Needs
 // operand/quantized.cl, multiply/quantized_float.cl or multiply/quantized_dp4a.cl, and the epilogue.
 //
 // ROWS          the rows of a that share one reading of the weights. They are contiguous, and start at whole slices.
+// INPUT         the dtype of a: f32 or i16.
 // GPU_STYLE     1: a work-group has up to a panel of columns, and its teams share out their slices. WIDTH is 1.
 //               0: a work-item takes a few panels in turn, with a column in each lane of its vectors.
 // MAX_ITEMS     the largest work-group. Its size is a power of two.
@@ -9,7 +10,8 @@
 
 #if GPU_STYLE
 
-kernel void gemm(global const float* restrict a, global const uint* restrict b, EPILOGUE_PARAMETERS, const Product p) {
+kernel void gemm(global const STORED(INPUT)* restrict a, global const uint* restrict b, EPILOGUE_PARAMETERS,
+                 const Product p) {
     // Find this work-item's column, which is its lane, and its team.
     const uint item = get_local_id(0);
     const uint items = get_local_size(0);
@@ -24,7 +26,7 @@ kernel void gemm(global const float* restrict a, global const uint* restrict b, 
     find_work_tile(&work, &p, GROUP_ID, ROWS, lanes);
     b_open(&b_operand, b, &p, &work);
     b_find(&packed_row, &b_operand, min((int)lane, work.columns - 1));
-    global const float* input = a + work.row * p.k;
+    global const STORED(INPUT)* input = a + work.row * p.k;
     float acc[ROWS];
     UNROLL for (int row = 0; row < ROWS; row++) acc[row] = 0.0f;
 
@@ -70,7 +72,7 @@ kernel void gemm(global const float* restrict a, global const uint* restrict b, 
 // How many words of a column the prefetch runs ahead.
 #define AHEAD 32
 
-KERNEL_BODY multiply_tile(global const float* restrict a, global const uint* restrict b, EPILOGUE_PARAMETERS,
+KERNEL_BODY multiply_tile(global const STORED(INPUT)* restrict a, global const uint* restrict b, EPILOGUE_PARAMETERS,
                           const Product p, uint group) {
     WorkTile work;
     b_Operand b_operand;
@@ -78,7 +80,7 @@ KERNEL_BODY multiply_tile(global const float* restrict a, global const uint* res
     find_work_tile(&work, &p, group, ROWS, p.work_columns);
     b_open(&b_operand, b, &p, &work);
     open_epilogue(&epilogue, &p, &work, false, EPILOGUE_ARGUMENTS);
-    global const float* input = a + work.row * p.k;
+    global const STORED(INPUT)* input = a + work.row * p.k;
     for (int column = 0; column < work.columns; column += PANEL) {
         PackedRow packed_row;
         AccVec acc[ROWS];
@@ -102,7 +104,7 @@ KERNEL_BODY multiply_tile(global const float* restrict a, global const uint* res
 }
 
 kernel __attribute__((reqd_work_group_size(1, 1, 1)))
-void gemm(global const float* restrict a, global const uint* restrict b, EPILOGUE_PARAMETERS, const Product p) {
+void gemm(global const STORED(INPUT)* restrict a, global const uint* restrict b, EPILOGUE_PARAMETERS, const Product p) {
     ALONE;
     multiply_tile(a, b, EPILOGUE_ARGUMENTS, p, GROUP_ID);
 }

@@ -3,28 +3,35 @@
 // A weight is scale * level + offset, and its level comes from a code of BITS bits. Along a row, a block of weights
 // shares an f16 or bf16 scale and offset. A span is a part of a block, and may have small integers that multiply those
 // two. A slice is 32 weights, whose codes fill BITS words. The rows of a panel of 16 are interleaved.
+// An affine format has no offset and no such integers. Its scale may be an f32, and each block has its own zero point.
 //
 // DECODED      the neighbouring rows that are dequantised at once, one in each lane: a power of two, up to a panel.
 // BITS         the bits in a code.
-// ZERO         the code whose level is 0.
+// ZERO         the code whose level is 0, unless SCALES is ZERO_POINTS.
 // LEVELS       if defined, a code's level comes from this table: four words, with each level plus 128 in a byte.
-// BLOCK, SPAN  the weights in a block, and in a span.
+// BLOCK, SPAN  the weights in a block, and in a span. A row's last block may be short.
+// WHOLE_ROW    the BLOCK of a format that has one block in each row.
 // FLOAT        the dtype of a block's scale and offset.
 // HAS_OFFSET   1 if a block has an offset.
-// SCALES       how a span's integers are stored: one of the four below.
+// SCALES       how a span's integers are stored: one of the five below.
 
 #define NONE 0
 #define SIGNED 1
 #define PAIRS_OF_BYTES 2
 #define NIBBLES 3
+#define ZERO_POINTS 4
 
 #define PANEL 16
 #define SLICE 32
 #define SPANS (SLICE / SPAN)
-#define SPAN_BYTES (SCALES == NONE ? 0 : SCALES == PAIRS_OF_BYTES ? 2 : 1)
+#define SPAN_BYTES (SCALES == NONE || SCALES == ZERO_POINTS ? 0 : SCALES == PAIRS_OF_BYTES ? 2 : 1)
 #define LANED(type) VECTOR(type, DECODED)
 
-// A buffer has three planes: the words of codes, the blocks' floats, and the spans' bytes.
+// A block's scale or offset, as it is stored.
+typedef STORED(FLOAT) Float;
+typedef LANED(STORED(FLOAT)) Floats;
+
+// A buffer has three planes: the words of codes, the blocks' floats, and the spans' bytes or the zero points.
 typedef struct {
     uint rows;
     // The items that one row has in each plane.
@@ -39,10 +46,11 @@ typedef struct {
 INLINE void find_planes(Planes* planes, uint rows, uint columns) {
     planes->rows = rows;
     planes->words = columns / SLICE * BITS;
-    planes->floats = columns / BLOCK * (1 + HAS_OFFSET);
-    planes->bytes = columns / SPAN * SPAN_BYTES;
-    planes->first_float = 2 * rows * planes->words;
-    planes->first_byte = 2 * (planes->first_float + rows * planes->floats);
+    const uint blocks = (columns + BLOCK - 1) / BLOCK;
+    planes->floats = blocks * (1 + HAS_OFFSET);
+    planes->bytes = SCALES == ZERO_POINTS ? blocks : columns / SPAN * SPAN_BYTES;
+    planes->first_float = (uint)(sizeof(uint) / sizeof(Float)) * rows * planes->words;
+    planes->first_byte = (uint)sizeof(Float) * (planes->first_float + rows * planes->floats);
 }
 
 // Where one row starts in each plane.
@@ -64,17 +72,18 @@ INLINE void find_packed_row(PackedRow* packed_row, const Planes* planes, uint ro
 
 // What gives a span its scale and offset, as it was read.
 typedef struct {
-    // The bits of the block's floats.
-    LANED(uint) scale;
-    LANED(uint) offset;
+    // The block's floats.
+    Floats scale;
+    Floats offset;
+    LANED(uint) zero;
     // The span's bytes, or 1 where it has none.
     LANED(uint) first;
     LANED(uint) second;
 } Factors;
 
-INLINE LANED(uint) read_float(const global uint* packed, const PackedRow* packed_row, uint item) {
-    const global ushort* from = (const global ushort*)packed + (packed_row->first_float + item * packed_row->step);
-    return CONVERT(uint, DECODED, VLOAD(DECODED, from));
+INLINE Floats read_float(const global uint* packed, const PackedRow* packed_row, uint item) {
+    const global Float* from = (const global Float*)packed + (packed_row->first_float + item * packed_row->step);
+    return VLOAD(DECODED, from);
 }
 
 INLINE LANED(uint) read_byte(const global uint* packed, const PackedRow* packed_row, uint item) {
@@ -87,14 +96,16 @@ INLINE void read_factors(Factors* factors, const global uint* packed, const Pack
     factors->offset = read_float(packed, packed_row, block * (1 + HAS_OFFSET));
     factors->scale = factors->offset;
     if (HAS_OFFSET) factors->offset = read_float(packed, packed_row, block * 2 + 1);
+    factors->zero = (uint)ZERO;
+    if (SCALES == ZERO_POINTS) factors->zero = read_byte(packed, packed_row, block);
     factors->second = 1u;
     factors->first = 1u;
     if (SPAN_BYTES > 0) factors->first = read_byte(packed, packed_row, span * SPAN_BYTES);
     if (SPAN_BYTES > 1) factors->second = read_byte(packed, packed_row, span * 2 + 1);
 }
 
-INLINE LANED(float) float_times(LANED(uint) bits, LANED(int) factor) {
-    return UNPACK(FLOAT, DECODED, CONVERT(ushort, DECODED, bits)) * CONVERT(float, DECODED, factor);
+INLINE LANED(float) float_times(Floats bits, LANED(int) factor) {
+    return UNPACK(FLOAT, DECODED, bits) * CONVERT(float, DECODED, factor);
 }
 
 INLINE LANED(float) scale_of(const Factors* factors) {
@@ -110,6 +121,7 @@ typedef struct {
     LANED(uint) words[BITS];
     LANED(float) scales[SPANS];
     LANED(float) offsets[SPANS];
+    LANED(float) zeros[SPANS];
 } Slice;
 
 INLINE void read_slice(Slice* slice, const global uint* packed, const PackedRow* packed_row, uint number) {
@@ -117,7 +129,10 @@ INLINE void read_slice(Slice* slice, const global uint* packed, const PackedRow*
         slice->words[word] = VLOAD(DECODED, packed + (packed_row->word + (number * BITS + word) * packed_row->step));
     UNROLL for (int span = 0; span < SPANS; span++) {
         Factors factors;
-        read_factors(&factors, packed, packed_row, number / (BLOCK / SLICE), number * SPANS + span);
+        // Where the spans of a slice share a block, the compiler must see that they do.
+        const uint first = number * SPANS + (BLOCK % SLICE == 0 ? 0 : span);
+        read_factors(&factors, packed, packed_row, first / (BLOCK / SPAN), number * SPANS + span);
+        slice->zeros[span] = CONVERT(float, DECODED, factors.zero);
         slice->scales[span] = scale_of(&factors);
         slice->offsets[span] = offset_of(&factors);
     }
@@ -126,9 +141,9 @@ INLINE void read_slice(Slice* slice, const global uint* packed, const PackedRow*
 // The unsigned field at bit `place` of the low 23 bits, minus `zero`. The field becomes the mantissa of a float, whose
 // exponent makes bit `place` worth 1. That takes no shift, and no conversion, which GPUs do at a fraction of their
 // speed.
-INLINE LANED(float) field_minus(LANED(uint) bits, int place, uint mask, int zero) {
+INLINE LANED(float) field_minus(LANED(uint) bits, int place, uint mask, LANED(float) zero) {
     const uint power = (uint)(150 - place) << 23;
-    return AS(float, DECODED, (bits & (mask << place)) | power) - (as_float(power) + (float)zero);
+    return AS(float, DECODED, (bits & (mask << place)) | power) - (as_float(power) + zero);
 }
 
 #ifdef LEVELS
@@ -143,12 +158,12 @@ INLINE LANED(uint) word_of_levels(LANED(uint) code, uint first, uint second, uin
 #define CODES_PER_SHIFT (BITS == 2 ? 8 : BITS < 6 ? 4 : 2)
 
 // The level of the code at bit `place`, which is a constant.
-INLINE LANED(float) level_at(LANED(uint) bits, int place) {
+INLINE LANED(float) level_at(LANED(uint) bits, int place, LANED(float) zero) {
 #ifdef LEVELS
     bits >>= (uint)place;
-    return field_minus(word_of_levels(bits, LEVELS) >> ((bits & 3u) << 3u), 0, 255u, 128);
+    return field_minus(word_of_levels(bits, LEVELS) >> ((bits & 3u) << 3u), 0, 255u, (LANED(float))128.0f);
 #else
-    return field_minus(bits, place, (1u << BITS) - 1u, ZERO);
+    return field_minus(bits, place, (1u << BITS) - 1u, zero);
 #endif
 }
 
@@ -161,10 +176,10 @@ INLINE LANED(float) level(const Slice* slice, int k) {
     LANED(uint) bits = slice->words[word] >> (uint)shift;
     if (shift + CODES_PER_SHIFT * BITS > 32)
         bits |= slice->words[word + 1 < BITS ? word + 1 : word] << (uint)(32 - shift);
-    return level_at(bits, place);
+    return level_at(bits, place, slice->zeros[k / SPAN]);
 }
 
-// Weight `k` of a slice. The product is exact, so it does not matter whether the sum is fused with it.
+// Weight `k` of a slice. With an offset the product is exact, so the sum may be fused with it.
 INLINE LANED(float) weight(const Slice* slice, int k) {
     const LANED(float) factor = level(slice, k);
     if (HAS_OFFSET) return slice->scales[k / SPAN] * factor + slice->offsets[k / SPAN];
@@ -191,8 +206,9 @@ INLINE float4 four_weights(const PackedFour* four, uint k) {
     const uint shift = k * BITS % 32;
     const uint bits = four->low >> shift | (8 % BITS != 0 ? four->high << 1 << (31 - shift) : 0);
     const uint last_two = bits >> 2 * BITS;
-    const float4 levels =
-        (float4)(level_at(bits, 0), level_at(bits, BITS), level_at(last_two, 0), level_at(last_two, BITS));
+    const float zero = (float)four->factors.zero;
+    const float4 levels = (float4)(level_at(bits, 0, zero), level_at(bits, BITS, zero),
+                                   level_at(last_two, 0, zero), level_at(last_two, BITS, zero));
     if (HAS_OFFSET) return scale_of(&four->factors) * levels + offset_of(&four->factors);
     return scale_of(&four->factors) * levels;
 }

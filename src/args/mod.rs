@@ -1,6 +1,7 @@
 //! The argument types of the public methods: axes, slices and operands, and the options of each family of operations.
 //! A file of options has the name of its operation's file or folder in `src/tensor`.
 
+mod affine;
 mod attention;
 mod axes;
 mod convolution;
@@ -19,6 +20,7 @@ mod signal;
 mod slice;
 mod sorting;
 
+pub use affine::Affine;
 pub use attention::{Attention, Pairs};
 pub use axes::{Axes, Axis, Position, keep};
 pub use convolution::Conv;

@@ -84,7 +84,7 @@ impl Trace {
 
     /// Launches the GEMM with its epilogue. [`Trace::finish_epilogue`] must have succeeded.
     pub fn run_gemm(&self, backend: &dyn Backend, gemm: &PendingGemm, outputs: &[Strided<'_>]) -> Result<()> {
-        let buffers = &self.gemm.as_ref().expect("the trace has a GEMM").buffers;
+        let TracedGemm { buffers, node, .. } = self.gemm.as_ref().expect("the trace has a GEMM");
         let shape = gemm.result_shape();
         let layouts: SmallVec<[_; 4]> =
             self.inputs.iter().map(|input| input.layout.reshape(&shape).expect("the epilogue fits")).collect();
@@ -97,7 +97,7 @@ impl Trace {
             buffer: outputs[1].buffer,
         });
         backend.run(&Plan::Gemm(Gemm {
-            dtype: gemm.a.node.dtype,
+            dtype: self.nodes[*node].node.dtype,
             product: gemm.product.clone(),
             a: &buffers[0],
             b: &buffers[1],

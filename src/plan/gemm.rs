@@ -5,7 +5,8 @@ use smallvec::SmallVec;
 use super::{Action, Fused, Input, Map, Strided, Window};
 use crate::buffer::Buffer;
 use crate::layout::Layout;
-use crate::{DType, Quantization, Scalar};
+use crate::quantization::Format;
+use crate::{DType, Scalar};
 
 /// The places of the four matrices in [`Product::matrices`] and [`BatchAxis::strides`].
 pub(crate) const A: usize = 0;
@@ -13,7 +14,8 @@ pub(crate) const B: usize = 1;
 pub(crate) const ADDEND: usize = 2;
 pub(crate) const OUT: usize = 3;
 
-/// The matrices have one dtype, which is not `Bool`, except that b may be narrower or quantised.
+/// The matrices have one dtype, which is not `Bool`, except that b may be narrower or quantised, and that a may then
+/// be i16.
 #[derive(Clone)]
 pub(crate) struct Gemm<'a> {
     pub dtype: DType,
@@ -54,6 +56,10 @@ pub(crate) const MAX_EPILOGUE_INPUTS: usize = 6;
 pub(crate) const MAX_EPILOGUE_SCALARS: usize = 8;
 
 impl Gemm<'_> {
+    pub fn a_dtype(&self) -> DType {
+        if self.product.has_integer_a { DType::I16 } else { self.dtype }
+    }
+
     /// Alpha and beta, as the bits of an accumulator.
     pub fn factors(&self) -> [u64; 2] {
         let beta = if self.addend.is_some() { self.beta } else { 0.into() };
@@ -71,7 +77,7 @@ impl Gemm<'_> {
         if let Some(format) = self.product.blocks {
             elements[B] = format.packing().planes(n, k).words();
         }
-        let a_bytes = elements[A].saturating_mul(self.dtype.size());
+        let a_bytes = elements[A].saturating_mul(self.a_dtype().size());
         let b_bytes = elements[B].saturating_mul(self.b_dtype.size());
         let read = a_bytes.saturating_add(b_bytes).saturating_mul(self.product.batches());
         let outputs = 1 + usize::from(self.second_output.is_some());
@@ -148,8 +154,10 @@ pub(crate) struct Product {
     pub batch: SmallVec<[BatchAxis; 2]>,
     pub windowed: Option<Box<Windowed>>,
     /// The format of a b that is the transpose of packed weights, which fill its buffer. Its [`Matrix`] is as if they
-    /// were floats. Then a is dense f32, and there is no addend, window or batch.
-    pub blocks: Option<Quantization>,
+    /// were floats. Then a is dense, the result is f32, and there is no addend, window or batch.
+    pub blocks: Option<Format>,
+    /// Whether the a of such a product is i16, and not f32.
+    pub has_integer_a: bool,
 }
 
 impl Product {
@@ -181,16 +189,16 @@ impl Product {
                 _ => batch.push(inner),
             }
         }
-        let product = Product { m, n, k, matrices, batch, windowed: None, blocks: None };
+        let product = Product { m, n, k, matrices, batch, windowed: None, blocks: None, has_integer_a: false };
         let into_columns = || Some(product.transposed().batch_as_rows()?.transposed());
         product.batch_as_rows().or_else(into_columns).unwrap_or(product)
     }
 
     /// Dense rows times the transpose of `n` rows of quantised weights.
-    pub fn of_blocks([m, n, k]: [usize; 3], format: Quantization) -> Product {
+    pub fn of_blocks([m, n, k]: [usize; 3], format: impl Into<Format>) -> Product {
         let a = Layout::contiguous(&[m, k]);
         let b = Layout::contiguous(&[n, k]);
-        Product { blocks: Some(format), ..Product::new(&a, &b.transpose(0, 1), None) }
+        Product { blocks: Some(format.into()), ..Product::new(&a, &b.transpose(0, 1), None) }
     }
 
     /// Turns the innermost batch axis into more rows, if it shares b and the other matrices' rows run on evenly.
@@ -216,7 +224,7 @@ impl Product {
         matrices.swap(A, B);
         let mut batch = self.batch.clone();
         batch.iter_mut().for_each(|axis| axis.strides.swap(A, B));
-        Product { m: self.n, n: self.m, k: self.k, matrices, batch, windowed: None, blocks: None }
+        Product { m: self.n, n: self.m, k: self.k, matrices, batch, windowed: None, blocks: None, has_integer_a: false }
     }
 
     /// The window that this operand is, if it is one.

@@ -4,13 +4,13 @@ use std::ops::Range;
 
 use super::Strided;
 use crate::buffer::Buffer;
-use crate::quantization::Quantization;
+use crate::quantization::Format;
 
 /// Some rows of a matrix, packed in a buffer of their own.
 #[derive(Clone, Copy)]
 pub(crate) struct Packed<'a> {
     pub buffer: &'a Buffer,
-    pub format: Quantization,
+    pub format: Format,
     /// The number of the first of them in the whole matrix.
     pub first: usize,
     pub rows: usize,

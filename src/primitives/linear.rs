@@ -53,15 +53,16 @@ fn forward(input: &Tensor, weight: &Tensor, bias: Option<&Tensor>, shape: &[usiz
     }))
 }
 
-/// A pending GEMM in the dtype of `a`, in any shape that has its number of elements. It is on no tape.
+/// A pending GEMM, in any shape that has its number of elements. It is on no tape.
 pub(super) fn pending_product(
     [a, b]: [&Tensor; 2],
     bias: Option<&Tensor>,
     product: Product,
     shape: &[usize],
 ) -> Tensor {
+    let dtype = if product.has_integer_a { DType::F32 } else { a.dtype() };
     let gemm = PendingGemm { a: a.view.clone(), b: b.view.clone(), bias: bias.map(|bias| bias.view.clone()), product };
-    Tensor::from_view(graph::defer(a.backend(), Recipe::Gemm(Box::new(gemm)), a.dtype(), shape), a.device())
+    Tensor::from_view(graph::defer(a.backend(), Recipe::Gemm(Box::new(gemm)), dtype, shape), a.device())
 }
 
 /// The input's gradient is a `linear` too, so the VJP of an activation before this layer becomes its epilogue.

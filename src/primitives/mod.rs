@@ -79,7 +79,7 @@ pub(crate) use nhwc::{Slide, Slides};
 pub(crate) use nonzero::flat_nonzero;
 pub(crate) use normalize::normalize;
 pub(crate) use pad::pad;
-pub(crate) use quantized::{MOST_QUANTIZED_COLUMNS, Quantized};
+pub(crate) use quantized::Quantized;
 pub(crate) use recurrence::{Projection, RecurrentLayer};
 pub(crate) use reduce::{ReducedAxes, reduce};
 pub(crate) use scan::{cummax, cumprod, cumsum};

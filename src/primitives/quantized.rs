@@ -7,16 +7,15 @@ use std::ops::Range;
 
 use super::linear::{CONVERTED_BYTES, linear, pending_product};
 use super::vjp::{InputGradients, Vjp};
-use super::{Tensor, cat_columns, download, upload};
+use super::{Tensor, cat_columns, download, pad, upload};
+use crate::buffer::Buffer;
 use crate::layout::Shape;
 use crate::plan::gemm::Product;
-use crate::plan::{Expand, Packed, Plan, Rows};
-use crate::quantization::{PANEL, Quantization, SLICE};
+use crate::plan::{Expand, Packed, Plan, Rows, Wrap};
+use crate::quantization::{Format, PANEL, Quantization, SLICE};
 use crate::scratch::scratch;
 use crate::{DType, Device, Result};
 
-/// The most weights in a row. A row of that length still fits in a part.
-pub(crate) const MOST_QUANTIZED_COLUMNS: usize = 1 << 26;
 /// The largest buffer that OpenCL's full profile promises. So a matrix has the same parts on nearly every device.
 const MAX_PART_BYTES: u64 = 128 << 20;
 /// Up to this many rows of f16 or bf16 are converted to f32, and multiplied by the packed weights. For more rows it
@@ -25,7 +24,7 @@ const FEW_ROWS: usize = 32;
 
 #[derive(Debug, Clone)]
 pub(crate) struct Quantized {
-    pub format: Quantization,
+    pub format: Format,
     pub shape: [usize; 2],
     /// The packed words, as u32. An empty matrix has one empty part.
     pub parts: Vec<Tensor>,
@@ -41,7 +40,9 @@ impl Quantized {
         device: &Device,
         mut read_blocks: impl FnMut(Range<usize>) -> Result<B>,
     ) -> Result<Quantized> {
-        Quantized::in_parts(format, shape, device, u64::MAX, |rows| format.pack(read_blocks(rows)?.as_ref(), shape[1]))
+        Quantized::in_parts(format.into(), shape, device, u64::MAX, |rows| {
+            format.pack(read_blocks(rows)?.as_ref(), shape[1])
+        })
     }
 
     /// The rows of each matrix in turn, in parts of at most `max_bytes`. They are repacked on the host.
@@ -73,8 +74,8 @@ impl Quantized {
     }
 
     /// `pack` gives the packed words of each range of rows, in order.
-    fn in_parts(
-        format: Quantization,
+    pub fn in_parts(
+        format: Format,
         shape: [usize; 2],
         device: &Device,
         max_bytes: u64,
@@ -113,6 +114,11 @@ impl Quantized {
         self.part_rows.min(self.shape[0] - part * self.part_rows)
     }
 
+    /// The length of a row in the packed form, where zeros fill its last slice.
+    fn packed_columns(&self) -> usize {
+        self.shape[1].next_multiple_of(SLICE)
+    }
+
     /// Runs `work` on each part that has one of `rows`.
     fn for_parts(&self, rows: Range<usize>, work: impl Fn(Packed<'_>) -> Result<()>) -> Result<()> {
         for number in rows.start / self.part_rows..rows.end.div_ceil(self.part_rows) {
@@ -122,17 +128,17 @@ impl Quantized {
                 format: self.format,
                 first: number * self.part_rows,
                 rows: self.rows_in_part(number),
-                columns: self.shape[1],
+                columns: self.packed_columns(),
             })?;
         }
         Ok(())
     }
 
-    /// A rectangle of the weights as f32. Its columns start and end at multiples of `SLICE`.
+    /// A rectangle of the weights as f32. Its columns start at a multiple of `SLICE`.
     pub fn dequantize(&self, rows: Range<usize>, columns: Range<usize>) -> Result<Tensor> {
-        Tensor::produce(&[rows.len(), columns.len()], DType::F32, self.device(), |output| {
+        self.expanded(&[rows.len(), columns.len()], |output| {
             self.for_parts(rows.clone(), |part| {
-                let slices = columns.start / SLICE..columns.end / SLICE;
+                let slices = columns.start / SLICE..columns.end.div_ceil(SLICE);
                 let plan = Expand { part, rows: Rows::From(rows.start), count: rows.len(), slices, output };
                 self.device().backend().run(&Plan::Expand(plan))
             })
@@ -141,13 +147,29 @@ impl Quantized {
 
     /// The rows that indices pick, as f32 of `shape`. The indices are known to be in range.
     pub fn pick(&self, index: &Tensor, shape: &[usize]) -> Result<Tensor> {
-        Tensor::produce(shape, DType::F32, self.device(), |output| {
+        self.expanded(shape, |output| {
             let index = index.dense()?;
             self.for_parts(0..self.shape[0], |part| {
                 let rows = Rows::Picked(index.stored()?);
                 let slices = 0..part.columns / SLICE;
                 index.backend().run(&Plan::Expand(Expand { part, rows, count: index.numel(), slices, output }))
             })
+        })
+    }
+
+    /// An f32 tensor of `shape`, from a buffer in which `expand` writes whole slices.
+    fn expanded(&self, shape: &[usize], expand: impl FnOnce(&Buffer) -> Result<()>) -> Result<Tensor> {
+        let last = shape.len() - 1;
+        let slices = Tensor::produce(&in_whole_slices(shape), DType::F32, self.device(), expand)?;
+        Ok(slices.narrow_unchecked(last, 0, shape[last]))
+    }
+
+    /// `input @ self.T + bias` in `shape`, for an input of i16. The bias and the result are f32.
+    pub fn integer_linear(&self, input: &Tensor, bias: Option<&Tensor>, shape: &[usize]) -> Result<Tensor> {
+        let product = self.packed_linear(input, shape)?;
+        Ok(match bias {
+            Some(bias) => product.add_unchecked(&bias.expand_unchecked(shape)),
+            None => product,
         })
     }
 
@@ -158,7 +180,7 @@ impl Quantized {
         let dtype = input.dtype();
         let values = input.detach();
         let product = if dtype == DType::F32 || (m <= FEW_ROWS && dtype != DType::F64) {
-            self.packed_linear(&values.cast(DType::F32).dense()?, shape)?
+            self.packed_linear(&values.cast(DType::F32), shape)?
         } else {
             let values = values.dense()?;
             let of_outputs = |outputs: Range<usize>| {
@@ -174,15 +196,18 @@ impl Quantized {
         Ok(result.cast(dtype))
     }
 
-    /// A GEMM that decodes the weights as it reads them. The input is dense f32. With one part, the result is lazy.
+    /// A GEMM that decodes the weights as it reads them. The input is f32 or i16. With one part, the result is lazy.
     fn packed_linear(&self, input: &Tensor, shape: &[usize]) -> Result<Tensor> {
-        let k = self.shape[1];
+        let padded_shape = in_whole_slices(input.shape());
+        let input = &pad(input, &vec![0; input.ndim()], &padded_shape, Wrap::Nearest, Some(0.into()))?.dense()?;
+        let k = self.packed_columns();
         let m = input.numel() / k;
+        let has_integer_a = input.dtype() == DType::I16;
         cat_columns(self.parts.iter().enumerate().map(|(number, part)| {
             let n = self.rows_in_part(number);
             let mut shape = Shape::from_slice(shape);
             *shape.last_mut().expect("the result has an axis") = n;
-            let product = Product::of_blocks([m, n, k], self.format);
+            let product = Product { has_integer_a, ..Product::of_blocks([m, n, k], self.format) };
             Ok(pending_product([input, &part.dense()?], None, product, &shape))
         }))
     }
@@ -216,4 +241,10 @@ impl Quantized {
         let width = (max_bytes / size_of::<f32>() / depth / alignment).max(1) * alignment;
         cat_columns((0..columns).step_by(width).map(|start| chunk(start..columns.min(start + width))?.dense()))
     }
+}
+
+/// The shape with its last axis lengthened to whole slices.
+fn in_whole_slices(shape: &[usize]) -> Shape {
+    let (columns, others) = shape.split_last().expect("it has an axis");
+    others.iter().copied().chain([columns.next_multiple_of(SLICE)]).collect()
 }

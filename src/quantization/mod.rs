@@ -1,5 +1,6 @@
 //! The formats of quantised weights: their blocks in a file, and the one packed form in which a device holds them all.
 
+mod affine;
 mod blocks;
 mod packing;
 mod rounding;
@@ -7,8 +8,11 @@ mod sample;
 
 use std::fmt;
 
-pub(crate) use packing::{PANEL, Packing, Planes, SLICE, Scales};
+use crate::DType;
+pub(crate) use affine::{AffineFormat, AffineRows, SMALLEST_BLOCK};
+pub(crate) use packing::{PANEL, Packing, Planes, SLICE, Scales, WHOLE_ROW};
 pub(crate) use rounding::rounding;
+pub(crate) use sample::Sample;
 
 /// A format of quantised blocks, with the name and the bytes that it has in GGUF files.
 ///
@@ -102,12 +106,50 @@ impl Quantization {
             MXFP4 => Some(&FLOATS),
             _ => None,
         };
-        Packing { bits, block, span, scales, has_offset, levels, is_bf16: self == MXFP4 }
+        let float = if self == MXFP4 { DType::BF16 } else { DType::F16 };
+        Packing { bits, block, span, scales, has_offset, levels, float }
     }
 }
 
 impl fmt::Display for Quantization {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(&format!("{self:?}"))
+    }
+}
+
+/// Any format that a device can hold.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Format {
+    Gguf(Quantization),
+    Affine(AffineFormat),
+}
+
+impl Format {
+    pub fn packing(self) -> Packing {
+        match self {
+            Format::Gguf(format) => format.packing(),
+            Format::Affine(format) => format.packing(),
+        }
+    }
+}
+
+impl From<Quantization> for Format {
+    fn from(format: Quantization) -> Format {
+        Format::Gguf(format)
+    }
+}
+
+impl From<AffineFormat> for Format {
+    fn from(format: AffineFormat) -> Format {
+        Format::Affine(format)
+    }
+}
+
+impl fmt::Display for Format {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Format::Gguf(format) => format.fmt(f),
+            Format::Affine(format) => format.fmt(f),
+        }
     }
 }

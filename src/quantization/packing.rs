@@ -4,7 +4,8 @@
 //! A weight is `scale * level + offset`. Its level comes from a code of 2 to 8 bits. In Q4_K, for example, each weight
 //! has a 4-bit code, each *span* of 32 weights has two small integers, and each *block* of 256 has two 16-bit floats.
 //! The scale is the first float times the first integer, and the offset is the second float times the second integer.
-//! Some formats have no integers, or no offset.
+//! Some formats have no integers, or no offset. In an affine format each block has one float, which may be an f32, and
+//! one integer, which is its zero point. Its rows may have any length, and are filled up to whole slices with zeros.
 //!
 //! A matrix is three planes, end to end: the codes as words, the floats, and the integers as bytes. A row's codes are
 //! one stream of bits, from the lowest. In each plane the rows come in panels of 16, or fewer in the last, and a panel
@@ -13,14 +14,17 @@
 
 use super::Quantization;
 use super::blocks::Block;
-use crate::Result;
 use crate::scratch::scratch;
+use crate::{DType, Result};
 
 /// The rows whose items lie side by side.
 pub(crate) const PANEL: usize = 16;
 
 /// The weights that are decoded together. With codes of `bits` bits, they fill `bits` words.
 pub(crate) const SLICE: usize = 32;
+
+/// The block of a format that has one scale for each row. No row is longer, and a row of this length fits in a part.
+pub(crate) const WHOLE_ROW: usize = 1 << 26;
 
 /// The integers of a span.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -32,6 +36,8 @@ pub(crate) enum Scales {
     Pairs,
     /// The same, in the low and the high half of a byte.
     Nibbles,
+    /// None for a span. Each block has its own zero point, as u8.
+    ZeroPoints,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -46,12 +52,12 @@ pub(crate) struct Packing {
     pub has_offset: bool,
     /// The level of each code. Without these it is the code less `zero`.
     pub levels: Option<&'static [i8; 16]>,
-    /// Whether the floats are bf16, and not f16.
-    pub is_bf16: bool,
+    /// The dtype of the floats: f16, bf16 or f32.
+    pub float: DType,
 }
 
 impl Packing {
-    /// The zero point: the code of the level 0.
+    /// The zero point, which is the code of the level 0, unless each block has its own.
     pub fn zero(&self) -> u32 {
         if self.has_offset { 0 } else { 1 << (self.bits - 1) }
     }
@@ -60,22 +66,20 @@ impl Packing {
         1 + usize::from(self.has_offset)
     }
 
-    pub fn bytes_per_span(&self) -> usize {
-        match self.scales {
-            Scales::None => 0,
-            Scales::Signed | Scales::Nibbles => 1,
-            Scales::Pairs => 2,
-        }
-    }
-
     pub fn planes(&self, rows: usize, columns: usize) -> Planes {
-        let items = [
-            columns / SLICE * self.bits,
-            columns / self.block * self.floats_per_block(),
-            columns / self.span * self.bytes_per_span(),
-        ];
-        let floats = 2 * rows * items[0];
-        Planes { rows, items, starts: [0, floats, 2 * (floats + rows * items[1])] }
+        let columns = columns.next_multiple_of(SLICE);
+        let blocks = columns.div_ceil(self.block);
+        let bytes = match self.scales {
+            Scales::None => 0,
+            Scales::Signed | Scales::Nibbles => columns / self.span,
+            Scales::Pairs => columns / self.span * 2,
+            Scales::ZeroPoints => blocks,
+        };
+        let items = [columns / SLICE * self.bits, blocks * self.floats_per_block(), bytes];
+        let float_bytes = self.float.size();
+        let first_float = size_of::<u32>() / float_bytes * rows * items[0];
+        let first_byte = float_bytes * (first_float + rows * items[1]);
+        Planes { rows, items, starts: [0, first_float, first_byte], float_bytes }
     }
 }
 
@@ -86,6 +90,7 @@ pub(crate) struct Planes {
     /// The items of one row, in each plane.
     pub items: [usize; 3],
     pub starts: [usize; 3],
+    float_bytes: usize,
 }
 
 impl Planes {
@@ -105,7 +110,10 @@ impl Planes {
             (0..self.items[plane]).map(move |item| (from[plane] + item * step, to[plane] + item * other_step))
         };
         copy::<u32>(words, into, places(0));
-        copy::<u16>(words, into, places(1));
+        match self.float_bytes {
+            2 => copy::<u16>(words, into, places(1)),
+            _ => copy::<u32>(words, into, places(1)),
+        }
         copy::<u8>(words, into, places(2));
     }
 
@@ -122,15 +130,7 @@ impl Quantization {
         let planes = packing.planes(blocks.len() / self.row_bytes(columns), columns);
         let mut packed = scratch::<u32>(planes.words())?;
         let counts = packing.planes(1, packing.block).items;
-        let pack_codes = [
-            pack_codes::<2>,
-            pack_codes::<3>,
-            pack_codes::<4>,
-            pack_codes::<5>,
-            pack_codes::<6>,
-            pack_codes::<7>,
-            pack_codes::<8>,
-        ][packing.bits - 2];
+        let pack_codes = code_packer(packing.bits);
         let mut block = Block::EMPTY;
         let mut words = [0; 64];
         for (row, blocks) in blocks.chunks_exact(self.row_bytes(columns)).enumerate() {
@@ -146,6 +146,20 @@ impl Quantization {
         }
         Ok(packed)
     }
+}
+
+/// [`pack_codes`] for codes of so many bits.
+pub(super) fn code_packer(bits: usize) -> fn(&[[u8; SLICE]], &mut [u32]) {
+    let from_two_bits = [
+        pack_codes::<2>,
+        pack_codes::<3>,
+        pack_codes::<4>,
+        pack_codes::<5>,
+        pack_codes::<6>,
+        pack_codes::<7>,
+        pack_codes::<8>,
+    ];
+    from_two_bits[bits - 2]
 }
 
 /// Packs the leading codes into `words`, as a stream of bits.
@@ -167,7 +181,7 @@ fn copy<T: bytemuck::Pod>(words: &[u32], into: &mut [u32], places: impl Iterator
 }
 
 /// Writes items `step` apart into the plane of their type.
-fn spread<T: bytemuck::Pod>(items: &[T], packed: &mut [u32], first: usize, step: usize) {
+pub(super) fn spread<T: bytemuck::Pod>(items: &[T], packed: &mut [u32], first: usize, step: usize) {
     let plane = bytemuck::cast_slice_mut(packed);
     items.iter().enumerate().for_each(|(number, &item)| plane[first + number * step] = item);
 }

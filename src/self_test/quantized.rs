@@ -2,7 +2,7 @@
 
 use super::checker::{Checker, Tolerance};
 use crate::quantization::SLICE;
-use crate::{Device, Quantization, Result, Tensor, Weight};
+use crate::{Affine, DType, Device, Quantization, Result, Tensor, Weight};
 
 pub(super) fn blocks(shape: [usize; 2], format: Quantization, device: &Device) -> Result<Weight> {
     Weight::from_blocks(&format.sample(shape[0] * shape[1] / format.block_len()), shape, format, device)
@@ -31,6 +31,18 @@ pub(super) fn all(checker: &mut Checker) {
             Ok(results)
         });
     }
+    checker.compare("affine levels:", |device| {
+        let levels = Vec::from_iter((0..rows * columns).map(|place| (place * 89 % 251) as u8));
+        let levels = Tensor::from_vec(levels, shape, &Device::cpu())?;
+        let zero_points = levels.narrow(1, 1, 1)?;
+        let scales = levels.narrow(1, 2, 1)?.to_dtype(DType::F32)? / 999.0;
+        let weight = Weight::from_levels(&levels, &scales, Some(&zero_points), Affine::new(8), device)?;
+        let integers = (input(17, columns, device)? * 64.0).to_dtype(DType::I16)?;
+        Ok(vec![
+            ("one row".into(), Tolerance::Beside(10.0), input(1, columns, device)?.linear(&weight, None)?),
+            ("many rows of i16".into(), Tolerance::Beside(10.0), integers.linear(&weight, None)?),
+        ])
+    });
 }
 
 #[test]
@@ -39,7 +51,7 @@ fn every_sample_has_the_values_that_a_backend_gives_it() {
         let blocks = format.sample(40);
         let shape = [20, 2 * format.block_len()];
         let weight = Weight::from_blocks(&blocks, shape, format, &Device::cpu()).unwrap();
-        let values = weight.to_tensor(crate::DType::F32).unwrap().to_vec::<f32>().unwrap();
+        let values = weight.to_tensor(DType::F32).unwrap().to_vec::<f32>().unwrap();
         assert!(values == format.weights(&blocks) && values.iter().any(|value| value.abs() > 1e-3), "{format}");
     }
 }

@@ -1,6 +1,7 @@
 //! Matrix products of every kind, dtype and layout, with the kernels that each device picks for itself.
 //! The crate's unit tests force each kernel in turn, on the same cases.
 
+mod affine;
 #[allow(dead_code, reason = "the unit tests use the rest")]
 mod cases;
 #[cfg(feature = "gguf")]

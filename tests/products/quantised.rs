@@ -306,6 +306,26 @@ fn rounding_makes_the_choices_of_gguf() {
     }
 }
 
+/// The words are written by hand, as release 0.1.0 saved them: the codes, then the floats, and then the integers.
+#[test]
+fn a_weight_that_a_release_saved_loads() {
+    let device = Device::cpu();
+    let mut bytes = vec![0u8; 4 * 119];
+    // Two rows, whose items alternate. The first code of the second row is 33, and every other is 0.
+    bytes[4] = 33;
+    bytes[384..388].copy_from_slice(&[0x00, 0x3C, 0x00, 0x40]);
+    (0..32).for_each(|place| bytes[388 + place] = place as u8 + 1);
+    let words = Tensor::from_bytes(&bytes, [119], DType::U32, &device).unwrap();
+    let (mut weight, _) = matrix(Q6_K, [2, 256], &device);
+    weight.load_state_dict([("Q6_Kx256.0".to_string(), words)].into()).unwrap();
+    let value = |place: usize| {
+        let row = place / 256;
+        let level = if place == 256 { 1.0 } else { -32.0 };
+        level * ((row + 1) * (place % 256 / 16 * 2 + row + 1)) as f64
+    };
+    assert!(doubles(&weight.to_tensor(DType::F32).unwrap()).into_iter().eq((0..512).map(value)));
+}
+
 #[test]
 fn bad_arguments_are_errors_and_empty_ones_work() {
     let device = Device::cpu();

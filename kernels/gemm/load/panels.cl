@@ -93,6 +93,37 @@ INLINE void OF(pack)(WORKSPACE ACC* panels, const int panel_columns, const int p
     }
 }
 
+#elif defined(PAIR_DOT) && IS_A
+
+// As `pack` for a strided operand, below, but in pairs. The rows are contiguous and whole slices, so this is a copy.
+INLINE void OF(pack)(WORKSPACE ACC* panels, const int panel_columns, const int panel_size, const OF(Operand)* operand,
+                     int first, int count, long k, int depth) {
+    for (int row = 0; row < count; row++) {
+        global const float* from = (global const float*)OF(address)(operand, first + row, k);
+        ROLLED for (int pair = 0; pair < depth / 2; pair += WIDTH)
+            VECTOR_OF(panels + row * panel_columns + pair) = READ_PIECE(float, WIDTH, from + pair);
+    }
+}
+
+#elif defined(PAIR_DOT)
+
+// As `pack` for quantised weights, below, but their levels in pairs, and then their scales.
+INLINE void OF(pack)(WORKSPACE ACC* panels, const int panel_columns, const int panel_size, const OF(Operand)* operand,
+                     int first, int count, long k, int depth) {
+    ROLLED for (int column = 0; column < count; column += WIDTH) {
+        PackedRow packed_row;
+        OF(find)(&packed_row, operand, first + column);
+        WORKSPACE ACC* to = OF(in_panels)(panels, panel_columns, panel_size, 0, column);
+        ROLLED for (int row = 0; row < depth; row += SLICE) {
+            Slice slice;
+            read_slice(&slice, operand->packed, &packed_row, (operand->k + (uint)k + row) / SLICE);
+            UNROLL for (int i = 0; i < SLICE; i += 2)
+                VECTOR_OF(to + (row + i) / 2 * panel_columns) = pair_of_levels(&slice, i);
+            VECTOR_OF(to + ROW_OF_SCALES * panel_columns) = slice.scales[0];
+        }
+    }
+}
+
 #elif IS_QUANTIZED
 
 // As `pack` for a strided operand, below. The packed form has neighbouring columns side by side, so nothing is

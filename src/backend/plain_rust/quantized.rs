@@ -9,10 +9,10 @@ use multiversion::multiversion;
 use super::halves::Half;
 use super::memory::{read, scratch, write};
 use super::tasks::for_each_chunk;
-use crate::Result;
 use crate::plan::gemm::{Gemm, Product};
 use crate::plan::{Expand, Rows};
-use crate::quantization::{PANEL, Packing, Planes, Quantization, SLICE, Scales};
+use crate::quantization::{Format, PANEL, Packing, Planes, SLICE, Scales};
+use crate::{DType, Result};
 
 /// Weights that are worth a task.
 const TASK: usize = 1 << 16;
@@ -26,7 +26,7 @@ pub(super) struct Decoder<'a> {
 }
 
 impl<'a> Decoder<'a> {
-    pub fn new(format: Quantization, [rows, columns]: [usize; 2], words: &'a [u32]) -> Decoder<'a> {
+    pub fn new(format: Format, [rows, columns]: [usize; 2], words: &'a [u32]) -> Decoder<'a> {
         Decoder { words, packing: format.packing(), planes: format.packing().planes(rows, columns) }
     }
 
@@ -39,23 +39,26 @@ impl<'a> Decoder<'a> {
         let word = |item: usize| lanes::<_, N>(words, first_word + (slice * packing.bits + item) * step);
         let byte = |item: usize| lanes::<u8, N>(cast_slice(words), first_byte + item * step);
         let float = |item: usize| {
-            let item = slice * SLICE / packing.block * packing.floats_per_block() + item;
-            let bits = lanes::<u16, N>(cast_slice(words), first_float + item * step);
-            if packing.is_bf16 {
-                each(bits, |bits| bf16::from_bits(bits).widen())
-            } else {
-                each(bits, |bits| f16::from_bits(bits).widen())
+            let start = first_float + item * step;
+            match packing.float {
+                DType::F16 => each(lanes::<f16, N>(cast_slice(words), start), Half::widen),
+                DType::BF16 => each(lanes::<bf16, N>(cast_slice(words), start), Half::widen),
+                _ => lanes::<f32, N>(cast_slice(words), start),
             }
         };
-        // With no offset it adds -0, which changes nothing, not even the sign of a zero.
-        let scale = float(0);
-        let offset = if packing.has_offset { float(1) } else { [-0.0; N] };
         let bits = packing.bits as u32;
-        let zero = packing.zero() as i32;
         for (span, weights) in weights.chunks_exact_mut(packing.span).enumerate() {
             let place = slice * SLICE / packing.span + span;
+            let block = place * packing.span / packing.block;
+            let scale = float(block * packing.floats_per_block());
+            // With no offset it adds -0, which changes nothing, not even the sign of a zero.
+            let offset = if packing.has_offset { float(2 * block + 1) } else { [-0.0; N] };
+            let zero = match packing.scales {
+                Scales::ZeroPoints => each(byte(block), i32::from),
+                _ => [packing.zero() as i32; N],
+            };
             let integers = match packing.scales {
-                Scales::None => [[1.0; N]; 2],
+                Scales::None | Scales::ZeroPoints => [[1.0; N]; 2],
                 Scales::Signed => [each(byte(place), |byte| (byte as i8).into()), [1.0; N]],
                 Scales::Pairs => [each(byte(2 * place), f32::from), each(byte(2 * place + 1), f32::from)],
                 Scales::Nibbles => {
@@ -75,7 +78,7 @@ impl<'a> Decoder<'a> {
                 for weights in weights {
                     let levels = match packing.levels {
                         Some(levels) => each(codes, |code| level_in(levels, code)),
-                        None => each(codes, |code| (code & ((1 << bits) - 1)) as i32 - zero),
+                        None => from_fn(|lane| (codes[lane] & ((1 << bits) - 1)) as i32 - zero[lane]),
                     };
                     *weights = from_fn(|lane| scale[lane] * levels[lane] as f32 + offset[lane]);
                     codes = each(codes, |codes| codes >> bits);
@@ -146,12 +149,14 @@ pub(super) fn expand_transposed(decoder: &Decoder<'_>, corner: usize, width: usi
 }
 
 /// Stores a product of a few rows. An epilogue is left to the caller.
-pub(super) fn multiply(gemm: &Gemm<'_>, format: Quantization) -> Result<()> {
+pub(super) fn multiply(gemm: &Gemm<'_>, format: Format) -> Result<()> {
     let Product { m, n, k, .. } = gemm.product.clone();
     let packed = read(gemm.b);
     let input = read(gemm.a);
     let decoder = Decoder::new(format, [n, k], packed.elements());
-    let input = &input.elements()[..m * k];
+    let mut converted = scratch::<f32>(if gemm.product.has_integer_a { m * k } else { 0 })?;
+    converted.iter_mut().zip(input.elements::<i16>()).for_each(|(float, &integer)| *float = integer.into());
+    let input = if gemm.product.has_integer_a { &converted } else { &input.elements()[..m * k] };
     let each = TASK.div_ceil(PANEL * k);
     let mut sums = scratch::<[f32; PANEL]>(n.div_ceil(PANEL) * m)?;
     for_each_chunk(&mut sums, each * m, |task, sums| {

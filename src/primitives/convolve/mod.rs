@@ -2,7 +2,8 @@
 //! is made of the other two, so they differentiate to any order.
 //!
 //! All tensors are NHWC. Images are `[images, .., channels]`, and weights are `[outputs, .., inputs]`, with the inputs
-//! of one group. They have one float dtype, and none is empty. A *tap* is one spatial position of a filter, and a
+//! of one group. They have one float dtype, or for the forward convolution i32, and none is empty.
+//! A *tap* is one spatial position of a filter, and a
 //! *position* is one pixel of the result.
 //!
 //! | File | Job |
@@ -109,7 +110,12 @@ fn forward(
     positions: &[usize],
     reuse: Reuse,
 ) -> Result<Tensor> {
-    if depthwise::applies(weight.channels(), weight.shape()[0], geometry.groups) {
+    if !images.dtype().is_float() {
+        // It is launched at once, since only a product of floats can have an epilogue.
+        let sums = implicit_gemm::forward(images, weight, bias, geometry, positions, reuse)?;
+        sums.eval()?;
+        Ok(sums)
+    } else if depthwise::applies(weight.channels(), weight.shape()[0], geometry.groups) {
         depthwise::forward(images, weight, bias, &geometry.slides, positions, reuse)
     } else {
         implicit_gemm::forward(images, weight, bias, geometry, positions, reuse)

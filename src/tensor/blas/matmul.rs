@@ -61,6 +61,26 @@ impl Tensor {
         let addend = Some(self).filter(|_| beta != 0.0);
         operands.addmm(addend, coefficient("beta", beta, self.dtype())?, coefficient("alpha", alpha, self.dtype())?)
     }
+
+    /// The product of bytes, summed exactly in i32. Each operand is i8 or u8, and the shapes are as in
+    /// [`matmul`](Self::matmul). Both are first converted to i32. A sum that i32 cannot hold wraps.
+    ///
+    /// ```
+    /// # use cltensor::{Device, Tensor};
+    /// let a = Tensor::from_vec(vec![255u8, 200], [1, 2], &Device::cpu())?;
+    /// let b = Tensor::from_vec(vec![-128i8, 1], [2, 1], a.device())?;
+    /// assert_eq!(a.int_mm(&b)?.to_vec::<i32>()?, [-32440]);
+    /// # Ok::<(), cltensor::Error>(())
+    /// ```
+    #[doc(alias("_int_mm", "MatMulInteger"))]
+    pub fn int_mm(&self, other: &Tensor) -> Result<Tensor> {
+        let op = "int_mm";
+        let widened = |bytes: &Tensor| match bytes.dtype() {
+            DType::I8 | DType::U8 => Ok(bytes.cast(DType::I32)),
+            dtype => bail!(DType, op, "the operands must be i8 or u8, not {dtype}; use matmul"),
+        };
+        factors(op, &widened(self)?, &widened(other)?)?.addmm(None, 0.into(), 1.into())
+    }
 }
 
 /// An operand of `matmul` as a batch of matrices.

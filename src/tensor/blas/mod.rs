@@ -1,6 +1,6 @@
 //! Products of vectors, matrices and tensors. `linear` is in `functional`, and `cross` and `kron` are in `linalg`.
 
-/// `matmul`, `addmm`.
+/// `matmul`, `addmm`, `int_mm`.
 mod matmul;
 
 /// `dot`, `outer`.

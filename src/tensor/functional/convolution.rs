@@ -6,12 +6,15 @@ use crate::layout::Shape;
 use crate::plan::MOST_POSITIONS;
 use crate::primitives::{ConvGeometry, Reuse, conv_transpose, convolve};
 use crate::tensor::check::check_new;
-use crate::{Conv, Tensor};
+use crate::{Conv, DType, Tensor};
 
 /// # Convolutions
 ///
 /// The input is `[batch, channels, ..]`, or `[channels, ..]` with no batch. All operands are floats, and the weight and
 /// the bias are converted to the input's dtype. As in PyTorch, the kernel is not flipped.
+///
+/// A convolution that is not transposed also takes an input and a weight that are both i32, with no bias. Its sums are
+/// exact, or wrap.
 ///
 /// A convolution is a lazy implicit GEMM: as with [`linear`](Self::linear), the elementwise work that follows becomes
 /// its epilogue. The result has PyTorch's shape (NCHW), but is channels-last (NHWC) in memory.
@@ -73,7 +76,14 @@ impl Tensor {
         bias: Option<&Tensor>,
         options: &Conv,
     ) -> Result<Tensor> {
-        let [result] = self.as_batch(op, axes, |input| {
+        let is_integer = [self.dtype(), weight.dtype()] == [DType::I32; 2] && bias.is_none() && !is_transposed;
+        if is_integer {
+            self.same_device(op, weight)?;
+        } else {
+            self.check_float(op, "input", self)?;
+            self.check_float(op, "weight", weight)?;
+        }
+        let [result] = self.with_batch_axis(op, axes, |input| {
             let outputs = input.check_weight(op, weight, options.groups, is_transposed)?;
             input.check_for_channels(op, "bias", bias, outputs)?;
             let &[images, channels, ref sizes @ ..] = input.shape() else { unreachable!("as_batch gives a batch") };
@@ -101,7 +111,6 @@ impl Tensor {
 
     /// Checks a weight against this batch. Returns the number of output channels.
     fn check_weight(&self, op: &'static str, weight: &Tensor, groups: usize, is_transposed: bool) -> Result<usize> {
-        self.check_float(op, "weight", weight)?;
         let shape = weight.shape();
         let channels = self.shape()[1];
         if shape.len() != self.ndim() || shape[2..].contains(&0) {

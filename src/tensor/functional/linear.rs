@@ -4,7 +4,7 @@ use crate::error::{Result, bail};
 use crate::layout::Shape;
 use crate::tensor::check::check_new;
 use crate::tensor::weight::Matrix;
-use crate::{Tensor, Weight, primitives};
+use crate::{DType, Tensor, Weight, primitives};
 
 /// # Linear layers
 impl Tensor {
@@ -17,6 +17,9 @@ impl Tensor {
     /// Quantised weights are read directly by an f32 input, and by up to 32 rows of f16 or bf16. For any other input
     /// they are dequantised a few megabytes at a time. When one input row meets a large quantised weight, a GPU may
     /// round that row to 8 bits; [the guide](crate::guides::quantised) gives the error.
+    ///
+    /// Quantised weights also take an input of i16, such as quantised activations less their zero point. The result is
+    /// then f32. On an OpenCL CPU, that can use integer instructions.
     ///
     /// The product is lazy. The elementwise work that follows becomes the epilogue of its kernel:
     ///
@@ -32,8 +35,10 @@ impl Tensor {
     pub fn linear(&self, weight: impl Into<Weight>, bias: Option<&Tensor>) -> Result<Tensor> {
         let op = "linear";
         let weight = weight.into();
-        let dtype = self.dtype();
-        for (name, operand) in [("input", Some(self)), ("weight", Some(&weight.placeholder())), ("bias", bias)] {
+        let is_integer = self.dtype() == DType::I16 && matches!(weight.0, Matrix::Quantized(_));
+        let dtype = if is_integer { DType::F32 } else { self.dtype() };
+        let input = Some(self).filter(|_| !is_integer);
+        for (name, operand) in [("input", input), ("weight", Some(&weight.placeholder())), ("bias", bias)] {
             let Some(operand) = operand else { continue };
             self.same_device(op, operand)?;
             if !operand.dtype().is_float() {
@@ -77,6 +82,7 @@ impl Tensor {
         match &weight.0 {
             Matrix::Dense(weight) => primitives::linear(self, weight, bias.as_ref(), &shape),
             Matrix::Split(weight) => weight.linear(self, bias.as_ref()),
+            Matrix::Quantized(weight) if is_integer => weight.integer_linear(self, bias.as_ref(), &shape),
             Matrix::Quantized(weight) => weight.linear(self, bias.as_ref(), &shape),
         }
     }

@@ -16,6 +16,16 @@ impl Tensor {
         operation: impl FnOnce(&Tensor) -> Result<[Tensor; N]>,
     ) -> Result<[Tensor; N]> {
         self.check_float(op, "input", self)?;
+        self.with_batch_axis(op, axes, operation)
+    }
+
+    /// [`as_batch`](Self::as_batch), for a tensor of any dtype.
+    pub(super) fn with_batch_axis<const N: usize>(
+        &self,
+        op: &'static str,
+        axes: usize,
+        operation: impl FnOnce(&Tensor) -> Result<[Tensor; N]>,
+    ) -> Result<[Tensor; N]> {
         if self.ndim() == axes + 2 {
             return operation(self);
         }

@@ -1,18 +1,19 @@
 //! `Weight`: the matrix of a linear layer or an embedding, as floats or quantised blocks.
 
+mod affine;
 mod split;
 
 use crate::error::{Result, bail};
 use crate::layout::check_shape;
-use crate::primitives::{MOST_QUANTIZED_COLUMNS, Quantized};
-use crate::quantization::rounding;
+use crate::primitives::Quantized;
+use crate::quantization::{Format, WHOLE_ROW, rounding};
 use crate::scratch::scratch;
 use crate::tensor::check::{check_new, promote};
 use crate::tensor::weight::split::Split;
 use crate::{DType, Device, Quantization, Tensor};
 
-/// A matrix `[outputs, inputs]` for [`Tensor::linear`] and [`Tensor::embedding`]: floats of any dtype, or quantised
-/// blocks.
+/// A matrix `[outputs, inputs]` for [`Tensor::linear`] and [`Tensor::embedding`]: floats of any dtype, GGUF's quantised
+/// blocks, or [affine levels](Weight::from_levels).
 ///
 /// It is cheap to clone. A quantised one is frozen: gradients pass through it to the input.
 ///
@@ -108,7 +109,7 @@ impl Weight {
         let op = "Weight::cat";
         let mut rows = 0usize;
         let Some(first) = weights.first() else { bail!(InvalidArgument, op, "needs at least one weight") };
-        let kind = |weight: &Weight| weight.quantization().map_or("floats".into(), |format| format.to_string());
+        let kind = |weight: &Weight| weight.format().map_or("floats".into(), |format| format.to_string());
         for weight in weights {
             first.placeholder().same_device(op, &weight.placeholder())?;
             if weight.shape().len() != 2 || weight.shape().get(1) != first.shape().get(1) {
@@ -120,7 +121,7 @@ impl Weight {
                     weight.shape()
                 );
             }
-            if weight.quantization() != first.quantization() {
+            if weight.format() != first.format() {
                 bail!(DType, op, "needs weights of one format, not {} and {}", kind(first), kind(weight));
             }
             rows = rows.saturating_add(weight.shape()[0]);
@@ -182,8 +183,15 @@ impl Weight {
         }
     }
 
-    /// The format of its blocks, or `None` if it is floats.
+    /// The GGUF format of its blocks, or `None` if it is floats or affine levels.
     pub fn quantization(&self) -> Option<Quantization> {
+        match self.format()? {
+            Format::Gguf(format) => Some(format),
+            Format::Affine(_) => None,
+        }
+    }
+
+    fn format(&self) -> Option<Format> {
         match &self.0 {
             Matrix::Dense(_) | Matrix::Split(_) => None,
             Matrix::Quantized(matrix) => Some(matrix.format),
@@ -253,10 +261,15 @@ pub(crate) fn check_blocks(op: &'static str, shape @ [_, columns]: [usize; 2], f
     if !columns.is_multiple_of(format.block_len()) {
         bail!(Shape, op, "{format} has blocks of {}, which do not fill rows of {columns}", format.block_len());
     }
-    if columns > MOST_QUANTIZED_COLUMNS {
-        bail!(Shape, op, "a quantised row may have {MOST_QUANTIZED_COLUMNS} weights, not {columns}");
-    }
+    check_row_length(op, columns)?;
     Ok(format.row_bytes(columns))
+}
+
+fn check_row_length(op: &'static str, columns: usize) -> Result<()> {
+    if columns > WHOLE_ROW {
+        bail!(Shape, op, "a quantised row may have {WHOLE_ROW} weights, not {columns}");
+    }
+    Ok(())
 }
 
 impl From<Tensor> for Weight {

@@ -64,6 +64,7 @@ const CASES: &[Case] = &[
     ("picks", 1, arrangements::pick),
     ("writes to parts", 1, arrangements::write_to_part),
     ("products", 2, products::product),
+    ("products of bytes", 1, products::product_of_bytes),
     ("Einstein's sums", 1, contractions::einsum),
     ("named products", 1, contractions::named_product),
     ("distances", 1, contractions::distances),

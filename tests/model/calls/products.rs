@@ -73,6 +73,16 @@ pub fn product(script: &mut Script<'_>) -> Result<Value> {
     script.call("addmm", &[&c, &a, &b], (beta, alpha), expected, || c.tensor.addmm(&a.tensor, &b.tensor, beta, alpha))
 }
 
+pub fn product_of_bytes(script: &mut Script<'_>) -> Result<Value> {
+    let is_byte = |dtype| matches!(dtype, DType::I8 | DType::U8);
+    let a = script.input(2, is_byte)?;
+    let columns = script.columns(&a);
+    let dtype = script.dtype(is_byte);
+    let b = script.fresh(&[a.shape[a.shape.len() - 1], columns], dtype)?;
+    let expected = multiply(&Array { dtype: DType::I32, ..a.array.clone() }, &b, 1.0, |_| Sum::default());
+    script.call("int_mm", &[&a, &b], (), expected, || a.tensor.int_mm(&b.tensor))
+}
+
 pub fn linear(script: &mut Script<'_>) -> Result<Value> {
     let x = script.input(1, DType::is_float)?;
     let outputs = script.columns(&x);

@@ -7,9 +7,9 @@ use bytemuck::{Pod, Zeroable};
 use super::checks;
 use super::common::{self, CPU_STRETCH, INDICES, define};
 use crate::Result;
-use crate::backend::opencl::{Arg, Grid, Runtime};
+use crate::backend::opencl::{Arg, Grid, Runtime, dtype_token};
 use crate::plan::{Expand, Rows};
-use crate::quantization::{Quantization, SLICE};
+use crate::quantization::{Format, SLICE, WHOLE_ROW};
 
 const DECODE: &str = include_str!("../../../../kernels/quantized/dequantize.cl");
 const EXPAND: &str = include_str!("../../../../kernels/quantized/expand.cl");
@@ -28,15 +28,16 @@ struct ExpandJob {
 }
 
 /// `dequantize.cl` and its definitions, for `width` rows at a time.
-pub(super) fn decoder(format: Quantization, width: usize) -> String {
+pub(super) fn decoder(format: Format, width: usize) -> String {
     let packing = format.packing();
-    let defines: [(_, &dyn Display); 8] = [
+    let defines: [(_, &dyn Display); 9] = [
         ("DECODED", &width),
         ("BITS", &packing.bits),
         ("ZERO", &packing.zero()),
         ("BLOCK", &packing.block),
+        ("WHOLE_ROW", &WHOLE_ROW),
         ("SPAN", &packing.span),
-        ("FLOAT", &if packing.is_bf16 { "bf16" } else { "f16" }),
+        ("FLOAT", &dtype_token(packing.float)),
         ("HAS_OFFSET", &u8::from(packing.has_offset)),
         ("SCALES", &(packing.scales as u8)),
     ];

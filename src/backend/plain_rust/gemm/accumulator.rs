@@ -73,6 +73,7 @@ impl Sum for f32 {
             (DType::F16, Some(halves)) => halves.convert_to_f32_slice(to),
             (DType::F16, None) => from.convert(to, f16::to_f32),
             (DType::BF16, _) => from.convert(to, bf16::widen),
+            (DType::I16, _) => from.convert::<i16, _>(to, f32::from),
             _ => from.convert(to, identity),
         }
     }

@@ -43,7 +43,7 @@ fn run_as<S: Sum>(gemm: &Gemm<'_>) {
     let b = read(gemm.b);
     let addend = gemm.addend.map(read);
     let mut out = write(gemm.out);
-    let mut operands = [(a.elements(), gemm.dtype), (b.elements(), gemm.b_dtype)];
+    let mut operands = [(a.elements(), gemm.a_dtype()), (b.elements(), gemm.b_dtype)];
     // With the short side in a, the methods for few rows serve few columns too.
     let Product { m, n, k, blocks, .. } = gemm.product;
     let transposed = n < m && n <= FEW_ROWS && gemm.product.windowed.is_none() && blocks.is_none();

@@ -57,9 +57,9 @@ impl Method {
         let Product { m, n, k, .. } = *product;
         let b = product.matrices[B];
         let must_unpack = product.windowed.is_some() || product.blocks.is_some();
-        let packing_pays = S::IS_FLOAT && m > FEW_ROWS && (m * n).saturating_mul(k) > TINY_WORK;
+        let packing_pays = m > FEW_ROWS && (m * n).saturating_mul(k) > TINY_WORK;
         let is_b_column_major = b.row.unsigned_abs() < b.column.unsigned_abs();
-        if must_unpack || packing_pays {
+        if S::IS_FLOAT && (must_unpack || packing_pays) {
             Method::Packed
         } else if k >= 2 * DOT_LANES && (n < 8 || is_b_column_major) {
             Method::Dot

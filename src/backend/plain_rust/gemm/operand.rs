@@ -18,7 +18,7 @@ pub(in crate::backend::plain_rust) struct Operand<'a> {
     pub rows: usize,
     pub columns: usize,
     /// In an implicit GEMM, the window and where its images start. `matrix` then describes a part of the im2col matrix,
-    /// which is not stored. Only `view` can read such an operand.
+    /// which is not stored. Only `view` and `copy_rows` can read such an operand.
     pub window: Option<(&'a Window, isize)>,
     /// Quantised weights, of whose transpose it is a part. Only `view` can read such an operand.
     pub blocks: Option<&'a Decoder<'a>>,
@@ -58,6 +58,9 @@ impl<'a> Operand<'a> {
 
     /// Makes `copy` its rows, one after another.
     pub fn copy_rows<S: Sum>(self, copy: &mut Vec<S>) {
+        if let Some((window, start)) = self.window {
+            return self.im2col(window, start, copy);
+        }
         copy.resize(self.rows * self.columns, Zeroable::zeroed());
         copy.chunks_exact_mut(self.columns).enumerate().for_each(|(row, to)| S::widen(self.row(row), to));
     }

@@ -8,8 +8,8 @@ use crate::backend::Backend;
 use crate::backend::opencl::Runtime;
 use crate::layout::Layout;
 use crate::plan::{Expand, Fused, Input, Map, Maps, MaxPool, Packed, Plan, Rows, Strided, Unpool, Window, WindowAxis};
-use crate::quantization::SLICE;
-use crate::{DType, Quantization, Result};
+use crate::quantization::{Format, SLICE, Sample};
+use crate::{DType, Result};
 
 /// A window over two dense images. Each axis is given as its size, its taps, its step and its dilation.
 fn window(channels: usize, axes: [[usize; 4]; 2]) -> Window {
@@ -99,18 +99,18 @@ pub(crate) fn multi_tensor(runtime: &Runtime) -> Result<()> {
 }
 
 /// A whole panel of rows and a narrow one, of several blocks. The answer does not pass through the packed form.
-pub(crate) fn expand(runtime: &Runtime, format: Quantization) -> Result<()> {
+pub(crate) fn expand(runtime: &Runtime, format: Format) -> Result<()> {
     const ROWS: usize = 21;
     const COLUMNS: usize = 768;
     once(runtime, "quantised weights", format, || {
         let side = Side { backend: runtime, is_device: true };
-        let blocks = format.sample(ROWS * COLUMNS / format.block_len());
-        let buffer = &runtime.upload(cast_slice(&format.pack(&blocks, COLUMNS)?))?;
+        let Sample { packed, weights: expected } = format.sample([ROWS, COLUMNS])?;
+        let buffer = &runtime.upload(cast_slice(&packed))?;
         let part = Packed { buffer, format, first: 0, rows: ROWS, columns: COLUMNS };
         let weights = side.blank(&[ROWS, COLUMNS], DType::F32)?;
         let slices = 0..COLUMNS / SLICE;
         side.run(Plan::Expand(Expand { part, rows: Rows::From(0), count: ROWS, slices, output: &weights.buffer }))?;
-        let pairs = side.read(&[&weights])?.into_iter().zip(format.weights(&blocks));
+        let pairs = side.read(&[&weights])?.into_iter().zip(expected);
         judge(runtime, "quantised weights", pairs.map(|(result, weight)| result == f64::from(weight)))
     })
 }

@@ -9,6 +9,7 @@ use super::partition::{
 use super::variant::{Lines, Variant};
 use crate::backend::opencl::KernelStyle;
 use crate::plan::gemm::{A, B, Product};
+use crate::quantization::Format;
 use crate::{DType, DeviceInfo, DeviceKind};
 
 /// The assumed cost of one more launch.
@@ -199,8 +200,9 @@ pub(super) fn quantized_gemv_configs(
     product: &Product,
 ) -> impl Iterator<Item = Config> {
     let is_gpu_style = style == KernelStyle::Gpu;
-    let has_even_levels = product.blocks.is_some_and(|format| format.packing().levels.is_none());
-    let can_use_dots = is_gpu_style && product.m == 1 && has_even_levels;
+    // The users of GGUF files expect rounded activations, as in llama.cpp. Those of affine weights do not.
+    let suits_dots = matches!(product.blocks, Some(Format::Gguf(format)) if format.packing().levels.is_none());
+    let can_use_dots = is_gpu_style && product.m == 1 && suits_dots && !product.has_integer_a;
     let dots_pay = info.kind != DeviceKind::OpenClCpu && product.work() >= MIN_WORK_FOR_INTEGER_DOTS;
     let dots = match integer_dots {
         Some(true) if can_use_dots => IntegerDot::of(info).or(Some(IntegerDot::Portable)),

@@ -8,7 +8,7 @@ use super::epilogue::evaluate_function;
 use super::text::{Common, Operand, OperandKind, Text, parts, stand_in};
 use super::variant::Variant;
 use super::workspace::Workspace;
-use crate::backend::opencl::ProgramSource;
+use crate::backend::opencl::{ProgramSource, dtype_token};
 use crate::plan::Expression;
 use crate::plan::gemm::{A, B};
 use crate::quantization::PANEL;
@@ -132,6 +132,9 @@ fn add_kernel(text: &mut Text, variant: Variant, info: &DeviceInfo) {
             text.define("DEPTH", workspace.depth);
             text.define("MAX_WORK_ROWS", workspace.rows);
             text.define("MAX_WORK_COLUMNS", workspace.columns);
+            if a.dtype == DType::I16 && b.kind == OperandKind::Quantized {
+                text.add(parts!("multiply/pair_dot"));
+            }
             text.add_loaders_and_multiply(config, &[a, b], info);
             text.add(parts!("panels"));
         }
@@ -157,6 +160,7 @@ fn add_kernel(text: &mut Text, variant: Variant, info: &DeviceInfo) {
             text.define("ROWS", gemv.rows);
             text.define("MAX_ITEMS", GEMV_MAX_ITEMS);
             text.define_flag("INTEGER_DOTS", dots.is_some());
+            text.define("INPUT", dtype_token(a.dtype));
             text.add_operand(b, NO_LOADER, config);
             match dots {
                 Some(dots) => {
@@ -197,7 +201,7 @@ fn name(variant: Variant) -> String {
     };
     let narrow = variant.operands.into_iter().find(|&stored| stored != dtype);
     match (variant.blocks, narrow) {
-        (Some(format), _) => format!("{job} {dtype} with {format} ({config})"),
+        (Some(format), _) => format!("{job} {} with {format} ({config})", variant.operands[A]),
         (None, Some(narrow)) => format!("{job} {dtype} with {narrow} ({config})"),
         (None, None) => format!("{job} {dtype} ({config})"),
     }

@@ -1,9 +1,10 @@
 //! A variant is one program: a configuration, built for its dtypes and for the layout of its operands.
 
 use super::config::{Config, GEMV_MAX_ROWS, acc_bytes};
+use crate::DType;
 use crate::plan::WINDOW_AXES;
 use crate::plan::gemm::{A, B, Product};
-use crate::{DType, Quantization};
+use crate::quantization::Format;
 
 /// Operand a or b, in terms that serve both. A line is a row or a column: whichever has its elements closer together.
 #[derive(Debug, Clone, Copy)]
@@ -91,7 +92,8 @@ pub(super) struct GemvTile {
 pub(super) struct Variant {
     pub config: Config,
     pub dtype: DType,
-    /// How a and b are stored: as `dtype`, or one of them in a half where that is f32. Quantised weights are u32.
+    /// How a and b are stored: as `dtype`, or one of them in a half where that is f32. Quantised weights are u32,
+    /// and their a may be i16.
     pub operands: [DType; 2],
     /// [`Lines::along_k`] of a and of b.
     pub along_k: [bool; 2],
@@ -106,7 +108,7 @@ pub(super) struct Variant {
     /// As in [`Windowed`](crate::plan::gemm::Windowed).
     pub sums_positions: bool,
     /// The format of a b that is quantised weights.
-    pub blocks: Option<Quantization>,
+    pub blocks: Option<Format>,
 }
 
 impl Variant {
@@ -139,7 +141,7 @@ impl Variant {
         let base = Variant {
             config,
             dtype,
-            operands,
+            operands: if product.has_integer_a { [DType::I16, operands[B]] } else { operands },
             along_k: [false; 2],
             pieces: [1; 2],
             gemv: GemvTile::default(),

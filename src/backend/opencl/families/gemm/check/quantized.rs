@@ -8,25 +8,20 @@ use super::super::config::Config;
 use super::super::launch;
 use crate::backend::Backend;
 use crate::backend::opencl::Runtime;
-use crate::plan::gemm::{Epilogue, Gemm, Product};
-use crate::quantization::SLICE;
-use crate::{DType, Quantization, Result};
+use crate::plan::gemm::{A, Epilogue, Gemm, Product};
+use crate::quantization::{Format, SLICE, Sample};
+use crate::{DType, Result};
 
 /// The product has whole and partial tiles and panels. A lone row has more slices than `quantized_dp4a.cl` rounds at
 /// once.
-pub(super) fn check(
-    runtime: &Runtime,
-    choice: Choice,
-    epilogue: Option<&Epilogue<'_>>,
-    format: Quantization,
-) -> Result<()> {
+pub(super) fn check(runtime: &Runtime, choice: Choice, epilogue: Option<&Epilogue<'_>>, format: Format) -> Result<()> {
     let [m, n, k] = match (choice.variant.config, choice.variant.gemv.rows) {
         (Config::GemvQuantized { .. }, 1) => [1, 21, 4352],
         (Config::GemvQuantized { .. }, rows) => [rows + 1, 21, 768],
         (config, _) => config.tile().map_or([19, 37, 512], |tile| [tile.m + 3, tile.n + 21, 512]),
     };
-    let blocks = format.sample(n * k / format.block_len());
-    check_against(runtime, choice, epilogue, [m, n, k], &format.pack(&blocks, k)?, &format.weights(&blocks))
+    let Sample { packed, weights } = format.sample([n, k])?;
+    check_against(runtime, choice, epilogue, [m, n, k], &packed, &weights)
 }
 
 /// Fails unless the product with `packed` is that with the dequantised `weights`, but for the rounding of f32 sums.
@@ -40,12 +35,17 @@ pub(in super::super) fn check_against(
 ) -> Result<()> {
     let rounds_input = matches!(choice.variant.config, Config::GemvQuantized { dots: Some(_), .. });
     let Activations { exact, perturbed } = Activations::new(m * k);
-    let input = if rounds_input { &perturbed } else { &exact };
+    let has_integer_a = choice.variant.operands[A] == DType::I16;
+    let integers = Vec::from_iter(exact.iter().map(|&value| value as i16));
+    let exact = if has_integer_a { integers.iter().copied().map(f32::from).collect() } else { exact };
+    let floats = if rounds_input { &perturbed } else { &exact };
+    let input = if has_integer_a { cast_slice(&integers) } else { cast_slice(floats) };
+    let format = choice.variant.blocks.expect("it reads blocks");
     let mut results = vec![f32::NAN; m * n];
     let gemm = Gemm {
         dtype: DType::F32,
-        product: Product::of_blocks([m, n, k], choice.variant.blocks.expect("it reads blocks")),
-        a: &runtime.upload(cast_slice(input))?,
+        product: Product { has_integer_a, ..Product::of_blocks([m, n, k], format) },
+        a: &runtime.upload(input)?,
         b: &runtime.upload(cast_slice(packed))?,
         addend: None,
         out: &runtime.upload(cast_slice(&results))?,

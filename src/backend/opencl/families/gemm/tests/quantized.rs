@@ -10,6 +10,7 @@ use crate::Quantization::{self, *};
 use crate::backend::opencl::KernelStyle;
 use crate::plan::Expression;
 use crate::plan::gemm::Product;
+use crate::quantization::{AffineFormat, WHOLE_ROW};
 use crate::testing::ran_apart_or_skipped;
 use crate::{DType, Device, DeviceInfo, DeviceKind};
 
@@ -76,6 +77,37 @@ fn every_loader_reads_blocks() {
     ];
     for (config, format, splits) in cases.into_iter().filter(|case| case.0.suits(device.info(), DType::F32)) {
         let outcome = check::check(device.opencl().unwrap(), choice(config, 99, format, splits), None);
+        outcome.unwrap_or_else(|error| panic!("{config} with {format}: {error}"));
+    }
+}
+
+#[test]
+fn every_kernel_reads_affine_weights() {
+    if ran_apart_or_skipped() {
+        return;
+    }
+    let Some(device) = Device::for_tests_with(KernelStyle::Gpu, |_| ()) else { return };
+    let (rows, vectors) = MICRO_KERNELS[2];
+    let panels = |vector_bytes| Config::Panels { rows, vectors, vector_bytes };
+    let per_row = AffineFormat { bits: 8, block: WHOLE_ROW, float: DType::F32 };
+    let blockwise = AffineFormat { bits: 4, block: 48, float: DType::F16 };
+    // Each is a kernel, its rows, a format, and whether a is i16.
+    let cases = [
+        (TILED_SMALL, 99, per_row, true),
+        (TILED_SMALL, 99, blockwise, false),
+        (Config::Direct, 99, blockwise, true),
+        (WITH_FLOATS, 4, per_row, true),
+        (WITH_FLOATS, 1, blockwise, false),
+        (panels(32), 99, AffineFormat { bits: 2, ..per_row }, true),
+        (panels(16), 99, per_row, true),
+    ];
+    for (config, rows, format, has_integer_a) in
+        cases.into_iter().filter(|case| case.0.suits(device.info(), DType::F32))
+    {
+        let product = Product { has_integer_a, ..Product::of_blocks([rows, 512, 512], format) };
+        let variant = Variant::new(config, [DType::F32, DType::U32], &product);
+        let choice = Choice { variant, transposed: false, splits: if rows > 4 { 2 } else { 1 } };
+        let outcome = check::check(device.opencl().unwrap(), choice, None);
         outcome.unwrap_or_else(|error| panic!("{config} with {format}: {error}"));
     }
 }
