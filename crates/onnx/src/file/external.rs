@@ -1,0 +1,62 @@
+//! External data: tensors whose bytes are in another file of the model's folder.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Component, Path};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::proto::Entry;
+use super::{LFS_POINTER, open_file, other_format};
+use crate::error::Quoted;
+
+/// What a tensor's `external_data` says.
+pub(super) struct Reference {
+    pub location: String,
+    pub offset: u64,
+    pub length: Option<u64>,
+}
+
+impl Reference {
+    pub fn new(entries: &[Entry]) -> Result<Reference> {
+        let text = |key: &str| {
+            let entry = entries.iter().find(|entry| entry.key == key.as_bytes())?;
+            Some(String::from_utf8_lossy(&entry.value))
+        };
+        let number = |key: &str| {
+            let parse = |text: &str| text.parse().with_context(|| format!("its external {key} is {}", Quoted(text)));
+            text(key).as_deref().map(parse).transpose()
+        };
+        let location = text("location").context("its external data has no location")?.into_owned();
+        Ok(Reference { location, offset: number("offset")?.unwrap_or(0), length: number("length")? })
+    }
+}
+
+/// Opens the file that a model names, unless the name or a link leads out of the model's folder.
+pub(super) fn open(model: &Path, location: &str) -> Result<File> {
+    // A model that was saved on Windows may separate folders with a backslash. A colon there names a drive or a stream.
+    let relative = location.replace('\\', "/");
+    let is_plain = |part| matches!(part, Component::Normal(_) | Component::CurDir);
+    let stays_inside = !relative.contains(':') && Path::new(&relative).components().all(is_plain);
+    ensure!(stays_inside, "it is outside the model's folder");
+
+    let model = std::path::absolute(model)?;
+    let folder = model.parent().context("the model has no folder")?.canonicalize()?;
+    let target = folder.join(relative).canonicalize()?;
+    let is_allowed = target.starts_with(&folder) || is_stored_with(&target, &model.canonicalize()?);
+    ensure!(is_allowed, "it is a link that leads outside the model's folder");
+
+    let mut file = open_file(&target)?;
+    let mut start = Vec::new();
+    file.by_ref().take(64).read_to_end(&mut start)?;
+    if other_format(&start) == Some(LFS_POINTER) {
+        bail!("it is {LFS_POINTER}");
+    }
+    Ok(file)
+}
+
+/// In Hugging Face's cache, the model and its data are each a link into a folder of `blobs`.
+fn is_stored_with(data: &Path, model: &Path) -> bool {
+    let blobs = model.ancestors().skip(1).take(2).find(|folder| folder.ends_with("blobs"));
+    blobs.or(model.parent()).is_some_and(|store| data.starts_with(store))
+}

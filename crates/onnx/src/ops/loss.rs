@@ -1,0 +1,32 @@
+//! The two classification losses.
+
+use anyhow::Result;
+use cltensor::{Loss, Tensor};
+
+use super::{Operator, op, with_outputs};
+use crate::run::Call;
+
+pub(super) const OPERATORS: &[Operator] = &[
+    op("NegativeLogLikelihoodLoss", |call| Ok(call.input(0)?.nll_loss(call.input(1)?, options(call)?)?)),
+    with_outputs("SoftmaxCrossEntropyLoss", softmax_cross_entropy),
+];
+
+fn options(call: &Call<'_>) -> Result<Loss> {
+    let reductions: [(_, fn(Loss) -> Loss); 3] = [("mean", |loss| loss), ("sum", Loss::sum), ("none", Loss::unreduced)];
+    // PyTorch ignores -100 by default, and ONNX ignores nothing.
+    let loss =
+        call.choice("reduction", &reductions)?(Loss::default()).ignore_index(call.int("ignore_index", i64::MIN)?);
+    Ok(match call.optional(2)? {
+        Some(weight) => loss.weight(weight),
+        None => loss,
+    })
+}
+
+fn softmax_cross_entropy(call: &Call<'_>) -> Result<Vec<Tensor>> {
+    let scores = call.input(0)?;
+    let mut outputs = vec![scores.cross_entropy(call.input(1)?, options(call)?)?];
+    if call.wants(1) {
+        outputs.push(scores.log_softmax(1)?);
+    }
+    Ok(outputs)
+}

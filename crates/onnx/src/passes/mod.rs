@@ -1,0 +1,32 @@
+//! What is done to a graph once, at load: constants fold, written-out operations are recognised, and dead nodes go.
+
+mod liveness;
+mod precision;
+mod sweep;
+
+use anyhow::Result;
+use cltensor::Device;
+
+use crate::graph::{Graph, Node, Values};
+pub(crate) use precision::missing_f64;
+use sweep::{Stage, Sweep};
+
+/// A rewrite. It is shown each node in order, and may give a node with the same outputs to take its place.
+type Rule = fn(&mut Sweep<'_>, &Node) -> Result<Option<Node>>;
+
+/// Rules that a model needs to be right. They run first, whatever the options.
+const LOWERINGS: &[Rule] = &[];
+
+/// Rules that only make a model faster or smaller. Each sees a node as the rules before it have left it.
+const REWRITES: &[Rule] = &[];
+
+pub(crate) fn prepare(graph: &mut Graph, values: &mut Values, device: &Device, rewrites: bool) -> Result<()> {
+    let rewrites = if rewrites { REWRITES } else { &[] };
+    for (stage, rules) in [(Stage::Early, LOWERINGS), (Stage::Early, rewrites), (Stage::Late, &[])] {
+        liveness::prune(graph, values);
+        Sweep::new(graph, values, device, stage, rules).graph(graph)?;
+    }
+    liveness::prune(graph, values);
+    liveness::mark_last_reads(graph);
+    Ok(())
+}

@@ -1,0 +1,43 @@
+"""ONNX's own node tests: those of the default domain whose inputs and outputs are tensors of cltensor's dtypes.
+
+The random ones, image decoding and TF-IDF are left out.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import onnx
+from case import Arrays, Case
+from onnx import numpy_helper
+from onnx.backend.test.loader import load_model_tests
+
+ELEMENT_TYPES = {1, 2, 3, 4, 5, 6, 7, 9, 10, 11, 12, 13, 16}
+LEFT_OUT = {"Bernoulli", "RandomUniformLike", "ImageDecoder", "TfIdfVectorizer"}
+
+
+def nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
+    for node in graph.node:
+        yield node
+        for attribute in node.attribute:
+            yield from nodes(attribute.g)
+
+
+def is_counted(name: str, graph: onnx.GraphProto) -> bool:
+    is_random_dropout = "training_dropout" in name and "zero_ratio" not in name
+    has_our_types = all(port.type.tensor_type.elem_type in ELEMENT_TYPES for port in [*graph.input, *graph.output])
+    has_our_operators = all(node.domain in ("", "ai.onnx") and node.op_type not in LEFT_OUT for node in nodes(graph))
+    return has_our_types and has_our_operators and not is_random_dropout
+
+
+def named(ports: Any, values: Any) -> Arrays:
+    arrays = [numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value) for value in values]
+    return {port.name: array for port, array in zip(ports, arrays)}
+
+
+def cases() -> Iterator[Case]:
+    for test in load_model_tests(kind="node"):
+        graph = test.model.graph
+        if is_counted(test.name, graph):
+            runs = [(named(graph.input, inputs), named(graph.output, outputs)) for inputs, outputs in test.data_sets]
+            yield Case(test.name.removeprefix("test_"), test.model, runs, {"rtol": test.rtol, "atol": test.atol})

@@ -1,0 +1,11 @@
+//! The tests of cltensor-onnx. Those that are ignored need the cases that `.ci/onnx` generates.
+
+mod case;
+mod suites;
+
+use cltensor::{Device, DeviceOptions};
+
+/// A plain-Rust device that is not the host, so that its counters are this test's and values really move to it.
+fn plain_rust() -> Device {
+    Device::open_with("cpu", &DeviceOptions::default()).unwrap()
+}
