@@ -38,6 +38,7 @@
 //! | Models | [`nn`], [`optim`], [`Loss`], [`Parameters`], [`parameters!`], [`Frozen`], [`Listing`] |
 //! | Loading a model | [`Load`], [`LoadReport`] |
 //! | Layers' options | [`Conv`], [`Pool`], [`Extent`], [`Resize`], [`Interpolation`], [`Attention`], [`Pairs`] |
+//! | Warping and detection | [`GridSample`], [`GridPadding`], [`RoiAlign`], [`Nms`] |
 //! | Quantised weights | [`Weight`], [`Quantization`], [`Affine`] |
 //! | Signals | [`Complex`], [`ComplexOperand`], [`Fft`], [`FftNorm`], [`Stft`], [`ConvolveMode`] |
 //! | Linear algebra | [`LuFactors`], [`Triangle`], [`MatrixNorm`] |
@@ -95,6 +96,7 @@ pub use ndarray;
 pub use args::{Affine, ConvolveMode, Indexing, MatrixNorm, Quantile, Side, Stft, Triangle};
 pub use args::{Attention, Conv, Extent, Fft, FftNorm, Interpolation, Loss, Pairs, Pool, Resize};
 pub use args::{Axes, Axis, Edge, Element, INFER, Operand, Order, Position, Slice, keep};
+pub use args::{GridPadding, GridSample, Nms, RoiAlign};
 pub use backend::opencl::gemm::{Trial, TuneProgress, TuneReport};
 pub use backend::opencl::{Diagnosis, Finding, Probe};
 pub use backend::{Activity, Stats};

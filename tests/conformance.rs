@@ -16,6 +16,8 @@ mod signals;
 mod statistics;
 #[path = "conformance/values.rs"]
 mod values;
+#[path = "conformance/vision.rs"]
+mod vision;
 
 use std::hash::{DefaultHasher, Hasher};
 
@@ -30,7 +32,7 @@ const SELF_TEST_SPACING: usize = 9;
 
 const CORE: [&str; 2] = ["core.jsonl", "surface.jsonl"];
 /// Each of these costs a few builds, which are slow on an OpenCL CPU. The gradient rules are the same on every device.
-const GRADIENTS: [&str; 4] = ["train.jsonl", "network.jsonl", "numerics.jsonl", "signals.jsonl"];
+const GRADIENTS: [&str; 5] = ["train.jsonl", "network.jsonl", "numerics.jsonl", "signals.jsonl", "vision.jsonl"];
 
 /// Lays a tensor out in another way, and keeps its values.
 type Arrange = fn(Tensor) -> Result<Tensor>;

@@ -19,6 +19,7 @@ mod quantile;
 mod signal;
 mod slice;
 mod sorting;
+mod vision;
 
 pub use affine::Affine;
 pub use attention::{Attention, Pairs};
@@ -41,6 +42,7 @@ pub use quantile::Quantile;
 pub use signal::{ConvolveMode, Stft};
 pub use slice::Slice;
 pub use sorting::{Order, Side};
+pub use vision::{GridPadding, GridSample, Nms, RoiAlign};
 
 /// In a `reshape`, the one size to be worked out; in an `expand`, a size to keep.
 ///

@@ -43,6 +43,9 @@ mod signal;
 /// `torch.nn.functional`: linear layers, activations, normalisation, attention, convolution, pooling and losses.
 mod functional;
 
+/// Warping images, and the boxes of detectors, as in `torchvision.ops`: `grid_sample`, `roi_align`, `nms`.
+mod vision;
+
 /// `Rng`, and all that draws from it: `normal`, `multinomial`, `dropout`.
 mod random;
 

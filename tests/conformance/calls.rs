@@ -44,6 +44,9 @@ pub fn call(op: &str, inputs: &[Input], args: &Value) -> Option<Result<Vec<Tenso
     if let Some(op) = op.strip_prefix("signal.") {
         return super::signals::call(op, inputs, args);
     }
+    if let Some(op) = op.strip_prefix("vision.") {
+        return super::vision::call(op, inputs, args);
+    }
     let tensor = |index: usize| inputs[index].tensor();
     let operand = |index: usize| inputs[index].operand();
     let signed = |name: &str| args[name].as_i64().unwrap() as isize;

@@ -14,7 +14,7 @@ fn extent(value: &Value) -> Option<Extent> {
     }
 }
 
-fn conv(args: &Value) -> Conv {
+pub fn conv(args: &Value) -> Conv {
     let mut options = if args["padding"] == "same" { Conv::default().same() } else { Conv::default().valid() };
     options = extent(&args["stride"]).into_iter().fold(options, Conv::stride);
     options = extent(&args["padding"]).into_iter().fold(options, Conv::padding);

@@ -10,6 +10,7 @@ mod recurrent;
 mod small_tensors;
 mod training;
 mod views;
+mod vision;
 mod waits;
 mod weights;
 

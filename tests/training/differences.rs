@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use cltensor::{Attention, Conv, INFER, Interpolation, Pairs, Pool, Resize};
+use cltensor::{Attention, Conv, GridSample, INFER, Interpolation, Pairs, Pool, Resize};
 use cltensor::{DType, Device, Edge, Loss, Order, Result, Rng, Slice, Tensor, checkpoint, keep, value_and_grad};
 
 use crate::common::random::Random;
@@ -196,6 +196,11 @@ const CALLS: &[(&str, Call)] = &[
     }),
     ("averages", |_, x| x.reshape([x.size(0)?, INFER])?.avg_pool1d(Pool::new(3).stride(2).padding(1).count_include_pad(false))?.adaptive_avg_pool1d(3)),
     ("interpolate", |_, x| x.reshape([1, 1, x.size(0)?, INFER])?.interpolate(Resize::to([3, 4]).mode(Interpolation::Bicubic).antialias(true))),
+    ("warping", |p, x| {
+        let grid = p.other(&[1, 2, 3])?.affine_grid([1, 1, 2, 3], false)? + p.noise(&[1, 2, 3, 2])?;
+        let mode = p.random.pick(&[Interpolation::Bilinear, Interpolation::Bicubic]);
+        x.reshape([1, 1, x.size(0)?, INFER])?.grid_sample(&grid, GridSample::default().mode(mode))
+    }),
     ("norms of channels", |p, x| {
         let weight = p.other(&[x.size(1)?])?;
         let bias = p.other(&[x.size(1)?])?;

@@ -4,7 +4,7 @@ use super::sliding_window::{WindowAxis, slides};
 use crate::error::{Result, bail};
 use crate::layout::Shape;
 use crate::plan::MOST_POSITIONS;
-use crate::primitives::{ConvGeometry, Reuse, conv_transpose, convolve};
+use crate::primitives::{ConvGeometry, Reuse, Slides, conv_transpose, convolve};
 use crate::tensor::check::check_new;
 use crate::{Conv, DType, Tensor};
 
@@ -110,7 +110,13 @@ impl Tensor {
     }
 
     /// Checks a weight against this batch. Returns the number of output channels.
-    fn check_weight(&self, op: &'static str, weight: &Tensor, groups: usize, is_transposed: bool) -> Result<usize> {
+    pub(in crate::tensor) fn check_weight(
+        &self,
+        op: &'static str,
+        weight: &Tensor,
+        groups: usize,
+        is_transposed: bool,
+    ) -> Result<usize> {
         let shape = weight.shape();
         let channels = self.shape()[1];
         if shape.len() != self.ndim() || shape[2..].contains(&0) {
@@ -142,6 +148,19 @@ impl Tensor {
             bail!(Shape, op, "the weight {shape:?} passes the limit of {MOST_POSITIONS} elements for each channel");
         }
         Ok(outputs)
+    }
+}
+
+impl Conv {
+    /// Checks the options of a convolution that is not transposed. Gives its windows, and the output's spatial sizes.
+    pub(in crate::tensor) fn slides(
+        &self,
+        op: &'static str,
+        images: usize,
+        sizes: &[usize],
+        kernel: &[usize],
+    ) -> Result<(Slides, Shape)> {
+        slides(op, images, &window_axes(op, sizes, kernel, self, false)?, false)
     }
 }
 

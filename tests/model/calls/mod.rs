@@ -19,6 +19,7 @@ mod statistics;
 mod together;
 mod transfers;
 mod views;
+mod vision;
 mod windows;
 
 use std::collections::BTreeSet;
@@ -73,6 +74,7 @@ const CASES: &[Case] = &[
     ("pools", 1, windows::pool),
     ("adaptive pools", 1, windows::adaptive_pool),
     ("resizing", 1, layers::resize),
+    ("warping and boxes", 1, vision::any_call),
     ("norms of channels", 1, layers::channel_norm),
     ("attention", 1, layers::attention),
     ("rotations", 1, layers::rotation),
