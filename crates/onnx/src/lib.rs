@@ -16,6 +16,7 @@ mod element;
 mod error;
 mod file;
 mod graph;
+pub mod inspect;
 mod model;
 mod ops;
 mod passes;

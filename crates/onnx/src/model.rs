@@ -1,6 +1,6 @@
 //! A loaded model, and the checks on what it is given.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -22,6 +22,8 @@ pub struct Model {
     pub(crate) values: Values,
     device: Device,
     inputs: Vec<Port>,
+    /// The position of each input, by its name.
+    input_positions: HashMap<String, usize>,
     outputs: Vec<Port>,
     metadata: Metadata,
     /// It seeds the random operators, so each run draws other numbers.
@@ -108,7 +110,17 @@ impl Model {
         passes::prepare(&mut graph, &mut values, device, options.rewrites).map_err(invalid)?;
         refuse(passes::missing_f64(&graph, &values, inputs.iter().chain(&outputs), device))?;
         let metadata = Metadata::new(&proto);
-        Ok(Model { graph, values, device: device.clone(), inputs, outputs, metadata, runs: AtomicU64::new(0) })
+        let input_positions = inputs.iter().enumerate().map(|(index, port)| (port.name().into(), index)).collect();
+        Ok(Model {
+            graph,
+            values,
+            device: device.clone(),
+            inputs,
+            input_positions,
+            outputs,
+            metadata,
+            runs: AtomicU64::new(0),
+        })
     }
 
     /// The inputs, in the file's order, without those that an initialiser supplies.
@@ -172,10 +184,7 @@ impl Model {
         let mut bound = vec![None; self.inputs.len()];
         for (name, tensor) in given {
             let name = name.as_ref();
-            let Some(index) = self.inputs.iter().position(|port| port.name() == name) else {
-                let wanted = list(self.inputs.iter());
-                return Err(Error::Input(format!("the model has no input {}; it takes {wanted}", Quoted(name))));
-            };
+            let index = self.input_position(name)?;
             let port = &self.inputs[index];
             if !port.accepts(&tensor) {
                 let found = format!("{} {:?}", tensor.dtype(), tensor.shape());
@@ -190,6 +199,12 @@ impl Model {
             return Err(Error::Input(format!("missing input: {}", list(missing.map(|(port, _)| port)))));
         }
         Ok(bound.into_iter().flatten().collect())
+    }
+
+    pub(crate) fn input_position(&self, name: &str) -> Result<usize> {
+        self.input_positions.get(name).copied().ok_or_else(|| {
+            Error::Input(format!("the model has no input {}; it takes {}", Quoted(name), list(self.inputs.iter())))
+        })
     }
 
     /// A few integers from the host stay there, since they may decide a shape or a branch.

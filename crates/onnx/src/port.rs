@@ -2,11 +2,11 @@
 
 use std::fmt;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, ensure};
 use cltensor::{DType, Tensor};
 
 use crate::element::ElementType;
-use crate::error::Quoted;
+use crate::error::{Escaped, Quoted};
 use crate::file::proto::{Dimension, ValueInfoProto};
 
 /// An input or output: its name, its dtype and its axes.
@@ -48,9 +48,9 @@ impl Port {
 
     /// The error says what the port needs.
     pub(crate) fn new(info: &ValueInfoProto) -> Result<Port> {
-        let Some(tensor) = info.r#type.as_ref().and_then(|kind| kind.tensor_type.as_ref()) else {
-            bail!("a type other than a tensor");
-        };
+        let kind = info.r#type.as_ref().context("type inference, since the file declares no type")?;
+        let tensor = kind.tensor_type.as_ref().context("a type other than a tensor")?;
+        ensure!(tensor.elem_type != 0, "type inference, since the file declares no type");
         let dtype = ElementType(tensor.elem_type.into()).dtype()?;
         let shape = tensor.shape.as_ref().map(|shape| shape.dim.iter().map(Dim::new).collect());
         Ok(Port { name: info.name.clone(), dtype, shape })
@@ -79,7 +79,7 @@ impl fmt::Display for Dim {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Dim::Fixed(size) => size.fmt(f),
-            Dim::Named(name) => name.escape_debug().fmt(f),
+            Dim::Named(name) => Escaped(name).fmt(f),
             Dim::Unknown => f.write_str("?"),
         }
     }

@@ -75,6 +75,16 @@ impl Value {
         self.on(device).cloned()
     }
 
+    /// The tensor, or those of a sequence.
+    pub fn tensors(&self) -> &[Tensor] {
+        match self {
+            Value::Device(tensor) => std::slice::from_ref(tensor),
+            Value::Host(host) => std::slice::from_ref(&host.tensor),
+            Value::Sequence(sequence) => sequence,
+            Value::Absent => &[],
+        }
+    }
+
     pub fn into_sequence(self) -> Result<Arc<Vec<Tensor>>> {
         let Value::Sequence(sequence) = self else { bail!("it needs a sequence") };
         Ok(sequence)

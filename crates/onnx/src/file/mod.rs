@@ -1,10 +1,13 @@
 //! Reading a model's file: its messages at once, and its tensors one at a time.
 
+mod elements;
 mod external;
+mod format;
 pub(crate) mod proto;
 mod skim;
 mod tensors;
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::io::{Cursor, Read, Seek, SeekFrom};
 use std::path::Path;
@@ -12,7 +15,8 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow, ensure};
 use prost::Message;
 
-use proto::ModelProto;
+use format::other_format;
+use proto::{GraphProto, ModelProto, NodeProto, ValueInfoProto};
 pub(crate) use tensors::{Stored, TensorReader};
 
 /// How deep subgraphs and calls of functions may be nested.
@@ -49,6 +53,34 @@ impl<'a> ModelFile<'a> {
     }
 }
 
+impl GraphProto {
+    pub fn initializers(&self) -> impl DoubleEndedIterator<Item = (&str, Stored<'_>)> {
+        let dense = self.initializer.iter().map(|tensor| (&*tensor.name, Stored::Dense(tensor)));
+        dense.chain(self.sparse_initializer.iter().map(|tensor| (&*tensor.values.name, Stored::Sparse(tensor))))
+    }
+
+    /// The inputs that a caller gives. Old files list each initialiser as an input too.
+    pub fn unsupplied_inputs(&self) -> impl Iterator<Item = &ValueInfoProto> {
+        let supplied: HashSet<&str> = self.initializers().map(|(name, _)| name).collect();
+        self.input.iter().filter(move |input| !supplied.contains(&*input.name))
+    }
+}
+
+impl NodeProto {
+    /// The default domain has two names, and this gives the empty one.
+    pub fn short_domain(&self) -> &str {
+        if self.domain == "ai.onnx" { "" } else { &self.domain }
+    }
+
+    /// Such as `Conv`, or `com.microsoft.Attention`.
+    pub fn full_operator(&self) -> String {
+        match self.short_domain() {
+            "" => self.op_type.clone(),
+            domain => format!("{domain}.{}", self.op_type),
+        }
+    }
+}
+
 fn decode(source: &mut dyn Source, len: u64) -> Result<ModelProto> {
     let proto = ModelProto::decode(&skim::skim(source, len)?[..]).context("it is damaged, or is not ONNX")?;
     ensure!(proto.graph.is_some(), "it has no graph, so it is cut off or is not ONNX");
@@ -58,28 +90,8 @@ fn decode(source: &mut dyn Source, len: u64) -> Result<ModelProto> {
 
 /// Opening a named pipe would block.
 fn open_file(path: &Path) -> Result<File> {
-    ensure!(path.metadata()?.is_file(), "it is not a regular file");
+    let metadata = path.metadata()?;
+    ensure!(!metadata.is_dir(), "it is a folder, and not a file");
+    ensure!(metadata.is_file(), "it is not a regular file");
     Ok(File::open(path)?)
-}
-
-const LFS_POINTER: &str = "a Git LFS pointer, and not the file that it stands for: run `git lfs pull`";
-
-/// What a file that is not ONNX is instead, from its first bytes.
-fn other_format(start: &[u8]) -> Option<&'static str> {
-    let text = start.strip_prefix(b"\xef\xbb\xbf").unwrap_or(start).trim_ascii_start();
-    Some(match start {
-        [] => "empty",
-        _ if text.starts_with(b"version https://git-lfs") => LFS_POINTER,
-        _ if text.starts_with(b"<") => "a web page, and not the model: download the file itself",
-        [b'P', b'K', 3, 4, ..] => "a zip archive or a PyTorch checkpoint: unpack it, or export it to ONNX",
-        [0x1f, 0x8b, ..] => "compressed with gzip: unpack it",
-        [b'G', b'G', b'U', b'F', ..] => "a GGUF file, and not ONNX",
-        [_, _, _, _, b'O', b'R', b'T', b'M', ..] => {
-            "in ONNX Runtime's own format: use the .onnx file that it came from"
-        }
-        [_, _, _, _, b'T', b'F', b'L', b'3', ..] => "a TensorFlow Lite file, and not ONNX",
-        [_, _, _, _, 0, 0, 0, 0, b'{', ..] => "a safetensors file, which has weights and no graph",
-        _ if text.starts_with(b"{") => "JSON, and not the model",
-        _ => return None,
-    })
 }

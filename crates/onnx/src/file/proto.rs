@@ -126,7 +126,14 @@ pub(crate) struct AttributeProto {
     pub sparse_tensor: Option<Box<SparseTensorProto>>,
 }
 
-/// The tag of [`TensorProto::span`], which is far from those of the standard.
+// The fields of a `TensorProto` that can have its elements.
+pub(super) const FLOAT_DATA: u64 = 4;
+pub(super) const INT32_DATA: u64 = 5;
+pub(super) const INT64_DATA: u64 = 7;
+pub(super) const RAW_DATA: u64 = 9;
+pub(super) const DOUBLE_DATA: u64 = 10;
+pub(super) const UINT64_DATA: u64 = 11;
+/// The tag of [`TensorProto::spans`], which is far from those of the standard.
 pub(super) const SPAN_TAG: u64 = 1000;
 
 #[derive(Clone, Message)]
@@ -152,9 +159,10 @@ pub(crate) struct TensorProto {
     /// 1 means that `external_data` says where the elements are.
     #[prost(int32, tag = 14)]
     pub data_location: i32,
-    /// No file has this field. `skim` writes it in place of `raw_data`.
-    #[prost(message, tag = 1000)]
-    pub span: Option<Span>,
+    /// No file has this field. `skim` writes it in place of `raw_data` and of packed lists. So the lists above have
+    /// only numbers that the file gives one by one.
+    #[prost(message, repeated, tag = 1000)]
+    pub spans: Vec<Span>,
 }
 
 /// A range of a file's bytes.
@@ -164,6 +172,9 @@ pub(crate) struct Span {
     pub start: u64,
     #[prost(uint64, tag = 2)]
     pub len: u64,
+    /// The field that they belong to.
+    #[prost(uint64, tag = 3)]
+    pub tag: u64,
 }
 
 #[derive(Clone, Message)]

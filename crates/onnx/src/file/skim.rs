@@ -8,13 +8,15 @@ use std::io::{BufReader, Read, Seek};
 use anyhow::{Result, bail, ensure};
 use prost::Message;
 
-use super::proto::{SPAN_TAG, Span};
+use super::proto::{DOUBLE_DATA, FLOAT_DATA, INT32_DATA, INT64_DATA, RAW_DATA, SPAN_TAG, Span, UINT64_DATA};
 use super::{MAX_NESTING, Source};
 
-/// Each decodes to a structure of a few hundred bytes, however short it is in the file.
-const MAX_MESSAGES: usize = 1 << 20;
-/// The most that is not the elements of a tensor, or a list of them.
-const MAX_SKIMMED_BYTES: u64 = 1 << 31;
+/// The most memory that the decoded messages may take. It is estimated before they are decoded.
+const MAX_DECODED_BYTES: u64 = 256 << 20;
+/// About what a message, a string and a number each take in memory, however short they are in the file.
+const MESSAGE_BYTES: u64 = 256;
+const STRING_BYTES: u64 = 64;
+const NUMBER_BYTES: u64 = 8;
 
 // Protobuf's wire types.
 const VARINT: u64 = 0;
@@ -22,7 +24,7 @@ const FIXED_64: u64 = 1;
 const DELIMITED: u64 = 2;
 const FIXED_32: u64 = 5;
 
-/// The messages that can lead to a tensor.
+/// The messages that can lead to a tensor, or that can be repeated.
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
     Model,
@@ -32,6 +34,8 @@ enum Kind {
     Attribute,
     SparseTensor,
     Tensor,
+    /// An input or output of a graph.
+    Port,
     /// One that holds no tensor, and is only counted.
     Other,
 }
@@ -47,36 +51,54 @@ impl Kind {
             (Node, 5) | (Function, 11) => Attribute,
             (Graph, 15) | (Attribute, 22) => SparseTensor,
             (Graph | Attribute, 5) | (SparseTensor, 1 | 2) => Tensor,
-            (Model, 8 | 14) | (Function, 9) | (Graph, 11 | 12) | (Tensor, 13) => Other,
+            (Graph, 11 | 12) => Port,
+            (Model, 8 | 14) | (Function, 9) | (Tensor, 13) => Other,
             _ => return None,
         })
     }
 
-    /// `raw_data`, or the packed `float_data` or `double_data`, which have the same bytes.
     fn has_elements_in(self, tag: u64) -> bool {
-        self == Kind::Tensor && matches!(tag, 4 | 9 | 10)
+        self == Kind::Tensor
+            && matches!(tag, RAW_DATA | FLOAT_DATA | DOUBLE_DATA | INT32_DATA | INT64_DATA | UINT64_DATA)
+    }
+
+    /// Fields that nothing reads and that can be most of a graph: PyTorch's stack traces in a node's `doc_string` and
+    /// `metadata_props`, the `value_info` of each value, a tensor's `string_data`, and `training_info`.
+    fn ignores(self, tag: u64) -> bool {
+        use Kind::*;
+        matches!((self, tag), (Node, 6 | 9) | (Graph, 13) | (Function, 12) | (Tensor, 6) | (Model, 20))
+    }
+
+    /// The most bytes that each byte of a field decodes to.
+    fn growth(self, tag: u64) -> u64 {
+        use Kind::*;
+        match (self, tag) {
+            // A packed list of integers.
+            (Attribute, 8) | (Tensor, 1) | (SparseTensor, 3) => NUMBER_BYTES,
+            // A type, in which an axis can be two bytes.
+            (Port, 2) => STRING_BYTES / 2,
+            _ => 1,
+        }
     }
 }
 
 /// The model in the first `len` bytes of `source`, with a span in place of each tensor's bytes.
 pub(super) fn skim(source: &mut dyn Source, len: u64) -> Result<Vec<u8>> {
     let reader = BufReader::new(source);
-    Skimmer { reader, position: 0, len, messages: 0, copied: 0 }.message(Kind::Model, len, 0)
+    Skimmer { reader, position: 0, len, decoded_bytes: 0 }.message(Kind::Model, len, 0)
 }
 
 struct Skimmer<R> {
     reader: BufReader<R>,
     position: u64,
     len: u64,
-    messages: usize,
-    copied: u64,
+    decoded_bytes: u64,
 }
 
 impl<R: Read + Seek> Skimmer<R> {
     /// Copies the fields up to the position `end`. `depth` counts the graphs around them.
     fn message(&mut self, kind: Kind, end: u64, depth: usize) -> Result<Vec<u8>> {
-        self.messages += 1;
-        ensure!(self.messages <= MAX_MESSAGES, "it has more than {MAX_MESSAGES} nodes, attributes and tensors");
+        self.spend(MESSAGE_BYTES)?;
         ensure!(depth <= MAX_NESTING + 1, "its graphs are nested more than {MAX_NESTING} deep");
         let mut copy = Vec::new();
         while self.position < end {
@@ -86,6 +108,7 @@ impl<R: Read + Seek> Skimmer<R> {
             ensure!(tag != 0 && (kind, tag) != (Kind::Tensor, SPAN_TAG), self.damage());
             let len = match wire_type {
                 VARINT => {
+                    self.spend(NUMBER_BYTES)?;
                     put_varint(key, &mut copy);
                     put_varint(self.varint(end)?, &mut copy);
                     continue;
@@ -97,16 +120,20 @@ impl<R: Read + Seek> Skimmer<R> {
             };
             self.check_room(len, end)?;
             if wire_type != DELIMITED {
+                self.spend(NUMBER_BYTES)?;
                 put_varint(key, &mut copy);
                 self.copy(len, &mut copy)?;
             } else if let Some(child) = kind.child(tag) {
                 let inner = self.message(child, self.position + len, depth + usize::from(child == Kind::Graph))?;
                 put_delimited(tag, &inner, &mut copy);
             } else if kind.has_elements_in(tag) {
-                put_delimited(SPAN_TAG, &Span { start: self.position, len }.encode_to_vec(), &mut copy);
-                self.reader.seek_relative(len as i64)?;
-                self.position += len;
+                self.spend(STRING_BYTES)?;
+                put_delimited(SPAN_TAG, &Span { start: self.position, len, tag }.encode_to_vec(), &mut copy);
+                self.skip(len)?;
+            } else if kind.ignores(tag) {
+                self.skip(len)?;
             } else {
+                self.spend(len.saturating_mul(kind.growth(tag)).saturating_add(STRING_BYTES))?;
                 put_varint(key, &mut copy);
                 put_varint(len, &mut copy);
                 self.copy(len, &mut copy)?;
@@ -131,10 +158,21 @@ impl<R: Read + Seek> Skimmer<R> {
     }
 
     fn copy(&mut self, len: u64, copy: &mut Vec<u8>) -> Result<()> {
-        self.copied += len;
-        ensure!(self.copied <= MAX_SKIMMED_BYTES, "it has more than {MAX_SKIMMED_BYTES} bytes besides its weights");
         (&mut self.reader).take(len).read_to_end(copy)?;
         self.position += len;
+        Ok(())
+    }
+
+    fn skip(&mut self, len: u64) -> Result<()> {
+        self.reader.seek_relative(len as i64)?;
+        self.position += len;
+        Ok(())
+    }
+
+    fn spend(&mut self, bytes: u64) -> Result<()> {
+        self.decoded_bytes = self.decoded_bytes.saturating_add(bytes);
+        let limit = MAX_DECODED_BYTES >> 20;
+        ensure!(self.decoded_bytes <= MAX_DECODED_BYTES, "its graph would take over {limit} MiB, besides the weights");
         Ok(())
     }
 

@@ -1,24 +1,20 @@
 //! Turns a file's messages into a [`Graph`]: it resolves names, inlines local functions and looks up operators.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use anyhow::{Context, Result, bail, ensure};
 use cltensor::{Device, Tensor};
-use prost::Message;
 
+use super::functions::{Expansion, Functions};
+use super::scope::{Argument, Scope};
 use super::{Attribute, Attributes, Graph, Node, ValueId, Values, order};
 use crate::error::Quoted;
-use crate::file::proto::{AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetId};
+use crate::file::proto::{FunctionProto, GraphProto, ModelProto, NodeProto, ValueInfoProto};
 use crate::file::{MAX_NESTING, Stored, TensorReader};
 use crate::ops::{self, OPSETS, Operator};
 use crate::port::{Dim, Port};
 use crate::value::Value;
-
-/// Functions that each call the next twice expand without bound. So inlining may add at most this many bytes.
-const MAX_INLINED_BYTES: usize = 128 << 20;
-/// About what a node, an attribute or a value takes in memory, besides its text.
-const ITEM_BYTES: usize = 256;
 
 pub(crate) struct Builder<'a, 't, 'f> {
     pub values: Values,
@@ -27,61 +23,8 @@ pub(crate) struct Builder<'a, 't, 'f> {
     /// What the model needs and this crate lacks, each with the first place that needs it.
     missing: BTreeMap<String, String>,
     tensors: &'t mut TensorReader<'f>,
-    functions: HashMap<[&'a str; 3], &'a FunctionProto>,
-    inlined_bytes: usize,
-}
-
-/// The names of one graph, or of one call of a function. An input that the call omits is `None`.
-struct Scope<'a> {
-    names: HashMap<&'a str, Option<ValueId>>,
-    outer: Option<Rc<Scope<'a>>>,
-    /// In a function: the attributes of the call, and the function's defaults.
-    arguments: Option<Rc<HashMap<&'a str, Argument<'a>>>>,
-    opset: Option<i64>,
-}
-
-/// An attribute, and the scope in which the names of a graph in it are resolved.
-#[derive(Clone)]
-struct Argument<'a> {
-    attribute: &'a AttributeProto,
-    scope: Rc<Scope<'a>>,
-}
-
-impl<'a> Scope<'a> {
-    fn find(&self, name: &str) -> Result<Option<ValueId>> {
-        match (self.names.get(name), &self.outer) {
-            _ if name.is_empty() => Ok(None),
-            (Some(&id), _) => Ok(id),
-            (None, Some(outer)) => outer.find(name),
-            (None, None) => bail!("it reads {}, which no node, input or initialiser gives", Quoted(name)),
-        }
-    }
-
-    fn declare(&mut self, name: &'a str, values: &mut Values) -> Result<ValueId> {
-        let id = values.add(name);
-        ensure!(self.names.insert(name, Some(id)).is_none(), "the value {} is defined twice", Quoted(name));
-        Ok(id)
-    }
-
-    fn declare_outputs(&mut self, nodes: &'a [NodeProto], values: &mut Values) -> Result<()> {
-        let mut names = nodes.iter().flat_map(|node| &node.output).filter(|name| !name.is_empty());
-        names.try_for_each(|name| self.declare(name, values).map(drop))
-    }
-
-    /// A node's attributes by name, with each reference to an attribute of the call replaced by that.
-    fn resolve(self: &Rc<Self>, node: &'a NodeProto) -> impl Iterator<Item = (&'a str, Argument<'a>)> {
-        node.attribute.iter().filter_map(|attribute| {
-            let argument = match attribute.ref_attr_name.as_str() {
-                "" => Argument { attribute, scope: self.clone() },
-                reference => self.arguments.as_ref()?.get(reference)?.clone(),
-            };
-            Some((attribute.name.as_str(), argument))
-        })
-    }
-}
-
-fn default_opset(imports: &[OperatorSetId]) -> Option<i64> {
-    imports.iter().filter(|import| matches!(import.domain.as_str(), "" | "ai.onnx")).map(|import| import.version).max()
+    functions: Functions<'a>,
+    expansion: Expansion,
 }
 
 fn name_of(node: &NodeProto) -> &str {
@@ -90,38 +33,35 @@ fn name_of(node: &NodeProto) -> &str {
 
 impl<'a, 't, 'f> Builder<'a, 't, 'f> {
     pub fn new(model: &'a ModelProto, tensors: &'t mut TensorReader<'f>) -> Self {
-        let key = |function: &'a FunctionProto| [&*function.domain, &*function.name, &*function.overload];
         Builder {
             values: Values::default(),
             stored: Vec::new(),
             missing: BTreeMap::new(),
             tensors,
-            functions: model.functions.iter().map(|function| (key(function), function)).collect(),
-            inlined_bytes: 0,
+            functions: Functions::new(model),
+            expansion: Expansion::default(),
         }
     }
 
     /// The model's graph, and the ports of its inputs and of its outputs. They are whole only if nothing is missing.
     pub fn model(&mut self, model: &'a ModelProto) -> Result<(Graph, [Vec<Port>; 2])> {
         let proto = model.graph.as_ref().context("it has no graph")?;
-        let opset = default_opset(&model.opset_import);
-        let graph =
-            self.graph(proto, &Rc::new(Scope { names: HashMap::new(), outer: None, arguments: None, opset }), 0)?;
+        let graph = self.graph(proto, &Rc::new(Scope::of_model(model)), 0)?;
+        ensure!(!proto.output.is_empty(), "its graph has no outputs");
+        let inputs = self.ports("input", proto.unsupplied_inputs());
+        let outputs = self.ports("output", &proto.output);
+        Ok((graph, [inputs, outputs]))
+    }
 
-        let mut input_ids = graph.inputs.iter().peekable();
-        let inputs =
-            proto.input.iter().filter(|info| input_ids.next_if(|&&id| self.values[id].name == info.name).is_some());
-        let ports = [inputs.collect::<Vec<_>>(), proto.output.iter().collect()].map(|infos| {
-            let mut ports = Vec::new();
-            for info in infos {
-                match Port::new(info) {
-                    Ok(port) => ports.push(port),
-                    Err(needed) => self.note_missing(needed, "input or output", &info.name),
-                }
+    fn ports(&mut self, kind: &str, infos: impl IntoIterator<Item = &'a ValueInfoProto>) -> Vec<Port> {
+        let mut ports = Vec::new();
+        for info in infos {
+            match Port::new(info) {
+                Ok(port) => ports.push(port),
+                Err(needed) => self.note_missing(needed, kind, &info.name),
             }
-            ports
-        });
-        Ok((graph, ports))
+        }
+        ports
     }
 
     /// Everything that the model needs and this crate lacks.
@@ -134,18 +74,16 @@ impl<'a, 't, 'f> Builder<'a, 't, 'f> {
     }
 
     fn graph(&mut self, proto: &'a GraphProto, outer: &Rc<Scope<'a>>, depth: usize) -> Result<Graph> {
-        let arguments = outer.arguments.clone();
-        let mut scope = Scope { names: HashMap::new(), outer: Some(outer.clone()), arguments, opset: outer.opset };
-        let dense = proto.initializer.iter().map(|tensor| (&tensor.name, Stored::Dense(tensor)));
-        let sparse = proto.sparse_initializer.iter().map(|tensor| (&tensor.values.name, Stored::Sparse(tensor)));
-        for (name, stored) in dense.chain(sparse) {
-            let id = scope.declare(name, &mut self.values)?;
-            self.store(id, stored);
+        let mut scope = outer.nested();
+        // Of initialisers with one name, which some quantisers write, ONNX Runtime takes the last.
+        for (name, stored) in proto.initializers().rev() {
+            if !scope.declares(name) {
+                let id = scope.declare(name, &mut self.values)?;
+                self.store(id, stored);
+            }
         }
-        // Old files list each initialiser as an input too.
-        let unsupplied: Vec<_> = proto.input.iter().filter(|input| !scope.names.contains_key(&*input.name)).collect();
-        let inputs =
-            unsupplied.iter().map(|input| scope.declare(&input.name, &mut self.values)).collect::<Result<_>>()?;
+        let declare = |input: &'a ValueInfoProto| scope.declare(&input.name, &mut self.values);
+        let inputs = proto.unsupplied_inputs().map(declare).collect::<Result<_>>()?;
         scope.declare_outputs(&proto.node, &mut self.values)?;
 
         let scope = Rc::new(scope);
@@ -179,11 +117,11 @@ impl<'a, 't, 'f> Builder<'a, 't, 'f> {
                 attributes: Attributes::default(),
                 last_reads: Vec::new(),
             };
-            if let Some(function) = self.functions.get(&[&*proto.domain, &*proto.op_type, &*proto.overload]) {
+            if let Some(function) = self.functions.called_by(proto) {
                 self.inline(function, proto, node, scope, depth + 1, nodes)?;
                 continue;
             }
-            let operator = self.operator(proto, scope.opset);
+            let operator = self.operator(proto, scope.opset).with_context(place)?;
             if operator.is_some_and(|operator| operator.name == "Constant") {
                 self.constant(proto, &node, scope).with_context(place)?;
                 continue;
@@ -204,18 +142,19 @@ impl<'a, 't, 'f> Builder<'a, 't, 'f> {
         Ok(())
     }
 
-    fn operator(&mut self, proto: &NodeProto, opset: Option<i64>) -> Option<&'static Operator> {
-        let domain = if proto.domain == "ai.onnx" { "" } else { &proto.domain };
+    /// `None` is an operator that is missing.
+    fn operator(&mut self, proto: &NodeProto, opset: Option<i64>) -> Result<Option<&'static Operator>> {
+        let domain = proto.short_domain();
+        ensure!(opset.is_some() || !domain.is_empty(), "the model does not import the opset that it needs");
         if let Some(opset) = opset.filter(|opset| domain.is_empty() && !OPSETS.contains(opset)) {
             let needed = format!("opset {opset}, where {} to {} are implemented", OPSETS.start(), OPSETS.end());
             self.note_missing(needed, "node", name_of(proto));
         }
         let operator = ops::find(domain, &proto.op_type);
         if operator.is_none() {
-            let name = if domain.is_empty() { proto.op_type.clone() } else { format!("{domain}.{}", proto.op_type) };
-            self.note_missing(format!("the operator {}", Quoted(&name)), "node", name_of(proto));
+            self.note_missing(format!("the operator {}", Quoted(&proto.full_operator())), "node", name_of(proto));
         }
-        operator
+        Ok(operator)
     }
 
     /// Adds a function's nodes in place of `call`, and an `Identity` for each output.
@@ -231,31 +170,24 @@ impl<'a, 't, 'f> Builder<'a, 't, 'f> {
         let name = Quoted(&function.name);
         let fits = call.inputs.len() <= function.input.len() && call.outputs.len() <= function.output.len();
         ensure!(fits, "the node {} has more inputs or outputs than the function {name}", Quoted(&call.name));
-        let ports = function.input.len() + function.output.len() + function.attribute_proto.len();
-        self.spend(function.encoded_len() + ports * ITEM_BYTES + footprint(&function.node))?;
-
-        let given = call.inputs.iter().copied().chain(std::iter::repeat(None));
-        let names = function.input.iter().map(String::as_str).zip(given).collect();
-        let default = |attribute: &'a AttributeProto| (&*attribute.name, Argument { attribute, scope: caller.clone() });
-        let arguments = function.attribute_proto.iter().map(default).chain(caller.resolve(proto)).collect();
-        let opset = default_opset(&function.opset_import).or(caller.opset);
-        let mut scope = Scope { names, outer: None, arguments: Some(Rc::new(arguments)), opset };
+        self.expansion.enter(function)?;
+        let mut scope = caller.of_call(function, proto, &call.inputs);
         scope.declare_outputs(&function.node, &mut self.values)?;
         let scope = Rc::new(scope);
         self.nodes(&function.node, &scope, depth, nodes)?;
 
         for (output, &id) in function.output.iter().zip(&call.outputs) {
             let input = scope.find(output).with_context(|| format!("an output of the function {name}"))?;
-            let name = call.name.clone();
-            let attributes = Attributes::default();
-            nodes.push(Node { name, inputs: vec![input], outputs: vec![id], attributes, last_reads: vec![], ..call });
+            nodes.push(Node {
+                name: output.clone(),
+                inputs: vec![input],
+                outputs: vec![id],
+                attributes: Attributes::default(),
+                last_reads: Vec::new(),
+                ..call
+            });
         }
-        Ok(())
-    }
-
-    fn spend(&mut self, bytes: usize) -> Result<()> {
-        self.inlined_bytes += bytes;
-        ensure!(self.inlined_bytes <= MAX_INLINED_BYTES, "its functions expand to more than {MAX_INLINED_BYTES} bytes");
+        self.expansion.leave();
         Ok(())
     }
 
@@ -272,6 +204,7 @@ impl<'a, 't, 'f> Builder<'a, 't, 'f> {
     fn constant(&mut self, proto: &'a NodeProto, node: &Node, scope: &Rc<Scope<'a>>) -> Result<()> {
         let id = node.output(0).filter(|_| node.outputs.len() == 1).context("it must have one output")?;
         let (name, Argument { attribute, .. }) = scope.resolve(proto).next().context("it has no value")?;
+        self.expansion.add_attribute(attribute)?;
         let host = Device::cpu();
         let tensor = match (name, &attribute.t, &attribute.sparse_tensor) {
             ("value", Some(dense), _) => return Ok(self.store(id, Stored::Dense(dense))),
@@ -285,7 +218,6 @@ impl<'a, 't, 'f> Builder<'a, 't, 'f> {
             ("value_floats", ..) => Tensor::from_slice(&attribute.floats, [attribute.floats.len()], &host)?,
             _ => bail!("it has no value"),
         };
-        self.spend(tensor.numel() * tensor.dtype().size())?;
         self.values[id].constant = Some(Value::host(tensor));
         Ok(())
     }
@@ -293,11 +225,7 @@ impl<'a, 't, 'f> Builder<'a, 't, 'f> {
     /// `None` is a kind of attribute that no operator here reads, such as a type.
     fn attribute(&mut self, argument: &Argument<'a>, node: &str, depth: usize) -> Result<Option<Attribute>> {
         let Argument { attribute, scope } = argument;
-        if !self.functions.is_empty() {
-            // A function's body can refer to one attribute any number of times.
-            let nodes = attribute.g.as_ref().map_or(0, |graph| footprint(&graph.node));
-            self.spend(attribute.encoded_len() + 8 * attribute.ints.len() + nodes)?;
-        }
+        self.expansion.add_attribute(attribute)?;
         let text = |bytes: &Vec<u8>| String::from_utf8_lossy(bytes).into_owned();
         // The numbers are those of `AttributeProto.AttributeType`.
         Ok(Some(match (attribute.r#type, &attribute.t, &attribute.g) {
@@ -319,10 +247,4 @@ impl<'a, 't, 'f> Builder<'a, 't, 'f> {
             _ => bail!("the attribute {} of the node {} has no valid type", Quoted(&attribute.name), Quoted(node)),
         }))
     }
-}
-
-/// About the memory that these nodes take once they are built, without their text and their subgraphs.
-fn footprint(nodes: &[NodeProto]) -> usize {
-    let bytes = |node: &NodeProto| (1 + node.output.len() + node.attribute.len()) * ITEM_BYTES + 16 * node.input.len();
-    nodes.iter().map(bytes).sum()
 }

@@ -4,7 +4,9 @@
 
 mod attributes;
 mod build;
+mod functions;
 mod order;
+mod scope;
 
 use std::collections::BTreeSet;
 use std::ops::{Index, IndexMut};
@@ -16,6 +18,7 @@ use crate::ops::Operator;
 use crate::value::Value;
 pub(crate) use attributes::{Attribute, Attributes};
 pub(crate) use build::Builder;
+pub(crate) use functions::Functions;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct ValueId(pub usize);

@@ -35,6 +35,11 @@ impl<'a> Call<'a> {
         self.host.is_some()
     }
 
+    /// Whether the model's device can hold the inputs. An f64 constant that it cannot is still folded, on the host.
+    pub(super) fn fits_device(&self) -> bool {
+        self.inputs.iter().flat_map(Value::tensors).all(|input| self.model_device.supports(input.dtype()))
+    }
+
     pub(super) fn move_to_device(&mut self) {
         self.host = None;
     }

@@ -20,11 +20,26 @@ pub(crate) struct Runner<'a> {
     /// The values that have been computed and will be read again, by their numbers.
     live: Vec<Option<Value>>,
     pub rng: Rng,
+    observer: Option<&'a mut dyn Observer>,
+}
+
+/// Sees each node that runs. The nodes of a subgraph come between the two calls for the node that has it.
+pub(crate) trait Observer {
+    /// `rng` is what the node will draw from.
+    fn before(&mut self, _node: &Node, _inputs: &[Value], _rng: &Rng) -> anyhow::Result<()> {
+        Ok(())
+    }
+
+    fn after(&mut self, node: &Node, outputs: &[Value]) -> anyhow::Result<()>;
 }
 
 impl<'a> Runner<'a> {
     pub fn new(values: &'a Values, device: &'a Device, seed: u64) -> Runner<'a> {
-        Runner { values, device, live: Vec::new(), rng: Rng::new(seed) }
+        Runner { values, device, live: Vec::new(), rng: Rng::new(seed), observer: None }
+    }
+
+    pub fn observed_by(self, observer: &'a mut dyn Observer) -> Runner<'a> {
+        Runner { observer: Some(observer), ..self }
     }
 
     /// Runs the model's graph or a subgraph. There is a value for each of its inputs.
@@ -55,12 +70,18 @@ impl<'a> Runner<'a> {
     }
 
     fn step(&mut self, node: &Node) -> anyhow::Result<()> {
-        let inputs = node.inputs.iter().map(|id| id.map_or(Value::Absent, |id| self.value(id))).collect();
+        let inputs: Vec<_> = node.inputs.iter().map(|id| id.map_or(Value::Absent, |id| self.value(id))).collect();
         // Now only the call holds an input that dies here. What a subgraph may read must last until the node ends.
         if node.attributes.graphs().next().is_none() {
             self.release(node);
         }
+        if let Some(observer) = &mut self.observer {
+            observer.before(node, &inputs, &self.rng)?;
+        }
         let outputs = self.execute(node, inputs)?;
+        if let Some(observer) = &mut self.observer {
+            observer.after(node, &outputs)?;
+        }
         for (id, value) in node.outputs.iter().zip(outputs) {
             if let Some(id) = id {
                 self.live[id.0] = Some(value);
@@ -93,7 +114,7 @@ fn place(call: &mut Call<'_>, run: impl Fn(&Call<'_>) -> anyhow::Result<Vec<Tens
     if call.move_to_host() {
         // An operator that makes a large result from small inputs is nearly always lazy, so little work is lost.
         let outputs = run(call)?;
-        if outputs.iter().all(|output| output.numel() <= HOST_LIMIT) {
+        if outputs.iter().all(|output| output.numel() <= HOST_LIMIT) || !call.fits_device() {
             return Ok(outputs.into_iter().map(Value::host).collect());
         }
         call.move_to_device();

@@ -1,7 +1,16 @@
 //! The tests of cltensor-onnx. Those that are ignored need the cases that `.ci/onnx` generates.
 
+mod bad_input;
 mod case;
+mod external_data;
+mod functions;
+mod fuzz;
+mod initializers;
+mod inspect;
+mod proto;
+mod running;
 mod suites;
+mod support;
 
 use cltensor::{Device, DeviceOptions};
 
