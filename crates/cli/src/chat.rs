@@ -163,7 +163,8 @@ impl Chat<'_> {
     fn answer(&mut self, message: &str) -> Result<()> {
         let mut reply = self.conversation.reply(message, self.generation.clone()).map_err(with_advice)?;
         // The spinner would overwrite text, so the first pieces wait until the programs are built.
-        let first = progress::with_builds(self.device, || Ok(Vec::from_iter(reply.by_ref().take(WARM_UP_PIECES))))?;
+        let first =
+            progress::with_builds(self.device, || anyhow::Ok(Vec::from_iter(reply.by_ref().take(WARM_UP_PIECES))))?;
         let mut stdout = io::stdout();
         for (index, piece) in first.into_iter().chain(&mut reply).enumerate() {
             if piece.is_err() && index > 0 {

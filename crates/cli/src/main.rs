@@ -1,9 +1,11 @@
-//! The `cltensor` command. It has the arguments, the progress and the printing; the models are in `cltensor-models`.
+//! The `cltensor` command. It has the arguments, the progress and the printing; the models are in `cltensor-models`
+//! and `cltensor-onnx`.
 
 mod chat;
 mod classify;
 mod devices;
 mod input;
+mod onnx;
 mod output;
 mod progress;
 mod transcribe;
@@ -38,6 +40,9 @@ enum Command {
     Transcribe(transcribe::Arguments),
     /// Name what is in each picture
     Classify(classify::Arguments),
+    /// Describe, run or time an ONNX model
+    #[command(subcommand)]
+    Onnx(onnx::Command),
     /// Build the programs that models wait for, and keep them in the cache folder
     Warm(warm::Arguments),
     /// List the devices that --device can select
@@ -53,6 +58,7 @@ fn run(arguments: Arguments) -> Result<()> {
         Command::Chat(arguments) => chat::run(&arguments, &device?),
         Command::Transcribe(arguments) => transcribe::run(&arguments, &device?),
         Command::Classify(arguments) => classify::run(&arguments, &device?),
+        Command::Onnx(command) => onnx::run(&command, device),
         Command::Warm(arguments) => warm::run(&arguments, &device?),
         Command::Devices => devices::run(device, arguments.device.is_some()),
     }

@@ -4,8 +4,8 @@ use std::cell::RefCell;
 use std::io::{self, IsTerminal};
 use std::time::Duration;
 
-use anyhow::Result;
-use cltensor::Device;
+use anyhow::{Error, Result};
+use cltensor::{BuildProgress, Device};
 use cltensor_models::Progress;
 use indicatif::{ProgressBar, ProgressStyle};
 
@@ -37,10 +37,19 @@ fn download_bar(file: &str, bytes: u64, total: Option<u64>) -> ProgressBar {
 }
 
 /// Runs `work`, and shows a spinner if the device has to compile programs for it. `work` must print nothing.
-pub fn with_builds<T>(device: &Device, work: impl FnOnce() -> cltensor_models::Result<T>) -> Result<T> {
+pub fn with_builds<T, E: Into<Error>>(device: &Device, work: impl FnOnce() -> Result<T, E>) -> Result<T> {
+    with_spinner(|report| device.reporting_builds(work, report))?.map_err(E::into)
+}
+
+/// As [`with_builds`], but it builds all that later runs of `work` could need, so that none is timed with a build.
+pub fn warming_up<T, E: Into<Error>>(device: &Device, work: impl FnOnce() -> Result<T, E>) -> Result<T> {
+    with_spinner(|report| device.warm_up(work, report))?.map_err(E::into)
+}
+
+fn with_spinner<T>(work: impl FnOnce(&mut (dyn FnMut(BuildProgress<'_>) + Send)) -> T) -> T {
     let spinner = ProgressBar::new_spinner();
     let mut compiled = 0;
-    let outcome = device.reporting_builds(work, |build| {
+    let outcome = work(&mut |build| {
         compiled = build.done + 1;
         spinner.enable_steady_tick(Duration::from_millis(100));
         spinner.set_message(format!("compiling program {compiled}: {}", build.name));
@@ -49,5 +58,5 @@ pub fn with_builds<T>(device: &Device, work: impl FnOnce() -> cltensor_models::R
     if compiled > 0 && io::stderr().is_terminal() {
         note!("compiled {compiled} programs for this device; later runs load them from the cache");
     }
-    Ok(outcome??)
+    outcome
 }

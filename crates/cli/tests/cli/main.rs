@@ -6,6 +6,10 @@ mod devices;
 mod downloads;
 #[path = "../../../models/src/fixtures.rs"]
 mod fixtures;
+mod onnx;
+#[allow(dead_code)]
+#[path = "../../../onnx/tests/onnx/proto.rs"]
+mod proto;
 mod server;
 mod transcribe;
 mod warm;
