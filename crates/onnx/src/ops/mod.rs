@@ -10,15 +10,20 @@ mod gather;
 mod loss;
 mod matmul;
 mod normalization;
+mod pooling;
 mod random;
 mod rearrange;
+pub(crate) mod recurrent;
 mod reduce;
+mod resize;
 mod scan;
 mod scatter;
 mod search;
 mod sequence;
 mod shape;
+mod signal;
 mod slice;
+mod vision;
 mod window;
 
 use std::collections::HashMap;
@@ -45,6 +50,10 @@ const GROUPS: &[(&str, &[&[Operator]])] = &[
     ("Reductions", &[reduce::OPERATORS, scan::OPERATORS]),
     ("Products", &[matmul::OPERATORS, convolution::OPERATORS]),
     ("Normalisation", &[normalization::OPERATORS]),
+    ("Pooling and resizing", &[pooling::OPERATORS, resize::OPERATORS]),
+    ("Warping and detection", &[vision::OPERATORS]),
+    ("Recurrent layers", &[recurrent::OPERATORS]),
+    ("Signals", &[signal::OPERATORS]),
     ("Losses", &[loss::OPERATORS]),
     ("Control flow", &[control::OPERATORS, sequence::OPERATORS]),
 ];

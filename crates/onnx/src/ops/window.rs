@@ -5,7 +5,7 @@ use anyhow::{Result, ensure};
 use crate::run::Call;
 
 /// The largest stride, dilation, pad or kernel size. It keeps the arithmetic on them from overflowing.
-const MAX_EXTENT: i64 = 1 << 30;
+pub(super) const MAX_EXTENT: i64 = 1 << 30;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum AutoPad {
@@ -29,9 +29,14 @@ pub(super) struct Window {
 /// A list attribute with `len` entries of at least `min`, which is also its default.
 pub(super) fn extents(call: &Call<'_>, name: &str, len: usize, min: usize) -> Result<Vec<usize>> {
     let Some(given) = call.ints(name)?.filter(|given| !given.is_empty()) else { return Ok(vec![min; len]) };
-    ensure!(given.len() == len, "the attribute {name} has {} numbers, where {len} are needed", given.len());
+    checked_extents(given, &format!("the attribute {name}"), len, min)
+}
+
+/// A list that must have `len` entries of at least `min`. Errors call it `name`.
+pub(super) fn checked_extents(given: &[i64], name: &str, len: usize, min: usize) -> Result<Vec<usize>> {
+    ensure!(given.len() == len, "{name} has {} numbers, where {len} are needed", given.len());
     let is_valid = given.iter().all(|extent| (min as i64..=MAX_EXTENT).contains(extent));
-    ensure!(is_valid, "the attribute {name} is {given:?}, but each must be from {min} to {MAX_EXTENT}");
+    ensure!(is_valid, "{name} is {given:?}, but each must be from {min} to {MAX_EXTENT}");
     Ok(given.iter().map(|&extent| extent as usize).collect())
 }
 

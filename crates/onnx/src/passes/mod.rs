@@ -2,6 +2,7 @@
 
 mod liveness;
 mod precision;
+mod recurrent;
 mod sweep;
 
 use anyhow::Result;
@@ -18,7 +19,7 @@ type Rule = fn(&mut Sweep<'_>, &Node) -> Result<Option<Node>>;
 const LOWERINGS: &[Rule] = &[];
 
 /// Rules that only make a model faster or smaller. Each sees a node as the rules before it have left it.
-const REWRITES: &[Rule] = &[];
+const REWRITES: &[Rule] = &[recurrent::arrange_weights];
 
 pub(crate) fn prepare(graph: &mut Graph, values: &mut Values, device: &Device, rewrites: bool) -> Result<()> {
     let rewrites = if rewrites { REWRITES } else { &[] };
