@@ -35,12 +35,14 @@ pub(super) fn all(checker: &mut Checker) {
         let levels = Vec::from_iter((0..rows * columns).map(|place| (place * 89 % 251) as u8));
         let levels = Tensor::from_vec(levels, shape, &Device::cpu())?;
         let zero_points = levels.narrow(1, 1, 1)?;
-        let scales = levels.narrow(1, 2, 1)?.to_dtype(DType::F32)? / 999.0;
+        // With these scales f32 holds every sum, so the order of the additions does not matter.
+        let scales = Vec::from_iter((0..rows).map(|row| [0.5f32, -2.0, 1.0][row % 3]));
+        let scales = Tensor::from_vec(scales, [rows, 1], &Device::cpu())?;
         let weight = Weight::from_levels(&levels, &scales, Some(&zero_points), Affine::new(8), device)?;
         let integers = (input(17, columns, device)? * 64.0).to_dtype(DType::I16)?;
         Ok(vec![
-            ("one row".into(), Tolerance::Beside(10.0), input(1, columns, device)?.linear(&weight, None)?),
-            ("many rows of i16".into(), Tolerance::Beside(10.0), integers.linear(&weight, None)?),
+            ("one row".into(), Tolerance::Exact, input(1, columns, device)?.linear(&weight, None)?),
+            ("many rows of i16".into(), Tolerance::Exact, integers.linear(&weight, None)?),
         ])
     });
 }
