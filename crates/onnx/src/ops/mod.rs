@@ -11,6 +11,7 @@ mod loss;
 mod matmul;
 mod normalization;
 mod pooling;
+pub(crate) mod quantized;
 mod random;
 mod rearrange;
 pub(crate) mod recurrent;
@@ -49,6 +50,7 @@ const GROUPS: &[(&str, &[&[Operator]])] = &[
     ("Indexing", &[gather::OPERATORS, scatter::OPERATORS, search::OPERATORS]),
     ("Reductions", &[reduce::OPERATORS, scan::OPERATORS]),
     ("Products", &[matmul::OPERATORS, convolution::OPERATORS]),
+    ("Quantisation", quantized::OPERATORS),
     ("Normalisation", &[normalization::OPERATORS]),
     ("Pooling and resizing", &[pooling::OPERATORS, resize::OPERATORS]),
     ("Warping and detection", &[vision::OPERATORS]),

@@ -2,8 +2,10 @@
 
 mod liveness;
 mod precision;
+mod quantized;
 mod recurrent;
 mod sweep;
+mod weights;
 
 use anyhow::Result;
 use cltensor::Device;
@@ -16,10 +18,10 @@ use sweep::{Stage, Sweep};
 type Rule = fn(&mut Sweep<'_>, &Node) -> Result<Option<Node>>;
 
 /// Rules that a model needs to be right. They run first, whatever the options.
-const LOWERINGS: &[Rule] = &[];
+const LOWERINGS: &[Rule] = &[quantized::name_sub_byte_types];
 
 /// Rules that only make a model faster or smaller. Each sees a node as the rules before it have left it.
-const REWRITES: &[Rule] = &[recurrent::arrange_weights];
+const REWRITES: &[Rule] = &[recurrent::arrange_weights, quantized::rewrite];
 
 pub(crate) fn prepare(graph: &mut Graph, values: &mut Values, device: &Device, rewrites: bool) -> Result<()> {
     let rewrites = if rewrites { REWRITES } else { &[] };

@@ -10,6 +10,7 @@ use anyhow::{Context, Result};
 use cltensor::{Device, Tensor};
 
 use super::Rule;
+use super::weights::Weights;
 use crate::element::ElementType;
 use crate::error::Quoted;
 use crate::graph::{Attribute, Graph, Node, ValueId, Values};
@@ -40,6 +41,7 @@ pub(super) struct Sweep<'a> {
     aliases: HashMap<ValueId, ValueId>,
     /// The bytes that folding may still add.
     allowance: usize,
+    pub weights: Weights,
     /// The nodes of the current graph that have been passed. One that has died since is `None`.
     passed: Vec<Option<Rc<Node>>>,
     producers: HashMap<ValueId, usize>,
@@ -67,6 +69,7 @@ impl<'a> Sweep<'a> {
             node.attributes.graphs().flat_map(|subgraph| &subgraph.outputs).for_each(&mut count);
         });
         let constant_bytes: usize = values.ids().filter_map(|id| values[id].constant.as_ref()).map(bytes).sum();
+        let allowance = constant_bytes.saturating_mul(GROWTH).saturating_add(FREE_BYTES);
         Sweep {
             values,
             device,
@@ -74,7 +77,8 @@ impl<'a> Sweep<'a> {
             rules,
             readers,
             aliases: HashMap::new(),
-            allowance: constant_bytes.saturating_mul(GROWTH).saturating_add(FREE_BYTES),
+            allowance,
+            weights: Weights::new(allowance),
             passed: Vec::new(),
             producers: HashMap::new(),
             added: Vec::new(),
@@ -246,7 +250,8 @@ impl Sweep<'_> {
         Ok(output)
     }
 
-    fn add_value(&mut self) -> ValueId {
+    /// A value that no node makes yet.
+    pub fn add_value(&mut self) -> ValueId {
         let id = self.values.add("");
         self.readers.insert(id, 1);
         self.added.push(id);
