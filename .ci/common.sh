@@ -9,7 +9,9 @@ toolchains=$(realpath -m "${CI_TOOLCHAINS:-${XDG_CACHE_HOME:-$HOME/.cache}/clten
 
 # Cargo's arguments for the crates under crates/. Every script gives all of them, even to run one test: another selection
 # would enable other features of the dependencies, and so compile those and the library again.
-all_crates=(--locked --workspace --exclude cltensor --exclude cltensor-benches --all-features)
+with_fastembed=(--locked --workspace --exclude cltensor --exclude cltensor-benches --all-features)
+# fastembed would change the regex engine of cltensor-models, so only its own test is built with it.
+all_crates=("${with_fastembed[@]}" --exclude cltensor-ort-fastembed)
 
 # Installs Debian packages, unless all of them are there.
 install_packages() {

@@ -82,7 +82,8 @@ def add_named_programs(folder: Path, quick: bool) -> None:
         add_program(built, folder / places[built["target"]["kind"][0]] / built["target"]["name"])
 
     # A quick folder reuses what .ci/crates has built. A full one needs no downloads, and is smaller without them.
-    as_in_ci = ["--workspace", "--exclude=cltensor", "--exclude=cltensor-benches", "--all-features"]
+    excluded = [f"--exclude={package}" for package in ("cltensor", "cltensor-benches", "cltensor-ort-fastembed")]
+    as_in_ci = ["--workspace", *excluded, "--all-features"]
     language_alone = ["--package=cltensor-models", "--no-default-features", "--features=language"]
     (built,) = cargo("build", "--locked", profile, *(as_in_ci if quick else language_alone), "--example=benchmark")
     add_program(built, folder / "models/benchmark")
