@@ -20,7 +20,7 @@ pub(super) fn matmul(a: &Tensor, b: &Tensor) -> Result<Tensor> {
     Ok(if is_linear { a.linear(b.t(), None)? } else { a.matmul(b)? })
 }
 
-fn gemm(call: &Call<'_>) -> Result<Tensor> {
+pub(super) fn gemm(call: &Call<'_>) -> Result<Tensor> {
     let oriented = |x: &Tensor, name: &str| -> Result<Tensor> {
         Ok(if call.flag(name, false)? && x.ndim() > 1 { x.transpose(-1, -2)? } else { x.clone() })
     };

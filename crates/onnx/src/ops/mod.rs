@@ -24,6 +24,7 @@ mod sequence;
 mod shape;
 mod signal;
 mod slice;
+mod transformer;
 mod vision;
 mod window;
 
@@ -56,6 +57,7 @@ const GROUPS: &[(&str, &[&[Operator]])] = &[
     ("Warping and detection", &[vision::OPERATORS]),
     ("Recurrent layers", &[recurrent::OPERATORS]),
     ("Signals", &[signal::OPERATORS]),
+    ("Transformers", transformer::OPERATORS),
     ("Losses", &[loss::OPERATORS]),
     ("Control flow", &[control::OPERATORS, sequence::OPERATORS]),
 ];

@@ -11,6 +11,7 @@ mod proto;
 mod running;
 mod suites;
 mod support;
+mod transformer;
 
 use cltensor::{Device, DeviceOptions};
 
