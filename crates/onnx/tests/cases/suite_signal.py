@@ -13,7 +13,6 @@ def transforms() -> Iterator[Case]:
     for (name, (parts, inverse, onesided)), length in itertools.product(kinds.items(), (5, 12)):
         flags = f"inverse = {inverse}, onesided = {onesided}"
         x = {"x": normal(2, 7, 6, parts)}
-        # ONNX Runtime's own transforms are good to only about four digits.
         yield case(f"dft_17_{name}_{length}", f"y = DFT<{flags}>(x, n)", x, {"n": length}, opset=17, reference=True)
         yield case(f"dft_20_{name}_{length}", f"y = DFT<{flags}>(x, n)", x, {"n": length}, reference=True)
     x = {"x": normal(2, 8, 4, 2)}

@@ -60,12 +60,17 @@ def suppression() -> Iterator[Case]:
         # Corners may come in either order.
         return np.concatenate([places, np.abs(normal(*shape, 2)) * 6 if is_centred else places + normal(*shape, 2) * 6], -1)
 
-    calls = {"few": (2, 3, 40, 5, 0.0), "many": (1, 2, 1500, 2**63 - 1, -1.0), "classes": (2, 80, 300, 170, -2.0)}
-    for (name, (batch, classes, count, limit, least)), is_centred in itertools.product(calls.items(), (0, 1)):
+    calls = {
+        "corners": (2, 3, 40, 5, 0.0, 0),
+        "centres": (2, 3, 40, 5, 0.0, 1),
+        "several_blocks": (1, 2, 1500, 2**63 - 1, -1.0, 0),
+        "limit_in_a_later_block": (2, 2, 900, 400, -2.0, 0),
+    }
+    for name, (batch, classes, count, limit, least, is_centred) in calls.items():
         nodes = f"y = NonMaxSuppression<center_point_box = {is_centred}>(boxes, scores, limit, iou, least)"
         inputs = {"boxes": boxes(batch, count, is_centred=is_centred), "scores": normal(batch, classes, count)}
         constants: dict[str, Any] = {"limit": [limit], "iou": [0.3], "least": [least]}
-        yield case(f"nms_{name}_{is_centred}", nodes, inputs, constants, opset=10)
+        yield case(f"nms_{name}", nodes, inputs, constants, opset=10)
     inputs = {"boxes": boxes(1, 9, is_centred=0), "scores": normal(1, 2, 9)}
     yield case("nms_no_limit_keeps_nothing", "y = NonMaxSuppression(boxes, scores)", inputs)
     nodes = "y = NonMaxSuppression(boxes, scores, limit, iou)"

@@ -5,6 +5,7 @@ mod case;
 mod external_data;
 mod functions;
 mod fuzz;
+mod gradients;
 mod initializers;
 mod inspect;
 mod proto;
