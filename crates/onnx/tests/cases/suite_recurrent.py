@@ -121,8 +121,7 @@ def costs() -> Iterator[Case]:
     limits = {"lstm": 4, "gru_linear": 3, "gru": 3 * time + 8, "rnn": time + 8, "lstm_clip": 2 * time + 8}
     for name, limit in limits.items():
         operator, options = VARIANTS[name]
-        # With a larger batch, a GEMM on a CPU takes more launches to pack its operands.
-        inputs, weights = operands(operator, 1, time=time, batch=1)
+        inputs, weights = operands(operator, 1, time=time)
         attributes = f'direction = "forward"{options}'
         yield recurrent(f"launches_{name}", operator, attributes, inputs, weights, max_launches=limit, max_waits=0)
     inputs, weights = operands("LSTM", 2, time=time)

@@ -55,6 +55,7 @@ def shapes_and_dtypes() -> Iterator[Case]:
     yield resize("audio_down", linear, normal(1, 2, 2100), [1.0, 1.0, 1 / 300])
     yield resize("audio_up", linear, normal(1, 2, 7), [1.0, 1.0, 300.0])
     yield resize("volume", linear, normal(1, 2, 3, 4, 5), [1, 2, 5, 3, 7])
+    yield resize("volume_by_whole_factors", 'mode = "nearest"', normal(1, 2, 3, 4, 5), [1, 2, 6, 12, 10])
     yield resize("nhwc", linear, normal(1, 4, 5, 3), [1, 7, 9, 3])
     yield resize("matrix", 'mode = "cubic"', normal(4, 5), [7, 3])
     yield resize("every_axis", 'mode = "nearest"', normal(2, 3, 4), [2.0, 0.5, 3.0])

@@ -49,6 +49,8 @@ def regions() -> Iterator[Case]:
             yield case(f"{name}_bad_image", nodes, {**inputs, "images": IMAGES + 1}, error="out of range")
         if opset == 16 and ratio == 0:
             yield case(f"{name}_huge", nodes, {**inputs, "rois": ROIS * 1e30}, error="RoiAlign")
+    nodes = f'y = RoiAlign<mode = "max", sampling_ratio = {2**30}, output_height = {2**30}>(x, rois, images)'
+    yield case("align_max_huge_attributes", nodes, inputs, error="would read more")
     inputs = {"x": inputs["x"], "rois": np.column_stack([IMAGES.astype(np.float32), ROIS])}
     for scale in (0.5, 1.0):
         yield case(f"max_pool_{scale}", f"y = MaxRoiPool<pooled_shape = [2, 3], spatial_scale = {scale}>(x, rois)", inputs)

@@ -107,6 +107,10 @@ impl Case {
             return Ok(());
         }
         let inputs = self.tensors("inputs", 0)?;
+        if self.settings.max_launches.is_some() {
+            // Until its program is built, a GEMM's epilogue is a launch of its own.
+            model.device().warm_up(|| model.run(inputs.clone()), |_| {})??;
+        }
         model.run(inputs.clone())?;
         let before = model.device().stats();
         model.run(inputs)?;

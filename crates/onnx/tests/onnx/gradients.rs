@@ -10,7 +10,7 @@ const STEP: f64 = 1e-3;
 
 /// Each case, and the inputs in which its outputs are smooth.
 const CHECKED: &[(&str, &[&str])] = &[
-    ("pooling/average_dilated_0", &["x"]),
+    ("pooling/average_wide_pads_0", &["x"]),
     ("pooling/lp_volume", &["x"]),
     ("pooling/max_wide_pads_order_0", &["x"]),
     ("pooling/unpool", &["x"]),

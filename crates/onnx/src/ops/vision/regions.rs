@@ -41,6 +41,7 @@ pub(super) fn roi_align(call: &Call<'_>) -> Result<Tensor> {
         let bin_size = if is_aligned { length } else { length.maximum(1.0)? } / bins[axis] as f64;
         let samples = if ratio == 0 { bin_size.ceil() } else { bin_size.full_like(ratio as f64)? };
         let most = if ratio == 0 { largest_count(&samples)? } else { ratio };
+        check_taps(bins[axis].saturating_mul(most))?;
 
         // The samples are `[regions, bins, samples]`. A bin with fewer than the most repeats its last one.
         let sample = numbers(most, &start)?.minimum(&samples - 1.0)?;
@@ -71,6 +72,7 @@ pub(super) fn max_roi_pool(call: &Call<'_>) -> Result<Tensor> {
         let first = ((&bin * &bin_size).floor() + &start).clamp(0.0, size as f64)?;
         let end = (((bin + 1.0) * bin_size).ceil() + &start).clamp(0.0, size as f64)?;
         let count = largest_count(&(&end - &first))?;
+        check_taps(bins[axis].saturating_mul(count))?;
         // A bin with fewer pixels than the most repeats its last one.
         let pixels = (&first + numbers(count, &start)?).minimum(&end - 1.0)?;
         let weights = end.gt(first)?.to_dtype(pixels.dtype())?.expand(pixels.shape())?;
@@ -94,6 +96,11 @@ fn numbers(count: usize, like: &Tensor) -> Result<Tensor> {
 /// The largest of some whole floats, or at least 1. It waits for the device, since it decides a size.
 fn largest_count(counts: &Tensor) -> Result<usize> {
     Ok(counts.to_dtype(DType::I32)?.max(..)?.item::<i32>()?.max(1) as usize)
+}
+
+fn check_taps(count: usize) -> Result<()> {
+    ensure!(count <= MAX_TAPS, "a region would read more than {MAX_TAPS} pixels");
+    Ok(())
 }
 
 /// The taps of each bin along one axis. Both tensors are floats `[regions, bins, ..]`, with `count` for each bin.
@@ -127,7 +134,7 @@ fn max_over_taps(
     let across = taps_along(1, width)?;
     let taps_per_bin = down.count.saturating_mul(across.count);
     let taps_per_region = taps_per_bin.saturating_mul(bins[0] * bins[1]);
-    ensure!(taps_per_region <= MAX_TAPS, "a region would read more than {MAX_TAPS} pixels");
+    check_taps(taps_per_region)?;
     let down_shape = [regions, bins[0], 1, down.count, 1];
     let across_shape = [regions, 1, bins[1], 1, across.count];
     let rows = down.pixels.to_dtype(DType::I64)?.reshape(down_shape)?.clamp(0, height - 1)?;
