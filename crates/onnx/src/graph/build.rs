@@ -146,7 +146,7 @@ impl<'a, 't, 'f> Builder<'a, 't, 'f> {
     fn operator(&mut self, proto: &NodeProto, opset: Option<i64>) -> Result<Option<&'static Operator>> {
         let domain = proto.short_domain();
         ensure!(opset.is_some() || !domain.is_empty(), "the model does not import the opset that it needs");
-        if let Some(opset) = opset.filter(|opset| domain.is_empty() && !OPSETS.contains(opset)) {
+        if let Some(opset) = opset.filter(|&opset| domain.is_empty() && !ops::knows_opset(&proto.op_type, opset)) {
             let needed = format!("opset {opset}, where {} to {} are implemented", OPSETS.start(), OPSETS.end());
             self.note_missing(needed, "node", name_of(proto));
         }

@@ -26,9 +26,9 @@ pub(super) const OPERATORS: &[Operator] = &[
     op("SwiGLU", |call| gated(call, swish)),
     op("Swish", |call| swish(call, call.input(0)?)),
     op("ThresholdedRelu", thresholded_relu),
-    op("Hardmax", |call| along_classes(call, hardmax)),
-    op("LogSoftmax", |call| along_classes(call, |x, axis| Ok(x.log_softmax(axis)?))),
-    op("Softmax", |call| along_classes(call, |x, axis| Ok(x.softmax(axis)?))),
+    op("Hardmax", |call| along_classes(call, call.input(0)?, hardmax)),
+    op("LogSoftmax", |call| along_classes(call, call.input(0)?, log_softmax)),
+    op("Softmax", |call| along_classes(call, call.input(0)?, |x, axis| Ok(x.softmax(axis)?))),
 ];
 
 fn celu(call: &Call<'_>) -> Result<Tensor> {
@@ -89,17 +89,39 @@ fn thresholded_relu(call: &Call<'_>) -> Result<Tensor> {
     Ok(x.gt(call.float("alpha", 1.0)?)?.where_cond(x, 0)?)
 }
 
+pub(super) fn class_axis(call: &Call<'_>, rank: usize) -> Result<usize> {
+    axis(call.int("axis", if call.opset() < 13 { 1 } else { -1 })?, rank)
+}
+
 /// Before opset 13, `axis` and all the axes after it are treated as one.
-fn along_classes(call: &Call<'_>, function: fn(&Tensor, usize) -> Result<Tensor>) -> Result<Tensor> {
-    let x = call.input(0)?;
-    let is_flattened = call.opset() < 13;
-    let axis = axis(call.int("axis", if is_flattened { 1 } else { -1 })?, x.ndim())?;
-    if !is_flattened || axis + 1 == x.ndim() {
+pub(super) fn along_classes(
+    call: &Call<'_>,
+    x: &Tensor,
+    function: fn(&Tensor, usize) -> Result<Tensor>,
+) -> Result<Tensor> {
+    let axis = class_axis(call, x.ndim())?;
+    if call.opset() >= 13 || axis + 1 == x.ndim() {
         return function(x, axis);
     }
     let (outer, classes) = x.shape().split_at(axis);
     let matrix = x.reshape([outer.iter().product(), classes.iter().product()])?;
     Ok(function(&matrix, 1)?.reshape(x.shape())?)
+}
+
+/// ONNX asks more than PyTorch gives: the result for a nearly certain class must not round to 0. So the 1 that the
+/// largest element adds to the sum is left out, and `log1p` puts it back.
+pub(super) fn log_softmax(x: &Tensor, axis: usize) -> Result<Tensor> {
+    if x.numel() == 0 {
+        return Ok(x.clone());
+    }
+    rounded_once(x, |x| {
+        let largest = x.argmax(keep(axis))?;
+        let distances = x.try_sub(x.gather(axis, &largest)?)?;
+        let terms = positions(&x, axis)?.eq(largest)?.where_cond(0, distances.exp())?;
+        // Where the largest is infinite or NaN, its distance from itself is NaN, and so is every result.
+        let terms = distances.isnan().where_cond(&distances, terms)?;
+        Ok(distances.try_sub(terms.sum(keep(axis))?.log1p())?)
+    })
 }
 
 fn hardmax(x: &Tensor, axis: usize) -> Result<Tensor> {

@@ -3,6 +3,8 @@
 use anyhow::Result;
 use cltensor::{Loss, Tensor};
 
+use super::activation::log_softmax;
+use super::arguments::axis;
 use super::{Operator, op, with_outputs};
 use crate::run::Call;
 
@@ -23,10 +25,6 @@ fn options(call: &Call<'_>) -> Result<Loss> {
 }
 
 fn softmax_cross_entropy(call: &Call<'_>) -> Result<Vec<Tensor>> {
-    let scores = call.input(0)?;
-    let mut outputs = vec![scores.cross_entropy(call.input(1)?, options(call)?)?];
-    if call.wants(1) {
-        outputs.push(scores.log_softmax(1)?);
-    }
-    Ok(outputs)
+    let log_probabilities = log_softmax(call.input(0)?, axis(1, call.peek(0)?.ndim())?)?;
+    Ok(vec![log_probabilities.nll_loss(call.input(1)?, options(call)?)?, log_probabilities])
 }

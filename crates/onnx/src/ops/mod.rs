@@ -6,6 +6,7 @@ mod control;
 mod convolution;
 mod create;
 mod elementwise;
+mod fused;
 mod gather;
 mod loss;
 mod matmul;
@@ -41,6 +42,16 @@ use crate::value::Value;
 
 /// The versions of the default domain that are implemented.
 pub(crate) const OPSETS: RangeInclusive<i64> = 7..=29;
+
+/// The operators that meant something else before opset 7. The others run at any earlier opset too.
+const CHANGED_BY_OPSET_7: &str = "Add And BatchNormalization Cast Concat Div Dropout Equal GRU Gemm GlobalLpPool Greater \
+    LSTM Less LpPool Mul Or PRelu Pad Pow RNN Reshape Selu Split Sub Tile Upsample Xor";
+
+/// Whether an operator of the default domain has a meaning in this opset that is implemented.
+pub(crate) fn knows_opset(op_type: &str, opset: i64) -> bool {
+    let is_unchanged = || !CHANGED_BY_OPSET_7.split(' ').any(|changed| changed == op_type);
+    OPSETS.contains(&opset) || ((1..*OPSETS.start()).contains(&opset) && is_unchanged())
+}
 
 /// The operators, under the headings of the docs' table.
 const GROUPS: &[(&str, &[&[Operator]])] = &[
@@ -126,7 +137,7 @@ impl Operator {
 }
 
 static BY_NAME: LazyLock<HashMap<&str, &Operator>> = LazyLock::new(|| {
-    let operators = GROUPS.iter().flat_map(|(_, files)| files.iter().copied().flatten());
+    let operators = GROUPS.iter().flat_map(|(_, files)| files.iter().copied().flatten()).chain(fused::OPERATORS);
     operators.map(|operator| (operator.name, operator)).collect()
 });
 

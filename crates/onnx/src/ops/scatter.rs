@@ -4,7 +4,6 @@ use anyhow::{Context, Result, ensure};
 use cltensor::{DType, Order, Tensor};
 
 use super::arguments::{axis, positions, widened};
-use super::elementwise::divide;
 use super::gather::{flat_positions, out_of_range, positions_of_input, with_indices};
 use super::{Operator, op};
 use crate::run::Call;
@@ -91,7 +90,8 @@ fn scatter_rows(
             sums.index_add_(0, &rows, wide(&updates)?).map_err(refused)?;
             let mut counts = Tensor::ones([table.size(0)?, 1], DType::I64, x.device())?;
             counts.index_add_(0, &rows, 1)?;
-            table = divide(&sums, &counts.to_dtype(sums.dtype())?)?.to_dtype(x.dtype())?;
+            let means = if x.dtype().is_float() { sums.try_div(counts)? } else { sums.floor_divide(counts)? };
+            table = means.to_dtype(x.dtype())?;
         }
         Reduction::Other(combine) => {
             let (rows, order) = rows.sort(0, Order::Ascending)?;

@@ -14,7 +14,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     on_values("Size", |call, _| on_host(&[call.peek(0)?.numel()], &[])),
     op("Expand", expand),
     op("Flatten", flatten),
-    op("Reshape", reshape),
+    op("Reshape", |call| Ok(call.input(0)?.reshape(resolve_shape(call, 1, call.peek(0)?.shape())?)?)),
     op("Squeeze", squeeze),
     op("Transpose", transpose),
     op("Unsqueeze", unsqueeze),
@@ -48,26 +48,25 @@ fn flatten(call: &Call<'_>) -> Result<Tensor> {
     Ok(x.reshape([outer.iter().product(), inner.iter().product()])?)
 }
 
-/// -1 is inferred. 0 copies the input's size, unless `allowzero` is set.
-fn reshape(call: &Call<'_>) -> Result<Tensor> {
-    let x = call.input(0)?;
-    let given = call.read_ints(1)?;
+/// The shape that an input asks for. -1 is inferred. 0 copies the size in `old`, unless `allowzero` is set.
+pub(super) fn resolve_shape(call: &Call<'_>, input: usize, old: &[usize]) -> Result<Vec<usize>> {
+    let given = call.read_ints(input)?;
     let zero_copies = !call.flag("allowzero", false)?;
     let resolve = |(index, &given): (usize, &i64)| match given {
         -1 => Ok(1),
-        0 if zero_copies => x.shape().get(index).copied().context("the shape has a 0 where the input has no axis"),
+        0 if zero_copies => old.get(index).copied().context("the shape has a 0 where the input has no axis"),
         _ => size(given),
     };
     let mut shape: Vec<usize> = given.iter().enumerate().map(resolve).collect::<Result<_>>()?;
     if let Some(inferred) = given.iter().position(|&size| size == -1) {
         ensure!(!given[inferred + 1..].contains(&-1), "the shape has more than one -1");
-        shape[inferred] = match x.numel().checked_div(product(&shape)?) {
+        shape[inferred] = match product(old)?.checked_div(product(&shape)?) {
             Some(size) => size,
             // An empty batch keeps the sizes that it would otherwise have, as in ONNX Runtime.
-            None => nonzero_product(x.shape())? / nonzero_product(&shape)?,
+            None => nonzero_product(old)? / nonzero_product(&shape)?,
         };
     }
-    Ok(x.reshape(shape)?)
+    Ok(shape)
 }
 
 fn nonzero_product(sizes: &[usize]) -> Result<usize> {

@@ -135,6 +135,8 @@ fn pad(call: &Call<'_>) -> Result<Tensor> {
 }
 
 fn pad_constant(call: &Call<'_>, x: &Tensor, amounts: &[[isize; 2]]) -> Result<Tensor> {
+    // A crop may take more than the tensor has, and then takes some of the other end's padding.
+    let amounts = &amounts.iter().zip(x.shape()).map(|(&pair, &size)| within(pair, size as isize)).collect::<Vec<_>>();
     let has_input = call.has(2) && call.peek(2)?.numel() > 0;
     if has_input && call.on_host(2).is_none() {
         // Reading the value would wait for the device.
@@ -144,6 +146,13 @@ fn pad_constant(call: &Call<'_>, x: &Tensor, amounts: &[[isize; 2]]) -> Result<T
     }
     let value: Scalar = if has_input { call.read_scalar(2)? } else { call.float("value", 0.0)?.into() };
     Ok(x.pad_with(amounts, Edge::Constant(value))?)
+}
+
+/// Pads with the same effect, of which neither crops more than `size`.
+fn within([before, after]: [isize; 2], size: isize) -> [isize; 2] {
+    let excess = |pad: isize| (pad + size).min(0);
+    let moved = excess(before) - excess(after);
+    [before - moved, after + moved]
 }
 
 /// Padding that is longer than its axis, which `pad_with` refuses. It repeats, as in NumPy.

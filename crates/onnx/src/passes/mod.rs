@@ -1,7 +1,12 @@
 //! What is done to a graph once, at load: constants fold, written-out operations are recognised, and dead nodes go.
 
+mod activation;
+mod arithmetic;
+mod attention;
 mod liveness;
+mod normalization;
 mod precision;
+mod products;
 mod quantized;
 mod recurrent;
 mod sweep;
@@ -21,7 +26,20 @@ type Rule = fn(&mut Sweep<'_>, &Node) -> Result<Option<Node>>;
 const LOWERINGS: &[Rule] = &[quantized::name_sub_byte_types];
 
 /// Rules that only make a model faster or smaller. Each sees a node as the rules before it have left it.
-const REWRITES: &[Rule] = &[recurrent::arrange_weights, quantized::rewrite];
+const REWRITES: &[Rule] = &[
+    recurrent::arrange_weights,
+    quantized::rewrite,
+    activation::idle_dropout,
+    activation::gated,
+    activation::unit_factor,
+    activation::softmax,
+    normalization::norm,
+    normalization::affine,
+    attention::attention,
+    products::padding,
+    products::affine,
+    products::bias,
+];
 
 pub(crate) fn prepare(graph: &mut Graph, values: &mut Values, device: &Device, rewrites: bool) -> Result<()> {
     let rewrites = if rewrites { REWRITES } else { &[] };

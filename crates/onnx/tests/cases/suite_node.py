@@ -40,4 +40,7 @@ def cases() -> Iterator[Case]:
         graph = test.model.graph
         if is_counted(test.name, graph):
             runs = [(named(graph.input, inputs), named(graph.output, outputs)) for inputs, outputs in test.data_sets]
-            yield Case(test.name.removeprefix("test_"), test.model, runs, {"rtol": test.rtol, "atol": test.atol})
+            # These write out log(1 + tiny), which is 0 unless the log-softmax is recognised.
+            needs_rewrites = "logsoftmax_small_log_probability" in test.name and "expanded" in test.name
+            settings = {"rtol": test.rtol, "atol": test.atol, "needs_rewrites": needs_rewrites}
+            yield Case(test.name.removeprefix("test_"), test.model, runs, settings)

@@ -29,6 +29,9 @@ pub struct Settings {
     has: Vec<String>,
     #[serde(default)]
     lacks: Vec<String>,
+    /// The nodes as they are written lose more precision than the case allows.
+    #[serde(default)]
+    needs_rewrites: bool,
     /// Limits for a run after the first, with the inputs on the host.
     max_launches: Option<u64>,
     max_waits: Option<u64>,
@@ -96,6 +99,8 @@ impl Case {
         if thoroughly {
             self.check_runs(&model, Given::OnHost)?;
             self.check_runs(&model, Given::AsViews)?;
+        }
+        if thoroughly && !self.settings.needs_rewrites {
             let as_written = Model::open_with(self.model_path(), device, &Options::default().rewrites(false))?;
             self.check_runs(&as_written, Given::OnDevice).context("without rewrites")?;
         }

@@ -1,0 +1,138 @@
+//! The operators that rewrites make.
+//!
+//! A rewrite knows no shapes. So each of these gives the answer of the nodes that it replaced for any shapes, and calls
+//! its kernel where they suit that.
+
+use anyhow::{Context, Result};
+use cltensor::{Attention, Tensor};
+
+use super::activation::{along_classes, class_axis};
+use super::arguments::axes;
+use super::elementwise::divide;
+use super::matmul::matmul;
+use super::normalization::Norm;
+use super::shape::resolve_shape;
+use super::{Operator, op};
+use crate::run::Call;
+
+pub(super) const OPERATORS: &[Operator] = &[
+    op("cltensor.Attention", attention),
+    op("cltensor.Norm", norm),
+    op("cltensor.Scale", |call| Ok(call.input(0)?.try_mul(call.float("factor", 1.0)?)?)),
+    op("cltensor.SharedHeads", shared_heads),
+];
+
+fn norm(call: &Call<'_>) -> Result<Tensor> {
+    let x = call.input(0)?;
+    let axes = axes(call.ints("axes")?.unwrap_or_default(), x.ndim())?;
+    let norm = Norm { axes: &axes, is_centred: call.flag("centred", true)?, epsilon: call.float("epsilon", 0.0)? };
+    norm.apply(x, call.optional(1)?, call.optional(2)?)
+}
+
+/// The inputs are `[batch, heads, 1, keys, size]`, that expanded, and the shape to which that was to be reshaped.
+/// If this only repeated each head, the result has each head once.
+fn shared_heads(call: &Call<'_>) -> Result<Tensor> {
+    let heads = call.input(0)?;
+    let expanded = call.input(1)?;
+    let shape = resolve_shape(call, 2, expanded.shape())?;
+    if let (&[batch, count, 1, keys, size], &[_, _, repeats @ (1..), _, _]) = (heads.shape(), expanded.shape())
+        && expanded.shape() == [batch, count, repeats, keys, size]
+        && shape == [batch, count * repeats, keys, size]
+    {
+        return Ok(heads.squeeze(2)?);
+    }
+    Ok(expanded.reshape(shape)?)
+}
+
+/// The factor of the queries, of the keys or of the scores.
+struct Factor<'a> {
+    call: &'a Call<'a>,
+    input: usize,
+    divides: bool,
+}
+
+impl Factor<'_> {
+    /// Its value, if the host knows that and it is one positive number. It is 1 if there is no factor.
+    fn as_scale(&self) -> Option<f64> {
+        if !self.call.has(self.input) {
+            return Some(1.0);
+        }
+        self.call.on_host(self.input).filter(|factor| factor.ndim() <= 2 && factor.dtype().is_float())?;
+        let value = self.call.read_float(self.input).ok().filter(|&value| value.is_normal() && value > 0.0)?;
+        Some(if self.divides { value.recip() } else { value })
+    }
+
+    fn apply(&self, x: &Tensor) -> Result<Tensor> {
+        match self.call.optional(self.input)? {
+            Some(divisor) if self.divides => divide(x, divisor),
+            Some(factor) => Ok(x.try_mul(factor)?),
+            None => Ok(x.clone()),
+        }
+    }
+}
+
+/// The inputs are the queries, the transposed keys, the values, a mask to add, and three factors.
+fn attention(call: &Call<'_>) -> Result<Tensor> {
+    let divides = call.ints("divides")?.context("a rewrite sets it")?;
+    let [of_queries, of_keys, of_scores] =
+        [0, 1, 2].map(|index| Factor { call, input: 4 + index, divides: divides[index] != 0 });
+    let [queries, keys, values] = [call.input(0)?, call.input(1)?, call.input(2)?];
+    let mask = call.optional(3)?;
+
+    if let Some(mut scale) = of_scores.as_scale() {
+        let mut scaled = |factor: &Factor<'_>, x: &Tensor| match factor.as_scale() {
+            Some(value) => {
+                scale *= value;
+                Ok(x.clone())
+            }
+            None => factor.apply(x),
+        };
+        let queries = scaled(&of_queries, queries)?;
+        let keys = scaled(&of_keys, keys)?;
+        if suits_kernel(&queries, &keys, values, mask) && class_axis(call, queries.ndim())? + 1 == queries.ndim() {
+            let options = Attention::default().scale(scale);
+            let options = if let Some(mask) = mask { options.mask(mask) } else { options };
+            return Ok(queries.scaled_dot_product_attention(&keys.transpose(-1, -2)?, values, options)?);
+        }
+    }
+
+    let queries = of_queries.apply(queries)?;
+    let mut scores = of_scores.apply(&matmul(&queries, &of_keys.apply(&repeat_heads(keys, &queries)?)?)?)?;
+    if let Some(mask) = mask {
+        scores = scores.try_add(mask)?;
+    }
+    let mut weights = along_classes(call, &scores, |x, axis| Ok(x.softmax(axis)?))?.to_dtype(values.dtype())?;
+    if call.flag("zeroes_nan", false)? {
+        weights = weights.isnan().where_cond(0, &weights)?;
+    }
+    matmul(&weights, &repeat_heads(values, &weights)?)
+}
+
+fn suits_kernel(queries: &Tensor, keys: &Tensor, values: &Tensor, mask: Option<&Tensor>) -> bool {
+    let ([batch @ .., heads, rows, size], [key_batch @ .., key_heads, key_size, columns], [value_batch @ .., _, _]) =
+        (queries.shape(), keys.shape(), values.shape())
+    else {
+        return false;
+    };
+    let scores = [batch, &[*heads, *rows, *columns]].concat();
+    let fits = |mask: &Tensor| {
+        mask.dtype().is_float() && Tensor::broadcast_shapes(&[mask.shape(), &scores]).is_ok_and(|shape| shape == scores)
+    };
+    let is_alike = |operand: &Tensor| operand.dtype() == queries.dtype() && operand.numel() > 0;
+    queries.dtype().is_float()
+        && [queries, keys, values].into_iter().all(is_alike)
+        && (key_batch, key_size) == (batch, size)
+        && value_batch == &keys.shape()[..keys.ndim() - 2]
+        && heads % key_heads == 0
+        && mask.is_none_or(fits)
+}
+
+/// Undoes `shared_heads`, for the products that do not know of shared heads.
+fn repeat_heads(x: &Tensor, like: &Tensor) -> Result<Tensor> {
+    Ok(match (x.shape(), like.shape()) {
+        (&[_, shared @ (2..), _, _], &[.., heads, _, _]) if heads > shared && heads % shared == 0 => {
+            x.repeat_interleave(heads / shared, 1)?
+        }
+        _ => x.clone(),
+    })
+}
