@@ -198,7 +198,7 @@ def side_by_side(section: str, pocl: str, plain_rust: str) -> str:
         peers = sorted({peer for row in rows for peer in ratios(row)})
         table = [
             {
-                "Work": re.sub(r"\b(layer|solver|quantised): ", "", row["Work"]),
+                "Work": re.sub(r"\b(layer|solver|quantised|ONNX): ", "", row["Work"]),
                 device: row["Time"],
                 "Throughput": row["Throughput"],
                 **{f"x {peer}": ratios(row).get(peer, "") for peer in peers},
@@ -212,6 +212,7 @@ def side_by_side(section: str, pocl: str, plain_rust: str) -> str:
 
 
 SECTIONS = {
+    "onnx": "ONNX: ",
     "products": "GEMM",
     "layers": "layer: ",
     "training": "ResNet|training",

@@ -10,6 +10,7 @@ mod clblast;
 mod interleaved;
 mod measurement;
 mod numerics;
+mod onnx;
 mod operations;
 mod python;
 mod quantised;
@@ -75,6 +76,7 @@ fn main() -> Outcome<()> {
         quantised::rows(&mut comparison);
         resnets::rows(&mut comparison);
         training::rows(&mut comparison);
+        onnx::rows(&mut comparison);
     }
     comparison.table.finish()
 }

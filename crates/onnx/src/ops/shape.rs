@@ -60,17 +60,9 @@ pub(super) fn resolve_shape(call: &Call<'_>, input: usize, old: &[usize]) -> Res
     let mut shape: Vec<usize> = given.iter().enumerate().map(resolve).collect::<Result<_>>()?;
     if let Some(inferred) = given.iter().position(|&size| size == -1) {
         ensure!(!given[inferred + 1..].contains(&-1), "the shape has more than one -1");
-        shape[inferred] = match product(old)?.checked_div(product(&shape)?) {
-            Some(size) => size,
-            // An empty batch keeps the sizes that it would otherwise have, as in ONNX Runtime.
-            None => nonzero_product(old)? / nonzero_product(&shape)?,
-        };
+        shape[inferred] = product(old)?.checked_div(product(&shape)?).context("a -1 beside a 0 could be any size")?;
     }
     Ok(shape)
-}
-
-fn nonzero_product(sizes: &[usize]) -> Result<usize> {
-    product(&sizes.iter().map(|&size| size.max(1)).collect::<Vec<_>>())
 }
 
 fn squeeze(call: &Call<'_>) -> Result<Tensor> {

@@ -50,7 +50,7 @@ def shapes() -> Iterator[Case]:
     bounds = [-INT64_MAX, -7, -5, -1, 0, 2, 5, 9]
     slices = [{"x": normal(5), "start": [start], "end": [end], "step": [step]} for start in bounds for end in bounds for step in [1, 2, -1, -3, 99]]
     yield case("every_slice", "y = Slice(x, start, end, axis, step)", slices, {"axis": [0]})
-    yield case("reshape_empty_batch", "y = Reshape(x, shape)", {"x": normal(0, 4, 3)}, {"shape": [0, -1]})
+    yield case("reshape_empty_batch", "y = Reshape(x, shape)", {"x": normal(0, 4, 3)}, {"shape": [0, -1]}, error="could be any size")
     yield case("reshape_mismatch", "y = Reshape(x, shape)", {"x": x}, {"shape": [3, -1]}, error="Reshape node")
     yield case("concat_empty_cache", "y = Concat<axis = 1>(past, x)", {"past": normal(2, 0, 5), "x": x})
     nodes = "s = Shape(x) n = Gather(s, last) u = Unsqueeze(n, first) t = Concat<axis = 0>(u, rest) r = Reshape(x, t) y = Neg(r)"
