@@ -11,7 +11,6 @@ use super::arguments::axes;
 use super::elementwise::divide;
 use super::matmul::matmul;
 use super::normalization::Norm;
-use super::shape::resolve_shape;
 use super::{Operator, op};
 use crate::run::Call;
 
@@ -19,29 +18,14 @@ pub(super) const OPERATORS: &[Operator] = &[
     op("cltensor.Attention", attention),
     op("cltensor.Norm", norm),
     op("cltensor.Scale", |call| Ok(call.input(0)?.try_mul(call.float("factor", 1.0)?)?)),
-    op("cltensor.SharedHeads", shared_heads),
 ];
 
 fn norm(call: &Call<'_>) -> Result<Tensor> {
     let x = call.input(0)?;
     let axes = axes(call.ints("axes")?.unwrap_or_default(), x.ndim())?;
     let norm = Norm { axes: &axes, is_centred: call.flag("centred", true)?, epsilon: call.float("epsilon", 0.0)? };
-    norm.apply(x, call.optional(1)?, call.optional(2)?)
-}
-
-/// The inputs are `[batch, heads, 1, keys, size]`, that expanded, and the shape to which that was to be reshaped.
-/// If this only repeated each head, the result has each head once.
-fn shared_heads(call: &Call<'_>) -> Result<Tensor> {
-    let heads = call.input(0)?;
-    let expanded = call.input(1)?;
-    let shape = resolve_shape(call, 2, expanded.shape())?;
-    if let (&[batch, count, 1, keys, size], &[_, _, repeats @ (1..), _, _]) = (heads.shape(), expanded.shape())
-        && expanded.shape() == [batch, count, repeats, keys, size]
-        && shape == [batch, count * repeats, keys, size]
-    {
-        return Ok(heads.squeeze(2)?);
-    }
-    Ok(expanded.reshape(shape)?)
+    let y = norm.apply(x, call.optional(1)?, call.optional(2)?)?;
+    Ok(y.to_dtype(call.dtype("to")?.unwrap_or(x.dtype()))?)
 }
 
 /// The factor of the queries, of the keys or of the scores.

@@ -8,6 +8,7 @@ mod create;
 mod elementwise;
 mod fused;
 mod gather;
+mod heads;
 mod loss;
 mod matmul;
 mod normalization;
@@ -137,7 +138,11 @@ impl Operator {
 }
 
 static BY_NAME: LazyLock<HashMap<&str, &Operator>> = LazyLock::new(|| {
-    let operators = GROUPS.iter().flat_map(|(_, files)| files.iter().copied().flatten()).chain(fused::OPERATORS);
+    let operators = GROUPS
+        .iter()
+        .flat_map(|(_, files)| files.iter().copied().flatten())
+        .chain(fused::OPERATORS)
+        .chain(heads::OPERATORS);
     operators.map(|operator| (operator.name, operator)).collect()
 });
 

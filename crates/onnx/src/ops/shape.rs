@@ -14,7 +14,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     on_values("Size", |call, _| on_host(&[call.peek(0)?.numel()], &[])),
     op("Expand", expand),
     op("Flatten", flatten),
-    op("Reshape", |call| Ok(call.input(0)?.reshape(resolve_shape(call, 1, call.peek(0)?.shape())?)?)),
+    op("Reshape", reshape),
     op("Squeeze", squeeze),
     op("Transpose", transpose),
     op("Unsqueeze", unsqueeze),
@@ -48,13 +48,16 @@ fn flatten(call: &Call<'_>) -> Result<Tensor> {
     Ok(x.reshape([outer.iter().product(), inner.iter().product()])?)
 }
 
-/// The shape that an input asks for. -1 is inferred. 0 copies the size in `old`, unless `allowzero` is set.
-pub(super) fn resolve_shape(call: &Call<'_>, input: usize, old: &[usize]) -> Result<Vec<usize>> {
-    let given = call.read_ints(input)?;
-    let zero_copies = !call.flag("allowzero", false)?;
+fn reshape(call: &Call<'_>) -> Result<Tensor> {
+    let x = call.input(0)?;
+    Ok(x.reshape(resolve_shape(&call.read_ints(1)?, x.shape(), call.flag("allowzero", false)?)?)?)
+}
+
+/// The shape that a `Reshape` asks for. -1 is inferred. 0 copies the size in `old`, unless zeros are allowed.
+pub(super) fn resolve_shape(given: &[i64], old: &[usize], allow_zero: bool) -> Result<Vec<usize>> {
     let resolve = |(index, &given): (usize, &i64)| match given {
         -1 => Ok(1),
-        0 if zero_copies => old.get(index).copied().context("the shape has a 0 where the input has no axis"),
+        0 if !allow_zero => old.get(index).copied().context("the shape has a 0 where the input has no axis"),
         _ => size(given),
     };
     let mut shape: Vec<usize> = given.iter().enumerate().map(resolve).collect::<Result<_>>()?;

@@ -16,7 +16,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     op("Tile", tile),
 ];
 
-fn concat(call: &Call<'_>) -> Result<Tensor> {
+pub(super) fn concat(call: &Call<'_>) -> Result<Tensor> {
     let mut parts = call.inputs()?;
     let axis = axis(call.required_int("axis")?, parts[0].ndim())?;
     // ONNX Runtime lets an empty part, such as a cache with no past, have any other sizes.

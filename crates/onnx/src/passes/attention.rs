@@ -6,6 +6,7 @@ use anyhow::Result;
 use cltensor::{DType, Device, Tensor};
 
 use super::arithmetic::{either_order, operands};
+use super::heads;
 use super::sweep::{Sweep, replacement};
 use crate::graph::{Attribute, Node, ValueId};
 
@@ -44,8 +45,8 @@ pub(super) fn attention(sweep: &mut Sweep<'_>, node: &Node) -> Result<Option<Nod
 
     let (queries, query_factor) = scaled(sweep, queries);
     let (keys, key_factor) = scaled(sweep, keys);
-    let keys = with_shared_heads(sweep, node, keys)?;
-    let values = with_shared_heads(sweep, node, values)?;
+    let keys = heads::shared(sweep, node, keys)?;
+    let values = heads::shared(sweep, node, values)?;
     let mut mask = None;
     for step in &scores.masks {
         mask = Some(apply_mask(sweep, node, mask, step)?);
@@ -134,26 +135,4 @@ fn scaled(sweep: &Sweep<'_>, id: ValueId) -> (ValueId, Option<Factor>) {
         Some((operand, Some(Factor { id, divides: node.is("Div") })))
     };
     split().unwrap_or((id, None))
-}
-
-/// For grouped-query attention, exporters copy each head of the keys and values for every query head that shares it.
-/// That is `Reshape(Expand(Unsqueeze(x)))`, and the kernel needs no such copy.
-fn with_shared_heads(sweep: &mut Sweep<'_>, origin: &Node, id: ValueId) -> Result<ValueId> {
-    let swaps_last_axes =
-        |node: &Rc<Node>| node.attributes.ints("perm").is_ok_and(|order| order == Some(&[0, 1, 3, 2]));
-    let transpose = sweep.only_for(id, "Transpose").filter(swaps_last_axes);
-    let repeated = || {
-        let reshape =
-            sweep.only_for(transpose.as_ref().map_or(Some(id), |transpose| transpose.input(0))?, "Reshape")?;
-        let expand = sweep.only_for(reshape.input(0)?, "Expand")?;
-        sweep.made_by(expand.input(0)?, "Unsqueeze")?;
-        Some(([expand.input(0), expand.output(0), reshape.input(1)], reshape))
-    };
-    let Some((inputs, reshape)) = repeated() else { return Ok(id) };
-    let allow_zero = reshape.attributes.get("allowzero").map(|flag| ("allowzero", flag.clone()));
-    let shared = sweep.add_node(origin, "cltensor.SharedHeads", inputs, allow_zero.into_iter().collect())?;
-    match transpose {
-        Some(_) => sweep.add_node(origin, "Transpose", [shared], vec![("perm", Attribute::Ints(vec![0, 1, 3, 2]))]),
-        None => Ok(shared),
-    }
 }

@@ -3,6 +3,7 @@
 mod activation;
 mod arithmetic;
 mod attention;
+mod heads;
 mod liveness;
 mod normalization;
 mod precision;
@@ -35,6 +36,10 @@ const REWRITES: &[Rule] = &[
     activation::softmax,
     normalization::norm,
     normalization::affine,
+    normalization::cast,
+    heads::shape_of_repeat,
+    heads::merged_transpose,
+    heads::rotate_half,
     attention::attention,
     products::padding,
     products::affine,

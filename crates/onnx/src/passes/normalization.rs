@@ -1,6 +1,7 @@
 //! Recognises layer norm and RMS norm where a file writes them out.
 
 use anyhow::Result;
+use cltensor::DType;
 
 use super::arithmetic::{either_order, operands};
 use super::sweep::{Sweep, replacement};
@@ -63,11 +64,26 @@ pub(super) fn affine(sweep: &mut Sweep<'_>, node: &Node) -> Result<Option<Node>>
         _ => return Ok(None),
     };
     Ok(either_order(node, |normalized, constant| {
-        sweep.constant(constant)?;
+        sweep.constant(constant).map(drop)?;
         let norm = sweep.only_for(normalized, "cltensor.Norm").filter(|norm| norm.inputs.len() <= slot)?;
         let mut inputs = norm.inputs.clone();
         inputs.resize(slot, None);
         inputs.push(Some(constant));
         Some(Node { inputs, outputs: node.outputs.clone(), ..Node::clone(&norm) })
     }))
+}
+
+/// A cast to a float joins the norm before it, so that a scale after the cast can too. The result is then rounded once.
+pub(super) fn cast(sweep: &mut Sweep<'_>, node: &Node) -> Result<Option<Node>> {
+    let found = || {
+        let norm = sweep.only_for(node.input(0).filter(|_| node.is("Cast"))?, "cltensor.Norm")?;
+        let dtype = node.attributes.dtype("to").ok()??;
+        if !dtype.is_float() || dtype == DType::F64 || norm.attributes.get("to").is_some() {
+            return None;
+        }
+        let mut norm = Node { outputs: node.outputs.clone(), ..Node::clone(&norm) };
+        norm.attributes.set("to", node.attributes.get("to")?.clone());
+        Some(norm)
+    };
+    Ok(found())
 }

@@ -15,7 +15,7 @@ pub(super) fn bias(sweep: &mut Sweep<'_>, node: &Node) -> Result<Option<Node>> {
     Ok(either_order(node, |product, bias| {
         let matmul = sweep.only_for(product, "MatMul")?;
         let [_, columns] = sweep.constant(matmul.input(1)?)?.dims().ok()?;
-        sweep.constant(bias).filter(|bias| bias.shape() == [columns] && bias.dtype().is_float())?;
+        sweep.constant(bias).filter(|bias| bias.shape() == [columns] && bias.dtype().is_float()).map(drop)?;
         Some(Node {
             outputs: node.outputs.clone(),
             ..replacement(&matmul, "Gemm", [matmul.input(0), matmul.input(1), Some(bias)], vec![])

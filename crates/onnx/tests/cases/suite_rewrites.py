@@ -70,6 +70,9 @@ def norms() -> Iterator[Case]:
     yield norm("layer_norm_read_twice", f"{layer} y = Mul(n, w)", outputs="y n m", has=[NORM, "Mul"])
     yield norm("layer_norm_centred_twice", f"{centre} d2 = Sub(x, m) p = Mul(d2, d2) {root} y = Div(d, r)", **whole)
     yield norm("rms_norm", f"p = Pow(x, two) {root} i = Div(one, r) n = Mul(x, i) y = Mul(w, n)", max_launches=1, **whole)
+    cast = f"p = Pow(x, two) {root} n = Div(x, r) c = Cast<to = {{}}>(n)"
+    yield norm("rms_norm_cast", f"{cast.format(1)} y = Mul(w, c)", max_launches=1, **whole)
+    yield norm("rms_norm_truncated", f"{cast.format(6)} f = Cast<to = 1>(c) y = Mul(w, f)", has=[NORM, "Cast", "Mul"])
     yield norm("rms_norm_with_bias", f"p = Mul(x, x) {root} i = Reciprocal(r) n = Mul(i, x) y = Add(n, b)", **whole)
     yield norm("rms_norm_by_power", f"p = Mul(x, x) {root} i = Pow(e, minus_half) y = Mul(i, x)", **whole)
     yield norm("rms_norm_after_other_mean", f"m = ReduceMean(x, first) d = Sub(x, m) p = Pow(d, two) {root} y = Div(d, r)", has=[NORM, "Sub"])
@@ -85,7 +88,9 @@ def attentions() -> Iterator[Case]:
     is_seen_or_padding = is_seen.copy()
     is_seen_or_padding[1, 0, 2] = False
     constants = {"scale": 0.3, "negative": -0.3, "lowest": LOWEST, "minus_inf": -np.inf, "low": -10.0, "zero": 0.0}
-    constants |= {"two": [2], "repeated": [2, 2, 2, 7, 8], "merged": [2, 4, 7, 8], "tiled": [2, 2, 2, 7, 8], "one": [1]}
+    constants |= {"two": [2], "repeated": [2, 2, 2, 7, 8], "merged": [2, 4, 7, 8], "one": [1], "four": [4], "seven": [7]}
+    constants |= {"batch_and_heads": [2, 4], "by_head": [-1, 7, 8], "by_batch": [2, -1, 8], "turned_heads": [2, 4, 8, 7]}
+    constants |= {"start": [0], "stop": [99], "last": [-1]}
 
     def attention(name: str, nodes: str, shapes: dict[str, tuple[int, ...]] | None = None, **settings: Any) -> Case:
         every = {"q": (2, 4, 6, 8), "k": (2, 4, 8, 7), "v": (2, 4, 7, 5), "mask": (2, 1, 1, 7), **(shapes or {})}
@@ -126,6 +131,21 @@ def attentions() -> Iterator[Case]:
     yield attention("grouped_queries", grouped.format("scale"), shared, max_launches=1)
     yield attention("grouped_queries_composed", grouped.format("negative"), shared)
     yield attention("tiled_heads", f"{repeat('k', 'one')} {repeat('v', 'two')} {products}".format("scale"), shared)
+
+    def through_merge(merged: str) -> str:
+        shapes = "size = Shape<start = 3>(k3) turned = Concat<axis = 0>(batch_and_heads, size, seven)"
+        turn = f"m = Reshape(k3, {merged}) n = Transpose<perm = [0, 2, 1]>(m) kt = Reshape(n, turned)"
+        return f"{repeat('k', 'two')} {repeat('v', 'two')} {shapes} {turn} t = MatMul(q, kt) p = Softmax(t) y = MatMul(p, v3)"
+
+    yield attention("grouped_queries_merged", through_merge("by_head"), shared, max_launches=1)
+    yield attention("grouped_queries_scrambled", through_merge("by_batch"), shared)
+    turn = "m = Reshape(v, {}) n = Transpose<perm = [0, 2, 1]>(m) y = Reshape(n, turned_heads)"
+    merged: dict[str, Any] = {"has": ["cltensor.MergedTranspose"]}
+    yield attention("merged_transpose", turn.format("by_head"), {"v": (2, 4, 7, 8)}, **merged)
+    yield attention("merged_scramble", turn.format("by_batch"), {"v": (2, 4, 7, 8)}, **merged)
+    halves = "a = Slice(q, start, {0}, last) b = Slice(q, {0}, stop, last) n = Neg(b) r = Concat<axis = -1>(n, a) y = Add(q, r)"
+    yield attention("rotate_half", halves.format("four"), has=["cltensor.LazyConcat"], max_launches=1)
+    yield attention("rotate_unevenly", halves.format("two"), has=["cltensor.LazyConcat"])
 
     unfused: dict[str, Any] = {"has": ["Softmax"], "lacks": [ATTENTION]}
     yield attention("not_attention_weights_read", masked, outputs="y p", **unfused)
