@@ -131,9 +131,13 @@ impl LevelType {
             );
             levels = levels.try_add(zero_point.to_dtype(DType::F32)?)?;
         }
-        let count = 1i32 << self.bits;
-        let lowest = if matches!(self.dtype, DType::I8 | DType::I16) { -count / 2 } else { 0 };
-        Ok(levels.clamp(lowest, lowest + count - 1)?.to_dtype(self.dtype)?)
+        // The conversion saturates at the ends of the dtype.
+        if self.bits < 8 {
+            let count = 1i32 << self.bits;
+            let lowest = if self.dtype == DType::I8 { -count / 2 } else { 0 };
+            levels = levels.clamp(lowest, lowest + count - 1)?;
+        }
+        Ok(levels.to_dtype(self.dtype)?)
     }
 }
 
@@ -207,7 +211,7 @@ fn center(call: &Call<'_>) -> Result<Tensor> {
     centered(call.input(0)?, call.optional(1)?, call.required_int("axis")?, DType::I16)
 }
 
-/// A tensor that is quantised to u8 by its own range. All three are f32.
+/// A tensor that is quantised to u8 by its own range.
 pub(super) struct Dynamic {
     levels: Tensor,
     pub scale: Tensor,
@@ -223,17 +227,17 @@ impl Dynamic {
         let zero_point = below.try_div(&scale)?.clamp(0, 255)?.round();
         // One launch makes both.
         cltensor::eval([&scale, &zero_point])?;
-        let levels = x.try_div(&scale)?.round().try_add(&zero_point)?.clamp(0, 255)?;
-        Ok(Dynamic { levels, scale, zero_point })
+        let levels = x.try_div(&scale)?.round().try_add(&zero_point)?.to_dtype(DType::U8)?;
+        Ok(Dynamic { levels, scale, zero_point: zero_point.to_dtype(DType::U8)? })
     }
 
     /// The levels less their zero point, in i16.
     pub fn centered(&self) -> Result<Tensor> {
-        Ok(self.levels.try_sub(&self.zero_point)?.to_dtype(DType::I16)?)
+        centered(&self.levels, Some(&self.zero_point), 0, DType::I16)
     }
 
-    fn outputs(&self) -> Result<Vec<Tensor>> {
-        Ok(vec![self.levels.to_dtype(DType::U8)?, self.scale.clone(), self.zero_point.to_dtype(DType::U8)?])
+    fn into_outputs(self) -> Vec<Tensor> {
+        vec![self.levels, self.scale, self.zero_point]
     }
 }
 
@@ -247,19 +251,18 @@ fn reach(x: &Tensor) -> Result<[Tensor; 2]> {
     x.eval()?;
     // One reduction finds the largest of -x and of x.
     let x = if x.ndim() == 0 { x.flatten() } else { x.clone() };
-    let signs = Tensor::arange(-1, 2, 2, DType::F32, x.device())?;
+    let signs = Tensor::from_slice(&[-1.0f32, 1.0], [2], x.device())?;
     let largest = along(&signs, 0, x.ndim() + 1)?.try_mul(&x)?.max(Axes::from_iter(1..=x.ndim()))?;
     Ok([largest.select(0, 0)?.maximum(0)?, largest.select(0, 1)?.maximum(0)?])
 }
 
 fn dynamic_quantize_linear(call: &Call<'_>) -> Result<Vec<Tensor>> {
-    Dynamic::quantize(call.input(0)?)?.outputs()
+    Ok(Dynamic::quantize(call.input(0)?)?.into_outputs())
 }
 
 /// `DynamicQuantizeLinear` with a fourth output: the levels less their zero point, which several products can share.
 fn dynamic_quantize_and_center(call: &Call<'_>) -> Result<Vec<Tensor>> {
     let dynamic = Dynamic::quantize(call.input(0)?)?;
-    let mut outputs = dynamic.outputs()?;
-    outputs.push(dynamic.centered()?);
-    Ok(outputs)
+    let centered = dynamic.centered()?;
+    Ok([dynamic.into_outputs(), vec![centered]].concat())
 }
