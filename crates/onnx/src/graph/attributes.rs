@@ -42,6 +42,10 @@ impl Attributes {
         self.0.iter().find(|(key, _)| key == name).map(|(_, value)| value)
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &Attribute)> {
+        self.0.iter().map(|(name, value)| (name.as_str(), value))
+    }
+
     pub fn set(&mut self, name: &str, value: Attribute) {
         self.0.retain(|(key, _)| key != name);
         self.0.push((name.into(), value));

@@ -51,10 +51,14 @@ fn weight_matmul(origin: &Node, x: Option<ValueId>, weight: Weight, bias: Option
     replacement(origin, "cltensor.WeightMatMul", [x, bias], vec![("weight", Attribute::Weight(weight))])
 }
 
-/// Adds a node that was made to replace `origin` before it instead, and gives its output.
-fn add_before(sweep: &mut Sweep<'_>, origin: &Node, node: Node) -> Result<ValueId> {
-    let attributes = node.attributes.get("weight").map(|weight| ("weight", weight.clone()));
-    sweep.add_node(origin, node.operator.name, node.inputs, attributes.into_iter().collect())
+/// Adds a node that was made to replace the current one before that instead, and gives its output.
+fn add_before(sweep: &mut Sweep<'_>, node: Node) -> Result<ValueId> {
+    let attributes = node.attributes.iter().map(|(name, value)| (name, value.clone()));
+    sweep.add_node(&node, node.operator.name, node.inputs.clone(), attributes.collect())
+}
+
+fn as_floats(sweep: &mut Sweep<'_>, origin: &Node, value: ValueId) -> Result<ValueId> {
+    sweep.add_node(origin, "Cast", [value], vec![("to", Attribute::Int(ElementType::FLOAT.0))])
 }
 
 // ---- Products of levels ----
@@ -86,23 +90,37 @@ fn center(
 /// [`center`], in f32.
 fn center_as_floats(sweep: &mut Sweep<'_>, origin: &Node, inputs: [Option<ValueId>; 2], axis: i64) -> Result<ValueId> {
     let centered = center(sweep, origin, inputs, axis)?;
-    sweep.add_node(origin, "Cast", [centered], vec![("to", Attribute::Int(ElementType::FLOAT.0))])
+    as_floats(sweep, origin, centered)
 }
 
-/// A `MatMulInteger` or a `ConvInteger` that is only cast to f32 gives f32 at once.
+/// Integer sums that are only cast to f32, perhaps after a bias is added, are computed in f32 at once.
 fn integer_sums_as_floats(sweep: &mut Sweep<'_>, cast: &Node) -> Result<Option<Node>> {
-    let Some(sums) = cast.input(0) else { return Ok(None) };
+    let Some(integers) = cast.input(0) else { return Ok(None) };
+    let Some(add) = sweep.only_for(integers, "Add") else { return float_sums(sweep, cast, integers) };
+    let (Some(first), Some(second)) = (add.input(0), add.input(1)) else { return Ok(None) };
+    for [sums, bias] in [[first, second], [second, first]] {
+        if let Some(product) = float_sums(sweep, cast, sums)? {
+            let product = add_before(sweep, product)?;
+            let bias = as_floats(sweep, cast, bias)?;
+            return Ok(Some(replacement(cast, "Add", [product, bias], vec![])));
+        }
+    }
+    Ok(None)
+}
+
+/// A node in place of `origin` that gives `sums` in f32, if those come from a `MatMulInteger` or a `ConvInteger`.
+fn float_sums(sweep: &mut Sweep<'_>, origin: &Node, sums: ValueId) -> Result<Option<Node>> {
     if let Some(product) = sweep.only_for(sums, "MatMulInteger")
         && let Some(weight) = centered_levels(sweep, &product, [1, 3])?
     {
         let a = center(sweep, &product, [product.input(0), product.input(2)], -2)?;
-        return Ok(Some(Node { name: product.name.clone(), ..weight_matmul(cast, Some(a), weight, None) }));
+        return Ok(Some(Node { name: product.name.clone(), ..weight_matmul(origin, Some(a), weight, None) }));
     }
     let Some(conv) = sweep.only_for(sums, "ConvInteger") else { return Ok(None) };
     let x = center_as_floats(sweep, &conv, [conv.input(0), conv.input(2)], 1)?;
     let filters = center_as_floats(sweep, &conv, [conv.input(1), conv.input(3)], 0)?;
     let Node { name, attributes, .. } = Rc::unwrap_or_clone(conv);
-    Ok(Some(Node { name, attributes, ..replacement(cast, "Conv", [x, filters], vec![]) }))
+    Ok(Some(Node { name, attributes, ..replacement(origin, "Conv", [x, filters], vec![]) }))
 }
 
 /// The same node, with the attribute `weight` in place of the inputs that are B and its zero point.
@@ -138,7 +156,7 @@ fn product_dequantized(sweep: &mut Sweep<'_>, node: &Node, is_plain: bool) -> Re
 
     // A is quantised too, as in a QDQ file, so the product can be one of integers.
     let levels = center(sweep, node, [activations.input(0), activations.input(2)], -2)?;
-    let product = add_before(sweep, node, weight_matmul(node, Some(levels), weight, None))?;
+    let product = add_before(sweep, weight_matmul(node, Some(levels), weight, None))?;
     Ok(Some(replacement(node, "Mul", [Some(product), activations.input(1)], vec![])))
 }
 
@@ -158,7 +176,7 @@ fn gemm_dequantized(sweep: &mut Sweep<'_>, node: &Node) -> Result<Option<Node>> 
     let (true, Ok(is_transposed)) = (is_linear, node.attributes.flag("transB", false)) else { return Ok(None) };
     match (product_dequantized(sweep, node, !is_transposed)?, node.input(2)) {
         (Some(product), Some(c)) => {
-            let product = add_before(sweep, node, product)?;
+            let product = add_before(sweep, product)?;
             Ok(Some(replacement(node, "Add", [product, c], vec![])))
         }
         (product, _) => Ok(product),

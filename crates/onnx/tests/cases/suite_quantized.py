@@ -84,6 +84,10 @@ def integer_products() -> Iterator[Case]:
         yield case(f"conv_integer_{name}", f"y = {conv.format(group)}", x, constants)
         nodes = f"i = {conv.format(group)} y = Cast<to = 1>(i)"
         yield case(f"conv_integer_{name}_to_float", nodes, x, constants, has=["Conv"], lacks=["ConvInteger"])
+        constants["bias"] = GENERATOR.integers(-90000, 90000, (6, 1, 1)).astype(np.int32)
+        nodes = f"i = {conv.format(group)} j = Add(i, bias) y = Cast<to = 1>(j)"
+        yield case(f"conv_integer_{name}_with_bias", nodes, x, constants, rtol=1e-6, lacks=["ConvInteger"])
+        yield case(f"conv_integer_{name}_read_twice", nodes, x, constants, outputs="y j", has=["ConvInteger"])
 
 
 def dynamic_products() -> Iterator[Case]:
@@ -104,6 +108,8 @@ def dynamic_products() -> Iterator[Case]:
     yield case("dynamic_sums_are_outputs", start + layer("y"), runs, constants, outputs="y iy", lacks=[PRODUCT])
     batched = {**constants, "wy": i8(2, 96, 50), "wz": i8()}
     yield case("dynamic_batched_weights", start + layer("y"), runs, batched, lacks=[PRODUCT])
+    nodes = start + "i = MatMulInteger(q, wy, z) j = Add(c, i) y = Cast<to = 1>(j)"
+    yield case("dynamic_integer_bias", nodes, runs, {**constants, "c": u8(50).astype(np.int32)}, rtol=0, **limits)
     nodes = start + "i = MatMulInteger(q, wy, z) y = Cast<to = 7>(i)"
     yield case("dynamic_cast_to_i64", nodes, runs, constants, lacks=[PRODUCT])
 
@@ -153,9 +159,13 @@ def dequantized_weights() -> Iterator[Case]:
     yield case("matmul_blocks_of_outputs", matmul.format("<axis = 1, block_size = 32>"), x, blocks, **missed)
     yield case("matmul_batched", matmul.format(""), x, {**per_tensor, "levels": u8(2, 80, 4)}, **missed)
     halves = {**per_column, "s": scales(64, dtype=np.float16)}
-    yield case("matmul_f16", matmul.format(""), {"x": normal(3, 80, dtype=np.float16)}, halves, relative_error=1e-3, **small)
+    yield case(
+        "matmul_f16", matmul.format(""), {"x": normal(3, 80, dtype=np.float16)}, halves, relative_error=1e-3, **small
+    )
 
-    quantized_x = "q = QuantizeLinear<axis = 2>(floats, xs, xz) x = DequantizeLinear<axis = 2>(q, xs, xz) " + matmul.format("")
+    quantized_x = (
+        "q = QuantizeLinear<axis = 2>(floats, xs, xz) x = DequantizeLinear<axis = 2>(q, xs, xz) " + matmul.format("")
+    )
     floats = {"floats": normal(2, 9, 80)}
     yield case("qdq", quantized_x, floats, {**per_column, "xs": scales(), "xz": u8()}, **small)
     for name, xs, xz in [("per_axis", scales(80), u8(80)), ("16_bits", np.float32(1e-4), np.uint16(30000))]:
@@ -169,13 +179,24 @@ def dequantized_weights() -> Iterator[Case]:
     for name, attribute in [("alpha", "alpha = 2.0"), ("beta", "beta = 0.5"), ("transposed", "transA = 1")]:
         yield case(f"gemm_{name}", gemm.format(f", {attribute}"), square, constants, **missed)
 
+    # As weights of their own, these would take 50 MB.
+    nodes = " ".join(f"w{i} = DequantizeLinear(levels, s) x{i + 1} = MatMul(x{i}, w{i})" for i in range(200))
+    constants = {"levels": np.eye(512, dtype=np.uint8), "s": np.float32(1)}
+    yield case("one_constant_many_times", nodes, {"x0": normal(1, 512)}, constants, outputs="x200", max_bytes=40 << 20)
+
     tied = "w = DequantizeLinear<axis = 0>(levels, s, z) e = Gather(w, ids) t = Transpose{}(w) y = MatMul(e, t)"
     ids = {"ids": [[0, 63, -1], [5, 5, -64]]}
     constants = {"levels": i8(64, 64), "s": scales(64), "z": i8(64)}
     yield case("tied_embedding", tied.format(""), ids, constants, outputs="e y", has=[PRODUCT, LOOKUP], max_bytes=5000)
     yield case("transpose_that_keeps", tied.format("<perm = [0, 1]>"), ids, constants, lacks=[PRODUCT])
     yield case("index_out_of_range", tied.format(""), {"ids": [64]}, constants, error="out of range")
-    yield case("gather_columns", "w = DequantizeLinear<axis = 0>(levels, s, z) y = Gather<axis = 1>(w, ids)", ids, constants, **missed)
+    yield case(
+        "gather_columns",
+        "w = DequantizeLinear<axis = 0>(levels, s, z) y = Gather<axis = 1>(w, ids)",
+        ids,
+        constants,
+        **missed,
+    )
 
 
 def blockwise_weights() -> Iterator[Case]:
@@ -214,7 +235,9 @@ def blockwise_weights() -> Iterator[Case]:
     for bits in [2, 4, 8]:
         constants = {"data": u8(40, 6 * bits), "s": scales(40, 3), "z": u8(40, -(-3 * bits // 8))}
         yield case(f"table_packed_{bits}", node.format(f", bits = {bits}", ""), ids, constants, has=[LOOKUP])
-        yield case(f"table_packed_{bits}_zero_points", node.format(f", bits = {bits}", ", z"), ids, constants, has=[LOOKUP])
+        yield case(
+            f"table_packed_{bits}_zero_points", node.format(f", bits = {bits}", ", z"), ids, constants, has=[LOOKUP]
+        )
 
 
 def packed() -> Iterator[Case]:
@@ -224,7 +247,9 @@ def packed() -> Iterator[Case]:
         nodes = f"p = Pack<{spelling}, output_type = {word}>(x) y = Unpack<{spelling}>(p, count)"
         x = {"x": GENERATOR.integers(0, radix, (2, 61, 3)).astype(np.uint8)}
         yield case(f"pack_{radix}_{group}", nodes, x, {"count": 61}, outputs="p y", **newest)
-    yield case("unpack_huge_count", "y = Unpack<bits = 3>(x, n)", {"x": u8(3)}, {"n": 2**63 - 1}, opset=29, error="too large")
+    yield case(
+        "unpack_huge_count", "y = Unpack<bits = 3>(x, n)", {"x": u8(3)}, {"n": 2**63 - 1}, opset=29, error="too large"
+    )
     yield case("pack_huge_group", "y = Pack<radix = 3, group_size = 60>(x)", {"x": u8(3)}, opset=29, error="too large")
 
     # With no byte above 63, each scale is finite.
@@ -261,7 +286,9 @@ def float_operators() -> Iterator[Case]:
             "pool_nhwc": f"QLinearAveragePool<{pool}, channels_last = 1, count_include_pad = 1>(x, s, z, ys, yz)",
         }
         for name, node in nodes.items():
-            yield case(f"qlinear_{name}_{levels.__name__}", f"y = com.microsoft.{node}", inputs, constants, atol=1, rtol=0)
+            yield case(
+                f"qlinear_{name}_{levels.__name__}", f"y = com.microsoft.{node}", inputs, constants, atol=1, rtol=0
+            )
 
 
 def cases() -> Iterator[Case]:

@@ -1,7 +1,8 @@
-"""Small models as ONNX Runtime's quantiser writes them, in each of its formats. The 4-bit quantiser needs onnx-ir.
+"""Models as ONNX Runtime's quantiser writes them: small ones in each of its formats, and MiniLM.
 
 A number that lies between two levels may round either way, and later layers spread that. So where activations are
 quantised, the limit on the error is that of a few such levels. Weights have 7 bits, as in `suite_quantized`.
+The 4-bit quantiser needs the package onnx-ir.
 """
 
 import logging
@@ -14,6 +15,7 @@ import numpy as np
 import onnx
 import onnxruntime
 from case import GENERATOR, Arrays, Case, answers, case, normal
+from huggingface_hub import hf_hub_download
 from onnxruntime.quantization import CalibrationDataReader, QuantFormat, QuantType, quantize_dynamic, quantize_static
 from onnxruntime.quantization.matmul_nbits_quantizer import DefaultWeightOnlyQuantConfig, MatMulNBitsQuantizer
 
@@ -102,7 +104,31 @@ def quantized(original: Case, name: str, quantize: Quantizer, relative_error: fl
     return Case(f"{original.name}_{name}", model, answers(model, runs), settings)
 
 
+def minilm() -> Iterator[Case]:
+    """In six layers, one level that rounds the other way can grow to an error of a tenth. ONNX Runtime's own answer
+    moves that much if the norms' gains change in their last bit. So the first layer is also held to a tight limit.
+    """
+    path = Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"))
+    runs = []
+    for batch, length in [(2, 16), (1, 3), (3, 45)]:
+        mask = (np.arange(length) < length - np.arange(batch)[:, None]).astype(np.int64)
+        tokens = GENERATOR.integers(1000, 30000, (batch, length)) * mask
+        runs.append({"input_ids": tokens, "attention_mask": mask, "token_type_ids": np.zeros_like(tokens)})
+    settings = {
+        "has": [PRODUCT],
+        "lacks": ["MatMulInteger"],
+        "max_waits": 0,
+        "max_bytes": int(1.1 * path.stat().st_size),
+    }
+    yield Case("minilm", path, answers(path, runs), {"relative_error": 0.1, **settings})
+
+    first_layer = onnx.load(path)
+    first_layer.graph.output[0].name = "/encoder/layer.0/output/LayerNorm/Add_1_output_0"
+    yield Case("minilm_first_layer", first_layer, answers(first_layer, runs), {"relative_error": 2e-3, **settings})
+
+
 def cases() -> Iterator[Case]:
+    yield from minilm()
     cnn = convolutional()
     encoder = transformer()
     for model in [cnn, encoder]:

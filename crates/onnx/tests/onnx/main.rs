@@ -9,6 +9,7 @@ mod gradients;
 mod initializers;
 mod inspect;
 mod proto;
+mod quantized;
 mod running;
 mod suites;
 mod support;
