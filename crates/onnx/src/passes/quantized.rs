@@ -43,6 +43,7 @@ pub(super) fn rewrite(sweep: &mut Sweep<'_>, node: &Node) -> Result<Option<Node>
         "com.microsoft.MatMulNBits" if node.input(4).is_none() => {
             Ok(blockwise(sweep, node)?.map(|weight| weight_matmul(node, node.input(0), weight, node.input(5))))
         }
+        "com.microsoft.QAttention" => with_weight(sweep, node, [1, 7]),
         _ => Ok(None),
     }
 }

@@ -154,6 +154,7 @@ def group_query_attention() -> Iterator[Case]:
     yield gqa("qk_norm", normed, {"expected": expected}, qk_norm_epsilon=0.5, k_norm_epsilon=0.25)
 
     # As exporters write it. A mask of more than 1,024 elements is summed on the device.
+    # There that sum, and attention to so many keys, may each take two launches.
     from_mask = """
         sums = ReduceSum(mask, one) positions = Sub(sums, one) last = Cast<to = 6>(positions)
         shape = Shape(mask) width = Gather(shape, second) total = Cast<to = 6>(width)
@@ -165,7 +166,7 @@ def group_query_attention() -> Iterator[Case]:
         kv_num_heads=2,
         do_rotary=1,
     )
-    for past, launches in ((20, 6), (1100, 10)):
+    for past, launches in ((20, 6), (1100, 12)):
         inputs = {**without(gqa_inputs(1, past, [past + 1]), "last total"), "mask": np.ones((1, past + 1), np.int64)}
         constants = {**tables(1200, 8), "one": [1], "second": 1}
         yield case(f"gqa_from_mask_{past}", from_mask, inputs, constants, "y pk pv", max_launches=launches, max_waits=0)
@@ -341,4 +342,4 @@ def projecting_attention() -> Iterator[Case]:
         )
         yield case(f"quantized_attention_{name}", text, inputs, constants, "y present", max_waits=0)
     text = ms("QAttention", "x w bias x_scale w_scale", num_heads=2, scale=0.001)
-    yield case("quantized_attention_no_zero_points", text, {"x": inputs["x"] // 8}, constants)
+    yield case("quantized_attention_no_zero_points", text, {"x": inputs["x"] // 8}, constants, max_launches=3)

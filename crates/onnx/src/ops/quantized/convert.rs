@@ -187,7 +187,7 @@ pub(super) fn check_zero_point(levels: &Tensor, zero_point: Option<&Tensor>) -> 
 }
 
 /// Bytes less their zero point, in `dtype`. A vector of zero points goes along `vector_axis`, and others broadcast.
-pub(super) fn centered(bytes: &Tensor, zero_point: Option<&Tensor>, vector_axis: i64, dtype: DType) -> Result<Tensor> {
+pub(crate) fn centered(bytes: &Tensor, zero_point: Option<&Tensor>, vector_axis: i64, dtype: DType) -> Result<Tensor> {
     ensure!(matches!(bytes.dtype(), DType::U8 | DType::I8), "the levels must be u8 or i8, not {}", bytes.dtype());
     check_zero_point(bytes, zero_point)?;
     let Some(zero_point) = zero_point else { return Ok(bytes.to_dtype(dtype)?) };

@@ -51,7 +51,7 @@ fn conv_integer(call: &Call<'_>) -> Result<Tensor> {
 }
 
 /// In f32, `a` times the input `b` less the input `zero_point`. `a` is levels less their zero point, in i16.
-fn sums(call: &Call<'_>, a: &Tensor, [b, zero_point]: [usize; 2]) -> Result<Tensor> {
+pub(crate) fn sums(call: &Call<'_>, a: &Tensor, [b, zero_point]: [usize; 2]) -> Result<Tensor> {
     if let Some(weight) = call.weight("weight")? {
         return Ok(a.linear(weight, None)?);
     }

@@ -12,7 +12,7 @@
 
 pub(crate) mod blockwise;
 pub(crate) mod convert;
-mod integer;
+pub(super) mod integer;
 mod packing;
 mod qlinear;
 

@@ -10,6 +10,8 @@ use super::rotary::Angles;
 use super::sdpa::{Sdpa, Stage};
 use super::{check_shape, dims, refuse_attributes, refuse_inputs};
 use crate::ops::arguments::{along, size, sizes, widened};
+use crate::ops::quantized::convert::centered;
+use crate::ops::quantized::integer::sums;
 use crate::ops::{Operator, with_outputs};
 use crate::run::Call;
 
@@ -47,15 +49,10 @@ fn attention(call: &Call<'_>) -> Result<Vec<Tensor>> {
 }
 
 fn quantized_attention(call: &Call<'_>) -> Result<Vec<Tensor>> {
-    let levels = |index: usize, zero_point: usize| -> Result<Tensor> {
-        let levels = call.input(index)?.to_dtype(DType::F32)?;
-        let Some(zero_point) = call.optional(zero_point)? else { return Ok(levels) };
-        Ok(levels.try_sub(zero_point.flatten().to_dtype(DType::F32)?)?)
-    };
-    dims::<2>("the weight", call.input(1)?)?;
+    let levels = centered(call.input(0)?, call.optional(6)?, -2, DType::I16)?;
     let bias = call.input(2)?;
     let scales = widened(call.input(3)?)?.flatten().try_mul(widened(call.input(4)?)?.flatten())?;
-    let projected = levels(0, 6)?.linear(levels(1, 7)?.t(), None)?.try_mul(scales)?.try_add(bias)?;
+    let projected = sums(call, &levels, [1, 7])?.try_mul(scales)?.try_add(bias)?;
     let operands = unpack(call, &projected.to_dtype(bias.dtype())?, call.optional(8)?)?;
     with_stacked_present(call, Operands { mask: 5, ..operands })
 }
@@ -67,6 +64,8 @@ fn unpack<'a>(call: &Call<'_>, projected: &Tensor, past: Option<&Tensor>) -> Res
         Some(given) => sizes(given)?,
         None => vec![width / 3; 3],
     };
+    // Read whole, the product has its scales and bias as an epilogue. Each part would need a launch for them.
+    projected.eval()?;
     let parts = projected.split(&widths, 2).unwrap_or_default();
     let [queries, keys, values] = &parts[..] else {
         bail!("the weight's {width} columns are not those of a query, a key and a value of {widths:?}");
