@@ -208,35 +208,44 @@ impl Tree {
     }
 }
 
-/// Another shape, dtype or value.
-fn changed_input(input: &Tensor, random: &mut Random) -> cltensor::Result<Tensor> {
+/// The same shape, with another dtype or with other values.
+fn revalued(input: &Tensor, random: &mut Random) -> cltensor::Result<Tensor> {
+    let changed =
+        if random.one_in(4) { input.to_dtype(random.pick(&ELEMENT_TYPES).0)? } else { with_value(input, random)? };
+    // As a size, -1 in a u32 is honest work for minutes.
+    let is_slow = |value: &f64| (1e6..1e12).contains(&value.abs());
+    Ok(if changed.to_dtype(DType::F64)?.to_vec()?.iter().any(is_slow) { input.clone() } else { changed })
+}
+
+/// With one element or all of them replaced.
+fn with_value(input: &Tensor, random: &mut Random) -> cltensor::Result<Tensor> {
     let host = Device::cpu();
+    let value = match input.dtype() {
+        dtype if dtype.is_float() => Tensor::from_slice(&[random.float()], [], &host)?,
+        DType::I64 => Tensor::from_slice(&[random.int()], [], &host)?,
+        _ => Tensor::from_slice(&[random.int() as i8], [], &host)?,
+    };
+    let positions = Tensor::arange(0, input.numel(), 1, DType::I64, &host)?.reshape(input.shape())?;
+    let chosen = random.below(input.numel().max(1));
+    let is_changed = if random.one_in(4) { positions.ge(0)? } else { positions.eq(chosen)? };
+    is_changed.where_cond(value.to_dtype(input.dtype())?, input)
+}
+
+fn reshaped(input: &Tensor, random: &mut Random) -> cltensor::Result<Tensor> {
     let mut shape = input.shape().to_vec();
     let axis = random.below(shape.len().max(1));
-    match random.below(10) {
-        0 => return input.to_dtype(random.pick(&ELEMENT_TYPES).0),
-        1 => shape.insert(axis, random.below(3)),
-        2 if !shape.is_empty() => drop(shape.remove(axis)),
-        3 => shape.truncate(random.below(2)),
-        4..7 if !shape.is_empty() => shape[axis] = random.pick(&[0, 0, 1, shape[axis] + 1, shape[axis] / 2]),
-        _ => {
-            let value = match input.dtype() {
-                dtype if dtype.is_float() => Tensor::from_slice(&[random.float()], [], &host)?,
-                DType::I64 => Tensor::from_slice(&[random.int()], [], &host)?,
-                _ => Tensor::from_slice(&[random.int() as i8], [], &host)?,
-            };
-            let positions = Tensor::arange(0, input.numel(), 1, DType::I64, &host)?.reshape(shape)?;
-            let chosen = random.below(input.numel().max(1));
-            let is_changed = if random.one_in(4) { positions.ge(0)? } else { positions.eq(chosen)? };
-            return is_changed.where_cond(value.to_dtype(input.dtype())?, input);
-        }
+    match if shape.is_empty() { 0 } else { random.below(6) } {
+        0 => shape.insert(axis, random.below(3)),
+        1 => drop(shape.remove(axis)),
+        2 => shape.truncate(random.below(2)),
+        _ => shape[axis] = random.pick(&[0, 0, 1, shape[axis] + 1, shape[axis] / 2]),
     }
     // The old elements, repeated as often as needed.
     let len = shape.iter().product::<usize>() * input.dtype().size();
     let mut bytes = input.to_bytes()?;
     bytes = bytes.repeat(len.div_ceil(bytes.len().max(1)));
     bytes.resize(len, 0);
-    Tensor::from_bytes(&bytes, shape, input.dtype(), &host)
+    Tensor::from_bytes(&bytes, shape, input.dtype(), &Device::cpu())
 }
 
 pub struct Mutant {
@@ -247,9 +256,8 @@ pub struct Mutant {
 
 impl Mutant {
     pub fn new(original: &[u8], inputs: &Tensors, mut random: Random) -> Mutant {
-        // A loop may rightly go on for ever.
+        // With another number, a loop may rightly go on for ever. So only the shapes of its inputs change.
         let has_loop = original.windows(6).any(|bytes| bytes == b"\x22\x04Loop");
-        random.draws_huge = !has_loop;
         let mut tree = Tree::decode(Kind::Model, original);
         let mut inputs = inputs.clone();
         let mut changes = Vec::new();
@@ -257,7 +265,8 @@ impl Mutant {
             if !inputs.is_empty() && (has_loop || random.one_in(2)) {
                 let chosen = random.below(inputs.len());
                 let (name, input) = inputs.iter_mut().nth(chosen).unwrap();
-                *input = changed_input(input, &mut random).unwrap();
+                let change = if has_loop || random.one_in(2) { reshaped } else { revalued };
+                *input = change(input, &mut random).unwrap();
                 let values = if input.numel() <= 8 { input.to_string() } else { String::new() };
                 changes.push(format!("{name} is {} {:?} {values}", input.dtype(), input.shape()).replace('\n', ""));
             } else if !has_loop {

@@ -3,13 +3,11 @@
 /// SplitMix64.
 pub struct Random {
     state: u64,
-    /// Whether huge numbers are drawn. They are too large for any allocation, so an honest attempt fails at once.
-    pub draws_huge: bool,
 }
 
 impl Random {
     pub fn new(seed: u64) -> Random {
-        Random { state: seed, draws_huge: true }
+        Random { state: seed }
     }
 
     pub fn below(&mut self, end: usize) -> usize {
@@ -27,15 +25,16 @@ impl Random {
         choices[self.below(choices.len())]
     }
 
+    /// A huge one is too large for any allocation, so an honest attempt fails at once.
     pub fn int(&mut self) -> i64 {
-        if self.draws_huge && self.one_in(3) {
+        if self.one_in(3) {
             return self.pick(&[i64::MAX, i64::MAX - 1, i64::MIN, i64::MIN + 1, 1 << 62, 1 << 44, -(1 << 44)]);
         }
         self.pick(&[0, 0, 1, -1, -1, 2, -2, 3, 4, -5, 7, 17])
     }
 
     pub fn float(&mut self) -> f32 {
-        if self.draws_huge && self.one_in(2) {
+        if self.one_in(2) {
             return self.pick(&[f32::NAN, f32::INFINITY, f32::NEG_INFINITY, f32::MAX, f32::MIN, 1e14, 1e-14, 1e-45]);
         }
         self.pick(&[0.0, -0.0, 1.0, -1.0, 0.3, 2.5, -7.0])
