@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use cltensor::{Device, DeviceKind};
+use cltensor::{Device, DeviceKind, DeviceOptions};
 use cltensor_onnx::Model;
 use cltensor_onnx::inspect::{self, RandomInputs, Tensors};
 
@@ -63,6 +63,8 @@ pub fn run(arguments: &Arguments, device: &Device) -> Result<()> {
         !(arguments.check && is_plain_rust),
         "--check compares a device with plain Rust, so it needs an OpenCL one"
     );
+    // Shapes are computed on `Device::cpu()`, and that work must not count as the model's launches and waits.
+    let device = &if is_plain_rust { Device::open_with("cpu", &DeviceOptions::default())? } else { device.clone() };
     let arrays = arguments.inputs.read()?;
     let model = progress::with_builds(device, || Model::open(&arguments.model, device))?;
     let inputs = random_inputs(arguments, arrays.for_model(&model)?).generate(&model)?;
@@ -78,7 +80,8 @@ pub fn run(arguments: &Arguments, device: &Device) -> Result<()> {
     }
     let timing = inspect::time(&model, &inputs, arguments.runs.map(NonZeroUsize::get))?;
     let [median, fastest, slowest] = [timing.median, timing.fastest, timing.slowest].map(milliseconds);
-    writeln!(stdout, "median:      {median:.3} ms ({fastest:.3} to {slowest:.3}, in {} runs)", timing.runs)?;
+    writeln!(stdout, "runs:        {}", timing.runs)?;
+    writeln!(stdout, "median:      {median:.3} ms ({fastest:.3} to {slowest:.3})")?;
     writeln!(stdout, "launches:    {}", timing.launches)?;
     writeln!(stdout, "waits:       {}", timing.waits)?;
     writeln!(stdout, "peak memory: {:.1} MiB", timing.peak_bytes as f64 / MIB)?;
@@ -107,7 +110,7 @@ fn check(model: &Model, reference: &Model, inputs: &Tensors) -> Result<()> {
     }
     writeln!(io::stdout(), "check:       all {} nodes agree with plain Rust", comparison.nodes)?;
     for (name, error) in comparison.output_errors {
-        writeln!(io::stdout(), "  {name:?} is within {error:.1e} of its largest value")?;
+        writeln!(io::stdout(), "  {name:?}: the largest error is {error:.1e} of the largest value")?;
     }
     Ok(())
 }

@@ -134,7 +134,7 @@ fn bench_times_a_model_at_the_sizes_that_it_is_given() {
     let said = folder.run("bench model.onnx --dim batch=8 --runs 3 --by-operator").into_stdout();
     assert_has(
         &said,
-        &["\"x\": f32 [8, 2]", "\"ids\": i32 [8, 1]", "in 3 runs", "waits:       0", "peak memory", "  Mul\n"],
+        &["\"x\": f32 [8, 2]", "\"ids\": i32 [8, 1]", "runs:        3", "waits:       0", "peak memory", "  Mul\n"],
     );
     assert_has(&folder.run("bench model.onnx --shape x=5x2 --runs 1").into_stdout(), &["\"ids\": i32 [5, 1]"]);
     folder.save("x.npy", &[0.0f32; 6], &[3, 2]);
@@ -202,7 +202,7 @@ mod on_the_shim {
         let folder = unary("Neg", "Atanh");
         let check = |edit| on_shim(&folder, "bench model.onnx --check --runs 1", ("SHIM_EDIT", edit));
         let Some(sound) = check("s/^$//") else { return };
-        assert_has(&sound.into_stdout(), &["all 2 nodes agree with plain Rust", "\"y\" is within"]);
+        assert_has(&sound.into_stdout(), &["all 2 nodes agree with plain Rust", "\"y\": the largest error is"]);
         check("s/atanh(x)/atan(x)/").unwrap().assert_refused("the Atanh node \"y\" is the first that differs");
     }
 }

@@ -25,7 +25,9 @@ pub(super) fn other_format(start: &[u8]) -> Option<&'static str> {
         [_, _, _, _, b'T', b'F', b'L', b'3', ..] => "a TensorFlow Lite file, and not ONNX",
         [_, _, _, _, 0, 0, 0, 0, b'{', ..] => "a safetensors file, which has weights and no graph",
         _ if text.starts_with(b"{") => "JSON, and not the model",
-        _ if text.iter().all(is_printable) => "text, where a model is binary: it may be a failed download's message",
+        _ if text.iter().all(is_printable) => {
+            "text, where a model is binary: it may be ONNX's text form, or a failed download's message"
+        }
         _ => return None,
     })
 }
