@@ -48,7 +48,8 @@ fn a_file_cannot_name_an_internal_operator() {
 
 #[test]
 fn an_opset_that_is_too_old_too_new_or_absent_is_named() {
-    assert_refused(model_of_opset(relu(), 6), &["opset 6, where 7 to"]);
+    // Before opset 7, `Add` broadcasts in another way.
+    assert_refused(model_of_opset(graph("x", [node("y = Add x x")], "y"), 6), &["opset 6, where 7 to"]);
     assert_refused(model_of_opset(relu(), 1000), &["opset 1000"]);
     assert_refused(Message::default().bytes(7, relu()), &["imports no opset"]);
     assert_refused(Message::default().bytes(7, relu()).bytes(8, opset("com.microsoft", 1)), &["does not import"]);

@@ -256,12 +256,13 @@ pub struct Mutant {
 
 impl Mutant {
     pub fn new(original: &[u8], inputs: &Tensors, mut random: Random) -> Mutant {
-        // With another number, a loop may rightly go on for ever. So only the shapes of its inputs change.
+        // With another number, a loop may rightly go on for ever. So only the shape of one input changes.
         let has_loop = original.windows(6).any(|bytes| bytes == b"\x22\x04Loop");
         let mut tree = Tree::decode(Kind::Model, original);
         let mut inputs = inputs.clone();
         let mut changes = Vec::new();
-        for _ in 0..=random.below(3) {
+        let count = if has_loop { 1 } else { 1 + random.below(3) };
+        for _ in 0..count {
             if !inputs.is_empty() && (has_loop || random.one_in(2)) {
                 let chosen = random.below(inputs.len());
                 let (name, input) = inputs.iter_mut().nth(chosen).unwrap();
