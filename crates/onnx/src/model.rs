@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::Context;
-use cltensor::{Device, Tensor};
+use cltensor::{DType, Device, Tensor};
 
 use crate::error::{Error, Quoted, Result};
 use crate::file::ModelFile;
@@ -14,7 +14,7 @@ use crate::graph::{Builder, Graph, Values};
 use crate::passes;
 use crate::port::Port;
 use crate::run::Runner;
-use crate::value::{HOST_LIMIT, Value};
+use crate::value::{MAX_LIST, Value};
 
 /// A graph with its weights on one device. It is `Send + Sync`, and threads may run it at once.
 pub struct Model {
@@ -207,9 +207,10 @@ impl Model {
         })
     }
 
-    /// A few integers from the host stay there, since they may decide a shape or a branch.
+    /// Indices, lengths and masks from the host stay there, since they may decide a shape or a branch.
     fn place(&self, tensor: Tensor) -> Result<Value> {
-        if tensor.device() == &Device::cpu() && !tensor.dtype().is_float() && tensor.numel() <= HOST_LIMIT {
+        let may_be_argument = matches!(tensor.dtype(), DType::I64 | DType::I32 | DType::Bool);
+        if tensor.device() == &Device::cpu() && may_be_argument && tensor.numel() <= MAX_LIST {
             return Ok(Value::host(tensor));
         }
         Ok(Value::Device(tensor.to_device(&self.device)?))

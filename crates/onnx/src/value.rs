@@ -8,6 +8,9 @@ use cltensor::{DType, Device, Scalar, Tensor};
 /// The most elements of a value that is computed on the host.
 pub(crate) const HOST_LIMIT: usize = 1024;
 
+/// The most numbers in a list that an operator reads, and in an integer input that stays on the host.
+pub(crate) const MAX_LIST: usize = 1 << 20;
+
 #[derive(Debug, Clone)]
 pub(crate) enum Value {
     /// A tensor on the model's device.
@@ -68,6 +71,13 @@ impl Value {
             _ => tensor.to_device(device)?,
         };
         Ok(host.uploaded.get_or_init(|| uploaded))
+    }
+
+    /// A host value of one element, as a scalar and as a tensor.
+    pub fn number(&self) -> Option<(Scalar, &Tensor)> {
+        let Value::Host(host) = self else { return None };
+        let tensor = Some(&host.tensor).filter(|tensor| tensor.numel() == 1)?;
+        Some((scalar_of(tensor).ok()?, tensor))
     }
 
     /// As [`on`](Self::on), but it gives up the handle, so that a write can be in place.

@@ -1,7 +1,7 @@
 //! Arithmetic, comparisons, logic and casts.
 
 use anyhow::{Context, Result, ensure};
-use cltensor::{DType, Tensor};
+use cltensor::{DType, Operand, Tensor};
 
 use super::arguments::{check_element_types, widened};
 use super::{Operator, op};
@@ -15,7 +15,7 @@ macro_rules! unary {
 
 macro_rules! binary {
     ($name:literal, $method:ident) => {
-        op($name, |call| Ok(call.input(0)?.$method(call.input(1)?)?))
+        op($name, |call| Ok(call.input(0)?.$method(call.operand(1, call.peek(0)?)?)?))
     };
 }
 
@@ -49,9 +49,9 @@ pub(super) const OPERATORS: &[Operator] = &[
     op("IsInf", is_inf),
     op("Neg", |call| Ok(call.input(0)?.try_neg()?)),
     op("Sign", sign),
-    binary!("Add", try_add),
+    op("Add", |call| commutative(call, |x, y| x.try_add(y))),
     binary!("Sub", try_sub),
-    binary!("Mul", try_mul),
+    op("Mul", |call| commutative(call, |x, y| x.try_mul(y))),
     binary!("And", try_bitand),
     binary!("Or", try_bitor),
     binary!("Xor", try_bitxor),
@@ -64,7 +64,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     binary!("Less", lt),
     binary!("LessOrEqual", le),
     op("BitShift", bit_shift),
-    op("Div", |call| divide(call.input(0)?, call.input(1)?)),
+    op("Div", |call| divide(call.input(0)?, call.operand(1, call.peek(0)?)?)),
     op("Mod", modulo),
     op("Pow", pow),
     op("Max", |call| fold(call, |x, y| x.maximum(y))),
@@ -77,6 +77,13 @@ pub(super) const OPERATORS: &[Operator] = &[
     op("CastLike", |call| Ok(call.input(0)?.to_dtype(call.peek(1)?.dtype())?)).data_inputs(1),
     op("BitCast", bit_cast).checked_by(check_element_types),
 ];
+
+/// Only the right operand can be a scalar, so a number on the left changes sides.
+fn commutative(call: &Call<'_>, apply: fn(&Tensor, Operand) -> cltensor::Result<Tensor>) -> Result<Tensor> {
+    let [left, right] = if call.on_host(0).is_some_and(|left| left.numel() == 1) { [1, 0] } else { [0, 1] };
+    let x = call.input(left)?;
+    Ok(apply(x, call.operand(right, x)?)?)
+}
 
 fn is_inf(call: &Call<'_>) -> Result<Tensor> {
     let x = call.input(0)?;
@@ -95,11 +102,12 @@ fn sign(call: &Call<'_>) -> Result<Tensor> {
 }
 
 /// A quotient of integers is truncated towards zero.
-pub(super) fn divide(x: &Tensor, y: &Tensor) -> Result<Tensor> {
-    if x.dtype().is_float() || y.dtype().is_float() {
+pub(super) fn divide(x: &Tensor, y: impl Into<Operand>) -> Result<Tensor> {
+    let y = y.into();
+    if x.dtype().is_float() {
         return Ok(x.try_div(y)?);
     }
-    let multiple = x.try_sub(x.fmod(y)?)?;
+    let multiple = x.try_sub(x.fmod(y.clone())?)?;
     Ok(multiple.floor_divide(y)?)
 }
 
@@ -166,11 +174,16 @@ fn clip(call: &Call<'_>) -> Result<Tensor> {
     if call.opset() < 11 {
         return Ok(x.clamp(call.float("min", f32::MIN)?, call.float("max", f32::MAX)?)?);
     }
-    if let Some(min) = call.optional(1)? {
-        x = x.maximum(min.reshape([])?)?;
+    // Some exporters give a bound an axis, also for a tensor that has none.
+    let bound = |index| match call.peek(index)?.ndim() {
+        0 => call.operand(index, call.peek(0)?),
+        _ => Ok(call.input(index)?.reshape([])?.into()),
+    };
+    if call.has(1) {
+        x = x.maximum(bound(1)?)?;
     }
-    if let Some(max) = call.optional(2)? {
-        x = x.minimum(max.reshape([])?)?;
+    if call.has(2) {
+        x = x.minimum(bound(2)?)?;
     }
     Ok(x)
 }

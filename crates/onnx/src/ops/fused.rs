@@ -62,8 +62,9 @@ fn attention(call: &Call<'_>) -> Result<Tensor> {
         [0, 1, 2].map(|index| Factor { call, input: 4 + index, divides: divides[index] != 0 });
     let [queries, keys, values] = [call.input(0)?, call.input(1)?, call.input(2)?];
     let mask = call.optional(3)?;
+    let alpha = call.float("alpha", 1.0)?;
 
-    if let Some(mut scale) = of_scores.as_scale() {
+    if let Some(mut scale) = of_scores.as_scale().filter(|_| alpha > 0.0).map(|scale| scale * alpha) {
         let mut scaled = |factor: &Factor<'_>, x: &Tensor| match factor.as_scale() {
             Some(value) => {
                 scale *= value;
@@ -80,7 +81,10 @@ fn attention(call: &Call<'_>) -> Result<Tensor> {
         }
     }
 
-    let queries = of_queries.apply(queries)?;
+    let mut queries = of_queries.apply(queries)?;
+    if alpha != 1.0 {
+        queries = queries.try_mul(alpha)?;
+    }
     let mut scores = of_scores.apply(&matmul(&queries, &of_keys.apply(&repeat_heads(keys, &queries)?)?)?)?;
     if let Some(mask) = mask {
         scores = scores.try_add(mask)?;

@@ -43,7 +43,7 @@ fn mean(x: &Tensor, over: Over) -> Result<Tensor> {
     if x.dtype().is_float() {
         return Ok(x.mean(over.axes)?);
     }
-    divide(&x.sum(over.axes)?, &Tensor::full([], over.count, DType::I64, x.device())?)
+    divide(&x.sum(over.axes)?, over.count)
 }
 
 fn extreme(x: &Tensor, over: Over, is_max: bool) -> Result<Tensor> {

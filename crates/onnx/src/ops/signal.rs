@@ -21,6 +21,8 @@ pub(super) const OPERATORS: &[Operator] = &[
 
 /// The limit on the elements of a window or a filter bank.
 const MAX_TABLE: usize = 1 << 24;
+/// The longest frame of an STFT that is transformed by a matrix product.
+const MAX_DIRECT_FRAME: usize = 64;
 
 enum Signal {
     Real(Tensor),
@@ -109,9 +111,32 @@ fn stft(call: &Call<'_>) -> Result<Tensor> {
     let mut frames = x.unfold(1, length, step.min(samples))?;
     if let Some(window) = window {
         ensure!(window.shape() == [length], "the window is {:?}, for frames of {length}", window.shape());
+    }
+    let is_onesided = call.flag("onesided", true)?;
+    if length <= MAX_DIRECT_FRAME && x.size(2)? == 1 && x.dtype().is_float() {
+        let bins = if is_onesided { length / 2 + 1 } else { length };
+        return direct_transform(&frames.squeeze(2)?, window, bins);
+    }
+    if let Some(window) = window {
         frames = frames.try_mul(window)?;
     }
-    Signal::of(&frames.transpose(2, 3)?)?.transform(2, length, call.flag("onesided", true)?)
+    Signal::of(&frames.transpose(2, 3)?)?.transform(2, length, is_onesided)
+}
+
+/// The DFT of short real frames as one matrix product, with the window in the matrix.
+///
+/// It is also what a vocoder such as Kokoro's needs. That takes `atan(im / re)` of each bin, and has constant frames,
+/// whose higher bins are 0 but for rounding. An FFT's butterflies often cancel exactly there, which would give NaN.
+fn direct_transform(frames: &Tensor, window: Option<&Tensor>, bins: usize) -> Result<Tensor> {
+    let [batch, count, length] = frames.dims()?;
+    let turns = table_numbers(bins)?.outer(&table_numbers(length)?)?.remainder(length)?;
+    let angles = turns * (-TAU / length as f64);
+    let basis = Tensor::stack(&[angles.cos(), angles.sin()], 1)?.reshape([2 * bins, length])?;
+    let mut basis = basis.to_dtype(frames.dtype())?.to_device(frames.device())?;
+    if let Some(window) = window {
+        basis = basis.try_mul(window)?;
+    }
+    Ok(frames.linear(basis, None)?.reshape([batch, count, bins, 2])?)
 }
 
 /// Tables are made on the host in f64, which the device may lack, and rounded once. Nearly all fold at load.

@@ -55,6 +55,7 @@ pub(super) fn attention(sweep: &mut Sweep<'_>, node: &Node) -> Result<Option<Nod
     let factors = [query_factor, key_factor, scores.factor];
     let divides = factors.iter().map(|factor| factor.is_some_and(|factor| factor.divides).into()).collect();
     let mut attributes = vec![("divides", Attribute::Ints(divides)), ("zeroes_nan", Attribute::Int(zeroes_nan.into()))];
+    attributes.extend(scores.matmul.attributes.get("alpha").map(|alpha| ("alpha", alpha.clone())));
     attributes.extend(softmax.attributes.get("axis").map(|axis| ("axis", axis.clone())));
     let inputs =
         [Some(queries), Some(keys), Some(values), mask].into_iter().chain(factors.map(|factor| Some(factor?.id)));
@@ -96,6 +97,12 @@ fn scores_of(sweep: &Sweep<'_>, id: ValueId, steps: usize) -> Option<Scores> {
     };
     match node.operator.name {
         "MatMul" => Some(Scores { matmul: node, factor: None, masks: Vec::new() }),
+        // ONNX Runtime's optimiser makes this from a product and its factor.
+        "com.microsoft.FusedMatMul" => {
+            let is_set = |name: &&str| node.attributes.flag(name, false).unwrap_or(true);
+            let is_plain = !["transA", "transB", "transBatchA", "transBatchB"].iter().any(is_set);
+            is_plain.then_some(Scores { matmul: node, factor: None, masks: Vec::new() })
+        }
         "Cast" => inner(cast_input(sweep, id)?),
         "Mul" => either_order(&node, |scores, id| scaled(scores, Factor { id, divides: false })),
         "Div" => scaled(node.input(0)?, Factor { id: node.input(1)?, divides: true }),

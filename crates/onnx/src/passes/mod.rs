@@ -3,6 +3,7 @@
 mod activation;
 mod arithmetic;
 mod attention;
+mod duplicates;
 mod heads;
 mod liveness;
 mod normalization;
@@ -52,6 +53,8 @@ pub(crate) fn prepare(graph: &mut Graph, values: &mut Values, device: &Device, r
         liveness::prune(graph, values);
         Sweep::new(graph, values, device, stage, rules).graph(graph)?;
     }
+    // Last, since a rule absorbs only a node that has one reader.
+    duplicates::merge(graph, values);
     liveness::prune(graph, values);
     liveness::mark_last_reads(graph);
     Ok(())

@@ -3,13 +3,10 @@
 use std::ops::Deref;
 
 use anyhow::{Context, Result, ensure};
-use cltensor::{Device, Scalar, Tensor};
+use cltensor::{Device, Operand, Scalar, Tensor};
 
 use crate::graph::{Attributes, Node};
-use crate::value::{Value, floats_of, ints_of, scalar_of};
-
-/// The most numbers in an input that an operator reads as a list, such as a shape or the sizes of a split.
-const MAX_LIST: usize = 1 << 20;
+use crate::value::{MAX_LIST, Value, floats_of, ints_of, scalar_of};
 
 /// It dereferences to the node's attributes: `call.int("axis", 0)`.
 pub(crate) struct Call<'a> {
@@ -80,6 +77,16 @@ impl<'a> Call<'a> {
         let value = self.value(index);
         let tensor = if self.host.is_some() { value.tensor() } else { value.on(self.model_device) };
         tensor.with_context(|| format!("input {index}"))
+    }
+
+    /// An input of arithmetic with `other`. One number on the host is a scalar, which takes no step of a fused kernel.
+    pub fn operand(&self, index: usize, other: &Tensor) -> Result<Operand> {
+        match self.value(index).number() {
+            Some((scalar, tensor)) if tensor.dtype() == other.dtype() && tensor.ndim() <= other.ndim() => {
+                Ok(scalar.into())
+            }
+            _ => Ok(self.input(index)?.into()),
+        }
     }
 
     pub fn optional(&self, index: usize) -> Result<Option<&Tensor>> {

@@ -1,11 +1,13 @@
 """The real models that CI leaves out. Exporting them needs PyTorch, onnxscript, transformers and timm."""
 
-from collections.abc import Iterator
+import copy
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import models
 import numpy as np
-from case import GENERATOR, Arrays, Case, normal, session
+import onnx
+from case import GENERATOR, Arrays, Case, normal, port, session
 from suite_models import real
 
 
@@ -30,8 +32,39 @@ def utterance(count: int) -> Arrays:
     return {"input_ids": tokens, "style": normal(1, 256) * 0.1, "speed": np.ones(1, np.float32)}
 
 
+def kokoro() -> Iterator[Case]:
+    """Its vocoder takes the phase of STFT bins that hold only rounding noise. So ONNX Runtime's own waveform changes by
+    half its norm when an input changes in its last bit, and the model is compared on each side of that step."""
+    runs = [utterance(8), utterance(21)]
+    spectrum = "/decoder/decoder/generator/STFT_output_0"
+    features = "/decoder/decoder/generator/Concat_3_output_0"
+    source = onnx.load(models.kokoro())
+
+    def variant(name: str, edit: Callable[[onnx.GraphProto], None]) -> Path:
+        model = copy.deepcopy(source)
+        edit(model.graph)
+        onnx.save(model, path := models.CACHE / f"kokoro-{name}.onnx")
+        return path
+
+    def end_early(graph: onnx.GraphProto) -> None:
+        # The waveform must have the right length, and no NaN.
+        graph.node.append(onnx.helper.make_node("IsNaN", ["waveform"], ["is_nan"]))
+        del graph.output[:]
+        graph.output.extend([port(spectrum, normal(1, 1, 1, 1)), port(features, normal(1, 1, 1))])
+        graph.output.append(port("is_nan", np.zeros((1, 1), bool)))
+
+    def start_late(graph: onnx.GraphProto) -> None:
+        graph.node.remove(next(node for node in graph.node if features in node.output))
+        graph.input.append(port(features, normal(1, 1, 1)))
+
+    before = real("kokoro_to_its_spectrum", variant("before", end_early), runs, 5e-3)
+    late_runs = [{**inputs, features: outputs.pop(features)} for inputs, outputs in before.runs]
+    yield before
+    yield real("kokoro_from_its_phases", variant("after", start_late), late_runs, 1e-3)
+
+
 def cases() -> Iterator[Case]:
-    yield real("kokoro", models.kokoro(), [utterance(8), utterance(21)], 1e-3)
+    yield from kokoro()
     pictures = {
         "resnet50": [(1, 3, 224, 224), (2, 3, 97, 130)],
         "vit": [(1, 3, 224, 224), (2, 3, 224, 224)],

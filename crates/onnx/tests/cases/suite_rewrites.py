@@ -104,6 +104,8 @@ def attentions() -> Iterator[Case]:
     # One launch puts the last axis of the keys together.
     yield attention("attention", masked, max_launches=2, max_waits=0)
     yield attention("attention_scaled_operands", f"a = Mul(scale, q) b = Div(k, scale) t = MatMul(a, b) {end}", max_launches=2)
+    for alpha in ["0.3", "-0.3"]:
+        yield attention(f"attention_alpha_{alpha}", f"t = com.microsoft.FusedMatMul<alpha = {alpha}>(q, k) {end}")
     yield attention("attention_negative_scale", f"{scores} t = Mul(s, negative) {end}")
     yield attention("attention_scale_for_each_key", f"{scores} t = Mul(mask, s) {end}")
     yield attention("attention_keys_times_tensor", f"b = Mul(k, mask) t = MatMul(q, b) {end}")
@@ -184,6 +186,15 @@ def products() -> Iterator[Case]:
     yield product("matmul_plus_channels", "m = MatMul(x, matrix) y = Add(channels, m)", lacks=["Gemm"])
 
 
+def duplicates() -> Iterator[Case]:
+    inputs = {"x": normal(50, 50)}
+    constants = {"zero": 0.0, "also_zero": 0.0, "minus_zero": -0.0}
+    twice = "a = Greater(x, zero) b = Greater(x, also_zero) i = NonZero(a) j = NonZero(b) y = Add(i, j)"
+    yield case("repeated_nodes", twice, inputs, constants, max_waits=1)
+    nodes = "a = Softmax<axis = 0>(x) b = Softmax<axis = 1>(x) y = Sub(a, b) p = Div(x, zero) n = Div(x, minus_zero)"
+    yield case("nearly_repeated_nodes", nodes, inputs, constants, "y p n")
+
+
 def cases() -> Iterator[Case]:
-    for group in (activations, norms, attentions, products):
+    for group in (activations, norms, attentions, products, duplicates):
         yield from group()

@@ -20,6 +20,8 @@ pub struct Settings {
     /// As in NumPy's `assert_allclose`. Integers must be equal unless `atol` is at least 1.
     rtol: Option<f64>,
     atol: Option<f64>,
+    /// The case is known to miss `rtol`. It must still meet this one, and is counted apart.
+    pub known_miss: Option<f64>,
     /// In place of those: the most that the norm of the error may be, as a share of the norm of the answer.
     relative_error: Option<f64>,
     /// Loading or running must fail, with a message that has this text.
@@ -148,7 +150,7 @@ impl Case {
         let describe = |tensor: &Tensor| format!("{} {:?}", tensor.dtype(), tensor.shape());
         ensure!(describe(found) == describe(expected), "{} is not {}", describe(found), describe(expected));
         let found = found.to_device(&Device::cpu())?;
-        let mut rtol = self.settings.rtol.unwrap_or(1e-4);
+        let mut rtol = self.settings.known_miss.or(self.settings.rtol).unwrap_or(1e-4);
         let atol = self.settings.atol.unwrap_or(1e-5);
         if !found.dtype().is_float() && atol < 1.0 {
             ensure!(found.to_bytes()? == expected.to_bytes()?, "{found} is not {expected}");

@@ -33,7 +33,8 @@ fn check_all(cases: &[Case], device: &Device, thoroughly: bool) {
             failures += 1;
         }
     }
-    println!("{} of {} cases pass on {}", cases.len() - failures, cases.len(), device.info().name);
+    let misses = cases.iter().filter(|case| case.settings.known_miss.is_some()).count();
+    println!("{} cases on {}: {failures} fail, and {misses} are known near misses", cases.len(), device.info().name);
     assert_eq!(failures, 0);
 }
 
