@@ -11,13 +11,13 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+import models
 import onnx
 import onnxruntime
 from case import GENERATOR, Arrays, Case, answers, case, normal
-from huggingface_hub import hf_hub_download
 from onnxruntime.quantization import CalibrationDataReader, QuantFormat, QuantType, quantize_dynamic, quantize_static
 from onnxruntime.quantization.matmul_nbits_quantizer import DefaultWeightOnlyQuantConfig, MatMulNBitsQuantizer
+from suite_models import sentences
 
 logging.disable(logging.WARNING)
 
@@ -108,12 +108,8 @@ def minilm() -> Iterator[Case]:
     """In six layers, one level that rounds the other way can grow to an error of a tenth. ONNX Runtime's own answer
     moves that much if the norms' gains change in their last bit. So the first layer is also held to a tight limit.
     """
-    path = Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"))
-    runs = []
-    for batch, length in [(2, 16), (1, 3), (3, 45)]:
-        mask = (np.arange(length) < length - np.arange(batch)[:, None]).astype(np.int64)
-        tokens = GENERATOR.integers(1000, 30000, (batch, length)) * mask
-        runs.append({"input_ids": tokens, "attention_mask": mask, "token_type_ids": np.zeros_like(tokens)})
+    path = models.minilm("model_quantized.onnx")
+    runs = [sentences(2, 16), sentences(1, 3), sentences(3, 45)]
     settings = {
         "has": [PRODUCT],
         "lacks": ["MatMulInteger"],

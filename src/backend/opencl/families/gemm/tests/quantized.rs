@@ -12,7 +12,7 @@ use crate::plan::Expression;
 use crate::plan::gemm::Product;
 use crate::quantization::{AffineFormat, WHOLE_ROW};
 use crate::testing::ran_apart_or_skipped;
-use crate::{DType, Device, DeviceInfo, DeviceKind};
+use crate::{Affine, Conv, DType, Device, DeviceInfo, DeviceKind, Result, Tensor, Weight};
 
 pub(super) const WITH_FLOATS: Config = Config::GemvQuantized { is_gpu_style: true, dots: None };
 
@@ -110,6 +110,24 @@ fn every_kernel_reads_affine_weights() {
         let outcome = check::check(device.opencl().unwrap(), choice, None);
         outcome.unwrap_or_else(|error| panic!("{config} with {format}: {error}"));
     }
+}
+
+#[test]
+fn affine_weights_and_integer_convolutions_pass_their_checks_on_first_use() -> Result<()> {
+    if ran_apart_or_skipped() {
+        return Ok(());
+    }
+    let Some(device) = Device::for_tests_with(KernelStyle::Gpu, |info| info.kind = DeviceKind::Gpu) else {
+        return Ok(());
+    };
+    let full = |shape: &[usize], value: i32, dtype| Tensor::full(shape, value, dtype, &device);
+    let levels = full(&[2, 40], -3, DType::I8)?;
+    let weight = Weight::from_levels(&levels, &full(&[], 2, DType::F32)?, None, Affine::new(4).block_len(16), &device)?;
+    assert_eq!(weight.to_tensor(DType::F32)?.to_vec::<f32>()?, [-6.0; 80]);
+    let image = full(&[4, 4, 4], -5, DType::I32)?;
+    let sums = image.conv2d(&full(&[2, 4, 3, 3], 7, DType::I32)?, None, Conv::default())?;
+    assert_eq!(sums.to_vec::<i32>()?, [-1260; 8]);
+    Ok(())
 }
 
 #[test]
