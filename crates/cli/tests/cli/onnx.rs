@@ -161,12 +161,14 @@ fn a_closed_pipe_is_no_error_and_loses_no_file() {
 /// Devices that this machine lacks, staged by the library that the tests of drivers wrap around OpenCL.
 #[cfg(target_os = "linux")]
 mod on_the_shim {
+    use std::io::Write;
+
     use super::*;
 
     /// `None` if there is no OpenCL device to wrap.
     fn on_shim(folder: &Folder, words: &str, setting: (&str, &str)) -> Option<Outcome> {
         if Device::open("opencl").is_err() {
-            eprintln!("skipped: there is no OpenCL device");
+            let _ = writeln!(std::io::stderr(), "skipped: there is no OpenCL device");
             return None;
         }
         let library = folder.0.path().join("libshim.so");

@@ -10,7 +10,7 @@ use super::functions::{Expansion, Functions};
 use super::scope::{Argument, Scope};
 use super::{Attribute, Attributes, Graph, Node, ValueId, Values, order};
 use crate::error::Quoted;
-use crate::file::proto::{FunctionProto, GraphProto, ModelProto, NodeProto, ValueInfoProto};
+use crate::file::proto::{AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, ValueInfoProto};
 use crate::file::{MAX_NESTING, Stored, TensorReader};
 use crate::ops::{self, OPSETS, Operator};
 use crate::port::{Dim, Port};
@@ -205,20 +205,14 @@ impl<'a, 't, 'f> Builder<'a, 't, 'f> {
         let id = node.output(0).filter(|_| node.outputs.len() == 1).context("it must have one output")?;
         let (name, Argument { attribute, .. }) = scope.resolve(proto).next().context("it has no value")?;
         self.expansion.add_attribute(attribute)?;
-        let host = Device::cpu();
-        let tensor = match (name, &attribute.t, &attribute.sparse_tensor) {
-            ("value", Some(dense), _) => return Ok(self.store(id, Stored::Dense(dense))),
-            ("sparse_value", _, Some(sparse)) => return Ok(self.store(id, Stored::Sparse(sparse))),
+        match (name, &attribute.t, &attribute.sparse_tensor) {
+            ("value", Some(dense), _) => self.store(id, Stored::Dense(dense)),
+            ("sparse_value", _, Some(sparse)) => self.store(id, Stored::Sparse(sparse)),
             ("value_string" | "value_strings", ..) => {
-                return Ok(self.note_missing("the element type string", "constant", &node.name));
+                self.note_missing("the element type string", "constant", &node.name);
             }
-            ("value_int", ..) => Tensor::from_slice(&[attribute.i], [], &host)?,
-            ("value_float", ..) => Tensor::from_slice(&[attribute.f], [], &host)?,
-            ("value_ints", ..) => Tensor::from_slice(&attribute.ints, [attribute.ints.len()], &host)?,
-            ("value_floats", ..) => Tensor::from_slice(&attribute.floats, [attribute.floats.len()], &host)?,
-            _ => bail!("it has no value"),
-        };
-        self.values[id].constant = Some(Value::host(tensor));
+            _ => self.values[id].constant = Some(Value::host(listed_constant(name, attribute)?)),
+        }
         Ok(())
     }
 
@@ -247,4 +241,16 @@ impl<'a, 't, 'f> Builder<'a, 't, 'f> {
             _ => bail!("the attribute {} of the node {} has no valid type", Quoted(&attribute.name), Quoted(node)),
         }))
     }
+}
+
+/// The value of a `Constant` node that has numbers, and not a tensor.
+fn listed_constant(name: &str, attribute: &AttributeProto) -> Result<Tensor> {
+    let host = Device::cpu();
+    Ok(match name {
+        "value_int" => Tensor::from_slice(&[attribute.i], [], &host)?,
+        "value_float" => Tensor::from_slice(&[attribute.f], [], &host)?,
+        "value_ints" => Tensor::from_slice(&attribute.ints, [attribute.ints.len()], &host)?,
+        "value_floats" => Tensor::from_slice(&attribute.floats, [attribute.floats.len()], &host)?,
+        _ => bail!("it has no value"),
+    })
 }

@@ -20,7 +20,8 @@ fn as_f64(tensor: &Tensor) -> Vec<f64> {
 
 #[test]
 fn integers_and_halves_may_be_listed_packed_or_one_by_one() {
-    let lists: [(i64, i64, DType, [i64; 2], [f64; 2]); 11] = [
+    // The element type, the field that lists it, its dtype, the numbers in the list and what they stand for.
+    let lists = [
         (2, 5, DType::U8, [0, 255], [0.0, 255.0]),
         (3, 5, DType::I8, [-128, 127], [-128.0, 127.0]),
         (4, 5, DType::U16, [1, 65535], [1.0, 65535.0]),

@@ -51,7 +51,7 @@ impl Trials {
                     Err(RecvTimeoutError::Disconnected) => return,
                     // A thread cannot be stopped, and what `eprintln` has is lost with the process.
                     Err(RecvTimeoutError::Timeout) => {
-                        writeln!(std::io::stderr(), "HUNG {current}").unwrap();
+                        let _ = writeln!(std::io::stderr(), "HUNG {current}");
                         std::process::exit(1);
                     }
                 }
