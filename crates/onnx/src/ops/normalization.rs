@@ -92,6 +92,9 @@ impl Norm<'_> {
         let (outer, inner) = x.shape().split_at(first);
         let len: usize = inner.iter().product();
         let is_trailing = self.axes.iter().all(|&axis| axis >= first);
+        if !is_trailing && [scale, bias].into_iter().flatten().all(|operand| operand.ndim() <= x.ndim()) {
+            return self.apply_transposed(x, scale, bias);
+        }
         let is_vector = |operand: &&Tensor| {
             is_trailing && operand.ndim() <= x.ndim() && operand.numel() == len && operand.shape().ends_with(inner)
         };
@@ -117,6 +120,24 @@ impl Norm<'_> {
             y = y.try_add(bias)?;
         }
         Ok(y)
+    }
+
+    /// Moves the axes last, where the kernel wants them. The result is a view that moves them back.
+    fn apply_transposed(&self, x: &Tensor, scale: Option<&Tensor>, bias: Option<&Tensor>) -> Result<Tensor> {
+        let rank = x.ndim();
+        let mut order: Vec<usize> = (0..rank).collect();
+        order.sort_by_key(|axis| self.axes.contains(axis));
+        let mut inverse: Vec<usize> = (0..rank).collect();
+        inverse.sort_by_key(|&axis| order[axis]);
+        let moved = |operand: &Tensor| {
+            let shape = [&vec![1; rank - operand.ndim()], operand.shape()].concat();
+            operand.reshape(shape)?.permute(&order[..])
+        };
+        let trailing: Vec<usize> = (rank - self.axes.len()..rank).collect();
+        let scale = scale.map(moved).transpose()?;
+        let bias = bias.map(moved).transpose()?;
+        let y = Norm { axes: &trailing, ..*self }.apply(&moved(x)?, scale.as_ref(), bias.as_ref())?;
+        Ok(y.permute(inverse)?)
     }
 
     /// The mean that is subtracted, and the factor that follows. They are f32 or f64, and keep the reduced axes.

@@ -29,12 +29,21 @@ enum Mask {
     Filled(Rc<Node>, usize),
 }
 
+/// `Reshape(Reshape(scores, apart) + mask, merged)`, for scores whose heads or windows are merged with the batch.
+struct Regrouping {
+    apart: ValueId,
+    mask: ValueId,
+    merged: ValueId,
+}
+
 /// What lies between the first product and the softmax.
 struct Scores {
     matmul: Rc<Node>,
     factor: Option<Factor>,
     /// In the order in which they apply.
     masks: Vec<Mask>,
+    /// These apply after the masks.
+    regroupings: Vec<Regrouping>,
 }
 
 pub(super) fn attention(sweep: &mut Sweep<'_>, node: &Node) -> Result<Option<Node>> {
@@ -42,10 +51,15 @@ pub(super) fn attention(sweep: &mut Sweep<'_>, node: &Node) -> Result<Option<Nod
     let Some((softmax, zeroes_nan)) = softmax_of(sweep, weights) else { return Ok(None) };
     let Some(scores) = softmax.input(0).and_then(|input| scores_of(sweep, input, MAX_STEPS)) else { return Ok(None) };
     let Some([queries, keys]) = operands(&scores.matmul) else { return Ok(None) };
+    let [Ok(of_queries), Ok(of_keys)] = ["A", "B"].map(|side| Orientation::of(&scores.matmul, side)) else {
+        return Ok(None);
+    };
 
-    let (queries, query_factor) = scaled(sweep, queries);
-    let (keys, key_factor) = scaled(sweep, keys);
-    let keys = heads::shared(sweep, node, keys)?;
+    let (queries, query_factor) = of_queries.split_factor(sweep, queries);
+    let queries = of_queries.apply(sweep, node, queries)?;
+    let (keys, key_factor) = of_keys.split_factor(sweep, keys);
+    let keys = if of_keys.moves_batch { keys } else { heads::shared(sweep, node, keys)? };
+    let keys = of_keys.apply(sweep, node, keys)?;
     let values = heads::shared(sweep, node, values)?;
     let mut mask = None;
     for step in &scores.masks {
@@ -57,10 +71,42 @@ pub(super) fn attention(sweep: &mut Sweep<'_>, node: &Node) -> Result<Option<Nod
     let mut attributes = vec![("divides", Attribute::Ints(divides)), ("zeroes_nan", Attribute::Int(zeroes_nan.into()))];
     attributes.extend(scores.matmul.attributes.get("alpha").map(|alpha| ("alpha", alpha.clone())));
     attributes.extend(softmax.attributes.get("axis").map(|axis| ("axis", axis.clone())));
-    let inputs =
-        [Some(queries), Some(keys), Some(values), mask].into_iter().chain(factors.map(|factor| Some(factor?.id)));
+    let mut inputs = vec![Some(queries), Some(keys), Some(values), mask];
+    inputs.extend(factors.map(|factor| Some(factor?.id)));
+    inputs.extend(scores.regroupings.iter().flat_map(|step| [step.apart, step.mask, step.merged]).map(Some));
     // The softmax's axis has the meaning of its own opset.
     Ok(Some(Node { opset: softmax.opset, ..replacement(node, "cltensor.Attention", inputs, attributes) }))
+}
+
+/// The transposes that ONNX Runtime's optimiser has joined to one operand of a `FusedMatMul`.
+struct Orientation {
+    moves_batch: bool,
+    transposes: bool,
+}
+
+impl Orientation {
+    fn of(matmul: &Node, side: &str) -> Result<Orientation> {
+        let flag = |name| matmul.attributes.flag(&format!("{name}{side}"), false);
+        Ok(Orientation { moves_batch: flag("transBatch")?, transposes: flag("trans")? })
+    }
+
+    fn is_plain(&self) -> bool {
+        !self.moves_batch && !self.transposes
+    }
+
+    /// A factor may have axes, so it cannot move past a transpose.
+    fn split_factor(&self, sweep: &Sweep<'_>, id: ValueId) -> (ValueId, Option<Factor>) {
+        if self.is_plain() { scaled(sweep, id) } else { (id, None) }
+    }
+
+    fn apply(&self, sweep: &mut Sweep<'_>, origin: &Node, id: ValueId) -> Result<ValueId> {
+        if self.is_plain() {
+            return Ok(id);
+        }
+        let flags = [("transBatch", self.moves_batch), ("trans", self.transposes)];
+        let attributes = flags.map(|(name, is_set)| (name, Attribute::Int(is_set.into())));
+        sweep.add_node(origin, "cltensor.Oriented", [id], attributes.into())
+    }
 }
 
 /// The input of a cast to a float. Exporters put these around a softmax, which the kernel computes in f32 anyway.
@@ -87,21 +133,28 @@ fn scores_of(sweep: &Sweep<'_>, id: ValueId, steps: usize) -> Option<Scores> {
     let node = sweep.producer(id).filter(|_| sweep.readers(id) == 1)?;
     let inner = |id| scores_of(sweep, id, steps.checked_sub(1)?);
     let masked = |id, mask| {
-        let mut scores = inner(id)?;
+        let mut scores = inner(id).filter(|scores| scores.regroupings.is_empty())?;
         scores.masks.push(mask);
         Some(scores)
     };
     let scaled = |id, factor| {
-        let scores = inner(id).filter(|scores| scores.factor.is_none() && scores.masks.is_empty())?;
-        Some(Scores { factor: Some(factor), ..scores })
+        let scores = inner(id)?;
+        let is_product = scores.factor.is_none() && scores.masks.is_empty() && scores.regroupings.is_empty();
+        is_product.then_some(Scores { factor: Some(factor), ..scores })
     };
     match node.operator.name {
-        "MatMul" => Some(Scores { matmul: node, factor: None, masks: Vec::new() }),
-        // ONNX Runtime's optimiser makes this from a product and its factor.
-        "com.microsoft.FusedMatMul" => {
-            let is_set = |name: &&str| node.attributes.flag(name, false).unwrap_or(true);
-            let is_plain = !["transA", "transB", "transBatchA", "transBatchB"].iter().any(is_set);
-            is_plain.then_some(Scores { matmul: node, factor: None, masks: Vec::new() })
+        // ONNX Runtime's optimiser makes the second from a product, its factor and its transposes.
+        "MatMul" | "com.microsoft.FusedMatMul" => {
+            Some(Scores { matmul: node, factor: None, masks: Vec::new(), regroupings: Vec::new() })
+        }
+        "Reshape" => {
+            let [sum, merged] = reshape_operands(&node)?;
+            either_order(&*sweep.only_for(sum, "Add")?, |reshaped, mask| {
+                let [id, apart] = reshape_operands(&*sweep.only_for(reshaped, "Reshape")?)?;
+                let mut scores = inner(id)?;
+                scores.regroupings.push(Regrouping { apart, mask, merged });
+                Some(scores)
+            })
         }
         "Cast" => inner(cast_input(sweep, id)?),
         "Mul" => either_order(&node, |scores, id| scaled(scores, Factor { id, divides: false })),
@@ -113,6 +166,10 @@ fn scores_of(sweep: &Sweep<'_>, id: ValueId, steps: usize) -> Option<Scores> {
         }),
         _ => None,
     }
+}
+
+fn reshape_operands(reshape: &Node) -> Option<[ValueId; 2]> {
+    operands(reshape).filter(|_| matches!(reshape.attributes.flag("allowzero", false), Ok(false)))
 }
 
 /// The mask to add to the scores, after one more step.

@@ -36,6 +36,7 @@ const REWRITES: &[Rule] = &[
     activation::unit_factor,
     activation::softmax,
     normalization::norm,
+    normalization::centred_rms,
     normalization::affine,
     normalization::cast,
     heads::shape_of_repeat,

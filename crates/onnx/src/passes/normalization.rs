@@ -56,6 +56,30 @@ fn norm_of(sweep: &Sweep<'_>, origin: &Node, d: ValueId, shifted_variance: Value
     })
 }
 
+/// An RMS norm of `x - mean(x)` is a layer norm. ONNX Runtime's optimiser leaves one so when it has moved a transpose
+/// between the two.
+pub(super) fn centred_rms(sweep: &mut Sweep<'_>, node: &Node) -> Result<Option<Node>> {
+    let found = || {
+        let is_rms = node.is("SimplifiedLayerNormalization") && node.output(1).is_none();
+        let [input, scale] = operands(node).filter(|_| is_rms && matches!(node.attributes.int("axis", -1), Ok(-1)))?;
+        let transpose = sweep.only_for(input, "Transpose")?;
+        let order = transpose.attributes.ints("perm").ok()??.to_vec();
+        let [x, mean] = operands(&*sweep.only_for(transpose.input(0)?, "Sub")?)?;
+        let (averaged, axes) = sweep.kept_reduction(mean, "ReduceMean")?;
+        let last = *order.last()?;
+        let is_centred = averaged == x && (axes == [last] || axes == [last.checked_sub(order.len() as i64)?]);
+        let attributes = vec![
+            ("axes", Attribute::Ints(vec![-1])),
+            ("epsilon", Attribute::Float(node.attributes.float("epsilon", 1e-5).ok()?)),
+            ("to", Attribute::Int(sweep.element_type(scale)?.0)),
+        ];
+        is_centred.then_some((x, order, scale, attributes))
+    };
+    let Some((x, order, scale, attributes)) = found() else { return Ok(None) };
+    let rows = sweep.add_node(node, "Transpose", [x], vec![("perm", Attribute::Ints(order))])?;
+    Ok(Some(replacement(node, "cltensor.Norm", [rows, scale], attributes)))
+}
+
 /// A product with a constant that follows a norm becomes its scale, and then a sum with one becomes its bias.
 pub(super) fn affine(sweep: &mut Sweep<'_>, node: &Node) -> Result<Option<Node>> {
     let slot = match node.operator.name {

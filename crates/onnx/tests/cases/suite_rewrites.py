@@ -63,7 +63,10 @@ def norms() -> Iterator[Case]:
     whole: dict[str, Any] = {"has": [NORM], "lacks": ["ReduceMean", "Mul", "Add", "Sub"]}
     yield norm("layer_norm", f"{layer} s = Mul(n, w) y = Add(b, s)", max_launches=1, **whole)
     yield norm("layer_norm_two_axes", f"{layer} s = Mul(n, w) y = Add(b, s)", (1, 2), (4, 4), max_launches=1, **whole)
-    yield norm("layer_norm_middle_axis", f"{layer} s = Mul(n, w) y = Add(s, b)", (1,), (4, 1), **whole)
+    yield norm("layer_norm_middle_axis", f"{layer} s = Mul(n, w) y = Add(s, b)", (1,), (4, 1), max_launches=3, **whole)
+    yield norm("layer_norm_first_axis", f"{layer} s = Mul(n, w) y = Add(s, b)", (0,), (4, 1, 1), max_launches=3, **whole)
+    yield norm("layer_norm_outer_axes", f"{layer} s = Mul(n, w) y = Add(s, b)", (2, 0), **whole)
+    yield norm("layer_norm_middle_axis_raises_rank", f"{layer} y = Mul(n, w)", (1,), (2, 1, 4, 1), **whole)
     yield norm("layer_norm_scale_across_rows", f"{layer} s = Mul(n, w) y = Add(s, b)", affine=(4, 1), **whole)
     yield norm("layer_norm_scale_raises_rank", f"{layer} s = Mul(n, w) y = Add(s, b)", affine=(1, 1, 1, 4), **whole)
     yield norm("layer_norm_bias_then_scale", f"{layer} s = Add(n, b) y = Mul(s, w)", has=[NORM, "Mul"])
@@ -76,6 +79,10 @@ def norms() -> Iterator[Case]:
     yield norm("rms_norm_with_bias", f"p = Mul(x, x) {root} i = Reciprocal(r) n = Mul(i, x) y = Add(n, b)", **whole)
     yield norm("rms_norm_by_power", f"p = Mul(x, x) {root} i = Pow(e, minus_half) y = Mul(i, x)", **whole)
     yield norm("rms_norm_after_other_mean", f"m = ReduceMean(x, first) d = Sub(x, m) p = Pow(d, two) {root} y = Div(d, r)", has=[NORM, "Sub"])
+    split = centre + " t = Transpose<perm = [0, 2, 1]>(d) n = SimplifiedLayerNormalization<epsilon = 0.1>(t, w) y = Add(n, b)"
+    yield norm("layer_norm_split_by_transpose", split, (1,), **whole)
+    yield norm("layer_norm_split_negative_axis", split, (-2,), **whole)
+    yield norm("not_norm_split_other_axis", split, lacks=[NORM])
     yield norm("not_norm_fourth_power", f"{centre} p = Pow(d, four) {root} y = Div(d, r)", lacks=[NORM])
     yield norm("not_norm_uncentred", f"{centre} p = Pow(d, two) {root} y = Div(x, r)", lacks=[NORM])
     yield norm("not_norm_drops_axis", "p = Mul(x, x) v = ReduceMean<keepdims = 0>(p, axes) e = Add(v, eps) r = Sqrt(e) y = Div(x, r)", lacks=[NORM])
@@ -106,6 +113,15 @@ def attentions() -> Iterator[Case]:
     yield attention("attention_scaled_operands", f"a = Mul(scale, q) b = Div(k, scale) t = MatMul(a, b) {end}", max_launches=2)
     for alpha in ["0.3", "-0.3"]:
         yield attention(f"attention_alpha_{alpha}", f"t = com.microsoft.FusedMatMul<alpha = {alpha}>(q, k) {end}")
+    for flags, shapes in {
+        "transB": {"k": (2, 4, 7, 8)},
+        "transA": {"q": (2, 4, 8, 6)},
+        "transBatchA transBatchB transB": {"q": (6, 2, 4, 8), "k": (7, 2, 4, 8)},
+    }.items():
+        fused = f"com.microsoft.FusedMatMul<{', '.join(f'{flag} = 1' for flag in flags.split())}>"
+        yield attention(f"attention_{flags.replace(' ', '_')}", f"t = {fused}(q, k) {end}", shapes)
+    turned = "b = Mul(k, mask) t = com.microsoft.FusedMatMul<transB = 1>(q, b)"
+    yield attention("attention_transB_of_product", f"{turned} {end}", {"k": (2, 4, 7, 8), "mask": (8,)})
     yield attention("attention_negative_scale", f"{scores} t = Mul(s, negative) {end}")
     yield attention("attention_scale_for_each_key", f"{scores} t = Mul(mask, s) {end}")
     yield attention("attention_keys_times_tensor", f"b = Mul(k, mask) t = MatMul(q, b) {end}")
@@ -124,6 +140,19 @@ def attentions() -> Iterator[Case]:
     yield attention("attention_other_axis", f"t = MatMul(q, k) p = Softmax<axis = 2>(t) y = MatMul(p, v)")
     yield attention("attention_flattening_softmax", f"t = MatMul(q, k) {end}", opset=11)
 
+    def regroup(name: str, source: str, mask: str, merged: str = "together") -> str:
+        return f"{name}1 = Reshape({source}, apart) {name}2 = Add({name}1, {mask}) {name} = Reshape({name}2, {merged})"
+
+    constants |= {"apart": [2, -1, 6, 7], "together": [-1, 6, 7], "other_rows": [8, -1, 14]}
+    flat: dict[str, tuple[int, ...]] = {"q": (8, 6, 8), "k": (8, 8, 7), "v": (8, 7, 5)}
+    regrouped = f"{scores} {regroup('t', 's', 'mask')} {end}"
+    # One launch copies the mask for each head.
+    yield attention("attention_regrouped", regrouped, flat, max_launches=3)
+    twice = f"{scores} a = Add(s, mask) {regroup('b', 'a', 'mask')} {regroup('t', 'b', 'hidden')} {guarded}"
+    yield attention("attention_regrouped_twice", twice, flat | {"mask": (6, 7)})
+    yield attention("attention_regrouped_larger_mask", regrouped, flat | {"mask": (3, 1, 1, 1, 7), "v": (24, 7, 5)})
+    yield attention("attention_regrouped_other_rows", f"{scores} {regroup('t', 's', 'mask', 'other_rows')} {end}", flat | {"v": (8, 14, 5)})
+
     def repeat(name: str, axis: str) -> str:
         return f"{name}1 = Unsqueeze({name}, {axis}) {name}2 = Expand({name}1, repeated) {name}3 = Reshape({name}2, merged)"
 
@@ -132,6 +161,8 @@ def attentions() -> Iterator[Case]:
     grouped = f"{repeat('k', 'two')} {repeat('v', 'two')} {products}"
     yield attention("grouped_queries", grouped.format("scale"), shared, max_launches=1)
     yield attention("grouped_queries_composed", grouped.format("negative"), shared)
+    optimized = "t = com.microsoft.FusedMatMul<transB = 1, alpha = 0.3>(q, k3) p = Softmax(t) y = MatMul(p, v3)"
+    yield attention("grouped_queries_transB", f"{repeat('k', 'two')} {repeat('v', 'two')} {optimized}", shared, max_launches=1)
     yield attention("tiled_heads", f"{repeat('k', 'one')} {repeat('v', 'two')} {products}".format("scale"), shared)
 
     def through_merge(merged: str) -> str:
@@ -152,6 +183,7 @@ def attentions() -> Iterator[Case]:
     unfused: dict[str, Any] = {"has": ["Softmax"], "lacks": [ATTENTION]}
     yield attention("not_attention_weights_read", masked, outputs="y p", **unfused)
     yield attention("not_attention_scaled_mask", f"{scores} a = Add(s, mask) t = Mul(a, scale) {end}", **unfused)
+    yield attention("not_attention_scaled_regrouping", f"{scores} {regroup('a', 's', 'mask')} t = Mul(a, scale) {end}", flat, **unfused)
     yield attention("not_attention_mild_fill", f"{scores} t = Where(padded, s, low) {end}", **unfused)
     yield attention("not_attention_divides_by_scores", f"{scores} t = Div(scale, s) {end}", rtol=1e-2, **unfused)
 

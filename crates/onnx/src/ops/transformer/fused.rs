@@ -12,6 +12,8 @@ use crate::ops::{Operator, op};
 use crate::run::Call;
 
 pub(super) const OPERATORS: &[Operator] = &[
+    // One operand of a `FusedMatMul` that a rewrite has taken apart.
+    op("cltensor.Oriented", |call| oriented(call, 0, "transBatch", "trans")),
     op("com.microsoft.BiasAdd", |call| Ok(biased(call)?.try_add(call.input(2)?)?)),
     op("com.microsoft.BiasGelu", |call| Ok(biased(call)?.gelu())),
     op("com.microsoft.BiasSplitGelu", bias_split_gelu),
@@ -50,17 +52,18 @@ fn quick_gelu(call: &Call<'_>) -> Result<Tensor> {
     }
 }
 
+fn oriented(call: &Call<'_>, index: usize, moves_batch: &str, transposes: &str) -> Result<Tensor> {
+    let mut x = call.input(index)?.clone();
+    if call.flag(moves_batch, false)? {
+        ensure!(x.ndim() >= 3, "{moves_batch} needs 3 axes or more, but the shape is {:?}", x.shape());
+        x = x.movedim(0, -2)?;
+    }
+    Ok(if call.flag(transposes, false)? && x.ndim() > 1 { x.transpose(-1, -2)? } else { x })
+}
+
 fn fused_matmul(call: &Call<'_>) -> Result<Tensor> {
-    let oriented = |index: usize, moves_batch: &str, transposes: &str| -> Result<Tensor> {
-        let mut x = call.input(index)?.clone();
-        if call.flag(moves_batch, false)? {
-            ensure!(x.ndim() >= 3, "{moves_batch} needs 3 axes or more, but the shape is {:?}", x.shape());
-            x = x.movedim(0, -2)?;
-        }
-        Ok(if call.flag(transposes, false)? && x.ndim() > 1 { x.transpose(-1, -2)? } else { x })
-    };
-    let a = oriented(0, "transBatchA", "transA")?;
-    let b = oriented(1, "transBatchB", "transB")?;
+    let a = oriented(call, 0, "transBatchA", "transA")?;
+    let b = oriented(call, 1, "transBatchB", "transB")?;
     match call.float("alpha", 1.0)? {
         1.0 => matmul(&a, &b),
         // The factor is applied before the sums are rounded, where f16 could overflow without it.
