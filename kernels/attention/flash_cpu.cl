@@ -95,10 +95,41 @@ INLINE void add_where_seen(const Params* params, global const uchar* mask, long 
     }
 }
 
+// Scales and masks the scores of `lanes` queries from `query` on, for `key_count` keys from `first_key` on.
+//
+// A mask that all queries share, as one for padding is, gives one bias for each key. One of Elements is packed into
+// `biases`, WIDTH keys at a time. Any other, and a key at the band's edge, goes one score at a time.
+INLINE void mask_scores(const Params* params, global const uchar* mask, int batch, int head, int query, int lanes,
+                        int first_key, int key_count, ACC scale, WORKSPACE ACC* scores, WORKSPACE ACC* biases) {
+    const long mask_row = row_start(&params->mask, batch, head, query);
+    const bool is_shared = params->mask.row == 0;
+    const bool is_packed = !is_shared && params->mask_kind == ELEMENT_MASK && lanes > MICRO_COLUMNS - WIDTH;
+    b_Operand matrix;
+    OPEN_OPERAND(matrix, (global const Element*)mask + mask_row, params->mask.row, params->mask.column, lanes);
+    ROLLED for (int i = 0; i < key_count; i++) {
+        const int key = first_key + i;
+        if (is_packed && i % WIDTH == 0)
+            b_pack(biases, MICRO_COLUMNS, 0, &matrix, 0, lanes, key, min(key_count - i, WIDTH));
+        WORKSPACE ACC* of_key = scores + i * MICRO_COLUMNS;
+        EACH_VECTOR IN_PANEL(of_key, 0, j) *= scale;
+        const bool is_in_band = key - (query + lanes - 1) >= params->band_lower && key - query <= params->band_upper;
+        if (is_in_band && (is_shared || is_packed)) {
+            const ACC shared_bias = masked(params, mask, mask_row, query, key, 0);
+            EACH_VECTOR {
+                const AccVec bias = is_packed ? IN_PANEL(biases, i % WIDTH, j) : (AccVec)shared_bias;
+                IN_PANEL(of_key, 0, j) = bias == -INFINITY ? bias : IN_PANEL(of_key, 0, j) + bias;
+            }
+        } else {
+            ROLLED for (int lane = 0; lane < lanes; lane++)
+                of_key[lane] = masked(params, mask, mask_row + lane * params->mask.row, query + lane, key, of_key[lane]);
+        }
+    }
+}
+
 KERNEL_BODY attend_tile(ATTENTION_PARAMETERS, uint group, WORKSPACE_PARAMETER query_panels,
                         WORKSPACE_PARAMETER acc_panels, WORKSPACE_PARAMETER packed_keys,
                         WORKSPACE_PARAMETER packed_values, WORKSPACE_PARAMETER scores, WORKSPACE_PARAMETER row_max,
-                        WORKSPACE_PARAMETER row_sum) {
+                        WORKSPACE_PARAMETER row_sum, WORKSPACE_PARAMETER biases) {
     // Find this work-group's place in the grid, which is [tile of queries][batch][head].
     // The tiles count from the end, because under a causal mask the last ones take longest.
     const uint batch_heads = params.batches * params.heads;
@@ -162,17 +193,8 @@ KERNEL_BODY attend_tile(ATTENTION_PARAMETERS, uint group, WORKSPACE_PARAMETER qu
             const int last_query = query + lanes - 1;
             const int first_key = key + skipped;
             const bool needs_no_mask = is_unmasked(&params, query, last_query, first_key, first_key + seen - 1);
-            if (!needs_no_mask) {
-                ROLLED for (int i = 0; i < seen; i++) {
-                    WORKSPACE ACC* of_key = scores + i * MICRO_COLUMNS;
-                    EACH_VECTOR IN_PANEL(of_key, 0, j) *= scale;
-                    if (is_unmasked(&params, query, last_query, first_key + i, first_key + i)) continue;
-                    ROLLED for (int lane = 0; lane < lanes; lane++) {
-                        const long mask_row = row_start(&params.mask, batch, head, query + lane);
-                        of_key[lane] = masked(&params, mask, mask_row, query + lane, first_key + i, of_key[lane]);
-                    }
-                }
-            }
+            if (!needs_no_mask)
+                mask_scores(&params, mask, batch, head, query, lanes, first_key, seen, scale, scores, biases);
 
             // 6. The online softmax, and then dropout.
             WORKSPACE ACC* acc = acc_panels + panel * ACC_ROWS;
@@ -229,6 +251,7 @@ kernel __attribute__((reqd_work_group_size(1, 1, 1))) void attend(ATTENTION_PARA
     DECLARE_PASSED_WORKSPACE(scores, TILE_KEYS * MICRO_COLUMNS);
     DECLARE_PASSED_WORKSPACE(row_max, TILE_QUERIES);
     DECLARE_PASSED_WORKSPACE(row_sum, TILE_QUERIES);
+    DECLARE_PASSED_WORKSPACE(biases, WIDTH * MICRO_COLUMNS);
     attend_tile(queries, keys, values, mask, out, params, GROUP_ID, query_panels, acc_panels, packed_keys,
-                packed_values, scores, row_max, row_sum);
+                packed_values, scores, row_max, row_sum, biases);
 }
