@@ -72,8 +72,14 @@
 #define CONVERT(type, width, x) VECTOR(PASTE(convert_, type), width)(x)
 #define AS(type, width, x) VECTOR(PASTE(as_, type), width)(x)
 
-// A comparison as 1 or 0. Written with `& 1` or `?:`, it is optimised to a widening for which Oclgrind gives 255.
+// A comparison as 1 or 0.
+#if defined(__clang__) && defined(__x86_64__)
+// PoCL's `abs` takes a vector apart.
+#define ONE_IF(type, width, comparison) CONVERT(type, width, (comparison) & (char)1)
+#else
+// Written with `& 1` or `?:`, it is optimised to a widening for which Oclgrind gives 255.
 #define ONE_IF(type, width, comparison) CONVERT(type, width, abs(comparison))
+#endif
 
 // Move between a vector and a private array of its lanes. With `vloadn` and `vstoren`, Rusticl would keep the array in
 // memory.

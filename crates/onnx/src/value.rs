@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use anyhow::{Result, bail, ensure};
-use cltensor::{DType, Device, Scalar, Tensor};
+use cltensor::{DType, Device, Element, Scalar, Tensor};
 
 /// The most elements of a value that is computed on the host.
 pub(crate) const HOST_LIMIT: usize = 1024;
@@ -34,6 +34,10 @@ impl Value {
     /// `tensor` is on `Device::cpu()`.
     pub fn host(tensor: Tensor) -> Value {
         Value::Host(Arc::new(HostTensor { tensor, uploaded: OnceLock::new() }))
+    }
+
+    pub fn from_elements(elements: &[impl Element], shape: &[usize]) -> Result<Value> {
+        Ok(Value::host(Tensor::from_slice(elements, shape, &Device::cpu())?))
     }
 
     /// A constant, on the host if it is small. One that the device cannot hold stays there too, and may yet fold away.
@@ -80,7 +84,7 @@ impl Value {
         Some((scalar_of(tensor).ok()?, tensor))
     }
 
-    /// As [`on`](Self::on), but it gives up the handle, so that a write can be in place.
+    /// As [`on`](Self::on), but it gives up the handle, so that a write to a device value can be in place.
     pub fn into_tensor(self, device: &Device) -> Result<Tensor> {
         self.on(device).cloned()
     }

@@ -94,7 +94,9 @@ impl<'a, 't, 'f> Builder<'a, 't, 'f> {
         let size = |dim: &Dim| if let Dim::Fixed(size) = dim { *size } else { 0 };
         let declared = |port: Port| (port.dtype(), port.shape().unwrap_or_default().iter().map(size).collect());
         let output_types = proto.output.iter().map(|output| Port::new(output).ok().map(declared)).collect();
-        Ok(Graph { inputs, outputs, output_types, nodes: order::sort(nodes)? })
+        let rank = |input| Port::new(input).ok().and_then(|port| Some(port.shape()?.len())).unwrap_or(0);
+        let input_ranks = proto.unsupplied_inputs().map(rank).collect();
+        Ok(Graph { inputs, input_ranks, outputs, output_types, nodes: order::sort(nodes)? })
     }
 
     fn nodes(

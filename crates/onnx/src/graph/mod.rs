@@ -26,6 +26,8 @@ pub(crate) struct ValueId(pub usize);
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Graph {
     pub inputs: Vec<ValueId>,
+    /// How many axes the file declares for each input, or 0.
+    pub input_ranks: Vec<usize>,
     pub outputs: Vec<ValueId>,
     /// What the file declares for each output, with 0 for an unknown size. A loop of no iterations has nothing else.
     pub output_types: Vec<Option<(DType, Vec<usize>)>>,

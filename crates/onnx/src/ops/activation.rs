@@ -51,7 +51,11 @@ fn gelu(call: &Call<'_>, x: &Tensor) -> Result<Tensor> {
 }
 
 fn swish(call: &Call<'_>, x: &Tensor) -> Result<Tensor> {
-    match call.float("alpha", 1.0)? {
+    times_sigmoid(x, call.float("alpha", 1.0)?)
+}
+
+pub(super) fn times_sigmoid(x: &Tensor, alpha: f64) -> Result<Tensor> {
+    match alpha {
         1.0 => Ok(x.silu()),
         alpha => rounded_once(x, |x| Ok(x.try_mul(x.try_mul(alpha)?.sigmoid())?)),
     }

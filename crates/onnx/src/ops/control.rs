@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use cltensor::{Device, Element, Tensor};
+use cltensor::{Device, Tensor};
 
 use super::arguments::{axis, size};
 use super::{Folding, Operator, on_values};
@@ -22,10 +22,6 @@ fn is_true(condition: &Value) -> Result<bool> {
     let condition = condition.tensor().context("the condition")?;
     ensure!(condition.numel() == 1, "the condition must be one element, but has the shape {:?}", condition.shape());
     Ok(ints_of(condition)?[0] != 0)
-}
-
-fn host_scalar(value: impl Element) -> Result<Value> {
-    Ok(Value::host(Tensor::from_slice(&[value], [], &Device::cpu())?))
 }
 
 fn branch(call: Call<'_>, runner: &mut Runner<'_>) -> Result<Vec<Value>> {
@@ -81,9 +77,14 @@ fn repeat(call: Call<'_>, runner: &mut Runner<'_>) -> Result<Vec<Value>> {
     let mut is_running = !call.has(1) || is_true(call.value(1))?;
     let mut carried: Vec<Value> = call.into_inputs().into_iter().skip(2).collect();
     let mut scanned = ScanOutputs::new(body, 1 + carried.len())?;
+    // Some exporters declare the iteration's number and the condition with an axis.
+    let shape_of = |input: usize| if body.input_ranks.get(input) == Some(&1) { &[1][..] } else { &[] };
     let mut iteration = 0;
     while is_running && iteration < limit {
-        carried.splice(..0, [host_scalar(iteration)?, host_scalar(true)?]);
+        carried.splice(
+            ..0,
+            [Value::from_elements(&[iteration], shape_of(0))?, Value::from_elements(&[true], shape_of(1))?],
+        );
         carried = scanned.iterate(runner, carried)?;
         is_running = is_true(&carried.remove(0))?;
         iteration += 1;

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use cltensor::{Attention, Tensor};
 
 use super::activation::{along_classes, class_axis};
-use super::arguments::axes;
+use super::arguments::{axes, widened};
 use super::elementwise::divide;
 use super::matmul::matmul;
 use super::normalization::Norm;
@@ -25,8 +25,10 @@ fn norm(call: &Call<'_>) -> Result<Tensor> {
     let x = call.input(0)?;
     let axes = axes(call.ints("axes")?.unwrap_or_default(), x.ndim())?;
     let norm = Norm { axes: &axes, is_centred: call.flag("centred", true)?, epsilon: call.float("epsilon", 0.0)? };
-    let y = norm.apply(x, call.optional(1)?, call.optional(2)?)?;
-    Ok(y.to_dtype(call.dtype("to")?.unwrap_or(x.dtype()))?)
+    let dtype = call.dtype("to")?.unwrap_or(x.dtype());
+    // The scale and the bias follow the cast, so they must have at least its range and precision.
+    let x = if x.dtype() == dtype { x } else { &widened(x)? };
+    Ok(norm.apply(x, call.optional(1)?, call.optional(2)?)?.to_dtype(dtype)?)
 }
 
 /// The factor of the queries, of the keys or of the scores.
@@ -115,7 +117,7 @@ fn attention(call: &Call<'_>) -> Result<Tensor> {
                 scale *= value;
                 Ok(x.clone())
             }
-            None => factor.apply(x),
+            None => factor.apply(&repeat_heads(x, queries)?),
         };
         let queries = scaled(&of_queries, queries)?;
         let keys = scaled(&of_keys, keys)?;
@@ -133,14 +135,19 @@ fn attention(call: &Call<'_>) -> Result<Tensor> {
     if alpha != 1.0 {
         queries = queries.try_mul(alpha)?;
     }
-    let mut scores = of_scores.apply(&matmul(&queries, &of_keys.apply(&repeat_heads(keys, &queries)?)?)?)?;
+    let cast = |scores: Tensor, name: &str| -> Result<Tensor> {
+        Ok(scores.to_dtype(call.dtype(name)?.unwrap_or(scores.dtype()))?)
+    };
+    let product = matmul(&queries, &of_keys.apply(&repeat_heads(keys, &queries)?)?)?;
+    let mut scores = of_scores.apply(&cast(product, "first_cast")?)?;
     if let Some(mask) = mask {
         scores = scores.try_add(mask)?;
     }
     for regrouping in &regroupings {
         scores = regrouping.apply(&scores)?;
     }
-    let mut weights = along_classes(call, &scores, |x, axis| Ok(x.softmax(axis)?))?.to_dtype(values.dtype())?;
+    let mut weights =
+        along_classes(call, &cast(scores, "last_cast")?, |x, axis| Ok(x.softmax(axis)?))?.to_dtype(values.dtype())?;
     if call.flag("zeroes_nan", false)? {
         weights = weights.isnan().where_cond(0, &weights)?;
     }

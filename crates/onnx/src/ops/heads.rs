@@ -55,23 +55,26 @@ fn merged_transpose(call: &Call<'_>, x: &Tensor, first: usize) -> Result<Tensor>
     Ok(x.reshape(merged)?.permute([0, 2, 1])?.reshape(result)?)
 }
 
-/// The inputs are `[batch, heads, 1, keys, size]`, that expanded, and the shape to which that was to be reshaped. The
-/// two shapes of a merged transpose may follow. If the reshape only repeated each head, the result has each head once.
+/// The inputs are `[batch, heads, 1, keys, size]`, that expanded, the shape to which that was to be reshaped, and the
+/// queries. The two shapes of a merged transpose may follow.
+///
+/// If the reshape only repeated each head until there were as many as the queries have, the result has each head once.
 fn shared_heads(call: &Call<'_>) -> Result<Tensor> {
     let heads = call.input(0)?;
     let expanded = call.input(1)?;
     let shape = reshaped(call, 2, expanded.shape())?;
-    let is_transposed = call.has(3);
+    let is_transposed = call.has(4);
     if let (&[batch, count, 1, keys, size], &[_, _, repeats @ (1..), _, _]) = (heads.shape(), expanded.shape())
         && expanded.shape() == [batch, count, repeats, keys, size]
         && shape == [batch, count * repeats, keys, size]
-        && (!is_transposed || only_swaps(&shape, &merged_shapes(call, 3, &shape)?))
+        && matches!(call.peek(3)?.shape(), &[_, query_heads, _, _] if query_heads == shape[1])
+        && (!is_transposed || only_swaps(&shape, &merged_shapes(call, 4, &shape)?))
     {
         let shared = heads.squeeze(2)?;
         return Ok(if is_transposed { shared.transpose(-1, -2)? } else { shared });
     }
     let repeated = expanded.reshape(shape)?;
-    if is_transposed { merged_transpose(call, &repeated, 3) } else { Ok(repeated) }
+    if is_transposed { merged_transpose(call, &repeated, 4) } else { Ok(repeated) }
 }
 
 /// Pads each of two parts to the whole, and picks between them by position.

@@ -14,7 +14,8 @@ pub(super) const OPERATORS: &[Operator] = &[
 ];
 
 fn options(call: &Call<'_>) -> Result<Loss> {
-    let reductions: [(_, fn(Loss) -> Loss); 3] = [("mean", |loss| loss), ("sum", Loss::sum), ("none", Loss::unreduced)];
+    type Reduce = fn(Loss) -> Loss;
+    let reductions: [(_, Reduce); 3] = [("mean", |loss| loss), ("sum", Loss::sum), ("none", Loss::unreduced)];
     // PyTorch ignores -100 by default, and ONNX ignores nothing.
     let loss =
         call.choice("reduction", &reductions)?(Loss::default()).ignore_index(call.int("ignore_index", i64::MIN)?);

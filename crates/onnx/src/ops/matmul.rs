@@ -20,12 +20,14 @@ pub(super) fn matmul(a: &Tensor, b: &Tensor) -> Result<Tensor> {
     Ok(if is_linear { a.linear(b.t(), None)? } else { a.matmul(b)? })
 }
 
+/// `x` with its last two axes swapped, if the attribute `flag` is set and `x` is no vector.
+pub(super) fn transposed_if(call: &Call<'_>, x: &Tensor, flag: &str) -> Result<Tensor> {
+    Ok(if call.flag(flag, false)? && x.ndim() > 1 { x.transpose(-1, -2)? } else { x.clone() })
+}
+
 pub(super) fn gemm(call: &Call<'_>) -> Result<Tensor> {
-    let oriented = |x: &Tensor, name: &str| -> Result<Tensor> {
-        Ok(if call.flag(name, false)? && x.ndim() > 1 { x.transpose(-1, -2)? } else { x.clone() })
-    };
-    let a = oriented(call.input(0)?, "transA")?;
-    let b = oriented(call.input(1)?, "transB")?;
+    let a = transposed_if(call, call.input(0)?, "transA")?;
+    let b = transposed_if(call, call.input(1)?, "transB")?;
     ensure!(b.ndim() == 2, "B must be a matrix, but has the shape {:?}", b.shape());
     let alpha = call.float("alpha", 1.0)?;
     let beta = call.float("beta", 1.0)?;

@@ -74,6 +74,22 @@ const GROUPS: &[(&str, &[&[Operator]])] = &[
     ("Control flow", &[control::OPERATORS, sequence::OPERATORS]),
 ];
 
+/// The groups whose work can grow as the product of two inputs' sizes, as a convolution's does, and not as their sum.
+const SUPERLINEAR: [&str; 6] =
+    ["Products", "Pooling and resizing", "Warping and detection", "Recurrent layers", "Signals", "Transformers"];
+const ALSO_SUPERLINEAR: [&str; 8] =
+    ["Gather", "GatherND", "ConvInteger", "MatMulInteger", "QLinearConv", "QLinearMatMul", "LRN", "cltensor.Attention"];
+
+/// Whether a node's work may be more than `limit`, for inputs that are themselves well within that.
+pub(crate) fn may_exceed(operator: &Operator, inputs: &[Value], limit: u64) -> bool {
+    let mut sizes = inputs.iter().filter_map(|input| input.tensor().ok()).map(|tensor| tensor.numel() as u64);
+    let first = sizes.next().unwrap_or(1);
+    let is_in = |files: &[&[Operator]]| files.iter().copied().flatten().any(|other| other.name == operator.name);
+    first.saturating_mul(sizes.max().unwrap_or(first)) > limit
+        && (ALSO_SUPERLINEAR.contains(&operator.name)
+            || GROUPS.iter().any(|(title, files)| SUPERLINEAR.contains(title) && is_in(files)))
+}
+
 /// The prefix of the operators that only rules make. No file can name one.
 const INTERNAL: &str = "cltensor.";
 
@@ -159,3 +175,6 @@ pub(crate) fn for_rule(name: &str) -> &'static Operator {
 pub(crate) fn identity() -> &'static Operator {
     for_rule("Identity")
 }
+
+#[cfg(test)]
+mod tests;

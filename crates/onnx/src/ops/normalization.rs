@@ -29,9 +29,9 @@ fn batch_norm(call: &Call<'_>) -> Result<Vec<Tensor>> {
     let given = call.input(0)?;
     let [scale, bias, mean, variance] = [call.input(1)?, call.input(2)?, call.input(3)?, call.input(4)?];
     // A vector is a batch with one channel. Before opset 9, each position may have statistics of its own.
-    let x = match given.shape() {
-        &[batch] => given.reshape([batch, 1])?,
-        &[batch, ..] if !call.flag("spatial", true)? => given.reshape([batch, mean.numel()])?,
+    let x = match *given.shape() {
+        [batch] => given.reshape([batch, 1])?,
+        [batch, ..] if !call.flag("spatial", true)? => given.reshape([batch, mean.numel()])?,
         _ => given.clone(),
     };
     let [scale, bias] = [scale.flatten(), bias.flatten()];

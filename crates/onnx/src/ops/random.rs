@@ -27,13 +27,14 @@ pub(super) const OPERATORS: &[Operator] = &[
     on_values("Dropout", dropout).folding(Folding::Never),
 ];
 
-/// A node with a `seed` draws the same numbers each time. Any other draws new ones.
+/// A node with a `seed` starts from that in each run. Any other draws new numbers in each run.
 fn generator(call: &Call<'_>, runner: &mut Runner<'_>) -> Rng {
-    match call.get("seed") {
-        Some(&Attribute::Float(seed)) => Rng::new(seed.to_bits()),
-        Some(&Attribute::Int(seed)) => Rng::new(seed as u64),
-        _ => runner.rng.fork(),
-    }
+    let seed = match call.get("seed") {
+        Some(&Attribute::Float(seed)) => seed.to_bits(),
+        Some(&Attribute::Int(seed)) => seed as u64,
+        _ => return runner.rng.fork(),
+    };
+    runner.seeded.entry(call.node.writes().next()).or_insert_with(|| Rng::new(seed)).fork()
 }
 
 /// The shape and dtype of the result, from the attributes or else from the input.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use cltensor::{Device, Element, Tensor};
+use cltensor::{Element, Tensor};
 
 use super::arguments::{axis, size, sizes};
 use super::{Folding, Operator, on_values};
@@ -33,7 +33,7 @@ fn sequence(tensors: Vec<Tensor>) -> Result<Vec<Value>> {
 }
 
 fn on_host(value: impl Element) -> Result<Vec<Value>> {
-    Ok(vec![Value::host(Tensor::from_slice(&[value], [], &Device::cpu())?)])
+    Ok(vec![Value::from_elements(&[value], &[])?])
 }
 
 /// The position that an input gives in a sequence of `len`, which must be below `end`.

@@ -1,7 +1,7 @@
 //! Reading and changing a shape. Nearly all of these are views.
 
 use anyhow::{Context, Result, ensure};
-use cltensor::{Device, Tensor};
+use cltensor::Tensor;
 
 use super::arguments::{axes, axis, product, size, sizes};
 use super::{Operator, on_values, op};
@@ -21,8 +21,8 @@ pub(super) const OPERATORS: &[Operator] = &[
 ];
 
 fn on_host(sizes: &[usize], shape: &[usize]) -> Result<Vec<Value>> {
-    let sizes = sizes.iter().map(|&size| size as i64).collect();
-    Ok(vec![Value::host(Tensor::from_vec(sizes, shape, &Device::cpu())?)])
+    let sizes: Vec<i64> = sizes.iter().map(|&size| size as i64).collect();
+    Ok(vec![Value::from_elements(&sizes, shape)?])
 }
 
 fn shape(call: &Call<'_>) -> Result<Vec<Value>> {

@@ -61,6 +61,8 @@ fn slice_axis(x: &Tensor, axis: usize, start: i64, end: i64, step: i64) -> Resul
     // cltensor takes a range in ascending order, and walks it from its end if the step is negative.
     let range = match step {
         1.. => from_start(start).clamp(0, size)..from_start(end).clamp(0, size),
+        // As in ONNX Runtime, the largest integer means "no end" in either direction.
+        _ if end == i64::MAX || end == i64::from(i32::MAX) => 0..from_start(start).clamp(0, size - 1) + 1,
         _ => from_start(end).clamp(-1, size - 1) + 1..from_start(start).clamp(0, size - 1) + 1,
     };
     let mut entries = vec![cltensor::Slice::from(..); axis];

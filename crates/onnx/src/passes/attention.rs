@@ -44,6 +44,8 @@ struct Scores {
     masks: Vec<Mask>,
     /// These apply after the masks.
     regroupings: Vec<Regrouping>,
+    /// The types of the casts before the factor and after it.
+    casts: [Option<Attribute>; 2],
 }
 
 pub(super) fn attention(sweep: &mut Sweep<'_>, node: &Node) -> Result<Option<Node>> {
@@ -58,9 +60,9 @@ pub(super) fn attention(sweep: &mut Sweep<'_>, node: &Node) -> Result<Option<Nod
     let (queries, query_factor) = of_queries.split_factor(sweep, queries);
     let queries = of_queries.apply(sweep, node, queries)?;
     let (keys, key_factor) = of_keys.split_factor(sweep, keys);
-    let keys = if of_keys.moves_batch { keys } else { heads::shared(sweep, node, keys)? };
+    let keys = if of_keys.moves_batch { keys } else { heads::shared(sweep, node, keys, queries)? };
     let keys = of_keys.apply(sweep, node, keys)?;
-    let values = heads::shared(sweep, node, values)?;
+    let values = heads::shared(sweep, node, values, queries)?;
     let mut mask = None;
     for step in &scores.masks {
         mask = Some(apply_mask(sweep, node, mask, step)?);
@@ -70,6 +72,8 @@ pub(super) fn attention(sweep: &mut Sweep<'_>, node: &Node) -> Result<Option<Nod
     let divides = factors.iter().map(|factor| factor.is_some_and(|factor| factor.divides).into()).collect();
     let mut attributes = vec![("divides", Attribute::Ints(divides)), ("zeroes_nan", Attribute::Int(zeroes_nan.into()))];
     attributes.extend(scores.matmul.attributes.get("alpha").map(|alpha| ("alpha", alpha.clone())));
+    attributes
+        .extend(["first_cast", "last_cast"].into_iter().zip(scores.casts).filter_map(|(name, to)| Some((name, to?))));
     attributes.extend(softmax.attributes.get("axis").map(|axis| ("axis", axis.clone())));
     let mut inputs = vec![Some(queries), Some(keys), Some(values), mask];
     inputs.extend(factors.map(|factor| Some(factor?.id)));
@@ -145,7 +149,7 @@ fn scores_of(sweep: &Sweep<'_>, id: ValueId, steps: usize) -> Option<Scores> {
     match node.operator.name {
         // ONNX Runtime's optimiser makes the second from a product, its factor and its transposes.
         "MatMul" | "com.microsoft.FusedMatMul" => {
-            Some(Scores { matmul: node, factor: None, masks: Vec::new(), regroupings: Vec::new() })
+            Some(Scores { matmul: node, factor: None, masks: Vec::new(), regroupings: Vec::new(), casts: [None, None] })
         }
         "Reshape" => {
             let [sum, merged] = reshape_operands(&node)?;
@@ -156,7 +160,11 @@ fn scores_of(sweep: &Sweep<'_>, id: ValueId, steps: usize) -> Option<Scores> {
                 Some(scores)
             })
         }
-        "Cast" => inner(cast_input(sweep, id)?),
+        "Cast" => {
+            let mut scores = inner(cast_input(sweep, id)?)?;
+            scores.casts[usize::from(scores.factor.is_some())] = node.attributes.get("to").cloned();
+            Some(scores)
+        }
         "Mul" => either_order(&node, |scores, id| scaled(scores, Factor { id, divides: false })),
         "Div" => scaled(node.input(0)?, Factor { id: node.input(1)?, divides: true }),
         "Add" => either_order(&node, |scores, mask| masked(scores, Mask::Added(mask))),

@@ -47,14 +47,14 @@ pub(super) fn merged_transpose(sweep: &mut Sweep<'_>, node: &Node) -> Result<Opt
 }
 
 /// The keys or values of a fused attention, with each head once if the file repeats them.
-pub(super) fn shared(sweep: &mut Sweep<'_>, origin: &Node, id: ValueId) -> Result<ValueId> {
+pub(super) fn shared(sweep: &mut Sweep<'_>, origin: &Node, id: ValueId, queries: ValueId) -> Result<ValueId> {
     let transpose = sweep.only_for(id, "Transpose").filter(|transpose| has_order(transpose, &[0, 1, 3, 2]));
     let merged = sweep.only_for(id, "cltensor.MergedTranspose");
     let repeated = transpose.as_ref().or(merged.as_ref()).map_or(Some(id), |node| node.input(0));
     let Some(reshape) = repeated.and_then(|repeated| sweep.only_for(repeated, "Reshape")) else { return Ok(id) };
     let Some(expand) = repeat_under(sweep, &reshape) else { return Ok(id) };
 
-    let mut inputs = vec![expand.input(0), expand.output(0), reshape.input(1)];
+    let mut inputs = vec![expand.input(0), expand.output(0), reshape.input(1), Some(queries)];
     inputs.extend(merged.iter().flat_map(|merged| &merged.inputs[1..]));
     let shared = sweep.add_node(origin, "cltensor.SharedHeads", inputs, allow_zero(&reshape))?;
     match transpose {

@@ -1,16 +1,22 @@
 //! Refuses double precision on a device that lacks it.
 
+use std::collections::HashSet;
+
 use cltensor::{DType, Device, Tensor};
 
 use crate::element::ElementType;
 use crate::error::Quoted;
 use crate::graph::{Attribute, Graph, Node, ValueId, Values};
+use crate::ops::Run;
 use crate::port::Port;
+use crate::value::Value;
 
 /// The most places that a message names.
 const MAX_NAMED: usize = 8;
 
 /// What the device lacks. Every f64 value starts at a port, a constant or an attribute, so those are what is named.
+///
+/// Arithmetic on shapes runs on the host, and may use f64 if it casts the result to something else.
 pub(crate) fn missing_f64<'a>(
     graph: &Graph,
     values: &Values,
@@ -21,8 +27,22 @@ pub(crate) fn missing_f64<'a>(
         return Vec::new();
     }
     let mut places = Vec::new();
+    let mut on_host = HashSet::new();
+    let mut host_doubles = HashSet::new();
     graph.for_each_node(&mut |node| {
-        if makes_f64(node) || node.reads().into_iter().any(|id| is_f64_constant(values, id)) {
+        let reads = node.reads();
+        let has_f64 =
+            makes_f64(node) || reads.iter().any(|&id| is_f64_constant(values, id) || host_doubles.contains(&id));
+        let is_on_host = |id: &ValueId| on_host.contains(id) || matches!(values[*id].constant, Some(Value::Host(_)));
+        let is_plain = matches!(node.operator.run, Run::One(_) | Run::Many(_));
+        if node.is("Shape") || node.is("Size") {
+            on_host.extend(node.writes());
+        } else if is_plain && reads.iter().all(is_on_host) && reads.iter().any(|id| on_host.contains(id)) {
+            on_host.extend(node.writes());
+            if makes_f64(node) || (has_f64 && !node.is("Cast")) {
+                host_doubles.extend(node.writes());
+            }
+        } else if has_f64 {
             places.push(format!("the {} node {}", node.operator.name, Quoted(&node.name)));
         }
     });

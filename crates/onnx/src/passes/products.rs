@@ -73,7 +73,8 @@ impl Convolution {
             None => (sweep.only_for(output, "ConvTranspose").filter(|node| is_ungrouped(node))?, 1),
         };
         let weight = sweep.constant(node.input(1).filter(|&id| sweep.readers(id) == 1)?)?;
-        let weight = Some(weight).filter(|weight| weight.ndim() >= 3 && weight.dtype().is_float())?;
+        let weight =
+            Some(weight).filter(|weight| weight.ndim() >= 3 && weight.numel() > 0 && weight.dtype().is_float())?;
         let bias = match node.input(2) {
             Some(id) => Some(sweep.constant(id).filter(|bias| bias.shape() == [weight.shape()[output_axis]])?),
             None => None,
@@ -128,7 +129,8 @@ pub(super) fn affine(sweep: &mut Sweep<'_>, node: &Node) -> Result<Option<Node>>
     folded.inputs.resize(3, None);
     folded.outputs = vec![node.output(0)];
     if let Some(scale) = scale {
-        if !scale.isfinite().all(..)?.item::<bool>()? {
+        // A scaled weight could leave f16's narrow range. The scale then stays an epilogue.
+        if weight.dtype() == DType::F16 || !scale.isfinite().all(..)?.item::<bool>()? {
             return Ok(None);
         }
         bias = bias.try_mul(&scale)?;

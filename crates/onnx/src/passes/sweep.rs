@@ -22,6 +22,10 @@ use crate::value::{Value, floats_of, ints_of};
 /// to each run, where a large `ConstantOfShape` or `Range` is lazy and may never be stored.
 const FREE_BYTES: usize = 16 << 20;
 const GROWTH: usize = 3;
+/// A node that may take more steps is left to each run, so that no small file can stall its loading.
+const MAX_FOLDED_WORK: u64 = 1 << 34;
+/// The longest list that a rule reads. It is enough for two pads on each axis.
+const MAX_LIST: usize = 64;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Stage {
@@ -42,6 +46,8 @@ pub(super) struct Sweep<'a> {
     /// The bytes that folding may still add.
     allowance: usize,
     pub weights: Weights,
+    /// The arranged weights of recurrent nodes, by what they were made from.
+    pub arranged: HashMap<String, Vec<Option<ValueId>>>,
     /// The nodes of the current graph that have been passed. One that has died since is `None`.
     passed: Vec<Option<Rc<Node>>>,
     producers: HashMap<ValueId, usize>,
@@ -79,6 +85,7 @@ impl<'a> Sweep<'a> {
             aliases: HashMap::new(),
             allowance,
             weights: Weights::new(allowance),
+            arranged: HashMap::new(),
             passed: Vec::new(),
             producers: HashMap::new(),
             added: Vec::new(),
@@ -142,7 +149,7 @@ impl<'a> Sweep<'a> {
         let constant = |id: &Option<ValueId>| id.map_or(Some(Value::Absent), |id| self.values[id].constant.clone());
         let inputs: Vec<Value> = node.inputs.iter().map(constant).collect::<Option<_>>()?;
         let input_bytes = inputs.iter().map(bytes).fold(0, usize::saturating_add);
-        if input_bytes > self.allowance {
+        if input_bytes > self.allowance || ops::may_exceed(node.operator, &inputs, MAX_FOLDED_WORK) {
             return None;
         }
         let outputs = Runner::new(self.values, self.device, 0).execute(node, inputs).ok()?;
@@ -220,14 +227,21 @@ impl Sweep<'_> {
     /// A constant list that is an input in later opsets, and the attribute `name` in earlier ones.
     pub fn input_or_attribute(&self, node: &Node, index: usize, name: &str) -> Option<Vec<i64>> {
         match node.input(index) {
-            Some(id) => ints_of(&self.constant(id)?).ok(),
-            None => node.attributes.ints(name).ok()?.map(<[i64]>::to_vec),
+            Some(id) => ints_of(&self.constant(id).filter(|list| list.numel() <= MAX_LIST)?).ok(),
+            None => node.attributes.ints(name).ok()?.filter(|list| list.len() <= MAX_LIST).map(<[i64]>::to_vec),
         }
     }
 }
 
 /// What a rule may make. Operators have the meaning of the newest opset.
 impl Sweep<'_> {
+    /// Whether the constants may grow by the size of these once more. If so, that is charged.
+    pub fn may_copy(&mut self, ids: impl Iterator<Item = ValueId>) -> bool {
+        let shared = ids.filter(|&id| self.readers(id) > 1);
+        let added: usize = shared.filter_map(|id| self.values[id].constant.as_ref()).map(bytes).sum();
+        self.allowance.checked_sub(added).map(|left| self.allowance = left).is_some()
+    }
+
     pub fn add_constant(&mut self, tensor: &Tensor) -> Result<ValueId> {
         let id = self.add_value();
         self.values[id].constant = Some(Value::constant(tensor, self.device)?);

@@ -6,7 +6,11 @@ use anyhow::{Context, Result, ensure};
 use cltensor::{Device, Operand, Scalar, Tensor};
 
 use crate::graph::{Attributes, Node};
+use crate::ops::may_exceed;
 use crate::value::{MAX_LIST, Value, floats_of, ints_of, scalar_of};
+
+/// A node that may take more steps, such as a `Gather` of many rows from a small table, is not tried on the host.
+const MAX_HOST_WORK: u64 = 1 << 14;
 
 /// It dereferences to the node's attributes: `call.int("axis", 0)`.
 pub(crate) struct Call<'a> {
@@ -22,11 +26,12 @@ impl<'a> Call<'a> {
         Call { node, inputs, model_device, host: None }
     }
 
-    /// Moves the call to the host if its inputs are all there, and says whether it did.
+    /// Moves the call to the host if its inputs are all there and its work is light, and says whether it did.
     pub(super) fn move_to_host(&mut self) -> bool {
         let is_on_host = |value: &Value| matches!(value, Value::Host(_) | Value::Absent);
         let has_weight = self.get("weight").is_some();
-        if !has_weight && self.inputs.iter().take(self.node.operator.data_inputs).all(is_on_host) {
+        let is_light = || !may_exceed(self.node.operator, &self.inputs, MAX_HOST_WORK);
+        if !has_weight && self.inputs.iter().take(self.node.operator.data_inputs).all(is_on_host) && is_light() {
             self.host = Some(Device::cpu());
         }
         self.host.is_some()

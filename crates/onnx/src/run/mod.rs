@@ -4,6 +4,8 @@
 
 mod call;
 
+use std::collections::HashMap;
+
 use anyhow::ensure;
 use cltensor::{Device, Rng, Tensor};
 
@@ -20,6 +22,8 @@ pub(crate) struct Runner<'a> {
     /// The values that have been computed and will be read again, by their numbers.
     live: Vec<Option<Value>>,
     pub rng: Rng,
+    /// The generators of the nodes that have a seed, by their first output. In a loop, each goes on where it stopped.
+    pub seeded: HashMap<Option<ValueId>, Rng>,
     observer: Option<&'a mut dyn Observer>,
 }
 
@@ -35,7 +39,7 @@ pub(crate) trait Observer {
 
 impl<'a> Runner<'a> {
     pub fn new(values: &'a Values, device: &'a Device, seed: u64) -> Runner<'a> {
-        Runner { values, device, live: Vec::new(), rng: Rng::new(seed), observer: None }
+        Runner { values, device, live: Vec::new(), rng: Rng::new(seed), seeded: HashMap::new(), observer: None }
     }
 
     pub fn observed_by(self, observer: &'a mut dyn Observer) -> Runner<'a> {

@@ -90,14 +90,21 @@ def case(
     A list of inputs makes several runs. A constant is an array or a `TensorProto`. The answers are ONNX Runtime's, or
     with `reference` those of ONNX's reference implementation, or else `expected`. A case with `error` needs none.
     """
-    runs = [{key: as_array(value) for key, value in run.items()} for run in (inputs if isinstance(inputs, list) else [inputs])]
+    runs = [
+        {key: as_array(value) for key, value in run.items()}
+        for run in (inputs if isinstance(inputs, list) else [inputs])
+    ]
     imports = f'"": {opset}, "com.microsoft": 1, "local": 1'
-    model = onnx.parser.parse_model(f"<ir_version: 10, opset_import: [{imports}]> graph () => () {{ {nodes} }} {functions}")
+    model = onnx.parser.parse_model(
+        f"<ir_version: 10, opset_import: [{imports}]> graph () => () {{ {nodes} }} {functions}"
+    )
     graph = model.graph
     graph.input.extend(port(key, value) for key, value in runs[0].items())
     graph.output.extend(onnx.ValueInfoProto(name=output) for output in outputs.split())
     for key, value in (constants or {}).items():
-        graph.initializer.append(value if isinstance(value, onnx.TensorProto) else numpy_helper.from_array(as_array(value)))
+        graph.initializer.append(
+            value if isinstance(value, onnx.TensorProto) else numpy_helper.from_array(as_array(value))
+        )
         graph.initializer[-1].name = key
 
     if expected is not None or "error" in settings:

@@ -51,7 +51,9 @@ def vision(model: torch.nn.Module, axes: dict[int, str], outputs: list[str]) -> 
 
 
 def smollm2() -> Export:
-    model = transformers.AutoModelForCausalLM.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct", dtype=torch.float32)
+    model = transformers.AutoModelForCausalLM.from_pretrained(
+        "HuggingFaceTB/SmolLM2-135M-Instruct", dtype=torch.float32
+    )
     inputs = {
         "input_ids": torch.randint(1000, (2, 5)),
         "attention_mask": torch.ones(2, 12, dtype=torch.int64),

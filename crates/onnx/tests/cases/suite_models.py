@@ -47,12 +47,18 @@ def speech_chunks(rate: int, samples: int, batch: int) -> list[Arrays]:
 
 
 def cases() -> Iterator[Case]:
-    sizes = [(2, 16), (1, 3), (3, 45)]
+    sizes = [(2, 16), (1, 3), (3, 45), (1, 1), (9, 130)]
     weights = models.minilm().stat().st_size
-    counts = {"max_launches": 60, "max_waits": 0, "max_bytes": int(weights * 1.1)}
+    counts = {"max_launches": 60, "max_waits": 0, "max_bytes": int(weights * 1.1), "warms_up_once": True}
+    # A large tensor is uploaded in pieces of 16 MiB.
+    counts["max_bytes_loading"] = counts["max_bytes"] + (16 << 20)
     yield real("minilm", models.minilm(), [sentences(*size) for size in sizes], **counts)
     yield real("piper", models.piper(), [phonemes(20), phonemes(7)], 1e-3)
-    yield real("ocr_detector", models.ocr("det"), [{"x": text_picture(*size)} for size in [(96, 320), (160, 192)]], 1e-3)
+    yield real(
+        "ocr_detector", models.ocr("det"), [{"x": text_picture(*size)} for size in [(96, 320), (160, 192)]], 1e-3
+    )
     lines = [text_picture(48, 320), np.concatenate([text_picture(48, 120), -text_picture(48, 120)])]
     yield real("ocr_recogniser", models.ocr("rec"), [{"x": line} for line in lines], 1e-3)
-    yield real("silero_vad", models.silero_vad(), speech_chunks(16000, 576, 1) + speech_chunks(8000, 288, 3), max_waits=0)
+    yield real(
+        "silero_vad", models.silero_vad(), speech_chunks(16000, 576, 1) + speech_chunks(8000, 288, 3), max_waits=0
+    )

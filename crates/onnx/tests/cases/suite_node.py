@@ -31,7 +31,9 @@ def is_counted(name: str, graph: onnx.GraphProto) -> bool:
 
 
 def named(ports: Any, values: Any) -> Arrays:
-    arrays = [numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value) for value in values]
+    arrays = [
+        numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value) for value in values
+    ]
     return {port.name: array for port, array in zip(ports, arrays)}
 
 

@@ -17,7 +17,10 @@ WINDOWS = {
     "ceil_valid": ((5,), 'kernel_shape = [2], strides = [2], auto_pad = "VALID", ceil_mode = 1'),
     "same_upper": ((5, 6), 'kernel_shape = [2, 3], strides = [1, 2], auto_pad = "SAME_UPPER"'),
     "same_lower": ((5, 6), 'kernel_shape = [2, 3], strides = [1, 2], auto_pad = "SAME_LOWER"'),
-    "dilated": ((7, 8), "kernel_shape = [2, 3], dilations = [3, 2], strides = [2, 1], pads = [1, 2, 0, 1], ceil_mode = 1"),
+    "dilated": (
+        (7, 8),
+        "kernel_shape = [2, 3], dilations = [3, 2], strides = [2, 1], pads = [1, 2, 0, 1], ceil_mode = 1",
+    ),
     "volume": ((3, 4, 5), "kernel_shape = [2, 3, 2], strides = [1, 2, 2], pads = [1, 0, 1, 0, 2, 1]"),
     "kernel_too_tall": ((2, 6), "kernel_shape = [3, 2], strides = [3, 2]"),
     "no_window": ((2,), "kernel_shape = [3]"),
@@ -40,11 +43,15 @@ def dtypes_and_opsets() -> Iterator[Case]:
         x = (normal(1, 2, 7) * 50 - 60).clip(-128, 127).astype(np.int8).astype(dtype)
         yield case(f"max_{np.dtype(dtype)}", f"y = MaxPool<{attributes}>(x)", {"x": x})
     large = np.full((1, 1, 7), 6e4, np.float16)
-    yield case("average_of_large_halves", f"y = AveragePool<{attributes}>(x)", {"x": large}, expected={"y": large[..., :5]})
+    yield case(
+        "average_of_large_halves", f"y = AveragePool<{attributes}>(x)", {"x": large}, expected={"y": large[..., :5]}
+    )
     for operator in ("MaxPool", "AveragePool", "LpPool"):
         yield case(f"{operator}_7", f"y = {operator}<{attributes}>(x)", {"x": normal(1, 2, 7)}, opset=7)
     for operator, sizes in itertools.product(("Average", "Max", "Lp"), ((5,), (2, 3, 4))):
-        yield case(f"global_{operator}_{len(sizes)}", f"y = Global{operator}Pool(x)", {"x": normal(2, 3, *sizes)}, opset=7)
+        yield case(
+            f"global_{operator}_{len(sizes)}", f"y = Global{operator}Pool(x)", {"x": normal(2, 3, *sizes)}, opset=7
+        )
     nodes = """z, i = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(x)
                y = MaxUnpool<kernel_shape = [2, 2], strides = [2, 2]>(z, i)"""
     yield case("unpool", nodes, {"x": normal(2, 3, 4, 6)}, opset=11, max_waits=0)
@@ -53,7 +60,9 @@ def dtypes_and_opsets() -> Iterator[Case]:
 def costs() -> Iterator[Case]:
     x = {"x": normal(1, 40, 6, 8)}
     # One launch makes the input NHWC.
-    yield case("tensorflow_needs_no_padding", f"y = MaxPool<{WINDOWS['tensorflow'][1]}>(x)", x, max_launches=2, max_waits=0)
+    yield case(
+        "tensorflow_needs_no_padding", f"y = MaxPool<{WINDOWS['tensorflow'][1]}>(x)", x, max_launches=2, max_waits=0
+    )
 
 
 def refusals() -> Iterator[Case]:

@@ -44,7 +44,9 @@ def combinations() -> Iterator[Case]:
             attributes = f'{shared}, mode = "{mode}", antialias = {antialias}, exclude_outside = {outside}'
             yield resize(f"{coordinates}_{kind}_{mode}_{antialias}", attributes, normal(1, 2, 14, 6), target)
     for mode in ("nearest", "linear", "cubic"):
-        attributes = f'mode = "{mode}", coordinate_transformation_mode = "tf_crop_and_resize", extrapolation_value = 7.0'
+        attributes = (
+            f'mode = "{mode}", coordinate_transformation_mode = "tf_crop_and_resize", extrapolation_value = 7.0'
+        )
         roi = [0.0, 0.0, -0.2, 0.9, 1.0, 1.0, 0.7, 0.1]
         nodes = f"y = Resize<{attributes}>(x, roi, , sizes)"
         yield case(f"crop_{mode}", nodes, {"x": normal(1, 2, 6, 7), "roi": roi}, {"sizes": [1, 2, 5, 4]})
@@ -72,7 +74,9 @@ def shapes_and_dtypes() -> Iterator[Case]:
 
 def costs() -> Iterator[Case]:
     x = normal(1, 8, 12, 12)
-    yield resize("whole_factors_are_one_launch", 'mode = "nearest"', x, [1.0, 1.0, 2.0, 3.0], max_launches=1, max_waits=0)
+    yield resize(
+        "whole_factors_are_one_launch", 'mode = "nearest"', x, [1.0, 1.0, 2.0, 3.0], max_launches=1, max_waits=0
+    )
     yield resize("bilinear_launches", 'mode = "linear"', x, [1, 8, 30, 17], max_launches=4, max_waits=0)
 
 
@@ -85,7 +89,9 @@ def refusals() -> Iterator[Case]:
     yield resize("huge_size", 'mode = "linear"', x, [1, 1, 1, 2**40], error="limit")
     yield resize("huge_scales", 'mode = "linear"', x, [1e30] * 4, error="Resize")
     yield resize("from_nothing", 'mode = "linear"', normal(1, 1, 0, 2), [1, 1, 2, 2], error="empty")
-    yield resize("no_roi", 'coordinate_transformation_mode = "tf_crop_and_resize"', x, [1, 1, 2, 2], error="needs a roi")
+    yield resize(
+        "no_roi", 'coordinate_transformation_mode = "tf_crop_and_resize"', x, [1, 1, 2, 2], error="needs a roi"
+    )
 
 
 def cases() -> Iterator[Case]:

@@ -25,7 +25,12 @@ def transforms() -> Iterator[Case]:
 
 def frames() -> Iterator[Case]:
     constants = {"step": 3, "window": normal(8), "length": 8}
-    for name, shape, onesided in [("real", (2, 30, 1), 1), ("both_sides", (2, 30, 1), 0), ("complex", (1, 30, 2), 0), ("matrix", (2, 30), 1)]:
+    for name, shape, onesided in [
+        ("real", (2, 30, 1), 1),
+        ("both_sides", (2, 30, 1), 0),
+        ("complex", (1, 30, 2), 0),
+        ("matrix", (2, 30), 1),
+    ]:
         nodes = f"y = STFT<onesided = {onesided}>(x, step, window, length)"
         yield case(f"stft_{name}", nodes, {"x": normal(*shape)}, constants, opset=17, max_waits=0)
     nodes = "y = STFT(x, step, window, length)"

@@ -22,11 +22,19 @@ def warping() -> Iterator[Case]:
         yield case(f"grid_{mode}_{padding}_{aligns}", nodes, inputs, opset=16, max_waits=0)
     cubic = 'y = GridSample<mode = "cubic">(x, grid)'
     yield case("grid_line", cubic, {"x": normal(2, 2, 5), "grid": normal(2, 4, 1)}, reference=True)
-    yield case("grid_cubic_volume", cubic, {"x": normal(1, 2, 3, 4, 3), "grid": normal(1, 2, 2, 2, 3) / 2}, reference=True)
+    yield case(
+        "grid_cubic_volume", cubic, {"x": normal(1, 2, 3, 4, 3), "grid": normal(1, 2, 2, 2, 3) / 2}, reference=True
+    )
     inputs = {"x": np.arange(20, dtype=np.uint8).reshape(1, 1, 4, 5), "grid": normal(1, 3, 3, 2)}
     yield case("grid_bytes", 'y = GridSample<mode = "nearest">(x, grid)', inputs, reference=True)
     yield case("grid_of_other_batch", cubic, {"x": normal(2, 2, 5), "grid": normal(1, 4, 1)}, error="grid")
-    yield case("affine_huge", "y = AffineGrid(x, size)", {"x": normal(1, 2, 3)}, {"size": [1, 1, 2**62, 2**62]}, error="AffineGrid")
+    yield case(
+        "affine_huge",
+        "y = AffineGrid(x, size)",
+        {"x": normal(1, 2, 3)},
+        {"size": [1, 1, 2**62, 2**62]},
+        error="AffineGrid",
+    )
 
     attributes = "group = 2, offset_group = 2, strides = [2, 1], dilations = [1, 2], pads = [1, 0, 0, 2]"
     nodes = f"y = DeformConv<{attributes}>(x, w, offset, b, mask)"
@@ -40,7 +48,9 @@ def warping() -> Iterator[Case]:
 def regions() -> Iterator[Case]:
     inputs = {"x": normal(2, 3, 6, 7), "rois": ROIS, "images": IMAGES}
     for mode, ratio, opset in itertools.product(("avg", "max"), (0, 2), (10, 16)):
-        attributes = f'mode = "{mode}", sampling_ratio = {ratio}, output_height = 2, output_width = 3, spatial_scale = 0.5'
+        attributes = (
+            f'mode = "{mode}", sampling_ratio = {ratio}, output_height = 2, output_width = 3, spatial_scale = 0.5'
+        )
         nodes = f"y = RoiAlign<{attributes}>(x, rois, images)"
         name = f"align_{mode}_{ratio}_opset_{opset}"
         yield case(name, nodes, inputs, opset=opset, max_waits=0 if ratio else 2)
@@ -53,14 +63,18 @@ def regions() -> Iterator[Case]:
     yield case("align_max_huge_attributes", nodes, inputs, error="would read more")
     inputs = {"x": inputs["x"], "rois": np.column_stack([IMAGES.astype(np.float32), ROIS])}
     for scale in (0.5, 1.0):
-        yield case(f"max_pool_{scale}", f"y = MaxRoiPool<pooled_shape = [2, 3], spatial_scale = {scale}>(x, rois)", inputs)
+        yield case(
+            f"max_pool_{scale}", f"y = MaxRoiPool<pooled_shape = [2, 3], spatial_scale = {scale}>(x, rois)", inputs
+        )
 
 
 def suppression() -> Iterator[Case]:
     def boxes(*shape: int, is_centred: int) -> np.ndarray:
         places = GENERATOR.random((*shape, 2), np.float32) * 40
         # Corners may come in either order.
-        return np.concatenate([places, np.abs(normal(*shape, 2)) * 6 if is_centred else places + normal(*shape, 2) * 6], -1)
+        return np.concatenate(
+            [places, np.abs(normal(*shape, 2)) * 6 if is_centred else places + normal(*shape, 2) * 6], -1
+        )
 
     calls = {
         "corners": (2, 3, 40, 5, 0.0, 0),
@@ -86,7 +100,12 @@ def columns() -> Iterator[Case]:
     shapes = {"image": [5, 6], "block": [2, 3]}
     yield case("col2im", nodes, {"x": normal(2, 18, 12)}, shapes, max_waits=0)
     yield case("col2im_other_blocks", nodes, {"x": normal(2, 18, 11)}, shapes, error="does not hold")
-    yield case("col2im_line", "y = Col2Im<strides = [2]>(x, image, block)", {"x": normal(1, 8, 3)}, {"image": [9], "block": [4]})
+    yield case(
+        "col2im_line",
+        "y = Col2Im<strides = [2]>(x, image, block)",
+        {"x": normal(1, 8, 3)},
+        {"image": [9], "block": [4]},
+    )
 
 
 def cases() -> Iterator[Case]:

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use cltensor::{DType, Device, Tensor};
+use cltensor::{DType, Device, DeviceKind, DeviceOptions, Tensor};
 use cltensor_onnx::{Model, Options};
 use serde::Deserialize;
 
@@ -39,6 +39,11 @@ pub struct Settings {
     max_waits: Option<u64>,
     /// The most that the loaded model may hold on the device.
     max_bytes: Option<u64>,
+    /// The same, at any time while it loads.
+    max_bytes_loading: Option<u64>,
+    /// After `warm_up` with the first run, the others build no program.
+    #[serde(default)]
+    warms_up_once: bool,
 }
 
 pub struct Case {
@@ -89,7 +94,10 @@ impl Case {
 
     fn check_outputs(&self, device: &Device, thoroughly: bool) -> Result<()> {
         let bytes_before = device.stats().bytes_in_use;
+        device.reset_peak_bytes();
         let model = Model::open(self.model_path(), device)?;
+        let peak = device.stats().peak_bytes.saturating_sub(bytes_before);
+        at_most("bytes to load", peak, self.settings.max_bytes_loading)?;
         at_most("bytes", device.stats().bytes_in_use.saturating_sub(bytes_before), self.settings.max_bytes)?;
         let operators = model.operators();
         let has = |name: &String| operators.contains_key(name.as_str());
@@ -98,6 +106,9 @@ impl Case {
 
         self.check_runs(&model, Given::OnDevice)?;
         self.check_counts(&model)?;
+        if self.settings.warms_up_once && device.info().kind != DeviceKind::Cpu {
+            self.check_warm_up(device)?;
+        }
         if thoroughly {
             self.check_runs(&model, Given::OnHost)?;
             self.check_runs(&model, Given::AsViews)?;
@@ -124,6 +135,19 @@ impl Case {
         let after = model.device().stats();
         at_most("launches", after.launches - before.launches, self.settings.max_launches)?;
         at_most("waits", after.waits - before.waits, self.settings.max_waits)
+    }
+
+    fn check_warm_up(&self, like: &Device) -> Result<()> {
+        // A program that is loaded from the cache folder would not count as built.
+        let device = Device::open_with(&like.info().selector, &DeviceOptions::default().no_cache())?;
+        let model = Model::open(self.model_path(), &device)?;
+        let inputs = self.tensors("inputs", 0)?;
+        device.warm_up(|| model.run(inputs), |_| {})??;
+        let built = || device.stats().compiles + device.stats().background_compiles;
+        let warm = built();
+        ensure!(warm > 0, "warming up built nothing");
+        self.check_runs(&model, Given::OnHost)?;
+        at_most("more programs", built() - warm, Some(0))
     }
 
     fn check_runs(&self, model: &Model, given: Given) -> Result<()> {

@@ -63,7 +63,7 @@ fn check(case: &Case, name: &str) -> Result<()> {
 #[test]
 #[ignore = "needs generated cases"]
 fn gradients_through_operators_match_finite_differences() {
-    let root = std::env::var("TEST_ONNX_CASES").expect("TEST_ONNX_CASES names the folder that generate.py wrote");
+    let root = std::env::var("TEST_ONNX_CASES").expect("TEST_ONNX_CASES names the folder that write_cases.py wrote");
     let mut failures = Vec::new();
     for &(name, inputs) in CHECKED {
         let case = Case::read(&std::path::Path::new(&root).join(name));

@@ -2,6 +2,7 @@
 //!
 //! `TEST_ONNX_CASES` is their folder. `TEST_ONNX_ONLY` keeps those whose `suite/name` has one of its comma-separated
 //! words. `TEST_ONNX_SHARE=10` runs a tenth of them on OpenCL, and another tenth on the next day.
+//! The real models are always among them.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
@@ -13,7 +14,7 @@ use cltensor::{Device, DeviceOptions};
 use crate::case::Case;
 
 pub fn cases() -> Vec<Case> {
-    let root = env::var_os("TEST_ONNX_CASES").expect("TEST_ONNX_CASES names the folder that generate.py wrote");
+    let root = env::var_os("TEST_ONNX_CASES").expect("TEST_ONNX_CASES names the folder that write_cases.py wrote");
     let entries = |folder: PathBuf| fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
     let mut folders: Vec<_> = entries(root.into()).flat_map(entries).collect();
     folders.sort();
@@ -50,7 +51,8 @@ fn a_share_of_the_cases_passes_on_the_best_device() {
     let share: usize = env::var("TEST_ONNX_SHARE").map_or(1, |share| share.parse().unwrap());
     let day = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs() as usize / 86_400;
     println!("one case in {share}, from number {}", day % share);
-    let cases: Vec<_> = cases().into_iter().skip(day % share).step_by(share).collect();
+    let is_due = |(number, case): &(usize, Case)| number % share == day % share || case.name.starts_with("models/");
+    let cases: Vec<_> = cases().into_iter().enumerate().filter(is_due).map(|(_, case)| case).collect();
     let device = Device::open_with(&Device::best().unwrap().info().selector, &DeviceOptions::default()).unwrap();
     check_all(&cases, &device, false);
 }

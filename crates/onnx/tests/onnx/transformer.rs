@@ -6,7 +6,7 @@ use cltensor_onnx::Model;
 use crate::case::{Case, Tensors};
 
 fn named(name: &str) -> Case {
-    let root = std::env::var("TEST_ONNX_CASES").expect("TEST_ONNX_CASES names the folder that generate.py wrote");
+    let root = std::env::var("TEST_ONNX_CASES").expect("TEST_ONNX_CASES names the folder that write_cases.py wrote");
     Case::read(&std::path::Path::new(&root).join("transformer").join(name))
 }
 

@@ -9,7 +9,7 @@ use cltensor::{DType, Tensor};
 use super::convert::{Dynamic, LevelType, broadcast_factors, centered};
 use super::qlinear::single;
 use crate::ops::convolution::{check_rank, convolve};
-use crate::ops::matmul::matmul;
+use crate::ops::matmul::{matmul, transposed_if};
 use crate::ops::{Operator, op};
 use crate::run::Call;
 
@@ -55,13 +55,8 @@ pub(crate) fn sums(call: &Call<'_>, a: &Tensor, [b, zero_point]: [usize; 2]) -> 
     if let Some(weight) = call.weight("weight")? {
         return Ok(a.linear(weight, None)?);
     }
-    let b = centered(&oriented(call, b, "transB")?, call.optional(zero_point)?, COLUMNS, DType::F32)?;
+    let b = centered(&transposed_if(call, call.input(b)?, "transB")?, call.optional(zero_point)?, COLUMNS, DType::F32)?;
     matmul(&a.to_dtype(DType::F32)?, &b)
-}
-
-fn oriented(call: &Call<'_>, input: usize, flag: &str) -> Result<Tensor> {
-    let matrix = call.input(input)?;
-    Ok(if call.flag(flag, false)? { matrix.transpose(-1, -2)? } else { matrix.clone() })
 }
 
 /// An input of scales, shaped to broadcast to `sums`.
@@ -93,7 +88,7 @@ fn qlinear_matmul(call: &Call<'_>) -> Result<Tensor> {
 
 /// C is in the steps of the product. With no scale for the output, that is f32.
 fn qgemm(call: &Call<'_>) -> Result<Tensor> {
-    let a = centered(&oriented(call, 0, "transA")?, call.optional(2)?, ROWS, DType::I16)?;
+    let a = centered(&transposed_if(call, call.input(0)?, "transA")?, call.optional(2)?, ROWS, DType::I16)?;
     let sums = plus_bias(call, sums(call, &a, [3, 5])?, 6)?;
     let a_scale = scales(call, 1, ROWS, &sums)?.try_mul(call.float("alpha", 1.0)?)?;
     let scale = a_scale.try_mul(scales(call, 4, COLUMNS, &sums)?)?;

@@ -5,8 +5,10 @@ use cltensor::Tensor;
 
 use crate::error::Quoted;
 use crate::graph::Node;
+use crate::ops::activation::times_sigmoid;
 use crate::ops::arguments::rounded_once;
 use crate::ops::convolution::{check_rank, convolve};
+use crate::ops::matmul::transposed_if;
 use crate::ops::matmul::{gemm, matmul};
 use crate::ops::{Operator, op};
 use crate::run::Call;
@@ -45,11 +47,7 @@ fn bias_split_gelu(call: &Call<'_>) -> Result<Tensor> {
 }
 
 fn quick_gelu(call: &Call<'_>) -> Result<Tensor> {
-    let x = call.input(0)?;
-    match call.float("alpha", 1.702)? {
-        1.0 => Ok(x.silu()),
-        alpha => rounded_once(x, |x| Ok(x.try_mul(x.try_mul(alpha)?.sigmoid())?)),
-    }
+    times_sigmoid(call.input(0)?, call.float("alpha", 1.702)?)
 }
 
 fn oriented(call: &Call<'_>, index: usize, moves_batch: &str, transposes: &str) -> Result<Tensor> {
@@ -58,7 +56,7 @@ fn oriented(call: &Call<'_>, index: usize, moves_batch: &str, transposes: &str) 
         ensure!(x.ndim() >= 3, "{moves_batch} needs 3 axes or more, but the shape is {:?}", x.shape());
         x = x.movedim(0, -2)?;
     }
-    Ok(if call.flag(transposes, false)? && x.ndim() > 1 { x.transpose(-1, -2)? } else { x })
+    transposed_if(call, &x, transposes)
 }
 
 fn fused_matmul(call: &Call<'_>) -> Result<Tensor> {

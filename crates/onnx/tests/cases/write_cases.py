@@ -1,4 +1,4 @@
-"""Writes the cases of the Rust tests: generate.py FOLDER [SUITE...]
+"""Writes the cases of the Rust tests: write_cases.py FOLDER [SUITE...]
 
 Each file `suite_NAME.py` here is a suite, with a function `cases`. With no names, all are written but `large_models`.
 """
