@@ -197,6 +197,16 @@ mod on_the_shim {
         let folder =
             Folder::new(model(graph("x", [cast("v = Cast w", FLOAT), node("y = Add x v")], "y").initializer(weight)));
         assert_has(&on_shim(&folder, "info model.onnx", ("SHIM_no_fp64", "1")).unwrap().into_stdout(), &["will run"]);
+
+        // So is f64 that depends only on a shape, but not if it reaches the device.
+        let run_with = |last| {
+            let scale = [node("n = Size x"), cast("wide = Cast n", DOUBLE), node("root = Sqrt wide")];
+            let nodes = scale.into_iter().chain([cast("narrow = Cast root", FLOAT), node(last)]);
+            let folder = Folder::new(model(graph("x", nodes, "y")));
+            on_shim(&folder, "bench model.onnx --runs 1", ("SHIM_no_fp64", "1")).unwrap()
+        };
+        assert_has(&run_with("y = Mul x narrow").into_stdout(), &["launch"]);
+        run_with("y = Pow x root").assert_refused("the Pow node \"y\"");
     }
 
     #[test]

@@ -1,6 +1,6 @@
 """Each rewrite beside ONNX Runtime running the nodes as they are written, and near misses that must not match."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -150,7 +150,7 @@ def attentions() -> Iterator[Case]:
     }
     constants |= {"start": [0], "stop": [99], "last": [-1]}
 
-    def attention(name: str, nodes: str, shapes: dict[str, tuple[int, ...]] | None = None, **settings: Any) -> Case:
+    def attention(name: str, nodes: str, shapes: Mapping[str, tuple[int, ...]] | None = None, **settings: Any) -> Case:
         every = {"q": (2, 4, 6, 8), "k": (2, 4, 8, 7), "v": (2, 4, 7, 5), "mask": (2, 1, 1, 7), **(shapes or {})}
         inputs = {key: normal(*shape) for key, shape in every.items()}
         inputs |= {
