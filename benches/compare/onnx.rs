@@ -21,27 +21,24 @@ struct Job {
     title: &'static str,
     /// Its name in `onnx_models.py`.
     model: &'static str,
-    /// How far the first output may be from the peer's, as a share of its norm.
-    allowed_error: f64,
     target: Option<f64>,
 }
 
-const fn job(title: &'static str, model: &'static str, allowed_error: f64, target: Option<f64>) -> Job {
-    Job { title, model, allowed_error, target }
+const fn job(title: &'static str, model: &'static str, target: Option<f64>) -> Job {
+    Job { title, model, target }
 }
 
 const BESIDE_ONNX_RUNTIME: &[Job] = &[
-    job("MiniLM, 8 sentences of 128 tokens", "minilm", 1e-4, Some(0.8)),
-    // Activations are rounded to 8 bits in each layer, and a difference in the last bit can tip that rounding.
-    job("MiniLM in int8", "minilm_int8", 0.1, None),
-    job("ResNet-50, one image", "resnet50", 1e-4, Some(0.8)),
-    job("PP-OCRv4's detector at 640 x 640", "ocr_detector", 1e-3, Some(0.7)),
-    job("a Piper voice, 100 phonemes", "piper", 1e-3, Some(0.7)),
+    job("MiniLM, 8 sentences of 128 tokens", "minilm", Some(0.8)),
+    job("MiniLM in int8", "minilm_int8", None),
+    job("ResNet-50, one image", "resnet50", Some(0.8)),
+    job("PP-OCRv4's detector at 640 x 640", "ocr_detector", Some(0.7)),
+    job("a Piper voice, 100 phonemes", "piper", Some(0.7)),
 ];
 
 const BESIDE_PYTORCH: &[Job] = &[
-    job("MiniLM with random weights, 32 sentences of 128 tokens", "minilm", 1e-4, Some(1.0)),
-    job("ResNet-50 with random weights at batch 32", "resnet50", 1e-4, Some(0.8)),
+    job("MiniLM with random weights, 32 sentences of 128 tokens", "minilm", Some(1.0)),
+    job("ResNet-50 with random weights at batch 32", "resnet50", Some(0.8)),
 ];
 
 pub fn rows(comparison: &mut Comparison) {
@@ -100,7 +97,8 @@ impl Job {
             let outputs = model.run(inputs.clone()).map_err(cltensor::Error::custom)?;
             Ok(outputs[model.outputs()[0].name()].clone())
         };
-        check_within(&run()?, &python::read_result(&folder.path().join("result"))?, self.allowed_error)?;
+        let allowed_error = reply.fields["allowed_error"].as_f64().ok_or("the peer allows no error")?;
+        check_within(&run()?, &python::read_result(&folder.path().join("result"))?, allowed_error)?;
         let launches_before = device.stats().launches;
         drop(run()?);
         let launches = device.stats().launches - launches_before;

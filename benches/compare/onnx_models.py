@@ -71,17 +71,27 @@ def in_pytorch(name: str, folder: Path, small: bool) -> Prepared:
 
 
 @functools.lru_cache(maxsize=1)
-def prepare(name: str, folder: Path, small: bool, cases: str) -> Prepared:
+def prepare(name: str, folder: Path, small: bool, cases: str) -> tuple[Prepared, float]:
+    """Also gives how far cltensor may be from the result, as a share of its norm."""
     is_pytorch = sys.argv[1] == "PyTorch"
     file, inputs, run = in_pytorch(name, folder, small) if is_pytorch else in_onnx_runtime(name, cases)
+    result = np.asarray(run().cpu().numpy() if is_pytorch else run(), np.float64)
+    allowed_error = 1e-3 if name in ("ocr_detector", "piper") else 1e-4
+    if name == "minilm_int8":
+        # Rounding activations to 8 bits magnifies any difference in the last bit, also between two settings of ONNX
+        # Runtime. So cltensor must be about as near to the f32 model as ONNX Runtime is.
+        exact = np.asarray(in_onnx_runtime("minilm", cases)[2](), np.float64)
+        allowed_error = 1.05 * float(np.linalg.norm(result - exact) / np.linalg.norm(exact))
+        result = exact
     np.savez(folder / "inputs.npz", allow_pickle=False, **inputs)
-    np.asarray(run().cpu().numpy() if is_pytorch else run(), np.float64).tofile(folder / "result")
-    return file, inputs, run
+    result.tofile(folder / "result")
+    return (file, inputs, run), allowed_error
 
 
 def answer(request: Json) -> Json:
-    file, _, run = prepare(request["model"], Path(request["folder"]), request["small"], request["cases"])
-    return {"file": str(file), "seconds": median_time(run)}
+    prepared, allowed_error = prepare(request["model"], Path(request["folder"]), request["small"], request["cases"])
+    file, _, run = prepared
+    return {"file": str(file), "allowed_error": allowed_error, "seconds": median_time(run)}
 
 
 if __name__ == "__main__":

@@ -203,7 +203,7 @@ mod on_the_shim {
             let scale = [node("n = Size x"), cast("wide = Cast n", DOUBLE), node("root = Sqrt wide")];
             let nodes = scale.into_iter().chain([cast("narrow = Cast root", FLOAT), node(last)]);
             let folder = Folder::new(model(graph("x", nodes, "y")));
-            on_shim(&folder, "bench model.onnx --runs 1", ("SHIM_no_fp64", "1")).unwrap()
+            on_shim(&folder, "bench model.onnx --shape x=3 --runs 1", ("SHIM_no_fp64", "1")).unwrap()
         };
         assert_has(&run_with("y = Mul x narrow").into_stdout(), &["launch"]);
         run_with("y = Pow x root").assert_refused("the Pow node \"y\"");
