@@ -74,11 +74,12 @@ pub fn product(script: &mut Script<'_>) -> Result<Value> {
 }
 
 pub fn product_of_bytes(script: &mut Script<'_>) -> Result<Value> {
-    let is_byte = |dtype| matches!(dtype, DType::I8 | DType::U8);
-    let a = script.input(2, is_byte)?;
+    // A run may have other dtypes than these, so the operands are made for this call.
+    let [a_dtype, b_dtype] = [(); 2].map(|()| script.random.pick(&[DType::I8, DType::U8]));
+    let shape = script.input(2, |_| true)?.shape.clone();
+    let a = script.fresh(&shape, a_dtype)?;
     let columns = script.columns(&a);
-    let dtype = script.dtype(is_byte);
-    let b = script.fresh(&[a.shape[a.shape.len() - 1], columns], dtype)?;
+    let b = script.fresh(&[shape[shape.len() - 1], columns], b_dtype)?;
     let expected = multiply(&Array { dtype: DType::I32, ..a.array.clone() }, &b, 1.0, |_| Sum::default());
     script.call("int_mm", &[&a, &b], (), expected, || a.tensor.int_mm(&b.tensor))
 }
