@@ -164,6 +164,31 @@ impl Completion {
     }
 }
 
+impl Slots {
+    /// What `Run` or `RunAsync` is asked for.
+    ///
+    /// # Safety
+    /// `input_names` and `inputs` have `input_count` entries, and `output_names` has one for each slot.
+    unsafe fn request(
+        &self,
+        session: &Session,
+        options: Option<&RunOptions>,
+        input_names: *const *const c_char,
+        inputs: *const *const OrtValue,
+        input_count: usize,
+        output_names: *const *const c_char,
+    ) -> Result<Request> {
+        Ok(Request {
+            session: session.clone(),
+            options: options.cloned().unwrap_or_default(),
+            // SAFETY: the caller vouches for the length.
+            inputs: unsafe { read_inputs(input_names, inputs, input_count) }?,
+            // SAFETY: likewise.
+            outputs: unsafe { self.read(session, output_names) }?,
+        })
+    }
+}
+
 calls!(
     fn Run(
         session: NonConst<Session>,
@@ -176,14 +201,8 @@ calls!(
         outputs: *mut *mut OrtValue,
     ) -> Result<()> {
         let slots = Slots { start: outputs, count: output_count };
-        let request = Request {
-            session: session.clone(),
-            options: options.cloned().unwrap_or_default(),
-            // SAFETY: by the contract, the arrays have this length.
-            inputs: unsafe { read_inputs(input_names, inputs, input_count) }?,
-            // SAFETY: likewise.
-            outputs: unsafe { slots.read(&session, output_names) }?,
-        };
+        // SAFETY: by the contract, the arrays have these lengths.
+        let request = unsafe { slots.request(&session, options, input_names, inputs, input_count, output_names) }?;
         // SAFETY: by the contract, nothing else uses the outputs during the call.
         unsafe { slots.fill(request) }
     }
@@ -202,14 +221,8 @@ calls!(
     ) -> Result<()> {
         let callback = callback.ok_or_else(|| Error::invalid("the callback is null"))?;
         let slots = Slots { start: outputs, count: output_count };
-        let request = Request {
-            session: session.clone(),
-            options: options.cloned().unwrap_or_default(),
-            // SAFETY: by the contract, the arrays have this length.
-            inputs: unsafe { read_inputs(input_names, inputs, input_count) }?,
-            // SAFETY: likewise.
-            outputs: unsafe { slots.read(&session, output_names) }?,
-        };
+        // SAFETY: by the contract, the arrays have these lengths.
+        let request = unsafe { slots.request(&session, options, input_names, inputs, input_count, output_names) }?;
         let completion = Completion { slots, callback, user_data };
         // SAFETY: the caller of `RunAsync` keeps the outputs, and leaves them alone, until the callback.
         let run = move || unsafe { completion.run(request) };

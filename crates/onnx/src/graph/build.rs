@@ -112,7 +112,7 @@ impl<'a, 't, 'f> Builder<'a, 't, 'f> {
             let find_all = |names: &[String]| names.iter().map(|name| scope.find(name)).collect::<Result<Vec<_>>>();
             let mut node = Node {
                 name: name_of(proto).into(),
-                operator: ops::identity(),
+                operator: ops::for_rule("Identity"),
                 opset: scope.opset.unwrap_or(*OPSETS.end()),
                 inputs: find_all(&proto.input).with_context(place)?,
                 outputs: find_all(&proto.output).with_context(place)?,

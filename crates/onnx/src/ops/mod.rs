@@ -172,9 +172,5 @@ pub(crate) fn for_rule(name: &str) -> &'static Operator {
     BY_NAME.get(name).expect("a rule names an operator of the table")
 }
 
-pub(crate) fn identity() -> &'static Operator {
-    for_rule("Identity")
-}
-
 #[cfg(test)]
 mod tests;

@@ -25,7 +25,7 @@ const GROWTH: usize = 3;
 /// A node that may take more steps is left to each run, so that no small file can stall its loading.
 const MAX_FOLDED_WORK: u64 = 1 << 34;
 /// The longest list that a rule reads. It is enough for two pads on each axis.
-const MAX_LIST: usize = 64;
+const MAX_RULE_LIST: usize = 64;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Stage {
@@ -156,11 +156,21 @@ impl<'a> Sweep<'a> {
         if outputs.iter().any(|output| output.tensor().is_err()) {
             return None;
         }
-        let dying = node.inputs.iter().flatten().filter(|&&id| self.readers(id) == 1);
-        let freed: usize = dying.filter_map(|&id| self.values[id].constant.as_ref()).map(bytes).sum();
+        let dying = node.inputs.iter().flatten().copied().filter(|&id| self.readers(id) == 1);
+        let freed = self.constant_bytes(dying);
         let added = outputs.iter().map(bytes).fold(0, usize::saturating_add);
-        self.allowance = self.allowance.checked_sub(added.saturating_sub(freed))?;
-        Some(outputs)
+        self.spend(added.saturating_sub(freed)).then_some(outputs)
+    }
+
+    fn constant_bytes(&self, ids: impl Iterator<Item = ValueId>) -> usize {
+        ids.filter_map(|id| self.values[id].constant.as_ref()).map(bytes).sum()
+    }
+
+    /// Takes bytes from the allowance, if it has that many.
+    fn spend(&mut self, bytes: usize) -> bool {
+        let Some(left) = self.allowance.checked_sub(bytes) else { return false };
+        self.allowance = left;
+        true
     }
 
     fn hold_inputs(&mut self, node: &Node) {
@@ -227,8 +237,8 @@ impl Sweep<'_> {
     /// A constant list that is an input in later opsets, and the attribute `name` in earlier ones.
     pub fn input_or_attribute(&self, node: &Node, index: usize, name: &str) -> Option<Vec<i64>> {
         match node.input(index) {
-            Some(id) => ints_of(&self.constant(id).filter(|list| list.numel() <= MAX_LIST)?).ok(),
-            None => node.attributes.ints(name).ok()?.filter(|list| list.len() <= MAX_LIST).map(<[i64]>::to_vec),
+            Some(id) => ints_of(&self.constant(id).filter(|list| list.numel() <= MAX_RULE_LIST)?).ok(),
+            None => node.attributes.ints(name).ok()?.filter(|list| list.len() <= MAX_RULE_LIST).map(<[i64]>::to_vec),
         }
     }
 }
@@ -238,8 +248,7 @@ impl Sweep<'_> {
     /// Whether the constants may grow by the size of these once more. If so, that is charged.
     pub fn may_copy(&mut self, ids: impl Iterator<Item = ValueId>) -> bool {
         let shared = ids.filter(|&id| self.readers(id) > 1);
-        let added: usize = shared.filter_map(|id| self.values[id].constant.as_ref()).map(bytes).sum();
-        self.allowance.checked_sub(added).map(|left| self.allowance = left).is_some()
+        self.spend(self.constant_bytes(shared))
     }
 
     pub fn add_constant(&mut self, tensor: &Tensor) -> Result<ValueId> {
