@@ -23,7 +23,7 @@ mod training;
 mod workloads;
 
 use cltensor::{DType, Device, Result, Tensor};
-use interleaved::timing::median_time;
+use interleaved::timing::{median, median_time};
 use interleaved::{Options, Outcome, Table};
 use measurement::Measurement;
 use race::Peers;
@@ -47,6 +47,29 @@ impl Comparison {
             let cells = measure(self).map(|measurement| measurement.cells(class, self.copy_bandwidth));
             self.table.row(name, cells);
         }
+    }
+
+    fn launches<T>(&self, call: impl FnOnce() -> Result<T>) -> Result<u64> {
+        let before = self.device.stats().launches;
+        call()?;
+        Ok(self.device.stats().launches - before)
+    }
+
+    /// Times both sides in turn. `theirs` gives the peer's seconds, if there is a peer. The results are our median
+    /// seconds, and the median of the peer's over ours.
+    fn time_in_turn<T>(
+        &self,
+        mut ours: impl FnMut() -> Result<T>,
+        mut theirs: impl FnMut() -> Outcome<Option<f64>>,
+    ) -> Outcome<(f64, Option<f64>)> {
+        let mut times = Vec::new();
+        let mut ratios = Vec::new();
+        for _ in 0..self.options.rounds {
+            let seconds = median_time(&self.device, || ours().map(drop))?;
+            times.push(seconds);
+            ratios.extend(theirs()?.map(|their_seconds| their_seconds / seconds));
+        }
+        Ok((median(times), (!ratios.is_empty()).then(|| median(ratios))))
     }
 }
 

@@ -10,7 +10,6 @@ use cltensor_onnx::Model;
 use serde_json::json;
 
 use crate::Comparison;
-use crate::interleaved::timing::{median, median_time};
 use crate::interleaved::{Outcome, check_within, verdict};
 use crate::measurement::Measurement;
 use crate::python::{self, Peer};
@@ -99,20 +98,12 @@ impl Job {
         };
         let allowed_error = reply.fields["allowed_error"].as_f64().ok_or("the peer allows no error")?;
         check_within(&run()?, &python::read_result(&folder.path().join("result"))?, allowed_error)?;
-        let launches_before = device.stats().launches;
-        drop(run()?);
-        let launches = device.stats().launches - launches_before;
+        let launches = comparison.launches(run)?;
 
-        let mut times = Vec::new();
-        let mut ratios = Vec::new();
-        for _ in 0..comparison.options.rounds {
-            let seconds = median_time(device, || run().map(drop))?;
-            times.push(seconds);
-            ratios.push(ask()?.seconds / seconds);
-        }
+        let (seconds, ratio) = comparison.time_in_turn(run, || Ok(Some(ask()?.seconds)))?;
         Ok(Measurement {
-            seconds: median(times),
-            ratios: vec![(name, Ok(median(ratios)))],
+            seconds,
+            ratios: Vec::from_iter(ratio.map(|ratio| (name, Ok(ratio)))),
             details: format!("{launches} launches, {} MiB of weights", weight_bytes >> 20),
             ..Measurement::default()
         })

@@ -8,7 +8,6 @@ use model::{Mode, ResNet, Sizes};
 use serde_json::json;
 
 use crate::Comparison;
-use crate::interleaved::timing::{median, median_time};
 use crate::interleaved::{Outcome, check_within};
 use crate::measurement::Measurement;
 use crate::python::{self, Peer};
@@ -105,27 +104,19 @@ impl Job {
         let labels = labels.to_device(device)?;
         let mut run = || self.run(&mut model, &images, &labels);
         check_within(&run()?, &reference, self.allowed_error())?;
-        let launches_before = device.stats().launches;
-        drop(run()?);
-        let launches = device.stats().launches - launches_before;
+        let launches = comparison.launches(&mut run)?;
 
-        // Time both sides in turn.
-        let mut times = Vec::new();
-        let mut ratios = Vec::new();
-        for _ in 0..comparison.options.rounds {
-            let seconds = median_time(device, || run().map(drop))?;
-            times.push(seconds);
-            let Some(peer) = &mut peer else { continue };
+        let (seconds, ratio) = comparison.time_in_turn(run, || {
+            let Some(peer) = &mut peer else { return Ok(None) };
             let blame = |error| format!("PyTorch: {error}");
             let reply = peer.ask(&request).map_err(blame)?;
             check_within(&python::read_result(&output)?, &reference, self.allowed_error()).map_err(blame)?;
-            ratios.push(reply.seconds / seconds);
-        }
-        let seconds = median(times);
+            Ok(Some(reply.seconds))
+        })?;
         Ok(Measurement {
             seconds,
             throughput: format!("{:.0} images/s", self.batch as f64 / seconds),
-            ratios: Vec::from_iter(peer.map(|peer| (peer.name, Ok(median(ratios))))),
+            ratios: Vec::from_iter(peer.zip(ratio).map(|(peer, ratio)| (peer.name, Ok(ratio)))),
             details: format!("{launches} launches"),
             targets: self.targets(),
             ..Measurement::default()

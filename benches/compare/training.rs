@@ -9,7 +9,6 @@ use model::{Gpt, Sizes};
 use serde_json::{Value, json};
 
 use crate::Comparison;
-use crate::interleaved::timing::{median, median_time};
 use crate::interleaved::{Outcome, verdict};
 use crate::measurement::Measurement;
 use crate::python::{self, Peer};
@@ -94,26 +93,18 @@ fn measure(job: &Job, comparison: &Comparison, mut peer: Option<&mut Peer>) -> O
         return Err(format!("WRONG: the losses are {losses:?}").into());
     }
     device.reset_peak_bytes();
-    let launches_before = device.stats().launches;
-    drop(step()?);
-    let launches = device.stats().launches - launches_before;
+    let launches = comparison.launches(&mut step)?;
     let peak_bytes = (device.stats().peak_bytes - bytes_held_before) as f64;
 
-    // Time both sides in turn.
-    let mut times = Vec::new();
-    let mut ratios = Vec::new();
     let mut their_peak_bytes = None;
-    for _ in 0..comparison.options.rounds {
-        let seconds = median_time(device, || step().map(drop))?;
-        times.push(seconds);
-        let Some(peer) = &mut peer else { continue };
+    let (seconds, ratio) = comparison.time_in_turn(step, || {
+        let Some(peer) = &mut peer else { return Ok(None) };
         let reply = peer.ask(&request).map_err(|error| format!("PyTorch: {error}"))?;
         check_losses(&losses, &reply.fields["losses"], dtype)?;
-        ratios.push(reply.seconds / seconds);
         their_peak_bytes = reply.fields["peak"].as_f64();
-    }
+        Ok(Some(reply.seconds))
+    })?;
 
-    let seconds = median(times);
     let mut details = format!("{launches} launches, {:.0} MiB at the peak", peak_bytes / MEBIBYTE);
     if let Some(theirs) = their_peak_bytes {
         details += &format!(" (PyTorch {:.0} MiB)", theirs / MEBIBYTE);
@@ -122,7 +113,7 @@ fn measure(job: &Job, comparison: &Comparison, mut peer: Option<&mut Peer>) -> O
         seconds,
         throughput: format!("{:.0} tokens/s", (batch * sizes.context) as f64 / seconds),
         bytes: None,
-        ratios: Vec::from_iter(peer.map(|peer| (peer.name, Ok(median(ratios))))),
+        ratios: Vec::from_iter(peer.zip(ratio).map(|(peer, ratio)| (peer.name, Ok(ratio)))),
         details,
         targets: vec![Target::new(DeviceClass::of(device), "PyTorch", 1.0)],
         other_verdict: their_peak_bytes.map(|theirs| verdict("PyTorch's peak memory".into(), peak_bytes <= theirs)),
