@@ -28,12 +28,21 @@ pub(crate) struct HostTensor {
     tensor: Tensor,
     /// The copy on the model's device. A constant is thus uploaded once.
     uploaded: OnceLock<Tensor>,
+    scalar: OnceLock<Option<Scalar>>,
+}
+
+impl HostTensor {
+    /// Its element, if it has just one. A constant is read once.
+    fn scalar(&self) -> Option<Scalar> {
+        let read = || Some(&self.tensor).filter(|tensor| tensor.numel() == 1).and_then(|tensor| scalar_of(tensor).ok());
+        *self.scalar.get_or_init(read)
+    }
 }
 
 impl Value {
     /// `tensor` is on `Device::cpu()`.
     pub fn host(tensor: Tensor) -> Value {
-        Value::Host(Arc::new(HostTensor { tensor, uploaded: OnceLock::new() }))
+        Value::Host(Arc::new(HostTensor { tensor, uploaded: OnceLock::new(), scalar: OnceLock::new() }))
     }
 
     pub fn from_elements(elements: &[impl Element], shape: &[usize]) -> Result<Value> {
@@ -69,10 +78,10 @@ impl Value {
             return Ok(uploaded);
         }
         let tensor = &host.tensor;
-        let uploaded = match tensor.numel() {
+        let uploaded = match host.scalar() {
             // A lazy constant becomes an argument of the kernel that reads it, and needs no buffer.
-            1 => Tensor::full(tensor.shape(), scalar_of(tensor)?, tensor.dtype(), device)?,
-            _ => tensor.to_device(device)?,
+            Some(scalar) => Tensor::full(tensor.shape(), scalar, tensor.dtype(), device)?,
+            None => tensor.to_device(device)?,
         };
         Ok(host.uploaded.get_or_init(|| uploaded))
     }
@@ -80,8 +89,7 @@ impl Value {
     /// A host value of one element, as a scalar and as a tensor.
     pub fn number(&self) -> Option<(Scalar, &Tensor)> {
         let Value::Host(host) = self else { return None };
-        let tensor = Some(&host.tensor).filter(|tensor| tensor.numel() == 1)?;
-        Some((scalar_of(tensor).ok()?, tensor))
+        Some((host.scalar()?, &host.tensor))
     }
 
     /// As [`on`](Self::on), but it gives up the handle, so that a write to a device value can be in place.

@@ -5,14 +5,14 @@ use cltensor::{Conv, Edge, Tensor};
 
 use super::arguments::{along, product, size, sizes};
 use super::window::{AutoPad, Window, extents};
-use super::{Operator, op};
+use super::{Operator, all_superlinear, op};
 use crate::graph::Node;
 use crate::run::Call;
 
-pub(super) const OPERATORS: &[Operator] = &[
+pub(super) const OPERATORS: &[Operator] = &all_superlinear([
     op("Conv", |call| convolve(call, call.input(0)?, call.input(1)?, call.optional(2)?)).checked_by(check_rank),
     op("ConvTranspose", conv_transpose).checked_by(check_rank),
-];
+]);
 
 pub(super) fn check_rank(node: &Node) -> Result<()> {
     ensure!(node.attributes.ints("kernel_shape")?.is_none_or(|kernel| kernel.len() <= 3), "more than 3 spatial axes");

@@ -7,8 +7,12 @@ use super::arguments::{along, axis, size};
 use super::{Operator, op};
 use crate::run::Call;
 
-pub(super) const OPERATORS: &[Operator] =
-    &[op("Compress", compress), op("Gather", gather), op("GatherElements", gather_elements), op("GatherND", gather_nd)];
+pub(super) const OPERATORS: &[Operator] = &[
+    op("Compress", compress),
+    op("Gather", gather).superlinear(),
+    op("GatherElements", gather_elements),
+    op("GatherND", gather_nd).superlinear(),
+];
 
 /// Calls `index_with` on the indices of input 1, for an axis of `size`. It must fail on a negative one, and change nothing.
 ///

@@ -4,15 +4,15 @@ use anyhow::{Context, Result, ensure};
 use cltensor::Tensor;
 
 use super::arguments::rounded_once;
-use super::{Operator, op};
+use super::{Operator, all_superlinear, op};
 use crate::run::Call;
 
-pub(super) const OPERATORS: &[Operator] = &[
+pub(super) const OPERATORS: &[Operator] = &all_superlinear([
     op("Det", |call| rounded_once(call.input(0)?, |x| Ok(x.det()?))),
     op("Einsum", einsum),
     op("Gemm", gemm),
     op("MatMul", |call| matmul(call.input(0)?, call.input(1)?)),
-];
+]);
 
 pub(super) fn matmul(a: &Tensor, b: &Tensor) -> Result<Tensor> {
     let is_linear =

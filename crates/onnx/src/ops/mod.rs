@@ -7,6 +7,7 @@ mod convolution;
 mod create;
 mod elementwise;
 mod fused;
+mod fused_attention;
 mod gather;
 mod heads;
 mod loss;
@@ -74,20 +75,11 @@ const GROUPS: &[(&str, &[&[Operator]])] = &[
     ("Control flow", &[control::OPERATORS, sequence::OPERATORS]),
 ];
 
-/// The groups whose work can grow as the product of two inputs' sizes, as a convolution's does, and not as their sum.
-const SUPERLINEAR: [&str; 6] =
-    ["Products", "Pooling and resizing", "Warping and detection", "Recurrent layers", "Signals", "Transformers"];
-const ALSO_SUPERLINEAR: [&str; 8] =
-    ["Gather", "GatherND", "ConvInteger", "MatMulInteger", "QLinearConv", "QLinearMatMul", "LRN", "cltensor.Attention"];
-
 /// Whether a node's work may be more than `limit`, for inputs that are themselves well within that.
 pub(crate) fn may_exceed(operator: &Operator, inputs: &[Value], limit: u64) -> bool {
     let mut sizes = inputs.iter().filter_map(|input| input.tensor().ok()).map(|tensor| tensor.numel() as u64);
     let first = sizes.next().unwrap_or(1);
-    let is_in = |files: &[&[Operator]]| files.iter().copied().flatten().any(|other| other.name == operator.name);
-    first.saturating_mul(sizes.max().unwrap_or(first)) > limit
-        && (ALSO_SUPERLINEAR.contains(&operator.name)
-            || GROUPS.iter().any(|(title, files)| SUPERLINEAR.contains(title) && is_in(files)))
+    operator.is_superlinear && first.saturating_mul(sizes.max().unwrap_or(first)) > limit
 }
 
 /// The prefix of the operators that only rules make. No file can name one.
@@ -103,6 +95,8 @@ pub(crate) struct Operator {
     pub folding: Folding,
     /// How many of the first inputs decide whether the node runs on the host. Of the others it only reads the dtype.
     pub data_inputs: usize,
+    /// Whether its work can grow as the product of two inputs' sizes, as a convolution's does, and not as their sum.
+    pub is_superlinear: bool,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -137,7 +131,14 @@ const fn on_values(name: &'static str, run: fn(Call<'_>, &mut Runner<'_>) -> Res
 
 impl Operator {
     const fn new(name: &'static str, run: Run) -> Operator {
-        Operator { name, run, check: |_| Ok(()), folding: Folding::Early, data_inputs: usize::MAX }
+        Operator {
+            name,
+            run,
+            check: |_| Ok(()),
+            folding: Folding::Early,
+            data_inputs: usize::MAX,
+            is_superlinear: false,
+        }
     }
 
     const fn checked_by(self, check: fn(&Node) -> Result<()>) -> Operator {
@@ -151,6 +152,19 @@ impl Operator {
     const fn data_inputs(self, data_inputs: usize) -> Operator {
         Operator { data_inputs, ..self }
     }
+
+    const fn superlinear(self) -> Operator {
+        Operator { is_superlinear: true, ..self }
+    }
+}
+
+const fn all_superlinear<const N: usize>(mut operators: [Operator; N]) -> [Operator; N] {
+    let mut index = 0;
+    while index < N {
+        operators[index].is_superlinear = true;
+        index += 1;
+    }
+    operators
 }
 
 static BY_NAME: LazyLock<HashMap<&str, &Operator>> = LazyLock::new(|| {

@@ -14,7 +14,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     op("InstanceNormalization", instance_norm),
     with_outputs("LayerNormalization", layer_norm),
     op("LpNormalization", lp_norm),
-    op("LRN", local_response_norm),
+    op("LRN", local_response_norm).superlinear(),
     op("MeanVarianceNormalization", mean_variance_norm),
     op("RMSNormalization", rms_norm),
     // ONNX Runtime's optimiser writes this one into the default domain.

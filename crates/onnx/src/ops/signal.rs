@@ -7,17 +7,17 @@ use anyhow::{Context, Result, bail, ensure};
 use cltensor::{Complex, DType, Device, Fft, Tensor};
 
 use super::arguments::{self, check_element_types};
-use super::{Operator, op};
+use super::{Operator, all_superlinear, op};
 use crate::run::Call;
 
-pub(super) const OPERATORS: &[Operator] = &[
+pub(super) const OPERATORS: &[Operator] = &all_superlinear([
     op("BlackmanWindow", |call| cosine_window(call, &[0.42, -0.5, 0.08])).checked_by(check_element_types),
     op("DFT", dft),
     op("HammingWindow", hamming_window).checked_by(check_element_types),
     op("HannWindow", |call| cosine_window(call, &[0.5, -0.5])).checked_by(check_element_types),
     op("MelWeightMatrix", mel_weight_matrix).checked_by(check_element_types),
     op("STFT", stft),
-];
+]);
 
 /// The limit on the elements of a window or a filter bank.
 const MAX_TABLE: usize = 1 << 24;

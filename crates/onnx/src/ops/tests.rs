@@ -29,6 +29,4 @@ fn the_docs_list_every_operator() {
 fn each_name_is_one_operator() {
     let listed: usize = GROUPS.iter().flat_map(|(_, files)| files.iter()).map(|file| file.len()).sum();
     assert_eq!(BY_NAME.len(), listed + fused::OPERATORS.len() + heads::OPERATORS.len());
-    assert!(ALSO_SUPERLINEAR.iter().all(|name| BY_NAME.contains_key(name)));
-    assert!(SUPERLINEAR.iter().all(|name| GROUPS.iter().any(|(title, _)| title == name)));
 }

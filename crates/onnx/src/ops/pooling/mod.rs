@@ -7,11 +7,11 @@ use cltensor::{Axes, Conv, DType, Tensor, keep};
 
 use super::arguments::{along, widened};
 use super::window::{checked_extents, extents};
-use super::{Operator, op, with_outputs};
+use super::{Operator, all_superlinear, op, with_outputs};
 use crate::run::Call;
 use windows::{WindowAxis, Windows};
 
-pub(super) const OPERATORS: &[Operator] = &[
+pub(super) const OPERATORS: &[Operator] = &all_superlinear([
     op("AveragePool", average_pool),
     op("GlobalAveragePool", global_average_pool),
     op("GlobalLpPool", global_lp_pool),
@@ -19,7 +19,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     op("LpPool", lp_pool),
     with_outputs("MaxPool", max_pool),
     op("MaxUnpool", max_unpool),
-];
+]);
 
 fn max_pool(call: &Call<'_>) -> Result<Vec<Tensor>> {
     let x = call.input(0)?;

@@ -17,8 +17,8 @@ use crate::run::Call;
 
 pub(super) const OPERATORS: &[Operator] = &[
     op("DequantizePacked", dequantize_packed).checked_by(check_gguf_format).folding(Folding::Late),
-    op("com.microsoft.GatherBlockQuantized", gather_block_quantized).checked_by(check_bits),
-    op("com.microsoft.MatMulNBits", matmul_nbits).checked_by(check_matmul_nbits),
+    op("com.microsoft.GatherBlockQuantized", gather_block_quantized).superlinear().checked_by(check_bits),
+    op("com.microsoft.MatMulNBits", matmul_nbits).superlinear().checked_by(check_matmul_nbits),
     op("cltensor.WeightGather", weight_gather),
     op("cltensor.WeightMatMul", |call| Ok(call.input(0)?.linear(weight_of(call)?, call.optional(1)?)?)),
 ];

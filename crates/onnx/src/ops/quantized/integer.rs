@@ -10,10 +10,10 @@ use super::convert::{Dynamic, LevelType, broadcast_factors, centered};
 use super::qlinear::single;
 use crate::ops::convolution::{check_rank, convolve};
 use crate::ops::matmul::{matmul, transposed_if};
-use crate::ops::{Operator, op};
+use crate::ops::{Operator, all_superlinear, op};
 use crate::run::Call;
 
-pub(super) const OPERATORS: &[Operator] = &[
+pub(super) const OPERATORS: &[Operator] = &all_superlinear([
     op("ConvInteger", conv_integer).checked_by(check_rank),
     op("MatMulInteger", matmul_integer),
     op("QLinearConv", qlinear_conv).checked_by(check_rank),
@@ -21,7 +21,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     op("com.microsoft.DynamicQuantizeMatMul", dynamic_quantize_matmul),
     op("com.microsoft.MatMulIntegerToFloat", matmul_integer_to_float),
     op("com.microsoft.QGemm", qgemm),
-];
+]);
 
 /// The axes along which a vector of scales or zero points goes.
 const ROWS: i64 = -2;

@@ -15,7 +15,7 @@ use crate::value::Value;
 
 pub(super) const OPERATORS: &[Operator] = &[
     op("com.microsoft.QLinearAdd", |call| binary(call, |a, b| a.try_add(b))),
-    on_values("com.microsoft.QLinearAveragePool", average_pool),
+    on_values("com.microsoft.QLinearAveragePool", average_pool).superlinear(),
     op("com.microsoft.QLinearConcat", concat),
     op("com.microsoft.QLinearGlobalAveragePool", global_average_pool),
     op("com.microsoft.QLinearLeakyRelu", leaky_relu),

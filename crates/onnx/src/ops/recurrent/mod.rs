@@ -18,19 +18,19 @@ pub(crate) mod weights;
 use anyhow::{Result, ensure};
 use cltensor::Tensor;
 
-use super::{Operator, with_outputs};
+use super::{Operator, all_superlinear, with_outputs};
 use crate::graph::{Attributes, Node};
 use crate::run::Call;
 use layer::{Layer, State};
 use lengths::Lengths;
 use weights::check_input_count;
 
-pub(super) const OPERATORS: &[Operator] = &[
+pub(super) const OPERATORS: &[Operator] = &all_superlinear([
     with_outputs("GRU", |call| recurrent(call, Cell::Gru)).checked_by(check_input_count),
     with_outputs("LSTM", |call| recurrent(call, Cell::Lstm)).checked_by(check_input_count),
     with_outputs("RNN", |call| recurrent(call, Cell::Rnn)).checked_by(check_input_count),
     with_outputs("com.microsoft.DynamicQuantizeLSTM", |call| recurrent(call, Cell::Lstm)).checked_by(check_input_count),
-];
+]);
 
 const INITIAL_HIDDEN: usize = 5;
 const INITIAL_CELL: usize = 6;

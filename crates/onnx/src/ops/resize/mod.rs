@@ -7,11 +7,11 @@ use anyhow::{Result, ensure};
 use cltensor::{DType, Tensor};
 
 use super::arguments::along;
-use super::{Operator, op};
+use super::{Operator, all_superlinear, op};
 use crate::run::Call;
 use filter::{Coordinates, Filter, Mapping, Rounding, Taps};
 
-pub(super) const OPERATORS: &[Operator] = &[op("Resize", resize), op("Upsample", resize)];
+pub(super) const OPERATORS: &[Operator] = &all_superlinear([op("Resize", resize), op("Upsample", resize)]);
 
 /// A sum of up to so many taps is written out, and so fuses into whatever reads it.
 const MAX_FUSED_TAPS: usize = 4;

@@ -8,10 +8,10 @@ use super::heads::{merge_heads, split_heads};
 use super::kv_cache::KeysAndValues;
 use super::per_sequence::PerSequence;
 use super::sdpa::{Sdpa, Stage};
-use crate::ops::{Operator, with_outputs};
+use crate::ops::{Operator, all_superlinear, with_outputs};
 use crate::run::Call;
 
-pub(super) const OPERATORS: &[Operator] = &[with_outputs("Attention", attention)];
+pub(super) const OPERATORS: &[Operator] = &all_superlinear([with_outputs("Attention", attention)]);
 
 const MASK: usize = 3;
 const PAST_KEY: usize = 4;

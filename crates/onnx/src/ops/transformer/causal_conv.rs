@@ -6,13 +6,13 @@ use cltensor::{Conv, Tensor};
 use super::{check_shape, dims, refuse_attributes};
 use crate::graph::Node;
 use crate::ops::arguments::{along, product, size, widened};
-use crate::ops::{Operator, with_outputs};
+use crate::ops::{Operator, all_superlinear, with_outputs};
 use crate::run::Call;
 
-pub(super) const OPERATORS: &[Operator] = &[
+pub(super) const OPERATORS: &[Operator] = &all_superlinear([
     with_outputs("CausalConvWithState", causal_conv),
     with_outputs("com.microsoft.CausalConvWithState", causal_conv).checked_by(check_options),
-];
+]);
 
 /// A kernel of up to this many taps is a sum of shifted views, which fuses with its activation.
 const MAX_FUSED_TAPS: usize = 4;

@@ -20,11 +20,13 @@ pub(super) const OPERATORS: &[Operator] = &[
     op("com.microsoft.BiasGelu", |call| Ok(biased(call)?.gelu())),
     op("com.microsoft.BiasSplitGelu", bias_split_gelu),
     op("com.microsoft.FastGelu", |call| Ok(biased(call)?.gelu_tanh())),
-    op("com.microsoft.FusedConv", fused_conv).checked_by(|node| check_rank(node).and(check_activation(node))),
-    op("com.microsoft.FusedGemm", fused_gemm).checked_by(check_activation),
-    op("com.microsoft.FusedMatMul", fused_matmul),
+    op("com.microsoft.FusedConv", fused_conv)
+        .superlinear()
+        .checked_by(|node| check_rank(node).and(check_activation(node))),
+    op("com.microsoft.FusedGemm", fused_gemm).superlinear().checked_by(check_activation),
+    op("com.microsoft.FusedMatMul", fused_matmul).superlinear(),
     op("com.microsoft.Gelu", |call| Ok(call.input(0)?.gelu())),
-    op("com.microsoft.NhwcConv", nhwc_conv).checked_by(check_rank),
+    op("com.microsoft.NhwcConv", nhwc_conv).superlinear().checked_by(check_rank),
     op("com.microsoft.QuickGelu", quick_gelu),
 ];
 

@@ -16,12 +16,12 @@ use super::sdpa::Sdpa;
 use super::{check_shape, refuse_attributes, refuse_inputs, take_input};
 use crate::graph::Node;
 use crate::ops::arguments::size;
-use crate::ops::{Operator, on_values};
+use crate::ops::{Operator, all_superlinear, on_values};
 use crate::run::{Call, Runner};
 use crate::value::Value;
 
 pub(super) const OPERATORS: &[Operator] =
-    &[on_values("com.microsoft.GroupQueryAttention", group_query_attention).checked_by(check_options)];
+    &all_superlinear([on_values("com.microsoft.GroupQueryAttention", group_query_attention).checked_by(check_options)]);
 
 const PAST_KEY: usize = 3;
 const PAST_VALUE: usize = 4;

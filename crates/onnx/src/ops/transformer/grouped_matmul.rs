@@ -8,10 +8,10 @@ use cltensor::{DType, Tensor};
 
 use super::{check_shape, dims};
 use crate::ops::arguments::product;
-use crate::ops::{Operator, op};
+use crate::ops::{Operator, all_superlinear, op};
 use crate::run::Call;
 
-pub(super) const OPERATORS: &[Operator] = &[op("GroupedMatMul", grouped_matmul)];
+pub(super) const OPERATORS: &[Operator] = &all_superlinear([op("GroupedMatMul", grouped_matmul)]);
 
 /// The most elements of weights that are copied at once, unless one matrix has more.
 const MAX_COPIED: usize = 1 << 25;

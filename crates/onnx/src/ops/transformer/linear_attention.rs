@@ -10,14 +10,14 @@ use cltensor::{DType, Tensor, Triangle, keep};
 use super::heads::{merge_heads, split_heads};
 use super::{check_shape, dims, refuse_attributes};
 use crate::ops::arguments::{positions, product, size};
-use crate::ops::{Operator, with_outputs};
+use crate::ops::{Operator, all_superlinear, with_outputs};
 use crate::run::Call;
 
-pub(super) const OPERATORS: &[Operator] = &[
+pub(super) const OPERATORS: &[Operator] = &all_superlinear([
     with_outputs("LinearAttention", linear_attention),
     with_outputs("com.microsoft.LinearAttention", linear_attention)
         .checked_by(|node| refuse_attributes(node, &[("state_window", 0)])),
-];
+]);
 
 const PAST_STATE: usize = 3;
 const DECAY: usize = 4;

@@ -12,17 +12,17 @@ use super::{check_shape, dims, refuse_attributes, refuse_inputs};
 use crate::ops::arguments::{along, size, sizes, widened};
 use crate::ops::quantized::convert::centered;
 use crate::ops::quantized::integer::sums;
-use crate::ops::{Operator, with_outputs};
+use crate::ops::{Operator, all_superlinear, with_outputs};
 use crate::run::Call;
 
-pub(super) const OPERATORS: &[Operator] = &[
+pub(super) const OPERATORS: &[Operator] = &all_superlinear([
     with_outputs("com.microsoft.Attention", attention),
     with_outputs("com.microsoft.MultiHeadAttention", multi_head_attention)
         .checked_by(|node| refuse_inputs(node, &[("cache_indirection", 9)])),
     // It has no input that could say how much of a shared buffer is in use.
     with_outputs("com.microsoft.QAttention", quantized_attention)
         .checked_by(|node| refuse_attributes(node, &[("past_present_share_buffer", 0)])),
-];
+]);
 
 /// What the three operators have in common.
 struct Operands<'a> {

@@ -11,7 +11,7 @@ use crate::run::Call;
 use crate::value::Value;
 
 pub(super) const OPERATORS: &[Operator] = &[
-    on_values("com.microsoft.EmbedLayerNormalization", |call, _| embed_layer_norm(&call)),
+    on_values("com.microsoft.EmbedLayerNormalization", |call, _| embed_layer_norm(&call)).superlinear(),
     op("com.microsoft.GroupNorm", |call| group_norm(call, call.input(0)?)),
     with_outputs("com.microsoft.SkipGroupNorm", skip_group_norm),
     on_values("com.microsoft.SkipLayerNormalization", |call, _| skip_norm(call, true)),

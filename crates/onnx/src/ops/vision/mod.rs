@@ -8,10 +8,10 @@ use cltensor::{Conv, DType, Edge, GridPadding, GridSample, Interpolation, Nms, T
 use super::arguments::{sizes, widened};
 use super::pooling::windows::Windows;
 use super::window::checked_extents;
-use super::{Operator, op};
+use super::{Operator, all_superlinear, op};
 use crate::run::Call;
 
-pub(super) const OPERATORS: &[Operator] = &[
+pub(super) const OPERATORS: &[Operator] = &all_superlinear([
     op("AffineGrid", affine_grid),
     op("Col2Im", col2im),
     op("DeformConv", deform_conv),
@@ -19,7 +19,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     op("MaxRoiPool", regions::max_roi_pool),
     op("NonMaxSuppression", non_max_suppression),
     op("RoiAlign", regions::roi_align),
-];
+]);
 
 /// The limit on the axes of the image that `Col2Im` makes.
 const MAX_SPATIAL_AXES: usize = 8;
