@@ -187,7 +187,7 @@ KERNEL_BODY attend_tile(ATTENTION_PARAMETERS, uint group, WORKSPACE_PARAMETER qu
             // 4. Multiply the keys by the panel of queries.
             ROLLED for (int i = 0; i < seen; i += MICRO_ROWS)
                 micro_kernel(scores + i * MICRO_COLUMNS, MICRO_COLUMNS, packed_keys + (skipped + i) * PITCH, PITCH, 1,
-                             query_panels + panel * MAX_HEAD_DIM, params.head_dim, true, MICRO_VECTORS);
+                             query_panels + panel * MAX_HEAD_DIM, params.head_dim, true, MICRO_ROWS, MICRO_VECTORS, 0);
 
             // 5. Mask the scores. They must be scaled first, and the softmax then scales by 1.
             const int last_query = query + lanes - 1;
@@ -217,7 +217,7 @@ KERNEL_BODY attend_tile(ATTENTION_PARAMETERS, uint group, WORKSPACE_PARAMETER qu
                 } else {
                     ROLLED for (int i = 0; i < params.value_dim; i += MICRO_ROWS)
                         micro_kernel(acc + i * MICRO_COLUMNS, MICRO_COLUMNS, run + i, 1, PITCH, weights, length, false,
-                                     MICRO_VECTORS);
+                                     MICRO_ROWS, MICRO_VECTORS, 0);
                 }
                 done += max(length, 1);
             }

@@ -12,6 +12,8 @@
 
 // The rows of a that are packed at a time: a multiple of MICRO_ROWS, and of the squares that the loader transposes.
 #define STRIP_ROWS (WIDTH < 4 ? 12 : 3 * WIDTH)
+// So few rows at the foot of a work tile get a shorter micro-kernel.
+#define FEW_ROWS (MICRO_ROWS / 3)
 // Rows that are a power of two apart would compete for the same few cache sets.
 #define A_STRIDE (DEPTH + WIDTH)
 #define ACC_STRIDE (MAX_WORK_COLUMNS + WIDTH)
@@ -37,6 +39,7 @@ KERNEL_BODY multiply_tile(global const a_Element* restrict a, global const b_Ele
         const int depth = min(work.depth - k, (long)DEPTH);
         const bool is_last = k + DEPTH >= work.depth;
         const bool is_fresh = OUT_HOLDS_ACC || k == 0;
+        const bool is_stored = OUT_HOLDS_ACC || is_last;
         if (OUT_HOLDS_ACC) continue_epilogue(&epilogue, k == 0, is_last);
 
         // 1. Pack this stretch of b.
@@ -47,24 +50,33 @@ KERNEL_BODY multiply_tile(global const a_Element* restrict a, global const b_Ele
                 a_pack(a_strip, A_STRIDE, 0, &a_operand, row, min(work.rows - row, STRIP_ROWS), k, depth);
             WORKSPACE ACC* acc = tile_acc + (OUT_HOLDS_ACC ? 0 : row * ACC_STRIDE);
             WORKSPACE const ACC* rows = a_strip + row % STRIP_ROWS * A_STRIDE;
+            const int row_count = min(work.rows - row, MICRO_ROWS);
+
+            // The last TURN passes along b prefetch its next stretch, a part each. A part starts one column and one
+            // position of k after the one before, so together they reach every cache line of either layout.
+            const int part = (work.rows - row - FEW_ROWS - 1) / MICRO_ROWS;
 
             // 3. Run the micro-kernel along the panels of b. A narrow last panel goes one vector at a time.
             for (int column = 0; column < work.columns; column += MICRO_COLUMNS) {
-                ROLLED for (int i = 0; i < MICRO_ROWS; i++) {
-                    prefetch_result(&epilogue, row + i, column);
-                    if (column < DEPTH) a_prefetch(&a_operand, row + STRIP_ROWS + i, k + column);
-                }
+                ROLLED for (int i = 0; i < row_count; i++)
+                    UNROLL for (int j = 0; j < MICRO_COLUMNS; j += ACCS_PER_LINE) {
+                        if (is_stored) prefetch_result(&epilogue, row + i, column + j);
+                        if (column < DEPTH) a_prefetch(&a_operand, row + STRIP_ROWS + i, k + column + j);
+                    }
+                Lookahead ahead;
+                b_look_ahead(&ahead, &b_operand, column + part, k + DEPTH + part, !is_last && part < TURN);
                 WORKSPACE const ACC* panel = b_packed + column * DEPTH;
-                if (work.columns - column > MICRO_COLUMNS - WIDTH)
-                    micro_kernel(acc + column, ACC_STRIDE, rows, A_STRIDE, 1, panel, depth, is_fresh, MICRO_VECTORS);
-                else
-                    ROLLED for (int j = 0; column + j < work.columns; j += WIDTH)
-                        micro_kernel(acc + column + j, ACC_STRIDE, rows, A_STRIDE, 1, panel + j, depth, is_fresh, 1);
+#define MULTIPLY(offset, height, vectors, ahead)                                                                \
+    micro_kernel(acc + column + offset, ACC_STRIDE, rows, A_STRIDE, 1, panel + offset, depth, is_fresh, height, \
+                 vectors, ahead)
+                if (work.columns - column <= MICRO_COLUMNS - WIDTH)
+                    ROLLED for (int j = 0; column + j < work.columns; j += WIDTH) MULTIPLY(j, MICRO_ROWS, 1, 0);
+                else if (row_count <= FEW_ROWS) MULTIPLY(0, FEW_ROWS, MICRO_VECTORS, 0);
+                else MULTIPLY(0, MICRO_ROWS, MICRO_VECTORS, &ahead);
             }
 
             // 4. The epilogue, for these rows.
-            if (OUT_HOLDS_ACC || is_last)
-                store_rows(&epilogue, row, min(work.rows - row, MICRO_ROWS), acc, ACC_STRIDE);
+            if (is_stored) store_rows(&epilogue, row, row_count, acc, ACC_STRIDE);
         }
     }
 }

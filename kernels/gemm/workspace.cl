@@ -12,3 +12,13 @@
     WORKSPACE ACC* volatile name = name##_memory
 #define WORKSPACE_PARAMETER WORKSPACE ACC* restrict
 #define VECTOR_OF(pointer) (*(WORKSPACE AccVec*)(pointer))
+
+#define ACCS_PER_LINE (64 / ACC_BYTES)
+
+// A block of an operand that will be packed soon, with its strides in bytes.
+typedef struct {
+    bool exists;
+    global const uchar* corner;
+    long across_stride;
+    long k_stride;
+} Lookahead;

@@ -32,6 +32,10 @@ INLINE void locate(Placement* at, const WorkTile* work, long start, long row, lo
     at->is_wide = (!GPU_STYLE || ((start | row) & (WIDTH - 1)) == 0) && column == 1;
 }
 
+INLINE long position_in(const Placement* at, int row, int column) {
+    return at->corner + row * at->row + column * at->column;
+}
+
 typedef struct {
     global Element* out;
     global const Element* addend;
@@ -135,7 +139,7 @@ INLINE bool moves_whole(const Placement* at, int count) { return EXPRESSION && a
 // Defines `name`, which gives a piece of a matrix of `type`.
 #define DEFINE_READ(name, type)                                                                                       \
     INLINE VECTOR(type, WIDTH) name(global const type* matrix, const Placement* at, int row, int column, int count) { \
-        global const type* from = matrix + (at->corner + row * at->row + column * at->column);                        \
+        global const type* from = matrix + position_in(at, row, column);                                              \
         if (moves_whole(at, count)) return READ_PIECE(type, WIDTH, from);                                             \
         if (EXPRESSION && at->column == 0) return (VECTOR(type, WIDTH))(*from);                                       \
         VECTOR(type, WIDTH) bits;                                                                                     \
@@ -147,7 +151,7 @@ INLINE bool moves_whole(const Placement* at, int count) { return EXPRESSION && a
 #define DEFINE_WRITE(name, type)                                                               \
     INLINE void name(global type* matrix, const Placement* at, int row, int column, int count, \
                      VECTOR(type, WIDTH) bits) {                                               \
-        global type* to = matrix + (at->corner + row * at->row + column * at->column);         \
+        global type* to = matrix + position_in(at, row, column);                               \
         if (moves_whole(at, count)) WRITE_PIECE(type, WIDTH, bits, to);                        \
         else SCATTER(type, bits, to, at->column, count);                                       \
     }
@@ -162,10 +166,12 @@ DEFINE_WRITE(write_partial_sums, ACC)
 #endif
 
 #if EXPRESSION
-// The host defines this at the end of the program, so that its FP_CONTRACT OFF does not reach the multiply.
-// It returns the expression's result, and puts the value of `second_step` in `second`.
+// The host defines these two at the end of the program, so that its FP_CONTRACT OFF does not reach the multiply.
+// `evaluate` returns the expression's result, and puts the value of `second_step` in `second`.
 #define EVALUATE_PARAMETERS const Epilogue* epilogue, int row, int column, int count, AccVec product, AccVec* second
 INLINE AccVec evaluate(EVALUATE_PARAMETERS);
+INLINE void prefetch_inputs(const Epilogue* epilogue, int row, int column);
+
 INLINE bool evaluates(const Epilogue* epilogue) { return epilogue->applies_expression && epilogue->is_last; }
 #endif
 
@@ -192,7 +198,7 @@ INLINE void store(const Epilogue* epilogue, int row, int column, AccVec acc) {
 
 // ---- The fast path ----
 
-// Kernels unroll this path. An expression may be long, and so never takes it.
+// A GPU's kernels unroll this path. An expression may be long, and so never takes it there.
 INLINE bool has_fast_path(const Epilogue* epilogue) { return !EXPRESSION && epilogue->is_wide; }
 
 INLINE AccVec read_addend_fast(const Epilogue* epilogue, int row, int column) {

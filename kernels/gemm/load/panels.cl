@@ -20,8 +20,22 @@ INLINE AccVec OF(vector)(global const OF(Element)* from) {
 }
 
 // Where an element lies. A panel holds `columns` columns, row after row, and the next panel starts `size` further on.
+// A block of a is one panel.
 INLINE WORKSPACE ACC* OF(in_panels)(WORKSPACE ACC* panels, const int columns, const int size, int row, uint column) {
+    if (IS_A) return panels + row * columns + column;
     return panels + column / columns * size + row * columns + REST(column, columns);
+}
+
+// Describes the block from a corner on, if it `is_wanted`. Only a strided operand has strides to follow.
+INLINE void OF(look_ahead)(Lookahead* ahead, const OF(Operand)* operand, int across, long k, bool is_wanted) {
+#if IS_WINDOW || IS_QUANTIZED
+    ahead->exists = false;
+#else
+    ahead->exists = is_wanted;
+    ahead->corner = (global const uchar*)OF(address)(operand, across, k);
+    ahead->across_stride = operand->across_stride * (long)sizeof(OF(Element));
+    ahead->k_stride = operand->k_stride * (long)sizeof(OF(Element));
+#endif
 }
 
 #if IS_WINDOW
@@ -34,11 +48,11 @@ INLINE void OF(fill)(WORKSPACE ACC* panels, const int panel_columns, const int p
     int i = 0;
     // A row of a is one panel, so its last vector can step back. In b, a vector must not straddle two.
     if (IS_A && length >= WIDTH) {
-        ROLLED for (; i < length; i += WIDTH) {
-            const int at = min(i, length - WIDTH);
-            ((WORKSPACE Unaligned*)(panels + row * panel_columns + column + at))->lanes =
-                is_padding ? (AccVec)0 : OF(vector)(from + at);
-        }
+        WORKSPACE ACC* to = TO(0);
+        const long last = length - WIDTH;
+        ROLLED for (long at = 0; at < last; at += WIDTH)
+            ((WORKSPACE Unaligned*)(to + at))->lanes = is_padding ? (AccVec)0 : OF(vector)(from + at);
+        ((WORKSPACE Unaligned*)(to + last))->lanes = is_padding ? (AccVec)0 : OF(vector)(from + last);
         return;
     }
     ROLLED for (; i < length && (column + i) % WIDTH != 0; i++)

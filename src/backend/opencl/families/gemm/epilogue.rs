@@ -4,11 +4,12 @@ use super::super::fused::elementwise::{functions, statements};
 use crate::backend::opencl::dtype_token;
 use crate::plan::{Action, Expression};
 
-/// Defines the `evaluate` that `epilogue/store.cl` declares.
+/// Defines the `evaluate` and the `prefetch_inputs` that `epilogue/store.cl` declares.
 pub(super) fn evaluate_function(expression: &Expression) -> String {
     let mut readers = String::new();
     // All loads come before the arithmetic, so that they are in flight together.
     let mut loads = String::new();
+    let mut prefetches = String::new();
     for (index, step) in expression.steps.iter().enumerate() {
         let Action::Load(input) = step.action else { continue };
         let dtype = dtype_token(step.dtype);
@@ -16,6 +17,7 @@ pub(super) fn evaluate_function(expression: &Expression) -> String {
         let read = format!("read{index}({matrix}, &epilogue->in_inputs[{input}], row, column, count)");
         readers += &format!("DEFINE_READ(read{index}, STORED({dtype}))\n");
         loads += &format!("    const WIDE(STORED({dtype})) bits{index} = {read};\n");
+        prefetches += &format!("    PREFETCH({matrix} + position_in(&epilogue->in_inputs[{input}], row, column));\n");
     }
     let mut body = statements(&expression.steps, "epilogue->scalars");
     // The choice is made at run time, so that one program serves whichever value the caller holds.
@@ -26,5 +28,7 @@ pub(super) fn evaluate_function(expression: &Expression) -> String {
     let heading = "INLINE AccVec evaluate(EVALUATE_PARAMETERS)";
     let functions = functions(&expression.steps);
     let result = expression.results[0];
-    format!("{readers}{functions}\n{heading} {{\n{loads}{body}    return step{result};\n}}\n")
+    let prefetcher =
+        format!("INLINE void prefetch_inputs(const Epilogue* epilogue, int row, int column) {{\n{prefetches}}}");
+    format!("{readers}{functions}\n{prefetcher}\n{heading} {{\n{loads}{body}    return step{result};\n}}\n")
 }
