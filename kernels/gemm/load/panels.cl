@@ -1,19 +1,7 @@
 // The loader that packs a block of an operand into a CPU's workspace, converted to ACC, for the micro-kernel. Needs an
-// operand and workspace.cl.
+// operand, workspace.cl and load/transpose.cl.
 //
 // The packed block has the rows that it has in the product: those of a go along k, and those of b along n.
-
-// Each round gathers the even elements in the first half of the rows, and log2(WIDTH) rounds transpose them.
-INLINE void OF(transpose)(AccVec rows[WIDTH]) {
-    UNROLL for (int round = 1; round < WIDTH; round *= 2) {
-        AccVec next[WIDTH];
-        UNROLL for (int i = 0; i < WIDTH / 2; i++) {
-            next[i] = (AccVec)(rows[2 * i].even, rows[2 * i + 1].even);
-            next[i + WIDTH / 2] = (AccVec)(rows[2 * i].odd, rows[2 * i + 1].odd);
-        }
-        UNROLL for (int i = 0; i < WIDTH; i++) rows[i] = next[i];
-    }
-}
 
 INLINE AccVec OF(vector)(global const OF(Element)* from) {
     return TO_ACC(OPERAND_DTYPE, WIDTH, READ_PIECE(STORED(OPERAND_DTYPE), WIDTH, from));
@@ -184,7 +172,7 @@ INLINE void OF(pack)(WORKSPACE ACC* panels, const int panel_columns, const int p
                 AccVec square[WIDTH];
                 UNROLL for (int i = 0; i < WIDTH; i++)
                     square[i] = OF(vector)(from + (column + i) * column_stride + row);
-                OF(transpose)(square);
+                transpose_square(square);
                 UNROLL for (int i = 0; i < WIDTH; i++)
                     VECTOR_OF(OF(in_panels)(panels, panel_columns, panel_size, row + i, column)) = square[i];
             }

@@ -220,6 +220,7 @@ impl Text {
             Config::Panels { rows, vectors, .. } => {
                 self.define("MICRO_ROWS", rows);
                 self.define("MICRO_VECTORS", vectors);
+                self.add(parts!("load/transpose"));
                 self.add_operands(operands, parts!("load/panels"), config);
                 self.add(parts!("multiply/micro_kernel"));
             }

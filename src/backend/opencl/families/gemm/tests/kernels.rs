@@ -139,6 +139,10 @@ fn every_register_tile_of_the_cpu_style_is_right() {
         {
             force(&device, config, 1, &Case::new(DType::F32, sizes, lays));
         }
+        // The last few rows take a shorter micro-kernel.
+        for m in rows + 1..2 * rows {
+            force(&device, config, 1, &Case::new(DType::F32, [m, tile.n + 1, workspace.depth + 5], [Rows, Columns]));
+        }
         force(&device, config, 1, &Case::new(DType::F32, OBLONG, [Rows, Rows]));
     }
 }
