@@ -9,6 +9,18 @@
 #define FOR_BOTH_FLOATS(DEFINE) DEFINE(float, WIDE(float))
 #endif
 
+// PoCL takes up to fourteen instructions to round to an integer, where the processor needs one.
+#if defined(POCL_DEVICE_ADDRESS_BITS) && __clang_major__ >= 14 && defined(__SSE4_1__)
+#undef floor
+#undef ceil
+#undef rint
+#undef trunc
+#define floor __builtin_elementwise_floor
+#define ceil __builtin_elementwise_ceil
+#define rint __builtin_elementwise_roundeven
+#define trunc __builtin_elementwise_trunc
+#endif
+
 // ---- Builtins whose vector forms let one lane spoil another ----
 //
 // In PoCL 3.1 those are sin, cos and tan of floats, beside a lane that is 2^23 or more. With AVX-512 they are also pow
