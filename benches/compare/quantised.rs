@@ -210,9 +210,7 @@ fn measure_decoding(sizes: Sizes, comparison: &Comparison) -> Outcome<Measuremen
         Ok(())
     };
     let seconds = median_of_rounds(comparison, &mut step)?;
-    let launches_before = device.stats().launches;
-    step()?;
-    let launches = device.stats().launches - launches_before;
+    let launches = comparison.launches(step)?;
     let prefill_speed = sizes.prompt as f64 / prefill_seconds;
     Ok(Measurement {
         seconds,

@@ -5,11 +5,7 @@
 INLINE void store_evaluated(const Epilogue* epilogue, int row, int column, AccVec acc) {
     acc *= epilogue->alpha;
     if (epilogue->has_addend) acc += epilogue->beta * read_addend_fast(epilogue, row, column);
-    AccVec second;
-    acc = evaluate(epilogue, row, column, WIDTH, TO_ACC(DTYPE, WIDTH, ROUND_ACC(acc)), &second);
-    if (epilogue->second_step >= 0)
-        write_results(epilogue->second_out, &epilogue->in_out, row, column, WIDTH, ROUND_ACC(second));
-    write_fast(epilogue, row, column, acc);
+    write_fast(epilogue, row, column, apply_expression(epilogue, row, column, WIDTH, acc));
 }
 #endif
 

@@ -173,6 +173,15 @@ INLINE AccVec evaluate(EVALUATE_PARAMETERS);
 INLINE void prefetch_inputs(const Epilogue* epilogue, int row, int column);
 
 INLINE bool evaluates(const Epilogue* epilogue) { return epilogue->applies_expression && epilogue->is_last; }
+
+// Gives the expression's result for `count` accumulators, and stores its second output if it has one.
+INLINE AccVec apply_expression(const Epilogue* epilogue, int row, int column, int count, AccVec acc) {
+    AccVec second;
+    acc = evaluate(epilogue, row, column, count, TO_ACC(DTYPE, WIDTH, ROUND_ACC(acc)), &second);
+    if (epilogue->second_step >= 0)
+        write_results(epilogue->second_out, &epilogue->in_out, row, column, count, ROUND_ACC(second));
+    return acc;
+}
 #endif
 
 // Stores the results of a piece that starts inside the work tile.
@@ -183,12 +192,7 @@ INLINE void store(const Epilogue* epilogue, int row, int column, AccVec acc) {
         acc += epilogue->beta *
                TO_ACC(DTYPE, WIDTH, read_addend(epilogue->addend, &epilogue->in_addend, row, column, count));
 #if EXPRESSION
-    if (evaluates(epilogue)) {
-        AccVec second;
-        acc = evaluate(epilogue, row, column, count, TO_ACC(DTYPE, WIDTH, ROUND_ACC(acc)), &second);
-        if (epilogue->second_step >= 0)
-            write_results(epilogue->second_out, &epilogue->in_out, row, column, count, ROUND_ACC(second));
-    }
+    if (evaluates(epilogue)) acc = apply_expression(epilogue, row, column, count, acc);
 #endif
     if (!OUT_HOLDS_ACC && epilogue->is_partial)
         write_partial_sums((global ACC*)epilogue->out, &epilogue->in_out, row, column, count, acc);
