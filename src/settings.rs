@@ -10,6 +10,7 @@ pub(crate) const DEVICE: &str = "CLTENSOR_DEVICE";
 pub(crate) const LIBRARY: &str = "CLTENSOR_OPENCL_LIBRARY";
 pub(crate) const CACHE_DIR: &str = "CLTENSOR_CACHE_DIR";
 const FUSION: &str = "CLTENSOR_FUSION";
+const HALF_ARITHMETIC: &str = "CLTENSOR_HALF_ARITHMETIC";
 const INTEGER_DOTS: &str = "CLTENSOR_INTEGER_DOTS";
 const KERNELS: &str = "CLTENSOR_KERNELS";
 const MAX_IDLE_BYTES: &str = "CLTENSOR_MAX_IDLE_BYTES";
@@ -53,6 +54,7 @@ pub struct DeviceOptions {
     fusion: Option<bool>,
     specialize: Option<Specialize>,
     integer_dots: Option<bool>,
+    half_arithmetic: Option<bool>,
     max_idle_bytes: Option<u64>,
     cache: Cache,
 }
@@ -81,11 +83,21 @@ impl DeviceOptions {
         Self { specialize: Some(when), ..self }
     }
 
-    /// Whether one row that meets quantised weights is rounded to 8 bits, for integer dot products. By default a GPU
-    /// that has the instruction does so for large weights. `true` does so at any size in the GPU style, and `false`
-    /// never. The variable is `CLTENSOR_INTEGER_DOTS`.
+    /// Whether the rows that meet quantised weights are rounded to 8 bits, for integer dot products. By default a GPU
+    /// that has the instruction does so for large weights, unless its matrix units take the product. `true` always does
+    /// so in the GPU style, and `false` never. The variable is `CLTENSOR_INTEGER_DOTS`.
     pub fn integer_dots(self, integer_dots: bool) -> Self {
         Self { integer_dots: Some(integer_dots), ..self }
+    }
+
+    /// With `true`, f16 products and convolutions may multiply in f16, and add up to 32 products in f16 before those go
+    /// into an f32 sum. That applies on a GPU with `cl_khr_fp16` and no matrix units, such as Mali, Adreno or Iris Xe.
+    ///
+    /// A result may then be off by 1/60 of the sum of its terms' magnitudes, and by 2^-25 more for each term. A partial
+    /// sum above 65504 is infinite. The variable is `CLTENSOR_HALF_ARITHMETIC`.
+    #[doc(alias("allow_fp16_accumulation", "allow_fp16_reduced_precision_reduction"))]
+    pub fn half_arithmetic(self, half_arithmetic: bool) -> Self {
+        Self { half_arithmetic: Some(half_arithmetic), ..self }
     }
 
     /// Caps the memory that the device keeps in idle buffers, for reuse. That leaves more to other programs, and costs
@@ -148,6 +160,10 @@ impl DeviceOptions {
     /// `None` leaves the choice to the device and the size of the product.
     pub(crate) fn forced_integer_dots(&self) -> Option<bool> {
         self.integer_dots.or_else(|| get(INTEGER_DOTS).map(|value| value == "1"))
+    }
+
+    pub(crate) fn allows_half_arithmetic(&self) -> bool {
+        self.half_arithmetic.unwrap_or_else(|| get(HALF_ARITHMETIC).is_some_and(|value| value == "1"))
     }
 
     /// `None` leaves the pool to its own limit.

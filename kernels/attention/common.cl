@@ -5,6 +5,10 @@
 //
 // A hidden key counts for nothing, even if it or its value is NaN or infinite. A weight of zero does not achieve that,
 // since zero times NaN is NaN. So each kernel has a way to leave those products out.
+//
+// KV_DTYPE  that of the keys and values: DTYPE, or in flash_decoding.cl also f16 or bf16 where DTYPE is f32.
+
+typedef STORED(KV_DTYPE) KvElement;
 
 // Where [batch, heads, rows, columns] lies in its buffer, in elements. Only the mask has a column stride other than 1.
 typedef struct {
@@ -25,7 +29,7 @@ typedef struct {
     Strides keys;
     Strides values;
     Strides mask;
-    Strides out;
+    Strides out; // in the backward pass, of the result's gradient
     ulong scale; // the bits of an ACC
     // For dropout.cl. The probability is the bits of an ACC.
     ulong dropout_seed;
@@ -43,14 +47,16 @@ typedef struct {
     int band_lower;
     int band_upper;
     int mask_kind;
-    // For flash_decoding.cl: the first key that any query sees, and how many splits the keys from there on make.
+    // For flash_decoding.cl: the first key that any query sees, and how the keys from there on are split.
     int first_key;
     int splits;
+    int split_keys;
+    int saves_statistics; // for flash_gpu/forward.cl
 } Params;
 
 #define ATTENTION_PARAMETERS                                                                                           \
-    global const Element* restrict queries, global const Element* restrict keys,                                       \
-    global const Element* restrict values, global const uchar* restrict mask, global Element* restrict out,            \
+    global const Element* restrict queries, global const KvElement* restrict keys,                                     \
+    global const KvElement* restrict values, global const uchar* restrict mask, global Element* restrict out,          \
     const Params params
 
 INLINE long row_start(const Strides* strides, int batch, int head, int row) {

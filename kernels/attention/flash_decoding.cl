@@ -5,7 +5,7 @@
 // of all its `gqa_factor` query heads, so each key that is read serves several heads.
 //
 // ROWS          the rows that a work-group takes.
-// SPLIT_KEYS    the keys in a split.
+// SPLIT_KEYS    the most keys in a split. The host picks fewer where that fills the device.
 // PIECE         the elements in one load. It divides head_dim and value_dim, and on a GPU every stride.
 // MAX_HEAD_DIM  the largest head_dim.
 // ITEMS         work-items in a work-group, a power of two: 1 in the CPU style.
@@ -14,7 +14,7 @@
 // weighted sum of the values, then the largest score, then the sum of the weights.
 
 typedef ACC_VECTOR(PIECE) Piece;
-#define READ(pointer) TO_ACC(DTYPE, PIECE, READ_PIECE(STORED(DTYPE), PIECE, pointer))
+#define READ(dtype, pointer) TO_ACC(dtype, PIECE, READ_PIECE(STORED(dtype), PIECE, pointer))
 #define EACH_ROW UNROLL for (int r = 0; r < ROWS; r++)
 
 // The weight of a hidden key is -0, which no exponential gives. That tells it from a weight that has underflowed.
@@ -30,7 +30,18 @@ INLINE ACC horizontal_sum(Piece piece) {
     return lanes[0];
 }
 
+#if GPU_STYLE
+// For the scores, KEY_LANES work-items read neighbouring pieces of a key, and then add up their partial dot products.
+#define KEY_LANES (ITEMS < 8 ? ITEMS : 8)
+#define KEY_TEAMS (ITEMS / KEY_LANES)
+#define KEYS_PER_TEAM 2
+#define KEYS_AT_ONCE (KEY_TEAMS * KEYS_PER_TEAM)
+#endif
+
 kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void attend(ATTENTION_PARAMETERS) {
+#if GPU_STYLE
+    local ACC_VECTOR(ROWS) partial_dots[KEYS_AT_ONCE][KEY_LANES + 1];
+#endif
     local Piece local_queries[ROWS][MAX_HEAD_DIM / PIECE];
     local Piece item_acc[ITEMS];
     local AccVec weights[ROWS][SPLIT_KEYS / WIDTH]; // the scores, until the softmax replaces them
@@ -51,8 +62,9 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void attend(ATTENTION_
     const int rows = min(rows_per_kv_head - first_row, ROWS);
 
     // Move to the split's keys and values.
-    const int first_key = params.first_key + split * SPLIT_KEYS;
-    const int key_count = min(min(params.query_count + params.band_upper, params.key_count) - first_key, SPLIT_KEYS);
+    const int first_key = params.first_key + split * params.split_keys;
+    const int end_key = min(params.query_count + params.band_upper, params.key_count);
+    const int key_count = min(end_key - first_key, params.split_keys);
     keys += row_start(&params.keys, batch, kv_head, first_key);
     values += row_start(&params.values, batch, kv_head, first_key);
 
@@ -61,24 +73,59 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void attend(ATTENTION_
 #define QUERY(r) (int)REST((uint)(first_row + min(r, rows - 1)), (uint)params.query_count)
 
     // 1. Load the queries into local memory.
-    for (int i = item; i < params.head_dim / PIECE; i += ITEMS)
-        EACH_ROW local_queries[r][i] = READ(queries + row_start(&params.queries, batch, HEAD(r), QUERY(r)) + i * PIECE);
+    for (int i = item; i < params.head_dim / PIECE; i += ITEMS) {
+        EACH_ROW {
+            const long start = row_start(&params.queries, batch, HEAD(r), QUERY(r));
+            local_queries[r][i] = READ(DTYPE, queries + start + i * PIECE);
+        }
+    }
     barrier(CLK_LOCAL_MEM_FENCE);
 
-    // 2. Compute the scores. Each work-item takes the dot products of whole keys.
+    // 2. Compute the scores.
     const ACC scale = PASTE(FROM_WORD_, ACC)(params.scale);
     const int key_vectors = (key_count + WIDTH - 1) / WIDTH;
-    ROLLED for (int key = item; key < key_count; key += ITEMS) {
+#if GPU_STYLE
+    int done = 0;
+    ROLLED_DO {
+        // Keys past the split's end repeat its last. A split that no query sees has none.
+        const int key_team = (uint)item / KEY_LANES;
+        const int key_lane = (uint)item % KEY_LANES;
+        const int pieces = key_count > 0 ? params.head_dim / PIECE : 0;
+        ACC dots[KEYS_PER_TEAM][ROWS];
+        UNROLL for (int j = 0; j < KEYS_PER_TEAM; j++) EACH_ROW dots[j][r] = 0;
+        _Pragma("unroll 2") for (int i = key_lane; i < pieces; i += KEY_LANES) {
+            UNROLL for (int j = 0; j < KEYS_PER_TEAM; j++) {
+                const int key = min(done + j * KEY_TEAMS + key_team, key_count - 1);
+                const Piece piece = READ(KV_DTYPE, keys + key * params.keys.row + i * PIECE);
+                EACH_ROW {
+                    const Piece query = local_queries[r][i];
+                    UNROLL for (int e = 0; e < PIECE; e++) dots[j][r] += PART(PIECE, query, e) * PART(PIECE, piece, e);
+                }
+            }
+        }
+        UNROLL for (int j = 0; j < KEYS_PER_TEAM; j++)
+            partial_dots[j * KEY_TEAMS + key_team][key_lane] = FROM_LANES(ACC, ROWS, dots[j]);
+        barrier(CLK_LOCAL_MEM_FENCE);
+        for (int key = item; key < min(key_count - done, KEYS_AT_ONCE); key += ITEMS) {
+            ACC_VECTOR(ROWS) sums = 0;
+            UNROLL for (int i = 0; i < KEY_LANES; i++) sums += partial_dots[key][i];
+            EACH_ROW ((local ACC*)weights[r])[done + key] = PART(ROWS, sums, r) * scale;
+        }
+        barrier(CLK_LOCAL_MEM_FENCE);
+    } while ((done += KEYS_AT_ONCE) < key_count);
+#else
+    ROLLED for (int key = 0; key < key_count; key++) {
         Piece dots[ROWS];
         EACH_ROW dots[r] = 0;
         _Pragma("unroll 4") for (int i = 0; i < params.head_dim / PIECE; i++) {
-            const Piece piece = READ(keys + key * params.keys.row + i * PIECE);
+            const Piece piece = READ(KV_DTYPE, keys + key * params.keys.row + i * PIECE);
             EACH_ROW dots[r] += local_queries[r][i] * piece;
         }
         EACH_ROW ((local ACC*)weights[r])[key] = horizontal_sum(dots[r]) * scale;
     }
+#endif
 
-    // 3. Mask the scores, and fill their last vector with -inf. A work-item has the same keys as before: no barrier.
+    // 3. Mask the scores, and fill their last vector with -inf.
     ROLLED for (int r = 0; r < ROWS; r++) {
         const int query = QUERY(r);
         const long mask_row = row_start(&params.mask, batch, HEAD(r), query);
@@ -124,7 +171,7 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void attend(ATTENTION_
         Piece acc[ROWS];
         EACH_ROW acc[r] = 0;
         _Pragma("unroll 4") for (int key = team; key < key_count; key += teams) {
-            const Piece value = READ(values + key * params.values.row + column);
+            const Piece value = READ(KV_DTYPE, values + key * params.values.row + column);
             EACH_ROW {
                 const ACC weight = ((local const ACC*)weights[r])[key];
                 if (hides_none || !IS_HIDDEN(weight)) acc[r] += weight * value;
@@ -172,12 +219,12 @@ void merge_splits(global const ACC* restrict partial, global Element* restrict o
     // 1. Find the largest score of all the splits.
     ACC row_max = -INFINITY;
     ACC row_sum = 0;
-    for (int split = 0; split < params.splits; split++)
+    _Pragma("unroll 4") for (int split = 0; split < params.splits; split++)
         row_max = fmax(row_max, partial[(long)split * pitch + params.value_dim]);
 
     // 2. Rescale each split to that maximum, and add them up.
     Piece acc = 0;
-    for (int split = 0; split < params.splits; split++, partial += pitch) {
+    _Pragma("unroll 4") for (int split = 0; split < params.splits; split++, partial += pitch) {
         const ACC rescale = exp(partial[params.value_dim] - SOFTMAX_SHIFT(ACC, row_max));
         row_sum += rescale * partial[params.value_dim + 1];
         acc += rescale * VLOAD(PIECE, partial + column);

@@ -1,9 +1,8 @@
 // The GEMM with no local memory and no barrier, for any strides and any work-group size, 1 included. Needs
-// load/squares.cl and the epilogue.
+// load/squares.cl and epilogue/from_registers.cl.
 //
 // Each work-item accumulates 4 x 4 results as outer products, and a work-group may span many batches. That suits
-// batches of tiny matrices, and GPUs whose local memory is no faster than their cache. It is also the last resort on
-// any device.
+// batches of tiny matrices. It is also the last resort on any device.
 
 INLINE void add_outer_product(AccVec acc[4], AccVec left, AccVec right) {
     acc[0] += left.x * right;
@@ -48,13 +47,5 @@ kernel void gemm(global const a_Element* restrict a, global const b_Element* res
     // The epilogue.
     Epilogue epilogue;
     open_epilogue(&epilogue, &p, &work, p.splits > 1, EPILOGUE_ARGUMENTS);
-    if (has_fast_path(&epilogue)) {
-        store_square_fast(&epilogue, 0, 1, 0, acc);
-    } else {
-        // The rows shift up through acc[0], because an index that varies would put them in private memory.
-        ROLLED for (int row = 0; row < work.rows; row++) {
-            store(&epilogue, row, 0, acc[0]);
-            UNROLL for (int i = 1; i < 4; i++) acc[i - 1] = acc[i];
-        }
-    }
+    store_item_rows(&epilogue, 0, 0, acc);
 }

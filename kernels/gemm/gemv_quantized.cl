@@ -1,12 +1,11 @@
 // GEMV with quantised weights: a few rows times a b that is dequantised in registers. Needs
-// operand/quantized.cl, multiply/quantized_float.cl or multiply/quantized_dp4a.cl, and the epilogue.
+// operand/quantized.cl, multiply/quantized_float.cl and the epilogue.
 //
 // ROWS          the rows of a that share one reading of the weights. They are contiguous, and start at whole slices.
-// INPUT         the dtype of a: f32 or i16.
+// INPUT         the dtype of a: f32 or i16, and in the GPU style also f16 or bf16.
 // GPU_STYLE     1: a work-group has up to a panel of columns, and its teams share out their slices. WIDTH is 1.
 //               0: a work-item takes a few panels in turn, with a column in each lane of its vectors.
 // MAX_ITEMS     the largest work-group. Its size is a power of two.
-// INTEGER_DOTS  1 if the multiply is quantized_dp4a.cl.
 
 #if GPU_STYLE
 
@@ -30,29 +29,12 @@ kernel void gemm(global const STORED(INPUT)* restrict a, global const uint* rest
     float acc[ROWS];
     UNROLL for (int row = 0; row < ROWS; row++) acc[row] = 0.0f;
 
-#if INTEGER_DOTS
-    // The main loop: quantise a stretch of the row to 8 bits in local memory, and then take integer dot products.
-    local Rounded rounded;
-    for (uint first = 0; first < slices; first += ROUNDED_SLICES) {
-        const uint count = min(slices - first, (uint)ROUNDED_SLICES);
-        for (uint place = item; place < count; place += items)
-            round_slice(&rounded, place, input + (first + place) * SLICE);
-        barrier(CLK_LOCAL_MEM_FENCE);
-        for (uint place = team; place < count; place += teams) {
-            Slice slice;
-            read_slice(&slice, b, &packed_row, first + place);
-            acc[0] += dot_slice(&slice, &rounded, place);
-        }
-        barrier(CLK_LOCAL_MEM_FENCE);
-    }
-#else
     // The main loop: dequantise a slice, and multiply it by each row.
     for (uint number = team; number < slices; number += teams) {
         Slice slice;
         read_slice(&slice, b, &packed_row, number);
         add_slice(acc, &slice, input + number * SLICE, p.k, work.rows - 1);
     }
-#endif
 
     // The epilogue: add up the teams' accumulators through local memory, and store.
     local float item_acc[ROWS][MAX_ITEMS];

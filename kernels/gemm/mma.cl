@@ -21,8 +21,10 @@ void gemm(global const a_Element* restrict a, global const b_Element* restrict b
     start_warp(&warp, ring);
 
     // The prologue: fill all stages but one, and load the first fragments.
+    b_Loader b_loader;
+    start_b_loader(&b_loader, &b_operand, &work);
     ROLLED for (int s = 0; s < STAGES - 1; s++)
-        fill_stage(ADDRESS(ring) + s * STAGE_BYTES, &a_operand, &b_operand, &work, s * TILE_K);
+        fill_stage(ADDRESS(ring) + s * STAGE_BYTES, &a_operand, &b_operand, &b_loader, &work, s * TILE_K);
     AWAIT_COPIES(STAGES - 2);
     barrier(CLK_LOCAL_MEM_FENCE);
     uint current = 0;
@@ -33,7 +35,7 @@ void gemm(global const a_Element* restrict a, global const b_Element* restrict b
     int k = 0;
     ROLLED_DO {
         read_operands(&warp, 1, current * STAGE_BYTES, current * STAGE_BYTES + A_BYTES, B_ALONG_K);
-        fill_stage(ADDRESS(ring) + free_stage * STAGE_BYTES, &a_operand, &b_operand, &work,
+        fill_stage(ADDRESS(ring) + free_stage * STAGE_BYTES, &a_operand, &b_operand, &b_loader, &work,
                    k + (STAGES - 1) * TILE_K);
         multiply(&warp, 0);
         AWAIT_COPIES(STAGES - 2);

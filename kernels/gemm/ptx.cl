@@ -12,6 +12,18 @@
 typedef uint Address;
 #define ADDRESS(pointer) ((Address)(size_t)(pointer))
 
+INLINE void store_16_bytes(Address to, uint4 words) {
+    __asm__ volatile("st.shared.v4.b32 [%0], {%1,%2,%3,%4};" ::"r"(to), "r"(words.x), "r"(words.y), "r"(words.z),
+                     "r"(words.w) : "memory");
+}
+
+// The value that another lane of the warp gives: the one whose number differs in the bits of `mask`.
+INLINE uint shuffle_xor(uint value, int mask) {
+    uint other;
+    __asm__ volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, 0xffffffff;" : "=r"(other) : "r"(value), "r"(mask));
+    return other;
+}
+
 // ---- Copies from global to local memory, which run in the background ----
 
 INLINE void copy_16_bytes(Address to, global const void* from) {

@@ -1,4 +1,5 @@
-// The GEMM on AMD's and Intel's matrix units, in f16 and bf16. Needs load/halves.cl, multiply/wave.cl and the epilogue.
+// The GEMM on AMD's and Intel's matrix units, in f16 and bf16. Needs load/halves.cl (or for b, load/dequantizing.cl),
+// multiply/wave.cl and the epilogue.
 //
 // TILE_M, TILE_N  the rows and columns of the work tile.
 // TILE_K          positions of k that pass through local memory at a time.
@@ -11,6 +12,9 @@
 #define PATCHES_WORDS (ITEMS / LANES * PATCH_SIZE)
 #define LOCAL_WORDS (2 * STAGE_WORDS > PATCHES_WORDS ? 2 * STAGE_WORDS : PATCHES_WORDS)
 
+#if WAVE_M * WAVE_N / LANES > 32
+MORE_REGISTERS
+#endif
 kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) LANES_ATTRIBUTE
 void gemm(global const a_Element* restrict a, global const b_Element* restrict b, EPILOGUE_PARAMETERS,
           PRODUCT_PARAMETER) {

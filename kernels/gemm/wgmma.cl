@@ -21,8 +21,10 @@ void gemm(global const a_Element* restrict a, global const b_Element* restrict b
     start_warp(&warp, ring);
 
     // The prologue: start to fill all stages but two.
+    b_Loader b_loader;
+    start_b_loader(&b_loader, &b_operand, &work);
     ROLLED for (int s = 0; s < STAGES - 2; s++)
-        fill_stage(base + s * STAGE_BYTES, &a_operand, &b_operand, &work, s * TILE_K);
+        fill_stage(base + s * STAGE_BYTES, &a_operand, &b_operand, &b_loader, &work, s * TILE_K);
 
     // The main loop: wait for a tile, start to multiply it, and refill the stage that has just become free.
     uint step = 0;
@@ -33,7 +35,7 @@ void gemm(global const a_Element* restrict a, global const b_Element* restrict b
         const Address stage = base + step % STAGES * STAGE_BYTES;
         multiply(&warp, stage, stage + A_BYTES);
         const uint ahead = step + STAGES - 2;
-        fill_stage(base + ahead % STAGES * STAGE_BYTES, &a_operand, &b_operand, &work, ahead * TILE_K);
+        fill_stage(base + ahead % STAGES * STAGE_BYTES, &a_operand, &b_operand, &b_loader, &work, ahead * TILE_K);
         AWAIT_EARLIER_WGMMAS();
     } while (++step * TILE_K < (uint)work.depth);
     AWAIT_ALL_WGMMAS(warp.acc);

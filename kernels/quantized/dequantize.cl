@@ -6,6 +6,7 @@
 // An affine format has no offset and no such integers. Its scale may be an f32, and each block has its own zero point.
 //
 // DECODED      the neighbouring rows that are dequantised at once, one in each lane: a power of two, up to a panel.
+// IS_ALIGNED   1 if the number of rows is a multiple of DECODED, so that a GPU reads those in one access.
 // BITS         the bits in a code.
 // ZERO         the code whose level is 0, unless SCALES is ZERO_POINTS.
 // LEVELS       if defined, a code's level comes from this table: four words, with each level plus 128 in a byte.
@@ -26,6 +27,11 @@
 #define SPANS (SLICE / SPAN)
 #define SPAN_BYTES (SCALES == NONE || SCALES == ZERO_POINTS ? 0 : SCALES == PAIRS_OF_BYTES ? 2 : 1)
 #define LANED(type) VECTOR(type, DECODED)
+#if IS_ALIGNED
+#define READ_ROWS(type, from) READ_ALIGNED(type, DECODED, from)
+#else
+#define READ_ROWS(type, from) VLOAD(DECODED, from)
+#endif
 
 // A block's scale or offset, as it is stored.
 typedef STORED(FLOAT) Float;
@@ -81,14 +87,18 @@ typedef struct {
     LANED(uint) second;
 } Factors;
 
+INLINE LANED(uint) read_word(const global uint* packed, const PackedRow* packed_row, uint item) {
+    return READ_ROWS(uint, packed + (packed_row->word + item * packed_row->step));
+}
+
 INLINE Floats read_float(const global uint* packed, const PackedRow* packed_row, uint item) {
     const global Float* from = (const global Float*)packed + (packed_row->first_float + item * packed_row->step);
-    return VLOAD(DECODED, from);
+    return READ_ROWS(STORED(FLOAT), from);
 }
 
 INLINE LANED(uint) read_byte(const global uint* packed, const PackedRow* packed_row, uint item) {
     const global uchar* from = (const global uchar*)packed + (packed_row->byte + item * packed_row->step);
-    return CONVERT(uint, DECODED, VLOAD(DECODED, from));
+    return CONVERT(uint, DECODED, READ_ROWS(uchar, from));
 }
 
 INLINE void read_factors(Factors* factors, const global uint* packed, const PackedRow* packed_row, uint block,
@@ -124,17 +134,21 @@ typedef struct {
     LANED(float) zeros[SPANS];
 } Slice;
 
+INLINE void set_span(Slice* slice, const int span, const Factors* factors) {
+    slice->zeros[span] = CONVERT(float, DECODED, factors->zero);
+    slice->scales[span] = scale_of(factors);
+    slice->offsets[span] = offset_of(factors);
+}
+
 INLINE void read_slice(Slice* slice, const global uint* packed, const PackedRow* packed_row, uint number) {
     UNROLL for (int word = 0; word < BITS; word++)
-        slice->words[word] = VLOAD(DECODED, packed + (packed_row->word + (number * BITS + word) * packed_row->step));
+        slice->words[word] = read_word(packed, packed_row, number * BITS + word);
     UNROLL for (int span = 0; span < SPANS; span++) {
         Factors factors;
         // Where the spans of a slice share a block, the compiler must see that they do.
         const uint first = number * SPANS + (BLOCK % SLICE == 0 ? 0 : span);
         read_factors(&factors, packed, packed_row, first / (BLOCK / SPAN), number * SPANS + span);
-        slice->zeros[span] = CONVERT(float, DECODED, factors.zero);
-        slice->scales[span] = scale_of(&factors);
-        slice->offsets[span] = offset_of(&factors);
+        set_span(slice, span, &factors);
     }
 }
 
@@ -186,31 +200,20 @@ INLINE LANED(float) weight(const Slice* slice, int k) {
     return slice->scales[k / SPAN] * factor;
 }
 
-#if DECODED == 1
-
-// Four weights from any multiple of four on, as they were read. Dequantising them later lets other work hide the wait.
-typedef struct {
-    uint low;  // the word in which their codes start
-    uint high; // the word in which they end
-    Factors factors;
-} PackedFour;
-
-INLINE void read_four(PackedFour* four, const global uint* packed, const PackedRow* packed_row, uint k) {
-    four->high = packed[packed_row->word + k * BITS / 32 * packed_row->step];
-    four->low = four->high;
-    if (8 % BITS != 0) four->high = packed[packed_row->word + ((k + 4) * BITS - 1) / 32 * packed_row->step];
-    read_factors(&four->factors, packed, packed_row, k / BLOCK, k / SPAN);
+// The words in which the codes of four weights start and end, from any multiple of four on.
+INLINE void read_four_codes(LANED(uint) words[2], const global uint* packed, const PackedRow* packed_row, uint k) {
+    words[0] = read_word(packed, packed_row, k * BITS / 32);
+    words[1] = 8 % BITS == 0 ? words[0] : read_word(packed, packed_row, ((k + 4) * BITS - 1) / 32);
 }
 
-INLINE float4 four_weights(const PackedFour* four, uint k) {
+// The four weights that have those words. They lie in span 0 of `slice`, whose own words are not used.
+INLINE void decode_four(LANED(float) weights[4], const LANED(uint) words[2], const Slice* slice, uint k) {
     const uint shift = k * BITS % 32;
-    const uint bits = four->low >> shift | (8 % BITS != 0 ? four->high << 1 << (31 - shift) : 0);
-    const uint last_two = bits >> 2 * BITS;
-    const float zero = (float)four->factors.zero;
-    const float4 levels = (float4)(level_at(bits, 0, zero), level_at(bits, BITS, zero),
-                                   level_at(last_two, 0, zero), level_at(last_two, BITS, zero));
-    if (HAS_OFFSET) return scale_of(&four->factors) * levels + offset_of(&four->factors);
-    return scale_of(&four->factors) * levels;
+    LANED(uint) bits = words[0] >> shift;
+    if (8 % BITS != 0) bits |= words[1] << 1u << (31 - shift);
+    UNROLL for (int i = 0; i < 4; i++) {
+        const int place = i % CODES_PER_SHIFT * BITS;
+        const LANED(float) factor = level_at(bits >> (uint)(i * BITS - place), place, slice->zeros[0]);
+        weights[i] = HAS_OFFSET ? slice->scales[0] * factor + slice->offsets[0] : slice->scales[0] * factor;
+    }
 }
-
-#endif

@@ -1,4 +1,4 @@
-//! The forward pass of attention, with no stored scores.
+//! Attention and its backward pass, with no stored scores.
 
 use std::ops::Range;
 
@@ -62,11 +62,12 @@ impl Dropout {
 
 /// `softmax(scale * queries @ keys.T + mask) @ values`, where a query that sees no key gives zeros.
 ///
-/// Queries, keys and values are `[batch, heads, positions, head_dim]`, of one float dtype. Their last axis is
-/// contiguous, and at most [`Attend::MAX_HEAD_DIM`] long. Keys and values may have fewer heads, which is grouped-query
+/// Queries, keys and values are `[batch, heads, positions, head_dim]`, of one float dtype, except that f32 queries may
+/// meet keys and values of f16 or bf16. Their last axis is contiguous, and at most [`Attend::MAX_HEAD_DIM`] long. Keys and values may have fewer heads, which is grouped-query
 /// attention.
 ///
 /// A backend that has no kernel for it fails with `Error::Unsupported`, and the caller composes it from other plans.
+#[derive(Clone)]
 pub(crate) struct Attend<'a> {
     pub queries: Strided<'a>,
     pub keys: Strided<'a>,
@@ -79,6 +80,19 @@ pub(crate) struct Attend<'a> {
     pub dropout: Option<Dropout>,
     /// Laid out as [`Attend::output_layout`] says.
     pub output: &'a Buffer,
+    /// Takes two numbers for each `[batch, head, query]`, in the dtype of the arithmetic, for an [`AttendBackward`].
+    /// Only the GPU style has it, for more than [`Attend::FEW_QUERIES`].
+    pub statistics: Option<&'a Buffer>,
+}
+
+/// The gradients of an [`Attend`] that has saved its statistics. A backend may fail with `Error::Unsupported`.
+pub(crate) struct AttendBackward<'a> {
+    /// Its output and its statistics are read.
+    pub forward: Attend<'a>,
+    /// The gradient of the output. Its last axis is contiguous.
+    pub d_output: Strided<'a>,
+    /// Those of the queries, the keys and the values. Each is `[batch, positions, heads, head_dim]` in memory.
+    pub gradients: [&'a Buffer; 3],
 }
 
 /// The sizes of an [`Attend`].
@@ -99,6 +113,8 @@ pub(crate) struct AttentionSizes {
 
 impl Attend<'_> {
     pub const MAX_HEAD_DIM: usize = 256;
+    /// Up to this many queries for each head, attention is bound by reading the keys and values.
+    pub const FEW_QUERIES: usize = 4;
 
     pub fn sizes(&self) -> AttentionSizes {
         let queries = &self.queries.layout.shape;

@@ -154,9 +154,10 @@ pub(crate) struct Product {
     pub batch: SmallVec<[BatchAxis; 2]>,
     pub windowed: Option<Box<Windowed>>,
     /// The format of a b that is the transpose of packed weights, which fill its buffer. Its [`Matrix`] is as if they
-    /// were floats. Then a is dense, the result is f32, and there is no addend, window or batch.
+    /// were floats. Then a is dense, and there is no addend, window or batch. The result is f32, or in the GPU style
+    /// also f16 or bf16.
     pub blocks: Option<Format>,
-    /// Whether the a of such a product is i16, and not f32.
+    /// Whether the a of such a product is i16. The result is then f32.
     pub has_integer_a: bool,
 }
 

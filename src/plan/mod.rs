@@ -29,7 +29,7 @@ mod short_axis;
 mod sort;
 mod window;
 
-pub(crate) use attention::{Attend, AttentionSizes, Band, Dropout};
+pub(crate) use attention::{Attend, AttendBackward, AttentionSizes, Band, Dropout};
 pub(crate) use fourier::{Direction, Fourier};
 pub(crate) use fused::{Action, Expression, Fused, Input, Map, Step, Wrap};
 pub(crate) use indexed::{Compact, Indexed, ScatterAdd, Sharing};
@@ -53,6 +53,7 @@ pub(crate) enum Plan<'a> {
     Reduce(Reduce<'a>),
     Gemm(gemm::Gemm<'a>),
     Attention(Attend<'a>),
+    AttentionBackward(&'a AttendBackward<'a>),
     Normalize(Normalize<'a>),
     /// Copies from the table to a list that is contiguous.
     Gather(Indexed<'a>),

@@ -18,9 +18,6 @@ use crate::{DType, Device, Result};
 
 /// The largest buffer that OpenCL's full profile promises. So a matrix has the same parts on nearly every device.
 const MAX_PART_BYTES: u64 = 128 << 20;
-/// Up to this many rows of f16 or bf16 are converted to f32, and multiplied by the packed weights. For more rows it
-/// pays to dequantise the weights, since a dense GEMM can use matrix units.
-const FEW_ROWS: usize = 32;
 
 #[derive(Debug, Clone)]
 pub(crate) struct Quantized {
@@ -179,8 +176,10 @@ impl Quantized {
         let m = input.numel() / k;
         let dtype = input.dtype();
         let values = input.detach();
-        let product = if dtype == DType::F32 || (m <= FEW_ROWS && dtype != DType::F64) {
-            self.packed_linear(&values.cast(DType::F32), shape)?
+        let product = if dtype != DType::F64 {
+            // Only the GPU style has kernels that read halves. Elsewhere they would gain nothing.
+            let is_gpu_style = input.backend().work_items_to_fill().is_some();
+            self.packed_linear(&values.cast(if is_gpu_style { dtype } else { DType::F32 }), shape)?
         } else {
             let values = values.dense()?;
             let of_outputs = |outputs: Range<usize>| {
@@ -196,7 +195,7 @@ impl Quantized {
         Ok(result.cast(dtype))
     }
 
-    /// A GEMM that decodes the weights as it reads them. The input is f32 or i16. With one part, the result is lazy.
+    /// A GEMM that decodes the weights as it reads them. The input is not f64. With one part, the result is lazy.
     fn packed_linear(&self, input: &Tensor, shape: &[usize]) -> Result<Tensor> {
         let padded_shape = in_whole_slices(input.shape());
         let input = &pad(input, &vec![0; input.ndim()], &padded_shape, Wrap::Nearest, Some(0.into()))?.dense()?;

@@ -1,70 +1,85 @@
-// The two products of flash_gpu.cl on NVIDIA's tensor cores. Needs gemm/load/async.cl and gemm/multiply/mma.cl. The
-// loaders are `a` for queries, `k` for keys and `b` for values.
+// The multiply of ../flash_gpu on NVIDIA's tensor cores. Needs gemm/ptx.cl and halves.cl, and fragments.cl follows.
 //
-// Local memory holds two tiles of the left operand (queries or weights), and then two of the right (keys or values).
+// A warp holds 16 lines, as the rows of the instruction's a. Two of its 16 x 8 accumulators are laid out as one a is, so
+// the scores of one product are the a of the next. Lane i has lines i / 4 and i / 4 + 8. `ldmatrix` can transpose, so
+// both products read a tile in one layout.
 
-typedef Warp Accumulator;
-#define STAGE_K 64
-#define TILE_BYTES (64 * TILE_K * 2)
-#define LOCAL_WORDS TILE_BYTES // four tiles, at four bytes a word
-#define LEFT(tile) ((tile) * TILE_BYTES)
-#define RIGHT(tile) ((2 + (tile)) * TILE_BYTES)
-#define SCORE(row, column) ((row) * 65 + (column))
-#define SCORES_SIZE (64 * 65)
+#define BLOCK 1
+#define BLOCKS_IN_16 8
+#define OWN 2
+#define SCORE_RUN 2
+#define RESULT_RUN 2
+#define SCORES (TILE / 2)
+#define RESULTS (COLUMNS / 2)
+#define OWN_OF_SCORE(e) ((e) % 4 / 2)
+#define OWN_OF_RESULT OWN_OF_SCORE
+#define AT(blocks, e) (blocks)[e]
 #define KERNEL_ATTRIBUTES
+#define KEEP_ORDER()
+typedef float Block;
+typedef uint4 Fragment;
 
-// Starts to copy tile number `tile` of an operand to its `side`. Past the depth, that reads nothing and gives zeros.
-#define COPY_TILE(loader, operand, tile, depth, side) \
-    loader##_copy_tile(ADDRESS(tiles) + side(tile), operand, tile * TILE_K, depth - tile * TILE_K, false)
+INLINE int held_line(int o) { return ITEM / LANES * 16 + LANE / 4 + 8 * o; }
+INLINE int streamed_line(int e) { return e / 4 * 8 + LANE % 4 * 2 + e % 2; }
+INLINE int result_column(int e) { return streamed_line(e); }
 
-INLINE void clear(Accumulator* warp, local uint* tiles) { start_warp(warp, (local uchar*)tiles); }
+// The padding puts eight neighbouring lines in different banks.
+#define PITCH (DIM / 2 + 4)
+#define SLOT_WORDS (TILE * PITCH)
+#define STASH(width)                       \
+    EACH_LOAD(width)                       \
+        UNROLL for (int j = 0; j < 2; j++) \
+            *(local uint4*)(slot + (LINE_OF_LOAD + j) * PITCH + COLUMN_OF_LOAD / 2) = piece_of(fetched, i, j)
 
-INLINE void multiply_tiles(Accumulator* warp, const bool right_along_k) {
-    COMMIT_COPIES();
-    AWAIT_COPIES(0);
-    barrier(CLK_LOCAL_MEM_FENCE);
-    UNROLL for (int tile = 0; tile < 2; tile++) {
-        UNROLL for (int step = 0; step < 2; step++) {
-            read_operands(warp, step, LEFT(tile), RIGHT(tile), right_along_k);
-            multiply(warp, step);
+INLINE void stash_lines(local uint* slot, const Fetched* fetched) { STASH(DIM); }
+
+INLINE bool stash_columns(local uint* slot, Fetched* fetched, bool cleans) {
+    const bool has_cleaned = clean(fetched, cleans);
+    STASH(COLUMNS);
+    return has_cleaned;
+}
+
+INLINE Fragment read_fragment(const Lines* lines, int column) {
+    uint words[4];
+    UNROLL for (int i = 0; i < 4; i++) {
+        const int own_column = column + i / 2 * 8 + LANE % 4 * 2;
+        const uint word = *(global const uint*)in_lines(lines, held_line(i % 2), own_column);
+        words[i] = own_column < lines->length ? word : 0;
+    }
+    return FROM_LANES(uint, 4, words);
+}
+
+INLINE Fragment weights_fragment(const Block* scores, local uint* exchange) {
+    return (Fragment)(round_four(FROM_LANES(float, 4, scores)), round_four(FROM_LANES(float, 4, scores + 4)));
+}
+
+INLINE void add_matrices(Block* blocks, Fragment fragment, const uint matrices[4], local uint* exchange) {
+    uint words[4];
+    TO_LANES(uint, 4, fragment, words)
+    UNROLL for (int side = 0; side < 2; side++) {
+        MMA((blocks + 4 * side), words, matrices, side);
+    }
+}
+
+INLINE void add_lines(Block* blocks, Fragment fragment, local uint* slot, int line, int column, local uint* exchange) {
+    uint matrices[4];
+    const uint own = (LANE / 16 * 8 + LANE % 8) * PITCH + LANE / 8 % 2 * 4;
+    LOAD_MATRICES(matrices, ADDRESS(slot + own) + 4 * (line * PITCH + column / 2));
+    add_matrices(blocks, fragment, matrices, exchange);
+}
+
+INLINE void add_columns(Block* blocks, Fragment fragment, local uint* slot, int line, int column, local uint* exchange) {
+    uint matrices[4];
+    const uint own = LANE % 16 * PITCH + LANE / 16 * 4;
+    LOAD_MATRICES_TRANSPOSED(matrices, ADDRESS(slot + own) + 4 * (line * PITCH + column / 2));
+    add_matrices(blocks, fragment, matrices, exchange);
+}
+
+INLINE void across_lanes(ACC values[OWN], const bool is_max, local uint* exchange) {
+    UNROLL for (int mask = 1; mask < 4; mask *= 2) {
+        EACH_OWN {
+            const ACC other = as_float(shuffle_xor(as_uint(values[o]), mask));
+            values[o] = COMBINE(is_max, values[o], other);
         }
     }
-    barrier(CLK_LOCAL_MEM_FENCE);
-}
-
-INLINE void add_scores(Accumulator* warp, local uint* tiles, const a_Operand* queries, const k_Operand* keys,
-                       int depth) {
-    UNROLL for (int tile = 0; tile < 2; tile++) {
-        COPY_TILE(a, queries, tile, depth, LEFT);
-        COPY_TILE(k, keys, tile, depth, RIGHT);
-    }
-    multiply_tiles(warp, true);
-}
-
-// The weights are rounded to DTYPE, and go where the loader would have put them.
-INLINE void put_weights(local uint* tiles, local ACC* scores, int row, int key, AccVec weights) {
-    const uint byte = LEFT(key / TILE_K) + place_of_chunk(true, 64, row, key % TILE_K / 8) + key % 8 * 2;
-    *(local uint2*)(tiles + byte / 4) = as_uint2(PACK(DTYPE, 4, weights));
-}
-
-INLINE void add_values(Accumulator* warp, local uint* tiles, local const ACC* scores, const b_Operand* values,
-                       int depth) {
-    UNROLL for (int tile = 0; tile < 2; tile++) COPY_TILE(b, values, tile, depth, RIGHT);
-    multiply_tiles(warp, false);
-}
-
-// Loops over a work-item's accumulators, each of which is `warp->acc[i][j][e]`.
-#define EACH_ACC                                    \
-    UNROLL for (int i = 0; i < WARP_M / 16; i++)    \
-        UNROLL for (int j = 0; j < WARP_N / 8; j++) \
-            UNROLL for (int e = 0; e < 4; e++)
-#define ROW_OF_ACC (warp->row + i * 16 + e / 2 * 8 + warp->lane / 4)
-#define COLUMN_OF_ACC (warp->column + j * 8 + warp->lane % 4 * 2 + e % 2)
-
-INLINE void rescale_rows(Accumulator* warp, local const ACC* factors) {
-    EACH_ACC warp->acc[i][j][e] *= factors[ROW_OF_ACC];
-}
-
-INLINE void copy_to_scores(const Accumulator* warp, local ACC* scores) {
-    EACH_ACC scores[SCORE(ROW_OF_ACC, COLUMN_OF_ACC)] = warp->acc[i][j][e];
 }

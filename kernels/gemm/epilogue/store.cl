@@ -4,7 +4,7 @@
 // `store`. If `has_fast_path`, it may call `store_fast` or `store_square_fast` instead, which test no strides.
 //
 // Rows and columns count from the work tile's corner, and a piece starts at a multiple of WIDTH. The GPU style's WIDTH
-// is 1 or 4.
+// is 1, 2 or 4.
 
 #if EXPRESSION
 #define EPILOGUE_PARAMETERS                                                                                        \
@@ -121,11 +121,13 @@ INLINE void continue_epilogue(Epilogue* epilogue, bool is_first, bool is_last) {
 #define GATHER(type, bits, from, stride, count) bits = *(from)
 #define SCATTER(type, bits, to, stride, count) *(to) = bits
 #elif GPU_STYLE
-#define GATHER(type, bits, from, stride, count)                         \
-    bits = (VECTOR(type, 4))(from[0], from[min(1, count - 1) * stride], \
-                             from[min(2, count - 1) * stride], from[(count - 1) * stride])
+#define GATHER(type, bits, from, stride, count)                                                           \
+    type gathered[WIDTH];                                                                                 \
+    gathered[0] = from[0];                                                                                \
+    UNROLL for (int lane = 1; lane < WIDTH; lane++) gathered[lane] = from[min(lane, count - 1) * stride]; \
+    bits = FROM_LANES(type, WIDTH, gathered)
 #define SCATTER(type, bits, to, stride, count) \
-    UNROLL for (int lane = 0; lane < 4; lane++) if (lane < count) to[lane * stride] = PART(4, bits, lane)
+    UNROLL for (int lane = 0; lane < WIDTH; lane++) if (lane < count) to[lane * stride] = PART(WIDTH, bits, lane)
 #else
 #define GATHER(type, bits, from, stride, count) \
     ROLLED for (int lane = 0; lane < WIDTH; lane++) ((type*)&bits)[lane] = from[min(lane, count - 1) * stride]

@@ -7,6 +7,16 @@
 // Each line of the operand starts at a multiple of 16 bytes, and may have any length. Whatever lies past an edge
 // arrives as zeros.
 
+#if IS_QUANTIZED
+
+// For dequantizing.cl, which takes this loader's place.
+typedef Address Tile;
+INLINE void put_chunk(Tile tile, uint across, uint k, uint4 chunk) {
+    store_16_bytes(tile + place_of_chunk(true, ACROSS, across, k / 8), chunk);
+}
+
+#else
+
 // Starts to copy the tile at position `k`, of which `depth` positions exist. If it `is_whole`, no bound is tested.
 INLINE void OF(copy_tile)(Address tile, const OF(Operand)* operand, int k, int depth, const bool is_whole) {
     // A work-item copies the same chunk of several lines.
@@ -39,3 +49,5 @@ INLINE void OF(copy_tile)(Address tile, const OF(Operand)* operand, int k, int d
 #endif
     }
 }
+
+#endif

@@ -1,4 +1,4 @@
-// The instruction of AMD's CDNA, for wave.cl: 16 x 16 accumulators += 16 x 16 halves times 16 x 16, by 64 lanes.
+// The fragments of AMD's CDNA, for wave.cl: 16 x 16 accumulators += 16 x 16 halves times 16 x 16, by 64 lanes.
 // Needs load/halves.cl.
 //
 // Lane i holds row i % 16 of a, and column i % 16 of b and of the accumulators. Each quarter of a wave holds four
@@ -22,17 +22,5 @@ INLINE FragmentB load_fragment_b(local const uint* tile, uint column, uint k, ui
 }
 
 INLINE uint row_of_acc(uint lane, const int e) { return lane / 16 * 4 + e; }
-
-// The last three arguments would broadcast between blocks and lanes.
-#define MFMA_f16(a, b, acc) __builtin_amdgcn_mfma_f32_16x16x16f16(as_half4(a), as_half4(b), acc, 0, 0, 0)
-#define MFMA_bf16(a, b, acc) __builtin_amdgcn_mfma_f32_16x16x16bf16_1k(as_short4(a), as_short4(b), acc, 0, 0, 0)
-
-#ifndef INSTRUCTION
-#pragma OPENCL EXTENSION cl_khr_fp16 : enable
-#define INSTRUCTION PASTE(MFMA_, DTYPE)
-// Left alone, the compiler saves registers by moving each fetch down to its stash.
-#define KEEP_ORDER() __builtin_amdgcn_sched_barrier(0)
-#define LANES_ATTRIBUTE
-#endif
 
 #define MULTIPLY_FRAGMENTS(a, b, acc) INSTRUCTION((a).hi, (b).hi, INSTRUCTION((a).lo, (b).lo, acc))

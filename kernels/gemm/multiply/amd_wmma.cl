@@ -1,7 +1,5 @@
-// The instruction of AMD's RDNA3 and RDNA4, for wave.cl: 16 x 16 accumulators += 16 x 16 halves times 16 x 16, by 32
+// The fragments of AMD's RDNA3 and RDNA4, for wave.cl: 16 x 16 accumulators += 16 x 16 halves times 16 x 16, by 32
 // lanes. Needs load/halves.cl.
-//
-// RDNA  3 or 4.
 //
 // Lane i holds row i % 16 of a, and column i % 16 of b and of the accumulators. On RDNA3 it holds all of k, so the two
 // halves of a wave read the same words. On RDNA4 each half holds eight positions. The hardware numbers them 0-3 and
@@ -12,7 +10,7 @@
 #define STEP_K 16
 #define ACC_PER_LANE 8
 
-#if RDNA == 3
+#if UNIT == RDNA3
 
 typedef uint8 FragmentA;
 typedef uint8 FragmentB;
@@ -26,9 +24,6 @@ INLINE FragmentB load_fragment_b(local const uint* tile, uint column, uint k, ui
 }
 
 INLINE uint row_of_acc(uint lane, const int e) { return 2 * e + lane / 16; }
-
-#define WMMA_f16(a, b, acc) __builtin_amdgcn_wmma_f32_16x16x16_f16_w32(as_half16(a), as_half16(b), acc)
-#define WMMA_bf16(a, b, acc) __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32(as_short16(a), as_short16(b), acc)
 
 #else
 
@@ -45,17 +40,6 @@ INLINE FragmentB load_fragment_b(local const uint* tile, uint column, uint k, ui
 
 INLINE uint row_of_acc(uint lane, const int e) { return lane / 16 * 8 + e; }
 
-#define WMMA_f16(a, b, acc) __builtin_amdgcn_wmma_f32_16x16x16_f16_w32_gfx12(as_half8(a), as_half8(b), acc)
-#define WMMA_bf16(a, b, acc) __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32_gfx12(as_short8(a), as_short8(b), acc)
-
-#endif
-
-#ifndef INSTRUCTION
-#pragma OPENCL EXTENSION cl_khr_fp16 : enable
-#define INSTRUCTION PASTE(WMMA_, DTYPE)
-// Left alone, the compiler saves registers by moving each fetch down to its stash.
-#define KEEP_ORDER() __builtin_amdgcn_sched_barrier(0)
-#define LANES_ATTRIBUTE
 #endif
 
 #define MULTIPLY_FRAGMENTS(a, b, acc) INSTRUCTION(a, b, acc)

@@ -1,4 +1,4 @@
-// The instruction of Intel's XMX, for wave.cl: 8 x LANES accumulators += 8 x 16 halves times 16 x LANES, by one
+// The fragments of Intel's XMX, for wave.cl: 8 x LANES accumulators += 8 x 16 halves times 16 x LANES, by one
 // sub-group. Needs load/halves.cl, with BY_POSITION set for a.
 //
 // LANES  8 or 16: the device's smallest sub-group.
@@ -29,18 +29,5 @@ INLINE FragmentB load_fragment_b(local const uint* tile, uint column, uint k, ui
 }
 
 INLINE uint row_of_acc(uint lane, const int e) { return e; }
-
-#define DPAS_f16 intel_sub_group_f16_f16_matrix_mad_k16
-#define DPAS_bf16 intel_sub_group_bf16_bf16_matrix_mad_k16
-
-#ifndef INSTRUCTION
-#define INSTRUCTION PASTE(DPAS_, DTYPE)
-#define KEEP_ORDER()
-#if WAVE_M * WAVE_N / LANES > 32
-#define LANES_ATTRIBUTE __attribute__((intel_reqd_sub_group_size(LANES))) MORE_REGISTERS
-#else
-#define LANES_ATTRIBUTE __attribute__((intel_reqd_sub_group_size(LANES)))
-#endif
-#endif
 
 #define MULTIPLY_FRAGMENTS(a, b, acc) INSTRUCTION(a, b, acc)

@@ -3,7 +3,7 @@
 // TILE_N, TILE_K  the columns of the work tile, and the positions of k in a tile.
 // WAVE_M, WAVE_N  the rows and columns of the work tile that one wave accumulates.
 //
-// It needs the file of one instruction (amd_wmma.cl, amd_mfma.cl or intel_dpas.cl), which gives:
+// It needs ../instruction.cl, and the file of one unit's fragments, such as amd_wmma.cl. That gives:
 //
 // FRAGMENT_M, FRAGMENT_N, STEP_K  the sizes of one step's product.
 // FragmentA, FragmentB            a lane's share of each operand of that product.
@@ -11,10 +11,6 @@
 // ACC_PER_LANE                    the accumulators that a lane holds of it, all in column lane % FRAGMENT_N.
 // row_of_acc                      the row of each.
 // MULTIPLY_FRAGMENTS(a, b, acc)   `acc`, with one step's product added.
-// KEEP_ORDER()                    keeps the compiler from moving instructions past it, where it has to be told.
-// LANES_ATTRIBUTE                 what makes a kernel's waves LANES wide, where that is a choice.
-//
-// Whatever is not OpenCL C is left out if INSTRUCTION is defined already, so that tests can bring a portable one.
 
 #define FRAGMENTS_M (WAVE_M / FRAGMENT_M)
 #define FRAGMENTS_N (WAVE_N / FRAGMENT_N)

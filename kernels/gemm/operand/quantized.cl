@@ -27,10 +27,26 @@ INLINE void OF(find)(PackedRow* packed_row, const OF(Operand)* operand, int acro
 }
 
 #if DECODED == 1
+// Four weights from any multiple of four on, as they were read. Dequantising them later lets other work hide the wait.
+typedef struct {
+    uint words[2];
+    Factors factors;
+} PackedFour;
+
 INLINE void OF(fetch_four)(PackedFour* four, const OF(Operand)* operand, int across, int k) {
+    const uint position = operand->k + k;
     PackedRow packed_row;
     OF(find)(&packed_row, operand, across);
-    read_four(four, operand->packed, &packed_row, operand->k + k);
+    read_four_codes(four->words, operand->packed, &packed_row, position);
+    read_factors(&four->factors, operand->packed, &packed_row, position / BLOCK, position / SPAN);
+}
+
+INLINE float4 four_weights(const PackedFour* four, uint k) {
+    Slice slice;
+    float weights[4];
+    set_span(&slice, 0, &four->factors);
+    decode_four(weights, four->words, &slice, k);
+    return FROM_LANES(float, 4, weights);
 }
 
 INLINE float4 OF(piece)(const OF(Operand)* operand, int across, int k) {

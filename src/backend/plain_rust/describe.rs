@@ -31,6 +31,7 @@ pub(super) fn describe(plan: &Plan<'_>) -> Work {
         Plan::Expand(plan) => (format!("expand({})", plan.part.format), plan.bytes(), 0),
         Plan::Recurrence(plan) => (format!("{}({})", plan.cell.name(), plan.dtype), plan.bytes(), plan.flops()),
         Plan::Attention(plan) => (format!("attention({})", plan.queries.dtype), plan.bytes(), plan.flops()),
+        Plan::AttentionBackward(_) => unreachable!("only the GPU style saves the statistics for it"),
         Plan::Gemm(plan) => {
             let name = if plan.product.windowed.is_some() { "conv" } else { "gemm" };
             (format!("{name}({})", plan.dtype), plan.bytes(), (plan.product.work() as u64).saturating_mul(2))

@@ -111,6 +111,7 @@ impl Backend for PlainRust {
                 plan.with_epilogue_as_map(|epilogue| map::run(&epilogue));
             }
             Plan::Attention(plan) => attention::run(plan),
+            Plan::AttentionBackward(_) => unreachable!("only the GPU style saves the statistics for it"),
             Plan::Normalize(plan) => normalize::run(plan)?,
             Plan::Gather(plan) => indexed::gather_scatter::gather(plan),
             Plan::Scatter(plan) => indexed::gather_scatter::scatter(plan),

@@ -1,4 +1,4 @@
-//! The backward pass. The forward pass saves no attention weights, so each chunk of queries recomputes its own.
+//! The composed backward pass. The forward pass saves no attention weights, so each chunk of queries recomputes its own.
 //!
 //! With the weights `P`, the scores `S` and the result `O`:
 //!
@@ -23,7 +23,7 @@ use crate::{DType, Result};
 const QUERIES: usize = 0;
 const KEYS: usize = 1;
 const VALUES: usize = 2;
-const MASK: usize = 3;
+pub(super) const MASK: usize = 3;
 
 pub(super) fn backward(operands: &AttentionOperands, d_output: &Tensor, inputs: &mut InputGradients<'_>) -> Result<()> {
     let wide = operands.map(Tensor::widened);

@@ -39,6 +39,15 @@ impl AttentionOperands {
         AttentionOperands { mask: self.mask.as_ref().map(Tensor::detach), ..self.map(Tensor::detach) }
     }
 
+    pub(super) fn is_tracked(&self) -> bool {
+        [&self.queries, &self.keys, &self.values].into_iter().chain(&self.mask).any(Tensor::is_tracked)
+    }
+
+    /// Whether the queries are f32, and the keys and values f16 or bf16.
+    pub(super) fn has_narrow_keys(&self) -> bool {
+        self.keys.dtype() != self.queries.dtype()
+    }
+
     pub(super) fn query_count(&self) -> usize {
         self.queries.shape()[POSITIONS]
     }

@@ -13,9 +13,12 @@ const OP: &str = "scaled_dot_product_attention";
 impl Tensor {
     /// `softmax(self @ keys.T * scale + mask) @ values`. Each operand is `[.., heads, positions, head_dim]`.
     ///
-    /// The three operands share one float dtype, and the axes before the heads broadcast. The values may have another
-    /// `head_dim`. Keys and values may have fewer heads than the queries, which is grouped-query attention (GQA): each
-    /// of their heads serves a run of consecutive query heads.
+    /// The three operands share one float dtype, except that f32 queries may meet keys and values of f16 or bf16. That
+    /// halves a KV cache, and the result is f32.
+    ///
+    /// The axes before the heads broadcast. The values may have another `head_dim`. Keys and values may have fewer heads
+    /// than the queries, which is grouped-query attention (GQA): each of their heads serves a run of consecutive query
+    /// heads.
     ///
     /// A query with every key masked gives zeros. A masked key affects neither the result nor the gradients, even if
     /// the key or its value is NaN or infinite.
@@ -38,10 +41,13 @@ impl Tensor {
         let dtype = self.dtype();
         for (name, operand) in [("queries", self), ("keys", keys), ("values", values)] {
             self.check_float(OP, name, operand)?;
-            let own = operand.dtype();
-            if own != dtype {
-                bail!(DType, OP, "the queries are {dtype} and the {name} {own}; convert one with to_dtype");
-            }
+        }
+        let kv_dtype = keys.dtype();
+        if ![kv_dtype, kv_dtype.computed_in()].contains(&dtype) {
+            bail!(DType, OP, "the queries are {dtype} and the keys {kv_dtype}; convert one with to_dtype");
+        }
+        if values.dtype() != kv_dtype {
+            bail!(DType, OP, "the keys are {kv_dtype} and the values {}; convert one with to_dtype", values.dtype());
         }
         let sizes = Sizes::new(self.shape(), keys.shape(), values.shape())?;
         let Sizes { query_heads, kv_heads, query_len, key_len, head_dim, value_dim, .. } = sizes;

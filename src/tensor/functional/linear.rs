@@ -14,9 +14,9 @@ impl Tensor {
     /// The operands may have any float dtypes. An f32 input reads f16 and bf16 weights directly, whether or not they
     /// are transposed in memory. For other pairs of dtypes, the weights are converted a few megabytes at a time.
     ///
-    /// Quantised weights are read directly by an f32 input, and by up to 32 rows of f16 or bf16. For any other input
-    /// they are dequantised a few megabytes at a time. When one input row meets a large quantised weight, a GPU may
-    /// round that row to 8 bits; [the guide](crate::guides::quantised) gives the error.
+    /// Quantised weights are read directly, except that for an f64 input they are dequantised a few megabytes at a
+    /// time. A GPU may round the input of a large quantised weight to 8 bits; [the guide](crate::guides::quantised)
+    /// gives the error.
     ///
     /// Quantised weights also take an input of i16, such as quantised activations less their zero point. The result is
     /// then f32. On an OpenCL CPU, that can use integer instructions.

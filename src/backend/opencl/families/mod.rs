@@ -38,6 +38,7 @@ pub(super) fn run(runtime: &Runtime, plan: &Plan<'_>) -> Result<()> {
         Plan::Reduce(plan) => reduce::run(runtime, plan),
         Plan::Gemm(plan) => gemm::run(runtime, plan),
         Plan::Attention(plan) => attention::run(runtime, plan),
+        Plan::AttentionBackward(plan) => attention::run_backward(runtime, plan),
         Plan::Normalize(plan) => normalize::run(runtime, plan),
         Plan::Gather(plan) => indexed::gather_scatter::run(runtime, plan, true),
         Plan::Scatter(plan) => indexed::gather_scatter::run(runtime, plan, false),

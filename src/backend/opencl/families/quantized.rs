@@ -27,11 +27,12 @@ struct ExpandJob {
     index_bytes: u32,
 }
 
-/// `dequantize.cl` and its definitions, for `width` rows at a time.
-pub(super) fn decoder(format: Format, width: usize) -> String {
+/// `dequantize.cl` and its definitions, for `width` rows at a time. `is_aligned` is its `IS_ALIGNED`.
+pub(super) fn decoder(format: Format, width: usize, is_aligned: bool) -> String {
     let packing = format.packing();
-    let defines: [(_, &dyn Display); 9] = [
+    let defines: [(_, &dyn Display); 10] = [
         ("DECODED", &width),
+        ("IS_ALIGNED", &u8::from(is_aligned)),
         ("BITS", &packing.bits),
         ("ZERO", &packing.zero()),
         ("BLOCK", &packing.block),
@@ -55,7 +56,12 @@ pub(super) fn expand(runtime: &Runtime, plan: &Expand<'_>) -> Result<()> {
     let &Expand { ref part, ref rows, count, ref slices, output } = plan;
     checks::storage::expand(runtime, part.format)?;
     let program = runtime.program(&("expand", part.format), || {
-        common::source(runtime, &format!("expand({})", part.format), &[], &[&decoder(part.format, 1), INDICES, EXPAND])
+        common::source(
+            runtime,
+            &format!("expand({})", part.format),
+            &[],
+            &[&decoder(part.format, 1, false), INDICES, EXPAND],
+        )
     })?;
     let kernel = program.kernel("expand")?;
     let each = if common::is_gpu(runtime) { 1 } else { CPU_STRETCH / SLICE };

@@ -48,6 +48,7 @@ pub(crate) struct Runtime {
     style: KernelStyle,
     pub(super) fuses: bool,
     integer_dots: Option<bool>,
+    half_arithmetic: bool,
     /// Everything about the device and its driver that a cached file depends on.
     identity: String,
     cache: Option<CacheFolder>,
@@ -110,6 +111,7 @@ impl Runtime {
             style: options.forced_style()?.unwrap_or(suited),
             fuses: options.fuses(),
             integer_dots: options.forced_integer_dots(),
+            half_arithmetic: options.allows_half_arithmetic(),
             identity: identity.join("\n"),
             cache: options.cache_folder().map(CacheFolder::at),
             not_storing: AtomicU64::new(0),
@@ -146,6 +148,11 @@ impl Runtime {
     /// What [`DeviceOptions::integer_dots`] forces, if anything.
     pub fn integer_dots(&self) -> Option<bool> {
         self.integer_dots
+    }
+
+    /// As [`DeviceOptions::half_arithmetic`] says.
+    pub fn half_arithmetic(&self) -> bool {
+        self.half_arithmetic
     }
 
     /// Names the crate's version, the device and its driver. A file that was stored under another identity is stale.

@@ -3,13 +3,13 @@
 use super::super::checks::{Tolerance, compare, small_numbers};
 use super::super::gemm::parts::SUBNORMAL_UNIT;
 use super::launch::launch;
-use super::variant::{SPLIT_KEYS, TILE, Variant};
+use super::variant::{SPLIT_KEYS, Variant};
 use crate::backend::opencl::Runtime;
 use crate::plan::{Attend, Band, Dropout, Plan, Strided};
 use crate::{DType, Result};
 
 /// Each half of the stream and of the seed matters. It scales the results, and so their errors, only slightly.
-const DROPOUT: Dropout = Dropout { probability: 0.125, stream: 3 << 32 | 5, seed: 7 << 32 | 9 };
+pub(super) const DROPOUT: Dropout = Dropout { probability: 0.125, stream: 3 << 32 | 5, seed: 7 << 32 | 9 };
 
 /// Which keys a query sees.
 #[derive(Clone, Copy)]
@@ -33,7 +33,7 @@ pub(super) fn check(runtime: &Runtime, variant: Variant, dtype: DType) -> Result
     // Each size passes a tile or a split, and ends inside the next.
     let (queries, keys) = match variant {
         Variant::Decoding { .. } => (3, SPLIT_KEYS + 37),
-        Variant::FlashGpu { .. } => (TILE + 5, 2 * TILE + 9),
+        Variant::FlashGpu(flash) => (flash.multiply.held() + 5, flash.multiply.held() + 2 * flash.tile + 9),
         Variant::FlashCpu { tile_queries, tile_keys, .. } => (tile_queries + 5, tile_queries + tile_keys + 9),
     };
     let cases = [
@@ -51,7 +51,7 @@ pub(super) fn check(runtime: &Runtime, variant: Variant, dtype: DType) -> Result
 fn check_case(runtime: &Runtime, variant: Variant, dtype: DType, Case { queries, keys, seen }: Case) -> Result<()> {
     let (head_dim, value_dim) = match variant {
         Variant::Decoding { .. } => (48, 48),
-        Variant::FlashGpu { value_tiles, .. } => (TILE + 8, value_tiles * TILE - 8),
+        Variant::FlashGpu(flash) => (flash.dim - 8, flash.dim - 8),
         Variant::FlashCpu { .. } => (40, 40),
     };
     let band = match seen {
@@ -71,13 +71,13 @@ fn check_case(runtime: &Runtime, variant: Variant, dtype: DType, Case { queries,
         _ => 1e-4,
     };
     compare(runtime, "attention", Tolerance::Within(allowed), |side| {
-        let in_units = |shape: [usize; 4], seed: u64| {
+        let in_units = |shape: [usize; 4], dtype, seed: u64| {
             let numbers = small_numbers(shape.iter().product(), seed);
             side.array(&Vec::from_iter(numbers.iter().map(|number| number * unit)), &shape, dtype)
         };
-        let query_array = in_units([1, 2, queries, head_dim], 0)?;
-        let key_array = in_units([1, 1, keys, head_dim], 1)?;
-        let value_array = side.numbers(&[1, 1, keys, value_dim], dtype, 2)?;
+        let query_array = in_units([1, 2, queries, head_dim], dtype, 0)?;
+        let key_array = in_units([1, 1, keys, head_dim], variant.kv_dtype(dtype), 1)?;
+        let value_array = side.numbers(&[1, 1, keys, value_dim], variant.kv_dtype(dtype), 2)?;
         let mask_array = match seen {
             Seen::Mask(dtype) => Some(side.array(&mask_values, &[1, 1, queries, keys], dtype)?),
             _ => None,
@@ -96,6 +96,7 @@ fn check_case(runtime: &Runtime, variant: Variant, dtype: DType, Case { queries,
             scale,
             dropout: variant.has_dropout().then_some(DROPOUT),
             output: &results.buffer,
+            statistics: None,
         };
         if side.is_device {
             launch(runtime, &plan, variant)?;

@@ -1,8 +1,10 @@
-//! The source of each variant: a kernel of `kernels/attention`, on the GEMM's loaders and multiplies.
+//! The source of each variant: a kernel of `kernels/attention`, after the GEMM's parts that it uses.
 
-use super::super::gemm::parts::{Common, Config, Operand, OperandKind, Text, Workspace, acc_bytes};
+use super::super::gemm::parts::{Common, Config, MatrixUnit, Operand, OperandKind, Text, Workspace, acc_bytes};
+use super::flash::{Flash, Multiply, Pass};
 use super::variant::{SPLIT_KEYS, Variant};
-use crate::backend::opencl::ProgramSource;
+use crate::backend::opencl::{ProgramSource, dtype_token};
+use crate::plan::Band;
 use crate::{DType, DeviceInfo};
 
 /// The text of a file of `kernels/attention`.
@@ -15,21 +17,13 @@ macro_rules! part {
 pub(super) fn source(variant: Variant, dtype: DType, info: &DeviceInfo) -> ProgramSource {
     let width = match variant {
         Variant::FlashCpu { config: Config::Panels { vector_bytes, .. }, .. } => vector_bytes / acc_bytes(dtype),
+        Variant::FlashGpu(_) => 1,
         _ => 4,
     };
     let mut text = Text::new(Common::new(dtype, width, variant.group_size() > 1));
     text.define("ITEMS", variant.group_size());
+    text.define("KV_DTYPE", dtype_token(variant.kv_dtype(dtype)));
     text.add(part!("common"));
-
-    let a = Operand {
-        prefix: "a",
-        is_a: true,
-        kind: OperandKind::Strided,
-        dtype,
-        along_k: true,
-        piece: 1,
-        in_pairs: false,
-    };
     match variant {
         Variant::Decoding { rows, piece, max_head_dim, .. } => {
             text.define("ROWS", rows);
@@ -38,16 +32,12 @@ pub(super) fn source(variant: Variant, dtype: DType, info: &DeviceInfo) -> Progr
             text.define("MAX_HEAD_DIM", max_head_dim);
             text.add(part!("flash_decoding"));
         }
-        Variant::FlashGpu { config, piece, value_tiles, has_dropout } => {
-            text.define("VALUE_TILES", value_tiles);
-            add_gpu_multiply(&mut text, config, Operand { piece, ..a }, info);
-            add_dropout(&mut text, has_dropout, 1);
-            text.add(part!("flash_gpu"));
-        }
+        Variant::FlashGpu(flash) => add_flash_gpu(&mut text, flash, info),
         Variant::FlashCpu { config, max_head_dim, tile_queries, tile_keys, has_dropout } => {
             text.define("MAX_HEAD_DIM", max_head_dim);
             text.define("TILE_QUERIES", tile_queries);
             text.define("TILE_KEYS", tile_keys);
+            let a = Operand { prefix: "a", is_a: true, kind: OperandKind::Strided, dtype, along_k: true, piece: 1 };
             text.add_workspace(Workspace::of(info, dtype));
             text.add_loaders_and_multiply(config, &[a, Operand { prefix: "b", is_a: false, ..a }], info);
             add_dropout(&mut text, has_dropout, width);
@@ -67,22 +57,37 @@ fn add_dropout(text: &mut Text, has_dropout: bool, queries: usize) {
     text.add(part!("dropout"));
 }
 
-/// Adds a loader each for queries, keys and values, a multiply, and the file that fits those to `flash_gpu.cl`.
-fn add_gpu_multiply(text: &mut Text, config: Config, queries: Operand, info: &DeviceInfo) {
-    // The multiply reads its right operand through `b`, so the keys must lie in local memory as the values do.
-    let keys = Operand { prefix: "k", is_a: false, in_pairs: true, ..queries };
-    let values = Operand { prefix: "b", along_k: false, ..keys };
-    text.define_tile(config);
-    if let Config::Mma { .. } = config {
-        text.define("STAGES", 2);
-        text.define_flag("A_ALONG_K", true);
-        text.define_flag("B_ALONG_K", true);
+fn add_flash_gpu(text: &mut Text, flash: Flash, info: &DeviceInfo) {
+    let Flash { multiply, pass, .. } = flash;
+    text.define("LANES", multiply.lanes());
+    text.define("HELD", multiply.held());
+    text.define("TILE", flash.tile);
+    text.define("DIM", flash.dim);
+    text.define("COLUMNS", flash.columns);
+    text.define("PIECE", flash.piece);
+    text.define("KEPT", flash.kept);
+    text.define_flag("HOLDS_KEYS", pass.holds_keys());
+    text.add(part!("flash_gpu/lines"));
+    match multiply.matrix_config() {
+        None => text.add(part!("multiply/fma")),
+        Some(config) => {
+            text.add_instructions(config, info);
+            text.add(part!("multiply/halves"));
+            text.add(match multiply {
+                Multiply::Mma => part!("multiply/mma"),
+                Multiply::Waves(MatrixUnit::Xmx { .. }) => part!("multiply/intel"),
+                _ => part!("multiply/amd"),
+            });
+            text.add(part!("multiply/fragments"));
+        }
     }
-    text.add_loaders_and_multiply(config, &[queries, keys, values], info);
-    text.add(match config {
-        Config::Tiled { .. } => part!("multiply/fma"),
-        Config::Mma { .. } => part!("multiply/mma"),
-        Config::Waves { .. } => part!("multiply/waves"),
-        _ => unreachable!("attention has no kernel on {config}"),
-    });
+    add_dropout(text, flash.has_dropout, 1);
+    text.add(part!("flash_gpu/scores"));
+    if pass == Pass::Forward {
+        return text.add(part!("flash_gpu/forward"));
+    }
+    text.define_flag("OF_SCORES", pass.is_of_scores());
+    text.define_flag("OF_VALUES", matches!(pass, Pass::OfValues | Pass::OfKeysAndValues));
+    text.define("MOST_POSITIONS", Band::LONGEST);
+    text.add(part!("flash_gpu/backward"));
 }

@@ -1,12 +1,13 @@
 //! Picks a product's kernel and its number of splits, from its sizes and a table of speeds. Nothing is timed.
 
 use super::config::{Config, GEMV_MAX_ROWS, USUAL_ITEMS, acc_bytes};
-use super::defaults::{Rated, vector_bytes};
+use super::defaults::{Rated, integer_dot_rates, vector_bytes};
 use super::instructions::IntegerDot;
 use super::partition::{
     cpu_splits, gpu_depthwise_splits, gpu_gemv_splits, gpu_splits_to_try, split_depth, work_groups,
 };
-use super::variant::{Lines, Variant};
+use super::variant::{Lines, Variant, needs_copy};
+use super::winograd;
 use crate::backend::opencl::KernelStyle;
 use crate::plan::gemm::{A, B, Product};
 use crate::quantization::Format;
@@ -17,7 +18,7 @@ const LAUNCH_NANOSECONDS: f64 = 3000.0;
 /// The assumed speed of one core's memory traffic.
 const BYTES_PER_NANOSECOND: f64 = 16.0;
 /// A smaller matrix takes a GPU little longer than its launch, so rounding the input would lose precision for nothing.
-const MIN_WORK_FOR_INTEGER_DOTS: usize = 1 << 22;
+const MIN_WEIGHTS_FOR_INTEGER_DOTS: usize = 1 << 22;
 /// With more rows than this, a CPU gains by dequantising the weights into packed panels.
 const CPU_QUANTIZED_GEMV_MAX_ROWS: usize = 8;
 
@@ -46,7 +47,7 @@ pub(super) struct Chooser<'a> {
     pub rates: &'a [Rated],
     /// False for a variant that has failed.
     pub is_usable: &'a dyn Fn(Variant) -> bool,
-    /// Whether there is memory for split-K's partial sums, and for aligned copies of operands.
+    /// Whether there is memory for split-K's partial sums, and for copies of operands.
     pub has_scratch: bool,
 }
 
@@ -55,9 +56,17 @@ impl Chooser<'_> {
         if product.is_depthwise() {
             return self.depthwise(product);
         }
-        let gemv = if product.blocks.is_some() { self.quantized_gemv(product) } else { self.gemv(product) };
+        let special = if product.blocks.is_some() { self.quantized(product) } else { self.gemv(product) };
         let last_resort = || Choice::unsplit(self.variant(Config::Direct, product));
-        gemv.or_else(|| self.fastest(product)).unwrap_or_else(last_resort)
+        let plain = special.or_else(|| self.fastest(product, self.rates.iter().copied())).unwrap_or_else(last_resort);
+        let winograd = winograd::config(self.info, plain.variant.config, product);
+        winograd.and_then(|config| self.unsplit(config, product)).unwrap_or(plain)
+    }
+
+    /// `None` unless the configuration suits the device and has not failed.
+    fn unsplit(&self, config: Config, product: &Product) -> Option<Choice> {
+        let variant = self.variant(config, product);
+        (config.suits(self.info, self.dtype) && (self.is_usable)(variant)).then(|| Choice::unsplit(variant))
     }
 
     fn variant(&self, config: Config, product: &Product) -> Variant {
@@ -76,12 +85,31 @@ impl Chooser<'_> {
         Choice { variant, transposed: false, splits: if self.has_scratch { splits } else { 1 } }
     }
 
-    fn quantized_gemv(&self, product: &Product) -> Option<Choice> {
-        quantized_gemv_configs(self.info, self.style, self.integer_dots, product)
-            .filter(|config| config.suits(self.info, self.dtype))
-            .map(|config| self.variant(config, product))
-            .find(|&variant| (self.is_usable)(variant))
-            .map(Choice::unsplit)
+    /// The kernels that only quantised weights have: integer dot products, and the GEMV.
+    fn quantized(&self, product: &Product) -> Option<Choice> {
+        let is_gpu_style = self.style == KernelStyle::Gpu;
+        let has_few_rows = product.m <= if is_gpu_style { GEMV_MAX_ROWS } else { CPU_QUANTIZED_GEMV_MAX_ROWS };
+        let dots = self.integer_dot(product);
+        if has_few_rows {
+            let with_dots = dots.and_then(|dots| self.unsplit(Config::GemvDots { dots }, product));
+            return with_dots.or_else(|| self.unsplit(Config::GemvQuantized { is_gpu_style }, product));
+        }
+        let prefers_matrix_units = self.integer_dots.is_none() && self.has_matrix_units(product);
+        let rates = integer_dot_rates(self.info, dots.filter(|_| !prefers_matrix_units)?);
+        self.fastest(product, rates.filter(|rated| rated.config.suits(self.info, self.dtype)))
+    }
+
+    /// The instruction with which a product of quantised weights may round its a to 8 bits.
+    fn integer_dot(&self, product: &Product) -> Option<IntegerDot> {
+        // The users of GGUF files expect rounded activations, as in llama.cpp. Those of affine weights do not.
+        let suits_dots = matches!(product.blocks, Some(Format::Gguf(format)) if format.packing().levels.is_none());
+        let can_use_dots = self.style == KernelStyle::Gpu && suits_dots && !product.has_integer_a;
+        let dots_pay = self.info.kind != DeviceKind::OpenClCpu && product.n * product.k >= MIN_WEIGHTS_FOR_INTEGER_DOTS;
+        match self.integer_dots {
+            Some(true) if can_use_dots => IntegerDot::of(self.info).or(Some(IntegerDot::Portable)),
+            None if can_use_dots && dots_pay => IntegerDot::of(self.info),
+            _ => None,
+        }
     }
 
     /// A product with a short side is bound by memory, and has kernels of its own.
@@ -124,24 +152,24 @@ impl Chooser<'_> {
 
     fn has_matrix_units(&self, product: &Product) -> bool {
         let is_usable = |config| (self.is_usable)(self.variant(config, product));
-        self.rates.iter().any(|rated| rated.config.uses_matrix_units() && is_usable(rated.config))
+        self.rates.iter().any(|rated| rated.config.has_true_matrix_units() && is_usable(rated.config))
     }
 
     /// The configuration and the number of splits whose estimated time is least.
-    fn fastest(&self, product: &Product) -> Option<Choice> {
+    fn fastest(&self, product: &Product, rates: impl Iterator<Item = Rated>) -> Option<Choice> {
         let mut best: Option<(f64, Choice)> = None;
-        for &Rated { config, rate } in self.rates {
+        for Rated { config, rate } in rates {
             let variant = self.variant(config, product);
             if !(self.is_usable)(variant) || !self.can_read(config, product) {
                 continue;
             }
-            let aligning_time = if config.uses_matrix_units() { self.aligning_time(config, product) } else { 0.0 };
-            if aligning_time > 0.0 && !self.has_scratch {
+            let operands_time = self.operand_copies_time(config, product);
+            if operands_time > 0.0 && !self.has_scratch {
                 continue;
             }
             let mut consider = |splits| {
                 let multiplying_time = busiest_core_work(self.info, config, product, splits) / rate;
-                let time = multiplying_time + aligning_time + self.split_k_time(product, splits);
+                let time = multiplying_time + operands_time + self.split_k_time(product, splits);
                 if best.is_none_or(|(best_time, _)| time < best_time) {
                     best = Some((time, Choice { variant, transposed: false, splits }));
                 }
@@ -155,8 +183,11 @@ impl Chooser<'_> {
         best.map(|(_, choice)| choice)
     }
 
-    /// The kernels for matrix units count k in 32 bits, and a window cannot be copied into alignment for them.
+    /// Some kernels count k in 32 bits, and a window cannot be copied into alignment for matrix units.
     fn can_read(&self, config: Config, product: &Product) -> bool {
+        if let Config::Packed { has_half_arithmetic, .. } = config {
+            return product.k <= 1 << 30 && !(has_half_arithmetic && product.blocks.is_some());
+        }
         let is_unaligned_window = |operand| {
             product.window(operand).is_some() && !Lines::of(product, operand).suit_matrix_units(config, self.dtype)
         };
@@ -172,11 +203,12 @@ impl Chooser<'_> {
         if splits > 1 { self.copying_time(product.results() * splits * acc_bytes(self.dtype)) } else { 0.0 }
     }
 
-    /// The nanoseconds to copy those operands that matrix units cannot read where they lie.
-    fn aligning_time(&self, config: Config, product: &Product) -> f64 {
+    /// The nanoseconds to copy those operands that a configuration cannot read where they lie.
+    fn operand_copies_time(&self, config: Config, product: &Product) -> f64 {
         let mut time = 0.0;
-        for lines in [Lines::of(product, A), Lines::of(product, B)] {
-            if !lines.suit_matrix_units(config, self.dtype) {
+        for operand in [A, B] {
+            if needs_copy(config, self.dtype, product, operand) {
+                let lines = Lines::of(product, operand);
                 let bytes = lines.count * lines.length * self.dtype.size();
                 time += self.copying_time(bytes.saturating_mul(product.batches()));
             }
@@ -192,29 +224,6 @@ fn cpu_gemv_pays(product: &Product, transposed: bool) -> bool {
     b.is_contiguous() && (product.m <= 6 || product.k >= 128 || !is_slow_if_shallow)
 }
 
-/// The configurations of `gemv_quantized.cl` that suit a product, best first. One with many rows has none.
-pub(super) fn quantized_gemv_configs(
-    info: &DeviceInfo,
-    style: KernelStyle,
-    integer_dots: Option<bool>,
-    product: &Product,
-) -> impl Iterator<Item = Config> {
-    let is_gpu_style = style == KernelStyle::Gpu;
-    // The users of GGUF files expect rounded activations, as in llama.cpp. Those of affine weights do not.
-    let suits_dots = matches!(product.blocks, Some(Format::Gguf(format)) if format.packing().levels.is_none());
-    let can_use_dots = is_gpu_style && product.m == 1 && suits_dots && !product.has_integer_a;
-    let dots_pay = info.kind != DeviceKind::OpenClCpu && product.work() >= MIN_WORK_FOR_INTEGER_DOTS;
-    let dots = match integer_dots {
-        Some(true) if can_use_dots => IntegerDot::of(info).or(Some(IntegerDot::Portable)),
-        None if can_use_dots && dots_pay => IntegerDot::of(info),
-        _ => None,
-    };
-    let max_rows = if is_gpu_style { GEMV_MAX_ROWS } else { CPU_QUANTIZED_GEMV_MAX_ROWS };
-    let with_dots = dots.map(|dots| Config::GemvQuantized { is_gpu_style, dots: Some(dots) });
-    let with_floats = (product.m <= max_rows).then_some(Config::GemvQuantized { is_gpu_style, dots: None });
-    with_dots.into_iter().chain(with_floats)
-}
-
 /// The multiplications that the busiest core could have done by the time it finishes. Partly filled tiles count whole.
 pub(super) fn busiest_core_work(info: &DeviceInfo, config: Config, product: &Product, splits: usize) -> f64 {
     // A work-group's prologue and epilogue cost as much as `overhead` more positions of k. `wgmma` has room for only
@@ -224,6 +233,8 @@ pub(super) fn busiest_core_work(info: &DeviceInfo, config: Config, product: &Pro
         Config::Mma { tile, .. } => (4 * tile.k, 256),
         Config::Wgmma { tile } => (5 * tile.k, 256),
         Config::Waves { tile, .. } => (3 * tile.k, 512),
+        Config::Packed { .. } => (16, 512),
+        Config::TiledDots { .. } => (64, 512),
         Config::Direct => (4, 1024),
         _ => return product.work() as f64 / info.cores() as f64,
     };

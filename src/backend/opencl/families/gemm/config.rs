@@ -16,6 +16,10 @@ pub(crate) enum Config {
     Wgmma { tile: Tile },
     /// `waves.cl`, in which a wave accumulates `wave_tile` rows and columns.
     Waves { unit: MatrixUnit, tile: Tile, wave_tile: [usize; 2] },
+    /// `packed.cl`, in which a work-item accumulates four columns of `item_rows` rows.
+    Packed { tile: Tile, item_rows: usize, has_half_arithmetic: bool },
+    /// `tiled_dots.cl`, in which a work-item accumulates `item_tile` rows and columns.
+    TiledDots { tile: Tile, item_tile: [usize; 2], dots: IntegerDot },
     /// `direct.cl`.
     Direct,
     /// `panels.cl`, whose micro-kernel accumulates `rows` by `vectors` vectors of `vector_bytes`.
@@ -24,8 +28,14 @@ pub(crate) enum Config {
     GemvGpu,
     /// `gemv_cpu.cl`.
     GemvCpu { vector_bytes: usize },
-    /// `gemv_quantized.cl`. Only its GPU style can have integer dot products.
-    GemvQuantized { is_gpu_style: bool, dots: Option<IntegerDot> },
+    /// `gemv_quantized.cl`.
+    GemvQuantized { is_gpu_style: bool },
+    /// `gemv_dots.cl`.
+    GemvDots { dots: IntegerDot },
+    /// `winograd/gpu.cl`.
+    WinogradGpu,
+    /// `winograd/cpu.cl`, on the micro-kernel of a [`Config::Panels`].
+    WinogradCpu { rows: usize, vectors: usize, vector_bytes: usize },
     /// `depthwise.cl`: in the CPU style with vectors of so many bytes, and otherwise in the GPU style.
     Depthwise { vector_bytes: Option<usize> },
 }
@@ -38,15 +48,23 @@ pub(crate) struct Tile {
     pub k: usize,
 }
 
-pub(crate) const fn tile(m: usize, n: usize, k: usize) -> Tile {
+pub(super) const fn tile(m: usize, n: usize, k: usize) -> Tile {
     Tile { m, n, k }
 }
 
 pub(super) const TILED_HUGE: Config = Config::Tiled { tile: tile(128, 128, 8), item_tile: [16, 8] };
 pub(super) const TILED_LARGE: Config = Config::Tiled { tile: tile(128, 128, 8), item_tile: [8, 8] };
 pub(super) const TILED_TALL: Config = Config::Tiled { tile: tile(128, 64, 8), item_tile: [8, 8] };
-pub(crate) const TILED_MEDIUM: Config = Config::Tiled { tile: tile(64, 64, 8), item_tile: [8, 4] };
+pub(super) const TILED_MEDIUM: Config = Config::Tiled { tile: tile(64, 64, 8), item_tile: [8, 4] };
 pub(super) const TILED_SMALL: Config = Config::Tiled { tile: tile(32, 32, 16), item_tile: [4, 4] };
+
+pub(super) const PACKED_LARGE: Config =
+    Config::Packed { tile: tile(64, 64, 4), item_rows: 8, has_half_arithmetic: false };
+pub(super) const PACKED_SMALL: Config =
+    Config::Packed { tile: tile(16, 64, 4), item_rows: 4, has_half_arithmetic: false };
+/// Only for a user who has asked for half arithmetic.
+pub(super) const PACKED_HALVES: Config =
+    Config::Packed { tile: tile(64, 64, 4), item_rows: 8, has_half_arithmetic: true };
 
 pub(super) const MMA_LARGE: Config = Config::Mma { tile: tile(128, 128, 32), warp_tile: [64, 64], stages: 4 };
 /// Fits the 48 KiB of local memory that the driver promises.
@@ -57,7 +75,7 @@ pub(super) const WGMMA_LARGE: Config = Config::Wgmma { tile: tile(128, 256, 64) 
 pub(super) const WGMMA_SMALL: Config = Config::Wgmma { tile: tile(128, 128, 64) };
 
 /// The configurations of the GPU style for products of any size. Each [`MatrixUnit`] adds two more.
-pub(super) const GPU_CONFIGS: [Config; 12] = [
+pub(super) const GPU_CONFIGS: [Config; 14] = [
     WGMMA_LARGE,
     WGMMA_SMALL,
     MMA_LARGE,
@@ -69,6 +87,8 @@ pub(super) const GPU_CONFIGS: [Config; 12] = [
     TILED_TALL,
     TILED_MEDIUM,
     TILED_SMALL,
+    PACKED_LARGE,
+    PACKED_SMALL,
     Config::Direct,
 ];
 
@@ -82,6 +102,8 @@ pub(super) const GEMV_MAX_ITEMS: usize = 256;
 /// The work-group size of the kernels that take any.
 pub(super) const USUAL_ITEMS: usize = 128;
 pub(super) const WARP_LANES: usize = 32;
+/// The patches, the outputs and the channels that a work-group of `WinogradGpu` takes at a time.
+pub(super) const WINOGRAD_TILE: Tile = tile(32, 32, 8);
 
 /// The size of an accumulator for this dtype.
 pub(crate) fn acc_bytes(dtype: DType) -> usize {
@@ -95,13 +117,14 @@ impl MatrixUnit {
             MatrixUnit::Rdna3 | MatrixUnit::Rdna4 => [64, 32],
             MatrixUnit::Cdna => [64, 64],
             MatrixUnit::Xmx { lanes } => [32, 4 * lanes],
+            MatrixUnit::Dot2 => [32, 64],
         };
         Config::Waves { unit: self, tile: tile(128, 128, 32), wave_tile }
     }
 
     pub const fn small_config(self) -> Config {
         let (wave_tile, k) = match self {
-            MatrixUnit::Rdna3 | MatrixUnit::Rdna4 => ([32, 32], 32),
+            MatrixUnit::Rdna3 | MatrixUnit::Rdna4 | MatrixUnit::Dot2 => ([32, 32], 32),
             MatrixUnit::Cdna => ([32, 32], 64),
             MatrixUnit::Xmx { lanes } => ([2 * lanes, 16], 32),
         };
@@ -113,7 +136,33 @@ impl MatrixUnit {
     }
 }
 
+impl IntegerDot {
+    /// A work-item needs about 110 registers.
+    pub const fn large_config(self) -> Config {
+        Config::TiledDots { tile: tile(64, 128, 128), item_tile: [8, 4], dots: self }
+    }
+
+    /// A work-item needs about 64 registers.
+    pub const fn small_config(self) -> Config {
+        Config::TiledDots { tile: tile(32, 128, 128), item_tile: [8, 2], dots: self }
+    }
+}
+
 impl Config {
+    /// Whether it rounds a to 8 bits.
+    pub fn has_integer_dots(self) -> bool {
+        matches!(self, Config::TiledDots { .. } | Config::GemvDots { .. })
+    }
+
+    pub fn is_winograd(self) -> bool {
+        matches!(self, Config::WinogradGpu | Config::WinogradCpu { .. })
+    }
+
+    /// Whether it multiplies halves several times as fast as the ordinary units do. [`MatrixUnit::Dot2`] does not.
+    pub fn has_true_matrix_units(self) -> bool {
+        self.uses_matrix_units() && !matches!(self, Config::Waves { unit: MatrixUnit::Dot2, .. })
+    }
+
     pub fn uses_matrix_units(self) -> bool {
         matches!(self, Config::Mma { .. } | Config::Wgmma { .. } | Config::Waves { .. })
     }
@@ -135,7 +184,9 @@ impl Config {
             Config::Tiled { tile, .. }
             | Config::Mma { tile, .. }
             | Config::Wgmma { tile }
-            | Config::Waves { tile, .. } => Some(tile),
+            | Config::Waves { tile, .. }
+            | Config::Packed { tile, .. }
+            | Config::TiledDots { tile, .. } => Some(tile),
             _ => None,
         }
     }
@@ -146,13 +197,21 @@ impl Config {
         match self {
             Config::Panels { .. }
             | Config::GemvCpu { .. }
-            | Config::GemvQuantized { is_gpu_style: false, .. }
+            | Config::GemvQuantized { is_gpu_style: false }
+            | Config::WinogradCpu { .. }
             | Config::Depthwise { vector_bytes: Some(_) } => Some(1),
-            Config::Tiled { tile, item_tile } => Some(count(tile, item_tile)),
+            Config::Tiled { tile, item_tile } | Config::TiledDots { tile, item_tile, .. } => {
+                Some(count(tile, item_tile))
+            }
+            Config::Packed { tile, item_rows, .. } => Some(count(tile, [item_rows, 4])),
             Config::Mma { tile, warp_tile, .. } => Some(count(tile, warp_tile) * WARP_LANES),
-            Config::Wgmma { .. } => Some(256),
+            Config::Wgmma { .. } | Config::WinogradGpu => Some(256),
             Config::Waves { unit, tile, wave_tile } => Some(count(tile, wave_tile) * unit.lanes()),
-            Config::GemvGpu | Config::GemvQuantized { .. } | Config::Direct | Config::Depthwise { .. } => None,
+            Config::GemvGpu
+            | Config::GemvQuantized { .. }
+            | Config::GemvDots { .. }
+            | Config::Direct
+            | Config::Depthwise { .. } => None,
         }
     }
 
@@ -176,6 +235,11 @@ impl Config {
                 local_bytes <= info.local_memory && register_bytes <= 512
             }
             Config::GemvGpu | Config::GemvQuantized { .. } => GEMV_MAX_ITEMS * 40 <= info.local_memory,
+            Config::GemvDots { .. } | Config::TiledDots { .. } => 16 << 10 <= info.local_memory,
+            Config::Packed { has_half_arithmetic: true, .. } => dtype == DType::F16 && info.fp16,
+            Config::Packed { item_rows, .. } => item_rows * acc_bytes(dtype) <= 32,
+            Config::WinogradGpu => dtype == DType::F32 && 36 << 10 <= info.local_memory,
+            Config::WinogradCpu { .. } => dtype == DType::F32,
             // NVIDIA's driver runs kernels with more local memory than it reports, so these three do not ask.
             // Only the data-centre chips have tensor cores for f64.
             Config::Mma { tile: Tile { k: 8, .. }, .. } => dtype == DType::F64 && matches!(capability, (8..=10, 0)),
@@ -185,7 +249,11 @@ impl Config {
                 // MI200's units take subnormal operands for zero, which in f16 is any gradient below 6.1e-5.
                 let loses_gradients = dtype == DType::F16 && info.amd_chip() == Some("gfx90a");
                 let local_bytes = 4 * tile.k * (tile.m + tile.n + 5);
-                is_half && MatrixUnit::of(info) == Some(unit) && local_bytes <= info.local_memory && !loses_gradients
+                let takes_dtype = if unit == MatrixUnit::Dot2 { dtype == DType::F16 } else { is_half };
+                takes_dtype
+                    && MatrixUnit::of(info) == Some(unit)
+                    && local_bytes <= info.local_memory
+                    && !loses_gradients
             }
         }
     }
@@ -201,13 +269,18 @@ impl fmt::Display for Config {
             Config::Mma { tile, stages, .. } => write!(f, "mma.sync {}x{}, {stages} stages", tile.m, tile.n),
             Config::Wgmma { tile } => write!(f, "wgmma {}x{}", tile.m, tile.n),
             Config::Waves { unit, tile, .. } => write!(f, "{} {}x{}", unit.instruction(), tile.m, tile.n),
+            Config::Packed { tile, has_half_arithmetic, .. } => {
+                write!(f, "packed {}x{}{}", tile.m, tile.n, if has_half_arithmetic { ", half arithmetic" } else { "" })
+            }
+            Config::TiledDots { tile, .. } => write!(f, "tiled {}x{}, integer dots", tile.m, tile.n),
+            Config::WinogradGpu | Config::WinogradCpu { .. } => f.write_str("winograd"),
             Config::Direct => f.write_str("direct"),
             Config::Panels { rows, vectors, vector_bytes } => {
                 write!(f, "panels {rows}x{vectors} vectors of {} bits", vector_bytes * 8)
             }
             Config::GemvGpu | Config::GemvCpu { .. } => f.write_str("gemv"),
-            Config::GemvQuantized { dots: None, .. } => f.write_str("quantised gemv"),
-            Config::GemvQuantized { .. } => f.write_str("quantised gemv, integer dots"),
+            Config::GemvQuantized { .. } => f.write_str("quantised gemv"),
+            Config::GemvDots { .. } => f.write_str("quantised gemv, integer dots"),
             Config::Depthwise { .. } => f.write_str("depthwise"),
         }
     }

@@ -3,9 +3,12 @@
 //! The speeds here only rank configurations. They are estimates from each maker's register files and local memories,
 //! not measurements; tuning replaces them with measured ones.
 
+use std::sync::Arc;
+
 use super::config::*;
-use super::instructions::MatrixUnit;
-use crate::backend::opencl::KernelStyle;
+use super::instructions::{IntegerDot, MatrixUnit};
+use crate::backend::Backend;
+use crate::backend::opencl::{KernelStyle, Runtime};
 use crate::info::Maker;
 use crate::{DType, DeviceInfo};
 
@@ -16,23 +19,24 @@ pub(super) struct Rated {
     pub rate: f64,
 }
 
-const PORTABLE: [Config; 6] = [TILED_HUGE, TILED_LARGE, TILED_TALL, TILED_MEDIUM, TILED_SMALL, Config::Direct];
+const PORTABLE: [Config; 8] =
+    [TILED_HUGE, TILED_LARGE, TILED_TALL, TILED_MEDIUM, TILED_SMALL, PACKED_LARGE, PACKED_SMALL, Config::Direct];
 
 /// The speed of each of [`PORTABLE`], as a multiple of a core's f32 peak. 0 rules one out.
-fn portable_speeds(maker: Maker) -> [f64; 6] {
+fn portable_speeds(maker: Maker) -> [f64; 8] {
     match maker {
         // 255 registers per work-item hold the largest tile.
-        Maker::Nvidia => [0.80, 0.72, 0.68, 0.55, 0.30, 0.10],
+        Maker::Nvidia => [0.80, 0.72, 0.68, 0.55, 0.30, 0.0, 0.0, 0.10],
         // 128 accumulators per work-item would leave too few wavefronts to hide latency.
-        Maker::Amd => [0.0, 0.75, 0.70, 0.55, 0.35, 0.12],
+        Maker::Amd => [0.0, 0.75, 0.70, 0.55, 0.35, 0.0, 0.0, 0.12],
         // An execution unit's registers hold 32 accumulators per work-item at SIMD16.
-        Maker::Intel => [0.0, 0.0, 0.0, 0.60, 0.40, 0.20],
-        Maker::Apple => [0.0, 0.0, 0.55, 0.60, 0.40, 0.15],
+        Maker::Intel => [0.0, 0.0, 0.0, 0.60, 0.40, 0.0, 0.0, 0.20],
+        Maker::Apple => [0.0, 0.0, 0.55, 0.60, 0.40, 0.0, 0.0, 0.15],
         // Local memory is the ordinary cache, so copying into it gains nothing.
-        Maker::Arm => [0.0, 0.0, 0.0, 0.0, 0.0, 0.50],
+        Maker::Arm => [0.0, 0.0, 0.0, 0.0, 0.0, 0.65, 0.45, 0.20],
         // Few registers and costly barriers.
-        Maker::Qualcomm => [0.0, 0.0, 0.0, 0.30, 0.22, 0.20],
-        Maker::Unknown => [0.0, 0.0, 0.0, 0.55, 0.35, 0.15],
+        Maker::Qualcomm => [0.0, 0.0, 0.0, 0.30, 0.22, 0.50, 0.35, 0.15],
+        Maker::Unknown => [0.0, 0.0, 0.0, 0.55, 0.35, 0.0, 0.0, 0.15],
     }
 }
 
@@ -52,6 +56,7 @@ fn matrix_unit_speeds(unit: MatrixUnit) -> impl Iterator<Item = (Config, f64)> {
         MatrixUnit::Rdna3 => [2.4, 1.7],
         MatrixUnit::Rdna4 | MatrixUnit::Cdna => [4.5, 3.0],
         MatrixUnit::Xmx { .. } => [3.5, 2.2],
+        MatrixUnit::Dot2 => [1.5, 1.1],
     };
     unit.configs().into_iter().zip(speeds)
 }
@@ -97,6 +102,26 @@ pub(super) fn rates(info: &DeviceInfo, style: KernelStyle, dtype: DType) -> Vec<
         .filter(|&(config, speed)| speed > 0.0 && config.suits(info, dtype) && has_registers_for(info, config, dtype))
         .map(|(config, speed)| Rated { config, rate: speed * peak })
         .collect()
+}
+
+/// The configurations for many rows that have these integer dot products. Tuning does not time them.
+pub(super) fn integer_dot_rates(info: &DeviceInfo, dots: IntegerDot) -> impl Iterator<Item = Rated> {
+    let has_many_registers = matches!(info.maker(), Maker::Nvidia | Maker::Amd);
+    let large = has_many_registers.then(|| Rated { config: dots.large_config(), rate: 1.7 * info.core_rate() });
+    large.into_iter().chain([Rated { config: dots.small_config(), rate: 1.3 * info.core_rate() }])
+}
+
+/// Default or tuned `rates`, and half arithmetic if the user has asked for it.
+pub(super) fn with_options(runtime: &Runtime, rates: Vec<Rated>, dtype: DType) -> Arc<[Rated]> {
+    let in_halves = half_arithmetic_rate(runtime.info(), &rates, dtype).filter(|_| runtime.half_arithmetic());
+    in_halves.into_iter().chain(rates).collect()
+}
+
+/// Half arithmetic is of no use beside an instruction that multiplies halves into f32.
+pub(super) fn half_arithmetic_rate(info: &DeviceInfo, rates: &[Rated], dtype: DType) -> Option<Rated> {
+    let gains = rates.iter().all(|rated| !rated.config.uses_matrix_units() && !rated.config.is_cpu_style());
+    let best = rates.iter().map(|rated| rated.rate).reduce(f64::max)?;
+    (gains && PACKED_HALVES.suits(info, dtype)).then_some(Rated { config: PACKED_HALVES, rate: 1.6 * best })
 }
 
 /// Every configuration that tuning tries.

@@ -10,7 +10,11 @@ pub(crate) enum MatrixUnit {
     Rdna3,
     Rdna4,
     Cdna,
-    Xmx { lanes: usize },
+    Xmx {
+        lanes: usize,
+    },
+    /// AMD's dot product of two pairs of f16. It is an ordinary instruction, which is fed as a matrix unit is.
+    Dot2,
 }
 
 impl MatrixUnit {
@@ -24,6 +28,8 @@ impl MatrixUnit {
             (chip, 32) if chip.starts_with("gfx11") => Some(MatrixUnit::Rdna3),
             (chip, 32) if chip.starts_with("gfx120") => Some(MatrixUnit::Rdna4),
             ("gfx90a" | "gfx940" | "gfx941" | "gfx942" | "gfx950", 64) => Some(MatrixUnit::Cdna),
+            ("gfx906" | "gfx908" | "gfx1011" | "gfx1012", _) => Some(MatrixUnit::Dot2),
+            (chip, _) if chip.starts_with("gfx103") => Some(MatrixUnit::Dot2),
             _ => None,
         }
     }
@@ -31,7 +37,7 @@ impl MatrixUnit {
     /// The work-items in a wave.
     pub fn lanes(self) -> usize {
         match self {
-            MatrixUnit::Rdna3 | MatrixUnit::Rdna4 => 32,
+            MatrixUnit::Rdna3 | MatrixUnit::Rdna4 | MatrixUnit::Dot2 => 32,
             MatrixUnit::Cdna => 64,
             MatrixUnit::Xmx { lanes } => lanes,
         }
@@ -43,13 +49,14 @@ impl MatrixUnit {
             MatrixUnit::Rdna3 | MatrixUnit::Rdna4 => "wmma",
             MatrixUnit::Cdna => "mfma",
             MatrixUnit::Xmx { .. } => "dpas",
+            MatrixUnit::Dot2 => "dot2",
         }
     }
 
     /// The rows of a wave's tile that go to the epilogue at a time: whole fragments, and 16 accumulators or more a
     /// lane.
     pub fn patch_rows(self, columns: usize) -> usize {
-        let fragment_rows = if matches!(self, MatrixUnit::Xmx { .. }) { 8 } else { 16 };
+        let fragment_rows = if matches!(self, MatrixUnit::Xmx { .. } | MatrixUnit::Dot2) { 8 } else { 16 };
         (16 * self.lanes() / columns).max(fragment_rows)
     }
 }

@@ -4,8 +4,8 @@
 //!
 //! 1. Kernels as plain data: `instructions`, `config`, `workspace`, `variant`, `defaults`, `arguments`.
 //! 2. Their OpenCL C: `stand_ins`, `text`, `epilogue`, `source`.
-//! 3. The choice of a variant, its work tiles and its splits: `partition`, `choose`, `other_sizes`.
-//! 4. Building and running a choice: `launch`.
+//! 3. The choice of a variant, its work tiles and its splits: `partition`, `winograd`, `choose`, `other_sizes`.
+//! 4. Building and running a choice: `programs`, `enqueue`, `copies`, `launch`.
 //! 5. Running a choice on a product with a known answer: `check`.
 //! 6. What a device has learnt, and tuning: `knowledge`, `tuning_file`, `tune`.
 
@@ -13,13 +13,16 @@ mod arguments;
 mod check;
 mod choose;
 mod config;
+mod copies;
 mod defaults;
+mod enqueue;
 mod epilogue;
 mod instructions;
 mod knowledge;
 mod launch;
 mod other_sizes;
 mod partition;
+mod programs;
 mod source;
 #[cfg(test)]
 mod stand_ins;
@@ -29,12 +32,13 @@ mod text;
 mod tune;
 mod tuning_file;
 mod variant;
+mod winograd;
 mod workspace;
 
-/// All that attention uses of the GEMM: configurations that have a multiply, and the text of that and its loaders.
+/// All that attention uses of the GEMM: the matrix units' instructions, and a CPU's loaders and micro-kernel.
 pub(super) mod parts {
     pub(crate) use super::check::SUBNORMAL_UNIT;
-    pub(crate) use super::config::{Config, MMA_SMALL, TILED_MEDIUM, acc_bytes, tile};
+    pub(crate) use super::config::{Config, MMA_SMALL, acc_bytes};
     pub(crate) use super::defaults::cpu_config;
     pub(crate) use super::instructions::MatrixUnit;
     pub(crate) use super::text::{Common, Operand, OperandKind, Text};
@@ -146,7 +150,7 @@ fn try_fused(runtime: &Runtime, gemm: &Gemm<'_>, epilogue: &Epilogue<'_>, choice
     if is_split && runtime.style() == KernelStyle::Cpu && expression.operations().any(Op::is_approximated) {
         return Ok(Placement::InMap(Storing::ForGood));
     }
-    let key = launch::Key::with_expression(variant, is_split, expression);
+    let key = programs::Key::with_expression(variant, is_split, expression);
     let stakes = || general::stakes_of_epilogue(runtime, epilogue);
     if let Readiness::NotYet = runtime.own_program(&key, stakes, || key.source(runtime.info())) {
         return Ok(Placement::InMap(Storing::ForNow));
@@ -173,7 +177,7 @@ pub(super) fn build_for_any_size(runtime: &Runtime, gemm: &Gemm<'_>) -> Result<(
             launch::prepare_all(runtime, choice, &product)?;
             if launch::splits(choice, &product) == 1 {
                 // An epilogue that does not build is no fault of the kernel's, and runs as a map.
-                let _ = launch::prepare(runtime, choice.variant, expression);
+                let _ = programs::prepare(runtime, choice.variant, expression);
             }
             Ok(())
         })?;
@@ -186,7 +190,7 @@ pub(crate) fn kernel_name(runtime: &Runtime, dtype: DType) -> Result<String> {
     let square = Layout::contiguous(&[4096, 4096]);
     with_best(runtime, [dtype.wrapping(); 2], &Product::new(&square, &square, None), |choice| {
         check::once(runtime, choice, None)?;
-        launch::prepare(runtime, choice.variant, None)?;
+        programs::prepare(runtime, choice.variant, None)?;
         Ok(choice.variant.config.to_string())
     })
 }
@@ -224,7 +228,8 @@ fn with_best<T>(
             chooser.choose(product)
         };
         let config = choice.variant.config;
-        let may_use_scratch = has_scratch && (choice.splits > 1 || config.uses_matrix_units());
+        let may_copy = config.uses_matrix_units() || matches!(config, Config::Packed { .. });
+        let may_use_scratch = has_scratch && (choice.splits > 1 || may_copy);
         let is_last_resort = failed_now.contains(&choice.variant) || (config == Config::Direct && choice.splits == 1);
         match attempt(choice) {
             Ok(outcome) => {
@@ -251,7 +256,8 @@ fn with_best<T>(
 fn rates(runtime: &Runtime, dtype: DType) -> Arc<[Rated]> {
     let on_first_use = || {
         let tuned = tuning_file::stored(runtime, dtype);
-        tuned.unwrap_or_else(|| defaults::rates(runtime.info(), runtime.style(), dtype)).into()
+        let rates = tuned.unwrap_or_else(|| defaults::rates(runtime.info(), runtime.style(), dtype));
+        defaults::with_options(runtime, rates, dtype)
     };
     Arc::clone(lock(&runtime.notes::<Knowledge>().rates).entry(dtype).or_insert_with(on_first_use))
 }

@@ -99,6 +99,14 @@ pub(super) fn gpu_gemv_splits(info: &DeviceInfo, variant: Variant, product: &Pro
     if to_fill < 4 { 1 } else { to_fill.min(product.k / (4 * lanes * step)).clamp(1, 512) }
 }
 
+/// The columns of a work tile of `GemvDots`. A wider one rounds a for more columns at once, and so fewer times in all.
+pub(super) fn gemv_dots_columns(info: &DeviceInfo, product: &Product, items: usize) -> usize {
+    // Few large work-groups would leave some cores with much more to do than others.
+    let least_groups = |columns: usize| if columns > 32 { 4 * info.cores() } else { 3 * info.cores() / 4 };
+    let fills_the_device = |&columns: &usize| product.n / columns >= least_groups(columns);
+    [128, 64, 32].into_iter().find(fills_the_device).unwrap_or(PANEL).min(4 * items)
+}
+
 // ---- The CPU style ----
 
 /// The cores that a product has work for.
@@ -113,6 +121,9 @@ pub(super) fn cpu_work_tile(info: &DeviceInfo, variant: Variant, product: &Produ
     let (largest, unit) = match variant.config {
         Config::Panels { rows, vectors, vector_bytes } => {
             ([workspace.rows, workspace.columns], [rows, vectors * vector_bytes / acc_bytes(variant.dtype)])
+        }
+        Config::WinogradCpu { rows, vectors, vector_bytes } => {
+            ([workspace.rows, workspace.winograd_block()[1]], [rows, vectors * vector_bytes / acc_bytes(variant.dtype)])
         }
         Config::Depthwise { .. } => {
             let columns = product.n.next_multiple_of(16).min(256);

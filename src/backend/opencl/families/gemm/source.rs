@@ -5,26 +5,24 @@ use super::super::quantized::decoder;
 use super::arguments::window_needs_buffer;
 use super::config::{Config, GEMV_MAX_ITEMS, GEMV_MAX_ROWS, WARP_LANES, acc_bytes};
 use super::epilogue::evaluate_function;
+use super::instructions::IntegerDot;
 use super::text::{Common, Operand, OperandKind, Text, parts, stand_in};
 use super::variant::Variant;
 use super::workspace::Workspace;
 use crate::backend::opencl::{ProgramSource, dtype_token};
 use crate::plan::Expression;
 use crate::plan::gemm::{A, B};
-use crate::quantization::PANEL;
+use crate::quantization::{PANEL, SLICE};
 use crate::{DType, DeviceInfo};
+
+const NO_LOADER: &str = "";
 
 /// The program with a variant's `gemm` kernel.
 pub(super) fn gemm(variant: Variant, expression: Option<&Expression>, info: &DeviceInfo) -> ProgramSource {
     let config = variant.config;
     let width = epilogue_width(variant);
-    let mut text = Text::new(Common {
-        has_expression: expression.is_some(),
-        long_offsets: variant.long_offsets,
-        window_axes: variant.window_axes,
-        has_arguments_in_buffer: variant.window_axes > 0 && window_needs_buffer(info),
-        ..Common::new(variant.dtype, width, !config.is_cpu_style())
-    });
+    let mut text = Text::new(Common { has_expression: expression.is_some(), ..common(variant, info) });
+    text.define_flag("B_IS_QUANTIZED", variant.blocks.is_some());
     text.define_flag("A_ALONG_K", variant.along_k[A]);
     text.define_flag("B_ALONG_K", variant.along_k[B]);
     text.define("A_PIECE", variant.pieces[A]);
@@ -34,7 +32,14 @@ pub(super) fn gemm(variant: Variant, expression: Option<&Expression>, info: &Dev
         text.define("ITEMS", items);
     }
     if let Some(format) = variant.blocks {
-        text.add(&decoder(format, if config.is_cpu_style() { width } else { 1 }));
+        let decoded = match config {
+            Config::Packed { .. } | Config::TiledDots { .. } => width,
+            Config::GemvDots { .. } => 4,
+            _ if config.is_cpu_style() => width,
+            _ => 1,
+        };
+        let is_aligned = !config.is_cpu_style() && decoded > 1 && variant.pieces[B] == decoded;
+        text.add(&decoder(format, decoded, is_aligned));
     }
     add_kernel(&mut text, variant, info);
 
@@ -57,14 +62,35 @@ pub(super) fn align(dtype: DType) -> ProgramSource {
     program(format!("matmul {dtype}/align"), text, None)
 }
 
+/// The program with the `pack` kernel.
+pub(super) fn pack(variant: Variant, info: &DeviceInfo) -> ProgramSource {
+    let mut text = Text::new(common(variant, info));
+    text.define_tile(variant.config);
+    text.define("B_DTYPE", dtype_token(variant.operands[B]));
+    text.add_operand(operand(variant, B), parts!("load/squares"), variant.config);
+    text.add(parts!("pack"));
+    program(format!("matmul {}/pack", variant.operands[B]), text, None)
+}
+
+fn common(variant: Variant, info: &DeviceInfo) -> Common {
+    Common {
+        long_offsets: variant.long_offsets,
+        window_axes: variant.window_axes,
+        has_arguments_in_buffer: variant.window_axes > 0 && window_needs_buffer(info),
+        ..Common::new(variant.dtype, epilogue_width(variant), !variant.config.is_cpu_style())
+    }
+}
+
 /// The neighbouring results that a kernel hands to the epilogue at a time.
 fn epilogue_width(variant: Variant) -> usize {
     match variant.config {
         Config::Panels { vector_bytes, .. }
+        | Config::WinogradCpu { vector_bytes, .. }
         | Config::GemvCpu { vector_bytes }
         | Config::Depthwise { vector_bytes: Some(vector_bytes) } => vector_bytes / acc_bytes(variant.dtype),
-        Config::GemvQuantized { is_gpu_style: false, .. } => PANEL,
-        Config::GemvGpu | Config::GemvQuantized { .. } => 1,
+        Config::GemvQuantized { is_gpu_style: false } => PANEL,
+        Config::GemvGpu | Config::GemvQuantized { .. } | Config::GemvDots { .. } => 1,
+        Config::TiledDots { item_tile: [_, columns], .. } => columns,
         Config::Depthwise { vector_bytes: None } => variant.pieces[A],
         _ => 4,
     }
@@ -85,12 +111,10 @@ fn operand(variant: Variant, operand: usize) -> Operand {
         dtype: variant.operands[operand],
         along_k: variant.along_k[operand],
         piece: variant.pieces[operand],
-        in_pairs: !variant.along_k[operand],
     }
 }
 
 fn add_kernel(text: &mut Text, variant: Variant, info: &DeviceInfo) {
-    const NO_LOADER: &str = "";
     let Variant { config, gemv, .. } = variant;
     let a = operand(variant, A);
     let b = operand(variant, B);
@@ -125,7 +149,37 @@ fn add_kernel(text: &mut Text, variant: Variant, info: &DeviceInfo) {
         }
         Config::Direct => {
             text.add_operands(&[a, b], parts!("load/squares"), config);
-            text.add(parts!("epilogue/store", "direct"));
+            text.define("ROWS", 4);
+            text.add(parts!("epilogue/store", "epilogue/from_registers", "direct"));
+        }
+        Config::Packed { item_rows, has_half_arithmetic, .. } => {
+            text.define("ROWS", item_rows);
+            text.define("A_DTYPE", dtype_token(a.dtype));
+            text.define("B_DTYPE", dtype_token(b.dtype));
+            text.define_flag("HALF_ARITHMETIC", has_half_arithmetic);
+            text.add_operand(a, parts!("load/rows"), config);
+            if b.kind == OperandKind::Quantized {
+                text.add_operand(b, NO_LOADER, config);
+            }
+            text.add(parts!("epilogue/store", "epilogue/from_registers", "packed"));
+        }
+        Config::TiledDots { tile, item_tile: [rows, _], dots } => {
+            add_integer_dots(text, variant, dots, rows, tile.m * tile.k / SLICE);
+            text.add(parts!("epilogue/store", "epilogue/from_registers", "tiled_dots"));
+        }
+        Config::GemvDots { dots } => {
+            text.define("MAX_ITEMS", GEMV_MAX_ITEMS);
+            add_integer_dots(text, variant, dots, gemv.rows, GEMV_MAX_ITEMS);
+            text.add(parts!("epilogue/store", "gemv_dots"));
+        }
+        Config::WinogradGpu => text.add(parts!("epilogue/store", "winograd/common", "winograd/gpu")),
+        Config::WinogradCpu { .. } => {
+            let [channels, outputs] = workspace.winograd_block();
+            add_cpu_epilogue(text);
+            text.define("DEPTH", channels);
+            text.define("MAX_WORK_COLUMNS", outputs);
+            text.add_loaders_and_multiply(config, &[b], info);
+            text.add(parts!("winograd/common", "winograd/cpu"));
         }
         Config::Panels { .. } => {
             add_cpu_epilogue(text);
@@ -157,20 +211,12 @@ fn add_kernel(text: &mut Text, variant: Variant, info: &DeviceInfo) {
             text.add(if b.along_k { parts!("multiply/gemv_dot") } else { parts!("multiply/gemv_axpy") });
             text.add(parts!("gemv_cpu"));
         }
-        Config::GemvQuantized { dots, .. } => {
+        Config::GemvQuantized { .. } => {
             text.define("ROWS", gemv.rows);
             text.define("MAX_ITEMS", GEMV_MAX_ITEMS);
-            text.define_flag("INTEGER_DOTS", dots.is_some());
             text.define("INPUT", dtype_token(a.dtype));
             text.add_operand(b, NO_LOADER, config);
-            match dots {
-                Some(dots) => {
-                    text.define("DOT_INSTRUCTION", dots as u8);
-                    text.add(parts!("multiply/quantized_dp4a"));
-                }
-                None => text.add(parts!("multiply/quantized_float")),
-            }
-            text.add(parts!("epilogue/store", "gemv_quantized"));
+            text.add(parts!("multiply/quantized_float", "epilogue/store", "gemv_quantized"));
         }
         Config::Depthwise { vector_bytes } => {
             match vector_bytes {
@@ -182,6 +228,16 @@ fn add_kernel(text: &mut Text, variant: Variant, info: &DeviceInfo) {
             text.add(parts!("depthwise"));
         }
     }
+}
+
+/// Adds b and `quantized_dp4a.cl`, whose `ROWS` and `PLACES` these are.
+fn add_integer_dots(text: &mut Text, variant: Variant, dots: IntegerDot, rows: usize, places: usize) {
+    text.define("DOT_INSTRUCTION", dots as u8);
+    text.define("INPUT", dtype_token(variant.operands[A]));
+    text.define("ROWS", rows);
+    text.define("PLACES", places);
+    text.add_operand(operand(variant, B), NO_LOADER, variant.config);
+    text.add(parts!("multiply/quantized_dp4a"));
 }
 
 /// Adds the epilogue for matrix units, which pass it `rows` by `columns` accumulators at a time through local memory.

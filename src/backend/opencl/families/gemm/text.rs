@@ -63,7 +63,7 @@ pub(crate) enum OperandKind {
     Quantized,
 }
 
-/// How a program reads one operand. `operand/strided.cl` and `load/halves.cl` explain the definitions.
+/// How a program reads one operand. `operand/strided.cl` and `load/word_tile.cl` explain the definitions.
 #[derive(Clone, Copy)]
 pub(crate) struct Operand {
     /// What the names of its types and functions start with.
@@ -74,7 +74,6 @@ pub(crate) struct Operand {
     pub dtype: DType,
     pub along_k: bool,
     pub piece: usize,
-    pub in_pairs: bool,
 }
 
 /// A program's text as it grows.
@@ -137,7 +136,7 @@ impl Text {
             ("PIECE", &operand.piece.to_string()),
             ("ACROSS", if operand.is_a { "TILE_M" } else { "TILE_N" }),
             ("BY_POSITION", flag(by_position)),
-            ("IN_PAIRS", flag(by_position || operand.in_pairs)),
+            ("IN_PAIRS", flag(by_position || !operand.along_k)),
         ];
         self.define("OF(name)", format_args!("{}_##name", operand.prefix));
         for (name, value) in definitions {
@@ -149,6 +148,9 @@ impl Text {
             OperandKind::Quantized => parts!("operand/quantized"),
         });
         self.add(loader);
+        if operand.kind == OperandKind::Quantized && config.uses_matrix_units() {
+            self.add(parts!("load/dequantizing"));
+        }
         for name in definitions.map(|(name, _)| name).into_iter().chain(["OF"]) {
             self.0.extend(["#undef ", name, "\n"]);
         }
@@ -161,7 +163,7 @@ impl Text {
     }
 
     /// Defines the sizes of a configuration's work-group, for the loaders and multiplies that have tiles.
-    pub fn define_tile(&mut self, config: Config) {
+    pub(super) fn define_tile(&mut self, config: Config) {
         let Some(tile) = config.tile() else { return };
         self.define("TILE_M", tile.m);
         self.define("TILE_N", tile.n);
@@ -177,11 +179,30 @@ impl Text {
         self.add(parts!("workspace"));
     }
 
+    /// Adds the instructions of a configuration's matrix units. AMD's and Intel's need `LANES` first.
+    pub fn add_instructions(&mut self, config: Config, info: &DeviceInfo) {
+        let stand_in = stand_in(config, info);
+        let Config::Waves { unit, .. } = config else {
+            self.define_flag("HOPPER", info.compute_capability >= Some((9, 0)));
+            return self.add(stand_in.unwrap_or(parts!("ptx")));
+        };
+        // As `instruction.cl` numbers them.
+        let number = match unit {
+            MatrixUnit::Rdna3 => 1,
+            MatrixUnit::Rdna4 => 2,
+            MatrixUnit::Cdna => 3,
+            MatrixUnit::Xmx { .. } => 4,
+            MatrixUnit::Dot2 => 5,
+        };
+        self.define("UNIT", number);
+        self.add(stand_in.unwrap_or_default());
+        self.add(parts!("instruction"));
+    }
+
     /// Adds a loader for each operand and the multiply, for a configuration that has tiles or panels.
     ///
     /// Tiles need `ITEMS` and [`Text::define_tile`] first, and panels need [`Text::add_workspace`].
     pub fn add_loaders_and_multiply(&mut self, config: Config, operands: &[Operand], info: &DeviceInfo) {
-        let stand_in = stand_in(config, info);
         match config {
             Config::Tiled { item_tile: [rows, columns], .. } => {
                 self.define("ITEM_M", rows);
@@ -192,32 +213,36 @@ impl Text {
             Config::Mma { warp_tile: [rows, columns], .. } => {
                 self.define("WARP_M", rows);
                 self.define("WARP_N", columns);
-                self.define_flag("HOPPER", info.compute_capability >= Some((9, 0)));
-                self.add(stand_in.unwrap_or(parts!("ptx")));
+                self.add_instructions(config, info);
                 self.add(parts!("multiply/mma"));
                 self.add_operands(operands, parts!("load/async"), config);
             }
             Config::Wgmma { .. } => {
-                self.add(stand_in.unwrap_or(parts!("ptx")));
+                self.add_instructions(config, info);
                 self.add(parts!("multiply/wgmma"));
                 self.add_operands(operands, parts!("load/async"), config);
             }
             Config::Waves { unit, wave_tile: [rows, columns], .. } => {
-                let (rdna, instruction) = match unit {
-                    MatrixUnit::Rdna3 => (3, parts!("multiply/amd_wmma")),
-                    MatrixUnit::Rdna4 => (4, parts!("multiply/amd_wmma")),
-                    MatrixUnit::Cdna => (0, parts!("multiply/amd_mfma")),
-                    MatrixUnit::Xmx { .. } => (0, parts!("multiply/intel_dpas")),
+                let fragments = match unit {
+                    MatrixUnit::Rdna3 | MatrixUnit::Rdna4 => parts!("multiply/amd_wmma"),
+                    MatrixUnit::Cdna => parts!("multiply/amd_mfma"),
+                    MatrixUnit::Xmx { .. } => parts!("multiply/intel_dpas"),
+                    MatrixUnit::Dot2 => parts!("multiply/amd_dot2"),
                 };
                 self.define("WAVE_M", rows);
                 self.define("WAVE_N", columns);
-                self.define("RDNA", rdna);
-                self.add(stand_in.unwrap_or_default());
-                self.add_operands(operands, parts!("load/halves"), config);
-                self.add(instruction);
+                self.add_instructions(config, info);
+                for &operand in operands {
+                    let loader = match operand.kind {
+                        OperandKind::Quantized => parts!("load/word_tile"),
+                        _ => parts!("load/word_tile", "load/halves"),
+                    };
+                    self.add_operand(operand, loader, config);
+                }
+                self.add(fragments);
                 self.add(parts!("multiply/wave"));
             }
-            Config::Panels { rows, vectors, .. } => {
+            Config::Panels { rows, vectors, .. } | Config::WinogradCpu { rows, vectors, .. } => {
                 self.define("MICRO_ROWS", rows);
                 self.define("MICRO_VECTORS", vectors);
                 self.add(parts!("load/transpose"));

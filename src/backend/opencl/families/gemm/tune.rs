@@ -8,7 +8,7 @@ use super::super::checks::{encode, small_numbers};
 use super::check::check;
 use super::choose::{Choice, busiest_core_work};
 use super::config::Config;
-use super::defaults::{Rated, candidates};
+use super::defaults::{Rated, candidates, with_options};
 use super::knowledge::Knowledge;
 use super::variant::Variant;
 use super::{launch, tuning_file};
@@ -117,7 +117,7 @@ pub(super) fn tune_these(
 fn keep(runtime: &Runtime, text: &str) -> Result<Option<PathBuf>> {
     for dtype in DTYPES {
         if let Some(rates) = tuning_file::parse(runtime, text, dtype) {
-            lock(&runtime.notes::<Knowledge>().rates).insert(dtype, rates.into());
+            lock(&runtime.notes::<Knowledge>().rates).insert(dtype, with_options(runtime, rates, dtype));
         }
     }
     let Some(cache) = runtime.cache() else { return Ok(None) };

@@ -9,7 +9,7 @@ use crate::backend::Backend;
 use crate::backend::opencl::{Runtime, checksum};
 
 /// The first line. The number changes with the format, and with the meaning of the speeds.
-const FORMAT: &str = "cltensor matmul tuning 2";
+const FORMAT: &str = "cltensor matmul tuning 3";
 
 /// Leaves out the versions, so that tuning again after an update replaces the stale file.
 pub(super) fn file_name(runtime: &Runtime) -> String {

@@ -67,6 +67,11 @@ impl Lines {
         if config.needs_whole_pieces() { self.piece_or_1(piece) > 1 } else { self.is_aligned(piece) }
     }
 
+    /// Whether `packed.cl` can read these lines of b where they lie, in place of panels.
+    pub fn serve_as_panels(self) -> bool {
+        !self.along_k && self.piece_or_1(4) > 1
+    }
+
     /// `piece` if every line consists of aligned pieces that long, else 1.
     fn piece_or_1(self, piece: usize) -> usize {
         if self.is_aligned(piece) && self.length.is_multiple_of(piece) { piece } else { 1 }
@@ -93,13 +98,14 @@ pub(super) struct Variant {
     pub config: Config,
     pub dtype: DType,
     /// How a and b are stored: as `dtype`, or one of them in a half where that is f32. Quantised weights are u32,
-    /// and their a may be i16.
+    /// and with an f32 result their a may be i16.
     pub operands: [DType; 2],
     /// [`Lines::along_k`] of a and of b.
     pub along_k: [bool; 2],
-    /// The elements in one load of a and of b.
+    /// The elements in one load of a and of b. Where a kernel reads several columns of quantised weights at once, that
+    /// of b is 1 unless those loads are aligned.
     pub pieces: [usize; 2],
-    /// For `GemvGpu`. `GemvQuantized` sets only the rows.
+    /// For `GemvGpu`. The GEMVs for quantised weights set only the rows.
     pub gemv: GemvTile,
     /// Whether offsets within a tile need 64 bits.
     pub long_offsets: bool,
@@ -116,7 +122,7 @@ impl Variant {
         let variant = Variant::of_matrices(config, operands, product);
         let Some(windowed) = &product.windowed else { return variant };
         let mut pieces = variant.pieces;
-        if config == Config::Direct {
+        if matches!(config, Config::Direct | Config::Packed { .. }) {
             pieces[windowed.operand()] = Lines::of(product, windowed.operand()).piece_or_1(4);
         }
         // On a CPU, where a build costs far more than some arithmetic, one program serves every window.
@@ -124,7 +130,7 @@ impl Variant {
         Variant {
             pieces,
             long_offsets: variant.long_offsets || serves_all || windowed.window.reach() > i32::MAX as usize / 2,
-            window_axes: if serves_all { WINDOW_AXES } else { windowed.window.axes.len() },
+            window_axes: if serves_all && !config.is_winograd() { WINDOW_AXES } else { windowed.window.axes.len() },
             sums_positions: windowed.sums_positions,
             ..variant
         }
@@ -137,7 +143,8 @@ impl Variant {
     }
 
     fn of_matrices(config: Config, operands: [DType; 2], product: &Product) -> Variant {
-        let dtype = if operands[A].size() < operands[B].size() { operands[B] } else { operands[A] };
+        let is_a_narrow = product.blocks.is_none() && operands[A].size() < operands[B].size();
+        let dtype = if is_a_narrow { operands[B] } else { operands[A] };
         let base = Variant {
             config,
             dtype,
@@ -157,6 +164,7 @@ impl Variant {
         let for_matrix_units = Variant { along_k, pieces: [16 / dtype.size(); 2], ..base };
         let is_long =
             |span: u128| config.tile().is_some_and(|tile| span * tile.m.max(tile.n) as u128 > i32::MAX as u128);
+        let of_packed_rows = |columns: usize| if product.n.is_multiple_of(columns) { columns } else { 1 };
         match config {
             // A lone row or column of the result has no stride to tell the direction by, so it is fixed here.
             Config::Tiled { .. } if product.blocks.is_some() => {
@@ -175,15 +183,26 @@ impl Variant {
                 };
                 Variant { long_offsets: is_long(span(a).max(span(b))), ..for_matrix_units }
             }
+            Config::Packed { .. } => {
+                let a_piece = if a.along_k && a.is_aligned(4) { 4 } else { 1 };
+                let b_piece = if product.blocks.is_some() { of_packed_rows(4) } else { 1 };
+                let long_offsets = is_long(4 * a.span());
+                Variant { along_k: [true, false], pieces: [a_piece, b_piece], long_offsets, ..base }
+            }
+            Config::TiledDots { item_tile: [_, columns], .. } => {
+                Variant { pieces: [1, of_packed_rows(columns)], ..base }
+            }
+            Config::WinogradGpu | Config::WinogradCpu { .. } => Variant { along_k: [true; 2], ..base },
             Config::Direct if product.windowed.is_some() => Variant { along_k: [true, false], ..base },
             Config::Direct if product.blocks.is_some() => Variant { along_k: [false, true], pieces: [1, 4], ..base },
             Config::GemvGpu => base.for_gpu_gemv(product.m, a, b),
             Config::GemvCpu { vector_bytes } => {
                 Variant { along_k: [false, b.along_k], pieces: [1, vector_bytes / acc_bytes(dtype)], ..base }
             }
-            Config::GemvQuantized { .. } => {
+            Config::GemvQuantized { .. } | Config::GemvDots { .. } => {
                 let rows = if product.m == 1 { 1 } else { 4 };
-                Variant { gemv: GemvTile { rows, ..base.gemv }, ..base }
+                let b_piece = if config.has_integer_dots() { of_packed_rows(4) } else { 1 };
+                Variant { gemv: GemvTile { rows, ..base.gemv }, pieces: [1, b_piece], ..base }
             }
             Config::Depthwise { vector_bytes: None } => {
                 let is_b_aligned = product.n.is_multiple_of(4) && product.matrices[B].offset % 4 == 0;
@@ -212,5 +231,15 @@ impl Variant {
         };
         let a_piece = if a.along_k && a.is_aligned(gemv.step) { gemv.step } else { 1 };
         Variant { along_k: [true, b.along_k], pieces: [a_piece, b_piece], gemv, ..self }
+    }
+}
+
+/// Whether a configuration reads a copy of an operand, which is then in a scratch buffer.
+pub(super) fn needs_copy(config: Config, dtype: DType, product: &Product, operand: usize) -> bool {
+    let lines = || Lines::of(product, operand);
+    match config {
+        _ if operand == B && product.blocks.is_some() => false,
+        Config::Packed { .. } => operand == B && (product.window(B).is_some() || !lines().serve_as_panels()),
+        _ => config.uses_matrix_units() && !lines().suit_matrix_units(config, dtype),
     }
 }

@@ -39,6 +39,13 @@ impl Workspace {
         Workspace { rows, columns: row_bytes / bytes, depth, accumulators: accumulator_bytes / bytes, is_local }
     }
 
+    /// The channels and the outputs whose transformed filters take the place of the packed panels, in Winograd's method.
+    pub fn winograd_block(self) -> [usize; 2] {
+        let elements = self.depth * self.columns / 16;
+        let channels = if elements >= 64 * 64 { 64 } else { 16 };
+        [channels, elements / channels / 64 * 64]
+    }
+
     /// `WORKSPACE` in `workspace.cl`.
     pub fn address_space(self) -> &'static str {
         if self.is_local { "local" } else { "private" }

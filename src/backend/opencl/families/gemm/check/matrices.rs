@@ -19,6 +19,8 @@ pub(super) fn check(runtime: &Runtime, choice: Choice, epilogue: Option<&Epilogu
         let mut along_k = variant.along_k;
         match variant.config {
             Config::Direct | Config::Panels { .. } => along_k = [!is_odd; 2],
+            // The first b is read where it lies, and the second is packed.
+            Config::Packed { .. } => along_k = [variant.pieces[A] > 1 || is_odd, is_odd],
             Config::GemvGpu => sizes[0] = variant.gemv.rows,
             Config::GemvCpu { .. } => sizes[0] = 5,
             _ => {}

@@ -8,7 +8,7 @@ pub(super) mod quantized;
 mod window;
 
 use super::choose::Choice;
-use super::config::Tile;
+use super::config::{Tile, WINOGRAD_TILE};
 use crate::Result;
 use crate::backend::opencl::Runtime;
 use crate::plan::gemm::Epilogue;
@@ -31,7 +31,7 @@ pub(super) fn check(runtime: &Runtime, choice: Choice, epilogue: Option<&Epilogu
     const ANY_TILE: Tile = Tile { m: 40, n: 256, k: 48 };
     let variant = choice.variant;
     let choice = Choice { variant, transposed: false, splits: choice.splits.min(2) };
-    let tile = variant.config.tile().unwrap_or(ANY_TILE);
+    let tile = variant.config.tile().unwrap_or(if variant.config.is_winograd() { WINOGRAD_TILE } else { ANY_TILE });
     match variant.blocks {
         Some(format) => quantized::check(runtime, choice, epilogue, format),
         None if variant.window_axes > 0 => window::check(runtime, choice, epilogue, tile),

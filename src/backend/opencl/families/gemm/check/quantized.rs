@@ -1,30 +1,34 @@
 //! The check of a program whose b is quantised weights.
 
-use bytemuck::{cast_slice, cast_slice_mut};
+use bytemuck::cast_slice;
 
-use super::super::super::checks::{judge, small_numbers};
+use super::super::super::checks::{decode, encode, judge, small_numbers};
 use super::super::choose::Choice;
 use super::super::config::Config;
 use super::super::launch;
+use super::super::variant::Variant;
 use crate::backend::Backend;
 use crate::backend::opencl::Runtime;
-use crate::plan::gemm::{A, Epilogue, Gemm, Product};
+use crate::plan::gemm::{A, B, Epilogue, Gemm, Product};
 use crate::quantization::{Format, SLICE, Sample};
 use crate::{DType, Result};
 
-/// The product has whole and partial tiles and panels. A lone row has more slices than `quantized_dp4a.cl` rounds at
-/// once.
+/// The product has whole and partial tiles and panels. A GEMV has more slices than `gemv_dots.cl` rounds at once.
 pub(super) fn check(runtime: &Runtime, choice: Choice, epilogue: Option<&Epilogue<'_>>, format: Format) -> Result<()> {
-    let [m, n, k] = match (choice.variant.config, choice.variant.gemv.rows) {
-        (Config::GemvQuantized { .. }, 1) => [1, 21, 4352],
-        (Config::GemvQuantized { .. }, rows) => [rows + 1, 21, 768],
-        (config, _) => config.tile().map_or([19, 37, 512], |tile| [tile.m + 3, tile.n + 21, 512]),
+    let Variant { config, gemv, pieces, .. } = choice.variant;
+    let [m, n, k] = match (config, gemv.rows) {
+        (Config::GemvQuantized { .. } | Config::GemvDots { .. }, 1) => [1, 21, 8448],
+        (Config::GemvQuantized { .. } | Config::GemvDots { .. }, rows) => [rows + 1, 21, 2304],
+        _ => config.tile().map_or([19, 37, 512], |tile| [tile.m + 3, tile.n + 21, 512]),
     };
+    let reads_aligned_columns = config.has_integer_dots() || matches!(config, Config::Packed { .. });
+    let n = if reads_aligned_columns { n.next_multiple_of(pieces[B]) } else { n };
     let Sample { packed, weights } = format.sample([n, k])?;
     check_against(runtime, choice, epilogue, [m, n, k], &packed, &weights)
 }
 
-/// Fails unless the product with `packed` is that with the dequantised `weights`, but for the rounding of f32 sums.
+/// Fails unless the product with `packed` is that with the dequantised `weights`, but for the rounding of f32 sums and
+/// of the result. Matrix units round the weights too.
 pub(in super::super) fn check_against(
     runtime: &Runtime,
     choice: Choice,
@@ -33,22 +37,22 @@ pub(in super::super) fn check_against(
     packed: &[u32],
     weights: &[f32],
 ) -> Result<()> {
-    let rounds_input = matches!(choice.variant.config, Config::GemvQuantized { dots: Some(_), .. });
-    let Activations { exact, perturbed } = Activations::new(m * k);
-    let has_integer_a = choice.variant.operands[A] == DType::I16;
-    let integers = Vec::from_iter(exact.iter().map(|&value| value as i16));
-    let exact = if has_integer_a { integers.iter().copied().map(f32::from).collect() } else { exact };
-    let floats = if rounds_input { &perturbed } else { &exact };
-    let input = if has_integer_a { cast_slice(&integers) } else { cast_slice(floats) };
-    let format = choice.variant.blocks.expect("it reads blocks");
-    let mut results = vec![f32::NAN; m * n];
+    let Variant { config, dtype, operands, blocks, .. } = choice.variant;
+    let Activations { exact, perturbed } = Activations::new(m * k, dtype);
+    // bf16 has too few bits for a number that is only a little off.
+    let input = if config.has_integer_dots() && dtype != DType::BF16 { &perturbed } else { &exact };
+    let rounded = |values: &[f32], dtype| decode(&encode(values, dtype), dtype);
+    let exact = rounded(&exact, operands[A]);
+    let weights = rounded(weights, if config.uses_matrix_units() { dtype } else { DType::F32 });
+    let product = Product::of_blocks([m, n, k], blocks.expect("it reads blocks"));
+    let mut results = vec![0xFF; m * n * dtype.size()];
     let gemm = Gemm {
-        dtype: DType::F32,
-        product: Product { has_integer_a, ..Product::of_blocks([m, n, k], format) },
-        a: &runtime.upload(input)?,
+        dtype,
+        product: Product { has_integer_a: operands[A] == DType::I16, ..product },
+        a: &runtime.upload(&encode(input, operands[A]))?,
         b: &runtime.upload(cast_slice(packed))?,
         addend: None,
-        out: &runtime.upload(cast_slice(&results))?,
+        out: &runtime.upload(&results)?,
         alpha: 1.into(),
         beta: 0.into(),
         b_dtype: DType::U32,
@@ -56,21 +60,22 @@ pub(in super::super) fn check_against(
         second_output: None,
     };
     launch::run_for_check(runtime, &gemm, choice)?;
-    runtime.download(gemm.out, 0, cast_slice_mut(&mut results))?;
+    runtime.download(gemm.out, 0, &mut results)?;
 
-    let is_right = |(index, &result): (usize, &f32)| {
+    let error_of_sums = if config.has_inexact_sums(dtype) { 4e-5 } else { 4e-6 };
+    let is_right = |(index, result): (usize, f64)| {
         let row = &exact[index / n * k..][..k];
         let column = &weights[index % n * k..][..k];
         let mut sum = 0.0;
         let mut magnitude = 0.0;
         for (&value, &weight) in row.iter().zip(column) {
-            let term = f64::from(value) * f64::from(weight);
-            sum += term;
-            magnitude += term.abs();
+            sum += value * weight;
+            magnitude += (value * weight).abs();
         }
-        (f64::from(result) - sum).abs() <= 4e-6 * magnitude
+        let bounds = rounded(&[-1.0, 1.0].map(|side| (sum + side * error_of_sums * magnitude) as f32), dtype);
+        (bounds[0]..=bounds[1]).contains(&result)
     };
-    judge(runtime, "matmul", results.iter().enumerate().map(is_right))
+    judge(runtime, "matmul", decode(&results, dtype).into_iter().enumerate().map(is_right))
 }
 
 /// Values for a that 8 bits hold exactly: each slice is whole multiples of its own scale, of which the largest is 127.
@@ -81,12 +86,14 @@ struct Activations {
 }
 
 impl Activations {
-    fn new(count: usize) -> Activations {
+    fn new(count: usize, dtype: DType) -> Activations {
+        // The sums must stay within the range of f16.
+        let unit = if dtype == DType::F16 { 1.0 / 64.0 } else { 1.0 };
         let mut exact = Vec::new();
         let mut perturbed = Vec::new();
         for (index, small) in small_numbers(count, 0).into_iter().enumerate() {
             let slice = index / SLICE;
-            let scale = [1.0, 0.25, 2.0][slice % 3];
+            let scale = [1.0, 0.25, 2.0][slice % 3] * unit;
             let is_largest = index % SLICE == slice % SLICE;
             let level = if is_largest { 127f32.copysign(small) } else { 29.0 * small };
             let error = if is_largest { 0.0 } else { 0.1 * small };

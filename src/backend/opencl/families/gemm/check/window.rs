@@ -46,13 +46,26 @@ fn sample_window(axes: usize, channels: usize, is_depthwise: bool) -> Window {
     window
 }
 
+/// A window that Winograd's method takes. Its last patches are cut short each way.
+fn winograd_window(channels: usize) -> Window {
+    let across =
+        WindowAxis { size: 9, stride: channels as isize, positions: 9, taps: 3, step: 1, dilation: 1, start: -1 };
+    let down = WindowAxis { size: 7, stride: 9 * across.stride, positions: 7, ..across };
+    Window { images: 2, image_stride: 7 * down.stride, axes: [down, across].into_iter().collect(), channels }
+}
+
 fn problem(variant: Variant, tile: Tile) -> Problem {
     let Variant { along_k, sums_positions, .. } = variant;
     let is_depthwise = matches!(variant.config, Config::Depthwise { .. });
     let window_operand = if is_depthwise || variant.is_window(A) { A } else { B };
     // Vector loads of the weights need whole pieces along a line, as those of the window do.
-    let channels = if variant.pieces == [1, 1] { 47 } else { 48 };
-    let window = sample_window(variant.window_axes, channels, is_depthwise);
+    let is_winograd = variant.config.is_winograd();
+    let channels = if variant.pieces == [1, 1] && !is_winograd { 47 } else { 48 };
+    let window = if is_winograd {
+        winograd_window(channels)
+    } else {
+        sample_window(variant.window_axes, channels, is_depthwise)
+    };
     let positions = window.positions();
     let length = window.length();
     let out_channels = if is_depthwise { channels } else { tile.m.max(tile.n) + 24 };

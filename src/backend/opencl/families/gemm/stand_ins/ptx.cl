@@ -15,7 +15,9 @@ typedef ulong Address;
 // has.
 #undef SPARE_BYTES
 #define SPARE_BYTES (ITEMS * 64)
-#define EXCHANGES ((local ulong(*)[8])(warp->ring + STAGES * (TILE_M + TILE_N) * 64))
+#ifndef SPARE_MEMORY
+#define SPARE_MEMORY (warp->ring + STAGES * (TILE_M + TILE_N) * 64)
+#endif
 
 // The real instruction faults on a misaligned address. Here that makes NaNs.
 INLINE void copy_up_to_16_bytes(Address to, global const void* from, int bytes) {
@@ -23,6 +25,10 @@ INLINE void copy_up_to_16_bytes(Address to, global const void* from, int bytes) 
     for (int i = 0; i < 16; i++) POINTER(to)[i] = !is_aligned ? 0xFF : i < bytes ? ((global const uchar*)from)[i] : 0;
 }
 #define copy_16_bytes(to, from) copy_up_to_16_bytes(to, from, 16)
+
+INLINE void store_16_bytes(Address to, uint4 words) {
+    vstore4(to % 16 == 0 ? words : (uint4)0xFFFFFFFFu, 0, (local uint*)POINTER(to));
+}
 
 #define COMMIT_COPIES()
 #define AWAIT_COPIES(still_pending)
@@ -32,33 +38,36 @@ INLINE void copy_up_to_16_bytes(Address to, global const void* from, int bytes) 
 #define AWAIT_EARLIER_WGMMAS()
 #define AWAIT_ALL_WGMMAS(acc)
 
+#ifndef ITEM
 #define ITEM get_local_id(0)
 #define LANE (ITEM % 32)
-#define OF_LANE(lane) exchange[ITEM - LANE + (lane)]
+#endif
+#define OF_LANE(lane) offers[ITEM - LANE + (lane)]
 // Where sum number e of a 16 x 8 fragment lies.
 #define ACC_ROW(e) (LANE / 4 + (e) / 2 * 8)
 #define ACC_COLUMN(e) (LANE % 4 * 2 + (e) % 2)
 
+#define BARRIER barrier(CLK_LOCAL_MEM_FENCE)
 // Each lane offers its registers, and `take` then reads the other lanes'.
 #define EXCHANGE(offer, take) \
-    { local ulong(*exchange)[8] = EXCHANGES; offer; barrier(CLK_LOCAL_MEM_FENCE); take; barrier(CLK_LOCAL_MEM_FENCE); }
+    { local ulong(*offers)[8] = (local ulong(*)[8])SPARE_MEMORY; offer; BARRIER; take; BARRIER; }
 
 #if ACC_BYTES == 8
 
-INLINE void multiply_offers(double sum[4], local ulong exchange[][8]) {
+INLINE void multiply_offers(double sum[4], local ulong offers[][8]) {
     for (int e = 0; e < 4; e++)
         for (int k = 0; k < 4; k++)
             sum[e] += as_double(OF_LANE(ACC_ROW(e) % 8 * 4 + k)[ACC_ROW(e) / 8]) *
                       as_double(OF_LANE(ACC_COLUMN(e) * 4 + k)[2]);
 }
 #define MMA(sum, a, b, side) \
-    EXCHANGE(vstore3(as_ulong3((double3)(a[0], a[1], b[side])), 0, exchange[ITEM]), multiply_offers(sum, exchange))
+    EXCHANGE(vstore3(as_ulong3((double3)(a[0], a[1], b[side])), 0, offers[ITEM]), multiply_offers(sum, offers))
 
 #else
 
 INLINE float widen(ushort bits) { return UNPACK(DTYPE, 1, bits); }
 
-INLINE void load_matrices(uint to[4], local ulong exchange[][8], bool transposed) {
+INLINE void load_matrices(uint to[4], local ulong offers[][8], bool transposed) {
     for (int matrix = 0; matrix < 4; matrix++) {
         to[matrix] = 0;
         for (int side = 0; side < 2; side++) {
@@ -70,11 +79,11 @@ INLINE void load_matrices(uint to[4], local ulong exchange[][8], bool transposed
     }
 }
 #define LOAD_MATRICES(to, address) \
-    do EXCHANGE(exchange[ITEM][0] = address, load_matrices(to, exchange, false)) while (0)
+    do EXCHANGE(offers[ITEM][0] = address, load_matrices(to, offers, false)) while (0)
 #define LOAD_MATRICES_TRANSPOSED(to, address) \
-    do EXCHANGE(exchange[ITEM][0] = address, load_matrices(to, exchange, true)) while (0)
+    do EXCHANGE(offers[ITEM][0] = address, load_matrices(to, offers, true)) while (0)
 
-INLINE void multiply_offers(float sum[4], local ulong exchange[][8]) {
+INLINE void multiply_offers(float sum[4], local ulong offers[][8]) {
     for (int e = 0; e < 4; e++)
         for (int k = 0; k < 16; k++) {
             const uint left = OF_LANE(ACC_ROW(e) % 8 * 4 + k % 8 / 2)[ACC_ROW(e) / 8 + k / 8 * 2];
@@ -83,8 +92,10 @@ INLINE void multiply_offers(float sum[4], local ulong exchange[][8]) {
         }
 }
 #define MMA(sum, a, b, side)                                                                                   \
-    EXCHANGE(vstore8((ulong8)(a[0], a[1], a[2], a[3], b[(side) * 2], b[(side) * 2 + 1], 0, 0), 0, exchange[ITEM]), \
-             multiply_offers(sum, exchange))
+    EXCHANGE(vstore8((ulong8)(a[0], a[1], a[2], a[3], b[(side) * 2], b[(side) * 2 + 1], 0, 0), 0, offers[ITEM]), \
+             multiply_offers(sum, offers))
+
+#ifdef TILE_N
 
 // Row x of a, or column x of b, at position k, in the 128-byte swizzle.
 INLINE float described(local const uchar* ring, ulong descriptor, bool along_k, int x, int k) {
@@ -106,5 +117,7 @@ INLINE void multiply_described(float sum[][4], local const uchar* ring, ulong a,
         }
 }
 #define WGMMA(acc, a, b) multiply_described(acc, warp->ring, a, b)
+
+#endif
 
 #endif

@@ -2,6 +2,7 @@
 // waves.cl, and follow the vendors' own tables: AMD's matrix instruction calculator, and the specification of
 // cl_intel_subgroup_matrix_multiply_accumulate. They use nothing of the kernel's idea of those layouts.
 //
+// UNIT              As in instruction.cl: 1 for RDNA3, and 2 for RDNA4.
 // FLUSHES_OPERANDS  If defined, subnormal operands count as zero, as on MI200.
 
 // Barriers stand for the exchanges between lanes, and unrolling them all would take PoCL minutes.
@@ -14,18 +15,21 @@
 typedef ushort Offer[2][16];
 #undef SPARE_BYTES
 #define SPARE_BYTES (ITEMS * 64)
-#define OFFERS ((local Offer*)(tiles + 2 * (a_TILE_WORDS + b_TILE_WORDS)))
+#ifndef SPARE_MEMORY
+#define SPARE_MEMORY (tiles + 2 * (a_TILE_WORDS + b_TILE_WORDS))
+#endif
+#define OFFERS ((local Offer*)SPARE_MEMORY)
 
 // For the lane `l` that computes a sum: the row of its sum number `e`, and which half of which lane is A[m][k] or
 // B[k][n].
-#if RDNA == 3
+#if UNIT == 1
 #define COUNT 8
 #define ACC_ROW(l, e) (2 * (e) + (l) / 16)
 #define A_AT(l, m, k) [(l) / 16 * 16 + (m)][0][k]
 #define B_AT(l, k) [l][1][k]
 typedef uint8 OperandA;
 typedef uint8 OperandB;
-#elif RDNA == 4
+#elif UNIT == 2
 #define COUNT 8
 #define ACC_ROW(l, e) (8 * ((l) / 16) + (e))
 #define A_AT(l, m, k) [(k) / 4 % 2 * 16 + (m)][0][(k) / 8 * 4 + (k) % 4]
@@ -60,7 +64,7 @@ INLINE float16 widen(ushort16 bits) {
     return UNPACK(DTYPE, 16, bits);
 }
 
-#if RDNA == 3
+#if UNIT == 1
 // RDNA3 adds two products at a time, and is not exact on small whole numbers of mixed signs, such as -1 + 3 * 8 + 8 *
 // 4. This has an error of that kind, and not the chip's very bits: each negative addend costs a last place of the
 // largest.

@@ -9,7 +9,8 @@ use super::super::config::*;
 use super::super::source;
 use super::super::variant::Variant;
 use super::cards::{layer, nvidia, variant};
-use crate::DType;
+use crate::plan::gemm::Product;
+use crate::{DType, Quantization};
 
 /// With the major compute capability, and whether it has an expression.
 type Job = (Variant, u32, bool);
@@ -33,6 +34,10 @@ fn jobs() -> Vec<Job> {
         [WGMMA_LARGE, MMA_LARGE].into_iter().flat_map(|config| [(config, false), (config, true)])
     {
         jobs.push((super::cards::window_variant(config, DType::F16, 2, 64, sums_positions), 9, !sums_positions));
+    }
+    for config in [WGMMA_LARGE, MMA_LARGE] {
+        let product = Product::of_blocks([512; 3], Quantization::Q5_K);
+        jobs.push((Variant::new(config, [DType::F16, DType::U32], &product), 9, true));
     }
     jobs
 }

@@ -2,13 +2,14 @@
 
 use std::path::PathBuf;
 
-use super::super::config::Config;
+use super::super::config::{Config, PACKED_HALVES, PACKED_LARGE};
 use super::super::instructions::{IntegerDot, MatrixUnit};
 use super::super::variant::Variant;
 use super::super::{defaults, source};
 use super::quantized;
 use crate::DType::{self, BF16, F16, F32, F64};
 use crate::backend::opencl::{KernelStyle, ProgramSource};
+use crate::info::Maker;
 use crate::layout::Layout;
 use crate::ops::{Binary, Op, Unary};
 use crate::plan::gemm::{A, B, Product, Windowed};
@@ -128,21 +129,46 @@ fn convolution_programs(card: &DeviceInfo, every: bool) -> Vec<(String, ProgramS
 
 /// Those for quantised weights. Q5_K has the most to hold for each weight, and Q6_K for each slice.
 fn quantised_programs(card: &DeviceInfo, every: bool) -> Vec<(String, ProgramSource)> {
-    let largest = defaults::rates(card, KernelStyle::Gpu, F32)[0].config;
-    let dots = quantized::with_dots(IntegerDot::of(card).expect("each of these cards has them"));
-    let kinds = [("tiled", largest, 512, Quantization::Q5_K), ("dots", dots, 1, Quantization::Q6_K)];
-    let kinds = kinds.into_iter().chain(every.then_some(("direct", Config::Direct, 512, Quantization::Q5_K)));
+    use Quantization::{Q5_K, Q6_K};
+    let largest = |dtype| defaults::rates(card, KernelStyle::Gpu, dtype)[0].config;
+    let dots = IntegerDot::of(card).expect("each of these cards has them");
+    let tiled_dots = defaults::integer_dot_rates(card, dots).next().expect("it has one").config;
+    let mut kinds = vec![
+        ("tiled", largest(F32), F32, 512, Q5_K),
+        ("dots", quantized::with_dots(dots), F32, 1, Q6_K),
+        ("dots4", quantized::with_dots(dots), F16, 4, Q6_K),
+        ("tiled-dots", tiled_dots, F16, 512, Q6_K),
+        ("floats", quantized::WITH_FLOATS, F32, 4, Q6_K),
+    ];
+    kinds.extend(matches!(largest(F16), Config::Waves { .. }).then(|| ("units", largest(F16), F16, 512, Q5_K)));
+    kinds.extend(every.then_some(("direct", Config::Direct, F32, 512, Q5_K)));
     let mut programs = Vec::new();
-    for (name, config, rows, hardest) in kinds.chain([("floats", quantized::WITH_FLOATS, 4, Quantization::Q6_K)]) {
+    for (name, config, dtype, rows, hardest) in kinds {
         let is_wanted = |format: &&Quantization| {
-            **format == hardest || (every && (config != dots || format.packing().levels.is_none()))
+            **format == hardest || (every && (!config.has_integer_dots() || format.packing().levels.is_none()))
         };
         for &format in Quantization::ALL.iter().filter(is_wanted) {
-            let source = source::gemm(quantized::variant(config, rows, format), Some(&layer(F32)), card);
-            programs.push((format!("quantised-{name}-{format}"), source));
+            let variant = Variant::new(config, [dtype, DType::U32], &Product::of_blocks([rows, 512, 512], format));
+            programs.push((format!("quantised-{name}-{format}"), source::gemm(variant, Some(&layer(dtype)), card)));
         }
     }
     programs
+}
+
+/// Those of `packed.cl`. Arm and Qualcomm publish no compiler that runs here, so Iris Xe's stands in. It has as few
+/// registers, and gets this kernel itself for half arithmetic.
+fn packed_programs(card: &DeviceInfo) -> Vec<(String, ProgramSource)> {
+    let linear = |config, dtype| variant(config, [dtype; 2], [512; 3], LAYOUTS[0]);
+    let variants = [
+        ("f32", linear(PACKED_LARGE, F32)),
+        ("halves", linear(PACKED_HALVES, F16)),
+        ("conv", window_variant(PACKED_LARGE, F32, 2, 64, false)),
+        ("quantised", quantized::variant(PACKED_LARGE, 512, Quantization::Q5_K)),
+    ];
+    let program = |(name, variant): (_, Variant)| {
+        (format!("packed-{name}"), source::gemm(variant, Some(&layer(variant.dtype)), card))
+    };
+    variants.into_iter().map(program).chain([("pack".into(), source::pack(variants[0].1, card))]).collect()
 }
 
 /// `gelu(product) + residual`.
@@ -177,7 +203,7 @@ fn general_variants(card: &DeviceInfo, every: bool) -> Vec<(Variant, bool)> {
                 _ => (usize::from(dtype == F32), &[511]),
             };
             for (layout, &transposed) in LAYOUTS[..layouts].iter().enumerate() {
-                let dtype = if config.uses_matrix_units() && layout % 2 == 1 { BF16 } else { dtype };
+                let dtype = if config.has_true_matrix_units() && layout % 2 == 1 { BF16 } else { dtype };
                 for &size in sizes {
                     let variant = variant(config, [dtype; 2], [size; 3], transposed);
                     variants.push((variant, false));
@@ -231,6 +257,14 @@ fn programs(card: &DeviceInfo, every: bool) -> Vec<(String, ProgramSource)> {
     }
     programs.extend(convolution_programs(card, every));
     programs.extend(quantised_programs(card, every));
+    match card.maker() {
+        Maker::Intel if MatrixUnit::of(card).is_none() => programs.extend(packed_programs(card)),
+        Maker::Amd | Maker::Nvidia => {
+            let variant = window_variant(Config::WinogradGpu, F32, 2, 64, false);
+            programs.push(("winograd".into(), source::gemm(variant, Some(&layer(F32)), card)));
+        }
+        _ => {}
+    }
     programs
 }
 

@@ -26,7 +26,7 @@ pub(super) fn around(Tile { m, n, k }: Tile, step: usize) -> Vec<[usize; 3]> {
 }
 
 /// Sizes in multiples of `step` keep an aligned layout on its program for wide loads.
-fn force_edges(device: &Device, config: Config, dtype: DType, lays: [Lay; 2], tile: Tile, step: usize) {
+pub(super) fn force_edges(device: &Device, config: Config, dtype: DType, lays: [Lay; 2], tile: Tile, step: usize) {
     for sizes in around(tile, step) {
         force(device, config, 1, &Case::new(dtype, sizes, lays));
     }

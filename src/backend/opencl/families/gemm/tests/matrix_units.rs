@@ -73,6 +73,7 @@ fn programs() -> Vec<(Config, DType, usize)> {
         let [large, small] = unit.configs();
         programs.extend([(large, F16, layout), (small, BF16, 3 - layout)]);
     }
+    programs.extend([(MatrixUnit::Dot2.large_config(), F16, 1), (MatrixUnit::Dot2.small_config(), F16, 2)]);
     programs
 }
 

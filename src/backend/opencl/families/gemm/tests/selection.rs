@@ -24,7 +24,7 @@ pub(super) fn product(batches: usize, [m, n, k]: [usize; 3]) -> Product {
     Product::new(&Layout::contiguous(&[batches, m, k]), &Layout::contiguous(&[batches, k, n]), None)
 }
 
-fn choose(info: &DeviceInfo, dtype: DType, product: &Product) -> Choice {
+pub(super) fn choose(info: &DeviceInfo, dtype: DType, product: &Product) -> Choice {
     let style = KernelStyle::Gpu;
     let rates = defaults::rates(info, KernelStyle::Gpu, dtype);
     Chooser {
@@ -32,7 +32,7 @@ fn choose(info: &DeviceInfo, dtype: DType, product: &Product) -> Choice {
         style,
         integer_dots: None,
         dtype,
-        b_dtype: dtype,
+        b_dtype: if product.blocks.is_some() { DType::U32 } else { dtype },
         rates: &rates,
         is_usable: &|_| true,
         has_scratch: true,
@@ -52,8 +52,10 @@ fn a_large_product_gets_the_best_kernel_that_the_device_reports_it_can_run() {
         (nvidia((7, 5)), DType::F16, TILED_HUGE),
         (gpu("Advanced Micro Devices, Inc.", "Radeon RX 7900", 48), DType::F32, TILED_LARGE),
         (gpu("Intel(R) Corporation", "Iris Xe", 96), DType::F32, TILED_MEDIUM),
-        (amd("gfx906:sramecc+:xnack-", 60, 64), DType::F16, TILED_LARGE),
-        (amd("gfx1030", 40, 32), DType::F16, TILED_LARGE),
+        (amd("gfx906:sramecc+:xnack-", 60, 64), DType::F16, MatrixUnit::Dot2.large_config()),
+        (amd("gfx1030", 40, 32), DType::F16, MatrixUnit::Dot2.large_config()),
+        (amd("gfx1030", 40, 32), DType::BF16, TILED_LARGE),
+        (amd("gfx1010", 20, 32), DType::F16, TILED_LARGE),
         (amd("gfx1100", 48, 32), DType::F16, MatrixUnit::Rdna3.large_config()),
         (amd("gfx1100", 48, 64), DType::F16, TILED_LARGE),
         (
@@ -72,8 +74,8 @@ fn a_large_product_gets_the_best_kernel_that_the_device_reports_it_can_run() {
         (intel(512, &[8, 16, 32], true), DType::F16, MatrixUnit::Xmx { lanes: 8 }.large_config()),
         (intel(160, &[16, 32], true), DType::BF16, MatrixUnit::Xmx { lanes: 16 }.large_config()),
         (gpu("Apple", "Apple M2", 10), DType::F16, TILED_MEDIUM),
-        (gpu("ARM", "Mali-G710", 10), DType::F32, Config::Direct),
-        (gpu("QUALCOMM", "Adreno(TM) 740", 6), DType::F32, TILED_MEDIUM),
+        (gpu("ARM", "Mali-G710", 10), DType::F32, PACKED_LARGE),
+        (gpu("QUALCOMM", "Adreno(TM) 740", 6), DType::F32, PACKED_LARGE),
         (DeviceInfo { max_group_size: 64, ..nvidia((9, 0)) }, DType::F16, TILED_SMALL),
         (DeviceInfo { local_memory: 1024, ..gpu("", "", 4) }, DType::F32, Config::Direct),
     ];

@@ -31,6 +31,7 @@ pub(crate) fn run(style: KernelStyle) {
                 &[TILED_HUGE, TILED_LARGE, TILED_TALL, TILED_MEDIUM, TILED_SMALL, Config::Direct],
                 Config::GemvGpu,
             );
+            super::packed::small_ones();
             super::quantized::small_ones();
         }
         KernelStyle::Cpu => {
@@ -41,4 +42,5 @@ pub(crate) fn run(style: KernelStyle) {
         }
     }
     super::windows::small_ones(style);
+    super::winograd::small_one(style);
 }

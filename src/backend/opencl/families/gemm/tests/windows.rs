@@ -112,6 +112,7 @@ fn the_kernels_of_each_style_convolve() {
 #[ignore = "takes minutes; .ci/matrix-units runs it"]
 fn every_configuration_convolves() {
     let mut jobs = vec![(TILED_HUGE, F32, 4), (TILED_LARGE, F16, 1), (TILED_TALL, F32, 4), (TILED_MEDIUM, F64, 1)];
+    jobs.extend([(PACKED_LARGE, F32, 4), (PACKED_SMALL, F16, 1), (MatrixUnit::Dot2.large_config(), F16, 8)]);
     jobs.extend([(Config::Direct, F32, 4), (Config::Direct, BF16, 1)]);
     jobs.extend(
         MICRO_KERNELS[..2].iter().map(|&(rows, vectors)| (Config::Panels { rows, vectors, vector_bytes: 64 }, BF16, 1)),
@@ -134,7 +135,11 @@ fn every_configuration_convolves() {
         // The check that a GPU makes on first use. Three channels of four taps have wide loads of the weights alone.
         let mixed = Variant { pieces: [1, 4], ..window_variant(TILED_SMALL, F32, 1 + share, 7, false) };
         check(device.opencl().unwrap(), Choice { variant: mixed, transposed: false, splits: 2 }, None).unwrap();
-        for config in [[TILED_SMALL, Config::Depthwise { vector_bytes: None }], [Config::Direct, PANELS]][share] {
+        for config in [
+            [TILED_SMALL, PACKED_LARGE, Config::Depthwise { vector_bytes: None }],
+            [Config::Direct, PACKED_SMALL, PANELS],
+        ][share]
+        {
             for sums_positions in [false, true] {
                 let variant = window_variant(config, F32, [3, 1][share], [8, 7][share], sums_positions);
                 check(device.opencl().unwrap(), Choice { variant, transposed: false, splits: 2 - share }, None)
@@ -147,7 +152,8 @@ fn every_configuration_convolves() {
 /// One small convolution for each path of each portable kernel, for Oclgrind.
 pub(super) fn small_ones(style: KernelStyle) {
     let device = Device::for_tests(style).unwrap();
-    for &config in if style == KernelStyle::Gpu { &[TILED_SMALL, Config::Direct][..] } else { &[PANELS] } {
+    for &config in if style == KernelStyle::Gpu { &[TILED_SMALL, PACKED_SMALL, Config::Direct][..] } else { &[PANELS] }
+    {
         lock(&device.opencl().unwrap().notes::<Knowledge>().rates).insert(F32, [Rated { config, rate: 1.0 }].into());
         for channels in [3, 4] {
             compare(&device, &config.to_string(), F32, ([2, channels, 2, 3], 4 + channels, 1, 3), channels == 3);

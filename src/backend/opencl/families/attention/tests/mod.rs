@@ -1,17 +1,23 @@
 //! Every variant of attention, against products and a softmax in f64.
 
-use super::super::gemm::parts::{MMA_SMALL, MatrixUnit};
+mod backward;
+
+use super::super::gemm::parts::MMA_SMALL;
 use super::super::gemm::tests::cards::write_programs;
 use super::super::gemm::tests::matrix_units::{UNITS, with_units_for};
 use super::super::gemm::tests::{launching, open, open_with, whole};
 use super::check::check;
 use super::choose::Request;
+use super::flash::Multiply;
 use super::source::source;
-use super::variant::{SPLIT_KEYS, TILE, Variant};
+use super::variant::{SPLIT_KEYS, Variant};
 use crate::DType::{self, BF16, F16, F32, F64};
 use crate::backend::opencl::{KernelStyle, ProgramSource};
 use crate::testing::ran_apart_or_skipped;
 use crate::{Attention, Device, DeviceInfo, Result, Rng, Tensor, s};
+
+/// A multiple of every tile of keys, and of the queries that a work-group holds except on Intel's units.
+const TILE: usize = 64;
 
 #[derive(Debug, Clone, Copy)]
 enum Seen {
@@ -133,13 +139,43 @@ fn the_variants_of_each_style_attend() {
     if ran_apart_or_skipped() {
         return;
     }
-    many_queries(&gpu, "tiled", F32, [12, 72]);
+    many_queries(&gpu, "tiled", F32, [68, 72]);
+    compare(&gpu, "tiled", F32, [1, TILE + 1, TILE + 1, 12, 72], Seen::Spoilt);
+    let mali = open_with(KernelStyle::Gpu, |info| (info.vendor, info.name) = ("ARM".into(), "Mali".into())).unwrap();
+    many_queries(&mali, "tiled", F16, [67, 128]);
     many_queries(&cpu, "panels", F32, [5, 64]);
     compare(&cpu, "panels", F32, [1, 300, 310, 16, 16], Seen::Causal(200));
     for device in [&gpu, &cpu] {
         compare(device, "with dropout", F32, [2, 2 * TILE + 3, 2 * TILE + 9, 16, 16], Seen::Dropped(TILE + 7));
     }
     [gpu, cpu].iter().for_each(|device| few_queries(device, F32, [16, 48]));
+}
+
+#[test]
+fn f32_queries_read_a_cache_of_halves_where_it_lies() -> Result<()> {
+    if ran_apart_or_skipped() {
+        return Ok(());
+    }
+    let devices = [KernelStyle::Gpu, KernelStyle::Cpu].into_iter().filter_map(open).chain([Device::cpu()]);
+    for (device, kv_dtype) in devices.zip([F16, BF16, F16]) {
+        for count in [1, 9] {
+            // Halves could not hold these queries.
+            let queries = whole(&[4, count, 32], 1) + 1.0 / 8192.0;
+            let keys = whole(&[1, 300, 32], 2);
+            let values = whole(&[1, 300, 32], 3);
+            let expected = (queries.matmul(&keys.t())? / 8.0).softmax(-1)?.matmul(&values)?;
+            let upload = |host: &Tensor, dtype| host.to_dtype(dtype)?.to_device(&device);
+            let [queries, keys, values] =
+                [upload(&queries, F32)?, upload(&keys, kv_dtype)?, upload(&values, kv_dtype)?];
+            let options = Attention::default().scale(0.125);
+            let (got, profile) = device.profile(|| queries.scaled_dot_product_attention(&keys, &values, options))?;
+            let got = got?.to_device(&Device::cpu())?;
+            assert_eq!(got.dtype(), F32);
+            assert!(got.to_dtype(F64)?.allclose(&expected, 0.0, 2e-6)?, "{device}, {count} queries");
+            assert!(count > 1 || profile.rows().iter().all(|row| row.name.contains("attention")), "{profile}");
+        }
+    }
+    Ok(())
 }
 
 /// The first variant that a device would try for contiguous heads with no GQA.
@@ -151,8 +187,13 @@ fn first_variant(
     head_dim: usize,
     has_dropout: bool,
 ) -> Option<Variant> {
-    let request = Request {
+    request(dtype, query_count, head_dim, has_dropout).variants(info, style).into_iter().next()
+}
+
+fn request(dtype: DType, query_count: usize, head_dim: usize, has_dropout: bool) -> Request {
+    Request {
         dtype,
+        kv_dtype: dtype,
         query_count,
         gqa_factor: 1,
         head_dim,
@@ -160,19 +201,29 @@ fn first_variant(
         alignment_bits: 0,
         max_row_stride: head_dim,
         has_dropout,
-    };
-    request.variants(info, style).into_iter().next()
+    }
+}
+
+/// Each kind of matrix unit.
+fn matrix_multiplies() -> impl Iterator<Item = Multiply> {
+    UNITS.into_iter().map(Multiply::Waves).chain([Multiply::Mma])
+}
+
+/// A device with those units or their stand-ins, and what its kernels' names have in them.
+fn device_for(multiply: Multiply, dtype: DType) -> Option<(Device, String)> {
+    let config = multiply.matrix_config()?;
+    let instruction = config.to_string().split(' ').next()?.to_owned();
+    Some((with_units_for(config, dtype)?, instruction))
 }
 
 #[test]
 #[ignore = "takes minutes; .ci/matrix-units runs it"]
 fn every_variant_attends() {
     crate::testing::child::in_shares(2, |share| {
-        let configs = UNITS.into_iter().map(MatrixUnit::small_config).chain([MMA_SMALL]);
-        for config in configs.skip(share).step_by(2) {
+        for multiply in matrix_multiplies().skip(share).step_by(2) {
             let dtype = [F16, BF16][share];
-            let name = config.to_string();
-            with_units_for(config, dtype).iter().for_each(|device| many_queries(device, &name, dtype, [72, 136]));
+            let Some((device, name)) = device_for(multiply, dtype) else { continue };
+            many_queries(&device, &name, dtype, [[104, 128], [136, 160]][share]);
         }
         let style = [KernelStyle::Gpu, KernelStyle::Cpu][share];
         // The host's name would give its own maker away.
@@ -198,7 +249,7 @@ fn every_variant_attends() {
 #[ignore = ".ci/matrix-units runs it"]
 fn dropout_attends_on_matrix_units() {
     if let Some(device) = &with_units_for(MMA_SMALL, F16) {
-        compare(device, &MMA_SMALL.to_string(), F16, [2, TILE + 3, TILE + 9, 72, 72], Seen::Dropped(9));
+        compare(device, "mma.sync", F16, [2, TILE + 3, TILE + 9, 72, 72], Seen::Dropped(9));
     }
 }
 
@@ -211,6 +262,9 @@ pub(crate) fn small_ones(style: KernelStyle) {
     }
     compare(&device, "attention", F32, [1, 6, 7, 4, 4], Seen::Spoilt);
     compare(&device, "with dropout", F32, [1, 3, 9, 4, 4], Seen::Dropped(4));
+    if style == KernelStyle::Gpu {
+        backward::small_one(&device);
+    }
 }
 
 /// The programs that need the most registers on a card, or those for `every` float dtype and alignment.
@@ -224,8 +278,20 @@ fn programs(card: &DeviceInfo, every: bool) -> Vec<(String, ProgramSource)> {
             }
         }
     }
-    if let Some(variant) = first_variant(card, KernelStyle::Gpu, F16, 99, 256, true) {
+    if let Some(variant) = first_variant(card, KernelStyle::Gpu, F16, 99, 128, true) {
         programs.push(("attention-f16-dropout".into(), source(variant, F16, card)));
+    }
+    // Heads of 128 keep the most in registers. Those of 64 have one launch for dK and dV.
+    for (dtype, head_dim) in
+        [(F16, 128), (F32, 64)].into_iter().chain([(F16, 64), (F16, 256), (F32, 128)].into_iter().filter(|_| every))
+    {
+        let request = request(dtype, 99, head_dim, false);
+        let passes = request.backward_passes(card).remove(0).into_iter().map(Variant::FlashGpu);
+        for (number, variant) in
+            first_variant(card, KernelStyle::Gpu, dtype, 99, head_dim, false).into_iter().chain(passes).enumerate()
+        {
+            programs.push((format!("attention-{dtype}-{head_dim}-pass{number}"), source(variant, dtype, card)));
+        }
     }
     programs
 }
