@@ -1,10 +1,9 @@
-// The left-looking Cholesky factorisation of a small block. It follows team.cl. A team takes a matrix.
+// The left-looking Cholesky factorisation of a small block. It follows panel.cl. A team takes a matrix.
 
-kernel void cholesky(const Job job, OPERANDS) {
-    global REAL* a = MATRIX(first, 0, GROUP_ID);
-    const long pitch = job.places[0].column;
+kernel void cholesky(const Job job, PANEL_OPERANDS) {
+    OPEN_PANEL;
     for (uint k = 0; k < job.columns; k++) {
-        global REAL* column = a + k * pitch + k;
+        SPACE REAL* column = a + k * pitch + k;
 
         // 1. Update the column with those before it.
         subtract_columns(column, a + k, pitch, a + k, pitch, k, job.rows - k);
@@ -16,4 +15,5 @@ kernel void cholesky(const Job job, OPERANDS) {
         SYNC;
         if (ITEM == 0) column[0] = root;
     }
+    CLOSE_PANEL;
 }

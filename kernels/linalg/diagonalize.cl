@@ -131,7 +131,8 @@ INLINE void sweep_without_shift(const Block* block, bool records) {
     E(block->steps - 1) = rest * left.y;
 }
 
-// The shift for an SVD step: the lesser singular value of the last 2 x 2 corner, or zero if rounding would lose that.
+// The Wilkinson shift for an SVD step, or zero if rounding would lose that. It is the singular value of the last 2 x 2
+// corner whose square is nearer to that of the last element. Always taking the lesser one can stall.
 INLINE REAL singular_shift(const Block* block) {
     REAL least = fabs(D(block->steps));
     REAL largest = least;
@@ -142,7 +143,8 @@ INLINE REAL singular_shift(const Block* block) {
     const REAL p = fabs(D(block->steps - 1));
     const REAL q = E(block->steps - 1);
     const REAL r = fabs(D(block->steps));
-    const REAL shift = p * (2 * r / (sqrt((p + r) * (p + r) + q * q) + sqrt((p - r) * (p - r) + q * q)));
+    const REAL greater = (sqrt((p + r) * (p + r) + q * q) + sqrt((p - r) * (p - r) + q * q)) / 2;
+    const REAL shift = r * r > p * p + q * q ? greater : p * (r / greater);
     return least <= TYPED(EPSILON) * largest || shift * shift <= TYPED(EPSILON) * D(0) * D(0) ? 0 : shift;
 }
 

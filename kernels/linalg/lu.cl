@@ -1,7 +1,7 @@
-// LU with partial pivoting of a narrow panel, in Crout's order. It follows team.cl. A team takes a matrix.
+// LU with partial pivoting of a narrow panel, in Crout's order. It follows panel.cl. A team takes a matrix.
 
 // The place of the first element with the largest absolute value, or 0 if there is a NaN.
-INLINE uint find_pivot(Team team, const global REAL* column, uint count) {
+INLINE uint find_pivot(Team team, const SPACE REAL* column, uint count) {
     const REAL largest = max_abs(team, column, count);
     uint place = ITEM;
     while (place < count && fabs(column[place]) < largest) place += ITEMS;
@@ -9,13 +9,12 @@ INLINE uint find_pivot(Team team, const global REAL* column, uint count) {
     return count - (uint)team_largest(team, place < count ? (REAL)(count - place) : 0);
 }
 
-kernel void eliminate(const Job job, OPERANDS) {
+kernel void eliminate(const Job job, PANEL_OPERANDS) {
     DECLARE_TEAM;
-    global REAL* a = MATRIX(first, 0, GROUP_ID);
+    OPEN_PANEL;
     global REAL* pivots = MATRIX(second, 1, GROUP_ID);
-    const long pitch = job.places[0].column;
     for (uint k = 0; k < job.columns; k++) {
-        global REAL* column = a + k * pitch + k;
+        SPACE REAL* column = a + k * pitch + k;
 
         // 1. Update column k with those before it.
         subtract_columns(column, a + k, pitch, column - k, 1, k, job.rows - k);
@@ -24,7 +23,7 @@ kernel void eliminate(const Job job, OPERANDS) {
         const uint distance = find_pivot(team, column, job.rows - k);
         if (ITEM == 0) pivots[k] = distance;
         for (uint other = ITEM; other < job.columns; other += ITEMS) {
-            global REAL* element = a + other * pitch + k;
+            SPACE REAL* element = a + other * pitch + k;
             const REAL lower = element[distance];
             element[distance] = element[0];
             element[0] = lower;
@@ -36,11 +35,12 @@ kernel void eliminate(const Job job, OPERANDS) {
 
         // 4. Update the rest of row k, which gives a row of U.
         for (uint other = k + 1 + ITEM; other < job.columns; other += ITEMS) {
-            global REAL* later = a + other * pitch;
+            SPACE REAL* later = a + other * pitch;
             REAL rest = later[k];
             for (uint j = 0; j < k; j++) rest -= a[j * pitch + k] * later[j];
             later[k] = rest;
         }
         SYNC;
     }
+    CLOSE_PANEL;
 }

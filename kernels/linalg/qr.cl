@@ -1,17 +1,25 @@
-// The Householder QR of a narrow panel. It follows team.cl. A team takes a matrix.
+// The Householder QR of a narrow panel. It follows panel.cl. A team takes a matrix.
 
-kernel void reflect(const Job job, OPERANDS) {
+kernel void reflect(const Job job, PANEL_OPERANDS) {
     DECLARE_TEAM;
-    global REAL* a = MATRIX(first, 0, GROUP_ID);
+    OPEN_PANEL;
     global REAL* reflectors = MATRIX(second, 1, GROUP_ID);
-    const long pitch = job.places[0].column;
     for (uint k = 0; k < job.columns; k++) {
-        global REAL* column = a + k * pitch + k;
-        global REAL* v = reflectors + k * job.places[1].column + k;
+        SPACE REAL* column = a + k * pitch + k;
+        global REAL* stored_v = reflectors + k * job.places[1].column + k;
         const uint count = job.rows - k;
 
         // 1. Make the reflector that clears column k below the diagonal.
+#if IN_LOCAL
+        local REAL* v = a + job.columns * pitch;
+        clear(v, count);
         const REAL diagonal = make_reflector(team, column, v, count);
+#define STORE(kind) PUT(kind, stored_v, GET(kind, v))
+        SWEEP(count, STORE)
+#else
+        global REAL* v = stored_v;
+        const REAL diagonal = make_reflector(team, column, v, count);
+#endif
         clear(column, count);
         if (ITEM == 0) column[0] = diagonal;
 
@@ -20,4 +28,5 @@ kernel void reflect(const Job job, OPERANDS) {
             subtract_multiple(column + other * pitch, v, inner_product(team, column + other * pitch, v, count), count);
         SYNC;
     }
+    CLOSE_PANEL;
 }

@@ -7,8 +7,9 @@
 //            0: a team is one work-item, which takes them a vector at a time.
 // WIDTH      The lanes of that vector: 8 or 16.
 // MAX_GROUP  The largest team.
+// IN_LOCAL   1 if the columns that this file's functions take are in local memory, and 0 if they are in global memory.
 //
-// A team works in global memory, on column-major matrices. Three rules hold:
+// A team works on column-major matrices. Three rules hold:
 //
 // - Two sweeps over the same stretch of a column give each item the same elements, so they need nothing between them.
 // - In any other case, what one item writes and another reads needs a SYNC between, or a reduction over the team.
@@ -20,6 +21,14 @@
 #define EPSILON_double DBL_EPSILON
 #define TINY_float FLT_MIN
 #define TINY_double DBL_MIN
+
+#if IN_LOCAL
+#define SPACE local
+typedef int Stride;
+#else
+#define SPACE global
+typedef long Stride;
+#endif
 
 // An operand's offset, and its stride along each axis.
 typedef struct {
@@ -54,6 +63,7 @@ typedef struct {
 #define PUT(kind, pointer, value) PUT_##kind(pointer, value)
 #define GET_one(pointer) (pointer)[i]
 #define PUT_one(pointer, value) (pointer)[i] = (value)
+#define TOTAL(name) TOTAL_FROM(name, 0)
 typedef REAL Kind_one;
 
 #if GPU_STYLE
@@ -61,7 +71,7 @@ typedef REAL Kind_one;
 #define ITEMS ((uint)get_local_size(0))
 #define SYNC barrier(CLK_GLOBAL_MEM_FENCE | CLK_LOCAL_MEM_FENCE)
 #define SWEEP(count, STEP) for (uint i = ITEM; i < (count); i += ITEMS) { STEP(one); }
-#define TOTAL(name) REAL name##_one = 0
+#define TOTAL_FROM(name, start) REAL name##_one = start
 
 typedef struct {
     REAL values[MAX_GROUP];
@@ -92,9 +102,9 @@ typedef VECTOR(REAL, WIDTH) Kind_many;
         ROLLED for (; i < (count); i++) { STEP(one); }           \
     }
 #define ROLLED _Pragma("nounroll")
-#define TOTAL(name)      \
-    REAL name##_one = 0; \
-    Kind_many name##_many = 0
+#define TOTAL_FROM(name, start) \
+    REAL name##_one = start;    \
+    Kind_many name##_many = start
 
 #define DECLARE_TEAM \
     ALONE;           \
@@ -122,7 +132,7 @@ typedef int Team;
 DEFINE_TEAM_REDUCE(team_sum, ADD)
 DEFINE_TEAM_REDUCE(team_largest, MAX_PROPAGATING_NAN)
 
-INLINE REAL inner_product(Team team, const global REAL* x, const global REAL* y, uint count) {
+INLINE REAL inner_product(Team team, const SPACE REAL* x, const SPACE REAL* y, uint count) {
     TOTAL(sum);
 #define PRODUCT(kind) sum_##kind += GET(kind, x) * GET(kind, y)
     SWEEP(count, PRODUCT)
@@ -130,7 +140,7 @@ INLINE REAL inner_product(Team team, const global REAL* x, const global REAL* y,
 }
 
 // The largest absolute value, or NaN if there is one.
-INLINE REAL max_abs(Team team, const global REAL* x, uint count) {
+INLINE REAL max_abs(Team team, const SPACE REAL* x, uint count) {
     TOTAL(largest);
 #define SIZE(kind)                               \
     const Kind_##kind size = fabs(GET(kind, x)); \
@@ -139,25 +149,25 @@ INLINE REAL max_abs(Team team, const global REAL* x, uint count) {
     return TEAM_TOTAL(team_largest, largest);
 }
 
-INLINE void clear(global REAL* x, uint count) {
+INLINE void clear(SPACE REAL* x, uint count) {
 #define CLEAR(kind) PUT(kind, x, (Kind_##kind)0)
     SWEEP(count, CLEAR)
 }
 
-INLINE void divide(global REAL* x, REAL divisor, uint count) {
+INLINE void divide(SPACE REAL* x, REAL divisor, uint count) {
 #define DIVIDE(kind) PUT(kind, x, GET(kind, x) / divisor)
     SWEEP(count, DIVIDE)
 }
 
 // y -= factor x, an AXPY.
-INLINE void subtract_multiple(global REAL* y, const global REAL* x, REAL factor, uint count) {
+INLINE void subtract_multiple(SPACE REAL* y, const SPACE REAL* x, REAL factor, uint count) {
 #define SUBTRACT(kind) PUT(kind, y, GET(kind, y) - GET(kind, x) * factor)
     SWEEP(count, SUBTRACT)
 }
 
 // y -= A factors, a GEMV. The `columns` of `a` lie `pitch` apart, and the factors lie `step` apart.
-INLINE void subtract_columns(global REAL* y, const global REAL* a, long pitch, const global REAL* factors, long step,
-                             uint columns, uint count) {
+INLINE void subtract_columns(SPACE REAL* y, const SPACE REAL* a, Stride pitch, const SPACE REAL* factors,
+                             Stride step, uint columns, uint count) {
 #if GPU_STYLE
     // An element stays in a register, so that no load waits for a store.
     for (uint i = ITEM; i < count; i += ITEMS) {
@@ -183,7 +193,7 @@ INLINE void subtract_columns(global REAL* y, const global REAL* a, long pitch, c
 // Makes a Householder reflector: a `v` for which I - v v' clears all of `x` but its first element. Gives what that
 // element becomes. The signs are LAPACK's. If there is nothing to clear, `v` is left as it is, which must be zero.
 // A SYNC must come between the last write to `x` and this call. It ends with a SYNC of its own.
-INLINE REAL make_reflector(Team team, const global REAL* x, global REAL* v, uint count) {
+INLINE REAL make_reflector(Team team, const SPACE REAL* x, SPACE REAL* v, uint count) {
     // 1. Find a scale at which no square overflows or underflows.
     const REAL head = x[0];
     const REAL tail = max_abs(team, x + 1, count - 1);

@@ -1,6 +1,7 @@
 //! Fourier transforms and solvers, with each kernel that they have.
 
 use super::checker::{Checker, Tolerance, sample};
+use crate::primitives::linalg;
 use crate::{Complex, DType, Device, Tensor};
 
 pub(super) fn transforms(checker: &mut Checker) {
@@ -24,7 +25,9 @@ pub(super) fn transforms(checker: &mut Checker) {
 
 /// The solvers are built from one template for f32 and f64, and each of their many programs costs a build.
 pub(super) fn solvers(checker: &mut Checker) {
-    let n = checker.size(70, 5);
+    // Large enough for divide and conquer.
+    let n = checker.size(81, 5);
+    let tall_rows = checker.size(3100, 2100);
     let dtype = DType::F32;
     // Its singular values lie between about 1 and 3, and it has to be pivoted.
     let matrices = |device: &Device| {
@@ -37,6 +40,10 @@ pub(super) fn solvers(checker: &mut Checker) {
         let host = matrices(&Device::cpu())?;
         let positive = host.matmul(&host.t())?.to_device(device)?;
         let b = sample(&[n, 19], dtype, 4, device)?;
+        // This panel does not fit in the local memory that the solvers take.
+        let tall = sample(&[tall_rows, 3], dtype, 5, device)?;
+        let [tall_lu, _] = linalg::lu(&tall)?;
+        let (_, tall_r) = linalg::qr(&tall, false)?;
         let (q, r) = a.qr()?;
         let (values, vectors) = positive.eigh()?;
         let (u, s, vh) = a.svd()?;
@@ -47,6 +54,8 @@ pub(super) fn solvers(checker: &mut Checker) {
             named("cholesky", positive.cholesky()?),
             named("solve", a.solve(&b)?),
             named("qr", on_host(&q)?.matmul(&on_host(&r)?)?),
+            named("tall lu", tall_lu),
+            ("tall qr".into(), Tolerance::Beside((tall_rows as f64).sqrt()), tall_r),
             named("eigenvalues", values.clone()),
             named("eigenvectors", joined(&vectors, &values, &vectors.t())?),
             named("singular values", s.clone()),

@@ -20,7 +20,7 @@ const RADIX_7: Fault = Fault {
 };
 
 /// No call needs a kernel that another fault of its group has spoilt.
-const GROUPS: [&[Fault]; 3] = [
+const GROUPS: [&[Fault]; 4] = [
     &[
         Fault { op: "max_pool", edit: "s/at < job.splits . count/at < count/", call: |x| x.max_pool1d(Pool::new(2)) },
         Fault {
@@ -30,7 +30,7 @@ const GROUPS: [&[Fault]; 3] = [
         },
         Fault { op: "eliminate", edit: "s/j < k; j++) rest/j < min(k, 9u); j++) rest/", call: Tensor::det },
         Fault { op: "reflect", edit: "s/k + other < job.columns/& \\&\\& other < 9/", call: |x| Ok(x.qr()?.1) },
-        Fault { op: "tridiagonalize", edit: "s/? below + share : n/? below : n/", call: Tensor::eigvalsh },
+        Fault { op: "tridiagonalize", edit: "s/? n : below + share/? n : below/", call: Tensor::eigvalsh },
         Fault { op: "bidiagonalize", edit: "s/? k + 1 + share : n/? k + 1 : n/", call: |x| Ok(x.svd()?.1) },
         Fault {
             op: "gather",
@@ -94,7 +94,18 @@ const GROUPS: [&[Fault]; 3] = [
             edit: "s/ && low_position > high_position//",
             call: |x| Ok(x.sort(1, Order::Ascending)?.1),
         },
+        // Only the program for a panel that does not fit in local memory has this line.
+        Fault {
+            op: "reflect",
+            edit: "s/const Stride pitch = job.places.0..column/& - 1/",
+            call: |x| Ok(Tensor::from_vec(vec![1.0f32; 3 * 4000], [4000, 3], x.device())?.qr()?.1),
+        },
     ],
+    &[Fault {
+        op: "merge",
+        edit: "s/-2 . problem->shares/-problem->shares/",
+        call: |x| Tensor::from_vec(vec![1.0f32; 33 * 33], [33, 33], x.device())?.eigvalsh(),
+    }],
 ];
 
 /// One size of work-group spares PoCL from compiling for each.

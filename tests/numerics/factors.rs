@@ -57,7 +57,7 @@ fn check_qr(batch: Batch) -> Result<()> {
     Ok(())
 }
 
-fn check_eigh(batch: Batch) -> Result<()> {
+pub fn check_eigh(batch: Batch) -> Result<()> {
     let [n, _] = batch.shape();
     let input = batch.upload(lower_half)?;
     let (values, vectors) = input.eigh()?;
@@ -121,6 +121,34 @@ fn eigh_multiplies_out() -> Result<()> {
 #[test]
 fn svd_multiplies_out() -> Result<()> {
     batches(Kind::ALL, Form::General, true).try_for_each(check_svd)
+}
+
+/// The sizes give leaves with no padding, with a little, and with whole leaves of it.
+#[test]
+fn divide_and_conquer_takes_every_hard_matrix() -> Result<()> {
+    let sizes: &[usize] = if is_emulated() { &[47, 48, 49] } else { &[80, 81, 95, 96, 97] };
+    let kinds = [Kind::ALL, Kind::BANDED].concat();
+    for (&size, dtype) in sizes.iter().flat_map(|size| dtypes().into_iter().map(move |dtype| (size, dtype))) {
+        check_eigh(Batch::new(&kinds, Form::Symmetric, [size; 2], dtype))?;
+        check_svd(Batch::new(&kinds, Form::General, [size; 2], dtype))?;
+    }
+    Ok(())
+}
+
+#[test]
+fn the_shifts_of_svd_do_not_stall() -> Result<()> {
+    dtypes().into_iter().try_for_each(|dtype| check_svd(Batch::new(&[Kind::Stalling], Form::General, [4, 4], dtype)))
+}
+
+/// With 48 KiB of local memory, these panels of f32 fit whole, only when narrowed, and not at all.
+#[test]
+fn tall_panels_multiply_out_in_local_and_in_global_memory() -> Result<()> {
+    for (rows, dtype) in [361, 363, 705, 1329, 1330].into_iter().zip(dtypes().into_iter().cycle()) {
+        let batch = || Batch::new(&[Kind::Random], Form::General, [rows, 19], dtype);
+        check_qr(batch())?;
+        check_lu(batch())?;
+    }
+    Ok(())
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Hard matrices on the host, and LAPACK's measures of what a solver makes of them.
 
-use std::f64::consts::PI;
+use std::f64::consts::{FRAC_1_SQRT_2, PI};
 
 use cltensor::{DType, Result, Tensor};
 use ndarray::{Array1, Array2};
@@ -30,6 +30,17 @@ pub enum Kind {
     HalfRank,
     Ones,
     Zero,
+    Identity,
+    /// Wilkinson's of 7 x 7, in a chain with weak links, so that each eigenvalue becomes a tight cluster.
+    Glued,
+    /// Its two halves have the same eigenvalues.
+    Toeplitz,
+    /// Two bands whose elements fall over twice the digits.
+    Fading,
+    /// Ones beside a diagonal of zeros.
+    Shift,
+    /// Blocks whose singular values are near 0 and 1. Their last corners have one of √½, which as a shift lies half way.
+    Stalling,
 }
 
 impl Kind {
@@ -38,6 +49,9 @@ impl Kind {
         &[Random, Graded, Clustered, Huge, Tiny, Unbalanced, Diagonal, Tridiagonal, HalfRank, Ones, Zero]
     };
     pub const REGULAR: &[Kind] = Kind::ALL.split_at(7).0;
+    /// More that are already reduced to bands, and in which divide and conquer deflates much or finds close roots.
+    pub const BANDED: &[Kind] =
+        &[Kind::Identity, Kind::Glued, Kind::Toeplitz, Kind::Fading, Kind::Shift, Kind::Stalling];
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -92,6 +106,13 @@ fn draw(kind: Kind, form: Form, [rows, columns]: [usize; 2], dtype: DType, rando
         )
     };
     let entries = |entry: &dyn Fn(usize, usize) -> f64| Matrix::from_shape_fn((rows, columns), |(i, j)| entry(i, j));
+    let bands = |diagonal: &dyn Fn(usize) -> f64, beside: &dyn Fn(usize) -> f64| {
+        entries(&|i, j| match if form == Form::General { j.checked_sub(i) } else { i.checked_sub(j) } {
+            Some(0) => diagonal(i),
+            Some(1) => beside(i.min(j)),
+            _ => 0.0,
+        })
+    };
     // Squares of these leave the dtype's range.
     let huge = 2f64.powi(if dtype == DType::F64 { 900 } else { 80 });
     let a = match kind {
@@ -105,6 +126,15 @@ fn draw(kind: Kind, form: Form, [rows, columns]: [usize; 2], dtype: DType, rando
         }
         Kind::Ones => entries(&|_, _| 1.0),
         Kind::Zero => entries(&|_, _| 0.0),
+        Kind::Identity => bands(&|_| 1.0, &|_| 0.0),
+        Kind::Glued => bands(&|i| (i % 7).abs_diff(3) as f64, &|i| if i % 7 == 6 { epsilon.sqrt() } else { 1.0 }),
+        Kind::Toeplitz => bands(&|_| 2.0, &|_| -1.0),
+        Kind::Fading => bands(&|i| falling(4 * i, count), &|i| falling(4 * i + 2, count)),
+        Kind::Shift => bands(&|_| 0.0, &|_| 1.0),
+        Kind::Stalling => {
+            let tiny = 128.0 * epsilon;
+            bands(&|i| [1.0, tiny, FRAC_1_SQRT_2, 1.0][i % 4], &|i| [tiny, FRAC_1_SQRT_2, tiny, 0.0][i % 4])
+        }
         _ => dense(),
     };
     let a = if form == Form::General { a } else { entries(&|i, j| a[[i.max(j), i.min(j)]]) };

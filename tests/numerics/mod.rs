@@ -8,6 +8,7 @@ mod derivatives;
 mod factors;
 mod fourier;
 mod infinities;
+mod launches;
 mod matrices;
 mod refusals;
 mod scales;

@@ -31,12 +31,13 @@ fn factor_panel(a: &WorkMatrix, finished: usize) -> Result<()> {
     if finished > 0 {
         panel.sub_matmul(&a.block(.., ..finished), &a.block(..width, ..finished).t())?;
     }
-    if width <= LEAF {
+    let leaf = a.leaf_width(LEAF, |width| width);
+    if width <= leaf {
         let square = panel.block(..width, ..);
         run_stage(Stage::Cholesky, &[&square])?;
         return substitute(&square, Triangle::LOWER, &panel.block(width.., ..).t());
     }
-    let split = split_point(width, LEAF);
+    let split = split_point(width, leaf);
     factor_panel(&panel.block(.., ..split), 0)?;
     factor_panel(&panel.block(split.., ..), split)
 }

@@ -1,9 +1,11 @@
 //! Symmetric eigenvalues and singular values.
 //!
-//! Householder reflectors reduce the matrix to tridiagonal or bidiagonal form, whose two *bands* the implicit QR
-//! iteration then diagonalises. The values of a matrix that is not finite, or that did not converge, include NaN.
+//! Householder reflectors reduce the matrix to tridiagonal or bidiagonal form. Its two *bands* are then diagonalised,
+//! by the implicit QR iteration or by divide and conquer. The values of a matrix that is not finite, or that did not
+//! converge, include NaN.
 
-use super::qr::{form_q, qr};
+use super::divide_and_conquer::{divide_and_conquer, pays_to_divide};
+use super::qr::{form_q, multiply_by_q, qr};
 use super::work_matrix::{WorkMatrix, compare_row_with_column, flatten_batch, run_stage, unflatten_batch};
 use crate::Result;
 use crate::ops::{Binary, Op};
@@ -23,17 +25,11 @@ pub(crate) fn eigh(a: &Tensor, wants_vectors: bool) -> Result<(Tensor, Option<Te
     let reflectors = work.new_zeros(n, n)?;
     run_stage(Stage::Tridiagonalize, &[&work, &bands, &reflectors])?;
     drop((symmetric, work));
-    let vectors = wants_vectors.then(|| form_q(&reflectors, 1)).transpose()?;
-    drop(reflectors);
-
-    // Iterate.
-    let operands = Vec::from_iter([&bands].into_iter().chain(&vectors));
-    run_stage(Stage::Diagonalize { is_symmetric: true }, &operands)?;
+    let (diagonal, vectors) = diagonalize(&bands, vec![(reflectors, 1)], wants_vectors)?;
 
     // Undo the scale, and sort.
-    let diagonal = bands.0.select_unchecked(2, 0);
     let (values, order) = topk(&diagonal.mul_unchecked(&scale.select_unchecked(2, 0)), n, 1, false)?;
-    let vectors = vectors.map(|vectors| reorder_columns(&vectors.0, &order)).transpose()?;
+    let vectors = vectors.first().map(|vectors| reorder_columns(&vectors.0, &order)).transpose()?;
     Ok((unflatten_batch(&values, a), vectors.map(|vectors| unflatten_batch(&vectors, a))))
 }
 
@@ -57,15 +53,9 @@ pub(crate) fn svd(a: &Tensor, wants_vectors: bool) -> Result<(Tensor, Option<[Te
     let right = work.new_zeros(n, n)?;
     run_stage(Stage::Bidiagonalize, &[&work, &bands, &left, &right])?;
     drop((core, work));
-    let vectors = if wants_vectors { vec![form_q(&left, 0)?, form_q(&right, 1)?] } else { Vec::new() };
-    drop((left, right));
-
-    // Iterate.
-    let operands = Vec::from_iter([&bands].into_iter().chain(&vectors));
-    run_stage(Stage::Diagonalize { is_symmetric: false }, &operands)?;
+    let (signed, vectors) = diagonalize(&bands, vec![(left, 0), (right, 1)], wants_vectors)?;
 
     // Undo the scale, and sort. The sign of a negative value moves to its right vector.
-    let signed = bands.0.select_unchecked(2, 0);
     let (values, order) = topk(&signed.abs().mul_unchecked(&scale.select_unchecked(2, 0)), n, 1, true)?;
     let [u, v] = &vectors[..] else { return Ok((unflatten_batch(&values, a), None)) };
     let is_negative = signed.lt_unchecked(0).reshape_unchecked(&[signed.shape()[0], n, 1]);
@@ -74,6 +64,27 @@ pub(crate) fn svd(a: &Tensor, wants_vectors: bool) -> Result<(Tensor, Option<[Te
     let v = reorder_columns(&v.0.t().mul_unchecked(&signs).t(), &order)?;
     let u = if let Some(q) = q { q.matmul_unchecked(&u)? } else { u };
     Ok((unflatten_batch(&values, a), Some([unflatten_batch(&u, a), unflatten_batch(&v, a)])))
+}
+
+/// The values of the bands, in no order. If they are wanted, also the vectors of the matrix that was reduced to them.
+///
+/// A symmetric matrix has one side, and any other has two. A side is its reflectors, and how many rows below the
+/// diagonal they start.
+fn diagonalize(
+    bands: &WorkMatrix,
+    sides: Vec<(WorkMatrix, usize)>,
+    wants_vectors: bool,
+) -> Result<(Tensor, Vec<WorkMatrix>)> {
+    let is_symmetric = sides.len() == 1;
+    let sides = if wants_vectors { sides } else { Vec::new() };
+    if pays_to_divide(bands, wants_vectors) {
+        let (values, of_bands) = divide_and_conquer(bands, is_symmetric, wants_vectors)?;
+        let vectors = sides.into_iter().zip(of_bands).map(|((q, offset), c)| multiply_by_q(&q, offset, &c));
+        return Ok((values, vectors.collect::<Result<_>>()?));
+    }
+    let vectors = sides.into_iter().map(|(q, offset)| form_q(&q, offset)).collect::<Result<Vec<_>>>()?;
+    run_stage(Stage::Diagonalize { is_symmetric }, &Vec::from_iter([bands].into_iter().chain(&vectors)))?;
+    Ok((bands.0.select_unchecked(2, 0), vectors))
 }
 
 /// Each matrix divided by a power of two that is near its largest element, and those powers, as `[batches, 1, 1]`.

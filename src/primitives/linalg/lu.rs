@@ -19,10 +19,11 @@ pub(crate) fn lu(a: &Tensor) -> Result<[Tensor; 2]> {
 
 fn factor(a: &WorkMatrix, pivots: &WorkMatrix) -> Result<()> {
     let count = pivots.rows();
-    if count == 0 || a.columns() <= LEAF.min(a.rows()) {
+    let leaf = a.leaf_width(LEAF, |_| a.rows());
+    if count == 0 || a.columns() <= leaf.min(a.rows()) {
         return run_stage(Stage::Eliminate, &[a, pivots]);
     }
-    let split = if count <= LEAF { count } else { split_point(count, LEAF) };
+    let split = if count <= leaf { count } else { split_point(count, leaf) };
     let left_pivots = pivots.block(..split, ..);
     let right_pivots = pivots.block(split.., ..);
     let a12 = a.block(..split, split..);

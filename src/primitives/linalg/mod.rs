@@ -9,8 +9,10 @@
 //! | `triangular` | Triangular solves. |
 //! | `cholesky`, `lu`, `qr` | Those factorisations. |
 //! | `eigh_svd` | Symmetric eigenvalues and singular values. |
+//! | `divide_and_conquer` | Those of large tridiagonal and bidiagonal matrices. |
 
 mod cholesky;
+mod divide_and_conquer;
 mod eigh_svd;
 mod lu;
 mod qr;

@@ -60,10 +60,11 @@ fn tsqr(a: &Tensor, slabs: usize, wants_q: bool) -> Result<(Option<Tensor>, Tens
 
 /// Turns a panel into its R, and writes its reflectors to the columns of `v`.
 fn factor_panel(a: &WorkMatrix, v: &WorkMatrix) -> Result<()> {
-    if a.columns() <= LEAF {
+    let leaf = a.leaf_width(LEAF, |_| a.rows());
+    if a.columns() <= leaf {
         return run_stage(Stage::Reflect, &[a, v]);
     }
-    let split = split_point(a.columns(), LEAF);
+    let split = split_point(a.columns(), leaf);
     factor_panel(&a.block(.., ..split), &v.block(.., ..split))?;
     apply_reflectors(&v.block(.., ..split), &a.block(.., split..), true)?;
     factor_panel(&a.block(split.., split..), &v.block(split.., split..))
@@ -85,11 +86,28 @@ fn apply_reflectors(v: &WorkMatrix, c: &WorkMatrix, is_transposed: bool) -> Resu
 /// The first columns of the product of reflectors that start `offset` rows below the diagonal: LAPACK's `orgqr`.
 pub(super) fn form_q(reflectors: &WorkMatrix, offset: usize) -> Result<WorkMatrix> {
     let q = reflectors.new_eye(reflectors.rows(), reflectors.columns())?;
-    let count = reflectors.columns().saturating_sub(offset);
-    for start in (0..count).step_by(BLOCK).rev() {
-        let top = start + offset;
-        let v = reflectors.block(top.., start..count.min(start + BLOCK));
+    for (top, v) in blocks_from_the_last(reflectors, offset) {
         apply_reflectors(&v, &q.block(top.., top..), false)?;
     }
     Ok(q)
+}
+
+/// What [`form_q`] gives, times the square matrix `c`, without forming it: LAPACK's `ormqr`.
+pub(super) fn multiply_by_q(reflectors: &WorkMatrix, offset: usize, c: &WorkMatrix) -> Result<WorkMatrix> {
+    let product = reflectors.new_uninitialized(reflectors.rows(), c.columns())?;
+    product.block(..c.rows(), ..).assign(&c.0)?;
+    product.block(c.rows().., ..).clear()?;
+    for (top, v) in blocks_from_the_last(reflectors, offset) {
+        apply_reflectors(&v, &product.block(top.., ..), false)?;
+    }
+    Ok(product)
+}
+
+/// The blocks of reflectors that are applied together, each with the row at which it starts.
+fn blocks_from_the_last(reflectors: &WorkMatrix, offset: usize) -> impl Iterator<Item = (usize, WorkMatrix)> {
+    let count = reflectors.columns().saturating_sub(offset);
+    (0..count).step_by(BLOCK).rev().map(move |start| {
+        let top = start + offset;
+        (top, reflectors.block(top.., start..count.min(start + BLOCK)))
+    })
 }

@@ -12,6 +12,8 @@ use crate::primitives::{Factors, Tensor};
 const CACHE_LINE_BYTES: usize = 64;
 /// Rows of fewer cache lines than this are not padded.
 const MIN_PADDED_LINES: usize = 16;
+/// A panel is not narrowed below this many columns. The launches between narrower ones would cost more than is gained.
+const NARROWEST_LEAF: usize = 8;
 
 /// A view `[batches, rows, columns]` of stored matrices that no user's tensor can see.
 ///
@@ -29,13 +31,23 @@ impl WorkMatrix {
     /// A copy of `[batches, rows, columns]` with contiguous rows.
     pub fn row_major(source: &Tensor) -> Result<WorkMatrix> {
         let &[batches, rows, columns] = source.shape() else { unreachable!("there is one batch axis") };
-        // Long rows are an odd number of cache lines apart, so that a column uses every set of a cache.
-        let line = CACHE_LINE_BYTES / source.dtype().size();
-        let row_stride = if columns < MIN_PADDED_LINES * line { columns } else { (columns.div_ceil(line) | 1) * line };
-        let padded = Tensor::uninitialized(&[batches, rows, row_stride], source.dtype(), source.device())?;
-        let copy = WorkMatrix(padded).block(.., ..columns);
+        let copy = WorkMatrix::uninitialized([batches, rows, columns], source)?;
         copy.assign(source)?;
         Ok(copy)
+    }
+
+    /// Row-major, with the dtype and the device of `like`.
+    fn uninitialized([batches, rows, columns]: [usize; 3], like: &Tensor) -> Result<WorkMatrix> {
+        // Long rows are an odd number of cache lines apart, so that a column uses every set of a cache.
+        let line = CACHE_LINE_BYTES / like.dtype().size();
+        let row_stride = if columns < MIN_PADDED_LINES * line { columns } else { (columns.div_ceil(line) | 1) * line };
+        let padded = Tensor::uninitialized(&[batches, rows, row_stride], like.dtype(), like.device())?;
+        Ok(WorkMatrix(padded).block(.., ..columns))
+    }
+
+    /// Column-major, with this matrix's batches, dtype and device.
+    pub fn new_uninitialized(&self, rows: usize, columns: usize) -> Result<WorkMatrix> {
+        Ok(WorkMatrix::uninitialized([self.batches(), columns, rows], &self.0)?.t())
     }
 
     /// Column-major zeros, with this matrix's batches, dtype and device.
@@ -50,7 +62,7 @@ impl WorkMatrix {
         WorkMatrix::column_major(&eye.expand_unchecked(&[self.batches(), rows, columns]))
     }
 
-    fn batches(&self) -> usize {
+    pub fn batches(&self) -> usize {
         self.0.shape()[0]
     }
 
@@ -60,6 +72,22 @@ impl WorkMatrix {
 
     pub fn columns(&self) -> usize {
         self.0.shape()[2]
+    }
+
+    /// Whether its kernels are in the GPU style.
+    pub fn is_on_gpu(&self) -> bool {
+        self.0.backend().work_items_to_fill().is_some()
+    }
+
+    /// The most columns that one kernel factors: `widest`, or fewer if a GPU can then hold the panel in local memory.
+    /// A panel of `width` columns has `rows(width)` rows.
+    pub fn leaf_width(&self, widest: usize, rows: impl Fn(usize) -> usize) -> usize {
+        let local_memory = self.0.backend().info().local_memory;
+        let fits = |&width: &usize| {
+            Factor::bytes_in_local_memory([rows(width), width], self.0.dtype(), local_memory).is_some()
+        };
+        let mut widths = (0..=(widest / NARROWEST_LEAF).ilog2()).map(|halvings| widest >> halvings);
+        widths.find(fits).filter(|_| self.is_on_gpu()).unwrap_or(widest)
     }
 
     /// A view of a rectangle. The ranges are half-open.
@@ -75,6 +103,10 @@ impl WorkMatrix {
 
     pub fn assign(&self, value: &Tensor) -> Result<()> {
         if self.0.numel() == 0 { Ok(()) } else { value.write_into(self.0.stored()?) }
+    }
+
+    pub fn clear(&self) -> Result<()> {
+        self.assign(&Tensor::zeros_unchecked(self.0.shape(), self.0.dtype(), self.0.device()))
     }
 
     /// The result is row-major.

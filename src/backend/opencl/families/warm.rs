@@ -3,7 +3,7 @@
 //! Another size may choose another kernel, or another program for the same expression. The general form stands in
 //! for the latter, so only the GEMM builds some of those.
 
-use super::{attention, gemm, general, indexed, normalize, reduce, scan, sort};
+use super::{attention, gemm, general, indexed, linalg, normalize, reduce, scan, sort};
 use crate::Result;
 use crate::backend::opencl::Runtime;
 use crate::plan::Plan;
@@ -30,6 +30,7 @@ pub(super) fn build_for_any_size(runtime: &Runtime, plan: &Plan<'_>) -> Result<(
         Plan::Gather(plan) => indexed::gather_scatter::build_for_any_size(runtime, plan, true),
         Plan::Scatter(plan) => indexed::gather_scatter::build_for_any_size(runtime, plan, false),
         Plan::Scan(plan) => scan::build_for_any_size(runtime, plan),
+        Plan::Factor(plan) => linalg::build_for_any_size(runtime, plan),
         _ => Ok(()),
     }
 }

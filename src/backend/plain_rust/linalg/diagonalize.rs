@@ -125,11 +125,13 @@ fn sweep_symmetric(d: &mut [f64], e: &mut [f64], rotate_vectors: RotateVectors<'
 fn sweep_bidiagonal(d: &mut [f64], e: &mut [f64], rotate_vectors: RotateVectors<'_>) {
     let steps = e.len();
     let largest = d.iter().chain(&*e).fold(0.0, |largest: f64, value| largest.max(value.abs()));
-    // The shift is the lesser singular value of the last 2 x 2 corner, unless rounding would lose that.
+    // The Wilkinson shift, unless rounding would lose that. It is the singular value of the last 2 x 2 corner whose
+    // square is nearer to that of the last element. Always taking the lesser one can stall.
     let p = d[steps - 1].abs();
     let q = e[steps - 1];
     let r = d[steps].abs();
-    let shift = p * (2.0 * r / ((p + r).hypot(q) + (p - r).hypot(q)));
+    let greater = ((p + r).hypot(q) + (p - r).hypot(q)) / 2.0;
+    let shift = if r * r > p * p + q * q { greater } else { p * (r / greater) };
     if d.iter().any(|value| value.abs() <= f64::EPSILON * largest) || shift * shift <= f64::EPSILON * d[0] * d[0] {
         return sweep_without_shift(d, e, rotate_vectors);
     }

@@ -3,6 +3,8 @@
 mod diagonalize;
 mod factors;
 mod matrix;
+mod merge;
+mod secular;
 
 use super::memory::{read, scratch, write};
 use super::tasks::{threads, try_for_each_chunk};
@@ -83,6 +85,7 @@ fn work(stage: Stage, matrices: &mut [Matrix<'_>]) -> Result<()> {
         (Stage::Tridiagonalize, [a, bands, reflectors]) => factors::tridiagonalize(a, bands, reflectors)?,
         (Stage::Bidiagonalize, [a, bands, left, right]) => factors::bidiagonalize(a, bands, left, right)?,
         (Stage::Diagonalize { is_symmetric }, [bands, sides @ ..]) => diagonalize(bands, sides, is_symmetric),
+        (Stage::Merge { .. }, [bands, edges, sides @ ..]) => merge::merge(bands, edges, sides),
         _ => unreachable!("{stage:?} has other operands"),
     }
     Ok(())
