@@ -135,9 +135,12 @@ fn divide_and_conquer_takes_every_hard_matrix() -> Result<()> {
     Ok(())
 }
 
+/// Rounding soon ends most stalls, so it takes many matrices to meet one that lasts.
 #[test]
 fn the_shifts_of_svd_do_not_stall() -> Result<()> {
-    dtypes().into_iter().try_for_each(|dtype| check_svd(Batch::new(&[Kind::Stalling], Form::General, [4, 4], dtype)))
+    dtypes()
+        .into_iter()
+        .try_for_each(|dtype| check_svd(Batch::new(&[Kind::Stalling; 99], Form::General, [9, 9], dtype)))
 }
 
 /// With 48 KiB of local memory, these panels of f32 fit whole, only when narrowed, and not at all.

@@ -1,6 +1,6 @@
 //! Hard matrices on the host, and LAPACK's measures of what a solver makes of them.
 
-use std::f64::consts::{FRAC_1_SQRT_2, PI};
+use std::f64::consts::PI;
 
 use cltensor::{DType, Result, Tensor};
 use ndarray::{Array1, Array2};
@@ -39,7 +39,7 @@ pub enum Kind {
     Fading,
     /// Ones beside a diagonal of zeros.
     Shift,
-    /// Blocks whose singular values are near 0 and 1. Their last corners have one of √½, which as a shift lies half way.
+    /// Singular values near 0 and 1. The QR iteration meets a corner that has one of √½, a shift that is half way.
     Stalling,
 }
 
@@ -132,8 +132,8 @@ fn draw(kind: Kind, form: Form, [rows, columns]: [usize; 2], dtype: DType, rando
         Kind::Fading => bands(&|i| falling(4 * i, count), &|i| falling(4 * i + 2, count)),
         Kind::Shift => bands(&|_| 0.0, &|_| 1.0),
         Kind::Stalling => {
-            let tiny = 128.0 * epsilon;
-            bands(&|i| [1.0, tiny, FRAC_1_SQRT_2, 1.0][i % 4], &|i| [tiny, FRAC_1_SQRT_2, tiny, 0.0][i % 4])
+            let tiny = epsilon.powf(0.6 + 0.3 * random.fraction());
+            bands(&|_| tiny, &|i| if i % 6 == 5 { tiny } else { 1.0 })
         }
         _ => dense(),
     };
