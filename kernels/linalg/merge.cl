@@ -29,7 +29,7 @@ INLINE Problem problem_at(global REAL* start, uint size, bool is_symmetric) {
         .signs = start + 2 * size,
         .origins = start + 3 * size,
         .offsets = start + 4 * size,
-        .shares = start + 5 * size,
+        .normalized_z = start + 5 * size,
         .exact_z = start + 6 * size,
         .unit = start + 7 * size,
         .size = size,
@@ -85,7 +85,7 @@ kernel void merge_deflate(const Job job, OPERANDS) {
 // The sum of z squared over those of the first `count` slots that have this pole.
 INLINE REAL weight_of_pole(Team team, const Problem* problem, REAL pole, uint count) {
     TOTAL(weight);
-#define WEIGH(kind)                               \
+#define WEIGH(kind)                              \
     const Kind_##kind z = GET(kind, problem->z); \
     weight_##kind += GET(kind, problem->poles) == pole ? z * z : (Kind_##kind)0
     SWEEP(count, WEIGH)
@@ -103,7 +103,7 @@ kernel void merge_roots(const Job job, OPERANDS) {
     const bool leads = is_live && weight_before == 0;
     const Root root = find_root(team, &problem, pole, leads);
     if (ITEM == 0) {
-        problem.shares[slot] = is_live ? problem.z[slot] / sqrt(weight) : 0;
+        problem.normalized_z[slot] = is_live ? problem.z[slot] / sqrt(weight) : 0;
         problem.origins[slot] = root.origin;
         problem.offsets[slot] = leads ? root.offset : 0;
         if (leads) MATRIX(first, 0, BLOCK)[slot] = value_of(&problem, root) * *problem.unit;
@@ -121,15 +121,15 @@ kernel void merge_exact_z(const Job job, OPERANDS) {
     const uint slot = SLOT;
     const REAL pole = problem.poles[slot];
     TOTAL_FROM(product, 1);
-#define RATIO(kind)                                                                                \
-    const Kind_##kind other = GET(kind, problem.poles);                                            \
-    const Kind_##kind offset = GET(kind, problem.offsets);                                         \
-    const Kind_##kind to_root = DIFFERENCE(&problem, GET(kind, problem.origins), pole) + offset;   \
+#define RATIO(kind)                                                                                 \
+    const Kind_##kind other = GET(kind, problem.poles);                                             \
+    const Kind_##kind offset = GET(kind, problem.offsets);                                          \
+    const Kind_##kind to_root = DIFFERENCE(&problem, GET(kind, problem.origins), pole) + offset;    \
     const Kind_##kind to_pole = other == pole ? (Kind_##kind)1 : DIFFERENCE(&problem, other, pole); \
     product_##kind *= offset == 0 ? (Kind_##kind)1 : to_root / to_pole
     SWEEP(pole != FAR ? job.rows : 0, RATIO)
     const REAL weight = TEAM_TOTAL(team_product, product);
-    if (ITEM == 0) problem.exact_z[slot] = problem.shares[slot] * sqrt(fabs(weight));
+    if (ITEM == 0) problem.exact_z[slot] = problem.normalized_z[slot] * sqrt(fabs(weight));
 }
 
 // Writes `count` elements of a root's vectors. Only a bidiagonal block has one on the left.
@@ -137,10 +137,10 @@ INLINE void write_root_vectors(Team team, const Problem* problem, Root root, glo
                                uint count) {
     // 1. An element is z / (pole - root). Times the root's offset, it is at most `z`, so its square cannot overflow.
     TOTAL(sum);
-#define RIGHT(kind)                                                                                           \
+#define RIGHT(kind)                                                                                         \
     const Kind_##kind distance = DIFFERENCE(problem, GET(kind, problem->poles), root.origin) - root.offset; \
-    const Kind_##kind element = GET(kind, problem->exact_z) * (root.offset / distance);                      \
-    PUT(kind, right, element);                                                                                \
+    const Kind_##kind element = GET(kind, problem->exact_z) * (root.offset / distance);                     \
+    PUT(kind, right, element);                                                                              \
     sum_##kind += element * element
     SWEEP(count, RIGHT)
     const REAL norm = sqrt(TEAM_TOTAL(team_sum, sum));
@@ -149,9 +149,9 @@ INLINE void write_root_vectors(Team team, const Problem* problem, Root root, glo
     const uint left_count = problem->is_squared != 0 ? count : 0;
     const REAL inverse = 1 / value_of(problem, root);
     TOTAL(left_sum);
-#define LEFT(kind)                                                                       \
+#define LEFT(kind)                                                                      \
     const Kind_##kind element = GET(kind, problem->poles) * inverse * GET(kind, right); \
-    PUT(kind, left, GET(kind, problem->signs) * element);                                \
+    PUT(kind, left, GET(kind, problem->signs) * element);                               \
     left_sum_##kind += element * element
     SWEEP(left_count, LEFT)
     const REAL middle = -root.offset * inverse;
@@ -172,15 +172,15 @@ INLINE void write_deflated_vectors(Team team, const Problem* problem, uint slot,
                                    uint count) {
     const REAL pole = problem->poles[slot];
     TOTAL(sum);
-#define MIRROR(kind)                                                                                              \
-    const Kind_##kind share = GET(kind, problem->shares);                                                         \
-    const Kind_##kind lead = GET(kind, problem->offsets) == 0 ? (Kind_##kind)0 : copysign((Kind_##kind)1, share); \
-    const Kind_##kind element = GET(kind, problem->poles) == pole ? share + lead : (Kind_##kind)0;                \
-    PUT(kind, right, element);                                                                                    \
+#define MIRROR(kind)                                                                                          \
+    const Kind_##kind z = GET(kind, problem->normalized_z);                                                   \
+    const Kind_##kind lead = GET(kind, problem->offsets) == 0 ? (Kind_##kind)0 : copysign((Kind_##kind)1, z); \
+    const Kind_##kind element = GET(kind, problem->poles) == pole ? z + lead : (Kind_##kind)0;                \
+    PUT(kind, right, element);                                                                                \
     sum_##kind += element * element
     SWEEP(count, MIRROR)
     const REAL square = TEAM_TOTAL(team_sum, sum);
-    const REAL factor = square > 0 ? -2 * problem->shares[slot] / square : 0;
+    const REAL factor = square > 0 ? -2 * problem->normalized_z[slot] / square : 0;
 #define REFLECT_RIGHT(kind) PUT(kind, right, GET(kind, right) * factor)
     SWEEP(count, REFLECT_RIGHT)
 

@@ -9,9 +9,9 @@
     for (uint column = 0; column < job.columns; column++) \
         for (uint row = ITEM; row < job.rows; row += ITEMS)
 // An odd pitch spreads a row over all the banks.
-#define OPEN_PANEL                                                                         \
-    global REAL* stored = MATRIX(first, 0, GROUP_ID);                                      \
-    const Stride pitch = job.rows | 1;                                                     \
+#define OPEN_PANEL                                                                          \
+    global REAL* stored = MATRIX(first, 0, GROUP_ID);                                       \
+    const Stride pitch = job.rows | 1;                                                      \
     FOR_EACH_ELEMENT a[column * pitch + row] = stored[column * job.places[0].column + row]; \
     SYNC
 #define CLOSE_PANEL \

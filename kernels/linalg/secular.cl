@@ -17,7 +17,7 @@ typedef struct {
     global REAL* origins;
     global REAL* offsets;
     // `z` over the norm of its group's `z`.
-    global REAL* shares;
+    global REAL* normalized_z;
     global REAL* exact_z;
     // The one number that the block was divided by.
     global REAL* unit;
@@ -55,15 +55,15 @@ INLINE Terms terms_at(Team team, const Problem* problem, REAL origin, REAL direc
     TOTAL(ahead);
     TOTAL(near);
     TOTAL(far);
-#define TERM(kind)                                                                                               \
-    const Kind_##kind z = GET(kind, problem->z);                                                                 \
+#define TERM(kind)                                                                                             \
+    const Kind_##kind z = GET(kind, problem->z);                                                               \
     const Kind_##kind quotient = z / (DIFFERENCE(problem, GET(kind, problem->poles), origin) * direction - x); \
-    const Kind_##kind term = quotient * z;                                                                       \
-    const Kind_##kind near_root = term < 0 ? quotient * x : (Kind_##kind)0;                                      \
-    const Kind_##kind far_root = term < 0 ? (Kind_##kind)0 : quotient * (gap - x);                               \
-    behind_##kind -= term < 0 ? term : (Kind_##kind)0;                                                           \
-    ahead_##kind += term < 0 ? (Kind_##kind)0 : term;                                                            \
-    near_##kind += near_root * near_root;                                                                        \
+    const Kind_##kind term = quotient * z;                                                                     \
+    const Kind_##kind near_root = term < 0 ? quotient * x : (Kind_##kind)0;                                    \
+    const Kind_##kind far_root = term < 0 ? (Kind_##kind)0 : quotient * (gap - x);                             \
+    behind_##kind -= term < 0 ? term : (Kind_##kind)0;                                                         \
+    ahead_##kind += term < 0 ? (Kind_##kind)0 : term;                                                          \
+    near_##kind += near_root * near_root;                                                                      \
     far_##kind += far_root * far_root
     SWEEP(problem->size, TERM)
     Terms terms;

@@ -26,7 +26,7 @@ INLINE REAL update(Team team, global REAL* column, const global REAL* v, const g
 INLINE void update_alone(Team team, global REAL* a, long pitch, const global REAL* v, const global REAL* w,
                          const global REAL* next, global REAL* product, uint count) {
 #if GPU_STYLE
-    // An item takes a row, which needs no reduction. It loads BATCH elements at a time, so that their latencies overlap.
+    // An item takes a row, which needs no reduction. It loads BATCH elements at a time, to overlap latencies.
 #define BATCH 4
     for (uint row = ITEM; row < count; row += ITEMS) {
         const REAL own_v = v[row];

@@ -34,7 +34,8 @@ pub(crate) enum Stage {
     /// first column of `bands` has their values, and gets the block's. At the last row of the upper half, the other two
     /// have the off-diagonal and the diagonal element that join the halves. `edges` may have any strides. Its columns
     /// are the last row of the upper half's right vectors, and the first row of the lower half's. `left` and `right`
-    /// get the block's vectors, in the basis of the halves'. A symmetric block has only `left`, and no diagonal element.
+    /// get the block's vectors, in the basis of the halves'. A symmetric block has only `left`, and its halves are
+    /// joined by the off-diagonal element alone.
     Merge { is_symmetric: bool },
 }
 

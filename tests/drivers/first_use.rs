@@ -103,7 +103,7 @@ const GROUPS: [&[Fault]; 4] = [
     ],
     &[Fault {
         op: "merge",
-        edit: "s/-2 . problem->shares/-problem->shares/",
+        edit: "s/-2 . problem->normalized_z/-problem->normalized_z/",
         call: |x| Tensor::from_vec(vec![1.0f32; 33 * 33], [33, 33], x.device())?.eigvalsh(),
     }],
 ];

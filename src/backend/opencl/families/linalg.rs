@@ -28,7 +28,7 @@ const VECTOR: usize = 64;
 const SMALL_GROUP: usize = 64;
 /// The most rotations in a round. They stay in a CPU's cache, and take a GPU some tens of milliseconds.
 const ROUND: usize = 1 << 15;
-/// The teams for each of a GPU's cores in a reduction to bands. Each makes the step's reflector, so more would waste work.
+/// The teams for each of a GPU's cores in a reduction to bands. Each makes the step's reflector, so more waste work.
 const TEAMS_FOR_A_CORE: usize = 4;
 /// In a step that is shared, no team of a GPU updates more columns than this.
 const MOST_COLUMNS_FOR_A_TEAM: usize = 32;
