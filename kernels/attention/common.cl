@@ -84,7 +84,7 @@ INLINE bool is_hidden(const Params* params, global const uchar* mask, long mask_
 
 // Whether `masked` would change no score of these queries and keys. The ranges include their last.
 INLINE bool is_unmasked(const Params* params, int query, int last_query, int key, int last_key) {
-    return params->mask_kind == NO_MASK && key - last_query >= params->band_lower &&
+    return params->mask_kind == NO_MASK & key - last_query >= params->band_lower &
            last_key - query <= params->band_upper;
 }
 

@@ -93,7 +93,7 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void attend(ATTENTION_
         const int pieces = key_count > 0 ? params.head_dim / PIECE : 0;
         ACC dots[KEYS_PER_TEAM][ROWS];
         UNROLL for (int j = 0; j < KEYS_PER_TEAM; j++) EACH_ROW dots[j][r] = 0;
-        _Pragma("unroll 2") for (int i = key_lane; i < pieces; i += KEY_LANES) {
+        ROLLED for (int i = key_lane; i < pieces; i += KEY_LANES) {
             UNROLL for (int j = 0; j < KEYS_PER_TEAM; j++) {
                 const int key = min(done + j * KEY_TEAMS + key_team, key_count - 1);
                 const Piece piece = READ(KV_DTYPE, keys + key * params.keys.row + i * PIECE);

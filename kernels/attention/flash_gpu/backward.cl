@@ -15,13 +15,14 @@
 typedef ACC_VECTOR(4) Statistics;
 
 INLINE bool hides_keys(const Params* params) {
-    return params->mask_kind != NO_MASK || params->band_lower > -MOST_POSITIONS || params->band_upper < MOST_POSITIONS;
+    return params->mask_kind != NO_MASK | params->band_lower > -MOST_POSITIONS | params->band_upper < MOST_POSITIONS;
 }
 
 #if !HOLDS_KEYS
 #define DELTA_LANES 8
 
-// Completes the statistics. DELTA_LANES work-items share a query.
+// Completes the statistics. DELTA_LANES work-items share a query. The grid has room for a tile more, which repeats the
+// last query, so that a pass may read past the end.
 kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1)))
 void find_deltas(global const Element* restrict results, global const Element* restrict d_results,
                  global const ACC_VECTOR(2)* restrict saved, global Statistics* restrict statistics, const Params params) {
@@ -45,12 +46,12 @@ void find_deltas(global const Element* restrict results, global const Element* r
     }
     partial[ITEM] = sums;
     barrier(CLK_LOCAL_MEM_FENCE);
-    if (GLOBAL_ID != row * DELTA_LANES) return;
+    if (ITEM % DELTA_LANES != 0) return;
     UNROLL for (int i = 1; i < DELTA_LANES; i++) sums += partial[ITEM + i];
 
     // A result that is NaN and that the loss does not use, as that of padding is, spoils nothing.
     const bool is_ignored = hides_keys(&params) && sums.y == 0 && sums.x != sums.x;
-    statistics[row] = (Statistics)(saved[row].x, is_ignored ? 0 : saved[row].y, sums.x, 0);
+    statistics[GLOBAL_ID / DELTA_LANES] = (Statistics)(saved[row].x, is_ignored ? 0 : saved[row].y, sums.x, 0);
 }
 #endif
 
@@ -116,6 +117,8 @@ void differentiate(ATTENTION_PARAMETERS, global Element* restrict d_values, glob
         Block scores[SCORES / BLOCK];
         Block d_scores[SCORES / BLOCK];
         square.streamed_count = min(streamed_positions - square.first_streamed, TILE);
+        const bool is_masked = needs_mask(&square, &params);
+        const uint kept = kept_scores(&square, &params);
         local uint* slot = next_slot(slots, &turn);
         stash_lines(slot, &fetched);
         barrier(CLK_LOCAL_MEM_FENCE);
@@ -125,7 +128,7 @@ void differentiate(ATTENTION_PARAMETERS, global Element* restrict d_values, glob
         FETCH_COLUMNS(1);
 #endif
         dots(scores, &held[0], KEPT > 0, slot, exchange);
-        scale_and_mask(scores, &square, &params, mask);
+        scale_and_mask(scores, &square, &params, mask, is_masked);
 #if OF_SCORES
         slot = next_slot(slots, &turn);
         stash_lines(slot, &fetched);
@@ -135,13 +138,10 @@ void differentiate(ATTENTION_PARAMETERS, global Element* restrict d_values, glob
 #endif
 
         // 2. Turn them into P after dropout, and dS. Both are zero for a hidden key, whatever it or its value holds.
-        const uint kept = kept_scores(&square, &params);
         const long first_row = (long)(square.batch * params.heads + square.head) * params.query_count +
-                               QUERY_OF(square.first_held, square.first_streamed);
+                               QUERY_OF(square.first_held, square.first_streamed + OWN_STREAMED);
         EACH_SCORE {
-            const int held_row = min(held_line(OWN_OF_SCORE(e)), square.held_count - 1);
-            const int streamed_row = min(streamed_line(e), square.streamed_count - 1);
-            const Statistics own = (statistics + first_row)[QUERY_OF(held_row, streamed_row)];
+            const Statistics own = (statistics + first_row)[QUERY_OF(HELD_OF(&square, e), STREAMED_STEP(e))];
             const bool counts = AT(scores, e) != -INFINITY & own.y != 0;
             const ACC weight = softmax_exp(AT(scores, e) - own.x) * own.y;
             AT(scores, e) = counts ? IF_KEPT(kept, e, weight) : 0;

@@ -69,13 +69,15 @@ void attend(ATTENTION_PARAMETERS, global ACC_VECTOR(2)* restrict statistics) {
         // 1. Multiply the queries by a tile of keys.
         square.first_streamed = key;
         square.streamed_count = min(params.key_count - key, TILE);
+        const bool is_masked = needs_mask(&square, &params);
+        const uint kept = kept_scores(&square, &params);
         local uint* slot = next_slot(slots, &turn);
         stash_lines(slot, &fetched);
         barrier(CLK_LOCAL_MEM_FENCE);
         FETCH(values, key, columns, COLUMNS);
         Block scores[SCORES / BLOCK];
         dots(scores, &held, KEPT, slot, exchange);
-        scale_and_mask(scores, &square, &params, mask);
+        scale_and_mask(scores, &square, &params, mask, is_masked);
 
         // 2. The online softmax: raise each query's maximum, and rescale what it has summed.
         ACC new_max[OWN];
@@ -91,7 +93,6 @@ void attend(ATTENTION_PARAMETERS, global ACC_VECTOR(2)* restrict statistics) {
         EACH_RESULT AT(results, e) *= rescale[OWN_OF_RESULT(e)];
 
         // 3. Turn the scores into weights.
-        const uint kept = kept_scores(&square, &params);
         EACH_SCORE {
             const ACC weight = softmax_exp(AT(scores, e) - SOFTMAX_SHIFT(ACC, row_max[OWN_OF_SCORE(e)]));
             row_sum[OWN_OF_SCORE(e)] += weight;
@@ -101,7 +102,7 @@ void attend(ATTENTION_PARAMETERS, global ACC_VECTOR(2)* restrict statistics) {
         // 4. Add the weights times the values. The last pass fetches its own keys again, so that nothing branches.
         slot = next_slot(slots, &turn);
         put_weights(&weights, scores, exchange);
-        if (stash_columns(slot, &fetched, needs_mask(&square, &params))) {
+        if (stash_columns(slot, &fetched, is_masked)) {
             atomic_min(&first_flawed, key);
             atomic_max(&end_flawed, key + square.streamed_count);
         }

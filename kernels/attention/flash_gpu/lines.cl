@@ -15,8 +15,9 @@
 //
 // OWN, held_line(o)          a work-item has a share of OWN held lines, and these are their numbers.
 // SCORES, RESULTS            the size of its share. Both lie in arrays of Block, and AT(array, e) is number e.
-// OWN_OF_SCORE(e), streamed_line(e)   where score e lies. SCORE_RUN neighbours have neighbouring streamed lines.
-// OWN_OF_RESULT(e), result_column(e)  where result e lies. RESULT_RUN neighbours have neighbouring columns.
+// OWN_OF_SCORE(e)            which of its held lines score e has. Its streamed line is OWN_STREAMED, which depends on
+//                            the work-item, plus STREAMED_STEP(e). SCORE_RUN neighbours have neighbouring lines.
+// OWN_OF_RESULT(e)           the same for result e, in `result_column(e)`. RESULT_RUN neighbours lie side by side.
 // hold                       prepares held lines for `dots`. If it `keeps` them, they stay in registers.
 // fetch                      starts to read a tile. `stash_lines` or `stash_columns` then puts it in a slot of local
 //                            memory, for `dots` or for `add_weighted`, and a barrier must follow.

@@ -47,33 +47,42 @@ INLINE int2 streamed_range(const Square* square, const Params* params) {
 }
 
 // Whether any score of the square is hidden, or lies past the last streamed line.
+//
+// This and `kept_scores` come before `dots`. After a branch between a product and its first use, LLVM moves the
+// product down and leaves its loads where they were, and so spills.
 INLINE bool needs_mask(const Square* square, const Params* params) {
     const int last_held = square->first_held + square->held_count - 1;
     const int last_streamed = square->first_streamed + TILE - 1;
-    return square->streamed_count < TILE ||
-           !is_unmasked(params, QUERY_OF(square->first_held, square->first_streamed), QUERY_OF(last_held, last_streamed),
-                        KEY_OF(square->first_held, square->first_streamed), KEY_OF(last_held, last_streamed));
+    const int first_query = QUERY_OF(square->first_held, square->first_streamed);
+    const int first_key = KEY_OF(square->first_held, square->first_streamed);
+    return square->streamed_count < TILE |
+           !is_unmasked(params, first_query, QUERY_OF(last_held, last_streamed), first_key, KEY_OF(last_held, last_streamed));
 }
 
-// The lines of a score within its square. Those past the edge repeat the last.
-#define HELD_OF(e) min(held_line(OWN_OF_SCORE(e)), square->held_count - 1)
-#define STREAMED_OF(e) min(streamed_line(e), square->streamed_count - 1)
+// The lines of a score, where those past the edge repeat the last. The streamed one counts from OWN_STREAMED: a compiler
+// would keep each sum of that and a step in a register of its own.
+#define HELD_OF(square, e) min(held_line(OWN_OF_SCORE(e)), (square)->held_count - 1)
+#define LAST_STEP(square) ((square)->streamed_count - 1 - OWN_STREAMED)
+#define STEP_OF(square, e) min(STREAMED_STEP(e), LAST_STEP(square))
 
 // Turns dot products into scores. A hidden key's is -inf.
-INLINE void scale_and_mask(Block* scores, const Square* square, const Params* params, global const uchar* mask) {
+INLINE void scale_and_mask(Block* scores, const Square* square, const Params* params, global const uchar* mask,
+                           bool is_masked) {
     const ACC scale = PASTE(FROM_WORD_, ACC)(params->scale);
     EACH_SCORE AT(scores, e) *= scale;
-    if (!needs_mask(square, params)) return;
+    if (!is_masked) return;
 
-    const int query = QUERY_OF(square->first_held, square->first_streamed);
-    const int key = KEY_OF(square->first_held, square->first_streamed);
+    const int first_streamed = square->first_streamed + OWN_STREAMED;
+    const int query = QUERY_OF(square->first_held, first_streamed);
+    const int key = KEY_OF(square->first_held, first_streamed);
     const long corner = row_start(&params->mask, square->batch, square->head, query) + key * params->mask.column;
     const int held_stride = HOLDS_KEYS ? params->mask.column : params->mask.row;
     const int streamed_stride = HOLDS_KEYS ? params->mask.row : params->mask.column;
-#define IN_MASK(type) ((global const type*)mask + corner)[HELD_OF(e) * held_stride + STREAMED_OF(e) * streamed_stride]
-#define ADD_BIAS(value)                                                \
-    EACH_SCORE {                                                       \
-        const ACC bias = value;                                        \
+#define IN_MASK(type) \
+    ((global const type*)mask + corner)[HELD_OF(square, e) * held_stride + STEP_OF(square, e) * streamed_stride]
+#define ADD_BIAS(value)                                                  \
+    EACH_SCORE {                                                         \
+        const ACC bias = value;                                          \
         AT(scores, e) = bias == -INFINITY ? bias : AT(scores, e) + bias; \
     }
     if (params->mask_kind == BOOL_MASK) {
@@ -88,8 +97,8 @@ INLINE void scale_and_mask(Block* scores, const Square* square, const Params* pa
     const int lower = HOLDS_KEYS ? -params->band_upper : params->band_lower;
     const int upper = HOLDS_KEYS ? -params->band_lower : params->band_upper;
     EACH_SCORE {
-        const int own = square->first_held - square->first_streamed + HELD_OF(e);
-        const bool is_seen = streamed_line(e) >= own + lower & streamed_line(e) <= min(own + upper, square->streamed_count - 1);
+        const int own = square->first_held + HELD_OF(square, e) - first_streamed;
+        const bool is_seen = STREAMED_STEP(e) >= own + lower & STREAMED_STEP(e) <= min(own + upper, LAST_STEP(square));
         AT(scores, e) = is_seen ? AT(scores, e) : -INFINITY;
     }
 }
@@ -101,7 +110,7 @@ INLINE uint kept_scores(const Square* square, const Params* params) {
     const int run = HOLDS_KEYS ? 1 : SCORE_RUN;
     ROLLED for (int e = 0; e < SCORES; e += run) {
         const int held = square->first_held + held_line(OWN_OF_SCORE(e));
-        const int streamed = square->first_streamed + streamed_line(e);
+        const int streamed = square->first_streamed + OWN_STREAMED + STREAMED_STEP(e);
         const uint key = KEY_OF(held, streamed);
         ACC factors[4];
         draw_mask(params, first_counter(params, square->batch, square->head, QUERY_OF(held, streamed)) + key / 4, factors);

@@ -14,13 +14,14 @@
 #define RESULTS (COLUMNS / 16 * BLOCK)
 #define OWN_OF_SCORE(e) 0
 #define OWN_OF_RESULT(e) 0
+#define OWN_STREAMED ((int)(LANE / 16) * BLOCK)
+#define STREAMED_STEP(e) ((e) / BLOCK * 16 + (e) % BLOCK)
 #define AT(blocks, e) (blocks)[(e) / BLOCK][(e) % BLOCK]
 #define KERNEL_ATTRIBUTES
 typedef ACC_VECTOR(BLOCK) Block;
 
 INLINE int held_line(int o) { return ITEM / LANES * 16 + LANE % 16; }
-INLINE int streamed_line(int e) { return e / BLOCK * 16 + LANE / 16 * BLOCK + e % BLOCK; }
-INLINE int result_column(int e) { return streamed_line(e); }
+INLINE int result_column(int e) { return OWN_STREAMED + STREAMED_STEP(e); }
 
 // The row of 16 that a lane gives the instruction as a. RDNA3 deals the rows of its accumulators to the two halves in
 // turn. Giving it the rows in this order leaves each lane eight neighbours, as the others do.

@@ -1,26 +1,33 @@
 // The multiply of ../flash_gpu on a GPU's ordinary units. ../flash_gpu/lines.cl says what it gives.
 //
-// LANES  the work-items that share four held lines. It divides TILE, and COLUMNS / 4.
+// LANES  the work-items that share four held lines. It is TILE over 1, 2 or 4, and divides COLUMNS / 4.
 // PIECE  1 or 4.
 //
 // Portable OpenCL cannot read another work-item's registers. So the maxima and the weights pass through local memory.
 // The held lines would fill the registers, and are read from the cache for each tile.
 
 #define OWN 4
-#define SCORE_RUN (TILE / LANES)
+#if TILE == 4 * LANES
+#define SCORE_RUN 4
+#elif TILE == 2 * LANES
+#define SCORE_RUN 2
+#else
+#define SCORE_RUN 1
+#endif
 #define RESULT_RUN 4
 #define COLUMNS_PER_LANE (COLUMNS / LANES)
 #define SCORES (OWN * SCORE_RUN)
 #define RESULTS (OWN * COLUMNS_PER_LANE)
 #define OWN_OF_SCORE(e) ((e) / SCORE_RUN)
 #define OWN_OF_RESULT(e) ((e) / COLUMNS_PER_LANE)
+#define OWN_STREAMED ((int)LANE * SCORE_RUN)
+#define STREAMED_STEP(e) ((e) % SCORE_RUN)
 #define BLOCK 1
 #define AT(blocks, e) (blocks)[e]
 typedef ACC Block;
 typedef ACC_VECTOR(4) Four;
 
 INLINE int held_line(int o) { return ITEM / LANES * OWN + o; }
-INLINE int streamed_line(int e) { return LANE * SCORE_RUN + e % SCORE_RUN; }
 INLINE int result_column(int e) { return e % COLUMNS_PER_LANE / 4 * 4 * LANES + LANE * 4 + e % 4; }
 
 // `dots` reads a tile transposed. The padding spreads the stores over the banks.
@@ -86,7 +93,7 @@ INLINE bool stash_columns(local uint* slot, const Fetched* fetched, bool cleans)
 }
 
 INLINE void dots(Block* scores, const Held* held, const bool keeps, local uint* slot, local uint* exchange) {
-    local const ACC* tile = (local const ACC*)slot + streamed_line(0);
+    local const ACC* tile = (local const ACC*)slot + OWN_STREAMED;
     EACH_SCORE scores[e] = 0;
     ROLLED for (int column = 0; column < held->length; column += 4, tile += 4 * LINES_PITCH) {
         ACC streamed[4][SCORE_RUN];

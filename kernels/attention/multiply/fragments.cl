@@ -5,6 +5,8 @@
 // BLOCKS_IN_16    the Blocks that a lane has of the results for 16 streamed lines, or for 16 columns.
 // add_lines       adds to those Blocks a Fragment's dot products with 16 lines of a tile, at 16 of their elements.
 // add_columns     adds to them a Fragment times 16 lines of a tile, in 16 of their columns.
+//
+// KEEP_ORDER stops a compiler from reading a whole tile into registers before it multiplies.
 
 typedef struct {
     Fragment fragments[DIM / 16];
@@ -35,7 +37,10 @@ INLINE void dots(Block* scores, const Held* held, const bool keeps, local uint* 
     const Lines lines = {held->first, held->stride, held->count, held->length};
     UNROLL for (int i = 0; i < SCORES / BLOCK; i++) scores[i] = 0.0f;
     if (keeps) {
-        UNROLL for (int step = 0; step < DIM / 16; step++) add_step(scores, held->fragments[step], slot, step, exchange);
+        UNROLL for (int step = 0; step < DIM / 16; step++) {
+            add_step(scores, held->fragments[step], slot, step, exchange);
+            if (step % 2 == 1) KEEP_ORDER();
+        }
     } else {
         // Unrolled, it would let the compiler keep the fragments after all, and spill.
         ROLLED for (int step = 0; step < DIM / 16; step += 2)
@@ -49,7 +54,9 @@ INLINE void put_weights(Weights* weights, const Block* scores, local uint* excha
 }
 
 INLINE void add_weighted(Block* results, const Weights* weights, local uint* slot, local uint* exchange) {
-    UNROLL for (int j = 0; j < TILE / 16; j++)
-        UNROLL for (int step = 0; step < COLUMNS / 16; step++)
+    UNROLL for (int step = 0; step < COLUMNS / 16; step++) {
+        UNROLL for (int j = 0; j < TILE / 16; j++)
             add_columns(results + step * BLOCKS_IN_16, weights->fragments[j], slot, 16 * j, 16 * step, exchange);
+        if (step % 2 == 1) KEEP_ORDER();
+    }
 }

@@ -13,13 +13,14 @@
 #define RESULTS COLUMNS
 #define OWN_OF_SCORE(e) 0
 #define OWN_OF_RESULT(e) 0
+#define OWN_STREAMED 0
+#define STREAMED_STEP(e) (e)
 #define AT(blocks, e) (blocks)[(e) / BLOCK][(e) % BLOCK]
 #define KERNEL_ATTRIBUTES LANES_ATTRIBUTE MORE_REGISTERS
 typedef float8 Block;
 typedef int8 Fragment;
 
 INLINE int held_line(int o) { return ITEM; }
-INLINE int streamed_line(int e) { return e; }
 INLINE int result_column(int e) { return e; }
 
 #define LINES_PITCH (TILE + 4)

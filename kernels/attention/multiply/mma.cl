@@ -13,6 +13,8 @@
 #define RESULTS (COLUMNS / 2)
 #define OWN_OF_SCORE(e) ((e) % 4 / 2)
 #define OWN_OF_RESULT OWN_OF_SCORE
+#define OWN_STREAMED ((int)(LANE % 4) * 2)
+#define STREAMED_STEP(e) ((e) / 4 * 8 + (e) % 2)
 #define AT(blocks, e) (blocks)[e]
 #define KERNEL_ATTRIBUTES
 #define KEEP_ORDER()
@@ -20,8 +22,7 @@ typedef float Block;
 typedef uint4 Fragment;
 
 INLINE int held_line(int o) { return ITEM / LANES * 16 + LANE / 4 + 8 * o; }
-INLINE int streamed_line(int e) { return e / 4 * 8 + LANE % 4 * 2 + e % 2; }
-INLINE int result_column(int e) { return streamed_line(e); }
+INLINE int result_column(int e) { return OWN_STREAMED + STREAMED_STEP(e); }
 
 // The padding puts eight neighbouring lines in different banks.
 #define PITCH (DIM / 2 + 4)

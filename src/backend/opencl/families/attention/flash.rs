@@ -42,6 +42,8 @@ pub(super) struct Flash {
 
 /// The most lines that a work-group holds.
 pub(super) const MAX_HELD: usize = 128;
+/// The most lines in a streamed tile.
+pub(super) const MAX_TILE: usize = 64;
 
 impl Multiply {
     /// A configuration of the GEMM that has the same instruction.
@@ -81,7 +83,6 @@ impl Multiply {
             // So many lanes are for GPUs with few registers.
             Multiply::Fma { lanes: 16.. } => 48,
             Multiply::Fma { .. } => 96,
-            Multiply::Waves(MatrixUnit::Xmx { .. }) => 144,
             _ => 176,
         }
     }
@@ -113,7 +114,9 @@ impl Flash {
     pub fn fitted(self, info: &DeviceInfo, dtype: DType) -> Option<Flash> {
         let (unit, tiles, most_kept): (_, &[usize], _) = match self.multiply {
             Multiply::Fma { lanes } => (4 * lanes, &[32, 16], 0),
-            Multiply::Mma | Multiply::Waves(MatrixUnit::Cdna) if self.pass == Pass::Forward => (32, &[64, 32], 1),
+            Multiply::Mma | Multiply::Waves(MatrixUnit::Cdna) if self.pass == Pass::Forward && !self.has_dropout => {
+                (32, &[MAX_TILE, 32], 1)
+            }
             Multiply::Waves(MatrixUnit::Xmx { .. }) => (32, &[16], self.pass.held_operands()),
             _ => (32, &[32], self.pass.held_operands()),
         };

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::super::gemm::parts::acc_bytes;
-use super::flash::{Flash, Pass};
+use super::flash::{Flash, MAX_TILE, Pass};
 use super::params::{KeySplits, Params};
 use super::source::source;
 use super::variant::{SPLIT_KEYS, Variant};
@@ -133,12 +133,13 @@ pub(super) fn launch_backward(runtime: &Runtime, plan: &AttendBackward<'_>, pass
 
     let rows = batches * heads * query_count;
     let saved = forward.statistics.expect("the forward pass has saved them");
-    let statistics = runtime.allocate(rows * 4 * acc_bytes(dtype))?;
+    let groups = ((rows + MAX_TILE) * DELTA_LANES).div_ceil(group_size);
+    let statistics = runtime.allocate(groups * group_size / DELTA_LANES * 4 * acc_bytes(dtype))?;
     let [results, d_results, saved, completed] = [forward.output, d_output.buffer, saved, &statistics].map(Arg::Buffer);
     runtime.launch(
         program(runtime, Variant::FlashGpu(passes[0]), dtype)?.kernel("find_deltas")?,
         &[results, d_results, saved, completed, Arg::value(&params)],
-        Grid { groups: (rows * DELTA_LANES).div_ceil(group_size), group_size },
+        Grid { groups, group_size },
         Cost::new((2 * rows * value_dim * dtype.size()) as u64, 0),
     )?;
 
