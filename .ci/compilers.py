@@ -127,7 +127,7 @@ def choose_from_self_test(jobs: list[Job], every_chip: bool) -> list[Job]:
         text = texts[job.source]
         stands_in = job.chip == "bmg" and re.search(r"(VALUE|STORED)\(f64\)", text)
         wanted = every_chip or not has_many_results(text) or job.chip in SAMPLED or stands_in
-        if wanted and not re.search(r"\bvoid gemm\(|#define VALUE_TILES ", text):
+        if wanted and not re.search(r"\bvoid gemm\(|#define HELD ", text):
             chosen.append(job)
     print(f"{len(texts)} programs; {len(jobs) - len(chosen)} builds of products or of many results are left out")
     return chosen

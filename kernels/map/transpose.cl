@@ -1,9 +1,23 @@
 // A tiled transpose: copies an input that is contiguous down the rows to an output that is contiguous along the
-// columns. A tile passes through local or private memory, so that both the reads and the writes are coalesced. It
-// follows fused/space.cl.
+// columns. A tile passes through local memory or a CPU's registers, so that both the reads and the writes are
+// coalesced. It follows fused/space.cl, and in the CPU style common/transpose_square.cl.
 //
 // BITS  An unsigned type of the element's size.
 // SIDE  A tile is SIDE x SIDE. In the GPU style any work-group size will do.
+
+#if !GPU_STYLE
+// PoCL's vloadn and vstoren move a vector in several parts.
+typedef struct __attribute__((packed)) {
+    SquareLine lanes;
+} UnalignedLine;
+
+// Whether a whole side of a square, from `first` on, lies inside the tile and in one run of memory.
+INLINE bool is_run(const INDEX* positions, INDEX first, INDEX count) {
+    bool follows = first + SQUARE <= count;
+    for (int i = 1; i < SQUARE && follows; i++) follows = positions[first + i] == (INDEX)(positions[first] + i);
+    return follows;
+}
+#endif
 
 kernel TILED_KERNEL void transpose(SPACE_ARGUMENT, const global BITS* restrict input, global BITS* restrict output) {
     OPEN_TILED
@@ -31,7 +45,6 @@ kernel TILED_KERNEL void transpose(SPACE_ARGUMENT, const global BITS* restrict i
 #else
     const INDEX rows = tile.end_row - tile.row;
     const INDEX columns = tile.end_column - tile.column;
-    BITS staged[SIDE][SIDE + 1];
 
     // 1. Find each row's start and each column's distance from it, in the input (0) and in the output (1).
     INDEX starts[2][SIDE];
@@ -43,24 +56,31 @@ kernel TILED_KERNEL void transpose(SPACE_ARGUMENT, const global BITS* restrict i
             distances[operand][at] = column_distance(space, operand, tile.column + at);
     }
 
-    // Runs `statement` for each `position` of a row or a column. Such a line is too short for the processor to see
-    // that it is a stream, so the line four further on is prefetched.
-#define COPY_LINE(buffer, line, lines, line_starts, length, along, statement)          \
-    for (INDEX at = 0; at < length; at += 64 / sizeof(BITS))                           \
-        PREFETCH(buffer + (INDEX)(line_starts[min(line + 4, lines - 1)] + along[at])); \
-    _Pragma("unroll 8") for (INDEX at = 0; at < length; at++) {                        \
-        const INDEX position = line_starts[line] + along[at];                          \
-        statement;                                                                     \
-    }
-
-    // 2. Read the tile a column at a time.
-    for (INDEX column = 0; column < columns; column++) {
-        COPY_LINE(input, column, columns, distances[0], rows, starts[0], staged[column][at] = input[position])
-    }
-
-    // 3. Write it a row at a time.
-    for (INDEX row = 0; row < rows; row++) {
-        COPY_LINE(output, row, rows, starts[1], columns, distances[1], output[position] = staged[at][row])
+    // 2. Copy a square at a time. Its lines are too short for the processor to see that they are streams, so it
+    // prefetches what lies as far on as the tile is long.
+    bool rows_are_runs[SIDE / SQUARE];
+    for (INDEX row = 0; row < rows; row += SQUARE) rows_are_runs[row / SQUARE] = is_run(starts[0], row, rows);
+    for (INDEX column = 0; column < columns; column += SQUARE) {
+        const bool columns_are_a_run = is_run(distances[1], column, columns);
+        for (INDEX row = 0; row < rows; row += SQUARE) {
+#define FROM(i, j) (input + (INDEX)(starts[0][row + i] + distances[0][column + j]))
+#define TO(i, j) (output + (INDEX)(starts[1][row + i] + distances[1][column + j]))
+            if (columns_are_a_run & rows_are_runs[row / SQUARE]) {
+                SquareLine lines[SQUARE];
+                UNROLL for (int j = 0; j < SQUARE; j++) {
+                    PREFETCH(FROM(0, j) + SIDE);
+                    lines[j] = ((const global UnalignedLine*)FROM(0, j))->lanes;
+                }
+                transpose_square(lines);
+                UNROLL for (int i = 0; i < SQUARE; i++) {
+                    PREFETCH_TO_WRITE(TO(i, 0) + SIDE);
+                    ((global UnalignedLine*)TO(i, 0))->lanes = lines[i];
+                }
+            } else {
+                UNROLL_ON_GPU for (INDEX i = 0; i < min(rows - row, (INDEX)SQUARE); i++)
+                    UNROLL_ON_GPU for (INDEX j = 0; j < min(columns - column, (INDEX)SQUARE); j++) *TO(i, j) = *FROM(i, j);
+            }
+        }
     }
 #endif
 }

@@ -46,6 +46,11 @@ impl Checker {
         if self.device.info().is_simulator() { small } else { large }
     }
 
+    /// Whether the device gets the kernels that are written for GPUs.
+    pub fn is_gpu_style(&self) -> bool {
+        self.device.backend().work_items_to_fill().is_some()
+    }
+
     /// For a product of small whole numbers, which is exact unless the device has matrix units for the dtype.
     pub fn of_whole_product(&self, dtype: DType) -> Tolerance {
         let is_inexact = self.device.opencl().is_some_and(|runtime| gemm::has_inexact_sums(runtime, dtype));

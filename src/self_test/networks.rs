@@ -35,6 +35,13 @@ pub(super) fn convolutions_and_pools(checker: &mut Checker) {
             Ok(vec![("conv2d".into(), tolerance, result), ("its weight's gradient".into(), tolerance, of_weight)])
         });
     }
+    // Large enough for Winograd's method on a CPU. A GPU takes it only for more, and checks it on first use.
+    let winograd_side = checker.size(17, 2);
+    checker.compare("3 x 3:", |device| {
+        let x = images([2, 16, winograd_side, winograd_side], DType::F32, 1, device)?;
+        let result = x.conv2d(&images([outputs, 16, 3, 3], DType::F32, 2, device)?, None, Conv::default().same())?;
+        Ok(vec![("conv2d".into(), Tolerance::Exact, result)])
+    });
     checker.compare("", |device| {
         let pool = |x: &Tensor| x.max_pool2d(Pool::new(3).stride(2).padding(1));
         let [result, spread] = gradient(&images([2, 8, side, side], DType::F32, 3, device)?, pool)?;
@@ -69,6 +76,19 @@ pub(super) fn attention(checker: &mut Checker) {
                 options,
             )?;
             Ok(vec![("scaled_dot_product_attention".into(), Tolerance::Beside(1.0), mixed)])
+        });
+    }
+    // Only the GPU style has kernels for it. Elsewhere it is composed of what has checks of its own.
+    if checker.is_gpu_style() {
+        checker.compare("the backward pass:", |device| {
+            let of = |heads: usize, seed: u64| whole(&[1, heads, many, 8], DType::F32, seed, device);
+            let [mut queries, mut keys, mut values] = [of(2, 1)?, of(1, 2)?, of(1, 3)?];
+            let tape = primitives::Tape::watching(&mut [&mut queries, &mut keys, &mut values]);
+            let options = Attention::default().causal(0).scale(0.0625);
+            let mixed = queries.scaled_dot_product_attention(&keys, &values, options)?;
+            let gradients = tape.backward(mixed.track(), of(2, 4)?)?.into_iter().flatten();
+            let names = ["queries", "keys", "values"].map(|name| format!("the gradient of the {name}"));
+            Ok(names.into_iter().zip(gradients).map(|(name, x)| (name, Tolerance::Beside(16.0), x)).collect())
         });
     }
 }

@@ -204,3 +204,27 @@ fn each_miscompiled_path_of_attention_steps_down() {
         child(DROPOUT_EDIT).role("dropout").run();
     }
 }
+
+#[test]
+#[ignore = "builds attention's backward pass three times; .ci/drivers runs it"]
+fn each_miscompiled_backward_pass_of_attention_steps_down() {
+    // One spoils dQ and dK, and the other dV.
+    const EDITS: [&str; 2] = [r"s/(d_weight - own.z)/d_weight/", r"s/factors\[o\] = kept_factor/factors[o] = 2/"];
+    if let Some(role) = role() {
+        let differentiate = |device: &Device| -> Result<Vec<f32>> {
+            let x = Rng::new(1).normal([1, 2, 9, 8], DType::F32, &Device::cpu())?.to_device(device)?;
+            let loss = |x: &Tensor| x.scaled_dot_product_attention(x, x, Attention::default())?.square().sum(..);
+            cltensor::value_and_grad(&x, loss)?.1.to_vec()
+        };
+        let device = Device::open("gpu").unwrap();
+        let (got, profile) = device.profile(|| differentiate(&device).unwrap()).unwrap();
+        let expected = differentiate(&Device::cpu()).unwrap();
+        assert!(got.iter().zip(expected).all(|(got, expected)| (got - expected).abs() < 1e-4));
+        let is_fused = profile.rows().iter().any(|row| row.activity == Activity::Kernel && row.name.contains("dQ"));
+        assert_eq!(is_fused, role == "sound", "{profile}");
+    } else if has_pocl() {
+        let child = |edit: &str| Child::on_shim(&[("gpu", 1)]).editing(edit);
+        child("").role("sound").run();
+        EDITS.into_iter().for_each(|edit| drop(child(edit).role("faulty").run()));
+    }
+}

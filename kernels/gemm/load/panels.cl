@@ -1,5 +1,5 @@
 // The loader that packs a block of an operand into a CPU's workspace, converted to ACC, for the micro-kernel. Needs an
-// operand, workspace.cl and load/transpose.cl.
+// operand, workspace.cl and ../../common/transpose_square.cl.
 //
 // The packed block has the rows that it has in the product: those of a go along k, and those of b along n.
 

@@ -113,7 +113,9 @@ INLINE void OF(fetch_next)(OF(Loader)* loader, bool has_more) {
 #endif
 
 INLINE void OF(stash)(const OF(Loader)* loader, local ACC* tile) {
-    UNROLL for (int i = 0; i < LOADS; i++) {
+    // NVIDIA's compiler leaves a `for` loop rolled here, and so keeps the loader in private memory.
+    int i = 0;
+    UNROLL do {
         const int2 place = OF(place_of_load)(i);
         local ACC* to = tile + place.y * OF(PITCH) + place.x;
 #if IS_QUANTIZED
@@ -129,5 +131,5 @@ INLINE void OF(stash)(const OF(Loader)* loader, local ACC* tile) {
 #else
         *(local ACC_VECTOR(PIECE)*)to = piece;
 #endif
-    }
+    } while (++i < LOADS);
 }

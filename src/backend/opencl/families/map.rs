@@ -3,12 +3,13 @@
 use smallvec::SmallVec;
 
 use super::checks;
-use super::common::{bits_type, define, group_size, is_gpu};
+use super::common::{bits_type, define, group_size, is_gpu, transpose_square, vector_bytes};
 use super::fused::pairs::Pairs;
 use super::fused::space::{self, Access, Axes, Axis, Space, Tiling};
 use super::fused::{self, CACHED_VECTORS, Cached, Key, WORTH_SPECIALISING};
 use super::general::{self, Interpreter};
 use crate::Result;
+use crate::backend::Backend;
 use crate::backend::opencl::{Arg, KernelStyle, Readiness, Runtime};
 use crate::layout::Layout;
 use crate::plan::{Fused, Map};
@@ -54,8 +55,13 @@ fn run_in_best_form(runtime: &Runtime, plan: &Map<'_>, earns: bool) -> Result<()
         let mut source = key.0.source(name, true);
         source.needs_registers = transposes;
         if transposes {
-            define(&mut source.text, "BITS", bits_type(outputs[0].dtype.size()));
+            let bytes = outputs[0].dtype.size();
+            define(&mut source.text, "BITS", bits_type(bytes));
             define(&mut source.text, "SIDE", side);
+            if !is_gpu(runtime) {
+                let square = (vector_bytes(runtime.info()) / bytes).min(16);
+                source.text += &transpose_square(square, "BITS", bytes);
+            }
         }
         source.text += if transposes { TRANSPOSE } else { MAP };
         source

@@ -5,12 +5,13 @@ pub(super) mod window;
 
 use std::fmt::{Display, Write};
 
-use crate::DType;
 use crate::backend::opencl::{Cost, Kernel, KernelStyle, PRELUDE, ProgramSource, Runtime};
+use crate::{DType, DeviceInfo};
 
 pub(super) const VECTORS: &str = include_str!("../../../../../kernels/common/vectors.cl");
 pub(super) const GROUP_REDUCE: &str = include_str!("../../../../../kernels/common/group_reduce.cl");
 pub(super) const GROUP_SCAN: &str = include_str!("../../../../../kernels/common/group_scan.cl");
+const TRANSPOSE_SQUARE: &str = include_str!("../../../../../kernels/common/transpose_square.cl");
 pub(super) const INDICES: &str = include_str!("../../../../../kernels/common/indices.cl");
 
 /// The work-group size for the GPU style, where the kernel allows it.
@@ -52,6 +53,20 @@ pub(super) fn continued(mut source: ProgramSource, defines: &[(&str, &dyn Displa
     }
     source.text.extend(files.iter().copied());
     source
+}
+
+/// `transpose_square.cl`, with its definitions.
+pub(super) fn transpose_square(side: impl Display, element: &str, bytes: impl Display) -> String {
+    let mut text = String::new();
+    define(&mut text, "SQUARE", side);
+    define(&mut text, "SQUARE_ELEMENT", element);
+    define(&mut text, "SQUARE_BYTES", bytes);
+    text + TRANSPOSE_SQUARE
+}
+
+/// The size of a CPU's vector registers. Any other device counts as having 16 bytes.
+pub(super) fn vector_bytes(info: &DeviceInfo) -> usize {
+    (info.vector_widths.f32 * 4).next_power_of_two().clamp(16, 64)
 }
 
 /// The type that holds `bytes` bytes, up to 16.

@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+pub(super) use super::super::common::vector_bytes;
 use super::config::*;
 use super::instructions::{IntegerDot, MatrixUnit};
 use crate::backend::Backend;
@@ -70,11 +71,6 @@ fn has_registers_for(info: &DeviceInfo, config: Config, dtype: DType) -> bool {
         _ => usize::MAX,
     };
     rows * columns * acc_bytes(dtype) <= max_bytes
-}
-
-/// The size of a CPU's vector registers. Any other device counts as having 16 bytes.
-pub(super) fn vector_bytes(info: &DeviceInfo) -> usize {
-    (info.vector_widths.f32 * 4).next_power_of_two().clamp(16, 64)
 }
 
 /// The CPU style's configuration, with the micro-kernel that fills this CPU's registers.

@@ -205,7 +205,6 @@ fn add_kernel(text: &mut Text, variant: Variant, info: &DeviceInfo) {
             text.define("DOT_ROWS", (vector_bytes / 16).max(2));
             text.define("MAX_ROWS", GEMV_MAX_ROWS);
             text.define("MAX_ACCUMULATORS", workspace.accumulators);
-            text.add(parts!("load/transpose"));
             text.add_operand(a, parts!("load/panels"), config);
             text.add_operand(b, NO_LOADER, config);
             text.add(if b.along_k { parts!("multiply/gemv_dot") } else { parts!("multiply/gemv_axpy") });

@@ -4,8 +4,8 @@
 
 use std::fmt::Display;
 
-use super::super::common::define;
 use super::super::common::window::WINDOW;
+use super::super::common::{define, transpose_square};
 use super::config::{Config, acc_bytes};
 use super::instructions::MatrixUnit;
 #[cfg(test)]
@@ -173,10 +173,11 @@ impl Text {
         }
     }
 
-    /// Adds `workspace.cl`, which every part of the CPU style needs.
+    /// Adds `workspace.cl`, which every part of the CPU style needs, and what its loader needs.
     pub fn add_workspace(&mut self, workspace: Workspace) {
         self.define("WORKSPACE", workspace.address_space());
         self.add(parts!("workspace"));
+        self.add(&transpose_square("WIDTH", "ACC", "ACC_BYTES"));
     }
 
     /// Adds the instructions of a configuration's matrix units. AMD's and Intel's need `LANES` first.
@@ -245,7 +246,6 @@ impl Text {
             Config::Panels { rows, vectors, .. } | Config::WinogradCpu { rows, vectors, .. } => {
                 self.define("MICRO_ROWS", rows);
                 self.define("MICRO_VECTORS", vectors);
-                self.add(parts!("load/transpose"));
                 self.add_operands(operands, parts!("load/panels"), config);
                 self.add(parts!("multiply/micro_kernel"));
             }

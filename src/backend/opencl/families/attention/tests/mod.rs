@@ -167,6 +167,7 @@ fn f32_queries_read_a_cache_of_halves_where_it_lies() -> Result<()> {
             let upload = |host: &Tensor, dtype| host.to_dtype(dtype)?.to_device(&device);
             let [queries, keys, values] =
                 [upload(&queries, F32)?, upload(&keys, kv_dtype)?, upload(&values, kv_dtype)?];
+            crate::eval([&queries, &keys, &values])?;
             let options = Attention::default().scale(0.125);
             let (got, profile) = device.profile(|| queries.scaled_dot_product_attention(&keys, &values, options))?;
             let got = got?.to_device(&Device::cpu())?;

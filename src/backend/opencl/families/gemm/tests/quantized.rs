@@ -131,7 +131,7 @@ fn affine_weights_and_integer_convolutions_pass_their_checks_on_first_use() -> R
 fn one_wrong_bit_fails_the_check() {
     let Some(device) = Device::for_tests_with(KernelStyle::Gpu, |info| info.kind = DeviceKind::Gpu) else { return };
     let runtime = device.opencl().unwrap();
-    let sample = Q4_K.sample(21 * 3);
+    let sample = Q4_K.sample(24 * 3);
     let mut packed = Q4_K.pack(&sample, 768).unwrap();
     packed[0] ^= 8;
     for (config, rows) in [(WITH_FLOATS, 4), (with_dots(IntegerDot::Portable), 1)] {
@@ -139,7 +139,7 @@ fn one_wrong_bit_fails_the_check() {
         check::once(runtime, choice, None).unwrap();
         assert!(runtime.checked().contains(&(choice.variant, false, None::<Expression>)));
         let outcome =
-            check::quantized::check_against(runtime, choice, None, [rows, 21, 768], &packed, &Q4_K.weights(&sample));
+            check::quantized::check_against(runtime, choice, None, [rows, 24, 768], &packed, &Q4_K.weights(&sample));
         assert!(outcome.unwrap_err().to_string().contains("results of its check wrong"));
     }
 }

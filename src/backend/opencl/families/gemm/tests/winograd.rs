@@ -5,6 +5,7 @@ use super::super::choose::Choice;
 use super::super::config::Config;
 use super::super::defaults::cpu_config;
 use super::super::variant::Variant;
+use super::super::workspace::Workspace;
 use super::cards::{amd, gpu, nvidia};
 use super::selection::choose;
 use super::{launch, open};
@@ -149,9 +150,8 @@ fn both_kernels_keep_the_error_bound_and_the_plain_methods_special_values() {
     for style in [KernelStyle::Gpu, KernelStyle::Cpu] {
         let Some(device) = open(style) else { return };
         let any = choice(&device, style, &layer(1, [3, 3], [16, 16], 0).product());
-        if !any.variant.config.suits(device.info(), F32)
-            || (style == KernelStyle::Cpu && device.info().local_memory < 256 << 10)
-        {
+        let has_workspace = style == KernelStyle::Gpu || Workspace::of(device.info(), F32).winograd_block()[1] > 0;
+        if !any.variant.config.suits(device.info(), F32) || !has_workspace {
             skip(&format!("{device} has too little local memory for Winograd's {style:?} kernel"));
             continue;
         }
@@ -173,8 +173,7 @@ fn both_kernels_keep_the_error_bound_and_the_plain_methods_special_values() {
 }
 
 pub(super) fn small_one(style: KernelStyle) {
-    let roomy = |info: &mut DeviceInfo| info.local_memory = info.local_memory.max(256 << 10);
-    let device = Device::for_tests_with(style, roomy).unwrap();
+    let device = Device::for_tests(style).unwrap();
     compare(&device, style, layer(1, [3, 3], [16, 5], 1), |pixels, _| pixels[0] = f32::INFINITY);
 }
 
