@@ -177,8 +177,13 @@ fn solvers(device: &Device, small: bool) -> Vec<Job> {
             add(format!("{name} at {large}"), method, dtype, &[large; 2], vec![on_cpu(0.7), on_gpu]);
         }
     }
-    for (name, method, ratio) in [("qr", QR_AND_BACK, 0.5), ("eigh", EIGH_AND_BACK, 0.3), ("svd", SVD_AND_BACK, 0.3)] {
+    for (name, method, ratio) in [("qr", QR_AND_BACK, 0.5), ("eigh", EIGH_AND_BACK, 1.0), ("svd", SVD_AND_BACK, 1.0)] {
         add(format!("{name} at {medium}, multiplied out"), method, DType::F64, &[medium; 2], vec![on_cpu(ratio)]);
+    }
+    if is_gpu(device) {
+        let size = 2 * medium;
+        add(format!("eigh at {size}"), EIGH, DType::F32, &[size; 2], vec![Target::new(Gpu, "PyTorch", 0.3)]);
+        add(format!("svd at {size}"), SVD, DType::F32, &[size; 2], vec![]);
     }
     for (name, method) in [("solve", SOLVE), ("cholesky", CHOLESKY), ("eigh", EIGH), ("svd", SVD)] {
         add(format!("{name} of {batch} matrices of 8 x 8"), method, DType::F32, &[batch, 8, 8], vec![]);

@@ -47,6 +47,12 @@ def lstm_gradient(x: Any, input_weight: Any, hidden_weight: Any) -> Any:
     return library.autograd.grad(lstm(x)[0].square().sum(), list(lstm.parameters()))[1]
 
 
+def attention_gradient(queries: Any, keys: Any, values: Any) -> Any:
+    operands = [operand.detach().requires_grad_() for operand in (queries, keys, values)]
+    result = library.nn.functional.scaled_dot_product_attention(*operands, is_causal=True)
+    return library.autograd.grad((result * queries).sum(), operands)[1]
+
+
 def upload(x: Any) -> Any:
     """The input of this one stays on the host."""
     if ON_GPU:

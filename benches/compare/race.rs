@@ -84,7 +84,7 @@ impl Race<'_> {
             // CLBlast builds kernels for each kind of call, which is slow on a CPU.
             "CLBlast" => has_target || (class == DeviceClass::Gpu && self.is_sgemm()),
             "SciPy" => self.python.starts_with("fft."),
-            "NumPy" => !self.python.starts_with("F.") && !self.python.starts_with("lstm"),
+            "NumPy" => !self.python.starts_with("F.") && !self.python.contains("_gradient("),
             _ => true,
         }
     }

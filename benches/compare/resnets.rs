@@ -53,8 +53,8 @@ struct Job {
 impl Job {
     fn targets(&self) -> Vec<Target> {
         match self.mode {
-            Mode::Inference => vec![Target::new(OpenClCpu, "PyTorch", 1.0), Target::new(Gpu, "PyTorch", 0.8)],
-            Mode::Training => vec![Target::new(OpenClCpu, "PyTorch", 0.8), Target::new(Gpu, "PyTorch", 0.7)],
+            Mode::Inference => vec![Target::new(OpenClCpu, "PyTorch", 1.2), Target::new(Gpu, "PyTorch", 0.8)],
+            Mode::Training => vec![Target::new(OpenClCpu, "PyTorch", 1.0), Target::new(Gpu, "PyTorch", 0.7)],
         }
     }
 

@@ -17,23 +17,30 @@ fn convolutions(dtype: DType, batch: usize, side: usize) -> [Workload; 5] {
         let flops = 2 * output_pixels * weight.iter().product::<usize>();
         layer(name, dtype, &[&images, &weight], Work::Flops(flops), run, python)
     };
+    let on_cpu = |workload: Workload, ratio| workload.target(OpenClCpu, "PyTorch", ratio);
     let filter_outputs = batch * side * side * 10;
     [
-        conv2d(
-            "3 x 3, 64 channels",
-            [64, side],
-            [64, 64, 3, 3],
-            1,
-            |t| t[0].conv2d(&t[1], None, Conv::default().same()),
-            "F.conv2d(x, y, padding=1)",
+        on_cpu(
+            conv2d(
+                "3 x 3, 64 channels",
+                [64, side],
+                [64, 64, 3, 3],
+                1,
+                |t| t[0].conv2d(&t[1], None, Conv::default().same()),
+                "F.conv2d(x, y, padding=1)",
+            ),
+            1.2,
         ),
-        conv2d(
-            "1 x 1, 256 to 64 channels",
-            [256, side],
-            [64, 256, 1, 1],
-            1,
-            |t| t[0].conv2d(&t[1], None, Conv::default()),
-            "F.conv2d(x, y)",
+        on_cpu(
+            conv2d(
+                "1 x 1, 256 to 64 channels",
+                [256, side],
+                [64, 256, 1, 1],
+                1,
+                |t| t[0].conv2d(&t[1], None, Conv::default()),
+                "F.conv2d(x, y)",
+            ),
+            1.0,
         ),
         conv2d(
             "the 7 x 7 stem",
@@ -43,13 +50,16 @@ fn convolutions(dtype: DType, batch: usize, side: usize) -> [Workload; 5] {
             |t| t[0].conv2d(&t[1], None, Conv::default().stride(2).padding(3)),
             "F.conv2d(x, y, stride=2, padding=3)",
         ),
-        conv2d(
-            "depthwise 3 x 3, 144 channels",
-            [144, side],
-            [144, 1, 3, 3],
-            1,
-            |t| t[0].conv2d(&t[1], None, Conv::default().same().groups(144)),
-            "F.conv2d(x, y, padding=1, groups=144)",
+        on_cpu(
+            conv2d(
+                "depthwise 3 x 3, 144 channels",
+                [144, side],
+                [144, 1, 3, 3],
+                1,
+                |t| t[0].conv2d(&t[1], None, Conv::default().same().groups(144)),
+                "F.conv2d(x, y, padding=1, groups=144)",
+            ),
+            1.0,
         ),
         layer(
             "a filter of 1001 taps",
@@ -62,8 +72,18 @@ fn convolutions(dtype: DType, batch: usize, side: usize) -> [Workload; 5] {
     ]
 }
 
-/// Attention as in prefill, and as in decoding.
-fn attention(dtype: DType, [heads, positions, head_dim]: [usize; 3]) -> [Workload; 2] {
+/// The gradient of the keys in causal attention. Those of the queries and the values are computed too.
+fn attention_gradient(t: &[Tensor]) -> Result<Tensor> {
+    let loss = |(queries, keys, values): &(Tensor, Tensor, Tensor)| {
+        (queries.scaled_dot_product_attention(keys, values, Attention::default().causal(0))? * &t[0]).sum(..)
+    };
+    let (_, (of_queries, of_keys, of_values)) = value_and_grad(&(t[0].clone(), t[1].clone(), t[2].clone()), loss)?;
+    eval([&of_queries, &of_keys, &of_values])?;
+    Ok(of_keys)
+}
+
+/// Attention as in prefill, as in training, and as in decoding.
+fn attention(dtype: DType, [heads, positions, head_dim]: [usize; 3]) -> [Workload; 3] {
     let sequence: &[usize] = &[1, heads, positions, head_dim];
     let one_query: &[usize] = &[1, heads, 1, head_dim];
     let key_elements = heads * positions * head_dim;
@@ -76,6 +96,15 @@ fn attention(dtype: DType, [heads, positions, head_dim]: [usize; 3]) -> [Workloa
         |t| t[0].scaled_dot_product_attention(&t[1], &t[2], Attention::default().causal(0)),
         "F.scaled_dot_product_attention(x, y, z, is_causal=True)",
     );
+    let training = layer(
+        "that attention with its backward pass",
+        dtype,
+        &[sequence; 3],
+        // Seven products, as FlashAttention counts them.
+        Work::Flops(7 * key_elements * positions),
+        attention_gradient,
+        "attention_gradient(x, y, z)",
+    );
     let decoding = layer(
         "attention of one query to those keys",
         dtype,
@@ -84,7 +113,7 @@ fn attention(dtype: DType, [heads, positions, head_dim]: [usize; 3]) -> [Workloa
         |t| t[0].scaled_dot_product_attention(&t[1], &t[2], Attention::default()),
         "F.scaled_dot_product_attention(x, y, z)",
     );
-    [prefill.gpu_target(0.6).target(OpenClCpu, "PyTorch", 0.8), decoding.gpu_target(0.9)]
+    [prefill.gpu_target(0.6).target(OpenClCpu, "PyTorch", 0.8), training.gpu_target(0.5), decoding.gpu_target(0.9)]
 }
 
 /// The gradient of an LSTM's hidden weights. That of its input weights is computed too.
