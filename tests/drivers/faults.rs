@@ -246,6 +246,44 @@ fn a_reset_that_shows_only_in_events_is_never_read_as_data() {
     }
 }
 
+/// Adds 1 in each of so many launches, and does not wait.
+fn count_up(total: &mut Tensor, launches: usize) -> Result<(), Error> {
+    (0..launches).try_for_each(|_| total.try_add_assign(1).and_then(|()| total.eval()))
+}
+
+#[test]
+fn a_reset_stops_a_host_that_never_waits() {
+    in_child(
+        || Child::on_shim(&[("gpu", 1)]),
+        || {
+            let mut total = Tensor::from_slice(&[0], [1], &Device::open("gpu").unwrap()).unwrap();
+            count_up(&mut total, 1).unwrap();
+            set("gpu_reset", OUT_OF_RESOURCES);
+            let error = count_up(&mut total, 1025).unwrap_err();
+            assert!(matches!(error, Error::DeviceLost { .. }), "{error}");
+            assert_eq!(get("marker_waits"), 1);
+        },
+    );
+}
+
+#[test]
+fn a_failure_while_the_host_is_held_back_loses_no_launch_and_repeats_none() {
+    on_shim(&[], || {
+        let device = Device::open("opencl").unwrap();
+        // The calls are the marker's enqueue, the flush, the wait, the status, the release and the launch.
+        for spared in 0..6 {
+            let mut total = Tensor::from_slice(&[0], [1], &device).unwrap();
+            device.synchronize().unwrap();
+            count_up(&mut total, 1024).unwrap();
+            let failures = get("failures");
+            fail(spared, 1, ALLOCATION_FAILURE);
+            count_up(&mut total, 1).unwrap();
+            assert_eq!(get("failures"), failures + 1, "call {spared}");
+            assert_eq!((total.item::<i32>().unwrap(), get("events")), (1025, 0), "call {spared}");
+        }
+    });
+}
+
 #[test]
 fn a_long_launch_is_cut_and_a_write_that_stops_half_way_is_never_offered_again() {
     if is_too_slow() {

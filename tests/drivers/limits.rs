@@ -90,7 +90,7 @@ fn a_request_past_a_limit_is_refused_with_the_sizes_before_the_driver_sees_it() 
 }
 
 #[test]
-fn a_host_that_never_waits_is_held_back_and_its_launches_ask_for_no_events() {
+fn a_host_that_never_waits_is_held_back_without_draining_the_queue() {
     on_shim(&[], || {
         let device = Device::open("opencl").unwrap();
         let mut total = Tensor::from_slice(&[0i32; 4], [4], &device).unwrap();
@@ -99,10 +99,60 @@ fn a_host_that_never_waits_is_held_back_and_its_launches_ask_for_no_events() {
             total += Tensor::from_vec(vec![step; 4], [4], &device).unwrap();
             total.eval().unwrap();
         }
+        // 6,000 commands have eleven markers, and the host has not waited for the last.
+        assert_eq!((get("finishes"), get("marker_waits"), device.stats().waits), (0, 10, 10));
+        assert!((512..1024).contains(&get("in_flight")), "{}", get("in_flight"));
         assert_eq!(total.to_vec::<i32>().unwrap(), [2999 * 3000 / 2; 4]);
         assert!(get("most_in_flight") <= 1025, "{}", get("most_in_flight"));
-        assert!((50..300).contains(&get("flushes")), "{}", get("flushes"));
-        assert_eq!(get("timed_launches"), 0);
+        assert_eq!((get("timed_launches"), get("events")), (0, 0));
+    });
+}
+
+#[test]
+fn flushes_grow_rarer_until_the_queue_is_seen_empty() {
+    on_shim(&[], || {
+        let device = Device::open("opencl").unwrap();
+        let mut total = Tensor::from_slice(&[0i32; 4], [4], &device).unwrap();
+        let mut flushes_in = |launches| {
+            let before = get("flushes");
+            for _ in 0..launches {
+                total += 1;
+                total.eval().unwrap();
+            }
+            get("flushes") - before
+        };
+        let early = flushes_in(200);
+        let late = flushes_in(200);
+        assert!((8..16).contains(&early) && (2..6).contains(&late), "{early} and {late}");
+        device.synchronize().unwrap();
+        assert_eq!(flushes_in(200), early);
+    });
+}
+
+#[test]
+fn only_the_arguments_that_changed_are_set() {
+    on_shim(&[], || {
+        let device = Device::open("opencl").unwrap();
+        let source = "kernel void add(global int* total, int term, local int* room) { *total += *room = term; }";
+        let kernel = Kernel::build(source, "add", &device).unwrap();
+        let zero = || Tensor::from_slice(&[0], [1], &device).unwrap();
+        let arguments_set = |total: &mut Tensor, term: i32, room: usize| {
+            let before = get("arguments_set");
+            // SAFETY: one work-item touches one element of each.
+            unsafe { kernel.args().output(total).scalar(term).local::<i32>(room).launch(&[1], None) }.unwrap();
+            get("arguments_set") - before
+        };
+        let mut total = zero();
+        let counts = [(1, 1), (1, 1), (5, 1), (5, 2)].map(|(term, room)| arguments_set(&mut total, term, room));
+        assert_eq!((counts, total.item::<i32>().unwrap()), ([3, 0, 1, 1], 12));
+
+        // The driver is likely to give each new buffer the address of the one before.
+        for _ in 0..20 {
+            drop(total);
+            device.empty_cache();
+            total = zero();
+            assert_eq!((arguments_set(&mut total, 5, 2), total.item::<i32>().unwrap()), (1, 5));
+        }
     });
 }
 

@@ -54,7 +54,7 @@
     X(crash_at)        /* the call of this number crashes */                                                    \
     X(hang_at)         /* the call of this number never returns */                                              \
     X(calls) X(failures) X(breaches) X(enumerations) X(enqueues) X(flushes) X(maps) X(timed_launches)           \
-    X(waiting_builds) X(offset_enqueues) X(recoveries)                                                          \
+    X(waiting_builds) X(offset_enqueues) X(recoveries) X(finishes) X(marker_waits) X(arguments_set)             \
     X(in_flight) X(most_in_flight) X(bytes) X(contexts) X(queues) X(buffers) X(programs) X(kernels) X(events)
 
 #define DECLARE(name) static _Atomic int64_t name;
@@ -246,6 +246,84 @@ int clGetDeviceInfo(handle device, uint what, size_t room, void* space, size_t* 
     return REAL(clGetDeviceInfo)(undisguised(device), what, room, space, used);
 }
 
+// ---- What each kernel holds ----
+
+enum { MAX_ARGUMENTS = 256 };
+typedef struct Held {
+    struct Held* next;
+    handle kernel;
+    // Whether `setter` has begun to set arguments for a launch.
+    int is_being_set;
+    pthread_t setter;
+    // No bytes means that the argument is not set. `word` is its value, if that has the size of a buffer's handle.
+    struct { size_t bytes; handle word; } arguments[MAX_ARGUMENTS];
+} Held;
+static Held* all_held;
+static pthread_mutex_t tables = PTHREAD_MUTEX_INITIALIZER;
+
+// The caller holds `tables`.
+static Held* held_by(handle kernel) {
+    for (Held* held = all_held; held; held = held->next)
+        if (held->kernel == kernel) return held;
+    Held* held = calloc(1, sizeof *held);
+    held->kernel = kernel;
+    held->next = all_held;
+    return all_held = held;
+}
+
+// OpenCL does not say what a kernel holds after a failure, so here it holds nothing. Gives `status` back.
+static int unset_arguments(handle kernel, int status) {
+    pthread_mutex_lock(&tables);
+    Held* held = held_by(kernel);
+    memset(held->arguments, 0, sizeof held->arguments);
+    held->is_being_set = 0;
+    pthread_mutex_unlock(&tables);
+    return status;
+}
+
+// An argument ends with its buffer, even if the next buffer gets the same address.
+static void unset_arguments_that_are(handle buffer) {
+    pthread_mutex_lock(&tables);
+    for (Held* held = all_held; held; held = held->next)
+        for (int i = 0; i < MAX_ARGUMENTS; i++)
+            if (held->arguments[i].word == buffer) held->arguments[i].bytes = 0;
+    pthread_mutex_unlock(&tables);
+}
+
+static void check_setter(const Held* held) {
+    breach_if(held->is_being_set && !pthread_equal(held->setter, pthread_self()), "two threads use one kernel at once");
+}
+
+static void note_argument(handle kernel, uint index, size_t size, const void* value) {
+    if (index >= MAX_ARGUMENTS) abort();
+    pthread_mutex_lock(&tables);
+    Held* held = held_by(kernel);
+    check_setter(held);
+    held->is_being_set = 1;
+    held->setter = pthread_self();
+    held->arguments[index].bytes = value ? size : sizeof(handle);
+    held->arguments[index].word = NULL;
+    if (value && size == sizeof(handle)) memcpy(&held->arguments[index].word, value, size);
+    pthread_mutex_unlock(&tables);
+}
+
+// The bytes that a launch's arguments take, or -1 if one of them is not set.
+static int64_t take_arguments(handle kernel, uint count) {
+    pthread_mutex_lock(&tables);
+    Held* held = held_by(kernel);
+    check_setter(held);
+    held->is_being_set = 0;
+    int64_t total = 0;
+    for (uint i = 0; i < count && total >= 0; i++) {
+        const int64_t size = held->arguments[i].bytes;
+        // A struct is aligned as its widest member, which is never more than a long.
+        const int64_t alignment = size < 8 ? size : 8;
+        total = size ? (total + alignment - 1) / alignment * alignment + size : -1;
+    }
+    pthread_mutex_unlock(&tables);
+    return total;
+}
+
 // ---- Objects. A release that reports failure has still released. ----
 
 static handle counted(_Atomic int64_t* count, handle made) {
@@ -262,8 +340,14 @@ static handle counted(_Atomic int64_t* count, handle made) {
 RELEASE(clReleaseContext, contexts)
 RELEASE(clReleaseCommandQueue, queues)
 RELEASE(clReleaseProgram, programs)
-RELEASE(clReleaseKernel, kernels)
 RELEASE(clReleaseEvent, events)
+
+int clReleaseKernel(handle kernel) {
+    kernels--;
+    unset_arguments(kernel, 0);
+    REAL(clReleaseKernel)(kernel);
+    return injected();
+}
 
 handle clCreateContext(const intptr_t* properties, uint count, const handle* devices, void* notify, void* data, int* status) {
     MAY_FAIL_TO_CREATE;
@@ -298,6 +382,7 @@ int clReleaseMemObject(handle buffer) {
     REAL(clGetMemObjectInfo)(buffer, MEM_SIZE, sizeof size, &size, NULL);
     bytes -= size;
     buffers--;
+    unset_arguments_that_are(buffer);
     REAL(clReleaseMemObject)(buffer);
     return injected();
 }
@@ -434,28 +519,24 @@ int clGetKernelWorkGroupInfo(handle kernel, handle device, uint what, size_t roo
 
 // ---- Commands ----
 
-static __thread size_t argument_bytes;
-static __thread uint arguments_set;
-// For each kernel (by hash), the thread that last set an argument.
-static struct { handle kernel; pthread_t thread; } setters[4096];
-#define SETTER(kernel) setters[(uintptr_t)(kernel) / 16 % 4096]
+// Commands are numbered from 1, across all queues.
+static _Atomic int64_t last_command;
 // Non-blocking writes, with what their memory held at the enqueue.
-static struct { handle queue; const char* memory; size_t size; char first[64]; } writes[4096];
+static struct { handle queue; int64_t number; const char* memory; size_t size; char first[64]; } writes[4096];
 static size_t write_count;
-static pthread_mutex_t tables = PTHREAD_MUTEX_INITIALIZER;
+// The latest markers, each with the number of the command before it.
+enum { MARKERS = 64 };
+static struct { handle event; handle queue; int64_t number; } markers[MARKERS];
+static size_t marker_count;
 
 int clSetKernelArg(handle kernel, uint index, size_t size, const void* value) {
-    MAY_FAIL;
-    if (index == 0) argument_bytes = arguments_set = 0;
-    // A struct is aligned as its widest member, which is never more than a long.
-    const size_t bytes = value ? size : sizeof(handle), alignment = bytes < 8 ? bytes : 8;
-    argument_bytes = (argument_bytes + alignment - 1) / alignment * alignment + bytes, arguments_set++;
-    pthread_mutex_lock(&tables);
-    breach_if(index > 0 && SETTER(kernel).kernel == kernel && !pthread_equal(SETTER(kernel).thread, pthread_self()), "two threads set one kernel's arguments");
-    SETTER(kernel).kernel = kernel, SETTER(kernel).thread = pthread_self();
-    pthread_mutex_unlock(&tables);
+    int status = injected();
+    if (status) return unset_arguments(kernel, status);
+    arguments_set++;
+    note_argument(kernel, index, size, value);
     if (slow) usleep(20);
-    return REAL(clSetKernelArg)(kernel, index, size, value);
+    status = REAL(clSetKernelArg)(kernel, index, size, value);
+    return status ? unset_arguments(kernel, status) : 0;
 }
 
 static int command(handle queue, const handle* event) {
@@ -463,24 +544,34 @@ static int command(handle queue, const handle* event) {
     if (queue == gpu_queue && gpu_lost) return (int)gpu_lost;
     if (true_memory && bytes > true_memory) return ALLOCATION_FAILURE;
     if (++in_flight > most_in_flight) most_in_flight = in_flight;
+    last_command++;
     events += event != NULL;
     return 0;
 }
 #define COMMAND for (int code = command(queue, event); code;) return code
 
-static int drained(handle queue, int status) {
+// The host has learnt that a queue's commands have ended, up to the one of this number.
+static void seen_to_end(handle queue, int64_t number) {
     pthread_mutex_lock(&tables);
     for (size_t i = write_count; i--;) {
-        if (writes[i].queue != queue) continue;
+        if (writes[i].queue != queue || writes[i].number > number) continue;
         breach_if(memcmp(writes[i].memory, writes[i].first, writes[i].size), "memory changed under a non-blocking write");
         writes[i] = writes[--write_count];
     }
     pthread_mutex_unlock(&tables);
+    if (in_flight > last_command - number) in_flight = last_command - number;
+}
+
+static int drained(handle queue, int status) {
+    seen_to_end(queue, last_command);
     in_flight = 0;
     return status;
 }
 
-int clEnqueueNDRangeKernel(handle queue, handle kernel, uint dimensions, const size_t* offset, const size_t* global, const size_t* local, uint waits, const handle* after, handle* event) {
+int clEnqueueNDRangeKernel(handle, handle, uint, const size_t*, const size_t*, const size_t*, uint, const handle*,
+                           handle*);
+static int launch(handle queue, handle kernel, uint dimensions, const size_t* offset, const size_t* global,
+                  const size_t* local, uint waits, const handle* after, handle* event) {
     crash_or_hang(command_line_holds("SHIM_CRASH_IN"), command_line_holds("SHIM_HANG_IN"));
     if (breach_if(!local, "no local size")) return INVALID_WORK_GROUP_SIZE;
     size_t group = 1, items = 1;
@@ -489,11 +580,12 @@ int clEnqueueNDRangeKernel(handle queue, handle kernel, uint dimensions, const s
     uint parameters = 0;
     REAL(clGetKernelWorkGroupInfo)(kernel, real_device, KERNEL_LOCAL_MEMORY, sizeof local_bytes, &local_bytes, NULL);
     REAL(clGetKernelInfo)(kernel, KERNEL_NUM_ARGS, sizeof parameters, &parameters, NULL);
+    const int64_t argument_bytes = take_arguments(kernel, parameters);
     if (breach_if(items == 0 || items >> 31, "an empty launch, or one of 2^31 work-items") ||
-        breach_if(parameters && parameters != arguments_set, "arguments left over from an earlier launch") ||
+        breach_if(argument_bytes < 0, "an argument that is not set, or whose buffer has been released") ||
         breach_if(kernel_limit && (int64_t)group > kernel_limit, "a work-group past the kernel's limit") ||
         breach_if(strict && (group != local[0] || group > 1024), "a work-group past the item sizes") ||
-        breach_if(strict && parameters && argument_bytes > 256, "too many bytes of arguments") ||
+        breach_if(strict && argument_bytes > 256, "too many bytes of arguments") ||
         breach_if(local_memory && (int64_t)local_bytes > local_memory, "too much local memory"))
         return OUT_OF_RESOURCES;
     if (fail_enqueue && enqueues + 1 >= fail_enqueue) return (int)fail_code;
@@ -502,6 +594,12 @@ int clEnqueueNDRangeKernel(handle queue, handle kernel, uint dimensions, const s
     offset_enqueues += offset && offset[0];
     timed_launches += event != NULL;
     return REAL(clEnqueueNDRangeKernel)(queue, kernel, dimensions, offset, global, local, waits, after, event);
+}
+
+int clEnqueueNDRangeKernel(handle queue, handle kernel, uint dimensions, const size_t* offset, const size_t* global,
+                           const size_t* local, uint waits, const handle* after, handle* event) {
+    const int status = launch(queue, kernel, dimensions, offset, global, local, waits, after, event);
+    return status ? unset_arguments(kernel, status) : 0;
 }
 
 int clEnqueueReadBuffer(handle queue, handle buffer, uint blocking, size_t offset, size_t size, void* into, uint waits, const handle* after, handle* event) {
@@ -518,6 +616,7 @@ int clEnqueueWriteBuffer(handle queue, handle buffer, uint blocking, size_t offs
     if (!blocking && write_count < sizeof writes / sizeof *writes) {
         __typeof__(*writes)* write = &writes[write_count++];
         write->queue = queue, write->memory = from, write->size = size < sizeof write->first ? size : sizeof write->first;
+        write->number = last_command;
         memcpy(write->first, from, write->size);
     }
     pthread_mutex_unlock(&tables);
@@ -539,11 +638,30 @@ int clEnqueueMarkerWithWaitList(handle queue, uint waits, const handle* after, h
     MAY_FAIL;
     if (queue == gpu_queue && gpu_lost) return (int)gpu_lost;
     events += event != NULL;
-    return REAL(clEnqueueMarkerWithWaitList)(queue, waits, after, event);
+    const int status = REAL(clEnqueueMarkerWithWaitList)(queue, waits, after, event);
+    pthread_mutex_lock(&tables);
+    if (!status && event) markers[marker_count++ % MARKERS] = (__typeof__(*markers)){*event, queue, last_command};
+    pthread_mutex_unlock(&tables);
+    return status;
+}
+
+int clWaitForEvents(uint count, const handle* list) {
+    MAY_FAIL;
+    marker_waits++;
+    const int status = REAL(clWaitForEvents)(count, list);
+    // An event's address is used again, so the search starts at the newest.
+    __typeof__(*markers) marker = {0};
+    pthread_mutex_lock(&tables);
+    for (size_t age = 1; age <= MARKERS && marker.event != *list; age++)
+        marker = markers[(marker_count - age) % MARKERS];
+    pthread_mutex_unlock(&tables);
+    if (marker.event == *list) seen_to_end(marker.queue, marker.number);
+    return marker.queue == gpu_queue && gpu_lost ? (int)gpu_lost : status;
 }
 
 int clFinish(handle queue) {
     MAY_FAIL;
+    finishes++;
     // Whatever the story, the real driver must be idle before the process ends.
     const int status = drained(queue, REAL(clFinish)(queue));
     return queue == gpu_queue && gpu_lost ? (int)gpu_lost : status;

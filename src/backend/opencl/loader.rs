@@ -65,6 +65,7 @@ entry_points! {
     clEnqueueMarkerWithWaitList(Raw, cl_uint, Unused, *mut Raw) -> cl_int;
     clFlush(Raw) -> cl_int;
     clFinish(Raw) -> cl_int;
+    clWaitForEvents(cl_uint, *const Raw) -> cl_int;
     clGetEventInfo(Raw, cl_uint, usize, *mut c_void, *mut usize) -> cl_int;
     clGetEventProfilingInfo(Raw, cl_uint, usize, *mut c_void, *mut usize) -> cl_int;
     clReleaseEvent(Raw) -> cl_int;

@@ -1,6 +1,7 @@
 //! A context of one device, and the memory in it.
 
 use std::ptr::null;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use super::{DeviceId, Outcome, Owned};
@@ -30,6 +31,8 @@ impl Context {
 /// A buffer object.
 pub(in crate::backend::opencl) struct Memory {
     pub(super) handle: Owned,
+    /// No other buffer of this process has it, whereas a driver gives a released buffer's address to the next.
+    pub(super) serial: u64,
     _context: Arc<Context>,
 }
 
@@ -44,10 +47,12 @@ impl Memory {
     }
 
     fn with_flags(context: &Arc<Context>, bytes: usize, flags: u64) -> Outcome<Memory> {
+        static NEXT_SERIAL: AtomicU64 = AtomicU64::new(0);
         let api = context.api;
         // SAFETY: the context is alive, and the driver gets no host memory.
         let raw = unsafe { create!(api, clCreateBuffer(context.handle.raw, flags, bytes, null())) }?;
-        Ok(Memory { handle: Owned { raw, release: api.clReleaseMemObject }, _context: Arc::clone(context) })
+        let handle = Owned { raw, release: api.clReleaseMemObject };
+        Ok(Memory { handle, serial: NEXT_SERIAL.fetch_add(1, Relaxed), _context: Arc::clone(context) })
     }
 
     pub fn raw(&self) -> Raw {

@@ -20,6 +20,13 @@ impl Event {
         (!raw.is_null()).then(|| Event { handle: Owned { raw, release: api.clReleaseEvent }, api })
     }
 
+    /// Waits for the command, and fails if it was abandoned.
+    pub(super) fn wait(&self) -> Outcome {
+        // SAFETY: the list holds one event, which is alive.
+        unsafe { call!(self.api, clWaitForEvents(1, &self.handle.raw)) }?;
+        self.check()
+    }
+
     /// Fails if the command, which has been waited for, was abandoned.
     pub(super) fn check(&self) -> Outcome {
         // SAFETY: the event is alive, and `fixed` passes space for `size` bytes.

@@ -16,6 +16,7 @@ macro_rules! create {
     }};
 }
 
+mod arguments;
 mod context;
 mod event;
 mod platform;
@@ -29,10 +30,10 @@ use std::ptr::null_mut;
 
 use bytemuck::Pod;
 
+pub(crate) use arguments::Arg;
 pub(super) use context::{Context, Memory};
 pub(super) use event::{ABANDONED, Event};
 pub(super) use platform::{DeviceId, PlatformId};
-pub(crate) use program::Arg;
 pub(super) use program::{KernelHandle, ProgramHandle};
 pub(super) use queue::{Queue, Range};
 pub(super) use staging::Staging;

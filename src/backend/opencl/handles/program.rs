@@ -2,28 +2,13 @@
 
 use std::ffi::CStr;
 use std::ptr::{null, null_mut};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex};
 
-use super::{Answer, Context, Failure, Memory, Outcome, Owned, enumerate, fixed};
+use super::arguments::HeldArguments;
+use super::{Answer, Arg, Context, Failure, Memory, Outcome, Owned, enumerate, fixed};
+use crate::backend::opencl::loader::Raw;
 use crate::backend::opencl::names::*;
-use crate::buffer::Buffer;
 use crate::sync::lock;
-
-/// One argument of a kernel.
-#[derive(Clone, Copy)]
-pub(crate) enum Arg<'a> {
-    Buffer(&'a Buffer),
-    /// A scalar, or a struct passed by value.
-    Value(&'a [u8]),
-    /// This many bytes of local memory.
-    Local(usize),
-}
-
-impl<'a> Arg<'a> {
-    pub fn value<T: bytemuck::Pod>(value: &'a T) -> Arg<'a> {
-        Arg::Value(bytemuck::bytes_of(value))
-    }
-}
 
 pub(in crate::backend::opencl) struct ProgramHandle {
     handle: Owned,
@@ -95,24 +80,30 @@ impl ProgramHandle {
         let kernels = enumerate(|capacity, space, count| unsafe {
             call!(api, clCreateKernelsInProgram(raw, capacity, space, count))
         })?;
-        let own = |raw| KernelHandle {
-            handle: Mutex::new(Owned { raw, release: api.clReleaseKernel }),
-            program: Arc::clone(self),
+        let own = |raw| {
+            let handle = Owned { raw, release: api.clReleaseKernel };
+            let object = KernelObject { handle, arguments: HeldArguments::default() };
+            KernelHandle { object: Mutex::new(object), program: Arc::clone(self) }
         };
         Ok(kernels.into_iter().map(own).collect())
     }
 }
 
+struct KernelObject {
+    handle: Owned,
+    arguments: HeldArguments,
+}
+
 pub(in crate::backend::opencl) struct KernelHandle {
     /// A kernel object holds its arguments, so one thread must have it from the first argument to the enqueue.
-    handle: Mutex<Owned>,
+    object: Mutex<KernelObject>,
     program: Arc<ProgramHandle>,
 }
 
 impl KernelHandle {
     pub fn query(&self, what: u32) -> Outcome<Answer> {
         let api = self.program.context.api;
-        let kernel = lock(&self.handle);
+        let kernel = &lock(&self.object).handle;
         // SAFETY: the kernel is alive, and `Answer::to` passes space for `size` bytes.
         Answer::to(|size, space, used| unsafe { call!(api, clGetKernelInfo(kernel.raw, what, size, space, used)) })
     }
@@ -137,7 +128,7 @@ impl KernelHandle {
 
     fn query_group<T: bytemuck::Pod>(&self, what: u32) -> Outcome<T> {
         let Context { api, device, .. } = &*self.program.context;
-        let kernel = lock(&self.handle);
+        let kernel = &lock(&self.object).handle;
         // SAFETY: the kernel is alive and was built for this device, and `fixed` passes space for `size` bytes.
         fixed(|size, space| unsafe {
             call!(api, clGetKernelWorkGroupInfo(kernel.raw, device.raw, what, size, space, null_mut()))
@@ -146,27 +137,30 @@ impl KernelHandle {
 
     pub fn query_argument(&self, index: u32, what: u32) -> Outcome<Answer> {
         let api = self.program.context.api;
-        let kernel = lock(&self.handle);
+        let kernel = &lock(&self.object).handle;
         // SAFETY: as in `query`. The driver checks the index.
         Answer::to(|size, space, used| unsafe {
             call!(api, clGetKernelArgInfo(kernel.raw, index, what, size, space, used))
         })
     }
 
-    /// Sets the arguments, which stay as they are until the guard is dropped.
-    pub(super) fn bind(&self, args: &[Arg<'_>]) -> Outcome<MutexGuard<'_, Owned>> {
+    /// Sets the arguments that differ from those of the last launch, and has `enqueue` launch the kernel with them.
+    pub(super) fn with_arguments(&self, args: &[Arg<'_>], enqueue: impl FnOnce(Raw) -> Outcome) -> Outcome {
         let api = self.program.context.api;
-        let kernel = lock(&self.handle);
-        for (index, arg) in (0..).zip(args) {
-            let (size, value) = match *arg {
+        let mut kernel = lock(&self.object);
+        let raw = kernel.handle.raw;
+        let set = |index, arg| {
+            let (size, value) = match arg {
                 Arg::Buffer(buffer) => (size_of::<usize>(), (&raw const buffer.block::<Memory>().handle.raw).cast()),
                 Arg::Value(bytes) => (bytes.len(), bytes.as_ptr().cast()),
                 Arg::Local(bytes) => (bytes, null()),
             };
             // SAFETY: `value` is null or holds `size` bytes, which are copied, and the lock is held. No value is
             // taken for a handle: the crate's kernels match their callers, and users' arguments are checked.
-            unsafe { call!(api, clSetKernelArg(kernel.raw, index, size, value)) }?;
-        }
-        Ok(kernel)
+            unsafe { call!(api, clSetKernelArg(raw, index, size, value)) }
+        };
+        let outcome = kernel.arguments.update(args, set).and_then(|()| enqueue(raw));
+        // OpenCL does not say what a kernel holds after a failure.
+        outcome.inspect_err(|_| kernel.arguments.forget())
     }
 }

@@ -22,14 +22,24 @@ pub(in crate::backend::opencl) struct Range {
     pub local: [usize; 3],
 }
 
+/// A place in the queue that the host can wait for, while the commands behind it keep the device busy.
+struct Marker {
+    event: Event,
+    /// How many of the commands in flight are ahead of it.
+    commands: usize,
+    /// How many of the write sources belong to those.
+    writes: usize,
+}
+
 pub(in crate::backend::opencl) struct Queue {
     handle: Owned,
     pub(super) context: Arc<Context>,
     timed: bool,
     /// The sources of writes that may not have happened yet.
     write_sources: Vec<Vec<u8>>,
-    /// Commands since the queue was last seen empty.
+    /// Commands that have not been seen to end.
     in_flight: usize,
+    marker: Option<Marker>,
 }
 
 impl Queue {
@@ -40,7 +50,7 @@ impl Queue {
         // SAFETY: the context is alive, and this is its device.
         let raw = unsafe { create!(api, clCreateCommandQueue(context.handle.raw, context.device.raw, properties)) }?;
         let handle = Owned { raw, release: api.clReleaseCommandQueue };
-        Ok(Queue { handle, context: Arc::clone(context), timed, write_sources: Vec::new(), in_flight: 0 })
+        Ok(Queue { handle, context: Arc::clone(context), timed, write_sources: Vec::new(), in_flight: 0, marker: None })
     }
 
     pub fn raw(&self) -> Raw {
@@ -49,6 +59,11 @@ impl Queue {
 
     pub fn in_flight(&self) -> usize {
         self.in_flight
+    }
+
+    /// The commands in flight that no marker follows.
+    pub fn unmarked(&self) -> usize {
+        self.in_flight - self.marker.as_ref().map_or(0, |marker| marker.commands)
     }
 
     /// The caller answers for the kernel: it must stay inside the buffers that it is given.
@@ -61,12 +76,11 @@ impl Queue {
         let local = range.local.as_ptr();
         let offset = if range.offset == [0; 3] { null() } else { range.offset.as_ptr() };
         let wanted = if self.timed { &raw mut event } else { null_mut() };
-        let kernel = kernel.bind(args)?;
         // SAFETY: each list holds `dimensions` sizes, and the kernel's lock is held. Its buffers are borrowed until
         // the call returns, and the driver keeps them from then on.
-        unsafe {
-            call!(api, clEnqueueNDRangeKernel(queue, kernel.raw, dimensions, offset, global, local, 0, null(), wanted))
-        }?;
+        kernel.with_arguments(args, |kernel| unsafe {
+            call!(api, clEnqueueNDRangeKernel(queue, kernel, dimensions, offset, global, local, 0, null(), wanted))
+        })?;
         self.in_flight += 1;
         Ok(Event::own(api, event))
     }
@@ -91,7 +105,7 @@ impl Queue {
         let copy = data.to_vec();
         let start = copy.as_ptr().cast();
         self.write_sources.push(copy);
-        // SAFETY: the copy stays in `write_sources`, untouched, until the queue has been seen empty.
+        // SAFETY: the copy stays in `write_sources`, untouched, until the write has been seen to end.
         unsafe { self.enqueue_write(memory, CL_NON_BLOCKING, 0, data.len(), start) }
     }
 
@@ -150,6 +164,20 @@ impl Queue {
         Ok(())
     }
 
+    /// Enqueues a marker, flushes, and waits for the marker before that one. Says whether there was one to wait for.
+    pub fn advance_marker(&mut self) -> Outcome<bool> {
+        let Some(event) = self.mark()? else { return self.finish().map(|()| true) };
+        // The device needs the newer commands by the time that the wait ends.
+        self.flush()?;
+        if let Some(older) = &self.marker {
+            older.event.wait()?;
+            self.in_flight -= older.commands;
+            self.write_sources.drain(..older.writes);
+        }
+        let newer = Marker { event, commands: self.in_flight, writes: self.write_sources.len() };
+        Ok(self.marker.replace(newer).is_some())
+    }
+
     /// An event that ends as the work ahead of it does.
     fn mark(&mut self) -> Outcome<Option<Event>> {
         let api = self.context.api;
@@ -161,6 +189,7 @@ impl Queue {
 
     fn seen_empty(&mut self) {
         self.in_flight = 0;
+        self.marker = None;
         self.write_sources.clear();
     }
 }

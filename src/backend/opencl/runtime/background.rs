@@ -38,7 +38,7 @@ impl Runtime {
     pub(super) fn build_in_background<K: Key + Clone>(&self, key: K, source: ProgramSource) {
         let name = source.name.clone();
         let job = move |runtime: &Runtime| match runtime.program(&key, || source) {
-            Ok(_) => runtime.ledger.close(&key),
+            Ok(_) => runtime.earnings.close(&key),
             Err(error) => log::warn!("{name} stays in its general form: {error}"),
         };
         let mut background = lock(&self.background);

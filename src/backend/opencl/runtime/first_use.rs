@@ -15,9 +15,14 @@ use crate::buffer::Pool;
 use crate::sync::lock;
 use crate::{DeviceInfo, DeviceKind, Error, Result};
 
+/// Offered only by the driver in `benches/ledger`, which counts commands and runs none.
+const COMPUTES_NOTHING: &str = "cl_cltensor_computes_nothing";
+
 pub(super) struct Checks {
     /// Whether every kernel is checked. A CPU's driver is trusted, and a simulator would take minutes.
     is_gpu: bool,
+    /// Whether every check is taken as passed, since the device gives no answers.
+    are_waived: bool,
     verdicts: Mutex<FxHashMap<Box<dyn Key>, Result<()>>>,
     /// The checks in progress, each as its thread and its key's fingerprint. One check may start another.
     running: Mutex<Vec<(ThreadId, u64)>>,
@@ -31,6 +36,7 @@ impl Checks {
     pub fn new(info: &DeviceInfo, max_idle_bytes: Option<u64>) -> Checks {
         Checks {
             is_gpu: info.kind != DeviceKind::OpenClCpu && !info.is_simulator(),
+            are_waived: info.has_extension(COMPUTES_NOTHING),
             verdicts: Mutex::default(),
             running: Mutex::default(),
             count: AtomicUsize::new(0),
@@ -90,7 +96,7 @@ impl Runtime {
             return verdict;
         }
         let Some(_running) = self.checks.start(key) else { return Ok(()) };
-        let outcome = check();
+        let outcome = if self.checks.are_waived { Ok(()) } else { check() };
         match &outcome {
             Ok(()) => {
                 log::info!("{name} passed its check");

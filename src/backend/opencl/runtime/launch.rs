@@ -15,6 +15,10 @@ const MAX_ITEMS: usize = i32::MAX as usize;
 const LONGEST_SECONDS: f64 = 0.5;
 /// A launch's time is estimated as if it reached only this share of the device's peak.
 const LEAST_SHARE: f64 = 0.25;
+/// What a launch takes, however little it does.
+const LAUNCH_SECONDS: f64 = 4e-6;
+/// An ordinary kernel moves about this many times the bytes that `Hardware::least_bandwidth` promises.
+const USUAL_OVER_LEAST_BANDWIDTH: f64 = 8.0;
 
 /// Always one-dimensional, since some devices have no other dimension.
 #[derive(Debug, Clone, Copy)]
@@ -23,7 +27,7 @@ pub(crate) struct Grid {
     pub group_size: usize,
 }
 
-/// The work in a launch, for the profiler and for cutting it into pieces.
+/// The work in a launch, for the profiler, for pacing flushes and for cutting it into pieces.
 ///
 /// Any launch may be cut, so a kernel finds its place by `GROUP_ID` or `GLOBAL_ID` and never asks for the grid's size.
 /// A work-group is never cut, so each must be short.
@@ -57,6 +61,29 @@ impl Cost {
     pub fn computed_in(self, dtype: DType) -> Cost {
         Cost { is_f64: dtype == DType::F64, ..self }
     }
+
+    fn seconds_at_peak(self, hardware: Hardware) -> f64 {
+        self.equivalent_flops as f64 / if self.is_f64 { hardware.f64_flops } else { hardware.flops }
+    }
+
+    fn seconds_at_least_bandwidth(self, hardware: Hardware) -> f64 {
+        self.bytes as f64 / hardware.least_bandwidth
+    }
+
+    fn likely_seconds(self, hardware: Hardware) -> f64 {
+        let moving = self.seconds_at_least_bandwidth(hardware) / USUAL_OVER_LEAST_BANDWIDTH;
+        LAUNCH_SECONDS + self.seconds_at_peak(hardware).max(moving)
+    }
+
+    fn longest_seconds(self, hardware: Hardware) -> f64 {
+        (self.seconds_at_peak(hardware) / LEAST_SHARE).max(self.seconds_at_least_bandwidth(hardware))
+    }
+
+    /// The cost of one of so many equal pieces.
+    fn of_piece(self, pieces: u64) -> Cost {
+        let equivalent_flops = self.equivalent_flops / pieces;
+        Cost { bytes: self.bytes / pieces, flops: self.flops / pieces, equivalent_flops, ..self }
+    }
 }
 
 impl Runtime {
@@ -80,12 +107,14 @@ impl Runtime {
 
     fn launch_as(&self, kernel: &Kernel, label: &Arc<str>, args: &[Arg<'_>], grid: Grid, cost: Cost) -> Result<()> {
         let Grid { groups, group_size } = grid;
+        let Cost { bytes, flops, .. } = cost;
+        log::trace!("launch of {label}: {groups} groups of {group_size}, {bytes} bytes, {flops} flops");
         let mut step = groups_per_enqueue(self.hardware, grid, cost);
         if self.cutting.load(Relaxed) > 0 {
             step = step.min(groups.div_ceil(3)).max(1);
         }
         let pieces = groups.div_ceil(step).max(1) as u64;
-        let share = Cost { bytes: cost.bytes / pieces, flops: cost.flops / pieces, ..cost };
+        let share = cost.of_piece(pieces);
         for first in (0..groups).step_by(step) {
             let range = Range {
                 dimensions: 1,
@@ -143,7 +172,7 @@ impl Runtime {
         let submitted = self.attempt(largest.unwrap_or(0), || {
             let mut stream = self.stream_for_work();
             stream.launch(kernel, args, range, is_profiled.then_some((label, cost)))?;
-            Ok(if drained_later { stream.submit(cost) } else { stream.finish() })
+            Ok(if drained_later { stream.submit(cost.likely_seconds(self.hardware)) } else { stream.finish() })
         })?;
         // The kernel is queued and may write in place, so from here a transient failure must not invite a second run.
         submitted.or_else(|failure| self.check_after(failure))
@@ -152,9 +181,7 @@ impl Runtime {
 
 /// Keeps each enqueue to a fraction of a second: a display's watchdog resets the device after about two.
 fn groups_per_enqueue(hardware: Hardware, Grid { groups, group_size }: Grid, cost: Cost) -> usize {
-    let flops = if cost.is_f64 { hardware.f64_flops } else { hardware.flops };
-    let seconds =
-        (cost.equivalent_flops as f64 / (flops * LEAST_SHARE)).max(cost.bytes as f64 / hardware.least_bandwidth);
+    let seconds = cost.longest_seconds(hardware);
     let timely = if hardware.has_watchdog && seconds > LONGEST_SECONDS {
         // A piece that filled the device in part would take no less time.
         let filling = 4 * hardware.cores;

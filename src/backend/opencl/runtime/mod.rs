@@ -7,6 +7,7 @@ mod first_use;
 mod halves;
 mod launch;
 mod notes;
+mod pacing;
 mod pocl;
 mod programs;
 mod recovery;
@@ -39,7 +40,7 @@ use background::Background;
 use first_use::Checks;
 use notes::Notes;
 use programs::Programs;
-use specialize::Ledger;
+use specialize::Earnings;
 use stream::Stream;
 
 pub(crate) struct Runtime {
@@ -61,7 +62,7 @@ pub(crate) struct Runtime {
     /// For kernels' arguments that come in buffers. They stay out of the device's counters.
     argument_pool: Arc<Pool>,
     programs: Programs,
-    ledger: Ledger,
+    earnings: Earnings,
     background: Arc<Mutex<Background>>,
     /// For the background's thread, once the runtime is `shared`.
     this: Weak<Runtime>,
@@ -119,7 +120,7 @@ impl Runtime {
             pool: Pool::new(&info, max_idle_bytes),
             argument_pool: Pool::new(&info, None),
             programs: Programs::default(),
-            ledger: Ledger::new(options.specializes()?, &info),
+            earnings: Earnings::new(options.specializes()?, &info),
             background: Arc::default(),
             this: Weak::new(),
             checks: Checks::new(&info, max_idle_bytes),

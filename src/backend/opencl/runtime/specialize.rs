@@ -1,7 +1,7 @@
 //! Decides when a fused expression gets a program of its own.
 //!
-//! Until then it runs in a general form, which gives the same bits and loses some time in each launch. A ledger adds up
-//! those losses. They are estimated from the sizes, so the same work earns the same programs in every run.
+//! Until then it runs in a general form, which gives the same bits and loses some time in each launch. Its account adds
+//! up those losses. They are estimated from the sizes, so the same work earns the same programs in every run.
 
 use std::cell::Cell;
 use std::num::NonZeroUsize;
@@ -64,16 +64,16 @@ enum Account {
     Ordered,
 }
 
-pub(super) struct Ledger {
+pub(super) struct Earnings {
     setting: Specialize,
     accounts: Mutex<LruCache<Box<dyn Key>, Account, FxBuildHasher>>,
     /// How many callers are inside `warming_up`.
     warming: AtomicU64,
 }
 
-impl Ledger {
-    pub fn new(setting: Specialize, info: &DeviceInfo) -> Ledger {
-        Ledger {
+impl Earnings {
+    pub fn new(setting: Specialize, info: &DeviceInfo) -> Earnings {
+        Earnings {
             // Oclgrind builds quickly, runs slowly, and allows one thread only.
             setting: if setting == Specialize::Auto && info.is_simulator() { Specialize::Always } else { setting },
             accounts: Mutex::new(LruCache::with_hasher(ACCOUNTS, FxBuildHasher)),
@@ -99,7 +99,7 @@ impl Ledger {
 impl Runtime {
     /// The setting, or what overrides it for the moment. A check on first use is of the program that it asks for.
     pub fn specialize(&self) -> Specialize {
-        match FORCED.get().unwrap_or(self.ledger.setting) {
+        match FORCED.get().unwrap_or(self.earnings.setting) {
             _ if self.checks.is_running() => Specialize::Always,
             Specialize::Auto if self.is_warming_up() => Specialize::Always,
             when => when,
@@ -108,11 +108,11 @@ impl Runtime {
 
     /// Runs work that builds at once whatever it, or the same work at other sizes, could use.
     pub fn warming_up<T>(&self, work: impl FnOnce() -> T) -> T {
-        while_counted(&self.ledger.warming, work)
+        while_counted(&self.earnings.warming, work)
     }
 
     pub fn is_warming_up(&self) -> bool {
-        self.ledger.warming.load(Relaxed) > 0 && !self.checks.is_running()
+        self.earnings.warming.load(Relaxed) > 0 && !self.checks.is_running()
     }
 
     /// Call it once for each launch that has a general form. `key` and `source` are as for [`program`](Self::program).
@@ -131,14 +131,14 @@ impl Runtime {
     }
 
     fn earn<K: Key + Clone>(&self, key: &K, stakes: Stakes, source: &dyn Fn() -> ProgramSource) -> Readiness {
-        if self.ledger.open(key)
+        if self.earnings.open(key)
             && let Some(program) = self.program_if_stored(key, &source())
         {
-            self.ledger.close(key);
+            self.earnings.close(key);
             return Readiness::Ready(program);
         }
 
-        let mut accounts = lock(&self.ledger.accounts);
+        let mut accounts = lock(&self.earnings.accounts);
         let Some(account) = accounts.get_mut(key as &dyn Key) else { return Readiness::NotYet };
         let Account::Earning(lost) = account else { return Readiness::NotYet };
         *lost += stakes.loss;

@@ -7,6 +7,7 @@ use std::ffi::c_void;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::pacing::Pacing;
 use super::{Cost, Kernel};
 use crate::backend::opencl::handles::{Arg, Context, Event, Memory, Outcome, Queue, Range, Staging};
 use crate::backend::opencl::system::driver_is_gone;
@@ -14,11 +15,8 @@ use crate::backend::{Activity, Counters, Span, Work};
 
 /// Each queued command holds host memory, in the driver or here.
 const MAX_IN_FLIGHT: usize = 1024;
-/// Some drivers start nothing until a flush, and in others a flush costs more than a small kernel. So work is flushed
-/// once there is enough of it to keep the device busy for longer than that.
-const FLUSH_AFTER_WORK: u64 = 4 << 20;
-/// What a launch counts for, however little it does.
-const WORK_PER_LAUNCH: u64 = FLUSH_AFTER_WORK / 32;
+/// The host waits for the marker before the last, so half of the commands in flight are left to the device.
+const MARKER_INTERVAL: usize = MAX_IN_FLIGHT / 2;
 
 /// How bytes cross between the host and the device.
 #[derive(Clone, Copy, PartialEq)]
@@ -43,7 +41,7 @@ pub(super) struct Stream {
     /// Whether `Device::raw_queue` has given `main` out, so that a user's commands may arrive on it at any time.
     is_shared: bool,
     staging: Option<Staging>,
-    unflushed_work: u64,
+    pacing: Pacing,
 }
 
 impl Stream {
@@ -57,7 +55,7 @@ impl Stream {
             tick_nanoseconds,
             is_shared: false,
             staging: None,
-            unflushed_work: 0,
+            pacing: Pacing::default(),
         })
     }
 
@@ -105,23 +103,27 @@ impl Stream {
         Ok(())
     }
 
-    /// Follows a launch, and flushes if it is time to.
-    pub fn submit(&mut self, cost: Cost) -> Outcome {
+    /// Follows a launch that should take so many seconds, and flushes if it is time to.
+    pub fn submit(&mut self, seconds: f64) -> Outcome {
         if self.is_shared {
             self.finish_profiled()?;
         }
-        self.unflushed_work += cost.bytes.max(cost.flops / 16).clamp(WORK_PER_LAUNCH, FLUSH_AFTER_WORK);
-        if self.unflushed_work < FLUSH_AFTER_WORK { Ok(()) } else { self.flush() }
+        self.pacing.note_launch(seconds);
+        if self.pacing.is_flush_due() { self.flush() } else { Ok(()) }
     }
 
     pub fn flush(&mut self) -> Outcome {
-        self.unflushed_work = 0;
+        self.pacing.note_flush();
         self.profiling.as_mut().filter(|queue| queue.in_flight() > 0).unwrap_or(&mut self.main).flush()
     }
 
     pub fn write(&mut self, memory: &Memory, data: &[u8], route: Route) -> Outcome {
         self.ready()?;
         self.pin_for(route);
+        if route != Route::Deferred {
+            // Most drivers end all earlier work before such a write returns.
+            self.pacing.note_empty_queue();
+        }
         match (route, &mut self.staging) {
             (Route::Staged, Some(staging)) => staging.write(&mut self.main, memory, data),
             (Route::Deferred, _) => self.main.write_later(memory, data),
@@ -130,7 +132,7 @@ impl Stream {
     }
 
     pub fn read(&mut self, memory: &Memory, offset: usize, into: &mut [u8], route: Route) -> Outcome {
-        self.unflushed_work = 0;
+        self.pacing.note_empty_queue();
         self.finish_profiled()?;
         self.pin_for(route);
         match (route, &mut self.staging) {
@@ -140,7 +142,7 @@ impl Stream {
     }
 
     pub fn finish(&mut self) -> Outcome {
-        self.unflushed_work = 0;
+        self.pacing.note_empty_queue();
         self.finish_profiled()?;
         self.main.finish()
     }
@@ -154,9 +156,11 @@ impl Stream {
     /// The main queue, once the profiling queue is empty and there is room for another command.
     fn ready(&mut self) -> Outcome<&mut Queue> {
         self.finish_profiled()?;
-        if self.main.in_flight() >= MAX_IN_FLIGHT {
-            self.counters.waits.increment();
-            self.main.finish()?;
+        if self.main.unmarked() >= MARKER_INTERVAL {
+            self.pacing.note_flush();
+            if self.main.advance_marker()? {
+                self.counters.waits.increment();
+            }
         }
         Ok(&mut self.main)
     }
