@@ -64,6 +64,26 @@ install_rocm() {
     export ROCM_LIBRARIES=$rocm/lib/amdgcn/bitcode
 }
 
+# Installs AMD's, Intel's and NVIDIA's compilers, and says in the environment where vendors.py finds them. RESULTS is
+# a folder for what these versions of them have given.
+install_compilers() {
+    # Fixed versions where there is a choice, because register allocation differs between them.
+    local nvidia=$toolchains/nvidia-575
+    local ptxas=$toolchains/ptxas-12.9.86
+    export INTEL_ROOT=$toolchains/intel-sid
+    install_rocm
+    install_conda "$nvidia" --no-deps cuda-compat-impl=575.57.08
+    once "$ptxas" install_python "$ptxas" nvidia-cuda-nvcc-cu12==12.9.86
+    unpack_debian "$INTEL_ROOT" sid intel-ocloc libigc2 libigdfcl2
+    export NVIDIA_NVVM=$nvidia/cuda-compat/libnvidia-nvvm.so.4
+    PTXAS=$(echo "$ptxas"/lib/*/site-packages/nvidia/cuda_nvcc/bin/ptxas)
+    local versions
+    versions=$(dpkg-query -W clang-19 && echo "$rocm" "$nvidia" "$ptxas" "$INTEL_ROOT"/lib/*/libigc.so.*)
+    RESULTS=$toolchains/results/$(md5sum <<<"$versions" | cut -c-12)
+    export PTXAS RESULTS PYTHONDONTWRITEBYTECODE=1
+    mkdir -p "$RESULTS"
+}
+
 # Unpacks packages of a later Debian release into a folder, with all that they depend on, unless it is there. Nothing is
 # installed. Takes the folder, the release and the packages.
 unpack_debian() { once "$1" fetch_debian "$@"; }

@@ -1,6 +1,6 @@
 """Drives AMD's, Intel's, NVIDIA's and Mesa's OpenCL compilers, which need no card, and reads what each kernel takes.
 
-.ci/compilers installs them, and says in the environment where they are.
+`install_compilers` in common.sh installs them, and says in the environment where they are.
 """
 
 import ctypes
@@ -14,6 +14,8 @@ from pathlib import Path
 
 # The crate adds this where the device offers it.
 EXACT_DIVISION = "-cl-fp32-correctly-rounded-divide-sqrt"
+# kernels/gemm/ptx.cl puts this before each instruction that needs that target.
+SM_90A_MARK = b"//sm_90a "
 # For each of Mesa's cards: its driver, the library that poses as its kernel driver, and the model to pose as.
 MESA = {
     "mesa-navi31": ("radeonsi", "libamdgpu_noop_drm_shim.so", {"AMDGPU_GPU_ID": "navi31"}),
@@ -148,9 +150,17 @@ def nvidia(source: Path, chip: str, folder: Path) -> list[Usage]:
     log, ptx = ctypes.c_char_p(), ctypes.c_char_p()
     if nvvm().NvCliCompileProgram(ctypes.byref(text), 1, ctypes.byref(length), options, *map(ctypes.byref, (log, ptx))):
         raise Refused((log.value or b"").decode())
-    (folder / "program.ptx").write_bytes(ptx.value or b"")
-    report = run(os.environ["PTXAS"], "-v", f"-arch={chip}", "program.ptx", folder=folder)
-    wide_loads = re.search(rb"ld\.global(\.nc)?\.v4\.[ufb]32", ptx.value or b"")
+    assembly = ptx.value or b""
+    if SM_90A_MARK in assembly:
+        # As the crate retargets the driver's binary.
+        chip = "sm_90a"
+        assembly = assembly.replace(b".target sm_90", b".target sm_90a").replace(SM_90A_MARK, b"")
+    if b"mma" in assembly:
+        # The driver allows the tensor cores' stages more local memory than ptxas does alone.
+        assembly = re.sub(rb"(\.shared \.align .*ring)\[\d+\]", rb"\1[49152]", assembly)
+    (folder / "program.ptx").write_bytes(assembly)
+    report = run(os.environ["PTXAS"], "-v", f"-arch={chip}", "program.ptx", "-o", "program.cubin", folder=folder)
+    wide_loads = re.search(rb"ld\.global(\.nc)?\.v4\.[ufb]32", assembly)
     return [
         Usage(
             kernel=text.partition("'")[0],

@@ -11,6 +11,7 @@
 //! | `performance.md` | Measured speeds, and how to measure your own |
 //! | `proving-a-gpu.md` | Testing a GPU, and writing a report on it |
 //! | `toolchains.md` | Checking GPU code without the hardware |
+//! | `ledger.md` | What seven GPUs would launch, move and execute, as counts with budgets |
 //! | `architecture.md` | How the library works, and where each operation lives |
 //! | `fusion.md`, `autograd.md`, `kernels.md` | The rules of fusion, the backward pass, and each kernel's algorithm |
 //! | `gemm.md`, `attention.md` | The kernels of matrix products and attention, and tuning |

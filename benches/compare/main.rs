@@ -8,6 +8,8 @@
 mod clblast;
 #[path = "../interleaved/mod.rs"]
 mod interleaved;
+#[path = "../language_model.rs"]
+mod language_model;
 mod measurement;
 mod numerics;
 mod onnx;

@@ -1,4 +1,4 @@
-//! A small BERT with a classifier, and a second model with the same kinds of layers and other elementwise work.
+//! A BERT with a classifier, and a second model with the same kinds of layers and other elementwise work.
 
 use cltensor::nn::{Embedding, LayerNorm, Linear};
 use cltensor::{Attention, DType, INFER, Result, Rng, Tensor, parameters};
@@ -8,9 +8,13 @@ use crate::weights::Weights;
 pub const VOCABULARY: usize = 2000;
 pub const CLASSES: usize = 4;
 const POSITIONS: usize = 512;
-const WIDTH: usize = 128;
-const HEADS: usize = 4;
-const LAYERS: usize = 2;
+
+#[derive(Clone, Copy)]
+pub struct Sizes {
+    pub width: usize,
+    pub heads: usize,
+    pub layers: usize,
+}
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
@@ -30,8 +34,9 @@ struct Layer {
     up: Linear,
     down: Linear,
     mlp_norm: LayerNorm,
+    heads: usize,
 }
-parameters!(Layer { query, key, value, output, attention_norm, up, down, mlp_norm });
+parameters!(Layer { query, key, value, output, attention_norm, up, down, mlp_norm; heads });
 
 /// Drops elements while training, which is when there is a generator.
 fn dropout(x: Tensor, rng: &mut Option<&mut Rng>) -> Result<Tensor> {
@@ -42,22 +47,23 @@ fn dropout(x: Tensor, rng: &mut Option<&mut Rng>) -> Result<Tensor> {
 }
 
 impl Layer {
-    fn new(weights: &mut Weights) -> Result<Layer> {
+    fn new(Sizes { width, heads, .. }: Sizes, weights: &mut Weights) -> Result<Layer> {
         Ok(Layer {
-            query: weights.linear(WIDTH, WIDTH)?,
-            key: weights.linear(WIDTH, WIDTH)?,
-            value: weights.linear(WIDTH, WIDTH)?,
-            output: weights.linear(WIDTH, WIDTH)?,
-            attention_norm: weights.layer_norm(WIDTH)?,
-            up: weights.linear(WIDTH, 4 * WIDTH)?,
-            down: weights.linear(4 * WIDTH, WIDTH)?,
-            mlp_norm: weights.layer_norm(WIDTH)?,
+            query: weights.linear(width, width)?,
+            key: weights.linear(width, width)?,
+            value: weights.linear(width, width)?,
+            output: weights.linear(width, width)?,
+            attention_norm: weights.layer_norm(width)?,
+            up: weights.linear(width, 4 * width)?,
+            down: weights.linear(4 * width, width)?,
+            mlp_norm: weights.layer_norm(width)?,
+            heads,
         })
     }
 
     fn attention(&self, x: &Tensor, mask: &Tensor) -> Result<Tensor> {
         let [batch, length, width] = x.dims()?;
-        let heads = |layer: &Linear| layer.forward(x)?.reshape([batch, length, HEADS, INFER])?.transpose(1, 2);
+        let heads = |layer: &Linear| layer.forward(x)?.reshape([batch, length, self.heads, INFER])?.transpose(1, 2);
         let options = Attention::default().mask(&mask.reshape([batch, 1, 1, length])?);
         let mixed =
             heads(&self.query)?.scaled_dot_product_attention(&heads(&self.key)?, &heads(&self.value)?, options)?;
@@ -90,14 +96,15 @@ pub struct Encoder {
 parameters!(Encoder { words, positions, norm, layers, pooler, classifier; kind });
 
 impl Encoder {
-    pub fn new(kind: Kind, weights: &mut Weights) -> Result<Encoder> {
+    pub fn new(kind: Kind, sizes: Sizes, weights: &mut Weights) -> Result<Encoder> {
+        let width = sizes.width;
         Ok(Encoder {
-            words: weights.embedding(VOCABULARY, WIDTH)?,
-            positions: weights.embedding(POSITIONS, WIDTH)?,
-            norm: weights.layer_norm(WIDTH)?,
-            layers: (0..LAYERS).map(|_| Layer::new(weights)).collect::<Result<_>>()?,
-            pooler: weights.linear(WIDTH, WIDTH)?,
-            classifier: weights.linear(WIDTH, CLASSES)?,
+            words: weights.embedding(VOCABULARY, width)?,
+            positions: weights.embedding(POSITIONS, width)?,
+            norm: weights.layer_norm(width)?,
+            layers: (0..sizes.layers).map(|_| Layer::new(sizes, weights)).collect::<Result<_>>()?,
+            pooler: weights.linear(width, width)?,
+            classifier: weights.linear(width, CLASSES)?,
             kind,
         })
     }
@@ -107,7 +114,8 @@ impl Encoder {
         let [_, length] = tokens.dims()?;
         let mask = tokens.ne(0)?;
         let words = self.words.forward(tokens)?;
-        let words = if self.kind == Kind::Bert { words } else { words * (WIDTH as f64).sqrt() };
+        let [_, _, width] = words.dims()?;
+        let words = if self.kind == Kind::Bert { words } else { words * (width as f64).sqrt() };
         let mut x = dropout(self.norm.forward(&(words + self.positions.weight.narrow(0, 0, length)?))?, &mut rng)?;
         for layer in &self.layers {
             x = layer.forward(self.kind, &x, &mask, &mut rng)?;

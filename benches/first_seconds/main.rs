@@ -12,15 +12,16 @@ use std::time::Instant;
 use cltensor::optim::{AdamW, Optimizer, Sgd, clip_grad_norm};
 use cltensor::{Device, Loss, Result, Rng, value_and_grad};
 use decoder::Decoder;
-use encoder::{Encoder, Kind};
+use encoder::{Encoder, Kind, Sizes};
 use weights::Weights;
 
+const SIZES: Sizes = Sizes { width: 128, heads: 4, layers: 2 };
 /// The sentences in a batch, and the tokens in each.
 const BATCH: [usize; 2] = [8, 32];
 
 /// Three steps. Gives the last loss.
 fn fine_tune(kind: Kind, mut optimizer: impl Optimizer, weights: &mut Weights) -> Result<f64> {
-    let mut model = Encoder::new(kind, weights)?;
+    let mut model = Encoder::new(kind, SIZES, weights)?;
     let mut rng = Rng::new(1);
     let mut last_loss = 0.0;
     for _ in 0..3 {
@@ -55,10 +56,10 @@ fn main() -> Result<()> {
     let answer = match job.as_str() {
         "fine-tune" => fine_tune(Kind::Bert, AdamW::new(1e-4), weights)?,
         "other-model" => fine_tune(Kind::Other, Sgd::new(1e-3).momentum(0.9), weights)?,
-        "inference" => classify(&Encoder::new(Kind::Bert, weights)?, BATCH, weights)?,
+        "inference" => classify(&Encoder::new(Kind::Bert, SIZES, weights)?, BATCH, weights)?,
         "first-token" => Decoder::new(weights)?.next_token(&weights.indices(&[24], decoder::VOCABULARY)?)? as f64,
         "other-sizes" => {
-            let model = Encoder::new(Kind::Bert, weights)?;
+            let model = Encoder::new(Kind::Bert, SIZES, weights)?;
             device.warm_up(|| classify(&model, BATCH, weights), |_| ())??;
             started = Instant::now();
             compiled_before = device.stats().compiles;
