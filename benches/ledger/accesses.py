@@ -73,7 +73,7 @@ def count(source: Path, arguments: list[str]) -> dict[str, float]:
     result = subprocess.run(command, env=variables, capture_output=True, text=True, errors="replace", check=False)
     # Oclgrind reports a bad access or an unknown function, and goes on. It also counts the loops that it left rolled.
     if result.returncode or re.sub(r"\d+ warnings? generated.\n", "", result.stderr):
-        raise Unmeasured(f"Oclgrind, on {source}:\n{result.stderr[:2000]}")
+        raise Unmeasured(f"Oclgrind, on {source}:\n{result.stderr[:800]}")
     totals = json.loads(result.stdout)
     if not totals["load"]:
         raise Unmeasured(f"the work-group of {source} loads nothing")

@@ -53,7 +53,7 @@ def count(source: Path, arguments: list[str]) -> dict[str, float]:
         usage = next(usage for usage in usages if usage.kernel == function)
         listing, dialect = assembly(chip, usage, folder)
     except vendors.Refused as error:
-        raise Unmeasured(f"the compiler for {chip} refuses {source}:\n{str(error)[:2000]}") from error
+        raise Unmeasured(f"the compiler for {chip} refuses {source}:\n{str(error)[:800]}") from error
     finally:
         shutil.rmtree(folder)
     source.with_suffix(".s").write_text(listing)

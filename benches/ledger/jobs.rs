@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use cltensor::DType::{self, F16, F32};
 use cltensor::optim::{Adam, Optimizer};
-use cltensor::{Attention, Parameters, Result, Rng, Tensor, Weight, eval, value_and_grad};
+use cltensor::{Attention, Parameters, Result, Rng, Tensor, Weight, custom_grad, eval, value_and_grad};
 
 use crate::encoder::{self, Encoder, Kind};
 use crate::gpt::{self, Gpt};
@@ -89,7 +89,9 @@ pub fn attention_backwards(meter: &Meter, shape: [usize; 4], options: fn() -> At
     meter.count(|| {
         let (_, gradients) = value_and_grad(&inputs, |[queries, keys, values]| {
             let output = queries.scaled_dot_product_attention(keys, values, options())?;
-            let loss = (output * &output_gradient).sum(..)?;
+            // The output's gradient is stored, as it would be by the next layer's backward pass.
+            let gradient = output_gradient.clone();
+            let loss = custom_grad(&output, |output| output.sum(..), move |_, _, _| Ok(gradient.clone()))?;
             loss.eval()?;
             meter.start()?;
             Ok(loss)

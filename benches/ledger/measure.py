@@ -16,6 +16,8 @@ from .record import FOLDER, Launch, Recording, Unmeasured
 MATRIX_UNITS = re.compile(r"mma\.sync|wgmma|wmma|mfma|dpas")
 # A card takes about as long to move a byte as for so many operations.
 FLOPS_IN_A_BYTE = 16
+# A launch is small if its work-groups leave more than a quarter of the cores idle.
+LEAST_FILL = 0.75
 # A kernel is hot if it has this share of a probe's arithmetic.
 HOT_SHARE = 0.1
 MEGABYTE = 1e6
@@ -65,7 +67,7 @@ def job_row(work: str, card: Card, recording: Recording) -> Row:
         "share in small launches": share(
             launches,
             lambda launch: max(launch.flops, FLOPS_IN_A_BYTE * launch.bytes_moved),
-            lambda launch: launch.groups < card.cores,
+            lambda launch: launch.groups < LEAST_FILL * card.cores,
         ),
     }
     return Row(work, card.key, rounded(counts))
