@@ -1,5 +1,5 @@
-//! Quantised weights of random blocks: one row against a large matrix, and a language model of Mistral 7B's sizes.
-//! They have no peer here, and are held to the speed of a copy.
+//! Quantised weights of random blocks: rows against a large matrix, and a language model of Mistral 7B's sizes. They
+//! have no peer here, and are held to the speed of a copy or of a dense product.
 
 use cltensor::Quantization::{self, Q4_K, Q8_0};
 use cltensor::{DType, Device, Result, Rng, Weight};
@@ -15,7 +15,9 @@ use crate::workloads::{Work, is_gpu};
 const MATRICES: usize = 8;
 /// On a GPU, one row against a matrix should move this share of a copy's bytes per second.
 const GPU_TARGET: f64 = 0.7;
-/// The relative error that six products in a row may have when each rounds its input to 8 bits.
+/// On a GPU, many rows should have this share of the speed of a dense f16 product.
+const GPU_TARGET_OF_MANY_ROWS: f64 = 0.5;
+/// The relative error that six products in a row may have when each rounds its input to 8 bits or to f16.
 const ERROR_OF_ROUNDED_LAYER: f64 = 5e-2;
 
 const TINY: Sizes = Sizes { layers: 1, width: 512, hidden: 256, vocabulary: 48, prompt: 20 };
@@ -27,12 +29,17 @@ pub fn rows(comparison: &mut Comparison) {
         let name = format!("quantised: one row against {rows} x {columns} of {format}");
         comparison.row(&name, |comparison| measure_one_row(shape, format, comparison));
     }
+    let count = if small { 20 } else { 512 };
+    let name = format!("quantised: {count} rows of f16 against {rows} x {columns} of Q4_K");
+    comparison.row(&name, |comparison| measure_many_rows(count, shape, comparison));
     let (name, sizes) = match (small, is_gpu(&comparison.device)) {
         (true, _) => ("a tiny model", TINY),
         (_, true) => ("a model of 7B", SEVEN_BILLION),
         (_, false) => ("two layers of a model of 7B", Sizes { layers: 2, ..SEVEN_BILLION }),
     };
     comparison.row(&format!("quantised: {name} in Q4_K, decoding"), |comparison| measure_decoding(sizes, comparison));
+    let name = format!("quantised: {name} in Q4_K, a prefill of {} in f16", sizes.prompt);
+    comparison.row(&name, |comparison| measure_prefill(sizes, comparison));
 }
 
 fn median_of_rounds(comparison: &Comparison, mut call: impl FnMut() -> Result<()>) -> Result<f64> {
@@ -79,25 +86,45 @@ fn measure_one_row(shape: [usize; 2], format: Quantization, comparison: &Compari
     Ok(measurement)
 }
 
-fn random_model(sizes: Sizes, device: &Device) -> Result<Model> {
-    Model::new(sizes, DType::F32, |shape| random_weight(shape, Q4_K, device))
+fn measure_many_rows(count: usize, shape: [usize; 2], comparison: &Comparison) -> Outcome<Measurement> {
+    let device = &comparison.device;
+    let rows = Rng::new(1).normal([count, shape[1]], DType::F16, device)?;
+    let weight = random_weight(shape, Q4_K, device)?;
+    let dense = weight.to_tensor(DType::F16)?;
+    // A GPU with no matrix units may round the rows to 8 bits.
+    let tolerance = if is_gpu(device) { DType::BF16 } else { DType::F16 };
+    check(&rows.linear(&weight, None)?, &rows.linear(&dense, None)?, tolerance)?;
+
+    let seconds = median_of_rounds(comparison, || rows.linear(&weight, None)?.eval())?;
+    let ratio = median_of_rounds(comparison, || rows.linear(&dense, None)?.eval())? / seconds;
+    let mut measurement = Measurement::of_work(Work::Flops(2 * count * shape[0] * shape[1]), seconds);
+    measurement.details = format!("{ratio:.2} x dense f16");
+    if is_gpu(device) {
+        let target = format!("{GPU_TARGET_OF_MANY_ROWS} x dense f16");
+        measurement.other_verdict = Some(verdict(target, ratio >= GPU_TARGET_OF_MANY_ROWS));
+    }
+    Ok(measurement)
+}
+
+fn random_model(sizes: Sizes, dtype: DType, device: &Device) -> Result<Model> {
+    Model::new(sizes, dtype, |shape| random_weight(shape, Q4_K, device))
 }
 
 /// Layers of random weights magnify rounding, so a model of one layer is checked.
-fn check_model(sizes: Sizes, device: &Device) -> Outcome<()> {
+fn check_model(sizes: Sizes, dtype: DType, device: &Device) -> Outcome<()> {
     let sizes = Sizes { layers: 1, ..sizes };
-    let mut model = random_model(sizes, device)?;
-    let mut reference = random_model(sizes, &Device::cpu())?;
-    check(&model.prefill(20)?, &reference.prefill(20)?, DType::F32)?;
-    let allowed = if is_gpu(device) { ERROR_OF_ROUNDED_LAYER } else { 2e-4 };
+    let mut model = random_model(sizes, dtype, device)?;
+    let mut reference = random_model(sizes, DType::F32, &Device::cpu())?;
+    let allowed = if is_gpu(device) || dtype == DType::F16 { ERROR_OF_ROUNDED_LAYER } else { 2e-4 };
+    check_within(&model.prefill(20)?, &reference.prefill(20)?, allowed)?;
     check_within(&model.decode(7, 20)?, &reference.decode(7, 20)?, allowed)
 }
 
 /// The time is that of one token after the prompt, with the wait to read it.
 fn measure_decoding(sizes: Sizes, comparison: &Comparison) -> Outcome<Measurement> {
     let device = &comparison.device;
-    check_model(sizes, device)?;
-    let mut model = random_model(sizes, device)?;
+    check_model(sizes, DType::F32, device)?;
+    let mut model = random_model(sizes, DType::F32, device)?;
     let prefill_seconds = median_of_rounds(comparison, || model.prefill(sizes.prompt)?.eval())?;
     let mut token = 0;
     let mut step = || -> Result<()> {
@@ -112,6 +139,19 @@ fn measure_decoding(sizes: Sizes, comparison: &Comparison) -> Outcome<Measuremen
         throughput: format!("{:.1} tokens/s", seconds.recip()),
         bytes: Some(model.bytes()),
         details: format!("{launches} launches; a prefill of {} at {prefill_speed:.0} tokens/s", sizes.prompt),
+        ..Measurement::default()
+    })
+}
+
+fn measure_prefill(sizes: Sizes, comparison: &Comparison) -> Outcome<Measurement> {
+    check_model(sizes, DType::F16, &comparison.device)?;
+    let mut model = random_model(sizes, DType::F16, &comparison.device)?;
+    let mut prefill = || model.prefill(sizes.prompt)?.eval();
+    let seconds = median_of_rounds(comparison, &mut prefill)?;
+    Ok(Measurement {
+        seconds,
+        throughput: format!("{:.0} tokens/s", sizes.prompt as f64 / seconds),
+        details: format!("{} launches", comparison.launches(prefill)?),
         ..Measurement::default()
     })
 }

@@ -51,7 +51,7 @@ FIXED = [
     Budget("rows by Q4_K, integer dots", "multiplies an instruction", at_least=4, on=WITHOUT_MATRIX_UNITS),
     Budget("one row by Q4_K", "instructions a multiply", at_most=2),
     Budget("one row by Q4_K", "bytes a load", at_least=16),
-    # For 128 keys. It allows two for each 16 keys and two more, which is too few to pass scores through local memory.
+    # For 128 keys: four for each 32, and two at the end. A softmax over scores in local memory needs more.
     Budget("attention's forward kernel", "barriers", at_most=18),
     Budget("attention's kernel for one query", "lines an access", at_most=5),
 ]

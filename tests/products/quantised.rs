@@ -244,15 +244,15 @@ fn many_rows_of_halves_and_gradients_expand_a_few_megabytes_at_a_time() {
 }
 
 #[test]
-fn a_row_rounded_to_8_bits_keeps_its_documented_error() {
+fn rows_rounded_to_8_bits_keep_their_documented_error() {
     let options = cltensor::DeviceOptions::default().kernels(cltensor::KernelStyle::Gpu).integer_dots(true).no_cache();
     let Ok(device) = Device::open_with("opencl", &options) else { return common::skip("there is no OpenCL device") };
     let columns = 17 * 256;
-    for format in [Q4_K, Q8_0] {
+    for (format, count) in [(Q4_K, 1), (Q8_0, 1), (Q4_K, 67)] {
         let (weight, values) = matrix(format, [37, columns], &device);
         let product =
-            |x: &[f32]| doubles(&Tensor::from_slice(x, [columns], &device).unwrap().linear(&weight, None).unwrap());
-        let mut x = normal(&[columns], DType::F32, &Device::cpu()).to_vec::<f32>().unwrap();
+            |x: &[f32]| Tensor::from_slice(x, [count, columns], &device).unwrap().linear(&weight, None).unwrap();
+        let mut x = normal(&[count * columns], DType::F32, &Device::cpu()).to_vec::<f32>().unwrap();
         x[64..96].fill(0.0);
         x[200] = 50.0;
         // The plain way to round, in f64.
@@ -263,15 +263,18 @@ fn a_row_rounded_to_8_bits_keeps_its_documented_error() {
             rounded.extend(slice.iter().map(|&value| (f64::from(value) / step).round() * step));
             half_steps.extend([step / 2.0; 32]);
         }
-        let got = Tensor::from_vec(product(&x), [37], &Device::cpu()).unwrap().to_dtype(DType::F32).unwrap();
-        assert_product(&got, &rounded, &values, columns, &[]);
-        for (got, row) in product(&x).into_iter().zip(values.chunks(columns)) {
-            let exact: f64 = row.iter().zip(&x).map(|(weight, &value)| weight * f64::from(value)).sum();
-            assert!((got - exact).abs() <= row.iter().zip(&half_steps).map(|(weight, half)| weight.abs() * half).sum());
+        assert_product(&product(&x), &rounded, &values, columns, &[]);
+        for (i, got) in doubles(&product(&x)).into_iter().enumerate() {
+            let (weights, first) = (&values[i % 37 * columns..][..columns], i / 37 * columns);
+            let exact: f64 = weights.iter().zip(&x[first..]).map(|(weight, &value)| weight * f64::from(value)).sum();
+            let bound: f64 = weights.iter().zip(&half_steps[first..]).map(|(weight, half)| weight.abs() * half).sum();
+            assert!((got - exact).abs() <= bound);
         }
         for special in [f32::NAN, f32::NEG_INFINITY] {
             x[columns - 1] = special;
-            assert!(product(&x).iter().all(|value| value.is_nan()));
+            let results = doubles(&product(&x));
+            assert!(results[..37].iter().all(|value| value.is_nan()));
+            assert!(results[37..].iter().all(|value| value.is_finite()));
         }
     }
 }

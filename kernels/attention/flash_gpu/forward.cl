@@ -90,7 +90,9 @@ void attend(ATTENTION_PARAMETERS, global ACC_VECTOR(2)* restrict statistics) {
             row_max[o] = new_max[o];
             row_sum[o] *= rescale[o];
         }
+#ifndef RESCALES_LATE
         EACH_RESULT AT(results, e) *= rescale[OWN_OF_RESULT(e)];
+#endif
 
         // 3. Turn the scores into weights.
         EACH_SCORE {
@@ -100,20 +102,22 @@ void attend(ATTENTION_PARAMETERS, global ACC_VECTOR(2)* restrict statistics) {
         }
 
         // 4. Add the weights times the values. The last pass fetches its own keys again, so that nothing branches.
-        slot = next_slot(slots, &turn);
+        slot = slot_after_lanes(slots, &turn);
         put_weights(&weights, scores, exchange);
         if (stash_columns(slot, &fetched, is_masked)) {
             atomic_min(&first_flawed, key);
             atomic_max(&end_flawed, key + square.streamed_count);
         }
         barrier(CLK_LOCAL_MEM_FENCE);
+#ifdef RESCALES_LATE
+        EACH_OWN if (rescale[o] != 1) EACH_RESULT if (OWN_OF_RESULT(e) == o) AT(results, e) *= rescale[o];
+#endif
         const int next = key + TILE < range.y ? key + TILE : key;
         FETCH(keys, next, params.head_dim, DIM);
         add_weighted(results, &weights, slot, exchange);
     } while ((key += TILE) < range.y);
 
     // 5. Normalise and store.
-    next_slot(slots, &turn);
     across_lanes(row_sum, false, exchange);
     statistics += (long)(square.batch * params.heads + square.head) * params.query_count + square.first_held;
     ACC factors[OWN];

@@ -22,9 +22,10 @@
 // fetch                      starts to read a tile. `stash_lines` or `stash_columns` then puts it in a slot of local
 //                            memory, for `dots` or for `add_weighted`, and a barrier must follow.
 // next_slot                  gives a slot that no work-item reads any longer. There are SLOTS, each of SLOT_WORDS.
+// slot_after_lanes           the same, if no slot has been read since `across_lanes`. It saves a barrier.
 // dots                       the scores: each held line's dot product with each line of a tile.
 // put_weights, add_weighted  add the tile's lines, times weights that are laid out as scores, to the results.
-//                            `put_weights` comes between `next_slot` and its barrier.
+//                            `put_weights` comes between taking a slot and its barrier.
 // across_lanes               combines a value for each held line among all the work-items that share it.
 
 // Lines in global memory. Those past `count` repeat the last, and their elements past `length` are zeros.

@@ -35,7 +35,7 @@ INLINE int result_column(int e) { return e % COLUMNS_PER_LANE / 4 * 4 * LANES + 
 #define WEIGHTS_PITCH (HELD / OWN + 1)
 #define SLOTS 1
 #define SLOT_WORDS (DIM * LINES_PITCH * ACC_BYTES / 4)
-#define EXCHANGE_WORDS (TILE * WEIGHTS_PITCH * ACC_BYTES)
+#define EXCHANGE_WORDS ((TILE + LANES) * WEIGHTS_PITCH * ACC_BYTES)
 #define KERNEL_ATTRIBUTES
 #define KEEP_ORDER()
 
@@ -43,6 +43,7 @@ INLINE local uint* next_slot(local uint* slots, uint* turn) {
     barrier(CLK_LOCAL_MEM_FENCE);
     return slots;
 }
+#define slot_after_lanes(slots, turn) (slots)
 
 INLINE Four read_four(const Lines* lines, int line, int column) {
     Element bits[4];
@@ -133,10 +134,12 @@ INLINE void add_weighted(Block* results, const Weights* weights, local uint* slo
     }
 }
 
+// The values lie after the weights.
 INLINE void across_lanes(ACC values[OWN], const bool is_max, local uint* exchange) {
-    *weights_of(exchange, LANE, 0) = FROM_LANES(ACC, 4, values);
+    *weights_of(exchange, LANE, SCORE_RUN) = FROM_LANES(ACC, 4, values);
     barrier(CLK_LOCAL_MEM_FENCE);
-    Four all = *weights_of(exchange, 0, 0);
-    _Pragma("unroll 4") for (int lane = 1; lane < LANES; lane++) all = COMBINE(is_max, all, *weights_of(exchange, lane, 0));
+    Four all = *weights_of(exchange, 0, SCORE_RUN);
+    _Pragma("unroll 4") for (int lane = 1; lane < LANES; lane++)
+        all = COMBINE(is_max, all, *weights_of(exchange, lane, SCORE_RUN));
     TO_LANES(ACC, 4, all, values)
 }

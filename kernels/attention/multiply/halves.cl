@@ -24,6 +24,7 @@ INLINE local uint* next_slot_of(local uint* slots, uint* turn, const int slot_wo
     return slots + *turn;
 }
 #define next_slot(slots, turn) next_slot_of(slots, turn, SLOT_WORDS)
+#define slot_after_lanes next_slot
 
 INLINE void fetch(Fetched* fetched, const Lines* lines, const int width) {
     fetched->length = lines->length;

@@ -17,6 +17,8 @@
 #define STREAMED_STEP(e) (e)
 #define AT(blocks, e) (blocks)[(e) / BLOCK][(e) % BLOCK]
 #define KERNEL_ATTRIBUTES LANES_ATTRIBUTE MORE_REGISTERS
+// Unless the forward pass rescales its results in a branch after the barrier, Intel's compiler copies them and spills.
+#define RESCALES_LATE
 typedef float8 Block;
 typedef int8 Fragment;
 

@@ -155,7 +155,9 @@ impl Flash {
     fn local_bytes(self, dtype: DType) -> usize {
         let Flash { multiply, dim, tile, .. } = self;
         match multiply {
-            Multiply::Fma { .. } => (dim * (tile + 4) + tile * (multiply.held() + 4) + 4) * acc_bytes(dtype),
+            Multiply::Fma { lanes } => {
+                (dim * (tile + 4) + (tile + lanes) * (multiply.held() + 4) + 4) * acc_bytes(dtype)
+            }
             _ => 4 * dim * (tile + 12) + 16,
         }
     }

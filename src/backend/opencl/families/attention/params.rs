@@ -43,7 +43,7 @@ pub(super) struct Params {
 }
 
 /// What the kernels need of a device's `max_parameter_size`.
-pub(super) const ARGUMENT_BYTES: usize = size_of::<Params>() + 8 * size_of::<u64>();
+pub(super) const ARGUMENT_BYTES: usize = size_of::<Params>() + size_of::<[u64; 8]>();
 
 // As in `common.cl`.
 const NO_MASK: i32 = 0;
