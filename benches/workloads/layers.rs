@@ -9,7 +9,7 @@ fn layer(name: &str, dtype: DType, shapes: &[&[usize]], work: Work, run: Run, py
     Workload::new(&format!("{dtype} layer: {name}"), dtype, shapes, work, run, python)
 }
 
-/// Each starts from NCHW images, so its time includes their conversion to NHWC.
+/// Each starts from NCHW images, so its time includes any conversion to NHWC.
 fn convolutions(dtype: DType, batch: usize, side: usize) -> [Workload; 5] {
     let conv2d = |name, [channels, input_side]: [usize; 2], weight: [usize; 4], stride: usize, run, python| {
         let images = [batch, channels, input_side, input_side];

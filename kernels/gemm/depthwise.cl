@@ -77,18 +77,50 @@ kernel FEWER_LANES void gemm(global const Element* restrict a, global const Elem
 
 #else
 
-#define RUN 64 // positions of k whose offsets are found at a time
+#define RUN 64     // positions of k whose offsets are found at a time
+#define TOGETHER 6 // neighbouring positions that share each vector of weights
 
-// Adds `count` products to each of `vectors` vectors of accumulators. A pair is an offset into a and one into b.
-INLINE void add_pairs(WORKSPACE ACC* acc, global const Element* a, global const Element* b, const long2* pairs,
-                      int count, const int vectors) {
-    AccVec registers[4];
-    UNROLL for (int j = 0; j < 4; j++) registers[j] = 0;
+// Sums the products of `count` pairs for one vector of channels, in `rows` rows whose pixels are `step` apart. A pair
+// is an offset into a and one into b. The sums replace the accumulators if those are fresh.
+INLINE void add_to_rows(WORKSPACE ACC* acc, int stride, bool is_fresh, global const Element* a, long step, int rows,
+                        global const Element* b, const long2* pairs, int count) {
+    AccVec sums[TOGETHER];
+    UNROLL for (int j = 0; j < TOGETHER; j++) sums[j] = 0;
+    ROLLED for (int i = 0; i < count; i++) {
+        const AccVec right = read_channels(b + pairs[i].y);
+        UNROLL for (int j = 0; j < TOGETHER; j++) sums[j] += read_channels(a + pairs[i].x + min(j, rows - 1) * step) * right;
+    }
+    UNROLL for (int j = 0; j < TOGETHER; j++) {
+        if (j >= rows) break;
+        if (!is_fresh) sums[j] += VECTOR_OF(acc + j * stride);
+        VECTOR_OF(acc + j * stride) = sums[j];
+    }
+}
+
+// The same for up to four vectors of channels in one row.
+INLINE void add_to_row(WORKSPACE ACC* acc, bool is_fresh, global const Element* a, global const Element* b,
+                       const long2* pairs, int count, const int vectors) {
+    AccVec sums[4];
+    UNROLL for (int j = 0; j < 4; j++) sums[j] = 0;
     ROLLED for (int i = 0; i < count; i++)
         UNROLL for (int j = 0; j < 4; j++)
             if (j < vectors)
-                registers[j] += read_channels(a + pairs[i].x + j * WIDTH) * read_channels(b + pairs[i].y + j * WIDTH);
-    UNROLL for (int j = 0; j < 4; j++) if (j < vectors) VECTOR_OF(acc + j * WIDTH) += registers[j];
+                sums[j] += read_channels(a + pairs[i].x + j * WIDTH) * read_channels(b + pairs[i].y + j * WIDTH);
+    UNROLL for (int j = 0; j < 4; j++) {
+        if (j >= vectors) break;
+        if (!is_fresh) sums[j] += VECTOR_OF(acc + j * WIDTH);
+        VECTOR_OF(acc + j * WIDTH) = sums[j];
+    }
+}
+
+// How many rows from `spot` on, up to `most`, meet the same taps: they are neighbours along the innermost axis, and
+// there all the taps from `low` to `high` lie inside the image.
+INLINE int rows_alike(const WindowAxis* axis, const Spot* spot, const Spot* low, const Spot* high, int most) {
+    if (SUMS_POSITIONS || spot->at[0] + low->at[0] < 0) return 1;
+    const long last = min(axis->start + (long)(axis->positions.count - 1) * axis->step, axis->size - 1L - high->at[0]);
+    int rows = 1;
+    while (rows < most && spot->at[0] + (long)rows * axis->step <= last) rows++;
+    return rows;
 }
 
 kernel __attribute__((reqd_work_group_size(1, 1, 1)))
@@ -97,15 +129,17 @@ void gemm(global const Element* restrict a, global const Element* restrict b, EP
     OPEN_PRODUCT
     DECLARE_WORKSPACE(tile_acc, MAX_ACCUMULATORS);
 
-    // Find the work tile, and clear its accumulators.
     WorkTile work;
     find_work_tile(&work, &p, GROUP_ID, p.work_rows, p.work_columns);
     a += p.a.offset + work.column;
     b += p.b.offset + work.first_k * p.n + work.column;
     const int stride = ROUND_UP(work.columns, 16);
-    for (int i = 0; i < work.rows * stride; i += WIDTH) VECTOR_OF(tile_acc + i) = 0;
+    const long step = p.window.axes[0].step * p.window.axes[0].stride;
+    Epilogue epilogue;
+    open_epilogue(&epilogue, &p, &work, p.splits > 1, EPILOGUE_ARGUMENTS);
 
-    for (long k = 0; k < work.depth; k += RUN) {
+    long k = 0;
+    do {
         // 1. Find the offsets for a run of k, and the box from `low` to `high` that holds them all.
         const int depth = min(work.depth - k, (long)RUN);
         Spot along[RUN];
@@ -122,13 +156,14 @@ void gemm(global const Element* restrict a, global const Element* restrict b, EP
             }
         }
 
-        // 2. For each row, keep the offsets that lie inside the image. Away from its edges, that is all of them.
-        ROLLED for (int row = 0; row < work.rows; row++) {
+        int rows;
+        ROLLED for (int row = 0; row < work.rows; row += rows) {
+            // 2. For some rows, keep the offsets that lie inside the image. Away from its edges, that is all of them.
             Spot spot;
             find_row(&spot, &p.window, work.row + row);
+            rows = rows_alike(&p.window.axes[0], &spot, &low, &high, min(work.rows - row, TOGETHER));
             const long2* pairs = all_pairs;
             int count = depth;
-            int column = 0;
             if (!(is_inside(&p.window, &spot, &low) & is_inside(&p.window, &spot, &high))) {
                 pairs = inside_pairs;
                 count = 0;
@@ -138,26 +173,40 @@ void gemm(global const Element* restrict a, global const Element* restrict b, EP
                 }
             }
 
-            // 3. Accumulate along the channels: four vectors at a time, then one vector, then one channel.
-            WORKSPACE ACC* acc = tile_acc + row * stride;
+            // 3. Accumulate along the channels: a vector of several rows, or vectors of one row, and then lone channels.
+            // With one run of k, all rows use the same accumulators.
+            WORKSPACE ACC* acc = tile_acc + (work.depth > RUN ? row * stride : 0);
             global const Element* pixels = a + spot.offset;
-            ROLLED for (; column + 4 * WIDTH <= work.columns; column += 4 * WIDTH)
-                add_pairs(acc + column, pixels + column, b + column, pairs, count, 4);
-            ROLLED for (; column + WIDTH <= work.columns; column += WIDTH)
-                add_pairs(acc + column, pixels + column, b + column, pairs, count, 1);
-            ROLLED for (; column < work.columns; column++) {
-                ACC sum = 0;
-                ROLLED for (int i = 0; i < count; i++)
-                    sum += TO_ACC(DTYPE, 1, pixels[pairs[i].x + column]) * TO_ACC(DTYPE, 1, b[pairs[i].y + column]);
-                acc[column] += sum;
+            int column = 0;
+            if (rows > 1) {
+                ROLLED for (; column + WIDTH <= work.columns; column += WIDTH) {
+                    // Only the last tap meets pixels that are not in the cache yet.
+                    UNROLL for (int j = TOGETHER; j < 2 * TOGETHER; j++) {
+                        PREFETCH(pixels + all_pairs[depth - 1].x + j * step + column);
+                        prefetch_result(&epilogue, row + j, column);
+                    }
+                    add_to_rows(acc + column, stride, k == 0, pixels + column, step, rows, b + column, pairs, count);
+                }
             }
-        }
-    }
+            ROLLED for (; column + 4 * WIDTH <= work.columns; column += 4 * WIDTH)
+                add_to_row(acc + column, k == 0, pixels + column, b + column, pairs, count, 4);
+            ROLLED for (; column + WIDTH <= work.columns; column += WIDTH)
+                add_to_row(acc + column, k == 0, pixels + column, b + column, pairs, count, 1);
+            ROLLED for (int j = 0; j < (column < work.columns ? rows : 0); j++) {
+                if (k == 0) VECTOR_OF(acc + j * stride + column) = 0;
+                ROLLED for (int channel = column; channel < work.columns; channel++) {
+                    ACC sum = 0;
+                    ROLLED for (int i = 0; i < count; i++)
+                        sum += TO_ACC(DTYPE, 1, pixels[pairs[i].x + j * step + channel]) *
+                               TO_ACC(DTYPE, 1, b[pairs[i].y + channel]);
+                    acc[j * stride + channel] += sum;
+                }
+            }
 
-    // The epilogue.
-    Epilogue epilogue;
-    open_epilogue(&epilogue, &p, &work, p.splits > 1, EPILOGUE_ARGUMENTS);
-    store_rows(&epilogue, 0, work.rows, tile_acc, stride);
+            // 4. The epilogue.
+            if (k + RUN >= work.depth) store_rows(&epilogue, row, rows, acc, stride);
+        }
+    } while ((k += RUN) < work.depth);
 }
 
 #endif

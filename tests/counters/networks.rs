@@ -63,6 +63,31 @@ fn a_convolution_with_its_bias_norm_residual_and_activation_is_one_launch_and_st
 }
 
 #[test]
+fn a_1_x_1_convolution_reads_large_nchw_images_where_they_lie() {
+    on_each_device(|device| {
+        let (channels, outputs, pixels) = (19, 7, 23 * 25);
+        let weight = normal(&[outputs, channels, 1, 1], 2, device)?;
+        let bias = normal(&[outputs], 3, device)?;
+        // Only a lone image's product takes the activation.
+        for (count, expected_launches) in [(1, 1), (3, 2)] {
+            let x = normal(&[count, channels + 2, 23, 25], 1, device)?.narrow(1, 1, channels)?;
+            let layer = || evaluated(x.conv2d(&weight, Some(&bias), Conv::default())?.relu());
+            let (y, launched) = launches(device, layer)?;
+            let (_, bytes) = memory_needed(device, layer)?;
+            assert_eq!(launched, expected_launches, "{count} images on {device}");
+            assert!(bytes < (x.numel() * 4) as u64, "{bytes} bytes");
+            let [x, weight, bias] = [&x, &weight, &bias].map(numbers);
+            assert_near(&y, 1e-4, |at| {
+                let (image, output, pixel) = (at / pixels / outputs, at / pixels % outputs, at % pixels);
+                let term = |c: usize| x[(image * channels + c) * pixels + pixel] * weight[output * channels + c];
+                (0..channels).map(term).fold(bias[output], |sum, term| sum + term).max(0.0)
+            });
+        }
+        Ok(())
+    });
+}
+
+#[test]
 fn two_convolutions_that_meet_each_take_their_own_norm() {
     on_each_device(|device| {
         let x = images([2, 8, 12, 12], 1, device)?;

@@ -10,6 +10,7 @@
 //! |---|---|
 //! | `implicit_gemm` | The forward convolution and the gradient of the weights, each as one GEMM. |
 //! | `depthwise` | The same two, where each channel has a filter of its own. |
+//! | `planar` | The forward 1x1 convolution of images that are NCHW in memory. |
 //! | `transposed` | The transposed convolution, as forward ones. |
 //! | `overlap_add` | The transposed convolution, where the filter is far longer than the input. |
 //!
@@ -18,6 +19,7 @@
 mod depthwise;
 mod implicit_gemm;
 mod overlap_add;
+mod planar;
 mod transposed;
 
 use super::nhwc::Slides;
@@ -42,9 +44,13 @@ pub(crate) fn convolve(
     positions: &[usize],
     reuse: Reuse,
 ) -> Result<Tensor> {
-    let images = images.with_contiguous_rows();
+    let planes = planar::layout(images, weight, geometry, positions);
+    let images = if planes.is_some() { images.clone() } else { images.with_contiguous_rows() };
     let detached_bias = bias.map(Tensor::detach);
-    let result = forward(&images.detach(), &weight.detach(), detached_bias.as_ref(), geometry, positions, reuse)?;
+    let result = match &planes {
+        Some(planes) => planar::forward(&images.detach(), planes, &weight.detach(), detached_bias.as_ref(), reuse)?,
+        None => forward(&images.detach(), &weight.detach(), detached_bias.as_ref(), geometry, positions, reuse)?,
+    };
     result.view.node.mark_nhwc();
     let vjps = BilinearVjps {
         of_first: |gradient, weight, geometry, sizes| {

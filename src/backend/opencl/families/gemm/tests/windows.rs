@@ -106,6 +106,10 @@ fn the_kernels_of_each_style_convolve() {
     depthwise(&gpu, F32, &[8, 132], false);
     [1, 4].into_iter().for_each(|piece| around_the_edges(&cpu, PANELS, F32, piece, true));
     depthwise(&cpu, F32, &[5, 45, 300], false);
+    // Lines of several groups of positions, and filters of more taps than the kernel takes at a time.
+    for (width, taps) in [(8, 3), (9, 3), (21, 5), (83, 70)] {
+        compare(&cpu, "depthwise", F32, ([2, 37, 3, width], 37, 37, taps), true);
+    }
 }
 
 #[test]
