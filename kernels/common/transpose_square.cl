@@ -32,13 +32,13 @@ typedef VECTOR(SQUARE_ELEMENT, SQUARE) SquareLine;
 #endif
 
 // Each round gathers the even units in the first half of the rows, and log2(span / unit) rounds transpose the units.
-#define UNZIP_ROWS(rows, span, unit)                                                  \
-    UNROLL for (int round = unit; round < span; round *= 2) {                         \
-        SquareLine next[SQUARE];                                                           \
+#define UNZIP_ROWS(rows, span, unit)                                                   \
+    UNROLL for (int round = unit; round < span; round *= 2) {                          \
+        SquareLine next[SQUARE];                                                       \
         UNROLL for (int i = 0; i < SQUARE / 2; i++) {                                  \
-            next[i] = UNZIP(rows[2 * i], rows[2 * i + 1], span, unit, 0);             \
+            next[i] = UNZIP(rows[2 * i], rows[2 * i + 1], span, unit, 0);              \
             next[i + SQUARE / 2] = UNZIP(rows[2 * i], rows[2 * i + 1], span, unit, 1); \
-        }                                                                             \
+        }                                                                              \
         UNROLL for (int i = 0; i < SQUARE; i++) rows[i] = next[i];                     \
     }
 

@@ -88,7 +88,8 @@ INLINE void add_to_rows(WORKSPACE ACC* acc, int stride, bool is_fresh, global co
     UNROLL for (int j = 0; j < TOGETHER; j++) sums[j] = 0;
     ROLLED for (int i = 0; i < count; i++) {
         const AccVec right = read_channels(b + pairs[i].y);
-        UNROLL for (int j = 0; j < TOGETHER; j++) sums[j] += read_channels(a + pairs[i].x + min(j, rows - 1) * step) * right;
+        UNROLL for (int j = 0; j < TOGETHER; j++)
+            sums[j] += read_channels(a + pairs[i].x + min(j, rows - 1) * step) * right;
     }
     UNROLL for (int j = 0; j < TOGETHER; j++) {
         if (j >= rows) break;
@@ -173,7 +174,7 @@ void gemm(global const Element* restrict a, global const Element* restrict b, EP
                 }
             }
 
-            // 3. Accumulate along the channels: a vector of several rows, or vectors of one row, and then lone channels.
+            // 3. Accumulate along the channels: a vector of several rows, or vectors of one, then lone channels.
             // With one run of k, all rows use the same accumulators.
             WORKSPACE ACC* acc = tile_acc + (work.depth > RUN ? row * stride : 0);
             global const Element* pixels = a + spot.offset;

@@ -36,7 +36,8 @@ kernel void gemm(global const STORED(INPUT)* restrict a, global const uint* rest
         const uint count = min(slices - first, (uint)STRETCH);
         ROLLED for (uint place = item; place < PLACES; place += items) {
             const int row = min((int)(place / STRETCH), work.rows - 1);
-            if (place % STRETCH < count) round_slice(&rounded, place, a + row * p.k + (first + place % STRETCH) * SLICE);
+            if (place % STRETCH < count)
+                round_slice(&rounded, place, a + row * p.k + (first + place % STRETCH) * SLICE);
         }
         barrier(CLK_LOCAL_MEM_FENCE);
         ROLLED for (uint place = team; place < count; place += teams) {

@@ -78,7 +78,8 @@ kernel TILED_KERNEL void transpose(SPACE_ARGUMENT, const global BITS* restrict i
                 }
             } else {
                 UNROLL_ON_GPU for (INDEX i = 0; i < min(rows - row, (INDEX)SQUARE); i++)
-                    UNROLL_ON_GPU for (INDEX j = 0; j < min(columns - column, (INDEX)SQUARE); j++) *TO(i, j) = *FROM(i, j);
+                    UNROLL_ON_GPU for (INDEX j = 0; j < min(columns - column, (INDEX)SQUARE); j++)
+                        *TO(i, j) = *FROM(i, j);
             }
         }
     }

@@ -63,8 +63,8 @@ impl Dropout {
 /// `softmax(scale * queries @ keys.T + mask) @ values`, where a query that sees no key gives zeros.
 ///
 /// Queries, keys and values are `[batch, heads, positions, head_dim]`, of one float dtype, except that f32 queries may
-/// meet keys and values of f16 or bf16. Their last axis is contiguous, and at most [`Attend::MAX_HEAD_DIM`] long. Keys and values may have fewer heads, which is grouped-query
-/// attention.
+/// meet keys and values of f16 or bf16. Their last axis is contiguous, and at most [`Attend::MAX_HEAD_DIM`] long. Keys
+/// and values may have fewer heads, which is grouped-query attention.
 ///
 /// A backend that has no kernel for it fails with `Error::Unsupported`, and the caller composes it from other plans.
 #[derive(Clone)]

@@ -6,11 +6,11 @@
 use std::ops::Range;
 
 use super::linear::{CONVERTED_BYTES, linear, pending_product};
-use super::vjp::{InputGradients, Vjp};
+use super::vjp::{InputGradients, Spec, Vjp, track_of};
 use super::{Tensor, cat_columns, download, pad, upload};
 use crate::buffer::Buffer;
 use crate::layout::Shape;
-use crate::plan::gemm::Product;
+use crate::plan::gemm::{ADDEND, Matrix, Product};
 use crate::plan::{Expand, Packed, Plan, Rows, Wrap};
 use crate::quantization::{Format, PANEL, Quantization, SLICE};
 use crate::scratch::scratch;
@@ -163,7 +163,7 @@ impl Quantized {
 
     /// `input @ self.T + bias` in `shape`, for an input of i16. The bias and the result are f32.
     pub fn integer_linear(&self, input: &Tensor, bias: Option<&Tensor>, shape: &[usize]) -> Result<Tensor> {
-        let product = self.packed_linear(input, shape)?;
+        let product = self.packed_linear(input, None, shape)?;
         Ok(match bias {
             Some(bias) => product.add_unchecked(&bias.expand_unchecked(shape)),
             None => product,
@@ -176,10 +176,16 @@ impl Quantized {
         let m = input.numel() / k;
         let dtype = input.dtype();
         let values = input.detach();
+        // Only the GPU style has kernels that read halves. Elsewhere they would gain nothing.
+        if dtype.size() == 2 && input.backend().work_items_to_fill().is_some() {
+            // The GEMM adds the bias, before it rounds to a half.
+            let bias = bias.map(|bias| bias.cast(dtype));
+            let result = self.packed_linear(&values, bias.as_ref().map(Tensor::detach).as_ref(), shape)?;
+            let tracks = [input.track(), &track_of(bias.as_ref())];
+            return Ok(result.with_vjp(&tracks, |_| self.clone().linear_vjp(input.shape().into(), dtype)));
+        }
         let product = if dtype != DType::F64 {
-            // Only the GPU style has kernels that read halves. Elsewhere they would gain nothing.
-            let is_gpu_style = input.backend().work_items_to_fill().is_some();
-            self.packed_linear(&values.cast(if is_gpu_style { dtype } else { DType::F32 }), shape)?
+            self.packed_linear(&values.cast(DType::F32), None, shape)?
         } else {
             let values = values.dense()?;
             let of_outputs = |outputs: Range<usize>| {
@@ -187,7 +193,8 @@ impl Quantized {
             };
             self.in_chunks(n, k, PANEL, of_outputs)?.reshape_unchecked(shape)
         };
-        let product = product.with_vjp(&[input.track()], |_| self.clone().linear_vjp(input.shape().into(), dtype));
+        let product = product
+            .with_vjp(&[input.track(), &track_of(None)], |_| self.clone().linear_vjp(input.shape().into(), dtype));
         let result = match bias {
             Some(bias) => product.add_unchecked(&bias.cast(product.dtype()).expand_unchecked(shape)),
             None => product,
@@ -196,27 +203,34 @@ impl Quantized {
     }
 
     /// A GEMM that decodes the weights as it reads them. The input is not f64. With one part, the result is lazy.
-    fn packed_linear(&self, input: &Tensor, shape: &[usize]) -> Result<Tensor> {
+    fn packed_linear(&self, input: &Tensor, bias: Option<&Tensor>, shape: &[usize]) -> Result<Tensor> {
         let padded_shape = in_whole_slices(input.shape());
         let input = &pad(input, &vec![0; input.ndim()], &padded_shape, Wrap::Nearest, Some(0.into()))?.dense()?;
         let k = self.packed_columns();
         let m = input.numel() / k;
         let has_integer_a = input.dtype() == DType::I16;
+        let mut first_output = 0;
         cat_columns(self.parts.iter().enumerate().map(|(number, part)| {
             let n = self.rows_in_part(number);
+            let bias = bias.map(|bias| bias.narrow_unchecked(0, first_output, n));
+            first_output += n;
             let mut shape = Shape::from_slice(shape);
             *shape.last_mut().expect("the result has an axis") = n;
-            let product = Product { has_integer_a, ..Product::of_blocks([m, n, k], self.format) };
-            Ok(pending_product([input, &part.dense()?], None, product, &shape))
+            let mut product = Product { has_integer_a, ..Product::of_blocks([m, n, k], self.format) };
+            if let Some(layout) = bias.as_ref().map(Tensor::layout) {
+                product.matrices[ADDEND] = Matrix { offset: layout.offset as isize, row: 0, column: layout.strides[0] };
+            }
+            Ok(pending_product([input, &part.dense()?], bias.as_ref(), product, &shape))
         }))
     }
 
-    /// `gradient @ self`. The weights are frozen, so only the input has a gradient.
+    /// `gradient @ self`. The weights are frozen, so only the input and the bias have gradients.
     fn linear_vjp(self, input_shape: Shape, dtype: DType) -> impl Vjp<Tensor> {
         move |gradient: Tensor, inputs: &mut InputGradients<'_>| {
             let [n, k] = self.shape;
             let m = gradient.numel() / n;
             let gradient = gradient.cast(dtype).dense()?;
+            inputs.add(1, || gradient.sum_to(&Spec { shape: Shape::from_slice(&[n]), dtype }))?;
             let of_columns = |columns: Range<usize>| {
                 let weights = self.dequantize(0..n, columns.clone())?.cast(dtype);
                 linear(&gradient, &weights.t(), None, &[m, columns.len()])

@@ -77,7 +77,8 @@ fn a_step_of_an_optimiser_that_meets_a_failure_is_whole_or_not_made() {
         let device = Device::open("opencl").unwrap();
         let pair = |first: f32| [first, 2.0].map(|value| Tensor::from_vec(vec![value; 5], [5], &device).unwrap());
         let values = |model: &[Tensor; 2]| model.each_ref().map(|part| part.to_vec::<f32>().unwrap());
-        // The failure comes in the step of this number. Gives whether it was refused, if it came at all, and the result.
+        // The failure comes in the step of this number. Gives whether it was refused, if it came at all, and the
+        // result.
         let train = |failing: usize, spared: i64| {
             let mut model = pair(1.0);
             let gradients = pair(-3.0);

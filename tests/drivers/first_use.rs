@@ -1,4 +1,5 @@
-//! A GPU whose compiler gets a kernel wrong. Most faults here lie in a path that the caller's own small job never takes.
+//! A GPU whose compiler gets a kernel wrong. Most faults here lie in a path that the caller's own small job never
+//! takes.
 
 use cltensor::{Activity, Attention, Complex, DType, Device, Order, Pool, Result, Rng, Tensor, Triangle};
 
@@ -61,7 +62,7 @@ const GROUPS: [&[Fault]; 4] = [
             edit: "s/k < top; k++/k < min(top, 8u); k++/",
             call: |x| x.solve_triangular(x, Triangle::Lower),
         },
-        Fault { op: "swap_rows", edit: "s/number < job.last; n/number < min(job.last, 9u); n/", call: |x| x.solve(x) },
+        Fault { op: "swap_rows", edit: "s/done < job.last; d/done < min(job.last, 9u); d/", call: |x| x.solve(x) },
         Fault {
             op: "diagonalize",
             edit: "s/if (done + i < steps)/if (done + i < min(steps, 9u))/",
@@ -119,6 +120,20 @@ fn assert_refused(Fault { op, call, .. }: &Fault) {
     let error = || call(&matrix).and_then(|result| result.eval()).expect_err(op);
     assert_mentions(error(), &[&format!("{op}: a kernel got"), "of its check wrong on opencl:1 (Shim GPU)"]);
     assert_mentions(error(), &[&format!("{op}: a kernel got")]);
+}
+
+#[test]
+#[ignore = "builds a solver twice; .ci/drivers runs it"]
+fn each_miscompiled_panel_in_local_memory_steps_down_to_global_memory() {
+    in_child(
+        || miscompiling("s/row < job.rows; row += ITEMS)$/row < min(job.rows, 9u); row += ITEMS)/"),
+        || {
+            let device = Device::open("gpu").unwrap();
+            let elements = Vec::from_iter((0..144).map(|place| if place % 13 == 0 { 4.0f32 } else { 0.0 }));
+            let factor = Tensor::from_slice(&elements, [12, 12], &device).unwrap().cholesky().unwrap();
+            assert_eq!(factor.to_vec::<f32>().unwrap(), Vec::from_iter(elements.iter().map(|x| x.sqrt())));
+        },
+    );
 }
 
 #[test]
@@ -206,10 +221,14 @@ fn each_miscompiled_path_of_attention_steps_down() {
 }
 
 #[test]
-#[ignore = "builds attention's backward pass three times; .ci/drivers runs it"]
+#[ignore = "builds attention's backward pass four times; .ci/drivers runs it"]
 fn each_miscompiled_backward_pass_of_attention_steps_down() {
-    // One spoils dQ and dK, and the other dV.
-    const EDITS: [&str; 2] = [r"s/(d_weight - own.z)/d_weight/", r"s/factors\[o\] = kept_factor/factors[o] = 2/"];
+    // They spoil dQ and dK; dV; and the statistics that the forward pass saves.
+    const EDITS: [&str; 3] = [
+        r"s/(d_weight - own.z)/d_weight/",
+        r"s/factors\[o\] = kept_factor/factors[o] = 2/",
+        r"s|0 : 1 / row_sum\[o\]|0 : 1|",
+    ];
     if let Some(role) = role() {
         let differentiate = |device: &Device| -> Result<Vec<f32>> {
             let x = Rng::new(1).normal([1, 2, 9, 8], DType::F32, &Device::cpu())?.to_device(device)?;

@@ -255,11 +255,13 @@ fn rows_rounded_to_8_bits_keep_their_documented_error() {
         let mut x = normal(&[count * columns], DType::F32, &Device::cpu()).to_vec::<f32>().unwrap();
         x[64..96].fill(0.0);
         x[200] = 50.0;
-        // The plain way to round, in f64.
+        // The plain way to round, in f64. A value near a tie could go either way in f32, so it is moved off it.
         let mut rounded = Vec::new();
         let mut half_steps = Vec::new();
-        for slice in x.chunks(32) {
+        for slice in x.chunks_mut(32) {
             let step = slice.iter().map(|value| f64::from(value.abs())).fold(1e-300, f64::max) / 127.0;
+            let is_near_tie = |value: f32| ((f64::from(value) / step).fract().abs() - 0.5).abs() < 1e-3;
+            slice.iter_mut().filter(|value| is_near_tie(**value)).for_each(|value| *value = 0.0);
             rounded.extend(slice.iter().map(|&value| (f64::from(value) / step).round() * step));
             half_steps.extend([step / 2.0; 32]);
         }
@@ -277,6 +279,29 @@ fn rows_rounded_to_8_bits_keep_their_documented_error() {
             assert!(results[37..].iter().all(|value| value.is_finite()));
         }
     }
+}
+
+#[test]
+fn a_gpu_adds_the_bias_before_it_rounds_to_f16_and_gives_its_gradient() -> cltensor::Result<()> {
+    for has_integer_dots in [false, true] {
+        let options = cltensor::DeviceOptions::default().kernels(cltensor::KernelStyle::Gpu).no_cache();
+        let Ok(device) = Device::open_with("opencl", &options.integer_dots(has_integer_dots)) else {
+            common::skip("there is no OpenCL device");
+            return Ok(());
+        };
+        // Each product is 32 * 127 * 16.25 = 66040, which is beyond f16.
+        let weight = Weight::quantize(&Tensor::full([6, 32], 127, DType::F32, &device)?, Q8_0)?;
+        let bias = Tensor::from_vec((0..12).map(|i| -1024.0 * i as f32).collect(), [12], &Device::cpu())?;
+        let bias = bias.to_dtype(DType::F16)?.to_device(&device)?.slice(cltensor::s![1..;2])?;
+        for rows in [1, 20] {
+            let x = Tensor::full([rows, 32], 16.25, DType::F16, &device)?;
+            let expected = (0..6 * rows).map(|i| f64::from(cltensor::f16::from_f32(65016.0 - 2048.0 * (i % 6) as f32)));
+            assert_eq!(doubles(&x.linear(&weight, Some(&bias))?), Vec::from_iter(expected));
+            let (_, gradient) = value_and_grad(&bias, |bias| x.linear(&weight, Some(bias))?.sum(..))?;
+            assert_eq!(doubles(&gradient), [rows as f64; 6]);
+        }
+    }
+    Ok(())
 }
 
 #[test]

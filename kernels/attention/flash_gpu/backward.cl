@@ -25,7 +25,8 @@ INLINE bool hides_keys(const Params* params) {
 // last query, so that a pass may read past the end.
 kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1)))
 void find_deltas(global const Element* restrict results, global const Element* restrict d_results,
-                 global const ACC_VECTOR(2)* restrict saved, global Statistics* restrict statistics, const Params params) {
+                 global const ACC_VECTOR(2)* restrict saved, global Statistics* restrict statistics,
+                 const Params params) {
     local ACC_VECTOR(2) partial[ITEMS];
     const ulong last = (ulong)params.batches * params.heads * params.query_count - 1;
     const ulong row = min(GLOBAL_ID / DELTA_LANES, last);
@@ -157,7 +158,8 @@ void differentiate(ATTENTION_PARAMETERS, global Element* restrict d_values, glob
         const int next = ends_head ? range.x : square.first_streamed + TILE;
 #define FETCH_NEXT FETCH(0, min(next_head, end_head - 1), next, 0, DIM)
 
-        // 4. Add to the gradients. A query or a key that is not finite counts as zeros: if it is seen, dS is NaN already.
+        // 4. Add to the gradients. A query or a key that is not finite counts as zeros: if it is seen, dS is NaN
+        // already.
 #if OF_VALUES
         slot = next_slot(slots, &turn);
         put_weights(&weights, scores, exchange);
@@ -184,7 +186,8 @@ void differentiate(ATTENTION_PARAMETERS, global Element* restrict d_values, glob
 
     // 5. Store.
     const long stride = (long)heads * length;
-    const long corner = ((long)square.batch * positions + square.first_held) * stride + (long)own_head * length + first_column;
+    const long corner =
+        ((long)square.batch * positions + square.first_held) * stride + (long)own_head * length + first_column;
     ACC factors[OWN];
 #if OF_SCORES
     EACH_OWN factors[o] = PASTE(FROM_WORD_, ACC)(params.scale);

@@ -8,7 +8,8 @@
 // For the backward pass it can save two statistics of each query: what the softmax subtracts from its scores, and one
 // over its sum of weights. A log-sum-exp would hold both, but loses the sum beside a mask such as -1e9.
 
-// Adds to the stored results those values of the keys from `first` to `end` that are not finite, where a query sees them.
+// Adds to the stored results those values of the keys from `first` to `end` that are not finite, where a query sees
+// them.
 INLINE void add_flawed_values(global Element* out, global const Element* values, global const uchar* mask,
                               const Params* params, const Square* square, int columns, int first, int end) {
     ROLLED for (uint place = ITEM; place < (first < end ? square->held_count * COLUMNS : 0); place += ITEMS) {

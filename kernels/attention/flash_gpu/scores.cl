@@ -56,11 +56,12 @@ INLINE bool needs_mask(const Square* square, const Params* params) {
     const int first_query = QUERY_OF(square->first_held, square->first_streamed);
     const int first_key = KEY_OF(square->first_held, square->first_streamed);
     return square->streamed_count < TILE |
-           !is_unmasked(params, first_query, QUERY_OF(last_held, last_streamed), first_key, KEY_OF(last_held, last_streamed));
+           !is_unmasked(params, first_query, QUERY_OF(last_held, last_streamed), first_key,
+                        KEY_OF(last_held, last_streamed));
 }
 
-// The lines of a score, where those past the edge repeat the last. The streamed one counts from OWN_STREAMED: a compiler
-// would keep each sum of that and a step in a register of its own.
+// The lines of a score, where those past the edge repeat the last. The streamed one counts from OWN_STREAMED: a
+// compiler would keep each sum of that and a step in a register of its own.
 #define HELD_OF(square, e) min(held_line(OWN_OF_SCORE(e)), (square)->held_count - 1)
 #define LAST_STEP(square) ((square)->streamed_count - 1 - OWN_STREAMED)
 #define STEP_OF(square, e) min(STREAMED_STEP(e), LAST_STEP(square))
@@ -113,7 +114,8 @@ INLINE uint kept_scores(const Square* square, const Params* params) {
         const int streamed = square->first_streamed + OWN_STREAMED + STREAMED_STEP(e);
         const uint key = KEY_OF(held, streamed);
         ACC factors[4];
-        draw_mask(params, first_counter(params, square->batch, square->head, QUERY_OF(held, streamed)) + key / 4, factors);
+        draw_mask(params, first_counter(params, square->batch, square->head, QUERY_OF(held, streamed)) + key / 4,
+                  factors);
         uint block = 0;
         UNROLL for (int i = 0; i < 4; i++) block |= factors[i] != 0 ? 1u << i : 0;
         kept |= (block >> key % 4 & (1u << run) - 1) << e;

@@ -1,4 +1,5 @@
-// The multiply of ../flash_gpu on AMD's matrix units. Needs gemm/instruction.cl and halves.cl, and fragments.cl follows.
+// The multiply of ../flash_gpu on AMD's matrix units. Needs gemm/instruction.cl and halves.cl, and fragments.cl
+// follows.
 //
 // A wave holds 16 lines, as the columns of the instruction's b. Its accumulators have the same columns, so the scores
 // of one product are the b of the next. The 16 rows of a Block are shared among the wave's halves or quarters.
@@ -110,7 +111,8 @@ INLINE void add_lines(Block* blocks, Fragment fragment, local uint* slot, int li
     *blocks = INSTRUCTION(rows, fragment, *blocks);
 }
 
-INLINE void add_columns(Block* blocks, Fragment fragment, local uint* slot, int line, int column, local uint* exchange) {
+INLINE void add_columns(Block* blocks, Fragment fragment, local uint* slot, int line, int column,
+                        local uint* exchange) {
     const Fragment rows = READ_TILE(slot + ROW_START(ROW_OF_LANE, TILE) + ROW_START(column, TILE) + line / 2);
     *blocks = INSTRUCTION(rows, fragment, *blocks);
 }

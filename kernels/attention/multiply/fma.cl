@@ -103,7 +103,8 @@ INLINE void dots(Block* scores, const Held* held, const bool keeps, local uint* 
         EACH_OWN {
             const Four own = read_four(held, held_line(o), column);
             UNROLL for (int i = 0; i < 4; i++)
-                UNROLL for (int j = 0; j < SCORE_RUN; j++) scores[o * SCORE_RUN + j] += PART(4, own, i) * streamed[i][j];
+                UNROLL for (int j = 0; j < SCORE_RUN; j++)
+                    scores[o * SCORE_RUN + j] += PART(4, own, i) * streamed[i][j];
         }
     }
 }

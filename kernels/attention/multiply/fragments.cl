@@ -25,7 +25,8 @@ INLINE void hold(Held* held, const Lines* lines, const bool keeps) {
     held->stride = lines->stride;
     held->count = lines->count;
     held->length = lines->length;
-    UNROLL for (int step = 0; step < DIM / 16; step++) if (keeps) held->fragments[step] = read_fragment(lines, 16 * step);
+    UNROLL for (int step = 0; step < DIM / 16; step++)
+        if (keeps) held->fragments[step] = read_fragment(lines, 16 * step);
 }
 
 INLINE void add_step(Block* scores, Fragment fragment, local uint* slot, int step, local uint* exchange) {
@@ -50,7 +51,8 @@ INLINE void dots(Block* scores, const Held* held, const bool keeps, local uint* 
 }
 
 INLINE void put_weights(Weights* weights, const Block* scores, local uint* exchange) {
-    UNROLL for (int j = 0; j < TILE / 16; j++) weights->fragments[j] = weights_fragment(scores + j * BLOCKS_IN_16, exchange);
+    UNROLL for (int j = 0; j < TILE / 16; j++)
+        weights->fragments[j] = weights_fragment(scores + j * BLOCKS_IN_16, exchange);
 }
 
 INLINE void add_weighted(Block* results, const Weights* weights, local uint* slot, local uint* exchange) {

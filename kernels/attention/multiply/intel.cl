@@ -77,7 +77,8 @@ INLINE void add_lines(Block* blocks, Fragment fragment, local uint* slot, int li
     add_square(blocks, fragment, slot + column / 2 * LINES_PITCH + line, LINES_PITCH, exchange);
 }
 
-INLINE void add_columns(Block* blocks, Fragment fragment, local uint* slot, int line, int column, local uint* exchange) {
+INLINE void add_columns(Block* blocks, Fragment fragment, local uint* slot, int line, int column,
+                        local uint* exchange) {
     add_square(blocks, fragment, slot + line / 2 * COLUMNS_PITCH + column, COLUMNS_PITCH, exchange);
 }
 

@@ -1,8 +1,8 @@
 // The multiply of ../flash_gpu on NVIDIA's tensor cores. Needs gemm/ptx.cl and halves.cl, and fragments.cl follows.
 //
-// A warp holds 16 lines, as the rows of the instruction's a. Two of its 16 x 8 accumulators are laid out as one a is, so
-// the scores of one product are the a of the next. Lane i has lines i / 4 and i / 4 + 8. `ldmatrix` can transpose, so
-// both products read a tile in one layout.
+// A warp holds 16 lines, as the rows of the instruction's a. Two of its 16 x 8 accumulators are laid out as one a is,
+// so the scores of one product are the a of the next. Lane i has lines i / 4 and i / 4 + 8. `ldmatrix` can transpose,
+// so both products read a tile in one layout.
 
 #define BLOCK 1
 #define BLOCKS_IN_16 8
@@ -69,7 +69,8 @@ INLINE void add_lines(Block* blocks, Fragment fragment, local uint* slot, int li
     add_matrices(blocks, fragment, matrices, exchange);
 }
 
-INLINE void add_columns(Block* blocks, Fragment fragment, local uint* slot, int line, int column, local uint* exchange) {
+INLINE void add_columns(Block* blocks, Fragment fragment, local uint* slot, int line, int column,
+                        local uint* exchange) {
     uint matrices[4];
     const uint own = LANE % 16 * PITCH + LANE / 16 * 4;
     LOAD_MATRICES_TRANSPOSED(matrices, ADDRESS(slot + own) + 4 * (line * PITCH + column / 2));

@@ -40,7 +40,8 @@ INLINE void OF(fetch)(OF(Loader)* loader, const OF(Operand)* operand, int k, int
         PackedRow packed_row;
         OF(find)(&packed_row, operand, min((int)place.x, operand->count - 1));
         UNROLL for (int word = 0; word < WORDS_IN_SIXTEEN; word++)
-            loader->words[i][word] = read_word(operand->packed, &packed_row, slice * BITS + in_slice * BITS / 32 + word);
+            loader->words[i][word] =
+                read_word(operand->packed, &packed_row, slice * BITS + in_slice * BITS / 32 + word);
         read_factors(&loader->factors[i], operand->packed, &packed_row, span / (BLOCK / SPAN), span);
     }
 }

@@ -1,5 +1,6 @@
-// What stands in for a matrix unit on Vega 20, MI100, RDNA1 and RDNA2, for wave.cl: `v_dot2_f32_f16`, which adds the dot
-// product of two pairs of f16 to an f32. That is twice the work of an FMA, with no conversion. Needs load/halves.cl.
+// What stands in for a matrix unit on Vega 20, MI100, RDNA1 and RDNA2, for wave.cl: `v_dot2_f32_f16`, which adds the
+// dot product of two pairs of f16 to an f32. That is twice the work of an FMA, with no conversion. Needs
+// load/halves.cl.
 //
 // No lane reads another's registers. 32 lanes form a grid of 4 x 8, and each has two rows of one column of a fragment.
 

@@ -43,7 +43,8 @@ INLINE void transform_patch(WORKSPACE ACC* row, global const float* images, cons
                 points[pixel] = READ_PIECE(float, WIDTH, from + pixel_offset(window, pixel));
         }
         TRANSFORM_PATCH(AccVec, points)
-        UNROLL for (int point = 0; point < POINTS; point++) VECTOR_OF(row + point * PATCHES_STEP + channel) = points[point];
+        UNROLL for (int point = 0; point < POINTS; point++)
+            VECTOR_OF(row + point * PATCHES_STEP + channel) = points[point];
     }
 }
 
@@ -98,7 +99,8 @@ KERNEL_BODY convolve_tile(global const float* restrict a, global const float* re
             Patch strip[MICRO_ROWS];
             ROLLED for (int i = 0; i < MICRO_ROWS; i++) {
                 find_patch(&strip[i], window, first_patch + done + min(i, count - 1));
-                if (strip[i].inside == 0xFFFF) transform_patch(patches + i * DEPTH, a + first, window, &strip[i], depth, true);
+                if (strip[i].inside == 0xFFFF)
+                    transform_patch(patches + i * DEPTH, a + first, window, &strip[i], depth, true);
                 else transform_patch(patches + i * DEPTH, a + first, window, &strip[i], depth, false);
             }
 

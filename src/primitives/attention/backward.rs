@@ -1,4 +1,5 @@
-//! The composed backward pass. The forward pass saves no attention weights, so each chunk of queries recomputes its own.
+//! The composed backward pass. The forward pass saves no attention weights, so each chunk of queries recomputes its
+//! own.
 //!
 //! With the weights `P`, the scores `S` and the result `O`:
 //!

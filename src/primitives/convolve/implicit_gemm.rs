@@ -1,4 +1,4 @@
-//! Convolutions as implicit GEMMs: one operand is the im2col matrix of the images, which is never stored.
+//! Convolutions as implicit GEMMs: one operand is the im2col matrix of the images, which is not stored here.
 //!
 //! That matrix is a [`Window`]. It has a row for each position, and a column for each tap and input channel.
 

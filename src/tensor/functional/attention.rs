@@ -16,9 +16,9 @@ impl Tensor {
     /// The three operands share one float dtype, except that f32 queries may meet keys and values of f16 or bf16. That
     /// halves a KV cache, and the result is f32.
     ///
-    /// The axes before the heads broadcast. The values may have another `head_dim`. Keys and values may have fewer heads
-    /// than the queries, which is grouped-query attention (GQA): each of their heads serves a run of consecutive query
-    /// heads.
+    /// The axes before the heads broadcast. The values may have another `head_dim`. Keys and values may have fewer
+    /// heads than the queries, which is grouped-query attention (GQA): each of their heads serves a run of consecutive
+    /// query heads.
     ///
     /// A query with every key masked gives zeros. A masked key affects neither the result nor the gradients, even if
     /// the key or its value is NaN or infinite.

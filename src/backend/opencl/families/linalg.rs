@@ -69,13 +69,13 @@ fn has_local_form(runtime: &Runtime, stage: Stage) -> bool {
     common::is_gpu(runtime) && matches!(stage, Stage::Cholesky | Stage::Eliminate | Stage::Reflect)
 }
 
-/// How many columns or rows a work-item takes, in the kernels that have no teams.
+/// How many columns or rows a work-item takes in the kernels that have no teams, and a team in `swap_rows`.
 fn per_item(runtime: &Runtime, plan: &Factor<'_>) -> usize {
     let width = VECTOR / plan.operands[0].dtype.size();
     match plan.stage {
+        Stage::Swap { .. } => 8,
         _ if common::is_gpu(runtime) => 1,
         Stage::Substitute { .. } => width,
-        Stage::Swap { .. } => 8,
         Stage::Diagonalize { .. } => 4 * width,
         _ => 1,
     }
@@ -116,16 +116,29 @@ pub(super) fn build_for_any_size(runtime: &Runtime, plan: &Factor<'_>) -> Result
     Ok(())
 }
 
+/// The bytes of the panel, if it is factored in local memory. If that program fails, the other takes every panel.
+fn local_bytes(runtime: &Runtime, plan: &Factor<'_>) -> Result<Option<usize>> {
+    let [_, rows, columns] = plan.shape(0);
+    let dtype = plan.operands[0].dtype;
+    let bytes = Factor::bytes_in_local_memory([rows, columns], dtype, runtime.info().local_memory);
+    if bytes.is_none() || !has_local_form(runtime, plan.stage) {
+        return Ok(None);
+    }
+    let check = || program(runtime, plan, true).and_then(|_| checks::numerics::factor(runtime, plan, Some(true)));
+    let name = format_args!("{} in local memory", plan.name());
+    let passes = runtime.passes(&("local panel", plan.stage, dtype), name, check)?;
+    Ok(bytes.filter(|_| passes))
+}
+
 pub(super) fn run(runtime: &Runtime, plan: &Factor<'_>) -> Result<()> {
     let [batches, rows, columns] = plan.shape(0);
     if batches.max(rows).max(columns) > i32::MAX as usize {
         bail!(Unsupported, plan.name(), "takes fewer than 2^31 matrices, rows and columns; work on a part at a time");
     }
-    let has_local_form = has_local_form(runtime, plan.stage);
-    let local_bytes =
-        Factor::bytes_in_local_memory([rows, columns], plan.operands[0].dtype, runtime.info().local_memory)
-            .filter(|_| has_local_form);
-    checks::numerics::factor(runtime, plan, has_local_form.then_some(local_bytes.is_some()))?;
+    let local_bytes = local_bytes(runtime, plan)?;
+    if local_bytes.is_none() {
+        checks::numerics::factor(runtime, plan, has_local_form(runtime, plan.stage).then_some(false))?;
+    }
     let program = program(runtime, plan, local_bytes.is_some())?;
     let per_item = per_item(runtime, plan);
     let mut job = Job { batches: batches as u32, rows: rows as u32, columns: columns as u32, ..Job::zeroed() };
@@ -146,7 +159,7 @@ pub(super) fn run(runtime: &Runtime, plan: &Factor<'_>) -> Result<()> {
         }
         Stage::Swap { undoes } => {
             let job = Job { flags: undoes.into(), last: plan.shape(1)[1] as u32, ..job };
-            launcher.launch(name, job, (strips, Taker::Item), job.last as usize * columns)
+            launcher.launch(name, job, (strips, Taker::Team), job.last as usize * columns)
         }
         Stage::Tridiagonalize | Stage::Bidiagonalize => launcher.reduce_to_bands(),
         Stage::Diagonalize { is_symmetric } => launcher.diagonalize(is_symmetric, per_item),
@@ -161,7 +174,9 @@ impl Launcher<'_> {
         let operands = self.plan.operands;
         let [batches, rows, _] = self.plan.shape(0);
         // A merge has a team for every row, which fills a GPU, and the reductions of small teams cost less.
-        let has_large_teams = rows > 2 * SMALL_GROUP && !matches!(self.plan.stage, Stage::Merge { .. });
+        // In a swap, each work-item's work grows with its team.
+        let has_large_teams =
+            rows > 2 * SMALL_GROUP && !matches!(self.plan.stage, Stage::Merge { .. } | Stage::Swap { .. });
         let group_size = match common::is_gpu(self.runtime) {
             true if taker == Taker::Team && has_large_teams => common::group_size(kernel),
             true => common::group_size(kernel).min(SMALL_GROUP),

@@ -52,7 +52,8 @@ impl Cost {
         Cost { in_place, ..self }
     }
 
-    /// Says that the kernel may take as long as this many operations at the device's peak, if that is more than its `flops`.
+    /// Says that the kernel may take as long as this many operations at the device's peak, if that is more than its
+    /// `flops`.
     pub fn as_slow_as(self, operations: u64) -> Cost {
         Cost { equivalent_flops: self.equivalent_flops.max(operations), ..self }
     }

@@ -2,6 +2,7 @@
 
 use super::super::checks::{Tolerance, compare, small_numbers};
 use super::super::gemm::parts::SUBNORMAL_UNIT;
+use super::check_backward::check_statistics;
 use super::launch::launch;
 use super::variant::{SPLIT_KEYS, Variant};
 use crate::backend::opencl::Runtime;
@@ -44,7 +45,8 @@ pub(super) fn check(runtime: &Runtime, variant: Variant, dtype: DType) -> Result
         Case { queries: 2, keys, seen: Seen::Mask(dtype) },
         Case { queries: 2, keys: 37, seen: Seen::Mask(dtype.computed_in()) },
     ];
-    cases.into_iter().try_for_each(|case| check_case(runtime, variant, dtype, case))
+    cases.into_iter().try_for_each(|case| check_case(runtime, variant, dtype, case))?;
+    if let Variant::FlashGpu(flash) = variant { check_statistics(runtime, flash, dtype) } else { Ok(()) }
 }
 
 /// Two query heads share one KV head.

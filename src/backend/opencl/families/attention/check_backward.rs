@@ -1,9 +1,11 @@
-//! The check on first use of the backward passes, against plain loops in f64.
+//! The checks on first use of the backward passes, and of what the forward pass saves for them, against plain loops in
+//! f64.
 
 use super::super::checks::{decode, encode, judge, small_numbers};
 use super::check::DROPOUT;
 use super::flash::Flash;
-use super::launch::launch_backward;
+use super::launch::{launch, launch_backward};
+use super::variant::Variant;
 use crate::backend::Backend;
 use crate::backend::opencl::Runtime;
 use crate::buffer::Buffer;
@@ -35,51 +37,88 @@ struct Answer {
     gradients: [Vec<f64>; 3],
 }
 
-/// Once past a work-group's lines under a sliding window, and once with a mask.
-pub(super) fn check_backward(runtime: &Runtime, passes: &[Flash], dtype: DType) -> Result<()> {
-    let Flash { multiply, dim, tile, has_dropout, .. } = passes[0];
-    let problem = |queries: usize, keys: usize, band, mask| {
-        let length = dim - 8;
+impl Problem {
+    fn new(flash: Flash, [queries, keys]: [usize; 2], band: Band, mask: Option<Vec<f32>>) -> Problem {
+        let length = flash.dim - 8;
         let lines = [HEADS * queries, keys, keys, HEADS * queries];
         let operands = std::array::from_fn(|operand| small_numbers(lines[operand] * length, operand as u64));
-        Problem { queries, keys, length, band, mask, dropout: has_dropout.then_some(DROPOUT), operands }
+        Problem { queries, keys, length, band, mask, dropout: flash.has_dropout.then_some(DROPOUT), operands }
+    }
+
+    /// Uploads the operands. `run` gets the forward pass, and the gradient of its result.
+    fn on_device(
+        &self,
+        runtime: &Runtime,
+        dtype: DType,
+        [output, statistics]: [&Buffer; 2],
+        run: impl for<'a> FnOnce(Attend<'a>, Strided<'a>) -> Result<()>,
+    ) -> Result<()> {
+        let &Problem { queries, keys, length, band, dropout, .. } = self;
+        let upload = |values: &[f32]| runtime.upload(&encode(values, dtype));
+        let operands = self.operands.iter().map(|values| upload(values)).collect::<Result<Vec<Buffer>>>()?;
+        let mask = self.mask.as_deref().map(upload).transpose()?;
+        let lines = |operand: usize, positions, heads| {
+            let layout = Layout::contiguous(&[1, positions, heads, length]).transpose(1, 2);
+            Strided { buffer: &operands[operand], dtype, layout }
+        };
+        let mask_layout = Layout::contiguous(&[queries, keys]).broadcast_to(&[1, HEADS, queries, keys]);
+        let forward = Attend {
+            queries: lines(0, queries, HEADS),
+            keys: lines(1, keys, 1),
+            values: lines(2, keys, 1),
+            mask: mask.as_ref().map(|buffer| Strided { buffer, dtype, layout: mask_layout }),
+            band,
+            scale: SCALE,
+            dropout,
+            output,
+            statistics: Some(statistics),
+        };
+        run(forward, lines(3, queries, HEADS))
+    }
+}
+
+fn download(runtime: &Runtime, buffer: &Buffer, count: usize, dtype: DType) -> Result<Vec<f64>> {
+    let mut bytes = vec![0; count * dtype.size()];
+    runtime.download(buffer, 0, &mut bytes)?;
+    Ok(decode(&bytes, dtype))
+}
+
+/// Each query's statistics must give its log-sum-exp, whichever shift they have.
+pub(super) fn check_statistics(runtime: &Runtime, flash: Flash, dtype: DType) -> Result<()> {
+    let problem = Problem::new(flash, [flash.multiply.held() + 5, flash.tile + 5], Band::ALL, None);
+    let answer = solve(&problem);
+    let count = answer.statistics.len();
+    let output = runtime.allocate(answer.output.len() * dtype.size())?;
+    let statistics = runtime.upload(&encode(&vec![f32::NAN; count], dtype.computed_in()))?;
+    problem.on_device(runtime, dtype, [&output, &statistics], |plan, _| {
+        launch(runtime, &plan, Variant::FlashGpu(flash))
+    })?;
+    let saved = download(runtime, &statistics, count, dtype.computed_in())?;
+    let is_right = |(saved, expected): (&[f64], &[f32])| {
+        (saved[0] - saved[1].ln() - f64::from(expected[0] - expected[1].ln())).abs() <= 1e-3
     };
-    let window = Band { lower: -9, upper: 2 * tile as isize + 3 };
-    compare(runtime, passes, dtype, &problem(multiply.held() + 5, multiply.held() + 9, window, None))?;
-    compare(runtime, passes, dtype, &problem(7, 37, Band::ALL, Some(small_numbers(7 * 37, 4))))
+    judge(runtime, "attention", saved.chunks(2).zip(answer.statistics.chunks(2)).map(is_right))
+}
+
+/// Once past a work-group's lines under a sliding window, and once with a mask.
+pub(super) fn check_backward(runtime: &Runtime, passes: &[Flash], dtype: DType) -> Result<()> {
+    let flash = passes[0];
+    let held = flash.multiply.held();
+    let window = Band { lower: -9, upper: 2 * flash.tile as isize + 3 };
+    compare(runtime, passes, dtype, &Problem::new(flash, [held + 5, held + 9], window, None))?;
+    compare(runtime, passes, dtype, &Problem::new(flash, [7, 37], Band::ALL, Some(small_numbers(7 * 37, 4))))
 }
 
 fn compare(runtime: &Runtime, passes: &[Flash], dtype: DType, problem: &Problem) -> Result<()> {
-    let &Problem { queries, keys, length, band, dropout, .. } = problem;
     let answer = solve(problem);
-    let upload = |values: &[f32]| runtime.upload(&encode(values, dtype));
-    let operands = problem.operands.iter().map(|values| upload(values)).collect::<Result<Vec<Buffer>>>()?;
-    let blank = |gradient: &Vec<f64>| upload(&vec![f32::NAN; gradient.len()]);
+    let blank = |gradient: &Vec<f64>| runtime.upload(&encode(&vec![f32::NAN; gradient.len()], dtype));
     let gradients = answer.gradients.iter().map(blank).collect::<Result<Vec<Buffer>>>()?;
-    let mask = problem.mask.as_deref().map(upload).transpose()?;
-    let lines = |operand: usize, positions, heads| {
-        let layout = Layout::contiguous(&[1, positions, heads, length]).transpose(1, 2);
-        Strided { buffer: &operands[operand], dtype, layout }
-    };
-    let mask_layout = Layout::contiguous(&[queries, keys]).broadcast_to(&[1, HEADS, queries, keys]);
+    let output = runtime.upload(&encode(&answer.output, dtype))?;
     let statistics = runtime.upload(&encode(&answer.statistics, dtype.computed_in()))?;
-    let forward = Attend {
-        queries: lines(0, queries, HEADS),
-        keys: lines(1, keys, 1),
-        values: lines(2, keys, 1),
-        mask: mask.as_ref().map(|buffer| Strided { buffer, dtype, layout: mask_layout }),
-        band,
-        scale: SCALE,
-        dropout,
-        output: &upload(&answer.output)?,
-        statistics: Some(&statistics),
-    };
-    let d_output = lines(3, queries, HEADS);
-    launch_backward(
-        runtime,
-        &AttendBackward { forward, d_output, gradients: [0, 1, 2].map(|at| &gradients[at]) },
-        passes,
-    )?;
+    problem.on_device(runtime, dtype, [&output, &statistics], |forward, d_output| {
+        let gradients = [0, 1, 2].map(|at| &gradients[at]);
+        launch_backward(runtime, &AttendBackward { forward, d_output, gradients }, passes)
+    })?;
 
     // Halves round the result, the weights, their gradient, and these.
     let share = match dtype {
@@ -88,11 +127,10 @@ fn compare(runtime: &Runtime, passes: &[Flash], dtype: DType, problem: &Problem)
         _ => 1e-4,
     };
     for (buffer, expected) in gradients.iter().zip(&answer.gradients) {
-        let mut bytes = vec![0; expected.len() * dtype.size()];
-        runtime.download(buffer, 0, &mut bytes)?;
+        let results = download(runtime, buffer, expected.len(), dtype)?;
         let allowed = share * expected.iter().fold(0.0, |largest: f64, value| largest.max(value.abs()));
         let is_right = |(result, expected): (f64, &f64)| (result - expected).abs() <= allowed;
-        judge(runtime, "attention", decode(&bytes, dtype).into_iter().zip(expected).map(is_right))?;
+        judge(runtime, "attention", results.into_iter().zip(expected).map(is_right))?;
     }
     Ok(())
 }

@@ -109,8 +109,8 @@ impl Pass {
 }
 
 impl Flash {
-    /// `self` with the largest sizes that fit. It prefers all columns at once, since other work-groups would compute the
-    /// scores again; then held operands in registers; then a long tile.
+    /// `self` with the largest sizes that fit. It prefers all columns at once, since other work-groups would compute
+    /// the scores again; then held operands in registers; then a long tile.
     pub fn fitted(self, info: &DeviceInfo, dtype: DType) -> Option<Flash> {
         let (unit, tiles, most_kept): (_, &[usize], _) = match self.multiply {
             Multiply::Fma { lanes } => (4 * lanes, &[32, 16], 0),

@@ -79,7 +79,8 @@ fn shape(runtime: &Runtime, stage: Stage, dtype: DType, is_local: Option<bool>) 
         (Stage::Eliminate | Stage::Reflect, Some(false)) => {
             [(TALL..).find(|&rows| !fits([rows, SIDE])).expect("local memory has an end"), SIDE]
         }
-        (Stage::Eliminate | Stage::Reflect | Stage::Swap { .. } | Stage::Bidiagonalize, _) => [TALL, SIDE],
+        (Stage::Eliminate | Stage::Reflect | Stage::Bidiagonalize, _) => [TALL, SIDE],
+        (Stage::Swap { .. }, _) => [TALL, WIDE],
         (Stage::Tridiagonalize | Stage::Merge { .. }, _) => [WIDE, WIDE],
         (Stage::Cholesky | Stage::Substitute { .. } | Stage::Diagonalize { .. }, _) => [SIDE, SIDE],
     }

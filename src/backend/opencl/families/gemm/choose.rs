@@ -13,6 +13,8 @@ use crate::plan::gemm::{A, B, Product};
 use crate::quantization::Format;
 use crate::{DType, DeviceInfo, DeviceKind};
 
+/// The most that `packed.cl` may have copied of a window, for the gradient of a convolution's weights.
+const MAX_IM2COL_BYTES: usize = 128 << 20;
 /// The assumed cost of one more launch.
 const LAUNCH_NANOSECONDS: f64 = 3000.0;
 /// The assumed speed of one core's memory traffic.
@@ -186,7 +188,9 @@ impl Chooser<'_> {
     /// Some kernels count k in 32 bits, and a window cannot be copied into alignment for matrix units.
     fn can_read(&self, config: Config, product: &Product) -> bool {
         if let Config::Packed { has_half_arithmetic, .. } = config {
-            return product.k <= 1 << 30 && !(has_half_arithmetic && product.blocks.is_some());
+            let stores_too_much = product.window(B).is_some()
+                && product.k.saturating_mul(product.n * product.batches() * self.dtype.size()) > MAX_IM2COL_BYTES;
+            return product.k <= 1 << 30 && !stores_too_much && !(has_half_arithmetic && product.blocks.is_some());
         }
         let is_unaligned_window = |operand| {
             product.window(operand).is_some() && !Lines::of(product, operand).suit_matrix_units(config, self.dtype)

@@ -22,8 +22,8 @@ pub(super) fn splits(choice: Choice, product: &Product) -> usize {
     product.k.div_ceil(split_depth(choice.variant.config, product, choice.splits))
 }
 
-/// Whether the kernel adds in the same order with this epilogue as with none. In a GPU's GEMV, that order depends on the
-/// largest work-group, which the compiler picks for each program.
+/// Whether the kernel adds in the same order with this epilogue as with none. In a GPU's GEMV, that order depends on
+/// the largest work-group, which the compiler picks for each program.
 pub(super) fn sums_as_bare(runtime: &Runtime, variant: Variant, expression: &Expression) -> Result<bool> {
     if !matches!(
         variant.config,

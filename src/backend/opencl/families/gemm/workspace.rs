@@ -39,7 +39,8 @@ impl Workspace {
         Workspace { rows, columns: row_bytes / bytes, depth, accumulators: accumulator_bytes / bytes, is_local }
     }
 
-    /// The channels and the outputs whose transformed filters take the place of the packed panels, in Winograd's method.
+    /// The channels and the outputs whose transformed filters take the place of the packed panels, in Winograd's
+    /// method.
     pub fn winograd_block(self) -> [usize; 2] {
         let elements = self.depth * self.columns / 16;
         let channels = if elements >= 64 * 64 { 64 } else { 16 };

@@ -12,7 +12,8 @@ enum Seen {
     All,
     /// Each query sees at most so many keys, up to the one after its own.
     Window(usize),
-    /// The second query sees nothing. The last key is hidden from all, and holds NaN and an infinity, as its value does.
+    /// The second query sees nothing. The last key is hidden from all, and holds NaN and an infinity, as its value
+    /// does.
     /// The last query is NaN too, and the loss ignores its result.
     Padded,
     /// A mask adds -1e9 to all the scores of the first query, which so weighs every key alike.

@@ -79,7 +79,9 @@ fn problem(variant: Variant, tile: Tile) -> Problem {
         true => Layout::contiguous(&[rows, columns]),
         false => Layout::contiguous(&[columns, rows]).transpose(0, 1),
     };
-    let layouts = [layout(m, k, along_k[A]), layout(k, n, !along_k[B]), layout(m, n, true)];
+    // A convolution's weights go along k, so `packed.cl` always gets a copy of them.
+    let is_b_along_k = along_k[B] || (matches!(variant.config, Config::Packed { .. }) && !sums_positions);
+    let layouts = [layout(m, k, along_k[A]), layout(k, n, !is_b_along_k), layout(m, n, true)];
     let values = [A, B, ADDEND].map(|matrix| {
         let count = if matrix == window_operand { window.pixels() * channels } else { layouts[matrix].numel() };
         small_numbers(count, matrix as u64)

@@ -49,7 +49,7 @@ fn a_stale_or_damaged_tuning_file_is_ignored() {
         stored(&runtime, DType::F32).is_some()
     };
     let good = heading(&runtime) + "f32\tdirect\t2.5\n";
-    for (from, to) in [("tuning 2", "tuning 1"), ("direct", "unknown"), ("2.5", "NaN"), ("2.5", "-1"), ("\t2.5", "")] {
+    for (from, to) in [("tuning 3", "tuning 2"), ("direct", "unknown"), ("2.5", "NaN"), ("2.5", "-1"), ("\t2.5", "")] {
         assert!(!is_used(&good.replace(from, to)), "{to}");
     }
     assert!(is_used(&good));
