@@ -33,7 +33,7 @@ kernel void swap_rows(const Job job, OPERANDS) {
         uint own_source = own;
         uint partner_source = partner;
         bool stores_partner = partner >= top + count;
-        ROLLED for (uint i = 0; i < count; i++) {
+        for (uint i = 0; i < count; i++) {
             const uint swap = job.flags ? i : count - 1 - i;
             own_source = swapped(own_source, top + swap, partners[swap]);
             partner_source = swapped(partner_source, top + swap, partners[swap]);
