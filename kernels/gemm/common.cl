@@ -22,8 +22,10 @@
 // A hint on a `do` loop can give SPIR-V that Rusticl fails to parse, and then it aborts the process.
 #ifdef RUSTICL
 #define ROLLED_DO do
+#define UNROLLED_DO do
 #else
 #define ROLLED_DO ROLLED do
+#define UNROLLED_DO UNROLL do
 #endif
 #define ROUND_UP(count, step) (((count) + (step) - 1) / (step) * (step))
 

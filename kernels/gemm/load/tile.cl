@@ -115,7 +115,7 @@ INLINE void OF(fetch_next)(OF(Loader)* loader, bool has_more) {
 INLINE void OF(stash)(const OF(Loader)* loader, local ACC* tile) {
     // NVIDIA's compiler leaves a `for` loop rolled here, and so keeps the loader in private memory.
     int i = 0;
-    UNROLL do {
+    UNROLLED_DO {
         const int2 place = OF(place_of_load)(i);
         local ACC* to = tile + place.y * OF(PITCH) + place.x;
 #if IS_QUANTIZED
