@@ -68,6 +68,8 @@ pub struct Case {
     pub sizes: [usize; 3],
     pub lays: [Lay; 2],
     pub addend: Option<Lay>,
+    /// For a kernel that adds in halves, the share of the terms' magnitudes that it may be off by.
+    pub error_of_half_sums: f64,
 }
 
 pub struct Inputs {
@@ -78,7 +80,7 @@ pub struct Inputs {
 
 impl Case {
     pub fn new(dtype: DType, sizes: [usize; 3], lays: [Lay; 2]) -> Case {
-        Case { dtype, b_dtype: dtype, batch: Vec::new(), sizes, lays, addend: None }
+        Case { dtype, b_dtype: dtype, batch: Vec::new(), sizes, lays, addend: None, error_of_half_sums: 0.0 }
     }
 
     pub fn batched(self, batch: &[usize]) -> Case {
@@ -141,7 +143,8 @@ impl Case {
                 let terms = pairs.map(|(&left, &right)| alpha as f64 * f64::from_bits(left) * f64::from_bits(right));
                 let first = beta as f64 * f64::from_bits(addend[place]);
                 let (sum, size) = terms.fold((first, first.abs()), |(sum, size), term| (sum + term, size + term.abs()));
-                let bound = epsilon * sum.abs().max(f16::MIN_POSITIVE.to_f64()) + (k + 2) as f64 * sum_epsilon * size;
+                let of_sums = ((k + 2) as f64 * sum_epsilon + self.error_of_half_sums) * size;
+                let bound = epsilon * sum.abs().max(f16::MIN_POSITIVE.to_f64()) + of_sums;
                 let result = f64::from_bits(result);
                 assert!((result - sum).abs() <= bound, "{self:?}: result {place} is {result}, not {sum}");
             } else {

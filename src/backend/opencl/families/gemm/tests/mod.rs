@@ -150,6 +150,8 @@ fn force(device: &Device, config: Config, splits: usize, case: &Case) {
         return;
     }
     let runtime = device.opencl().unwrap();
+    let adds_in_halves = matches!(config, Config::Packed { has_half_arithmetic: true, .. });
+    let case = &Case { error_of_half_sums: if adds_in_halves { 1.0 / 60.0 } else { 0.0 }, ..case.clone() };
     check_with(device, case, |gemm| match launch::run(runtime, gemm, choice(config, gemm, false, splits)) {
         Err(error) if is_too_large(device.info(), config, case.dtype.wrapping(), &error) => {
             skip(&format!("{device} does not run {config} for {}: {error}", case.dtype));
