@@ -125,7 +125,7 @@ fn local_bytes(runtime: &Runtime, plan: &Factor<'_>) -> Result<Option<usize>> {
         return Ok(None);
     }
     let check = || program(runtime, plan, true).and_then(|_| checks::numerics::factor(runtime, plan, Some(true)));
-    let name = format_args!("{} in local memory", plan.name());
+    let name = format!("{} in local memory", plan.name());
     let passes = runtime.passes(&("local panel", plan.stage, dtype), name, check)?;
     Ok(bytes.filter(|_| passes))
 }
