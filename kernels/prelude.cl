@@ -62,6 +62,7 @@
 
 // As PREFETCH, but it also takes the line from the caches of other cores, which a store would wait for. PoCL compiles
 // for a Zen 3 as for a Haswell, where the built-in function never gives this instruction.
+// Use it only in a KERNEL_BODY: PoCL 6 can crash on assembly in a kernel's own function.
 #if defined(__x86_64__) && defined(POCL_DEVICE_ADDRESS_BITS)
 #define PREFETCH_TO_WRITE(pointer) __asm__ volatile("prefetchw (%0)" : : "r"(pointer))
 #else

@@ -124,14 +124,10 @@ INLINE int rows_alike(const WindowAxis* axis, const Spot* spot, const Spot* low,
     return rows;
 }
 
-kernel __attribute__((reqd_work_group_size(1, 1, 1)))
-void gemm(global const Element* restrict a, global const Element* restrict b, EPILOGUE_PARAMETERS, PRODUCT_PARAMETER) {
-    ALONE;
-    OPEN_PRODUCT
-    DECLARE_WORKSPACE(tile_acc, MAX_ACCUMULATORS);
-
+KERNEL_BODY convolve_tile(global const Element* restrict a, global const Element* restrict b, EPILOGUE_PARAMETERS,
+                          const Product p, uint group, WORKSPACE_PARAMETER tile_acc) {
     WorkTile work;
-    find_work_tile(&work, &p, GROUP_ID, p.work_rows, p.work_columns);
+    find_work_tile(&work, &p, group, p.work_rows, p.work_columns);
     a += p.a.offset + work.column;
     b += p.b.offset + work.first_k * p.n + work.column;
     const int stride = ROUND_UP(work.columns, 16);
@@ -208,6 +204,14 @@ void gemm(global const Element* restrict a, global const Element* restrict b, EP
             if (k + RUN >= work.depth) store_rows(&epilogue, row, rows, acc, stride);
         }
     } while ((k += RUN) < work.depth);
+}
+
+kernel __attribute__((reqd_work_group_size(1, 1, 1)))
+void gemm(global const Element* restrict a, global const Element* restrict b, EPILOGUE_PARAMETERS, PRODUCT_PARAMETER) {
+    ALONE;
+    OPEN_PRODUCT
+    DECLARE_PASSED_WORKSPACE(tile_acc, MAX_ACCUMULATORS);
+    convolve_tile(a, b, EPILOGUE_ARGUMENTS, p, GROUP_ID, tile_acc);
 }
 
 #endif

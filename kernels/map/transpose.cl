@@ -17,32 +17,9 @@ INLINE bool is_run(const INDEX* positions, INDEX first, INDEX count) {
     for (int i = 1; i < SQUARE && follows; i++) follows = positions[first + i] == (INDEX)(positions[first] + i);
     return follows;
 }
-#endif
 
-kernel TILED_KERNEL void transpose(SPACE_ARGUMENT, const global BITS* restrict input, global BITS* restrict output) {
-    OPEN_TILED
-    const Tile tile = own_tile(space);
-
-#if GPU_STYLE
-    local BITS staged[SIDE][SIDE + 1]; // the spare column spreads a tile's column over the banks
-
-    // 1. Read the tile, with neighbouring work-items on neighbouring rows.
-    _Pragma("unroll 4") for (uint at = get_local_id(0); at < SIDE * SIDE; at += get_local_size(0)) {
-        // Past the edge it reads the edge again: with no branch, several reads can be in flight.
-        const INDEX row = min(tile.row + at % SIDE, tile.end_row - 1);
-        const INDEX column = min(tile.column + at / SIDE, tile.end_column - 1);
-        staged[at % SIDE][at / SIDE] = input[position_of(space, 0, row, column)];
-    }
-    barrier(CLK_LOCAL_MEM_FENCE);
-
-    // 2. Write it, with neighbouring work-items on neighbouring columns.
-    _Pragma("unroll 4") for (uint at = get_local_id(0); at < SIDE * SIDE; at += get_local_size(0)) {
-        const INDEX row = tile.row + at / SIDE;
-        const INDEX column = tile.column + at % SIDE;
-        if (row < tile.end_row && column < tile.end_column)
-            output[position_of(space, 1, row, column)] = staged[at / SIDE][at % SIDE];
-    }
-#else
+KERNEL_BODY transpose_tile(SPACE restrict space, const global BITS* restrict input, global BITS* restrict output,
+                           const Tile tile) {
     const INDEX rows = tile.end_row - tile.row;
     const INDEX columns = tile.end_column - tile.column;
 
@@ -83,5 +60,33 @@ kernel TILED_KERNEL void transpose(SPACE_ARGUMENT, const global BITS* restrict i
             }
         }
     }
+}
+#endif
+
+kernel TILED_KERNEL void transpose(SPACE_ARGUMENT, const global BITS* restrict input, global BITS* restrict output) {
+    OPEN_TILED
+    const Tile tile = own_tile(space);
+
+#if GPU_STYLE
+    local BITS staged[SIDE][SIDE + 1]; // the spare column spreads a tile's column over the banks
+
+    // 1. Read the tile, with neighbouring work-items on neighbouring rows.
+    _Pragma("unroll 4") for (uint at = get_local_id(0); at < SIDE * SIDE; at += get_local_size(0)) {
+        // Past the edge it reads the edge again: with no branch, several reads can be in flight.
+        const INDEX row = min(tile.row + at % SIDE, tile.end_row - 1);
+        const INDEX column = min(tile.column + at / SIDE, tile.end_column - 1);
+        staged[at % SIDE][at / SIDE] = input[position_of(space, 0, row, column)];
+    }
+    barrier(CLK_LOCAL_MEM_FENCE);
+
+    // 2. Write it, with neighbouring work-items on neighbouring columns.
+    _Pragma("unroll 4") for (uint at = get_local_id(0); at < SIDE * SIDE; at += get_local_size(0)) {
+        const INDEX row = tile.row + at / SIDE;
+        const INDEX column = tile.column + at % SIDE;
+        if (row < tile.end_row && column < tile.end_column)
+            output[position_of(space, 1, row, column)] = staged[at / SIDE][at % SIDE];
+    }
+#else
+    transpose_tile(space, input, output, tile);
 #endif
 }
