@@ -4,15 +4,10 @@
 //
 // The job's `last` is the number of pivots. Its `flags` is 1 to undo the swaps, which makes them in reverse order.
 
-#if GPU_STYLE
-
 // The row that a swap of `one` and `other` brings to `row`.
 INLINE uint swapped(uint row, uint one, uint other) { return row == one ? other : row == other ? one : row; }
 
-// One swap after another would wait for memory each time. So a team makes as many at once as it has work-items. Each
-// takes the two rows of one swap, and follows them back through all the swaps to the rows that end up there.
 kernel void swap_rows(const Job job, OPERANDS) {
-    local uint partners[MAX_GROUP];
     const ulong batch = GROUP_ID / job.shares;
     const uint left = (uint)REST(GROUP_ID, (ulong)job.shares) * PER_ITEM;
     const uint columns = min(job.columns - left, (uint)PER_ITEM);
@@ -20,6 +15,10 @@ kernel void swap_rows(const Job job, OPERANDS) {
     const long column_stride = job.places[0].column;
     global REAL* a = MATRIX(first, 0, batch) + left * column_stride;
     global REAL* pivots = MATRIX(second, 1, batch);
+#if GPU_STYLE
+    // One swap after another would wait for memory each time. So a team makes as many at once as it has work-items.
+    // Each takes the two rows of one swap, and follows them back through all the swaps to the rows that end up there.
+    local uint partners[MAX_GROUP];
     for (uint done = 0; done < job.last; done += ITEMS) {
         // 1. Share the swaps. Spare work-items repeat the last, and store nothing.
         const uint count = min(job.last - done, ITEMS);
@@ -55,19 +54,7 @@ kernel void swap_rows(const Job job, OPERANDS) {
             if (stores & stores_partner) a[partner * row_stride + i * column_stride] = to_partner[i];
         }
     }
-}
-
 #else
-
-kernel void swap_rows(const Job job, OPERANDS) {
-    const ulong batch = GLOBAL_ID / job.shares;
-    if (batch >= job.batches) return;
-    const uint left = (uint)REST(GLOBAL_ID, (ulong)job.shares) * PER_ITEM;
-    const uint columns = min(job.columns - left, (uint)PER_ITEM);
-    const long row_stride = job.places[0].row;
-    const long column_stride = job.places[0].column;
-    global REAL* a = MATRIX(first, 0, batch) + left * column_stride;
-    global REAL* pivots = MATRIX(second, 1, batch);
     for (uint number = 0; number < job.last; number++) {
         const uint k = job.flags ? job.last - 1 - number : number;
         const long distance = (uint)pivots[k] * row_stride;
@@ -78,6 +65,5 @@ kernel void swap_rows(const Job job, OPERANDS) {
             element[0] = lower;
         }
     }
-}
-
 #endif
+}

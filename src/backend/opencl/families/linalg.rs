@@ -125,8 +125,8 @@ fn local_bytes(runtime: &Runtime, plan: &Factor<'_>) -> Result<Option<usize>> {
         return Ok(None);
     }
     let check = || program(runtime, plan, true).and_then(|_| checks::numerics::factor(runtime, plan, Some(true)));
-    let name = format!("{} in local memory", plan.name());
-    let passes = runtime.passes(&("local panel", plan.stage, dtype), name, check)?;
+    let passes =
+        runtime.passes(&("local panel", plan.stage, dtype), format_args!("{} in local memory", plan.name()), check)?;
     Ok(bytes.filter(|_| passes))
 }
 
