@@ -40,6 +40,7 @@
 //! | Layers' options | [`Conv`], [`Pool`], [`Extent`], [`Resize`], [`Interpolation`], [`Attention`], [`Pairs`] |
 //! | Warping and detection | [`GridSample`], [`GridPadding`], [`RoiAlign`], [`Nms`] |
 //! | Quantised weights | [`Weight`], [`Quantization`], [`Affine`] |
+//! | Mixtures of experts | [`Routing`] |
 //! | Signals | [`Complex`], [`ComplexOperand`], [`Fft`], [`FftNorm`], [`Stft`], [`ConvolveMode`] |
 //! | Linear algebra | [`LuFactors`], [`Triangle`], [`MatrixNorm`] |
 //! | Sorting and statistics | [`Order`], [`Side`], [`Quantile`], [`Unique`] |
@@ -115,4 +116,4 @@ pub use quantization::Quantization;
 pub use scalar::Scalar;
 pub use self_test::{SelfTestReport, self_test, self_test_group, self_test_groups};
 pub use settings::{DeviceOptions, KernelStyle, Specialize};
-pub use tensor::{Complex, ComplexOperand, LuFactors, Rng, Unique, Weight};
+pub use tensor::{Complex, ComplexOperand, LuFactors, Rng, Routing, Unique, Weight};

@@ -7,6 +7,7 @@
 // since zero times NaN is NaN. So each kernel has a way to leave those products out.
 //
 // KV_DTYPE  that of the keys and values: DTYPE, or in flash_decoding.cl also f16 or bf16 where DTYPE is f32.
+// SOFTCAP   1 if each scaled product is soft-capped before it is masked.
 
 typedef STORED(KV_DTYPE) KvElement;
 
@@ -30,7 +31,9 @@ typedef struct {
     Strides values;
     Strides mask;
     Strides out; // in the backward pass, of the result's gradient
-    ulong scale; // the bits of an ACC
+    // Each is the bits of an ACC.
+    ulong scale;
+    ulong softcap;
     // For dropout.cl. The probability is the bits of an ACC.
     ulong dropout_seed;
     ulong dropout_stream;
@@ -62,6 +65,15 @@ typedef struct {
 INLINE long row_start(const Strides* strides, int batch, int head, int row) {
     return strides->offset + batch * strides->batch + head * strides->head + row * strides->row;
 }
+
+// The score of a dot product, or of a vector of them, before the band and the mask.
+#define SCALE(params) PASTE(FROM_WORD_, ACC)((params)->scale)
+#if SOFTCAP
+#define CAP(params) PASTE(FROM_WORD_, ACC)((params)->softcap)
+#define SCORE(params, product) (CAP(params) * tanh((product) * (SCALE(params) / CAP(params))))
+#else
+#define SCORE(params, product) ((product) * SCALE(params))
+#endif
 
 // Fills in an Operand of gemm/operand/strided.cl: `number` rows of a, or columns of b, that start at `from`.
 #define OPEN_OPERAND(operand, from, across, along_k, number) \

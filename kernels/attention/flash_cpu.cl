@@ -100,7 +100,7 @@ INLINE void add_where_seen(const Params* params, global const uchar* mask, long 
 // A mask that all queries share, as one for padding is, gives one bias for each key. One of Elements is packed into
 // `biases`, WIDTH keys at a time. Any other, and a key at the band's edge, goes one score at a time.
 INLINE void mask_scores(const Params* params, global const uchar* mask, int batch, int head, int query, int lanes,
-                        int first_key, int key_count, ACC scale, WORKSPACE ACC* scores, WORKSPACE ACC* biases) {
+                        int first_key, int key_count, WORKSPACE ACC* scores, WORKSPACE ACC* biases) {
     const long mask_row = row_start(&params->mask, batch, head, query);
     const bool is_shared = params->mask.row == 0;
     const bool is_packed = !is_shared && params->mask_kind == ELEMENT_MASK && lanes > MICRO_COLUMNS - WIDTH;
@@ -111,7 +111,7 @@ INLINE void mask_scores(const Params* params, global const uchar* mask, int batc
         if (is_packed && i % WIDTH == 0)
             b_pack(biases, MICRO_COLUMNS, 0, &matrix, 0, lanes, key, min(key_count - i, WIDTH));
         WORKSPACE ACC* of_key = scores + i * MICRO_COLUMNS;
-        EACH_VECTOR IN_PANEL(of_key, 0, j) *= scale;
+        EACH_VECTOR IN_PANEL(of_key, 0, j) = SCORE(params, IN_PANEL(of_key, 0, j));
         const bool is_in_band = key - (query + lanes - 1) >= params->band_lower && key - query <= params->band_upper;
         if (is_in_band && (is_shared || is_packed)) {
             const ACC shared_bias = masked(params, mask, mask_row, query, key, 0);
@@ -142,7 +142,6 @@ KERNEL_BODY attend_tile(ATTENTION_PARAMETERS, uint group, WORKSPACE_PARAMETER qu
     const int padded_rows = ROUND_UP(rows, MICRO_COLUMNS);
     const int start_key = max(first_query + params.band_lower, 0);
     const int end_key = min(first_query + rows + params.band_upper, params.key_count);
-    const ACC scale = PASTE(FROM_WORD_, ACC)(params.scale);
 
     // 1. Clear the workspace. Spare rows and lanes are multiplied too, and stray denormals there would be slow.
     for (int i = 0; i < MAX_HEAD_DIM; i++)
@@ -189,16 +188,16 @@ KERNEL_BODY attend_tile(ATTENTION_PARAMETERS, uint group, WORKSPACE_PARAMETER qu
                 micro_kernel(scores + i * MICRO_COLUMNS, MICRO_COLUMNS, packed_keys + (skipped + i) * PITCH, PITCH, 1,
                              query_panels + panel * MAX_HEAD_DIM, params.head_dim, true, MICRO_ROWS, MICRO_VECTORS, 0);
 
-            // 5. Mask the scores. They must be scaled first, and the softmax then scales by 1.
+            // 5. Mask the scores. They must be scaled and capped first, and the softmax then scales by 1.
             const int last_query = query + lanes - 1;
             const int first_key = key + skipped;
-            const bool needs_no_mask = is_unmasked(&params, query, last_query, first_key, first_key + seen - 1);
-            if (!needs_no_mask)
-                mask_scores(&params, mask, batch, head, query, lanes, first_key, seen, scale, scores, biases);
+            const bool only_scales =
+                !SOFTCAP && is_unmasked(&params, query, last_query, first_key, first_key + seen - 1);
+            if (!only_scales) mask_scores(&params, mask, batch, head, query, lanes, first_key, seen, scores, biases);
 
             // 6. The online softmax, and then dropout.
             WORKSPACE ACC* acc = acc_panels + panel * ACC_ROWS;
-            online_softmax(scores, seen, needs_no_mask ? scale : 1, row_max + panel, row_sum + panel, acc,
+            online_softmax(scores, seen, only_scales ? SCALE(&params) : 1, row_max + panel, row_sum + panel, acc,
                            params.value_dim);
 #if DROPOUT
             drop_weights(&params, batch, head, query, first_key, seen, scores);

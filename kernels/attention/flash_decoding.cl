@@ -82,7 +82,6 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void attend(ATTENTION_
     barrier(CLK_LOCAL_MEM_FENCE);
 
     // 2. Compute the scores.
-    const ACC scale = PASTE(FROM_WORD_, ACC)(params.scale);
     const int key_vectors = (key_count + WIDTH - 1) / WIDTH;
 #if GPU_STYLE
     int done = 0;
@@ -109,7 +108,7 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void attend(ATTENTION_
         for (int key = item; key < min(key_count - done, KEYS_AT_ONCE); key += ITEMS) {
             ACC_VECTOR(ROWS) sums = 0;
             UNROLL for (int i = 0; i < KEY_LANES; i++) sums += partial_dots[key][i];
-            EACH_ROW ((local ACC*)weights[r])[done + key] = PART(ROWS, sums, r) * scale;
+            EACH_ROW ((local ACC*)weights[r])[done + key] = SCORE(&params, PART(ROWS, sums, r));
         }
         barrier(CLK_LOCAL_MEM_FENCE);
     } while ((done += KEYS_AT_ONCE) < key_count);
@@ -121,7 +120,7 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void attend(ATTENTION_
             const Piece piece = READ(KV_DTYPE, keys + key * params.keys.row + i * PIECE);
             EACH_ROW dots[r] += local_queries[r][i] * piece;
         }
-        EACH_ROW ((local ACC*)weights[r])[key] = horizontal_sum(dots[r]) * scale;
+        EACH_ROW ((local ACC*)weights[r])[key] = SCORE(&params, horizontal_sum(dots[r]));
     }
 #endif
 

@@ -152,6 +152,9 @@ INLINE void find_work_tile(WorkTile* work, const Product* p, uint id, const int 
     place_work_tile(work, p, batch_split, row, column, rows, columns);
 }
 
+// How a kernel finds its work tile. It uses the kernel's `p`, and in routes.cl also its `b` and its `addend`.
+#define FIND_WORK_TILE(work, id, rows, columns) find_work_tile(&work, &p, id, rows, columns)
+
 // A kernel's attribute. On Intel's cards with matrix units, half as many threads then get twice the registers.
 #ifdef cl_intel_subgroup_matrix_multiply_accumulate
 #define MORE_REGISTERS __attribute__((annotate("num-thread-per-eu 4")))

@@ -1,6 +1,8 @@
 // The GEMM with no local memory and no barrier, for any strides and any work-group size, 1 included. Needs
 // load/squares.cl and epilogue/from_registers.cl.
 //
+// IS_ROUTED  1 if the program has routes.cl.
+//
 // Each work-item accumulates 4 x 4 results as outer products, and a work-group may span many batches. That suits
 // batches of tiny matrices. It is also the last resort on any device.
 
@@ -17,16 +19,20 @@ kernel void gemm(global const a_Element* restrict a, global const b_Element* res
 
     // Find this work-item's tile.
     const ulong id = GLOBAL_ID;
+    WorkTile work;
+#if IS_ROUTED
+    FIND_WORK_TILE(work, id, 4, 4);
+#else
     const ulong tiles_m = (ulong)(p.m + 3) / 4;
     const ulong tiles_n = (ulong)(p.n + 3) / 4;
     const ulong tile_row = id / tiles_n;
     const ulong batch_split = tile_row / tiles_m;
     if (batch_split >= (ulong)p.batches * p.splits) return;
-    WorkTile work;
-    a_Operand a_operand;
-    b_Operand b_operand;
     place_work_tile(&work, &p, batch_split, (tile_row - batch_split * tiles_m) * 4,
                     (id - tile_row * tiles_n) * 4, 4, 4);
+#endif
+    a_Operand a_operand;
+    b_Operand b_operand;
     a_open(&a_operand, a, &p, &work);
     b_open(&b_operand, b, &p, &work);
 

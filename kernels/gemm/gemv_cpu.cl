@@ -12,7 +12,7 @@ KERNEL_BODY multiply_tile(global const a_Element* restrict a, global const b_Ele
     WorkTile work;
     a_Operand a_operand;
     b_Operand b_operand;
-    find_work_tile(&work, &p, group, p.work_rows, p.work_columns);
+    FIND_WORK_TILE(work, group, p.work_rows, p.work_columns);
     a_open(&a_operand, a, &p, &work);
     b_open(&b_operand, b, &p, &work);
     const int stride = ROUND_UP(work.columns, 16);

@@ -24,10 +24,10 @@ kernel void gemm(global const STORED(INPUT)* restrict a, global const uint* rest
     WorkTile work;
     b_Operand b_operand;
     PackedRow packed_row;
-    find_work_tile(&work, &p, GROUP_ID, ROWS, p.work_columns);
+    FIND_WORK_TILE(work, GROUP_ID, ROWS, p.work_columns);
     b_open(&b_operand, b, &p, &work);
     b_find(&packed_row, &b_operand, min((int)(item & (lanes - 1)) * 4, (work.columns - 1) & ~3));
-    a += work.row * p.k;
+    a += work.row * p.a.row;
 
     // The main loop: round a stretch of each row, and multiply it. Rows past the edge repeat the last.
     float4 acc[ROWS];

@@ -20,7 +20,7 @@ kernel void gemm(global const a_Element* restrict a, global const b_Element* res
     WorkTile work;
     a_Operand a_operand;
     b_Operand b_operand;
-    find_work_tile(&work, &p, GROUP_ID, ROWS, p.work_columns);
+    FIND_WORK_TILE(work, GROUP_ID, ROWS, p.work_columns);
     a_open(&a_operand, a, &p, &work);
     b_open(&b_operand, b, &p, &work);
 

@@ -22,10 +22,10 @@ kernel void gemm(global const STORED(INPUT)* restrict a, global const uint* rest
     WorkTile work;
     b_Operand b_operand;
     PackedRow packed_row;
-    find_work_tile(&work, &p, GROUP_ID, ROWS, lanes);
+    FIND_WORK_TILE(work, GROUP_ID, ROWS, lanes);
     b_open(&b_operand, b, &p, &work);
     b_find(&packed_row, &b_operand, min((int)lane, work.columns - 1));
-    global const STORED(INPUT)* input = a + work.row * p.k;
+    global const STORED(INPUT)* input = a + work.row * p.a.row;
     float acc[ROWS];
     UNROLL for (int row = 0; row < ROWS; row++) acc[row] = 0.0f;
 
@@ -59,10 +59,10 @@ KERNEL_BODY multiply_tile(global const STORED(INPUT)* restrict a, global const u
     WorkTile work;
     b_Operand b_operand;
     Epilogue epilogue;
-    find_work_tile(&work, &p, group, ROWS, p.work_columns);
+    FIND_WORK_TILE(work, group, ROWS, p.work_columns);
     b_open(&b_operand, b, &p, &work);
     open_epilogue(&epilogue, &p, &work, false, EPILOGUE_ARGUMENTS);
-    global const STORED(INPUT)* input = a + work.row * p.k;
+    global const STORED(INPUT)* input = a + work.row * p.a.row;
     for (int column = 0; column < work.columns; column += PANEL) {
         PackedRow packed_row;
         AccVec acc[ROWS];

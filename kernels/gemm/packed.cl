@@ -113,7 +113,7 @@ void gemm(global const a_Element* restrict a, global const STORED(B_DTYPE)* rest
     const int column = (uint)get_local_id(0) % LANES_N * 4;
     WorkTile work;
     a_Operand a_operand;
-    find_work_tile(&work, &p, GROUP_ID, TILE_M, TILE_N);
+    FIND_WORK_TILE(work, GROUP_ID, TILE_M, TILE_N);
     if (row >= work.rows || column >= work.columns) return;
     a_open(&a_operand, a, &p, &work);
 

@@ -22,7 +22,7 @@ void gemm(global const STORED(INPUT)* restrict a, global const uint* restrict b,
     WorkTile work;
     b_Operand b_operand;
     PackedRow packed_row;
-    find_work_tile(&work, &p, GROUP_ID, TILE_M, TILE_N);
+    FIND_WORK_TILE(work, GROUP_ID, TILE_M, TILE_N);
     b_open(&b_operand, b, &p, &work);
     b_find(&packed_row, &b_operand, min(column, (work.columns - 1) & -WIDTH));
 

@@ -26,7 +26,7 @@ void gemm(global const a_Element* restrict a, global const b_Element* restrict b
     a_Operand a_operand;
     b_Operand b_operand;
     Wave wave;
-    find_work_tile(&work, &p, GROUP_ID, TILE_M, TILE_N);
+    FIND_WORK_TILE(work, GROUP_ID, TILE_M, TILE_N);
     a_open(&a_operand, a, &p, &work);
     b_open(&b_operand, b, &p, &work);
     start_wave(&wave);

@@ -22,6 +22,7 @@ pub struct Attention {
     pub(crate) causal: Option<usize>,
     pub(crate) window: Option<usize>,
     pub(crate) scale: Option<f64>,
+    pub(crate) softcap: Option<f64>,
     pub(crate) mask: Option<Tensor>,
     pub(crate) dropout: Option<Dropout>,
 }
@@ -46,6 +47,12 @@ impl Attention {
     /// The factor of the dot products, before the softmax.
     pub fn scale(self, scale: f64) -> Attention {
         Attention { scale: Some(scale), ..self }
+    }
+
+    /// Soft-capping: each scaled dot product `s` becomes `cap * tanh(s / cap)`, before any mask is added.
+    #[doc(alias("attn_logit_softcapping", "soft_cap"))]
+    pub fn softcap(self, cap: f64) -> Attention {
+        Attention { softcap: Some(cap), ..self }
     }
 
     /// An explicit mask, which broadcasts to `[.., heads, queries, keys]`. It combines with `causal` and `window`.

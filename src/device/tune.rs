@@ -5,6 +5,13 @@ use crate::error::bail;
 use crate::{DType, Device, Result};
 
 impl Device {
+    /// Whether large products of this dtype run on matrix units, such as tensor cores. Converting f32 to such a dtype
+    /// then makes a product several times as fast. It builds nothing.
+    #[doc(alias("tensor_cores", "is_bf16_supported"))]
+    pub fn has_matrix_units(&self, dtype: DType) -> bool {
+        dtype.is_float() && self.supports(dtype) && self.opencl().is_some_and(|own| gemm::has_matrix_units(own, dtype))
+    }
+
     /// Names the kernel that multiplies large matrices of this dtype here, such as `wgmma 128x256`.
     ///
     /// The kernel is built, and on a GPU checked, so the answer allows for any that fail. The name is

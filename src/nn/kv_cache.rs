@@ -58,6 +58,29 @@ impl KvCache {
         self.len = self.len.min(len);
     }
 
+    /// Forgets all but the last `len` positions, which move to the front. The capacity stays.
+    ///
+    /// That bounds the cache of sliding-window attention. It copies what it keeps, so call it only when the cache is
+    /// full. An error leaves the cache unchanged.
+    ///
+    /// ```
+    /// # use cltensor::{Device, Tensor, nn};
+    /// let mut cache = nn::KvCache::default();
+    /// let three = Tensor::from_vec(vec![1.0f32, 2.0, 3.0], [3, 1], &Device::cpu())?;
+    /// cache.append(&three, &three)?;
+    /// cache.keep_last(2)?;
+    /// assert_eq!(cache.append(&three, &three)?.0.to_vec::<f32>()?, [2.0, 3.0, 1.0, 2.0, 3.0]);
+    /// # Ok::<(), cltensor::Error>(())
+    /// ```
+    pub fn keep_last(&mut self, len: usize) -> Result<()> {
+        let Some([keys, values]) = self.buffers.as_ref().filter(|_| len < self.len) else { return Ok(()) };
+        let mut kept = KvCache::with_capacity(length(keys));
+        let first = self.len - len;
+        drop(kept.append(&keys.narrow(-2, first, len)?, &values.narrow(-2, first, len)?)?);
+        *self = KvCache { min_capacity: self.min_capacity, ..kept };
+        Ok(())
+    }
+
     /// Appends keys and values, each `[.., positions, head_dim]`, and returns views of all that is cached. An error
     /// leaves the cache unchanged.
     ///

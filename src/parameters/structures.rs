@@ -79,6 +79,10 @@ impl Parameters for Weight {
             Matrix::Dense(tensor) => listing.push(tensor),
             Matrix::Split(matrix) => listing.field("parts", &matrix.parts),
             Matrix::Quantized(matrix) => listing.frozen(|listing| listing.field(matrix.name(), &matrix.parts)),
+            Matrix::Experts(experts) => match experts.name() {
+                Some(name) => listing.frozen(|listing| listing.field(name, &experts.parts)),
+                None => listing.field("parts", &experts.parts),
+            },
         }
     }
 
@@ -88,6 +92,10 @@ impl Parameters for Weight {
             Matrix::Dense(tensor) => listing.push(tensor),
             Matrix::Split(matrix) => listing.field_mut("parts", &mut matrix.parts),
             Matrix::Quantized(matrix) => listing.frozen(|listing| listing.field_mut(matrix.name(), &mut matrix.parts)),
+            Matrix::Experts(experts) => match experts.name() {
+                Some(name) => listing.frozen(|listing| listing.field_mut(name, &mut experts.parts)),
+                None => listing.field_mut("parts", &mut experts.parts),
+            },
         }
     }
 }

@@ -77,11 +77,13 @@ pub(crate) struct Attend<'a> {
     pub mask: Option<Strided<'a>>,
     pub band: Band,
     pub scale: f64,
+    /// With it, a scaled product `s` becomes `softcap * tanh(s / softcap)` before the mask is added.
+    pub softcap: Option<f64>,
     pub dropout: Option<Dropout>,
     /// Laid out as [`Attend::output_layout`] says.
     pub output: &'a Buffer,
     /// Takes two numbers for each `[batch, head, query]`, in the dtype of the arithmetic, for an [`AttendBackward`].
-    /// Only the GPU style has it, for more than [`Attend::FEW_QUERIES`].
+    /// Only the GPU style has it, for more than [`Attend::FEW_QUERIES`] and with no soft cap.
     pub statistics: Option<&'a Buffer>,
 }
 
@@ -112,7 +114,7 @@ pub(crate) struct AttentionSizes {
 }
 
 impl Attend<'_> {
-    pub const MAX_HEAD_DIM: usize = 256;
+    pub const MAX_HEAD_DIM: usize = 512;
     /// Up to this many queries for each head, attention is bound by reading the keys and values.
     pub const FEW_QUERIES: usize = 4;
 

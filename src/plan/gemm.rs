@@ -1,5 +1,7 @@
 //! The GEMM: out = alpha * a * b + beta * addend, for each batch.
 
+use std::borrow::Cow;
+
 use smallvec::SmallVec;
 
 use super::{Action, Fused, Input, Map, Strided, Window};
@@ -22,7 +24,7 @@ pub(crate) struct Gemm<'a> {
     pub product: Product,
     pub a: &'a Buffer,
     pub b: &'a Buffer,
-    /// Absent where beta is zero.
+    /// Absent where beta is zero. A product with [`Routes`] has their table here, and adds nothing.
     pub addend: Option<&'a Buffer>,
     /// Fresh, and shared with no input.
     pub out: &'a Buffer,
@@ -62,7 +64,7 @@ impl Gemm<'_> {
 
     /// Alpha and beta, as the bits of an accumulator.
     pub fn factors(&self) -> [u64; 2] {
-        let beta = if self.addend.is_some() { self.beta } else { 0.into() };
+        let beta = if self.addend.is_some() && self.product.routes.is_none() { self.beta } else { 0.into() };
         [self.alpha, beta].map(|factor| factor.to_word(self.dtype.computed_in()))
     }
 
@@ -78,7 +80,8 @@ impl Gemm<'_> {
             elements[B] = format.packing().planes(n, k).words();
         }
         let a_bytes = elements[A].saturating_mul(self.a_dtype().size());
-        let b_bytes = elements[B].saturating_mul(self.b_dtype.size());
+        let matrices_of_b = self.product.routes.map_or(1, |routes| routes.most_chosen(m));
+        let b_bytes = elements[B].saturating_mul(matrices_of_b * self.b_dtype.size());
         let read = a_bytes.saturating_add(b_bytes).saturating_mul(self.product.batches());
         let outputs = 1 + usize::from(self.second_output.is_some());
         let results = outputs * self.product.results() * self.dtype.size();
@@ -143,6 +146,30 @@ impl Windowed {
     }
 }
 
+/// What makes a product a grouped GEMM: b has a matrix for each expert, and a table of i64 on the device says which one
+/// each row of a takes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Routes {
+    /// If so, the rows are in the order of their experts, and the table has each expert's first row and then m.
+    /// Otherwise it has each row's expert.
+    pub is_grouped: bool,
+    /// The experts in all.
+    pub experts: usize,
+    /// The first of those that b holds. The rows of any others are left alone.
+    pub first: usize,
+    /// How many it holds.
+    pub held: usize,
+    /// The elements of b from one expert's matrix to the next.
+    pub stride: isize,
+}
+
+impl Routes {
+    /// The most matrices of b that so many rows can read.
+    pub fn most_chosen(self, rows: usize) -> usize {
+        if self.is_grouped { self.held.min(rows) } else { rows }
+    }
+}
+
 /// The geometry of [m, k] times [k, n]. No size is zero.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Product {
@@ -159,6 +186,8 @@ pub(crate) struct Product {
     pub blocks: Option<Format>,
     /// Whether the a of such a product is i16. The result is then f32.
     pub has_integer_a: bool,
+    /// With these there is no addend, window or batch. The rows of a are dense, or are all the same dense row.
+    pub routes: Option<Routes>,
 }
 
 impl Product {
@@ -190,9 +219,14 @@ impl Product {
                 _ => batch.push(inner),
             }
         }
-        let product = Product { m, n, k, matrices, batch, windowed: None, blocks: None, has_integer_a: false };
+        let product = Product::of_matrices([m, n, k], matrices, batch);
         let into_columns = || Some(product.transposed().batch_as_rows()?.transposed());
         product.batch_as_rows().or_else(into_columns).unwrap_or(product)
+    }
+
+    /// Both operands are plain matrices.
+    pub fn of_matrices([m, n, k]: [usize; 3], matrices: [Matrix; 4], batch: SmallVec<[BatchAxis; 2]>) -> Product {
+        Product { m, n, k, matrices, batch, windowed: None, blocks: None, has_integer_a: false, routes: None }
     }
 
     /// Dense rows times the transpose of `n` rows of quantised weights.
@@ -225,7 +259,16 @@ impl Product {
         matrices.swap(A, B);
         let mut batch = self.batch.clone();
         batch.iter_mut().for_each(|axis| axis.strides.swap(A, B));
-        Product { m: self.n, n: self.m, k: self.k, matrices, batch, windowed: None, blocks: None, has_integer_a: false }
+        Product::of_matrices([self.n, self.m, self.k], matrices, batch)
+    }
+
+    /// The product that kernels and tiles are chosen for. With routes, each chosen expert is a batch that has an even
+    /// share of the rows, since the host does not know the real shares.
+    pub fn evenly_routed(&self) -> Cow<'_, Product> {
+        let Some(routes) = self.routes else { return Cow::Borrowed(self) };
+        let m = if routes.is_grouped { self.m.div_ceil(routes.experts) } else { 1 };
+        let experts = BatchAxis { size: routes.most_chosen(self.m), strides: [0, routes.stride, 0, 0] };
+        Cow::Owned(Product { m, batch: SmallVec::from_slice(&[experts]), ..self.clone() })
     }
 
     /// The window that this operand is, if it is one.

@@ -9,11 +9,12 @@
 //! | `gemm`, `attention` | Matrix products with their epilogues, and fused attention. |
 //! | `window` | The sliding window of convolutions and pools, and max pooling. |
 //! | `indexed` | Gather, scatter, scatter-add and stream compaction. |
-//! | `recurrence` | The time steps of an LSTM or a GRU. |
+//! | `recurrence`, `delta_rule` | The time steps of an LSTM or a GRU; the gated delta rule. |
 //! | `quantized` | Dequantisation. |
 //! | `fourier`, `linalg` | FFTs, and the kernels of matrix factorisations. |
 
 mod attention;
+mod delta_rule;
 mod fourier;
 mod fused;
 pub(crate) mod gemm;
@@ -30,6 +31,7 @@ mod sort;
 mod window;
 
 pub(crate) use attention::{Attend, AttendBackward, AttentionSizes, Band, Dropout};
+pub(crate) use delta_rule::{DeltaRule, DeltaRuleSizes};
 pub(crate) use fourier::{Direction, Fourier};
 pub(crate) use fused::{Action, Expression, Fused, Input, Map, Step, Wrap};
 pub(crate) use indexed::{Compact, Indexed, ScatterAdd, Sharing};
@@ -69,6 +71,7 @@ pub(crate) enum Plan<'a> {
     Unpool(Unpool<'a>),
     Expand(Expand<'a>),
     Recurrence(Recurrence<'a>),
+    DeltaRule(&'a DeltaRule<'a>),
 }
 
 /// Elements of a buffer, as a layout picks them.

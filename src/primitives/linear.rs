@@ -54,6 +54,8 @@ fn forward(input: &Tensor, weight: &Tensor, bias: Option<&Tensor>, shape: &[usiz
 }
 
 /// A pending GEMM, in any shape that has its number of elements. It is on no tape.
+///
+/// A product with routes takes their table as its `bias`.
 pub(super) fn pending_product(
     [a, b]: [&Tensor; 2],
     bias: Option<&Tensor>,

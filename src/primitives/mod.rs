@@ -16,9 +16,9 @@
 //! | `elementwise`, `elementwise_vjp`, `pad` | Lazy operations, which fuse into the kernel that reads them. |
 //! | `reduce`, `scan`, `sort` | Reductions; `cumsum`, `cumprod` and `cummax`; `sort` and `topk`. |
 //! | `normalize`, `channel_norms` | Softmax, layer norm and RMS norm; batch norm and group norm. |
-//! | `matmul`, `linear`, `quantized`, `attention/` | Matrix products. |
+//! | `matmul`, `linear`, `quantized`, `experts`, `attention/` | Matrix products. |
 //! | `convolve/`, `max_pool`, `nhwc` | Convolutions and pooling, and the layout of their images. |
-//! | `recurrence/` | LSTM and GRU. |
+//! | `recurrence/`, `delta_rule` | LSTM and GRU; the gated delta rule. |
 //! | `weight_order` | Weights in the order that a convolution's or a recurrence's kernel reads. |
 //! | `indices`, `gather`, `scatter`, `scatter_add`, `nonzero`, `bounds` | Indexing. |
 //! | `cat` | `cat`, `stack` and `repeat`. |
@@ -33,8 +33,10 @@ mod bounds;
 mod cat;
 mod channel_norms;
 mod convolve;
+mod delta_rule;
 mod elementwise;
 mod elementwise_vjp;
+mod experts;
 mod fourier;
 mod gather;
 mod indices;
@@ -66,7 +68,9 @@ pub(crate) use attention::{AttentionOperands, attend};
 pub(crate) use cat::{cat, cat_columns, repeat, stack};
 pub(crate) use channel_norms::{ChannelNorm, channel_norm};
 pub(crate) use convolve::{ConvGeometry, conv_transpose, convolve};
+pub(crate) use delta_rule::DeltaRuleOperands;
 pub(crate) use elementwise::{Input, apply};
+pub(crate) use experts::{Experts, RowExperts};
 pub(crate) use fourier::Transform;
 pub(crate) use gather::gather;
 pub use handle::Tensor;

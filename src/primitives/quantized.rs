@@ -46,28 +46,37 @@ impl Quantized {
     ///
     /// The matrices have one format, one device and one number of columns.
     pub fn stack(matrices: &[&Quantized], shape: [usize; 2], max_bytes: u64) -> Result<Quantized> {
+        let first = matrices[0];
+        Quantized::in_parts(first.format, shape, first.device(), max_bytes, |rows| Quantized::repack(matrices, rows))
+    }
+
+    /// Some rows of the stack of these matrices, packed on the host as a matrix of their own.
+    pub fn repack(matrices: &[&Quantized], rows: Range<usize>) -> Result<Vec<u32>> {
         let format = matrices[0].format;
-        let columns = shape[1];
-        Quantized::in_parts(format, shape, matrices[0].device(), max_bytes, |rows| {
-            let planes = format.packing().planes(rows.len(), columns);
-            let mut packed = scratch::<u32>(planes.words())?;
-            // The row of the stack at which the next source part starts.
-            let mut first = 0;
-            for matrix in matrices.iter().filter(|matrix| matrix.shape[0] > 0) {
-                for (number, part) in matrix.parts.iter().enumerate() {
-                    let source = format.packing().planes(matrix.rows_in_part(number), columns);
-                    let wanted = first.max(rows.start)..rows.end.min(first + source.rows);
-                    if !wanted.is_empty() {
-                        let words = download::<u32>(part)?;
-                        for row in wanted {
-                            source.copy_row(&words, row - first, &planes, &mut packed, row - rows.start);
-                        }
+        let columns = matrices[0].shape[1];
+        let planes = format.packing().planes(rows.len(), columns);
+        let mut packed = scratch::<u32>(planes.words())?;
+        // The row of the stack at which the next source part starts.
+        let mut first = 0;
+        for matrix in matrices.iter().filter(|matrix| matrix.shape[0] > 0) {
+            for (number, part) in matrix.parts.iter().enumerate() {
+                let source = format.packing().planes(matrix.rows_in_part(number), columns);
+                let wanted = first.max(rows.start)..rows.end.min(first + source.rows);
+                if !wanted.is_empty() {
+                    let words = download::<u32>(part)?;
+                    for row in wanted {
+                        source.copy_row(&words, row - first, &planes, &mut packed, row - rows.start);
                     }
-                    first += source.rows;
                 }
+                first += source.rows;
             }
-            Ok(packed)
-        })
+        }
+        Ok(packed)
+    }
+
+    /// A matrix that is packed as one part.
+    pub fn of_words(format: Format, shape: [usize; 2], words: Tensor) -> Quantized {
+        Quantized { format, shape, parts: vec![words], part_rows: shape[0] }
     }
 
     /// `pack` gives the packed words of each range of rows, in order.
@@ -204,9 +213,8 @@ impl Quantized {
 
     /// A GEMM that decodes the weights as it reads them. The input is not f64. With one part, the result is lazy.
     fn packed_linear(&self, input: &Tensor, bias: Option<&Tensor>, shape: &[usize]) -> Result<Tensor> {
-        let padded_shape = in_whole_slices(input.shape());
-        let input = &pad(input, &vec![0; input.ndim()], &padded_shape, Wrap::Nearest, Some(0.into()))?.dense()?;
         let k = self.packed_columns();
+        let input = &input.zero_padded(k)?.dense()?;
         let m = input.numel() / k;
         let has_integer_a = input.dtype() == DType::I16;
         let mut first_output = 0;
@@ -253,6 +261,15 @@ impl Quantized {
         let max_bytes = (self.device().info().max_allocation / 2).min(CONVERTED_BYTES as u64) as usize;
         let width = (max_bytes / size_of::<f32>() / depth / alignment).max(1) * alignment;
         cat_columns((0..columns).step_by(width).map(|start| chunk(start..columns.min(start + width))?.dense()))
+    }
+}
+
+impl Tensor {
+    /// With zeros behind each row, up to a length of `columns`.
+    pub(super) fn zero_padded(&self, columns: usize) -> Result<Tensor> {
+        let mut shape = Shape::from_slice(self.shape());
+        shape[self.ndim() - 1] = columns;
+        pad(self, &vec![0; self.ndim()], &shape, Wrap::Nearest, Some(0.into()))
     }
 }
 

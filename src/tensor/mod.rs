@@ -59,6 +59,7 @@ mod weight;
 mod check;
 
 pub use complex::{Complex, ComplexOperand};
+pub use functional::Routing;
 pub use linalg::LuFactors;
 pub use random::Rng;
 pub use sorting::Unique;

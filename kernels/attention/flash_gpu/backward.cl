@@ -190,7 +190,7 @@ void differentiate(ATTENTION_PARAMETERS, global Element* restrict d_values, glob
         ((long)square.batch * positions + square.first_held) * stride + (long)own_head * length + first_column;
     ACC factors[OWN];
 #if OF_SCORES
-    EACH_OWN factors[o] = PASTE(FROM_WORD_, ACC)(params.scale);
+    EACH_OWN factors[o] = SCALE(&params);
     store_results(out + corner, stride, &square, length - first_column, of_scores, factors);
 #endif
 #if OF_VALUES

@@ -69,8 +69,7 @@ INLINE bool needs_mask(const Square* square, const Params* params) {
 // Turns dot products into scores. A hidden key's is -inf.
 INLINE void scale_and_mask(Block* scores, const Square* square, const Params* params, global const uchar* mask,
                            bool is_masked) {
-    const ACC scale = PASTE(FROM_WORD_, ACC)(params->scale);
-    EACH_SCORE AT(scores, e) *= scale;
+    EACH_SCORE AT(scores, e) = SCORE(params, AT(scores, e));
     if (!is_masked) return;
 
     const int first_streamed = square->first_streamed + OWN_STREAMED;

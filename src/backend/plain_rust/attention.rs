@@ -1,5 +1,6 @@
 //! Attention, a tile of scores at a time, with an online softmax as in FlashAttention.
 
+use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Mutex;
 
@@ -164,9 +165,15 @@ impl Solver<'_> {
         products: &[S],
         scores: &mut [S],
     ) {
-        let Attend { mask, band, scale, .. } = self.plan;
+        let Attend { mask, band, scale, softcap, .. } = self.plan;
         let hidden = f32::NEG_INFINITY.into();
-        let scale = S::rounded(*scale);
+        let mut scale = S::rounded(*scale);
+        let mut products = Cow::Borrowed(products);
+        if let Some(cap) = softcap.map(S::rounded) {
+            products = products.iter().map(|&product| (product * scale / cap).through_f64(f64::tanh)).collect();
+            scale = cap;
+        }
+        let products = &products[..];
         match mask {
             None => scores.iter_mut().zip(products).for_each(|(score, &product)| *score = product * scale),
             Some(mask) => {

@@ -30,10 +30,15 @@ pub(super) fn describe(plan: &Plan<'_>) -> Work {
         Plan::Unpool(plan) => ("unpool".into(), plan.window.pixels() * plan.window.channels * plan.dtype.size(), 0),
         Plan::Expand(plan) => (format!("expand({})", plan.part.format), plan.bytes(), 0),
         Plan::Recurrence(plan) => (format!("{}({})", plan.cell.name(), plan.dtype), plan.bytes(), plan.flops()),
+        Plan::DeltaRule(plan) => (format!("gated_delta_rule({})", plan.dtype()), plan.bytes(), plan.flops()),
         Plan::Attention(plan) => (format!("attention({})", plan.queries.dtype), plan.bytes(), plan.flops()),
         Plan::AttentionBackward(_) => unreachable!("only the GPU style saves the statistics for it"),
         Plan::Gemm(plan) => {
-            let name = if plan.product.windowed.is_some() { "conv" } else { "gemm" };
+            let name = match (&plan.product.windowed, plan.product.routes) {
+                (Some(_), _) => "conv",
+                (_, Some(_)) => "experts",
+                _ => "gemm",
+            };
             (format!("{name}({})", plan.dtype), plan.bytes(), (plan.product.work() as u64).saturating_mul(2))
         }
     };

@@ -1,6 +1,7 @@
 //! The plain-Rust backend: the fallback where there is no OpenCL, and the witness that kernels are checked against.
 
 mod attention;
+mod delta_rule;
 mod describe;
 mod fourier;
 mod fused;
@@ -104,10 +105,7 @@ impl Backend for PlainRust {
             Plan::Maps(plan) => plan.members.iter().for_each(|member| member.with_exact_copies(|map| map::run(&map))),
             Plan::Reduce(plan) => reduce::run(plan),
             Plan::Gemm(plan) => {
-                match plan.product.blocks.filter(|_| plan.product.m <= quantized::FEW_ROWS) {
-                    Some(format) => quantized::multiply(plan, format)?,
-                    None => gemm::run(plan)?,
-                }
+                gemm::run(plan)?;
                 plan.with_epilogue_as_map(|epilogue| map::run(&epilogue));
             }
             Plan::Attention(plan) => attention::run(plan),
@@ -124,6 +122,7 @@ impl Backend for PlainRust {
             Plan::MaxPool(plan) => max_pool::run(plan)?,
             Plan::Unpool(plan) => max_pool::unpool(plan)?,
             Plan::Recurrence(plan) => recurrence::run(plan)?,
+            Plan::DeltaRule(plan) => delta_rule::run(plan),
             Plan::Expand(plan) => quantized::expand(plan),
         }
         Ok(())

@@ -65,14 +65,19 @@ impl Gguf {
         self.catalog.tensor("Gguf::tensor", name, device)
     }
 
-    /// Reads a matrix of floats or blocks, which keeps its format.
+    /// Reads a matrix of floats or blocks, which keeps its format. Three axes are a matrix for each expert.
     pub fn weight(&self, name: &str, device: &Device) -> Result<Weight> {
         let (job, input, entry, data) = self.catalog.find("Gguf::weight", name)?;
-        if entry.dtype().is_some_and(|dtype| !dtype.is_float() || entry.shape().len() != 2) {
+        let is_stack = entry.shape().len() == 3 && !entry.shape().contains(&0);
+        if entry.dtype().is_some_and(|dtype| !dtype.is_float() || (entry.shape().len() != 2 && !is_stack)) {
             let kind = entry.stored_dtype();
             let shape = entry.shape();
             return Err(job.error(format!("it is {kind} {shape:?}, and a weight is a matrix of floats; use tensor")));
         }
-        data.load_matrix(job, input, entry, device)
+        if is_stack {
+            data.load_experts(job, input, entry, device)
+        } else {
+            data.load_matrix(job, input, entry, device)
+        }
     }
 }

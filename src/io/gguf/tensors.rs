@@ -5,7 +5,7 @@ use crate::io::catalog::Place;
 use crate::io::entry::{Encoding, Entry, MAX_LISTED_AXES};
 use crate::io::input_file::InputFile;
 use crate::io::job::Job;
-use crate::primitives::Quantized;
+use crate::primitives::{Experts, Quantized};
 use crate::tensor::{Matrix, check_blocks};
 use crate::{DType, Device, Error, Quantization, Result, Tensor, Weight};
 
@@ -136,6 +136,26 @@ impl TensorData {
             parts.push(Weight::from(encoding.decode(bytes, &[count, columns], device)?));
         }
         Weight::cat(&Vec::from_iter(&parts))
+    }
+
+    /// Reads `[experts, outputs, inputs]`, which is not empty.
+    pub fn load_experts(&self, job: Job<'_>, input: &InputFile, entry: &Entry, device: &Device) -> Result<Weight> {
+        let (encoding, bytes) = entry.check(job, device)?;
+        let shape @ [experts, outputs, inputs] = entry.shape().try_into().expect("it has three axes");
+        let mut reader = input.reader(self.start..input.length);
+        if let Some(format) = self.format {
+            let pack = |_| format.pack(&job.read(&mut reader, outputs * format.row_bytes(inputs))?, inputs);
+            return Ok(Weight(Matrix::Experts(Experts::quantized(format.into(), shape, device, pack)?)));
+        }
+        let expert_bytes = bytes / experts;
+        let per_part = Experts::per_part(expert_bytes, device);
+        let mut parts = Vec::new();
+        for first in (0..experts).step_by(per_part) {
+            let count = per_part.min(experts - first);
+            let bytes = job.read(&mut reader, count * expert_bytes)?;
+            parts.push(encoding.decode(bytes, &[count, outputs, inputs], device)?);
+        }
+        Ok(Weight::from_expert_parts(shape, parts))
     }
 
     /// Reads a tensor of any shape. A quantised one gives a matrix whose columns are its last axis, and passes through

@@ -50,7 +50,7 @@ pub(super) fn backward(operands: &AttentionOperands, d_output: &Tensor, inputs: 
         add(VALUES, &|_| scaled_matmul(&wide.grouped(&weights).t(), &d_chunk, 1.into()))?;
         drop(weights);
 
-        let d_grouped = wide.grouped(&d_scores);
+        let d_grouped = wide.grouped(&softcap_backward(&finite, &chunk, &d_scores)?);
         let queries = wide.grouped(&at_positions(&finite.queries, &chunk.queries));
         add(QUERIES, &|_| wide.grouped_matmul(&d_grouped, &at_positions(&finite.keys, &chunk.keys), operands.scale))?;
         add(KEYS, &|_| scaled_matmul(&d_grouped.t(), &queries, operands.scale.into()))?;
@@ -102,6 +102,14 @@ fn softmax_backward(
     drop((d_weights, is_ignored));
     eval(&results)?;
     Ok(results)
+}
+
+/// The gradient of a chunk's products, from that of its scores.
+fn softcap_backward(operands: &AttentionOperands, chunk: &Chunk, d_scores: &Tensor) -> Result<Tensor> {
+    let Some(cap) = operands.softcap else { return Ok(d_scores.clone()) };
+    let squashed = chunk.products(operands)?.div_unchecked(cap).tanh();
+    // A hidden key's product may have overflowed to NaN. Any other's would have made its gradient NaN already.
+    Ok(d_scores.sub_unchecked(&d_scores.mul_unchecked(&finite_or_zero(&squashed).square())))
 }
 
 fn zero_where(tensor: Tensor, condition: &Option<Tensor>) -> Tensor {

@@ -76,11 +76,19 @@ impl Chunk {
         any_of([below_band, above_band, masked])
     }
 
-    /// `scale * queries @ keys.T + mask`, with `-inf` for each hidden key.
-    fn scores(&self, operands: &AttentionOperands, hidden: Option<&Tensor>) -> Result<Tensor> {
+    /// `scale * queries @ keys.T`.
+    pub fn products(&self, operands: &AttentionOperands) -> Result<Tensor> {
         let queries = operands.grouped(&at_positions(&operands.queries, &self.queries));
         let keys = at_positions(&operands.keys, &self.keys);
-        let mut scores = operands.grouped_matmul(&queries, &keys.t(), operands.scale)?;
+        operands.grouped_matmul(&queries, &keys.t(), operands.scale)
+    }
+
+    /// The products with the soft cap and the mask applied, and `-inf` for each hidden key.
+    fn scores(&self, operands: &AttentionOperands, hidden: Option<&Tensor>) -> Result<Tensor> {
+        let mut scores = self.products(operands)?;
+        if let Some(cap) = operands.softcap {
+            scores = scores.div_unchecked(cap).tanh().mul_unchecked(cap);
+        }
         if let Some(bias) = self.mask(operands).filter(|mask| mask.dtype() != DType::Bool) {
             scores = scores.add_unchecked(&bias.cast(scores.dtype()));
         }

@@ -24,8 +24,8 @@ pub(super) fn forward(operands: &AttentionOperands, is_tracked: bool) -> Result<
     eval([queries, keys, values])?;
 
     let is_gpu_style = queries.backend().work_items_to_fill().is_some();
-    let saves_statistics =
-        is_tracked && is_gpu_style && query_count > Attend::FEW_QUERIES && !operands.has_narrow_keys();
+    let has_backward_kernels = is_gpu_style && !operands.has_narrow_keys() && operands.softcap.is_none();
+    let saves_statistics = is_tracked && has_backward_kernels && query_count > Attend::FEW_QUERIES;
     let new_statistics =
         || Tensor::uninitialized(&operands.per_head(query_count, 2), queries.dtype().computed_in(), queries.device());
     let statistics = saves_statistics.then(new_statistics).transpose()?;
@@ -72,7 +72,7 @@ fn heads_first(tensor: &Tensor) -> Tensor {
 }
 
 fn plan<'a>(operands: &'a AttentionOperands, output: &'a Buffer, statistics: Option<&'a Tensor>) -> Result<Attend<'a>> {
-    let AttentionOperands { queries, keys, values, mask, band, scale, dropout } = operands;
+    let AttentionOperands { queries, keys, values, mask, band, scale, softcap, dropout } = operands;
     let scores_shape = operands.per_head(operands.query_count(), operands.key_count());
     Ok(Attend {
         mask: mask.as_ref().map(|mask| mask.stored_as(&scores_shape)).transpose()?,
@@ -81,6 +81,7 @@ fn plan<'a>(operands: &'a AttentionOperands, output: &'a Buffer, statistics: Opt
         values: values.stored()?,
         band: *band,
         scale: *scale,
+        softcap: *softcap,
         dropout: *dropout,
         output,
         statistics: statistics.map(Tensor::stored).transpose()?.map(|stored| stored.buffer),

@@ -20,6 +20,7 @@ pub(crate) struct AttentionOperands {
     pub mask: Option<Tensor>,
     pub band: Band,
     pub scale: f64,
+    pub softcap: Option<f64>,
     pub dropout: Option<Dropout>,
 }
 

@@ -109,7 +109,7 @@ pub(super) fn windowed_product(
     windowed: Windowed,
 ) -> Product {
     let batch = if groups.size > 1 { smallvec![groups] } else { smallvec![] };
-    Product { m, n, k, matrices, batch, windowed: Some(Box::new(windowed)), blocks: None, has_integer_a: false }
+    Product { windowed: Some(Box::new(windowed)), ..Product::of_matrices([m, n, k], matrices, batch) }
 }
 
 /// A matrix that starts where the tensor does. For the images, only that offset counts: the window has their strides.

@@ -52,6 +52,7 @@ impl Tensor {
         let sizes = Sizes::new(self.shape(), keys.shape(), values.shape())?;
         let Sizes { query_heads, kv_heads, query_len, key_len, head_dim, value_dim, .. } = sizes;
         let scale = options.checked_scale(head_dim, dtype.computed_in())?;
+        let softcap = options.checked_softcap()?;
         let band = options.checked_band()?;
         let dropout = options.checked_dropout()?;
         if let Some(mask) = &options.mask {
@@ -66,7 +67,8 @@ impl Tensor {
         let queries = sizes.flatten_batch(self, [query_heads, query_len, head_dim]);
         let keys = sizes.flatten_batch(keys, [kv_heads, key_len, head_dim]);
         let values = sizes.flatten_batch(values, [kv_heads, key_len, value_dim]);
-        Ok(attend(AttentionOperands { queries, keys, values, mask, band, scale, dropout })?.reshape_unchecked(&shape))
+        let operands = AttentionOperands { queries, keys, values, mask, band, scale, softcap, dropout };
+        Ok(attend(operands)?.reshape_unchecked(&shape))
     }
 
     fn check_attention_mask(&self, mask: &Tensor, scores: &[usize]) -> Result<()> {
@@ -175,6 +177,13 @@ impl Attention {
             bail!(InvalidArgument, OP, "the scale must be finite in {dtype}, not {scale:e}");
         }
         Ok(scale)
+    }
+
+    fn checked_softcap(&self) -> Result<Option<f64>> {
+        if let Some(cap) = self.softcap.filter(|&cap| cap < 0.0 || !(cap as f32).is_normal()) {
+            bail!(InvalidArgument, OP, "the soft cap must be above zero and within the range of f32, not {cap:e}");
+        }
+        Ok(self.softcap)
     }
 
     fn checked_dropout(&self) -> Result<Option<Dropout>> {

@@ -36,6 +36,7 @@ impl Tensor {
             Matrix::Dense(table) => Ok(gather(table, &indices)?.reshape_unchecked(&shape)),
             Matrix::Split(table) => table.pick(self),
             Matrix::Quantized(table) => table.pick(self, &shape),
+            Matrix::Experts(_) => unreachable!("it has two axes"),
         }
     }
 

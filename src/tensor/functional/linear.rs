@@ -84,6 +84,7 @@ impl Tensor {
             Matrix::Split(weight) => weight.linear(self, bias.as_ref()),
             Matrix::Quantized(weight) if is_integer => weight.integer_linear(self, bias.as_ref(), &shape),
             Matrix::Quantized(weight) => weight.linear(self, bias.as_ref(), &shape),
+            Matrix::Experts(_) => unreachable!("it has two axes"),
         }
     }
 }

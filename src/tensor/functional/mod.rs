@@ -4,6 +4,10 @@
 /// `linear`.
 mod linear;
 
+/// `expert_linear`, and `Routing`.
+mod experts;
+pub use experts::Routing;
+
 /// `embedding`, `one_hot`.
 mod embedding;
 
@@ -19,9 +23,13 @@ mod attention;
 /// `rope`.
 mod rope;
 
-/// `conv1d` to `conv3d`, and their transposes.
+/// `gated_delta_rule`.
+mod delta_rule;
+
+/// `lstm`, `gru`.
 mod recurrent;
 
+/// `conv1d` to `conv3d`, and their transposes.
 mod convolution;
 
 /// Max, average and adaptive average pooling.

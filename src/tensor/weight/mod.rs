@@ -1,11 +1,12 @@
 //! `Weight`: the matrix of a linear layer or an embedding, as floats or quantised blocks.
 
 mod affine;
+mod experts;
 mod split;
 
 use crate::error::{Result, bail};
 use crate::layout::check_shape;
-use crate::primitives::Quantized;
+use crate::primitives::{Experts, Quantized};
 use crate::quantization::{Format, WHOLE_ROW, rounding};
 use crate::scratch::scratch;
 use crate::tensor::check::{check_new, promote};
@@ -14,6 +15,9 @@ use crate::{DType, Device, Quantization, Tensor};
 
 /// A matrix `[outputs, inputs]` for [`Tensor::linear`] and [`Tensor::embedding`]: floats of any dtype, GGUF's quantised
 /// blocks, or [affine levels](Weight::from_levels).
+///
+/// With three axes, `[experts, outputs, inputs]`, it has a matrix for each expert of a mixture. That is for
+/// [`Tensor::expert_linear`], and comes from a tensor, from [`Weight::stack`] or from a GGUF file.
 ///
 /// It is cheap to clone. A quantised one is frozen: gradients pass through it to the input.
 ///
@@ -35,6 +39,8 @@ pub(crate) enum Matrix {
     Dense(Tensor),
     Split(Split),
     Quantized(Quantized),
+    /// Three axes, quantised or in several buffers. One tensor of floats is `Dense`.
+    Experts(Experts),
 }
 
 impl Weight {
@@ -52,7 +58,7 @@ impl Weight {
 
     /// Quantises a matrix of floats to [`Quantization::Q8_0`] or [`Quantization::Q4_0`], with llama.cpp's results.
     ///
-    /// The work is done on the host. The weight is on the tensor's device.
+    /// A tensor with three axes is a matrix for each expert. The work is done on the host. The weight is on the tensor's device.
     pub fn quantize(tensor: &Tensor, format: Quantization) -> Result<Weight> {
         let op = "Weight::quantize";
         let Some(round) = rounding(format) else {
@@ -60,6 +66,11 @@ impl Weight {
         };
         if !tensor.dtype().is_float() {
             bail!(DType, op, "the weights must be floats, not {}; convert them with to_dtype", tensor.dtype());
+        }
+        if tensor.ndim() == 3 {
+            let quantize = |expert| Weight::quantize(&tensor.select_unchecked(0, expert), format);
+            let experts = (0..tensor.shape()[0]).map(quantize).collect::<Result<Vec<_>>>()?;
+            return Weight::stack(&Vec::from_iter(&experts));
         }
         let &[rows, columns] = tensor.shape() else {
             bail!(Shape, op, "the weights must be a matrix [outputs, inputs], but their shape is {:?}", tensor.shape());
@@ -108,10 +119,8 @@ impl Weight {
     pub fn cat(weights: &[&Weight]) -> Result<Weight> {
         let op = "Weight::cat";
         let mut rows = 0usize;
-        let Some(first) = weights.first() else { bail!(InvalidArgument, op, "needs at least one weight") };
-        let kind = |weight: &Weight| weight.format().map_or("floats".into(), |format| format.to_string());
+        let first = first_of_one_kind(op, weights)?;
         for weight in weights {
-            first.placeholder().same_device(op, &weight.placeholder())?;
             if weight.shape().len() != 2 || weight.shape().get(1) != first.shape().get(1) {
                 bail!(
                     Shape,
@@ -120,9 +129,6 @@ impl Weight {
                     first.shape(),
                     weight.shape()
                 );
-            }
-            if weight.format() != first.format() {
-                bail!(DType, op, "needs weights of one format, not {} and {}", kind(first), kind(weight));
             }
             rows = rows.saturating_add(weight.shape()[0]);
         }
@@ -134,6 +140,7 @@ impl Weight {
             Matrix::Dense(tensor) => floats.push(tensor),
             Matrix::Split(matrix) => floats.extend(&matrix.parts),
             Matrix::Quantized(matrix) => blocks.push(matrix),
+            Matrix::Experts(_) => unreachable!("each has two axes"),
         });
         if !blocks.is_empty() {
             return Ok(Weight(Matrix::Quantized(Quantized::stack(&blocks, shape, u64::MAX)?)));
@@ -161,6 +168,7 @@ impl Weight {
             Matrix::Dense(tensor) => tensor.narrow(0, row, 1),
             Matrix::Split(matrix) => matrix.row(row),
             Matrix::Quantized(matrix) => matrix.dequantize(row..row + 1, 0..columns),
+            Matrix::Experts(_) => unreachable!("it has two axes"),
         }
         .map(|line| line.reshape_unchecked(&[columns]))
     }
@@ -171,15 +179,27 @@ impl Weight {
             Matrix::Dense(tensor) => tensor.shape(),
             Matrix::Split(matrix) => &matrix.shape,
             Matrix::Quantized(matrix) => &matrix.shape,
+            Matrix::Experts(experts) => &experts.shape,
         }
     }
 
     /// The device that holds it.
     pub fn device(&self) -> &Device {
+        self.parts()[0].device()
+    }
+
+    /// The dtype of its floats, or `None` if it is quantised.
+    pub fn dtype(&self) -> Option<DType> {
+        self.format().is_none().then(|| self.parts()[0].dtype())
+    }
+
+    /// The tensors that hold it. There is at least one.
+    fn parts(&self) -> &[Tensor] {
         match &self.0 {
-            Matrix::Dense(tensor) => tensor.device(),
-            Matrix::Split(matrix) => matrix.parts[0].device(),
-            Matrix::Quantized(matrix) => matrix.device(),
+            Matrix::Dense(tensor) => std::slice::from_ref(tensor),
+            Matrix::Split(Split { parts, .. })
+            | Matrix::Quantized(Quantized { parts, .. })
+            | Matrix::Experts(Experts { parts, .. }) => parts,
         }
     }
 
@@ -195,17 +215,13 @@ impl Weight {
         match &self.0 {
             Matrix::Dense(_) | Matrix::Split(_) => None,
             Matrix::Quantized(matrix) => Some(matrix.format),
+            Matrix::Experts(experts) => experts.format,
         }
     }
 
     /// The bytes that its weights take on the device, before the pool rounds them up.
     pub fn bytes(&self) -> usize {
-        let bytes = |tensor: &Tensor| tensor.numel() * tensor.dtype().size();
-        match &self.0 {
-            Matrix::Dense(tensor) => bytes(tensor),
-            Matrix::Split(matrix) => matrix.parts.iter().map(bytes).sum(),
-            Matrix::Quantized(matrix) => matrix.parts.iter().map(bytes).sum(),
-        }
+        self.parts().iter().map(|part| part.numel() * part.dtype().size()).sum()
     }
 
     /// The weights as a tensor of `dtype`. Quantised ones expand exactly to f32, and are converted from that.
@@ -216,30 +232,34 @@ impl Weight {
             Matrix::Dense(tensor) => tensor.cast(dtype),
             Matrix::Split(matrix) => Tensor::cat(&Vec::from_iter(matrix.parts.iter().map(|part| part.cast(dtype))), 0)?,
             Matrix::Quantized(matrix) => matrix.dequantize(0..matrix.shape[0], 0..matrix.shape[1])?.cast(dtype),
+            Matrix::Experts(experts) => {
+                let matrices = (0..experts.shape[0]).map(|expert| experts.matrix(expert)?.cast(dtype).dense());
+                Tensor::stack(&matrices.collect::<Result<Vec<_>>>()?, 0)?
+            }
         })
     }
 
-    /// Splits this weight by rows, on its device, so that no buffer is larger than `bytes`.
+    /// Splits this weight by rows or by experts, on its device, so that no buffer is larger than `bytes`.
     pub(crate) fn split_to_fit(&mut self, bytes: u64) -> Result<()> {
         let size = |tensor: &Tensor| (tensor.numel() as u64).saturating_mul(tensor.dtype().size() as u64);
-        let parts = match &self.0 {
-            Matrix::Dense(tensor) => std::slice::from_ref(tensor),
-            Matrix::Split(Split { parts, .. }) | Matrix::Quantized(Quantized { parts, .. }) => parts,
-        };
-        let Ok(shape) = <[usize; 2]>::try_from(self.shape()) else { return Ok(()) };
+        let parts = self.parts();
         if parts.iter().all(|part| size(part) <= bytes) {
             return Ok(());
         }
-        self.0 = if let Matrix::Quantized(matrix) = &self.0 {
-            Matrix::Quantized(Quantized::stack(&[matrix], shape, bytes)?)
-        } else {
-            let rows = (bytes as usize / (shape[1] * parts[0].dtype().size())).max(1);
-            let pieces = parts.iter().flat_map(|part| {
-                let count = part.shape()[0];
-                let piece = move |first| part.viewed(|all| all.narrow(0, first, rows.min(count - first), 1));
-                (0..count).step_by(rows).map(move |first| part.marked_copy(piece(first)))
-            });
-            Matrix::Split(Split { shape, parts: pieces.collect() })
+        let pieces = parts.iter().flat_map(|part| {
+            let count = part.shape()[0];
+            let rows = (bytes / (size(part) / count as u64)).max(1) as usize;
+            let piece = move |first| part.viewed(|all| all.narrow(0, first, rows.min(count - first), 1));
+            (0..count).step_by(rows).map(move |first| part.marked_copy(piece(first)))
+        });
+        self.0 = match (&self.0, self.shape()) {
+            (Matrix::Quantized(matrix), _) => Matrix::Quantized(Quantized::stack(&[matrix], matrix.shape, bytes)?),
+            (_, &[rows, columns]) => Matrix::Split(Split { shape: [rows, columns], parts: pieces.collect() }),
+            (_, &[experts, rows, columns]) => {
+                let shape = [experts, rows, columns];
+                Matrix::Experts(Experts { shape, format: self.format(), parts: pieces.collect() })
+            }
+            _ => return Ok(()),
         };
         Ok(())
     }
@@ -249,10 +269,22 @@ impl Weight {
     pub(crate) fn placeholder(&self) -> Tensor {
         match &self.0 {
             Matrix::Dense(tensor) => tensor.clone(),
-            Matrix::Split(matrix) => Tensor::zeros_unchecked(&matrix.shape, matrix.parts[0].dtype(), self.device()),
-            Matrix::Quantized(matrix) => Tensor::zeros_unchecked(&matrix.shape, DType::F32, matrix.device()),
+            _ => Tensor::zeros_unchecked(self.shape(), self.dtype().unwrap_or(DType::F32), self.device()),
         }
     }
+}
+
+/// Checks that there are weights, and that they share a device and a format.
+fn first_of_one_kind<'a>(op: &'static str, weights: &[&'a Weight]) -> Result<&'a Weight> {
+    let Some(&first) = weights.first() else { bail!(InvalidArgument, op, "needs at least one weight") };
+    let kind = |weight: &Weight| weight.format().map_or("floats".into(), |format| format.to_string());
+    for weight in weights {
+        first.placeholder().same_device(op, &weight.placeholder())?;
+        if weight.format() != first.format() {
+            bail!(DType, op, "needs weights of one format, not {} and {}", kind(first), kind(weight));
+        }
+    }
+    Ok(first)
 }
 
 /// Checks that a matrix can be stored in `format`. Returns the bytes of one row.

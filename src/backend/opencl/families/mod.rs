@@ -3,6 +3,7 @@
 mod attention;
 mod checks;
 mod common;
+mod delta_rule;
 mod fourier;
 mod fused;
 pub(crate) mod gemm;
@@ -51,6 +52,7 @@ pub(super) fn run(runtime: &Runtime, plan: &Plan<'_>) -> Result<()> {
         Plan::MaxPool(plan) => max_pool::run(runtime, plan),
         Plan::Unpool(plan) => max_pool::unpool(runtime, plan),
         Plan::Recurrence(plan) => recurrence::run(runtime, plan),
+        Plan::DeltaRule(plan) => delta_rule::run(runtime, plan),
         Plan::Expand(plan) => quantized::expand(runtime, plan),
     }
 }

@@ -6,9 +6,12 @@ mod accumulator;
 mod depthwise;
 mod multiply;
 mod operand;
+mod quantized;
+mod routed;
 
 use std::num::Wrapping;
 
+use bytemuck::{cast_slice, cast_slice_mut};
 use ndarray::{ArrayViewMut2, Axis};
 
 use super::memory::{read, write};
@@ -25,25 +28,47 @@ pub(super) const WORK_PER_THREAD: usize = 1 << 17;
 /// With no more results than this, threads share out k instead (split-K).
 const FEW_RESULTS: usize = 256;
 
+/// The buffers that a product reads.
+#[derive(Clone, Copy)]
+struct Inputs<'a> {
+    a: &'a [u64],
+    b: &'a [u64],
+    addend: Option<&'a [u64]>,
+}
+
 /// Stores the product. An epilogue is left to the caller.
 pub(super) fn run(gemm: &Gemm<'_>) -> Result<()> {
+    if gemm.product.is_depthwise() {
+        return if gemm.dtype == DType::F64 { depthwise::run::<f64>(gemm) } else { depthwise::run::<f32>(gemm) };
+    }
+    let a = read(gemm.a);
+    let b = read(gemm.b);
+    let addend = gemm.addend.map(read);
+    let inputs = Inputs { a: a.elements(), b: b.elements(), addend: addend.as_ref().map(|addend| addend.elements()) };
+    let mut out = write(gemm.out);
+    let out = &mut out.elements()[..gemm.product.results() * gemm.dtype.size()];
+    match gemm.product.routes {
+        Some(routes) => routed::run(gemm, routes, inputs, out),
+        None => run_on(gemm, inputs, out),
+    }
+}
+
+/// The product has no routes. The plan's own buffers are not used.
+fn run_on(gemm: &Gemm<'_>, inputs: Inputs<'_>, out: &mut [u8]) -> Result<()> {
+    if let Some(format) = gemm.product.blocks.filter(|_| gemm.product.m <= quantized::FEW_ROWS) {
+        return quantized::multiply(&gemm.product, format, inputs.a, cast_slice(inputs.b), cast_slice_mut(out));
+    }
     match gemm.dtype.computed_in() {
-        DType::F32 if gemm.product.is_depthwise() => depthwise::run::<f32>(gemm)?,
-        DType::F64 if gemm.product.is_depthwise() => depthwise::run::<f64>(gemm)?,
-        DType::F32 => run_as::<f32>(gemm),
-        DType::F64 => run_as::<f64>(gemm),
-        DType::I32 | DType::U32 => run_as::<Wrapping<u32>>(gemm),
-        _ => run_as::<Wrapping<u64>>(gemm),
+        DType::F32 => run_as::<f32>(gemm, inputs, out),
+        DType::F64 => run_as::<f64>(gemm, inputs, out),
+        DType::I32 | DType::U32 => run_as::<Wrapping<u32>>(gemm, inputs, out),
+        _ => run_as::<Wrapping<u64>>(gemm, inputs, out),
     }
     Ok(())
 }
 
-fn run_as<S: Sum>(gemm: &Gemm<'_>) {
-    let a = read(gemm.a);
-    let b = read(gemm.b);
-    let addend = gemm.addend.map(read);
-    let mut out = write(gemm.out);
-    let mut operands = [(a.elements(), gemm.a_dtype()), (b.elements(), gemm.b_dtype)];
+fn run_as<S: Sum>(gemm: &Gemm<'_>, Inputs { a, b, addend }: Inputs<'_>, out: &mut [u8]) {
+    let mut operands = [(a, gemm.a_dtype()), (b, gemm.b_dtype)];
     // With the short side in a, the methods for few rows serve few columns too.
     let Product { m, n, k, blocks, .. } = gemm.product;
     let transposed = n < m && n <= FEW_ROWS && gemm.product.windowed.is_none() && blocks.is_none();
@@ -57,8 +82,8 @@ fn run_as<S: Sum>(gemm: &Gemm<'_>) {
     let solver = Solver {
         product,
         operands,
-        blocks: blocks.map(|format| Decoder::new(format, [n, k], b.elements())),
-        addend: addend.as_ref().map(|addend| addend.elements()),
+        blocks: blocks.map(|format| Decoder::new(format, [n, k], cast_slice(b))),
+        addend,
         dtype: gemm.dtype,
         method: Method::of::<S>(product),
         is_column_major: product.matrices[OUT].column > 1,
@@ -67,7 +92,6 @@ fn run_as<S: Sum>(gemm: &Gemm<'_>) {
         alpha,
         beta,
     };
-    let out = &mut out.elements()[..product.results() * gemm.dtype.size()];
     if has_groups { solver.solve_groups(out) } else { solver.solve_batches(0, out) }
 }
 

@@ -55,7 +55,8 @@ impl Sdpa {
         }
         let keys = keys.narrow(2, 0, key_len)?;
         let values = values.narrow(2, 0, key_len)?;
-        if self.softcap > 0.0 && queries.numel() > 0 {
+        // A sink is one more key to the kernel, which would cap its score too.
+        if self.softcap > 0.0 && self.sinks.is_some() && queries.numel() > 0 {
             self.in_chunks(queries, &keys, &values)
         } else {
             self.fused(queries, keys, values)
@@ -99,6 +100,9 @@ impl Sdpa {
         let mut options = Attention::default();
         if let Some(scale) = self.scale {
             options = options.scale(scale);
+        }
+        if self.softcap > 0.0 {
+            options = options.softcap(self.softcap);
         }
         // The kernel's own band needs no mask, and skips the keys outside it. But a window would hide the sink.
         if let PerSequence::Same(offset @ 0..) = self.offset

@@ -12,6 +12,9 @@ use crate::{DType, Result};
 /// Each half of the stream and of the seed matters. It scales the results, and so their errors, only slightly.
 pub(super) const DROPOUT: Dropout = Dropout { probability: 0.125, stream: 3 << 32 | 5, seed: 7 << 32 | 9 };
 
+/// About the size of a score, so that it bends most of them.
+const SOFTCAP: f64 = 1.5;
+
 /// Which keys a query sees.
 #[derive(Clone, Copy)]
 enum Seen {
@@ -46,7 +49,10 @@ pub(super) fn check(runtime: &Runtime, variant: Variant, dtype: DType) -> Result
         Case { queries: 2, keys: 37, seen: Seen::Mask(dtype.computed_in()) },
     ];
     cases.into_iter().try_for_each(|case| check_case(runtime, variant, dtype, case))?;
-    if let Variant::FlashGpu(flash) = variant { check_statistics(runtime, flash, dtype) } else { Ok(()) }
+    match variant {
+        Variant::FlashGpu(flash) if !flash.has_softcap => check_statistics(runtime, flash, dtype),
+        _ => Ok(()),
+    }
 }
 
 /// Two query heads share one KV head.
@@ -96,6 +102,7 @@ fn check_case(runtime: &Runtime, variant: Variant, dtype: DType, Case { queries,
             mask,
             band,
             scale,
+            softcap: variant.has_softcap().then_some(SOFTCAP),
             dropout: variant.has_dropout().then_some(DROPOUT),
             output: &results.buffer,
             statistics: None,

@@ -69,6 +69,7 @@ impl Problem {
             mask: mask.as_ref().map(|buffer| Strided { buffer, dtype, layout: mask_layout }),
             band,
             scale: SCALE,
+            softcap: None,
             dropout,
             output,
             statistics: Some(statistics),

@@ -25,6 +25,7 @@ pub(super) struct Request {
     /// The longest distance from one position of a head to the next, in an operand or in the mask.
     pub max_row_stride: usize,
     pub has_dropout: bool,
+    pub has_softcap: bool,
 }
 
 /// That of an axis of size 1 counts as zero, since no row's start depends on it.
@@ -46,6 +47,7 @@ impl Request {
             alignment_bits: 0,
             max_row_stride: mask_strides.max().unwrap_or(0),
             has_dropout: plan.dropout.is_some(),
+            has_softcap: plan.softcap.is_some(),
         };
         [&plan.queries, &plan.keys, &plan.values].into_iter().fold(request, Request::reading)
     }
@@ -124,6 +126,7 @@ impl Request {
             piece,
             max_head_dim,
             items,
+            has_softcap: self.has_softcap,
         })
     }
 
@@ -155,7 +158,8 @@ impl Request {
         };
         let dim = self.head_dim.max(self.value_dim);
         let columns = if pass.is_of_scores() { self.head_dim } else { self.value_dim };
-        let wanted = Flash { multiply, pass, dim, columns, tile: 0, kept: 0, piece, has_dropout: self.has_dropout };
+        let Request { has_dropout, has_softcap, .. } = self;
+        let wanted = Flash { multiply, pass, dim, columns, tile: 0, kept: 0, piece, has_dropout, has_softcap };
         wanted.fitted(info, self.dtype)
     }
 
@@ -173,6 +177,7 @@ impl Request {
             queries >= panel_queries && elements * bytes <= workspace_bytes
         };
         let (tile_queries, tile_keys) = [(256, 96), (128, 96), (64, 48), (panel_queries, 12)].into_iter().find(fits)?;
-        Some(Variant::FlashCpu { config, max_head_dim, tile_queries, tile_keys, has_dropout: self.has_dropout })
+        let Request { has_dropout, has_softcap, .. } = self;
+        Some(Variant::FlashCpu { config, max_head_dim, tile_queries, tile_keys, has_dropout, has_softcap })
     }
 }

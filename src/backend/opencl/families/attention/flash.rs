@@ -38,8 +38,11 @@ pub(super) struct Flash {
     pub kept: usize,
     pub piece: usize,
     pub has_dropout: bool,
+    pub has_softcap: bool,
 }
 
+/// With longer lines, work-groups would compute each score so many times that matrix products are quicker.
+const MAX_DIM: usize = 256;
 /// The most lines that a work-group holds.
 pub(super) const MAX_HELD: usize = 128;
 /// The most lines in a streamed tile.
@@ -112,11 +115,13 @@ impl Flash {
     /// `self` with the largest sizes that fit. It prefers all columns at once, since other work-groups would compute
     /// the scores again; then held operands in registers; then a long tile.
     pub fn fitted(self, info: &DeviceInfo, dtype: DType) -> Option<Flash> {
+        if self.dim > MAX_DIM {
+            return None;
+        }
+        let is_plain_forward = self.pass == Pass::Forward && !self.has_dropout && !self.has_softcap;
         let (unit, tiles, most_kept): (_, &[usize], _) = match self.multiply {
             Multiply::Fma { lanes } => (4 * lanes, &[32, 16], 0),
-            Multiply::Mma | Multiply::Waves(MatrixUnit::Cdna) if self.pass == Pass::Forward && !self.has_dropout => {
-                (32, &[MAX_TILE, 32], 1)
-            }
+            Multiply::Mma | Multiply::Waves(MatrixUnit::Cdna) if is_plain_forward => (32, &[MAX_TILE, 32], 1),
             Multiply::Waves(MatrixUnit::Xmx { .. }) => (32, &[16], self.pass.held_operands()),
             _ => (32, &[32], self.pass.held_operands()),
         };

@@ -22,6 +22,7 @@ pub(super) struct Params {
     /// A `Strides` each for the queries, the keys, the values, the mask and the output.
     strides: [[i64; 5]; 5],
     scale: u64,
+    softcap: u64,
     dropout_seed: u64,
     dropout_stream: u64,
     dropout_threshold: u64,
@@ -54,7 +55,7 @@ const ACC_MASK: i32 = 3;
 impl Params {
     /// `output` is the layout of the result, or in the backward pass of its gradient.
     pub fn new(plan: &Attend<'_>, output: &Layout, splits: KeySplits) -> Params {
-        let Attend { queries, keys, values, mask, band, scale, dropout, .. } = plan;
+        let Attend { queries, keys, values, mask, band, scale, softcap, dropout, .. } = plan;
         let sizes = plan.sizes();
         let strides = |layout: &Layout| {
             let strides = layout.broadcast_to(&layout.shape).strides;
@@ -72,6 +73,7 @@ impl Params {
         Params {
             strides: [&queries.layout, &keys.layout, &values.layout, &mask.layout, output].map(strides),
             scale: as_acc(*scale),
+            softcap: as_acc(softcap.unwrap_or(0.0)),
             dropout_seed: dropout.seed,
             dropout_stream: dropout.stream,
             dropout_threshold: dropout.threshold().into(),

@@ -23,6 +23,7 @@ pub(super) fn source(variant: Variant, dtype: DType, info: &DeviceInfo) -> Progr
     let mut text = Text::new(Common::new(dtype, width, variant.group_size() > 1));
     text.define("ITEMS", variant.group_size());
     text.define("KV_DTYPE", dtype_token(variant.kv_dtype(dtype)));
+    text.define_flag("SOFTCAP", variant.has_softcap());
     text.add(part!("common"));
     match variant {
         Variant::Decoding { rows, piece, max_head_dim, .. } => {
@@ -33,7 +34,7 @@ pub(super) fn source(variant: Variant, dtype: DType, info: &DeviceInfo) -> Progr
             text.add(part!("flash_decoding"));
         }
         Variant::FlashGpu(flash) => add_flash_gpu(&mut text, flash, info),
-        Variant::FlashCpu { config, max_head_dim, tile_queries, tile_keys, has_dropout } => {
+        Variant::FlashCpu { config, max_head_dim, tile_queries, tile_keys, has_dropout, .. } => {
             text.define("MAX_HEAD_DIM", max_head_dim);
             text.define("TILE_QUERIES", tile_queries);
             text.define("TILE_KEYS", tile_keys);

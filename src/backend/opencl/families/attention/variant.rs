@@ -13,11 +13,18 @@ pub(super) const SPLIT_KEYS: usize = 256;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Variant {
     /// `flash_decoding.cl`, for a few queries.
-    Decoding { kv_dtype: DType, rows: usize, piece: usize, max_head_dim: usize, items: usize },
+    Decoding { kv_dtype: DType, rows: usize, piece: usize, max_head_dim: usize, items: usize, has_softcap: bool },
     /// A pass of `flash_gpu`.
     FlashGpu(Flash),
     /// `flash_cpu.cl`, on the micro-kernel of a GEMM's `config`.
-    FlashCpu { config: Config, max_head_dim: usize, tile_queries: usize, tile_keys: usize, has_dropout: bool },
+    FlashCpu {
+        config: Config,
+        max_head_dim: usize,
+        tile_queries: usize,
+        tile_keys: usize,
+        has_dropout: bool,
+        has_softcap: bool,
+    },
 }
 
 impl Variant {
@@ -32,6 +39,14 @@ impl Variant {
     /// Dropout has programs of its own, so that inference spends neither registers nor compile time on it.
     pub fn has_dropout(self) -> bool {
         matches!(self, Variant::FlashGpu(Flash { has_dropout: true, .. }) | Variant::FlashCpu { has_dropout: true, .. })
+    }
+
+    /// So has soft-capping.
+    pub fn has_softcap(self) -> bool {
+        match self {
+            Variant::Decoding { has_softcap, .. } | Variant::FlashCpu { has_softcap, .. } => has_softcap,
+            Variant::FlashGpu(flash) => flash.has_softcap,
+        }
     }
 
     pub fn uses_matrix_units(self) -> bool {
@@ -51,6 +66,7 @@ impl fmt::Display for Variant {
             Variant::FlashGpu(flash) => flash.fmt(f)?,
             Variant::FlashCpu { config, .. } => config.fmt(f)?,
         }
+        f.write_str(if self.has_softcap() { ", soft-capped" } else { "" })?;
         f.write_str(if self.has_dropout() { ", with dropout" } else { "" })
     }
 }

@@ -4,7 +4,7 @@
 //! kernel, so it builds the very program that the caller needs. The exception is a kernel that computes the caller's
 //! fused expression, which has no known answer: it is checked with a stored input.
 //!
-//! Products and attention choose among several kernels, and have their checks beside that choice.
+//! Products, attention and the delta rule choose among several kernels, and have their checks beside that choice.
 
 pub(super) mod indexed;
 pub(super) mod numerics;

@@ -4,7 +4,9 @@ use bytemuck::{Pod, Zeroable};
 
 use super::super::common::window;
 use crate::DeviceInfo;
-use crate::plan::gemm::{BatchAxis, Epilogue, MAX_EPILOGUE_INPUTS, MAX_EPILOGUE_SCALARS, Matrix, Product};
+use crate::plan::gemm::{
+    ADDEND, B, BatchAxis, Epilogue, MAX_EPILOGUE_INPUTS, MAX_EPILOGUE_SCALARS, Matrix, Product, Routes,
+};
 
 /// The start of `Product`, which every program has.
 #[repr(C)]
@@ -38,6 +40,12 @@ impl Arguments {
             let Matrix { offset, row, column } = product.matrices[matrix];
             [offset, row, column, outer.strides[matrix], inner.strides[matrix]].map(|number| number as i64)
         };
+        let mut views = std::array::from_fn(view);
+        if let Some(Routes { is_grouped, first, held, stride, .. }) = product.routes {
+            // As `routes.cl` reads them.
+            views[ADDEND] = [first as i64, held as i64, is_grouped.into(), 0, 0];
+            views[B][4] = stride as i64;
+        }
         Arguments {
             sizes: [product.m, product.n, product.k].map(|size| size as u64),
             split_depth: product.k as u64,
@@ -46,7 +54,7 @@ impl Arguments {
             splits: 1,
             work_tile: [0; 2],
             factors: [0; 2],
-            views: std::array::from_fn(view),
+            views,
         }
     }
 }

@@ -106,7 +106,8 @@ impl Chooser<'_> {
         // The users of GGUF files expect rounded activations, as in llama.cpp. Those of affine weights do not.
         let suits_dots = matches!(product.blocks, Some(Format::Gguf(format)) if format.packing().levels.is_none());
         let can_use_dots = self.style == KernelStyle::Gpu && suits_dots && !product.has_integer_a;
-        let dots_pay = self.info.kind != DeviceKind::OpenClCpu && product.n * product.k >= MIN_WEIGHTS_FOR_INTEGER_DOTS;
+        let weights = product.batches() * product.n * product.k;
+        let dots_pay = self.info.kind != DeviceKind::OpenClCpu && weights >= MIN_WEIGHTS_FOR_INTEGER_DOTS;
         match self.integer_dots {
             Some(true) if can_use_dots => IntegerDot::of(self.info).or(Some(IntegerDot::Portable)),
             None if can_use_dots && dots_pay => IntegerDot::of(self.info),
@@ -121,6 +122,9 @@ impl Chooser<'_> {
         }
         // The kernels want the short side in a.
         let transposed = product.n < product.m;
+        if transposed && product.routes.is_some() {
+            return None;
+        }
         let product = if transposed { &product.transposed() } else { product };
         let operands = if transposed { [self.b_dtype, self.dtype] } else { [self.dtype, self.b_dtype] };
         let config = match self.style {

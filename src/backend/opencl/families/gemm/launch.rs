@@ -5,7 +5,8 @@ use super::choose::Choice;
 use super::config::{Config, GEMV_MAX_ITEMS, USUAL_ITEMS, WINOGRAD_TILE, acc_bytes};
 use super::enqueue::{FusedArguments, Launch, allowed_group_size};
 use super::partition::{
-    GemvGroup, cpu_quantized_columns, cpu_work_tile, gemv_dots_columns, gemv_group, split_depth, tile_count,
+    GemvGroup, cpu_quantized_columns, cpu_work_tile, gemv_dots_columns, gemv_group, routed_tile_count, split_depth,
+    tile_count,
 };
 use super::programs::{Key, prepare};
 use super::variant::{Variant, needs_copy};
@@ -122,6 +123,7 @@ fn work_tile_and_grid(
     kernel: &Kernel,
 ) -> ([usize; 2], Grid) {
     let Variant { config, gemv, .. } = variant;
+    let even = &*product.evenly_routed();
     let (work_tile, group_size) = match config {
         Config::Tiled { tile, .. }
         | Config::Mma { tile, .. }
@@ -133,10 +135,10 @@ fn work_tile_and_grid(
         Config::Panels { .. }
         | Config::WinogradCpu { .. }
         | Config::GemvCpu { .. }
-        | Config::Depthwise { vector_bytes: Some(_) } => (cpu_work_tile(info, variant, product), 1),
+        | Config::Depthwise { vector_bytes: Some(_) } => (cpu_work_tile(info, variant, even), 1),
         Config::GemvGpu => {
             let max_items = allowed_group_size(kernel, GEMV_MAX_ITEMS);
-            let GemvGroup { teams, lanes } = gemv_group(info, variant, product, max_items);
+            let GemvGroup { teams, lanes } = gemv_group(info, variant, even, max_items);
             ([gemv.rows, teams * gemv.columns], teams * lanes)
         }
         Config::GemvQuantized { is_gpu_style: false } => ([gemv.rows, cpu_quantized_columns(product.k)], 1),
@@ -146,12 +148,15 @@ fn work_tile_and_grid(
         }
         Config::GemvDots { .. } => {
             let items = allowed_group_size(kernel, GEMV_MAX_ITEMS);
-            ([gemv.rows, gemv_dots_columns(info, product, items)], items)
+            ([gemv.rows, gemv_dots_columns(info, even, items)], items)
         }
         Config::Direct => ([4, 4], allowed_group_size(kernel, USUAL_ITEMS)),
         Config::Depthwise { vector_bytes: None } => ([4, variant.pieces[A]], allowed_group_size(kernel, USUAL_ITEMS)),
     };
-    let tiles = tile_count(product, work_tile) * splits;
+    let tiles = match product.routes {
+        Some(routes) => routed_tile_count(product, routes, work_tile),
+        None => tile_count(product, work_tile) * splits,
+    };
     let has_tile_per_item = matches!(config, Config::Direct | Config::Depthwise { .. });
     let groups = if has_tile_per_item { tiles.div_ceil(group_size) } else { tiles };
     (work_tile, Grid { groups, group_size })

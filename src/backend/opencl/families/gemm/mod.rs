@@ -195,6 +195,11 @@ pub(crate) fn kernel_name(runtime: &Runtime, dtype: DType) -> Result<String> {
     })
 }
 
+/// Whether large products of this dtype are meant for matrix units.
+pub(crate) fn has_matrix_units(runtime: &Runtime, dtype: DType) -> bool {
+    rates(runtime, dtype).iter().any(|rated| rated.config.has_true_matrix_units())
+}
+
 /// Whether products of this dtype may run on matrix units whose sums of whole numbers are not exact.
 pub(crate) fn has_inexact_sums(runtime: &Runtime, dtype: DType) -> bool {
     rates(runtime, dtype).iter().any(|rated| rated.config.has_inexact_sums(dtype))
@@ -210,7 +215,8 @@ fn with_best<T>(
     let failed_before = &runtime.notes::<Knowledge>().failed;
     let rates = rates(runtime, dtype);
     let mut failed_now = SmallVec::<[Variant; 1]>::new();
-    let mut has_scratch = true;
+    // Neither split-K nor a copy of an operand knows of routes.
+    let mut has_scratch = product.routes.is_none();
     loop {
         let choice = {
             let failed_before = lock(failed_before);
@@ -225,7 +231,7 @@ fn with_best<T>(
                 is_usable,
                 has_scratch,
             };
-            chooser.choose(product)
+            chooser.choose(&product.evenly_routed())
         };
         let config = choice.variant.config;
         let may_copy = config.uses_matrix_units() || matches!(config, Config::Packed { .. });

@@ -1,6 +1,6 @@
 //! The products that the same layer would make at other batch sizes and lengths.
 
-use crate::plan::gemm::{A, B, Matrix, Product};
+use crate::plan::gemm::{A, B, Matrix, Product, Routes};
 
 /// Both sides of each limit on the rows of a GEMV, and then aligned and unaligned sizes for each size of tile.
 const SIZES: [usize; 21] =
@@ -18,6 +18,11 @@ pub(super) fn of(product: &Product) -> Vec<Product> {
     };
     let mut products = Vec::new();
     for size in SIZES {
+        if let Some(routes) = product.routes {
+            let routes = Routes { is_grouped: true, ..routes };
+            products.push(Product { m: size * routes.experts, routes: Some(routes), ..product.clone() });
+            continue;
+        }
         if product.batch.is_empty() || product.windowed.is_some() {
             products.push(resized(product, if sums_over_the_batch { [m, n, size] } else { [size, n, k] }));
             continue;

@@ -4,7 +4,7 @@ use super::config::{Config, GEMV_MAX_ITEMS, USUAL_ITEMS, acc_bytes};
 use super::variant::{GemvTile, Variant};
 use super::workspace::Workspace;
 use crate::DeviceInfo;
-use crate::plan::gemm::{A, B, Product};
+use crate::plan::gemm::{A, B, Product, Routes};
 use crate::quantization::{PANEL, SLICE};
 
 /// The fewest positions of k that are worth a split of their own.
@@ -27,6 +27,12 @@ pub(super) fn split_depth(config: Config, product: &Product, splits: usize) -> u
 /// How many tiles of `rows` by `columns` cover the results of all batches.
 pub(super) fn tile_count(product: &Product, [rows, columns]: [usize; 2]) -> usize {
     product.m.div_ceil(rows) * product.n.div_ceil(columns) * product.batches()
+}
+
+/// The work tiles that `routes.cl` numbers, of which some are idle.
+pub(super) fn routed_tile_count(product: &Product, routes: Routes, [rows, columns]: [usize; 2]) -> usize {
+    let slots = if routes.is_grouped { product.m / rows + routes.held } else { product.m };
+    slots * product.n.div_ceil(columns)
 }
 
 // ---- The GPU style ----
@@ -103,7 +109,7 @@ pub(super) fn gpu_gemv_splits(info: &DeviceInfo, variant: Variant, product: &Pro
 pub(super) fn gemv_dots_columns(info: &DeviceInfo, product: &Product, items: usize) -> usize {
     // Few large work-groups would leave some cores with much more to do than others.
     let least_groups = |columns: usize| if columns > 32 { 4 * info.cores() } else { 3 * info.cores() / 4 };
-    let fills_the_device = |&columns: &usize| product.n / columns >= least_groups(columns);
+    let fills_the_device = |&columns: &usize| product.batches() * product.n / columns >= least_groups(columns);
     [128, 64, 32].into_iter().find(fills_the_device).unwrap_or(PANEL).min(4 * items)
 }
 
@@ -147,6 +153,10 @@ pub(super) fn cpu_work_tile(info: &DeviceInfo, variant: Variant, product: &Produ
         let can_shrink = |axis: &usize| tile[*axis] > 2 * unit[*axis];
         match [0, 1].into_iter().filter(can_shrink).max_by_key(|&axis| tile[axis]) {
             Some(axis) if cores_idle => counts[axis] += counts[axis].div_ceil(16),
+            // An expert with more than its share of rows should still pack its weights only once.
+            _ if product.routes.is_some() && matches!(variant.config, Config::Panels { .. }) => {
+                return [largest[0], tile[1]];
+            }
             _ => return tile,
         }
     }

@@ -22,6 +22,10 @@ pub(super) fn gemm(variant: Variant, expression: Option<&Expression>, info: &Dev
     let config = variant.config;
     let width = epilogue_width(variant);
     let mut text = Text::new(Common { has_expression: expression.is_some(), ..common(variant, info) });
+    text.define_flag("IS_ROUTED", variant.is_routed);
+    if variant.is_routed {
+        text.add(parts!("routes"));
+    }
     text.define_flag("B_IS_QUANTIZED", variant.blocks.is_some());
     text.define_flag("A_ALONG_K", variant.along_k[A]);
     text.define_flag("B_ALONG_K", variant.along_k[B]);
@@ -251,6 +255,7 @@ fn add_patch_epilogue(text: &mut Text, [rows, columns]: [usize; 2], row_padding:
 fn name(variant: Variant) -> String {
     let Variant { config, dtype, .. } = variant;
     let job = match (variant.window_axes, variant.sums_positions) {
+        (0, _) if variant.is_routed => "experts",
         (0, _) => "matmul",
         (_, false) => "conv",
         (_, true) => "conv weights",

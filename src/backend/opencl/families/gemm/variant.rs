@@ -115,6 +115,8 @@ pub(super) struct Variant {
     pub sums_positions: bool,
     /// The format of a b that is quantised weights.
     pub blocks: Option<Format>,
+    /// Whether it is a grouped GEMM, with `routes.cl`.
+    pub is_routed: bool,
 }
 
 impl Variant {
@@ -156,6 +158,7 @@ impl Variant {
             window_axes: 0,
             sums_positions: false,
             blocks: product.blocks,
+            is_routed: product.routes.is_some(),
         };
         let a = Lines::of(product, A);
         let b = Lines::of(product, B);

@@ -202,6 +202,7 @@ fn request(dtype: DType, query_count: usize, head_dim: usize, has_dropout: bool)
         alignment_bits: 0,
         max_row_stride: head_dim,
         has_dropout,
+        has_softcap: false,
     }
 }
 

@@ -5,6 +5,7 @@
 mod compare;
 mod matrices;
 pub(super) mod quantized;
+mod routes;
 mod window;
 
 use super::choose::Choice;
@@ -33,6 +34,7 @@ pub(super) fn check(runtime: &Runtime, choice: Choice, epilogue: Option<&Epilogu
     let choice = Choice { variant, transposed: false, splits: choice.splits.min(2) };
     let tile = variant.config.tile().unwrap_or(if variant.config.is_winograd() { WINOGRAD_TILE } else { ANY_TILE });
     match variant.blocks {
+        _ if variant.is_routed => routes::check(runtime, choice, epilogue, tile),
         Some(format) => quantized::check(runtime, choice, epilogue, format),
         None if variant.window_axes > 0 => window::check(runtime, choice, epilogue, tile),
         None => matrices::check(runtime, choice, epilogue, tile),

@@ -79,14 +79,14 @@ pub(in super::super) fn check_against(
 }
 
 /// Values for a that 8 bits hold exactly: each slice is whole multiples of its own scale, of which the largest is 127.
-struct Activations {
-    exact: Vec<f32>,
+pub(super) struct Activations {
+    pub exact: Vec<f32>,
     /// Each a little off, so that a kernel that rounds its input must round to the nearest to get `exact`.
     perturbed: Vec<f32>,
 }
 
 impl Activations {
-    fn new(count: usize, dtype: DType) -> Activations {
+    pub fn new(count: usize, dtype: DType) -> Activations {
         // The sums must stay within the range of f16.
         let unit = if dtype == DType::F16 { 1.0 / 64.0 } else { 1.0 };
         let mut exact = Vec::new();
