@@ -4,8 +4,11 @@ use std::io::{self, BufRead, IsTerminal, Write};
 use std::str::FromStr;
 
 use anyhow::{Context, Error, Result, anyhow, ensure};
+use bytesize::ByteSize;
+use clap::builder::NonEmptyStringValueParser;
 use cltensor::{DType, Device};
 use cltensor_models::language::{Conversation, FinishReason, Generation, LanguageModel, LoadOptions};
+use serde_json::Value;
 
 use crate::output::{Failures, note};
 use crate::{input, progress};
@@ -15,7 +18,7 @@ const WARM_UP_PIECES: usize = 2;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A GGUF file, a Hugging Face id or a folder: Llama with byte-level BPE, Qwen2, Qwen3 or GPT-2
+    /// A GGUF file, a folder, a Hugging Face id, or ID:FILE.gguf: Llama, Mistral, Qwen, Gemma or GPT-2
     /// A model with no chat template continues the text
     #[arg(long, verbatim_doc_comment, default_value = "HuggingFaceTB/SmolLM2-135M-Instruct")]
     model: String,
@@ -28,13 +31,21 @@ pub struct Arguments {
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     system: Option<String>,
 
-    /// The most tokens in the conversation [default: 4096, or the model's limit if that is less]
+    /// The most tokens in the conversation [default: the model's limit]
     #[arg(long, value_name = "N")]
     context: Option<usize>,
 
-    /// f32, or for GPT-2 also f16 or bf16
-    #[arg(long, value_name = "TYPE", default_value = "f32", value_parser = input::parse_dtype)]
-    dtype: DType,
+    /// f32, f16 or bf16, for the cache and a prompt's products [default: whichever is fast and safe for each]
+    #[arg(long, value_name = "TYPE", value_parser = input::parse_dtype)]
+    dtype: Option<DType>,
+
+    /// The most memory to use on a device, such as 6GiB. The last of several devices takes the rest
+    #[arg(long, value_name = "SIZE")]
+    max_memory: Option<ByteSize>,
+
+    /// A variable for the chat template, such as enable_thinking=false. A value that is not JSON is text
+    #[arg(long, value_name = "NAME=VALUE", value_parser = parse_template_argument)]
+    template_argument: Vec<(String, Value)>,
 
     /// The seed of the sampling
     #[arg(long, value_name = "N", default_value_t = 0)]
@@ -70,6 +81,17 @@ struct Sampling {
     /// Above 1, tokens that are in the conversation already become less likely [default: 1]
     #[arg(long, value_name = "R", value_parser = checked(Generation::repetition_penalty))]
     repetition_penalty: Option<f64>,
+
+    /// End a reply at this text. It may be given several times
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true, value_parser = NonEmptyStringValueParser::new())]
+    stop: Vec<String>,
+}
+
+fn parse_template_argument(text: &str) -> Result<(String, Value)> {
+    let (name, value) = text.split_once('=').context("it must be NAME=VALUE")?;
+    // Templates are written in Python's words, and there the text "False" is true.
+    let json = if matches!(value, "True" | "False") { value.to_lowercase() } else { value.into() };
+    Ok((name.into(), serde_json::from_str(&json).unwrap_or_else(|_| value.into())))
 }
 
 /// A setter of `Generation`.
@@ -90,6 +112,9 @@ impl Sampling {
             value.into_iter().fold(generation, set)
         }
         let mut generation = Generation::default();
+        if !self.stop.is_empty() {
+            generation = generation.stop_strings(&self.stop);
+        }
         generation = set_if_given(generation, Generation::max_tokens, self.tokens);
         generation = set_if_given(generation, Generation::temperature, self.temperature);
         generation = set_if_given(generation, Generation::top_k, self.top_k);
@@ -99,14 +124,22 @@ impl Sampling {
     }
 }
 
-pub fn run(arguments: &Arguments, device: &Device) -> Result<()> {
-    let prompt = arguments.prompt.as_deref().map(read_prompt).transpose()?;
-    let mut options = LoadOptions::default().dtype(arguments.dtype);
-    if let Some(context) = arguments.context {
-        options = options.context(context);
+impl Arguments {
+    fn load_options(&self) -> LoadOptions {
+        let options = self.context.into_iter().fold(LoadOptions::default(), LoadOptions::context);
+        let options = self.dtype.into_iter().fold(options, LoadOptions::dtype);
+        self.max_memory.into_iter().map(|size| size.as_u64()).fold(options, LoadOptions::max_memory)
     }
-    note!("{} in {} on {device}", arguments.model, arguments.dtype);
-    let model = LanguageModel::open_with(&arguments.model, device, options, progress::downloads())?;
+}
+
+pub fn run(arguments: &Arguments, devices: &[Device]) -> Result<()> {
+    let prompt = arguments.prompt.as_deref().map(read_prompt).transpose()?;
+    let dtype = arguments.dtype.map_or(String::new(), |dtype| format!(" in {dtype}"));
+    note!("{}{dtype} on {}", arguments.model, Vec::from_iter(devices.iter().map(Device::to_string)).join(", "));
+    let model = LanguageModel::open_on(&arguments.model, devices, arguments.load_options(), progress::downloads())?;
+    for (device, layers) in model.placement().into_iter().filter(|_| devices.len() > 1) {
+        note!("layers {} to {} are on {device}", layers.start, layers.end - 1);
+    }
     if !model.has_chat_template() {
         note!("the model has no chat template, so it continues the text");
     }
@@ -114,8 +147,11 @@ pub fn run(arguments: &Arguments, device: &Device) -> Result<()> {
     if let Some(system) = &arguments.system {
         conversation = conversation.with_system(system);
     }
+    for (name, value) in &arguments.template_argument {
+        conversation = conversation.with_template_argument(name, value);
+    }
 
-    let mut chat = Chat { conversation, generation: arguments.sampling.generation(), device };
+    let mut chat = Chat { conversation, generation: arguments.sampling.generation(), device: model.device() };
     let mut failures = Failures::default();
     match prompt {
         Some(prompt) => chat.answer(&prompt)?,

@@ -24,6 +24,7 @@ use output::{is_closed_pipe, note};
 #[command(name = "cltensor", version)]
 struct Arguments {
     /// cpu, gpu, opencl, opencl:NUMBER or opencl:NAME, as `cltensor devices` lists them
+    /// chat also takes a list, such as gpu,cpu, and spreads a model that is too large for the first
     /// [default: $CLTENSOR_DEVICE, or else the best one]
     #[arg(long, global = true, verbatim_doc_comment, value_name = "SELECTOR")]
     device: Option<String>,
@@ -50,17 +51,21 @@ enum Command {
 }
 
 fn run(arguments: Arguments) -> Result<()> {
-    let device = match &arguments.device {
+    let device = || match &arguments.device {
         Some(selector) => Device::open(selector),
         None => Device::best(),
     };
-    match arguments.command {
-        Command::Chat(arguments) => chat::run(&arguments, &device?),
-        Command::Transcribe(arguments) => transcribe::run(&arguments, &device?),
-        Command::Classify(arguments) => classify::run(&arguments, &device?),
-        Command::Onnx(command) => onnx::run(&command, device),
-        Command::Warm(arguments) => warm::run(&arguments, &device?),
-        Command::Devices => devices::run(device, arguments.device.is_some()),
+    let devices = || match &arguments.device {
+        Some(selectors) => selectors.split(',').map(|selector| Device::open(selector.trim())).collect(),
+        None => Device::best().map(|device| vec![device]),
+    };
+    match &arguments.command {
+        Command::Chat(chat) => chat::run(chat, &devices()?),
+        Command::Transcribe(arguments) => transcribe::run(arguments, &device()?),
+        Command::Classify(arguments) => classify::run(arguments, &device()?),
+        Command::Onnx(command) => onnx::run(command, device()),
+        Command::Warm(arguments) => warm::run(arguments, &device()?),
+        Command::Devices => devices::run(device(), arguments.device.is_some()),
     }
 }
 

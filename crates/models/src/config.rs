@@ -12,6 +12,17 @@ const COMPUTATION_WORDS: &str = "act activation alibi attention attn bias bidire
 /// A key with one of these words concerns only training or the choice of a kernel, whatever its other words are.
 const HARMLESS_WORDS: &str = "autoset checkpointing dropout flash implementation init initializer loss pdrop summary";
 
+/// The product of a few sizes cannot overflow.
+const MAX_SIZE: f64 = (1 << 30) as f64;
+
+/// Some files write a whole number as `16384.0`.
+pub fn as_count(value: &Value) -> Option<usize> {
+    value
+        .as_f64()
+        .filter(|&count| (0.0..=MAX_SIZE).contains(&count) && count.fract() == 0.0)
+        .map(|count| count as usize)
+}
+
 #[derive(Debug, Clone)]
 pub struct Config {
     /// The file's name, for messages.
@@ -57,10 +68,26 @@ impl Config {
         self.get(key, read)?.with_context(|| format!("{} has no {key}", self.name))
     }
 
-    /// A whole number above zero. Some files write one as `16384.0`.
+    /// A whole number from 1 to [`MAX_SIZE`].
     pub fn size(&self, key: &str) -> Result<usize> {
-        let size = self.required(key, |value| value.as_f64().filter(|&size| size >= 1.0 && size.fract() == 0.0))?;
-        Ok(size as usize)
+        self.required(key, |value| as_count(value).filter(|&size| size > 0))
+    }
+
+    /// A whole number up to [`MAX_SIZE`], unless it is absent, null or zero.
+    pub fn optional_size(&self, key: &str) -> Result<Option<usize>> {
+        Ok(self.get(key, as_count)?.filter(|&size| size > 0))
+    }
+
+    /// A number above zero, unless it is absent or null.
+    pub fn positive(&self, key: &str) -> Result<Option<f64>> {
+        self.get(key, |value| value.as_f64().filter(|&number| number > 0.0))
+    }
+
+    /// These settings, and the entries of `defaults` that they lack. A key that is null stays so.
+    pub fn with_defaults(&self, defaults: Value) -> Config {
+        let mut values = if let Value::Object(entries) = defaults { entries } else { Default::default() };
+        values.extend(self.values.as_object().into_iter().flatten().map(|(key, value)| (key.clone(), value.clone())));
+        Config::new(&self.name, Value::Object(values))
     }
 
     pub fn flag(&self, key: &str) -> Result<Option<bool>> {

@@ -16,6 +16,17 @@ pub enum Error {
         /// It names the file, setting or tensor at fault.
         reason: String,
     },
+    /// A language model does not fit its devices. None of its weights has been read.
+    #[error("{}", describe_sizes(*weights, *cache, free))]
+    #[non_exhaustive]
+    TooLarge {
+        /// The bytes of its weights.
+        weights: u64,
+        /// The bytes of the cache for the context that was asked for, or 0 if none was.
+        cache: u64,
+        /// The name of each device, and the bytes that it has free.
+        free: Vec<(String, u64)>,
+    },
     /// A picture, a sound, a text or an option cannot be used.
     #[error("{0}")]
     InvalidInput(String),
@@ -38,6 +49,9 @@ pub enum Error {
 
 impl Error {
     pub(crate) fn load(model: &str, cause: anyhow::Error) -> Error {
+        if let Some(error @ Error::TooLarge { .. }) = cause.downcast_ref() {
+            return error.clone();
+        }
         match cause.downcast_ref() {
             // The fault is the device's, and a caller may want to try another.
             Some(error @ (cltensor::Error::OutOfMemory { .. } | cltensor::Error::DeviceLost { .. })) => {
@@ -54,6 +68,18 @@ impl Error {
     pub(crate) fn tokenizer(cause: impl std::fmt::Display) -> Error {
         Error::Model(format!("the model's tokenizer fails: {cause}"))
     }
+}
+
+fn describe_sizes(weights: u64, cache: u64, free: &[(String, u64)]) -> String {
+    let size = |bytes: u64| format!("{:.1}", bytesize::ByteSize(bytes));
+    let cache = if cache > 0 { format!(" and its cache {}", size(cache)) } else { String::new() };
+    let free = Vec::from_iter(free.iter().map(|(device, bytes)| format!("{device} has {} free", size(*bytes))));
+    format!(
+        "the model does not fit: its weights take {}{cache}, and {}; add a device such as cpu, or take a smaller \
+         quantisation or context",
+        size(weights),
+        free.join(" and ")
+    )
 }
 
 /// As `{:#}`, but it ends at an error of cltensor's, whose message already holds that of its source.

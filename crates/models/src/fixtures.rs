@@ -28,6 +28,11 @@ pub fn tiny(name: &str) -> String {
     format!("{DATA}/language/{name}")
 }
 
+/// One of those that `families.py` writes.
+pub fn family(name: &str) -> String {
+    format!("{DATA}/families/{name}")
+}
+
 /// A JSON file of the answers that PyTorch or transformers gave.
 pub fn answers(name: &str) -> Value {
     serde_json::from_slice(&fs::read(format!("{DATA}/{name}")).unwrap()).unwrap()

@@ -2,13 +2,13 @@
 //!
 //! | Feature | Start with | Models |
 //! |---|---|---|
-//! | `language` | `LanguageModel` | Llama, Qwen2, Qwen3 and GPT-2 |
+//! | `language` | `LanguageModel` | Llama, Mistral, Qwen2, Qwen3, Qwen3-MoE, Qwen3.5, Gemma 3, Gemma 4 and GPT-2 |
 //! | `speech` | `Transcriber` | Whisper |
 //! | `vision` | `Classifier` | ResNet |
 //!
 //! A model's *source* is a folder in the layout of transformers, or a Hugging Face id such as `openai/whisper-tiny`.
-//! A language model may also be a GGUF file. An id needs the feature `download`, which is the only default one. Its
-//! files go to the cache that Hugging Face's own libraries use.
+//! A language model may also be a GGUF file, or one on the Hub as `ID:FILE.gguf`. An id needs the feature `download`,
+//! which is the only default one. Its files go to the cache that Hugging Face's own libraries use.
 //!
 //! A model with a setting or a tensor that could change the answer, and that is not implemented, is refused by name.
 //! The crate prints nothing: each `open_with` takes a callback for [`Progress`].

@@ -89,6 +89,39 @@ fn each_sampling_option_reaches_the_model() {
 }
 
 #[test]
+fn stop_strings_and_template_arguments_reach_the_model() {
+    let model = Variant::copy_of(tiny("qwen3"));
+    std::fs::write(model.file("chat_template.jinja"), "{{ messages[0].content if quotes else text }}").unwrap();
+    let reply = |prompt: &str, options: &[&str]| {
+        let options = [&["--prompt", prompt, "--temperature", "0", "--tokens", "9"], options].concat();
+        chat_on_host(model.path(), &options, b"").into_stdout()
+    };
+    let quoted = reply("hello", &["--template-argument", "quotes=true"]);
+    assert_eq!(reply("bye", &["--template-argument", "quotes=False", "--template-argument", "text=hello"]), quoted);
+    let stop = quoted.chars().rfind(char::is_ascii_graphic).unwrap();
+    let cut = reply("hello", &["--template-argument", "quotes=1", "--stop", "never", "--stop", &stop.to_string()]);
+    assert_eq!(cut, format!("{}\n", quoted.split(stop).next().unwrap()));
+}
+
+#[test]
+fn a_list_of_devices_shares_a_model_that_is_too_large_for_the_first() {
+    let first = cltensor::Device::best().unwrap();
+    if first == cltensor::Device::cpu() {
+        return eprintln!("skipped: spreading a model, as there is only one device");
+    }
+    let chat = |options: &[&str]| {
+        let model = tiny("qwen3");
+        run(cltensor(&["chat", "--model", &model, "--prompt", "hello", "--temperature", "0", "--tokens", "6"])
+            .args(options))
+    };
+    let devices = format!("{},cpu", first.info().selector);
+    let spread = chat(&["--device", &devices, "--context", "32", "--max-memory", "102000"]);
+    assert!(spread.stderr.contains(&format!("layers 0 to 0 are on {first}")), "{spread:?}");
+    assert!(spread.stderr.contains("layers 1 to 1 are on"), "{spread:?}");
+    assert_eq!(spread.into_stdout(), chat(&["--device", "cpu"]).into_stdout());
+}
+
+#[test]
 fn a_dash_takes_all_of_standard_input_as_one_prompt() {
     let chat = |prompt: &str, input: &[u8]| {
         chat_on_host(&tiny("qwen3"), &["--temperature", "0", "--tokens", "6", "--prompt", prompt], input)
@@ -124,7 +157,11 @@ fn a_mistake_is_named_and_no_text_is_written() {
     };
     for (mut command, words) in [
         (chat(&tiny, &["--dtype", "f8"]), "f32, f16 or bf16"),
-        (chat(&tiny, &["--dtype", "f16"]), "computes only in f32"),
+        (chat(&tiny, &["--max-memory", "1KiB"]), "the model does not fit: its weights take"),
+        (chat(&tiny, &["--device", "cpu,abacus"]), "a selector is"),
+        (chat(&tiny, &["--template-argument", "thinking"]), "NAME=VALUE"),
+        (chat(&tiny, &["--stop", ""]), "--stop"),
+        (chat("owner/name:Q4_K_M", &[]), "the whole name of a file"),
         (chat(&tiny, &["--temperature", "-1"]), "0 or more, not -1"),
         (chat(&tiny, &["--top-k", "0"]), "1 or more"),
         (chat(&tiny, &["--tokens", "0"]), "1 or more"),

@@ -265,3 +265,20 @@ fn a_download_shows_its_progress_only_on_a_terminal() {
     let in_a_pipe = Setup::serving(tiny("qwen3")).assert_answers(&[]);
     assert!(!in_a_pipe.stderr.contains(WEIGHTS) && in_a_pipe.stdout == on_terminal.stdout, "{in_a_pipe:?}");
 }
+
+#[test]
+fn a_gguf_file_downloads_by_its_id_and_its_name_and_then_runs_offline() {
+    let served = tempfile::tempdir().unwrap();
+    fs::create_dir(served.path().join("Q8")).unwrap();
+    // The second shard is fetched by its name alone.
+    for name in ["Q8/tiny-00001-of-00002.gguf", "Q8/tiny-00002-of-00002.gguf"] {
+        fs::copy(tiny("qwen3.gguf"), served.path().join(name)).unwrap();
+    }
+    let setup = Setup::serving(served.path());
+    let chat = |file: &str, variables| run(&mut setup.command(&format!("{MODEL}:{file}"), variables));
+    let expected = run(&mut setup.command(&tiny("qwen3.gguf"), &[])).into_stdout();
+    assert_eq!(chat("Q8/tiny-00001-of-00002.gguf", &[]).into_stdout(), expected);
+    assert_eq!(chat("Q8/tiny-00002-of-00002.gguf", &[("HF_HUB_OFFLINE", "1")]).into_stdout(), expected);
+    chat("Q4/absent.gguf", &[]).assert_refused("it has no Q4/absent.gguf");
+    chat("../outside.gguf", &[]).assert_refused("not a path within");
+}

@@ -60,8 +60,8 @@ impl Snapshot {
 
     /// Downloads a file into the folder, or notes that the model has none.
     pub fn fetch(&self, name: &str, on_progress: OnProgress<'_>) -> Result<()> {
-        let absent = self.root.join(".no_exist").join(&self.commit);
-        if absent.join(name).exists() {
+        let absent = self.root.join(".no_exist").join(&self.commit).join(name);
+        if absent.is_file() {
             return Ok(());
         }
         if let Some(outage) = self.outage.get() {
@@ -76,7 +76,7 @@ impl Snapshot {
             Err(NotFound::Unexplained) => Ok(()),
             Err(NotFound::InCommit) => {
                 // The note only saves a request, and a shared cache may be read-only.
-                let _ = fs::create_dir_all(&absent).and_then(|()| fs::write(absent.join(name), ""));
+                let _ = fs::create_dir_all(absent.parent().unwrap_or(&absent)).and_then(|()| fs::write(&absent, ""));
                 Ok(())
             }
         }
@@ -93,10 +93,10 @@ impl Snapshot {
     /// The file gets its name only when it is whole. Until then it has one fixed name, where the next run finds it.
     fn download(&self, name: &str, whole: Body, on_progress: OnProgress<'_>) -> Result<()> {
         let target = self.folder.join(name);
-        let path = self.root.join("blobs").join(format!("{}-{name}.incomplete", self.commit));
+        let path = self.root.join("blobs").join(format!("{}-{}.incomplete", self.commit, name.replace('/', "--")));
         let open = || {
             fs::create_dir_all(self.root.join("blobs"))?;
-            fs::create_dir_all(&self.folder)?;
+            fs::create_dir_all(target.parent().unwrap_or(&self.folder))?;
             File::options().write(true).create(true).truncate(false).open(&path)
         };
         let mut partial = open().with_context(|| format!("cannot write {}", path.display()))?;

@@ -60,8 +60,6 @@ pub fn fetch(source: &str, files: &[&str], on_progress: impl Fn(Progress<'_>)) -
     let fetch_all = || {
         let repository = Repository::open(source, &on_progress)?;
         for name in files {
-            let stays_inside = Path::new(name).components().all(|part| matches!(part, Component::Normal(_)));
-            ensure!(stays_inside, "{name} is not a path within the model's folder");
             repository.file(name)?;
         }
         Ok(repository.folder)
@@ -106,6 +104,8 @@ impl<'a> Repository<'a> {
 
     /// `None` if the model is known to have no such file.
     pub fn file_if_any(&self, name: &str) -> Result<Option<PathBuf>> {
+        let stays_inside = Path::new(name).components().all(|part| matches!(part, Component::Normal(_)));
+        ensure!(stays_inside, "{name} is not a path within the model's folder");
         let path = self.folder.join(name);
         if let Some(snapshot) = &self.snapshot
             && !path.exists()
@@ -153,7 +153,7 @@ fn read_text(path: &Path) -> Result<String> {
     Ok(text.trim_start_matches('\u{FEFF}').into())
 }
 
-fn is_id(source: &str) -> bool {
+pub fn is_id(source: &str) -> bool {
     let is_name = |part: &str| {
         part.starts_with(|first: char| first.is_ascii_alphanumeric())
             && part.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_.".contains(letter))

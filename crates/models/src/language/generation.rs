@@ -1,5 +1,7 @@
 //! The settings of sampling, as the caller or the model's `generation_config.json` gives them.
 
+use serde_json::Value;
+
 use crate::config::Config;
 use crate::{Error, Result};
 
@@ -14,6 +16,7 @@ pub struct Generation {
     pub(super) min_p: Option<f64>,
     pub(super) repetition_penalty: Option<f64>,
     pub(super) max_tokens: Option<usize>,
+    pub(super) stop_strings: Option<Vec<String>>,
 }
 
 impl Generation {
@@ -48,6 +51,12 @@ impl Generation {
         Generation { max_tokens: Some(tokens), ..self }
     }
 
+    /// Ends the reply where its text first has one of these, which is left out. The default is none.
+    #[doc(alias("stop", "stop_sequences"))]
+    pub fn stop_strings<S: Into<String>>(self, strings: impl IntoIterator<Item = S>) -> Generation {
+        Generation { stop_strings: Some(strings.into_iter().map(Into::into).collect()), ..self }
+    }
+
     /// Refuses a setting that is out of range. [`reply`](super::Conversation::reply) does so too, but needs a model.
     pub fn validate(&self) -> Result<()> {
         let check = |name: &str, value: Option<f64>, least: f64, most: f64, range: &str| match value {
@@ -56,6 +65,9 @@ impl Generation {
             }
             _ => Ok(()),
         };
+        if self.stop_strings.iter().flatten().any(String::is_empty) {
+            return Err(Error::InvalidInput("a stop string may not be empty".into()));
+        }
         check("temperature", self.temperature, 0.0, f64::MAX, "0 or more")?;
         check("top_k", self.top_k.map(|top_k| top_k as f64), 1.0, f64::MAX, "1 or more")?;
         check("top_p", self.top_p, 0.0, 1.0, "from 0 to 1")?;
@@ -73,6 +85,7 @@ impl Generation {
             min_p: self.min_p.or(fallback.min_p),
             repetition_penalty: self.repetition_penalty.or(fallback.repetition_penalty),
             max_tokens: self.max_tokens.or(fallback.max_tokens),
+            stop_strings: self.stop_strings.as_ref().or(fallback.stop_strings.as_ref()).cloned(),
         }
     }
 
@@ -81,6 +94,7 @@ impl Generation {
         let number =
             |key: &str, most: f64| config.get(key, |value| value.as_f64().filter(|x| (0.0..=most).contains(x)));
         let count = |key: &str| config.get(key, |value| usize::try_from(value.as_u64()?).ok());
+        let text = |value: &Value| value.as_str().filter(|text| !text.is_empty()).map(String::from);
         let stated = Generation {
             temperature: number("temperature", f64::MAX)?,
             top_k: count("top_k")?.map(|top_k| if top_k == 0 { usize::MAX } else { top_k }),
@@ -88,6 +102,10 @@ impl Generation {
             min_p: number("min_p", 1.0)?,
             repetition_penalty: config.get("repetition_penalty", |value| value.as_f64().filter(|&x| x > 0.0))?,
             max_tokens: count("max_new_tokens")?.filter(|&tokens| tokens > 0),
+            stop_strings: config.get("stop_strings", |value| match value {
+                Value::Array(strings) => strings.iter().map(text).collect(),
+                string => Some(vec![text(string)?]),
+            })?,
         };
         let transformers_defaults = Generation::default().temperature(1.0).top_k(50).top_p(1.0);
         Ok(match config.flag("do_sample")? {

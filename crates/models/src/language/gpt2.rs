@@ -2,10 +2,10 @@
 
 use anyhow::{Context, ensure};
 use cltensor::io::{Entry, Safetensors};
-use cltensor::nn::KvCache;
 use cltensor::{Attention, DType, Device, INFER, Result, Tensor};
 use serde_json::Value;
 
+use super::cache::LayerCache;
 use super::network::Network;
 use crate::config::Config;
 use crate::used_tensors::UsedTensors;
@@ -111,13 +111,13 @@ struct SelfAttention {
 
 impl SelfAttention {
     /// `x` and the result are `[seq_len, n_embd]`.
-    fn forward(&self, x: &Tensor, cache: &mut KvCache) -> Result<Tensor> {
+    fn forward(&self, x: &Tensor, cache: &mut LayerCache) -> Result<Tensor> {
         let [seq_len, n_embd] = x.dims()?;
         // `[3, n_head, seq_len, head_dim]`: the queries, the keys and the values.
         let qkv = self.c_attn.forward(x)?.reshape([seq_len, 3, self.n_head, INFER])?.permute([1, 2, 0, 3])?;
         let q = qkv.select(0, 0)?;
-        let causal = Attention::default().causal(cache.len());
         let (k, v) = cache.append(&qkv.select(0, 1)?, &qkv.select(0, 2)?)?;
+        let causal = Attention::default().causal(k.size(1)? - seq_len);
         let output = q.scaled_dot_product_attention(&k, &v, causal)?;
         self.c_proj.forward(&output.transpose(0, 1)?.reshape([seq_len, n_embd])?)
     }
@@ -159,7 +159,7 @@ impl Block {
         })
     }
 
-    fn forward(&self, x: Tensor, cache: &mut KvCache) -> Result<Tensor> {
+    fn forward(&self, x: Tensor, cache: &mut LayerCache) -> Result<Tensor> {
         let attn_output = self.attn.forward(&self.ln_1.forward(&x)?, cache)?;
         let x = x.try_add(attn_output)?;
         let mlp_output = self.mlp.forward(&self.ln_2.forward(&x)?)?;
@@ -198,7 +198,7 @@ impl Gpt2 {
 }
 
 impl Network for Gpt2 {
-    fn forward(&self, tokens: &[u32], start: usize, caches: &mut [KvCache]) -> Result<Tensor> {
+    fn forward(&self, tokens: &[u32], start: usize, caches: &mut [LayerCache]) -> Result<Tensor> {
         let input_ids = Tensor::from_slice(tokens, [tokens.len()], self.device())?;
         let mut x = self.wte.index_select(0, &input_ids)?.try_add(self.wpe.narrow(0, start, tokens.len())?)?;
         for (block, cache) in self.blocks.iter().zip(caches) {
@@ -216,8 +216,8 @@ impl Network for Gpt2 {
         usize::MAX
     }
 
-    fn num_layers(&self) -> usize {
-        self.blocks.len()
+    fn new_caches(&self, context: usize) -> Vec<LayerCache> {
+        vec![LayerCache::for_attention(None, context); self.blocks.len()]
     }
 
     fn vocab_size(&self) -> usize {
@@ -226,5 +226,9 @@ impl Network for Gpt2 {
 
     fn device(&self) -> &Device {
         self.wte.device()
+    }
+
+    fn layer_devices(&self) -> Vec<&Device> {
+        vec![self.device(); self.blocks.len()]
     }
 }

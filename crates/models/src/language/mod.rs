@@ -1,4 +1,4 @@
-//! Causal language models of the Llama, Qwen and GPT-2 families.
+//! Causal language models of the Llama, Mistral, Qwen, Gemma and GPT-2 families.
 //!
 //! A [`LanguageModel`] has the weights. A [`Conversation`] generates text with it, and a [`Sequence`] gives logits.
 //!
@@ -14,23 +14,28 @@
 //! # Ok::<(), cltensor_models::Error>(())
 //! ```
 
+mod cache;
 mod conversation;
 mod generation;
 mod gguf;
 mod gpt2;
-mod llama;
 mod model;
 mod network;
+mod reply;
 mod safetensors;
 mod sampler;
+mod sentencepiece;
 mod sequence;
+mod stop_strings;
 mod template;
 #[cfg(test)]
 mod tests;
 mod throughput;
 mod tokenizer;
+mod transformer;
 
-pub use conversation::{Conversation, FinishReason, Reply};
+pub use conversation::Conversation;
 pub use generation::Generation;
 pub use model::{LanguageModel, LoadOptions};
+pub use reply::{FinishReason, Reply};
 pub use sequence::Sequence;

@@ -1,6 +1,6 @@
 //! The logits processors and the draw of the next token. All of it runs on the device, and only the token is read back.
 
-use cltensor::{DType, Order, Result, Rng, Tensor};
+use cltensor::{DType, Device, Order, Result, Rng, Tensor};
 
 use super::Generation;
 
@@ -12,6 +12,8 @@ pub struct Sampler {
     top_p: f64,
     min_p: f64,
     repetition_penalty: f64,
+    /// True for each token that may not be drawn.
+    is_suppressed: Option<Tensor>,
 }
 
 impl Sampler {
@@ -22,12 +24,22 @@ impl Sampler {
             top_p: settings.top_p.unwrap_or(0.95),
             min_p: settings.min_p.unwrap_or(0.0),
             repetition_penalty: settings.repetition_penalty.unwrap_or(1.0),
+            is_suppressed: None,
         }
+    }
+
+    /// It never draws these tokens.
+    pub fn suppressing(self, tokens: &[u32], vocab_size: usize, device: &Device) -> Result<Sampler> {
+        let is_suppressed = (!tokens.is_empty()).then(|| mask_of(tokens, vocab_size, device)).transpose()?;
+        Ok(Sampler { is_suppressed, ..self })
     }
 
     /// `history` is all the tokens so far, the prompt's included.
     pub fn sample(&self, logits: &Tensor, history: &[u32], rng: &mut Rng) -> Result<u32> {
-        let logits = self.apply_repetition_penalty(logits, history)?;
+        let mut logits = self.apply_repetition_penalty(logits, history)?;
+        if let Some(is_suppressed) = &self.is_suppressed {
+            logits = logits.masked_fill(is_suppressed, f64::NEG_INFINITY)?;
+        }
         if self.temperature == 0.0 {
             return logits.argmax(..)?.item();
         }
@@ -57,12 +69,17 @@ impl Sampler {
         if penalty == 1.0 {
             return Ok(logits.clone());
         }
-        let mut is_repeat = vec![false; logits.numel()];
-        for &token in history {
-            is_repeat[token as usize] = true;
-        }
-        let is_repeat = Tensor::from_vec(is_repeat, logits.shape(), logits.device())?;
+        let is_repeat = mask_of(history, logits.numel(), logits.device())?;
         let penalised = logits.lt(0.0)?.where_cond(logits * penalty, logits / penalty)?;
         is_repeat.where_cond(&penalised, logits)
     }
+}
+
+/// True for each of these tokens that is in the vocabulary.
+fn mask_of(tokens: &[u32], vocab_size: usize, device: &Device) -> Result<Tensor> {
+    let mut mask = vec![false; vocab_size];
+    for &token in tokens.iter().filter(|&&token| (token as usize) < vocab_size) {
+        mask[token as usize] = true;
+    }
+    Tensor::from_vec(mask, [vocab_size], device)
 }

@@ -11,6 +11,9 @@ use serde_json::ser::{Formatter, PrettyFormatter, Serializer};
 
 use super::tokenizer::Message;
 
+/// The variables that a caller gives a template, such as `enable_thinking`.
+pub type TemplateArguments = BTreeMap<String, Value>;
+
 pub struct ChatTemplate {
     source: String,
     /// The spelling of each special token, under a name such as `bos_token`.
@@ -27,12 +30,24 @@ impl ChatTemplate {
         ChatTemplate { source, special_tokens }
     }
 
-    /// The text that asks for the assistant's next reply.
-    pub fn render(&self, messages: &[Message]) -> crate::Result<String> {
+    /// The text of the messages. With `add_generation_prompt`, it asks for the assistant's next reply.
+    pub fn render(
+        &self,
+        messages: &[Message],
+        arguments: &TemplateArguments,
+        add_generation_prompt: bool,
+    ) -> crate::Result<String> {
+        if let Some(name) = ["messages", "add_generation_prompt"].into_iter().find(|&name| arguments.contains_key(name))
+        {
+            return Err(crate::Error::InvalidInput(format!(
+                "the template's {name} comes from the conversation, and cannot be set"
+            )));
+        }
         let messages = Vec::from_iter(messages.iter().map(|Message { role, content }| context! { role, content }));
-        let special_tokens = Value::from_serialize(&self.special_tokens);
-        let variables =
-            context! { messages, tools => (), documents => (), add_generation_prompt => true, ..special_tokens };
+        let mut variables = BTreeMap::from([("tools", Value::from(())), ("documents", Value::from(()))]);
+        variables.extend(self.special_tokens.iter().map(|(name, spelling)| (name.as_str(), spelling.into())));
+        variables.extend(arguments.iter().map(|(name, value)| (name.as_str(), value.clone())));
+        variables.extend([("messages", messages.into()), ("add_generation_prompt", add_generation_prompt.into())]);
         let text = environment().render_str(&self.source, variables);
         text.map_err(|cause| crate::Error::Model(format!("the model's chat template fails: {cause}")))
     }

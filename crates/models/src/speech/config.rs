@@ -32,6 +32,7 @@ pub fn read(config: &Config) -> Result<WhisperConfig> {
 /// Decoding is greedy, and each window is decoded once and on its own.
 pub fn check_generation(generation: &Config) -> Result<()> {
     generation_config::refuse_unimplemented(generation)?;
+    generation.expect("stop_strings", serde_json::json!([]))?;
     generation.expect("do_sample", false)?;
     generation.expect("repetition_penalty", 1)?;
     generation.expect("condition_on_prev_tokens", false)?;

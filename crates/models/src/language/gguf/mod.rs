@@ -1,87 +1,53 @@
 //! Loads a GGUF file, which has the weights, the tokenizer and the chat template.
 
-mod config;
-mod tokenizer;
+mod architecture;
+mod checkpoint;
+mod metadata;
+pub(super) mod tokenizer;
 
-use anyhow::{Context, Result};
-use cltensor::io::{Entry, Gguf, GgufValue};
-use cltensor::{DType, Device, Tensor, Weight};
+use std::path::{Path, PathBuf};
 
-use super::llama::{Checkpoint, Family, Llama};
+use anyhow::{Result, ensure};
+use cltensor::Device;
+use cltensor::io::Gguf;
+use regex::Regex;
+
 use super::model::{LoadOptions, Loaded};
-use crate::used_tensors::UsedTensors;
+use super::transformer::Transformer;
+use crate::hub::{OnProgress, Repository, is_id};
+use checkpoint::GgufCheckpoint;
 
-pub fn load(path: &str, device: &Device, options: LoadOptions) -> Result<Loaded> {
-    let file = Gguf::open(path)?;
-    let architecture = metadata(&file, "general.architecture", GgufValue::as_str)?;
-    let family = Family::parse(architecture)?;
-    let config = config::read_llama_config(&file, architecture, family)?;
-    let context = options.context_within(config.max_position_embeddings)?;
-    options.dtype_among(&[DType::F32])?;
-    let tokenizer = tokenizer::read(&file)?;
-    let generation = config::read_generation(&file)?;
-    let stop_tokens = ["eos", "eot", "eom"].into_iter().filter_map(|name| token_id(&file, name)).collect();
-
-    let checkpoint = GgufCheckpoint { file: &file, family, used: UsedTensors::default() };
-    let network = Llama::load(&config, &checkpoint, context, device)?;
-    checkpoint.used.expect_all(file.entries().map(Entry::name).filter(|&name| name != config::ROPE_DIVISORS))?;
-    Ok(Loaded { network: Box::new(network), context, tokenizer, stop_tokens, generation })
-}
-
-fn metadata<'a, T>(file: &'a Gguf, key: &str, read: impl Fn(&'a GgufValue) -> Option<T>) -> Result<T> {
-    file.metadata().get(key).and_then(read).with_context(|| format!("its {key} is missing, or of the wrong type"))
-}
-
-/// A special token, by a name such as `bos`.
-fn token_id(file: &Gguf, name: &str) -> Option<u32> {
-    let id = file.metadata().get(&format!("tokenizer.ggml.{name}_token_id"))?;
-    u32::try_from(id.as_u64()?).ok()
-}
-
-/// From a tensor's name in transformers to its name in GGUF.
-fn gguf_name(name: &str) -> String {
-    let rename = |part| match part {
-        "model" | "self_attn" | "mlp" => None,
-        "embed_tokens" => Some("token_embd"),
-        "norm" => Some("output_norm"),
-        "lm_head" => Some("output"),
-        "layers" => Some("blk"),
-        "input_layernorm" => Some("attn_norm"),
-        "q_proj" => Some("attn_q"),
-        "k_proj" => Some("attn_k"),
-        "v_proj" => Some("attn_v"),
-        "q_norm" => Some("attn_q_norm"),
-        "k_norm" => Some("attn_k_norm"),
-        "o_proj" => Some("attn_output"),
-        "post_attention_layernorm" => Some("ffn_norm"),
-        "gate_proj" => Some("ffn_gate"),
-        "up_proj" => Some("ffn_up"),
-        "down_proj" => Some("ffn_down"),
-        same => Some(same),
+/// The GGUF file that `source` names, if it names one. That of `ID:FILE` is downloaded, with its other shards.
+pub fn locate(source: &str, on_progress: OnProgress<'_>) -> Result<Option<PathBuf>> {
+    let is_gguf = source.to_lowercase().ends_with(".gguf");
+    // The owner tells an id from a drive's letter.
+    let on_hub = source.split_once(':').filter(|(id, _)| id.contains('/') && is_id(id) && !Path::new(source).exists());
+    let Some((id, name)) = on_hub else {
+        return Ok((Path::new(source).is_file() || is_gguf).then(|| source.into()));
     };
-    Vec::from_iter(name.split('.').filter_map(rename)).join(".")
-}
-
-struct GgufCheckpoint<'a> {
-    file: &'a Gguf,
-    family: Family,
-    used: UsedTensors,
-}
-
-impl Checkpoint for GgufCheckpoint<'_> {
-    /// The family decides on QK norm. The metadata says nothing of biases or tied embeddings, so the tensors decide those.
-    fn has(&self, name: &str) -> bool {
-        if name.ends_with("q_norm.weight") {
-            return self.family == Family::Qwen3;
+    ensure!(is_gguf, "the part after the colon must be the whole name of a file, such as model-Q4_K_M.gguf");
+    let repository = Repository::open(id, on_progress)?;
+    let path = repository.file(name)?;
+    let shard_name = Regex::new(r"^(.*)-[0-9]{5}-of-([0-9]{5})\.gguf$").expect("the pattern is valid");
+    if let Some((_, [stem, count])) = shard_name.captures(name).map(|parts| parts.extract()) {
+        for number in 1..=count.parse::<u32>()? {
+            repository.file(&format!("{stem}-{number:05}-of-{count}.gguf"))?;
         }
-        self.file.entry(&gguf_name(name)).is_some()
     }
+    Ok(Some(path))
+}
 
-    fn tensor(&self, name: &str, device: &Device) -> cltensor::Result<Tensor> {
-        self.file.tensor(self.used.note(&gguf_name(name)), device)
-    }
+pub fn load(path: &Path, devices: &[Device], options: LoadOptions) -> Result<Loaded> {
+    let file = Gguf::open(path)?;
+    let architecture = architecture::read(&file)?;
+    let context = options.context_within(architecture.max_position_embeddings)?;
+    let tokenizer = tokenizer::read(&file)?;
+    let generation = metadata::read_generation(&file)?;
+    let stop_tokens = ["eos", "eot", "eom"].into_iter().filter_map(|name| metadata::token_id(&file, name)).collect();
+    let suppressed_tokens = metadata::suppressed_tokens(&file)?;
 
-    fn weight(&self, name: &str, device: &Device) -> cltensor::Result<Weight> {
-        self.file.weight(self.used.note(&gguf_name(name)), device)
-    }
+    let checkpoint = GgufCheckpoint::new(&file, &architecture)?;
+    let network = Box::new(Transformer::load(&architecture, &checkpoint, devices, options)?);
+    checkpoint.expect_all_used()?;
+    Ok(Loaded { network, context, tokenizer, stop_tokens, suppressed_tokens, generation })
 }

@@ -30,7 +30,7 @@ fn a_key_that_could_change_the_answer_is_refused_by_name() {
         ("config.json", json!({"residual_multiplier": 0.22})),
         ("generation_config.json", json!({"num_beams": 4})),
         ("generation_config.json", json!({"no_repeat_ngram_size": 3})),
-        ("generation_config.json", json!({"suppress_tokens": [7]})),
+        ("generation_config.json", json!({"begin_suppress_tokens": [7]})),
         ("generation_config.json", json!({"top_p": 1.5})),
         ("generation_config.json", json!({"eos_token_id": "<|end|>"})),
     ];
@@ -116,7 +116,7 @@ fn a_gguf_file_s_keys_and_tensors_are_honoured_or_refused() {
         fs::write(&file, bytes).unwrap();
         LanguageModel::open(file.path().to_str().unwrap(), &Device::cpu())
     };
-    for key in ["attention.sliding_window", "attention.scale", "attention.value_length", "pooling_type"] {
+    for key in ["attention.clamp_kqv", "attention.scale", "attention.value_length", "pooling_type"] {
         assert_fails(load(with_key(&llama, &format!("llama.{key}"), 2.0)), key);
     }
     assert_fails(load(with_key(&llama, "general.sampling.mirostat", 2.0)), "mirostat");
@@ -154,6 +154,9 @@ fn what_cannot_run_is_named() {
     for name in ["qwen2", "qwen2.gguf"] {
         let open_with = |options| LanguageModel::open_with(&tiny(name), &Device::cpu(), options, |_| {});
         assert_fails(open_with(LoadOptions::default().context(513)), "may be 1 to 512 tokens");
-        assert_fails(open_with(LoadOptions::default().dtype(DType::F16)), "computes only in f32, not in f16");
+        assert_fails(
+            open_with(LoadOptions::default().dtype(DType::I32)),
+            "computes only in f32, f16, bf16, not in i32",
+        );
     }
 }

@@ -5,9 +5,9 @@ use std::fs;
 use cltensor::Device;
 use serde_json::json;
 
-use super::{open_on_host, whole_reply};
+use super::{open_exact, open_on_host, whole_reply};
 use crate::Error;
-use crate::fixtures::{Variant, answers, assert_fails, tiny};
+use crate::fixtures::{Variant, answers, assert_fails, family, tiny};
 use crate::language::{FinishReason, Generation, LanguageModel, LoadOptions};
 
 fn greedy(max_tokens: usize) -> Generation {
@@ -20,7 +20,7 @@ fn generation_config_json_gives_the_reply_that_it_does_in_transformers() {
     let folder = Variant::copy_of(tiny("qwen3"));
     let device = Device::best().unwrap();
     for expected in answers["replies"].as_array().unwrap() {
-        let open = |source: &str| LanguageModel::open(source, &device).unwrap();
+        let open = |source: &str| open_exact(source, &device);
         let mut conversation = folder.with("generation_config.json", &expected["settings"], open).conversation();
         let mut reply = conversation.reply(answers["question"].as_str().unwrap(), Generation::default()).unwrap();
         let text: String = reply.by_ref().map(Result::unwrap).collect();
@@ -90,4 +90,96 @@ fn the_seed_and_the_system_message_decide_the_reply() {
     assert_eq!(reply(model.conversation().with_seed(0)), plain);
     assert_ne!(reply(model.conversation().with_seed(1)), plain);
     assert_ne!(reply(model.conversation().with_system("Be brief.")), plain);
+}
+
+#[test]
+fn a_stop_string_ends_the_reply_and_is_left_out_of_it_and_of_the_history() {
+    let model = Variant::copy_of(tiny("qwen3"));
+    let (whole, _) = whole_reply(&mut open_on_host(model.path()).conversation(), "hello", greedy(12));
+    let letters = Vec::from_iter(whole.chars());
+    let stop = String::from_iter(&letters[2..5]);
+    let expected = &whole[..whole.find(&stop).unwrap()];
+
+    let mut conversation = open_on_host(model.path()).conversation();
+    let stopped = whole_reply(&mut conversation, "hello", greedy(12).stop_strings(["never", &stop]));
+    assert_eq!(stopped, (expected.into(), FinishReason::StopString));
+    assert_eq!(Vec::from_iter(conversation.messages()), [("user", "hello"), ("assistant", expected)]);
+    assert_fails(conversation.reply("hello", greedy(1).stop_strings([""])), "may not be empty");
+
+    // The end of the text is held back while it could start a stop string, and is not lost.
+    let almost = String::from_iter(&letters[letters.len() - 2..]) + "never";
+    model.set("generation_config.json", &json!({"stop_strings": almost}));
+    let fresh = || open_on_host(model.path()).conversation();
+    assert_eq!(whole_reply(&mut fresh(), "hello", greedy(12)), (whole.clone(), FinishReason::Length));
+    model.set("generation_config.json", &json!({"stop_strings": [stop]}));
+    assert_eq!(whole_reply(&mut fresh(), "hello", greedy(12)), stopped);
+}
+
+#[test]
+fn a_suppressed_token_is_never_written() {
+    let model = Variant::copy_of(tiny("qwen3"));
+    let only_a = open_on_host(model.path()).encode("a").unwrap()[0];
+    model.set(
+        "generation_config.json",
+        &json!({"suppress_tokens": Vec::from_iter((0..999).filter(|&id| id != only_a))}),
+    );
+    for temperature in [0.0, 2.0] {
+        let reply =
+            whole_reply(&mut open_on_host(model.path()).conversation(), "hi", greedy(4).temperature(temperature));
+        assert_eq!(reply.0, "aaaa");
+    }
+}
+
+#[test]
+fn template_arguments_reach_the_template() {
+    let model = Variant::copy_of(tiny("qwen3"));
+    fs::write(model.file("chat_template.jinja"), "{{ 'think' if enable_thinking is not false else level + 1 }}")
+        .unwrap();
+    let model = open_on_host(model.path());
+    let prompt = |mut conversation: crate::Conversation| {
+        whole_reply(&mut conversation, "hello", greedy(1));
+        model.decode(conversation.state.sequence.tokens()).unwrap()
+    };
+    let without_thought = model.conversation().with_template_argument("enable_thinking", false);
+    assert_eq!(prompt(model.conversation()), "think");
+    assert_eq!(prompt(without_thought.with_template_argument("level", 2)), "3");
+    assert_fails(model.conversation().with_template_argument("messages", 1).reply("a", greedy(1)), "cannot be set");
+}
+
+/// The template opens a thought that it leaves out of past turns, as Qwen3.5's does.
+#[test]
+fn a_recurrent_model_reads_only_the_last_turn_again_and_answers_as_a_fresh_one() {
+    let folder = Variant::copy_of(family("qwen3_5"));
+    let template = "{% for m in messages %}<|start|>{{ m.content }}<|end|>{% endfor %}\
+        {% if add_generation_prompt %}<|start|>hm{% endif %}";
+    fs::write(folder.file("chat_template.jinja"), template).unwrap();
+    let device = Device::open_with("cpu", &Default::default()).unwrap();
+    let model = open_exact(folder.path(), &device);
+    let long = "a b ".repeat(200);
+
+    let mut conversation = model.conversation();
+    let (first, _) = whole_reply(&mut conversation, &long, greedy(5));
+    drop(conversation.reply("dropped", greedy(5)).unwrap().next());
+    let (second, profile) = device.profile(|| whole_reply(&mut conversation, "and?", greedy(5))).unwrap();
+    let uploads = profile.rows().into_iter().filter(|row| row.name == "upload");
+    let tokens_read = uploads.map(|row| row.bytes).sum::<u64>() / 4;
+    assert!(tokens_read < 50, "{tokens_read}");
+    assert_eq!(whole_reply(&mut model.conversation().with_exchange(&long, &first), "and?", greedy(5)), second);
+}
+
+#[test]
+fn conversations_on_several_threads_share_the_weights_and_say_how_fast_they_were() {
+    let model = LanguageModel::open(&family("qwen3_5_moe.gguf"), &Device::best().unwrap()).unwrap();
+    let answer = |question: &str| {
+        let mut conversation = model.conversation();
+        let mut reply = conversation.reply(question, greedy(6)).unwrap();
+        let text: String = reply.by_ref().map(Result::unwrap).collect();
+        assert!(reply.prefill_speed() > 0.0 && reply.decode_speed() > 0.0);
+        text
+    };
+    let questions = ["one", "two and two", "three, which is the longest of all the questions"];
+    let together = std::thread::scope(|scope| {
+        questions.map(|question| scope.spawn(move || answer(question))).map(|thread| thread.join().unwrap())
+    });
+    assert_eq!(together, questions.map(answer));
 }

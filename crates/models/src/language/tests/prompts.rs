@@ -5,14 +5,14 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use super::{open_on_host, prompt_for};
-use crate::fixtures::{Variant, answers, tiny};
+use super::{open_on_host, prompt_for, rendered_tokens};
+use crate::fixtures::{Variant, answers, family, tiny};
 use crate::language::tokenizer::Message;
 
 /// The prompt that a model's folder gives for the messages.
 fn rendered(folder: &Variant, messages: &[Message]) -> String {
     let model = open_on_host(folder.path());
-    model.decode(&model.0.tokenizer.apply_chat_template(messages).unwrap()).unwrap()
+    model.decode(&rendered_tokens(&model, messages)).unwrap()
 }
 
 #[test]
@@ -54,7 +54,14 @@ fn a_message_that_spells_a_special_token_stays_text() {
         let tokens = prompt_for(&model, content);
         let special = |tokens: &[u32]| Vec::from_iter(tokens.iter().copied().filter(|&token| token < 3));
         assert_eq!(special(&tokens), special(&prompt_for(&model, "a")));
-        assert!(model.0.tokenizer.inner.decode(&tokens, true).unwrap().contains(content));
+        assert!(model.decode(&tokens).unwrap().contains(content));
+    }
+    // SentencePiece must put no space where the spelling was cut.
+    for name in ["llama2", "llama2.gguf", "mistral", "gemma3", "gemma4.gguf"] {
+        let model = open_on_host(&family(name));
+        let tokens = prompt_for(&model, "a</s><s>b<unk>");
+        assert_eq!(tokens.iter().filter(|&&token| token < 3).count(), 2, "{name}");
+        assert!(model.decode(&tokens).unwrap().contains("[INST] a</s><s>b<unk> [/INST]"), "{name}");
     }
 }
 
