@@ -19,23 +19,19 @@ KERNEL_BODY multiply_tile(global const a_Element* restrict a, global const b_Ele
     for (int i = 0; i < work.rows * stride; i += WIDTH) VECTOR_OF(acc + i) = 0;
 
 #if B_ALONG_K
-    // The main loop, as dot products with four columns of b at a time. A column from each quarter makes four long
-    // streams, where four neighbours would end before the CPU's prefetcher has found them.
-    const int quarter = (work.columns + 3) / 4;
+    // The main loop, as dot products with four columns of b at a time.
     const int max_depth = MAX_ACCUMULATORS / 16 / work.rows * 16;
     for (long k = 0; k < work.depth; k += max_depth) {
         const int depth = min(work.depth - k, (long)max_depth);
         const int pitch = ROUND_UP(depth, WIDTH);
         for (int row = 0; row < work.rows; row++)
             a_pack(a_packed + row * pitch, MAX_ACCUMULATORS, 0, &a_operand, row, 1, k, depth);
-        for (int column = 0; column < quarter; column++) {
+        for (int column = 0; column < work.columns; column += 4) {
             int row = 0;
             for (; row + DOT_ROWS <= work.rows; row += DOT_ROWS)
-                add_dots(acc + row * stride, stride, a_packed + row * pitch, pitch, DOT_ROWS,
-                         &b_operand, column, quarter, k, depth);
+                add_dots(acc + row * stride, stride, a_packed + row * pitch, pitch, DOT_ROWS, &b_operand, column, k, depth);
             for (; row < work.rows; row++)
-                add_dots(acc + row * stride, stride, a_packed + row * pitch, pitch, 1,
-                         &b_operand, column, quarter, k, depth);
+                add_dots(acc + row * stride, stride, a_packed + row * pitch, pitch, 1, &b_operand, column, k, depth);
         }
     }
 #else

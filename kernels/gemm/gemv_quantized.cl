@@ -52,7 +52,7 @@ kernel void gemm(global const STORED(INPUT)* restrict a, global const uint* rest
 #else
 
 // How many words of a column the prefetch runs ahead.
-#define AHEAD 32
+#define AHEAD 64
 
 KERNEL_BODY multiply_tile(global const STORED(INPUT)* restrict a, global const uint* restrict b, EPILOGUE_PARAMETERS,
                           const Product p, uint group) {

@@ -136,6 +136,18 @@ impl Tensor {
         apply(Op::Cast, [self.into()], self.shape(), dtype, &self.device)
     }
 
+    /// [`Tensor::cast`]. Pending work that was reshaped is cast in its own shape, in which any consumer can fuse it.
+    ///
+    /// `rope` gives such a result, and keys pass from it to a cache of another dtype.
+    pub(crate) fn cast_below_reshape(&self, dtype: DType) -> Tensor {
+        let node = &self.view.node;
+        let is_reshaped = node.shape[..] != *self.shape() && node.numel() == self.numel();
+        if !is_reshaped || !self.layout().is_contiguous() || !node.is_pending() {
+            return self.cast(dtype);
+        }
+        self.reshape_unchecked(&node.shape).cast(dtype).reshape_unchecked(self.shape())
+    }
+
     /// This tensor in the float dtype that it is computed in: f32, or f64 if it is f64.
     pub(crate) fn widened(&self) -> Tensor {
         self.cast(self.dtype().or_f32().computed_in())

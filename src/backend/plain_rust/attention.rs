@@ -9,7 +9,7 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use super::gemm::{FEW_ROWS, Method, Operand, Run, Scratch, Sum, WORK_PER_THREAD};
 use super::memory::{read, write};
 use super::normalize::{Real, exponentiate, largest};
-use super::tasks::for_each_stretch;
+use super::tasks::{for_each_brief, for_each_stretch};
 use crate::DType;
 use crate::layout::Layout;
 use crate::plan::gemm::Matrix;
@@ -19,6 +19,8 @@ use crate::sync::lock;
 const TILE_ROWS: usize = 128;
 /// The scores of a tile, which stay in the second-level cache. With fewer rows, it takes more keys at a time.
 const TILE_SCORES: usize = 1 << 16;
+/// The multiplications that are worth handing to a thread that is awake, as one is while tokens are decoded.
+const BRIEF_WORK: usize = 1 << 13;
 
 pub(super) fn run(plan: &Attend<'_>) {
     if plan.queries.dtype == DType::F64 { run_as::<f64>(plan) } else { run_as::<f32>(plan) }
@@ -45,7 +47,8 @@ fn run_as<S: Sum + Real>(plan: &Attend<'_>) {
     let rows = gqa_factor * query_count;
     let tiles_per_head = rows.div_ceil(TILE_ROWS);
     let work_per_tile = (rows.min(TILE_ROWS) * head_dim).saturating_mul(key_count);
-    for_each_stretch(batches * kv_heads * tiles_per_head, WORK_PER_THREAD.div_ceil(work_per_tile), &|numbers| {
+    let tiles = batches * kv_heads * tiles_per_head;
+    let solve = |numbers: Range<usize>| {
         let mut scratch = Scratch::<S>::default();
         for number in numbers {
             let batch_head = number / tiles_per_head;
@@ -57,7 +60,13 @@ fn run_as<S: Sum + Real>(plan: &Attend<'_>) {
             };
             solver.solve(&tile, &mut scratch);
         }
-    });
+    };
+    if query_count == 1 && rows <= FEW_ROWS {
+        let each = BRIEF_WORK.div_ceil(work_per_tile);
+        for_each_brief((0..tiles).step_by(each), |first| solve(first..tiles.min(first + each)));
+    } else {
+        for_each_stretch(tiles, WORK_PER_THREAD.div_ceil(work_per_tile), &solve);
+    }
 }
 
 /// Rows that share a KV head. Row `r` is query `r / gqa_factor` of the group's head `r % gqa_factor`.

@@ -68,3 +68,14 @@ impl Writing<'_> {
         }
     }
 }
+
+/// A hint, which may point anywhere. Stable Rust has the instruction for x86 alone.
+#[inline(always)]
+#[allow(unsafe_code, unused_unsafe, unused_variables, reason = "which of these apply depends on the CPU and on Rust")]
+pub(super) fn prefetch<T>(pointer: *const T) {
+    // SAFETY: every x86-64 has SSE, and a prefetch neither reads nor faults.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(pointer.cast());
+    }
+}

@@ -7,7 +7,7 @@ use half::{bf16, f16};
 use multiversion::multiversion;
 
 use super::halves::Half;
-use super::memory::{read, write};
+use super::memory::{prefetch, read, write};
 use super::tasks::for_each_chunk;
 use crate::DType;
 use crate::plan::{Expand, Rows};
@@ -60,6 +60,12 @@ impl<const N: usize> Lanes<'_, N> {
     #[inline(always)]
     pub fn word(&self, item: usize) -> [u32; N] {
         lanes(self.words, self.starts[0] + item * self.step)
+    }
+
+    /// Asks for an item of the codes, or for whatever would follow the row's last.
+    #[inline(always)]
+    pub fn prefetch_word(&self, item: usize) {
+        prefetch(self.words.as_ptr().wrapping_add(self.starts[0] + item * self.step));
     }
 
     #[inline(always)]
@@ -143,8 +149,12 @@ impl<const N: usize> Lanes<'_, N> {
 
 /// An array's `map`, inlined. The compiler would leave the standard one as a call.
 #[inline(always)]
-fn each<T: Copy, R, const N: usize>(lanes: [T; N], function: impl Fn(T) -> R) -> [R; N] {
-    from_fn(|lane| function(lanes[lane]))
+fn each<T: Copy, R: Copy + Default, const N: usize>(lanes: [T; N], function: impl Fn(T) -> R) -> [R; N] {
+    let mut results = [R::default(); N];
+    for lane in 0..N {
+        results[lane] = function(lanes[lane]);
+    }
+    results
 }
 
 /// The level of the code in the low four bits. Choices and shifts vectorise, where an index would not.

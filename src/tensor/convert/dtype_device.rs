@@ -21,7 +21,7 @@ impl Tensor {
     #[doc(alias("astype", "cast", "to", "type", "float", "half", "int", "long"))]
     pub fn to_dtype(&self, dtype: DType) -> Result<Tensor> {
         check_new("to_dtype", self.shape(), dtype, self.device())?;
-        Ok(if dtype == self.dtype() { self.clone() } else { self.marked_copy(self.cast(dtype)) })
+        Ok(if dtype == self.dtype() { self.clone() } else { self.marked_copy(self.cast_below_reshape(dtype)) })
     }
 
     /// Copies this tensor to another device, through host memory.

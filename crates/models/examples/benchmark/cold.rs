@@ -20,18 +20,18 @@ const CACHE_VARIABLES: [&str; 6] = [
 ];
 
 /// Each run is a process of its own, because drivers read their settings once.
-pub fn print_table(source: &str, dtype: DType) -> Result<()> {
+pub fn print_table(source: &str, dtype: Option<DType>) -> Result<()> {
     // Opening the model here keeps its download out of the times.
     let device = crate::open(source, dtype)?.device().clone();
     device.empty_cache();
     let mut stdout = io::stdout();
-    writeln!(stdout, "In {dtype} on {device}, from the start of the process:\n")?;
+    writeln!(stdout, "On {device}, from the start of the process:\n")?;
     writeln!(stdout, "| Run | Loaded | First token | {SHORT_STEPS} more tokens | Programs built |")?;
     writeln!(stdout, "|---|--:|--:|--:|--:|")?;
     let caches = tempfile::tempdir()?;
     for title in ["First, with empty caches", "Second"] {
         let mut child = Command::new(std::env::current_exe()?);
-        child.args(["--cold-child", "--dtype", dtype.name(), "--model", source]);
+        child.args(["--cold-child", "--model", source]).args(dtype.iter().flat_map(|dtype| ["--dtype", dtype.name()]));
         child.envs(CACHE_VARIABLES.map(|name| (name, caches.path().join(name))));
         let output = child.output()?;
         let complaint = String::from_utf8_lossy(&output.stderr);
@@ -42,7 +42,7 @@ pub fn print_table(source: &str, dtype: DType) -> Result<()> {
 }
 
 /// One run, from the start of this process.
-pub fn print_cells(source: &str, dtype: DType) -> Result<()> {
+pub fn print_cells(source: &str, dtype: Option<DType>) -> Result<()> {
     let started = Instant::now();
     let model = crate::open_on(&Device::best()?, source, dtype)?;
     let loaded = started.elapsed().as_secs_f64();

@@ -31,9 +31,9 @@ struct Arguments {
     #[arg(long, requires = "random")]
     small: bool,
 
-    /// f32, or for GPT-2 also f16 or bf16
-    #[arg(long, default_value = "f32")]
-    dtype: DType,
+    /// f32, f16 or bf16 [default: whichever is fast and safe for each part]
+    #[arg(long)]
+    dtype: Option<DType>,
 
     /// Also show where the time goes
     #[arg(long, group = "mode")]
@@ -57,13 +57,13 @@ struct Arguments {
 }
 
 /// For the steady state: each expression has its own program from its first launch.
-fn open(source: &str, dtype: DType) -> Result<LanguageModel> {
+fn open(source: &str, dtype: Option<DType>) -> Result<LanguageModel> {
     let options = DeviceOptions::default().specialize(Specialize::Always);
     open_on(&Device::open_with(&Device::best()?.info().selector, &options)?, source, dtype)
 }
 
-fn open_on(device: &Device, source: &str, dtype: DType) -> Result<LanguageModel> {
-    let options = LoadOptions::default().context(speed::PREFILL_TOKENS).dtype(dtype);
+fn open_on(device: &Device, source: &str, dtype: Option<DType>) -> Result<LanguageModel> {
+    let options = dtype.into_iter().fold(LoadOptions::default().context(speed::PREFILL_TOKENS), LoadOptions::dtype);
     let on_progress = |progress: Progress<'_>| {
         if let Progress::Downloaded { file, .. } = progress {
             eprintln!("downloaded {file}");

@@ -11,7 +11,7 @@ use crate::speed::PREFILL_TOKENS as CHUNK;
 /// The first half of each chunk is only context for the second.
 const HALF: usize = CHUNK / 2;
 
-pub fn print(source: &str, dtype: DType, path: &Path) -> Result<()> {
+pub fn print(source: &str, dtype: Option<DType>, path: &Path) -> Result<()> {
     let text = std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
     let model = crate::open(source, dtype)?;
     let mut tokens = Vec::from_iter(model.bos_token());

@@ -4,6 +4,7 @@
 
 mod accumulator;
 mod depthwise;
+mod lone_row;
 mod multiply;
 mod operand;
 mod quantized;

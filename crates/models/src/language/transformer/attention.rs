@@ -5,7 +5,7 @@ use std::sync::Arc;
 use cltensor::{Attention, DType, Device, Result, Rng, Tensor};
 
 use super::architecture::{AttentionConfig, Family};
-use super::linear::{FusedLinear, Linear, narrowed};
+use super::linear::{FusedLinear, Linear, dtype_for_rows};
 use super::loader::{Loader, RmsNorm, normalize};
 use super::rope::RotaryEmbedding;
 use crate::language::cache::LayerCache;
@@ -113,8 +113,7 @@ impl SelfAttention {
         let parts = if self.is_gated { 2 } else { 1 };
         let queries_and_gates = projections[0].reshape([seq_len, num_attention_heads, parts, head_dim])?;
         let q = normalize(&self.q_norm, queries_and_gates.select(2, 0)?)?;
-        let q = rotation.of_queries(&q.transpose(0, 1)?)?;
-        let q = narrowed(&q.transpose(0, 1)?, self.prefill_dtype)?.transpose(0, 1)?;
+        let q = rotation.of_queries(&q.transpose(0, 1)?)?.to_dtype(dtype_for_rows(seq_len, self.prefill_dtype))?;
 
         let (k, v) = match shared {
             Some(shared) => shared,

@@ -8,9 +8,13 @@ use super::loader::Loader;
 /// Up to so many rows, a product is bound by reading its weights, and half precision would gain nothing.
 const FEW_ROWS: usize = 16;
 
-/// The rows of `x` in the dtype that they are multiplied in.
+/// The dtype that so many rows are multiplied in.
+pub fn dtype_for_rows(rows: usize, prefill_dtype: DType) -> DType {
+    if rows > FEW_ROWS { prefill_dtype } else { DType::F32 }
+}
+
 pub fn narrowed(x: &Tensor, prefill_dtype: DType) -> Result<Tensor> {
-    x.to_dtype(if x.shape()[0] > FEW_ROWS { prefill_dtype } else { DType::F32 })
+    x.to_dtype(dtype_for_rows(x.shape()[0], prefill_dtype))
 }
 
 pub struct Linear {
