@@ -31,7 +31,8 @@ POCL = "opencl:portable"
 PLAIN_RUST = "cpu"
 LANGUAGE_BENCHMARK = "cargo run --quiet --release -p cltensor-models --features=language --example=benchmark --".split()
 # SmolLM2's speed should be these multiples of llama.cpp's.
-DECODING_TARGET = 0.7
+DECODING_TARGET = 0.9
+PLAIN_RUST_DECODING_TARGET = 0.7
 PREFILL_TARGET = 1.0
 
 # A table's cells, by the titles of their columns.
@@ -122,13 +123,18 @@ class Runner:
             file = str(self.gguf_folder / f"{name}.gguf")
             ours = []
             theirs = []
+            plain = []
             for _ in range(self.rounds):
                 ours.append(self.run(POCL, *LANGUAGE_BENCHMARK, "--model", file))
                 theirs.append(self.run(POCL, self.llama_bench, "-m", file, "-t", str(CORES), "-r", "3", "-o", "jsonl"))
-            outputs += ours + theirs
+                plain += [self.run(PLAIN_RUST, *LANGUAGE_BENCHMARK, "--model", file)] if name == "Q4_K_M" else []
+            outputs += ours + theirs + plain
             decoding = race_llama(ours, theirs, "decode", "n_gen", DECODING_TARGET)
             prefill = race_llama(ours, theirs, "prefill", "n_prompt", PREFILL_TARGET)
             rows += [{"Work": f"{name}, decoding", **decoding}, {"Work": f"{name}, prefill of 512", **prefill}]
+            if plain:
+                decoding = race_llama(plain, theirs, "decode", "n_gen", PLAIN_RUST_DECODING_TARGET)
+                rows.append({"Work": f"{name}, decoding in plain Rust", **decoding})
         print(markdown(rows))
         return "\n".join([*outputs, f"The medians, with --rounds={self.rounds}:", markdown(rows), ""])
 

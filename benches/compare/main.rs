@@ -8,7 +8,7 @@
 mod clblast;
 #[path = "../interleaved/mod.rs"]
 mod interleaved;
-#[path = "../language_model.rs"]
+#[path = "../language_model/mod.rs"]
 mod language_model;
 mod measurement;
 mod numerics;

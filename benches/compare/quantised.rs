@@ -1,4 +1,4 @@
-//! Quantised weights of random blocks: rows against a large matrix, and a language model of Mistral 7B's sizes. They
+//! Quantised weights of random blocks: rows against a large matrix, and language models of real layer sizes. They
 //! have no peer here, and are held to the speed of a copy or of a dense product.
 
 use cltensor::Quantization::{self, Q4_K, Q8_0};
@@ -7,7 +7,7 @@ use cltensor::{DType, Device, Result, Rng, Weight};
 use crate::Comparison;
 use crate::interleaved::timing::{median, median_time};
 use crate::interleaved::{Outcome, check, check_within, verdict};
-use crate::language_model::{Model, SEVEN_BILLION, Sizes};
+use crate::language_model::{MIXTURE, Model, QWEN_3_5, SEVEN_BILLION, Sizes};
 use crate::measurement::Measurement;
 use crate::workloads::{Work, is_gpu};
 
@@ -20,7 +20,8 @@ const GPU_TARGET_OF_MANY_ROWS: f64 = 0.5;
 /// The relative error that six products in a row may have when each rounds its input to 8 bits or to f16.
 const ERROR_OF_ROUNDED_LAYER: f64 = 5e-2;
 
-const TINY: Sizes = Sizes { layers: 1, width: 512, hidden: 256, vocabulary: 48, prompt: 20 };
+const TINY: Sizes =
+    Sizes { layers: 1, width: 512, heads: 4, kv_heads: 1, hidden: 256, vocabulary: 48, prompt: 20, ..SEVEN_BILLION };
 
 pub fn rows(comparison: &mut Comparison) {
     let small = comparison.options.small;
@@ -32,14 +33,29 @@ pub fn rows(comparison: &mut Comparison) {
     let count = if small { 20 } else { 512 };
     let name = format!("quantised: {count} rows of f16 against {rows} x {columns} of Q4_K");
     comparison.row(&name, |comparison| measure_many_rows(count, shape, comparison));
-    let (name, sizes) = match (small, is_gpu(&comparison.device)) {
-        (true, _) => ("a tiny model", TINY),
-        (_, true) => ("a model of 7B", SEVEN_BILLION),
-        (_, false) => ("two layers of a model of 7B", Sizes { layers: 2, ..SEVEN_BILLION }),
+    let models = match (small, is_gpu(&comparison.device)) {
+        (true, _) => [
+            ("a tiny model", TINY),
+            ("a tiny mixture", Sizes { experts: Some([8, 2]), ..TINY }),
+            ("a tiny Qwen3.5", Sizes { delta_net_heads: Some(2), ..TINY }),
+        ],
+        (_, true) => [
+            ("a model of 7B", SEVEN_BILLION),
+            ("12 layers of a mixture of 30B", Sizes { layers: 12, ..MIXTURE }),
+            ("a Qwen3.5 of 4B", QWEN_3_5),
+        ],
+        (_, false) => [
+            ("two layers of a model of 7B", Sizes { layers: 2, ..SEVEN_BILLION }),
+            ("two layers of a mixture of 30B", Sizes { layers: 2, ..MIXTURE }),
+            ("four layers of a Qwen3.5 of 4B", Sizes { layers: 4, ..QWEN_3_5 }),
+        ],
     };
-    comparison.row(&format!("quantised: {name} in Q4_K, decoding"), |comparison| measure_decoding(sizes, comparison));
-    let name = format!("quantised: {name} in Q4_K, a prefill of {} in f16", sizes.prompt);
-    comparison.row(&name, |comparison| measure_prefill(sizes, comparison));
+    for (name, sizes) in models {
+        let decoding = format!("quantised: {name} in Q4_K, decoding");
+        comparison.row(&decoding, |comparison| measure_decoding(sizes, comparison));
+        let prefill = format!("quantised: {name} in Q4_K, a prefill of {} in f16", sizes.prompt);
+        comparison.row(&prefill, |comparison| measure_prefill(sizes, comparison));
+    }
 }
 
 fn median_of_rounds(comparison: &Comparison, mut call: impl FnMut() -> Result<()>) -> Result<f64> {
@@ -106,13 +122,17 @@ fn measure_many_rows(count: usize, shape: [usize; 2], comparison: &Comparison) -
     Ok(measurement)
 }
 
+/// Experts are copies of one matrix, so that a choice which rounding has changed does not fail the check.
 fn random_model(sizes: Sizes, dtype: DType, device: &Device) -> Result<Model> {
-    Model::new(sizes, dtype, |shape| random_weight(shape, Q4_K, device))
+    Model::new(sizes, dtype, &mut |shape| match *shape {
+        [experts, rows, columns] => Weight::stack(&vec![&random_weight([rows, columns], Q4_K, device)?; experts]),
+        _ => random_weight([shape[0], shape[1]], Q4_K, device),
+    })
 }
 
 /// Layers of random weights magnify rounding, so a model of one layer is checked.
 fn check_model(sizes: Sizes, dtype: DType, device: &Device) -> Outcome<()> {
-    let sizes = Sizes { layers: 1, ..sizes };
+    let sizes = Sizes { layers: 1, vocabulary: sizes.vocabulary.min(SEVEN_BILLION.vocabulary), ..sizes };
     let mut model = random_model(sizes, dtype, device)?;
     let mut reference = random_model(sizes, DType::F32, &Device::cpu())?;
     let allowed = if is_gpu(device) || dtype == DType::F16 { ERROR_OF_ROUNDED_LAYER } else { 2e-4 };

@@ -34,6 +34,12 @@ FIXED = [
     Budget("7B token", "flushes", at_most=40),
     Budget("7B token", "drains", at_most=0),
     Budget("7B tokens unread", "drains", at_most=0),
+    Budget("mixture prefill", "waits", at_most=0),
+    Budget("mixture prefill", "share on matrix units", at_least=0.95, on=WITH_MATRIX_UNITS),
+    Budget("mixture token", "waits", at_most=1),
+    # Its experts have 16 GB, and those that a token chooses 1 GB.
+    Budget("mixture token", "MB moved", at_most=2000),
+    Budget("Qwen3.5 token", "waits", at_most=1),
     # The four tensors have 34 MB, and the scores would have 134 MB in f16.
     Budget("attention forwards", "MB moved", at_most=100),
     Budget("attention backwards", "launches", at_most=4),

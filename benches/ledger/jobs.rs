@@ -8,15 +8,19 @@ use cltensor::{Attention, Parameters, Result, Rng, Tensor, Weight, custom_grad, 
 
 use crate::encoder::{self, Encoder, Kind};
 use crate::gpt::{self, Gpt};
-use crate::language_model::{Model, SEVEN_BILLION};
+use crate::language_model::{MIXTURE, Model, QWEN_3_5, SEVEN_BILLION, Sizes};
 use crate::resnet::{self, Mode, ResNet};
 use crate::weights::Weights;
 use crate::{Meter, Work};
 
 pub const ALL: &[Work] = &[
-    ("7B prefill", prefill),
-    ("7B token", token),
+    ("7B prefill", |meter| prefill(meter, SEVEN_BILLION)),
+    ("7B token", |meter| token(meter, SEVEN_BILLION)),
     ("7B tokens unread", tokens_unread),
+    ("mixture prefill", |meter| prefill(meter, MIXTURE)),
+    ("mixture token", |meter| token(meter, MIXTURE)),
+    ("Qwen3.5 prefill", |meter| prefill(meter, QWEN_3_5)),
+    ("Qwen3.5 token", |meter| token(meter, QWEN_3_5)),
     ("attention forwards", |meter| attention_forwards(meter, LONG_ATTENTION, causal)),
     ("attention backwards", |meter| attention_backwards(meter, LONG_ATTENTION, causal)),
     ("attention of one query", |meter| attention_of_one_query(meter, F16)),
@@ -36,31 +40,31 @@ pub const ALL: &[Work] = &[
 /// The batch, the heads, the positions and the size of a head.
 const LONG_ATTENTION: [usize; 4] = [1, 16, 2048, 128];
 
-/// All weights of one shape are one matrix, which changes no count and spares the host 4 GB.
-fn seven_billion(meter: &Meter) -> Result<Model> {
-    let mut made = HashMap::<[usize; 2], Weight>::new();
-    Model::new(SEVEN_BILLION, F16, |shape| {
-        let weight = made.get(&shape).cloned().map_or_else(|| meter.q4_k(shape), Ok)?;
-        made.insert(shape, weight.clone());
+/// All weights of one shape are one matrix, which changes no count and spares the host gigabytes.
+fn language_model(meter: &Meter, sizes: Sizes) -> Result<Model> {
+    let mut made = HashMap::<Vec<usize>, Weight>::new();
+    Model::new(sizes, F16, &mut |shape| {
+        let weight = made.get(shape).cloned().map_or_else(|| meter.q4_k(shape), Ok)?;
+        made.insert(shape.into(), weight.clone());
         Ok(weight)
     })
 }
 
-fn prefill(meter: &Meter) -> Result<()> {
-    let mut model = seven_billion(meter)?;
-    meter.count(|| model.prefill(SEVEN_BILLION.prompt)?.eval())
+fn prefill(meter: &Meter, sizes: Sizes) -> Result<()> {
+    let mut model = language_model(meter, sizes)?;
+    meter.count(|| model.prefill(sizes.prompt)?.eval())
 }
 
 /// The host uploads a token, and reads the next.
-fn token(meter: &Meter) -> Result<()> {
-    let mut model = seven_billion(meter)?;
-    model.prefill(SEVEN_BILLION.prompt)?.eval()?;
-    meter.count(|| model.decode(0, SEVEN_BILLION.prompt)?.argmax(..)?.item::<u32>().map(drop))
+fn token(meter: &Meter, sizes: Sizes) -> Result<()> {
+    let mut model = language_model(meter, sizes)?;
+    model.prefill(sizes.prompt)?.eval()?;
+    meter.count(|| model.decode(0, sizes.prompt)?.argmax(..)?.item::<u32>().map(drop))
 }
 
 /// Four tokens that stay on the device, so that the host runs ahead until the queue is full.
 fn tokens_unread(meter: &Meter) -> Result<()> {
-    let mut model = seven_billion(meter)?;
+    let mut model = language_model(meter, SEVEN_BILLION)?;
     let mut logits = model.prefill(SEVEN_BILLION.prompt)?;
     meter.count(|| {
         for _ in 0..4 {

@@ -14,7 +14,7 @@ mod encoder;
 #[path = "../../examples/train_gpt/model.rs"]
 mod gpt;
 #[allow(dead_code)]
-#[path = "../language_model.rs"]
+#[path = "../language_model/mod.rs"]
 mod language_model;
 #[allow(dead_code)]
 #[path = "../../crates/models/src/vision/resnet.rs"]

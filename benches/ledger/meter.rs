@@ -57,7 +57,9 @@ impl Meter {
         cltensor::Rng::new(1).uniform(shape, dtype, &self.device)
     }
 
-    pub fn q4_k(&self, [rows, columns]: [usize; 2]) -> Result<Weight> {
+    /// Of two axes, or of three for experts.
+    pub fn q4_k(&self, shape: &[usize]) -> Result<Weight> {
+        let &[rows, columns] = shape else { return Weight::stack(&vec![&self.q4_k(&shape[1..])?; shape[0]]) };
         let format = Quantization::Q4_K;
         let blocks = vec![0; BAND_ROWS * columns / format.block_len() * format.block_bytes()];
         // The host copies rows far faster than it repacks them.

@@ -39,6 +39,6 @@ fn convolution(meter: &Meter, stride: usize, channels: usize) -> Result<()> {
 
 fn by_q4_k(meter: &Meter, rows: usize, shape: [usize; 2]) -> Result<()> {
     let x = meter.tensor(&[rows, shape[1]], F16)?;
-    let weight = meter.q4_k(shape)?;
+    let weight = meter.q4_k(&shape)?;
     meter.count(|| x.linear(&weight, None)?.eval())
 }

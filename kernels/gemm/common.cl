@@ -154,6 +154,8 @@ INLINE void find_work_tile(WorkTile* work, const Product* p, uint id, const int 
 
 // How a kernel finds its work tile. It uses the kernel's `p`, and in routes.cl also its `b` and its `addend`.
 #define FIND_WORK_TILE(work, id, rows, columns) find_work_tile(&work, &p, id, rows, columns)
+// The last statement of a kernel that has barriers.
+#define LEAVE_WORK_TILE
 
 // A kernel's attribute. On Intel's cards with matrix units, half as many threads then get twice the registers.
 #ifdef cl_intel_subgroup_matrix_multiply_accumulate

@@ -63,4 +63,5 @@ kernel void gemm(global const STORED(INPUT)* restrict a, global const uint* rest
         }
         barrier(CLK_LOCAL_MEM_FENCE);
     } while (++row < work.rows);
+    LEAVE_WORK_TILE;
 }

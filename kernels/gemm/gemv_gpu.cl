@@ -52,4 +52,5 @@ kernel void gemm(global const a_Element* restrict a, global const b_Element* res
         }
         barrier(CLK_LOCAL_MEM_FENCE);
     }
+    LEAVE_WORK_TILE;
 }

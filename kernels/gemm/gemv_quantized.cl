@@ -47,6 +47,7 @@ kernel void gemm(global const STORED(INPUT)* restrict a, global const uint* rest
         for (uint other = lane; other < items; other += PANEL) sum += item_acc[row][other];
         store(&epilogue, row, lane, sum);
     }
+    LEAVE_WORK_TILE;
 }
 
 #else

@@ -52,4 +52,5 @@ void gemm(global const a_Element* restrict a, global const b_Element* restrict b
     open_epilogue(&epilogue, &p, &work, p.splits > 1, EPILOGUE_ARGUMENTS);
     UNROLL for (int i = 0; i < WARP_M / 16; i++)
         store_fragments(&epilogue, ring, warp.acc[i], warp.row + i * 16, warp.column);
+    LEAVE_WORK_TILE;
 }

@@ -46,3 +46,7 @@ INLINE int find_routed_tile(WorkTile* work, const Product* p, global const long*
     const int expert = find_routed_tile(&work, &p, (global const long*)addend, id, rows, columns);   \
     if (expert < 0) return;                                                                          \
     b += expert * p.b.inner_batch
+
+// Without this, PoCL merges that return with the last branches of the epilogue, and then takes those to be uniform.
+#undef LEAVE_WORK_TILE
+#define LEAVE_WORK_TILE barrier(CLK_LOCAL_MEM_FENCE)

@@ -96,4 +96,5 @@ void gemm(global const a_Element* restrict a, global const b_Element* restrict b
     Epilogue epilogue;
     open_epilogue(&epilogue, &p, &work, p.splits > 1, EPILOGUE_ARGUMENTS);
     store_item_tile(&epilogue, &item_tile, (local AccVec*)stages);
+    LEAVE_WORK_TILE;
 }

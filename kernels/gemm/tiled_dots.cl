@@ -50,4 +50,5 @@ void gemm(global const STORED(INPUT)* restrict a, global const uint* restrict b,
     Epilogue epilogue;
     open_epilogue(&epilogue, &p, &work, p.splits > 1, EPILOGUE_ARGUMENTS);
     store_item_rows(&epilogue, row, column, acc);
+    LEAVE_WORK_TILE;
 }

@@ -66,4 +66,5 @@ void gemm(global const a_Element* restrict a, global const b_Element* restrict b
         barrier(CLK_LOCAL_MEM_FENCE);
         store_patch(&epilogue, patch, wave.lane, wave.row + row, wave.column);
     }
+    LEAVE_WORK_TILE;
 }

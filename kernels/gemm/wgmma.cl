@@ -45,4 +45,5 @@ void gemm(global const a_Element* restrict a, global const b_Element* restrict b
     open_epilogue(&epilogue, &p, &work, p.splits > 1, EPILOGUE_ARGUMENTS);
     UNROLL for (int j = 0; j < TILE_N; j += PATCH_COLUMNS)
         store_fragments(&epilogue, ring, warp.acc + j / 8, warp.row, j);
+    LEAVE_WORK_TILE;
 }

@@ -6,6 +6,7 @@ mod checker;
 mod copies;
 mod elementwise;
 mod indexing;
+mod mixers;
 mod networks;
 mod numerics;
 mod pieces;
@@ -40,6 +41,7 @@ const GROUPS: &[Group] = &[
     ("convolutions and pools", networks::convolutions_and_pools),
     ("attention", networks::attention),
     ("recurrent layers", networks::recurrent_layers),
+    ("experts and delta rule", mixers::all),
     ("softmax and norms", rows::softmax_and_norms),
     ("scans and sorts", rows::scans_and_sorts),
     ("Fourier transforms", numerics::transforms),

@@ -1,6 +1,7 @@
 //! Launches cut into pieces, as long ones are on a GPU. Each piece finds its place by a global offset.
 
 use super::checker::{Checker, Tolerance};
+use super::mixers::{delta_rule, mixture};
 use crate::{Attention, DType, Device, Order, Pool, Quantization, Result, Rng, Tensor};
 
 pub(super) fn all(checker: &mut Checker) {
@@ -37,6 +38,7 @@ fn each_family(checker: &mut Checker) {
             .to_device(device)?;
         let heads = whole(&[3, 6, 8], 8, device)?;
         let weight = super::quantized::blocks([50, 32], Quantization::Q8_0, device)?;
+        let experts = whole(&[3, 5, 32], 15, device)?;
         let gates = (whole(&[9, 3], 12, &Device::cpu())? * 0.1).to_device(device)?;
         let (recurrent, _) = whole(&[2, 4, 3], 13, device)?.gru([&gates, &gates], [None, None], None)?;
         Ok(vec![
@@ -55,6 +57,8 @@ fn each_family(checker: &mut Checker) {
                 heads.scaled_dot_product_attention(&heads, &heads, Attention::default())?,
             ),
             ("quantised linear".into(), Tolerance::Beside(10.0), whole(&[1, 32], 9, device)?.linear(&weight, None)?),
+            ("expert_linear".into(), Tolerance::Exact, mixture(&whole(&[1, 32], 14, device)?, &experts.into())?),
+            ("gated_delta_rule".into(), Tolerance::Beside(4.0), delta_rule(3, 5, device)?.0),
             ("gru".into(), Tolerance::Beside(1.0), recurrent),
             ("rfft".into(), Tolerance::Beside(100.0), x.rfft(1)?.re),
             ("solve".into(), Tolerance::Beside(1.0), systems.solve(&whole(&[count, 3], 11, device)?)?),

@@ -9,7 +9,7 @@ pub(super) fn blocks(shape: [usize; 2], format: Quantization, device: &Device) -
 }
 
 /// Every value is a multiple of 1/64, and the largest in each block is 127/64. So rounding to 8 bits changes nothing.
-fn input(count: usize, columns: usize, device: &Device) -> Result<Tensor> {
+pub(super) fn input(count: usize, columns: usize, device: &Device) -> Result<Tensor> {
     let steps = |place: usize| if place % SLICE == 5 { 127.0 } else { (place * 89 % 251) as f32 - 125.0 };
     Tensor::from_vec(Vec::from_iter((0..count * columns).map(|place| steps(place) / 64.0)), [count, columns], device)
 }

@@ -89,6 +89,15 @@ const GROUPS: [&[Fault]; 4] = [
         },
     ],
     &[
+        Fault {
+            op: "gated_delta_rule",
+            edit: "s/first < job.positions; first += CHUNK/first < 1; first += CHUNK/",
+            call: |x| {
+                let heads = x.unsqueeze(0)?;
+                let gates = x.narrow(0, 0, 1)?;
+                Ok(heads.gated_delta_rule(&heads, &heads, &gates, &gates, None)?.0)
+            },
+        },
         Fault { op: "reduce", edit: "s/part < parts; part += sharing/part < 1; part++/", call: |x| (x * x).sum(1) },
         Fault {
             op: "sort",

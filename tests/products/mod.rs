@@ -5,6 +5,8 @@ mod affine;
 #[allow(dead_code, reason = "the unit tests use the rest")]
 mod cases;
 #[cfg(feature = "gguf")]
+mod experts;
+#[cfg(feature = "gguf")]
 mod quantised;
 
 use crate::common;

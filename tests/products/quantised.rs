@@ -25,29 +25,34 @@ fn bits(tensor: &Tensor) -> Vec<u32> {
     tensor.to_vec::<f32>().unwrap().into_iter().map(f32::to_bits).collect()
 }
 
-fn doubles(tensor: &Tensor) -> Vec<f64> {
+pub(super) fn doubles(tensor: &Tensor) -> Vec<f64> {
     tensor.to_device(&Device::cpu()).unwrap().to_dtype(DType::F64).unwrap().to_vec().unwrap()
 }
 
 /// A weight of blocks in a random order, and its values.
-fn matrix(format: Quantization, shape: [usize; 2], device: &Device) -> (Weight, Vec<f64>) {
+pub(super) fn matrix(format: Quantization, shape: [usize; 2], device: &Device) -> (Weight, Vec<f64>) {
+    let (blocks, values) = random_blocks(format, shape[0] * shape[1]);
+    (Weight::from_blocks(&blocks, shape, format, device).unwrap(), values)
+}
+
+pub(super) fn random_blocks(format: Quantization, weights: usize) -> (Vec<u8>, Vec<f64>) {
     let bytes = stored(&format!("{format}.bytes"));
     let values = doubles(&stored(&format!("{format}.expanded")));
     let bytes = bytes.to_bytes().unwrap();
     let mut random = Random(7);
-    let picks = Vec::from_iter((0..shape[0] * shape[1] / format.block_len()).map(|_| random.below(3)));
+    let picks = Vec::from_iter((0..weights / format.block_len()).map(|_| random.below(3)));
     let blocks = picks.iter().flat_map(|&pick| bytes.chunks(format.block_bytes()).nth(pick).unwrap()).copied();
     let values = picks.iter().flat_map(|&pick| values.chunks(format.block_len()).nth(pick).unwrap()).copied();
-    (Weight::from_blocks(&Vec::from_iter(blocks), shape, format, device).unwrap(), values.collect())
+    (blocks.collect(), values.collect())
 }
 
-fn normal(shape: &[usize], dtype: DType, device: &Device) -> Tensor {
+pub(super) fn normal(shape: &[usize], dtype: DType, device: &Device) -> Tensor {
     Rng::new(5).normal(shape, dtype, &Device::cpu()).unwrap().to_device(device).unwrap()
 }
 
 /// Holds `got` to `left @ right.T + bias` by plain loops, within rounding beside the size of each sum's terms.
 #[track_caller]
-fn assert_product(got: &Tensor, left: &[f64], right: &[f64], depth: usize, bias: &[f64]) {
+pub(super) fn assert_product(got: &Tensor, left: &[f64], right: &[f64], depth: usize, bias: &[f64]) {
     let unit = match got.dtype() {
         DType::BF16 => 2f64.powi(-8),
         DType::F16 => 2f64.powi(-11),
@@ -96,6 +101,18 @@ fn every_format_multiplies_one_row_and_a_few() {
                 let (weight, values) = matrix(format, shape, &device);
                 assert_product(&x.linear(&weight, None).unwrap(), &doubles(&x), &values, shape[1], &[]);
             }
+        }
+    }
+}
+
+/// Its kernel for one row rescales the input, which must neither underflow nor overflow.
+#[test]
+fn plain_rust_multiplies_one_row_of_any_size() {
+    for format in [Q4_K, Q5_0, Q6_K, Q8_0] {
+        let (weight, values) = matrix(format, [17, 256], &Device::cpu());
+        for scale in [1e-33, 1e-24, 1e26, 1e30] {
+            let x = normal(&[1, 256], DType::F32, &Device::cpu()) * scale;
+            assert_product(&x.linear(&weight, None).unwrap(), &doubles(&x), &values, 256, &[]);
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use cltensor::{Attention, Conv, GridSample, INFER, Interpolation, Pairs, Pool, Resize};
+use cltensor::{Attention, Conv, GridSample, INFER, Interpolation, Pairs, Pool, Resize, Routing};
 use cltensor::{DType, Device, Edge, Loss, Order, Result, Rng, Slice, Tensor, checkpoint, keep, value_and_grad};
 
 use crate::common::random::Random;
@@ -214,6 +214,7 @@ const CALLS: &[(&str, Call)] = &[
         let values = p.other(&[3, 2])?;
         let mask = p.other(&[x.size(-2)?, 3])?;
         let options = if p.random.one_in(2) { Attention::default().mask(&mask) } else { Attention::default().causal(1).window(2) };
+        let options = if p.random.one_in(3) { options.softcap(0.7) } else { options };
         x.scaled_dot_product_attention(&keys, &values, options.dropout(p.random.pick(&[0.0, 0.3]), &mut Rng::new(1)))
     }),
     ("rope", |p, x| p.other(&[x.size(0)?, 4])?.rope(&p.other(&[2])?, &p.other(&[x.size(0)?, 1])?, p.random.pick(&[Pairs::Halves, Pairs::Neighbours]))),
@@ -227,6 +228,22 @@ const CALLS: &[(&str, Call)] = &[
             6 => x.gru(weights, biases, Some(state)).map(|(outputs, last)| outputs * last),
             _ => x.lstm(weights, biases, Some((state, &state.sin()))).map(|(outputs, last)| outputs * last.1),
         }
+    }),
+    ("experts", |p, x| {
+        let x = x.reshape([x.size(0)?, INFER])?;
+        let experts = p.random.pick(&[2, 30]);
+        let routing = Routing::new(&p.indices(&[x.size(0)?, 2], experts)?, experts)?;
+        let rows = routing.dispatch(&x)?.expert_linear(&p.other(&[experts, 3, x.size(1)?])?, &routing)?;
+        routing.combine(&rows, &p.other(&[x.size(0)?, 2])?)
+    }),
+    ("the delta rule", |p, x| {
+        let positions = x.size(0)?;
+        let values = x.reshape([1, positions, INFER])?.repeat([2, 1, 1])?;
+        let [queries, keys] = [p.other(&[1, positions, 3])?, p.other(&[1, positions, 3])?.sin() * 0.5];
+        let [log_decays, betas] = [p.other(&[2, positions])?.cos() - 1.0, p.other(&[positions])?.sigmoid()];
+        let state = p.other(&[2, 3, values.size(2)?])?;
+        let (results, last) = queries.gated_delta_rule(&keys, &values, &log_decays, &betas, p.random.one_in(2).then_some(&state))?;
+        Ok(results.sum(0)? + last.sum([0, 1])?)
     }),
     ("checkpoint", |p, x| checkpoint(&(p.broadcasting(x.shape())?, x), |(a, b)| (a * b).atan().cumsum(0))),
 ];

@@ -174,3 +174,23 @@ fn frames_of_a_filtered_signal_give_a_weight_the_gradient_that_their_copy_does()
     assert_close(&gradient(Tensor::clone)?.1[1], &gradient(Tensor::contiguous)?.1[1], 1e-6, "the gradient");
     Ok(())
 }
+
+#[test]
+fn a_cache_keeps_its_last_positions_and_leaves_earlier_views_alone() -> Result<()> {
+    for device in crate::common::devices_that_build_quickly() {
+        let numbers = Tensor::arange(0, 10, 1, DType::F32, &device)?.reshape([2, 5, 1])?;
+        let mut cache = KvCache::default();
+        let (before, _) = cache.append(&numbers, &-&numbers)?;
+        cache.keep_last(9)?;
+        assert_eq!(cache.len(), 5);
+        cache.keep_last(2)?;
+        let first = numbers.narrow(1, 0, 1)?;
+        let (keys, values) = cache.append(&first, &first)?;
+        assert_eq!(keys.to_vec::<f32>()?, [3.0, 4.0, 0.0, 8.0, 9.0, 5.0]);
+        assert_eq!(values.to_vec::<f32>()?, [-3.0, -4.0, 0.0, -8.0, -9.0, 5.0]);
+        assert_eq!(before.to_vec::<f32>()?, numbers.to_vec::<f32>()?);
+        cache.keep_last(0)?;
+        assert_eq!(cache.append(&first, &first)?.0.to_vec::<f32>()?, [0.0, 5.0]);
+    }
+    Ok(())
+}

@@ -282,3 +282,12 @@ fn floats_beyond_the_largest_buffer_are_split() -> Result<()> {
     assert_eq!(gradient.row(1500)?.to_vec::<f32>()?, x.to_vec::<f32>()?);
     Ok(())
 }
+
+#[test]
+fn three_axes_are_a_weight_for_each_expert() -> Result<()> {
+    let weight = open(&sample())?.weight("b", &Device::cpu())?;
+    assert_eq!((weight.shape(), weight.quantization()), (&[2, 1, 32][..], Some(cltensor::Quantization::Q8_0)));
+    let levels = (-16..16).map(|level| level as f32 / 2.0);
+    assert_eq!(weight.to_tensor(DType::F32)?.to_vec::<f32>()?, Vec::from_iter(levels.clone().chain(levels)));
+    Ok(())
+}

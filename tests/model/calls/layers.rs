@@ -75,6 +75,8 @@ pub fn attention(script: &mut Script<'_>) -> Result<Value> {
     let [width, value_width] = [(); 2].map(|()| random.pick(&[1, 3, 4, 8]));
     let offset = random.one_in(2).then(|| random.below(4));
     let window = random.one_in(3).then(|| 1 + random.below(4));
+    let cap = random.one_in(4).then_some(1.5);
+    let capped = |score: f64| cap.map_or(score, |cap: f64| cap * (score / cap).tanh());
     let finite =
         |script: &mut Script<'_>, shape: &[usize]| script.arrange(shape, dtype, None, &|script| script.number(dtype));
     let queries = script.fresh(&[batches, key_heads * group, count, width], dtype)?;
@@ -98,8 +100,8 @@ pub fn attention(script: &mut Script<'_>) -> Result<Value> {
                     f64::NEG_INFINITY
                 }
                 Some((true, 0.0)) => f64::NEG_INFINITY,
-                Some((false, added)) => dot / 8.0 + added,
-                _ => dot / 8.0,
+                Some((false, added)) => capped(dot / 8.0) + added,
+                _ => capped(dot / 8.0),
             }
         };
         let scores = Vec::from_iter((0..key_count).map(score));
@@ -119,8 +121,9 @@ pub fn attention(script: &mut Script<'_>) -> Result<Value> {
     let options =
         window.into_iter().fold(offset.into_iter().fold(Attention::default(), Attention::causal), Attention::window);
     let options = mask.iter().fold(options.scale(0.125), |options, mask| options.mask(&mask.tensor));
+    let options = cap.into_iter().fold(options, Attention::softcap);
     let operands = Vec::from_iter([&queries, &keys, &values].into_iter().chain(&mask));
-    script.call("scaled_dot_product_attention", &operands, (offset, window), expected, || {
+    script.call("scaled_dot_product_attention", &operands, (offset, window, cap), expected, || {
         queries.tensor.scaled_dot_product_attention(&keys.tensor, &values.tensor, options)
     })
 }

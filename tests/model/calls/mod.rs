@@ -9,6 +9,7 @@ mod fourier;
 mod indexing;
 mod layers;
 mod learning;
+mod mixers;
 mod operands;
 mod products;
 mod rows;
@@ -79,6 +80,8 @@ const CASES: &[Case] = &[
     ("attention", 1, layers::attention),
     ("rotations", 1, layers::rotation),
     ("recurrent layers", 1, layers::recurrent),
+    ("experts", 1, mixers::experts),
+    ("the delta rule", 1, mixers::delta_rule),
     ("transforms", 1, fourier::transform),
     ("solvers of one matrix", 1, solvers::of_one_matrix),
     ("systems", 1, solvers::system),

@@ -7,7 +7,7 @@ use bytemuck::{Pod, Zeroable};
 use super::checks::{Tolerance, compare, small_numbers};
 use super::common;
 use crate::backend::Backend;
-use crate::backend::opencl::{Arg, Cost, Grid, Program, ProgramSource, Runtime};
+use crate::backend::opencl::{Arg, Cost, Grid, PRELUDE, Program, ProgramSource, Runtime};
 use crate::plan::{DeltaRule, DeltaRuleSizes, Plan, Strided};
 use crate::{DType, Result};
 
@@ -96,13 +96,13 @@ fn launch(runtime: &Runtime, plan: &DeltaRule<'_>, variant: Variant) -> Result<(
 }
 
 fn program(runtime: &Runtime, variant: Variant) -> Result<Arc<Program>> {
-    runtime.program(&variant, || source(runtime, variant))
+    runtime.program(&variant, || source(variant))
 }
 
-fn source(runtime: &Runtime, Variant { dtype, key_dim, items, columns }: Variant) -> ProgramSource {
+fn source(Variant { dtype, key_dim, items, columns }: Variant) -> ProgramSource {
     let defines: [(_, &dyn std::fmt::Display); 4] =
         [("REAL", &common::real_type(dtype)), ("KEY_DIM", &key_dim), ("ITEMS", &items), ("WIDTH", &columns)];
-    common::source(runtime, &format!("gated_delta_rule {dtype}"), &defines, &[DELTA_RULE])
+    common::continued(ProgramSource::new(&format!("gated_delta_rule {dtype}"), PRELUDE.into()), &defines, &[DELTA_RULE])
 }
 
 /// Two heads share their keys, over more than one chunk of positions. A first scan starts from zeros and fills every
@@ -144,4 +144,30 @@ fn check(runtime: &Runtime, variant: Variant) -> Result<()> {
         })?;
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::gemm::tests::{cards::write_programs, open};
+    use super::*;
+    use crate::backend::opencl::KernelStyle;
+
+    #[test]
+    fn every_variant_agrees_with_plain_rust() {
+        let Some(device) = open(KernelStyle::Gpu) else { return };
+        for (key_dim, items, columns) in [(64, GPU_ITEMS, COLUMNS), (32, 1, COLUMNS), (32, 1, 1)] {
+            if items <= device.info().max_group_size {
+                check(device.opencl().unwrap(), Variant { dtype: DType::F32, key_dim, items, columns }).unwrap();
+            }
+        }
+    }
+
+    #[test]
+    #[ignore = "writes files for .ci/gemm-compilers"]
+    fn write_the_programs_that_each_card_gets() {
+        write_programs(|_, _| {
+            let variant = |key_dim| Variant { dtype: DType::F32, key_dim, items: GPU_ITEMS, columns: COLUMNS };
+            Vec::from([128, 256].map(|key_dim| (format!("delta-rule-{key_dim}"), source(variant(key_dim)))))
+        });
+    }
 }

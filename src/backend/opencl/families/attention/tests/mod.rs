@@ -30,6 +30,8 @@ enum Seen {
     Spoilt,
     /// As `Causal`, with dropout.
     Dropped(usize),
+    /// As `Floats`, with a soft cap before the mask is added.
+    Capped,
 }
 
 /// The GQA factor, the queries, the keys, `head_dim` and `value_dim`. There are two KV heads.
@@ -63,9 +65,13 @@ fn compare(
                 (options.mask(&shown.to_device(device)?), !shown, ahead.zeros_like())
             }
             Seen::Floats => (options.mask(&noise.to_dtype(dtype)?.to_device(device)?), ahead.isnan(), noise),
+            Seen::Capped => {
+                (options.softcap(0.75).mask(&noise.to_dtype(dtype)?.to_device(device)?), ahead.isnan(), noise)
+            }
         };
         let shared = |all: &Tensor| all.slice(s![0, .., ..keys])?.unsqueeze(1);
-        let scores = host[0].reshape([2, gqa_factor, count, head_dim])?.matmul(&shared(&host[1])?.t())? * scale + added;
+        let scores = host[0].reshape([2, gqa_factor, count, head_dim])?.matmul(&shared(&host[1])?.t())? * scale;
+        let scores = if let Seen::Capped = seen { (scores / 0.75).tanh() * 0.75 } else { scores } + added;
         let weights = scores.masked_fill(&hidden, f64::NEG_INFINITY)?.softmax(-1)?.masked_fill(&hidden, 0)?;
         let (options, weights) = match seen {
             Seen::Dropped(_) => {
@@ -149,6 +155,20 @@ fn the_variants_of_each_style_attend() {
         compare(device, "with dropout", F32, [2, 2 * TILE + 3, 2 * TILE + 9, 16, 16], Seen::Dropped(TILE + 7));
     }
     [gpu, cpu].iter().for_each(|device| few_queries(device, F32, [16, 48]));
+}
+
+#[test]
+#[ignore = ".ci/matrix-units runs it"]
+fn soft_caps_and_the_widest_heads_attend() {
+    for (style, name) in [(KernelStyle::Gpu, "tiled"), (KernelStyle::Cpu, "panels")] {
+        let device = open(style).unwrap();
+        compare(&device, name, F32, [2, TILE + 3, TILE + 9, 16, 16], Seen::Capped);
+        compare(&device, "flash-decoding", F32, [2, 1, SPLIT_KEYS + 9, 16, 16], Seen::Capped);
+        compare(&device, "flash-decoding", F16, [4, 1, SPLIT_KEYS + 9, 512, 512], Seen::Causal(usize::MAX));
+    }
+    compare(&open(KernelStyle::Cpu).unwrap(), "panels", F16, [2, 21, 30, 512, 512], Seen::Causal(9));
+    let device = with_units_for(MMA_SMALL, F16).unwrap();
+    compare(&device, "mma.sync", F16, [2, TILE + 3, TILE + 9, 72, 72], Seen::Capped);
 }
 
 #[test]
@@ -282,6 +302,13 @@ fn programs(card: &DeviceInfo, every: bool) -> Vec<(String, ProgramSource)> {
     }
     if let Some(variant) = first_variant(card, KernelStyle::Gpu, F16, 99, 128, true) {
         programs.push(("attention-f16-dropout".into(), source(variant, F16, card)));
+    }
+    let capped = Request { has_softcap: true, ..request(F16, 99, 128, false) };
+    // Gemma 4's global layers, over the default cache.
+    let widest = Request { kv_dtype: F16, gqa_factor: 8, ..request(F32, 1, 512, false) };
+    for (name, request) in [("attention-softcap", capped), ("attention-512", widest)] {
+        let variant = request.variants(card, KernelStyle::Gpu).into_iter().next();
+        programs.extend(variant.map(|variant| (name.into(), source(variant, request.dtype, card))));
     }
     // Heads of 128 keep the most in registers. Those of 64 have one launch for dK and dV.
     for (dtype, head_dim) in

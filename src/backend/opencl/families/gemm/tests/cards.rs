@@ -6,7 +6,7 @@ use super::super::config::{Config, PACKED_HALVES, PACKED_LARGE};
 use super::super::instructions::{IntegerDot, MatrixUnit};
 use super::super::variant::Variant;
 use super::super::{defaults, source};
-use super::quantized;
+use super::{quantized, routed};
 use crate::DType::{self, BF16, F16, F32, F64};
 use crate::backend::opencl::{KernelStyle, ProgramSource};
 use crate::info::Maker;
@@ -150,6 +150,10 @@ fn quantised_programs(card: &DeviceInfo, every: bool) -> Vec<(String, ProgramSou
         for &format in Quantization::ALL.iter().filter(is_wanted) {
             let variant = Variant::new(config, [dtype, DType::U32], &Product::of_blocks([rows, 512, 512], format));
             programs.push((format!("quantised-{name}-{format}"), source::gemm(variant, Some(&layer(dtype)), card)));
+        }
+        if every || matches!(name, "dots" | "tiled-dots" | "units") {
+            let variant = routed::variant(config, dtype, rows, Some(hardest));
+            programs.push((format!("experts-{name}"), source::gemm(variant, None, card)));
         }
     }
     programs

@@ -10,6 +10,7 @@ mod kernels;
 pub(crate) mod matrix_units;
 mod packed;
 mod quantized;
+mod routed;
 mod selection;
 pub(crate) mod small;
 mod tuning;

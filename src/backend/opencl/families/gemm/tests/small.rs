@@ -33,6 +33,7 @@ pub(crate) fn run(style: KernelStyle) {
             );
             super::packed::small_ones();
             super::quantized::small_ones();
+            super::routed::small_ones();
         }
         KernelStyle::Cpu => {
             force_each(
