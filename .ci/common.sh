@@ -56,6 +56,12 @@ fetch_conda() {
     log=$(micromamba create -y -p "$1" -c conda-forge "${@:2}" 2>&1) || { echo "$log" >&2; return 1; }
 }
 
+# Installs PyTorch, transformers and onnx, and names their folder in `transformers`.
+install_transformers() {
+    transformers=$toolchains/pytorch-onnx
+    install_conda "$transformers" python=3.12 transformers=5 onnx 'pytorch=2.*=cpu_generic*'
+}
+
 # Installs AMD's compiler and device libraries, and names the folder of those in ROCM_LIBRARIES.
 install_rocm() {
     rocm=$toolchains/rocm-device-libs-6.4.3

@@ -94,8 +94,8 @@ impl DeltaNet {
 
         let earlier = earlier.unwrap_or(Tensor::zeros([TAPS - 1, channels], x.dtype(), x.device())?);
         let inputs = Tensor::cat(&[earlier, projected.narrow(1, 0, channels)?], 0)?;
-        let term = |tap: usize| Ok(inputs.narrow(0, tap, tokens)? * self.filters.select(0, tap)?);
-        let mixed = (1..TAPS).try_fold(term(0)?, |sum, tap| term(tap).map(|term: Tensor| sum + term))?.silu();
+        let term = |tap: usize| inputs.narrow(0, tap, tokens)?.try_mul(self.filters.select(0, tap)?);
+        let mixed = (1..TAPS).try_fold(term(0)?, |sum, tap| sum.try_add(term(tap)?))?.silu();
         let mixed = mixed.reshape([tokens, 2 * heads, HEAD_DIM])?;
         mixed.eval()?;
 
