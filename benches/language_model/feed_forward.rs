@@ -19,7 +19,7 @@ impl FeedForward {
             None => make_weight(&[rows, columns]),
         };
         let gate = weight(hidden, width)?;
-        let router = experts.map(|[count, top_k]| Ok((floats(&[count, width], 0.02, gate.device())?, top_k)));
+        let router = experts.map(|[count, top_k]| floats(&[count, width], 0.02, gate.device()).map(|it| (it, top_k)));
         Ok(FeedForward { router: router.transpose()?, gate, up: weight(hidden, width)?, down: weight(width, hidden)? })
     }
 

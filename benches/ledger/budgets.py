@@ -34,7 +34,8 @@ FIXED = [
     Budget("7B token", "flushes", at_most=40),
     Budget("7B token", "drains", at_most=0),
     Budget("7B tokens unread", "drains", at_most=0),
-    Budget("mixture prefill", "waits", at_most=0),
+    # Its launches fill the queue once. A wait for the chosen experts would come in each of 48 layers.
+    Budget("mixture prefill", "waits", at_most=1),
     Budget("mixture prefill", "share on matrix units", at_least=0.95, on=WITH_MATRIX_UNITS),
     Budget("mixture token", "waits", at_most=1),
     # Its experts have 16 GB, and those that a token chooses 1 GB.

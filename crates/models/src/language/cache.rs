@@ -9,8 +9,15 @@ pub const PREFILL_CHUNK: usize = 512;
 const FIRST_CAPACITY: usize = 512;
 
 /// The most positions that the cache of a sliding window holds.
-pub fn sliding_capacity(window: usize) -> usize {
+fn sliding_capacity(window: usize) -> usize {
     (window + PREFILL_CHUNK).next_power_of_two()
+}
+
+/// The positions that a layer's cache has grown to at the end of a context.
+pub fn capacity(sliding_window: Option<usize>, context: usize) -> usize {
+    let doubled = context.checked_next_power_of_two().unwrap_or(usize::MAX);
+    let whole = if context > FIRST_CAPACITY { doubled } else { context };
+    sliding_window.map_or(whole, |window| sliding_capacity(window).min(whole))
 }
 
 #[derive(Debug, Clone)]

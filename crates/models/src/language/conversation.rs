@@ -92,8 +92,12 @@ impl Conversation {
         let question = Message { role: "user", content: message.into() };
         let mut messages = self.state.messages.clone();
         messages.push(question.clone());
+        let apply = |messages: &[Message], add_generation_prompt: bool| {
+            self.model.0.tokenizer.apply_chat_template(messages, &self.template_arguments, add_generation_prompt)
+        };
+        // Mistral's templates refuse an empty answer.
         let render = |add_generation_prompt: bool| {
-            self.model.0.tokenizer.apply_chat_template(&messages, &self.template_arguments, add_generation_prompt)
+            apply(&messages, add_generation_prompt).or_else(|_| apply(&only_answered(&messages), add_generation_prompt))
         };
         let tokens = render(true)?;
         if tokens.len() > self.model.context() {
@@ -121,4 +125,14 @@ impl Conversation {
     pub fn decode_speed(&self) -> f64 {
         self.state.decode.tokens_per_second()
     }
+}
+
+/// Without each empty answer and its question.
+fn only_answered(messages: &[Message]) -> Vec<Message> {
+    let exchanges = messages.chunk_by(|_, next| next.role == "assistant");
+    exchanges
+        .filter(|exchange| !matches!(exchange, [_, answer] if answer.content.is_empty()))
+        .flatten()
+        .cloned()
+        .collect()
 }

@@ -32,13 +32,19 @@ POSITIONS = [0, 7, 23, 24, 25, 39]
 LOGIT_STEP = 16
 TEMPLATE = "{{ bos_token }}{% for m in messages %}[INST] {{ m.content }} [/INST]{{ eos_token }}{% endfor %}Sure"
 
-# Prints the logits after each token.
+# Prints the logits after each token. It first dequantises the weights, since llama.cpp would round their inputs to 8 bits.
 LOGITS_PROGRAM = r"""
 #include <cstdio>
 #include <cstdlib>
+#include <string>
 #include "llama.h"
 int main(int count, char** arguments) {
-    llama_model* model = llama_model_load_from_file(arguments[1], llama_model_default_params());
+    const std::string floats = std::string(arguments[0]) + ".gguf";
+    llama_model_quantize_params to_floats = llama_model_quantize_default_params();
+    to_floats.ftype = LLAMA_FTYPE_ALL_F32;
+    to_floats.allow_requantize = true;
+    if (llama_model_quantize(arguments[1], floats.c_str(), &to_floats)) return 1;
+    llama_model* model = llama_model_load_from_file(floats.c_str(), llama_model_default_params());
     llama_context_params params = llama_context_default_params();
     params.type_k = params.type_v = GGML_TYPE_F32;
     params.flash_attn_type = LLAMA_FLASH_ATTN_TYPE_DISABLED;

@@ -40,7 +40,7 @@ pub fn locate(source: &str, on_progress: OnProgress<'_>) -> Result<Option<PathBu
 pub fn load(path: &Path, devices: &[Device], options: LoadOptions) -> Result<Loaded> {
     let file = Gguf::open(path)?;
     let architecture = architecture::read(&file)?;
-    let context = options.context_within(architecture.max_position_embeddings)?;
+    let context = options.context_within(architecture.longest_context())?;
     let tokenizer = tokenizer::read(&file)?;
     let generation = metadata::read_generation(&file)?;
     let stop_tokens = ["eos", "eot", "eom"].into_iter().filter_map(|name| metadata::token_id(&file, name)).collect();

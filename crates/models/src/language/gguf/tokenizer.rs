@@ -34,6 +34,8 @@ pub fn read(file: &Gguf) -> Result<Tokenizer> {
     let template = required(file, "tokenizer.chat_template", GgufValue::as_str).ok();
     let template = template.map(|source| ChatTemplate::new(source, special_tokens));
     let adds_bos = required(file, "tokenizer.ggml.add_bos_token", GgufValue::as_bool).unwrap_or(usually_adds_bos);
+    // Early files of Gemma 4 deny it, and llama.cpp overrules them too.
+    let adds_bos = adds_bos || required(file, "tokenizer.ggml.model", GgufValue::as_str)? == "gemma4";
     Tokenizer::new(vocabulary, template, token_id(file, "bos").filter(|_| adds_bos))
 }
 

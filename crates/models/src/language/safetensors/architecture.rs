@@ -25,7 +25,7 @@ const UNDERSTOOD: &str = "attention_bias hidden_act is_causal max_position_embed
     num_attention_heads original_max_position_embeddings partial_rotary_factor rms_norm_eps rope_parameters \
     rope_scaling rope_theta sliding_window";
 const QWEN3_MOE_KEYS: &str = "moe_intermediate_size norm_topk_prob num_experts num_experts_per_tok num_local_experts \
-    output_router_logits shared_expert_intermediate_size use_sliding_window";
+    output_router_logits shared_expert_intermediate_size use_qk_norm use_sliding_window";
 const QWEN3_5_KEYS: &str = "attn_output_gate full_attention_interval moe_intermediate_size norm_topk_prob num_experts \
     num_experts_per_tok output_router_logits shared_expert_intermediate_size";
 /// transformers keeps Gemma 2's `attn_logit_softcapping` in Gemma 3's configuration, and never applies it.
@@ -273,6 +273,7 @@ impl Reader<'_> {
         let config = self.config;
         let (top_k_key, norm_topk_prob) = match self.model_type.name {
             "qwen3_moe" => {
+                self.config.expect("use_qk_norm", true)?;
                 let dense_layers =
                     config.get("mlp_only_layers", |layers| layers.as_array().cloned())?.unwrap_or_default();
                 let step = config.optional_size("decoder_sparse_step")?.unwrap_or(1);

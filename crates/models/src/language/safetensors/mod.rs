@@ -40,7 +40,7 @@ pub fn load(source: &str, devices: &[Device], options: LoadOptions, on_progress:
         return Ok(loaded);
     }
     let (architecture, optional_tensors) = architecture::read(&config)?;
-    let context = options.context_within(architecture.max_position_embeddings)?;
+    let context = options.context_within(architecture.longest_context())?;
     load_with(&repository, &config, context, |file| {
         let checkpoint = SafetensorsCheckpoint::new(file, &architecture, optional_tensors);
         let transformer = Transformer::load(&architecture, &checkpoint, devices, options)?;

@@ -64,6 +64,17 @@ fn half_a_thought_does_not_stay_in_the_history() {
 }
 
 #[test]
+fn a_conversation_goes_on_if_its_template_refuses_an_empty_answer() {
+    let folder = Variant::copy_of(tiny("qwen3"));
+    let template = "{% for m in messages %}{{ m.content or raise_exception('it is empty') }}.{% endfor %}";
+    fs::write(folder.file("chat_template.jinja"), template).unwrap();
+    let model = open_on_host(folder.path());
+    let answered = || model.conversation().with_exchange("one", "two");
+    let expected = whole_reply(&mut answered(), "hello", greedy(5));
+    assert_eq!(whole_reply(&mut answered().with_exchange("lost", ""), "hello", greedy(5)), expected);
+}
+
+#[test]
 fn a_reply_that_is_dropped_or_fails_leaves_the_history_as_it_was() {
     let options = LoadOptions::default().context(24);
     let model = LanguageModel::open_with(&tiny("qwen2.gguf"), &Device::cpu(), options, |_| {}).unwrap();

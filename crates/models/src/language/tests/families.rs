@@ -51,13 +51,9 @@ impl Answers {
     }
 }
 
-/// llama.cpp reads GELU from a table of f16, and rounds the activations of a quantised product to 8 bits.
+/// llama.cpp reads GELU from a table of f16.
 fn allowed_error(name: &str) -> f64 {
-    match name {
-        _ if name.contains("Q8_0") => 0.15,
-        _ if name.starts_with("gemma") && name.ends_with(".gguf") => 1e-2,
-        _ => 2e-4,
-    }
+    if name.starts_with("gemma") && name.ends_with(".gguf") { 1e-2 } else { 2e-4 }
 }
 
 #[test]
@@ -128,7 +124,10 @@ fn the_keys_of_published_configurations_give_the_same_network() {
             json!({"layer_types": null, "full_attention_interval": 3, "attn_output_gate": true, "mlp_only_layers": [],
                 "mtp_num_hidden_layers": 1, "mtp_use_dedicated_embeddings": false, "mamba_ssm_dtype": "float32"}),
         ),
-        ("qwen3_moe", json!({"num_local_experts": null, "num_experts": 6, "max_window_layers": 2})),
+        (
+            "qwen3_moe",
+            json!({"num_local_experts": null, "num_experts": 6, "max_window_layers": 2, "use_qk_norm": true}),
+        ),
         ("qwen2", json!({"layer_types": null})),
         (
             "llama2",
@@ -141,6 +140,12 @@ fn the_keys_of_published_configurations_give_the_same_network() {
         let error = answers.error(&open_exact(model.path(), &Device::cpu()), name);
         assert!(error < 2e-4, "{name}: off by {error}");
     }
+}
+
+#[test]
+fn yarn_lengthens_a_context_that_the_configuration_leaves_short() {
+    let model = with_text_keys("llama2", &json!({"max_position_embeddings": 20}));
+    assert_eq!(open_on_host(model.path()).context(), 4 * 16);
 }
 
 #[test]

@@ -60,6 +60,7 @@ fn a_model_that_cannot_fit_is_refused_with_its_sizes_before_any_weight_is_read()
     assert_eq!(weights as usize, tensors.values().map(|tensor| 2 * tensor.numel()).sum::<usize>());
     assert_fails(Err::<(), _>(error), &format!("its weights take 26.5 KiB, and {device} has 19.5 KiB free"));
     assert_fails(open(LoadOptions::default().max_memory(40_000).context(4096)), "and its cache 256.0 KiB");
+    assert_fails(open(LoadOptions::default().max_memory(40_000).context(2049)), "and its cache 256.0 KiB");
     assert_eq!(device.stats().peak_bytes, 0);
     // No context was asked for, so the cache does not count.
     assert!(open(LoadOptions::default().max_memory(40_000)).is_ok());

@@ -160,3 +160,11 @@ pub fn share_kv(layers: &mut [LayerConfig], count: usize) -> Result<()> {
     }
     Ok(())
 }
+
+impl Architecture {
+    /// Qwen's users switch YaRN on, and leave `max_position_embeddings` as it was.
+    pub fn longest_context(&self) -> usize {
+        let stretched = self.layers.iter().filter_map(|layer| Some(layer.attention()?.rope.stretched_context));
+        stretched.fold(self.max_position_embeddings, usize::max)
+    }
+}

@@ -55,7 +55,10 @@ impl Transformer {
         let embed_tokens = loader.weight("model.embed_tokens.weight")?;
         let hidden_size = architecture.hidden_size;
         let shape = embed_tokens.shape();
-        ensure!(shape[1..] == [hidden_size], "its embeddings are {shape:?}, but its hidden size is {hidden_size}");
+        ensure!(
+            shape.get(1..) == Some(&[hidden_size]),
+            "its embeddings are {shape:?}, but its hidden size is {hidden_size}"
+        );
         let lm_head =
             if loader.has("lm_head.weight") { loader.weight("lm_head.weight")? } else { embed_tokens.clone() };
         ensure!(lm_head.shape() == shape, "its embeddings are {shape:?}, but its LM head is {:?}", lm_head.shape());

@@ -8,7 +8,7 @@ use super::architecture::{Architecture, LayerConfig, MixerConfig};
 use super::loader::{Checkpoint, Place};
 use crate::Error;
 use crate::language::LoadOptions;
-use crate::language::cache::{PREFILL_CHUNK, sliding_capacity};
+use crate::language::cache::{PREFILL_CHUNK, capacity};
 
 /// Without a chosen context, room is left for a cache of so many tokens.
 const USUAL_TOKENS: usize = 4096;
@@ -49,8 +49,8 @@ pub fn place(
         options.max_memory.filter(|_| is_limited).map_or(free, |limit| limit.min(free))
     };
     let rooms = Vec::from_iter(devices.iter().enumerate().map(room));
-    // The margins are estimates, so they decide where layers go, but refuse no model.
-    if let Some(numbers) = needs.fill(&rooms, true).or_else(|| needs.fill(&rooms, false)) {
+    // The margins are estimates, so they decide where layers go, but refuse no model. The last devices give theirs up first.
+    if let Some(numbers) = (0..=rooms.len()).rev().find_map(|with_margins| needs.fill(&rooms, with_margins)) {
         return Ok(numbers.into_iter().map(|number| devices[number].clone()).collect());
     }
     let caches = needs.units.iter().map(|unit| unit.cache).sum();
@@ -63,7 +63,7 @@ pub fn place(
 
 impl Needs {
     fn of(architecture: &Architecture, checkpoint: &dyn Checkpoint, options: LoadOptions) -> Needs {
-        let tokens = options.context.unwrap_or(USUAL_TOKENS.min(architecture.max_position_embeddings));
+        let tokens = options.context.unwrap_or(USUAL_TOKENS.min(architecture.longest_context()));
         let element_size = options.dtype.unwrap_or(DType::F16).size();
         let mut layer_weights = vec![0; architecture.layers.len()];
         let mut ends = 0;
@@ -95,21 +95,25 @@ impl Needs {
         Needs { units, ends, host, activations, is_cache_required: options.context.is_some() }
     }
 
-    /// The number of each layer's device, if they all fit. The margins are for the activations, for a usual cache, and
-    /// for the pool, which rounds a buffer up by at most an eighth.
-    fn fill(&self, rooms: &[u64], has_margins: bool) -> Option<Vec<usize>> {
-        let rounded = |bytes: u64| if has_margins { bytes + bytes / 8 } else { bytes };
-        let usable = |device: usize| Some(rooms.get(device)?.saturating_sub(self.activations * u64::from(has_margins)));
+    /// The number of each layer's device, if they all fit. The first `with_margins` devices leave room for the
+    /// activations, for a usual cache, and for the pool, which rounds a buffer up by at most an eighth.
+    fn fill(&self, rooms: &[u64], with_margins: usize) -> Option<Vec<usize>> {
+        let rounded = |bytes: u64, device: usize| if device < with_margins { bytes + bytes / 8 } else { bytes };
+        let needed = |unit: &Unit, device: usize| {
+            rounded(unit.weights, device) + if device < with_margins || self.is_cache_required { unit.cache } else { 0 }
+        };
+        let usable = |device: usize| {
+            Some(rooms.get(device)?.saturating_sub(self.activations * u64::from(device < with_margins)))
+        };
         let mut device = 0;
-        let mut room = usable(0)?.checked_sub(rounded(self.ends))?;
+        let mut room = usable(0)?.checked_sub(rounded(self.ends, 0))?;
         let mut numbers = Vec::new();
         for unit in &self.units {
-            let bytes = rounded(unit.weights) + if has_margins || self.is_cache_required { unit.cache } else { 0 };
-            while bytes > room {
+            while needed(unit, device) > room {
                 device += 1;
                 room = usable(device)?;
             }
-            room -= bytes;
+            room -= needed(unit, device);
             numbers.extend(unit.layers.clone().map(|_| device));
         }
         Some(numbers)
@@ -120,7 +124,7 @@ fn cache_bytes(layer: &LayerConfig, tokens: usize, element_size: usize) -> u64 {
     match &layer.mixer {
         MixerConfig::Attention(attention) if attention.kv_source.is_some() => 0,
         MixerConfig::Attention(attention) => {
-            let positions = attention.sliding_window.map_or(tokens, |window| sliding_capacity(window).min(tokens));
+            let positions = capacity(attention.sliding_window, tokens);
             bytes_of([2 * element_size, attention.num_key_value_heads, attention.head_dim, positions])
         }
         MixerConfig::DeltaNet(net) => bytes_of([size_of::<f32>(), net.num_v_heads, net.head_k_dim, net.head_v_dim]),

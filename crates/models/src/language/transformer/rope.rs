@@ -18,6 +18,8 @@ pub struct Rope {
     /// It multiplies the cosines and the sines.
     pub attention_factor: f64,
     pub query_scaling: Option<QueryScaling>,
+    /// The context that YaRN has stretched it over, or 0.
+    pub stretched_context: usize,
     theta: f64,
 }
 
@@ -52,7 +54,7 @@ impl Rope {
         ensure!((2..=4096).contains(&dim) && dim.is_multiple_of(2), "its RoPE turns {dim} features of a head");
         ensure!(theta > 0.0, "its RoPE has the base {theta}");
         let inv_freq = (0..dim / 2).map(|pair| theta.powf(-2.0 * pair as f64 / dim as f64)).collect();
-        Ok(Rope { inv_freq, pairs, attention_factor: 1.0, query_scaling: None, theta })
+        Ok(Rope { inv_freq, pairs, attention_factor: 1.0, query_scaling: None, stretched_context: 0, theta })
     }
 
     pub fn dim(&self) -> usize {
@@ -65,6 +67,7 @@ impl Rope {
     }
 
     pub fn scale_by_yarn(&mut self, yarn: &Yarn) {
+        self.stretched_context = (yarn.factor * yarn.original_context) as usize;
         let dim = self.dim() as f64;
         let pair_with = |turns: f64| dim * (yarn.original_context / (turns * TAU)).ln() / (2.0 * self.theta.ln());
         let mut low = pair_with(yarn.beta_fast);
