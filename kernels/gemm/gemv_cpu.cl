@@ -29,7 +29,8 @@ KERNEL_BODY multiply_tile(global const a_Element* restrict a, global const b_Ele
         for (int column = 0; column < work.columns; column += 4) {
             int row = 0;
             for (; row + DOT_ROWS <= work.rows; row += DOT_ROWS)
-                add_dots(acc + row * stride, stride, a_packed + row * pitch, pitch, DOT_ROWS, &b_operand, column, k, depth);
+                add_dots(acc + row * stride, stride, a_packed + row * pitch, pitch, DOT_ROWS,
+                         &b_operand, column, k, depth);
             for (; row < work.rows; row++)
                 add_dots(acc + row * stride, stride, a_packed + row * pitch, pitch, 1, &b_operand, column, k, depth);
         }

@@ -242,7 +242,8 @@ const CALLS: &[(&str, Call)] = &[
         let [queries, keys] = [p.other(&[1, positions, 3])?, p.other(&[1, positions, 3])?.sin() * 0.5];
         let [log_decays, betas] = [p.other(&[2, positions])?.cos() - 1.0, p.other(&[positions])?.sigmoid()];
         let state = p.other(&[2, 3, values.size(2)?])?;
-        let (results, last) = queries.gated_delta_rule(&keys, &values, &log_decays, &betas, p.random.one_in(2).then_some(&state))?;
+        let state = p.random.one_in(2).then_some(&state);
+        let (results, last) = queries.gated_delta_rule(&keys, &values, &log_decays, &betas, state)?;
         Ok(results.sum(0)? + last.sum([0, 1])?)
     }),
     ("checkpoint", |p, x| checkpoint(&(p.broadcasting(x.shape())?, x), |(a, b)| (a * b).atan().cumsum(0))),

@@ -58,7 +58,8 @@ impl Weight {
 
     /// Quantises a matrix of floats to [`Quantization::Q8_0`] or [`Quantization::Q4_0`], with llama.cpp's results.
     ///
-    /// A tensor with three axes is a matrix for each expert. The work is done on the host. The weight is on the tensor's device.
+    /// A tensor with three axes is a matrix for each expert. The work is done on the host.
+    /// The weight is on the tensor's device.
     pub fn quantize(tensor: &Tensor, format: Quantization) -> Result<Weight> {
         let op = "Weight::quantize";
         let Some(round) = rounding(format) else {

@@ -43,8 +43,8 @@ impl LoadOptions {
         LoadOptions { dtype: Some(dtype), ..self }
     }
 
-    /// The most bytes to plan for on a device, for example to leave room for a display. Of several devices, the last has
-    /// no such limit, and takes the layers that are left.
+    /// The most bytes to plan for on a device, for example to leave room for a display. Of several devices, the last
+    /// has no such limit, and takes the layers that are left.
     pub fn max_memory(self, bytes: u64) -> LoadOptions {
         LoadOptions { max_memory: Some(bytes), ..self }
     }

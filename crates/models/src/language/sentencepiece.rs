@@ -1,7 +1,7 @@
 //! SentencePiece's BPE with byte fallback, as Llama 2, Mistral and Gemma have it.
 //!
 //! A text starts as characters, with `▁` for each space. The best pair of neighbours that spells a piece is merged,
-//! until none is left. The `tokenizers` crate needs a list of merges for that, and no such list breaks ties as scores do.
+//! until none is left. The `tokenizers` crate needs a list of merges for that, and no list breaks ties as scores do.
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap};

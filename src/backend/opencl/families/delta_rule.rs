@@ -102,7 +102,7 @@ fn program(runtime: &Runtime, variant: Variant) -> Result<Arc<Program>> {
 fn source(Variant { dtype, key_dim, items, columns }: Variant) -> ProgramSource {
     let defines: [(_, &dyn std::fmt::Display); 4] =
         [("REAL", &common::real_type(dtype)), ("KEY_DIM", &key_dim), ("ITEMS", &items), ("WIDTH", &columns)];
-    common::continued(ProgramSource::new(&format!("gated_delta_rule {dtype}"), PRELUDE.into()), &defines, &[DELTA_RULE])
+    common::continued(ProgramSource::new(format!("gated_delta_rule {dtype}"), PRELUDE.into()), &defines, &[DELTA_RULE])
 }
 
 /// Two heads share their keys, over more than one chunk of positions. A first scan starts from zeros and fills every

@@ -162,7 +162,7 @@ impl Reader<'_> {
         let config = AttentionConfig::new([heads, kv_heads], head_dim, rope)?;
         let scaling = match family {
             Family::Gemma4 => 1.0,
-            // The file does not say so, but the 27B, which has 62 layers, scales by another size than that of its heads.
+            // The file does not say so, but the 27B, which has 62 layers, scales by another size than its heads'.
             Family::Gemma3 if self.count == 62 => ((hidden_size / heads) as f64).sqrt().recip(),
             _ => config.scaling,
         };

@@ -100,8 +100,8 @@ impl PreTokenizer {
                 like_llama_3(split(&format!("{LEAD}{upper}*{lower}+|{LEAD}{upper}+{lower}*|{others}|{SPACES}")))
             }
             _ => bail!(
-                "its pre-tokenizer is {name:.80?}, and only gpt-2, smollm, llama-bpe, tekken, qwen2 and qwen35 are known \
-                 here"
+                "its pre-tokenizer is {name:.80?}, and only gpt-2, smollm, llama-bpe, tekken, qwen2 and qwen35 are \
+                 known here"
             ),
         })
     }

@@ -37,8 +37,8 @@ impl Family {
 /// The error for a `model_type` or a `general.architecture` that is no family's.
 pub fn unknown_architecture(name: &str) -> anyhow::Error {
     anyhow::anyhow!(
-        "its architecture is {name:.80?}, and only Llama, Mistral, Qwen2, Qwen3, Qwen3-MoE, Qwen3.5, Gemma 3, Gemma 4 and, \
-         from safetensors, GPT-2 run here"
+        "its architecture is {name:.80?}, and only Llama, Mistral, Qwen2, Qwen3, Qwen3-MoE, Qwen3.5, Gemma 3, Gemma 4 \
+         and, from safetensors, GPT-2 run here"
     )
 }
 
@@ -129,7 +129,7 @@ impl DeltaNetConfig {
         let DeltaNetConfig { num_k_heads, num_v_heads, .. } = self;
         ensure!(
             num_v_heads.is_multiple_of(num_k_heads),
-            "its linear attention has {num_k_heads} heads of keys, which do not divide its {num_v_heads} heads of values"
+            "its linear attention has {num_k_heads} key heads, which do not divide its {num_v_heads} value heads"
         );
         Ok(self)
     }

@@ -80,7 +80,7 @@ impl Network for Transformer {
         let input_ids = Tensor::from_slice(tokens, [tokens.len()], self.device())?;
         let mut x = input_ids.embedding(&self.embed_tokens)?.to_dtype(DType::F32)?;
         if let Some(scale) = self.embed_scale {
-            x = x * scale;
+            x *= scale;
         }
         let per_layer_inputs = self.per_layer_inputs.as_ref().map(|inputs| inputs.forward(tokens, &x)).transpose()?;
         let mut pass = Pass { start, per_layer_inputs, shared_kv: Default::default() };

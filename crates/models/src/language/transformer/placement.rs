@@ -49,7 +49,8 @@ pub fn place(
         options.max_memory.filter(|_| is_limited).map_or(free, |limit| limit.min(free))
     };
     let rooms = Vec::from_iter(devices.iter().enumerate().map(room));
-    // The margins are estimates, so they decide where layers go, but refuse no model. The last devices give theirs up first.
+    // The margins are estimates, so they decide where layers go, but refuse no model.
+    // The last devices give theirs up first.
     if let Some(numbers) = (0..=rooms.len()).rev().find_map(|with_margins| needs.fill(&rooms, with_margins)) {
         return Ok(numbers.into_iter().map(|number| devices[number].clone()).collect());
     }
@@ -89,7 +90,8 @@ impl Needs {
                 .sum(),
             layers,
         };
-        let units = (0..last_start).map(|index| index..index + 1).chain([last_start..count]).map(unit).collect();
+        let units =
+            (0..last_start).map(|index| index..index + 1).chain(std::iter::once(last_start..count)).map(unit).collect();
         let activations =
             ACTIVATIONS * bytes_of([tokens.min(PREFILL_CHUNK), architecture.hidden_size, size_of::<f32>()]);
         Needs { units, ends, host, activations, is_cache_required: options.context.is_some() }
