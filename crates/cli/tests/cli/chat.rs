@@ -1,6 +1,7 @@
 use std::process::Command;
 
 use serde_json::{Value, json};
+use std::io::Write;
 
 use crate::fixtures::{GPT2, Variant, answers, tiny};
 use crate::{Outcome, cltensor, run, run_with_input};
@@ -107,7 +108,8 @@ fn stop_strings_and_template_arguments_reach_the_model() {
 fn a_list_of_devices_shares_a_model_that_is_too_large_for_the_first() {
     let first = cltensor::Device::best().unwrap();
     if first == cltensor::Device::cpu() {
-        return eprintln!("skipped: spreading a model, as there is only one device");
+        let _ = writeln!(std::io::stderr(), "skipped: spreading a model, as there is only one device");
+        return;
     }
     let chat = |options: &[&str]| {
         let model = tiny("qwen3");
