@@ -70,7 +70,13 @@ INLINE long row_start(const Strides* strides, int batch, int head, int row) {
 #define SCALE(params) PASTE(FROM_WORD_, ACC)((params)->scale)
 #if SOFTCAP
 #define CAP(params) PASTE(FROM_WORD_, ACC)((params)->softcap)
-#define SCORE(params, product) (CAP(params) * tanh((product) * (SCALE(params) / CAP(params))))
+#if GPU_STYLE && ACC_BYTES == 4
+// This suffices for halves, and needs fewer registers than `tanh`.
+#define CAP_TANH(x) (sizeof(Element) == 2 ? 1.0f - 2.0f * native_recip(1.0f + native_exp(2.0f * (x))) : tanh(x))
+#else
+#define CAP_TANH tanh
+#endif
+#define SCORE(params, product) (CAP(params) * CAP_TANH((product) * (SCALE(params) / CAP(params))))
 #else
 #define SCORE(params, product) ((product) * SCALE(params))
 #endif

@@ -75,8 +75,8 @@ impl Routing {
         }
 
         let device = chosen.device();
-        let (sorted, choice_of_row) = chosen.sort(0, Order::Ascending)?;
-        let numbers = Tensor::positions(&[experts + 1], device);
+        let (sorted, choice_of_row) = chosen.cast(DType::I32).sort(0, Order::Ascending)?;
+        let numbers = Tensor::positions(&[experts + 1], device).cast(DType::I32);
         let first_rows = if rows.saturating_mul(experts) <= Routing::MOST_COMPARISONS {
             sorted.lt(numbers.unsqueeze(1)?)?.sum(1)?
         } else {

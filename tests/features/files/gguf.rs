@@ -103,7 +103,6 @@ fn metadata_keeps_its_types_and_shapes_are_reversed() {
         let levels = Vec::from_iter((-16..16i8).map(|level| f32::from(level) / 2.0));
         assert_eq!((b.shape(), b.to_vec::<f32>().unwrap()), (&[2, 1, 32][..], levels.repeat(2)));
         assert_eq!(file.weight("a", &Device::cpu()).unwrap().quantization(), None);
-        assert_fails(file.weight("b", &Device::cpu()), "a weight is a matrix");
         assert_fails(file.tensor("c", &Device::cpu()), "no tensor has this name");
     }
 }
@@ -289,5 +288,7 @@ fn three_axes_are_a_weight_for_each_expert() -> Result<()> {
     assert_eq!((weight.shape(), weight.quantization()), (&[2, 1, 32][..], Some(cltensor::Quantization::Q8_0)));
     let levels = (-16..16).map(|level| level as f32 / 2.0);
     assert_eq!(weight.to_tensor(DType::F32)?.to_vec::<f32>()?, Vec::from_iter(levels.clone().chain(levels)));
+    let four_axes = open(&gguf(&[], &[tensor("b", &[32, 1, 1, 1], Q8_0, 0)], &[0; 34]))?;
+    assert_fails(four_axes.weight("b", &Device::cpu()), "a weight is a matrix");
     Ok(())
 }

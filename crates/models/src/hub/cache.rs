@@ -34,14 +34,14 @@ fn is_commit(text: &str) -> bool {
 }
 
 impl Snapshot {
-    /// The commit that is cached, or else the latest.
-    pub fn open(model: &str) -> Result<Snapshot> {
+    /// The commit that is cached, or else the latest that has this file.
+    pub fn open(model: &str, file: &str) -> Result<Snapshot> {
         let root = client::cache_folder().join(format!("models--{}", model.replace('/', "--")));
         let reference = root.join("refs/main");
         let commit = match fs::read_to_string(&reference) {
             Ok(commit) if is_commit(&commit) => commit,
             _ => {
-                let commit = Client::new(model)?.latest_commit()?;
+                let commit = Client::new(model)?.latest_commit(file)?;
                 ensure!(is_commit(&commit), "the server gives {commit:.80?} as its commit");
                 for folder in [root.join("refs"), root.join("snapshots").join(&commit)] {
                     fs::create_dir_all(&folder).with_context(|| format!("cannot make {}", folder.display()))?;

@@ -91,10 +91,10 @@ impl Client {
         Ok(Client { repository, runtime, timeout })
     }
 
-    /// The commit at the head of the model's main branch.
-    pub fn latest_commit(&self) -> Result<String> {
-        let metadata = self.send(self.repository.get_file_metadata().filepath("config.json").send())?;
-        Ok(metadata.ok().context("there is no such model, or it has no config.json")?.commit_hash)
+    /// The commit at the head of the model's main branch, which must have this file.
+    pub fn latest_commit(&self, file: &str) -> Result<String> {
+        let metadata = self.send(self.repository.get_file_metadata().filepath(file).send())?;
+        Ok(metadata.ok().with_context(|| format!("there is no such model, or it has no {file}"))?.commit_hash)
     }
 
     pub fn get(&self, commit: &str, name: &str, range: Option<Range<u64>>) -> Result<Result<Body, NotFound>> {

@@ -85,11 +85,17 @@ pub struct Repository<'a> {
 impl<'a> Repository<'a> {
     /// `source` is a folder, or an id such as `openai/whisper-tiny`.
     pub fn open(source: &str, on_progress: OnProgress<'a>) -> Result<Repository<'a>> {
+        Repository::open_having(source, "config.json", on_progress)
+    }
+
+    /// For a model that is known to have this file. A repository of GGUF files often has no `config.json`.
+    pub fn open_having(source: &str, file: &str, on_progress: OnProgress<'a>) -> Result<Repository<'a>> {
+        check_stays_inside(file)?;
         if Path::new(source).is_dir() {
             return Ok(Repository { folder: source.into(), snapshot: None, on_progress });
         }
         ensure!(is_id(source), "it is neither a folder nor a model id, which is OWNER/NAME");
-        let snapshot = Snapshot::open(source)?;
+        let snapshot = Snapshot::open(source, file)?;
         Ok(Repository { folder: snapshot.folder().into(), snapshot: Some(snapshot), on_progress })
     }
 
@@ -104,8 +110,7 @@ impl<'a> Repository<'a> {
 
     /// `None` if the model is known to have no such file.
     pub fn file_if_any(&self, name: &str) -> Result<Option<PathBuf>> {
-        let stays_inside = Path::new(name).components().all(|part| matches!(part, Component::Normal(_)));
-        ensure!(stays_inside, "{name} is not a path within the model's folder");
+        check_stays_inside(name)?;
         let path = self.folder.join(name);
         if let Some(snapshot) = &self.snapshot
             && !path.exists()
@@ -145,6 +150,12 @@ impl<'a> Repository<'a> {
         let parsed = read_text(&self.file("tokenizer.json")?)?.parse();
         parsed.map_err(anyhow::Error::from_boxed).context("cannot read tokenizer.json")
     }
+}
+
+fn check_stays_inside(name: &str) -> Result<()> {
+    let stays_inside = Path::new(name).components().all(|part| matches!(part, Component::Normal(_)));
+    ensure!(stays_inside, "{name} is not a path within the model's folder");
+    Ok(())
 }
 
 /// A UTF-8 file, without the byte order mark that an editor may have added.

@@ -9,7 +9,7 @@ use super::OnProgress;
 pub enum Snapshot {}
 
 impl Snapshot {
-    pub fn open(_id: &str) -> Result<Snapshot> {
+    pub fn open(_id: &str, _file: &str) -> Result<Snapshot> {
         bail!("it is no folder, and a Hugging Face id needs the feature \"download\" of cltensor-models")
     }
 

@@ -13,9 +13,9 @@ use crate::{DType, Result};
 
 const DELTA_RULE: &str = include_str!("../../../../kernels/delta_rule.cl");
 
-/// The work-items of a group in the GPU style.
-const GPU_ITEMS: usize = 128;
-/// The columns of the state that such a group keeps, and that a CPU's work-item keeps if they divide a value.
+/// The work-items that share a column of the state in the GPU style, as in `delta_rule.cl`.
+const LANES: usize = 8;
+/// The most columns that a work-group keeps. A CPU's work-item keeps so many if they divide a value.
 const COLUMNS: usize = 16;
 /// Keys whose lengths round up to one multiple of this share a program.
 const KEY_DIM_STEP: usize = 32;
@@ -53,20 +53,25 @@ pub(super) fn run(runtime: &Runtime, plan: &DeltaRule<'_>) -> Result<()> {
     let DeltaRuleSizes { key_dim, value_dim, .. } = plan.sizes();
     let dtype = plan.dtype();
     let key_dim = key_dim.next_multiple_of(KEY_DIM_STEP);
-    let for_gpu = Variant { dtype, key_dim, items: GPU_ITEMS, columns: COLUMNS };
-    let has_large_groups = || -> Result<bool> {
-        let is_reported = GPU_ITEMS <= runtime.info().max_group_size.min(runtime.info().max_item_sizes[0]);
-        Ok(is_reported && GPU_ITEMS <= program(runtime, for_gpu)?.kernel("scan")?.max_group_size())
-    };
-    let variant = match common::is_gpu(runtime) {
-        true if has_large_groups()? => for_gpu,
-        false if value_dim.is_multiple_of(COLUMNS) => Variant { items: 1, ..for_gpu },
-        _ => Variant { items: 1, columns: 1, ..for_gpu },
-    };
+    let columns = if value_dim.is_multiple_of(COLUMNS) && !common::is_gpu(runtime) { COLUMNS } else { 1 };
+    let variant = with_lanes(runtime, dtype, key_dim)?.unwrap_or(Variant { dtype, key_dim, items: 1, columns });
     if runtime.checks_every_kernel() {
         runtime.check_once(&variant, format_args!("gated_delta_rule in {dtype}"), || check(runtime, variant))?;
     }
     launch(runtime, plan, variant)
+}
+
+/// In the GPU style, the variant with the largest work-groups that the device runs.
+fn with_lanes(runtime: &Runtime, dtype: DType, key_dim: usize) -> Result<Option<Variant>> {
+    let info = runtime.info();
+    let limit = if common::is_gpu(runtime) { info.max_group_size.min(info.max_item_sizes[0]) } else { 0 };
+    for columns in (0..=COLUMNS.ilog2()).rev().map(|power| 1 << power) {
+        let variant = Variant { dtype, key_dim, items: LANES * columns, columns };
+        if variant.items <= limit && variant.items <= program(runtime, variant)?.kernel("scan")?.max_group_size() {
+            return Ok(Some(variant));
+        }
+    }
+    Ok(None)
 }
 
 fn launch(runtime: &Runtime, plan: &DeltaRule<'_>, variant: Variant) -> Result<()> {
@@ -155,7 +160,9 @@ mod tests {
     #[test]
     fn every_variant_agrees_with_plain_rust() {
         let Some(device) = open(KernelStyle::Gpu) else { return };
-        for (key_dim, items, columns) in [(64, GPU_ITEMS, COLUMNS), (32, 1, COLUMNS), (32, 1, 1)] {
+        for (key_dim, items, columns) in
+            [(64, LANES * COLUMNS, COLUMNS), (32, 2 * LANES, 2), (32, 1, COLUMNS), (32, 1, 1)]
+        {
             if items <= device.info().max_group_size {
                 check(device.opencl().unwrap(), Variant { dtype: DType::F32, key_dim, items, columns }).unwrap();
             }
@@ -166,7 +173,7 @@ mod tests {
     #[ignore = "writes files for .ci/gemm-compilers"]
     fn write_the_programs_that_each_card_gets() {
         write_programs(|_, _| {
-            let variant = |key_dim| Variant { dtype: DType::F32, key_dim, items: GPU_ITEMS, columns: COLUMNS };
+            let variant = |key_dim| Variant { dtype: DType::F32, key_dim, items: LANES * COLUMNS, columns: COLUMNS };
             Vec::from([128, 256].map(|key_dim| (format!("delta-rule-{key_dim}"), source(variant(key_dim)))))
         });
     }

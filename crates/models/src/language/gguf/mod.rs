@@ -26,7 +26,7 @@ pub fn locate(source: &str, on_progress: OnProgress<'_>) -> Result<Option<PathBu
         return Ok((Path::new(source).is_file() || is_gguf).then(|| source.into()));
     };
     ensure!(is_gguf, "the part after the colon must be the whole name of a file, such as model-Q4_K_M.gguf");
-    let repository = Repository::open(id, on_progress)?;
+    let repository = Repository::open_having(id, name, on_progress)?;
     let path = repository.file(name)?;
     let shard_name = Regex::new(r"^(.*)-[0-9]{5}-of-([0-9]{5})\.gguf$").expect("the pattern is valid");
     if let Some((_, [stem, count])) = shard_name.captures(name).map(|parts| parts.extract()) {

@@ -98,6 +98,9 @@ impl Chooser<'_> {
         }
         let prefers_matrix_units = self.integer_dots.is_none() && self.has_matrix_units(product);
         let rates = integer_dot_rates(self.info, dots.filter(|_| !prefers_matrix_units)?);
+        // With routes, the large tile spills on NVIDIA's cards. An expert seldom has the rows for it.
+        let rates =
+            rates.filter(|rated| product.routes.is_none() || Some(rated.config) == dots.map(IntegerDot::small_config));
         self.fastest(product, rates.filter(|rated| rated.config.suits(self.info, self.dtype)))
     }
 

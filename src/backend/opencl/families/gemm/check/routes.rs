@@ -38,12 +38,13 @@ pub(super) fn check(runtime: &Runtime, choice: Choice, epilogue: Option<&Epilogu
                 routes: Some(Routes { is_grouped, experts: EXPERTS, first: 0, held: EXPERTS, stride }),
                 ..Product::new(&a.strided().layout, &b_layout, None)
             };
+            let table = side.backend.upload(cast_slice(&table))?;
             let gemm = Gemm {
                 dtype,
                 product,
                 a: &a.buffer,
                 b: &b,
-                addend: Some(&side.backend.upload(cast_slice(&table))?),
+                addend: Some(&table),
                 out: &out.buffer,
                 alpha: 1.into(),
                 beta: 0.into(),

@@ -152,6 +152,7 @@ fn quantised_programs(card: &DeviceInfo, every: bool) -> Vec<(String, ProgramSou
             programs.push((format!("quantised-{name}-{format}"), source::gemm(variant, Some(&layer(dtype)), card)));
         }
         if every || matches!(name, "dots" | "tiled-dots" | "units") {
+            let config = if config == tiled_dots { dots.small_config() } else { config };
             let variant = routed::variant(config, dtype, rows, Some(hardest));
             programs.push((format!("experts-{name}"), source::gemm(variant, None, card)));
         }
