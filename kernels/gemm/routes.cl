@@ -45,6 +45,8 @@ INLINE int find_routed_tile(WorkTile* work, const Product* p, global const long*
 #define FIND_WORK_TILE(work, id, rows, columns)                                                      \
     const int expert = find_routed_tile(&work, &p, (global const long*)addend, id, rows, columns);   \
     if (expert < 0) return;                                                                          \
+    work.batch = work.split = work.first_k = 0; /* as constants, these take no registers */          \
+    work.depth = p.k;                                                                                \
     b += expert * p.b.inner_batch
 
 // Without this, PoCL merges that return with the last branches of the epilogue, and then takes those to be uniform.
