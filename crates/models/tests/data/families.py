@@ -251,6 +251,8 @@ def save_tokenizer(kind: str, folder: Path, family: str) -> Any:
         tokenizer = transformers.GemmaTokenizer.from_pretrained(folder, pad_token=None, mask_token=None, **special)
     else:
         tokenizer = transformers.LlamaTokenizer.from_pretrained(folder, **special)
+    # It would be saved as an absolute path.
+    tokenizer.init_kwargs.pop("vocab_file", None)
     tokenizer.save_pretrained(folder)
     if kind != "both":
         (folder / ("tokenizer.model" if kind == "gemma4" else "tokenizer.json")).unlink()
